@@ -1,0 +1,1 @@
+"""The lab behind tools/lab. Standard library only, so that it runs on a bare machine."""

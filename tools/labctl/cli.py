@@ -1,0 +1,117 @@
+"""The command line of tools/lab."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+from pathlib import Path
+
+from . import cgroups, demo, guest, hosts, layout, lifecycle, process, vm
+from .shell import LabError
+
+_NAMES = "controller, daemon-n1, daemon-n2, neutron, octavia, apiserver, ovs-n1, ovs-n2, or any "
+_NAMES += "that status lists"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tools/lab",
+        description="A real OpenStack and Kubernetes in network namespaces. Needs root.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    add = commands.add_parser
+    add("demo", help="up, then a pod pings a VM")
+    add("up", help="install what is missing, and start what does not run")
+    add("down", help="stop everything and drop its state")
+    add("status", help="list the services; fails unless all of them serve")
+    add("env", help='print exports, for: eval "$(tools/lab env)"')
+    execute = add("exec", help="run a command on a host, or in a VM")
+    execute.add_argument("host", help="ctl, n1, n2, outside, or a VM's name")
+    execute.add_argument("argv", nargs=argparse.REMAINDER, metavar="CMD")
+    for verb, text in (
+        ("start", "start a service and wait until it serves"),
+        ("stop", "stop a service with SIGTERM"),
+        ("kill", "stop a service with SIGKILL"),
+        ("logs", "print a service's log"),
+    ):
+        add(verb, help=text).add_argument("name", help=_NAMES)
+    machine = add("vm", help="boot a guest on its own Neutron port, and print its address")
+    machine.add_argument("name")
+    machine.add_argument("--network", default="pod-net", help="default: pod-net")
+    machine.add_argument("--node", choices=layout.NODES, default="n1", help="default: n1")
+    machine.add_argument("--delete", action="store_true", help="remove the guest and its port")
+    return parser
+
+
+def _exec(host: str, argv: list[str]) -> int:
+    if not argv:
+        raise LabError("Name a command, as in: tools/lab exec n1 ovs-vsctl show")
+    if host not in layout.HOSTS:
+        if not guest.is_running(host):
+            raise LabError(f"The lab has no {host}. Use {', '.join(layout.HOSTS)} or a VM's name.")
+        status, output = guest.execute(host, argv)
+        sys.stdout.buffer.write(output)
+        return status
+    enter = hosts.enter(host, Path.cwd())
+    cgroups.ensure("commands").write_text(str(os.getpid()))
+    # A proxy is out of the lab's reach.
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, and the command would inherit it.
+        signal.signal(ignored, signal.SIG_DFL)
+    os.execvpe(enter[0], [*enter, *argv], {**env, **layout.environment()})
+
+
+def _logs(name: str) -> None:
+    is_other_log = "/" not in name and process.log_file(name).exists()
+    for each in [name] if is_other_log else [service.name for service in lifecycle.named(name)]:
+        if not process.log_file(each).exists():
+            raise LabError(f"{each} has not run yet. Start the lab with: tools/lab up")
+        sys.stdout.buffer.write(process.log_file(each).read_bytes())
+
+
+def _dispatch(args: argparse.Namespace) -> int:
+    match args.command:
+        case "demo":
+            lifecycle.up()
+            demo.show()
+        case "up":
+            lifecycle.up()
+        case "down":
+            lifecycle.down()
+        case "status":
+            return 0 if lifecycle.status() else 1
+        case "env":
+            for name, value in layout.environment().items():
+                print(f"export {name}={shlex.quote(value)}")
+        case "exec":
+            return _exec(args.host, args.argv)
+        case "start":
+            hosts.join_control_network()
+            for service in lifecycle.named(args.name):
+                service.start()
+        case "stop" | "kill":
+            for service in reversed(lifecycle.named(args.name)):
+                (process.stop if args.command == "stop" else process.kill)(service.name)
+        case "logs":
+            _logs(args.name)
+        case "vm":
+            hosts.join_control_network()
+            if args.delete:
+                vm.delete(args.name)
+            else:
+                print(vm.ensure(args.name, args.network, args.node)["fixed_ips"][0]["ip_address"])
+    return 0
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    os.environ["PATH"] = layout.environment()["PATH"]  # Plain "su" leaves the sbin folders out.
+    try:
+        sys.exit(_dispatch(args))
+    except LabError as error:
+        sys.exit(f"tools/lab: {error}")
+    except BrokenPipeError:  # As in: tools/lab logs neutron | head
+        os._exit(0)
+    except KeyboardInterrupt:
+        sys.exit(130)

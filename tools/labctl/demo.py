@@ -1,0 +1,51 @@
+"""A pod on one node pings a VM on the other."""
+
+import json
+
+from . import hosts, vm
+from .kubernetes import kubectl
+from .rest import neutron
+from .seed import POD_NETWORK
+from .shell import step
+
+_POD = "demo-pod"
+_MANIFEST = {
+    "apiVersion": "v1",
+    "kind": "Pod",
+    "metadata": {"name": _POD, "namespace": "default"},
+    "spec": {
+        "nodeName": "n1",
+        "containers": [
+            {
+                "name": "main",
+                "image": "busybox:lab",
+                "command": ["sh", "-c", 'trap "exit 0" TERM; sleep 2147483647 & wait'],
+            }
+        ],
+    },
+}
+
+
+def show() -> None:
+    vm_port = vm.ensure("demo-vm", POD_NETWORK, "n2")
+    address = vm_port["fixed_ips"][0]["ip_address"]
+    step(f"Starting the pod {_POD} on n1")
+    kubectl("apply", "-f", "-", stdin=json.dumps(_MANIFEST))
+    kubectl("wait", "--for=condition=Ready", "--timeout=120s", f"pod/{_POD}")
+
+    print(f"\n$ kubectl exec {_POD} -- ping -c 3 {address}")
+    print(kubectl("exec", _POD, "--", "ping", "-c", "3", address))
+
+    ports = neutron.find("port", name=f"default/{_POD}") + neutron.find("port", id=vm_port["id"])
+    print(f"In Neutron, on {POD_NETWORK}:")
+    for port in ports:
+        ip = port["fixed_ips"][0]["ip_address"]
+        print(f"  {port['name']:17} {ip:13} {port['device_owner']:20} {port['id']}")
+    print("\nOn br-int:")
+    for port in ports:
+        node, tap = port["binding:host_id"], vm.tap_name(port)
+        bridge = hosts.on(node, "ovs-vsctl", "port-to-br", tap).strip()
+        port_id = hosts.on(node, "ovs-vsctl", "get", "Interface", tap, "external_ids:iface-id")
+        print(f"  {port['name']:17} {node} {bridge} {tap}  iface-id={port_id.strip()}")
+    print('\nLook around: eval "$(tools/lab env)"; kubectl get pods -o wide; openstack port list')
+    print("Stop it all: tools/lab down")

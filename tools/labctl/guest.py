@@ -1,0 +1,105 @@
+"""A real guest under qemu's software emulation: Debian's kernel, and busybox."""
+
+import base64
+import fcntl
+import shlex
+import shutil
+import socket
+import subprocess
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import hosts, process
+from .images import BUSYBOX
+from .layout import FILES, GUEST, STATE
+from .shell import LabError, Word, run, wait_for, write
+
+_MODULES = ("virtio_pci", "virtio_net", "virtio_console")
+# With checksum offload, TCP fails over the userspace datapath.
+_NO_OFFLOAD = "csum=off,host_tso4=off,host_tso6=off,host_ufo=off"
+
+
+@dataclass(frozen=True)
+class Nic:
+    tap: str
+    mac: str
+    mtu: int
+    addresses: Sequence[str]
+    gateways: Sequence[str]
+
+
+def folder(name: str) -> Path:
+    return STATE / "vms" / name
+
+
+def is_running(name: str) -> bool:
+    return process.pid(f"vm-{name}") is not None
+
+
+def boot(name: str, node: str, nic: Nic) -> None:
+    """Returns once the guest takes commands. Its tap device goes when it does."""
+    _write_initramfs(folder(name))
+    shell = folder(name) / "shell.sock"
+    shell.unlink(missing_ok=True)
+    kernel_options = (
+        "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests "
+        f"mtu={nic.mtu} addresses={','.join(nic.addresses)} gateways={','.join(nic.gateways)}"
+    )
+    qemu: list[Word] = [
+        *"qemu-system-x86_64 -accel tcg -m 256 -nodefaults -display none -no-reboot".split(),
+        *("-kernel", next(GUEST.glob("boot/vmlinuz-*")), "-append", kernel_options),
+        *("-initrd", folder(name) / "initrd", "-serial", "file:/dev/stdout"),
+        *("-netdev", f"tap,id=net,ifname={nic.tap},script=no,downscript=no"),
+        *("-device", f"virtio-net-pci,netdev=net,mac={nic.mac},romfile=,{_NO_OFFLOAD}"),
+        *("-chardev", f"socket,id=shell,path={shell},server=on,wait=off"),
+        *("-device", "virtio-serial-pci", "-device", "virtserialport,chardev=shell"),
+    ]
+    process.spawn(f"vm-{name}", [*hosts.enter(node), *qemu], hosts.service_environment())
+
+    def listens() -> bool:
+        process.require_alive(f"vm-{name}")
+        return shell.exists()
+
+    wait_for(f"qemu to start {name}", listens)
+    execute(name, ["true"])
+
+
+def execute(name: str, argv: Sequence[str]) -> tuple[int, bytes]:
+    """Returns a command's status and output."""
+    request = uuid.uuid4().hex.encode()
+    with (folder(name) / "lock").open("w") as lock, socket.socket(socket.AF_UNIX) as link:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        link.settimeout(180)
+        try:
+            link.connect(str(folder(name) / "shell.sock"))
+            link.sendall(b"%s %s\n" % (request, base64.b64encode(shlex.join(argv).encode())))
+            for line in link.makefile("rb"):
+                if line.startswith(request):  # Others answer requests that were given up.
+                    _, status, output = line.split(b" ")
+                    return int(status), base64.b64decode(output)
+        except OSError:
+            pass
+    raise LabError(f"The guest {name} does not answer. See: tools/lab logs vm-{name}")
+
+
+def _write_initramfs(target: Path) -> None:
+    root = target / "root"
+    for name in ("bin", "dev", "proc", "sys", "tmp"):
+        (root / name).mkdir(parents=True, exist_ok=True)
+    shutil.copy(BUSYBOX, root / "bin")
+    write(root / "init", (FILES / "guest-init.sh").read_text(), 0o755)
+
+    modules = next((GUEST / "lib/modules").iterdir())
+    needed = run("modprobe", "-d", GUEST, "-S", modules.name, "--show-depends", "-a", *_MODULES)
+    files = {Path(line.split()[1]) for line in needed.splitlines() if line.startswith("insmod")}
+    for file in (*files, modules / "modules.dep"):
+        copy = root / file.relative_to(GUEST)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
+
+    listing = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*"))) + "\n"
+    cpio: list[Word] = [BUSYBOX, "cpio", "-o", "-H", "newc"]
+    packed = subprocess.run(cpio, input=listing.encode(), cwd=root, capture_output=True, check=True)
+    (target / "initrd").write_bytes(packed.stdout)

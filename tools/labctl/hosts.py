@@ -1,0 +1,133 @@
+"""The lab's hosts: network, mount and UTS namespaces, each kept alive by a holder process.
+
+    ctl --- underlay --- n1, n2       APIs and kubelets
+    n1, n2 --- tunnels, outside       two bridges in the host "outside"
+
+Nothing is added to the machine's own network, and no host has a route out.
+"""
+
+import contextlib
+import ctypes
+import os
+from pathlib import Path
+
+from . import layout, process
+from .layout import ADDRESS, FILES, HOSTS, NODES, OUTSIDE_ADDRESSES, STATE, on_disk
+from .shell import LabError, Word, run, wait_for, write
+
+_PRIVATE_EVERYWHERE = ("/etc/k8s-neutron",)
+_PRIVATE_ON_NODES = (
+    "/etc/cni/net.d",
+    "/etc/kubernetes",
+    "/opt/cni/bin",
+    "/var/lib/cni",
+    "/var/lib/k8s-neutron",
+    "/var/lib/kubelet",
+    "/var/log/containers",
+    "/var/log/pods",
+)
+_MOUNT_POINTS_MADE = STATE / "mount-points"
+_CLONE_NEWNET = 0x40000000
+
+
+def holder(host: str) -> int | None:
+    return process.pid(f"host-{host}")
+
+
+def _require_holder(host: str) -> int:
+    if pid := holder(host):
+        return pid
+    raise LabError("The lab is down. Start it with: tools/lab up")
+
+
+def enter(host: str, directory: Word = "/") -> list[str]:
+    """The words that make a command run on a host. The command keeps its pid."""
+    target = str(_require_holder(host))
+    return ["nsenter", "--target", target, "--net", "--mount", "--uts", f"--wdns={directory}"]
+
+
+def on(host: str, *argv: Word, stdin: str = "") -> str:
+    return run(*enter(host), *argv, stdin=stdin, env=service_environment(), timeout=300)
+
+
+def service_environment() -> dict[str, str]:
+    """Nothing of the caller's: its proxies and credentials must not reach the lab."""
+    return {
+        "PATH": f"{layout.BIN}:/usr/sbin:/usr/bin:/sbin:/bin",
+        "LANG": "C.UTF-8",
+        "HOME": str(STATE),
+    }
+
+
+def join_control_network() -> None:
+    """Moves this thread, and those that it starts, into ctl's network."""
+    with Path(f"/proc/{_require_holder('ctl')}/ns/net").open() as namespace:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
+            raise LabError(f"Cannot enter ctl: {os.strerror(ctypes.get_errno())}")
+
+
+def up() -> None:
+    _make_mount_points()
+    names = "".join(f"{address} {host}\n" for host, address in ADDRESS.items())
+    for host in HOSTS:
+        write(on_disk(host, "/etc/hosts"), f"127.0.0.1 localhost\n::1 localhost\n{names}")
+        _hold(host)
+    _ip("ctl", "link add underlay up type bridge", f"addr add {ADDRESS['ctl']}/24 dev underlay")
+    _ip(
+        "outside",
+        "link add tunnels up type bridge",
+        "link add outside up type bridge",
+        *(f"addr add {address} dev outside nodad" for address in OUTSIDE_ADDRESSES),
+    )
+    for node in NODES:
+        _cable("ctl", "underlay", node, "eth0")
+        _ip(node, f"addr add {ADDRESS[node]}/24 dev eth0", "link set eth0 up")
+        # Geneve has a segment of its own, so that eth0 keeps working while OVS is stopped.
+        for bridge, interface in (("tunnels", "eth-tun"), ("outside", "eth-ext")):
+            _cable("outside", bridge, node, interface)
+            # The userspace datapath does not finish checksums that a veth left open.
+            on("outside", "ethtool", "-K", f"{node}-{interface}", "tx", "off")
+            # The node's kernel sees these frames too, and must not answer them.
+            _ip(node, f"link set {interface} arp off addrgenmode none", f"link set {interface} up")
+
+
+def _hold(host: str) -> None:
+    private = _PRIVATE_EVERYWHERE + (_PRIVATE_ON_NODES if host in NODES else ())
+    unshare = ["unshare", "--net", "--mount", "--uts", "--propagation", "private"]
+    name = f"host-{host}"
+    script: list[Word] = ["bash", FILES / "hold-host.sh", host, on_disk(host, "/"), *private]
+    process.spawn(name, [*unshare, *script], service_environment())
+
+    def ready() -> bool:
+        process.require_alive(name)
+        return on_disk(host, "ready").exists()
+
+    wait_for(f"the namespaces of {host}", ready)
+
+
+def _ip(host: str, *commands: str) -> None:
+    on(host, "ip", "-batch", "-", stdin="\n".join(commands) + "\n")
+
+
+def _cable(host: str, bridge: str, node: str, interface: str) -> None:
+    _ip(
+        host,
+        f"link add {node}-{interface} type veth peer name {interface} netns {holder(node)}",
+        f"link set {node}-{interface} master {bridge} up",
+    )
+
+
+def _make_mount_points() -> None:
+    """A private mount needs a folder on the machine too. Those that we add are removed again."""
+    paths = [Path(path) for path in _PRIVATE_EVERYWHERE + _PRIVATE_ON_NODES]
+    missing = {each for path in paths for each in (path, *path.parents) if not each.exists()}
+    write(_MOUNT_POINTS_MADE, "\n".join(sorted(map(str, missing), reverse=True)))
+    for path in paths:
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def remove_mount_points() -> None:
+    if _MOUNT_POINTS_MADE.exists():
+        for path in _MOUNT_POINTS_MADE.read_text().splitlines():
+            with contextlib.suppress(OSError):  # Someone has put it to use since.
+                Path(path).rmdir()

@@ -1,0 +1,136 @@
+"""A control plane on ctl, and containerd and kubelet on each node."""
+
+import shutil
+from pathlib import Path
+from string import Template
+
+from . import cgroups, hosts, images, pki
+from .layout import ADDRESS, CONDA, CTL, DEBS, FILES, KUBECONFIG, NODES, PKI, STATE, on_disk
+from .service import Service, answers, command_succeeds
+from .shell import Word, wait_for, write
+
+_BIN = CONDA / "bin"
+_ETCD_URL = "http://127.0.0.1:2379"
+_KUBECTL: tuple[Word, ...] = (_BIN / "kubectl", "--kubeconfig", KUBECONFIG)
+_REFERENCE_PLUGINS = ("loopback", "bridge", "host-local", "portmap", "bandwidth", "tuning")
+
+
+def _flags(**values: object) -> list[str]:
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
+
+
+def _component(name: str, **values: object) -> Service:
+    flags = _flags(kubeconfig=PKI / f"{name}.conf", secure_port=0, leader_elect="false", **values)
+    return Service(name, "ctl", [_BIN / name, *flags])
+
+
+_ETCD = Service(
+    "etcd",
+    "ctl",
+    [
+        DEBS / "usr/bin/etcd",
+        *_flags(
+            data_dir=STATE / "etcd",
+            listen_client_urls=_ETCD_URL,
+            advertise_client_urls=_ETCD_URL,
+            listen_peer_urls="http://127.0.0.1:2380",
+            # Debian 12's etcd cannot be asked for progress. Unless it reports unasked, a
+            # watch with no resourceVersion on a quiet resource fails with 504.
+            experimental_watch_progress_notify_interval="500ms",
+        ),
+    ],
+    answers(f"{_ETCD_URL}/health"),
+)
+_API_SERVER = Service(
+    "apiserver",
+    "ctl",
+    [
+        _BIN / "kube-apiserver",
+        *_flags(
+            etcd_servers=_ETCD_URL,
+            bind_address=CTL,
+            advertise_address=CTL,
+            allow_privileged="true",
+            tls_cert_file=PKI / "apiserver.crt",
+            tls_private_key_file=PKI / "apiserver.key",
+            client_ca_file=pki.CA,
+            authorization_mode="Node,RBAC",
+            enable_admission_plugins="NodeRestriction",
+            service_account_issuer="https://kubernetes.default.svc",
+            service_account_key_file=PKI / "service-accounts.key",
+            service_account_signing_key_file=PKI / "service-accounts.key",
+            service_cluster_ip_range="10.96.0.0/16,fd00:96::/112",
+            kubelet_client_certificate=PKI / "admin.crt",
+            kubelet_client_key=PKI / "admin.key",
+            kubelet_certificate_authority=pki.CA,
+            kubelet_preferred_address_types="InternalIP",
+            shutdown_watch_termination_grace_period="2s",
+        ),
+    ],
+    command_succeeds("ctl", *_KUBECTL, "get", "--raw", "/readyz"),
+)
+_CONTROL_PLANE = (
+    _ETCD,
+    _API_SERVER,
+    _component(
+        "kube-controller-manager",
+        use_service_account_credentials="true",
+        service_account_private_key_file=PKI / "service-accounts.key",
+        root_ca_file=pki.CA,
+        flex_volume_plugin_dir=STATE / "volume-plugins",
+    ),
+    _component("kube-scheduler"),
+)
+
+
+def _node(node: str) -> tuple[Service, Service]:
+    kubelet = _flags(
+        config=on_disk(node, "kubelet.yaml"), kubeconfig=PKI / f"{node}.conf", node_ip=ADDRESS[node]
+    )
+    return (
+        Service(
+            f"containerd-{node}",
+            node,
+            ["containerd", "--config", on_disk(node, "containerd.toml")],
+            command_succeeds(node, "ctr", "--connect-timeout=1s", "version"),
+        ),
+        Service(f"kubelet-{node}", node, [_BIN / "kubelet", *kubelet]),
+    )
+
+
+SERVICES = (*_CONTROL_PLANE, *(service for node in NODES for service in _node(node)))
+
+
+def kubectl(*argv: Word, stdin: str = "") -> str:
+    return hosts.on("ctl", *_KUBECTL, *argv, stdin=stdin)
+
+
+def up() -> None:
+    pki.make_all()
+    images.write_archive(STATE / "images.tar")
+    for service in _CONTROL_PLANE:
+        service.start()
+    for node in NODES:
+        _node_up(node)
+    expected = [*(f"node/{node}" for node in NODES), "serviceaccount/default"]
+    wait_for("the nodes to register", command_succeeds("ctl", *_KUBECTL, "get", *expected))
+
+
+def _node_up(node: str) -> None:
+    values = {
+        "address": ADDRESS[node],
+        "cgroup": cgroups.ensure_for_kubelet(f"pods-{node}"),
+        "node": node,
+        "pause": images.PAUSE,
+        "pki": PKI,
+        "store": on_disk(node, "/"),
+    }
+    for name in ("containerd.toml", "kubelet.yaml"):
+        write(on_disk(node, name), Template((FILES / name).read_text()).substitute(values))
+    on_disk(node, "/etc/kubernetes/manifests").mkdir(exist_ok=True)
+    for plugin in _REFERENCE_PLUGINS:
+        shutil.copy(Path("/usr/lib/cni", plugin), on_disk(node, "/opt/cni/bin"))
+    containerd, kubelet = _node(node)
+    containerd.start()
+    hosts.on(node, "ctr", "--namespace", "k8s.io", "images", "import", STATE / "images.tar")
+    kubelet.start()

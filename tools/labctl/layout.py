@@ -1,0 +1,68 @@
+"""Where the lab keeps its files, and the addresses of its hosts."""
+
+import os
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+FILES = Path(__file__).resolve().parent / "files"
+
+HOME = Path(os.environ.get("K8S_NEUTRON_LAB_DIR", "/var/lib/k8s-neutron-lab")).resolve()
+
+# Downloads. They outlive "down".
+INSTALLED = HOME / "installed"
+BIN = INSTALLED / "bin"
+TOOLS_VENV = INSTALLED / "tools"
+CONDA = INSTALLED / "conda"
+OVS = INSTALLED / "ovs"
+DEBS = INSTALLED / "debs"
+GUEST = INSTALLED / "guest"
+OPENSTACK_VENV = INSTALLED / "openstack"
+PRODUCT_VENV = INSTALLED / "product"
+
+# One run of the lab. Its logs stay until the next one.
+STATE = HOME / "state"
+LOGS = HOME / "logs"
+ETC = STATE / "etc"
+PKI = STATE / "pki"
+KUBECONFIG = PKI / "admin.conf"
+
+NODES = ("n1", "n2")
+HOSTS = ("ctl", *NODES, "outside")
+ADDRESS = {"ctl": "172.30.0.1", "n1": "172.30.0.11", "n2": "172.30.0.12"}
+TUNNEL_ADDRESS = {"n1": "172.31.0.11", "n2": "172.31.0.12"}
+OUTSIDE_ADDRESSES = ("203.0.113.1/24", "2001:db8:ffff::1/64")
+
+CTL = ADDRESS["ctl"]
+API_SERVER = f"https://{CTL}:6443"
+KEYSTONE = f"http://{CTL}:5000/v3"
+NEUTRON = f"http://{CTL}:9696"
+OCTAVIA = f"http://{CTL}:9876"
+OVN_NB = f"tcp:{CTL}:6641"
+OVN_SB = f"tcp:{CTL}:6642"
+
+PASSWORD = "lab-password"  # The APIs answer only inside the lab's namespaces.
+
+
+def on_disk(host: str, path: str) -> Path:
+    """Where the machine stores one of a host's private paths."""
+    return STATE / "hosts" / host / path.lstrip("/")
+
+
+def environment() -> dict[str, str]:
+    """What "tools/lab env" exports, and what commands on a host see."""
+    first = [str(BIN)]
+    inherited = os.environ.get("PATH", "").split(":")
+    system = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"]
+    return {
+        "PATH": ":".join(dict.fromkeys(filter(None, first + inherited + system))),
+        "KUBECONFIG": str(KUBECONFIG),
+        "OS_AUTH_URL": KEYSTONE,
+        "OS_REGION_NAME": "RegionOne",
+        "OS_USERNAME": "admin",
+        "OS_PASSWORD": PASSWORD,
+        "OS_PROJECT_NAME": "admin",
+        "OS_USER_DOMAIN_NAME": "Default",
+        "OS_PROJECT_DOMAIN_NAME": "Default",
+        "OVN_NB_DB": OVN_NB,
+        "OVN_SB_DB": OVN_SB,
+    }

@@ -1,0 +1,110 @@
+"""The lab as a whole: up, down, status, and its services by name."""
+
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import cgroups, hosts, install, kubernetes, openstack, ovn, process, product
+from .layout import CHECKOUT, HOME, HOSTS, LOGS, NODES, STATE
+from .service import Service
+from .shell import LabError, step, together, write
+
+_INFRASTRUCTURE = (*ovn.SERVICES, *openstack.SERVICES, *kubernetes.SERVICES)
+_SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *product.SERVICES)}
+_GROUPS = {
+    "octavia": ("octavia-agent", "octavia-api"),
+    **{f"ovs-{node}": (f"ovsdb-{node}", f"vswitchd-{node}") for node in NODES},
+}
+_BUILT_BY = STATE / "built-by"
+
+
+def named(name: str) -> list[Service]:
+    """The services that a name stands for, in starting order."""
+    if name not in _GROUPS and name not in _SERVICES:
+        known = ", ".join(sorted([*_GROUPS, *_SERVICES]))
+        raise LabError(f"The lab has no {name}. It has: {known}.")
+    return [_SERVICES[each] for each in _GROUPS.get(name, (name,))]
+
+
+@contextlib.contextmanager
+def _alone() -> Iterator[None]:
+    if Path("/run/lab-host").exists():
+        raise LabError("Run this on the machine itself, not on one of the lab's hosts.")
+    HOME.mkdir(parents=True, exist_ok=True)
+    with (HOME / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            step("Waiting for another tools/lab to finish")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _is_built() -> bool:
+    return _BUILT_BY.exists() and all(hosts.holder(host) for host in HOSTS)
+
+
+def up() -> None:
+    """Leaves the calling thread in ctl's network."""
+    with _alone():
+        recipe = product.fingerprint(CHECKOUT / "tools/labctl")
+        reusable = _is_built() and _BUILT_BY.read_text() == recipe
+        if not reusable:
+            _tear_down()
+        install.everything()
+        product.install_checkout()
+        if reusable:
+            hosts.join_control_network()
+            for service in _INFRASTRUCTURE:
+                service.start()
+        else:
+            _build()
+            write(_BUILT_BY, recipe)
+        product.up()
+        step("The lab is up")
+
+
+def _build() -> None:
+    shutil.rmtree(LOGS, ignore_errors=True)
+    STATE.mkdir(mode=0o700)
+    step("Making the hosts, OVS and OVN")
+    hosts.up()
+    hosts.join_control_network()
+    ovn.up()
+    step("Starting Keystone, Neutron, Octavia and Kubernetes (about a minute)")
+    together(openstack.up, kubernetes.up)
+
+
+def down() -> None:
+    with _alone():
+        _tear_down()
+    step("The lab is down")
+
+
+def _tear_down() -> None:
+    # Namespaces, with their interfaces and mounts, go with their last process.
+    cgroups.kill()
+    cgroups.remove_all()
+    hosts.remove_mount_points()
+    if STATE.exists():
+        shutil.rmtree(STATE)
+
+
+def status() -> bool:
+    """Prints each service's state, and tells whether all of them serve."""
+    if not _is_built():
+        print("The lab is down. Start it with: tools/lab up")
+        return False
+    hosts.join_control_network()
+    states = []
+    for service in _SERVICES.values():
+        pid = process.pid(service.name)
+        if pid:
+            state = "running" if service.ready() else "not ready"
+        else:
+            state = "stopped" if process.was_ended(service.name) else "DIED"
+        print(f"{service.name:24} {service.host:4} {state:10} {pid or ''}".rstrip())
+        states.append(state)
+    return set(states) == {"running"}

@@ -1,0 +1,126 @@
+"""Keystone, Neutron (ML2/OVN) and Octavia on ctl, over MariaDB, with no message broker."""
+
+import base64
+import os
+from string import Template
+
+from . import hosts, ovn
+from .layout import CTL, ETC, FILES, KEYSTONE, NEUTRON, OCTAVIA, OPENSTACK_VENV, PASSWORD, STATE
+from .seed import seed_identity, seed_networks
+from .service import Service, answers, command_succeeds
+from .shell import Word, together, write
+
+_BIN = OPENSTACK_VENV / "bin"
+_SOCKET = "/run/mysql.sock"
+_SQL = ("mariadb", "--no-defaults", "--socket", _SOCKET, "--execute")
+
+
+def _config(name: str) -> list[Word]:
+    return ["--config-file", ETC / f"{name}.conf"]
+
+
+def _gunicorn(port: int, module: str) -> list[Word]:
+    # One process: Keystone's cache and Octavia's message transport live in its memory.
+    options = ["--threads", "4", "--timeout", "120", "--graceful-timeout", "3"]
+    return [_BIN / "gunicorn", "--bind", f"{CTL}:{port}", *options, "--pythonpath", ETC, module]
+
+
+_MARIADB = Service(
+    "mariadb",
+    "ctl",
+    [
+        "mariadbd",
+        "--no-defaults",
+        "--user=root",
+        f"--datadir={STATE}/mysql",
+        f"--socket={_SOCKET}",
+        "--skip-networking",
+        "--character-set-server=utf8",
+        "--collation-server=utf8_general_ci",
+        "--innodb-flush-log-at-trx-commit=0",  # The data is disposable.
+        "--loose-innodb-snapshot-isolation=OFF",  # MariaDB 11.6 on: OpenStack expects it off.
+    ],
+    command_succeeds("ctl", *_SQL, "select 1"),
+)
+_KEYSTONE = Service(
+    "keystone",
+    "ctl",
+    _gunicorn(5000, "keystone_app"),
+    answers(KEYSTONE),
+    {"OS_KEYSTONE_CONFIG_DIR": str(ETC)},
+)
+_NEUTRON = Service(
+    "neutron", "ctl", [_BIN / "neutron-server", *_config("neutron")], answers(NEUTRON)
+)
+_OCTAVIA_AGENT = Service(
+    "octavia-agent",
+    "ctl",
+    [_BIN / "octavia-driver-agent", *_config("octavia")],
+    command_succeeds("ctl", "test", "-S", "/run/octavia/get.sock"),
+)
+_OCTAVIA_API = Service(
+    "octavia-api",
+    "ctl",
+    _gunicorn(9876, "octavia_app"),
+    answers(OCTAVIA),
+    {"OCTAVIA_CONF": str(ETC / "octavia.conf")},
+)
+
+SERVICES = (_MARIADB, _KEYSTONE, _NEUTRON, _OCTAVIA_AGENT, _OCTAVIA_API)
+
+
+def up() -> None:
+    _write_configuration()
+    install = ["mariadb-install-db", "--no-defaults", "--force", "--skip-test-db"]
+    hosts.on("ctl", *install, f"--datadir={STATE}/mysql")
+    _MARIADB.start()
+    for name in ("keystone", "neutron", "octavia"):
+        hosts.on("ctl", *_SQL, f"create database {name}")
+    together(_neutron_up, _keystone_and_octavia_up)
+    seed_networks()
+
+
+def _neutron_up() -> None:
+    hosts.on("ctl", _BIN / "neutron-db-manage", *_config("neutron"), "upgrade", "heads")
+    _NEUTRON.start()
+
+
+def _keystone_and_octavia_up() -> None:
+    manage = [_BIN / "keystone-manage", *_config("keystone")]
+    hosts.on("ctl", *manage, "db_sync")
+    urls = [f"--bootstrap-{kind}-url={KEYSTONE}" for kind in ("public", "internal")]
+    admin = [f"--bootstrap-password={PASSWORD}", "--bootstrap-region-id=RegionOne"]
+    hosts.on("ctl", *manage, "bootstrap", *admin, *urls)
+    _KEYSTONE.start()
+    seed_identity()
+
+    hosts.on("ctl", _BIN / "octavia-db-manage", *_config("octavia"), "upgrade", "head")
+    # Even a no-op amphora is issued a certificate.
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab"]
+    hosts.on("ctl", *request, "-keyout", ETC / "amphora.key", "-out", ETC / "amphora.pem")
+    _OCTAVIA_AGENT.start()
+    _OCTAVIA_API.start()
+
+
+def _write_configuration() -> None:
+    admin = (
+        f"auth_type = password\nauth_url = {KEYSTONE}\nusername = admin\npassword = {PASSWORD}\n"
+        "project_name = admin\nuser_domain_id = default\nproject_domain_id = default"
+    )
+    for name in ("keystone", "neutron", "octavia"):
+        text = Template((FILES / f"{name}.conf").read_text()).substitute(
+            admin=admin,
+            ctl=CTL,
+            database=f"mysql+pymysql://root@localhost/{name}?unix_socket={_SOCKET}",
+            etc=ETC,
+            keystone=KEYSTONE,
+            ovn=ovn.CONNECTIONS,
+            state=STATE,
+            venv=OPENSTACK_VENV,
+        )
+        write(ETC / f"{name}.conf", text)
+    for module in ("keystone_app.py", "octavia_app.py"):
+        write(ETC / module, (FILES / module).read_text())
+    (ETC / "fernet").mkdir(mode=0o700)
+    for key in ("0", "1"):
+        write(ETC / "fernet" / key, base64.urlsafe_b64encode(os.urandom(32)).decode(), 0o600)

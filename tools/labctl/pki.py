@@ -1,0 +1,52 @@
+"""The cluster's certificate authority and identities."""
+
+import json
+from pathlib import Path
+
+from .layout import ADDRESS, API_SERVER, CTL, NODES, PKI
+from .shell import run, write
+
+CA = PKI / "ca.crt"
+
+
+def make_all() -> None:
+    PKI.mkdir(parents=True)
+    _key("service-accounts")
+    # Python 3.13 and later refuse a CA that has no keyUsage.
+    _certificate("ca", "/CN=lab-ca", "-addext", "keyUsage=critical,keyCertSign")
+    _identity("apiserver", "/CN=apiserver", f"IP:{CTL},IP:10.96.0.1,DNS:kubernetes.default.svc")
+    _identity("admin", "/O=system:masters/CN=admin")
+    for name in ("kube-controller-manager", "kube-scheduler"):
+        _identity(name, f"/CN=system:{name}")
+    for node in NODES:
+        _identity(node, f"/O=system:nodes/CN=system:node:{node}", f"IP:{ADDRESS[node]}")
+
+
+def _key(name: str) -> Path:
+    path = PKI / f"{name}.key"
+    run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", path)
+    return path
+
+
+def _certificate(name: str, subject: str, *options: str) -> None:
+    request = ["openssl", "req", "-x509", "-days", "365", "-subj", subject, *options]
+    run(*request, "-key", _key(name), "-out", PKI / f"{name}.crt")
+
+
+def _identity(name: str, subject: str, other_names: str = "") -> None:
+    """A certificate, and a kubeconfig that uses it."""
+    options = ["-CA", str(CA), "-CAkey", f"{PKI}/ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    if other_names:
+        options += ["-addext", f"subjectAltName={other_names}"]
+    _certificate(name, subject, *options)
+    user = {"client-certificate": f"{PKI}/{name}.crt", "client-key": f"{PKI}/{name}.key"}
+    cluster = {"server": API_SERVER, "certificate-authority": str(CA)}
+    kubeconfig = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": user}],
+    }
+    write(PKI / f"{name}.conf", json.dumps(kubeconfig, indent=2), 0o600)

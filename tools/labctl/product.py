@@ -1,0 +1,118 @@
+"""k8s-neutron itself, deployed the way the README tells an operator to."""
+
+import base64
+import hashlib
+import shutil
+from pathlib import Path
+
+from . import hosts, install, pki, process
+from .kubernetes import kubectl
+from .layout import (
+    ADDRESS,
+    API_SERVER,
+    CHECKOUT,
+    KEYSTONE,
+    NODES,
+    PASSWORD,
+    PRODUCT_VENV,
+    STATE,
+    on_disk,
+)
+from .seed import CONTROLLER_USER, POD_NETWORK, PROJECT
+from .service import Service, answers
+from .shell import step, wait_for, write
+
+_BIN = PRODUCT_VENV / "bin"
+_CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
+_PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
+_DEPLOYED = STATE / "deployed"
+
+SERVICES = (
+    Service(
+        "controller",
+        "ctl",
+        [_BIN / "k8s-neutron-controller"],
+        answers(f"http://{ADDRESS['ctl']}:8082/ready"),
+    ),
+    *(
+        Service(
+            f"daemon-{node}",
+            node,
+            [_BIN / "k8s-neutron-daemon"],
+            answers(f"http://{ADDRESS[node]}:8090/ready"),
+        )
+        for node in NODES
+    ),
+)
+
+
+def fingerprint(*paths: Path) -> str:
+    """Changes when the files under these paths do, or the checkout's place."""
+    digest = hashlib.sha256()
+    for path in paths:
+        for file in [path] if path.is_file() else sorted(path.rglob("*")):
+            if file.is_file() and "__pycache__" not in file.parts:
+                digest.update(bytes(file) + file.read_bytes())
+    return digest.hexdigest()
+
+
+def install_checkout() -> None:
+    """An editable install, made through links so that the build writes nothing in the checkout."""
+
+    def editable() -> None:
+        staging = PRODUCT_VENV / "source"
+        staging.mkdir()
+        for name in (*_PACKAGING, "k8s_neutron"):
+            (staging / name).symlink_to(CHECKOUT / name)
+        install.make_venv(PRODUCT_VENV, "-c", staging / "constraints.txt", "--editable", staging)
+
+    pins = fingerprint(*(CHECKOUT / name for name in _PACKAGING if name != "README.md"))
+    install.part("k8s-neutron from this checkout", PRODUCT_VENV, pins, editable)
+
+
+def up() -> None:
+    """Deploys the checkout's code, unless it is what runs already."""
+    code = fingerprint(CHECKOUT / "k8s_neutron", CHECKOUT / "etc", CHECKOUT / "constraints.txt")
+    if not _DEPLOYED.exists() or _DEPLOYED.read_text() != code:
+        step("Deploying k8s-neutron")
+        for service in SERVICES:
+            process.stop(service.name)
+        _configure()
+        write(_DEPLOYED, code)
+    for service in SERVICES:
+        service.launch()
+    for service in SERVICES:
+        service.await_ready()
+    kubectl("wait", "--for=condition=Ready", "--timeout=120s", *(f"node/{n}" for n in NODES))
+
+
+def _configure() -> None:
+    kubectl("apply", "-f", "-", stdin=(CHECKOUT / "etc/kubernetes/rbac.yaml").read_text())
+    controller = _kubernetes_access("ctl", "controller") + (
+        f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
+        f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
+        "user_domain_name = Default\nproject_domain_name = Default\n\n"
+    )
+    write(on_disk("ctl", _CONFIG), controller, 0o600)
+    pods = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", "--network", POD_NETWORK)
+    write(on_disk("ctl", _CONFIG), controller + pods, 0o600)
+    for node in NODES:
+        write(on_disk(node, _CONFIG), _kubernetes_access(node, "daemon"), 0o600)
+        hosts.on(node, _BIN / "k8s-neutron", "install-cni")
+
+
+def _kubernetes_access(host: str, account: str) -> str:
+    """Gives a host the token of a shipped service account, and returns its configuration."""
+
+    def token() -> str:
+        secret = f"secret/k8s-neutron-{account}-token"
+        encoded = kubectl("get", "-n", "k8s-neutron", secret, "-o", "jsonpath={.data.token}")
+        return base64.b64decode(encoded).decode()
+
+    wait_for(f"the {account}'s token", token)
+    write(on_disk(host, "/etc/k8s-neutron/token"), token(), 0o600)
+    shutil.copy(pki.CA, on_disk(host, "/etc/k8s-neutron/ca.crt"))
+    return (
+        f"[kubernetes]\napi_root = {API_SERVER}\n"
+        "token_file = /etc/k8s-neutron/token\nssl_ca_crt_file = /etc/k8s-neutron/ca.crt\n\n"
+    )

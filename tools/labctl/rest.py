@@ -1,0 +1,58 @@
+"""The lab cloud's APIs as its admin. The calling thread must be in ctl's network."""
+
+import json
+import urllib.error
+import urllib.parse
+import urllib.request
+from functools import cache
+from typing import Any
+
+from .layout import KEYSTONE, NEUTRON, PASSWORD
+from .shell import LabError
+
+Json = dict[str, Any]
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def _send(method: str, url: str, body: Json | None, headers: dict[str, str]) -> Any:
+    data = None if body is None else json.dumps(body).encode()
+    headers = {"Content-Type": "application/json", **headers}
+    try:
+        return _DIRECT.open(urllib.request.Request(url, data, headers, method=method), timeout=120)
+    except urllib.error.HTTPError as error:
+        raise LabError(f"{method} {url}: {error.code} {error.read().decode()}") from error
+    except OSError as error:
+        raise LabError(f"{method} {url}: {error}. See: tools/lab status") from error
+
+
+@cache
+def _token() -> str:
+    admin = {"name": "admin", "domain": {"id": "default"}}
+    identity = {"methods": ["password"], "password": {"user": {**admin, "password": PASSWORD}}}
+    body = {"auth": {"identity": identity, "scope": {"project": admin}}}
+    with _send("POST", f"{KEYSTONE}/auth/tokens", body, {}) as reply:
+        return str(reply.headers["X-Subject-Token"])
+
+
+class Api:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        with _send(method, f"{self._root}/{path}", body, {"X-Auth-Token": _token()}) as reply:
+            answer: Json = json.loads(reply.read() or "{}")
+        return answer
+
+    def create(self, kind: str, /, **fields: object) -> Json:
+        made: Json = self.call("POST", f"{kind.replace('_', '-')}s", {kind: fields})[kind]
+        return made
+
+    def find(self, kind: str, /, **filters: str) -> list[Json]:
+        path = f"{kind.replace('_', '-')}s?{urllib.parse.urlencode(filters)}"
+        found: list[Json] = self.call("GET", path)[f"{kind}s"]
+        return found
+
+
+keystone = Api(KEYSTONE)
+neutron = Api(f"{NEUTRON}/v2.0")

@@ -1,0 +1,77 @@
+"""What the operator of the lab's cloud has made before k8s-neutron arrives."""
+
+from ipaddress import ip_interface
+
+from .layout import NEUTRON, OCTAVIA, OUTSIDE_ADDRESSES, PASSWORD
+from .rest import keystone, neutron
+
+PROJECT = "k8s"
+CONTROLLER_USER = "k8s-neutron"
+POD_NETWORK = "pod-net"
+VM_GROUP = "vms"
+
+_POD_CIDR = "10.10.0.0/22"
+_QUOTAS = "network subnet port router floatingip security_group security_group_rule".split()
+
+
+def project_id(name: str) -> str:
+    return str(keystone.find("project", name=name)[0]["id"])
+
+
+def seed_identity() -> None:
+    for name, kind, url in (("neutron", "network", NEUTRON), ("octavia", "load-balancer", OCTAVIA)):
+        service = keystone.create("service", name=name, type=kind)["id"]
+        for side in ("public", "internal"):
+            keystone.create(
+                "endpoint", service_id=service, interface=side, region_id="RegionOne", url=url
+            )
+    keystone.create("role", name="load-balancer_member")
+    # "service" is what lets a non-admin bind a port to a host.
+    _tenant(PROJECT, CONTROLLER_USER, "member", "service")
+    _tenant("demo", "demo", "member", "load-balancer_member")
+
+
+def _tenant(project_name: str, user_name: str, *roles: str) -> None:
+    project = keystone.create("project", name=project_name, domain_id="default")["id"]
+    user = keystone.create("user", name=user_name, password=PASSWORD, domain_id="default")["id"]
+    for name in roles:
+        role = keystone.find("role", name=name)[0]["id"]
+        keystone.call("PUT", f"projects/{project}/users/{user}/roles/{role}")
+
+
+def seed_networks() -> None:
+    # The other projects keep Neutron's default quotas.
+    neutron.call("PUT", f"quotas/{project_id('admin')}", {"quota": dict.fromkeys(_QUOTAS, -1)})
+    flat = {"provider:network_type": "flat", "provider:physical_network": "public"}
+    public = neutron.create("network", name="public", **{"router:external": True}, **flat)
+    for outside in map(ip_interface, OUTSIDE_ADDRESSES):
+        neutron.create(
+            "subnet",
+            name=f"public-v{outside.version}",
+            network_id=public["id"],
+            ip_version=outside.version,
+            cidr=str(outside.network),
+            gateway_ip=str(outside.ip),
+            enable_dhcp=False,
+        )
+
+    project = project_id(PROJECT)
+    network = neutron.create("network", name=POD_NETWORK, project_id=project)
+    neutron.create(
+        "subnet",
+        name="pod-subnet",
+        project_id=project,
+        network_id=network["id"],
+        ip_version=4,
+        cidr=_POD_CIDR,
+        enable_dhcp=False,
+    )
+    group = neutron.create("security_group", name=VM_GROUP, project_id=project)
+    for family in ("IPv4", "IPv6"):
+        neutron.create(
+            "security_group_rule",
+            security_group_id=group["id"],
+            project_id=project,
+            direction="ingress",
+            ethertype=family,
+        )

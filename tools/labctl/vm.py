@@ -1,0 +1,96 @@
+"""Nova's part: a Neutron port for a guest, plugged into a node's br-int."""
+
+import contextlib
+import json
+import re
+import shutil
+import uuid
+
+from . import guest, hosts, process
+from .rest import Json, neutron
+from .seed import VM_GROUP
+from .shell import LabError, step, wait_for, write
+
+
+def ensure(name: str, network_name: str, node: str) -> Json:
+    """Returns the port of a running guest, once it is ACTIVE."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", name, re.ASCII):
+        raise LabError("A VM's name is up to 40 letters, digits, dots, dashes and underscores.")
+    network = _network(network_name)
+    port = _recorded_port(name)
+    if port and guest.is_running(name):
+        if (port["network_id"], port["binding:host_id"]) != (network["id"], node):
+            raise LabError(f"{name} runs elsewhere. First: tools/lab vm {name} --delete")
+        return port
+    delete(name)
+
+    step(f"Booting the VM {name} on {node}")
+    port = _create_port(name, network, node)
+    write(guest.folder(name) / "port.json", json.dumps(port))
+    nic = _nic(port, network)
+    guest.boot(name, node, nic)
+    hosts.on(node, "ip", "link", "set", nic.tap, "mtu", str(nic.mtu), "arp", "off")
+    hosts.on(node, "ip", "link", "set", nic.tap, "addrgenmode", "none")
+    hosts.on(node, "ip", "link", "set", nic.tap, "up")
+    ids = {"iface-id": port["id"], "attached-mac": nic.mac, "vm-uuid": port["device_id"]}
+    settings = [f'external_ids:{key}="{value}"' for key, value in ids.items()]
+    add_port = ["ovs-vsctl", "--timeout=30", "add-port", "br-int", nic.tap]
+    hosts.on(node, *add_port, "--", "set", "Interface", nic.tap, *settings)
+    wait_for(f"the port of {name}", lambda: neutron.find("port", id=port["id"], status="ACTIVE"))
+    return port
+
+
+def delete(name: str) -> None:
+    port = _recorded_port(name)
+    if port:
+        process.kill(f"vm-{name}")
+        del_port = ["ovs-vsctl", "--timeout=30", "--if-exists", "del-port", tap_name(port)]
+        hosts.on(port["binding:host_id"], *del_port)
+        if neutron.find("port", id=port["id"]):
+            neutron.call("DELETE", f"ports/{port['id']}")
+        shutil.rmtree(guest.folder(name))
+
+
+def tap_name(port: Json) -> str:
+    return f"tap{port['id'][:11]}"
+
+
+def _recorded_port(name: str) -> Json | None:
+    with contextlib.suppress(FileNotFoundError):
+        port: Json = json.loads((guest.folder(name) / "port.json").read_text())
+        return port
+    return None
+
+
+def _network(name: str) -> Json:
+    found = neutron.find("network", name=name) or neutron.find("network", id=name)
+    if len(found) != 1:
+        known = ", ".join(each["name"] or each["id"] for each in neutron.find("network"))
+        raise LabError(f"{len(found)} networks are called {name}. There are: {known}.")
+    if not found[0]["subnets"]:
+        raise LabError(f"The network {name} has no subnet to give a VM an address.")
+    return found[0]
+
+
+def _create_port(name: str, network: Json, node: str) -> Json:
+    groups = neutron.find("security_group", name=VM_GROUP)[:1]
+    return neutron.create(
+        "port",
+        name=name,
+        network_id=network["id"],
+        project_id=network["project_id"],
+        device_owner="compute:nova",
+        device_id=str(uuid.uuid4()),
+        security_groups=[group["id"] for group in groups if network["port_security_enabled"]],
+        **{"binding:host_id": node},
+    )
+
+
+def _nic(port: Json, network: Json) -> guest.Nic:
+    addresses, gateways = [], []
+    for fixed in port["fixed_ips"]:
+        subnet = neutron.find("subnet", id=fixed["subnet_id"])[0]
+        addresses.append(f"{fixed['ip_address']}/{subnet['cidr'].split('/')[1]}")
+        if subnet["gateway_ip"]:
+            gateways.append(subnet["gateway_ip"])
+    return guest.Nic(tap_name(port), port["mac_address"], network["mtu"], addresses, gateways)
