@@ -1,0 +1,1 @@
+"""OpenStack resources and our mark on them. Only the controller's host runs this."""

@@ -1,0 +1,1 @@
+"""Entry points. They wire things together and hold no logic."""

@@ -1,0 +1,1 @@
+"""Options, and how files become frozen settings."""

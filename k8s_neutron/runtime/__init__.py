@@ -1,0 +1,1 @@
+"""What every long-running process needs: work queue, outcomes, health, metrics."""

@@ -1,0 +1,28 @@
+"""Every Prometheus metric. Names and labels are public: see docs/reference.md."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+QUEUE_DEPTH = Gauge(
+    "k8s_neutron_queue_depth", "Objects that wait for a handler, retries included.", ["handler"]
+)
+RECONCILES = Counter(
+    "k8s_neutron_reconciles_total", "Passes of a handler, by result.", ["handler", "result"]
+)
+RECONCILE_SECONDS = Histogram(
+    "k8s_neutron_reconcile_seconds", "Time of a handler's pass.", ["handler"], buckets=_BUCKETS
+)
+API_REQUESTS = Counter(
+    "k8s_neutron_api_requests_total",
+    "Requests to Kubernetes and Neutron. The code of an unanswered one is 0.",
+    ["api", "method", "code"],
+)
+CNI_REQUESTS = Counter(
+    "k8s_neutron_cni_requests_total",
+    "CNI calls, by the specification's error code. That of a success is 0.",
+    ["command", "code"],
+)
+CNI_SECONDS = Histogram(
+    "k8s_neutron_cni_seconds", "Time to answer a CNI call.", ["command"], buckets=_BUCKETS
+)

@@ -1,0 +1,31 @@
+"""The ways in which a piece of work ends short of done."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Nothing is wrong, but something must be looked at again, within so many seconds."""
+
+    reason: str
+    within: float = 5.0
+
+
+Outcome = Wait | None
+
+
+class Problem(Exception):
+    """A failure that one line explains: what happened, and what to do. Never a traceback."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(" ".join(message.split()))
+        self.reason = reason  # In CamelCase, as an Event's reason.
+
+
+class Outage(Problem):
+    """A service does not answer. Even a process that is starting waits for it."""
+
+
+class BadSetting(Problem):
+    def __init__(self, option: str, message: str) -> None:
+        super().__init__("BadSetting", f"{option}: {message}")

@@ -1,0 +1,118 @@
+"""The life of a long-running process: its threads, signals, and what it tells systemd."""
+
+import itertools
+import logging
+import os
+import queue
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from k8s_neutron.runtime import backoff
+from k8s_neutron.runtime.outcome import Outage, Problem
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SECONDS_TO_FINISH = 10.0
+
+
+class Service:
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._obstacle: str | None = "Starting."
+        # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
+        self._endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        self._on_stop: list[Callable[[], object]] = []
+        self._awaited: list[threading.Thread] = []
+
+    def run(self, start: Callable[["Service"], object]) -> None:
+        """Returns after SIGTERM or SIGINT, and raises what has ended a thread."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._endings.put(None))
+
+        def begin() -> None:
+            start(self)
+            self._obstacle = None
+            notify_systemd("READY=1\nSTATUS=Running")
+            LOG.info("Started")
+
+        self.spawn("start", begin)
+        failure = self._endings.get()
+        self._stop()
+        if failure:
+            raise failure
+        LOG.info("Stopped")
+
+    def readiness(self) -> str | None:
+        return self._obstacle
+
+    def spawn(self, name: str, job: Callable[[], object], *, awaited: bool = False) -> None:
+        """A job that fails ends the process. An awaited one gets time to finish at a stop."""
+
+        def guarded() -> None:
+            try:
+                job()
+            except Exception as error:
+                self._endings.put(error)
+
+        thread = threading.Thread(target=guarded, name=name, daemon=True)
+        thread.start()
+        if awaited:
+            self._awaited.append(thread)
+
+    def on_stop(self, action: Callable[[], object]) -> None:
+        self._on_stop.append(action)
+
+    def every(self, seconds: float, name: str, job: Callable[[], object]) -> None:
+        """Repeats a job on a timer, and sooner after it has met a problem."""
+
+        def repeat() -> None:
+            failures = 0
+            while not self.stopping.wait(backoff.after_failure(failures) if failures else seconds):
+                try:
+                    job()
+                    failures = 0
+                except Exception as error:
+                    is_bug = not isinstance(error, Problem)
+                    LOG.warning("The %s will be retried: %s", name, error, exc_info=is_bug)
+                    failures += 1
+
+        self.spawn(name, repeat)
+
+    def patiently(self, step: Callable[[], T]) -> T:
+        """Takes a step of the start, and outlasts any outage that is in its way."""
+        failures = itertools.count(1)
+        while True:
+            try:
+                return step()
+            except Outage as outage:
+                if self._obstacle != str(outage):
+                    LOG.warning("Waiting to start: %s", outage)
+                    notify_systemd(f"STATUS={outage}")
+                self._obstacle = str(outage)
+                if self.stopping.wait(min(backoff.after_failure(next(failures)), 3)):
+                    raise
+
+    def _stop(self) -> None:
+        self._obstacle = "Stopping."
+        self.stopping.set()
+        notify_systemd("STOPPING=1")
+        for action in reversed(self._on_stop):
+            action()
+        deadline = time.monotonic() + _SECONDS_TO_FINISH
+        for thread in self._awaited:
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def notify_systemd(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
+            link.settimeout(1)
+            try:
+                link.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+            except OSError as error:
+                LOG.warning("Cannot notify systemd at %s: %s", address, error)

@@ -1,0 +1,1 @@
+"""A pod's interfaces: their description, its signed annotation, and plugging."""
