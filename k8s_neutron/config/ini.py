@@ -1,0 +1,90 @@
+"""Reads INI files as people type them.
+
+oslo.config's own parser keeps inline comments as part of the value, and quotes bad lines,
+which may hold a password, in its errors. No message from here repeats a line.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from k8s_neutron.runtime.outcome import BadSetting
+
+_SECTION = re.compile(r"\[\s*([^\[\]\s][^\[\]]*)\]\s*(?:[#;].*)?")
+_ASSIGNMENT = re.compile(r"([\w.-]+)\s*([=:])(.*)")
+_QUOTED = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)')\s*(?:[#;].*)?""")
+_COMMENT = re.compile(r"\s[#;]")
+# A password may well start with "#" or hold a ";".
+_COMMENT_AFTER_SECRET = re.compile(r"\s#(\s|$)")
+_SECRET = re.compile(r"(password|secret|token|passcode)$")
+
+
+@dataclass(frozen=True, repr=False)
+class Entry:
+    section: str
+    key: str
+    value: str
+    where: str
+
+
+def decode(content: bytes, path: str) -> str:
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("latin-1")  # Typically an accent in a comment.
+    if "\0" in text:
+        raise BadSetting(path, "this is not text. Save the configuration as UTF-8.")
+    return text
+
+
+def parse(text: str, path: str) -> Iterator[Entry]:
+    section = "DEFAULT"
+    open_entry: Entry | None = None
+    open_indent = 0
+    for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        line = raw.strip().lstrip("\ufeff")
+        if line.startswith(("#", ";")):
+            continue
+        indent = len(raw) - len(raw.lstrip())
+        header, assignment = _SECTION.fullmatch(line), _ASSIGNMENT.fullmatch(line)
+        if open_entry:
+            may_continue = indent > open_indent or open_entry.value.endswith(",")
+            if line and may_continue and not header and not _is_new_key(assignment, open_entry):
+                more = _value(open_entry.key, f" {line}")
+                open_entry = replace(open_entry, value=f"{open_entry.value}\n{more}".strip())
+                continue
+            yield open_entry
+            open_entry = None
+        where = f"{path} line {number}"
+        if header:
+            name = header[1].strip().lower()
+            section = "DEFAULT" if name == "default" else name
+        elif assignment:
+            key = assignment[1].lower().replace("-", "_")
+            open_entry, open_indent = Entry(section, key, _value(key, assignment[3]), where), indent
+        elif line:
+            raise BadSetting(where, "write either [section] or name = value, or start it with #.")
+    if open_entry:
+        yield open_entry
+
+
+def _is_new_key(assignment: re.Match[str] | None, previous: Entry) -> bool:
+    """An indented "a:b" may be the next item of a list, but not of a finished one."""
+    if assignment is None:
+        return False
+    is_finished = bool(previous.value) and ":" not in previous.value
+    return assignment[2] == "=" or (is_finished and not previous.value.endswith(","))
+
+
+def _value(key: str, text: str) -> str:
+    if quoted := _QUOTED.fullmatch(text):
+        value = quoted[1] or quoted[2] or ""
+    else:
+        comment = _COMMENT_AFTER_SECRET if _SECRET.search(key) else _COMMENT
+        value = comment.split(text, maxsplit=1)[0].strip()
+        if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
+            value = value if value[0] in value[1:-1] and "," in value else value[1:-1]
+    # The escapes of oslo.config. Any other "$" is just that.
+    return re.sub(r"[$\\]\$", "$", value)

@@ -1,0 +1,38 @@
+"""What a kuryr.conf may say that we do not act on."""
+
+from collections.abc import Iterator, Mapping
+
+from k8s_neutron.runtime.outcome import BadSetting
+
+# Kuryr's keys that look like misspellings of ours.
+_LOOKALIKES = {
+    ("kubernetes", "pod_subnets_driver"),
+    ("neutron", "auth_uri"),
+    ("neutron_defaults", "pod_subnet_pool"),
+}
+
+
+def is_its_own(section: str, key: str) -> bool:
+    return (section, key) in _LOOKALIKES
+
+
+def check(sections: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
+    """Warns of each feature that the file asks for and would silently lose."""
+    kubernetes = sections.get("kubernetes", {})
+    driver = kubernetes.get("pod_vif_driver") or "neutron-vif"
+    if driver != "neutron-vif":
+        raise BadSetting(
+            "[kubernetes] pod_vif_driver",
+            f"{driver} is not supported: nodes need their own br-int. "
+            "If they have one, write neutron-vif.",
+        )
+    if (kubernetes.get("pod_security_groups_driver") or "default") != "default":
+        yield (
+            "[kubernetes] pod_security_groups_driver is ignored: NetworkPolicies are NOT enforced. "
+            "Pods get the groups of [neutron_defaults] pod_security_groups."
+        )
+    if (kubernetes.get("pod_subnets_driver") or "default") != "default":
+        yield (
+            "[kubernetes] pod_subnets_driver is ignored: "
+            "all pods are on [neutron_defaults] pod_subnet."
+        )

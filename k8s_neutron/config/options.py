@@ -1,0 +1,145 @@
+"""Every option. Where Kuryr had the same one, it has Kuryr's name and section."""
+
+import re
+from typing import Any
+
+from oslo_config import cfg, types
+
+DEFAULT_OVSDB = "unix:/run/openvswitch/db.sock"
+
+
+class _Names(types.List):
+    """A list that forgives brackets, quotes, line breaks and spare commas."""
+
+    def __call__(self, value: Any) -> list[str]:
+        if isinstance(value, list):
+            return value
+        if value.startswith("[") and value.endswith("]"):
+            value = value[1:-1]
+        items = (item.strip().strip("\"'") for item in re.split(r"[,\n]", value))
+        return list(dict.fromkeys(filter(None, items)))
+
+
+def _names(name: str, help: str) -> cfg.Opt:
+    return cfg.Opt(name, type=_Names(), default=[], help=help)
+
+
+def _port(name: str, default: int, serves: str) -> cfg.Opt:
+    return cfg.PortOpt(name, default=default, help=f"TCP port of {serves}. 0 turns it off.")
+
+
+_KUBERNETES = [
+    cfg.StrOpt("kubeconfig", help="A kubeconfig file. It replaces api_root and the credentials."),
+    cfg.StrOpt(
+        "api_root",
+        help="URL of the API server, not its cluster IP. With neither this nor kubeconfig: "
+        "$K8S_API, else the pod's service account, else $KUBECONFIG.",
+    ),
+    cfg.StrOpt(
+        "token_file",
+        help="File with a bearer token, which may be replaced at any time. "
+        "By default the pod's service account token, if there is one.",
+    ),
+    cfg.StrOpt("ssl_client_crt_file", help="Client certificate, instead of a token."),
+    cfg.StrOpt("ssl_client_key_file", help="Key of the client certificate."),
+    cfg.StrOpt("ssl_ca_crt_file", help="Certificate of the cluster's authority."),
+    cfg.BoolOpt("ssl_verify_server_crt", default=True, help="Verify the API server's certificate."),
+    cfg.StrOpt(
+        "node_name",
+        help="Daemon only: the name of this Node. By default $KUBERNETES_NODE_NAME, "
+        "else the host name in lower case.",
+    ),
+]
+
+_NEUTRON = [
+    cfg.StrOpt(
+        "cloud",
+        help="An entry of clouds.yaml. Instead, this section may hold keystoneauth's options: "
+        "auth_type, auth_url, and those of that type. With neither, the OS_ variables count.",
+    ),
+    cfg.StrOpt(
+        "auth_type",
+        deprecated_name="auth_plugin",
+        help="A keystoneauth plugin, such as password (with username, password, project_name, "
+        "user_domain_name, project_domain_name) or v3applicationcredential (with "
+        "application_credential_id, application_credential_secret).",
+    ),
+    cfg.StrOpt("auth_url", help="URL of Keystone."),
+    cfg.StrOpt("auth_section", help="Another section that holds auth_type and its options."),
+    cfg.StrOpt("cafile", help="Certificates of the cloud's authority."),
+    cfg.StrOpt("certfile", help="Client certificate."),
+    cfg.StrOpt("keyfile", help="Key of the client certificate."),
+    cfg.BoolOpt("insecure", default=False, help="Do not verify the cloud's certificates."),
+    cfg.IntOpt("timeout", default=60, min=1, help="Seconds to wait for an answer."),
+    cfg.StrOpt("region_name", help="Region of Neutron in the catalog."),
+    cfg.StrOpt("endpoint_type", help="Interface in the catalog: public, internal or admin."),
+    cfg.StrOpt("endpoint_override", help="URL of Neutron, instead of the catalog's."),
+]
+
+_NEUTRON_DEFAULTS = [
+    cfg.StrOpt("project", help="Project of the ports, by name or id. By default the login's."),
+    _names(
+        "pod_subnet",
+        "Required. Subnet of the pods, by name or id; or an IPv4 and an IPv6 subnet of one "
+        "network. A network's name or id stands for its subnets.",
+    ),
+    _names(
+        "pod_security_groups",
+        "Security groups of new pods, by name or id. By default the project's default group.",
+    ),
+    _names(
+        "host_map",
+        "Neutron's host name for each node, where it differs, as NODE:HOST pairs. "
+        "* matches the other nodes, as in: n1:cmp1, *:{node}.example.org",
+    ),
+    cfg.StrOpt("ovs_bridge", default="br-int", help="The bridge, if a port's binding names none."),
+    cfg.IntOpt(
+        "network_device_mtu",
+        default=0,
+        min=0,
+        help="Upper limit of a pod's MTU. With 0, the MTU is that of the network.",
+    ),
+    _names("resource_tags", "More tags for what is created in Neutron."),
+]
+
+OPTIONS: dict[str, list[cfg.Opt]] = {
+    "DEFAULT": [
+        cfg.StrOpt("http_address", help="Address for health checks and metrics. By default all.")
+    ],
+    "kubernetes": _KUBERNETES,
+    "neutron": _NEUTRON,
+    "neutron_defaults": _NEUTRON_DEFAULTS,
+    "controller": [
+        cfg.IntOpt("workers", default=8, min=1, max=64, help="Objects handled at the same time."),
+        cfg.IntOpt(
+            "sweep_interval",
+            default=60,
+            min=1,
+            max=86400,
+            help="Seconds between sweeps, which collect ports that have no pod.",
+        ),
+    ],
+    "cni_daemon": [
+        cfg.IntOpt(
+            "vif_annotation_timeout",
+            default=60,
+            min=1,
+            max=3600,
+            help="Seconds that ADD waits for a pod's port to exist and carry packets.",
+        )
+    ],
+    "os_vif_ovs": [
+        cfg.StrOpt("ovsdb_connection", default=DEFAULT_OVSDB, help="The unix socket of OVSDB.")
+    ],
+    "health_server": [_port("port", 8082, "the controller's /alive and /ready")],
+    "cni_health_server": [_port("port", 8090, "the daemon's /alive and /ready")],
+    "prometheus_exporter": [
+        _port("controller_exporter_port", 9654, "the controller's /metrics"),
+        _port("cni_exporter_port", 9655, "the daemon's /metrics"),
+    ],
+}
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """For oslo-config-generator."""
+    return list(OPTIONS.items())

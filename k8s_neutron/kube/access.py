@@ -1,0 +1,124 @@
+"""Where the API server is, and how we prove to it who we are."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import urllib3
+from kubernetes.client import Configuration, rest
+from kubernetes.config import kube_config
+
+from k8s_neutron.config import values
+from k8s_neutron.config.settings import KubeSettings
+from k8s_neutron.runtime.outcome import BadSetting, Problem
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_RELOAD_SECONDS = 60
+_CONNECTIONS = 32
+
+
+@dataclass(frozen=True, repr=False)
+class Route:
+    server: str
+    pool: urllib3.PoolManager
+    authorization: str | None
+
+
+class Access:
+    """Reads the credentials again every minute, and when they have been refused."""
+
+    def __init__(self, settings: KubeSettings, clock: Callable[[], float] = time.monotonic) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._kubeconfig = settings.kubeconfig
+        if not self._kubeconfig and not _api_root(settings):
+            self._kubeconfig = os.environ.get("KUBECONFIG")
+        self._route = self._load()
+        self._loaded_at = clock()
+
+    def option(self, name: str) -> str:
+        """The option to look at for this aspect of the connection."""
+        return f"[kubernetes] {'kubeconfig' if self._kubeconfig else name}"
+
+    def route(self, *, reload: bool = False) -> Route:
+        with self._lock:
+            if reload or self._clock() - self._loaded_at > _RELOAD_SECONDS:
+                self._loaded_at = self._clock()
+                try:
+                    self._route = self._load()
+                except Problem:
+                    if reload:  # Otherwise the old credentials serve while a file is replaced.
+                        raise
+            return self._route
+
+    def _load(self) -> Route:
+        client = Configuration()
+        if self._kubeconfig:
+            _read_kubeconfig(self._kubeconfig, client)
+            # Its name depends on the library's version.
+            authorization = client.api_key.get("BearerToken") or client.api_key.get("authorization")
+        else:
+            authorization = _read_options(self._settings, client)
+        if authorization:
+            authorization = authorization.strip()
+            if not (authorization.isascii() and authorization.isprintable()):
+                raise BadSetting(self.option("token_file"), "the token must be one line of text.")
+        server = values.http_url(self.option("api_root"), client.host, "https://192.0.2.1:6443")
+        client.connection_pool_maxsize = _CONNECTIONS
+        return Route(server, rest.RESTClientObject(client).pool_manager, authorization)
+
+
+def _api_root(settings: KubeSettings) -> str | None:
+    if root := settings.api_root or os.environ.get("K8S_API"):
+        return root
+    if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
+        port = os.environ.get("KUBERNETES_SERVICE_PORT_HTTPS")
+        port = port or os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return None
+
+
+def _read_kubeconfig(paths: str, client: Configuration) -> None:
+    option = "[kubernetes] kubeconfig"
+    if os.pathsep not in paths:
+        values.readable_file(option, paths)
+    try:
+        kube_config.load_kube_config(paths, client_configuration=client, persist_config=False)  # type: ignore[no-untyped-call]
+    except Exception:
+        # The library's own message may quote the file, secrets included.
+        fix = f"Check it with: kubectl --kubeconfig {paths} version"
+        raise BadSetting(option, f"{paths} has no usable current context. {fix}") from None
+
+
+def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
+    root = _api_root(settings)
+    if not root:
+        message = "is not set. Set it to the API server's URL, or set [kubernetes] kubeconfig."
+        raise BadSetting("[kubernetes] api_root", message)
+    client.host = root
+    client.verify_ssl = settings.verify
+    if settings.verify and (ca_file := settings.ca_file or _service_account_file("ca.crt")):
+        client.ssl_ca_cert = values.authority_file("[kubernetes] ssl_ca_crt_file", ca_file)
+    if settings.client_certificate:
+        client.cert_file, client.key_file = values.client_certificate(
+            ("[kubernetes] ssl_client_crt_file", "[kubernetes] ssl_client_key_file"),
+            settings.client_certificate,
+            settings.client_key,
+        )
+    token_file = settings.token_file
+    if token_file is None:
+        token_file = _service_account_file("token")
+    if not token_file:
+        return None
+    file = Path(values.readable_file("[kubernetes] token_file", token_file))
+    if not (token := file.read_text(errors="replace").strip()):
+        raise BadSetting("[kubernetes] token_file", f"{file} is empty. Put the token in it.")
+    return f"Bearer {token}"
+
+
+def _service_account_file(name: str) -> str | None:
+    return str(_SERVICE_ACCOUNT / name) if os.access(_SERVICE_ACCOUNT / name, os.F_OK) else None

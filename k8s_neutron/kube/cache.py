@@ -1,0 +1,137 @@
+"""A copy of one kind of object, kept by list and watch.
+
+A failed or partial list changes nothing, so it can never be read as "none".
+"""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.runtime import backoff
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_PAGE = 500
+_WATCH_SECONDS = (45, 60)  # Random, so that all nodes do not reconnect together.
+_LONGEST_PAUSE = 3.0
+_GONE = 410
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    path: str
+    parse: Callable[[Json], T]
+    key: Callable[[T], str]
+    query: Mapping[str, str] = field(default_factory=dict)
+
+
+class Cache(Generic[T]):
+    def __init__(
+        self, kube: Kube, kind: Kind[T], on_change: Callable[[str], object] = lambda key: None
+    ) -> None:
+        """on_change gets the key of each object whose parsed form has come, changed or gone."""
+        self._kube = kube
+        self._kind = kind
+        self._on_change = on_change
+        self._objects: dict[str, T] = {}
+        self._version: str | None = None
+        self.trouble: str | None = f"{kind.path} is not listed yet."
+
+    def get(self, key: str) -> T | None:
+        return self._objects.get(key)
+
+    def snapshot(self) -> dict[str, T]:
+        return self._objects.copy()
+
+    def load(self) -> None:
+        listed: dict[str, T] = {}
+        query = {**self._kind.query, "limit": str(_PAGE)}
+        while True:
+            page = self._kube.get(self._kind.path, query)
+            for raw in page["items"] or ():
+                if (parsed := self._parse(raw)) is not None:
+                    listed[self._kind.key(parsed)] = parsed
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+        before, self._objects = self._objects, listed
+        self._version = page["metadata"]["resourceVersion"]
+        self.trouble = None
+        for key in {**before, **listed}:
+            if before.get(key) != listed.get(key):
+                self._on_change(key)
+
+    def follow(self, stopping: threading.Event) -> None:
+        failures = 0
+        while not stopping.is_set():
+            started = time.monotonic()
+            try:
+                self.catch_up()
+                failures = 0
+            except Exception as error:
+                if self.trouble != str(error):
+                    is_bug = not isinstance(error, Problem)
+                    LOG.warning("Cannot watch %s: %s", self._kind.path, error, exc_info=is_bug)
+                self.trouble = str(error)
+                failures += 1
+            if failures or time.monotonic() - started < 1:
+                stopping.wait(min(backoff.after_failure(failures or 1), _LONGEST_PAUSE))
+
+    def catch_up(self) -> None:
+        """Applies one watch to its end, after a list if the history is lost."""
+        try:
+            if self._version is None:
+                self.load()
+            elif self.trouble:
+                self._probe()
+            self._watch()
+        except KubeError as error:
+            if error.status != _GONE:
+                raise
+            self._version = None
+
+    def _probe(self) -> None:
+        """A quiet watch shows neither that the server is back, nor that etcd was restored."""
+        page = self._kube.get(self._kind.path, {**self._kind.query, "limit": "1"})
+        now, known = page["metadata"]["resourceVersion"], str(self._version)
+        if now.isdigit() and known.isdigit() and int(now) < int(known):
+            raise KubeError(_GONE, "The cluster has gone back in time.")
+        self.trouble = None
+
+    def _watch(self) -> None:
+        query = {
+            **self._kind.query,
+            "resourceVersion": str(self._version),
+            "allowWatchBookmarks": "true",
+        }
+        for event in self._kube.watch(self._kind.path, query, random.randint(*_WATCH_SECONDS)):
+            raw = event["object"]
+            if event["type"] == "ERROR":
+                self._version = None
+                raise KubeError(raw.get("code", 0), f"The watch ended: {raw.get('message')}")
+            if event["type"] != "BOOKMARK" and (parsed := self._parse(raw)) is not None:
+                self._store(self._kind.key(parsed), None if event["type"] == "DELETED" else parsed)
+            self._version = raw["metadata"]["resourceVersion"]
+
+    def _store(self, key: str, parsed: T | None) -> None:
+        if self._objects.get(key) != parsed:
+            if parsed is None:
+                del self._objects[key]
+            else:
+                self._objects[key] = parsed
+            self._on_change(key)
+
+    def _parse(self, raw: Json) -> T | None:
+        try:
+            return self._kind.parse(raw)
+        except Exception:
+            name = raw.get("metadata", {}).get("name")
+            LOG.exception("Skipping %s of %s, which cannot be read", name, self._kind.path)
+            return None

@@ -1,0 +1,159 @@
+"""Requests to the API server, in raw JSON. Each has a deadline."""
+
+import contextlib
+import json
+import ssl
+import time
+import urllib.parse
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+import urllib3
+
+from k8s_neutron import __version__
+from k8s_neutron.kube.access import Access, Route
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+
+Json = dict[str, Any]
+
+_CONNECT_SECONDS = 5
+_ANSWER_SECONDS = 30
+
+
+class KubeError(Problem):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__("KubernetesRefused", message)
+        self.status = status
+
+
+class Kube(Protocol):
+    def get(self, path: str, query: Mapping[str, str] | None = None) -> Json: ...
+
+    def create(self, path: str, body: Json) -> Json: ...
+
+    def patch(self, path: str, change: Json) -> Json: ...
+
+    def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Json]: ...
+
+
+def find(kube: Kube, path: str) -> Json | None:
+    try:
+        return kube.get(path)
+    except KubeError as error:
+        if error.status == 404:
+            return None
+        raise
+
+
+class KubeClient:
+    def __init__(self, access: Access, watch_grace: float = 5) -> None:
+        self._access = access
+        self._watch_grace = watch_grace
+
+    def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
+        return self._call("GET", path, query or {}, None)
+
+    def create(self, path: str, body: Json) -> Json:
+        return self._call("POST", path, {}, body)
+
+    def patch(self, path: str, change: Json) -> Json:
+        """A merge patch. With metadata.uid in it, it cannot hit a namesake."""
+        return self._call("PATCH", path, {}, change)
+
+    def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Json]:
+        """Yields events until the server ends the watch. A silent connection is an outage."""
+        query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
+        deadline = time.monotonic() + seconds + self._watch_grace
+        with self._open("GET", path, query, None, seconds + self._watch_grace) as reply:
+            unfinished = b""
+            for chunk in reply.stream(1 << 16):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                yield from (json.loads(line) for line in lines if line.strip())
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError("the watch has outlived its time")
+                if reply.connection and (link := getattr(reply.connection, "sock", None)):
+                    link.settimeout(left)
+
+    def _call(self, method: str, path: str, query: Mapping[str, str], body: Json | None) -> Json:
+        with self._open(method, path, query, body, _ANSWER_SECONDS) as reply:
+            answer: Json = json.loads(reply.read())
+            return answer
+
+    @contextlib.contextmanager
+    def _open(
+        self, method: str, path: str, query: Mapping[str, str], body: Json | None, seconds: float
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        target = f"{path}?{urllib.parse.urlencode(query)}" if query else path
+        route = self._access.route()
+        try:
+            reply = _send(route, method, target, body, seconds)
+            if reply.status == 401:
+                reply.drain_conn()
+                reply = _send(self._access.route(reload=True), method, target, body, seconds)
+            with contextlib.closing(reply):
+                if reply.status >= 300:
+                    raise self._refusal(reply, f"{method} {path}")
+                yield reply
+        except (urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
+            raise self._failure(route, error) from None
+
+    def _refusal(self, reply: urllib3.BaseHTTPResponse, request: str) -> Problem:
+        try:
+            said = str(json.loads(reply.read())["message"])[:500]
+        except (ValueError, KeyError, TypeError):
+            said = str(reply.reason)
+        if reply.status == 429 or reply.status >= 500:
+            return Outage("KubernetesUnavailable", f"Kubernetes answers {reply.status}: {said}")
+        if reply.status == 401:
+            fix = "Give it a valid token or client certificate."
+            message = f"{self._access.option('token_file')}: Kubernetes refuses the login. {fix}"
+        elif reply.status == 403:
+            fix = f"Apply etc/kubernetes/rbac.yaml, and check {self._access.option('token_file')}."
+            message = f"Kubernetes refuses {request}: {said}. {fix}"
+        else:
+            message = f"Kubernetes answers {request} with {reply.status}: {said}."
+        return KubeError(reply.status, message)
+
+    def _failure(self, route: Route, error: Exception) -> Problem:
+        cause = error.args[0] if error.args else None
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return BadSetting(
+                self._access.option("ssl_ca_crt_file"),
+                f"cannot verify {route.server}: {cause.verify_message}. "
+                "Name the cluster's authority, and a server name that its certificate holds.",
+            )
+        detail = getattr(error.__cause__, "strerror", None) or type(error).__name__
+        return Outage(
+            "KubernetesUnavailable",
+            f"Kubernetes at {route.server} does not answer ({detail}). "
+            f"If it is up, check {self._access.option('api_root')}.",
+        )
+
+
+def _send(
+    route: Route, method: str, target: str, body: Json | None, seconds: float
+) -> urllib3.BaseHTTPResponse:
+    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+    headers = {
+        "Accept": "application/json",
+        "Content-Type": kind,
+        "User-Agent": f"k8s-neutron/{__version__}",
+    }
+    if route.authorization:
+        headers["Authorization"] = route.authorization
+    status = 0
+    try:
+        reply = route.pool.request(
+            method,
+            route.server + target,
+            body=None if body is None else json.dumps(body).encode(),
+            headers=headers,
+            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
+            retries=False,
+            preload_content=False,
+        )
+        status = reply.status
+        return reply
+    finally:
+        metrics.API_REQUESTS.labels("kubernetes", method, status).inc()

@@ -1,0 +1,89 @@
+"""Warnings on users' objects. Writing one never holds up a handler."""
+
+import hashlib
+import logging
+import queue
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+_REPEAT_SECONDS = 1800  # The API server drops an Event after an hour.
+_REMEMBERED = 10_000
+_LONGEST_MESSAGE = 1000
+
+
+class Events:
+    def __init__(self, kube: Kube, clock: Callable[[], float] = time.monotonic) -> None:
+        self._kube = kube
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._said: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._outbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
+
+    def warn(self, pod: Pod, reason: str, message: str) -> None:
+        """A pod has one Event for each reason, with the latest message."""
+        digest = hashlib.sha256(f"{pod.uid}/{reason}".encode()).hexdigest()[:16]
+        name = f"{pod.name[:200].rstrip('.-')}.{digest}"
+        with self._lock:
+            said, when = self._said.get(name, (None, 0.0))
+            is_fresh = said == message and self._clock() - when < _REPEAT_SECONDS
+            if is_fresh or self._outbox.qsize() >= _REMEMBERED:
+                return
+            self._said[name] = (message, self._clock())
+            self._said.move_to_end(name)
+            if len(self._said) > _REMEMBERED:
+                self._said.popitem(last=False)
+        self._outbox.put(_event(name, pod, reason, message[:_LONGEST_MESSAGE]))
+
+    def deliver(self) -> None:
+        """Writes Events until close() is called and all earlier ones are written."""
+        while (event := self._outbox.get()) is not None:
+            try:
+                self._write(event)
+            except Problem as problem:
+                LOG.warning("Cannot write the Event %s: %s", event["metadata"]["name"], problem)
+                with self._lock:
+                    self._said.pop(event["metadata"]["name"], None)
+
+    def close(self) -> None:
+        self._outbox.put(None)
+
+    def _write(self, event: Json) -> None:
+        path = f"/api/v1/namespaces/{event['metadata']['namespace']}/events"
+        try:
+            self._kube.create(path, event)
+        except KubeError as error:
+            if error.status != 409:
+                raise
+            latest = {field: event[field] for field in ("message", "lastTimestamp")}
+            self._kube.patch(f"{path}/{event['metadata']['name']}", latest)
+
+
+def _event(name: str, pod: Pod, reason: str, message: str) -> Json:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        "metadata": {"name": name, "namespace": pod.namespace},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        },
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": "k8s-neutron"},
+        "reportingComponent": "k8s-neutron",
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }

@@ -1,0 +1,87 @@
+"""The little that we need to know of a pod."""
+
+import hashlib
+from dataclasses import dataclass
+
+from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.client import Json
+
+VIF_ANNOTATION = "k8s-neutron.io/vif"
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_STATIC = "static-"
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str | None = None
+    host_network: bool = False
+    terminating: bool = False
+    finished: bool = False
+    # Only for the mirror of a static pod: the UID by which kubelet knows that pod.
+    static_uid: str | None = None
+    # Those of its present sandbox, whichever CNI gave them.
+    addresses: tuple[str, ...] = ()
+    annotation: str | None = None
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Pod":
+        metadata, spec, status = raw["metadata"], raw["spec"], raw.get("status") or {}
+        annotations = metadata.get("annotations") or {}
+        has_lost_sandbox = any(
+            (condition.get("type"), condition.get("status"))
+            == ("PodReadyToStartContainers", "False")
+            for condition in status.get("conditions") or ()
+        )
+        addresses = () if has_lost_sandbox else status.get("podIPs") or ()
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            node=spec.get("nodeName") or None,
+            host_network=bool(spec.get("hostNetwork")),
+            terminating=bool(metadata.get("deletionTimestamp")),
+            finished=status.get("phase") in ("Succeeded", "Failed"),
+            static_uid=annotations.get(_MIRROR_ANNOTATION),
+            addresses=tuple(each["ip"] for each in addresses if each.get("ip")),
+            annotation=annotations.get(VIF_ANNOTATION),
+        )
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        return pod_path(self.namespace, self.name)
+
+    @property
+    def identity(self) -> str:
+        """What a port belongs to: the UID, except that a static pod outlives its mirrors."""
+        if self.static_uid is None:
+            return self.uid
+        # With the names, since a tenant can copy the mirror annotation to a pod of their own.
+        facts = f"{self.node}/{self.full_name}/{self.static_uid}"
+        return _STATIC + hashlib.sha256(facts.encode(errors="replace")).hexdigest()[:32]
+
+    @property
+    def needs_port(self) -> bool:
+        return self.node is not None and not self.host_network and not self.finished
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+def is_static(identity: str) -> bool:
+    return identity.startswith(_STATIC)
+
+
+PODS_BY_IDENTITY = Kind("/api/v1/pods", Pod.parse, lambda pod: pod.identity)
+
+
+def pods_by_name(node: str) -> Kind[Pod]:
+    on_node = {"fieldSelector": f"spec.nodeName={node}"}
+    return Kind("/api/v1/pods", Pod.parse, lambda pod: pod.full_name, on_node)
