@@ -27,6 +27,7 @@ class Service:
         # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
         self._endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         self._on_stop: list[Callable[[], object]] = []
+        self._checks: list[Callable[[], str | None]] = []
         self._awaited: list[threading.Thread] = []
 
     def run(self, start: Callable[["Service"], object]) -> None:
@@ -48,7 +49,11 @@ class Service:
         LOG.info("Stopped")
 
     def readiness(self) -> str | None:
-        return self._obstacle
+        """Why the process cannot do its work, or None if it can."""
+        return self._obstacle or next(filter(None, (check() for check in self._checks)), None)
+
+    def ready_while(self, check: Callable[[], str | None]) -> None:
+        self._checks.append(check)
 
     def spawn(self, name: str, job: Callable[[], object], *, awaited: bool = False) -> None:
         """A job that fails ends the process. An awaited one gets time to finish at a stop."""

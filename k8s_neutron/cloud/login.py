@@ -1,0 +1,121 @@
+"""From settings to a Keystone session. No request is made here."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import openstack.config
+import requests
+from keystoneauth1 import exceptions, loading, session
+
+from k8s_neutron import __version__
+from k8s_neutron.config import values
+from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.runtime.outcome import BadSetting
+
+_CONNECTIONS = 64
+_EXAMPLE_URL = "https://keystone.example.org:5000/v3"
+
+
+@dataclass(frozen=True, repr=False)
+class Login:
+    session: session.Session
+    source: str  # Where the credentials came from, for messages.
+    region: str | None
+    interface: str
+    endpoint: str | None
+
+
+def prepare(settings: CloudSettings) -> Login:
+    verify: bool | str | None = None
+    certificate: Any = None
+    region, interface, endpoint = settings.region, settings.interface, settings.endpoint
+    if not settings.cloud and settings.auth.keys() & {"auth_type", "auth_plugin", "auth_url"}:
+        source, plugin = f"[{settings.auth_section}]", _plugin_from_options(settings)
+    else:
+        source, cloud = _cloud(settings.cloud)
+        plugin = cloud.get_auth()
+        verify, certificate = cloud.get_requests_verify_args()
+        if isinstance(verify, str):
+            verify = values.authority_file(f"{source} cacert", verify)
+        region = region or cloud.get_region_name("network")
+        interface = interface or cloud.get_interface("network")
+        endpoint = endpoint or cloud.config.get("network_endpoint_override")
+
+    if settings.ca_file:
+        verify = values.authority_file("[neutron] cafile", settings.ca_file)
+    if settings.client_certificate:
+        options = ("[neutron] certfile", "[neutron] keyfile")
+        given = (settings.client_certificate, settings.client_key)
+        certificate = values.client_certificate(options, *given)
+    if endpoint:
+        example = "https://neutron.example.org:9696"
+        endpoint = values.http_url("[neutron] endpoint_override", endpoint, example)
+    keystone = session.Session(
+        auth=plugin,
+        session=_http_session(),
+        verify=False if settings.insecure else verify,
+        cert=certificate,
+        timeout=settings.timeout,
+        app_name="k8s-neutron",
+        app_version=__version__,
+    )
+    return Login(keystone, source, region or None, interface or "public", endpoint)
+
+
+def _http_session() -> requests.Session:
+    http = requests.Session()
+    for scheme in ("http://", "https://"):
+        http.mount(scheme, session.TCPKeepAliveAdapter(pool_maxsize=_CONNECTIONS))
+    return http
+
+
+def _plugin_from_options(settings: CloudSettings) -> Any:
+    section, given = f"[{settings.auth_section}]", dict(settings.auth)
+    implied = "v3applicationcredential" if "application_credential_secret" in given else "password"
+    kind = (given.get("auth_type") or given.get("auth_plugin") or implied).lower()
+    try:
+        loader: Any = loading.get_plugin_loader(kind)
+    except exceptions.NoMatchingPlugin:
+        fix = "Write password, v3applicationcredential or another keystoneauth plugin."
+        raise BadSetting(f"{section} auth_type", f"there is no {kind[:40]!r}. {fix}") from None
+    if "auth_url" in given:
+        values.http_url(f"{section} auth_url", given["auth_url"], _EXAMPLE_URL)
+    if not any(key.startswith("default_domain") for key in given):
+        given["default_domain_id"] = "default"
+
+    def value_of(opt: loading.Opt) -> str | None:
+        names = (each.dest for each in (opt, *opt.deprecated))
+        return next((given[name] for name in names if name in given), None)
+
+    chosen = {opt.dest for opt in loader.get_options() if value_of(opt)}
+    for opt in loader.get_options():
+        if (opt.required or opt.dest == "password") and opt.dest not in chosen:
+            raise BadSetting(f"{section} {opt.dest}", f"is not set. auth_type {kind} needs it.")
+    if "password" in chosen and not chosen & {"username", "user_id"}:
+        raise BadSetting(f"{section} username", f"is not set. auth_type {kind} needs it.")
+    try:
+        return loader.load_from_options_getter(value_of)
+    except (exceptions.ClientException, ValueError) as error:
+        raise BadSetting(f"{section} auth_type", f"{kind} lacks something: {error}") from None
+
+
+def _cloud(name: str | None) -> tuple[str, Any]:
+    if name:
+        source = f"[neutron] cloud ({name})"
+    elif os.environ.get("OS_CLOUD") or os.environ.get("OS_AUTH_URL"):
+        source = "$OS_CLOUD" if os.environ.get("OS_CLOUD") else "the OS_ variables"
+    else:
+        fix = "Set it with the credentials, or set [neutron] cloud to an entry of clouds.yaml."
+        raise BadSetting("[neutron] auth_url", f"is not set. {fix}")
+    try:
+        clouds = openstack.config.OpenStackConfig(load_envvars=not name)
+        return source, clouds.get_one(name)
+    except (openstack.exceptions.ConfigException, exceptions.ClientException) as error:
+        fix = "Entries are read from /etc/openstack/clouds.yaml or $OS_CLIENT_CONFIG_FILE."
+        raise BadSetting(source, f"{str(error).rstrip('.')}. {fix}") from None
+    except Exception as error:
+        # A YAML error quotes its line, which may hold a password.
+        line = getattr(getattr(error, "problem_mark", None), "line", None)
+        place = "" if line is None else f" near line {line + 1}"
+        raise BadSetting(source, f"clouds.yaml cannot be read{place}. Correct it.") from None

@@ -1,0 +1,65 @@
+"""The mark in the description of all that we create. docs/formats.md defines it.
+
+Any tenant can copy a description, so a resource is ours only with our mark and in our project.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.session import Json
+
+_FORMAT = re.compile(r"k8s-neutron/1 cluster=(\S+) purpose=(\S+)(?: owner=(\S+))?")
+
+
+@dataclass(frozen=True)
+class Mark:
+    cluster: str
+    purpose: str
+    owner: str | None = None
+
+    def __str__(self) -> str:
+        owner = f" owner={self.owner}" if self.owner else ""
+        return f"k8s-neutron/1 cluster={self.cluster} purpose={self.purpose}{owner}"
+
+    @classmethod
+    def parse(cls, description: str | None) -> "Mark | None":
+        match = _FORMAT.fullmatch(description or "")
+        return cls(*match.groups()) if match else None
+
+
+class Owned:
+    """This cluster's share of the project."""
+
+    def __init__(self, neutron: Neutron, cluster: str, more_tags: Sequence[str] = ()) -> None:
+        self.neutron = neutron
+        self._cluster = cluster
+        self._tags = frozenset({"k8s-neutron", f"k8s-neutron-cluster={cluster}", *more_tags})
+
+    def mark_of(self, resource: Json) -> Mark | None:
+        """None for a resource that is not ours."""
+        mark = Mark.parse(resource.get("description"))
+        is_in_project = resource.get("project_id") == self.neutron.project_id
+        return mark if mark and is_in_project and mark.cluster == self._cluster else None
+
+    def find(self, kind: str, purpose: str, owner: str | None = None) -> list[Json]:
+        """Oldest first."""
+        mark = Mark(self._cluster, purpose, owner)
+        found = self.neutron.search(kind, project_id=self.neutron.project_id, description=str(mark))
+        # Neutron ignores a filter that it does not know, and MySQL ignores case.
+        return sorted((each for each in found if self.mark_of(each) == mark), key=age)
+
+    def create(self, kind: str, purpose: str, owner: str | None = None, /, **fields: object) -> Json:
+        mark = Mark(self._cluster, purpose, owner)
+        return self.neutron.create(kind, description=str(mark), **fields)
+
+    def ensure_tags(self, kind: str, resource_id: str, present: frozenset[str]) -> frozenset[str]:
+        """Tags are for people. Those that others have added stay."""
+        if not self._tags <= present:
+            self.neutron.set_tags(kind, resource_id, present | self._tags)
+        return present | self._tags
+
+
+def age(resource: Json) -> tuple[str, str]:
+    return resource.get("created_at") or "", resource["id"]

@@ -1,0 +1,87 @@
+"""Neutron's resources, which all have the same verbs, as seen from our project."""
+
+import re
+import urllib.parse
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.outcome import BadSetting, Outage
+
+_PAGE = 500
+_ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+
+class Transport(Protocol):
+    def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
+
+
+class Neutron:
+    def __init__(self, transport: Transport, project_id: str, project_name: str) -> None:
+        self._send = transport.neutron
+        self.project_id = project_id
+        self.project_name = project_name
+
+    def search(self, kind: str, /, **filters: Any) -> list[Json]:
+        """Every page, or an error."""
+        found: list[Json] = []
+        filters["limit"] = _PAGE
+        while True:
+            page = self._send("GET", _path(kind), **filters)
+            if f"{kind}s" not in page:
+                raise Outage("NeutronUnavailable", f"Neutron's list of {kind}s is not one.")
+            found += page[f"{kind}s"]
+            links = {link["rel"]: link["href"] for link in page.get(f"{kind}s_links", ())}
+            # Just the marker: behind a proxy, the link's host may be the wrong one.
+            query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
+            if "marker" not in query:
+                return found
+            filters["marker"] = query["marker"][0]
+
+    def get(self, kind: str, resource_id: str) -> Json:
+        found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[kind]
+        return found
+
+    def named(self, kind: str, name_or_id: str, option: str) -> Json | None:
+        """Of several with one name, that of our project wins."""
+        found = self.search(kind, id=name_or_id.lower()) if _ID.fullmatch(name_or_id) else []
+        if not found:
+            found = [each for each in self.search(kind, name=name_or_id) if each["name"] == name_or_id]
+        found = [each for each in found if each["project_id"] == self.project_id] or found
+        if len(found) > 1:
+            ids = ", ".join(each["id"] for each in found[:5])
+            many = f"{len(found)} {kind.replace('_', ' ')}s"
+            raise BadSetting(option, f"{many} are called {name_or_id!r}. Write one id: {ids}")
+        return found[0] if found else None
+
+    def create(self, kind: str, /, **fields: Any) -> Json:
+        body = {kind: {"project_id": self.project_id, **fields}}
+        made: Json = self._send("POST", _path(kind), body)[kind]
+        return made
+
+    def update(self, kind: str, resource_id: str, /, **fields: Any) -> Json:
+        updated: Json = self._send("PUT", f"{_path(kind)}/{resource_id}", {kind: fields})[kind]
+        return updated
+
+    def set_tags(self, kind: str, resource_id: str, tags: Iterable[str]) -> None:
+        self._send("PUT", f"{_path(kind)}/{resource_id}/tags", {"tags": sorted(tags)})
+
+    def delete_if_exists(self, kind: str, resource_id: str) -> None:
+        try:
+            self._send("DELETE", f"{_path(kind)}/{resource_id}")
+        except CloudError as error:
+            if error.status != 404:
+                raise
+
+    def quota_message(self, kind: str) -> str:
+        try:
+            quota = self._send("GET", f"quotas/{self.project_id}/details")["quota"][kind]
+            used = f"{quota['used']} of {quota['limit']}"
+        except (CloudError, KeyError):
+            used = "its quota of"
+        fix = f"Raise it: openstack quota set --{kind}s N {self.project_name}"
+        return f"Project {self.project_name} has used {used} {kind}s. {fix}"
+
+
+def _path(kind: str) -> str:
+    return f"{kind.replace('_', '-')}s"

@@ -1,0 +1,146 @@
+"""Authenticated requests, with each way of failing put into one line."""
+
+from typing import Any
+
+import requests
+from keystoneauth1 import exceptions
+
+from k8s_neutron.cloud.login import Login
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+
+Json = dict[str, Any]
+
+
+class CloudError(Problem):
+    """A service has understood a request and refused it."""
+
+    def __init__(self, status: int, kind: str, message: str) -> None:
+        super().__init__("NeutronRefused", message)
+        self.status = status
+        self.kind = kind  # Neutron's name for the error, such as OverQuota.
+
+
+class Session:
+    def __init__(self, login: Login) -> None:
+        self._login = login
+
+    @property
+    def source(self) -> str:
+        return self._login.source
+
+    def scope(self) -> tuple[str | None, str | None]:
+        """Logs in if need be. Returns the id and name of the login's project."""
+        plugin: Any = self._login.session.auth
+        if not hasattr(plugin, "get_access"):
+            return None, None
+        try:
+            access = plugin.get_access(self._login.session)
+        except exceptions.ClientException as error:
+            raise self._login_failure(error) from None
+        return access.project_id, access.project_name
+
+    def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        root = self._login.endpoint or self._endpoint("network")
+        url = f"{root.rstrip('/').removesuffix('/v2.0')}/v2.0/{path}"
+        return self._request("Neutron", method, url, body, query)
+
+    def keystone(self, path: str, **query: Any) -> Json:
+        root = self._endpoint("identity").rstrip("/").removesuffix("/v3").removesuffix("/v2.0")
+        return self._request("Keystone", "GET", f"{root}/v3/{path}", None, query)
+
+    def _endpoint(self, service: str) -> str:
+        login = self._login
+        self.scope()
+        if service == "identity" and (url := getattr(login.session.auth, "auth_url", None)):
+            return str(url)
+        try:
+            url = login.session.get_endpoint(
+                service_type=service, interface=login.interface, region_name=login.region
+            )
+        except exceptions.EmptyCatalog:
+            message = "the login is for no project. Set project_name and project_domain_name."
+            raise BadSetting(login.source, message) from None
+        except exceptions.CatalogException:
+            url = None
+        except exceptions.ClientException as error:
+            raise self._login_failure(error) from None
+        if not url:
+            raise BadSetting(
+                "[neutron] region_name and endpoint_type",
+                f"the catalog has no {login.interface} {service} endpoint in "
+                f"{login.region or 'any region'}. Choose from: openstack catalog list",
+            )
+        return str(url)
+
+    def _request(self, api: str, method: str, url: str, body: Json | None, query: Json) -> Json:
+        status = 0
+        try:
+            # Without log=False, debug logs would hold whole bodies.
+            reply = self._login.session.request(
+                url, method, json=body, params=query, raise_exc=False, log=False
+            )
+            status = reply.status_code
+        except exceptions.SSLError:
+            raise self._untrusted(api) from None
+        except (exceptions.ConnectionError, requests.RequestException):
+            raise Outage(
+                f"{api}Unavailable",
+                f"{api} at {url.partition('/v2.0/')[0]} does not answer. "
+                "If it is up, check [neutron] endpoint_type and endpoint_override.",
+            ) from None
+        except exceptions.ClientException as error:
+            raise self._login_failure(error) from None
+        finally:
+            metrics.API_REQUESTS.labels(api.lower(), method, status).inc()
+        return _answer(api, reply)
+
+    def _login_failure(self, error: exceptions.ClientException) -> Problem:
+        source = self._login.source
+        status = getattr(error, "http_status", 0)
+        url = getattr(self._login.session.auth, "auth_url", "its URL")
+        # Version discovery wraps whatever it meets in a failure of its own.
+        if isinstance(error, exceptions.SSLError) or "SSL exception" in str(error):
+            return self._untrusted("Keystone")
+        if status in (400, 401, 403):
+            said = str(getattr(error, "message", "")).partition(" (HTTP")[0]
+            fix = "Check the user, the password or secret, the project and their domains."
+            return BadSetting(source, f"Keystone refuses the login: {said} {fix}")
+        if isinstance(error, exceptions.DiscoveryFailure):
+            status = self._status_of(url)
+        if status == 429 or status >= 500 or (not status and _is_silence(error)):
+            message = f"Keystone at {url} does not answer. If it is up, check {source} auth_url."
+            return Outage("KeystoneUnavailable", message)
+        fix = "Check auth_url, which usually ends in /v3, and the options of auth_type."
+        return BadSetting(source, f"cannot log in at {url} ({type(error).__name__}). {fix}")
+
+    def _status_of(self, url: str) -> int:
+        try:
+            reply = self._login.session.get(url, authenticated=False, raise_exc=False, log=False)
+        except exceptions.ClientException:
+            return 0
+        return reply.status_code
+
+    def _untrusted(self, api: str) -> Problem:
+        fix = "Name the cloud's authority there, or as cacert in clouds.yaml."
+        return BadSetting("[neutron] cafile", f"cannot verify {api}'s certificate. {fix}")
+
+
+def _is_silence(error: Exception) -> bool:
+    return isinstance(error, exceptions.ConnectionError | exceptions.DiscoveryFailure)
+
+
+def _answer(api: str, reply: requests.Response) -> Json:
+    status = reply.status_code
+    try:
+        answer = reply.json() if reply.content else {}
+    except ValueError:
+        answer = None
+    if status < 300 and isinstance(answer, dict):
+        return answer
+    error = answer.get("NeutronError") or answer.get("error") if isinstance(answer, dict) else None
+    details = error if isinstance(error, dict) else {}
+    said = str(details.get("message") or reply.reason)[:500].rstrip(".")
+    if status < 300 or status == 429 or status >= 500:
+        raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
+    raise CloudError(status, str(details.get("type", "")), f"{api} answers {status}: {said}.")

@@ -1,0 +1,43 @@
+"""k8s-neutron-controller"""
+
+import argparse
+
+from k8s_neutron.cloud import login
+from k8s_neutron.cloud.project import open_neutron
+from k8s_neutron.cloud.session import Session
+from k8s_neutron.cmd import frame
+from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
+from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.kube.access import Access
+from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.runtime.service import Service
+
+_NAME = "k8s-neutron-controller"
+
+
+def main() -> None:
+    args = frame.service_parser(_NAME, "Gives each pod a Neutron port.").parse_args()
+    frame.run(_NAME, lambda: _serve(args))
+
+
+def _serve(args: argparse.Namespace) -> None:
+    config = frame.read_config(args)
+    frame.start_service_log(_NAME, config, args)
+    options = config.options
+    pods, cloud = PodSettings.read(config), CloudSettings.read(config)
+    kube = KubeClient(Access(KubeSettings.read(config)))
+    session = Session(login.prepare(cloud))
+
+    def start(service: Service) -> None:
+        neutron = service.patiently(lambda: open_neutron(session, cloud.project))
+        controller = service.patiently(lambda: Controller(kube, neutron, pods))
+        controller.start(service, options.controller.workers, options.controller.sweep_interval)
+
+    metrics_port = options.prometheus_exporter.controller_exporter_port
+    ports = {
+        "[health_server] port": options.health_server.port,
+        "[prometheus_exporter] controller_exporter_port": metrics_port,
+    }
+    service = Service()
+    frame.serve_http(service, config, ports)
+    service.run(start)

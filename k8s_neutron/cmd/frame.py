@@ -1,0 +1,96 @@
+"""What the commands share: their flags, their log, and the way they end."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NoReturn
+
+import urllib3
+from oslo_log import log as oslo_log
+
+from k8s_neutron import __version__
+from k8s_neutron.config import loader
+from k8s_neutron.config.loader import Config
+from k8s_neutron.runtime.health import HealthServer
+from k8s_neutron.runtime.outcome import BadSetting, Problem
+from k8s_neutron.runtime.service import Service
+
+LOG = logging.getLogger("k8s_neutron")
+
+# Their debug logs can hold secrets, and their errors repeat ours with a traceback.
+_QUIET = ("keystoneauth", "keystoneauth1", "openstack", "urllib3", "os_vif", "ovsdbapp")
+
+
+def add_config_flags(parser: argparse.ArgumentParser, unset: object = None) -> None:
+    for flag, text in (
+        ("--config-file", f"read this file, not {loader.DEFAULT_FILE}; may be repeated"),
+        ("--config-dir", "then read each *.conf in this directory"),
+    ):
+        parser.add_argument(
+            flag, type=Path, action="append", default=unset, metavar="PATH", help=text
+        )
+
+
+def service_parser(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=name, description=description, allow_abbrev=False)
+    add_config_flags(parser)
+    parser.add_argument("-d", "--debug", action="store_true", default=None, help="log more")
+    parser.add_argument("--log-file", metavar="PATH", help="log to this file")
+    parser.add_argument("--log-dir", metavar="PATH", help="log to a file in this directory")
+    parser.add_argument("--version", action="version", version=__version__)
+    return parser
+
+
+def read_config(args: argparse.Namespace) -> Config:
+    config = loader.load(loader.find_files(args.config_file or (), args.config_dir or ()))
+    options = config.options
+    if options.neutron.insecure or not options.kubernetes.ssl_verify_server_crt:
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
+    return config
+
+
+def start_service_log(name: str, config: Config, args: argparse.Namespace) -> None:
+    options = config.options
+    for flag in ("debug", "log_file", "log_dir"):
+        if getattr(args, flag) is not None:
+            options.set_override(flag, getattr(args, flag))
+    try:
+        oslo_log.setup(options, name)
+    except (OSError, oslo_log.LogConfigError) as error:
+        option = "log_config_append" if options.log_config_append else "log_file"
+        raise BadSetting(f"[DEFAULT] {option}", f"{error}. Correct or remove it.") from None
+    _finish_log(config)
+
+
+def start_command_log(config: Config) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    _finish_log(config)
+
+
+def _finish_log(config: Config) -> None:
+    for library in _QUIET:
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    for warning in config.warnings:
+        LOG.warning("%s", warning)
+
+
+def serve_http(service: Service, config: Config, ports: Mapping[str, int]) -> None:
+    """Takes the ports by their options' names."""
+    for port, option in {port: option for option, port in ports.items() if port}.items():
+        server = HealthServer(config.options.http_address or "", port, option, service.readiness)
+        service.spawn(f"http-{port}", server.serve_forever)
+
+
+def run(name: str, command: Callable[[], object]) -> NoReturn:
+    try:
+        command()
+    except Problem as problem:
+        sys.exit(f"{name}: {problem}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os._exit(1)
+    sys.exit(0)

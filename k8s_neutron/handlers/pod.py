@@ -1,0 +1,145 @@
+"""Keeps one port, and the annotation that describes it, for each pod that needs one."""
+
+import logging
+from dataclasses import replace
+
+from k8s_neutron.cloud import networks
+from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.ports import PodPorts, Port
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.handlers.interface_plan import plan_interface
+from k8s_neutron.handlers.port_release import PortRelease
+from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube, KubeError, find
+from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod
+from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.vif.model import REPORTED_ACTIVE, Interface, Vif
+
+LOG = logging.getLogger(__name__)
+
+
+class PodHandler:
+    def __init__(
+        self,
+        *,
+        kube: Kube,
+        pods: Cache[Pod],
+        events: Events,
+        key: SigningKey,
+        neutron: Neutron,
+        ports: PodPorts,
+        release: PortRelease,
+        settings: PodSettings,
+    ) -> None:
+        self._kube = kube
+        self._pods = pods
+        self._events = events
+        self._key = key
+        self._neutron = neutron
+        self._ports = ports
+        self._release = release
+        self._settings = settings
+        self._placement = self._resolve_placement()
+
+    def reconcile(self, identity: str) -> Outcome:
+        pod = self._pods.get(identity)
+        if pod is None or not pod.needs_port:
+            return self._release.release(identity, pod)
+        self._release.call_off(identity)
+        try:
+            return self._connect(pod)
+        except Problem as problem:
+            self._events.warn(pod, problem.reason, str(problem))
+            raise
+
+    def _connect(self, pod: Pod) -> Outcome:
+        vif = self._key.vif_of(pod)
+        announced = vif.primary if vif else None
+        ports = self._ports.remembered(pod.identity)
+        is_settled = announced and [port.id for port in ports] == [announced.port]
+        if not is_settled or (announced and _awaits_active(announced)):
+            may_have_port = announced or not pod.addresses or self._ports.may_exist(pod.identity)
+            ports = self._ports.find(pod.identity) if may_have_port else ()
+        if len(ports) > 1 and not self._is_current(pod):
+            return Wait("an earlier pass may have chosen among the pod's ports")
+
+        port = _choose(ports, announced, pod) or self._create(pod, had_port=bool(announced))
+        if port is None:
+            return None
+        interface = self._describe(pod, port, announced)
+        if interface != announced and not self._annotate(pod, interface):
+            return Wait("the pod is gone, which the watch has yet to tell")
+        for duplicate in ports:
+            if duplicate.id != port.id:
+                LOG.info("Deleting port %s, a second one of %s", duplicate.id, pod.full_name)
+                self._ports.delete(duplicate)
+        self._ports.ensure_tags(port)
+        return Wait("the port is not ACTIVE yet", 2) if _awaits_active(interface) else None
+
+    def _create(self, pod: Pod, had_port: bool) -> Port | None:
+        if pod.terminating:
+            return None
+        if pod.addresses:
+            fix = "Delete the pod, so that its replacement gets a port."
+            if had_port:
+                self._events.warn(pod, "PortLost", f"Its Neutron port has been deleted. {fix}")
+            else:
+                message = f"It runs on {pod.addresses[0]}, which no port of ours has. {fix}"
+                self._events.warn(pod, "ForeignAddress", message)
+            return None
+        try:
+            port = self._ports.create(pod.identity, pod.full_name, self._host(pod), self._placement)
+        except CloudError:
+            # A subnet or group may have been made anew under its name.
+            self._placement = self._resolve_placement()
+            raise
+        LOG.info("Created port %s for %s", port.id, pod.full_name)
+        return port
+
+    def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface:
+        if announced and announced.port == port.id:
+            # Nothing else changes under a pod that may be running.
+            return replace(announced, active=port.active) if _awaits_active(announced) else announced
+        if port.binding.is_missing:
+            port = self._ports.bind(port, self._host(pod))
+        network = networks.read_network(self._neutron, port.network_id)
+        return plan_interface(port, network, self._settings)
+
+    def _annotate(self, pod: Pod, interface: Interface) -> bool:
+        text = self._key.sign(Vif(pod.uid, str(pod.node), (interface,)))
+        change = {"metadata": {"uid": pod.uid, "annotations": {VIF_ANNOTATION: text}}}
+        try:
+            self._kube.patch(pod.path, change)
+        except KubeError as error:
+            if error.status in (404, 409) or "metadata.uid" in str(error):
+                return False
+            raise
+        return True
+
+    def _is_current(self, pod: Pod) -> bool:
+        live = find(self._kube, pod.path)
+        return live is not None and Pod.parse(live) == pod
+
+    def _host(self, pod: Pod) -> str:
+        return self._settings.host_map.host_of(str(pod.node))
+
+    def _resolve_placement(self) -> networks.Placement:
+        settings = self._settings
+        return networks.resolve(self._neutron, settings.subnets, settings.security_groups)
+
+
+def _awaits_active(interface: Interface) -> bool:
+    return interface.liveness == REPORTED_ACTIVE and not interface.active
+
+
+def _choose(ports: tuple[Port, ...], announced: Interface | None, pod: Pod) -> Port | None:
+    """The port that the pod runs on, or else was promised, or else the oldest."""
+
+    def claim(port: Port) -> tuple[bool, bool, bool]:
+        is_in_status = any(address in pod.addresses for _, address in port.addresses)
+        return is_in_status, announced is not None and port.id == announced.port, port.active
+
+    return max(ports, key=claim, default=None)

@@ -1,0 +1,67 @@
+"""Deletes the ports of pods that have gone or finished."""
+
+import logging
+import re
+from collections.abc import Callable
+
+from k8s_neutron.cloud.ports import PodPorts, Port
+from k8s_neutron.config.settings import HostMap
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.kube.pod import Pod, is_static, pod_path
+from k8s_neutron.runtime.outcome import Outcome, Wait
+
+LOG = logging.getLogger(__name__)
+
+# Time for kubelet to make a new mirror for a static pod whose port is not plugged yet.
+_MIRROR_GRACE_SECONDS = 5
+_POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)")
+
+
+class PortRelease:
+    def __init__(
+        self,
+        kube: Kube,
+        nodes: Cache[str],
+        ports: PodPorts,
+        host_map: HostMap,
+        clock: Callable[[], float],
+    ) -> None:
+        self._kube = kube
+        self._nodes = nodes
+        self._ports = ports
+        self._host_map = host_map
+        self._clock = clock
+        self._idle_since: dict[str, float] = {}
+
+    def release(self, identity: str, finished: Pod | None) -> Outcome:
+        # Asking again confirms that each still has our mark.
+        ports = self._ports.find(identity) if self._ports.may_exist(identity) else ()
+        if ports and finished is None:
+            if is_static(identity) and self._static_pod_may_run(identity, ports):
+                return Wait("a static pod may still run on the port", 2)
+            if any(map(self._has_live_pod, ports)):
+                return Wait("the pod exists, which the watch has yet to tell")
+        for port in ports:
+            self._ports.delete(port)
+            LOG.info("Deleted port %s of %s", port.id, port.name)
+        self.call_off(identity)
+        return None
+
+    def call_off(self, identity: str) -> None:
+        self._idle_since.pop(identity, None)
+
+    def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
+        """A missing mirror proves nothing. A port that its node has unplugged does."""
+        hosts = set(map(self._host_map.host_of, self._nodes.snapshot()))
+        if any(port.active and port.binding.host in hosts for port in ports):
+            self.call_off(identity)
+            return True
+        idle_since = self._idle_since.setdefault(identity, self._clock())
+        return self._clock() - idle_since < _MIRROR_GRACE_SECONDS
+
+    def _has_live_pod(self, port: Port) -> bool:
+        """Our cache may lag behind the controller that made the port."""
+        name = _POD_NAME.fullmatch(port.name)
+        raw = find(self._kube, pod_path(*name.groups())) if name else None
+        return raw is not None and Pod.parse(raw).identity == port.owner

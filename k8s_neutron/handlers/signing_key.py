@@ -1,0 +1,75 @@
+"""The controller's key. The Secret is the truth, and nodes read its public half."""
+
+import base64
+import logging
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from k8s_neutron.kube.client import Json, Kube, KubeError, find
+from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, SECRETS, SIGNING_KEY
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif import annotation
+from k8s_neutron.vif.model import Vif
+
+LOG = logging.getLogger(__name__)
+
+_ENTRY = "v1.pem"
+
+
+class SigningKey:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._key = Ed25519PrivateKey.generate()  # Kept only if there is no Secret yet.
+        self._public: annotation.PublicKeys = {}
+
+    def synchronise(self) -> None:
+        """Takes the Secret's key, and puts back whichever of the two objects is missing."""
+        pem = self._key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        key = _parse(self._ensure(SECRETS, SIGNING_KEY, {_ENTRY: base64.b64encode(pem).decode()}))
+        public = {annotation.key_id(key.public_key()): key.public_key()}
+        wanted = annotation.encode_keys(public)
+        published = self._ensure(CONFIG_MAPS, PUBLIC_KEYS, wanted).get("data") or {}
+        if published != wanted:
+            change = {**dict.fromkeys(published), **wanted}
+            self._kube.patch(f"{CONFIG_MAPS}/{PUBLIC_KEYS}", {"data": change})
+        self._key, self._public = key, public
+
+    def sign(self, vif: Vif) -> str:
+        return annotation.sign(vif, self._key)
+
+    def vif_of(self, pod: Pod) -> Vif | None:
+        try:
+            return annotation.verify(pod.annotation, self._public, pod.uid, pod.node)
+        except annotation.Untrusted:
+            return None
+
+    def _ensure(self, collection: str, name: str, data: dict[str, str]) -> Json:
+        if present := find(self._kube, f"{collection}/{name}"):
+            return present
+        LOG.info("Creating %s/%s", collection, name)
+        try:
+            return self._kube.create(collection, {"metadata": {"name": name}, "data": data})
+        except KubeError as error:
+            if error.status == 409:
+                return self._kube.get(f"{collection}/{name}")
+            if error.status == 404:
+                raise KubeError(404, f"{error} Apply etc/kubernetes/rbac.yaml.") from None
+            raise
+
+
+def _parse(secret: Json) -> Ed25519PrivateKey:
+    try:
+        key = serialization.load_pem_private_key(base64.b64decode(secret["data"][_ENTRY]), None)
+    except (KeyError, ValueError, TypeError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        fix = f"Have a new one made: kubectl -n {NAMESPACE} delete secret {SIGNING_KEY}"
+        raise Problem("BadSigningKey", f"The Secret {SIGNING_KEY} holds no Ed25519 key. {fix}")
+    return key

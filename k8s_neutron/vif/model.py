@@ -1,0 +1,105 @@
+"""All that a node must know to connect a pod. The annotation and the node's records hold it."""
+
+import dataclasses
+import ipaddress
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+# Kinds of interface.
+OVS = "ovs"
+HYBRID = "hybrid"
+
+# How a node learns that a port carries packets.
+OVN_INSTALLED = "ovn-installed"
+REPORTED_ACTIVE = "active"
+
+
+@dataclass(frozen=True)
+class Route:
+    destination: str
+    gateway: str | None = None  # None for a destination on the link itself.
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    kind: str
+    port: str
+    mac: str
+    mtu: int
+    addresses: tuple[str, ...]
+    routes: tuple[Route, ...]
+    bridge: str
+    datapath: str | None
+    liveness: str
+    active: bool = False  # Kept up only where liveness depends on it.
+
+    @property
+    def host_device(self) -> str:
+        """Named as Nova names a VM's, which Neutron's iptables firewall relies on."""
+        return f"tap{self.port[:11]}"
+
+    @property
+    def ovs_device(self) -> str:
+        return f"qvo{self.port[:11]}" if self.kind == HYBRID else self.host_device
+
+    @property
+    def hybrid_bridge(self) -> str:
+        return f"qbr{self.port[:11]}"
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, raw: Mapping[str, Any]) -> "Interface":
+        """Ignores fields that it does not know. Raises ValueError for a bad one."""
+        try:
+            return cls._from_json(raw)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"a field is missing or mistyped: {error}") from None
+
+    @classmethod
+    def _from_json(cls, raw: Mapping[str, Any]) -> "Interface":
+        if not re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", raw["mac"]):
+            raise ValueError("the MAC address is not one")
+        return cls(
+            name=_typed(raw["name"], str),
+            kind=_typed(raw["kind"], str),
+            port=str(uuid.UUID(raw["port"])),
+            mac=raw["mac"],
+            mtu=_typed(raw["mtu"], int),
+            addresses=tuple(str(ipaddress.ip_interface(each)) for each in raw["addresses"]),
+            routes=tuple(
+                Route(
+                    str(ipaddress.ip_network(each["destination"])),
+                    str(ipaddress.ip_address(each["gateway"])) if each.get("gateway") else None,
+                )
+                for each in raw["routes"]
+            ),
+            bridge=_typed(raw["bridge"], str),
+            datapath=_typed(raw["datapath"], str) if raw.get("datapath") else None,
+            liveness=_typed(raw["liveness"], str),
+            active=_typed(raw.get("active", False), bool),
+        )
+
+
+@dataclass(frozen=True)
+class Vif:
+    pod_uid: str
+    node: str
+    interfaces: tuple[Interface, ...]
+
+    @property
+    def primary(self) -> Interface:
+        return self.interfaces[0]
+
+
+def _typed(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"expected {kind.__name__}")
+    return value
