@@ -1,0 +1,32 @@
+"""k8s-neutron-daemon"""
+
+import argparse
+
+from k8s_neutron.cmd import frame
+from k8s_neutron.cni.daemon import Daemon
+from k8s_neutron.config.settings import KubeSettings, NodeSettings
+from k8s_neutron.kube.access import Access
+from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.runtime.service import Service
+
+_NAME = "k8s-neutron-daemon"
+
+
+def main() -> None:
+    args = frame.service_parser(_NAME, "Plugs this node's pods into br-int.").parse_args()
+    frame.run(_NAME, lambda: _serve(args))
+
+
+def _serve(args: argparse.Namespace) -> None:
+    config = frame.read_config(args)
+    frame.start_service_log(_NAME, config, args)
+    options = config.options
+    kube = KubeClient(Access(KubeSettings.read(config)))
+    daemon = Daemon(kube, NodeSettings.read(config))
+    ports = {
+        "[cni_health_server] port": options.cni_health_server.port,
+        "[prometheus_exporter] cni_exporter_port": options.prometheus_exporter.cni_exporter_port,
+    }
+    service = Service()
+    frame.serve_http(service, config, ports)
+    service.run(daemon.start)

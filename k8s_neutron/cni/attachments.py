@@ -1,0 +1,116 @@
+"""Who holds which port on this node. The newest sandbox does.
+
+Devices go at once. An OVS row whose device has gone is harmless and carries our mark, so its
+removal can wait for OVS, or for a sweep.
+"""
+
+import contextlib
+import logging
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.wiring import Sandbox, Wiring
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_FOR_OVS = 3
+
+
+class Attachments:
+    def __init__(self, records: Records, wiring: Wiring) -> None:
+        self._records = records
+        self._wiring = wiring
+        self._guard = threading.Lock()
+        self._locks: weakref.WeakValueDictionary[str, threading.RLock] = (
+            weakref.WeakValueDictionary()
+        )
+
+    def attach(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> str:
+        """Returns the MAC of the host's end. proceed raises if the call has been overtaken."""
+        with self._holding(record.port):
+            proceed()
+            self._wiring.prepare(record.interface)
+            for holder in self._records.all():
+                if holder.port == record.port:
+                    LOG.info("A new sandbox of %s takes port %s", record.pod, record.port)
+                    self._cut(holder)
+            self._wiring.cut(record.port)
+            # A row that stayed would still say ovn-installed.
+            self._unplug(record.port)
+            if any(plug.port == record.port for plug in self._wiring.plugs()):
+                raise Outage("OvsUnavailable", f"OVS has yet to drop the old row of {record.port}.")
+            self._records.put(record)
+            return self._wiring.connect(record.interface, sandbox, record.attachment)
+
+    def confirm(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> None:
+        with self._holding(record.port):
+            proceed()
+            if self._records.get(record.attachment) != record:
+                raise Problem("SandboxReplaced", f"Another sandbox has taken port {record.port}.")
+            self._wiring.announce(record.interface, sandbox)
+            self._records.put(replace(record, ready=True))
+
+    def detach(self, attachment: str) -> None:
+        """Does nothing for an attachment that has lost its port to a newer one."""
+        if (port := self._port_of(attachment)) is None:
+            return
+        with self._holding(port):
+            if self._port_of(attachment) != port:
+                return
+            self._wiring.cut(port)
+            self._records.remove(attachment)
+        tidying = threading.Thread(target=self._tidy, args=[port], name="tidy", daemon=True)
+        tidying.start()
+        tidying.join(_SECONDS_FOR_OVS)
+
+    def sweep(self, is_being_added: Callable[[str], bool]) -> None:
+        """Removes what a crash, a reboot or a missed DEL has left. Running pods are not touched."""
+        for record in self._records.all():
+            with self._holding(record.port):
+                is_current = self._records.get(record.attachment) == record
+                is_whole = record.ready and self._wiring.has_device(record.port)
+                if is_current and not is_whole and not is_being_added(record.attachment):
+                    LOG.info("Removing what is left of port %s of %s", record.port, record.pod)
+                    self._cut(record)
+        with contextlib.suppress(Outage):
+            for plug in self._wiring.plugs():
+                self._tidy(plug.port)
+
+    def _port_of(self, attachment: str) -> str | None:
+        if record := self._records.get(attachment):
+            return record.port
+        with contextlib.suppress(Outage):
+            # Records can be lost. A row counts unless a record gives its port to someone else.
+            held = {record.port for record in self._records.all()}
+            for plug in self._wiring.plugs():
+                if plug.attachment == attachment and plug.port not in held:
+                    return plug.port
+        return None
+
+    def _cut(self, record: Record) -> None:
+        self._wiring.cut(record.port)
+        self._records.remove(record.attachment)
+
+    def _tidy(self, port: str) -> None:
+        try:
+            with self._holding(port):
+                if not self._wiring.has_device(port):
+                    self._unplug(port)
+        except Problem as problem:
+            LOG.warning("A sweep will remove the OVS row of port %s: %s", port, problem)
+
+    def _unplug(self, port: str) -> None:
+        for plug in self._wiring.plugs():
+            if plug.port == port:
+                self._wiring.unplug(plug)
+
+    @contextlib.contextmanager
+    def _holding(self, port: str) -> Iterator[None]:
+        with self._guard:
+            lock = self._locks.setdefault(port, threading.RLock())
+        with lock:
+            yield

@@ -1,0 +1,130 @@
+"""What the daemon does for each CNI command."""
+
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron.cni import executable, results
+from k8s_neutron.cni.adding import Adder
+from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.executable import CniError
+from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.records import Records
+from k8s_neutron.cni.request import Request
+from k8s_neutron.runtime.changes import Changes
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif import netns
+from k8s_neutron.vif.model import OVN_INSTALLED
+from k8s_neutron.vif.privileged import LinkError
+from k8s_neutron.vif.wiring import Wiring
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_FOR_ADD_TO_END = 1
+
+
+class Commands:
+    def __init__(
+        self,
+        *,
+        pods: NodePods,
+        records: Records,
+        wiring: Wiring,
+        changes: Changes,
+        add_timeout: float,
+        missed_dels: Path,
+    ) -> None:
+        self._pods = pods
+        self._records = records
+        self._wiring = wiring
+        self._missed_dels = missed_dels
+        self._catching_up = threading.Lock()
+        self._attachments = Attachments(records, wiring)
+        self._adder = Adder(pods, records, self._attachments, wiring, changes, add_timeout)
+
+    def run(self, request: Request, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
+        try:
+            match request.command:
+                case "ADD":
+                    self._catch_up_on(request.attachment)
+                    return self._adder.add(request, caller_is_gone)
+                case "DEL":
+                    self._delete(request.attachment)
+                case "CHECK":
+                    self._check(request)
+                case "GC":
+                    self._collect(request)
+                case _:
+                    self._status()
+        except netns.NotANamespace as path:
+            message = f"CNI_NETNS {path} is not a network namespace."
+            raise CniError(executable.BAD_ENVIRONMENT, message) from None
+        except netns.NodesOwnNamespace as path:
+            message = f"CNI_NETNS {path} is the node's own network namespace. Name a pod's."
+            raise CniError(executable.BAD_NAMESPACE, message) from None
+        except Outage as outage:
+            raise CniError(executable.TRY_AGAIN, str(outage)) from None
+        except (Problem, LinkError) as problem:
+            raise CniError(executable.FAILED, str(problem)) from None
+        except OSError as error:
+            raise CniError(executable.IO_FAILURE, f"The daemon has failed: {error}") from None
+        return None
+
+    def sweep(self) -> None:
+        for note in self._missed_dels.glob("*"):
+            self._catch_up_on(note.name)
+        self._attachments.sweep(self._adder.is_adding)
+
+    def _catch_up_on(self, attachment: str) -> None:
+        """A DEL that came while no daemon ran must not hit a later ADD."""
+        note = self._missed_dels / attachment
+        if note.exists():
+            with self._catching_up:
+                if note.exists():
+                    self._attachments.detach(attachment)
+                    note.unlink()
+
+    def _delete(self, attachment: str) -> None:
+        for ended in self._adder.call_off(attachment, "a DEL has come"):
+            ended.wait(_SECONDS_FOR_ADD_TO_END)
+        self._attachments.detach(attachment)
+
+    def _check(self, request: Request) -> None:
+        result, sandbox = request.previous_result(), request.sandbox
+        if result is None:
+            raise CniError(executable.BAD_CONFIG, 'CHECK needs "prevResult".')
+        record = self._records.get(request.attachment)
+        if record is None or not record.ready:
+            message = f"The container {request.container} has no {sandbox.ifname} of ours."
+            raise CniError(executable.UNKNOWN_CONTAINER, message)
+        interface = record.interface
+        link = self._wiring.inspect(sandbox)
+        faults = list(results.faults(result, sandbox.ifname, interface, link)) if link else []
+        if link is None or not self._wiring.has_device(record.port):
+            faults.append(f"{sandbox.ifname} is missing")
+        plug = self._wiring.plug_of(interface.ovs_device)
+        if plug is None or plug.error:
+            faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
+        elif interface.liveness == OVN_INSTALLED and not plug.installed:
+            faults.append(f"OVN does not serve port {record.port}")
+        if faults:
+            message = f"{record.pod} is not as ADD left it: {'; '.join(faults)}. Delete the pod."
+            raise CniError(executable.FAILED, message)
+
+    def _collect(self, request: Request) -> None:
+        if (valid := request.valid_attachments()) is not None:
+            for record in self._records.all():
+                if record.network == request.network and record.attachment not in valid:
+                    LOG.info("The runtime no longer knows the sandbox of %s", record.pod)
+                    self._delete(record.attachment)
+        self.sweep()
+
+    def _status(self) -> None:
+        try:
+            self._wiring.plugs()
+        except Outage as outage:
+            raise CniError(executable.NOT_AVAILABLE_AND_DEGRADED, str(outage)) from None
+        if trouble := self._pods.trouble:
+            raise CniError(executable.NOT_AVAILABLE, trouble)

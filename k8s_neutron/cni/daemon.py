@@ -1,0 +1,65 @@
+"""The daemon's parts, put together."""
+
+import logging
+from pathlib import Path
+
+from k8s_neutron.cni import executable
+from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.records import Records
+from k8s_neutron.cni.server import CniServer, lock_directory
+from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.runtime.changes import Changes
+from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.service import Service
+from k8s_neutron.vif import helpers
+from k8s_neutron.vif.bridge import Bridge
+from k8s_neutron.vif.ovsdb import Ovsdb
+from k8s_neutron.vif.wiring import OvsWiring
+
+LOG = logging.getLogger(__name__)
+
+_SWEEP_SECONDS = 10
+
+
+class Daemon:
+    def __init__(self, kube: Kube, settings: NodeSettings) -> None:
+        """Forks the privileged helpers, so no thread may have been started."""
+        if settings.ignored_ovsdb:
+            LOG.warning(
+                "[os_vif_ovs] ovsdb_connection: using %s, not %s, which is no unix socket",
+                settings.ovsdb,
+                settings.ignored_ovsdb,
+            )
+        helpers.start()
+        lock_directory(Path(executable.SOCKET).parent)
+        changes = Changes()
+        self._ovsdb = Ovsdb(settings.ovsdb, changes.tell)
+        self._pods = NodePods(kube, settings.name, changes.tell)
+        self._commands = Commands(
+            pods=self._pods,
+            records=Records(settings.state / "attachments"),
+            wiring=OvsWiring(Bridge(self._ovsdb, settings.ovsdb)),
+            changes=changes,
+            add_timeout=settings.add_timeout,
+            missed_dels=Path(executable.missed_dels(executable.SOCKET)),
+        )
+
+    def start(self, service: Service) -> None:
+        # The socket comes first: DEL needs neither OVS nor Kubernetes.
+        server = CniServer(Path(executable.SOCKET), self._commands.run, service.stopping)
+        service.spawn("cni", server.serve, awaited=True)
+        service.spawn("helpers", lambda: helpers.guard(service.stopping))
+        service.spawn("ovsdb", lambda: self._ovsdb.follow(service.stopping))
+        service.every(_SWEEP_SECONDS, "sweep", self._commands.sweep)
+        service.patiently(self._pods.load)
+        service.spawn("pods", lambda: self._pods.pods.follow(service.stopping))
+        service.spawn("keys", lambda: self._pods.keys.follow(service.stopping))
+        service.patiently(self._require_ovsdb)
+        self._commands.sweep()
+        service.ready_while(lambda: self._ovsdb.trouble or self._pods.trouble)
+
+    def _require_ovsdb(self) -> None:
+        if trouble := self._ovsdb.trouble:
+            raise Outage("OvsUnavailable", trouble)

@@ -1,0 +1,176 @@
+"""The CNI plugin: it checks a call, hands it to the daemon, and prints the answer.
+
+install-cni copies this one file, and it runs without site-packages. So it may import only the
+standard library, and little of that, since every pod start pays for it.
+"""
+
+import json
+import os
+import re
+import socket
+import sys
+import time
+
+SOCKET = "/run/k8s-neutron/cni.sock"
+PROTOCOL = 1
+VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
+LARGEST_CONFIG = 1 << 20
+
+# The specification's error codes, then ours.
+INCOMPATIBLE_VERSION = 1
+UNSUPPORTED_FIELD = 2
+UNKNOWN_CONTAINER = 3
+BAD_ENVIRONMENT = 4
+IO_FAILURE = 5
+UNDECODABLE = 6
+BAD_CONFIG = 7
+BAD_NAMESPACE = 8
+TRY_AGAIN = 11
+NOT_AVAILABLE = 50
+NOT_AVAILABLE_AND_DEGRADED = 51
+FAILED = 100
+
+# For each command: the version that brought it, and the variables that it needs.
+_COMMANDS = {
+    "ADD": ("0.3.1", ("CNI_CONTAINERID", "CNI_NETNS", "CNI_IFNAME")),
+    "DEL": ("0.3.1", ("CNI_CONTAINERID", "CNI_IFNAME")),
+    "CHECK": ("0.4.0", ("CNI_CONTAINERID", "CNI_NETNS", "CNI_IFNAME")),
+    "GC": ("1.1.0", ()),
+    "STATUS": ("1.1.0", ()),
+}
+_IDENTIFIER = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,254}"
+_FORMS = {
+    "CNI_CONTAINERID": (_IDENTIFIER, "up to 255 letters, digits, dots, dashes and underscores"),
+    "CNI_IFNAME": (r"(?!\.\.?$|all$|default$)[!-$&-.0-9;-~]{1,15}", "an interface's name"),
+    "CNI_NETNS": (r"/[^\0\ud800-\udfff]{1,4000}", "an absolute path"),
+}
+_SECONDS_FOR_RESTART = 20
+_SECONDS_FOR_ANSWER = {"ADD": 3700, "GC": 120}  # The daemon's own limits come first.
+
+
+class CniError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+    def to_json(self, version: object) -> dict[str, object]:
+        spoken = version if version in VERSIONS else VERSIONS[-1]
+        return {"cniVersion": spoken, "code": self.code, "msg": str(self)}
+
+
+def attachment_id(container: str, ifname: str) -> str:
+    import hashlib
+
+    return hashlib.sha256(f"{container}/{ifname}".encode()).hexdigest()[:18]
+
+
+def missed_dels(socket_path: str) -> str:
+    """The directory in which a DEL that found no daemon leaves its attachment's id."""
+    return socket_path.rpartition("/")[0] + "/missed-dels"
+
+
+def decode(content: bytes) -> dict[str, object]:
+    if len(content) > LARGEST_CONFIG:
+        raise CniError(BAD_CONFIG, "The network configuration is over 1 MiB.")
+    try:
+        config = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise CniError(UNDECODABLE, f"The network configuration is not JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise CniError(UNDECODABLE, "The network configuration must be a JSON object.")
+    return config
+
+
+def validate(variables: dict[str, str], config: dict[str, object]) -> None:
+    command = _command(variables)
+    since, needed = _COMMANDS[command]
+    if missing := [name for name in needed if not variables.get(name)]:
+        raise CniError(BAD_ENVIRONMENT, f"{command} needs {', '.join(missing)}.")
+    for name in needed:
+        pattern, form = _FORMS[name]
+        if not re.fullmatch(pattern, variables[name]):
+            raise CniError(BAD_ENVIRONMENT, f"{name} must be {form}.")
+    name_given, version = config.get("name"), config.get("cniVersion")
+    usable = VERSIONS[VERSIONS.index(since) :]
+    if version not in usable:
+        message = f"{command} needs cniVersion {', '.join(usable)}, not {str(version)[:20]}."
+        raise CniError(INCOMPATIBLE_VERSION, message)
+    if not isinstance(name_given, str) or not re.fullmatch(_IDENTIFIER, name_given):
+        raise CniError(BAD_CONFIG, f'The network\'s "name" must be {_FORMS["CNI_CONTAINERID"][1]}.')
+
+
+def _command(variables: dict[str, str]) -> str:
+    command = variables.get("CNI_COMMAND")
+    if command not in _COMMANDS:
+        message = f"CNI_COMMAND must be one of {', '.join(_COMMANDS)}, VERSION."
+        raise CniError(BAD_ENVIRONMENT, f"{message} The container runtime calls this program.")
+    return command
+
+
+def call(variables: dict[str, str], content: bytes, socket_path: str) -> tuple[int, object]:
+    """Returns the exit status, and what to print unless that is None."""
+    config: dict[str, object] = {}
+    try:
+        if variables.get("CNI_COMMAND") == "VERSION":
+            asked = decode(content).get("cniVersion") if content.strip() else None
+            return 0, {"cniVersion": asked or VERSIONS[-1], "supportedVersions": VERSIONS}
+        _command(variables)
+        config = decode(content)
+        validate(variables, config)
+        return _forward(variables, config, socket_path)
+    except CniError as error:
+        return 1, error.to_json(config.get("cniVersion"))
+
+
+def _forward(variables: dict[str, str], config: dict[str, object], path: str) -> tuple[int, object]:
+    command = variables["CNI_COMMAND"]
+    request = {"protocol": PROTOCOL, "variables": variables, "config": config, "again": False}
+    give_up = None
+    while True:
+        try:
+            with socket.socket(socket.AF_UNIX) as link:
+                link.settimeout(_SECONDS_FOR_ANSWER.get(command, 30))
+                link.connect(path)
+                line = json.dumps(request).encode() + b"\n"
+                request["again"] = True
+                link.sendall(line)
+                answer = json.loads(link.makefile("rb").readline())
+                return answer["status"], answer["output"]
+        except PermissionError:
+            raise CniError(IO_FAILURE, f"Only root may use {path}.") from None
+        except (OSError, ValueError):
+            # A failed ADD costs the pod many seconds, so it outlasts a restart of the daemon.
+            give_up = give_up or time.monotonic() + _SECONDS_FOR_RESTART
+            if command != "ADD" or time.monotonic() > give_up:
+                return _without_daemon(variables, path)
+            time.sleep(0.1)
+
+
+def _without_daemon(variables: dict[str, str], path: str) -> tuple[int, object]:
+    command = variables["CNI_COMMAND"]
+    message = f"k8s-neutron-daemon does not answer at {path}. Start it on this node."
+    if command != "DEL":
+        raise CniError(NOT_AVAILABLE if command == "STATUS" else TRY_AGAIN, message)
+    # A pod must be able to end while the daemon is away.
+    name = attachment_id(variables["CNI_CONTAINERID"], variables["CNI_IFNAME"])
+    try:
+        os.umask(0o077)
+        os.makedirs(missed_dels(path), exist_ok=True)  # noqa: PTH103
+        os.close(os.open(f"{missed_dels(path)}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))
+    except OSError as error:
+        raise CniError(IO_FAILURE, f"{message} {error}") from None
+    return 0, None
+
+
+def main() -> None:
+    variables = {name: value for name, value in os.environ.items() if name.startswith("CNI_")}
+    has_input = "CNI_COMMAND" in variables and not sys.stdin.isatty()
+    content = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if has_input else b""
+    status, output = call(variables, content, SOCKET)
+    if output is not None:
+        print(json.dumps(output))
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

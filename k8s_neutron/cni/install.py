@@ -1,0 +1,60 @@
+"""Puts the CNI executable and its configuration on a node."""
+
+import json
+import logging
+import os
+from importlib import resources
+from pathlib import Path
+
+from k8s_neutron.runtime.outcome import BadSetting, Problem
+
+LOG = logging.getLogger(__name__)
+
+CONFIG_NAME = "10-k8s-neutron.conflist"
+CONFIG = {"cniVersion": "1.0.0", "name": "k8s-neutron", "plugins": [{"type": "k8s-neutron-cni"}]}
+
+_SIGN = "# Installed by k8s-neutron install-cni."
+_LONGEST_SHEBANG = 127
+
+
+def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) -> None:
+    shebang = f"#!{python} -IS"
+    is_usable = python.is_absolute() and python.is_file() and os.access(python, os.X_OK)
+    if not is_usable or len(shebang.split()) != 2 or len(shebang.encode()) > _LONGEST_SHEBANG:
+        fix = "Name Python 3.11 or later by a short, absolute path without spaces."
+        raise BadSetting("--python", f"{python} cannot start a script. {fix}")
+    source = resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
+    script = f"{shebang}\n{_SIGN}\n{source}"
+    try:
+        _write(bin_dir / "k8s-neutron-cni", script, 0o755)
+        alias = bin_dir / "kuryr-cni"
+        if replace_kuryr or not alias.exists() or _SIGN.encode() in alias.read_bytes():
+            _write(alias, script, 0o755)
+        else:
+            LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
+        # Last, since the runtime takes a configuration to mean that the plugin is there.
+        _install_config(conf_dir)
+    except OSError as error:
+        fix = "Run this as root, or see --bin-dir and --conf-dir."
+        raise Problem("CannotInstall", f"{error.filename}: {error.strerror}. {fix}") from None
+
+
+def _install_config(directory: Path) -> None:
+    file, text = directory / CONFIG_NAME, json.dumps(CONFIG, indent=2) + "\n"
+    if file.exists() and file.read_bytes() not in (b"", text.encode()):
+        LOG.info("Kept %s, which has been edited. Delete it to get the default.", file)
+    else:
+        _write(file, text, 0o644)
+    first = min(each for each in directory.iterdir() if each.suffix in (".conf", ".conflist", ".json"))
+    if first != file:
+        LOG.warning("The runtime will use %s, which sorts first. Move it away.", first)
+
+
+def _write(file: Path, text: str, mode: int) -> None:
+    """By renaming, since the runtime may read or run the file at any moment."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{file.name}.new")
+    draft.write_text(text)
+    draft.chmod(mode)
+    draft.replace(file)
+    LOG.info("Installed %s", file)

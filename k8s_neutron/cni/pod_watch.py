@@ -1,0 +1,98 @@
+"""Finds the interface that the controller has signed for a pod on this node."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from k8s_neutron.cni.request import PodName
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube, KubeError, find
+from k8s_neutron.kube.cluster import PUBLIC_KEY_DATA, PUBLIC_KEYS
+from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, pod_path, pods_by_name
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif import annotation
+from k8s_neutron.vif.model import Interface
+
+_SECONDS_BETWEEN_QUESTIONS = 2
+
+
+class NodePods:
+    def __init__(self, kube: Kube, node: str, on_change: Callable[[], object]) -> None:
+        self.kube = kube
+        self.node = node
+        self.pods = Cache(kube, pods_by_name(node), lambda key: on_change())
+        self.keys = Cache(kube, PUBLIC_KEY_DATA, lambda key: on_change())
+
+    def load(self) -> None:
+        self.pods.load()
+        self.keys.load()
+
+    @property
+    def trouble(self) -> str | None:
+        return self.pods.trouble or self.keys.trouble
+
+
+class PodWatch:
+    """One ADD's view of its pod. The cache may lag, so a longer wait asks the API server too."""
+
+    def __init__(
+        self, source: NodePods, wanted: PodName, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._source = source
+        self._wanted = wanted
+        self._clock = clock
+        self._asked: Pod | None = None
+        # Without a UID, the cache's pod might be a predecessor.
+        self._next_question = clock() + (_SECONDS_BETWEEN_QUESTIONS if wanted.uid else 0)
+
+    def interface(self) -> Interface:
+        """Raises Outage while there is hope, and another Problem once there is none."""
+        if self._clock() >= self._next_question:
+            self._ask()
+        known = (self._asked, self._source.pods.get(str(self._wanted)))
+        pods = [pod for pod in known if pod and self._is_wanted(pod)]
+        waiting = self._source.trouble or f"Kubernetes does not show {self._wanted} on this node."
+        found = []
+        for pod in pods:
+            try:
+                found.append(self._interface_of(pod))
+            except annotation.Untrusted as flaw:
+                waiting = (
+                    f"The annotation {VIF_ANNOTATION} of {self._wanted} {flaw}. "
+                    "See the pod's other Events, and check that k8s-neutron-controller runs."
+                )
+        if not found:
+            raise Outage("NoPortYet", waiting)
+        return max(found, key=lambda interface: interface.active)
+
+    def _interface_of(self, pod: Pod) -> Interface:
+        if not pod.needs_port or (pod.terminating and not pod.static_uid):
+            raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
+        keys = annotation.decode_keys(self._source.keys.get(PUBLIC_KEYS) or {})
+        vif = annotation.verify(pod.annotation, keys, pod.uid, self._source.node)
+        if len(vif.interfaces) > 1:
+            raise Problem("DaemonTooOld", "This daemon gives a pod one interface. Upgrade it.")
+        return vif.primary
+
+    def _is_wanted(self, pod: Pod) -> bool:
+        return self._wanted.uid is not None and self._wanted.uid in (pod.uid, pod.static_uid)
+
+    def _ask(self) -> None:
+        wanted, node = self._wanted, self._source.node
+        try:
+            raw = find(self._source.kube, pod_path(wanted.namespace, wanted.name))
+        except (Outage, KubeError):
+            return  # The cache will have to do.
+        finally:
+            self._next_question = self._clock() + _SECONDS_BETWEEN_QUESTIONS
+        pod = self._asked = Pod.parse(raw) if raw else None
+        if pod and wanted.uid is None:
+            self._wanted = replace(wanted, uid=pod.static_uid or pod.uid)
+        # A static pod's UID has no dashes. Its mirror may be late, or be its predecessor's.
+        may_be_static = self._wanted.uid is not None and "-" not in self._wanted.uid
+        if pod is None or not self._is_wanted(pod):
+            if not may_be_static:
+                raise Problem("PodGone", f"The pod {wanted} has been deleted.")
+        elif pod.node and pod.node != node:
+            fix = "If that is this node, set [kubernetes] node_name for its daemon."
+            raise Problem("WrongNode", f"{wanted} is on {pod.node}, but this is {node}. {fix}")

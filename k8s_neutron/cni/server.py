@@ -1,0 +1,130 @@
+"""The daemon's unix socket: one line of JSON in, one out, for root alone."""
+
+import contextlib
+import fcntl
+import json
+import logging
+import os
+import select
+import socket
+import socketserver
+import struct
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron.cni import executable
+from k8s_neutron.cni.executable import CniError
+from k8s_neutron.cni.request import Request
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+Run = Callable[[Request, Callable[[], bool]], Any]
+
+_LARGEST_REQUEST = 4 * executable.LARGEST_CONFIG
+_SECONDS_TO_ASK = 5
+
+
+def lock_directory(directory: Path) -> None:
+    """Held until the process ends."""
+    directory.mkdir(parents=True, exist_ok=True)
+    directory.chmod(0o700)
+    try:
+        fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Problem("AlreadyRunning", f"Another daemon uses {directory}. Stop it first.") from None
+
+
+class CniServer(socketserver.ThreadingUnixStreamServer):
+    request_queue_size = 1024
+
+    def __init__(self, path: Path, run: Run, stopping: threading.Event) -> None:
+        self.run = run
+        self.stopping = stopping
+        self.daemon_threads = True
+        self._busy = 0
+        self._idle = threading.Condition()
+        path.unlink(missing_ok=True)
+        super().__init__(str(path), _Connection)
+        path.chmod(0o600)
+
+    def serve(self) -> None:
+        """Returns once the daemon is stopping and the calls under way have ended."""
+        self.timeout = 0.2
+        while not self.stopping.is_set():
+            self.handle_request()
+        self.server_close()
+        with self._idle:
+            self._idle.wait_for(lambda: not self._busy)
+
+    def count_calls(self, change: int) -> None:
+        with self._idle:
+            self._busy += change
+            self._idle.notify_all()
+
+
+class _Connection(socketserver.BaseRequestHandler):
+    server: CniServer
+    request: socket.socket
+
+    def setup(self) -> None:
+        self.server.count_calls(+1)
+
+    def finish(self) -> None:
+        self.server.count_calls(-1)
+
+    def handle(self) -> None:
+        command, version, code, started = "invalid", None, 0, time.monotonic()
+        try:
+            self._require_root()
+            call = Request.parse(self._receive())
+            command, version = call.command, call.version
+            output = self.server.run(call, self._caller_is_gone)
+        except Exception as error:
+            if not isinstance(error, CniError):
+                LOG.exception("%s has failed", command)
+                error = CniError(executable.FAILED, f"The daemon has failed: {error!r}")
+            elif command != "STATUS":
+                LOG.warning("%s is refused with code %d: %s", command, error.code, error)
+            code, output = error.code, error.to_json(version)
+        metrics.CNI_REQUESTS.labels(command, code).inc()
+        metrics.CNI_SECONDS.labels(command).observe(time.monotonic() - started)
+        if code and self.server.stopping.is_set():
+            return  # Unanswered, the executable asks the next daemon.
+        with contextlib.suppress(OSError):
+            self.request.settimeout(_SECONDS_TO_ASK)
+            answer = {"status": 1 if code else 0, "output": output}
+            self.request.sendall(json.dumps(answer).encode() + b"\n")
+
+    def _require_root(self) -> None:
+        peer = self.request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
+        # The daemon's user is root, except in unit tests.
+        if struct.unpack("3i", peer)[1] != os.geteuid():
+            raise CniError(executable.IO_FAILURE, "Only root may call the daemon.")
+
+    def _receive(self) -> object:
+        line = bytearray()
+        deadline = time.monotonic() + _SECONDS_TO_ASK
+        try:
+            while not line.endswith(b"\n"):
+                self.request.settimeout(max(deadline - time.monotonic(), 0.001))
+                if not (chunk := self.request.recv(1 << 16)):
+                    break
+                line += chunk
+                if len(line) > _LARGEST_REQUEST:
+                    raise CniError(executable.BAD_CONFIG, "The request is over 4 MiB.")
+            return json.loads(line)
+        except OSError:
+            message = f"No whole request came within {_SECONDS_TO_ASK} s."
+            raise CniError(executable.IO_FAILURE, message) from None
+        except (ValueError, RecursionError):
+            raise CniError(executable.UNDECODABLE, "The request is not JSON.") from None
+
+    def _caller_is_gone(self) -> bool:
+        hangups = select.poll()
+        hangups.register(self.request, select.POLLHUP)
+        return self.server.stopping.is_set() or bool(hangups.poll(0))

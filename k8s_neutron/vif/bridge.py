@@ -1,0 +1,117 @@
+"""Our ports on the OVS bridge, which VMs share. os-vif plugs and unplugs them.
+
+The transaction that makes a row also marks it: the field in which Nova puts a VM's UUID holds
+one of ours. docs/formats.md defines it. A row without the mark is never touched.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import os_vif
+from os_vif import exception, objects
+from oslo_config import cfg
+
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.model import HYBRID, Interface
+from k8s_neutron.vif.ovsdb import Ovsdb, Row
+
+_MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
+_TRANSACTION_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Plug:
+    """A row of ours."""
+
+    attachment: str
+    port: str
+    device: str
+    installed: bool = False
+    error: str | None = None
+
+
+class Bridge:
+    def __init__(self, ovsdb: Ovsdb, address: str) -> None:
+        self._ovsdb = ovsdb
+        os_vif.initialize()
+        # os-vif reads only the global configuration, which holds nothing but this.
+        cfg.CONF.set_override("ovsdb_connection", address, "os_vif_ovs")
+        cfg.CONF.set_override("ovs_vsctl_timeout", _TRANSACTION_SECONDS, "os_vif_ovs")
+        os_vif.initialize(reset=True)
+
+    def plugs(self) -> list[Plug]:
+        return list(filter(None, map(_as_plug, self._ovsdb.rows())))
+
+    def plug_of(self, device: str) -> Plug | None:
+        row = self._ovsdb.row(device)
+        return _as_plug(row) if row else None
+
+    def require_room(self, interface: Interface) -> str:
+        """Returns the datapath type. os-vif would create a missing bridge, or change its type."""
+        datapath = self._ovsdb.datapath_of(interface.bridge)
+        if datapath is None:
+            fix = "Start ovn-controller or Neutron's agent on this node."
+            raise Outage("NoBridge", f"The bridge {interface.bridge} does not exist. {fix}")
+        if interface.datapath not in (None, datapath):
+            raise Problem(
+                "WrongDatapath",
+                f"Neutron expects the {interface.datapath} datapath, but {interface.bridge} has "
+                f"{datapath}. Correct the datapath type of ovn-controller or Neutron's agent.",
+            )
+        for device in (interface.host_device, interface.ovs_device):
+            if (row := self._ovsdb.row(device)) and not _as_plug(row):
+                fix = "If it is a leftover, remove it with ovs-vsctl del-port."
+                raise Problem("DeviceTaken", f"Someone else has put {device} on a bridge. {fix}")
+        return datapath
+
+    def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
+        vif = _os_vif(interface.port, interface.kind == HYBRID, interface.bridge, datapath)
+        vif.address = interface.mac
+        vif.network.mtu = interface.mtu
+        try:
+            os_vif.plug(vif, _instance(attachment))
+        except exception.PlugException as error:
+            raise _failure("plug", interface.port, error) from None
+
+    def unplug(self, plug: Plug) -> None:
+        if bridge := self._ovsdb.bridge_of(plug.device):
+            is_hybrid = plug.device.startswith("qvo")
+            vif = _os_vif(plug.port, is_hybrid, bridge, self._ovsdb.datapath_of(bridge))
+            try:
+                os_vif.unplug(vif, _instance(plug.attachment))
+            except exception.UnplugException as error:
+                raise _failure("unplug", plug.port, error) from None
+
+
+def _as_plug(row: Row) -> Plug | None:
+    mark = _MARK.fullmatch(row.instance or "")
+    if mark and row.port and row.name in (f"tap{row.port[:11]}", f"qvo{row.port[:11]}"):
+        return Plug("".join(mark.groups()), row.port, row.name, row.installed, row.error)
+    return None
+
+
+def _instance(attachment: str) -> Any:
+    mark = f"6b38736e-0001-8{attachment[:3]}-8{attachment[3:6]}-{attachment[6:]}"
+    return objects.instance_info.InstanceInfo(uuid=mark, name="pod")
+
+
+def _os_vif(port: str, is_hybrid: bool, bridge: str, datapath: str | None) -> Any:
+    profile = objects.vif.VIFPortProfileOpenVSwitch(
+        interface_id=port, datapath_type=datapath, create_port=True
+    )
+    fields = {
+        "id": port,
+        "plugin": "ovs",
+        "network": objects.network.Network(bridge=bridge),
+        "port_profile": profile,
+        "vif_name": f"tap{port[:11]}",
+    }
+    if is_hybrid:
+        return objects.vif.VIFBridge(bridge_name=f"qbr{port[:11]}", **fields)
+    return objects.vif.VIFOpenVSwitch(bridge_name=bridge, **fields)
+
+
+def _failure(verb: str, port: str, error: Any) -> Problem:
+    cause = str(error.kwargs.get("err", ""))[-300:]
+    return Outage("OvsUnavailable", f"Cannot {verb} port {port}: {cause}. Check Open vSwitch.")

@@ -1,0 +1,36 @@
+"""Starts the privileged helpers, then takes the daemon's own privileges away."""
+
+import os
+import threading
+
+from oslo_privsep import capabilities, priv_context
+from vif_plug_ovs import privsep as os_vif_privsep
+
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif import privileged
+
+_CONTEXTS = (privileged.CONTEXT, os_vif_privsep.vif_plug)
+
+
+def start() -> None:
+    """Forks, so it must come before any thread or socket of ours."""
+    needed = set(privileged.CONTEXT.conf.capabilities)
+    if os.geteuid() != 0 or not needed <= set(capabilities.get_caps()[1]):
+        raise Problem(
+            "NotPrivileged",
+            "It must run as root, with CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and "
+            "CAP_SYS_PTRACE. Use etc/systemd/k8s-neutron-daemon.service.",
+        )
+    for context in _CONTEXTS:
+        context.start(priv_context.Method.FORK)
+    # OVSDB's socket may belong to the user openvswitch.
+    kept = [each for each in capabilities.get_caps()[1] if each == capabilities.CAP_DAC_OVERRIDE]
+    capabilities.drop_all_caps_except(kept, kept, [])
+
+
+def guard(stopping: threading.Event) -> None:
+    """Without privileges we cannot start another helper. A restart of the daemon can."""
+    channels = [context.channel for context in _CONTEXTS]
+    while not stopping.wait(0.5):
+        if not all(channel and channel.running for channel in channels):
+            raise Problem("HelperDied", "A privileged helper has died. Start the daemon again.")

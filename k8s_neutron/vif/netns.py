@@ -1,0 +1,55 @@
+"""Entering a pod's network namespace."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_CLONE_NEWNET = 0x40000000
+_NS_GET_NSTYPE = 0xB703
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+class NotANamespace(Exception):
+    pass
+
+
+class NodesOwnNamespace(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[int]:
+    """Yields a descriptor that is certain to be a network namespace, and not the node's."""
+    with contextlib.ExitStack() as stack:
+        try:
+            # Opening a device can have effects. A namespace looks like a plain file.
+            if not Path(path).is_file():
+                raise NotANamespace(path)
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+            stack.callback(os.close, descriptor)
+            if fcntl.ioctl(descriptor, _NS_GET_NSTYPE) != _CLONE_NEWNET:
+                raise NotANamespace(path)
+        except OSError:
+            raise NotANamespace(path) from None
+        if os.path.samestat(os.fstat(descriptor), Path("/proc/thread-self/ns/net").stat()):
+            raise NodesOwnNamespace(path)
+        yield descriptor
+
+
+def run_inside(descriptor: int, job: Callable[[], T]) -> T:
+    """In a thread that then ends, so that no other work can land in the pod by mistake."""
+
+    def enter_and_run() -> T:
+        if _LIBC.setns(descriptor, _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        return job()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(enter_and_run).result()

@@ -1,0 +1,111 @@
+"""A live, read-only view of the node's OVSDB. os-vif does the writing."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ovs import poller
+from ovs.db import idl
+from ovsdbapp.backend.ovs_idl import idlutils
+
+from k8s_neutron.runtime.outcome import Outage
+
+_COLUMNS = {
+    "Bridge": ["name", "datapath_type", "ports"],
+    "Port": ["name"],
+    "Interface": ["name", "external_ids", "error"],
+}
+_RECONNECT_MILLISECONDS = 1000
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    port: str | None
+    instance: str | None  # Whose it is: a VM's UUID, or our mark.
+    installed: bool
+    error: str | None
+
+
+class Ovsdb:
+    def __init__(self, address: str, on_change: Callable[[], object]) -> None:
+        self._address = address
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self._idl: Any = None
+
+    def follow(self, stopping: threading.Event) -> None:
+        while self._idl is None:
+            try:
+                self._idl = self._open()
+            except Exception:  # The library's choice of type depends on its version.
+                if stopping.wait(0.5):
+                    return
+        while not stopping.is_set():
+            with self._lock:
+                has_changed = self._idl.run()
+            if has_changed:
+                self._on_change()
+            waiter = poller.Poller()
+            self._idl.wait(waiter)
+            waiter.timer_wait(_RECONNECT_MILLISECONDS)
+            waiter.block()
+
+    @property
+    def trouble(self) -> str | None:
+        view = self._idl
+        if view and view._session.is_connected() and view.state == view.IDL_S_MONITORING:
+            return None
+        fix = "Start Open vSwitch, or set [os_vif_ovs] ovsdb_connection."
+        return f"OVSDB does not answer at {self._address}. {fix}"
+
+    def rows(self) -> list[Row]:
+        with self._lock:
+            return [_parse(row) for row in self._table("Interface")]
+
+    def row(self, name: str) -> Row | None:
+        with self._lock:
+            return next((_parse(row) for row in self._table("Interface") if row.name == name), None)
+
+    def datapath_of(self, bridge: str) -> str | None:
+        """None if there is no such bridge."""
+        with self._lock:
+            found = (row for row in self._table("Bridge") if row.name == bridge)
+            return next((row.datapath_type or "system" for row in found), None)
+
+    def bridge_of(self, name: str) -> str | None:
+        with self._lock:
+            for bridge in self._table("Bridge"):
+                if any(port.name == name for port in bridge.ports):
+                    return str(bridge.name)
+            return None
+
+    def _table(self, name: str) -> Any:
+        if trouble := self.trouble:
+            raise Outage("OvsUnavailable", trouble)
+        return self._idl.tables[name].rows.values()
+
+    def _open(self) -> Any:
+        schema = idlutils.get_schema_helper(self._address, "Open_vSwitch")
+        for table, columns in _COLUMNS.items():
+            schema.register_columns(table, columns)
+        view = idl.Idl(self._address, schema)
+        _reconnect_soon(view)
+        return view
+
+
+def _reconnect_soon(view: Any) -> None:
+    """By default the library pauses for up to 8 s, and pods would wait as long."""
+    view._session.reconnect.set_backoff(_RECONNECT_MILLISECONDS // 4, _RECONNECT_MILLISECONDS)
+
+
+def _parse(row: Any) -> Row:
+    ids = row.external_ids
+    return Row(
+        name=row.name,
+        port=ids.get("iface-id"),
+        instance=ids.get("vm-uuid"),
+        installed=ids.get("ovn-installed") == "true",
+        error=next(iter(row.error), None),
+    )

@@ -1,0 +1,103 @@
+"""A pod's whole connection: veth, Linux bridge if hybrid, and OVS row.
+
+Calls for one port must not overlap.
+"""
+
+import contextlib
+import socket
+from dataclasses import dataclass
+from typing import Protocol
+
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif import model, privileged
+from k8s_neutron.vif.bridge import Bridge, Plug
+from k8s_neutron.vif.model import Interface
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    netns: str
+    ifname: str
+
+
+@dataclass(frozen=True)
+class Link:
+    """An interface as its pod sees it."""
+
+    mac: str
+    up: bool
+    addresses: tuple[str, ...]
+    routes: tuple[str, ...]
+
+
+class Wiring(Protocol):
+    def inspect(self, sandbox: Sandbox) -> Link | None: ...
+
+    def prepare(self, interface: Interface) -> str:
+        """Changes nothing. Raises if the interface cannot be plugged, or returns its datapath."""
+
+    def connect(self, interface: Interface, sandbox: Sandbox, attachment: str) -> str:
+        """Returns the MAC of the host's end."""
+
+    def announce(self, interface: Interface, sandbox: Sandbox) -> None: ...
+
+    def cut(self, port: str) -> None:
+        """Deletes the port's devices. This needs no OVS."""
+
+    def has_device(self, port: str) -> bool: ...
+
+    def plugs(self) -> list[Plug]: ...
+
+    def plug_of(self, device: str) -> Plug | None: ...
+
+    def unplug(self, plug: Plug) -> None: ...
+
+
+class OvsWiring:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+
+    def inspect(self, sandbox: Sandbox) -> Link | None:
+        seen = privileged.inspect(sandbox.netns, sandbox.ifname)
+        if seen is None:
+            return None
+        return Link(seen["mac"], seen["up"], tuple(seen["addresses"]), tuple(seen["routes"]))
+
+    def prepare(self, interface: Interface) -> str:
+        if interface.kind not in (model.OVS, model.HYBRID):
+            message = f"This daemon knows no interface of kind {interface.kind}. Upgrade it."
+            raise Problem("DaemonTooOld", message)
+        return self._bridge.require_room(interface)
+
+    def connect(self, interface: Interface, sandbox: Sandbox, attachment: str) -> str:
+        datapath = self.prepare(interface)
+        # The userspace datapath does not finish the checksums that a veth leaves open.
+        checksum_in_pod = datapath != "system"
+        described = interface.to_json()
+        mac = privileged.create_veth(described, sandbox.netns, sandbox.ifname, checksum_in_pod)
+        self._bridge.plug(interface, attachment, datapath)
+        if interface.kind == model.HYBRID:
+            privileged.join_hybrid_bridge(described)
+        return mac
+
+    def announce(self, interface: Interface, sandbox: Sandbox) -> None:
+        privileged.announce(interface.to_json(), sandbox.netns, sandbox.ifname)
+
+    def cut(self, port: str) -> None:
+        privileged.delete_devices_if_exist(port)
+
+    def has_device(self, port: str) -> bool:
+        name = f"tap{port[:11]}"
+        with contextlib.suppress(OSError):
+            return bool(socket.if_nametoindex(name))
+        # That call fails alike for every cause, and only a missing device may read as "gone".
+        return any(each == name for _, each in socket.if_nameindex())
+
+    def plugs(self) -> list[Plug]:
+        return self._bridge.plugs()
+
+    def plug_of(self, device: str) -> Plug | None:
+        return self._bridge.plug_of(device)
+
+    def unplug(self, plug: Plug) -> None:
+        self._bridge.unplug(plug)
