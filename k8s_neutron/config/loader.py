@@ -46,7 +46,7 @@ def load(files: Sequence[Path]) -> Config:
     entries = {(entry.section, entry.key): entry for file in files for entry in _read(file)}
     options = cfg.ConfigOpts()
     oslo_log.register_options(options)
-    for section, opts in OPTIONS.items():
+    for section, opts in (*OPTIONS.items(), *logging_options()):
         options.register_opts(opts, _group(section))
     options(args=[], default_config_files=[], default_config_dirs=[])
 
@@ -83,7 +83,7 @@ def _read(file: Path) -> Iterator[ini.Entry]:
     return ini.parse(ini.decode(content, str(file)), str(file))
 
 
-def _group(section: str) -> str | None:
+def _group(section: str | None) -> str | None:
     return None if section == "DEFAULT" else section
 
 
