@@ -50,7 +50,9 @@ class Owned:
         # Neutron ignores a filter that it does not know, and MySQL ignores case.
         return sorted((each for each in found if self.mark_of(each) == mark), key=age)
 
-    def create(self, kind: str, purpose: str, owner: str | None = None, /, **fields: object) -> Json:
+    def create(
+        self, kind: str, purpose: str, owner: str | None = None, /, **fields: object
+    ) -> Json:
         mark = Mark(self._cluster, purpose, owner)
         return self.neutron.create(kind, description=str(mark), **fields)
 

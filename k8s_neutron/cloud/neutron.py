@@ -46,7 +46,9 @@ class Neutron:
         """Of several with one name, that of our project wins."""
         found = self.search(kind, id=name_or_id.lower()) if _ID.fullmatch(name_or_id) else []
         if not found:
-            found = [each for each in self.search(kind, name=name_or_id) if each["name"] == name_or_id]
+            found = [
+                each for each in self.search(kind, name=name_or_id) if each["name"] == name_or_id
+            ]
         found = [each for each in found if each["project_id"] == self.project_id] or found
         if len(found) > 1:
             ids = ", ".join(each["id"] for each in found[:5])

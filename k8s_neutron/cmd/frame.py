@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import urllib3
+from oslo_log import formatters
 from oslo_log import log as oslo_log
 
 from k8s_neutron import __version__
@@ -20,6 +21,7 @@ from k8s_neutron.runtime.service import Service
 
 LOG = logging.getLogger("k8s_neutron")
 
+_LOG_LINE = "%(asctime)s %(process)d %(levelname)s %(name)s %(message)s"
 # Their debug logs can hold secrets, and their errors repeat ours with a traceback.
 _QUIET = ("keystoneauth", "keystoneauth1", "openstack", "urllib3", "os_vif", "ovsdbapp")
 
@@ -62,6 +64,13 @@ def start_service_log(name: str, config: Config, args: argparse.Namespace) -> No
     except (OSError, oslo_log.LogConfigError) as error:
         option = "log_config_append" if options.log_config_append else "log_file"
         raise BadSetting(f"[DEFAULT] {option}", f"{error}. Correct or remove it.") from None
+    if not options.log_config_append:
+        for handler in logging.getLogger().handlers:
+            if type(handler.formatter) is formatters.ContextFormatter:
+                # That one adds to each line whatever exception is being handled.
+                handler.setFormatter(logging.Formatter(_LOG_LINE))
+    logging.getLogger("oslo.privsep").setLevel(logging.WARNING)
+    logging.getLogger("oslo_privsep").setLevel(logging.WARNING)
     _finish_log(config)
 
 

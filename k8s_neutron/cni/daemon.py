@@ -61,5 +61,6 @@ class Daemon:
         service.ready_while(lambda: self._ovsdb.trouble or self._pods.trouble)
 
     def _require_ovsdb(self) -> None:
+        self._ovsdb.has_answered.wait(2)
         if trouble := self._ovsdb.trouble:
             raise Outage("OvsUnavailable", trouble)

@@ -45,7 +45,9 @@ def _install_config(directory: Path) -> None:
         LOG.info("Kept %s, which has been edited. Delete it to get the default.", file)
     else:
         _write(file, text, 0o644)
-    first = min(each for each in directory.iterdir() if each.suffix in (".conf", ".conflist", ".json"))
+    first = min(
+        each for each in directory.iterdir() if each.suffix in (".conf", ".conflist", ".json")
+    )
     if first != file:
         LOG.warning("The runtime will use %s, which sorts first. Move it away.", first)
 

@@ -36,7 +36,9 @@ def lock_directory(directory: Path) -> None:
     try:
         fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise Problem("AlreadyRunning", f"Another daemon uses {directory}. Stop it first.") from None
+        raise Problem(
+            "AlreadyRunning", f"Another daemon uses {directory}. Stop it first."
+        ) from None
 
 
 class CniServer(socketserver.ThreadingUnixStreamServer):

@@ -38,7 +38,9 @@ def find_files(files: Sequence[Path], directories: Sequence[Path]) -> list[Path]
         try:
             found += sorted(file for file in directory.iterdir() if file.suffix == ".conf")
         except OSError as error:
-            raise BadSetting("--config-dir", f"cannot list {directory}: {error.strerror}.") from None
+            raise BadSetting(
+                "--config-dir", f"cannot list {directory}: {error.strerror}."
+            ) from None
     return found
 
 
@@ -117,7 +119,9 @@ def _check_environment(options: cfg.ConfigOpts, known: Mapping[tuple[str, str], 
 def _expected(opt: cfg.Opt) -> str:
     if choices := getattr(opt.type, "choices", None):
         return f"Write one of: {', '.join(map(str, choices))}."
-    kind = next((text for cls, text in _KINDS.items() if isinstance(opt.type, cls)), "a valid value")
+    kind = next(
+        (text for cls, text in _KINDS.items() if isinstance(opt.type, cls)), "a valid value"
+    )
     low, high = getattr(opt.type, "min", None), getattr(opt.type, "max", None)
     limits = ("" if low is None else f" from {low}") + ("" if high is None else f" to {high}")
     return f"Write {kind}{limits}."

@@ -102,7 +102,9 @@ class PodHandler:
     def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface:
         if announced and announced.port == port.id:
             # Nothing else changes under a pod that may be running.
-            return replace(announced, active=port.active) if _awaits_active(announced) else announced
+            return (
+                replace(announced, active=port.active) if _awaits_active(announced) else announced
+            )
         if port.binding.is_missing:
             port = self._ports.bind(port, self._host(pod))
         network = networks.read_network(self._neutron, port.network_id)

@@ -34,6 +34,7 @@ class Ovsdb:
         self._on_change = on_change
         self._lock = threading.Lock()
         self._idl: Any = None
+        self.has_answered = threading.Event()
 
     def follow(self, stopping: threading.Event) -> None:
         while self._idl is None:
@@ -46,6 +47,7 @@ class Ovsdb:
             with self._lock:
                 has_changed = self._idl.run()
             if has_changed:
+                self.has_answered.set()
                 self._on_change()
             waiter = poller.Poller()
             self._idl.wait(waiter)

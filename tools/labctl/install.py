@@ -57,9 +57,12 @@ def everything() -> None:
     _commands()
 
 
+def uv_environment() -> dict[str, str]:
+    return {**os.environ, "UV_CACHE_DIR": str(INSTALLED / "uv-cache"), "CC": "gcc"}
+
+
 def uv(*argv: Word) -> None:
-    env = {**os.environ, "UV_CACHE_DIR": str(INSTALLED / "uv-cache"), "CC": "gcc"}
-    run(TOOLS_VENV / "bin/uv", "--quiet", *argv, env=env, cwd=INSTALLED)
+    run(TOOLS_VENV / "bin/uv", "--quiet", *argv, env=uv_environment(), cwd=INSTALLED)
 
 
 def make_venv(path: Path, *requirements: Word) -> None:

@@ -42,15 +42,20 @@ def _alone() -> Iterator[None]:
         yield
 
 
-def _is_built() -> bool:
+def is_built() -> bool:
     return _BUILT_BY.exists() and all(hosts.holder(host) for host in HOSTS)
+
+
+def install_needs() -> None:
+    with _alone():
+        install.everything()
 
 
 def up() -> None:
     """Leaves the calling thread in ctl's network."""
     with _alone():
         recipe = product.fingerprint(CHECKOUT / "tools/labctl")
-        reusable = _is_built() and _BUILT_BY.read_text() == recipe
+        reusable = is_built() and _BUILT_BY.read_text() == recipe
         if not reusable:
             _tear_down()
         install.everything()
@@ -94,7 +99,7 @@ def _tear_down() -> None:
 
 def status() -> bool:
     """Prints each service's state, and tells whether all of them serve."""
-    if not _is_built():
+    if not is_built():
         print("The lab is down. Start it with: tools/lab up")
         return False
     hosts.join_control_network()

@@ -1,0 +1,69 @@
+"""What tools/test does: each tox environment in turn, then one line of totals."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+
+from . import install, lifecycle
+from .layout import CHECKOUT, CONDA, INSTALLED, TOOLS_VENV
+from .shell import LabError, run, step
+
+PARTS = ("lint", "unit", "e2e")
+
+_TOTAL = re.compile(r" - (Passed|Skipped|Expected Fail|Unexpected Success|Failed): (\d+)")
+
+
+def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
+    try:
+        lifecycle.install_needs()
+        results = [_e2e(filters) if part == "e2e" else _tox(part, filters) for part in parts]
+    except LabError as error:
+        print(f"tools/test: {error}", file=sys.stderr)
+        results = [(0, 1)]
+    passed, failed = (sum(counts) for counts in zip(*results, strict=True))
+    print(f"{passed} passed, {failed} failed", flush=True)
+    return not failed
+
+
+def _e2e(filters: Sequence[str]) -> tuple[int, int]:
+    """A lab that was up stays up. Its commands run apart, since they leave the machine's network."""
+    lab = CHECKOUT / "tools/lab"
+    was_up = lifecycle.is_built()
+    try:
+        if subprocess.run([lab, "up"], stdin=subprocess.DEVNULL).returncode:
+            return 0, 1
+        return _tox("e2e", filters)
+    finally:
+        if not was_up:
+            run(lab, "down")
+
+
+def _tox(part: str, filters: Sequence[str]) -> tuple[int, int]:
+    """Returns how many passed and failed. A skipped test has failed."""
+    step(f"Running tox -e {part}")
+    argv = [str(TOOLS_VENV / "bin/tox"), "--workdir", str(INSTALLED / "tox"), "-e", part]
+    argv += ["--discover", str(CONDA / "bin/python3.11"), "--", *filters]
+    env = {
+        **install.uv_environment(),
+        "PATH": f"{TOOLS_VENV / 'bin'}:{os.environ['PATH']}",
+        "PYTHONUNBUFFERED": "1",
+    }
+    passed = failed = 0
+    with subprocess.Popen(
+        argv,
+        cwd=CHECKOUT,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as tox:
+        for line in tox.stdout or ():
+            print(line, end="", flush=True)
+            if total := _TOTAL.match(line):
+                passed += int(total[2]) if total[1] == "Passed" else 0
+                failed += int(total[2]) if total[1] != "Passed" else 0
+    has_failed = tox.returncode != 0 or (part != "lint" and not passed)
+    return passed, max(failed, int(has_failed))
