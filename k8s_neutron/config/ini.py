@@ -86,5 +86,7 @@ def _value(key: str, text: str) -> str:
         value = comment.split(text, maxsplit=1)[0].strip()
         if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
             value = value if value[0] in value[1:-1] and "," in value else value[1:-1]
+    if value == "<None>":  # As in a sample file.
+        return ""
     # The escapes of oslo.config. Any other "$" is just that.
     return re.sub(r"[$\\]\$", "$", value)

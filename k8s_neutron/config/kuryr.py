@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from k8s_neutron.runtime.outcome import BadSetting
 
-# Kuryr's keys that look like misspellings of ours.
+# Keys of Kuryr and keystoneauth that look like misspellings of ours.
 _LOOKALIKES = {
     ("kubernetes", "pod_subnets_driver"),
+    ("neutron", "application_credential_name"),
     ("neutron", "auth_uri"),
+    ("neutron", "user_name"),
     ("neutron_defaults", "pod_subnet_pool"),
 }
 

@@ -60,11 +60,18 @@ _NEUTRON = [
     cfg.StrOpt(
         "auth_type",
         deprecated_name="auth_plugin",
-        help="A keystoneauth plugin, such as password (with username, password, project_name, "
-        "user_domain_name, project_domain_name) or v3applicationcredential (with "
-        "application_credential_id, application_credential_secret).",
+        help="A keystoneauth plugin, such as password or v3applicationcredential. "
+        "All of its options are read from this section, not only those below.",
     ),
     cfg.StrOpt("auth_url", help="URL of Keystone."),
+    *(
+        cfg.StrOpt(name, secret=name.endswith(("password", "secret")), help=f"For {plugin}.")
+        for plugin, names in (
+            ("password", "username password user_domain_name project_name project_domain_name"),
+            ("v3applicationcredential", "application_credential_id application_credential_secret"),
+        )
+        for name in names.split()
+    ),
     cfg.StrOpt("auth_section", help="Another section that holds auth_type and its options."),
     cfg.StrOpt("cafile", help="Certificates of the cloud's authority."),
     cfg.StrOpt("certfile", help="Client certificate."),

@@ -20,6 +20,10 @@ _GROUPS = {
 _BUILT_BY = STATE / "built-by"
 
 
+def services() -> list[Service]:
+    return list(_SERVICES.values())
+
+
 def named(name: str) -> list[Service]:
     """The services that a name stands for, in starting order."""
     if name not in _GROUPS and name not in _SERVICES:

@@ -28,7 +28,7 @@ def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
 
 
 def _e2e(filters: Sequence[str]) -> tuple[int, int]:
-    """A lab that was up stays up. Its commands run apart, since they leave the machine's network."""
+    """A lab that was up stays up. "up" gets its own process, since it changes network."""
     lab = CHECKOUT / "tools/lab"
     was_up = lifecycle.is_built()
     try:

@@ -1,0 +1,105 @@
+"""A pod that a test has made."""
+
+import json
+import re
+
+from tests.e2e import lab
+from tools.labctl import hosts
+from tools.labctl.kubernetes import kubectl
+
+ANNOTATION = "k8s-neutron.io/vif"
+IDLE = 'trap "exit 0" TERM; sleep 3600 & wait'
+
+
+def manifest(name, node, script=IDLE, annotations=None, **spec):
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": lab.NAMESPACE, "annotations": annotations or {}},
+        "spec": {
+            "nodeName": node,
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 1,
+            "containers": [
+                {"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}
+            ],
+            **spec,
+        },
+    }
+
+
+class Pod:
+    def __init__(self, name, node):
+        self.name = name
+        self.node = node
+
+    def read(self):
+        return lab.get("-n", lab.NAMESPACE, "pod", self.name)
+
+    def ready(self):
+        def is_ready():
+            conditions = ((self.read() or {}).get("status") or {}).get("conditions", ())
+            return any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+
+        lab.eventually(f"{self.name} to be ready", is_ready, 150)
+        return self
+
+    def ended(self):
+        def phase():
+            now = self.read()["status"]["phase"]
+            return now if now in ("Succeeded", "Failed") else None
+
+        return lab.eventually(f"{self.name} to end", phase, 150)
+
+    def delete(self, *flags):
+        kubectl("delete", "-n", lab.NAMESPACE, "pod", self.name, "--timeout=90s", *flags)
+
+    @property
+    def uid(self):
+        return self.read()["metadata"]["uid"]
+
+    @property
+    def ip(self):
+        return self.read()["status"]["podIP"]
+
+    def annotation(self):
+        return ((self.read() or {}).get("metadata", {}).get("annotations") or {}).get(ANNOTATION)
+
+    def annotate(self, text):
+        change = json.dumps({"metadata": {"annotations": {ANNOTATION: text}}})
+        kubectl("patch", "-n", lab.NAMESPACE, "pod", self.name, "--type=merge", "-p", change)
+
+    def interface(self):
+        text = lab.eventually(f"the annotation of {self.name}", self.annotation)
+        return json.loads(text)["interfaces"][0]
+
+    def ports(self):
+        return lab.ports_named(f"{lab.NAMESPACE}/{self.name}")
+
+    def port(self):
+        (only,) = self.ports()
+        return only
+
+    def run(self, *argv):
+        return kubectl("exec", "-n", lab.NAMESPACE, self.name, "--", *argv)
+
+    def warnings(self):
+        selector = f"involvedObject.uid={self.uid},type=Warning"
+        found = lab.get("-n", lab.NAMESPACE, "events", "--field-selector", selector) or {}
+        return {event["reason"]: event["message"] for event in found.get("items", ())}
+
+    def warning(self, reason):
+        return lab.eventually(f"{reason} on {self.name}", lambda: self.warnings().get(reason))
+
+    def sandbox(self):
+        """The id and pid of its running sandbox, or None."""
+        ctr = ("ctr", "--namespace", "k8s.io")
+        labels = f'labels."io.kubernetes.pod.name"=={self.name}'
+        labels += ',labels."io.cri-containerd.kind"==sandbox'
+        tasks = dict(re.findall(r"(\w+) +(\d+) +RUNNING", hosts.on(self.node, *ctr, "tasks", "ls")))
+        ids = hosts.on(self.node, *ctr, "containers", "ls", "-q", labels).split()
+        return next(((each, int(tasks[each])) for each in ids if each in tasks), None)
+
+    @property
+    def netns(self):
+        return f"/proc/{self.sandbox()[1]}/ns/net"

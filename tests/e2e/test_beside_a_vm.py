@@ -1,0 +1,62 @@
+import json
+
+from tests.e2e import lab
+from tests.e2e.case import LabTest
+from tests.e2e.pod import IDLE
+from tools.labctl import hosts, seed
+
+VM = "e2e-vm"
+
+
+class BesideAVmTest(LabTest):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.addClassCleanup(lab.command, "vm", VM, "--delete")
+        cls.vm_ip = lab.command("vm", VM, "--network", seed.POD_NETWORK, "--node", "n1")
+        (cls.vm_port,) = lab.ports_named(VM)
+        cls.vm_tap = f"tap{cls.vm_port['id'][:11]}"
+
+    def vm_row(self):
+        return hosts.on("n1", "ovs-vsctl", "get", "Interface", self.vm_tap, "_uuid", "external_ids")
+
+    def test_pods_and_the_vm_reach_each_other_from_both_nodes(self):
+        serve = "mkdir -p /w; hostname >/w/index.html; httpd -p 8080 -h /w"
+        lab.command("exec", VM, "sh", "-c", serve.replace("hostname", "echo the-vm"))
+        for pod in [self.pod(node, node, script=f"{serve}; {IDLE}") for node in ("n1", "n2")]:
+            pod.ready()
+            self.assert_reaches(pod, self.vm_ip)
+            self.assertEqual("the-vm\n", pod.run("wget", "-qO-", f"http://{self.vm_ip}:8080"))
+            full_size = ("ping", "-c", "1", "-W", "20", "-s", str(lab.MTU - 28), pod.ip)
+            self.assertIn(" 0% packet loss", lab.command("exec", VM, *full_size))
+            page = lab.command("exec", VM, "wget", "-qO-", f"http://{pod.ip}:8080")
+            self.assertEqual(pod.name, page)
+
+    def test_a_forged_annotation_does_not_take_the_vms_port(self):
+        before = self.vm_row()
+        forged = json.loads(self.pod("model").ready().annotation())
+        forged["interfaces"][0].update(
+            port=self.vm_port["id"], mac=self.vm_port["mac_address"], addresses=[f"{self.vm_ip}/22"]
+        )
+        # With no controller to rewrite it, the daemon alone must refuse it.
+        self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 2\n")
+        self.stop("controller")
+        thief = self.pod("thief")
+        thief.annotate(json.dumps({**forged, "pod": thief.uid}))
+        lab.eventually(
+            "the daemon's refusal",
+            lambda: "is not signed" in thief.warnings().get("FailedCreatePodSandBox", ""),
+        )
+
+        lab.command("start", "controller")
+        self.assertNotEqual(self.vm_ip, thief.ready().ip)
+        self.assertEqual(thief.port()["id"], thief.interface()["port"])
+        thief.delete()
+        self.assertEqual(before, self.vm_row())
+        self.assert_reaches(self.pod("witness", "n2").ready(), self.vm_ip)
+
+    def test_the_vm_is_left_alone_by_a_daemon_that_starts_and_collects(self):
+        before = self.vm_row()
+        self.restart("daemon-n1", "kill")
+        self.assertEqual(before, self.vm_row())
+        self.assert_reaches(self.pod("witness", "n2").ready(), self.vm_ip)
