@@ -20,6 +20,7 @@ def manifest(name, node, script=IDLE, annotations=None, **spec):
             "nodeName": node,
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 1,
+            "dnsPolicy": "Default",
             "containers": [
                 {"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}
             ],

@@ -67,8 +67,10 @@ class PodLifeTest(LabTest):
 
     def test_a_copied_annotation_takes_nobodys_port(self):
         owner = self.pod("owner").ready()
+        self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 2\n")
         self.stop("controller")
         copy = self.pod("copy", annotations={ANNOTATION: owner.annotation()})
+        self.assertIn("written for another pod", copy.warning("FailedCreatePodSandBox"))
         lab.command("start", "controller")
         self.assertNotEqual(owner.ip, copy.ready().ip)
         self.assertEqual(copy.port()["id"], copy.interface()["port"])

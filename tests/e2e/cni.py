@@ -1,0 +1,53 @@
+"""Calls the installed CNI executable on n1, as a container runtime would."""
+
+import json
+
+from tests.e2e import lab
+from tools.labctl import hosts
+
+NETWORK = "e2e"
+
+
+def call(command, variables=None, program="k8s-neutron-cni", **config):
+    """Returns the decoded output. An error has "code", and must come with a failing status."""
+    config = {"cniVersion": "1.0.0", "name": NETWORK, "type": program, **config}
+    env = {"CNI_COMMAND": command, "CNI_PATH": "/opt/cni/bin", **(variables or {})}
+    done = lab.attempt("n1", f"/opt/cni/bin/{program}", stdin=json.dumps(config), env=env)
+    output = json.loads(done.stdout or "{}")
+    assert (done.returncode != 0, done.stderr) == ("code" in output, ""), done
+    return output
+
+
+class Sandbox:
+    def __init__(self, test, pod, name="sandbox"):
+        self.id = test.unique(name)
+        self.netns = f"/run/netns/{self.id}"
+        self.args = f"K8S_POD_NAMESPACE={lab.NAMESPACE};K8S_POD_NAME={pod.name}"
+        self.args += f";K8S_POD_UID={pod.uid};IgnoreUnknown=1"
+        hosts.on("n1", "ip", "netns", "add", self.id)
+        test.addCleanup(lab.attempt, "n1", "ip", "netns", "del", self.id)
+        test.addCleanup(self.call, "DEL")
+
+    def call(self, command, variables=None, **config):
+        usual = {
+            "CNI_CONTAINERID": self.id,
+            "CNI_NETNS": self.netns,
+            "CNI_IFNAME": "eth0",
+            "CNI_ARGS": self.args,
+        }
+        return call(command, {**usual, **(variables or {})}, **config)
+
+    def add(self, variables=None, **config):
+        result = self.call("ADD", variables, **config)
+        assert "code" not in result, result
+        return result
+
+    def ip(self, *argv):
+        return json.loads(hosts.on("n1", "ip", "-json", "-netns", self.id, *argv) or "[]")
+
+    def devices(self):
+        return {link["ifname"] for link in self.ip("link") if link["link_type"] == "ether"}
+
+    def reaches(self, address):
+        ping = ("ip", "netns", "exec", self.id, "ping", "-c", "1", "-W", "20", address)
+        return lab.attempt("n1", *ping).returncode == 0

@@ -1,0 +1,46 @@
+"""Stands between the controller and the lab's Neutron, to play other backends and faults."""
+
+import http.client
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tools.labctl import layout
+
+
+class NeutronProxy(ThreadingHTTPServer):
+    def __init__(self, test):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.edit_port = lambda port: None
+        self.loses_reply = lambda method, path: False
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        test.at_the_end(self.server_close)
+        test.at_the_end(self.shutdown)
+        url = f"http://127.0.0.1:{self.server_port}"
+        test.configure("controller", f"[neutron]\nendpoint_override = {url}\n")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def forward(self):
+        neutron = http.client.HTTPConnection(layout.NEUTRON.removeprefix("http://"), timeout=120)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        neutron.request(self.command, self.path, body, dict(self.headers))
+        reply = neutron.getresponse()
+        content = reply.read()
+        neutron.close()
+        if self.server.loses_reply(self.command, self.path):
+            return
+        if content:
+            answer = json.loads(content)
+            for port in answer.get("ports", [answer["port"]] if "port" in answer else []):
+                self.server.edit_port(port)
+            content = json.dumps(answer).encode()
+        self.send_response(reply.status)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = do_DELETE = forward
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,253 @@
+"""The commands, with the files that an operator gives them."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tests.e2e import lab
+from tests.e2e.case import LabTest
+from tools.labctl import hosts, layout, pki, process, seed
+from tools.labctl.kubernetes import kubectl
+from tools.labctl.rest import keystone, neutron
+
+BIN = layout.PRODUCT_VENV / "bin"
+DEPLOYED = "/etc/k8s-neutron/k8s-neutron.conf"
+NO_HTTP = "[health_server]\nport = 0\n[prometheus_exporter]\ncontroller_exporter_port = 0\n"
+KUBECONFIG = f"[kubernetes]\nkubeconfig = {layout.KUBECONFIG}\n"
+
+KURYR_CONF = f"""\
+[DEFAULT]
+debug = True
+bindir = $pybasedir/libexec/kuryr
+use_stderr = true
+
+[kubernetes]
+api_root = {layout.API_SERVER}  # not the cluster IP
+token_file = ""
+ssl_client_crt_file = {layout.PKI}/admin.crt
+ssl_client_key_file = {layout.PKI}/admin.key
+ssl_ca_crt_file = {pki.CA}
+enabled_handlers = vif,endpoints,service,
+                   kuryrloadbalancer,kuryrport
+pod_vif_driver = neutron-vif
+pod_subnets_driver = default
+vif_pool_driver = noop
+
+[neutron]
+auth_uri = {layout.KEYSTONE}
+auth_url = {layout.KEYSTONE}
+auth_type = password
+username = {seed.CONTROLLER_USER}
+password = {layout.PASSWORD}
+project_name = {seed.PROJECT}
+project_domain_name = Default
+user_domain_name = Default
+cafile = ""
+signing_dir = /var/cache/kuryr
+memcached_servers = localhost:11211
+
+[neutron_defaults]
+ovs_bridge = br-int
+project = {seed.PROJECT}
+pod_subnet = pod-subnet ; by name
+pod_security_groups = vms,default
+service_subnet = unused
+resource_tags = from-kuryr
+network_device_mtu = 1500
+
+[cni_daemon]
+docker_mode = true
+netns_proc_dir = /host_proc
+
+[cache_defaults]
+enabled = true
+""".replace("\n", "\r\n")
+
+
+class CommandsTest(LabTest):
+    def setUp(self):
+        super().setUp()
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def file(self, name, text):
+        (self.folder / name).write_bytes(text.encode())
+        return self.folder / name
+
+    def flags(self, text, deployed=True):
+        first = ["--config-file", DEPLOYED] if deployed else []
+        return [*first, "--config-file", self.file("more.conf", NO_HTTP + text)]
+
+    def bootstrap(self, text, *argv, deployed=False, env=None):
+        flags = self.flags(text, deployed)
+        return lab.attempt("ctl", BIN / "k8s-neutron", "bootstrap", *flags, *argv, env=env)
+
+    def test_a_kuryr_conf_runs_the_controller_which_tells_systemd_and_stops_cleanly(self):
+        self.stop("controller")
+        systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        systemd.bind(str(self.folder / "notify"))
+        systemd.settimeout(90)
+        with (self.folder / "log").open("w") as log:
+            controller = subprocess.Popen(
+                [BIN / "k8s-neutron-controller", "--config-file", self.file("k.conf", KURYR_CONF)],
+                env={"NOTIFY_SOCKET": systemd.getsockname()},
+                stdout=log,
+                stderr=log,
+            )
+        self.addCleanup(controller.wait)
+        self.addCleanup(controller.kill)
+        self.assertIn(b"READY=1", systemd.recv(1000))
+
+        pod = self.pod("pod").ready()
+        lab.eventually("its tag", lambda: "from-kuryr" in pod.port()["tags"])
+        groups = [neutron.find("security_group", id=id)[0] for id in pod.port()["security_groups"]]
+        self.assertCountEqual(["vms", "default"], [group["name"] for group in groups])
+        self.assertEqual(lab.MTU, pod.interface()["mtu"])
+
+        controller.send_signal(signal.SIGTERM)
+        self.assertEqual(0, controller.wait(60))
+        self.assertIn(b"STOPPING=1", systemd.recv(1000))
+        logged = (self.folder / "log").read_text()
+        for unwanted in (layout.PASSWORD, "PRIVATE KEY", "gAAAA", "WARNING", "Traceback"):
+            self.assertNotIn(unwanted, logged)
+
+    def test_each_wrong_setting_stops_the_start_with_one_line(self):
+        daemons = layout.on_disk("n1", "/etc/k8s-neutron/token")
+        for section, setting, words in (
+            ("neutron", "password = not-the-password", "[neutron]: Keystone refuses the login"),
+            ("neutron", f"auth_url = {layout.NEUTRON}/nothing", "auth_url"),
+            ("neutron", "region_name = Atlantis", "region_name"),
+            ("neutron_defaults", "project = demo", "[neutron_defaults] project"),
+            ("neutron_defaults", "pod_subnet = nowhere", "pod_subnet: project k8s sees no subnet"),
+            ("neutron_defaults", "pod_subnet =", "k8s-neutron bootstrap"),
+            ("neutron_defaults", "pod_security_groups = vms, nobody", "security group 'nobody'"),
+            ("kubernetes", "ssl_ca_crt_file =", "ssl_ca_crt_file: cannot verify"),
+            ("kubernetes", f"token_file = {self.file('t', 'not-the-token')}", "token_file"),
+            ("kubernetes", f"token_file = {daemons}", "rbac.yaml"),
+            ("health_server", "port = 8082", "[health_server] port"),
+        ):
+            flags = self.flags(f"[{section}]\n{setting}\n")
+            done = lab.attempt("ctl", "timeout", "60", BIN / "k8s-neutron-controller", *flags)
+            said = done.stdout + done.stderr
+            self.assertEqual((1, 1), (done.returncode, len(said.splitlines())), said)
+            self.assertIn(words, said)
+            self.assertNotIn("not-the-", said)
+
+    def test_application_credentials_work_from_options_and_from_clouds_yaml(self):
+        login = {
+            "OS_AUTH_URL": layout.KEYSTONE,
+            "OS_USERNAME": seed.CONTROLLER_USER,
+            "OS_PASSWORD": layout.PASSWORD,
+            "OS_PROJECT_NAME": seed.PROJECT,
+            "OS_USER_DOMAIN_NAME": "Default",
+            "OS_PROJECT_DOMAIN_NAME": "Default",
+        }
+        secret = "a $ecret; with#signs"
+        create = ("application", "credential", "create", "-f", "json", "--secret", secret)
+        made = json.loads(
+            lab.attempt("ctl", "openstack", *create, self.unique("a"), env=login).stdout
+        )
+        made = {key.lower(): value for key, value in made.items()}
+        user = keystone.find("user", name=seed.CONTROLLER_USER)[0]["id"]
+        path = f"users/{user}/application_credentials/{made['id']}"
+        self.at_the_end(lambda: keystone.call("DELETE", path))
+        auth = {
+            "auth_url": layout.KEYSTONE,
+            "application_credential_id": made["id"],
+            "application_credential_secret": secret,
+        }
+        options = "".join(f"{key} = {value}\n" for key, value in auth.items())
+        clouds = {"clouds": {"lab": {"auth_type": "v3applicationcredential", "auth": auth}}}
+        from_file = {"OS_CLIENT_CONFIG_FILE": str(self.file("clouds.yaml", json.dumps(clouds)))}
+        for text, env in ((options, {}), ("cloud = lab\n", from_file), ("", login)):
+            done = self.bootstrap(f"{KUBECONFIG}[neutron]\n{text}", "--network", "pod-net", env=env)
+            self.assertEqual((0, ""), (done.returncode, done.stderr))
+            self.assertTrue(Path(DEPLOYED).read_text().endswith(done.stdout))
+
+        self.configure(
+            "controller",
+            f"[neutron]\nauth_type = v3applicationcredential\n"
+            f"project_name =\nproject_domain_name =\nusername =\n{options}",
+        )
+        self.pod("pod").ready()
+
+    def test_bootstrap_creates_once_what_pods_then_run_on(self):
+        project = keystone.create("project", name=self.unique("new"), domain_id="default")["id"]
+        self.at_the_end(lambda: keystone.call("DELETE", f"projects/{project}"))
+
+        def resources():
+            kinds = ("security_group", "network", "subnet")
+            return {kind: neutron.find(kind, project_id=project) for kind in kinds}
+
+        def delete_resources():
+            for kind in ("network", "security_group"):
+                for each in resources()[kind]:
+                    neutron.call("DELETE", f"{kind.replace('_', '-')}s/{each['id']}")
+
+        self.at_the_end(delete_resources)
+        user = keystone.find("user", name=seed.CONTROLLER_USER)[0]["id"]
+        for name in ("member", "service"):
+            role = keystone.find("role", name=name)[0]["id"]
+            keystone.call("PUT", f"projects/{project}/users/{user}/roles/{role}")
+        login = f"[neutron]\nproject_name = {self.unique('new')}\n"
+        fresh = f"{login}[neutron_defaults]\nproject =\npod_subnet =\npod_security_groups =\n"
+        ranges = ("--cidr", "10.79.0.0/24", "--cidr", "fd79::/64")
+
+        first = self.bootstrap(fresh, *ranges, deployed=True)
+        self.assertEqual(0, first.returncode, first.stderr)
+        created = resources()
+        self.assertEqual([False, False], [each["enable_dhcp"] for each in created["subnet"]])
+        for text, argv in ((fresh, ranges), (fresh, ()), (login + first.stdout, ())):
+            again = self.bootstrap(text, *argv, deployed=True)
+            self.assertEqual((first.stdout, ""), (again.stdout, again.stderr))
+        clash = self.bootstrap(fresh, "--cidr", "10.80.0.0/24", deployed=True)
+        self.assertIn("--cidr: this cluster's pods have 10.79.0.0/24", clash.stderr)
+        self.assertEqual(created, resources())
+
+        self.configure("controller", login + first.stdout)
+        one, other = self.pod("a", "n1"), self.pod("b", "n2").ready()
+        for address in other.read()["status"]["podIPs"]:
+            self.assert_reaches(one.ready(), address["ip"])
+        one.delete()
+        other.delete()
+
+    def test_the_daemon_has_no_more_than_it_needs(self):
+        self.assertNotIn("[neutron]", hosts.on("n1", "cat", DEPLOYED))
+        status = Path(f"/proc/{process.pid('daemon-n1')}/status").read_text()
+        self.assertIn("CapPrm:\t0000000000000002", status)  # CAP_DAC_OVERRIDE alone.
+        account = "--as=system:serviceaccount:k8s-neutron:k8s-neutron-daemon"
+        rules = kubectl("auth", "can-i", "--list", "--no-headers", "-n", "k8s-neutron", account)
+        granted = {" ".join(line.split()) for line in rules.splitlines() if line[0] != " "}
+        self.assertEqual(
+            {"pods [] [] [get list watch]", "configmaps [] [k8s-neutron-public-keys] [list watch]"},
+            {rule for rule in granted if not rule.startswith("selfsubject")},
+        )
+
+        nobody = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+        connect = (
+            "import socket; socket.socket(socket.AF_UNIX).connect('/run/k8s-neutron/cni.sock')"
+        )
+        done = lab.attempt("n1", *nobody, "/usr/bin/python3", "-c", connect)
+        self.assertIn("PermissionError", done.stderr)
+        second = lab.attempt("n1", BIN / "k8s-neutron-daemon")
+        self.assertEqual(1, second.returncode)
+        self.assertIn("Another daemon", second.stderr)
+        self.assert_reaches(self.pod("a").ready(), self.pod("b", "n2").ready().ip)
+        self.assertGreater(lab.metric("n1", "k8s_neutron_cni_requests_total", '"ADD"', '"0"'), 0)
+
+    def test_systemd_accepts_the_units_and_finds_them_hardened(self):
+        root = layout.DEBS
+        env = {**os.environ, "LD_LIBRARY_PATH": str(root / "usr/lib/x86_64-linux-gnu/systemd")}
+        env["SYSTEMD_UNIT_PATH"] = f"{root}/lib/systemd/system:{root}/usr/lib/systemd/system"
+        for name, exposure in (("controller", 25), ("daemon", 45)):
+            unit = layout.CHECKOUT / f"etc/systemd/k8s-neutron-{name}.service"
+            for argv in (
+                ("verify", "--recursive-errors=no"),
+                ("security", "--offline=yes", f"--threshold={exposure}"),
+            ):
+                analyze = [root / "usr/bin/systemd-analyze", *argv, unit]
+                done = subprocess.run(analyze, env=env, capture_output=True, text=True)
+                self.assertEqual((0, ""), (done.returncode, done.stderr), done.stdout)

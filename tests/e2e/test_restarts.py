@@ -1,0 +1,105 @@
+import uuid
+
+from tests.e2e import lab, traffic
+from tests.e2e.case import OURS, LabTest
+from tools.labctl import cgroups, hosts, process, seed
+from tools.labctl.kubernetes import kubectl
+from tools.labctl.rest import neutron
+
+PASSES = ("ctl", "k8s_neutron_reconciles_total", 'result="done"')
+
+
+class RestartsTest(LabTest):
+    def test_restarts_drop_no_packet_and_change_nothing(self):
+        pods = [self.pod("a", "n1"), self.pod("b", "n2")]
+        for pod in pods:
+            pod.ready()
+            lab.eventually("ACTIVE", lambda pod=pod: pod.port()["status"] == "ACTIVE")
+
+        def state():
+            rows = ("ovs-vsctl", "--columns=_uuid,ofport,ifindex", "list", "Interface")
+            return [
+                (pod.port(), pod.annotation(), sorted(hosts.on(pod.node, *rows).split()))
+                for pod in pods
+            ]
+
+        before = state()
+        with traffic.Stream(*pods) as stream:
+            for name in OURS:
+                for how in ("stop", "kill"):
+                    answered = stream.answered
+                    self.restart(name, how)
+                    self.assertGreater(stream.answered, answered)
+        self.assertEqual([], stream.lost)
+        lab.eventually("a pass over each pod", lambda: lab.metric(*PASSES) >= 2)
+        self.assertEqual(0, lab.controller_writes())
+        self.assertEqual(before, state())
+        for name in OURS:
+            self.assertEqual(1, self.log(name).count("Stopped"), "one clean stop")
+
+    def test_the_first_sweep_collects_the_port_of_a_pod_deleted_meanwhile(self):
+        pod = self.pod("pod").ready()
+        self.stop("controller", "kill")
+        pod.delete()
+        self.assertEqual(1, len(pod.ports()))
+        lab.command("start", "controller")
+        lab.eventually("the sweep", lambda: not pod.ports(), 30)
+
+    def test_the_timed_sweep_collects_ours_and_nothing_else(self):
+        self.configure("controller", "[controller]\nsweep_interval = 1\n")
+        pod = self.pod("pod").ready()
+        genuine = pod.port()
+        network = self.create("network", name=self.unique("net"))
+        orphaned = genuine["description"].replace(pod.uid, str(uuid.uuid4()))
+        cluster = lab.get("namespace", "kube-system")["metadata"]["uid"]
+
+        def port(description, project=seed.PROJECT, **more):
+            fields = {"network_id": network["id"], "description": description, **more}
+            return self.create("port", project, **fields)["id"]
+
+        others = [
+            port(orphaned, "demo"),
+            port(orphaned.replace(cluster, str(uuid.uuid4()))),
+            port(orphaned.replace("k8s-neutron/1", "k8s-neutron/2")),
+            port(orphaned, device_owner="compute:nova"),
+            port("", name=genuine["name"] + "-gone"),
+        ]
+        for ours in (port(orphaned), port(genuine["description"])):
+            lab.eventually("the sweep", lambda ours=ours: not neutron.find("port", id=ours))
+        left = [each["id"] for each in neutron.find("port", network_id=network["id"])]
+        self.assertCountEqual(others, left)
+        self.assertEqual(genuine["id"], pod.port()["id"])
+
+    def test_a_pod_waits_for_neutron_and_is_told_why(self):
+        self.stop("neutron")
+        pod = self.pod("pod")
+        self.assertIn("does not answer", pod.warning("NeutronUnavailable"))
+        self.assertEqual(200, lab.http("ctl", 8082, "/alive")[0])
+        lab.command("start", "neutron")
+        self.assertEqual(pod.ready().ip, pod.port()["fixed_ips"][0]["ip_address"])
+
+    def test_watches_resume_after_the_api_server_was_away(self):
+        peer = self.pod("peer", "n2").ready().ip
+        self.stop("apiserver", "kill")
+        for host, port in (("ctl", 8082), ("n1", 8090)):
+            lab.eventually("not ready", lambda h=host, p=port: lab.http(h, p, "/ready")[0] == 503)
+            self.assertEqual(200, lab.http(host, port, "/alive")[0])
+        lab.command("start", "apiserver")
+        pod = self.pod("pod").ready()
+        self.assert_reaches(pod, peer)
+
+    def test_a_new_signing_key_disturbs_no_pod(self):
+        pod = self.pod("pod").ready()
+        port, old = pod.port()["id"], pod.annotation()
+        kubectl("delete", "-n", "k8s-neutron", "secret", "k8s-neutron-signing-key")
+        self.restart("controller")
+        lab.eventually("a new signature", lambda: pod.annotation() != old)
+        self.assertEqual(port, pod.interface()["port"])
+        self.assert_reaches(self.pod("new", "n2").ready(), pod.ip)
+
+    def test_a_daemon_whose_helper_dies_ends_so_that_systemd_restarts_it(self):
+        self.addCleanup(lab.command, "start", "daemon-n1")
+        helper = min(set(cgroups.members("daemon-n1")) - {process.pid("daemon-n1")})
+        hosts.on("n1", "kill", "-KILL", str(helper))
+        lab.eventually("the daemon to end", lambda: not cgroups.members("daemon-n1"))
+        self.assertIn("helper has died", self.log("daemon-n1"))
