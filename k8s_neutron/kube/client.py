@@ -95,7 +95,7 @@ class KubeClient:
                 if reply.status >= 300:
                     raise self._refusal(reply, f"{method} {path}")
                 yield reply
-        except (urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise self._failure(route, error) from None
 
     def _refusal(self, reply: urllib3.BaseHTTPResponse, request: str) -> Problem:

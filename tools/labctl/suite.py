@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from . import install, lifecycle
-from .layout import CHECKOUT, CONDA, INSTALLED, TOOLS_VENV
+from .layout import CHECKOUT, INSTALLED, TOOLS_VENV
 from .shell import LabError, run, step
 
 PARTS = ("lint", "unit", "e2e")
@@ -44,7 +44,8 @@ def _tox(part: str, filters: Sequence[str]) -> tuple[int, int]:
     """Returns how many passed and failed. A skipped test has failed."""
     step(f"Running tox -e {part}")
     argv = [str(TOOLS_VENV / "bin/tox"), "--workdir", str(INSTALLED / "tox"), "-e", part]
-    argv += ["--discover", str(CONDA / "bin/python3.11"), "--", *filters]
+    # It takes seconds, and an interrupted run may have left half an environment.
+    argv += ["--recreate", "--", *filters]
     env = {
         **install.uv_environment(),
         "PATH": f"{TOOLS_VENV / 'bin'}:{os.environ['PATH']}",

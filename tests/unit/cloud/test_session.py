@@ -1,0 +1,76 @@
+import json
+import unittest
+
+from k8s_neutron.cloud import login
+from k8s_neutron.cloud.session import CloudError, Session
+from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.runtime.outcome import BadSetting, Outage
+from tests.unit import samples
+from tests.unit.fakes import http
+
+PASSWORD = {"auth_type": "v3password", "username": "u", "password": "hunter2", "project_name": "p"}
+
+
+class SessionTest(unittest.TestCase):
+    def setUp(self):
+        samples.environment(self)
+        self.keystone_reply = self.neutron_reply = (200, {})
+        self.paths = []
+        self.url = http.serve(self, self.respond)
+        endpoint = {"interface": "public", "url": f"{self.url}/networking/v2.0/", "region": "R"}
+        token = {"expires_at": "2999-01-01T00:00:00Z", "project": {"id": "1", "name": "p"}}
+        token["catalog"] = [{"type": "network", "endpoints": [endpoint]}]
+        self.keystone_reply = (201, {"token": {**token, "methods": ["password"]}})
+
+    def respond(self, request):
+        self.paths.append(request.path)
+        return self.keystone_reply if request.path.startswith("/v3") else self.neutron_reply
+
+    def session(self, **auth):
+        auth = {**PASSWORD, "auth_url": f"{self.url}/v3", **auth}
+        return Session(login.prepare(CloudSettings(auth={k: v for k, v in auth.items() if v})))
+
+    def test_the_catalogs_url_may_or_may_not_have_a_version(self):
+        self.session().neutron("GET", "ports", name="a&b")
+        self.assertEqual("/networking/v2.0/ports?name=a%26b", self.paths[-1])
+
+    def test_neutrons_refusal_keeps_its_kind_and_words(self):
+        self.neutron_reply = (409, {"NeutronError": {"type": "OverQuota", "message": "Too\nmany."}})
+        with self.assertRaises(CloudError) as refusal:
+            self.session().neutron("POST", "ports", {})
+        self.assertEqual("OverQuota", refusal.exception.kind)
+        self.assertEqual("Neutron answers 409: Too many.", str(refusal.exception))
+
+    def test_overload_silence_and_nonsense_are_outages(self):
+        for self.neutron_reply in ((429, {}), (503, b"<html>"), (200, b"<html>"), None):
+            self.assertRaises(Outage, self.session().neutron, "GET", "ports")
+        for self.keystone_reply in ((503, b"<html>"), None):
+            for kind in ("password", "v3password"):
+                self.assertRaises(Outage, self.session(auth_type=kind).scope)
+
+    def test_a_refused_login_is_a_wrong_setting(self):
+        for self.keystone_reply in ((401, {"error": {"message": "No."}}), (404, b"<html>")):
+            with self.assertRaisesRegex(BadSetting, r"^\[neutron\]") as refusal:
+                self.session().scope()
+            self.assertNotIn("hunter2", str(refusal.exception))
+
+    def test_what_is_missing_is_named_before_any_request(self):
+        for option, value in (
+            ("auth_url", ""),
+            ("auth_url", "keystone:5000"),
+            ("auth_type", "pasword"),
+            ("password", ""),
+            ("username", ""),
+        ):
+            with self.assertRaisesRegex(BadSetting, rf"^\[neutron\] {option}: "):
+                self.session(**{option: value})
+        self.assertRaisesRegex(BadSetting, "clouds.yaml", login.prepare, CloudSettings())
+
+    def test_a_wrong_clouds_yaml_is_named_and_not_quoted(self):
+        file = samples.folder(self) / "clouds.yaml"
+        samples.environment(self, OS_CLIENT_CONFIG_FILE=str(file))
+        for text in ("clouds:\n  a: b: hunter2\n", json.dumps({"clouds": {"other": {}}})):
+            file.write_text(text)
+            with self.assertRaisesRegex(BadSetting, r"^\[neutron\] cloud") as refusal:
+                login.prepare(CloudSettings(cloud="a"))
+            self.assertNotIn("hunter2", str(refusal.exception))

@@ -1,0 +1,51 @@
+"""The daemon's real logic over fake wiring, fed by the real controller."""
+
+from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.records import Records
+from k8s_neutron.cni.request import Request
+from k8s_neutron.runtime.changes import Changes
+from tests.unit.fakes.wiring import FakeWiring
+from tests.unit.handlers.world import World
+
+
+def variables(command, container="c1", pod="a", uid=""):
+    return {
+        "CNI_COMMAND": command,
+        "CNI_CONTAINERID": container,
+        "CNI_NETNS": f"/run/netns/{container}",
+        "CNI_IFNAME": "eth0",
+        "CNI_ARGS": f"K8S_POD_NAMESPACE=default;K8S_POD_NAME={pod};K8S_POD_UID={uid}",
+    }
+
+
+class Node:
+    def __init__(self, folder, timeout=0):
+        self.folder, self.timeout = folder, timeout
+        self.world, self.wiring = World(), FakeWiring()
+        self.uids = {name: self.world.kube.add_pod(name) for name in "ab"}
+        self.world.run()
+        self.restart()
+
+    def restart(self):
+        self.changes = Changes()
+        self.records = Records(self.folder / "records")
+        self.pods = NodePods(self.world.kube, "n1", self.changes.tell)
+        self.pods.load()
+        self.commands = Commands(
+            pods=self.pods,
+            records=self.records,
+            wiring=self.wiring,
+            changes=self.changes,
+            add_timeout=self.timeout,
+            missed_dels=self.folder / "missed-dels",
+        )
+
+    def call(self, command, container="c1", pod="a", uid=None, again=False, **config):
+        uid = self.uids[pod] if uid is None else uid
+        config = {"cniVersion": "1.1.0", "name": "net", **config}
+        request = Request(variables(command, container, pod, uid), config, again)
+        return self.commands.run(request, lambda: False)
+
+    def holders(self):
+        return {sandbox.netns.split("/")[-1] for sandbox in self.wiring.devices.values()}

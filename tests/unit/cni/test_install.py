@@ -1,0 +1,47 @@
+import json
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+from k8s_neutron.cni import install
+from k8s_neutron.runtime.outcome import BadSetting
+from tests.unit import samples
+
+SHIPPED = Path(__file__).parents[3] / "etc/cni" / install.CONFIG_NAME
+
+
+class InstallTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = samples.folder(self)
+
+    def install(self, python=Path(sys.executable), replace_kuryr=False):
+        install.install(self.folder, self.folder, python, replace_kuryr)
+
+    def test_both_names_run_without_any_package(self):
+        self.install()
+        self.assertEqual(SHIPPED.read_text(), (self.folder / install.CONFIG_NAME).read_text())
+        for name in ("k8s-neutron-cni", "kuryr-cni"):
+            env = {"CNI_COMMAND": "VERSION"}
+            done = subprocess.run([self.folder / name], env=env, input=b"", capture_output=True)
+            self.assertIn("1.0.0", json.loads(done.stdout)["supportedVersions"])
+
+    def test_an_edited_configuration_and_kuryrs_own_plugin_are_kept(self):
+        kept = [self.folder / install.CONFIG_NAME, self.folder / "kuryr-cni"]
+        for file in kept:
+            file.write_text("theirs")
+        self.install()
+        self.assertEqual(["theirs"] * 2, [file.read_text() for file in kept])
+        self.install(replace_kuryr=True)
+        self.assertEqual((self.folder / "k8s-neutron-cni").read_text(), kept[1].read_text())
+
+    def test_a_configuration_that_would_win_is_pointed_out(self):
+        (self.folder / "10-calico.conflist").touch()
+        with self.assertLogs(install.LOG, "WARNING") as logged:
+            self.install()
+        self.assertIn("10-calico.conflist", logged.output[0])
+
+    def test_an_interpreter_that_no_script_can_name_is_refused(self):
+        (self.folder / "my python").symlink_to(sys.executable)
+        for python in (self.folder / "my python", Path("python3"), self.folder / "missing"):
+            self.assertRaisesRegex(BadSetting, "^--python", self.install, python)

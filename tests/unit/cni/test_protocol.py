@@ -1,0 +1,88 @@
+"""The executable and the daemon's server, over a real socket."""
+
+import json
+import socket
+import threading
+import unittest
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from k8s_neutron.cni import executable
+from k8s_neutron.cni.server import CniServer
+from tests.unit import samples
+from tests.unit.cni.node import Node, variables
+
+FIELDS = ["cniVersion", "name", "ipam", "dns", "prevResult", "cni.dev/valid-attachments"]
+
+
+class ProtocolTest(unittest.TestCase):
+    def setUp(self):
+        self.node = Node(samples.folder(self))
+        self.path = str(self.node.folder / "s")
+        server = CniServer(self.node.folder / "s", self.node.commands.run, threading.Event())
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        self.addCleanup(server.server_close)
+        self.addCleanup(server.shutdown)
+
+    def call(self, command, changed=None, content=None, **config):
+        content = content or json.dumps({"cniVersion": "1.1.0", "name": "net", **config}).encode()
+        return executable.call({**variables(command), **(changed or {})}, content, self.path)
+
+    def test_each_fault_has_the_specifications_code(self):
+        for code, words, (status, error) in (
+            (1, "0.3.1", self.call("ADD", cniVersion="0.2.0")),
+            (1, "1.1.0", self.call("GC", cniVersion="1.0.0")),
+            (1, "1.1.0", self.call("STATUS", cniVersion="1.0.0")),
+            (2, "ipam", self.call("ADD", ipam={"type": "host-local"})),
+            (3, "c1", self.call("CHECK", prevResult={})),
+            (4, "CNI_COMMAND", self.call("PLUG")),
+            (4, "CNI_NETNS, CNI_IFNAME", self.call("ADD", {"CNI_NETNS": "", "CNI_IFNAME": ""})),
+            (4, "CNI_CONTAINERID", self.call("DEL", {"CNI_CONTAINERID": "../x"})),
+            (
+                4,
+                "K8S_POD_NAME",
+                self.call("ADD", {"CNI_ARGS": "K8S_POD_NAMESPACE=a;K8S_POD_NAME=/"}),
+            ),
+            (6, "not JSON", self.call("ADD", content=b"{")),
+            (6, "not JSON", self.call("ADD", content=b"[" * 500_000)),
+            (6, "prevResult", self.call("ADD", prevResult={"ips": 1})),
+            (7, "name", self.call("ADD", name="a b")),
+            (7, "1 MiB", self.call("ADD", padding="x" * (1 << 20))),
+            (7, "prevResult", self.call("CHECK")),
+        ):
+            self.assertEqual((1, code), (status, error["code"]), error)
+            self.assertIn(words, error["msg"])
+
+    def test_only_names_that_are_safe_in_a_path_can_be_interfaces(self):
+        for name in (".", "..", "a/b", "a:b", "a b", "eth%d", "all", "x" * 16, "é", "a\n"):
+            self.assertEqual(4, self.call("ADD", {"CNI_IFNAME": name})[1]["code"], name)
+
+    def test_version_needs_no_daemon(self):
+        status, answer = executable.call({"CNI_COMMAND": "VERSION"}, b'{"cniVersion":"0.4.0"}', "")
+        self.assertEqual((0, "0.4.0"), (status, answer["cniVersion"]))
+        self.assertEqual(("0.3.1", "0.4.0", "1.0.0", "1.1.0"), answer["supportedVersions"])
+
+    @given(
+        st.sampled_from(["ADD", "DEL", "CHECK", "GC", "STATUS"]),
+        st.dictionaries(st.sampled_from(list(variables("ADD"))), st.text(max_size=6), max_size=1),
+        st.dictionaries(st.sampled_from(FIELDS), samples.ANY_JSON, max_size=2),
+    )
+    def test_any_input_gets_a_considered_answer(self, command, changed, config):
+        status, output = self.call(command, changed, **config)
+        if status:
+            self.assertEqual({"cniVersion", "code", "msg"}, set(output))
+            self.assertNotIn("has failed", output["msg"])
+
+    def test_the_socket_refuses_what_the_executable_would_not_send(self):
+        unchecked = {"protocol": 1, "variables": variables("DEL", "../x"), "config": {}}
+        for line in (
+            b"junk\n",
+            b"[]\n",
+            b'{"protocol": 2}\n',
+            json.dumps(unchecked).encode() + b"\n",
+        ):
+            with socket.socket(socket.AF_UNIX) as link:
+                link.connect(self.path)
+                link.sendall(line)
+                self.assertIn(json.loads(link.recv(1000))["output"]["code"], (4, 6))

@@ -1,0 +1,114 @@
+import copy
+import uuid
+
+from k8s_neutron.kube.client import KubeError
+from k8s_neutron.kube.pod import pod_path
+
+CLUSTER = "11111111-2222-4333-8444-555555555555"
+
+
+class FakeKube:
+    """Objects by path. A watch returns what has happened so far, and ends."""
+
+    def __init__(self):
+        self.objects = {}
+        self.history = []
+        self.oldest_version = 0
+        self.writes = 0
+        self.before_request = lambda method, path, query: None
+        self.put("/api/v1/namespaces/kube-system", {"metadata": {"uid": CLUSTER}})
+        for node in ("n1", "n2"):
+            self.put(f"/api/v1/nodes/{node}", {"metadata": {"name": node}})
+
+    def add_pod(self, name, node="n1", annotations=None, **spec):
+        metadata = {"namespace": "default", "name": name, "uid": str(uuid.uuid4())}
+        pod = {"metadata": {**metadata, "annotations": annotations or {}}, "status": {}}
+        self.put(pod_path("default", name), {**pod, "spec": {"nodeName": node, **spec}})
+        return metadata["uid"]
+
+    def pod(self, name):
+        return self.objects[pod_path("default", name)]
+
+    def change_pod(self, name, change):
+        self.put(pod_path("default", name), _merged(self.pod(name), change))
+
+    def delete_pod(self, name):
+        self.delete(pod_path("default", name))
+
+    def put(self, path, body):
+        self.objects[path] = self._record(
+            path, "MODIFIED" if path in self.objects else "ADDED", body
+        )
+
+    def delete(self, path):
+        self._record(path, "DELETED", self.objects.pop(path))
+
+    def forget_history(self):
+        self.oldest_version = len(self.history)
+
+    def get(self, path, query=None):
+        self.before_request("GET", path, query or {})
+        if query is None:
+            if path not in self.objects:
+                raise KubeError(404, "not found")
+            return copy.deepcopy(self.objects[path])
+        items = [each for at, each in self.objects.items() if _selects(path, query, at, each)]
+        start = int(query.get("continue", 0))
+        end = start + min(int(query["limit"]), 3)
+        metadata = {"resourceVersion": str(len(self.history))}
+        metadata["continue"] = str(end) if end < len(items) else ""
+        return {"items": copy.deepcopy(items[start:end]), "metadata": metadata}
+
+    def create(self, path, body):
+        self.before_request("POST", path, {})
+        self.writes += 1
+        path = f"{path}/{body['metadata']['name']}"
+        if path in self.objects:
+            raise KubeError(409, "exists")
+        self.put(path, body)
+        return copy.deepcopy(body)
+
+    def patch(self, path, change):
+        self.before_request("PATCH", path, {})
+        self.writes += 1
+        if path not in self.objects:
+            raise KubeError(404, "not found")
+        merged = _merged(self.objects[path], change)
+        if merged["metadata"].get("uid") != self.objects[path]["metadata"].get("uid"):
+            raise KubeError(422, "metadata.uid: field is immutable")
+        self.put(path, merged)
+        return copy.deepcopy(merged)
+
+    def watch(self, path, query, seconds):
+        self.before_request("WATCH", path, query)
+        since = int(query["resourceVersion"])
+        if since < self.oldest_version:
+            yield {"type": "ERROR", "object": {"code": 410, "message": "too old"}}
+            return
+        for at, kind, body in self.history[since:]:
+            if _selects(path, query, at, body):
+                yield {"type": kind, "object": copy.deepcopy(body)}
+        if query.get("allowWatchBookmarks") == "true":
+            now = {"resourceVersion": str(len(self.history))}
+            yield {"type": "BOOKMARK", "object": {"metadata": now}}
+
+    def _record(self, path, kind, body):
+        body = _merged(body, {"metadata": {"resourceVersion": str(len(self.history) + 1)}})
+        self.history.append((path, kind, body))
+        return body
+
+
+def _selects(collection, query, path, body):
+    if path.split("/")[-2] != collection.split("/")[-1]:
+        return False
+    field, _, wanted = query.get("fieldSelector", "").partition("=")
+    return not field or body[field.split(".")[0]][field.split(".")[1]] == wanted
+
+
+def _merged(original, change):
+    if not isinstance(change, dict):
+        return change
+    merged = copy.deepcopy(original) if isinstance(original, dict) else {}
+    for key, value in change.items():
+        merged[key] = _merged(merged.get(key), value)
+    return {key: value for key, value in merged.items() if value is not None}

@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.vif.bridge import Plug
+from k8s_neutron.vif.wiring import Link
+
+
+class Crash(BaseException):
+    """The daemon's end. Once it is raised, every further step raises it too."""
+
+
+class FakeWiring:
+    def __init__(self):
+        self.devices = {}  # By port: the sandbox that has its other end.
+        self.rows = {}
+        self.ovs_is_up = True
+        self.installs = True
+        self.steps_left = None
+
+    def inspect(self, sandbox):
+        return Link("", True, (), ()) if sandbox in self.devices.values() else None
+
+    def prepare(self, interface):
+        self._require_ovs()
+        return "system"
+
+    def connect(self, interface, sandbox, attachment):
+        self._step()
+        assert interface.port not in self.devices and interface.port not in self.rows
+        self.devices[interface.port] = sandbox
+        self._step()
+        self.rows[interface.port] = Plug(attachment, interface.port, interface.ovs_device)
+        return "02:00:00:00:00:01"
+
+    def announce(self, interface, sandbox):
+        self._step()
+
+    def cut(self, port):
+        self._step()
+        self.devices.pop(port, None)
+
+    def has_device(self, port):
+        return port in self.devices
+
+    def plugs(self):
+        self._require_ovs()
+        return [replace(plug, installed=self.installs) for plug in list(self.rows.values())]
+
+    def plug_of(self, device):
+        return next((plug for plug in self.plugs() if plug.device == device), None)
+
+    def unplug(self, plug):
+        if self.steps_left is None or self.steps_left > 0:
+            del self.rows[plug.port]
+
+    def _require_ovs(self):
+        if not self.ovs_is_up:
+            raise Outage("OvsUnavailable", "OVSDB does not answer.")
+
+    def _step(self):
+        if self.steps_left is not None:
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise Crash

@@ -1,0 +1,190 @@
+import contextlib
+import unittest
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
+from k8s_neutron.kube.pod import VIF_ANNOTATION
+from k8s_neutron.runtime.outcome import Outage
+from tests.unit.handlers.world import World
+
+MIRROR = {"kubernetes.io/config.mirror": "0123456789abcdef0123456789abcdef"}
+ACTIONS = "toggle toggle toggle finish deface restart sweep forget run run work".split()
+STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("abcd"))
+
+
+def raise_(error):
+    raise error
+
+
+class PodHandlerTest(unittest.TestCase):
+    def setUp(self):
+        self.world = World()
+        self.kube, self.cloud = self.world.kube, self.world.cloud
+
+    def start_pod(self, name="a", **more):
+        self.kube.add_pod(name, **more)
+        self.world.run()
+        return self.cloud.ports[-1]
+
+    @settings(max_examples=60)
+    @given(st.lists(STEPS, min_size=10, max_size=40), st.randoms(use_true_random=False))
+    def test_any_history_with_faults_ends_with_one_port_for_each_pod(self, steps, random):
+        self.setUp()
+        world, pods, finished, promised = self.world, {}, set(), {}
+        vm = self.cloud.add("port", name="default/a", device_owner="compute:nova")
+        chance = random.choice([0, 0.1, 0.3])
+
+        def fault(*_):
+            if random.random() < chance:
+                raise Outage("Away", "away")
+
+        self.cloud.before_request = self.cloud.after_request = self.kube.before_request = fault
+        for action, name in steps:
+            if action == "toggle" and pods.pop(name, None):
+                self.kube.delete_pod(name)
+            elif action == "toggle":
+                pods[name] = self.kube.add_pod(name)
+            elif action == "finish" and name in pods:
+                self.kube.change_pod(name, {"status": {"phase": "Succeeded"}})
+                finished.add(pods[name])
+            elif action == "deface" and name in pods:
+                self.kube.change_pod(name, {"metadata": {"annotations": {VIF_ANNOTATION: None}}})
+            elif action == "forget":
+                self.kube.forget_history()
+            elif action in ("restart", "sweep", "run", "work"):
+                with contextlib.suppress(Outage):
+                    getattr(world, action)()
+            for each, uid in pods.items():
+                if uid not in finished and (interface := world.interface(each)):
+                    self.assertEqual(promised.setdefault(uid, interface["port"]), interface["port"])
+                    self.assertIn(interface["port"], self.cloud.store["port"])
+
+        chance = 0
+        world.run(20)
+        wanted = {
+            world.interface(name)["port"]: f"pod:{uid}"
+            for name, uid in pods.items()
+            if uid not in finished
+        }
+        present = {port["id"]: port.get("device_id") for port in self.cloud.ports}
+        self.assertEqual({vm["id"]: None, **wanted}, present)
+
+    def test_a_steady_state_writes_nothing_and_only_lists(self):
+        self.start_pod()
+        writes = self.kube.writes
+        self.world.restart()
+        self.cloud.requests.clear()
+        self.world.run()
+        self.world.sweep()
+        self.assertEqual(([("GET", "ports")], writes), (self.cloud.requests, self.kube.writes))
+
+    def test_a_port_that_another_controller_has_just_made_is_not_collected(self):
+        first = self.world.controller
+        self.world.restart()
+        lagging, self.world.controller = self.world.controller, first
+        port = self.start_pod()
+        self.world.controller = lagging
+        lagging.sweep()
+        self.world.clock.now += 1
+        self.world.work()
+        self.assertEqual([port], self.cloud.ports)
+
+    def test_a_port_made_while_the_sweep_lists_is_not_forgotten(self):
+        def start_pod_once(method, path):
+            self.cloud.after_request = lambda *_: None
+            self.start_pod()
+
+        self.cloud.after_request = start_pod_once
+        self.world.controller.sweep()
+        self.kube.delete_pod("a")
+        self.world.run()
+        self.assertEqual([], self.cloud.ports)
+
+    def test_of_duplicates_the_one_that_the_pod_runs_on_stays(self):
+        older = self.start_pod()
+        used = self.cloud.add("port", description=older["description"])
+        status = {"podIPs": [{"ip": used["fixed_ips"][0]["ip_address"]}]}
+        self.kube.change_pod("a", {"status": status})
+        self.world.run()
+        self.world.sweep()
+        self.assertEqual(
+            ([used], used["id"]), (self.cloud.ports, self.world.interface("a")["port"])
+        )
+
+    def test_a_port_whose_mark_was_removed_is_not_deleted(self):
+        port = self.start_pod()
+        port["description"] = "kept by the operator"
+        self.kube.delete_pod("a")
+        self.world.run()
+        self.assertEqual([port], self.cloud.ports)
+
+    def test_a_terminating_pod_keeps_its_port_but_gets_no_new_one(self):
+        port = self.start_pod()
+        self.kube.add_pod("b")
+        for name in "ab":
+            self.kube.change_pod(name, {"metadata": {"deletionTimestamp": "now"}})
+        self.world.run()
+        self.assertEqual([port], self.cloud.ports)
+
+    def test_tags_of_others_stay(self):
+        port = self.start_pod()
+        port["tags"] = ["theirs"]
+        self.world.sweep()
+        self.assertLessEqual({"theirs", "k8s-neutron"}, set(port["tags"]))
+
+    def test_without_ovn_the_annotation_tells_when_the_port_is_active(self):
+        self.cloud.details = {"bound_drivers": {"0": "openvswitch"}}
+        port = self.start_pod()
+        self.world.run(60)
+        self.assertFalse(self.world.interface("a")["active"])
+        port["status"] = "ACTIVE"
+        self.world.run(3)
+        self.assertTrue(self.world.interface("a")["active"])
+        self.assertEqual(0, len(self.world.controller.queue))
+
+    def test_a_subnet_made_anew_under_its_name_is_found(self):
+        old = self.cloud.store["subnet"].pop(self.cloud.subnet["id"])
+        self.cloud.subnet = self.cloud.add("subnet", name="pods", network_id=old["network_id"])
+        refusals = [CloudError(404, "SubnetNotFound", "gone")]
+        self.cloud.before_request = lambda m, _: m == "POST" and refusals and raise_(refusals.pop())
+        created, create = [], self.cloud.add
+        self.cloud.add = lambda kind, **fields: created.append(fields) or create(kind, **fields)
+        self.start_pod()
+        self.assertEqual([{"subnet_id": self.cloud.subnet["id"]}], created[0]["fixed_ips"])
+        self.assertEqual(["NeutronRefused"], self.world.reasons())
+
+    def test_lost_key_objects_come_back_with_the_same_key(self):
+        self.start_pod()
+        signed = self.kube.pod("a")
+        paths = (f"{SECRETS}/{SIGNING_KEY}", f"{CONFIG_MAPS}/{PUBLIC_KEYS}")
+        before = [self.kube.objects[path]["data"] for path in paths]
+        self.kube.delete(paths[0])
+        self.kube.patch(paths[1], {"data": {"v1.intruder": "x"}})
+        self.world.sweep()
+        self.assertEqual(before, [self.kube.objects[path]["data"] for path in paths])
+        self.assertEqual(signed, self.kube.pod("a"))
+
+    def test_a_static_pods_port_goes_only_once_it_is_unplugged_or_its_node_is_gone(self):
+        for end in (
+            lambda: self.cloud.ports[0].update(status="DOWN"),
+            lambda: self.kube.delete("/api/v1/nodes/n1"),
+        ):
+            self.start_pod(annotations=MIRROR)["status"] = "ACTIVE"
+            self.kube.delete_pod("a")
+            self.world.restart()
+            self.world.run(60)
+            self.assertEqual(1, len(self.cloud.ports))
+            end()
+            self.world.run(10)
+            self.assertEqual([], self.cloud.ports)
+
+    def test_a_new_mirror_gets_the_port_and_an_impostor_does_not(self):
+        port = self.start_pod(annotations=MIRROR)
+        self.kube.delete_pod("a")
+        self.start_pod("impostor", annotations=MIRROR)
+        self.start_pod(annotations=MIRROR)
+        self.assertEqual(port["id"], self.world.interface("a")["port"])
+        self.assertNotEqual(port["id"], self.world.interface("impostor")["port"])
