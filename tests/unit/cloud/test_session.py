@@ -8,13 +8,14 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests.unit import samples
 from tests.unit.fakes import http
 
-PASSWORD = {"auth_type": "v3password", "username": "u", "password": "hunter2", "project_name": "p"}
+PASSWORD = {"auth_type": "v3password", "username": "u", "password": "hunter2", "project_id": "1"}
+PASSWORD["user_domain_id"] = "default"
 
 
 class SessionTest(unittest.TestCase):
     def setUp(self):
         samples.environment(self)
-        self.keystone_reply = self.neutron_reply = (200, {})
+        self.neutron_reply = (200, {})
         self.paths = []
         self.url = http.serve(self, self.respond)
         endpoint = {"interface": "public", "url": f"{self.url}/networking/v2.0/", "region": "R"}
