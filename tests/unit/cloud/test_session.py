@@ -55,6 +55,17 @@ class SessionTest(unittest.TestCase):
                 self.session().scope()
             self.assertNotIn("hunter2", str(refusal.exception))
 
+    def test_tls_is_verified_and_the_configured_authority_beats_the_environments(self):
+        right, wrong = (http.certificate(samples.folder(self), name) for name in ("right", "wrong"))
+        url = f"{http.serve(self, self.respond, right)}/v3"
+        samples.environment(self, REQUESTS_CA_BUNDLE=wrong)
+        auth = {**PASSWORD, "auth_url": url}
+        for kind in ("password", "v3password"):
+            session = Session(login.prepare(CloudSettings(auth={**auth, "auth_type": kind})))
+            self.assertRaisesRegex(BadSetting, r"^\[neutron\] cafile", session.scope)
+        trusting = Session(login.prepare(CloudSettings(auth=auth, ca_file=right)))
+        self.assertEqual(("1", "p"), trusting.scope())
+
     def test_what_is_missing_is_named_before_any_request(self):
         for option, value in (
             ("auth_url", ""),

@@ -1,9 +1,31 @@
 import json
+import ssl
 import threading
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
-def serve(test, respond):
+def certificate(folder, name):
+    """A file with a self-signed certificate for 127.0.0.1, and its key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(
+        subject, subject, key.public_key(), 1, datetime(2020, 1, 1), datetime(2999, 1, 1)
+    )
+    signed = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    (folder / name).write_bytes(signed.public_bytes(Encoding.PEM) + private)
+    return str(folder / name)
+
+
+def serve(test, respond, certificate_file=None):
     """Returns the URL of a loopback server. respond returns status and body, or writes itself."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -28,7 +50,11 @@ def serve(test, respond):
             pass
 
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    if certificate_file:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate_file)
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     test.addCleanup(server.server_close)
     test.addCleanup(server.shutdown)
-    return f"http://127.0.0.1:{server.server_port}"
+    return f"http{'s' if certificate_file else ''}://127.0.0.1:{server.server_port}"

@@ -1,0 +1,61 @@
+"""What earlier releases have stored must open in this one. Add samples; never edit one."""
+
+import base64
+import json
+import shutil
+import unittest
+from pathlib import Path
+
+from k8s_neutron.cloud.mark import Mark
+from k8s_neutron.cni.executable import attachment_id
+from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.vif import annotation
+from k8s_neutron.vif.model import Vif
+from tests.unit import samples
+from tests.unit.fakes.kube import FakeKube
+
+VERSION_1 = Path(__file__).parent / "released/1"
+VIF = Vif("uid", "n1", (samples.interface(),))
+
+
+class VersionOneTest(unittest.TestCase):
+    def test_annotation_and_public_keys(self):
+        keys = annotation.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
+        text = (VERSION_1 / "annotation.json").read_text()
+        self.assertEqual(VIF, annotation.verify(text, keys, "uid", "n1"))
+
+    def test_signing_key(self):
+        # PKCS #8 of the key whose bytes count from 0 to 31.
+        der = bytes.fromhex("302e020100300506032b657004220420") + bytes(range(32))
+        pem = b"-----BEGIN %s-----\n%s\n-----END %s-----\n"
+        pem %= (b"PRIVATE KEY", base64.b64encode(der), b"PRIVATE KEY")
+        kube = FakeKube()
+        secret = {"data": {"v1.pem": base64.b64encode(pem).decode()}}
+        kube.put("/api/v1/namespaces/k8s-neutron/secrets/k8s-neutron-signing-key", secret)
+        key = SigningKey(kube)
+        key.synchronise()
+        text = (VERSION_1 / "annotation.json").read_text()
+        self.assertEqual(VIF, key.vif_of(Pod("default", "a", "uid", "n1", annotation=text)))
+
+    def test_marks(self):
+        for text, mark in (
+            ("k8s-neutron/1 cluster=c purpose=pod owner=o", Mark("c", "pod", "o")),
+            ("k8s-neutron/1 cluster=c purpose=pods", Mark("c", "pods")),
+        ):
+            self.assertEqual((mark, text), (Mark.parse(text), str(mark)))
+        mirror = Pod("default", "a", "any", "n1", static_uid="0123")
+        self.assertEqual("static-d1a99ea16ae21b0c6e7b4731cc525440", mirror.identity)
+
+    def test_records(self):
+        folder = shutil.copytree(VERSION_1 / "attachments", samples.folder(self) / "copy")
+        (file,) = folder.iterdir()
+        self.assertEqual(attachment_id("c1", "eth0"), file.stem)
+        expected = Record("c1", "eth0", "net", "default/a", samples.interface(), ready=True)
+        self.assertEqual([expected], Records(folder).all())
+
+    def test_a_record_of_a_later_release_is_left_alone(self):
+        file = samples.folder(self) / "later.json"
+        file.write_text('{"version": 2}')
+        self.assertEqual(([], True), (Records(file.parent).all(), file.exists()))
