@@ -109,8 +109,7 @@ def _cloud(name: str | None) -> tuple[str, Any]:
         fix = "Set it with the credentials, or set [neutron] cloud to an entry of clouds.yaml."
         raise BadSetting("[neutron] auth_url", f"is not set. {fix}")
     try:
-        clouds = openstack.config.OpenStackConfig(load_envvars=not name)
-        return source, clouds.get_one(name)
+        return source, openstack.config.OpenStackConfig().get_one(name)
     except (openstack.exceptions.ConfigException, exceptions.ClientException) as error:
         fix = "Entries are read from /etc/openstack/clouds.yaml or $OS_CLIENT_CONFIG_FILE."
         raise BadSetting(source, f"{str(error).rstrip('.')}. {fix}") from None

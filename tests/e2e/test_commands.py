@@ -182,6 +182,10 @@ class CommandsTest(LabTest):
             kinds = ("security_group", "network", "subnet")
             return {kind: neutron.find(kind, project_id=project) for kind in kinds}
 
+        def revisions():
+            found = (each for listed in resources().values() for each in listed)
+            return {each["id"]: each["revision_number"] for each in found}
+
         def delete_resources():
             for kind in ("network", "security_group"):
                 for each in resources()[kind]:
@@ -198,14 +202,14 @@ class CommandsTest(LabTest):
 
         first = self.bootstrap(fresh, *ranges, deployed=True)
         self.assertEqual(0, first.returncode, first.stderr)
-        created = resources()
-        self.assertEqual([False, False], [each["enable_dhcp"] for each in created["subnet"]])
+        created = revisions()
+        self.assertEqual([False, False], [each["enable_dhcp"] for each in resources()["subnet"]])
         for text, argv in ((fresh, ranges), (fresh, ()), (login + first.stdout, ())):
             again = self.bootstrap(text, *argv, deployed=True)
             self.assertEqual((first.stdout, ""), (again.stdout, again.stderr))
         clash = self.bootstrap(fresh, "--cidr", "10.80.0.0/24", deployed=True)
         self.assertIn("--cidr: this cluster's pods have 10.79.0.0/24", clash.stderr)
-        self.assertEqual(created, resources())
+        self.assertEqual(created, revisions())
 
         self.configure("controller", login + first.stdout)
         one, other = self.pod("a", "n1"), self.pod("b", "n2").ready()

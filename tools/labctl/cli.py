@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import cgroups, demo, guest, hosts, layout, lifecycle, process, suite, vm
+from . import bench, cgroups, demo, guest, hosts, layout, lifecycle, process, suite, vm
 from .shell import LabError
 
 _NAMES = "controller, daemon-n1, daemon-n2, neutron, octavia, apiserver, ovs-n1, ovs-n2, or any "
@@ -41,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     machine.add_argument("--network", default="pod-net", help="default: pod-net")
     machine.add_argument("--node", choices=layout.NODES, default="n1", help="default: n1")
     machine.add_argument("--delete", action="store_true", help="remove the guest and its port")
+    add("bench", help="what tools/bench runs")
     test = add("test", help="what tools/test runs")
     test.add_argument("--only", choices=suite.PARTS, help="run just this part")
     test.add_argument("filters", nargs="*", metavar="REGEX", help="with --only: choose tests")
@@ -78,6 +79,9 @@ def _dispatch(args: argparse.Namespace) -> int:
         case "demo":
             lifecycle.up()
             demo.show()
+        case "bench":
+            lifecycle.up()
+            bench.measure()
         case "up":
             lifecycle.up()
         case "down":

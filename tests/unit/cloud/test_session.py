@@ -78,6 +78,15 @@ class SessionTest(unittest.TestCase):
                 self.session(**{option: value})
         self.assertRaisesRegex(BadSetting, "clouds.yaml", login.prepare, CloudSettings())
 
+    def test_clouds_yaml_is_read_from_where_the_environment_says(self):
+        file = samples.folder(self) / "clouds.yaml"
+        auth = {"auth_url": f"{self.url}/v3", **PASSWORD}
+        file.write_text(
+            json.dumps({"clouds": {"a": {"auth_type": auth.pop("auth_type"), "auth": auth}}})
+        )
+        samples.environment(self, OS_CLIENT_CONFIG_FILE=str(file))
+        self.assertEqual(("1", "p"), Session(login.prepare(CloudSettings(cloud="a"))).scope())
+
     def test_a_wrong_clouds_yaml_is_named_and_not_quoted(self):
         file = samples.folder(self) / "clouds.yaml"
         samples.environment(self, OS_CLIENT_CONFIG_FILE=str(file))
