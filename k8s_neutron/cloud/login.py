@@ -38,6 +38,9 @@ def prepare(settings: CloudSettings) -> Login:
         verify, certificate = cloud.get_requests_verify_args()
         if isinstance(verify, str):
             verify = values.authority_file(f"{source} cacert", verify)
+        if certificate:
+            files = certificate if isinstance(certificate, tuple) else (certificate, None)
+            certificate = values.client_certificate((f"{source} cert", "key"), *files)
         region = region or cloud.get_region_name("network")
         interface = interface or cloud.get_interface("network")
         endpoint = endpoint or cloud.config.get("network_endpoint_override")
@@ -81,8 +84,11 @@ def _plugin_from_options(settings: CloudSettings) -> Any:
         raise BadSetting(f"{section} auth_type", f"there is no {kind[:40]!r}. {fix}") from None
     if "auth_url" in given:
         values.http_url(f"{section} auth_url", given["auth_url"], _EXAMPLE_URL)
-    if not any(key.startswith("default_domain") for key in given):
-        given["default_domain_id"] = "default"
+    # Not through default_domain_id, which would beat a domain that is given by name.
+    for owner, names in (("user", ("username",)), ("project", ("project_name", "tenant_name"))):
+        has_domain = any(key.startswith((f"{owner}_domain", "default_domain")) for key in given)
+        if given.keys() & names and not has_domain:
+            given[f"{owner}_domain_id"] = "default"
 
     def value_of(opt: loading.Opt) -> str | None:
         names = (each.dest for each in (opt, *opt.deprecated))
@@ -111,10 +117,11 @@ def _cloud(name: str | None) -> tuple[str, Any]:
     try:
         return source, openstack.config.OpenStackConfig().get_one(name)
     except (openstack.exceptions.ConfigException, exceptions.ClientException) as error:
-        fix = "Entries are read from /etc/openstack/clouds.yaml or $OS_CLIENT_CONFIG_FILE."
+        files = "/etc/openstack/clouds.yaml or $OS_CLIENT_CONFIG_FILE"
+        fix = f"Check that {files} has it, is readable, and is valid YAML."
         raise BadSetting(source, f"{str(error).rstrip('.')}. {fix}") from None
-    except Exception as error:
-        # A YAML error quotes its line, which may hold a password.
-        line = getattr(getattr(error, "problem_mark", None), "line", None)
-        place = "" if line is None else f" near line {line + 1}"
-        raise BadSetting(source, f"clouds.yaml cannot be read{place}. Correct it.") from None
+    except Exception:
+        # The library's own message may quote the file, secrets included.
+        raise BadSetting(
+            source, "clouds.yaml is not valid YAML of the usual shape. Correct it."
+        ) from None

@@ -54,8 +54,10 @@ def resolve(
         fix = "Name a subnet, or let k8s-neutron bootstrap create one and print this option."
         raise BadSetting(option, f"is not set. {fix}")
     found = [neutron.named("subnet", name, option) for name in subnets]
-    if found == [None] and (network := neutron.named("network", subnets[0], option)):
-        return on_network(neutron, network, groups, option)
+    if len(found) == 1 and not (found[0] and found[0]["project_id"] == neutron.project_id):
+        network = neutron.named("network", subnets[0], option)
+        if network and (found == [None] or network["project_id"] == neutron.project_id):
+            return on_network(neutron, network, groups, option)
     chosen = list({each["id"]: each for each in found if each}.values())
     if None in found:
         raise not_found(neutron, option, "subnet", subnets[found.index(None)])

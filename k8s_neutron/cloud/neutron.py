@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from k8s_neutron.cloud.session import CloudError, Json
-from k8s_neutron.runtime.outcome import BadSetting, Outage
+from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 
 _PAGE = 500
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -79,7 +79,7 @@ class Neutron:
         try:
             quota = self._send("GET", f"quotas/{self.project_id}/details")["quota"][kind]
             used = f"{quota['used']} of {quota['limit']}"
-        except (CloudError, KeyError):
+        except (Problem, KeyError):
             used = "its quota of"
         fix = f"Raise it: openstack quota set --{kind}s N {self.project_name}"
         return f"Project {self.project_name} has used {used} {kind}s. {fix}"

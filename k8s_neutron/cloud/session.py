@@ -38,6 +38,11 @@ class Session:
             access = plugin.get_access(self._login.session)
         except exceptions.ClientException as error:
             raise self._login_failure(error) from None
+        except Exception as error:
+            # keystoneauth has no type for a missing password, or for an answer that is no token.
+            said = error if type(error) is Exception else "the answer is not Keystone's"
+            fix = "Check auth_url and the credentials."
+            raise BadSetting(self.source, f"cannot log in: {said}. {fix}") from None
         return access.project_id, access.project_name
 
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
@@ -81,9 +86,9 @@ class Session:
                 url, method, json=body, params=query, raise_exc=False, log=False
             )
             status = reply.status_code
-        except exceptions.SSLError:
-            raise self._untrusted(api) from None
-        except (exceptions.ConnectionError, requests.RequestException):
+        except (exceptions.ConnectionError, requests.RequestException) as error:
+            if _is_untrusted(error):
+                raise self._untrusted(api) from None
             raise Outage(
                 f"{api}Unavailable",
                 f"{api} at {url.partition('/v2.0/')[0]} does not answer. "
@@ -99,8 +104,7 @@ class Session:
         source = self._login.source
         status = getattr(error, "http_status", 0)
         url = getattr(self._login.session.auth, "auth_url", "its URL")
-        # Version discovery wraps whatever it meets in a failure of its own.
-        if isinstance(error, exceptions.SSLError) or "SSL exception" in str(error):
+        if _is_untrusted(error):
             return self._untrusted("Keystone")
         if status in (400, 401, 403):
             said = str(getattr(error, "message", "")).partition(" (HTTP")[0]
@@ -126,6 +130,11 @@ class Session:
         return BadSetting("[neutron] cafile", f"cannot verify {api}'s certificate. {fix}")
 
 
+def _is_untrusted(error: Exception) -> bool:
+    """By its words, since version discovery wraps it. Other TLS failures can be outages."""
+    return any(words in str(error) for words in ("CERTIFICATE_VERIFY_FAILED", "doesn't match"))
+
+
 def _is_silence(error: Exception) -> bool:
     return isinstance(error, exceptions.ConnectionError | exceptions.DiscoveryFailure)
 
@@ -143,4 +152,9 @@ def _answer(api: str, reply: requests.Response) -> Json:
     said = str(details.get("message") or reply.reason)[:500].rstrip(".")
     if status < 300 or status == 429 or status >= 500:
         raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
+    if not details and status not in (401, 403):
+        option = "endpoint_override" if api == "Neutron" else "auth_url"
+        where = reply.url.partition("?")[0]
+        message = f"{where} answers {status}, and not as {api}. Check this URL and the catalog's."
+        raise BadSetting(f"[neutron] {option}", message)
     raise CloudError(status, str(details.get("type", "")), f"{api} answers {status}: {said}.")

@@ -16,12 +16,13 @@ from k8s_neutron import __version__
 from k8s_neutron.config import loader
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.health import HealthServer
-from k8s_neutron.runtime.outcome import BadSetting, Problem
+from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.service import Service
 
 LOG = logging.getLogger("k8s_neutron")
 
 _LOG_LINE = "%(asctime)s %(process)d %(levelname)s %(name)s %(message)s"
+_LOG_OPTIONS = ("log_config_append", "log_file", "log_dir", "use_journal", "use_syslog")
 # Their debug logs can hold secrets, and their errors repeat ours with a traceback.
 _QUIET = ("keystoneauth", "keystoneauth1", "openstack", "urllib3", "os_vif", "ovsdbapp")
 
@@ -61,9 +62,12 @@ def start_service_log(name: str, config: Config, args: argparse.Namespace) -> No
             options.set_override(flag, getattr(args, flag))
     try:
         oslo_log.setup(options, name)
-    except (OSError, oslo_log.LogConfigError) as error:
-        option = "log_config_append" if options.log_config_append else "log_file"
-        raise BadSetting(f"[DEFAULT] {option}", f"{error}. Correct or remove it.") from None
+    except Exception as error:
+        # A kuryr.conf's log directory may well be missing. That is no reason to have no network.
+        level = logging.DEBUG if options.debug else logging.INFO
+        logging.basicConfig(level=level, format=_LOG_LINE, force=True)
+        named = " or ".join(each for each in _LOG_OPTIONS if options[each]) or "default_log_levels"
+        LOG.warning("[DEFAULT] %s cannot be used, so the log is here: %s", named, error)
     if not options.log_config_append:
         for handler in logging.getLogger().handlers:
             if type(handler.formatter) is formatters.ContextFormatter:

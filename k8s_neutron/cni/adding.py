@@ -155,3 +155,7 @@ class Adder:
         elif not interface.active:
             fix = "Check Neutron's agent on this node, and that k8s-neutron-controller runs."
             raise Outage("NotLive", f"Port {interface.port} is not reported ACTIVE. {fix}")
+        elif not plug.installed and self.wiring.is_isolated(plug.device):
+            # The report is made once, so for a second sandbox it is about the first.
+            fix = "Check it on this node."
+            raise Outage("NotLive", f"Neutron's agent has not wired port {interface.port}. {fix}")

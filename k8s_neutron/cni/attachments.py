@@ -10,8 +10,10 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.wiring import Sandbox, Wiring
 
@@ -69,13 +71,20 @@ class Attachments:
 
     def sweep(self, is_being_added: Callable[[str], bool]) -> None:
         """Removes what a crash, a reboot or a missed DEL has left. Running pods are not touched."""
-        for record in self._records.all():
-            with self._holding(record.port):
-                is_current = self._records.get(record.attachment) == record
-                is_whole = record.ready and self._wiring.has_device(record.port)
-                if is_current and not is_whole and not is_being_added(record.attachment):
-                    LOG.info("Removing what is left of port %s of %s", record.port, record.pod)
-                    self._cut(record)
+        records = [
+            partial(self._sweep_record, each, is_being_added) for each in self._records.all()
+        ]
+        try_all([*records, self._sweep_rows])
+
+    def _sweep_record(self, record: Record, is_being_added: Callable[[str], bool]) -> None:
+        with self._holding(record.port):
+            is_current = self._records.get(record.attachment) == record
+            is_whole = record.ready and self._wiring.has_device(record.port)
+            if is_current and not is_whole and not is_being_added(record.attachment):
+                LOG.info("Removing what is left of port %s of %s", record.port, record.pod)
+                self._cut(record)
+
+    def _sweep_rows(self) -> None:
         with contextlib.suppress(Outage):
             for plug in self._wiring.plugs():
                 self._tidy(plug.port)

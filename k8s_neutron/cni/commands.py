@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
 from k8s_neutron.runtime.changes import Changes
+from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import netns
 from k8s_neutron.vif.model import OVN_INSTALLED
-from k8s_neutron.vif.privileged import LinkError
 from k8s_neutron.vif.wiring import Wiring
 
 LOG = logging.getLogger(__name__)
@@ -66,16 +67,15 @@ class Commands:
             raise CniError(executable.BAD_NAMESPACE, message) from None
         except Outage as outage:
             raise CniError(executable.TRY_AGAIN, str(outage)) from None
-        except (Problem, LinkError) as problem:
+        except Problem as problem:
             raise CniError(executable.FAILED, str(problem)) from None
         except OSError as error:
             raise CniError(executable.IO_FAILURE, f"The daemon has failed: {error}") from None
         return None
 
     def sweep(self) -> None:
-        for note in self._missed_dels.glob("*"):
-            self._catch_up_on(note.name)
-        self._attachments.sweep(self._adder.is_adding)
+        dels = [partial(self._catch_up_on, note.name) for note in self._missed_dels.glob("*")]
+        try_all([*dels, partial(self._attachments.sweep, self._adder.is_adding)])
 
     def _catch_up_on(self, attachment: str) -> None:
         """A DEL that came while no daemon ran must not hit a later ADD."""
@@ -114,12 +114,16 @@ class Commands:
             raise CniError(executable.FAILED, message)
 
     def _collect(self, request: Request) -> None:
-        if (valid := request.valid_attachments()) is not None:
-            for record in self._records.all():
-                if record.network == request.network and record.attachment not in valid:
-                    LOG.info("The runtime no longer knows the sandbox of %s", record.pod)
-                    self._delete(record.attachment)
-        self.sweep()
+        valid, dels = request.valid_attachments(), []
+        for record in self._records.all():
+            if (
+                record.network == request.network
+                and valid is not None
+                and record.attachment not in valid
+            ):
+                LOG.info("The runtime no longer knows the sandbox of %s", record.pod)
+                dels.append(partial(self._delete, record.attachment))
+        try_all([*dels, self.sweep])
 
     def _status(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """The daemon's parts, put together."""
 
+import contextlib
 import logging
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from k8s_neutron.cni.server import CniServer, lock_directory
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.changes import Changes
-from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.service import Service
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
@@ -57,7 +58,8 @@ class Daemon:
         service.spawn("pods", lambda: self._pods.pods.follow(service.stopping))
         service.spawn("keys", lambda: self._pods.keys.follow(service.stopping))
         service.patiently(self._require_ovsdb)
-        self._commands.sweep()
+        with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
+            self._commands.sweep()
         service.ready_while(lambda: self._ovsdb.trouble or self._pods.trouble)
 
     def _require_ovsdb(self) -> None:

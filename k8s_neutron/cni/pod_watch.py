@@ -1,5 +1,6 @@
 """Finds the interface that the controller has signed for a pod on this node."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -47,13 +48,19 @@ class PodWatch:
 
     def interface(self) -> Interface:
         """Raises Outage while there is hope, and another Problem once there is none."""
+        cached = self._source.pods.get(str(self._wanted))
+        with contextlib.suppress(Outage):
+            if not (interface := self._best_of(cached)).awaits_report:
+                self._asked = None
+                return interface
         if self._clock() >= self._next_question:
             self._ask()
-        known = (self._asked, self._source.pods.get(str(self._wanted)))
-        pods = [pod for pod in known if pod and self._is_wanted(pod)]
+        return self._best_of(cached, self._asked)
+
+    def _best_of(self, *copies: Pod | None) -> Interface:
         waiting = self._source.trouble or f"Kubernetes does not show {self._wanted} on this node."
         found = []
-        for pod in pods:
+        for pod in (each for each in copies if each and self._is_wanted(each)):
             try:
                 found.append(self._interface_of(pod))
             except annotation.Untrusted as flaw:

@@ -55,6 +55,7 @@ def load(files: Sequence[Path]) -> Config:
     known = dict(_known_options())
     sections: dict[str, dict[str, str]] = {}
     warnings = []
+    previous = None
     for place, entry in entries.items():
         sections.setdefault(entry.section, {})[entry.key] = entry.value
         if place in known:
@@ -62,6 +63,10 @@ def load(files: Sequence[Path]) -> Config:
         elif entry.value and (meant := _probably_meant(place, known)):
             name = f"[{entry.section}] {entry.key}"
             warnings.append(f"{entry.where}: {name} is ignored. Did you mean {meant}?")
+        elif previous == (entry.section, "host_map"):
+            fix = "If it belongs to host_map, write: host_map = n1:cmp1, n2:cmp2"
+            warnings.append(f"{entry.where} is ignored. {fix}")
+        previous = place
     _check_environment(options, known)
     return Config(options, sections, [*warnings, *kuryr.check(sections)])
 

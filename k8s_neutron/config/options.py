@@ -79,7 +79,11 @@ _NEUTRON = [
     cfg.BoolOpt("insecure", default=False, help="Do not verify the cloud's certificates."),
     cfg.IntOpt("timeout", default=60, min=1, help="Seconds to wait for an answer."),
     cfg.StrOpt("region_name", help="Region of Neutron in the catalog."),
-    cfg.StrOpt("endpoint_type", help="Interface in the catalog: public, internal or admin."),
+    cfg.StrOpt(
+        "endpoint_type",
+        deprecated_opts=[cfg.DeprecatedOpt("interface"), cfg.DeprecatedOpt("valid_interfaces")],
+        help="Interface in the catalog: public, internal or admin. Of a list, the first.",
+    ),
     cfg.StrOpt("endpoint_override", help="URL of Neutron, instead of the catalog's."),
 ]
 

@@ -1,6 +1,7 @@
 """The configuration as frozen values, one for each part of the program."""
 
 import os
+import re
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from k8s_neutron.runtime.outcome import BadSetting
 
 _SMALLEST_MTU = 68
 _LONGEST_TAG = 60
+_NODE = re.compile(r"\*|[a-z0-9][a-z0-9.-]*")
+_HOST = re.compile(r"([\w.-]|\{node\})+")
 _INTERFACES = ("public", "internal", "admin")
 
 
@@ -60,7 +63,9 @@ class CloudSettings:
         section = (given.auth_section or "neutron").lower()
         if given.auth_section and section not in config.sections:
             raise BadSetting("[neutron] auth_section", f"there is no [{section}]. Add it.")
-        interface = (given.endpoint_type or "").lower().removesuffix("url")
+        interface = (
+            (given.endpoint_type or "").partition(",")[0].strip().lower().removesuffix("url")
+        )
         if interface and interface not in _INTERFACES:
             raise BadSetting("[neutron] endpoint_type", f"write one of: {', '.join(_INTERFACES)}.")
         prefix = f"OS_{section.upper()}__"
@@ -95,7 +100,7 @@ class HostMap:
         hosts = {}
         for pair in pairs:
             node, _, host = (part.strip() for part in pair.partition(":"))
-            if len(node.split()) != 1 or len(host.split()) != 1 or ":" in host:
+            if not (_NODE.fullmatch(node) and _HOST.fullmatch(host)):
                 message = f"{pair[:60]!r} will not do. Write pairs, as in: n1:cmp1, n2:cmp2"
                 raise BadSetting("[neutron_defaults] host_map", message)
             hosts[node] = host

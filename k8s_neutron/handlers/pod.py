@@ -16,7 +16,7 @@ from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
-from k8s_neutron.vif.model import REPORTED_ACTIVE, Interface, Vif
+from k8s_neutron.vif.model import Interface, Vif
 
 LOG = logging.getLogger(__name__)
 
@@ -60,15 +60,19 @@ class PodHandler:
         announced = vif.primary if vif else None
         ports = self._ports.remembered(pod.identity)
         is_settled = announced and [port.id for port in ports] == [announced.port]
-        if not is_settled or (announced and _awaits_active(announced)):
+        if not is_settled or (announced and announced.awaits_report):
             may_have_port = announced or not pod.addresses or self._ports.may_exist(pod.identity)
             ports = self._ports.find(pod.identity) if may_have_port else ()
         if len(ports) > 1 and not self._is_current(pod):
             return Wait("an earlier pass may have chosen among the pod's ports")
 
-        port = _choose(ports, announced, pod) or self._create(pod, had_port=bool(announced))
+        port = _choose(ports, announced, pod)
+        if pod.addresses and not pod.terminating and not (port and _runs_on(pod, port)):
+            self._warn_of_stray_address(pod, had_port=bool(announced and not port))
         if port is None:
-            return None
+            if pod.addresses or pod.terminating:
+                return None
+            port = self._create(pod)
         interface = self._describe(pod, port, announced)
         if interface != announced and not self._annotate(pod, interface):
             return Wait("the pod is gone, which the watch has yet to tell")
@@ -77,19 +81,18 @@ class PodHandler:
                 LOG.info("Deleting port %s, a second one of %s", duplicate.id, pod.full_name)
                 self._ports.delete(duplicate)
         self._ports.ensure_tags(port)
-        return Wait("the port is not ACTIVE yet", 2) if _awaits_active(interface) else None
+        return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
 
-    def _create(self, pod: Pod, had_port: bool) -> Port | None:
-        if pod.terminating:
-            return None
-        if pod.addresses:
-            fix = "Delete the pod, so that its replacement gets a port."
-            if had_port:
-                self._events.warn(pod, "PortLost", f"Its Neutron port has been deleted. {fix}")
-            else:
-                message = f"It runs on {pod.addresses[0]}, which no port of ours has. {fix}"
-                self._events.warn(pod, "ForeignAddress", message)
-            return None
+    def _warn_of_stray_address(self, pod: Pod, had_port: bool) -> None:
+        fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"
+        fix += ", so that its replacement gets a port."
+        if had_port:
+            self._events.warn(pod, "PortLost", f"Its Neutron port has been deleted. {fix}")
+        else:
+            cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
+            self._events.warn(pod, "ForeignAddress", f"{cause} Check its node's CNI files. {fix}")
+
+    def _create(self, pod: Pod) -> Port:
         try:
             port = self._ports.create(pod.identity, pod.full_name, self._host(pod), self._placement)
         except CloudError:
@@ -100,13 +103,12 @@ class PodHandler:
         return port
 
     def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface:
-        if announced and announced.port == port.id:
+        host = self._host(pod)
+        if port.binding.is_missing or (port.binding.host != host and not pod.addresses):
+            port = self._ports.bind(port, host)
+        elif announced and announced.port == port.id:
             # Nothing else changes under a pod that may be running.
-            return (
-                replace(announced, active=port.active) if _awaits_active(announced) else announced
-            )
-        if port.binding.is_missing:
-            port = self._ports.bind(port, self._host(pod))
+            return replace(announced, active=port.active) if announced.awaits_report else announced
         network = networks.read_network(self._neutron, port.network_id)
         return plan_interface(port, network, self._settings)
 
@@ -133,15 +135,14 @@ class PodHandler:
         return networks.resolve(self._neutron, settings.subnets, settings.security_groups)
 
 
-def _awaits_active(interface: Interface) -> bool:
-    return interface.liveness == REPORTED_ACTIVE and not interface.active
+def _runs_on(pod: Pod, port: Port) -> bool:
+    return any(address in pod.addresses for _, address in port.addresses)
 
 
 def _choose(ports: tuple[Port, ...], announced: Interface | None, pod: Pod) -> Port | None:
     """The port that the pod runs on, or else was promised, or else the oldest."""
 
     def claim(port: Port) -> tuple[bool, bool, bool]:
-        is_in_status = any(address in pod.addresses for _, address in port.addresses)
-        return is_in_status, announced is not None and port.id == announced.port, port.active
+        return _runs_on(pod, port), announced is not None and port.id == announced.port, port.active
 
     return max(ports, key=claim, default=None)

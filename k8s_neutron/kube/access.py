@@ -92,6 +92,10 @@ def _read_kubeconfig(paths: str, client: Configuration) -> None:
         # The library's own message may quote the file, secrets included.
         fix = f"Check it with: kubectl --kubeconfig {paths} version"
         raise BadSetting(option, f"{paths} has no usable current context. {fix}") from None
+    if client.ssl_ca_cert:
+        values.authority_file(option, client.ssl_ca_cert)
+    if client.cert_file:
+        values.client_certificate((option, "its key"), client.cert_file, client.key_file)
 
 
 def _read_options(settings: KubeSettings, client: Configuration) -> str | None:

@@ -77,8 +77,10 @@ class KubeClient:
 
     def _call(self, method: str, path: str, query: Mapping[str, str], body: Json | None) -> Json:
         with self._open(method, path, query, body, _ANSWER_SECONDS) as reply:
-            answer: Json = json.loads(reply.read())
-            return answer
+            answer = json.loads(reply.read())
+        if not isinstance(answer, dict) or "metadata" not in answer:
+            raise self._not_kubernetes(reply.status)
+        return answer
 
     @contextlib.contextmanager
     def _open(
@@ -102,6 +104,8 @@ class KubeClient:
         try:
             said = str(json.loads(reply.read())["message"])[:500]
         except (ValueError, KeyError, TypeError):
+            if reply.status < 500 and reply.status not in (401, 403, 429):
+                return self._not_kubernetes(reply.status)
             said = str(reply.reason)
         if reply.status == 429 or reply.status >= 500:
             return Outage("KubernetesUnavailable", f"Kubernetes answers {reply.status}: {said}")
@@ -114,6 +118,10 @@ class KubeClient:
         else:
             message = f"Kubernetes answers {request} with {reply.status}: {said}."
         return KubeError(reply.status, message)
+
+    def _not_kubernetes(self, status: int) -> Problem:
+        message = f"{self._access.route().server} answers {status}, and not as Kubernetes."
+        return BadSetting(self._access.option("api_root"), f"{message} Name the API server's URL.")
 
     def _failure(self, route: Route, error: Exception) -> Problem:
         cause = error.args[0] if error.args else None

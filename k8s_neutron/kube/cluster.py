@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Kube, KubeError
-from k8s_neutron.runtime.outcome import BadSetting
+from k8s_neutron.runtime.outcome import Outage
 
 NAMESPACE = "k8s-neutron"
 SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
@@ -26,6 +26,6 @@ def cluster_id(kube: Kube) -> str:
     try:
         return str(kube.get("/api/v1/namespaces/kube-system")["metadata"]["uid"])
     except KubeError as error:
-        if error.status in (401, 403):
-            raise
-        raise BadSetting("[kubernetes] api_root", f"{error} Name the API server's URL.") from None
+        if error.status == 404:
+            raise Outage("KubernetesUnavailable", "Kubernetes has no kube-system yet.") from None
+        raise

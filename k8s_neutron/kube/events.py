@@ -76,7 +76,7 @@ def _event(name: str, pod: Pod, reason: str, message: str) -> Json:
             "kind": "Pod",
             "namespace": pod.namespace,
             "name": pod.name,
-            "uid": pod.uid,
+            "uid": pod.static_uid or pod.uid,  # What kubectl describe looks for.
         },
         "type": "Warning",
         "reason": reason,

@@ -13,11 +13,12 @@ from os_vif import exception, objects
 from oslo_config import cfg
 
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif.model import HYBRID, Interface
+from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface
 from k8s_neutron.vif.ovsdb import Ovsdb, Row
 
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
 _TRANSACTION_SECONDS = 10
+_DEAD_VLAN = 4095
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ class Bridge:
         row = self._ovsdb.row(device)
         return _as_plug(row) if row else None
 
+    def is_isolated(self, device: str) -> bool:
+        return self._ovsdb.vlan_of(device) == _DEAD_VLAN
+
     def require_room(self, interface: Interface) -> str:
         """Returns the datapath type. os-vif would create a missing bridge, or change its type."""
         datapath = self._ovsdb.datapath_of(interface.bridge)
@@ -69,6 +73,8 @@ class Bridge:
         vif = _os_vif(interface.port, interface.kind == HYBRID, interface.bridge, datapath)
         vif.address = interface.mac
         vif.network.mtu = interface.mtu
+        # Until Neutron's OVS agent tags a new row, it would be a trunk with every tenant's VLAN.
+        cfg.CONF.set_override("isolate_vif", interface.liveness != OVN_INSTALLED, "os_vif_ovs")
         try:
             os_vif.plug(vif, _instance(attachment))
         except exception.PlugException as error:

@@ -40,6 +40,10 @@ class Interface:
     active: bool = False  # Kept up only where liveness depends on it.
 
     @property
+    def awaits_report(self) -> bool:
+        return self.liveness != OVN_INSTALLED and not self.active
+
+    @property
     def host_device(self) -> str:
         """Named as Nova names a VM's, which Neutron's iptables firewall relies on."""
         return f"tap{self.port[:11]}"

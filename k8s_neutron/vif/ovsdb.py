@@ -13,7 +13,7 @@ from k8s_neutron.runtime.outcome import Outage
 
 _COLUMNS = {
     "Bridge": ["name", "datapath_type", "ports"],
-    "Port": ["name"],
+    "Port": ["name", "tag"],
     "Interface": ["name", "external_ids", "error"],
 }
 _RECONNECT_MILLISECONDS = 1000
@@ -75,6 +75,12 @@ class Ovsdb:
         with self._lock:
             found = (row for row in self._table("Bridge") if row.name == bridge)
             return next((row.datapath_type or "system" for row in found), None)
+
+    def vlan_of(self, name: str) -> int | None:
+        with self._lock:
+            return next(
+                (tag for row in self._table("Port") if row.name == name for tag in row.tag), None
+            )
 
     def bridge_of(self, name: str) -> str | None:
         with self._lock:

@@ -18,6 +18,7 @@ from typing import Any
 from oslo_privsep import capabilities, priv_context
 from pyroute2 import IPRoute, NetlinkError
 
+from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import announcement, model, netns
 from k8s_neutron.vif.model import Interface
 
@@ -41,8 +42,11 @@ _MAIN_TABLE = 254
 _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
 
 
-class LinkError(Exception):
-    pass
+class LinkError(Problem):
+    """privsep rebuilds an exception from its arguments, so this one takes just its message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("LinkError", message)
 
 
 @CONTEXT.entrypoint

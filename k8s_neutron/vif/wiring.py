@@ -50,6 +50,9 @@ class Wiring(Protocol):
 
     def plug_of(self, device: str) -> Plug | None: ...
 
+    def is_isolated(self, device: str) -> bool:
+        """Whether it is still on the dead VLAN, from which Neutron's OVS agent takes it."""
+
     def unplug(self, plug: Plug) -> None: ...
 
 
@@ -98,6 +101,9 @@ class OvsWiring:
 
     def plug_of(self, device: str) -> Plug | None:
         return self._bridge.plug_of(device)
+
+    def is_isolated(self, device: str) -> bool:
+        return self._bridge.is_isolated(device)
 
     def unplug(self, plug: Plug) -> None:
         self._bridge.unplug(plug)

@@ -1,6 +1,7 @@
 """The lab has only OVN. Here Neutron's answers are edited to be those of other backends."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.e2e import lab, traffic
 from tests.e2e.case import LabTest
@@ -49,6 +50,22 @@ class BackendsTest(LabTest):
         self.assertEqual(11, refusal["code"])
         self.assertIn("not reported ACTIVE", refusal["msg"])
         self.assertEqual(set(), sandbox.devices())
+
+    def test_without_ovn_a_second_sandbox_is_isolated_until_the_agent_has_wired_it(self):
+        self.bind_with(bound_drivers={"0": "openvswitch"})
+        pod = self.held_pod("pod")
+        tap = f"tap{pod.interface()['port'][:11]}"
+        first, second = Sandbox(self, pod, "first"), Sandbox(self, pod, "second")
+        first.add()
+        first.call("DEL")
+        self.stop("ovn-controller-n1", "kill")
+        with ThreadPoolExecutor(1) as thread:
+            adding = thread.submit(second.add)
+            lab.eventually("the row", lambda: tap in lab.rows("n1"))
+            self.assertEqual("4095\n", hosts.on("n1", "ovs-vsctl", "get", "Port", tap, "tag"))
+            self.assertRaises(TimeoutError, adding.result, 1)
+            hosts.on("n1", "ovs-vsctl", "set", "Port", tap, "tag=1")  # As the agent would.
+            adding.result()
 
     def test_the_binding_names_the_bridge_but_cannot_create_or_alter_one(self):
         self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 1\n")

@@ -119,6 +119,9 @@ class CommandsTest(LabTest):
         for section, setting, words in (
             ("neutron", "password = not-the-password", "[neutron]: Keystone refuses the login"),
             ("neutron", f"auth_url = {layout.NEUTRON}/nothing", "auth_url"),
+            ("neutron", "user_domain_name = Atlantis", "Keystone refuses the login"),
+            ("neutron", f"endpoint_override = {layout.KEYSTONE}", "endpoint_override"),
+            ("kubernetes", f"api_root = {layout.KEYSTONE}", "api_root"),
             ("neutron", "region_name = Atlantis", "region_name"),
             ("neutron_defaults", "project = demo", "[neutron_defaults] project"),
             ("neutron_defaults", "pod_subnet = nowhere", "pod_subnet: project k8s sees no subnet"),

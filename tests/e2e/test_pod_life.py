@@ -6,6 +6,7 @@ from tests.e2e import lab
 from tests.e2e.case import LabTest
 from tests.e2e.pod import ANNOTATION, Pod, manifest
 from tools.labctl import hosts, layout, seed, shell
+from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
 
@@ -16,6 +17,12 @@ class PodLifeTest(LabTest):
         lab.eventually(
             "the veth and row to go", lambda: tap not in lab.devices(node) | lab.rows(node)
         )
+
+    def start_static_pod(self):
+        file = layout.on_disk("n1", "/etc/kubernetes/manifests/e2e.json")
+        self.addCleanup(file.unlink, missing_ok=True)
+        shell.write(file, json.dumps(manifest(self.unique("static"), None)))
+        return file
 
     def test_a_pod_is_a_port_and_leaves_nothing_when_deleted(self):
         pod = self.pod("pod", "n2").ready()
@@ -111,9 +118,7 @@ class PodLifeTest(LabTest):
         self.assert_reaches(peer, address)
 
     def test_a_static_pod_keeps_its_port_when_its_mirror_is_deleted(self):
-        file = layout.on_disk("n1", "/etc/kubernetes/manifests/e2e.json")
-        self.addCleanup(file.unlink, missing_ok=True)
-        shell.write(file, json.dumps(manifest(self.unique("static"), None)))
+        file = self.start_static_pod()
         pod = Pod(f"{self.unique('static')}-n1", "n1").ready()
         peer, port, first_mirror, address = self.pod("peer", "n2"), pod.port(), pod.uid, pod.ip
         lab.eventually("ACTIVE", lambda: pod.port()["status"] == "ACTIVE")
@@ -133,6 +138,12 @@ class PodLifeTest(LabTest):
         self.assertNotEqual(first_mirror, pod.uid)
         file.unlink()
         self.assert_released(port)
+
+    def test_describe_shows_why_a_static_pod_waits(self):
+        self.stop("neutron")
+        self.start_static_pod()
+        describe = ("describe", "-n", lab.NAMESPACE, "pods")
+        lab.eventually("the Event", lambda: "NeutronUnavailable" in kubectl(*describe))
 
     def test_a_pod_on_another_cni_gets_no_port(self):
         other = layout.on_disk("n1", "/etc/cni/net.d/00-other.conflist")

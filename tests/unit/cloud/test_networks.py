@@ -28,6 +28,11 @@ class ResolveTest(unittest.TestCase):
         ours = self.cloud.add("security_group", name="default")
         self.assertEqual((ours["id"],), self.resolve("pods", groups=["default"]).group_ids)
 
+    def test_our_network_wins_over_a_strangers_subnet_of_that_name(self):
+        theirs = self.cloud.add("network", project_id="another")["id"]
+        self.cloud.add("subnet", name="net", network_id=theirs, project_id="another")
+        self.assertEqual(self.cloud.network["id"], self.resolve("net").network_id)
+
     def test_each_ambiguity_is_refused(self):
         other = self.cloud.add("network", name="other", port_security_enabled=False)["id"]
         self.cloud.add("network", name="empty")

@@ -1,4 +1,6 @@
 import json
+import socketserver
+import threading
 import unittest
 
 from k8s_neutron.cloud import login
@@ -10,6 +12,11 @@ from tests.unit.fakes import http
 
 PASSWORD = {"auth_type": "v3password", "username": "u", "password": "hunter2", "project_id": "1"}
 PASSWORD["user_domain_id"] = "default"
+
+
+class _HangUp(socketserver.BaseRequestHandler):
+    def handle(self):
+        self.request.recv(10_000)
 
 
 class SessionTest(unittest.TestCase):
@@ -25,6 +32,7 @@ class SessionTest(unittest.TestCase):
 
     def respond(self, request):
         self.paths.append(request.path)
+        self.body = request.body
         return self.keystone_reply if request.path.startswith("/v3") else self.neutron_reply
 
     def session(self, **auth):
@@ -34,6 +42,26 @@ class SessionTest(unittest.TestCase):
     def test_the_catalogs_url_may_or_may_not_have_a_version(self):
         self.session().neutron("GET", "ports", name="a&b")
         self.assertEqual("/networking/v2.0/ports?name=a%26b", self.paths[-1])
+
+    def test_a_domain_is_default_only_where_none_is_given(self):
+        by_name = {"project_id": "", "user_domain_id": "", "project_name": "p"}
+        for kind in ("password", "v3password"):
+            self.session(auth_type=kind, user_domain_name="corp", **by_name).scope()
+            auth = json.loads(self.body)["auth"]
+            self.assertEqual({"name": "corp"}, auth["identity"]["password"]["user"]["domain"])
+            self.assertEqual({"id": "default"}, auth["scope"]["project"]["domain"])
+
+    def test_a_404_that_is_not_neutrons_does_not_mean_gone(self):
+        self.neutron_reply = (404, b"<html>")
+        self.assertRaisesRegex(BadSetting, "endpoint_override", self.session().neutron, "GET", "x")
+
+    def test_a_tls_handshake_that_breaks_off_is_an_outage(self):
+        server = self.enterContext(socketserver.TCPServer(("127.0.0.1", 0), _HangUp))
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        self.addCleanup(server.shutdown)
+        url = f"https://127.0.0.1:{server.server_address[1]}/v3"
+        for kind in ("password", "v3password"):
+            self.assertRaises(Outage, self.session(auth_type=kind, auth_url=url).scope)
 
     def test_neutrons_refusal_keeps_its_kind_and_words(self):
         self.neutron_reply = (409, {"NeutronError": {"type": "OverQuota", "message": "Too\nmany."}})
@@ -50,7 +78,11 @@ class SessionTest(unittest.TestCase):
                 self.assertRaises(Outage, self.session(auth_type=kind).scope)
 
     def test_a_refused_login_is_a_wrong_setting(self):
-        for self.keystone_reply in ((401, {"error": {"message": "No."}}), (404, b"<html>")):
+        for self.keystone_reply in (
+            (401, {"error": {"message": "No."}}),
+            (404, b"<html>"),
+            (200, {}),
+        ):
             with self.assertRaisesRegex(BadSetting, r"^\[neutron\]") as refusal:
                 self.session().scope()
             self.assertNotIn("hunter2", str(refusal.exception))
@@ -90,8 +122,14 @@ class SessionTest(unittest.TestCase):
     def test_a_wrong_clouds_yaml_is_named_and_not_quoted(self):
         file = samples.folder(self) / "clouds.yaml"
         samples.environment(self, OS_CLIENT_CONFIG_FILE=str(file))
-        for text in ("clouds:\n  a: b: hunter2\n", json.dumps({"clouds": {"other": {}}})):
-            file.write_text(text)
-            with self.assertRaisesRegex(BadSetting, r"^\[neutron\] cloud") as refusal:
-                login.prepare(CloudSettings(cloud="a"))
+        auth = {"auth_url": f"{self.url}/v3", "user_id": "u", "project_id": "1"}
+        for entries, words in (
+            ("\n  a: b: hunter2\n", "valid YAML"),
+            (json.dumps({"other": {}}), "not found"),
+            (json.dumps({"a": {"auth": auth}}), "password"),
+            (json.dumps({"a": {"auth": auth, "cert": "/missing"}}), "cert: cannot read"),
+        ):
+            file.write_text(f"clouds: {entries}")
+            with self.assertRaisesRegex(BadSetting, rf"^\[neutron\] cloud.*{words}") as refusal:
+                Session(login.prepare(CloudSettings(cloud="a"))).scope()
             self.assertNotIn("hunter2", str(refusal.exception))

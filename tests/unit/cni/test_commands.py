@@ -170,6 +170,14 @@ class CommandsTest(unittest.TestCase):
         node.call("GC", **{"cni.dev/attachments": None})
         self.assert_clean(node)
 
+    def test_gc_goes_on_past_a_failure_and_reports_it(self):
+        node = self.node()
+        node.call("ADD", "stuck", "a")
+        node.call("ADD", "other", "b")
+        node.wiring.stuck_ports.add(node.world.interface("a")["port"])
+        self.assertRaises(CniError, node.call, "GC", **{"cni.dev/valid-attachments": []})
+        self.assertEqual(({"stuck"}, 1), (node.holders(), len(node.wiring.rows)))
+
     def test_earlier_plugins_keep_their_place_in_the_result(self):
         earlier = {
             "interfaces": [{"name": "lo"}],

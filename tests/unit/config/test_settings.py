@@ -51,6 +51,16 @@ class SettingsTest(unittest.TestCase):
         self.assertEqual("a$b", CloudSettings.read(config).auth["password"])
         self.assertNotIn("a$b", repr(CloudSettings.read(config)) + repr(config))
 
+    def test_the_catalogs_interface_goes_by_all_its_usual_names(self):
+        for line in (
+            "endpoint_type = internalURL",
+            "interface = internal",
+            "valid_interfaces = internal,public",
+        ):
+            self.assertEqual(
+                "internal", CloudSettings.read(self.load(f"[neutron]\n{line}")).interface
+            )
+
     def test_host_map(self):
         text = "[neutron_defaults]\nhost_map = n1 : cmp1,\n  *:{node}.example.org"
         hosts = PodSettings.read(self.load(text)).host_map
@@ -78,6 +88,7 @@ class SettingsTest(unittest.TestCase):
             ("kubernetes", "ssl_verify_server_crt = maybe", "true or false"),
             ("kubernetes", "pod_vif_driver = nested-vlan", "write neutron-vif"),
             ("neutron_defaults", "host_map = n1", "n1:cmp1"),
+            ("neutron_defaults", 'host_map = {"n1": "cmp1"}', "n1:cmp1"),
             ("neutron_defaults", "network_device_mtu = 10", "at least 68"),
         ):
             with self.assertRaises(BadSetting) as refusal:
@@ -91,6 +102,7 @@ class SettingsTest(unittest.TestCase):
                 "[neutron_defaults] pod_security_groups?",
             ),
             ("[neutron_default]\npod_subnet = a", "mean [neutron_defaults] pod_subnet?"),
+            ("[neutron_defaults]\nhost_map =\n  n1 = cmp1", "If it belongs to host_map"),
             ("api_root = a", "mean [kubernetes] api_root?"),
             ("[kubernetes]\npod_security_groups_driver = policy", "NOT enforced"),
         ):

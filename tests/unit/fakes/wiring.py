@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import Plug
 from k8s_neutron.vif.wiring import Link
 
@@ -15,6 +15,8 @@ class FakeWiring:
         self.rows = {}
         self.ovs_is_up = True
         self.installs = True
+        self.isolates = False
+        self.stuck_ports = set()
         self.steps_left = None
 
     def inspect(self, sandbox):
@@ -37,6 +39,8 @@ class FakeWiring:
 
     def cut(self, port):
         self._step()
+        if port in self.stuck_ports:
+            raise Problem("LinkError", "Cannot delete the veth.")
         self.devices.pop(port, None)
 
     def has_device(self, port):
@@ -48,6 +52,9 @@ class FakeWiring:
 
     def plug_of(self, device):
         return next((plug for plug in self.plugs() if plug.device == device), None)
+
+    def is_isolated(self, device):
+        return self.isolates
 
     def unplug(self, plug):
         if self.steps_left is None or self.steps_left > 0:

@@ -1,10 +1,12 @@
 import contextlib
 import unittest
+from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.config.settings import HostMap
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
@@ -128,6 +130,21 @@ class PodHandlerTest(unittest.TestCase):
             self.kube.change_pod(name, {"metadata": {"deletionTimestamp": "now"}})
         self.world.run()
         self.assertEqual([port], self.cloud.ports)
+
+    def test_a_pod_that_starts_on_another_cni_after_all_is_told(self):
+        self.start_pod()
+        self.kube.change_pod("a", {"status": {"podIPs": [{"ip": "192.0.2.1"}]}})
+        self.world.run()
+        self.assertEqual(["ForeignAddress"], self.world.reasons())
+
+    def test_a_corrected_host_map_moves_the_ports_of_waiting_pods_only(self):
+        waiting, running = self.start_pod("a"), self.start_pod("b")
+        address = running["fixed_ips"][0]["ip_address"]
+        self.kube.change_pod("b", {"status": {"podIPs": [{"ip": address}]}})
+        self.world.settings = replace(self.world.settings, host_map=HostMap({"n1": "cmp1"}))
+        self.world.restart()
+        self.world.run()
+        self.assertEqual(["cmp1", "n1"], [each["binding:host_id"] for each in (waiting, running)])
 
     def test_tags_of_others_stay(self):
         port = self.start_pod()

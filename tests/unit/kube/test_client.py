@@ -13,7 +13,7 @@ from tests.unit.fakes.clock import Clock
 
 def echo_token(request):
     token = request.headers["Authorization"]
-    return (401, {}) if token == "Bearer expired" else (200, {"token": token})
+    return (401, {}) if token == "Bearer expired" else (200, {"metadata": token})
 
 
 def stream(request, *chunks):
@@ -55,10 +55,10 @@ class ClientTest(unittest.TestCase):
             self.token.write_text("expired\n")
             client = KubeClient(Access(settings, clock))
             self.token.write_text("second\n")
-            self.assertEqual({"token": "Bearer second"}, client.get("/x"))
+            self.assertEqual({"metadata": "Bearer second"}, client.get("/x"))
             self.token.write_text("third\n")
             clock.now += 61
-            self.assertEqual({"token": "Bearer third"}, client.get("/x"))
+            self.assertEqual({"metadata": "Bearer third"}, client.get("/x"))
 
     def test_the_server_is_found_in_the_environment(self):
         for variables, server in (
@@ -93,6 +93,8 @@ class ClientTest(unittest.TestCase):
             ((200, b"<html>"), Outage),
             ((200, b"\xff\xfe\xfa"), Outage),
             (None, Outage),
+            ((200, {"another": "service"}), BadSetting),
+            ((404, b"<html>"), BadSetting),
             ((403, {"message": "no"}), KubeError),
         ):
             self.assertRaises(expected, self.client(lambda request, reply=reply: reply).get, "/x")
