@@ -95,11 +95,10 @@ class PodWatch:
         pod = self._asked = Pod.parse(raw) if raw else None
         if pod and wanted.uid is None:
             self._wanted = replace(wanted, uid=pod.static_uid or pod.uid)
-        # A static pod's UID has no dashes. Its mirror may be late, or be its predecessor's.
-        may_be_static = self._wanted.uid is not None and "-" not in self._wanted.uid
         if pod is None or not self._is_wanted(pod):
-            if not may_be_static:
-                raise Problem("PodGone", f"The pod {wanted} has been deleted.")
-        elif pod.node and pod.node != node:
+            # Waiting for a mirror would be in vain: kubelet makes none while this ADD lasts.
+            message = f"The pod {wanted} has been deleted, or is a static pod with no mirror yet."
+            raise Problem("PodGone", message)
+        if pod.node and pod.node != node:
             fix = "If that is this node, set [kubernetes] node_name for its daemon."
             raise Problem("WrongNode", f"{wanted} is on {pod.node}, but this is {node}. {fix}")
