@@ -73,7 +73,7 @@ class PodWatch:
         return max(found, key=lambda interface: interface.active)
 
     def _interface_of(self, pod: Pod) -> Interface:
-        if not pod.needs_port or (pod.terminating and not pod.static_uid):
+        if not pod.needs_port or pod.terminating:
             raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
         keys = annotation.decode_keys(self._source.keys.get(PUBLIC_KEYS) or {})
         vif = annotation.verify(pod.annotation, keys, pod.uid, self._source.node)

@@ -1,4 +1,4 @@
-"""The container images. The lab has no registry, so one busybox layer makes them all."""
+"""The container images. One layer, with Debian's static busybox, makes them all."""
 
 import hashlib
 import io
@@ -35,9 +35,22 @@ def _layer() -> bytes:
     return buffer.getvalue()
 
 
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def _config(layer: bytes, *command: str) -> bytes:
+    image = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Env": ["PATH=/bin"], "Cmd": command},
+        "rootfs": {"type": "layers", "diff_ids": [_digest(layer)]},
+    }
+    return json.dumps(image).encode()
+
+
 def write_archive(path: Path) -> None:
     layer = _layer()
-    rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
     manifest = []
     with tarfile.open(path, "w") as archive:
         _add(archive, "layer.tar", layer)
@@ -45,8 +58,25 @@ def write_archive(path: Path) -> None:
             ("busybox.json", ["busybox:latest", "busybox:lab"], ["sh"]),
             ("pause.json", [PAUSE], ["sleep", "2147483647"]),
         ):
-            config = {"Env": ["PATH=/bin"], "Cmd": command}
-            image = {"architecture": "amd64", "os": "linux", "config": config, "rootfs": rootfs}
-            _add(archive, name, json.dumps(image).encode())
+            _add(archive, name, _config(layer, *command))
             manifest.append({"Config": name, "RepoTags": tags, "Layers": ["layer.tar"]})
         _add(archive, "manifest.json", json.dumps(manifest).encode())
+
+
+def write_registry(folder: Path) -> None:
+    """By default kubelet pulls an image tagged latest, even one that is loaded."""
+    folder.mkdir()
+
+    def store(kind: str, content: bytes) -> dict[str, object]:
+        (folder / _digest(content)).write_bytes(content)
+        media_type = f"application/vnd.oci.image.{kind}"
+        return {"mediaType": media_type, "digest": _digest(content), "size": len(content)}
+
+    layer = _layer()
+    parts = {
+        "config": store("config.v1+json", _config(layer, "sh")),
+        "layers": [store("layer.v1.tar", layer)],
+    }
+    manifest = json.dumps({"schemaVersion": 2, **parts}).encode()
+    store("manifest.v1+json", manifest)
+    (folder / "latest").write_bytes(manifest)

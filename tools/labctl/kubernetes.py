@@ -69,7 +69,15 @@ _API_SERVER = Service(
     ],
     command_succeeds("ctl", *_KUBECTL, "get", "--raw", "/readyz"),
 )
+_REGISTRY_PORT = "5001"
+_REGISTRY_URL = f"http://{CTL}:{_REGISTRY_PORT}"
 _CONTROL_PLANE = (
+    Service(
+        "registry",
+        "ctl",
+        ["/usr/bin/python3", "-I", FILES / "registry.py", STATE / "registry", CTL, _REGISTRY_PORT],
+        answers(f"{_REGISTRY_URL}/v2/"),
+    ),
     _ETCD,
     _API_SERVER,
     _component(
@@ -108,6 +116,7 @@ def kubectl(*argv: Word, stdin: str = "") -> str:
 def up() -> None:
     pki.make_all()
     images.write_archive(STATE / "images.tar")
+    images.write_registry(STATE / "registry")
     for service in _CONTROL_PLANE:
         service.start()
     for node in NODES:
@@ -127,6 +136,7 @@ def _node_up(node: str) -> None:
     }
     for name in ("containerd.toml", "kubelet.yaml"):
         write(on_disk(node, name), Template((FILES / name).read_text()).substitute(values))
+    write(on_disk(node, "registries/docker.io/hosts.toml"), f'server = "{_REGISTRY_URL}"\n')
     on_disk(node, "/etc/kubernetes/manifests").mkdir(exist_ok=True)
     for plugin in _REFERENCE_PLUGINS:
         shutil.copy(Path("/usr/lib/cni", plugin), on_disk(node, "/opt/cni/bin"))
