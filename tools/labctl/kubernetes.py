@@ -136,7 +136,8 @@ def _node_up(node: str) -> None:
     }
     for name in ("containerd.toml", "kubelet.yaml"):
         write(on_disk(node, name), Template((FILES / name).read_text()).substitute(values))
-    write(on_disk(node, "registries/docker.io/hosts.toml"), f'server = "{_REGISTRY_URL}"\n')
+    only_ours = f'server = "{_REGISTRY_URL}"\n[host."{_REGISTRY_URL}"]\n'
+    write(on_disk(node, "registries/_default/hosts.toml"), only_ours)
     on_disk(node, "/etc/kubernetes/manifests").mkdir(exist_ok=True)
     for plugin in _REFERENCE_PLUGINS:
         shutil.copy(Path("/usr/lib/cni", plugin), on_disk(node, "/opt/cni/bin"))
