@@ -32,6 +32,7 @@ _MARIADB = Service(
         "mariadbd",
         "--no-defaults",
         "--user=root",
+        "--skip-ssl",  # On a unix socket it only costs time, and a busy machine then times out.
         f"--datadir={STATE}/mysql",
         f"--socket={_SOCKET}",
         "--skip-networking",
