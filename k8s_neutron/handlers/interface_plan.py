@@ -30,7 +30,7 @@ def plan_interface(port: Port, network: Network, settings: PodSettings) -> Inter
         mac=port.mac,
         mtu=min(network.mtu, settings.largest_mtu or network.mtu),
         addresses=tuple(f"{ip}/{ip_network(subnet.cidr).prefixlen}" for ip, subnet in placed),
-        routes=plan_routes([subnet for _, subnet in placed]),
+        routes=plan_routes([subnet for _, subnet in placed], [str(ip) for ip, _ in placed]),
         bridge=binding.bridge or settings.bridge,
         datapath=binding.datapath,
         liveness=model.OVN_INSTALLED if binding.by_ovn else model.REPORTED_ACTIVE,
@@ -38,12 +38,13 @@ def plan_interface(port: Port, network: Network, settings: PodSettings) -> Inter
     )
 
 
-def plan_routes(subnets: Sequence[Subnet]) -> tuple[Route, ...]:
+def plan_routes(subnets: Sequence[Subnet], own_addresses: Sequence[str] = ()) -> tuple[Route, ...]:
     """One route for each destination. A subnet's own default route beats its gateway."""
     connected = {str(ip_network(subnet.cidr)) for subnet in subnets}
     routes: dict[str, Route] = {}
     for route in _offered_routes(subnets):
-        if route.destination not in connected:
+        # Neutron may hand out a next hop's address, and Linux refuses a route through itself.
+        if route.destination not in connected and route.gateway not in own_addresses:
             routes.setdefault(route.destination, route)
     return tuple(routes.values())
 

@@ -77,12 +77,13 @@ class CniTest(LabTest):
         for damage, words in (
             ((*inside, "route", "del", "default"), "route to 0.0.0.0/0"),
             ((*inside, "address", "flush", "eth0"), "lost the address"),
-            ((*inside, "link", "del", "eth0"), "eth0 is missing"),
+            # The second, if the daemon's sweep gets there first.
+            ((*inside, "link", "del", "eth0"), "eth0 is missing|has no eth0"),
             (("ovs-vsctl", "del-port", self.tap), "not on br-int"),
         ):
             result = self.sandbox.add()
             hosts.on("n1", *damage)
-            self.assertIn(words, self.sandbox.call("CHECK", prevResult=result)["msg"])
+            self.assertRegex(self.sandbox.call("CHECK", prevResult=result)["msg"], words)
             self.sandbox.call("DEL")
 
     def test_gc_removes_only_what_the_runtime_has_forgotten_on_its_network(self):

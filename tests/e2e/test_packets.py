@@ -84,6 +84,7 @@ class PacketsTest(LabTest):
             (4, "10.77.0.0/24", {"10.88.0.0/16": "10.77.0.9", "10.89.0.0/24": "0.0.0.0"}),
             (6, "fd77::/64", {"fd88::/48": "fd77::9"}),
         ):
+            prefix = "10.77.0." if version == 4 else "fd77::"
             self.create(
                 "subnet",
                 name=self.unique(f"v{version}"),
@@ -92,11 +93,31 @@ class PacketsTest(LabTest):
                 cidr=cidr,
                 gateway_ip="10.76.0.1" if version == 4 else "fd77::1",
                 enable_dhcp=False,
+                # Clear of the next hops.
+                allocation_pools=[{"start": f"{prefix}100", "end": f"{prefix}199"}],
                 host_routes=[{"destination": to, "nexthop": by} for to, by in routes.items()],
             )
         names = f"{self.unique('v6')}, {self.unique('v4')}"
         settings = f"pod_subnet = {names}\npod_security_groups = default\n"
         self.configure("controller", f"[neutron_defaults]\n{settings}")
+
+    def test_pods_start_even_on_the_addresses_of_next_hops(self):
+        network = self.create("network", name=self.unique("hops"))
+        for version, cidr, only, far in (
+            (4, "10.77.0.0/24", "10.77.0.9", "10.88.0.0/16"),
+            (6, "fd77::/64", "fd77::9", "fd88::/48"),
+        ):
+            self.create(
+                "subnet",
+                network_id=network["id"],
+                ip_version=version,
+                cidr=cidr,
+                enable_dhcp=False,
+                allocation_pools=[{"start": only, "end": only}],
+                host_routes=[{"destination": far, "nexthop": only}],
+            )
+        self.configure("controller", f"[neutron_defaults]\npod_subnet = {network['id']}\n")
+        self.assertEqual("10.77.0.9", self.pod("pod").ready().ip)
 
     def test_a_pod_has_its_subnets_addresses_routes_and_mtu_and_announces_itself(self):
         self.use_dual_stack_network()

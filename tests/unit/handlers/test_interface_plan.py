@@ -45,6 +45,12 @@ class InterfacePlanTest(unittest.TestCase):
         for address in ("10.0.0.9", "10.0.0.200", "10.1.0.1", "11.0.0.1", "12.0.0.1"):
             self.assertEqual(next_hop(meant, address), next_hop(planned, address))
 
+    def test_a_route_through_the_pods_own_address_is_left_out(self):
+        v4 = Subnet("v4", "10.0.0.0/24", "10.0.0.1", (("11.0.0.0/8", "10.0.0.5"),))
+        v6 = Subnet("v6", "fd00::/64", None, (("fd01::/48", "fd00:0::5"),))
+        routes = plan_interface(PORT, Network("net", 1442, (v4, v6)), PodSettings()).routes
+        self.assertEqual(["0.0.0.0/0"], [route.destination for route in routes])
+
     def test_ipv4_comes_first_and_the_mtu_never_exceeds_the_networks(self):
         for limit, mtu in ((0, 1442), (1500, 1442), (1300, 1300)):
             interface = plan_interface(PORT, NETWORK, PodSettings(largest_mtu=limit))
