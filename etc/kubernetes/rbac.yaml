@@ -29,13 +29,11 @@ rules:
     resources: [pods]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  # Its UID is the cluster's id.
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [kube-system]
-    verbs: [get]
+    resources: [nodes, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -62,10 +60,10 @@ rules:
     resources: [secrets]
     resourceNames: [k8s-neutron-signing-key]
     verbs: [get]
+  # The public keys, and one for each node.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [k8s-neutron-public-keys]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -116,7 +114,6 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [k8s-neutron-public-keys]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -34,18 +34,18 @@ class Owned:
 
     def __init__(self, neutron: Neutron, cluster: str, more_tags: Sequence[str] = ()) -> None:
         self.neutron = neutron
-        self._cluster = cluster
+        self.cluster = cluster
         self._tags = frozenset({"k8s-neutron", f"k8s-neutron-cluster={cluster}", *more_tags})
 
     def mark_of(self, resource: Json) -> Mark | None:
         """None for a resource that is not ours."""
         mark = Mark.parse(resource.get("description"))
         is_in_project = resource.get("project_id") == self.neutron.project_id
-        return mark if mark and is_in_project and mark.cluster == self._cluster else None
+        return mark if mark and is_in_project and mark.cluster == self.cluster else None
 
     def find(self, kind: str, purpose: str, owner: str | None = None) -> list[Json]:
         """Oldest first."""
-        mark = Mark(self._cluster, purpose, owner)
+        mark = Mark(self.cluster, purpose, owner)
         found = self.neutron.search(kind, project_id=self.neutron.project_id, description=str(mark))
         # Neutron ignores a filter that it does not know, and MySQL ignores case.
         return sorted((each for each in found if self.mark_of(each) == mark), key=age)
@@ -53,12 +53,15 @@ class Owned:
     def create(
         self, kind: str, purpose: str, owner: str | None = None, /, **fields: object
     ) -> Json:
-        mark = Mark(self._cluster, purpose, owner)
+        mark = Mark(self.cluster, purpose, owner)
         return self.neutron.create(kind, description=str(mark), **fields)
+
+    def has_tags(self, present: frozenset[str]) -> bool:
+        return self._tags <= present
 
     def ensure_tags(self, kind: str, resource_id: str, present: frozenset[str]) -> frozenset[str]:
         """Tags are for people. Those that others have added stay."""
-        if not self._tags <= present:
+        if not self.has_tags(present):
             self.neutron.set_tags(kind, resource_id, present | self._tags)
         return present | self._tags
 

@@ -1,7 +1,8 @@
 """Networks, subnets and security groups that the operator names."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import Json
@@ -17,11 +18,33 @@ class Subnet:
     cidr: str
     gateway: str | None
     host_routes: tuple[tuple[str, str], ...] = ()  # Destination and next hop.
+    name: str = ""
+    project_id: str = ""
+    description: str = ""
+    pool_id: str | None = None
+    size: int = 0  # Of its allocation pools.
+    tags: frozenset[str] = frozenset()
+
+    @property
+    def version(self) -> int:
+        return ip_network(self.cidr).version
 
     @classmethod
     def parse(cls, raw: Json) -> "Subnet":
         routes = tuple((each["destination"], each["nexthop"]) for each in raw["host_routes"])
-        return cls(raw["id"], raw["cidr"], raw["gateway_ip"], routes)
+        spans = ((ip_address(each["start"]), each["end"]) for each in raw["allocation_pools"])
+        return cls(
+            id=raw["id"],
+            cidr=str(ip_network(raw["cidr"])),
+            gateway=raw["gateway_ip"],
+            host_routes=routes,
+            name=raw["name"],
+            project_id=raw["project_id"],
+            description=raw.get("description") or "",
+            pool_id=raw.get("subnetpool_id"),
+            size=sum(int(ip_address(last)) - int(first) + 1 for first, last in spans),
+            tags=frozenset(raw.get("tags") or ()),
+        )
 
 
 @dataclass(frozen=True)
@@ -29,6 +52,8 @@ class Network:
     id: str
     mtu: int
     subnets: tuple[Subnet, ...]
+    name: str = ""
+    has_port_security: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,62 +61,88 @@ class Placement:
     """Where a new port goes."""
 
     network_id: str
-    has_port_security: bool
     subnet_ids: tuple[str, ...] = ()  # None of them: Neutron chooses among the network's.
     group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
 
 
+@dataclass(frozen=True)
+class Selection:
+    """A network with just those of its subnets that the operator has named."""
+
+    network: Network
+    is_whole: bool  # The network was named, so subnets that it gets later count too.
+
+    @property
+    def subnets(self) -> tuple[Subnet, ...]:
+        return self.network.subnets
+
+    @property
+    def has_one_of_each_family(self) -> bool:
+        return len({each.version for each in self.subnets}) == len(self.subnets)
+
+    def only(self, subnet_ids: Iterable[str]) -> "Selection":
+        by_id = {each.id: each for each in self.subnets}
+        subnets = tuple(by_id[each] for each in dict.fromkeys(subnet_ids) if each in by_id)
+        return Selection(replace(self.network, subnets=subnets), is_whole=False)
+
+    def placement(self, group_ids: Sequence[str], option: str = GROUPS_OPTION) -> Placement:
+        if group_ids and not self.network.has_port_security:
+            fix = "Turn it on." if option != GROUPS_OPTION else "Turn it on, or remove the option."
+            raise BadSetting(option, f"network {self.network.id} has port security off. {fix}")
+        subnet_ids = () if self.is_whole else tuple(each.id for each in self.subnets)
+        return Placement(self.network.id, subnet_ids, tuple(group_ids))
+
+
 def read_network(neutron: Neutron, network_id: str) -> Network:
-    network = neutron.get("network", network_id)
-    subnets = neutron.search("subnet", network_id=network_id)
-    return Network(network_id, network.get("mtu") or 1500, tuple(map(Subnet.parse, subnets)))
+    return _with_subnets(neutron, neutron.get("network", network_id))
 
 
-def resolve(
-    neutron: Neutron, subnets: Sequence[str], groups: Sequence[str], option: str = SUBNET_OPTION
-) -> Placement:
-    if not subnets:
+def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) -> Selection:
+    """One network, or up to one subnet of each family on it."""
+    if not names:
         fix = "Name a subnet, or let k8s-neutron bootstrap create one and print this option."
         raise BadSetting(option, f"is not set. {fix}")
-    found = [neutron.named("subnet", name, option) for name in subnets]
+    found = [neutron.named("subnet", name, option) for name in names]
     if len(found) == 1 and not (found[0] and found[0]["project_id"] == neutron.project_id):
-        network = neutron.named("network", subnets[0], option)
+        network = neutron.named("network", names[0], option)
         if network and (found == [None] or network["project_id"] == neutron.project_id):
-            return on_network(neutron, network, groups, option)
-    chosen = list({each["id"]: each for each in found if each}.values())
+            return whole(neutron, network, option)
+    chosen = [each for each in found if each]
     if None in found:
-        raise not_found(neutron, option, "subnet", subnets[found.index(None)])
+        raise neutron.not_found("subnet", names[found.index(None)], option)
     if len({each["network_id"] for each in chosen}) > 1:
         raise BadSetting(option, "these subnets are on several networks. Name those of one.")
-    if len({each["ip_version"] for each in chosen}) < len(chosen):
+    everything = Selection(read_network(neutron, chosen[0]["network_id"]), is_whole=True)
+    selection = everything.only(each["id"] for each in chosen)
+    if not selection.has_one_of_each_family:
         raise BadSetting(option, "name at most one IPv4 and one IPv6 subnet, or their network.")
-    network = neutron.get("network", chosen[0]["network_id"])
-    return _placement(neutron, network, (each["id"] for each in chosen), groups)
+    return selection
 
 
-def on_network(neutron: Neutron, network: Json, groups: Sequence[str], option: str) -> Placement:
-    if not network["subnets"]:
-        raise BadSetting(option, f"the network {network['name']!r} has no subnet. Create one.")
-    return _placement(neutron, network, (), groups)
+def whole(neutron: Neutron, raw: Json, option: str) -> Selection:
+    network = _with_subnets(neutron, raw)
+    if not network.subnets:
+        raise BadSetting(option, f"the network {network.name!r} has no subnet. Create one.")
+    return Selection(network, is_whole=True)
 
 
-def not_found(neutron: Neutron, option: str, kind: str, name: str) -> BadSetting:
-    message = f"project {neutron.project_name} sees no {kind} {name[:80]!r}."
-    return BadSetting(option, f"{message} Choose from: openstack {kind} list")
+def merged(selections: Iterable[Selection]) -> tuple[Selection, ...]:
+    """One for each network."""
+    by_network: dict[str, Selection] = {}
+    for each in selections:
+        known = by_network.get(each.network.id, each)
+        subnets = tuple({one.id: one for one in (*known.subnets, *each.subnets)}.values())
+        network = replace(each.network, subnets=subnets)
+        by_network[network.id] = Selection(network, known.is_whole or each.is_whole)
+    return tuple(by_network.values())
 
 
-def _placement(
-    neutron: Neutron, network: Json, subnet_ids: Iterable[str], groups: Sequence[str]
-) -> Placement:
-    has_port_security = network.get("port_security_enabled", True)
-    if groups and not has_port_security:
-        fix = "Turn it on, or remove the option."
-        raise BadSetting(GROUPS_OPTION, f"network {network['id']} has port security off. {fix}")
-    group_ids = dict.fromkeys(_group_id(neutron, name) for name in groups)
-    return Placement(network["id"], has_port_security, tuple(subnet_ids), tuple(group_ids))
+def group_ids(neutron: Neutron, names: Sequence[str], option: str) -> tuple[str, ...]:
+    return tuple({neutron.require("security_group", name, option)["id"]: None for name in names})
 
 
-def _group_id(neutron: Neutron, name: str) -> str:
-    if group := neutron.named("security_group", name, GROUPS_OPTION):
-        return str(group["id"])
-    raise not_found(neutron, GROUPS_OPTION, "security group", name)
+def _with_subnets(neutron: Neutron, raw: Json) -> Network:
+    found = map(Subnet.parse, neutron.search("subnet", network_id=raw["id"]))
+    subnets = tuple(sorted(found, key=lambda each: (each.version, each.cidr)))
+    has_port_security = raw.get("port_security_enabled", True)
+    return Network(raw["id"], raw.get("mtu") or 1500, subnets, raw["name"], has_port_security)

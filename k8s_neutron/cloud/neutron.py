@@ -56,17 +56,35 @@ class Neutron:
             raise BadSetting(option, f"{many} are called {name_or_id!r}. Write one id: {ids}")
         return found[0] if found else None
 
+    def require(self, kind: str, name_or_id: str, option: str) -> Json:
+        if found := self.named(kind, name_or_id, option):
+            return found
+        raise self.not_found(kind, name_or_id, option)
+
+    def not_found(self, kind: str, name: str, option: str) -> BadSetting:
+        words = kind.replace("_", " ").replace("subnetpool", "subnet pool")
+        message = f"project {self.project_name} sees no {words} {name[:80]!r}."
+        return BadSetting(option, f"{message} Choose from: openstack {words} list")
+
     def create(self, kind: str, /, **fields: Any) -> Json:
         body = {kind: {"project_id": self.project_id, **fields}}
-        made: Json = self._send("POST", _path(kind), body)[kind]
+        try:
+            made: Json = self._send("POST", _path(kind), body)[kind]
+        except CloudError as error:
+            if error.kind == "OverQuota":
+                raise self._over_quota(kind) from None
+            raise
         return made
 
     def update(self, kind: str, resource_id: str, /, **fields: Any) -> Json:
         updated: Json = self._send("PUT", f"{_path(kind)}/{resource_id}", {kind: fields})[kind]
         return updated
 
+    def act(self, kind: str, resource_id: str, action: str, /, **fields: Any) -> None:
+        self._send("PUT", f"{_path(kind)}/{resource_id}/{action}", fields)
+
     def set_tags(self, kind: str, resource_id: str, tags: Iterable[str]) -> None:
-        self._send("PUT", f"{_path(kind)}/{resource_id}/tags", {"tags": sorted(tags)})
+        self.act(kind, resource_id, "tags", tags=sorted(tags))
 
     def delete_if_exists(self, kind: str, resource_id: str) -> None:
         try:
@@ -75,14 +93,16 @@ class Neutron:
             if error.status != 404:
                 raise
 
-    def quota_message(self, kind: str) -> str:
+    def _over_quota(self, kind: str) -> Problem:
         try:
             quota = self._send("GET", f"quotas/{self.project_id}/details")["quota"][kind]
             used = f"{quota['used']} of {quota['limit']}"
         except (Problem, KeyError):
             used = "its quota of"
-        fix = f"Raise it: openstack quota set --{kind}s N {self.project_name}"
-        return f"Project {self.project_name} has used {used} {kind}s. {fix}"
+        flag = _path(kind).replace("security-group", "secgroup")
+        fix = f"Raise it: openstack quota set --{flag} N {self.project_name}"
+        message = f"Project {self.project_name} has used {used} {kind.replace('_', ' ')}s. {fix}"
+        return Problem(f"{kind.title().replace('_', '')}QuotaExceeded", message)
 
 
 def _path(kind: str) -> str:

@@ -1,21 +1,23 @@
-"""Pods' ports, and what we remember of them so that a steady state needs no request."""
+"""The ports of pods and of nodes."""
 
-import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
 from k8s_neutron.cloud.networks import Placement
+from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
 
 DEVICE_OWNER = "compute:k8s-neutron"  # Distributed routers serve only "compute:" ports.
 ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
+POD, NODE = "pod", "node"  # Purposes.
 
-_PURPOSE = "pod"
 _LONGEST_NAME = 255
 _FIELDS = """
     id name description project_id network_id mac_address fixed_ips status device_owner tags
-    created_at binding:host_id binding:vif_type binding:vif_details
+    created_at device_id security_groups binding:host_id binding:vif_type binding:vif_details
 """.split()
 
 
@@ -44,6 +46,7 @@ class Port:
     active: bool
     binding: Binding
     tags: frozenset[str] = frozenset()
+    group_ids: frozenset[str] = frozenset()
 
     @classmethod
     def parse(cls, raw: Json, owner: str) -> "Port":
@@ -65,49 +68,26 @@ class Port:
                 by_ovn="ovn" in (details.get("bound_drivers") or {}).values(),
             ),
             tags=frozenset(raw.get("tags") or ()),
+            group_ids=frozenset(raw.get("security_groups") or ()),
         )
 
 
-class PodPorts:
+class OwnedPorts(Index[Port]):
     """Calls for one owner must not overlap. The work queue sees to that."""
 
-    def __init__(self, owned: Owned) -> None:
+    def __init__(self, owned: Owned, purpose: str) -> None:
+        super().__init__()
         self._owned = owned
         self._neutron = owned.neutron
-        self._lock = threading.Lock()
-        # An owner without ports is one whose create may have got through.
-        self._known: dict[str, tuple[Port, ...]] = {}
-        self._newer_than_list: set[str] = set()
+        self._purpose = purpose
 
-    def list_all(self) -> None:
-        with self._lock:
-            self._newer_than_list.clear()
-        raws = self._neutron.search("port", project_id=self._neutron.project_id, fields=_FIELDS)
-        listed: dict[str, tuple[Port, ...]] = {}
-        for raw in sorted(raws, key=age):
-            mark = self._owned.mark_of(raw)
-            if mark and mark.purpose == _PURPOSE and mark.owner and not _is_taken_over(raw):
-                listed[mark.owner] = (*listed.get(mark.owner, ()), Port.parse(raw, mark.owner))
-        with self._lock:
-            for owner in self._newer_than_list:
-                listed.pop(owner, None)
-                if owner in self._known:
-                    listed[owner] = self._known[owner]
-            self._known = listed
-
-    def owners(self) -> list[str]:
-        with self._lock:
-            return list(self._known)
-
-    def may_exist(self, owner: str) -> bool:
-        return owner in self._known
-
-    def remembered(self, owner: str) -> tuple[Port, ...]:
-        return self._known.get(owner, ())
+    def take_listing(self, raws: Iterable[Json]) -> None:
+        owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
+        self.end_listing((owner, Port.parse(raw, owner)) for owner, raw in owners if owner)
 
     def find(self, owner: str) -> tuple[Port, ...]:
         """Asks Neutron. Oldest first."""
-        raws = self._owned.find("port", _PURPOSE, owner)
+        raws = self._owned.find("port", self._purpose, owner)
         ports = tuple(Port.parse(raw, owner) for raw in raws if not _is_taken_over(raw))
         self._remember(owner, ports or None)
         return ports
@@ -117,7 +97,7 @@ class PodPorts:
             "name": name[:_LONGEST_NAME],
             "network_id": placement.network_id,
             "device_owner": DEVICE_OWNER,
-            "device_id": f"pod:{owner}",  # A bare UUID would make Neutron notify Nova.
+            "device_id": f"{self._purpose}:{owner}",  # A bare UUID would notify Nova.
             "binding:host_id": host,
         }
         if placement.subnet_ids:
@@ -126,14 +106,18 @@ class PodPorts:
             fields["security_groups"] = list(placement.group_ids)
         self._remember(owner, ())
         try:
-            port = Port.parse(self._owned.create("port", _PURPOSE, owner, **fields), owner)
+            port = Port.parse(self._owned.create("port", self._purpose, owner, **fields), owner)
         except CloudError as error:
-            raise self._explained(error) from None
+            raise _explained(error) from None
         self._remember(owner, (port,))
         return port
 
     def bind(self, port: Port, host: str) -> Port:
         raw = self._neutron.update("port", port.id, **{"binding:host_id": host})
+        return self._replace(Port.parse(raw, port.owner))
+
+    def set_groups(self, port: Port, group_ids: Sequence[str]) -> Port:
+        raw = self._neutron.update("port", port.id, security_groups=list(group_ids))
         return self._replace(Port.parse(raw, port.owner))
 
     def ensure_tags(self, port: Port) -> None:
@@ -150,23 +134,28 @@ class PodPorts:
         self._remember(port.owner, ports)
         return port
 
-    def _remember(self, owner: str, ports: tuple[Port, ...] | None) -> None:
-        with self._lock:
-            self._newer_than_list.add(owner)
-            if ports is None:
-                self._known.pop(owner, None)
-            else:
-                self._known[owner] = ports
 
-    def _explained(self, error: CloudError) -> Problem:
-        if error.kind == "OverQuota":
-            return Problem("PortQuotaExceeded", self._neutron.quota_message("port"))
-        if error.kind.startswith("IpAddressGenerationFailure"):
-            fix = "Delete pods or ports, or widen the subnet's allocation pool."
-            return Problem("SubnetFull", f"{error} {fix}")
-        if error.status == 403:
-            return Problem("PortForbidden", f"{error} {ROLE_FIX}")
-        return error
+class SubnetFull(Problem):
+    def __init__(self, error: CloudError) -> None:
+        fix = "Delete pods or ports, or widen the subnet's allocation pool."
+        super().__init__("SubnetFull", f"{error} {fix}")
+
+
+def list_ports(neutron: Neutron) -> list[Json]:
+    return neutron.search("port", project_id=neutron.project_id, fields=_FIELDS)
+
+
+def owner_of(owned: Owned, raw: Json, purpose: str) -> str | None:
+    mark = owned.mark_of(raw)
+    return mark.owner if mark and mark.purpose == purpose and not _is_taken_over(raw) else None
+
+
+def _explained(error: CloudError) -> Problem:
+    if error.kind.startswith("IpAddressGenerationFailure"):
+        return SubnetFull(error)
+    if error.status == 403:
+        return Problem("PortForbidden", f"{error} {ROLE_FIX}")
+    return error
 
 
 def _is_taken_over(raw: Json) -> bool:

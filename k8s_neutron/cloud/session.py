@@ -11,6 +11,8 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 
 Json = dict[str, Any]
 
+POOL_EXHAUSTED = "SubnetAllocationError"  # A refusal, although its status is 500.
+
 
 class CloudError(Problem):
     """A service has understood a request and refused it."""
@@ -150,11 +152,12 @@ def _answer(api: str, reply: requests.Response) -> Json:
     error = answer.get("NeutronError") or answer.get("error") if isinstance(answer, dict) else None
     details = error if isinstance(error, dict) else {}
     said = str(details.get("message") or reply.reason)[:500].rstrip(".")
-    if status < 300 or status == 429 or status >= 500:
+    kind = str(details.get("type", ""))
+    if status < 300 or status == 429 or (status >= 500 and kind != POOL_EXHAUSTED):
         raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
     if not details and status not in (401, 403):
         option = "endpoint_override" if api == "Neutron" else "auth_url"
         where = reply.url.partition("?")[0]
         message = f"{where} answers {status}, and not as {api}. Check this URL and the catalog's."
         raise BadSetting(f"[neutron] {option}", message)
-    raise CloudError(status, str(details.get("type", "")), f"{api} answers {status}: {said}.")
+    raise CloudError(status, kind, f"{api} answers {status}: {said}.")

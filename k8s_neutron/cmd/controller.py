@@ -7,6 +7,7 @@ from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
 from k8s_neutron.cmd import frame
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
+from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.controller import Controller
 from k8s_neutron.kube.access import Access
 from k8s_neutron.kube.client import KubeClient
@@ -16,7 +17,9 @@ _NAME = "k8s-neutron-controller"
 
 
 def main() -> None:
-    args = frame.service_parser(_NAME, "Gives each pod a Neutron port.").parse_args()
+    args = frame.service_parser(
+        _NAME, "Keeps the cluster's ports and networks in Neutron."
+    ).parse_args()
     frame.run(_NAME, lambda: _serve(args))
 
 
@@ -25,12 +28,13 @@ def _serve(args: argparse.Namespace) -> None:
     frame.start_service_log(_NAME, config, args)
     options = config.options
     pods, cloud = PodSettings.read(config), CloudSettings.read(config)
+    layout = TopologySettings.read(config)
     kube = KubeClient(Access(KubeSettings.read(config)))
     session = Session(login.prepare(cloud))
 
     def start(service: Service) -> None:
         neutron = service.patiently(lambda: open_neutron(session, cloud.project))
-        controller = service.patiently(lambda: Controller(kube, neutron, pods))
+        controller = service.patiently(lambda: Controller(kube, neutron, pods, layout))
         controller.start(service, options.controller.workers, options.controller.sweep_interval)
 
     metrics_port = options.prometheus_exporter.controller_exporter_port

@@ -3,16 +3,22 @@
 import argparse
 import ipaddress
 import logging
+import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from k8s_neutron import __version__
 from k8s_neutron.cmd import frame
 
 _NAME = "k8s-neutron"
 _BOOTSTRAP_EXAMPLES = """examples:
-  k8s-neutron bootstrap --cidr 10.244.0.0/16       a new network for the pods
-  k8s-neutron bootstrap --network apps             pods beside the VMs of an existing one
+  k8s-neutron bootstrap --pool 10.244.0.0/16 --pool fd00:244::/48
+      a network for each namespace, dual stack, with a router and the nodes' network
+  k8s-neutron bootstrap --offer apps
+      let namespaces join the VMs of an existing network
+  k8s-neutron bootstrap --network apps --router edge
+      all pods on one existing network, behind an existing router
 
 Add the output to /etc/k8s-neutron/k8s-neutron.conf. A second run changes nothing."""
 
@@ -39,16 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     bootstrap.set_defaults(run=_bootstrap)
     frame.add_config_flags(bootstrap, unset=argparse.SUPPRESS)
-    where = bootstrap.add_mutually_exclusive_group()
-    where.add_argument(
-        "--cidr",
-        action="append",
-        type=_range,
-        help="create a network with this subnet; twice for dual stack "
-        "(default: the configured pod_subnet, else 10.244.0.0/16)",
-    )
-    where.add_argument("--network", help="use this network, by name or id")
-    where.add_argument("--subnet", action="append", help="use this subnet; twice for dual stack")
+    _add_bootstrap_flags(bootstrap)
 
     summary = "put the CNI executable and its configuration on this node"
     install = commands.add_parser(
@@ -68,6 +65,39 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_bootstrap_flags(bootstrap: argparse.ArgumentParser) -> None:
+    ranges: dict[str, Any] = {"action": "append", "type": _range, "metavar": "RANGE"}
+    text = "by default as configured, or as an earlier run had it, else --cidr 10.244.0.0/16"
+    where = bootstrap.add_argument_group("where pods go", text).add_mutually_exclusive_group()
+    text = "a network for each namespace, from this range; again for IPv6, or to add a range"
+    where.add_argument("--pool", help=text, **ranges)
+    where.add_argument("--cidr", help="one new network for all; twice for dual stack", **ranges)
+    where.add_argument("--network", help="one existing network for all, by name or id")
+    where.add_argument(
+        "--subnet", action="append", help="one existing subnet; twice for dual stack"
+    )
+
+    text = "--pool, or any of these but the last two, also sets up a router and the nodes' network"
+    routing = bootstrap.add_argument_group("routing", text)
+    text = "the router's way out (default: the cloud's only external network)"
+    routing.add_argument("--external-network", metavar="NETWORK", help=text)
+    routing.add_argument("--router", help="use this router, and create none")
+    text = "let namespaces choose this subnet or network, and connect it; may be repeated"
+    routing.add_argument("--offer", action="append", metavar="SUBNET", help=text)
+    text = "the nodes' subnet (default: 10.243.0.0/20, and a unique local /64)"
+    routing.add_argument("--node-cidr", help=text, **ranges)
+    text = "whether the router becomes the gateway of an existing subnet where no port is"
+    routing.add_argument("--free-gateway", choices=("take", "leave"), help=text)
+    text = "of a namespace's IPv4 subnets, from 8 to 29 (default: 24)"
+    routing.add_argument("--prefix-length", type=_prefix_length, metavar="N", help=text)
+
+
+def _prefix_length(text: str) -> int:
+    if not re.fullmatch(r"/?[0-9]{1,2}", text) or not 8 <= int(text.lstrip("/")) <= 29:
+        raise argparse.ArgumentTypeError("write a number from 8 to 29")
+    return int(text.lstrip("/"))
+
+
 def _range(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
     try:
         return ipaddress.ip_network(text)
@@ -76,19 +106,35 @@ def _range(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 
 
 def _bootstrap(args: argparse.Namespace) -> None:
-    from k8s_neutron.cloud import bootstrap, login, mark, project, session
+    from k8s_neutron.cloud import login, mark, project, session
+    from k8s_neutron.cloud.bootstrap import build, checks, plan
     from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
+    from k8s_neutron.config.topology import TopologySettings
     from k8s_neutron.kube import access, client, cluster
 
     config = frame.read_config(args)
     frame.start_command_log(config)
     pods, cloud = PodSettings.read(config), CloudSettings.read(config)
+    given = TopologySettings.read(config)
     kube = client.KubeClient(access.Access(KubeSettings.read(config)))
     neutron = project.open_neutron(session.Session(login.prepare(cloud)), cloud.project)
     owned = mark.Owned(neutron, cluster.cluster_id(kube), pods.tags)
-    wishes = bootstrap.Wishes(args.network, args.subnet or (), args.cidr or ())
+    wishes = plan.Wishes(
+        network=args.network,
+        subnets=args.subnet or (),
+        ranges=args.cidr or (),
+        pools=args.pool or (),
+        prefix_length=args.prefix_length,
+        offers=args.offer or (),
+        node_ranges=args.node_cidr or (),
+        router=args.router,
+        external_network=args.external_network,
+        free_gateway=args.free_gateway,
+    )
+    services = given.service_ranges or cluster.service_ranges(kube)
+    facts = checks.ClusterFacts(services, cluster.node_addresses(kube))
     # The line break suits ">>" to a file whose last line lacks one.
-    print(f"\n{bootstrap.ensure(owned, wishes, pods)}", end="")
+    print(f"\n{build.ensure(owned, wishes, pods, given, facts)}", end="")
 
 
 def _install_cni(args: argparse.Namespace) -> None:

@@ -17,7 +17,7 @@ from k8s_neutron.cni.request import PodName, Request
 from k8s_neutron.runtime.changes import Changes
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import Sandbox, Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -133,13 +133,26 @@ class Adder:
         interface, request = watch.interface(), call.request
         if call.record is None or call.record.port != interface.port:
             call.record = None
-            self.attachments.detach(request.attachment)
+            if self.records.get(request.attachment):
+                self.attachments.detach(request.attachment)
             ifname = request.sandbox.ifname
             record = Record(request.container, ifname, request.network, str(call.pod), interface)
             call.host_mac = self.attachments.attach(record, request.sandbox, call.proceed)
             call.record = record
         self._require_live(interface, request.attachment)
+        if interface.await_gateway:
+            self._require_gateways(interface, request.sandbox)
         return call.record
+
+    def _require_gateways(self, interface: Interface, sandbox: Sandbox) -> None:
+        """Nothing in Neutron's API tells when a new router interface carries packets."""
+        try:
+            silent = self.wiring.silent_gateways(interface, sandbox)
+        except Problem as problem:  # A DEL or a newer sandbox may just have taken the device.
+            raise Outage("NoGateway", str(problem)) from None
+        if silent:
+            fix = "Check the router, and the Events of the pod's namespace."
+            raise Outage("NoGateway", f"The gateway {silent[0]} does not answer. {fix}")
 
     def _require_live(self, interface: Interface, attachment: str) -> None:
         if not self.wiring.has_device(interface.port):
@@ -152,7 +165,7 @@ class Adder:
             if not plug.installed:
                 fix = "Check ovn-controller on this node, and that the port still exists."
                 raise Outage("NotLive", f"OVN has not installed port {interface.port}. {fix}")
-        elif not interface.active:
+        elif interface.awaits_report:
             fix = "Check Neutron's agent on this node, and that k8s-neutron-controller runs."
             raise Outage("NotLive", f"Port {interface.port} is not reported ACTIVE. {fix}")
         elif not plug.installed and self.wiring.is_isolated(plug.device):

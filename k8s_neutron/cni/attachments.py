@@ -33,9 +33,9 @@ class Attachments:
 
     def attach(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> str:
         """Returns the MAC of the host's end. proceed raises if the call has been overtaken."""
-        with self._holding(record.port):
+        with self.holding(record.port):
             proceed()
-            self._wiring.prepare(record.interface)
+            datapath = self._wiring.prepare(record.interface)
             for holder in self._records.all():
                 if holder.port == record.port:
                     LOG.info("A new sandbox of %s takes port %s", record.pod, record.port)
@@ -46,10 +46,10 @@ class Attachments:
             if any(plug.port == record.port for plug in self._wiring.plugs()):
                 raise Outage("OvsUnavailable", f"OVS has yet to drop the old row of {record.port}.")
             self._records.put(record)
-            return self._wiring.connect(record.interface, sandbox, record.attachment)
+            return self._wiring.connect(record.interface, sandbox, record.attachment, datapath)
 
     def confirm(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> None:
-        with self._holding(record.port):
+        with self.holding(record.port):
             proceed()
             if self._records.get(record.attachment) != record:
                 raise Problem("SandboxReplaced", f"Another sandbox has taken port {record.port}.")
@@ -60,7 +60,7 @@ class Attachments:
         """Does nothing for an attachment that has lost its port to a newer one."""
         if (port := self._port_of(attachment)) is None:
             return
-        with self._holding(port):
+        with self.holding(port):
             if self._port_of(attachment) != port:
                 return
             self._wiring.cut(port)
@@ -77,7 +77,7 @@ class Attachments:
         try_all([*records, self._sweep_rows])
 
     def _sweep_record(self, record: Record, is_being_added: Callable[[str], bool]) -> None:
-        with self._holding(record.port):
+        with self.holding(record.port):
             is_current = self._records.get(record.attachment) == record
             is_whole = record.ready and self._wiring.has_device(record.port)
             if is_current and not is_whole and not is_being_added(record.attachment):
@@ -106,7 +106,7 @@ class Attachments:
 
     def _tidy(self, port: str) -> None:
         try:
-            with self._holding(port):
+            with self.holding(port):
                 if not self._wiring.has_device(port):
                     self._unplug(port)
         except Problem as problem:
@@ -118,7 +118,7 @@ class Attachments:
                 self._wiring.unplug(plug)
 
     @contextlib.contextmanager
-    def _holding(self, port: str) -> Iterator[None]:
+    def holding(self, port: str) -> Iterator[None]:
         with self._guard:
             lock = self._locks.setdefault(port, threading.RLock())
         with lock:

@@ -42,8 +42,8 @@ class Commands:
         self._wiring = wiring
         self._missed_dels = missed_dels
         self._catching_up = threading.Lock()
-        self._attachments = Attachments(records, wiring)
-        self._adder = Adder(pods, records, self._attachments, wiring, changes, add_timeout)
+        self.attachments = Attachments(records, wiring)
+        self._adder = Adder(pods, records, self.attachments, wiring, changes, add_timeout)
 
     def run(self, request: Request, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
         try:
@@ -75,7 +75,7 @@ class Commands:
 
     def sweep(self) -> None:
         dels = [partial(self._catch_up_on, note.name) for note in self._missed_dels.glob("*")]
-        try_all([*dels, partial(self._attachments.sweep, self._adder.is_adding)])
+        try_all([*dels, partial(self.attachments.sweep, self._adder.is_adding)])
 
     def _catch_up_on(self, attachment: str) -> None:
         """A DEL that came while no daemon ran must not hit a later ADD."""
@@ -83,13 +83,13 @@ class Commands:
         if note.exists():
             with self._catching_up:
                 if note.exists():
-                    self._attachments.detach(attachment)
+                    self.attachments.detach(attachment)
                     note.unlink()
 
     def _delete(self, attachment: str) -> None:
         for ended in self._adder.call_off(attachment, "a DEL has come"):
             ended.wait(_SECONDS_FOR_ADD_TO_END)
-        self._attachments.detach(attachment)
+        self.attachments.detach(attachment)
 
     def _check(self, request: Request) -> None:
         result, sandbox = request.previous_result(), request.sandbox

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.server import CniServer, lock_directory
@@ -16,6 +17,7 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.service import Service
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
+from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
 from k8s_neutron.vif.wiring import OvsWiring
 
@@ -38,13 +40,21 @@ class Daemon:
         changes = Changes()
         self._ovsdb = Ovsdb(settings.ovsdb, changes.tell)
         self._pods = NodePods(kube, settings.name, changes.tell)
+        wiring = OvsWiring(Bridge(self._ovsdb, settings.ovsdb))
         self._commands = Commands(
             pods=self._pods,
             records=Records(settings.state / "attachments"),
-            wiring=OvsWiring(Bridge(self._ovsdb, settings.ovsdb)),
+            wiring=wiring,
             changes=changes,
             add_timeout=settings.add_timeout,
             missed_dels=Path(executable.missed_dels(executable.SOCKET)),
+        )
+        self._node_port = NodePort(
+            kube,
+            settings.name,
+            self._pods.public_keys,
+            NodeLink(wiring),
+            self._commands.attachments.holding,
         )
 
     def start(self, service: Service) -> None:
@@ -61,6 +71,20 @@ class Daemon:
         with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
             self._commands.sweep()
         service.ready_while(lambda: self._ovsdb.trouble or self._pods.trouble)
+        self._start_node_port(service)
+
+    def _start_node_port(self, service: Service) -> None:
+        port = self._node_port
+        if service.patiently(
+            lambda: port.maps.load_if_allowed("this node gets no port of its own")
+        ):
+            port.converge()
+            service.on_stop(port.look_soon)
+            service.spawn("node-map", lambda: port.maps.follow(service.stopping))
+            service.spawn(
+                "node-port", lambda: port.follow(service.stopping, _SWEEP_SECONDS), awaited=True
+            )
+            service.ready_while(lambda: port.maps.trouble or port.trouble)
 
     def _require_ovsdb(self) -> None:
         self._ovsdb.has_answered.wait(2)

@@ -11,8 +11,9 @@ from k8s_neutron.runtime.outcome import BadSetting, Problem
 LOG = logging.getLogger(__name__)
 
 CONFIG_NAME = "10-k8s-neutron.conflist"
-CONFIG = {"cniVersion": "1.0.0", "name": "k8s-neutron", "plugins": [{"type": "k8s-neutron-cni"}]}
 
+_OURS = {"type": "k8s-neutron-cni"}
+_PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
 _SIGN = "# Installed by k8s-neutron install-cni."
 _LONGEST_SHEBANG = 127
 
@@ -33,18 +34,26 @@ def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) ->
         else:
             LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
         # Last, since the runtime takes a configuration to mean that the plugin is there.
-        _install_config(conf_dir)
+        _install_config(conf_dir, has_portmap=(bin_dir / "portmap").is_file())
     except OSError as error:
         fix = "Run this as root, or see --bin-dir and --conf-dir."
         raise Problem("CannotInstall", f"{error.filename}: {error.strerror}. {fix}") from None
 
 
-def _install_config(directory: Path) -> None:
-    file, text = directory / CONFIG_NAME, json.dumps(CONFIG, indent=2) + "\n"
-    if file.exists() and file.read_bytes() not in (b"", text.encode()):
+def _chain(*plugins: object) -> str:
+    config = {"cniVersion": "1.0.0", "name": "k8s-neutron", "plugins": plugins}
+    return json.dumps(config, indent=2) + "\n"
+
+
+def _install_config(directory: Path, has_portmap: bool) -> None:
+    file, alone, chained = directory / CONFIG_NAME, _chain(_OURS), _chain(_OURS, _PORTMAP)
+    if file.exists() and file.read_bytes() not in (b"", alone.encode(), chained.encode()):
         LOG.info("Kept %s, which has been edited. Delete it to get the default.", file)
+    elif has_portmap:
+        _write(file, chained, 0o644)
     else:
-        _write(file, text, 0o644)
+        _write(file, alone, 0o644)  # A chain with a missing plugin would start no pod at all.
+        LOG.warning("hostPorts need the reference plugin portmap. Install it, and run this again.")
     first = min(
         each for each in directory.iterdir() if each.suffix in (".conf", ".conflist", ".json")
     )

@@ -11,7 +11,7 @@ from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.cluster import PUBLIC_KEY_DATA, PUBLIC_KEYS
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, pod_path, pods_by_name
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif import annotation
+from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import Interface
 
 _SECONDS_BETWEEN_QUESTIONS = 2
@@ -27,6 +27,9 @@ class NodePods:
     def load(self) -> None:
         self.pods.load()
         self.keys.load()
+
+    def public_keys(self) -> signing.PublicKeys:
+        return signing.decode_keys(self.keys.get(PUBLIC_KEYS) or {})
 
     @property
     def trouble(self) -> str | None:
@@ -63,7 +66,7 @@ class PodWatch:
         for pod in (each for each in copies if each and self._is_wanted(each)):
             try:
                 found.append(self._interface_of(pod))
-            except annotation.Untrusted as flaw:
+            except signing.Untrusted as flaw:
                 waiting = (
                     f"The annotation {VIF_ANNOTATION} of {self._wanted} {flaw}. "
                     "See the pod's other Events, and check that k8s-neutron-controller runs."
@@ -75,7 +78,7 @@ class PodWatch:
     def _interface_of(self, pod: Pod) -> Interface:
         if not pod.needs_port or pod.terminating:
             raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
-        keys = annotation.decode_keys(self._source.keys.get(PUBLIC_KEYS) or {})
+        keys = self._source.public_keys()
         vif = annotation.verify(pod.annotation, keys, pod.uid, self._source.node)
         if len(vif.interfaces) > 1:
             raise Problem("DaemonTooOld", "This daemon gives a pod one interface. Upgrade it.")

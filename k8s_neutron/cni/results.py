@@ -1,7 +1,7 @@
 """CNI results: ADD writes one, CHECK compares one with the pod. No I/O."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address, ip_interface
+from ipaddress import ip_interface
 from typing import Any
 
 from k8s_neutron.cni.request import Request
@@ -19,11 +19,7 @@ def add_result(request: Request, interface: Interface, host_mac: str) -> dict[st
         {"name": interface.host_device, "mac": host_mac, **mtu},
         {"name": sandbox.ifname, "mac": interface.mac, "sandbox": sandbox.netns, **mtu},
     ]
-    gateways = {
-        ip_address(route.gateway).version: route.gateway
-        for route in interface.routes
-        if route.gateway and route.destination.endswith("/0")
-    }
+    gateways = interface.gateways
     ips = []
     for address in interface.addresses:
         family = ip_interface(address).version

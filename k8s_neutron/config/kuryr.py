@@ -6,11 +6,10 @@ from k8s_neutron.runtime.outcome import BadSetting
 
 # Keys of Kuryr and keystoneauth that look like misspellings of ours.
 _LOOKALIKES = {
-    ("kubernetes", "pod_subnets_driver"),
     ("neutron", "application_credential_name"),
     ("neutron", "auth_uri"),
     ("neutron", "user_name"),
-    ("neutron_defaults", "pod_subnet_pool"),
+    ("neutron_defaults", "service_subnet"),
 }
 
 
@@ -32,9 +31,4 @@ def check(sections: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
         yield (
             "[kubernetes] pod_security_groups_driver is ignored: NetworkPolicies are NOT enforced. "
             "Pods get the groups of [neutron_defaults] pod_security_groups."
-        )
-    if (kubernetes.get("pod_subnets_driver") or "default") != "default":
-        yield (
-            "[kubernetes] pod_subnets_driver is ignored: "
-            "all pods are on [neutron_defaults] pod_subnet."
         )

@@ -49,6 +49,17 @@ _KUBERNETES = [
         help="Daemon only: the name of this Node. By default $KUBERNETES_NODE_NAME, "
         "else the host name in lower case.",
     ),
+    cfg.StrOpt(
+        "pod_subnets_driver",
+        default="default",
+        help="namespace: each namespace gets a network of its own, from [namespace_subnet]. "
+        "default: all pods share [neutron_defaults] pod_subnet.",
+    ),
+    _names(
+        "service_cidrs",
+        "The ranges of cluster IPs. By default the cluster's ServiceCIDRs, "
+        "which Kubernetes has since 1.33.",
+    ),
 ]
 
 _NEUTRON = [
@@ -91,8 +102,23 @@ _NEUTRON_DEFAULTS = [
     cfg.StrOpt("project", help="Project of the ports, by name or id. By default the login's."),
     _names(
         "pod_subnet",
-        "Required. Subnet of the pods, by name or id; or an IPv4 and an IPv6 subnet of one "
-        "network. A network's name or id stands for its subnets.",
+        "Subnet that the pods share, by name or id; or an IPv4 and an IPv6 subnet of one "
+        "network. A network's name or id stands for its subnets. "
+        "Required unless pod_subnets_driver is namespace.",
+    ),
+    _names(
+        "offered_subnets",
+        "Subnets that a namespace may choose with the annotation k8s-neutron.io/subnet, "
+        "by name or id. A network stands for its subnets.",
+    ),
+    _names(
+        "node_subnet",
+        "Subnet of the nodes' own ports, written as pod_subnet. Without it, nodes get no port.",
+    ),
+    _names(
+        "node_security_groups",
+        "Security groups of the nodes' ports. Their ingress rules open the hypervisors' own "
+        "services to pods. Required with node_subnet.",
     ),
     _names(
         "pod_security_groups",
@@ -120,14 +146,24 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
     "kubernetes": _KUBERNETES,
     "neutron": _NEUTRON,
     "neutron_defaults": _NEUTRON_DEFAULTS,
+    "namespace_subnet": [
+        cfg.StrOpt(
+            "pod_router", help="The router that joins the cluster's subnets, by name or id."
+        ),
+        _names(
+            "pod_subnet_pool",
+            "Subnet pool of the namespaces, by name or id; or an IPv4 and an IPv6 pool. "
+            "A new subnet has its pool's default prefix length.",
+        ),
+    ],
     "controller": [
-        cfg.IntOpt("workers", default=8, min=1, max=64, help="Objects handled at the same time."),
+        cfg.IntOpt("workers", default=8, min=1, max=64, help="Pods handled at the same time."),
         cfg.IntOpt(
             "sweep_interval",
             default=60,
             min=1,
             max=86400,
-            help="Seconds between sweeps, which collect ports that have no pod.",
+            help="Seconds between sweeps, which compare the cloud with the cluster.",
         ),
     ],
     "cni_daemon": [

@@ -1,25 +1,40 @@
 """The controller's parts, put together. Building it lists everything once and starts no thread."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
+from k8s_neutron.cloud import ports
 from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron import Neutron
-from k8s_neutron.cloud.ports import PodPorts
 from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.namespace import NamespaceHandler
+from k8s_neutron.handlers.node import NodeHandler
+from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.pod import PodHandler
 from k8s_neutron.handlers.port_release import PortRelease
 from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.cluster import NODE_NAMES, cluster_id
+from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, SUBNET_ANNOTATION
+from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID, node_map_name
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.queue import WorkQueue
 from k8s_neutron.runtime.reconciler import Reconciler
 from k8s_neutron.runtime.service import Service
 
 _SWEPT_PER_SECOND = 1000  # So that a new pod does not queue behind a whole sweep.
+# Of their own, so that pods never queue behind them. More would only contend for the router.
+_WORKERS_BESIDE_PODS = 2
 
 
 class Controller:
@@ -28,45 +43,112 @@ class Controller:
         kube: Kube,
         neutron: Neutron,
         settings: PodSettings,
+        layout: TopologySettings,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.queue = WorkQueue(clock)
-        self.pods = Cache(kube, PODS_BY_IDENTITY, self.queue.add)
-        self.nodes = Cache(kube, NODE_NAMES)
+        self.queues = {name: WorkQueue(clock) for name in ("node", "namespace", "pod")}
         self.events = Events(kube, clock)
+        self._pods = Cache(kube, PODS_BY_IDENTITY, self.queues["pod"].add)
+        self._nodes = Cache(kube, NODES_BY_UID, self.queues["node"].add)
+        self._namespaces = Cache(kube, NAMESPACES_BY_UID, self.queues["namespace"].add)
+        self._maps = Cache(kube, NODE_MAPS, self._queue_node_of)
         self._key = SigningKey(kube)
-        self._ports = PodPorts(Owned(neutron, cluster_id(kube), settings.tags))
-        handler = PodHandler(
-            kube=kube,
-            pods=self.pods,
-            events=self.events,
+        self._owned = owned = Owned(neutron, cluster_id(kube), settings.tags)
+        self._pod_ports = ports.OwnedPorts(owned, ports.POD)
+        self._node_ports = ports.OwnedPorts(owned, ports.NODE)
+        self._networks = NamespaceNetworks(owned)
+        self._topology = CurrentTopology(kube, owned, settings, layout, self._queue_layout)
+        self.caches = self._load_caches(layout)
+        self.reconcilers = self._assemble(kube, settings, clock)
+        self._list_cloud()
+
+    def _load_caches(self, layout: TopologySettings) -> list[Cache[Any]]:
+        needed: list[Cache[Any]] = [self._pods, self._nodes]
+        newer: list[Cache[Any]] = [self._namespaces, self._maps]
+        for cache in needed if layout.is_flat else needed + newer:
+            cache.load()
+        otherwise = f"{SUBNET_ANNOTATION} is ignored"
+        if layout.is_flat and not all(cache.load_if_allowed(otherwise) for cache in newer):
+            return needed
+        return needed + newer
+
+    def _assemble(
+        self, kube: Kube, settings: PodSettings, clock: Callable[[], float]
+    ) -> dict[str, Reconciler]:
+        common: dict[str, Any] = {"kube": kube, "events": self.events, "topology": self._topology}
+        room = WaitingRoom(self.queues["pod"].add, self.queues["namespace"].add, clock)
+        pod = PodHandler(
+            pods=self._pods,
             key=self._key,
-            neutron=neutron,
-            ports=self._ports,
-            release=PortRelease(kube, self.nodes, self._ports, settings.host_map, clock),
+            neutron=self._owned.neutron,
+            ports=self._pod_ports,
+            release=PortRelease(kube, self._nodes, self._pod_ports, settings.host_map, clock),
+            placer=Placer(
+                kube=kube,
+                may_read_namespaces=self._namespaces in self.caches,
+                topology=self._topology,
+                networks=self._networks,
+                ports=self._pod_ports,
+                room=room,
+            ),
+            room=room,
             settings=settings,
+            **common,
         )
-        self.reconciler = Reconciler("pod", self.queue, handler.reconcile)
-        self.pods.load()
-        self.nodes.load()
-        self.sweep()
+        namespace = NamespaceHandler(
+            namespaces=self._namespaces, networks=self._networks, room=room, **common
+        )
+        node = NodeHandler(
+            nodes=self._nodes,
+            maps=self._maps,
+            key=self._key,
+            ports=self._node_ports,
+            settings=settings,
+            **common,
+        )
+        handles: dict[str, Callable[[str], Outcome]] = {"pod": pod.reconcile}
+        if self._namespaces in self.caches:  # Without that list, all would seem to be gone.
+            handles |= {"namespace": namespace.reconcile, "node": node.reconcile}
+        return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
-        """Looks at the cloud afresh, and has every port and pod checked against it."""
-        self._ports.list_all()
+        """Looks at the cloud afresh, and has every object and resource checked against it."""
+        try_all([self._topology.refresh, self._list_cloud])
+
+    def _list_cloud(self) -> None:
+        indexes = (self._pod_ports, self._node_ports, self._networks)
+        for index in indexes:
+            index.begin_listing()
+        listed = ports.list_ports(self._owned.neutron)
+        for index in indexes:
+            index.take_listing(listed)
         try:
             self._key.synchronise()
         finally:
-            for place, identity in enumerate({*self._ports.owners(), *self.pods.snapshot()}):
-                self.queue.add(identity, place / _SWEPT_PER_SECOND)
+            self._queue_layout()
+            self._queue("pod", self._pod_ports.owners(), self._pods)
+
+    def _queue_layout(self) -> None:
+        self._queue("node", self._node_ports.owners(), self._nodes)
+        self._queue("namespace", self._networks.owners(), self._namespaces)
+
+    def _queue(self, kind: str, owners: Iterable[str], cache: Cache[Any]) -> None:
+        for place, key in enumerate({*owners, *cache.snapshot()}):
+            self.queues[kind].add(key, place / _SWEPT_PER_SECOND)
+
+    def _queue_node_of(self, map_name: str) -> None:
+        for node in self._nodes.snapshot().values():
+            if node_map_name(node.name) == map_name:
+                self.queues["node"].add(node.uid)
 
     def start(self, service: Service, workers: int, sweep_interval: float) -> None:
         service.on_stop(self.events.close)
-        service.on_stop(self.queue.close)
-        service.spawn("pods", lambda: self.pods.follow(service.stopping))
-        service.spawn("nodes", lambda: self.nodes.follow(service.stopping))
         service.spawn("events", self.events.deliver, awaited=True)
-        for number in range(workers):
-            service.spawn(f"worker-{number}", self.reconciler.work, awaited=True)
+        for number, cache in enumerate(self.caches):
+            service.spawn(f"watch-{number}", partial(cache.follow, service.stopping))
+        for name, reconciler in self.reconcilers.items():
+            service.on_stop(self.queues[name].close)
+            for number in range(workers if name == "pod" else _WORKERS_BESIDE_PODS):
+                service.spawn(f"{name}-{number}", reconciler.work, awaited=True)
         service.every(sweep_interval, "sweep", self.sweep)
-        service.ready_while(lambda: self.pods.trouble or self.nodes.trouble)
+        service.ready_while(lambda: next(filter(None, (c.trouble for c in self.caches)), None))

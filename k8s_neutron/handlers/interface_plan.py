@@ -1,17 +1,21 @@
 """From a bound port to the interface that a node is to build. No I/O."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.networks import Network, Subnet
 from k8s_neutron.cloud.ports import ROLE_FIX, Port
+from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import model
-from k8s_neutron.vif.model import Interface, Route
+from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
 
 
-def plan_interface(port: Port, network: Network, settings: PodSettings) -> Interface:
+def plan_interface(
+    port: Port, network: Network, topology: Topology, settings: PodSettings
+) -> Interface:
     _require_pluggable(port)
     subnets = {subnet.id: subnet for subnet in network.subnets}
     if not port.addresses or any(subnet not in subnets for subnet, _ in port.addresses):
@@ -30,7 +34,11 @@ def plan_interface(port: Port, network: Network, settings: PodSettings) -> Inter
         mac=port.mac,
         mtu=min(network.mtu, settings.largest_mtu or network.mtu),
         addresses=tuple(f"{ip}/{ip_network(subnet.cidr).prefixlen}" for ip, subnet in placed),
-        routes=plan_routes([subnet for _, subnet in placed], [str(ip) for ip, _ in placed]),
+        routes=plan_routes(
+            [subnet for _, subnet in placed],
+            [str(ip) for ip, _ in placed],
+            [route for _, subnet in placed for route in _detours(subnet, topology)],
+        ),
         bridge=binding.bridge or settings.bridge,
         datapath=binding.datapath,
         liveness=model.OVN_INSTALLED if binding.by_ovn else model.REPORTED_ACTIVE,
@@ -38,15 +46,44 @@ def plan_interface(port: Port, network: Network, settings: PodSettings) -> Inter
     )
 
 
-def plan_routes(subnets: Sequence[Subnet], own_addresses: Sequence[str] = ()) -> tuple[Route, ...]:
+def plan_node(name: str, port: Port, topology: Topology, settings: PodSettings) -> NodeVif:
+    """Of its two addresses on a subnet, the lower is the node's own. It gets no default route."""
+    assert topology.nodes
+    network = topology.nodes.network
+    interface = plan_interface(port, network, topology, settings)
+    routes = tuple(
+        route
+        for subnet in network.subnets
+        for route in _to_cluster(subnet, topology.router_addresses.get(subnet.id), topology)
+    )
+    own, forwarding = interface.addresses[::2], interface.addresses[1::2]
+    interface = replace(interface, name=NODE_DEVICE, addresses=own, routes=routes, active=False)
+    return NodeVif(name, interface, forwarding)
+
+
+def plan_routes(
+    subnets: Sequence[Subnet], own_addresses: Sequence[str] = (), detours: Sequence[Route] = ()
+) -> tuple[Route, ...]:
     """One route for each destination. A subnet's own default route beats its gateway."""
     connected = {str(ip_network(subnet.cidr)) for subnet in subnets}
     routes: dict[str, Route] = {}
-    for route in _offered_routes(subnets):
+    for route in (*detours, *_offered_routes(subnets)):
         # Neutron may hand out a next hop's address, and Linux refuses a route through itself.
         if route.destination not in connected and route.gateway not in own_addresses:
             routes.setdefault(route.destination, route)
     return tuple(routes.values())
+
+
+def _detours(subnet: Subnet, topology: Topology) -> list[Route]:
+    """Where the gateway is another router, that one does not know the way to the cluster."""
+    ours = topology.router_addresses.get(subnet.id)
+    return _to_cluster(subnet, ours, topology) if ours not in (None, subnet.gateway) else []
+
+
+def _to_cluster(subnet: Subnet, hop: str | None, topology: Topology) -> list[Route]:
+    gateway = ip_address(str(hop or subnet.gateway))
+    ranges = (each for each in topology.ranges if ip_network(each).version == gateway.version)
+    return [Route(each, str(gateway)) for each in ranges if each != subnet.cidr]
 
 
 def _offered_routes(subnets: Sequence[Subnet]) -> Iterator[Route]:

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from k8s_neutron.cloud import networks
 from k8s_neutron.cloud.neutron import Neutron
-from k8s_neutron.cloud.ports import PodPorts, Port
-from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.interface_plan import plan_interface
+from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
 from k8s_neutron.handlers.port_release import PortRelease
 from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.events import Events
@@ -19,6 +21,8 @@ from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 from k8s_neutron.vif.model import Interface, Vif
 
 LOG = logging.getLogger(__name__)
+
+_SECONDS_WITHOUT_A_WORD = 20
 
 
 class PodHandler:
@@ -30,8 +34,11 @@ class PodHandler:
         events: Events,
         key: SigningKey,
         neutron: Neutron,
-        ports: PodPorts,
+        ports: OwnedPorts,
         release: PortRelease,
+        topology: CurrentTopology,
+        placer: Placer,
+        room: WaitingRoom,
         settings: PodSettings,
     ) -> None:
         self._kube = kube
@@ -41,19 +48,31 @@ class PodHandler:
         self._neutron = neutron
         self._ports = ports
         self._release = release
+        self._topology = topology
+        self._placer = placer
+        self._room = room
         self._settings = settings
-        self._placement = self._resolve_placement()
 
     def reconcile(self, identity: str) -> Outcome:
         pod = self._pods.get(identity)
         if pod is None or not pod.needs_port:
+            self._room.leave(identity)
             return self._release.release(identity, pod)
         self._release.call_off(identity)
         try:
-            return self._connect(pod)
+            outcome = self._connect(pod)
         except Problem as problem:
-            self._events.warn(pod, problem.reason, str(problem))
+            self._events.warn(pod.subject, problem.reason, str(problem))
+            if isinstance(problem, WaitsForNamespace):
+                return problem.wait
+            self._room.leave(identity)
             raise
+        if outcome is None or outcome.polls:
+            self._room.leave(identity)
+        elif self._room.seconds_waited(identity) >= _SECONDS_WITHOUT_A_WORD:
+            said = "Neutron is still building networks, and that of this namespace is not ready."
+            self._events.warn(pod.subject, "NetworkPending", f"{said} The pod starts by itself.")
+        return outcome
 
     def _connect(self, pod: Pod) -> Outcome:
         vif = self._key.vif_of(pod)
@@ -72,8 +91,14 @@ class PodHandler:
         if port is None:
             if pod.addresses or pod.terminating:
                 return None
-            port = self._create(pod)
+            made = self._placer.create_port(pod, self._host(pod))
+            if isinstance(made, Wait):
+                return made
+            port = made
+            LOG.info("Created port %s for %s", port.id, pod.full_name)
         interface = self._describe(pod, port, announced)
+        if isinstance(interface, Wait):
+            return interface
         if interface != announced and not self._annotate(pod, interface):
             return Wait("the pod is gone, which the watch has yet to tell")
         for duplicate in ports:
@@ -87,22 +112,14 @@ class PodHandler:
         fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"
         fix += ", so that its replacement gets a port."
         if had_port:
-            self._events.warn(pod, "PortLost", f"Its Neutron port has been deleted. {fix}")
+            self._events.warn(pod.subject, "PortLost", f"Its Neutron port has been deleted. {fix}")
         else:
             cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
-            self._events.warn(pod, "ForeignAddress", f"{cause} Check its node's CNI files. {fix}")
+            self._events.warn(
+                pod.subject, "ForeignAddress", f"{cause} Check its node's CNI files. {fix}"
+            )
 
-    def _create(self, pod: Pod) -> Port:
-        try:
-            port = self._ports.create(pod.identity, pod.full_name, self._host(pod), self._placement)
-        except CloudError:
-            # A subnet or group may have been made anew under its name.
-            self._placement = self._resolve_placement()
-            raise
-        LOG.info("Created port %s for %s", port.id, pod.full_name)
-        return port
-
-    def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface:
+    def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface | Wait:
         host = self._host(pod)
         if port.binding.is_missing or (port.binding.host != host and not pod.addresses):
             port = self._ports.bind(port, host)
@@ -110,7 +127,10 @@ class PodHandler:
             # Nothing else changes under a pod that may be running.
             return replace(announced, active=port.active) if announced.awaits_report else announced
         network = networks.read_network(self._neutron, port.network_id)
-        return plan_interface(port, network, self._settings)
+        interface = plan_interface(port, network, self._topology.now, self._settings)
+        subnets = [each for each in network.subnets if each.id in dict(port.addresses)]
+        interface = replace(interface, await_gateway=self._placer.are_ours(subnets))
+        return self._placer.await_router(pod, subnets) or interface
 
     def _annotate(self, pod: Pod, interface: Interface) -> bool:
         text = self._key.sign(Vif(pod.uid, str(pod.node), (interface,)))
@@ -129,10 +149,6 @@ class PodHandler:
 
     def _host(self, pod: Pod) -> str:
         return self._settings.host_map.host_of(str(pod.node))
-
-    def _resolve_placement(self) -> networks.Placement:
-        settings = self._settings
-        return networks.resolve(self._neutron, settings.subnets, settings.security_groups)
 
 
 def _runs_on(pod: Pod, port: Port) -> bool:

@@ -4,10 +4,11 @@ import logging
 import re
 from collections.abc import Callable
 
-from k8s_neutron.cloud.ports import PodPorts, Port
+from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.config.settings import HostMap
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod, is_static, pod_path
 from k8s_neutron.runtime.outcome import Outcome, Wait
 
@@ -22,8 +23,8 @@ class PortRelease:
     def __init__(
         self,
         kube: Kube,
-        nodes: Cache[str],
-        ports: PodPorts,
+        nodes: Cache[Node],
+        ports: OwnedPorts,
         host_map: HostMap,
         clock: Callable[[], float],
     ) -> None:
@@ -53,7 +54,7 @@ class PortRelease:
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
         """A missing mirror proves nothing. A port that its node has unplugged does."""
-        hosts = set(map(self._host_map.host_of, self._nodes.snapshot()))
+        hosts = {self._host_map.host_of(node.name) for node in self._nodes.snapshot().values()}
         if any(port.active and port.binding.host in hosts for port in ports):
             self.call_off(identity)
             return True

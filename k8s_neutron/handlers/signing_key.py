@@ -11,8 +11,8 @@ from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.vif import annotation
-from k8s_neutron.vif.model import Vif
+from k8s_neutron.vif import annotation, signing
+from k8s_neutron.vif.model import NodeVif, Vif
 
 LOG = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ class SigningKey:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._key = Ed25519PrivateKey.generate()  # Kept only if there is no Secret yet.
-        self._public: annotation.PublicKeys = {}
+        self._public: signing.PublicKeys = {}
 
     def synchronise(self) -> None:
         """Takes the Secret's key, and puts back whichever of the two objects is missing."""
@@ -33,8 +33,8 @@ class SigningKey:
             serialization.NoEncryption(),
         )
         key = _parse(self._ensure(SECRETS, SIGNING_KEY, {_ENTRY: base64.b64encode(pem).decode()}))
-        public = {annotation.key_id(key.public_key()): key.public_key()}
-        wanted = annotation.encode_keys(public)
+        public = {signing.key_id(key.public_key()): key.public_key()}
+        wanted = signing.encode_keys(public)
         published = self._ensure(CONFIG_MAPS, PUBLIC_KEYS, wanted).get("data") or {}
         if published != wanted:
             change = {**dict.fromkeys(published), **wanted}
@@ -44,10 +44,13 @@ class SigningKey:
     def sign(self, vif: Vif) -> str:
         return annotation.sign(vif, self._key)
 
+    def sign_node(self, vif: NodeVif) -> str:
+        return annotation.sign_node(vif, self._key)
+
     def vif_of(self, pod: Pod) -> Vif | None:
         try:
             return annotation.verify(pod.annotation, self._public, pod.uid, pod.node)
-        except annotation.Untrusted:
+        except signing.Untrusted:
             return None
 
     def _ensure(self, collection: str, name: str, data: dict[str, str]) -> Json:

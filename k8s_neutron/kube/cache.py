@@ -68,6 +68,17 @@ class Cache(Generic[T]):
             if before.get(key) != listed.get(key):
                 self._on_change(key)
 
+    def load_if_allowed(self, otherwise: str) -> bool:
+        """For a kind that an earlier release's rbac.yaml does not grant."""
+        try:
+            self.load()
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            LOG.warning("%s Until that is done and this is restarted, %s.", error, otherwise)
+            return False
+        return True
+
     def follow(self, stopping: threading.Event) -> None:
         failures = 0
         while not stopping.is_set():

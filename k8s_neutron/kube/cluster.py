@@ -1,10 +1,13 @@
-"""The cluster's own objects: its id, its nodes, and where our keys are."""
+"""The cluster's own objects: its id, its address ranges, and where our keys are."""
 
 from collections.abc import Mapping
+from typing import TypeVar
 
-from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.cache import Cache, Kind
 from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.runtime.outcome import Outage
+
+T = TypeVar("T")
 
 NAMESPACE = "k8s-neutron"
 SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
@@ -12,14 +15,48 @@ CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 SIGNING_KEY = "k8s-neutron-signing-key"
 PUBLIC_KEYS = "k8s-neutron-public-keys"
 
-NODE_NAMES: Kind[str] = Kind("/api/v1/nodes", lambda raw: str(raw["metadata"]["name"]), str)
-
 PUBLIC_KEY_DATA: Kind[Mapping[str, str]] = Kind(
     CONFIG_MAPS,
     lambda raw: raw.get("data") or {},
     lambda data: PUBLIC_KEYS,
     {"fieldSelector": f"metadata.name={PUBLIC_KEYS}"},
 )
+
+
+_SERVICE_CIDRS: Kind[tuple[str, ...]] = Kind(
+    "/apis/networking.k8s.io/v1/servicecidrs", lambda raw: tuple(raw["spec"]["cidrs"]), str
+)
+_NODE_ADDRESSES: Kind[tuple[str, list[str]]] = Kind(
+    "/api/v1/nodes",
+    lambda raw: (
+        raw["metadata"]["name"],
+        [
+            each["address"]
+            for each in (raw.get("status") or {}).get("addresses") or ()
+            if each["type"] in ("InternalIP", "ExternalIP")
+        ],
+    ),
+    lambda pair: pair[0],
+)
+
+
+def service_ranges(kube: Kube) -> list[str]:
+    """Empty before Kubernetes 1.33, and where we may not ask."""
+    return sorted({cidr for cidrs in _list_if_allowed(kube, _SERVICE_CIDRS) for cidr in cidrs})
+
+
+def node_addresses(kube: Kube) -> dict[str, list[str]]:
+    return dict(_list_if_allowed(kube, _NODE_ADDRESSES))
+
+
+def _list_if_allowed(kube: Kube, kind: Kind[T]) -> list[T]:
+    listed = Cache(kube, kind)
+    try:
+        listed.load()
+    except KubeError as error:
+        if error.status not in (403, 404):
+            raise
+    return list(listed.snapshot().values())
 
 
 def cluster_id(kube: Kube) -> str:

@@ -7,10 +7,10 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from k8s_neutron.kube.client import Json, Kube, KubeError
-from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
@@ -18,6 +18,14 @@ LOG = logging.getLogger(__name__)
 _REPEAT_SECONDS = 1800  # The API server drops an Event after an hour.
 _REMEMBERED = 10_000
 _LONGEST_MESSAGE = 1000
+
+
+@dataclass(frozen=True)
+class Subject:
+    kind: str
+    name: str
+    uid: str
+    namespace: str | None = None
 
 
 class Events:
@@ -28,10 +36,12 @@ class Events:
         self._said: OrderedDict[str, tuple[str, float]] = OrderedDict()
         self._outbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
 
-    def warn(self, pod: Pod, reason: str, message: str) -> None:
-        """A pod has one Event for each reason, with the latest message."""
-        digest = hashlib.sha256(f"{pod.uid}/{reason}".encode()).hexdigest()[:16]
-        name = f"{pod.name[:200].rstrip('.-')}.{digest}"
+    def warn(self, subject: Subject, reason: str, message: str) -> None:
+        """An object has one Event for each reason, with the latest message."""
+        digest = hashlib.sha256(f"{subject.uid}/{subject.namespace}/{reason}".encode()).hexdigest()[
+            :16
+        ]
+        name = f"{subject.name[:200].rstrip('.-')}.{digest}"
         with self._lock:
             said, when = self._said.get(name, (None, 0.0))
             is_fresh = said == message and self._clock() - when < _REPEAT_SECONDS
@@ -41,7 +51,7 @@ class Events:
             self._said.move_to_end(name)
             if len(self._said) > _REMEMBERED:
                 self._said.popitem(last=False)
-        self._outbox.put(_event(name, pod, reason, message[:_LONGEST_MESSAGE]))
+        self._outbox.put(_event(name, subject, reason, message[:_LONGEST_MESSAGE]))
 
     def deliver(self) -> None:
         """Writes Events until close() is called and all earlier ones are written."""
@@ -67,16 +77,16 @@ class Events:
             self._kube.patch(f"{path}/{event['metadata']['name']}", latest)
 
 
-def _event(name: str, pod: Pod, reason: str, message: str) -> Json:
+def _event(name: str, subject: Subject, reason: str, message: str) -> Json:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
-        "metadata": {"name": name, "namespace": pod.namespace},
+        "metadata": {"name": name, "namespace": subject.namespace or "default"},
         "involvedObject": {
             "apiVersion": "v1",
-            "kind": "Pod",
-            "namespace": pod.namespace,
-            "name": pod.name,
-            "uid": pod.static_uid or pod.uid,  # What kubectl describe looks for.
+            "kind": subject.kind,
+            "namespace": subject.namespace or "",
+            "name": subject.name,
+            "uid": subject.uid,
         },
         "type": "Warning",
         "reason": reason,

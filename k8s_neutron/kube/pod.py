@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.events import Subject
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
@@ -56,6 +57,11 @@ class Pod:
     @property
     def path(self) -> str:
         return pod_path(self.namespace, self.name)
+
+    @property
+    def subject(self) -> Subject:
+        # kubectl describe looks for a static pod's Events under kubelet's UID.
+        return Subject("Pod", self.name, self.static_uid or self.uid, self.namespace)
 
     @property
     def identity(self) -> str:

@@ -9,6 +9,7 @@ class Wait:
 
     reason: str
     within: float = 5.0
+    polls: bool = True  # If not, whoever ends the wait puts the key back on the queue.
 
 
 Outcome = Wait | None

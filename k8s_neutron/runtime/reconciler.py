@@ -48,5 +48,6 @@ class Reconciler:
             return "done"
         LOG.debug("%s %s waits: %s", self._name, key, wait.reason)
         self._looks[key] += 1
-        self._queue.add(key, backoff.between_looks(self._looks[key], wait.within))
+        pause = backoff.between_looks(self._looks[key], wait.within) if wait.polls else wait.within
+        self._queue.add(key, pause)
         return "waiting"

@@ -13,7 +13,7 @@ from os_vif import exception, objects
 from oslo_config import cfg
 
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface
+from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface, device_name
 from k8s_neutron.vif.ovsdb import Ovsdb, Row
 
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
@@ -92,7 +92,7 @@ class Bridge:
 
 def _as_plug(row: Row) -> Plug | None:
     mark = _MARK.fullmatch(row.instance or "")
-    if mark and row.port and row.name in (f"tap{row.port[:11]}", f"qvo{row.port[:11]}"):
+    if mark and row.port and row.name in (device_name(end, row.port) for end in ("tap", "qvo")):
         return Plug("".join(mark.groups()), row.port, row.name, row.installed, row.error)
     return None
 
@@ -111,10 +111,10 @@ def _os_vif(port: str, is_hybrid: bool, bridge: str, datapath: str | None) -> An
         "plugin": "ovs",
         "network": objects.network.Network(bridge=bridge),
         "port_profile": profile,
-        "vif_name": f"tap{port[:11]}",
+        "vif_name": device_name("tap", port),
     }
     if is_hybrid:
-        return objects.vif.VIFBridge(bridge_name=f"qbr{port[:11]}", **fields)
+        return objects.vif.VIFBridge(bridge_name=device_name("qbr", port), **fields)
     return objects.vif.VIFOpenVSwitch(bridge_name=bridge, **fields)
 
 

@@ -19,6 +19,14 @@ OVN_INSTALLED = "ovn-installed"
 REPORTED_ACTIVE = "active"
 
 
+NODE_DEVICE = "k8s-neutron0"  # The node's own end of its port.
+
+
+def device_name(prefix: str, port: str) -> str:
+    """As Nova names a VM's, which Neutron's iptables firewall relies on."""
+    return f"{prefix}{port[:11]}"
+
+
 @dataclass(frozen=True)
 class Route:
     destination: str
@@ -38,6 +46,16 @@ class Interface:
     datapath: str | None
     liveness: str
     active: bool = False  # Kept up only where liveness depends on it.
+    await_gateway: bool = False  # The gateway is ours, and may be younger than the port.
+
+    @property
+    def gateways(self) -> dict[int, str]:
+        """Of the default routes, by IP version."""
+        return {
+            ipaddress.ip_address(route.gateway).version: route.gateway
+            for route in self.routes
+            if route.gateway and route.destination.endswith("/0")
+        }
 
     @property
     def awaits_report(self) -> bool:
@@ -45,16 +63,19 @@ class Interface:
 
     @property
     def host_device(self) -> str:
-        """Named as Nova names a VM's, which Neutron's iptables firewall relies on."""
-        return f"tap{self.port[:11]}"
+        return device_name("tap", self.port)
 
     @property
     def ovs_device(self) -> str:
-        return f"qvo{self.port[:11]}" if self.kind == HYBRID else self.host_device
+        return device_name("qvo", self.port) if self.kind == HYBRID else self.host_device
 
     @property
     def hybrid_bridge(self) -> str:
-        return f"qbr{self.port[:11]}"
+        return device_name("qbr", self.port)
+
+    def address_of(self, version: int) -> str:
+        addresses = map(ipaddress.ip_interface, self.addresses)
+        return next(str(each.ip) for each in addresses if each.version == version)
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
@@ -89,6 +110,7 @@ class Interface:
             datapath=_typed(raw["datapath"], str) if raw.get("datapath") else None,
             liveness=_typed(raw["liveness"], str),
             active=_typed(raw.get("active", False), bool),
+            await_gateway=_typed(raw.get("await_gateway", False), bool),
         )
 
 
@@ -101,6 +123,27 @@ class Vif:
     @property
     def primary(self) -> Interface:
         return self.interfaces[0]
+
+
+@dataclass(frozen=True)
+class NodeVif:
+    """A node's own way into the pod network."""
+
+    node: str
+    interface: Interface
+    # One for each of the interface's addresses: the source of what the node forwards for others.
+    forwarding: tuple[str, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, raw: Mapping[str, Any]) -> "NodeVif":
+        try:
+            forwarding = tuple(str(ipaddress.ip_interface(each)) for each in raw["forwarding"])
+            return cls(_typed(raw["node"], str), Interface.from_json(raw["interface"]), forwarding)
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"a field is missing or mistyped: {error}") from None
 
 
 def _typed(value: object, kind: type[T]) -> T:

@@ -5,13 +5,15 @@ Calls for one port must not overlap.
 
 import contextlib
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.vif import model, privileged
+from k8s_neutron.vif import model
 from k8s_neutron.vif.bridge import Bridge, Plug
 from k8s_neutron.vif.model import Interface
+from k8s_neutron.vif.privileged import links, pod
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,23 @@ class Link:
     routes: tuple[str, ...]
 
 
+def leaves_checksums_open(datapath: str) -> bool:
+    """The userspace datapath does not finish the checksums that a veth leaves open."""
+    return datapath != "system"
+
+
 class Wiring(Protocol):
     def inspect(self, sandbox: Sandbox) -> Link | None: ...
 
     def prepare(self, interface: Interface) -> str:
         """Changes nothing. Raises if the interface cannot be plugged, or returns its datapath."""
 
-    def connect(self, interface: Interface, sandbox: Sandbox, attachment: str) -> str:
+    def connect(
+        self, interface: Interface, sandbox: Sandbox, attachment: str, datapath: str
+    ) -> str:
         """Returns the MAC of the host's end."""
+
+    def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]: ...
 
     def announce(self, interface: Interface, sandbox: Sandbox) -> None: ...
 
@@ -61,7 +72,7 @@ class OvsWiring:
         self._bridge = bridge
 
     def inspect(self, sandbox: Sandbox) -> Link | None:
-        seen = privileged.inspect(sandbox.netns, sandbox.ifname)
+        seen = pod.inspect(sandbox.netns, sandbox.ifname)
         if seen is None:
             return None
         return Link(seen["mac"], seen["up"], tuple(seen["addresses"]), tuple(seen["routes"]))
@@ -72,25 +83,30 @@ class OvsWiring:
             raise Problem("DaemonTooOld", message)
         return self._bridge.require_room(interface)
 
-    def connect(self, interface: Interface, sandbox: Sandbox, attachment: str) -> str:
-        datapath = self.prepare(interface)
-        # The userspace datapath does not finish the checksums that a veth leaves open.
-        checksum_in_pod = datapath != "system"
-        described = interface.to_json()
-        mac = privileged.create_veth(described, sandbox.netns, sandbox.ifname, checksum_in_pod)
-        self._bridge.plug(interface, attachment, datapath)
-        if interface.kind == model.HYBRID:
-            privileged.join_hybrid_bridge(described)
+    def connect(
+        self, interface: Interface, sandbox: Sandbox, attachment: str, datapath: str
+    ) -> str:
+        in_pod = leaves_checksums_open(datapath)
+        mac = pod.create_veth(interface.to_json(), sandbox.netns, sandbox.ifname, in_pod)
+        self.plug(interface, attachment, datapath)
         return mac
 
+    def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
+        self._bridge.plug(interface, attachment, datapath)
+        if interface.kind == model.HYBRID:
+            links.join_hybrid_bridge(interface.to_json())
+
+    def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:
+        return pod.silent_gateways(interface.to_json(), sandbox.netns, sandbox.ifname)
+
     def announce(self, interface: Interface, sandbox: Sandbox) -> None:
-        privileged.announce(interface.to_json(), sandbox.netns, sandbox.ifname)
+        pod.announce(interface.to_json(), sandbox.netns, sandbox.ifname)
 
     def cut(self, port: str) -> None:
-        privileged.delete_devices_if_exist(port)
+        links.delete_devices_if_exist(port)
 
     def has_device(self, port: str) -> bool:
-        name = f"tap{port[:11]}"
+        name = model.device_name("tap", port)
         with contextlib.suppress(OSError):
             return bool(socket.if_nametoindex(name))
         # That call fails alike for every cause, and only a missing device may read as "gone".

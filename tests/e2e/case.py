@@ -3,9 +3,11 @@
 import json
 import unittest
 import uuid
+from collections import Counter
 
-from tests.e2e import lab
-from tests.e2e.pod import Pod, manifest
+from tests.e2e import lab, traffic
+from tests.e2e.namespace import Namespace
+from tests.e2e.pod import LABEL, Pod, manifest
 from tools.labctl import layout, lifecycle, process, seed, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
@@ -19,16 +21,20 @@ class LabTest(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
-        if not lab.get("-n", lab.NAMESPACE, "serviceaccount", "default"):
-            kubectl("create", "namespace", lab.NAMESPACE)
-            account = ("-n", lab.NAMESPACE, "serviceaccount", "default")
-            lab.eventually("the namespace's account", lambda: lab.get(*account))
+        if not lab.get("namespace", lab.NAMESPACE):
+            Namespace(lab.NAMESPACE)
+        listed = (each["metadata"] for each in lab.get("namespaces")["items"])
+        wanted = sum(lab.SUBNET not in each.get("annotations", {}) for each in listed)
+        wanted += 2  # The nodes' network, and pod-net.
+        connected = {"name": "k8s-neutron-router", "device_id": lab.router()["id"], "fields": "id"}
+        lab.eventually("the networks", lambda: len(neutron.find("port", **connected)) >= wanted)
 
     def setUp(self):
         self._require_all_running()
         self._suffix = uuid.uuid4().hex[:6]
         self._log_sizes = {name: process.log_file(name).stat().st_size for name in OURS}
         self._undo_last = []
+        self._namespaces = set()
         self.addCleanup(self._check_and_restore, self._footprint())
 
     def unique(self, name):
@@ -38,7 +44,18 @@ class LabTest(unittest.TestCase):
         """Does not wait."""
         name = self.unique(name)
         kubectl("create", "-f", "-", stdin=json.dumps(manifest(name, node, **more)))
-        return Pod(name, node)
+        return Pod(name, node, more.get("namespace", lab.NAMESPACE))
+
+    def namespace(self, name, subnet=None):
+        self._namespaces.add(self.unique(name))
+        return Namespace(self.unique(name), subnet)
+
+    def change(self, kind, resource_id, **fields):
+        """Changes a Neutron resource for this test."""
+        path = f"{kind}s/{resource_id}"
+        usual = neutron.call("GET", path)[kind]
+        self.addCleanup(neutron.call, "PUT", path, {kind: {key: usual[key] for key in fields}})
+        neutron.call("PUT", path, {kind: fields})
 
     def held_pod(self, name, node="n1", **more):
         """A pod for which kubelet makes no sandbox, since a volume is missing."""
@@ -91,30 +108,49 @@ class LabTest(unittest.TestCase):
     def assert_reaches(self, pod, address):
         self.assertIn(" 0% packet loss", pod.run("ping", "-c", "1", "-W", "20", address))
 
+    def assert_tcp(self, source, target, address, sender=None):
+        """Between two network namespaces, with more than a packet holds."""
+        arrived, seen = traffic.send_over_tcp(source, target, address, b"x" * 99_999)
+        self.assertEqual((99_999, sender or seen), (len(arrived), seen))
+
     def _footprint(self):
+        """A node's own port may be replaced, so it goes by its name."""
         ports = neutron.find("port", device_owner="compute:k8s-neutron")
+        own = {f"tap{p['id'][:11]}": p["name"] for p in ports if p["device_id"].startswith("node:")}
         on_nodes = (
-            f"{look.__name__} {node} {name}"
+            f"{look.__name__} {node} {own.get(name, name)}"
             for node in layout.NODES
             for look in (lab.devices, lab.rows, lab.records)
             for name in look(node)
         )
-        return {f"port {port['name']} {port['id']}" for port in ports}.union(on_nodes)
+        names = [port["name"] for port in ports]
+        names += [each["name"] for each in neutron.find("network", fields="name")]
+        ours = (name for name in names if name.startswith("k8s-neutron-n") or "/" in name)
+        return Counter([*ours, *on_nodes])
 
     def _check_and_restore(self, before):
         try:
-            kubectl("delete", "-n", lab.NAMESPACE, "pods", "--all", "--timeout=120s")
-            try:
-                lab.eventually("the cleanup", lambda: self._footprint() <= before, 60)
-            except shell.LabError:
-                self.assertEqual(set(), self._footprint() - before, "left behind")
+            if self._namespaces:
+                kubectl(
+                    "delete", "namespace", "--ignore-not-found", "--wait=false", *self._namespaces
+                )
+            for namespace in (lab.NAMESPACE, "default"):
+                kubectl("delete", "-n", namespace, "pods", "--selector", LABEL, "--timeout=120s")
+            self._await("left behind", lambda: self._footprint() - before)
         finally:
             for action in reversed(self._undo_last):
                 action()
+        self._await("missing", lambda: before - self._footprint())
         for name in OURS:
             self.assertNotIn("Traceback", self.log(name))
             self.assertNotIn(layout.PASSWORD, self.log(name))
         self._require_all_running()
+
+    def _await(self, what, difference):
+        try:
+            lab.eventually("the cleanup", lambda: not difference(), 90)
+        except shell.LabError:
+            self.assertEqual({}, dict(difference()), what)
 
     def _require_all_running(self):
         dead = [each.name for each in lifecycle.services() if not process.pid(each.name)]

@@ -3,13 +3,16 @@
 import json
 import subprocess
 import urllib.error
-import urllib.request
+from ipaddress import ip_address
+from pathlib import Path
 
-from tools.labctl import hosts, layout, shell
+from tools.labctl import hosts, layout, seed, shell
 from tools.labctl.kubernetes import kubectl
-from tools.labctl.rest import neutron
+from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
+SUBNET = "k8s-neutron.io/subnet"
+SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
 MTU = 1442  # 1500 less Geneve.
 
 
@@ -29,10 +32,10 @@ def attempt(host, *argv, stdin="", env=None):
     )
 
 
-def eventually(what, look, timeout=90):
+def eventually(what, look, timeout=90, pause=0.4):
     """Returns the first true thing that look returns."""
     seen = []
-    shell.wait_for(what, lambda: seen.append(look()) or seen[-1], timeout)
+    shell.wait_for(what, lambda: seen.append(look()) or seen[-1], timeout, pause)
     return seen[-1]
 
 
@@ -40,12 +43,47 @@ def get(*argv):
     return json.loads(kubectl("get", "-o", "json", "--ignore-not-found", *argv) or "null")
 
 
+def warnings(uid):
+    found = get("-A", "events", "--field-selector", f"involvedObject.uid={uid},type=Warning") or {}
+    return {event["reason"]: event["message"] for event in found.get("items", ())}
+
+
+def warning(uid, reason):
+    return eventually(f"{reason} on {uid}", lambda: warnings(uid).get(reason))
+
+
+def netns(host):
+    return f"/proc/{hosts.holder(host)}/ns/net"
+
+
+def router():
+    (found,) = neutron.find("router", name="k8s-neutron", project_id=seed.project_id(seed.PROJECT))
+    return found
+
+
+def node_port(node):
+    (found,) = ports_named(f"k8s-neutron-node-{node}")
+    return found
+
+
+def addresses(port):
+    found = (ip_address(each["ip_address"]) for each in port["fixed_ips"])
+    return [str(each) for each in sorted(found, key=lambda each: (each.version, each))]
+
+
+def node_addresses(node):
+    """Its own, and those for what it forwards. IPv4 comes first in each."""
+    ordered = addresses(node_port(node))
+    return ordered[::2], ordered[1::2]
+
+
 def ports_named(name):
     return neutron.find("port", name=name)
 
 
 def devices(node):
-    return {link["ifname"] for link in json.loads(hosts.on(node, "ip", "-json", "link"))}
+    lines = Path(f"/proc/{hosts.holder(node)}/net/dev").read_text().splitlines()[2:]
+    return {line.partition(":")[0].strip() for line in lines}
 
 
 def rows(node):
@@ -57,9 +95,8 @@ def records(node):
 
 
 def http(host, port, path):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with direct.open(f"http://{layout.ADDRESS[host]}:{port}{path}", timeout=10) as reply:
+        with DIRECT.open(f"http://{layout.ADDRESS[host]}:{port}{path}", timeout=10) as reply:
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()

@@ -8,21 +8,39 @@ from tools.labctl import hosts
 from tools.labctl.kubernetes import kubectl
 
 ANNOTATION = "k8s-neutron.io/vif"
+LABEL = "k8s-neutron-e2e"
 IDLE = 'trap "exit 0" TERM; sleep 3600 & wait'
+SERVE = f"mkdir -p /w; hostname >/w/index.html; httpd -p 8080 -h /w; {IDLE}"
+PROBED = {
+    "startupProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 120},
+    "readinessProbe": {"httpGet": {"port": 8080}, "periodSeconds": 1},
+}
 
 
-def manifest(name, node, script=IDLE, annotations=None, **spec):
+def manifest(
+    name, node, script=IDLE, annotations=None, namespace=lab.NAMESPACE, container=(), **spec
+):
     return {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "namespace": lab.NAMESPACE, "annotations": annotations or {}},
+        "metadata": {
+            "name": name,
+            "namespace": namespace,
+            "labels": {LABEL: ""},
+            "annotations": annotations or {},
+        },
         "spec": {
             "nodeName": node,
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 1,
             "dnsPolicy": "Default",
             "containers": [
-                {"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}
+                {
+                    "name": "main",
+                    "image": "busybox:lab",
+                    "command": ["sh", "-c", script],
+                    **dict(container),
+                }
             ],
             **spec,
         },
@@ -30,12 +48,13 @@ def manifest(name, node, script=IDLE, annotations=None, **spec):
 
 
 class Pod:
-    def __init__(self, name, node):
+    def __init__(self, name, node, namespace=lab.NAMESPACE):
+        self.namespace = namespace
         self.name = name
         self.node = node
 
     def read(self):
-        return lab.get("-n", lab.NAMESPACE, "pod", self.name)
+        return lab.get("-n", self.namespace, "pod", self.name)
 
     def ready(self):
         def is_ready():
@@ -53,7 +72,7 @@ class Pod:
         return lab.eventually(f"{self.name} to end", phase, 150)
 
     def delete(self, *flags):
-        kubectl("delete", "-n", lab.NAMESPACE, "pod", self.name, "--timeout=90s", *flags)
+        kubectl("delete", "-n", self.namespace, "pod", self.name, "--timeout=90s", *flags)
 
     @property
     def uid(self):
@@ -63,31 +82,33 @@ class Pod:
     def ip(self):
         return self.read()["status"]["podIP"]
 
+    @property
+    def ips(self):
+        return [each["ip"] for each in self.read()["status"]["podIPs"]]
+
     def annotation(self):
         return ((self.read() or {}).get("metadata", {}).get("annotations") or {}).get(ANNOTATION)
 
     def annotate(self, text):
         change = json.dumps({"metadata": {"annotations": {ANNOTATION: text}}})
-        kubectl("patch", "-n", lab.NAMESPACE, "pod", self.name, "--type=merge", "-p", change)
+        kubectl("patch", "-n", self.namespace, "pod", self.name, "--type=merge", "-p", change)
 
     def interface(self):
         text = lab.eventually(f"the annotation of {self.name}", self.annotation)
         return json.loads(text)["interfaces"][0]
 
     def ports(self):
-        return lab.ports_named(f"{lab.NAMESPACE}/{self.name}")
+        return lab.ports_named(f"{self.namespace}/{self.name}")
 
     def port(self):
         (only,) = self.ports()
         return only
 
     def run(self, *argv):
-        return kubectl("exec", "-n", lab.NAMESPACE, self.name, "--", *argv)
+        return kubectl("exec", "-n", self.namespace, self.name, "--", *argv)
 
     def warnings(self):
-        selector = f"involvedObject.uid={self.uid},type=Warning"
-        found = lab.get("-n", lab.NAMESPACE, "events", "--field-selector", selector) or {}
-        return {event["reason"]: event["message"] for event in found.get("items", ())}
+        return lab.warnings(self.uid)
 
     def warning(self, reason):
         return lab.eventually(f"{reason} on {self.name}", lambda: self.warnings().get(reason))

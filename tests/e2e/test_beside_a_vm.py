@@ -2,7 +2,7 @@ import json
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
-from tests.e2e.pod import IDLE
+from tests.e2e.pod import SERVE
 from tools.labctl import hosts, seed
 
 VM = "e2e-vm"
@@ -21,11 +21,15 @@ class BesideAVmTest(LabTest):
         return hosts.on("n1", "ovs-vsctl", "get", "Interface", self.vm_tap, "_uuid", "external_ids")
 
     def test_pods_and_the_vm_reach_each_other_from_both_nodes(self):
-        serve = "mkdir -p /w; hostname >/w/index.html; httpd -p 8080 -h /w"
-        lab.command("exec", VM, "sh", "-c", serve.replace("hostname", "echo the-vm"))
-        for pod in [self.pod(node, node, script=f"{serve}; {IDLE}") for node in ("n1", "n2")]:
+        serve = "mkdir -p /w; echo the-vm >/w/index.html; httpd -p 8080 -h /w"
+        lab.command("exec", VM, "sh", "-c", serve)
+        places = (("n1", "default"), ("n2", "default"), ("n2", lab.NAMESPACE))
+        for pod in [
+            self.pod(f"{node}-{ns}", node, script=SERVE, namespace=ns) for node, ns in places
+        ]:
             pod.ready()
-            self.assert_reaches(pod, self.vm_ip)
+            for address in lab.addresses(self.vm_port):
+                self.assert_reaches(pod, address)
             self.assertEqual("the-vm\n", pod.run("wget", "-qO-", f"http://{self.vm_ip}:8080"))
             full_size = ("ping", "-c", "1", "-W", "20", "-s", str(lab.MTU - 28), pod.ip)
             self.assertIn(" 0% packet loss", lab.command("exec", VM, *full_size))

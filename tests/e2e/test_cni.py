@@ -26,11 +26,13 @@ class CniTest(LabTest):
             row = hosts.on("n1", "ovs-vsctl", "get", "Interface", self.tap, "external_ids")
             self.assertIn('ovn-installed="true"', row)
             self.assertTrue(self.sandbox.reaches(self.peer))
-            (address,) = result["ips"]
+            address, _ = result["ips"]
             inside = result["interfaces"][address["interface"]]
             self.assertEqual(version, result["cniVersion"])
             self.assertEqual(version < "1", "version" in address)
-            self.assertEqual(self.interface["addresses"], [address["address"]])
+            self.assertEqual(
+                self.interface["addresses"], [each["address"] for each in result["ips"]]
+            )
             self.assertEqual(("eth0", self.sandbox.netns), (inside["name"], inside["sandbox"]))
             checked = self.sandbox.call("CHECK", cniVersion=version, prevResult=result)
             self.assertEqual(1 if version == "0.3.1" else None, checked.get("code"))

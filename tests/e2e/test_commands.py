@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
+from tests.e2e.pod import PROBED, SERVE
 from tools.labctl import hosts, layout, pki, process, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import keystone, neutron
@@ -124,8 +125,13 @@ class CommandsTest(LabTest):
             ("kubernetes", f"api_root = {layout.KEYSTONE}", "api_root"),
             ("neutron", "region_name = Atlantis", "region_name"),
             ("neutron_defaults", "project = demo", "[neutron_defaults] project"),
-            ("neutron_defaults", "pod_subnet = nowhere", "pod_subnet: project k8s sees no subnet"),
-            ("neutron_defaults", "pod_subnet =", "k8s-neutron bootstrap"),
+            (
+                "neutron_defaults",
+                "node_subnet = nowhere",
+                "node_subnet: project k8s sees no subnet",
+            ),
+            ("kubernetes", "pod_subnets_driver = default", "pod_subnet: is not set"),
+            ("namespace_subnet", "pod_subnet_pool = none", "sees no subnet pool 'none'"),
             ("neutron_defaults", "pod_security_groups = vms, nobody", "security group 'nobody'"),
             ("kubernetes", "ssl_ca_crt_file =", "ssl_ca_crt_file: cannot verify"),
             ("kubernetes", f"token_file = {self.file('t', 'not-the-token')}", "token_file"),
@@ -166,7 +172,7 @@ class CommandsTest(LabTest):
         clouds = {"clouds": {"lab": {"auth_type": "v3applicationcredential", "auth": auth}}}
         from_file = {"OS_CLIENT_CONFIG_FILE": str(self.file("clouds.yaml", json.dumps(clouds)))}
         for text, env in ((options, {}), ("cloud = lab\n", from_file), ("", login)):
-            done = self.bootstrap(f"{KUBECONFIG}[neutron]\n{text}", "--network", "pod-net", env=env)
+            done = self.bootstrap(f"{KUBECONFIG}[neutron]\n{text}", "--offer", "pod-net", env=env)
             self.assertEqual((0, ""), (done.returncode, done.stderr))
             self.assertTrue(Path(DEPLOYED).read_text().endswith(done.stdout))
 
@@ -182,7 +188,7 @@ class CommandsTest(LabTest):
         self.at_the_end(lambda: keystone.call("DELETE", f"projects/{project}"))
 
         def resources():
-            kinds = ("security_group", "network", "subnet")
+            kinds = ("security_group", "network", "subnet", "router")
             return {kind: neutron.find(kind, project_id=project) for kind in kinds}
 
         def revisions():
@@ -190,7 +196,13 @@ class CommandsTest(LabTest):
             return {each["id"]: each["revision_number"] for each in found}
 
         def delete_resources():
-            for kind in ("network", "security_group"):
+            for port in neutron.find("port", project_id=project):
+                if port["device_owner"] == "network:router_interface":
+                    path = f"routers/{port['device_id']}/remove_router_interface"
+                    neutron.call("PUT", path, {"port_id": port["id"]})
+                else:
+                    neutron.call("DELETE", f"ports/{port['id']}")
+            for kind in ("router", "network", "security_group"):
                 for each in resources()[kind]:
                     neutron.call("DELETE", f"{kind.replace('_', '-')}s/{each['id']}")
 
@@ -200,7 +212,9 @@ class CommandsTest(LabTest):
             role = keystone.find("role", name=name)[0]["id"]
             keystone.call("PUT", f"projects/{project}/users/{user}/roles/{role}")
         login = f"[neutron]\nproject_name = {self.unique('new')}\n"
-        fresh = f"{login}[neutron_defaults]\nproject =\npod_subnet =\npod_security_groups =\n"
+        unset = "project pod_security_groups offered_subnets node_subnet node_security_groups"
+        login += lab.SHARED_MODE + "".join(f"{each} =\n" for each in unset.split())
+        fresh = login = f"{login}[namespace_subnet]\npod_router =\npod_subnet_pool =\n"
         ranges = ("--cidr", "10.79.0.0/24", "--cidr", "fd79::/64")
 
         first = self.bootstrap(fresh, *ranges, deployed=True)
@@ -212,12 +226,21 @@ class CommandsTest(LabTest):
             self.assertEqual((first.stdout, ""), (again.stdout, again.stderr))
         clash = self.bootstrap(fresh, "--cidr", "10.80.0.0/24", deployed=True)
         self.assertIn("--cidr: this cluster's pods have 10.79.0.0/24", clash.stderr)
+        for cidr, holder in (
+            ("10.79.0.0/16", "the pods' subnet"),
+            ("10.96.8.0/24", "the Service range"),
+            ("172.30.0.0/24", "the node n1"),
+            ("203.0.113.0/25", "the subnet public-v4"),
+        ):
+            self.assertIn(holder, self.bootstrap(fresh, "--node-cidr", cidr, deployed=True).stderr)
         self.assertEqual(created, revisions())
 
-        self.configure("controller", login + first.stdout)
-        one, other = self.pod("a", "n1"), self.pod("b", "n2").ready()
-        for address in other.read()["status"]["podIPs"]:
-            self.assert_reaches(one.ready(), address["ip"])
+        routed = self.bootstrap(fresh, "--external-network", "public", deployed=True)
+        self.assertEqual(0, routed.returncode, routed.stderr)
+        self.configure("controller", login + routed.stdout)
+        one, other = self.pod("a", "n1", script=SERVE, container=PROBED), self.pod("b", "n2")
+        for address in (*other.ready().ips, "203.0.113.1"):
+            self.assert_reaches(one.ready(), address)
         one.delete()
         other.delete()
 
@@ -229,7 +252,7 @@ class CommandsTest(LabTest):
         rules = kubectl("auth", "can-i", "--list", "--no-headers", "-n", "k8s-neutron", account)
         granted = {" ".join(line.split()) for line in rules.splitlines() if line[0] != " "}
         self.assertEqual(
-            {"pods [] [] [get list watch]", "configmaps [] [k8s-neutron-public-keys] [list watch]"},
+            {"pods [] [] [get list watch]", "configmaps [] [] [list watch]"},
             {rule for rule in granted if not rule.startswith("selfsubject")},
         )
 

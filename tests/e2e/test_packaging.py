@@ -34,7 +34,7 @@ class PackagingTest(LabTest):
         self.assertTrue(where.startswith(str(self.venv)), where)
         for name in ("k8s-neutron-controller", "k8s-neutron-daemon"):
             self.assertRegex(run(self.venv / "bin" / name, "--version"), r"^\d+\.\d+")
-        self.assertIn("pod_subnet = ", run(self.venv / "bin/k8s-neutron", "bootstrap"))
+        self.assertIn("pod_subnet_pool = ", run(self.venv / "bin/k8s-neutron", "bootstrap"))
         folders = ("--bin-dir", self.folder / "bin", "--conf-dir", self.folder / "net.d")
         run(self.venv / "bin/k8s-neutron", "install-cni", *folders)
         for plugin in (self.folder / "bin/k8s-neutron-cni", self.venv / "bin/k8s-neutron-cni"):

@@ -71,8 +71,7 @@ class PacketsTest(LabTest):
         node = layout.ADDRESS["n1"]
         hosts.on("n1", *inside, "route", "add", node, "dev", "eth0")
         hosts.on("n1", *inside, "neighbour", "add", node, "lladdr", mac, "dev", "eth0")
-        on_node = f"/proc/{hosts.holder('n1')}/ns/net"
-        with traffic.udp_pair(pod.netns, on_node, node) as (client, server):
+        with traffic.udp_pair(pod.netns, lab.netns("n1"), node) as (client, server):
             client.send(b"from the pod")
             self.assert_reaches(pod, peer.ip)
             server.sendto(b"from the node", server.getsockname())
@@ -99,7 +98,7 @@ class PacketsTest(LabTest):
             )
         names = f"{self.unique('v6')}, {self.unique('v4')}"
         settings = f"pod_subnet = {names}\npod_security_groups = default\n"
-        self.configure("controller", f"[neutron_defaults]\n{settings}")
+        self.configure("controller", lab.SHARED_MODE + settings)
 
     def test_pods_start_even_on_the_addresses_of_next_hops(self):
         network = self.create("network", name=self.unique("hops"))
@@ -116,7 +115,7 @@ class PacketsTest(LabTest):
                 allocation_pools=[{"start": only, "end": only}],
                 host_routes=[{"destination": far, "nexthop": only}],
             )
-        self.configure("controller", f"[neutron_defaults]\npod_subnet = {network['id']}\n")
+        self.configure("controller", f"{lab.SHARED_MODE}pod_subnet = {network['id']}\n")
         self.assertEqual("10.77.0.9", self.pod("pod").ready().ip)
 
     def test_a_pod_has_its_subnets_addresses_routes_and_mtu_and_announces_itself(self):
@@ -127,7 +126,7 @@ class PacketsTest(LabTest):
         ) as tap:
             pod = self.pod("pod", "n2").ready()
             port = pod.port()
-            v4, v6 = (each["ip"] for each in pod.read()["status"]["podIPs"])
+            v4, v6 = pod.ips
             mac = bytes.fromhex(port["mac_address"].replace(":", ""))
             unheard = {
                 b"\x08\x06": mac + ip_address(v4).packed + bytes(6) + ip_address(v4).packed,
@@ -159,5 +158,4 @@ class PacketsTest(LabTest):
         )
         self.assertEqual(1, len(neutron.find("port", id=port["id"], status="ACTIVE")))
         for address in (v4, v6):
-            arrived, _ = traffic.send_over_tcp(listener.netns, pod.netns, address, b"x" * 99_999)
-            self.assertEqual(99_999, len(arrived))
+            self.assert_tcp(listener.netns, pod.netns, address)

@@ -40,7 +40,7 @@ class PodLifeTest(LabTest):
         }
         self.assertEqual(expected, {key: port[key] for key in expected})
         self.assertCountEqual(["k8s-neutron", f"k8s-neutron-cluster={cluster}"], port["tags"])
-        self.assertEqual([pod.ip], [each["ip_address"] for each in port["fixed_ips"]])
+        self.assertCountEqual(pod.ips, [each["ip_address"] for each in port["fixed_ips"]])
         self.assertIn(f"tap{port['id'][:11]}", lab.devices("n2") & lab.rows("n2"))
         self.assertNotIn("finalizers", pod.read()["metadata"])
         pod.delete()
@@ -69,7 +69,7 @@ class PodLifeTest(LabTest):
         second = self.pod("pod", annotations={ANNOTATION: old_annotation}).ready()
         self.assert_released(old_port)
         self.assertEqual(f"pod:{second.uid}", second.port()["device_id"])
-        self.assertEqual(second.port()["fixed_ips"][0]["ip_address"], second.ip)
+        self.assertCountEqual(lab.addresses(second.port()), second.ips)
         self.assert_reaches(second, peer.ip)
 
     def test_a_copied_annotation_takes_nobodys_port(self):
@@ -113,7 +113,7 @@ class PodLifeTest(LabTest):
         self.assertEqual([], pod.ports())
         os.kill(pod.sandbox()[1], signal.SIGKILL)
         (port,) = lab.eventually("a new port", pod.ports)
-        address = port["fixed_ips"][0]["ip_address"]
+        address = lab.addresses(port)[0]
         lab.eventually("the new address", lambda: pod.read()["status"].get("podIP") == address)
         self.assert_reaches(peer, address)
 

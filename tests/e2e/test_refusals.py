@@ -1,10 +1,12 @@
 """Each refusal is an Event that names its fix, and the pod starts once that is applied."""
 
 import json
+from ipaddress import collapse_addresses, ip_network
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
-from tools.labctl import seed
+from tests.e2e.pod import PROBED, SERVE
+from tools.labctl import hosts, layout, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import keystone, neutron
 
@@ -13,9 +15,7 @@ class RefusalsTest(LabTest):
     def test_port_quota(self):
         project = seed.project_id(seed.PROJECT)
         used = len(neutron.find("port", project_id=project))
-        usual = neutron.call("GET", f"quotas/{project}")["quota"]["port"]
-        self.addCleanup(neutron.call, "PUT", f"quotas/{project}", {"quota": {"port": usual}})
-        neutron.call("PUT", f"quotas/{project}", {"quota": {"port": used}})
+        self.change("quota", project, port=used)
         pod = self.pod("pod")
         self.assertEqual(
             f"Project k8s has used {used} of {used} ports. "
@@ -25,11 +25,47 @@ class RefusalsTest(LabTest):
         neutron.call("PUT", f"quotas/{project}", {"quota": {"port": used + 1}})
         pod.ready()
 
+    def test_network_quota_then_subnet_quota_then_an_exhausted_pool(self):
+        project = seed.project_id(seed.PROJECT)
+        (pool,) = neutron.find("subnetpool", ip_version="4")
+        hog = {"network_id": self.create("network")["id"], "subnetpool_id": pool["id"]}
+        taken = [each["cidr"] for each in neutron.find("subnet", subnetpool_id=pool["id"])]
+        free = set(ip_network(layout.POOLS[0]).subnets(new_prefix=24)) - set(map(ip_network, taken))
+        for cidr in collapse_addresses(free):
+            self.create("subnet", ip_version=4, cidr=str(cidr), enable_dhcp=False, **hog)
+        used = {kind: len(neutron.find(kind, project_id=project)) for kind in ("network", "subnet")}
+        self.change("quota", project, **used)
+
+        namespace = self.namespace("late")
+        pod = self.pod("pod", namespace=namespace.name, script=SERVE, container=PROBED)
+        for kind, count in used.items():
+            expected = f"Project k8s has used {count} of {count} {kind}s. "
+            expected += f"Raise it: openstack quota set --{kind}s N k8s"
+            for waiting in (namespace, pod):
+                self.assertEqual(expected, waiting.warning(f"{kind.title()}QuotaExceeded"))
+            neutron.call("PUT", f"quotas/{project}", {"quota": {kind: 100}})
+        for waiting in (namespace, pod):
+            said = waiting.warning("SubnetPoolExhausted")
+            self.assertRegex(said, r"10\.244\.0\.0/16.* /24.*k8s-neutron bootstrap --pool")
+
+        def shrink(more="10.246.0.0/24"):
+            neutron.call("PUT", f"subnetpools/{pool['id']}/remove_prefixes", {"prefixes": [more]})
+            for rule in neutron.find("security_group_rule", remote_ip_prefix=more):
+                neutron.call("DELETE", f"security-group-rules/{rule['id']}")
+            for verb in ("stop", "start"):  # So that the nodes lose the route now.
+                lab.command(verb, "controller")
+
+        self.at_the_end(shrink)
+        hosts.on("ctl", "k8s-neutron", "bootstrap", "--pool", "10.246.0.0/24")
+        peer = self.pod("peer", "n2")
+        self.assertTrue(pod.ready().ip.startswith("10.246.0."))
+        self.assert_reaches(pod, peer.ready().ip)
+
     def test_full_subnet(self):
         network = self.create("network", name=self.unique("small"))
         fields = {"ip_version": 4, "cidr": "10.78.0.0/30", "enable_dhcp": False}
         self.create("subnet", network_id=network["id"], **fields)
-        self.configure("controller", f"[neutron_defaults]\npod_subnet = {network['name']}\n")
+        self.configure("controller", f"{lab.SHARED_MODE}pod_subnet = {network['name']}\n")
         first = self.pod("first").ready()
         second = self.pod("second", "n2")
         self.assertIn("allocation pool", second.warning("SubnetFull"))
@@ -43,6 +79,8 @@ class RefusalsTest(LabTest):
         pod = self.pod("pod", self.unique("node"))
         self.addCleanup(pod.delete, "--force", "--grace-period=0")
         self.assertIn("host_map", pod.warning("PortBindingFailed"))
+        uid = lab.get("node", pod.node)["metadata"]["uid"]
+        self.assertIn("host_map", lab.warning(uid, "PortBindingFailed"))
         self.assertIsNone(pod.annotation())
         self.pod("unaffected").ready()
 

@@ -2,7 +2,7 @@ import uuid
 
 from tests.e2e import lab, traffic
 from tests.e2e.case import OURS, LabTest
-from tools.labctl import cgroups, hosts, process, seed
+from tools.labctl import cgroups, hosts, layout, process, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
@@ -24,14 +24,17 @@ class RestartsTest(LabTest):
             ]
 
         before = state()
-        with traffic.Stream(*pods) as stream:
+        with (
+            traffic.Stream(pods[0].netns, pods[1]) as stream,
+            traffic.Stream(lab.netns("n1"), pods[1]) as from_node,
+        ):
             for name in OURS:
                 for how in ("stop", "kill"):
                     answered = stream.answered
                     self.restart(name, how)
                     self.assertGreater(stream.answered, answered)
-        self.assertEqual([], stream.lost)
-        lab.eventually("a pass over each pod", lambda: lab.metric(*PASSES) >= 2)
+        self.assertEqual(([], []), (stream.lost, from_node.lost))
+        lab.eventually("a pass over everything", lambda: lab.metric(*PASSES) >= 2 + 2 + 6)
         self.assertEqual(0, lab.controller_writes())
         self.assertEqual(before, state())
         for name in OURS:
@@ -76,7 +79,7 @@ class RestartsTest(LabTest):
         self.assertIn("does not answer", pod.warning("NeutronUnavailable"))
         self.assertEqual(200, lab.http("ctl", 8082, "/alive")[0])
         lab.command("start", "neutron")
-        self.assertEqual(pod.ready().ip, pod.port()["fixed_ips"][0]["ip_address"])
+        self.assertEqual(pod.ready().ips, lab.addresses(pod.port()))
 
     def test_watches_resume_after_the_api_server_was_away(self):
         peer = self.pod("peer", "n2").ready().ip
@@ -87,6 +90,24 @@ class RestartsTest(LabTest):
         lab.command("start", "apiserver")
         pod = self.pod("pod").ready()
         self.assert_reaches(pod, peer)
+
+    def test_the_first_releases_rbac_and_configuration_still_start_pods(self):
+        def apply(file):
+            kubectl("apply", "-f", "-", stdin=(layout.CHECKOUT / file).read_text())
+
+        def restore():
+            apply("etc/kubernetes/rbac.yaml")
+            lab.command("stop", "daemon-n1")
+            lab.command("start", "daemon-n1")
+
+        flat = "pod_subnet = pod-subnet\noffered_subnets =\nnode_subnet =\n"
+        apply("tests/unit/released/1/rbac.yaml")
+        self.addCleanup(restore)
+        self.configure("controller", lab.SHARED_MODE + flat)
+        self.restart("daemon-n1")
+        self.assert_reaches(self.pod("a").ready(), self.pod("b", "n2").ready().ip)
+        for name in ("controller", "daemon-n1"):
+            self.assertIn("Apply etc/kubernetes/rbac.yaml", self.log(name))
 
     def test_a_new_signing_key_disturbs_no_pod(self):
         pod = self.pod("pod").ready()

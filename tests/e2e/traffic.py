@@ -27,13 +27,13 @@ def _family(address):
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
 
-def send_over_tcp(source, target, address, payload):
+def send_over_tcp(source, target, address, payload, port=0, dial=None):
     """Returns what has arrived, and the address that it came from."""
     family = _family(address)
     with socket_in(target, family) as listener, socket_in(source, family) as client:
-        listener.bind((address, 0))
+        listener.bind((address, port))
         listener.listen()
-        client.connect(listener.getsockname())
+        client.connect(dial or listener.getsockname())
         accepted, peer = listener.accept()
         accepted.settimeout(_PATIENCE)
         with accepted, ThreadPoolExecutor(1) as thread:
@@ -42,14 +42,14 @@ def send_over_tcp(source, target, address, payload):
 
 
 @contextlib.contextmanager
-def udp_pair(source, target, address):
+def udp_pair(source, target, address, port=0, dial=None):
     family = _family(address)
     with (
         socket_in(source, family, socket.SOCK_DGRAM) as client,
         socket_in(target, family, socket.SOCK_DGRAM) as server,
     ):
-        server.bind((address, 0))
-        client.connect(server.getsockname())
+        server.bind((address, port))
+        client.connect(dial or server.getsockname())
         yield client, server
 
 
@@ -64,7 +64,7 @@ class Stream:
     """Numbered datagrams there and back, about 100 a second. None is ever sent twice."""
 
     def __init__(self, source, target):
-        self._pair = udp_pair(source.netns, target.netns, target.ip)
+        self._pair = udp_pair(source, target.netns, target.ip)
         self._ending = threading.Event()
         self.answered = 0
         self.lost = []

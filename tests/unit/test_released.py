@@ -11,7 +11,7 @@ from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.vif import annotation
+from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import Vif
 from tests.unit import samples
 from tests.unit.fakes.kube import FakeKube
@@ -22,7 +22,7 @@ VIF = Vif("uid", "n1", (samples.interface(),))
 
 class VersionOneTest(unittest.TestCase):
     def test_annotation_and_public_keys(self):
-        keys = annotation.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
+        keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
         text = (VERSION_1 / "annotation.json").read_text()
         self.assertEqual(VIF, annotation.verify(text, keys, "uid", "n1"))
 

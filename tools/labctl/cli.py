@@ -109,7 +109,7 @@ def _dispatch(args: argparse.Namespace) -> int:
             if args.delete:
                 vm.delete(args.name)
             else:
-                print(vm.ensure(args.name, args.network, args.node)["fixed_ips"][0]["ip_address"])
+                print(vm.first_address(vm.ensure(args.name, args.network, args.node)))
     return 0
 
 

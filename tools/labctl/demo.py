@@ -28,7 +28,7 @@ _MANIFEST = {
 
 def show() -> None:
     vm_port = vm.ensure("demo-vm", POD_NETWORK, "n2")
-    address = vm_port["fixed_ips"][0]["ip_address"]
+    address = vm.first_address(vm_port)
     step(f"Starting the pod {_POD} on n1")
     kubectl("apply", "-f", "-", stdin=json.dumps(_MANIFEST))
     kubectl("wait", "--for=condition=Ready", "--timeout=120s", f"pod/{_POD}")
@@ -39,7 +39,7 @@ def show() -> None:
     ports = neutron.find("port", name=f"default/{_POD}") + neutron.find("port", id=vm_port["id"])
     print(f"In Neutron, on {POD_NETWORK}:")
     for port in ports:
-        ip = port["fixed_ips"][0]["ip_address"]
+        ip = vm.first_address(port)
         print(f"  {port['name']:17} {ip:13} {port['device_owner']:20} {port['id']}")
     print("\nOn br-int:")
     for port in ports:

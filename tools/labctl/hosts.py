@@ -2,6 +2,7 @@
 
     ctl --- underlay --- n1, n2       APIs and kubelets
     n1, n2 --- tunnels, outside       two bridges in the host "outside"
+    outside --- uplink --- ctl        the external network's way to the API server
 
 Nothing is added to the machine's own network, and no host has a route out.
 """
@@ -12,7 +13,19 @@ import os
 from pathlib import Path
 
 from . import layout, process
-from .layout import ADDRESS, FILES, HOSTS, NODES, OUTSIDE_ADDRESSES, STATE, on_disk
+from .layout import (
+    ADDRESS,
+    ADDRESS_V6,
+    CTL,
+    EXTERNAL_RANGE,
+    FILES,
+    HOSTS,
+    NODES,
+    OUTSIDE_ADDRESSES,
+    STATE,
+    UPLINK_ADDRESS,
+    on_disk,
+)
 from .shell import LabError, Word, run, wait_for, write
 
 _PRIVATE_EVERYWHERE = ("/etc/k8s-neutron",)
@@ -72,16 +85,19 @@ def up() -> None:
     for host in HOSTS:
         write(on_disk(host, "/etc/hosts"), f"127.0.0.1 localhost\n::1 localhost\n{names}")
         _hold(host)
-    _ip("ctl", "link add underlay up type bridge", f"addr add {ADDRESS['ctl']}/24 dev underlay")
+    _ip("ctl", "link add underlay up type bridge", *_addresses("ctl", "underlay"))
     _ip(
         "outside",
         "link add tunnels up type bridge",
         "link add outside up type bridge",
         *(f"addr add {address} dev outside nodad" for address in OUTSIDE_ADDRESSES),
     )
+    _uplink()
     for node in NODES:
+        # As Kubernetes asks of a node. Both belong to the node's namespace.
+        on(node, "sysctl", "-w", "net.ipv4.ip_forward=1", "net.ipv6.conf.all.forwarding=1")
         _cable("ctl", "underlay", node, "eth0")
-        _ip(node, f"addr add {ADDRESS[node]}/24 dev eth0", "link set eth0 up")
+        _ip(node, *_addresses(node, "eth0"), "link set eth0 up")
         # Geneve has a segment of its own, so that eth0 keeps working while OVS is stopped.
         for bridge, interface in (("tunnels", "eth-tun"), ("outside", "eth-ext")):
             _cable("outside", bridge, node, interface)
@@ -89,6 +105,23 @@ def up() -> None:
             on("outside", "ethtool", "-K", f"{node}-{interface}", "tx", "off")
             # The node's kernel sees these frames too, and must not answer them.
             _ip(node, f"link set {interface} arp off addrgenmode none", f"link set {interface} up")
+
+
+def _addresses(host: str, device: str) -> tuple[str, str]:
+    return (
+        f"addr add {ADDRESS[host]}/24 dev {device}",
+        f"addr add {ADDRESS_V6[host]}/64 dev {device} nodad",
+    )
+
+
+def _uplink() -> None:
+    """To ctl alone: nothing leads from the external network to a node."""
+    _ip("ctl", f"link add uplink type veth peer name uplink netns {holder('outside')}")
+    for host, address in UPLINK_ADDRESS.items():
+        _ip(host, f"addr add {address}/30 dev uplink", "link set uplink up")
+    _ip("ctl", f"route add {EXTERNAL_RANGE} via {UPLINK_ADDRESS['outside']}")
+    _ip("outside", f"route add {CTL} via {UPLINK_ADDRESS['ctl']}")
+    on("outside", "sysctl", "-w", "net.ipv4.ip_forward=1")
 
 
 def _hold(host: str) -> None:

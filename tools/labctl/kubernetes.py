@@ -5,7 +5,19 @@ from pathlib import Path
 from string import Template
 
 from . import cgroups, hosts, images, pki
-from .layout import ADDRESS, CONDA, CTL, DEBS, FILES, KUBECONFIG, NODES, PKI, STATE, on_disk
+from .layout import (
+    ADDRESS,
+    ADDRESS_V6,
+    CONDA,
+    CTL,
+    DEBS,
+    FILES,
+    KUBECONFIG,
+    NODES,
+    PKI,
+    STATE,
+    on_disk,
+)
 from .service import Service, answers, command_succeeds
 from .shell import Word, wait_for, write
 
@@ -93,7 +105,9 @@ _CONTROL_PLANE = (
 
 def _node(node: str) -> tuple[Service, Service]:
     kubelet = _flags(
-        config=on_disk(node, "kubelet.yaml"), kubeconfig=PKI / f"{node}.conf", node_ip=ADDRESS[node]
+        config=on_disk(node, "kubelet.yaml"),
+        kubeconfig=PKI / f"{node}.conf",
+        node_ip=f"{ADDRESS[node]},{ADDRESS_V6[node]}",
     )
     return (
         Service(

@@ -14,12 +14,15 @@ from .layout import (
     KEYSTONE,
     NODES,
     PASSWORD,
+    POD_NETWORK_RANGES,
+    POOLS,
     PRODUCT_VENV,
     STATE,
     on_disk,
 )
-from .seed import CONTROLLER_USER, POD_NETWORK, PROJECT
-from .service import Service, answers
+from .rest import neutron
+from .seed import CONTROLLER_USER, POD_NETWORK, PROJECT, project_id
+from .service import Service, answers, command_succeeds
 from .shell import step, wait_for, write
 
 _BIN = PRODUCT_VENV / "bin"
@@ -84,6 +87,9 @@ def up() -> None:
     for service in SERVICES:
         service.await_ready()
     kubectl("wait", "--for=condition=Ready", "--timeout=120s", *(f"node/{n}" for n in NODES))
+    for node in NODES:
+        has_port = command_succeeds(node, "ip", "link", "show", "k8s-neutron0")
+        wait_for(f"the port of {node} (see: tools/lab logs controller)", has_port)
 
 
 def _configure() -> None:
@@ -94,11 +100,27 @@ def _configure() -> None:
         "user_domain_name = Default\nproject_domain_name = Default\n\n"
     )
     write(on_disk("ctl", _CONFIG), controller, 0o600)
-    pods = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", "--network", POD_NETWORK)
-    write(on_disk("ctl", _CONFIG), controller + pods, 0o600)
+    flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
+    networks = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", *flags)
+    write(on_disk("ctl", _CONFIG), controller + networks, 0o600)
+    kubectl(
+        "annotate", "--overwrite", "namespace", "default", f"k8s-neutron.io/subnet={POD_NETWORK}"
+    )
+    _route_ipv6_back()
     for node in NODES:
         write(on_disk(node, _CONFIG), _kubernetes_access(node, "daemon"), 0o600)
         hosts.on(node, _BIN / "k8s-neutron", "install-cni")
+
+
+def _route_ipv6_back() -> None:
+    """The part of the external network's operator. Neutron has no SNAT for IPv6."""
+    (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
+    addresses = (
+        each["ip_address"] for each in router["external_gateway_info"]["external_fixed_ips"]
+    )
+    (hop,) = (each for each in addresses if ":" in each)
+    for cidr in (POOLS[1], POD_NETWORK_RANGES[1]):
+        hosts.on("outside", "ip", "route", "replace", cidr, "via", hop)
 
 
 def _kubernetes_access(host: str, account: str) -> str:

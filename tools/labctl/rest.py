@@ -12,14 +12,14 @@ from .shell import LabError
 
 Json = dict[str, Any]
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # No proxy reaches the lab.
 
 
 def _send(method: str, url: str, body: Json | None, headers: dict[str, str]) -> Any:
     data = None if body is None else json.dumps(body).encode()
     headers = {"Content-Type": "application/json", **headers}
     try:
-        return _DIRECT.open(urllib.request.Request(url, data, headers, method=method), timeout=120)
+        return DIRECT.open(urllib.request.Request(url, data, headers, method=method), timeout=120)
     except urllib.error.HTTPError as error:
         raise LabError(f"{method} {url}: {error.code} {error.read().decode()}") from error
     except OSError as error:

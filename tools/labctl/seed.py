@@ -1,8 +1,8 @@
 """What the operator of the lab's cloud has made before k8s-neutron arrives."""
 
-from ipaddress import ip_interface
+from ipaddress import ip_interface, ip_network
 
-from .layout import NEUTRON, OCTAVIA, OUTSIDE_ADDRESSES, PASSWORD
+from .layout import NEUTRON, OCTAVIA, OUTSIDE_ADDRESSES, PASSWORD, POD_NETWORK_RANGES
 from .rest import keystone, neutron
 
 PROJECT = "k8s"
@@ -10,7 +10,6 @@ CONTROLLER_USER = "k8s-neutron"
 POD_NETWORK = "pod-net"
 VM_GROUP = "vms"
 
-_POD_CIDR = "10.10.0.0/22"
 _QUOTAS = "network subnet port router floatingip security_group security_group_rule".split()
 
 
@@ -57,15 +56,17 @@ def seed_networks() -> None:
 
     project = project_id(PROJECT)
     network = neutron.create("network", name=POD_NETWORK, project_id=project)
-    neutron.create(
-        "subnet",
-        name="pod-subnet",
-        project_id=project,
-        network_id=network["id"],
-        ip_version=4,
-        cidr=_POD_CIDR,
-        enable_dhcp=False,
-    )
+    for name, cidr in zip(("pod-subnet", "pod-subnet-v6"), POD_NETWORK_RANGES, strict=True):
+        neutron.create(
+            "subnet",
+            name=name,
+            project_id=project,
+            network_id=network["id"],
+            ip_version=ip_network(cidr).version,
+            cidr=cidr,
+            gateway_ip=str(ip_network(cidr)[1]),
+            enable_dhcp=False,
+        )
     group = neutron.create("security_group", name=VM_GROUP, project_id=project)
     for family in ("IPv4", "IPv6"):
         neutron.create(

@@ -1,11 +1,10 @@
 """A program on a lab host, and how to tell that it serves."""
 
 import urllib.error
-import urllib.request
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from . import hosts, process
+from . import hosts, process, rest
 from .shell import LabError, Word, wait_for
 
 
@@ -36,9 +35,8 @@ class Service:
 
 def answers(url: str) -> Callable[[], bool]:
     def check() -> bool:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            direct.open(url, timeout=5).close()
+            rest.DIRECT.open(url, timeout=5).close()
         except (OSError, urllib.error.URLError):
             return False
         return True

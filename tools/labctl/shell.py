@@ -42,14 +42,16 @@ def run(
     return done.stdout
 
 
-def wait_for(what: str, condition: Callable[[], object], timeout: float = 240) -> None:
+def wait_for(
+    what: str, condition: Callable[[], object], timeout: float = 240, longest_pause: float = 0.4
+) -> None:
     deadline = time.monotonic() + timeout
     pause = 0.02
     while not condition():
         if time.monotonic() > deadline:
             raise LabError(f"Gave up after {timeout:.0f} s of waiting for {what}.")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.4)
+        pause = min(pause * 1.5, longest_pause)
 
 
 def together(*jobs: Callable[[], object]) -> None:

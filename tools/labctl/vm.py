@@ -51,6 +51,12 @@ def delete(name: str) -> None:
         shutil.rmtree(guest.folder(name))
 
 
+def first_address(port: Json) -> str:
+    """IPv4, if it has one."""
+    addresses: list[str] = [each["ip_address"] for each in port["fixed_ips"]]
+    return min(addresses, key=lambda each: ":" in each)
+
+
 def tap_name(port: Json) -> str:
     return f"tap{port['id'][:11]}"
 

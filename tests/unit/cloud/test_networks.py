@@ -10,7 +10,8 @@ class ResolveTest(unittest.TestCase):
         self.cloud = FakeNeutron()
 
     def resolve(self, *subnets, groups=()):
-        return networks.resolve(self.cloud.client, subnets, groups)
+        group_ids = networks.group_ids(self.cloud.client, groups, "groups")
+        return networks.select(self.cloud.client, subnets).placement(group_ids)
 
     def test_a_subnet_goes_by_name_or_id_and_a_network_stands_for_its_subnets(self):
         subnet = self.cloud.subnet["id"]
@@ -36,7 +37,8 @@ class ResolveTest(unittest.TestCase):
     def test_each_ambiguity_is_refused(self):
         other = self.cloud.add("network", name="other", port_security_enabled=False)["id"]
         self.cloud.add("network", name="empty")
-        self.cloud.add("subnet", name="far", network_id=other, ip_version=6)
+        self.cloud.add("subnet", name="far", network_id=other, cidr="fd00::/64")
+        self.cloud.add("security_group", name="any")
         for name in ("twin", "twin", "second"):
             self.cloud.add("subnet", name=name, network_id=self.cloud.network["id"])
         for subnets, groups, words in (

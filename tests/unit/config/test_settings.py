@@ -6,6 +6,7 @@ from pathlib import Path
 
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings, PodSettings
+from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 
@@ -23,7 +24,10 @@ class SettingsTest(unittest.TestCase):
 
     def all_settings(self, text):
         config = self.load(text)
-        return [kind.read(config) for kind in (KubeSettings, NodeSettings, PodSettings)]
+        return [
+            kind.read(config)
+            for kind in (KubeSettings, NodeSettings, PodSettings, TopologySettings)
+        ]
 
     def test_the_sample_is_current(self):
         generate = "from oslo_config.generator import main; main()"
@@ -67,6 +71,18 @@ class SettingsTest(unittest.TestCase):
         self.assertEqual(["cmp1", "n2.example.org"], [hosts.host_of("n1"), hosts.host_of("n2")])
         self.assertEqual("n2", PodSettings().host_map.host_of("n2"))
 
+    def test_a_kuryr_conf_gets_networks_for_namespaces_only_if_it_has_all_they_need(self):
+        shared = "[neutron_defaults]\npod_subnet = a\n"
+        routed = "[namespace_subnet]\npod_router = r\npod_subnet_pool = p\n"
+        for driver, rest, expected in (
+            ("namespace", shared + routed, TopologySettings(True, "r", ("p",))),
+            ("namespace", shared, TopologySettings()),
+            ("theirs", shared + routed, TopologySettings()),
+            ("default", shared + routed, TopologySettings()),
+        ):
+            config = self.load(f"[kubernetes]\npod_subnets_driver = {driver}\n{rest}")
+            self.assertEqual(expected, TopologySettings.read(config))
+
     def test_ovsdb_is_never_reached_by_tcp(self):
         node = NodeSettings.read(self.load("[os_vif_ovs]\novsdb_connection = tcp:127.0.0.1:6640"))
         self.assertEqual("unix:/run/openvswitch/db.sock", node.ovsdb)
@@ -87,6 +103,8 @@ class SettingsTest(unittest.TestCase):
             ("health_server", "port = http", "a whole number from 0 to 65535"),
             ("kubernetes", "ssl_verify_server_crt = maybe", "true or false"),
             ("kubernetes", "pod_vif_driver = nested-vlan", "write neutron-vif"),
+            ("kubernetes", "pod_subnets_driver = namespaces", "write namespace or default"),
+            ("kubernetes", "service_cidrs = 10.96.0.0", "10.96.0.0/16"),
             ("neutron_defaults", "host_map = n1", "n1:cmp1"),
             ("neutron_defaults", 'host_map = {"n1": "cmp1"}', "n1:cmp1"),
             ("neutron_defaults", "network_device_mtu = 10", "at least 68"),

@@ -16,24 +16,30 @@ class FakeKube:
         self.oldest_version = 0
         self.writes = 0
         self.before_request = lambda method, path, query: None
-        self.put("/api/v1/namespaces/kube-system", {"metadata": {"uid": CLUSTER}})
+        self.add("namespaces", "kube-system", uid=CLUSTER)
+        self.add("namespaces", "default")
         for node in ("n1", "n2"):
-            self.put(f"/api/v1/nodes/{node}", {"metadata": {"name": node}})
+            self.add("nodes", node)
 
-    def add_pod(self, name, node="n1", annotations=None, **spec):
-        metadata = {"namespace": "default", "name": name, "uid": str(uuid.uuid4())}
-        pod = {"metadata": {**metadata, "annotations": annotations or {}}, "status": {}}
-        self.put(pod_path("default", name), {**pod, "spec": {"nodeName": node, **spec}})
+    def add(self, collection, name, **metadata):
+        metadata = {"name": name, "uid": str(uuid.uuid4()), **metadata}
+        self.put(f"/api/v1/{collection}/{name}", {"metadata": metadata})
         return metadata["uid"]
 
-    def pod(self, name):
-        return self.objects[pod_path("default", name)]
+    def add_pod(self, name, node="n1", annotations=None, namespace="default", **spec):
+        metadata = {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
+        pod = {"metadata": {**metadata, "annotations": annotations or {}}, "status": {}}
+        self.put(pod_path(namespace, name), {**pod, "spec": {"nodeName": node, **spec}})
+        return metadata["uid"]
+
+    def pod(self, name, namespace="default"):
+        return self.objects[pod_path(namespace, name)]
 
     def change_pod(self, name, change):
         self.put(pod_path("default", name), _merged(self.pod(name), change))
 
-    def delete_pod(self, name):
-        self.delete(pod_path("default", name))
+    def delete_pod(self, name, namespace="default"):
+        self.delete(pod_path(namespace, name))
 
     def put(self, path, body):
         self.objects[path] = self._record(

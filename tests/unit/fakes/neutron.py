@@ -2,11 +2,14 @@ import copy
 import itertools
 import uuid
 from collections import defaultdict
+from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError
 
 PROJECT = "our-project"
+INTERFACE = "network:router_interface"
+_FILTERS = ("id", "name", "network_id", "device_id", "router:external")
 
 
 class FakeNeutron:
@@ -15,6 +18,8 @@ class FakeNeutron:
     def __init__(self):
         self.store = defaultdict(dict)
         self.requests = []
+        self.quotas = {}
+        self.attached = set()  # The ports that a router really has.
         self.before_request = self.after_request = lambda method, path: None
         self.details = {"bound_drivers": {"0": "ovn"}}
         self._serial = itertools.count(2)
@@ -27,21 +32,29 @@ class FakeNeutron:
 
     @property
     def ports(self):
-        return list(self.store["port"].values())
+        return self.all("port")
+
+    def all(self, kind, **wanted):
+        return [each for each in self.store[kind].values() if wanted.items() <= each.items()]
 
     def add(self, kind, /, **fields):
+        if len(self.store[kind]) >= self.quotas.get(kind, 10**6):
+            raise CloudError(409, "OverQuota", "over quota")
         serial = next(self._serial)
         made = {"id": str(uuid.uuid4()), "project_id": PROJECT, "name": "", "tags": []}
         made |= {"description": "", "created_at": f"{serial:09}", **self._defaults(kind, serial)}
         made |= fields
-        self.store[kind][made["id"]] = made
+        if kind in ("port", "subnet"):
+            self._require("network", made["network_id"])
         if kind == "port":
-            address = f"10.0.{serial // 256}.{serial % 256}"
-            made["fixed_ips"] = [{"subnet_id": self.subnet["id"], "ip_address": address}]
+            made["fixed_ips"] = self._addresses(made["network_id"], made.get("fixed_ips"))
         if kind == "subnet":
-            self.store["network"][made["network_id"]]["subnets"].append(made["id"])
+            self._lay_out(made)
+        if kind == "subnetpool":
+            made["ip_version"] = ip_network(made["prefixes"][0]).version
         if kind == "security_group_rule":
             self.store["security_group"][made["security_group_id"]][f"{kind}s"].append(made)
+        self.store[kind][made["id"]] = made
         return made
 
     def _defaults(self, kind, serial):
@@ -51,16 +64,60 @@ class FakeNeutron:
                 "mac_address": f"fa:16:3e:00:{serial // 256:02x}:{serial % 256:02x}",
                 "status": "DOWN",
                 "device_owner": "",
+                "device_id": "",
                 "binding:vif_type": "ovs",
                 "binding:vif_details": dict(self.details),
             }
-        subnet = {"cidr": "10.0.0.0/16", "gateway_ip": "10.0.0.1", "ip_version": 4}
         return {
-            "network": {"subnets": []},
-            "subnet": {**subnet, "host_routes": []},
+            "network": {"router:external": False},
+            "subnet": {"host_routes": [], "ip_version": 4},
             "security_group": {"security_group_rules": []},
             "security_group_rule": {"protocol": None},
-        }[kind]
+        }.get(kind, {})
+
+    def _lay_out(self, subnet):
+        if pool := self.store["subnetpool"].get(subnet.get("subnetpool_id")):
+            taken = [ip_network(each["cidr"]) for each in self.all("subnet")]
+            length = pool["default_prefixlen"]
+            parts = (
+                p for each in pool["prefixes"] for p in ip_network(each).subnets(new_prefix=length)
+            )
+            if (free := next((each for each in parts if each not in taken), None)) is None:
+                raise CloudError(500, "SubnetAllocationError", "no space")
+            subnet["cidr"] = str(free)
+        cidr = ip_network(subnet.setdefault("cidr", "10.0.0.0/16"))
+        subnet["ip_version"] = cidr.version
+        subnet.setdefault("gateway_ip", str(cidr[1]))
+        subnet["allocation_pools"] = [{"start": str(cidr[2]), "end": str(cidr[-2])}]
+
+    def _addresses(self, network_id, asked):
+        taken = {one["ip_address"] for port in self.ports for one in port["fixed_ips"]}
+
+        def allocate(subnets, address=None):
+            if address in taken:
+                raise CloudError(409, "IpAddressAlreadyAllocated", "taken")
+            for subnet in subnets:
+                first, last = (
+                    int(ip_address(end)) for end in subnet["allocation_pools"][0].values()
+                )
+                pool = (str(ip_address(each)) for each in range(first, last + 1))
+                if free := address or next((each for each in pool if each not in taken), None):
+                    taken.add(free)
+                    return {"subnet_id": subnet["id"], "ip_address": free}
+            raise CloudError(409, "IpAddressGenerationFailure", "full")
+
+        if asked:
+            return [
+                allocate([self._require("subnet", each["subnet_id"])], each.get("ip_address"))
+                for each in asked
+            ]
+        families = (self.all("subnet", network_id=network_id, ip_version=each) for each in (4, 6))
+        return [allocate(subnets) for subnets in families if subnets]
+
+    def _require(self, kind, resource_id):
+        if resource_id not in self.store[kind]:
+            raise CloudError(404, "NotFound", f"no {kind} {resource_id}")
+        return self.store[kind][resource_id]
 
     def neutron(self, method, path, body=None, **query):
         self.before_request(method, path)
@@ -72,20 +129,63 @@ class FakeNeutron:
     def _answer(self, method, path, body, query):
         collection, *rest = path.split("/")
         kind = collection.replace("-", "_").removesuffix("s")
+        if kind == "quota":
+            counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
+            return {"quota": counts}
         if not rest:
             return {kind: self.add(kind, **body[kind])} if body else self._page(kind, query)
-        if rest[0] not in self.store[kind]:
-            raise CloudError(404, "NotFound", f"no {path}")
+        resource = self._require(kind, rest[0])
         if method == "DELETE":
-            del self.store[kind][rest[0]]
-            return {}
-        self.store[kind][rest[0]].update(body.get(kind, body) if body else {})
-        return {kind: self.store[kind][rest[0]]}
+            self._delete(kind, resource)
+        elif rest[-1].endswith("_router_interface"):
+            getattr(self, rest[-1])(resource["id"], **body)
+        else:
+            resource.update(body.get(kind, body) if body else {})
+        return {kind: resource}
+
+    def add_router_interface(self, router_id, port_id=None, subnet_id=None):
+        if port_id:
+            port = self._require("port", port_id)
+        else:
+            subnet = self._require("subnet", subnet_id)
+            gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
+            v6_ports = self._v6_ports(router_id, subnet["network_id"])
+            if subnet["ip_version"] == 6 and v6_ports:
+                v6_ports[0]["fixed_ips"].append(gateway)
+                return
+            port = self.add("port", network_id=subnet["network_id"], fixed_ips=[gateway])
+        families = [ip_address(each["ip_address"]).version for each in port["fixed_ips"]]
+        has_second_v6 = 6 in families and self._v6_ports(router_id, port["network_id"])
+        if port["device_id"] or families.count(4) > 1 or has_second_v6:
+            raise CloudError(400, "BadRequest", "cannot attach")
+        port.update(device_id=router_id, device_owner=INTERFACE)
+        self.attached.add(port["id"])
+
+    def _v6_ports(self, router_id, network_id):
+        ports = self.all("port", device_id=router_id, network_id=network_id)
+        return [
+            each for each in ports if any(":" in one["ip_address"] for one in each["fixed_ips"])
+        ]
+
+    def remove_router_interface(self, router_id, port_id):
+        if port_id not in self.attached:
+            raise CloudError(404, "RouterInterfaceNotFound", "not on the router")
+        self.attached.remove(port_id)
+        del self.store["port"][port_id]
+
+    def _delete(self, kind, resource):
+        is_busy = kind == "network" and self.all("port", network_id=resource["id"])
+        if is_busy or resource.get("device_owner") == INTERFACE:
+            raise CloudError(409, "InUse", "in use")
+        for subnet in self.all("subnet", network_id=resource["id"]):
+            del self.store["subnet"][subnet["id"]]
+        del self.store[kind][resource["id"]]
 
     def _page(self, kind, query):
-        filters = {key: query[key] for key in ("id", "name", "network_id") if key in query}
-        found = [each for each in self.store[kind].values() if filters.items() <= each.items()]
-        found = sorted(found, key=lambda each: each["created_at"])
+        found = sorted(self.all(kind), key=lambda each: each["created_at"])
+        for key in set(_FILTERS).intersection(query):
+            allowed = query[key] if isinstance(query[key], list) else [query[key]]
+            found = [each for each in found if each.get(key) in allowed]
         found = [each for each in found if each["created_at"] > query.get("marker", "")]
         link = [{"rel": "next", "href": f"//x?marker={each['created_at']}"} for each in found[2:3]]
         return {f"{kind}s": found[:3], f"{kind}s_links": link}

@@ -16,6 +16,7 @@ class FakeWiring:
         self.ovs_is_up = True
         self.installs = True
         self.isolates = False
+        self.silent = []
         self.stuck_ports = set()
         self.steps_left = None
 
@@ -26,13 +27,16 @@ class FakeWiring:
         self._require_ovs()
         return "system"
 
-    def connect(self, interface, sandbox, attachment):
+    def connect(self, interface, sandbox, attachment, datapath):
         self._step()
         assert interface.port not in self.devices and interface.port not in self.rows
         self.devices[interface.port] = sandbox
         self._step()
         self.rows[interface.port] = Plug(attachment, interface.port, interface.ovs_device)
         return "02:00:00:00:00:01"
+
+    def silent_gateways(self, interface, sandbox):
+        return self.silent
 
     def announce(self, interface, sandbox):
         self._step()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from k8s_neutron.cloud.networks import Network, Subnet
 from k8s_neutron.cloud.ports import Binding, Port
+from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.handlers.interface_plan import plan_interface, plan_routes
 from k8s_neutron.runtime.outcome import Problem
@@ -26,6 +27,10 @@ PORT = Port(
 )
 RANGES = st.sampled_from(["0.0.0.0/0", "10.0.0.0/8", "10.0.0.0/24", "10.0.0.0/25", "11.0.0.0/8"])
 HOPS = st.sampled_from(["0.0.0.0", "10.0.0.2", "10.0.0.3"])
+
+
+def plan(port=PORT, network=NETWORK, topology=None, **settings):
+    return plan_interface(port, network, topology or Topology(), PodSettings(**settings))
 
 
 def next_hop(table, address):
@@ -48,12 +53,26 @@ class InterfacePlanTest(unittest.TestCase):
     def test_a_route_through_the_pods_own_address_is_left_out(self):
         v4 = Subnet("v4", "10.0.0.0/24", "10.0.0.1", (("11.0.0.0/8", "10.0.0.5"),))
         v6 = Subnet("v6", "fd00::/64", None, (("fd01::/48", "fd00:0::5"),))
-        routes = plan_interface(PORT, Network("net", 1442, (v4, v6)), PodSettings()).routes
+        routes = plan(network=Network("net", 1442, (v4, v6))).routes
         self.assertEqual(["0.0.0.0/0"], [route.destination for route in routes])
+
+    def test_the_cluster_is_reached_through_our_router_where_the_gateway_is_another(self):
+        default = {"0.0.0.0/0": "10.0.0.1"}
+        for ours, expected in (
+            ({}, default),
+            ({"v4": "10.0.0.1"}, default),
+            ({"v4": "10.0.0.7"}, {**default, "10.96.0.0/16": "10.0.0.7"}),
+            ({"v6": "fd00::7"}, {**default, "fd96::/112": "fd00::7"}),
+        ):
+            topology = Topology(
+                router_addresses=ours, service_ranges=("10.96.0.0/16", "fd96::/112")
+            )
+            routes = plan(topology=topology).routes
+            self.assertEqual(expected, {each.destination: each.gateway for each in routes})
 
     def test_ipv4_comes_first_and_the_mtu_never_exceeds_the_networks(self):
         for limit, mtu in ((0, 1442), (1500, 1442), (1300, 1300)):
-            interface = plan_interface(PORT, NETWORK, PodSettings(largest_mtu=limit))
+            interface = plan(largest_mtu=limit)
             self.assertEqual(
                 (("10.0.0.5/24", "fd00::5/64"), mtu), (interface.addresses, interface.mtu)
             )
@@ -61,9 +80,7 @@ class InterfacePlanTest(unittest.TestCase):
     def test_the_binding_overrides_the_configured_bridge(self):
         for named, expected in ((None, "br-ours"), ("br-theirs", "br-theirs")):
             port = replace(PORT, binding=Binding("n1", "ovs", bridge=named))
-            self.assertEqual(
-                expected, plan_interface(port, NETWORK, PodSettings(bridge="br-ours")).bridge
-            )
+            self.assertEqual(expected, plan(port, bridge="br-ours").bridge)
 
     def test_a_port_that_cannot_be_plugged_is_explained(self):
         for change, reason in (
@@ -73,5 +90,5 @@ class InterfacePlanTest(unittest.TestCase):
             ({"addresses": ()}, "PortHasNoAddress"),
         ):
             with self.assertRaises(Problem) as refusal:
-                plan_interface(replace(PORT, **change), NETWORK, PodSettings())
+                plan(replace(PORT, **change))
             self.assertEqual(reason, refusal.exception.reason)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.settings import HostMap
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import VIF_ANNOTATION
@@ -15,10 +14,6 @@ from tests.unit.handlers.world import World
 MIRROR = {"kubernetes.io/config.mirror": "0123456789abcdef0123456789abcdef"}
 ACTIONS = "toggle toggle toggle finish deface restart sweep forget run run work".split()
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("abcd"))
-
-
-def raise_(error):
-    raise error
 
 
 class PodHandlerTest(unittest.TestCase):
@@ -71,17 +66,17 @@ class PodHandlerTest(unittest.TestCase):
             for name, uid in pods.items()
             if uid not in finished
         }
-        present = {port["id"]: port.get("device_id") for port in self.cloud.ports}
-        self.assertEqual({vm["id"]: None, **wanted}, present)
+        present = {port["id"]: port["device_id"] for port in self.cloud.ports}
+        self.assertEqual({vm["id"]: "", **wanted}, present)
 
-    def test_a_steady_state_writes_nothing_and_only_lists(self):
+    def test_a_steady_state_writes_nothing(self):
         self.start_pod()
         writes = self.kube.writes
         self.world.restart()
         self.cloud.requests.clear()
         self.world.run()
         self.world.sweep()
-        self.assertEqual(([("GET", "ports")], writes), (self.cloud.requests, self.kube.writes))
+        self.assertEqual(([], writes), (self.world.cloud_writes(), self.kube.writes))
 
     def test_a_port_that_another_controller_has_just_made_is_not_collected(self):
         first = self.world.controller
@@ -96,8 +91,9 @@ class PodHandlerTest(unittest.TestCase):
 
     def test_a_port_made_while_the_sweep_lists_is_not_forgotten(self):
         def start_pod_once(method, path):
-            self.cloud.after_request = lambda *_: None
-            self.start_pod()
+            if path == "ports":
+                self.cloud.after_request = lambda *_: None
+                self.start_pod()
 
         self.cloud.after_request = start_pod_once
         self.world.controller.sweep()
@@ -160,17 +156,12 @@ class PodHandlerTest(unittest.TestCase):
         port["status"] = "ACTIVE"
         self.world.run(3)
         self.assertTrue(self.world.interface("a")["active"])
-        self.assertEqual(0, len(self.world.controller.queue))
+        self.assertEqual(0, len(self.world.controller.queues["pod"]))
 
     def test_a_subnet_made_anew_under_its_name_is_found(self):
         old = self.cloud.store["subnet"].pop(self.cloud.subnet["id"])
         self.cloud.subnet = self.cloud.add("subnet", name="pods", network_id=old["network_id"])
-        refusals = [CloudError(404, "SubnetNotFound", "gone")]
-        self.cloud.before_request = lambda m, _: m == "POST" and refusals and raise_(refusals.pop())
-        created, create = [], self.cloud.add
-        self.cloud.add = lambda kind, **fields: created.append(fields) or create(kind, **fields)
-        self.start_pod()
-        self.assertEqual([{"subnet_id": self.cloud.subnet["id"]}], created[0]["fixed_ips"])
+        self.assertEqual(self.cloud.subnet["id"], self.start_pod()["fixed_ips"][0]["subnet_id"])
         self.assertEqual(["NeutronRefused"], self.world.reasons())
 
     def test_lost_key_objects_come_back_with_the_same_key(self):

@@ -3,7 +3,9 @@
 import json
 
 from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
 from k8s_neutron.kube.pod import VIF_ANNOTATION
 from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import FakeKube
@@ -14,32 +16,98 @@ class World:
     def __init__(self, **settings):
         self.kube, self.cloud, self.clock = FakeKube(), FakeNeutron(), Clock()
         self.settings = PodSettings(subnets=["pods"], **settings)
+        self.layout = self.furnish()
         self.restart()
 
+    def furnish(self):
+        return TopologySettings()
+
     def restart(self):
-        self.controller = Controller(self.kube, self.cloud.client, self.settings, self.clock)
+        parts = self.kube, self.cloud.client, self.settings, self.layout, self.clock
+        self.controller = Controller(*parts)
 
     def work(self):
         """Handles what is due, without a look at Kubernetes."""
-        while key := self.controller.queue.poll():
-            self.controller.reconciler.process(key)
+        for _ in range(1000):
+            reconcilers = self.controller.reconcilers.items()
+            due = [(each, self.controller.queues[name].poll()) for name, each in reconcilers]
+            for reconciler, key in due:
+                if key:
+                    reconciler.process(key)
+            if not any(key for _, key in due):
+                break
+        else:
+            raise AssertionError("The handlers keep each other busy.")
         self.controller.events.close()
         self.controller.events.deliver()
 
     def run(self, seconds=2):
         for _ in range(seconds):
             self.clock.now += 1
-            self.controller.pods.catch_up()
-            self.controller.nodes.catch_up()
+            for cache in self.controller.caches:
+                cache.catch_up()
             self.work()
 
     def sweep(self):
         self.controller.sweep()
         self.run()
 
-    def interface(self, name):
-        text = self.kube.pod(name)["metadata"]["annotations"].get(VIF_ANNOTATION)
+    def interface(self, name, namespace="default"):
+        text = self.kube.pod(name, namespace)["metadata"]["annotations"].get(VIF_ANNOTATION)
         return text and json.loads(text)["interfaces"][0]
 
+    def events(self):
+        return [each for path, each in self.kube.objects.items() if "/events/" in path]
+
     def reasons(self):
-        return [each["reason"] for path, each in self.kube.objects.items() if "/events/" in path]
+        return [each["reason"] for each in self.events()]
+
+    def said(self, kind, name, reason):
+        about = (e for e in self.events() if e["involvedObject"]["name"] == name)
+        about = (e for e in about if (e["involvedObject"]["kind"], e["reason"]) == (kind, reason))
+        return next((each["message"] for each in about), None)
+
+    def cloud_writes(self):
+        return [request for request in self.cloud.requests if request[0] != "GET"]
+
+
+class RoutedWorld(World):
+    """A network for each namespace, dual stack, with room for 5 pods in each IPv4 subnet."""
+
+    def furnish(self):
+        add = self.cloud.add
+        self.router = add("router", name="router")["id"]
+        self.pool = add("subnetpool", name="v4", prefixes=["10.1.0.0/24"], default_prefixlen=29)
+        self.pool_v6 = add("subnetpool", name="v6", prefixes=["fd01::/56"], default_prefixlen=64)
+        add("security_group", name="nodes")
+        nodes = add("network", name="nodes", mtu=1442)["id"]
+        for cidr in ("10.2.0.0/24", "fd02::/64"):
+            subnet = add("subnet", network_id=nodes, cidr=cidr)
+            self.cloud.add_router_interface(self.router, subnet_id=subnet["id"])
+        self.cloud.add_router_interface(self.router, subnet_id=self.cloud.subnet["id"])
+        return TopologySettings(
+            per_namespace=True,
+            router="router",
+            pools=["v4", "v6"],
+            offered=["pods"],
+            node_subnets=["nodes"],
+            node_groups=["nodes"],
+            service_ranges=["10.96.0.0/16"],
+        )
+
+    def annotate(self, namespace, text):
+        change = {"metadata": {"annotations": {SUBNET_ANNOTATION: text}}}
+        self.kube.patch(f"/api/v1/namespaces/{namespace}", change)
+
+    def delete_namespace(self, name):
+        for path in [each for each in self.kube.objects if f"/namespaces/{name}/" in each]:
+            self.kube.delete(path)
+        self.kube.delete(f"/api/v1/namespaces/{name}")
+
+    def networks_of(self, uid):
+        return [each for each in self.cloud.all("network") if each["description"].endswith(uid)]
+
+    def routed_addresses(self):
+        ports = self.cloud.all("port", device_id=self.router)
+        ports = (each for each in ports if each["id"] in self.cloud.attached)
+        return {one["ip_address"] for each in ports for one in each["fixed_ips"]}

@@ -15,7 +15,7 @@ class EventsTest(unittest.TestCase):
 
     def say(self, *messages):
         for message in messages:
-            self.events.warn(POD, "Reason", message)
+            self.events.warn(POD.subject, "Reason", message)
         self.events.close()
         self.events.deliver()
         return [each for path, each in self.kube.objects.items() if "/events/" in path]

@@ -17,6 +17,12 @@ class ServiceTest(unittest.TestCase):
         for number in (signal.SIGTERM, signal.SIGINT):
             self.addCleanup(signal.signal, number, signal.getsignal(number))
 
+    def tearDown(self):
+        # A thread that lingered would report to the next test's systemd.
+        for thread in threading.enumerate():
+            if thread.name == "start":
+                thread.join(30)
+
     def test_it_outlasts_an_outage_reports_to_systemd_and_finishes_its_work_on_sigterm(self):
         systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         systemd.bind(f"\0k8s-neutron-test-{os.getpid()}")

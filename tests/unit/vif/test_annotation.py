@@ -6,13 +6,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k8s_neutron.vif import annotation
+from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.annotation import Untrusted
 from k8s_neutron.vif.model import Vif
 from tests.unit import samples
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
-KEYS = {annotation.key_id(KEY.public_key()): KEY.public_key()}
+KEYS = {signing.key_id(KEY.public_key()): KEY.public_key()}
 VIF = Vif("uid", "n1", (samples.interface(),))
 GENUINE = annotation.sign(VIF, KEY)
 
@@ -59,5 +59,5 @@ class AnnotationTest(unittest.TestCase):
             verify(signed_as_documented({**document, "version": 2}))
 
     def test_a_damaged_public_key_spoils_no_other(self):
-        data = {"v1.bad": "!", "v2.later": "x", **annotation.encode_keys(KEYS)}
-        self.assertEqual(KEYS, annotation.decode_keys(data))
+        data = {"v1.bad": "!", "v2.later": "x", **signing.encode_keys(KEYS)}
+        self.assertEqual(KEYS, signing.decode_keys(data))

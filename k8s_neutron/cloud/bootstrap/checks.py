@@ -1,0 +1,109 @@
+"""Refusals that come before anything is created."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from ipaddress import ip_network
+
+from k8s_neutron.cloud import routers
+from k8s_neutron.cloud.bootstrap.plan import Plan
+from k8s_neutron.cloud.bootstrap.ranges import Claim, overlaps
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.networks import Selection, Subnet
+from k8s_neutron.config.topology import SERVICE_OPTION
+from k8s_neutron.runtime.outcome import BadSetting
+
+LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ClusterFacts:
+    service_ranges: Sequence[str] = ()
+    node_addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+
+def require_distinct_ranges(owned: Owned, plan: Plan, facts: ClusterFacts) -> None:
+    if plan.nodes and not facts.service_ranges:
+        LOG.warning("The Service range is unknown, and so not checked. Set %s.", SERVICE_OPTION)
+    for choice, other in overlaps([*_choices(plan), *_givens(owned, plan, facts)]):
+        clash = f"{choice.range} ({choice.holder}) overlaps {other.range} ({other.holder})."
+        if plan.nodes:
+            raise BadSetting(str(choice.option), f"{clash} Choose another range.")
+        LOG.warning("%s", clash)  # With no router, nothing of ours leads from one to the other.
+
+
+def takes_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | None) -> bool:
+    """Whether the router becomes the gateway of the operator's subnets, or just joins them.
+
+    A gateway that has no port may be free, or a physical router. Only the operator can tell.
+    """
+    raws = owned.neutron.search("port", network_id=given.network.id)
+    served = routers.addresses_of(routers.router_ports(owned, raws), (plan.router or {}).get("id"))
+    pending = {each.id for each in routers.router_ports(owned, raws) if each.is_pending}
+    held = {
+        one["ip_address"] for raw in raws if raw["id"] not in pending for one in raw["fixed_ips"]
+    }
+    missing = [each for each in given.subnets if each.id not in served]
+    is_free = [each.gateway is not None and each.gateway not in held for each in missing]
+    if not missing or not all(is_free):
+        return False
+    if wish is None and not _are_ours(owned, missing):
+        raise BadSetting(
+            "--free-gateway",
+            f"no Neutron port has {missing[0].gateway}, the gateway of {missing[0].cidr}. "
+            "Write take to make the cluster's router that gateway, "
+            "or leave if a physical router has the address.",
+        )
+    return wish != "leave"
+
+
+def _are_ours(owned: Owned, subnets: Sequence[Subnet]) -> bool:
+    marks = ({"description": each.description, "project_id": each.project_id} for each in subnets)
+    return all(map(owned.mark_of, marks))
+
+
+def _choices(plan: Plan) -> Iterator[Claim]:
+    for pool in plan.pools:
+        for prefix in pool.prefixes:
+            yield Claim(ip_network(prefix), "the pods' pool", "--pool", pool.id or pool.name)
+    for subnets, holder in ((plan.shared, "the pods' subnet"), (plan.nodes, "the nodes' subnet")):
+        if subnets:
+            yield from (Claim(each, holder, subnets.option) for each in subnets.ours)
+    for subnet, option in _named_subnets(plan).values():
+        yield _claim(subnet, option)
+
+
+def _named_subnets(plan: Plan) -> dict[str, tuple[Subnet, str]]:
+    selections = [(offer, "--offer") for offer in plan.offers]
+    selections += [(e.given, e.option) for e in (plan.shared, plan.nodes) if e and e.given]
+    return {one.id: (one, option) for each, option in selections for one in each.subnets}
+
+
+def _givens(owned: Owned, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
+    for each in facts.service_ranges:
+        yield Claim(ip_network(each), "the Service range")
+    for node, addresses in facts.node_addresses.items():
+        yield from (Claim(ip_network(each), f"the node {node}") for each in addresses)
+    named = _named_subnets(plan)
+    ours = {each for one in (plan.shared, plan.nodes) if one for each in one.ours}
+    for subnet in _subnets_at_router(owned, plan):
+        is_planned = ip_network(subnet.cidr) in ours and _are_ours(owned, [subnet])
+        if subnet.id not in named and not is_planned:
+            yield _claim(subnet, None)
+
+
+def _subnets_at_router(owned: Owned, plan: Plan) -> list[Subnet]:
+    neutron, router = owned.neutron, plan.router or {}
+    ports = neutron.search("port", device_id=router["id"]) if router else []
+    attached = {each["subnet_id"] for port in ports for each in port["fixed_ips"]}
+    way_out = (plan.external or {}).get("id")
+    way_out = way_out or (router.get("external_gateway_info") or {}).get("network_id")
+    raws = neutron.search("subnet") if attached or way_out else []
+    return [
+        Subnet.parse(raw) for raw in raws if raw["id"] in attached or raw["network_id"] == way_out
+    ]
+
+
+def _claim(subnet: Subnet, option: str | None) -> Claim:
+    holder = f"the subnet {subnet.name or subnet.id}"
+    return Claim(ip_network(subnet.cidr), holder, option, subnet.pool_id)

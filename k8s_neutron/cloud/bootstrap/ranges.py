@@ -1,0 +1,46 @@
+"""Address ranges that must not overlap. No I/O."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, collapse_addresses, ip_network
+from typing import Any
+
+Range = IPv4Network | IPv6Network
+
+
+@dataclass(frozen=True)
+class Claim:
+    range: Range
+    holder: str
+    option: str | None = None  # What to change. None for a range that is not ours to choose.
+    # Claims of one family may nest: a pool and the subnets that were taken from it.
+    family: str | None = None
+
+
+def overlaps(claims: Iterable[Claim]) -> Iterator[tuple[Claim, Claim]]:
+    """Each pair that clashes and involves a choice. That choice comes first."""
+    for one, other in itertools.combinations(dict.fromkeys(claims), 2):
+        are_kin = one.family is not None and one.family == other.family
+        if (one.option or other.option) and not are_kin and _overlap(one.range, other.range):
+            yield (one, other) if one.option else (other, one)
+
+
+def joined(prefixes: Iterable[str]) -> tuple[str, ...]:
+    """As Neutron stores a pool's, which are of one family: neighbours become one."""
+    ranges: list[Any] = [ip_network(each) for each in prefixes]
+    return tuple(sorted(map(str, collapse_addresses(ranges))))
+
+
+def default_for_nodes(version: int, cluster: str) -> Range:
+    if version == 4:
+        return IPv4Network("10.243.0.0/20")
+    # A unique local range, as RFC 4193 asks, and the same on every run.
+    return IPv6Network((b"\xfd" + hashlib.sha256(cluster.encode()).digest()[:5] + bytes(10), 64))
+
+
+def _overlap(one: Range, other: Range) -> bool:
+    if one.version != other.version:
+        return False
+    return int(one[0]) <= int(other[-1]) and int(other[0]) <= int(one[-1])

@@ -1,0 +1,49 @@
+"""What we remember of each owner's resources, so that a steady state needs no request."""
+
+import threading
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Index(Generic[T]):
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        # An owner without resources is one whose create may have got through.
+        self._known: dict[str, tuple[T, ...]] = {}
+        self._newer_than_list: set[str] = set()
+
+    def begin_listing(self) -> None:
+        with self._lock:
+            self._newer_than_list.clear()
+
+    def end_listing(self, found: Iterable[tuple[str, T]]) -> None:
+        """What has been remembered since the listing began is newer, and stays."""
+        listed: dict[str, tuple[T, ...]] = {}
+        for owner, resource in found:
+            listed[owner] = (*listed.get(owner, ()), resource)
+        with self._lock:
+            for owner in self._newer_than_list:
+                listed.pop(owner, None)
+                if owner in self._known:
+                    listed[owner] = self._known[owner]
+            self._known = listed
+
+    def owners(self) -> list[str]:
+        with self._lock:
+            return list(self._known)
+
+    def may_exist(self, owner: str) -> bool:
+        return owner in self._known
+
+    def remembered(self, owner: str) -> tuple[T, ...]:
+        return self._known.get(owner, ())
+
+    def _remember(self, owner: str, resources: tuple[T, ...] | None) -> None:
+        with self._lock:
+            self._newer_than_list.add(owner)
+            if resources is None:
+                self._known.pop(owner, None)
+            else:
+                self._known[owner] = resources

@@ -1,0 +1,191 @@
+"""The network of a namespace, with its subnets and their way to the router."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from k8s_neutron.cloud import ports, routers
+from k8s_neutron.cloud.index import Index
+from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.networks import Subnet
+from k8s_neutron.cloud.routers import RouterPort
+from k8s_neutron.cloud.session import POOL_EXHAUSTED, CloudError, Json
+from k8s_neutron.cloud.topology import Pool
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+_PURPOSE = "namespace"
+_NAME_PREFIX = "k8s-neutron-ns-"
+# Neutron makes these for itself, and deletes them with the network or the router interface.
+_NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centralized_snat")
+
+
+@dataclass(frozen=True)
+class NamespaceNetwork:
+    id: str
+    owner: str
+    name: str
+    tags: frozenset[str] = frozenset()
+    subnets: tuple[Subnet, ...] = ()  # Ours, oldest first.
+    router_ports: tuple[RouterPort, ...] = ()
+
+    @property
+    def namespace(self) -> str:
+        """Unless someone has renamed the network."""
+        return self.name.removeprefix(_NAME_PREFIX)
+
+    def routed(self, router_id: str | None) -> list[Subnet]:
+        served = routers.addresses_of(self.router_ports, router_id)
+        return [each for each in self.subnets if each.id in served]
+
+
+@dataclass(frozen=True)
+class Occupants:
+    pods: int
+    strangers: tuple[str, ...]  # Each as "port ID" or "subnet ID".
+
+
+class NamespaceNetworks(Index[NamespaceNetwork]):
+    """Calls for one owner must not overlap. The work queue sees to that."""
+
+    def __init__(self, owned: Owned) -> None:
+        super().__init__()
+        self._owned = owned
+        self._neutron = owned.neutron
+
+    def take_listing(self, raw_ports: Iterable[Json]) -> None:
+        in_project = {"project_id": self._neutron.project_id}
+        networks = [
+            each for each in self._neutron.search("network", **in_project) if self._owner(each)
+        ]
+        subnets = self._neutron.search("subnet", **in_project) if networks else []
+        self.end_listing(
+            (each.owner, each) for each in self._assemble(networks, subnets, raw_ports)
+        )
+
+    def find(self, owner: str) -> tuple[NamespaceNetwork, ...]:
+        """Asks Neutron. Oldest first."""
+        networks = self._owned.find("network", _PURPOSE, owner)
+        found: tuple[NamespaceNetwork, ...] = ()
+        if ids := [each["id"] for each in networks]:
+            subnets = self._neutron.search("subnet", network_id=ids)
+            found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
+        self._remember(owner, found or None)
+        return found
+
+    def owner_of(self, subnet: Subnet) -> str | None:
+        return self._owner({"description": subnet.description, "project_id": subnet.project_id})
+
+    def create(self, owner: str, namespace: str) -> NamespaceNetwork:
+        self._remember(owner, ())
+        raw = self._owned.create("network", _PURPOSE, owner, name=_NAME_PREFIX + namespace)
+        LOG.info("Created the network %s for the namespace %s", raw["id"], namespace)
+        return NamespaceNetwork(raw["id"], owner, raw["name"])
+
+    def add_subnet(self, network: NamespaceNetwork, pool: Pool) -> Subnet:
+        fields = {
+            "name": f"{network.name[:250]}-v{pool.version}",
+            "network_id": network.id,
+            "subnetpool_id": pool.id,
+            "ip_version": pool.version,
+            "enable_dhcp": False,  # And so no metadata port for pods to reach.
+        }
+        try:
+            subnet = Subnet.parse(self._owned.create("subnet", _PURPOSE, network.owner, **fields))
+        except CloudError as error:
+            raise _explained(error, pool) from None
+        LOG.info("Created the subnet %s for the namespace %s", subnet.cidr, network.namespace)
+        return subnet
+
+    def connect(self, network: NamespaceNetwork, subnets: Sequence[Subnet], router_id: str) -> None:
+        routers.connect(self._owned, router_id, network.id, subnets, as_gateway=True)
+
+    def has_tags(self, network: NamespaceNetwork) -> bool:
+        return all(
+            map(self._owned.has_tags, (network.tags, *(each.tags for each in network.subnets)))
+        )
+
+    def ensure_tags(self, network: NamespaceNetwork) -> None:
+        self._owned.ensure_tags("network", network.id, network.tags)
+        for subnet in network.subnets:
+            self._owned.ensure_tags("subnet", subnet.id, subnet.tags)
+
+    def full_families(self, network: NamespaceNetwork) -> set[int]:
+        raws = self._neutron.search("port", network_id=network.id, fields=["id", "fixed_ips"])
+        subnets = list(map(Subnet.parse, self._neutron.search("subnet", network_id=network.id)))
+        gateways = {each.gateway for each in subnets}  # They lie outside the allocation pools.
+        addresses = (each for raw in raws for each in raw["fixed_ips"])
+        used = Counter(
+            each["subnet_id"] for each in addresses if each["ip_address"] not in gateways
+        )
+        roomy = {each.version for each in subnets if used[each.id] < each.size}
+        return {each.version for each in subnets} - roomy
+
+    def occupants(self, network: NamespaceNetwork, router_id: str | None) -> Occupants:
+        """What keeps it from being deleted."""
+        raws = self._neutron.search("port", network_id=network.id)
+        ours = {each.id for each in _ours(routers.router_ports(self._owned, raws), router_id)}
+        pods = {raw["id"] for raw in raws if ports.owner_of(self._owned, raw, ports.POD)}
+        others = (raw for raw in raws if raw["device_owner"] not in _NEUTRONS_OWN)
+        strangers = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
+        # Deleting the network would take these along.
+        subnets = self._neutron.search("subnet", network_id=network.id)
+        strangers += [f"subnet {raw['id']}" for raw in subnets if not self._owner(raw)]
+        return Occupants(len(pods), tuple(sorted(strangers)))
+
+    def delete(self, network: NamespaceNetwork, router_id: str | None) -> None:
+        known = self.remembered(network.owner)
+        # If this stops halfway, the network must not pass for one that has its router.
+        cut_off = replace(network, router_ports=())
+        self._remember(network.owner, tuple(cut_off if e.id == network.id else e for e in known))
+        for port in _ours(network.router_ports, router_id):
+            routers.disconnect(self._owned, port)
+        self._neutron.delete_if_exists("network", network.id)
+        others = tuple(each for each in known if each.id != network.id)
+        self._remember(network.owner, others or None)
+        LOG.info("Deleted the network %s of the namespace %s", network.id, network.namespace)
+
+    def _owner(self, raw: Json) -> str | None:
+        mark = self._owned.mark_of(raw)
+        return mark.owner if mark and mark.purpose == _PURPOSE else None
+
+    def _assemble(
+        self, networks: Iterable[Json], subnets: Iterable[Json], raw_ports: Iterable[Json]
+    ) -> tuple[NamespaceNetwork, ...]:
+        subnets_on: dict[str, list[Subnet]] = defaultdict(list)
+        for raw in sorted(filter(self._owner, subnets), key=age):
+            subnets_on[raw["network_id"]].append(Subnet.parse(raw))
+        ports_on: dict[str, list[RouterPort]] = defaultdict(list)
+        for port in routers.router_ports(self._owned, raw_ports):
+            ports_on[port.network_id].append(port)
+        return tuple(
+            NamespaceNetwork(
+                id=raw["id"],
+                owner=str(self._owner(raw)),
+                name=raw["name"],
+                tags=frozenset(raw.get("tags") or ()),
+                subnets=tuple(subnets_on[raw["id"]]),
+                router_ports=tuple(ports_on[raw["id"]]),
+            )
+            for raw in sorted(networks, key=age)
+        )
+
+
+def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[RouterPort]:
+    """One that the operator has added by hand, between our network and our router, counts too."""
+    return [each for each in router_ports if each.is_ours or each.router_id == router_id]
+
+
+def _explained(error: CloudError, pool: Pool) -> Problem:
+    which = f"The subnet pool {pool.name} ({', '.join(pool.prefixes)})"
+    if error.kind == POOL_EXHAUSTED:
+        grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}"
+        grow = "k8s-neutron bootstrap --pool RANGE" if pool.is_ours else grow
+        fix = f"Delete namespaces, or add a range: {grow}"
+        return Problem("SubnetPoolExhausted", f"{which} has no free /{pool.prefix_length}. {fix}")
+    if error.kind == "SubnetPoolQuotaExceeded":
+        fix = f"Raise it: openstack subnet pool set --default-quota N {pool.id}"
+        return Problem("SubnetPoolExhausted", f"{which} has given this project its quota. {fix}")
+    return error

@@ -1,0 +1,87 @@
+"""Keeps the node on the port that the controller has signed for it, if there is one."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.node import node_map_name, own_node_map
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif import annotation
+from k8s_neutron.vif.model import NodeVif
+from k8s_neutron.vif.signing import PublicKeys, Untrusted
+
+LOG = logging.getLogger(__name__)
+
+
+class Link(Protocol):
+    def ensure(self, vif: NodeVif) -> None: ...
+
+    def is_served_by_ovn(self) -> bool: ...
+
+    def remove(self) -> None: ...
+
+
+class NodePort:
+    def __init__(
+        self,
+        kube: Kube,
+        node: str,
+        keys: Callable[[], PublicKeys],
+        link: Link,
+        holding: Callable[[str], AbstractContextManager[None]],
+    ) -> None:
+        """holding keeps the sweep of pods' leftovers away from a port."""
+        self._node = node
+        self._keys = keys
+        self._link = link
+        self._holding = holding
+        self._changed = threading.Event()
+        self._is_known_absent = False
+        self.maps = Cache(kube, own_node_map(node), lambda key: self.look_soon())
+        self.trouble: str | None = None
+
+    def look_soon(self) -> None:
+        self._changed.set()
+
+    def follow(self, stopping: threading.Event, seconds: float) -> None:
+        while not stopping.is_set():
+            self._changed.wait(1 if self.trouble else seconds)
+            self._changed.clear()
+            if not stopping.is_set():
+                self.converge()
+
+    def converge(self) -> None:
+        """Never raises: pods can be plugged without the node's port."""
+        try:
+            self._converge()
+            self.trouble = None
+        except Exception as error:
+            if self.trouble != str(error):
+                is_bug = not isinstance(error, Problem)
+                LOG.warning("This node's own port: %s", error, exc_info=is_bug)
+            self.trouble = str(error)
+
+    def _converge(self) -> None:
+        name = node_map_name(self._node)
+        found = self.maps.get(name)
+        if found and found.document:
+            try:
+                vif = annotation.verify_node(found.document, self._keys(), self._node)
+            except Untrusted as flaw:
+                fix = "Check that k8s-neutron-controller runs."
+                raise Problem("BadNodeMap", f"The ConfigMap {name} {flaw}. {fix}") from None
+            self._is_known_absent = False
+            with self._holding(vif.interface.port):
+                self._link.ensure(vif)
+        elif self._is_known_absent:
+            return
+        elif self._link.is_served_by_ovn():
+            # Then only the ConfigMap is gone, or the port is about to go. Probes need the port.
+            LOG.debug("Keeping this node's port, although the ConfigMap %s has none", name)
+        else:
+            self._link.remove()
+            self._is_known_absent = True

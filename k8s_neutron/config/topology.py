@@ -1,0 +1,80 @@
+"""The settings that say how the cluster's networks hang together."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from ipaddress import ip_network
+
+from k8s_neutron.config.loader import Config
+from k8s_neutron.runtime.outcome import BadSetting
+
+LOG = logging.getLogger(__name__)
+
+DRIVER_OPTION = "[kubernetes] pod_subnets_driver"
+ROUTER_OPTION = "[namespace_subnet] pod_router"
+POOL_OPTION = "[namespace_subnet] pod_subnet_pool"
+OFFER_OPTION = "[neutron_defaults] offered_subnets"
+NODE_SUBNET_OPTION = "[neutron_defaults] node_subnet"
+NODE_GROUPS_OPTION = "[neutron_defaults] node_security_groups"
+SERVICE_OPTION = "[kubernetes] service_cidrs"
+
+
+@dataclass(frozen=True)
+class TopologySettings:
+    per_namespace: bool = False
+    router: str | None = None
+    pools: Sequence[str] = ()
+    offered: Sequence[str] = ()
+    node_subnets: Sequence[str] = ()
+    node_groups: Sequence[str] = ()
+    service_ranges: Sequence[str] = ()
+
+    @property
+    def is_flat(self) -> bool:
+        """One shared subnet, and nothing else."""
+        return not (self.per_namespace or self.offered or self.node_subnets)
+
+    @classmethod
+    def read(cls, config: Config) -> "TopologySettings":
+        defaults, given = config.options.neutron_defaults, config.options.namespace_subnet
+        per_namespace = _is_per_namespace(config)
+        # A kuryr.conf often names a router and a pool that its driver never used.
+        is_flat = not (per_namespace or defaults.offered_subnets or defaults.node_subnet)
+        return cls(
+            per_namespace=per_namespace,
+            router=None if is_flat else given.pod_router,
+            pools=() if is_flat else tuple(given.pod_subnet_pool),
+            offered=tuple(defaults.offered_subnets),
+            node_subnets=tuple(defaults.node_subnet),
+            node_groups=tuple(defaults.node_security_groups),
+            service_ranges=tuple(map(_range, config.options.kubernetes.service_cidrs)),
+        )
+
+
+def _is_per_namespace(config: Config) -> bool:
+    """A file that names a pod_subnet starts, whatever it says of the driver."""
+    driver = config.options.kubernetes.pod_subnets_driver.lower()
+    given = config.options.namespace_subnet
+    has_fallback = bool(config.options.neutron_defaults.pod_subnet)
+    if driver == "default":
+        return False
+    if driver != "namespace":
+        flaw = "write namespace or default."
+    elif has_fallback and not (given.pod_router and given.pod_subnet_pool):
+        flaw = f"namespace needs {ROUTER_OPTION} and pod_subnet_pool."
+    else:
+        return True
+    if not has_fallback:
+        raise BadSetting(DRIVER_OPTION, flaw)
+    LOG.warning("%s is ignored, and pods share pod_subnet: %s", DRIVER_OPTION, flaw)
+    return False
+
+
+def _range(text: str) -> str:
+    try:
+        if "/" in text:
+            return str(ip_network(text, strict=False))
+    except ValueError:
+        pass
+    fix = "Write ranges, as in: 10.96.0.0/16, fd00:96::/112"
+    raise BadSetting(SERVICE_OPTION, f"{text[:60]!r} will not do. {fix}")

@@ -1,0 +1,50 @@
+"""The latest topology that could be read. Handlers use it without asking Neutron."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from k8s_neutron.cloud import topology
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.topology import Topology
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.topology import SERVICE_OPTION, TopologySettings
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.cluster import service_ranges
+
+LOG = logging.getLogger(__name__)
+
+
+class CurrentTopology:
+    def __init__(
+        self,
+        kube: Kube,
+        owned: Owned,
+        pods: PodSettings,
+        settings: TopologySettings,
+        on_change: Callable[[], object],
+    ) -> None:
+        self._kube = kube
+        self._owned = owned
+        self._pods = pods
+        self._settings = settings
+        self._on_change = on_change
+        self._lock = threading.Lock()
+        self.now = self._read(known_flaws=())
+        if settings.node_subnets and not self.now.service_ranges:
+            LOG.warning("Nodes get no route to the cluster IPs until %s is set", SERVICE_OPTION)
+
+    def refresh(self) -> None:
+        with self._lock:
+            before, self.now = self.now, self._read(self.now.flaws)
+        if before != self.now:
+            self._on_change()
+
+    def _read(self, known_flaws: tuple[str, ...]) -> Topology:
+        given = self._settings
+        services = () if given.is_flat else given.service_ranges or service_ranges(self._kube)
+        found = topology.resolve(self._owned, self._pods, given, services)
+        for flaw in found.flaws:
+            if flaw not in known_flaws:
+                LOG.warning("Not offering one of %s", flaw)
+        return found

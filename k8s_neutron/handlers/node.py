@@ -1,0 +1,120 @@
+"""Keeps one port for each Node, and the signed ConfigMap that describes it to its daemon."""
+
+import logging
+from collections import Counter
+
+from k8s_neutron.cloud.networks import Placement
+from k8s_neutron.cloud.ports import OwnedPorts, Port
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.interface_plan import plan_node
+from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube, KubeError, find
+from k8s_neutron.kube.cluster import CONFIG_MAPS
+from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, NodeMap, is_node_name, node_map_name
+from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+
+LOG = logging.getLogger(__name__)
+
+_NAME_PREFIX = "k8s-neutron-node-"
+
+
+class NodeHandler:
+    def __init__(
+        self,
+        *,
+        kube: Kube,
+        nodes: Cache[Node],
+        maps: Cache[NodeMap],
+        events: Events,
+        key: SigningKey,
+        topology: CurrentTopology,
+        ports: OwnedPorts,
+        settings: PodSettings,
+    ) -> None:
+        self._kube = kube
+        self._nodes = nodes
+        self._maps = maps
+        self._events = events
+        self._key = key
+        self._topology = topology
+        self._ports = ports
+        self._settings = settings
+
+    def reconcile(self, uid: str) -> Outcome:
+        node, placement = self._nodes.get(uid), self._topology.now.node_placement
+        if node is None or placement is None:
+            return self._release(uid, node)
+        try:
+            self._connect(node, placement)
+        except Problem as problem:
+            self._events.warn(node.subject, problem.reason, str(problem))
+            raise
+        return None
+
+    def _connect(self, node: Node, placement: Placement) -> None:
+        host = self._settings.host_map.host_of(node.name)
+        ports = self._ports.remembered(node.uid)
+        if len(ports) != 1 or not _is_settled(ports[0], placement, host):
+            ports = self._ports.find(node.uid)
+        fitting = [each for each in ports if _fits(each, placement)]
+        # A second one comes from a lost reply. The node is on the one that is ACTIVE.
+        port = max(fitting, key=lambda each: each.active, default=None)
+        if port is None:
+            port = self._ports.create(node.uid, _NAME_PREFIX + node.name, host, placement)
+            LOG.info("Created port %s for the node %s", port.id, node.name)
+        if port.group_ids != set(placement.group_ids):
+            port = self._ports.set_groups(port, placement.group_ids)
+        if port.binding.is_missing or port.binding.host != host:
+            port = self._ports.bind(port, host)
+        vif = plan_node(node.name, port, self._topology.now, self._settings)
+        self._publish(node, self._key.sign_node(vif))
+        for other in ports:
+            if other.id != port.id:
+                self._ports.delete(other)
+        self._ports.ensure_tags(port)
+
+    def _publish(self, node: Node, document: str) -> None:
+        name = node_map_name(node.name)
+        wanted = NodeMap(name, (node.uid,), document)
+        if self._maps.get(name) == wanted:
+            return
+        # As its owner, the Node takes it along.
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+        metadata = {"name": name, "ownerReferences": [owner]}
+        body = {"metadata": metadata, "data": {NODE_MAP_ENTRY: document}}
+        try:
+            self._kube.patch(f"{CONFIG_MAPS}/{name}", body)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            self._kube.create(CONFIG_MAPS, body)
+
+    def _release(self, uid: str, node: Node | None) -> Outcome:
+        ports = self._ports.find(uid) if self._ports.may_exist(uid) else ()
+        if node is None and any(map(self._has_live_node, ports)):
+            return Wait("the Node exists, which the watch has yet to tell")
+        for port in ports:
+            self._ports.delete(port)
+            LOG.info("Deleted port %s of %s", port.id, port.name)
+        published = self._maps.get(node_map_name(node.name)) if node else None
+        if published and published.document:
+            self._kube.patch(f"{CONFIG_MAPS}/{published.name}", {"data": None})
+        return None
+
+    def _has_live_node(self, port: Port) -> bool:
+        """Our cache may lag behind the controller that made the port."""
+        name = port.name.removeprefix(_NAME_PREFIX)
+        raw = find(self._kube, f"/api/v1/nodes/{name}") if is_node_name(name) else None
+        return raw is not None and Node.parse(raw).uid == port.owner
+
+
+def _fits(port: Port, placement: Placement) -> bool:
+    return Counter(subnet for subnet, _ in port.addresses) == Counter(placement.subnet_ids)
+
+
+def _is_settled(port: Port, placement: Placement, host: str) -> bool:
+    is_bound = port.binding.host == host and not port.binding.is_missing
+    return is_bound and _fits(port, placement) and port.group_ids == set(placement.group_ids)

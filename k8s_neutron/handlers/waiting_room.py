@@ -1,0 +1,75 @@
+"""Pods that wait for their namespace's network, and what its handler has to tell them."""
+
+import threading
+from collections.abc import Callable
+
+from k8s_neutron.runtime.outcome import Problem
+
+
+class WaitingRoom:
+    """Pods go by identity, and namespaces by UID."""
+
+    def __init__(
+        self,
+        wake_pod: Callable[[str], object],
+        wake_namespace: Callable[[str], object],
+        clock: Callable[[], float],
+    ) -> None:
+        self._wake_pod = wake_pod
+        self._wake_namespace = wake_namespace
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._pods: dict[str, tuple[str, float]] = {}  # For which namespace, and since when.
+        self._troubles: dict[str, Problem] = {}
+        self._full: set[str] = set()
+
+    def enter(self, pod: str, namespace: str) -> None:
+        """Before the look at the network, so that no change to it can slip through."""
+        with self._lock:
+            waits_for, _ = self._pods.get(pod, (None, 0))
+            if waits_for != namespace:
+                self._pods[pod] = namespace, self._clock()
+
+    def leave(self, pod: str) -> None:
+        with self._lock:
+            self._pods.pop(pod, None)
+
+    def seconds_waited(self, pod: str) -> float:
+        with self._lock:
+            return self._clock() - self._pods[pod][1] if pod in self._pods else 0
+
+    def trouble_of(self, namespace: str) -> Problem | None:
+        return self._troubles.get(namespace)
+
+    def report_full(self, namespace: str) -> None:
+        self._full.add(namespace)
+        self._wake_namespace(namespace)
+
+    def is_full(self, namespace: str) -> bool:
+        return namespace in self._full
+
+    def wants_room(self, namespace: str) -> bool:
+        """Not once the pods that found it full have gone."""
+        if namespace in self._full and not self._pods_of(namespace):
+            self._full.discard(namespace)
+        return namespace in self._full
+
+    def call_pods(self, namespace: str) -> None:
+        for pod in self._pods_of(namespace):
+            self._wake_pod(pod)
+
+    def report_room(self, namespace: str) -> None:
+        self._full.discard(namespace)
+
+    def report_trouble(self, namespace: str, trouble: Problem | None) -> None:
+        before = (
+            self._troubles.pop(namespace, None) if trouble is None else self.trouble_of(namespace)
+        )
+        if trouble is not None:
+            self._troubles[namespace] = trouble
+        if str(before) != str(trouble):
+            self.call_pods(namespace)
+
+    def _pods_of(self, namespace: str) -> list[str]:
+        with self._lock:
+            return [pod for pod, (waits_for, _) in self._pods.items() if waits_for == namespace]

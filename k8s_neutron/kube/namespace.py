@@ -1,0 +1,39 @@
+"""The little that we need to know of a namespace."""
+
+from dataclasses import dataclass
+
+from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.client import Json, Kube, find
+from k8s_neutron.kube.events import Subject
+
+SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
+
+_PATH = "/api/v1/namespaces"
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    name: str
+    uid: str
+    terminating: bool = False
+    subnet: str = ""  # The annotation: a tenant's text.
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Namespace":
+        metadata = raw["metadata"]
+        subnet = (metadata.get("annotations") or {}).get(SUBNET_ANNOTATION, "").strip()
+        ending = bool(metadata.get("deletionTimestamp"))
+        return cls(metadata["name"], metadata["uid"], ending, subnet)
+
+    @property
+    def subject(self) -> Subject:
+        """Its Events are inside it, where its users can see them, for as long as it takes any."""
+        return Subject("Namespace", self.name, self.uid, None if self.terminating else self.name)
+
+
+def read_namespace(kube: Kube, name: str) -> Namespace | None:
+    raw = find(kube, f"{_PATH}/{name}")
+    return Namespace.parse(raw) if raw else None
+
+
+NAMESPACES_BY_UID = Kind(_PATH, Namespace.parse, lambda namespace: namespace.uid)

@@ -1,0 +1,61 @@
+"""The little that we need to know of a Node, and the ConfigMap that carries its port to it."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.cluster import CONFIG_MAPS
+from k8s_neutron.kube.events import Subject
+
+NODE_MAP_ENTRY = "v1.json"
+
+_PREFIX = "k8s-neutron-node-"
+_LONGEST_NAME = 253
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Node":
+        return cls(raw["metadata"]["name"], raw["metadata"]["uid"])
+
+    @property
+    def subject(self) -> Subject:
+        return Subject("Node", self.name, self.uid)
+
+
+@dataclass(frozen=True, slots=True)
+class NodeMap:
+    name: str
+    owners: tuple[str, ...]  # Kubernetes deletes it with the last of these.
+    document: str | None
+
+    @classmethod
+    def parse(cls, raw: Json) -> "NodeMap":
+        owners = tuple(each["uid"] for each in raw["metadata"].get("ownerReferences") or ())
+        return cls(raw["metadata"]["name"], owners, (raw.get("data") or {}).get(NODE_MAP_ENTRY))
+
+
+def is_node_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9][a-z0-9.-]*", text))
+
+
+def node_map_name(node: str) -> str:
+    name = _PREFIX + node
+    if len(name) > _LONGEST_NAME:
+        return f"{name[:200].rstrip('.-')}-{hashlib.sha256(node.encode()).hexdigest()[:32]}"
+    return name
+
+
+NODES_BY_UID = Kind("/api/v1/nodes", Node.parse, lambda node: node.uid)
+NODE_MAPS = Kind(CONFIG_MAPS, NodeMap.parse, lambda each: each.name)
+
+
+def own_node_map(node: str) -> Kind[NodeMap]:
+    named = {"fieldSelector": f"metadata.name={node_map_name(node)}"}
+    return Kind(CONFIG_MAPS, NodeMap.parse, lambda each: each.name, named)

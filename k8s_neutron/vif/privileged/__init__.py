@@ -1,0 +1,41 @@
+"""All that the daemon does with privileges of its own. It runs in an oslo.privsep helper.
+
+On the node, it touches only devices that are named after a port's id, the node's own end of
+its port, and our nftables table.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+from oslo_privsep import capabilities, priv_context
+from pyroute2 import NetlinkError
+
+from k8s_neutron.runtime.outcome import Problem
+
+CONTEXT = priv_context.PrivContext(
+    __name__,
+    cfg_section="k8s_neutron_privileged",
+    pypath=f"{__name__}.CONTEXT",
+    capabilities=[
+        capabilities.CAP_NET_ADMIN,
+        capabilities.CAP_NET_RAW,  # ARP and neighbour discovery.
+        capabilities.CAP_SYS_ADMIN,  # Entering a namespace.
+        capabilities.CAP_SYS_PTRACE,  # Opening one as /proc/PID/ns/net.
+    ],
+    timeout=30,
+)
+
+
+class LinkError(Problem):
+    """privsep rebuilds an exception from its arguments, so this one takes just its message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("LinkError", message)
+
+
+@contextlib.contextmanager
+def doing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, NetlinkError) as error:
+        raise LinkError(f"Cannot {what}: {error}") from None

@@ -1,0 +1,85 @@
+"""Our nftables table: which source a packet gets as it leaves the node through its port.
+
+Port security admits only the port's addresses. What the node forwards gets the second of them,
+so that a security group can tell it from the node's own traffic.
+"""
+
+import shutil
+import subprocess
+from ipaddress import ip_interface
+from typing import Any
+
+from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
+from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing
+
+_TABLE = "table inet k8s-neutron"
+_DELETE = f"{_TABLE}\ndelete {_TABLE}\n"  # Made first, since deleting a missing one fails.
+_FOLDERS = "/usr/sbin:/sbin:/usr/bin:/usr/local/sbin"
+
+# A port mapping, such as a hostPort, is the only way through the node.
+# The NAT comes before that of portmap and kube-proxy, and the first one counts.
+_RULES = """
+{table} {{
+  chain forward {{
+    type filter hook forward priority -10
+    iifname != "{device}" oifname != "{device}" accept
+    oifname "{device}" fib saddr type local drop
+    ct status dnat accept
+    drop
+  }}
+  chain postrouting {{
+    type nat hook postrouting priority 90
+    oifname != "{device}" accept
+    {sources}
+  }}
+}}
+"""
+
+
+@CONTEXT.entrypoint
+def replace_table(described: dict[str, Any]) -> None:
+    """In one transaction. Connections keep the source that they have."""
+    vif = NodeVif.from_json(described)
+    sources = [_snat("fib saddr type local", each) for each in vif.interface.addresses]
+    sources += [_snat("", each) for each in vif.forwarding]
+    rules = _RULES.format(table=_TABLE, device=NODE_DEVICE, sources="\n".join(sources))
+    _require_success(_nft(_DELETE + rules))
+
+
+@CONTEXT.entrypoint
+def read_table() -> str:
+    """Empty if there is none."""
+    return _nft(f"list {_TABLE}").stdout if _program() else ""
+
+
+@CONTEXT.entrypoint
+def delete_table_if_exists() -> None:
+    if _program() and _nft(f"list {_TABLE}").stdout:
+        _require_success(_nft(_DELETE))
+
+
+def _snat(condition: str, text: str) -> str:
+    address = ip_interface(text).ip
+    family = "ip" if address.version == 4 else "ip6"
+    return f"meta nfproto ipv{address.version} {condition} snat {family} to {address}"
+
+
+def _program() -> str | None:
+    return shutil.which("nft", path=_FOLDERS)
+
+
+def _nft(script: str) -> subprocess.CompletedProcess[str]:
+    if (program := _program()) is None:
+        raise LinkError("hostPorts need the program nft. Install the package nftables.")
+    with doing("run nft"):
+        try:
+            argv = [program, "--file", "-"]
+            return subprocess.run(argv, input=script, capture_output=True, text=True, timeout=20)
+        except subprocess.TimeoutExpired:
+            raise TimeoutError("it does not end") from None
+
+
+def _require_success(done: subprocess.CompletedProcess[str]) -> None:
+    if done.returncode:
+        said = done.stderr.partition("\n")[0][:300]
+        raise LinkError(f"nft refuses our table: {said}. hostPorts need Linux 5.2 or later.")

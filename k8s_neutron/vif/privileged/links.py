@@ -1,0 +1,113 @@
+"""The veth of a port, whether its other end is a pod's or the node's own."""
+
+import array
+import contextlib
+import errno
+import fcntl
+import socket
+import struct
+import uuid
+from ipaddress import ip_address, ip_interface, ip_network
+from pathlib import Path
+from typing import Any
+
+from pyroute2 import IPRoute, NetlinkError
+
+from k8s_neutron.vif.model import Interface, Route, device_name
+from k8s_neutron.vif.privileged import CONTEXT, doing
+
+IFF_UP = 0x1
+MAIN_TABLE = 254
+FAMILIES = ((socket.AF_INET, "0.0.0.0"), (socket.AF_INET6, "::"))
+
+_IFF_NOARP = 0x80
+_IFA_F_NODAD = 0x2
+_RTNH_F_ONLINK = 0x4
+_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+
+
+@CONTEXT.entrypoint
+def join_hybrid_bridge(described: dict[str, Any]) -> None:
+    interface = Interface.from_json(described)
+    with doing("join the Linux bridge"), IPRoute() as host:
+        for prefix in ("qvo", "qvb", "qbr"):
+            deafen(host, device_name(prefix, interface.port))
+        bridge = socket.if_nametoindex(interface.hybrid_bridge)
+        host.link("set", ifname=interface.host_device, master=bridge)
+
+
+@CONTEXT.entrypoint
+def delete_devices_if_exist(port: str) -> None:
+    """A veth takes its other end along, so the pod's namespace need not exist."""
+    with doing("delete the veth"), IPRoute() as host:
+        for prefix in ("tap", "qvo", "qbr"):
+            delete_if_exists(host, device_name(prefix, str(uuid.UUID(port))))
+
+
+def delete_if_exists(host: IPRoute, device: str) -> None:
+    try:
+        host.link("del", ifname=device)
+    except NetlinkError as error:
+        if error.code != errno.ENODEV:
+            raise
+
+
+def add_veth(host: IPRoute, interface: Interface, name: str, **where: int) -> None:
+    peer = {"ifname": name, "address": interface.mac, "mtu": interface.mtu, **where}
+    host.link("add", kind="veth", peer=peer, ifname=interface.host_device, mtu=interface.mtu)
+    deafen(host, interface.host_device)
+    host.link("set", ifname=interface.host_device, state="up")
+
+
+def deafen(host: IPRoute, device: str) -> None:
+    """With the userspace datapath, the node's kernel also gets the pod's frames."""
+    host.link("set", ifname=device, flags=_IFF_NOARP, change=_IFF_NOARP)
+    _sysctl("ipv4", device, "rp_filter", 1)
+    _sysctl("ipv6", device, "disable_ipv6", 1)
+
+
+def prepare_end(interface: Interface, name: str, computes_checksums: bool) -> None:
+    """Readies the end that gets the addresses. Call it in that end's namespace."""
+    if any(ip_interface(each).version == 6 for each in interface.addresses):
+        _sysctl("ipv6", name, "disable_ipv6", 0)
+    # Neutron has chosen the addresses, and port security would drop any other.
+    _sysctl("ipv6", name, "accept_ra", 0)
+    _sysctl("ipv6", name, "accept_dad", 0)
+    _sysctl("ipv6", name, "addr_gen_mode", 0)
+    if computes_checksums:
+        _turn_off_checksum_offload(name)
+
+
+def address_fields(text: str) -> dict[str, Any]:
+    address = ip_interface(text)
+    flags = {"flags": _IFA_F_NODAD} if address.version == 6 else {}
+    return {"address": str(address.ip), "prefixlen": address.network.prefixlen, **flags}
+
+
+def address_text(raw: Any) -> str:
+    return f"{raw.get_attr('IFA_ADDRESS')}/{raw['prefixlen']}"
+
+
+def route_fields(route: Route) -> dict[str, Any]:
+    destination = ip_network(route.destination)
+    family = socket.AF_INET if destination.version == 4 else socket.AF_INET6
+    fields: dict[str, Any] = {"family": family, "dst": route.destination}
+    if route.gateway is None:
+        return {**fields, "scope": "link"}
+    # Neutron allows a gateway outside the subnet. It is on the link all the same.
+    is_link_local = destination.version == 6 and ip_address(route.gateway).is_link_local
+    return {**fields, "gateway": route.gateway, "flags": 0 if is_link_local else _RTNH_F_ONLINK}
+
+
+def _turn_off_checksum_offload(name: str) -> None:
+    command = array.array("I", [_ETHTOOL_STXCSUM, 0])
+    request = struct.pack("16sP16x", name.encode(), command.buffer_info()[0])
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(handle, _SIOCETHTOOL, request)
+
+
+def _sysctl(family: str, device: str, name: str, value: int) -> None:
+    with contextlib.suppress(FileNotFoundError):  # A kernel without IPv6.
+        file = Path("/proc/sys/net", family, "conf", device, name)
+        if file.read_text().strip() != str(value):
+            file.write_text(str(value))

@@ -1,0 +1,101 @@
+"""The node's own end of its port. Each call changes only what differs."""
+
+import socket
+from ipaddress import ip_network
+from typing import Any
+
+from pyroute2 import IPRoute
+
+from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
+from k8s_neutron.vif.privileged import CONTEXT, doing, links
+
+_METRIC = 4096  # A route of the operator's to the same place wins.
+_SCOPE_GLOBAL = 0
+
+
+@CONTEXT.entrypoint
+def is_built(described: dict[str, Any]) -> bool:
+    interface = Interface.from_json(described)
+    with doing(f"look at {NODE_DEVICE}"), IPRoute() as host:
+        ends = [host.link_lookup(ifname=name) for name in (NODE_DEVICE, interface.host_device)]
+        if not all(ends):
+            return False
+        link = host.link("get", index=ends[0][0])[0]
+        seen = [link.get_attr(f"IFLA_{name}") for name in ("LINK", "ADDRESS", "MTU")]
+        return seen == [ends[1][0], interface.mac, interface.mtu]
+
+
+@CONTEXT.entrypoint
+def create_veth(described: dict[str, Any]) -> None:
+    with doing(f"create {NODE_DEVICE}"), IPRoute() as host:
+        links.add_veth(host, Interface.from_json(described), NODE_DEVICE)
+
+
+@CONTEXT.entrypoint
+def delete_veth_if_exists() -> None:
+    with doing(f"delete {NODE_DEVICE}"), IPRoute() as host:
+        if host.link_lookup(ifname=NODE_DEVICE):
+            links.delete_if_exists(host, NODE_DEVICE)
+
+
+@CONTEXT.entrypoint
+def other_addresses() -> list[tuple[str, str]]:
+    """Each device and address that the node has beside ours."""
+    with doing("list the node's addresses"), IPRoute() as host:
+        names = dict(socket.if_nameindex())
+        found = ((names.get(each["index"], ""), each) for each in host.get_addr())
+        return [(name, links.address_text(each)) for name, each in found if name != NODE_DEVICE]
+
+
+@CONTEXT.entrypoint
+def configure(described: dict[str, Any], computes_checksums: bool) -> None:
+    vif = NodeVif.from_json(described)
+    with doing(f"configure {NODE_DEVICE}"), IPRoute() as host:
+        index = socket.if_nametoindex(NODE_DEVICE)
+        links.prepare_end(vif.interface, NODE_DEVICE, computes_checksums)
+        links.deafen(host, vif.interface.host_device)
+        for device in (vif.interface.host_device, NODE_DEVICE):
+            host.link("set", ifname=device, state="up")
+        _converge_addresses(host, index, (*vif.interface.addresses, *vif.forwarding))
+        _converge_routes(host, index, vif.interface)
+
+
+def _converge_addresses(host: IPRoute, index: int, wanted: tuple[str, ...]) -> None:
+    def present() -> list[str]:
+        found = (each for each in host.get_addr(index=index) if each["scope"] == _SCOPE_GLOBAL)
+        return list(map(links.address_text, found))
+
+    # Anew each time, since a primary address takes the others of its subnet along.
+    while stale := set(present()).difference(wanted):
+        host.addr("del", index=index, **links.address_fields(stale.pop()))
+    there = present()
+    for address in wanted:
+        if address not in there:
+            host.addr("add", index=index, **links.address_fields(address))
+
+
+def _converge_routes(host: IPRoute, index: int, interface: Interface) -> None:
+    wanted = {
+        (route, interface.address_of(ip_network(route.destination).version))
+        for route in interface.routes
+    }
+    present = {
+        (
+            Route(
+                f"{each.get_attr('RTA_DST') or anywhere}/{each['dst_len']}",
+                each.get_attr("RTA_GATEWAY"),
+            ),
+            each.get_attr("RTA_PREFSRC"),
+        )
+        for family, anywhere in links.FAMILIES
+        for each in host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
+        if each.get_attr("RTA_PRIORITY") == _METRIC
+    }
+    # The new ones first: two ranges may have become one.
+    for route, source in wanted - present:
+        fields = links.route_fields(route)
+        host.route("replace", oif=index, priority=_METRIC, prefsrc=source, **fields)
+    destinations = {route.destination for route, _ in wanted}
+    for route, _ in present:
+        if route.destination not in destinations:
+            host.route("del", oif=index, priority=_METRIC, **links.route_fields(route))

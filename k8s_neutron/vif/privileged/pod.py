@@ -1,0 +1,102 @@
+"""The pod's end of a veth."""
+
+import contextlib
+import socket
+import time
+from typing import Any
+
+from pyroute2 import IPRoute
+
+from k8s_neutron.vif import neighbours, netns
+from k8s_neutron.vif.model import Interface
+from k8s_neutron.vif.privileged import CONTEXT, doing, links
+
+_ALL_FRAMES = 3
+_SECONDS_FOR_ANSWER = 0.5
+
+
+@CONTEXT.entrypoint
+def create_veth(described: dict[str, Any], sandbox: str, name: str, checksum_in_pod: bool) -> str:
+    """Builds the pod's interface, all but its place on a bridge. Returns the host end's MAC."""
+    interface = Interface.from_json(described)
+    with doing("create the veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
+        links.add_veth(host, interface, name, net_ns_fd=descriptor)
+        netns.run_inside(descriptor, lambda: _configure(interface, name, checksum_in_pod))
+        return str(host.link("get", ifname=interface.host_device)[0].get_attr("IFLA_ADDRESS"))
+
+
+@CONTEXT.entrypoint
+def announce(described: dict[str, Any], sandbox: str, name: str) -> None:
+    interface = Interface.from_json(described)
+
+    def send() -> None:
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
+            link.bind((name, 0))
+            for address in interface.addresses:
+                link.send(neighbours.announcement(interface.mac, address.partition("/")[0]))
+
+    with doing("announce the address"), netns.opened(sandbox) as descriptor:
+        netns.run_inside(descriptor, send)
+
+
+@CONTEXT.entrypoint
+def silent_gateways(described: dict[str, Any], sandbox: str, name: str) -> list[str]:
+    """Asks each gateway for its MAC, once."""
+    interface = Interface.from_json(described)
+
+    def ask() -> list[str]:
+        silent = list(interface.gateways.values())
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
+            link.bind((name, _ALL_FRAMES))
+            for version, gateway in interface.gateways.items():
+                link.send(
+                    neighbours.question(interface.mac, interface.address_of(version), gateway)
+                )
+            deadline = time.monotonic() + _SECONDS_FOR_ANSWER
+            with contextlib.suppress(TimeoutError):
+                while silent and (left := deadline - time.monotonic()) > 0:
+                    link.settimeout(left)
+                    frame = link.recv(128)
+                    silent = [each for each in silent if not neighbours.is_answer(frame, each)]
+        return silent
+
+    with doing("ask for the gateway"), netns.opened(sandbox) as descriptor:
+        return netns.run_inside(descriptor, ask)
+
+
+@CONTEXT.entrypoint
+def inspect(sandbox: str, name: str) -> dict[str, Any] | None:
+    """The state of an interface in a pod, or None if there is none."""
+
+    def look() -> dict[str, Any] | None:
+        try:
+            index = socket.if_nametoindex(name)
+        except OSError:
+            return None
+        with IPRoute() as pod:
+            link = pod.link("get", index=index)[0]
+            return {
+                "mac": link.get_attr("IFLA_ADDRESS"),
+                "up": bool(link["flags"] & links.IFF_UP),
+                "addresses": list(map(links.address_text, pod.get_addr(index=index))),
+                "routes": [
+                    f"{each.get_attr('RTA_DST') or anywhere}/{each['dst_len']}"
+                    for family, anywhere in links.FAMILIES
+                    for each in pod.get_routes(family=family, table=links.MAIN_TABLE)
+                ],
+            }
+
+    with doing("look into the pod"), netns.opened(sandbox) as descriptor:
+        return netns.run_inside(descriptor, look)
+
+
+def _configure(interface: Interface, name: str, checksum_in_pod: bool) -> None:
+    links.prepare_end(interface, name, checksum_in_pod)
+    index = socket.if_nametoindex(name)
+    with IPRoute() as pod:
+        pod.link("set", index=index, state="up")
+        for address in interface.addresses:
+            pod.addr("add", index=index, **links.address_fields(address))
+        for route in sorted(interface.routes, key=lambda route: route.gateway is not None):
+            # Not "add": an earlier plugin of the chain may have a route to the same place.
+            pod.route("replace", oif=index, **links.route_fields(route))

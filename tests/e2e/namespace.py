@@ -1,0 +1,37 @@
+"""A namespace that a test has made."""
+
+import json
+
+from tests.e2e import lab
+from tools.labctl.kubernetes import kubectl
+from tools.labctl.rest import neutron
+
+
+class Namespace:
+    def __init__(self, name, subnet=None):
+        self.name = name
+        metadata = {"name": name, "annotations": {lab.SUBNET: subnet} if subnet else {}}
+        wanted = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        self.uid = kubectl("create", "-f", "-", "-o", "jsonpath={.metadata.uid}", stdin=wanted)
+        lab.eventually("its account", lambda: lab.get("-n", name, "serviceaccount", "default"))
+
+    def annotate(self, subnet):
+        change = f"{lab.SUBNET}={subnet}" if subnet else f"{lab.SUBNET}-"
+        kubectl("annotate", "--overwrite", "namespace", self.name, change)
+
+    def delete(self):
+        kubectl("delete", "namespace", self.name, "--timeout=120s")
+
+    def networks(self):
+        found = neutron.find("network", name=f"k8s-neutron-ns-{self.name}")
+        return [each for each in found if each["description"].endswith(self.uid)]
+
+    def network(self):
+        (only,) = lab.eventually(f"the network of {self.name}", self.networks)
+        return only
+
+    def subnets(self):
+        return neutron.find("subnet", network_id=self.network()["id"])
+
+    def warning(self, reason):
+        return lab.warning(self.uid, reason)

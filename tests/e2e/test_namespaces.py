@@ -1,0 +1,119 @@
+import json
+from ipaddress import ip_address, ip_network
+
+from tests.e2e import lab
+from tests.e2e.case import LabTest
+from tests.e2e.pod import manifest
+from tools.labctl import hosts, layout, seed
+from tools.labctl.kubernetes import kubectl
+from tools.labctl.rest import neutron
+
+
+def census():
+    """All of the project's resources, and what OVN has made of them."""
+    project = seed.project_id(seed.PROJECT)
+    kinds = "network subnet port router subnetpool security_group security_group_rule".split()
+    found = {
+        kind: {each["id"] for each in neutron.find(kind, project_id=project)} for kind in kinds
+    }
+    for table in ("Logical_Switch", "Logical_Switch_Port", "Logical_Router_Port", "NAT"):
+        rows = hosts.on("ctl", "ovn-nbctl", "--bare", "--columns=_uuid", "list", table)
+        found[table] = set(rows.split())
+    return found
+
+
+class NamespacesTest(LabTest):
+    def test_pods_reach_other_namespaces_the_outside_and_the_api_server(self):
+        namespace = self.namespace("new")
+        pods = [
+            self.pod("new", "n1", namespace=namespace.name),
+            self.pod("old", "n2"),
+            self.pod("beside-vms", "n1", namespace="default"),
+        ]
+        ends = [(pod.ready().netns, pod.ips) for pod in pods]
+        subnets = sorted(namespace.subnets(), key=lambda each: each["ip_version"])
+        for ranges, (_, addresses) in zip(
+            ([each["cidr"] for each in subnets], layout.POOLS, layout.POD_NETWORK_RANGES),
+            ends,
+            strict=True,
+        ):
+            for cidr, address in zip(ranges, addresses, strict=True):
+                self.assertIn(ip_address(address), ip_network(cidr))
+        self.assertEqual(3, len({pod.port()["network_id"] for pod in pods}))
+        self.assertEqual([False, False], [each["enable_dhcp"] for each in subnets])
+        cluster = lab.get("namespace", "kube-system")["metadata"]["uid"]
+        mark = f"k8s-neutron/1 cluster={cluster} purpose=namespace owner={namespace.uid}"
+        self.assertEqual({mark}, {each["description"] for each in (namespace.network(), *subnets)})
+
+        gateway = lab.router()["external_gateway_info"]["external_fixed_ips"]
+        (snat,) = (each["ip_address"] for each in gateway if "." in each["ip_address"])
+        outside = [each.partition("/")[0] for each in layout.OUTSIDE_ADDRESSES]
+        for source, (v4, v6) in ends:
+            for target, addresses in (each for each in ends if each[0] != source):
+                for sender, address in zip((v4, v6), addresses, strict=True):
+                    self.assert_tcp(source, target, address, sender)
+            for sender, address in zip((snat, v6), outside, strict=True):
+                self.assert_tcp(source, lab.netns("outside"), address, sender)
+        for pod in pods:
+            ask = ("curl", "-sS", "-m", "20", "--cacert", layout.PKI / "ca.crt")
+            inside = ("nsenter", f"--net={pod.netns}")
+            self.assertEqual("ok", hosts.on(pod.node, *inside, *ask, f"{layout.API_SERVER}/readyz"))
+
+    def test_a_namespace_that_outgrows_its_subnets_gets_more(self):
+        for pool in neutron.find("subnetpool"):
+            self.change(
+                "subnetpool", pool["id"], default_prefixlen={4: 30, 6: 126}[pool["ip_version"]]
+            )
+        namespace = self.namespace("small")
+        pods = [self.pod(f"p{n}", f"n{n % 2 + 1}", namespace=namespace.name) for n in range(3)]
+        ends = [(pod.ready().netns, pod.ips) for pod in pods]
+        # One pod fits into a /30, and two into a /126.
+        self.assertEqual([4, 4, 4, 6, 6], sorted(e["ip_version"] for e in namespace.subnets()))
+        for (source, senders), (target, addresses) in zip(ends, ends[1:] + ends[:1], strict=True):
+            for sender, address in zip(senders, addresses, strict=True):
+                self.assert_tcp(source, target, address, sender)
+
+    def test_a_namesake_gets_a_new_network_while_a_strangers_port_holds_the_old(self):
+        peer, first = self.pod("peer", "n2"), self.namespace("again")
+        self.pod("pod", namespace=first.name).ready()
+        old = first.network()["id"]
+        stranger = self.create("port", "demo", network_id=old)
+        first.delete()
+        second = self.namespace("again")
+        pod = self.pod("pod", namespace=second.name).ready()
+        self.assertNotEqual(old, pod.port()["network_id"])
+
+        self.assertIn(stranger["id"], first.warning("NetworkInUse"))
+        owners = [each["device_owner"] for each in neutron.find("port", network_id=old)]
+        self.assertEqual(["", "network:router_interface"], sorted(owners))
+        neutron.call("DELETE", f"ports/{stranger['id']}")
+        lab.eventually("the old network to go", lambda: not first.networks())
+        for address in peer.ready().ips:
+            self.assert_reaches(pod, address)
+
+    def test_twenty_namespaces_answer_their_first_packets_and_leave_the_cloud_as_it_was(self):
+        peer = self.pod("peer", "n2").ready()
+        before = census()
+        script = " && ".join(f"ping -c 1 -W 20 {address}" for address in peer.ips)
+        names = [self.namespace(f"many-{number}").name for number in range(20)]
+        once = {"script": script, "restartPolicy": "Never"}
+        pods = [
+            manifest("first", f"n{n % 2 + 1}", namespace=name, **once)
+            for n, name in enumerate(names)
+        ]
+        kubectl(
+            "create",
+            "-f",
+            "-",
+            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": pods}),
+        )
+
+        def phases():
+            listed = lab.get("-A", "pods", "--field-selector", "metadata.name=first")["items"]
+            now = [each["status"]["phase"] for each in listed]
+            return set(now) <= {"Succeeded", "Failed"} and now
+
+        self.assertEqual(["Succeeded"] * 20, lab.eventually("the pods to end", phases, 600, 3))
+        self.assertEqual(20, len(census()["network"] - before["network"]))
+        kubectl("delete", "namespace", "--wait=false", *names)
+        lab.eventually("the cloud to be as it was", lambda: census() == before, 300, 3)

@@ -1,0 +1,129 @@
+# The accounts of the controller and the daemons, with no more than they need.
+# Nobody else should be able to write in this namespace: its keys decide who gets which port.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: k8s-neutron
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: k8s-neutron-controller
+  namespace: k8s-neutron
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: k8s-neutron-controller-token
+  namespace: k8s-neutron
+  annotations:
+    kubernetes.io/service-account.name: k8s-neutron-controller
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: k8s-neutron-controller
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # Its UID is the cluster's id.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: k8s-neutron-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: k8s-neutron-controller}
+subjects:
+  - {kind: ServiceAccount, name: k8s-neutron-controller, namespace: k8s-neutron}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: k8s-neutron-controller
+  namespace: k8s-neutron
+rules:
+  # Kubernetes cannot limit "create" by name.
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [k8s-neutron-signing-key]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [k8s-neutron-public-keys]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: k8s-neutron-controller
+  namespace: k8s-neutron
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: k8s-neutron-controller}
+subjects:
+  - {kind: ServiceAccount, name: k8s-neutron-controller, namespace: k8s-neutron}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: k8s-neutron-daemon
+  namespace: k8s-neutron
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: k8s-neutron-daemon-token
+  namespace: k8s-neutron
+  annotations:
+    kubernetes.io/service-account.name: k8s-neutron-daemon
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: k8s-neutron-daemon
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: k8s-neutron-daemon
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: k8s-neutron-daemon}
+subjects:
+  - {kind: ServiceAccount, name: k8s-neutron-daemon, namespace: k8s-neutron}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: k8s-neutron-daemon
+  namespace: k8s-neutron
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [k8s-neutron-public-keys]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: k8s-neutron-daemon
+  namespace: k8s-neutron
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: k8s-neutron-daemon}
+subjects:
+  - {kind: ServiceAccount, name: k8s-neutron-daemon, namespace: k8s-neutron}
