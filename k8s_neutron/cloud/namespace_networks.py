@@ -52,6 +52,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
 
     def __init__(self, owned: Owned) -> None:
         super().__init__()
+        self._doubted: set[str] = set()
         self._owned = owned
         self._neutron = owned.neutron
 
@@ -73,7 +74,18 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
             subnets = self._neutron.search("subnet", network_id=ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
         self._remember(owner, found or None)
+        self._doubted.discard(owner)
         return found
+
+    def is_doubted(self, owner: str) -> bool:
+        """A subnet may have been created since the last look."""
+        return owner in self._doubted
+
+    def ranges_outside(self, pools: Iterable[Pool]) -> list[str]:
+        """Of subnets from a pool that is no longer configured."""
+        known = {pool.id for pool in pools}
+        networks = (each for owner in self.owners() for each in self.remembered(owner))
+        return sorted(s.cidr for each in networks for s in each.subnets if s.pool_id not in known)
 
     def owner_of(self, subnet: Subnet) -> str | None:
         return self._owner({"description": subnet.description, "project_id": subnet.project_id})
@@ -92,6 +104,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
             "ip_version": pool.version,
             "enable_dhcp": False,  # And so no metadata port for pods to reach.
         }
+        self._doubted.add(network.owner)
         try:
             subnet = Subnet.parse(self._owned.create("subnet", _PURPOSE, network.owner, **fields))
         except CloudError as error:
@@ -100,7 +113,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         return subnet
 
     def connect(self, network: NamespaceNetwork, subnets: Sequence[Subnet], router_id: str) -> None:
-        routers.connect(self._owned, router_id, network.id, subnets, as_gateway=True)
+        routers.connect(self._owned, router_id, network.id, subnets)
 
     def has_tags(self, network: NamespaceNetwork) -> bool:
         return all(
@@ -181,7 +194,7 @@ def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[Rou
 def _explained(error: CloudError, pool: Pool) -> Problem:
     which = f"The subnet pool {pool.name} ({', '.join(pool.prefixes)})"
     if error.kind == POOL_EXHAUSTED:
-        grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}"
+        grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}; k8s-neutron bootstrap"
         grow = "k8s-neutron bootstrap --pool RANGE" if pool.is_ours else grow
         fix = f"Delete namespaces, or add a range: {grow}"
         return Problem("SubnetPoolExhausted", f"{which} has no free /{pool.prefix_length}. {fix}")

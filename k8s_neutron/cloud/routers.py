@@ -5,13 +5,13 @@ both families: a router interface is the dearest thing that we ask of Neutron.
 """
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Subnet
 from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
@@ -61,34 +61,45 @@ def addresses_of(ports: Iterable[RouterPort], router_id: str | None) -> dict[str
 
 
 def connect(
-    owned: Owned, router_id: str, network_id: str, subnets: Sequence[Subnet], as_gateway: bool
+    owned: Owned,
+    router_id: str,
+    network_id: str,
+    subnets: Sequence[Subnet],
+    beside: Collection[str] = (),
 ) -> None:
-    """Unless it is to be the gateway, the router takes any free address."""
+    """The router becomes each subnet's gateway. On those in beside, it takes any free address."""
     neutron = owned.neutron
     ports = router_ports(owned, neutron.search("port", network_id=network_id))
     for port in ports:
         # Neutron may have died halfway through a pending one, and nothing would show it.
         if port.is_ours and not port.serves(router_id):
             disconnect(owned, port)
-    served = addresses_of(ports, router_id)
-    has_v6_port = any(ip_address(each).version == 6 for each in served.values())
-    missing = [each for each in subnets if each.id not in served]
-    while missing:
-        batch = list({each.version: each for each in reversed(missing)}.values())
-        missing = [each for each in missing if each not in batch]
-        together = []
-        for subnet in sorted(batch, key=lambda each: each.version):
-            # A router has one IPv6 port on a network. Another project's gateway address is
-            # not ours to put on a port. In both cases Neutron must do it.
-            is_foreign_gateway = as_gateway and subnet.project_id != neutron.project_id
-            if is_foreign_gateway or (as_gateway and has_v6_port and subnet.version == 6):
-                neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
-            else:
-                together.append(subnet)
-            has_v6_port |= subnet.version == 6
-        if together:
-            _attach(owned, router_id, network_id, together, as_gateway)
-        LOG.info("Connected %s to the router", " and ".join(sorted(each.cidr for each in batch)))
+    ports = [each for each in ports if each.serves(router_id)]
+    missing = [each for each in subnets if each.id not in addresses_of(ports, router_id)]
+    has_v6_port = any(":" in address for port in ports for _, address in port.addresses)
+
+    def is_for_neutron(subnet: Subnet) -> bool:
+        """Another project's gateway address is not ours to put on a port, and a router has just
+        one IPv6 port on a network, which Neutron extends."""
+        is_foreign = subnet.project_id != neutron.project_id
+        return subnet.id not in beside and (is_foreign or (has_v6_port and subnet.version == 6))
+
+    by_port = [each for each in missing if not is_for_neutron(each)]
+    v4, v6 = ([_ask(s, s.id in beside) for s in by_port if s.version == each] for each in (4, 6))
+    if v6 and has_v6_port:
+        flaw = f"The router has an IPv6 port on the network {network_id}, and cannot get a second."
+        raise Problem("SubnetNotRouted", f"{flaw} Add the subnet to that port, or remove the port.")
+    # A router port has one IPv4 subnet at most.
+    for addresses in filter(None, ([*v4[:1], *v6], *([each] for each in v4[1:]))):
+        _attach(owned, router_id, network_id, addresses)
+    for subnet in filter(is_for_neutron, missing):
+        neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
+    if missing:
+        LOG.info("Connected %s to the router", " and ".join(each.cidr for each in missing))
+
+
+def _ask(subnet: Subnet, any_address: bool) -> Json:
+    return {"subnet_id": subnet.id, **({} if any_address else {"ip_address": subnet.gateway})}
 
 
 def disconnect(owned: Owned, port: RouterPort) -> None:
@@ -107,13 +118,7 @@ def disconnect(owned: Owned, port: RouterPort) -> None:
     neutron.delete_if_exists("port", port.id)
 
 
-def _attach(
-    owned: Owned, router_id: str, network_id: str, subnets: Sequence[Subnet], as_gateway: bool
-) -> None:
-    addresses = [
-        {"subnet_id": each.id, **({"ip_address": each.gateway} if as_gateway else {})}
-        for each in subnets
-    ]
+def _attach(owned: Owned, router_id: str, network_id: str, addresses: list[Json]) -> None:
     fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
     port = owned.create("port", _PURPOSE, name=_PENDING, **fields)
     owned.neutron.act("router", router_id, "add_router_interface", port_id=port["id"])

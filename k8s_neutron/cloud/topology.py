@@ -55,6 +55,7 @@ class Topology:
     nodes: Selection | None = None
     node_placement: Placement | None = None
     service_ranges: tuple[str, ...] = ()
+    more_ranges: Sequence[str] = ()
     flaws: tuple[str, ...] = ()  # Worth a warning, but no reason to stop.
 
     def is_routed(self, subnet: Subnet) -> bool:
@@ -67,7 +68,7 @@ class Topology:
         selections = filter(None, (self.shared, *self.offers, self.nodes))
         subnets = (one.cidr for each in selections for one in each.subnets if self.is_routed(one))
         prefixes = (prefix for pool in self.pools for prefix in pool.prefixes)
-        return sorted({*subnets, *prefixes, *self.service_ranges})
+        return sorted({*subnets, *prefixes, *self.service_ranges, *self.more_ranges})
 
 
 def resolve(

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import subprocess
 from importlib import resources
 from pathlib import Path
 
@@ -12,6 +13,7 @@ LOG = logging.getLogger(__name__)
 
 CONFIG_NAME = "10-k8s-neutron.conflist"
 
+_VERSION = "1.0.0"
 _OURS = {"type": "k8s-neutron-cni"}
 _PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
 _SIGN = "# Installed by k8s-neutron install-cni."
@@ -34,14 +36,28 @@ def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) ->
         else:
             LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
         # Last, since the runtime takes a configuration to mean that the plugin is there.
-        _install_config(conf_dir, has_portmap=(bin_dir / "portmap").is_file())
+        _install_config(conf_dir, has_portmap=_speaks_our_version(bin_dir / "portmap"))
     except OSError as error:
         fix = "Run this as root, or see --bin-dir and --conf-dir."
         raise Problem("CannotInstall", f"{error.filename}: {error.strerror}. {fix}") from None
 
 
+def _speaks_our_version(plugin: Path) -> bool:
+    try:
+        done = subprocess.run(
+            [plugin.absolute()],
+            env={"CNI_COMMAND": "VERSION"},
+            input=json.dumps({"cniVersion": _VERSION}).encode(),
+            capture_output=True,
+            timeout=30,
+        )
+        return _VERSION in json.loads(done.stdout)["supportedVersions"]
+    except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
+        return False
+
+
 def _chain(*plugins: object) -> str:
-    config = {"cniVersion": "1.0.0", "name": "k8s-neutron", "plugins": plugins}
+    config = {"cniVersion": _VERSION, "name": "k8s-neutron", "plugins": plugins}
     return json.dumps(config, indent=2) + "\n"
 
 
@@ -52,8 +68,8 @@ def _install_config(directory: Path, has_portmap: bool) -> None:
     elif has_portmap:
         _write(file, chained, 0o644)
     else:
-        _write(file, alone, 0o644)  # A chain with a missing plugin would start no pod at all.
-        LOG.warning("hostPorts need the reference plugin portmap. Install it, and run this again.")
+        _write(file, alone, 0o644)  # A chain with an unfit plugin would start no pod at all.
+        LOG.warning("hostPorts need portmap 1.0 or later. Install it, and run this again.")
     first = min(
         each for each in directory.iterdir() if each.suffix in (".conf", ".conflist", ".json")
     )

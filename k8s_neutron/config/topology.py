@@ -37,13 +37,10 @@ class TopologySettings:
     @classmethod
     def read(cls, config: Config) -> "TopologySettings":
         defaults, given = config.options.neutron_defaults, config.options.namespace_subnet
-        per_namespace = _is_per_namespace(config)
-        # A kuryr.conf often names a router and a pool that its driver never used.
-        is_flat = not (per_namespace or defaults.offered_subnets or defaults.node_subnet)
         return cls(
-            per_namespace=per_namespace,
-            router=None if is_flat else given.pod_router,
-            pools=() if is_flat else tuple(given.pod_subnet_pool),
+            per_namespace=_is_per_namespace(config),
+            router=given.pod_router,
+            pools=tuple(given.pod_subnet_pool),
             offered=tuple(defaults.offered_subnets),
             node_subnets=tuple(defaults.node_subnet),
             node_groups=tuple(defaults.node_security_groups),

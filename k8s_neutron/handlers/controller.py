@@ -23,7 +23,7 @@ from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, SUBNET_ANNOTATION
+from k8s_neutron.kube.namespace import NAMESPACES_BY_UID
 from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID, node_map_name
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from k8s_neutron.runtime.each import try_all
@@ -57,18 +57,25 @@ class Controller:
         self._pod_ports = ports.OwnedPorts(owned, ports.POD)
         self._node_ports = ports.OwnedPorts(owned, ports.NODE)
         self._networks = NamespaceNetworks(owned)
+        self.caches = self._load_caches(
+            can_share_one_subnet=bool(
+                settings.subnets and not layout.offered and not layout.node_subnets
+            )
+        )
+        if layout.is_flat or self._namespaces not in self.caches:
+            layout = TopologySettings()  # A kuryr.conf may name a router that it never used.
         self._topology = CurrentTopology(kube, owned, settings, layout, self._queue_layout)
-        self.caches = self._load_caches(layout)
         self.reconcilers = self._assemble(kube, settings, clock)
         self._list_cloud()
 
-    def _load_caches(self, layout: TopologySettings) -> list[Cache[Any]]:
+    def _load_caches(self, can_share_one_subnet: bool) -> list[Cache[Any]]:
+        """Such a cluster runs under an rbac.yaml that does not grant the newer lists."""
         needed: list[Cache[Any]] = [self._pods, self._nodes]
         newer: list[Cache[Any]] = [self._namespaces, self._maps]
-        for cache in needed if layout.is_flat else needed + newer:
+        for cache in needed if can_share_one_subnet else needed + newer:
             cache.load()
-        otherwise = f"{SUBNET_ANNOTATION} is ignored"
-        if layout.is_flat and not all(cache.load_if_allowed(otherwise) for cache in newer):
+        otherwise = "all pods share pod_subnet"
+        if can_share_one_subnet and not all(cache.load_if_allowed(otherwise) for cache in newer):
             return needed
         return needed + newer
 
@@ -103,6 +110,8 @@ class Controller:
             maps=self._maps,
             key=self._key,
             ports=self._node_ports,
+            networks=self._networks,
+            clock=clock,
             settings=settings,
             **common,
         )

@@ -90,13 +90,15 @@ class NamespaceHandler:
             raise Problem("SubnetFull", f"The IPv{min(full)} subnets have no free address. {fix}")
         if wants_room:
             self._room.report_room(uid)
-        if not was_ready:
-            self._room.call_pods(uid)
+        if not was_ready or wants_room:
+            # The pause keeps a count that disagrees with Neutron from spinning.
+            self._room.call_pods(uid, delay=1 if was_ready else 0)
 
     def _is_complete(self, network: NamespaceNetwork) -> bool:
         families = {pool.version for pool in self._topology.now.pools}
         has_families = families <= {each.version for each in network.subnets}
-        return has_families and self._is_routed(network) and self._networks.has_tags(network)
+        is_whole = has_families and self._is_routed(network) and self._networks.has_tags(network)
+        return is_whole and not self._networks.is_doubted(network.owner)
 
     def _is_routed(self, network: NamespaceNetwork) -> bool:
         return len(network.routed(self._topology.now.router_id)) == len(network.subnets)

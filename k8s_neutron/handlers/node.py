@@ -2,7 +2,10 @@
 
 import logging
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
+from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.config.settings import PodSettings
@@ -19,6 +22,7 @@ from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 LOG = logging.getLogger(__name__)
 
 _NAME_PREFIX = "k8s-neutron-node-"
+_LONGEST_PAUSE = 1200
 
 
 class NodeHandler:
@@ -32,7 +36,9 @@ class NodeHandler:
         key: SigningKey,
         topology: CurrentTopology,
         ports: OwnedPorts,
+        networks: NamespaceNetworks,
         settings: PodSettings,
+        clock: Callable[[], float],
     ) -> None:
         self._kube = kube
         self._nodes = nodes
@@ -41,17 +47,28 @@ class NodeHandler:
         self._key = key
         self._topology = topology
         self._ports = ports
+        self._networks = networks
         self._settings = settings
+        self._clock = clock
+        self._unbound: dict[str, tuple[float, float]] = {}  # Since when, and the next try.
 
     def reconcile(self, uid: str) -> Outcome:
         node, placement = self._nodes.get(uid), self._topology.now.node_placement
         if node is None or placement is None:
             return self._release(uid, node)
+        since, next_try = self._unbound.get(uid, (self._clock(), 0))
+        if (left := next_try - self._clock()) > 0:
+            return Wait("Neutron could not bind the port", left, polls=False)
         try:
             self._connect(node, placement)
         except Problem as problem:
             self._events.warn(node.subject, problem.reason, str(problem))
+            if problem.reason in ("PortBindingFailed", "UnsupportedBinding"):
+                # A Node that is no hypervisor stays so, and each try is a write.
+                now = self._clock()
+                self._unbound[uid] = since, now + min((now - since) / 2, _LONGEST_PAUSE)
             raise
+        self._unbound.pop(uid, None)
         return None
 
     def _connect(self, node: Node, placement: Placement) -> None:
@@ -69,7 +86,9 @@ class NodeHandler:
             port = self._ports.set_groups(port, placement.group_ids)
         if port.binding.is_missing or port.binding.host != host:
             port = self._ports.bind(port, host)
-        vif = plan_node(node.name, port, self._topology.now, self._settings)
+        topology = self._topology.now
+        topology = replace(topology, more_ranges=self._networks.ranges_outside(topology.pools))
+        vif = plan_node(node.name, port, topology, self._settings)
         self._publish(node, self._key.sign_node(vif))
         for other in ports:
             if other.id != port.id:
@@ -93,6 +112,7 @@ class NodeHandler:
             self._kube.create(CONFIG_MAPS, body)
 
     def _release(self, uid: str, node: Node | None) -> Outcome:
+        self._unbound.pop(uid, None)
         ports = self._ports.find(uid) if self._ports.may_exist(uid) else ()
         if node is None and any(map(self._has_live_node, ports)):
             return Wait("the Node exists, which the watch has yet to tell")

@@ -1,9 +1,8 @@
 """Where a pod's port goes, and whether that place is ready for it."""
 
-from collections.abc import Iterable
-
+from k8s_neutron.cloud import routers
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
-from k8s_neutron.cloud.networks import Placement, Subnet
+from k8s_neutron.cloud.networks import Network, Placement
 from k8s_neutron.cloud.ports import OwnedPorts, Port, SubnetFull
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
@@ -53,19 +52,24 @@ class Placer:
             self._room.report_full(namespace.uid)
             return self._wait_for(namespace.uid)
 
-    def are_ours(self, subnets: Iterable[Subnet]) -> bool:
-        return all(map(self._networks.owner_of, subnets))
+    def owner_of(self, network: Network) -> str | None:
+        """The namespace for which we have made it."""
+        return next(filter(None, map(self._networks.owner_of, network.subnets)), None)
 
-    def await_router(self, pod: Pod, subnets: Iterable[Subnet]) -> Wait | None:
+    def await_router(self, pod: Pod, port: Port, network: Network) -> Wait | None:
         """Neutron gives out a new subnet's addresses before the router has it."""
-        router_id = self._topology.now.router_id
-        for subnet in subnets:
-            if router_id and (owner := self._networks.owner_of(subnet)):
-                self._room.enter(pod.identity, owner)
-                known = self._networks.remembered(owner)
-                if subnet.id not in (one.id for each in known for one in each.routed(router_id)):
-                    return self._wait_for(owner)
-        return None
+        owner, router_id = self.owner_of(network), self._topology.now.router_id
+        if owner is None or router_id is None:
+            return None
+        self._room.enter(pod.identity, owner)
+        ports = (one for each in self._networks.remembered(owner) for one in each.router_ports)
+        unrouted = dict(port.addresses).keys() - routers.addresses_of(ports, router_id).keys()
+        for subnet in network.subnets:
+            if subnet.id in unrouted and not self._networks.owner_of(subnet):
+                flaw = f"Its address is on {subnet.cidr}, which someone has added to our network."
+                fix = "Add that subnet to the router, or delete it and this pod."
+                raise Problem("SubnetNotRouted", f"{flaw} {fix}")
+        return self._wait_for(owner) if unrouted else None
 
     def _namespace_of(self, pod: Pod) -> Namespace | None:
         """Never from the cache: that might show a namesake, or miss a new annotation."""

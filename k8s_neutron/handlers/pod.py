@@ -96,6 +96,7 @@ class PodHandler:
                 return made
             port = made
             LOG.info("Created port %s for %s", port.id, pod.full_name)
+            self._warn_of_host_ports(pod)
         interface = self._describe(pod, port, announced)
         if isinstance(interface, Wait):
             return interface
@@ -119,6 +120,12 @@ class PodHandler:
                 pod.subject, "ForeignAddress", f"{cause} Check its node's CNI files. {fix}"
             )
 
+    def _warn_of_host_ports(self, pod: Pod) -> None:
+        if pod.has_host_ports and self._topology.now.nodes is None:
+            flaw = "Its hostPorts may not work, since nodes have no port of their own."
+            fix = "The operator can give them one: k8s-neutron bootstrap --router NAME"
+            self._events.warn(pod.subject, "HostPortUnreachable", f"{flaw} {fix}")
+
     def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface | Wait:
         host = self._host(pod)
         if port.binding.is_missing or (port.binding.host != host and not pod.addresses):
@@ -128,9 +135,8 @@ class PodHandler:
             return replace(announced, active=port.active) if announced.awaits_report else announced
         network = networks.read_network(self._neutron, port.network_id)
         interface = plan_interface(port, network, self._topology.now, self._settings)
-        subnets = [each for each in network.subnets if each.id in dict(port.addresses)]
-        interface = replace(interface, await_gateway=self._placer.are_ours(subnets))
-        return self._placer.await_router(pod, subnets) or interface
+        interface = replace(interface, await_gateway=bool(self._placer.owner_of(network)))
+        return self._placer.await_router(pod, port, network) or interface
 
     def _annotate(self, pod: Pod, interface: Interface) -> bool:
         text = self._key.sign(Vif(pod.uid, str(pod.node), (interface,)))

@@ -11,7 +11,7 @@ class WaitingRoom:
 
     def __init__(
         self,
-        wake_pod: Callable[[str], object],
+        wake_pod: Callable[[str, float], object],
         wake_namespace: Callable[[str], object],
         clock: Callable[[], float],
     ) -> None:
@@ -54,18 +54,18 @@ class WaitingRoom:
             self._full.discard(namespace)
         return namespace in self._full
 
-    def call_pods(self, namespace: str) -> None:
+    def call_pods(self, namespace: str, delay: float = 0) -> None:
         for pod in self._pods_of(namespace):
-            self._wake_pod(pod)
+            self._wake_pod(pod, delay)
 
     def report_room(self, namespace: str) -> None:
         self._full.discard(namespace)
 
     def report_trouble(self, namespace: str, trouble: Problem | None) -> None:
-        before = (
-            self._troubles.pop(namespace, None) if trouble is None else self.trouble_of(namespace)
-        )
-        if trouble is not None:
+        before = self._troubles.get(namespace)
+        if trouble is None:
+            self._troubles.pop(namespace, None)
+        else:
             self._troubles[namespace] = trouble
         if str(before) != str(trouble):
             self.call_pods(namespace)

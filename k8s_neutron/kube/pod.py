@@ -26,6 +26,7 @@ class Pod:
     # Those of its present sandbox, whichever CNI gave them.
     addresses: tuple[str, ...] = ()
     annotation: str | None = None
+    has_host_ports: bool = False
 
     @classmethod
     def parse(cls, raw: Json) -> "Pod":
@@ -48,6 +49,11 @@ class Pod:
             static_uid=annotations.get(_MIRROR_ANNOTATION),
             addresses=tuple(each["ip"] for each in addresses if each.get("ip")),
             annotation=annotations.get(VIF_ANNOTATION),
+            has_host_ports=any(
+                port.get("hostPort")
+                for container in spec.get("containers") or ()
+                for port in container.get("ports") or ()
+            ),
         )
 
     @property

@@ -3,6 +3,7 @@
 import os
 import threading
 
+from oslo_config import cfg
 from oslo_privsep import capabilities, priv_context
 from vif_plug_ovs import privsep as os_vif_privsep
 
@@ -10,6 +11,7 @@ from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import privileged
 
 _CONTEXTS = (privileged.CONTEXT, os_vif_privsep.vif_plug)
+_THREADS = 512  # Started only as needed.
 
 
 def start() -> None:
@@ -21,6 +23,8 @@ def start() -> None:
             "It must run as root, with CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and "
             "CAP_SYS_PTRACE. Use etc/systemd/k8s-neutron-daemon.service.",
         )
+    # By default one for each core, and ADDs that wait for a gateway would hold up a DEL.
+    cfg.CONF.set_override("thread_pool_size", _THREADS, privileged.CONTEXT.cfg_section)
     for context in _CONTEXTS:
         context.start(priv_context.Method.FORK)
     # OVSDB's socket may belong to the user openvswitch.

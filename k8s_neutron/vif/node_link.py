@@ -32,20 +32,18 @@ class NodeLink:
         clashes = {route: first_clash([route.destination], others) for route in interface.routes}
         routes = tuple(route for route in interface.routes if not clashes[route])
         datapath = self._wiring.prepare(interface)
+        self._ensure_table(vif)  # First: without it, anyone could pass for the node.
         if not node.is_built(interface.to_json()):
             self._disconnect()
             self._wiring.cut(interface.port)
             node.create_veth(interface.to_json())
             LOG.info("This node is on port %s with %s", interface.port, *interface.addresses[:1])
-        try:
-            self._ensure_table(vif)  # Before the routes, which make the node a way in.
-        finally:
-            safe = replace(vif, interface=replace(interface, routes=routes))
-            node.configure(safe.to_json(), leaves_checksums_open(datapath))
-            if self._wiring.plug_of(interface.ovs_device) is None:
-                self._wiring.plug(interface, _ATTACHMENT, datapath)
-            elif interface.kind == HYBRID:
-                links.join_hybrid_bridge(interface.to_json())
+        safe = replace(vif, interface=replace(interface, routes=routes))
+        node.configure(safe.to_json(), leaves_checksums_open(datapath))
+        if self._wiring.plug_of(interface.ovs_device) is None:
+            self._wiring.plug(interface, _ATTACHMENT, datapath)
+        elif interface.kind == HYBRID:
+            links.join_hybrid_bridge(interface.to_json())
         if clash := next(filter(None, clashes.values()), None):
             raise _overlap(clash)
 
@@ -71,7 +69,8 @@ class NodeLink:
         """A reload of the node's firewall may flush it."""
         if self._table != (vif, forwarding.read_table()):
             forwarding.replace_table(vif.to_json())
-            self._table = vif, forwarding.read_table()
+            listed = forwarding.read_table()
+            self._table = (vif, listed) if "snat" in listed else None
             for address in vif.forwarding:
                 _warn_unless_forwarding(_FORWARDING[ip_interface(address).version])
 

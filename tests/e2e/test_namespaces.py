@@ -84,6 +84,9 @@ class NamespacesTest(LabTest):
         self.assertNotEqual(old, pod.port()["network_id"])
 
         self.assertIn(stranger["id"], first.warning("NetworkInUse"))
+        lab.eventually(
+            "the pod's port to go", lambda: len(neutron.find("port", network_id=old)) < 3
+        )
         owners = [each["device_owner"] for each in neutron.find("port", network_id=old)]
         self.assertEqual(["", "network:router_interface"], sorted(owners))
         neutron.call("DELETE", f"ports/{stranger['id']}")

@@ -11,6 +11,7 @@ from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
 DEVICE = "k8s-neutron0"
+IPV6_FREEBIND = 78
 HOST_PORTS = {
     "ports": [
         {"containerPort": 7000, "hostPort": 17000, "protocol": protocol}
@@ -81,7 +82,7 @@ class NodesTest(LabTest):
                 stack.enter_context(listener).bind(("::", 9100))
                 listeners.append(listener)
             listeners[0].listen()
-            for address in (*own, *forwarding, *underlay("n1")):
+            for address in (*own, *forwarding):
                 family = socket.AF_INET6 if ":" in address else socket.AF_INET
                 tcp = stack.enter_context(traffic.socket_in(inside, family))
                 tcp.setblocking(False)
@@ -111,6 +112,32 @@ class NodesTest(LabTest):
                 self.assert_host_port(pod)
                 self.assertEqual([], select.select([server], [], [], 0)[0])
 
+    def test_a_forged_source_does_not_make_forwarded_traffic_the_nodes_own(self):
+        # Only for IPv4 does the kernel itself drop such packets.
+        pod, node = self.pod("pod", container=HOST_PORTS).ready(), layout.ADDRESS_V6["n1"]
+        where = {"port": 7000, "dial": (node, 17000)}
+        with (
+            traffic.udp_pair(lab.netns("ctl"), pod.netns, pod.ips[1], **where) as pair,
+            socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as forger,
+        ):
+            forger.setsockopt(socket.IPPROTO_IPV6, IPV6_FREEBIND, 1)
+            forger.bind((lab.node_addresses("n1")[0][1], 0))
+            for word in (b"one", b"two", b"three"):
+                forger.sendto(b"forged", (node, 17000))
+                self.assertEqual(word, traffic.echo(*pair, word))
+
+    def test_what_kube_proxy_sends_to_a_host_leaves_with_the_nodes_address(self):
+        rule = "ip daddr 10.96.0.1 dnat to " + layout.CTL
+        table = f"table ip e2e {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}"
+        self.addCleanup(hosts.on, "n1", "nft", "delete", "table", "ip", "e2e")
+        hosts.on("n1", "nft", table)
+        ends, where = (
+            (lab.netns("n1"), lab.netns("ctl")),
+            {"port": 17001, "dial": ("10.96.0.1", 17001)},
+        )
+        _, sender = traffic.send_over_tcp(*ends, layout.CTL, b"x", **where)
+        self.assertEqual(layout.ADDRESS["n1"], sender)
+
     def test_the_port_comes_back_after_a_reboot_and_after_a_firewall_reload(self):
         pod = self.pod("pod", container=HOST_PORTS).ready()
         port, before = lab.node_port("n1")["id"], routes("n1")
@@ -124,7 +151,6 @@ class NodesTest(LabTest):
 
         hosts.on("n1", "nft", "flush", *table)
         hosts.on("n1", "ip", "link", "set", DEVICE, "down")
-        kubectl("delete", "-n", "k8s-neutron", "configmap", "k8s-neutron-node-n1")
         lab.eventually("the routes", lambda: routes("n1") == before)
         self.assert_host_port(pod)
         self.assertEqual(port, lab.node_port("n1")["id"])

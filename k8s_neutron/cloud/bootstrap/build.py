@@ -39,25 +39,23 @@ def ensure(
 
 
 def _ensure_routed(owned: Owned, plan: Plan, for_nodes: Subnets, free_gateway: str | None) -> str:
-    named = [each.given for each in (plan.shared, for_nodes) if each and each.given]
-    to_connect = [
-        (each, checks.takes_gateway(owned, plan, each, free_gateway))
-        for each in networks.merged([*named, *plan.offers])
-    ]
+    named = [each.given for each in (plan.shared, for_nodes) if each]
+    for selection in filter(None, (*named, plan.former, *plan.offers)):
+        checks.with_other_gateway(owned, plan, selection, free_gateway)  # It may refuse.
     router = _ensure_router(owned, plan)
     pools = [_ensure_pool(owned, pool) for pool in plan.pools]
     shared = _ensure_subnets(owned, PODS, plan.shared) if plan.shared else None
     nodes = _ensure_subnets(owned, NODES, for_nodes)
-    to_connect += [(each, True) for each in (shared, nodes) if each and each not in named]
+    connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes)))
     prefixes = [prefix for pool in plan.pools for prefix in pool.prefixes]
-    everyone = [*prefixes, *_cidrs(*filter(None, (shared, *plan.offers, nodes)))]
+    everyone = [*prefixes, *_cidrs(*connected)]
     pod_groups = plan.pod_groups
     if not shared or shared.network.has_port_security:
         pod_groups = _ensure_pod_groups(owned, plan, everyone)
-    # With just Neutron's own first rules, it lets everything out and only replies in.
-    node_groups = plan.node_groups or [_ensure(owned, "security_group", NODES)["id"]]
-    for selection, as_gateway in to_connect:
-        routers.connect(owned, router, selection.network.id, selection.subnets, as_gateway)
+    node_groups = plan.node_groups or [_ensure_node_group(owned)]
+    for selection in connected:
+        beside = checks.with_other_gateway(owned, plan, selection, free_gateway)
+        routers.connect(owned, router, selection.network.id, selection.subnets, beside)
 
     text = _option("pod_subnet", shared) if shared else ""
     text += f"pod_security_groups = {', '.join(pod_groups)}\n"
@@ -162,6 +160,21 @@ def _ensure_pod_groups(owned: Owned, plan: Plan, ranges: Iterable[str]) -> Seque
             )
             LOG.info("Admitted %s to the security group %s", cidr, group["name"])
     return plan.pod_groups or [group["id"]]
+
+
+def _ensure_node_group(owned: Owned) -> str:
+    """A cloud may start each group with ingress rules. Those added later are the operator's."""
+    kind, unfinished = "security_group", f"{_NAMES[NODES]}-pending"
+    found = owned.find(kind, NODES)
+    group = found[0] if found else owned.create(kind, NODES, name=unfinished)
+    if group["name"] == unfinished:
+        for rule in group["security_group_rules"]:
+            if rule["direction"] == "ingress":
+                owned.neutron.delete_if_exists("security_group_rule", rule["id"])
+        owned.neutron.update(kind, group["id"], name=_NAMES[NODES])
+        LOG.info("Created the security group %s (%s)", _NAMES[NODES], group["id"])
+    _tag(owned, kind, group)
+    return str(group["id"])
 
 
 def _ensure(owned: Owned, kind: str, purpose: str) -> Json:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from ipaddress import ip_network
 
 from k8s_neutron.cloud import routers
-from k8s_neutron.cloud.bootstrap.plan import Plan
+from k8s_neutron.cloud.bootstrap.plan import PODS, Plan
 from k8s_neutron.cloud.bootstrap.ranges import Claim, overlaps
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Selection, Subnet
+from k8s_neutron.cloud.topology import POOL_PURPOSE
 from k8s_neutron.config.topology import SERVICE_OPTION
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -32,34 +33,38 @@ def require_distinct_ranges(owned: Owned, plan: Plan, facts: ClusterFacts) -> No
         LOG.warning("%s", clash)  # With no router, nothing of ours leads from one to the other.
 
 
-def takes_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | None) -> bool:
-    """Whether the router becomes the gateway of the operator's subnets, or just joins them.
+def with_other_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | None) -> set[str]:
+    """The subnets that the router is to join without becoming their gateway.
 
     A gateway that has no port may be free, or a physical router. Only the operator can tell.
     """
     raws = owned.neutron.search("port", network_id=given.network.id)
-    served = routers.addresses_of(routers.router_ports(owned, raws), (plan.router or {}).get("id"))
-    pending = {each.id for each in routers.router_ports(owned, raws) if each.is_pending}
-    held = {
-        one["ip_address"] for raw in raws if raw["id"] not in pending for one in raw["fixed_ips"]
-    }
-    missing = [each for each in given.subnets if each.id not in served]
-    is_free = [each.gateway is not None and each.gateway not in held for each in missing]
-    if not missing or not all(is_free):
-        return False
-    if wish is None and not _are_ours(owned, missing):
-        raise BadSetting(
-            "--free-gateway",
-            f"no Neutron port has {missing[0].gateway}, the gateway of {missing[0].cidr}. "
-            "Write take to make the cluster's router that gateway, "
-            "or leave if a physical router has the address.",
-        )
-    return wish != "leave"
+    ports = routers.router_ports(owned, raws)
+    served = routers.addresses_of(ports, (plan.router or {}).get("id"))
+    ours = {address for port in ports if port.is_ours for _, address in port.addresses}
+    held = {each["ip_address"] for raw in raws for each in raw["fixed_ips"]}
+    beside = set()
+    for subnet in given.subnets:
+        if subnet.id in served or subnet.gateway in ours:
+            continue
+        if subnet.gateway is None or subnet.gateway in held:
+            beside.add(subnet.id)
+        elif wish == "take" or _is_ours(owned, subnet):
+            continue
+        elif wish == "leave":
+            beside.add(subnet.id)
+        else:
+            raise BadSetting(
+                "--free-gateway",
+                f"no Neutron port has {subnet.gateway}, the gateway of {subnet.cidr}. "
+                "Write take to make the cluster's router that gateway, "
+                "or leave if a physical router has the address.",
+            )
+    return beside
 
 
-def _are_ours(owned: Owned, subnets: Sequence[Subnet]) -> bool:
-    marks = ({"description": each.description, "project_id": each.project_id} for each in subnets)
-    return all(map(owned.mark_of, marks))
+def _is_ours(owned: Owned, subnet: Subnet) -> bool:
+    return bool(owned.mark_of({"description": subnet.description, "project_id": subnet.project_id}))
 
 
 def _choices(plan: Plan) -> Iterator[Claim]:
@@ -86,8 +91,19 @@ def _givens(owned: Owned, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
         yield from (Claim(ip_network(each), f"the node {node}") for each in addresses)
     named = _named_subnets(plan)
     ours = {each for one in (plan.shared, plan.nodes) if one for each in one.ours}
-    for subnet in _subnets_at_router(owned, plan):
-        is_planned = ip_network(subnet.cidr) in ours and _are_ours(owned, [subnet])
+    # Pods may still run on what the other mode has used.
+    if plan.shared:
+        for raw in owned.find("subnetpool", POOL_PURPOSE):
+            yield from (
+                Claim(ip_network(each), "the pods' pool", family=raw["id"])
+                for each in raw["prefixes"]
+            )
+    earlier = [
+        *map(Subnet.parse, owned.find("subnet", PODS)),
+        *(plan.former.subnets if plan.former else ()),
+    ]
+    for subnet in (*earlier, *_subnets_at_router(owned, plan)):
+        is_planned = ip_network(subnet.cidr) in ours and _is_ours(owned, subnet)
         if subnet.id not in named and not is_planned:
             yield _claim(subnet, None)
 

@@ -68,6 +68,7 @@ class Subnets:
 class Plan:
     shared: Subnets | None = None  # None for a network for each namespace.
     pools: Sequence[Pool] = ()  # One that is yet to be made has no id.
+    former: Selection | None = None  # The shared subnet of pods from before the pools.
     offers: Sequence[Selection] = ()
     nodes: Subnets | None = None  # None for a cluster without a router of ours.
     router: Json | None = None  # None if it is yet to be made.
@@ -78,11 +79,15 @@ class Plan:
 
 def make(owned: Owned, wishes: Wishes, pods: PodSettings, given: TopologySettings) -> Plan:
     neutron, plan = owned.neutron, Plan()
+    if given.is_flat and not wishes.need_a_router:
+        given = TopologySettings()  # A kuryr.conf may name a router that it never used.
     plan.router = _router(owned, wishes, given)
     is_routed = bool(wishes.need_a_router or plan.router or not given.is_flat)
     if _is_per_namespace(owned, wishes, pods, given, is_routed):
         plan.pools = _pools(owned, wishes, given)
         is_routed = True
+        if pods.subnets and not given.per_namespace:
+            plan.former = networks.select(neutron, pods.subnets)
     elif wishes.prefix_length:
         raise BadSetting("--prefix-length", "it is for the subnets of a pool. Add --pool.")
     else:
@@ -169,6 +174,11 @@ def _pools(owned: Owned, wishes: Wishes, given: TopologySettings) -> list[Pool]:
             raise BadSetting("--prefix-length", "it is for IPv4 subnets. Add an IPv4 --pool.")
         pool = _require_ours(pools[4], "--prefix-length")
         pools[4] = replace(pool, prefix_length=wishes.prefix_length)
+        if all(ip_network(each).prefixlen > wishes.prefix_length for each in pool.prefixes):
+            message = (
+                f"the pool's {', '.join(pool.prefixes)} cannot hold a /{wishes.prefix_length}."
+            )
+            raise BadSetting("--prefix-length", f"{message} Write a higher number.")
     for wanted in wishes.pools:
         if wanted.prefixlen > (length := pools[wanted.version].prefix_length):
             fix = "Give a larger range" + (", or --prefix-length." if wanted.version == 4 else ".")
@@ -178,7 +188,7 @@ def _pools(owned: Owned, wishes: Wishes, given: TopologySettings) -> list[Pool]:
 
 def _require_ours(pool: Pool, flag: str) -> Pool:
     if not pool.is_ours:
-        fix = "Change it with openstack subnet pool set, or remove pod_subnet_pool."
+        fix = "Change it with: openstack subnet pool set"
         raise BadSetting(flag, f"the configured pool {pool.name} is not this cluster's own. {fix}")
     return pool
 

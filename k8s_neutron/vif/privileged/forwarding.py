@@ -29,6 +29,7 @@ _RULES = """
   }}
   chain postrouting {{
     type nat hook postrouting priority 90
+    {detours}
     oifname != "{device}" accept
     {sources}
   }}
@@ -42,7 +43,10 @@ def replace_table(described: dict[str, Any]) -> None:
     vif = NodeVif.from_json(described)
     sources = [_snat("fib saddr type local", each) for each in vif.interface.addresses]
     sources += [_snat("", each) for each in vif.forwarding]
-    rules = _RULES.format(table=_TABLE, device=NODE_DEVICE, sources="\n".join(sources))
+    detours = "\n".join(map(_masquerade_elsewhere, vif.interface.addresses))
+    rules = _RULES.format(
+        table=_TABLE, device=NODE_DEVICE, detours=detours, sources="\n".join(sources)
+    )
     _require_success(_nft(_DELETE + rules))
 
 
@@ -64,13 +68,20 @@ def _snat(condition: str, text: str) -> str:
     return f"meta nfproto ipv{address.version} {condition} snat {family} to {address}"
 
 
+def _masquerade_elsewhere(text: str) -> str:
+    """kube-proxy may send what set out for a cluster IP to a host, which knows no way back."""
+    address = ip_interface(text).ip
+    source = f"{'ip' if address.version == 4 else 'ip6'} saddr {address}"
+    return f'oifname != {{ "{NODE_DEVICE}", "lo" }} {source} ct status dnat masquerade'
+
+
 def _program() -> str | None:
     return shutil.which("nft", path=_FOLDERS)
 
 
 def _nft(script: str) -> subprocess.CompletedProcess[str]:
     if (program := _program()) is None:
-        raise LinkError("hostPorts need the program nft. Install the package nftables.")
+        raise LinkError("The port needs the program nft. Install the package nftables.")
     with doing("run nft"):
         try:
             argv = [program, "--file", "-"]
@@ -82,4 +93,4 @@ def _nft(script: str) -> subprocess.CompletedProcess[str]:
 def _require_success(done: subprocess.CompletedProcess[str]) -> None:
     if done.returncode:
         said = done.stderr.partition("\n")[0][:300]
-        raise LinkError(f"nft refuses our table: {said}. hostPorts need Linux 5.2 or later.")
+        raise LinkError(f"nft refuses our table: {said}. It needs Linux 5.2 or later.")

@@ -132,6 +132,63 @@ class BootstrapTest(unittest.TestCase):
             run(cloud, replace(POOLS, offers=["net"], free_gateway=wish))
             self.assertIn(expected, router_addresses(cloud))
 
+    def test_the_node_group_loses_the_clouds_own_ingress_rules_but_not_the_operators(self):
+        cloud, ssh = cloud_with_a_way_out(), {"direction": "ingress", "protocol": "tcp"}
+        cloud.first_rules = [ssh, {"direction": "egress"}]
+        run(cloud, POOLS)
+        (group,) = cloud.all("security_group", name="k8s-neutron-nodes")
+        self.assertEqual(["egress"], [each["direction"] for each in group["security_group_rules"]])
+        cloud.add("security_group_rule", security_group_id=group["id"], **ssh)
+        run(cloud, POOLS)
+        self.assertEqual(2, len(group["security_group_rules"]))
+
+    def test_a_change_of_mode_keeps_clear_of_the_running_pods_and_connects_them(self):
+        cloud, flat = cloud_with_a_way_out(), {"subnets": ["k8s-neutron-pods-v4"]}
+        run(cloud, Wishes(ranges=[ip_network("10.1.0.0/16")]))
+        for configured in ({}, flat):
+            self.assertRaisesRegex(
+                BadSetting, "k8s-neutron-pods-v4", run, cloud, POOLS, **configured
+            )
+        run(cloud, Wishes(pools=[ip_network("10.2.0.0/16")]), **flat)
+        self.assertIn("10.1.0.1", router_addresses(cloud))
+
+        cloud = cloud_with_a_way_out()
+        run(cloud, POOLS)
+        self.assertRaisesRegex(
+            BadSetting, "pool", run, cloud, Wishes(ranges=[ip_network("10.1.8.0/24")])
+        )
+
+    def test_our_subnet_keeps_the_router_that_the_operator_has_given_it(self):
+        cloud = cloud_with_a_way_out()
+        run(cloud)
+        (subnet,) = cloud.all("subnet", name="k8s-neutron-pods-v4")
+        cloud.add_router_interface("theirs", subnet_id=subnet["id"])
+        run(cloud, replace(DUAL_STACK, external_network="public"))
+        self.assertLessEqual({"10.1.0.2", "fd01::1"}, set(router_addresses(cloud)))
+
+    def test_another_router_takes_over_the_gateways_that_ours_had(self):
+        cloud = cloud_with_a_way_out()
+        run(cloud, replace(POOLS, offers=["pods"], free_gateway="take"))
+        before = router_addresses(cloud)
+        cloud.all("router")[0]["name"] = "old"
+        cloud.add("router", name="k8s-neutron")
+        run(cloud, Wishes(), layout=TopologySettings(router="k8s-neutron", offered=["pods"]))
+        self.assertEqual(before, router_addresses(cloud))
+
+    def test_a_network_with_several_subnets_of_each_family_is_joined(self):
+        cloud = cloud_with_a_way_out()
+        for cidr in ("10.9.0.0/24", "fd08::/64", "fd09::/64"):
+            cloud.add("subnet", network_id=cloud.network["id"], cidr=cidr)
+        run(cloud, replace(POOLS, offers=["net"], free_gateway="leave"))
+        joined = {"10.0.0.2", "10.9.0.2", "fd08::2", "fd09::2"}
+        self.assertLessEqual(joined, set(router_addresses(cloud)))
+
+    def test_a_configured_router_counts_only_once_routing_is_asked_for(self):
+        cloud, layout = cloud_with_a_way_out(), TopologySettings(router="edge")
+        self.assertNotIn("pod_router", run(cloud, Wishes(subnets=["pods"]), layout=layout))
+        edge = cloud.add("router", name="edge")
+        self.assertIn(f"pod_router = {edge['id']}", run(cloud, POOLS, layout=layout))
+
     def test_each_refusal_comes_before_the_first_change(self):
         def pool(text, **more):
             return Wishes(pools=[ip_network(text)], **more)
@@ -143,6 +200,7 @@ class BootstrapTest(unittest.TestCase):
             (pool("203.0.0.0/16"), "the subnet public-v4"),
             (pool("10.0.0.0/12", offers=["pods"]), "the subnet pods"),
             (pool("10.1.0.0/25"), "cannot hold a namespace's /24"),
+            (pool("10.1.0.0/16", prefix_length=12), "--prefix-length: .*cannot hold"),
             (pool("fd01::/80"), "cannot hold a namespace's /64"),
             (pool("10.1.0.0/16", offers=["pods"]), "--free-gateway: .*10.0.0.1"),
             (pool("10.1.0.0/16", external_network="net"), "not an external network"),

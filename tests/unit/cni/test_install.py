@@ -15,7 +15,12 @@ SHIPPED = Path(__file__).parents[3] / "etc/cni" / install.CONFIG_NAME
 class InstallTest(unittest.TestCase):
     def setUp(self):
         self.folder = samples.folder(self)
-        (self.folder / "portmap").touch()
+        self.put_portmap("1.0.0")
+
+    def put_portmap(self, version):
+        answer = json.dumps({"supportedVersions": ["0.3.1", version]})
+        (self.folder / "portmap").write_text(f"#!/bin/sh\necho '{answer}'\n")
+        (self.folder / "portmap").chmod(0o755)
 
     def install(self, python=Path(sys.executable), replace_kuryr=False):
         install.install(self.folder, self.folder, python, replace_kuryr)
@@ -28,16 +33,17 @@ class InstallTest(unittest.TestCase):
             done = subprocess.run([self.folder / name], env=env, input=b"", capture_output=True)
             self.assertIn("1.0.0", json.loads(done.stdout)["supportedVersions"])
 
-    def test_portmap_is_chained_only_where_it_is_installed_and_an_upgrade_adds_it(self):
+    def test_portmap_is_chained_only_where_it_is_fit_and_an_upgrade_adds_it(self):
         file = self.folder / install.CONFIG_NAME
         released = Path(__file__).parents[1] / "released/1" / install.CONFIG_NAME
         shutil.copy(released, file)
         self.install()
         self.assertEqual(SHIPPED.read_text(), file.read_text())
-        (self.folder / "portmap").unlink()
-        with self.assertLogs(install.LOG, "WARNING"):
-            self.install()
-        self.assertEqual(released.read_text(), file.read_text())
+        for spoil in (lambda: self.put_portmap("0.4.0"), (self.folder / "portmap").unlink):
+            spoil()
+            with self.assertLogs(install.LOG, "WARNING"):
+                self.install()
+            self.assertEqual(released.read_text(), file.read_text())
 
     def test_an_edited_configuration_and_kuryrs_own_plugin_are_kept(self):
         kept = [self.folder / install.CONFIG_NAME, self.folder / "kuryr-cni"]

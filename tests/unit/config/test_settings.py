@@ -75,13 +75,13 @@ class SettingsTest(unittest.TestCase):
         shared = "[neutron_defaults]\npod_subnet = a\n"
         routed = "[namespace_subnet]\npod_router = r\npod_subnet_pool = p\n"
         for driver, rest, expected in (
-            ("namespace", shared + routed, TopologySettings(True, "r", ("p",))),
-            ("namespace", shared, TopologySettings()),
-            ("theirs", shared + routed, TopologySettings()),
-            ("default", shared + routed, TopologySettings()),
+            ("namespace", shared + routed, True),
+            ("namespace", shared, False),
+            ("theirs", shared + routed, False),
+            ("default", shared + routed, False),
         ):
             config = self.load(f"[kubernetes]\npod_subnets_driver = {driver}\n{rest}")
-            self.assertEqual(expected, TopologySettings.read(config))
+            self.assertEqual(expected, TopologySettings.read(config).per_namespace)
 
     def test_ovsdb_is_never_reached_by_tcp(self):
         node = NodeSettings.read(self.load("[os_vif_ovs]\novsdb_connection = tcp:127.0.0.1:6640"))

@@ -19,6 +19,7 @@ class FakeNeutron:
         self.store = defaultdict(dict)
         self.requests = []
         self.quotas = {}
+        self.first_rules = []
         self.attached = set()  # The ports that a router really has.
         self.before_request = self.after_request = lambda method, path: None
         self.details = {"bound_drivers": {"0": "ovn"}}
@@ -55,6 +56,8 @@ class FakeNeutron:
         if kind == "security_group_rule":
             self.store["security_group"][made["security_group_id"]][f"{kind}s"].append(made)
         self.store[kind][made["id"]] = made
+        for rule in self.first_rules if kind == "security_group" else ():
+            self.add("security_group_rule", security_group_id=made["id"], **rule)
         return made
 
     def _defaults(self, kind, serial):
@@ -179,6 +182,8 @@ class FakeNeutron:
             raise CloudError(409, "InUse", "in use")
         for subnet in self.all("subnet", network_id=resource["id"]):
             del self.store["subnet"][subnet["id"]]
+        if kind == "security_group_rule":
+            self.store["security_group"][resource["security_group_id"]][f"{kind}s"].remove(resource)
         del self.store[kind][resource["id"]]
 
     def _page(self, kind, query):

@@ -165,6 +165,44 @@ class NamespaceHandlerTest(unittest.TestCase):
             self.world.run(20)
             self.assertEqual(before, self.census())
 
+    def test_a_pod_on_a_strangers_subnet_of_our_network_waits_for_its_router(self):
+        (network,) = self.world.networks_of(self.start(pods=5))
+        theirs = self.cloud.add("subnet", network_id=network["id"], cidr="10.9.0.0/24")
+        self.kube.add_pod("late", namespace="a")
+        self.world.run()
+        self.assertIn("10.9.0.0/24", self.world.said("Pod", "late", "SubnetNotRouted"))
+        self.cloud.add_router_interface(self.world.router, subnet_id=theirs["id"])
+        self.world.sweep()
+        self.assert_routed(self.world.interface("late", "a"))
+
+    def test_a_pod_is_called_when_the_count_finds_room_after_all(self):
+        def free_an_address(method, path):
+            if method == "GET" and self.cloud.requests.count(("POST", "ports")) == 1:
+                self.cloud.store["port"].pop(self.world.interface("p0", "a")["port"], None)
+
+        self.start(pods=5)
+        self.cloud.requests.clear()
+        self.cloud.before_request = free_an_address
+        self.kube.add_pod("late", namespace="a")
+        self.world.run(3)
+        self.assertIsNotNone(self.world.interface("late", "a"))
+
+    def test_a_subnet_whose_reply_was_lost_is_routed_although_its_pod_has_gone(self):
+        def lose_once(method, path):
+            if (method, path) == ("POST", "subnets"):
+                self.cloud.after_request = lambda *_: None
+                self.kube.delete_pod("late", "a")
+                raise Outage("Away", "away")
+
+        self.start(pods=5)
+        self.cloud.after_request = lose_once
+        self.kube.add_pod("late", namespace="a")
+        self.world.run(1)
+        self.world.controller.caches[0].catch_up()
+        self.world.work()
+        self.world.run()
+        self.assertIn(self.cloud.all("subnet")[-1]["gateway_ip"], self.world.routed_addresses())
+
     def test_a_copied_mark_does_not_make_a_network_ours(self):
         (network,) = self.world.networks_of(self.start())
         copy = self.cloud.add("network", description=network["description"], project_id="another")

@@ -57,6 +57,30 @@ class NodeHandlerTest(unittest.TestCase):
         self.world.run()
         self.assertIn("10.5.0.0/24", self.routes())
 
+    def test_subnets_of_a_pool_that_is_no_longer_named_keep_their_routes(self):
+        self.reconfigure(per_namespace=False, pools=[])
+        self.assertLessEqual({"10.1.0.0/29", "10.1.0.8/29", "fd01::/64"}, set(self.routes()))
+
+    def test_a_node_that_cannot_be_bound_is_tried_ever_more_rarely(self):
+        (port,) = self.ports()
+        port["binding:vif_type"] = "binding_failed"
+        for _ in range(2):
+            self.cloud.requests.clear()
+            for _ in range(30):
+                self.world.clock.now += 60
+                self.world.sweep()
+        self.assertIn(len(self.world.cloud_writes()), (1, 2))
+        self.assertIn("host_map", self.world.said("Node", "n1", "PortBindingFailed"))
+
+    def test_a_host_port_on_a_node_without_a_port_is_pointed_out(self):
+        for name, changes in (("served", {}), ("unserved", {"node_subnets": []})):
+            self.reconfigure(**changes)
+            self.kube.add_pod(name, containers=[{"ports": [{"hostPort": 80}]}])
+            self.world.run()
+            self.assertEqual(
+                bool(changes), bool(self.world.said("Pod", name, "HostPortUnreachable"))
+            )
+
     def test_groups_change_in_place_and_a_change_of_subnet_replaces_the_port(self):
         (old,), other = self.ports(), self.cloud.add("security_group", name="other")["id"]
         self.reconfigure(node_groups=["other"])
@@ -128,7 +152,7 @@ class NodeHandlerTest(unittest.TestCase):
 
         self.kube.before_request = refuse
         self.assertRaises(KubeError, self.world.restart)
-        self.world.layout = TopologySettings()
+        self.world.layout = TopologySettings(per_namespace=True, router="router", pools=["v4"])
         self.world.restart()
         self.cloud.requests.clear()
         self.kube.add_pod("a")
