@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-import openstack.config
 import requests
 from keystoneauth1 import exceptions, loading, session
 
@@ -107,6 +106,8 @@ def _plugin_from_options(settings: CloudSettings) -> Any:
 
 
 def _cloud(name: str | None) -> tuple[str, Any]:
+    import openstack.config  # Only here: it takes half of the controller's start.
+
     if name:
         source = f"[neutron] cloud ({name})"
     elif os.environ.get("OS_CLOUD") or os.environ.get("OS_AUTH_URL"):

@@ -1,6 +1,6 @@
 """Every test starts on a healthy lab, and must leave it so: no leak, no traceback, no death."""
 
-import json
+import contextlib
 import unittest
 import uuid
 from collections import Counter
@@ -8,12 +8,15 @@ from collections import Counter
 from tests.e2e import lab, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
-from tools.labctl import layout, lifecycle, process, seed, shell
-from tools.labctl.kubernetes import kubectl
+from tools.labctl import kube_api, layout, lifecycle, process, seed, shell
 from tools.labctl.rest import neutron
 
 OURS = ("controller", "daemon-n1", "daemon-n2")
-_DROP_IN = "/etc/k8s-neutron/k8s-neutron.conf.d/e2e.conf"
+
+
+def _delete_pods(namespace):
+    pods = f"namespaces/{namespace}/pods"
+    kube_api.call("DELETE", pods, labelSelector=LABEL, gracePeriodSeconds="0")
 
 
 class LabTest(unittest.TestCase):
@@ -21,7 +24,8 @@ class LabTest(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
-        if not lab.get("namespace", lab.NAMESPACE):
+        cls.project = seed.project_id(seed.PROJECT)
+        if not lab.get(f"namespaces/{lab.NAMESPACE}"):
             Namespace(lab.NAMESPACE)
         listed = (each["metadata"] for each in lab.get("namespaces")["items"])
         wanted = sum(lab.SUBNET not in each.get("annotations", {}) for each in listed)
@@ -42,9 +46,7 @@ class LabTest(unittest.TestCase):
 
     def pod(self, name, node="n1", **more):
         """Does not wait."""
-        name = self.unique(name)
-        kubectl("create", "-f", "-", stdin=json.dumps(manifest(name, node, **more)))
-        return Pod(name, node, more.get("namespace", lab.NAMESPACE))
+        return Pod.create(manifest(self.unique(name), node, **more))
 
     def namespace(self, name, subnet=None):
         self._namespaces.add(self.unique(name))
@@ -62,8 +64,7 @@ class LabTest(unittest.TestCase):
         wanted = manifest(self.unique(name), node, **more)
         wanted["spec"]["volumes"] = [{"name": "v", "secret": {"secretName": "missing"}}]
         wanted["spec"]["containers"][0]["volumeMounts"] = [{"name": "v", "mountPath": "/v"}]
-        kubectl("create", "-f", "-", stdin=json.dumps(wanted))
-        return Pod(self.unique(name), node)
+        return Pod.create(wanted)
 
     def create(self, kind, project=seed.PROJECT, **fields):
         """A Neutron resource that lasts until the test's pods and ports have gone."""
@@ -80,26 +81,16 @@ class LabTest(unittest.TestCase):
         self._undo_last.append(action)
 
     def stop(self, name, how="stop"):
-        self.addCleanup(lab.command, "start", name)
-        lab.command(how, name)
+        self.addCleanup(lab.start, name)
+        lab.stop(name, how)
 
     def restart(self, name, how="stop"):
         self.stop(name, how)
-        lab.command("start", name)
+        lab.start(name)
 
     def configure(self, name, text):
-        """Restarts one of our services with more configuration, for this test."""
-        file = layout.on_disk(lifecycle.named(name)[0].host, _DROP_IN)
-
-        def restore():
-            if file.exists():
-                file.unlink()
-                lab.command("stop", name)
-                lab.command("start", name)
-
-        self.at_the_end(restore)
-        shell.write(file, text)
-        self.restart(name)
+        self.at_the_end(lambda: lab.configure(name, None))
+        lab.configure(name, text)
 
     def log(self, name):
         """What a service of ours has logged during this test."""
@@ -115,7 +106,7 @@ class LabTest(unittest.TestCase):
 
     def _footprint(self):
         """A node's own port may be replaced, so it goes by its name."""
-        ports = neutron.find("port", device_owner="compute:k8s-neutron")
+        ports = neutron.find("port", device_owner="compute:k8s-neutron", project_id=self.project)
         own = {f"tap{p['id'][:11]}": p["name"] for p in ports if p["device_id"].startswith("node:")}
         on_nodes = (
             f"{look.__name__} {node} {own.get(name, name)}"
@@ -124,18 +115,20 @@ class LabTest(unittest.TestCase):
             for name in look(node)
         )
         names = [port["name"] for port in ports]
-        names += [each["name"] for each in neutron.find("network", fields="name")]
+        names += [
+            each["name"] for each in neutron.find("network", fields="name", project_id=self.project)
+        ]
         ours = (name for name in names if name.startswith("k8s-neutron-n") or "/" in name)
         return Counter([*ours, *on_nodes])
 
     def _check_and_restore(self, before):
         try:
-            if self._namespaces:
-                kubectl(
-                    "delete", "namespace", "--ignore-not-found", "--wait=false", *self._namespaces
-                )
-            for namespace in (lab.NAMESPACE, "default"):
-                kubectl("delete", "-n", namespace, "pods", "--selector", LABEL, "--timeout=120s")
+            for name in self._namespaces:
+                _delete_pods(name)  # Kubernetes would wait 5 s before it does.
+                with contextlib.suppress(shell.LabError):  # It may be on its way already.
+                    kube_api.call("DELETE", f"namespaces/{name}")
+            for name in (lab.NAMESPACE, "default"):
+                _delete_pods(name)
             self._await("left behind", lambda: self._footprint() - before)
         finally:
             for action in reversed(self._undo_last):

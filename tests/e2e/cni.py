@@ -22,7 +22,7 @@ class Sandbox:
     def __init__(self, test, pod, name="sandbox"):
         self.id = test.unique(name)
         self.netns = f"/run/netns/{self.id}"
-        self.args = f"K8S_POD_NAMESPACE={lab.NAMESPACE};K8S_POD_NAME={pod.name}"
+        self.args = f"K8S_POD_NAMESPACE={pod.namespace};K8S_POD_NAME={pod.name}"
         self.args += f";K8S_POD_UID={pod.uid};IgnoreUnknown=1"
         hosts.on("n1", "ip", "netns", "add", self.id)
         test.addCleanup(lab.attempt, "n1", "ip", "netns", "del", self.id)

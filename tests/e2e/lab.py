@@ -1,18 +1,17 @@
 """The lab as the tests see it. They run on its host ctl."""
 
-import json
 import subprocess
 import urllib.error
 from ipaddress import ip_address
 from pathlib import Path
 
-from tools.labctl import hosts, layout, seed, shell
-from tools.labctl.kubernetes import kubectl
+from tools.labctl import hosts, kube_api, layout, lifecycle, process, seed, shell
 from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
 SUBNET = "k8s-neutron.io/subnet"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
+_DROP_IN = "/etc/k8s-neutron/k8s-neutron.conf.d/e2e.conf"
 MTU = 1442  # 1500 less Geneve.
 
 
@@ -32,20 +31,51 @@ def attempt(host, *argv, stdin="", env=None):
     )
 
 
-def eventually(what, look, timeout=90, pause=0.4):
+def eventually(what, look, timeout=90, pause=0.2):
     """Returns the first true thing that look returns."""
     seen = []
     shell.wait_for(what, lambda: seen.append(look()) or seen[-1], timeout, pause)
     return seen[-1]
 
 
-def get(*argv):
-    return json.loads(kubectl("get", "-o", "json", "--ignore-not-found", *argv) or "null")
+def get(path, **query):
+    return kube_api.call("GET", path, **query)
+
+
+def create(path, body):
+    return kube_api.call("POST", path, body)
+
+
+def start(name):
+    for service in lifecycle.named(name):
+        service.start()
+
+
+def stop(name, how="stop"):
+    for service in reversed(lifecycle.named(name)):
+        getattr(process, how)(service.name)
+
+
+def restart(name):
+    stop(name)
+    start(name)
+
+
+def configure(name, text):
+    """Restarts one of our services with more configuration, or with None, as it is deployed."""
+    file = layout.on_disk(lifecycle.named(name)[0].host, _DROP_IN)
+    if text is not None:
+        shell.write(file, text)
+    elif file.exists():
+        file.unlink()
+    else:
+        return
+    restart(name)
 
 
 def warnings(uid):
-    found = get("-A", "events", "--field-selector", f"involvedObject.uid={uid},type=Warning") or {}
-    return {event["reason"]: event["message"] for event in found.get("items", ())}
+    found = get("events", fieldSelector=f"involvedObject.uid={uid},type=Warning")
+    return {event["reason"]: event["message"] for event in found["items"]}
 
 
 def warning(uid, reason):

@@ -1,7 +1,5 @@
 """A namespace that a test has made."""
 
-import json
-
 from tests.e2e import lab
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
@@ -11,9 +9,8 @@ class Namespace:
     def __init__(self, name, subnet=None):
         self.name = name
         metadata = {"name": name, "annotations": {lab.SUBNET: subnet} if subnet else {}}
-        wanted = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-        self.uid = kubectl("create", "-f", "-", "-o", "jsonpath={.metadata.uid}", stdin=wanted)
-        lab.eventually("its account", lambda: lab.get("-n", name, "serviceaccount", "default"))
+        self.uid = lab.create("namespaces", {"metadata": metadata})["metadata"]["uid"]
+        lab.eventually("its account", lambda: lab.get(f"namespaces/{name}/serviceaccounts/default"))
 
     def annotate(self, subnet):
         change = f"{lab.SUBNET}={subnet}" if subnet else f"{lab.SUBNET}-"

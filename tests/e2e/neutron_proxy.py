@@ -5,19 +5,24 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.e2e import lab
 from tools.labctl import layout
 
 
 class NeutronProxy(ThreadingHTTPServer):
-    def __init__(self, test):
+    def __init__(self, test_class):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.reset()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        test_class.addClassCleanup(self.server_close)
+        test_class.addClassCleanup(self.shutdown)
+        test_class.addClassCleanup(lab.configure, "controller", None)
+        url = f"http://127.0.0.1:{self.server_port}"
+        lab.configure("controller", f"[neutron]\nendpoint_override = {url}\n")
+
+    def reset(self):
         self.edit_port = lambda port: None
         self.loses_reply = lambda method, path: False
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-        test.at_the_end(self.server_close)
-        test.at_the_end(self.shutdown)
-        url = f"http://127.0.0.1:{self.server_port}"
-        test.configure("controller", f"[neutron]\nendpoint_override = {url}\n")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -33,7 +38,8 @@ class _Handler(BaseHTTPRequestHandler):
         if content:
             answer = json.loads(content)
             for port in answer.get("ports", [answer["port"]] if "port" in answer else []):
-                self.server.edit_port(port)
+                if port.get("device_id", "").startswith("pod:"):
+                    self.server.edit_port(port)
             content = json.dumps(answer).encode()
         self.send_response(reply.status)
         self.send_header("Content-Length", str(len(content)))

@@ -53,8 +53,14 @@ class Pod:
         self.name = name
         self.node = node
 
+    @classmethod
+    def create(cls, wanted):
+        metadata = wanted["metadata"]
+        lab.create(f"namespaces/{metadata['namespace']}/pods", wanted)
+        return cls(metadata["name"], wanted["spec"]["nodeName"], metadata["namespace"])
+
     def read(self):
-        return lab.get("-n", self.namespace, "pod", self.name)
+        return lab.get(f"namespaces/{self.namespace}/pods/{self.name}")
 
     def ready(self):
         def is_ready():

@@ -11,10 +11,17 @@ from tools.labctl import hosts
 
 
 class BackendsTest(LabTest):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.proxy = NeutronProxy(cls)
+
+    def setUp(self):
+        super().setUp()
+        self.proxy.reset()
+
     def bind_with(self, **details):
-        proxy = NeutronProxy(self)
-        proxy.edit_port = lambda port: port["binding:vif_details"].update(details)
-        return proxy
+        self.proxy.edit_port = lambda port: port["binding:vif_details"].update(details)
 
     def test_hybrid_plug_passes_packets_once_the_port_is_reported_active(self):
         peer = self.pod("peer", "n2").ready()
@@ -37,9 +44,8 @@ class BackendsTest(LabTest):
                 self.assertEqual(largest, traffic.echo(*pair, largest))
 
     def test_without_ovn_a_port_that_stays_down_is_never_handed_out(self):
-        self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 3\n")
-        proxy = NeutronProxy(self)
-        proxy.edit_port = lambda port: (
+        self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 2\n")
+        self.proxy.edit_port = lambda port: (
             port["binding:vif_details"].pop("bound_drivers", None),
             port.update(status="DOWN"),
         )
@@ -53,7 +59,7 @@ class BackendsTest(LabTest):
 
     def test_without_ovn_a_second_sandbox_is_isolated_until_the_agent_has_wired_it(self):
         self.bind_with(bound_drivers={"0": "openvswitch"})
-        pod = self.held_pod("pod")
+        pod = self.held_pod("pod", namespace="default")  # There, no gateway need answer.
         tap = f"tap{pod.interface()['port'][:11]}"
         first, second = Sandbox(self, pod, "first"), Sandbox(self, pod, "second")
         first.add()
@@ -71,21 +77,21 @@ class BackendsTest(LabTest):
         self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 1\n")
         bridges = ("ovs-vsctl", "--columns=name,datapath_type", "list", "Bridge")
         before = hosts.on("n1", *bridges)
-        proxy = NeutronProxy(self)
         for name, details, words in (
             ("a", {"bridge_name": "br-other"}, "br-other does not exist"),
             ("b", {"datapath_type": "system"}, "expects the system datapath"),
         ):
-            proxy.edit_port = lambda port, new=details: port["binding:vif_details"].update(new)
+            self.bind_with(**details)
             pod = self.held_pod(name)
             pod.interface()
             self.assertIn(words, Sandbox(self, pod, name).call("ADD")["msg"])
         self.assertCountEqual(before.split(), hosts.on("n1", *bridges).split())
 
     def test_a_lost_reply_makes_no_second_port(self):
-        proxy = NeutronProxy(self)
         to_lose = {"POST", "PUT", "DELETE"}
-        proxy.loses_reply = lambda method, path: method in to_lose and not to_lose.remove(method)
+        self.proxy.loses_reply = lambda method, path: (
+            method in to_lose and not to_lose.remove(method)
+        )
         pod = self.pod("pod").ready()
         self.assertEqual(pod.port()["id"], pod.interface()["port"])
         pod.delete()

@@ -2,7 +2,7 @@ import json
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
-from tests.e2e.pod import SERVE
+from tests.e2e.pod import ANNOTATION, SERVE
 from tools.labctl import hosts, seed
 
 VM = "e2e-vm"
@@ -36,28 +36,35 @@ class BesideAVmTest(LabTest):
             page = lab.command("exec", VM, "wget", "-qO-", f"http://{pod.ip}:8080")
             self.assertEqual(pod.name, page)
 
-    def test_a_forged_annotation_does_not_take_the_vms_port(self):
-        before = self.vm_row()
-        forged = json.loads(self.pod("model").ready().annotation())
+    def test_a_forged_or_copied_annotation_takes_nobodys_port(self):
+        before, owner = self.vm_row(), self.pod("owner").ready()
+        forged = json.loads(owner.annotation())
         forged["interfaces"][0].update(
             port=self.vm_port["id"], mac=self.vm_port["mac_address"], addresses=[f"{self.vm_ip}/22"]
         )
-        # With no controller to rewrite it, the daemon alone must refuse it.
+        # With no controller to rewrite them, the daemon alone must refuse them.
         self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 2\n")
         self.stop("controller")
+        copy = self.pod("copy", annotations={ANNOTATION: owner.annotation()})
         thief = self.pod("thief")
         thief.annotate(json.dumps({**forged, "pod": thief.uid}))
+        self.assertIn("written for another pod", copy.warning("FailedCreatePodSandBox"))
         lab.eventually(
             "the daemon's refusal",
             lambda: "is not signed" in thief.warnings().get("FailedCreatePodSandBox", ""),
         )
 
-        lab.command("start", "controller")
-        self.assertNotEqual(self.vm_ip, thief.ready().ip)
-        self.assertEqual(thief.port()["id"], thief.interface()["port"])
-        thief.delete()
+        lab.start("controller")
+        witness = self.pod("witness", "n2")
+        for pod in (copy, thief):
+            self.assertNotIn(pod.ready().ip, (owner.ip, self.vm_ip))
+            self.assertEqual(pod.port()["id"], pod.interface()["port"])
+            self.assert_reaches(owner, pod.ip)
+        for pod in (copy, thief):
+            pod.delete()
         self.assertEqual(before, self.vm_row())
-        self.assert_reaches(self.pod("witness", "n2").ready(), self.vm_ip)
+        for address in (owner.ip, self.vm_ip):
+            self.assert_reaches(witness.ready(), address)
 
     def test_the_vm_is_left_alone_by_a_daemon_that_starts_and_collects(self):
         before = self.vm_row()

@@ -32,7 +32,7 @@ class ClientsTest(LabTest):
 
         def is_current():
             pods.catch_up()
-            listed = lab.get("pods", "--all-namespaces")["items"]
+            listed = lab.get("pods")["items"]
             return {pod["metadata"]["uid"] for pod in listed} == pods.snapshot().keys()
 
         self.assertTrue(is_current())
@@ -56,4 +56,4 @@ class ClientsTest(LabTest):
         in_pod = {"KUBERNETES_SERVICE_HOST": layout.CTL, "KUBERNETES_SERVICE_PORT": "6443"}
         with mock.patch.dict(os.environ, in_pod, clear=True):
             found = cluster_id(KubeClient(Access(KubeSettings())))
-        self.assertEqual(lab.get("namespace", "kube-system")["metadata"]["uid"], found)
+        self.assertEqual(lab.get("namespaces/kube-system")["metadata"]["uid"], found)

@@ -5,14 +5,25 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.e2e import cni, lab
 from tests.e2e.case import LabTest
 from tests.e2e.cni import Sandbox
+from tests.e2e.pod import Pod, manifest
 from tools.labctl import hosts, layout, shell
+from tools.labctl.rest import neutron
 
 
 class CniTest(LabTest):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        lasting = manifest("cni-peer", "n2")
+        lasting["metadata"]["labels"] = {}
+        peer = Pod.create(lasting)
+        cls.addClassCleanup(lab.eventually, "its port to go", lambda: not peer.ports())
+        cls.addClassCleanup(peer.delete)
+        cls.peer = peer.ready().ip
+
     def setUp(self):
         super().setUp()
         self.held = self.held_pod("pod")
-        self.peer = self.pod("peer", "n2").ready().ip
         self.interface = self.held.interface()
         self.tap = f"tap{self.interface['port'][:11]}"
         self.sandbox = Sandbox(self, self.held)
@@ -141,13 +152,13 @@ class CniTest(LabTest):
         self.stop("daemon-n1")
         self.assertEqual(50, cni.call("STATUS", cniVersion="1.1.0")["code"])
         self.assertEqual({}, self.sandbox.call("DEL"))
-        lab.command("start", "daemon-n1")
+        lab.start("daemon-n1")
         self.assert_unplugged()
 
         lab.command("kill", "daemon-n1")
         with ThreadPoolExecutor(1) as thread:
             adding = thread.submit(self.sandbox.add)
-            lab.command("start", "daemon-n1")
+            lab.start("daemon-n1")
             adding.result()
         self.assertTrue(self.sandbox.reaches(self.peer))
 
@@ -159,9 +170,22 @@ class CniTest(LabTest):
             self.restart("daemon-n1", "kill")
             lab.eventually("the second try", lambda: self.tap in lab.rows("n1"))
             self.assertFalse(adding.done())
-            lab.command("start", "ovn-controller-n1")
+            lab.start("ovn-controller-n1")
             adding.result()
         self.assertTrue(self.sandbox.reaches(self.peer))
+
+    def test_add_waits_until_the_gateway_answers(self):
+        on_network = {"network_id": self.held.port()["network_id"], "name": "k8s-neutron-router"}
+        (gateway,) = neutron.find("port", **on_network)
+        self.change("port", gateway["id"], admin_state_up=False)
+        hosts.on("ctl", "ovn-nbctl", "--wait=hv", "sync")
+        with ThreadPoolExecutor(1) as thread:
+            adding = thread.submit(self.sandbox.add)
+            lab.eventually("ACTIVE", lambda: self.held.port()["status"] == "ACTIVE")
+            self.assertRaises(TimeoutError, adding.result, 1)
+            neutron.call("PUT", f"ports/{gateway['id']}", {"port": {"admin_state_up": True}})
+            adding.result()
+        self.assertTrue(self.sandbox.reaches("203.0.113.1"))
 
     def test_a_del_ends_an_add_that_waits(self):
         self.stop("ovn-controller-n1", "kill")
@@ -181,7 +205,7 @@ class CniTest(LabTest):
         )
         self.assertEqual({}, self.sandbox.call("DEL"))
         self.assertEqual(set(), self.sandbox.devices())
-        lab.command("start", "ovs-n1")
+        lab.start("ovs-n1")
         lab.eventually("the row to go", lambda: self.tap not in lab.rows("n1"))
         self.sandbox.add()
         self.assertTrue(self.sandbox.reaches(self.peer))
@@ -192,7 +216,7 @@ class CniTest(LabTest):
         for file in layout.on_disk("n1", "/var/lib/k8s-neutron").rglob("*.json"):
             if self.sandbox.id in file.read_text():
                 file.write_text("{")
-        lab.command("start", "daemon-n1")
+        lab.start("daemon-n1")
         self.assertTrue(self.sandbox.reaches(self.peer))
         self.assertEqual({}, self.sandbox.call("DEL"))
         self.assert_unplugged()

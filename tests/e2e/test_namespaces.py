@@ -1,9 +1,7 @@
-import json
 from ipaddress import ip_address, ip_network
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
-from tests.e2e.pod import manifest
 from tools.labctl import hosts, layout, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
@@ -41,7 +39,7 @@ class NamespacesTest(LabTest):
                 self.assertIn(ip_address(address), ip_network(cidr))
         self.assertEqual(3, len({pod.port()["network_id"] for pod in pods}))
         self.assertEqual([False, False], [each["enable_dhcp"] for each in subnets])
-        cluster = lab.get("namespace", "kube-system")["metadata"]["uid"]
+        cluster = lab.get("namespaces/kube-system")["metadata"]["uid"]
         mark = f"k8s-neutron/1 cluster={cluster} purpose=namespace owner={namespace.uid}"
         self.assertEqual({mark}, {each["description"] for each in (namespace.network(), *subnets)})
 
@@ -100,19 +98,11 @@ class NamespacesTest(LabTest):
         script = " && ".join(f"ping -c 1 -W 20 {address}" for address in peer.ips)
         names = [self.namespace(f"many-{number}").name for number in range(20)]
         once = {"script": script, "restartPolicy": "Never"}
-        pods = [
-            manifest("first", f"n{n % 2 + 1}", namespace=name, **once)
-            for n, name in enumerate(names)
-        ]
-        kubectl(
-            "create",
-            "-f",
-            "-",
-            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": pods}),
-        )
+        for number, name in enumerate(names):
+            self.pod("first", f"n{number % 2 + 1}", namespace=name, **once)
 
         def phases():
-            listed = lab.get("-A", "pods", "--field-selector", "metadata.name=first")["items"]
+            listed = lab.get("pods", fieldSelector=f"metadata.name={self.unique('first')}")["items"]
             now = [each["status"]["phase"] for each in listed]
             return set(now) <= {"Succeeded", "Failed"} and now
 

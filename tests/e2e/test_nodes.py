@@ -146,7 +146,7 @@ class NodesTest(LabTest):
         self.stop("daemon-n1", "kill")
         hosts.on("n1", "ip", "link", "del", DEVICE)
         hosts.on("n1", "nft", "delete", *table)
-        lab.command("start", "daemon-n1")
+        lab.start("daemon-n1")
         self.assert_node_reaches("n1", pod)
 
         hosts.on("n1", "nft", "flush", *table)
@@ -167,8 +167,8 @@ class NodesTest(LabTest):
         lab.eventually(
             "the table to go", lambda: "k8s-neutron" not in hosts.on("n2", "nft", "list", "tables")
         )
-        self.assertIsNone(lab.get("-n", "k8s-neutron", "configmap", "k8s-neutron-node-n2"))
+        self.assertIsNone(lab.get("namespaces/k8s-neutron/configmaps/k8s-neutron-node-n2"))
 
-        lab.command("start", "kubelet-n2")
+        lab.start("kubelet-n2")
         self.pod("pod", "n2", script=SERVE, container=PROBED).ready()
         self.assertNotEqual(old, lab.node_port("n2")["id"])

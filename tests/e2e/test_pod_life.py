@@ -27,7 +27,7 @@ class PodLifeTest(LabTest):
     def test_a_pod_is_a_port_and_leaves_nothing_when_deleted(self):
         pod = self.pod("pod", "n2").ready()
         port = lab.eventually("tags", lambda: pod.port()["tags"] and pod.port())
-        cluster = lab.get("namespace", "kube-system")["metadata"]["uid"]
+        cluster = lab.get("namespaces/kube-system")["metadata"]["uid"]
         (group,) = neutron.find("security_group", name="k8s-neutron-pods")
         expected = {
             "project_id": seed.project_id(seed.PROJECT),
@@ -71,19 +71,6 @@ class PodLifeTest(LabTest):
         self.assertEqual(f"pod:{second.uid}", second.port()["device_id"])
         self.assertCountEqual(lab.addresses(second.port()), second.ips)
         self.assert_reaches(second, peer.ip)
-
-    def test_a_copied_annotation_takes_nobodys_port(self):
-        owner = self.pod("owner").ready()
-        self.configure("daemon-n1", "[cni_daemon]\nvif_annotation_timeout = 2\n")
-        self.stop("controller")
-        copy = self.pod("copy", annotations={ANNOTATION: owner.annotation()})
-        self.assertIn("written for another pod", copy.warning("FailedCreatePodSandBox"))
-        lab.command("start", "controller")
-        self.assertNotEqual(owner.ip, copy.ready().ip)
-        self.assertEqual(copy.port()["id"], copy.interface()["port"])
-        self.assert_reaches(owner, copy.ip)
-        copy.delete()
-        self.assert_reaches(self.pod("witness", "n2").ready(), owner.ip)
 
     def test_a_damaged_annotation_is_rewritten_for_the_same_port(self):
         pod = self.pod("pod").ready()
@@ -133,17 +120,22 @@ class PodLifeTest(LabTest):
         self.assertEqual(port["id"], pod.port()["id"])
         self.assert_reaches(peer, address)
 
-        lab.command("start", "kubelet-n1")
+        lab.start("kubelet-n1")
         self.assertEqual(port["id"], pod.interface()["port"])
         self.assertNotEqual(first_mirror, pod.uid)
         file.unlink()
         self.assert_released(port)
 
-    def test_describe_shows_why_a_static_pod_waits(self):
+    def test_pods_wait_for_neutron_and_describe_shows_why_even_for_a_static_one(self):
         self.stop("neutron")
         self.start_static_pod()
+        pod = self.pod("pod")
+        self.assertIn("does not answer", pod.warning("NeutronUnavailable"))
         describe = ("describe", "-n", lab.NAMESPACE, "pods")
-        lab.eventually("the Event", lambda: "NeutronUnavailable" in kubectl(*describe))
+        lab.eventually("both Events", lambda: kubectl(*describe).count("NeutronUnavailable") == 2)
+        self.assertEqual(200, lab.http("ctl", 8082, "/alive")[0])
+        lab.start("neutron")
+        self.assertEqual(pod.ready().ips, lab.addresses(pod.port()))
 
     def test_a_pod_on_another_cni_gets_no_port(self):
         other = layout.on_disk("n1", "/etc/cni/net.d/00-other.conflist")
@@ -155,7 +147,7 @@ class PodLifeTest(LabTest):
         shell.write(other, json.dumps({"cniVersion": "1.0.0", "name": "o", "plugins": [plugin]}))
         self.restart("containerd-n1")
         pod = self.pod("early").ready()
-        lab.command("start", "controller")
+        lab.start("controller")
         self.assertIn(pod.ip, pod.warning("ForeignAddress"))
         self.assertEqual([], pod.ports())
         pod.delete()

@@ -1,6 +1,5 @@
 """Each refusal is an Event that names its fix, and the pod starts once that is applied."""
 
-import json
 from ipaddress import collapse_addresses, ip_network
 
 from tests.e2e import lab
@@ -52,8 +51,7 @@ class RefusalsTest(LabTest):
             neutron.call("PUT", f"subnetpools/{pool['id']}/remove_prefixes", {"prefixes": [more]})
             for rule in neutron.find("security_group_rule", remote_ip_prefix=more):
                 neutron.call("DELETE", f"security-group-rules/{rule['id']}")
-            for verb in ("stop", "start"):  # So that the nodes lose the route now.
-                lab.command(verb, "controller")
+            lab.restart("controller")  # So that the nodes lose the route now.
 
         self.at_the_end(shrink)
         hosts.on("ctl", "k8s-neutron", "bootstrap", "--pool", "10.246.0.0/24")
@@ -73,13 +71,11 @@ class RefusalsTest(LabTest):
         self.assertEqual("10.78.0.2", second.ready().ip)
 
     def test_a_node_that_neutron_knows_by_another_name(self):
-        node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.unique("node")}}
-        kubectl("create", "-f", "-", stdin=json.dumps(node))
+        uid = lab.create("nodes", {"metadata": {"name": self.unique("node")}})["metadata"]["uid"]
         self.addCleanup(kubectl, "delete", "node", self.unique("node"))
         pod = self.pod("pod", self.unique("node"))
         self.addCleanup(pod.delete, "--force", "--grace-period=0")
         self.assertIn("host_map", pod.warning("PortBindingFailed"))
-        uid = lab.get("node", pod.node)["metadata"]["uid"]
         self.assertIn("host_map", lab.warning(uid, "PortBindingFailed"))
         self.assertIsNone(pod.annotation())
         self.pod("unaffected").ready()

@@ -1,8 +1,9 @@
 import uuid
+from functools import partial
 
 from tests.e2e import lab, traffic
 from tests.e2e.case import OURS, LabTest
-from tools.labctl import cgroups, hosts, layout, process, seed
+from tools.labctl import cgroups, hosts, layout, process, seed, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
@@ -28,11 +29,10 @@ class RestartsTest(LabTest):
             traffic.Stream(pods[0].netns, pods[1]) as stream,
             traffic.Stream(lab.netns("n1"), pods[1]) as from_node,
         ):
-            for name in OURS:
-                for how in ("stop", "kill"):
-                    answered = stream.answered
-                    self.restart(name, how)
-                    self.assertGreater(stream.answered, answered)
+            for how in ("stop", "kill"):
+                answered = stream.answered
+                shell.together(*(partial(self.restart, name, how) for name in OURS))
+                self.assertGreater(stream.answered, answered)
         self.assertEqual(([], []), (stream.lost, from_node.lost))
         lab.eventually("a pass over everything", lambda: lab.metric(*PASSES) >= 2 + 2 + 6)
         self.assertEqual(0, lab.controller_writes())
@@ -45,7 +45,7 @@ class RestartsTest(LabTest):
         self.stop("controller", "kill")
         pod.delete()
         self.assertEqual(1, len(pod.ports()))
-        lab.command("start", "controller")
+        lab.start("controller")
         lab.eventually("the sweep", lambda: not pod.ports(), 30)
 
     def test_the_timed_sweep_collects_ours_and_nothing_else(self):
@@ -54,7 +54,7 @@ class RestartsTest(LabTest):
         genuine = pod.port()
         network = self.create("network", name=self.unique("net"))
         orphaned = genuine["description"].replace(pod.uid, str(uuid.uuid4()))
-        cluster = lab.get("namespace", "kube-system")["metadata"]["uid"]
+        cluster = lab.get("namespaces/kube-system")["metadata"]["uid"]
 
         def port(description, project=seed.PROJECT, **more):
             fields = {"network_id": network["id"], "description": description, **more}
@@ -73,21 +73,13 @@ class RestartsTest(LabTest):
         self.assertCountEqual(others, left)
         self.assertEqual(genuine["id"], pod.port()["id"])
 
-    def test_a_pod_waits_for_neutron_and_is_told_why(self):
-        self.stop("neutron")
-        pod = self.pod("pod")
-        self.assertIn("does not answer", pod.warning("NeutronUnavailable"))
-        self.assertEqual(200, lab.http("ctl", 8082, "/alive")[0])
-        lab.command("start", "neutron")
-        self.assertEqual(pod.ready().ips, lab.addresses(pod.port()))
-
     def test_watches_resume_after_the_api_server_was_away(self):
         peer = self.pod("peer", "n2").ready().ip
         self.stop("apiserver", "kill")
         for host, port in (("ctl", 8082), ("n1", 8090)):
             lab.eventually("not ready", lambda h=host, p=port: lab.http(h, p, "/ready")[0] == 503)
             self.assertEqual(200, lab.http(host, port, "/alive")[0])
-        lab.command("start", "apiserver")
+        lab.start("apiserver")
         pod = self.pod("pod").ready()
         self.assert_reaches(pod, peer)
 
@@ -97,8 +89,7 @@ class RestartsTest(LabTest):
 
         def restore():
             apply("etc/kubernetes/rbac.yaml")
-            lab.command("stop", "daemon-n1")
-            lab.command("start", "daemon-n1")
+            lab.restart("daemon-n1")
 
         flat = "pod_subnet = pod-subnet\noffered_subnets =\nnode_subnet =\n"
         apply("tests/unit/released/1/rbac.yaml")
@@ -119,7 +110,7 @@ class RestartsTest(LabTest):
         self.assert_reaches(self.pod("new", "n2").ready(), pod.ip)
 
     def test_a_daemon_whose_helper_dies_ends_so_that_systemd_restarts_it(self):
-        self.addCleanup(lab.command, "start", "daemon-n1")
+        self.addCleanup(lab.start, "daemon-n1")
         helper = min(set(cgroups.members("daemon-n1")) - {process.pid("daemon-n1")})
         hosts.on("n1", "kill", "-KILL", str(helper))
         lab.eventually("the daemon to end", lambda: not cgroups.members("daemon-n1"))

@@ -10,11 +10,13 @@ from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif import annotation, signing
-from k8s_neutron.vif.model import Vif
+from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
-from tests.unit.fakes.kube import FakeKube
+from tests.unit.fakes.kube import CLUSTER, FakeKube
+from tests.unit.handlers.world import RoutedWorld
 
 VERSION_1 = Path(__file__).parent / "released/1"
 VIF = Vif("uid", "n1", (samples.interface(),))
@@ -25,6 +27,37 @@ class VersionOneTest(unittest.TestCase):
         keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
         text = (VERSION_1 / "annotation.json").read_text()
         self.assertEqual(VIF, annotation.verify(text, keys, "uid", "n1"))
+        text = (VERSION_1 / "annotation-await-gateway.json").read_text()
+        self.assertTrue(annotation.verify(text, keys, "uid", "n1").primary.await_gateway)
+
+    def test_a_nodes_config_map(self):
+        keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
+        text = (VERSION_1 / "node.json").read_text()
+        stored = {"metadata": {"name": "k8s-neutron-node-n1"}, "data": {"v1.json": text}}
+        self.assertEqual(NodeMap(node_map_name("n1"), (), text), NodeMap.parse(stored))
+        expected = NodeVif(
+            "n1", samples.interface(name="k8s-neutron0"), ("10.0.0.6/24", "fd00::6/64")
+        )
+        self.assertEqual(expected, annotation.verify_node(text, keys, "n1"))
+        self.assertRaisesRegex(
+            signing.Untrusted, "not signed", annotation.verify, text, keys, "uid", "n1"
+        )
+
+    def test_the_marks_and_names_of_a_routed_cluster(self):
+        world = RoutedWorld()
+        world.run()
+        kinds = ("network", "subnet", "port")
+        marks = ((kind, each) for kind in kinds for each in world.cloud.all(kind))
+        seen = {(kind, e["name"], e["description"].replace(CLUSTER, "c")) for kind, e in marks}
+        node = world.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
+        ours = "k8s-neutron/1 cluster=c purpose="
+        expected = {
+            ("network", "k8s-neutron-ns-kube-system", f"{ours}namespace owner=c"),
+            ("subnet", "k8s-neutron-ns-kube-system-v4", f"{ours}namespace owner=c"),
+            ("port", "k8s-neutron-router", f"{ours}router-port"),
+            ("port", "k8s-neutron-node-n1", f"{ours}node owner={node}"),
+        }
+        self.assertLessEqual(expected, seen)
 
     def test_signing_key(self):
         # PKCS #8 of the key whose bytes count from 0 to 31.

@@ -1,23 +1,21 @@
 """Pod start time: from the request that creates a pod to its container's first answered ping."""
 
-import json
 import re
-import ssl
 import statistics
 import time
-import urllib.request
 from datetime import datetime
 from pathlib import Path
 
-from . import cgroups, pki, product
+from . import cgroups, kube_api, product
 from .kubernetes import kubectl
-from .layout import API_SERVER, NODES, PKI
+from .layout import NODES
 from .rest import neutron
 from .shell import step, wait_for
 
 _LABEL = "k8s-neutron-bench"
 _SINGLES = 10
 _BURST = 30
+_NAMESPACES = 5
 _IDLE = 'trap "exit 0" TERM; sleep 3600 & wait'
 
 
@@ -30,55 +28,73 @@ def measure() -> None:
         singles = [_start(f"single-{n}", [NODES[n % 2]], target)[0] for n in range(_SINGLES)]
         step(f"Starting {_BURST} pods at once")
         burst = _start("burst", [NODES[n % 2] for n in range(_BURST)], target)
-        for title, seconds in (("one pod", singles), (f"burst of {_BURST}", burst)):
+        step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
+        firsts = [_start_in_new_namespace(n, target) for n in range(_NAMESPACES)]
+        for title, seconds in (
+            ("one pod", singles),
+            (f"burst of {_BURST}", burst),
+            ("first pod of a namespace", firsts),
+        ):
             print(f"{title}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
         for service in product.SERVICES:
             print(f"{service.name}: {_megabytes(service.name):.0f} MB")
     finally:
-        kubectl("delete", "pods", "--selector", _LABEL)
+        kubectl("delete", "pods,namespaces", "--selector", _LABEL)
         wait_for("the ports to go", lambda: not _bench_ports())
 
 
 def _bench_ports() -> list[str]:
     names = (port["name"] for port in neutron.find("port", fields="name"))
-    return [name for name in names if name.startswith("default/bench-")]
+    return [name for name in names if "/bench-" in name]
 
 
-def _start(prefix: str, nodes: list[str], target: str) -> list[float]:
+def _start_in_new_namespace(number: int, target: str) -> float:
+    """Counted from the request that creates the namespace."""
+    name, began = f"bench-{number}", time.time()
+    kube_api.call("POST", "namespaces", {"metadata": {"name": name, "labels": {_LABEL: ""}}})
+    wait_for(
+        "its account", lambda: kube_api.call("GET", f"namespaces/{name}/serviceaccounts/default")
+    )
+    return time.time() - began + _start("first", [NODES[number % 2]], target, name)[0]
+
+
+def _start(prefix: str, nodes: list[str], target: str, namespace: str = "default") -> list[float]:
     script = f"ping -q -c 1 -W 60 {target} >/dev/null && echo answered; {_IDLE}"
     names = [f"bench-{prefix}-{number}" for number in range(len(nodes))]
-    created = [_create(name, node, script) for name, node in zip(names, nodes, strict=True)]
-    _await_ready(names)
-    return [_answered(name) - at for name, at in zip(names, created, strict=True)]
+    created = [
+        _create(name, node, script, namespace) for name, node in zip(names, nodes, strict=True)
+    ]
+    _await_ready(names, namespace)
+    return [_answered(name, namespace) - at for name, at in zip(names, created, strict=True)]
 
 
-def _create(name: str, node: str, script: str) -> float:
-    """Not by kubectl, whose own start would be measured too."""
+def _create(name: str, node: str, script: str, namespace: str = "default") -> float:
     container = {"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}
     pod = {
         "metadata": {"name": name, "labels": {_LABEL: ""}},
         "spec": {"nodeName": node, "containers": [container]},
     }
-    tls = ssl.create_default_context(cafile=pki.CA)
-    tls.load_cert_chain(PKI / "admin.crt", PKI / "admin.key")
-    handlers = urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
-    request = urllib.request.Request(
-        f"{API_SERVER}/api/v1/namespaces/default/pods",
-        json.dumps(pod).encode(),
-        {"Content-Type": "application/json"},
-    )
     now = time.time()
-    urllib.request.build_opener(*handlers).open(request, timeout=60).close()
+    kube_api.call("POST", f"namespaces/{namespace}/pods", pod)
     return now
 
 
-def _await_ready(names: list[str]) -> None:
-    kubectl("wait", "--for=condition=Ready", "--timeout=240s", *(f"pod/{name}" for name in names))
+def _await_ready(names: list[str], namespace: str = "default") -> None:
+    kubectl(
+        "wait",
+        "-n",
+        namespace,
+        "--for=condition=Ready",
+        "--timeout=240s",
+        *(f"pod/{name}" for name in names),
+    )
 
 
-def _answered(name: str) -> float:
-    wait_for(f"the answer to {name}", lambda: kubectl("logs", name))
-    return datetime.fromisoformat(kubectl("logs", "--timestamps", name).split()[0]).timestamp()
+def _answered(name: str, namespace: str) -> float:
+    wait_for(f"the answer to {name}", lambda: kubectl("logs", "-n", namespace, name))
+    return datetime.fromisoformat(
+        kubectl("logs", "-n", namespace, "--timestamps", name).split()[0]
+    ).timestamp()
 
 
 def _megabytes(service: str) -> float:

@@ -1,10 +1,11 @@
 """What tools/test does: each tox environment in turn, then one line of totals."""
 
+import contextlib
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from . import install, lifecycle
 from .layout import CHECKOUT, INSTALLED, TOOLS_VENV
@@ -18,7 +19,11 @@ _TOTAL = re.compile(r" - (Passed|Skipped|Expected Fail|Unexpected Success|Failed
 def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
     try:
         lifecycle.install_needs()
-        results = [_e2e(filters) if part == "e2e" else _tox(part, filters) for part in parts]
+        with _lab_coming_up() if "e2e" in parts else contextlib.nullcontext() as coming:
+            results = [
+                _e2e(coming, filters) if coming and part == "e2e" else _tox(part, filters)
+                for part in parts
+            ]
     except LabError as error:
         print(f"tools/test: {error}", file=sys.stderr)
         results = [(0, 1)]
@@ -27,17 +32,21 @@ def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
     return not failed
 
 
-def _e2e(filters: Sequence[str]) -> tuple[int, int]:
-    """A lab that was up stays up. "up" gets its own process, since it changes network."""
+@contextlib.contextmanager
+def _lab_coming_up() -> Iterator[subprocess.Popen[bytes]]:
+    """Beside the parts that need no lab. One that was up stays up."""
     lab = CHECKOUT / "tools/lab"
     was_up = lifecycle.is_built()
     try:
-        if subprocess.run([lab, "up"], stdin=subprocess.DEVNULL).returncode:
-            return 0, 1
-        return _tox("e2e", filters)
+        with subprocess.Popen([lab, "up"], stdin=subprocess.DEVNULL) as coming:
+            yield coming
     finally:
         if not was_up:
             run(lab, "down")
+
+
+def _e2e(coming: subprocess.Popen[bytes], filters: Sequence[str]) -> tuple[int, int]:
+    return (0, 1) if coming.wait() else _tox("e2e", filters)
 
 
 def _tox(part: str, filters: Sequence[str]) -> tuple[int, int]:

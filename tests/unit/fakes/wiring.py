@@ -16,7 +16,6 @@ class FakeWiring:
         self.ovs_is_up = True
         self.installs = True
         self.isolates = False
-        self.silent = []
         self.stuck_ports = set()
         self.steps_left = None
 
@@ -34,9 +33,6 @@ class FakeWiring:
         self._step()
         self.rows[interface.port] = Plug(attachment, interface.port, interface.ovs_device)
         return "02:00:00:00:00:01"
-
-    def silent_gateways(self, interface, sandbox):
-        return self.silent
 
     def announce(self, interface, sandbox):
         self._step()

@@ -1,0 +1,42 @@
+"""The lab's API server as its admin, without the tenth of a second that kubectl takes to start.
+
+The calling thread must be in ctl's network.
+"""
+
+import http.client
+import json
+import ssl
+import urllib.parse
+from functools import cache
+
+from . import pki
+from .layout import API_SERVER, PKI
+from .rest import Json
+from .shell import LabError
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=pki.CA)
+    context.load_cert_chain(PKI / "admin.crt", PKI / "admin.key")
+    return context
+
+
+def call(method: str, path: str, body: Json | None = None, **query: str) -> Json | None:
+    """The path is below /api/v1. Returns None for what a GET or DELETE does not find."""
+    server = urllib.parse.urlsplit(API_SERVER).netloc
+    connection = http.client.HTTPSConnection(server, context=_tls(), timeout=60)
+    target = f"/api/v1/{path}?{urllib.parse.urlencode(query)}"
+    try:
+        connection.request(method, target, json.dumps(body) if body else None)
+        reply = connection.getresponse()
+        answer: Json = json.load(reply)
+    except (OSError, http.client.HTTPException) as error:
+        raise LabError(f"{method} {target}: {error}. See: tools/lab status") from error
+    finally:
+        connection.close()
+    if reply.status == 404 and body is None:
+        return None
+    if reply.status >= 300:
+        raise LabError(f"{method} {target}: {reply.status} {answer.get('message')}")
+    return answer
