@@ -6,6 +6,7 @@ from k8s_neutron.runtime.outcome import BadSetting
 
 # Keys of Kuryr and keystoneauth that look like misspellings of ours.
 _LOOKALIKES = {
+    ("kubernetes", "nodes_subnets_driver"),
     ("neutron", "application_credential_name"),
     ("neutron", "auth_uri"),
     ("neutron", "user_name"),

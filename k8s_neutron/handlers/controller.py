@@ -82,7 +82,6 @@ class Controller:
     def _assemble(
         self, kube: Kube, settings: PodSettings, clock: Callable[[], float]
     ) -> dict[str, Reconciler]:
-        common: dict[str, Any] = {"kube": kube, "events": self.events, "topology": self._topology}
         room = WaitingRoom(self.queues["pod"].add, self.queues["namespace"].add, clock)
         pod = PodHandler(
             pods=self._pods,
@@ -100,10 +99,17 @@ class Controller:
             ),
             room=room,
             settings=settings,
-            **common,
+            kube=kube,
+            events=self.events,
+            topology=self._topology,
         )
         namespace = NamespaceHandler(
-            namespaces=self._namespaces, networks=self._networks, room=room, **common
+            namespaces=self._namespaces,
+            networks=self._networks,
+            room=room,
+            kube=kube,
+            events=self.events,
+            topology=self._topology,
         )
         node = NodeHandler(
             nodes=self._nodes,
@@ -113,7 +119,9 @@ class Controller:
             networks=self._networks,
             clock=clock,
             settings=settings,
-            **common,
+            kube=kube,
+            events=self.events,
+            topology=self._topology,
         )
         handles: dict[str, Callable[[str], Outcome]] = {"pod": pod.reconcile}
         if self._namespaces in self.caches:  # Without that list, all would seem to be gone.

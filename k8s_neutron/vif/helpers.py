@@ -1,5 +1,6 @@
 """Starts the privileged helpers, then takes the daemon's own privileges away."""
 
+import gc
 import os
 import threading
 
@@ -25,6 +26,7 @@ def start() -> None:
         )
     # By default one for each core, and ADDs that wait for a gateway would hold up a DEL.
     cfg.CONF.set_override("thread_pool_size", _THREADS, privileged.CONTEXT.cfg_section)
+    gc.freeze()  # Or each process's collector would copy the pages that they share.
     for context in _CONTEXTS:
         context.start(priv_context.Method.FORK)
     # OVSDB's socket may belong to the user openvswitch.

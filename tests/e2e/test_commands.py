@@ -36,6 +36,7 @@ enabled_handlers = vif,endpoints,service,
                    kuryrloadbalancer,kuryrport
 pod_vif_driver = neutron-vif
 pod_subnets_driver = default
+nodes_subnets_driver = config
 vif_pool_driver = noop
 
 [neutron]
@@ -59,6 +60,10 @@ pod_security_groups = vms,default
 service_subnet = unused
 resource_tags = from-kuryr
 network_device_mtu = 1500
+
+[namespace_subnet]
+pod_router = unused
+pod_subnet_pool = unused
 
 [cni_daemon]
 docker_mode = true
