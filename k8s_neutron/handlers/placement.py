@@ -95,6 +95,7 @@ class Placer:
     def _wait_for(self, namespace: str) -> Wait:
         if trouble := self._room.trouble_of(namespace):
             raise WaitsForNamespace(trouble)
+        self._room.hurry(namespace)
         return Wait("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from k8s_neutron.runtime.outcome import Problem
 
+_OVERDUE = -86400.0  # The queue serves first what has been due longest.
+
 
 class WaitingRoom:
     """Pods go by identity, and namespaces by UID."""
@@ -12,7 +14,7 @@ class WaitingRoom:
     def __init__(
         self,
         wake_pod: Callable[[str, float], object],
-        wake_namespace: Callable[[str], object],
+        wake_namespace: Callable[[str, float], object],
         clock: Callable[[], float],
     ) -> None:
         self._wake_pod = wake_pod
@@ -43,7 +45,11 @@ class WaitingRoom:
 
     def report_full(self, namespace: str) -> None:
         self._full.add(namespace)
-        self._wake_namespace(namespace)
+        self.hurry(namespace)
+
+    def hurry(self, namespace: str) -> None:
+        """A network takes seconds, so one that a pod waits for comes before all others."""
+        self._wake_namespace(namespace, _OVERDUE)
 
     def is_full(self, namespace: str) -> bool:
         return namespace in self._full

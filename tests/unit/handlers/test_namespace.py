@@ -318,6 +318,14 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.world.run()
         self.assertEqual([], self.world.networks_of(uid))
 
+    def test_a_namespace_with_a_waiting_pod_comes_before_those_without(self):
+        for number in range(8):
+            self.kube.add("namespaces", f"idle-{number}")
+        self.world.controller.caches[2].catch_up()
+        self.start("busy")
+        made = [each["name"] for each in self.cloud.all("network")][-9:]
+        self.assertIn("k8s-neutron-ns-busy", made[:2])
+
     def test_a_pod_that_waits_long_for_the_network_is_told(self):
         del self.world.controller.reconcilers["namespace"]
         self.start()
