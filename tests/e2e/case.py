@@ -106,7 +106,7 @@ class LabTest(unittest.TestCase):
 
     def _footprint(self):
         """A node's own port may be replaced, so it goes by its name."""
-        ports = neutron.find("port", device_owner="compute:k8s-neutron", project_id=self.project)
+        ports = neutron.find("port", device_owner="compute:k8s-neutron")
         own = {f"tap{p['id'][:11]}": p["name"] for p in ports if p["device_id"].startswith("node:")}
         on_nodes = (
             f"{look.__name__} {node} {own.get(name, name)}"
@@ -114,7 +114,7 @@ class LabTest(unittest.TestCase):
             for look in (lab.devices, lab.rows, lab.records)
             for name in look(node)
         )
-        names = [port["name"] for port in ports]
+        names = [port["name"] for port in ports if port["project_id"] == self.project]
         names += [
             each["name"] for each in neutron.find("network", fields="name", project_id=self.project)
         ]

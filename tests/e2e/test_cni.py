@@ -1,12 +1,15 @@
 import json
+import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from tests.e2e import cni, lab
 from tests.e2e.case import LabTest
 from tests.e2e.cni import Sandbox
 from tests.e2e.pod import Pod, manifest
-from tools.labctl import hosts, layout, shell
+from tools.labctl import cgroups, hosts, layout, shell
 from tools.labctl.rest import neutron
 
 
@@ -177,13 +180,25 @@ class CniTest(LabTest):
     def test_add_waits_until_the_gateway_answers(self):
         on_network = {"network_id": self.held.port()["network_id"], "name": "k8s-neutron-router"}
         (gateway,) = neutron.find("port", **on_network)
-        self.change("port", gateway["id"], admin_state_up=False)
-        hosts.on("ctl", "ovn-nbctl", "--wait=hv", "sync")
+        # What Neutron's race does to a new interface. Neutron is paused, or it would mend it.
+        row = ("Logical_Switch_Port", gateway["id"])
+        nbctl = partial(hosts.on, "ctl", "ovn-nbctl", "--wait=hv")
+        mend = partial(nbctl, "set", *row, f"options:router-port=lrp-{gateway['id']}")
+        for pid in cgroups.members("neutron"):
+            self.addCleanup(os.kill, pid, signal.SIGCONT)
+            os.kill(pid, signal.SIGSTOP)
+        self.addCleanup(mend)
+        nbctl("remove", *row, "options", "router-port")
+
+        def is_installed():
+            ids = ("ovs-vsctl", "--if-exists", "get", "Interface", self.tap, "external_ids")
+            return "ovn-installed" in hosts.on("n1", *ids)
+
         with ThreadPoolExecutor(1) as thread:
             adding = thread.submit(self.sandbox.add)
-            lab.eventually("ACTIVE", lambda: self.held.port()["status"] == "ACTIVE")
+            lab.eventually("the port to be installed", is_installed)
             self.assertRaises(TimeoutError, adding.result, 1)
-            neutron.call("PUT", f"ports/{gateway['id']}", {"port": {"admin_state_up": True}})
+            mend()
             adding.result()
         self.assertTrue(self.sandbox.reaches("203.0.113.1"))
 
