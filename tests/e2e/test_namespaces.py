@@ -110,3 +110,15 @@ class NamespacesTest(LabTest):
         self.assertEqual(20, len(census()["network"] - before["network"]))
         kubectl("delete", "namespace", "--wait=false", *names)
         lab.eventually("the cloud to be as it was", lambda: census() == before, 300, 3)
+
+    def test_a_network_is_finished_although_neutron_and_the_controller_die_attaching_it(self):
+        pod = self.pod("pod", namespace=self.namespace("crash").name)
+        halfway = {"name": "k8s-neutron-router-pending", "device_id": lab.router()["id"]}
+        lab.eventually("the attachment", lambda: neutron.find("port", fields="id", **halfway))
+        for name in ("neutron", "controller"):
+            self.stop(name, "kill")
+        for name in ("neutron", "controller"):
+            lab.start(name)
+        for address in layout.OUTSIDE_ADDRESSES:
+            self.assert_reaches(pod.ready(), address.partition("/")[0])
+        self.assertEqual(2, len(neutron.find("port", network_id=pod.port()["network_id"])))
