@@ -8,7 +8,7 @@ from collections import Counter
 from tests.e2e import lab, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
-from tools.labctl import kube_api, layout, lifecycle, process, seed, shell
+from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell
 from tools.labctl.rest import neutron
 
 OURS = ("controller", "daemon-n1", "daemon-n2")
@@ -27,11 +27,7 @@ class LabTest(unittest.TestCase):
         cls.project = seed.project_id(seed.PROJECT)
         if not lab.get(f"namespaces/{lab.NAMESPACE}"):
             Namespace(lab.NAMESPACE)
-        listed = (each["metadata"] for each in lab.get("namespaces")["items"])
-        wanted = sum(lab.SUBNET not in each.get("annotations", {}) for each in listed)
-        wanted += 2  # The nodes' network, and pod-net.
-        connected = {"name": "k8s-neutron-router", "device_id": lab.router()["id"], "fields": "id"}
-        lab.eventually("the networks", lambda: len(neutron.find("port", **connected)) >= wanted)
+        product.await_networks()
 
     def setUp(self):
         self._require_all_running()

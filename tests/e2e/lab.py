@@ -9,7 +9,6 @@ from tools.labctl import hosts, kube_api, layout, lifecycle, process, seed, shel
 from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
-SUBNET = "k8s-neutron.io/subnet"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
 _DROP_IN = "/etc/k8s-neutron/k8s-neutron.conf.d/e2e.conf"
 MTU = 1442  # 1500 less Geneve.

@@ -2,18 +2,19 @@
 
 from tests.e2e import lab
 from tools.labctl.kubernetes import kubectl
+from tools.labctl.product import SUBNET_ANNOTATION
 from tools.labctl.rest import neutron
 
 
 class Namespace:
     def __init__(self, name, subnet=None):
         self.name = name
-        metadata = {"name": name, "annotations": {lab.SUBNET: subnet} if subnet else {}}
+        metadata = {"name": name, "annotations": {SUBNET_ANNOTATION: subnet} if subnet else {}}
         self.uid = lab.create("namespaces", {"metadata": metadata})["metadata"]["uid"]
         lab.eventually("its account", lambda: lab.get(f"namespaces/{name}/serviceaccounts/default"))
 
     def annotate(self, subnet):
-        change = f"{lab.SUBNET}={subnet}" if subnet else f"{lab.SUBNET}-"
+        change = f"{SUBNET_ANNOTATION}={subnet}" if subnet else f"{SUBNET_ANNOTATION}-"
         kubectl("annotate", "--overwrite", "namespace", self.name, change)
 
     def delete(self):

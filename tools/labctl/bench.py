@@ -20,6 +20,7 @@ _IDLE = 'trap "exit 0" TERM; sleep 3600 & wait'
 
 
 def measure() -> None:
+    product.await_networks()
     try:
         _create("bench-target", NODES[0], _IDLE)
         _await_ready(["bench-target"])

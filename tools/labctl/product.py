@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
@@ -24,6 +25,8 @@ from .rest import neutron
 from .seed import CONTROLLER_USER, POD_NETWORK, PROJECT, project_id
 from .service import Service, answers, command_succeeds
 from .shell import step, wait_for, write
+
+SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 
 _BIN = PRODUCT_VENV / "bin"
 _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
@@ -92,6 +95,15 @@ def up() -> None:
         wait_for(f"the port of {node} (see: tools/lab logs controller)", has_port)
 
 
+def await_networks() -> None:
+    """Until each namespace that is to have a network has it. Neutron is busy before that."""
+    listed = (each["metadata"] for each in json.loads(kubectl("get", "ns", "-o", "json"))["items"])
+    wanted = sum(SUBNET_ANNOTATION not in each.get("annotations", {}) for each in listed)
+    wanted += 2  # The nodes' network, and pod-net.
+    connected = {"name": "k8s-neutron-router", "project_id": project_id(PROJECT), "fields": "id"}
+    wait_for("the namespaces' networks", lambda: len(neutron.find("port", **connected)) >= wanted)
+
+
 def _configure() -> None:
     kubectl("apply", "-f", "-", stdin=(CHECKOUT / "etc/kubernetes/rbac.yaml").read_text())
     controller = _kubernetes_access("ctl", "controller") + (
@@ -103,9 +115,7 @@ def _configure() -> None:
     flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
     networks = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", *flags)
     write(on_disk("ctl", _CONFIG), controller + networks, 0o600)
-    kubectl(
-        "annotate", "--overwrite", "namespace", "default", f"k8s-neutron.io/subnet={POD_NETWORK}"
-    )
+    kubectl("annotate", "--overwrite", "namespace", "default", f"{SUBNET_ANNOTATION}={POD_NETWORK}")
     _route_ipv6_back()
     for node in NODES:
         write(on_disk(node, _CONFIG), _kubernetes_access(node, "daemon"), 0o600)
