@@ -124,7 +124,8 @@ class PacketsTest(LabTest):
         with traffic.socket_in(
             listener.netns, socket.AF_PACKET, socket.SOCK_RAW, ALL_FRAMES
         ) as tap:
-            pod = self.pod("pod", "n2").ready()
+            # On the same node: each is sent once, and the first frames to another can be lost.
+            pod = self.pod("pod", "n1").ready()
             port = pod.port()
             v4, v6 = pod.ips
             mac = bytes.fromhex(port["mac_address"].replace(":", ""))
