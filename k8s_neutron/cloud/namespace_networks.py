@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud import ports, routers
@@ -88,7 +88,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         return sorted(s.cidr for each in networks for s in each.subnets if s.pool_id not in known)
 
     def owner_of(self, subnet: Subnet) -> str | None:
-        return self._owner({"description": subnet.description, "project_id": subnet.project_id})
+        return self._owner(subnet.ownership)
 
     def create(self, owner: str, namespace: str) -> NamespaceNetwork:
         self._remember(owner, ())
@@ -112,8 +112,8 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         LOG.info("Created the subnet %s for the namespace %s", subnet.cidr, network.namespace)
         return subnet
 
-    def connect(self, network: NamespaceNetwork, subnets: Sequence[Subnet], router_id: str) -> None:
-        routers.connect(self._owned, router_id, network.id, subnets)
+    def connect(self, network: NamespaceNetwork, router_id: str) -> None:
+        routers.connect(self._owned, router_id, network.id, network.subnets)
 
     def has_tags(self, network: NamespaceNetwork) -> bool:
         return all(

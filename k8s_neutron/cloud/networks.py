@@ -26,6 +26,11 @@ class Subnet:
     tags: frozenset[str] = frozenset()
 
     @property
+    def ownership(self) -> Json:
+        """The fields that tell whether it is ours."""
+        return {"description": self.description, "project_id": self.project_id}
+
+    @property
     def version(self) -> int:
         return ip_network(self.cidr).version
 

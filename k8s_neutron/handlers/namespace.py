@@ -112,7 +112,7 @@ class NamespaceHandler:
     def _route(self, network: NamespaceNetwork) -> None:
         router_id = self._topology.now.router_id
         if router_id and not self._is_routed(network):
-            self._networks.connect(network, network.subnets, router_id)
+            self._networks.connect(network, router_id)
             self._networks.find(network.owner)
             self._room.call_pods(network.owner)
 

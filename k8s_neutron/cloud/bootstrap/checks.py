@@ -49,7 +49,7 @@ def with_other_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | N
             continue
         if subnet.gateway is None or subnet.gateway in held:
             beside.add(subnet.id)
-        elif wish == "take" or _is_ours(owned, subnet):
+        elif wish == "take" or owned.mark_of(subnet.ownership):
             continue
         elif wish == "leave":
             beside.add(subnet.id)
@@ -61,10 +61,6 @@ def with_other_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | N
                 "or leave if a physical router has the address.",
             )
     return beside
-
-
-def _is_ours(owned: Owned, subnet: Subnet) -> bool:
-    return bool(owned.mark_of({"description": subnet.description, "project_id": subnet.project_id}))
 
 
 def _choices(plan: Plan) -> Iterator[Claim]:
@@ -103,7 +99,7 @@ def _givens(owned: Owned, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
         *(plan.former.subnets if plan.former else ()),
     ]
     for subnet in (*earlier, *_subnets_at_router(owned, plan)):
-        is_planned = ip_network(subnet.cidr) in ours and _is_ours(owned, subnet)
+        is_planned = ip_network(subnet.cidr) in ours and owned.mark_of(subnet.ownership)
         if subnet.id not in named and not is_planned:
             yield _claim(subnet, None)
 
