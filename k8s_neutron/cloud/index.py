@@ -13,6 +13,7 @@ class Index(Generic[T]):
         # An owner without resources is one whose create may have got through.
         self._known: dict[str, tuple[T, ...]] = {}
         self._newer_than_list: set[str] = set()
+        self.is_listed = False
 
     def begin_listing(self) -> None:
         with self._lock:
@@ -29,6 +30,7 @@ class Index(Generic[T]):
                 if owner in self._known:
                     listed[owner] = self._known[owner]
             self._known = listed
+            self.is_listed = True
 
     def owners(self) -> list[str]:
         with self._lock:
@@ -36,6 +38,10 @@ class Index(Generic[T]):
 
     def may_exist(self, owner: str) -> bool:
         return owner in self._known
+
+    def is_absent(self, owner: str) -> bool:
+        """For an index that is in use before its first listing."""
+        return self.is_listed and owner not in self._known
 
     def remembered(self, owner: str) -> tuple[T, ...]:
         return self._known.get(owner, ())

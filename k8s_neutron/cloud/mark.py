@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import Json
 
+SERVICE = "service"  # A purpose.
+
 _FORMAT = re.compile(r"k8s-neutron/1 cluster=(\S+) purpose=(\S+)(?: owner=(\S+))?")
 
 
@@ -35,13 +37,17 @@ class Owned:
     def __init__(self, neutron: Neutron, cluster: str, more_tags: Sequence[str] = ()) -> None:
         self.neutron = neutron
         self.cluster = cluster
-        self._tags = frozenset({"k8s-neutron", f"k8s-neutron-cluster={cluster}", *more_tags})
+        self.tags = frozenset({"k8s-neutron", f"k8s-neutron-cluster={cluster}", *more_tags})
 
     def mark_of(self, resource: Json) -> Mark | None:
         """None for a resource that is not ours."""
         mark = Mark.parse(resource.get("description"))
         is_in_project = resource.get("project_id") == self.neutron.project_id
         return mark if mark and is_in_project and mark.cluster == self.cluster else None
+
+    def owner_of(self, resource: Json, purpose: str) -> str | None:
+        mark = self.mark_of(resource)
+        return mark.owner if mark and mark.purpose == purpose else None
 
     def find(self, kind: str, purpose: str, owner: str | None = None) -> list[Json]:
         """Oldest first."""
@@ -57,13 +63,13 @@ class Owned:
         return self.neutron.create(kind, description=str(mark), **fields)
 
     def has_tags(self, present: frozenset[str]) -> bool:
-        return self._tags <= present
+        return self.tags <= present
 
     def ensure_tags(self, kind: str, resource_id: str, present: frozenset[str]) -> frozenset[str]:
         """Tags are for people. Those that others have added stay."""
         if not self.has_tags(present):
-            self.neutron.set_tags(kind, resource_id, present | self._tags)
-        return present | self._tags
+            self.neutron.set_tags(kind, resource_id, present | self.tags)
+        return present | self.tags
 
 
 def age(resource: Json) -> tuple[str, str]:

@@ -161,8 +161,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         LOG.info("Deleted the network %s of the namespace %s", network.id, network.namespace)
 
     def _owner(self, raw: Json) -> str | None:
-        mark = self._owned.mark_of(raw)
-        return mark.owner if mark and mark.purpose == _PURPOSE else None
+        return self._owned.owner_of(raw, _PURPOSE)
 
     def _assemble(
         self, networks: Iterable[Json], subnets: Iterable[Json], raw_ports: Iterable[Json]

@@ -22,7 +22,7 @@ class Subnet:
     project_id: str = ""
     description: str = ""
     pool_id: str | None = None
-    size: int = 0  # Of its allocation pools.
+    spans: tuple[tuple[int, int], ...] = ()  # The first and last address of each allocation pool.
     tags: frozenset[str] = frozenset()
 
     @property
@@ -31,13 +31,17 @@ class Subnet:
         return {"description": self.description, "project_id": self.project_id}
 
     @property
+    def size(self) -> int:
+        return sum(last - first + 1 for first, last in self.spans)
+
+    @property
     def version(self) -> int:
         return ip_network(self.cidr).version
 
     @classmethod
     def parse(cls, raw: Json) -> "Subnet":
         routes = tuple((each["destination"], each["nexthop"]) for each in raw["host_routes"])
-        spans = ((ip_address(each["start"]), each["end"]) for each in raw["allocation_pools"])
+        spans = ((each["start"], each["end"]) for each in raw["allocation_pools"])
         return cls(
             id=raw["id"],
             cidr=str(ip_network(raw["cidr"])),
@@ -47,7 +51,7 @@ class Subnet:
             project_id=raw["project_id"],
             description=raw.get("description") or "",
             pool_id=raw.get("subnetpool_id"),
-            size=sum(int(ip_address(last)) - int(first) + 1 for first, last in spans),
+            spans=tuple((int(ip_address(first)), int(ip_address(last))) for first, last in spans),
             tags=frozenset(raw.get("tags") or ()),
         )
 

@@ -1,14 +1,14 @@
 """Neutron's resources, which all have the same verbs, as seen from our project."""
 
 import re
-import urllib.parse
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, Protocol
 
+from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.session import CloudError, Json
-from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+from k8s_neutron.runtime.outcome import BadSetting, Problem
 
-_PAGE = 500
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
@@ -23,20 +23,7 @@ class Neutron:
         self.project_name = project_name
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
-        """Every page, or an error."""
-        found: list[Json] = []
-        filters["limit"] = _PAGE
-        while True:
-            page = self._send("GET", _path(kind), **filters)
-            if f"{kind}s" not in page:
-                raise Outage("NeutronUnavailable", f"Neutron's list of {kind}s is not one.")
-            found += page[f"{kind}s"]
-            links = {link["rel"]: link["href"] for link in page.get(f"{kind}s_links", ())}
-            # Just the marker: behind a proxy, the link's host may be the wrong one.
-            query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
-            if "marker" not in query:
-                return found
-            filters["marker"] = query["marker"][0]
+        return pages.read_all("Neutron", kind, partial(self._send, "GET", _path(kind)), filters)
 
     def get(self, kind: str, resource_id: str) -> Json:
         found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[kind]
@@ -99,10 +86,15 @@ class Neutron:
             used = f"{quota['used']} of {quota['limit']}"
         except (Problem, KeyError):
             used = "its quota of"
-        flag = _path(kind).replace("security-group", "secgroup")
+        flag = (
+            _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
+        )
         fix = f"Raise it: openstack quota set --{flag} N {self.project_name}"
-        message = f"Project {self.project_name} has used {used} {kind.replace('_', ' ')}s. {fix}"
-        return Problem(f"{kind.title().replace('_', '')}QuotaExceeded", message)
+        words = kind.replace("_", " ").replace("floatingip", "floating IP")
+        message = f"Project {self.project_name} has used {used} {words}s. {fix}"
+        return Problem(
+            f"{words.title().replace('Ip', 'IP').replace(' ', '')}QuotaExceeded", message
+        )
 
 
 def _path(kind: str) -> str:

@@ -146,8 +146,8 @@ def list_ports(neutron: Neutron) -> list[Json]:
 
 
 def owner_of(owned: Owned, raw: Json, purpose: str) -> str | None:
-    mark = owned.mark_of(raw)
-    return mark.owner if mark and mark.purpose == purpose and not _is_taken_over(raw) else None
+    owner = owned.owner_of(raw, purpose)
+    return owner if owner and not _is_taken_over(raw) else None
 
 
 def _explained(error: CloudError) -> Problem:

@@ -12,13 +12,14 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 Json = dict[str, Any]
 
 POOL_EXHAUSTED = "SubnetAllocationError"  # A refusal, although its status is 500.
+_NOT_IMPLEMENTED = 501
 
 
 class CloudError(Problem):
     """A service has understood a request and refused it."""
 
-    def __init__(self, status: int, kind: str, message: str) -> None:
-        super().__init__("NeutronRefused", message)
+    def __init__(self, status: int, kind: str, message: str, api: str = "Neutron") -> None:
+        super().__init__("OctaviaRefused" if api == "Octavia" else "NeutronRefused", message)
         self.status = status
         self.kind = kind  # Neutron's name for the error, such as OverQuota.
 
@@ -51,6 +52,10 @@ class Session:
         root = self._login.endpoint or self._endpoint("network")
         url = f"{root.rstrip('/').removesuffix('/v2.0')}/v2.0/{path}"
         return self._request("Neutron", method, url, body, query)
+
+    def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        root = self._endpoint("load-balancer").rstrip("/").removesuffix("/v2.0").removesuffix("/v2")
+        return self._request("Octavia", method, f"{root}/v2.0/lbaas/{path}", body, query)
 
     def keystone(self, path: str, **query: Any) -> Json:
         root = self._endpoint("identity").rstrip("/").removesuffix("/v3").removesuffix("/v2.0")
@@ -91,10 +96,11 @@ class Session:
         except (exceptions.ConnectionError, requests.RequestException) as error:
             if _is_untrusted(error):
                 raise self._untrusted(api) from None
+            more = " and endpoint_override" if api == "Neutron" else ""
             raise Outage(
                 f"{api}Unavailable",
                 f"{api} at {url.partition('/v2.0/')[0]} does not answer. "
-                "If it is up, check [neutron] endpoint_type and endpoint_override.",
+                f"If it is up, check [neutron] endpoint_type{more}.",
             ) from None
         except exceptions.ClientException as error:
             raise self._login_failure(error) from None
@@ -151,13 +157,16 @@ def _answer(api: str, reply: requests.Response) -> Json:
         return answer
     error = answer.get("NeutronError") or answer.get("error") if isinstance(answer, dict) else None
     details = error if isinstance(error, dict) else {}
+    if isinstance(answer, dict) and answer.get("faultstring"):
+        details = {"message": answer["faultstring"]}
     said = str(details.get("message") or reply.reason)[:500].rstrip(".")
     kind = str(details.get("type", ""))
-    if status < 300 or status == 429 or (status >= 500 and kind != POOL_EXHAUSTED):
+    is_refusal = kind == POOL_EXHAUSTED or (status == _NOT_IMPLEMENTED and details)
+    if status < 300 or status == 429 or (status >= 500 and not is_refusal):
         raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
     if not details and status not in (401, 403):
-        option = "endpoint_override" if api == "Neutron" else "auth_url"
+        option = {"Neutron": "endpoint_override", "Octavia": "endpoint_type"}.get(api, "auth_url")
         where = reply.url.partition("?")[0]
         message = f"{where} answers {status}, and not as {api}. Check this URL and the catalog's."
         raise BadSetting(f"[neutron] {option}", message)
-    raise CloudError(status, kind, f"{api} answers {status}: {said}.")
+    raise CloudError(status, kind, f"{api} answers {status}: {said}.", api)

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
-from k8s_neutron.cloud import networks, routers
+from k8s_neutron.cloud import networks, routers, service_network
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Placement, Selection, Subnet
 from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.service_network import ServiceNetwork
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import (
     NODE_GROUPS_OPTION,
@@ -50,10 +52,11 @@ class Topology:
     offers: tuple[Selection, ...] = ()
     pools: tuple[Pool, ...] = ()
     router_id: str | None = None
-    # Its address on each shared, offered or node subnet that it serves.
+    # Its address on each shared, offered, node or Service subnet that it serves.
     router_addresses: dict[str, str] = field(default_factory=dict)
     nodes: Selection | None = None
     node_placement: Placement | None = None
+    services: ServiceNetwork = field(default_factory=ServiceNetwork)
     service_ranges: tuple[str, ...] = ()
     more_ranges: Sequence[str] = ()
     flaws: tuple[str, ...] = ()  # Worth a warning, but no reason to stop.
@@ -65,14 +68,18 @@ class Topology:
     @property
     def ranges(self) -> list[str]:
         """All of the cluster that lies behind the router."""
-        selections = filter(None, (self.shared, *self.offers, self.nodes))
+        selections = filter(None, (self.shared, *self.offers, self.nodes, self.services.selection))
         subnets = (one.cidr for each in selections for one in each.subnets if self.is_routed(one))
         prefixes = (prefix for pool in self.pools for prefix in pool.prefixes)
         return sorted({*subnets, *prefixes, *self.service_ranges, *self.more_ranges})
 
 
 def resolve(
-    owned: Owned, pods: PodSettings, given: TopologySettings, service_ranges: Sequence[str]
+    owned: Owned,
+    pods: PodSettings,
+    given: TopologySettings,
+    for_services: ServiceSettings,
+    service_ranges: Sequence[str],
 ) -> Topology:
     neutron = owned.neutron
     shared = _shared(neutron, pods, given)
@@ -86,14 +93,17 @@ def resolve(
             offer.placement(group_ids, OFFER_OPTION)
             offers.append(offer)
         except BadSetting as flaw:
-            flaws.append(str(flaw))
+            flaws.append(f"Not offering one of {flaw}")
     if given.per_namespace and not (given.router and given.pools):
         raise BadSetting(
             POOL_OPTION if given.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
         )
     router_id = given.router and neutron.require("router", given.router, ROUTER_OPTION)["id"]
     nodes = select_for_nodes(neutron, given.node_subnets) if given.node_subnets else None
-    named = list({each.network.id for each in (shared, *offers, nodes) if each})
+    services = service_network.resolve(neutron, for_services)
+    flaws += filter(None, (services.flaw, services.external_flaw))
+    flaws += service_network.conflicts(services.subnets, service_ranges)
+    named = list({each.network.id for each in (shared, *offers, nodes, services.selection) if each})
     raws = (
         neutron.search("port", device_id=router_id, network_id=named) if router_id and named else []
     )
@@ -107,6 +117,7 @@ def resolve(
         router_addresses=routers.addresses_of(routers.router_ports(owned, raws), router_id),
         nodes=nodes,
         node_placement=_node_placement(neutron, nodes, given.node_groups) if nodes else None,
+        services=services,
         service_ranges=tuple(service_ranges),
         flaws=tuple(flaws),
     )

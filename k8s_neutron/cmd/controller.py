@@ -3,9 +3,11 @@
 import argparse
 
 from k8s_neutron.cloud import login
+from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
 from k8s_neutron.cmd import frame
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.controller import Controller
@@ -18,7 +20,7 @@ _NAME = "k8s-neutron-controller"
 
 def main() -> None:
     args = frame.service_parser(
-        _NAME, "Keeps the cluster's ports and networks in Neutron."
+        _NAME, "Keeps the cluster's ports, networks and load balancers in OpenStack."
     ).parse_args()
     frame.run(_NAME, lambda: _serve(args))
 
@@ -28,13 +30,15 @@ def _serve(args: argparse.Namespace) -> None:
     frame.start_service_log(_NAME, config, args)
     options = config.options
     pods, cloud = PodSettings.read(config), CloudSettings.read(config)
-    layout = TopologySettings.read(config)
+    layout, for_services = TopologySettings.read(config), ServiceSettings.read(config)
     kube = KubeClient(Access(KubeSettings.read(config)))
     session = Session(login.prepare(cloud))
 
     def start(service: Service) -> None:
         neutron = service.patiently(lambda: open_neutron(session, cloud.project))
-        controller = service.patiently(lambda: Controller(kube, neutron, pods, layout))
+        octavia = Octavia(session, neutron.project_name)
+        parts = kube, neutron, octavia, pods, layout, for_services
+        controller = service.patiently(lambda: Controller(*parts))
         controller.start(service, options.controller.workers, options.controller.sweep_interval)
 
     metrics_port = options.prometheus_exporter.controller_exporter_port

@@ -14,7 +14,7 @@ from k8s_neutron.cmd import frame
 _NAME = "k8s-neutron"
 _BOOTSTRAP_EXAMPLES = """examples:
   k8s-neutron bootstrap --pool 10.244.0.0/16 --pool fd00:244::/48
-      a network for each namespace, dual stack, with a router and the nodes' network
+      a network for each namespace, dual stack, with a router, nodes' ports and Services
   k8s-neutron bootstrap --offer apps
       let namespaces join the VMs of an existing network
   k8s-neutron bootstrap --network apps --router edge
@@ -77,7 +77,7 @@ def _add_bootstrap_flags(bootstrap: argparse.ArgumentParser) -> None:
         "--subnet", action="append", help="one existing subnet; twice for dual stack"
     )
 
-    text = "--pool, or any of these but the last two, also sets up a router and the nodes' network"
+    text = "--pool, or any of these but the last two, also sets up a router, nodes and Services"
     routing = bootstrap.add_argument_group("routing", text)
     text = "the router's way out (default: the cloud's only external network)"
     routing.add_argument("--external-network", metavar="NETWORK", help=text)
@@ -106,8 +106,9 @@ def _range(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
 
 
 def _bootstrap(args: argparse.Namespace) -> None:
-    from k8s_neutron.cloud import login, mark, project, session
+    from k8s_neutron.cloud import login, mark, octavia, project, session
     from k8s_neutron.cloud.bootstrap import build, checks, plan
+    from k8s_neutron.config.services import ServiceSettings
     from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
     from k8s_neutron.config.topology import TopologySettings
     from k8s_neutron.kube import access, client, cluster
@@ -115,9 +116,10 @@ def _bootstrap(args: argparse.Namespace) -> None:
     config = frame.read_config(args)
     frame.start_command_log(config)
     pods, cloud = PodSettings.read(config), CloudSettings.read(config)
-    given = TopologySettings.read(config)
+    given, for_services = TopologySettings.read(config), ServiceSettings.read(config)
     kube = client.KubeClient(access.Access(KubeSettings.read(config)))
-    neutron = project.open_neutron(session.Session(login.prepare(cloud)), cloud.project)
+    transport = session.Session(login.prepare(cloud))
+    neutron = project.open_neutron(transport, cloud.project)
     owned = mark.Owned(neutron, cluster.cluster_id(kube), pods.tags)
     wishes = plan.Wishes(
         network=args.network,
@@ -133,8 +135,9 @@ def _bootstrap(args: argparse.Namespace) -> None:
     )
     services = given.service_ranges or cluster.service_ranges(kube)
     facts = checks.ClusterFacts(services, cluster.node_addresses(kube))
-    # The line break suits ">>" to a file whose last line lacks one.
-    print(f"\n{build.ensure(owned, wishes, pods, given, facts)}", end="")
+    list_providers = octavia.Octavia(transport, neutron.project_name).providers
+    text = build.ensure(owned, wishes, pods, given, facts, for_services, list_providers)
+    print(f"\n{text}", end="")  # The line break suits ">>" to a file whose last line lacks one.
 
 
 def _install_cni(args: argparse.Namespace) -> None:

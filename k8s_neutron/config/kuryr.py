@@ -10,7 +10,6 @@ _LOOKALIKES = {
     ("neutron", "application_credential_name"),
     ("neutron", "auth_uri"),
     ("neutron", "user_name"),
-    ("neutron_defaults", "service_subnet"),
 }
 
 

@@ -60,6 +60,11 @@ _KUBERNETES = [
         "The ranges of cluster IPs. By default the cluster's ServiceCIDRs, "
         "which Kubernetes has since 1.33.",
     ),
+    cfg.StrOpt(
+        "endpoints_driver_octavia_provider",
+        help="Octavia's provider for Services: ovn or amphora. By default amphora. "
+        "A change replaces every load balancer.",
+    ),
 ]
 
 _NEUTRON = [
@@ -125,6 +130,27 @@ _NEUTRON_DEFAULTS = [
         "Security groups of new pods, by name or id. By default the project's default group.",
     ),
     _names(
+        "service_subnet",
+        "Subnet that holds the Service range, written as pod_subnet. "
+        "Without it, Services get no load balancers.",
+    ),
+    cfg.StrOpt(
+        "external_svc_net",
+        help="External network of the floating IPs, by name or id. "
+        "Without it, no Service is exposed.",
+    ),
+    cfg.StrOpt("external_svc_subnet", help="Subnet of new floating IPs. By default any."),
+    _names(
+        "offered_floating_ips",
+        "Addresses or ranges that a Service may ask for as its loadBalancerIP.",
+    ),
+    cfg.IntOpt(
+        "lbaas_activation_timeout",
+        min=0,
+        help="Seconds after which a load balancer in PENDING counts as stuck. "
+        "By default 60 for ovn, and 600 for amphora.",
+    ),
+    _names(
         "host_map",
         "Neutron's host name for each node, where it differs, as NODE:HOST pairs. "
         "* matches the other nodes, as in: n1:cmp1, *:{node}.example.org",
@@ -154,6 +180,23 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "pod_subnet_pool",
             "Subnet pool of the namespaces, by name or id; or an IPv4 and an IPv6 pool. "
             "A new subnet has its pool's default prefix length.",
+        ),
+    ],
+    "octavia_defaults": [
+        cfg.StrOpt(
+            "lb_algorithm",
+            help="By default SOURCE_IP_PORT for ovn, which has no other, "
+            "and ROUND_ROBIN for amphora.",
+        ),
+        *(
+            cfg.IntOpt(
+                f"timeout_{side}_data",
+                default=0,
+                min=0,
+                help=f"For amphora: milliseconds after which a silent {side} is cut off. "
+                "With 0, Octavia's default.",
+            )
+            for side in ("client", "member")
         ),
     ],
     "controller": [

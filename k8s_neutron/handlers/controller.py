@@ -9,6 +9,8 @@ from k8s_neutron.cloud import ports
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
@@ -17,6 +19,7 @@ from k8s_neutron.handlers.node import NodeHandler
 from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.pod import PodHandler
 from k8s_neutron.handlers.port_release import PortRelease
+from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.kube.cache import Cache
@@ -33,8 +36,8 @@ from k8s_neutron.runtime.reconciler import Reconciler
 from k8s_neutron.runtime.service import Service
 
 _SWEPT_PER_SECOND = 1000  # So that a new pod does not queue behind a whole sweep.
-# Of their own, so that pods never queue behind them. More would only contend for the router.
-_WORKERS_BESIDE_PODS = 2
+# Of their own, so that pods never queue behind them. More would only contend in the cloud.
+_WORKERS_BESIDE_PODS = {"node": 2, "namespace": 2, "service": 4}
 
 
 class Controller:
@@ -42,11 +45,13 @@ class Controller:
         self,
         kube: Kube,
         neutron: Neutron,
+        octavia: Octavia,
         settings: PodSettings,
         layout: TopologySettings,
+        for_services: ServiceSettings,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.queues = {name: WorkQueue(clock) for name in ("node", "namespace", "pod")}
+        self.queues = {name: WorkQueue(clock) for name in ("node", "namespace", "pod", "service")}
         self.events = Events(kube, clock)
         self._pods = Cache(kube, PODS_BY_IDENTITY, self.queues["pod"].add)
         self._nodes = Cache(kube, NODES_BY_UID, self.queues["node"].add)
@@ -63,8 +68,14 @@ class Controller:
             )
         )
         if layout.is_flat or self._namespaces not in self.caches:
-            layout = TopologySettings()  # A kuryr.conf may name a router that it never used.
-        self._topology = CurrentTopology(kube, owned, settings, layout, self._queue_layout)
+            # A kuryr.conf may name a router that it never used.
+            layout = TopologySettings(
+                service_ranges=layout.service_ranges if for_services.subnets else ()
+            )
+        self._topology = CurrentTopology(
+            kube, owned, settings, layout, for_services, self._queue_layout
+        )
+        self._services = self._load_services(kube, octavia, for_services, clock)
         self.reconcilers = self._assemble(kube, settings, clock)
         self._list_cloud()
 
@@ -79,6 +90,30 @@ class Controller:
             return needed
         return needed + newer
 
+    def _load_services(
+        self, kube: Kube, octavia: Octavia, settings: ServiceSettings, clock: Callable[[], float]
+    ) -> Services | None:
+        if not settings.subnets:
+            return None
+        services = Services(
+            kube=kube,
+            owned=self._owned,
+            octavia=octavia,
+            queue=self.queues["service"],
+            pods=self._pods,
+            ports=self._pod_ports,
+            events=self.events,
+            topology=self._topology,
+            settings=settings,
+            clock=clock,
+        )
+        if not all(
+            each.load_if_allowed("Services get no load balancers") for each in services.caches
+        ):
+            return None
+        self.caches += services.caches
+        return services
+
     def _assemble(
         self, kube: Kube, settings: PodSettings, clock: Callable[[], float]
     ) -> dict[str, Reconciler]:
@@ -88,7 +123,14 @@ class Controller:
             key=self._key,
             neutron=self._owned.neutron,
             ports=self._pod_ports,
-            release=PortRelease(kube, self._nodes, self._pod_ports, settings.host_map, clock),
+            release=PortRelease(
+                kube,
+                self._nodes,
+                self._pod_ports,
+                settings.host_map,
+                self._services.may_reach if self._services else lambda *_: False,
+                clock,
+            ),
             placer=Placer(
                 kube=kube,
                 may_read_namespaces=self._namespaces in self.caches,
@@ -126,6 +168,8 @@ class Controller:
         handles: dict[str, Callable[[str], Outcome]] = {"pod": pod.reconcile}
         if self._namespaces in self.caches:  # Without that list, all would seem to be gone.
             handles |= {"namespace": namespace.reconcile, "node": node.reconcile}
+        if self._services:
+            handles["service"] = self._services.reconcile
         return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
@@ -148,6 +192,8 @@ class Controller:
     def _queue_layout(self) -> None:
         self._queue("node", self._node_ports.owners(), self._nodes)
         self._queue("namespace", self._networks.owners(), self._namespaces)
+        if self._services:
+            self._services.request_sweep()
 
     def _queue(self, kind: str, owners: Iterable[str], cache: Cache[Any]) -> None:
         for place, key in enumerate({*owners, *cache.snapshot()}):
@@ -165,7 +211,7 @@ class Controller:
             service.spawn(f"watch-{number}", partial(cache.follow, service.stopping))
         for name, reconciler in self.reconcilers.items():
             service.on_stop(self.queues[name].close)
-            for number in range(workers if name == "pod" else _WORKERS_BESIDE_PODS):
+            for number in range(_WORKERS_BESIDE_PODS.get(name, workers)):
                 service.spawn(f"{name}-{number}", reconciler.work, awaited=True)
         service.every(sweep_interval, "sweep", self.sweep)
         service.ready_while(lambda: next(filter(None, (c.trouble for c in self.caches)), None))

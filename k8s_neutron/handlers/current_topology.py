@@ -7,6 +7,7 @@ from collections.abc import Callable
 from k8s_neutron.cloud import topology
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.topology import Topology
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import SERVICE_OPTION, TopologySettings
 from k8s_neutron.kube.client import Kube
@@ -22,12 +23,14 @@ class CurrentTopology:
         owned: Owned,
         pods: PodSettings,
         settings: TopologySettings,
+        services: ServiceSettings,
         on_change: Callable[[], object],
     ) -> None:
         self._kube = kube
         self._owned = owned
         self._pods = pods
         self._settings = settings
+        self._services = services
         self._on_change = on_change
         self._lock = threading.Lock()
         self.now = self._read(known_flaws=())
@@ -42,9 +45,10 @@ class CurrentTopology:
 
     def _read(self, known_flaws: tuple[str, ...]) -> Topology:
         given = self._settings
-        services = () if given.is_flat else given.service_ranges or service_ranges(self._kube)
-        found = topology.resolve(self._owned, self._pods, given, services)
+        needs_ranges = not given.is_flat or self._services.subnets
+        ranges = given.service_ranges or service_ranges(self._kube) if needs_ranges else ()
+        found = topology.resolve(self._owned, self._pods, given, self._services, ranges)
         for flaw in found.flaws:
             if flaw not in known_flaws:
-                LOG.warning("Not offering one of %s", flaw)
+                LOG.warning("%s", flaw)
         return found

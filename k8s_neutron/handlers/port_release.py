@@ -16,6 +16,8 @@ LOG = logging.getLogger(__name__)
 
 # Time for kubelet to make a new mirror for a static pod whose port is not plugged yet.
 _MIRROR_GRACE_SECONDS = 5
+# Time for a pod to leave its slices. An address that stays in one is meant to get the traffic.
+_SLICE_GRACE_SECONDS = 10
 _POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)")
 
 
@@ -26,16 +28,21 @@ class PortRelease:
         nodes: Cache[Node],
         ports: OwnedPorts,
         host_map: HostMap,
+        may_be_reached: Callable[[str, bool], bool],
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube
         self._nodes = nodes
         self._ports = ports
         self._host_map = host_map
+        self._may_be_reached = may_be_reached
         self._clock = clock
+        self._member_since: dict[str, float] = {}
         self._idle_since: dict[str, float] = {}
 
     def release(self, identity: str, finished: Pod | None) -> Outcome:
+        if self._is_member(identity):
+            return Wait("a load balancer may still send to the address", 2)
         # Asking again confirms that each still has our mark.
         ports = self._ports.find(identity) if self._ports.may_exist(identity) else ()
         if ports and finished is None:
@@ -51,12 +58,22 @@ class PortRelease:
 
     def call_off(self, identity: str) -> None:
         self._idle_since.pop(identity, None)
+        self._member_since.pop(identity, None)
+
+    def _is_member(self, identity: str) -> bool:
+        """The address's next holder would get the Service's traffic."""
+        since = self._member_since.setdefault(identity, self._clock())
+        is_early = self._clock() - since < _SLICE_GRACE_SECONDS
+        addresses = (
+            each for port in self._ports.remembered(identity) for _, each in port.addresses
+        )
+        return any(self._may_be_reached(address, is_early) for address in addresses)
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
         """A missing mirror proves nothing. A port that its node has unplugged does."""
         hosts = {self._host_map.host_of(node.name) for node in self._nodes.snapshot().values()}
         if any(port.active and port.binding.host in hosts for port in ports):
-            self.call_off(identity)
+            self._idle_since.pop(identity, None)
             return True
         idle_since = self._idle_since.setdefault(identity, self._clock())
         return self._clock() - idle_since < _MIRROR_GRACE_SECONDS

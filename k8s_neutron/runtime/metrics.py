@@ -15,7 +15,7 @@ RECONCILE_SECONDS = Histogram(
 )
 API_REQUESTS = Counter(
     "k8s_neutron_api_requests_total",
-    "Requests to Kubernetes and Neutron. The code of an unanswered one is 0.",
+    "Requests to Kubernetes and OpenStack. The code of an unanswered one is 0.",
     ["api", "method", "code"],
 )
 CNI_REQUESTS = Counter(

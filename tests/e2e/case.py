@@ -2,10 +2,11 @@
 
 import contextlib
 import unittest
+import urllib.parse
 import uuid
 from collections import Counter
 
-from tests.e2e import lab, traffic
+from tests.e2e import lab, service, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
 from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell
@@ -35,6 +36,7 @@ class LabTest(unittest.TestCase):
         self._log_sizes = {name: process.log_file(name).stat().st_size for name in OURS}
         self._undo_last = []
         self._namespaces = set()
+        self._services = []
         self.addCleanup(self._check_and_restore, self._footprint())
 
     def unique(self, name):
@@ -43,6 +45,11 @@ class LabTest(unittest.TestCase):
     def pod(self, name, node="n1", **more):
         """Does not wait."""
         return Pod.create(manifest(self.unique(name), node, **more))
+
+    def service(self, name, ports=(80,), **more):
+        """Does not wait."""
+        self._services.append(service.Service(self.unique(name), ports, **more))
+        return self._services[-1]
 
     def namespace(self, name, subnet=None):
         self._namespaces.add(self.unique(name))
@@ -102,7 +109,9 @@ class LabTest(unittest.TestCase):
 
     def _footprint(self):
         """A node's own port may be replaced, so it goes by its name."""
-        ports = neutron.find("port", device_owner="compute:k8s-neutron")
+        fields = [("fields", each) for each in ("id", "name", "device_id", "project_id")]
+        query = urllib.parse.urlencode([*fields, ("device_owner", "compute:k8s-neutron")])
+        ports = neutron.call("GET", f"ports?{query}")["ports"]
         own = {f"tap{p['id'][:11]}": p["name"] for p in ports if p["device_id"].startswith("node:")}
         on_nodes = (
             f"{look.__name__} {node} {own.get(name, name)}"
@@ -115,10 +124,12 @@ class LabTest(unittest.TestCase):
             each["name"] for each in neutron.find("network", fields="name", project_id=self.project)
         ]
         ours = (name for name in names if name.startswith("k8s-neutron-n") or "/" in name)
-        return Counter([*ours, *on_nodes])
+        return Counter([*ours, *on_nodes, *service.footprint(self.project)])
 
     def _check_and_restore(self, before):
         try:
+            for each in self._services:
+                each.delete()
             for name in self._namespaces:
                 _delete_pods(name)  # Kubernetes would wait 5 s before it does.
                 with contextlib.suppress(shell.LabError):  # It may be on its way already.
@@ -137,7 +148,7 @@ class LabTest(unittest.TestCase):
 
     def _await(self, what, difference):
         try:
-            lab.eventually("the cleanup", lambda: not difference(), 90)
+            lab.eventually("the cleanup", lambda: not difference(), 90, 0.4)
         except shell.LabError:
             self.assertEqual({}, dict(difference()), what)
 

@@ -17,8 +17,28 @@ PROBED = {
 }
 
 
+_SYSTEM = ("usr", "lib", "lib64")
+
+
+def python(program, *more_folders):
+    """What makes a pod run a program with the machine's Python, which busybox lacks."""
+    paths = [*(f"/{each}" for each in _SYSTEM), *map(str, more_folders)]
+    mounts = [{"name": f"v{n}", "mountPath": p, "readOnly": True} for n, p in enumerate(paths)]
+    return {
+        "container": {"command": ["/usr/bin/python3", "-Ic", program], "volumeMounts": mounts},
+        "volumes": [{"name": f"v{n}", "hostPath": {"path": p}} for n, p in enumerate(paths)],
+    }
+
+
 def manifest(
-    name, node, script=IDLE, annotations=None, namespace=lab.NAMESPACE, container=(), **spec
+    name,
+    node,
+    script=IDLE,
+    annotations=None,
+    namespace=lab.NAMESPACE,
+    container=(),
+    labels=None,
+    **spec,
 ):
     return {
         "apiVersion": "v1",
@@ -26,7 +46,7 @@ def manifest(
         "metadata": {
             "name": name,
             "namespace": namespace,
-            "labels": {LABEL: ""},
+            "labels": labels or {LABEL: ""},
             "annotations": annotations or {},
         },
         "spec": {

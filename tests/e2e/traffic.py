@@ -1,7 +1,10 @@
 """Sockets inside pods, held by the test's own process."""
 
+import collections
 import contextlib
 import ctypes
+import itertools
+import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +12,8 @@ from pathlib import Path
 
 _CLONE_NEWNET = 0x40000000
 _PATIENCE = 20
+_FAMILIES = (socket.AF_INET, socket.AF_INET6)
+_KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
 
 
 def socket_in(netns, family=socket.AF_INET, kind=socket.SOCK_STREAM, protocol=0):
@@ -88,3 +93,60 @@ class Stream:
                 self.lost.append(number)
             if self._ending.wait(0.01):
                 return
+
+
+class Responder:
+    """Answers TCP and UDP in a network namespace with its name, the port, and who has asked."""
+
+    def __init__(self, netns, name, ports):
+        self._name = name
+        self._sockets = []
+        for family, kind, port in itertools.product(_FAMILIES, _KINDS.values(), ports):
+            self._sockets.append(each := socket_in(netns, family, kind))
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            if family == socket.AF_INET6:
+                each.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            each.bind(("", port))
+            if kind == socket.SOCK_STREAM:
+                each.listen()
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._run)
+        self._thread.start()
+
+    def close(self):
+        self._ending.set()
+        self._thread.join()
+        for each in self._sockets:
+            each.close()
+
+    def _run(self):
+        while not self._ending.is_set():
+            for ready in select.select(self._sockets, [], [], 0.1)[0]:
+                with contextlib.suppress(OSError):
+                    self._answer(ready, f"{self._name} {ready.getsockname()[1]}")
+
+    def _answer(self, ready, who):
+        if ready.type == socket.SOCK_DGRAM:
+            peer = ready.recvfrom(100)[1]
+            ready.sendto(f"{who} {peer[0]}".encode(), peer)
+        else:
+            accepted, peer = ready.accept()
+            with accepted:
+                accepted.sendall(f"{who} {peer[0]}".encode())
+
+
+Answer = collections.namedtuple("Answer", "name port client")
+
+
+def ask(source, address, port, protocol="TCP", seconds=0.5):
+    """A Responder's answer on a new connection, or None."""
+    with socket_in(source, _family(address), _KINDS[protocol]) as client:
+        client.settimeout(seconds)
+        try:
+            client.connect((address, port))
+            if protocol == "UDP":
+                client.send(b"?")
+            name, target, seen = client.recv(200).decode().split()
+        except (OSError, ValueError):
+            return None
+    return Answer(name, int(target), seen)

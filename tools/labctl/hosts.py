@@ -22,6 +22,7 @@ from .layout import (
     HOSTS,
     NODES,
     OUTSIDE_ADDRESSES,
+    SERVICE_RANGES,
     STATE,
     UPLINK_ADDRESS,
     on_disk,
@@ -105,6 +106,8 @@ def up() -> None:
             on("outside", "ethtool", "-K", f"{node}-{interface}", "tx", "off")
             # The node's kernel sees these frames too, and must not answer them.
             _ip(node, f"link set {interface} arp off addrgenmode none", f"link set {interface} up")
+    # The API server calls webhooks at their cluster IPs, and ctl has no kube-proxy of its own.
+    _ip("ctl", f"route add {SERVICE_RANGES[0]} via {ADDRESS[NODES[0]]}")
 
 
 def _addresses(host: str, device: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The container images. One layer, with Debian's static busybox, makes them all."""
+"""The container images. Each is one layer with Debian's static busybox, and one has CoreDNS."""
 
 import hashlib
 import io
@@ -6,10 +6,12 @@ import json
 import tarfile
 from pathlib import Path
 
+from .layout import CONDA
 from .shell import run
 
 BUSYBOX = Path("/bin/busybox")
 PAUSE = "pause:lab"
+COREDNS = "coredns:lab"
 
 
 def _add(archive: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644) -> None:
@@ -18,14 +20,15 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644)
     archive.addfile(entry, io.BytesIO(content))
 
 
-def _layer() -> bytes:
+def _layer(*programs: Path) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
             folder = tarfile.TarInfo(name)
             folder.type, folder.mode = tarfile.DIRTYPE, mode
             layer.addfile(folder)
-        _add(layer, "bin/busybox", BUSYBOX.read_bytes(), 0o755)
+        for program in (BUSYBOX, *programs):
+            _add(layer, f"bin/{program.name}", program.read_bytes(), 0o755)
         _add(layer, "etc/passwd", b"root:x:0:0::/:/bin/sh\n")
         _add(layer, "etc/group", b"root:x:0:\n")
         for applet in sorted(set(run(BUSYBOX, "--list").split()) - {"busybox"}):
@@ -50,16 +53,18 @@ def _config(layer: bytes, *command: str) -> bytes:
 
 
 def write_archive(path: Path) -> None:
-    layer = _layer()
+    layers = {"busybox.tar": _layer(), "coredns.tar": _layer(CONDA / "bin/coredns")}
     manifest = []
     with tarfile.open(path, "w") as archive:
-        _add(archive, "layer.tar", layer)
-        for name, tags, command in (
-            ("busybox.json", ["busybox:latest", "busybox:lab"], ["sh"]),
-            ("pause.json", [PAUSE], ["sleep", "2147483647"]),
+        for name, content in layers.items():
+            _add(archive, name, content)
+        for name, layer, tags, command in (
+            ("busybox.json", "busybox.tar", ["busybox:latest", "busybox:lab"], ["sh"]),
+            ("pause.json", "busybox.tar", [PAUSE], ["sleep", "2147483647"]),
+            ("coredns.json", "coredns.tar", [COREDNS], ["coredns"]),
         ):
-            _add(archive, name, _config(layer, *command))
-            manifest.append({"Config": name, "RepoTags": tags, "Layers": ["layer.tar"]})
+            _add(archive, name, _config(layers[layer], *command))
+            manifest.append({"Config": name, "RepoTags": tags, "Layers": [layer]})
         _add(archive, "manifest.json", json.dumps(manifest).encode())
 
 

@@ -42,6 +42,7 @@ _CONDA = (
     "kubernetes-node ==1.34.3",
     "kubernetes-client ==1.34.3",
     "cni ==1.0.1",
+    "coredns ==1.8.4",
     "python 3.11.*",
 )
 # Debian 12's OVS 3.1 aborts in its userspace conntrack under load balancer traffic.

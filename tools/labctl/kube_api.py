@@ -5,6 +5,7 @@ The calling thread must be in ctl's network.
 
 import http.client
 import json
+import posixpath
 import ssl
 import urllib.parse
 from functools import cache
@@ -23,12 +24,13 @@ def _tls() -> ssl.SSLContext:
 
 
 def call(method: str, path: str, body: Json | None = None, **query: str) -> Json | None:
-    """The path is below /api/v1. Returns None for what a GET or DELETE does not find."""
+    """A relative path is below /api/v1. Returns None for what a GET or DELETE does not find."""
     server = urllib.parse.urlsplit(API_SERVER).netloc
     connection = http.client.HTTPSConnection(server, context=_tls(), timeout=60)
-    target = f"/api/v1/{path}?{urllib.parse.urlencode(query)}"
+    target = f"{posixpath.join('/api/v1', path)}?{urllib.parse.urlencode(query)}"
+    headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
     try:
-        connection.request(method, target, json.dumps(body) if body else None)
+        connection.request(method, target, json.dumps(body) if body else None, headers)
         reply = connection.getresponse()
         answer: Json = json.load(reply)
     except (OSError, http.client.HTTPException) as error:

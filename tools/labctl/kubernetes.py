@@ -1,4 +1,4 @@
-"""A control plane on ctl, and containerd and kubelet on each node."""
+"""A control plane on ctl, and containerd, kubelet and kube-proxy on each node."""
 
 import shutil
 from pathlib import Path
@@ -8,6 +8,7 @@ from . import cgroups, hosts, images, pki
 from .layout import (
     ADDRESS,
     ADDRESS_V6,
+    CLUSTER_DNS,
     CONDA,
     CTL,
     DEBS,
@@ -15,6 +16,7 @@ from .layout import (
     KUBECONFIG,
     NODES,
     PKI,
+    SERVICE_RANGES,
     STATE,
     on_disk,
 )
@@ -71,7 +73,7 @@ _API_SERVER = Service(
             service_account_issuer="https://kubernetes.default.svc",
             service_account_key_file=PKI / "service-accounts.key",
             service_account_signing_key_file=PKI / "service-accounts.key",
-            service_cluster_ip_range="10.96.0.0/16,fd00:96::/112",
+            service_cluster_ip_range=",".join(SERVICE_RANGES),
             kubelet_client_certificate=PKI / "admin.crt",
             kubelet_client_key=PKI / "admin.key",
             kubelet_certificate_authority=pki.CA,
@@ -103,11 +105,20 @@ _CONTROL_PLANE = (
 )
 
 
-def _node(node: str) -> tuple[Service, Service]:
+def _node(node: str) -> tuple[Service, Service, Service]:
     kubelet = _flags(
         config=on_disk(node, "kubelet.yaml"),
         kubeconfig=PKI / f"{node}.conf",
         node_ip=f"{ADDRESS[node]},{ADDRESS_V6[node]}",
+    )
+    proxy = _flags(
+        kubeconfig=PKI / "kube-proxy.conf",
+        proxy_mode="nftables",
+        oom_score_adj=0,
+        # With zeros it leaves these sysctls alone. Some of them are machine-wide.
+        conntrack_max_per_core=0,
+        conntrack_tcp_timeout_established=0,
+        conntrack_tcp_timeout_close_wait=0,
     )
     return (
         Service(
@@ -117,6 +128,7 @@ def _node(node: str) -> tuple[Service, Service]:
             command_succeeds(node, "ctr", "--connect-timeout=1s", "version"),
         ),
         Service(f"kubelet-{node}", node, [_BIN / "kubelet", *kubelet]),
+        Service(f"kube-proxy-{node}", node, [_BIN / "kube-proxy", *proxy]),
     )
 
 
@@ -137,12 +149,17 @@ def up() -> None:
         _node_up(node)
     expected = [*(f"node/{node}" for node in NODES), "serviceaccount/default"]
     wait_for("the nodes to register", command_succeeds("ctl", *_KUBECTL, "get", *expected))
+    for node in NODES:
+        _node(node)[2].start()  # It reads its Node only as it starts.
+    dns = Template((FILES / "coredns.yaml").read_text())
+    kubectl("apply", "-f", "-", stdin=dns.substitute(image=images.COREDNS, address=CLUSTER_DNS))
 
 
 def _node_up(node: str) -> None:
     values = {
         "address": ADDRESS[node],
         "cgroup": cgroups.ensure_for_kubelet(f"pods-{node}"),
+        "dns": CLUSTER_DNS,
         "node": node,
         "pause": images.PAUSE,
         "pki": PKI,
@@ -155,7 +172,7 @@ def _node_up(node: str) -> None:
     on_disk(node, "/etc/kubernetes/manifests").mkdir(exist_ok=True)
     for plugin in _REFERENCE_PLUGINS:
         shutil.copy(Path("/usr/lib/cni", plugin), on_disk(node, "/opt/cni/bin"))
-    containerd, kubelet = _node(node)
+    containerd, kubelet, _ = _node(node)
     containerd.start()
     hosts.on(node, "ctr", "--namespace", "k8s.io", "images", "import", STATE / "images.tar")
     kubelet.start()

@@ -14,6 +14,7 @@ from .shell import LabError, step, together, write
 _INFRASTRUCTURE = (*ovn.SERVICES, *openstack.SERVICES, *kubernetes.SERVICES)
 _SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *product.SERVICES)}
 _GROUPS = {
+    "kube-proxy": tuple(f"kube-proxy-{node}" for node in NODES),
     "octavia": ("octavia-agent", "octavia-api"),
     **{f"ovs-{node}": (f"ovsdb-{node}", f"vswitchd-{node}") for node in NODES},
 }

@@ -14,12 +14,12 @@ def make_all() -> None:
     _key("service-accounts")
     # Python 3.13 and later refuse a CA that has no keyUsage.
     _certificate("ca", "/CN=lab-ca", "-addext", "keyUsage=critical,keyCertSign")
-    _identity("apiserver", "/CN=apiserver", f"IP:{CTL},IP:10.96.0.1,DNS:kubernetes.default.svc")
-    _identity("admin", "/O=system:masters/CN=admin")
-    for name in ("kube-controller-manager", "kube-scheduler"):
-        _identity(name, f"/CN=system:{name}")
+    identity("apiserver", "/CN=apiserver", f"IP:{CTL},IP:10.96.0.1,DNS:kubernetes.default.svc")
+    identity("admin", "/O=system:masters/CN=admin")
+    for name in ("kube-controller-manager", "kube-scheduler", "kube-proxy"):
+        identity(name, f"/CN=system:{name}")
     for node in NODES:
-        _identity(node, f"/O=system:nodes/CN=system:node:{node}", f"IP:{ADDRESS[node]}")
+        identity(node, f"/O=system:nodes/CN=system:node:{node}", f"IP:{ADDRESS[node]}")
 
 
 def _key(name: str) -> Path:
@@ -33,7 +33,7 @@ def _certificate(name: str, subject: str, *options: str) -> None:
     run(*request, "-key", _key(name), "-out", PKI / f"{name}.crt")
 
 
-def _identity(name: str, subject: str, other_names: str = "") -> None:
+def identity(name: str, subject: str, other_names: str = "") -> None:
     """A certificate, and a kubeconfig that uses it."""
     options = ["-CA", str(CA), "-CAkey", f"{PKI}/ca.key", "-addext", "basicConstraints=CA:FALSE"]
     if other_names:

@@ -21,7 +21,7 @@ from .layout import (
     STATE,
     on_disk,
 )
-from .rest import neutron
+from .rest import Json, neutron
 from .seed import CONTROLLER_USER, POD_NETWORK, PROJECT, project_id
 from .service import Service, answers, command_succeeds
 from .shell import step, wait_for, write
@@ -93,13 +93,16 @@ def up() -> None:
     for node in NODES:
         has_port = command_succeeds(node, "ip", "link", "show", "k8s-neutron0")
         wait_for(f"the port of {node} (see: tools/lab logs controller)", has_port)
+    kubectl(
+        "wait", "--for=condition=Available", "--timeout=180s", "-n=kube-system", "deploy/coredns"
+    )
 
 
 def await_networks() -> None:
     """Until each namespace that is to have a network has it. Neutron is busy before that."""
     listed = (each["metadata"] for each in json.loads(kubectl("get", "ns", "-o", "json"))["items"])
     wanted = sum(SUBNET_ANNOTATION not in each.get("annotations", {}) for each in listed)
-    wanted += 2  # The nodes' network, and pod-net.
+    wanted += 3  # The nodes' network, the Services', and pod-net.
     connected = {"name": "k8s-neutron-router", "project_id": project_id(PROJECT), "fields": "id"}
     wait_for("the namespaces' networks", lambda: len(neutron.find("port", **connected)) >= wanted)
 
@@ -116,15 +119,18 @@ def _configure() -> None:
     networks = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", *flags)
     write(on_disk("ctl", _CONFIG), controller + networks, 0o600)
     kubectl("annotate", "--overwrite", "namespace", "default", f"{SUBNET_ANNOTATION}={POD_NETWORK}")
-    _route_ipv6_back()
+    (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
+    _route_ipv6_back(router)
+    # As bootstrap asks of the cloud's administrator.
+    row = ("Logical_Router", f"neutron-{router['id']}")
+    hosts.on("ctl", "ovn-nbctl", "set", *row, "options:ct-commit-all=true")
     for node in NODES:
         write(on_disk(node, _CONFIG), _kubernetes_access(node, "daemon"), 0o600)
         hosts.on(node, _BIN / "k8s-neutron", "install-cni")
 
 
-def _route_ipv6_back() -> None:
+def _route_ipv6_back(router: Json) -> None:
     """The part of the external network's operator. Neutron has no SNAT for IPv6."""
-    (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
     addresses = (
         each["ip_address"] for each in router["external_gateway_info"]["external_fixed_ips"]
     )

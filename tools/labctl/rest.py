@@ -7,7 +7,7 @@ import urllib.request
 from functools import cache
 from typing import Any
 
-from .layout import KEYSTONE, NEUTRON, PASSWORD
+from .layout import KEYSTONE, NEUTRON, OCTAVIA, PASSWORD
 from .shell import LabError
 
 Json = dict[str, Any]
@@ -56,3 +56,4 @@ class Api:
 
 keystone = Api(KEYSTONE)
 neutron = Api(f"{NEUTRON}/v2.0")
+octavia = Api(f"{OCTAVIA}/v2/lbaas")

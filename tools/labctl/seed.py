@@ -26,7 +26,7 @@ def seed_identity() -> None:
             )
     keystone.create("role", name="load-balancer_member")
     # "service" is what lets a non-admin bind a port to a host.
-    _tenant(PROJECT, CONTROLLER_USER, "member", "service")
+    _tenant(PROJECT, CONTROLLER_USER, "member", "service", "load-balancer_member")
     _tenant("demo", "demo", "member", "load-balancer_member")
 
 

@@ -1,35 +1,50 @@
 """Creates what the plan lacks, and writes the configuration that matches."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from ipaddress import ip_network
 
 from k8s_neutron.cloud import networks, routers
-from k8s_neutron.cloud.bootstrap import checks
+from k8s_neutron.cloud.bootstrap import checks, services
 from k8s_neutron.cloud.bootstrap import plan as planning
 from k8s_neutron.cloud.bootstrap.checks import ClusterFacts
 from k8s_neutron.cloud.bootstrap.plan import NODES, PODS, ROUTER, Plan, Subnets, Wishes
+from k8s_neutron.cloud.bootstrap.ranges import Range
+from k8s_neutron.cloud.bootstrap.services import SERVICES, ServicePlan
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Selection
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.cloud.topology import POOL_PURPOSE, Pool
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 
 LOG = logging.getLogger(__name__)
 
-_NAMES = {PODS: "k8s-neutron-pods", NODES: "k8s-neutron-nodes", ROUTER: "k8s-neutron"}
+_NAMES = {
+    PODS: "k8s-neutron-pods",
+    NODES: "k8s-neutron-nodes",
+    ROUTER: "k8s-neutron",
+    SERVICES: "k8s-neutron-services",
+}
 
 
 def ensure(
-    owned: Owned, wishes: Wishes, pods: PodSettings, given: TopologySettings, facts: ClusterFacts
+    owned: Owned,
+    wishes: Wishes,
+    pods: PodSettings,
+    given: TopologySettings,
+    facts: ClusterFacts,
+    for_services: ServiceSettings,
+    list_providers: Callable[[], Sequence[str]],
 ) -> str:
     """Returns the configuration that matches what now exists."""
     plan = planning.make(owned, wishes, pods, given)
     checks.require_distinct_ranges(owned, plan, facts)
     head = f"[neutron_defaults]\nproject = {owned.neutron.project_id}\n"
     if plan.nodes:
-        return head + _ensure_routed(owned, plan, plan.nodes, wishes.free_gateway)
+        wanted = services.make(owned, plan, facts, for_services, list_providers)
+        return head + _ensure_routed(owned, plan, plan.nodes, wanted, wishes.free_gateway)
     assert plan.shared
     shared = _ensure_subnets(owned, PODS, plan.shared)
     groups = plan.pod_groups
@@ -38,7 +53,13 @@ def ensure(
     return f"{head}{_option('pod_subnet', shared)}pod_security_groups = {', '.join(groups)}\n"
 
 
-def _ensure_routed(owned: Owned, plan: Plan, for_nodes: Subnets, free_gateway: str | None) -> str:
+def _ensure_routed(
+    owned: Owned,
+    plan: Plan,
+    for_nodes: Subnets,
+    for_services: ServicePlan | None,
+    free_gateway: str | None,
+) -> str:
     named = [each.given for each in (plan.shared, for_nodes) if each]
     for selection in filter(None, (*named, plan.former, *plan.offers)):
         checks.with_other_gateway(owned, plan, selection, free_gateway)  # It may refuse.
@@ -46,24 +67,33 @@ def _ensure_routed(owned: Owned, plan: Plan, for_nodes: Subnets, free_gateway: s
     pools = [_ensure_pool(owned, pool) for pool in plan.pools]
     shared = _ensure_subnets(owned, PODS, plan.shared) if plan.shared else None
     nodes = _ensure_subnets(owned, NODES, for_nodes)
-    connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes)))
+    theirs = for_services.given if for_services else None
+    vips = _ensure_service_subnets(owned, for_services) if for_services and not theirs else None
+    connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes, vips)))
     prefixes = [prefix for pool in plan.pools for prefix in pool.prefixes]
-    everyone = [*prefixes, *_cidrs(*connected)]
+    everyone = [*prefixes, *_cidrs(*connected, *([theirs] if theirs else []))]
     pod_groups = plan.pod_groups
     if not shared or shared.network.has_port_security:
         pod_groups = _ensure_pod_groups(owned, plan, everyone)
     node_groups = plan.node_groups or [_ensure_node_group(owned)]
     for selection in connected:
         beside = checks.with_other_gateway(owned, plan, selection, free_gateway)
-        routers.connect(owned, router, selection.network.id, selection.subnets, beside)
+        routers.connect(owned, router["id"], selection.network.id, selection.subnets, beside)
 
     text = _option("pod_subnet", shared) if shared else ""
     text += f"pod_security_groups = {', '.join(pod_groups)}\n"
     text += _option("offered_subnets", *plan.offers) if plan.offers else ""
     text += f"{_option('node_subnet', nodes)}node_security_groups = {', '.join(node_groups)}\n"
-    text += f"[namespace_subnet]\npod_router = {router}\n"
+    if for_services and for_services.new and for_services.provider == "ovn":
+        services.warn_of_snat_fault(router["id"])
+    way_out = (router.get("external_gateway_info") or {}).get("network_id")
+    text += _option("service_subnet", vips) if vips else ""
+    text += f"external_svc_net = {way_out}\n" if vips and way_out else ""
+    text += f"[namespace_subnet]\npod_router = {router['id']}\n"
     text += f"pod_subnet_pool = {', '.join(pools)}\n" if pools else ""
-    return f"{text}[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n"
+    text += f"[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n"
+    text += f"endpoints_driver_octavia_provider = {for_services.provider}\n" if for_services else ""
+    return text
 
 
 def _option(name: str, *selections: Selection) -> str:
@@ -78,7 +108,7 @@ def _cidrs(*selections: Selection) -> list[str]:
     return [subnet.cidr for each in selections for subnet in each.subnets]
 
 
-def _ensure_router(owned: Owned, plan: Plan) -> str:
+def _ensure_router(owned: Owned, plan: Plan) -> Json:
     router = plan.router
     way_out = (
         {"external_gateway_info": {"network_id": plan.external["id"]}} if plan.external else {}
@@ -92,7 +122,7 @@ def _ensure_router(owned: Owned, plan: Plan) -> str:
         _tag(owned, "router", router)
     if not router.get("external_gateway_info"):
         LOG.warning("Pods reach nothing outside until you add --external-network.")
-    return str(router["id"])
+    return router
 
 
 def _ensure_pool(owned: Owned, pool: Pool) -> str:
@@ -113,12 +143,21 @@ def _ensure_pool(owned: Owned, pool: Pool) -> str:
 def _ensure_subnets(owned: Owned, purpose: str, wanted: Subnets) -> Selection:
     if wanted.given:
         return wanted.given
+    # Neutron's choice for IPv6 is the address that a forwarding host takes for itself.
+    layouts = {e: {"gateway_ip": str(e[1])} if purpose == NODES else {} for e in wanted.ours}
+    return _ensure_network(owned, purpose, layouts)
+
+
+def _ensure_service_subnets(owned: Owned, wanted: ServicePlan) -> Selection:
+    return _ensure_network(owned, SERVICES, {each.range: each.fields for each in wanted.new})
+
+
+def _ensure_network(owned: Owned, purpose: str, layouts: Mapping[Range, Json]) -> Selection:
+    """With a subnet for each range whose family it lacks."""
     by_family = {each["ip_version"]: each for each in reversed(owned.find("subnet", purpose))}
     network = _ensure(owned, "network", purpose)
-    for each in wanted.ours:
+    for each, layout in layouts.items():
         if each.version not in by_family:
-            # Neutron's choice for IPv6 is the address that a forwarding host takes for itself.
-            gateway = {"gateway_ip": str(each[1])} if purpose == NODES else {}
             by_family[each.version] = _create(
                 owned,
                 "subnet",
@@ -128,7 +167,7 @@ def _ensure_subnets(owned: Owned, purpose: str, wanted: Subnets) -> Selection:
                 ip_version=each.version,
                 cidr=str(each),
                 enable_dhcp=False,  # And so no metadata port for pods to reach.
-                **gateway,
+                **layout,
             )
     for subnet in by_family.values():
         _tag(owned, "subnet", subnet)

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_network
 
 from k8s_neutron.cloud import routers
 from k8s_neutron.cloud.bootstrap.plan import PODS, Plan
-from k8s_neutron.cloud.bootstrap.ranges import Claim, overlaps
+from k8s_neutron.cloud.bootstrap.ranges import Claim, Range, overlaps
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Selection, Subnet
 from k8s_neutron.cloud.topology import POOL_PURPOSE
@@ -31,6 +31,15 @@ def require_distinct_ranges(owned: Owned, plan: Plan, facts: ClusterFacts) -> No
         if plan.nodes:
             raise BadSetting(str(choice.option), f"{clash} Choose another range.")
         LOG.warning("%s", clash)  # With no router, nothing of ours leads from one to the other.
+
+
+def holder_of(owned: Owned, plan: Plan, facts: ClusterFacts, wanted: Range) -> str | None:
+    """What else has a part of this range."""
+    others = [
+        replace(each, option=None) for each in (*_choices(plan), *_givens(owned, plan, facts))
+    ]
+    clashes = overlaps([Claim(wanted, "", "wanted"), *others])
+    return next((f"{other.range} ({other.holder})" for _, other in clashes), None)
 
 
 def with_other_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | None) -> set[str]:

@@ -18,6 +18,7 @@ _FOLDERS = "/usr/sbin:/sbin:/usr/bin:/usr/local/sbin"
 
 # A port mapping, such as a hostPort, is the only way through the node.
 # The NAT comes before that of portmap and kube-proxy, and the first one counts.
+# So kube-proxy never clears its mark 0x4000, and would masquerade the tunnel's packet as well.
 _RULES = """
 {table} {{
   chain forward {{
@@ -32,6 +33,10 @@ _RULES = """
     {detours}
     oifname != "{device}" accept
     {sources}
+  }}
+  chain leaving {{
+    type filter hook postrouting priority 110
+    oifname "{device}" meta mark set meta mark & 0xffffbfff
   }}
 }}
 """

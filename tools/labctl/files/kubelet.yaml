@@ -16,3 +16,5 @@ evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available
 imageGCHighThresholdPercent: 100
 volumePluginDir: /var/lib/kubelet/volume-plugins
 resolvConf: ""
+clusterDNS: [$dns]
+clusterDomain: cluster.local

@@ -1,0 +1,1 @@
+"""Octavia's load balancers. Nothing here knows of Kubernetes."""

@@ -1,0 +1,66 @@
+"""The load balancers of Services: what we remember of them, and each call that changes one."""
+
+from k8s_neutron.cloud.balancers import requests
+from k8s_neutron.cloud.balancers.model import Balancer, Listener, Parts, Plan, Pool
+from k8s_neutron.cloud.balancers.requests import Request
+from k8s_neutron.cloud.index import Index
+from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
+from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.session import Json
+
+
+class Balancers(Index[Balancer]):
+    """Calls for one owner must not overlap. The work queue sees to that."""
+
+    def __init__(self, owned: Owned, octavia: Octavia) -> None:
+        super().__init__()
+        self._owned = owned
+        self._octavia = octavia
+        self._in_project = {"project_id": owned.neutron.project_id}
+
+    def list_all(self) -> set[str]:
+        """Returns the ids of all in the project, ours or not."""
+        self.begin_listing()
+        raws = sorted(self._octavia.search("loadbalancers", **self._in_project), key=age)
+        owners = ((self._owned.owner_of(raw, SERVICE), raw) for raw in raws)
+        self.end_listing((owner, Balancer.parse(raw)) for owner, raw in owners if owner)
+        return {raw["id"] for raw in raws}
+
+    def find(self, owner: str) -> tuple[Balancer, ...]:
+        """Asks Octavia. Oldest first."""
+        raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
+        ours = (raw for raw in raws if self._owned.owner_of(raw, SERVICE) == owner)
+        found = tuple(map(Balancer.parse, sorted(ours, key=age)))
+        self._remember(owner, found or None)
+        return found
+
+    def read_parts(self, balancer: Balancer) -> Parts:
+        listeners, pools = (self._children(kind, balancer) for kind in ("listeners", "pools"))
+        return Parts(
+            tuple(map(Listener.parse, listeners)),
+            tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
+        )
+
+    def create(self, owner: str, plan: Plan) -> Balancer:
+        fields = requests.whole_balancer(plan) | self._in_project | self._mark(owner)
+        fields["tags"] = sorted(self._owned.tags)
+        self._remember(owner, ())
+        answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
+        return Balancer.parse(answer["loadbalancer"])
+
+    def change(self, request: Request) -> None:
+        self._octavia.send(request.method, request.path, request.body)
+
+    def delete(self, balancer: Balancer) -> None:
+        self._octavia.send("DELETE", f"loadbalancers/{balancer.id}", cascade="true")
+
+    def _mark(self, owner: str) -> Json:
+        return {"description": str(Mark(self._owned.cluster, SERVICE, owner))}
+
+    def _children(self, kind: str, balancer: Balancer) -> list[Json]:
+        raws = self._octavia.search(kind, loadbalancer_id=balancer.id, **self._in_project)
+        # Were the filter ignored, we would prune other load balancers.
+        return [raw for raw in raws if {"id": balancer.id} in raw["loadbalancers"]]
+
+    def _members(self, pool: Json) -> list[Json]:
+        return self._octavia.search(f"pools/{pool['id']}/members") if pool["members"] else []

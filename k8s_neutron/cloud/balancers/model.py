@@ -1,0 +1,159 @@
+"""A load balancer as we want it, and as Octavia has it. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
+from typing import Any, NamedTuple
+
+from k8s_neutron.cloud.balancers.providers import Provider
+from k8s_neutron.cloud.session import Json
+
+ACTIVE, ERROR = "ACTIVE", "ERROR"
+ALLOWED = "allowed_cidrs"
+
+# Octavia shows a default like any other value, so a listener's description lists what we have set.
+_SETS = "k8s-neutron/1 sets="
+
+
+class Member(NamedTuple):
+    address: str
+    port: int
+
+
+class Vip(NamedTuple):
+    subnet_id: str
+    address: str | None  # In a plan, None leaves the choice to Neutron.
+
+
+@dataclass(frozen=True)
+class Balancing:
+    protocol: str
+    algorithm: str
+    affinity: int | None = None  # In seconds. 0 has no limit.
+
+
+@dataclass(frozen=True)
+class PortPlan:
+    """A listener with its pool."""
+
+    protocol: str
+    number: int
+    balancing: Balancing
+    members: frozenset[Member] = frozenset()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    provider: Provider
+    network_id: str
+    vips: tuple[Vip, ...]
+    ports: tuple[PortPlan, ...]
+    # Every member is given the VIP's subnet of its family, and is reached through the router.
+    # With their own subnets, OVN drops the VIP from a network that loses its last member.
+    member_subnets: Mapping[int, str]
+
+    @property
+    def addresses(self) -> frozenset[str]:
+        return frozenset(member.address for port in self.ports for member in port.members)
+
+
+@dataclass(frozen=True)
+class Listener:
+    id: str
+    status: str
+    protocol: str
+    number: int
+    pool_id: str | None
+    options: Mapping[str, Any]
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Listener":
+        description = raw.get("description") or ""
+        names = description.removeprefix(_SETS).split(",") if description.startswith(_SETS) else ()
+        options = {name: raw.get(name) for name in names if name and name != ALLOWED}
+        if raw.get(ALLOWED):
+            options[ALLOWED] = sorted(str(ip_network(each, strict=False)) for each in raw[ALLOWED])
+        where = raw["protocol"], raw["protocol_port"], raw.get("default_pool_id")
+        return cls(raw["id"], raw["provisioning_status"], *where, options)
+
+
+def describe_options(options: Mapping[str, Any]) -> str:
+    return _SETS + ",".join(sorted(options))
+
+
+@dataclass(frozen=True)
+class Pool:
+    id: str
+    status: str
+    balancing: Balancing
+    members: Mapping[Member, str]  # With the status of each.
+
+    @classmethod
+    def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
+        persistence = raw.get("session_persistence")
+        affinity = persistence.get("persistence_timeout") or 0 if persistence else None
+        members = {
+            Member(str(ip_address(each["address"])), each["protocol_port"]): each[
+                "provisioning_status"
+            ]
+            for each in raw_members
+        }
+        balancing = Balancing(raw["protocol"], raw["lb_algorithm"], affinity)
+        return cls(raw["id"], raw["provisioning_status"], balancing, members)
+
+
+@dataclass(frozen=True)
+class Parts:
+    listeners: tuple[Listener, ...] = ()
+    pools: tuple[Pool, ...] = ()
+
+    @property
+    def statuses(self) -> set[str]:
+        """Of all but the members."""
+        return {each.status for each in self.listeners} | {each.status for each in self.pools}
+
+    @property
+    def member_statuses(self) -> set[str]:
+        return {status for pool in self.pools for status in pool.members.values()}
+
+    @property
+    def addresses(self) -> frozenset[str]:
+        return frozenset(member.address for pool in self.pools for member in pool.members)
+
+
+@dataclass(frozen=True)
+class Balancer:
+    id: str
+    name: str
+    provider: str
+    status: str
+    vips: tuple[Vip, ...]
+    port_id: str | None  # Of the first VIP.
+    updated_at: str | None
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Balancer":
+        vips = [(raw["vip_subnet_id"], raw["vip_address"])]
+        vips += [(e["subnet_id"], e.get("ip_address")) for e in raw.get("additional_vips") or ()]
+        return cls(
+            id=raw["id"],
+            name=raw["name"],
+            provider=raw["provider"],
+            status=raw["provisioning_status"],
+            vips=tuple(Vip(subnet, text and str(ip_address(text))) for subnet, text in vips),
+            port_id=raw["vip_port_id"],
+            updated_at=raw.get("updated_at"),
+        )
+
+    @property
+    def is_pending(self) -> bool:
+        return self.status not in (ACTIVE, ERROR)
+
+    def fits(self, plan: Plan) -> bool:
+        """Octavia can change neither a load balancer's provider nor its VIPs."""
+        return (self.provider, len(self.vips)) == (plan.provider.name, len(plan.vips)) and all(
+            mine.subnet_id == wanted.subnet_id and wanted.address in (None, mine.address)
+            for mine, wanted in zip(self.vips, plan.vips, strict=True)
+        )

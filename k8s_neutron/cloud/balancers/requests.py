@@ -1,0 +1,170 @@
+"""The requests that take a load balancer to its plan. No I/O.
+
+Octavia takes one change at a time, so only the next one is worked out.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from k8s_neutron.cloud.balancers.model import (
+    ALLOWED,
+    ERROR,
+    Balancing,
+    Listener,
+    Member,
+    Parts,
+    Plan,
+    Pool,
+    PortPlan,
+    describe_options,
+)
+from k8s_neutron.cloud.session import Json
+
+_UNSET: dict[str, Any] = {ALLOWED: [], "insert_headers": {}}  # For the others it is null.
+
+
+@dataclass(frozen=True)
+class Request:
+    summary: str
+    method: str
+    path: str
+    body: Json | None = None
+
+    @property
+    def sets_members(self) -> bool:
+        return self.path.endswith("/members")
+
+
+def whole_balancer(plan: Plan) -> Json:
+    """For the one call that creates it all."""
+    first, *more = plan.vips
+    listeners = [
+        {
+            **_listener(plan, port),
+            "default_pool": {**_pool(plan, port), "members": _members(plan, port.members)},
+        }
+        for port in plan.ports
+    ]
+    fields = {"name": plan.name, "provider": plan.provider.name, "listeners": listeners}
+    fields |= {"vip_subnet_id": first.subnet_id}
+    if first.address:
+        fields["vip_address"] = first.address
+    if more:
+        fields["additional_vips"] = [{"subnet_id": s, "ip_address": address} for s, address in more]
+    return fields
+
+
+def next_request(balancer_id: str, parts: Parts, plan: Plan) -> Request | None:
+    """What closes comes first, then members, on which running traffic depends, then what opens."""
+    wanted = {(port.protocol, port.number): port for port in plan.ports}
+    pools = {pool.id: pool for pool in parts.pools}
+    present = {(each.protocol, each.number): each for each in parts.listeners}
+    kept = [
+        (listener, pools.get(listener.pool_id or ""), wanted[key])
+        for key, listener in present.items()
+        if key in wanted
+    ]
+
+    def requests() -> Iterator[Request]:
+        for key, listener in present.items():
+            if key not in wanted:
+                yield Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+        for listener, _, port in kept:
+            if listener.options != port.options:
+                yield _set_options(listener, port)
+        usable = [pool for _, pool, port in kept if pool and _can_become(pool, port, plan)]
+        for pool in _pools_to_delete(parts.pools, usable, plan):
+            yield Request("remove a pool", "DELETE", f"pools/{pool.id}")
+        for _, pool_or_none, port in kept:
+            if pool_or_none:
+                yield from _pool_changes(pool_or_none, port, plan)
+        for listener, pool_or_none, port in kept:
+            if pool_or_none is None:
+                body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
+                yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
+        for key, port in wanted.items():
+            if key not in present:
+                body = {"listener": {**_listener(plan, port), "loadbalancer_id": balancer_id}}
+                yield Request(f"add {_title(port)}", "POST", "listeners", body)
+
+    return next(requests(), None)
+
+
+def _can_become(pool: Pool, port: PortPlan, plan: Plan) -> bool:
+    now, wanted = pool.balancing, port.balancing
+    loses_affinity = now.affinity is not None and wanted.affinity is None
+    is_stuck_with_it = loses_affinity and plan.provider.shares_affinity
+    return now.protocol == wanted.protocol and not is_stuck_with_it
+
+
+def _pools_to_delete(pools: Collection[Pool], usable: Collection[Pool], plan: Plan) -> list[Pool]:
+    spare = [pool for pool in pools if pool not in usable]
+    if not plan.provider.shares_affinity:
+        return spare
+    # These would lose their affinity and still show it. They go first, so a crash cannot hide that.
+    protocols = {pool.balancing.protocol for pool in spare}
+    sticky = (pool for pool in usable if pool.balancing.affinity is not None)
+    return [*(pool for pool in sticky if pool.balancing.protocol in protocols), *spare]
+
+
+def _pool_changes(pool: Pool, port: PortPlan, plan: Plan) -> Iterator[Request]:
+    # One that has failed is dropped here, and comes back as a new one with the next request.
+    members = {each for each in port.members if pool.members.get(each) != ERROR}
+    if members != pool.members.keys():
+        summary = f"give {_title(port)} {len(members)} members"
+        yield Request(
+            summary, "PUT", f"pools/{pool.id}/members", {"members": _members(plan, members)}
+        )
+    if pool.balancing != port.balancing:
+        # Without admin_state_up, OVN's provider puts the pool in ERROR.
+        fields = {"session_persistence": None, **_balancing(port.balancing), "admin_state_up": True}
+        yield Request(
+            f"change the pool of {_title(port)}", "PUT", f"pools/{pool.id}", {"pool": fields}
+        )
+
+
+def _set_options(listener: Listener, port: PortPlan) -> Request:
+    fields = {name: _UNSET.get(name) for name in listener.options}
+    fields |= {**port.options, "description": describe_options(port.options)}
+    return Request(
+        f"change {_title(port)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
+    )
+
+
+def _title(port: PortPlan | Listener) -> str:
+    return f"{port.protocol}:{port.number}"
+
+
+def _listener(plan: Plan, port: PortPlan) -> Json:
+    return {
+        "name": f"{plan.name}:{_title(port)}",
+        "description": describe_options(port.options),
+        "protocol": port.protocol,
+        "protocol_port": port.number,
+        **port.options,
+    }
+
+
+def _pool(plan: Plan, port: PortPlan) -> Json:
+    name = f"{plan.name}:{_title(port)}"
+    return {"name": name, "protocol": port.balancing.protocol, **_balancing(port.balancing)}
+
+
+def _balancing(balancing: Balancing) -> Json:
+    fields: Json = {"lb_algorithm": balancing.algorithm}
+    if balancing.affinity is not None:
+        limit = {"persistence_timeout": balancing.affinity} if balancing.affinity else {}
+        fields["session_persistence"] = {"type": "SOURCE_IP", **limit}
+    return fields
+
+
+def _members(plan: Plan, members: Collection[Member]) -> list[Json]:
+    return [
+        {
+            "address": address,
+            "protocol_port": port,
+            "subnet_id": plan.member_subnets[6 if ":" in address else 4],
+        }
+        for address, port in sorted(members)
+    ]

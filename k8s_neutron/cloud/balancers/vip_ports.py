@@ -1,0 +1,86 @@
+"""The ports that providers make for VIPs, and leave behind when a create or a delete fails.
+
+They bear no mark. One is ours if it is in our project, on the Services' network, and named after a
+load balancer that does not exist.
+"""
+
+import logging
+import re
+from collections.abc import Callable, Collection, Iterable
+
+from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.outcome import Problem, Wait
+
+LOG = logging.getLogger(__name__)
+
+_PREFIXES = ("ovn-lb-vip-", "ovn-lb-vip-additional-1-", "octavia-lb-")
+_NAME = re.compile(f"(?:{'|'.join(_PREFIXES)})([0-9a-f-]{{36}})")
+_IN_USE = ("compute:", "network:", "trunk:")
+_FIELDS = ["id", "name", "project_id", "device_owner", "fixed_ips"]
+# While Octavia handles a create, the port exists and the load balancer does not yet.
+_SECONDS_IF_NEEDED, _SECONDS_IF_NOT = 5, 120
+
+
+class VipPorts:
+    def __init__(self, neutron: Neutron, octavia: Octavia, clock: Callable[[], float]) -> None:
+        self._neutron = neutron
+        self._octavia = octavia
+        self._clock = clock
+        self._orphan_since: dict[str, float] = {}
+
+    def make_room(
+        self, network_id: str, address: str, is_leaving: Callable[[str], bool]
+    ) -> Wait | None:
+        """None if the address is free. is_leaving tells that of a load balancer's id."""
+        for port in self._list(network_id=network_id, fixed_ips=f"ip_address={address}"):
+            if all(each["ip_address"] != address for each in port["fixed_ips"]):
+                continue
+            balancer_id = self._balancer_of(port)
+            if balancer_id and is_leaving(balancer_id):
+                return Wait("the address's last load balancer is being deleted", 1)
+            if balancer_id is None or self._octavia.has_balancer(balancer_id):
+                holder = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
+                fix = "Delete that port or its load balancer, or give the Service another address."
+                raise Problem("ClusterIPTaken", f"The Neutron port {holder} has {address}. {fix}")
+            if not self._delete_after(port, _SECONDS_IF_NEEDED):
+                return Wait("a leaked port has the address", 1)
+        return None
+
+    def collect_of(self, balancer_id: str) -> None:
+        """For a load balancer of ours that has gone."""
+        for port in self._list(name=[prefix + balancer_id for prefix in _PREFIXES]):
+            if self._balancer_of(port) == balancer_id:
+                self._delete_after(port, 0)
+
+    def sweep(
+        self, network_id: str, known: Collection[str], is_ours: Callable[[str], bool]
+    ) -> None:
+        """known holds the ids of load balancers that exist. is_ours tells that of an address."""
+        ports = self._list(network_id=network_id)
+        for gone in self._orphan_since.copy().keys() - {port["id"] for port in ports}:
+            self._orphan_since.pop(gone, None)
+        for port in ports:
+            balancer_id = self._balancer_of(port)
+            addresses: Iterable[str] = (each["ip_address"] for each in port["fixed_ips"])
+            is_suspect = balancer_id and balancer_id not in known and any(map(is_ours, addresses))
+            if is_suspect and not self._octavia.has_balancer(str(balancer_id)):
+                self._delete_after(port, _SECONDS_IF_NOT)
+
+    def _list(self, **filters: object) -> list[Json]:
+        return self._neutron.search("port", fields=_FIELDS, **filters)
+
+    def _balancer_of(self, port: Json) -> str | None:
+        is_in_project = port["project_id"] == self._neutron.project_id
+        name = _NAME.fullmatch(port["name"])
+        is_free = not port["device_owner"].startswith(_IN_USE)
+        return name[1] if name and is_in_project and is_free else None
+
+    def _delete_after(self, port: Json, seconds: float) -> bool:
+        if self._clock() - self._orphan_since.setdefault(port["id"], self._clock()) < seconds:
+            return False
+        self._neutron.delete_if_exists("port", port["id"])
+        self._orphan_since.pop(port["id"], None)
+        LOG.info("Deleted the port %s, which its load balancer had left behind", port["name"])
+        return True

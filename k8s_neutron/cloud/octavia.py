@@ -1,0 +1,44 @@
+"""Requests to Octavia, with its refusals explained."""
+
+from functools import partial
+from typing import Any, Protocol
+
+from k8s_neutron.cloud import pages
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.outcome import Problem
+
+
+class Transport(Protocol):
+    def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
+
+
+class Octavia:
+    def __init__(self, transport: Transport, project_name: str) -> None:
+        self._transport = transport
+        self._project_name = project_name
+
+    def search(self, path: str, /, **filters: Any) -> list[Json]:
+        kind = path.rpartition("/")[2].removesuffix("s")
+        return pages.read_all("Octavia", kind, partial(self.send, "GET", path), filters)
+
+    def providers(self) -> list[str]:
+        return [each["name"] for each in self.search("providers")]
+
+    def has_balancer(self, balancer_id: str) -> bool:
+        try:
+            self._transport.octavia("GET", f"loadbalancers/{balancer_id}")
+        except CloudError as error:
+            return error.status != 404  # One that we may not see exists.
+        return True
+
+    def send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        try:
+            return self._transport.octavia(method, path, body, **query)
+        except CloudError as error:
+            if error.status != 403:
+                raise
+            if "Quota" in str(error):
+                fix = f"Raise it: openstack loadbalancer quota set {self._project_name}"
+                raise Problem("LoadBalancerQuotaExceeded", f"{error} {fix}") from None
+            fix = "Give the controller's user the role load-balancer_member in its project."
+            raise Problem("LoadBalancerForbidden", f"{error} {fix}") from None

@@ -1,0 +1,109 @@
+"""For each exposed Service, a security group that lets the outside in at its pods' target ports.
+
+A load balancer that is no proxy keeps the client's address, which the pods' own groups refuse.
+"""
+
+import logging
+import threading
+from dataclasses import dataclass
+from functools import partial
+
+from k8s_neutron.cloud import ports
+from k8s_neutron.cloud.index import Index
+from k8s_neutron.cloud.mark import SERVICE, Owned
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.each import try_all
+
+LOG = logging.getLogger(__name__)
+
+_KIND = "security_group"
+_PORT_FIELDS = ["id", "security_groups"]
+_ANYWHERE = {"direction": "ingress", "ethertype": "IPv4", "remote_ip_prefix": "0.0.0.0/0"}
+
+
+@dataclass(frozen=True)
+class Opening:
+    targets: frozenset[tuple[str, int]]  # Protocol and port number.
+    port_ids: frozenset[str]
+
+
+class Openings(Index[Opening | None]):
+    """It remembers what was last carried out. A listing forgets that, so all is checked again."""
+
+    def __init__(self, owned: Owned) -> None:
+        super().__init__()
+        self._owned = owned
+        self._neutron = owned.neutron
+        self._port_lock = threading.Lock()  # A pod may be behind two Services.
+
+    def list_all(self) -> None:
+        self.begin_listing()
+        fields = ["id", "description", "project_id"]
+        raws = self._neutron.search(_KIND, project_id=self._neutron.project_id, fields=fields)
+        owners = (self._owned.owner_of(raw, SERVICE) for raw in raws)
+        self.end_listing((owner, None) for owner in owners if owner)
+
+    def ensure(self, owner: str, name: str, wanted: Opening) -> None:
+        if self.remembered(owner) == (wanted,):
+            return
+        self._remember(owner, ())
+        group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
+        self._set_rules(group, wanted.targets)
+        self._set_ports(group["id"], wanted.port_ids)
+        for each in spare:
+            self._delete(each)
+        self._owned.ensure_tags(_KIND, group["id"], frozenset(group.get("tags") or ()))
+        self._remember(owner, (wanted,))
+
+    def release(self, owner: str) -> None:
+        if self.is_absent(owner):
+            return
+        self._remember(owner, ())
+        for group in self._owned.find(_KIND, SERVICE, owner):
+            self._delete(group)
+        self._remember(owner, None)
+
+    def _create(self, owner: str, name: str) -> Json:
+        group = self._owned.create(_KIND, SERVICE, owner, name=f"k8s-neutron-service-{name}")
+        LOG.info("Created the security group %s for %s", group["id"], name)
+        return group
+
+    def _delete(self, group: Json) -> None:
+        self._set_ports(group["id"], frozenset())
+        self._neutron.delete_if_exists(_KIND, group["id"])
+        LOG.info("Deleted the security group %s", group["name"])
+
+    def _set_rules(self, group: Json, targets: frozenset[tuple[str, int]]) -> None:
+        """A new group lets everything out, which the pods' own groups may not."""
+        missing = [
+            {**_ANYWHERE, "protocol": protocol.lower(), "port_range_min": n, "port_range_max": n}
+            for protocol, n in sorted(targets)
+        ]
+        for rule in group["security_group_rules"]:
+            if match := next((each for each in missing if each.items() <= rule.items()), None):
+                missing.remove(match)
+            else:
+                self._neutron.delete_if_exists("security_group_rule", rule["id"])
+        for fields in missing:
+            self._neutron.create("security_group_rule", security_group_id=group["id"], **fields)
+
+    def _set_ports(self, group_id: str, port_ids: frozenset[str]) -> None:
+        raws = self._neutron.search("port", security_groups=group_id, fields=_PORT_FIELDS)
+        present = {raw["id"] for raw in raws if group_id in raw["security_groups"]}
+        changes = [(each, True) for each in sorted(port_ids - present)]
+        changes += [(each, False) for each in sorted(present - port_ids)]
+        try_all(partial(self._set_port, each, group_id, is_in) for each, is_in in changes)
+
+    def _set_port(self, port_id: str, group_id: str, is_in: bool) -> None:
+        with self._port_lock:
+            try:
+                raw = self._neutron.get("port", port_id)
+                if ports.owner_of(self._owned, raw, ports.POD) and raw.get(
+                    "port_security_enabled", True
+                ):
+                    others = [each for each in raw["security_groups"] if each != group_id]
+                    groups = [*others, group_id] if is_in else others
+                    self._neutron.update("port", port_id, security_groups=groups)
+            except CloudError as error:
+                if error.kind != "PortNotFound":
+                    raise

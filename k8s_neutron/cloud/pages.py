@@ -1,0 +1,26 @@
+"""Lists, which Neutron and Octavia page in the same way."""
+
+import urllib.parse
+from collections.abc import Callable
+
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.outcome import Outage
+
+_PAGE = 500
+
+
+def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> list[Json]:
+    """Every page, or an error."""
+    found: list[Json] = []
+    filters = {**filters, "limit": _PAGE}
+    while True:
+        page = get_page(**filters)
+        if f"{kind}s" not in page:
+            raise Outage(f"{api}Unavailable", f"{api}'s list of {kind}s is not one.")
+        found += page[f"{kind}s"]
+        links = {link["rel"]: link["href"] for link in page.get(f"{kind}s_links", ())}
+        # Just the marker: behind a proxy, the link's host may be the wrong one.
+        query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
+        if "marker" not in query:
+            return found
+        filters["marker"] = query["marker"][0]

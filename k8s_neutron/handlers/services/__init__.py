@@ -1,0 +1,1 @@
+"""Services. The modules that are named *_plan, and annotations, do no I/O."""

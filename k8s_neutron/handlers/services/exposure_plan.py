@@ -1,0 +1,97 @@
+"""Whether and where a Service of the type LoadBalancer is to be reached from outside."""
+
+import re
+from dataclasses import dataclass
+from ipaddress import IPv4Address, ip_network
+
+from k8s_neutron.cloud.balancers.providers import Provider
+from k8s_neutron.cloud.floating_ips import Wish
+from k8s_neutron.cloud.service_network import ServiceNetwork
+from k8s_neutron.config.services import EXTERNAL_OPTION, EXTERNAL_SUBNET_OPTION
+from k8s_neutron.handlers.services.annotations import INTERNAL, PREFIX, Annotations
+from k8s_neutron.handlers.services.member_plan import family_of
+from k8s_neutron.kube.service import Service
+
+OUR_CLASS = "k8s-neutron.io/octavia"
+
+_MOST_RANGES = 100
+_ID = re.compile(r"[0-9a-f-]{36}")
+
+
+@dataclass(frozen=True)
+class Exposure:
+    owns_status: bool = False  # No other controller is meant to write it.
+    floating: Wish | None = None
+    is_internal: bool = False
+    sources: tuple[str, ...] = ()  # None of them: anyone.
+    host_name: str | None = None
+    refusal: str | None = None
+    # The refusal is for a fault in the configuration, which must not cost a Service its address.
+    keeps_address: bool = False
+
+
+class _RefusalError(Exception):
+    pass
+
+
+def plan_exposure(
+    service: Service, annotations: Annotations, provider: Provider, network: ServiceNetwork
+) -> Exposure:
+    if service.type != "LoadBalancer" or service.balancer_class not in (None, OUR_CLASS):
+        return Exposure()
+    is_offered = bool(network.external_id or network.external_flaw)
+    owns_status = is_offered or annotations.is_internal or service.balancer_class == OUR_CLASS
+    sources: tuple[str, ...] = ()
+    try:
+        sources = _sources(service, annotations, provider)
+        if annotations.obstacle:
+            raise _RefusalError(annotations.obstacle)
+        floating = None if annotations.is_internal else _wish(service, annotations, network)
+        if annotations.is_internal and service.balancer_address not in ("", *service.addresses):
+            fix = "Set clusterIP instead."
+            raise _RefusalError(f"loadBalancerIP: an internal Service has its cluster IP. {fix}")
+    except _RefusalError as refusal:
+        keeps_address = not annotations.is_internal
+        return Exposure(
+            owns_status, sources=sources, refusal=str(refusal), keeps_address=keeps_address
+        )
+    return Exposure(True, floating, annotations.is_internal, sources, annotations.host_name)
+
+
+def _sources(service: Service, annotations: Annotations, provider: Provider) -> tuple[str, ...]:
+    field = "loadBalancerSourceRanges"
+    texts = service.source_ranges or annotations.source_ranges
+    if len(texts) > _MOST_RANGES:
+        raise _RefusalError(f"{field} has over {_MOST_RANGES} ranges. Merge some.")
+    try:
+        ranges = {str(ip_network(each.strip(), strict=False)) for each in texts}
+    except ValueError:
+        raise _RefusalError(f"{field} has what is no range. Write like 192.0.2.0/24") from None
+    if "0.0.0.0/0" in ranges:
+        return ()
+    if ranges and not provider.filters_sources:
+        fix = "Remove the field, or have the operator use the provider amphora."
+        raise _RefusalError(f"The provider {provider.name} cannot enforce {field}. {fix}")
+    return tuple(sorted(ranges))
+
+
+def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -> Wish:
+    if network.external_id is None:
+        unset = f"{EXTERNAL_OPTION} is not set. The operator can name an external network there."
+        raise _RefusalError(network.flaw or network.external_flaw or unset)
+    if not any(family_of(each) == 4 and network.subnet_of(each) for each in service.addresses):
+        fix = f"Add IPv4 to ipFamilies, or set the annotation {INTERNAL} to true."
+        raise _RefusalError(f"Floating IPs are for IPv4 alone. {fix}")
+    if annotations.floating_network not in (None, network.external_id):
+        fix = f"Remove it, or write {network.external_id}"
+        raise _RefusalError(f"{PREFIX}floating-network-id names no network on offer. {fix}")
+    subnet = annotations.floating_subnet
+    if subnet and (not _ID.fullmatch(subnet) or network.external_subnet_id not in (None, subnet)):
+        fix = f"Remove it, or ask the operator about {EXTERNAL_SUBNET_OPTION}."
+        raise _RefusalError(f"{PREFIX}floating-subnet-id names no subnet on offer. {fix}")
+    try:
+        address = str(IPv4Address(service.balancer_address)) if service.balancer_address else None
+    except ValueError:
+        raise _RefusalError("loadBalancerIP is no IPv4 address. Correct or remove it.") from None
+    subnet = subnet or network.external_subnet_id
+    return Wish(network.external_id, subnet, address, annotations.keeps_address)

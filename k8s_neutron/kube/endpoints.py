@@ -1,0 +1,57 @@
+"""What we need to know of an EndpointSlice."""
+
+from dataclasses import dataclass
+from ipaddress import ip_address
+
+from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.service import ServicePort
+
+_SERVICE_LABEL = "kubernetes.io/service-name"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    address: str
+    ready: bool = True
+    draining: bool = False  # It is terminating, and still serves.
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    uid: str
+    service: str  # As namespace/name.
+    ports: tuple[ServicePort, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Slice":
+        metadata = raw["metadata"]
+        service = (metadata.get("labels") or {}).get(_SERVICE_LABEL, "")
+        listed = () if raw["addressType"] == "FQDN" else raw.get("endpoints") or ()
+        return cls(
+            uid=metadata["uid"],
+            service=f"{metadata['namespace']}/{service}",
+            ports=tuple(
+                ServicePort(each.get("name") or "", each.get("protocol") or "TCP", each["port"])
+                for each in raw.get("ports") or ()
+                if 0 < (each.get("port") or 0) < 65536
+            ),
+            endpoints=tuple(filter(None, map(_endpoint, listed))),
+        )
+
+
+def _endpoint(raw: Json) -> Endpoint | None:
+    try:
+        address = ip_address(raw["addresses"][0])
+    except (ValueError, IndexError):
+        return None
+    # Kubernetes refuses these in new slices only, and one of them is the metadata service's.
+    if address.is_link_local or address.is_loopback or address.is_unspecified:
+        return None
+    conditions = raw.get("conditions") or {}
+    is_draining = conditions.get("serving") is not False and bool(conditions.get("terminating"))
+    return Endpoint(str(address), conditions.get("ready") is not False, is_draining)
+
+
+SLICES_BY_UID = Kind("/apis/discovery.k8s.io/v1/endpointslices", Slice.parse, lambda each: each.uid)

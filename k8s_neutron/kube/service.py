@@ -1,0 +1,102 @@
+"""What we need to know of a Service."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+
+from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.events import Subject
+
+DEFAULT_AFFINITY_SECONDS = 10800
+
+_OTHER_PROXY = "service.kubernetes.io/service-proxy-name"
+_ANNOTATION_PREFIXES = (
+    "loadbalancer.openstack.org/",
+    "openstack.org/kuryr-timeout-",
+    "service.beta.kubernetes.io/openstack-",
+    "service.beta.kubernetes.io/load-balancer-source-ranges",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ServicePort:
+    name: str
+    protocol: str
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    namespace: str
+    name: str
+    uid: str
+    type: str = "ClusterIP"
+    addresses: tuple[str, ...] = ()  # The cluster IPs.
+    ports: tuple[ServicePort, ...] = ()
+    has_other_proxy: bool = False
+    affinity_seconds: int | None = None
+    is_local_inside: bool = False
+    is_local_outside: bool = False
+    has_external_ips: bool = False
+    balancer_class: str | None = None
+    balancer_address: str = ""  # Kubernetes does not check this text.
+    source_ranges: tuple[str, ...] = ()
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    ingress: tuple[str, ...] = ()  # The addresses and host names in its status.
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Service":
+        metadata, spec = raw["metadata"], raw["spec"]
+        addresses = (each for each in spec.get("clusterIPs") or () if each != "None")
+        affinity = (spec.get("sessionAffinityConfig") or {}).get("clientIP") or {}
+        seconds = affinity.get("timeoutSeconds") or DEFAULT_AFFINITY_SECONDS
+        ingress = ((raw.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            type=spec.get("type") or "ClusterIP",
+            addresses=tuple(str(ip_address(each)) for each in addresses),
+            ports=tuple(
+                ServicePort(each.get("name") or "", each.get("protocol") or "TCP", each["port"])
+                for each in spec.get("ports") or ()
+            ),
+            has_other_proxy=_OTHER_PROXY in (metadata.get("labels") or {}),
+            affinity_seconds=seconds if spec.get("sessionAffinity") == "ClientIP" else None,
+            is_local_inside=spec.get("internalTrafficPolicy") == "Local",
+            is_local_outside=spec.get("externalTrafficPolicy") == "Local",
+            has_external_ips=bool(spec.get("externalIPs")),
+            balancer_class=spec.get("loadBalancerClass"),
+            balancer_address=(spec.get("loadBalancerIP") or "").strip(),
+            source_ranges=tuple(spec.get("loadBalancerSourceRanges") or ()),
+            annotations={
+                key: value.strip()
+                for key, value in (metadata.get("annotations") or {}).items()
+                if key.startswith(_ANNOTATION_PREFIXES) and value.strip()
+            },
+            ingress=tuple(each.get("ip") or each.get("hostname") or "" for each in ingress),
+        )
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        return service_path(self.namespace, self.name)
+
+    @property
+    def subject(self) -> Subject:
+        return Subject("Service", self.name, self.uid, self.namespace)
+
+    @property
+    def needs_balancer(self) -> bool:
+        return bool(self.addresses) and self.type != "ExternalName" and not self.has_other_proxy
+
+
+def service_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/services/{name}"
+
+
+SERVICES_BY_UID = Kind("/api/v1/services", Service.parse, lambda service: service.uid)

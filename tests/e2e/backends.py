@@ -1,0 +1,69 @@
+"""Tests of Services share three pods: a and b, which answer, and a client on another network."""
+
+from tests.e2e import lab, traffic
+from tests.e2e.case import LabTest
+from tests.e2e.pod import Pod, manifest
+from tools.labctl import kube_api
+
+BOTH = {"app": "backend"}
+A, B = ("a", 7000), ("b", 7000)
+
+
+class ServiceTest(LabTest):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.addClassCleanup(cls._delete_backends)
+        cls.a, cls.b = (
+            Pod.create(
+                manifest(
+                    name,
+                    node,
+                    labels={**BOTH, "name": name},
+                    container={"ports": [{"name": "named", "containerPort": named}]},
+                )
+            )
+            for name, node, named in (("a", "n1", 7001), ("b", "n2", 7002))
+        )
+        client = Pod.create(manifest("client", "n2", namespace="default", labels={"app": "client"}))
+        for pod in (cls.a, cls.b):
+            responder = traffic.Responder(pod.ready().netns, pod.name, (7000, 7001, 7002))
+            cls.addClassCleanup(responder.close)
+        cls.client, cls.client_ips = client.ready().netns, client.ips
+
+    @classmethod
+    def _delete_backends(cls):
+        names = ("e2e/a", "e2e/b", "default/client")
+        ports = [port["id"] for name in names for port in lab.ports_named(name)]
+        for name in names:
+            kube_api.call("DELETE", "namespaces/{}/pods/{}".format(*name.split("/")))
+        taps = {f"tap{each[:11]}" for each in ports}
+        lab.eventually("their devices to go", lambda: not taps & (lab.rows("n1") | lab.rows("n2")))
+        lab.eventually("their ports to go", lambda: not any(map(lab.ports_named, names)))
+
+    def answers(self, address, port=80, protocol="TCP", source=None, count=30):
+        """None, unless each of so many connections is answered."""
+        heard = set()
+        for _ in range(count):
+            if not (answer := traffic.ask(source or self.client, address, port, protocol, 1)):
+                return None
+            heard.add(answer)
+        return heard
+
+    def assert_served_by(self, backends, *where, **how):
+        """Waits until just these answer. Returns the addresses that they see."""
+        heard = []
+
+        def is_so():
+            heard[:] = self.answers(*where, **how) or ()
+            return {(each.name, each.port) for each in heard} == set(backends)
+
+        lab.eventually(f"{backends} to answer at {where}", is_so, 60)
+        return {each.client for each in heard}
+
+    def assert_silent(self, address, port=80, protocol="TCP", source=None):
+        def is_so():
+            asked = (traffic.ask(source or self.client, address, port, protocol) for _ in range(2))
+            return not any(asked)
+
+        lab.eventually(f"silence at {address} {port}", is_so, 60)

@@ -1,0 +1,119 @@
+"""A Service that a test has made."""
+
+from tests.e2e import lab
+from tools.labctl import kube_api
+from tools.labctl.rest import neutron, octavia
+
+SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
+
+
+def footprint(project):
+    """All that Services have in the cloud."""
+    (network,) = neutron.find(
+        "network", name="k8s-neutron-services", project_id=project, fields="id"
+    )
+    ports = neutron.find("port", network_id=network["id"], fields="fixed_ips")
+    groups = neutron.find("security_group", project_id=project, fields="name")
+    return [
+        *(f"port {each['fixed_ips'][0]['ip_address']}" for each in ports),
+        *(f"group {each['name']}" for each in groups if "k8s-neutron-service" in each["name"]),
+        *(
+            f"floating {each['description']}"
+            for each in neutron.find("floatingip")
+            if each["description"]
+        ),
+        *(f"{each['provider']} {each['name']}" for each in octavia.find("loadbalancer")),
+    ]
+
+
+def port(number, target=7000, protocol="TCP"):
+    name = f"{protocol.lower()}-{number}"
+    return {"name": name, "port": number, "targetPort": target, "protocol": protocol}
+
+
+class Service:
+    def __init__(self, name, ports, namespace=lab.NAMESPACE, annotations=None, **spec):
+        self.name, self.namespace = name, namespace
+        self._path = f"namespaces/{namespace}/services/{name}"
+        spec["ports"] = [port(each) if isinstance(each, int) else each for each in ports]
+        wanted = {"metadata": {"name": name, "annotations": annotations or {}}, "spec": spec}
+        self.uid = lab.create(f"namespaces/{namespace}/services", wanted)["metadata"]["uid"]
+
+    def read(self):
+        return lab.get(self._path)
+
+    def change(self, annotations=None, **spec):
+        change = {"metadata": {"annotations": annotations or {}}, "spec": spec}
+        kube_api.call("PATCH", self._path, change)
+
+    def delete(self):
+        kube_api.call("DELETE", self._path)
+
+    def set_endpoints(self, *endpoints, target=7000):
+        """Each is an IPv4 address with its conditions. They are for the first port."""
+        first = self.read()["spec"]["ports"][0]
+        owner = {"apiVersion": "v1", "kind": "Service", "name": self.name, "uid": self.uid}
+        labels = {"kubernetes.io/service-name": self.name}
+        wanted = {
+            "metadata": {"name": self.name, "labels": labels, "ownerReferences": [owner]},
+            "addressType": "IPv4",
+            "ports": [{"name": first["name"], "port": target, "protocol": first["protocol"]}],
+            "endpoints": [{"addresses": [a], "conditions": state} for a, state in endpoints],
+        }
+        slices = SLICES.format(self.namespace)
+        if lab.get(f"{slices}/{self.name}"):
+            kube_api.call("PATCH", f"{slices}/{self.name}", wanted)
+        else:
+            lab.create(slices, wanted)
+
+    @property
+    def ips(self):
+        return self.read()["spec"]["clusterIPs"]
+
+    @property
+    def ip(self):
+        return self.ips[0]
+
+    def ingress(self):
+        return [
+            e.get("ip") or e["hostname"]
+            for e in self.read()["status"]["loadBalancer"].get("ingress", ())
+        ]
+
+    def external_ip(self):
+        (only,) = lab.eventually(f"the address of {self.name}", self.ingress)
+        return only
+
+    def balancers(self):
+        found = octavia.find("loadbalancer", name=f"{self.namespace}/{self.name}")
+        return [each for each in found if each["description"].endswith(self.uid)]
+
+    def balancer(self):
+        def active():
+            return [each for each in self.balancers() if each["provisioning_status"] == "ACTIVE"]
+
+        (only,) = lab.eventually(f"the load balancer of {self.name}", active)
+        return only
+
+    def listeners(self):
+        found = octavia.find("listener", loadbalancer_id=self.balancer()["id"])
+        return {(each["protocol"], each["protocol_port"]): each for each in found}
+
+    def pool(self, protocol="TCP", number=80):
+        pool_id = self.listeners().get((protocol, number), {}).get("default_pool_id")
+        return next(iter(octavia.find("pool", id=pool_id)), None) if pool_id else None
+
+    def members(self, *listener):
+        pool = self.pool(*listener)
+        found = octavia.call("GET", f"pools/{pool['id']}/members")["members"] if pool else []
+        return {(each["address"], each["protocol_port"]) for each in found}
+
+    def warnings(self):
+        return lab.warnings(self.uid)
+
+    def warning(self, reason, words=""):
+        def said():
+            message = self.warnings().get(reason)
+            return message if message and words in message else None
+
+        return lab.eventually(f"{reason} with {words!r} on {self.name}", said)

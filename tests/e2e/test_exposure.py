@@ -1,0 +1,116 @@
+"""Services of the type LoadBalancer."""
+
+from tests.e2e import lab, traffic
+from tests.e2e.backends import BOTH, A, B, ServiceTest
+from tests.e2e.service import port
+from tools.labctl.rest import neutron
+
+EXPOSED = {"type": "LoadBalancer", "selector": BOTH}
+PREFIX = "loadbalancer.openstack.org/"
+INTERNAL = "service.beta.kubernetes.io/openstack-internal-load-balancer"
+
+
+def floating(address):
+    return next(iter(neutron.find("floatingip", floating_ip_address=address)), None)
+
+
+class ExposureTest(ServiceTest):
+    def setUp(self):
+        super().setUp()
+        self.outside = {"source": lab.netns("outside")}
+
+    def test_a_floating_ip_opens_just_the_target_ports_and_goes_with_the_type(self):
+        groups = self.a.port()["security_groups"]
+        ports = [port(80), port(53, protocol="UDP")]
+        service = self.service("web", ports, selector=BOTH, ipFamilyPolicy="RequireDualStack")
+        self.assert_served_by([A, B], service.ip)
+        service.change(type="LoadBalancer", externalTrafficPolicy="Local")
+        address = service.external_ip()
+        for where in ((address, 80), (address, 53, "UDP")):
+            self.assertEqual({"203.0.113.1"}, self.assert_served_by([A, B], *where, **self.outside))
+            self.assert_served_by([A, B], *where)
+            self.assert_served_by([A, B], *where, source=self.a.netns)
+        self.assertTrue(floating(address)["description"].endswith(f"service owner={service.uid}"))
+        (added,) = set(self.a.port()["security_groups"]) - set(groups)
+        rules = neutron.find("security_group_rule", security_group_id=added)
+        self.assertCountEqual(
+            [("ingress", "tcp", 7000, 7000), ("ingress", "udp", 7000, 7000)],
+            [
+                (e["direction"], e["protocol"], e["port_range_min"], e["port_range_max"])
+                for e in rules
+            ],
+        )
+        self.assertEqual({}, service.warnings())
+
+        service.change(type="ClusterIP", externalTrafficPolicy=None)
+        lab.eventually("the floating IP to go", lambda: not floating(address))
+        self.assert_silent(address, **self.outside)
+        lab.eventually("the pod to be closed", lambda: self.a.port()["security_groups"] == groups)
+        self.assert_served_by([A, B], service.ip)
+
+    def test_with_source_ranges_it_is_not_exposed_and_gets_its_address_back_without(self):
+        service = self.service("web", **EXPOSED)
+        address = service.external_ip()
+        self.assert_served_by([A, B], address, **self.outside)
+        service.change(loadBalancerSourceRanges=["203.0.113.0/24"])
+        service.warning("NotExposed", "loadBalancerSourceRanges")
+        self.assert_silent(address, **self.outside)
+        self.assertEqual([], service.ingress())
+        self.assert_served_by([A, B], service.ip)
+        service.change(loadBalancerSourceRanges=["0.0.0.0/0"])
+        self.assertEqual(address, service.external_ip())
+        self.assert_served_by([A, B], address, **self.outside)
+
+    def test_another_class_an_internal_one_and_a_kept_address(self):
+        theirs = self.service("theirs", loadBalancerClass="example.org/other", **EXPOSED)
+        service = self.service("web", annotations={INTERNAL: "true"}, **EXPOSED)
+        self.assertEqual(service.ip, service.external_ip())
+        self.assert_served_by([A, B], theirs.ip)
+        self.assertEqual(([], {}), (theirs.ingress(), theirs.warnings()))
+        self.assertEqual([], neutron.find("floatingip"))
+
+        service.change(annotations={INTERNAL: None, f"{PREFIX}keep-floatingip": "true"})
+        lab.eventually("a floating IP", lambda: service.ingress() not in ([], [service.ip]))
+        kept = floating(service.external_ip())
+        self.addCleanup(neutron.call, "DELETE", f"floatingips/{kept['id']}")
+        self.assert_served_by([A, B], kept["floating_ip_address"], **self.outside)
+        service.delete()
+        lab.eventually("the load balancer to go", lambda: not service.balancers())
+        self.assertIsNone(floating(kept["floating_ip_address"])["port_id"])
+
+    def test_only_an_offered_address_is_taken_and_it_is_given_back(self):
+        public = neutron.find("network", name="public")[0]["id"]
+        taken = {
+            e["ip_address"] for p in neutron.find("port", network_id=public) for e in p["fixed_ips"]
+        }
+        lent, private, missing, *_ = (
+            e for n in range(10, 20) if (e := f"203.0.113.{n}") not in taken
+        )
+        before = [
+            self.create("floatingip", floating_network_id=public, floating_ip_address=each)
+            for each in (lent, private)
+        ]
+        self.configure(
+            "controller", f"[neutron_defaults]\noffered_floating_ips = {lent}, {missing}\n"
+        )
+        service = self.service("web", loadBalancerIP=private, **EXPOSED)
+        service.warning("AddressUnavailable", "offered_floating_ips")
+        service.change(loadBalancerIP=missing)
+        service.warning("AddressUnavailable", "openstack floating ip create")
+        self.assertEqual([], service.ingress())
+        service.change(loadBalancerIP=lent)
+        self.assertEqual(lent, service.external_ip())
+        self.assert_served_by([A, B], lent, **self.outside)
+
+        second = self.service(
+            "second", loadBalancerIP=lent, type="LoadBalancer", selector={"name": "b"}
+        )
+        second.warning("AddressUnavailable", "in use")
+        service.change(loadBalancerIP=None)
+        self.assert_served_by([B], lent, **self.outside)
+        self.assert_served_by([A, B], service.external_ip(), **self.outside)
+        second.delete()
+        lab.eventually("the address to be free", lambda: not floating(lent)["port_id"])
+        self.assertIsNone(traffic.ask(lab.netns("outside"), private, 80))
+        self.assertEqual(before[1], floating(private))
+        self.assertEqual(("", []), (floating(lent)["description"], floating(lent)["tags"]))
