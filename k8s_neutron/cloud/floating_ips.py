@@ -91,8 +91,9 @@ class FloatingIps(Index[FloatingIp]):
         known = self.remembered(owner)
         if self.is_absent(owner) or (for_now and known and not any(e.port_id for e in known)):
             return
-        self._remember(owner, ())
-        for each in self._find(owner, port_ids):
+        known = self._find(owner, port_ids)
+        self._remember(owner, known or None)
+        for each in known:
             self._let_go(each, owner, port_ids, may_delete=not for_now)
         self._remember(owner, self._find(owner, ()) or None if for_now else None)
 

@@ -5,6 +5,7 @@ A load balancer that is no proxy keeps the client's address, which the pods' own
 
 import logging
 import threading
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -43,13 +44,14 @@ class Openings(Index[Opening | None]):
         owners = (self._owned.owner_of(raw, SERVICE) for raw in raws)
         self.end_listing((owner, None) for owner in owners if owner)
 
-    def ensure(self, owner: str, name: str, wanted: Opening) -> None:
+    def ensure(self, owner: str, name: str, wanted: Opening, doomed: Collection[str]) -> None:
+        """The doomed ports are about to be deleted, and not worth closing."""
         if self.remembered(owner) == (wanted,):
             return
         self._remember(owner, ())
         group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
         self._set_rules(group, wanted.targets)
-        self._set_ports(group["id"], wanted.port_ids)
+        self._set_ports(group["id"], wanted.port_ids, doomed)
         for each in spare:
             self._delete(each)
         self._owned.ensure_tags(_KIND, group["id"], frozenset(group.get("tags") or ()))
@@ -87,11 +89,13 @@ class Openings(Index[Opening | None]):
         for fields in missing:
             self._neutron.create("security_group_rule", security_group_id=group["id"], **fields)
 
-    def _set_ports(self, group_id: str, port_ids: frozenset[str]) -> None:
+    def _set_ports(
+        self, group_id: str, port_ids: frozenset[str], doomed: Collection[str] = ()
+    ) -> None:
         raws = self._neutron.search("port", security_groups=group_id, fields=_PORT_FIELDS)
         present = {raw["id"] for raw in raws if group_id in raw["security_groups"]}
         changes = [(each, True) for each in sorted(port_ids - present)]
-        changes += [(each, False) for each in sorted(present - port_ids)]
+        changes += [(each, False) for each in sorted(present - port_ids) if each not in doomed]
         try_all(partial(self._set_port, each, group_id, is_in) for each, is_in in changes)
 
     def _set_port(self, port_id: str, group_id: str, is_in: bool) -> None:

@@ -2,7 +2,8 @@ import json
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
-from tests.e2e.pod import ANNOTATION, SERVE
+from tests.e2e.pod import ANNOTATION, LABEL, SERVE
+from tests.e2e.service import port
 from tools.labctl import hosts, seed
 
 VM = "e2e-vm"
@@ -35,6 +36,20 @@ class BesideAVmTest(LabTest):
             self.assertIn(" 0% packet loss", lab.command("exec", VM, *full_size))
             page = lab.command("exec", VM, "wget", "-qO-", f"http://{pod.ip}:8080")
             self.assertEqual(pod.name, page)
+
+    def test_the_vm_reaches_a_cluster_ip_and_can_be_an_endpoint(self):
+        lab.command(
+            "exec", VM, "sh", "-c", "mkdir /s; echo the-vm >/s/index.html; httpd -p 81 -h /s"
+        )
+        pod = self.pod("pod", "n2", script=SERVE)
+        to_pod, to_vm = (
+            self.service("pod", [port(80, 8080)], selector={LABEL: ""}),
+            self.service("vm"),
+        )
+        to_vm.set_endpoints((self.vm_ip, {}), target=81)
+        lab.eventually("their members", lambda: to_pod.members() and to_vm.members())
+        self.assertEqual(pod.name, lab.command("exec", VM, "wget", "-qO-", f"http://{to_pod.ip}"))
+        self.assertEqual("the-vm\n", pod.run("wget", "-qO-", f"http://{to_vm.ip}"))
 
     def test_a_forged_or_copied_annotation_takes_nobodys_port(self):
         before, owner = self.vm_row(), self.pod("owner").ready()

@@ -38,6 +38,7 @@ pod_vif_driver = neutron-vif
 pod_subnets_driver = default
 nodes_subnets_driver = config
 vif_pool_driver = noop
+endpoints_driver_octavia_provider = ovn
 
 [neutron]
 auth_uri = {layout.KEYSTONE}
@@ -57,13 +58,18 @@ ovs_bridge = br-int
 project = {seed.PROJECT}
 pod_subnet = pod-subnet ; by name
 pod_security_groups = vms,default
-service_subnet = unused
+service_subnet = k8s-neutron-services-v4, k8s-neutron-services-v6
 resource_tags = from-kuryr
 network_device_mtu = 1500
 
 [namespace_subnet]
 pod_router = unused
 pod_subnet_pool = unused
+
+[octavia_defaults]
+lb_algorithm = SOURCE_IP_PORT
+member_mode = L2
+enforce_sg_rules = false
 
 [cni_daemon]
 docker_mode = true
@@ -218,6 +224,7 @@ class CommandsTest(LabTest):
             keystone.call("PUT", f"projects/{project}/users/{user}/roles/{role}")
         login = f"[neutron]\nproject_name = {self.unique('new')}\n"
         unset = "project pod_security_groups offered_subnets node_subnet node_security_groups"
+        unset += " service_subnet"
         login += lab.SHARED_MODE + "".join(f"{each} =\n" for each in unset.split())
         fresh = login = f"{login}[namespace_subnet]\npod_router =\npod_subnet_pool =\n"
         ranges = ("--cidr", "10.79.0.0/24", "--cidr", "fd79::/64")
@@ -242,7 +249,11 @@ class CommandsTest(LabTest):
 
         routed = self.bootstrap(fresh, "--external-network", "public", deployed=True)
         self.assertEqual(0, routed.returncode, routed.stderr)
-        self.configure("controller", login + routed.stdout)
+        self.assertIn("# 10.96.0.0/15, fd00:96::/111\nservice_subnet = ", routed.stdout)
+        self.assertIn("options:ct-commit-all=true", routed.stderr)
+        self.configure(
+            "controller", f"{login}{routed.stdout}[neutron_defaults]\nservice_subnet =\n"
+        )
         one, other = self.pod("a", "n1", script=SERVE, container=PROBED), self.pod("b", "n2")
         for address in (*other.ready().ips, "203.0.113.1"):
             self.assert_reaches(one.ready(), address)

@@ -127,16 +127,10 @@ class NodesTest(LabTest):
                 self.assertEqual(word, traffic.echo(*pair, word))
 
     def test_what_kube_proxy_sends_to_a_host_leaves_with_the_nodes_address(self):
-        rule = "ip daddr 10.96.0.1 dnat to " + layout.CTL
-        table = f"table ip e2e {{ chain out {{ type nat hook output priority -100; {rule}; }}; }}"
-        self.addCleanup(hosts.on, "n1", "nft", "delete", "table", "ip", "e2e")
-        hosts.on("n1", "nft", table)
-        ends, where = (
-            (lab.netns("n1"), lab.netns("ctl")),
-            {"port": 17001, "dial": ("10.96.0.1", 17001)},
-        )
-        _, sender = traffic.send_over_tcp(*ends, layout.CTL, b"x", **where)
-        self.assertEqual(layout.ADDRESS["n1"], sender)
+        with traffic.socket_in(lab.netns("n1")) as client:
+            client.connect(("10.96.0.1", 443))
+            seen = f"{layout.ADDRESS['n1']}:{client.getsockname()[1]}"
+            self.assertIn(seen, hosts.on("ctl", "ss", "-Htn", "sport", ":6443"))
 
     def test_the_port_comes_back_after_a_reboot_and_after_a_firewall_reload(self):
         pod = self.pod("pod", container=HOST_PORTS).ready()

@@ -35,6 +35,7 @@ class RestartsTest(LabTest):
                 self.assertGreater(stream.answered, answered)
         self.assertEqual(([], []), (stream.lost, from_node.lost))
         lab.eventually("a pass over everything", lambda: lab.metric(*PASSES) >= 2 + 2 + 6)
+        lab.eventually("one over the Services", lambda: lab.metric(*PASSES, '"service"') >= 3)
         self.assertEqual(0, lab.controller_writes())
         self.assertEqual(before, state())
         for name in OURS:

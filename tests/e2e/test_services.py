@@ -1,6 +1,7 @@
 """Cluster IPs."""
 
 import threading
+import time
 
 from tests.e2e import lab, traffic
 from tests.e2e.backends import BOTH, A, B, ServiceTest
@@ -157,7 +158,8 @@ class ClusterIpTest(ServiceTest):
         ports = [port(80), port(53, protocol="UDP")]
         service = self.service("node", ports, selector=BOTH, type="NodePort", **DUAL)
         counted = "oifname k8s-neutron0 meta mark & 0x4000 != 0 counter"
-        table = f"table inet e2e {{ chain c {{ type filter hook postrouting priority 200; {counted}; }}; }}"
+        last = "type filter hook postrouting priority 200"
+        table = f"table inet e2e {{ chain c {{ {last}; {counted}; }}; }}"
         hosts.on("n1", "nft", table)
         self.addCleanup(hosts.on, "n1", "nft", "delete", "table", "inet", "e2e")
         own, forwarding = lab.node_addresses("n1")
@@ -196,4 +198,4 @@ def fetch(source, address):
             client.sendall(b"GET / HTTP/1.0\r\n\r\n")
             return client.makefile().read().split()[-1]
         except (OSError, IndexError) as error:
-            return repr(error)
+            return f"{time.strftime('%X')} {client.getsockname()} to {address}: {error!r}"

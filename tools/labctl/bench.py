@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from . import cgroups, kube_api, product
+from . import bench_services, cgroups, kube_api, product
 from .kubernetes import kubectl
 from .layout import NODES
 from .rest import neutron
@@ -31,16 +31,18 @@ def measure() -> None:
         burst = _start("burst", [NODES[n % 2] for n in range(_BURST)], target)
         step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
         firsts = [_start_in_new_namespace(n, target) for n in range(_NAMESPACES)]
+        backends = [*(f"bench-burst-{n}" for n in range(_BURST)), "bench-single-0"]
         for title, seconds in (
             ("one pod", singles),
             (f"burst of {_BURST}", burst),
             ("first pod of a namespace", firsts),
+            *bench_services.measure("bench-target", NODES[0], backends, _LABEL).items(),
         ):
             print(f"{title}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
         for service in product.SERVICES:
             print(f"{service.name}: {_megabytes(service.name):.0f} MB")
     finally:
-        kubectl("delete", "pods,namespaces", "--selector", _LABEL)
+        kubectl("delete", "services,pods,namespaces", "--selector", _LABEL)
         wait_for("the ports to go", lambda: not _bench_ports())
 
 
@@ -60,7 +62,8 @@ def _start_in_new_namespace(number: int, target: str) -> float:
 
 
 def _start(prefix: str, nodes: list[str], target: str, namespace: str = "default") -> list[float]:
-    script = f"ping -q -c 1 -W 60 {target} >/dev/null && echo answered; {_IDLE}"
+    script = f"ping -q -c 1 -W 60 {target} >/dev/null && echo answered"
+    script += f"; {bench_services.SERVE}; {_IDLE}"
     names = [f"bench-{prefix}-{number}" for number in range(len(nodes))]
     created = [
         _create(name, node, script, namespace) for name, node in zip(names, nodes, strict=True)

@@ -75,9 +75,13 @@ def service_environment() -> dict[str, str]:
 
 def join_control_network() -> None:
     """Moves this thread, and those that it starts, into ctl's network."""
-    with Path(f"/proc/{_require_holder('ctl')}/ns/net").open() as namespace:
+    join_network(Path(f"/proc/{_require_holder('ctl')}/ns/net"))
+
+
+def join_network(path: Path) -> None:
+    with path.open() as namespace:
         if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-            raise LabError(f"Cannot enter ctl: {os.strerror(ctypes.get_errno())}")
+            raise LabError(f"Cannot enter {path}: {os.strerror(ctypes.get_errno())}")
 
 
 def up() -> None:

@@ -70,13 +70,17 @@ _OCTAVIA_API = Service(
 SERVICES = (_MARIADB, _KEYSTONE, _NEUTRON, _OCTAVIA_AGENT, _OCTAVIA_API)
 
 
+def sql(statement: str) -> None:
+    hosts.on("ctl", *_SQL, statement)
+
+
 def up() -> None:
     _write_configuration()
     install = ["mariadb-install-db", "--no-defaults", "--force", "--skip-test-db"]
     hosts.on("ctl", *install, f"--datadir={STATE}/mysql")
     _MARIADB.start()
     for name in ("keystone", "neutron", "octavia"):
-        hosts.on("ctl", *_SQL, f"create database {name}")
+        sql(f"create database {name}")
     together(_neutron_up, _keystone_and_octavia_up)
     seed_networks()
 

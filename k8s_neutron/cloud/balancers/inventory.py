@@ -1,7 +1,9 @@
 """The load balancers of Services: what we remember of them, and each call that changes one."""
 
+from dataclasses import replace
+
 from k8s_neutron.cloud.balancers import requests
-from k8s_neutron.cloud.balancers.model import Balancer, Listener, Parts, Plan, Pool
+from k8s_neutron.cloud.balancers.model import Balancer, Listener, Parts, Plan, Pool, parse_members
 from k8s_neutron.cloud.balancers.requests import Request
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
@@ -40,6 +42,23 @@ class Balancers(Index[Balancer]):
             tuple(map(Listener.parse, listeners)),
             tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
         )
+
+    def read_members(self, balancer: Balancer, parts: Parts) -> tuple[Balancer, Parts] | None:
+        """The statuses and members afresh, in one call. None if more than that has changed."""
+        answer = self._octavia.send("GET", f"loadbalancers/{balancer.id}/status")
+        tree = answer["statuses"]["loadbalancer"]
+        raws = {raw["id"]: raw for each in tree["listeners"] for raw in each["pools"]}
+        raws |= {each["id"]: each for each in tree["listeners"]}
+        if raws.keys() != {e.id for e in parts.listeners} | {e.id for e in parts.pools}:
+            return None
+        status = {key: raw["provisioning_status"] for key, raw in raws.items()}
+        listeners = (replace(each, status=status[each.id]) for each in parts.listeners)
+        pools = (
+            replace(each, status=status[each.id], members=parse_members(raws[each.id]["members"]))
+            for each in parts.pools
+        )
+        now = replace(balancer, status=tree["provisioning_status"])
+        return now, Parts(tuple(listeners), tuple(pools))
 
     def create(self, owner: str, plan: Plan) -> Balancer:
         fields = requests.whole_balancer(plan) | self._in_project | self._mark(owner)

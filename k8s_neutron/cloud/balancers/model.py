@@ -1,7 +1,7 @@
 """A load balancer as we want it, and as Octavia has it. No I/O."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
@@ -94,14 +94,13 @@ class Pool:
     def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
         persistence = raw.get("session_persistence")
         affinity = persistence.get("persistence_timeout") or 0 if persistence else None
-        members = {
-            Member(str(ip_address(each["address"])), each["protocol_port"]): each[
-                "provisioning_status"
-            ]
-            for each in raw_members
-        }
         balancing = Balancing(raw["protocol"], raw["lb_algorithm"], affinity)
-        return cls(raw["id"], raw["provisioning_status"], balancing, members)
+        return cls(raw["id"], raw["provisioning_status"], balancing, parse_members(raw_members))
+
+
+def parse_members(raws: list[Json]) -> dict[Member, str]:
+    members = (Member(str(ip_address(raw["address"])), raw["protocol_port"]) for raw in raws)
+    return dict(zip(members, (raw["provisioning_status"] for raw in raws), strict=True))
 
 
 @dataclass(frozen=True)
@@ -117,6 +116,14 @@ class Parts:
     @property
     def member_statuses(self) -> set[str]:
         return {status for pool in self.pools for status in pool.members.values()}
+
+    def as_if_well(self) -> "Parts":
+        pools = (replace(e, members=dict.fromkeys(e.members, ACTIVE)) for e in self.pools)
+        return Parts(self.listeners, tuple(pools))
+
+    @property
+    def is_pending(self) -> bool:
+        return bool((self.statuses | self.member_statuses) - {ACTIVE, ERROR})
 
     @property
     def addresses(self) -> frozenset[str]:

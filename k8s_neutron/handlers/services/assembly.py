@@ -6,8 +6,8 @@ from ipaddress import ip_address, ip_network
 from typing import Any
 
 from k8s_neutron.cloud.balancers import providers
+from k8s_neutron.cloud.balancers.fleet import Fleet
 from k8s_neutron.cloud.balancers.inventory import Balancers
-from k8s_neutron.cloud.balancers.keeper import Keeper
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
 from k8s_neutron.cloud.floating_ips import FloatingIps
 from k8s_neutron.cloud.mark import Owned
@@ -62,7 +62,7 @@ class Services:
         self._floating_ips = FloatingIps(owned, settings.offered)
         self._openings = Openings(owned)
         self._vip_ports = VipPorts(owned.neutron, octavia, clock)
-        self._keeper = Keeper(self._balancers, self._vip_ports, _patience(settings), clock)
+        self._fleet = Fleet(self._balancers, self._vip_ports, _patience(settings), clock)
         self._handler = ServiceHandler(
             kube=kube,
             services=self._services.cache,
@@ -70,7 +70,7 @@ class Services:
             events=events,
             topology=topology,
             balancers=self._balancers,
-            keeper=self._keeper,
+            fleet=self._fleet,
             exposer=Exposer(
                 kube=kube,
                 pods=pods,
@@ -105,7 +105,7 @@ class Services:
         """Whether a load balancer may send there. It does so rightly while it is an endpoint."""
         if not self._balancers.is_listed and not self._may_never_list:
             return True
-        senders = self._keeper.senders_to(address)
+        senders = self._fleet.senders_to(address)
         return any(counting_endpoints or not self._is_endpoint(uid, address) for uid in senders)
 
     def _is_endpoint(self, uid: str, address: str) -> bool:

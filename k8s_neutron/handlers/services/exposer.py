@@ -52,9 +52,11 @@ class Exposer:
             frozenset((protocol, member.port) for protocol, member in ours),
             frozenset(owners[member.address] for _, member in ours),
         )
-        self._openings.ensure(service.uid, service.full_name, opening)
+        self._openings.ensure(service.uid, service.full_name, opening, self._doomed_ports())
 
     def expose(self, service: Service, exposure: Exposure, balancer: Balancer, plan: Plan) -> None:
+        if not (exposure.floating or exposure.is_internal):
+            return
         addresses = [
             each for each in service.addresses if any(v.address == each for v in plan.vips)
         ]
@@ -68,7 +70,15 @@ class Exposer:
             service, [{"hostname": exposure.host_name}] if exposure.host_name else ingress
         )
 
-    def withdraw(self, uid: str, *, for_now: bool = False) -> None:
+    def withdraw(self, service: Service, exposure: Exposure) -> None:
+        self.release(service.uid, for_now=exposure.keeps_address)
+        ours = {each.address for each in self._floating_ips.remembered(service.uid)}
+        if (
+            exposure.owns_status or ours.intersection(service.ingress)
+        ) and not exposure.is_internal:
+            self._publish(service, [])
+
+    def release(self, uid: str, *, for_now: bool = False) -> None:
         """For now, the Service keeps its address for later."""
         try_all(
             [
@@ -77,8 +87,8 @@ class Exposer:
             ]
         )
 
-    def clear_status(self, service: Service) -> None:
-        self._publish(service, [])
+    def has_address(self, uid: str) -> bool:
+        return self._floating_ips.may_exist(uid)
 
     def _vip_ports(self, uid: str) -> list[str]:
         """A lent address has no mark, and is found by its port."""
@@ -98,6 +108,11 @@ class Exposer:
             for port in self._ports.remembered(identity)
             for _, address in port.addresses
         }
+
+    def _doomed_ports(self) -> set[str]:
+        owners = ((identity, self._pods.get(identity)) for identity in self._ports.owners())
+        doomed = (identity for identity, pod in owners if pod is None or pod.terminating)
+        return {port.id for identity in doomed for port in self._ports.remembered(identity)}
 
     def _publish(self, service: Service, ingress: list[Json]) -> None:
         if service.ingress == tuple(each.get("ip") or each["hostname"] for each in ingress):

@@ -26,8 +26,8 @@ class Exposure:
     sources: tuple[str, ...] = ()  # None of them: anyone.
     host_name: str | None = None
     refusal: str | None = None
-    # The refusal is for a fault in the configuration, which must not cost a Service its address.
-    keeps_address: bool = False
+    keeps_address: bool = False  # It is to have the same one once the refusal ends.
+    flaw: str | None = None  # Of the configuration. It leaves the Service as it is.
 
 
 class _RefusalError(Exception):
@@ -39,13 +39,16 @@ def plan_exposure(
 ) -> Exposure:
     if service.type != "LoadBalancer" or service.balancer_class not in (None, OUR_CLASS):
         return Exposure()
-    is_offered = bool(network.external_id or network.external_flaw)
+    flaw = network.flaw or network.external_flaw
+    is_offered = bool(network.external_id or flaw)
     owns_status = is_offered or annotations.is_internal or service.balancer_class == OUR_CLASS
     sources: tuple[str, ...] = ()
     try:
         sources = _sources(service, annotations, provider)
         if annotations.obstacle:
             raise _RefusalError(annotations.obstacle)
+        if flaw and not annotations.is_internal:
+            return Exposure(owns_status, sources=sources, flaw=flaw)
         floating = None if annotations.is_internal else _wish(service, annotations, network)
         if annotations.is_internal and service.balancer_address not in ("", *service.addresses):
             fix = "Set clusterIP instead."
@@ -77,8 +80,8 @@ def _sources(service: Service, annotations: Annotations, provider: Provider) -> 
 
 def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -> Wish:
     if network.external_id is None:
-        unset = f"{EXTERNAL_OPTION} is not set. The operator can name an external network there."
-        raise _RefusalError(network.flaw or network.external_flaw or unset)
+        fix = "The operator can name an external network there."
+        raise _RefusalError(f"{EXTERNAL_OPTION} is not set. {fix}")
     if not any(family_of(each) == 4 and network.subnet_of(each) for each in service.addresses):
         fix = f"Add IPv4 to ipFamilies, or set the annotation {INTERNAL} to true."
         raise _RefusalError(f"Floating IPs are for IPv4 alone. {fix}")

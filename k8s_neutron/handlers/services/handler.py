@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from k8s_neutron.cloud.balancers.fleet import Fleet
 from k8s_neutron.cloud.balancers.inventory import Balancers
-from k8s_neutron.cloud.balancers.keeper import Keeper
 from k8s_neutron.cloud.balancers.model import Plan
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
@@ -23,6 +23,7 @@ from k8s_neutron.kube.service import Service, service_path
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 _SECONDS_FOR_FIRST_SLICE = 0.5  # With it, one call creates all.
+_SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is closed meanwhile.
 _SERVICE_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9-]*)")
 
 
@@ -36,7 +37,7 @@ class ServiceHandler:
         events: Events,
         topology: CurrentTopology,
         balancers: Balancers,
-        keeper: Keeper,
+        fleet: Fleet,
         exposer: Exposer,
         settings: ServiceSettings,
         clock: Callable[[], float],
@@ -47,7 +48,7 @@ class ServiceHandler:
         self._events = events
         self._topology = topology
         self._balancers = balancers
-        self._keeper = keeper
+        self._fleet = fleet
         self._exposer = exposer
         self._settings = settings
         self._clock = clock
@@ -65,9 +66,9 @@ class ServiceHandler:
         else:
             self._first_seen.pop(uid, None)
             with _noting(problems):
-                self._exposer.withdraw(uid)
+                self._exposer.release(uid)
             with _noting(problems):
-                outcome = self._keeper.release(uid)
+                outcome = self._fleet.release(uid)
         for problem in problems:
             self._tell(service, problem)
         # While the load balancer changes, it is not left waiting by a fault beside it.
@@ -84,32 +85,31 @@ class ServiceHandler:
         defaults = Defaults.read(self._settings)
         given = annotations.read(service.annotations, defaults.provider)
         exposure = plan_exposure(service, given, defaults.provider, topology.services)
-        if exposure.floating is None:
+        sources = exposure.sources
+        if exposure.flaw:
+            self._tell(service, Problem("BadSetting", exposure.flaw))
+        elif exposure.floating is None:
             with _noting(problems):
-                self._withdraw(service, exposure)
-        plan = plan_balancer(service, slices, given, exposure.sources, defaults, topology)
-        self._warn(service, plan, given.ignored, exposure)
+                self._exposer.withdraw(service, exposure)
         if problems and defaults.provider.filters_sources:
-            return None  # Its source ranges stay for as long as its floating IP may.
+            if not self._exposer.has_address(uid):
+                return None  # It may have one all the same, and then its source ranges must stay.
+            sources = tuple(topology.ranges)  # This closes the address that would not go.
+        plan = plan_balancer(service, slices, given, sources, defaults, topology)
+        self._warn(service, plan, given.ignored, exposure)
         if exposure.floating:
             with _noting(problems):
                 self._exposer.prepare(service, slices, plan)
-        is_prepared, outcome = not problems, None
+        is_prepared, outcome, keeper = not problems, None, self._fleet.keeper(uid)
         with _noting(problems):
-            outcome = self._keeper.ensure(uid, plan, partial(self._tell, service))
+            outcome = keeper.ensure(plan, partial(self._tell, service))
         with _noting(problems):
-            if balancer := self._keeper.exposable(uid, plan):
-                if is_prepared and (exposure.floating or exposure.is_internal):
-                    self._exposer.expose(service, exposure, balancer, plan)
-            elif exposure.sources and outcome is None:
-                self._exposer.withdraw(uid, for_now=True)  # They could not be put in force.
-                self._exposer.clear_status(service)
+            if keeper.admits_more(plan):
+                if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
+                    self._exposer.withdraw(service, Exposure(owns_status=True, keeps_address=True))
+            elif is_prepared and (balancer := keeper.finished(plan)):
+                self._exposer.expose(service, exposure, balancer, plan)
         return outcome
-
-    def _withdraw(self, service: Service, exposure: Exposure) -> None:
-        self._exposer.withdraw(service.uid, for_now=exposure.keeps_address)
-        if exposure.owns_status and not exposure.is_internal:
-            self._exposer.clear_status(service)
 
     def _warn(self, service: Service, plan: Plan, ignored: list[str], exposure: Exposure) -> None:
         if sentences := [*balancer_plan.shortfalls(service, plan), *ignored]:

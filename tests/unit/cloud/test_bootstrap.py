@@ -10,6 +10,7 @@ from k8s_neutron.cloud.bootstrap import build, ranges
 from k8s_neutron.cloud.bootstrap.checks import ClusterFacts
 from k8s_neutron.cloud.bootstrap.plan import Wishes
 from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import BadSetting, Outage
@@ -25,9 +26,18 @@ SMALL_RANGES = st.builds(
 )
 
 
-def run(cloud, wishes=DUAL_STACK, cluster="one", layout=None, **configured):
+def run(
+    cloud,
+    wishes=DUAL_STACK,
+    cluster="one",
+    layout=None,
+    services=None,
+    providers=lambda: ["amphora", "ovn"],
+    **configured,
+):
     settings = PodSettings(**configured), layout or TopologySettings()
-    return build.ensure(Owned(cloud.client, cluster), wishes, *settings, FACTS)
+    for_services = services or ServiceSettings(), providers
+    return build.ensure(Owned(cloud.client, cluster), wishes, *settings, FACTS, *for_services)
 
 
 def cloud_with_a_way_out():
@@ -99,7 +109,9 @@ class BootstrapTest(unittest.TestCase):
         (router,), (public,) = cloud.all("router"), cloud.all("network", name="public")
         self.assertEqual({"network_id": public["id"]}, router["external_gateway_info"])
         self.assertEqual([24, 64], [each["default_prefixlen"] for each in cloud.all("subnetpool")])
-        self.assertRegex(" ".join(router_addresses(cloud)), r"^10\.243\.0\.1 fd[0-9a-f:]+::1$")
+        self.assertRegex(
+            " ".join(router_addresses(cloud)), r"^10\.243\.0\.1 fd[0-9a-f:]+::1 10\.97\.255\.254$"
+        )
         pods, nodes = (each["security_group_rules"] for each in cloud.all("security_group"))
         admitted = [each["remote_ip_prefix"] for each in pods]
         self.assertEqual((["10.1.0.0/16", "fd01::/48", "10.243.0.0/20"], []), (admitted[:3], nodes))

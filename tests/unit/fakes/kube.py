@@ -76,6 +76,7 @@ class FakeKube:
 
     def patch(self, path, change):
         self.before_request("PATCH", path, {})
+        path = path.removesuffix("/status")
         self.writes += 1
         if path not in self.objects:
             raise KubeError(404, "not found")

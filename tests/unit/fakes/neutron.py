@@ -68,11 +68,13 @@ class FakeNeutron:
                 "status": "DOWN",
                 "device_owner": "",
                 "device_id": "",
+                "security_groups": [],
                 "binding:vif_type": "ovs",
                 "binding:vif_details": dict(self.details),
             }
         return {
             "network": {"router:external": False},
+            "floatingip": {"floating_ip_address": f"203.0.113.{serial % 256}", "port_id": None},
             "subnet": {"host_routes": [], "ip_version": 4},
             "security_group": {"security_group_rules": []},
             "security_group_rule": {"protocol": None},
@@ -91,7 +93,7 @@ class FakeNeutron:
         cidr = ip_network(subnet.setdefault("cidr", "10.0.0.0/16"))
         subnet["ip_version"] = cidr.version
         subnet.setdefault("gateway_ip", str(cidr[1]))
-        subnet["allocation_pools"] = [{"start": str(cidr[2]), "end": str(cidr[-2])}]
+        subnet.setdefault("allocation_pools", [{"start": str(cidr[2]), "end": str(cidr[-2])}])
 
     def _addresses(self, network_id, asked):
         taken = {one["ip_address"] for port in self.ports for one in port["fixed_ips"]}
@@ -119,7 +121,7 @@ class FakeNeutron:
 
     def _require(self, kind, resource_id):
         if resource_id not in self.store[kind]:
-            raise CloudError(404, "NotFound", f"no {kind} {resource_id}")
+            raise CloudError(404, f"{kind.title()}NotFound", f"no {kind} {resource_id}")
         return self.store[kind][resource_id]
 
     def neutron(self, method, path, body=None, **query):
@@ -139,10 +141,12 @@ class FakeNeutron:
             return {kind: self.add(kind, **body[kind])} if body else self._page(kind, query)
         resource = self._require(kind, rest[0])
         if method == "DELETE":
-            self._delete(kind, resource)
+            self.delete(kind, resource)
         elif rest[-1].endswith("_router_interface"):
             getattr(self, rest[-1])(resource["id"], **body)
         else:
+            if kind == "floatingip" and (port_id := (body or {}).get(kind, {}).get("port_id")):
+                self._require("port", port_id)
             resource.update(body.get(kind, body) if body else {})
         return {kind: resource}
 
@@ -176,14 +180,17 @@ class FakeNeutron:
         self.attached.remove(port_id)
         del self.store["port"][port_id]
 
-    def _delete(self, kind, resource):
+    def delete(self, kind, resource):
         is_busy = kind == "network" and self.all("port", network_id=resource["id"])
+        is_busy = is_busy or any(resource["id"] in each["security_groups"] for each in self.ports)
         if is_busy or resource.get("device_owner") == INTERFACE:
             raise CloudError(409, "InUse", "in use")
         for subnet in self.all("subnet", network_id=resource["id"]):
             del self.store["subnet"][subnet["id"]]
         if kind == "security_group_rule":
             self.store["security_group"][resource["security_group_id"]][f"{kind}s"].remove(resource)
+        for floating in self.all("floatingip", port_id=resource["id"]):
+            floating["port_id"] = None
         del self.store[kind][resource["id"]]
 
     def _page(self, kind, query):

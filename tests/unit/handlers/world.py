@@ -2,6 +2,7 @@
 
 import json
 
+from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.controller import Controller
@@ -10,11 +11,15 @@ from k8s_neutron.kube.pod import VIF_ANNOTATION
 from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import FakeKube
 from tests.unit.fakes.neutron import FakeNeutron
+from tests.unit.fakes.octavia import FakeOctavia
 
 
 class World:
+    for_services = ServiceSettings()
+
     def __init__(self, **settings):
         self.kube, self.cloud, self.clock = FakeKube(), FakeNeutron(), Clock()
+        self.octavia = FakeOctavia(self.cloud, self.clock)
         self.settings = PodSettings(subnets=["pods"], **settings)
         self.layout = self.furnish()
         self.restart()
@@ -23,8 +28,9 @@ class World:
         return TopologySettings()
 
     def restart(self):
-        parts = self.kube, self.cloud.client, self.settings, self.layout, self.clock
-        self.controller = Controller(*parts)
+        apis = self.kube, self.cloud.client, self.octavia.client
+        settings = self.settings, self.layout, self.for_services
+        self.controller = Controller(*apis, *settings, self.clock)
 
     def work(self):
         """Handles what is due, without a look at Kubernetes."""

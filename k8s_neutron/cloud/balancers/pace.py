@@ -1,0 +1,56 @@
+"""When to look at a load balancer again, and when to try another repair."""
+
+from collections.abc import Callable
+
+from k8s_neutron.runtime.outcome import Wait
+
+_AT_WORK = "Octavia is at work"
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.5, 5
+_FIRST_REPAIR, _LONGEST_REPAIR = 5, 600
+
+
+class Pace:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._busy_since: float | None = None
+        self._look_began = self._next_look = 0.0
+        self._last_repair = self._repair_pause = 0.0
+
+    @property
+    def seconds_busy(self) -> float:
+        return 0 if self._busy_since is None else self._clock() - self._busy_since
+
+    def begin_look(self) -> Wait | None:
+        """Changes that come while Octavia is at work cost no look, and go into the next request."""
+        self._look_began = now = self._clock()
+        return Wait(_AT_WORK, self._next_look - now, polls=False) if now < self._next_look else None
+
+    def after_request(self) -> Wait:
+        self._busy_since = self._look_began = self._clock()
+        return self.still_busy()
+
+    def still_busy(self) -> Wait:
+        """A look is dear, and with OVN it slows the very process that does the work."""
+        now = self._clock()
+        if self._busy_since is None:
+            self._busy_since = now
+        seconds = max(self.seconds_busy / 5, now - self._look_began, _SHORTEST_LOOK)
+        self._next_look = now + min(seconds, _LONGEST_LOOK)
+        return Wait(_AT_WORK, self._next_look - now, polls=False)
+
+    def at_rest(self) -> None:
+        self._busy_since = None
+
+    def before_repair(self) -> Wait | None:
+        """None counts as an attempt. The first is at once, and the pauses double."""
+        since = self._clock() - self._last_repair
+        if since < self._repair_pause:
+            return Wait(
+                "the last repair was only just now", self._repair_pause - since, polls=False
+            )
+        is_relapse = self._repair_pause and since < 2 * _LONGEST_REPAIR
+        self._repair_pause = (
+            min(2 * self._repair_pause, _LONGEST_REPAIR) if is_relapse else _FIRST_REPAIR
+        )
+        self._last_repair = self._clock()
+        return None

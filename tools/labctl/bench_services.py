@@ -1,0 +1,106 @@
+"""Service times: from a request to Kubernetes until a pod gets the answer that shows it."""
+
+import contextlib
+import re
+import socket
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from . import hosts, kube_api
+from .rest import neutron, octavia
+from .shell import LabError, step, wait_for
+
+SERVE = "mkdir /w; hostname >/w/index.html; httpd -p 8080 -h /w"
+
+_ROUNDS = 5
+_PATIENCE = 60
+_SERVICES = "namespaces/default/services"
+
+
+def measure(client: str, node: str, pods: Sequence[str], label: str) -> dict[str, list[float]]:
+    """The pods are in the namespace default, and run SERVE."""
+    times: dict[str, list[float]] = {}
+    inside = partial(hosts.join_network, _network_of(client, node))
+    with ThreadPoolExecutor(1, initializer=inside) as prober:
+
+        def timed(title: str, act: Callable[[], str], names: Collection[str], enough: int) -> None:
+            began = time.monotonic()
+            prober.submit(_await_answers, act(), names, enough).result()
+            times.setdefault(title, []).append(time.monotonic() - began)
+            _await_rest()
+
+        for count in (1, len(pods) - 1):
+            step(f"Making {_ROUNDS} Services with {count} pods, and changing them")
+            *backends, extra = pods[: count + 1]
+            _choose(backends, "yes")
+            for number in range(_ROUNDS):
+                name = f"bench-{count}-{number}"
+                timed(f"new Service of {count}", partial(_create, name, label), backends, 1)
+                timed(f"endpoint added to {count}", partial(_add, name, [extra]), [extra], 1)
+                if count > 1:
+                    _choose(backends, None)
+                    _await_rest(members=1)
+                    act = partial(_add, name, backends)
+                    timed(f"{count} endpoints added at once", act, backends, count)
+                kube_api.call("DELETE", f"{_SERVICES}/{name}")
+                _choose([extra], None)
+                wait_for("the load balancer to go", lambda: not _balancers(), _PATIENCE, 0.5)
+    return times
+
+
+def _create(name: str, label: str) -> str:
+    spec = {"selector": {"backend": "yes"}, "ports": [{"port": 80, "targetPort": 8080}]}
+    wanted = {"metadata": {"name": name, "labels": {label: ""}}, "spec": spec}
+    return str((kube_api.call("POST", _SERVICES, wanted) or {})["spec"]["clusterIP"])
+
+
+def _add(name: str, pods: Sequence[str]) -> str:
+    _choose(pods, "yes")
+    return str((kube_api.call("GET", f"{_SERVICES}/{name}") or {})["spec"]["clusterIP"])
+
+
+def _choose(pods: Sequence[str], value: str | None) -> None:
+    for pod in pods:
+        change = {"metadata": {"labels": {"backend": value}}}
+        kube_api.call("PATCH", f"namespaces/default/pods/{pod}", change)
+
+
+def _balancers() -> list[str]:
+    return [each["id"] for each in octavia.find("loadbalancer") if "/bench-" in each["name"]]
+
+
+def _await_rest(members: int | None = None) -> None:
+    def statuses() -> Iterator[str]:
+        for each in _balancers():
+            tree = octavia.call("GET", f"loadbalancers/{each}/status")["statuses"]["loadbalancer"]
+            pools = [pool for listener in tree["listeners"] for pool in listener["pools"]]
+            found = [member for pool in pools for member in pool["members"]]
+            yield from (part["provisioning_status"] for part in (tree, *pools, *found))
+            if members not in (None, len(found)):
+                yield "behind"
+
+    wait_for("Octavia to finish", lambda: set(statuses()) == {"ACTIVE"}, _PATIENCE, 1)
+    time.sleep(1)  # For the controller to see that too.
+
+
+def _await_answers(address: str, names: Collection[str], enough: int) -> None:
+    heard: set[str] = set()
+    deadline = time.monotonic() + _PATIENCE
+    while len(heard.intersection(names)) < enough:
+        if time.monotonic() > deadline:
+            raise LabError(f"{address} does not answer. See: tools/lab logs controller")
+        with contextlib.suppress(OSError), socket.create_connection((address, 80), 0.05) as link:
+            link.settimeout(1)
+            link.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            heard.update(link.makefile().read().split()[-1:])
+        time.sleep(0.01)
+
+
+def _network_of(pod: str, node: str) -> Path:
+    (port,) = neutron.find("port", name=f"default/{pod}")
+    shown = hosts.on(node, "ip", "link", "show", f"tap{port['id'][:11]}")
+    name = re.findall(r"link-netns (\S+)", shown)[0]
+    return Path(f"/proc/{hosts.holder(node)}/root/run/netns/{name}")
