@@ -16,6 +16,7 @@ from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
 from tests.unit.fakes.kube import CLUSTER, FakeKube
+from tests.unit.handlers.services.world import LONG, ServiceWorld
 from tests.unit.handlers.world import RoutedWorld
 
 VERSION_1 = Path(__file__).parent / "released/1"
@@ -58,6 +59,18 @@ class VersionOneTest(unittest.TestCase):
             ("port", "k8s-neutron-node-n1", f"{ours}node owner={node}"),
         }
         self.assertLessEqual(expected, seen)
+
+    def test_the_marks_of_services(self):
+        world = ServiceWorld(provider="amphora", client_timeout=5)
+        keep = {"loadbalancer.openstack.org/keep-floatingip": "true"}
+        uid = world.add_service(type="LoadBalancer", annotations=keep)
+        world.run(LONG)
+        (listener,) = world.octavia.store["listeners"].values()
+        marked = (*world.octavia.balancers, *world.cloud.all("floatingip"), listener)
+        ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
+        expected = [f"{ours}service owner={uid}", f"{ours}kept owner={uid}"]
+        expected.append("k8s-neutron/1 sets=timeout_client_data")
+        self.assertEqual(expected, [each["description"] for each in marked])
 
     def test_signing_key(self):
         # PKCS #8 of the key whose bytes count from 0 to 31.

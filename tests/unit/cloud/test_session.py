@@ -4,9 +4,10 @@ import threading
 import unittest
 
 from k8s_neutron.cloud import login
+from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import CloudError, Session
 from k8s_neutron.config.settings import CloudSettings
-from k8s_neutron.runtime.outcome import BadSetting, Outage
+from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 from tests.unit import samples
 from tests.unit.fakes import http
 
@@ -27,7 +28,10 @@ class SessionTest(unittest.TestCase):
         self.url = http.serve(self, self.respond)
         endpoint = {"interface": "public", "url": f"{self.url}/networking/v2.0/", "region": "R"}
         token = {"expires_at": "2999-01-01T00:00:00Z", "project": {"id": "1", "name": "p"}}
-        token["catalog"] = [{"type": "network", "endpoints": [endpoint]}]
+        token["catalog"] = [
+            {"type": "network", "endpoints": [endpoint]},
+            {"type": "load-balancer", "endpoints": [{**endpoint, "url": f"{self.url}/lb/v2"}]},
+        ]
         self.keystone_reply = (201, {"token": {**token, "methods": ["password"]}})
 
     def respond(self, request):
@@ -42,6 +46,22 @@ class SessionTest(unittest.TestCase):
     def test_the_catalogs_url_may_or_may_not_have_a_version(self):
         self.session().neutron("GET", "ports", name="a&b")
         self.assertEqual("/networking/v2.0/ports?name=a%26b", self.paths[-1])
+
+    def test_octavias_refusals_are_told_from_its_outages(self):
+        octavia = Octavia(self.session(), "p")
+        for status, said, reason in (
+            (403, "Quota has been met for resources: Pool", "LoadBalancerQuotaExceeded"),
+            (403, "Policy does not allow this request", "LoadBalancerForbidden"),
+            (501, "Provider 'ovn' does not support it", "OctaviaRefused"),
+            (500, "Provider 'ovn' reports error", "OctaviaUnavailable"),
+        ):
+            self.neutron_reply = (status, {"faultcode": "Client", "faultstring": said})
+            with self.assertRaisesRegex(Problem, said) as raised:
+                octavia.providers()
+            self.assertEqual(reason, raised.exception.reason)
+        self.assertEqual("/lb/v2.0/lbaas/providers?limit=500", self.paths[-1])
+        self.neutron_reply = (404, b"<html>")
+        self.assertRaises(BadSetting, octavia.has_balancer, "id")
 
     def test_a_domain_is_default_only_where_none_is_given(self):
         by_name = {"project_id": "", "user_domain_id": "", "project_name": "p"}
