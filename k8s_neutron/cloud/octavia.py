@@ -24,12 +24,13 @@ class Octavia:
     def providers(self) -> list[str]:
         return [each["name"] for each in self.search("providers")]
 
-    def has_balancer(self, balancer_id: str) -> bool:
+    def balancer(self, balancer_id: str) -> Json | None:
+        """None if it does not exist, and empty if we may not see it."""
         try:
-            self._transport.octavia("GET", f"loadbalancers/{balancer_id}")
+            answer = self._transport.octavia("GET", f"loadbalancers/{balancer_id}")
         except CloudError as error:
-            return error.status != 404  # One that we may not see exists.
-        return True
+            return None if error.status == 404 else {}
+        return dict(answer["loadbalancer"])
 
     def send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         try:

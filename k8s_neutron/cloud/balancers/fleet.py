@@ -6,6 +6,7 @@ from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.keeper import Keeper
 from k8s_neutron.cloud.balancers.pace import Pace
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
+from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.outcome import Outcome
 
 
@@ -42,10 +43,9 @@ class Fleet:
 
         return list(filter(may_send, self._balancers.owners()))
 
-    def _is_leaving(self, balancer_id: str) -> bool:
+    def _is_leaving(self, raw: Json) -> bool:
         """An address has one owner at a time. So one of ours that holds it is as good as gone."""
-        for owner in self._balancers.owners():
-            if any(each.id == balancer_id for each in self._balancers.remembered(owner)):
-                keeper = self._keepers.get(owner)
-                return keeper is None or keeper.pace.seconds_busy < self._patience
-        return False
+        if (owner := self._balancers.owner_of(raw)) is None:
+            return False
+        keeper = self._keepers.get(owner)
+        return keeper is None or keeper.pace.seconds_busy < self._patience

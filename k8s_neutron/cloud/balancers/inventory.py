@@ -20,18 +20,21 @@ class Balancers(Index[Balancer]):
         self._octavia = octavia
         self._in_project = {"project_id": owned.neutron.project_id}
 
+    def owner_of(self, raw: Json) -> str | None:
+        return self._owned.owner_of(raw, SERVICE)
+
     def list_all(self) -> set[str]:
         """Returns the ids of all in the project, ours or not."""
         self.begin_listing()
         raws = sorted(self._octavia.search("loadbalancers", **self._in_project), key=age)
-        owners = ((self._owned.owner_of(raw, SERVICE), raw) for raw in raws)
+        owners = ((self.owner_of(raw), raw) for raw in raws)
         self.end_listing((owner, Balancer.parse(raw)) for owner, raw in owners if owner)
         return {raw["id"] for raw in raws}
 
     def find(self, owner: str) -> tuple[Balancer, ...]:
         """Asks Octavia. Oldest first."""
         raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
-        ours = (raw for raw in raws if self._owned.owner_of(raw, SERVICE) == owner)
+        ours = (raw for raw in raws if self.owner_of(raw) == owner)
         found = tuple(map(Balancer.parse, sorted(ours, key=age)))
         self._remember(owner, found or None)
         return found

@@ -9,7 +9,7 @@ from k8s_neutron.cloud.balancers.model import ACTIVE, ALLOWED, ERROR, Balancer, 
 from k8s_neutron.cloud.balancers.pace import Pace
 from k8s_neutron.cloud.balancers.requests import Request
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
-from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 LOG = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Keeper:
         owner: str,
         balancers: Balancers,
         vip_ports: VipPorts,
-        is_leaving: Callable[[str], bool],
+        is_leaving: Callable[[Json], bool],
         patience: float,
         pace: Pace,
     ) -> None:

@@ -31,19 +31,20 @@ class VipPorts:
         self._orphan_since: dict[str, float] = {}
 
     def make_room(
-        self, network_id: str, address: str, is_leaving: Callable[[str], bool]
+        self, network_id: str, address: str, is_leaving: Callable[[Json], bool]
     ) -> Wait | None:
-        """None if the address is free. is_leaving tells that of a load balancer's id."""
+        """None if the address is free. is_leaving tells that of a load balancer."""
         for port in self._list(network_id=network_id, fixed_ips=f"ip_address={address}"):
             if all(each["ip_address"] != address for each in port["fixed_ips"]):
                 continue
             balancer_id = self._balancer_of(port)
-            if balancer_id and is_leaving(balancer_id):
+            holder = self._octavia.balancer(balancer_id) if balancer_id else None
+            if holder and is_leaving(holder):
                 return Wait("the address's last load balancer is being deleted", 1)
-            if balancer_id is None or self._octavia.has_balancer(balancer_id):
-                holder = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
+            if balancer_id is None or holder is not None:
+                which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
                 fix = "Delete that port or its load balancer, or give the Service another address."
-                raise Problem("ClusterIPTaken", f"The Neutron port {holder} has {address}. {fix}")
+                raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")
             if not self._delete_after(port, _SECONDS_IF_NEEDED):
                 return Wait("a leaked port has the address", 1)
         return None
@@ -52,7 +53,7 @@ class VipPorts:
         """For a load balancer of ours that has gone."""
         for port in self._list(name=[prefix + balancer_id for prefix in _PREFIXES]):
             if self._balancer_of(port) == balancer_id:
-                self._delete_after(port, 0)
+                self._delete(port)
 
     def sweep(
         self, network_id: str, known: Collection[str], is_ours: Callable[[str], bool]
@@ -65,7 +66,7 @@ class VipPorts:
             balancer_id = self._balancer_of(port)
             addresses: Iterable[str] = (each["ip_address"] for each in port["fixed_ips"])
             is_suspect = balancer_id and balancer_id not in known and any(map(is_ours, addresses))
-            if is_suspect and not self._octavia.has_balancer(str(balancer_id)):
+            if is_suspect and self._octavia.balancer(str(balancer_id)) is None:
                 self._delete_after(port, _SECONDS_IF_NOT)
 
     def _list(self, **filters: object) -> list[Json]:
@@ -78,9 +79,12 @@ class VipPorts:
         return name[1] if name and is_in_project and is_free else None
 
     def _delete_after(self, port: Json, seconds: float) -> bool:
-        if self._clock() - self._orphan_since.setdefault(port["id"], self._clock()) < seconds:
-            return False
+        since = self._orphan_since.setdefault(port["id"], self._clock())
+        if is_due := self._clock() - since >= seconds:
+            self._delete(port)
+        return is_due
+
+    def _delete(self, port: Json) -> None:
         self._neutron.delete_if_exists("port", port["id"])
         self._orphan_since.pop(port["id"], None)
         LOG.info("Deleted the port %s, which its load balancer had left behind", port["name"])
-        return True

@@ -225,6 +225,18 @@ class BalancerTest(unittest.TestCase):
         self.world.run(LONG)
         self.assertEqual("Subnet not found.", self.world.told("OctaviaRefused"))
 
+    def test_a_port_that_a_delete_leaves_goes_at_once_and_an_heir_waits_without_a_word(self):
+        self.octavia.leaks_ports = True
+        self.serve()
+        self.world.delete_service()
+        self.world.add_service("heir")
+        self.world.restart()
+        self.world.run(LONG)
+        self.assertEqual(({"10.0.0.7"}, []), (self.world.members(), self.world.reasons()))
+        self.world.delete_service("heir")
+        self.world.run(LONG)
+        self.assertEqual([], self.world.vip_ports())
+
     def test_of_what_looks_like_ours_only_ours_is_deleted(self):
         mine, cloud = self.serve(), self.world.cloud
         others = [
