@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Network
 
 from k8s_neutron.cloud.index import Index
@@ -23,11 +23,6 @@ class Wish:
     network_id: str
     subnet_id: str | None = None
     address: str | None = None
-    is_to_be_kept: bool = False
-
-    @property
-    def purpose(self) -> str:
-        return _KEPT if self.is_to_be_kept else SERVICE
 
 
 @dataclass(frozen=True)
@@ -36,78 +31,100 @@ class FloatingIp:
     address: str
     network_id: str
     port_id: str | None
-    mark: Mark | None
+    owner: str | None  # The Service that we have created it for.
+    is_kept: bool
     tags: frozenset[str]
 
-    def purpose_for(self, owner: str) -> str | None:
-        """None unless we have created it for this owner."""
-        return self.mark.purpose if self.mark and self.mark.owner == owner else None
+
+@dataclass(frozen=True)
+class Holder:
+    """A Service, as far as its floating IPs are concerned."""
+
+    uid: str
+    port_ids: Sequence[str] = ()  # Of its VIPs.
+    named: Sequence[str] = ()  # Addresses in its spec and status. Their offer may have ended.
+    keeps: bool | None = None  # Whether its own is to outlive it. None leaves that as it is.
 
 
 class FloatingIps(Index[FloatingIp]):
     """An owner's are those with its mark, and any that is on its VIP."""
 
-    def __init__(self, owned: Owned, offered: Sequence[IPv4Network]) -> None:
+    def __init__(
+        self, owned: Owned, offered: Sequence[IPv4Network], is_alive: Callable[[str], bool]
+    ) -> None:
         super().__init__()
         self._owned = owned
         self._neutron = owned.neutron
         self._offered = offered
-        self._lending = threading.Lock()
+        self._is_alive = is_alive
+        self._lending = threading.Lock()  # Two Services may ask for one address.
 
-    def list_all(self, owners_by_port: Mapping[str | None, str]) -> None:
+    def list_all(self, owners_by_port: Mapping[str, str]) -> None:
         self.begin_listing()
         found = []
         for each in self._search():
-            is_to_go = each.mark and each.mark.purpose == SERVICE
-            owners = {owners_by_port.get(each.port_id), each.mark and is_to_go and each.mark.owner}
-            found += [(owner, each) for owner in owners if isinstance(owner, str)]
+            owners = set(filter(None, [owners_by_port.get(each.port_id or "")]))
+            if each.owner and (not each.is_kept or self._is_alive(each.owner)):
+                owners.add(each.owner)
+            found += [(owner, each) for owner in owners]
         self.end_listing(found)
 
-    def ensure(self, owner: str, wish: Wish, port_id: str) -> str:
-        """Returns the address that now leads to the port."""
-        known = self.remembered(owner)
-        if len(known) == 1 and self._is_done(known[0], owner, wish, port_id):
-            return known[0].address
-        known = self._find(owner, [port_id])
-        self._remember(owner, ())
-        # A kept one may have been lent to another Service since.
-        known = tuple(
-            e for e in known if e.port_id in (None, port_id) or e.purpose_for(owner) != _KEPT
-        )
-        suitable = [each for each in known if self._suits(each, owner, wish)]
-        chosen = max(suitable, key=lambda each: each.port_id == port_id, default=None)
-        with self._lending:  # Two Services may ask for one address.
-            # The old one stays until the new one is certain.
-            chosen = chosen or self._borrow(wish) or self._create(owner, wish)
-            for other in known:
-                if other.id != chosen.id:
-                    self._let_go(other, owner, [port_id])
-            chosen = self._attach(chosen, owner, wish, port_id)
-        self._remember(owner, (chosen,))
-        return chosen.address
+    def obtain(self, holder: Holder, wish: Wish) -> FloatingIp:
+        """One that suits, whether it is attached or not."""
+        known = self.remembered(holder.uid)
+        if (chosen := self._choose(known, holder, wish)) is None:
+            known = self._find(holder)
+            chosen = self._choose(known, holder, wish) or self._borrow(wish)
+        if chosen is None:
+            self._remember(holder.uid, known)  # The create may get through, and its reply be lost.
+            chosen = self._create(holder, wish)
+        chosen = self._marked(chosen, holder)
+        self._remember(holder.uid, (chosen, *(each for each in known if each.id != chosen.id)))
+        return chosen
 
-    def release(self, owner: str, port_ids: Sequence[str], *, for_now: bool = False) -> None:
-        """Released for now, an address is taken off the VIP and stays the owner's."""
-        known = self.remembered(owner)
-        if self.is_absent(owner) or (for_now and known and not any(e.port_id for e in known)):
+    def attach(self, holder: Holder, chosen: FloatingIp, port_id: str) -> None:
+        """The holder's others are deleted only once this one works."""
+        if self.remembered(holder.uid) == (chosen,) and chosen.port_id == port_id:
             return
-        known = self._find(owner, port_ids)
-        self._remember(owner, known or None)
-        for each in known:
-            self._let_go(each, owner, port_ids, may_delete=not for_now)
-        self._remember(owner, self._find(owner, ()) or None if for_now else None)
+        self._remember(holder.uid, ())
+        others = [each for each in self._find(holder) if each.id != chosen.id]
+        for each in others:
+            self._detach(each, holder)
+        with self._lending:
+            chosen = self._parse(self._neutron.get(_KIND, chosen.id))
+            if chosen.port_id != port_id:
+                if chosen.port_id and chosen.owner != holder.uid:
+                    raise _in_use(chosen.address)
+                chosen = self._parse(self._neutron.update(_KIND, chosen.id, port_id=port_id))
+        for each in others:
+            self._delete_unless_kept(each, holder)
+        self._remember(holder.uid, (chosen,))
 
-    def _is_done(self, known: FloatingIp, owner: str, wish: Wish, port_id: str) -> bool:
-        purpose = known.purpose_for(owner)
-        is_marked = purpose is None or (
-            purpose == wish.purpose and self._owned.has_tags(known.tags)
-        )
-        return known.port_id == port_id and is_marked and self._suits(known, owner, wish)
+    def detach(self, holder: Holder) -> None:
+        """Its own address stays its own."""
+        known = self.remembered(holder.uid)
+        is_done = known and not any(each.port_id or _is_mismarked(each, holder) for each in known)
+        if not is_done and not self.is_absent(holder.uid):
+            for each in self._find(holder):
+                self._detach(self._marked(each, holder), holder)
+            self._remember(holder.uid, self._find(holder) or None)
 
-    def _suits(self, known: FloatingIp, owner: str, wish: Wish) -> bool:
-        if known.purpose_for(owner):
-            return known.network_id == wish.network_id and wish.address in (None, known.address)
-        return known.address == wish.address and self._is_offered(known.address)
+    def release(self, holder: Holder) -> None:
+        if not self.is_absent(holder.uid):
+            for each in self._find(holder):
+                each = self._marked(each, holder)
+                if not self._delete_unless_kept(each, holder):
+                    self._detach(each, holder)
+            self._remember(holder.uid, None)
+
+    def _choose(self, known: Sequence[FloatingIp], holder: Holder, wish: Wish) -> FloatingIp | None:
+        def suits(each: FloatingIp) -> bool:
+            if each.owner == holder.uid:
+                return wish.address in (None, each.address)
+            return each.address == wish.address and self._is_offered(each.address)
+
+        suitable = (each for each in known if each.network_id == wish.network_id and suits(each))
+        return max(suitable, key=lambda each: each.port_id in holder.port_ids, default=None)
 
     def _is_offered(self, address: str) -> bool:
         return any(IPv4Address(address) in each for each in self._offered)
@@ -117,22 +134,22 @@ class FloatingIps(Index[FloatingIp]):
             return None
         if not self._is_offered(wish.address):
             fix = f"Remove the field, or have the operator add the address to {FLOATING_OPTION}."
-            raise NotOffered(f"loadBalancerIP {wish.address} is not on offer. {fix}")
+            raise UnavailableError(f"loadBalancerIP {wish.address} is not on offer. {fix}")
         for found in self._search(floating_ip_address=wish.address):
-            if found.address != wish.address:
-                continue
-            if found.port_id or (found.mark and found.mark.purpose == SERVICE):
-                fix = "Choose another, or free that one."
-                raise NotOffered(f"loadBalancerIP {wish.address} is in use elsewhere. {fix}")
-            return found
+            if (found.address, found.network_id) == (wish.address, wish.network_id):
+                has_owner = found.owner and (not found.is_kept or self._is_alive(found.owner))
+                if found.port_id or has_owner:
+                    raise _in_use(wish.address)
+                return found
         return None
 
-    def _create(self, owner: str, wish: Wish) -> FloatingIp:
+    def _create(self, holder: Holder, wish: Wish) -> FloatingIp:
         asked = {"subnet_id": wish.subnet_id, "floating_ip_address": wish.address}
         fields = {name: value for name, value in asked.items() if value}
+        purpose = _KEPT if holder.keeps else SERVICE
         try:
             raw = self._owned.create(
-                _KIND, wish.purpose, owner, floating_network_id=wish.network_id, **fields
+                _KIND, purpose, holder.uid, floating_network_id=wish.network_id, **fields
             )
         except CloudError as error:
             if wish.address is None:
@@ -140,40 +157,41 @@ class FloatingIps(Index[FloatingIp]):
             flaw = f"loadBalancerIP {wish.address} is no floating IP of the project. {error}"
             fix = "The cloud's administrator can create it there: openstack floating ip create "
             fix += f"--project {self._neutron.project_name} --floating-ip-address {wish.address}"
-            raise NotOffered(f"{flaw} {fix} {wish.network_id}") from None
+            raise UnavailableError(f"{flaw} {fix} {wish.network_id}") from None
         LOG.info("Created the floating IP %s", raw["floating_ip_address"])
         return self._parse(raw)
 
-    def _attach(self, chosen: FloatingIp, owner: str, wish: Wish, port_id: str) -> FloatingIp:
-        fields = {} if chosen.port_id == port_id else {"port_id": port_id}
-        if purpose := chosen.purpose_for(owner):
-            self._owned.ensure_tags(_KIND, chosen.id, chosen.tags)
-            if purpose != wish.purpose:
-                # Without the port, some releases of Neutron take an update for a detachment.
-                mark = Mark(self._owned.cluster, wish.purpose, owner)
-                fields = {"port_id": port_id, "description": str(mark)}
-        if not fields:
-            return self._parse(self._neutron.get(_KIND, chosen.id))
-        return self._parse(self._neutron.update(_KIND, chosen.id, **fields))
+    def _marked(self, known: FloatingIp, holder: Holder) -> FloatingIp:
+        if _is_mismarked(known, holder):
+            mark = Mark(self._owned.cluster, _KEPT if holder.keeps else SERVICE, holder.uid)
+            # Without the port, some releases of Neutron take an update for a detachment.
+            fields = {"description": str(mark), "port_id": known.port_id}
+            known = self._parse(self._neutron.update(_KIND, known.id, **fields))
+        if known.owner == holder.uid:
+            known = replace(known, tags=self._owned.ensure_tags(_KIND, known.id, known.tags))
+        return known
 
-    def _let_go(
-        self, known: FloatingIp, owner: str, port_ids: Sequence[str], may_delete: bool = True
-    ) -> None:
-        purpose = known.purpose_for(owner)
-        if purpose == SERVICE and may_delete:
-            self._neutron.delete_if_exists(_KIND, known.id)
-            LOG.info("Deleted the floating IP %s", known.address)
-        elif known.port_id in port_ids and (known.mark or self._is_offered(known.address)):
+    def _detach(self, known: FloatingIp, holder: Holder) -> None:
+        """Not one that someone else has put on the VIP."""
+        is_ours = known.owner or known.address in holder.named or self._is_offered(known.address)
+        if known.port_id in holder.port_ids and is_ours:
             self._neutron.update(_KIND, known.id, port_id=None)
             LOG.info("Detached the floating IP %s", known.address)
 
-    def _find(self, owner: str, port_ids: Sequence[str]) -> tuple[FloatingIp, ...]:
-        marks = [str(Mark(self._owned.cluster, purpose, owner)) for purpose in (SERVICE, _KEPT)]
-        found = self._search(description=marks) + (
-            self._search(port_id=port_ids) if port_ids else []
+    def _delete_unless_kept(self, known: FloatingIp, holder: Holder) -> bool:
+        if is_to_go := known.owner == holder.uid and not known.is_kept:
+            self._neutron.delete_if_exists(_KIND, known.id)
+            LOG.info("Deleted the floating IP %s", known.address)
+        return is_to_go
+
+    def _find(self, holder: Holder) -> tuple[FloatingIp, ...]:
+        marks = [str(Mark(self._owned.cluster, each, holder.uid)) for each in (SERVICE, _KEPT)]
+        found = self._search(description=marks)
+        found += self._search(port_id=holder.port_ids) if holder.port_ids else []
+        its = (
+            each for each in found if each.owner == holder.uid or each.port_id in holder.port_ids
         )
-        ours = (each for each in found if each.purpose_for(owner) or each.port_id in port_ids)
-        return tuple(dict.fromkeys(ours))
+        return tuple(dict.fromkeys(its))
 
     def _search(self, **filters: object) -> list[FloatingIp]:
         project = self._neutron.project_id
@@ -181,17 +199,27 @@ class FloatingIps(Index[FloatingIp]):
         return [self._parse(raw) for raw in raws if raw["project_id"] == project]
 
     def _parse(self, raw: Json) -> FloatingIp:
-        mark = self._owned.mark_of(raw)
+        kept_by = self._owned.owner_of(raw, _KEPT)
         return FloatingIp(
             id=raw["id"],
             address=raw["floating_ip_address"],
             network_id=raw["floating_network_id"],
             port_id=raw.get("port_id"),
-            mark=mark if mark and mark.purpose in (SERVICE, _KEPT) else None,
+            owner=kept_by or self._owned.owner_of(raw, SERVICE),
+            is_kept=kept_by is not None,
             tags=frozenset(raw.get("tags") or ()),
         )
 
 
-class NotOffered(Problem):
+class UnavailableError(Problem):
     def __init__(self, message: str) -> None:
         super().__init__("AddressUnavailable", message)
+
+
+def _in_use(address: str) -> UnavailableError:
+    fix = "Choose another, or free that one."
+    return UnavailableError(f"loadBalancerIP {address} is in use elsewhere. {fix}")
+
+
+def _is_mismarked(known: FloatingIp, holder: Holder) -> bool:
+    return known.owner == holder.uid and holder.keeps not in (None, known.is_kept)

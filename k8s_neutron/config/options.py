@@ -146,7 +146,6 @@ _NEUTRON_DEFAULTS = [
     ),
     cfg.IntOpt(
         "lbaas_activation_timeout",
-        min=0,
         help="Seconds after which a load balancer in PENDING counts as stuck. "
         "By default 60 for ovn, and 600 for amphora.",
     ),
@@ -192,7 +191,6 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             cfg.IntOpt(
                 f"timeout_{side}_data",
                 default=0,
-                min=0,
                 help=f"For amphora: milliseconds after which a silent {side} is cut off. "
                 "With 0, Octavia's default.",
             )

@@ -43,7 +43,7 @@ class ServiceSettings:
             algorithm=octavia.lb_algorithm and octavia.lb_algorithm.upper(),
             client_timeout=octavia.timeout_client_data,
             member_timeout=octavia.timeout_member_data,
-            patience=defaults.lbaas_activation_timeout,
+            patience=max(defaults.lbaas_activation_timeout or 0, 0) or None,
         )
 
 

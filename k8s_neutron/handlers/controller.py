@@ -128,7 +128,7 @@ class Controller:
                 self._nodes,
                 self._pod_ports,
                 settings.host_map,
-                self._services.may_reach if self._services else lambda *_: False,
+                self._services,
                 clock,
             ),
             placer=Placer(

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Callable
+from typing import Protocol
 
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.config.settings import HostMap
@@ -21,6 +22,12 @@ _SLICE_GRACE_SECONDS = 10
 _POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)")
 
 
+class Memberships(Protocol):
+    def may_send_to(self, address: str) -> bool: ...
+
+    def may_wrongly_send_to(self, address: str) -> bool: ...
+
+
 class PortRelease:
     def __init__(
         self,
@@ -28,14 +35,14 @@ class PortRelease:
         nodes: Cache[Node],
         ports: OwnedPorts,
         host_map: HostMap,
-        may_be_reached: Callable[[str, bool], bool],
+        memberships: Memberships | None,
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube
         self._nodes = nodes
         self._ports = ports
         self._host_map = host_map
-        self._may_be_reached = may_be_reached
+        self._memberships = memberships
         self._clock = clock
         self._member_since: dict[str, float] = {}
         self._idle_since: dict[str, float] = {}
@@ -62,12 +69,13 @@ class PortRelease:
 
     def _is_member(self, identity: str) -> bool:
         """The address's next holder would get the Service's traffic."""
+        if self._memberships is None:
+            return False
         since = self._member_since.setdefault(identity, self._clock())
         is_early = self._clock() - since < _SLICE_GRACE_SECONDS
-        addresses = (
-            each for port in self._ports.remembered(identity) for _, each in port.addresses
-        )
-        return any(self._may_be_reached(address, is_early) for address in addresses)
+        test = self._memberships.may_send_to if is_early else self._memberships.may_wrongly_send_to
+        ports = self._ports.remembered(identity)
+        return any(test(address) for port in ports for _, address in port.addresses)
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
         """A missing mirror proves nothing. A port that its node has unplugged does."""

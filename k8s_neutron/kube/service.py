@@ -44,6 +44,7 @@ class Service:
     source_ranges: tuple[str, ...] = ()
     annotations: Mapping[str, str] = field(default_factory=dict)
     ingress: tuple[str, ...] = ()  # The addresses and host names in its status.
+    ingress_mode: str | None = None  # Older API servers drop it.
 
     @classmethod
     def parse(cls, raw: Json) -> "Service":
@@ -76,6 +77,7 @@ class Service:
                 if key.startswith(_ANNOTATION_PREFIXES) and value.strip()
             },
             ingress=tuple(each.get("ip") or each.get("hostname") or "" for each in ingress),
+            ingress_mode=next((each.get("ipMode") for each in ingress), None),
         )
 
     @property

@@ -2,11 +2,9 @@
 
 import contextlib
 import unittest
-import urllib.parse
 import uuid
-from collections import Counter
 
-from tests.e2e import lab, service, traffic
+from tests.e2e import footprint, lab, service, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
 from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell
@@ -22,9 +20,11 @@ def _delete_pods(namespace):
 
 class LabTest(unittest.TestCase):
     maxDiff = None
+    _last_footprint = None  # What the class's last test has left, if it has passed the checks.
 
     @classmethod
     def setUpClass(cls):
+        LabTest._last_footprint = None
         cls.project = seed.project_id(seed.PROJECT)
         if not lab.get(f"namespaces/{lab.NAMESPACE}"):
             Namespace(lab.NAMESPACE)
@@ -37,7 +37,7 @@ class LabTest(unittest.TestCase):
         self._undo_last = []
         self._namespaces = set()
         self._services = []
-        self.addCleanup(self._check_and_restore, self._footprint())
+        self.addCleanup(self._check_and_restore, LabTest._last_footprint or footprint.take())
 
     def unique(self, name):
         return f"{name}-{self._suffix}"
@@ -107,26 +107,8 @@ class LabTest(unittest.TestCase):
         arrived, seen = traffic.send_over_tcp(source, target, address, b"x" * 99_999)
         self.assertEqual((99_999, sender or seen), (len(arrived), seen))
 
-    def _footprint(self):
-        """A node's own port may be replaced, so it goes by its name."""
-        fields = [("fields", each) for each in ("id", "name", "device_id", "project_id")]
-        query = urllib.parse.urlencode([*fields, ("device_owner", "compute:k8s-neutron")])
-        ports = neutron.call("GET", f"ports?{query}")["ports"]
-        own = {f"tap{p['id'][:11]}": p["name"] for p in ports if p["device_id"].startswith("node:")}
-        on_nodes = (
-            f"{look.__name__} {node} {own.get(name, name)}"
-            for node in layout.NODES
-            for look in (lab.devices, lab.rows, lab.records)
-            for name in look(node)
-        )
-        names = [port["name"] for port in ports if port["project_id"] == self.project]
-        names += [
-            each["name"] for each in neutron.find("network", fields="name", project_id=self.project)
-        ]
-        ours = (name for name in names if name.startswith("k8s-neutron-n") or "/" in name)
-        return Counter([*ours, *on_nodes, *service.footprint(self.project)])
-
     def _check_and_restore(self, before):
+        LabTest._last_footprint = None
         try:
             for each in self._services:
                 each.delete()
@@ -136,21 +118,17 @@ class LabTest(unittest.TestCase):
                     kube_api.call("DELETE", f"namespaces/{name}")
             for name in (lab.NAMESPACE, "default"):
                 _delete_pods(name)
-            self._await("left behind", lambda: self._footprint() - before)
+            now = footprint.await_no_more_than(before)
         finally:
             for action in reversed(self._undo_last):
                 action()
-        self._await("missing", lambda: before - self._footprint())
+        if self._undo_last or now != before:
+            now = footprint.await_no_less_than(before)
         for name in OURS:
             self.assertNotIn("Traceback", self.log(name))
             self.assertNotIn(layout.PASSWORD, self.log(name))
         self._require_all_running()
-
-    def _await(self, what, difference):
-        try:
-            lab.eventually("the cleanup", lambda: not difference(), 90, 0.4)
-        except shell.LabError:
-            self.assertEqual({}, dict(difference()), what)
+        LabTest._last_footprint = now
 
     def _require_all_running(self):
         dead = [each.name for each in lifecycle.services() if not process.pid(each.name)]

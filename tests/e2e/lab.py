@@ -1,5 +1,6 @@
 """The lab as the tests see it. They run on its host ctl."""
 
+import contextlib
 import subprocess
 import urllib.error
 from ipaddress import ip_address
@@ -113,6 +114,14 @@ def ports_named(name):
 def devices(node):
     lines = Path(f"/proc/{hosts.holder(node)}/net/dev").read_text().splitlines()[2:]
     return {line.partition(":")[0].strip() for line in lines}
+
+
+def own_tap(node):
+    """The other end of k8s-neutron0."""
+    net = Path(f"/proc/{hosts.holder(node)}/root/sys/class/net")
+    with contextlib.suppress(OSError):  # It may be missing, or go as we read.
+        peer = (net / "k8s-neutron0/iflink").read_text()
+        return next((e.name for e in net.glob("tap*") if (e / "ifindex").read_text() == peer), None)
 
 
 def rows(node):

@@ -2,28 +2,9 @@
 
 from tests.e2e import lab
 from tools.labctl import kube_api
-from tools.labctl.rest import neutron, octavia
+from tools.labctl.rest import octavia
 
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices"
-
-
-def footprint(project):
-    """All that Services have in the cloud."""
-    (network,) = neutron.find(
-        "network", name="k8s-neutron-services", project_id=project, fields="id"
-    )
-    ports = neutron.find("port", network_id=network["id"], fields="fixed_ips")
-    groups = neutron.find("security_group", project_id=project, fields="name")
-    return [
-        *(f"port {each['fixed_ips'][0]['ip_address']}" for each in ports),
-        *(f"group {each['name']}" for each in groups if "k8s-neutron-service" in each["name"]),
-        *(
-            f"floating {each['description']}"
-            for each in neutron.find("floatingip")
-            if each["description"]
-        ),
-        *(f"{each['provider']} {each['name']}" for each in octavia.find("loadbalancer")),
-    ]
 
 
 def port(number, target=7000, protocol="TCP"):

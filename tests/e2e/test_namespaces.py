@@ -1,3 +1,4 @@
+import os
 from ipaddress import ip_address, ip_network
 
 from tests.e2e import lab
@@ -5,6 +6,9 @@ from tests.e2e.case import LabTest
 from tools.labctl import hosts, layout, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
+
+# Each router interface is dearer than the last: 20 take four minutes on two cores.
+MANY = int(os.environ.get("K8S_NEUTRON_MANY_NAMESPACES", 6))
 
 
 def census():
@@ -92,11 +96,11 @@ class NamespacesTest(LabTest):
         for address in peer.ready().ips:
             self.assert_reaches(pod, address)
 
-    def test_twenty_namespaces_answer_their_first_packets_and_leave_the_cloud_as_it_was(self):
+    def test_many_namespaces_answer_their_first_packets_and_leave_the_cloud_as_it_was(self):
         peer = self.pod("peer", "n2").ready()
         before = census()
         script = " && ".join(f"ping -c 1 -W 20 {address}" for address in peer.ips)
-        names = [self.namespace(f"many-{number}").name for number in range(20)]
+        names = [self.namespace(f"many-{number}").name for number in range(MANY)]
         once = {"script": script, "restartPolicy": "Never"}
         for number, name in enumerate(names):
             self.pod("first", f"n{number % 2 + 1}", namespace=name, **once)
@@ -106,8 +110,8 @@ class NamespacesTest(LabTest):
             now = [each["status"]["phase"] for each in listed]
             return set(now) <= {"Succeeded", "Failed"} and now
 
-        self.assertEqual(["Succeeded"] * 20, lab.eventually("the pods to end", phases, 600, 3))
-        self.assertEqual(20, len(census()["network"] - before["network"]))
+        self.assertEqual(["Succeeded"] * MANY, lab.eventually("the pods to end", phases, 600, 3))
+        self.assertEqual(MANY, len(census()["network"] - before["network"]))
         kubectl("delete", "namespace", "--wait=false", *names)
         lab.eventually("the cloud to be as it was", lambda: census() == before, 300, 3)
 

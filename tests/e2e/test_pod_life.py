@@ -138,17 +138,17 @@ class PodLifeTest(LabTest):
         self.assertEqual(pod.ready().ips, lab.addresses(pod.port()))
 
     def test_a_pod_on_another_cni_gets_no_port(self):
-        other = layout.on_disk("n1", "/etc/cni/net.d/00-other.conflist")
+        other = layout.on_disk("n2", "/etc/cni/net.d/00-other.conflist")
         ipam = {"type": "host-local", "subnet": "10.99.0.0/24"}
         plugin = {"type": "bridge", "bridge": "other0", "ipam": ipam}
-        self.addCleanup(lab.attempt, "n1", "ip", "link", "del", "other0")
+        self.addCleanup(lab.attempt, "n2", "ip", "link", "del", "other0")
         self.addCleanup(other.unlink, missing_ok=True)
         self.stop("controller")
         shell.write(other, json.dumps({"cniVersion": "1.0.0", "name": "o", "plugins": [plugin]}))
-        self.restart("containerd-n1")
-        pod = self.pod("early").ready()
+        self.restart("containerd-n2")  # That ends its pods, and CoreDNS is on n1.
+        pod = self.pod("early", "n2").ready()
         lab.start("controller")
         self.assertIn(pod.ip, pod.warning("ForeignAddress"))
         self.assertEqual([], pod.ports())
         pod.delete()
-        hosts.on("n1", "ip", "link", "del", "other0")
+        hosts.on("n2", "ip", "link", "del", "other0")

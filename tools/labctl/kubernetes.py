@@ -50,7 +50,7 @@ _ETCD = Service(
             listen_peer_urls="http://127.0.0.1:2380",
             # Debian 12's etcd cannot be asked for progress. Unless it reports unasked, a
             # watch with no resourceVersion on a quiet resource fails with 504.
-            experimental_watch_progress_notify_interval="500ms",
+            experimental_watch_progress_notify_interval="1s",
         ),
     ],
     answers(f"{_ETCD_URL}/health"),

@@ -1,12 +1,10 @@
-"""The keepers of all load balancers, and the questions that concern more than one."""
+"""The keepers of all load balancers."""
 
 from collections.abc import Callable
 
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.keeper import Keeper
-from k8s_neutron.cloud.balancers.pace import Pace
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
-from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.outcome import Outcome
 
 
@@ -22,8 +20,9 @@ class Fleet:
 
     def keeper(self, owner: str) -> Keeper:
         if owner not in self._keepers:
-            shared = self._balancers, self._vip_ports, self._is_leaving, self._patience
-            self._keepers[owner] = Keeper(owner, *shared, Pace(self._clock))
+            self._keepers[owner] = Keeper(
+                owner, self._balancers, self._vip_ports, self._patience, self._clock
+            )
         return self._keepers[owner]
 
     def release(self, owner: str) -> Outcome:
@@ -42,10 +41,3 @@ class Fleet:
             return targets is None or address in targets
 
         return list(filter(may_send, self._balancers.owners()))
-
-    def _is_leaving(self, raw: Json) -> bool:
-        """An address has one owner at a time. So one of ours that holds it is as good as gone."""
-        if (owner := self._balancers.owner_of(raw)) is None:
-            return False
-        keeper = self._keepers.get(owner)
-        return keeper is None or keeper.pace.seconds_busy < self._patience

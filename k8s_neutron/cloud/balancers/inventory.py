@@ -9,6 +9,8 @@ from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.config.services import PROVIDER_OPTION
+from k8s_neutron.runtime.outcome import BadSetting
 
 
 class Balancers(Index[Balancer]):
@@ -20,21 +22,21 @@ class Balancers(Index[Balancer]):
         self._octavia = octavia
         self._in_project = {"project_id": owned.neutron.project_id}
 
-    def owner_of(self, raw: Json) -> str | None:
+    def _owner_of(self, raw: Json) -> str | None:
         return self._owned.owner_of(raw, SERVICE)
 
     def list_all(self) -> set[str]:
         """Returns the ids of all in the project, ours or not."""
         self.begin_listing()
         raws = sorted(self._octavia.search("loadbalancers", **self._in_project), key=age)
-        owners = ((self.owner_of(raw), raw) for raw in raws)
+        owners = ((self._owner_of(raw), raw) for raw in raws)
         self.end_listing((owner, Balancer.parse(raw)) for owner, raw in owners if owner)
         return {raw["id"] for raw in raws}
 
     def find(self, owner: str) -> tuple[Balancer, ...]:
         """Asks Octavia. Oldest first."""
         raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
-        ours = (raw for raw in raws if self.owner_of(raw) == owner)
+        ours = (raw for raw in raws if self._owner_of(raw) == owner)
         found = tuple(map(Balancer.parse, sorted(ours, key=age)))
         self._remember(owner, found or None)
         return found
@@ -69,6 +71,12 @@ class Balancers(Index[Balancer]):
         self._remember(owner, ())
         answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
         return Balancer.parse(answer["loadbalancer"])
+
+    def require_provider(self, name: str) -> None:
+        if name not in (present := self._octavia.providers()):
+            raise BadSetting(
+                PROVIDER_OPTION, f"the cloud has no {name}, only: {', '.join(present)}."
+            )
 
     def change(self, request: Request) -> None:
         self._octavia.send(request.method, request.path, request.body)

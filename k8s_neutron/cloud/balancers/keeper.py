@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from k8s_neutron.cloud.balancers import requests
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import ACTIVE, ALLOWED, ERROR, Balancer, Parts, Plan
-from k8s_neutron.cloud.balancers.pace import Pace
+from k8s_neutron.cloud.balancers.pace import Attempts, Pace
 from k8s_neutron.cloud.balancers.requests import Request
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
-from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 LOG = logging.getLogger(__name__)
 
 _SECONDS_TO_SHOW = 20  # For a change to show, while Octavia already says ACTIVE.
+_SECONDS_FOR_A_PART = 1
 _GONE, _BUSY = 404, 409
 _REFUSALS_BY_CHANCE = 3
 
@@ -29,16 +30,14 @@ class Keeper:
         owner: str,
         balancers: Balancers,
         vip_ports: VipPorts,
-        is_leaving: Callable[[Json], bool],
         patience: float,
-        pace: Pace,
+        clock: Callable[[], float],
     ) -> None:
-        self.pace = pace
+        self.pace = Pace(clock)
         self.targets: frozenset[str] | None = None  # All that it may send to, once that is known.
         self._owner = owner
         self._balancers = balancers
         self._vip_ports = vip_ports
-        self._is_leaving = is_leaving
         self._patience = patience
         self._seen: tuple[Balancer, Parts] | None = None  # As last read at rest.
         self._is_current = False  # We have sent nothing since.
@@ -46,6 +45,10 @@ class Keeper:
         self._sent: tuple[Request, Plan] | None = None
         self._deleted: set[str] = set()
         self._refusals = 0  # Since the last request that was accepted.
+        self._turns: dict[str, int] = {}  # By path. The higher, the later it was tried.
+        self._creates = Attempts(60, clock)  # Each that is refused leaks a port.
+        self._deletes = Attempts(600, clock)
+        self._member_repairs = Attempts(600, clock)
 
     def ensure(self, plan: Plan, tell: Tell) -> Outcome:
         """tell gets each failure that is being repaired."""
@@ -61,6 +64,11 @@ class Keeper:
         except CloudError as error:
             return self._overtaken(error)
 
+    def survey(self) -> None:
+        """Learns its targets, where there is no plan to ensure."""
+        if self.targets is None:
+            self._learn_targets(self._look())
+
     def finished(self, plan: Plan) -> Balancer | None:
         """The load balancer, once it has been seen at rest."""
         return self._seen[0] if self._seen and self._seen[0].fits(plan) else None
@@ -73,8 +81,8 @@ class Keeper:
 
     def _ensure(self, plan: Plan, tell: Tell) -> Outcome:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
-        known = self.finished(plan)
-        if self._seen and self._balancers.remembered(self._owner) == (known,):
+        listed = self._balancers.remembered(self._owner)
+        if self._seen and listed == (self._seen[0],) and self._seen[0].fits(plan):
             if self._is_current:
                 return self._change(*self._seen, plan)
             # The cheap look, for the change that is most common and most urgent.
@@ -89,6 +97,8 @@ class Keeper:
         if fitting:
             return self._tend(fitting[0], None, plan, tell) or self._delete(spare)
         self._seen = None
+        if any(each.provider != plan.provider.name for each in spare):
+            self._balancers.require_provider(plan.provider.name)
         return self._delete(spare) or self._create(plan)
 
     def _look(self) -> tuple[Balancer, ...]:
@@ -99,10 +109,13 @@ class Keeper:
         if not found:
             self.targets, self._latest, self._sent = frozenset(), Parts(), None
             self.pace.at_rest()
-        elif self.targets is None and (len(found) > 1 or found[0].status != ACTIVE):
-            for each in found:
-                self._read_parts(each)
+        elif len(found) > 1 or found[0].status != ACTIVE:
+            self._learn_targets(found)
         return found
+
+    def _learn_targets(self, balancers: Sequence[Balancer]) -> None:
+        for each in balancers if self.targets is None else ():
+            self._read_parts(each)
 
     def _read_parts(self, balancer: Balancer) -> Parts:
         self._latest = self._balancers.read_parts(balancer)
@@ -111,10 +124,14 @@ class Keeper:
 
     def _create(self, plan: Plan) -> Wait:
         for address in filter(None, (vip.address for vip in plan.vips)):
-            if wait := self._vip_ports.make_room(plan.network_id, address, self._is_leaving):
+            if wait := self._vip_ports.make_room(plan.network_id, address):
                 return wait
+        if wait := self._creates.too_soon():
+            return wait
+        self._creates.count()
         self.targets = plan.addresses
         made = self._balancers.create(self._owner, plan)
+        self._creates.forget()
         LOG.info("Created the load balancer %s for %s", made.id, plan.name)
         return self._accepted()
 
@@ -132,26 +149,40 @@ class Keeper:
             return self._rebuild(balancer, "has a part that stays in PENDING", tell)
         self._seen, self.targets, self._sent = (balancer, parts), parts.addresses, None
         self.pace.at_rest()
-        self._is_current = ERROR not in parts.member_statuses
-        if self._is_current or not (wait := self._report(balancer, "has a member in ERROR", tell)):
+        repair = requests.member_repair(parts)
+        self._is_current = repair is None
+        if repair is None:
             return self._change(balancer, parts, plan)
-        return self._change(balancer, parts.as_if_well(), plan) or wait
+        _report(balancer, "has a member in ERROR", tell)
+        if wait := self._member_repairs.too_soon():
+            return self._change(balancer, parts, plan) or wait
+        self._member_repairs.count()
+        return self._send(repair, plan)
 
     def _is_at_work(self, balancer: Balancer, parts: Parts) -> bool:
         """OVN's provider says ACTIVE after a request's first step, and would run a second request
-        beside the rest."""
+        beside the rest. It takes a part at a time."""
+        seconds = self.pace.seconds_busy - parts.size * _SECONDS_FOR_A_PART
         if parts.is_pending:
-            return self.pace.seconds_busy < self._patience
-        if self._sent is None or self.pace.seconds_busy >= _SECONDS_TO_SHOW:
+            return seconds < self._patience
+        if self._sent is None or seconds >= _SECONDS_TO_SHOW:
             return False
         request, plan = self._sent
-        return requests.next_request(balancer.id, parts, plan) == request
+        return request in (*requests.due(balancer.id, parts, plan), requests.member_repair(parts))
 
     def _change(self, balancer: Balancer, parts: Parts, plan: Plan) -> Outcome:
-        if (request := requests.next_request(balancer.id, parts, plan)) is None:
+        """Requests take turns, so that one that is always due, or is refused, starves no other."""
+        due = list(requests.due(balancer.id, parts, plan))
+        if not due:
+            self._turns.clear()
             return None
-        self._is_current = False
+        request = min(due, key=lambda each: self._turns.get(each.path, 0))
+        self._turns[request.path] = max(self._turns.values(), default=0) + 1
         self.targets = parts.addresses | plan.addresses
+        return self._send(request, plan)
+
+    def _send(self, request: Request, plan: Plan) -> Wait:
+        self._is_current = False
         self._balancers.change(request)
         LOG.info("Asked the load balancer of %s to %s", plan.name, request.summary)
         self._sent = request, plan
@@ -159,33 +190,28 @@ class Keeper:
 
     def _rebuild(self, balancer: Balancer, flaw: str, tell: Tell) -> Outcome:
         self._seen = None
-        wait = None if balancer.id in self._deleted else self._report(balancer, flaw, tell)
-        return wait or self._delete([balancer])
+        _report(balancer, flaw, tell)
+        return self._delete([balancer], is_repair=True)
 
-    def _report(self, balancer: Balancer, flaw: str, tell: Tell) -> Wait | None:
-        """None when it is time for a repair."""
-        fix = "That is being made again. If it keeps happening, the cause is in Octavia's log."
-        tell(Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}"))
-        if (wait := self.pace.before_repair()) is None:
-            LOG.warning("The load balancer %s of %s %s", balancer.id, balancer.name, flaw)
-        return wait
-
-    def _delete(self, balancers: Sequence[Balancer]) -> Outcome:
+    def _delete(self, balancers: Sequence[Balancer], is_repair: bool = False) -> Outcome:
         idle = [each for each in balancers if not each.is_pending]
         if not idle:
             return self._await_octavia(balancers[0]) if balancers else None
         balancer = idle[0]
-        if balancer.id in self._deleted:  # The last delete has failed.
-            if wait := self.pace.before_repair():
-                return wait
-        elif balancer.status == ACTIVE:
+        if balancer.status == ACTIVE and not is_repair:
             parts = self._read_parts(balancer)
             # Beside unfinished work, a delete can leave the VIP in OVN, in the way of the next.
             if ERROR not in parts.statuses and self._is_at_work(balancer, parts):
                 return self.pace.still_busy()
+        is_after_failure = is_repair or balancer.id in self._deleted
+        if is_after_failure and (wait := self._deletes.too_soon()):
+            return wait
         self._balancers.delete(balancer)
         self._deleted.add(balancer.id)
-        LOG.info("Deleting the load balancer %s of %s", balancer.id, balancer.name)
+        if is_after_failure:
+            self._deletes.count()
+        why = ", which has failed" if is_after_failure else ""
+        LOG.info("Deleting the load balancer %s of %s%s", balancer.id, balancer.name, why)
         return self._accepted()
 
     def _accepted(self) -> Wait:
@@ -208,3 +234,8 @@ class Keeper:
                 "set it to ERROR in Octavia's database, it is replaced.",
             )
         return self.pace.still_busy()
+
+
+def _report(balancer: Balancer, flaw: str, tell: Tell) -> None:
+    fix = "That is being made again. If it keeps happening, the cause is in Octavia's log."
+    tell(Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}"))

@@ -1,7 +1,7 @@
 """A load balancer as we want it, and as Octavia has it. No I/O."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
@@ -18,6 +18,11 @@ _SETS = "k8s-neutron/1 sets="
 class Member(NamedTuple):
     address: str
     port: int
+
+
+class MemberState(NamedTuple):
+    id: str
+    status: str
 
 
 class Vip(NamedTuple):
@@ -53,6 +58,7 @@ class Plan:
     # Every member is given the VIP's subnet of its family, and is reached through the router.
     # With their own subnets, OVN drops the VIP from a network that loses its last member.
     member_subnets: Mapping[int, str]
+    keeps_sources: bool = False  # It may have a floating IP, so the ranges that it has must stay.
 
     @property
     def addresses(self) -> frozenset[str]:
@@ -75,8 +81,14 @@ class Listener:
         options = {name: raw.get(name) for name in names if name and name != ALLOWED}
         if raw.get(ALLOWED):
             options[ALLOWED] = sorted(str(ip_network(each, strict=False)) for each in raw[ALLOWED])
-        where = raw["protocol"], raw["protocol_port"], raw.get("default_pool_id")
-        return cls(raw["id"], raw["provisioning_status"], *where, options)
+        return cls(
+            id=raw["id"],
+            status=raw["provisioning_status"],
+            protocol=raw["protocol"],
+            number=raw["protocol_port"],
+            pool_id=raw.get("default_pool_id"),
+            options=options,
+        )
 
 
 def describe_options(options: Mapping[str, Any]) -> str:
@@ -88,7 +100,7 @@ class Pool:
     id: str
     status: str
     balancing: Balancing
-    members: Mapping[Member, str]  # With the status of each.
+    members: Mapping[Member, MemberState]
 
     @classmethod
     def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
@@ -98,9 +110,13 @@ class Pool:
         return cls(raw["id"], raw["provisioning_status"], balancing, parse_members(raw_members))
 
 
-def parse_members(raws: list[Json]) -> dict[Member, str]:
-    members = (Member(str(ip_address(raw["address"])), raw["protocol_port"]) for raw in raws)
-    return dict(zip(members, (raw["provisioning_status"] for raw in raws), strict=True))
+def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
+    return {
+        Member(str(ip_address(raw["address"])), raw["protocol_port"]): MemberState(
+            raw["id"], raw["provisioning_status"]
+        )
+        for raw in raws
+    }
 
 
 @dataclass(frozen=True)
@@ -115,11 +131,11 @@ class Parts:
 
     @property
     def member_statuses(self) -> set[str]:
-        return {status for pool in self.pools for status in pool.members.values()}
+        return {each.status for pool in self.pools for each in pool.members.values()}
 
-    def as_if_well(self) -> "Parts":
-        pools = (replace(e, members=dict.fromkeys(e.members, ACTIVE)) for e in self.pools)
-        return Parts(self.listeners, tuple(pools))
+    @property
+    def size(self) -> int:
+        return len(self.listeners) + sum(1 + len(pool.members) for pool in self.pools)
 
     @property
     def is_pending(self) -> bool:

@@ -1,4 +1,4 @@
-"""When to look at a load balancer again, and when to try another repair."""
+"""When to look at a load balancer again, and when to try again what has failed."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from k8s_neutron.runtime.outcome import Wait
 
 _AT_WORK = "Octavia is at work"
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.5, 5
-_FIRST_REPAIR, _LONGEST_REPAIR = 5, 600
+_FIRST_PAUSE = 5
 
 
 class Pace:
@@ -14,7 +14,6 @@ class Pace:
         self._clock = clock
         self._busy_since: float | None = None
         self._look_began = self._next_look = 0.0
-        self._last_repair = self._repair_pause = 0.0
 
     @property
     def seconds_busy(self) -> float:
@@ -41,16 +40,23 @@ class Pace:
     def at_rest(self) -> None:
         self._busy_since = None
 
-    def before_repair(self) -> Wait | None:
-        """None counts as an attempt. The first is at once, and the pauses double."""
-        since = self._clock() - self._last_repair
-        if since < self._repair_pause:
-            return Wait(
-                "the last repair was only just now", self._repair_pause - since, polls=False
-            )
-        is_relapse = self._repair_pause and since < 2 * _LONGEST_REPAIR
-        self._repair_pause = (
-            min(2 * self._repair_pause, _LONGEST_REPAIR) if is_relapse else _FIRST_REPAIR
-        )
-        self._last_repair = self._clock()
-        return None
+
+class Attempts:
+    """Spaces out something dear that keeps being needed. The first is at once."""
+
+    def __init__(self, longest_pause: float, clock: Callable[[], float]) -> None:
+        self._longest = longest_pause
+        self._clock = clock
+        self._last = self._pause = 0.0
+
+    def too_soon(self) -> Wait | None:
+        left = self._last + self._pause - self._clock()
+        return Wait("the last attempt was only just now", left, polls=False) if left > 0 else None
+
+    def count(self) -> None:
+        is_relapse = self._pause and self._clock() - self._last < 2 * self._longest
+        self._pause = min(2 * self._pause, self._longest) if is_relapse else _FIRST_PAUSE
+        self._last = self._clock()
+
+    def forget(self) -> None:
+        self._pause = 0

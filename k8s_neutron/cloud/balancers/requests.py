@@ -1,10 +1,7 @@
-"""The requests that take a load balancer to its plan. No I/O.
+"""The requests that take a load balancer to its plan. No I/O."""
 
-Octavia takes one change at a time, so only the next one is worked out.
-"""
-
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from k8s_neutron.cloud.balancers.model import (
@@ -55,40 +52,52 @@ def whole_balancer(plan: Plan) -> Json:
     return fields
 
 
-def next_request(balancer_id: str, parts: Parts, plan: Plan) -> Request | None:
-    """What closes comes first, then members, on which running traffic depends, then what opens."""
-    wanted = {(port.protocol, port.number): port for port in plan.ports}
-    pools = {pool.id: pool for pool in parts.pools}
+def due(balancer_id: str, parts: Parts, plan: Plan) -> Iterator[Request]:
+    """Each can be sent now. What closes comes first, then members, then what opens."""
+    wanted = {(port.protocol, port.number): port for port in _ports(plan, parts)}
     present = {(each.protocol, each.number): each for each in parts.listeners}
-    kept = [
-        (listener, pools.get(listener.pool_id or ""), wanted[key])
-        for key, listener in present.items()
-        if key in wanted
-    ]
+    kept = [(listener, wanted[key]) for key, listener in present.items() if key in wanted]
+    port_of = {listener.pool_id: port for listener, port in kept}
+    spare_pools = _pools_to_delete(parts.pools, port_of, plan)
 
-    def requests() -> Iterator[Request]:
-        for key, listener in present.items():
-            if key not in wanted:
-                yield Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
-        for listener, _, port in kept:
-            if listener.options != port.options:
-                yield _set_options(listener, port)
-        usable = [pool for _, pool, port in kept if pool and _can_become(pool, port, plan)]
-        for pool in _pools_to_delete(parts.pools, usable, plan):
-            yield Request("remove a pool", "DELETE", f"pools/{pool.id}")
-        for _, pool_or_none, port in kept:
-            if pool_or_none:
-                yield from _pool_changes(pool_or_none, port, plan)
-        for listener, pool_or_none, port in kept:
-            if pool_or_none is None:
-                body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
-                yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
-        for key, port in wanted.items():
-            if key not in present:
-                body = {"listener": {**_listener(plan, port), "loadbalancer_id": balancer_id}}
-                yield Request(f"add {_title(port)}", "POST", "listeners", body)
+    for key, listener in present.items():
+        if key not in wanted:
+            yield Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+    for listener, port in kept:
+        if listener.options != port.options:
+            yield _set_options(listener, port)
+    for pool in spare_pools[:1]:
+        yield Request("remove a pool", "DELETE", f"pools/{pool.id}")
+    for pool in parts.pools:
+        if pool not in spare_pools:
+            yield from _pool_changes(pool, port_of[pool.id], plan)
+    if spare_pools and plan.provider.shares_affinity:
+        return  # A new pool would lose its affinity to the next delete.
+    for listener, port in kept:
+        if listener.pool_id is None:
+            body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
+            yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
+    for key, port in wanted.items():
+        if key not in present:
+            body = {"listener": {**_listener(plan, port), "loadbalancer_id": balancer_id}}
+            yield Request(f"add {_title(port)}", "POST", "listeners", body)
 
-    return next(requests(), None)
+
+def member_repair(parts: Parts) -> Request | None:
+    """The next batch brings it back. One without it would wait for ever, if OVN has lost it."""
+    for pool in parts.pools:
+        for member, state in pool.members.items():
+            if state.status == ERROR:
+                path = f"pools/{pool.id}/members/{state.id}"
+                return Request(f"drop the failed member {member.address}", "DELETE", path)
+    return None
+
+
+def _ports(plan: Plan, parts: Parts) -> Iterable[PortPlan]:
+    in_force = next(filter(None, (each.options.get(ALLOWED) for each in parts.listeners)), None)
+    if plan.keeps_sources and in_force:
+        return (replace(port, options={**port.options, ALLOWED: in_force}) for port in plan.ports)
+    return plan.ports
 
 
 def _can_become(pool: Pool, port: PortPlan, plan: Plan) -> bool:
@@ -98,7 +107,10 @@ def _can_become(pool: Pool, port: PortPlan, plan: Plan) -> bool:
     return now.protocol == wanted.protocol and not is_stuck_with_it
 
 
-def _pools_to_delete(pools: Collection[Pool], usable: Collection[Pool], plan: Plan) -> list[Pool]:
+def _pools_to_delete(
+    pools: Collection[Pool], port_of: Mapping[str | None, PortPlan], plan: Plan
+) -> list[Pool]:
+    usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], plan)]
     spare = [pool for pool in pools if pool not in usable]
     if not plan.provider.shares_affinity:
         return spare
@@ -109,13 +121,10 @@ def _pools_to_delete(pools: Collection[Pool], usable: Collection[Pool], plan: Pl
 
 
 def _pool_changes(pool: Pool, port: PortPlan, plan: Plan) -> Iterator[Request]:
-    # One that has failed is dropped here, and comes back as a new one with the next request.
-    members = {each for each in port.members if pool.members.get(each) != ERROR}
-    if members != pool.members.keys():
-        summary = f"give {_title(port)} {len(members)} members"
-        yield Request(
-            summary, "PUT", f"pools/{pool.id}/members", {"members": _members(plan, members)}
-        )
+    if port.members != pool.members.keys():
+        summary = f"give {_title(port)} {len(port.members)} members"
+        body = {"members": _members(plan, port.members)}
+        yield Request(summary, "PUT", f"pools/{pool.id}/members", body)
     if pool.balancing != port.balancing:
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
         fields = {"session_persistence": None, **_balancing(port.balancing), "admin_state_up": True}

@@ -1,14 +1,15 @@
 """The ports that providers make for VIPs, and leave behind when a create or a delete fails.
 
-They bear no mark. One is ours if it is in our project, on the Services' network, and named after a
+They bear no mark. One is ours if it is in our project, on a Services' subnet, and named after a
 load balancer that does not exist.
 """
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
-from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.networks import Network
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.outcome import Problem, Wait
@@ -24,29 +25,34 @@ _SECONDS_IF_NEEDED, _SECONDS_IF_NOT = 5, 120
 
 
 class VipPorts:
-    def __init__(self, neutron: Neutron, octavia: Octavia, clock: Callable[[], float]) -> None:
-        self._neutron = neutron
+    def __init__(
+        self, owned: Owned, octavia: Octavia, patience: float, clock: Callable[[], float]
+    ) -> None:
+        self._owned = owned
+        self._neutron = owned.neutron
         self._octavia = octavia
+        self._patience = patience
         self._clock = clock
         self._orphan_since: dict[str, float] = {}
+        self._in_the_way_since: dict[str, float] = {}
 
-    def make_room(
-        self, network_id: str, address: str, is_leaving: Callable[[Json], bool]
-    ) -> Wait | None:
-        """None if the address is free. is_leaving tells that of a load balancer."""
+    def make_room(self, network_id: str, address: str) -> Wait | None:
+        """None if the address is free."""
         for port in self._list(network_id=network_id, fixed_ips=f"ip_address={address}"):
             if all(each["ip_address"] != address for each in port["fixed_ips"]):
                 continue
             balancer_id = self._balancer_of(port)
-            holder = self._octavia.balancer(balancer_id) if balancer_id else None
-            if holder and is_leaving(holder):
+            holder = self._octavia.balancer(balancer_id) if balancer_id else {}
+            if holder is None:
+                is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
+                return None if is_gone else Wait("a leaked port has the address", 1)
+            # An address has one Service at a time, so one of ours is on its way out.
+            since = self._in_the_way_since.setdefault(port["id"], self._clock())
+            if self._owned.mark_of(holder) and self._clock() - since < self._patience:
                 return Wait("the address's last load balancer is being deleted", 1)
-            if balancer_id is None or holder is not None:
-                which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
-                fix = "Delete that port or its load balancer, or give the Service another address."
-                raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")
-            if not self._delete_after(port, _SECONDS_IF_NEEDED):
-                return Wait("a leaked port has the address", 1)
+            which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
+            fix = "Delete that port or its load balancer, or give the Service another address."
+            raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")
         return None
 
     def collect_of(self, balancer_id: str) -> None:
@@ -55,18 +61,17 @@ class VipPorts:
             if self._balancer_of(port) == balancer_id:
                 self._delete(port)
 
-    def sweep(
-        self, network_id: str, known: Collection[str], is_ours: Callable[[str], bool]
-    ) -> None:
-        """known holds the ids of load balancers that exist. is_ours tells that of an address."""
-        ports = self._list(network_id=network_id)
-        for gone in self._orphan_since.copy().keys() - {port["id"] for port in ports}:
-            self._orphan_since.pop(gone, None)
+    def sweep(self, network: Network, known: Collection[str]) -> None:
+        """Of the network, just the Services' subnets. known has load balancers that exist."""
+        ports, subnets = self._list(network_id=network.id), {each.id for each in network.subnets}
+        for times in (self._orphan_since, self._in_the_way_since):
+            for gone in times.copy().keys() - {port["id"] for port in ports}:
+                times.pop(gone, None)
         for port in ports:
             balancer_id = self._balancer_of(port)
-            addresses: Iterable[str] = (each["ip_address"] for each in port["fixed_ips"])
-            is_suspect = balancer_id and balancer_id not in known and any(map(is_ours, addresses))
-            if is_suspect and self._octavia.balancer(str(balancer_id)) is None:
+            is_here = any(each["subnet_id"] in subnets for each in port["fixed_ips"])
+            is_suspect = is_here and balancer_id not in known
+            if balancer_id and is_suspect and self._octavia.balancer(balancer_id) is None:
                 self._delete_after(port, _SECONDS_IF_NOT)
 
     def _list(self, **filters: object) -> list[Json]:

@@ -18,6 +18,7 @@ from k8s_neutron.cloud.topology import POOL_PURPOSE, Pool
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
@@ -43,8 +44,13 @@ def ensure(
     checks.require_distinct_ranges(owned, plan, facts)
     head = f"[neutron_defaults]\nproject = {owned.neutron.project_id}\n"
     if plan.nodes:
-        wanted = services.make(owned, plan, facts, for_services, list_providers)
-        return head + _ensure_routed(owned, plan, plan.nodes, wanted, wishes.free_gateway)
+        router, text = _ensure_routed(owned, plan, plan.nodes, wishes.free_gateway)
+        try:  # They come last, and the rest is of use without them.
+            wanted = services.make(owned, plan, facts, for_services, list_providers)
+            text += _ensure_services(owned, plan, router, wanted, for_services)
+        except Problem as problem:
+            LOG.warning("Services are not set up: %s", problem)
+        return head + text
     assert plan.shared
     shared = _ensure_subnets(owned, PODS, plan.shared)
     groups = plan.pod_groups
@@ -54,12 +60,8 @@ def ensure(
 
 
 def _ensure_routed(
-    owned: Owned,
-    plan: Plan,
-    for_nodes: Subnets,
-    for_services: ServicePlan | None,
-    free_gateway: str | None,
-) -> str:
+    owned: Owned, plan: Plan, for_nodes: Subnets, free_gateway: str | None
+) -> tuple[Json, str]:
     named = [each.given for each in (plan.shared, for_nodes) if each]
     for selection in filter(None, (*named, plan.former, *plan.offers)):
         checks.with_other_gateway(owned, plan, selection, free_gateway)  # It may refuse.
@@ -67,11 +69,9 @@ def _ensure_routed(
     pools = [_ensure_pool(owned, pool) for pool in plan.pools]
     shared = _ensure_subnets(owned, PODS, plan.shared) if plan.shared else None
     nodes = _ensure_subnets(owned, NODES, for_nodes)
-    theirs = for_services.given if for_services else None
-    vips = _ensure_service_subnets(owned, for_services) if for_services and not theirs else None
-    connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes, vips)))
+    connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes)))
     prefixes = [prefix for pool in plan.pools for prefix in pool.prefixes]
-    everyone = [*prefixes, *_cidrs(*connected, *([theirs] if theirs else []))]
+    everyone = [*prefixes, *_cidrs(*connected)]
     pod_groups = plan.pod_groups
     if not shared or shared.network.has_port_security:
         pod_groups = _ensure_pod_groups(owned, plan, everyone)
@@ -84,15 +84,31 @@ def _ensure_routed(
     text += f"pod_security_groups = {', '.join(pod_groups)}\n"
     text += _option("offered_subnets", *plan.offers) if plan.offers else ""
     text += f"{_option('node_subnet', nodes)}node_security_groups = {', '.join(node_groups)}\n"
-    if for_services and for_services.new and for_services.provider == "ovn":
-        services.warn_of_snat_fault(router["id"])
-    way_out = (router.get("external_gateway_info") or {}).get("network_id")
-    text += _option("service_subnet", vips) if vips else ""
-    text += f"external_svc_net = {way_out}\n" if vips and way_out else ""
     text += f"[namespace_subnet]\npod_router = {router['id']}\n"
     text += f"pod_subnet_pool = {', '.join(pools)}\n" if pools else ""
-    text += f"[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n"
-    text += f"endpoints_driver_octavia_provider = {for_services.provider}\n" if for_services else ""
+    return (
+        router,
+        f"{text}[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n",
+    )
+
+
+def _ensure_services(
+    owned: Owned, plan: Plan, router: Json, wanted: ServicePlan, settings: ServiceSettings
+) -> str:
+    """The text follows that of _ensure_routed, which ends in [kubernetes]."""
+    text = f"endpoints_driver_octavia_provider = {wanted.provider}\n"
+    vips = wanted.given
+    if vips is None:
+        vips = _ensure_network(owned, SERVICES, {each.range: each.fields for each in wanted.new})
+        routers.connect(owned, router["id"], vips.network.id, vips.subnets)
+        text += f"[neutron_defaults]\n{_option('service_subnet', vips)}"
+        way_out = (router.get("external_gateway_info") or {}).get("network_id")
+        if external := settings.external_network or way_out:
+            text += f"external_svc_net = {external}\n"
+    if plan.pod_groups or owned.find("security_group", PODS):
+        _ensure_pod_groups(owned, plan, _cidrs(vips))
+    if wanted.new and wanted.provider == "ovn":
+        services.warn_of_snat_fault(router["id"])
     return text
 
 
@@ -146,10 +162,6 @@ def _ensure_subnets(owned: Owned, purpose: str, wanted: Subnets) -> Selection:
     # Neutron's choice for IPv6 is the address that a forwarding host takes for itself.
     layouts = {e: {"gateway_ip": str(e[1])} if purpose == NODES else {} for e in wanted.ours}
     return _ensure_network(owned, purpose, layouts)
-
-
-def _ensure_service_subnets(owned: Owned, wanted: ServicePlan) -> Selection:
-    return _ensure_network(owned, SERVICES, {each.range: each.fields for each in wanted.new})
 
 
 def _ensure_network(owned: Owned, purpose: str, layouts: Mapping[Range, Json]) -> Selection:

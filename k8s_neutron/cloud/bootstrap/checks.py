@@ -34,11 +34,9 @@ def require_distinct_ranges(owned: Owned, plan: Plan, facts: ClusterFacts) -> No
 
 
 def holder_of(owned: Owned, plan: Plan, facts: ClusterFacts, wanted: Range) -> str | None:
-    """What else has a part of this range."""
-    others = [
-        replace(each, option=None) for each in (*_choices(plan), *_givens(owned, plan, facts))
-    ]
-    clashes = overlaps([Claim(wanted, "", "wanted"), *others])
+    """What has a part of this range, other than the Service ranges."""
+    claims = (*_choices(plan), *_givens(owned, plan, replace(facts, service_ranges=())))
+    clashes = overlaps([Claim(wanted, "", "wanted"), *(replace(e, option=None) for e in claims)])
     return next((f"{other.range} ({other.holder})" for _, other in clashes), None)
 
 

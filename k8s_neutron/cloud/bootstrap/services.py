@@ -1,4 +1,4 @@
-"""The Services' part of the plan. Where it cannot be had, the rest goes ahead without it."""
+"""The Services' part of the plan."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -34,20 +34,16 @@ def make(
     facts: ClusterFacts,
     settings: ServiceSettings,
     list_providers: Callable[[], Sequence[str]],
-) -> ServicePlan | None:
-    try:
-        named = service_network.resolve(owned.neutron, settings)
-        if named.flaw:
-            raise Problem("BadSetting", named.flaw)
-        for conflict in service_network.conflicts(named.subnets, facts.service_ranges):
-            LOG.warning("%s", conflict)
-        provider = _provider(settings, list_providers)
-        if named.selection and not all(owned.mark_of(each.ownership) for each in named.subnets):
-            return ServicePlan(provider, named.selection)
-        return ServicePlan(provider, new=_new_subnets(owned, plan, facts))
-    except Problem as problem:
-        LOG.warning("Services are not set up: %s", problem)
-        return None
+) -> ServicePlan:
+    named = service_network.resolve(owned.neutron, settings)
+    if named.flaw:
+        raise Problem("BadSetting", named.flaw)
+    for conflict in service_network.conflicts(named.subnets, facts.service_ranges):
+        LOG.warning("%s", conflict)
+    provider = _provider(settings, list_providers)
+    if named.selection and not all(owned.mark_of(each.ownership) for each in named.subnets):
+        return ServicePlan(provider, named.selection)
+    return ServicePlan(provider, new=_new_subnets(owned, plan, facts))
 
 
 def _provider(settings: ServiceSettings, list_providers: Callable[[], Sequence[str]]) -> str:
@@ -63,11 +59,11 @@ def _new_subnets(owned: Owned, plan: Plan, facts: ClusterFacts) -> list[ServiceS
     for version in sorted({each.version for each in plan.nodes.ranges} - present):
         if ranges := [e for e in map(ip_network, facts.service_ranges) if e.version == version]:
             subnet = ServiceSubnet.around(ranges)
-            if holder := checks.holder_of(owned, plan, facts, subnet.spare):
-                flaw = (
-                    f"their subnet needs {subnet.spare} for its gateway, which overlaps {holder}."
+            if holder := checks.holder_of(owned, plan, facts, subnet.range):
+                flaw = f"their subnet, {subnet.range}, overlaps {holder}."
+                raise Problem(
+                    "BadSetting", f"{flaw} Name one as service_subnet: see docs/services.md"
                 )
-                raise Problem("BadSetting", f"{flaw} See docs/services.md for a way round it.")
             new.append(subnet)
     if not new and not present:
         raise Problem("BadSetting", f"no Service range has the pods' family. Set {SERVICE_OPTION}.")

@@ -11,7 +11,7 @@ PREFIX = "loadbalancer.openstack.org/"
 INTERNAL = "service.beta.kubernetes.io/openstack-internal-load-balancer"
 SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges"
 
-_LARGEST = 2**31 - 1
+_LARGEST = 2_073_600_000  # Octavia's longest timeout.
 # Of two for one field of a listener, the later wins.
 _NUMBERS = {
     "openstack.org/kuryr-timeout-client-data": "timeout_client_data",

@@ -1,8 +1,7 @@
-"""The parts that serve Services, put together. Pods depend on none of them but may_reach."""
+"""The parts that serve Services, put together. No pod waits for them to start."""
 
 import logging
 from collections.abc import Callable
-from ipaddress import ip_address, ip_network
 from typing import Any
 
 from k8s_neutron.cloud.balancers import providers
@@ -16,6 +15,7 @@ from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.ports import OwnedPorts
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.services.backend_ports import BackendPorts
 from k8s_neutron.handlers.services.balancer_plan import Defaults
 from k8s_neutron.handlers.services.exposer import Exposer
 from k8s_neutron.handlers.services.handler import ServiceHandler
@@ -27,7 +27,7 @@ from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import SERVICES_BY_UID
 from k8s_neutron.runtime.each import try_all
-from k8s_neutron.runtime.outcome import BadSetting, Outage, Outcome, Problem
+from k8s_neutron.runtime.outcome import BadSetting, Outcome, Problem
 from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -53,16 +53,18 @@ class Services:
         clock: Callable[[], float],
     ) -> None:
         self._queue = queue
-        self._owned = owned
         self._topology = topology
         self._may_never_list = False
         self._services = Grouped(kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake)
         self._slices = Grouped(kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner)
         self._balancers = Balancers(owned, octavia)
-        self._floating_ips = FloatingIps(owned, settings.offered)
+        self._floating_ips = FloatingIps(
+            owned, settings.offered, lambda uid: self._services.cache.get(uid) is not None
+        )
         self._openings = Openings(owned)
-        self._vip_ports = VipPorts(owned.neutron, octavia, clock)
-        self._fleet = Fleet(self._balancers, self._vip_ports, _patience(settings), clock)
+        patience = _patience(settings)
+        self._vip_ports = VipPorts(owned, octavia, patience, clock)
+        self._fleet = Fleet(self._balancers, self._vip_ports, patience, clock)
         self._handler = ServiceHandler(
             kube=kube,
             services=self._services.cache,
@@ -73,8 +75,7 @@ class Services:
             fleet=self._fleet,
             exposer=Exposer(
                 kube=kube,
-                pods=pods,
-                ports=ports,
+                backends=BackendPorts(pods, ports),
                 balancers=self._balancers,
                 floating_ips=self._floating_ips,
                 openings=self._openings,
@@ -101,12 +102,16 @@ class Services:
     def request_sweep(self) -> None:
         self._queue.add(_SWEEP, -1)
 
-    def may_reach(self, address: str, counting_endpoints: bool) -> bool:
-        """Whether a load balancer may send there. It does so rightly while it is an endpoint."""
-        if not self._balancers.is_listed and not self._may_never_list:
-            return True
+    def may_send_to(self, address: str) -> bool:
+        return self._is_unknown() or bool(self._fleet.senders_to(address))
+
+    def may_wrongly_send_to(self, address: str) -> bool:
+        """Although it is no endpoint of that Service."""
         senders = self._fleet.senders_to(address)
-        return any(counting_endpoints or not self._is_endpoint(uid, address) for uid in senders)
+        return self._is_unknown() or not all(self._is_endpoint(uid, address) for uid in senders)
+
+    def _is_unknown(self) -> bool:
+        return not self._balancers.is_listed and not self._may_never_list
 
     def _is_endpoint(self, uid: str, address: str) -> bool:
         service = self._services.cache.get(uid)
@@ -117,22 +122,17 @@ class Services:
         try:
             known = self._balancers.list_all()
         except Problem as problem:
-            self._may_never_list = not isinstance(problem, Outage)
+            # Without the role or the endpoint, nothing may ever be listed, or have been created.
+            self._may_never_list = problem.reason in ("LoadBalancerForbidden", "BadSetting")
             raise
         if selection := self._topology.now.services.selection:
-            self._vip_ports.sweep(selection.network.id, known, self._is_cluster_address)
-
-    def _is_cluster_address(self, address: str) -> bool:
-        topology = self._topology.now
-        subnet = topology.services.subnet_of(address)
-        is_in_range = any(ip_address(address) in ip_network(r) for r in topology.service_ranges)
-        return is_in_range or bool(subnet and self._owned.mark_of(subnet.ownership))
+            self._vip_ports.sweep(selection.network, known)
 
     def _list_floating_ips(self) -> None:
-        found = ((uid, self._balancers.remembered(uid)) for uid in self._balancers.owners())
-        self._floating_ips.list_all(
-            {e.port_id: uid for uid, all in found for e in all if e.port_id}
-        )
+        if self._balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
+            owners = self._balancers.owners()
+            ports = ((e.port_id, uid) for uid in owners for e in self._balancers.remembered(uid))
+            self._floating_ips.list_all({port: uid for port, uid in ports if port})
 
     def _queue_all(self, more: set[str]) -> None:
         for place, uid in enumerate({*more, *self._services.cache.snapshot()}):

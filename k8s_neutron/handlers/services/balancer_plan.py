@@ -1,5 +1,6 @@
 """From a Service and its endpoints to its load balancer."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
@@ -12,12 +13,12 @@ from k8s_neutron.cloud.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.services.annotations import Annotations
-from k8s_neutron.handlers.services.member_plan import family_of, plan_members
+from k8s_neutron.handlers.services.member_plan import MOST_MEMBERS, family_of, plan_members
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, Service, ServicePort
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
-MOST_PORTS, MOST_MEMBERS = 256, 1000
+MOST_PORTS = 256
 
 _LONGEST_AFFINITY = 65535  # OVN's limit.
 
@@ -41,7 +42,7 @@ class Defaults:
             "timeout_client_data": settings.client_timeout,
             "timeout_member_data": settings.member_timeout,
         }
-        options = {name: ms for name, ms in timeouts.items() if ms and provider.is_proxy}
+        options = {name: ms for name, ms in timeouts.items() if ms > 0 and provider.is_proxy}
         return cls(provider, algorithm, options)
 
 
@@ -64,14 +65,20 @@ def plan_balancer(
             "HTTP" if annotations.forwards_for and port.protocol == "TCP" else port.protocol,
             port.number,
             _balancing(service, port, annotations, defaults),
-            frozenset(sorted(plan_members(port, slices, subnets))[:MOST_MEMBERS]),
+            plan_members(port, slices, subnets),
             _options(port, annotations, defaults) | ({ALLOWED: allowed} if allowed else {}),
         )
         for port in service.ports[:MOST_PORTS]
     )
     assert network.selection  # It has VIPs.
-    where = network.selection.network.id, vips
-    return Plan(service.full_name, defaults.provider, *where, tuple(ports), subnets)
+    return Plan(
+        name=service.full_name,
+        provider=defaults.provider,
+        network_id=network.selection.network.id,
+        vips=vips,
+        ports=tuple(ports),
+        member_subnets=subnets,
+    )
 
 
 def shortfalls(service: Service, plan: Plan) -> Iterator[str]:
@@ -92,8 +99,11 @@ def shortfalls(service: Service, plan: Plan) -> Iterator[str]:
         yield "externalIPs: the cloud does not serve these. Use the type LoadBalancer."
     if len(service.ports) > MOST_PORTS:
         yield f"ports: only the first {MOST_PORTS} are served."
-    if any(len(port.members) == MOST_MEMBERS for port in plan.ports):
-        yield f"endpoints: each port uses no more than {MOST_MEMBERS}."
+    counts = Counter(
+        (n, family_of(e.address)) for n, port in enumerate(plan.ports) for e in port.members
+    )
+    if MOST_MEMBERS in counts.values():
+        yield f"endpoints: each port uses no more than {MOST_MEMBERS} of a family."
     for address in set(service.addresses) - {vip.address for vip in plan.vips}:
         yield f"clusterIPs: {address} is not served, since no subnet of {SUBNET_OPTION} has it."
 

@@ -1,5 +1,6 @@
 """Whether and where a Service of the type LoadBalancer is to be reached from outside."""
 
+import enum
 import re
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_network
@@ -11,6 +12,7 @@ from k8s_neutron.config.services import EXTERNAL_OPTION, EXTERNAL_SUBNET_OPTION
 from k8s_neutron.handlers.services.annotations import INTERNAL, PREFIX, Annotations
 from k8s_neutron.handlers.services.member_plan import family_of
 from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.outcome import Problem
 
 OUR_CLASS = "k8s-neutron.io/octavia"
 
@@ -18,16 +20,20 @@ _MOST_RANGES = 100
 _ID = re.compile(r"[0-9a-f-]{36}")
 
 
+class Way(enum.Enum):
+    NONE = enum.auto()  # It has another type or class.
+    INTERNAL = enum.auto()
+    FLOATING = enum.auto()
+    REFUSED = enum.auto()  # It gets the same address back, once the refusal ends.
+    UNDECIDED = enum.auto()  # The configuration is wrong, and it stays as it is.
+
+
 @dataclass(frozen=True)
 class Exposure:
-    owns_status: bool = False  # No other controller is meant to write it.
-    floating: Wish | None = None
-    is_internal: bool = False
+    way: Way
     sources: tuple[str, ...] = ()  # None of them: anyone.
-    host_name: str | None = None
-    refusal: str | None = None
-    keeps_address: bool = False  # It is to have the same one once the refusal ends.
-    flaw: str | None = None  # Of the configuration. It leaves the Service as it is.
+    wish: Wish | None = None
+    problem: Problem | None = None
 
 
 class _RefusalError(Exception):
@@ -38,27 +44,31 @@ def plan_exposure(
     service: Service, annotations: Annotations, provider: Provider, network: ServiceNetwork
 ) -> Exposure:
     if service.type != "LoadBalancer" or service.balancer_class not in (None, OUR_CLASS):
-        return Exposure()
-    flaw = network.flaw or network.external_flaw
-    is_offered = bool(network.external_id or flaw)
-    owns_status = is_offered or annotations.is_internal or service.balancer_class == OUR_CLASS
+        return Exposure(Way.NONE)
     sources: tuple[str, ...] = ()
     try:
         sources = _sources(service, annotations, provider)
         if annotations.obstacle:
             raise _RefusalError(annotations.obstacle)
-        if flaw and not annotations.is_internal:
-            return Exposure(owns_status, sources=sources, flaw=flaw)
-        floating = None if annotations.is_internal else _wish(service, annotations, network)
-        if annotations.is_internal and service.balancer_address not in ("", *service.addresses):
-            fix = "Set clusterIP instead."
-            raise _RefusalError(f"loadBalancerIP: an internal Service has its cluster IP. {fix}")
+        if annotations.is_internal:
+            if service.balancer_address not in ("", *service.addresses):
+                fix = "Set clusterIP instead."
+                raise _RefusalError(
+                    f"loadBalancerIP: an internal Service has its cluster IP. {fix}"
+                )
+            return Exposure(Way.INTERNAL, sources)
+        if flaw := network.flaw or network.external_flaw:
+            return Exposure(Way.UNDECIDED, sources, problem=Problem("BadSetting", flaw))
+        return Exposure(Way.FLOATING, sources, _wish(service, annotations, network))
     except _RefusalError as refusal:
-        keeps_address = not annotations.is_internal
-        return Exposure(
-            owns_status, sources=sources, refusal=str(refusal), keeps_address=keeps_address
-        )
-    return Exposure(True, floating, annotations.is_internal, sources, annotations.host_name)
+        return Exposure(Way.REFUSED, sources, problem=Problem("NotExposed", str(refusal)))
+
+
+def owns_status(service: Service, annotations: Annotations, network: ServiceNetwork) -> bool:
+    """With no external network, another controller may be meant to expose it."""
+    if service.type != "LoadBalancer" or service.balancer_class:
+        return service.balancer_class == OUR_CLASS
+    return bool(network.external_id or network.external_flaw or annotations.is_internal)
 
 
 def _sources(service: Service, annotations: Annotations, provider: Provider) -> tuple[str, ...]:
@@ -97,4 +107,4 @@ def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -
     except ValueError:
         raise _RefusalError("loadBalancerIP is no IPv4 address. Correct or remove it.") from None
     subnet = subnet or network.external_subnet_id
-    return Wish(network.external_id, subnet, address, annotations.keeps_address)
+    return Wish(network.external_id, subnet, address)

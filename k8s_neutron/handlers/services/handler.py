@@ -1,10 +1,12 @@
 """Keeps one load balancer for each Service that has a cluster IP."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
+from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.fleet import Fleet
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Plan
@@ -12,8 +14,8 @@ from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.services import annotations, balancer_plan
 from k8s_neutron.handlers.services.balancer_plan import Defaults, plan_balancer
-from k8s_neutron.handlers.services.exposer import Exposer
-from k8s_neutron.handlers.services.exposure_plan import Exposure, plan_exposure
+from k8s_neutron.handlers.services.exposer import Case, Exposer
+from k8s_neutron.handlers.services.exposure_plan import Exposure, Way, owns_status, plan_exposure
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.endpoints import Slice
@@ -22,9 +24,28 @@ from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.service import Service, service_path
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
+T = TypeVar("T")
+
 _SECONDS_FOR_FIRST_SLICE = 0.5  # With it, one call creates all.
 _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is closed meanwhile.
 _SERVICE_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9-]*)")
+
+
+class _Steps:
+    """Of a pass. One that fails does not stop those after it."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+        self.last_has_failed = False
+
+    def take(self, step: Callable[[], T]) -> T | None:
+        self.last_has_failed = False
+        try:
+            return step()
+        except Problem as problem:
+            self.problems.append(problem)
+            self.last_has_failed = True
+            return None
 
 
 class ServiceHandler:
@@ -58,66 +79,66 @@ class ServiceHandler:
         service = self._services.get(uid)
         if service is None and self._is_alive(uid):
             return Wait("the Service exists, which the watch has yet to tell")
-        problems: list[Problem] = []
-        outcome = None
+        steps, outcome = _Steps(), None
         if service and service.needs_balancer:
-            with _noting(problems):
-                outcome = self._serve(service, problems)
+            outcome = steps.take(partial(self._serve, service, steps))
+            if not self._balancers.is_absent(uid) and outcome is None:
+                steps.take(self._fleet.keeper(uid).survey)  # Until then, no pod's port can go.
         else:
             self._first_seen.pop(uid, None)
-            with _noting(problems):
-                self._exposer.release(uid)
-            with _noting(problems):
-                outcome = self._fleet.release(uid)
-        for problem in problems:
+            steps.take(partial(self._release_exposure, uid, service))
+            outcome = steps.take(partial(self._fleet.release, uid))
+        for problem in steps.problems:
             self._tell(service, problem)
         # While the load balancer changes, it is not left waiting by a fault beside it.
-        if problems and outcome is None:
-            raise problems[0]
+        if steps.problems and outcome is None:
+            raise steps.problems[0]
         return outcome
 
-    def _serve(self, service: Service, problems: list[Problem]) -> Outcome:
-        uid, topology = service.uid, self._topology.now
-        slices = self._slices.of(service.full_name)
-        age = self._clock() - self._first_seen.setdefault(uid, self._clock())
-        if not slices and age < _SECONDS_FOR_FIRST_SLICE:
-            return Wait("its endpoints may follow", _SECONDS_FOR_FIRST_SLICE - age, polls=False)
+    def _serve(self, service: Service, steps: _Steps) -> Outcome:
+        topology, slices = self._topology.now, self._slices.of(service.full_name)
+        first_seen = self._first_seen.setdefault(service.uid, self._clock())
+        if not slices and (left := first_seen + _SECONDS_FOR_FIRST_SLICE - self._clock()) > 0:
+            return Wait("its endpoints may follow", left, polls=False)
         defaults = Defaults.read(self._settings)
-        given = annotations.read(service.annotations, defaults.provider)
-        exposure = plan_exposure(service, given, defaults.provider, topology.services)
-        sources = exposure.sources
-        if exposure.flaw:
-            self._tell(service, Problem("BadSetting", exposure.flaw))
-        elif exposure.floating is None:
-            with _noting(problems):
-                self._exposer.withdraw(service, exposure)
-        if problems and defaults.provider.filters_sources:
-            if not self._exposer.has_address(uid):
-                return None  # It may have one all the same, and then its source ranges must stay.
-            sources = tuple(topology.ranges)  # This closes the address that would not go.
-        plan = plan_balancer(service, slices, given, sources, defaults, topology)
-        self._warn(service, plan, given.ignored, exposure)
-        if exposure.floating:
-            with _noting(problems):
-                self._exposer.prepare(service, slices, plan)
-        is_prepared, outcome, keeper = not problems, None, self._fleet.keeper(uid)
-        with _noting(problems):
-            outcome = keeper.ensure(plan, partial(self._tell, service))
-        with _noting(problems):
-            if keeper.admits_more(plan):
-                if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
-                    self._exposer.withdraw(service, Exposure(owns_status=True, keeps_address=True))
-            elif is_prepared and (balancer := keeper.finished(plan)):
-                self._exposer.expose(service, exposure, balancer, plan)
+        provider, network = defaults.provider, topology.services
+        given = annotations.read(service.annotations, provider)
+        case = Case(service, given, owns_status(service, given, network))
+        exposure = plan_exposure(service, given, provider, network)
+        address = steps.take(partial(self._exposer.prepare, case, exposure, slices, provider))
+        may_still_be_open = steps.last_has_failed and exposure.wish is None
+
+        plan = plan_balancer(service, slices, given, exposure.sources, defaults, topology)
+        plan = replace(plan, keeps_sources=may_still_be_open)
+        self._warn(case, plan, exposure)
+        keeper = self._fleet.keeper(service.uid)
+        outcome = steps.take(partial(keeper.ensure, plan, partial(self._tell, service)))
+
+        if keeper.admits_more(plan):
+            if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
+                steps.take(partial(self._exposer.withdraw, case, Way.REFUSED))
+        elif balancer := keeper.finished(plan):
+            if address:
+                steps.take(partial(self._exposer.expose, case, address, balancer, provider))
+            elif exposure.way is Way.INTERNAL:
+                steps.take(partial(self._exposer.expose_inside, case, balancer))
         return outcome
 
-    def _warn(self, service: Service, plan: Plan, ignored: list[str], exposure: Exposure) -> None:
-        if sentences := [*balancer_plan.shortfalls(service, plan), *ignored]:
+    def _release_exposure(self, uid: str, service: Service | None) -> None:
+        if service is None:
+            self._exposer.release(uid)
+        else:
+            given = annotations.read(service.annotations, providers.AMPHORA)
+            self._exposer.withdraw(Case(service, given, owns_status=False), Way.NONE)
+
+    def _warn(self, case: Case, plan: Plan, exposure: Exposure) -> None:
+        service = case.service
+        if sentences := [*balancer_plan.shortfalls(service, plan), *case.annotations.ignored]:
             self._tell(service, Problem("FieldNotHonoured", " ".join(sentences)))
         if conflict := balancer_plan.subnet_conflict(service, self._topology.now):
             self._tell(service, Problem("ServiceSubnetConflict", conflict))
-        if exposure.refusal:
-            self._tell(service, Problem("NotExposed", exposure.refusal))
+        if exposure.problem:
+            self._tell(service, exposure.problem)
 
     def _tell(self, service: Service | None, problem: Problem) -> None:
         if service:
@@ -131,11 +152,3 @@ class ServiceHandler:
             if raw is not None and raw["metadata"]["uid"] == uid:
                 return True
         return False
-
-
-@contextmanager
-def _noting(problems: list[Problem]) -> Iterator[None]:
-    try:
-        yield
-    except Problem as problem:
-        problems.append(problem)

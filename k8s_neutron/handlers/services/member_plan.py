@@ -6,6 +6,8 @@ from k8s_neutron.cloud.balancers.model import Member
 from k8s_neutron.kube.endpoints import Endpoint, Slice
 from k8s_neutron.kube.service import ServicePort
 
+MOST_MEMBERS = 1000  # Of each family.
+
 
 def candidates(port: ServicePort, slices: Iterable[Slice]) -> Iterator[tuple[Member, Endpoint]]:
     """Ready or not. A slice holds the target port, which a name may resolve to differently."""
@@ -24,7 +26,8 @@ def plan_members(
     for member, endpoint in candidates(port, slices):
         if endpoint.ready or endpoint.draining:
             (ready if endpoint.ready else draining)[family_of(member.address)].add(member)
-    return frozenset().union(*(ready[each] or draining[each] for each in families))
+    chosen = (sorted(ready[each] or draining[each])[:MOST_MEMBERS] for each in families)
+    return frozenset().union(*chosen)
 
 
 def family_of(address: str) -> int:

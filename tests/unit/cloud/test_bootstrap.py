@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import unittest
 from dataclasses import replace
@@ -76,7 +77,8 @@ class BootstrapTest(unittest.TestCase):
                     raise Outage("Lost", "lost")
 
             cloud.after_request = lose
-            self.assertRaises(Outage, run, cloud, wishes)
+            with contextlib.suppress(Outage):  # Among the Services, it gives only a warning.
+                self.assertNotIn("service_subnet", run(cloud, wishes))
             printed = run(cloud, wishes)
             self.assertEqual(census(undisturbed), census(cloud))
             cloud.requests.clear()

@@ -74,6 +74,21 @@ class BootstrapServicesTest(unittest.TestCase):
             self.assertEqual((True, False), ("pod_router" in printed, "service_" in printed))
             self.assertEqual([], cloud.all("network", name="k8s-neutron-services"))
 
+    def test_neither_a_subnet_on_the_router_nor_a_quota_fails_the_run(self):
+        def occupy(cloud):
+            subnet = cloud.add("subnet", network_id=cloud.add("network")["id"], cidr="10.96.0.0/16")
+            cloud.add_router_interface(cloud.add("router", name="r")["id"], subnet_id=subnet["id"])
+
+        def limit(cloud):
+            cloud.add("router", name="r")
+            cloud.quotas["network"] = 3
+
+        for obstruct, words in ((occupy, "overlaps 10.96.0.0/16"), (limit, "--networks N")):
+            obstruct(cloud := cloud_with_a_way_out())
+            with self.assertLogs("k8s_neutron", "WARNING") as logged:
+                self.assertNotIn("service_", run(cloud, replace(POOLS, router="r")))
+            self.assertIn(words, logged.output[-1])
+
     def test_the_operators_own_subnet_is_admitted_checked_and_left_alone(self):
         network = self.cloud.add("network", name="theirs")
         self.cloud.add("subnet", name="vips", network_id=network["id"], cidr="10.96.0.0/16")

@@ -147,6 +147,8 @@ class FakeNeutron:
         else:
             if kind == "floatingip" and (port_id := (body or {}).get(kind, {}).get("port_id")):
                 self._require("port", port_id)
+                if any(each is not resource for each in self.all(kind, port_id=port_id)):
+                    raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
             resource.update(body.get(kind, body) if body else {})
         return {kind: resource}
 

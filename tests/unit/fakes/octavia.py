@@ -16,6 +16,7 @@ class FakeOctavia:
         self.requests = []
         self.overlaps = []  # Changes that came while another was unfinished.
         self.frozen = set()  # Names of load balancers whose work does not go on.
+        self.providers = ["ovn", "amphora"]
         self.leaks_ports = False
         self.before_request = self.after_request = lambda method, path: None
         self.after_vip_port = lambda: None
@@ -85,6 +86,8 @@ class FakeOctavia:
         if method == "POST":
             (fields,) = body.values()
             return getattr(self, f"_post_{kind}")(fields)
+        if kind == "providers":
+            return {kind: [{"name": each} for each in self.providers]}
         if not rest:
             return {kind: list(self.store[kind].values())}
         found = self._require(kind, rest[0])
@@ -101,10 +104,16 @@ class FakeOctavia:
             self._begin(found, lambda: self.remove(found), "PENDING_DELETE")
             return {}
         balancer = self._require("loadbalancers", found["loadbalancers"][0]["id"])
-        if method == "DELETE":
+        if rest[2:]:
+            others = [each for each in found["members"] if each["id"] != rest[2]]
+            self._begin(balancer, lambda: found.update(members=others))
+        elif method == "DELETE":
             self._begin(balancer, lambda: self._remove_part(kind, found))
         elif rest[1:]:
-            members = [{**each, "provisioning_status": "ACTIVE"} for each in body["members"]]
+            members = [
+                {**e, "id": str(uuid.uuid4()), "provisioning_status": "ACTIVE"}
+                for e in body["members"]
+            ]
             self._begin(balancer, lambda: self._set_members(found, members))
         else:
             self._begin(balancer, lambda: found.update(body[kind[:-1]]))
@@ -154,6 +163,7 @@ class FakeOctavia:
         made = []
         for each in listeners:
             pool = self._part("pools", balancer, each.pop("default_pool"))
+            pool["members"] = [{**e, "id": str(uuid.uuid4())} for e in pool["members"]]
             made += [pool, *pool["members"]]
             made.append(self._part("listeners", balancer, {**each, "default_pool_id": pool["id"]}))
         self.touch(balancer)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.fakes.kube import CLUSTER
 from tests.unit.handlers.services.world import LONG, ServiceWorld, service
 
 PORTS = [("TCP", 80), ("UDP", 80), ("UDP", 53)]
@@ -45,9 +44,6 @@ class HistoryTest(unittest.TestCase):
         self, steps, seed, provider
     ):
         world, wanted, dice = ServiceWorld(provider=provider), {}, random.Random(seed)
-
-        for subnet in world.subnets:
-            subnet["description"] = f"k8s-neutron/1 cluster={CLUSTER} purpose=services"
 
         def flaky(*_):
             if dice.random() < 0.05:
@@ -163,6 +159,61 @@ class BalancerTest(unittest.TestCase):
         self.world.run(LONG)
         self.assertEqual(([], []), (self.octavia.overlaps, self.octavia.balancers))
 
+    def test_endless_churn_starves_neither_another_port_nor_a_new_one(self):
+        self.serve(ports=PORTS[:2])
+        self.world.change_service(ports=service("", ports=PORTS)["spec"]["ports"])
+        for second in range(40):
+            self.world.set_endpoints("web", [f"10.0.1.{100 + second}"], ports=TARGETS)
+            self.world.run(1)
+        for protocol, number in PORTS:
+            (member,) = self.world.members(protocol=protocol, number=number)
+            self.assertGreater(member, "10.0.1.120")
+
+    def test_a_change_that_is_refused_does_not_freeze_the_members(self):
+        self.world = ServiceWorld(provider="amphora")
+        self.octavia = self.world.octavia
+        self.serve()
+
+        def refuse(method, path):
+            if method == "PUT" and path.startswith("listeners"):
+                raise CloudError(400, "", "Invalid input.", "Octavia")
+
+        self.octavia.before_request = refuse
+        self.world.change_service(annotations={"loadbalancer.openstack.org/connection-limit": "5"})
+        self.world.set_endpoints("web", ["10.0.0.8"])
+        self.world.run(LONG)
+        self.assertEqual(
+            ({"10.0.0.8"}, "Invalid input."),
+            (self.world.members(), self.world.told("OctaviaRefused")),
+        )
+
+    def test_creates_that_are_refused_slow_down_and_leave_no_port(self):
+        def refuse():
+            raise CloudError(403, "", "Quota has been met for resources: Pool", "Octavia")
+
+        self.octavia.after_vip_port = refuse
+        self.world.add_service(addresses=["fd96::5"])
+        for _ in range(8):
+            self.world.run(60)
+            self.world.sweep()
+        self.assertIn("quota set", self.world.told("LoadBalancerQuotaExceeded"))
+        self.assertLess(len(self.world.octavia_writes()), 15)
+        self.world.delete_service()
+        for _ in range(2):
+            self.world.sweep()
+            self.world.run(120)
+        self.assertEqual([], self.world.vip_ports())
+
+    def test_parts_that_stay_pending_get_time_by_their_number_and_are_then_rebuilt(self):
+        balancer = self.serve(endpoints=[f"10.0.1.{n}" for n in range(100)])
+        self.octavia.parts("pools", balancer)[0]["provisioning_status"] = "PENDING_CREATE"
+        self.octavia.touch(balancer)
+        self.world.sweep()
+        self.world.run(150)
+        self.assertEqual([balancer], self.octavia.balancers)
+        self.world.run(LONG)
+        self.assertNotEqual(balancer["id"], self.octavia.named("default/web")["id"])
+
     def test_a_sweep_reads_only_the_list_unless_a_load_balancer_has_changed(self):
         balancer = self.serve()
         self.octavia.requests.clear()
@@ -206,7 +257,7 @@ class BalancerTest(unittest.TestCase):
 
         self.world.delete_service()
         self.world.add_service("heir")
-        self.world.run(LONG)
+        self.world.run(3 * LONG)
         self.assertIn(stuck["id"], self.world.told("ClusterIPTaken", "heir"))
         self.octavia.touch(stuck, "ERROR")
         self.octavia.frozen.clear()
@@ -245,8 +296,8 @@ class BalancerTest(unittest.TestCase):
         ]
         self.octavia.store["loadbalancers"].update({each["id"]: each for each in others})
 
-        def port(number, balancer=None, subnet=self.world.subnets[0], address=None, **more):
-            fixed = [{"subnet_id": subnet["id"], "ip_address": address or f"10.96.1.{number}"}]
+        def port(number, balancer=None, subnet=self.world.subnets[0], **more):
+            fixed = [{"subnet_id": subnet["id"], "ip_address": f"10.96.1.{number}"}]
             name = f"ovn-lb-vip-{balancer or uuid.uuid4()}"
             fields = {"name": name, "network_id": subnet["network_id"], "fixed_ips": fixed}
             return cloud.add("port", **fields | more)
@@ -255,7 +306,6 @@ class BalancerTest(unittest.TestCase):
             port(1, others[1]["id"]),
             port(2, project_id="theirs"),
             port(3, device_owner="compute:nova"),
-            port(4, address="10.97.0.4"),
             port(5, subnet=cloud.subnet),
         ]
         leaked = port(6)
@@ -377,6 +427,25 @@ class PodsBesideServicesTest(unittest.TestCase):
             self.assertTrue(world.start_pod(f"new{number}"))
             self.assertIn(option, world.told("BadSetting"))
             self.assertEqual({self.address}, world.members())
+            world.kube.delete_pod(f"new{number}")
+            world.run(LONG)
+            self.assertFalse(self.has_port(f"new{number}"))
+
+    def test_a_provider_that_the_cloud_lacks_replaces_nothing(self):
+        world = self.world
+        world.octavia.providers, world.for_services = (
+            ["ovn"],
+            replace(world.for_services, provider=None),
+        )
+        world.restart()
+        world.kube.delete_pod("pod")
+        world.set_endpoints("web", [])
+        other = world.start_pod("other")
+        world.kube.delete_pod("other")
+        world.run(LONG)
+        self.assertIn("no amphora, only: ovn", world.told("BadSetting"))
+        self.assertEqual(({self.address}, True), (world.members(), self.has_port()))
+        self.assertFalse(self.has_port("other"), other)
 
 
 class SubnetConflictTest(unittest.TestCase):

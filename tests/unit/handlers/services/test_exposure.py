@@ -92,10 +92,10 @@ class ExposureTest(unittest.TestCase):
         world = ServiceWorld()
         world.cloud.quotas = {"security_group": 1, "floatingip": 0}
         exposed(world)
-        self.assertIn("quota set --secgroups N", world.told("SecurityGroupQuotaExceeded"))
-        del world.cloud.quotas["security_group"]
-        world.run(LONG)
         self.assertIn("quota set --floating-ips N", world.told("FloatingIPQuotaExceeded"))
+        del world.cloud.quotas["floatingip"]
+        world.run(LONG)
+        self.assertIn("quota set --secgroups N", world.told("SecurityGroupQuotaExceeded"))
         self.assertEqual(([], {"10.0.0.7"}), (world.ingress(), world.members()))
 
     def test_a_lent_address_is_detached_after_a_restart_and_never_deleted(self):
@@ -107,6 +107,46 @@ class ExposureTest(unittest.TestCase):
         world.restart()
         world.run(LONG)
         self.assertEqual(([], [lent]), (attached(world), world.cloud.all("floatingip")))
+
+    def test_an_address_whose_offer_ends_is_given_back(self):
+        world = ServiceWorld(offered=[ip_network("203.0.113.0/24")])
+        lent = world.cloud.add("floatingip", floating_network_id=world.public)
+        exposed(world, loadBalancerIP=lent["floating_ip_address"])
+        world.for_services = replace(world.for_services, offered=())
+        world.restart()
+        world.run(LONG)
+        self.assertIn("not on offer", world.told("AddressUnavailable"))
+        self.assertEqual(([], [], []), (attached(world), world.ingress(), world.service_groups()))
+
+    def test_one_that_someone_else_has_put_on_the_vip_stays(self):
+        world = ServiceWorld()
+        world.add_service()
+        world.run(LONG)
+        port = world.octavia.named("default/web")["vip_port_id"]
+        world.cloud.add("floatingip", floating_network_id=world.public, port_id=port)
+        world.sweep()
+        self.assertEqual(1, len(attached(world)))
+
+    def test_an_address_is_kept_even_if_that_is_asked_as_it_goes_and_is_not_lent_meanwhile(self):
+        world = exposed(ServiceWorld(offered=[ip_network("203.0.113.0/24")]))
+        (address,) = attached(world)
+        world.change_service(annotations={f"{PREFIX}keep-floatingip": "true"}, type="ClusterIP")
+        exposed(world, name="rival", addresses=["10.96.0.6"], loadBalancerIP=address)
+        self.assertIn("in use", world.told("AddressUnavailable", "rival"))
+        world.delete_service()
+        world.run(LONG)
+        self.assertEqual(([address], address), (attached(world), world.ingress("rival")[0]["ip"]))
+
+    def test_the_status_follows_a_change_of_provider_and_of_proxy(self):
+        world = exposed(ServiceWorld())
+        world.for_services = replace(world.for_services, provider="amphora")
+        world.restart()
+        world.run(LONG)
+        self.assertEqual([{"ip": attached(world)[0], "ipMode": "Proxy"}], world.ingress())
+        labels = {"labels": {"service.kubernetes.io/service-proxy-name": "other"}}
+        world.kube.patch("/api/v1/namespaces/default/services/web", {"metadata": labels})
+        world.run(LONG)
+        self.assertEqual(([], []), (world.ingress(), world.cloud.all("floatingip")))
 
     def test_a_floating_ip_follows_a_rebuilt_load_balancer(self):
         world = exposed(ServiceWorld())
@@ -168,6 +208,28 @@ class AmphoraTest(unittest.TestCase):
         world.octavia.touch(balancer)
         world.run(LONG)
         self.assertEqual(before, attached(world))
+
+    def test_a_lent_address_keeps_its_ranges_through_a_start_without_octavia(self):
+        world = self.world = ServiceWorld(
+            provider="amphora", offered=[ip_network("203.0.113.0/24")]
+        )
+        lent = world.cloud.add("floatingip", floating_network_id=world.public)[
+            "floating_ip_address"
+        ]
+        exposed(world, loadBalancerIP=lent, loadBalancerSourceRanges=["192.0.2.0/24"])
+
+        def down(*_):
+            raise Outage("OctaviaUnavailable", "It is down.")
+
+        world.octavia.before_request = down
+        world.restart()
+        world.run(20)
+        world.octavia.before_request = lambda *_: None
+        world.change_service(type="ClusterIP", loadBalancerSourceRanges=None, loadBalancerIP=None)
+        for _ in range(LONG):
+            world.run(1)
+            self.assertFalse(attached(world) and not self.listener().get("allowed_cidrs"))
+        self.assertEqual([], attached(world))
 
     def test_an_outage_of_octavia_closes_nothing_whose_ranges_are_as_they_were(self):
         world = exposed(self.world, loadBalancerSourceRanges=["192.0.2.0/24"])
