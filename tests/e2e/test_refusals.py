@@ -70,6 +70,15 @@ class RefusalsTest(LabTest):
         first.delete()
         self.assertEqual("10.78.0.2", second.ready().ip)
 
+    def test_a_service_subnet_whose_gateway_is_a_cluster_ip(self):
+        network = self.create("network")
+        fields = {"ip_version": 4, "cidr": "10.96.0.0/29", "enable_dhcp": False}
+        subnet = self.create("subnet", network_id=network["id"], **fields)
+        self.configure("controller", f"[neutron_defaults]\nservice_subnet = {subnet['id']}\n")
+        self.assertRegex(self.log("controller"), r"10\.96\.0\.1, the gateway .* 10\.96\.0\.0/16")
+        uid = lab.get("namespaces/default/services/kubernetes")["metadata"]["uid"]
+        self.assertIn("10.96.0.1 is the gateway", lab.warning(uid, "ServiceSubnetConflict"))
+
     def test_a_node_that_neutron_knows_by_another_name(self):
         uid = lab.create("nodes", {"metadata": {"name": self.unique("node")}})["metadata"]["uid"]
         self.addCleanup(kubectl, "delete", "node", self.unique("node"))

@@ -74,7 +74,7 @@ def due(balancer_id: str, parts: Parts, plan: Plan) -> Iterator[Request]:
     if spare_pools and plan.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
     for listener, port in kept:
-        if listener.pool_id is None:
+        if all(pool.id != listener.pool_id for pool in parts.pools):  # It may name a deleted one.
             body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
             yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():

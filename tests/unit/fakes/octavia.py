@@ -192,10 +192,8 @@ class FakeOctavia:
         return part
 
     def _remove_part(self, kind, part):
+        """A listener goes on naming its deleted pool, as one read a moment earlier does."""
         self.store[kind].pop(part["id"], None)
-        for listener in self.store["listeners"].values():
-            if listener["default_pool_id"] == part["id"]:
-                listener["default_pool_id"] = None
 
     def remove(self, balancer):
         for kind in ("listeners", "pools"):
