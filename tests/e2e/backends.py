@@ -9,37 +9,42 @@ BOTH = {"app": "backend"}
 A, B = ("a", 7000), ("b", 7000)
 
 
+def _start(undo):
+    undo.callback(_delete)
+    a, b = (
+        Pod.create(
+            manifest(
+                name,
+                node,
+                labels={**BOTH, "name": name},
+                container={"ports": [{"name": "named", "containerPort": named}]},
+            )
+        )
+        for name, node, named in (("a", "n1", 7001), ("b", "n2", 7002))
+    )
+    client = Pod.create(manifest("client", "n2", namespace="default", labels={"app": "client"}))
+    for pod in (a, b):
+        undo.callback(traffic.Responder(pod.ready().netns, pod.name, (7000, 7001, 7002)).close)
+    return a, b, client.ready()
+
+
+def _delete():
+    names = ("e2e/a", "e2e/b", "default/client")
+    taps = {f"tap{port['id'][:11]}" for name in names for port in lab.ports_named(name)}
+    for name in names:
+        kube_api.call("DELETE", "namespaces/{}/pods/{}".format(*name.split("/")))
+    lab.eventually("their devices to go", lambda: not taps & (lab.rows("n1") | lab.rows("n2")))
+    lab.eventually("their ports to go", lambda: not any(map(lab.ports_named, names)))
+
+
 class ServiceTest(LabTest):
+    fixture = staticmethod(_start)
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        cls.addClassCleanup(cls._delete_backends)
-        cls.a, cls.b = (
-            Pod.create(
-                manifest(
-                    name,
-                    node,
-                    labels={**BOTH, "name": name},
-                    container={"ports": [{"name": "named", "containerPort": named}]},
-                )
-            )
-            for name, node, named in (("a", "n1", 7001), ("b", "n2", 7002))
-        )
-        client = Pod.create(manifest("client", "n2", namespace="default", labels={"app": "client"}))
-        for pod in (cls.a, cls.b):
-            responder = traffic.Responder(pod.ready().netns, pod.name, (7000, 7001, 7002))
-            cls.addClassCleanup(responder.close)
-        cls.client, cls.client_ips = client.ready().netns, client.ips
-
-    @classmethod
-    def _delete_backends(cls):
-        names = ("e2e/a", "e2e/b", "default/client")
-        ports = [port["id"] for name in names for port in lab.ports_named(name)]
-        for name in names:
-            kube_api.call("DELETE", "namespaces/{}/pods/{}".format(*name.split("/")))
-        taps = {f"tap{each[:11]}" for each in ports}
-        lab.eventually("their devices to go", lambda: not taps & (lab.rows("n1") | lab.rows("n2")))
-        lab.eventually("their ports to go", lambda: not any(map(lab.ports_named, names)))
+        cls.a, cls.b, client = cls.shared
+        cls.client, cls.client_ips = client.netns, client.ips
 
     def answers(self, address, port=80, protocol="TCP", source=None, count=30):
         """None, unless each of so many connections is answered."""

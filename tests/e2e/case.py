@@ -1,5 +1,6 @@
 """Every test starts on a healthy lab, and must leave it so: no leak, no traceback, no death."""
 
+import atexit
 import contextlib
 import unittest
 import uuid
@@ -18,8 +19,28 @@ def _delete_pods(namespace):
     kube_api.call("DELETE", pods, labelSelector=LABEL, gracePeriodSeconds="0")
 
 
+class _Fixture:
+    """What classes share for as long as they follow each other."""
+
+    def __init__(self):
+        self._undo = contextlib.ExitStack()
+        self._start = self._value = None
+        atexit.register(self._undo.close)
+
+    def use(self, start):
+        if start is not self._start:
+            self._start = None
+            self._undo.close()
+            self._value, self._start = start and start(self._undo), start
+        return self._value
+
+
+_FIXTURE = _Fixture()
+
+
 class LabTest(unittest.TestCase):
     maxDiff = None
+    fixture = None  # It gets an ExitStack, and what it returns becomes "shared".
     _last_footprint = None  # What the class's last test has left, if it has passed the checks.
 
     @classmethod
@@ -29,6 +50,7 @@ class LabTest(unittest.TestCase):
         if not lab.get(f"namespaces/{lab.NAMESPACE}"):
             Namespace(lab.NAMESPACE)
         product.await_networks()
+        cls.shared = _FIXTURE.use(cls.fixture)
 
     def setUp(self):
         self._require_all_running()

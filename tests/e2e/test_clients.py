@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from unittest import mock
 
-from k8s_neutron.cloud import login, neutron, project, session
+from k8s_neutron.cloud import login, pages, project, session
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings
 from k8s_neutron.kube import cache
@@ -42,7 +42,7 @@ class ClientsTest(LabTest):
         lab.eventually("the second list", is_current)
 
     def test_ports_are_listed_by_pages(self):
-        self.enterContext(mock.patch.object(neutron, "_PAGE", 2))
+        self.enterContext(mock.patch.object(pages, "_PAGE", 2))
         network = self.create("network", name=self.unique("net"))["id"]
         made = [self.create("port", network_id=network)["id"] for _ in range(5)]
         cloud = session.Session(login.prepare(CloudSettings.read(self.config)))

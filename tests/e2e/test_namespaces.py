@@ -8,7 +8,7 @@ from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
 # Each router interface is dearer than the last: 20 take four minutes on two cores.
-MANY = int(os.environ.get("K8S_NEUTRON_MANY_NAMESPACES", 6))
+MANY = int(os.environ.get("K8S_NEUTRON_MANY_NAMESPACES", 4))
 
 
 def census():

@@ -60,7 +60,7 @@ class NodesTest(LabTest):
                 self.assertEqual(pod.name, page.strip())
             for node in layout.NODES:
                 self.assert_node_reaches(node, pod)
-        services = ("10.96.0.0/16", "fd00:96::/112")
+        services = {*layout.SERVICE_RANGES, "10.96.0.0/15", "fd00:96::/111"}
         self.assertEqual({*layout.POOLS, *layout.POD_NETWORK_RANGES, *services}, routes("n1"))
 
         # A program that is bound to the Node's address is still the node itself.

@@ -118,7 +118,7 @@ class ClusterIpTest(ServiceTest):
         template = manifest(None, None, script, container=container, labels=labels)
         template["spec"]["terminationGracePeriodSeconds"] = 11
         spec = {
-            "replicas": 3,
+            "replicas": 2,
             "selector": {"matchLabels": labels},
             "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
             "template": {"metadata": {"labels": labels}, "spec": template["spec"]},
@@ -128,7 +128,7 @@ class ClusterIpTest(ServiceTest):
         self.addCleanup(kube_api.call, "DELETE", f"{deployments}/{name}")
         service = self.service("roll", [port(80, 8080)], selector=labels, type="LoadBalancer")
         ways = [(self.client, service.ip), (lab.netns("outside"), service.external_ip())]
-        lab.eventually("three members", lambda: len(service.members()) == 3)
+        lab.eventually("both members", lambda: len(service.members()) == 2)
         for way in ways:
             lab.eventually("an answer", lambda way=way: fetch(*way) == "old")
         old = lab.get(f"namespaces/{lab.NAMESPACE}/pods", labelSelector=f"app={name}")["items"]

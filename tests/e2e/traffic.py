@@ -110,7 +110,7 @@ class Responder:
             if kind == socket.SOCK_STREAM:
                 each.listen()
         self._ending = threading.Event()
-        self._thread = threading.Thread(target=self._run)
+        self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def close(self):

@@ -31,6 +31,8 @@ SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 _BIN = PRODUCT_VENV / "bin"
 _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
 _PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
+# All but the first never have a pod, and each router interface makes the next one dearer.
+_ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
 _DEPLOYED = STATE / "deployed"
 
 SERVICES = (
@@ -118,7 +120,9 @@ def _configure() -> None:
     flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
     networks = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", *flags)
     write(on_disk("ctl", _CONFIG), controller + networks, 0o600)
-    kubectl("annotate", "--overwrite", "namespace", "default", f"{SUBNET_ANNOTATION}={POD_NETWORK}")
+    kubectl(
+        "annotate", "--overwrite", "namespace", *_ON_POD_NET, f"{SUBNET_ANNOTATION}={POD_NETWORK}"
+    )
     (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
     _route_ipv6_back(router)
     # As bootstrap asks of the cloud's administrator.

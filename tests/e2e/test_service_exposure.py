@@ -19,7 +19,7 @@ class ExposureTest(ServiceTest):
         super().setUp()
         self.outside = {"source": lab.netns("outside")}
 
-    def test_a_floating_ip_opens_just_the_target_ports_and_goes_with_the_type(self):
+    def test_a_floating_ip_opens_the_target_ports_closes_for_ranges_and_goes_with_the_type(self):
         groups = self.a.port()["security_groups"]
         ports = [port(80), port(53, protocol="UDP")]
         service = self.service("web", ports, selector=BOTH, ipFamilyPolicy="RequireDualStack")
@@ -42,16 +42,6 @@ class ExposureTest(ServiceTest):
         )
         self.assertEqual({}, service.warnings())
 
-        service.change(type="ClusterIP", externalTrafficPolicy=None)
-        lab.eventually("the floating IP to go", lambda: not floating(address))
-        self.assert_silent(address, **self.outside)
-        lab.eventually("the pod to be closed", lambda: self.a.port()["security_groups"] == groups)
-        self.assert_served_by([A, B], service.ip)
-
-    def test_with_source_ranges_it_is_not_exposed_and_gets_its_address_back_without(self):
-        service = self.service("web", **EXPOSED)
-        address = service.external_ip()
-        self.assert_served_by([A, B], address, **self.outside)
         service.change(loadBalancerSourceRanges=["203.0.113.0/24"])
         service.warning("NotExposed", "loadBalancerSourceRanges")
         self.assert_silent(address, **self.outside)
@@ -60,6 +50,12 @@ class ExposureTest(ServiceTest):
         service.change(loadBalancerSourceRanges=["0.0.0.0/0"])
         self.assertEqual(address, service.external_ip())
         self.assert_served_by([A, B], address, **self.outside)
+
+        service.change(type="ClusterIP", externalTrafficPolicy=None, loadBalancerSourceRanges=None)
+        lab.eventually("the floating IP to go", lambda: not floating(address))
+        self.assert_silent(address, **self.outside)
+        lab.eventually("the pod to be closed", lambda: self.a.port()["security_groups"] == groups)
+        self.assert_served_by([A, B], service.ip)
 
     def test_another_class_an_internal_one_and_a_kept_address(self):
         theirs = self.service("theirs", loadBalancerClass="example.org/other", **EXPOSED)
