@@ -31,7 +31,7 @@ def measure() -> None:
         burst = _start("burst", [NODES[n % 2] for n in range(_BURST)], target)
         step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
         firsts = [_start_in_new_namespace(n, target) for n in range(_NAMESPACES)]
-        backends = [*(f"bench-burst-{n}" for n in range(_BURST)), "bench-single-0"]
+        backends = [*(f"bench-burst-{n}" for n in range(_BURST)), "bench-single-0-0"]
         for title, seconds in (
             ("one pod", singles),
             (f"burst of {_BURST}", burst),
@@ -62,7 +62,8 @@ def _start_in_new_namespace(number: int, target: str) -> float:
 
 
 def _start(prefix: str, nodes: list[str], target: str, namespace: str = "default") -> list[float]:
-    script = f"ping -q -c 1 -W 60 {target} >/dev/null && echo answered"
+    ping = f"ping -q -c 1 -W 2 {target} >/dev/null"
+    script = f"for n in $(seq 30); do {ping} && echo answered $n && break; done"
     script += f"; {bench_services.SERVE}; {_IDLE}"
     names = [f"bench-{prefix}-{number}" for number in range(len(nodes))]
     created = [
@@ -96,9 +97,10 @@ def _await_ready(names: list[str], namespace: str = "default") -> None:
 
 def _answered(name: str, namespace: str) -> float:
     wait_for(f"the answer to {name}", lambda: kubectl("logs", "-n", namespace, name))
-    return datetime.fromisoformat(
-        kubectl("logs", "-n", namespace, "--timestamps", name).split()[0]
-    ).timestamp()
+    when, _, attempt = kubectl("logs", "-n", namespace, "--timestamps", name).split()
+    if attempt != "1":
+        step(f"{name} got its answer only to ping number {attempt}")
+    return datetime.fromisoformat(when).timestamp()
 
 
 def _megabytes(service: str) -> float:
