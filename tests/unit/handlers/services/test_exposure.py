@@ -9,7 +9,7 @@ from k8s_neutron.cloud.balancers.providers import AMPHORA, OVN
 from k8s_neutron.handlers.services import annotations
 from k8s_neutron.handlers.services.annotations import INTERNAL, PREFIX, SOURCE_RANGES
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.services.world import LONG, ServiceWorld
+from tests.unit.handlers.services.world import LONG, ServiceWorld, down
 
 NAMES = """
     timeout-client-data connection-limit keep-floatingip floating-network-id hostname lb-method
@@ -218,9 +218,6 @@ class AmphoraTest(unittest.TestCase):
         ]
         exposed(world, loadBalancerIP=lent, loadBalancerSourceRanges=["192.0.2.0/24"])
 
-        def down(*_):
-            raise Outage("OctaviaUnavailable", "It is down.")
-
         world.octavia.before_request = down
         world.restart()
         world.run(20)
@@ -233,9 +230,6 @@ class AmphoraTest(unittest.TestCase):
 
     def test_an_outage_of_octavia_closes_nothing_whose_ranges_are_as_they_were(self):
         world = exposed(self.world, loadBalancerSourceRanges=["192.0.2.0/24"])
-
-        def down(*_):
-            raise Outage("OctaviaUnavailable", "It is down.")
 
         world.octavia.before_request = down
         world.restart()

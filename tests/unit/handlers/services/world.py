@@ -4,9 +4,16 @@ import uuid
 
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.kube.service import service_path
+from k8s_neutron.runtime.outcome import Outage
 from tests.unit.handlers.world import RoutedWorld
 
 LONG = 30  # Seconds in which any change is through.
+PORTS = [("TCP", 80), ("UDP", 80), ("UDP", 53)]
+TARGETS = [(f"{protocol}{number}", protocol, number + 1) for protocol, number in PORTS]
+
+
+def down(*_):
+    raise Outage("OctaviaUnavailable", "It is down.")
 
 
 def service(name, addresses=("10.96.0.5",), ports=(80,), annotations=None, **spec):
