@@ -87,10 +87,13 @@ class Session:
 
     def _request(self, api: str, method: str, url: str, body: Json | None, query: Json) -> Json:
         status = 0
+        # Our pauses between looks at Octavia are as long as servers keep an idle connection, and
+        # a request that meets its closing would pass for an outage.
+        headers = {"Connection": "close"} if api == "Octavia" else {}
         try:
             # Without log=False, debug logs would hold whole bodies.
             reply = self._login.session.request(
-                url, method, json=body, params=query, raise_exc=False, log=False
+                url, method, json=body, params=query, headers=headers, raise_exc=False, log=False
             )
             status = reply.status_code
         except (exceptions.ConnectionError, requests.RequestException) as error:

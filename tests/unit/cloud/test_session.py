@@ -36,7 +36,7 @@ class SessionTest(unittest.TestCase):
 
     def respond(self, request):
         self.paths.append(request.path)
-        self.body = request.body
+        self.body, self.headers = request.body, request.headers
         return self.keystone_reply if request.path.startswith("/v3") else self.neutron_reply
 
     def session(self, **auth):
@@ -60,6 +60,7 @@ class SessionTest(unittest.TestCase):
                 octavia.providers()
             self.assertEqual(reason, raised.exception.reason)
         self.assertEqual("/lb/v2.0/lbaas/providers?limit=500", self.paths[-1])
+        self.assertEqual("close", self.headers["Connection"])
         self.neutron_reply = (404, b"<html>")
         self.assertRaises(BadSetting, octavia.balancer, "id")
 
