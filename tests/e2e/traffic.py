@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import ctypes
 import itertools
 import select
 import socket
@@ -10,7 +9,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-_CLONE_NEWNET = 0x40000000
+from tools.labctl import hosts
+
 _PATIENCE = 20
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
 _KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
@@ -18,8 +18,7 @@ _KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
 
 def socket_in(netns, family=socket.AF_INET, kind=socket.SOCK_STREAM, protocol=0):
     def enter_and_open():
-        with Path(netns).open() as namespace:
-            assert ctypes.CDLL(None).setns(namespace.fileno(), _CLONE_NEWNET) == 0
+        hosts.join_network(Path(netns))
         return socket.socket(family, kind, protocol)
 
     with ThreadPoolExecutor(1) as thread:

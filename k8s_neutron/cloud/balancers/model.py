@@ -15,6 +15,10 @@ ALLOWED = "allowed_cidrs"
 _SETS = "k8s-neutron/1 sets="
 
 
+def family_of(address: str) -> int:
+    return 6 if ":" in address else 4
+
+
 class Member(NamedTuple):
     address: str
     port: int

@@ -15,6 +15,7 @@ from k8s_neutron.cloud.balancers.model import (
     Pool,
     PortPlan,
     describe_options,
+    family_of,
 )
 from k8s_neutron.cloud.session import Json
 
@@ -173,7 +174,7 @@ def _members(plan: Plan, members: Collection[Member]) -> list[Json]:
         {
             "address": address,
             "protocol_port": port,
-            "subnet_id": plan.member_subnets[6 if ":" in address else 4],
+            "subnet_id": plan.member_subnets[family_of(address)],
         }
         for address, port in sorted(members)
     ]

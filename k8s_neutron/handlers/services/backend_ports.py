@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.openings import Opening
 from k8s_neutron.cloud.ports import OwnedPorts
 from k8s_neutron.handlers.services.balancer_plan import MOST_PORTS
-from k8s_neutron.handlers.services.member_plan import candidates, family_of
+from k8s_neutron.handlers.services.member_plan import candidates
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.pod import Pod

@@ -7,13 +7,13 @@ from ipaddress import ip_address, ip_network
 from typing import Any
 
 from k8s_neutron.cloud.balancers import providers
-from k8s_neutron.cloud.balancers.model import ALLOWED, Balancing, Plan, PortPlan, Vip
+from k8s_neutron.cloud.balancers.model import ALLOWED, Balancing, Plan, PortPlan, Vip, family_of
 from k8s_neutron.cloud.balancers.providers import Provider
 from k8s_neutron.cloud.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.services.annotations import Annotations
-from k8s_neutron.handlers.services.member_plan import MOST_MEMBERS, family_of, plan_members
+from k8s_neutron.handlers.services.member_plan import MOST_MEMBERS, plan_members
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, Service, ServicePort
 from k8s_neutron.runtime.outcome import BadSetting, Problem

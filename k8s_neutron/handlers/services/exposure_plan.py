@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_network
 
+from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.balancers.providers import Provider
 from k8s_neutron.cloud.floating_ips import Wish
 from k8s_neutron.cloud.service_network import ServiceNetwork
 from k8s_neutron.config.services import EXTERNAL_OPTION, EXTERNAL_SUBNET_OPTION
 from k8s_neutron.handlers.services.annotations import INTERNAL, PREFIX, Annotations
-from k8s_neutron.handlers.services.member_plan import family_of
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import Problem
 

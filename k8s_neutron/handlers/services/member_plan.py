@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-from k8s_neutron.cloud.balancers.model import Member
+from k8s_neutron.cloud.balancers.model import Member, family_of
 from k8s_neutron.kube.endpoints import Endpoint, Slice
 from k8s_neutron.kube.service import ServicePort
 
@@ -28,7 +28,3 @@ def plan_members(
             (ready if endpoint.ready else draining)[family_of(member.address)].add(member)
     chosen = (sorted(ready[each] or draining[each])[:MOST_MEMBERS] for each in families)
     return frozenset().union(*chosen)
-
-
-def family_of(address: str) -> int:
-    return 6 if ":" in address else 4
