@@ -1,7 +1,7 @@
 """What we remember of each owner's resources, so that a steady state needs no request."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -45,6 +45,13 @@ class Index(Generic[T]):
 
     def remembered(self, owner: str) -> tuple[T, ...]:
         return self._known.get(owner, ())
+
+    def _revise(self, owner: str, change: Callable[[T], T]) -> None:
+        """Safe beside other calls for that owner, since it brings nothing back."""
+        with self._lock:
+            if owner in self._known:
+                self._newer_than_list.add(owner)
+                self._known[owner] = tuple(map(change, self._known[owner]))
 
     def _remember(self, owner: str, resources: tuple[T, ...] | None) -> None:
         with self._lock:

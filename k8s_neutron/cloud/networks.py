@@ -72,6 +72,8 @@ class Placement:
     network_id: str
     subnet_ids: tuple[str, ...] = ()  # None of them: Neutron chooses among the network's.
     group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
+    is_guarded: bool = False  # It gets just those groups, and port security on any network.
+    lacks_security: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class Selection:
             fix = "Turn it on." if option != GROUPS_OPTION else "Turn it on, or remove the option."
             raise BadSetting(option, f"network {self.network.id} has port security off. {fix}")
         subnet_ids = () if self.is_whole else tuple(each.id for each in self.subnets)
-        return Placement(self.network.id, subnet_ids, tuple(group_ids))
+        is_open = not self.network.has_port_security
+        return Placement(self.network.id, subnet_ids, tuple(group_ids), lacks_security=is_open)
 
 
 def read_network(neutron: Neutron, network_id: str) -> Network:

@@ -29,6 +29,9 @@ class Neutron:
         found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[kind]
         return found
 
+    def extensions(self) -> set[str]:
+        return {each["alias"] for each in self._send("GET", "extensions")["extensions"]}
+
     def named(self, kind: str, name_or_id: str, option: str) -> Json | None:
         """Of several with one name, that of our project wins."""
         found = self.search(kind, id=name_or_id.lower()) if _ID.fullmatch(name_or_id) else []

@@ -4,15 +4,14 @@ A load balancer that is no proxy keeps the client's address, which the pods' own
 """
 
 import logging
-import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
-from k8s_neutron.cloud import ports
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import SERVICE, Owned
-from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.ports import Grouping, OwnedPorts, Port
+from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.each import try_all
 
 LOG = logging.getLogger(__name__)
@@ -31,11 +30,17 @@ class Opening:
 class Openings(Index[Opening | None]):
     """It remembers what was last carried out. A listing forgets that, so all is checked again."""
 
-    def __init__(self, owned: Owned) -> None:
+    def __init__(self, owned: Owned, ports: OwnedPorts) -> None:
         super().__init__()
         self._owned = owned
         self._neutron = owned.neutron
-        self._port_lock = threading.Lock()  # A pod may be behind two Services.
+        self._ports = ports
+        self._groups: dict[str, tuple[str, frozenset[str]]] = {}  # By owner, with their ports.
+        self.is_shut: Callable[[str], bool] = lambda pod: False  # Its policies decide instead.
+
+    def groups_of(self, port_id: str) -> list[str]:
+        """Those that it is to have unless it is shut."""
+        return [group for group, port_ids in list(self._groups.values()) if port_id in port_ids]
 
     def list_all(self) -> None:
         self.begin_listing()
@@ -51,6 +56,7 @@ class Openings(Index[Opening | None]):
         self._remember(owner, ())
         group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
         self._set_rules(group, wanted.targets)
+        self._groups[owner] = group["id"], wanted.port_ids
         self._set_ports(group["id"], wanted.port_ids, doomed)
         for each in spare:
             self._delete(each)
@@ -58,6 +64,7 @@ class Openings(Index[Opening | None]):
         self._remember(owner, (wanted,))
 
     def release(self, owner: str) -> None:
+        self._groups.pop(owner, None)
         if self.is_absent(owner):
             return
         self._remember(owner, ())
@@ -99,15 +106,9 @@ class Openings(Index[Opening | None]):
         try_all(partial(self._set_port, each, group_id, is_in) for each, is_in in changes)
 
     def _set_port(self, port_id: str, group_id: str, is_in: bool) -> None:
-        with self._port_lock:
-            try:
-                raw = self._neutron.get("port", port_id)
-                if ports.owner_of(self._owned, raw, ports.POD) and raw.get(
-                    "port_security_enabled", True
-                ):
-                    others = [each for each in raw["security_groups"] if each != group_id]
-                    groups = [*others, group_id] if is_in else others
-                    self._neutron.update("port", port_id, security_groups=groups)
-            except CloudError as error:
-                if error.kind != "PortNotFound":
-                    raise
+        def choose(port: Port) -> Grouping | None:
+            if not port.has_security or (is_in and self.is_shut(port.owner)):
+                return None
+            return Grouping(port.group_ids | {group_id} if is_in else port.group_ids - {group_id})
+
+        self._ports.regroup(port_id, choose)

@@ -1,7 +1,10 @@
 """The ports of pods and of nodes."""
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
@@ -18,6 +21,7 @@ _LONGEST_NAME = 255
 _FIELDS = """
     id name description project_id network_id mac_address fixed_ips status device_owner tags
     created_at device_id security_groups binding:host_id binding:vif_type binding:vif_details
+    port_security_enabled
 """.split()
 
 
@@ -47,6 +51,7 @@ class Port:
     binding: Binding
     tags: frozenset[str] = frozenset()
     group_ids: frozenset[str] = frozenset()
+    has_security: bool = True
 
     @classmethod
     def parse(cls, raw: Json, owner: str) -> "Port":
@@ -69,17 +74,24 @@ class Port:
             ),
             tags=frozenset(raw.get("tags") or ()),
             group_ids=frozenset(raw.get("security_groups") or ()),
+            has_security=raw.get("port_security_enabled", True),
         )
 
 
+class Grouping(NamedTuple):
+    group_ids: frozenset[str]
+    needs_security: bool = False
+
+
 class OwnedPorts(Index[Port]):
-    """Calls for one owner must not overlap. The work queue sees to that."""
+    """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
 
     def __init__(self, owned: Owned, purpose: str) -> None:
         super().__init__()
         self._owned = owned
         self._neutron = owned.neutron
         self._purpose = purpose
+        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def take_listing(self, raws: Iterable[Json]) -> None:
         owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
@@ -102,8 +114,10 @@ class OwnedPorts(Index[Port]):
         }
         if placement.subnet_ids:
             fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
-        if placement.group_ids:
+        if placement.group_ids or placement.is_guarded:
             fields["security_groups"] = list(placement.group_ids)
+        if placement.lacks_security and placement.is_guarded:
+            fields["port_security_enabled"] = True
         self._remember(owner, ())
         try:
             port = Port.parse(self._owned.create("port", self._purpose, owner, **fields), owner)
@@ -120,9 +134,30 @@ class OwnedPorts(Index[Port]):
         raw = self._neutron.update("port", port.id, security_groups=list(group_ids))
         return self._replace(Port.parse(raw, port.owner))
 
+    def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port | None:
+        """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
+        with self._lock:
+            lock = self._locks.setdefault(port_id, threading.Lock())
+        with lock:
+            try:
+                raw = self._neutron.get("port", port_id)
+                if (owner := owner_of(self._owned, raw, self._purpose)) is None:
+                    return None
+                port = Port.parse(raw, owner)
+                if chosen := choose(port):
+                    fields: Json = {"security_groups": sorted(chosen.group_ids)}
+                    if chosen.needs_security and not port.has_security:
+                        fields["port_security_enabled"] = True
+                    port = Port.parse(self._neutron.update("port", port_id, **fields), owner)
+            except CloudError as error:
+                if error.kind != "PortNotFound":
+                    raise
+                return None
+            return self._replace(port)
+
     def ensure_tags(self, port: Port) -> None:
         if (tags := self._owned.ensure_tags("port", port.id, port.tags)) != port.tags:
-            self._replace(replace(port, tags=tags))
+            self._revise(port.owner, lambda e: replace(e, tags=tags) if e.id == port.id else e)
 
     def delete(self, port: Port) -> None:
         self._neutron.delete_if_exists("port", port.id)
@@ -130,8 +165,7 @@ class OwnedPorts(Index[Port]):
         self._remember(port.owner, others or None)
 
     def _replace(self, port: Port) -> Port:
-        ports = tuple(port if each.id == port.id else each for each in self.remembered(port.owner))
-        self._remember(port.owner, ports)
+        self._revise(port.owner, lambda each: port if each.id == port.id else each)
         return port
 
 

@@ -66,6 +66,11 @@ class Topology:
         return self.router_id is None or subnet.id in self.router_addresses
 
     @property
+    def pod_families(self) -> frozenset[int]:
+        subnets = (one for each in (self.shared, *self.offers) if each for one in each.subnets)
+        return frozenset(each.version for each in subnets) | {each.version for each in self.pools}
+
+    @property
     def ranges(self) -> list[str]:
         """All of the cluster that lies behind the router."""
         selections = filter(None, (self.shared, *self.offers, self.nodes, self.services.selection))

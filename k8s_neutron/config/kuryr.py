@@ -27,8 +27,8 @@ def check(sections: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
             f"{driver} is not supported: nodes need their own br-int. "
             "If they have one, write neutron-vif.",
         )
-    if (kubernetes.get("pod_security_groups_driver") or "default") != "default":
+    if (kubernetes.get("pod_security_groups_driver") or "default") not in ("default", "policy"):
         yield (
-            "[kubernetes] pod_security_groups_driver is ignored: NetworkPolicies are NOT enforced. "
-            "Pods get the groups of [neutron_defaults] pod_security_groups."
+            "[kubernetes] pod_security_groups_driver is ignored: only NetworkPolicies isolate "
+            "pods. The others get the groups of [neutron_defaults] pod_security_groups."
         )

@@ -129,6 +129,12 @@ _NEUTRON_DEFAULTS = [
         "pod_security_groups",
         "Security groups of new pods, by name or id. By default the project's default group.",
     ),
+    cfg.BoolOpt(
+        "use_address_groups",
+        help="Whether the peers of NetworkPolicies are address groups, or a rule for each address. "
+        "A backend that ignores address groups would admit everyone. "
+        "By default true with Neutron 2025.1 and later.",
+    ),
     _names(
         "service_subnet",
         "Subnet that holds the Service range, written as pod_subnet. "

@@ -118,6 +118,7 @@ class PodSettings:
     bridge: str = "br-int"
     largest_mtu: int = 0
     tags: Sequence[str] = ()
+    address_groups: bool | None = None
 
     @classmethod
     def read(cls, config: Config) -> "PodSettings":
@@ -135,6 +136,7 @@ class PodSettings:
             bridge=given.ovs_bridge,
             largest_mtu=given.network_device_mtu,
             tags=tuple(given.resource_tags),
+            address_groups=given.use_address_groups,
         )
 
 

@@ -10,6 +10,7 @@ from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
@@ -18,6 +19,7 @@ from k8s_neutron.handlers.namespace import NamespaceHandler
 from k8s_neutron.handlers.node import NodeHandler
 from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.pod import PodHandler
+from k8s_neutron.handlers.policies.assembly import Policies
 from k8s_neutron.handlers.port_release import PortRelease
 from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.handlers.signing_key import SigningKey
@@ -37,7 +39,7 @@ from k8s_neutron.runtime.service import Service
 
 _SWEPT_PER_SECOND = 1000  # So that a new pod does not queue behind a whole sweep.
 # Of their own, so that pods never queue behind them. More would only contend in the cloud.
-_WORKERS_BESIDE_PODS = {"node": 2, "namespace": 2, "service": 4}
+_WORKERS_BESIDE_PODS = {"node": 2, "namespace": 2, "service": 4, "policy": 3, "policy-port": 4}
 
 
 class Controller:
@@ -51,7 +53,7 @@ class Controller:
         for_services: ServiceSettings,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self.queues = {name: WorkQueue(clock) for name in ("node", "namespace", "pod", "service")}
+        self.queues = {name: WorkQueue(clock) for name in ("pod", *_WORKERS_BESIDE_PODS)}
         self.events = Events(kube, clock)
         self._pods = Cache(kube, PODS_BY_IDENTITY, self.queues["pod"].add)
         self._nodes = Cache(kube, NODES_BY_UID, self.queues["node"].add)
@@ -75,9 +77,15 @@ class Controller:
         self._topology = CurrentTopology(
             kube, owned, settings, layout, for_services, self._queue_layout
         )
+        self._openings = Openings(owned, self._pod_ports)
+        self._policies = self._load_policies(kube, clock)
         self._services = self._load_services(kube, octavia, for_services, clock)
         self.reconcilers = self._assemble(kube, settings, clock)
         self._list_cloud()
+        if self._policies:
+            is_behind_proxy = self._services.provider.is_proxy if self._services else None
+            served = self._services.served() if self._services else ()
+            self._policies.begin(settings.address_groups, is_behind_proxy, served)
 
     def _load_caches(self, can_share_one_subnet: bool) -> list[Cache[Any]]:
         """Such a cluster runs under an rbac.yaml that does not grant the newer lists."""
@@ -89,6 +97,27 @@ class Controller:
         if can_share_one_subnet and not all(cache.load_if_allowed(otherwise) for cache in newer):
             return needed
         return needed + newer
+
+    def _load_policies(self, kube: Kube, clock: Callable[[], float]) -> Policies | None:
+        policies = Policies(
+            kube=kube,
+            owned=self._owned,
+            pods=self._pods,
+            namespaces=self._namespaces,
+            nodes=self._nodes,
+            pod_ports=self._pod_ports,
+            node_ports=self._node_ports,
+            openings=self._openings,
+            topology=self._topology,
+            events=self.events,
+            for_units=self.queues["policy"],
+            for_ports=self.queues["policy-port"],
+            clock=clock,
+        )
+        if not policies.load(has_namespaces=self._namespaces in self.caches):
+            return None
+        self.caches.append(policies.cache)
+        return policies
 
     def _load_services(
         self, kube: Kube, octavia: Octavia, settings: ServiceSettings, clock: Callable[[], float]
@@ -102,6 +131,8 @@ class Controller:
             queue=self.queues["service"],
             pods=self._pods,
             ports=self._pod_ports,
+            openings=self._openings,
+            gate=self._policies.service_gate if self._policies else None,
             events=self.events,
             topology=self._topology,
             settings=settings,
@@ -118,6 +149,7 @@ class Controller:
         self, kube: Kube, settings: PodSettings, clock: Callable[[], float]
     ) -> dict[str, Reconciler]:
         room = WaitingRoom(self.queues["pod"].add, self.queues["namespace"].add, clock)
+        gate = self._policies.pod_gate if self._policies else None
         pod = PodHandler(
             pods=self._pods,
             key=self._key,
@@ -129,6 +161,7 @@ class Controller:
                 self._pod_ports,
                 settings.host_map,
                 self._services,
+                gate,
                 clock,
             ),
             placer=Placer(
@@ -140,6 +173,7 @@ class Controller:
                 room=room,
             ),
             room=room,
+            gate=gate,
             settings=settings,
             kube=kube,
             events=self.events,
@@ -159,6 +193,7 @@ class Controller:
             key=self._key,
             ports=self._node_ports,
             networks=self._networks,
+            on_port=self._policies.note_node if self._policies else lambda uid: None,
             clock=clock,
             settings=settings,
             kube=kube,
@@ -170,11 +205,15 @@ class Controller:
             handles |= {"namespace": namespace.reconcile, "node": node.reconcile}
         if self._services:
             handles["service"] = self._services.reconcile
+        if self._policies:
+            handles["policy"] = self._policies.reconcile
+            handles["policy-port"] = self._policies.enforcer.tend_port
         return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
-        try_all([self._topology.refresh, self._list_cloud])
+        policies = [self._policies.sweep] if self._policies else []
+        try_all([self._topology.refresh, *policies, self._list_cloud])
 
     def _list_cloud(self) -> None:
         indexes = (self._pod_ports, self._node_ports, self._networks)

@@ -37,6 +37,7 @@ class NodeHandler:
         topology: CurrentTopology,
         ports: OwnedPorts,
         networks: NamespaceNetworks,
+        on_port: Callable[[str], object],
         settings: PodSettings,
         clock: Callable[[], float],
     ) -> None:
@@ -48,6 +49,7 @@ class NodeHandler:
         self._topology = topology
         self._ports = ports
         self._networks = networks
+        self._on_port = on_port
         self._settings = settings
         self._clock = clock
         self._unbound: dict[str, tuple[float, float]] = {}  # Since when, and the next try.
@@ -68,6 +70,8 @@ class NodeHandler:
                 now = self._clock()
                 self._unbound[uid] = since, now + min((now - since) / 2, _LONGEST_PAUSE)
             raise
+        finally:
+            self._on_port(uid)
         self._unbound.pop(uid, None)
         return None
 

@@ -1,5 +1,7 @@
 """Where a pod's port goes, and whether that place is ready for it."""
 
+from dataclasses import replace
+
 from k8s_neutron.cloud import routers
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.networks import Network, Placement
@@ -34,20 +36,21 @@ class Placer:
         self._ports = ports
         self._room = room
 
-    def create_port(self, pod: Pod, host: str) -> Port | Wait:
+    def create_port(self, pod: Pod, host: str, guards: frozenset[str] | None) -> Port | Wait:
+        """With guards, it gets those groups in place of the operator's."""
         namespace = self._namespace_of(pod)
         if namespace is None:
             return Wait("the namespace is gone, which the pods' watch has yet to tell")
         topology = self._topology.now
         if existing := choose(namespace.subnet, topology):
-            return self._create(pod, host, existing.placement(topology.group_ids))
+            return self._create(pod, host, existing.placement(topology.group_ids), guards)
         self._room.enter(pod.identity, namespace.uid)
         network_id = self._usable_network(namespace.uid)
         if network_id is None or self._room.is_full(namespace.uid):
             return self._wait_for(namespace.uid)
         try:
             # Neutron chooses among the subnets, so none of us need count addresses.
-            return self._create(pod, host, Placement(network_id, (), topology.group_ids))
+            return self._create(pod, host, Placement(network_id, (), topology.group_ids), guards)
         except SubnetFull:
             self._room.report_full(namespace.uid)
             return self._wait_for(namespace.uid)
@@ -85,7 +88,11 @@ class Placer:
                 return network.id
         return None
 
-    def _create(self, pod: Pod, host: str, placement: Placement) -> Port:
+    def _create(
+        self, pod: Pod, host: str, placement: Placement, guards: frozenset[str] | None
+    ) -> Port:
+        if guards is not None:
+            placement = replace(placement, group_ids=tuple(sorted(guards)), is_guarded=True)
         try:
             return self._ports.create(pod.identity, pod.full_name, host, placement)
         except CloudError:

@@ -10,6 +10,7 @@ from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.interface_plan import plan_interface
 from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
+from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import PortRelease
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.waiting_room import WaitingRoom
@@ -39,6 +40,7 @@ class PodHandler:
         topology: CurrentTopology,
         placer: Placer,
         room: WaitingRoom,
+        gate: PodGate | None,
         settings: PodSettings,
     ) -> None:
         self._kube = kube
@@ -51,6 +53,7 @@ class PodHandler:
         self._topology = topology
         self._placer = placer
         self._room = room
+        self._gate = gate
         self._settings = settings
 
     def reconcile(self, identity: str) -> Outcome:
@@ -86,28 +89,45 @@ class PodHandler:
             return Wait("an earlier pass may have chosen among the pod's ports")
 
         port = _choose(ports, announced, pod)
+        if self._gate:
+            self._gate.note(pod.identity, port)
         if pod.addresses and not pod.terminating and not (port and _runs_on(pod, port)):
             self._warn_of_stray_address(pod, had_port=bool(announced and not port))
         if port is None:
             if pod.addresses or pod.terminating:
                 return None
-            made = self._placer.create_port(pod, self._host(pod))
+            made = self._create_port(pod)
             if isinstance(made, Wait):
                 return made
             port = made
-            LOG.info("Created port %s for %s", port.id, pod.full_name)
-            self._warn_of_host_ports(pod)
         interface = self._describe(pod, port, announced)
         if isinstance(interface, Wait):
             return interface
+        is_new = not pod.addresses and (announced is None or announced.port != port.id)
+        if is_new and self._gate and (wait := self._gate.await_isolation(pod)):
+            return wait
         if interface != announced and not self._annotate(pod, interface):
             return Wait("the pod is gone, which the watch has yet to tell")
         for duplicate in ports:
             if duplicate.id != port.id:
+                if self._gate and self._gate.is_still_named(duplicate):
+                    return Wait("a rule still admits the address of its second port", 2)
                 LOG.info("Deleting port %s, a second one of %s", duplicate.id, pod.full_name)
                 self._ports.delete(duplicate)
         self._ports.ensure_tags(port)
         return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
+
+    def _create_port(self, pod: Pod) -> Port | Wait:
+        guards = self._gate.groups_for(pod) if self._gate else None
+        if isinstance(guards, Wait):
+            return guards
+        made = self._placer.create_port(pod, self._host(pod), guards)
+        if isinstance(made, Port):
+            LOG.info("Created port %s for %s", made.id, pod.full_name)
+            self._warn_of_host_ports(pod)
+            if self._gate:
+                self._gate.note(pod.identity, made, is_stripped=guards is not None)
+        return made
 
     def _warn_of_stray_address(self, pod: Pod, had_port: bool) -> None:
         fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"

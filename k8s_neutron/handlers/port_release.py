@@ -7,6 +7,7 @@ from typing import Protocol
 
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.config.settings import HostMap
+from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.node import Node
@@ -36,6 +37,7 @@ class PortRelease:
         ports: OwnedPorts,
         host_map: HostMap,
         memberships: Memberships | None,
+        gate: PodGate | None,
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube
@@ -43,6 +45,7 @@ class PortRelease:
         self._ports = ports
         self._host_map = host_map
         self._memberships = memberships
+        self._gate = gate
         self._clock = clock
         self._member_since: dict[str, float] = {}
         self._idle_since: dict[str, float] = {}
@@ -57,9 +60,13 @@ class PortRelease:
                 return Wait("a static pod may still run on the port", 2)
             if any(map(self._has_live_pod, ports)):
                 return Wait("the pod exists, which the watch has yet to tell")
+        if self._gate and any(map(self._gate.is_still_named, ports)):
+            return Wait("a rule still admits the address", 2)
         for port in ports:
             self._ports.delete(port)
             LOG.info("Deleted port %s of %s", port.id, port.name)
+        if self._gate:
+            self._gate.note(identity, None)
         self.call_off(identity)
         return None
 

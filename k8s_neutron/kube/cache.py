@@ -7,7 +7,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -40,6 +40,7 @@ class Cache(Generic[T]):
         self._kube = kube
         self._kind = kind
         self._on_change = on_change
+        self._listener: Callable[[Sequence[str]], object] = lambda keys: None
         self._objects: dict[str, T] = {}
         self._version: str | None = None
         self.trouble: str | None = f"{kind.path} is not listed yet."
@@ -50,23 +51,16 @@ class Cache(Generic[T]):
     def snapshot(self) -> dict[str, T]:
         return self._objects.copy()
 
+    def tell(self, listener: Callable[[Sequence[str]], object]) -> None:
+        """Of what is there, and then of each change before on_change. A list is one change."""
+        self._listener = listener
+        listener(list(self._objects))
+
     def load(self) -> None:
-        listed: dict[str, T] = {}
-        query = {**self._kind.query, "limit": str(_PAGE)}
-        while True:
-            page = self._kube.get(self._kind.path, query)
-            for raw in page["items"] or ():
-                if (parsed := self._parse(raw)) is not None:
-                    listed[self._kind.key(parsed)] = parsed
-            if not page["metadata"].get("continue"):
-                break
-            query["continue"] = page["metadata"]["continue"]
+        listed, self._version = read_all(self._kube, self._kind)
         before, self._objects = self._objects, listed
-        self._version = page["metadata"]["resourceVersion"]
         self.trouble = None
-        for key in {**before, **listed}:
-            if before.get(key) != listed.get(key):
-                self._on_change(key)
+        self._announce([key for key in {**before, **listed} if before.get(key) != listed.get(key)])
 
     def load_if_allowed(self, otherwise: str) -> bool:
         """For a kind that an earlier release's rbac.yaml does not grant."""
@@ -127,7 +121,7 @@ class Cache(Generic[T]):
             if event["type"] == "ERROR":
                 self._version = None
                 raise KubeError(raw.get("code", 0), f"The watch ended: {raw.get('message')}")
-            if event["type"] != "BOOKMARK" and (parsed := self._parse(raw)) is not None:
+            if event["type"] != "BOOKMARK" and (parsed := _parse(self._kind, raw)) is not None:
                 self._store(self._kind.key(parsed), None if event["type"] == "DELETED" else parsed)
             self._version = raw["metadata"]["resourceVersion"]
 
@@ -137,12 +131,34 @@ class Cache(Generic[T]):
                 del self._objects[key]
             else:
                 self._objects[key] = parsed
-            self._on_change(key)
+            self._announce([key])
 
-    def _parse(self, raw: Json) -> T | None:
+    def _announce(self, keys: Sequence[str]) -> None:
         try:
-            return self._kind.parse(raw)
-        except Exception:
-            name = raw.get("metadata", {}).get("name")
-            LOG.exception("Skipping %s of %s, which cannot be read", name, self._kind.path)
-            return None
+            self._listener(keys)
+        finally:
+            for key in keys:
+                self._on_change(key)
+
+
+def read_all(kube: Kube, kind: Kind[T]) -> tuple[dict[str, T], str]:
+    """Every page, with the list's version."""
+    listed: dict[str, T] = {}
+    query = {**kind.query, "limit": str(_PAGE)}
+    while True:
+        page = kube.get(kind.path, query)
+        for raw in page["items"] or ():
+            if (parsed := _parse(kind, raw)) is not None:
+                listed[kind.key(parsed)] = parsed
+        if not page["metadata"].get("continue"):
+            return listed, page["metadata"]["resourceVersion"]
+        query["continue"] = page["metadata"]["continue"]
+
+
+def _parse(kind: Kind[T], raw: Json) -> T | None:
+    try:
+        return kind.parse(raw)
+    except Exception:
+        name = raw.get("metadata", {}).get("name")
+        LOG.exception("Skipping %s of %s, which cannot be read", name, kind.path)
+        return None

@@ -26,6 +26,7 @@ class Subject:
     name: str
     uid: str
     namespace: str | None = None
+    api: str = "v1"
 
 
 class Events:
@@ -82,7 +83,7 @@ def _event(name: str, subject: Subject, reason: str, message: str) -> Json:
     return {
         "metadata": {"name": name, "namespace": subject.namespace or "default"},
         "involvedObject": {
-            "apiVersion": "v1",
+            "apiVersion": subject.api,
             "kind": subject.kind,
             "namespace": subject.namespace or "",
             "name": subject.name,

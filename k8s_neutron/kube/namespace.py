@@ -1,6 +1,7 @@
 """The little that we need to know of a namespace."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, find
@@ -17,13 +18,14 @@ class Namespace:
     uid: str
     terminating: bool = False
     subnet: str = ""  # The annotation: a tenant's text.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
         metadata = raw["metadata"]
         subnet = (metadata.get("annotations") or {}).get(SUBNET_ANNOTATION, "").strip()
         ending = bool(metadata.get("deletionTimestamp"))
-        return cls(metadata["name"], metadata["uid"], ending, subnet)
+        return cls(metadata["name"], metadata["uid"], ending, subnet, metadata.get("labels") or {})
 
     @property
     def subject(self) -> Subject:

@@ -1,8 +1,10 @@
 """The little that we need to know of a Node, and the ConfigMap that carries its port to it."""
 
+import contextlib
 import hashlib
 import re
 from dataclasses import dataclass
+from ipaddress import ip_address
 
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
@@ -19,10 +21,16 @@ _LONGEST_NAME = 253
 class Node:
     name: str
     uid: str
+    addresses: tuple[str, ...] = ()  # The internal ones.
 
     @classmethod
     def parse(cls, raw: Json) -> "Node":
-        return cls(raw["metadata"]["name"], raw["metadata"]["uid"])
+        addresses = []
+        for each in (raw.get("status") or {}).get("addresses") or ():
+            if each.get("type") == "InternalIP":
+                with contextlib.suppress(ValueError):  # Kubernetes does not check them.
+                    addresses.append(str(ip_address(each["address"].partition("%")[0])))
+        return cls(raw["metadata"]["name"], raw["metadata"]["uid"], tuple(addresses))
 
     @property
     def subject(self) -> Subject:

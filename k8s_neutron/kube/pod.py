@@ -1,7 +1,8 @@
 """The little that we need to know of a pod."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
@@ -27,6 +28,8 @@ class Pod:
     addresses: tuple[str, ...] = ()
     annotation: str | None = None
     has_host_ports: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)  # By protocol too.
 
     @classmethod
     def parse(cls, raw: Json) -> "Pod":
@@ -54,6 +57,8 @@ class Pod:
                 for container in spec.get("containers") or ()
                 for port in container.get("ports") or ()
             ),
+            labels=metadata.get("labels") or {},
+            named_ports=_named_ports(spec),
         )
 
     @property
@@ -81,6 +86,17 @@ class Pod:
     @property
     def needs_port(self) -> bool:
         return self.node is not None and not self.host_network and not self.finished
+
+
+def _named_ports(spec: Json) -> dict[tuple[str, str], int]:
+    """Of two with one name the first counts, as it does for a Service."""
+    sidecars = (e for e in spec.get("initContainers") or () if e.get("restartPolicy") == "Always")
+    ports = (p for e in (*(spec.get("containers") or ()), *sidecars) for p in e.get("ports") or ())
+    return {
+        ((port.get("protocol") or "TCP").lower(), port["name"]): port["containerPort"]
+        for port in reversed(list(ports))
+        if port.get("name")
+    }
 
 
 def pod_path(namespace: str, name: str) -> str:

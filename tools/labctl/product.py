@@ -115,6 +115,7 @@ def _configure() -> None:
         f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
         "user_domain_name = Default\nproject_domain_name = Default\n\n"
+        "[neutron_defaults]\nuse_address_groups = true\n\n"
     )
     write(on_disk("ctl", _CONFIG), controller, 0o600)
     flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]

@@ -64,10 +64,11 @@ class Keeper:
         except CloudError as error:
             return self._overtaken(error)
 
-    def survey(self) -> None:
+    def survey(self) -> frozenset[str]:
         """Learns its targets, where there is no plan to ensure."""
         if self.targets is None:
             self._learn_targets(self._look())
+        return self.targets or frozenset()
 
     def finished(self, plan: Plan) -> Balancer | None:
         """The load balancer, once it has been seen at rest."""

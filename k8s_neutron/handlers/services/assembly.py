@@ -1,7 +1,7 @@
 """The parts that serve Services, put together. No pod waits for them to start."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from k8s_neutron.cloud.balancers import providers
@@ -15,17 +15,18 @@ from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.ports import OwnedPorts
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.services.backend_ports import BackendPorts
 from k8s_neutron.handlers.services.balancer_plan import Defaults
 from k8s_neutron.handlers.services.exposer import Exposer
 from k8s_neutron.handlers.services.handler import ServiceHandler
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.endpoints import SLICES_BY_UID
+from k8s_neutron.kube.endpoints import SLICES_BY_UID, Slice
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.service import SERVICES_BY_UID
+from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import BadSetting, Outcome, Problem
 from k8s_neutron.runtime.queue import WorkQueue
@@ -47,6 +48,8 @@ class Services:
         queue: WorkQueue,
         pods: Cache[Pod],
         ports: OwnedPorts,
+        openings: Openings,
+        gate: ServiceGate | None,
         events: Events,
         topology: CurrentTopology,
         settings: ServiceSettings,
@@ -61,8 +64,9 @@ class Services:
         self._floating_ips = FloatingIps(
             owned, settings.offered, lambda uid: self._services.cache.get(uid) is not None
         )
-        self._openings = Openings(owned)
-        patience = _patience(settings)
+        self._openings = openings
+        self.provider = _provider(settings)
+        patience = settings.patience or self.provider.patience
         self._vip_ports = VipPorts(owned, octavia, patience, clock)
         self._fleet = Fleet(self._balancers, self._vip_ports, patience, clock)
         self._handler = ServiceHandler(
@@ -80,6 +84,7 @@ class Services:
                 floating_ips=self._floating_ips,
                 openings=self._openings,
             ),
+            gate=gate,
             settings=settings,
             clock=clock,
         )
@@ -87,6 +92,11 @@ class Services:
     @property
     def caches(self) -> list[Cache[Any]]:
         return [self._services.cache, self._slices.cache]
+
+    def served(self) -> Iterator[tuple[Service, list[Slice]]]:
+        for service in self._services.cache.snapshot().values():
+            if service.needs_balancer:
+                yield service, self._slices.of(service.full_name)
 
     def reconcile(self, key: str) -> Outcome:
         if key != _SWEEP:
@@ -146,9 +156,9 @@ class Services:
             self._wake(service.uid, name)
 
 
-def _patience(settings: ServiceSettings) -> int:
+def _provider(settings: ServiceSettings) -> providers.Provider:
     try:
-        return settings.patience or Defaults.read(settings).provider.patience
+        return Defaults.read(settings).provider
     except BadSetting as flaw:
         LOG.warning("Services get no load balancers: %s", flaw)
-        return providers.AMPHORA.patience
+        return providers.AMPHORA

@@ -1,7 +1,7 @@
 """Keeps one load balancer for each Service that has a cluster IP."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -12,6 +12,7 @@ from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Plan
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.services import annotations, balancer_plan
 from k8s_neutron.handlers.services.balancer_plan import Defaults, plan_balancer
 from k8s_neutron.handlers.services.exposer import Case, Exposer
@@ -60,6 +61,7 @@ class ServiceHandler:
         balancers: Balancers,
         fleet: Fleet,
         exposer: Exposer,
+        gate: ServiceGate | None,
         settings: ServiceSettings,
         clock: Callable[[], float],
     ) -> None:
@@ -71,6 +73,7 @@ class ServiceHandler:
         self._balancers = balancers
         self._fleet = fleet
         self._exposer = exposer
+        self._gate = gate
         self._settings = settings
         self._clock = clock
         self._first_seen: dict[str, float] = {}
@@ -88,6 +91,8 @@ class ServiceHandler:
             self._first_seen.pop(uid, None)
             steps.take(partial(self._release_exposure, uid, service))
             outcome = steps.take(partial(self._fleet.release, uid))
+            if self._gate and outcome is None and not steps.last_has_failed:
+                self._gate.forget(uid)
         for problem in steps.problems:
             self._tell(service, problem)
         # While the load balancer changes, it is not left waiting by a fault beside it.
@@ -112,7 +117,7 @@ class ServiceHandler:
         plan = replace(plan, keeps_sources=may_still_be_open)
         self._warn(case, plan, exposure)
         keeper = self._fleet.keeper(service.uid)
-        outcome = steps.take(partial(keeper.ensure, plan, partial(self._tell, service)))
+        outcome = steps.take(partial(self._ensure, service, slices, plan))
 
         if keeper.admits_more(plan):
             if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
@@ -123,6 +128,20 @@ class ServiceHandler:
             elif exposure.way is Way.INTERNAL:
                 steps.take(partial(self._exposer.expose_inside, case, balancer))
         return outcome
+
+    def _ensure(self, service: Service, slices: Sequence[Slice], plan: Plan) -> Outcome:
+        keeper, tell = self._fleet.keeper(service.uid), partial(self._tell, service)
+        if self._gate is None:
+            return keeper.ensure(plan, tell)
+        admitted, is_done = self._gate.admit(service, slices, plan, keeper.survey), False
+        try:
+            outcome = keeper.ensure(admitted, tell)
+            if admitted != plan:
+                outcome = outcome or Wait("policies first close the cluster IP to some pods", 0.5)
+            is_done = outcome is None
+            return outcome
+        finally:
+            self._gate.report(service.uid, keeper.targets, is_done)
 
     def _release_exposure(self, uid: str, service: Service | None) -> None:
         if service is None:

@@ -122,7 +122,7 @@ class SettingsTest(unittest.TestCase):
             ("[neutron_default]\npod_subnet = a", "mean [neutron_defaults] pod_subnet?"),
             ("[neutron_defaults]\nhost_map =\n  n1 = cmp1", "If it belongs to host_map"),
             ("api_root = a", "mean [kubernetes] api_root?"),
-            ("[kubernetes]\npod_security_groups_driver = policy", "NOT enforced"),
+            ("[kubernetes]\npod_security_groups_driver = namespace", "only NetworkPolicies"),
         ):
             (warning,) = self.load(text).warnings
             self.assertIn(words, warning)

@@ -108,6 +108,8 @@ class FakeKube:
 def _selects(collection, query, path, body):
     if path.split("/")[-2] != collection.split("/")[-1]:
         return False
+    if "/namespaces/" in collection and not path.startswith(collection):
+        return False
     field, _, wanted = query.get("fieldSelector", "").partition("=")
     return not field or body[field.split(".")[0]][field.split(".")[1]] == wanted
 

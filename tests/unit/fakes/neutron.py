@@ -10,6 +10,10 @@ from k8s_neutron.cloud.session import CloudError
 PROJECT = "our-project"
 INTERFACE = "network:router_interface"
 _FILTERS = ("id", "name", "network_id", "device_id", "router:external")
+_RULE = """
+    direction ethertype protocol port_range_min port_range_max
+    remote_ip_prefix remote_group_id remote_address_group_id
+""".split()
 
 
 class FakeNeutron:
@@ -20,6 +24,8 @@ class FakeNeutron:
         self.requests = []
         self.quotas = {}
         self.first_rules = []
+        self.extensions = []
+        self.page = 3
         self.attached = set()  # The ports that a router really has.
         self.before_request = self.after_request = lambda method, path: None
         self.details = {"bound_drivers": {"0": "ovn"}}
@@ -47,6 +53,8 @@ class FakeNeutron:
         made |= fields
         if kind in ("port", "subnet"):
             self._require("network", made["network_id"])
+        if kind in ("port", "security_group_rule"):
+            self._check_references(made)
         if kind == "port":
             made["fixed_ips"] = self._addresses(made["network_id"], made.get("fixed_ips"))
         if kind == "subnet":
@@ -59,6 +67,17 @@ class FakeNeutron:
         for rule in self.first_rules if kind == "security_group" else ():
             self.add("security_group_rule", security_group_id=made["id"], **rule)
         return made
+
+    def _check_references(self, fields):
+        groups = [fields.get("security_group_id"), fields.get("remote_group_id")]
+        for each in filter(None, (*groups, *fields.get("security_groups", ()))):
+            self._require("security_group", each)
+        if fields.get("remote_address_group_id"):
+            self._require("address_group", fields["remote_address_group_id"])
+        if "ethertype" in fields:
+            rules = self.store["security_group"][groups[0]]["security_group_rules"]
+            if any(all(e.get(name) == fields.get(name) for name in _RULE) for e in rules):
+                raise CloudError(409, "SecurityGroupRuleExists", "it is there")
 
     def _defaults(self, kind, serial):
         if kind == "port":
@@ -121,7 +140,9 @@ class FakeNeutron:
 
     def _require(self, kind, resource_id):
         if resource_id not in self.store[kind]:
-            raise CloudError(404, f"{kind.title()}NotFound", f"no {kind} {resource_id}")
+            raise CloudError(
+                404, f"{kind.title().replace('_', '')}NotFound", f"no {kind} {resource_id}"
+            )
         return self.store[kind][resource_id]
 
     def neutron(self, method, path, body=None, **query):
@@ -137,20 +158,35 @@ class FakeNeutron:
         if kind == "quota":
             counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
             return {"quota": counts}
+        if kind == "extension":
+            return {"extensions": [{"alias": each} for each in self.extensions]}
         if not rest:
             return {kind: self.add(kind, **body[kind])} if body else self._page(kind, query)
         resource = self._require(kind, rest[0])
         if method == "DELETE":
             self.delete(kind, resource)
-        elif rest[-1].endswith("_router_interface"):
+        elif rest[-1].endswith(("_router_interface", "_addresses")):
             getattr(self, rest[-1])(resource["id"], **body)
         else:
             if kind == "floatingip" and (port_id := (body or {}).get(kind, {}).get("port_id")):
                 self._require("port", port_id)
                 if any(each is not resource for each in self.all(kind, port_id=port_id)):
                     raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
+            self._check_references((body or {}).get(kind, {}))
             resource.update(body.get(kind, body) if body else {})
         return {kind: resource}
+
+    def add_addresses(self, group_id, addresses):
+        present = self.store["address_group"][group_id]["addresses"]
+        if set(addresses) & set(present):
+            raise CloudError(400, "AddressesAlreadyExist", "they are there")
+        present += addresses
+
+    def remove_addresses(self, group_id, addresses):
+        group = self.store["address_group"][group_id]
+        if set(addresses) - set(group["addresses"]):
+            raise CloudError(404, "AddressesNotFound", "they are not there")
+        group["addresses"] = [each for each in group["addresses"] if each not in addresses]
 
     def add_router_interface(self, router_id, port_id=None, subnet_id=None):
         if port_id:
@@ -185,12 +221,16 @@ class FakeNeutron:
     def delete(self, kind, resource):
         is_busy = kind == "network" and self.all("port", network_id=resource["id"])
         is_busy = is_busy or any(resource["id"] in each["security_groups"] for each in self.ports)
+        is_busy = is_busy or self.all("security_group_rule", remote_address_group_id=resource["id"])
         if is_busy or resource.get("device_owner") == INTERFACE:
             raise CloudError(409, "InUse", "in use")
         for subnet in self.all("subnet", network_id=resource["id"]):
             del self.store["subnet"][subnet["id"]]
         if kind == "security_group_rule":
             self.store["security_group"][resource["security_group_id"]][f"{kind}s"].remove(resource)
+        for field in ("security_group_id", "remote_group_id"):
+            for rule in self.all("security_group_rule", **{field: resource["id"]}):
+                self.delete("security_group_rule", rule)
         for floating in self.all("floatingip", port_id=resource["id"]):
             floating["port_id"] = None
         del self.store[kind][resource["id"]]
@@ -201,5 +241,6 @@ class FakeNeutron:
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
             found = [each for each in found if each.get(key) in allowed]
         found = [each for each in found if each["created_at"] > query.get("marker", "")]
-        link = [{"rel": "next", "href": f"//x?marker={each['created_at']}"} for each in found[2:3]]
-        return {f"{kind}s": found[:3], f"{kind}s_links": link}
+        last = found[self.page - 1 : self.page]
+        link = [{"rel": "next", "href": f"//x?marker={each['created_at']}"} for each in last]
+        return {f"{kind}s": found[: self.page], f"{kind}s_links": link}

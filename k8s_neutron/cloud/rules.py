@@ -1,0 +1,70 @@
+"""A security group's rule, in one form for all the ways in which Neutron can show it."""
+
+from ipaddress import ip_network
+from typing import NamedTuple
+
+from k8s_neutron.cloud.session import Json
+
+_PROTOCOLS = {"6": "tcp", "17": "udp", "132": "sctp", "0": None, "any": None}
+
+
+class Rule(NamedTuple):
+    """With none of the three remotes, it admits anyone."""
+
+    direction: str
+    version: int
+    protocol: str | None = None
+    first: int | None = None
+    last: int | None = None
+    cidr: str | None = None
+    address_set: str | None = None
+    group: str | None = None
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Rule":
+        protocol = str(raw.get("protocol") or "any").lower()
+        ports = raw.get("port_range_min"), raw.get("port_range_max")
+        first, last = (None, None) if ports == (1, 65535) else ports
+        cidr = raw.get("remote_ip_prefix") and ip_network(raw["remote_ip_prefix"], strict=False)
+        return cls(
+            direction=raw["direction"],
+            version=6 if raw["ethertype"] == "IPv6" else 4,
+            protocol=_PROTOCOLS.get(protocol, protocol),
+            first=first,
+            last=last,
+            cidr=str(cidr) if cidr and cidr.prefixlen else None,
+            address_set=raw.get("remote_address_group_id"),
+            group=raw.get("remote_group_id"),
+        )
+
+    @property
+    def fields(self) -> Json:
+        fields = {
+            "direction": self.direction,
+            "ethertype": f"IPv{self.version}",
+            "protocol": self.protocol,
+            "port_range_min": self.first,
+            "port_range_max": self.last,
+            "remote_ip_prefix": self.cidr,
+            "remote_address_group_id": self.address_set,
+            "remote_group_id": self.group,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+
+class SecurityGroup(NamedTuple):
+    id: str
+    rules: dict[Rule, str]  # With their ids.
+    is_stateful: bool = True
+
+    @classmethod
+    def parse(cls, raw: Json) -> "SecurityGroup":
+        rules = {Rule.parse(each): each["id"] for each in raw["security_group_rules"]}
+        return cls(raw["id"], rules, raw.get("stateful", True))
+
+    @property
+    def directions(self) -> frozenset[str]:
+        """Those in which a pod cannot be isolated while it has this group."""
+        if not self.is_stateful:  # Neutron lets no port have it beside ours.
+            return frozenset({"ingress", "egress"})
+        return frozenset(each.direction for each in self.rules)

@@ -1,0 +1,1 @@
+"""Carries out what the policy compiler wants, in an order that is safe at every step."""

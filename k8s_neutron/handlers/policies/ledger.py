@@ -1,0 +1,139 @@
+"""What Neutron has of our groups and sets, and how that differs from what is wanted. No I/O."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from k8s_neutron.cloud.filters import Entry, Filter
+from k8s_neutron.cloud.ports import Port
+from k8s_neutron.cloud.rules import Rule, SecurityGroup
+from k8s_neutron.kube.policy import INGRESS
+from k8s_neutron.policy.links import Links
+from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.policy.side_groups import KIN
+from k8s_neutron.policy.wanted import Wanted
+
+
+@dataclass
+class Unit:
+    """A group or a set."""
+
+    id: str
+    entries: dict[Entry, str]
+    doubtful: frozenset[Entry] = frozenset()  # A request for these has had no answer.
+    is_suspect: bool = False  # A listing has shown something else.
+    is_doomed: bool = False  # Its deletion has been asked for.
+
+
+@dataclass
+class Holding:
+    """A pod's port."""
+
+    port: Port
+    doubtful: frozenset[str] = frozenset()  # Ids of groups.
+    is_suspect: bool = False
+    is_stripped: bool = False  # The operator's groups are owed to it.
+
+
+class Gap(NamedTuple):
+    missing: frozenset[Entry] = frozenset()
+    excess: frozenset[Entry] = frozenset()
+
+
+@dataclass
+class Ledger:
+    wanted: Wanted
+    openings_of: Callable[[str], Iterable[str]]
+    others: Mapping[str, SecurityGroup] = field(default_factory=dict)
+    pod_group_ids: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        self.units: dict[str, Unit] = {}
+        self.key_of: dict[str, str] = {}
+        self.gaps: dict[str, Gap] = {}  # Of the wanted units that have one.
+        self.names: Links[str, str] = Links()  # From groups to the units that their rules name.
+        self.holdings: dict[str, Holding] = {}
+        self.holds: Links[str, str] = Links()  # From pods, departed ones too, to groups.
+        self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
+        self.moving: Links[str, str] = Links()  # From those to the groups that they hold.
+        self.leaving: Links[str, str] = Links()  # And to those of them that they are to lose.
+        self.retired: set[str] = set()  # CIDRs of ports that wait to be deleted.
+
+    def keyed(self, found: Filter) -> dict[Entry, str]:
+        """With our keys in place of ids."""
+        entries = found.entries.items()
+        return {_renamed(e, self.key_of.get) if isinstance(e, Rule) else e: n for e, n in entries}
+
+    def with_ids(self, rule: Rule) -> Rule:
+        return _renamed(rule, lambda key: self.units[key].id if key in self.units else None)
+
+    def record(self, key: str, found: Filter | None) -> None:
+        if before := self.units.pop(key, None):
+            self.key_of.pop(before.id, None)
+        if found:
+            self.key_of[found.id] = key
+            self.units[key] = Unit(found.id, self.keyed(found))
+        self.review_unit(key)
+
+    def review_unit(self, key: str) -> None:
+        unit, wanted = self.units.get(key), self.wanted.entries(key)
+        present = unit.entries.keys() if unit else frozenset[Entry]()
+        doubtful = unit.doubtful if unit else frozenset()
+        self.gaps.pop(key, None)
+        if wanted is not None and (doubtful or present != wanted):
+            missing = frozenset(wanted - present) | {e for e in doubtful if e in wanted}
+            excess = frozenset(present - wanted) | {e for e in doubtful if e not in wanted}
+            self.gaps[key] = Gap(missing, excess)
+        if unit is None or key.startswith(GROUP_KEY):
+            rules = (each for each in (*present, *doubtful) if isinstance(each, Rule))
+            self.names.put(key, filter(None, (each.address_set or each.group for each in rules)))
+
+    def is_usable(self, key: str) -> bool:
+        return key in self.units and not self.units[key].is_doomed
+
+    def gap(self, key: str) -> Gap:
+        return self.gaps.get(key) or Gap()
+
+    def review_pod(self, identity: str) -> None:
+        holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
+        ids = holding.port.group_ids | holding.doubtful if holding else frozenset()
+        held = {self.key_of[each] for each in ids if each in self.key_of}
+        self.holds.put(identity, held)
+        self.unsettled.discard(identity)
+        if holding and attachment:
+            holding.is_stripped |= bool(attachment.isolated) or any(
+                not each.startswith(KIN) for each in held
+            )
+            is_settled = held == attachment.groups and not holding.doubtful
+            if is_settled and self.is_as_wanted(identity, holding.port, held):
+                holding.is_stripped = bool(attachment.isolated)
+            else:
+                self.unsettled.add(identity)
+        moving = held if identity in self.unsettled else set()
+        self.moving.put(identity, moving)
+        self.leaving.put(identity, moving - attachment.groups if attachment else ())
+
+    def is_as_wanted(self, identity: str, port: Port, keys: Iterable[str]) -> bool:
+        is_unguarded = self.wanted.attachments[identity].isolated and not port.has_security
+        return not is_unguarded and port.group_ids == self.group_ids(identity, port, keys)
+
+    def group_ids(self, identity: str, port: Port | None, keys: Iterable[str]) -> frozenset[str]:
+        """Those of ours, with what the pod keeps or gets back of the others."""
+        isolated, holding = self.wanted.attachments[identity].isolated, self.holdings.get(identity)
+        foreign = {each for each in (port.group_ids if port else ()) if each not in self.key_of}
+        is_owed = bool(isolated) or holding is None or holding.is_stripped
+        if is_owed:
+            foreign |= self.pod_group_ids
+        if isolated:  # One that no listing has shown yet may have any rule.
+            known = (self.others[each] for each in foreign if each in self.others)
+            foreign = {each.id for each in known if isolated.isdisjoint(each.directions)}
+        if is_owed and port and INGRESS not in isolated:
+            foreign.update(self.openings_of(port.id))
+        return frozenset(foreign.union(self.units[key].id for key in keys))
+
+
+def _renamed(rule: Rule, rename: Callable[[str], str | None]) -> Rule:
+    address_set, group = (
+        each and (rename(each) or each) for each in (rule.address_set, rule.group)
+    )
+    return rule._replace(address_set=address_set, group=group)

@@ -1,0 +1,118 @@
+"""Keeps the senders' rules a step ahead of each load balancer.
+
+A cluster IP is closed before a forbidden backend joins, and opened only after that has left.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from k8s_neutron.cloud.balancers.model import Member, Plan, PortPlan, family_of
+from k8s_neutron.cloud.filters import Entry
+from k8s_neutron.cloud.rules import Rule
+from k8s_neutron.handlers.policies.board import Board
+from k8s_neutron.handlers.services.balancer_plan import MOST_PORTS
+from k8s_neutron.handlers.services.member_plan import plan_members
+from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.policy import EGRESS
+from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.model import POD_KEY, Routes, Target
+from k8s_neutron.policy.ranges import is_within
+
+Pairs = frozenset[tuple[Target, Target]]  # A front and one of its backends.
+
+
+class ServiceGate:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
+        self._planned: dict[str, Pairs] = {}
+        self.names: dict[str, str] = {}
+
+    def seed(self, service: Service, slices: Sequence[Slice]) -> None:
+        """At the start, so that a restart closes no cluster IP."""
+        self._announce(service, _pairs(service, slices))
+
+    def admit(
+        self,
+        service: Service,
+        slices: Sequence[Slice],
+        plan: Plan,
+        read_targets: Callable[[], Collection[str]],
+    ) -> Plan:
+        """The plan without the members that must wait."""
+        uid, planned = service.uid, _pairs(service, slices)
+        self._announce(service, planned)
+        cleared = self._cleared.get(uid)
+        with self._board.lock:
+            is_new = cleared is None or not planned <= cleared
+            must_wait = is_new and self._has_stale_way_to(service.addresses)
+        if not must_wait:
+            self._cleared[uid] = planned.union(cleared or ())
+            return plan
+        if cleared is None:
+            present = read_targets()
+            cleared = self._cleared[uid] = frozenset(e for e in planned if e[1].address in present)
+        return replace(plan, ports=tuple(_held_back(each, cleared) for each in plan.ports))
+
+    def report(self, uid: str, targets: Collection[str] | None, is_done: bool) -> None:
+        """After a pass, with the addresses that the load balancer may still send to."""
+        if uid in self._cleared and targets is not None:
+            left = () if is_done else (e for e in self._cleared[uid] if e[1].address in targets)
+            self._cleared[uid] = (self._cleared[uid] & self._planned[uid]).union(left)
+            self._publish(uid)
+
+    def forget(self, uid: str) -> None:
+        if self._planned.pop(uid, None) is not None:
+            self._cleared.pop(uid, None)
+            self._publish(uid)
+            del self.names[uid]
+
+    def _announce(self, service: Service, planned: Pairs) -> None:
+        self.names[service.uid] = service.full_name
+        if self._planned.get(service.uid) != planned:
+            self._planned[service.uid] = planned
+            self._publish(service.uid)
+
+    def _publish(self, uid: str) -> None:
+        backends: dict[Target, set[Target]] = {}
+        for front, backend in (*self._planned.get(uid, ()), *self._cleared.get(uid, ())):
+            backends.setdefault(front, set()).add(backend)
+        routes: Routes = {front: frozenset(each) for front, each in backends.items()}
+        with self._board.changing() as compiler:
+            compiler.set_routes(uid, routes)
+
+    def _has_stale_way_to(self, addresses: Sequence[str]) -> bool:
+        ledger, refused = self._board.ledger, self._board.waits.refused
+        stale = [gap.excess for key, gap in ledger.gaps.items() if self._board.order.is_in_use(key)]
+        for key in ledger.leaving.rights():
+            if any(POD_KEY + each not in refused for each in ledger.leaving.to(key)):
+                stale.append(frozenset(ledger.units[key].entries))
+        return any(self._leads_to(entry, addresses) for entries in stale for entry in entries)
+
+    def _leads_to(self, entry: Entry, addresses: Sequence[str]) -> bool:
+        if not isinstance(entry, Rule):
+            return any(is_within(each, entry) for each in addresses)
+        if entry.direction != EGRESS or entry.group:
+            return False
+        if unit := self._board.ledger.units.get(entry.address_set or ""):
+            return any(self._leads_to(each, addresses) for each in unit.entries)
+        return entry.cidr is None or self._leads_to(entry.cidr, addresses)
+
+
+def _pairs(service: Service, slices: Sequence[Slice]) -> Pairs:
+    return frozenset(
+        (Target(address, protocol, port.number), Target(member.address, protocol, member.port))
+        for address in service.addresses
+        for port in service.ports[:MOST_PORTS]
+        for protocol in [port.protocol.lower()]
+        for member in plan_members(port, slices, [family_of(address)])
+    )
+
+
+def _held_back(port: PortPlan, cleared: Pairs) -> PortPlan:
+    """Rather than have no member, it keeps those that it has."""
+    listener = "tcp" if port.protocol == "HTTP" else port.protocol.lower(), port.number
+    known = {Member(each.address, each.port) for front, each in cleared if front[1:] == listener}
+    if port.members <= known:
+        return port
+    return replace(port, members=frozenset(port.members & known or known))

@@ -1,0 +1,58 @@
+"""Which keys wait for which, and which have failed. No I/O."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from k8s_neutron.policy.links import Links
+
+
+class Waits:
+    def __init__(self, wake: Callable[[str], object]) -> None:
+        self.failed: set[str] = set()
+        self.refused: set[str] = set()  # Those of them that no outage explains.
+        self._waits: Links[str, str] = Links()
+        self._wake = wake
+
+    def is_futile(self, waiter: str, awaited: str) -> bool:
+        """The awaited key waits for the waiter in turn, or for something that has failed."""
+        return any(
+            each == waiter or each in self.failed for each in _reach(awaited, self._waits.of)
+        )
+
+    def begin(self, waiter: str, awaited: Iterable[str]) -> None:
+        before = self._waits.of(waiter)
+        self._waits.put(waiter, awaited)
+        if any(self.is_futile(waiter, each) for each in self._waits.of(waiter) - before):
+            self._wake_all_behind(waiter)
+
+    def end(self, waiter: str) -> None:
+        self._waits.put(waiter, ())
+
+    def has_moved(self, key: str) -> None:
+        for waiter in list(self._waits.to(key)):
+            self._waits.put(waiter, self._waits.of(waiter) - {key})
+            self._wake(waiter)
+
+    def has_failed(self, key: str, is_refused: bool) -> None:
+        is_news = key not in self.failed or is_refused != (key in self.refused)
+        self.failed.add(key)
+        (self.refused.add if is_refused else self.refused.discard)(key)
+        if is_news:
+            self._wake_all_behind(key)
+
+    def has_recovered(self, key: str) -> None:
+        self.failed.discard(key)
+        self.refused.discard(key)
+
+    def _wake_all_behind(self, key: str) -> None:
+        for each in _reach(key, self._waits.to):
+            if each != key:
+                self._wake(each)
+
+
+def _reach(start: str, neighbours: Callable[[str], Iterable[str]]) -> Iterator[str]:
+    seen, left = {start}, [start]
+    while left:
+        yield (key := left.pop())
+        fresh = set(neighbours(key)) - seen
+        seen |= fresh
+        left += fresh

@@ -1,0 +1,46 @@
+"""A label selector. Two that mean the same are mostly equal, however they were written."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from k8s_neutron.kube.client import Json
+
+# Whether each has values, and whether it is negated.
+_OPERATORS = {
+    "In": (True, False),
+    "NotIn": (True, True),
+    "Exists": (False, False),
+    "DoesNotExist": (False, True),
+}
+
+
+class Requirement(NamedTuple):
+    key: str
+    values: tuple[str, ...]  # With none, any value will do.
+    is_negated: bool
+
+
+class Selector(NamedTuple):
+    requirements: tuple[Requirement, ...] = ()
+
+    @classmethod
+    def parse(cls, raw: Json | None) -> "Selector":
+        """Raises ValueError."""
+        labels = (raw or {}).get("matchLabels") or {}
+        found = {Requirement(key, (value,), False) for key, value in labels.items()}
+        found.update(map(_requirement, (raw or {}).get("matchExpressions") or ()))
+        return cls(tuple(sorted(found)))
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        for key, values, is_negated in self.requirements:
+            if (key in labels and (not values or labels[key] in values)) == is_negated:
+                return False
+        return True
+
+
+def _requirement(raw: Json) -> Requirement:
+    values = tuple(sorted(set(raw.get("values") or ())))
+    has_values, is_negated = _OPERATORS.get(raw["operator"], (None, False))
+    if has_values != bool(values):
+        raise ValueError(f"{raw['operator']!r} with {len(values)} values is no known operator")
+    return Requirement(raw["key"], values, is_negated)

@@ -1,0 +1,1 @@
+"""The compiler from NetworkPolicies to security groups and address sets. No I/O."""

@@ -1,0 +1,67 @@
+"""What the compiler is told, besides the policies, and what it makes."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from k8s_neutron.cloud.rules import Rule, SecurityGroup
+
+# A key begins with its kind.
+GROUP_KEY, SET_KEY, POD_KEY = "group/", "set/", "pod/"
+
+
+class Workload(NamedTuple):
+    """A pod that has a port, or is to get one."""
+
+    namespace: str
+    name: str
+    node: str
+    labels: Mapping[str, str]
+    named_ports: Mapping[tuple[str, str], int]  # By protocol and name.
+    addresses: tuple[str, ...]
+
+
+class Target(NamedTuple):
+    """A port of a cluster IP, which is a front, or of one of its backends."""
+
+    address: str
+    protocol: str
+    port: int
+
+
+Routes = Mapping[Target, frozenset[Target]]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    families: frozenset[int] = frozenset()
+    has_address_groups: bool = False
+    pod_groups: tuple[SecurityGroup, ...] = ()  # The operator's.
+    service_ranges: tuple[str, ...] = ()
+    has_hairpin: bool = False  # A pod that calls itself through a Service sees the cluster IP.
+
+
+class AddressSet(NamedTuple):
+    name: str
+    cidrs: AbstractSet[str]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Its rules name our sets and groups by their keys."""
+
+    name: str
+    rules: frozenset[Rule] = frozenset()
+    sets: Mapping[str, AddressSet] = field(default_factory=dict)
+
+
+class Attachment(NamedTuple):
+    isolated: frozenset[str] = frozenset()  # Directions.
+    groups: frozenset[str] = frozenset()
+
+
+def digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

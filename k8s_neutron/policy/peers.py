@@ -1,0 +1,131 @@
+"""Which pods each query matches. A change looks only at the pods and queries that it concerns."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from k8s_neutron.policy.links import Links
+from k8s_neutron.policy.model import SET_KEY, Workload, digest
+from k8s_neutron.policy.ranges import EVERYWHERE, host_cidr
+from k8s_neutron.policy.reading import Query
+
+ANY_PORT = 0
+
+
+@dataclass(eq=False)
+class Match:
+    query: Query
+    name: str
+    # By port number. Two pods may have one address, for instance on networks that overlap.
+    cidrs: dict[int, Counter[str]] = field(default_factory=dict)
+    pods: dict[str, tuple[int, tuple[str, ...]]] = field(default_factory=dict)
+
+    def key(self, number: int) -> str:
+        return SET_KEY + (f"{self.name}-{number}" if number else self.name)
+
+
+class Peers:
+    def __init__(self) -> None:
+        self.pods: dict[str, Workload] = {}
+        self.namespace_of: Links[str, str] = Links()
+        self.uses: Links[str, Match] = Links()  # From policies.
+        self.changed: set[tuple[Match, int]] = set()
+        self.renumbered: set[Match] = set()
+        self._labels: dict[str, Mapping[str, str]] = {}
+        self._matches: dict[Query, Match] = {}
+        self._scope: Links[Match, str | None] = Links()
+        self._hits: dict[str, set[Match]] = {}
+
+    def match(self, query: Query) -> Match:
+        return self._matches[query]
+
+    def matches_of(self, identity: str) -> Iterable[Match]:
+        return self._hits.get(identity, ())
+
+    def set_pod(self, identity: str, pod: Workload | None) -> None:
+        self.pods.pop(identity, None)
+        self.namespace_of.put(identity, [pod.namespace] if pod else [])
+        concerned = set(self._hits.setdefault(identity, set()))
+        if pod:
+            self.pods[identity] = pod
+            concerned.update(self._scope.to(None), self._scope.to(pod.namespace))
+        for match in concerned:
+            self._review(match, identity)
+        if pod is None:
+            del self._hits[identity]
+
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> set[str]:
+        """Returns the pods that may be matched differently."""
+        before = self._labels.pop(name, None)
+        if labels is not None:
+            self._labels[name] = labels
+        pods = set(self.namespace_of.to(name)) if before != labels else set()
+        for match in self._scope.to(None) if pods else ():
+            if _has_namespace(match, before) != _has_namespace(match, labels):
+                for identity in pods:
+                    self._review(match, identity)
+        return pods
+
+    def set_queries(self, user: str, queries: Iterable[Query]) -> None:
+        matches = [self._matches.get(each) or self._begin(each) for each in queries]
+        for match in self.uses.put(user, matches):
+            if not self.uses.to(match):
+                del self._matches[match.query]
+                self._scope.put(match, ())
+                for identity in match.pods:
+                    self._hits[identity].remove(match)
+
+    def _begin(self, query: Query) -> Match:
+        match = self._matches[query] = Match(query, f"peers-{digest(query)}")
+        if not query.named_port:
+            match.cidrs[ANY_PORT] = Counter()
+        scope = query.peer.namespace
+        self._scope.put(match, [scope])
+        for identity in self.pods if scope is None else self.namespace_of.to(scope):
+            self._review(match, identity)
+        return match
+
+    def _review(self, match: Match, identity: str) -> None:
+        before, now = match.pods.get(identity), self._hit(match, self.pods.get(identity))
+        if before == now:
+            return
+        if now:
+            match.pods[identity] = now
+            self._hits[identity].add(match)
+            self._count(match, *now, step=1)
+        else:
+            del match.pods[identity]
+            self._hits[identity].remove(match)
+        if before:
+            self._count(match, *before, step=-1)
+
+    def _count(self, match: Match, number: int, addresses: Iterable[str], step: int) -> None:
+        if number not in match.cidrs:
+            self.renumbered.add(match)
+        counts = match.cidrs.setdefault(number, Counter())
+        for cidr in map(host_cidr, addresses):
+            counts[cidr] += step
+            if not counts[cidr]:
+                del counts[cidr]
+        if not counts and number != ANY_PORT:
+            del match.cidrs[number]
+            self.renumbered.add(match)
+        self.changed.add((match, number))
+
+    def _hit(self, match: Match, pod: Workload | None) -> tuple[int, tuple[str, ...]] | None:
+        peer, within, named_port = match.query
+        if pod is None or not pod.addresses or not peer.pods.matches(pod.labels):
+            return None
+        if peer.namespace is None and not _has_namespace(match, self._labels.get(pod.namespace)):
+            return None
+        number = pod.named_ports.get(named_port) if named_port else ANY_PORT
+        addresses = (
+            pod.addresses if within == EVERYWHERE else tuple(filter(within.has, pod.addresses))
+        )
+        return (number, addresses) if number is not None and addresses else None
+
+
+def _has_namespace(match: Match, labels: Mapping[str, str] | None) -> bool:
+    """One that the watch has yet to show may have any labels."""
+    selector = match.query.peer.namespaces
+    return not selector.requirements if labels is None else selector.matches(labels)

@@ -1,0 +1,73 @@
+"""Sets of addresses of both families, as spans on one line of numbers: IPv4, then IPv6."""
+
+import bisect
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_network, summarize_address_range
+from typing import NamedTuple
+
+_START_OF_V6 = 2**32 + 1  # With a gap, so that no span has both families.
+
+
+class Ranges(NamedTuple):
+    spans: tuple[tuple[int, int], ...] = ()  # In order and apart, each with its first and last.
+
+    @classmethod
+    def of(cls, cidrs: Iterable[str]) -> "Ranges":
+        return cls._merged(map(_span, cidrs))
+
+    @classmethod
+    def union(cls, parts: Iterable["Ranges"]) -> "Ranges":
+        return cls._merged(span for each in parts for span in each.spans)
+
+    @classmethod
+    def _merged(cls, spans: Iterable[tuple[int, int]]) -> "Ranges":
+        merged: list[tuple[int, int]] = []
+        for first, last in sorted(spans):
+            if merged and first <= merged[-1][1] + 1:
+                merged[-1] = merged[-1][0], max(last, merged[-1][1])
+            else:
+                merged.append((first, last))
+        return cls(tuple(merged))
+
+    def without(self, other: "Ranges") -> "Ranges":
+        left = []
+        for first, last in self.spans:
+            for start, end in other.spans:
+                if start <= last and first <= end:
+                    left += [(first, start - 1)] if first < start else []
+                    first = end + 1
+            left += [(first, last)] if first <= last else []
+        return Ranges(tuple(left))
+
+    def has(self, address: str) -> bool:
+        number = _span(address)[0]
+        place = bisect.bisect_right(self.spans, number, key=lambda span: span[0])
+        return place > 0 and number <= self.spans[place - 1][1]
+
+    def cidrs(self, version: int) -> Iterator[str]:
+        for first, last in self.spans:
+            if version == 4 and first < _START_OF_V6:
+                yield from map(str, summarize_address_range(IPv4Address(first), IPv4Address(last)))
+            elif version == 6 and first >= _START_OF_V6:
+                low, high = IPv6Address(first - _START_OF_V6), IPv6Address(last - _START_OF_V6)
+                yield from map(str, summarize_address_range(low, high))
+
+
+def host_cidr(address: str) -> str:
+    return f"{address}/128" if ":" in address else f"{address}/32"
+
+
+def is_within(address: str, cidr: str) -> bool:
+    first, last = _span(cidr)
+    return first <= _span(address)[0] <= last
+
+
+@lru_cache(maxsize=2**15)
+def _span(cidr: str) -> tuple[int, int]:
+    network = ip_network(cidr)
+    first = int(network.network_address) + (_START_OF_V6 if network.version == 6 else 0)
+    return first, first + network.num_addresses - 1
+
+
+EVERYWHERE = Ranges.of(["0.0.0.0/0", "::/0"])

@@ -1,0 +1,76 @@
+"""A policy in the terms that the compiler asks in: which pods, which addresses, which ports."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from k8s_neutron.kube.policy import EGRESS, INGRESS, Clause, PodPeer, Policy, Ports
+from k8s_neutron.policy.model import Target
+from k8s_neutron.policy.ranges import EVERYWHERE, Ranges
+
+
+class Query(NamedTuple):
+    """Pods whose addresses are wanted. With a port's name, by the number that each gives it."""
+
+    peer: PodPeer
+    within: Ranges = EVERYWHERE
+    named_port: tuple[str, str] | None = None
+
+
+class Grant(NamedTuple):
+    """One remote at one range of ports. A name in an ingress grant is the selected pod's own."""
+
+    direction: str
+    remote: Query | Ranges
+    ports: Ports
+
+    def is_block_over(self, target: Target) -> bool:
+        return (
+            isinstance(self.remote, Ranges)
+            and self.has_port(target)
+            and self.remote.has(target.address)
+        )
+
+    def has_port(self, target: Target) -> bool:
+        protocol, first, last, _ = self.ports
+        is_in_range = first is None or last is None or first <= target.port <= last
+        return protocol in (None, target.protocol) and is_in_range
+
+
+@dataclass
+class Reading:
+    policy: Policy
+    grants: list[Grant] = field(init=False)
+    egress_blocks: list[Grant] = field(init=False)
+    egress_queries: list[Grant] = field(init=False)
+    own_ports: list[tuple[str, str]] = field(init=False)  # By protocol and name.
+
+    def __post_init__(self) -> None:
+        self.grants = [grant for clause in self.policy.clauses for grant in _grants(clause)]
+        egress = [each for each in self.grants if each.direction == EGRESS]
+        self.egress_blocks = [each for each in egress if isinstance(each.remote, Ranges)]
+        self.egress_queries = [each for each in egress if isinstance(each.remote, Query)]
+        ingress = (each.ports for each in self.grants if each.direction == INGRESS)
+        self.own_ports = sorted({(str(each.protocol), each.name) for each in ingress if each.name})
+
+    @property
+    def queries(self) -> set[Query]:
+        return {each.remote for each in self.grants if isinstance(each.remote, Query)}
+
+
+def _grants(clause: Clause) -> list[Grant]:
+    # An exception narrows only its own block.
+    ranges = Ranges.union(
+        Ranges.of([e.cidr]).without(Ranges.of(e.exceptions)) for e in clause.blocks
+    )
+    grants = []
+    for ports in clause.ports:
+        remotes: list[Query | Ranges]
+        if ports.name and clause.direction == EGRESS:
+            # Only pods have names for ports, so a block stands for the pods in it.
+            named = str(ports.protocol), ports.name
+            remotes = [Query(peer, EVERYWHERE, named) for peer in clause.peers]
+            remotes += [Query(PodPeer(), ranges, named)] if ranges.spans else []
+        else:
+            remotes = [*map(Query, clause.peers), *([ranges] if ranges.spans else [])]
+        grants += [Grant(clause.direction, remote, ports) for remote in remotes]
+    return grants

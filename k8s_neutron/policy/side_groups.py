@@ -1,0 +1,69 @@
+"""The groups that a pod needs beside those of its policies."""
+
+from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Set as AbstractSet
+
+from k8s_neutron.cloud.balancers.model import family_of
+from k8s_neutron.cloud.rules import Rule
+from k8s_neutron.kube.policy import EGRESS, INGRESS
+from k8s_neutron.policy.fronts import Fronts
+from k8s_neutron.policy.model import GROUP_KEY, Group, Surroundings, Target, Workload, digest
+from k8s_neutron.policy.ranges import host_cidr
+
+# It has no rules. On a port, it shows that the operator's groups have been taken away.
+ISOLATED = f"{GROUP_KEY}isolated"
+KIN = f"{GROUP_KEY}kin-"
+
+Keyed = Iterator[tuple[str, Group]]
+
+
+def for_node(name: str, addresses: Iterable[str], around: Surroundings) -> Keyed:
+    """What reaches a pod whatever its policies say: its node, and itself through a Service."""
+    cidrs = [*map(host_cidr, addresses), *(around.service_ranges if around.has_hairpin else ())]
+    if rules := frozenset(Rule(INGRESS, family_of(each), cidr=each) for each in cidrs):
+        yield f"{GROUP_KEY}node-{digest(name)}", Group(f"from-node-{name}", rules)
+
+
+def for_open_directions(isolated: AbstractSet[str], around: Surroundings) -> Keyed:
+    """What the operator's groups allow in each direction that no policy isolates."""
+    removable = {each.id for each in around.pod_groups if each.directions}
+    lost = [each for each in around.pod_groups if each.directions & isolated]
+    for direction in sorted({INGRESS, EGRESS} - isolated):
+        copies = (rule for group in lost for rule in group.rules if rule.direction == direction)
+        if rules := frozenset(copies):
+            yield f"{GROUP_KEY}default-{direction}", Group(f"default-{direction}", rules)
+        # A rule that admits the members of such a group means isolated pods as well.
+        if rules := frozenset(
+            rule._replace(group=ISOLATED)
+            for group in around.pod_groups
+            for rule in group.rules
+            if rule.direction == direction and rule.group in removable
+        ):
+            yield KIN + direction, Group(f"isolated-peers-{direction}", rules)
+
+
+def for_services(identity: str, pod: Workload, policies: frozenset[str], fronts: Fronts) -> Keyed:
+    """For fronts that no one policy opens: several do, or the other backend is the pod itself."""
+    own = fronts.backends_at(pod.addresses)
+    likely = set().union(*map(fronts.mixed.to, policies), *map(fronts.live.to, own))
+    together, alone = [], []
+    for front in likely:
+        if policies.isdisjoint(fronts.open.of(front)):
+            forbidden = fronts.forbidden(front, policies)
+            if not forbidden:
+                together.append(front)
+            elif all(each.address in pod.addresses for each in forbidden):
+                alone += [front, *forbidden]
+    if together:
+        key = f"{GROUP_KEY}services-{digest(sorted(policies))}"
+        yield key, Group(f"to-services-{pod.namespace}", _egress_to(together))
+    if alone:
+        name = f"to-itself-{pod.namespace}/{pod.name}"
+        yield f"{GROUP_KEY}itself-{identity}", Group(name, _egress_to(alone))
+
+
+def _egress_to(targets: Collection[Target]) -> frozenset[Rule]:
+    return frozenset(
+        Rule(EGRESS, family_of(address), protocol, port, port, host_cidr(address))
+        for address, protocol, port in targets
+    )

@@ -1,0 +1,94 @@
+"""Random labels and policies, from so few words that they often match."""
+
+import copy
+import random
+from ipaddress import ip_network
+
+NAMESPACES = ("x", "y", "z")
+PORTS = (80, 81, 82)
+PROTOCOLS = ("TCP", "UDP", "SCTP")
+
+_KEYS = ("pod", "role")
+_VALUES = ("a", "b", "c", "")
+
+
+class Chance(random.Random):
+    addresses = ()  # Blocks are drawn around these.
+    protocols = PROTOCOLS
+
+    def some(self, make, most, least=0):
+        return [make() for _ in range(self.randint(least, most))]
+
+    def labels(self):
+        return {key: self.choice(_VALUES) for key in _KEYS if self.random() < 0.7}
+
+    def container_ports(self):
+        protocols = self.sample(self.protocols[:2], 2)
+        return [
+            {"name": name, "protocol": protocol, "containerPort": self.choice(PORTS)}
+            for name, protocol in zip(("web", "dns"), protocols, strict=True)
+            if self.random() < 0.7
+        ]
+
+    def selector(self):
+        selector = {}
+        if self.random() < 0.35:
+            selector["matchLabels"] = {self.choice(_KEYS): self.choice(_VALUES)}
+        if self.random() < 0.4:
+            selector["matchExpressions"] = self.some(self._expression, 2, 1)
+        return selector
+
+    def policy(self):
+        spec = {"podSelector": self.selector()}
+        for direction, side in (("ingress", "from"), ("egress", "to")):
+            if self.random() < 0.7:
+                spec[direction] = self.some(lambda side=side: self._rule(side), 2)
+        if self.random() < 0.7:
+            spec["policyTypes"] = self.choice((["Ingress"], ["Egress"], ["Ingress", "Egress"]))
+        return spec
+
+    def edited(self, spec):
+        """With some of its fields from another."""
+        other, mixed = self.policy(), copy.deepcopy(spec)
+        for field in self.sample(("podSelector", "ingress", "egress", "policyTypes"), 2):
+            if field in other:
+                mixed[field] = other[field]
+        return mixed
+
+    def _expression(self):
+        operator = self.choice(("In", "In", "NotIn", "NotIn", "Exists", "DoesNotExist"))
+        values = {"values": self.sample(_VALUES, 2)} if operator.endswith("In") else {}
+        return {"key": self.choice(_KEYS), "operator": operator, **values}
+
+    def _rule(self, side):
+        rule = {}
+        if self.random() < 0.85:
+            rule[side] = self.some(self._peer, 2, int(self.random() < 0.9))
+        if self.random() < 0.6:
+            rule["ports"] = self.some(self._port, 2, int(self.random() < 0.9))
+        return rule
+
+    def _peer(self):
+        fields = self.choice(
+            (["podSelector"], ["namespaceSelector"], ["podSelector", "namespaceSelector"], [])
+        )
+        return {each: self.selector() for each in fields} or {"ipBlock": self._block()}
+
+    def _block(self):
+        block = self._around(self.choice(self.addresses), (0, 0.25, 0.25, 0.75, 0.9, 1))
+        holes = (self._around(each, (0.5, 0.95, 1)) for each in self.sample(self.addresses, 4))
+        inside = [
+            e for e in holes if e.version == block.version and e != block and e.subnet_of(block)
+        ]
+        return {"cidr": str(block), "except": [str(each) for each in inside[: self.randint(0, 2)]]}
+
+    def _around(self, address, shares):
+        bits = 128 if ":" in address else 32
+        return ip_network(f"{address}/{int(bits * self.choice(shares))}", strict=False)
+
+    def _port(self):
+        entry = {"protocol": self.choice(self.protocols)} if self.random() < 0.6 else {}
+        number = self.choice(PORTS)
+        ranged = {"port": number, "endPort": self.choice((number, number + 1, 65535))}
+        named = {"port": self.choice(("web", "dns"))}
+        return entry | self.choice(({}, {"port": number}, {"port": number}, ranged, named, named))

@@ -1,0 +1,180 @@
+"""The compiler's output, read as Neutron reads rules, against the definition of NetworkPolicy."""
+
+import os
+import unittest
+from collections import Counter
+
+from k8s_neutron.cloud.rules import SecurityGroup
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.policy import Policy
+from k8s_neutron.policy.compiler import Compiler
+from k8s_neutron.policy.model import Surroundings, Target, Workload
+from tests.policies import firewall
+from tests.policies.chance import NAMESPACES, PORTS, Chance
+from tests.unit.policy.scene import OPERATORS, SERVICE_RANGES, STRANGERS, Scene
+
+CLUSTERS = int(os.environ.get("K8S_NEUTRON_POLICY_CLUSTERS", 2000))
+
+
+class Trial:
+    def __init__(self, seed):
+        self.chance = chance = Chance(seed)
+        self.scene = scene = Scene(chance, chance.choice(OPERATORS))
+        scene.nodes = {"n1": ["10.2.0.1", "fd02::1"], "n2": ["10.2.0.3", "fd02::3"]}
+        self.has_address_groups = seed % 3 != 0
+        self.compiler = Compiler()
+        for make in (*[self.add_pod] * 5, self.change_service, self.change_service):
+            make()
+        chance.some(self.add_policy, 4, 1)
+        self.compiler = self.compiled_afresh()
+
+    def compiled_afresh(self):
+        compiler, scene = Compiler(), self.scene
+        raws = (
+            {"id": name, "security_group_rules": [{"id": "", **each} for each in rules]}
+            for name, rules in scene.operator.items()
+        )
+        groups = tuple(map(SecurityGroup.parse, raws))
+        around = frozenset({4, 6}), self.has_address_groups, groups, SERVICE_RANGES, True
+        compiler.set_surroundings(Surroundings(*around))
+        for name, addresses in scene.nodes.items():
+            compiler.set_node(name, addresses)
+        for name, labels in scene.namespaces.items():
+            compiler.set_namespace(name, labels)
+        for key in scene.policies:
+            self.tell_policy(key, compiler)
+        for pod in scene.pods:
+            self.tell_pod(pod, compiler)
+        for front in scene.services:
+            self.tell_service(front, compiler)
+        compiler.settle()
+        return compiler
+
+    def tell_pod(self, pod, compiler=None):
+        metadata = {"namespace": pod.namespace, "name": pod.name, "uid": "", "labels": pod.labels}
+        parsed = Pod.parse({"metadata": metadata, "spec": {"containers": [{"ports": pod.ports}]}})
+        facts = pod.namespace, pod.name, pod.node, parsed.labels, parsed.named_ports
+        (compiler or self.compiler).set_pod(pod.name, Workload(*facts, tuple(pod.addresses)))
+
+    def tell_policy(self, key, compiler=None):
+        spec = self.scene.policies.get(key)
+        raw = {"metadata": {"namespace": key[0], "name": key[1], "uid": key[1]}, "spec": spec}
+        (compiler or self.compiler).set_policy(key[1], spec and Policy.parse(raw))
+
+    def tell_service(self, front, compiler=None):
+        address, protocol, port = front[0], front[1].lower(), front[2]
+        backends = frozenset(Target(a, protocol, n) for a, n in self.scene.services[front])
+        routes = {Target(address, protocol, port): backends}
+        (compiler or self.compiler).set_routes(str(front), routes)
+
+    def add_pod(self):
+        pod = self.scene.new_pod()
+        pod.addresses = [f"10.0.0.{pod.name[1:]}", f"fd00::{pod.name[1:]}"]
+        self.tell_pod(pod)
+
+    def delete_pod(self):
+        if len(self.scene.pods) > 2:
+            pod = self.scene.pods.pop(self.chance.randrange(len(self.scene.pods)))
+            self.compiler.set_pod(pod.name, None)
+
+    def label_pod(self):
+        pod = self.chance.choice(self.scene.pods)
+        pod.labels = self.chance.labels()
+        self.tell_pod(pod)
+
+    def label_namespace(self):
+        name = self.chance.choice(NAMESPACES)
+        self.scene.namespaces[name] = self.chance.labels()
+        self.compiler.set_namespace(name, self.scene.namespaces[name])
+
+    def add_policy(self):
+        self.tell_policy(self.scene.new_policy())
+
+    def change_policy(self):
+        policies = self.scene.policies
+        for key in self.chance.sample(sorted(policies), min(1, len(policies))):
+            spec = policies.pop(key)
+            if self.chance.random() < 0.7:
+                policies[key] = self.chance.edited(spec)
+            self.tell_policy(key)
+
+    def change_service(self):
+        chance, family = self.chance, self.chance.randrange(2)
+        front = (
+            ("10.96.0.5", "fd96::5")[family],
+            chance.choice(("TCP", "UDP")),
+            chance.choice(PORTS),
+        )
+        addresses = [*(each.addresses[family] for each in self.scene.pods), STRANGERS[2 + family]]
+        chosen = chance.sample(addresses, chance.choice((0, 1, 1, 2, 2, 3)))
+        self.scene.services[front] = [(each, chance.choice(PORTS)) for each in chosen]
+        self.tell_service(front)
+
+    def change(self):
+        changes = self.add_pod, self.delete_pod, self.label_pod, self.label_namespace
+        changes += self.add_policy, self.change_policy, self.change_policy, self.change_service
+        self.chance.choice(changes)()
+
+    def groups_of(self, pod):
+        """Ours, and those of the operator that have no rule in an isolated direction."""
+        isolated, keys = self.compiler.wanted.attachments[pod.name]
+        kept = {
+            name: rules
+            for name, rules in self.scene.operator.items()
+            if not any(each["direction"] in isolated for each in rules)
+        }
+        ours = self.compiler.wanted.groups
+        return kept | {key: [each.fields for each in ours[key].rules] for key in keys}
+
+    def verdicts(self, count):
+        """Each with what was expected. Every port of a Service is among them."""
+        scene, sets = self.scene, self.compiler.wanted.sets
+        groups = {pod: self.groups_of(pod) for pod in scene.pods}
+
+        def members(key):
+            holders = (pod for pod in scene.pods if key in groups[pod])
+            return sets[key].cidrs if key in sets else [a for e in holders for a in e.addresses]
+
+        choice, packets = self.chance.choice, scene.packets()
+        cases = [
+            (choice(scene.pods), choice(("ingress", "egress")), *choice(packets))
+            for _ in range(count)
+        ]
+        cases += [(pod, "egress", *front) for pod in scene.pods for front in scene.services]
+        for pod, *packet in cases:
+            if (expected := scene.expected(pod, *packet)) is not None:
+                rules = (rule for each in groups[pod].values() for rule in each)
+                yield (pod, *packet), expected, firewall.passes(rules, members, *packet)
+
+
+def _output(compiler):
+    wanted = compiler.wanted
+    entries = {key: set(wanted.entries(key)) for key in (*wanted.groups, *wanted.sets)}
+    return entries | {f"pod/{key}": each for key, each in wanted.attachments.items()}
+
+
+class CompilerTest(unittest.TestCase):
+    def check(self, seed, trial, seen):
+        for case, expected, got in trial.verdicts(40):
+            seen[trial.scene.verdict(*case) is None, expected] += 1
+            if expected != got:
+                self.fail(f"Seed {seed}: {case} should be {expected} under {trial.scene.policies}")
+
+    def test_random_clusters_match_the_definition(self):
+        seen = Counter()
+        for seed in range(CLUSTERS):
+            self.check(seed, Trial(seed), seen)
+        self.assertGreater(min(seen[a, b] for a in (True, False) for b in (True, False)), CLUSTERS)
+
+    def test_after_random_changes_they_match_it_and_a_fresh_compilation(self):
+        for seed in range(-CLUSTERS // 8, 0):
+            trial = Trial(seed)
+            before = _output(trial.compiler)
+            for _ in range(8):
+                trial.chance.some(trial.change, 2, 1)
+                reported, now = trial.compiler.settle(), _output(trial.compiler)
+                self.check(seed, trial, Counter())
+                self.assertEqual(_output(trial.compiled_afresh()), now, seed)
+                changed = {key for key in {*before, *now} if before.get(key) != now.get(key)}
+                self.assertLessEqual(changed, reported, seed)
+                before = now
