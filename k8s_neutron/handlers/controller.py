@@ -78,14 +78,14 @@ class Controller:
             kube, owned, settings, layout, for_services, self._queue_layout
         )
         self._openings = Openings(owned, self._pod_ports)
-        self._policies = self._load_policies(kube, clock)
+        self.policies = self._load_policies(kube, clock)
         self._services = self._load_services(kube, octavia, for_services, clock)
         self.reconcilers = self._assemble(kube, settings, clock)
         self._list_cloud()
-        if self._policies:
+        if self.policies:
             is_behind_proxy = self._services.provider.is_proxy if self._services else None
             served = self._services.served() if self._services else ()
-            self._policies.begin(settings.address_groups, is_behind_proxy, served)
+            self.policies.begin(settings.address_groups, is_behind_proxy, served)
 
     def _load_caches(self, can_share_one_subnet: bool) -> list[Cache[Any]]:
         """Such a cluster runs under an rbac.yaml that does not grant the newer lists."""
@@ -132,7 +132,7 @@ class Controller:
             pods=self._pods,
             ports=self._pod_ports,
             openings=self._openings,
-            gate=self._policies.service_gate if self._policies else None,
+            gate=self.policies.service_gate if self.policies else None,
             events=self.events,
             topology=self._topology,
             settings=settings,
@@ -149,7 +149,7 @@ class Controller:
         self, kube: Kube, settings: PodSettings, clock: Callable[[], float]
     ) -> dict[str, Reconciler]:
         room = WaitingRoom(self.queues["pod"].add, self.queues["namespace"].add, clock)
-        gate = self._policies.pod_gate if self._policies else None
+        gate = self.policies.pod_gate if self.policies else None
         pod = PodHandler(
             pods=self._pods,
             key=self._key,
@@ -193,7 +193,7 @@ class Controller:
             key=self._key,
             ports=self._node_ports,
             networks=self._networks,
-            on_port=self._policies.note_node if self._policies else lambda uid: None,
+            on_port=self.policies.note_node if self.policies else lambda uid: None,
             clock=clock,
             settings=settings,
             kube=kube,
@@ -205,14 +205,14 @@ class Controller:
             handles |= {"namespace": namespace.reconcile, "node": node.reconcile}
         if self._services:
             handles["service"] = self._services.reconcile
-        if self._policies:
-            handles["policy"] = self._policies.reconcile
-            handles["policy-port"] = self._policies.enforcer.tend_port
+        if self.policies:
+            handles["policy"] = self.policies.reconcile
+            handles["policy-port"] = self.policies.enforcer.tend_port
         return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
-        policies = [self._policies.sweep] if self._policies else []
+        policies = [self.policies.sweep] if self.policies else []
         try_all([self._topology.refresh, *policies, self._list_cloud])
 
     def _list_cloud(self) -> None:
