@@ -15,7 +15,7 @@ from k8s_neutron.policy.model import Attachment, Group, Routes, Surroundings, Ta
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.policy_group import Numbers, compile_group, group_key
 from k8s_neutron.policy.reading import Reading
-from k8s_neutron.policy.side_groups import ISOLATED, KIN
+from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
 from k8s_neutron.policy.wanted import Wanted
 
 
@@ -31,7 +31,8 @@ class Compiler:
         self.policy_of: Links[str, str] = Links()  # From the groups of policies.
         self._numbers: dict[str, Numbers] = {}  # By group.
         self._nodes: dict[str, Sequence[str]] = {}
-        self._has_kin = False
+        self._kin: dict[str, Group] = {}
+        self._is_lingering = self._wants_kin = False
         self._stale_policies: set[str] = set()
         self._stale_pods: set[str] = set()
         self._mixers: set[str] = set()
@@ -41,7 +42,7 @@ class Compiler:
         around = replace(around, families=around.families | self.around.families)
         if around != self.around:
             self.around = around
-            self._has_kin = any(side_groups.for_open_directions(set(), around))
+            self._kin = dict(side_groups.for_open_directions(set(), around))
             self._stale_policies.update(self.readings)
             self._stale_pods.update(self.peers.pods)
 
@@ -67,7 +68,7 @@ class Compiler:
             self.set_surroundings(replace(self.around, families=families))
 
     def set_policy(self, uid: str, policy: Policy | None) -> None:
-        had_any, before = bool(self.readings), self.readings.pop(uid, None)
+        before = self.readings.pop(uid, None)
         if policy:
             self.readings[uid] = Reading(policy)
         self.namespace_of.put(uid, [policy.namespace] if policy else [])
@@ -78,14 +79,20 @@ class Compiler:
         self._stale_pods.update(self.selected_by.to(uid))
         if policy:
             self._stale_pods.update(self.peers.namespace_of.to(policy.namespace))
-        if self._has_kin and had_any != bool(self.readings):
-            self._stale_pods.update(self.peers.pods)
+
+    def set_lingering(self, is_lingering: bool) -> bool:
+        """Whether a port is still isolated, so that kin must admit it. True if that is news."""
+        before, self._is_lingering = self._is_lingering, is_lingering
+        return before != is_lingering
 
     def set_routes(self, owner: str, routes: Routes) -> None:
         self.fronts.set_routes(owner, routes)
 
     def settle(self) -> set[str]:
         """Returns the keys of what is wanted differently."""
+        if self._wants_kin != bool(self._kin and (self.readings or self._is_lingering)):
+            self._wants_kin = not self._wants_kin
+            self._stale_pods.update(self.peers.pods)
         policies, mixers, pods = self.fronts.settle()
         policies |= self._stale_policies | self._take_peer_changes()
         pods = pods.union(self._stale_pods, *map(self.selected_by.to, mixers))
@@ -96,7 +103,7 @@ class Compiler:
             policies |= self.policy_of.of(key) if key not in self.wanted.groups else set()
             if not self.wanted.joins.to(key) and not self._is_standing(key):
                 self._drop(key)
-        self._keep_identity_for_kin()
+        self._keep_kin()
         for uid in policies:
             self._compile(uid)
         changed, self.wanted.changed = self.wanted.changed, set()
@@ -145,14 +152,14 @@ class Compiler:
         for key, group in self._side_groups(identity, pod, isolated, policies):
             self.wanted.put_group(key, group)
             keys.add(key)
-        if isolated and (self._has_kin or not keys):
+        if isolated and (self._kin or not keys):
             keys.add(ISOLATED)
         return self.wanted.attach(identity, Attachment(isolated, frozenset(keys)))
 
     def _side_groups(
         self, identity: str, pod: Workload, isolated: frozenset[str], policies: frozenset[str]
     ) -> Iterator[tuple[str, Group]]:
-        if isolated or (self._has_kin and self.readings):
+        if isolated or self._wants_kin:
             yield from side_groups.for_open_directions(isolated, self.around)
         if INGRESS in isolated:
             yield from side_groups.for_node(pod.node, self._nodes.get(pod.node, ()), self.around)
@@ -184,9 +191,10 @@ class Compiler:
             else:
                 self._drop(key)
 
-    def _keep_identity_for_kin(self) -> None:
-        users = ISOLATED, KIN + INGRESS, KIN + EGRESS
-        is_needed = any(map(self.wanted.joins.to, users))
+    def _keep_kin(self) -> None:
+        for key in KIN_KEYS:
+            self.wanted.put_group(key, self._kin.get(key) if self._wants_kin else None)
+        is_needed = self._wants_kin or self.wanted.joins.to(ISOLATED)
         self.wanted.put_group(ISOLATED, Group("isolated") if is_needed else None)
 
     def _drop(self, key: str) -> None:

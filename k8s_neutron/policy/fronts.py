@@ -24,7 +24,7 @@ class Fronts:
         self._routes: dict[str, Routes] = {}
         self._backends: Links[Target, Target] = Links()
         self._address_of: Links[Target, str] = Links()
-        self._allowers: dict[Target, frozenset[str]] = {}
+        self._allowers: dict[Target, frozenset[str]] = {}  # Of each live backend that is not stale.
         self._holders: Links[str, str] = Links()  # From pods, departed or not, to addresses.
         self._with_blocks: set[str] = set()
         self._stale: set[Target] = set()
@@ -41,10 +41,10 @@ class Fronts:
             parts = (self._routes[each][front] for each in self.owners.to(front))
             for backend in self._backends.put(front, frozenset().union(*parts)):
                 self._stale.add(front)
-                self._allowers.pop(backend, None)
-                self._address_of.put(
-                    backend, [backend.address] if self._backends.to(backend) else []
-                )
+                is_used = bool(self._backends.to(backend))
+                self._address_of.put(backend, [backend.address] if is_used else [])
+                if not is_used:
+                    self._allowers.pop(backend, None)
 
     def set_addresses(self, identity: str, addresses: Iterable[str]) -> None:
         """Also to be called when the pod is matched differently."""

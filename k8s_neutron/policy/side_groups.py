@@ -12,7 +12,7 @@ from k8s_neutron.policy.ranges import host_cidr
 
 # It has no rules. On a port, it shows that the operator's groups have been taken away.
 ISOLATED = f"{GROUP_KEY}isolated"
-KIN = f"{GROUP_KEY}kin-"
+KIN_KEYS = frozenset(f"{GROUP_KEY}kin-{each}" for each in (INGRESS, EGRESS))
 
 Keyed = Iterator[tuple[str, Group]]
 
@@ -39,7 +39,7 @@ def for_open_directions(isolated: AbstractSet[str], around: Surroundings) -> Key
             for rule in group.rules
             if rule.direction == direction and rule.group in removable
         ):
-            yield KIN + direction, Group(f"isolated-peers-{direction}", rules)
+            yield f"{GROUP_KEY}kin-{direction}", Group(f"isolated-peers-{direction}", rules)
 
 
 def for_services(identity: str, pod: Workload, policies: frozenset[str], fronts: Fronts) -> Keyed:

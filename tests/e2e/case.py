@@ -5,7 +5,7 @@ import contextlib
 import unittest
 import uuid
 
-from tests.e2e import footprint, lab, service, traffic
+from tests.e2e import footprint, lab, policy, service, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
 from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell
@@ -132,6 +132,7 @@ class LabTest(unittest.TestCase):
     def _check_and_restore(self, before):
         LabTest._last_footprint = None
         try:
+            policy.delete_all()
             for each in self._services:
                 each.delete()
             for name in self._namespaces:

@@ -38,7 +38,7 @@ def _ports():
 
 
 def _others():
-    for kind in ("network", "security_group"):
+    for kind in ("network", "security_group", "address_group"):
         names = (each["name"] for each in _listed(kind, "name"))
         yield from (f"{kind} {name}" for name in names if name.startswith("k8s-neutron-"))
     yield from filter(None, (each["description"] for each in _listed("floatingip", "description")))

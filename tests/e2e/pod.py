@@ -143,6 +143,7 @@ class Pod:
         """The id and pid of its running sandbox, or None."""
         ctr = ("ctr", "--namespace", "k8s.io")
         labels = f'labels."io.kubernetes.pod.name"=={self.name}'
+        labels += f',labels."io.kubernetes.pod.namespace"=={self.namespace}'
         labels += ',labels."io.cri-containerd.kind"==sandbox'
         tasks = dict(re.findall(r"(\w+) +(\d+) +RUNNING", hosts.on(self.node, *ctr, "tasks", "ls")))
         ids = hosts.on(self.node, *ctr, "containers", "ls", "-q", labels).split()

@@ -10,6 +10,7 @@ from k8s_neutron.handlers.policies.waits import Waits
 from k8s_neutron.kube.policy import Policy
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
+from k8s_neutron.policy.side_groups import ISOLATED
 from k8s_neutron.runtime.queue import WorkQueue
 
 NOTICE_KEY = "notice/"
@@ -45,6 +46,8 @@ class Board:
                 self._depth -= 1
                 if not self._depth:
                     self._settle()
+                    if self.compiler.set_lingering(bool(self.ledger.holds.to(ISOLATED))):
+                        self._settle()
 
     def wake(self, key: str) -> None:
         (self._for_ports if key.startswith(POD_KEY) else self._for_units).add(key)

@@ -70,13 +70,13 @@ class Enforcer:
             holding.is_suspect = True
             self._fail(key, problem)
             raise
-        with board.lock:
+        with board.changing():
             self._recover(key)
             if port:
                 holding.port, holding.doubtful = port, frozenset()
             elif self._ledger.holdings.get(identity) is holding:
                 del self._ledger.holdings[identity]
-            board.review_pod(identity)
+            board.review_pod_later(identity)
             board.waits.has_moved(key)
         return None
 
@@ -87,6 +87,10 @@ class Enforcer:
         if identity not in self._ledger.unsettled:
             return None
         choice = board.order.choice_for(identity, is_running=True)
+        if isinstance(choice, Choice) and choice.is_interim:
+            return Grouping(
+                port.group_ids.union(self._ledger.units[e].id for e in choice.keys), True
+            )
         if isinstance(choice, Choice) and not self._ledger.is_as_wanted(
             identity, port, choice.keys
         ):
@@ -197,6 +201,8 @@ class Enforcer:
                 del unit.entries[each]
             unit.doubtful = frozenset()
             self._ledger.review_unit(key)
+            if added and not self._ledger.gap(key).missing:
+                self._board.waits.has_moved(key)
 
     def _recover(self, key: str) -> None:
         self._failures.pop(key, None)

@@ -10,7 +10,7 @@ from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.kube.policy import INGRESS
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import GROUP_KEY
-from k8s_neutron.policy.side_groups import KIN
+from k8s_neutron.policy.side_groups import KIN_KEYS
 from k8s_neutron.policy.wanted import Wanted
 
 
@@ -101,9 +101,7 @@ class Ledger:
         self.holds.put(identity, held)
         self.unsettled.discard(identity)
         if holding and attachment:
-            holding.is_stripped |= bool(attachment.isolated) or any(
-                not each.startswith(KIN) for each in held
-            )
+            holding.is_stripped |= bool(attachment.isolated or held - KIN_KEYS)
             is_settled = held == attachment.groups and not holding.doubtful
             if is_settled and self.is_as_wanted(identity, holding.port, held):
                 holding.is_stripped = bool(attachment.isolated)

@@ -21,7 +21,7 @@ from k8s_neutron.handlers.policies.waits import Waits
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.policy.ranges import host_cidr
-from k8s_neutron.policy.side_groups import ISOLATED, KIN
+from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
 
 # A Service looks mixed while its load balancer drops a pod whose labels have changed.
 MIXED_GRACE_SECONDS = 5
@@ -50,6 +50,7 @@ class Choice(NamedTuple):
 
     keys: frozenset[str]
     lacking: frozenset[str]
+    is_interim: bool = False  # It gets these beside all that it has.
 
 
 class Order:
@@ -98,6 +99,8 @@ class Order:
         return shrinking or growth
 
     def choice_for(self, identity: str, is_running: bool) -> Choice | Blocked:
+        if is_running and (first := self._before_leaving_kin(identity)):
+            return first
         waiter, ledger = POD_KEY + identity, self._ledger
         pod = self._wanted.attachments[identity]
         own = set(map(host_cidr, self._fronts.addresses_of(identity)))
@@ -116,8 +119,6 @@ class Order:
                 keys.add(key)
             else:
                 lacking.update(unsafe or [key])
-        if is_running:
-            awaited.update(self._kin_behind(identity))
         # A wait that is caught in a circle ends when the other side gives way.
         firm = {each for each in lacking if not self._waits.is_futile("", each)}
         if by := firm.union(self._worth_awaiting(waiter, awaited)):
@@ -224,17 +225,24 @@ class Order:
         members = isinstance(entry, Rule) and self._wanted.entries(entry.address_set or "")
         return members or filter(None, [cidr_of(entry)])
 
-    def _kin_behind(self, identity: str) -> Iterator[str]:
-        """Where the operator's groups admit their own members, the other pods must keep up."""
-        ledger, attachments = self._ledger, self._wanted.attachments
-        held, pod = ledger.holds.of(identity), attachments[identity]
-        if ISOLATED in pod.groups - held:
-            for other in ledger.unsettled:
-                lacking = attachments[other].groups - ledger.holds.of(other)
-                if ISOLATED not in lacking and any(each.startswith(KIN) for each in lacking):
-                    yield POD_KEY + other
-        elif ISOLATED not in held and any(each.startswith(KIN) for each in held - pod.groups):
-            yield from (POD_KEY + each for each in ledger.leaving.to(ISOLATED))
+    def _before_leaving_kin(self, identity: str) -> Choice | Blocked | None:
+        """Where the operator's groups admit their own members, every port first gets our groups
+        that admit isolated pods. That opens nothing."""
+        ledger, kin = self._ledger, frozenset(KIN_KEYS & self._wanted.groups.keys())
+        if not kin or ISOLATED not in self._wanted.joins.of(identity) - ledger.holds.of(identity):
+            return None
+        waiter, signs = POD_KEY + identity, {ISOLATED, *kin}
+        ids = {ledger.units[each].id for each in signs if each in ledger.units}
+        ports = ((each, ledger.holdings[each].port) for each in ledger.unsettled)
+        behind = (POD_KEY + each for each, port in ports if ids.isdisjoint(port.group_ids))
+        by = frozenset(islice(self._worth_awaiting(waiter, behind), 1))
+        if not signs.isdisjoint(ledger.holds.of(identity)):
+            return Blocked(by) if by else None
+        unready = [each for each in kin if each in ledger.gaps or not ledger.is_usable(each)]
+        if not unready:
+            return Choice(kin, frozenset(), is_interim=True)
+        by = frozenset(self._worth_awaiting(waiter, unready))
+        return Blocked(by) if by else None
 
     def _worth_awaiting(self, waiter: str, keys: Iterable[str]) -> Iterator[str]:
         return (each for each in keys if not self._waits.is_futile(waiter, each))

@@ -1,5 +1,8 @@
 import os
+import random
 import unittest
+import uuid
+from unittest import mock
 
 from tests.unit.handlers.policies.history import History
 from tests.unit.handlers.policies.world import EGRESS
@@ -8,6 +11,13 @@ HISTORIES = int(os.environ.get("K8S_NEUTRON_POLICY_HISTORIES", 12))
 
 
 class HistoryTest(unittest.TestCase):
+    def world(self, seed):
+        """Ids and pauses decide the order of work, so they follow the seed too."""
+        ids = random.Random(seed)
+        self.enterContext(mock.patch("uuid.uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))))
+        random.seed(seed)
+        return History(seed)
+
     def assert_exact(self, world, note):
         packets = tuple(world.scene.packets())
         self.assertEqual((set(), set()), world.breaches(packets, world.expectations(packets)), note)
@@ -17,6 +27,7 @@ class HistoryTest(unittest.TestCase):
         while world.scene.policies:
             world.remove_policy()
         world.rest(20)
+        world.sweep()  # For a group whose creation has had no answer.
         self.assertEqual([], world.ours() + world.ours("address_group"), note)
         for pod in world.scene.pods:
             groups = world.port(pod.name, pod.namespace)["security_groups"]
@@ -60,7 +71,7 @@ class HistoryTest(unittest.TestCase):
     def test_no_change_opens_what_both_states_forbid_or_cuts_what_both_allow(self):
         for seed in range(HISTORIES):
             with self.subTest(seed), self.assertNoLogs(level="WARNING"):
-                world = History(seed)
+                world = self.world(seed)
                 for number in range(14):
                     self.take_one_change(world, f"change {number}")
                 writes = len(world.cloud_writes())
@@ -72,7 +83,7 @@ class HistoryTest(unittest.TestCase):
     def test_overlapping_changes_lost_requests_and_restarts_converge(self):
         for seed in range(-HISTORIES, 0):
             with self.subTest(seed):
-                world = History(seed)
+                world = self.world(seed)
                 for number in range(4):
                     for _ in range(6):
                         world.failure_rate = world.chance.choice((0, 0.1, 0.3))
