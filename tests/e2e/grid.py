@@ -1,6 +1,9 @@
 """Tests of policies share three namespaces with the pods a, b and c, each behind a Service."""
 
+import contextlib
 import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.e2e import footprint, lab, policy
 from tests.e2e.case import LabTest
@@ -14,6 +17,7 @@ from tools.labctl.rest import neutron
 # The first has a network of its own. The others share one.
 X, Y, Z = NAMESPACES = lab.NAMESPACE, "default", "kube-public"
 PORTS = (80, 81)
+WATCHED_PORT = 82
 FRONTS = {("TCP", 8080): 80, ("UDP", 8081): 81}  # With their target ports.
 
 _QUOTAS = "security_group", "security_group_rule"
@@ -103,6 +107,28 @@ class GridTest(LabTest):
             self.assert_probes(grid.table())
             GridTest._is_served = grid
         super().setUp()
+
+    @contextlib.contextmanager
+    def watching(self, expected):
+        """New connections all the while, each of which must turn out as expected."""
+        prober, ending, rounds = Prober([WATCHED_PORT]), threading.Event(), []
+        for pod, running in self.grid.running.items():
+            prober.add(str(pod), running.netns)
+
+        def watch():
+            while not ending.is_set() and len(rounds) < 10_000:
+                rounds.append(prober.run(expected, [e for e in expected if expected[e]], 0.05))
+
+        with contextlib.closing(prober), ThreadPoolExecutor(1) as thread:
+            watcher = thread.submit(watch)
+            try:
+                yield
+            finally:
+                ending.set()
+            watcher.result()
+        wanted = {probe: (SILENT, ANSWERED)[is_allowed] for probe, is_allowed in expected.items()}
+        self.assertEqual([], [each for each in rounds if each != wanted])
+        self.assertGreater(len(rounds), 10)
 
     def assert_probes(self, expected):
         """Waits for one round in which just the expected are answered, and no other arrives."""

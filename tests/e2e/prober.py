@@ -15,6 +15,7 @@ from tools.labctl import hosts
 SILENT, ARRIVED, ANSWERED = "silent", "arrived", "answered"
 
 _KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
+_LONGEST_WAIT = 10
 _AT_ONCE = 25  # The userspace datapath drops a larger burst.
 
 
@@ -55,14 +56,16 @@ class Prober:
         for each in self._threads.values():
             each.shutdown()
 
-    def run(self, probes, patience=0.6):
+    def run(self, probes, awaited=(), patience=0.6):
+        """A busy machine may answer late, so those that are awaited get much longer."""
         self._probes, self._outcomes = {}, dict.fromkeys(probes, SILENT)
         try:
             for number, probe in enumerate(self._outcomes):
                 self._dial(probe)
                 if number % _AT_ONCE == 0:
-                    self._turn(0.01)
-            self._turn(patience)
+                    self._turn(0.01, self._outcomes)
+            self._turn(_LONGEST_WAIT, awaited)
+            self._turn(patience, self._outcomes)
         finally:
             for client in self._probes:
                 with contextlib.suppress(KeyError):
@@ -82,9 +85,11 @@ class Prober:
         self._probes[client] = probe, b"%d" % next(self._serial)
         self._selector.register(client, selectors.EVENT_WRITE, self._ask)
 
-    def _turn(self, seconds):
+    def _turn(self, seconds, awaited):
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0 and set(self._outcomes.values()) != {ANSWERED}:
+        while (left := end - time.monotonic()) > 0 and any(
+            self._outcomes[e] != ANSWERED for e in awaited
+        ):
             for key, _ in self._selector.select(left):
                 with contextlib.suppress(OSError):
                     key.data(key.fileobj)

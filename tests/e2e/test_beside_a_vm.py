@@ -1,8 +1,9 @@
 import json
 
-from tests.e2e import lab
+from tests.e2e import lab, policy
 from tests.e2e.case import LabTest
 from tests.e2e.pod import ANNOTATION, LABEL, SERVE
+from tests.e2e.policy import block, namespaces, pods, rule, spec
 from tests.e2e.service import port
 from tools.labctl import hosts, seed
 
@@ -36,6 +37,15 @@ class BesideAVmTest(LabTest):
             self.assertIn(" 0% packet loss", lab.command("exec", VM, *full_size))
             page = lab.command("exec", VM, "wget", "-qO-", f"http://{pod.ip}:8080")
             self.assertEqual(pod.name, page)
+
+    def test_a_policy_matches_the_vm_by_its_address_and_by_no_selector(self):
+        policy.put("default", "p", spec(pods(), ingress=[rule(namespaces(), pods())]))
+        pod = self.pod("pod", "n2", namespace="default").ready()
+        ping = "exec", VM, "sh", "-c", f"ping -c 2 -W 1 {pod.ip}; true"
+        self.assert_reaches(pod, self.vm_ip)
+        self.assertIn(" 100% packet loss", lab.command(*ping))
+        policy.put("default", "p", spec(pods(), ingress=[rule(block(f"{self.vm_ip}/32"))]))
+        lab.eventually("the VM to get in", lambda: " 0% packet loss" in lab.command(*ping))
 
     def test_the_vm_reaches_a_cluster_ip_and_can_be_an_endpoint(self):
         lab.command(
