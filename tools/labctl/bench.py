@@ -6,16 +6,17 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from . import bench_services, cgroups, kube_api, product
+from . import bench_policies, bench_services, cgroups, kube_api, product
 from .kubernetes import kubectl
-from .layout import NODES
+from .layout import NODES, PRODUCT_VENV
 from .rest import neutron
-from .shell import step, wait_for
+from .shell import run, step, wait_for
 
 _LABEL = "k8s-neutron-bench"
 _SINGLES = 10
 _BURST = 30
 _NAMESPACES = 5
+_GUARDED = 10
 _IDLE = 'trap "exit 0" TERM; sleep 3600 & wait'
 
 
@@ -32,11 +33,13 @@ def measure() -> None:
         step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
         firsts = [_start_in_new_namespace(n, target) for n in range(_NAMESPACES)]
         backends = [*(f"bench-burst-{n}" for n in range(_BURST)), "bench-single-0-0"]
+        client = bench_services.network_of("bench-target", NODES[0])
         for title, seconds in (
             ("one pod", singles),
             (f"burst of {_BURST}", burst),
             ("first pod of a namespace", firsts),
             *bench_services.measure("bench-target", NODES[0], backends, _LABEL).items(),
+            *bench_policies.measure(client, backends[:_GUARDED]).items(),
         ):
             print(f"{title}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
         for service in product.SERVICES:
@@ -44,6 +47,9 @@ def measure() -> None:
     finally:
         kubectl("delete", "services,pods,namespaces", "--selector", _LABEL)
         wait_for("the ports to go", lambda: not _bench_ports())
+
+    step("Compiling policies in memory")
+    print(run(PRODUCT_VENV / "bin/python", "-m", f"{__package__}.bench_compiler"), end="")
 
 
 def _bench_ports() -> list[str]:

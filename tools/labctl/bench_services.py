@@ -23,7 +23,7 @@ _SERVICES = "namespaces/default/services"
 def measure(client: str, node: str, pods: Sequence[str], label: str) -> dict[str, list[float]]:
     """The pods are in the namespace default, and run SERVE."""
     times: dict[str, list[float]] = {}
-    inside = partial(hosts.join_network, _network_of(client, node))
+    inside = partial(hosts.join_network, network_of(client, node))
     with ThreadPoolExecutor(1, initializer=inside) as prober:
 
         def timed(title: str, act: Callable[[], str], names: Collection[str], enough: int) -> None:
@@ -99,7 +99,7 @@ def _await_answers(address: str, names: Collection[str], enough: int) -> None:
         time.sleep(0.01)
 
 
-def _network_of(pod: str, node: str) -> Path:
+def network_of(pod: str, node: str) -> Path:
     (port,) = neutron.find("port", name=f"default/{pod}")
     shown = hosts.on(node, "ip", "link", "show", f"tap{port['id'][:11]}")
     name = re.findall(r"link-netns (\S+)", shown)[0]

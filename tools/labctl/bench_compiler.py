@@ -1,0 +1,176 @@
+"""The CPU time of one pod's event among 5,000 pods and 500 policies, with no lab.
+
+It runs from the watch's JSON to the last request, through the controller's real code. The cloud is
+a stand-in that answers at once, so building and sending requests is not counted.
+"""
+
+import gc
+import itertools
+import random
+import statistics
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any, cast
+
+from k8s_neutron.cloud.filters import Filter, Listing
+from k8s_neutron.cloud.ports import Binding, Grouping, Port
+from k8s_neutron.cloud.rules import Rule, SecurityGroup
+from k8s_neutron.cloud.topology import Topology
+from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
+from k8s_neutron.handlers.policies.enforcer import Enforcer
+from k8s_neutron.handlers.policies.feed import Feed
+from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.node import Node
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.policy import Policy
+from k8s_neutron.policy.model import Target
+from k8s_neutron.runtime.queue import WorkQueue
+
+_NAMESPACES, _APPS, _REPLICAS, _NODES = 100, 5, 10, 100
+_EVENTS = 200
+
+
+class _Cloud:
+    def __init__(self) -> None:
+        self.ports: dict[str, Port] = {}
+        self._ids = map(str, itertools.count())
+
+    def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> Filter:
+        return Filter(next(self._ids), dict.fromkeys(cidrs, ""))
+
+    def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port:
+        if chosen := choose(self.ports[port_id]):
+            self.ports[port_id] = replace(self.ports[port_id], group_ids=chosen.group_ids)
+        return self.ports[port_id]
+
+    def __getattr__(self, request: str) -> Callable[..., str]:
+        return lambda *_: next(self._ids)
+
+
+class _Cluster:
+    """Each app has a Service and a policy, with peers at home, in a team, and everywhere."""
+
+    def __init__(self) -> None:
+        self._queues = WorkQueue(), WorkQueue()
+        self._cloud = _Cloud()
+        self._board = Board(*self._queues, lambda port: (), time.monotonic)
+        self._feed = Feed(self._board)
+        self._feed.has_address_groups = self._feed.has_hairpin = True
+        self._enforcer = Enforcer(self._board, *[cast(Any, self._cloud)] * 3)
+
+    def build(self) -> None:
+        rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}
+        listing = Listing([], {"pods": SecurityGroup("pods", rules)}, "pods")
+        with self._board.changing() as compiler:
+            self._feed.cloud(listing, Topology(service_ranges=("10.96.0.0/16",)), is_first=True)
+            for n in range(_NODES):
+                self._feed.node(f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False)
+            for n in range(_NAMESPACES):
+                self.label_namespace(n, n % 10)
+            for app in range(_NAMESPACES * _APPS):
+                self._feed.policy(f"policy{app}", Policy.parse(_policy(app)))
+                pods = range(app * _REPLICAS, (app + 1) * _REPLICAS)
+                for number in pods:
+                    self.add_pod(number, app)
+                backends = frozenset(Target(_addresses(each)[0], "tcp", 8080) for each in pods)
+                front = Target(f"10.96.{app // 250}.{app % 250}", "tcp", 80)
+                compiler.set_routes(f"service{app}", {front: backends})
+        self.work()
+
+    def label_namespace(self, number: int, team: int) -> None:
+        name = f"ns{number}"
+        self._feed.namespace(name, Namespace(name, name, labels={"team": str(team)}))
+
+    def add_pod(self, number: int, app: int) -> None:
+        name = f"pod{number}"
+        addresses = tuple(("", each) for each in _addresses(number))
+        port = Port(name, name, name, "", "", addresses, True, Binding("", "ovs"))
+        self._cloud.ports[name] = port = replace(port, group_ids=frozenset({"pods"}))
+        self.label_pod(number, app, "web")
+        self._feed.port(name, Pod.parse(_pod(number, app, "web")), port, False)
+
+    def label_pod(self, number: int, app: int, tier: str) -> None:
+        self._feed.pod(f"pod{number}", Pod.parse(_pod(number, app, tier)))
+
+    def delete_pod(self, number: int) -> None:
+        self._feed.pod(f"pod{number}", None)
+        self.work()
+        self._feed.port(f"pod{number}", None, None, False)
+
+    def work(self) -> None:
+        handles = self._enforcer.tend_unit, self._enforcer.tend_port
+        is_busy = True
+        while is_busy:
+            is_busy = False
+            for queue, handle in zip(self._queues, handles, strict=True):
+                while key := queue.poll():
+                    wait = None if key.startswith(NOTICE_KEY) else handle(key)
+                    if wait and not wait.within:
+                        queue.add(key)
+                    queue.done(key)
+                    is_busy = True
+        assert not self._board.ledger.gaps and not self._board.ledger.unsettled
+
+
+def _addresses(number: int) -> tuple[str, str]:
+    return f"10.244.{number // 250}.{number % 250 + 2}", f"fd00:244::{number + 2:x}"
+
+
+def _pod(number: int, app: int, tier: str) -> dict[str, Any]:
+    labels = {"app": f"app{app % _APPS}", "tier": tier, "pod-template-hash": str(app)}
+    names = {"namespace": f"ns{app // _APPS}", "name": f"pod{number}", "uid": f"pod{number}"}
+    container = {"ports": [{"name": "http", "containerPort": 8080}]}
+    spec = {"nodeName": f"n{number % _NODES}", "containers": [container]}
+    return {"metadata": names | {"labels": labels}, "spec": spec}
+
+
+def _policy(app: int) -> dict[str, Any]:
+    def pods(**labels: str) -> dict[str, Any]:
+        return {"podSelector": {"matchLabels": labels}}
+
+    team = {"namespaceSelector": {"matchLabels": {"team": str(app % 10)}}}
+    internet = {"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}}
+    everyone: dict[str, Any] = {"namespaceSelector": {}}
+    spec = pods(app=f"app{app % _APPS}") | {
+        "ingress": [
+            {"from": [pods(app=f"app{(app + 1) % _APPS}"), team | pods(tier="web")]},
+            {"from": [everyone], "ports": [{"port": 9090}]},
+        ],
+        "egress": [
+            {"to": [pods(), team | pods(app="app0")], "ports": [{"port": "http"}]},
+            {"to": [internet], "ports": [{"port": 443}]},
+        ],
+    }
+    names = {"namespace": f"ns{app // _APPS}", "name": f"policy{app}", "uid": f"policy{app}"}
+    return {"metadata": names, "spec": spec}
+
+
+def main() -> None:
+    cluster, chance, began = _Cluster(), random.Random(0), time.process_time()
+    cluster.build()
+    print(
+        f"enforcing 500 policies on 5,000 pods from nothing: {time.process_time() - began:.1f} s CPU"
+    )
+    gc.collect()
+    first = _NAMESPACES * _APPS * _REPLICAS
+    apps = {first + n: chance.randrange(_NAMESPACES * _APPS) for n in range(_EVENTS)}
+    events: dict[str, Callable[[int], None]] = {
+        "a pod arrives": lambda number: cluster.add_pod(number, apps[number]),
+        "a pod's label changes": lambda n: cluster.label_pod(
+            n - first, (n - first) // _REPLICAS, "db"
+        ),
+        "a pod departs": cluster.delete_pod,
+    }
+    for title, event in events.items():
+        spent = []
+        for number in apps:
+            began = time.process_time()
+            event(number)
+            cluster.work()
+            spent.append(1000 * (time.process_time() - began))
+        print(f"{title}: median {statistics.median(spent):.1f} ms CPU, most {max(spent):.1f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""Policy times: from a request to Kubernetes until a client sees the effect on each of 10 pods."""
+
+import contextlib
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from . import hosts, kube_api
+from .rest import Json, neutron
+from .shell import LabError, step, wait_for
+
+_ROUNDS = 5
+_PATIENCE = 60
+_POLICIES = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies"
+
+
+def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
+    """The pods are in the namespace default, and listen on port 8080. The client is there too."""
+    step(f"Making, editing and deleting a policy on {len(pods)} pods, {_ROUNDS} times")
+    change = {"metadata": {"labels": {"guarded": "yes"}}}
+    found = (kube_api.call("PATCH", f"namespaces/default/pods/{each}", change) for each in pods)
+    addresses = [each["status"]["podIP"] for each in found if each]
+    first, second = f"{_POLICIES}/bench-first", f"{_POLICIES}/bench-second"
+    times: dict[str, list[float]] = {}
+    with ThreadPoolExecutor(len(pods), initializer=partial(hosts.join_network, client)) as probers:
+
+        def timed(title: str, is_open: bool, *request: str, body: Json | None = None) -> None:
+            began = time.monotonic()
+            kube_api.call(request[0], request[1], body)
+            ends = probers.map(partial(_await_change, is_open), addresses)
+            times.setdefault(title, []).append(max(ends) - began)
+            time.sleep(2)  # For the cleanup that follows.
+
+        try:
+            for _ in range(_ROUNDS):
+                timed("first policy", False, "POST", _POLICIES, body=_policy("first", 1))
+                timed("one more policy", True, "POST", _POLICIES, body=_policy("second", 8080))
+                timed("edited policy", False, "PATCH", second, body=_policy("second", 2))
+                kube_api.call("DELETE", second)
+                wait_for("its group to go", lambda: not any("second" in e for e in _groups()))
+                timed("last policy deleted", True, "DELETE", first)
+                wait_for("the groups to go", lambda: not any(_groups()))
+        finally:
+            for each in (first, second):
+                kube_api.call("DELETE", each)
+    return times
+
+
+def _policy(name: str, port: int) -> Json:
+    rule = {"from": [{"podSelector": {}}], "ports": [{"port": port}]}
+    spec = {"podSelector": {"matchLabels": {"guarded": "yes"}}, "ingress": [rule]}
+    return {"metadata": {"name": f"bench-{name}"}, "spec": spec}
+
+
+def _groups() -> Iterator[str]:
+    groups = neutron.find("security_group")
+    return (each["name"] for each in groups if "purpose=policy" in each["description"])
+
+
+def _await_change(is_open: bool, address: str) -> float:
+    """When the first try was made that has turned out so. A silence counts only if it lasts."""
+    deadline = time.monotonic() + _PATIENCE
+    while (began := time.monotonic()) < deadline:
+        if _connects(address, 0.1 if is_open else 0.9) == is_open:
+            return began
+        time.sleep(0 if is_open else 0.1)
+    raise LabError(f"{address} does not change. See: tools/lab logs controller")
+
+
+def _connects(address: str, seconds: float) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((address, 8080), seconds):
+        return True
+    return False
