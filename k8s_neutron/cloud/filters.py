@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.mark import SERVICE, Owned, age
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.cloud.session import CloudError, Json
@@ -50,6 +50,9 @@ class Filters:
             for raw in sorted(raws, key=age):
                 if owner := self._owned.owner_of(raw, _PURPOSE):
                     ours.append((kind, owner, _parse(kind, raw)))
+                elif kind == GROUP and self._owned.owner_of(raw, SERVICE):
+                    # It may be half built, and is about to let the outside in.
+                    others[raw["id"]] = SecurityGroup(raw["id"], {Rule("ingress", 4): ""})
                 elif kind == GROUP:
                     others[raw["id"]] = SecurityGroup.parse(raw)
         defaults = (e for e in groups if (e["name"], e["project_id"]) == ("default", project_id))
@@ -102,7 +105,7 @@ class Filters:
         try:
             return self._neutron.search(SET, project_id=self._neutron.project_id)
         except CloudError as error:
-            if error.status != 404:  # Neutron has had them since Victoria.
+            if error.status not in (403, 404):  # The cloud may lack them, or keep them from us.
                 raise
             return []
 

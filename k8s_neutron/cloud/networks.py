@@ -72,7 +72,7 @@ class Placement:
     network_id: str
     subnet_ids: tuple[str, ...] = ()  # None of them: Neutron chooses among the network's.
     group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
-    is_guarded: bool = False  # It gets just those groups, and port security on any network.
+    is_isolated: bool = False  # It gets just those groups, and port security on any network.
     lacks_security: bool = False
 
 

@@ -114,9 +114,9 @@ class OwnedPorts(Index[Port]):
         }
         if placement.subnet_ids:
             fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
-        if placement.group_ids or placement.is_guarded:
+        if placement.group_ids or placement.is_isolated:
             fields["security_groups"] = list(placement.group_ids)
-        if placement.lacks_security and placement.is_guarded:
+        if placement.lacks_security and placement.is_isolated:
             fields["port_security_enabled"] = True
         self._remember(owner, ())
         try:
@@ -154,6 +154,9 @@ class OwnedPorts(Index[Port]):
                     raise
                 return None
             return self._replace(port)
+
+    def set_tag(self, port: Port, tag: str, is_on: bool) -> None:
+        self._neutron.set_tags("port", port.id, port.tags | {tag} if is_on else port.tags - {tag})
 
     def ensure_tags(self, port: Port) -> None:
         if (tags := self._owned.ensure_tags("port", port.id, port.tags)) != port.tags:

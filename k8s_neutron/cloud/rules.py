@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from k8s_neutron.cloud.session import Json
 
-_PROTOCOLS = {"6": "tcp", "17": "udp", "132": "sctp", "0": None, "any": None}
+_PROTOCOLS = {"6": "tcp", "17": "udp", "132": "sctp", "1": "icmp", "0": None, "any": None}
+_ICMP_OF_V6 = ("icmp", "icmpv6", "1", "58")
 
 
 class Rule(NamedTuple):
@@ -23,6 +24,8 @@ class Rule(NamedTuple):
     @classmethod
     def parse(cls, raw: Json) -> "Rule":
         protocol = str(raw.get("protocol") or "any").lower()
+        if raw["ethertype"] == "IPv6" and protocol in _ICMP_OF_V6:
+            protocol = "ipv6-icmp"
         ports = raw.get("port_range_min"), raw.get("port_range_max")
         first, last = (None, None) if ports == (1, 65535) else ports
         cidr = raw.get("remote_ip_prefix") and ip_network(raw["remote_ip_prefix"], strict=False)

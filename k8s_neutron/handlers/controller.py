@@ -75,7 +75,7 @@ class Controller:
                 service_ranges=layout.service_ranges if for_services.subnets else ()
             )
         self._topology = CurrentTopology(
-            kube, owned, settings, layout, for_services, self._queue_layout
+            kube, owned, settings, layout, for_services, self._follow_topology
         )
         self._openings = Openings(owned, self._pod_ports)
         self.policies = self._load_policies(kube, clock)
@@ -207,7 +207,7 @@ class Controller:
             handles["service"] = self._services.reconcile
         if self.policies:
             handles["policy"] = self.policies.reconcile
-            handles["policy-port"] = self.policies.enforcer.tend_port
+            handles["policy-port"] = self.policies.port_keeper.tend
         return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
@@ -227,6 +227,11 @@ class Controller:
         finally:
             self._queue_layout()
             self._queue("pod", self._pod_ports.owners(), self._pods)
+
+    def _follow_topology(self) -> None:
+        self._queue_layout()
+        if self.policies:
+            self.policies.request_sweep()
 
     def _queue_layout(self) -> None:
         self._queue("node", self._node_ports.owners(), self._nodes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from k8s_neutron.cloud import routers
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.networks import Network, Placement
-from k8s_neutron.cloud.ports import OwnedPorts, Port, SubnetFull
+from k8s_neutron.cloud.ports import Grouping, OwnedPorts, Port, SubnetFull
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.subnet_choice import choose
@@ -36,7 +36,7 @@ class Placer:
         self._ports = ports
         self._room = room
 
-    def create_port(self, pod: Pod, host: str, guards: frozenset[str] | None) -> Port | Wait:
+    def create_port(self, pod: Pod, host: str, guards: Grouping | None) -> Port | Wait:
         """With guards, it gets those groups in place of the operator's."""
         namespace = self._namespace_of(pod)
         if namespace is None:
@@ -88,11 +88,10 @@ class Placer:
                 return network.id
         return None
 
-    def _create(
-        self, pod: Pod, host: str, placement: Placement, guards: frozenset[str] | None
-    ) -> Port:
-        if guards is not None:
-            placement = replace(placement, group_ids=tuple(sorted(guards)), is_guarded=True)
+    def _create(self, pod: Pod, host: str, placement: Placement, guards: Grouping | None) -> Port:
+        if guards and (guards.needs_security or not placement.lacks_security):
+            group_ids = tuple(sorted(guards.group_ids))
+            placement = replace(placement, group_ids=group_ids, is_isolated=guards.needs_security)
         try:
             return self._ports.create(pod.identity, pod.full_name, host, placement)
         except CloudError:

@@ -126,7 +126,9 @@ class PodHandler:
             LOG.info("Created port %s for %s", made.id, pod.full_name)
             self._warn_of_host_ports(pod)
             if self._gate:
-                self._gate.note(pod.identity, made, is_stripped=guards is not None)
+                self._gate.note(
+                    pod.identity, made, is_stripped=bool(guards and guards.needs_security)
+                )
         return made
 
     def _warn_of_stray_address(self, pod: Pod, had_port: bool) -> None:

@@ -66,7 +66,7 @@ class PortRelease:
             self._ports.delete(port)
             LOG.info("Deleted port %s of %s", port.id, port.name)
         if self._gate:
-            self._gate.note(identity, None)
+            self._gate.forget(identity)
         self.call_off(identity)
         return None
 

@@ -1,5 +1,8 @@
 """A NetworkPolicy. One that cannot be read still isolates its pods, and allows nothing."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_network
 from typing import NamedTuple
@@ -10,10 +13,16 @@ from k8s_neutron.kube.events import Subject
 from k8s_neutron.kube.selector import Selector
 
 INGRESS, EGRESS = "ingress", "egress"
-MOST_ENTRIES = 2000
 
 _API = "networking.k8s.io/v1"
 _EVERY_POD = Selector()
+_LIMITS = {
+    (_PAIRS := "pairs of a peer and a port"): 2000,
+    (_SELECTORS := "peers with selectors or named ports"): 100,
+    (_VALUES := "values in selectors"): 1000,
+    (_EXCEPTIONS := "exceptions in blocks"): 200,
+}
+_LEADING_ZEROS = re.compile(r"(?<![\w:])0+(?=\d)")  # Kubernetes reads 010.0.0.0 as 10.0.0.0.
 _PEERS = {INGRESS: "from", EGRESS: "to"}
 
 
@@ -33,6 +42,11 @@ class Ports(NamedTuple):
     first: int | None = None  # None is every port, unless there is a name.
     last: int | None = None
     name: str | None = None
+
+    def include(self, protocol: str, number: int) -> bool:
+        return self.protocol in (None, protocol) and (self.first or 0) <= number <= (
+            self.last or 65535
+        )
 
 
 class Clause(NamedTuple):
@@ -63,8 +77,7 @@ class Policy:
         items = [(way, each or {}) for way in sorted(directions) for each in spec.get(way) or ()]
         try:
             policy = replace(policy, selector=Selector.parse(spec.get("podSelector")))
-            if sum(_entries(*each) for each in items) > MOST_ENTRIES:
-                raise ValueError(f"its peers times its ports are over {MOST_ENTRIES}")
+            _require_small(items, policy.selector)
             return replace(policy, clauses=tuple(_clause(policy.namespace, *e) for e in items))
         except (ValueError, KeyError) as flaw:
             return replace(policy, flaw=str(flaw)[:200])
@@ -78,10 +91,22 @@ class Policy:
         return Subject("NetworkPolicy", self.name, self.uid, self.namespace, _API)
 
 
-def _entries(direction: str, raw: Json) -> int:
-    peers = raw.get(_PEERS[direction]) or [{}]
-    exceptions = sum(len((each.get("ipBlock") or {}).get("except") or ()) for each in peers)
-    return (len(peers) + exceptions) * len(raw.get("ports") or [{}])
+def _require_small(items: Sequence[tuple[str, Json]], selector: Selector) -> None:
+    """One policy is compiled while all others wait."""
+    sizes: Counter[str] = Counter({_VALUES: selector.size})
+    for direction, raw in items:
+        peers, ports = raw.get(_PEERS[direction]) or (), raw.get("ports") or ()
+        sizes[_PAIRS] += (len(peers) or 1) * (len(ports) or 1)
+        names = sum(isinstance(each.get("port"), str) for each in ports) * (direction == EGRESS)
+        sizes[_SELECTORS] += names
+        for peer in peers:
+            sizes[_EXCEPTIONS] += len((peer.get("ipBlock") or {}).get("except") or ())
+            sizes[_SELECTORS] += 0 if peer.get("ipBlock") else names or 1
+            for field in ("podSelector", "namespaceSelector"):
+                sizes[_VALUES] += Selector.parse(peer.get(field)).size
+    for what, most in _LIMITS.items():
+        if sizes[what] > most:
+            raise ValueError(f"it has over {most} {what}")
 
 
 def _clause(namespace: str, direction: str, raw: Json) -> Clause:
@@ -105,9 +130,8 @@ def _pod_peer(namespace: str, raw: Json) -> PodPeer:
 
 
 def _block(raw: Json) -> Block:
-    cidr, *exceptions = (
-        str(ip_network(each, strict=False)) for each in (raw["cidr"], *(raw.get("except") or ()))
-    )
+    texts = (_LEADING_ZEROS.sub("", each) for each in (raw["cidr"], *(raw.get("except") or ())))
+    cidr, *exceptions = (str(ip_network(each, strict=False)) for each in texts)
     return Block(cidr, tuple(exceptions))
 
 

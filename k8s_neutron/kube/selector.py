@@ -31,6 +31,10 @@ class Selector(NamedTuple):
         found.update(map(_requirement, (raw or {}).get("matchExpressions") or ()))
         return cls(tuple(sorted(found)))
 
+    @property
+    def size(self) -> int:
+        return sum(len(each.values) or 1 for each in self.requirements)
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         for key, values, is_negated in self.requirements:
             if (key in labels and (not values or labels[key] in values)) == is_negated:

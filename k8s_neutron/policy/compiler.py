@@ -16,7 +16,7 @@ from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.policy_group import Numbers, compile_group, group_key
 from k8s_neutron.policy.reading import Reading
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
-from k8s_neutron.policy.wanted import Wanted
+from k8s_neutron.policy.wanted import Changes, Wanted
 
 
 class Compiler:
@@ -24,7 +24,7 @@ class Compiler:
         self.wanted = Wanted()
         self.readings: dict[str, Reading] = {}
         self.peers = Peers()
-        self.fronts = Fronts(self.readings, self.peers)
+        self.fronts = Fronts(self.peers)
         self.around = Surroundings()
         self.namespace_of: Links[str, str] = Links()  # From policies.
         self.selected_by: Links[str, str] = Links()  # From pods to policies.
@@ -35,7 +35,7 @@ class Compiler:
         self._is_lingering = self._wants_kin = False
         self._stale_policies: set[str] = set()
         self._stale_pods: set[str] = set()
-        self._mixers: set[str] = set()
+        self._noteworthy: set[str] = set()
 
     def set_surroundings(self, around: Surroundings) -> None:
         """A family stays, since pods may have addresses from an earlier configuration."""
@@ -68,13 +68,12 @@ class Compiler:
             self.set_surroundings(replace(self.around, families=families))
 
     def set_policy(self, uid: str, policy: Policy | None) -> None:
-        before = self.readings.pop(uid, None)
+        self.readings.pop(uid, None)
         if policy:
             self.readings[uid] = Reading(policy)
         self.namespace_of.put(uid, [policy.namespace] if policy else [])
         self.peers.set_queries(uid, self.readings[uid].queries if policy else ())
-        if any(each and EGRESS in each.directions for each in (policy, before and before.policy)):
-            self.fronts.review_policy(uid)
+        self.fronts.set_policy(uid, self.readings.get(uid))
         self._stale_policies.add(uid)
         self._stale_pods.update(self.selected_by.to(uid))
         if policy:
@@ -88,8 +87,7 @@ class Compiler:
     def set_routes(self, owner: str, routes: Routes) -> None:
         self.fronts.set_routes(owner, routes)
 
-    def settle(self) -> set[str]:
-        """Returns the keys of what is wanted differently."""
+    def settle(self) -> Changes:
         if self._wants_kin != bool(self._kin and (self.readings or self._is_lingering)):
             self._wants_kin = not self._wants_kin
             self._stale_pods.update(self.peers.pods)
@@ -97,7 +95,7 @@ class Compiler:
         policies |= self._stale_policies | self._take_peer_changes()
         pods = pods.union(self._stale_pods, *map(self.selected_by.to, mixers))
         self._stale_policies, self._stale_pods = set(), set()
-        self._mixers |= mixers
+        self._noteworthy |= mixers
         moved = set().union(*map(self._attach, pods))
         for key in moved:
             policies |= self.policy_of.of(key) if key not in self.wanted.groups else set()
@@ -106,7 +104,7 @@ class Compiler:
         self._keep_kin()
         for uid in policies:
             self._compile(uid)
-        changed, self.wanted.changed = self.wanted.changed, set()
+        changed, self.wanted.changed = self.wanted.changed, {}
         return changed
 
     def closed_fronts(self, uid: str) -> list[Target]:
@@ -121,21 +119,21 @@ class Compiler:
         pods, mixed = self.selected_by.to(uid), self.fronts.mixed.to(uid)
         return [front for front in mixed if any(is_closed(front, each) for each in pods)]
 
-    def take_mixers(self) -> set[str]:
-        """The policies whose closed fronts may have changed."""
-        mixers, self._mixers = self._mixers, set()
-        return mixers
+    def take_noteworthy(self) -> set[str]:
+        """The policies that may have come to do less than they say."""
+        found, self._noteworthy = self._noteworthy, set()
+        return found
 
     def _take_peer_changes(self) -> set[str]:
         """Returns the policies whose rules change with them."""
         peers = self.peers
         if self.around.has_address_groups:
-            keys = (match.key(number) for match, number in peers.changed)
-            self.wanted.changed.update(key for key in keys if key in self.wanted.sets)
+            for (match, number), cidrs in peers.changed.items():
+                self.wanted.touch(match.key(number), cidrs)
             matches = peers.renumbered
         else:
             matches = {match for match, _ in peers.changed}
-        peers.changed, peers.renumbered = set(), set()
+        peers.changed, peers.renumbered = {}, set()
         return set().union(*map(peers.uses.to, matches))
 
     def _attach(self, identity: str) -> frozenset[str]:
@@ -187,7 +185,9 @@ class Compiler:
         for key in list(self.policy_of.to(uid)):
             if reading and (self.wanted.joins.to(key) or self._is_standing(key)):
                 parts = self._numbers[key], self.peers, self.fronts, self.around
-                self.wanted.put_group(key, compile_group(reading, *parts))
+                self.wanted.put_group(key, group := compile_group(reading, *parts))
+                if group.is_cut_short:
+                    self._noteworthy.add(uid)
             else:
                 self._drop(key)
 

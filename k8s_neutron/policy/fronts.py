@@ -4,29 +4,34 @@ A sender's rules see the cluster IP in a connection's first packet, and that pac
 whichever backend it goes to. So a front is open only to a sender that may reach all its backends.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from collections.abc import Set as AbstractSet
 
+from k8s_neutron.kube.policy import EGRESS, Ports
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import Routes, Target
-from k8s_neutron.policy.peers import ANY_PORT, Peers
-from k8s_neutron.policy.reading import Query, Reading
+from k8s_neutron.policy.peers import ANY_PORT, Match, Peers
+from k8s_neutron.policy.reading import Grant, Query, Reading
+
+_Way = tuple[Match, Ports]
 
 
 class Fronts:
-    def __init__(self, readings: Mapping[str, Reading], peers: Peers) -> None:
+    def __init__(self, peers: Peers) -> None:
         self.open: Links[Target, str] = Links()  # To the policies that allow every backend.
         self.mixed: Links[Target, str] = Links()  # To those that allow just some.
         self.live: Links[Target, Target] = Links()  # To the backends that have not departed.
         self.owners: Links[str, Target] = Links()
-        self._readings = readings
         self._peers = peers
         self._routes: dict[str, Routes] = {}
         self._backends: Links[Target, Target] = Links()
         self._address_of: Links[Target, str] = Links()
         self._allowers: dict[Target, frozenset[str]] = {}  # Of each live backend that is not stale.
         self._holders: Links[str, str] = Links()  # From pods, departed or not, to addresses.
-        self._with_blocks: set[str] = set()
+        self._live_at: Links[Target, str] = Links()  # From fronts with backends to cluster IPs.
+        self._blocks: Links[str, Grant] = Links()  # From policies, as is the next.
+        self._sends: Links[str, _Way] = Links()
+        self._match_of: Links[_Way, Match] = Links()
         self._stale: set[Target] = set()
 
     def set_routes(self, owner: str, routes: Routes) -> None:
@@ -54,13 +59,22 @@ class Fronts:
             self._allowers.pop(backend, None)
             self._stale.update(self._backends.to(backend))
 
-    def review_policy(self, uid: str) -> None:
-        reading = self._readings.get(uid)
-        self._with_blocks.discard(uid)
-        if reading and reading.egress_blocks:
-            self._with_blocks.add(uid)
+    def set_policy(self, uid: str, reading: Reading | None) -> None:
+        grants = reading.grants if reading else ()
+        ways = {
+            (self._peers.match(remote), ports)
+            for direction, remote, ports in grants
+            if direction == EGRESS and isinstance(remote, Query)
+        }
+        changed = self._sends.put(uid, ways)
+        for way in changed:
+            self._match_of.put(way, way[:1] if self._sends.to(way) else ())
+        blocks = reading.egress_blocks if reading else ()
+        if not self._blocks.put(uid, blocks) and not changed:
+            return
         for backend, allowers in self._allowers.items():
-            if (uid in allowers) != bool(reading and self._allows(reading, backend)):
+            is_allowed = bool(ways) and not ways.isdisjoint(self._ways_to(backend))
+            if (uid in allowers) != (is_allowed or any(e.is_block_over(backend) for e in blocks)):
                 self._allowers[backend] = allowers ^ {uid}
                 self._stale.update(self._backends.to(backend))
 
@@ -94,31 +108,31 @@ class Fronts:
             mixers |= self.mixed.of(front)
             policies |= self.open.put(front, everyone)
             if bool(before) != bool(live):
-                policies.update(self._blocks_over(front))
-            pods.update(pod for each in before | live for pod in self._holders.to(each.address))
+                self._live_at.put(front, [front.address] if live else [])
+                policies |= self._blocks_over(front)
+                policies.update(*map(self.open.of, self._live_at.to(front.address)))
+            for backends in (before, live):  # A front that is not mixed opens to a lone backend.
+                if len(addresses := {each.address for each in backends}) == 1:
+                    pods.update(self._holders.to(*addresses))
         return policies, mixers, pods
 
-    def _blocks_over(self, target: Target) -> Collection[str]:
-        blocks = ((uid, self._readings[uid].egress_blocks) for uid in self._with_blocks)
-        return [uid for uid, grants in blocks if any(each.is_block_over(target) for each in grants)]
+    def is_wholly_open(self, address: str, uid: str) -> bool:
+        """At each port that leads anywhere."""
+        return all(uid in self.open.of(each) for each in self._live_at.to(address))
 
     def _allowed_by(self, backend: Target) -> frozenset[str]:
         if backend not in self._allowers:
-            matches = (
-                m for pod in self._holders.to(backend.address) for m in self._peers.matches_of(pod)
-            )
-            likely = self._with_blocks.union(*map(self._peers.uses.to, matches))
-            found = frozenset(uid for uid in likely if self._allows(self._readings[uid], backend))
-            self._allowers[backend] = found
+            by_pod = map(self._sends.to, self._ways_to(backend))
+            self._allowers[backend] = frozenset(self._blocks_over(backend).union(*by_pod))
         return self._allowers[backend]
 
-    def _allows(self, reading: Reading, backend: Target) -> bool:
-        for grant in reading.egress_queries:
-            if isinstance(grant.remote, Query) and grant.has_port(backend):
-                hits = map(
-                    self._peers.match(grant.remote).pods.get, self._holders.to(backend.address)
-                )
-                for number, addresses in filter(None, hits):
-                    if number in (ANY_PORT, backend.port) and backend.address in addresses:
-                        return True
-        return any(each.is_block_over(backend) for each in reading.egress_blocks)
+    def _blocks_over(self, target: Target) -> set[str]:
+        grants = (each for each in self._blocks.rights() if each.is_block_over(target))
+        return set().union(*map(self._blocks.to, grants))
+
+    def _ways_to(self, backend: Target) -> Iterator[_Way]:
+        for pod in self._holders.to(backend.address):
+            for match in self._peers.matches_of(pod):
+                number, addresses = match.pods[pod]
+                if number in (ANY_PORT, backend.port) and backend.address in addresses:
+                    yield from (e for e in self._match_of.to(match) if e[1].include(*backend[1:]))

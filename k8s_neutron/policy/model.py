@@ -11,6 +11,7 @@ from k8s_neutron.cloud.rules import Rule, SecurityGroup
 
 # A key begins with its kind.
 GROUP_KEY, SET_KEY, POD_KEY = "group/", "set/", "pod/"
+BLOCKS_KEY = f"{SET_KEY}blocks-"  # The only sets that hold more than single addresses.
 
 
 class Workload(NamedTuple):
@@ -56,6 +57,7 @@ class Group:
     name: str
     rules: frozenset[Rule] = frozenset()
     sets: Mapping[str, AddressSet] = field(default_factory=dict)
+    is_cut_short: bool = False  # It lacks rules, since there would be too many.
 
 
 class Attachment(NamedTuple):

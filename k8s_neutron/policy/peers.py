@@ -29,7 +29,7 @@ class Peers:
         self.pods: dict[str, Workload] = {}
         self.namespace_of: Links[str, str] = Links()
         self.uses: Links[str, Match] = Links()  # From policies.
-        self.changed: set[tuple[Match, int]] = set()
+        self.changed: dict[tuple[Match, int], set[str]] = {}  # With the CIDRs concerned.
         self.renumbered: set[Match] = set()
         self._labels: dict[str, Mapping[str, str]] = {}
         self._matches: dict[Query, Match] = {}
@@ -99,7 +99,7 @@ class Peers:
         if before:
             self._count(match, *before, step=-1)
 
-    def _count(self, match: Match, number: int, addresses: Iterable[str], step: int) -> None:
+    def _count(self, match: Match, number: int, addresses: tuple[str, ...], step: int) -> None:
         if number not in match.cidrs:
             self.renumbered.add(match)
         counts = match.cidrs.setdefault(number, Counter())
@@ -110,7 +110,7 @@ class Peers:
         if not counts and number != ANY_PORT:
             del match.cidrs[number]
             self.renumbered.add(match)
-        self.changed.add((match, number))
+        self.changed.setdefault((match, number), set()).update(map(host_cidr, addresses))
 
     def _hit(self, match: Match, pod: Workload | None) -> tuple[int, tuple[str, ...]] | None:
         peer, within, named_port = match.query

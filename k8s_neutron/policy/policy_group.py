@@ -7,10 +7,20 @@ from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.rules import Rule
 from k8s_neutron.kube.policy import EGRESS, INGRESS, Ports
 from k8s_neutron.policy.fronts import Fronts
-from k8s_neutron.policy.model import GROUP_KEY, SET_KEY, AddressSet, Group, Surroundings, digest
+from k8s_neutron.policy.model import (
+    BLOCKS_KEY,
+    GROUP_KEY,
+    SET_KEY,
+    AddressSet,
+    Group,
+    Surroundings,
+    digest,
+)
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges, host_cidr
 from k8s_neutron.policy.reading import Grant, Query, Reading
+
+MOST_RULES = 5000
 
 Numbers = Mapping[tuple[str, str], int]  # What a pod calls the ports that the policy names.
 
@@ -37,21 +47,25 @@ def compile_group(
             draft.admit_ranges(direction, ports, remote)
             continue
         match = peers.match(remote)
-        for number, cidrs in match.cidrs.items():
+        for number, cidrs in sorted(match.cidrs.items()):
             numbered = Ports(ports.protocol, number, number) if number else ports
             members = AddressSet(match.name[:14], cidrs.keys())
             draft.admit_set(direction, numbered, match.key(number), members, around.families)
 
-    cluster_ips: dict[tuple[str, int], set[str]] = {}
-    for front in fronts.open.to(reading.policy.uid):
+    # Most Services are open at every port, and so share a rule.
+    cluster_ips: dict[Ports, set[str]] = {}
+    for front in fronts.open.to(uid := reading.policy.uid):
         if not any(each.is_block_over(front) for each in blocks):
-            cluster_ips.setdefault(front[1:], set()).add(host_cidr(front.address))
-    own_key = group_key(reading, numbers).removeprefix(GROUP_KEY)
-    for (protocol, port), addresses in cluster_ips.items():
+            is_whole = fronts.is_wholly_open(front.address, uid)
+            ports = Ports() if is_whole else Ports(front.protocol, front.port, front.port)
+            cluster_ips.setdefault(ports, set()).add(host_cidr(front.address))
+    own_key = SET_KEY + group_key(reading, numbers).removeprefix(GROUP_KEY)
+    for ports, addresses in sorted(cluster_ips.items(), key=lambda each: str(each[0])):
         members = AddressSet(f"services-{reading.policy.full_name}", addresses)
-        key, families = f"{SET_KEY}{own_key}-{protocol}-{port}", set(map(family_of, addresses))
-        draft.admit_set(EGRESS, Ports(protocol, port, port), key, members, families)
-    return Group(f"policy-{reading.policy.full_name}", frozenset(draft.rules), draft.sets)
+        key = f"{own_key}-{ports.protocol}-{ports.first}" if ports.protocol else own_key
+        draft.admit_set(EGRESS, ports, key, members, set(map(family_of, addresses)))
+    name = f"policy-{reading.policy.full_name}"
+    return Group(name, frozenset(draft.rules), draft.sets, draft.is_cut_short)
 
 
 def _kept_off_closed_fronts(
@@ -73,15 +87,16 @@ class _Draft:
     def __init__(self, around: Surroundings) -> None:
         self.rules: set[Rule] = set()
         self.sets: dict[str, AddressSet] = {}
+        self.is_cut_short = False
         self._around = around
 
     def admit_ranges(self, direction: str, ports: Ports, ranges: Ranges) -> None:
         for version in self._around.families:
             cidrs = list(ranges.cidrs(version))
             if len(cidrs) > 1:
-                name = f"blocks-{digest(cidrs)}"
-                members = AddressSet(name[:15], frozenset(cidrs))
-                self.admit_set(direction, ports, SET_KEY + name, members, {version})
+                name = digest(cidrs)
+                members = AddressSet(f"blocks-{name[:8]}", frozenset(cidrs))
+                self.admit_set(direction, ports, BLOCKS_KEY + name, members, {version})
             else:
                 self._admit_each(direction, ports, cidrs)
 
@@ -93,15 +108,20 @@ class _Draft:
         members: AddressSet,
         families: AbstractSet[int],
     ) -> None:
-        if self._around.has_address_groups:
+        if not self._around.has_address_groups:
+            self._admit_each(direction, ports, members.cidrs)
+        elif self._has_room(len(families)):
             self.sets[key] = members
             self.rules.update(
                 Rule(direction, each, *ports[:3], address_set=key) for each in families
             )
-        else:
-            self._admit_each(direction, ports, members.cidrs)
 
     def _admit_each(self, direction: str, ports: Ports, cidrs: Collection[str]) -> None:
-        for cidr in cidrs:
+        for cidr in cidrs if self._has_room(len(cidrs)) else ():
             remote = None if cidr.endswith("/0") else cidr
             self.rules.add(Rule(direction, family_of(cidr), *ports[:3], cidr=remote))
+
+    def _has_room(self, count: int) -> bool:
+        has_room = len(self.rules) + count <= MOST_RULES
+        self.is_cut_short |= not has_room
+        return has_room

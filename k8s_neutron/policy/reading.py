@@ -24,16 +24,8 @@ class Grant(NamedTuple):
     ports: Ports
 
     def is_block_over(self, target: Target) -> bool:
-        return (
-            isinstance(self.remote, Ranges)
-            and self.has_port(target)
-            and self.remote.has(target.address)
-        )
-
-    def has_port(self, target: Target) -> bool:
-        protocol, first, last, _ = self.ports
-        is_in_range = first is None or last is None or first <= target.port <= last
-        return protocol in (None, target.protocol) and is_in_range
+        has_port = self.ports.include(target.protocol, target.port)
+        return has_port and isinstance(self.remote, Ranges) and self.remote.has(target.address)
 
 
 @dataclass
@@ -41,14 +33,12 @@ class Reading:
     policy: Policy
     grants: list[Grant] = field(init=False)
     egress_blocks: list[Grant] = field(init=False)
-    egress_queries: list[Grant] = field(init=False)
     own_ports: list[tuple[str, str]] = field(init=False)  # By protocol and name.
 
     def __post_init__(self) -> None:
         self.grants = [grant for clause in self.policy.clauses for grant in _grants(clause)]
         egress = [each for each in self.grants if each.direction == EGRESS]
         self.egress_blocks = [each for each in egress if isinstance(each.remote, Ranges)]
-        self.egress_queries = [each for each in egress if isinstance(each.remote, Query)]
         ingress = (each.ports for each in self.grants if each.direction == INGRESS)
         self.own_ports = sorted({(str(each.protocol), each.name) for each in ingress if each.name})
 

@@ -49,7 +49,7 @@ def measure() -> None:
         wait_for("the ports to go", lambda: not _bench_ports())
 
     step("Compiling policies in memory")
-    print(run(PRODUCT_VENV / "bin/python", "-m", f"{__package__}.bench_compiler"), end="")
+    print(run(PRODUCT_VENV / "bin/python", "-P", Path(__file__).with_name("bench_compiler.py")))
 
 
 def _bench_ports() -> list[str]:

@@ -18,8 +18,10 @@ from k8s_neutron.cloud.ports import Binding, Grouping, Port
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
-from k8s_neutron.handlers.policies.enforcer import Enforcer
+from k8s_neutron.handlers.policies.failures import Failures
 from k8s_neutron.handlers.policies.feed import Feed
+from k8s_neutron.handlers.policies.port_keeper import PortKeeper
+from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
@@ -57,7 +59,9 @@ class _Cluster:
         self._board = Board(*self._queues, lambda port: (), time.monotonic)
         self._feed = Feed(self._board)
         self._feed.has_address_groups = self._feed.has_hairpin = True
-        self._enforcer = Enforcer(self._board, *[cast(Any, self._cloud)] * 3)
+        cloud = cast(Any, self._cloud)
+        parts = self._board, cloud, Failures(self._board, cloud)
+        self._handles = UnitKeeper(*parts).tend, PortKeeper(*parts).tend
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}
@@ -99,11 +103,10 @@ class _Cluster:
         self._feed.port(f"pod{number}", None, None, False)
 
     def work(self) -> None:
-        handles = self._enforcer.tend_unit, self._enforcer.tend_port
         is_busy = True
         while is_busy:
             is_busy = False
-            for queue, handle in zip(self._queues, handles, strict=True):
+            for queue, handle in zip(self._queues, self._handles, strict=True):
                 while key := queue.poll():
                     wait = None if key.startswith(NOTICE_KEY) else handle(key)
                     if wait and not wait.within:
@@ -149,9 +152,7 @@ def _policy(app: int) -> dict[str, Any]:
 def main() -> None:
     cluster, chance, began = _Cluster(), random.Random(0), time.process_time()
     cluster.build()
-    print(
-        f"enforcing 500 policies on 5,000 pods from nothing: {time.process_time() - began:.1f} s CPU"
-    )
+    print(f"500 policies on 5,000 pods, from nothing: {time.process_time() - began:.1f} s CPU")
     gc.collect()
     first = _NAMESPACES * _APPS * _REPLICAS
     apps = {first + n: chance.randrange(_NAMESPACES * _APPS) for n in range(_EVENTS)}

@@ -9,13 +9,16 @@ from k8s_neutron.cloud.filters import Filters, enforces_address_groups
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.ports import OwnedPorts
+from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
-from k8s_neutron.handlers.policies.enforcer import Enforcer
+from k8s_neutron.handlers.policies.failures import Failures
 from k8s_neutron.handlers.policies.feed import Feed
 from k8s_neutron.handlers.policies.notices import Notices
 from k8s_neutron.handlers.policies.pod_gate import PodGate
+from k8s_neutron.handlers.policies.port_keeper import PortKeeper
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
+from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.endpoints import Slice
@@ -30,6 +33,8 @@ from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
+
+_SWEEP = "sweep"
 
 
 @dataclass
@@ -53,20 +58,31 @@ class Policies:
         self.board = Board(self.for_units, self.for_ports, self.openings.groups_of, self.clock)
         self._filters = Filters(self.owned)
         self._feed = Feed(self.board)
-        self.pod_gate = PodGate(self.kube, self.pods, self.board, self._feed)
+        self.pod_gate = PodGate(
+            self.kube, self.pods, self.board, self._feed, self.events, self.clock
+        )
         self.service_gate = ServiceGate(self.board)
         self._notices = Notices(self.board, self.events, self.service_gate.names, self.clock)
-        self.enforcer = Enforcer(self.board, self._filters, self.pod_ports, self.events)
+        failures = Failures(self.board, self.events)
+        self._unit_keeper = UnitKeeper(self.board, self._filters, failures)
+        self.port_keeper = PortKeeper(self.board, self.pod_ports, failures)
 
     def load(self, has_namespaces: bool) -> bool:
         """Once policies have been enforced, new pods never start without them."""
-        if self._filters.are_in_use():
+        otherwise = "NetworkPolicies are NOT enforced"
+        try:
+            are_in_use = self._filters.are_in_use()
+        except CloudError as error:
+            if error.status not in (403, 404):
+                raise
+            LOG.warning("%s, since security groups cannot be listed. %s", otherwise, error)
+            return False
+        if are_in_use:
             self.cache.load()
             if not has_namespaces:
                 fix = "Apply etc/kubernetes/rbac.yaml."
                 raise Problem("KubernetesRefused", f"Policies need to list namespaces. {fix}")
             return True
-        otherwise = "NetworkPolicies are NOT enforced"
         return self.cache.load_if_allowed(otherwise) and has_namespaces
 
     def begin(
@@ -91,12 +107,15 @@ class Policies:
             for identity in self.pod_ports.owners():
                 self.pod_gate.note_remembered(identity, self.pod_ports.remembered(identity))
             for service, slices in services:
-                self.service_gate.seed(service, slices)
+                self.service_gate.seed(service, slices, self.clock())
         self.openings.is_shut = self._is_shut
 
     def sweep(self, is_first: bool = False) -> None:
         topology = self.topology.now
         self._feed.cloud(self._filters.list_all(topology.group_ids), topology, is_first)
+
+    def request_sweep(self) -> None:
+        self.for_units.add(_SWEEP)
 
     def note_node(self, uid: str) -> None:
         with self.board.lock:
@@ -106,7 +125,10 @@ class Policies:
     def reconcile(self, key: str) -> Outcome:
         if key.startswith(NOTICE_KEY):
             return self._notices.give(key.removeprefix(NOTICE_KEY))
-        return self.enforcer.tend_unit(key)
+        if key == _SWEEP:
+            self.sweep()
+            return None
+        return self._unit_keeper.tend(key)
 
     def _follow(self, cache: Cache[T], take: Callable[[str, T | None], None]) -> None:
         def take_all(keys: Sequence[str]) -> None:

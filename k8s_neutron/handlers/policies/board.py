@@ -14,6 +14,7 @@ from k8s_neutron.policy.side_groups import ISOLATED
 from k8s_neutron.runtime.queue import WorkQueue
 
 NOTICE_KEY = "notice/"
+SECONDS_UNCALLED = 30  # A key that waits is woken by what it waits for, or else after this.
 
 
 class Board:
@@ -60,6 +61,8 @@ class Board:
         if identity in ledger.unsettled or (holding and holding.is_suspect):
             self.wake(key)
         else:
+            if ledger.tag_is_due(identity):
+                self.wake(key)
             self.waits.end(key)
             self.waits.has_recovered(key)
             if holding or identity not in self.wanted.attachments:
@@ -86,7 +89,7 @@ class Board:
         changed = self.compiler.settle()
         units = [key for key in changed if not key.startswith(POD_KEY)]
         for key in units:
-            self.ledger.review_unit(key)
+            self.ledger.review_unit(key, changed[key])
         self.order.note_changes(changed)
         for key in changed:
             self.waits.end(key)
@@ -97,5 +100,5 @@ class Board:
         for key in units:
             self.waits.has_moved(key)
             self.wake(key)
-        for uid in self.compiler.take_mixers():
+        for uid in self.compiler.take_noteworthy():
             self.wake(NOTICE_KEY + uid)

@@ -92,7 +92,8 @@ class Feed:
                     families=topology.pod_families,
                     has_address_groups=self.has_address_groups,
                     pod_groups=tuple(listing.others[each] for each in groups),
-                    service_ranges=topology.service_ranges,
+                    service_ranges=topology.service_ranges
+                    or tuple(each.cidr for each in topology.services.subnets),
                     has_hairpin=self.has_hairpin,
                 )
             )

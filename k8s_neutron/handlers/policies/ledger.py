@@ -1,17 +1,22 @@
 """What Neutron has of our groups and sets, and how that differs from what is wanted. No I/O."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
+from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.filters import Entry, Filter
 from k8s_neutron.cloud.ports import Port
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
-from k8s_neutron.kube.policy import INGRESS
+from k8s_neutron.kube.policy import EGRESS, INGRESS
 from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.model import GROUP_KEY
-from k8s_neutron.policy.side_groups import KIN_KEYS
+from k8s_neutron.policy.model import BLOCKS_KEY, GROUP_KEY
+from k8s_neutron.policy.ranges import host_cidr, is_within
+from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
 from k8s_neutron.policy.wanted import Wanted
+
+STRIPPED_TAG = "k8s-neutron-isolated"
 
 
 @dataclass
@@ -57,6 +62,8 @@ class Ledger:
         self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
         self.moving: Links[str, str] = Links()  # From those to the groups that they hold.
         self.leaving: Links[str, str] = Links()  # And to those of them that they are to lose.
+        self.without_kin: set[str] = set()  # Unsettled pods that admit no isolated kin yet.
+        self.unverified: dict[str, float] = {}  # Cluster IPs with unknown members, until when.
         self.retired: set[str] = set()  # CIDRs of ports that wait to be deleted.
 
     def keyed(self, found: Filter) -> dict[Entry, str]:
@@ -75,18 +82,34 @@ class Ledger:
             self.units[key] = Unit(found.id, self.keyed(found))
         self.review_unit(key)
 
-    def review_unit(self, key: str) -> None:
+    def review_unit(self, key: str, only: Collection[Entry] | None = None) -> None:
+        """With only, nothing else has changed, and a large set costs no more than a small one."""
         unit, wanted = self.units.get(key), self.wanted.entries(key)
         present = unit.entries.keys() if unit else frozenset[Entry]()
         doubtful = unit.doubtful if unit else frozenset()
-        self.gaps.pop(key, None)
-        if wanted is not None and (doubtful or present != wanted):
-            missing = frozenset(wanted - present) | {e for e in doubtful if e in wanted}
-            excess = frozenset(present - wanted) | {e for e in doubtful if e not in wanted}
-            self.gaps[key] = Gap(missing, excess)
-        if unit is None or key.startswith(GROUP_KEY):
+        before = self.gaps.pop(key, Gap())
+        if wanted is not None:
+            looked = (wanted ^ present) | doubtful if only is None else {*only, *chain(*before)}
+            wrong = [e for e in looked if e in doubtful or (e in wanted) != (e in present)]
+            if wrong:
+                missing = frozenset(each for each in wrong if each in wanted)
+                self.gaps[key] = Gap(missing, frozenset(wrong) - missing)
+        if key.startswith(GROUP_KEY):
             rules = (each for each in (*present, *doubtful) if isinstance(each, Rule))
             self.names.put(key, filter(None, (each.address_set or each.group for each in rules)))
+
+    def leads_to(self, entry: Entry, address: str) -> bool:
+        """Whether this CIDR, or this rule at some port, would let a pod send to the address."""
+        if not isinstance(entry, Rule):
+            return is_within(address, entry)
+        if (entry.direction, entry.version, entry.group) != (EGRESS, family_of(address), None):
+            return False
+        if (key := entry.address_set) is None:
+            return entry.cidr is None or is_within(address, entry.cidr)
+        cidrs = self.units[key].entries if key in self.units else {}
+        if key.startswith(BLOCKS_KEY):
+            return any(is_within(address, str(each)) for each in cidrs)
+        return host_cidr(address) in cidrs
 
     def is_usable(self, key: str) -> bool:
         return key in self.units and not self.units[key].is_doomed
@@ -96,24 +119,46 @@ class Ledger:
 
     def review_pod(self, identity: str) -> None:
         holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
-        ids = holding.port.group_ids | holding.doubtful if holding else frozenset()
-        held = {self.key_of[each] for each in ids if each in self.key_of}
+        sure = self._keys_of(holding.port.group_ids) if holding else set()
+        held = sure | self._keys_of(holding.doubtful) if holding else sure
         self.holds.put(identity, held)
         self.unsettled.discard(identity)
-        if holding and attachment:
-            holding.is_stripped |= bool(attachment.isolated or held - KIN_KEYS)
+        self.without_kin.discard(identity)
+        if holding and attachment and (attachment.isolated or holding.port.has_security):
+            is_tagged = STRIPPED_TAG in holding.port.tags
+            holding.is_stripped |= bool(attachment.isolated or held - KIN_KEYS or is_tagged)
             is_settled = held == attachment.groups and not holding.doubtful
             if is_settled and self.is_as_wanted(identity, holding.port, held):
                 holding.is_stripped = bool(attachment.isolated)
             else:
                 self.unsettled.add(identity)
+                is_plain = self.pod_group_ids <= holding.port.group_ids
+                if is_plain and sure.isdisjoint({ISOLATED, *KIN_KEYS}):
+                    self.without_kin.add(identity)
         moving = held if identity in self.unsettled else set()
         self.moving.put(identity, moving)
         self.leaving.put(identity, moving - attachment.groups if attachment else ())
 
+    def tag_is_due(self, identity: str) -> bool:
+        """To come or to go. It stands in for a group of ours that the port has to do without."""
+        holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
+        if holding is None or attachment is None:
+            return False
+        if STRIPPED_TAG in holding.port.tags:
+            return identity not in self.unsettled
+        is_bare = self.holds.of(identity) <= KIN_KEYS and not holding.doubtful
+        return (
+            is_bare
+            and bool(attachment.isolated)
+            and self.is_as_wanted(identity, holding.port, self.holds.of(identity))
+        )
+
     def is_as_wanted(self, identity: str, port: Port, keys: Iterable[str]) -> bool:
         is_unguarded = self.wanted.attachments[identity].isolated and not port.has_security
         return not is_unguarded and port.group_ids == self.group_ids(identity, port, keys)
+
+    def _keys_of(self, ids: Iterable[str]) -> set[str]:
+        return {self.key_of[each] for each in ids if each in self.key_of}
 
     def group_ids(self, identity: str, port: Port | None, keys: Iterable[str]) -> frozenset[str]:
         """Those of ours, with what the pod keeps or gets back of the others."""

@@ -10,6 +10,7 @@ So that nothing is cut, these hold unless the wait is futile. Then the pods fail
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Set as AbstractSet
 from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
@@ -43,6 +44,9 @@ class Step(NamedTuple):
 
 class Blocked(NamedTuple):
     by: frozenset[str]  # With none, by the clock.
+
+
+_BY_THE_CLOCK = Blocked(frozenset())
 
 
 class Choice(NamedTuple):
@@ -93,9 +97,13 @@ class Order:
         if isinstance(growth, Step) and (self.is_in_use(key) or not self._ledger.gap(key).excess):
             return growth
         awaited = growth.by if isinstance(growth, Blocked) else frozenset()
-        shrinking = self._shrinking(key, awaited)
+        excess = self._ledger.gap(key).excess
+        if growth == _BY_THE_CLOCK:  # What leads to a cluster IP stays until its replacement may.
+            excess = self._verified(key, excess)
+        shrinking = self._shrinking(key, excess, awaited)
         if isinstance(shrinking, Blocked):
-            return Blocked(shrinking.by | awaited if shrinking.by else frozenset())
+            is_timed = not shrinking.by or growth == _BY_THE_CLOCK
+            return _BY_THE_CLOCK if is_timed else Blocked(shrinking.by | awaited)
         return shrinking or growth
 
     def choice_for(self, identity: str, is_running: bool) -> Choice | Blocked:
@@ -111,7 +119,7 @@ class Order:
             units = [key, *self._wanted.uses.of(key)]
             short = [each for each in units if self._is_short(each, waiter, own)]
             awaited.update(each for each in short if is_running or each == key)
-            is_held = key in ledger.holds.of(identity)
+            is_held = is_running and key in ledger.holds.of(identity)
             named = () if is_held else (key, *ledger.names.of(key))
             unsafe = [each for each in named if self._harmful(each, own)]
             awaited.update(unsafe)
@@ -130,10 +138,12 @@ class Order:
         if not (missing := ledger.gap(key).missing):
             return None
         groups = self._groups_of(key)
-        awaited = set(islice(self._leavers(groups), 1))
-        awaited.update(each for each in groups if each != key and self._is_to_drop(each, key))
+        awaited = set(islice(self._leavers(groups & ledger.leaving.rights()), 1))
+        awaited.update(e for e in ledger.gaps.keys() & groups if self._is_to_drop(e, key))
         if awaited:
             return Blocked(frozenset(awaited))
+        if not (missing := self._verified(key, missing)):
+            return _BY_THE_CLOCK
         if not key.startswith(GROUP_KEY):
             return Step(Verb.ADD, frozenset(islice(missing, _ADDRESSES_AT_ONCE)))
         for rule in sorted(missing, key=str):
@@ -145,8 +155,19 @@ class Order:
             awaited.add(named)
         return Blocked(frozenset(awaited))
 
-    def _shrinking(self, key: str, own_waits: frozenset[str]) -> Step | Blocked | None:
-        excess = self._ledger.gap(key).excess
+    def _verified(self, key: str, entries: frozenset[Entry]) -> frozenset[Entry]:
+        """After a start, a load balancer may still have a member that has left its slices."""
+        unverified = self._ledger.unverified
+        for address in [each for each, until in unverified.items() if until <= self._clock()]:
+            del unverified[address]
+        if not unverified or not self.is_in_use(key):
+            return entries
+        leads_to = self._ledger.leads_to
+        return frozenset(e for e in entries if not any(leads_to(e, each) for each in unverified))
+
+    def _shrinking(
+        self, key: str, excess: frozenset[Entry], own_waits: frozenset[str]
+    ) -> Step | Blocked | None:
         if not excess:
             return None
         at_once = set(filter(self._is_departed, excess)) if self.is_in_use(key) else set(excess)
@@ -165,7 +186,7 @@ class Order:
         if len(due) < len(excess):
             since = self._mixed_since.setdefault(key, self._clock())
             due = due if self._clock() - since < MIXED_GRACE_SECONDS else set(excess)
-        return _removal(key, due) if due else Blocked(frozenset())
+        return _removal(key, due) if due else _BY_THE_CLOCK
 
     def _retirement(self, key: str) -> Step | Blocked:
         """Until nobody has it, it stays as it is, but for the addresses of departed pods."""
@@ -177,9 +198,9 @@ class Order:
         gone = {each for each in ledger.units[key].entries if cidr_of(each) in ledger.retired}
         return _removal(key, gone) if gone else Blocked(frozenset(users))
 
-    def _groups_of(self, key: str) -> Iterable[str]:
+    def _groups_of(self, key: str) -> AbstractSet[str]:
         """Through which it has an effect."""
-        return [key] if key.startswith(GROUP_KEY) else self._ledger.names.to(key)
+        return {key} if key.startswith(GROUP_KEY) else self._ledger.names.to(key)
 
     def is_in_use(self, key: str) -> bool:
         return any(map(self._ledger.holds.to, self._groups_of(key)))
@@ -231,12 +252,10 @@ class Order:
         ledger, kin = self._ledger, frozenset(KIN_KEYS & self._wanted.groups.keys())
         if not kin or ISOLATED not in self._wanted.joins.of(identity) - ledger.holds.of(identity):
             return None
-        waiter, signs = POD_KEY + identity, {ISOLATED, *kin}
-        ids = {ledger.units[each].id for each in signs if each in ledger.units}
-        ports = ((each, ledger.holdings[each].port) for each in ledger.unsettled)
-        behind = (POD_KEY + each for each, port in ports if ids.isdisjoint(port.group_ids))
-        by = frozenset(islice(self._worth_awaiting(waiter, behind), 1))
-        if not signs.isdisjoint(ledger.holds.of(identity)):
+        waiter = POD_KEY + identity
+        if identity not in ledger.without_kin:
+            behind = (POD_KEY + each for each in ledger.without_kin)
+            by = frozenset(islice(self._worth_awaiting(waiter, behind), 1))
             return Blocked(by) if by else None
         unready = [each for each in kin if each in ledger.gaps or not ledger.is_usable(each)]
         if not unready:

@@ -1,31 +1,43 @@
 """What policies ask of a pod's life: isolation before its start, and no trace after its end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from k8s_neutron.cloud.ports import Port
+from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.policies.feed import Feed
-from k8s_neutron.handlers.policies.order import Blocked, cidr_of
+from k8s_neutron.handlers.policies.order import Blocked, Choice, cidr_of
 from k8s_neutron.kube.cache import Cache, read_all
 from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.policy import policies_in
-from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.policy.ranges import host_cidr
-from k8s_neutron.runtime.outcome import Problem, Wait
+from k8s_neutron.runtime.outcome import Wait
 
-_NOT_READY = Wait("the security groups of its policies are not ready", 1)
+_NOT_READY = "the security groups of its policies are not ready"
+_SECONDS_WITHOUT_A_WORD = 20
 
 
 class PodGate:
-    def __init__(self, kube: Kube, pods: Cache[Pod], board: Board, feed: Feed) -> None:
+    def __init__(
+        self,
+        kube: Kube,
+        pods: Cache[Pod],
+        board: Board,
+        feed: Feed,
+        events: Events,
+        clock: Callable[[], float],
+    ) -> None:
         self._kube = kube
         self._pods = pods
         self._board = board
         self._ledger = board.ledger
         self._feed = feed
+        self._events = events
+        self._clock = clock
+        self._waiting_since: dict[str, float] = {}
 
-    def groups_for(self, pod: Pod) -> frozenset[str] | Wait | None:
+    def groups_for(self, pod: Pod) -> Grouping | Wait | None:
         """For its new port. None if no policy has a say."""
         with self._board.lock:
             attachment = self._board.wanted.attachments.get(pod.identity)
@@ -33,8 +45,14 @@ class PodGate:
                 return None
             choice = self._board.order.choice_for(pod.identity, is_running=False)
             if isinstance(choice, Blocked):
-                return _NOT_READY
-            return self._ledger.group_ids(pod.identity, None, choice.keys)
+                return self._hold(pod, _NOT_READY)
+            group_ids = self._ledger.group_ids(pod.identity, None, choice.keys)
+            return Grouping(group_ids, needs_security=bool(attachment.isolated))
+
+    def forget(self, identity: str) -> None:
+        """Once its ports are deleted."""
+        self._waiting_since.pop(identity, None)
+        self.note(identity, None)
 
     def note(self, identity: str, port: Port | None, is_stripped: bool = False) -> None:
         with self._board.lock:
@@ -48,46 +66,48 @@ class PodGate:
 
     def await_isolation(self, pod: Pod) -> Wait | None:
         """Before its annotation. The watch may not have shown a policy that came just before it."""
-        live = read_all(self._kube, policies_in(pod.namespace))[0]
+        live = set(read_all(self._kube, policies_in(pod.namespace))[0].values())
         with self._board.lock:
-            compiler, identity = self._board.compiler, pod.identity
-            uids = compiler.namespace_of.to(pod.namespace)
-            known = {uid: compiler.readings[uid].policy for uid in uids}
-            differing = {*(e for u, e in live.items() if known.get(u) != e)}
-            differing.update(each for uid, each in known.items() if live.get(uid) != each)
-            if any(each.selector.matches(pod.labels) for each in differing):
-                return Wait("its policies have changed, which the watch has yet to tell", 1)
-            holding = self._ledger.holdings.get(identity)
-            if holding is None or identity not in self._board.wanted.attachments:
-                return Wait("the pod or its port is gone")
-            if identity not in self._ledger.unsettled:
-                return None
-            if POD_KEY + identity in self._board.waits.failed:
-                fix = "See the Events of its NetworkPolicies, and the controller's log."
-                raise Problem("PolicyPending", f"Neutron does not give its port its groups. {fix}")
-            choice = self._board.order.choice_for(identity, is_running=False)
-            if isinstance(choice, Blocked) or holding.doubtful:
-                return _NOT_READY
-            is_ready = self._ledger.is_as_wanted(identity, holding.port, choice.keys)
-            return None if is_ready else _NOT_READY
+            compiler = self._board.compiler
+            known = {compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)}
+            if any(each.selector.matches(pod.labels) for each in live ^ known):
+                return self._hold(pod, "the controller's watch has yet to show its policies")
+            if not self._is_isolated(pod.identity):
+                return self._hold(pod, _NOT_READY)
+        self._waiting_since.pop(pod.identity, None)
+        return None
+
+    def _is_isolated(self, identity: str) -> bool:
+        """As far as its policies ask, even if it has to do without some of what they allow."""
+        holding, attachment = (
+            self._ledger.holdings.get(identity),
+            self._board.wanted.attachments.get(identity),
+        )
+        if holding is None or attachment is None or holding.doubtful:
+            return False
+        if not attachment.isolated and identity not in self._ledger.unsettled:
+            return True
+        choice = self._board.order.choice_for(identity, is_running=False)
+        return isinstance(choice, Choice) and self._ledger.is_as_wanted(
+            identity, holding.port, choice.keys
+        )
+
+    def _hold(self, pod: Pod, reason: str) -> Wait:
+        since = self._waiting_since.setdefault(pod.identity, self._clock())
+        if self._clock() - since >= _SECONDS_WITHOUT_A_WORD:
+            fix = "It starts by itself. If it does not, see the Events of its NetworkPolicies."
+            self._events.warn(pod.subject, "PolicyPending", f"It waits because {reason}. {fix}")
+        return Wait(reason, 1)
 
     def is_still_named(self, port: Port) -> bool:
         """Before its deletion. The address's next holder would get what this one was allowed."""
         cidrs = {host_cidr(address) for _, address in port.addresses}
         with self._board.lock:
             ledger, wanted = self._ledger, self._board.wanted
-            keys = []
-            for key, unit in ledger.units.items():
-                if key in ledger.gaps:
-                    stale = ledger.gaps[key].excess
-                elif wanted.entries(key) is None:
-                    stale = unit.doubtful.union(unit.entries)
-                else:
-                    continue
-                if not cidrs.isdisjoint(
-                    map(cidr_of, stale) if key.startswith(GROUP_KEY) else stale
-                ):
-                    keys.append(key)
+            stale = {key: gap.excess for key, gap in ledger.gaps.items()}
+            for key in ledger.units.keys() - wanted.groups.keys() - wanted.sets.keys():
+                stale[key] = ledger.units[key].doubtful.union(ledger.units[key].entries)
+            keys = [key for key, each in stale.items() if not cidrs.isdisjoint(map(cidr_of, each))]
             is_news = not cidrs <= ledger.retired
             (ledger.retired.update if keys else ledger.retired.difference_update)(cidrs)
             for key in keys if is_news else ():

@@ -13,10 +13,11 @@ from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.services.balancer_plan import MOST_PORTS
 from k8s_neutron.handlers.services.member_plan import plan_members
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.policy import EGRESS
+from k8s_neutron.kube.policy import Ports
 from k8s_neutron.kube.service import Service
 from k8s_neutron.policy.model import POD_KEY, Routes, Target
-from k8s_neutron.policy.ranges import is_within
+
+_SECONDS_TO_VERIFY = 60  # Then the slices are believed, so that policies work without Octavia.
 
 Pairs = frozenset[tuple[Target, Target]]  # A front and one of its backends.
 
@@ -26,10 +27,14 @@ class ServiceGate:
         self._board = board
         self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
         self._planned: dict[str, Pairs] = {}
+        self._addresses: dict[str, Sequence[str]] = {}  # Of those not yet seen at rest.
         self.names: dict[str, str] = {}
 
-    def seed(self, service: Service, slices: Sequence[Slice]) -> None:
-        """At the start, so that a restart closes no cluster IP."""
+    def seed(self, service: Service, slices: Sequence[Slice], now: float) -> None:
+        """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
+        self._addresses[service.uid] = service.addresses
+        until = now + _SECONDS_TO_VERIFY
+        self._board.ledger.unverified.update(dict.fromkeys(service.addresses, until))
         self._announce(service, _pairs(service, slices))
 
     def admit(
@@ -44,8 +49,8 @@ class ServiceGate:
         self._announce(service, planned)
         cleared = self._cleared.get(uid)
         with self._board.lock:
-            is_new = cleared is None or not planned <= cleared
-            must_wait = is_new and self._has_stale_way_to(service.addresses)
+            news = planned.difference(cleared or ())
+            must_wait = bool(news) and self._would_leak(news)
         if not must_wait:
             self._cleared[uid] = planned.union(cleared or ())
             return plan
@@ -56,6 +61,9 @@ class ServiceGate:
 
     def report(self, uid: str, targets: Collection[str] | None, is_done: bool) -> None:
         """After a pass, with the addresses that the load balancer may still send to."""
+        with self._board.lock:
+            for address in self._addresses.pop(uid, ()) if is_done else ():
+                self._board.ledger.unverified.pop(address, None)
         if uid in self._cleared and targets is not None:
             left = () if is_done else (e for e in self._cleared[uid] if e[1].address in targets)
             self._cleared[uid] = (self._cleared[uid] & self._planned[uid]).union(left)
@@ -81,22 +89,21 @@ class ServiceGate:
         with self._board.changing() as compiler:
             compiler.set_routes(uid, routes)
 
-    def _has_stale_way_to(self, addresses: Sequence[str]) -> bool:
+    def _would_leak(self, pairs: Pairs) -> bool:
+        """Through something that pods are about to lose, and that does not allow the backend."""
         ledger, refused = self._board.ledger, self._board.waits.refused
         stale = [gap.excess for key, gap in ledger.gaps.items() if self._board.order.is_in_use(key)]
-        for key in ledger.leaving.rights():
+        for key in ledger.leaving.rights() & ledger.units.keys():
             if any(POD_KEY + each not in refused for each in ledger.leaving.to(key)):
                 stale.append(frozenset(ledger.units[key].entries))
-        return any(self._leads_to(entry, addresses) for entries in stale for entry in entries)
 
-    def _leads_to(self, entry: Entry, addresses: Sequence[str]) -> bool:
-        if not isinstance(entry, Rule):
-            return any(is_within(each, entry) for each in addresses)
-        if entry.direction != EGRESS or entry.group:
-            return False
-        if unit := self._board.ledger.units.get(entry.address_set or ""):
-            return any(self._leads_to(each, addresses) for each in unit.entries)
-        return entry.cidr is None or self._leads_to(entry.cidr, addresses)
+        def reaches(entry: Entry, target: Target) -> bool:
+            ports = Ports(*entry[2:5]) if isinstance(entry, Rule) else Ports()
+            return ports.include(*target[1:]) and ledger.leads_to(entry, target.address)
+
+        fronts = {front for front, _ in pairs}
+        ways = ((e, front) for each in stale for e in each for front in fronts if reaches(e, front))
+        return any(not reaches(e, b) for e, front in ways for each, b in pairs if each == front)
 
 
 def _pairs(service: Service, slices: Sequence[Slice]) -> Pairs:

@@ -10,6 +10,7 @@ class Waits:
         self.failed: set[str] = set()
         self.refused: set[str] = set()  # Those of them that no outage explains.
         self._waits: Links[str, str] = Links()
+        self._forgiven: set[str] = set()
         self._wake = wake
 
     def is_futile(self, waiter: str, awaited: str) -> bool:
@@ -39,7 +40,15 @@ class Waits:
         if is_news:
             self._wake_all_behind(key)
 
+    def outage_is_over(self) -> None:
+        """Each that it has stopped is worth waiting for again, once."""
+        for key in self.failed - self.refused - self._forgiven:
+            self.failed.remove(key)
+            self._forgiven.add(key)
+            self._wake(key)
+
     def has_recovered(self, key: str) -> None:
+        self._forgiven.discard(key)
         self.failed.discard(key)
         self.refused.discard(key)
 

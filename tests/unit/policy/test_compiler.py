@@ -176,5 +176,5 @@ class CompilerTest(unittest.TestCase):
                 self.check(seed, trial, Counter())
                 self.assertEqual(_output(trial.compiled_afresh()), now, seed)
                 changed = {key for key in {*before, *now} if before.get(key) != now.get(key)}
-                self.assertLessEqual(changed, reported, seed)
+                self.assertLessEqual(changed, set(reported), seed)
                 before = now

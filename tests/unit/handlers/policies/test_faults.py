@@ -1,12 +1,19 @@
 """Policies under quotas, outages, drift and bad input."""
 
+import random
 import unittest
+from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.policy import policy_group
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, to
 
 VM = "10.0.0.200"
+
+
+def down(*_):
+    raise Outage("NeutronUnavailable", "It is down.")
 
 
 def admitting(selected, *peers, **more):
@@ -60,9 +67,6 @@ class FaultsTest(unittest.TestCase):
         self.assertEqual({"a", "c"}, self.admitted("a"))
 
     def test_an_outage_is_told_and_starts_no_pod(self):
-        def down(*_):
-            raise Outage("NeutronUnavailable", "It is down.")
-
         world = self.world
         world.cloud.before_request = down
         world.put_policy("p", **admitting("a", "b"))
@@ -118,9 +122,10 @@ class FaultsTest(unittest.TestCase):
         world = self.world
         odd = {"matchExpressions": [{"key": "app", "operator": "Gt", "values": ["1"]}]}
         for words, spec in (
-            ("010.0.0.0", {"ingress": [{"from": [{"ipBlock": {"cidr": "010.0.0.0/8"}}]}]}),
+            ("10.0.0.0/33", {"ingress": [{"from": [{"ipBlock": {"cidr": "10.0.0.0/33"}}]}]}),
             ("no selector", {"ingress": [{"from": [{}]}]}),
             ("'Gt'", {"podSelector": odd, "ingress": [{}]}),
+            ("over 100 peers", admitting("a", *map(str, range(101)))),
             ("over 2000", admitting("a", "b", "c", ports=[{"port": n + 1} for n in range(1001)])),
         ):
             world.put_policy("p", **spec)
@@ -140,3 +145,62 @@ class FaultsTest(unittest.TestCase):
         world.cloud.after_request = lambda *_: seen.append(self.admitted("a"))
         world.run(5)
         self.assertEqual(({"b"}, {"b", "c"}), (set.intersection(*seen), set.union(*seen)))
+
+    def test_a_pod_left_with_no_group_recovers_even_if_the_controller_was_away(self):
+        world = self.world
+        self.exhaust("security_group")
+        world.put_policy("p", **admitting("a", "b"))
+        world.run(5)
+        self.assertEqual(set(), world.group_names("a"))
+        world.delete_policy("p")
+        world.restart()
+        world.run()
+        self.assertEqual({"pods"}, world.group_names("a"))
+        self.assertCountEqual(world.port("b")["tags"], world.port("a")["tags"])
+
+    def test_the_end_of_an_outage_cuts_nothing(self):
+        world, seen = self.world, []
+        for seed in range(10):
+            random.seed(seed)
+            world.cloud.before_request = down
+            world.put_policy("p", **admitting("a", "b"))
+            world.run(60)
+            world.cloud.before_request = lambda *_: None
+            world.cloud.after_request = lambda *_: seen.append(self.admitted("a"))
+            world.run(20)
+            self.assertEqual({"b"}, self.admitted("a"))
+            world.delete_policy("p")
+            world.run()
+        self.assertEqual({"b"}, set.intersection(*seen))
+
+    def test_a_new_pod_waits_until_a_revoked_rule_is_gone_and_is_told_so(self):
+        world = self.world
+        world.put_policy("p", **to(app="a"), ingress=[{}])
+        world.run()
+        world.put_policy("p", **admitting("a", "b"))
+        world.add_pod("new", {"app": "a"})
+        keeper = world.controller.reconcilers.pop("policy")
+        world.run(25)
+        self.assertIsNone(world.interface("new"))
+        self.assertIn("not ready", world.said("Pod", "new", "PolicyPending"))
+        world.controller.reconcilers["policy"] = keeper
+        world.run()
+        self.assertEqual((True, {"b"}), (bool(world.interface("new")), self.admitted("new")))
+
+    def test_a_group_stops_short_of_too_many_rules(self):
+        world = PolicyWorld(address_groups=False)
+        world.start("a", "b")
+        self.enterContext(mock.patch.object(policy_group, "MOST_RULES", 5))
+        world.put_policy("p", **admitting("a", "b", ports=[{"port": n} for n in (1, 2, 3)]))
+        world.run()
+        address = world.addresses("b")[0]
+        self.assertEqual([1, 2], [n for n in (1, 2, 3) if world.passes("a", INGRESS, address, n)])
+        self.assertIn("use_address_groups", world.told_policy("p", "PolicyTooLarge"))
+
+    def test_a_block_may_be_written_as_kubernetes_accepts_it(self):
+        block = {"cidr": "010.000.0.9/16", "except": ["10.0.001.0/24"]}
+        self.world.put_policy("p", ingress=[{"from": [{"ipBlock": block}]}])
+        self.world.run()
+        self.assertEqual(
+            [True, False], [self.world.passes("a", INGRESS, e) for e in (VM, "10.0.1.1")]
+        )

@@ -125,6 +125,17 @@ class PodsTest(unittest.TestCase):
         world.run()
         self.assertTrue(world.port("a")["port_security_enabled"])
 
+    def test_one_that_no_policy_selects_stays_without(self):
+        world = PolicyWorld(OPERATORS[3])
+        world.start("a", "b")
+        world.port("b").update(port_security_enabled=False, security_groups=[])
+        world.put_policy("p", **FROM_B)
+        world.sweep()
+        self.assertIn("isolated", world.group_names("a"))
+        self.assertEqual(
+            (False, set()), (world.port("b")["port_security_enabled"], world.group_names("b"))
+        )
+
     def test_its_own_node_gets_in_but_not_with_what_it_forwards(self):
         world = PolicyWorld()
         world.put_policy("p", **to(app="a"))

@@ -1,6 +1,7 @@
 """Policies and the load balancers of Services."""
 
 import unittest
+from dataclasses import replace
 
 from k8s_neutron.kube.pod import pod_path
 from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, to
@@ -102,3 +103,39 @@ class ServicesTest(unittest.TestCase):
         self.assertFalse(any(world.passes("b", INGRESS, each) for each in (VIP, "10.97.0.7")))
         self.assertIn("amphora", world.told_policy("q", "FieldNotHonoured"))
         self.assertTrue(world.passes("a", EGRESS, VIP))
+
+    def test_after_a_restart_it_opens_only_once_the_forbidden_member_has_left(self):
+        world = self.begin()
+        world.set_endpoints("web", [self.b, self.c])
+        world.run(20)
+        world.set_endpoints("web", [self.b])
+        world.restart()
+        world.run(10)
+        self.assertTrue(world.passes("a", EGRESS, VIP))
+        self.assertFalse(any(is_open and self.c in members for is_open, members in self.seen))
+
+    def test_a_switch_to_cidr_rules_keeps_it_open(self):
+        world = self.begin()
+        world.settings = replace(world.settings, address_groups=False)
+        world.restart()
+        world.run(10)
+        self.assertEqual(([], {True}), (world.ours("address_group"), {e for e, _ in self.seen}))
+
+    def test_services_that_are_open_at_every_port_share_one_rule(self):
+        world = self.begin()
+        rules = len(world.cloud.all("security_group_rule"))
+        world.add_service("many", (), addresses=["10.96.0.6"], ports=[1, 2, 3])
+        world.set_endpoints("many", [self.b], ports=[(f"TCP{n}", "TCP", n) for n in (1, 2, 3)])
+        world.run(10)
+        self.assertTrue(world.passes("a", EGRESS, "10.96.0.6", 3))
+        self.assertEqual(rules, len(world.cloud.all("security_group_rule")))
+
+    def test_a_policy_that_is_slow_to_change_holds_back_no_backend_that_it_allowed(self):
+        world = self.begin()
+        world.put_policy("p", **sending_to())
+        world.run()
+        del world.controller.reconcilers["policy"]
+        world.put_policy("p", **sending_to(to(app="b")))
+        world.set_endpoints("web", [self.c])
+        world.run(10)
+        self.assertEqual({self.c}, world.members())

@@ -1,0 +1,132 @@
+"""Takes the steps that the order gives for a group or a set, and writes down what came of them."""
+
+from collections.abc import Callable
+
+from k8s_neutron.cloud.filters import GROUP, SET, Entry, Filters
+from k8s_neutron.cloud.rules import Rule
+from k8s_neutron.handlers.policies.board import SECONDS_UNCALLED, Board
+from k8s_neutron.handlers.policies.failures import Failures, is_quota
+from k8s_neutron.handlers.policies.ledger import Unit
+from k8s_neutron.handlers.policies.order import Blocked, Step, Verb
+from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+
+_STEPS_IN_A_ROW = 20  # Then a large policy lets the others have a turn.
+
+
+class UnitKeeper:
+    def __init__(self, board: Board, filters: Filters, failures: Failures) -> None:
+        self._board = board
+        self._ledger = board.ledger
+        self._filters = filters
+        self._failures = failures
+
+    def tend(self, key: str) -> Outcome:
+        """What is to go still goes when nothing can be added, which frees quota too."""
+        board, failure = self._board, None
+        for taken in range(_STEPS_IN_A_ROW):
+            with board.lock:
+                board.waits.end(key)
+                step = board.order.step_for(key, may_grow=failure is None)
+                if not isinstance(step, Step):
+                    wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
+                    break
+                request = self._prepare(key, step)
+            try:
+                request()
+            except Problem as problem:
+                is_out = self._failures.count(key, problem)
+                if failure or not is_out or step.verb not in (Verb.CREATE, Verb.ADD):
+                    raise
+                failure = problem
+        else:
+            wait = Wait("others have their turn", 0, polls=False)
+            with board.lock:
+                board.waits.has_moved(key)
+        if failure:
+            raise failure
+        return wait
+
+    def _rest(
+        self, key: str, blocked: Blocked | None, has_moved: bool, has_failed: bool
+    ) -> Outcome:
+        waits = self._board.waits
+        if not has_failed:
+            has_moved |= key in waits.failed
+            self._failures.forget(key)
+        if has_moved or blocked is None:
+            waits.has_moved(key)
+        if blocked is None:
+            self._board.order.note_done(key)
+            return None
+        waits.begin(key, blocked.by)
+        return Wait("another change comes first", SECONDS_UNCALLED if blocked.by else 0.5, False)
+
+    def _prepare(self, key: str, step: Step) -> Callable[[], None]:
+        """Under the lock. What it returns is to be called without."""
+        kind = GROUP if key.startswith(GROUP_KEY) else SET
+        if step.verb is Verb.CREATE:
+            wanted = self._board.wanted
+            name = (wanted.groups.get(key) or wanted.sets[key]).name
+            return lambda: self._create(kind, key, name, step.entries)
+        unit = self._ledger.units[key]
+        if step.verb is Verb.READ:
+            return lambda: self._read(kind, key, unit)
+        if step.verb is Verb.DELETE:
+            unit.is_doomed = unit.is_suspect = True
+            return lambda: self._delete(kind, key, unit)
+        unit.doubtful = step.entries
+        self._ledger.review_unit(key, step.entries)
+        rule = next((self._ledger.with_ids(e) for e in step.entries if isinstance(e, Rule)), None)
+        return lambda: self._change(key, unit, step, rule)
+
+    def _create(self, kind: str, key: str, name: str, entries: frozenset[Entry]) -> None:
+        found = self._filters.ensure(kind, key, name, list(map(str, entries)))
+        with self._board.lock:
+            self._ledger.record(key, found)
+        if kind == GROUP:
+            self._filters.tag(found.id)
+
+    def _read(self, kind: str, key: str, unit: Unit) -> None:
+        found = self._filters.read(kind, unit.id)
+        with self._board.lock:
+            self._ledger.record(key, found)
+            for identity in list(self._ledger.holds.to(key)) if found is None else ():
+                self._board.review_pod(identity)
+
+    def _delete(self, kind: str, key: str, unit: Unit) -> None:
+        self._filters.delete(kind, unit.id)
+        with self._board.lock:
+            self._ledger.record(key, None)
+
+    def _change(self, key: str, unit: Unit, step: Step, rule: Rule | None) -> None:
+        filters, made = self._filters, ""
+        if rule and step.verb is Verb.ADD:
+            try:
+                made = filters.add_rule(unit.id, rule)
+            except Problem as problem:
+                if is_quota(problem):
+                    self._note(key, unit, {}, ())
+                raise
+        elif rule:
+            filters.delete_rule(unit.entries[next(iter(step.entries))])
+        elif step.verb is Verb.ADD:
+            filters.add_addresses(unit.id, list(map(str, step.entries)))
+        else:
+            filters.remove_addresses(unit.id, list(map(str, step.entries)))
+        if step.verb is Verb.ADD:
+            self._note(key, unit, dict.fromkeys(step.entries, made), ())
+        else:
+            self._note(key, unit, {}, step.entries)
+
+    def _note(
+        self, key: str, unit: Unit, added: dict[Entry, str], removed: frozenset[Entry] | tuple[()]
+    ) -> None:
+        with self._board.lock:
+            unit.entries.update(added)
+            for each in removed:
+                del unit.entries[each]
+            entries, unit.doubtful = unit.doubtful, frozenset()
+            self._ledger.review_unit(key, entries)
+            if added and not self._ledger.gap(key).missing:
+                self._board.waits.has_moved(key)
