@@ -16,6 +16,7 @@ from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
 from tests.unit.fakes.kube import CLUSTER, FakeKube
+from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import LONG, ServiceWorld
 from tests.unit.handlers.world import RoutedWorld
 
@@ -71,6 +72,19 @@ class VersionOneTest(unittest.TestCase):
         expected = [f"{ours}service owner={uid}", f"{ours}kept owner={uid}"]
         expected.append("k8s-neutron/1 sets=timeout_client_data")
         self.assertEqual(expected, [each["description"] for each in marked])
+
+    def test_the_marks_of_policies(self):
+        world = PolicyWorld()
+        world.start("a", "b", "c")
+        mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=policy owner="
+        group = world.add_group("any", description=f"{mark}group/policy-gone")
+        world.cloud.add("address_group", description=f"{mark}set/peers-gone", addresses=[])
+        world.port("a").update(security_groups=[group])
+        world.port("b").update(security_groups=[], tags=["k8s-neutron-isolated"])
+        world.restart()
+        world.run()
+        self.assertEqual([{"pods"}] * 3, [world.group_names(each) for each in "abc"])
+        self.assertEqual([], world.ours() + world.ours("address_group"))
 
     def test_signing_key(self):
         # PKCS #8 of the key whose bytes count from 0 to 31.
