@@ -75,9 +75,12 @@ class PolicyTrafficTest(GridTest):
         probes = [floating, forwarded, *own, *(self.to(a, other, family=each) for each in (0, 1))]
         self.assert_probes(dict.fromkeys(probes, True))
         policy.put(X, "a", spec(A, ingress=[]))
+        policy.put(X, "b", spec(B, egress=[rule(A)]))
+        policy.put(X, "c", spec(C, egress=[rule(block(layout.EXTERNAL_RANGE))]))
         self.assert_probes({each: each in own for each in probes})
-        policy.put(X, "a", spec(A, ingress=[rule(block(f"{OUTSIDE}/32"))]))
-        self.assert_probes({each: each in (*own, floating) for each in probes})
+        policy.put(X, "a", spec(A, ingress=[rule(block(f"{OUTSIDE}/32"), pods())]))
+        by_pods = {floating._replace(source=str(e)): e is self.b for e in (self.b, self.c)}
+        self.assert_probes({each: each in (*own, floating) for each in probes} | by_pods)
         policy.delete(X, "a")
         self.assert_probes(dict.fromkeys(probes, True))
 

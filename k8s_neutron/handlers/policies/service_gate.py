@@ -1,10 +1,12 @@
 """Keeps the senders' rules a step ahead of each load balancer.
 
-A cluster IP is closed before a forbidden backend joins, and opened only after that has left.
+A Service's address is closed before a forbidden backend joins, and opened after that has left.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from ipaddress import IPv4Address
 
 from k8s_neutron.cloud.balancers.model import Member, Plan, PortPlan, family_of
 from k8s_neutron.cloud.filters import Entry
@@ -32,20 +34,20 @@ class ServiceGate:
 
     def seed(self, service: Service, slices: Sequence[Slice], now: float) -> None:
         """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
-        self._addresses[service.uid] = service.addresses
-        until = now + _SECONDS_TO_VERIFY
-        self._board.ledger.unverified.update(dict.fromkeys(service.addresses, until))
-        self._announce(service, _pairs(service, slices))
+        addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
+        self._board.ledger.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
+        self._announce(service, _pairs(service, addresses, slices))
 
     def admit(
         self,
         service: Service,
+        floating: Sequence[str],
         slices: Sequence[Slice],
         plan: Plan,
         read_targets: Callable[[], Collection[str]],
     ) -> Plan:
         """The plan without the members that must wait."""
-        uid, planned = service.uid, _pairs(service, slices)
+        uid, planned = service.uid, _pairs(service, (*service.addresses, *floating), slices)
         self._announce(service, planned)
         cleared = self._cleared.get(uid)
         with self._board.lock:
@@ -58,6 +60,9 @@ class ServiceGate:
             present = read_targets()
             cleared = self._cleared[uid] = frozenset(e for e in planned if e[1].address in present)
         return replace(plan, ports=tuple(_held_back(each, cleared) for each in plan.ports))
+
+    def holds_back(self, uid: str) -> bool:
+        return not self._planned.get(uid, frozenset()) <= self._cleared.get(uid, frozenset())
 
     def report(self, uid: str, targets: Collection[str] | None, is_done: bool) -> None:
         """After a pass, with the addresses that the load balancer may still send to."""
@@ -106,10 +111,19 @@ class ServiceGate:
         return any(not reaches(e, b) for e, front in ways for each, b in pairs if each == front)
 
 
-def _pairs(service: Service, slices: Sequence[Slice]) -> Pairs:
+def published(service: Service) -> list[str]:
+    """The floating IP in its status, which has to do until the cloud has been asked."""
+    found = []
+    for each in service.ingress:
+        with contextlib.suppress(ValueError):
+            found.append(str(IPv4Address(each)))
+    return found
+
+
+def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[Slice]) -> Pairs:
     return frozenset(
         (Target(address, protocol, port.number), Target(member.address, protocol, member.port))
-        for address in service.addresses
+        for address in addresses
         for port in service.ports[:MOST_PORTS]
         for protocol in [port.protocol.lower()]
         for member in plan_members(port, slices, [family_of(address)])

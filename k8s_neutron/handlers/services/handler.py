@@ -12,7 +12,7 @@ from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Plan
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
-from k8s_neutron.handlers.policies.service_gate import ServiceGate
+from k8s_neutron.handlers.policies.service_gate import ServiceGate, published
 from k8s_neutron.handlers.services import annotations, balancer_plan
 from k8s_neutron.handlers.services.balancer_plan import Defaults, plan_balancer
 from k8s_neutron.handlers.services.exposer import Case, Exposer
@@ -112,31 +112,35 @@ class ServiceHandler:
         exposure = plan_exposure(service, given, provider, network)
         address = steps.take(partial(self._exposer.prepare, case, exposure, slices, provider))
         may_still_be_open = steps.last_has_failed and exposure.wish is None
+        is_unknown = steps.last_has_failed and case.owns_status
+        floating = [address.address] if address else published(service) if is_unknown else []
 
         plan = plan_balancer(service, slices, given, exposure.sources, defaults, topology)
         plan = replace(plan, keeps_sources=may_still_be_open)
         self._warn(case, plan, exposure)
         keeper = self._fleet.keeper(service.uid)
-        outcome = steps.take(partial(self._ensure, service, slices, plan))
+        outcome = steps.take(partial(self._ensure, service, floating, slices, plan))
 
         if keeper.admits_more(plan):
             if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
                 steps.take(partial(self._exposer.withdraw, case, Way.REFUSED))
         elif balancer := keeper.finished(plan):
-            if address:
+            if address and not (self._gate and self._gate.holds_back(service.uid)):
                 steps.take(partial(self._exposer.expose, case, address, balancer, provider))
             elif exposure.way is Way.INTERNAL:
                 steps.take(partial(self._exposer.expose_inside, case, balancer))
         return outcome
 
-    def _ensure(self, service: Service, slices: Sequence[Slice], plan: Plan) -> Outcome:
+    def _ensure(
+        self, service: Service, floating: Sequence[str], slices: Sequence[Slice], plan: Plan
+    ) -> Outcome:
         keeper, tell = self._fleet.keeper(service.uid), partial(self._tell, service)
         if self._gate is None:
             return keeper.ensure(plan, tell)
-        admitted, is_done = self._gate.admit(service, slices, plan, keeper.survey), False
+        admitted, is_done = self._gate.admit(service, floating, slices, plan, keeper.survey), False
         try:
             outcome = keeper.ensure(admitted, tell)
-            if admitted != plan:
+            if self._gate.holds_back(service.uid):
                 outcome = outcome or Wait("policies first close the cluster IP to some pods", 0.5)
             is_done = outcome is None
             return outcome

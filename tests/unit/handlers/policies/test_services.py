@@ -139,3 +139,23 @@ class ServicesTest(unittest.TestCase):
         world.set_endpoints("web", [self.c])
         world.run(10)
         self.assertEqual({self.c}, world.members())
+
+    def test_a_floating_ip_is_judged_by_its_backends_from_the_moment_it_is_attached(self):
+        world = self.begin()
+        world.put_policy("q", **sending_to({"ipBlock": {"cidr": "203.0.113.0/24"}}) | to(app="c"))
+        world.run()
+        seen = set()
+
+        def look(*_):
+            for each in world.cloud.all("floatingip"):
+                if each["port_id"]:
+                    seen.add(world.passes("c", EGRESS, each["floating_ip_address"]))
+
+        world.cloud.after_request = look
+        world.change_service(type="LoadBalancer")
+        world.run(10)
+        writes = world.cloud_writes()
+        world.restart()
+        world.run(10)
+        self.assertEqual(({False}, writes), (seen, world.cloud_writes()))
+        self.assertTrue(world.passes("a", EGRESS, world.ingress()[0]["ip"]))
