@@ -3,6 +3,7 @@
 import re
 import statistics
 import time
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from .layout import NODES, PRODUCT_VENV
 from .rest import neutron
 from .shell import run, step, wait_for
 
+PARTS = ("pods", "policies")
+
 _LABEL = "k8s-neutron-bench"
 _SINGLES = 10
 _BURST = 30
@@ -20,36 +23,44 @@ _GUARDED = 10
 _IDLE = 'trap "exit 0" TERM; sleep 3600 & wait'
 
 
-def measure() -> None:
+def measure(parts: Sequence[str]) -> None:
     product.await_networks()
-    try:
-        _create("bench-target", NODES[0], _IDLE)
-        _await_ready(["bench-target"])
-        target = kubectl("get", "pod/bench-target", "-o", "jsonpath={.status.podIP}")
-        step(f"Starting {_SINGLES} pods, one at a time")
-        singles = [_start(f"single-{n}", [NODES[n % 2]], target)[0] for n in range(_SINGLES)]
-        step(f"Starting {_BURST} pods at once")
-        burst = _start("burst", [NODES[n % 2] for n in range(_BURST)], target)
-        step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
-        firsts = [_start_in_new_namespace(n, target) for n in range(_NAMESPACES)]
-        backends = [*(f"bench-burst-{n}" for n in range(_BURST)), "bench-single-0-0"]
-        client = bench_services.network_of("bench-target", NODES[0])
-        for title, seconds in (
-            ("one pod", singles),
-            (f"burst of {_BURST}", burst),
-            ("first pod of a namespace", firsts),
-            *bench_services.measure("bench-target", NODES[0], backends, _LABEL).items(),
-            *bench_policies.measure(client, backends[:_GUARDED]).items(),
-        ):
-            print(f"{title}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
-        for service in product.SERVICES:
-            print(f"{service.name}: {_megabytes(service.name):.0f} MB")
-    finally:
-        kubectl("delete", "services,pods,namespaces", "--selector", _LABEL)
-        wait_for("the ports to go", lambda: not _bench_ports())
+    for part in parts:
+        try:
+            _create("bench-target", NODES[0], _IDLE)
+            _await_ready(["bench-target"])
+            target = kubectl("get", "pod/bench-target", "-o", "jsonpath={.status.podIP}")
+            (_measure_policies if part == "policies" else _measure_pods_and_services)(target)
+        finally:
+            kubectl("delete", "services,pods,namespaces", "--selector", _LABEL)
+            wait_for("the ports to go", lambda: not _bench_ports())
 
+
+def _measure_pods_and_services(target: str) -> None:
+    step(f"Starting {_SINGLES} pods, one at a time")
+    singles = [_start(f"single-{n}", [NODES[n % 2]], target)[0] for n in range(_SINGLES)]
+    step(f"Starting {_BURST} pods at once")
+    burst = _start("burst", [NODES[n % 2] for n in range(_BURST)], target)
+    step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
+    firsts = [_start_in_new_namespace(n, target) for n in range(_NAMESPACES)]
+    backends = [*(f"bench-burst-{n}" for n in range(_BURST)), "bench-single-0-0"]
+    times = {"one pod": singles, f"burst of {_BURST}": burst, "first pod of a namespace": firsts}
+    _report(times | bench_services.measure("bench-target", NODES[0], backends, _LABEL))
+    for service in product.SERVICES:
+        print(f"{service.name}: {_megabytes(service.name):.0f} MB")
+
+
+def _measure_policies(target: str) -> None:
     step("Compiling policies in memory")
     print(run(PRODUCT_VENV / "bin/python", "-P", Path(__file__).with_name("bench_compiler.py")))
+    _start("guarded", [NODES[n % 2] for n in range(_GUARDED)], target)
+    client = bench_services.network_of("bench-target", NODES[0])
+    _report(bench_policies.measure(client, [f"bench-guarded-{n}" for n in range(_GUARDED)]))
+
+
+def _report(times: dict[str, list[float]]) -> None:
+    for title, seconds in times.items():
+        print(f"{title}: median {statistics.median(seconds):.2f} s, most {max(seconds):.2f} s")
 
 
 def _bench_ports() -> list[str]:

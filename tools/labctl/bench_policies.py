@@ -10,10 +10,12 @@ from pathlib import Path
 
 from . import hosts, kube_api
 from .rest import Json, neutron
+from .seed import VM_GROUP
 from .shell import LabError, step, wait_for
 
 _ROUNDS = 5
 _PATIENCE = 60
+_PAUSE = 0.2  # More tries would take the processor from Neutron.
 _POLICIES = "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies"
 
 
@@ -43,10 +45,28 @@ def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
                 wait_for("its group to go", lambda: not any("second" in e for e in _groups()))
                 timed("last policy deleted", True, "DELETE", first)
                 wait_for("the groups to go", lambda: not any(_groups()))
+                times.setdefault("the ports' updates alone", []).append(_update_ports(pods))
         finally:
             for each in (first, second):
                 kube_api.call("DELETE", each)
     return times
+
+
+def _update_ports(pods: Sequence[str]) -> float:
+    """What Neutron needs for any change of these ports' groups, two at a time."""
+    ports = [neutron.find("port", name=f"default/{each}")[0] for each in pods]
+    (extra,) = neutron.find("security_group", name=VM_GROUP)
+
+    def update(more: list[str], port: Json) -> None:
+        groups = [*port["security_groups"], *more]
+        neutron.call("PUT", f"ports/{port['id']}", {"port": {"security_groups": groups}})
+
+    with ThreadPoolExecutor(2) as workers:
+        began = time.monotonic()
+        list(workers.map(partial(update, [extra["id"]]), ports))
+        seconds = time.monotonic() - began
+        list(workers.map(partial(update, []), ports))
+    return seconds
 
 
 def _policy(name: str, port: int) -> Json:
@@ -64,9 +84,9 @@ def _await_change(is_open: bool, address: str) -> float:
     """When the first try was made that has turned out so. A silence counts only if it lasts."""
     deadline = time.monotonic() + _PATIENCE
     while (began := time.monotonic()) < deadline:
-        if _connects(address, 0.1 if is_open else 0.9) == is_open:
+        if _connects(address, _PAUSE if is_open else 0.9) == is_open:
             return began
-        time.sleep(0 if is_open else 0.1)
+        time.sleep(0 if is_open else _PAUSE)
     raise LabError(f"{address} does not change. See: tools/lab logs controller")
 
 

@@ -41,7 +41,8 @@ def _parser() -> argparse.ArgumentParser:
     machine.add_argument("--network", default="pod-net", help="default: pod-net")
     machine.add_argument("--node", choices=layout.NODES, default="n1", help="default: n1")
     machine.add_argument("--delete", action="store_true", help="remove the guest and its port")
-    add("bench", help="what tools/bench runs")
+    measure = add("bench", help="what tools/bench runs")
+    measure.add_argument("--only", choices=bench.PARTS, help="pods includes Services")
     test = add("test", help="what tools/test runs")
     test.add_argument("--only", choices=suite.PARTS, help="run just this part")
     test.add_argument("filters", nargs="*", metavar="REGEX", help="with --only: choose tests")
@@ -81,7 +82,7 @@ def _dispatch(args: argparse.Namespace) -> int:
             demo.show()
         case "bench":
             lifecycle.up()
-            bench.measure()
+            bench.measure([args.only] if args.only else bench.PARTS)
         case "up":
             lifecycle.up()
         case "down":
