@@ -1,6 +1,6 @@
 """Takes the steps that the order gives for a group or a set, and writes down what came of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from k8s_neutron.cloud.filters import GROUP, SET, Entry, Filters
 from k8s_neutron.cloud.rules import Rule
@@ -120,7 +120,7 @@ class UnitKeeper:
             self._note(key, unit, {}, step.entries)
 
     def _note(
-        self, key: str, unit: Unit, added: dict[Entry, str], removed: frozenset[Entry] | tuple[()]
+        self, key: str, unit: Unit, added: dict[Entry, str], removed: Iterable[Entry]
     ) -> None:
         with self._board.lock:
             unit.entries.update(added)
