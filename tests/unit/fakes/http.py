@@ -39,6 +39,8 @@ def serve(test, respond, certificate_file=None):
                 self.send_response(status)
                 self.send_header("X-Subject-Token", "a-token")
                 self.send_header("Content-Length", str(len(content)))
+                if self.close_connection:  # Or the client would try to use it again.
+                    self.send_header("Connection", "close")
                 self.end_headers()
                 self.wfile.write(content)
             else:

@@ -71,7 +71,7 @@ class CacheTest(unittest.TestCase):
     def test_changes_that_do_not_matter_wake_nobody(self):
         self.kube.add_pod("a")
         self.cache.load()
-        self.kube.change_pod("a", {"metadata": {"labels": {"a": "b"}}})
+        self.kube.change_pod("a", {"metadata": {"annotations": {"a": "b"}}})
         self.cache.catch_up()
         self.assertEqual(1, len(self.changed))
 

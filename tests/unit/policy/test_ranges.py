@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k8s_neutron.policy.ranges import Ranges
+from tests.policies.definition import lies_in
 
 # Both ends of both families, where one line of numbers could go wrong.
 CORNERS = [
@@ -24,7 +25,7 @@ CIDRS = st.lists(
 
 
 def covered(cidrs):
-    return {e for e in ADDRESSES if any(ip_address(e) in ip_network(each) for each in cidrs)}
+    return {e for e in ADDRESSES if any(lies_in(e, each) for each in cidrs)}
 
 
 class RangesTest(unittest.TestCase):

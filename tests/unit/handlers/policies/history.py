@@ -3,22 +3,19 @@
 import itertools
 
 from k8s_neutron.kube.pod import pod_path
-from k8s_neutron.runtime.outcome import Outage
 from tests.policies.chance import NAMESPACES, PORTS, Chance
-from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld
+from tests.unit.handlers.policies.shuffled import ShuffledWorld
+from tests.unit.handlers.policies.world import EGRESS, INGRESS
 from tests.unit.policy.scene import OPERATORS, Scene
 
 _FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
 
 
-class History(PolicyWorld):
+class History(ShuffledWorld):
     def __init__(self, seed):
-        self.chance = chance = Chance(seed)
+        chance = Chance(seed)
         self.scene = scene = Scene(chance, OPERATORS[seed % len(OPERATORS)])
-        self.look = lambda: None
-        self.failure_rate = 0
-        self._depth = 0
-        super().__init__(scene.operator, address_groups=seed % 3 != 0)
+        super().__init__(chance, scene.operator, address_groups=seed % 3 != 0)
         scene.nodes = {node: self.node_addresses(node)[0] for node in ("n1", "n2")}
         for name, labels in scene.namespaces.items():
             self.kube.add("namespaces", name, labels=labels)
@@ -29,40 +26,11 @@ class History(PolicyWorld):
             self.add_service(name, (), addresses=front[:1])
             self.change_service((name, front))
         self.rest()
-        self.cloud.before_request, self.cloud.after_request = self._meanwhile, self._after
-
-    def work(self):
-        for _ in range(5000):
-            if not self._work_once(self.controller.reconcilers):
-                return
-        raise AssertionError("The handlers keep each other busy.")
 
     def rest(self, seconds=12):
         self.run(seconds)
         for pod in self.scene.pods:
             pod.addresses = self.addresses(pod.name, pod.namespace)
-
-    def _work_once(self, names):
-        for name in self.chance.sample(sorted(names), len(names)):
-            if key := self.controller.queues[name].poll():
-                self.controller.reconcilers[name].process(key)
-                return True
-        return False
-
-    def _meanwhile(self, method, path):
-        """Other workers go on while a request is under way."""
-        if self._depth < 3 and not self.controller.policies.board.lock._is_owned():
-            self._depth += 1
-            while self.chance.random() < 0.4 and self._work_once(("policy", "policy-port")):
-                pass
-            self._depth -= 1
-        if self.chance.random() < self.failure_rate:
-            raise Outage("NeutronUnavailable", "The request is lost.")
-
-    def _after(self, method, path):
-        if method != "GET":
-            self.look()
-        self._meanwhile(method, path)
 
     def create_pod(self):
         pod = self.scene.new_pod()

@@ -7,17 +7,13 @@ from unittest import mock
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.policy import policy_group
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, to
+from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, admitting, to
 
 VM = "10.0.0.200"
 
 
 def down(*_):
     raise Outage("NeutronUnavailable", "It is down.")
-
-
-def admitting(selected, *peers, **more):
-    return {**to(app=selected), "ingress": [{"from": [to(app=each) for each in peers], **more}]}
 
 
 class FaultsTest(unittest.TestCase):

@@ -20,6 +20,10 @@ def to(**labels):
     return {"podSelector": {"matchLabels": labels}}
 
 
+def admitting(selected, *peers, **more):
+    return {**to(app=selected), "ingress": [{"from": [to(app=each) for each in peers], **more}]}
+
+
 class PolicyWorld(ServiceWorld):
     def __init__(self, operator=OPERATORS[0], address_groups=True, **services):
         self._operator, self._address_groups = operator, address_groups
