@@ -64,3 +64,19 @@ class OrderTest(unittest.TestCase):
 
         policies = {"p": admitting("a", "d"), "q": admitting("d", "b"), "all": {"podSelector": {}}}
         self.check(policies, change, never=[("a", INGRESS, "b"), ("c", INGRESS, "b")])
+
+    def test_a_set_gains_a_pod_just_after_a_rule_has_let_go_of_it(self):
+        def change(world):
+            world.put_policy("p", **admitting("a", "d"))
+            world.label(pod_path("default", "c"), {"app": "b"})
+
+        policies = {"p": admitting("a", "b"), "q": admitting("d", "b")}
+        self.check(policies, change, never=[("a", INGRESS, "c")])
+
+    def test_a_policy_gets_more_pods_and_fewer_peers_at_once(self):
+        self.check(
+            {"p": admitting("a", "b", "c"), "all": {"podSelector": {}}},
+            lambda world: world.put_policy("p", **admitting("a", "c") | {"podSelector": {}}),
+            always=[("a", INGRESS, "c")],
+            never=[("d", INGRESS, "b")],
+        )
