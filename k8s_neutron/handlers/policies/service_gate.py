@@ -64,10 +64,12 @@ class ServiceGate:
     def holds_back(self, uid: str) -> bool:
         return not self._planned.get(uid, frozenset()) <= self._cleared.get(uid, frozenset())
 
-    def report(self, uid: str, targets: Collection[str] | None, is_done: bool) -> None:
+    def report(self, uid: str, targets: Collection[str] | None, is_at_rest: bool) -> None:
         """After a pass, with the addresses that the load balancer may still send to."""
+        is_done = is_at_rest and not self.holds_back(uid)
         with self._board.lock:
-            for address in self._addresses.pop(uid, ()) if is_done else ():
+            # Also while members are held back, since they may wait for just these rules.
+            for address in self._addresses.pop(uid, ()) if is_at_rest else ():
                 self._board.ledger.unverified.pop(address, None)
         if uid in self._cleared and targets is not None:
             left = () if is_done else (e for e in self._cleared[uid] if e[1].address in targets)

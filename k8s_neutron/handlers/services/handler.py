@@ -137,15 +137,16 @@ class ServiceHandler:
         keeper, tell = self._fleet.keeper(service.uid), partial(self._tell, service)
         if self._gate is None:
             return keeper.ensure(plan, tell)
-        admitted, is_done = self._gate.admit(service, floating, slices, plan, keeper.survey), False
+        admitted = self._gate.admit(service, floating, slices, plan, keeper.survey)
+        is_at_rest = False
         try:
             outcome = keeper.ensure(admitted, tell)
+            is_at_rest = outcome is None
             if self._gate.holds_back(service.uid):
                 outcome = outcome or Wait("policies first close the cluster IP to some pods", 0.5)
-            is_done = outcome is None
             return outcome
         finally:
-            self._gate.report(service.uid, keeper.targets, is_done)
+            self._gate.report(service.uid, keeper.targets, is_at_rest)
 
     def _release_exposure(self, uid: str, service: Service | None) -> None:
         if service is None:

@@ -114,6 +114,17 @@ class ServicesTest(unittest.TestCase):
         self.assertTrue(world.passes("a", EGRESS, VIP))
         self.assertFalse(any(is_open and self.c in members for is_open, members in self.seen))
 
+    def test_after_a_restart_a_rule_and_a_held_back_member_do_not_wait_for_each_other(self):
+        world = self.begin(address_groups=False)
+        world.put_policy("p", **sending_to(to(app="b"), {"ipBlock": {"cidr": "10.96.0.0/16"}}))
+        world.run(10)
+        world.set_endpoints("web", [self.c])
+        world.put_policy("p", **sending_to(to(app="c")))
+        world.restart()
+        world.run(15)
+        self.assertEqual({self.c}, world.members())
+        self.assertEqual([True, False], [world.passes("a", EGRESS, e) for e in (VIP, "10.96.9.9")])
+
     def test_a_switch_to_cidr_rules_keeps_it_open(self):
         world = self.begin()
         world.settings = replace(world.settings, address_groups=False)
