@@ -4,7 +4,8 @@ A load balancer that is no proxy keeps the client's address, which the pods' own
 """
 
 import logging
-from collections.abc import Callable, Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,6 +19,7 @@ LOG = logging.getLogger(__name__)
 
 _KIND = "security_group"
 _PORT_FIELDS = ["id", "security_groups"]
+_IDS_IN_A_URL = 100
 _ANYWHERE = {"direction": "ingress", "ethertype": "IPv4", "remote_ip_prefix": "0.0.0.0/0"}
 
 
@@ -28,7 +30,7 @@ class Opening:
 
 
 class Openings(Index[Opening | None]):
-    """It remembers what was last carried out. A listing forgets that, so all is checked again."""
+    """It remembers what was last carried out. A listing forgets what no longer holds."""
 
     def __init__(self, owned: Owned, ports: OwnedPorts) -> None:
         super().__init__()
@@ -43,13 +45,17 @@ class Openings(Index[Opening | None]):
         return [group for group, port_ids in list(self._groups.values()) if port_id in port_ids]
 
     def list_all(self) -> None:
+        """To follow a listing of the ports, which shows who has each group."""
         self.begin_listing()
         fields = ["id", "description", "project_id"]
         raws = self._neutron.search(_KIND, project_id=self._neutron.project_id, fields=fields)
-        owners = (self._owned.owner_of(raw, SERVICE) for raw in raws)
-        self.end_listing((owner, None) for owner in owners if owner)
+        owners = {raw["id"]: uid for raw in raws if (uid := self._owned.owner_of(raw, SERVICE))}
+        intact = dict(self._intact(owners))
+        self.end_listing((owner, intact.get(owner)) for owner in owners.values())
 
-    def ensure(self, owner: str, name: str, wanted: Opening, doomed: Collection[str]) -> None:
+    def ensure(
+        self, owner: str, name: str, wanted: Opening, doomed: Callable[[], Collection[str]]
+    ) -> None:
         """The doomed ports are about to be deleted, and not worth closing."""
         if self.remembered(owner) == (wanted,):
             return
@@ -57,7 +63,7 @@ class Openings(Index[Opening | None]):
         group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
         self._set_rules(group, wanted.targets)
         self._groups[owner] = group["id"], wanted.port_ids
-        self._set_ports(group["id"], wanted.port_ids, doomed)
+        self._set_ports(group["id"], wanted.port_ids, doomed())
         for each in spare:
             self._delete(each)
         self._owned.ensure_tags(_KIND, group["id"], frozenset(group.get("tags") or ()))
@@ -72,6 +78,42 @@ class Openings(Index[Opening | None]):
             self._delete(group)
         self._remember(owner, None)
 
+    def _intact(self, owners: Mapping[str, str]) -> Iterator[tuple[str, Opening]]:
+        """Those for which carrying them out again would change nothing. owners is by group."""
+        counts = Counter(owners.values())
+        done = {
+            group_id: opening
+            for owner, (group_id, _) in self._groups.copy().items()
+            if owners.get(group_id) == owner and counts[owner] == 1
+            for opening in filter(None, self.remembered(owner))
+        }
+        if not done:
+            return
+        pods = self._ports.owners()
+        ports = {each.id: each for pod in pods for each in self._ports.remembered(pod)}
+        holders: dict[str, set[str]] = defaultdict(set)
+        for port in ports.values():
+            for group_id in port.group_ids.intersection(done):
+                holders[group_id].add(port.id)
+        for group in self._read_groups(list(done)):
+            opening, present = done[group["id"]], holders[group["id"]]
+            lacking = map(ports.get, opening.port_ids - present)
+            if (
+                present <= opening.port_ids
+                and all(each and not self._can_open(each) for each in lacking)
+                and _rule_changes(group, opening.targets) == ([], [])
+                and self._owned.has_tags(frozenset(group.get("tags") or ()))
+            ):
+                yield owners[group["id"]], opening
+
+    def _read_groups(self, ids: list[str]) -> Iterator[Json]:
+        for first in range(0, len(ids), _IDS_IN_A_URL):
+            some = ids[first : first + _IDS_IN_A_URL]
+            yield from (raw for raw in self._neutron.search(_KIND, id=some) if raw["id"] in some)
+
+    def _can_open(self, port: Port) -> bool:
+        return port.has_security and not self.is_shut(port.owner)
+
     def _create(self, owner: str, name: str) -> Json:
         group = self._owned.create(_KIND, SERVICE, owner, name=f"k8s-neutron-service-{name}")
         LOG.info("Created the security group %s for %s", group["id"], name)
@@ -83,16 +125,9 @@ class Openings(Index[Opening | None]):
         LOG.info("Deleted the security group %s", group["name"])
 
     def _set_rules(self, group: Json, targets: frozenset[tuple[str, int]]) -> None:
-        """A new group lets everything out, which the pods' own groups may not."""
-        missing = [
-            {**_ANYWHERE, "protocol": protocol.lower(), "port_range_min": n, "port_range_max": n}
-            for protocol, n in sorted(targets)
-        ]
-        for rule in group["security_group_rules"]:
-            if match := next((each for each in missing if each.items() <= rule.items()), None):
-                missing.remove(match)
-            else:
-                self._neutron.delete_if_exists("security_group_rule", rule["id"])
+        spare_ids, missing = _rule_changes(group, targets)
+        for rule_id in spare_ids:
+            self._neutron.delete_if_exists("security_group_rule", rule_id)
         for fields in missing:
             self._neutron.create("security_group_rule", security_group_id=group["id"], **fields)
 
@@ -107,8 +142,26 @@ class Openings(Index[Opening | None]):
 
     def _set_port(self, port_id: str, group_id: str, is_in: bool) -> None:
         def choose(port: Port) -> Grouping | None:
-            if not port.has_security or (is_in and self.is_shut(port.owner)):
+            if not (self._can_open(port) if is_in else port.has_security):
                 return None
             return Grouping(port.group_ids | {group_id} if is_in else port.group_ids - {group_id})
 
         self._ports.regroup(port_id, choose)
+
+
+def _rule_changes(group: Json, targets: frozenset[tuple[str, int]]) -> tuple[list[str], list[Json]]:
+    """The ids of the rules to delete, and the fields of those to create.
+
+    A new group lets everything out, which the pods' own groups may not.
+    """
+    spare_ids = []
+    missing = [
+        {**_ANYWHERE, "protocol": protocol.lower(), "port_range_min": n, "port_range_max": n}
+        for protocol, n in sorted(targets)
+    ]
+    for rule in group["security_group_rules"]:
+        if match := next((each for each in missing if each.items() <= rule.items()), None):
+            missing.remove(match)
+        else:
+            spare_ids.append(rule["id"])
+    return spare_ids, missing

@@ -1,5 +1,6 @@
 """A security group's rule, in one form for all the ways in which Neutron can show it."""
 
+from functools import lru_cache
 from ipaddress import ip_network
 from typing import NamedTuple
 
@@ -28,14 +29,14 @@ class Rule(NamedTuple):
             protocol = "ipv6-icmp"
         ports = raw.get("port_range_min"), raw.get("port_range_max")
         first, last = (None, None) if ports == (1, 65535) else ports
-        cidr = raw.get("remote_ip_prefix") and ip_network(raw["remote_ip_prefix"], strict=False)
+        prefix = raw.get("remote_ip_prefix")
         return cls(
             direction=raw["direction"],
             version=6 if raw["ethertype"] == "IPv6" else 4,
             protocol=_PROTOCOLS.get(protocol, protocol),
             first=first,
             last=last,
-            cidr=str(cidr) if cidr and cidr.prefixlen else None,
+            cidr=_cidr(prefix) if prefix else None,
             address_set=raw.get("remote_address_group_id"),
             group=raw.get("remote_group_id"),
         )
@@ -71,3 +72,9 @@ class SecurityGroup(NamedTuple):
         if not self.is_stateful:  # Neutron lets no port have it beside ours.
             return frozenset({"ingress", "egress"})
         return frozenset(each.direction for each in self.rules)
+
+
+@lru_cache(maxsize=2**15)  # Each sweep reads every rule again.
+def _cidr(prefix: str) -> str | None:
+    network = ip_network(prefix, strict=False)
+    return str(network) if network.prefixlen else None

@@ -24,6 +24,7 @@ class Feed:
         self._namespaces: dict[str, Namespace] = {}  # By UID, as are the nodes.
         self._nodes: dict[str, str] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}  # By pod.
+        self._groups_at_last_sweep: object = None
 
     def policy(self, uid: str, policy: Policy | None) -> None:
         with self._board.changing() as compiler:
@@ -97,10 +98,17 @@ class Feed:
                     has_hairpin=self.has_hairpin,
                 )
             )
-            for identity in ledger.holdings:
-                self._board.review_pod_later(identity)
+            self._review_pods()
             for uid in compiler.readings:
                 self._board.wake(NOTICE_KEY + uid)
+
+    def _review_pods(self) -> None:
+        ledger = self._ledger
+        groups = ledger.others, ledger.pod_group_ids, ledger.key_of.copy()
+        have_changed, self._groups_at_last_sweep = groups != self._groups_at_last_sweep, groups
+        for identity in ledger.holdings:
+            if have_changed or not ledger.is_at_rest(identity):
+                self._board.review_pod_later(identity)
 
     def _take_units(self, listing: Listing, is_first: bool) -> None:
         """Workers have gone on since a later listing began, so it only says what to read again."""

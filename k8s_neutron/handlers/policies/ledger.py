@@ -139,6 +139,14 @@ class Ledger:
         self.moving.put(identity, moving)
         self.leaving.put(identity, moving - attachment.groups if attachment else ())
 
+    def is_at_rest(self, identity: str) -> bool:
+        """A review would find nothing, unless the groups that exist have changed since the last."""
+        holding, attachment = self.holdings[identity], self.wanted.attachments.get(identity)
+        if attachment is None or holding.is_suspect or identity in self.unsettled:
+            return False
+        is_owed_openings = holding.is_stripped and INGRESS not in attachment.isolated
+        return not (is_owed_openings or holding.doubtful or STRIPPED_TAG in holding.port.tags)
+
     def tag_is_due(self, identity: str) -> bool:
         """To come or to go. It stands in for a group of ours that the port has to do without."""
         holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
@@ -176,7 +184,8 @@ class Ledger:
 
 
 def _renamed(rule: Rule, rename: Callable[[str], str | None]) -> Rule:
-    address_set, group = (
-        each and (rename(each) or each) for each in (rule.address_set, rule.group)
-    )
-    return rule._replace(address_set=address_set, group=group)
+    if address_set := rule.address_set:
+        address_set = rename(address_set) or address_set
+    if group := rule.group:
+        group = rename(group) or group
+    return Rule(*rule[:6], address_set, group) if address_set or group else rule

@@ -18,6 +18,7 @@ from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.policy import Ports
 from k8s_neutron.kube.service import Service
 from k8s_neutron.policy.model import POD_KEY, Routes, Target
+from k8s_neutron.runtime.memo import Memo
 
 _SECONDS_TO_VERIFY = 60  # Then the slices are believed, so that policies work without Octavia.
 
@@ -30,13 +31,15 @@ class ServiceGate:
         self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
         self._planned: dict[str, Pairs] = {}
         self._addresses: dict[str, Sequence[str]] = {}  # Of those not yet seen at rest.
+        self._published: dict[str, Pairs] = {}
+        self._pairs = Memo(_pairs)
         self.names: dict[str, str] = {}
 
     def seed(self, service: Service, slices: Sequence[Slice], now: float) -> None:
         """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
         addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
         self._board.ledger.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
-        self._announce(service, _pairs(service, addresses, slices))
+        self._announce(service, self._pairs.call(service.uid, service, addresses, slices))
 
     def admit(
         self,
@@ -47,7 +50,8 @@ class ServiceGate:
         read_targets: Callable[[], Collection[str]],
     ) -> Plan:
         """The plan without the members that must wait."""
-        uid, planned = service.uid, _pairs(service, (*service.addresses, *floating), slices)
+        uid = service.uid
+        planned = self._pairs.call(uid, service, (*service.addresses, *floating), slices)
         self._announce(service, planned)
         cleared = self._cleared.get(uid)
         with self._board.lock:
@@ -80,7 +84,8 @@ class ServiceGate:
         if self._planned.pop(uid, None) is not None:
             self._cleared.pop(uid, None)
             self._publish(uid)
-            del self.names[uid]
+            self._pairs.forget(uid)
+            del self.names[uid], self._published[uid]
 
     def _announce(self, service: Service, planned: Pairs) -> None:
         self.names[service.uid] = service.full_name
@@ -89,8 +94,12 @@ class ServiceGate:
             self._publish(service.uid)
 
     def _publish(self, uid: str) -> None:
+        pairs = self._planned.get(uid, frozenset()).union(self._cleared.get(uid, ()))
+        if self._published.get(uid) == pairs:
+            return
+        self._published[uid] = pairs
         backends: dict[Target, set[Target]] = {}
-        for front, backend in (*self._planned.get(uid, ()), *self._cleared.get(uid, ())):
+        for front, backend in pairs:
             backends.setdefault(front, set()).add(backend)
         routes: Routes = {front: frozenset(each) for front, each in backends.items()}
         with self._board.changing() as compiler:

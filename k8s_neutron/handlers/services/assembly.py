@@ -36,6 +36,7 @@ LOG = logging.getLogger(__name__)
 _SWEEP = "sweep"  # A key like a Service's, so that a slow Octavia holds up no other sweep.
 _COALESCING_SECONDS = 0.1
 _SWEPT_PER_SECOND = 200
+_SWEPT_AT_ONCE = 20  # Waking a worker costs more than a pass that finds nothing to do.
 
 
 class Services:
@@ -146,7 +147,7 @@ class Services:
 
     def _queue_all(self, more: set[str]) -> None:
         for place, uid in enumerate({*more, *self._services.cache.snapshot()}):
-            self._queue.add(uid, place / _SWEPT_PER_SECOND)
+            self._queue.add(uid, (place - place % _SWEPT_AT_ONCE) / _SWEPT_PER_SECOND)
 
     def _wake(self, uid: str, name: str) -> None:
         self._queue.add(uid, _COALESCING_SECONDS)

@@ -59,7 +59,7 @@ class Exposer:
             self._openings.release(service.uid)
         elif address or service.ingress:
             opening = self._backends.opening(service, slices)
-            self._openings.ensure(service.uid, service.full_name, opening, self._backends.doomed())
+            self._openings.ensure(service.uid, service.full_name, opening, self._backends.doomed)
         return address
 
     def expose(

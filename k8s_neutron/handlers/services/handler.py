@@ -10,19 +10,22 @@ from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.fleet import Fleet
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Plan
+from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.policies.service_gate import ServiceGate, published
 from k8s_neutron.handlers.services import annotations, balancer_plan
+from k8s_neutron.handlers.services.annotations import Annotations
 from k8s_neutron.handlers.services.balancer_plan import Defaults, plan_balancer
 from k8s_neutron.handlers.services.exposer import Case, Exposer
-from k8s_neutron.handlers.services.exposure_plan import Exposure, Way, owns_status, plan_exposure
+from k8s_neutron.handlers.services.exposure_plan import Way, owns_status, plan_exposure
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.service import Service, service_path
+from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 T = TypeVar("T")
@@ -77,6 +80,7 @@ class ServiceHandler:
         self._settings = settings
         self._clock = clock
         self._first_seen: dict[str, float] = {}
+        self._plans = Memo(_plan)
 
     def reconcile(self, uid: str) -> Outcome:
         service = self._services.get(uid)
@@ -89,6 +93,7 @@ class ServiceHandler:
                 steps.take(self._fleet.keeper(uid).survey)  # Until then, no pod's port can go.
         else:
             self._first_seen.pop(uid, None)
+            self._plans.forget(uid)
             steps.take(partial(self._release_exposure, uid, service))
             outcome = steps.take(partial(self._fleet.release, uid))
             if self._gate and outcome is None and not steps.last_has_failed:
@@ -115,9 +120,11 @@ class ServiceHandler:
         is_unknown = steps.last_has_failed and case.owns_status
         floating = [address.address] if address else published(service) if is_unknown else []
 
-        plan = plan_balancer(service, slices, given, exposure.sources, defaults, topology)
+        facts = service, slices, given, exposure.sources, defaults, topology
+        plan, flaws = self._plans.call(service.uid, *facts)
         plan = replace(plan, keeps_sources=may_still_be_open)
-        self._warn(case, plan, exposure)
+        for flaw in filter(None, (*flaws, exposure.problem)):
+            self._tell(service, flaw)
         keeper = self._fleet.keeper(service.uid)
         outcome = steps.take(partial(self._ensure, service, floating, slices, plan))
 
@@ -155,15 +162,6 @@ class ServiceHandler:
             given = annotations.read(service.annotations, providers.AMPHORA)
             self._exposer.withdraw(Case(service, given, owns_status=False), Way.NONE)
 
-    def _warn(self, case: Case, plan: Plan, exposure: Exposure) -> None:
-        service = case.service
-        if sentences := [*balancer_plan.shortfalls(service, plan), *case.annotations.ignored]:
-            self._tell(service, Problem("FieldNotHonoured", " ".join(sentences)))
-        if conflict := balancer_plan.subnet_conflict(service, self._topology.now):
-            self._tell(service, Problem("ServiceSubnetConflict", conflict))
-        if exposure.problem:
-            self._tell(service, exposure.problem)
-
     def _tell(self, service: Service | None, problem: Problem) -> None:
         if service:
             self._events.warn(service.subject, problem.reason, str(problem))
@@ -176,3 +174,20 @@ class ServiceHandler:
             if raw is not None and raw["metadata"]["uid"] == uid:
                 return True
         return False
+
+
+def _plan(
+    service: Service,
+    slices: Sequence[Slice],
+    given: Annotations,
+    sources: Sequence[str],
+    defaults: Defaults,
+    topology: Topology,
+) -> tuple[Plan, list[Problem]]:
+    """With the flaws that it has to live with."""
+    plan, flaws = plan_balancer(service, slices, given, sources, defaults, topology), []
+    if sentences := [*balancer_plan.shortfalls(service, plan), *given.ignored]:
+        flaws.append(Problem("FieldNotHonoured", " ".join(sentences)))
+    if conflict := balancer_plan.subnet_conflict(service, topology):
+        flaws.append(Problem("ServiceSubnetConflict", conflict))
+    return plan, flaws

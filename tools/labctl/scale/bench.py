@@ -1,0 +1,37 @@
+"""Runs a trial for each size, apart from the lab and from the machine's network."""
+
+import json
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..shell import LabError
+from .figures import Figures, FirstRun, Restart, table
+from .programs import module_command
+from .workload import SMALLEST, Size
+
+SIZES = (500, 5000)
+
+_LARGEST = 6000  # The IPv4 pool has no subnet for more namespaces.
+# With process ids of its own, nothing outlives a trial.
+_APART = ("unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child")
+
+
+def measure(sizes: Sequence[int], controller_binary: Path) -> list[Figures]:
+    """Takes counts of pods, and prints the figures too."""
+    if any(pods % SMALLEST or not SMALLEST <= pods <= _LARGEST for pods in sizes):
+        raise LabError(f"A count of pods is a multiple of {SMALLEST}, up to {_LARGEST}.")
+    trials = [_trial(pods, controller_binary.absolute()) for pods in sizes]
+    print(table(trials))
+    return trials
+
+
+def _trial(pods: int, binary: Path) -> Figures:
+    with tempfile.TemporaryDirectory(prefix="k8s-neutron-scale-") as folder:
+        command = [*_APART, *module_command("trial"), str(pods), binary, folder]
+        done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    if done.returncode:
+        raise LabError(f"The trial with {pods} pods has failed.")
+    first, restart = json.loads(done.stdout)
+    return Figures(Size(pods), FirstRun(**first), Restart(**restart))

@@ -1,0 +1,27 @@
+"""The benchmark's own view of the cloud. It only reads."""
+
+import json
+from collections import Counter
+
+from ...rest import DIRECT, Json
+from .server import URL
+
+
+def listed(path: str) -> list[Json]:
+    found: list[Json] = _get(f"v2.0/{path}")[path.rpartition("/")[2].replace("-", "_")]
+    return found
+
+
+def tally() -> Counter[str]:
+    """Requests so far, refused ones too, by names such as "GET Neutron ports"."""
+    return Counter(_get("tally"))
+
+
+def writes() -> Counter[str]:
+    return Counter({name: n for name, n in tally().items() if not name.startswith("GET ")})
+
+
+def _get(path: str) -> Json:
+    with DIRECT.open(f"{URL}/{path}", timeout=120) as reply:
+        answer: Json = json.load(reply)
+    return answer

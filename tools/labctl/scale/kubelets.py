@@ -1,0 +1,93 @@
+"""Plays the kubelets and the EndpointSlice controller, until every pod runs."""
+
+import json
+from collections import defaultdict
+from datetime import UTC, datetime
+
+from ..rest import Json
+from .control_plane import Cluster
+from .workload import POD_PORT, REPLICAS, Size
+
+_CONDITIONS = "PodReadyToStartContainers Initialized Ready ContainersReady PodScheduled".split()
+
+
+def run_pods(cluster: Cluster, size: Size) -> None:
+    """A pod starts once it has its annotation. An app gets its slices once all of its pods run."""
+    started: set[str] = set()
+    by_app: dict[tuple[str, str], list[Json]] = defaultdict(list)
+    while True:  # The API server ends a watch that falls behind.
+        for pod in cluster.watch("/api/v1/pods"):
+            metadata = pod["metadata"]
+            if metadata["uid"] in started or not interface_of(pod):
+                continue
+            started.add(metadata["uid"])
+            siblings = by_app[metadata["namespace"], metadata["labels"]["app"]]
+            siblings.append(_start(cluster, pod))
+            if len(siblings) == REPLICAS:
+                _publish(cluster, siblings)
+            if len(started) == size.pods:
+                return
+
+
+def interface_of(pod: Json) -> Json | None:
+    text = pod["metadata"].get("annotations", {}).get("k8s-neutron.io/vif")
+    return json.loads(text)["interfaces"][0] if text else None
+
+
+def addresses_of(pod: Json) -> list[str]:
+    """As annotated, IPv4 first."""
+    return [each.partition("/")[0] for each in (interface_of(pod) or {}).get("addresses", ())]
+
+
+def _start(cluster: Cluster, pod: Json) -> Json:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    metadata, (container,) = pod["metadata"], pod["spec"]["containers"]
+    state = {
+        "name": container["name"],
+        "image": container["image"],
+        "imageID": f"{container['image']}@sha256:{0:064}",
+        "containerID": f"containerd://{metadata['uid'].replace('-', '') * 2}",
+        "state": {"running": {"startedAt": now}},
+        "ready": True,
+        "started": True,
+        "restartCount": 0,
+    }
+    status = {
+        "phase": "Running",
+        "startTime": now,
+        "podIP": addresses_of(pod)[0],
+        "podIPs": [{"ip": each} for each in addresses_of(pod)],
+        "conditions": [
+            {"type": e, "status": "True", "lastTransitionTime": now} for e in _CONDITIONS
+        ],
+        "containerStatuses": [state],
+    }
+    path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/status"
+    return cluster.call("PATCH", path, {"status": status}, agent="kubelet")
+
+
+def _publish(cluster: Cluster, pods: list[Json]) -> None:
+    namespace, app = pods[0]["metadata"]["namespace"], pods[0]["metadata"]["labels"]["app"]
+    path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
+    labels = {
+        "kubernetes.io/service-name": app,
+        "endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io",
+    }
+    for place, family in enumerate(("IPv4", "IPv6")):
+        body = {
+            "metadata": {"generateName": f"{app}-", "labels": labels},
+            "addressType": family,
+            "ports": [{"name": "http", "port": POD_PORT}],
+            "endpoints": [_endpoint(each, addresses_of(each)[place]) for each in pods],
+        }
+        cluster.call("POST", path, body, agent="kube-controller-manager")
+
+
+def _endpoint(pod: Json, address: str) -> Json:
+    names = {field: pod["metadata"][field] for field in ("namespace", "name", "uid")}
+    return {
+        "addresses": [address],
+        "conditions": {"ready": True, "serving": True, "terminating": False},
+        "nodeName": pod["spec"]["nodeName"],
+        "targetRef": {"kind": "Pod", **names},
+    }

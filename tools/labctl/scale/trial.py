@@ -1,0 +1,106 @@
+"""One size, from an empty folder to its figures. It runs in a network namespace of its own."""
+
+import contextlib
+import itertools
+import json
+import socket
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ..shell import LabError, run, step
+from . import control_plane, controller, convergence, kubelets, workload
+from .cloud import client
+from .control_plane import Cluster
+from .figures import FirstRun, Restart
+from .programs import Program, module_command, running
+from .workload import Size
+
+_IDLE_PERIODS = 2
+_SECONDS_TO_CONVERGE = 1800
+
+
+@dataclass(frozen=True)
+class Stage:
+    size: Size
+    folder: Path
+    cluster: Cluster
+    binary: Path
+    config: Path
+
+    def controller(self) -> contextlib.AbstractContextManager[Program]:
+        return running("controller", self.folder, self.binary, f"--config-file={self.config}")
+
+    def writes(self) -> Counter[str]:
+        """As the servers have counted them."""
+        return self.cluster.writes() + client.writes()
+
+    def require_convergence(self) -> None:
+        if flaws := list(itertools.islice(convergence.flaws(self.cluster, self.size), 5)):
+            raise LabError(f"The controller is at rest, but {'; '.join(flaws)}.")
+
+
+@contextlib.contextmanager
+def staged(size: Size, binary: Path, folder: Path) -> Iterator[Stage]:
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise LabError("A trial needs a network namespace of its own.")
+    run("ip", "link", "set", "lo", "up")
+    with (
+        control_plane.started(folder) as cluster,
+        running("cloud", folder, *module_command("cloud.server")) as cloud,
+    ):
+        cloud.wait_until("the cloud", lambda: client.tally() is not None)
+        config = controller.configure(cluster, binary, folder)
+        step(f"Creating {size.pods} pods with all that goes with them")
+        with ThreadPoolExecutor(8) as pool:
+            for objects in (workload.surroundings(size), workload.contents(size)):
+                list(pool.map(lambda each: cluster.call("POST", *each), objects))
+        yield Stage(size, folder, cluster, binary, config)
+
+
+def first_run(stage: Stage) -> FirstRun:
+    step("Starting the controller on an empty cloud")
+    pods = threading.Thread(target=kubelets.run_pods, args=(stage.cluster, stage.size), daemon=True)
+    began = time.monotonic()
+    with stage.controller() as process:
+        controller.await_ready(process)
+        pods.start()
+        process.wait_until("every pod to run", lambda: not pods.is_alive(), _SECONDS_TO_CONVERGE)
+        seconds = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
+        costs = process.cpu_seconds(), process.pss_mib(), process.peak_rss_mib()
+        stage.require_convergence()
+    return FirstRun(seconds, *costs)
+
+
+def restart(stage: Stage) -> Restart:
+    step("Restarting the controller")
+    writes, began = stage.writes(), time.monotonic()
+    with stage.controller() as process:
+        controller.await_ready(process)
+        ready = time.monotonic() - began
+        drained = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
+        cpu = process.cpu_seconds()
+        step(f"Leaving it idle for {_IDLE_PERIODS} whole sweep periods")
+        first, *_, last = (controller.await_sweep(process) for _ in range(_IDLE_PERIODS + 1))
+        controller.await_rest(process, _SECONDS_TO_CONVERGE)
+        memory = process.pss_mib(), process.peak_rss_mib()
+    stage.require_convergence()
+    share = (last[1] - first[1]) / (last[0] - first[0])
+    return Restart(ready, drained, cpu, share, *memory, dict(stage.writes() - writes))
+
+
+def main(pods: str, binary: str, folder: str) -> None:
+    try:
+        with staged(Size(int(pods)), Path(binary), Path(folder)) as stage:
+            print(json.dumps([asdict(first_run(stage)), asdict(restart(stage))]))
+    except LabError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
