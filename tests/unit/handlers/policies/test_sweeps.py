@@ -5,7 +5,6 @@ import unittest
 from tests.unit.handlers.policies.world import EGRESS, PolicyWorld, admitting, to
 from tests.unit.handlers.services.world import LONG
 
-
 _NAME = "k8s-neutron-service-default/web"
 
 
