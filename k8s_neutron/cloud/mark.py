@@ -62,6 +62,13 @@ class Owned:
         mark = Mark(self.cluster, purpose, owner)
         return self.neutron.create(kind, description=str(mark), **fields)
 
+    def reassign(
+        self, kind: str, resource_id: str, purpose: str, owner: str, /, **fields: object
+    ) -> Json:
+        """Gives a resource of ours another mark."""
+        mark = Mark(self.cluster, purpose, owner)
+        return self.neutron.update(kind, resource_id, description=str(mark), **fields)
+
     def has_tags(self, present: frozenset[str]) -> bool:
         return self.tags <= present
 

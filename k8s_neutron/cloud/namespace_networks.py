@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from k8s_neutron.cloud import ports, routers
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
-from k8s_neutron.cloud.networks import Subnet
+from k8s_neutron.cloud.networks import Network, Subnet, mtu_of
 from k8s_neutron.cloud.routers import RouterPort
 from k8s_neutron.cloud.session import POOL_EXHAUSTED, CloudError, Json
 from k8s_neutron.cloud.topology import Pool
@@ -18,6 +18,7 @@ LOG = logging.getLogger(__name__)
 
 _PURPOSE = "namespace"
 _NAME_PREFIX = "k8s-neutron-ns-"
+_SPARE_NAME = "k8s-neutron-spare"
 # Neutron makes these for itself, and deletes them with the network or the router interface.
 _NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centralized_snat")
 
@@ -30,6 +31,11 @@ class NamespaceNetwork:
     tags: frozenset[str] = frozenset()
     subnets: tuple[Subnet, ...] = ()  # Ours, oldest first.
     router_ports: tuple[RouterPort, ...] = ()
+    mtu: int = 1500
+
+    @property
+    def for_pods(self) -> Network:
+        return Network(self.id, self.mtu, self.subnets, self.name)
 
     @property
     def namespace(self) -> str:
@@ -43,7 +49,7 @@ class NamespaceNetwork:
 
 @dataclass(frozen=True)
 class Occupants:
-    pods: int
+    pods: int  # With the warm ports.
     strangers: tuple[str, ...]  # Each as "port ID" or "subnet ID".
 
 
@@ -90,15 +96,35 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
     def owner_of(self, subnet: Subnet) -> str | None:
         return self._owner(subnet.ownership)
 
-    def create(self, owner: str, namespace: str) -> NamespaceNetwork:
+    def with_id(self, network_id: str) -> NamespaceNetwork | None:
+        networks = (each for owner in self.owners() for each in self.remembered(owner))
+        return next((each for each in networks if each.id == network_id), None)
+
+    def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
+        """For no namespace, a spare one."""
         self._remember(owner, ())
-        raw = self._owned.create("network", _PURPOSE, owner, name=_NAME_PREFIX + namespace)
-        LOG.info("Created the network %s for the namespace %s", raw["id"], namespace)
+        name = _NAME_PREFIX + namespace if namespace else _SPARE_NAME
+        raw = self._owned.create("network", _PURPOSE, owner, name=name)
+        LOG.info("Created the network %s (%s)", name, raw["id"])
         return NamespaceNetwork(raw["id"], owner, raw["name"])
+
+    def hand_over(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
+        """One write, since the network's mark decides for its subnets. False if it has gone."""
+        self._doubted.add(spare.owner)
+        found = self._neutron.search("network", id=spare.id)
+        if [self._owner(each) for each in found] != [spare.owner]:
+            return False
+        self._remember(owner, ())
+        name = _NAME_PREFIX + namespace
+        raw = self._owned.reassign("network", spare.id, _PURPOSE, owner, name=name)
+        self._remember(spare.owner, None)
+        self._remember(owner, (replace(spare, owner=owner, name=name, mtu=mtu_of(raw)),))
+        LOG.info("Gave the spare network %s to the namespace %s", spare.id, namespace)
+        return True
 
     def add_subnet(self, network: NamespaceNetwork, pool: Pool) -> Subnet:
         fields = {
-            "name": f"{network.name[:250]}-v{pool.version}",
+            "name": _subnet_name(network, pool.version),
             "network_id": network.id,
             "subnetpool_id": pool.id,
             "ip_version": pool.version,
@@ -109,20 +135,24 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
             subnet = Subnet.parse(self._owned.create("subnet", _PURPOSE, network.owner, **fields))
         except CloudError as error:
             raise _explained(error, pool) from None
-        LOG.info("Created the subnet %s for the namespace %s", subnet.cidr, network.namespace)
+        LOG.info("Created the subnet %s on %s", subnet.cidr, network.name)
         return subnet
 
     def connect(self, network: NamespaceNetwork, router_id: str) -> None:
         routers.connect(self._owned, router_id, network.id, network.subnets)
 
-    def has_tags(self, network: NamespaceNetwork) -> bool:
-        return all(
-            map(self._owned.has_tags, (network.tags, *(each.tags for each in network.subnets)))
-        )
+    def has_labels(self, network: NamespaceNetwork) -> bool:
+        tags = (network.tags, *(each.tags for each in network.subnets))
+        owners = {self.owner_of(each) for each in network.subnets}
+        return all(map(self._owned.has_tags, tags)) and owners <= {network.owner}
 
-    def ensure_tags(self, network: NamespaceNetwork) -> None:
+    def ensure_labels(self, network: NamespaceNetwork) -> None:
+        """Tags, and for the subnets of what was a spare, their new name and mark."""
         self._owned.ensure_tags("network", network.id, network.tags)
         for subnet in network.subnets:
+            if self.owner_of(subnet) != network.owner:
+                name = _subnet_name(network, subnet.version)
+                self._owned.reassign("subnet", subnet.id, _PURPOSE, network.owner, name=name)
             self._owned.ensure_tags("subnet", subnet.id, subnet.tags)
 
     def full_families(self, network: NamespaceNetwork) -> set[int]:
@@ -140,7 +170,12 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         """What keeps it from being deleted."""
         raws = self._neutron.search("port", network_id=network.id)
         ours = {each.id for each in _ours(routers.router_ports(self._owned, raws), router_id)}
-        pods = {raw["id"] for raw in raws if ports.owner_of(self._owned, raw, ports.POD)}
+        pods = {
+            raw["id"]
+            for raw in raws
+            for purpose in (ports.POD, ports.WARM)
+            if ports.owner_of(self._owned, raw, purpose)
+        }
         others = (raw for raw in raws if raw["device_owner"] not in _NEUTRONS_OWN)
         strangers = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
         # Deleting the network would take these along.
@@ -158,7 +193,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         self._neutron.delete_if_exists("network", network.id)
         others = tuple(each for each in known if each.id != network.id)
         self._remember(network.owner, others or None)
-        LOG.info("Deleted the network %s of the namespace %s", network.id, network.namespace)
+        LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
     def _owner(self, raw: Json) -> str | None:
         return self._owned.owner_of(raw, _PURPOSE)
@@ -180,9 +215,14 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
                 tags=frozenset(raw.get("tags") or ()),
                 subnets=tuple(subnets_on[raw["id"]]),
                 router_ports=tuple(ports_on[raw["id"]]),
+                mtu=mtu_of(raw),
             )
             for raw in sorted(networks, key=age)
         )
+
+
+def _subnet_name(network: NamespaceNetwork, version: int) -> str:
+    return f"{network.name[:250]}-v{version}"
 
 
 def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[RouterPort]:

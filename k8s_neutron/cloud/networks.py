@@ -1,5 +1,6 @@
 """Networks, subnets and security groups that the operator names."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_network
@@ -63,6 +64,14 @@ class Network:
     subnets: tuple[Subnet, ...]
     name: str = ""
     has_port_security: bool = True
+
+    @property
+    def size(self) -> int:
+        """How many ports it has addresses for."""
+        sizes: Counter[int] = Counter()
+        for subnet in self.subnets:
+            sizes[subnet.version] += subnet.size
+        return min(sizes.values(), default=0)
 
 
 @dataclass(frozen=True)
@@ -153,8 +162,12 @@ def group_ids(neutron: Neutron, names: Sequence[str], option: str) -> tuple[str,
     return tuple({neutron.require("security_group", name, option)["id"]: None for name in names})
 
 
+def mtu_of(raw: Json) -> int:
+    return raw.get("mtu") or 1500
+
+
 def _with_subnets(neutron: Neutron, raw: Json) -> Network:
     found = map(Subnet.parse, neutron.search("subnet", network_id=raw["id"]))
     subnets = tuple(sorted(found, key=lambda each: (each.version, each.cidr)))
     has_port_security = raw.get("port_security_enabled", True)
-    return Network(raw["id"], raw.get("mtu") or 1500, subnets, raw["name"], has_port_security)
+    return Network(raw["id"], mtu_of(raw), subnets, raw["name"], has_port_security)

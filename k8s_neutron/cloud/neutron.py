@@ -1,9 +1,10 @@
 """Neutron's resources, which all have the same verbs, as seen from our project."""
 
+import contextlib
 import re
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.session import CloudError, Json
@@ -14,6 +15,11 @@ _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 class Transport(Protocol):
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
+
+
+class Quota(NamedTuple):
+    used: int
+    limit: int
 
 
 class Neutron:
@@ -83,12 +89,19 @@ class Neutron:
             if error.status != 404:
                 raise
 
-    def _over_quota(self, kind: str) -> Problem:
+    def quota(self, kind: str) -> Quota | None:
+        """None if there is no limit, or the cloud does not tell it."""
         try:
-            quota = self._send("GET", f"quotas/{self.project_id}/details")["quota"][kind]
-            used = f"{quota['used']} of {quota['limit']}"
-        except (Problem, KeyError):
-            used = "its quota of"
+            found = self._send("GET", f"quotas/{self.project_id}/details")["quota"][kind]
+            return Quota(found["used"], found["limit"]) if found["limit"] >= 0 else None
+        except (CloudError, BadSetting, KeyError):
+            return None
+
+    def _over_quota(self, kind: str) -> Problem:
+        used = "its quota of"
+        with contextlib.suppress(Problem):
+            if quota := self.quota(kind):
+                used = f"{quota.used} of {quota.limit}"
         flag = (
             _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
         )

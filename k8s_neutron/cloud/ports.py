@@ -1,21 +1,21 @@
 """The ports of pods and of nodes."""
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
 
 DEVICE_OWNER = "compute:k8s-neutron"  # Distributed routers serve only "compute:" ports.
 ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
-POD, NODE = "pod", "node"  # Purposes.
+QUOTA_EXCEEDED = "PortQuotaExceeded"  # A Problem's reason.
+POD, NODE, WARM = "pod", "node", "warm"  # Purposes.
 
 _LONGEST_NAME = 255
 _FIELDS = """
@@ -91,7 +91,7 @@ class OwnedPorts(Index[Port]):
         self._owned = owned
         self._neutron = owned.neutron
         self._purpose = purpose
-        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._locks = KeyedLocks()  # By port.
 
     def take_listing(self, raws: Iterable[Json]) -> None:
         owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
@@ -105,24 +105,8 @@ class OwnedPorts(Index[Port]):
         return ports
 
     def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
-        fields: Json = {
-            "name": name[:_LONGEST_NAME],
-            "network_id": placement.network_id,
-            "device_owner": DEVICE_OWNER,
-            "device_id": f"{self._purpose}:{owner}",  # A bare UUID would notify Nova.
-            "binding:host_id": host,
-        }
-        if placement.subnet_ids:
-            fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
-        if placement.group_ids or placement.is_isolated:
-            fields["security_groups"] = list(placement.group_ids)
-        if placement.lacks_security and placement.is_isolated:
-            fields["port_security_enabled"] = True
         self._remember(owner, ())
-        try:
-            port = Port.parse(self._owned.create("port", self._purpose, owner, **fields), owner)
-        except CloudError as error:
-            raise _explained(error) from None
+        port = create(self._owned, self._purpose, owner, name, host, placement)
         self._remember(owner, (port,))
         return port
 
@@ -136,12 +120,10 @@ class OwnedPorts(Index[Port]):
 
     def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port | None:
         """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
-        with self._lock:
-            lock = self._locks.setdefault(port_id, threading.Lock())
-        with lock:
+        with self._locks.of(port_id):
             try:
                 raw = self._neutron.get("port", port_id)
-                if (owner := owner_of(self._owned, raw, self._purpose)) is None:
+                if (owner := self._owner_of(raw)) is None:
                     return None
                 port = Port.parse(raw, owner)
                 if chosen := choose(port):
@@ -158,14 +140,20 @@ class OwnedPorts(Index[Port]):
     def set_tag(self, port: Port, tag: str, is_on: bool) -> None:
         self._neutron.set_tags("port", port.id, port.tags | {tag} if is_on else port.tags - {tag})
 
+    def lacks_tags(self, port: Port) -> bool:
+        return not self._owned.has_tags(port.tags)
+
     def ensure_tags(self, port: Port) -> None:
         if (tags := self._owned.ensure_tags("port", port.id, port.tags)) != port.tags:
             self._revise(port.owner, lambda e: replace(e, tags=tags) if e.id == port.id else e)
 
     def delete(self, port: Port) -> None:
         self._neutron.delete_if_exists("port", port.id)
-        others = tuple(each for each in self.remembered(port.owner) if each.id != port.id)
+        others = tuple(each for each in self._known.get(port.owner, ()) if each.id != port.id)
         self._remember(port.owner, others or None)
+
+    def _owner_of(self, raw: Json) -> str | None:
+        return owner_of(self._owned, raw, self._purpose)
 
     def _replace(self, port: Port) -> Port:
         self._revise(port.owner, lambda each: port if each.id == port.id else each)
@@ -176,6 +164,41 @@ class SubnetFull(Problem):
     def __init__(self, error: CloudError) -> None:
         fix = "Delete pods or ports, or widen the subnet's allocation pool."
         super().__init__("SubnetFull", f"{error} {fix}")
+
+
+def create(
+    owned: Owned, purpose: str, owner: str, name: str, host: str, placement: Placement
+) -> Port:
+    fields: Json = {
+        **labels(purpose, owner, name),
+        "network_id": placement.network_id,
+        "device_owner": DEVICE_OWNER,
+        "binding:host_id": host,
+    }
+    if placement.subnet_ids:
+        fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
+    if placement.group_ids or placement.is_isolated:
+        fields["security_groups"] = list(placement.group_ids)
+    if placement.lacks_security and placement.is_isolated:
+        fields["port_security_enabled"] = True
+    try:
+        return Port.parse(owned.create("port", purpose, owner, **fields), owner)
+    except CloudError as error:
+        raise _explained(error) from None
+
+
+def labels(purpose: str, owner: str, name: str) -> Json:
+    # A bare UUID in device_id would notify Nova.
+    return {"name": name[:_LONGEST_NAME], "device_id": f"{purpose}:{owner}"}
+
+
+def read(neutron: Neutron, port_id: str) -> Json | None:
+    try:
+        return neutron.get("port", port_id)
+    except CloudError as error:
+        if error.kind != "PortNotFound":
+            raise
+        return None
 
 
 def list_ports(neutron: Neutron) -> list[Json]:

@@ -1,10 +1,12 @@
 """Authenticated requests, with each way of failing put into one line."""
 
+import re
 from typing import Any
 
 import requests
 from keystoneauth1 import exceptions
 
+from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.login import Login
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
@@ -13,6 +15,7 @@ Json = dict[str, Any]
 
 POOL_EXHAUSTED = "SubnetAllocationError"  # A refusal, although its status is 500.
 _NOT_IMPLEMENTED = 501
+_ID = re.compile(r"/[^/]*\d[^/]*")
 
 
 class CloudError(Problem):
@@ -25,8 +28,9 @@ class CloudError(Problem):
 
 
 class Session:
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, limiter: Limiter | None = None) -> None:
         self._login = login
+        self._limiter = limiter
 
     @property
     def source(self) -> str:
@@ -51,7 +55,14 @@ class Session:
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         root = self._login.endpoint or self._endpoint("network")
         url = f"{root.rstrip('/').removesuffix('/v2.0')}/v2.0/{path}"
-        return self._request("Neutron", method, url, body, query)
+        if self._limiter is None:
+            return self._request("Neutron", method, url, body, query)
+        with self._limiter.turn(f"{method} {_ID.sub('', path)} {sorted(query)}") as exchange:
+            reply = self._send("Neutron", method, url, body, query)
+            pause = reply.headers.get("Retry-After", "")
+            exchange.status = reply.status_code
+            exchange.retry_after = float(pause) if pause.isdecimal() else 0
+        return _answer("Neutron", reply)
 
     def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         root = self._endpoint("load-balancer").rstrip("/").removesuffix("/v2.0").removesuffix("/v2")
@@ -86,6 +97,11 @@ class Session:
         return str(url)
 
     def _request(self, api: str, method: str, url: str, body: Json | None, query: Json) -> Json:
+        return _answer(api, self._send(api, method, url, body, query))
+
+    def _send(
+        self, api: str, method: str, url: str, body: Json | None, query: Json
+    ) -> requests.Response:
         status = 0
         # Our pauses between looks at Octavia are as long as servers keep an idle connection, and
         # a request that meets its closing would pass for an outage.
@@ -109,7 +125,7 @@ class Session:
             raise self._login_failure(error) from None
         finally:
             metrics.API_REQUESTS.labels(api.lower(), method, status).inc()
-        return _answer(api, reply)
+        return reply
 
     def _login_failure(self, error: exceptions.ClientException) -> Problem:
         source = self._login.source

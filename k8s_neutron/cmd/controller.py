@@ -3,6 +3,9 @@
 import argparse
 
 from k8s_neutron.cloud import login
+from k8s_neutron.cloud.limiter import Limiter
+from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.runtime import metrics
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
@@ -32,14 +35,17 @@ def _serve(args: argparse.Namespace) -> None:
     pods, cloud = PodSettings.read(config), CloudSettings.read(config)
     layout, for_services = TopologySettings.read(config), ServiceSettings.read(config)
     kube = KubeClient(Access(KubeSettings.read(config)))
-    session = Session(login.prepare(cloud))
+    warm, workers = WarmSettings.read(config), options.controller.workers
+    limiter = Limiter(options.controller.neutron_requests or max(workers, 4), cloud.timeout)
+    metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)
+    session = Session(login.prepare(cloud), limiter)
 
     def start(service: Service) -> None:
         neutron = service.patiently(lambda: open_neutron(session, cloud.project))
         octavia = Octavia(session, neutron.project_name)
-        parts = kube, neutron, octavia, pods, layout, for_services
+        parts = kube, neutron, octavia, pods, layout, for_services, warm
         controller = service.patiently(lambda: Controller(*parts))
-        controller.start(service, options.controller.workers, options.controller.sweep_interval)
+        controller.start(service, workers, options.controller.sweep_interval)
 
     metrics_port = options.prometheus_exporter.controller_exporter_port
     ports = {

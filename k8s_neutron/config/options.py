@@ -186,6 +186,39 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "Subnet pool of the namespaces, by name or id; or an IPv4 and an IPv6 pool. "
             "A new subnet has its pool's default prefix length.",
         ),
+        cfg.IntOpt(
+            "spare_networks",
+            default=1,
+            min=0,
+            max=100,
+            help="Networks that are kept ready for new namespaces.",
+        ),
+    ],
+    "vif_pool": [
+        cfg.IntOpt(
+            "ports_pool_min",
+            default=3,
+            help="Warm ports for each node, subnet and set of security groups in use.",
+        ),
+        cfg.IntOpt(
+            "ports_pool_max",
+            default=32,
+            help="The most that such a pool grows to, after bursts or by the annotation "
+            "k8s-neutron.io/warm-ports. With 0, only a node's limit of 200 holds.",
+        ),
+        cfg.IntOpt(
+            "ports_total_max",
+            default=100,
+            min=0,
+            help="The most warm ports in the cluster. 0 turns them off.",
+        ),
+        cfg.IntOpt(
+            "idle_timeout",
+            default=600,
+            min=1,
+            max=604800,
+            help="Seconds for which a pool stays ready for another burst like its last.",
+        ),
     ],
     "octavia_defaults": [
         cfg.StrOpt(
@@ -205,6 +238,13 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
     ],
     "controller": [
         cfg.IntOpt("workers", default=8, min=1, max=64, help="Pods handled at the same time."),
+        cfg.IntOpt(
+            "neutron_requests",
+            min=1,
+            max=256,
+            help="The most requests that are with Neutron at one time. It is lowered while "
+            "Neutron is slow, or answers 429 or 503. By default as many as workers, or at least 4.",
+        ),
         cfg.IntOpt(
             "sweep_interval",
             default=60,

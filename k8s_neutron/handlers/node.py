@@ -101,13 +101,10 @@ class NodeHandler:
 
     def _publish(self, node: Node, document: str) -> None:
         name = node_map_name(node.name)
-        wanted = NodeMap(name, (node.uid,), document)
-        if self._maps.get(name) == wanted:
+        known = self._maps.get(name)
+        if known and (known.owners, known.document) == ((node.uid,), document):
             return
-        # As its owner, the Node takes it along.
-        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
-        metadata = {"name": name, "ownerReferences": [owner]}
-        body = {"metadata": metadata, "data": {NODE_MAP_ENTRY: document}}
+        body = {"metadata": node.map_metadata, "data": {NODE_MAP_ENTRY: document}}
         try:
             self._kube.patch(f"{CONFIG_MAPS}/{name}", body)
         except KubeError as error:
@@ -125,7 +122,7 @@ class NodeHandler:
             LOG.info("Deleted port %s of %s", port.id, port.name)
         published = self._maps.get(node_map_name(node.name)) if node else None
         if published and published.document:
-            self._kube.patch(f"{CONFIG_MAPS}/{published.name}", {"data": None})
+            self._kube.patch(f"{CONFIG_MAPS}/{published.name}", {"data": {NODE_MAP_ENTRY: None}})
         return None
 
     def _has_live_node(self, port: Port) -> bool:

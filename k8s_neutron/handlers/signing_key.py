@@ -12,7 +12,7 @@ from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, SECRET
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import annotation, signing
-from k8s_neutron.vif.model import NodeVif, Vif
+from k8s_neutron.vif.model import Interface, NodeVif, Vif
 
 LOG = logging.getLogger(__name__)
 
@@ -46,6 +46,15 @@ class SigningKey:
 
     def sign_node(self, vif: NodeVif) -> str:
         return annotation.sign_node(vif, self._key)
+
+    def sign_warm(self, node: str, interface: Interface) -> str:
+        return annotation.sign_warm(node, interface, self._key)
+
+    def has_offered(self, text: str, node: str, port_id: str) -> bool:
+        try:
+            return bool(annotation.verify_warm(text, self._public, node, port_id))
+        except signing.Untrusted:
+            return False
 
     def vif_of(self, pod: Pod) -> Vif | None:
         try:

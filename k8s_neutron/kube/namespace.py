@@ -8,6 +8,7 @@ from k8s_neutron.kube.client import Json, Kube, find
 from k8s_neutron.kube.events import Subject
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
+WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
 
 _PATH = "/api/v1/namespaces"
 
@@ -19,13 +20,20 @@ class Namespace:
     terminating: bool = False
     subnet: str = ""  # The annotation: a tenant's text.
     labels: Mapping[str, str] = field(default_factory=dict)
+    warm_ports: str = ""  # Another annotation.
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
         metadata = raw["metadata"]
-        subnet = (metadata.get("annotations") or {}).get(SUBNET_ANNOTATION, "").strip()
-        ending = bool(metadata.get("deletionTimestamp"))
-        return cls(metadata["name"], metadata["uid"], ending, subnet, metadata.get("labels") or {})
+        annotations = metadata.get("annotations") or {}
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            terminating=bool(metadata.get("deletionTimestamp")),
+            subnet=annotations.get(SUBNET_ANNOTATION, "").strip(),
+            labels=metadata.get("labels") or {},
+            warm_ports=annotations.get(WARM_ANNOTATION, "").strip(),
+        )
 
     @property
     def subject(self) -> Subject:

@@ -1,9 +1,10 @@
-"""The little that we need to know of a Node, and the ConfigMap that carries its port to it."""
+"""The little that we need to know of a Node, and the ConfigMap that carries its ports to it."""
 
 import contextlib
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from k8s_neutron.kube.cache import Kind
@@ -12,6 +13,7 @@ from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.events import Subject
 
 NODE_MAP_ENTRY = "v1.json"
+WARM_ENTRY = "warm.v1."  # Followed by the port's id.
 
 _PREFIX = "k8s-neutron-node-"
 _LONGEST_NAME = 253
@@ -36,17 +38,32 @@ class Node:
     def subject(self) -> Subject:
         return Subject("Node", self.name, self.uid)
 
+    @property
+    def map_metadata(self) -> Json:
+        """As its ConfigMap's owner, the Node takes that along."""
+        owner = {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid}
+        return {"name": node_map_name(self.name), "ownerReferences": [owner]}
+
 
 @dataclass(frozen=True, slots=True)
 class NodeMap:
     name: str
     owners: tuple[str, ...]  # Kubernetes deletes it with the last of these.
-    document: str | None
+    document: str | None  # Of the node's own port.
+    warm: Mapping[str, str] = field(default_factory=dict)  # Those of its warm ports, by id.
+    version: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "NodeMap":
-        owners = tuple(each["uid"] for each in raw["metadata"].get("ownerReferences") or ())
-        return cls(raw["metadata"]["name"], owners, (raw.get("data") or {}).get(NODE_MAP_ENTRY))
+        metadata, data = raw["metadata"], raw.get("data") or {}
+        owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
+        warm = {
+            key.removeprefix(WARM_ENTRY): text
+            for key, text in data.items()
+            if key.startswith(WARM_ENTRY)
+        }
+        version = metadata["resourceVersion"]
+        return cls(metadata["name"], owners, data.get(NODE_MAP_ENTRY), warm, version)
 
 
 def is_node_name(text: str) -> bool:

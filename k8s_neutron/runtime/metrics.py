@@ -18,6 +18,13 @@ API_REQUESTS = Counter(
     "Requests to Kubernetes and OpenStack. The code of an unanswered one is 0.",
     ["api", "method", "code"],
 )
+NEUTRON_LIMIT = Gauge(
+    "k8s_neutron_neutron_request_limit", "Requests that may now be with Neutron at one time."
+)
+WARM_PORTS = Gauge("k8s_neutron_warm_ports", "Warm ports that no pod has got yet.")
+POD_PORTS = Counter(
+    "k8s_neutron_pod_ports_total", "Ports given to pods: warm, or cold and made for it.", ["source"]
+)
 CNI_REQUESTS = Counter(
     "k8s_neutron_cni_requests_total",
     "CNI calls, by the specification's error code. That of a success is 0.",

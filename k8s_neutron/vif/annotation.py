@@ -1,4 +1,4 @@
-"""The signed forms of a pod's VIF and of a node's. docs/formats.md defines them.
+"""The signed forms of a pod's VIF, a node's and a warm port's. docs/formats.md defines them.
 
 A pod's author can write any annotation, so one counts only with the controller's signature
 over this very pod and node.
@@ -11,6 +11,7 @@ from k8s_neutron.vif.signing import PublicKeys, Untrusted, seal, unseal
 
 _POD = "k8s-neutron.io/vif"
 _NODE = "k8s-neutron.io/node"
+_WARM = "k8s-neutron.io/warm"
 
 
 def sign(vif: Vif, key: Ed25519PrivateKey) -> str:
@@ -43,3 +44,18 @@ def verify_node(text: str | None, keys: PublicKeys, node: str) -> NodeVif:
         return NodeVif.from_json(document)
     except ValueError as error:
         raise Untrusted(f"cannot be read: {error}") from None
+
+
+def sign_warm(node: str, interface: Interface, key: Ed25519PrivateKey) -> str:
+    return seal(_WARM, {"node": node, "interface": interface.to_json()}, key)
+
+
+def verify_warm(text: str, keys: PublicKeys, node: str, port: str) -> Interface:
+    document = unseal(_WARM, text, keys)
+    try:
+        interface = Interface.from_json(document.get("interface") or {})
+    except ValueError as error:
+        raise Untrusted(f"cannot be read: {error}") from None
+    if (document.get("node"), interface.port) != (node, port):
+        raise Untrusted("was written for another node or port")
+    return interface

@@ -64,7 +64,7 @@ class Policies:
         self.service_gate = ServiceGate(self.board)
         self._notices = Notices(self.board, self.events, self.service_gate.names, self.clock)
         failures = Failures(self.board, self.events)
-        self._unit_keeper = UnitKeeper(self.board, self._filters, failures)
+        self.unit_keeper = UnitKeeper(self.board, self._filters, failures)
         self.port_keeper = PortKeeper(self.board, self.pod_ports, failures)
 
     def load(self, has_namespaces: bool) -> bool:
@@ -122,13 +122,20 @@ class Policies:
             port = max(self.node_ports.remembered(uid), key=lambda e: e.active, default=None)
             self._feed.node(uid, self.nodes.get(uid), port, self.topology.now.nodes is not None)
 
+    def is_group_current(self, group_id: str) -> bool:
+        """Whether a new pod may get it."""
+        with self.board.lock:
+            ledger = self.board.ledger
+            is_ours = ledger.key_of.get(group_id) in self.board.wanted.groups
+            return is_ours or group_id in ledger.pod_group_ids
+
     def reconcile(self, key: str) -> Outcome:
         if key.startswith(NOTICE_KEY):
             return self._notices.give(key.removeprefix(NOTICE_KEY))
         if key == _SWEEP:
             self.sweep()
             return None
-        return self._unit_keeper.tend(key)
+        return self.unit_keeper.tend(key)
 
     def _follow(self, cache: Cache[T], take: Callable[[str, T | None], None]) -> None:
         def take_all(keys: Sequence[str]) -> None:

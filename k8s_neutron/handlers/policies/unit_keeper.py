@@ -20,6 +20,7 @@ class UnitKeeper:
         self._ledger = board.ledger
         self._filters = filters
         self._failures = failures
+        self.vacate: Callable[[str], bool] = lambda group_id: False  # True while warm ports have it.
 
     def tend(self, key: str) -> Outcome:
         """What is to go still goes when nothing can be added, which frees quota too."""
@@ -28,6 +29,8 @@ class UnitKeeper:
             with board.lock:
                 board.waits.end(key)
                 step = board.order.step_for(key, may_grow=failure is None)
+                if step == Step(Verb.DELETE) and self.vacate(self._ledger.units[key].id):
+                    step = Blocked(frozenset())
                 if not isinstance(step, Step):
                     wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
                     break

@@ -1,0 +1,90 @@
+"""Keeps routed networks ready, so that a new namespace waits for no router interface."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
+from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.network_builder import NetworkBuilder
+from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+from k8s_neutron.runtime.rush import Rush
+
+LOG = logging.getLogger(__name__)
+
+_PREFIX = "spare-"  # Of an owner, in place of a namespace's UID.
+_SECONDS_AFTER_REFUSAL = 600
+
+
+def is_spare(owner: str) -> bool:
+    return owner.startswith(_PREFIX)
+
+
+@dataclass
+class SpareNetworks:
+    count: int
+    topology: CurrentTopology
+    networks: NamespaceNetworks
+    builder: NetworkBuilder
+    rush: Rush
+    wake: Callable[[str], object]
+    clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
+        self._locks = KeyedLocks()
+        self._paused_until = float("-inf")
+
+    def owners(self) -> list[str]:
+        """Of those that are wanted."""
+        is_wanted = self.topology.now.per_namespace and self.clock() >= self._paused_until
+        return [f"{_PREFIX}{number}" for number in range(self.count if is_wanted else 0)]
+
+    def hand_one_to(self, namespace: Namespace) -> bool:
+        for owner in filter(is_spare, self.networks.owners()):
+            with self._locks.attempt(owner) as is_at_rest:
+                if is_at_rest and (spare := self.builder.ready(owner)) and self._is_current(owner):
+                    self.rush.note(namespace.uid)  # Its first pods are likely to follow.
+                    self.wake(owner)
+                    if self.networks.hand_over(spare, namespace.uid, namespace.name):
+                        return True
+        return False
+
+    def give_way(self) -> None:
+        """A namespace lacks quota or addresses that a spare may hold."""
+        self._paused_until = self.clock() + _SECONDS_AFTER_REFUSAL
+        for owner in filter(is_spare, self.networks.owners()):
+            self.wake(owner)
+
+    def reconcile(self, owner: str) -> Outcome:
+        with self._locks.of(owner):
+            if owner not in self.owners() or not self._is_current(owner):
+                return self._retire(owner)
+            if self.builder.ready(owner):
+                return self.builder.label(owner)
+            return self.rush.defer() or self._build(owner)
+
+    def _build(self, owner: str) -> Outcome:
+        try:
+            found = self.networks.find(owner)
+            self.builder.complete(found[0] if found else self.networks.create(owner, None))
+            self.builder.retire(found[1:])  # From a lost reply.
+        except Outage:
+            raise
+        except Problem as problem:
+            LOG.warning("There is no spare network for now: %s", problem)
+            self.give_way()
+            return None
+        return Wait("it is to get its tags", 0, polls=False)
+
+    def _retire(self, owner: str) -> Outcome:
+        found = self.networks.find(owner) if self.networks.may_exist(owner) else ()
+        if not self.builder.retire(found):
+            return Wait("ports are still on the network")
+        return Wait("another is to take its place", 0, False) if owner in self.owners() else None
+
+    def _is_current(self, owner: str) -> bool:
+        """A new namespace must not get a subnet from a pool that is no longer configured."""
+        subnets = (one for each in self.networks.remembered(owner) for one in each.subnets)
+        return {each.pool_id for each in subnets} <= {each.id for each in self.topology.now.pools}

@@ -1,0 +1,1 @@
+"""Warm ports: made, bound and plugged before a pod needs them."""

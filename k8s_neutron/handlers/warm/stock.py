@@ -1,0 +1,101 @@
+"""Hands warm ports to pods, without a request to Neutron. No port goes to two."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from k8s_neutron.cloud.networks import Placement
+from k8s_neutron.cloud.pod_ports import PodPorts
+from k8s_neutron.cloud.ports import Port
+from k8s_neutron.cloud.warm_ports import WarmPorts, pool_key
+from k8s_neutron.config.settings import HostMap
+from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.handlers.warm.pools import CLUSTER, Pools
+from k8s_neutron.handlers.warm.shelves import Shelves
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.node import Node
+from k8s_neutron.kube.pod import Pod
+
+LOG = logging.getLogger(__name__)
+
+SECONDS_OF_SHORTAGE = 120
+
+
+@dataclass
+class Stock:
+    pods: Cache[Pod]
+    nodes: Cache[Node]
+    key: SigningKey
+    warm: WarmPorts
+    pod_ports: PodPorts
+    shelves: Shelves
+    pools: Pools
+    host_map: HostMap
+    is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
+    replan: Callable[[bool], object]  # It is told whether a pod waits for that.
+    wake_pod: Callable[[str], object]
+
+    def free(self, scope: str = CLUSTER) -> list[Port]:
+        """In the cluster, on a network, on a node or in a pool. The oldest come first."""
+        return [
+            port
+            for port in self.warm.all()
+            if (scope in (CLUSTER, port.network_id) or port.owner.startswith(scope))
+            and not self.pod_ports.is_promised(port.id)
+        ]
+
+    def take(self, pod: Pod, placement: Placement) -> Port | None:
+        """A static pod gets none: after a crash, its annotation may have gone with its mirror."""
+        node = next((e for e in self.nodes.snapshot().values() if e.name == pod.node), None)
+        if node is None or pod.static_uid:
+            return None
+        pool = pool_key(node.uid, placement)
+        self.pools.note(pool, placement, pod.identity)
+        self.replan(False)
+        with self.shelves.lock(node.uid):
+            fit = {each.id: each for each in self.free(pool) if self.fits(each, node, placement)}
+            if (port_id := self.shelves.take_one(node, list(fit))) is None:
+                return None
+            return self.pod_ports.promise(pod.identity, pod.full_name, fit[port_id])
+
+    def fits(self, port: Port, node: Node, placement: Placement | None) -> bool:
+        """Someone may have changed it since it was made."""
+        binding = port.binding
+        if (binding.host, binding.vif_type) != (self.host_map.host_of(node.name), "ovs"):
+            return False
+        if placement and not (port.has_security or placement.lacks_security):
+            return False
+        if placement and (placement.group_ids or placement.is_isolated):
+            return port.group_ids == set(placement.group_ids)
+        return all(map(self.is_group_current, port.group_ids))
+
+    def give_back(self, scope: str = CLUSTER) -> bool:
+        """Half, since a pod has found no room. Tells whether there is any to give."""
+        if held := len(self.free(scope)):
+            self.pools.hold_down(scope, held // 2, SECONDS_OF_SHORTAGE)
+            self.replan(True)
+        return bool(held)
+
+    def holders(self, ports: Iterable[Port]) -> dict[str, Pod]:
+        """By port, the pod that a signed annotation gives it to, or else that runs on it."""
+        ids = {port.id for port in ports}
+        places = {(e.binding.host, address): e.id for e in ports for _, address in e.addresses}
+        found = {}
+        for pod in self.pods.snapshot().values() if ids else ():
+            if vif := self.key.vif_of(pod):
+                named = {vif.primary.port} & ids
+            else:
+                host = self.host_map.host_of(str(pod.node))
+                named = {places[host, each] for each in pod.addresses if (host, each) in places}
+            found |= dict.fromkeys(named, pod)
+        return found
+
+    def write_off(self, port: Port, holder: Pod | None) -> None:
+        """It may have served a pod. If none has it, it ends like the port of one that has gone."""
+        if holder and not self.pod_ports.promised(holder.identity):
+            owner, name = holder.identity, holder.full_name
+        else:
+            owner, name = f"stray-{port.id}", port.name
+            LOG.info("The warm port %s is no longer on offer, and will be deleted", port.id)
+        self.pod_ports.promise(owner, name, port)
+        self.wake_pod(owner)

@@ -1,0 +1,42 @@
+"""Keeps work that nobody waits for out of the way of pods that are starting."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+from k8s_neutron.runtime.outcome import Wait
+
+_SECONDS_WITHOUT_PROGRESS = 5  # Then a pod is stuck, and holds nothing back.
+_LONGEST = 30  # Pods may never stop coming, and pools must be refilled all the same.
+
+
+class Rush:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._moved_at: OrderedDict[str, float] = OrderedDict()
+        self._since = 0.0
+
+    def note(self, key: str) -> None:
+        """It has begun to start, or has got a step further."""
+        with self._lock:
+            if not self._is_on():
+                self._since = self._clock()
+            self._moved_at[key] = self._clock()
+            self._moved_at.move_to_end(key)
+
+    def end(self, key: str) -> None:
+        with self._lock:
+            self._moved_at.pop(key, None)
+
+    def defer(self) -> Wait | None:
+        """For a chore, before each of its requests."""
+        with self._lock:
+            is_early = self._is_on() and self._clock() - self._since < _LONGEST
+        return Wait("pods are starting", 1) if is_early else None
+
+    def _is_on(self) -> bool:
+        stuck_since = self._clock() - _SECONDS_WITHOUT_PROGRESS
+        while self._moved_at and next(iter(self._moved_at.values())) <= stuck_since:
+            self._moved_at.popitem(last=False)
+        return bool(self._moved_at)
