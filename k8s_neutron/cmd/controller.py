@@ -4,8 +4,6 @@ import argparse
 
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.limiter import Limiter
-from k8s_neutron.config.warm import WarmSettings
-from k8s_neutron.runtime import metrics
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
@@ -13,9 +11,11 @@ from k8s_neutron.cmd import frame
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.handlers.controller import Controller
 from k8s_neutron.kube.access import Access
 from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.service import Service
 
 _NAME = "k8s-neutron-controller"

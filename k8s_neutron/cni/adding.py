@@ -16,6 +16,7 @@ from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.cni.request import PodName, Request
 from k8s_neutron.runtime.changes import Changes
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.bridge import PARKED
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 from k8s_neutron.vif.wiring import Sandbox, Wiring
 
@@ -158,7 +159,7 @@ class Adder:
         if not self.wiring.has_device(interface.port):
             raise Problem("SandboxGone", "The pod's network namespace has been removed.")
         plug = self.wiring.plug_of(interface.ovs_device)
-        if plug is None or plug.attachment != attachment or plug.error:
+        if plug is None or plug.attachment not in (attachment, PARKED) or plug.error:
             said = plug.error if plug and plug.error else "it has no row"
             raise Outage("NotPlugged", f"OVS has not taken {interface.ovs_device}: {said}.")
         if interface.liveness == OVN_INSTALLED:

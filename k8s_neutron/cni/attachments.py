@@ -7,14 +7,16 @@ removal can wait for OVS, or for a sweep.
 import contextlib
 import logging
 import threading
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.bridge import PARKED, Plug
+from k8s_neutron.vif.model import Interface, short_id
 from k8s_neutron.vif.wiring import Sandbox, Wiring
 
 LOG = logging.getLogger(__name__)
@@ -26,10 +28,7 @@ class Attachments:
     def __init__(self, records: Records, wiring: Wiring) -> None:
         self._records = records
         self._wiring = wiring
-        self._guard = threading.Lock()
-        self._locks: weakref.WeakValueDictionary[str, threading.RLock] = (
-            weakref.WeakValueDictionary()
-        )
+        self._locks = KeyedLocks()
 
     def attach(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> str:
         """Returns the MAC of the host's end. proceed raises if the call has been overtaken."""
@@ -40,13 +39,38 @@ class Attachments:
                 if holder.port == record.port:
                     LOG.info("A new sandbox of %s takes port %s", record.pod, record.port)
                     self._cut(holder)
-            self._wiring.cut(record.port)
-            # A row that stayed would still say ovn-installed.
-            self._unplug(record.port)
-            if any(plug.port == record.port for plug in self._wiring.plugs()):
-                raise Outage("OvsUnavailable", f"OVS has yet to drop the old row of {record.port}.")
+            if _is_sound_and_parked(self._wiring.plug_of(record.interface.ovs_device)):
+                self._records.put(record)
+                if mac := self._wiring.take_parked(record.interface, sandbox, datapath):
+                    return mac
+            self._clear(record.port)
             self._records.put(record)
             return self._wiring.connect(record.interface, sandbox, record.attachment, datapath)
+
+    def park(self, interface: Interface) -> None:
+        """Unless a pod has the port: the news that it is on offer may be old."""
+        port = interface.port
+        with self.holding(port):
+            is_unused = short_id(port) in self.parked() or not self._wiring.has_device(port)
+            if is_unused and all(each.port != port for each in self._records.all()):
+                datapath = self._wiring.prepare(interface)
+                self._clear(port)
+                self._wiring.park(interface, datapath)
+
+    def unpark(self, short: str) -> None:
+        with self.holding(short):
+            if short in self.parked():
+                self._wiring.cut(short)
+                self._unplug(short)
+
+    def parked(self) -> set[str]:
+        """Short ids."""
+        return self._wiring.parked()
+
+    def parked_and_plugged(self) -> set[str]:
+        parked = self.parked()
+        plugs = (each for each in self._wiring.plugs() if each.attachment == PARKED)
+        return {each.port for each in plugs if short_id(each.port) in parked}
 
     def confirm(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> None:
         with self.holding(record.port):
@@ -83,6 +107,15 @@ class Attachments:
             if is_current and not is_whole and not is_being_added(record.attachment):
                 LOG.info("Removing what is left of port %s of %s", record.port, record.pod)
                 self._cut(record)
+            elif is_current and is_whole:
+                with contextlib.suppress(Outage):
+                    self._mark(record)
+
+    def _mark(self, record: Record) -> None:
+        """ADD has had no time for this. The mark stands in for a record that gets lost."""
+        interface = record.interface
+        if _is_sound_and_parked(self._wiring.plug_of(interface.ovs_device)):
+            self._wiring.plug(interface, record.attachment, self._wiring.prepare(interface))
 
     def _sweep_rows(self) -> None:
         with contextlib.suppress(Outage):
@@ -104,6 +137,12 @@ class Attachments:
         self._wiring.cut(record.port)
         self._records.remove(record.attachment)
 
+    def _clear(self, port: str) -> None:
+        self._wiring.cut(port)
+        self._unplug(port)  # A row that stayed would still say ovn-installed.
+        if any(plug.port == port for plug in self._wiring.plugs()):
+            raise Outage("OvsUnavailable", f"OVS has yet to drop the old row of {port}.")
+
     def _tidy(self, port: str) -> None:
         try:
             with self.holding(port):
@@ -114,12 +153,12 @@ class Attachments:
 
     def _unplug(self, port: str) -> None:
         for plug in self._wiring.plugs():
-            if plug.port == port:
+            if plug.port.startswith(port):
                 self._wiring.unplug(plug)
 
-    @contextlib.contextmanager
-    def holding(self, port: str) -> Iterator[None]:
-        with self._guard:
-            lock = self._locks.setdefault(port, threading.RLock())
-        with lock:
-            yield
+    def holding(self, port: str) -> threading.RLock:
+        return self._locks.of(short_id(port))
+
+
+def _is_sound_and_parked(plug: Plug | None) -> bool:
+    return plug is not None and plug.attachment == PARKED and not plug.error

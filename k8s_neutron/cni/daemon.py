@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
+from functools import partial
 from pathlib import Path
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.node_port import NodePort
+from k8s_neutron.cni.parking import Parking
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.server import CniServer, lock_directory
@@ -56,6 +58,7 @@ class Daemon:
             NodeLink(wiring),
             self._commands.attachments.holding,
         )
+        self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
 
     def start(self, service: Service) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
@@ -71,19 +74,17 @@ class Daemon:
         with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
             self._commands.sweep()
         service.ready_while(lambda: self._ovsdb.trouble or self._pods.trouble)
-        self._start_node_port(service)
+        self._follow_node_map(service)
 
-    def _start_node_port(self, service: Service) -> None:
-        port = self._node_port
-        if service.patiently(
-            lambda: port.maps.load_if_allowed("this node gets no port of its own")
-        ):
+    def _follow_node_map(self, service: Service) -> None:
+        port, otherwise = self._node_port, "this node gets no port of its own, and parks none"
+        if service.patiently(lambda: port.maps.load_if_allowed(otherwise)):
             port.converge()
-            service.on_stop(port.look_soon)
             service.spawn("node-map", lambda: port.maps.follow(service.stopping))
-            service.spawn(
-                "node-port", lambda: port.follow(service.stopping, _SWEEP_SECONDS), awaited=True
-            )
+            for name, part in (("node-port", port), ("parking", self._parking)):
+                service.on_stop(part.look_soon)
+                follow = partial(part.follow, service.stopping, _SWEEP_SECONDS)
+                service.spawn(name, follow, awaited=True)
             service.ready_while(lambda: port.maps.trouble or port.trouble)
 
     def _require_ovsdb(self) -> None:

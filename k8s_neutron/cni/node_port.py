@@ -32,7 +32,7 @@ class NodePort:
         node: str,
         keys: Callable[[], PublicKeys],
         link: Link,
-        holding: Callable[[str], AbstractContextManager[None]],
+        holding: Callable[[str], AbstractContextManager[object]],
     ) -> None:
         """holding keeps the sweep of pods' leftovers away from a port."""
         self._node = node
@@ -41,11 +41,19 @@ class NodePort:
         self._holding = holding
         self._changed = threading.Event()
         self._is_known_absent = False
-        self.maps = Cache(kube, own_node_map(node), lambda key: self.look_soon())
+        self._document: str | None = None
+        self.maps = Cache(kube, own_node_map(node), self._note_change)
         self.trouble: str | None = None
 
     def look_soon(self) -> None:
         self._changed.set()
+
+    def _note_change(self, name: str) -> None:
+        """Most are to the warm ports, and come just when pods are starting."""
+        found = self.maps.get(name)
+        before, self._document = self._document, found.document if found else None
+        if self._document != before:
+            self.look_soon()
 
     def follow(self, stopping: threading.Event, seconds: float) -> None:
         while not stopping.is_set():

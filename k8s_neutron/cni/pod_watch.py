@@ -31,6 +31,11 @@ class NodePods:
     def public_keys(self) -> signing.PublicKeys:
         return signing.decode_keys(self.keys.get(PUBLIC_KEYS) or {})
 
+    def awaited_annotations(self) -> list[str]:
+        """Of the pods for which an ADD may come. They are not verified."""
+        pods = (each for each in self.pods.snapshot().values() if each.needs_port)
+        return [each.annotation for each in pods if each.annotation and not each.terminating]
+
     @property
     def trouble(self) -> str | None:
         return self.pods.trouble or self.keys.trouble

@@ -2,12 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
-from ipaddress import ip_network
 
 from k8s_neutron.cloud.namespace_networks import NamespaceNetwork, NamespaceNetworks
-from k8s_neutron.cloud.networks import Selection, Subnet
-from k8s_neutron.cloud.topology import Pool
+from k8s_neutron.cloud.networks import Selection
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_builder import NetworkBuilder
 from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
@@ -85,7 +82,9 @@ class NamespaceHandler:
         if network is None and self._spares.hand_one_to(namespace):
             self._room.call_pods(uid)
         else:
-            self._builder.complete(network or self._networks.create(uid, namespace.name), wants_room)
+            self._builder.complete(
+                network or self._networks.create(uid, namespace.name), wants_room
+            )
         self._on_network()
 
     def _warn_unless_routed(self, namespace: Namespace, existing: Selection) -> None:

@@ -5,15 +5,10 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from k8s_neutron.cloud import networks
-from k8s_neutron.cloud.neutron import Neutron
-from k8s_neutron.cloud.ports import OwnedPorts, Port
-from k8s_neutron.config.settings import HostMap
 from k8s_neutron.cloud.pod_ports import PodPorts
-from k8s_neutron.runtime.locks import KeyedLocks
-from k8s_neutron.runtime.rush import Rush
+from k8s_neutron.cloud.ports import Port
+from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers.current_topology import CurrentTopology
-from k8s_neutron.handlers.interface_plan import plan_interface
 from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import PortRelease
@@ -23,7 +18,9 @@ from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod
+from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.rush import Rush
 from k8s_neutron.vif.model import Interface, Vif
 
 LOG = logging.getLogger(__name__)
@@ -150,7 +147,9 @@ class PodHandler:
         """Asks Neutron only if it may know better."""
         ports = self.ports.remembered(pod.identity)
         if announced:
-            is_known = [each.id for each in ports] == [announced.port] and not announced.awaits_report
+            is_known = [each.id for each in ports] == [
+                announced.port
+            ] and not announced.awaits_report
         else:
             is_promised = ports == (self.ports.promised(pod.identity),)
             is_known = is_promised or not self.ports.may_exist(pod.identity)

@@ -62,7 +62,7 @@ class NodeMap:
             for key, text in data.items()
             if key.startswith(WARM_ENTRY)
         }
-        version = metadata["resourceVersion"]
+        version = metadata.get("resourceVersion", "")
         return cls(metadata["name"], owners, data.get(NODE_MAP_ENTRY), warm, version)
 
 

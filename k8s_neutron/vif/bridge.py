@@ -16,6 +16,8 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface, device_name
 from k8s_neutron.vif.ovsdb import Ovsdb, Row
 
+PARKED = "f" * 18  # In place of an attachment's id.
+
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
 _TRANSACTION_SECONDS = 10
 _DEAD_VLAN = 4095

@@ -20,11 +20,25 @@ REPORTED_ACTIVE = "active"
 
 
 NODE_DEVICE = "k8s-neutron0"  # The node's own end of its port.
+SHORT_ID = "[0-9a-f]{8}-[0-9a-f]{2}"  # A pattern.
+
+_PARKED = "k8sw"
+
+
+def short_id(port: str) -> str:
+    """All that a device's name tells of its port."""
+    return port[:11]
 
 
 def device_name(prefix: str, port: str) -> str:
     """As Nova names a VM's, which Neutron's iptables firewall relies on."""
-    return f"{prefix}{port[:11]}"
+    return prefix + short_id(port)
+
+
+def parked_id(device: str) -> str | None:
+    """The short id of the warm port whose far end this is."""
+    found = re.fullmatch(f"{_PARKED}({SHORT_ID})", device)
+    return found[1] if found else None
 
 
 @dataclass(frozen=True)
@@ -68,6 +82,10 @@ class Interface:
     @property
     def ovs_device(self) -> str:
         return device_name("qvo", self.port) if self.kind == HYBRID else self.host_device
+
+    @property
+    def parked_device(self) -> str:
+        return device_name(_PARKED, self.port)
 
     @property
     def hybrid_bridge(self) -> str:

@@ -11,9 +11,9 @@ from typing import Protocol
 
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import model
-from k8s_neutron.vif.bridge import Bridge, Plug
+from k8s_neutron.vif.bridge import PARKED, Bridge, Plug
 from k8s_neutron.vif.model import Interface
-from k8s_neutron.vif.privileged import links, pod
+from k8s_neutron.vif.privileged import links, parking, pod
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,23 @@ class Wiring(Protocol):
     ) -> str:
         """Returns the MAC of the host's end."""
 
+    def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
+        """Makes the row for a veth, or gives the one that exists this mark."""
+
+    def park(self, interface: Interface, datapath: str) -> None: ...
+
+    def parked(self) -> set[str]:
+        """The short ids of the ports whose far end is on the node."""
+
+    def take_parked(self, interface: Interface, sandbox: Sandbox, datapath: str) -> str | None:
+        """As connect, but the row stays as it is. None if no parked veth fits."""
+
     def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]: ...
 
     def announce(self, interface: Interface, sandbox: Sandbox) -> None: ...
 
     def cut(self, port: str) -> None:
-        """Deletes the port's devices. This needs no OVS."""
+        """Deletes the port's devices. This needs no OVS, and only the short id."""
 
     def has_device(self, port: str) -> bool: ...
 
@@ -95,6 +106,20 @@ class OvsWiring:
         self._bridge.plug(interface, attachment, datapath)
         if interface.kind == model.HYBRID:
             links.join_hybrid_bridge(interface.to_json())
+
+    def park(self, interface: Interface, datapath: str) -> None:
+        parking.create_veth(interface.to_json())
+        self.plug(interface, PARKED, datapath)
+
+    def parked(self) -> set[str]:
+        return set(filter(None, (model.parked_id(name) for _, name in socket.if_nameindex())))
+
+    def take_parked(self, interface: Interface, sandbox: Sandbox, datapath: str) -> str | None:
+        described, in_pod = interface.to_json(), leaves_checksums_open(datapath)
+        mac = pod.take_parked(described, sandbox.netns, sandbox.ifname, in_pod)
+        if mac and interface.kind == model.HYBRID:
+            links.join_hybrid_bridge(described)  # A crash may have come before that.
+        return mac
 
     def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:
         return pod.silent_gateways(interface.to_json(), sandbox.netns, sandbox.ifname)

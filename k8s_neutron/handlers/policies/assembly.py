@@ -122,12 +122,12 @@ class Policies:
             port = max(self.node_ports.remembered(uid), key=lambda e: e.active, default=None)
             self._feed.node(uid, self.nodes.get(uid), port, self.topology.now.nodes is not None)
 
-    def is_group_current(self, group_id: str) -> bool:
-        """Whether a new pod may get it."""
+    def knows_group(self, group_id: str) -> bool:
+        return group_id in self.board.ledger.key_of
+
+    def wants_group(self, group_id: str) -> bool:
         with self.board.lock:
-            ledger = self.board.ledger
-            is_ours = ledger.key_of.get(group_id) in self.board.wanted.groups
-            return is_ours or group_id in ledger.pod_group_ids
+            return self.board.ledger.key_of.get(group_id) in self.board.wanted.groups
 
     def reconcile(self, key: str) -> Outcome:
         if key.startswith(NOTICE_KEY):

@@ -38,7 +38,12 @@ class PodGate:
         self._waiting_since: dict[str, float] = {}
 
     def groups_for(self, pod: Pod) -> Grouping | Wait | None:
-        """For its new port. None if no policy has a say."""
+        """For its new port. None if no policy has a say.
+
+        A warm port carries packets at once, so it must not need other groups a moment later.
+        """
+        if wait := self._await_watch(pod):
+            return wait
         with self._board.lock:
             attachment = self._board.wanted.attachments.get(pod.identity)
             if attachment is None or not attachment.groups:
@@ -65,16 +70,23 @@ class PodGate:
         self.note(identity, next(running, None) or next(iter(ports), None))
 
     def await_isolation(self, pod: Pod) -> Wait | None:
-        """Before its annotation. The watch may not have shown a policy that came just before it."""
+        """Before its annotation."""
+        if wait := self._await_watch(pod):
+            return wait
+        with self._board.lock:
+            if not self._is_isolated(pod.identity):
+                return self._hold(pod, _NOT_READY)
+        self._waiting_since.pop(pod.identity, None)
+        return None
+
+    def _await_watch(self, pod: Pod) -> Wait | None:
+        """It may not have shown a policy that came just before the pod."""
         live = set(read_all(self._kube, policies_in(pod.namespace))[0].values())
         with self._board.lock:
             compiler = self._board.compiler
             known = {compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)}
             if any(each.selector.matches(pod.labels) for each in live ^ known):
                 return self._hold(pod, "the controller's watch has yet to show its policies")
-            if not self._is_isolated(pod.identity):
-                return self._hold(pod, _NOT_READY)
-        self._waiting_since.pop(pod.identity, None)
         return None
 
     def _is_isolated(self, identity: str) -> bool:

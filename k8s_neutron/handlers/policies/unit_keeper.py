@@ -20,7 +20,9 @@ class UnitKeeper:
         self._ledger = board.ledger
         self._filters = filters
         self._failures = failures
-        self.vacate: Callable[[str], bool] = lambda group_id: False  # True while warm ports have it.
+        self.vacate: Callable[[str], bool] = lambda group_id: (
+            False
+        )  # True while warm ports have it.
 
     def tend(self, key: str) -> Outcome:
         """What is to go still goes when nothing can be added, which frees quota too."""

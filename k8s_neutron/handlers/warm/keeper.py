@@ -21,6 +21,7 @@ LOG = logging.getLogger(__name__)
 _SECONDS_AFTER_REFUSAL = 1200
 _SECONDS_TO_TURN_ACTIVE = 60  # After that, only sweeps look.
 _NOT_WANTED = Target(0, None)
+_AWAITS_PLAN = Wait("the pools are to be sized anew", 2, polls=False)
 
 
 @dataclass
@@ -32,7 +33,11 @@ class Keeper:
     clock: Callable[[], float]
 
     def __post_init__(self) -> None:
-        self._warm, self._shelves, self._pools = self.stock.warm, self.stock.shelves, self.stock.pools
+        self._warm, self._shelves, self._pools = (
+            self.stock.warm,
+            self.stock.shelves,
+            self.stock.pools,
+        )
         self._lock = threading.Lock()
         self._doubted: set[str] = set()  # Pools for which a create has had no answer, or not yet.
         self._unoffered: set[str] = set()  # Ports that are known to be new, and have no entry yet.
@@ -76,7 +81,9 @@ class Keeper:
             if held[port.owner] > target.size or not self.stock.fits(port, node, target.placement):
                 yield partial(self._discard, node, port)
         yield from (partial(self._offer, node, e) for e in free if e.id in self._unoffered)
-        for pool in sorted((each for each in targets if node_of(each) == node.uid), key=held.__getitem__):
+        for pool in sorted(
+            (each for each in targets if node_of(each) == node.uid), key=held.__getitem__
+        ):
             size, placement = targets[pool]
             if placement and held[pool] < size:
                 yield partial(self._create, node, pool, placement)
@@ -88,12 +95,14 @@ class Keeper:
                 return Wait("another node has yet to give ports back")
             self._doubted.add(pool)
         try:
-            port = self._warm.create(pool, node.name, self.stock.host_map.host_of(node.name), placement)
+            port = self._warm.create(
+                pool, node.name, self.stock.host_map.host_of(node.name), placement
+            )
         except Outage:
             raise
         except Problem as problem:
             self._refrain(problem, pool, placement)
-            return None
+            return _AWAITS_PLAN
         self._unoffered.add(port.id)
         self._doubted.remove(pool)
         LOG.info("Created the warm port %s on %s", port.id, node.name)
@@ -102,7 +111,7 @@ class Keeper:
         if not self.stock.fits(port, node, placement):
             LOG.warning("%s gets no warm ports for now: Neutron does not bind them", node.name)
             self._hold_down(node.uid, 0, _SECONDS_AFTER_REFUSAL)
-            return self._discard(node, port)
+            return self._discard(node, port) or _AWAITS_PLAN
         return self._offer(node, port)
 
     def _refrain(self, problem: Problem, pool: str, placement: Placement) -> None:
@@ -123,7 +132,7 @@ class Keeper:
         except Problem as problem:
             LOG.warning("A pool of warm ports stays empty: %s", problem)
             self._hold_down(port.owner, 0, _SECONDS_AFTER_REFUSAL)
-            return self._discard(node, port)
+            return self._discard(node, port) or _AWAITS_PLAN
         with self._shelves.lock(node.uid):
             if not self.stock.pod_ports.is_promised(port.id):
                 self._shelves.offer(node, interface)
@@ -135,9 +144,9 @@ class Keeper:
         if self._warm.read(port.id) is None:
             return None
         with self._shelves.lock(node.uid):
-            if not self._shelves.take_one(node, [port.id]):
-                if port.id not in self._unoffered or self.stock.pod_ports.is_promised(port.id):
-                    return None
+            is_new = port.id in self._unoffered and not self.stock.pod_ports.is_promised(port.id)
+            if not self._shelves.take_one(node, [port.id]) and not is_new:
+                return None
             self._unoffered.discard(port.id)
         self._warm.delete(port.id)
         LOG.info("Deleted the warm port %s on %s", port.id, node.name)

@@ -22,7 +22,8 @@ _QUOTA_SECONDS = 10
 _SHARE_OF_QUOTA_LEFT_FREE = 0.1
 _LONGEST_NUMBER = 9
 
-_Likeness = tuple[str, str, frozenset[str]]  # Host, network and groups.
+# By host and network, the groups of each pod's port there, with the pod's namespace.
+_Users = Mapping[tuple[str, str], set[tuple[frozenset[str], str]]]
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Planner:
         usable = {each.network_id for each in plain.values()}
         pools.keep_only(lambda key, pool: self._has_use(key, pool, usable))
         users, occupancy = self._census() if pools.network_ids() else ({}, Counter())
-        used_by = {key: users.get(_likeness(port), set()) for key, port in samples.items()}
+        used_by = {key: _namespaces_on_its_like(port, users) for key, port in samples.items()}
         asks = self._asks(plain, used_by)
         asked: Counter[str] = sum(map(Counter, asks.values()), Counter())
         in_use = {key for key, namespaces in used_by.items() if namespaces}
@@ -74,13 +75,13 @@ class Planner:
         has_node = self.stock.nodes.get(node_of(key)) is not None
         return is_current and has_node and pool.network_id in network_ids
 
-    def _census(self) -> tuple[Mapping[_Likeness, set[str]], Counter[str]]:
-        """The namespaces that have a pod on each kind of port, and the pods on each network."""
-        users: dict[_Likeness, set[str]] = defaultdict(set)
+    def _census(self) -> tuple[_Users, Counter[str]]:
+        """With the number of pods on each network."""
+        users: _Users = defaultdict(set)
         occupancy: Counter[str] = Counter()
         for identity, pod in self.stock.pods.snapshot().items():
             for port in self.stock.pod_ports.remembered(identity):
-                users[_likeness(port)].add(pod.namespace)
+                users[port.binding.host, port.network_id].add((port.group_ids, pod.namespace))
                 occupancy[port.network_id] += 1
         return users, occupancy
 
@@ -131,5 +132,7 @@ class Planner:
             self.events.warn(namespace.subject, "FieldNotHonoured", f"{WARM_ANNOTATION} {flaw}")
 
 
-def _likeness(port: Port) -> _Likeness:
-    return port.binding.host, port.network_id, port.group_ids
+def _namespaces_on_its_like(warm: Port, users: _Users) -> set[str]:
+    """Services add groups to the ports of running pods."""
+    beside = users.get((warm.binding.host, warm.network_id), ())
+    return {namespace for group_ids, namespace in beside if warm.group_ids <= group_ids}

@@ -80,7 +80,7 @@ class Stock:
         """By port, the pod that a signed annotation gives it to, or else that runs on it."""
         ids = {port.id for port in ports}
         places = {(e.binding.host, address): e.id for e in ports for _, address in e.addresses}
-        found = {}
+        found: dict[str, Pod] = {}
         for pod in self.pods.snapshot().values() if ids else ():
             if vif := self.key.vif_of(pod):
                 named = {vif.primary.port} & ids

@@ -4,23 +4,22 @@ import array
 import contextlib
 import errno
 import fcntl
+import re
 import socket
 import struct
-import uuid
 from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path
 from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
 
-from k8s_neutron.vif.model import Interface, Route, device_name
+from k8s_neutron.vif.model import SHORT_ID, Interface, Route, device_name
 from k8s_neutron.vif.privileged import CONTEXT, doing
 
-IFF_UP = 0x1
+IFF_UP, IFF_NOARP = 0x1, 0x80
 MAIN_TABLE = 254
 FAMILIES = ((socket.AF_INET, "0.0.0.0"), (socket.AF_INET6, "::"))
 
-_IFF_NOARP = 0x80
 _IFA_F_NODAD = 0x2
 _RTNH_F_ONLINK = 0x4
 _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
@@ -39,9 +38,11 @@ def join_hybrid_bridge(described: dict[str, Any]) -> None:
 @CONTEXT.entrypoint
 def delete_devices_if_exist(port: str) -> None:
     """A veth takes its other end along, so the pod's namespace need not exist."""
+    if not re.match(SHORT_ID, port):
+        raise ValueError("not a port's id")
     with doing("delete the veth"), IPRoute() as host:
         for prefix in ("tap", "qvo", "qbr"):
-            delete_if_exists(host, device_name(prefix, str(uuid.UUID(port))))
+            delete_if_exists(host, device_name(prefix, port))
 
 
 def delete_if_exists(host: IPRoute, device: str) -> None:
@@ -61,7 +62,7 @@ def add_veth(host: IPRoute, interface: Interface, name: str, **where: int) -> No
 
 def deafen(host: IPRoute, device: str) -> None:
     """With the userspace datapath, the node's kernel also gets the pod's frames."""
-    host.link("set", ifname=device, flags=_IFF_NOARP, change=_IFF_NOARP)
+    host.link("set", ifname=device, flags=IFF_NOARP, change=IFF_NOARP)
     _sysctl("ipv4", device, "rp_filter", 1)
     _sysctl("ipv6", device, "disable_ipv6", 1)
 

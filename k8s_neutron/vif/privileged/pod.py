@@ -5,14 +5,14 @@ import socket
 import time
 from typing import Any
 
-from pyroute2 import IPRoute
+from pyroute2 import IPRoute, NetlinkError
 
 from k8s_neutron.vif import neighbours, netns
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
 _ALL_FRAMES = 3
-_SECONDS_FOR_ANSWER = 0.5
+_SECONDS_FOR_ANSWERS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.16)
 
 
 @CONTEXT.entrypoint
@@ -23,6 +23,31 @@ def create_veth(described: dict[str, Any], sandbox: str, name: str, checksum_in_
         links.add_veth(host, interface, name, net_ns_fd=descriptor)
         netns.run_inside(descriptor, lambda: _configure(interface, name, checksum_in_pod))
         return str(host.link("get", ifname=interface.host_device)[0].get_attr("IFLA_ADDRESS"))
+
+
+@CONTEXT.entrypoint
+def take_parked(
+    described: dict[str, Any], sandbox: str, name: str, checksum_in_pod: bool
+) -> str | None:
+    """Like create_veth, with a warm port's veth. None if there is none that fits."""
+    interface = Interface.from_json(described)
+    with doing("move the parked veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
+        try:
+            near, far = (
+                host.link("get", ifname=each)[0]
+                for each in (interface.host_device, interface.parked_device)
+            )
+        except NetlinkError:
+            return None
+        found = far.get_attr("IFLA_ADDRESS"), far.get_attr("IFLA_MTU"), near.get_attr("IFLA_MTU")
+        if found != (interface.mac, interface.mtu, interface.mtu):
+            return None
+        if not near["flags"] & links.IFF_UP:
+            return None
+        flags = {"flags": 0, "change": links.IFF_NOARP}
+        host.link("set", index=far["index"], net_ns_fd=descriptor, ifname=name, **flags)
+        netns.run_inside(descriptor, lambda: _configure(interface, name, checksum_in_pod))
+        return str(near.get_attr("IFLA_ADDRESS"))
 
 
 @CONTEXT.entrypoint
@@ -41,23 +66,19 @@ def announce(described: dict[str, Any], sandbox: str, name: str) -> None:
 
 @CONTEXT.entrypoint
 def silent_gateways(described: dict[str, Any], sandbox: str, name: str) -> list[str]:
-    """Asks each gateway for its MAC, once."""
+    """Asks each gateway for its MAC, soon again at first: the link has only just come up."""
     interface = Interface.from_json(described)
 
     def ask() -> list[str]:
         silent = list(interface.gateways.values())
         with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
             link.bind((name, _ALL_FRAMES))
-            for version, gateway in interface.gateways.items():
-                link.send(
-                    neighbours.question(interface.mac, interface.address_of(version), gateway)
-                )
-            deadline = time.monotonic() + _SECONDS_FOR_ANSWER
-            with contextlib.suppress(TimeoutError):
-                while silent and (left := deadline - time.monotonic()) > 0:
-                    link.settimeout(left)
-                    frame = link.recv(128)
-                    silent = [each for each in silent if not neighbours.is_answer(frame, each)]
+            for seconds in _SECONDS_FOR_ANSWERS:
+                for version, gateway in interface.gateways.items():
+                    if gateway in silent:
+                        address = interface.address_of(version)
+                        link.send(neighbours.question(interface.mac, address, gateway))
+                silent = _unanswered(link, silent, seconds)
         return silent
 
     with doing("ask for the gateway"), netns.opened(sandbox) as descriptor:
@@ -88,6 +109,16 @@ def inspect(sandbox: str, name: str) -> dict[str, Any] | None:
 
     with doing("look into the pod"), netns.opened(sandbox) as descriptor:
         return netns.run_inside(descriptor, look)
+
+
+def _unanswered(link: socket.socket, gateways: list[str], seconds: float) -> list[str]:
+    deadline = time.monotonic() + seconds
+    with contextlib.suppress(TimeoutError):
+        while gateways and (left := deadline - time.monotonic()) > 0:
+            link.settimeout(left)
+            frame = link.recv(128)
+            gateways = [each for each in gateways if not neighbours.is_answer(frame, each)]
+    return gateways
 
 
 def _configure(interface: Interface, name: str, checksum_in_pod: bool) -> None:

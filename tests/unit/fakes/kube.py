@@ -16,6 +16,7 @@ class FakeKube:
         self.oldest_version = 0
         self.writes = 0
         self.before_request = lambda method, path, query: None
+        self.after_write = lambda method, path: None
         self.add("namespaces", "kube-system", uid=CLUSTER)
         self.add("namespaces", "default")
         for node in ("n1", "n2"):
@@ -72,7 +73,7 @@ class FakeKube:
         if path in self.objects:
             raise KubeError(409, "exists")
         self.put(path, body)
-        return copy.deepcopy(body)
+        return self._reply("POST", path)
 
     def patch(self, path, change):
         self.before_request("PATCH", path, {})
@@ -83,8 +84,16 @@ class FakeKube:
         merged = _merged(self.objects[path], change)
         if merged["metadata"].get("uid") != self.objects[path]["metadata"].get("uid"):
             raise KubeError(422, "metadata.uid: field is immutable")
+        versions = {each["metadata"]["resourceVersion"] for each in (merged, self.objects[path])}
+        if len(versions) > 1:
+            raise KubeError(409, "the object has been modified")
         self.put(path, merged)
-        return copy.deepcopy(merged)
+        return self._reply("PATCH", path)
+
+    def _reply(self, method, path):
+        reply = copy.deepcopy(self.objects[path])
+        self.after_write(method, path)
+        return reply
 
     def watch(self, path, query, seconds):
         self.before_request("WATCH", path, query)

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif.bridge import Plug
+from k8s_neutron.vif.bridge import PARKED, Plug
 from k8s_neutron.vif.wiring import Link
 
 
@@ -11,8 +11,9 @@ class Crash(BaseException):
 
 class FakeWiring:
     def __init__(self):
-        self.devices = {}  # By port: the sandbox that has its other end.
+        self.devices = {}  # By port: the sandbox that has its other end, or None if parked.
         self.rows = {}
+        self.plugged = 0
         self.ovs_is_up = True
         self.installs = True
         self.isolates = False
@@ -30,8 +31,25 @@ class FakeWiring:
         self._step()
         assert interface.port not in self.devices and interface.port not in self.rows
         self.devices[interface.port] = sandbox
+        self.plug(interface, attachment, datapath)
+        return "02:00:00:00:00:01"
+
+    def plug(self, interface, attachment, datapath):
         self._step()
+        self.plugged += 1
         self.rows[interface.port] = Plug(attachment, interface.port, interface.ovs_device)
+
+    def park(self, interface, datapath):
+        self.connect(interface, None, PARKED, datapath)
+
+    def parked(self):
+        return {port[:11] for port, sandbox in self.devices.items() if sandbox is None}
+
+    def take_parked(self, interface, sandbox, datapath):
+        self._step()
+        if interface.port[:11] not in self.parked():
+            return None
+        self.devices[interface.port] = sandbox
         return "02:00:00:00:00:01"
 
     def announce(self, interface, sandbox):
@@ -41,7 +59,8 @@ class FakeWiring:
         self._step()
         if port in self.stuck_ports:
             raise Problem("LinkError", "Cannot delete the veth.")
-        self.devices.pop(port, None)
+        for each in [each for each in self.devices.copy() if each.startswith(port)]:
+            del self.devices[each]
 
     def has_device(self, port):
         return port in self.devices

@@ -84,6 +84,7 @@ class NamespaceHandlerTest(unittest.TestCase):
 
     def test_a_restart_writes_nothing_and_needs_nothing_but_its_lists(self):
         self.start(pods=7)
+        self.world.run(6)  # Tags wait for the pods to start.
         writes = self.kube.writes
         self.cloud.requests.clear()
         self.world.restart()

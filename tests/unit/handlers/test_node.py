@@ -122,7 +122,7 @@ class NodeHandlerTest(unittest.TestCase):
 
     def test_without_a_node_subnet_the_ports_go(self):
         self.reconfigure(node_subnets=[])
-        self.assertEqual(([], None), (self.ports(), self.kube.objects[MAP].get("data")))
+        self.assertEqual(([], {}), (self.ports(), self.kube.objects[MAP]["data"]))
 
     def test_a_node_network_that_would_be_unsafe_or_dead_stops_the_start(self):
         (network,) = self.cloud.all("network", name="nodes")

@@ -71,6 +71,7 @@ class PodHandlerTest(unittest.TestCase):
 
     def test_a_steady_state_writes_nothing(self):
         self.start_pod()
+        self.world.run(6)  # Tags wait for the pod to start.
         writes = self.kube.writes
         self.world.restart()
         self.cloud.requests.clear()
@@ -144,6 +145,7 @@ class PodHandlerTest(unittest.TestCase):
 
     def test_tags_of_others_stay(self):
         port = self.start_pod()
+        self.world.run(6)
         port["tags"] = ["theirs"]
         self.world.sweep()
         self.assertLessEqual({"theirs", "k8s-neutron"}, set(port["tags"]))

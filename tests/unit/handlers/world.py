@@ -5,6 +5,7 @@ import json
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.handlers.controller import Controller
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
 from k8s_neutron.kube.pod import VIF_ANNOTATION
@@ -16,6 +17,7 @@ from tests.unit.fakes.octavia import FakeOctavia
 
 class World:
     for_services = ServiceSettings()
+    ahead = WarmSettings()
 
     def __init__(self, **settings):
         self.kube, self.cloud, self.clock = FakeKube(), FakeNeutron(), Clock()
@@ -29,7 +31,7 @@ class World:
 
     def restart(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        settings = self.settings, self.layout, self.for_services
+        settings = self.settings, self.layout, self.for_services, self.ahead
         self.controller = Controller(*apis, *settings, self.clock)
 
     def work(self):

@@ -1,0 +1,92 @@
+"""Keeps the node's warm ports plugged, and removes those that no pod will take."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.node import NodeMap, node_map_name
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif import annotation
+from k8s_neutron.vif.model import short_id
+from k8s_neutron.vif.signing import Untrusted
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_FOR_ANNOTATION = 3  # A port's entry goes before its pod's annotation comes.
+_COALESCING_SECONDS = 0.1
+
+
+class Parking:
+    def __init__(
+        self,
+        maps: Cache[NodeMap],
+        pods: NodePods,
+        attachments: Attachments,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._maps = maps
+        self._pods = pods
+        self._attachments = attachments
+        self._clock = clock
+        self._changed = threading.Event()
+        self._unwanted_since: dict[str, float] = {}  # By short id.
+        self._trouble: str | None = None
+        maps.tell(lambda keys: self.look_soon())
+
+    def look_soon(self) -> None:
+        self._changed.set()
+
+    def follow(self, stopping: threading.Event, seconds: float) -> None:
+        while not stopping.is_set():
+            self._changed.wait(1 if self._trouble or self._unwanted_since else seconds)
+            if not stopping.wait(_COALESCING_SECONDS):
+                self._changed.clear()
+                self.converge(stopping.is_set)
+
+    def converge(self, is_stopping: Callable[[], bool] = lambda: False) -> None:
+        """Never raises: ADD plugs a port that is not parked."""
+        try:
+            self._converge(is_stopping)
+            self._trouble = None
+        except Exception as error:
+            if self._trouble != str(error):
+                is_bug = not isinstance(error, Problem)
+                LOG.warning("Warm ports are not all parked: %s", error, exc_info=is_bug)
+            self._trouble = str(error)
+
+    def _converge(self, is_stopping: Callable[[], bool]) -> None:
+        offered, ready = self._offered(), self._attachments.parked_and_plugged()
+        steps: list[Callable[[], None]]
+        steps = [partial(self._attachments.unpark, each) for each in self._overdue(offered)]
+        steps += [partial(self._park, each) for each in offered if each not in ready]
+        try_all(each for each in steps if not is_stopping())
+
+    def _offered(self) -> Mapping[str, str]:
+        found = self._maps.get(node_map_name(self._pods.node))
+        return found.warm if found else {}
+
+    def _overdue(self, offered: Mapping[str, str]) -> list[str]:
+        now, annotations = self._clock(), self._pods.awaited_annotations()
+        unwanted = self._attachments.parked() - set(map(short_id, offered))
+        self._unwanted_since = {
+            each: self._unwanted_since.get(each, now)
+            for each in unwanted
+            if not any(each in text for text in annotations)
+        }
+        overdue_since = now - _SECONDS_FOR_ANNOTATION
+        return [each for each, since in self._unwanted_since.items() if since <= overdue_since]
+
+    def _park(self, port: str) -> None:
+        if text := self._offered().get(port):
+            keys, node = self._pods.public_keys(), self._pods.node
+            try:
+                interface = annotation.verify_warm(text, keys, node, port)
+            except Untrusted as flaw:
+                raise Problem("BadNodeMap", f"The entry of {port[:36]!r} {flaw}.") from None
+            self._attachments.park(interface)

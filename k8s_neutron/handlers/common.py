@@ -1,0 +1,80 @@
+"""What all handlers share: the copies of the cluster and of the cloud, and the queues."""
+
+from collections.abc import Callable, Sequence
+
+from k8s_neutron.cloud import ports
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
+from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.openings import Openings
+from k8s_neutron.cloud.pod_ports import PodPorts
+from k8s_neutron.cloud.warm_ports import WarmPorts
+from k8s_neutron.handlers.pod import is_newcomer
+from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.cluster import cluster_id
+from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.namespace import NAMESPACES_BY_UID
+from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID, node_map_name
+from k8s_neutron.kube.pod import PODS_BY_IDENTITY
+from k8s_neutron.runtime.queue import WorkQueue
+
+# Of their own, so that pods never queue behind them. More would only contend in the cloud.
+WORKERS_BESIDE_PODS = {
+    "arrival": 4,
+    "label": 2,
+    "warm": 2,
+    "node": 2,
+    "namespace": 2,
+    "service": 4,
+    "policy": 3,
+    "policy-port": 4,
+}
+
+
+class Common:
+    def __init__(
+        self, kube: Kube, neutron: Neutron, tags: Sequence[str], clock: Callable[[], float]
+    ) -> None:
+        self.kube = kube
+        self.clock = clock
+        self.queues = {name: WorkQueue(clock) for name in ("pod", *WORKERS_BESIDE_PODS)}
+        self.events = Events(kube, clock)
+        self.pods = Cache(kube, PODS_BY_IDENTITY, self._queue_pod)
+        self.nodes = Cache(kube, NODES_BY_UID, self._queue_node)
+        self.namespaces = Cache(kube, NAMESPACES_BY_UID, self._queue_namespace)
+        self.maps = Cache(kube, NODE_MAPS, self._queue_node_of)
+        self.key = SigningKey(kube)
+        self.owned = owned = Owned(neutron, cluster_id(kube), tags)
+        self.warm_ports = WarmPorts(owned)
+        self.pod_ports = PodPorts(owned, self.warm_ports)
+        self.node_ports = ports.OwnedPorts(owned, ports.NODE)
+        self.networks = NamespaceNetworks(owned)
+        self.openings = Openings(owned, self.pod_ports)
+        self.replan: Callable[[], object] = lambda: None  # The pools of warm ports.
+
+    def list_cloud(self) -> None:
+        indexes = self.pod_ports, self.warm_ports, self.node_ports, self.networks
+        for index in indexes:
+            index.begin_listing()
+        listed = ports.list_ports(self.owned.neutron)
+        for index in indexes:
+            index.take_listing(listed)
+
+    def _queue_pod(self, identity: str) -> None:
+        pod = self.pods.get(identity)
+        self.queues["arrival" if pod and is_newcomer(pod) else "pod"].add(identity)
+
+    def _queue_node(self, uid: str) -> None:
+        self.queues["node"].add(uid)
+        self.replan()
+
+    def _queue_namespace(self, uid: str) -> None:
+        self.queues["namespace"].add(uid)
+        self.replan()
+
+    def _queue_node_of(self, map_name: str) -> None:
+        for node in self.nodes.snapshot().values():
+            if node_map_name(node.name) == map_name:
+                self.queues["node"].add(node.uid)
