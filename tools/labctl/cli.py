@@ -7,7 +7,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import bench, cgroups, demo, guest, hosts, layout, lifecycle, process, suite, vm
+from . import bench, cgroups, demo, guest, hosts, layout, lifecycle, peers, process, suite, vm
 from .shell import LabError
 
 _NAMES = "controller, daemon-n1, daemon-n2, neutron, octavia, apiserver, ovs-n1, ovs-n2, or any "
@@ -42,7 +42,12 @@ def _parser() -> argparse.ArgumentParser:
     machine.add_argument("--node", choices=layout.NODES, default="n1", help="default: n1")
     machine.add_argument("--delete", action="store_true", help="remove the guest and its port")
     measure = add("bench", help="what tools/bench runs")
-    measure.add_argument("--only", choices=bench.PARTS, help="pods includes Services")
+    measure.add_argument("--only", choices=bench.PARTS, help="run just this part")
+    measure.add_argument(
+        "--cni", choices=peers.NAMES, action="append", help="in the part pods, only this network"
+    )
+    network = add("cni", help="switch the nodes' network; this deletes the pods of bridge or kuryr")
+    network.add_argument("name", choices=peers.NAMES)
     test = add("test", help="what tools/test runs")
     test.add_argument("--only", choices=suite.PARTS, help="run just this part")
     test.add_argument("filters", nargs="*", metavar="REGEX", help="with --only: choose tests")
@@ -81,8 +86,12 @@ def _dispatch(args: argparse.Namespace) -> int:
             lifecycle.up()
             demo.show()
         case "bench":
+            parts, networks = [args.only] if args.only else bench.PARTS, args.cni or peers.NAMES
+            lifecycle.install_needs(with_kuryr="pods" in parts and "kuryr" in networks)
             lifecycle.up()
-            bench.measure([args.only] if args.only else bench.PARTS)
+            bench.measure(parts, networks)
+        case "cni":
+            lifecycle.switch_network(args.name)
         case "up":
             lifecycle.up()
         case "down":

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import cgroups, hosts, install, kubernetes, openstack, ovn, process, product
+from . import cgroups, hosts, install, kubernetes, openstack, ovn, peers, process, product
 from .layout import CHECKOUT, HOME, HOSTS, LOGS, NODES, STATE
 from .service import Service
 from .shell import LabError, step, together, write
@@ -51,9 +51,11 @@ def is_built() -> bool:
     return _BUILT_BY.exists() and all(hosts.holder(host) for host in HOSTS)
 
 
-def install_needs() -> None:
+def install_needs(with_kuryr: bool = False) -> None:
     with _alone():
         install.everything()
+        if with_kuryr:
+            peers.kuryr.download()
 
 
 def up() -> None:
@@ -72,8 +74,18 @@ def up() -> None:
         else:
             _build()
             write(_BUILT_BY, recipe)
-        product.up()
+        peers.switch(peers.OURS)
         step("The lab is up")
+
+
+def switch_network(name: str) -> None:
+    if not is_built():
+        raise LabError("The lab is down. Start it with: tools/lab up")
+    with _alone():
+        if name == "kuryr":
+            peers.kuryr.download()
+        hosts.join_control_network()
+        peers.switch(name)
 
 
 def _build() -> None:
@@ -109,7 +121,9 @@ def status() -> bool:
         return False
     hosts.join_control_network()
     states = []
-    for service in _SERVICES.values():
+    network = peers.current()
+    of_network = {peers.OURS: product.SERVICES, "kuryr": peers.kuryr.SERVICES}.get(network, ())
+    for service in (*_INFRASTRUCTURE, *of_network):
         pid = process.pid(service.name)
         if pid:
             state = "running" if service.ready() else "not ready"

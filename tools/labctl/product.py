@@ -27,6 +27,7 @@ from .service import Service, answers, command_succeeds
 from .shell import step, wait_for, write
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
+WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
 
 _BIN = PRODUCT_VENV / "bin"
 _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
@@ -100,13 +101,22 @@ def up() -> None:
     )
 
 
-def await_networks() -> None:
+def await_networks(timeout: float = 240) -> None:
     """Until each namespace that is to have a network has it. Neutron is busy before that."""
     listed = (each["metadata"] for each in json.loads(kubectl("get", "ns", "-o", "json"))["items"])
     wanted = sum(SUBNET_ANNOTATION not in each.get("annotations", {}) for each in listed)
-    wanted += 3  # The nodes' network, the Services', and pod-net.
-    connected = {"name": "k8s-neutron-router", "project_id": project_id(PROJECT), "fields": "id"}
-    wait_for("the namespaces' networks", lambda: len(neutron.find("port", **connected)) >= wanted)
+    wanted += 4  # The nodes' network, the Services', pod-net, and the spare one.
+    connected = {
+        "name": "k8s-neutron-router",
+        "project_id": project_id(PROJECT),
+        "fields": "device_id",
+    }
+
+    def are_all_connected() -> bool:
+        ports = neutron.find("port", **connected)
+        return sum(bool(each["device_id"]) for each in ports) >= wanted
+
+    wait_for("the namespaces' networks", are_all_connected, timeout, timeout / 600)
 
 
 def _configure() -> None:

@@ -9,19 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import hosts, kube_api
-from .rest import neutron, octavia
-from .shell import LabError, step, wait_for
-
-SERVE = "mkdir /w; hostname >/w/index.html; httpd -p 8080 -h /w"
+from .. import hosts, kube_api
+from ..rest import neutron, octavia
+from ..shell import LabError, step, wait_for
+from .pods import LABEL
 
 _ROUNDS = 5
 _PATIENCE = 60
 _SERVICES = "namespaces/default/services"
 
 
-def measure(client: str, node: str, pods: Sequence[str], label: str) -> dict[str, list[float]]:
-    """The pods are in the namespace default, and run SERVE."""
+def measure(client: str, node: str, pods: Sequence[str]) -> dict[str, list[float]]:
+    """The pods are in the namespace default, and serve their name on port 8080."""
     times: dict[str, list[float]] = {}
     inside = partial(hosts.join_network, network_of(client, node))
     with ThreadPoolExecutor(1, initializer=inside) as prober:
@@ -38,7 +37,7 @@ def measure(client: str, node: str, pods: Sequence[str], label: str) -> dict[str
             _choose(backends, "yes")
             for number in range(_ROUNDS):
                 name = f"bench-{count}-{number}"
-                timed(f"new Service of {count}", partial(_create, name, label), backends, 1)
+                timed(f"new Service of {count}", partial(_create, name), backends, 1)
                 timed(f"endpoint added to {count}", partial(_add, name, [extra]), [extra], 1)
                 if count > 1:
                     _choose(backends, None)
@@ -51,9 +50,9 @@ def measure(client: str, node: str, pods: Sequence[str], label: str) -> dict[str
     return times
 
 
-def _create(name: str, label: str) -> str:
+def _create(name: str) -> str:
     spec = {"selector": {"backend": "yes"}, "ports": [{"port": 80, "targetPort": 8080}]}
-    wanted = {"metadata": {"name": name, "labels": {label: ""}}, "spec": spec}
+    wanted = {"metadata": {"name": name, "labels": {LABEL: ""}}, "spec": spec}
     return str((kube_api.call("POST", _SERVICES, wanted) or {})["spec"]["clusterIP"])
 
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from . import hosts, kube_api
-from .rest import Json, neutron
-from .seed import VM_GROUP
-from .shell import LabError, step, wait_for
+from .. import hosts, kube_api
+from ..rest import Json, neutron
+from ..seed import VM_GROUP
+from ..shell import LabError, step, wait_for
 
 _ROUNDS = 5
 _PATIENCE = 60

@@ -1,0 +1,180 @@
+"""Kuryr's last release, with port pools, on one subnet of the admin's project. Pods only."""
+
+import json
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+from .. import hosts, install, kube_api, pki, process
+from ..kubernetes import kubectl
+from ..layout import (
+    API_SERVER,
+    ETC,
+    FILES,
+    INSTALLED,
+    KEYSTONE,
+    NODES,
+    PASSWORD,
+    PKI,
+    TOOLS_VENV,
+    on_disk,
+)
+from ..rest import Json, neutron
+from ..seed import project_id
+from ..service import Service, answers, command_succeeds
+from ..shell import run, write
+
+_POOL = 10  # Its ports_pool_min and ports_pool_batch.
+
+_RELEASE = "kuryr-kubernetes==10.0.0"
+_RELEASE_DATE = "2024-04-15"  # Later versions of its dependencies break it.
+_VENV = INSTALLED / "kuryr"
+_CRDS = _VENV / "crds"
+_CONFIG = ETC / "kuryr.conf"
+_NAME = "kuryr-peer"
+_FIXES = (
+    # Kuryr names no datapath, so os-vif would switch br-int to the kernel's, which the lab lacks.
+    ("vif_plug_ovs/constants.py", r"(OVS_DATAPATH_SYSTEM = ).*", r"\1'netdev'"),
+    # On a DEL without a namespace, for a pod that it does not know, it deletes the node's eth0.
+    (
+        "kuryr_kubernetes/cni/plugins/k8s_cni_registry.py",
+        r"b_base\.cleanup\(params\.CNI_IFNAME",
+        r"params.CNI_NETNS and \g<0>",
+    ),
+)
+
+SERVICES = (
+    Service(
+        "kuryr-controller",
+        "ctl",
+        [_VENV / "bin/kuryr-k8s-controller", "--config-file", _CONFIG],
+        answers("http://127.0.0.1:8082/alive"),
+    ),
+    *(
+        Service(
+            f"kuryr-daemon-{node}",
+            node,
+            [_VENV / "bin/kuryr-daemon", "--config-file", _CONFIG],
+            command_succeeds(node, "curl", "--silent", "http://127.0.0.1:5036/"),
+            {"KUBERNETES_NODE_NAME": node},
+        )
+        for node in NODES
+    ),
+)
+
+
+def plugin(node: str) -> Json:
+    return {"type": _NAME, "kuryr_conf": str(_CONFIG)}
+
+
+def download() -> None:
+    install.part("Kuryr", _VENV, (_RELEASE, _RELEASE_DATE, _FIXES), _install)
+
+
+def up() -> None:
+    kubectl("apply", "-f", _CRDS)
+    kubectl("wait", "--for=condition=Established", "-f", _CRDS)
+    write(_CONFIG, _config(*_make_network()), 0o600)
+    for node in NODES:
+        Path(shutil.copy(FILES / "kuryr_cni.py", on_disk(node, f"/opt/cni/bin/{_NAME}"))).chmod(
+            0o755
+        )
+    for service in SERVICES:
+        service.launch()
+    for service in SERVICES:
+        service.await_ready()
+
+
+def down() -> None:
+    for service in SERVICES:
+        process.kill(service.name)
+    _drop_finalizers("pods", "namespaces/{namespace}/pods/{name}")
+    group = "/apis/openstack.org/v1"
+    _drop_finalizers(f"{group}/kuryrports", group + "/namespaces/{namespace}/kuryrports/{name}")
+    kubectl("delete", "--ignore-not-found", "-f", _CRDS)
+    for network in neutron.find("network", name=_NAME):
+        for port in neutron.find("port", network_id=network["id"]):
+            if port["device_owner"] == "compute:kuryr":
+                neutron.call("DELETE", f"ports/{port['id']}")
+                _unplug(port)
+        neutron.call("DELETE", f"networks/{network['id']}")
+    for each in neutron.find("security_group", name=_NAME):
+        neutron.call("DELETE", f"security-groups/{each['id']}")
+
+
+def _install() -> None:
+    install.make_venv(_VENV, "--exclude-newer", _RELEASE_DATE, _RELEASE, "setuptools")
+    for path, pattern, replacement in _FIXES:
+        file = _VENV / "lib/python3.11/site-packages" / path
+        file.write_text(re.sub(pattern, replacement, file.read_text()))
+    source = "--no-deps", "--no-binary", "kuryr-kubernetes", "--dest", _VENV
+    run(TOOLS_VENV / "bin/pip", "download", "--quiet", *source, _RELEASE)
+    with tarfile.open(next(_VENV.glob("*.tar.gz"))) as archive:  # The wheel has no CRDs.
+        for member in archive:
+            if "/kuryr_crds/" in member.name and (content := archive.extractfile(member)):
+                write(_CRDS / Path(member.name).name, content.read().decode())
+
+
+def _make_network() -> tuple[str, str]:
+    """Returns the subnet's id and the group's."""
+    network = neutron.create("network", name=_NAME)["id"]
+    fields = {"cidr": "10.250.0.0/16", "ip_version": 4, "enable_dhcp": False}
+    subnet = neutron.create("subnet", network_id=network, **fields)["id"]
+    group = neutron.create("security_group", name=_NAME)["id"]
+    neutron.create("security_group_rule", security_group_id=group, direction="ingress")
+    return subnet, group
+
+
+def _config(subnet: str, group: str) -> str:
+    return f"""
+[DEFAULT]
+use_stderr = true
+[kubernetes]
+api_root = {API_SERVER}
+token_file =
+ssl_client_crt_file = {PKI / "admin.crt"}
+ssl_client_key_file = {PKI / "admin.key"}
+ssl_ca_crt_file = {pki.CA}
+ssl_verify_server_crt = true
+enabled_handlers = vif,kuryrport
+vif_pool_driver = neutron
+[neutron]
+auth_type = password
+auth_url = {KEYSTONE}
+username = admin
+password = {PASSWORD}
+project_name = admin
+user_domain_name = Default
+project_domain_name = Default
+[neutron_defaults]
+project = {project_id("admin")}
+pod_subnet = {subnet}
+pod_security_groups = {group}
+ovs_bridge = br-int
+resource_tags = {_NAME}
+[vif_pool]
+ports_pool_min = {_POOL}
+ports_pool_batch = {_POOL}
+[oslo_concurrency]
+lock_path = /run/kuryr-lock
+[os_vif_ovs]
+ovsdb_connection = unix:/run/openvswitch/db.sock
+[vif_plug_ovs_privileged]
+helper_command = {_VENV / "bin/privsep-helper"}
+"""
+
+
+def _drop_finalizers(collection: str, path: str) -> None:
+    """Kuryr puts one on every pod that it sees."""
+    for each in (kube_api.call("GET", collection) or {}).get("items", ()):
+        metadata = each["metadata"]
+        if "kuryr" in json.dumps(finalizers := metadata.get("finalizers", [])):
+            change = {"finalizers": [one for one in finalizers if "kuryr" not in one]}
+            kube_api.call("PATCH", path.format(**metadata), {"metadata": change})
+
+
+def _unplug(port: Json) -> None:
+    if port["binding:host_id"] in NODES:
+        device = f"tap{port['id'][:11]}"
+        hosts.on(port["binding:host_id"], "ovs-vsctl", "--if-exists", "del-port", device)
