@@ -1,0 +1,100 @@
+"""The parts that keep warm ports, put together."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from k8s_neutron.cloud.warm_ports import node_of
+from k8s_neutron.config.settings import HostMap
+from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.handlers.common import Common
+from k8s_neutron.handlers.places import Places
+from k8s_neutron.handlers.warm.keeper import Keeper
+from k8s_neutron.handlers.warm.planner import Planner
+from k8s_neutron.handlers.warm.pools import Pools
+from k8s_neutron.handlers.warm.shelves import Shelves
+from k8s_neutron.handlers.warm.stock import Stock
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.outcome import Outcome, Wait
+from k8s_neutron.runtime.rush import Rush
+
+PLAN = "plan"  # A key beside the Nodes' UIDs.
+
+_COALESCING_SECONDS = 0.25
+_SECONDS_OF_URGENCY = 15
+
+
+class Warmth:
+    def __init__(
+        self,
+        common: Common,
+        *,
+        places: Places,
+        is_group_current: Callable[[str], bool],
+        rush: Rush,
+        host_map: HostMap,
+        settings: WarmSettings,
+    ) -> None:
+        self._queue = common.queues["warm"]
+        self._rush = rush
+        self._clock = clock = common.clock
+        self._urgent_until = float("-inf")
+        self.stock = stock = Stock(
+            pods=common.pods,
+            nodes=common.nodes,
+            key=common.key,
+            warm=common.warm_ports,
+            pod_ports=common.pod_ports,
+            shelves=Shelves(common.kube, common.maps, common.key),
+            pools=Pools(settings, clock),
+            host_map=host_map,
+            is_group_current=is_group_current,
+            replan=self.replan,
+            wake_pod=common.queues["pod"].add,
+        )
+        neutron, events = common.owned.neutron, common.events
+        self._planner = Planner(stock, common.namespaces, places, neutron, events, settings, clock)
+        self._keeper = Keeper(stock, places, settings.total, self._defer, clock)
+        metrics.WARM_PORTS.set_function(lambda: len(self.stock.free()))
+
+    def recover(self) -> None:
+        """After the first listing, and before any pod is handled."""
+        stock = self.stock
+        holders = stock.holders(stock.free())
+        for port in stock.free():
+            if port.id in holders:  # Whatever its entry says: a backup may have brought that back.
+                stock.write_off(port, holders[port.id])
+        for uid in {node_of(each.owner) for each in stock.free()}:
+            self._keeper.take_inventory(uid)
+        for (pool, network_id), held in Counter(
+            (e.owner, e.network_id) for e in stock.free()
+        ).items():
+            stock.pools.note_found(pool, network_id, held)
+
+    def sweep(self) -> None:
+        self.replan()
+        for uid in {node_of(each.owner) for each in self.stock.free()}:
+            self._queue.add(uid)
+
+    def replan(self, is_urgent: bool = False) -> None:
+        if is_urgent:
+            self._urgent_until = self._clock() + _SECONDS_OF_URGENCY
+        self._queue.add(PLAN, 0 if is_urgent else _COALESCING_SECONDS)
+
+    def vacate(self, group_id: str) -> bool:
+        """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""
+        uids = {node_of(each.owner) for each in self.stock.free() if group_id in each.group_ids}
+        if uids:
+            self.sweep()
+        return bool(uids)
+
+    def reconcile(self, key: str) -> Outcome:
+        if key != PLAN:
+            return self._keeper.tend(key)
+        if wait := self._defer():
+            return wait
+        for uid in self._planner.plan():
+            self._queue.add(uid)
+        return None
+
+    def _defer(self) -> Wait | None:
+        return None if self._clock() < self._urgent_until else self._rush.defer()
