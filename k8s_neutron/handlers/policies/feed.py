@@ -71,10 +71,7 @@ class Feed:
             elif known is None or known.port.id != port.id:
                 holdings[identity] = Holding(port, is_stripped=is_stripped)
                 self._addresses[identity] = tuple(address for _, address in port.addresses)
-            elif (known.port.group_ids, known.port.has_security) != (
-                port.group_ids,
-                port.has_security,
-            ):
+            elif not known.matches(port):
                 known.is_suspect = True
             if pod and pod.needs_port:  # A static pod's mirror may have come back.
                 self._ledger.retired -= set(map(host_cidr, self._addresses.get(identity, ())))

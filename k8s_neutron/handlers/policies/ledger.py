@@ -39,6 +39,11 @@ class Holding:
     is_suspect: bool = False
     is_stripped: bool = False  # The operator's groups are owed to it.
 
+    def matches(self, port: Port) -> bool:
+        """In all that decides what the port lets through."""
+        own = self.port.id, self.port.group_ids, self.port.has_security
+        return own == (port.id, port.group_ids, port.has_security)
+
 
 class Gap(NamedTuple):
     missing: frozenset[Entry] = frozenset()

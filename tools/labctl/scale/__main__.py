@@ -4,9 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..layout import PRODUCT_VENV
 from ..shell import LabError
-from .bench import SIZES, measure
+from .bench import CONTROLLER, SIZES, measure
 
 
 def main() -> None:
@@ -15,7 +14,7 @@ def main() -> None:
     parser.add_argument(
         "--controller",
         type=Path,
-        default=PRODUCT_VENV / "bin/k8s-neutron-controller",
+        default=CONTROLLER,
         help="with k8s-neutron beside it (default: %(default)s)",
     )
     args = parser.parse_args()

@@ -6,22 +6,26 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..layout import PRODUCT_VENV
 from ..shell import LabError
 from .figures import Figures, FirstRun, Restart, table
 from .programs import module_command
 from .workload import SMALLEST, Size
 
 SIZES = (500, 5000)
+CONTROLLER = PRODUCT_VENV / "bin/k8s-neutron-controller"
 
 _LARGEST = 6000  # The IPv4 pool has no subnet for more namespaces.
 # With process ids of its own, nothing outlives a trial.
 _APART = ("unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child")
 
 
-def measure(sizes: Sequence[int], controller_binary: Path) -> list[Figures]:
+def measure(sizes: Sequence[int] = SIZES, controller_binary: Path = CONTROLLER) -> list[Figures]:
     """Takes counts of pods, and prints the figures too."""
     if any(pods % SMALLEST or not SMALLEST <= pods <= _LARGEST for pods in sizes):
         raise LabError(f"A count of pods is a multiple of {SMALLEST}, up to {_LARGEST}.")
+    if not controller_binary.exists():
+        raise LabError(f"There is no {controller_binary}. This installs it: tools/lab up")
     trials = [_trial(pods, controller_binary.absolute()) for pods in sizes]
     print(table(trials))
     return trials

@@ -1,6 +1,6 @@
-"""What one trial has measured, and the table that compares trials."""
+"""What one trial has measured, and how trials compare with each other and with the targets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from .workload import Size
@@ -12,8 +12,8 @@ class FirstRun:
 
     seconds: float
     cpu_seconds: float
-    pss_mib: float
     peak_rss_mib: float
+    writes: int
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class Restart:
     drained_seconds: float
     cpu_seconds: float  # Until drained.
     idle_share: float  # Of a core.
-    pss_mib: float
     peak_rss_mib: float
     writes: dict[str, int]  # Until the end of the idle time.
 
@@ -41,16 +40,41 @@ _ROWS: dict[str, Callable[[Figures], float]] = {
     "Services, and as many policies": lambda each: len(each.size.apps),
     "first run: converged after, s": lambda each: each.first.seconds,
     "first run: CPU, s": lambda each: each.first.cpu_seconds,
-    "first run: PSS, MiB": lambda each: each.first.pss_mib,
     "first run: peak RSS, MiB": lambda each: each.first.peak_rss_mib,
+    "first run: writes": lambda each: each.first.writes,
     "restart: /ready after, s": lambda each: each.restart.ready_seconds,
     "restart: queues drained after, s": lambda each: each.restart.drained_seconds,
     "restart: CPU until then, s": lambda each: each.restart.cpu_seconds,
-    "restart: PSS, MiB": lambda each: each.restart.pss_mib,
     "restart: peak RSS, MiB": lambda each: each.restart.peak_rss_mib,
     "restart and idle: writes": lambda each: sum(each.restart.writes.values()),
     "idle with sweeps: % of a core": lambda each: 100 * each.restart.idle_share,
 }
+_LIMITS = {
+    "first run: peak RSS, MiB": 400,
+    "restart: /ready after, s": 30,
+    "restart: peak RSS, MiB": 400,
+    "restart and idle: writes": 0,
+    "idle with sweeps: % of a core": 2,
+}
+# Time is CPU time, since the clock also counts the servers and whatever else the machine does.
+_AT_MOST_LINEAR = (
+    "first run: CPU, s",
+    "first run: peak RSS, MiB",
+    "restart: CPU until then, s",
+    "restart: peak RSS, MiB",
+    "idle with sweeps: % of a core",
+)
+
+
+def misses(trials: Sequence[Figures]) -> Iterator[str]:
+    for title, limit in _LIMITS.items():
+        for each in trials:
+            if _ROWS[title](each) > limit:
+                yield f"{title}: over {limit} with {each.size.pods} pods"
+    small, large = (pick(trials, key=lambda each: each.size.pods) for pick in (min, max))
+    for title in _AT_MOST_LINEAR:
+        if _ROWS[title](large) * small.size.pods > _ROWS[title](small) * large.size.pods:
+            yield f"{title}: grows faster than the number of pods"
 
 
 def table(trials: Sequence[Figures]) -> str:
@@ -64,4 +88,5 @@ def table(trials: Sequence[Figures]) -> str:
     for each in trials:
         writes = each.restart.writes.items()
         lines += [f"With {each.size.pods} pods, it sent {n} times: {name}" for name, n in writes]
+    lines += [f"Missed: {each}" for each in misses(trials)] or ["No target is missed."]
     return "\n".join(lines)

@@ -44,14 +44,8 @@ class Program:
         after_name = self._facts("stat").rpartition(")")[2].split()
         return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
 
-    def pss_mib(self) -> float:
-        return self._mib("smaps_rollup", "Pss")
-
     def peak_rss_mib(self) -> float:
-        return self._mib("status", "VmHWM")
-
-    def _mib(self, file: str, field: str) -> float:
-        return int(re.findall(rf"^{field}:\s+(\d+) kB", self._facts(file), re.MULTILINE)[0]) / 1024
+        return int(re.findall(r"VmHWM:\s+(\d+) kB", self._facts("status"))[0]) / 1024
 
     def _facts(self, file: str) -> str:
         return Path(f"/proc/{self.process.pid}/{file}").read_text()

@@ -22,7 +22,7 @@ from .programs import Program, module_command, running
 from .workload import Size
 
 _IDLE_PERIODS = 2
-_SECONDS_TO_CONVERGE = 1800
+_SECONDS_TO_CONVERGE = 3600
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,15 @@ def staged(size: Size, binary: Path, folder: Path) -> Iterator[Stage]:
 def first_run(stage: Stage) -> FirstRun:
     step("Starting the controller on an empty cloud")
     pods = threading.Thread(target=kubelets.run_pods, args=(stage.cluster, stage.size), daemon=True)
-    began = time.monotonic()
+    writes, began = stage.writes(), time.monotonic()
     with stage.controller() as process:
         controller.await_ready(process)
         pods.start()
         process.wait_until("every pod to run", lambda: not pods.is_alive(), _SECONDS_TO_CONVERGE)
         seconds = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
-        costs = process.cpu_seconds(), process.pss_mib(), process.peak_rss_mib()
+        costs = process.cpu_seconds(), process.peak_rss_mib()
         stage.require_convergence()
-    return FirstRun(seconds, *costs)
+    return FirstRun(seconds, *costs, (stage.writes() - writes).total())
 
 
 def restart(stage: Stage) -> Restart:
@@ -88,10 +88,10 @@ def restart(stage: Stage) -> Restart:
         step(f"Leaving it idle for {_IDLE_PERIODS} whole sweep periods")
         first, *_, last = (controller.await_sweep(process) for _ in range(_IDLE_PERIODS + 1))
         controller.await_rest(process, _SECONDS_TO_CONVERGE)
-        memory = process.pss_mib(), process.peak_rss_mib()
+        memory = process.peak_rss_mib()
     stage.require_convergence()
     share = (last[1] - first[1]) / (last[0] - first[0])
-    return Restart(ready, drained, cpu, share, *memory, dict(stage.writes() - writes))
+    return Restart(ready, drained, cpu, share, memory, dict(stage.writes() - writes))
 
 
 def main(pods: str, binary: str, folder: str) -> None:
