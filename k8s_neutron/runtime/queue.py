@@ -57,6 +57,11 @@ class WorkQueue:
             self._closed = True
             self._changed.notify_all()
 
+    @property
+    def unfinished(self) -> int:
+        with self._changed:
+            return len(self._taken.union(self._due))
+
     def __len__(self) -> int:
         return len(self._due)
 

@@ -117,6 +117,10 @@ class LabTest(unittest.TestCase):
         self.at_the_end(lambda: lab.configure(name, None))
         lab.configure(name, text)
 
+    def make_nothing_ahead(self):
+        self.configure("controller", lab.NOTHING_AHEAD)
+        lab.await_rest()
+
     def log(self, name):
         """What a service of ours has logged during this test."""
         return process.log_file(name).read_bytes()[self._log_sizes[name] :].decode()

@@ -24,13 +24,18 @@ def _listed(kind, *fields):
 def _on_nodes():
     """A node's own port may be replaced, so it has no name here."""
     for node in layout.NODES:
-        own = lab.own_tap(node)
+        own, parked = lab.own_tap(node), lab.parked(node)
         for look in (lab.devices, lab.rows, lab.records):
-            yield from (f"{look.__name__} {node} {'own' if e == own else e}" for e in look(node))
+            names = (each for each in look(node) if each[-11:] not in parked)
+            yield from (f"{look.__name__} {node} {'own' if e == own else e}" for e in names)
 
 
 def _ports():
-    for port in _listed("port", "name", "device_owner", "fixed_ips"):
+    """Pools grow and shrink. But each warm port is parked, and nothing else is."""
+    ports = _listed("port", "id", "name", "device_owner", "fixed_ips")
+    warm = {each["id"][:11] for each in ports if each["name"].startswith(lab.WARM_NAME)}
+    yield from (f"stray {each}" for each in warm ^ set().union(*map(lab.parked, layout.NODES)))
+    for port in (each for each in ports if each["id"][:11] not in warm):
         if "-lb-" in port["name"]:
             yield f"VIP {port['fixed_ips'][0]['ip_address']}"
         elif port["device_owner"] == "compute:k8s-neutron":
@@ -40,7 +45,9 @@ def _ports():
 def _others():
     for kind in ("network", "security_group", "address_group"):
         names = (each["name"] for each in _listed(kind, "name"))
-        yield from (f"{kind} {name}" for name in names if name.startswith("k8s-neutron-"))
+        ours = Counter(name for name in names if name.startswith("k8s-neutron-"))
+        ours["k8s-neutron-spare"] -= 1  # It may be there or not.
+        yield from (f"{kind} {name}" for name in ours.elements())
     yield from filter(None, (each["description"] for each in _listed("floatingip", "description")))
     yield from (f"{each['provider']} {each['name']}" for each in octavia.find("loadbalancer"))
 
@@ -50,8 +57,18 @@ def _parts():
     return (Counter(look()) for look in (_on_nodes, _ports, _others))
 
 
-def take():
+def _whole():
     return sum(_parts(), Counter())
+
+
+def take():
+    def look():
+        now = _whole()
+        is_settled = not any(each.startswith("stray ") for each in now)
+        return now if is_settled and now == _whole() else None
+
+    lab.await_rest()
+    return _await(look, lambda: f"It does not settle: {_whole()}")
 
 
 def await_no_more_than(before):
@@ -63,14 +80,12 @@ def await_no_more_than(before):
             now += part
         return now
 
-    return _await(look, lambda: f"Left behind: {take() - before}")
+    return _await(look, lambda: f"Left behind: {_whole() - before}")
 
 
 def await_no_less_than(before):
-    def look():
-        return None if before - (now := take()) else now
-
-    return _await(look, lambda: f"Missing: {before - take()}")
+    _await(lambda: not before - _whole(), lambda: f"Missing: {before - _whole()}")
+    return take()
 
 
 def _await(look, complaint):

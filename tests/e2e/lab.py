@@ -11,6 +11,8 @@ from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
+NOTHING_AHEAD = "[vif_pool]\nports_total_max = 0\n[namespace_subnet]\nspare_networks = 0\n"
+WARM_NAME = "k8s-neutron-warm-"
 _DROP_IN = "/etc/k8s-neutron/k8s-neutron.conf.d/e2e.conf"
 MTU = 1442  # 1500 less Geneve.
 
@@ -86,6 +88,10 @@ def netns(host):
     return f"/proc/{hosts.holder(host)}/ns/net"
 
 
+def enter(path):
+    hosts.join_network(Path(path))
+
+
 def router():
     (found,) = neutron.find("router", name="k8s-neutron", project_id=seed.project_id(seed.PROJECT))
     return found
@@ -114,6 +120,16 @@ def ports_named(name):
 def devices(node):
     lines = Path(f"/proc/{hosts.holder(node)}/net/dev").read_text().splitlines()[2:]
     return {line.partition(":")[0].strip() for line in lines}
+
+
+def parked(node):
+    """The first 11 characters of each port's id."""
+    return {each.removeprefix("k8sw") for each in devices(node) if each.startswith("k8sw")}
+
+
+def warm_ports(**filters):
+    found = neutron.find("port", device_owner="compute:k8s-neutron", **filters)
+    return [each for each in found if each["name"].startswith(WARM_NAME)]
 
 
 def own_tap(node):
@@ -147,6 +163,19 @@ def metric(host, name, *labels):
     _, text = http(host, 9654 if host == "ctl" else 9655, "/metrics")
     samples = (line.rpartition(" ") for line in text.splitlines() if line.startswith(name + "{"))
     return sum(float(value) for key, _, value in samples if all(each in key for each in labels))
+
+
+def await_rest():
+    """Until the controller has done what it does after a pod's start."""
+    handlers = [f'"{each}"' for each in ("namespace", "warm", "label")]
+
+    def is_at_rest():
+        lines = http("ctl", 9654, "/metrics")[1].splitlines()
+        depths = (each for each in lines if each.startswith("k8s_neutron_queue_depth"))
+        return all(e.endswith(" 0.0") for e in depths if any(one in e for one in handlers))
+
+    # Twice, since work may pass from one queue to another during a look.
+    eventually("the controller's rest", lambda: is_at_rest() and is_at_rest(), 150, 0.3)
 
 
 def controller_writes():

@@ -18,7 +18,8 @@ class NeutronProxy(ThreadingHTTPServer):
         test_class.addClassCleanup(self.shutdown)
         test_class.addClassCleanup(lab.configure, "controller", None)
         url = f"http://127.0.0.1:{self.server_port}"
-        lab.configure("controller", f"[neutron]\nendpoint_override = {url}\n")
+        self.config = f"[neutron]\nendpoint_override = {url}\n"
+        lab.configure("controller", self.config + lab.NOTHING_AHEAD)
 
     def reset(self):
         self.edit_port = lambda port: None
@@ -38,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
         if content:
             answer = json.loads(content)
             for port in answer.get("ports", [answer["port"]] if "port" in answer else []):
-                if port.get("device_id", "").startswith("pod:"):
+                if port.get("device_id", "").startswith(("pod:", "warm:")):
                     self.server.edit_port(port)
             content = json.dumps(answer).encode()
         self.send_response(reply.status)

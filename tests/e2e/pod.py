@@ -127,7 +127,8 @@ class Pod:
         return lab.ports_named(f"{self.namespace}/{self.name}")
 
     def port(self):
-        (only,) = self.ports()
+        """A warm one gets its name after the pod's start."""
+        (only,) = lab.eventually(f"the port of {self.name}", self.ports)
         return only
 
     def run(self, *argv):

@@ -24,10 +24,15 @@ class BackendsTest(LabTest):
         self.proxy.edit_port = lambda port: port["binding:vif_details"].update(details)
 
     def test_hybrid_plug_passes_packets_once_the_port_is_reported_active(self):
-        peer = self.pod("peer", "n2").ready()
         self.bind_with(ovs_hybrid_plug=True, bound_drivers={"0": "openvswitch"})
-        pod = self.pod("pod").ready()
+        self.at_the_end(lambda: lab.configure("controller", self.proxy.config + lab.NOTHING_AHEAD))
+        lab.configure("controller", self.proxy.config + "[vif_pool]\nports_pool_min = 1\n")
+        peer = self.pod("cold").ready()
+        lab.await_rest()
+        (warm,) = lab.warm_ports()
+        pod = self.pod("warm").ready()
         interface = pod.interface()
+        self.assertEqual(warm["id"], interface["port"])
         described = (interface["kind"], interface["liveness"], interface["active"])
         self.assertEqual(("hybrid", "active", True), described)
 

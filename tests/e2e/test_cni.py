@@ -31,6 +31,11 @@ class CniTest(LabTest):
         self.tap = f"tap{self.interface['port'][:11]}"
         self.sandbox = Sandbox(self, self.held)
 
+    def use_up_the_parked_veth(self):
+        self.sandbox.add()
+        self.sandbox.call("DEL")
+        self.assert_unplugged()
+
     def assert_unplugged(self):
         self.assertNotIn(self.tap, lab.devices("n1") | lab.rows("n1"))
 
@@ -166,6 +171,7 @@ class CniTest(LabTest):
         self.assertTrue(self.sandbox.reaches(self.peer))
 
     def test_add_waits_for_ovn_even_across_a_killed_daemon(self):
+        self.use_up_the_parked_veth()
         self.stop("ovn-controller-n1", "kill")
         with ThreadPoolExecutor(1) as thread:
             adding = thread.submit(self.sandbox.add)
@@ -178,7 +184,8 @@ class CniTest(LabTest):
         self.assertTrue(self.sandbox.reaches(self.peer))
 
     def test_add_waits_until_the_gateway_answers(self):
-        on_network = {"network_id": self.held.port()["network_id"], "name": "k8s-neutron-router"}
+        (port,) = neutron.find("port", id=self.interface["port"])
+        on_network = {"network_id": port["network_id"], "name": "k8s-neutron-router"}
         (gateway,) = neutron.find("port", **on_network)
         # What Neutron's race does to a new interface. Neutron is paused, or it would mend it.
         row = ("Logical_Switch_Port", gateway["id"])
@@ -203,6 +210,7 @@ class CniTest(LabTest):
         self.assertTrue(self.sandbox.reaches("203.0.113.1"))
 
     def test_a_del_ends_an_add_that_waits(self):
+        self.use_up_the_parked_veth()
         self.stop("ovn-controller-n1", "kill")
         with ThreadPoolExecutor(1) as thread:
             adding = thread.submit(self.sandbox.call, "ADD")
@@ -227,6 +235,7 @@ class CniTest(LabTest):
 
     def test_a_daemon_that_has_lost_its_records_still_cleans_up(self):
         self.sandbox.add()
+        cni.call("GC", cniVersion="1.1.0")  # Its sweep marks a row that was parked.
         self.stop("daemon-n1")
         for file in layout.on_disk("n1", "/var/lib/k8s-neutron").rglob("*.json"):
             if self.sandbox.id in file.read_text():

@@ -115,7 +115,7 @@ class PodLifeTest(LabTest):
         self.stop("kubelet-n1")
         pod.delete("--force", "--grace-period=0")
         self.restart("controller")
-        waits = ("ctl", "k8s_neutron_reconciles_total", 'result="waiting"')
+        waits = ("ctl", "k8s_neutron_reconciles_total", 'result="waiting"', 'handler="pod"')
         lab.eventually("more passes than the grace takes", lambda: lab.metric(*waits) > 12)
         self.assertEqual(port["id"], pod.port()["id"])
         self.assert_reaches(peer, address)
@@ -126,13 +126,12 @@ class PodLifeTest(LabTest):
         file.unlink()
         self.assert_released(port)
 
-    def test_pods_wait_for_neutron_and_describe_shows_why_even_for_a_static_one(self):
+    def test_a_static_pod_waits_for_neutron_and_describe_shows_why(self):
         self.stop("neutron")
         self.start_static_pod()
-        pod = self.pod("pod")
-        self.assertIn("does not answer", pod.warning("NeutronUnavailable"))
+        pod = Pod(f"{self.unique('static')}-n1", "n1")
         describe = ("describe", "-n", lab.NAMESPACE, "pods")
-        lab.eventually("both Events", lambda: kubectl(*describe).count("NeutronUnavailable") == 2)
+        lab.eventually("the Event", lambda: "NeutronUnavailable" in kubectl(*describe))
         self.assertEqual(200, lab.http("ctl", 8082, "/alive")[0])
         lab.start("neutron")
         self.assertEqual(pod.ready().ips, lab.addresses(pod.port()))

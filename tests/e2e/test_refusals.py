@@ -12,6 +12,7 @@ from tools.labctl.rest import keystone, neutron
 
 class RefusalsTest(LabTest):
     def test_port_quota(self):
+        self.make_nothing_ahead()
         project = seed.project_id(seed.PROJECT)
         used = len(neutron.find("port", project_id=project))
         self.change("quota", project, port=used)
@@ -25,6 +26,7 @@ class RefusalsTest(LabTest):
         pod.ready()
 
     def test_network_quota_then_subnet_quota_then_an_exhausted_pool(self):
+        self.make_nothing_ahead()
         project = seed.project_id(seed.PROJECT)
         (pool,) = neutron.find("subnetpool", ip_version="4")
         hog = {"network_id": self.create("network")["id"], "subnetpool_id": pool["id"]}

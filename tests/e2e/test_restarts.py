@@ -17,6 +17,8 @@ class RestartsTest(LabTest):
             pod.ready()
             lab.eventually("ACTIVE", lambda pod=pod: pod.port()["status"] == "ACTIVE")
 
+        lab.await_rest()
+
         def state():
             rows = ("ovs-vsctl", "--columns=_uuid,ofport,ifindex", "list", "Interface")
             return [
@@ -43,6 +45,7 @@ class RestartsTest(LabTest):
 
     def test_the_first_sweep_collects_the_port_of_a_pod_deleted_meanwhile(self):
         pod = self.pod("pod").ready()
+        pod.port()
         self.stop("controller", "kill")
         pod.delete()
         self.assertEqual(1, len(pod.ports()))

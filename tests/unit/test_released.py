@@ -7,17 +7,21 @@ import unittest
 from pathlib import Path
 
 from k8s_neutron.cloud.mark import Mark
+from k8s_neutron.cloud.networks import Placement
+from k8s_neutron.cloud.warm_ports import pool_key
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif import annotation, signing
+from k8s_neutron.vif.bridge import PARKED
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
 from tests.unit.fakes.kube import CLUSTER, FakeKube
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import LONG, ServiceWorld
+from tests.unit.handlers.warm.world import WarmWorld
 from tests.unit.handlers.world import RoutedWorld
 
 VERSION_1 = Path(__file__).parent / "released/1"
@@ -60,6 +64,29 @@ class VersionOneTest(unittest.TestCase):
             ("port", "k8s-neutron-node-n1", f"{ours}node owner={node}"),
         }
         self.assertLessEqual(expected, seen)
+
+    def test_the_entry_of_a_warm_port(self):
+        keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
+        text, interface = (VERSION_1 / "warm.json").read_text(), samples.interface()
+        stored = {"metadata": {"name": "map"}, "data": {f"warm.v1.{interface.port}": text}}
+        self.assertEqual({interface.port: text}, NodeMap.parse(stored).warm)
+        self.assertEqual(interface, annotation.verify_warm(text, keys, "n1", interface.port))
+        self.assertRaises(
+            signing.Untrusted, annotation.verify_warm, text, keys, "n2", interface.port
+        )
+        self.assertEqual(("k8swaaaaaaaa-bb", "f" * 18), (interface.parked_device, PARKED))
+
+    def test_the_marks_of_warm_ports_and_spare_networks(self):
+        world = WarmWorld()
+        world.start("a")
+        node = world.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
+        ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
+        self.assertEqual(f"{ours}namespace owner=spare-0", world.spares()[0]["description"])
+        port = next(iter(world.warm().values()))
+        self.assertRegex(port["description"], f"^{ours}warm owner={node}/[0-9a-f]{{16}}$")
+        self.assertEqual(
+            "node/3d77219ae92e286c", pool_key("node", Placement("net", ("s",), ("b", "a")))
+        )
 
     def test_the_marks_of_services(self):
         world = ServiceWorld(provider="amphora", client_timeout=5)

@@ -20,9 +20,9 @@ def variables(command, container="c1", pod="a", uid=""):
 
 
 class Node:
-    def __init__(self, folder, timeout=0):
+    def __init__(self, folder, timeout=0, world=None):
         self.folder, self.timeout = folder, timeout
-        self.world, self.wiring = World(), FakeWiring()
+        self.world, self.wiring = world or World(), FakeWiring()
         self.uids = {name: self.world.kube.add_pod(name) for name in "ab"}
         self.world.run()
         self.restart()

@@ -1,0 +1,110 @@
+import contextlib
+import itertools
+import unittest
+
+from k8s_neutron.cni.parking import Parking
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.node import own_node_map
+from k8s_neutron.vif.bridge import PARKED
+from tests.unit import samples
+from tests.unit.cni.node import Node
+from tests.unit.fakes.wiring import Crash
+from tests.unit.handlers.warm.world import MAP, WarmWorld
+
+
+class ParkingNode(Node):
+    def restart(self):
+        super().restart()
+        self.maps = Cache(self.world.kube, own_node_map("n1"))
+        self.parking = Parking(self.maps, self.pods, self.commands.attachments, self.world.clock)
+
+    def look(self, seconds=1):
+        for _ in range(seconds):
+            self.world.clock.now += 1
+            self.maps.load()
+            self.pods.load()
+            self.parking.converge()
+
+    def schedule(self, name):
+        """Returns its port."""
+        self.uids[name] = self.world.kube.add_pod(name)
+        self.world.run(1)
+        return self.world.interface(name)["port"]
+
+
+class ParkingTest(unittest.TestCase):
+    def setUp(self):
+        self.node = ParkingNode(samples.folder(self), world=WarmWorld())
+        self.world, self.wiring = self.node.world, self.node.wiring
+        self.world.run(10)
+        self.warm = set(self.world.warm())
+
+    def assert_parked(self, ports):
+        self.assertEqual({each[:11] for each in ports}, self.wiring.parked())
+        self.assertEqual(ports, {k for k, e in self.wiring.rows.items() if e.attachment == PARKED})
+
+    def test_add_plugs_nothing_however_late_it_comes_and_a_sweep_marks_the_row(self):
+        self.node.look()
+        port = self.node.schedule("c")
+        self.node.look(60)
+        self.assert_parked(self.warm)
+        self.node.call("ADD", pod="c")
+        self.assertEqual(
+            (3, "/run/netns/c1"), (self.wiring.plugged, self.wiring.devices[port].netns)
+        )
+        self.node.commands.sweep()
+        self.assert_parked(self.warm - {port})
+        self.node.call("DEL", pod="c")
+        self.assertNotIn(port, {*self.wiring.devices, *self.wiring.rows})
+
+    def test_old_news_of_an_offer_leave_a_pods_port_alone_even_without_its_record(self):
+        self.node.maps.load()
+        port = self.node.schedule("c")
+        self.node.pods.load()
+        self.node.call("ADD", pod="c")
+        self.node.parking.converge()
+        self.node.records.remove(self.node.records.all()[0].attachment)
+        self.node.parking.converge()
+        self.assert_parked(self.warm - {port})
+        self.assertEqual("/run/netns/c1", self.wiring.devices[port].netns)
+
+    def test_one_that_no_pod_will_take_goes_after_a_grace(self):
+        self.node.look()
+        port = self.node.schedule("c")
+        self.world.kube.delete_pod("c")
+        self.node.look(2)
+        self.assert_parked(self.warm)
+        self.node.restart()
+        self.node.look(4)
+        self.assert_parked(self.warm - {port})
+
+    def test_a_forged_or_moved_entry_parks_nothing_and_stalls_no_other(self):
+        data = self.world.kube.objects[MAP + "n1"]["data"]
+        first, second, third = sorted(self.warm)
+        moved = {f"warm.v1.{first}": data[f"warm.v1.{third}"], f"warm.v1.{second}": "{"}
+        self.world.kube.patch(MAP + "n1", {"data": moved})
+        with self.assertLogs(level="WARNING") as logs:
+            self.node.look(3)
+        self.assertEqual(1, len(logs.output))
+        self.assert_parked({third})
+
+    def test_a_crash_at_any_step_is_mended(self):
+        for steps in itertools.count():
+            self.setUp()
+            self.wiring.steps_left = steps
+            with contextlib.suppress(Crash):
+                self.node.look()
+                self.node.schedule("c")
+                self.node.look()
+                self.node.call("ADD", pod="c")
+                break
+            self.wiring.steps_left = None
+            self.node.restart()
+            self.node.commands.sweep()
+            self.node.look()
+            self.assertLessEqual(self.world.offered(), set(self.wiring.rows))
+            if "c" in self.node.uids:
+                self.node.call("ADD", pod="c", again=True)
+                self.node.call("DEL", pod="c")
+            self.assert_parked(self.world.offered())
+        self.assertGreater(steps, 10)
