@@ -72,8 +72,13 @@ class Warmth:
 
     def sweep(self) -> None:
         self.replan()
-        for uid in {node_of(each.owner) for each in self.stock.free()}:
+        for uid in self._stocked_nodes():
             self._queue.add(uid)
+
+    def _stocked_nodes(self) -> set[str]:
+        stock = self.stock
+        offering = (e.uid for e in stock.nodes.snapshot().values() if stock.shelves.has_entries(e))
+        return {*offering, *(node_of(each.owner) for each in stock.free())}
 
     def replan(self, is_urgent: bool = False) -> None:
         if is_urgent:

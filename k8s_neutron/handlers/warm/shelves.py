@@ -42,6 +42,11 @@ class Shelves:
         warm = self._shelf(node).warm
         return {each: self._key.has_offered(warm[each], node.name, each) for each in warm}
 
+    def has_entries(self, node: Node) -> bool:
+        """As the watch has it. This needs no lock."""
+        found = self._maps.get(node_map_name(node.name))
+        return bool(found and found.warm)
+
     def offer(self, node: Node, interface: Interface) -> None:
         self._insist(node, {interface.port: self._key.sign_warm(node.name, interface)})
 

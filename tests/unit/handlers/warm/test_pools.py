@@ -80,7 +80,9 @@ class TakingTest(unittest.TestCase):
         self.assertEqual([taken], left)
 
     def test_a_forged_entry_is_removed(self):
-        self.world.kube.patch(MAP + "n1", {"data": {"warm.v1.forged": "{}"}})
+        for node in ("n1", "n2"):
+            self.world.kube.patch(MAP + node, {"data": {"warm.v1.forged": "{}"}})
+        self.world.run()
         self.world.sweep()
         self.assertEqual(set(self.warm), self.world.offered())
 
