@@ -48,6 +48,10 @@ class Cache(Generic[T]):
     def get(self, key: str) -> T | None:
         return self._objects.get(key)
 
+    @property
+    def size(self) -> int:
+        return len(self._objects)
+
     def snapshot(self) -> dict[str, T]:
         return self._objects.copy()
 

@@ -31,6 +31,7 @@ class Fronts:
         self._live_at: Links[Target, str] = Links()  # From fronts with backends to cluster IPs.
         self._blocks: Links[str, Grant] = Links()  # From policies, as is the next.
         self._sends: Links[str, _Way] = Links()
+        self._under: dict[Grant, set[Target]] = {}  # The fronts with backends in each block.
         self._match_of: Links[_Way, Match] = Links()
         self._stale: set[Target] = set()
 
@@ -70,7 +71,13 @@ class Fronts:
         for way in changed:
             self._match_of.put(way, way[:1] if self._sends.to(way) else ())
         blocks = reading.egress_blocks if reading else ()
-        if not self._blocks.put(uid, blocks) and not changed:
+        changed_blocks = self._blocks.put(uid, blocks)
+        for block in changed_blocks:
+            if not self._blocks.to(block):
+                del self._under[block]
+            elif block not in self._under:
+                self._under[block] = set(filter(block.is_block_over, self.live.lefts()))
+        if not changed_blocks and not changed:
             return
         for backend, allowers in self._allowers.items():
             is_allowed = bool(ways) and not ways.isdisjoint(self._ways_to(backend))
@@ -109,12 +116,19 @@ class Fronts:
             policies |= self.open.put(front, everyone)
             if bool(before) != bool(live):
                 self._live_at.put(front, [front.address] if live else [])
-                policies |= self._blocks_over(front)
+                for block, under in self._under.items():
+                    if block.is_block_over(front):
+                        (under.add if live else under.remove)(front)
+                        policies |= self._blocks.to(block)
                 policies.update(*map(self.open.of, self._live_at.to(front.address)))
             for backends in (before, live):  # A front that is not mixed opens to a lone backend.
                 if len(addresses := {each.address for each in backends}) == 1:
                     pods.update(self._holders.to(*addresses))
         return policies, mixers, pods
+
+    def closed_under(self, block: Grant, uid: str) -> AbstractSet[Target]:
+        """The fronts in one of a policy's egress blocks that have a backend which it forbids."""
+        return self._under[block] - self.open.to(uid)
 
     def is_wholly_open(self, address: str, uid: str) -> bool:
         """At each port that leads anywhere."""

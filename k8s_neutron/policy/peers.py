@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.model import SET_KEY, Workload, digest
+from k8s_neutron.policy.model import SET_KEY, AddressSet, Workload, digest
 from k8s_neutron.policy.ranges import EVERYWHERE, host_cidr
 from k8s_neutron.policy.reading import Query
 
@@ -18,7 +18,12 @@ class Match:
     name: str
     # By port number. Two pods may have one address, for instance on networks that overlap.
     cidrs: dict[int, Counter[str]] = field(default_factory=dict)
+    sets: dict[int, AddressSet] = field(default_factory=dict)  # A view of each of those.
     pods: dict[str, tuple[int, tuple[str, ...]]] = field(default_factory=dict)
+
+    def add_number(self, number: int) -> None:
+        self.cidrs[number] = Counter()
+        self.sets[number] = AddressSet(self.name[:14], self.cidrs[number].keys())
 
     def key(self, number: int) -> str:
         return SET_KEY + (f"{self.name}-{number}" if number else self.name)
@@ -78,7 +83,7 @@ class Peers:
     def _begin(self, query: Query) -> Match:
         match = self._matches[query] = Match(query, f"peers-{digest(query)}")
         if not query.named_port:
-            match.cidrs[ANY_PORT] = Counter()
+            match.add_number(ANY_PORT)
         scope = query.peer.namespace
         self._scope.put(match, [scope])
         for identity in self.pods if scope is None else self.namespace_of.to(scope):
@@ -101,14 +106,15 @@ class Peers:
 
     def _count(self, match: Match, number: int, addresses: tuple[str, ...], step: int) -> None:
         if number not in match.cidrs:
+            match.add_number(number)
             self.renumbered.add(match)
-        counts = match.cidrs.setdefault(number, Counter())
+        counts = match.cidrs[number]
         for cidr in map(host_cidr, addresses):
             counts[cidr] += step
             if not counts[cidr]:
                 del counts[cidr]
         if not counts and number != ANY_PORT:
-            del match.cidrs[number]
+            del match.cidrs[number], match.sets[number]
             self.renumbered.add(match)
         self.changed.setdefault((match, number), set()).update(map(host_cidr, addresses))
 

@@ -47,9 +47,8 @@ def compile_group(
             draft.admit_ranges(direction, ports, remote)
             continue
         match = peers.match(remote)
-        for number, cidrs in sorted(match.cidrs.items()):
+        for number, members in sorted(match.sets.items()):
             numbered = Ports(ports.protocol, number, number) if number else ports
-            members = AddressSet(match.name[:14], cidrs.keys())
             draft.admit_set(direction, numbered, match.key(number), members, around.families)
 
     # Most Services are open at every port, and so share a rule.
@@ -72,8 +71,7 @@ def _kept_off_closed_fronts(
     grant: Grant, reading: Reading, fronts: Fronts, around: Surroundings
 ) -> Grant:
     """A hole in a block is many CIDRs, so there is one only where a packet could leak."""
-    closed = fronts.live.lefts() - fronts.open.to(reading.policy.uid)
-    leaks = [each.address for each in closed if grant.is_block_over(each)]
+    leaks = [each.address for each in fronts.closed_under(grant, reading.policy.uid)]
     if not leaks or not isinstance(grant.remote, Ranges):
         return grant
     families = set(map(family_of, leaks))

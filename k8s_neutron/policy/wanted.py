@@ -38,7 +38,8 @@ class Wanted:
         sets = group.sets if group else {}
         for set_key, members in sets.items():
             known = self.sets.get(set_key)
-            if known is None or known.cidrs != members.cidrs:
+            # A view may have every pod, and comparing it with itself would read them all.
+            if known is None or (known is not members and known.cidrs != members.cidrs):
                 self.changed[set_key] = None
             self.sets[set_key] = members
         for set_key in self.uses.put(key, sets):
