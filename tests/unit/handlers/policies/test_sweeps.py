@@ -41,6 +41,7 @@ class OpeningsTest(unittest.TestCase):
                     more = {"addresses": [f"10.96.0.{number}"], "type": "LoadBalancer"}
                     world.add_service(f"web{number}", world.addresses("web")[:1], **more)
                     world.run(LONG)
+                    world.sweep()  # It reads the port that has got another group.
                 self.assertEqual((3, costs[0]), (len(openings(world)), costs[1]))
 
     def test_each_outside_change_is_undone_by_one_sweep(self):
