@@ -19,8 +19,11 @@ class PodPorts(OwnedPorts):
         self._promised: dict[str, Port] = {}  # By owner.
         self._promised_to: dict[str, str] = {}  # By port.
 
-    def promise(self, owner: str, name: str, warm: Port) -> Port:
+    def promise(self, owner: str, name: str, warm: Port) -> Port | None:
+        """None if another has been quicker."""
         with self._lock:
+            if warm.id in self._promised_to or owner in self._promised:
+                return None
             port = self._promised[owner] = replace(warm, owner=owner, name=name)
             self._promised_to[port.id] = owner
         return port
@@ -49,6 +52,13 @@ class PodPorts(OwnedPorts):
         if promised := self._promised.get(owner):
             with self._locks.of(promised.id):
                 self._follow(promised, ports.read(self._neutron, promised.id))
+        return self.remembered(owner)
+
+    def reclaim(self, owner: str, name: str, port_id: str) -> tuple[Port, ...]:
+        """The warm port in a signed annotation, which another controller may have just written."""
+        raw = ports.read(self._neutron, port_id)
+        if raw and ports.owner_of(self._owned, raw, WARM):
+            self.promise(owner, name, Port.parse(raw, owner))
         return self.remembered(owner)
 
     def adopt(self, owner: str) -> None:

@@ -153,7 +153,10 @@ class PodHandler:
         else:
             is_promised = ports == (self.ports.promised(pod.identity),)
             is_known = is_promised or not self.ports.may_exist(pod.identity)
-        return ports if is_known else self.ports.find(pod.identity)
+        ports = ports if is_known else self.ports.find(pod.identity)
+        if announced and all(each.id != announced.port for each in ports):
+            return self.ports.reclaim(pod.identity, pod.full_name, announced.port)
+        return ports
 
     def _get_port(self, pod: Pod, may_create: bool = True) -> Port | Wait:
         guards = self.gate.groups_for(pod) if self.gate else None

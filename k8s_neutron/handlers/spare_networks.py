@@ -34,12 +34,18 @@ class SpareNetworks:
 
     def __post_init__(self) -> None:
         self._locks = KeyedLocks()
-        self._paused_until = float("-inf")
+        self._paused_until: dict[str, float] = {}
+        # A hand-over without an answer may yet arrive, and must not hit another's network.
+        self._unanswered: set[str] = set()
 
     def owners(self) -> list[str]:
         """Of those that are wanted."""
-        is_wanted = self.topology.now.per_namespace and self.clock() >= self._paused_until
-        return [f"{_PREFIX}{number}" for number in range(self.count if is_wanted else 0)]
+        now = self.clock()
+        return [each for each in self._configured() if self._paused_until.get(each, now) <= now]
+
+    def _configured(self) -> list[str]:
+        count = self.count if self.topology.now.per_namespace else 0
+        return [f"{_PREFIX}{number}" for number in range(count)]
 
     def hand_one_to(self, namespace: Namespace) -> bool:
         for owner in filter(is_spare, self.networks.owners()):
@@ -47,15 +53,21 @@ class SpareNetworks:
                 if is_at_rest and (spare := self.builder.ready(owner)) and self._is_current(owner):
                     self.rush.note(namespace.uid)  # Its first pods are likely to follow.
                     self.wake(owner)
-                    if self.networks.hand_over(spare, namespace.uid, namespace.name):
+                    self._unanswered.add(spare.id)
+                    is_given = self.networks.hand_over(spare, namespace.uid, namespace.name)
+                    self._unanswered.discard(spare.id)
+                    if is_given:
                         return True
         return False
 
     def give_way(self) -> None:
         """A namespace lacks quota or addresses that a spare may hold."""
-        self._paused_until = self.clock() + _SECONDS_AFTER_REFUSAL
-        for owner in filter(is_spare, self.networks.owners()):
-            self.wake(owner)
+        for owner in self._configured():
+            self._pause(owner)
+
+    def _pause(self, owner: str) -> None:
+        self._paused_until[owner] = self.clock() + _SECONDS_AFTER_REFUSAL
+        self.wake(owner)
 
     def reconcile(self, owner: str) -> Outcome:
         with self._locks.of(owner):
@@ -73,8 +85,8 @@ class SpareNetworks:
         except Outage:
             raise
         except Problem as problem:
-            LOG.warning("There is no spare network for now: %s", problem)
-            self.give_way()
+            LOG.warning("A spare network is missing for now: %s", problem)
+            self._pause(owner)
             return None
         return Wait("it is to get its tags", 0, polls=False)
 
@@ -86,5 +98,7 @@ class SpareNetworks:
 
     def _is_current(self, owner: str) -> bool:
         """A new namespace must not get a subnet from a pool that is no longer configured."""
-        subnets = (one for each in self.networks.remembered(owner) for one in each.subnets)
-        return {each.pool_id for each in subnets} <= {each.id for each in self.topology.now.pools}
+        found = self.networks.remembered(owner)
+        pool_ids = {one.pool_id for each in found for one in each.subnets}
+        is_of_our_pools = pool_ids <= {each.id for each in self.topology.now.pools}
+        return is_of_our_pools and self._unanswered.isdisjoint(each.id for each in found)

@@ -15,13 +15,12 @@ class Rush:
         self._clock = clock
         self._lock = threading.Lock()
         self._moved_at: OrderedDict[str, float] = OrderedDict()
-        self._since = 0.0
+        self._held_since = self._held_last = float("-inf")
 
     def note(self, key: str) -> None:
         """It has begun to start, or has got a step further."""
         with self._lock:
-            if not self._is_on():
-                self._since = self._clock()
+            self._forget_stuck()
             self._moved_at[key] = self._clock()
             self._moved_at.move_to_end(key)
 
@@ -32,11 +31,17 @@ class Rush:
     def defer(self) -> Wait | None:
         """For a chore, before each of its requests."""
         with self._lock:
-            is_early = self._is_on() and self._clock() - self._since < _LONGEST
-        return Wait("pods are starting", 1) if is_early else None
+            self._forget_stuck()
+            if not self._moved_at:
+                self._held_last = float("-inf")
+                return None
+            now = self._clock()
+            if now - self._held_last > _SECONDS_WITHOUT_PROGRESS:
+                self._held_since = now
+            self._held_last = now
+            return Wait("pods are starting", 1) if now - self._held_since < _LONGEST else None
 
-    def _is_on(self) -> bool:
+    def _forget_stuck(self) -> None:
         stuck_since = self._clock() - _SECONDS_WITHOUT_PROGRESS
         while self._moved_at and next(iter(self._moved_at.values())) <= stuck_since:
             self._moved_at.popitem(last=False)
-        return bool(self._moved_at)

@@ -38,6 +38,7 @@ class Warmth:
         self._rush = rush
         self._clock = clock = common.clock
         self._urgent_until = float("-inf")
+        self._vacated: set[str] = set()
         self.stock = stock = Stock(
             pods=common.pods,
             nodes=common.nodes,
@@ -50,6 +51,7 @@ class Warmth:
             is_group_current=is_group_current,
             replan=self.replan,
             wake_pod=common.queues["pod"].add,
+            clock=clock,
         )
         neutron, events = common.owned.neutron, common.events
         self._planner = Planner(stock, common.namespaces, places, neutron, events, settings, clock)
@@ -63,8 +65,6 @@ class Warmth:
         for port in stock.free():
             if port.id in holders:  # Whatever its entry says: a backup may have brought that back.
                 stock.write_off(port, holders[port.id])
-        for uid in {node_of(each.owner) for each in stock.free()}:
-            self._keeper.take_inventory(uid)
         for (pool, network_id), held in Counter(
             (e.owner, e.network_id) for e in stock.free()
         ).items():
@@ -88,8 +88,13 @@ class Warmth:
     def vacate(self, group_id: str) -> bool:
         """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""
         uids = {node_of(each.owner) for each in self.stock.free() if group_id in each.group_ids}
-        if uids:
-            self.sweep()
+        if not uids:
+            self._vacated.discard(group_id)
+        elif group_id not in self._vacated:
+            self._vacated.add(group_id)
+            self.replan()
+            for uid in uids:
+                self._queue.add(uid)
         return bool(uids)
 
     def reconcile(self, key: str) -> Outcome:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,6 +20,7 @@ LOG = logging.getLogger(__name__)
 
 _SECONDS_AFTER_REFUSAL = 1200
 _SECONDS_TO_TURN_ACTIVE = 60  # After that, only sweeps look.
+_SECONDS_FOR_ANNOTATION = 5  # A controller that has just ended may have sent one.
 _NOT_WANTED = Target(0, None)
 _AWAITS_PLAN = Wait("the pools are to be sized anew", 2, polls=False)
 
@@ -40,7 +41,8 @@ class Keeper:
         )
         self._lock = threading.Lock()
         self._doubted: set[str] = set()  # Pools for which a create has had no answer, or not yet.
-        self._unoffered: set[str] = set()  # Ports that are known to be new, and have no entry yet.
+        self._unoffered = self.stock.unoffered
+        self._suspects: dict[str, dict[str, float]] = {}  # By Node and port, since when.
         self._inactive: dict[str, float] = {}  # New ports that an agent is to report, until when.
 
     def tend(self, uid: str) -> Outcome:
@@ -48,29 +50,35 @@ class Keeper:
         for pool in [each for each in self._doubted.copy() if node_of(each) == uid]:
             self._warm.look_for(pool)
             self._doubted.remove(pool)
-        self.take_inventory(uid)
+        with self._shelves.lock(uid):
+            entries = self._shelves.entries(node) if node else {}
+            has_suspects = self._write_off_strays(uid, entries, is_gone=node is None)
+            if node and (stale := entries.keys() - {each.id for each in self.stock.free(uid)}):
+                self._shelves.withdraw(node, stale)
+        if has_suspects:
+            return Wait("a pod may yet turn out to have a port that is not on offer", 1)
         if node is None:
             return None
         if (step := next(self._steps(node), None)) is None:
             return self._await_agent(uid)
         return self.defer() or step() or Wait("there may be more to do", 0, polls=False)
 
-    def take_inventory(self, uid: str) -> None:
-        """Only a port with an entry is free, and only an entry with a port stays."""
-        node = self.stock.nodes.get(uid)
-        with self._shelves.lock(uid):
-            entries = self._shelves.entries(node) if node else {}
-            free = self.stock.free(uid)
-            new = self._unoffered.copy() if node else set()
-            strays = [each for each in free if not entries.get(each.id) and each.id not in new]
-            holders = self.stock.holders(strays)
-            for port in strays:
-                self._unoffered.discard(port.id)
+    def _write_off_strays(self, uid: str, entries: Mapping[str, bool], is_gone: bool) -> bool:
+        """Only a port with an entry is free. Tells whether any is still in its grace."""
+        self._unoffered.difference_update(each for each in entries if entries[each])
+        new = set() if is_gone else self._unoffered.copy()
+        strays = [e for e in self.stock.free(uid) if not entries.get(e.id) and e.id not in new]
+        holders, now = self.stock.holders(strays), self.clock()
+        known, suspects = self._suspects.pop(uid, {}), {}
+        for port in strays:
+            since = known.get(port.id, now)
+            if port.id in holders or now - since >= _SECONDS_FOR_ANNOTATION:
                 self.stock.write_off(port, holders.get(port.id))
-            # One whose reply was lost may be taken from now on, and must never be offered again.
-            self._unoffered.difference_update(each for each in entries if entries[each])
-            if node and (stale := entries.keys() - {each.id for each in self.stock.free(uid)}):
-                self._shelves.withdraw(node, stale)
+            else:
+                suspects[port.id] = since
+        if suspects:
+            self._suspects[uid] = suspects
+        return bool(suspects)
 
     def _steps(self, node: Node) -> Iterator[Callable[[], Outcome]]:
         targets = self._pools.targets
@@ -134,7 +142,7 @@ class Keeper:
             self._hold_down(port.owner, 0, _SECONDS_AFTER_REFUSAL)
             return self._discard(node, port) or _AWAITS_PLAN
         with self._shelves.lock(node.uid):
-            if not self.stock.pod_ports.is_promised(port.id):
+            if port.id in self._unoffered:
                 self._shelves.offer(node, interface)
             self._unoffered.discard(port.id)
         return None
@@ -144,8 +152,7 @@ class Keeper:
         if self._warm.read(port.id) is None:
             return None
         with self._shelves.lock(node.uid):
-            is_new = port.id in self._unoffered and not self.stock.pod_ports.is_promised(port.id)
-            if not self._shelves.take_one(node, [port.id]) and not is_new:
+            if not self._shelves.take_one(node, [port.id]) and port.id not in self._unoffered:
                 return None
             self._unoffered.discard(port.id)
         self._warm.delete(port.id)

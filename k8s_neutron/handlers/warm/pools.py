@@ -88,7 +88,7 @@ class Pools:
         size = max(needed, settings.least) if needed or key in survey.in_use else 0
         size = min(size, settings.most if pool.placement else min(held, settings.most))
         scopes = CLUSTER, pool.network_id, node_of(key), key
-        return Wish(key, size, scopes, held, pool.demand.last, is_idle=not needed)
+        return Wish(key, size, scopes, burst, held, pool.demand.last, is_idle=not needed)
 
     def _limits(self, survey: Survey) -> dict[str, int]:
         now = self._clock()

@@ -40,6 +40,7 @@ class Wish:
     pool: str
     size: int
     scopes: tuple[str, ...]  # Each that has a limit counts its ports.
+    burst: int = 0
     held: int = 0
     last_used: float = 0
     is_idle: bool = False
@@ -48,9 +49,10 @@ class Wish:
 def share_out(wishes: Iterable[Wish], limits: Mapping[str, int]) -> dict[str, int]:
     """A port at a time to each in turn. Idle pools get what the others leave.
 
-    Where a round cannot be finished, ports stay where they are, since moving one costs requests.
+    Where a round cannot be finished, the pools that pods have come for are first. Among equals,
+    ports stay where they are, since moving one costs requests.
     """
-    ordered = sorted(wishes, key=lambda each: (-each.held, -each.last_used, each.pool))
+    ordered = sorted(wishes, key=lambda e: (-e.burst, -e.held, -e.last_used, e.pool))
     room, shares = dict(limits), {each.pool: 0 for each in ordered}
 
     def grant(wish: Wish) -> bool:

@@ -1,7 +1,7 @@
 """Hands warm ports to pods, without a request to Neutron. No port goes to two."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from k8s_neutron.cloud.networks import Placement
@@ -15,10 +15,13 @@ from k8s_neutron.handlers.warm.shelves import Shelves
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
 SECONDS_OF_SHORTAGE = 120
+
+_SECONDS_AFTER_REFUSAL = 15
 
 
 @dataclass
@@ -34,6 +37,12 @@ class Stock:
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
     replan: Callable[[bool], object]  # It is told whether a pod waits for that.
     wake_pod: Callable[[str], object]
+    clock: Callable[[], float]
+
+    def __post_init__(self) -> None:
+        # Ports that are known to be new, and have no entry yet. Only these may get one.
+        self.unoffered: set[str] = set()
+        self._shunned_until: dict[str, float] = {}  # By Node.
 
     def free(self, scope: str = CLUSTER) -> list[Port]:
         """In the cluster, on a network, on a node or in a pool. The oldest come first."""
@@ -54,9 +63,22 @@ class Stock:
         self.replan(False)
         with self.shelves.lock(node.uid):
             fit = {each.id: each for each in self.free(pool) if self.fits(each, node, placement)}
-            if (port_id := self.shelves.take_one(node, list(fit))) is None:
+            if (port_id := self._take_entry(node, list(fit))) is None:
                 return None
+            self.unoffered.discard(port_id)  # The reply to its offer may have been lost.
             return self.pod_ports.promise(pod.identity, pod.full_name, fit[port_id])
+
+    def _take_entry(self, node: Node, port_ids: Sequence[str]) -> str | None:
+        """A webhook for ConfigMaps may be down, and may be waiting for this very pod."""
+        if self.clock() < self._shunned_until.get(node.uid, float("-inf")):
+            return None
+        self._shunned_until.pop(node.uid, None)
+        try:
+            return self.shelves.take_one(node, port_ids)
+        except Problem as problem:
+            LOG.warning("Pods on %s get no warm ports for now: %s", node.name, problem)
+            self._shunned_until[node.uid] = self.clock() + _SECONDS_AFTER_REFUSAL
+            return None
 
     def fits(self, port: Port, node: Node, placement: Placement | None) -> bool:
         """Someone may have changed it since it was made."""
@@ -97,5 +119,6 @@ class Stock:
         else:
             owner, name = f"stray-{port.id}", port.name
             LOG.info("The warm port %s is no longer on offer, and will be deleted", port.id)
+        self.unoffered.discard(port.id)
         self.pod_ports.promise(owner, name, port)
         self.wake_pod(owner)

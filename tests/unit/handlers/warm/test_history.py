@@ -66,6 +66,8 @@ class History(WarmWorld):
                     self.controller.sweep()
         except Crash:
             self.is_calm = True
+            for name in [each for each in list(self.pods)[-3:] if self.chance.random() < 0.5]:
+                self.kube.delete_pod(name, self.pods.pop(name))
             self.restart()
         self.is_calm = True
 

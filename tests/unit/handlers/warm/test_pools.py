@@ -2,6 +2,7 @@ import unittest
 from dataclasses import replace
 
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.kube.client import KubeError
 from tests.unit.handlers.warm.world import MAP, WarmWorld, down
 
 
@@ -48,7 +49,7 @@ class TakingTest(unittest.TestCase):
         used = self.world.interface("a")["port"]
         self.world.kube.delete_pod("a")
         self.world.restart()
-        self.world.run(10)
+        self.world.start(*names(3), seconds=10)
         self.assertEqual([], self.cloud.all("port", id=used))
 
     def test_an_entry_from_a_backup_does_not_give_a_running_pods_port_away(self):
@@ -78,6 +79,59 @@ class TakingTest(unittest.TestCase):
         self.assertFalse({self.world.interface(each)["port"] for each in names(3)} & set(self.warm))
         left = [each for each in self.cloud.ports if each["id"] in self.warm]
         self.assertEqual([taken], left)
+
+    def test_a_pod_that_has_taken_a_deleted_port_gets_another(self):
+        for port in self.warm.values():
+            self.cloud.delete("port", port)
+        self.world.start("a", seconds=30)
+        (port,) = self.cloud.all("port", name="default/a")
+        self.assertEqual(port["id"], self.world.interface("a")["port"])
+
+    def test_an_offer_that_comes_late_does_not_bring_a_used_port_back(self):
+        kube, late = self.world.kube, []
+        patch = kube.patch
+
+        def hold_back_one_offer(path, change):
+            if not late and any(change.get("data", {}).values()):
+                late.append((path, change))
+                down()
+            return patch(path, change)
+
+        kube.patch = hold_back_one_offer
+        with self.assertLogs(level="WARNING"):
+            self.world.start("a", seconds=15)
+        self.world.start(*names(3), seconds=1)
+        self.assertRaises(KubeError, patch, *late[0])
+
+    def test_a_config_map_that_cannot_be_written_stops_no_pod_and_no_start(self):
+        def refuse(method, path, query):
+            if method == "PATCH" and path.startswith(MAP):
+                raise KubeError(500, "failed calling webhook")
+
+        self.cloud.delete("port", next(iter(self.warm.values())))
+        self.world.kube.before_request = refuse
+        self.world.restart()
+        with self.assertLogs(level="WARNING"):
+            self.world.start("a", seconds=2)
+        self.assertNotIn(self.world.interface("a")["port"], self.warm)
+
+    def test_a_port_that_an_outgoing_controller_has_just_given_stays_with_its_pod(self):
+        world, outgoing = self.world, self.world.controller
+        world.restart()
+        incoming, world.controller = world.controller, outgoing
+        world.start("a", seconds=1)
+        given, world.controller = world.interface("a"), incoming
+        for cache in incoming.caches[1:]:  # All but the pods.
+            cache.catch_up()
+        world.work()
+        world.run(20)
+        self.assertEqual(given, world.interface("a"))
+        self.assertEqual("default/a", self.cloud.store["port"][given["port"]]["name"])
+
+    def test_pods_that_never_stop_coming_do_not_keep_a_pool_empty(self):
+        for name in names(40):
+            self.world.start(name, seconds=1)
+        self.assertGreater(len(self.world.warm()), 3)
 
     def test_a_forged_entry_is_removed(self):
         for node in ("n1", "n2"):
@@ -132,6 +186,15 @@ class SizeTest(unittest.TestCase):
         world.start(*names(5), seconds=20)
         shared = [e for e in world.warm().values() if e["network_id"] == world.cloud.network["id"]]
         self.assertEqual((5, 7), (len(shared), len(world.warm())))
+
+    def test_a_namespace_that_asks_for_all_leaves_some_to_one_that_starts_pods(self):
+        world = WarmWorld(total=2)
+        world.kube.add("namespaces", "greedy")
+        world.ask("1", "greedy")
+        world.start("a", seconds=15)
+        warm = world.warm()
+        world.start("b", seconds=1)
+        self.assertIn(world.interface("b")["port"], warm)
 
     def test_a_namespace_asks_ahead_up_to_the_cap(self):
         for text, size, words in (

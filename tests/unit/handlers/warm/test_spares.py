@@ -38,6 +38,29 @@ class SpareNetworksTest(unittest.TestCase):
         self.assertEqual([1, 1, 1], [len(each) for each in (*found, self.world.spares())])
         self.assertIn([self.spare], found)
 
+    def test_a_hand_over_that_comes_late_hits_no_namespaces_network(self):
+        def lose_one(method, path):
+            if method == "PUT":
+                self.cloud.before_request = lambda method, path: None
+                down()
+
+        self.cloud.before_request = lose_one
+        for name in "ab":
+            self.world.kube.add("namespaces", name)
+        with self.assertLogs(level="WARNING"):
+            self.world.run(20)
+        self.assertEqual([], self.cloud.all("network", id=self.spare["id"]))
+
+    def test_those_that_fit_stay_when_one_more_does_not(self):
+        self.cloud.quotas["network"] = len(self.cloud.all("network")) + 1
+        self.world.ahead = replace(self.world.ahead, spare_networks=3)
+        self.world.restart()
+        with self.assertLogs(level="WARNING"):
+            self.world.run(20)
+            kept = self.world.spares()
+            self.world.idle(700)
+        self.assertEqual((2, kept), (len(kept), self.world.spares()))
+
     def test_one_that_someone_has_taken_over_is_left_alone(self):
         self.spare["description"] = "mine"
         uid = self.world.kube.add("namespaces", "new")
