@@ -51,11 +51,19 @@ class Attachments:
         """Unless a pod has the port: the news that it is on offer may be old."""
         port = interface.port
         with self.holding(port):
-            is_unused = short_id(port) in self.parked() or not self._wiring.has_device(port)
-            if is_unused and all(each.port != port for each in self._records.all()):
+            is_parked = short_id(port) in self.parked()
+            if any(each.port == port for each in self._records.all()):
+                return
+            if is_parked and _is_sound_and_parked(self._wiring.plug_of(interface.ovs_device)):
+                self._wiring.finish_plugging(interface)
+            elif is_parked or not self._wiring.has_device(port):
                 datapath = self._wiring.prepare(interface)
                 self._clear(port)
-                self._wiring.park(interface, datapath)
+                try:
+                    self._wiring.park(interface, datapath)
+                except Problem:
+                    self._wiring.cut(port)  # Half of a hybrid plug lets frames reach the host.
+                    raise
 
     def unpark(self, short: str) -> None:
         with self.holding(short):
@@ -108,14 +116,9 @@ class Attachments:
                 LOG.info("Removing what is left of port %s of %s", record.port, record.pod)
                 self._cut(record)
             elif is_current and is_whole:
+                # ADD has had no time for this. The mark stands in for a record that gets lost.
                 with contextlib.suppress(Outage):
-                    self._mark(record)
-
-    def _mark(self, record: Record) -> None:
-        """ADD has had no time for this. The mark stands in for a record that gets lost."""
-        interface = record.interface
-        if _is_sound_and_parked(self._wiring.plug_of(interface.ovs_device)):
-            self._wiring.plug(interface, record.attachment, self._wiring.prepare(interface))
+                    self._wiring.mark_taken(record.interface, record.attachment)
 
     def _sweep_rows(self) -> None:
         with contextlib.suppress(Outage):

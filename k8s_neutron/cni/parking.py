@@ -36,6 +36,7 @@ class Parking:
         self._clock = clock
         self._changed = threading.Event()
         self._unwanted_since: dict[str, float] = {}  # By short id.
+        self._finished: set[str] = set()  # A crash may have left the others half done.
         self._trouble: str | None = None
         maps.tell(lambda keys: self.look_soon())
 
@@ -61,10 +62,11 @@ class Parking:
             self._trouble = str(error)
 
     def _converge(self, is_stopping: Callable[[], bool]) -> None:
-        offered, ready = self._offered(), self._attachments.parked_and_plugged()
+        offered = self._offered()
+        self._finished &= self._attachments.parked_and_plugged()
         steps: list[Callable[[], None]]
         steps = [partial(self._attachments.unpark, each) for each in self._overdue(offered)]
-        steps += [partial(self._park, each) for each in offered if each not in ready]
+        steps += [partial(self._park, each) for each in offered if each not in self._finished]
         try_all(each for each in steps if not is_stopping())
 
     def _offered(self) -> Mapping[str, str]:
@@ -90,3 +92,4 @@ class Parking:
             except Untrusted as flaw:
                 raise Problem("BadNodeMap", f"The entry of {port[:36]!r} {flaw}.") from None
             self._attachments.park(interface)
+            self._finished.add(port)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
+from k8s_neutron.cloud.namespace_networks import NamespaceNetwork, NamespaceNetworks
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_builder import NetworkBuilder
 from k8s_neutron.kube.namespace import Namespace
@@ -16,6 +16,7 @@ LOG = logging.getLogger(__name__)
 
 _PREFIX = "spare-"  # Of an owner, in place of a namespace's UID.
 _SECONDS_AFTER_REFUSAL = 600
+_SECONDS_RESERVED = 60
 
 
 def is_spare(owner: str) -> bool:
@@ -35,8 +36,8 @@ class SpareNetworks:
     def __post_init__(self) -> None:
         self._locks = KeyedLocks()
         self._paused_until: dict[str, float] = {}
-        # A hand-over without an answer may yet arrive, and must not hit another's network.
-        self._unanswered: set[str] = set()
+        # A hand-over that has failed may yet arrive, so that network is for no other namespace.
+        self._reserved: dict[str, tuple[str, float]] = {}  # By id: for which, and since when.
 
     def owners(self) -> list[str]:
         """Of those that are wanted."""
@@ -50,15 +51,21 @@ class SpareNetworks:
     def hand_one_to(self, namespace: Namespace) -> bool:
         for owner in filter(is_spare, self.networks.owners()):
             with self._locks.attempt(owner) as is_at_rest:
-                if is_at_rest and (spare := self.builder.ready(owner)) and self._is_current(owner):
+                if is_at_rest and (spare := self._spare_for(namespace, owner)):
                     self.rush.note(namespace.uid)  # Its first pods are likely to follow.
                     self.wake(owner)
-                    self._unanswered.add(spare.id)
+                    self._reserved[spare.id] = namespace.uid, self.clock()
                     is_given = self.networks.hand_over(spare, namespace.uid, namespace.name)
-                    self._unanswered.discard(spare.id)
+                    del self._reserved[spare.id]
                     if is_given:
                         return True
         return False
+
+    def _spare_for(self, namespace: Namespace, owner: str) -> NamespaceNetwork | None:
+        for spare in self.networks.remembered(owner):
+            if spare.id in self._reserved:
+                return spare if self._reserved[spare.id][0] == namespace.uid else None
+        return self.builder.ready(owner) if self._is_current(owner) else None
 
     def give_way(self) -> None:
         """A namespace lacks quota or addresses that a spare may hold."""
@@ -101,4 +108,5 @@ class SpareNetworks:
         found = self.networks.remembered(owner)
         pool_ids = {one.pool_id for each in found for one in each.subnets}
         is_of_our_pools = pool_ids <= {each.id for each in self.topology.now.pools}
-        return is_of_our_pools and self._unanswered.isdisjoint(each.id for each in found)
+        reserved = (self._reserved[each.id][1] for each in found if each.id in self._reserved)
+        return is_of_our_pools and all(self.clock() - each < _SECONDS_RESERVED for each in reserved)

@@ -82,6 +82,10 @@ class Bridge:
         except exception.PlugException as error:
             raise _failure("plug", interface.port, error) from None
 
+    def mark_taken(self, device: str, attachment: str) -> None:
+        """For a row that was parked. Plugging it again might change its VLAN."""
+        self._ovsdb.replace_instance(device, _mark(PARKED), _mark(attachment))
+
     def unplug(self, plug: Plug) -> None:
         if bridge := self._ovsdb.bridge_of(plug.device):
             is_hybrid = plug.device.startswith("qvo")
@@ -99,9 +103,12 @@ def _as_plug(row: Row) -> Plug | None:
     return None
 
 
+def _mark(attachment: str) -> str:
+    return f"6b38736e-0001-8{attachment[:3]}-8{attachment[3:6]}-{attachment[6:]}"
+
+
 def _instance(attachment: str) -> Any:
-    mark = f"6b38736e-0001-8{attachment[:3]}-8{attachment[3:6]}-{attachment[6:]}"
-    return objects.instance_info.InstanceInfo(uuid=mark, name="pod")
+    return objects.instance_info.InstanceInfo(uuid=_mark(attachment), name="pod")
 
 
 def _os_vif(port: str, is_hybrid: bool, bridge: str, datapath: str | None) -> Any:

@@ -1,4 +1,4 @@
-"""A live, read-only view of the node's OVSDB. os-vif does the writing."""
+"""A live view of the node's OVSDB. os-vif makes and removes the rows."""
 
 import threading
 from collections.abc import Callable
@@ -17,6 +17,7 @@ _COLUMNS = {
     "Interface": ["name", "external_ids", "error"],
 }
 _RECONNECT_MILLISECONDS = 1000
+_INSTANCE = "vm-uuid"
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,17 @@ class Ovsdb:
                     return str(bridge.name)
             return None
 
+    def replace_instance(self, name: str, old: str, new: str) -> None:
+        """Only sends the request, so the caller looks again later."""
+        with self._lock:
+            for row in self._table("Interface"):
+                if row.name == name and row.external_ids.get(_INSTANCE) == old:
+                    change = idl.Transaction(self._idl)
+                    row.verify("external_ids")
+                    row.external_ids = {**row.external_ids, _INSTANCE: new}
+                    change.commit()
+                    return
+
     def _table(self, name: str) -> Any:
         if trouble := self.trouble:
             raise Outage("OvsUnavailable", trouble)
@@ -113,7 +125,7 @@ def _parse(row: Any) -> Row:
     return Row(
         name=row.name,
         port=ids.get("iface-id"),
-        instance=ids.get("vm-uuid"),
+        instance=ids.get(_INSTANCE),
         installed=ids.get("ovn-installed") == "true",
         error=next(iter(row.error), None),
     )

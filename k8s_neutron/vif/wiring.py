@@ -48,10 +48,13 @@ class Wiring(Protocol):
     ) -> str:
         """Returns the MAC of the host's end."""
 
-    def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
-        """Makes the row for a veth, or gives the one that exists this mark."""
-
     def park(self, interface: Interface, datapath: str) -> None: ...
+
+    def finish_plugging(self, interface: Interface) -> None:
+        """What follows the row. It may be repeated, as after a crash."""
+
+    def mark_taken(self, interface: Interface, attachment: str) -> None:
+        """Does nothing unless the row is marked as parked, and never waits."""
 
     def parked(self) -> set[str]:
         """The short ids of the ports whose far end is on the node."""
@@ -104,8 +107,14 @@ class OvsWiring:
 
     def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
         self._bridge.plug(interface, attachment, datapath)
+        self.finish_plugging(interface)
+
+    def finish_plugging(self, interface: Interface) -> None:
         if interface.kind == model.HYBRID:
             links.join_hybrid_bridge(interface.to_json())
+
+    def mark_taken(self, interface: Interface, attachment: str) -> None:
+        self._bridge.mark_taken(interface.ovs_device, attachment)
 
     def park(self, interface: Interface, datapath: str) -> None:
         parking.create_veth(interface.to_json())
@@ -117,8 +126,8 @@ class OvsWiring:
     def take_parked(self, interface: Interface, sandbox: Sandbox, datapath: str) -> str | None:
         described, in_pod = interface.to_json(), leaves_checksums_open(datapath)
         mac = pod.take_parked(described, sandbox.netns, sandbox.ifname, in_pod)
-        if mac and interface.kind == model.HYBRID:
-            links.join_hybrid_bridge(described)  # A crash may have come before that.
+        if mac:
+            self.finish_plugging(interface)
         return mac
 
     def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:

@@ -236,6 +236,8 @@ class CniTest(LabTest):
     def test_a_daemon_that_has_lost_its_records_still_cleans_up(self):
         self.sandbox.add()
         cni.call("GC", cniVersion="1.1.0")  # Its sweep marks a row that was parked.
+        mark = ("ovs-vsctl", "get", "Interface", self.tap, "external_ids:vm-uuid")
+        lab.eventually("the mark", lambda: "-ffffffffffff" not in hosts.on("n1", *mark))
         self.stop("daemon-n1")
         for file in layout.on_disk("n1", "/var/lib/k8s-neutron").rglob("*.json"):
             if self.sandbox.id in file.read_text():

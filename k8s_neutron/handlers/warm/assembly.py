@@ -45,13 +45,12 @@ class Warmth:
             key=common.key,
             warm=common.warm_ports,
             pod_ports=common.pod_ports,
-            shelves=Shelves(common.kube, common.maps, common.key),
+            shelves=Shelves(common.kube, common.maps, common.key, clock),
             pools=Pools(settings, clock),
             host_map=host_map,
             is_group_current=is_group_current,
             replan=self.replan,
             wake_pod=common.queues["pod"].add,
-            clock=clock,
         )
         neutron, events = common.owned.neutron, common.events
         self._planner = Planner(stock, common.namespaces, places, neutron, events, settings, clock)

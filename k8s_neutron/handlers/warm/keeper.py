@@ -72,8 +72,11 @@ class Keeper:
         known, suspects = self._suspects.pop(uid, {}), {}
         for port in strays:
             since = known.get(port.id, now)
-            if port.id in holders or now - since >= _SECONDS_FOR_ANNOTATION:
-                self.stock.write_off(port, holders.get(port.id))
+            holder = holders.get(port.id)
+            is_due = now - since >= _SECONDS_FOR_ANNOTATION
+            # A pod is promised one port at a time.
+            if not self.stock.pod_ports.promised(holder.identity) if holder else is_due:
+                self.stock.write_off(port, holder)
             else:
                 suspects[port.id] = since
         if suspects:

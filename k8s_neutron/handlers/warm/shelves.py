@@ -5,7 +5,7 @@ gets the port. Each write names the version that it changes, so none that comes 
 """
 
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.cache import Cache
@@ -13,16 +13,21 @@ from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.node import WARM_ENTRY, Node, NodeMap, node_map_name
 from k8s_neutron.runtime.locks import KeyedLocks
-from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import Interface
 
 _TRIES = 3
+_SECONDS_OF_DISTRUST = 60
 
 
 class Shelves:
     """Whoever calls it for a node holds that node's lock."""
 
-    def __init__(self, kube: Kube, maps: Cache[NodeMap], key: SigningKey) -> None:
+    def __init__(
+        self, kube: Kube, maps: Cache[NodeMap], key: SigningKey, clock: Callable[[], float]
+    ) -> None:
+        self._clock = clock
+        self._failed_at: dict[str, float] = {}  # By name.
         self._kube = kube
         self._maps = maps
         self._key = key
@@ -46,6 +51,11 @@ class Shelves:
         """As the watch has it. This needs no lock."""
         found = self._maps.get(node_map_name(node.name))
         return bool(found and found.warm)
+
+    def has_failed_lately(self, node: Node) -> bool:
+        """This needs no lock either, which a write that hangs may hold."""
+        failed_at = self._failed_at.get(node_map_name(node.name), float("-inf"))
+        return self._clock() - failed_at < _SECONDS_OF_DISTRUST
 
     def offer(self, node: Node, interface: Interface) -> None:
         self._insist(node, {interface.port: self._key.sign_warm(node.name, interface)})
@@ -80,11 +90,13 @@ class Shelves:
                 raw = self._kube.create(CONFIG_MAPS, {"metadata": node.map_metadata, "data": data})
             else:
                 return True
-        except KubeError as error:
-            if error.status not in (404, 409):
+        except Problem as error:
+            if not isinstance(error, KubeError) or error.status not in (404, 409):
+                self._failed_at[shelf.name] = self._clock()
                 raise
             self._read(node)
             return False
+        self._failed_at.pop(shelf.name, None)
         self._newer[shelf.name] = NodeMap.parse(raw)
         return True
 

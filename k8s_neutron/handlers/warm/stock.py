@@ -1,7 +1,7 @@
 """Hands warm ports to pods, without a request to Neutron. No port goes to two."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from k8s_neutron.cloud.networks import Placement
@@ -21,8 +21,6 @@ LOG = logging.getLogger(__name__)
 
 SECONDS_OF_SHORTAGE = 120
 
-_SECONDS_AFTER_REFUSAL = 15
-
 
 @dataclass
 class Stock:
@@ -37,12 +35,10 @@ class Stock:
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
     replan: Callable[[bool], object]  # It is told whether a pod waits for that.
     wake_pod: Callable[[str], object]
-    clock: Callable[[], float]
 
     def __post_init__(self) -> None:
         # Ports that are known to be new, and have no entry yet. Only these may get one.
         self.unoffered: set[str] = set()
-        self._shunned_until: dict[str, float] = {}  # By Node.
 
     def free(self, scope: str = CLUSTER) -> list[Port]:
         """In the cluster, on a network, on a node or in a pool. The oldest come first."""
@@ -61,24 +57,19 @@ class Stock:
         pool = pool_key(node.uid, placement)
         self.pools.note(pool, placement, pod.identity)
         self.replan(False)
+        if self.shelves.has_failed_lately(node):
+            return None  # A webhook for ConfigMaps may be down, and waiting for this very pod.
         with self.shelves.lock(node.uid):
             fit = {each.id: each for each in self.free(pool) if self.fits(each, node, placement)}
-            if (port_id := self._take_entry(node, list(fit))) is None:
+            try:
+                port_id = self.shelves.take_one(node, list(fit))
+            except Problem as problem:
+                LOG.warning("Pods on %s get no warm ports for now: %s", node.name, problem)
+                return None
+            if port_id is None:
                 return None
             self.unoffered.discard(port_id)  # The reply to its offer may have been lost.
             return self.pod_ports.promise(pod.identity, pod.full_name, fit[port_id])
-
-    def _take_entry(self, node: Node, port_ids: Sequence[str]) -> str | None:
-        """A webhook for ConfigMaps may be down, and may be waiting for this very pod."""
-        if self.clock() < self._shunned_until.get(node.uid, float("-inf")):
-            return None
-        self._shunned_until.pop(node.uid, None)
-        try:
-            return self.shelves.take_one(node, port_ids)
-        except Problem as problem:
-            LOG.warning("Pods on %s get no warm ports for now: %s", node.name, problem)
-            self._shunned_until[node.uid] = self.clock() + _SECONDS_AFTER_REFUSAL
-            return None
 
     def fits(self, port: Port, node: Node, placement: Placement | None) -> bool:
         """Someone may have changed it since it was made."""
@@ -98,23 +89,25 @@ class Stock:
             self.replan(True)
         return bool(held)
 
-    def holders(self, ports: Iterable[Port]) -> dict[str, Pod]:
-        """By port, the pod that a signed annotation gives it to, or else that runs on it."""
+    def holders(self, ports: Sequence[Port]) -> dict[str, Pod]:
+        """By port, the pod that a signed annotation gives it to, or that runs on it without."""
         ids = {port.id for port in ports}
         places = {(e.binding.host, address): e.id for e in ports for _, address in e.addresses}
         found: dict[str, Pod] = {}
         for pod in self.pods.snapshot().values() if ids else ():
-            if vif := self.key.vif_of(pod):
-                named = {vif.primary.port} & ids
-            else:
-                host = self.host_map.host_of(str(pod.node))
-                named = {places[host, each] for each in pod.addresses if (host, each) in places}
-            found |= dict.fromkeys(named, pod)
+            host = self.host_map.host_of(str(pod.node))
+            used = [each for each in pod.addresses if pod.needs_port and (host, each) in places]
+            is_named = any(each in (pod.annotation or "") for each in ids)
+            if (used or is_named) and (vif := self.key.vif_of(pod)):
+                found |= dict.fromkeys({vif.primary.port} & ids, pod)
+                announced = {each.partition("/")[0] for each in vif.primary.addresses}
+                used = [each for each in used if each not in announced]
+            found |= {places[host, each]: pod for each in used}
         return found
 
     def write_off(self, port: Port, holder: Pod | None) -> None:
         """It may have served a pod. If none has it, it ends like the port of one that has gone."""
-        if holder and not self.pod_ports.promised(holder.identity):
+        if holder:
             owner, name = holder.identity, holder.full_name
         else:
             owner, name = f"stray-{port.id}", port.name

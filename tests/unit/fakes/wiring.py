@@ -42,6 +42,13 @@ class FakeWiring:
     def park(self, interface, datapath):
         self.connect(interface, None, PARKED, datapath)
 
+    def finish_plugging(self, interface):
+        self._step()
+
+    def mark_taken(self, interface, attachment):
+        if (row := self.rows.get(interface.port)) and row.attachment == PARKED:
+            self.rows[interface.port] = replace(row, attachment=attachment)
+
     def parked(self):
         return {port[:11] for port, sandbox in self.devices.items() if sandbox is None}
 

@@ -128,6 +128,22 @@ class TakingTest(unittest.TestCase):
         self.assertEqual(given, world.interface("a"))
         self.assertEqual("default/a", self.cloud.store["port"][given["port"]]["name"])
 
+    def test_a_pod_keeps_the_port_that_it_runs_on_when_two_controllers_gave_it_one(self):
+        world, path = self.world, "/api/v1/namespaces/default/pods/a"
+        world.start("a", seconds=1)
+        given = world.interface("a")
+        world.report_address("a")
+        status = world.kube.pod("a")["status"]
+        unaware = {"metadata": {"annotations": {"k8s-neutron.io/vif": None}}, "status": None}
+        world.kube.patch(path, unaware)
+        world.restart()
+        world.run(1)
+        self.assertNotEqual(given, world.interface("a"))
+        world.kube.patch(path, {"status": status})
+        world.run(20)
+        ports = [each["id"] for each in self.cloud.all("port", name="default/a")]
+        self.assertEqual((given, [given["port"]]), (world.interface("a"), ports))
+
     def test_pods_that_never_stop_coming_do_not_keep_a_pool_empty(self):
         for name in names(40):
             self.world.start(name, seconds=1)

@@ -38,18 +38,20 @@ class SpareNetworksTest(unittest.TestCase):
         self.assertEqual([1, 1, 1], [len(each) for each in (*found, self.world.spares())])
         self.assertIn([self.spare], found)
 
-    def test_a_hand_over_that_comes_late_hits_no_namespaces_network(self):
+    def test_a_hand_over_that_may_yet_arrive_reserves_the_network(self):
         def lose_one(method, path):
             if method == "PUT":
                 self.cloud.before_request = lambda method, path: None
                 down()
 
         self.cloud.before_request = lose_one
-        for name in "ab":
-            self.world.kube.add("namespaces", name)
+        first = self.world.kube.add("namespaces", "first")
         with self.assertLogs(level="WARNING"):
-            self.world.run(20)
-        self.assertEqual([], self.cloud.all("network", id=self.spare["id"]))
+            self.world.run(1)
+        self.world.kube.add("namespaces", "second")
+        self.world.clock.now -= 1  # Before the first one's retry.
+        self.world.run(20)
+        self.assertEqual([self.spare], self.world.networks_of(first))
 
     def test_those_that_fit_stay_when_one_more_does_not(self):
         self.cloud.quotas["network"] = len(self.cloud.all("network")) + 1
