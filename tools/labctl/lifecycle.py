@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import cgroups, hosts, install, kubernetes, openstack, ovn, peers, process, product
-from .layout import CHECKOUT, HOME, HOSTS, LOGS, NODES, STATE
+from .layout import CHECKOUT, FILES, HOME, HOSTS, LOGS, NODES, STATE
 from .service import Service
 from .shell import LabError, step, together, write
 
@@ -18,6 +18,7 @@ _GROUPS = {
     "octavia": ("octavia-agent", "octavia-api"),
     **{f"ovs-{node}": (f"ovsdb-{node}", f"vswitchd-{node}") for node in NODES},
 }
+_CODE = CHECKOUT / "tools/labctl"
 _BUILT_BY = STATE / "built-by"
 
 
@@ -61,7 +62,7 @@ def install_needs(with_kuryr: bool = False) -> None:
 def up() -> None:
     """Leaves the calling thread in ctl's network."""
     with _alone():
-        recipe = product.fingerprint(CHECKOUT / "tools/labctl")
+        recipe = product.fingerprint(*sorted(_CODE.glob("*.py")), FILES)
         reusable = is_built() and _BUILT_BY.read_text() == recipe
         if not reusable:
             _tear_down()
