@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import NamedTuple
 
 from k8s_neutron.cloud.balancers.model import family_of
@@ -46,8 +45,10 @@ class Holding:
 
 
 class Gap(NamedTuple):
-    missing: frozenset[Entry] = frozenset()
-    excess: frozenset[Entry] = frozenset()
+    """It changes in place, so it is read only under the board's lock."""
+
+    missing: set[Entry]
+    excess: set[Entry]
 
 
 @dataclass
@@ -88,17 +89,20 @@ class Ledger:
         self.review_unit(key)
 
     def review_unit(self, key: str, only: Collection[Entry] | None = None) -> None:
-        """With only, nothing else has changed, and a large set costs no more than a small one."""
+        """With only, nothing else has changed, and a large set or gap costs no more."""
         unit, wanted = self.units.get(key), self.wanted.entries(key)
         present = unit.entries.keys() if unit else frozenset[Entry]()
         doubtful = unit.doubtful if unit else frozenset()
-        before = self.gaps.pop(key, Gap())
+        before = self.gaps.pop(key, None)
         if wanted is not None:
-            looked = (wanted ^ present) | doubtful if only is None else {*only, *chain(*before)}
-            wrong = [e for e in looked if e in doubtful or (e in wanted) != (e in present)]
-            if wrong:
-                missing = frozenset(each for each in wrong if each in wanted)
-                self.gaps[key] = Gap(missing, frozenset(wrong) - missing)
+            gap = before if before and only is not None else Gap(set(), set())
+            for entry in (wanted ^ present) | doubtful if only is None else only:
+                gap.missing.discard(entry)
+                gap.excess.discard(entry)
+                if entry in doubtful or (entry in wanted) != (entry in present):
+                    (gap.missing if entry in wanted else gap.excess).add(entry)
+            if gap.missing or gap.excess:
+                self.gaps[key] = gap
         if key.startswith(GROUP_KEY):
             rules = (each for each in (*present, *doubtful) if isinstance(each, Rule))
             self.names.put(key, filter(None, (each.address_set or each.group for each in rules)))
@@ -120,7 +124,7 @@ class Ledger:
         return key in self.units and not self.units[key].is_doomed
 
     def gap(self, key: str) -> Gap:
-        return self.gaps.get(key) or Gap()
+        return self.gaps.get(key) or Gap(set(), set())
 
     def review_pod(self, identity: str) -> None:
         holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)

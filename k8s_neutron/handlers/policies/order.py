@@ -23,6 +23,7 @@ from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+from k8s_neutron.policy.wanted import Changes
 
 # A Service looks mixed while its load balancer drops a pod whose labels have changed.
 MIXED_GRACE_SECONDS = 5
@@ -72,13 +73,18 @@ class Order:
         self._changed_at: dict[str, int] = {}
         self._short_since: dict[str, dict[Entry, int]] = {}
 
-    def note_changes(self, keys: Iterable[str]) -> None:
+    def note_changes(self, changes: Changes) -> None:
         self._turn += 1
-        for key in keys:
+        for key, cidrs in changes.items():
             self._changed_at[key] = self._turn
             known, missing = self._short_since.pop(key, {}), self._ledger.gap(key).missing
+            for each in {*known, *missing} if cidrs is None else cidrs:
+                if each in missing:
+                    known.setdefault(each, self._turn)
+                else:
+                    known.pop(each, None)
             if missing:
-                self._short_since[key] = {each: known.get(each, self._turn) for each in missing}
+                self._short_since[key] = known
 
     def note_done(self, key: str) -> None:
         for each in (self._changed_at, self._short_since, self._mixed_since):
@@ -116,9 +122,8 @@ class Order:
         awaited: set[str] = set()
         lacking: set[str] = set()
         for key in pod.groups:
-            units = [key, *self._wanted.uses.of(key)]
-            short = [each for each in units if self._is_short(each, waiter, own)]
-            awaited.update(each for each in short if is_running or each == key)
+            units = [key, *self._wanted.uses.of(key)] if is_running else [key]
+            awaited.update(each for each in units if self._is_short(each, waiter, own))
             is_held = is_running and key in ledger.holds.of(identity)
             named = () if is_held else (key, *ledger.names.of(key))
             unsafe = [each for each in named if self._harmful(each, own)]
@@ -155,7 +160,7 @@ class Order:
             awaited.add(named)
         return Blocked(frozenset(awaited))
 
-    def _verified(self, key: str, entries: frozenset[Entry]) -> frozenset[Entry]:
+    def _verified(self, key: str, entries: set[Entry]) -> set[Entry]:
         """After a start, a load balancer may still have a member that has left its slices."""
         unverified = self._ledger.unverified
         for address in [each for each, until in unverified.items() if until <= self._clock()]:
@@ -163,10 +168,10 @@ class Order:
         if not unverified or not self.is_in_use(key):
             return entries
         leads_to = self._ledger.leads_to
-        return frozenset(e for e in entries if not any(leads_to(e, each) for each in unverified))
+        return {e for e in entries if not any(leads_to(e, each) for each in unverified)}
 
     def _shrinking(
-        self, key: str, excess: frozenset[Entry], own_waits: frozenset[str]
+        self, key: str, excess: set[Entry], own_waits: frozenset[str]
     ) -> Step | Blocked | None:
         if not excess:
             return None

@@ -1,3 +1,4 @@
+import copy
 import os
 import random
 import unittest
@@ -95,3 +96,21 @@ class HistoryTest(unittest.TestCase):
                     world.rest(45)
                     self.assert_exact(world, number)
                 self.assert_leaves_nothing(world, seed)
+
+    def test_gaps_that_are_kept_a_change_at_a_time_are_what_a_full_comparison_gives(self):
+        def look():
+            ledger = world.controller.policies.board.ledger
+            kept = copy.deepcopy(ledger.gaps)
+            for key in {*kept, *ledger.wanted.groups, *ledger.wanted.sets}:
+                ledger.review_unit(key)
+            if kept != ledger.gaps:
+                flaws.append((seed, kept, ledger.gaps.copy()))
+
+        flaws = []
+        for seed in range(1 + HISTORIES // 4):
+            world = self.world(seed)
+            world.look, world.failure_rate = look, 0.1
+            for _ in range(20):
+                world.change()
+                world.run(1)
+        self.assertEqual([], flaws[:1])
