@@ -2,7 +2,9 @@
 
 import contextlib
 import socket
+import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
@@ -55,8 +57,7 @@ def announce(described: dict[str, Any], sandbox: str, name: str) -> None:
     interface = Interface.from_json(described)
 
     def send() -> None:
-        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
-            link.bind((name, 0))
+        with _raw_socket(name, 0) as link:
             for address in interface.addresses:
                 link.send(neighbours.announcement(interface.mac, address.partition("/")[0]))
 
@@ -71,8 +72,7 @@ def silent_gateways(described: dict[str, Any], sandbox: str, name: str) -> list[
 
     def ask() -> list[str]:
         silent = list(interface.gateways.values())
-        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as link:
-            link.bind((name, _ALL_FRAMES))
+        with _raw_socket(name, _ALL_FRAMES) as link:
             for seconds in _SECONDS_FOR_ANSWERS:
                 for version, gateway in interface.gateways.items():
                     if gateway in silent:
@@ -109,6 +109,16 @@ def inspect(sandbox: str, name: str) -> dict[str, Any] | None:
 
     with doing("look into the pod"), netns.opened(sandbox) as descriptor:
         return netns.run_inside(descriptor, look)
+
+
+@contextlib.contextmanager
+def _raw_socket(device: str, protocol: int) -> Iterator[socket.socket]:
+    link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    try:
+        link.bind((device, protocol))
+        yield link
+    finally:
+        threading.Thread(target=link.close).start()  # The kernel takes 15 ms for that.
 
 
 def _unanswered(link: socket.socket, gateways: list[str], seconds: float) -> list[str]:
