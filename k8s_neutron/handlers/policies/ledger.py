@@ -1,8 +1,9 @@
 """What Neutron has of our groups and sets, and how that differs from what is wanted. No I/O."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.filters import Entry, Filter
@@ -45,10 +46,10 @@ class Holding:
 
 
 class Gap(NamedTuple):
-    """It changes in place, so it is read only under the board's lock."""
+    """The ledger changes it in place, so it is read only under the board's lock."""
 
-    missing: set[Entry]
-    excess: set[Entry]
+    missing: AbstractSet[Entry] = frozenset()
+    excess: AbstractSet[Entry] = frozenset()
 
 
 @dataclass
@@ -96,12 +97,13 @@ class Ledger:
         before = self.gaps.pop(key, None)
         if wanted is not None:
             gap = before if before and only is not None else Gap(set(), set())
+            missing, excess = cast(tuple[set[Entry], set[Entry]], gap)
             for entry in (wanted ^ present) | doubtful if only is None else only:
-                gap.missing.discard(entry)
-                gap.excess.discard(entry)
+                missing.discard(entry)
+                excess.discard(entry)
                 if entry in doubtful or (entry in wanted) != (entry in present):
-                    (gap.missing if entry in wanted else gap.excess).add(entry)
-            if gap.missing or gap.excess:
+                    (missing if entry in wanted else excess).add(entry)
+            if missing or excess:
                 self.gaps[key] = gap
         if key.startswith(GROUP_KEY):
             rules = (each for each in (*present, *doubtful) if isinstance(each, Rule))
@@ -124,7 +126,7 @@ class Ledger:
         return key in self.units and not self.units[key].is_doomed
 
     def gap(self, key: str) -> Gap:
-        return self.gaps.get(key) or Gap(set(), set())
+        return self.gaps.get(key) or Gap()
 
     def review_pod(self, identity: str) -> None:
         holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)

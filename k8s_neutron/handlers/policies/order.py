@@ -160,7 +160,7 @@ class Order:
             awaited.add(named)
         return Blocked(frozenset(awaited))
 
-    def _verified(self, key: str, entries: set[Entry]) -> set[Entry]:
+    def _verified(self, key: str, entries: AbstractSet[Entry]) -> AbstractSet[Entry]:
         """After a start, a load balancer may still have a member that has left its slices."""
         unverified = self._ledger.unverified
         for address in [each for each, until in unverified.items() if until <= self._clock()]:
@@ -171,7 +171,7 @@ class Order:
         return {e for e in entries if not any(leads_to(e, each) for each in unverified)}
 
     def _shrinking(
-        self, key: str, excess: set[Entry], own_waits: frozenset[str]
+        self, key: str, excess: AbstractSet[Entry], own_waits: frozenset[str]
     ) -> Step | Blocked | None:
         if not excess:
             return None

@@ -111,7 +111,7 @@ class ServiceGate:
         stale = [gap.excess for key, gap in ledger.gaps.items() if self._board.order.is_in_use(key)]
         for key in ledger.leaving.rights() & ledger.units.keys():
             if any(POD_KEY + each not in refused for each in ledger.leaving.to(key)):
-                stale.append(set(ledger.units[key].entries))
+                stale.append(frozenset(ledger.units[key].entries))
 
         def reaches(entry: Entry, target: Target) -> bool:
             ports = Ports(*entry[2:5]) if isinstance(entry, Rule) else Ports()

@@ -1,10 +1,10 @@
-import copy
 import os
 import random
 import unittest
 import uuid
 from unittest import mock
 
+from k8s_neutron.handlers.policies.ledger import Ledger
 from tests.unit.handlers.policies.history import History
 from tests.unit.handlers.policies.world import EGRESS
 
@@ -98,19 +98,22 @@ class HistoryTest(unittest.TestCase):
                 self.assert_leaves_nothing(world, seed)
 
     def test_gaps_that_are_kept_a_change_at_a_time_are_what_a_full_comparison_gives(self):
-        def look():
-            ledger = world.controller.policies.board.ledger
-            kept = copy.deepcopy(ledger.gaps)
-            for key in {*kept, *ledger.wanted.groups, *ledger.wanted.sets}:
-                ledger.review_unit(key)
-            if kept != ledger.gaps:
-                flaws.append((seed, kept, ledger.gaps.copy()))
+        def review_twice(ledger, key, only=None):
+            review(ledger, key, only)
+            kept = ledger.gaps.pop(key, None)
+            review(ledger, key)
+            if kept != ledger.gaps.get(key):
+                flaws.append(f"{key}: {kept}, and not {ledger.gaps.get(key)}")
 
-        flaws = []
-        for seed in range(1 + HISTORIES // 4):
+        flaws, review = [], Ledger.review_unit
+        self.enterContext(mock.patch.object(Ledger, "review_unit", review_twice))
+        for seed in range(1 + HISTORIES // 2):
             world = self.world(seed)
-            world.look, world.failure_rate = look, 0.1
-            for _ in range(20):
-                world.change()
-                world.run(1)
+            for _ in range(4):
+                world.failure_rate = 0.1
+                for _ in range(5):
+                    world.change()
+                    world.run(1)
+                world.failure_rate = 0
+                world.rest(60)
         self.assertEqual([], flaws[:1])
