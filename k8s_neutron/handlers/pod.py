@@ -165,6 +165,7 @@ class PodHandler:
         port = self.placer.port_for(pod, guards, may_create)
         if isinstance(port, Port):
             self.rush.note(pod.identity)
+            self.rush.end(pod.namespace)  # A new one counts as starting until its first pod does.
             self._warn_of_host_ports(pod)
             if self.gate:
                 is_stripped = bool(guards and guards.needs_security)

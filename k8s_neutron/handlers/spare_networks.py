@@ -52,7 +52,7 @@ class SpareNetworks:
         for owner in filter(is_spare, self.networks.owners()):
             with self._locks.attempt(owner) as is_at_rest:
                 if is_at_rest and (spare := self._spare_for(namespace, owner)):
-                    self.rush.note(namespace.uid)  # Its first pods are likely to follow.
+                    self.rush.note(namespace.name)  # Its first pods are likely to follow.
                     self.wake(owner)
                     self._reserved[spare.id] = namespace.uid, self.clock()
                     is_given = self.networks.hand_over(spare, namespace.uid, namespace.name)
