@@ -25,7 +25,8 @@ def _start(undo):
     client = Pod.create(manifest("client", "n2", namespace="default", labels={"app": "client"}))
     for pod in (a, b):
         undo.callback(traffic.Responder(pod.ready().netns, pod.name, (7000, 7001, 7002)).close)
-    return a, b, client.ready()
+    client.ready().port()
+    return a, b, client
 
 
 def _delete():

@@ -2,13 +2,14 @@
 
 import atexit
 import contextlib
+import os
 import unittest
 import uuid
 
 from tests.e2e import footprint, lab, policy, service, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
-from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell
+from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell, suite
 from tools.labctl.rest import neutron
 
 OURS = ("controller", "daemon-n1", "daemon-n2")
@@ -17,6 +18,11 @@ OURS = ("controller", "daemon-n1", "daemon-n2")
 def _delete_pods(namespace):
     pods = f"namespaces/{namespace}/pods"
     kube_api.call("DELETE", pods, labelSelector=LABEL, gracePeriodSeconds="0")
+
+
+def thorough(test):
+    """For a slow test whose logic unit tests cover too. Only tools/test --thorough runs it."""
+    return test if os.environ.get(suite.THOROUGH) else None
 
 
 class _Fixture:
@@ -35,18 +41,21 @@ class _Fixture:
         return self._value
 
 
+atexit.register(lab.keep_pools_small, False)
 _FIXTURE = _Fixture()
 
 
 class LabTest(unittest.TestCase):
     maxDiff = None
     fixture = None  # It gets an ExitStack, and what it returns becomes "shared".
+    has_small_pools = True
     _last_footprint = None  # What the class's last test has left, if it has passed the checks.
 
     @classmethod
     def setUpClass(cls):
         LabTest._last_footprint = None
         cls.project = seed.project_id(seed.PROJECT)
+        lab.keep_pools_small(cls.has_small_pools)
         if not lab.get(f"namespaces/{lab.NAMESPACE}"):
             Namespace(lab.NAMESPACE)
         product.await_networks()
@@ -114,12 +123,10 @@ class LabTest(unittest.TestCase):
         lab.start(name)
 
     def configure(self, name, text):
+        if name == "controller":
+            self.at_the_end(lab.await_rest)  # Warm ports would keep the test's network or group.
         self.at_the_end(lambda: lab.configure(name, None))
         lab.configure(name, text)
-
-    def make_nothing_ahead(self):
-        self.configure("controller", lab.NOTHING_AHEAD)
-        lab.await_rest()
 
     def log(self, name):
         """What a service of ours has logged during this test."""

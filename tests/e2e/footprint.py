@@ -63,9 +63,9 @@ def _whole():
 
 def take():
     def look():
-        now = _whole()
+        earlier, now = Counter(_on_nodes()), _whole()
         is_settled = not any(each.startswith("stray ") for each in now)
-        return now if is_settled and now == _whole() else None
+        return now if is_settled and earlier == Counter(_on_nodes()) and earlier <= now else None
 
     lab.await_rest()
     return _await(look, lambda: f"It does not settle: {_whole()}")
@@ -84,8 +84,10 @@ def await_no_more_than(before):
 
 
 def await_no_less_than(before):
-    _await(lambda: not before - _whole(), lambda: f"Missing: {before - _whole()}")
-    return take()
+    def look():
+        return None if before - (now := take()) else now
+
+    return _await(look, lambda: f"Missing: {before - _whole()}")
 
 
 def _await(look, complaint):

@@ -11,9 +11,11 @@ from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
-NOTHING_AHEAD = "[vif_pool]\nports_total_max = 0\n[namespace_subnet]\nspare_networks = 0\n"
+NO_WARM_PORTS = "[vif_pool]\nports_total_max = 0\n"
+# So pods start both ways, and no test waits for large pools to fill and drain.
+_SMALL_POOLS = "[vif_pool]\nports_pool_max = 1\n[namespace_subnet]\nspare_networks = 0\n"
 WARM_NAME = "k8s-neutron-warm-"
-_DROP_IN = "/etc/k8s-neutron/k8s-neutron.conf.d/e2e.conf"
+_DROP_INS = "/etc/k8s-neutron/k8s-neutron.conf.d"
 MTU = 1442  # 1500 less Geneve.
 
 
@@ -63,16 +65,20 @@ def restart(name):
     start(name)
 
 
-def configure(name, text):
+def configure(name, text, file_name="e2e.conf"):
     """Restarts one of our services with more configuration, or with None, as it is deployed."""
-    file = layout.on_disk(lifecycle.named(name)[0].host, _DROP_IN)
-    if text is not None:
-        shell.write(file, text)
-    elif file.exists():
+    file = layout.on_disk(lifecycle.named(name)[0].host, f"{_DROP_INS}/{file_name}")
+    if text == (file.read_text() if file.exists() else None):
+        return
+    if text is None:
         file.unlink()
     else:
-        return
+        shell.write(file, text)
     restart(name)
+
+
+def keep_pools_small(is_on):
+    configure("controller", _SMALL_POOLS if is_on else None, "0-pools.conf")
 
 
 def warnings(uid):

@@ -19,7 +19,7 @@ class NeutronProxy(ThreadingHTTPServer):
         test_class.addClassCleanup(lab.configure, "controller", None)
         url = f"http://127.0.0.1:{self.server_port}"
         self.config = f"[neutron]\nendpoint_override = {url}\n"
-        lab.configure("controller", self.config + lab.NOTHING_AHEAD)
+        lab.configure("controller", self.config + lab.NO_WARM_PORTS)
 
     def reset(self):
         self.edit_port = lambda port: None

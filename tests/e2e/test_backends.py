@@ -25,8 +25,8 @@ class BackendsTest(LabTest):
 
     def test_hybrid_plug_passes_packets_once_the_port_is_reported_active(self):
         self.bind_with(ovs_hybrid_plug=True, bound_drivers={"0": "openvswitch"})
-        self.at_the_end(lambda: lab.configure("controller", self.proxy.config + lab.NOTHING_AHEAD))
-        lab.configure("controller", self.proxy.config + "[vif_pool]\nports_pool_min = 1\n")
+        self.at_the_end(lambda: lab.configure("controller", self.proxy.config + lab.NO_WARM_PORTS))
+        lab.configure("controller", self.proxy.config)
         peer = self.pod("cold").ready()
         lab.await_rest()
         (warm,) = lab.warm_ports()

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import PROBED, SERVE
 from tools.labctl import hosts, layout, pki, process, seed
 from tools.labctl.kubernetes import kubectl
@@ -194,6 +194,7 @@ class CommandsTest(LabTest):
         )
         self.pod("pod").ready()
 
+    @thorough
     def test_bootstrap_creates_once_what_pods_then_run_on(self):
         project = keystone.create("project", name=self.unique("new"), domain_id="default")["id"]
         self.at_the_end(lambda: keystone.call("DELETE", f"projects/{project}"))

@@ -2,7 +2,7 @@ import os
 from ipaddress import ip_address, ip_network
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tools.labctl import hosts, layout, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
@@ -45,9 +45,7 @@ class NamespacesTest(LabTest):
         self.assertEqual([False, False], [each["enable_dhcp"] for each in subnets])
         cluster = lab.get("namespaces/kube-system")["metadata"]["uid"]
         mark = f"k8s-neutron/1 cluster={cluster} purpose=namespace owner={namespace.uid}"
-        lab.await_rest()
-        marked = namespace.network(), *namespace.subnets()
-        self.assertEqual({mark}, {each["description"] for each in marked})
+        self.assertEqual({mark}, {each["description"] for each in (namespace.network(), *subnets)})
 
         gateway = lab.router()["external_gateway_info"]["external_fixed_ips"]
         (snat,) = (each["ip_address"] for each in gateway if "." in each["ip_address"])
@@ -64,7 +62,6 @@ class NamespacesTest(LabTest):
             self.assertEqual("ok", hosts.on(pod.node, *inside, *ask, f"{layout.API_SERVER}/readyz"))
 
     def test_a_namespace_that_outgrows_its_subnets_gets_more(self):
-        self.make_nothing_ahead()  # The spare network's subnets are large.
         for pool in neutron.find("subnetpool"):
             self.change(
                 "subnetpool", pool["id"], default_prefixlen={4: 30, 6: 126}[pool["ip_version"]]
@@ -78,6 +75,7 @@ class NamespacesTest(LabTest):
             for sender, address in zip(senders, addresses, strict=True):
                 self.assert_tcp(source, target, address, sender)
 
+    @thorough
     def test_a_namesake_gets_a_new_network_while_a_strangers_port_holds_the_old(self):
         peer, first = self.pod("peer", "n2"), self.namespace("again")
         self.pod("pod", namespace=first.name).ready()
@@ -99,9 +97,10 @@ class NamespacesTest(LabTest):
         for address in peer.ready().ips:
             self.assert_reaches(pod, address)
 
+    @thorough
     def test_many_namespaces_answer_their_first_packets_and_leave_the_cloud_as_it_was(self):
-        self.make_nothing_ahead()
         peer = self.pod("peer", "n2").ready()
+        lab.await_rest()
         before = census()
         script = " && ".join(f"ping -c 1 -W 20 {address}" for address in peer.ips)
         names = [self.namespace(f"many-{number}").name for number in range(MANY)]
@@ -120,7 +119,6 @@ class NamespacesTest(LabTest):
         lab.eventually("the cloud to be as it was", lambda: census() == before, 300, 3)
 
     def test_a_network_is_finished_although_neutron_and_the_controller_die_attaching_it(self):
-        self.make_nothing_ahead()
         pod = self.pod("pod", namespace=self.namespace("crash").name)
         halfway = {"name": "k8s-neutron-router-pending", "device_id": lab.router()["id"]}
         lab.eventually("the attachment", lambda: neutron.find("port", fields="id", **halfway))

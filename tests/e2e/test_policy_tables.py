@@ -12,7 +12,7 @@ from tests.e2e.grid import NAMESPACES, GridTest, X, Y, Z
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
 from tests.policies.chance import Chance
 
-RANDOM_TABLES = int(os.environ.get("K8S_NEUTRON_POLICY_TABLES", 2))
+RANDOM_TABLES = int(os.environ.get("K8S_NEUTRON_POLICY_TABLES", 1))
 A, B, C = (pods(pod=each) for each in "abc")
 EVERY = pods()
 

@@ -54,6 +54,7 @@ class PolicyTrafficTest(GridTest):
 
         addresses = set(pod.ips)
         self.assertLessEqual(addresses, addresses_in_sets())
+        pod.port()
         pod.delete("--wait=false")
         lab.eventually("its port to go", lambda: not pod.ports(), pause=0.02)
         self.assertEqual(set(), addresses & addresses_in_sets())

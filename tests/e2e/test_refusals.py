@@ -3,7 +3,7 @@
 from ipaddress import collapse_addresses, ip_network
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import PROBED, SERVE
 from tools.labctl import hosts, layout, seed
 from tools.labctl.kubernetes import kubectl
@@ -12,7 +12,8 @@ from tools.labctl.rest import keystone, neutron
 
 class RefusalsTest(LabTest):
     def test_port_quota(self):
-        self.make_nothing_ahead()
+        self.configure("controller", lab.NO_WARM_PORTS)
+        lab.await_rest()
         project = seed.project_id(seed.PROJECT)
         used = len(neutron.find("port", project_id=project))
         self.change("quota", project, port=used)
@@ -25,8 +26,8 @@ class RefusalsTest(LabTest):
         neutron.call("PUT", f"quotas/{project}", {"quota": {"port": used + 1}})
         pod.ready()
 
+    @thorough
     def test_network_quota_then_subnet_quota_then_an_exhausted_pool(self):
-        self.make_nothing_ahead()
         project = seed.project_id(seed.PROJECT)
         (pool,) = neutron.find("subnetpool", ip_version="4")
         hog = {"network_id": self.create("network")["id"], "subnetpool_id": pool["id"]}

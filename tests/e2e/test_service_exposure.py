@@ -2,6 +2,7 @@
 
 from tests.e2e import lab, traffic
 from tests.e2e.backends import BOTH, A, B, ServiceTest
+from tests.e2e.case import thorough
 from tests.e2e.service import port
 from tools.labctl.rest import neutron
 
@@ -74,6 +75,7 @@ class ExposureTest(ServiceTest):
         lab.eventually("the load balancer to go", lambda: not service.balancers())
         self.assertIsNone(floating(kept["floating_ip_address"])["port_id"])
 
+    @thorough
     def test_only_an_offered_address_is_taken_and_it_is_given_back(self):
         public = neutron.find("network", name="public")[0]["id"]
         taken = {

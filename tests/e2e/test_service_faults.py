@@ -4,6 +4,7 @@ import uuid
 
 from tests.e2e import lab
 from tests.e2e.backends import BOTH, A, B, ServiceTest
+from tests.e2e.case import thorough
 from tests.e2e.service import port
 from tools.labctl import openstack
 from tools.labctl.rest import neutron
@@ -73,6 +74,7 @@ class ServiceFaultsTest(ServiceTest):
         self.assert_served_by([B], cluster_ip)
         self.assertEqual([], old.balancers())
 
+    @thorough
     def test_amphora_gets_each_field_in_its_api_and_a_change_of_provider_replaces_all(self):
         """The lab's amphorae carry no packets."""
         prefix = "loadbalancer.openstack.org/"

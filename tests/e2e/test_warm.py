@@ -14,21 +14,20 @@ from tools.labctl.product import WARM_ANNOTATION
 from tools.labctl.rest import neutron
 
 
-def ready_ports(network_id, node):
-    found, parked = lab.warm_ports(network_id=network_id), lab.parked(node)
-    return [each for each in found if each["status"] == "ACTIVE" and each["id"][:11] in parked]
-
-
 def await_ready_ports(network_id, node, count):
     def look():
-        found = ready_ports(network_id, node)
-        return found if len(found) >= count else None
+        found, parked = lab.warm_ports(network_id=network_id), lab.parked(node)
+        found = [each for each in found if each["binding:host_id"] == node]
+        are_ready = all(e["status"] == "ACTIVE" and e["id"][:11] in parked for e in found)
+        return found if are_ready and len(found) >= count else None
 
     lab.await_rest()
     return lab.eventually(f"{count} warm ports on {node}", look, pause=0.5)
 
 
 class WarmTest(LabTest):
+    has_small_pools = False
+
     def pool(self):
         """A pod that has made n1 a pool, and the pool's ports."""
         pod = self.pod("earlier").ready()

@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     network.add_argument("name", choices=peers.NAMES)
     test = add("test", help="what tools/test runs")
     test.add_argument("--only", choices=suite.PARTS, help="run just this part")
+    test.add_argument("--thorough", action="store_true", help="add the slowest tests")
     test.add_argument("filters", nargs="*", metavar="REGEX", help="with --only: choose tests")
     return parser
 
@@ -111,6 +112,8 @@ def _dispatch(args: argparse.Namespace) -> int:
             for service in reversed(lifecycle.named(args.name)):
                 (process.stop if args.command == "stop" else process.kill)(service.name)
         case "test":
+            if args.thorough:
+                os.environ[suite.THOROUGH] = "1"
             return 0 if suite.main([args.only] if args.only else suite.PARTS, args.filters) else 1
         case "logs":
             _logs(args.name)

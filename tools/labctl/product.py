@@ -105,16 +105,17 @@ def await_networks(timeout: float = 240) -> None:
     """Until each namespace that is to have a network has it. Neutron is busy before that."""
     listed = (each["metadata"] for each in json.loads(kubectl("get", "ns", "-o", "json"))["items"])
     wanted = sum(SUBNET_ANNOTATION not in each.get("annotations", {}) for each in listed)
-    wanted += 4  # The nodes' network, the Services', pod-net, and the spare one.
+    wanted += 3  # The nodes' network, the Services', and pod-net.
     connected = {
         "name": "k8s-neutron-router",
         "project_id": project_id(PROJECT),
-        "fields": "device_id",
+        "fields": "network_id",
     }
 
     def are_all_connected() -> bool:
+        spare = {each["id"] for each in neutron.find("network", name="k8s-neutron-spare")}
         ports = neutron.find("port", **connected)
-        return sum(bool(each["device_id"]) for each in ports) >= wanted
+        return sum(each["network_id"] not in spare for each in ports) >= wanted
 
     wait_for("the namespaces' networks", are_all_connected, timeout, timeout / 600)
 

@@ -12,6 +12,7 @@ from .layout import CHECKOUT, INSTALLED, TOOLS_VENV
 from .shell import LabError, run, step
 
 PARTS = ("lint", "unit", "e2e")
+THOROUGH = "K8S_NEUTRON_THOROUGH"  # Tells the tests.
 
 _TOTAL = re.compile(r" - (Passed|Skipped|Expected Fail|Unexpected Success|Failed): (\d+)")
 
