@@ -57,6 +57,7 @@ class ServiceFaultsTest(ServiceTest):
         old = self.service("web", selector={"name": "doomed"}, type="LoadBalancer")
         cluster_ip, address = old.ip, old.external_ip()
         lab.eventually("its member", old.members)
+        doomed.port()
         self.stop("controller", "kill")
         self.stop("octavia-api", "kill")
         old.delete()

@@ -6,7 +6,7 @@ from . import hosts, vm
 from .kubernetes import kubectl
 from .rest import neutron
 from .seed import POD_NETWORK
-from .shell import step
+from .shell import step, wait_for
 
 _POD = "demo-pod"
 _MANIFEST = {
@@ -36,6 +36,7 @@ def show() -> None:
     print(f"\n$ kubectl exec {_POD} -- ping -c 3 {address}")
     print(kubectl("exec", _POD, "--", "ping", "-c", "3", address))
 
+    wait_for("the port to get its name", lambda: neutron.find("port", name=f"default/{_POD}"))
     ports = neutron.find("port", name=f"default/{_POD}") + neutron.find("port", id=vm_port["id"])
     print(f"In Neutron, on {POD_NETWORK}:")
     for port in ports:
