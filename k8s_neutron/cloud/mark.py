@@ -6,6 +6,7 @@ Any tenant can copy a description, so a resource is ours only with our mark and 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import Json
@@ -25,10 +26,11 @@ class Mark:
         owner = f" owner={self.owner}" if self.owner else ""
         return f"k8s-neutron/1 cluster={self.cluster} purpose={self.purpose}{owner}"
 
-    @classmethod
-    def parse(cls, description: str | None) -> "Mark | None":
+    @staticmethod
+    @lru_cache(maxsize=2**15)  # Each sweep reads every mark several times.
+    def parse(description: str | None) -> "Mark | None":
         match = _FORMAT.fullmatch(description or "")
-        return cls(*match.groups()) if match else None
+        return Mark(*match.groups()) if match else None
 
 
 class Owned:

@@ -37,7 +37,7 @@ class Subnet:
 
     @property
     def version(self) -> int:
-        return ip_network(self.cidr).version
+        return 6 if ":" in self.cidr else 4
 
     @classmethod
     def parse(cls, raw: Json) -> "Subnet":

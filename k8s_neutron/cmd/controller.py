@@ -1,6 +1,7 @@
 """k8s-neutron-controller"""
 
 import argparse
+import gc
 
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.limiter import Limiter
@@ -19,6 +20,8 @@ from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.service import Service
 
 _NAME = "k8s-neutron-controller"
+# With Python's 700, each sweep's lists would make the collector walk all that we remember.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
@@ -29,6 +32,7 @@ def main() -> None:
 
 
 def _serve(args: argparse.Namespace) -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = frame.read_config(args)
     frame.start_service_log(_NAME, config, args)
     options = config.options

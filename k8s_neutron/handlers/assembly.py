@@ -48,9 +48,10 @@ class Handlers:
             clock=common.clock,
         )
         self.warmth = self._warmth() if self.has_namespaces else None
+        self.pod = self._pod()
 
     def by_queue(self) -> dict[str, Callable[[str], Outcome]]:
-        pod = self._pod()
+        pod = self.pod
         handles: dict[str, Callable[[str], Outcome]] = {"pod": pod.reconcile}
         handles |= {"arrival": pod.greet, "label": pod.label}
         if self.warmth:

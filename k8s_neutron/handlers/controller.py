@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from k8s_neutron.cloud.neutron import Neutron
@@ -146,7 +147,8 @@ class Controller:
             common.key.synchronise()
         finally:
             self._queue_layout()
-            self._queue("pod", common.pod_ports.owners(), common.pods)
+            pods = {*common.pod_ports.owners(), *common.pods.snapshot()}
+            self._queue("pod", filterfalse(self._handlers.pod.is_at_rest, pods))
 
     def _follow_topology(self) -> None:
         self._queue_layout()
@@ -155,16 +157,16 @@ class Controller:
 
     def _queue_layout(self) -> None:
         common, handlers = self._common, self._handlers
-        self._queue("node", common.node_ports.owners(), common.nodes)
+        self._queue("node", {*common.node_ports.owners(), *common.nodes.snapshot()})
         owners = *common.networks.owners(), *handlers.spares.owners()
-        self._queue("namespace", owners, common.namespaces)
+        self._queue("namespace", {*owners, *common.namespaces.snapshot()})
         if handlers.warmth:
             handlers.warmth.sweep()
         if self._services:
             self._services.request_sweep()
 
-    def _queue(self, kind: str, owners: Iterable[str], cache: Cache[Any]) -> None:
-        for place, key in enumerate({*owners, *cache.snapshot()}):
+    def _queue(self, kind: str, keys: Iterable[str]) -> None:
+        for place, key in enumerate(keys):
             self.queues[kind].add(key, place / _SWEPT_PER_SECOND)
 
     def start(self, service: Service, workers: int, sweep_interval: float) -> None:

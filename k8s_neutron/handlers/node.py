@@ -8,6 +8,7 @@ from dataclasses import replace
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.ports import OwnedPorts, Port
+from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.interface_plan import plan_node
@@ -17,6 +18,7 @@ from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, NodeMap, is_node_name, node_map_name
+from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 LOG = logging.getLogger(__name__)
@@ -53,6 +55,7 @@ class NodeHandler:
         self._settings = settings
         self._clock = clock
         self._unbound: dict[str, tuple[float, float]] = {}  # Since when, and the next try.
+        self._documents = Memo(self._document)
 
     def reconcile(self, uid: str) -> Outcome:
         node, placement = self._nodes.get(uid), self._topology.now.node_placement
@@ -92,12 +95,15 @@ class NodeHandler:
             port = self._ports.bind(port, host)
         topology = self._topology.now
         topology = replace(topology, more_ranges=self._networks.ranges_outside(topology.pools))
-        vif = plan_node(node.name, port, topology, self._settings)
-        self._publish(node, self._key.sign_node(vif))
+        self._publish(node, self._documents.call(node.uid, node.name, port, topology, self._key.id))
         for other in ports:
             if other.id != port.id:
                 self._ports.delete(other)
         self._ports.ensure_tags(port)
+
+    def _document(self, name: str, port: Port, topology: Topology, key_id: str) -> str:
+        """The key's id is there so that no document outlives the key."""
+        return self._key.sign_node(plan_node(name, port, topology, self._settings))
 
     def _publish(self, node: Node, document: str) -> None:
         name = node_map_name(node.name)
@@ -114,6 +120,7 @@ class NodeHandler:
 
     def _release(self, uid: str, node: Node | None) -> Outcome:
         self._unbound.pop(uid, None)
+        self._documents.forget(uid)
         ports = self._ports.find(uid) if self._ports.may_exist(uid) else ()
         if node is None and any(map(self._has_live_node, ports)):
             return Wait("the Node exists, which the watch has yet to tell")

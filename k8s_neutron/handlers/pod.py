@@ -49,6 +49,16 @@ class PodHandler:
 
     def __post_init__(self) -> None:
         self._locks = KeyedLocks()
+        # What the last pass was given, if it had nothing to do or to say. With the key's id.
+        self._rested: dict[str, tuple[Pod, Port, str]] = {}
+
+    def is_at_rest(self, identity: str) -> bool:
+        """Then a sweep can leave it out. Passes over all pods would be most of its cost."""
+        if (rested := self._rested.get(identity)) is None:
+            return False
+        pod, port, key_id = rested
+        now = self.pods.get(identity), self.ports.remembered(identity), self.key.id
+        return now == (pod, (port,), key_id) and (not self.gate or self.gate.has_noted(port))
 
     def greet(self, identity: str) -> Outcome:
         """Starts a new pod on a warm port. A Neutron that hangs holds up none of these workers."""
@@ -84,6 +94,7 @@ class PodHandler:
         return None
 
     def _converge(self, identity: str) -> Outcome:
+        self._rested.pop(identity, None)
         pod = self.pods.get(identity)
         if pod is None or pod.addresses or not pod.needs_port:
             self.rush.end(identity)
@@ -107,7 +118,7 @@ class PodHandler:
         return outcome
 
     def _connect(self, pod: Pod) -> Outcome:
-        vif = self.key.vif_of(pod)
+        key_id, vif = self.key.id, self.key.vif_of(pod)
         announced = vif.primary if vif else None
         ports = self._ports_of(pod, announced)
         if len(ports) > 1 and not self._is_current(pod):
@@ -141,6 +152,8 @@ class PodHandler:
                 self.ports.delete(duplicate)
         if self.ports.promised(pod.identity) or self.ports.lacks_tags(port):
             self.wake_for_labels(pod.identity)
+        elif interface == announced and not interface.awaits_report and _runs_on(pod, port):
+            self._rested[pod.identity] = pod, port, key_id
         return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
 
     def _ports_of(self, pod: Pod, announced: Interface | None) -> tuple[Port, ...]:

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+from functools import lru_cache
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
@@ -17,6 +18,7 @@ from k8s_neutron.vif.model import Interface, NodeVif, Vif
 LOG = logging.getLogger(__name__)
 
 _ENTRY = "v1.pem"
+_OFFERS_REMEMBERED = 2048  # Each look at a node's warm ports would check all their signatures.
 
 
 class SigningKey:
@@ -24,6 +26,8 @@ class SigningKey:
         self._kube = kube
         self._key = Ed25519PrivateKey.generate()  # Kept only if there is no Secret yet.
         self._public: signing.PublicKeys = {}
+        self.id = ""
+        self._is_offer = lru_cache(_OFFERS_REMEMBERED)(self._check_offer)
 
     def synchronise(self) -> None:
         """Takes the Secret's key, and puts back whichever of the two objects is missing."""
@@ -40,6 +44,7 @@ class SigningKey:
             change = {**dict.fromkeys(published), **wanted}
             self._kube.patch(f"{CONFIG_MAPS}/{PUBLIC_KEYS}", {"data": change})
         self._key, self._public = key, public
+        (self.id,) = public  # Last, so that whoever has read it checks with that key or a later.
 
     def sign(self, vif: Vif) -> str:
         return annotation.sign(vif, self._key)
@@ -51,6 +56,10 @@ class SigningKey:
         return annotation.sign_warm(node, interface, self._key)
 
     def has_offered(self, text: str, node: str, port_id: str) -> bool:
+        return self._is_offer(text, node, port_id, self.id)
+
+    def _check_offer(self, text: str, node: str, port_id: str, key_id: str) -> bool:
+        """The key's id is there so that no answer outlives the key."""
         try:
             return bool(annotation.verify_warm(text, self._public, node, port_id))
         except signing.Untrusted:

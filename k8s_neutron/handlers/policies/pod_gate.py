@@ -42,8 +42,11 @@ class PodGate:
 
         A warm port carries packets at once, so it must not need other groups a moment later.
         """
-        if wait := self._await_watch(pod):
+        if isinstance(wait := self._groups(pod), Wait):
             return wait
+        return self._await_watch(pod) or self._groups(pod)
+
+    def _groups(self, pod: Pod) -> Grouping | Wait | None:
         with self._board.lock:
             attachment = self._board.wanted.attachments.get(pod.identity)
             if attachment is None or not attachment.groups:
@@ -63,6 +66,10 @@ class PodGate:
         with self._board.lock:
             self._feed.port(identity, self._pods.get(identity), port, is_stripped)
 
+    def has_noted(self, port: Port) -> bool:
+        holding = self._ledger.holdings.get(port.owner)
+        return holding is not None and holding.matches(port)
+
     def note_remembered(self, identity: str, ports: Sequence[Port]) -> None:
         """At the start. Of several ports, the pod's handler will tell which stays."""
         pod = self._pods.get(identity)
@@ -70,14 +77,15 @@ class PodGate:
         self.note(identity, next(running, None) or next(iter(ports), None))
 
     def await_isolation(self, pod: Pod) -> Wait | None:
-        """Before its annotation."""
-        if wait := self._await_watch(pod):
+        """Before its annotation. The API server is asked only once nothing else is in the way."""
+        if wait := self._await_groups(pod) or self._await_watch(pod) or self._await_groups(pod):
             return wait
-        with self._board.lock:
-            if not self._is_isolated(pod.identity):
-                return self._hold(pod, _NOT_READY)
         self._waiting_since.pop(pod.identity, None)
         return None
+
+    def _await_groups(self, pod: Pod) -> Wait | None:
+        with self._board.lock:
+            return None if self._is_isolated(pod.identity) else self._hold(pod, _NOT_READY)
 
     def _await_watch(self, pod: Pod) -> Wait | None:
         """It may not have shown a policy that came just before the pod."""

@@ -20,6 +20,7 @@ from k8s_neutron.runtime.rush import Rush
 PLAN = "plan"  # A key beside the Nodes' UIDs.
 
 _COALESCING_SECONDS = 0.25
+_SURVEYED_PER_SECOND = 2000  # A plan looks at every pod, so a large cluster gets fewer plans.
 _SECONDS_OF_URGENCY = 15
 
 
@@ -82,7 +83,8 @@ class Warmth:
     def replan(self, is_urgent: bool = False) -> None:
         if is_urgent:
             self._urgent_until = self._clock() + _SECONDS_OF_URGENCY
-        self._queue.add(PLAN, 0 if is_urgent else _COALESCING_SECONDS)
+        pause = max(_COALESCING_SECONDS, self.stock.pods.size / _SURVEYED_PER_SECOND)
+        self._queue.add(PLAN, 0 if is_urgent else pause)
 
     def vacate(self, group_id: str) -> bool:
         """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""

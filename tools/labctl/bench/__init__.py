@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .. import product
 from ..layout import NODES, PRODUCT_VENV
+from ..scale import bench as scale
 from ..shell import run, step
 from . import crowd, node, pods, policies, services, start_times
 
@@ -17,6 +18,8 @@ def measure(parts: Sequence[str], networks: Sequence[str]) -> None:
         product.await_networks()
         if part == "pods":
             start_times.measure(networks)
+        elif part == "scale":
+            scale.measure()
         else:
             with pods.cleared_afterwards():
                 _OTHERS[part]()
@@ -47,4 +50,4 @@ _OTHERS: dict[str, Callable[[], None]] = {
     "policies": _policies,
     "crowd": crowd.measure,
 }
-PARTS = ("pods", *_OTHERS)
+PARTS = ("pods", *_OTHERS, "scale")
