@@ -4,6 +4,7 @@ import threading
 import unittest
 
 from k8s_neutron.cloud import login
+from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import CloudError, Session
 from k8s_neutron.config.settings import CloudSettings
@@ -39,13 +40,26 @@ class SessionTest(unittest.TestCase):
         self.body, self.headers = request.body, request.headers
         return self.keystone_reply if request.path.startswith("/v3") else self.neutron_reply
 
-    def session(self, **auth):
+    def session(self, limiter=None, **auth):
         auth = {**PASSWORD, "auth_url": f"{self.url}/v3", **auth}
-        return Session(login.prepare(CloudSettings(auth={k: v for k, v in auth.items() if v})))
+        return Session(
+            login.prepare(CloudSettings(auth={k: v for k, v in auth.items() if v})), limiter
+        )
 
     def test_the_catalogs_url_may_or_may_not_have_a_version(self):
         self.session().neutron("GET", "ports", name="a&b")
         self.assertEqual("/networking/v2.0/ports?name=a%26b", self.paths[-1])
+
+    def test_an_overloaded_neutron_gets_fewer_requests_and_the_pause_that_it_asks_for(self):
+        limiter = Limiter(8, patience=0)
+        session = self.session(limiter)
+        for status, pause, size in ((503, "Fri, 01 Jan 2100 00:00:00 GMT", 4), (429, "30", 2)):
+            self.neutron_reply = (status, {}, ("Retry-After", pause))
+            self.assertRaisesRegex(Outage, str(status), session.neutron, "GET", "ports")
+            self.assertEqual(size, limiter.window.size)
+        self.paths.clear()
+        self.assertRaisesRegex(Outage, "overloaded", session.neutron, "GET", "ports")
+        self.assertEqual([], self.paths)
 
     def test_octavias_refusals_are_told_from_its_outages(self):
         octavia = Octavia(self.session(), "p")

@@ -7,6 +7,7 @@ from pathlib import Path
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 
@@ -39,6 +40,13 @@ class SettingsTest(unittest.TestCase):
         uncommented = re.sub(r"(?m)^#(?=\w)", "", SAMPLE.read_text())
         self.assertEqual([], self.load(uncommented).warnings)
         self.assertEqual(self.all_settings("")[1:], self.all_settings(uncommented)[1:])
+
+    def test_kuryrs_pool_sizes_are_taken_whatever_they_are(self):
+        for least, most, expected in ((5, 0, (5, 200)), (10, 4, (4, 4)), (-1, 999, (0, 200))):
+            text = f"[vif_pool]\nports_pool_min = {least}\nports_pool_max = {most}\n"
+            config = self.load(text + "ports_pool_batch = 10\nports_pool_update_frequency = 20\n")
+            warm = WarmSettings.read(config)
+            self.assertEqual((expected, []), ((warm.least, warm.most), config.warnings))
 
     def test_tls_is_verified_unless_turned_off(self):
         self.assertTrue(KubeSettings.read(self.load("[kubernetes]\nssl_verify_server_crt=")).verify)

@@ -26,7 +26,7 @@ def certificate(folder, name):
 
 
 def serve(test, respond, certificate_file=None):
-    """Returns the URL of a loopback server. respond returns status and body, or writes itself."""
+    """Returns the URL of a loopback server. respond returns status, body, headers; or writes."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -34,10 +34,11 @@ def serve(test, respond, certificate_file=None):
         def answer(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if reply := respond(self):
-                status, body = reply
+                status, body, *headers = reply
                 content = body if isinstance(body, bytes) else json.dumps(body).encode()
                 self.send_response(status)
-                self.send_header("X-Subject-Token", "a-token")
+                for name, value in (("X-Subject-Token", "a-token"), *headers):
+                    self.send_header(name, value)
                 self.send_header("Content-Length", str(len(content)))
                 if self.close_connection:  # Or the client would try to use it again.
                     self.send_header("Connection", "close")
