@@ -12,16 +12,18 @@ MANY = int(os.environ.get("K8S_NEUTRON_MANY_NAMESPACES", 4))
 
 
 def census():
-    """All of the project's resources, and what OVN has made of them."""
+    """All of the project's resources, and what OVN has made of them. Not warm ports."""
     project = seed.project_id(seed.PROJECT)
     kinds = "network subnet port router subnetpool security_group security_group_rule".split()
     found = {
         kind: {each["id"] for each in neutron.find(kind, project_id=project)} for kind in kinds
     }
     for table in ("Logical_Switch", "Logical_Switch_Port", "Logical_Router_Port", "NAT"):
-        rows = hosts.on("ctl", "ovn-nbctl", "--bare", "--columns=_uuid", "list", table)
+        column = "_uuid" if table == "NAT" else "name"
+        rows = hosts.on("ctl", "ovn-nbctl", "--bare", f"--columns={column}", "list", table)
         found[table] = set(rows.split())
-    return found
+    warm = {each["id"] for each in lab.warm_ports()}
+    return {kind: ids - warm for kind, ids in found.items()}
 
 
 class NamespacesTest(LabTest):
@@ -128,4 +130,6 @@ class NamespacesTest(LabTest):
             lab.start(name)
         for address in layout.OUTSIDE_ADDRESSES:
             self.assert_reaches(pod.ready(), address.partition("/")[0])
-        self.assertEqual(2, len(neutron.find("port", network_id=pod.port()["network_id"])))
+        ports = neutron.find("port", network_id=pod.port()["network_id"])
+        others = [each["name"] for each in ports if each["device_owner"] != "compute:k8s-neutron"]
+        self.assertEqual(["k8s-neutron-router"], others)
