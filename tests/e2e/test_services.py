@@ -151,8 +151,11 @@ class ClusterIpTest(ServiceTest):
         finally:
             ending.set()
             thread.join()
-        self.assertEqual({"old", "new"}, set(heard))
-        self.assertEqual({"new"}, set(heard[-20:]))
+        self.assertEqual({"old", "new"}, set(heard[::2]))
+        # From outside, OVN cuts the connection that is open at the moment of a member's removal.
+        failed = [each for each in heard[1::2] if each not in ("old", "new")]
+        self.assertEqual([], failed[len(old) :])
+        self.assertEqual({"new"}, set(heard[-20:]).difference(failed))
 
     def test_hosts_reach_cluster_ips_and_anyone_reaches_node_ports_through_kube_proxy(self):
         ports = [port(80), port(53, protocol="UDP")]
