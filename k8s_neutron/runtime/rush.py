@@ -7,6 +7,7 @@ from collections.abc import Callable
 from k8s_neutron.runtime.outcome import Wait
 
 _SECONDS_WITHOUT_PROGRESS = 5  # Then a pod is stuck, and holds nothing back.
+_SECONDS_MORE_FOR_EACH = 0.4  # In a burst, kubelet reports no pod until it has got far with all.
 _LONGEST = 30  # Pods may never stop coming, and pools must be refilled all the same.
 
 
@@ -42,6 +43,7 @@ class Rush:
             return Wait("pods are starting", 1) if now - self._held_since < _LONGEST else None
 
     def _forget_stuck(self) -> None:
-        stuck_since = self._clock() - _SECONDS_WITHOUT_PROGRESS
+        patience = _SECONDS_MORE_FOR_EACH * len(self._moved_at)
+        stuck_since = self._clock() - min(max(patience, _SECONDS_WITHOUT_PROGRESS), _LONGEST)
         while self._moved_at and next(iter(self._moved_at.values())) <= stuck_since:
             self._moved_at.popitem(last=False)

@@ -21,6 +21,11 @@ class RushTest(unittest.TestCase):
         self.rush.note("a")
         self.assertEqual(5, self.seconds_deferred(lambda: None))
 
+    def test_a_burst_gets_longer(self):
+        for number in range(30):
+            self.rush.note(str(number))
+        self.assertEqual(12, self.seconds_deferred(lambda: None))
+
     def test_gaps_that_no_chore_sees_do_not_prolong_the_wait_and_a_later_rush_counts_anew(self):
         def another_pod():
             self.rush.end("a")

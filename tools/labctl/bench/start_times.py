@@ -6,59 +6,66 @@ from collections.abc import Mapping, Sequence
 
 from .. import kube_api, peers, product
 from ..layout import LOGS, NODES
+from ..rest import neutron
 from ..shell import step, wait_for, write
 from . import chart, pods
 from .pods import Times
 
 ONE, WARM, COLD = "one pod", "burst of 30, warmed", "burst of 30, cold"
+FIRST = "first pod of a namespace"
 
-_SINGLES = 11
+# A shared machine's speed drifts, so all but the slowest get a turn on each side of it.
+_TURNS = (peers.OURS, "bridge", "kuryr", "bridge", peers.OURS)
+_SINGLES = 6
 _BURST = 30
-_ROUNDS = 3
-_NAMESPACES = 5
+_NAMESPACES = 3
 
 
 def measure(networks: Sequence[str]) -> None:
-    times = {}
+    times: dict[str, Times] = {name: {} for name in networks}
     try:
-        for name in networks:
+        for name in filter(networks.__contains__, _TURNS):
             peers.switch(name)
             with pods.cleared_afterwards():
-                times[name] = _with_ours() if name == peers.OURS else _with_peer(name)
-            pods.report({f"{name}, {title}": each for title, each in times[name].items()})
+                turn = _with_ours() if name == peers.OURS else _with_peer()
+            for title, seconds in turn.items():
+                step(f"{title}: median {statistics.median(seconds):.2f} s in this turn")
+                times[name].setdefault(title, []).extend(seconds)
     finally:
         peers.switch(peers.OURS)
+    for name in times:
+        pods.report({f"{name}, {title}": each for title, each in times[name].items()})
     if len(times) == len(peers.NAMES):
         _compare(times)
 
 
-def _with_peer(name: str) -> Times:
+def _with_peer() -> Times:
     namespace = pods.add_namespace("bench")
     probe = pods.ping(pods.start_target(namespace))
-    singles = _singles(probe, namespace)
-    rounds = range(1 if name == "kuryr" else _ROUNDS)  # One of Kuryr's takes minutes.
-    return {ONE: singles, "burst of 30": [e for _ in rounds for e in _burst(probe, namespace)]}
+    return {ONE: _singles(probe, namespace), "burst of 30": _burst(probe, namespace)}
 
 
 def _with_ours() -> Times:
     namespace = pods.add_namespace("bench")
     probe = pods.ping(pods.start_target(namespace))
-    times: Times = {ONE: _singles(probe, namespace), WARM: [], COLD: []}
-    share = _BURST // len(NODES)
-    asked = {"metadata": {"annotations": {product.WARM_ANNOTATION: str(share)}}}
-    kube_api.call("PATCH", f"namespaces/{namespace}", asked)
-    for _ in range(_ROUNDS):
-        wait_for("warm ports", lambda: all(pods.parked(each) >= share for each in NODES), 240, 2)
-        times[WARM] += _burst(probe, namespace)
-    for number in range(_ROUNDS):
-        fresh = pods.add_namespace(f"bench-cold-{number}")
-        times[COLD] += _burst(probe, fresh)
-        kube_api.call("DELETE", f"namespaces/{fresh}")
-        wait_for("it to go", lambda: not kube_api.call("GET", f"namespaces/{fresh}"))  # noqa: B023
+    times = {ONE: _singles(probe, namespace)}
     step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
     nodes = pods.spread(_NAMESPACES)
-    firsts = [first_pod(f"bench-new-{n}", node, probe) for n, node in enumerate(nodes)]
-    return times | {"first pod of a namespace": firsts}
+    times[FIRST] = [first_pod(f"bench-new-{n}", node, probe) for n, node in enumerate(nodes)]
+    pods.delete_pods("first")
+    times[COLD] = _burst(probe, pods.add_namespace("bench-cold"))
+    share = _BURST // len(NODES)
+    kube_api.call("DELETE", "namespaces/bench-cold")
+    asked = {"metadata": {"annotations": {product.WARM_ANNOTATION: str(share)}}}
+    kube_api.call("PATCH", f"namespaces/{namespace}", asked)
+    wait_for("warm ports", lambda: _warm_ports(namespace) >= _BURST, 240, 2)
+    return times | {WARM: _burst(probe, namespace)}
+
+
+def _warm_ports(namespace: str) -> int:
+    (network,) = neutron.find("network", name=f"k8s-neutron-ns-{namespace}")
+    ports = neutron.find("port", network_id=network["id"], status="ACTIVE", fields="name")
+    return sum(each["name"].startswith("k8s-neutron-warm-") for each in ports)
 
 
 def first_pod(namespace: str, node: str, probe: str, rests: bool = True) -> float:
