@@ -252,9 +252,10 @@ class CommandsTest(LabTest):
         self.assertEqual(0, routed.returncode, routed.stderr)
         self.assertIn("# 10.96.0.0/15, fd00:96::/111\nservice_subnet = ", routed.stdout)
         self.assertIn("options:ct-commit-all=true", routed.stderr)
-        self.configure(
-            "controller", f"{login}{routed.stdout}[neutron_defaults]\nservice_subnet =\n"
-        )
+        self.configure("controller", lab.NO_WARM_PORTS)  # They would stay in the usual project.
+        lab.await_rest()
+        no_services = "[neutron_defaults]\nservice_subnet =\n"
+        self.configure("controller", f"{login}{routed.stdout}{no_services}{lab.NO_WARM_PORTS}")
         one, other = self.pod("a", "n1", script=SERVE, container=PROBED), self.pod("b", "n2")
         for address in (*other.ready().ips, "203.0.113.1"):
             self.assert_reaches(one.ready(), address)
