@@ -160,9 +160,8 @@ class PodHandler:
         """Asks Neutron only if it may know better."""
         ports = self.ports.remembered(pod.identity)
         if announced:
-            is_known = [each.id for each in ports] == [
-                announced.port
-            ] and not announced.awaits_report
+            is_settled = [each.id for each in ports] == [announced.port]
+            is_known = is_settled and not announced.awaits_report
         else:
             is_promised = ports == (self.ports.promised(pod.identity),)
             is_known = is_promised or not self.ports.may_exist(pod.identity)

@@ -73,9 +73,11 @@ class Keeper:
         for port in strays:
             since = known.get(port.id, now)
             holder = holders.get(port.id)
-            is_due = now - since >= _SECONDS_FOR_ANNOTATION
-            # A pod is promised one port at a time.
-            if not self.stock.pod_ports.promised(holder.identity) if holder else is_due:
+            if holder:  # A pod is promised one port at a time.
+                is_due = not self.stock.pod_ports.promised(holder.identity)
+            else:
+                is_due = now - since >= _SECONDS_FOR_ANNOTATION
+            if is_due:
                 self.stock.write_off(port, holder)
             else:
                 suspects[port.id] = since
