@@ -69,10 +69,17 @@ rules:
     resources: [secrets]
     resourceNames: [k8s-neutron-signing-key]
     verbs: [get]
-  # The public keys, and one for each node.
+  # The public keys, one for each node, and that of k8s-neutron gc.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [k8s-neutron-controller]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -36,6 +36,10 @@ class Index(Generic[T]):
         with self._lock:
             return list(self._known)
 
+    def all(self) -> list[T]:
+        with self._lock:
+            return [each for resources in self._known.values() for each in resources]
+
     def may_exist(self, owner: str) -> bool:
         return owner in self._known
 

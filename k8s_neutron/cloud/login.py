@@ -10,6 +10,7 @@ from keystoneauth1 import exceptions, loading, session
 from k8s_neutron import __version__
 from k8s_neutron.config import values
 from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.runtime import deadlines
 from k8s_neutron.runtime.outcome import BadSetting
 
 _CONNECTIONS = 64
@@ -68,8 +69,17 @@ def prepare(settings: CloudSettings) -> Login:
 def _http_session() -> requests.Session:
     http = requests.Session()
     for scheme in ("http://", "https://"):
-        http.mount(scheme, session.TCPKeepAliveAdapter(pool_maxsize=_CONNECTIONS))
+        http.mount(scheme, _Adapter(pool_maxsize=_CONNECTIONS))
     return http
+
+
+class _Adapter(session.TCPKeepAliveAdapter):
+    def init_poolmanager(self, *args: Any, **more: Any) -> None:
+        super().init_poolmanager(*args, **more)
+        deadlines.enforce(self.poolmanager)
+
+    def proxy_manager_for(self, proxy: str, **more: Any) -> Any:
+        return deadlines.enforce(super().proxy_manager_for(proxy, **more))
 
 
 def _plugin_from_options(settings: CloudSettings) -> Any:

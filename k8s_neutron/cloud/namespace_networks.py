@@ -56,8 +56,9 @@ class Occupants:
 class NamespaceNetworks(Index[NamespaceNetwork]):
     """Calls for one owner must not overlap. The work queue sees to that."""
 
-    def __init__(self, owned: Owned) -> None:
+    def __init__(self, owned: Owned, interfaces: routers.Memory) -> None:
         super().__init__()
+        self._interfaces = interfaces
         self._doubted: set[str] = set()
         self._owned = owned
         self._neutron = owned.neutron
@@ -79,6 +80,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         if ids := [each["id"] for each in networks]:
             subnets = self._neutron.search("subnet", network_id=ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
+        self._interfaces.note(port for each in found for port in each.router_ports)
         self._remember(owner, found or None)
         self._doubted.discard(owner)
         return found
@@ -90,15 +92,16 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
     def ranges_outside(self, pools: Iterable[Pool]) -> list[str]:
         """Of subnets from a pool that is no longer configured."""
         known = {pool.id for pool in pools}
-        networks = (each for owner in self.owners() for each in self.remembered(owner))
-        return sorted(s.cidr for each in networks for s in each.subnets if s.pool_id not in known)
+        return sorted(each.cidr for each in self.subnets() if each.pool_id not in known)
+
+    def subnets(self) -> list[Subnet]:
+        return [subnet for each in self.all() for subnet in each.subnets]
 
     def owner_of(self, subnet: Subnet) -> str | None:
         return self._owner(subnet.ownership)
 
     def with_id(self, network_id: str) -> NamespaceNetwork | None:
-        networks = (each for owner in self.owners() for each in self.remembered(owner))
-        return next((each for each in networks if each.id == network_id), None)
+        return next((each for each in self.all() if each.id == network_id), None)
 
     def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
         """For no namespace, a spare one."""
@@ -139,7 +142,8 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         return subnet
 
     def connect(self, network: NamespaceNetwork, router_id: str) -> None:
-        routers.connect(self._owned, router_id, network.id, network.subnets)
+        former = self._interfaces.former
+        routers.connect(self._owned, router_id, network.id, network.subnets, former=former)
 
     def has_labels(self, network: NamespaceNetwork) -> bool:
         tags = (network.tags, *(each.tags for each in network.subnets))

@@ -73,6 +73,9 @@ class Network:
             sizes[subnet.version] += subnet.size
         return min(sizes.values(), default=0)
 
+    def has(self, address: str) -> bool:
+        return any(ip_address(address) in ip_network(each.cidr) for each in self.subnets)
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -83,6 +86,8 @@ class Placement:
     group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
     is_isolated: bool = False  # It gets just those groups, and port security on any network.
     lacks_security: bool = False
+    addresses: tuple[str, ...] = ()  # With these and the MAC, it replaces a port that is lost.
+    mac: str = ""
 
 
 @dataclass(frozen=True)

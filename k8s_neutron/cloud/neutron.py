@@ -113,5 +113,9 @@ class Neutron:
         )
 
 
+def is_enabled(raw: Json) -> bool:
+    return raw.get("admin_state_up") is not False
+
+
 def _path(kind: str) -> str:
     return f"{kind.replace('_', '-')}s"

@@ -44,14 +44,15 @@ class Openings(Index[Opening | None]):
         """Those that it is to have unless it is shut."""
         return [group for group, port_ids in list(self._groups.values()) if port_id in port_ids]
 
-    def list_all(self) -> None:
-        """To follow a listing of the ports, which shows who has each group."""
+    def list_all(self) -> dict[str, str]:
+        """Returns each group's owner. To follow a listing of the ports, which shows who has it."""
         self.begin_listing()
         fields = ["id", "description", "project_id"]
         raws = self._neutron.search(_KIND, project_id=self._neutron.project_id, fields=fields)
         owners = {raw["id"]: uid for raw in raws if (uid := self._owned.owner_of(raw, SERVICE))}
         intact = dict(self._intact(owners))
         self.end_listing((owner, intact.get(owner)) for owner in owners.values())
+        return owners
 
     def ensure(
         self, owner: str, name: str, wanted: Opening, doomed: Callable[[], Collection[str]]

@@ -3,7 +3,7 @@
 import urllib.parse
 from collections.abc import Callable
 
-from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
 
 _PAGE = 500
@@ -12,9 +12,16 @@ _PAGE = 500
 def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> list[Json]:
     """Every page, or an error."""
     found: list[Json] = []
+    markers: set[str] = set()
     filters = {**filters, "limit": _PAGE}
     while True:
-        page = get_page(**filters)
+        try:
+            page = get_page(**filters)
+        except CloudError as error:
+            if "marker" not in filters:
+                raise
+            # The last page's last one has gone. That must not pass for a refusal, or for "none".
+            raise Outage(f"{api}Unavailable", f"Its list of {kind}s broke off. {error}") from None
         if f"{kind}s" not in page:
             raise Outage(f"{api}Unavailable", f"{api}'s list of {kind}s is not one.")
         found += page[f"{kind}s"]
@@ -23,4 +30,7 @@ def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) 
         query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
         if "marker" not in query:
             return found
-        filters["marker"] = query["marker"][0]
+        if (marker := query["marker"][0]) in markers:
+            raise Outage(f"{api}Unavailable", f"{api}'s list of {kind}s goes round in a circle.")
+        markers.add(marker)
+        filters["marker"] = marker

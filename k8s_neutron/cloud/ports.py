@@ -1,13 +1,13 @@
 """The ports of pods and of nodes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
 from k8s_neutron.cloud.networks import Placement
-from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.neutron import Neutron, is_enabled
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
@@ -21,7 +21,7 @@ _LONGEST_NAME = 255
 _FIELDS = """
     id name description project_id network_id mac_address fixed_ips status device_owner tags
     created_at device_id security_groups binding:host_id binding:vif_type binding:vif_details
-    port_security_enabled
+    port_security_enabled admin_state_up allowed_address_pairs
 """.split()
 
 
@@ -52,6 +52,8 @@ class Port:
     tags: frozenset[str] = frozenset()
     group_ids: frozenset[str] = frozenset()
     has_security: bool = True
+    is_enabled: bool = True
+    has_address_pairs: bool = False
 
     @classmethod
     def parse(cls, raw: Json, owner: str) -> "Port":
@@ -75,6 +77,8 @@ class Port:
             tags=frozenset(raw.get("tags") or ()),
             group_ids=frozenset(raw.get("security_groups") or ()),
             has_security=raw.get("port_security_enabled", True),
+            is_enabled=is_enabled(raw),
+            has_address_pairs=bool(raw.get("allowed_address_pairs")),
         )
 
 
@@ -111,12 +115,18 @@ class OwnedPorts(Index[Port]):
         return port
 
     def bind(self, port: Port, host: str) -> Port:
-        raw = self._neutron.update("port", port.id, **{"binding:host_id": host})
+        return self.change(port, **{"binding:host_id": host})
+
+    def change(self, port: Port, /, **fields: object) -> Port:
+        raw = self._neutron.update("port", port.id, **fields)
         return self._replace(Port.parse(raw, port.owner))
 
-    def set_groups(self, port: Port, group_ids: Sequence[str]) -> Port:
-        raw = self._neutron.update("port", port.id, security_groups=list(group_ids))
-        return self._replace(Port.parse(raw, port.owner))
+    def holder_of(self, network_id: str, address: str) -> str | None:
+        """The id of whichever port has it, as far as we may see."""
+        asked = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}
+        raws = self._neutron.search("port", fields=["id", "fixed_ips"], **asked)
+        having = (e for e in raws if any(one["ip_address"] == address for one in e["fixed_ips"]))
+        return next((each["id"] for each in having), None)
 
     def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port | None:
         """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
@@ -175,7 +185,10 @@ def create(
         "device_owner": DEVICE_OWNER,
         "binding:host_id": host,
     }
-    if placement.subnet_ids:
+    if placement.addresses:
+        fields["fixed_ips"] = [{"ip_address": each} for each in placement.addresses]
+        fields["mac_address"] = placement.mac
+    elif placement.subnet_ids:
         fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
     if placement.group_ids or placement.is_isolated:
         fields["security_groups"] = list(placement.group_ids)

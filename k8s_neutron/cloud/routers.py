@@ -5,11 +5,13 @@ both families: a router interface is the dearest thing that we ask of Neutron.
 """
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Subnet
+from k8s_neutron.cloud.neutron import is_enabled
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
 
@@ -33,9 +35,33 @@ class RouterPort:
     addresses: tuple[tuple[str, str], ...]  # Subnet id and address.
     is_ours: bool
     is_pending: bool  # Nobody has seen its attachment finish.
+    mac: str = ""
+    is_enabled: bool = True
 
     def serves(self, router_id: str | None) -> bool:
         return self.router_id == router_id and not self.is_pending
+
+
+class Former(NamedTuple):
+    address: str
+    mac: str
+
+
+class Memory:
+    """Our interface on each subnet. A successor gets its MAC, which the neighbours have cached."""
+
+    def __init__(self) -> None:
+        self.former: dict[str, Former] = {}  # By subnet.
+
+    def note(self, ports: Iterable[RouterPort]) -> None:
+        for port in (
+            each for each in ports if each.is_ours and each.serves(each.router_id or None)
+        ):
+            self.former.update({s: Former(address, port.mac) for s, address in port.addresses})
+
+    def keep_only(self, subnet_ids: Collection[str]) -> None:
+        for gone in self.former.copy().keys() - subnet_ids:
+            self.former.pop(gone, None)
 
 
 def router_ports(owned: Owned, raws: Iterable[Json]) -> list[RouterPort]:
@@ -49,9 +75,8 @@ def router_ports(owned: Owned, raws: Iterable[Json]) -> list[RouterPort]:
             addresses = tuple((each["subnet_id"], each["ip_address"]) for each in raw["fixed_ips"])
             router = raw["device_id"] if is_attached else ""
             is_pending = is_ours and raw["name"] == _PENDING
-            found.append(
-                RouterPort(raw["id"], raw["network_id"], router, addresses, is_ours, is_pending)
-            )
+            facts = addresses, is_ours, is_pending, raw["mac_address"], is_enabled(raw)
+            found.append(RouterPort(raw["id"], raw["network_id"], router, *facts))
     return found
 
 
@@ -66,9 +91,10 @@ def connect(
     network_id: str,
     subnets: Sequence[Subnet],
     beside: Collection[str] = (),
+    former: Mapping[str, Former] | None = None,
 ) -> None:
-    """The router becomes each subnet's gateway. On those in beside, it takes any free address."""
-    neutron = owned.neutron
+    """The router becomes each subnet's gateway. On those in beside, it takes another address."""
+    neutron, known = owned.neutron, dict(former or {})
     ports = router_ports(owned, neutron.search("port", network_id=network_id))
     for port in ports:
         # Neutron may have died halfway through a pending one, and nothing would show it.
@@ -85,21 +111,28 @@ def connect(
         return subnet.id not in beside and (is_foreign or (has_v6_port and subnet.version == 6))
 
     by_port = [each for each in missing if not is_for_neutron(each)]
-    v4, v6 = ([_ask(s, s.id in beside) for s in by_port if s.version == each] for each in (4, 6))
+    v4, v6 = ([_ask(s, beside, known) for s in by_port if s.version == each] for each in (4, 6))
     if v6 and has_v6_port:
         flaw = f"The router has an IPv6 port on the network {network_id}, and cannot get a second."
         raise Problem("SubnetNotRouted", f"{flaw} Add the subnet to that port, or remove the port.")
+    macs_in_use = {each.mac for each in ports}
     # A router port has one IPv4 subnet at most.
     for addresses in filter(None, ([*v4[:1], *v6], *([each] for each in v4[1:]))):
-        _attach(owned, router_id, network_id, addresses)
+        macs = (known[each["subnet_id"]].mac for each in addresses if each["subnet_id"] in known)
+        mac = next((each for each in macs if each not in macs_in_use), "")
+        macs_in_use.add(mac)
+        _attach(owned, router_id, network_id, addresses, mac)
     for subnet in filter(is_for_neutron, missing):
         neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
     if missing:
         LOG.info("Connected %s to the router", " and ".join(each.cidr for each in missing))
 
 
-def _ask(subnet: Subnet, any_address: bool) -> Json:
-    return {"subnet_id": subnet.id, **({} if any_address else {"ip_address": subnet.gateway})}
+def _ask(subnet: Subnet, beside: Collection[str], former: Mapping[str, Former]) -> Json:
+    address = subnet.gateway
+    if subnet.id in beside:
+        address = former[subnet.id].address if subnet.id in former else None
+    return {"subnet_id": subnet.id, **({"ip_address": address} if address else {})}
 
 
 def disconnect(owned: Owned, port: RouterPort) -> None:
@@ -118,8 +151,9 @@ def disconnect(owned: Owned, port: RouterPort) -> None:
     neutron.delete_if_exists("port", port.id)
 
 
-def _attach(owned: Owned, router_id: str, network_id: str, addresses: list[Json]) -> None:
+def _attach(owned: Owned, router_id: str, network_id: str, addresses: list[Json], mac: str) -> None:
     fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
+    fields |= {"mac_address": mac} if mac else {}
     port = owned.create("port", _PURPOSE, name=_PENDING, **fields)
     owned.neutron.act("router", router_id, "add_router_interface", port_id=port["id"])
     # With OVN, the port's change to ACTIVE races the attachment and can undo it for seconds.

@@ -1,6 +1,7 @@
 """Authenticated requests, with each way of failing put into one line."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import requests
@@ -28,8 +29,15 @@ class CloudError(Problem):
 
 
 class Session:
-    def __init__(self, login: Login, limiter: Limiter | None = None) -> None:
+    def __init__(
+        self,
+        login: Login,
+        limiter: Limiter | None = None,
+        before_write: Callable[[], object] = lambda: None,
+    ) -> None:
+        """before_write may refuse by raising."""
         self._login = login
+        self._before_write = before_write
         self._limiter = limiter
 
     @property
@@ -102,6 +110,9 @@ class Session:
     def _send(
         self, api: str, method: str, url: str, body: Json | None, query: Json
     ) -> requests.Response:
+        if method != "GET":
+            self.scope()  # A login may take long, so it comes before the question.
+            self._before_write()
         status = 0
         # Our pauses between looks at Octavia are as long as servers keep an idle connection, and
         # a request that meets its closing would pass for an outage.

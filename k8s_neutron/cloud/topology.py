@@ -71,10 +71,13 @@ class Topology:
         return frozenset(each.version for each in subnets) | {each.version for each in self.pools}
 
     @property
+    def configured(self) -> list[Selection]:
+        return list(filter(None, (self.shared, *self.offers, self.nodes, self.services.selection)))
+
+    @property
     def ranges(self) -> list[str]:
         """All of the cluster that lies behind the router."""
-        selections = filter(None, (self.shared, *self.offers, self.nodes, self.services.selection))
-        subnets = (one.cidr for each in selections for one in each.subnets if self.is_routed(one))
+        subnets = (one.cidr for e in self.configured for one in e.subnets if self.is_routed(one))
         prefixes = (prefix for pool in self.pools for prefix in pool.prefixes)
         return sorted({*subnets, *prefixes, *self.service_ranges, *self.more_ranges})
 
@@ -112,7 +115,7 @@ def resolve(
     raws = (
         neutron.search("port", device_id=router_id, network_id=named) if router_id and named else []
     )
-    topology = Topology(
+    return Topology(
         per_namespace=given.per_namespace,
         group_ids=group_ids,
         shared=shared,
@@ -126,9 +129,12 @@ def resolve(
         service_ranges=tuple(service_ranges),
         flaws=tuple(flaws),
     )
-    for subnet in nodes.subnets if nodes else ():
+
+
+def require_way_out(topology: Topology) -> None:
+    """For the nodes' own ports."""
+    for subnet in topology.nodes.subnets if topology.nodes else ():
         _require_way_out(topology, subnet)
-    return topology
 
 
 def select_pools(owned: Owned, names: Sequence[str]) -> tuple[Pool, ...]:

@@ -33,9 +33,6 @@ class WarmPorts(Index[Port]):
         super().__init__()
         self._owned = owned
 
-    def all(self) -> list[Port]:
-        return [port for port_id in self.owners() for port in self.remembered(port_id)]
-
     def take_listing(self, raws: Iterable[Json]) -> None:
         warm = (raw for raw in raws if WARM in (raw.get("description") or ""))
         found = filter(None, map(self._parse, sorted(warm, key=age)))

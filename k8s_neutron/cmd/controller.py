@@ -3,20 +3,8 @@
 import argparse
 import gc
 
-from k8s_neutron.cloud import login
-from k8s_neutron.cloud.limiter import Limiter
-from k8s_neutron.cloud.octavia import Octavia
-from k8s_neutron.cloud.project import open_neutron
-from k8s_neutron.cloud.session import Session
 from k8s_neutron.cmd import frame
-from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import CloudSettings, KubeSettings, PodSettings
-from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.config.warm import WarmSettings
-from k8s_neutron.handlers.controller import Controller
-from k8s_neutron.kube.access import Access
-from k8s_neutron.kube.client import KubeClient
-from k8s_neutron.runtime import metrics
+from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.runtime.service import Service
 
 _NAME = "k8s-neutron-controller"
@@ -35,22 +23,7 @@ def _serve(args: argparse.Namespace) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = frame.read_config(args)
     frame.start_service_log(_NAME, config, args)
-    options = config.options
-    pods, cloud = PodSettings.read(config), CloudSettings.read(config)
-    layout, for_services = TopologySettings.read(config), ServiceSettings.read(config)
-    kube = KubeClient(Access(KubeSettings.read(config)))
-    warm, workers = WarmSettings.read(config), options.controller.workers
-    limiter = Limiter(options.controller.neutron_requests or max(workers, 4), cloud.timeout)
-    metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)
-    session = Session(login.prepare(cloud), limiter)
-
-    def start(service: Service) -> None:
-        neutron = service.patiently(lambda: open_neutron(session, cloud.project))
-        octavia = Octavia(session, neutron.project_name)
-        parts = kube, neutron, octavia, pods, layout, for_services, warm
-        controller = service.patiently(lambda: Controller(*parts))
-        controller.start(service, workers, options.controller.sweep_interval)
-
+    candidate, options = Candidate(config), config.options
     metrics_port = options.prometheus_exporter.controller_exporter_port
     ports = {
         "[health_server] port": options.health_server.port,
@@ -58,4 +31,4 @@ def _serve(args: argparse.Namespace) -> None:
     }
     service = Service()
     frame.serve_http(service, config, ports)
-    service.run(start)
+    service.run(candidate.start)

@@ -47,6 +47,13 @@ def _parser() -> argparse.ArgumentParser:
     frame.add_config_flags(bootstrap, unset=argparse.SUPPRESS)
     _add_bootstrap_flags(bootstrap)
 
+    summary = "show what OpenStack holds for objects that the cluster lacks"
+    collect = commands.add_parser("gc", help=summary, description=summary, allow_abbrev=False)
+    collect.set_defaults(run=_gc)
+    frame.add_config_flags(collect, unset=argparse.SUPPRESS)
+    text = "have it deleted, even if collection is halted, and wait for that"
+    collect.add_argument("--delete", action="store_true", help=text)
+
     summary = "put the CNI executable and its configuration on this node"
     install = commands.add_parser(
         "install-cni", help=summary, description=summary, allow_abbrev=False
@@ -138,6 +145,16 @@ def _bootstrap(args: argparse.Namespace) -> None:
     list_providers = octavia.Octavia(transport, neutron.project_name).providers
     text = build.ensure(owned, wishes, pods, given, facts, for_services, list_providers)
     print(f"\n{text}", end="")  # The line break suits ">>" to a file whose last line lacks one.
+
+
+def _gc(args: argparse.Namespace) -> None:
+    from k8s_neutron.cmd import gc
+
+    config = frame.read_config(args)
+    frame.start_command_log(config)
+    for chatty in ("k8s_neutron.handlers", "k8s_neutron.runtime"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
+    gc.run(config, args.delete)
 
 
 def _install_cni(args: argparse.Namespace) -> None:

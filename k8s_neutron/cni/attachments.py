@@ -80,6 +80,39 @@ class Attachments:
         plugs = (each for each in self._wiring.plugs() if each.attachment == PARKED)
         return {each.port for each in plugs if short_id(each.port) in parked}
 
+    def plugged(self) -> set[str]:
+        return {each.port for each in self._wiring.plugs()}
+
+    def move(self, record: Record, successor: Interface) -> None:
+        """Puts a running pod on the port that has replaced its own. Nothing changes inside it."""
+        with self.holding(record.port), self.holding(successor.port):
+            is_free = all(each.port != successor.port for each in self._records.all())
+            if is_free and self._is_running(record):
+                LOG.info("%s moves from port %s to %s", record.pod, record.port, successor.port)
+                moving = replace(record, interface=successor, former_port=record.port)
+                self._records.put(moving)
+                self.replug(moving)
+
+    def replug(self, record: Record) -> None:
+        """Any step may be repeated, so it also finishes what a crash has interrupted."""
+        with self.holding(record.port):
+            if not self._is_running(record):
+                return
+            interface, former = record.interface, record.former_port or record.port
+            datapath = self._wiring.prepare(interface)
+            self._records.put(replace(record, former_port=former))
+            if former != record.port:
+                self._wiring.rename(former, interface)
+                self._wiring.cut(former)
+                self._unplug(former)
+            self._wiring.plug(interface, record.attachment, datapath)
+            self._records.put(replace(record, former_port=None))
+            LOG.info("Plugged port %s of %s again", record.port, record.pod)
+
+    def _is_running(self, record: Record) -> bool:
+        is_current = self._records.get(record.attachment) == record
+        return is_current and record.ready and any(map(self._wiring.has_device, record.ports))
+
     def confirm(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> None:
         with self.holding(record.port):
             proceed()
@@ -90,13 +123,16 @@ class Attachments:
 
     def detach(self, attachment: str) -> None:
         """Does nothing for an attachment that has lost its port to a newer one."""
-        if (port := self._port_of(attachment)) is None:
+        while port := self._port_of(attachment):
+            with self.holding(port):
+                if self._port_of(attachment) == port:  # Or else it has just moved.
+                    record = self._records.get(attachment)
+                    for each in record.ports if record else [port]:
+                        self._wiring.cut(each)
+                    self._records.remove(attachment)
+                    break
+        else:
             return
-        with self.holding(port):
-            if self._port_of(attachment) != port:
-                return
-            self._wiring.cut(port)
-            self._records.remove(attachment)
         tidying = threading.Thread(target=self._tidy, args=[port], name="tidy", daemon=True)
         tidying.start()
         tidying.join(_SECONDS_FOR_OVS)
@@ -111,11 +147,11 @@ class Attachments:
     def _sweep_record(self, record: Record, is_being_added: Callable[[str], bool]) -> None:
         with self.holding(record.port):
             is_current = self._records.get(record.attachment) == record
-            is_whole = record.ready and self._wiring.has_device(record.port)
+            is_whole = self._is_running(record)
             if is_current and not is_whole and not is_being_added(record.attachment):
                 LOG.info("Removing what is left of port %s of %s", record.port, record.pod)
                 self._cut(record)
-            elif is_current and is_whole:
+            elif is_whole:
                 # ADD has had no time for this. The mark stands in for a record that gets lost.
                 with contextlib.suppress(Outage):
                     self._wiring.mark_taken(record.interface, record.attachment)
@@ -137,7 +173,8 @@ class Attachments:
         return None
 
     def _cut(self, record: Record) -> None:
-        self._wiring.cut(record.port)
+        for port in record.ports:
+            self._wiring.cut(port)
         self._records.remove(record.attachment)
 
     def _clear(self, port: str) -> None:

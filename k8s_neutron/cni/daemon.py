@@ -7,6 +7,7 @@ from pathlib import Path
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.mending import Mending
 from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.cni.pod_watch import NodePods
@@ -15,6 +16,7 @@ from k8s_neutron.cni.server import CniServer, lock_directory
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.changes import Changes
+from k8s_neutron.runtime.chore import Chore
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.service import Service
 from k8s_neutron.vif import helpers
@@ -39,13 +41,14 @@ class Daemon:
             )
         helpers.start()
         lock_directory(Path(executable.SOCKET).parent)
-        changes = Changes()
-        self._ovsdb = Ovsdb(settings.ovsdb, changes.tell)
-        self._pods = NodePods(kube, settings.name, changes.tell)
+        self._changes = changes = Changes()
+        self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
+        self._pods = NodePods(kube, settings.name, self._note_change)
+        records = Records(settings.state / "attachments")
         wiring = OvsWiring(Bridge(self._ovsdb, settings.ovsdb))
         self._commands = Commands(
             pods=self._pods,
-            records=Records(settings.state / "attachments"),
+            records=records,
             wiring=wiring,
             changes=changes,
             add_timeout=settings.add_timeout,
@@ -59,6 +62,7 @@ class Daemon:
             self._commands.attachments.holding,
         )
         self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
+        self._mending = Mending(self._pods, records, self._commands.attachments)
 
     def start(self, service: Service) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
@@ -66,7 +70,8 @@ class Daemon:
         service.spawn("cni", server.serve, awaited=True)
         service.spawn("helpers", lambda: helpers.guard(service.stopping))
         service.spawn("ovsdb", lambda: self._ovsdb.follow(service.stopping))
-        service.every(_SWEEP_SECONDS, "sweep", self._commands.sweep)
+        service.every(lambda: _SWEEP_SECONDS, "sweep", self._commands.sweep)
+        _follow(service, "mending", self._mending)  # It too can do without Kubernetes.
         service.patiently(self._pods.load)
         service.spawn("pods", lambda: self._pods.pods.follow(service.stopping))
         service.spawn("keys", lambda: self._pods.keys.follow(service.stopping))
@@ -81,13 +86,20 @@ class Daemon:
         if service.patiently(lambda: port.maps.load_if_allowed(otherwise)):
             port.converge()
             service.spawn("node-map", lambda: port.maps.follow(service.stopping))
-            for name, part in (("node-port", port), ("parking", self._parking)):
-                service.on_stop(part.look_soon)
-                follow = partial(part.follow, service.stopping, _SWEEP_SECONDS)
-                service.spawn(name, follow, awaited=True)
+            _follow(service, "node-port", port)
+            _follow(service, "parking", self._parking)
             service.ready_while(lambda: port.maps.trouble or port.trouble)
+
+    def _note_change(self) -> None:
+        self._changes.tell()
+        self._mending.look_soon()
 
     def _require_ovsdb(self) -> None:
         self._ovsdb.has_answered.wait(2)
         if trouble := self._ovsdb.trouble:
             raise Outage("OvsUnavailable", trouble)
+
+
+def _follow(service: Service, name: str, chore: Chore) -> None:
+    service.on_stop(chore.look_soon)
+    service.spawn(name, partial(chore.follow, service.stopping, _SWEEP_SECONDS), awaited=True)

@@ -1,7 +1,6 @@
 """Keeps the node on the port that the controller has signed for it, if there is one."""
 
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -9,6 +8,7 @@ from typing import Protocol
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.node import node_map_name, own_node_map
+from k8s_neutron.runtime.chore import Chore, IsStopping
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import NodeVif
@@ -25,7 +25,9 @@ class Link(Protocol):
     def remove(self) -> None: ...
 
 
-class NodePort:
+class NodePort(Chore):
+    """Its failure is just logged: pods can be plugged without the node's port."""
+
     def __init__(
         self,
         kube: Kube,
@@ -35,18 +37,14 @@ class NodePort:
         holding: Callable[[str], AbstractContextManager[object]],
     ) -> None:
         """holding keeps the sweep of pods' leftovers away from a port."""
+        super().__init__("This node's own port")
         self._node = node
         self._keys = keys
         self._link = link
         self._holding = holding
-        self._changed = threading.Event()
         self._is_known_absent = False
         self._document: str | None = None
         self.maps = Cache(kube, own_node_map(node), self._note_change)
-        self.trouble: str | None = None
-
-    def look_soon(self) -> None:
-        self._changed.set()
 
     def _note_change(self, name: str) -> None:
         """Most are to the warm ports, and come just when pods are starting."""
@@ -55,25 +53,7 @@ class NodePort:
         if self._document != before:
             self.look_soon()
 
-    def follow(self, stopping: threading.Event, seconds: float) -> None:
-        while not stopping.is_set():
-            self._changed.wait(1 if self.trouble else seconds)
-            self._changed.clear()
-            if not stopping.is_set():
-                self.converge()
-
-    def converge(self) -> None:
-        """Never raises: pods can be plugged without the node's port."""
-        try:
-            self._converge()
-            self.trouble = None
-        except Exception as error:
-            if self.trouble != str(error):
-                is_bug = not isinstance(error, Problem)
-                LOG.warning("This node's own port: %s", error, exc_info=is_bug)
-            self.trouble = str(error)
-
-    def _converge(self) -> None:
+    def _converge(self, is_stopping: IsStopping) -> None:
         name = node_map_name(self._node)
         found = self.maps.get(name)
         if found and found.document:

@@ -1,7 +1,5 @@
 """Keeps the node's warm ports plugged, and removes those that no pod will take."""
 
-import logging
-import threading
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,19 +8,20 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.node import NodeMap, node_map_name
+from k8s_neutron.runtime.chore import Chore, IsStopping
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import short_id
 from k8s_neutron.vif.signing import Untrusted
 
-LOG = logging.getLogger(__name__)
-
 _SECONDS_FOR_ANNOTATION = 3  # A port's entry goes before its pod's annotation comes.
 _COALESCING_SECONDS = 0.1
 
 
-class Parking:
+class Parking(Chore):
+    """Its failure is just logged: ADD plugs a port that is not parked."""
+
     def __init__(
         self,
         maps: Cache[NodeMap],
@@ -30,38 +29,19 @@ class Parking:
         attachments: Attachments,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        super().__init__("Warm ports are not all parked", _COALESCING_SECONDS)
         self._maps = maps
         self._pods = pods
         self._attachments = attachments
         self._clock = clock
-        self._changed = threading.Event()
         self._unwanted_since: dict[str, float] = {}  # By short id.
         self._finished: set[str] = set()  # A crash may have left the others half done.
-        self._trouble: str | None = None
         maps.tell(lambda keys: self.look_soon())
 
-    def look_soon(self) -> None:
-        self._changed.set()
+    def _is_waiting(self) -> bool:
+        return bool(self._unwanted_since)
 
-    def follow(self, stopping: threading.Event, seconds: float) -> None:
-        while not stopping.is_set():
-            self._changed.wait(1 if self._trouble or self._unwanted_since else seconds)
-            if not stopping.wait(_COALESCING_SECONDS):
-                self._changed.clear()
-                self.converge(stopping.is_set)
-
-    def converge(self, is_stopping: Callable[[], bool] = lambda: False) -> None:
-        """Never raises: ADD plugs a port that is not parked."""
-        try:
-            self._converge(is_stopping)
-            self._trouble = None
-        except Exception as error:
-            if self._trouble != str(error):
-                is_bug = not isinstance(error, Problem)
-                LOG.warning("Warm ports are not all parked: %s", error, exc_info=is_bug)
-            self._trouble = str(error)
-
-    def _converge(self, is_stopping: Callable[[], bool]) -> None:
+    def _converge(self, is_stopping: IsStopping) -> None:
         offered = self._offered()
         self._finished &= self._attachments.parked_and_plugged()
         steps: list[Callable[[], None]]

@@ -6,6 +6,7 @@ A record is written before the first device is made, so a crash leaves nothing u
 import json
 import logging
 import threading
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class Record:
     pod: str
     interface: Interface
     ready: bool = False  # Its ADD has succeeded.
+    # While it is plugged again: the port that its devices may still be named after.
+    former_port: str | None = None
 
     @property
     def attachment(self) -> str:
@@ -33,6 +36,10 @@ class Record:
     @property
     def port(self) -> str:
         return self.interface.port
+
+    @property
+    def ports(self) -> set[str]:
+        return {self.port, self.former_port or self.port}
 
 
 class Records:
@@ -61,6 +68,7 @@ class Records:
             "pod": record.pod,
             "ready": record.ready,
             "interfaces": [record.interface.to_json()],
+            **({"former_port": record.former_port} if record.former_port else {}),
         }
         # No fsync: after a power cut the sandboxes are gone too, and OVS rows carry their own mark.
         draft = self._directory / f"{record.attachment}.new"
@@ -81,6 +89,7 @@ def _read(file: Path) -> Record | None:
         if document["version"] != _VERSION:
             LOG.warning("Leaving %s alone: a newer release has written it", file)
             return None
+        former = document.get("former_port")
         return Record(
             container=str(document["container"]),
             ifname=str(document["ifname"]),
@@ -88,6 +97,7 @@ def _read(file: Path) -> Record | None:
             pod=str(document["pod"]),
             interface=Interface.from_json(document["interfaces"][0]),
             ready=document["ready"] is True,
+            former_port=str(uuid.UUID(str(former))) if former else None,
         )
     except (ValueError, LookupError, TypeError):
         LOG.warning("Removing the damaged %s. The mark on its OVS row stands in for it", file)

@@ -247,10 +247,19 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
         ),
         cfg.IntOpt(
             "sweep_interval",
-            default=60,
             min=1,
             max=86400,
-            help="Seconds between sweeps, which compare the cloud with the cluster.",
+            help="Seconds between sweeps, which compare the cloud with the cluster. "
+            "By default 30, or 60 with over 1000 pods.",
+        ),
+        cfg.IntOpt(
+            "gc_max_percent",
+            default=50,
+            min=0,
+            max=100,
+            help="Collection halts if at least 10, and more than this share, of the pods, "
+            "Services, namespaces or Nodes are missing although nobody saw them deleted. "
+            "With 100 it never does.",
         ),
     ],
     "cni_daemon": [

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.handlers import collector
 from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.namespace import NamespaceHandler
@@ -14,10 +16,13 @@ from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.places import Places
 from k8s_neutron.handlers.pod import PodHandler
 from k8s_neutron.handlers.policies.assembly import Policies
-from k8s_neutron.handlers.port_release import Memberships, PortRelease
-from k8s_neutron.handlers.spare_networks import SpareNetworks
+from k8s_neutron.handlers.port_release import PortRelease
+from k8s_neutron.handlers.port_repair import PortRepair
+from k8s_neutron.handlers.services.assembly import Services
+from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.handlers.warm.assembly import Warmth
+from k8s_neutron.handlers.warm.stock import is_stray
 from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.rush import Rush
 
@@ -27,7 +32,7 @@ class Handlers:
     common: Common
     topology: CurrentTopology
     policies: Policies | None
-    memberships: Memberships | None
+    services: Services | None
     settings: PodSettings
     ahead: WarmSettings
     has_namespaces: bool  # And the nodes' ConfigMaps. Without the lists, all would seem to be gone.
@@ -49,6 +54,7 @@ class Handlers:
         )
         self.warmth = self._warmth() if self.has_namespaces else None
         self.pod = self._pod()
+        self._guard()
 
     def by_queue(self) -> dict[str, Callable[[str], Outcome]]:
         pod = self.pod
@@ -59,6 +65,14 @@ class Handlers:
             handles["node"] = self._node().reconcile
             handles["warm"] = self.warmth.reconcile
         return handles
+
+    def _guard(self) -> None:
+        common, guard = self.common, self.common.collector.guard
+        guard(collector.POD, common.pods, lambda: filterfalse(is_stray, common.pod_ports.owners()))
+        if self.has_namespaces:
+            owners = common.networks.owners
+            guard(collector.NAMESPACE, common.namespaces, lambda: filterfalse(is_spare, owners()))
+            guard(collector.NODE, common.nodes, common.node_ports.owners)
 
     def _warmth(self) -> Warmth:
         warmth = Warmth(
@@ -88,8 +102,9 @@ class Handlers:
             common.nodes,
             common.pod_ports,
             host_map,
-            self.memberships,
+            self.services,
             gate,
+            common.collector,
             common.clock,
         )
         placer = Placer(
@@ -110,6 +125,7 @@ class Handlers:
             key=common.key,
             ports=common.pod_ports,
             release=release,
+            repair=PortRepair(common.pod_ports, placer, host_map, self._reopen_services),
             topology=self.topology,
             placer=placer,
             room=self._room,
@@ -119,6 +135,10 @@ class Handlers:
             wake=common.queues["pod"].add,
             wake_for_labels=common.queues["label"].add,
         )
+
+    def _reopen_services(self) -> None:
+        if self.services:
+            self.services.request_sweep()
 
     def _namespace(self) -> NamespaceHandler:
         common = self.common
@@ -131,6 +151,7 @@ class Handlers:
             builder=self._builder,
             spares=self.spares,
             room=self._room,
+            collector=common.collector,
             on_network=common.replan,
         )
 
@@ -145,6 +166,7 @@ class Handlers:
             ports=common.node_ports,
             networks=common.networks,
             topology=self.topology,
+            collector=common.collector,
             on_port=self.policies.note_node if self.policies else lambda uid: None,
             settings=self.settings,
             clock=common.clock,

@@ -1,14 +1,18 @@
 """What all handlers share: the copies of the cluster and of the cloud, and the queues."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from k8s_neutron.cloud import ports
+from k8s_neutron.cloud import ports, routers
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.pod_ports import PodPorts
+from k8s_neutron.cloud.router_repair import RouterRepair
+from k8s_neutron.cloud.session import Json
 from k8s_neutron.cloud.warm_ports import WarmPorts
+from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.handlers.collector import Collector
 from k8s_neutron.handlers.pod import is_newcomer
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.cache import Cache
@@ -35,7 +39,7 @@ WORKERS_BESIDE_PODS = {
 
 class Common:
     def __init__(
-        self, kube: Kube, neutron: Neutron, tags: Sequence[str], clock: Callable[[], float]
+        self, kube: Kube, neutron: Neutron, settings: ControllerSettings, clock: Callable[[], float]
     ) -> None:
         self.kube = kube
         self.clock = clock
@@ -45,22 +49,27 @@ class Common:
         self.nodes = Cache(kube, NODES_BY_UID, self._queue_node)
         self.namespaces = Cache(kube, NAMESPACES_BY_UID, self._queue_namespace)
         self.maps = Cache(kube, NODE_MAPS, self._queue_node_of)
-        self.key = SigningKey(kube)
-        self.owned = owned = Owned(neutron, cluster_id(kube), tags)
+        self.key = SigningKey(kube, clock)
+        self.owned = owned = Owned(neutron, cluster_id(kube), settings.pods.tags)
         self.warm_ports = WarmPorts(owned)
         self.pod_ports = PodPorts(owned, self.warm_ports)
         self.node_ports = ports.OwnedPorts(owned, ports.NODE)
-        self.networks = NamespaceNetworks(owned)
+        interfaces = routers.Memory()
+        self.networks = NamespaceNetworks(owned, interfaces)
+        self.router_repair = RouterRepair(owned, interfaces)
+        self.collector = Collector(kube, owned.cluster, self.events, settings.gc_max_percent, clock)
         self.openings = Openings(owned, self.pod_ports)
         self.replan: Callable[[], object] = lambda: None  # The pools of warm ports.
 
-    def list_cloud(self) -> None:
+    def list_cloud(self) -> list[Json]:
+        """Returns all of the project's ports."""
         indexes = self.pod_ports, self.warm_ports, self.node_ports, self.networks
         for index in indexes:
             index.begin_listing()
         listed = ports.list_ports(self.owned.neutron)
         for index in indexes:
             index.take_listing(listed)
+        return listed
 
     def _queue_pod(self, identity: str) -> None:
         pod = self.pods.get(identity)

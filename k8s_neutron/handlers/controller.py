@@ -1,5 +1,6 @@
 """The controller's life. Building it lists everything once and starts no thread."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -8,20 +9,25 @@ from typing import Any
 
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.handlers import garbage
 from k8s_neutron.handlers.assembly import Handlers
 from k8s_neutron.handlers.common import WORKERS_BESIDE_PODS, Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.policies.assembly import Policies
 from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
+from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.reconciler import Reconciler
 from k8s_neutron.runtime.service import Service
+
+LOG = logging.getLogger(__name__)
 
 _SWEPT_PER_SECOND = 1000  # So that a new pod does not queue behind a whole sweep.
 
@@ -32,32 +38,41 @@ class Controller:
         kube: Kube,
         neutron: Neutron,
         octavia: Octavia,
-        settings: PodSettings,
-        layout: TopologySettings,
-        for_services: ServiceSettings,
-        ahead: WarmSettings,
+        given: ControllerSettings,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        is_observer: bool = False,
     ) -> None:
-        self._common = common = Common(kube, neutron, settings.tags, clock)
+        """An observer writes nothing, and is never started."""
+        self._settings, self._is_observer = given, is_observer
+        settings, layout, for_services = given.pods, given.layout, given.services
+        self._common = common = Common(kube, neutron, given, clock)
         self.queues, self.events = common.queues, common.events
         self.caches = self._load_caches(
             can_share_one_subnet=bool(
                 settings.subnets and not layout.offered and not layout.node_subnets
             )
         )
-        has_namespaces = common.namespaces in self.caches
+        self._has_namespaces = has_namespaces = common.namespaces in self.caches
         if layout.is_flat or not has_namespaces:
             # A kuryr.conf may name a router that it never used.
             layout = TopologySettings(
                 service_ranges=layout.service_ranges if for_services.subnets else ()
             )
+        repair = None if is_observer else common.router_repair
         self._topology = CurrentTopology(
-            kube, common.owned, settings, layout, for_services, self._follow_topology
+            kube, common.owned, settings, layout, for_services, repair, self._follow_topology
         )
         self.policies = self._load_policies(has_namespaces)
         self._services = self._load_services(octavia, for_services)
         self._handlers = Handlers(
-            common, self._topology, self.policies, self._services, settings, ahead, has_namespaces
+            common,
+            self._topology,
+            self.policies,
+            self._services,
+            settings,
+            given.ahead,
+            has_namespaces,
         )
         self.reconcilers = self._reconcilers()
         self._list_cloud()
@@ -113,6 +128,7 @@ class Controller:
             pods=common.pods,
             ports=common.pod_ports,
             openings=common.openings,
+            collector=common.collector,
             gate=self.policies.service_gate if self.policies else None,
             events=self.events,
             topology=self._topology,
@@ -124,6 +140,7 @@ class Controller:
         ):
             return None
         self.caches += services.caches
+        services.guard()
         return services
 
     def _reconcilers(self) -> dict[str, Reconciler]:
@@ -137,18 +154,45 @@ class Controller:
 
     def sweep(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
+        self._common.collector.require_same_cluster()
+        if self._services:
+            self._services.doubt_some()
         policies = [self.policies.sweep] if self.policies else []
         try_all([self._topology.refresh, *policies, self._list_cloud])
 
+    def leftovers(self) -> list[Leftover]:
+        """For an observer. The cluster is listed last, so it has what the cloud was asked for."""
+        if self._services:
+            self._services.list_cloud()
+        for cache in self.caches:
+            cache.load()
+        return [
+            *(self._services.leftovers() if self._services else ()),
+            *garbage.of_ports_and_networks(self._common, self._has_namespaces),
+            *(self.policies.leftovers() if self.policies else ()),
+        ]
+
     def _list_cloud(self) -> None:
         common = self._common
-        common.list_cloud()
+        ports = common.list_cloud()
+        if self._is_observer:
+            common.key.read()
+            return
         try:
             common.key.synchronise()
+            self._repair_router(ports)
         finally:
+            common.collector.review()
             self._queue_layout()
             pods = {*common.pod_ports.owners(), *common.pods.snapshot()}
             self._queue("pod", filterfalse(self._handlers.pod.is_at_rest, pods))
+
+    def _repair_router(self, ports: list[Json]) -> None:
+        common = self._common
+        try:
+            common.router_repair.undo_edits(ports, self._topology.now, common.networks.subnets())
+        except CloudError as refusal:
+            LOG.warning("A router interface stays as someone has changed it: %s", refusal)
 
     def _follow_topology(self) -> None:
         self._queue_layout()
@@ -169,14 +213,26 @@ class Controller:
         for place, key in enumerate(keys):
             self.queues[kind].add(key, place / _SWEPT_PER_SECOND)
 
-    def start(self, service: Service, workers: int, sweep_interval: float) -> None:
+    def start(self, service: Service) -> None:
+        common, settings = self._common, self._settings
+        self._export_metrics()
         service.on_stop(self.events.close)
         service.spawn("events", self.events.deliver, awaited=True)
         for number, cache in enumerate(self.caches):
             service.spawn(f"watch-{number}", partial(cache.follow, service.stopping))
         for name, reconciler in self.reconcilers.items():
             service.on_stop(self.queues[name].close)
-            for number in range(WORKERS_BESIDE_PODS.get(name, workers)):
+            for number in range(WORKERS_BESIDE_PODS.get(name, settings.workers)):
                 service.spawn(f"{name}-{number}", reconciler.work, awaited=True)
-        service.every(sweep_interval, "sweep", self.sweep)
+        service.every(
+            lambda: settings.seconds_between_sweeps(common.pods.size), "sweep", self.sweep
+        )
         service.ready_while(lambda: next(filter(None, (c.trouble for c in self.caches)), None))
+
+    def _export_metrics(self) -> None:
+        for name in self.reconcilers:
+            queue = self.queues[name]
+            metrics.QUEUE_DEPTH.labels(name).set_function(partial(getattr, queue, "unfinished"))
+        metrics.HELD_ORPHANS.set_function(lambda: self._common.collector.held)
+        if warmth := self._handlers.warmth:
+            metrics.WARM_PORTS.set_function(lambda: len(warmth.stock.free()))

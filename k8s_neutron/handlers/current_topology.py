@@ -3,15 +3,19 @@
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from k8s_neutron.cloud import topology
 from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.router_repair import RouterRepair
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import SERVICE_OPTION, TopologySettings
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import service_ranges
+from k8s_neutron.runtime.outcome import Outage, Problem
 
 LOG = logging.getLogger(__name__)
 
@@ -24,8 +28,10 @@ class CurrentTopology:
         pods: PodSettings,
         settings: TopologySettings,
         services: ServiceSettings,
+        repair: RouterRepair | None,
         on_change: Callable[[], object],
     ) -> None:
+        self._repair = repair
         self._kube = kube
         self._owned = owned
         self._pods = pods
@@ -47,7 +53,18 @@ class CurrentTopology:
         given = self._settings
         needs_ranges = not given.is_flat or self._services.subnets
         ranges = given.service_ranges or service_ranges(self._kube) if needs_ranges else ()
-        found = topology.resolve(self._owned, self._pods, given, self._services, ranges)
+        resolve = partial(topology.resolve, self._owned, self._pods, given, self._services, ranges)
+        found = resolve()
+        try:
+            if self._repair and self._repair.reconnect(found):
+                found = resolve()
+        except Outage:
+            raise
+        except Problem as refusal:
+            found = replace(
+                found, flaws=(*found.flaws, f"A subnet stays off the router: {refusal}")
+            )
+        topology.require_way_out(found)
         for flaw in found.flaws:
             if flaw not in known_flaws:
                 LOG.warning("%s", flaw)

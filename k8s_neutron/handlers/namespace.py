@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from k8s_neutron.cloud.namespace_networks import NamespaceNetwork, NamespaceNetworks
 from k8s_neutron.cloud.networks import Selection
+from k8s_neutron.handlers.collector import NAMESPACE, Collector
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_builder import NetworkBuilder
 from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
@@ -32,6 +33,7 @@ class NamespaceHandler:
         builder: NetworkBuilder,
         spares: SpareNetworks,
         room: WaitingRoom,
+        collector: Collector,
         on_network: Callable[[], object],
     ) -> None:
         self._kube = kube
@@ -42,6 +44,7 @@ class NamespaceHandler:
         self._builder = builder
         self._spares = spares
         self._room = room
+        self._collector = collector
         self._on_network = on_network
 
     def reconcile(self, uid: str) -> Outcome:
@@ -98,7 +101,12 @@ class NamespaceHandler:
 
     def _clear_away(self, uid: str) -> Outcome:
         self._room.report_room(uid)
-        networks = self._networks.find(uid) if self._networks.may_exist(uid) else ()
+        if not self._networks.may_exist(uid):
+            return None
+        # It passes for idle, since only a network without ports is ever deleted.
+        if wait := self._collector.permit(NAMESPACE, uid, is_idle=True):
+            return wait
+        networks = self._networks.find(uid)
         if any(map(self._has_live_namespace, networks)):
             return Wait("the namespace exists, which the watch has yet to tell")
         are_gone = self._builder.retire(networks)

@@ -10,12 +10,13 @@ from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.handlers.collector import NODE, Collector
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.interface_plan import plan_node
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.cache import Cache
-from k8s_neutron.kube.client import Kube, KubeError, find
-from k8s_neutron.kube.cluster import CONFIG_MAPS
+from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, NodeMap, is_node_name, node_map_name
 from k8s_neutron.runtime.memo import Memo
@@ -39,6 +40,7 @@ class NodeHandler:
         topology: CurrentTopology,
         ports: OwnedPorts,
         networks: NamespaceNetworks,
+        collector: Collector,
         on_port: Callable[[str], object],
         settings: PodSettings,
         clock: Callable[[], float],
@@ -51,6 +53,7 @@ class NodeHandler:
         self._topology = topology
         self._ports = ports
         self._networks = networks
+        self._collector = collector
         self._on_port = on_port
         self._settings = settings
         self._clock = clock
@@ -90,7 +93,9 @@ class NodeHandler:
             port = self._ports.create(node.uid, _NAME_PREFIX + node.name, host, placement)
             LOG.info("Created port %s for the node %s", port.id, node.name)
         if port.group_ids != set(placement.group_ids):
-            port = self._ports.set_groups(port, placement.group_ids)
+            port = self._ports.change(port, security_groups=list(placement.group_ids))
+        if not port.is_enabled:
+            port = self._ports.change(port, admin_state_up=True)
         if port.binding.is_missing or port.binding.host != host:
             port = self._ports.bind(port, host)
         topology = self._topology.now
@@ -110,17 +115,14 @@ class NodeHandler:
         known = self._maps.get(name)
         if known and (known.owners, known.document) == ((node.uid,), document):
             return
-        body = {"metadata": node.map_metadata, "data": {NODE_MAP_ENTRY: document}}
-        try:
-            self._kube.patch(f"{CONFIG_MAPS}/{name}", body)
-        except KubeError as error:
-            if error.status != 404:
-                raise
-            self._kube.create(CONFIG_MAPS, body)
+        put_config_map(self._kube, node.map_metadata, {NODE_MAP_ENTRY: document})
 
     def _release(self, uid: str, node: Node | None) -> Outcome:
         self._unbound.pop(uid, None)
         self._documents.forget(uid)
+        is_orphan = node is None and self._ports.may_exist(uid)
+        if is_orphan and (wait := self._collector.permit(NODE, uid)):
+            return wait
         ports = self._ports.find(uid) if self._ports.may_exist(uid) else ()
         if node is None and any(map(self._has_live_node, ports)):
             return Wait("the Node exists, which the watch has yet to tell")
@@ -144,5 +146,5 @@ def _fits(port: Port, placement: Placement) -> bool:
 
 
 def _is_settled(port: Port, placement: Placement, host: str) -> bool:
-    is_bound = port.binding.host == host and not port.binding.is_missing
-    return is_bound and _fits(port, placement) and port.group_ids == set(placement.group_ids)
+    is_live = port.is_enabled and port.binding.host == host and not port.binding.is_missing
+    return is_live and _fits(port, placement) and port.group_ids == set(placement.group_ids)

@@ -1,6 +1,7 @@
 """Finds a new pod its port: a warm one, or else a new one once its place is ready."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud import routers
@@ -63,6 +64,14 @@ class Placer:
                 return Wait("warm ports have the last addresses", 1, polls=False)
             self.room.report_full(namespace.uid)
             return self._wait_for(namespace.uid)
+
+    def placement_at(
+        self, pod: Pod, addresses: Sequence[str], guards: Grouping | None
+    ) -> Placement | None:
+        """For a port with these addresses. None if the pod's network cannot be told."""
+        namespace = self._namespace_of(pod)
+        plain = self.places.holding(namespace, addresses) if namespace else None
+        return _guarded(plain, guards) if plain else None
 
     def describe(self, pod: Pod, port: Port) -> Interface | Wait:
         network = self.places.network_of(port)

@@ -1,10 +1,11 @@
 """The networks that pods can be on, as the last sweep has found them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from k8s_neutron.cloud import networks
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
-from k8s_neutron.cloud.networks import Network, Placement
+from k8s_neutron.cloud.networks import Network, Placement, Selection
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.ports import Port
 from k8s_neutron.config.settings import PodSettings
@@ -43,6 +44,17 @@ class Places:
                 # Neutron chooses among the subnets, so none of us need count addresses.
                 return Placement(network.id, (), topology.group_ids)
         return None
+
+    def holding(self, namespace: Namespace, addresses: Sequence[str]) -> Placement | None:
+        """As plain, on the network of a pod with these addresses. Its namespace may have moved."""
+        topology = self._topology.now
+        own = (Selection(each.for_pods, True) for each in self._own.remembered(namespace.uid))
+        usable = networks.merged(filter(None, (*own, topology.shared, *topology.offers)))
+        found = [each for each in usable if all(map(each.network.has, addresses))]
+        if len(found) > 1:  # Networks on offer may overlap.
+            chosen = self.plain(namespace)
+            found = [each for each in found if chosen and each.network.id == chosen.network_id]
+        return found[0].placement(topology.group_ids) if found else None
 
     def network(self, network_id: str) -> Network | None:
         topology = self._topology.now

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.pod_ports import PodPorts
-from k8s_neutron.cloud.ports import Port
+from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import PortRelease
+from k8s_neutron.handlers.port_repair import PortLost, PortRepair
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.kube.cache import Cache
@@ -38,6 +39,7 @@ class PodHandler:
     key: SigningKey
     ports: PodPorts
     release: PortRelease
+    repair: PortRepair
     topology: CurrentTopology
     placer: Placer
     room: WaitingRoom
@@ -125,10 +127,16 @@ class PodHandler:
             return Wait("an earlier pass may have chosen among the pod's ports")
 
         port = _choose(ports, announced, pod)
+        if announced and port and port.id == announced.port and not pod.terminating:
+            port = self.repair.undo_edits(pod, port, announced)
         if self.gate:
             self.gate.note(pod.identity, port)
-        if pod.addresses and not pod.terminating and not (port and _runs_on(pod, port)):
-            self._warn_of_stray_address(pod, had_port=bool(announced and not port))
+        if announced and port is None and not pod.terminating:
+            if isinstance(restored := self._restore(pod, announced), Wait):
+                return restored
+            port = restored
+        elif pod.addresses and not pod.terminating:
+            self._warn_unless_connected(pod, port)
         if port is None:
             if pod.addresses or pod.terminating:
                 return None
@@ -139,10 +147,11 @@ class PodHandler:
         interface = self._describe(pod, port, announced)
         if isinstance(interface, Wait):
             return interface
-        is_new = not pod.addresses and (announced is None or announced.port != port.id)
+        is_new = announced.port != port.id if announced else not pod.addresses
         if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
             return wait
-        if interface != announced and not self._annotate(pod, interface):
+        is_due = interface != announced or self.key.is_outdated(pod)
+        if is_due and not self._annotate(pod, interface):
             return Wait("the pod is gone, which the watch has yet to tell")
         for duplicate in ports:
             if duplicate.id != port.id:
@@ -152,7 +161,7 @@ class PodHandler:
                 self.ports.delete(duplicate)
         if self.ports.promised(pod.identity) or self.ports.lacks_tags(port):
             self.wake_for_labels(pod.identity)
-        elif interface == announced and not interface.awaits_report and _runs_on(pod, port):
+        elif not (is_due or interface.awaits_report) and _runs_on(pod, port) and port.is_enabled:
             self._rested[pod.identity] = pod, port, key_id
         return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
 
@@ -179,21 +188,40 @@ class PodHandler:
             self.rush.note(pod.identity)
             self.rush.end(pod.namespace)  # A new one counts as starting until its first pod does.
             self._warn_of_host_ports(pod)
-            if self.gate:
-                is_stripped = bool(guards and guards.needs_security)
-                self.gate.note(pod.identity, port, is_stripped)
+            self._note_new(pod, port, guards)
         return port
 
-    def _warn_of_stray_address(self, pod: Pod, had_port: bool) -> None:
-        fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"
-        fix += ", so that its replacement gets a port."
-        if had_port:
-            self.events.warn(pod.subject, "PortLost", f"Its Neutron port has been deleted. {fix}")
-        else:
+    def _restore(self, pod: Pod, announced: Interface) -> Port | Wait | None:
+        """Even if the pod reports no address yet: its sandbox may have one."""
+        if not self._is_current(pod):
+            return Wait("the port may have gone with its pod, which the watch has yet to tell")
+        guards = self.gate.groups_for(pod) if self.gate else None
+        if isinstance(guards, Wait):
+            return guards
+        try:
+            port = self.repair.restore(pod, announced, guards)
+        except PortLost as cause:
+            if pod.addresses:
+                said = f"Its Neutron port has been deleted, and cannot be made again. {cause}"
+                self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+            return None
+        self._note_new(pod, port, guards)
+        said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
+        self.events.warn(pod.subject, "PortRestored", said)
+        return port
+
+    def _note_new(self, pod: Pod, port: Port, guards: Grouping | None) -> None:
+        if self.gate:
+            self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
+
+    def _warn_unless_connected(self, pod: Pod, port: Port | None) -> None:
+        if port is None or not _runs_on(pod, port):
             cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
-            self.events.warn(
-                pod.subject, "ForeignAddress", f"{cause} Check its node's CNI files. {fix}"
-            )
+            fix = f"Check its node's CNI files. {_replacing(pod)}"
+            self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
+        elif not port.is_enabled:  # That is how a cloud's administrator cuts off a VM, too.
+            fix = f"If that was not meant: openstack port set --enable {port.id}"
+            self.events.warn(pod.subject, "PortDisabled", f"Someone has disabled its port. {fix}")
 
     def _warn_of_host_ports(self, pod: Pod) -> None:
         if pod.has_host_ports and self.topology.now.nodes is None:
@@ -233,6 +261,11 @@ class PodHandler:
     def _is_current(self, pod: Pod) -> bool:
         live = find(self.kube, pod.path)
         return live is not None and Pod.parse(live) == pod
+
+
+def _replacing(pod: Pod) -> str:
+    fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"
+    return f"{fix}, so that its replacement gets a port."
 
 
 def is_newcomer(pod: Pod) -> bool:

@@ -7,7 +7,9 @@ from typing import Protocol
 
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.config.settings import HostMap
+from k8s_neutron.handlers.collector import POD, Collector
 from k8s_neutron.handlers.policies.pod_gate import PodGate
+from k8s_neutron.handlers.warm.stock import is_stray
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.node import Node
@@ -38,6 +40,7 @@ class PortRelease:
         host_map: HostMap,
         memberships: Memberships | None,
         gate: PodGate | None,
+        collector: Collector,
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube
@@ -46,11 +49,16 @@ class PortRelease:
         self._host_map = host_map
         self._memberships = memberships
         self._gate = gate
+        self._collector = collector
         self._clock = clock
         self._member_since: dict[str, float] = {}
         self._idle_since: dict[str, float] = {}
 
     def release(self, identity: str, finished: Pod | None) -> Outcome:
+        if finished is None and self._ports.may_exist(identity) and not is_stray(identity):
+            is_unplugged = not any(each.active for each in self._ports.remembered(identity))
+            if wait := self._collector.permit(POD, identity, is_idle=is_unplugged):
+                return wait
         if self._is_member(identity):
             return Wait("a load balancer may still send to the address", 2)
         # Asking again confirms that each still has our mark.

@@ -13,6 +13,7 @@ from kubernetes.config import kube_config
 
 from k8s_neutron.config import values
 from k8s_neutron.config.settings import KubeSettings
+from k8s_neutron.runtime import deadlines
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -69,7 +70,9 @@ class Access:
                 raise BadSetting(self.option("token_file"), "the token must be one line of text.")
         server = values.http_url(self.option("api_root"), client.host, "https://192.0.2.1:6443")
         client.connection_pool_maxsize = _CONNECTIONS
-        return Route(server, rest.RESTClientObject(client).pool_manager, authorization)
+        return Route(
+            server, deadlines.enforce(rest.RESTClientObject(client).pool_manager), authorization
+        )
 
 
 def _api_root(settings: KubeSettings) -> str | None:

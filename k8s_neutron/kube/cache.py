@@ -41,6 +41,8 @@ class Cache(Generic[T]):
         self._kind = kind
         self._on_change = on_change
         self._listener: Callable[[Sequence[str]], object] = lambda keys: None
+        # Told first, and only of what the watch shows deleted: not of what a list lacks.
+        self.on_deletion: Callable[[str], object] = lambda key: None
         self._objects: dict[str, T] = {}
         self._version: str | None = None
         self.trouble: str | None = f"{kind.path} is not listed yet."
@@ -126,7 +128,10 @@ class Cache(Generic[T]):
                 self._version = None
                 raise KubeError(raw.get("code", 0), f"The watch ended: {raw.get('message')}")
             if event["type"] != "BOOKMARK" and (parsed := _parse(self._kind, raw)) is not None:
-                self._store(self._kind.key(parsed), None if event["type"] == "DELETED" else parsed)
+                key, is_deleted = self._kind.key(parsed), event["type"] == "DELETED"
+                if is_deleted:
+                    self.on_deletion(key)
+                self._store(key, None if is_deleted else parsed)
             self._version = raw["metadata"]["resourceVersion"]
 
     def _store(self, key: str, parsed: T | None) -> None:

@@ -3,9 +3,8 @@
 import contextlib
 import json
 import ssl
-import time
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 import urllib3
@@ -18,7 +17,6 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 Json = dict[str, Any]
 
 _CONNECT_SECONDS = 5
-_ANSWER_SECONDS = 30
 
 
 class KubeError(Problem):
@@ -47,8 +45,20 @@ def find(kube: Kube, path: str) -> Json | None:
 
 
 class KubeClient:
-    def __init__(self, access: Access, watch_grace: float = 5) -> None:
+    def __init__(
+        self,
+        access: Access,
+        *,
+        before_write: Callable[[], object] = lambda: None,
+        api: str = "kubernetes",
+        answer_seconds: float = 30,
+        watch_grace: float = 5,
+    ) -> None:
+        """before_write may refuse by raising. api is a label of the metrics."""
         self._access = access
+        self._before_write = before_write
+        self._api = api
+        self._answer_seconds = answer_seconds
         self._watch_grace = watch_grace
 
     def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
@@ -64,19 +74,14 @@ class KubeClient:
     def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Json]:
         """Yields events until the server ends the watch. A silent connection is an outage."""
         query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
-        deadline = time.monotonic() + seconds + self._watch_grace
         with self._open("GET", path, query, None, seconds + self._watch_grace) as reply:
             unfinished = b""
             for chunk in reply.stream(1 << 16):
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
                 yield from (json.loads(line) for line in lines if line.strip())
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError("the watch has outlived its time")
-                if reply.connection and (link := getattr(reply.connection, "sock", None)):
-                    link.settimeout(left)
 
     def _call(self, method: str, path: str, query: Mapping[str, str], body: Json | None) -> Json:
-        with self._open(method, path, query, body, _ANSWER_SECONDS) as reply:
+        with self._open(method, path, query, body, self._answer_seconds) as reply:
             answer = json.loads(reply.read())
         if not isinstance(answer, dict) or "metadata" not in answer:
             raise self._not_kubernetes(reply.status)
@@ -89,10 +94,10 @@ class KubeClient:
         target = f"{path}?{urllib.parse.urlencode(query)}" if query else path
         route = self._access.route()
         try:
-            reply = _send(route, method, target, body, seconds)
+            reply = self._send(route, method, target, body, seconds)
             if reply.status == 401:
                 reply.drain_conn()
-                reply = _send(self._access.route(reload=True), method, target, body, seconds)
+                reply = self._send(self._access.route(reload=True), method, target, body, seconds)
             with contextlib.closing(reply):
                 if reply.status >= 300:
                     raise self._refusal(reply, f"{method} {path}")
@@ -138,30 +143,31 @@ class KubeClient:
             f"If it is up, check {self._access.option('api_root')}.",
         )
 
-
-def _send(
-    route: Route, method: str, target: str, body: Json | None, seconds: float
-) -> urllib3.BaseHTTPResponse:
-    kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-    headers = {
-        "Accept": "application/json",
-        "Content-Type": kind,
-        "User-Agent": f"k8s-neutron/{__version__}",
-    }
-    if route.authorization:
-        headers["Authorization"] = route.authorization
-    status = 0
-    try:
-        reply = route.pool.request(
-            method,
-            route.server + target,
-            body=None if body is None else json.dumps(body).encode(),
-            headers=headers,
-            timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
-            retries=False,
-            preload_content=False,
-        )
-        status = reply.status
-        return reply
-    finally:
-        metrics.API_REQUESTS.labels("kubernetes", method, status).inc()
+    def _send(
+        self, route: Route, method: str, target: str, body: Json | None, seconds: float
+    ) -> urllib3.BaseHTTPResponse:
+        if method != "GET":
+            self._before_write()
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {
+            "Accept": "application/json",
+            "Content-Type": kind,
+            "User-Agent": f"k8s-neutron/{__version__}",
+        }
+        if route.authorization:
+            headers["Authorization"] = route.authorization
+        status = 0
+        try:
+            reply = route.pool.request(
+                method,
+                route.server + target,
+                body=None if body is None else json.dumps(body).encode(),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),
+                retries=False,
+                preload_content=False,
+            )
+            status = reply.status
+            return reply
+        finally:
+            metrics.API_REQUESTS.labels(self._api, method, status).inc()

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from k8s_neutron.kube.cache import Cache, Kind
-from k8s_neutron.kube.client import Kube, KubeError
+from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.runtime.outcome import Outage
 
 T = TypeVar("T")
@@ -57,6 +57,17 @@ def _list_if_allowed(kube: Kube, kind: Kind[T]) -> list[T]:
         if error.status not in (403, 404):
             raise
     return list(listed.snapshot().values())
+
+
+def put_config_map(kube: Kube, metadata: Json, data: Mapping[str, str | None]) -> None:
+    """None removes an entry, and the others stay."""
+    try:
+        kube.patch(f"{CONFIG_MAPS}/{metadata['name']}", {"metadata": metadata, "data": data})
+    except KubeError as error:
+        if error.status != 404:
+            raise
+        present = {name: text for name, text in data.items() if text is not None}
+        kube.create(CONFIG_MAPS, {"metadata": metadata, "data": present})
 
 
 def cluster_id(kube: Kube) -> str:

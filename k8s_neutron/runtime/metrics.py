@@ -21,6 +21,10 @@ API_REQUESTS = Counter(
 NEUTRON_LIMIT = Gauge(
     "k8s_neutron_neutron_request_limit", "Requests that may now be with Neutron at one time."
 )
+LEADER = Gauge("k8s_neutron_leader", "1 while this controller may write, else 0.")
+HELD_ORPHANS = Gauge(
+    "k8s_neutron_held_orphans", "Missing objects whose resources stay, since collection is halted."
+)
 WARM_PORTS = Gauge("k8s_neutron_warm_ports", "Warm ports that no pod has got yet.")
 POD_PORTS = Counter(
     "k8s_neutron_pod_ports_total", "Ports given to pods: warm, or cold and made for it.", ["source"]

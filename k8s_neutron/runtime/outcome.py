@@ -27,6 +27,10 @@ class Outage(Problem):
     """A service does not answer. Even a process that is starting waits for it."""
 
 
+class Fatal(Problem):
+    """The process must not go on, even where it would otherwise retry."""
+
+
 class BadSetting(Problem):
     def __init__(self, option: str, message: str) -> None:
         super().__init__("BadSetting", f"{option}: {message}")

@@ -18,7 +18,6 @@ class Reconciler:
         self._handle = handle
         self._failures: Counter[str] = Counter()
         self._looks: Counter[str] = Counter()
-        metrics.QUEUE_DEPTH.labels(name).set_function(lambda: queue.unfinished)
 
     def work(self) -> None:
         """A worker thread's life: it ends when the queue is closed."""

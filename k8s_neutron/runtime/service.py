@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from k8s_neutron.runtime import backoff
-from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,19 +27,20 @@ class Service:
         # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
         self._endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         self._on_stop: list[Callable[[], object]] = []
+        self._after_stop: list[Callable[[], object]] = []
         self._checks: list[Callable[[], str | None]] = []
         self._awaited: list[threading.Thread] = []
 
     def run(self, start: Callable[["Service"], object]) -> None:
         """Returns after SIGTERM or SIGINT, and raises what has ended a thread."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self._endings.put(None))
+            signal.signal(number, lambda *_: self.finish())
 
         def begin() -> None:
             start(self)
-            self._obstacle = None
-            notify_systemd("READY=1\nSTATUS=Running")
-            LOG.info("Started")
+            if not self.stopping.is_set():
+                self.report_ready("Running")
+                LOG.info("Started")
 
         self.spawn("start", begin)
         failure = self._endings.get()
@@ -47,6 +48,18 @@ class Service:
         if failure:
             raise failure
         LOG.info("Stopped")
+
+    def finish(self) -> None:
+        """As SIGTERM does."""
+        self._endings.put(None)
+
+    def report_ready(self, status: str) -> None:
+        self._obstacle = None
+        notify_systemd(f"READY=1\nSTATUS={status}")
+
+    def report_obstacle(self, obstacle: str) -> None:
+        self._obstacle = obstacle
+        notify_systemd(f"STATUS={obstacle}")
 
     def readiness(self) -> str | None:
         """Why the process cannot do its work, or None if it can."""
@@ -72,15 +85,23 @@ class Service:
     def on_stop(self, action: Callable[[], object]) -> None:
         self._on_stop.append(action)
 
-    def every(self, seconds: float, name: str, job: Callable[[], object]) -> None:
+    def after_stop(self, action: Callable[[], object]) -> None:
+        """Once the awaited threads have had their time."""
+        self._after_stop.append(action)
+
+    def every(self, seconds: Callable[[], float], name: str, job: Callable[[], object]) -> None:
         """Repeats a job on a timer, and sooner after it has met a problem."""
 
         def repeat() -> None:
             failures = 0
-            while not self.stopping.wait(backoff.after_failure(failures) if failures else seconds):
+            while not self.stopping.wait(
+                backoff.after_failure(failures) if failures else seconds()
+            ):
                 try:
                     job()
                     failures = 0
+                except Fatal:
+                    raise
                 except Exception as error:
                     is_bug = not isinstance(error, Problem)
                     LOG.warning("The %s will be retried: %s", name, error, exc_info=is_bug)
@@ -97,8 +118,7 @@ class Service:
             except Outage as outage:
                 if self._obstacle != str(outage):
                     LOG.warning("Waiting to start: %s", outage)
-                    notify_systemd(f"STATUS={outage}")
-                self._obstacle = str(outage)
+                    self.report_obstacle(str(outage))
                 if self.stopping.wait(min(backoff.after_failure(next(failures)), 3)):
                     raise
 
@@ -111,6 +131,8 @@ class Service:
         deadline = time.monotonic() + _SECONDS_TO_FINISH
         for thread in self._awaited:
             thread.join(max(0, deadline - time.monotonic()))
+        for action in self._after_stop:
+            action()
 
 
 def notify_systemd(state: str) -> None:

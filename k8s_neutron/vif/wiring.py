@@ -48,6 +48,12 @@ class Wiring(Protocol):
     ) -> str:
         """Returns the MAC of the host's end."""
 
+    def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
+        """For a veth that exists."""
+
+    def rename(self, former_port: str, interface: Interface) -> None:
+        """Makes a port's veth that of another. It may be repeated."""
+
     def park(self, interface: Interface, datapath: str) -> None: ...
 
     def finish_plugging(self, interface: Interface) -> None:
@@ -108,6 +114,9 @@ class OvsWiring:
     def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
         self._bridge.plug(interface, attachment, datapath)
         self.finish_plugging(interface)
+
+    def rename(self, former_port: str, interface: Interface) -> None:
+        links.rename_veth(former_port, interface.to_json())
 
     def finish_plugging(self, interface: Interface) -> None:
         if interface.kind == model.HYBRID:

@@ -2,12 +2,27 @@
 
 import argparse
 import os
+import random
 import shlex
 import signal
 import sys
 from pathlib import Path
 
-from . import bench, cgroups, demo, guest, hosts, layout, lifecycle, peers, process, suite, vm
+from . import (
+    bench,
+    cgroups,
+    chaos,
+    demo,
+    guest,
+    hosts,
+    layout,
+    lifecycle,
+    peers,
+    process,
+    suite,
+    vm,
+)
+from .chaos.faults import TARGETS
 from .shell import LabError
 
 _NAMES = "controller, daemon-n1, daemon-n2, neutron, octavia, apiserver, ovs-n1, ovs-n2, or any "
@@ -46,6 +61,11 @@ def _parser() -> argparse.ArgumentParser:
     measure.add_argument(
         "--cni", choices=peers.NAMES, action="append", help="in the part pods, only this network"
     )
+    storm = add("chaos", help="what tools/chaos runs")
+    storm.add_argument("--faults", type=int, default=60, metavar="N", help="default: 60")
+    storm.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: any")
+    text = "let just this fail; may be repeated"
+    storm.add_argument("--only", choices=TARGETS, action="append", metavar="NAME", help=text)
     network = add("cni", help="switch the nodes' network; this deletes the pods of bridge or kuryr")
     network.add_argument("name", choices=peers.NAMES)
     test = add("test", help="what tools/test runs")
@@ -91,6 +111,10 @@ def _dispatch(args: argparse.Namespace) -> int:
             lifecycle.install_needs(with_kuryr="pods" in parts and "kuryr" in networks)
             lifecycle.up()
             bench.measure(parts, networks)
+        case "chaos":
+            lifecycle.up()
+            print(report := chaos.run(args.seed, args.faults, args.only or TARGETS))
+            return 1 if report.flaws else 0
         case "cni":
             lifecycle.switch_network(args.name)
         case "up":

@@ -28,8 +28,10 @@ def services() -> list[Service]:
 
 def named(name: str) -> list[Service]:
     """The services that a name stands for, in starting order."""
+    if name == product.STANDBY.name:
+        return [product.STANDBY]
     if name not in _GROUPS and name not in _SERVICES:
-        known = ", ".join(sorted([*_GROUPS, *_SERVICES]))
+        known = ", ".join(sorted([*_GROUPS, *_SERVICES, product.STANDBY.name]))
         raise LabError(f"The lab has no {name}. It has: {known}.")
     return [_SERVICES[each] for each in _GROUPS.get(name, (name,))]
 

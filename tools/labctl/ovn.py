@@ -1,6 +1,6 @@
 """OVN's databases on ctl, and a chassis on each node, on the userspace datapath."""
 
-from . import hosts
+from . import hosts, process
 from .layout import CTL, NODES, OVN_NB, OVN_SB, OVS, STATE, TUNNEL_ADDRESS, on_disk
 from .service import Service, command_succeeds
 
@@ -59,6 +59,14 @@ def up() -> None:
         _chassis_up(node)
 
 
+def wipe_chassis(node: str) -> None:
+    """Loses the node's OVS database, and sets the chassis up again as its operator would."""
+    for service in reversed(_chassis(node)):
+        process.kill(service.name)
+    on_disk(node, "conf.db").unlink()
+    _chassis_up(node)
+
+
 def _chassis_up(node: str) -> None:
     ovsdb, vswitchd, controller = _chassis(node)
     schema = _SCHEMAS / "openvswitch/vswitch.ovsschema"
@@ -84,6 +92,6 @@ def _chassis_up(node: str) -> None:
     """
     hosts.on(node, "ovs-vsctl", "--timeout=60", *bridges.split())
     # Userspace Geneve needs its address on an OVS bridge.
-    hosts.on(node, "ip", "addr", "add", f"{TUNNEL_ADDRESS[node]}/24", "dev", "br-phy")
+    hosts.on(node, "ip", "addr", "replace", f"{TUNNEL_ADDRESS[node]}/24", "dev", "br-phy")
     hosts.on(node, "ip", "link", "set", "br-phy", "up")
     controller.start()

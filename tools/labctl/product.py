@@ -53,6 +53,19 @@ SERVICES = (
         for node in NODES
     ),
 )
+_STANDBY_CONFIG = "/etc/k8s-neutron/standby.conf"
+HEALTH_PORTS = {"controller": 8082, "standby": 8083}  # These serve /metrics too.
+# A second controller, which runs only when it is asked for.
+STANDBY = Service(
+    "standby",
+    "ctl",
+    [
+        _BIN / "k8s-neutron-controller",
+        *(f"--config-file={each}" for each in (_CONFIG, _STANDBY_CONFIG)),
+        f"--config-dir={_CONFIG}.d",
+    ],
+    answers(f"http://{ADDRESS['ctl']}:{HEALTH_PORTS['standby']}/ready"),
+)
 
 
 def fingerprint(*paths: Path) -> str:
@@ -84,7 +97,7 @@ def up() -> None:
     code = fingerprint(CHECKOUT / "k8s_neutron", CHECKOUT / "etc", CHECKOUT / "constraints.txt")
     if not _DEPLOYED.exists() or _DEPLOYED.read_text() != code:
         step("Deploying k8s-neutron")
-        for service in SERVICES:
+        for service in (STANDBY, *SERVICES):
             process.stop(service.name)
         _configure()
         write(_DEPLOYED, code)
@@ -132,6 +145,10 @@ def _configure() -> None:
     flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
     networks = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", *flags)
     write(on_disk("ctl", _CONFIG), controller + networks, 0o600)
+    ports = f"[health_server]\nport = {HEALTH_PORTS['standby']}\n"
+    ports += "[prometheus_exporter]\ncontroller_exporter_port = 0\n"
+    write(on_disk("ctl", _STANDBY_CONFIG), ports)
+    on_disk("ctl", f"{_CONFIG}.d").mkdir(exist_ok=True)
     kubectl(
         "annotate", "--overwrite", "namespace", *_ON_POD_NET, f"{SUBNET_ANNOTATION}={POD_NETWORK}"
     )

@@ -1,11 +1,19 @@
 """The keepers of all load balancers."""
 
+import heapq
 from collections.abc import Callable
 
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.keeper import Keeper
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
 from k8s_neutron.runtime.outcome import Outcome
+
+_READ_IN_A_SWEEP = 5
+
+
+def _last_read(keeper: Keeper) -> float:
+    """One that has not answered its last turn must not take all later ones."""
+    return float("inf") if keeper.is_to_be_read else keeper.read_at
 
 
 class Fleet:
@@ -31,6 +39,12 @@ class Fleet:
         if (wait := self.keeper(owner).release()) is None:
             del self._keepers[owner]
         return wait
+
+    def doubt_some(self) -> None:
+        """A change within the second of our last look leaves updated_at as it was. Members
+        cannot be listed in bulk, so those that were read longest ago take their turn."""
+        for keeper in heapq.nsmallest(_READ_IN_A_SWEEP, self._keepers.copy().values(), _last_read):
+            keeper.is_to_be_read = True
 
     def senders_to(self, address: str) -> list[str]:
         """The owners whose load balancer has this member, or has not been read yet."""

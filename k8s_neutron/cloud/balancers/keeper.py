@@ -35,6 +35,9 @@ class Keeper:
     ) -> None:
         self.pace = Pace(clock)
         self.targets: frozenset[str] | None = None  # All that it may send to, once that is known.
+        self.read_at = float("-inf")  # When all of its parts last were.
+        self.is_to_be_read = False
+        self._clock = clock
         self._owner = owner
         self._balancers = balancers
         self._vip_ports = vip_ports
@@ -83,7 +86,13 @@ class Keeper:
     def _ensure(self, plan: Plan, tell: Tell) -> Outcome:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
         listed = self._balancers.remembered(self._owner)
-        if self._seen and listed == (self._seen[0],) and self._seen[0].fits(plan):
+        is_doubted = self.is_to_be_read or any(map(self._vip_ports.is_suspect, listed))
+        if (
+            self._seen
+            and listed == (self._seen[0],)
+            and self._seen[0].fits(plan)
+            and not is_doubted
+        ):
             if self._is_current:
                 return self._change(*self._seen, plan)
             # The cheap look, for the change that is most common and most urgent.
@@ -120,6 +129,7 @@ class Keeper:
 
     def _read_parts(self, balancer: Balancer) -> Parts:
         self._latest = self._balancers.read_parts(balancer)
+        self.read_at, self.is_to_be_read = self._clock(), False
         self.targets = self._latest.addresses | (self.targets or frozenset())
         return self._latest
 
@@ -148,6 +158,8 @@ class Keeper:
             return self.pace.still_busy()
         if parts.is_pending:
             return self._rebuild(balancer, "has a part that stays in PENDING", tell)
+        if self._vip_ports.has_lost(balancer, plan.network_id):
+            return self._rebuild(balancer, "has lost its port in Neutron", tell)
         self._seen, self.targets, self._sent = (balancer, parts), parts.addresses, None
         self.pace.at_rest()
         repair = requests.member_repair(parts)
@@ -169,11 +181,11 @@ class Keeper:
         if self._sent is None or seconds >= _SECONDS_TO_SHOW:
             return False
         request, plan = self._sent
-        return request in (*requests.due(balancer.id, parts, plan), requests.member_repair(parts))
+        return request in (*requests.due(balancer, parts, plan), requests.member_repair(parts))
 
     def _change(self, balancer: Balancer, parts: Parts, plan: Plan) -> Outcome:
         """Requests take turns, so that one that is always due, or is refused, starves no other."""
-        due = list(requests.due(balancer.id, parts, plan))
+        due = list(requests.due(balancer, parts, plan))
         if not due:
             self._turns.clear()
             return None

@@ -6,10 +6,12 @@ from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
 from k8s_neutron.cloud.balancers.providers import Provider
+from k8s_neutron.cloud.neutron import is_enabled
 from k8s_neutron.cloud.session import Json
 
 ACTIVE, ERROR = "ACTIVE", "ERROR"
 ALLOWED = "allowed_cidrs"
+PLAIN_MEMBER = {"admin_state_up": True, "weight": 1, "backup": False}
 
 # Octavia shows a default like any other value, so a listener's description lists what we have set.
 _SETS = "k8s-neutron/1 sets="
@@ -27,6 +29,7 @@ class Member(NamedTuple):
 class MemberState(NamedTuple):
     id: str
     status: str
+    is_edited: bool = False
 
 
 class Vip(NamedTuple):
@@ -77,6 +80,7 @@ class Listener:
     number: int
     pool_id: str | None
     options: Mapping[str, Any]
+    is_enabled: bool = True
 
     @classmethod
     def parse(cls, raw: Json) -> "Listener":
@@ -92,6 +96,7 @@ class Listener:
             number=raw["protocol_port"],
             pool_id=raw.get("default_pool_id"),
             options=options,
+            is_enabled=is_enabled(raw),
         )
 
 
@@ -105,19 +110,23 @@ class Pool:
     status: str
     balancing: Balancing
     members: Mapping[Member, MemberState]
+    is_enabled: bool = True
 
     @classmethod
     def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
         persistence = raw.get("session_persistence")
         affinity = persistence.get("persistence_timeout") or 0 if persistence else None
         balancing = Balancing(raw["protocol"], raw["lb_algorithm"], affinity)
-        return cls(raw["id"], raw["provisioning_status"], balancing, parse_members(raw_members))
+        members = parse_members(raw_members)
+        return cls(raw["id"], raw["provisioning_status"], balancing, members, is_enabled(raw))
 
 
 def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
     return {
         Member(str(ip_address(raw["address"])), raw["protocol_port"]): MemberState(
-            raw["id"], raw["provisioning_status"]
+            raw["id"],
+            raw["provisioning_status"],
+            any(raw.get(field, value) != value for field, value in PLAIN_MEMBER.items()),
         )
         for raw in raws
     }
@@ -159,6 +168,7 @@ class Balancer:
     vips: tuple[Vip, ...]
     port_id: str | None  # Of the first VIP.
     updated_at: str | None
+    is_enabled: bool = True
 
     @classmethod
     def parse(cls, raw: Json) -> "Balancer":
@@ -172,6 +182,7 @@ class Balancer:
             vips=tuple(Vip(subnet, text and str(ip_address(text))) for subnet, text in vips),
             port_id=raw["vip_port_id"],
             updated_at=raw.get("updated_at"),
+            is_enabled=is_enabled(raw),
         )
 
     @property

@@ -7,6 +7,8 @@ from typing import Any
 from k8s_neutron.cloud.balancers.model import (
     ALLOWED,
     ERROR,
+    PLAIN_MEMBER,
+    Balancer,
     Balancing,
     Listener,
     Member,
@@ -53,7 +55,7 @@ def whole_balancer(plan: Plan) -> Json:
     return fields
 
 
-def due(balancer_id: str, parts: Parts, plan: Plan) -> Iterator[Request]:
+def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
     """Each can be sent now. What closes comes first, then members, then what opens."""
     wanted = {(port.protocol, port.number): port for port in _ports(plan, parts)}
     present = {(each.protocol, each.number): each for each in parts.listeners}
@@ -65,13 +67,18 @@ def due(balancer_id: str, parts: Parts, plan: Plan) -> Iterator[Request]:
         if key not in wanted:
             yield Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
     for listener, port in kept:
-        if listener.options != port.options:
+        if listener.options != port.options or not listener.is_enabled:
             yield _set_options(listener, port)
     for pool in spare_pools[:1]:
         yield Request("remove a pool", "DELETE", f"pools/{pool.id}")
     for pool in parts.pools:
         if pool not in spare_pools:
             yield from _pool_changes(pool, port_of[pool.id], plan)
+    # Not while it admits more than it should, which may be why someone has disabled it.
+    is_guarded = all(listener.options == port.options for listener, port in kept)
+    if is_guarded and (balancer.name != plan.name or not balancer.is_enabled):
+        body: Json = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
+        yield Request("be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body)
     if spare_pools and plan.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
     for listener, port in kept:
@@ -80,7 +87,7 @@ def due(balancer_id: str, parts: Parts, plan: Plan) -> Iterator[Request]:
             yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():
         if key not in present:
-            body = {"listener": {**_listener(plan, port), "loadbalancer_id": balancer_id}}
+            body = {"listener": {**_listener(plan, port), "loadbalancer_id": balancer.id}}
             yield Request(f"add {_title(port)}", "POST", "listeners", body)
 
 
@@ -126,7 +133,11 @@ def _pool_changes(pool: Pool, port: PortPlan, plan: Plan) -> Iterator[Request]:
         summary = f"give {_title(port)} {len(port.members)} members"
         body = {"members": _members(plan, port.members)}
         yield Request(summary, "PUT", f"pools/{pool.id}/members", body)
-    if pool.balancing != port.balancing:
+    for member, state in pool.members.items():
+        if state.is_edited and member in port.members:
+            path = f"pools/{pool.id}/members/{state.id}"
+            yield Request(f"use {member.address} again", "PUT", path, {"member": PLAIN_MEMBER})
+    if pool.balancing != port.balancing or not pool.is_enabled:
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
         fields = {"session_persistence": None, **_balancing(port.balancing), "admin_state_up": True}
         yield Request(
@@ -137,6 +148,7 @@ def _pool_changes(pool: Pool, port: PortPlan, plan: Plan) -> Iterator[Request]:
 def _set_options(listener: Listener, port: PortPlan) -> Request:
     fields = {name: _UNSET.get(name) for name in listener.options}
     fields |= {**port.options, "description": describe_options(port.options)}
+    fields |= {} if listener.is_enabled else {"admin_state_up": True}
     return Request(
         f"change {_title(port)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
     )

@@ -6,12 +6,15 @@ load balancer that does not exist.
 
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
+from k8s_neutron.cloud.balancers.model import Balancer
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Network
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Problem, Wait
 
 LOG = logging.getLogger(__name__)
@@ -35,25 +38,24 @@ class VipPorts:
         self._clock = clock
         self._orphan_since: dict[str, float] = {}
         self._in_the_way_since: dict[str, float] = {}
+        self._suspects: set[str] = set()  # Load balancers.
 
     def make_room(self, network_id: str, address: str) -> Wait | None:
         """None if the address is free."""
-        for port in self._list(network_id=network_id, fixed_ips=f"ip_address={address}"):
-            if all(each["ip_address"] != address for each in port["fixed_ips"]):
-                continue
-            balancer_id = self._balancer_of(port)
-            holder = self._octavia.balancer(balancer_id) if balancer_id else {}
-            if holder is None:
-                is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
-                return None if is_gone else Wait("a leaked port has the address", 1)
-            # An address has one Service at a time, so one of ours is on its way out.
-            since = self._in_the_way_since.setdefault(port["id"], self._clock())
-            if self._owned.mark_of(holder) and self._clock() - since < self._patience:
-                return Wait("the address's last load balancer is being deleted", 1)
-            which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
-            fix = "Delete that port or its load balancer, or give the Service another address."
-            raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")
-        return None
+        if (port := self._holder(network_id, address)) is None:
+            return None
+        balancer_id = self._balancer_of(port)
+        holder = self._octavia.balancer(balancer_id) if balancer_id else {}
+        if holder is None:
+            is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
+            return None if is_gone else Wait("a leaked port has the address", 1)
+        # An address has one Service at a time, so one of ours is on its way out.
+        since = self._in_the_way_since.setdefault(port["id"], self._clock())
+        if self._owned.mark_of(holder) and self._clock() - since < self._patience:
+            return Wait("the address's last load balancer is being deleted", 1)
+        which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
+        fix = "Delete that port or its load balancer, or give the Service another address."
+        raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")
 
     def collect_of(self, balancer_id: str) -> None:
         """For a load balancer of ours that has gone."""
@@ -61,18 +63,48 @@ class VipPorts:
             if self._balancer_of(port) == balancer_id:
                 self._delete(port)
 
-    def sweep(self, network: Network, known: Collection[str]) -> None:
-        """Of the network, just the Services' subnets. known has load balancers that exist."""
+    def survey(
+        self, network: Network, known: Collection[str], ours: Iterable[Balancer]
+    ) -> list[Json]:
+        """Returns the leaked ports of its subnets. known has load balancers that exist."""
         ports, subnets = self._list(network_id=network.id), {each.id for each in network.subnets}
         for times in (self._orphan_since, self._in_the_way_since):
             for gone in times.copy().keys() - {port["id"] for port in ports}:
                 times.pop(gone, None)
+        holders = {each["ip_address"]: port for port in ports for each in port["fixed_ips"]}
+        here = (each for each in ours if each.vips[0].subnet_id in subnets)
+        self._suspects = {each.id for each in here if not self._has_its_ports(each, holders.get)}
+        leaked = []
         for port in ports:
             balancer_id = self._balancer_of(port)
             is_here = any(each["subnet_id"] in subnets for each in port["fixed_ips"])
-            is_suspect = is_here and balancer_id not in known
-            if balancer_id and is_suspect and self._octavia.balancer(balancer_id) is None:
-                self._delete_after(port, _SECONDS_IF_NOT)
+            is_unknown = is_here and balancer_id not in known
+            if balancer_id and is_unknown and self._octavia.balancer(balancer_id) is None:
+                leaked.append(port)
+        return leaked
+
+    def collect(self, leaked: Iterable[Json]) -> None:
+        try_all(partial(self._delete_after, port, _SECONDS_IF_NOT) for port in leaked)
+
+    def is_suspect(self, balancer: Balancer) -> bool:
+        return balancer.id in self._suspects
+
+    def has_lost(self, balancer: Balancer, network_id: str) -> bool:
+        """Asks Neutron only if the last survey has missed a port of it."""
+        if self.is_suspect(balancer):
+            if not self._has_its_ports(balancer, partial(self._holder, network_id)):
+                return True
+            self._suspects.discard(balancer.id)
+        return False
+
+    def _has_its_ports(self, balancer: Balancer, holder_of: Callable[[str], Json | None]) -> bool:
+        holders = (holder_of(vip.address) for vip in balancer.vips if vip.address)
+        return all(e and (e["id"] == balancer.port_id or balancer.id in e["name"]) for e in holders)
+
+    def _holder(self, network_id: str, address: str) -> Json | None:
+        ports = self._list(network_id=network_id, fixed_ips=f"ip_address={address}")
+        having = (e for e in ports if any(one["ip_address"] == address for one in e["fixed_ips"]))
+        return next(having, None)
 
     def _list(self, **filters: object) -> list[Json]:
         return self._neutron.search("port", fields=_FIELDS, **filters)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from k8s_neutron.cloud.filters import Filters, enforces_address_groups
+from k8s_neutron.cloud.filters import GROUP, SET, Filters, enforces_address_groups
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.ports import OwnedPorts
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
 from k8s_neutron.handlers.policies.failures import Failures
 from k8s_neutron.handlers.policies.feed import Feed
@@ -28,6 +29,7 @@ from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.policy import INGRESS, POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.model import GROUP_KEY
 from k8s_neutron.runtime.outcome import Outcome, Problem
 from k8s_neutron.runtime.queue import WorkQueue
 
@@ -35,6 +37,7 @@ LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _SWEEP = "sweep"
+_UNNEEDED = "no policy needs it"
 
 
 @dataclass
@@ -113,6 +116,15 @@ class Policies:
     def sweep(self, is_first: bool = False) -> None:
         topology = self.topology.now
         self._feed.cloud(self._filters.list_all(topology.group_ids), topology, is_first)
+
+    def leftovers(self) -> list[Leftover]:
+        with self.board.lock:
+            ledger, wanted = self.board.ledger, self.board.wanted
+            return [
+                Leftover(GROUP if key.startswith(GROUP_KEY) else SET, unit.id, key, _UNNEEDED)
+                for key, unit in ledger.units.items()
+                if wanted.entries(key) is None
+            ]
 
     def request_sweep(self) -> None:
         self.for_units.add(_SWEEP)

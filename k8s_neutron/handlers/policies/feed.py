@@ -70,9 +70,10 @@ class Feed:
                 self._addresses.pop(identity, None)
             elif known is None or known.port.id != port.id:
                 holdings[identity] = Holding(port, is_stripped=is_stripped)
-                self._addresses[identity] = tuple(address for _, address in port.addresses)
             elif not known.matches(port):
                 known.is_suspect = True
+            if port:
+                self._addresses[identity] = tuple(address for _, address in port.addresses)
             if pod and pod.needs_port:  # A static pod's mirror may have come back.
                 self._ledger.retired -= set(map(host_cidr, self._addresses.get(identity, ())))
             self.pod(identity, pod)

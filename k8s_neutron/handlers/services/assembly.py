@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
 from typing import Any
 
 from k8s_neutron.cloud.balancers import providers
@@ -13,8 +14,11 @@ from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.ports import OwnedPorts
+from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.handlers.collector import SERVICE, Collector
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.garbage import BALANCER, Leftover
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.services.backend_ports import BackendPorts
 from k8s_neutron.handlers.services.balancer_plan import Defaults
@@ -28,7 +32,7 @@ from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 from k8s_neutron.runtime.each import try_all
-from k8s_neutron.runtime.outcome import BadSetting, Outcome, Problem
+from k8s_neutron.runtime.outcome import BadSetting, Outcome, Problem, Wait
 from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -50,6 +54,7 @@ class Services:
         pods: Cache[Pod],
         ports: OwnedPorts,
         openings: Openings,
+        collector: Collector,
         gate: ServiceGate | None,
         events: Events,
         topology: CurrentTopology,
@@ -58,7 +63,10 @@ class Services:
     ) -> None:
         self._queue = queue
         self._topology = topology
+        self._collector = collector
         self._may_never_list = False
+        self._leaked_ports: list[Json] = []
+        self._group_owners: dict[str, str] = {}
         self._services = Grouped(kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake)
         self._slices = Grouped(kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner)
         self._balancers = Balancers(owned, octavia)
@@ -85,6 +93,7 @@ class Services:
                 floating_ips=self._floating_ips,
                 openings=self._openings,
             ),
+            permit=self._permit,
             gate=gate,
             settings=settings,
             clock=clock,
@@ -103,12 +112,35 @@ class Services:
         if key != _SWEEP:
             return self._handler.reconcile(key)
         try:
-            try_all([self._list_balancers, self._list_floating_ips, self._openings.list_all])
+            try_all([self.list_cloud, lambda: self._vip_ports.collect(self._leaked_ports)])
         finally:
-            indexes = (self._balancers, self._floating_ips, self._openings)
-            owners = {owner for index in indexes for owner in index.owners()}
-            self._queue_all(owners)
+            self._queue_all(self._owners())
         return None
+
+    def guard(self) -> None:
+        """Once the caches have been listed."""
+        self._collector.guard(SERVICE, self._services.cache, self._owners)
+
+    def list_cloud(self) -> None:
+        self._leaked_ports = []
+        try_all([self._list_balancers, self._list_floating_ips, self._list_openings])
+
+    def leftovers(self) -> Iterator[Leftover]:
+        cause, is_alive = "its Service is gone", self._services.cache.get
+        for uid in filterfalse(is_alive, self._owners()):
+            for balancer in self._balancers.remembered(uid):
+                yield Leftover(BALANCER, balancer.id, balancer.name, cause, uid)
+            for each in self._floating_ips.remembered(uid):
+                if each.owner == uid and not each.is_kept:
+                    yield Leftover("floatingip", each.id, each.address, cause, uid)
+        for group_id, uid in self._group_owners.items():
+            if not is_alive(uid):
+                yield Leftover("security_group", group_id, f"service/{uid}", cause, uid)
+        for port in self._leaked_ports:
+            yield Leftover("port", port["id"], port["name"], "its load balancer is gone")
+
+    def doubt_some(self) -> None:
+        self._fleet.doubt_some()
 
     def request_sweep(self) -> None:
         self._queue.add(_SWEEP, -1)
@@ -120,6 +152,15 @@ class Services:
         """Although it is no endpoint of that Service."""
         senders = self._fleet.senders_to(address)
         return self._is_unknown() or not all(self._is_endpoint(uid, address) for uid in senders)
+
+    def _owners(self) -> set[str]:
+        indexes = (self._balancers, self._floating_ips, self._openings)
+        return {owner for index in indexes for owner in index.owners()}
+
+    def _permit(self, uid: str) -> Wait | None:
+        indexes = (self._balancers, self._floating_ips, self._openings)
+        has_any = any(index.may_exist(uid) for index in indexes)
+        return self._collector.permit(SERVICE, uid) if has_any else None
 
     def _is_unknown(self) -> bool:
         return not self._balancers.is_listed and not self._may_never_list
@@ -137,7 +178,11 @@ class Services:
             self._may_never_list = problem.reason in ("LoadBalancerForbidden", "BadSetting")
             raise
         if selection := self._topology.now.services.selection:
-            self._vip_ports.sweep(selection.network, known)
+            ours = self._balancers.all()
+            self._leaked_ports = self._vip_ports.survey(selection.network, known, ours)
+
+    def _list_openings(self) -> None:
+        self._group_owners = self._openings.list_all()
 
     def _list_floating_ips(self) -> None:
         if self._balancers.is_listed:  # Lent addresses are known by the VIPs' ports.

@@ -22,11 +22,11 @@ from k8s_neutron.handlers.services.exposure_plan import Way, owns_status, plan_e
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.service import Service, service_path
 from k8s_neutron.runtime.memo import Memo
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
 
 T = TypeVar("T")
 
@@ -64,6 +64,7 @@ class ServiceHandler:
         balancers: Balancers,
         fleet: Fleet,
         exposer: Exposer,
+        permit: Callable[[str], Wait | None],
         gate: ServiceGate | None,
         settings: ServiceSettings,
         clock: Callable[[], float],
@@ -76,6 +77,7 @@ class ServiceHandler:
         self._balancers = balancers
         self._fleet = fleet
         self._exposer = exposer
+        self._permit = permit
         self._gate = gate
         self._settings = settings
         self._clock = clock
@@ -84,6 +86,10 @@ class ServiceHandler:
 
     def reconcile(self, uid: str) -> Outcome:
         service = self._services.get(uid)
+        if service is None and (wait := self._permit(uid)):
+            if self._balancers.remembered(uid):
+                self._fleet.keeper(uid).survey()  # Until then, no pod's port can go.
+            return wait
         if service is None and self._is_alive(uid):
             return Wait("the Service exists, which the watch has yet to tell")
         steps, outcome = _Steps(), None
@@ -99,7 +105,10 @@ class ServiceHandler:
             if self._gate and outcome is None and not steps.last_has_failed:
                 self._gate.forget(uid)
         for problem in steps.problems:
-            self._tell(service, problem)
+            if service:
+                self._tell(service, problem)
+            elif not isinstance(problem, Outage):
+                self._events.warn(self._departed(uid), problem.reason, str(problem))
         # While the load balancer changes, it is not left waiting by a fault beside it.
         if steps.problems and outcome is None:
             raise steps.problems[0]
@@ -162,9 +171,13 @@ class ServiceHandler:
             given = annotations.read(service.annotations, providers.AMPHORA)
             self._exposer.withdraw(Case(service, given, owns_status=False), Way.NONE)
 
-    def _tell(self, service: Service | None, problem: Problem) -> None:
-        if service:
-            self._events.warn(service.subject, problem.reason, str(problem))
+    def _tell(self, service: Service, problem: Problem) -> None:
+        self._events.warn(service.subject, problem.reason, str(problem))
+
+    def _departed(self, uid: str) -> Subject:
+        """Its Events are in default, since its namespace may have gone too."""
+        names = (_SERVICE_NAME.fullmatch(each.name) for each in self._balancers.remembered(uid))
+        return Subject("Service", next((each[2] for each in names if each), uid), uid)
 
     def _is_alive(self, uid: str) -> bool:
         """Our cache may lag behind the controller that made the load balancer."""

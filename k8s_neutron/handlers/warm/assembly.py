@@ -13,7 +13,6 @@ from k8s_neutron.handlers.warm.planner import Planner
 from k8s_neutron.handlers.warm.pools import Pools
 from k8s_neutron.handlers.warm.shelves import Shelves
 from k8s_neutron.handlers.warm.stock import Stock
-from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import Outcome, Wait
 from k8s_neutron.runtime.rush import Rush
 
@@ -56,7 +55,6 @@ class Warmth:
         neutron, events = common.owned.neutron, common.events
         self._planner = Planner(stock, common.namespaces, places, neutron, events, settings, clock)
         self._keeper = Keeper(stock, places, settings.total, self._defer, clock)
-        metrics.WARM_PORTS.set_function(lambda: len(self.stock.free()))
 
     def recover(self) -> None:
         """After the first listing, and before any pod is handled."""

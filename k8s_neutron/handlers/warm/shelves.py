@@ -7,6 +7,7 @@ gets the port. Each write names the version that it changes, so none that comes 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from k8s_neutron.cloud.ports import Port
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, KubeError, find
@@ -45,7 +46,15 @@ class Shelves:
         else:
             self._newer.pop(name, None)
         warm = self._shelf(node).warm
-        return {each: self._key.has_offered(warm[each], node.name, each) for each in warm}
+        return {each: bool(self._key.offered(warm[each], node.name, each)) for each in warm}
+
+    def misdescribes(self, node: Node, port: Port) -> bool:
+        """Whether its entry names other addresses than it has now. This needs no lock."""
+        offered = self._key.offered(self._shelf(node).warm.get(port.id, ""), node.name, port.id)
+        if offered is None:
+            return False
+        addresses = {each.partition("/")[0] for each in offered.addresses}
+        return (offered.mac, addresses) != (port.mac, {each for _, each in port.addresses})
 
     def has_entries(self, node: Node) -> bool:
         """As the watch has it. This needs no lock."""
@@ -67,7 +76,7 @@ class Shelves:
         """The first that is on offer, which it then is no longer."""
         for _ in range(_TRIES):
             warm = self._shelf(node).warm
-            ours = (e for e in port_ids if self._key.has_offered(warm.get(e, ""), node.name, e))
+            ours = (e for e in port_ids if self._key.offered(warm.get(e, ""), node.name, e))
             if (port_id := next(ours, None)) is None or self._write(node, {port_id: None}):
                 return port_id
         return None

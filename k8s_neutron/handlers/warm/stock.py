@@ -21,6 +21,12 @@ LOG = logging.getLogger(__name__)
 
 SECONDS_OF_SHORTAGE = 120
 
+_STRAY = "stray-"  # In place of a pod's identity.
+
+
+def is_stray(owner: str) -> bool:
+    return owner.startswith(_STRAY)
+
 
 @dataclass
 class Stock:
@@ -76,6 +82,8 @@ class Stock:
         binding = port.binding
         if (binding.host, binding.vif_type) != (self.host_map.host_of(node.name), "ovs"):
             return False
+        if not port.is_enabled or port.has_address_pairs or self.shelves.misdescribes(node, port):
+            return False
         if placement and not (port.has_security or placement.lacks_security):
             return False
         if placement and (placement.group_ids or placement.is_isolated):
@@ -110,7 +118,7 @@ class Stock:
         if holder:
             owner, name = holder.identity, holder.full_name
         else:
-            owner, name = f"stray-{port.id}", port.name
+            owner, name = _STRAY + port.id, port.name
             LOG.info("The warm port %s is no longer on offer, and will be deleted", port.id)
         self.unoffered.discard(port.id)
         self.pod_ports.promise(owner, name, port)

@@ -38,11 +38,27 @@ def join_hybrid_bridge(described: dict[str, Any]) -> None:
 @CONTEXT.entrypoint
 def delete_devices_if_exist(port: str) -> None:
     """A veth takes its other end along, so the pod's namespace need not exist."""
-    if not re.match(SHORT_ID, port):
-        raise ValueError("not a port's id")
+    _require_port_id(port)
     with doing("delete the veth"), IPRoute() as host:
         for prefix in ("tap", "qvo", "qbr"):
             delete_if_exists(host, device_name(prefix, port))
+
+
+@CONTEXT.entrypoint
+def rename_veth(former_port: str, described: dict[str, Any]) -> None:
+    """Before Linux 6.2, only a device that is down can be renamed."""
+    _require_port_id(former_port)
+    name = Interface.from_json(described).host_device
+    with doing("rename the veth"), IPRoute() as host:
+        for index in host.link_lookup(ifname=device_name("tap", former_port)):
+            host.link("set", index=index, state="down")
+            host.link("set", index=index, ifname=name)
+        host.link("set", ifname=name, state="up")
+
+
+def _require_port_id(text: str) -> None:
+    if not re.match(SHORT_ID, text):
+        raise ValueError("not a port's id")
 
 
 def delete_if_exists(host: IPRoute, device: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 
+from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
@@ -18,6 +19,7 @@ from tests.unit.fakes.octavia import FakeOctavia
 class World:
     for_services = ServiceSettings()
     ahead = WarmSettings()
+    gc_max_percent = 50
 
     def __init__(self, **settings):
         self.kube, self.cloud, self.clock = FakeKube(), FakeNeutron(), Clock()
@@ -31,8 +33,12 @@ class World:
 
     def restart(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        settings = self.settings, self.layout, self.for_services, self.ahead
-        self.controller = Controller(*apis, *settings, self.clock)
+        self.controller = Controller(*apis, self.given, self.clock)
+
+    @property
+    def given(self):
+        parts = self.settings, self.layout, self.for_services, self.ahead
+        return ControllerSettings(*parts, gc_max_percent=self.gc_max_percent)
 
     def work(self):
         """Handles what is due, without a look at Kubernetes."""

@@ -26,11 +26,12 @@ _CONTROLLERS_WRITES = {
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
     "rules": [
+        {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
         {
             "level": "Metadata",
             "users": [f"system:serviceaccount:{_NAMESPACE}:{_ACCOUNT}"],
             "verbs": ["create", "update", "patch", "delete", "deletecollection"],
-        }
+        },
     ],
 }
 

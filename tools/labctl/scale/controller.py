@@ -23,6 +23,8 @@ auth_url = {server.URL}/v3
 username = controller
 password = unchecked
 project_name = scale
+[controller]
+sweep_interval = 60
 [neutron_defaults]
 use_address_groups = true
 """

@@ -1,0 +1,53 @@
+"""A process that is to be a controller once it has the Lease: the service, or k8s-neutron gc."""
+
+import time
+from functools import partial
+
+from k8s_neutron.cloud import login
+from k8s_neutron.cloud.limiter import Limiter
+from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.project import open_neutron
+from k8s_neutron.cloud.session import Session
+from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.config.loader import Config
+from k8s_neutron.config.settings import CloudSettings, KubeSettings
+from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.handlers.leadership import Leadership
+from k8s_neutron.kube import lease
+from k8s_neutron.kube.access import Access
+from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.seat import Seat
+from k8s_neutron.runtime.service import Service
+
+# Unlike the monotonic one, it runs on while the machine is suspended.
+_LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
+
+
+class Candidate:
+    """Building it checks the settings, and makes no request."""
+
+    def __init__(self, config: Config) -> None:
+        self._settings, cloud = ControllerSettings.read(config), CloudSettings.read(config)
+        self._project = cloud.project
+        self.access = access = Access(KubeSettings.read(config))
+        self._seat = Seat(lease.NAME)
+        for_lease = KubeClient(access, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
+        self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK)
+        self._kube = KubeClient(access, before_write=self.lease.require)
+        limiter = Limiter(self._settings.neutron_requests, cloud.timeout)
+        metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)
+        self._session = Session(login.prepare(cloud), limiter, self.lease.require)
+
+    def open_cloud(self) -> tuple[Neutron, Octavia]:
+        neutron = open_neutron(self._session, self._project)
+        return neutron, Octavia(self._session, neutron.project_name)
+
+    def build(self, is_observer: bool = False) -> Controller:
+        return Controller(self._kube, *self.open_cloud(), self._settings, is_observer=is_observer)
+
+    def start(self, service: Service) -> None:
+        service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.
+        if Leadership(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
+            service.patiently(self.build).start(service)

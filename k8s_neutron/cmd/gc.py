@@ -1,0 +1,63 @@
+"""k8s-neutron gc. It deletes nothing itself: a controller does, in its usual safe order."""
+
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from k8s_neutron.cmd.candidate import Candidate
+from k8s_neutron.config.loader import Config
+from k8s_neutron.handlers import collector
+from k8s_neutron.handlers.garbage import Leftover, still_there
+from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.service import Service
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 2
+_SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then awaits a sweep.
+
+
+def run(config: Config, deletes: bool) -> None:
+    candidate = Candidate(config)
+    left = candidate.build(is_observer=True).leftovers()
+    _show(left)
+    if not left:
+        LOG.info("Nothing is left behind.")
+    elif not deletes:
+        LOG.info("Nothing was deleted. To delete these %d, add --delete.", len(left))
+    else:
+        _delete(candidate, left)
+
+
+def _delete(candidate: Candidate, left: list[Leftover]) -> None:
+    """With no controller running, this process stands in for one."""
+    count = len(left)
+    collector.consent(KubeClient(candidate.access), {each.owner for each in left if each.owner})
+    LOG.info("Waiting for these %d to be deleted.", count)
+    service = Service()
+    service.spawn("progress", partial(_follow, service, candidate, left))
+    service.run(candidate.start)
+    if left:
+        _show(left)
+        fix = "See: kubectl get events -A --field-selector source=k8s-neutron"
+        raise Problem("NotCollected", f"These {len(left)} of {count} are still there. {fix}")
+    LOG.info("Deleted all %d.", count)
+
+
+def _follow(service: Service, candidate: Candidate, left: list[Leftover]) -> None:
+    """Takes from left what has gone, and ends the service once that has stopped."""
+    cloud, moved_at = service.patiently(candidate.open_cloud), time.monotonic()
+    while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:
+        if service.stopping.wait(_SECONDS_BETWEEN_LOOKS):
+            return
+        if (now := service.patiently(partial(still_there, left, *cloud))) != left:
+            left[:], moved_at = now, time.monotonic()
+    service.finish()
+
+
+def _show(leftovers: Sequence[Leftover]) -> None:
+    for each in leftovers:
+        name = "".join(one if one.isprintable() else "?" for one in each.name)
+        print(f"{each.kind:14} {each.id} {name}: {each.cause}", flush=True)

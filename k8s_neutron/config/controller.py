@@ -1,0 +1,41 @@
+"""All that a controller's handlers are told."""
+
+from dataclasses import dataclass, field
+
+from k8s_neutron.config.loader import Config
+from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.config.warm import WarmSettings
+
+_PODS_OF_A_SMALL_CLUSTER = 1000
+
+
+@dataclass(frozen=True)
+class ControllerSettings:
+    pods: PodSettings
+    layout: TopologySettings = field(default_factory=TopologySettings)
+    services: ServiceSettings = field(default_factory=ServiceSettings)
+    ahead: WarmSettings = field(default_factory=WarmSettings)
+    workers: int = 8
+    neutron_requests: int = 8
+    sweep_interval: int | None = None
+    gc_max_percent: int = 50
+
+    @classmethod
+    def read(cls, config: Config) -> "ControllerSettings":
+        given = config.options.controller
+        return cls(
+            pods=PodSettings.read(config),
+            layout=TopologySettings.read(config),
+            services=ServiceSettings.read(config),
+            ahead=WarmSettings.read(config),
+            workers=given.workers,
+            neutron_requests=given.neutron_requests or max(given.workers, 4),
+            sweep_interval=given.sweep_interval,
+            gc_max_percent=given.gc_max_percent,
+        )
+
+    def seconds_between_sweeps(self, pods: int) -> int:
+        """A sweep lists every port, which is dear for Neutron where there are many."""
+        return self.sweep_interval or (30 if pods <= _PODS_OF_A_SMALL_CLUSTER else 60)

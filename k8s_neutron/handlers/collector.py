@@ -1,0 +1,167 @@
+"""Decides when an orphan's resources may go: those of an object that no watch has seen deleted.
+
+Such an object may be newer than our cache. And if very many are missing, the cluster may have been
+restored from a backup, or be another one.
+"""
+
+import json
+import logging
+import threading
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from k8s_neutron.kube import cluster
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.client import Kube, KubeError, find
+from k8s_neutron.kube.events import Events, Subject
+from k8s_neutron.runtime.outcome import Fatal, Wait
+
+LOG = logging.getLogger(__name__)
+
+POD, NAMESPACE, NODE, SERVICE = "Pod", "Namespace", "Node", "Service"
+SECONDS_OF_GRACE = 10
+FEWEST_SUSPICIOUS = 10
+
+_SECONDS_IF_IDLE = 600
+_SECONDS_BETWEEN_LOOKS = 3
+_SECONDS_REMEMBERED = 600  # A create that was under way at a deletion shows within this time.
+_CONSENT, _ENTRY = "k8s-neutron-gc", "v1.json"
+_HELD = Wait("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
+
+
+@dataclass(frozen=True)
+class _Kind:
+    cache: Cache[Any]
+    owners: Callable[[], Iterable[str]]
+
+
+@dataclass
+class _Orphan:
+    since: float
+    is_held: bool = False
+
+
+class Collector:
+    def __init__(
+        self,
+        kube: Kube,
+        cluster_id: str,
+        events: Events,
+        most_percent: int,
+        clock: Callable[[], float],
+    ) -> None:
+        self._kube = kube
+        self._cluster_id = cluster_id
+        self._events = events
+        self._most_percent = most_percent
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._kinds: dict[str, _Kind] = {}
+        self._seen_deleted: dict[tuple[str, str], float] = {}
+        self._orphans: dict[tuple[str, str], _Orphan] = {}
+        self._cause = ""  # Of the halt.
+        self._consented: Collection[str] = ()
+        self._consent_read_at = float("-inf")
+
+    def guard(self, kind: str, cache: Cache[Any], owners: Callable[[], Iterable[str]]) -> None:
+        """owners gives the cache's keys for which the cloud has something."""
+        self._kinds[kind] = _Kind(cache, owners)
+        cache.on_deletion = partial(self._note_deletion, kind)
+
+    @property
+    def held(self) -> int:
+        return sum(each.is_held for each in list(self._orphans.values()))
+
+    def permit(self, kind: str, owner: str, is_idle: bool = False) -> Wait | None:
+        """For an object that the cache lacks. What is idle carries nothing, and is made anew."""
+        with self._lock:
+            if (kind, owner) in self._seen_deleted:
+                return None
+            if (kind, owner) not in self._orphans:
+                self._review()
+            if (orphan := self._orphans.get((kind, owner))) is None:
+                return None if self._kinds[kind].cache.get(owner) is None else Wait("it is back")
+        age = self._clock() - orphan.since
+        if age < SECONDS_OF_GRACE:
+            return Wait("its object may be new", SECONDS_OF_GRACE - age, polls=False)
+        if orphan.is_held and not (is_idle and age >= _SECONDS_IF_IDLE):
+            if owner not in self._read_consent():
+                return _HELD
+            orphan.is_held = False
+        self.require_same_cluster()
+        return None
+
+    def review(self) -> None:
+        """After a listing."""
+        with self._lock:
+            self._review()
+
+    def require_same_cluster(self) -> None:
+        """A kubeconfig may be replaced at any time."""
+        if (now := cluster.cluster_id(self._kube)) != self._cluster_id:
+            flaw = f"The API server is now that of the cluster {now}, not of {self._cluster_id}."
+            raise Fatal("ClusterChanged", f"{flaw} Check [kubernetes], and start this again.")
+
+    def _note_deletion(self, kind: str, owner: str) -> None:
+        with self._lock:
+            self._seen_deleted[kind, owner] = self._clock()
+            self._orphans.pop((kind, owner), None)
+
+    def _review(self) -> None:
+        now, owned = self._clock(), {kind: set(e.owners()) for kind, e in self._kinds.items()}
+        self._seen_deleted = {
+            (kind, owner): when
+            for (kind, owner), when in self._seen_deleted.items()
+            if owner in owned[kind] or now - when < _SECONDS_REMEMBERED
+        }
+        known, causes = self._orphans, []
+        orphans: dict[tuple[str, str], _Orphan] = {}
+        for kind, owners in owned.items():
+            missing = ((kind, each) for each in owners if self._kinds[kind].cache.get(each) is None)
+            keys = [each for each in missing if each not in self._seen_deleted]
+            orphans |= {each: known.get(each) or _Orphan(now) for each in keys}
+            if len(keys) >= FEWEST_SUSPICIOUS and 100 * len(keys) > self._most_percent * len(
+                owners
+            ):
+                causes.append(f"{len(keys)} of {len(owners)} {kind}s")
+        self._orphans = orphans
+        if causes and orphans.keys() - known.keys():
+            self._halt(" and ".join(causes))
+        elif not self.held:
+            self._cause = ""
+        if self._cause:
+            for key, orphan in orphans.items():
+                orphan.is_held |= key not in known
+            self._events.warn(self._subject(), "CollectionHalted", self._cause)
+
+    def _halt(self, missing: str) -> None:
+        self._cause = (
+            f"The cluster lacks {missing} that have resources in OpenStack, so these stay. "
+            "Has etcd been restored? See what is left with k8s-neutron gc, then add --delete."
+        )
+        LOG.warning("%s", self._cause)
+        for orphan in self._orphans.values():
+            orphan.is_held = True
+
+    def _subject(self) -> Subject:
+        known = self._kinds[NAMESPACE].cache.snapshot() if NAMESPACE in self._kinds else {}
+        uid = next((each.uid for each in known.values() if each.name == cluster.NAMESPACE), "")
+        return Subject("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
+
+    def _read_consent(self) -> Collection[str]:
+        if self._clock() - self._consent_read_at >= _SECONDS_BETWEEN_LOOKS:
+            self._consent_read_at = self._clock()
+            try:
+                found = find(self._kube, f"{cluster.CONFIG_MAPS}/{_CONSENT}") or {}
+                self._consented = frozenset(json.loads(found["data"][_ENTRY])["owners"])
+            except (KubeError, LookupError, TypeError, ValueError, RecursionError):
+                self._consented = ()
+        return self._consented
+
+
+def consent(kube: Kube, owners: Iterable[str]) -> None:
+    """Lifts the halt for just these, in place of any earlier ones. docs/formats.md defines it."""
+    data = {_ENTRY: json.dumps({"version": 1, "owners": sorted(owners)})}
+    cluster.put_config_map(kube, {"name": _CONSENT}, data)

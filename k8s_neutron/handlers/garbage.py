@@ -1,0 +1,54 @@
+"""What the cloud holds for objects that the cluster lacks, as k8s-neutron gc shows it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from k8s_neutron.cloud import warm_ports
+from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.handlers.common import Common
+from k8s_neutron.handlers.spare_networks import is_spare
+
+BALANCER = "loadbalancer"
+
+
+class Leftover(NamedTuple):
+    kind: str  # As its API calls it.
+    id: str
+    name: str
+    cause: str
+    owner: str = ""  # Where a halt can hold it.
+
+
+def of_ports_and_networks(common: Common, has_namespaces: bool) -> Iterator[Leftover]:
+    for owner in common.pod_ports.owners():
+        if (pod := common.pods.get(owner)) is None or not pod.needs_port:
+            cause = "its pod has ended" if pod else "its pod is gone"
+            for port in common.pod_ports.remembered(owner):
+                yield Leftover("port", port.id, port.name, cause, owner)
+    if not has_namespaces:
+        return
+    for owner in common.node_ports.owners():
+        for port in () if common.nodes.get(owner) else common.node_ports.remembered(owner):
+            yield Leftover("port", port.id, port.name, "its Node is gone", owner)
+    for port in common.warm_ports.all():
+        is_free = not common.pod_ports.is_promised(port.id)
+        if is_free and common.nodes.get(warm_ports.node_of(port.owner)) is None:
+            yield Leftover("port", port.id, port.name, "its Node is gone")
+    for owner in common.networks.owners():
+        if not is_spare(owner) and common.namespaces.get(owner) is None:
+            for network in common.networks.remembered(owner):
+                yield Leftover("network", network.id, network.name, "its namespace is gone", owner)
+
+
+def still_there(
+    leftovers: Sequence[Leftover], neutron: Neutron, octavia: Octavia
+) -> list[Leftover]:
+    in_project, ids = {"project_id": neutron.project_id}, set[str]()
+    for kind in {each.kind for each in leftovers}:
+        if kind == BALANCER:
+            raws = octavia.search("loadbalancers", **in_project)
+        else:
+            raws = neutron.search(kind, fields=["id"], **in_project)
+        ids.update(raw["id"] for raw in raws)
+    return [each for each in leftovers if each.id in ids]

@@ -1,0 +1,152 @@
+"""The Lease that lets one controller write at a time.
+
+Each side measures time by its own clock, from when it saw the Lease change, so clocks may differ.
+"""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from k8s_neutron.kube.client import Json, Kube, KubeError, find
+from k8s_neutron.kube.cluster import NAMESPACE
+from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
+
+LOG = logging.getLogger(__name__)
+
+LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+NAME = "k8s-neutron-controller"
+SECONDS_FOR_ANSWER = 3
+
+_DURATION = 12
+_SECONDS_OF_WRITING = 8  # After a renewal. The rest is for requests that are under way.
+_SECONDS_BETWEEN_RENEWALS = 2
+_SECONDS_BETWEEN_LOOKS = 0.5
+
+
+class Lease:
+    def __init__(self, kube: Kube, identity: str, clock: Callable[[], float]) -> None:
+        """No other living process may have the identity."""
+        self._kube = kube
+        self._identity = identity
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._term: int | None = None  # The Lease's count of transitions when we took it.
+        self._writes_until = float("-inf")
+        self._is_forbidden = False
+        self._is_over = False
+        self._unchanged: tuple[str, float] | None = None  # Its version, and since when.
+        self.holder = ""  # The last one seen.
+
+    @property
+    def is_ours(self) -> bool:
+        """From the taking on, also while it cannot be renewed."""
+        return self._term is not None or self._is_forbidden
+
+    @property
+    def pause(self) -> float:
+        """Until tend is due again."""
+        is_at_ease = self._writes_until - self._clock() > _SECONDS_OF_WRITING / 2
+        return _SECONDS_BETWEEN_RENEWALS if is_at_ease else _SECONDS_BETWEEN_LOOKS
+
+    @property
+    def allows_writing(self) -> bool:
+        return self._clock() < self._writes_until
+
+    def require(self) -> None:
+        """Just before each write."""
+        if not self.allows_writing:
+            said = "The controller writes nothing until it has renewed its Lease."
+            raise Outage("KubernetesUnavailable", f"{said} Check the API server.")
+
+    def tend(self) -> None:
+        """Renews it, or takes it if it is free. Raises Fatal once another has had it after us."""
+        with self._lock:
+            if self._is_over:
+                return
+            try:
+                self._tend()
+            except Problem as problem:
+                self._unchanged = None  # The holder may be just as unable to reach it.
+                status = problem.status if isinstance(problem, KubeError) else 0
+                if status == 403 and not self.holder:
+                    self._do_without(problem)
+                elif status == 404:
+                    raise KubeError(404, f"{problem} Apply etc/kubernetes/rbac.yaml.") from None
+                elif status != 409:  # Another has been quicker, and the next look shows who.
+                    raise
+
+    def give_up(self) -> None:
+        """For good. A standby then need not wait."""
+        self._is_over, self._writes_until = True, float("-inf")
+        with self._lock:
+            self._writes_until = float("-inf")
+            found = self._read() if self._term is not None else None
+            if found and found["spec"].get("holderIdentity") == self._identity:
+                self._write(found, {"holderIdentity": ""})
+
+    def _tend(self) -> None:
+        began, found = self._clock(), self._read()
+        spec = found["spec"] if found else {}
+        holder, term = spec.get("holderIdentity") or "", spec.get("leaseTransitions") or 0
+        if self._term is not None:
+            is_kept = (holder, term) == (self._identity, self._term)
+            if not is_kept and (found or not self.allows_writing):
+                raise self._deposed(holder)
+            term, news = self._term, {}
+        elif self._is_forbidden and holder not in ("", self._identity):
+            raise self._deposed(holder)
+        elif self._is_free(found, holder):
+            term, news = term + bool(found), {"acquireTime": _now()}
+        else:
+            self.holder = holder or self.holder
+            return
+        self._write(
+            found,
+            {
+                "holderIdentity": self._identity,
+                "leaseDurationSeconds": _DURATION,
+                "leaseTransitions": term,
+                "renewTime": _now(),
+                **news,
+            },
+        )
+        self._term, self.holder = term, self._identity
+        self._writes_until = began + _SECONDS_OF_WRITING
+
+    def _is_free(self, found: Json | None, holder: str) -> bool:
+        """One that someone has deleted is not: its holder is about to put it back."""
+        if holder == self._identity or not (holder if found else self.holder):
+            return True
+        version = found["metadata"]["resourceVersion"] if found else ""
+        if self._unchanged is None or self._unchanged[0] != version:
+            self._unchanged = version, self._clock()
+        duration = (found["spec"].get("leaseDurationSeconds") if found else 0) or _DURATION
+        return self._clock() - self._unchanged[1] >= duration
+
+    def _deposed(self, holder: str) -> Fatal:
+        """What this process remembers of the cloud is then out of date."""
+        self._is_over, self._writes_until = True, float("-inf")
+        said = f"{holder[:100] or 'Another controller'} has had the Lease since this one."
+        return Fatal("LeaseLost", f"{said} Start this again, and it stands by.")
+
+    def _do_without(self, refusal: Problem) -> None:
+        """An earlier release's rbac.yaml does not grant it."""
+        if not self._is_forbidden:
+            LOG.warning("%s Until that is done, run just one controller.", refusal)
+        self._is_forbidden, self._writes_until = True, float("inf")
+
+    def _read(self) -> Json | None:
+        found = find(self._kube, f"{LEASES}/{NAME}")
+        return found and {"spec": {}, **found}
+
+    def _write(self, found: Json | None, spec: Json) -> None:
+        if found:
+            metadata = {"resourceVersion": found["metadata"]["resourceVersion"]}
+            self._kube.patch(f"{LEASES}/{NAME}", {"metadata": metadata, "spec": spec})
+        else:
+            self._kube.create(LEASES, {"metadata": {"name": NAME}, "spec": spec})
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

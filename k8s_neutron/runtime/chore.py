@@ -1,0 +1,48 @@
+"""One piece of work that is done again when it is woken, on a timer, and soon after a failure."""
+
+import abc
+import logging
+import threading
+from collections.abc import Callable
+
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+IsStopping = Callable[[], bool]
+
+
+class Chore(abc.ABC):
+    def __init__(self, subject: str, coalescing_seconds: float = 0) -> None:
+        """The subject begins the log line of a failure."""
+        self._subject = subject
+        self._coalescing_seconds = coalescing_seconds
+        self._changed = threading.Event()
+        self.trouble: str | None = None
+
+    def look_soon(self) -> None:
+        self._changed.set()
+
+    def follow(self, stopping: threading.Event, seconds: float) -> None:
+        while not stopping.is_set():
+            self._changed.wait(1 if self.trouble or self._is_waiting() else seconds)
+            if not stopping.wait(self._coalescing_seconds):
+                self._changed.clear()
+                self.converge(stopping.is_set)
+
+    def converge(self, is_stopping: IsStopping = lambda: False) -> None:
+        """Never raises, and logs a failure that lasts just once."""
+        try:
+            self._converge(is_stopping)
+            self.trouble = None
+        except Exception as error:
+            if self.trouble != str(error):
+                is_bug = not isinstance(error, Problem)
+                LOG.warning("%s: %s", self._subject, error, exc_info=is_bug)
+            self.trouble = str(error)
+
+    def _is_waiting(self) -> bool:
+        return False
+
+    @abc.abstractmethod
+    def _converge(self, is_stopping: IsStopping) -> None: ...

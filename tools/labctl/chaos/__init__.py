@@ -1,0 +1,82 @@
+"""Churn and random faults on the lab. docs/reliability.md has the method and the figures."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .. import process, product
+from ..shell import LabError, step
+from . import audit, stage
+from .administrator import Administrator
+from .churn import Churn
+from .faults import OURS, Faults
+from .probes import Probes
+
+_SECONDS_TO_CONVERGE = 600  # Neutron mends what its own crash has left every 5 minutes.
+
+
+@dataclass
+class Report:
+    figures: dict[str, object] = field(default_factory=dict)
+    flaws: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"{name}: {value}" for name, value in self.figures.items()]
+        return "\n".join([*lines, *(f"FLAW: {each}" for each in self.flaws)])
+
+
+def run(seed: int, count: int, targets: Sequence[str]) -> Report:
+    """The seed decides the faults and the churn, though not how they interleave."""
+    report, administrator = Report({"seed": seed}), Administrator()
+    logs = {name: _log(name) for name in OURS}
+    product.STANDBY.start()
+    try:
+        with Probes(stage.build()) as probes:
+            churn, faults = Churn(random.Random(seed)), Faults(random.Random(seed), targets)
+            with churn.running(), administrator.on_call():
+                faults.inflict(count)
+            step("The faults are over. Waiting until the cloud matches the cluster")
+            report.figures["seconds to converge"] = _converge(report, faults, administrator)
+        step("Deleting everything")
+        stage.clear()
+        report.figures["seconds to clean up"] = _converge(report, faults, administrator)
+    finally:
+        process.stop(product.STANDBY.name)
+    lost = [each for each in probes.lost if not faults.excuses(each)]
+    report.figures |= {
+        "faults": f"{faults.done.total()} {dict(sorted(faults.done.items()))}",
+        "changes to the cluster": churn.changes,
+        "allowed connections": probes.allowed,
+        "lost while OVS was down": len(probes.lost) - len(lost),
+        "lost otherwise": len(lost),
+        "forbidden packets sent": probes.forbidden,
+        "forbidden packets that arrived": len(probes.intruders),
+        "load balancers that Octavia's crash left in PENDING": len(administrator.failed),
+    }
+    report.flaws += [f"lost at {each}" for each in Counter(map(faults.moment, lost)).items()]
+    report.flaws += [f"{each} got in" for each in sorted(set(probes.intruders))]
+    report.flaws += [*probes.flaws, *sorted(churn.duplicates), *faults.deaths]
+    report.flaws += [f"{e} has a traceback" for e in OURS if "Traceback" in _log(e)[len(logs[e]) :]]
+    return report
+
+
+def _converge(report: Report, faults: Faults, administrator: Administrator) -> int:
+    began = time.monotonic()
+    while True:
+        faults.supervise()
+        try:
+            administrator.answer_events()
+            flaws = audit.flaws()
+        except LabError as error:
+            flaws = [str(error)]
+        if not flaws or time.monotonic() - began > _SECONDS_TO_CONVERGE:
+            report.flaws += flaws
+            return round(time.monotonic() - began)
+        time.sleep(2)
+
+
+def _log(name: str) -> str:
+    file = process.log_file(name)
+    return file.read_text(errors="replace") if file.exists() else ""

@@ -1,0 +1,161 @@
+"""Compares the cloud and the nodes with the cluster. It shares no code with the product."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from .. import hosts, product
+from ..layout import NODES, on_disk
+from ..rest import DIRECT, Json, neutron, octavia
+from ..seed import PROJECT, project_id
+from ..service import command_succeeds
+from .stage import items
+
+_MARK = re.compile(r"k8s-neutron/1 cluster=\S+ purpose=(\S+)(?: owner=(\S+))?")
+_OF_BOOTSTRAP = ("pods", "nodes", "services", "pool", "router")
+
+
+def flaws() -> list[str]:
+    """The cheap looks come first, and the dear ones only once those find nothing."""
+    if found := [*_unfinished_objects(), *_unfinished_work()]:
+        return found
+    state = _State()
+    for look in (state.leaks, state.pods, state.services, state.nodes, state.silent_pods):
+        if found := list(look()):
+            return found
+    return []
+
+
+def _unfinished_objects() -> Iterator[str]:
+    for each in (*items("namespaces"), *items("pods")):
+        if each["metadata"].get("deletionTimestamp"):
+            yield f"{_name(each)} does not go"
+        elif each["status"]["phase"] not in ("Active", "Running"):
+            yield f"{_name(each)} does not start"
+
+
+def _unfinished_work() -> Iterator[str]:
+    leaders = 0
+    for name, port in product.HEALTH_PORTS.items():
+        try:
+            with DIRECT.open(f"http://127.0.0.1:{port}/metrics", timeout=10) as reply:
+                text = reply.read().decode()
+        except OSError:
+            yield f"{name} does not answer"
+            continue
+        leaders += "\nk8s_neutron_leader 1.0" in text
+        for handler in re.findall(r'^k8s_neutron_queue_depth{handler="(.*)"} [1-9]', text, re.M):
+            yield f"the queue {handler} of {name} is not empty"
+    if leaders != 1:
+        yield f"{leaders} controllers lead"
+
+
+class _State:
+    def __init__(self) -> None:
+        in_project = {"project_id": project_id(PROJECT)}
+        kinds = "port network subnet floatingip security_group address_group".split()
+        self._cloud = {kind: neutron.find(kind, **in_project) for kind in kinds}
+        self._cloud["loadbalancer"] = octavia.find("loadbalancer", **in_project)
+        self._pods = [each for each in items("pods") if not each["spec"].get("hostNetwork")]
+        self._services = [e for e in items("services") if e["spec"]["clusterIP"] != "None"]
+        objects = (*self._pods, *self._services, *items("nodes"), *items("namespaces"))
+        self._uids = {each["metadata"]["uid"] for each in objects}
+
+    def leaks(self) -> Iterator[str]:
+        for kind, resources in self._cloud.items():
+            counts = Counter(each["description"] for each in resources)
+            for each in resources:
+                purpose, owner = _mark(each)
+                is_single = kind not in ("subnet", "port") or purpose in ("pod", "node")
+                if not self._is_needed(kind, each, purpose, owner):
+                    yield f"leaked: {kind} {each['id']} {each.get('name')} {each['description']}"
+                elif purpose and is_single and counts[each["description"]] > 1:
+                    yield f"a duplicate: {kind} {each['id']} {each['description']}"
+
+    def _is_needed(self, kind: str, resource: Json, purpose: str, owner: str) -> bool:
+        if kind == "port" and "-lb-" in resource["name"]:
+            return any(each["id"] in resource["name"] for each in self._cloud["loadbalancer"])
+        if purpose == "router-port":
+            return bool(resource["device_id"]) and "pending" not in resource["name"]
+        if purpose == "policy":
+            users = (*self._cloud["port"], *self._cloud["security_group"])
+            has_policies = items("/apis/networking.k8s.io/v1/networkpolicies")
+            is_named = any(resource["id"] in str(each) for each in users if each is not resource)
+            return bool(has_policies) and (is_named or kind == "security_group")
+        if purpose == "warm":
+            return resource["id"] in str(items("namespaces/k8s-neutron/configmaps"))
+        return purpose in ("", *_OF_BOOTSTRAP) or owner in self._uids or owner.startswith("spare-")
+
+    def pods(self) -> Iterator[str]:
+        for pod in self._pods:
+            addresses = {each["ip"] for each in pod["status"].get("podIPs", ())}
+            ports = self._of(pod, "port")
+            if [{one["ip_address"] for one in e["fixed_ips"]} for e in ports] != [addresses]:
+                yield f"{_name(pod)} runs on {addresses}, which its port does not have"
+
+    def services(self) -> Iterator[str]:
+        slices = items("/apis/discovery.k8s.io/v1/endpointslices")
+        for service in self._services:
+            balancers = self._of(service, "loadbalancer")
+            if [each["provisioning_status"] for each in balancers] != ["ACTIVE"]:
+                yield f"{_name(service)} has no ACTIVE load balancer"
+                continue
+            wanted = _ready_endpoints(service, slices)
+            pools = (f"pools/{each['id']}/members" for each in balancers[0]["pools"])
+            members = [{e["address"] for e in octavia.call("GET", p)["members"]} for p in pools]
+            if members != [wanted] * len(service["spec"]["ports"]):
+                yield f"{_name(service)} has the members {members}, and not {wanted}"
+            shown = [e["ip"] for e in service["status"]["loadBalancer"].get("ingress", ())]
+            attached = [e for e in self._of(service, "floatingip") if e["port_id"]]
+            is_owed = service["spec"]["type"] == "LoadBalancer"
+            if shown != [each["floating_ip_address"] for each in attached] or is_owed != bool(
+                shown
+            ):
+                yield f"{_name(service)} shows {shown}, and has {len(attached)} floating IPs"
+
+    def nodes(self) -> Iterator[str]:
+        for node in NODES:
+            ports = [e for e in self._cloud["port"] if e["binding:host_id"] == node and _mark(e)[1]]
+            wanted = {f"tap{each['id'][:11]}" for each in ports}
+            rows = hosts.on(node, "ovs-vsctl", "list-ports", "br-int")
+            for kind, text in (("row", rows), ("device", hosts.on(node, "ip", "-o", "link"))):
+                for name in set(re.findall(r"\btap[0-9a-f-]{11}", text)) ^ wanted:
+                    if name in wanted or not self._is_a_vms(name):
+                        yield f"{node} {'lacks' if name in wanted else 'has kept'} the {kind} {name}"
+            records = len(list(on_disk(node, "/var/lib/k8s-neutron").rglob("*.json")))
+            if records != sum(_mark(each)[0] == "pod" for each in ports):
+                yield f"{node} has {records} records"
+
+    def silent_pods(self) -> Iterator[str]:
+        """No policy keeps a pod's own node out."""
+        for pod in self._pods:
+            ping = ("busybox", "ping", "-c", "1", "-W", "2", pod["status"]["podIP"])
+            if not command_succeeds(pod["spec"]["nodeName"], *ping)():
+                yield f"{_name(pod)} does not answer its node"
+
+    def _is_a_vms(self, device: str) -> bool:
+        found = neutron.find("port", device_owner="compute:nova")
+        return any(device == f"tap{each['id'][:11]}" for each in found)
+
+    def _of(self, owner: Json, kind: str) -> list[Json]:
+        return [each for each in self._cloud[kind] if _mark(each)[1] == owner["metadata"]["uid"]]
+
+
+def _ready_endpoints(service: Json, slices: list[Json]) -> set[str]:
+    def is_its(metadata: Json) -> bool:
+        name = metadata["labels"].get("kubernetes.io/service-name")
+        return f"{metadata['namespace']}/{name}" == _name(service)
+
+    endpoints = (
+        one for each in slices if is_its(each["metadata"]) for one in each["endpoints"] or ()
+    )
+    return {each["addresses"][0] for each in endpoints if each["conditions"].get("ready")}
+
+
+def _mark(resource: Json) -> tuple[str, str]:
+    found = _MARK.fullmatch(resource["description"])
+    return (found[1], found[2] or "") if found else ("", "")
+
+
+def _name(found: Json) -> str:
+    return "/".join(filter(None, (found["metadata"].get(each) for each in ("namespace", "name"))))

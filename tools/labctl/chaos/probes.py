@@ -1,0 +1,151 @@
+"""The allowed flow and the forbidden one: new connections, across nodes, through the Service."""
+
+import contextlib
+import selectors
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import TracebackType
+
+from .. import hosts
+from ..shell import wait_for
+from .repeating import repeating
+from .stage import FOR_FRIENDS, FOR_STRANGERS, Stage
+
+_SECONDS_BETWEEN = 0.1
+_SECONDS_FOR_ANSWER = 10
+_CONTROL = b"control"
+_KINDS = (socket.SOCK_DGRAM, socket.SOCK_STREAM)
+
+
+class Probes:
+    """Four of five are a datagram, which is never sent again, so each lost packet shows."""
+
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._stack = contextlib.ExitStack()
+        self._selector = selectors.DefaultSelector()
+        self._threads: dict[Path, ThreadPoolExecutor] = {}
+        self._open: dict[socket.socket, float] = {}  # Since when.
+        self._controls = self._answered = 0
+        self.allowed = self.forbidden = 0
+        self.lost: list[float] = []  # When each began.
+        self.intruders: list[str] = []
+        self.flaws: list[str] = []
+
+    def __enter__(self) -> "Probes":
+        self._stack.callback(self._close)
+        for kind in _KINDS:
+            for number in (FOR_FRIENDS, FOR_STRANGERS):
+                server = self._socket(self._stage.server, kind)
+                server.bind(("", number))
+                if kind == socket.SOCK_STREAM:
+                    server.listen(128)
+                self._selector.register(server, selectors.EVENT_READ, self._serve)
+        wait_for("the Service to answer", self._is_in_order)
+        self.allowed, self.lost = 0, []
+        self._probing = self._stack.enter_context(contextlib.ExitStack())
+        self._probing.enter_context(repeating(self._round, 0))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        with self._stack:
+            self._probing.close()
+            self._drain(_SECONDS_FOR_ANSWER)
+            if not self._is_in_order():
+                self.flaws.append(
+                    "in the end, a friend's packet does not reach the strangers' port"
+                )
+
+    def _is_in_order(self) -> bool:
+        """A friend's packet to the strangers' port shows that an intruder would be seen."""
+        before = self._controls, self._answered
+        with self._socket(self._stage.friend, socket.SOCK_DGRAM) as link:
+            link.sendto(_CONTROL, (self._stage.address, FOR_STRANGERS))
+        for kind in _KINDS:
+            self._dial(kind)
+        self._drain(3)
+        return (self._controls, self._answered) == (before[0] + 1, before[1] + 2)
+
+    def _round(self) -> None:
+        self._dial(socket.SOCK_DGRAM if self.allowed % 5 else socket.SOCK_STREAM)
+        with self._socket(self._stage.stranger, socket.SOCK_DGRAM) as link:
+            link.sendto(b"stranger", (self._stage.address, FOR_STRANGERS))
+        self.forbidden += 1
+        self._listen(_SECONDS_BETWEEN)
+        self._give_up_on(time.monotonic() - _SECONDS_FOR_ANSWER)
+
+    def _dial(self, kind: int) -> None:
+        client = self._socket(self._stage.friend, kind)
+        client.connect_ex((self._stage.address, FOR_FRIENDS))
+        if kind == socket.SOCK_DGRAM:
+            client.send(b"?")
+        self._open[client] = time.monotonic()
+        self._selector.register(client, selectors.EVENT_READ, self._hear)
+        self.allowed += 1
+
+    def _listen(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            for key, _ in self._selector.select(left):
+                key.data(key.fileobj)
+
+    def _drain(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        self._listen(_SECONDS_BETWEEN)
+        while self._open and time.monotonic() < end:
+            self._listen(_SECONDS_BETWEEN)
+        self._give_up_on(float("inf"))
+
+    def _give_up_on(self, begun_before: float) -> None:
+        for client in [each for each, began in self._open.items() if began < begun_before]:
+            self._end(client, is_answered=False)
+
+    def _hear(self, client: socket.socket) -> None:
+        heard = b""
+        with contextlib.suppress(OSError):
+            heard = client.recv(20)
+        self._end(client, is_answered=bool(heard))
+
+    def _end(self, client: socket.socket, is_answered: bool) -> None:
+        began = self._open.pop(client)
+        self._selector.unregister(client)
+        client.close()
+        if is_answered:
+            self._answered += 1
+        else:
+            self.lost.append(began)
+
+    def _serve(self, server: socket.socket) -> None:
+        heard = b""
+        with contextlib.suppress(OSError):
+            if server.type == socket.SOCK_STREAM:
+                accepted, peer = server.accept()
+                with accepted, contextlib.suppress(OSError):
+                    accepted.send(b"!")
+            else:
+                heard, peer = server.recvfrom(20)
+                server.sendto(b"!", peer)
+            if heard == _CONTROL:
+                self._controls += 1
+            elif server.getsockname()[1] == FOR_STRANGERS:
+                self.intruders.append(peer[0])
+
+    def _socket(self, netns: Path, kind: int) -> socket.socket:
+        if netns not in self._threads:
+            self._threads[netns] = ThreadPoolExecutor(1)
+            self._threads[netns].submit(hosts.join_network, netns).result()
+        made = self._threads[netns].submit(socket.socket, socket.AF_INET, kind).result()
+        made.setblocking(False)
+        return made
+
+    def _close(self) -> None:
+        for key in list(self._selector.get_map().values()):
+            if isinstance(key.fileobj, socket.socket):
+                key.fileobj.close()
+        self._selector.close()
+        for each in self._threads.values():
+            each.shutdown()

@@ -1,0 +1,94 @@
+"""What stays throughout: a server behind a Service and a policy, a friend of it, and a stranger."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import cgroups, kube_api
+from ..rest import Json
+from ..shell import LabError, step, wait_for
+
+NAMESPACE = "chaos"
+LABEL = "k8s-neutron-chaos"  # Of each namespace.
+FRIEND, STRANGER = "friend", "stranger"
+FOR_FRIENDS, FOR_STRANGERS = 7000, 7001  # The policy opens both to friends alone.
+POLICIES = "/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies"
+IDLE = 'trap "exit 0" TERM; sleep 7200 & wait'
+
+
+@dataclass(frozen=True)
+class Stage:
+    address: str  # The cluster IP.
+    server: Path  # Each is a network namespace.
+    friend: Path
+    stranger: Path
+
+
+def build() -> Stage:
+    step("Starting a server, its Service and policy, and two clients")
+    clear()
+    wait_for("an earlier run's namespaces to go", lambda: not items("namespaces", LABEL))
+    add_namespace(NAMESPACE)
+    friends = {"namespaceSelector": {}, "podSelector": {"matchLabels": {"role": FRIEND}}}
+    spec = {"podSelector": {"matchLabels": {"role": "server"}}, "ingress": [{"from": [friends]}]}
+    kube_api.call(
+        "POST", POLICIES.format(NAMESPACE), {"metadata": {"name": "server"}, "spec": spec}
+    )
+    wait_for("its account", lambda: items(f"namespaces/{NAMESPACE}/serviceaccounts"))
+    nodes = {"server": "n2", FRIEND: "n1", STRANGER: "n1"}
+    for role, node in nodes.items():
+        add_pod(NAMESPACE, f"chaos-{role}", node, {"role": role})
+    ports = [(kind, number) for kind in ("TCP", "UDP") for number in (FOR_FRIENDS, FOR_STRANGERS)]
+    service = add_service(NAMESPACE, "server", {"role": "server"}, ports)
+    wait_for("the pods", lambda: all(_netns(f"chaos-{role}") for role in nodes))
+    return Stage(service["spec"]["clusterIP"], *(_netns(f"chaos-{e}") or Path() for e in nodes))
+
+
+def clear() -> None:
+    for each in items("namespaces", LABEL):
+        if not each["metadata"].get("deletionTimestamp"):
+            name = each["metadata"]["name"]
+            kube_api.call("DELETE", f"namespaces/{name}/pods")  # Kubernetes would wait 5 s.
+            kube_api.call("DELETE", f"namespaces/{name}")
+
+
+def items(path: str, label: str = "") -> list[Json]:
+    if (found := kube_api.call("GET", path, labelSelector=label)) is None:
+        raise LabError(f"Kubernetes has no {path}.")
+    return list(found["items"] or ())
+
+
+def add_namespace(name: str) -> None:
+    kube_api.call("POST", "namespaces", {"metadata": {"name": name, "labels": {LABEL: ""}}})
+
+
+def add_pod(namespace: str, name: str, node: str, labels: Json, script: str = IDLE) -> None:
+    spec = {
+        "nodeName": node,
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 1,
+        "dnsPolicy": "Default",
+        "containers": [{"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}],
+    }
+    body = {"metadata": {"name": name, "labels": labels}, "spec": spec}
+    kube_api.call("POST", f"namespaces/{namespace}/pods", body)
+
+
+def add_service(
+    namespace: str, name: str, selector: Json, ports: list[tuple[str, int]], kind: str = "ClusterIP"
+) -> Json:
+    listed = [{"name": f"{p.lower()}{n}", "protocol": p, "port": n} for p, n in ports]
+    body = {
+        "metadata": {"name": name},
+        "spec": {"type": kind, "selector": selector, "ports": listed},
+    }
+    return kube_api.call("POST", f"namespaces/{namespace}/services", body) or {}
+
+
+def _netns(pod: str) -> Path | None:
+    for pid in sorted(cgroups.members()):
+        try:
+            if f"HOSTNAME={pod}".encode() in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                return Path(f"/proc/{pid}/ns/net")
+        except OSError:
+            continue
+    return None
