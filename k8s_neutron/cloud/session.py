@@ -110,8 +110,8 @@ class Session:
     def _send(
         self, api: str, method: str, url: str, body: Json | None, query: Json
     ) -> requests.Response:
+        self.scope()  # A login may take long, and its failure is Keystone's.
         if method != "GET":
-            self.scope()  # A login may take long, so it comes before the question.
             self._before_write()
         status = 0
         # Our pauses between looks at Octavia are as long as servers keep an idle connection, and

@@ -277,7 +277,14 @@ def _runs_on(pod: Pod, port: Port) -> bool:
 
 
 def _choose(ports: tuple[Port, ...], announced: Interface | None, pod: Pod) -> Port | None:
-    """The port that the pod runs on, or else was promised, or else the oldest."""
+    """The port that the pod runs on, or else was promised, or else the oldest.
+
+    After a promise, one with another MAC will not do: the sandbox may exist already.
+    """
+    if announced:
+        ports = tuple(
+            e for e in ports if _runs_on(pod, e) or announced.port == e.id or announced.mac == e.mac
+        )
 
     def claim(port: Port) -> tuple[bool, bool, bool]:
         return _runs_on(pod, port), announced is not None and port.id == announced.port, port.active

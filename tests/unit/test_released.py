@@ -5,6 +5,7 @@ import json
 import shutil
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.networks import Placement
@@ -18,6 +19,7 @@ from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.bridge import PARKED
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
+from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import CLUSTER, FakeKube
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import LONG, ServiceWorld
@@ -121,7 +123,7 @@ class VersionOneTest(unittest.TestCase):
         kube = FakeKube()
         secret = {"data": {"v1.pem": base64.b64encode(pem).decode()}}
         kube.put("/api/v1/namespaces/k8s-neutron/secrets/k8s-neutron-signing-key", secret)
-        key = SigningKey(kube)
+        key = SigningKey(kube, Clock())
         key.synchronise()
         text = (VERSION_1 / "annotation.json").read_text()
         self.assertEqual(VIF, key.vif_of(Pod("default", "a", "uid", "n1", annotation=text)))
@@ -141,6 +143,27 @@ class VersionOneTest(unittest.TestCase):
         self.assertEqual(attachment_id("c1", "eth0"), file.stem)
         expected = Record("c1", "eth0", "net", "default/a", samples.interface(), ready=True)
         self.assertEqual([expected], Records(folder).all())
+
+    def test_the_record_of_a_pod_on_its_way_to_another_port(self):
+        folder = shutil.copytree(VERSION_1 / "attachments", samples.folder(self) / "copy")
+        (file,), former = folder.iterdir(), "bbbbbbbb-bbbb-4ccc-8ddd-eeeeeeeeeeee"
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"former_port": former}))
+        self.assertEqual({former, samples.interface().port}, Records(folder).all()[0].ports)
+
+    def test_the_consent_of_gc(self):
+        world = RoutedWorld()
+        uid = world.kube.add_pod("a")
+        world.run(5)
+        world.kube.delete_pod("a")
+        self.enterContext(mock.patch("k8s_neutron.handlers.collector.FEWEST_SUSPICIOUS", 1))
+        world.restart()
+        world.run(20)
+        self.assertEqual(1, len(world.cloud.all("port", name="default/a")))
+        data = {"v1.json": f'{{"version": 1, "owners": ["{uid}"]}}'}
+        path = "/api/v1/namespaces/k8s-neutron/configmaps/k8s-neutron-gc"
+        world.kube.put(path, {"metadata": {"name": "k8s-neutron-gc"}, "data": data})
+        world.run(10)
+        self.assertEqual([], world.cloud.all("port", name="default/a"))
 
     def test_a_record_of_a_later_release_is_left_alone(self):
         file = samples.folder(self) / "later.json"

@@ -1,9 +1,12 @@
+import itertools
 import json
 import socketserver
 import threading
 import unittest
+from dataclasses import replace
+from functools import partial
 
-from k8s_neutron.cloud import login
+from k8s_neutron.cloud import login, pages
 from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import CloudError, Session
@@ -60,6 +63,46 @@ class SessionTest(unittest.TestCase):
         self.paths.clear()
         self.assertRaisesRegex(Outage, "overloaded", session.neutron, "GET", "ports")
         self.assertEqual([], self.paths)
+
+    def test_an_expired_token_is_replaced_and_the_request_sent_again(self):
+        session, replies = self.session(), [(401, {}), (200, {"ports": []})]
+        session.scope()
+        self.paths.clear()
+        usual = self.respond
+        url = http.serve(self, lambda request: usual(request) and replies.pop(0))
+        session._login = replace(session._login, endpoint=url)
+        self.assertEqual({"ports": []}, session.neutron("POST", "ports", {}))
+        self.assertEqual(["/v2.0/ports", "/v3/auth/tokens", "/v2.0/ports"], self.paths)
+
+    def test_an_answer_that_drips_for_ever_ends_by_its_deadline(self):
+        for beginning in http.DRIPS:
+            url = http.serve(self, partial(http.drip, beginning=beginning))
+            for auth_url, api in ((self.url, "Neutron"), (url, "Keystone")):
+                auth = {**PASSWORD, "auth_url": f"{auth_url}/v3"}
+                session = Session(login.prepare(CloudSettings(auth=auth, endpoint=url, timeout=1)))
+                self.assertRaisesRegex(Outage, f"{api} at", session.neutron, "GET", "ports")
+
+    def test_no_write_is_sent_without_leave(self):
+        def refuse():
+            raise Outage("NoLease", "no leave")
+
+        auth = {**PASSWORD, "auth_url": f"{self.url}/v3"}
+        session = Session(login.prepare(CloudSettings(auth=auth)), Limiter(1, 1), refuse)
+        for send, method in itertools.product(
+            (session.neutron, session.octavia), ("PUT", "DELETE")
+        ):
+            self.assertRaisesRegex(Outage, "no leave", send, method, "x")
+        session.neutron("GET", "ports")
+        self.assertEqual(["/v3/auth/tokens", "/networking/v2.0/ports"], self.paths)
+
+    def test_a_list_that_breaks_off_or_goes_in_a_circle_is_an_outage(self):
+        def page(marker=None, **_):
+            if marker == "gone":
+                raise CloudError(404, "PortNotFound", "It has gone.")
+            return {"ports": [], "ports_links": [{"rel": "next", "href": f"/?marker={following}"}]}
+
+        for following in ("gone", "again"):  # noqa: B007
+            self.assertRaises(Outage, pages.read_all, "Neutron", "port", page, {})
 
     def test_octavias_refusals_are_told_from_its_outages(self):
         octavia = Octavia(self.session(), "p")

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import unittest
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -73,6 +74,18 @@ class ProtocolTest(unittest.TestCase):
         if status:
             self.assertEqual({"cniVersion", "code", "msg"}, set(output))
             self.assertNotIn("has failed", output["msg"])
+
+    def test_the_socket_limits_a_requests_size_and_time_and_serves_others_meanwhile(self):
+        self.enterContext(mock.patch("k8s_neutron.cni.server._SECONDS_TO_ASK", 1))
+        with socket.socket(socket.AF_UNIX) as slow, socket.socket(socket.AF_UNIX) as large:
+            slow.connect(self.path)
+            slow.sendall(b"{")
+            self.assertEqual((0, None), self.call("DEL"))
+            self.assertIn(b"No whole request", slow.recv(1000))
+            self.enterContext(mock.patch("k8s_neutron.cni.server._SECONDS_TO_ASK", 60))
+            large.connect(self.path)
+            large.sendall(b" " * (4 * 2**20 + 1))
+            self.assertIn(b"over 4 MiB", large.recv(1000))
 
     def test_the_socket_refuses_what_the_executable_would_not_send(self):
         unchecked = {"protocol": 1, "variables": variables("DEL", "../x"), "config": {}}

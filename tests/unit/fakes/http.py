@@ -1,6 +1,8 @@
+import contextlib
 import json
 import ssl
 import threading
+import time
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
@@ -23,6 +25,19 @@ def certificate(folder, name):
     private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     (folder / name).write_bytes(signed.public_bytes(Encoding.PEM) + private)
     return str(folder / name)
+
+
+def drip(request, beginning):
+    """Never ends its answer, and is never silent for long."""
+    with contextlib.suppress(OSError):
+        request.wfile.write(beginning)
+        for _ in range(12_000):
+            request.wfile.write(b" ")
+            time.sleep(0.01)
+
+
+# In the status line's wake, and in the body.
+DRIPS = (b"HTTP/1.1 200 OK\r\nX-Slow:", b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n")
 
 
 def serve(test, respond, certificate_file=None):

@@ -1,8 +1,8 @@
-import copy
 import uuid
 
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.pod import pod_path
+from tests.unit.fakes.copies import clone
 
 CLUSTER = "11111111-2222-4333-8444-555555555555"
 
@@ -14,6 +14,7 @@ class FakeKube:
         self.objects = {}
         self.history = []
         self.oldest_version = 0
+        self.page = 3
         self.writes = 0
         self.before_request = lambda method, path, query: None
         self.after_write = lambda method, path: None
@@ -58,13 +59,13 @@ class FakeKube:
         if query is None:
             if path not in self.objects:
                 raise KubeError(404, "not found")
-            return copy.deepcopy(self.objects[path])
+            return clone(self.objects[path])
         items = [each for at, each in self.objects.items() if _selects(path, query, at, each)]
         start = int(query.get("continue", 0))
-        end = start + min(int(query["limit"]), 3)
+        end = start + min(int(query["limit"]), self.page)
         metadata = {"resourceVersion": str(len(self.history))}
         metadata["continue"] = str(end) if end < len(items) else ""
-        return {"items": copy.deepcopy(items[start:end]), "metadata": metadata}
+        return {"items": clone(items[start:end]), "metadata": metadata}
 
     def create(self, path, body):
         self.before_request("POST", path, {})
@@ -72,7 +73,7 @@ class FakeKube:
         path = f"{path}/{body['metadata']['name']}"
         if path in self.objects:
             raise KubeError(409, "exists")
-        self.put(path, body)
+        self.put(path, _merged({"metadata": {"uid": str(uuid.uuid4())}}, body))
         return self._reply("POST", path)
 
     def patch(self, path, change):
@@ -91,7 +92,7 @@ class FakeKube:
         return self._reply("PATCH", path)
 
     def _reply(self, method, path):
-        reply = copy.deepcopy(self.objects[path])
+        reply = clone(self.objects[path])
         self.after_write(method, path)
         return reply
 
@@ -103,13 +104,13 @@ class FakeKube:
             return
         for at, kind, body in self.history[since:]:
             if _selects(path, query, at, body):
-                yield {"type": kind, "object": copy.deepcopy(body)}
+                yield {"type": kind, "object": clone(body)}
         if query.get("allowWatchBookmarks") == "true":
             now = {"resourceVersion": str(len(self.history))}
             yield {"type": "BOOKMARK", "object": {"metadata": now}}
 
     def _record(self, path, kind, body):
-        body = _merged(body, {"metadata": {"resourceVersion": str(len(self.history) + 1)}})
+        body = _merged(clone(body), {"metadata": {"resourceVersion": str(len(self.history) + 1)}})
         self.history.append((path, kind, body))
         return body
 
@@ -126,7 +127,7 @@ def _selects(collection, query, path, body):
 def _merged(original, change):
     if not isinstance(change, dict):
         return change
-    merged = copy.deepcopy(original) if isinstance(original, dict) else {}
+    merged = dict(original) if isinstance(original, dict) else {}
     for key, value in change.items():
         merged[key] = _merged(merged.get(key), value)
     return {key: value for key, value in merged.items() if value is not None}

@@ -1,4 +1,3 @@
-import copy
 import itertools
 import uuid
 from collections import defaultdict
@@ -6,6 +5,7 @@ from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError
+from tests.unit.fakes.copies import clone
 
 PROJECT = "our-project"
 INTERFACE = "network:router_interface"
@@ -56,6 +56,8 @@ class FakeNeutron:
         if kind in ("port", "security_group_rule"):
             self._check_references(made)
         if kind == "port":
+            if self.all("port", network_id=made["network_id"], mac_address=made["mac_address"]):
+                raise CloudError(409, "MacAddressInUse", "taken")
             made["fixed_ips"] = self._addresses(made["network_id"], made.get("fixed_ips"))
         if kind == "subnet":
             self._lay_out(made)
@@ -85,6 +87,7 @@ class FakeNeutron:
                 "network_id": self.network["id"],
                 "mac_address": f"fa:16:3e:00:{serial // 256:02x}:{serial % 256:02x}",
                 "status": "DOWN",
+                "admin_state_up": True,
                 "device_owner": "",
                 "device_id": "",
                 "security_groups": [],
@@ -114,8 +117,17 @@ class FakeNeutron:
         subnet.setdefault("gateway_ip", str(cidr[1]))
         subnet.setdefault("allocation_pools", [{"start": str(cidr[2]), "end": str(cidr[-2])}])
 
-    def _addresses(self, network_id, asked):
-        taken = {one["ip_address"] for port in self.ports for one in port["fixed_ips"]}
+    def _addresses(self, network_id, asked, own=None):
+        others = (each for each in self.ports if each is not own)
+        taken = {one["ip_address"] for port in others for one in port["fixed_ips"]}
+
+        def subnet_for(fixed):
+            if "subnet_id" in fixed:
+                return self._require("subnet", fixed["subnet_id"])
+            for subnet in self.all("subnet", network_id=network_id):
+                if ip_address(fixed["ip_address"]) in ip_network(subnet["cidr"]):
+                    return subnet
+            raise CloudError(400, "InvalidIpForNetwork", "no subnet has it")
 
         def allocate(subnets, address=None):
             if address in taken:
@@ -131,10 +143,7 @@ class FakeNeutron:
             raise CloudError(409, "IpAddressGenerationFailure", "full")
 
         if asked:
-            return [
-                allocate([self._require("subnet", each["subnet_id"])], each.get("ip_address"))
-                for each in asked
-            ]
+            return [allocate([subnet_for(each)], each.get("ip_address")) for each in asked]
         families = (self.all("subnet", network_id=network_id, ip_version=each) for each in (4, 6))
         return [allocate(subnets) for subnets in families if subnets]
 
@@ -148,7 +157,7 @@ class FakeNeutron:
     def neutron(self, method, path, body=None, **query):
         self.before_request(method, path)
         self.requests.append((method, path))
-        answer = copy.deepcopy(self._answer(method, path, body, query))
+        answer = clone(self._answer(method, path, body, query))
         self.after_request(method, path)
         return answer
 
@@ -172,8 +181,11 @@ class FakeNeutron:
                 self._require("port", port_id)
                 if any(each is not resource for each in self.all(kind, port_id=port_id)):
                     raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
-            self._check_references((body or {}).get(kind, {}))
-            resource.update(body.get(kind, body) if body else {})
+            fields = dict(body.get(kind, body) if body else {})
+            self._check_references(fields)
+            if asked := fields.get("fixed_ips"):
+                fields["fixed_ips"] = self._addresses(resource["network_id"], asked, resource)
+            resource.update(fields)
         return {kind: resource}
 
     def add_addresses(self, group_id, addresses):

@@ -1,10 +1,10 @@
-import copy
 import itertools
 import uuid
 
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outage
+from tests.unit.fakes.copies import clone
 
 
 class FakeOctavia:
@@ -62,7 +62,7 @@ class FakeOctavia:
         self.before_request(method, path)
         self._advance()
         self.requests.append((method, path))
-        answer = copy.deepcopy(self._answer(method, path, copy.deepcopy(body)))
+        answer = clone(self._answer(method, path, clone(body)))
         self.after_request(method, path)
         return answer
 
@@ -100,11 +100,16 @@ class FakeOctavia:
             return {"statuses": {"loadbalancer": {**found, "listeners": listeners}}}
         if method == "GET":
             return {"members": found["members"]} if rest[1:] else {kind[:-1]: found}
-        if kind == "loadbalancers":
+        if kind == "loadbalancers" and method == "DELETE":
             self._begin(found, lambda: self.remove(found), "PENDING_DELETE")
             return {}
-        balancer = self._require("loadbalancers", found["loadbalancers"][0]["id"])
-        if rest[2:]:
+        balancer = self._require("loadbalancers", found.get("loadbalancers", [found])[0]["id"])
+        if rest[2:] and all(each["id"] != rest[2] for each in found["members"]):
+            raise CloudError(404, "", "not found", "Octavia")
+        if rest[2:] and method == "PUT":
+            member = next(each for each in found["members"] if each["id"] == rest[2])
+            self._begin(balancer, lambda: member.update(body["member"]))
+        elif rest[2:]:
             others = [each for each in found["members"] if each["id"] != rest[2]]
             self._begin(balancer, lambda: found.update(members=others))
         elif method == "DELETE":

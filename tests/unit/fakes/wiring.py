@@ -39,6 +39,11 @@ class FakeWiring:
         self.plugged += 1
         self.rows[interface.port] = Plug(attachment, interface.port, interface.ovs_device)
 
+    def rename(self, former_port, interface):
+        self._step()
+        if former_port in self.devices:
+            self.devices[interface.port] = self.devices.pop(former_port)
+
     def park(self, interface, datapath):
         self.connect(interface, None, PARKED, datapath)
 

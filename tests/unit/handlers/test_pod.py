@@ -138,6 +138,7 @@ class PodHandlerTest(unittest.TestCase):
         waiting, running = self.start_pod("a"), self.start_pod("b")
         address = running["fixed_ips"][0]["ip_address"]
         self.kube.change_pod("b", {"status": {"podIPs": [{"ip": address}]}})
+        running["status"] = "ACTIVE"
         self.world.settings = replace(self.world.settings, host_map=HostMap({"n1": "cmp1"}))
         self.world.restart()
         self.world.run()

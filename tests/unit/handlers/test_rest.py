@@ -1,12 +1,8 @@
-"""A sweep leaves out the pods that are at rest, and remembers nothing past its cause."""
+"""A sweep leaves out the pods that are at rest."""
 
 import unittest
 
-from k8s_neutron.kube.cluster import SECRETS, SIGNING_KEY
-from k8s_neutron.kube.pod import VIF_ANNOTATION
 from tests.unit.handlers.policies.world import PolicyWorld, admitting
-from tests.unit.handlers.warm.world import MAP, WarmWorld
-from tests.unit.handlers.world import World
 
 
 def running():
@@ -17,12 +13,6 @@ def running():
     world.run(5)
     world.sweep()
     return world
-
-
-def replace_key(world):
-    path = f"{SECRETS}/{SIGNING_KEY}"
-    world.kube.put(path, World().kube.objects[path])
-    world.sweep()
 
 
 class RestTest(unittest.TestCase):
@@ -38,7 +28,7 @@ class RestTest(unittest.TestCase):
         world.sweep()
         self.assertIn("k8s-neutron", world.port("web")["tags"])
 
-    def test_a_second_port_is_deleted_and_a_lost_one_is_told_of(self):
+    def test_a_second_port_is_deleted_and_a_lost_one_comes_back(self):
         world = running()
         port = world.port("web")
         world.cloud.add("port", **{e: port[e] for e in ("name", "network_id", "description")})
@@ -47,7 +37,7 @@ class RestTest(unittest.TestCase):
 
         world.cloud.delete("port", port)
         world.sweep()
-        self.assertIn("PortLost", world.reasons())
+        self.assertEqual(port["fixed_ips"], world.port("web")["fixed_ips"])
 
     def test_groups_that_someone_has_put_back_as_they_were_are_taken_away_again(self):
         world = running()
@@ -60,21 +50,3 @@ class RestTest(unittest.TestCase):
         world.sweep()
         world.run(10)
         self.assertEqual(guarded, world.group_names("web"))
-
-    def test_a_new_key_signs_pods_and_nodes_anew(self):
-        def documents():
-            pod, node = world.kube.pod("web"), world.kube.objects[f"{MAP}n1"]
-            return {pod["metadata"]["annotations"][VIF_ANNOTATION], node["data"]["v1.json"]}
-
-        world = running()
-        before = documents()
-        replace_key(world)
-        self.assertFalse(before & documents())
-
-    def test_a_new_key_ends_the_offers_of_the_old_one(self):
-        world = WarmWorld()
-        world.ask("2")
-        before = world.offered()
-        replace_key(world)
-        world.run(10)
-        self.assertEqual((len(before), set()), (len(world.offered()), before & world.offered()))

@@ -33,10 +33,10 @@ class World:
 
     def restart(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        self.controller = Controller(*apis, self.given, self.clock)
+        self.controller = Controller(*apis, self.configuration, self.clock)
 
     @property
-    def given(self):
+    def configuration(self):
         parts = self.settings, self.layout, self.for_services, self.ahead
         return ControllerSettings(*parts, gc_max_percent=self.gc_max_percent)
 
@@ -65,6 +65,11 @@ class World:
     def sweep(self):
         self.controller.sweep()
         self.run()
+
+    def wait(self, minutes):
+        for _ in range(minutes):
+            self.sweep()
+            self.run(58)
 
     def interface(self, name, namespace="default"):
         text = self.kube.pod(name, namespace)["metadata"]["annotations"].get(VIF_ANNOTATION)

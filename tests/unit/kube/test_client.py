@@ -1,6 +1,7 @@
 import json
 import threading
 import unittest
+from functools import partial
 
 from k8s_neutron.config.settings import KubeSettings
 from k8s_neutron.kube.access import Access
@@ -98,6 +99,24 @@ class ClientTest(unittest.TestCase):
             ((403, {"message": "no"}), KubeError),
         ):
             self.assertRaises(expected, self.client(lambda request, reply=reply: reply).get, "/x")
+
+    def test_an_answer_that_drips_for_ever_ends_by_its_deadline(self):
+        for beginning in http.DRIPS:
+            client = self.client(partial(http.drip, beginning=beginning), answer_seconds=0.2)
+            self.assertRaisesRegex(Outage, "ReadTimeout", client.get, "/x")
+
+    def test_no_write_is_sent_without_leave(self):
+        def refuse():
+            raise Outage("NoLease", "no leave")
+
+        methods = []
+        client = self.client(
+            lambda e: methods.append(e.command) or echo_token(e), before_write=refuse
+        )
+        client.get("/x")
+        for write in (client.create, client.patch):
+            self.assertRaisesRegex(Outage, "no leave", write, "/x", {})
+        self.assertEqual(["GET"], methods)
 
     def test_watch_events_may_be_split_anywhere(self):
         client = self.client(lambda request: stream(request, b'{"a"', b':1}\n{"b":2}', b"\n", b""))

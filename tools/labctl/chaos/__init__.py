@@ -1,9 +1,10 @@
 """Churn and random faults on the lab. docs/reliability.md has the method and the figures."""
 
+import contextlib
 import random
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .. import process, product
@@ -31,8 +32,7 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
     """The seed decides the faults and the churn, though not how they interleave."""
     report, administrator = Report({"seed": seed}), Administrator()
     logs = {name: _log(name) for name in OURS}
-    product.STANDBY.start()
-    try:
+    with stage.more_quota(), _with_standby():
         with Probes(stage.build()) as probes:
             churn, faults = Churn(random.Random(seed)), Faults(random.Random(seed), targets)
             with churn.running(), administrator.on_call():
@@ -42,8 +42,6 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
         step("Deleting everything")
         stage.clear()
         report.figures["seconds to clean up"] = _converge(report, faults, administrator)
-    finally:
-        process.stop(product.STANDBY.name)
     lost = [each for each in probes.lost if not faults.excuses(each)]
     report.figures |= {
         "faults": f"{faults.done.total()} {dict(sorted(faults.done.items()))}",
@@ -62,8 +60,17 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
     return report
 
 
+@contextlib.contextmanager
+def _with_standby() -> Iterator[None]:
+    product.STANDBY.start()
+    try:
+        yield
+    finally:
+        process.stop(product.STANDBY.name)
+
+
 def _converge(report: Report, faults: Faults, administrator: Administrator) -> int:
-    began = time.monotonic()
+    began = told_at = time.monotonic()
     while True:
         faults.supervise()
         try:
@@ -74,7 +81,10 @@ def _converge(report: Report, faults: Faults, administrator: Administrator) -> i
         if not flaws or time.monotonic() - began > _SECONDS_TO_CONVERGE:
             report.flaws += flaws
             return round(time.monotonic() - began)
-        time.sleep(2)
+        if time.monotonic() - told_at > 30:
+            told_at = time.monotonic()
+            step(f"Not yet: {'; '.join(flaws[:3])}")
+        time.sleep(1)
 
 
 def _log(name: str) -> str:

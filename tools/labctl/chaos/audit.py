@@ -121,7 +121,7 @@ class _State:
             for kind, text in (("row", rows), ("device", hosts.on(node, "ip", "-o", "link"))):
                 for name in set(re.findall(r"\btap[0-9a-f-]{11}", text)) ^ wanted:
                     if name in wanted or not self._is_a_vms(name):
-                        yield f"{node} {'lacks' if name in wanted else 'has kept'} the {kind} {name}"
+                        yield f"{node} {'lacks' if name in wanted else 'keeps'} the {kind} {name}"
             records = len(list(on_disk(node, "/var/lib/k8s-neutron").rglob("*.json")))
             if records != sum(_mark(each)[0] == "pod" for each in ports):
                 yield f"{node} has {records} records"

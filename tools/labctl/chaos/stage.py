@@ -1,10 +1,13 @@
 """What stays throughout: a server behind a Service and a policy, a friend of it, and a stranger."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import cgroups, kube_api
-from ..rest import Json
+from ..rest import Json, neutron
+from ..seed import PROJECT, project_id
 from ..shell import LabError, step, wait_for
 
 NAMESPACE = "chaos"
@@ -21,6 +24,21 @@ class Stage:
     server: Path  # Each is a network namespace.
     friend: Path
     stranger: Path
+
+
+@contextlib.contextmanager
+def more_quota() -> Iterator[None]:
+    """By default a project may have 10 security groups."""
+    path = f"quotas/{project_id(PROJECT)}"
+    usual = neutron.call("GET", path)["quota"]
+    kinds = ("security_group", "security_group_rule")
+    neutron.call("PUT", path, {"quota": dict.fromkeys(kinds, 1000)})
+    try:
+        yield
+    finally:
+        neutron.call(
+            "PUT", path, {"quota": {each: usual[each] for each in kinds} | {"force": True}}
+        )
 
 
 def build() -> Stage:

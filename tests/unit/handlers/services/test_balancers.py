@@ -1,5 +1,6 @@
 import unittest
 import uuid
+from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
 from tests.unit.handlers.services.world import LONG, PORTS, TARGETS, ServiceWorld, service
@@ -93,7 +94,8 @@ class BalancerTest(unittest.TestCase):
         self.world.run(LONG)
         self.assertNotEqual(balancer["id"], self.octavia.named("default/web")["id"])
 
-    def test_a_sweep_reads_only_the_list_unless_a_load_balancer_has_changed(self):
+    def test_a_sweep_reads_only_the_list_unless_one_has_changed_or_has_its_turn(self):
+        self.enterContext(mock.patch("k8s_neutron.cloud.balancers.fleet._READ_IN_A_SWEEP", 0))
         balancer = self.serve()
         self.octavia.requests.clear()
         self.world.sweep()

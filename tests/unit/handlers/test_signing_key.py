@@ -1,0 +1,57 @@
+"""The key's rotation and its loss."""
+
+import unittest
+
+from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
+from k8s_neutron.kube.pod import VIF_ANNOTATION
+from tests.unit.handlers.warm.world import MAP, WarmWorld
+from tests.unit.handlers.world import World
+
+SECRET, PUBLIC = f"{SECRETS}/{SIGNING_KEY}", f"{CONFIG_MAPS}/{PUBLIC_KEYS}"
+
+
+class SigningKeyTest(unittest.TestCase):
+    def setUp(self):
+        self.world = WarmWorld()
+        self.kube = self.world.kube
+        self.world.ask("2")
+
+    def published(self):
+        return set(self.kube.objects[PUBLIC]["data"])
+
+    def documents(self):
+        pod, node = self.kube.pod("web"), self.kube.objects[f"{MAP}n1"]
+        return {pod["metadata"]["annotations"][VIF_ANNOTATION], node["data"]["v1.json"]}
+
+    def test_a_new_one_signs_everything_anew_and_the_old_one_ends_after_two_minutes(self):
+        world = self.world
+        world.start("web")
+        world.report_address("web")
+        world.idle(1)
+        old, documents, offered = self.published(), self.documents(), world.offered()
+        interface = world.interface("web")
+        self.kube.put(SECRET, World().kube.objects[SECRET])
+        world.sweep()
+        self.assertFalse(documents & self.documents())
+        self.assertEqual((interface, offered), (world.interface("web"), world.offered()))
+        self.assertLess(old, self.published())
+        world.idle(120)
+        self.assertEqual((1, set()), (len(self.published()), old & self.published()))
+        self.assertEqual((len(offered), set()), (len(world.offered()), offered & world.offered()))
+
+    def test_a_pod_that_has_just_got_a_warm_port_keeps_it_through_a_crash_and_the_keys_loss(self):
+        self.world.start("web", seconds=1)
+        port = self.world.interface("web")["port"]
+        self.assertIn(port, self.world.warm())
+        self.kube.delete(SECRET)
+        self.world.restart()
+        self.world.run(30)
+        self.assertEqual(port, self.world.interface("web")["port"])
+        self.assertEqual(port, self.world.cloud.all("port", name="default/web")[0]["id"])
+
+    def test_a_key_that_someone_publishes_is_withdrawn(self):
+        self.world.sweep()
+        ours = self.published()
+        self.kube.patch(PUBLIC, {"data": World().kube.objects[PUBLIC]["data"]})
+        self.world.sweep()
+        self.assertEqual(ours, self.published())

@@ -1,0 +1,120 @@
+import random
+import unittest
+
+from k8s_neutron.kube.client import KubeError
+from k8s_neutron.kube.lease import LEASES, NAME, Lease
+from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
+from k8s_neutron.runtime.seat import Seat
+from tests.unit.fakes.clock import Clock
+from tests.unit.fakes.kube import FakeKube
+
+PATH = f"{LEASES}/{NAME}"
+
+
+def raising(error):
+    def refuse(*_):
+        raise error
+
+    return refuse
+
+
+class LeaseTest(unittest.TestCase):
+    def setUp(self):
+        self.kube, self.clock = FakeKube(), Clock()
+        self.first, self.second = self.lease("first"), self.lease("second")
+        self.first.tend()
+        self.second.tend()
+
+    def lease(self, name):
+        return Lease(self.kube, name, self.clock)
+
+    def seconds_until_taken(self, lease):
+        began = self.clock.now
+        while not lease.is_ours and self.clock.now < began + 100:
+            self.clock.now += lease.pause
+            lease.tend()
+        return self.clock.now - began
+
+    def test_a_standby_takes_over_after_a_silence_and_the_old_leader_has_stopped_before(self):
+        self.first.require()
+        self.assertRaises(Outage, self.second.require)
+        self.clock.now += 8
+        self.assertRaises(Outage, self.first.require)
+        self.assertEqual(4, self.seconds_until_taken(self.second))
+        self.assertRaisesRegex(Fatal, "second has had the Lease", self.first.tend)
+
+    def test_one_that_is_given_up_is_taken_at_the_next_look(self):
+        self.first.give_up()
+        self.first.tend()
+        self.assertRaises(Outage, self.first.require)
+        self.assertEqual(0.5, self.seconds_until_taken(self.second))
+
+    def test_a_successor_in_the_same_seat_need_not_wait(self):
+        (successor := self.lease("first")).tend()
+        successor.require()
+
+    def test_a_leader_outlasts_an_outage_of_the_api_server_and_no_standby_uses_it(self):
+        self.kube.before_request = raising(Outage("KubernetesUnavailable", "down"))
+        self.clock.now += 100
+        for each in (self.first, self.second):
+            self.assertRaises(Outage, each.tend)
+        self.kube.before_request = lambda *_: None
+        for each in (self.second, self.first):
+            each.tend()
+        self.assertEqual((True, False), (self.first.allows_writing, self.second.is_ours))
+
+    def test_one_that_has_slept_through_anothers_term_ends_although_the_lease_is_free(self):
+        self.seconds_until_taken(self.second)
+        self.second.give_up()
+        self.assertRaises(Fatal, self.first.tend)
+
+    def test_a_deleted_lease_is_put_back_by_its_holder(self):
+        self.kube.delete(PATH)
+        for each in (self.second, self.first, self.second):
+            each.tend()
+        self.assertEqual("first", self.kube.objects[PATH]["spec"]["holderIdentity"])
+        self.assertFalse(self.second.is_ours)
+
+    def test_only_one_that_has_never_seen_it_does_without_the_right_to_it(self):
+        self.kube.before_request = raising(KubeError(403, "forbidden"))
+        self.assertRaises(KubeError, self.second.tend)
+        with self.assertLogs(level="WARNING"):
+            (alone := self.lease("alone")).tend()
+        self.clock.now += 1000
+        alone.require()
+        self.kube.before_request = lambda *_: None
+        self.assertRaises(Fatal, alone.tend)
+        self.assertFalse(alone.allows_writing)
+
+    def test_no_history_of_pauses_and_lost_calls_lets_two_write(self):
+        leaders = set()
+        for seed in range(50):
+            chance, self.kube = random.Random(seed), FakeKube()
+            leases = {name: self.lease(name) for name in "abc"}
+
+            def suffer(*_, chance=chance, leases=leases):
+                self.clock.now += chance.choice((0, 0, 0, 0.5, 3, 13))
+                self.assertLessEqual(sum(each.allows_writing for each in leases.values()), 1)
+                if chance.random() < 0.1:
+                    raise Outage("KubernetesUnavailable", "lost")
+
+            self.kube.before_request = self.kube.after_write = suffer
+            for name in chance.choices("abc", k=200):
+                try:
+                    leases[name].give_up() if chance.random() < 0.02 else leases[name].tend()
+                except Problem as problem:
+                    if isinstance(problem, Fatal):
+                        leases[name] = self.lease(name)
+                leaders |= {(seed, each) for each in leases if leases[each].allows_writing}
+        self.assertGreater(len(leaders), 100)
+
+
+class SeatTest(unittest.TestCase):
+    def test_the_living_differ_and_a_successor_inherits(self):
+        first, second = Seat(self.id()[-60:]), Seat(self.id()[-60:])
+        first.leave()
+        third = Seat(self.id()[-60:])
+        self.addCleanup(second.leave)
+        self.addCleanup(third.leave)
+        self.assertNotEqual(first.name, second.name)
+        self.assertEqual(first.name, third.name)

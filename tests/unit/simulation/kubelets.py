@@ -1,0 +1,84 @@
+"""What the rest of Kubernetes and the nodes do: start pods, report them, and list endpoints."""
+
+from dataclasses import dataclass
+
+from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS
+from k8s_neutron.vif import annotation, signing
+from tests.unit.handlers.services.world import endpoint_slice
+
+
+@dataclass
+class Sandbox:
+    port: str
+    mac: str
+    addresses: list
+    report_at: float
+
+
+class Kubelets:
+    def __init__(self, world):
+        self._world = world
+        self._checked = {}  # By UID, the annotation that was last looked at.
+        self.sandboxes = {}  # By UID.
+
+    def step(self):
+        world = self._world
+        pods = {each["metadata"]["uid"]: each for each in world.objects("pods")}
+        for uid in [e for e in self.sandboxes if e not in pods or has_ended(pods[e])]:
+            self._set_status(self.sandboxes.pop(uid).port, "DOWN")
+        for uid, pod in pods.items():
+            if not has_ended(pod):
+                self._plug(uid, pod)
+                self._report(pod, self.sandboxes.get(uid))
+        for service in world.objects("services"):
+            self._list_endpoints(service["metadata"], service["spec"]["selector"])
+
+    def _plug(self, uid, pod):
+        world, text = self._world, pod["metadata"]["annotations"].get("k8s-neutron.io/vif")
+        if text == self._checked.get(uid):
+            return
+        keys = world.kube.objects.get(f"{CONFIG_MAPS}/{PUBLIC_KEYS}", {}).get("data", {})
+        try:
+            vif = annotation.verify(text, signing.decode_keys(keys), uid, pod["spec"]["nodeName"])
+        except signing.Untrusted:
+            return
+        signed, sandbox = vif.primary, self.sandboxes.get(uid)
+        addresses = [each.partition("/")[0] for each in signed.addresses]
+        if signed.port not in world.cloud.store["port"]:
+            return
+        self._checked[uid] = text
+        if sandbox is None:
+            delay = world.chance.choice((0, 0, 1, 8))
+            self.sandboxes[uid] = Sandbox(signed.port, signed.mac, addresses, world.clock() + delay)
+        elif (sandbox.mac, sandbox.addresses) == (signed.mac, addresses):
+            sandbox.port = signed.port
+        self._set_status(self.sandboxes[uid].port, "ACTIVE")
+        world.referee.check_traffic()
+
+    def _report(self, pod, sandbox):
+        if sandbox and not pod["status"] and self._world.clock() >= sandbox.report_at:
+            self._world.put(
+                "pods", pod | {"status": {"podIPs": [{"ip": e} for e in sandbox.addresses]}}
+            )
+
+    def _list_endpoints(self, metadata, selector):
+        addresses = sorted(
+            each["status"]["podIPs"][0]["ip"]
+            for each in self._world.objects("pods")
+            if each["metadata"]["namespace"] == metadata["namespace"]
+            and selector.items() <= each["metadata"]["labels"].items()
+            and each["status"].get("podIPs")
+            and not has_ended(each)
+        )
+        wanted = endpoint_slice(metadata["name"], addresses, uid=metadata["uid"])
+        wanted["metadata"]["namespace"] = metadata["namespace"]
+        present = self._world.find("endpointslices", metadata["name"])
+        if present is None or present["endpoints"] != wanted["endpoints"]:
+            self._world.put("endpointslices", wanted)
+
+    def _set_status(self, port_id, status):
+        self._world.cloud.store["port"].get(port_id, {})["status"] = status
+
+
+def has_ended(pod):
+    return pod["status"].get("phase") == "Succeeded"

@@ -1,0 +1,126 @@
+import contextlib
+import itertools
+import logging
+import os
+import random
+import unittest
+import uuid
+from unittest import mock
+
+from tests.unit.simulation import faults, users
+from tests.unit.simulation.referee import Breach
+from tests.unit.simulation.world import Simulation
+
+# A count, or FIRST:END.
+_ASKED = os.environ.get("K8S_NEUTRON_SEEDS", "200").rpartition(":")
+SEEDS = range(int(_ASKED[0] or 0), int(_ASKED[2]))
+
+
+class _Tracebacks(logging.Handler):
+    def emit(self, record):
+        if record.exc_info:
+            raise Breach(f"a bug: {record.getMessage()}") from record.exc_info[1]
+
+
+@contextlib.contextmanager
+def simulated(test, seed, **note):
+    """Ids and pauses decide the order of work, so they follow the seed too."""
+    ids, handler = random.Random(seed), _Tracebacks()
+    random.seed(seed)
+    logging.getLogger().addHandler(handler)
+    seeded = mock.patch("uuid.uuid4", lambda: uuid.UUID(int=ids.getrandbits(128)))
+    with test.subTest(seed=seed, **note), seeded:
+        try:
+            yield Simulation(seed)
+        except Breach as breach:
+            raise AssertionError(breach) from breach
+        finally:
+            logging.getLogger().removeHandler(handler)
+
+
+def life(world):
+    """One of each kind comes, serves and goes."""
+    world.kube.add("namespaces", "own")
+    world.kube.add("nodes", "n3")
+    world.create_pod("own", "cold", "n2", "friend")
+    world.create_pod("default", "warm", "n1", "stranger")
+    world.guard("other", "stranger", "stranger", namespace="default")
+    world.create_service("own", "web", "friend", "LoadBalancer", 5)
+    world.run(12)
+    users.clear(world)
+    world.run(8)
+
+
+class EveryCallTest(unittest.TestCase):
+    def fail_each_in_turn(self, fault, is_chosen, share):
+        for turn in itertools.count(share, 2):
+            calls, hit = itertools.count(), []
+
+            def fault_for(api, method, calls=calls, turn=turn, hit=hit):
+                if is_chosen(method) and next(calls) == turn:
+                    hit.append(method)
+                    return fault
+
+            with simulated(self, 1, call=turn) as world:
+                world.fault_for = fault_for
+                life(world)
+                world.settle()
+            if not hit:
+                self.assertGreater(turn, 50)
+                return
+
+    def test_the_reply_to_each_even_call_is_lost(self):
+        self.fail_each_in_turn(faults.lost_reply, lambda method: True, 0)
+
+    def test_the_reply_to_each_odd_call_is_lost(self):
+        self.fail_each_in_turn(faults.lost_reply, lambda method: True, 1)
+
+    def test_a_crash_follows_each_write(self):
+        """One at a read leaves what one after the write before it does."""
+        for share in (0, 1):
+            self.fail_each_in_turn(faults.crash_after, lambda e: e not in ("GET", "WATCH"), share)
+
+
+class RandomMixTest(unittest.TestCase):
+    def live(self, seeds):
+        for seed in seeds:
+            with simulated(self, seed) as world:
+                self.suffer(world, seed)
+                self.assert_rests(world)
+                users.clear(world)
+                world.settle()
+
+    def suffer(self, world, seed):
+        chance, people, vandals = world.chance, users.Users(world), users.Vandals(world)
+        kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
+        rate, world.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
+        world.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)
+        world.octavia.leaks_ports = chance.random() < 0.3
+        for _ in range(25):
+            (vandals if seed % 4 > 1 and chance.random() < 0.25 else people).change()
+            world.run(chance.choice((0, 1, 1, 2, 4)))
+        world.fault_for = lambda api, method: None
+        world.on_second = people.replace_lost_pods
+        world.settle()
+
+    def assert_rests(self, world):
+        """After a sweep, a change of leader and its first sweep."""
+        world.run(35)
+        world.settle()
+        writes = world.referee.writes
+        for process in world.processes:
+            process.end(seconds_away=world.seconds_after_crash())
+        world.run(40)
+        self.assertEqual(writes, world.referee.writes)
+
+    def test_faults_in_order(self):
+        self.live(each for each in SEEDS if each % 4 == 0)
+
+    def test_faults_and_late_writes(self):
+        self.live(each for each in SEEDS if each % 4 == 1)
+
+    def test_faults_and_vandals(self):
+        self.live(each for each in SEEDS if each % 4 == 2)
+
+    def test_faults_late_writes_and_vandals(self):
+        self.live(each for each in SEEDS if each % 4 == 3)

@@ -1,0 +1,188 @@
+"""What people do to the cluster, and what some do to the cloud."""
+
+import contextlib
+
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.kube.cluster import SECRETS, SIGNING_KEY
+from tests.unit.handlers.world import World
+from tests.unit.simulation.kubelets import has_ended
+
+_LASTING = ("server", "friend", "stranger", "default", "kube-system", "n1", "n2")
+_ROLES = ("server", "friend", "friend", "stranger", "stranger", "other")
+_JUNK = (
+    "",
+    " ",
+    "0",
+    "-1",
+    "1e9",
+    "9" * 5000,
+    "{",
+    "[]",
+    "null",
+    "\x00",
+    "é",
+    "../..",
+    "a,b,,",
+    "pods",
+)
+
+
+def changeable(world, kind):
+    return [each for each in world.objects(kind) if each["metadata"]["name"] not in _LASTING]
+
+
+def clear(world):
+    for kind in ("pods", "services", "networkpolicies", "namespaces", "nodes"):
+        for each in changeable(world, kind):
+            world.remove(kind, each)
+
+
+class Users:
+    """Names are few, so that namesakes are many."""
+
+    def __init__(self, world):
+        self._world, self._chance = world, world.chance
+
+    def change(self):
+        changes = [self._pod] * 5 + [self._service, self._policy] * 2
+        self._chance.choice([*changes, self._namespace, self._node, self._finish, self._scribble])()
+
+    def replace_lost_pods(self):
+        """As their Events ask, where another has got the address of a port that was deleted."""
+        world = self._world
+        told = (e for e in world.events() if e["reason"] in ("PortLost", "ForeignAddress"))
+        lost = {each["involvedObject"]["uid"] for each in told}
+        for pod in (e for e in changeable(world, "pods") if e["metadata"]["uid"] in lost):
+            sandbox = world.kubelets.sandboxes.get(pod["metadata"]["uid"])
+            if sandbox and sandbox.addresses[0] in world.referee.spoiled:
+                world.remove("pods", pod)
+
+    def _is_free(self, kind, name):
+        """Or else it deletes that one, and sometimes makes way for a namesake at once."""
+        if found := self._world.find(kind, name):
+            self._world.remove(kind, found)
+        return not found or self._chance.random() < 0.3
+
+    def _a_namespace(self):
+        names = (each["metadata"]["name"] for each in changeable(self._world, "namespaces"))
+        return self._chance.choice(["default", *names])
+
+    def _pod(self):
+        chance = self._chance
+        if self._is_free("pods", name := f"p{chance.randrange(6)}"):
+            node, role = chance.choice(("n1", "n2")), chance.choice(_ROLES)
+            self._world.create_pod(self._a_namespace(), name, node, role)
+
+    def _service(self):
+        chance, number = self._chance, self._chance.choice((5, 6))
+        if self._is_free("services", name := f"s{number}"):
+            role, kind = chance.choice(_ROLES[1:]), chance.choice(("ClusterIP", "LoadBalancer"))
+            self._world.create_service(self._a_namespace(), name, role, kind, number)
+
+    def _policy(self):
+        chance = self._chance
+        if self._is_free("networkpolicies", name := f"guard{chance.randrange(2)}"):
+            roles = chance.choice(_ROLES[1:]), chance.choice(_ROLES)
+            self._world.guard(name, *roles, namespace=self._a_namespace())
+
+    def _namespace(self):
+        if self._is_free("namespaces", name := f"ns{self._chance.randrange(2)}"):
+            self._world.kube.add("namespaces", name)
+
+    def _node(self):
+        if self._is_free("nodes", "n3"):
+            self._world.kube.add("nodes", "n3")
+
+    def _finish(self):
+        for pod in self._some([e for e in changeable(self._world, "pods") if e["status"]]):
+            self._world.put("pods", pod | {"status": pod["status"] | {"phase": "Succeeded"}})
+            self._world.kubelets.step()
+
+    def _scribble(self):
+        """On what can be wrong without stopping its own object."""
+        world, chance = self._world, self._chance
+        kind, key = chance.choice(
+            (
+                ("pods", "k8s-neutron.io/vif"),
+                ("namespaces", "k8s-neutron.io/warm-ports"),
+                ("services", "loadbalancer.openstack.org/connection-limit"),
+            )
+        )
+        found = [each for each in changeable(world, kind) if kind != "pods" or each["status"]]
+        for each in self._some(found):
+            metadata = each["metadata"] | {"annotations": {key: chance.choice(_JUNK)}}
+            if kind != "pods" or not (has_ended(each) or world.referee.spoiled):
+                world.put(kind, each | {"metadata": metadata})
+
+    def _some(self, choices):
+        return self._chance.sample(choices, min(1, len(choices)))
+
+
+class Vandals(Users):
+    """They spare what the lasting pods need."""
+
+    def change(self):
+        acts = self._port, self._balancer, self._floating_ip, self._router, self._key, self._history
+        with contextlib.suppress(CloudError):
+            self._chance.choice([*acts, self._port, self._balancer])()
+
+    def _port(self):
+        world = self._world
+        spared = {each.port for uid, each in world.kubelets.sandboxes.items() if self._lasts(uid)}
+        ours = world.cloud.all("port", device_owner="compute:k8s-neutron")
+        ours = [e for e in ours if e["name"] != "neighbour" and e["id"] not in spared]
+        for port in self._some(ours):
+            if "purpose=node" in port["description"]:
+                port["admin_state_up"] = False
+            else:
+                world.referee.spoiled.update(each["ip_address"] for each in port["fixed_ips"])
+                world.cloud.delete("port", port)
+
+    def _lasts(self, uid):
+        return any(self._world.kube.pod(name)["metadata"]["uid"] == uid for name in _LASTING[:3])
+
+    def _balancer(self):
+        cloud, octavia = self._world.cloud, self._world.octavia
+        at_rest = [each for each in octavia.balancers if each["id"] not in octavia._work]
+        for balancer in self._some([each for each in at_rest if each["name"] != "default/server"]):
+            pools, how = octavia.parts("pools", balancer), self._chance.randrange(5)
+            parts = [balancer, *pools, *octavia.parts("listeners", balancer)]
+            parts += [member for each in pools for member in each["members"]]
+            if how == 0:
+                octavia.remove(balancer)
+            elif how == 1:
+                octavia.touch(balancer, "ERROR")
+            elif how == 2:
+                for port in cloud.all("port", id=balancer["vip_port_id"]):
+                    cloud.delete("port", port)
+            elif how == 3:
+                self._chance.choice(parts)["admin_state_up"] = False
+            else:
+                for pool in pools:
+                    pool["members"] = []
+
+    def _floating_ip(self):
+        cloud = self._world.cloud
+        for each in self._some([e for e in cloud.all("floatingip") if e["name"] != "neighbour"]):
+            if self._chance.random() < 0.5:
+                each["port_id"] = None
+            else:
+                cloud.delete("floatingip", each)
+
+    def _router(self):
+        cloud = self._world.cloud
+        for port in self._some(cloud.all("port", name="k8s-neutron-router")):
+            if self._chance.random() < 0.5:
+                port["admin_state_up"] = False
+            else:
+                cloud.remove_router_interface(self._world.router, port["id"])
+
+    def _key(self):
+        kube, path = self._world.kube, f"{SECRETS}/{SIGNING_KEY}"
+        if path in kube.objects and self._chance.random() < 0.5:
+            kube.delete(path)
+        else:
+            kube.put(path, World().kube.objects[path])
+
+    def _history(self):
+        self._world.kube.forget_history()

@@ -1,0 +1,162 @@
+"""A cluster with all that we serve, in a project that it shares with others."""
+
+import contextlib
+import itertools
+import random
+import uuid
+from collections import Counter
+
+from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.runtime.outcome import Problem
+from tests.unit.handlers.policies.world import PolicyWorld
+from tests.unit.handlers.services.world import service
+from tests.unit.simulation import faults
+from tests.unit.simulation.kubelets import Kubelets
+from tests.unit.simulation.process import Process
+from tests.unit.simulation.referee import Referee
+
+_GROUPS = {
+    "networkpolicies": "/apis/networking.k8s.io/v1",
+    "endpointslices": "/apis/discovery.k8s.io/v1",
+}
+
+
+class Simulation(PolicyWorld):
+    """The pods server, friend and stranger stay throughout, with a policy and a Service."""
+
+    ahead = WarmSettings(least=1, most=2, total=4, idle_seconds=600, spare_networks=1)
+
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.fault_for = lambda api, method: None
+        self.on_second = lambda: None
+        self.lag_rate = 0
+        self.under_way, self.down_until = [], {}
+        self.is_overlapping = False
+        self.processes = ()
+        self._numbers = itertools.count(20)
+        self._counts, self._counted = Counter(), 0
+        super().__init__(
+            address_groups=seed % 3 != 0, provider="amphora" if seed % 7 == 6 else "ovn"
+        )
+        self.kube.page = 500
+        self.referee, self.kubelets = Referee(self), Kubelets(self)
+        self.processes = [Process(self, name) for name in "ab"]
+        self.annotate("default", "pods")
+        self.guard("server", "server", "friend")
+        for role, node in (("server", "n2"), ("friend", "n1"), ("stranger", "n1")):
+            self.create_pod("default", role, node, role)
+        self.create_service("default", "server", "server")
+        self.settle()
+        self.referee.begin()
+
+    def restart(self):
+        """The processes see to that."""
+
+    def run(self, seconds=0):
+        for _ in range(seconds):
+            self.clock.now += 1
+            for entry in [each for each in self.under_way if each[0] <= self.clock()]:
+                self.under_way.remove(entry)
+                self.is_overlapping = True
+                with contextlib.suppress(Problem):
+                    entry[1]()
+            self.on_second()
+            self.kubelets.step()
+            for process in self.processes:
+                if not process.is_hung:
+                    process.step()
+            self.referee.check_leaders()
+
+    def settle(self):
+        """Returns the seconds that it has taken. Raises what is still wrong after 20 minutes."""
+        self.fault_for, self.lag_rate, began = lambda api, method: None, 0, self.clock()
+        seen = set()
+        while True:
+            self.run(4)
+            flaws = self.under_way or self.referee.flaws()
+            if not flaws:
+                return self.clock() - began
+            if self.clock() - began > 1160:
+                seen.update(flaws)
+            if self.clock() - began > 1200:
+                raise AssertionError(sorted(seen))
+
+    def carry(self, process, api, method, path, call):
+        def watched():
+            with self.referee.watching(api, method, path):
+                return call()
+
+        is_down = self.clock() < self.down_until.get(api, 0)
+        fault = faults.lost if is_down else self.fault_for(api, method)
+        return fault(self, process, api, watched) if fault else watched()
+
+    def seconds_after_crash(self):
+        """Either its supervisor or the standby is the quicker."""
+        return self.chance.choice((1, 1, 20))
+
+    def lags(self):
+        return self.chance.random() < self.lag_rate
+
+    def news_of(self, path):
+        """Changes when a watch of this collection has something to tell."""
+        self._counts.update(at.split("/")[-2] for at, _, _ in self.kube.history[self._counted :])
+        self._counted = len(self.kube.history)
+        return self._counts[path.rpartition("/")[2]], self.kube.oldest_version
+
+    def objects(self, kind):
+        inside = f"/{kind}/"
+        found = (each for each in self.kube.objects.items() if inside in each[0])
+        return [body for path, body in found if path.split("/")[-2] == kind]
+
+    def find(self, kind, name):
+        return next((each for each in self.objects(kind) if each["metadata"]["name"] == name), None)
+
+    def put(self, kind, body):
+        self.kube.put(_path(kind, body), body)
+
+    def remove(self, kind, body):
+        if kind == "namespaces":
+            self.delete_namespace(body["metadata"]["name"])
+            return
+        self.kube.delete(_path(kind, body))
+        if kind == "services" and (its := self.find("endpointslices", body["metadata"]["name"])):
+            self.remove("endpointslices", its)
+
+    def create_pod(self, namespace, name, node, role):
+        self.add_pod(name, {"role": role}, namespace, node)
+
+    def create_service(self, namespace, name, role, kind="ClusterIP", number=None):
+        address = f"10.96.0.{number or next(self._numbers)}"
+        wanted = service(name, [address], type=kind, selector={"role": role})
+        wanted["metadata"]["namespace"] = namespace
+        self.put("services", wanted)
+
+    def guard(self, name, selected, admitted, namespace="default"):
+        peers = {"namespaceSelector": {}, "podSelector": {"matchLabels": {"role": admitted}}}
+        spec = {"podSelector": {"matchLabels": {"role": selected}}, "ingress": [{"from": [peers]}]}
+        self.put_policy(name, namespace, **spec)
+
+    def add_neighbours(self):
+        """What looks like ours, and is not."""
+        add, cluster = self.cloud.add, "11111111-2222-4333-8444-555555555555"
+        for project, its_cluster in (("our-project", uuid.uuid4()), ("theirs", cluster)):
+
+            def mark(purpose, owner="gone", project=project, its_cluster=its_cluster):
+                text = f"k8s-neutron/1 cluster={its_cluster} purpose={purpose} owner={owner}"
+                return {"description": text, "project_id": project, "name": "neighbour"}
+
+            for purpose in ("pod", "node", "warm"):
+                add("port", device_owner="compute:k8s-neutron", **mark(purpose))
+            add("network", **mark("namespace"))
+            add("floatingip", floating_network_id=self.public, **mark("service"))
+            add("security_group", **mark("service"))
+            add("security_group", **mark("policy", "group/isolated"))
+            add("address_group", addresses=["192.0.2.1/32"], **mark("policy", "set/x"))
+        add("port", name="neighbour", device_owner="compute:nova")
+
+
+def _path(kind, body):
+    namespace, name = body["metadata"].get("namespace"), body["metadata"]["name"]
+    inside = f"/namespaces/{namespace}" if namespace else ""
+    return f"{_GROUPS.get(kind, '/api/v1')}{inside}/{kind}/{name}"

@@ -1,0 +1,153 @@
+"""Valid input with one part replaced by anything, for each parser that strangers can feed."""
+
+import base64
+import json
+import unittest
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k8s_neutron.cni import executable, results
+from k8s_neutron.cni.request import Request
+from k8s_neutron.vif import annotation, signing
+from k8s_neutron.vif.model import NodeVif, Vif
+from tests.unit import samples
+from tests.unit.cni.node import variables
+from tests.unit.handlers.policies.world import PolicyWorld
+from tests.unit.handlers.services.world import LONG
+
+KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
+KEYS = {signing.key_id(KEY.public_key()): KEY.public_key()}
+INTERFACE = samples.interface()
+ODD_TEXT = st.text(max_size=12) | st.sampled_from(
+    [
+        "",
+        " ",
+        "-1",
+        "1e400",
+        "٣",
+        "9" * 5000,
+        "::",
+        "0.0.0.0/0",
+        "fe80::1%x",
+        "../x",
+        "\x00",
+        "a,,b",
+    ]
+)
+ANYTHING = samples.ANY_JSON | ODD_TEXT | st.floats() | st.just("\ud800")
+SERVICE_KEYS = [
+    *(
+        f"loadbalancer.openstack.org/{each}"
+        for each in """class hostname lb-method connection-limit keep-floatingip proxy-protocol
+        floating-network-id floating-subnet-id timeout-client-data x-forwarded-for""".split()
+    ),
+    "service.beta.kubernetes.io/openstack-internal-load-balancer",
+    "service.beta.kubernetes.io/load-balancer-source-ranges",
+]
+
+
+@st.composite
+def damaged(draw, value):
+    """With one part at any depth replaced, or left out."""
+    if not value or not isinstance(value, dict | list) or draw(st.integers(0, 5)) == 5:
+        return draw(ANYTHING)
+    changed = value.copy()
+    key = draw(st.sampled_from(sorted(value) if isinstance(value, dict) else range(len(value))))
+    if draw(st.integers(0, 5)) == 5:
+        del changed[key]
+    else:
+        changed[key] = draw(damaged(value[key]))
+    return changed
+
+
+def signed_anew(purpose, document):
+    if not isinstance(document, dict):
+        return json.dumps(document)
+    document = {key: value for key, value in document.items() if key != "signature"}
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    signature = KEY.sign(f"k8s-neutron.io/{purpose}\n{text}".encode())
+    return json.dumps(document | {"signature": base64.b64encode(signature).decode()})
+
+
+POD = json.loads(annotation.sign(Vif("uid", "n1", (INTERFACE,)), KEY))
+NODE = json.loads(annotation.sign_node(NodeVif("n1", INTERFACE, ("10.0.0.6/24",)), KEY))
+WARM = json.loads(annotation.sign_warm("n1", INTERFACE, KEY))
+CHECKS = {
+    "vif": (POD, lambda text: annotation.verify(text, KEYS, "uid", "n1").primary),
+    "node": (NODE, lambda text: annotation.verify_node(text, KEYS, "n1").interface),
+    "warm": (WARM, lambda text: annotation.verify_warm(text, KEYS, "n1", INTERFACE.port)),
+}
+CALL = {
+    "protocol": 1,
+    "variables": variables("ADD"),
+    "config": {
+        "cniVersion": "1.1.0",
+        "name": "net",
+        "prevResult": {
+            "interfaces": [{"name": "eth0", "mac": "02:00:00:00:00:01", "sandbox": "/x"}],
+            "ips": [{"address": "10.0.0.5/24"}],
+            "routes": [{"dst": "0.0.0.0/0"}],
+        },
+        "cni.dev/valid-attachments": [{"containerID": "c1", "ifname": "eth0"}],
+    },
+}
+
+
+class FuzzTest(unittest.TestCase):
+    @settings(max_examples=300)
+    @given(st.sampled_from(sorted(CHECKS)), st.data())
+    def test_a_damaged_document_is_untrusted_and_even_if_signed_does_no_worse(self, kind, data):
+        genuine, check = CHECKS[kind]
+        document = data.draw(damaged(genuine))
+        if json.dumps(document) != json.dumps(genuine):
+            self.assertRaises(signing.Untrusted, check, json.dumps(document))
+        try:
+            interface = check(signed_anew(kind, document))
+        except signing.Untrusted:
+            return
+        self.assertRegex(interface.host_device, r"^tap[0-9a-f-]{11}$")
+
+    @settings(max_examples=400)
+    @given(damaged(CALL))
+    def test_a_damaged_cni_call_is_understood_or_refused_with_a_code(self, message):
+        try:
+            request = Request.parse(json.loads(json.dumps(message)))
+            request.valid_attachments()
+            self.assertRegex(f"{request.attachment} {request.pod()}", r"^[0-9a-f]{18} [\w./-]+$")
+            json.dumps(results.add_result(request, INTERFACE, ""))
+        except executable.CniError as refusal:
+            self.assertIn(refusal.code, (1, 4, 6, 7))
+
+    @settings(max_examples=40)
+    @given(
+        st.dictionaries(st.sampled_from(SERVICE_KEYS), ODD_TEXT, max_size=4),
+        st.lists(ODD_TEXT, min_size=6, max_size=6),
+    )
+    def test_any_value_of_any_annotation_or_field_hurts_only_its_own_object(self, given, texts):
+        world, (subnet, warm, vif, mirror, address, source) = PolicyWorld(), texts
+        on_namespace = {"k8s-neutron.io/subnet": subnet, "k8s-neutron.io/warm-ports": warm}
+        world.kube.add("namespaces", "odd", annotations=on_namespace)
+        on_pod = {"k8s-neutron.io/vif": vif, "kubernetes.io/config.mirror": mirror}
+        for namespace in ("odd", "default"):
+            world.kube.add_pod("odd", annotations=on_pod, namespace=namespace)
+        fields = {"loadBalancerIP": address, "loadBalancerSourceRanges": [source][: len(given) % 2]}
+        world.add_service(
+            "odd",
+            [address],
+            addresses=["10.96.0.9"],
+            annotations=given,
+            type="LoadBalancer",
+            **fields,
+        )
+        block = {"ipBlock": {"cidr": source, "except": [address]}}
+        world.put_policy(
+            "odd", "odd", podSelector={}, ingress=[{"from": [block], "ports": [{"port": vif}]}]
+        )
+        with self.assertLogs(level="INFO") as logs:
+            (healthy,) = world.start("healthy")
+            world.add_service(endpoints=[healthy], type="LoadBalancer")
+            world.run(LONG)
+        self.assertEqual(({healthy}, 1), (world.members(), len(world.ingress())))
+        self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
