@@ -1,6 +1,7 @@
 """OVN's databases on ctl, and a chassis on each node, on the userspace datapath."""
 
-from functools import partial
+import contextlib
+from collections.abc import Iterator
 
 from . import hosts, process
 from .layout import CTL, NODES, OVN_NB, OVN_SB, OVS, STATE, TUNNEL_ADDRESS, on_disk
@@ -24,22 +25,6 @@ def _database(name: str, port: int) -> Service:
     )
 
 
-def _serves_tunnels(node: str) -> bool:
-    """Gives ovs-vswitchd its one route, once br-phy has been made."""
-    # Without --no-wait, a change returns once ovs-vswitchd has applied it.
-    if not command_succeeds(node, "ovs-vsctl", "init")():
-        return False
-    if "br-phy" not in hosts.on(node, "ovs-vsctl", "list-br"):
-        return True
-    own = f"{TUNNEL_ADDRESS[node]}/24"
-    # Userspace Geneve needs its address on an OVS bridge.
-    hosts.on(node, "ip", "addr", "replace", own, "dev", "br-phy")
-    hosts.on(node, "ip", "link", "set", "br-phy", "up")
-    if "br-phy" in hosts.on(node, "ovs-appctl", "ovs/route/show"):
-        return True
-    return command_succeeds(node, "ovs-appctl", "ovs/route/add", own, "br-phy")()
-
-
 def _chassis(node: str) -> tuple[Service, Service, Service]:
     database = on_disk(node, "conf.db")
     return (
@@ -52,9 +37,9 @@ def _chassis(node: str) -> tuple[Service, Service, Service]:
         Service(
             f"vswitchd-{node}",
             node,
-            # With the kernel's routes, userspace tunnels drop packets whenever any link changes.
-            ["ovs-vswitchd", "--pidfile", "--disable-system", "--disable-system-route"],
-            partial(_serves_tunnels, node),
+            ["ovs-vswitchd", "--pidfile", "--disable-system"],
+            # Without --no-wait, a change returns once ovs-vswitchd has applied it.
+            command_succeeds(node, "ovs-vsctl", "init"),
         ),
         Service(f"ovn-controller-{node}", node, ["ovn-controller", "--pidfile"]),
     )
@@ -75,6 +60,19 @@ def up() -> None:
         service.start()
     for node in NODES:
         _chassis_up(node)
+
+
+@contextlib.contextmanager
+def without_flow_cache() -> Iterator[None]:
+    """For counting packets. Whenever any link of a node changes, the userspace datapath reads its
+    routes again, and a cached flow that is checked just then drops tunnelled packets."""
+    for node in NODES:
+        hosts.on(node, "ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:flow-limit=0")
+    try:
+        yield
+    finally:
+        for node in NODES:
+            hosts.on(node, "ovs-vsctl", "remove", "Open_vSwitch", ".", "other_config", "flow-limit")
 
 
 def wipe_chassis(node: str) -> None:
@@ -109,5 +107,7 @@ def _chassis_up(node: str) -> None:
         -- add-br br-ex -- set Bridge br-ex datapath_type=netdev -- add-port br-ex eth-ext
     """
     hosts.on(node, "ovs-vsctl", "--timeout=60", *bridges.split())
-    vswitchd.await_ready()
+    # Userspace Geneve needs its address on an OVS bridge.
+    hosts.on(node, "ip", "addr", "replace", f"{TUNNEL_ADDRESS[node]}/24", "dev", "br-phy")
+    hosts.on(node, "ip", "link", "set", "br-phy", "up")
     controller.start()

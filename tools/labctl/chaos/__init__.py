@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from .. import process, product
+from .. import ovn, process, product
 from ..shell import LabError, step
 from . import audit, stage
 from .administrator import Administrator
@@ -32,7 +32,7 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
     """The seed decides the faults and the churn, though not how they interleave."""
     report, administrator = Report({"seed": seed}), Administrator()
     logs = {name: _log(name) for name in OURS}
-    with stage.more_quota(), _with_standby():
+    with stage.more_quota(), ovn.without_flow_cache(), _with_standby():
         with Probes(stage.build()) as probes:
             churn, faults = Churn(random.Random(seed)), Faults(random.Random(seed), targets)
             with churn.running(), administrator.on_call():
