@@ -100,7 +100,8 @@ class CniTest(LabTest):
             ((*inside, "address", "flush", "eth0"), "lost the address"),
             # The second, if the daemon's sweep gets there first.
             ((*inside, "link", "del", "eth0"), "eth0 is missing|has no eth0"),
-            (("ovs-vsctl", "del-port", self.tap), "not on br-int"),
+            # A missing row would be put back too soon.
+            (("ovs-vsctl", "set", "Interface", self.tap, "type=unknown"), "not on br-int"),
         ):
             result = self.sandbox.add()
             hosts.on("n1", *damage)

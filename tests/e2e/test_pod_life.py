@@ -91,11 +91,13 @@ class PodLifeTest(LabTest):
         self.assertEqual((port["id"], address), (pod.ready().port()["id"], pod.ip))
         self.assert_reaches(peer, address)
 
-    def test_a_pod_whose_port_is_deleted_is_told_and_recovers_with_its_next_sandbox(self):
+    def test_a_pod_whose_port_and_address_are_lost_is_told_and_recovers_with_its_next_sandbox(self):
         peer, pod = self.pod("peer", "n2").ready(), self.pod("pod").ready()
         lost = pod.port()
+        self.stop("controller")
         neutron.call("DELETE", f"ports/{lost['id']}")
-        self.restart("controller")
+        self.create("port", network_id=lost["network_id"], fixed_ips=lost["fixed_ips"])
+        lab.start("controller")
         self.assertIn("Delete the pod", pod.warning("PortLost"))
         self.assertEqual([], pod.ports())
         os.kill(pod.sandbox()[1], signal.SIGKILL)

@@ -7,7 +7,7 @@ from .. import product
 from ..layout import NODES, PRODUCT_VENV
 from ..scale import bench as scale
 from ..shell import run, step
-from . import crowd, node, pods, policies, services, start_times
+from . import crowd, node, pods, policies, recovery, services, start_times
 
 _BACKENDS = 31
 _GUARDED = 10
@@ -49,5 +49,7 @@ _OTHERS: dict[str, Callable[[], None]] = {
     "services": _services,
     "policies": _policies,
     "crowd": crowd.measure,
+    "takeover": recovery.measure_takeover,
+    "drift": recovery.measure_drift,
 }
 PARTS = ("pods", *_OTHERS, "scale")

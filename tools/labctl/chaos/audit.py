@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .. import hosts, product
 from ..layout import NODES, on_disk
@@ -15,9 +15,9 @@ _MARK = re.compile(r"k8s-neutron/1 cluster=\S+ purpose=(\S+)(?: owner=(\S+))?")
 _OF_BOOTSTRAP = ("pods", "nodes", "services", "pool", "router")
 
 
-def flaws() -> list[str]:
+def flaws(controllers: Iterable[str] = product.HEALTH_PORTS) -> list[str]:
     """The cheap looks come first, and the dear ones only once those find nothing."""
-    if found := [*_unfinished_objects(), *_unfinished_work()]:
+    if found := [*_unfinished_objects(), *_unfinished_work(controllers)]:
         return found
     state = _State()
     for look in (state.leaks, state.pods, state.services, state.nodes, state.silent_pods):
@@ -34,20 +34,28 @@ def _unfinished_objects() -> Iterator[str]:
             yield f"{_name(each)} does not start"
 
 
-def _unfinished_work() -> Iterator[str]:
-    leaders = 0
-    for name, port in product.HEALTH_PORTS.items():
-        try:
-            with DIRECT.open(f"http://127.0.0.1:{port}/metrics", timeout=10) as reply:
-                text = reply.read().decode()
-        except OSError:
+def _unfinished_work(controllers: Iterable[str]) -> Iterator[str]:
+    for name in controllers:
+        if not (text := metrics_of(name)):
             yield f"{name} does not answer"
-            continue
-        leaders += "\nk8s_neutron_leader 1.0" in text
         for handler in re.findall(r'^k8s_neutron_queue_depth{handler="(.*)"} [1-9]', text, re.M):
             yield f"the queue {handler} of {name} is not empty"
-    if leaders != 1:
-        yield f"{leaders} controllers lead"
+    if len(found := leaders()) != 1:
+        yield f"{len(found)} controllers lead"
+
+
+def leaders() -> list[str]:
+    return [each for each in product.HEALTH_PORTS if "\nk8s_neutron_leader 1.0" in metrics_of(each)]
+
+
+def metrics_of(controller: str) -> str:
+    """Empty if it does not answer."""
+    url = f"http://127.0.0.1:{product.HEALTH_PORTS[controller]}/metrics"
+    try:
+        with DIRECT.open(url, timeout=10) as reply:
+            return str(reply.read().decode())
+    except OSError:
+        return ""
 
 
 class _State:

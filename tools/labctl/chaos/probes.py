@@ -30,6 +30,7 @@ class Probes:
         self._open: dict[socket.socket, float] = {}  # Since when.
         self._controls = self._answered = 0
         self.allowed = self.forbidden = 0
+        self.last_answered = 0.0  # When that began.
         self.lost: list[float] = []  # When each began.
         self.intruders: list[str] = []
         self.flaws: list[str] = []
@@ -115,7 +116,7 @@ class Probes:
         self._selector.unregister(client)
         client.close()
         if is_answered:
-            self._answered += 1
+            self._answered, self.last_answered = self._answered + 1, max(began, self.last_answered)
         else:
             self.lost.append(began)
 

@@ -1,0 +1,149 @@
+"""What the product takes for granted of Neutron and Octavia.
+
+The unit tests run it against the cloud in memory, and the end-to-end tests against the real one.
+"""
+
+import uuid
+
+from k8s_neutron.cloud.balancers import providers
+from k8s_neutron.cloud.balancers.inventory import Balancers
+from k8s_neutron.cloud.balancers.model import Balancing, Member, Plan, PortPlan, Vip
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.rules import Rule, SecurityGroup
+from k8s_neutron.cloud.session import CloudError
+
+NOBODY = "00000000-0000-4000-8000-000000000000"
+
+
+class CloudContract:
+    """A test gives it neutron, octavia and eventually(look)."""
+
+    def make(self, kind, /, **fields):
+        made = self.neutron.create(kind, **fields)
+        self.addCleanup(self.neutron.delete_if_exists, kind, made["id"])
+        return made
+
+    def subnet(self, cidr):
+        network = self.make("network", name="contract")["id"]
+        fields = {"network_id": network, "cidr": cidr, "ip_version": 4, "enable_dhcp": False}
+        return self.neutron.create("subnet", **fields)
+
+    def assert_refused(self, status, kind, call, /, *args, **fields):
+        with self.assertRaises(CloudError) as raised:
+            call(*args, **fields)
+        self.assertEqual(status, raised.exception.status)
+        self.assertIn(kind, raised.exception.kind)
+
+    def test_ports_and_their_addresses(self):
+        neutron, subnet = self.neutron, self.subnet("192.168.77.0/29")
+        on = {"network_id": subnet["network_id"]}
+        fixed = {"fixed_ips": [{"ip_address": "192.168.77.5"}], "mac_address": "fa:16:3e:77:00:01"}
+        port = self.make("port", description="a mark", **on, **fixed)
+        self.assertEqual(
+            [{"subnet_id": subnet["id"], "ip_address": "192.168.77.5"}], port["fixed_ips"]
+        )
+        self.assertEqual(("DOWN", True), (port["status"], port["admin_state_up"]))
+        self.assertEqual(["a mark"], [each["description"] for each in neutron.search("port", **on)])
+
+        create = neutron.create
+        self.assert_refused(
+            409, "MacAddressInUse", create, "port", **on, mac_address=port["mac_address"]
+        )
+        self.assert_refused(409, "IpAddress", create, "port", **on, fixed_ips=fixed["fixed_ips"])
+        self.assert_refused(
+            400, "InvalidIp", create, "port", **on, fixed_ips=[{"ip_address": "192.0.2.1"}]
+        )
+        self.assert_refused(409, "InUse", neutron.delete_if_exists, "network", on["network_id"])
+
+        moved = neutron.update("port", port["id"], fixed_ips=[{"ip_address": "192.168.77.6"}])
+        self.assertEqual(["192.168.77.6"], [each["ip_address"] for each in moved["fixed_ips"]])
+        others = [self.make("port", **on) for _ in range(4)]
+        self.assert_refused(409, "IpAddressGenerationFailure", create, "port", **on)
+        self.assertEqual(1 + len(others), len(neutron.search("port", **on)))
+
+        neutron.delete_if_exists("port", port["id"])
+        self.assert_refused(404, "PortNotFound", neutron.get, "port", port["id"])
+        again = self.make(
+            "port", **on, fixed_ips=moved["fixed_ips"], mac_address=port["mac_address"]
+        )
+        self.assertNotEqual(port["id"], again["id"])
+
+    def test_groups_rules_and_sets(self):
+        neutron, on = self.neutron, {"network_id": self.subnet("192.168.78.0/24")["network_id"]}
+        peers = self.make("address_group", name="contract", addresses=["192.0.2.1/32"])["id"]
+        group = self.make("security_group", name="contract")
+        self.assertEqual(
+            {Rule("egress", 4), Rule("egress", 6)}, SecurityGroup.parse(group).rules.keys()
+        )
+        rule = Rule("ingress", 4, "tcp", 80, 81, address_set=peers)
+        fields = {"security_group_id": group["id"], **rule.fields}
+        rule_id = neutron.create("security_group_rule", **fields)["id"]
+        self.assertEqual(
+            rule_id, SecurityGroup.parse(neutron.get("security_group", group["id"])).rules[rule]
+        )
+        self.assert_refused(409, "RuleExists", neutron.create, "security_group_rule", **fields)
+        self.assert_refused(409, "InUse", neutron.delete_if_exists, "address_group", peers)
+
+        act = neutron.act, "address_group", peers
+        self.assert_refused(400, "AlreadyExist", *act, "add_addresses", addresses=["192.0.2.1/32"])
+        self.assert_refused(404, "NotFound", *act, "remove_addresses", addresses=["192.0.2.2/32"])
+        self.assert_refused(
+            404, "SecurityGroupNotFound", neutron.create, "port", **on, security_groups=[NOBODY]
+        )
+        self.make("port", **on, security_groups=[group["id"]])
+        self.assert_refused(409, "InUse", neutron.delete_if_exists, "security_group", group["id"])
+
+    def test_router_interfaces(self):
+        neutron, subnet = self.neutron, self.subnet("192.168.79.0/24")
+        router = self.make("router", name="contract")["id"]
+        gateway = [{"subnet_id": subnet["id"], "ip_address": subnet["gateway_ip"]}]
+        port = self.make(
+            "port", network_id=subnet["network_id"], fixed_ips=gateway, description="kept"
+        )
+        act = neutron.act, "router", router
+        self.assert_refused(
+            404, "RouterInterfaceNotFound", *act, "remove_router_interface", port_id=port["id"]
+        )
+        neutron.act("router", router, "add_router_interface", port_id=port["id"])
+        (found,) = neutron.search("port", device_id=router)
+        self.assertEqual(
+            ("network:router_interface", "kept"), (found["device_owner"], found["description"])
+        )
+        self.assert_refused(409, "InUse", neutron.delete_if_exists, "port", port["id"])
+        neutron.act("router", router, "remove_router_interface", port_id=port["id"])
+        self.assertEqual([], neutron.search("port", id=port["id"]))
+
+    def test_a_load_balancer(self):
+        subnet, owner = self.subnet("192.168.80.0/24"), str(uuid.uuid4())
+        balancers = Balancers(Owned(self.neutron, "contract"), self.octavia)
+        members = frozenset({Member("192.168.80.20", 8080)})
+        port = PortPlan("TCP", 80, Balancing("TCP", "SOURCE_IP_PORT"), members)
+        vips = (Vip(subnet["id"], "192.168.80.9"),)
+        plan = Plan(
+            "contract", providers.OVN, subnet["network_id"], vips, (port,), {4: subnet["id"]}
+        )
+
+        def at_rest_with(is_done):
+            (balancer,) = balancers.find(owner)
+            parts = balancers.read_parts(balancer)
+            is_at_rest = not balancer.is_pending and not parts.is_pending
+            return is_at_rest and is_done(parts.pools[0].members) and (balancer, parts.pools[0])
+
+        made = balancers.create(owner, plan)
+        self.assertEqual(("PENDING_CREATE", vips), (made.status, made.vips))
+        self.assertEqual(f"ovn-lb-vip-{made.id}", self.neutron.get("port", made.port_id)["name"])
+        _, pool = self.eventually(lambda: at_rest_with(lambda found: found.keys() == members))
+        (state,) = pool.members.values()
+        path = f"pools/{pool.id}/members/{state.id}"
+        self.octavia.send("PUT", path, {"member": {"admin_state_up": False}})
+        self.eventually(
+            lambda: at_rest_with(lambda found: all(e.is_edited for e in found.values()))
+        )
+        self.assert_refused(
+            404, "", self.octavia.send, "DELETE", f"pools/{pool.id}/members/{NOBODY}"
+        )
+
+        balancers.delete(made)
+        self.eventually(lambda: not balancers.find(owner))
+        self.assertIsNone(self.octavia.balancer(made.id))
+        self.assertEqual([], self.neutron.search("port", id=made.port_id))

@@ -1,0 +1,71 @@
+"""Orphans, the halt, k8s-neutron gc, and another cluster in the same project."""
+
+import uuid
+
+from tests.e2e import lab
+from tests.e2e.case import LabTest
+from tools.labctl import kube_api, layout
+from tools.labctl.rest import neutron
+
+
+def gc(*flags):
+    return lab.attempt("ctl", layout.PRODUCT_VENV / "bin/k8s-neutron", "gc", *flags)
+
+
+class CollectionTest(LabTest):
+    def plant(self, cluster, ports):
+        """What a cluster has for objects that this one lacks. Returns each one's kind by its id."""
+
+        def mark(purpose):
+            text = f"k8s-neutron/1 cluster={cluster} purpose={purpose} owner={uuid.uuid4()}"
+            return {"description": text, "name": self.unique("planted")}
+
+        network = self.create("network", **mark("namespace"))["id"]
+        asked = [
+            {"network_id": network, "project_id": self.project, **mark("pod")} for _ in range(ports)
+        ]
+        made = neutron.call("POST", "ports", {"ports": asked})["ports"]
+        self.at_the_end(
+            lambda: [
+                neutron.call("DELETE", f"ports/{e['id']}")
+                for e in neutron.find("port", network_id=network)
+            ]
+        )
+        group = self.create("security_group", **mark("service"))["id"]
+        (public,) = neutron.find("network", name="public")
+        description = mark("service")["description"]
+        floating = self.create(
+            "floatingip", floating_network_id=public["id"], description=description
+        )
+        kinds = {network: "network", group: "security_group", floating["id"]: "floatingip"}
+        return kinds | {each["id"]: "port" for each in made}
+
+    def existing(self, planted):
+        found = (each for kind in set(planted.values()) for each in neutron.find(kind, fields="id"))
+        return {each["id"] for each in found} & planted.keys()
+
+    def test_too_many_orphans_stay_until_gc_is_told_and_another_clusters_stay_for_good(self):
+        self.stop("controller")
+        ours = self.plant(lab.get("namespaces/kube-system")["metadata"]["uid"], ports=10)
+        theirs = self.plant(uuid.uuid4(), ports=1)
+        lab.start("controller")
+        said = lab.warning(lab.get("namespaces/k8s-neutron")["metadata"]["uid"], "CollectionHalted")
+        self.assertIn("k8s-neutron gc", said)
+
+        shown = gc()
+        self.assertEqual(
+            ours, {line.split()[1]: line.split()[0] for line in shown.stdout.splitlines()}
+        )
+        self.assertIn("add --delete", shown.stderr)
+        waits = ("ctl", "k8s_neutron_reconciles_total", '"pod"', '"waiting"')
+        lab.eventually("their grace to end", lambda: lab.metric(*waits) >= 3 * 10)
+        self.assertEqual(ours.keys(), self.existing(ours))
+
+        lab.stop("controller")
+        done = gc("--delete")
+        self.assertEqual(0, done.returncode, done.stderr)
+        self.assertEqual(theirs.keys(), self.existing(ours | theirs))
+        self.assertEqual((0, ""), ((again := gc()).returncode, again.stdout))
+        for resource_id in (each for each in theirs if theirs[each] == "floatingip"):
+            neutron.call("DELETE", f"floatingips/{resource_id}")
+        kube_api.call("DELETE", "namespaces/k8s-neutron/events")

@@ -1,0 +1,80 @@
+"""Someone deletes or edits what is ours. The times are a benchmark's: tools/bench --only drift."""
+
+from tests.e2e import lab, policy, traffic
+from tests.e2e.backends import BOTH, A, B, ServiceTest
+from tests.e2e.case import thorough
+from tests.e2e.pod import LABEL
+from tests.e2e.policy import pods, rule, spec
+from tools.labctl import hosts, ovn, seed
+from tools.labctl.chaos import damage
+from tools.labctl.rest import neutron
+
+QUICK_SWEEPS = "[controller]\nsweep_interval = 4\n"
+
+
+class DriftTest(ServiceTest):
+    def setUp(self):
+        super().setUp()
+        self.configure("controller", QUICK_SWEEPS)
+
+    def test_a_running_pod_gets_its_port_back_and_all_else_is_put_right_at_the_same_time(self):
+        admitted = rule({"namespaceSelector": {}, **pods(app="client")})
+        policy.put(lab.NAMESPACE, "guard", spec(pods(name="own"), ingress=[admitted]))
+        pod = self.pod("pod", labels={LABEL: "", "name": "own"})
+        service, its = self.service("web", selector={"name": "own"}), [("own", 7000)]
+        self.addCleanup(traffic.Responder(pod.ready().netns, "own", [7000]).close)
+        self.assert_served_by(its, service.ip)
+        before, inside = pod.port(), pod.run("ip", "-o", "address")
+
+        damage.disable_parts(service.balancer())
+        damage.delete_rules("k8s-neutron-policy-e2e/guard")
+        damage.remove_router_interface(before["network_id"])
+        neutron.call("DELETE", f"ports/{before['id']}")
+
+        pod.warning("PortRestored")
+        self.assert_served_by(its, service.ip)
+        self.assert_served_by(its, pod.ips[1], 7000)
+        self.assertIsNone(traffic.ask(self.b.netns, pod.ip, 7000))
+        for field in ("mac_address", "security_groups"):
+            self.assertCountEqual(before[field], pod.port()[field])
+        self.assertEqual(inside, pod.run("ip", "-o", "address"))
+        self.assertNotIn(f"tap{before['id'][:11]}", lab.rows("n1") | lab.devices("n1"))
+
+    @thorough
+    def test_an_exposed_service_outlives_its_floating_ip_its_vip_port_and_its_load_balancer(self):
+        service, outside = (
+            self.service("web", selector=BOTH, type="LoadBalancer"),
+            lab.netns("outside"),
+        )
+        self.assert_served_by([A, B], service.external_ip(), source=outside)
+        for harm in (damage.delete_vip_port, damage.delete_balancer):
+            old = service.balancer()
+            harm(old)
+            lab.eventually(
+                "a new one", lambda old=old: {e["id"] for e in service.balancers()} - {old["id"]}
+            )
+            self.assert_served_by([A, B], service.external_ip(), source=outside)
+        damage.delete_floating_ip(service.balancer())
+        lab.eventually(
+            "a new one",
+            lambda: neutron.find("floatingip", port_id=service.balancer()["vip_port_id"]),
+        )
+        lab.eventually(
+            "its status",
+            lambda: neutron.find("floatingip", floating_ip_address=service.external_ip()),
+        )
+        self.assert_served_by([A, B], service.external_ip(), source=outside)
+
+
+class WipedDatabaseTest(ServiceTest):
+    def test_pods_and_the_node_are_plugged_again_and_a_vms_row_is_left_to_its_owner(self):
+        vm = self.create("port", network_id=neutron.find("network", name=seed.POD_NETWORK)[0]["id"])
+        ours = {each for each in lab.rows("n1") if each.startswith("tap")}
+        ovn.wipe_chassis("n1")
+        row = ("vm0", "--", "set", "Interface", "vm0", "type=internal")
+        self.addCleanup(hosts.on, "n1", "ovs-vsctl", "del-port", "vm0")
+        hosts.on("n1", "ovs-vsctl", "add-port", "br-int", *row, f"external_ids:iface-id={vm['id']}")
+        self.assert_served_by([A], self.a.ip, 7000)
+        self.assert_served_by([B], self.b.ip, 7000, source=lab.netns("n1"))
+        lab.eventually("all rows", lambda: ours <= lab.rows("n1"))
+        self.assertIn("vm0", lab.rows("n1"))

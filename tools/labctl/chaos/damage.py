@@ -1,0 +1,62 @@
+"""What a careless person does to our resources, for the tests and the benchmark."""
+
+import contextlib
+
+from ..rest import Json, neutron, octavia
+from ..shell import LabError, wait_for
+
+
+def disable_parts(balancer: Json) -> None:
+    """A member, its pool, a listener, and the load balancer itself."""
+    pool, listener = balancer["pools"][0]["id"], balancer["listeners"][0]["id"]
+    member = octavia.call("GET", f"pools/{pool}/members")["members"][0]["id"]
+    for path in (
+        f"pools/{pool}/members/{member}",
+        f"pools/{pool}",
+        f"listeners/{listener}",
+        f"loadbalancers/{balancer['id']}",
+    ):
+        kind = path.split("/")[-2].removesuffix("s")
+        _insist("PUT", path, {kind: {"admin_state_up": False}})
+
+
+def delete_member(balancer: Json) -> None:
+    members = f"pools/{balancer['pools'][0]['id']}/members"
+    _insist("DELETE", f"{members}/{octavia.call('GET', members)['members'][0]['id']}")
+
+
+def delete_balancer(balancer: Json) -> None:
+    _insist("DELETE", f"loadbalancers/{balancer['id']}?cascade=true")
+
+
+def delete_vip_port(balancer: Json) -> None:
+    neutron.call("DELETE", f"ports/{balancer['vip_port_id']}")
+
+
+def delete_floating_ip(balancer: Json) -> None:
+    (floating,) = neutron.find("floatingip", port_id=balancer["vip_port_id"])
+    neutron.call("DELETE", f"floatingips/{floating['id']}")
+
+
+def delete_rules(group_name: str) -> None:
+    (group,) = neutron.find("security_group", name=group_name)
+    for rule in group["security_group_rules"]:
+        neutron.call("DELETE", f"security-group-rules/{rule['id']}")
+
+
+def remove_router_interface(network_id: str) -> None:
+    for port in neutron.find("port", network_id=network_id, name="k8s-neutron-router"):
+        path = f"routers/{port['device_id']}/remove_router_interface"
+        neutron.call("PUT", path, {"port_id": port["id"]})
+
+
+def _insist(method: str, path: str, body: Json | None = None) -> None:
+    """Octavia takes one change at a time."""
+
+    def is_accepted() -> bool:
+        with contextlib.suppress(LabError):
+            octavia.call(method, path, body)
+            return True
+        return False
+
+    wait_for(f"Octavia to accept {method} {path}", is_accepted, 60)
