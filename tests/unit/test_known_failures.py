@@ -1,0 +1,271 @@
+"""Situations in which other network plugins have failed their users."""
+
+import json
+import os
+import threading
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.cni import executable
+from k8s_neutron.cni.executable import CniError
+from k8s_neutron.cni.server import CniServer
+from k8s_neutron.runtime.outcome import Outage
+from tests.unit import samples
+from tests.unit.cni.node import Node, variables
+from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, admitting, to
+from tests.unit.handlers.services.world import LONG, ServiceWorld
+from tests.unit.handlers.warm.world import down
+from tests.unit.handlers.world import RoutedWorld, World
+
+CONFIG = json.dumps({"cniVersion": "1.1.0", "name": "net"}).encode()
+VIP = "10.96.0.5"
+
+
+class DaemonTest(unittest.TestCase):
+    def test_a_del_for_an_unknown_pod_neither_asks_kubernetes_nor_waits_for_news(self):
+        node, asked = Node(samples.folder(self)), []
+        node.call("ADD")
+        node.world.kube.before_request = lambda *request: asked.append(request)
+        with mock.patch.object(node.changes, "wait") as wait:
+            for _ in range(2):
+                self.assertIsNone(node.call("DEL", "old", pod="gone", uid="its-uid"))
+        self.assertEqual(([], [], {"c1"}), (asked, wait.mock_calls, node.holders()))
+
+    def test_an_add_that_waits_for_a_port_ends_when_its_pod_is_deleted(self):
+        self.enterContext(mock.patch("k8s_neutron.cni.pod_watch._SECONDS_BETWEEN_QUESTIONS", 0))
+        node, questions = Node(samples.folder(self), timeout=30), []
+        kube = node.world.kube
+        uid = kube.add_pod("brief")
+        node.pods.load()
+
+        def delete_at_the_second_question(method, path, query):
+            questions.append(path)
+            if len(questions) == 2:
+                kube.delete_pod("brief")
+            node.changes.tell()
+
+        kube.before_request = delete_at_the_second_question
+        self.assertRaisesRegex(CniError, "deleted", node.call, "ADD", pod="brief", uid=uid)
+        left = node.wiring.devices, node.wiring.rows, list(node.records.all())
+        self.assertEqual((2, ({}, {}, [])), (len(questions), left))
+
+    def test_calls_are_served_without_a_child_process(self):
+        path = samples.folder(self) / "s"
+        server = self.enterContext(CniServer(path, lambda *_: os.getpid(), threading.Event()))
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(executable.call, variables("DEL"), CONFIG, str(path))
+            server.handle_request()
+            self.assertEqual((0, os.getpid()), answer.result())
+
+    def test_a_daemon_that_is_stopping_waits_for_the_call_under_way(self):
+        path, stopping, waiting = samples.folder(self) / "s", threading.Event(), threading.Event()
+        order = []
+
+        def run(*_):
+            stopping.set()
+            waiting.wait(30)
+            order.append("call ended")
+            return "done"
+
+        def wait(*args):
+            waiting.set()
+            return usual_wait(*args)
+
+        server = CniServer(path, run, stopping)
+        usual_wait, server._idle.wait = server._idle.wait, wait
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(executable.call, variables("DEL"), CONFIG, str(path))
+            server.serve()
+            order.append("server ended")
+            waiting.set()
+        self.assertEqual(((0, "done"), ["call ended", "server ended"]), (answer.result(), order))
+
+
+class ControllerTest(unittest.TestCase):
+    def test_the_wait_for_a_port_to_be_active_outlasts_an_outage(self):
+        world = World()
+        world.cloud.details = {"bound_drivers": {"0": "openvswitch"}}
+        world.kube.add_pod("a")
+        world.run()
+        (port,) = world.cloud.ports
+        world.cloud.before_request, port["status"] = down, "ACTIVE"
+        with self.assertLogs(level="WARNING"):
+            world.run(LONG)
+        self.assertFalse(world.interface("a")["active"])
+        world.cloud.before_request = lambda *_: None
+        world.run(LONG)
+        self.assertEqual(([port], True), (world.cloud.ports, world.interface("a")["active"]))
+
+    def test_a_namespace_has_one_network_and_subnet_per_family_whichever_reply_is_lost(self):
+        for lost in ("networks", "subnets", "/tags"):
+            with self.subTest(lost):
+                world, failures = RoutedWorld(), [Outage("Away", "away")]
+                world.run(10)
+
+                def lose_once(method, path, lost=lost, failures=failures):
+                    if method != "GET" and path.endswith(lost) and failures:
+                        raise failures.pop()
+
+                world.cloud.after_request = lose_once
+                uid = world.kube.add("namespaces", "a")
+                world.run(10)
+                (network,) = world.networks_of(uid)
+                subnets = world.cloud.all("subnet", network_id=network["id"])
+                self.assertEqual(([], [4, 6]), (failures, sorted(e["ip_version"] for e in subnets)))
+
+    def test_the_longest_names_fit_and_those_that_are_cut_alike_stay_apart(self):
+        world, namespace = PolicyWorld(), "n" * 63
+        names = ["p" * 252 + last for last in "ab"]
+        world.kube.add("namespaces", namespace)
+        for name in names:
+            world.add_pod(name, {"app": name[-1]}, namespace)
+            world.put_policy(name, namespace, **admitting(name[-1], "a"))
+        world.run(10)
+        a, b = (world.cloud.store["port"][world.interface(e, namespace)["port"]] for e in names)
+        self.assertNotEqual(a["id"], b["id"])
+        self.assertNotEqual(set(a["security_groups"]), set(b["security_groups"]))
+        everything = (each for kind in world.cloud.store.values() for each in kind.values())
+        texts = (text for e in everything for text in (e["name"], e["description"], *e["tags"]))
+        self.assertEqual(255, max(map(len, texts)))
+
+    def test_a_pod_recreated_after_its_namespace_has_moved_gets_a_port_on_the_new_subnet(self):
+        world = RoutedWorld()
+        world.kube.add_pod("db-0")
+        world.run(5)
+        (old,) = world.cloud.all("port", name="default/db-0")
+        world.annotate("default", "pods")
+        world.kube.delete_pod("db-0")
+        world.kube.add_pod("db-0")
+        world.run(5)
+        (new,) = world.cloud.all("port", name="default/db-0")
+        self.assertNotEqual(old["network_id"], new["network_id"])
+        self.assertEqual(world.cloud.subnet["id"], new["fixed_ips"][0]["subnet_id"])
+        self.assertEqual(new["id"], world.interface("db-0")["port"])
+
+
+class BalancerTest(unittest.TestCase):
+    def serve(self, provider="ovn", **more):
+        self.world = ServiceWorld(provider=provider)
+        self.octavia = self.world.octavia
+        self.world.add_service(**more)
+        self.world.run(LONG)
+        self.assertTrue(self.world.members())
+        return self.octavia.named("default/web")
+
+    def mend(self):
+        self.world.sweep()
+        self.world.run(LONG)
+
+    def test_the_members_go_with_their_endpoint_slice(self):
+        self.serve()
+        self.world.kube.delete("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/web")
+        self.world.run(LONG)
+        self.assertEqual(set(), self.world.members())
+
+    def test_one_that_someone_deletes_is_back_at_its_address_after_one_sweep(self):
+        balancer = self.serve()
+        self.octavia.remove(balancer)
+        self.mend()
+        self.assertEqual({"10.0.0.7"}, self.world.members(VIP))
+
+    def test_a_listener_or_pool_in_error_is_replaced(self):
+        for kind in ("listeners", "pools"):
+            with self.subTest(kind):
+                balancer = self.serve()
+                (broken,) = self.octavia.parts(kind, balancer)
+                broken["provisioning_status"] = "ERROR"
+                self.octavia.touch(balancer)
+                self.mend()
+                (part,) = self.octavia.store[kind].values()
+                self.assertNotEqual(broken["id"], part["id"])
+                self.assertEqual({"10.0.0.7"}, self.world.members())
+
+    def test_one_in_error_goes_with_its_service_after_a_conflict_or_if_it_is_gone_already(self):
+        for status in (409, 404):
+            with self.subTest(status):
+                balancer, refusals = self.serve(), [CloudError(status, "", "No.", "Octavia")]
+
+                def refuse_once(method, path, balancer=balancer, refusals=refusals):
+                    if method == "DELETE" and refusals:
+                        if refusals[0].status == 404:
+                            self.octavia.remove(balancer)
+                        raise refusals.pop()
+
+                self.octavia.before_request = refuse_once
+                self.octavia.touch(balancer, "ERROR")
+                self.world.delete_service()
+                self.world.run(LONG)
+                left = refusals, self.octavia.balancers, self.world.vip_ports()
+                self.assertEqual((([], [], []), []), (left, self.world.reasons()))
+
+    def test_the_timeouts_that_octavia_fills_in_cause_no_write(self):
+        balancer = self.serve("amphora")
+        (listener,) = self.octavia.parts("listeners", balancer)
+        defaults = {
+            "timeout_client_data": 50000,
+            "timeout_member_data": 50000,
+            "timeout_member_connect": 5000,
+            "timeout_tcp_inspect": 0,
+            "connection_limit": -1,
+        }
+        listener.update({key: e for key, e in defaults.items() if listener.get(key) is None})
+        self.octavia.requests.clear()
+        self.world.restart()
+        self.mend()
+        self.assertEqual([], self.world.octavia_writes())
+
+    def test_of_two_for_one_service_the_second_is_deleted(self):
+        first = self.serve()
+        twin = {**first, "id": "twin", "vip_port_id": None, "created_at": "999999999"}
+        self.octavia.store["loadbalancers"]["twin"] = twin
+        self.mend()
+        self.assertEqual(([first], {"10.0.0.7"}), (self.octavia.balancers, self.world.members()))
+
+    def test_a_create_whose_reply_is_lost_is_not_repeated(self):
+        world = ServiceWorld()
+        world.octavia.after_request = lambda method, path: method == "POST" and down()
+        world.add_service()
+        world.run(LONG)
+        self.assertEqual([("POST", "loadbalancers")], world.octavia_writes())
+        self.assertEqual({"10.0.0.7"}, world.members())
+
+    def test_a_backend_on_the_hosts_network_is_a_member_on_a_subnet_that_exists(self):
+        for provider in ("ovn", "amphora"):
+            balancer = self.serve(provider, endpoints=["192.168.7.1"])
+            ((member,),) = (each["members"] for each in self.octavia.parts("pools", balancer))
+            self.assertEqual(
+                ("192.168.7.1", self.world.subnets[0]["id"]),
+                (member["address"], member["subnet_id"]),
+            )
+
+
+class PolicyTest(unittest.TestCase):
+    def test_an_amphora_reaches_its_backend_again_once_the_policy_is_deleted(self):
+        def is_served():
+            (listener,) = world.octavia.store["listeners"].values()
+            is_up = listener.get("admin_state_up", True) and world.members() == {address}
+            return is_up and world.passes("web", INGRESS, "10.97.0.7", 8080)
+
+        world = PolicyWorld(provider="amphora")
+        (address,) = world.start("web")
+        world.add_service(endpoints=[address])
+        world.put_policy("closed", **to(app="web"))
+        world.run(LONG)
+        self.assertFalse(is_served())
+        world.delete_policy("closed")
+        world.run(10)
+        self.assertTrue(is_served())
+
+    def test_a_headless_service_and_an_unscheduled_pod_do_not_disturb_a_policy(self):
+        world = PolicyWorld()
+        _, db, other = world.start("web", "db", "other")
+        with self.assertNoLogs(level="WARNING"):
+            world.add_service("db", [db], addresses=["None"])
+            for app in ("web", "db"):
+                world.add_pod(f"pending-{app}", {"app": app}, node=None)
+            world.put_policy("p", **to(app="web"), egress=[{"to": [to(app="db")]}])
+            world.run(10)
+        self.assertEqual([True, False], [world.passes("web", EGRESS, e) for e in (db, other)])
+        self.assertEqual(([], []), (world.octavia.balancers, world.reasons()))
