@@ -31,14 +31,13 @@ class RouterRepair:
         self._memory.keep_only(subnets)
         try_all(partial(self._undo, port, subnets, raws) for port in ports)
 
-    def reconnect(self, topology: Topology) -> bool:
-        """The subnets that bootstrap has connected. Tells whether there was anything to do."""
+    def lacking(self, topology: Topology) -> list[Selection]:
+        """The subnets that bootstrap may have connected, and that are not on the router."""
         lacking = (
             each.only(s.id for s in each.subnets if self._is_owed(s) and not topology.is_routed(s))
             for each in networks.merged(topology.configured)
         )
-        done = [self._reconnect(str(topology.router_id), e) for e in lacking if e.subnets]
-        return any(done)
+        return [each for each in lacking if each.subnets]
 
     def _undo(
         self, port: routers.RouterPort, subnets: dict[str, Subnet], raws: Sequence[Json]
@@ -64,9 +63,11 @@ class RouterRepair:
         """Of another's subnet, only our memory tells whether we were on it, and where."""
         return self._is_ours(subnet) or subnet.id in self._memory.former
 
-    def _reconnect(self, router_id: str, lacking: Selection) -> bool:
+    def reconnect(self, router_id: str, lacking: Selection) -> None:
         raws = self._owned.neutron.search("port", network_id=lacking.network.id)
-        ours = {each.id for each in routers.router_ports(self._owned, raws) if each.is_ours}
+        ours = {e.id: e.router_id for e in routers.router_ports(self._owned, raws) if e.is_ours}
+        if set(ours.values()) - {"", router_id}:
+            return  # The option may name the wrong router. Only bootstrap moves a subnet.
         others, former = [each for each in raws if each["id"] not in ours], self._memory.former
         places = {
             each.id: former[each.id].address if each.id in former else each.gateway
@@ -78,7 +79,6 @@ class RouterRepair:
             LOG.warning("%s is no longer on the router, and is connected again", free[0].cidr)
             beside = [each.id for each in free if places[each.id] != each.gateway]
             routers.connect(self._owned, router_id, lacking.network.id, free, beside, former)
-        return bool(free)
 
 
 def _is_taken(subnet_id: str, address: str | None, raws: Iterable[Json]) -> bool:

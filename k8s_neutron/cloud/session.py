@@ -110,6 +110,15 @@ class Session:
     def _send(
         self, api: str, method: str, url: str, body: Json | None, query: Json
     ) -> requests.Response:
+        """keystoneauth would send it again with a new token by itself, and without asking."""
+        reply = self._send_once(api, method, url, body, query)
+        if reply.status_code == 401 and self._login.session.invalidate():
+            reply = self._send_once(api, method, url, body, query)
+        return reply
+
+    def _send_once(
+        self, api: str, method: str, url: str, body: Json | None, query: Json
+    ) -> requests.Response:
         self.scope()  # A login may take long, and its failure is Keystone's.
         if method != "GET":
             self._before_write()
@@ -120,7 +129,14 @@ class Session:
         try:
             # Without log=False, debug logs would hold whole bodies.
             reply = self._login.session.request(
-                url, method, json=body, params=query, headers=headers, raise_exc=False, log=False
+                url,
+                method,
+                json=body,
+                params=query,
+                headers=headers,
+                raise_exc=False,
+                log=False,
+                allow_reauth=False,
             )
             status = reply.status_code
         except (exceptions.ConnectionError, requests.RequestException) as error:

@@ -28,13 +28,13 @@ _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 class Candidate:
     """Building it checks the settings, and makes no request."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, is_guest: bool = False) -> None:
         self._settings, cloud = ControllerSettings.read(config), CloudSettings.read(config)
         self._project = cloud.project
         self.access = access = Access(KubeSettings.read(config))
         self._seat = Seat(lease.NAME)
         for_lease = KubeClient(access, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
-        self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK)
+        self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK, is_guest)
         self._kube = KubeClient(access, before_write=self.lease.require)
         limiter = Limiter(self._settings.neutron_requests, cloud.timeout)
         metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)

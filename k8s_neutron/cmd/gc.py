@@ -7,8 +7,8 @@ from functools import partial
 
 from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config.loader import Config
-from k8s_neutron.handlers import collector
 from k8s_neutron.handlers.garbage import Leftover, still_there
+from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.service import Service
@@ -20,29 +20,36 @@ _SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then
 
 
 def run(config: Config, deletes: bool) -> None:
-    candidate = Candidate(config)
-    left = candidate.build(is_observer=True).leftovers()
+    candidate = Candidate(config, is_guest=True)
+    left, gap = candidate.build(is_observer=True).leftovers()
     _show(left)
     if not left:
-        LOG.info("Nothing is left behind.")
+        LOG.info("Found nothing to delete.")
     elif not deletes:
         LOG.info("Nothing was deleted. To delete these %d, add --delete.", len(left))
     else:
         _delete(candidate, left)
+    if gap:
+        raise Problem(gap.reason, f"What Services have left may be missing above. {gap}")
 
 
 def _delete(candidate: Candidate, left: list[Leftover]) -> None:
-    """With no controller running, this process stands in for one."""
-    count = len(left)
-    collector.consent(KubeClient(candidate.access), {each.owner for each in left if each.owner})
+    """If the last controller has left the Lease, this process stands in for it."""
+    count, kube = len(left), KubeClient(candidate.access)
+    owners = {each.owner for each in left if each.owner}
+    gc_map.write(kube, gc_map.CONSENTED, owners)
     LOG.info("Waiting for these %d to be deleted.", count)
     service = Service()
     service.spawn("progress", partial(_follow, service, candidate, left))
-    service.run(candidate.start)
+    try:
+        service.run(candidate.start)
+    finally:
+        gc_map.write(kube, gc_map.CONSENTED, ())
     if left:
         _show(left)
-        fix = "See: kubectl get events -A --field-selector source=k8s-neutron"
+        fix = "Check that a controller runs, and see its Events."
         raise Problem("NotCollected", f"These {len(left)} of {count} are still there. {fix}")
+    gc_map.write(kube, gc_map.HELD, gc_map.read(kube).held - owners)
     LOG.info("Deleted all %d.", count)
 
 

@@ -125,7 +125,9 @@ class Handlers:
             key=common.key,
             ports=common.pod_ports,
             release=release,
-            repair=PortRepair(common.pod_ports, placer, host_map, self._reopen_services),
+            repair=PortRepair(
+                common.pod_ports, placer, placer.stock, host_map, self._reopen_services
+            ),
             topology=self.topology,
             placer=placer,
             room=self._room,

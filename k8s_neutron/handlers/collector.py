@@ -4,17 +4,16 @@ Such an object may be newer than our cache. And if very many are missing, the cl
 restored from a backup, or be another one.
 """
 
-import json
 import logging
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from k8s_neutron.kube import cluster
+from k8s_neutron.kube import cluster, gc_map
 from k8s_neutron.kube.cache import Cache
-from k8s_neutron.kube.client import Kube, KubeError, find
+from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.runtime.outcome import Fatal, Wait
 
@@ -27,7 +26,8 @@ FEWEST_SUSPICIOUS = 10
 _SECONDS_IF_IDLE = 600
 _SECONDS_BETWEEN_LOOKS = 3
 _SECONDS_REMEMBERED = 600  # A create that was under way at a deletion shows within this time.
-_CONSENT, _ENTRY = "k8s-neutron-gc", "v1.json"
+_ADVICE = "Their resources stay. Has etcd been restored? Run k8s-neutron gc, then add --delete."
+_ADVICE_WITHOUT_MAP = f"{_ADVICE} First apply etc/kubernetes/rbac.yaml."
 _HELD = Wait("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
 
 
@@ -62,8 +62,10 @@ class Collector:
         self._seen_deleted: dict[tuple[str, str], float] = {}
         self._orphans: dict[tuple[str, str], _Orphan] = {}
         self._cause = ""  # Of the halt.
-        self._consented: Collection[str] = ()
-        self._consent_read_at = float("-inf")
+        self._exchanging = threading.Lock()
+        self._exchanged_at = float("-inf")
+        self._verdicts = gc_map.Verdicts()
+        self._may_use_map = True
 
     def guard(self, kind: str, cache: Cache[Any], owners: Callable[[], Iterable[str]]) -> None:
         """owners gives the cache's keys for which the cloud has something."""
@@ -86,10 +88,14 @@ class Collector:
         age = self._clock() - orphan.since
         if age < SECONDS_OF_GRACE:
             return Wait("its object may be new", SECONDS_OF_GRACE - age, polls=False)
-        if orphan.is_held and not (is_idle and age >= _SECONDS_IF_IDLE):
-            if owner not in self._read_consent():
-                return _HELD
+        if any(each.cache.trouble for each in self._kinds.values()):
+            return Wait("a list that is yet to come may show that much more is missing")
+        verdicts = self._exchange_verdicts()
+        if owner in verdicts.consented or (is_idle and age >= _SECONDS_IF_IDLE):
             orphan.is_held = False
+        elif orphan.is_held or owner in verdicts.held:
+            self._hold(orphan)
+            return _HELD
         self.require_same_cluster()
         return None
 
@@ -127,41 +133,46 @@ class Collector:
             ):
                 causes.append(f"{len(keys)} of {len(owners)} {kind}s")
         self._orphans = orphans
-        if causes and orphans.keys() - known.keys():
-            self._halt(" and ".join(causes))
+        news = [orphans[each] for each in orphans.keys() - known.keys()]
+        if causes and news:
+            self._cause = f"The cluster lacks {' and '.join(causes)} that OpenStack serves."
+            LOG.warning("%s %s", self._cause, _ADVICE)
+            news = list(orphans.values())
         elif not self.held:
             self._cause = ""
         if self._cause:
-            for key, orphan in orphans.items():
-                orphan.is_held |= key not in known
-            self._events.warn(self._subject(), "CollectionHalted", self._cause)
+            for orphan in news:
+                orphan.is_held = True
+            self._tell()
 
-    def _halt(self, missing: str) -> None:
-        self._cause = (
-            f"The cluster lacks {missing} that have resources in OpenStack, so these stay. "
-            "Has etcd been restored? See what is left with k8s-neutron gc, then add --delete."
-        )
-        LOG.warning("%s", self._cause)
-        for orphan in self._orphans.values():
+    def _hold(self, orphan: _Orphan) -> None:
+        if not orphan.is_held:
             orphan.is_held = True
+            self._cause = self._cause or "An earlier controller has found too many objects missing."
+            self._tell()
+
+    def _tell(self) -> None:
+        advice = _ADVICE if self._may_use_map else _ADVICE_WITHOUT_MAP
+        self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {advice}")
 
     def _subject(self) -> Subject:
         known = self._kinds[NAMESPACE].cache.snapshot() if NAMESPACE in self._kinds else {}
         uid = next((each.uid for each in known.values() if each.name == cluster.NAMESPACE), "")
         return Subject("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
 
-    def _read_consent(self) -> Collection[str]:
-        if self._clock() - self._consent_read_at >= _SECONDS_BETWEEN_LOOKS:
-            self._consent_read_at = self._clock()
-            try:
-                found = find(self._kube, f"{cluster.CONFIG_MAPS}/{_CONSENT}") or {}
-                self._consented = frozenset(json.loads(found["data"][_ENTRY])["owners"])
-            except (KubeError, LookupError, TypeError, ValueError, RecursionError):
-                self._consented = ()
-        return self._consented
-
-
-def consent(kube: Kube, owners: Iterable[str]) -> None:
-    """Lifts the halt for just these, in place of any earlier ones. docs/formats.md defines it."""
-    data = {_ENTRY: json.dumps({"version": 1, "owners": sorted(owners)})}
-    cluster.put_config_map(kube, {"name": _CONSENT}, data)
+    def _exchange_verdicts(self) -> gc_map.Verdicts:
+        """New pods soon make the share of orphans small, so the next leader could not tell."""
+        with self._exchanging:
+            if self._clock() - self._exchanged_at >= _SECONDS_BETWEEN_LOOKS:
+                try:
+                    self._verdicts = stored = gc_map.read(self._kube)
+                    held = {key[1] for key, each in self._orphans.copy().items() if each.is_held}
+                    if not held <= stored.held:
+                        gc_map.write(self._kube, gc_map.HELD, held | stored.held)
+                    self._may_use_map = True
+                except KubeError as error:
+                    if error.status not in (403, 413, 422):  # No right to it, or no room in it.
+                        raise
+                    self._may_use_map = error.status != 403
+                self._exchanged_at = self._clock()
+            return self._verdicts

@@ -24,6 +24,7 @@ from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reconciler import Reconciler
 from k8s_neutron.runtime.service import Service
 
@@ -160,17 +161,24 @@ class Controller:
         policies = [self.policies.sweep] if self.policies else []
         try_all([self._topology.refresh, *policies, self._list_cloud])
 
-    def leftovers(self) -> list[Leftover]:
-        """For an observer. The cluster is listed last, so it has what the cloud was asked for."""
-        if self._services:
-            self._services.list_cloud()
+    def leftovers(self) -> tuple[list[Leftover], Problem | None]:
+        """For an observer, with what has kept those of Services from being listed.
+
+        The cluster is listed last, so it has every object for which something was found.
+        """
+        gap = None
+        try:
+            if self._services:
+                self._services.list_cloud()
+        except Problem as problem:
+            gap = problem
         for cache in self.caches:
             cache.load()
         return [
             *(self._services.leftovers() if self._services else ()),
             *garbage.of_ports_and_networks(self._common, self._has_namespaces),
             *(self.policies.leftovers() if self.policies else ()),
-        ]
+        ], gap
 
     def _list_cloud(self) -> None:
         common = self._common

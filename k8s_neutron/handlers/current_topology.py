@@ -8,6 +8,7 @@ from functools import partial
 
 from k8s_neutron.cloud import topology
 from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.networks import Selection
 from k8s_neutron.cloud.router_repair import RouterRepair
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ServiceSettings
@@ -55,17 +56,24 @@ class CurrentTopology:
         ranges = given.service_ranges or service_ranges(self._kube) if needs_ranges else ()
         resolve = partial(topology.resolve, self._owned, self._pods, given, self._services, ranges)
         found = resolve()
-        try:
-            if self._repair and self._repair.reconnect(found):
-                found = resolve()
-        except Outage:
-            raise
-        except Problem as refusal:
-            found = replace(
-                found, flaws=(*found.flaws, f"A subnet stays off the router: {refusal}")
-            )
-        topology.require_way_out(found)
+        if self._repair and (lacking := self._repair.lacking(found)):
+            reconnect = partial(self._repair.reconnect, str(found.router_id))
+            refusals = [refusal for each in lacking for refusal in _refusal_of(reconnect, each)]
+            found = resolve()
+            found = replace(found, flaws=(*found.flaws, *refusals))
         for flaw in found.flaws:
             if flaw not in known_flaws:
                 LOG.warning("%s", flaw)
+        if self._repair:  # An observer leaves that to a leader, who may be able to mend it.
+            topology.require_way_out(found)
         return found
+
+
+def _refusal_of(reconnect: Callable[[Selection], None], lacking: Selection) -> list[str]:
+    try:
+        reconnect(lacking)
+    except Outage:
+        raise
+    except Problem as refusal:
+        return [f"{lacking.subnets[0].cidr} stays off the router: {refusal}"]
+    return []

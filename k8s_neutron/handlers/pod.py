@@ -12,7 +12,7 @@ from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import PortRelease
-from k8s_neutron.handlers.port_repair import PortLost, PortRepair
+from k8s_neutron.handlers.port_repair import PortLost, PortRepair, is_as_announced
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.kube.cache import Cache
@@ -127,6 +127,8 @@ class PodHandler:
             return Wait("an earlier pass may have chosen among the pod's ports")
 
         port = _choose(ports, announced, pod)
+        if announced and self.key.is_outdated(pod):
+            announced = None  # A key may have been replaced because it has leaked.
         if announced and port and port.id == announced.port and not pod.terminating:
             port = self.repair.undo_edits(pod, port, announced)
         if self.gate:
@@ -134,9 +136,11 @@ class PodHandler:
         if announced and port is None and not pod.terminating:
             if isinstance(restored := self._restore(pod, announced), Wait):
                 return restored
-            port = restored
+            port = restored or (None if pod.addresses else _choose(ports, None, pod))
+            if self.gate:
+                self.gate.note(pod.identity, port)
         elif pod.addresses and not pod.terminating:
-            self._warn_unless_connected(pod, port)
+            self._warn_unless_connected(pod, port, announced)
         if port is None:
             if pod.addresses or pod.terminating:
                 return None
@@ -150,8 +154,7 @@ class PodHandler:
         is_new = announced.port != port.id if announced else not pod.addresses
         if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
             return wait
-        is_due = interface != announced or self.key.is_outdated(pod)
-        if is_due and not self._annotate(pod, interface):
+        if interface != announced and not self._annotate(pod, interface):
             return Wait("the pod is gone, which the watch has yet to tell")
         for duplicate in ports:
             if duplicate.id != port.id:
@@ -161,7 +164,7 @@ class PodHandler:
                 self.ports.delete(duplicate)
         if self.ports.promised(pod.identity) or self.ports.lacks_tags(port):
             self.wake_for_labels(pod.identity)
-        elif not (is_due or interface.awaits_report) and _runs_on(pod, port) and port.is_enabled:
+        elif interface == announced and _is_sound(pod, port, interface):
             self._rested[pod.identity] = pod, port, key_id
         return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
 
@@ -214,8 +217,18 @@ class PodHandler:
         if self.gate:
             self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
 
-    def _warn_unless_connected(self, pod: Pod, port: Port | None) -> None:
-        if port is None or not _runs_on(pod, port):
+    def _warn_unless_connected(
+        self, pod: Pod, port: Port | None, announced: Interface | None
+    ) -> None:
+        if (
+            port
+            and announced
+            and port.id == announced.port
+            and not is_as_announced(port, announced)
+        ):
+            said = "Someone has changed its port's address or MAC, which cannot be put back."
+            self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+        elif port is None or not _runs_on(pod, port):
             cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
             fix = f"Check its node's CNI files. {_replacing(pod)}"
             self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
@@ -274,6 +287,11 @@ def is_newcomer(pod: Pod) -> bool:
 
 def _runs_on(pod: Pod, port: Port) -> bool:
     return any(address in pod.addresses for _, address in port.addresses)
+
+
+def _is_sound(pod: Pod, port: Port, interface: Interface) -> bool:
+    is_live = port.is_enabled and not interface.awaits_report
+    return is_live and _runs_on(pod, port) and is_as_announced(port, interface)
 
 
 def _choose(ports: tuple[Port, ...], announced: Interface | None, pod: Pod) -> Port | None:

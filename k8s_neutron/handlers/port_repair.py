@@ -10,6 +10,7 @@ from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers.placement import Placer
+from k8s_neutron.handlers.warm.stock import Stock
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.model import Interface
@@ -30,6 +31,7 @@ class PortLost(Problem):
 class PortRepair:
     ports: PodPorts
     placer: Placer
+    stock: Stock | None
     host_map: HostMap
     on_restored: Callable[[], object]
 
@@ -40,7 +42,8 @@ class PortRepair:
         if placement is None:
             raise PortLost(f"No subnet that it may use has {addresses[0]} any more.")
         for address in addresses:
-            if holder := self.ports.holder_of(placement.network_id, address):
+            holder = self.ports.holder_of(placement.network_id, address)
+            if holder and not (self.stock and self.stock.evict(holder)):
                 raise PortLost(f"The port {holder} has {address} now.")
         placement = replace(placement, addresses=addresses, mac=announced.mac)
         host = self.host_map.host_of(str(pod.node))
@@ -59,7 +62,7 @@ class PortRepair:
         host, addresses = self.host_map.host_of(str(pod.node)), _addresses(announced)
         if pod.addresses and port.binding.host != host and not port.active:
             port = self.ports.bind(port, host)
-        if set(addresses) <= {address for _, address in port.addresses}:
+        if _has_all(port, addresses):
             return port
         try:
             port = self.ports.change(port, fixed_ips=[{"ip_address": each} for each in addresses])
@@ -68,6 +71,14 @@ class PortRepair:
                 raise
             LOG.warning("%s cannot have its address back: %s", pod.full_name, error)
         return port
+
+
+def is_as_announced(port: Port, announced: Interface) -> bool:
+    return port.mac == announced.mac and _has_all(port, _addresses(announced))
+
+
+def _has_all(port: Port, addresses: tuple[str, ...]) -> bool:
+    return set(addresses) <= {address for _, address in port.addresses}
 
 
 def _addresses(interface: Interface) -> tuple[str, ...]:

@@ -25,8 +25,14 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class Lease:
-    def __init__(self, kube: Kube, identity: str, clock: Callable[[], float]) -> None:
-        """No other living process may have the identity."""
+    def __init__(
+        self, kube: Kube, identity: str, clock: Callable[[], float], is_guest: bool = False
+    ) -> None:
+        """No other living process may have the identity.
+
+        A guest takes only a Lease that exists, since a controller may be working without one.
+        """
+        self._is_guest = is_guest
         self._kube = kube
         self._identity = identity
         self._clock = clock
@@ -116,6 +122,8 @@ class Lease:
 
     def _is_free(self, found: Json | None, holder: str) -> bool:
         """One that someone has deleted is not: its holder is about to put it back."""
+        if found is None and self._is_guest:
+            return False
         if holder == self._identity or not (holder if found else self.holder):
             return True
         version = found["metadata"]["resourceVersion"] if found else ""
@@ -132,6 +140,8 @@ class Lease:
 
     def _do_without(self, refusal: Problem) -> None:
         """An earlier release's rbac.yaml does not grant it."""
+        if self._is_guest:
+            return
         if not self._is_forbidden:
             LOG.warning("%s Until that is done, run just one controller.", refusal)
         self._is_forbidden, self._writes_until = True, float("inf")

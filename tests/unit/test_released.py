@@ -5,7 +5,6 @@ import json
 import shutil
 import unittest
 from pathlib import Path
-from unittest import mock
 
 from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.networks import Placement
@@ -150,18 +149,20 @@ class VersionOneTest(unittest.TestCase):
         file.write_text(json.dumps(json.loads(file.read_text()) | {"former_port": former}))
         self.assertEqual({former, samples.interface().port}, Records(folder).all()[0].ports)
 
-    def test_the_consent_of_gc(self):
+    def test_a_halt_and_the_consent_of_gc(self):
         world = RoutedWorld()
         uid = world.kube.add_pod("a")
         world.run(5)
         world.kube.delete_pod("a")
-        self.enterContext(mock.patch("k8s_neutron.handlers.collector.FEWEST_SUSPICIOUS", 1))
+        text = f'{{"version": 1, "owners": ["{uid}"]}}'
+        path = "/api/v1/namespaces/k8s-neutron/configmaps/k8s-neutron-gc"
+        world.kube.put(
+            path, {"metadata": {"name": "k8s-neutron-gc"}, "data": {"held.v1.json": text}}
+        )
         world.restart()
         world.run(20)
         self.assertEqual(1, len(world.cloud.all("port", name="default/a")))
-        data = {"v1.json": f'{{"version": 1, "owners": ["{uid}"]}}'}
-        path = "/api/v1/namespaces/k8s-neutron/configmaps/k8s-neutron-gc"
-        world.kube.put(path, {"metadata": {"name": "k8s-neutron-gc"}, "data": data})
+        world.kube.patch(path, {"data": {"consented.v1.json": text}})
         world.run(10)
         self.assertEqual([], world.cloud.all("port", name="default/a"))
 

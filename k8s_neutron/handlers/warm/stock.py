@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.pod_ports import PodPorts
 from k8s_neutron.cloud.ports import Port
-from k8s_neutron.cloud.warm_ports import WarmPorts, pool_key
+from k8s_neutron.cloud.warm_ports import WarmPorts, node_of, pool_key
 from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.warm.pools import CLUSTER, Pools
@@ -96,6 +96,18 @@ class Stock:
             self.pools.hold_down(scope, held // 2, SECONDS_OF_SHORTAGE)
             self.replan(True)
         return bool(held)
+
+    def evict(self, port_id: str) -> bool:
+        """Deletes a port whose address a pod needs back. False unless it was on offer."""
+        for port in self.warm.remembered(port_id):
+            if node := self.nodes.get(node_of(port.owner)):
+                with self.shelves.lock(node.uid):
+                    is_ours = self.shelves.take_one(node, [port_id])
+                if is_ours:
+                    self.warm.delete(port_id)
+                    self.replan(False)
+                    return True
+        return False
 
     def holders(self, ports: Sequence[Port]) -> dict[str, Pod]:
         """By port, the pod that a signed annotation gives it to, or that runs on it without."""

@@ -66,13 +66,16 @@ class SessionTest(unittest.TestCase):
 
     def test_an_expired_token_is_replaced_and_the_request_sent_again(self):
         session, replies = self.session(), [(401, {}), (200, {"ports": []})]
+        session._before_write = lambda: self.paths.append("asks")
         session.scope()
         self.paths.clear()
         usual = self.respond
         url = http.serve(self, lambda request: usual(request) and replies.pop(0))
         session._login = replace(session._login, endpoint=url)
         self.assertEqual({"ports": []}, session.neutron("POST", "ports", {}))
-        self.assertEqual(["/v2.0/ports", "/v3/auth/tokens", "/v2.0/ports"], self.paths)
+        self.assertEqual(
+            ["asks", "/v2.0/ports", "/v3/auth/tokens", "asks", "/v2.0/ports"], self.paths
+        )
 
     def test_an_answer_that_drips_for_ever_ends_by_its_deadline(self):
         for beginning in http.DRIPS:

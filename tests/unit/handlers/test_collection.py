@@ -6,10 +6,12 @@ import uuid
 from k8s_neutron.handlers import collector
 from k8s_neutron.handlers.controller import Controller
 from k8s_neutron.handlers.garbage import still_there
+from k8s_neutron.kube import gc_map
+from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Fatal
 from tests.unit.fakes.kube import FakeKube
 from tests.unit.handlers.policies.world import PolicyWorld, admitting
-from tests.unit.handlers.services.world import LONG
+from tests.unit.handlers.services.world import LONG, down
 from tests.unit.handlers.warm.world import USUAL
 
 NAMES = [f"p{number}" for number in range(12)]
@@ -40,7 +42,7 @@ class Crowd(PolicyWorld):
 
     def leftovers(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        return Controller(*apis, self.configuration, self.clock, is_observer=True).leftovers()
+        return Controller(*apis, self.configuration, self.clock, is_observer=True).leftovers()[0]
 
     def halt(self):
         return self.said("Namespace", "k8s-neutron", "CollectionHalted")
@@ -77,6 +79,45 @@ class CollectionTest(unittest.TestCase):
             self.assertEqual((12, 1, 1), world.left())
             self.assertRegex(world.halt(), "12 of 12 Pods .* k8s-neutron gc")
             self.assertEqual((None, True), (world.port("new0"), bool(world.port("new1"))))
+
+    def test_a_halt_outlasts_its_controller_although_new_pods_have_made_the_share_small(self):
+        world = Crowd()
+        world.lose()
+        world.wait(1)
+        world.start(*(f"new{number}" for number in range(20)))
+        world.restart()
+        world.wait(2)
+        self.assertEqual((12, 1, 1), world.left())
+        self.assertIn("An earlier controller", world.halt())
+
+    def test_nothing_goes_while_a_list_that_would_halt_it_is_yet_to_come(self):
+        world = Crowd()
+        world.lose()
+        pods = world.controller.caches.pop(0)
+        pods.trouble = "It does not answer."
+        world.wait(1)
+        world.controller.caches.append(pods)
+        world.wait(1)
+        self.assertEqual((12, 1, 1), world.left())
+
+    def test_without_the_right_to_its_config_map_it_collects_and_a_halt_asks_for_that(self):
+        def refuse(method, path, query):
+            if path.endswith("k8s-neutron-gc"):
+                raise KubeError(403, "forbidden")
+
+        for count, left in ((2, 10), (12, 12)):
+            world = Crowd()
+            world.kube.before_request = refuse
+            world.lose(NAMES[:count])
+            world.wait(2)
+            self.assertEqual(left, world.left()[0])
+        self.assertIn("rbac.yaml", world.halt())
+
+    def test_gc_shows_the_ports_while_octavia_is_down(self):
+        world = Crowd()
+        world.lose()
+        world.octavia.before_request = down
+        self.assertEqual(12, sum(each.kind == "port" for each in world.leftovers()))
 
     def test_a_held_port_that_its_node_has_unplugged_goes_in_the_end(self):
         world = Crowd()
@@ -143,11 +184,11 @@ class CollectionTest(unittest.TestCase):
         world.restart()
         spared = world.port("p3")
         owners = {each.owner for each in shown if each.id != spared["id"]}
-        collector.consent(world.kube, owners)
+        gc_map.write(world.kube, gc_map.CONSENTED, owners)
         world.wait(4)
         left = still_there(shown, world.cloud.client, world.octavia.client)
         self.assertEqual([spared["id"]], [each.id for each in left if each.kind == "port"])
-        collector.consent(world.kube, {each.owner for each in shown})
+        gc_map.write(world.kube, gc_map.CONSENTED, {each.owner for each in shown})
         world.wait(1)
         self.assertEqual([], still_there(shown, world.cloud.client, world.octavia.client))
 

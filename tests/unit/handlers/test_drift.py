@@ -1,10 +1,13 @@
 """What someone deletes or edits in the cloud, and what one sweep makes of that."""
 
 import unittest
+from dataclasses import replace
 
 from k8s_neutron.cloud import routers
 from k8s_neutron.cloud.mark import Mark, Owned
 from k8s_neutron.cloud.networks import Subnet
+from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests.unit.fakes.kube import CLUSTER
 from tests.unit.handlers.policies.world import INGRESS, PolicyWorld, admitting
 from tests.unit.handlers.services.world import LONG, ServiceWorld
@@ -69,6 +72,43 @@ class PodPortTest(unittest.TestCase):
         world.cloud.delete("port", thief)
         mend(world)
         self.assertEqual(self.port["fixed_ips"], world.port("web")["fixed_ips"])
+
+    def test_a_warm_port_gives_the_address_back(self):
+        world = WarmWorld()
+        world.ask("3")
+        world.start("web")
+        world.report_address("web")
+        world.idle(1)
+        lost = world.cloud.store["port"][world.interface("web")["port"]]
+        world.cloud.delete("port", lost)
+        world.ask("4")
+        self.assertIn(lost["fixed_ips"], [each["fixed_ips"] for each in world.warm().values()])
+        mend(world)
+        found = world.cloud.store["port"][world.interface("web")["port"]]
+        self.assertEqual((lost["fixed_ips"], 8), (found["fixed_ips"], len(world.offered())))
+
+    def test_one_that_has_not_started_gets_just_one_other_port_however_long_that_takes(self):
+        def refuse(method, path, query):
+            if method == "PATCH" and "/pods/" in path:
+                raise Outage("KubernetesUnavailable", "It is down.")
+
+        world = self.world
+        world.start("new")
+        world.cloud.delete("port", lost := world.port("new"))
+        world.cloud.add("port", **{key: lost[key] for key in ("network_id", "fixed_ips")})
+        world.kube.before_request = refuse
+        world.wait(2)
+        self.assertEqual(1, len(world.cloud.all("port", name="default/new")))
+
+    def test_one_of_two_addresses_that_is_taken_is_told_of_and_comes_back_once_it_is_free(self):
+        world, usual = self.world, list(self.port["fixed_ips"])
+        self.port["fixed_ips"] = usual[1:]
+        thief = world.cloud.add("port", network_id=self.port["network_id"], fixed_ips=usual[:1])
+        world.wait(2)
+        self.assertIn("cannot be put back", world.said("Pod", "web", "PortLost"))
+        world.cloud.delete("port", thief)
+        mend(world)
+        self.assertEqual(usual, self.port["fixed_ips"])
 
     def test_none_comes_back_for_a_pod_that_is_ending_or_that_the_watch_has_yet_to_show_gone(self):
         world = self.world
@@ -139,6 +179,12 @@ class RouterTest(unittest.TestCase):
         routers.connect(owned, self.world.router, network_id, subnets, beside)
         self.world.sweep()
 
+    def own_the_nodes_subnets(self):
+        (nodes,) = self.cloud.all("network", name="nodes")
+        for subnet in self.cloud.all("subnet", network_id=nodes["id"]):
+            subnet["description"] = str(Mark(CLUSTER, "nodes"))
+        self.connect_as_bootstrap_does(nodes["id"])
+
     def remove_all(self):
         for port in self.cloud.all("port", name="k8s-neutron-router"):
             self.cloud.remove_router_interface(self.world.router, port["id"])
@@ -152,15 +198,23 @@ class RouterTest(unittest.TestCase):
         self.assertCountEqual(before, self.interfaces())
 
     def test_one_on_a_subnet_of_ours_comes_back_at_a_start_and_the_operators_own_does_not(self):
-        (nodes,) = self.cloud.all("network", name="nodes")
-        for subnet in self.cloud.all("subnet", network_id=nodes["id"]):
-            subnet["description"] = str(Mark(CLUSTER, "nodes"))
-        self.connect_as_bootstrap_does(nodes["id"])
+        self.own_the_nodes_subnets()
         self.remove_all()
+        apis = self.world.kube, self.cloud.client, self.world.octavia.client
+        Controller(*apis, self.world.configuration, is_observer=True)  # As a standby starts.
+        self.assertEqual([], self.interfaces())
         (theirs,) = self.cloud.all("port", network_id=self.cloud.network["id"])
         self.cloud.remove_router_interface(self.world.router, theirs["id"])
         self.world.restart()
         self.assertEqual({"10.2.0.1"}, {"10.2.0.1", "10.0.0.1"} & self.world.routed_addresses())
+
+    def test_an_option_that_names_another_router_moves_no_interface(self):
+        self.own_the_nodes_subnets()
+        before = self.interfaces()
+        self.cloud.add("router", name="wrong")
+        self.world.layout = replace(self.world.layout, router="wrong")
+        self.assertRaises(BadSetting, self.world.restart)
+        self.assertEqual(before, self.interfaces())
 
     def test_one_that_is_disabled_or_moved_is_put_right_in_place(self):
         before = self.interfaces()

@@ -4,6 +4,7 @@ import unittest
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import VIF_ANNOTATION
+from k8s_neutron.vif.model import Interface, Vif
 from tests.unit.handlers.warm.world import MAP, WarmWorld
 from tests.unit.handlers.world import World
 
@@ -48,6 +49,17 @@ class SigningKeyTest(unittest.TestCase):
         self.world.run(30)
         self.assertEqual(port, self.world.interface("web")["port"])
         self.assertEqual(port, self.world.cloud.all("port", name="default/web")[0]["id"])
+
+    def test_what_a_leaked_key_has_signed_does_not_get_the_new_signature(self):
+        world = self.world
+        world.start("web")
+        genuine, pod = world.interface("web"), self.kube.pod("web")["metadata"]
+        forged = Vif(pod["uid"], "n1", (Interface.from_json(genuine | {"bridge": "br-ex"}),))
+        text = world.controller._common.key.sign(forged)
+        self.kube.put(SECRET, World().kube.objects[SECRET])
+        self.kube.change_pod("web", {"metadata": {"annotations": {VIF_ANNOTATION: text}}})
+        world.sweep()
+        self.assertEqual(genuine, world.interface("web"))
 
     def test_a_key_that_someone_publishes_is_withdrawn(self):
         self.world.sweep()

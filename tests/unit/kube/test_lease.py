@@ -86,6 +86,15 @@ class LeaseTest(unittest.TestCase):
         self.assertRaises(Fatal, alone.tend)
         self.assertFalse(alone.allows_writing)
 
+    def test_a_guest_takes_only_one_that_exists(self):
+        guest = Lease(kube := FakeKube(), "guest", self.clock, is_guest=True)
+        self.assertEqual(100, self.seconds_until_taken(guest))
+        kube.before_request = raising(KubeError(403, "forbidden"))
+        self.assertEqual(100, self.seconds_until_taken(guest))
+        self.first.give_up()
+        guest = Lease(self.kube, "guest", self.clock, is_guest=True)
+        self.assertEqual(0.5, self.seconds_until_taken(guest))
+
     def test_no_history_of_pauses_and_lost_calls_lets_two_write(self):
         leaders = set()
         for seed in range(50):

@@ -17,11 +17,11 @@ from ..shell import step, together, wait_for
 from .repeating import repeating
 
 OURS = tuple(each.name for each in (product.STANDBY, *product.SERVICES))
-_DATAPATH = tuple(f"{part}-{node}" for node in NODES for part in ("ovs", "ovn-controller"))
-_ON_NODES = tuple(f"{part}-{node}" for node in NODES for part in ("kubelet", "ovsdb"))
+_DATAPATH = tuple(f"{part}-{node}" for node in NODES for part in ("ovs", "ovsdb", "ovn-controller"))
+_KUBELETS = tuple(f"kubelet-{node}" for node in NODES)
 _APIS = ("neutron", "octavia-api", "keystone", "apiserver")
 _BEHIND = ("octavia-agent", "mariadb", "etcd", "northd", "ovn-nb", "ovn-sb")
-TARGETS = (*OURS, *_APIS, *_BEHIND, *_ON_NODES, *_DATAPATH)
+TARGETS = (*OURS, *_APIS, *_BEHIND, *_KUBELETS, *_DATAPATH)
 
 _FROZEN_TOO = (*OURS, *_APIS)  # To its clients, that is a connection that hangs silently.
 _SECONDS_DOWN = {"kill": (1, 8), "stop": (1, 4), "freeze": (5, 20)}
@@ -137,6 +137,8 @@ def _signal(pids: set[int], number: signal.Signals) -> None:
 
 def _await_flows(node: str) -> None:
     """Until br-int has had flows for three looks in a row, a second apart."""
+    # A change returns once ovs-vswitchd has applied it. Without its database it forwards nothing.
+    hosts.on(node, "ovs-vsctl", "set", "Open_vSwitch", ".", f"external_ids:lab={time.time()}")
     counts = [0]
 
     def is_filled() -> bool:
