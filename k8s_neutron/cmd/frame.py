@@ -79,7 +79,7 @@ def start_service_log(name: str, config: Config, args: argparse.Namespace) -> No
 
 
 def start_command_log(config: Config) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(level=logging.INFO, format="%(message)s", force=True)
     _finish_log(config)
 
 

@@ -63,7 +63,7 @@ class Collector:
         self._orphans: dict[tuple[str, str], _Orphan] = {}
         self._cause = ""  # Of the halt.
         self._exchanging = threading.Lock()
-        self._exchanged_at = float("-inf")
+        self._exchanged_at = self._troubled_at = float("-inf")
         self._verdicts = gc_map.Verdicts()
         self._may_use_map = True
 
@@ -89,7 +89,9 @@ class Collector:
         if age < SECONDS_OF_GRACE:
             return Wait("its object may be new", SECONDS_OF_GRACE - age, polls=False)
         if any(each.cache.trouble for each in self._kinds.values()):
-            return Wait("a list that is yet to come may show that much more is missing")
+            self._troubled_at = self._clock()
+        if self._clock() - self._troubled_at < SECONDS_OF_GRACE:
+            return Wait("a list that is yet to come may show that much more is missing", 2)
         verdicts = self._exchange_verdicts()
         if owner in verdicts.consented or (is_idle and age >= _SECONDS_IF_IDLE):
             orphan.is_held = False

@@ -47,7 +47,7 @@ class DriftTest(ServiceTest):
             lab.netns("outside"),
         )
         self.assert_served_by([A, B], service.external_ip(), source=outside)
-        for harm in (damage.delete_vip_port, damage.delete_balancer):
+        for harm in (damage.disable_balancer, damage.delete_vip_port, damage.delete_balancer):
             old = service.balancer()
             harm(old)
             lab.eventually(

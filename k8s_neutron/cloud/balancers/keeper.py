@@ -158,6 +158,8 @@ class Keeper:
             return self.pace.still_busy()
         if parts.is_pending:
             return self._rebuild(balancer, "has a part that stays in PENDING", tell)
+        if not (balancer.is_enabled or plan.provider.can_be_enabled):
+            return self._rebuild(balancer, "has been disabled", tell)
         if self._vip_ports.has_lost(balancer, plan.network_id):
             return self._rebuild(balancer, "has lost its port in Neutron", tell)
         self._seen, self.targets, self._sent = (balancer, parts), parts.addresses, None

@@ -18,6 +18,7 @@ class Provider:
     shares_affinity: bool
     # It attaches to just those networks whose first address has the family of the first VIP.
     needs_ipv4_vip: bool
+    can_be_enabled: bool  # OVN's says ACTIVE, and leaves a load balancer without its VIPs.
     patience: int  # Seconds in PENDING that are normal.
 
 
@@ -29,6 +30,7 @@ OVN = Provider(
     affinity_protocols=("UDP",),
     shares_affinity=True,
     needs_ipv4_vip=True,
+    can_be_enabled=False,
     patience=60,
 )
 AMPHORA = Provider(
@@ -39,6 +41,7 @@ AMPHORA = Provider(
     affinity_protocols=("TCP", "UDP", "SCTP"),
     shares_affinity=False,
     needs_ipv4_vip=False,
+    can_be_enabled=True,
     patience=600,
 )
 

@@ -215,7 +215,7 @@ class CollectionTest(unittest.TestCase):
         second.add_service(addresses=["10.96.0.6"], type="LoadBalancer")
         for world in (second, first, second):
             world.wait(1)
-            self.assertEqual([], world.leftovers())
+            self.assertEqual([], Crowd.leftovers(world))
         self.assertEqual(2, len(first.octavia.balancers))
         for path in [each for each in second.kube.objects if not each.endswith("/kube-system")]:
             second.kube.delete(path)

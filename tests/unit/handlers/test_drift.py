@@ -228,13 +228,20 @@ class RouterTest(unittest.TestCase):
 
 
 class BalancerTest(unittest.TestCase):
-    def setUp(self):
-        self.world = ServiceWorld()
+    def setUp(self, provider="ovn"):
+        self.world = ServiceWorld(provider=provider)
         self.world.add_service(type="LoadBalancer")
         self.world.run(LONG)
         self.octavia, self.balancer = self.world.octavia, self.world.octavia.named("default/web")
 
+    def test_one_of_ovn_that_is_disabled_is_rebuilt(self):
+        self.balancer["admin_state_up"] = False
+        self.octavia.touch(self.balancer)
+        mend(self.world)
+        self.assertIsNot(self.balancer, self.octavia.named("default/web"))
+
     def test_each_part_that_is_disabled_or_edited_is_put_right_in_place(self):
+        self.setUp(provider="amphora")
         (listener,), (pool,) = (
             self.octavia.parts(e, self.balancer) for e in ("listeners", "pools")
         )

@@ -50,6 +50,7 @@ def measure_drift() -> None:
                 timed(f"the router taken off {network}", partial(_disconnect, network))
             timed("a member deleted", lambda: damage.delete_member(_balancer()))
             timed("every part disabled", lambda: damage.disable_parts(_balancer()))
+            timed("a load balancer disabled", lambda: damage.disable_balancer(_balancer()))
             exposed = {"spec": {"type": "LoadBalancer"}}
             kube_api.call("PATCH", f"namespaces/{stage.NAMESPACE}/services/server", exposed)
             timed("a floating IP deleted", lambda: damage.delete_floating_ip(_balancer()))

@@ -7,17 +7,20 @@ from ..shell import LabError, wait_for
 
 
 def disable_parts(balancer: Json) -> None:
-    """A member, its pool, a listener, and the load balancer itself."""
+    """A member, its pool and a listener."""
     pool, listener = balancer["pools"][0]["id"], balancer["listeners"][0]["id"]
     member = octavia.call("GET", f"pools/{pool}/members")["members"][0]["id"]
     for path in (
         f"pools/{pool}/members/{member}",
         f"pools/{pool}",
         f"listeners/{listener}",
-        f"loadbalancers/{balancer['id']}",
     ):
         kind = path.split("/")[-2].removesuffix("s")
         _insist("PUT", path, {kind: {"admin_state_up": False}})
+
+
+def disable_balancer(balancer: Json) -> None:
+    _insist("PUT", f"loadbalancers/{balancer['id']}", {"loadbalancer": {"admin_state_up": False}})
 
 
 def delete_member(balancer: Json) -> None:
