@@ -20,15 +20,11 @@ LOG = logging.getLogger(__name__)
 
 # Time for kubelet to make a new mirror for a static pod whose port is not plugged yet.
 _MIRROR_GRACE_SECONDS = 5
-# Time for a pod to leave its slices. An address that stays in one is meant to get the traffic.
-_SLICE_GRACE_SECONDS = 10
 _POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)")
 
 
 class Memberships(Protocol):
-    def may_send_to(self, address: str) -> bool: ...
-
-    def may_wrongly_send_to(self, address: str) -> bool: ...
+    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool: ...
 
 
 class PortRelease:
@@ -86,11 +82,11 @@ class PortRelease:
         """The address's next holder would get the Service's traffic."""
         if self._memberships is None:
             return False
-        since = self._member_since.setdefault(identity, self._clock())
-        is_early = self._clock() - since < _SLICE_GRACE_SECONDS
-        test = self._memberships.may_send_to if is_early else self._memberships.may_wrongly_send_to
-        ports = self._ports.remembered(identity)
-        return any(test(address) for port in ports for _, address in port.addresses)
+        seconds = self._clock() - self._member_since.setdefault(identity, self._clock())
+        addresses = (
+            each for port in self._ports.remembered(identity) for _, each in port.addresses
+        )
+        return any(self._memberships.may_wrongly_send_to(each, seconds) for each in addresses)
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
         """A missing mirror proves nothing. A port that its node has unplugged does."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from k8s_neutron.cloud.namespace_networks import NamespaceNetwork, NamespaceNetworks
+from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_builder import NetworkBuilder
 from k8s_neutron.kube.namespace import Namespace
@@ -17,6 +18,7 @@ LOG = logging.getLogger(__name__)
 _PREFIX = "spare-"  # Of an owner, in place of a namespace's UID.
 _SECONDS_AFTER_REFUSAL = 600
 _SECONDS_RESERVED = 60
+_CONFLICT = 409  # It passes, unlike a quota.
 
 
 def is_spare(owner: str) -> bool:
@@ -92,6 +94,8 @@ class SpareNetworks:
         except Outage:
             raise
         except Problem as problem:
+            if isinstance(problem, CloudError) and problem.status == _CONFLICT:
+                raise
             LOG.warning("A spare network is missing for now: %s", problem)
             self._pause(owner)
             return None

@@ -15,6 +15,7 @@ class Endpoint:
     address: str
     ready: bool = True
     draining: bool = False  # It is terminating, and still serves.
+    names_pod: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,8 @@ def _endpoint(raw: Json) -> Endpoint | None:
         return None
     conditions = raw.get("conditions") or {}
     is_draining = conditions.get("serving") is not False and bool(conditions.get("terminating"))
-    return Endpoint(str(address), conditions.get("ready") is not False, is_draining)
+    names_pod = (raw.get("targetRef") or {}).get("kind") == "Pod"
+    return Endpoint(str(address), conditions.get("ready") is not False, is_draining, names_pod)
 
 
 SLICES_BY_UID = Kind("/apis/discovery.k8s.io/v1/endpointslices", Slice.parse, lambda each: each.uid)

@@ -39,6 +39,8 @@ LOG = logging.getLogger(__name__)
 
 _SWEEP = "sweep"  # A key like a Service's, so that a slow Octavia holds up no other sweep.
 _COALESCING_SECONDS = 0.1
+_SECONDS_TO_LEAVE = 10  # For a departed pod's address, its slices.
+_SECONDS_FOR_A_POD = 600  # If the slice names a pod, its controller or our watch is just late.
 _SWEPT_PER_SECOND = 200
 _SWEPT_AT_ONCE = 20  # Waking a worker costs more than a pass that finds nothing to do.
 
@@ -145,13 +147,11 @@ class Services:
     def request_sweep(self) -> None:
         self._queue.add(_SWEEP, -1)
 
-    def may_send_to(self, address: str) -> bool:
-        return self._is_unknown() or bool(self._fleet.senders_to(address))
-
-    def may_wrongly_send_to(self, address: str) -> bool:
-        """Although it is no endpoint of that Service."""
+    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
+        """For the address of a pod that has gone."""
         senders = self._fleet.senders_to(address)
-        return self._is_unknown() or not all(self._is_endpoint(uid, address) for uid in senders)
+        are_meant = all(self._is_meant(uid, address, seconds_gone) for uid in senders)
+        return self._is_unknown() or not are_meant
 
     def _owners(self) -> set[str]:
         indexes = (self._balancers, self._floating_ips, self._openings)
@@ -165,10 +165,13 @@ class Services:
     def _is_unknown(self) -> bool:
         return not self._balancers.is_listed and not self._may_never_list
 
-    def _is_endpoint(self, uid: str, address: str) -> bool:
+    def _is_meant(self, uid: str, address: str, seconds_gone: float) -> bool:
+        """An address that stays in a slice is meant to get the traffic."""
         service = self._services.cache.get(uid)
         slices = self._slices.of(service.full_name) if service else ()
-        return any(one.address == address for each in slices for one in each.endpoints)
+        endpoints = (one for each in slices for one in each.endpoints if one.address == address)
+        graces = (_SECONDS_FOR_A_POD if each.names_pod else _SECONDS_TO_LEAVE for each in endpoints)
+        return any(seconds_gone >= each for each in graces)
 
     def _list_balancers(self) -> None:
         try:

@@ -2,8 +2,8 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.neutron import Neutron
@@ -46,6 +46,7 @@ class Planner:
         held, samples = Counter(each.owner for each in free), {each.owner: each for each in free}
         plain = self._plain_placements()
         usable = {each.network_id for each in plain.values()}
+        pools.recognise(lambda key: _placement_of(samples.get(key), plain.values()))
         pools.keep_only(lambda key, pool: self._has_use(key, pool, usable))
         users, occupancy = self._census() if pools.network_ids() else ({}, Counter())
         used_by = {key: _namespaces_on_its_like(port, users) for key, port in samples.items()}
@@ -130,6 +131,18 @@ class Planner:
     def _warn(self, uid: str, flaw: str) -> None:
         if namespace := self.namespaces.get(uid):
             self.events.warn(namespace.subject, "FieldNotHonoured", f"{WARM_ANNOTATION} {flaw}")
+
+
+def _placement_of(warm: Port | None, plain: Iterable[Placement]) -> Placement | None:
+    """A pool's key is a digest, so each placement that the port may have come from is tried."""
+    if warm is None:
+        return None
+    for each in (one for one in plain if one.network_id == warm.network_id):
+        guarded = replace(each, group_ids=tuple(sorted(warm.group_ids)))
+        for placement in (each, guarded, replace(guarded, is_isolated=True)):
+            if pool_key(node_of(warm.owner), placement) == warm.owner:
+                return placement
+    return None
 
 
 def _namespaces_on_its_like(warm: Port, users: _Users) -> set[str]:

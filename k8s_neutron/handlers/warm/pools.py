@@ -16,7 +16,8 @@ CLUSTER = "cluster"  # A scope, as are a network's id, a Node's UID and a pool's
 @dataclass
 class Pool:
     network_id: str
-    placement: Placement | None  # Unknown after a start, until a pod or a namespace asks for it.
+    placement: Placement | None  # After a start, until it has been recognised.
+    found: int | None = None  # Its size at the start, which it keeps to until someone asks for it.
     demand: Demand = field(default_factory=Demand)
 
 
@@ -47,16 +48,22 @@ class Pools:
     def note_found(self, key: str, network_id: str, held: int) -> None:
         """At the start. Its size stands for the bursts that are forgotten."""
         with self._lock:
-            self._pools[key] = Pool(network_id, None)
+            self._pools[key] = Pool(network_id, None, found=held)
             self._pools[key].demand.note_burst(held, self._clock())
             self.targets = {**self.targets, key: Target(held, None)}
 
     def note(self, key: str, placement: Placement, pod: str | None = None) -> None:
         with self._lock:
             pool = self._pools.setdefault(key, Pool(placement.network_id, None))
-            pool.placement = placement
+            pool.placement, pool.found = placement, None
             if pod:
                 pool.demand.note_pod(pod, self._clock())
+
+    def recognise(self, placement_of: Callable[[str], Placement | None]) -> None:
+        """So that a pool from before the start can replace a port that it loses."""
+        with self._lock:
+            for key, pool in self._pools.items():
+                pool.placement = pool.placement or placement_of(key)
 
     def keep_only(self, has_use: Callable[[str, Pool], bool]) -> None:
         with self._lock:
@@ -86,7 +93,9 @@ class Pools:
         burst = pool.demand.largest_burst(since=self._clock() - settings.idle_seconds)
         needed = max(burst, survey.asked.get(key, 0))
         size = max(needed, settings.least) if needed or key in survey.in_use else 0
-        size = min(size, settings.most if pool.placement else min(held, settings.most))
+        size = min(size, settings.most)
+        if pool.found is not None:
+            size = min(size, pool.found if pool.placement else held)
         scopes = CLUSTER, pool.network_id, node_of(key), key
         return Wish(key, size, scopes, burst, held, pool.demand.last, is_idle=not needed)
 

@@ -11,6 +11,7 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests.unit.fakes.kube import CLUSTER
 from tests.unit.handlers.policies.world import INGRESS, PolicyWorld, admitting
 from tests.unit.handlers.services.world import LONG, ServiceWorld
+from tests.unit.handlers.warm.test_policies import WarmPolicyWorld
 from tests.unit.handlers.warm.world import WarmWorld
 
 
@@ -151,6 +152,27 @@ class OtherPortsTest(unittest.TestCase):
             mend(world)
             self.assertEqual(2, len(world.offered()))
             self.assertEqual({other["id"]}, {port["id"], other["id"]} & world.offered(), change)
+
+    def test_a_warm_one_is_replaced_although_no_pod_has_come_since_the_start(self):
+        world = WarmPolicyWorld()
+        world.annotate("default", "pods")
+        world.put_policy("db", **admitting("db", "web"))
+        for name in ("web", "db"):
+            world.add_pod(name)
+        world.wait(1)
+
+        def pools():
+            ports = (each for each in world.cloud.ports if "purpose=warm" in each["description"])
+            return sorted(ports, key=lambda each: each["description"])
+
+        before = pools()
+        world.restart()
+        world.run()
+        for port in (before[0], before[-1]):
+            world.cloud.delete("port", port)
+        mend(world)
+        self.assertEqual(2, len({each["description"] for each in before}))
+        self.assertEqual(*([e["description"] for e in each] for each in (before, pools())))
 
     def test_a_nodes_is_enabled_again(self):
         world = ServiceWorld()

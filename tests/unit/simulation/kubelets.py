@@ -30,6 +30,12 @@ class Kubelets:
             if not has_ended(pod):
                 self._plug(uid, pod)
                 self._report(pod, self.sandboxes.get(uid))
+        nodes = {each["metadata"]["uid"] for each in world.objects("nodes")}
+        for path, body in list(world.kube.objects.items()):
+            if any(
+                each["uid"] not in nodes for each in body["metadata"].get("ownerReferences", ())
+            ):
+                world.kube.delete(path)
         for service in world.objects("services"):
             self._list_endpoints(service["metadata"], service["spec"]["selector"])
 
@@ -72,6 +78,8 @@ class Kubelets:
         )
         wanted = endpoint_slice(metadata["name"], addresses, uid=metadata["uid"])
         wanted["metadata"]["namespace"] = metadata["namespace"]
+        for each in wanted["endpoints"]:
+            each["targetRef"] = {"kind": "Pod"}
         present = self._world.find("endpointslices", metadata["name"])
         if present is None or present["endpoints"] != wanted["endpoints"]:
             self._world.put("endpointslices", wanted)

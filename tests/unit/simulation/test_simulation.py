@@ -89,6 +89,7 @@ class RandomMixTest(unittest.TestCase):
                 self.assert_rests(world)
                 users.clear(world)
                 world.settle()
+                self.assert_policies_leave_nothing(world)
 
     def suffer(self, world, seed):
         chance, people, vandals = world.chance, users.Users(world), users.Vandals(world)
@@ -112,6 +113,12 @@ class RandomMixTest(unittest.TestCase):
             process.end(seconds_away=world.seconds_after_crash())
         world.run(40)
         self.assertEqual(writes, world.referee.writes)
+
+    def assert_policies_leave_nothing(self, world):
+        """At any other time, the groups that are needed cannot be told without a compiler."""
+        world.referee.is_guarding = False
+        world.delete_policy("server")
+        world.settle()
 
     def test_faults_in_order(self):
         self.live(each for each in SEEDS if each % 4 == 0)

@@ -8,6 +8,8 @@ from collections import Counter
 
 from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.runtime.outcome import Problem
+from tests.unit.fakes.kube import CLUSTER
+from tests.unit.fakes.neutron import PROJECT
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import service
 from tests.unit.simulation import faults
@@ -48,6 +50,7 @@ class Simulation(PolicyWorld):
             self.create_pod("default", role, node, role)
         self.create_service("default", "server", "server")
         self.settle()
+        self._add_neighbours()
         self.referee.begin()
 
     def restart(self):
@@ -137,10 +140,10 @@ class Simulation(PolicyWorld):
         spec = {"podSelector": {"matchLabels": {"role": selected}}, "ingress": [{"from": [peers]}]}
         self.put_policy(name, namespace, **spec)
 
-    def add_neighbours(self):
+    def _add_neighbours(self):
         """What looks like ours, and is not."""
-        add, cluster = self.cloud.add, "11111111-2222-4333-8444-555555555555"
-        for project, its_cluster in (("our-project", uuid.uuid4()), ("theirs", cluster)):
+        add, cluster = self.cloud.add, CLUSTER
+        for project, its_cluster in ((PROJECT, uuid.uuid4()), ("theirs", cluster)):
 
             def mark(purpose, owner="gone", project=project, its_cluster=its_cluster):
                 text = f"k8s-neutron/1 cluster={its_cluster} purpose={purpose} owner={owner}"

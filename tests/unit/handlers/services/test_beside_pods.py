@@ -50,6 +50,17 @@ class PodsBesideServicesTest(unittest.TestCase):
         self.world.run(LONG)
         self.assertFalse(self.has_port())
 
+    def test_a_slice_that_names_the_pod_is_late_and_holds_its_port_much_longer(self):
+        kube = self.world.kube
+        (path,) = (each for each in kube.objects if "/endpointslices/" in each)
+        named = [each | {"targetRef": {"kind": "Pod"}} for each in kube.objects[path]["endpoints"]]
+        kube.patch(path, {"endpoints": named})
+        kube.delete_pod("pod")
+        self.world.wait(9)
+        self.assertTrue(self.has_port())
+        self.world.wait(2)
+        self.assertFalse(self.has_port())
+
     def test_without_the_role_for_octavia_ports_come_and_go(self):
         def forbid(*_):
             raise CloudError(403, "", "Policy does not allow this.", "Octavia")

@@ -1,0 +1,36 @@
+"""Whose each resource in the cloud is, read from its description."""
+
+from tests.unit.fakes.copies import clone
+from tests.unit.fakes.kube import CLUSTER
+from tests.unit.fakes.neutron import PROJECT
+
+
+def ours(world, kind):
+    return list(filter(_is_ours, _all(world, kind)))
+
+
+def by_owner(world, kind):
+    found = {}
+    for each in ours(world, kind):
+        found.setdefault(each["description"].partition(" owner=")[2], []).append(each)
+    return found
+
+
+def not_ours(world):
+    """Rules and VIP ports belong to their parent."""
+    kinds = sorted(world.cloud.store.keys() - {"security_group_rule"})
+    found = (each for kind in kinds for each in _all(world, kind) if not _is_ours(each))
+    return clone([each for each in found if "-lb-" not in each["name"]])
+
+
+def addresses_of(port):
+    return [each["ip_address"] for each in port["fixed_ips"]]
+
+
+def _all(world, kind):
+    return world.octavia.balancers if kind == "loadbalancer" else world.cloud.all(kind)
+
+
+def _is_ours(resource):
+    is_marked = resource["description"].startswith(f"k8s-neutron/1 cluster={CLUSTER} ")
+    return is_marked and resource["project_id"] == PROJECT

@@ -1,0 +1,97 @@
+"""What the cloud must be like once the faults are over. Each look yields its flaws."""
+
+from k8s_neutron.kube.cluster import CONFIG_MAPS
+from tests.unit.simulation.kubelets import has_ended
+from tests.unit.simulation.ownership import addresses_of, by_owner, ours
+
+_KINDS = ("port", "network", "floatingip", "security_group", "address_group", "loadbalancer")
+
+
+def pods_and_nodes(world):
+    ports = by_owner(world, "port")
+    for pod in (each for each in world.objects("pods") if not has_ended(each)):
+        uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
+        sandbox = world.kubelets.sandboxes.get(uid)
+        found = [(each["id"], sorted(addresses_of(each))) for each in ports.get(uid, ())]
+        if not pod["status"] or found != [(sandbox.port, sorted(sandbox.addresses))]:
+            yield f"the pod {name} runs on {sandbox}, and has {found}"
+    for node in (each["metadata"] for each in world.objects("nodes")):
+        if [each["admin_state_up"] for each in ports.get(node["uid"], ())] != [True]:
+            yield f"the node {node['name']} has no single, enabled port"
+
+
+def queues(world):
+    leader = next((e.controller for e in world.processes if e.lease.allows_writing), None)
+    if leader is None:
+        yield "nobody leads"
+    for name in leader.reconcilers if leader else ():
+        if leader.queues[name].unfinished:
+            yield f"the queue {name} has {list(leader.queues[name]._due)}"
+
+
+def services(world):
+    expected, balancers = {}, by_owner(world, "loadbalancer")
+    for service in world.objects("services"):
+        uid, name = service["metadata"]["uid"], service["metadata"]["name"]
+        endpoints = world.find("endpointslices", name)["endpoints"]
+        members = {(each["addresses"][0], 8080) for each in endpoints}
+        expected[service["spec"]["clusterIPs"][0], "TCP", 80] = members
+        its = balancers.get(uid, ())
+        if len(its) != 1 or not _is_whole(world, its[0]):
+            yield f"{name} has no single, whole load balancer"
+            continue
+        shown = service.get("status", {}).get("loadBalancer", {}).get("ingress", ())
+        owed = [(each["ip"], its[0]["vip_port_id"]) for each in shown]
+        floating = by_owner(world, "floatingip").get(uid, ())
+        has = [(each["floating_ip_address"], each["port_id"]) for each in floating]
+        if owed != has or len(has) != (service["spec"]["type"] == "LoadBalancer"):
+            yield f"{name} shows {owed}, and has {has}"
+    if expected != world.octavia.traffic():
+        yield f"Services lead to {world.octavia.traffic()}, and not to {expected}"
+
+
+def leaks(world):
+    objects = [each for each in world.objects("pods") if not has_ended(each)]
+    objects += [e for kind in ("services", "nodes", "namespaces") for e in world.objects(kind)]
+    needed = {"spare-0", *(each["metadata"]["uid"] for each in objects)}
+    if world.objects("networkpolicies"):
+        needed |= {"group", "set"}
+    for kind in _KINDS:
+        for owner, resources in by_owner(world, kind).items():
+            mark = resources[0]["description"]
+            is_duplicate = len(resources) > 1 and "purpose=warm" not in mark
+            if owner and (is_duplicate or owner.partition("/")[0] not in needed):
+                yield f"leaked: {len(resources)} {kind} {mark}"
+    for port in world.vip_ports():
+        if port["name"][-36:] not in world.octavia.store["loadbalancers"]:
+            yield f"leaked: {port['name']}"
+
+
+def warm_ports(world):
+    maps = (each for path, each in world.kube.objects.items() if path.startswith(CONFIG_MAPS))
+    entries = (key for each in maps for key in each.get("data", ()) if key.startswith("warm."))
+    offered = {each.removeprefix("warm.v1.") for each in entries}
+    warm = {each["id"] for each in ours(world, "port") if "purpose=warm" in each["description"]}
+    if offered != warm:
+        yield f"{offered} are on offer, but {warm} are warm"
+
+
+def routes(world):
+    for port in (each for each in ours(world, "port") if "router-port" in each["description"]):
+        if port["id"] not in world.cloud.attached or not port["admin_state_up"]:
+            yield f"the router's port {port['id']} does not serve"
+    for network in ours(world, "network"):
+        gateways = {e["gateway_ip"] for e in world.cloud.all("subnet", network_id=network["id"])}
+        if not gateways or not gateways <= world.routed_addresses():
+            yield f"{network['name']} is not routed"
+
+
+LOOKS = pods_and_nodes, queues, services, leaks, warm_ports, routes
+
+
+def _is_whole(world, balancer):
+    pools = world.octavia.parts("pools", balancer)
+    parts = [balancer, *world.octavia.parts("listeners", balancer), *pools]
+    parts += [member for each in pools for member in each["members"]]
+    states = {(each["provisioning_status"], each.get("admin_state_up", True)) for each in parts}
+    return states == {("ACTIVE", True)} and balancer["vip_port_id"] in world.cloud.store["port"]
