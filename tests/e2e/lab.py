@@ -12,6 +12,7 @@ from tools.labctl.rest import DIRECT, neutron
 NAMESPACE = "e2e"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
 NO_WARM_PORTS = "[vif_pool]\nports_total_max = 0\n"
+QUICK_SWEEPS = "[controller]\nsweep_interval = 4\n"
 # So pods start both ways, and no test waits for large pools to fill and drain.
 _SMALL_POOLS = "[vif_pool]\nports_pool_max = 1\n[namespace_subnet]\nspare_networks = 0\n"
 WARM_NAME = "k8s-neutron-warm-"

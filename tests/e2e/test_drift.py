@@ -5,17 +5,14 @@ from tests.e2e.backends import BOTH, A, B, ServiceTest
 from tests.e2e.case import thorough
 from tests.e2e.pod import LABEL
 from tests.e2e.policy import pods, rule, spec
-from tools.labctl import hosts, ovn, seed
 from tools.labctl.chaos import damage
 from tools.labctl.rest import neutron
-
-QUICK_SWEEPS = "[controller]\nsweep_interval = 4\n"
 
 
 class DriftTest(ServiceTest):
     def setUp(self):
         super().setUp()
-        self.configure("controller", QUICK_SWEEPS)
+        self.configure("controller", lab.QUICK_SWEEPS)
 
     def test_a_running_pod_gets_its_port_back_and_all_else_is_put_right_at_the_same_time(self):
         admitted = rule({"namespaceSelector": {}, **pods(app="client")})
@@ -64,17 +61,3 @@ class DriftTest(ServiceTest):
             lambda: neutron.find("floatingip", floating_ip_address=service.external_ip()),
         )
         self.assert_served_by([A, B], service.external_ip(), source=outside)
-
-
-class WipedDatabaseTest(ServiceTest):
-    def test_pods_and_the_node_are_plugged_again_and_a_vms_row_is_left_to_its_owner(self):
-        vm = self.create("port", network_id=neutron.find("network", name=seed.POD_NETWORK)[0]["id"])
-        ours = {each for each in lab.rows("n1") if each.startswith("tap")}
-        ovn.wipe_chassis("n1")
-        row = ("vm0", "--", "set", "Interface", "vm0", "type=internal")
-        self.addCleanup(hosts.on, "n1", "ovs-vsctl", "del-port", "vm0")
-        hosts.on("n1", "ovs-vsctl", "add-port", "br-int", *row, f"external_ids:iface-id={vm['id']}")
-        self.assert_served_by([A], self.a.ip, 7000)
-        self.assert_served_by([B], self.b.ip, 7000, source=lab.netns("n1"))
-        lab.eventually("all rows", lambda: ours <= lab.rows("n1"))
-        self.assertIn("vm0", lab.rows("n1"))

@@ -1,3 +1,4 @@
+import re
 import uuid
 from functools import partial
 
@@ -104,9 +105,17 @@ class RestartsTest(LabTest):
         for name in ("controller", "daemon-n1"):
             self.assertIn("Apply etc/kubernetes/rbac.yaml", self.log(name))
 
-    def test_a_new_signing_key_disturbs_no_pod(self):
+    def test_a_rotated_and_a_lost_signing_key_disturb_no_pod(self):
+        self.configure("controller", lab.QUICK_SWEEPS)
         pod = self.pod("pod").ready()
         port, old = pod.port()["id"], pod.annotation()
+        manual = (layout.CHECKOUT / "docs/reliability.md").read_text()
+        rotation = re.search(r"^openssl genpkey[^`]+", manual, re.MULTILINE)[0]
+        done = lab.attempt("ctl", "sh", "-c", rotation, env=layout.environment())
+        self.assertEqual(0, done.returncode, done.stderr)
+        old = lab.eventually(
+            "a new signature", lambda: pod.annotation() != old and pod.annotation()
+        )
         kubectl("delete", "-n", "k8s-neutron", "secret", "k8s-neutron-signing-key")
         self.restart("controller")
         lab.eventually("a new signature", lambda: pod.annotation() != old)

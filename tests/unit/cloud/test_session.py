@@ -80,9 +80,12 @@ class SessionTest(unittest.TestCase):
     def test_an_answer_that_drips_for_ever_ends_by_its_deadline(self):
         for beginning in http.DRIPS:
             url = http.serve(self, partial(http.drip, beginning=beginning))
-            for auth_url, api in ((self.url, "Neutron"), (url, "Keystone")):
-                auth = {**PASSWORD, "auth_url": f"{auth_url}/v3"}
-                session = Session(login.prepare(CloudSettings(auth=auth, endpoint=url, timeout=1)))
+            for auth, api in (
+                ({"auth_type": "none"}, "Neutron"),
+                ({**PASSWORD, "auth_url": f"{url}/v3"}, "Keystone"),
+            ):
+                settings = CloudSettings(auth=auth, endpoint=url, timeout=0.2)
+                session = Session(login.prepare(settings))
                 self.assertRaisesRegex(Outage, f"{api} at", session.neutron, "GET", "ports")
 
     def test_no_write_is_sent_without_leave(self):

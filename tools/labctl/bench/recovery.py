@@ -64,21 +64,23 @@ def _time_repair(probes: Probes, title: str, act: Callable[[], object]) -> None:
     """Until the API shows all that it did before, and a connection through the Service works."""
     step(title)
     wait_for("rest", lambda: not audit.flaws(controllers=["controller"]), 120, 1)
-    before, sweeps = _shape(), _sweeps()
+    shape = partial(_shape, with_warm_ports="warm" in title)  # Pools shrink by themselves too.
+    before, sweeps = shape(), _sweeps()
     wait_for("a sweep", lambda: _sweeps() > sweeps, 120, 0.2)
     time.sleep(1)  # For that of the Services, which follows.
     began = time.monotonic()
     act()
-    wait_for("the damage to show", lambda: _shape() != before, 30)
-    wait_for("the repair", lambda: _shape() == before, 180, 1)
+    wait_for("the damage to show", lambda: shape() != before, 30)
+    wait_for("the repair", lambda: shape() == before, 180, 1)
     shown = time.monotonic()
     wait_for("packets", lambda: probes.last_answered > shown, 180, 0.1)
     print(f"{title}: repaired after {time.monotonic() - began:.0f} s", flush=True)
 
 
-def _shape() -> list[str]:
+def _shape(with_warm_ports: bool) -> list[str]:
     """What is ours, without the ids that a repair changes."""
     ports, found = neutron.find("port"), list[object]()
+    ports = [each for each in ports if with_warm_ports or "-warm-" not in each["name"]]
     found += [(e["name"], len(e["security_groups"])) for e in ports if "-lb-" not in e["name"]]
     found += [sum("-lb-" in each["name"] for each in ports)]
     found += [(e["name"], len(e["security_group_rules"])) for e in neutron.find("security_group")]
