@@ -126,7 +126,7 @@ class Handlers:
             ports=common.pod_ports,
             release=release,
             repair=PortRepair(
-                common.pod_ports, placer, placer.stock, host_map, self._reopen_services
+                common.pod_ports, placer, common.events, host_map, self._reopen_services
             ),
             topology=self.topology,
             placer=placer,

@@ -21,8 +21,8 @@ LOG = logging.getLogger(__name__)
 
 POD, NAMESPACE, NODE, SERVICE = "Pod", "Namespace", "Node", "Service"
 SECONDS_OF_GRACE = 10
-FEWEST_SUSPICIOUS = 10
 
+_FEWEST_SUSPICIOUS = 10
 _SECONDS_IF_IDLE = 600
 _SECONDS_BETWEEN_LOOKS = 3
 _SECONDS_REMEMBERED = 600  # A create that was under way at a deletion shows within this time.
@@ -130,9 +130,8 @@ class Collector:
             missing = ((kind, each) for each in owners if self._kinds[kind].cache.get(each) is None)
             keys = [each for each in missing if each not in self._seen_deleted]
             orphans |= {each: known.get(each) or _Orphan(now) for each in keys}
-            if len(keys) >= FEWEST_SUSPICIOUS and 100 * len(keys) > self._most_percent * len(
-                owners
-            ):
+            most = len(owners) * self._most_percent / 100
+            if len(keys) >= _FEWEST_SUSPICIOUS and len(keys) > most:
                 causes.append(f"{len(keys)} of {len(owners)} {kind}s")
         self._orphans = orphans
         news = [orphans[each] for each in orphans.keys() - known.keys()]

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from k8s_neutron.cloud.pod_ports import PodPorts
 from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.config.settings import HostMap
+from k8s_neutron.handlers import port_choice
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import PortRelease
-from k8s_neutron.handlers.port_repair import PortLost, PortRepair, is_as_announced
+from k8s_neutron.handlers.port_repair import PortRepair
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.kube.cache import Cache
@@ -126,28 +127,16 @@ class PodHandler:
         if len(ports) > 1 and not self._is_current(pod):
             return Wait("an earlier pass may have chosen among the pod's ports")
 
-        port = _choose(ports, announced, pod)
+        chosen = port_choice.choose(ports, announced, pod)
         if announced and self.key.is_outdated(pod):
             announced = None  # A key may have been replaced because it has leaked.
-        if announced and port and port.id == announced.port and not pod.terminating:
-            port = self.repair.undo_edits(pod, port, announced)
-        if self.gate:
-            self.gate.note(pod.identity, port)
-        if announced and port is None and not pod.terminating:
-            if isinstance(restored := self._restore(pod, announced), Wait):
-                return restored
-            port = restored or (None if pod.addresses else _choose(ports, None, pod))
-            if self.gate:
+        port = self._mended(pod, chosen, announced)
+        if port is None and not (pod.addresses or pod.terminating):
+            port = port_choice.choose(ports, None, pod) or self._get_port(pod)
+            if isinstance(port, Port) and self.gate:
                 self.gate.note(pod.identity, port)
-        elif pod.addresses and not pod.terminating:
-            self._warn_unless_connected(pod, port, announced)
-        if port is None:
-            if pod.addresses or pod.terminating:
-                return None
-            made = self._get_port(pod)
-            if isinstance(made, Wait):
-                return made
-            port = made
+        if not isinstance(port, Port):
+            return port
         interface = self._describe(pod, port, announced)
         if isinstance(interface, Wait):
             return interface
@@ -164,7 +153,7 @@ class PodHandler:
                 self.ports.delete(duplicate)
         if self.ports.promised(pod.identity) or self.ports.lacks_tags(port):
             self.wake_for_labels(pod.identity)
-        elif interface == announced and _is_sound(pod, port, interface):
+        elif interface == announced and port_choice.is_sound(pod, port, interface):
             self._rested[pod.identity] = pod, port, key_id
         return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
 
@@ -194,47 +183,34 @@ class PodHandler:
             self._note_new(pod, port, guards)
         return port
 
-    def _restore(self, pod: Pod, announced: Interface) -> Port | Wait | None:
+    def _mended(
+        self, pod: Pod, port: Port | None, announced: Interface | None
+    ) -> Port | Wait | None:
         """Even if the pod reports no address yet: its sandbox may have one."""
+        owed = None if pod.terminating else announced
+        if owed and port and port.id == owed.port:
+            port = self.repair.undo_edits(pod, port, owed)
+        if self.gate:
+            self.gate.note(pod.identity, port)
+        if owed and port is None:
+            return self._restore(pod, owed)
+        if not pod.terminating:
+            self.repair.warn_if_foreign(pod, port)
+        return port
+
+    def _restore(self, pod: Pod, announced: Interface) -> Port | Wait | None:
         if not self._is_current(pod):
             return Wait("the port may have gone with its pod, which the watch has yet to tell")
         guards = self.gate.groups_for(pod) if self.gate else None
         if isinstance(guards, Wait):
             return guards
-        try:
-            port = self.repair.restore(pod, announced, guards)
-        except PortLost as cause:
-            if pod.addresses:
-                said = f"Its Neutron port has been deleted, and cannot be made again. {cause}"
-                self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
-            return None
-        self._note_new(pod, port, guards)
-        said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
-        self.events.warn(pod.subject, "PortRestored", said)
+        if port := self.repair.restore(pod, announced, guards):
+            self._note_new(pod, port, guards)
         return port
 
     def _note_new(self, pod: Pod, port: Port, guards: Grouping | None) -> None:
         if self.gate:
             self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
-
-    def _warn_unless_connected(
-        self, pod: Pod, port: Port | None, announced: Interface | None
-    ) -> None:
-        if (
-            port
-            and announced
-            and port.id == announced.port
-            and not is_as_announced(port, announced)
-        ):
-            said = "Someone has changed its port's address or MAC, which cannot be put back."
-            self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
-        elif port is None or not _runs_on(pod, port):
-            cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
-            fix = f"Check its node's CNI files. {_replacing(pod)}"
-            self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
-        elif not port.is_enabled:  # That is how a cloud's administrator cuts off a VM, too.
-            fix = f"If that was not meant: openstack port set --enable {port.id}"
-            self.events.warn(pod.subject, "PortDisabled", f"Someone has disabled its port. {fix}")
 
     def _warn_of_host_ports(self, pod: Pod) -> None:
         if pod.has_host_ports and self.topology.now.nodes is None:
@@ -276,35 +252,5 @@ class PodHandler:
         return live is not None and Pod.parse(live) == pod
 
 
-def _replacing(pod: Pod) -> str:
-    fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"
-    return f"{fix}, so that its replacement gets a port."
-
-
 def is_newcomer(pod: Pod) -> bool:
     return pod.needs_port and not (pod.annotation or pod.addresses or pod.terminating)
-
-
-def _runs_on(pod: Pod, port: Port) -> bool:
-    return any(address in pod.addresses for _, address in port.addresses)
-
-
-def _is_sound(pod: Pod, port: Port, interface: Interface) -> bool:
-    is_live = port.is_enabled and not interface.awaits_report
-    return is_live and _runs_on(pod, port) and is_as_announced(port, interface)
-
-
-def _choose(ports: tuple[Port, ...], announced: Interface | None, pod: Pod) -> Port | None:
-    """The port that the pod runs on, or else was promised, or else the oldest.
-
-    After a promise, one with another MAC will not do: the sandbox may exist already.
-    """
-    if announced:
-        ports = tuple(
-            e for e in ports if _runs_on(pod, e) or announced.port == e.id or announced.mac == e.mac
-        )
-
-    def claim(port: Port) -> tuple[bool, bool, bool]:
-        return _runs_on(pod, port), announced is not None and port.id == announced.port, port.active
-
-    return max(ports, key=claim, default=None)

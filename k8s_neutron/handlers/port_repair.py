@@ -1,18 +1,17 @@
-"""Gives a pod back what its annotation promises, after someone has deleted or changed its port."""
+"""Gives a pod back what its annotation promises, or tells it why that cannot be done."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from ipaddress import ip_interface
 
 from k8s_neutron.cloud.pod_ports import PodPorts
 from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.settings import HostMap
+from k8s_neutron.handlers import port_choice
 from k8s_neutron.handlers.placement import Placer
-from k8s_neutron.handlers.warm.stock import Stock
+from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
@@ -20,66 +19,78 @@ LOG = logging.getLogger(__name__)
 _CONFLICTS = (400, 404, 409)
 
 
-class PortLost(Problem):
+class _UnavailableError(Exception):
     """No retry will help, until something else has changed."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__("PortLost", cause)
 
 
 @dataclass
 class PortRepair:
     ports: PodPorts
     placer: Placer
-    stock: Stock | None
+    events: Events
     host_map: HostMap
     on_restored: Callable[[], object]
 
-    def restore(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port:
+    def restore(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | None:
         """With the same addresses and MAC, so that nothing changes inside the pod."""
-        addresses = _addresses(announced)
-        placement = self.placer.placement_at(pod, addresses, guards)
-        if placement is None:
-            raise PortLost(f"No subnet that it may use has {addresses[0]} any more.")
-        for address in addresses:
-            holder = self.ports.holder_of(placement.network_id, address)
-            if holder and not (self.stock and self.stock.evict(holder)):
-                raise PortLost(f"The port {holder} has {address} now.")
-        placement = replace(placement, addresses=addresses, mac=announced.mac)
-        host = self.host_map.host_of(str(pod.node))
         try:
-            port = self.ports.create(pod.identity, pod.full_name, host, placement)
-        except CloudError as error:
-            if error.status in _CONFLICTS:
-                raise PortLost(str(error)) from None
-            raise
+            port = self._create(pod, announced, guards)
+        except _UnavailableError as cause:
+            if pod.addresses:
+                said = f"Its Neutron port has been deleted, and cannot be made again. {cause}"
+                self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+            return None
         LOG.warning("%s had lost its port, and gets %s in its place", pod.full_name, port.id)
+        said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
+        self.events.warn(pod.subject, "PortRestored", said)
         self.on_restored()
         return port
 
     def undo_edits(self, pod: Pod, port: Port, announced: Interface) -> Port:
         """A port that is ACTIVE on another host than ours shows a change of host_map."""
-        host, addresses = self.host_map.host_of(str(pod.node)), _addresses(announced)
+        host = self.host_map.host_of(str(pod.node))
         if pod.addresses and port.binding.host != host and not port.active:
             port = self.ports.bind(port, host)
-        if _has_all(port, addresses):
-            return port
-        try:
-            port = self.ports.change(port, fixed_ips=[{"ip_address": each} for each in addresses])
-        except CloudError as error:
-            if error.status not in _CONFLICTS:
-                raise
-            LOG.warning("%s cannot have its address back: %s", pod.full_name, error)
+        if not port_choice.has_addresses(port, announced):
+            asked = [{"ip_address": each} for each in port_choice.addresses_of(announced)]
+            try:
+                port = self.ports.change(port, fixed_ips=asked)
+            except CloudError as error:
+                if error.status not in _CONFLICTS:
+                    raise
+        if not port_choice.is_as_announced(port, announced):
+            said = "Someone has changed its port's address or MAC, which cannot be put back."
+            self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+        elif not port.is_enabled:  # That is how a cloud's administrator cuts off a VM, too.
+            fix = f"If that was not meant: openstack port set --enable {port.id}"
+            self.events.warn(pod.subject, "PortDisabled", f"Someone has disabled its port. {fix}")
         return port
 
+    def warn_if_foreign(self, pod: Pod, port: Port | None) -> None:
+        if pod.addresses and not (port and port_choice.runs_on(pod, port)):
+            cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
+            fix = f"Check its node's CNI files. {_replacing(pod)}"
+            self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
 
-def is_as_announced(port: Port, announced: Interface) -> bool:
-    return port.mac == announced.mac and _has_all(port, _addresses(announced))
+    def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port:
+        addresses, stock = port_choice.addresses_of(announced), self.placer.stock
+        placement = self.placer.placement_at(pod, addresses, guards)
+        if placement is None:
+            raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
+        for address in addresses:
+            holder = self.ports.holder_of(placement.network_id, address)
+            if holder and not (stock and stock.evict(holder)):
+                raise _UnavailableError(f"The port {holder} has {address} now.")
+        placement = replace(placement, addresses=addresses, mac=announced.mac)
+        host = self.host_map.host_of(str(pod.node))
+        try:
+            return self.ports.create(pod.identity, pod.full_name, host, placement)
+        except CloudError as error:
+            if error.status in _CONFLICTS:
+                raise _UnavailableError(error) from None
+            raise
 
 
-def _has_all(port: Port, addresses: tuple[str, ...]) -> bool:
-    return set(addresses) <= {address for _, address in port.addresses}
-
-
-def _addresses(interface: Interface) -> tuple[str, ...]:
-    return tuple(str(ip_interface(each).ip) for each in interface.addresses)
+def _replacing(pod: Pod) -> str:
+    fix = "Move its manifest away and back" if pod.static_uid else "Delete the pod"
+    return f"{fix}, so that its replacement gets a port."

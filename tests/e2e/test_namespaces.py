@@ -63,6 +63,7 @@ class NamespacesTest(LabTest):
             inside = ("nsenter", f"--net={pod.netns}")
             self.assertEqual("ok", hosts.on(pod.node, *inside, *ask, f"{layout.API_SERVER}/readyz"))
 
+    @thorough
     def test_a_namespace_that_outgrows_its_subnets_gets_more(self):
         for pool in neutron.find("subnetpool"):
             self.change(
@@ -120,6 +121,7 @@ class NamespacesTest(LabTest):
         kubectl("delete", "namespace", "--wait=false", *names)
         lab.eventually("the cloud to be as it was", lambda: census() == before, 300, 3)
 
+    @thorough
     def test_a_network_is_finished_although_neutron_and_the_controller_die_attaching_it(self):
         pod = self.pod("pod", namespace=self.namespace("crash").name)
         halfway = {"name": "k8s-neutron-router-pending", "device_id": lab.router()["id"]}

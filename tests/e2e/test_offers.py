@@ -3,7 +3,7 @@
 from ipaddress import ip_address, ip_network
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import PROBED, SERVE
 from tools.labctl import hosts, seed
 from tools.labctl.rest import neutron
@@ -23,6 +23,7 @@ class OffersTest(LabTest):
         self.assertIn(ip_address(address), ip_network("fd00:10::/64"))
         self.assertEqual([], namespace.networks())
 
+    @thorough
     def test_another_projects_subnet_keeps_its_own_router_in_the_shared_mode(self):
         network = self.create("network", "demo", name=self.unique("theirs"))
         fields = {"ip_version": 4, "cidr": "10.81.0.0/24", "enable_dhcp": False}

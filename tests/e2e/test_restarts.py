@@ -44,6 +44,7 @@ class RestartsTest(LabTest):
         for name in OURS:
             self.assertEqual(1, self.log(name).count("Stopped"), "one clean stop")
 
+    @thorough
     def test_the_first_sweep_collects_the_port_of_a_pod_deleted_meanwhile(self):
         pod = self.pod("pod").ready()
         pod.port()
@@ -53,6 +54,7 @@ class RestartsTest(LabTest):
         lab.start("controller")
         lab.eventually("the sweep", lambda: not pod.ports(), 30)
 
+    @thorough
     def test_the_timed_sweep_collects_ours_and_nothing_else(self):
         self.configure("controller", "[controller]\nsweep_interval = 1\n")
         pod = self.pod("pod").ready()

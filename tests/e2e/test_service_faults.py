@@ -35,6 +35,7 @@ class ServiceFaultsTest(ServiceTest):
         self.assert_served_by([B], address, source=outside)
         self.assertNotEqual(old["id"], service.balancer()["id"])
 
+    @thorough
     def test_a_leaked_vip_port_is_recovered_and_another_port_is_named(self):
         (subnet,) = neutron.find("subnet", cidr="10.96.0.0/15", project_id=self.project)
 
@@ -52,6 +53,7 @@ class ServiceFaultsTest(ServiceTest):
         neutron.call("DELETE", f"ports/{theirs['id']}")
         self.assert_served_by([A, B], taken.ip)
 
+    @thorough
     def test_after_a_crash_and_an_outage_a_namesake_gets_the_address_and_nothing_is_left(self):
         doomed = self.pod("doomed", labels={"k8s-neutron-e2e": "", "name": "doomed"}).ready()
         old = self.service("web", selector={"name": "doomed"}, type="LoadBalancer")
