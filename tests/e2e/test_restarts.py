@@ -3,7 +3,7 @@ import uuid
 from functools import partial
 
 from tests.e2e import lab, traffic
-from tests.e2e.case import OURS, LabTest
+from tests.e2e.case import OURS, LabTest, thorough
 from tools.labctl import cgroups, hosts, layout, process, seed, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
