@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from k8s_neutron.kube import cluster, gc_map
@@ -41,6 +42,7 @@ class _Kind:
 class _Orphan:
     since: float
     is_held: bool = False
+    idle_since: float | None = None
 
 
 class Collector:
@@ -65,6 +67,7 @@ class Collector:
         self._exchanging = threading.Lock()
         self._exchanged_at = self._troubled_at = float("-inf")
         self._verdicts = gc_map.Verdicts()
+        self._once_held: set[str] = set()  # At the last exchange.
         self._may_use_map = True
 
     def guard(self, kind: str, cache: Cache[Any], owners: Callable[[], Iterable[str]]) -> None:
@@ -85,15 +88,16 @@ class Collector:
                 self._review()
             if (orphan := self._orphans.get((kind, owner))) is None:
                 return None if self._kinds[kind].cache.get(owner) is None else Wait("it is back")
-        age = self._clock() - orphan.since
+        now = self._clock()
+        age, orphan.idle_since = now - orphan.since, (orphan.idle_since or now) if is_idle else None
         if age < SECONDS_OF_GRACE:
             return Wait("its object may be new", SECONDS_OF_GRACE - age, polls=False)
         if any(each.cache.trouble for each in self._kinds.values()):
-            self._troubled_at = self._clock()
-        if self._clock() - self._troubled_at < SECONDS_OF_GRACE:
+            self._troubled_at = now
+        if now - self._troubled_at < SECONDS_OF_GRACE:
             return Wait("a list that is yet to come may show that much more is missing", 2)
         verdicts = self._exchange_verdicts()
-        if owner in verdicts.consented or (is_idle and age >= _SECONDS_IF_IDLE):
+        if owner in verdicts.consented or now - (orphan.idle_since or now) >= _SECONDS_IF_IDLE:
             orphan.is_held = False
         elif orphan.is_held or owner in verdicts.held:
             self._hold(orphan)
@@ -105,6 +109,10 @@ class Collector:
         """After a listing."""
         with self._lock:
             self._review()
+
+    def store_halt(self) -> None:
+        """Also once there is no orphan, so that objects which have come back are let go."""
+        self._exchange_verdicts()
 
     def require_same_cluster(self) -> None:
         """A kubeconfig may be replaced at any time."""
@@ -161,15 +169,21 @@ class Collector:
         uid = next((each.uid for each in known.values() if each.name == cluster.NAMESPACE), "")
         return Subject("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
 
+    def _is_alive(self, owner: str) -> bool:
+        return any(each.cache.get(owner) for each in self._kinds.values())
+
     def _exchange_verdicts(self) -> gc_map.Verdicts:
         """New pods soon make the share of orphans small, so the next leader could not tell."""
         with self._exchanging:
             if self._clock() - self._exchanged_at >= _SECONDS_BETWEEN_LOOKS:
                 try:
-                    self._verdicts = stored = gc_map.read(self._kube)
+                    stored = gc_map.read(self._kube)
                     held = {key[1] for key, each in self._orphans.copy().items() if each.is_held}
-                    if not held <= stored.held:
-                        gc_map.write(self._kube, gc_map.HELD, held | stored.held)
+                    # Those that we have not met may be of a kind that is not listed yet.
+                    unmet = filterfalse(self._is_alive, stored.held - self._once_held)
+                    if (wanted := held.union(unmet)) != stored.held:
+                        gc_map.write(self._kube, gc_map.HELD, wanted)
+                    self._verdicts, self._once_held = stored._replace(held=frozenset(wanted)), held
                     self._may_use_map = True
                 except KubeError as error:
                     if error.status not in (403, 413, 422):  # No right to it, or no room in it.

@@ -155,11 +155,12 @@ class Controller:
 
     def sweep(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
-        self._common.collector.require_same_cluster()
+        collector = self._common.collector
+        collector.require_same_cluster()
         if self._services:
             self._services.doubt_some()
         policies = [self.policies.sweep] if self.policies else []
-        try_all([self._topology.refresh, *policies, self._list_cloud])
+        try_all([self._topology.refresh, *policies, self._list_cloud, collector.store_halt])
 
     def leftovers(self) -> tuple[list[Leftover], Problem | None]:
         """For an observer, with what has kept those of Services from being listed.

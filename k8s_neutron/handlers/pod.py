@@ -128,9 +128,12 @@ class PodHandler:
             return Wait("an earlier pass may have chosen among the pod's ports")
 
         chosen = port_choice.choose(ports, announced, pod)
+        owed = announced
         if announced and self.key.is_outdated(pod):
-            announced = None  # A key may have been replaced because it has leaked.
-        port = self._mended(pod, chosen, announced)
+            # A key may have been replaced because it has leaked, so kubelet has to agree.
+            is_vouched = set(port_choice.addresses_of(announced)) == set(pod.addresses)
+            announced, owed = None, announced if is_vouched else None
+        port = self._mended(pod, chosen, None if pod.terminating else owed)
         if port is None and not (pod.addresses or pod.terminating):
             port = port_choice.choose(ports, None, pod) or self._get_port(pod)
             if isinstance(port, Port) and self.gate:
@@ -183,11 +186,8 @@ class PodHandler:
             self._note_new(pod, port, guards)
         return port
 
-    def _mended(
-        self, pod: Pod, port: Port | None, announced: Interface | None
-    ) -> Port | Wait | None:
+    def _mended(self, pod: Pod, port: Port | None, owed: Interface | None) -> Port | Wait | None:
         """Even if the pod reports no address yet: its sandbox may have one."""
-        owed = None if pod.terminating else announced
         if owed and port and port.id == owed.port:
             port = self.repair.undo_edits(pod, port, owed)
         if self.gate:
@@ -204,7 +204,7 @@ class PodHandler:
         guards = self.gate.groups_for(pod) if self.gate else None
         if isinstance(guards, Wait):
             return guards
-        if port := self.repair.restore(pod, announced, guards):
+        if isinstance(port := self.repair.restore(pod, announced, guards), Port):
             self._note_new(pod, port, guards)
         return port
 

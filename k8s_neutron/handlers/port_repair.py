@@ -12,6 +12,7 @@ from k8s_neutron.handlers import port_choice
 from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime.outcome import Wait
 from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
@@ -31,7 +32,9 @@ class PortRepair:
     host_map: HostMap
     on_restored: Callable[[], object]
 
-    def restore(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | None:
+    def restore(
+        self, pod: Pod, announced: Interface, guards: Grouping | None
+    ) -> Port | Wait | None:
         """With the same addresses and MAC, so that nothing changes inside the pod."""
         try:
             port = self._create(pod, announced, guards)
@@ -40,6 +43,8 @@ class PortRepair:
                 said = f"Its Neutron port has been deleted, and cannot be made again. {cause}"
                 self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
             return None
+        if isinstance(port, Wait):
+            return port
         LOG.warning("%s had lost its port, and gets %s in its place", pod.full_name, port.id)
         said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
         self.events.warn(pod.subject, "PortRestored", said)
@@ -72,14 +77,16 @@ class PortRepair:
             fix = f"Check its node's CNI files. {_replacing(pod)}"
             self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
 
-    def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port:
+    def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | Wait:
         addresses, stock = port_choice.addresses_of(announced), self.placer.stock
         placement = self.placer.placement_at(pod, addresses, guards)
         if placement is None:
             raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
         for address in addresses:
             holder = self.ports.holder_of(placement.network_id, address)
-            if holder and not (stock and stock.evict(holder)):
+            if holder and stock and stock.evict(holder):
+                return Wait("a warm port has the address, and is about to go", 2)
+            if holder:
                 raise _UnavailableError(f"The port {holder} has {address} now.")
         placement = replace(placement, addresses=addresses, mac=announced.mac)
         host = self.host_map.host_of(str(pod.node))

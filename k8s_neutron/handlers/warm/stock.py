@@ -98,15 +98,15 @@ class Stock:
         return bool(held)
 
     def evict(self, port_id: str) -> bool:
-        """Deletes a port whose address a pod needs back. False unless it was on offer."""
+        """For a port whose address a pod needs back. Tells whether it is on its way out."""
         for port in self.warm.remembered(port_id):
             if node := self.nodes.get(node_of(port.owner)):
                 with self.shelves.lock(node.uid):
-                    is_ours = self.shelves.take_one(node, [port_id])
-                if is_ours:
-                    self.warm.delete(port_id)
-                    self.replan(False)
-                    return True
+                    if self.shelves.take_one(node, [port_id]):
+                        self.write_off(port, None)
+                        self.replan(False)
+            is_written_off = self.pod_ports.promised(_STRAY + port_id) is not None
+            return is_written_off or not self.pod_ports.is_promised(port_id)
         return False
 
     def holders(self, ports: Sequence[Port]) -> dict[str, Pod]:

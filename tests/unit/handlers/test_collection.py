@@ -119,9 +119,10 @@ class CollectionTest(unittest.TestCase):
         world.octavia.before_request = down
         self.assertEqual(12, sum(each.kind == "port" for each in world.leftovers()))
 
-    def test_a_held_port_that_its_node_has_unplugged_goes_in_the_end(self):
+    def test_a_held_port_that_its_node_has_unplugged_goes_ten_minutes_later(self):
         world = Crowd()
         world.lose()
+        world.wait(11)
         world.port("p5")["status"] = "DOWN"
         world.wait(9)
         self.assertEqual((12, 1, 1), world.left())
@@ -136,11 +137,11 @@ class CollectionTest(unittest.TestCase):
         world.wait(1)
         for path in objects.keys() - world.kube.objects.keys():
             world.kube.put(path, objects[path])
-        world.run()
-        world.wait(1)
+        world.wait(2)
         self.assertEqual(ports, [world.port(name)["id"] for name in NAMES])
         self.assertEqual(writes, world.octavia_writes())
         self.assertEqual(0, world.controller._common.collector.held)
+        self.assertEqual(set(), gc_map.read(world.kube).held)
 
     def test_the_option_turns_the_halt_off(self):
         world = Crowd()

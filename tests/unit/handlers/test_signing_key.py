@@ -61,6 +61,18 @@ class SigningKeyTest(unittest.TestCase):
         world.sweep()
         self.assertEqual(genuine, world.interface("web"))
 
+    def test_a_port_that_is_deleted_during_a_rotation_comes_back(self):
+        world = self.world
+        world.start("web")
+        world.report_address("web")
+        world.idle(1)
+        before = world.interface("web")
+        world.cloud.delete("port", world.cloud.store["port"][before["port"]])
+        self.kube.put(SECRET, World().kube.objects[SECRET])
+        world.idle(1)
+        (port,) = world.cloud.all("port", name="default/web")
+        self.assertEqual(before | {"port": port["id"]}, world.interface("web"))
+
     def test_a_key_that_someone_publishes_is_withdrawn(self):
         self.world.sweep()
         ours = self.published()

@@ -1,4 +1,4 @@
-"""Creates, changes and deletes pods, Services, policies and namespaces, about one a second."""
+"""Creates, changes and deletes pods, Services, policies and namespaces, at random."""
 
 import contextlib
 import itertools
