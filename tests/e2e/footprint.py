@@ -64,7 +64,10 @@ def _whole():
 def take():
     def look():
         earlier, now = Counter(_on_nodes()), _whole()
-        is_settled = not any(each.startswith("stray ") for each in now)
+        # A row goes a moment after its device.
+        taps = (each for each in now if each.startswith("rows ") and " tap" in each)
+        is_whole = all(each.replace("rows", "devices", 1) in now for each in taps)
+        is_settled = is_whole and not any(each.startswith("stray ") for each in now)
         return now if is_settled and earlier == Counter(_on_nodes()) and earlier <= now else None
 
     lab.await_rest()
