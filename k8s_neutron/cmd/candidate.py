@@ -1,5 +1,6 @@
 """A process that is to be a controller once it has the Lease: the service, or k8s-neutron gc."""
 
+import logging
 import time
 from functools import partial
 
@@ -20,6 +21,8 @@ from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.seat import Seat
 from k8s_neutron.runtime.service import Service
+
+LOG = logging.getLogger(__name__)
 
 # Unlike the monotonic one, it runs on while the machine is suspended.
 _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
@@ -51,3 +54,5 @@ class Candidate:
         service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.
         if Leadership(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
             service.patiently(self.build).start(service)
+            if refusal := self.lease.refusal:  # Only now, since a start that fails says enough.
+                LOG.warning("%s Until that is done, run just one controller.", refusal)

@@ -3,7 +3,6 @@
 Each side measures time by its own clock, from when it saw the Lease change, so clocks may differ.
 """
 
-import logging
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -11,8 +10,6 @@ from datetime import UTC, datetime
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.cluster import NAMESPACE
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
-
-LOG = logging.getLogger(__name__)
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 NAME = "k8s-neutron-controller"
@@ -39,7 +36,7 @@ class Lease:
         self._lock = threading.Lock()
         self._term: int | None = None  # The Lease's count of transitions when we took it.
         self._writes_until = float("-inf")
-        self._is_forbidden = False
+        self.refusal: Problem | None = None  # For which it has been done without.
         self._is_over = False
         self._unchanged: tuple[str, float] | None = None  # Its version, and since when.
         self.holder = ""  # The last one seen.
@@ -47,7 +44,7 @@ class Lease:
     @property
     def is_ours(self) -> bool:
         """From the taking on, also while it cannot be renewed."""
-        return self._term is not None or self._is_forbidden
+        return self._term is not None or self.refusal is not None
 
     @property
     def pause(self) -> float:
@@ -100,7 +97,7 @@ class Lease:
             if not is_kept and (found or not self.allows_writing):
                 raise self._deposed(holder)
             term, news = self._term, {}
-        elif self._is_forbidden and holder not in ("", self._identity):
+        elif self.refusal and holder not in ("", self._identity):
             raise self._deposed(holder)
         elif self._is_free(found, holder):
             term, news = term + bool(found), {"acquireTime": _now()}
@@ -142,9 +139,7 @@ class Lease:
         """An earlier release's rbac.yaml does not grant it."""
         if self._is_guest:
             return
-        if not self._is_forbidden:
-            LOG.warning("%s Until that is done, run just one controller.", refusal)
-        self._is_forbidden, self._writes_until = True, float("inf")
+        self.refusal, self._writes_until = refusal, float("inf")
 
     def _read(self) -> Json | None:
         found = find(self._kube, f"{LEASES}/{NAME}")

@@ -106,6 +106,7 @@ class RestartsTest(LabTest):
         self.assert_reaches(self.pod("a").ready(), self.pod("b", "n2").ready().ip)
         for name in ("controller", "daemon-n1"):
             self.assertIn("Apply etc/kubernetes/rbac.yaml", self.log(name))
+        self.assertIn("run just one controller", self.log("controller"))
 
     def test_a_rotated_and_a_lost_signing_key_disturb_no_pod(self):
         self.configure("controller", lab.QUICK_SWEEPS)

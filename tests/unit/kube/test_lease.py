@@ -78,8 +78,8 @@ class LeaseTest(unittest.TestCase):
     def test_only_one_that_has_never_seen_it_does_without_the_right_to_it(self):
         self.kube.before_request = raising(KubeError(403, "forbidden"))
         self.assertRaises(KubeError, self.second.tend)
-        with self.assertLogs(level="WARNING"):
-            (alone := self.lease("alone")).tend()
+        (alone := self.lease("alone")).tend()
+        self.assertEqual("forbidden", str(alone.refusal))
         self.clock.now += 1000
         alone.require()
         self.kube.before_request = lambda *_: None
