@@ -5,7 +5,7 @@ from tools.labctl.chaos.faults import OURS
 
 class ChaosTest(LabTest):
     def test_a_short_run_leaves_no_flaw(self):
-        """What Neutron and Octavia make of their own crashes can take minutes to mend."""
-        report = chaos.run(seed=1, count=6, targets=[*OURS, "apiserver", "keystone", "northd"])
+        """Without the APIs: OpenStack and Kubernetes can take minutes to get over their faults."""
+        report = chaos.run(seed=1, count=6, targets=[*OURS, "northd", "kubelet-n2"])
         self.assertEqual([], report.flaws, report)
         self.assertGreater(report.figures["allowed connections"], 50)
