@@ -186,5 +186,8 @@ def await_rest():
 
 
 def controller_writes():
-    name = "k8s_neutron_api_requests_total"
-    return metric("ctl", name) - metric("ctl", name, 'method="GET"')
+    """But for those of its Lease."""
+    lines = http("ctl", 9654, "/metrics")[1].splitlines()
+    requests = (each for each in lines if each.startswith("k8s_neutron_api_requests_total{"))
+    writes = (e for e in requests if 'method="GET"' not in e and 'api="lease"' not in e)
+    return sum(float(each.split()[-1]) for each in writes)
