@@ -143,6 +143,11 @@ class CloudContract:
             404, "", self.octavia.send, "DELETE", f"pools/{pool.id}/members/{NOBODY}"
         )
 
+        other = {"address": "192.168.80.21", "protocol_port": 8080, "subnet_id": subnet["id"]}
+        self.octavia.send("PUT", f"pools/{pool.id}/members", {"members": [other]})
+        self.assertIn(other["address"], balancers.read_parts(made).addresses)
+        self.eventually(lambda: at_rest_with(lambda found: len(found) == 1))
+
         balancers.delete(made)
         self.eventually(lambda: not balancers.find(owner))
         self.assertIsNone(self.octavia.balancer(made.id))

@@ -45,9 +45,7 @@ class FakeOctavia:
         return {
             (vip, listener["protocol"], listener["protocol_port"]): {
                 (member["address"], member["protocol_port"])
-                for member in self.store["pools"]
-                .get(listener["default_pool_id"], {})
-                .get("members", ())
+                for member in _in_force(self.store["pools"].get(listener["default_pool_id"]))
                 if (":" in member["address"]) == (":" in vip)
             }
             for balancer in self.balancers
@@ -115,18 +113,26 @@ class FakeOctavia:
         elif method == "DELETE":
             self._begin(balancer, lambda: self._remove_part(kind, found))
         elif rest[1:]:
-            members = [
-                {**e, "id": str(uuid.uuid4()), "provisioning_status": "ACTIVE"}
-                for e in body["members"]
-            ]
-            self._begin(balancer, lambda: self._set_members(found, members))
+            self._begin_batch(balancer, found, body["members"])
         else:
             self._begin(balancer, lambda: found.update(body[kind[:-1]]))
         return {}
 
-    def _set_members(self, pool, members):
+    def _begin_batch(self, balancer, pool, asked):
+        """New members show at once, and are pending."""
+
+        def finish():
+            activate()
+            pool["members"] = members
+
+        self._begin(balancer, finish)
         old = {(each["address"], each["protocol_port"]): each for each in pool["members"]}
-        pool["members"] = [old.get((e["address"], e["protocol_port"]), e) for e in members]
+        members = [
+            old.get((each["address"], each["protocol_port"])) or {**each, "id": str(uuid.uuid4())}
+            for each in asked
+        ]
+        new = [each for each in members if each not in pool["members"]]
+        pool["members"], activate = [*pool["members"], *new], _activating(new)
 
     def _require(self, kind, key):
         if key not in self.store[kind]:
@@ -215,6 +221,13 @@ def _activating(parts):
     for each in parts:
         each["provisioning_status"] = "PENDING_CREATE"
     return lambda: [each.update(provisioning_status="ACTIVE") for each in parts]
+
+
+def _in_force(pool):
+    """Not those that a batch is still adding."""
+    members = pool["members"] if pool else ()
+    is_new = pool and pool["provisioning_status"] == "PENDING_CREATE"
+    return [each for each in members if is_new or each["provisioning_status"] != "PENDING_CREATE"]
 
 
 def _vips(balancer):
