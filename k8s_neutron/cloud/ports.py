@@ -121,6 +121,9 @@ class OwnedPorts(Index[Port]):
         raw = self._neutron.update("port", port.id, **fields)
         return self._replace(Port.parse(raw, port.owner))
 
+    def is_plugged(self, owner: str) -> bool:
+        return any(each.active for each in self.remembered(owner))
+
     def holder_of(self, network_id: str, address: str) -> str | None:
         """The id of whichever port has it, as far as we may see."""
         asked = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}

@@ -68,7 +68,14 @@ class Handlers:
 
     def _guard(self) -> None:
         common, guard = self.common, self.common.collector.guard
-        guard(collector.POD, common.pods, lambda: filterfalse(is_stray, common.pod_ports.owners()))
+        ports = common.pod_ports
+        # Orphans pile up while Octavia is down and leaders change, but their nodes unplug them.
+        guard(
+            collector.POD,
+            common.pods,
+            lambda: filterfalse(is_stray, ports.owners()),
+            ports.is_plugged,
+        )
         if self.has_namespaces:
             owners = common.networks.owners
             guard(collector.NAMESPACE, common.namespaces, lambda: filterfalse(is_spare, owners()))

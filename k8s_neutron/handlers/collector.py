@@ -36,6 +36,7 @@ _HELD = Wait("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
 class _Kind:
     cache: Cache[Any]
     owners: Callable[[], Iterable[str]]
+    is_suspicious: Callable[[str], bool]
 
 
 @dataclass
@@ -70,9 +71,18 @@ class Collector:
         self._once_held: set[str] = set()  # At the last exchange.
         self._may_use_map = True
 
-    def guard(self, kind: str, cache: Cache[Any], owners: Callable[[], Iterable[str]]) -> None:
-        """owners gives the cache's keys for which the cloud has something."""
-        self._kinds[kind] = _Kind(cache, owners)
+    def guard(
+        self,
+        kind: str,
+        cache: Cache[Any],
+        owners: Callable[[], Iterable[str]],
+        is_suspicious: Callable[[str], bool] = lambda owner: True,
+    ) -> None:
+        """owners gives the cache's keys for which the cloud has something.
+
+        An orphan that is not suspicious has shown in another way that it was really deleted.
+        """
+        self._kinds[kind] = _Kind(cache, owners, is_suspicious)
         cache.on_deletion = partial(self._note_deletion, kind)
 
     @property
@@ -138,9 +148,9 @@ class Collector:
             missing = ((kind, each) for each in owners if self._kinds[kind].cache.get(each) is None)
             keys = [each for each in missing if each not in self._seen_deleted]
             orphans |= {each: known.get(each) or _Orphan(now) for each in keys}
-            most = len(owners) * self._most_percent / 100
-            if len(keys) >= _FEWEST_SUSPICIOUS and len(keys) > most:
-                causes.append(f"{len(keys)} of {len(owners)} {kind}s")
+            count = sum(self._kinds[kind].is_suspicious(owner) for _, owner in keys)
+            if count >= _FEWEST_SUSPICIOUS and count > len(owners) * self._most_percent / 100:
+                causes.append(f"{count} of {len(owners)} {kind}s")
         self._orphans = orphans
         news = [orphans[each] for each in orphans.keys() - known.keys()]
         if causes and news:

@@ -52,7 +52,7 @@ class PortRelease:
 
     def release(self, identity: str, finished: Pod | None) -> Outcome:
         if finished is None and self._ports.may_exist(identity) and not is_stray(identity):
-            is_unplugged = not any(each.active for each in self._ports.remembered(identity))
+            is_unplugged = not self._ports.is_plugged(identity)
             if wait := self._collector.permit(POD, identity, is_idle=is_unplugged):
                 return wait
         if self._is_member(identity):

@@ -13,16 +13,18 @@ def gc(*flags):
 
 
 class CollectionTest(LabTest):
-    def plant(self, cluster, ports):
+    def plant(self, cluster, networks):
         """What a cluster has for objects that this one lacks. Returns each one's kind by its id."""
 
         def mark(purpose):
             text = f"k8s-neutron/1 cluster={cluster} purpose={purpose} owner={uuid.uuid4()}"
             return {"description": text, "name": self.unique("planted")}
 
-        network = self.create("network", **mark("namespace"))["id"]
+        network, *more = (
+            self.create("network", **mark("namespace"))["id"] for _ in range(networks)
+        )
         asked = [
-            {"network_id": network, "project_id": self.project, **mark("pod")} for _ in range(ports)
+            {"network_id": network, "project_id": self.project, **mark("pod")} for _ in range(2)
         ]
         made = neutron.call("POST", "ports", {"ports": asked})["ports"]
         self.at_the_end(
@@ -38,6 +40,7 @@ class CollectionTest(LabTest):
             "floatingip", floating_network_id=public["id"], description=description
         )
         kinds = {network: "network", group: "security_group", floating["id"]: "floatingip"}
+        kinds |= dict.fromkeys(more, "network")
         return kinds | {each["id"]: "port" for each in made}
 
     def existing(self, planted):
@@ -46,8 +49,8 @@ class CollectionTest(LabTest):
 
     def test_too_many_orphans_stay_until_gc_is_told_and_another_clusters_stay_for_good(self):
         self.stop("controller")
-        ours = self.plant(lab.get("namespaces/kube-system")["metadata"]["uid"], ports=10)
-        theirs = self.plant(uuid.uuid4(), ports=1)
+        ours = self.plant(lab.get("namespaces/kube-system")["metadata"]["uid"], networks=10)
+        theirs = self.plant(uuid.uuid4(), networks=1)
         lab.start("controller")
         said = lab.warning(lab.get("namespaces/k8s-neutron")["metadata"]["uid"], "CollectionHalted")
         self.assertIn("k8s-neutron gc", said)
@@ -57,7 +60,7 @@ class CollectionTest(LabTest):
             ours, {line.split()[1]: line.split()[0] for line in shown.stdout.splitlines()}
         )
         self.assertIn("add --delete", shown.stderr)
-        waits = ("ctl", "k8s_neutron_reconciles_total", '"pod"', '"waiting"')
+        waits = ("ctl", "k8s_neutron_reconciles_total", '"namespace"', '"waiting"')
         lab.eventually("their grace to end", lambda: lab.metric(*waits) >= 3 * 10)
         self.assertEqual(ours.keys(), self.existing(ours))
 

@@ -28,6 +28,7 @@ class Crowd(PolicyWorld):
         self.run(LONG)
         for name in NAMES:
             self.port(name)["status"] = "ACTIVE"
+        self.sweep()
 
     def lose(self, names=NAMES):
         """As a restored etcd does."""
@@ -65,6 +66,15 @@ class CollectionTest(unittest.TestCase):
         self.assertEqual((12, 1, 1), world.left())
         world.run(10)
         self.assertEqual(((3, 0, 0), None), (world.left(), world.halt()))
+
+    def test_pods_that_their_nodes_have_unplugged_halt_nothing_however_many_they_are(self):
+        world = Crowd()
+        world.lose()
+        for name in NAMES:
+            world.port(name)["status"] = "DOWN"
+        world.restart()
+        world.wait(1)
+        self.assertEqual(((0, 0, 0), None), (world.left(), world.halt()))
 
     def test_too_many_halt_every_kind_with_or_without_a_restart_and_new_pods_come_and_go(self):
         for restarts in (False, True):

@@ -21,8 +21,6 @@ class Crash(BaseException):
 class History(WarmWorld):
     """Any request may be lost, lose its reply, or be the last. Kubernetes may get a write late."""
 
-    gc_max_percent = 100  # Crashes come so fast that orphans pile up.
-
     def __init__(self, seed):
         super().__init__(total=8)
         self.chance, self.pods, self.late, self.is_calm = random.Random(seed), {}, [], True
