@@ -18,6 +18,7 @@ from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _RELOAD_SECONDS = 60
+_SECONDS_TO_START = 15
 _CONNECTIONS = 32
 
 
@@ -40,10 +41,19 @@ class Access:
             self._kubeconfig = os.environ.get("KUBECONFIG")
         self._route = self._load()
         self._loaded_at = clock()
+        self._silent_at = float("-inf")
 
     def option(self, name: str) -> str:
         """The option to look at for this aspect of the connection."""
         return f"[kubernetes] {'kubeconfig' if self._kubeconfig else name}"
+
+    def note_silence(self) -> None:
+        self._silent_at = self._clock()
+
+    @property
+    def may_be_starting(self) -> bool:
+        """An API server refuses everyone until it has read its roles."""
+        return self._clock() - self._silent_at < _SECONDS_TO_START
 
     def route(self, *, reload: bool = False) -> Route:
         with self._lock:

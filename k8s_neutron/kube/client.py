@@ -112,7 +112,8 @@ class KubeClient:
             if reply.status < 500 and reply.status not in (401, 403, 429):
                 return self._not_kubernetes(reply.status)
             said = str(reply.reason)
-        if reply.status == 429 or reply.status >= 500:
+        is_early = reply.status in (401, 403) and self._access.may_be_starting
+        if reply.status == 429 or reply.status >= 500 or is_early:
             return Outage("KubernetesUnavailable", f"Kubernetes answers {reply.status}: {said}")
         if reply.status == 401:
             fix = "Give it a valid token or client certificate."
@@ -136,6 +137,7 @@ class KubeClient:
                 f"cannot verify {route.server}: {cause.verify_message}. "
                 "Name the cluster's authority, and a server name that its certificate holds.",
             )
+        self._access.note_silence()
         detail = getattr(error.__cause__, "strerror", None) or type(error).__name__
         return Outage(
             "KubernetesUnavailable",

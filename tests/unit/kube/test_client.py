@@ -100,6 +100,14 @@ class ClientTest(unittest.TestCase):
         ):
             self.assertRaises(expected, self.client(lambda request, reply=reply: reply).get, "/x")
 
+    def test_a_refusal_just_after_a_silence_is_an_outage_since_roles_are_read_late(self):
+        replies, clock = [None, *[(403, {"message": "no"})] * 2], Clock()
+        settings = KubeSettings(api_root=http.serve(self, lambda request: replies.pop(0)))
+        client = KubeClient(Access(settings, clock))
+        for seconds, expected in ((0, Outage), (14, Outage), (1, KubeError)):
+            clock.now += seconds
+            self.assertRaises(expected, client.get, "/x")
+
     def test_an_answer_that_drips_for_ever_ends_by_its_deadline(self):
         for beginning in http.DRIPS:
             client = self.client(partial(http.drip, beginning=beginning), answer_seconds=0.2)
