@@ -86,8 +86,10 @@ class Placement:
     group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
     is_isolated: bool = False  # It gets just those groups, and port security on any network.
     lacks_security: bool = False
-    addresses: tuple[str, ...] = ()  # With these and the MAC, it replaces a port that is lost.
+    # As a pod has asked, or as a lost port had them.
+    addresses: tuple[str, ...] = ()
     mac: str = ""
+    vlan: int | None = None
 
 
 @dataclass(frozen=True)

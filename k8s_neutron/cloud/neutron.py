@@ -76,8 +76,8 @@ class Neutron:
         updated: Json = self._send("PUT", f"{_path(kind)}/{resource_id}", {kind: fields})[kind]
         return updated
 
-    def act(self, kind: str, resource_id: str, action: str, /, **fields: Any) -> None:
-        self._send("PUT", f"{_path(kind)}/{resource_id}/{action}", fields)
+    def act(self, kind: str, resource_id: str, action: str, /, **fields: Any) -> Json:
+        return self._send("PUT", f"{_path(kind)}/{resource_id}/{action}", fields)
 
     def set_tags(self, kind: str, resource_id: str, tags: Iterable[str]) -> None:
         self.act(kind, resource_id, "tags", tags=sorted(tags))

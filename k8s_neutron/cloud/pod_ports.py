@@ -6,6 +6,7 @@ A promise needs no request. It lasts until the port has got the pod's mark, or h
 from dataclasses import replace
 
 from k8s_neutron.cloud import ports
+from k8s_neutron.cloud.binder import DEVICE_OWNER, Binder
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.ports import POD, WARM, OwnedPorts, Port
 from k8s_neutron.cloud.session import Json
@@ -13,8 +14,8 @@ from k8s_neutron.cloud.warm_ports import WarmPorts
 
 
 class PodPorts(OwnedPorts):
-    def __init__(self, owned: Owned, warm: WarmPorts) -> None:
-        super().__init__(owned, POD)
+    def __init__(self, owned: Owned, binder: Binder, warm: WarmPorts) -> None:
+        super().__init__(owned, binder, POD)
         self._warm = warm
         self._promised: dict[str, Port] = {}  # By owner.
         self._promised_to: dict[str, str] = {}  # By port.
@@ -58,7 +59,7 @@ class PodPorts(OwnedPorts):
         """The warm port in a signed annotation, which another controller may have just written."""
         raw = ports.read(self._neutron, port_id)
         if raw and ports.owner_of(self._owned, raw, WARM):
-            self.promise(owner, name, Port.parse(raw, owner))
+            self.promise(owner, name, self._parse(raw, owner))
         return self.remembered(owner)
 
     def adopt(self, owner: str) -> None:
@@ -67,7 +68,9 @@ class PodPorts(OwnedPorts):
             with self._locks.of(promised.id):
                 raw = ports.read(self._neutron, promised.id)
                 if raw and ports.owner_of(self._owned, raw, WARM):
-                    labels = ports.labels(POD, owner, promised.name)
+                    labels = {"name": promised.name[: ports.LONGEST_NAME]}
+                    if raw["device_owner"] == DEVICE_OWNER:
+                        labels["device_id"] = ports.device_id(POD, owner)
                     raw = self._owned.reassign("port", promised.id, POD, owner, **labels)
                 self._follow(promised, raw)
 
@@ -78,11 +81,11 @@ class PodPorts(OwnedPorts):
     def _follow(self, promised: Port, raw: Json | None) -> None:
         owner = promised.owner
         if raw and ports.owner_of(self._owned, raw, WARM):
-            self._replace(Port.parse(raw, owner))
+            self._replace(self._parse(raw, owner))
             return
         if raw and ports.owner_of(self._owned, raw, POD) == owner:
             others = (each for each in self._known.get(owner, ()) if each.id != promised.id)
-            self._remember(owner, (*others, Port.parse(raw, owner)))
+            self._remember(owner, (*others, self._parse(raw, owner)))
         self._end_promise(promised.id)
 
     def _end_promise(self, port_id: str) -> None:

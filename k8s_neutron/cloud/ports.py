@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from k8s_neutron.cloud.binder import DEVICE_OWNER, SUBPORT_OWNER, Binder, Binding
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
 from k8s_neutron.cloud.networks import Placement
@@ -12,31 +13,16 @@ from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
 
-DEVICE_OWNER = "compute:k8s-neutron"  # Distributed routers serve only "compute:" ports.
 ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
 QUOTA_EXCEEDED = "PortQuotaExceeded"  # A Problem's reason.
-POD, NODE, WARM = "pod", "node", "warm"  # Purposes.
+POD, NODE, WARM, EXTRA = "pod", "node", "warm", "extra"  # Purposes.
+LONGEST_NAME = 255
 
-_LONGEST_NAME = 255
 _FIELDS = """
     id name description project_id network_id mac_address fixed_ips status device_owner tags
     created_at device_id security_groups binding:host_id binding:vif_type binding:vif_details
     port_security_enabled admin_state_up allowed_address_pairs
 """.split()
-
-
-@dataclass(frozen=True, slots=True)
-class Binding:
-    host: str
-    vif_type: str | None  # None if Neutron hides it from us.
-    bridge: str | None = None
-    datapath: str | None = None
-    hybrid: bool = False
-    by_ovn: bool = False
-
-    @property
-    def is_missing(self) -> bool:
-        return self.vif_type in ("unbound", "binding_failed")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +42,7 @@ class Port:
     has_address_pairs: bool = False
 
     @classmethod
-    def parse(cls, raw: Json, owner: str) -> "Port":
-        details = raw.get("binding:vif_details") or {}
+    def parse(cls, raw: Json, owner: str, binder: Binder) -> "Port":
         return cls(
             id=raw["id"],
             owner=owner,
@@ -66,14 +51,7 @@ class Port:
             mac=raw["mac_address"].lower(),
             addresses=tuple((each["subnet_id"], each["ip_address"]) for each in raw["fixed_ips"]),
             active=raw["status"] == "ACTIVE",
-            binding=Binding(
-                host=raw.get("binding:host_id") or "",
-                vif_type=raw.get("binding:vif_type"),
-                bridge=details.get("bridge_name"),
-                datapath=details.get("datapath_type"),
-                hybrid=bool(details.get("ovs_hybrid_plug")),
-                by_ovn="ovn" in (details.get("bound_drivers") or {}).values(),
-            ),
+            binding=binder.binding_of(raw),
             tags=frozenset(raw.get("tags") or ()),
             group_ids=frozenset(raw.get("security_groups") or ()),
             has_security=raw.get("port_security_enabled", True),
@@ -90,8 +68,9 @@ class Grouping(NamedTuple):
 class OwnedPorts(Index[Port]):
     """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
 
-    def __init__(self, owned: Owned, purpose: str) -> None:
+    def __init__(self, owned: Owned, binder: Binder, purpose: str) -> None:
         super().__init__()
+        self._binder = binder
         self._owned = owned
         self._neutron = owned.neutron
         self._purpose = purpose
@@ -99,27 +78,28 @@ class OwnedPorts(Index[Port]):
 
     def take_listing(self, raws: Iterable[Json]) -> None:
         owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
-        self.end_listing((owner, Port.parse(raw, owner)) for owner, raw in owners if owner)
+        self.end_listing((owner, self._parse(raw, owner)) for owner, raw in owners if owner)
 
     def find(self, owner: str) -> tuple[Port, ...]:
         """Asks Neutron. Oldest first."""
         raws = self._owned.find("port", self._purpose, owner)
-        ports = tuple(Port.parse(raw, owner) for raw in raws if not _is_taken_over(raw))
+        ports = tuple(self._parse(raw, owner) for raw in raws if not _is_taken_over(raw))
         self._remember(owner, ports or None)
         return ports
 
     def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
         self._remember(owner, ())
-        port = create(self._owned, self._purpose, owner, name, host, placement)
+        port = create(self._owned, self._binder, self._purpose, owner, name, host, placement)
         self._remember(owner, (port,))
         return port
 
-    def bind(self, port: Port, host: str) -> Port:
-        return self.change(port, **{"binding:host_id": host})
+    def bind(self, port: Port, host: str, vlan: int | None = None) -> Port:
+        raw = self._binder.bind(port.id, host, device_id(self._purpose, port.owner), vlan)
+        return self._replace(self._parse(raw, port.owner))
 
     def change(self, port: Port, /, **fields: object) -> Port:
         raw = self._neutron.update("port", port.id, **fields)
-        return self._replace(Port.parse(raw, port.owner))
+        return self._replace(self._parse(raw, port.owner))
 
     def is_plugged(self, owner: str) -> bool:
         return any(each.active for each in self.remembered(owner))
@@ -138,12 +118,12 @@ class OwnedPorts(Index[Port]):
                 raw = self._neutron.get("port", port_id)
                 if (owner := self._owner_of(raw)) is None:
                     return None
-                port = Port.parse(raw, owner)
+                port = self._parse(raw, owner)
                 if chosen := choose(port):
                     fields: Json = {"security_groups": sorted(chosen.group_ids)}
                     if chosen.needs_security and not port.has_security:
                         fields["port_security_enabled"] = True
-                    port = Port.parse(self._neutron.update("port", port_id, **fields), owner)
+                    port = self._parse(self._neutron.update("port", port_id, **fields), owner)
             except CloudError as error:
                 if error.kind != "PortNotFound":
                     raise
@@ -161,9 +141,12 @@ class OwnedPorts(Index[Port]):
             self._revise(port.owner, lambda e: replace(e, tags=tags) if e.id == port.id else e)
 
     def delete(self, port: Port) -> None:
-        self._neutron.delete_if_exists("port", port.id)
+        self._binder.delete_if_exists(port.id)
         others = tuple(each for each in self._known.get(port.owner, ()) if each.id != port.id)
         self._remember(port.owner, others or None)
+
+    def _parse(self, raw: Json, owner: str) -> Port:
+        return Port.parse(raw, owner, self._binder)
 
     def _owner_of(self, raw: Json) -> str | None:
         return owner_of(self._owned, raw, self._purpose)
@@ -180,17 +163,23 @@ class SubnetFull(Problem):
 
 
 def create(
-    owned: Owned, purpose: str, owner: str, name: str, host: str, placement: Placement
+    owned: Owned,
+    binder: Binder,
+    purpose: str,
+    owner: str,
+    name: str,
+    host: str,
+    placement: Placement,
 ) -> Port:
     fields: Json = {
-        **labels(purpose, owner, name),
+        "name": name[:LONGEST_NAME],
         "network_id": placement.network_id,
-        "device_owner": DEVICE_OWNER,
-        "binding:host_id": host,
+        **binder.fields_at_birth(host, device_id(purpose, owner), placement.network_id),
     }
+    if placement.mac:
+        fields["mac_address"] = placement.mac
     if placement.addresses:
         fields["fixed_ips"] = [{"ip_address": each} for each in placement.addresses]
-        fields["mac_address"] = placement.mac
     elif placement.subnet_ids:
         fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
     if placement.group_ids or placement.is_isolated:
@@ -198,14 +187,14 @@ def create(
     if placement.lacks_security and placement.is_isolated:
         fields["port_security_enabled"] = True
     try:
-        return Port.parse(owned.create("port", purpose, owner, **fields), owner)
+        raw = owned.create("port", purpose, owner, **fields)
     except CloudError as error:
-        raise _explained(error) from None
+        raise _explained(error, is_bound="binding:host_id" in fields) from None
+    return Port.parse(binder.finish(raw, host, placement.vlan), owner, binder)
 
 
-def labels(purpose: str, owner: str, name: str) -> Json:
-    # A bare UUID in device_id would notify Nova.
-    return {"name": name[:_LONGEST_NAME], "device_id": f"{purpose}:{owner}"}
+def device_id(purpose: str, owner: str) -> str:
+    return f"{purpose}:{owner}"  # A bare UUID would notify Nova.
 
 
 def read(neutron: Neutron, port_id: str) -> Json | None:
@@ -226,14 +215,14 @@ def owner_of(owned: Owned, raw: Json, purpose: str) -> str | None:
     return owner if owner and not _is_taken_over(raw) else None
 
 
-def _explained(error: CloudError) -> Problem:
+def _explained(error: CloudError, is_bound: bool) -> Problem:
     if error.kind.startswith("IpAddressGenerationFailure"):
         return SubnetFull(error)
-    if error.status == 403:
+    if error.status == 403 and is_bound:
         return Problem("PortForbidden", f"{error} {ROLE_FIX}")
     return error
 
 
 def _is_taken_over(raw: Json) -> bool:
     """A VM's or a router's port is never ours, whatever its description says."""
-    return raw["device_owner"] not in ("", DEVICE_OWNER)
+    return raw["device_owner"] not in ("", DEVICE_OWNER, SUBPORT_OWNER)

@@ -11,6 +11,7 @@ from k8s_neutron.cloud.networks import Placement, Selection, Subnet
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.service_network import ServiceNetwork
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.config import extras
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import (
@@ -50,6 +51,8 @@ class Topology:
     group_ids: tuple[str, ...] = ()
     shared: Selection | None = None
     offers: tuple[Selection, ...] = ()
+    attachable: tuple[Selection, ...] = ()  # For extra interfaces, as are these groups.
+    extra_group_ids: tuple[str, ...] = ()
     pools: tuple[Pool, ...] = ()
     router_id: str | None = None
     # Its address on each shared, offered, node or Service subnet that it serves.
@@ -102,6 +105,13 @@ def resolve(
             offers.append(offer)
         except BadSetting as flaw:
             flaws.append(f"Not offering one of {flaw}")
+    attachable = []
+    for name in pods.extras.subnets:
+        try:
+            attachable.append(networks.select(neutron, [name], extras.SUBNETS_OPTION))
+        except BadSetting as flaw:
+            flaws.append(f"Not offering one of {flaw}")
+    extra_groups = networks.group_ids(neutron, pods.extras.security_groups, extras.GROUPS_OPTION)
     if given.per_namespace and not (given.router and given.pools):
         raise BadSetting(
             POOL_OPTION if given.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
@@ -120,6 +130,8 @@ def resolve(
         group_ids=group_ids,
         shared=shared,
         offers=networks.merged(offers),
+        attachable=networks.merged(attachable),
+        extra_group_ids=extra_groups or group_ids,
         pools=select_pools(owned, given.pools),
         router_id=router_id or None,
         router_addresses=routers.addresses_of(routers.router_ports(owned, raws), router_id),

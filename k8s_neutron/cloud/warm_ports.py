@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from k8s_neutron.cloud import ports
+from k8s_neutron.cloud.binder import Binder
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Owned, age
 from k8s_neutron.cloud.networks import Placement
@@ -29,8 +30,9 @@ def node_of(pool: str) -> str:
 class WarmPorts(Index[Port]):
     """By id, with those that pods have been promised and that still have this mark."""
 
-    def __init__(self, owned: Owned) -> None:
+    def __init__(self, owned: Owned, binder: Binder) -> None:
         super().__init__()
+        self._binder = binder
         self._owned = owned
 
     def take_listing(self, raws: Iterable[Json]) -> None:
@@ -50,7 +52,8 @@ class WarmPorts(Index[Port]):
         return port
 
     def create(self, pool: str, node: str, host: str, placement: Placement) -> Port:
-        port = ports.create(self._owned, WARM, pool, _NAME_PREFIX + node, host, placement)
+        name = _NAME_PREFIX + node
+        port = ports.create(self._owned, self._binder, WARM, pool, name, host, placement)
         self._remember(port.id, (port,))
         return port
 
@@ -62,7 +65,7 @@ class WarmPorts(Index[Port]):
         self._revise(port.id, lambda each: replace(each, tags=tags))
 
     def delete(self, port_id: str) -> None:
-        self._owned.neutron.delete_if_exists("port", port_id)
+        self._binder.delete_if_exists(port_id)
         self.forget(port_id)
 
     def forget(self, port_id: str) -> None:
@@ -70,4 +73,4 @@ class WarmPorts(Index[Port]):
 
     def _parse(self, raw: Json) -> Port | None:
         pool = ports.owner_of(self._owned, raw, WARM)
-        return Port.parse(raw, pool) if pool else None
+        return Port.parse(raw, pool, self._binder) if pool else None

@@ -13,7 +13,7 @@ _NAME = "k8s-neutron-daemon"
 
 
 def main() -> None:
-    args = frame.service_parser(_NAME, "Plugs this node's pods into br-int.").parse_args()
+    args = frame.service_parser(_NAME, "Connects this node's pods.").parse_args()
     frame.run(_NAME, lambda: _serve(args))
 
 

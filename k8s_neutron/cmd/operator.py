@@ -69,6 +69,10 @@ def _parser() -> argparse.ArgumentParser:
     install.add_argument(
         "--replace-kuryr-cni", action="store_true", help="overwrite Kuryr's own kuryr-cni"
     )
+    text = "also install the executable ovs, for Multus; it replaces that of ovs-cni"
+    install.add_argument("--ovs", action="store_true", help=text)
+    text = "install nothing but that, beside another CNI"
+    install.add_argument("--only-ovs", action="store_true", help=text)
     return parser
 
 
@@ -158,7 +162,10 @@ def _gc(args: argparse.Namespace) -> None:
 
 
 def _install_cni(args: argparse.Namespace) -> None:
-    from k8s_neutron.cni.install import install
+    from k8s_neutron.cni.install import install, install_ovs
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    install(args.bin_dir, args.conf_dir, args.python, args.replace_kuryr_cni)
+    if args.ovs or args.only_ovs:
+        install_ovs(args.bin_dir)
+    if not args.only_ovs:
+        install(args.bin_dir, args.conf_dir, args.python, args.replace_kuryr_cni)

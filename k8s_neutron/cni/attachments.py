@@ -17,7 +17,8 @@ from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import PARKED, Plug
 from k8s_neutron.vif.model import Interface, short_id
-from k8s_neutron.vif.wiring import Sandbox, Wiring
+from k8s_neutron.vif.sandbox import Sandbox
+from k8s_neutron.vif.wiring import Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -37,6 +38,11 @@ class Attachments:
             datapath = self._wiring.prepare(record.interface)
             for holder in self._records.all():
                 if holder.port == record.port:
+                    if holder.container == record.container and self._wiring.has_device(
+                        holder.port
+                    ):
+                        flaw = f"This container has that port already, as {holder.ifname}."
+                        raise Problem("PortInUse", f"{flaw} A port serves one interface.")
                     LOG.info("A new sandbox of %s takes port %s", record.pod, record.port)
                     self._cut(holder)
             if _is_sound_and_parked(self._wiring.plug_of(record.interface.ovs_device)):
@@ -126,10 +132,10 @@ class Attachments:
         while port := self._port_of(attachment):
             with self.holding(port):
                 if self._port_of(attachment) == port:  # Or else it has just moved.
-                    record = self._records.get(attachment)
-                    for each in record.ports if record else [port]:
-                        self._wiring.cut(each)
-                    self._records.remove(attachment)
+                    if record := self._records.get(attachment):
+                        self._cut(record)
+                    else:
+                        self._wiring.cut(port)
                     break
         else:
             return

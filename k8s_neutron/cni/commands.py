@@ -11,13 +11,15 @@ from k8s_neutron.cni import executable, results
 from k8s_neutron.cni.adding import Adder
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import CniError
+from k8s_neutron.cni.extras import Extras
+from k8s_neutron.cni.failures import as_cni_errors
+from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
 from k8s_neutron.runtime.changes import Changes
 from k8s_neutron.runtime.each import try_all
-from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif import netns
+from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.vif.model import OVN_INSTALLED
 from k8s_neutron.vif.wiring import Wiring
 
@@ -33,6 +35,8 @@ class Commands:
         pods: NodePods,
         records: Records,
         wiring: Wiring,
+        ovs: OvsPlugin,
+        bundles: Path,
         changes: Changes,
         add_timeout: float,
         missed_dels: Path,
@@ -43,10 +47,11 @@ class Commands:
         self._missed_dels = missed_dels
         self._catching_up = threading.Lock()
         self.attachments = Attachments(records, wiring)
-        self._adder = Adder(pods, records, self.attachments, wiring, changes, add_timeout)
+        self._extras = extras = Extras(pods.kube, self.attachments, ovs, wiring, bundles)
+        self._adder = Adder(pods, records, self.attachments, extras, wiring, changes, add_timeout)
 
     def run(self, request: Request, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
-        try:
+        with as_cni_errors():
             match request.command:
                 case "ADD":
                     self._catch_up_on(request.attachment)
@@ -59,23 +64,15 @@ class Commands:
                     self._collect(request)
                 case _:
                     self._status()
-        except netns.NotANamespace as path:
-            message = f"CNI_NETNS {path} is not a network namespace."
-            raise CniError(executable.BAD_ENVIRONMENT, message) from None
-        except netns.NodesOwnNamespace as path:
-            message = f"CNI_NETNS {path} is the node's own network namespace. Name a pod's."
-            raise CniError(executable.BAD_NAMESPACE, message) from None
-        except Outage as outage:
-            raise CniError(executable.TRY_AGAIN, str(outage)) from None
-        except Problem as problem:
-            raise CniError(executable.FAILED, str(problem)) from None
-        except OSError as error:
-            raise CniError(executable.IO_FAILURE, f"The daemon has failed: {error}") from None
         return None
 
     def sweep(self) -> None:
         dels = [partial(self._catch_up_on, note.name) for note in self._missed_dels.glob("*")]
-        try_all([*dels, partial(self.attachments.sweep, self._adder.is_adding)])
+        ports = partial(self.attachments.sweep, self._adder.is_adding)
+        try_all([*dels, ports, partial(self._extras.sweep, self._is_held)])
+
+    def _is_held(self, attachment: str) -> bool:
+        return self._adder.is_adding(attachment) or self._records.get(attachment) is not None
 
     def _catch_up_on(self, attachment: str) -> None:
         """A DEL that came while no daemon ran must not hit a later ADD."""
@@ -83,22 +80,24 @@ class Commands:
         if note.exists():
             with self._catching_up:
                 if note.exists():
-                    self.attachments.detach(attachment)
+                    self._adder.detach(attachment)
                     note.unlink()
 
     def _delete(self, attachment: str) -> None:
         for ended in self._adder.call_off(attachment, "a DEL has come"):
             ended.wait(_SECONDS_FOR_ADD_TO_END)
-        self.attachments.detach(attachment)
+        self._adder.detach(attachment)
 
     def _check(self, request: Request) -> None:
-        result, sandbox = request.previous_result(), request.sandbox
-        if result is None:
-            raise CniError(executable.BAD_CONFIG, 'CHECK needs "prevResult".')
+        faults = self._faults(request, request.required_result())
+        faults += self._extras.faults(request, self._faults)
         record = self._records.get(request.attachment)
+        results.require_no_faults(record.pod if record else request.container, faults)
+
+    def _faults(self, request: Request, result: dict[str, Any]) -> list[str]:
+        record, sandbox = self._records.get(request.attachment), request.sandbox
         if record is None or not record.ready:
-            message = f"The container {request.container} has no {sandbox.ifname} of ours."
-            raise CniError(executable.UNKNOWN_CONTAINER, message)
+            raise results.unknown_container(request)
         interface = record.interface
         link = self._wiring.inspect(sandbox)
         faults = list(results.faults(result, sandbox.ifname, interface, link)) if link else []
@@ -109,9 +108,7 @@ class Commands:
             faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
         elif interface.liveness == OVN_INSTALLED and not plug.installed:
             faults.append(f"OVN does not serve port {record.port}")
-        if faults:
-            message = f"{record.pod} is not as ADD left it: {'; '.join(faults)}. Delete the pod."
-            raise CniError(executable.FAILED, message)
+        return faults
 
     def _collect(self, request: Request) -> None:
         valid, dels = request.valid_attachments(), []

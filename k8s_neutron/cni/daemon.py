@@ -6,9 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from k8s_neutron.cni import executable
+from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.mending import Mending
 from k8s_neutron.cni.node_port import NodePort
+from k8s_neutron.cni.ovs.plugin import OvsPlugin
+from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
@@ -21,9 +24,11 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.service import Service
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
+from k8s_neutron.vif.node_cable import Cable, OvsCable, VlanCable
 from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
-from k8s_neutron.vif.wiring import OvsWiring
+from k8s_neutron.vif.vlan import VlanWiring
+from k8s_neutron.vif.wiring import OvsWiring, Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -45,11 +50,14 @@ class Daemon:
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
         self._pods = NodePods(kube, settings.name, self._note_change)
         records = Records(settings.state / "attachments")
-        wiring = OvsWiring(Bridge(self._ovsdb, settings.ovsdb))
+        self._settings = settings
+        wiring, cable = self._wiring(records)
         self._commands = Commands(
             pods=self._pods,
             records=records,
             wiring=wiring,
+            ovs=OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs"),
+            bundles=settings.state / "extras",
             changes=changes,
             add_timeout=settings.add_timeout,
             missed_dels=Path(executable.missed_dels(executable.SOCKET)),
@@ -58,27 +66,44 @@ class Daemon:
             kube,
             settings.name,
             self._pods.public_keys,
-            NodeLink(wiring),
+            NodeLink(cable),
             self._commands.attachments.holding,
         )
         self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
         self._mending = Mending(self._pods, records, self._commands.attachments)
+        bridges = settings.ovs_offer.bridges
+        self._resources = BridgeResources(kube, settings.name, bridges, self._ovsdb.datapath_of)
+
+    def _wiring(self, records: Records) -> tuple[Wiring, Cable]:
+        settings = self._settings
+        if settings.is_nested:
+            device = settings.trunk_device
+            return VlanWiring(records.vlan_holders, device), VlanCable(device)
+        wiring = OvsWiring(Bridge(self._ovsdb, settings.ovsdb))
+        return wiring, OvsCable(wiring)
 
     def start(self, service: Service) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
         server = CniServer(Path(executable.SOCKET), self._commands.run, service.stopping)
         service.spawn("cni", server.serve, awaited=True)
         service.spawn("helpers", lambda: helpers.guard(service.stopping))
-        service.spawn("ovsdb", lambda: self._ovsdb.follow(service.stopping))
+        needs_ovs, has_bridges = not self._settings.is_nested, self._settings.ovs_offer.bridges
+        if needs_ovs or has_bridges:
+            service.spawn("ovsdb", lambda: self._ovsdb.follow(service.stopping))
         service.every(lambda: _SWEEP_SECONDS, "sweep", self._commands.sweep)
         _follow(service, "mending", self._mending)  # It too can do without Kubernetes.
         service.patiently(self._pods.load)
         service.spawn("pods", lambda: self._pods.pods.follow(service.stopping))
         service.spawn("keys", lambda: self._pods.keys.follow(service.stopping))
-        service.patiently(self._require_ovsdb)
+        if needs_ovs:
+            service.patiently(self._require_ovsdb)
+            service.ready_while(lambda: self._ovsdb.trouble)
+        if has_bridges:
+            self._resources.look_soon()
+            _follow(service, "bridges", self._resources)
         with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
             self._commands.sweep()
-        service.ready_while(lambda: self._ovsdb.trouble or self._pods.trouble)
+        service.ready_while(lambda: self._pods.trouble)
         self._follow_node_map(service)
 
     def _follow_node_map(self, service: Service) -> None:
@@ -87,12 +112,14 @@ class Daemon:
             port.converge()
             service.spawn("node-map", lambda: port.maps.follow(service.stopping))
             _follow(service, "node-port", port)
-            _follow(service, "parking", self._parking)
+            if not self._settings.is_nested:
+                _follow(service, "parking", self._parking)
             service.ready_while(lambda: port.maps.trouble or port.trouble)
 
     def _note_change(self) -> None:
         self._changes.tell()
         self._mending.look_soon()
+        self._resources.look_soon()
 
     def _require_ovsdb(self) -> None:
         self._ovsdb.has_answered.wait(2)

@@ -11,6 +11,12 @@ import socket
 import sys
 import time
 
+TYPE_CHECKING = False  # Importing typing would take longer than all the rest.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Answer = Callable[[dict[str, str], dict[str, object]], tuple[int, object]]
+
 SOCKET = "/run/k8s-neutron/cni.sock"
 PROTOCOL = 1
 VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
@@ -107,7 +113,7 @@ def _command(variables: dict[str, str]) -> str:
     return command
 
 
-def call(variables: dict[str, str], content: bytes, socket_path: str) -> tuple[int, object]:
+def call(variables: dict[str, str], content: bytes, answer: "Answer") -> tuple[int, object]:
     """Returns the exit status, and what to print unless that is None."""
     config: dict[str, object] = {}
     try:
@@ -117,12 +123,14 @@ def call(variables: dict[str, str], content: bytes, socket_path: str) -> tuple[i
         _command(variables)
         config = decode(content)
         validate(variables, config)
-        return _forward(variables, config, socket_path)
+        return answer(variables, config)
     except CniError as error:
         return 1, error.to_json(config.get("cniVersion"))
 
 
-def _forward(variables: dict[str, str], config: dict[str, object], path: str) -> tuple[int, object]:
+def forward(
+    variables: dict[str, str], config: dict[str, object], path: str = SOCKET
+) -> tuple[int, object]:
     command = variables["CNI_COMMAND"]
     request = {"protocol": PROTOCOL, "variables": variables, "config": config, "again": False}
     give_up = None
@@ -162,11 +170,11 @@ def _without_daemon(variables: dict[str, str], path: str) -> tuple[int, object]:
     return 0, None
 
 
-def main() -> None:
+def main(answer: "Answer" = forward) -> None:
     variables = {name: value for name, value in os.environ.items() if name.startswith("CNI_")}
     has_input = "CNI_COMMAND" in variables and not sys.stdin.isatty()
     content = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if has_input else b""
-    status, output = call(variables, content, SOCKET)
+    status, output = call(variables, content, answer)
     if output is not None:
         print(json.dumps(output))
     sys.exit(status)

@@ -1,9 +1,12 @@
 """Puts the CNI executable and its configuration on a node."""
 
+import contextlib
 import json
 import logging
 import os
 import subprocess
+import sys
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
 
@@ -18,17 +21,13 @@ _OURS = {"type": "k8s-neutron-cni"}
 _PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
 _SIGN = "# Installed by k8s-neutron install-cni."
 _LONGEST_SHEBANG = 127
+_OVS_SCRIPT = "from k8s_neutron.cmd.ovs import main\n\nmain()\n"
 
 
 def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) -> None:
-    shebang = f"#!{python} -IS"
-    is_usable = python.is_absolute() and python.is_file() and os.access(python, os.X_OK)
-    if not is_usable or len(shebang.split()) != 2 or len(shebang.encode()) > _LONGEST_SHEBANG:
-        fix = "Name Python 3.11 or later by a short, absolute path without spaces."
-        raise BadSetting("--python", f"{python} cannot start a script. {fix}")
     source = resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
-    script = f"{shebang}\n{_SIGN}\n{source}"
-    try:
+    script = f"{_shebang(python, '-IS')}\n{_SIGN}\n{source}"
+    with _writing():
         _write(bin_dir / "k8s-neutron-cni", script, 0o755)
         alias = bin_dir / "kuryr-cni"
         if replace_kuryr or not alias.exists() or _SIGN.encode() in alias.read_bytes():
@@ -37,6 +36,28 @@ def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) ->
             LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
         # Last, since the runtime takes a configuration to mean that the plugin is there.
         _install_config(conf_dir, has_portmap=_speaks_our_version(bin_dir / "portmap"))
+
+
+def install_ovs(bin_dir: Path) -> None:
+    """It imports this package, so its interpreter is the one that runs now."""
+    shebang = _shebang(Path(sys.executable), "-I")
+    with _writing():
+        _write(bin_dir / "ovs", f"{shebang}\n{_SIGN}\n{_OVS_SCRIPT}", 0o755)
+
+
+def _shebang(python: Path, flags: str) -> str:
+    shebang = f"#!{python} {flags}"
+    is_usable = python.is_absolute() and python.is_file() and os.access(python, os.X_OK)
+    if not is_usable or len(shebang.split()) != 2 or len(shebang.encode()) > _LONGEST_SHEBANG:
+        fix = "Name Python 3.11 or later by a short, absolute path without spaces."
+        raise BadSetting("--python", f"{python} cannot start a script. {fix}")
+    return shebang
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         fix = "Run this as root, or see --bin-dir and --conf-dir."
         raise Problem("CannotInstall", f"{error.filename}: {error.strerror}. {fix}") from None

@@ -41,7 +41,13 @@ class Mending(Chore):
             return None
         with contextlib.suppress(Untrusted):
             keys = self._pods.public_keys()
-            signed = annotation.verify(pod.annotation, keys, pod.uid, self._pods.node).primary
-            if (signed.mac, set(signed.addresses)) == (present.mac, set(present.addresses)):
-                return replace(signed, mtu=present.mtu, routes=present.routes)
+            signed = annotation.verify(pod.annotation, keys, pod.uid, self._pods.node)
+            for each in signed.interfaces:
+                if _inside(each) == _inside(present):
+                    return replace(each, mtu=present.mtu, routes=present.routes)
         return None
+
+
+def _inside(interface: Interface) -> object:
+    """What a running pod's interface cannot change."""
+    return interface.mac, set(interface.addresses), interface.vlan

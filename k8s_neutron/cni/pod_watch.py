@@ -1,4 +1,4 @@
-"""Finds the interface that the controller has signed for a pod on this node."""
+"""Finds the interfaces that the controller has signed for a pod on this node."""
 
 import contextlib
 import time
@@ -12,7 +12,7 @@ from k8s_neutron.kube.cluster import PUBLIC_KEY_DATA, PUBLIC_KEYS
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, pod_path, pods_by_name
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import annotation, signing
-from k8s_neutron.vif.model import Interface
+from k8s_neutron.vif.model import Vif
 
 _SECONDS_BETWEEN_QUESTIONS = 2
 
@@ -54,23 +54,23 @@ class PodWatch:
         # Without a UID, the cache's pod might be a predecessor.
         self._next_question = clock() + (_SECONDS_BETWEEN_QUESTIONS if wanted.uid else 0)
 
-    def interface(self) -> Interface:
+    def vif(self) -> Vif:
         """Raises Outage while there is hope, and another Problem once there is none."""
         cached = self._source.pods.get(str(self._wanted))
         with contextlib.suppress(Outage):
-            if not (interface := self._best_of(cached)).awaits_report:
+            if not _pending(vif := self._best_of(cached)):
                 self._asked = None
-                return interface
+                return vif
         if self._clock() >= self._next_question:
             self._ask()
         return self._best_of(cached, self._asked)
 
-    def _best_of(self, *copies: Pod | None) -> Interface:
+    def _best_of(self, *copies: Pod | None) -> Vif:
         waiting = self._source.trouble or f"Kubernetes does not show {self._wanted} on this node."
         found = []
         for pod in (each for each in copies if each and self._is_wanted(each)):
             try:
-                found.append(self._interface_of(pod))
+                found.append(self._vif_of(pod))
             except signing.Untrusted as flaw:
                 waiting = (
                     f"The annotation {VIF_ANNOTATION} of {self._wanted} {flaw}. "
@@ -78,16 +78,13 @@ class PodWatch:
                 )
         if not found:
             raise Outage("NoPortYet", waiting)
-        return max(found, key=lambda interface: interface.active)
+        return min(found, key=_pending)
 
-    def _interface_of(self, pod: Pod) -> Interface:
+    def _vif_of(self, pod: Pod) -> Vif:
         if not pod.needs_port or pod.terminating:
             raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
         keys = self._source.public_keys()
-        vif = annotation.verify(pod.annotation, keys, pod.uid, self._source.node)
-        if len(vif.interfaces) > 1:
-            raise Problem("DaemonTooOld", "This daemon gives a pod one interface. Upgrade it.")
-        return vif.primary
+        return annotation.verify(pod.annotation, keys, pod.uid, self._source.node)
 
     def _is_wanted(self, pod: Pod) -> bool:
         return self._wanted.uid is not None and self._wanted.uid in (pod.uid, pod.static_uid)
@@ -110,3 +107,7 @@ class PodWatch:
         if pod.node and pod.node != node:
             fix = "If that is this node, set [kubernetes] node_name for its daemon."
             raise Problem("WrongNode", f"{wanted} is on {pod.node}, but this is {node}. {fix}")
+
+
+def _pending(vif: Vif) -> int:
+    return sum(each.awaits_report for each in vif.interfaces)

@@ -3,19 +3,16 @@
 A record is written before the first device is made, so a crash leaves nothing unrecorded.
 """
 
-import json
-import logging
 import threading
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from k8s_neutron.cni.executable import attachment_id
+from k8s_neutron.cni.folder import Folder
 from k8s_neutron.vif.model import Interface
-
-LOG = logging.getLogger(__name__)
-
-_VERSION = 1
+from k8s_neutron.vif.vlan import Holder
 
 
 @dataclass(frozen=True)
@@ -28,6 +25,7 @@ class Record:
     ready: bool = False  # Its ADD has succeeded.
     # While it is plugged again: the port that its devices may still be named after.
     former_port: str | None = None
+    netns: str | None = None  # Of a VLAN interface, which has no end on the node.
 
     @property
     def attachment(self) -> str:
@@ -44,13 +42,11 @@ class Record:
 
 class Records:
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
+        self._folder = Folder(directory, _parse)
         self._lock = threading.Lock()
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for unfinished in directory.glob("*.new"):
-            unfinished.unlink()
-        found = filter(None, map(_read, directory.glob("*.json")))
-        self._records = {record.attachment: record for record in found}
+        self._folder.remove_drafts()
+        self._records = {record.attachment: record for record in self._folder.all().values()}
 
     def get(self, attachment: str) -> Record | None:
         return self._records.get(attachment)
@@ -59,47 +55,39 @@ class Records:
         with self._lock:
             return list(self._records.values())
 
+    def vlan_holders(self) -> list[Holder]:
+        return [Holder(e.attachment, e.interface, e.netns) for e in self.all() if e.netns]
+
     def put(self, record: Record) -> None:
-        document = {
-            "version": _VERSION,
+        optional = {"former_port": record.former_port, "netns": record.netns}
+        fields = {
             "container": record.container,
             "ifname": record.ifname,
             "network": record.network,
             "pod": record.pod,
             "ready": record.ready,
             "interfaces": [record.interface.to_json()],
-            **({"former_port": record.former_port} if record.former_port else {}),
+            **{key: value for key, value in optional.items() if value},
         }
-        # No fsync: after a power cut the sandboxes are gone too, and OVS rows carry their own mark.
-        draft = self._directory / f"{record.attachment}.new"
         with self._lock:
-            draft.write_text(json.dumps(document, indent=1))
-            draft.replace(draft.with_suffix(".json"))
+            self._folder.put(record.attachment, fields)
             self._records[record.attachment] = record
 
     def remove(self, attachment: str) -> None:
         with self._lock:
-            (self._directory / f"{attachment}.json").unlink(missing_ok=True)
+            self._folder.remove(attachment)
             self._records.pop(attachment, None)
 
 
-def _read(file: Path) -> Record | None:
-    try:
-        document = json.loads(file.read_bytes())
-        if document["version"] != _VERSION:
-            LOG.warning("Leaving %s alone: a newer release has written it", file)
-            return None
-        former = document.get("former_port")
-        return Record(
-            container=str(document["container"]),
-            ifname=str(document["ifname"]),
-            network=str(document["network"]),
-            pod=str(document["pod"]),
-            interface=Interface.from_json(document["interfaces"][0]),
-            ready=document["ready"] is True,
-            former_port=str(uuid.UUID(str(former))) if former else None,
-        )
-    except (ValueError, LookupError, TypeError):
-        LOG.warning("Removing the damaged %s. The mark on its OVS row stands in for it", file)
-        file.unlink()
-        return None
+def _parse(document: Any) -> Record:
+    former, netns = document.get("former_port"), document.get("netns")
+    return Record(
+        container=str(document["container"]),
+        ifname=str(document["ifname"]),
+        network=str(document["network"]),
+        pod=str(document["pod"]),
+        interface=Interface.from_json(document["interfaces"][0]),
+        ready=document["ready"] is True,
+        former_port=str(uuid.UUID(str(former))) if former else None,
+        netns=str(netns) if netns else None,
+    )

@@ -6,7 +6,7 @@ from typing import Any
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.executable import BAD_CONFIG, BAD_ENVIRONMENT, UNDECODABLE, CniError
-from k8s_neutron.vif.wiring import Sandbox
+from k8s_neutron.vif.sandbox import Sandbox
 
 _KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 # The specification and its reference library disagree on this key.
@@ -65,9 +65,29 @@ class Request:
     def sandbox(self) -> Sandbox:
         return Sandbox(self.variables["CNI_NETNS"], self.variables["CNI_IFNAME"])
 
-    def pod(self) -> PodName:
+    @property
+    def arguments(self) -> dict[str, str]:
         pairs = (each.partition("=") for each in self.variables.get("CNI_ARGS", "").split(";"))
-        args = {key: value for key, _, value in pairs}
+        return {key: value for key, _, value in pairs}
+
+    @property
+    def attaches_extras(self) -> bool:
+        """Multus attaches them itself. It writes IgnoreUnknown=true, and runtimes write 1."""
+        chosen = self.config.get("extraInterfaces")
+        if not isinstance(chosen, bool | None):
+            raise CniError(BAD_CONFIG, '"extraInterfaces" must be true or false, without quotes.')
+        return self.arguments.get("IgnoreUnknown") != "true" if chosen is None else chosen
+
+    def for_extra(self, ifname: str, config: dict[str, Any]) -> "Request":
+        return Request({**self.variables, "CNI_IFNAME": ifname}, config, self.again)
+
+    def required_result(self) -> dict[str, Any]:
+        if (result := self.previous_result()) is None:
+            raise CniError(BAD_CONFIG, 'CHECK needs "prevResult".')
+        return result
+
+    def pod(self) -> PodName:
+        args = self.arguments
         for key in ("K8S_POD_NAMESPACE", "K8S_POD_NAME"):
             if not _KUBERNETES_NAME.fullmatch(args.get(key, "")):
                 raise CniError(BAD_ENVIRONMENT, f"CNI_ARGS must hold a valid {key}.")

@@ -1,61 +1,114 @@
 """CNI results: ADD writes one, CHECK compares one with the pod. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from ipaddress import ip_interface
-from typing import Any
+from typing import Any, NamedTuple
 
+from k8s_neutron.cni.executable import FAILED, UNKNOWN_CONTAINER, CniError
 from k8s_neutron.cni.request import Request
-from k8s_neutron.vif.model import Interface
-from k8s_neutron.vif.wiring import Link
+from k8s_neutron.vif.model import Interface, Route
+from k8s_neutron.vif.sandbox import Link, Sandbox
 
 
-def add_result(request: Request, interface: Interface, host_mac: str) -> dict[str, Any]:
+class Device(NamedTuple):
+    name: str
+    mac: str
+
+
+class PodEnd(NamedTuple):
+    mac: str
+    mtu: int
+    addresses: Mapping[str, str | None]  # Each with its gateway.
+    routes: Sequence[Route]
+    dns: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(cls, interface: Interface) -> "PodEnd":
+        gateways = interface.gateways
+        addresses = {each: gateways.get(ip_interface(each).version) for each in interface.addresses}
+        return cls(interface.mac, interface.mtu, addresses, interface.routes)
+
+
+def add_result(request: Request, end: PodEnd, host_end: Device | None) -> dict[str, Any]:
     """What earlier plugins of the chain have reported stays as it is, and comes first."""
-    previous = request.previous_result() or {}
-    earlier = previous.get("interfaces") or []
-    mtu = {"mtu": interface.mtu} if request.version >= "1.1.0" else {}
-    sandbox = request.sandbox
+    previous, sandbox = request.previous_result() or {}, request.sandbox
+    mtu = {"mtu": end.mtu} if request.version >= "1.1.0" else {}
     devices = [
-        {"name": interface.host_device, "mac": host_mac, **mtu},
-        {"name": sandbox.ifname, "mac": interface.mac, "sandbox": sandbox.netns, **mtu},
+        *(previous.get("interfaces") or []),
+        *([{"name": host_end.name, "mac": host_end.mac, **mtu}] if host_end else []),
+        {"name": sandbox.ifname, "mac": end.mac, "sandbox": sandbox.netns, **mtu},
     ]
-    gateways = interface.gateways
     ips = []
-    for address in interface.addresses:
-        family = ip_interface(address).version
-        ip: dict[str, Any] = {"address": address, "interface": len(earlier) + 1}
-        if family in gateways:
-            ip["gateway"] = gateways[family]
+    for address, gateway in end.addresses.items():
+        ip: dict[str, Any] = {"address": address, "interface": len(devices) - 1}
+        if gateway:
+            ip["gateway"] = gateway
         if request.version < "1.0.0":
-            ip["version"] = str(family)
+            ip["version"] = str(ip_interface(address).version)
         ips.append(ip)
     routes = [
         {"dst": route.destination, **({"gw": route.gateway} if route.gateway else {})}
-        for route in interface.routes
+        for route in end.routes
     ]
-    dns = previous.get("dns") or request.config.get("dns")
+    dns = previous.get("dns") or end.dns or request.config.get("dns")
     return {
         "cniVersion": request.version,
-        "interfaces": [*earlier, *devices],
+        "interfaces": devices,
         "ips": [*(previous.get("ips") or []), *ips],
         "routes": [*(previous.get("routes") or []), *routes],
         "dns": dns if isinstance(dns, dict) else {},
     }
 
 
+def unknown_container(request: Request) -> CniError:
+    message = f"The container {request.container} has no {request.sandbox.ifname} of ours."
+    return CniError(UNKNOWN_CONTAINER, message)
+
+
+def require_absent(sandbox: Sandbox, link: Link | None) -> None:
+    if link:
+        raise CniError(
+            FAILED, f"{sandbox.ifname} exists already in {sandbox.netns}. Call DEL first."
+        )
+
+
+def require_no_faults(subject: str, faults: Sequence[str]) -> None:
+    if faults:
+        message = f"{subject} is not as ADD left it: {'; '.join(faults)}. Delete the pod."
+        raise CniError(FAILED, message)
+
+
 def faults(result: dict[str, Any], ifname: str, interface: Interface, link: Link) -> Iterator[str]:
     """Later plugins may have changed things, so only what the chain's result has must be there."""
+    yield from _faults_of_link(result, ifname, link, interface.addresses)
+    destinations = [each.get("dst") for each in result.get("routes") or ()]
+    for route in interface.routes:
+        if route.destination in destinations and route.destination not in link.routes:
+            yield f"the route to {route.destination} is missing"
+
+
+def faults_of_own(result: dict[str, Any], ifname: str, link: Link | None) -> Iterator[str]:
+    """For an interface whose addresses only the result tells."""
+    devices = enumerate(result.get("interfaces") or ())
+    places = [
+        place for place, each in devices if each.get("name") == ifname and each.get("sandbox")
+    ]
+    own = [
+        each.get("address") for each in result.get("ips") or () if each.get("interface") in places
+    ]
+    yield from _faults_of_link(result, ifname, link, own) if link else [f"{ifname} is missing"]
+
+
+def _faults_of_link(
+    result: dict[str, Any], ifname: str, link: Link, addresses: Collection[str]
+) -> Iterator[str]:
     if not link.up:
         yield f"{ifname} is down"
     for device in result.get("interfaces") or ():
         is_ours = device.get("name") == ifname and device.get("sandbox")
         if is_ours and str(device.get("mac") or link.mac).lower() != link.mac:
             yield f"{ifname} has the MAC {link.mac}, not {device['mac']}"
-    addresses = [each.get("address") for each in result.get("ips") or ()]
-    for address in interface.addresses:
-        if address in addresses and address not in link.addresses:
+    reported = [each.get("address") for each in result.get("ips") or ()]
+    for address in addresses:
+        if address in reported and address not in link.addresses:
             yield f"{ifname} has lost the address {address}"
-    destinations = [each.get("dst") for each in result.get("routes") or ()]
-    for route in interface.routes:
-        if route.destination in destinations and route.destination not in link.routes:
-            yield f"the route to {route.destination} is missing"

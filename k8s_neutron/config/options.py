@@ -20,8 +20,8 @@ class _Names(types.List):
         return list(dict.fromkeys(filter(None, items)))
 
 
-def _names(name: str, help: str) -> cfg.Opt:
-    return cfg.Opt(name, type=_Names(), default=[], help=help)
+def _names(name: str, help: str, **more: Any) -> cfg.Opt:
+    return cfg.Opt(name, type=_Names(), help=help, **{"default": [], **more})
 
 
 def _port(name: str, default: int, serves: str) -> cfg.Opt:
@@ -54,6 +54,12 @@ _KUBERNETES = [
         default="default",
         help="namespace: each namespace gets a network of its own, from [namespace_subnet]. "
         "default: all pods share [neutron_defaults] pod_subnet.",
+    ),
+    cfg.StrOpt(
+        "pod_vif_driver",
+        default="neutron-vif",
+        help="neutron-vif: nodes are hosts that Neutron binds ports to. nested-vlan: they are VMs "
+        "on trunks. For the controller, a Node's label k8s-neutron.io/vif-driver overrides it.",
     ),
     _names(
         "service_cidrs",
@@ -170,6 +176,39 @@ _NEUTRON_DEFAULTS = [
     _names("resource_tags", "More tags for what is created in Neutron."),
 ]
 
+_EXTRA_INTERFACES = [
+    _names(
+        "subnets",
+        "Subnets that a NetworkAttachmentDefinition may name, by name or id. A network stands for "
+        "its subnets. No NetworkPolicy applies to an extra interface.",
+    ),
+    _names(
+        "security_groups",
+        "Security groups of extra interfaces on Neutron networks. By default pod_security_groups.",
+    ),
+    _names(
+        "shared",
+        "NetworkAttachmentDefinitions that pods of any namespace may use, as NAMESPACE/NAME, "
+        "or NAMESPACE for all of its own.",
+    ),
+]
+
+_OVS_NETWORKS = [
+    _names("bridges", 'On a node: the bridges that a definition of "type": "ovs" may use.'),
+    _names(
+        "vlans",
+        "The VLANs that it may use, as in: 100, 200-299, br2:300. 0 is untagged traffic. "
+        "A definition that names no VLAN carries every one, and needs all, or BRIDGE:all.",
+    ),
+    _names("ipam_types", "The IPAM plugins that it may run, such as host-local and static."),
+    _names("interface_types", "The values that its interface_type may have.", default=["system"]),
+    cfg.BoolOpt(
+        "allow_ovn_port",
+        default=False,
+        help="Whether pods may ask for an ovnPort. Then any pod can take any VM's port.",
+    ),
+]
+
 OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
         cfg.StrOpt("http_address", help="Address for health checks and metrics. By default all.")
@@ -194,6 +233,23 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             help="Networks that are kept ready for new namespaces.",
         ),
     ],
+    "pod_vif_nested": [
+        _names(
+            "worker_nodes_subnets",
+            "Subnets of the nodes that are VMs, by name or id. "
+            "Only trunks whose parent port is on one of them are used.",
+            deprecated_name="worker_nodes_subnet",
+        )
+    ],
+    "binding": [
+        cfg.StrOpt(
+            "link_iface",
+            help="On a node that is a VM: the interface of its trunk. "
+            "If there is none of that name, the one with the MAC of the trunk's parent port.",
+        )
+    ],
+    "extra_interfaces": _EXTRA_INTERFACES,
+    "ovs_networks": _OVS_NETWORKS,
     "vif_pool": [
         cfg.IntOpt(
             "ports_pool_min",

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from k8s_neutron.config.extras import ExtraSettings, OvsOffer
 from k8s_neutron.config.loader import Config
+from k8s_neutron.config.nested import NestedSettings, is_nested
 from k8s_neutron.config.options import DEFAULT_OVSDB
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -119,6 +121,8 @@ class PodSettings:
     largest_mtu: int = 0
     tags: Sequence[str] = ()
     address_groups: bool | None = None
+    nested: NestedSettings = field(default_factory=NestedSettings)
+    extras: ExtraSettings = field(default_factory=ExtraSettings)
 
     @classmethod
     def read(cls, config: Config) -> "PodSettings":
@@ -137,6 +141,8 @@ class PodSettings:
             largest_mtu=given.network_device_mtu,
             tags=tuple(given.resource_tags),
             address_groups=given.use_address_groups,
+            nested=NestedSettings.read(config),
+            extras=ExtraSettings.read(config),
         )
 
 
@@ -146,6 +152,9 @@ class NodeSettings:
     add_timeout: float
     ovsdb: str
     ignored_ovsdb: str | None  # A TCP address, which any process on the node could use.
+    is_nested: bool
+    trunk_device: str | None
+    ovs_offer: OvsOffer
     state: Path = Path("/var/lib/k8s-neutron")
 
     @classmethod
@@ -160,4 +169,7 @@ class NodeSettings:
             add_timeout=config.options.cni_daemon.vif_annotation_timeout,
             ovsdb=ovsdb if is_local else DEFAULT_OVSDB,
             ignored_ovsdb=None if is_local else ovsdb,
+            is_nested=is_nested(config),
+            trunk_device=config.options.binding.link_iface,
+            ovs_offer=OvsOffer.read(config),
         )

@@ -9,6 +9,8 @@ from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.handlers import collector
 from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.extras.keeper import ExtraKeeper
+from k8s_neutron.handlers.extras.planner import ExtraPlanner
 from k8s_neutron.handlers.namespace import NamespaceHandler
 from k8s_neutron.handlers.network_builder import NetworkBuilder
 from k8s_neutron.handlers.node import NodeHandler
@@ -73,7 +75,7 @@ class Handlers:
         guard(
             collector.POD,
             common.pods,
-            lambda: filterfalse(is_stray, ports.owners()),
+            lambda: filterfalse(is_stray, common.pods_with_ports()),
             ports.is_plugged,
         )
         if self.has_namespaces:
@@ -87,7 +89,7 @@ class Handlers:
             places=self._places,
             is_group_current=self._is_group_current,
             rush=self._rush,
-            host_map=self.settings.host_map,
+            hosts=self.common.hosts,
             settings=self.ahead,
         )
         self.common.replan = warmth.replan
@@ -102,13 +104,14 @@ class Handlers:
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
     def _pod(self) -> PodHandler:
-        common, host_map = self.common, self.settings.host_map
+        common, hosts = self.common, self.common.hosts
         gate = self.policies.pod_gate if self.policies else None
         release = PortRelease(
             common.kube,
             common.nodes,
             common.pod_ports,
-            host_map,
+            common.extra_ports,
+            hosts,
             self.services,
             gate,
             common.collector,
@@ -123,7 +126,11 @@ class Handlers:
             ports=common.pod_ports,
             stock=self.warmth.stock if self.warmth else None,
             room=self._room,
-            host_map=host_map,
+            hosts=hosts,
+        )
+        planner = ExtraPlanner(common.kube, common.events, self.topology, self.settings.extras)
+        extras = ExtraKeeper(
+            common.extra_ports, planner, self._places, self.topology, hosts, common.events
         )
         return PodHandler(
             kube=common.kube,
@@ -132,15 +139,16 @@ class Handlers:
             key=common.key,
             ports=common.pod_ports,
             release=release,
+            extras=extras,
             repair=PortRepair(
-                common.pod_ports, placer, common.events, host_map, self._reopen_services
+                common.pod_ports, placer, common.events, hosts, self._reopen_services
             ),
             topology=self.topology,
             placer=placer,
             room=self._room,
             gate=gate,
             rush=self._rush,
-            host_map=host_map,
+            hosts=hosts,
             wake=common.queues["pod"].add,
             wake_for_labels=common.queues["label"].add,
         )
@@ -177,6 +185,7 @@ class Handlers:
             topology=self.topology,
             collector=common.collector,
             on_port=self.policies.note_node if self.policies else lambda uid: None,
+            hosts=common.hosts,
             settings=self.settings,
             clock=common.clock,
         )

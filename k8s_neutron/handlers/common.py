@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from k8s_neutron.cloud import ports, routers
+from k8s_neutron.cloud.binder import Binder
+from k8s_neutron.cloud.extra_ports import ExtraPorts
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron import Neutron
@@ -10,9 +12,11 @@ from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.cloud.pod_ports import PodPorts
 from k8s_neutron.cloud.router_repair import RouterRepair
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.trunks import Trunks
 from k8s_neutron.cloud.warm_ports import WarmPorts
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.handlers.collector import Collector
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.pod import is_newcomer
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.cache import Cache
@@ -51,9 +55,13 @@ class Common:
         self.maps = Cache(kube, NODE_MAPS, self._queue_node_of)
         self.key = SigningKey(kube, clock)
         self.owned = owned = Owned(neutron, cluster_id(kube), settings.pods.tags)
-        self.warm_ports = WarmPorts(owned)
-        self.pod_ports = PodPorts(owned, self.warm_ports)
-        self.node_ports = ports.OwnedPorts(owned, ports.NODE)
+        trunks = Trunks(neutron, clock)
+        binder = Binder(neutron, trunks)
+        self.hosts = Hosts(owned, trunks, settings.pods)
+        self.warm_ports = WarmPorts(owned, binder)
+        self.pod_ports = PodPorts(owned, binder, self.warm_ports)
+        self.extra_ports = ExtraPorts(owned, binder)
+        self.node_ports = ports.OwnedPorts(owned, binder, ports.NODE)
         interfaces = routers.Memory()
         self.networks = NamespaceNetworks(owned, interfaces)
         self.router_repair = RouterRepair(owned, interfaces)
@@ -63,19 +71,24 @@ class Common:
 
     def list_cloud(self) -> list[Json]:
         """Returns all of the project's ports."""
-        indexes = self.pod_ports, self.warm_ports, self.node_ports, self.networks
+        indexes = self.pod_ports, self.extra_ports, self.warm_ports, self.node_ports, self.networks
         for index in indexes:
             index.begin_listing()
         listed = ports.list_ports(self.owned.neutron)
+        self.hosts.refresh(listed)
         for index in indexes:
             index.take_listing(listed)
         return listed
+
+    def pods_with_ports(self) -> set[str]:
+        return {*self.pod_ports.owners(), *self.extra_ports.owners()}
 
     def _queue_pod(self, identity: str) -> None:
         pod = self.pods.get(identity)
         self.queues["arrival" if pod and is_newcomer(pod) else "pod"].add(identity)
 
     def _queue_node(self, uid: str) -> None:
+        self.hosts.note(uid, self.nodes.get(uid))
         self.queues["node"].add(uid)
         self.replan()
 

@@ -193,7 +193,7 @@ class Controller:
         finally:
             common.collector.review()
             self._queue_layout()
-            pods = {*common.pod_ports.owners(), *common.pods.snapshot()}
+            pods = {*common.pods_with_ports(), *common.pods.snapshot()}
             self._queue("pod", filterfalse(self._handlers.pod.is_at_rest, pods))
 
     def _repair_router(self, ports: list[Json]) -> None:

@@ -21,10 +21,10 @@ class Leftover(NamedTuple):
 
 
 def of_ports_and_networks(common: Common, has_namespaces: bool) -> Iterator[Leftover]:
-    for owner in common.pod_ports.owners():
+    for owner in sorted(common.pods_with_ports()):
         if (pod := common.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
-            for port in common.pod_ports.remembered(owner):
+            for port in common.pod_ports.remembered(owner) + common.extra_ports.remembered(owner):
                 yield Leftover("port", port.id, port.name, cause, owner)
     if not has_namespaces:
         return

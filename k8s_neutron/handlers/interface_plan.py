@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
+from k8s_neutron.cloud.binder import Binding
 from k8s_neutron.cloud.networks import Network, Subnet
 from k8s_neutron.cloud.ports import ROLE_FIX, Port
 from k8s_neutron.cloud.topology import Topology
@@ -29,7 +30,7 @@ def plan_interface(
     binding = port.binding
     return Interface(
         name="eth0",
-        kind=model.HYBRID if binding.hybrid else model.OVS,
+        kind=_kind(binding),
         port=port.id,
         mac=port.mac,
         mtu=min(network.mtu, settings.largest_mtu or network.mtu),
@@ -39,11 +40,31 @@ def plan_interface(
             [str(ip) for ip, _ in placed],
             [route for _, subnet in placed for route in _detours(subnet, topology)],
         ),
-        bridge=binding.bridge or settings.bridge,
+        bridge="" if binding.vlan else binding.bridge or settings.bridge,
         datapath=binding.datapath,
         liveness=model.OVN_INSTALLED if binding.by_ovn else model.REPORTED_ACTIVE,
         active=port.active and not binding.by_ovn,
+        vlan=binding.vlan,
+        parent_mac=binding.parent_mac,
     )
+
+
+def _kind(binding: Binding) -> str:
+    if binding.vlan:
+        return model.VLAN
+    return model.HYBRID if binding.hybrid else model.OVS
+
+
+def with_routes_to_cluster(interface: Interface, topology: Topology) -> Interface:
+    """For a pod whose default route is to lead elsewhere. It still needs Services and DNS."""
+    known = {each.destination for each in interface.routes}
+    known |= {str(ip_network(each, strict=False)) for each in interface.addresses}
+    more = (
+        Route(each, gateway)
+        for each in topology.ranges
+        if each not in known and (gateway := interface.gateways.get(ip_network(each).version))
+    )
+    return replace(interface, routes=(*interface.routes, *more))
 
 
 def plan_node(name: str, port: Port, topology: Topology, settings: PodSettings) -> NodeVif:
@@ -98,6 +119,8 @@ def _offered_routes(subnets: Sequence[Subnet]) -> Iterator[Route]:
 
 def _require_pluggable(port: Port) -> None:
     binding = port.binding
+    if binding.is_pluggable:
+        return
     if binding.vif_type is None:
         raise Problem("PortForbidden", f"Neutron hides the binding of port {port.id}. {ROLE_FIX}")
     if binding.is_missing:
@@ -107,9 +130,8 @@ def _require_pluggable(port: Port) -> None:
             "openstack network agent list. If Neutron calls the node something else, "
             "set [neutron_defaults] host_map.",
         )
-    if binding.vif_type != "ovs":
-        raise Problem(
-            "UnsupportedBinding",
-            f"Neutron binds ports on {binding.host} as {binding.vif_type}, and pods need ovs. "
-            "Keep pods off this node.",
-        )
+    raise Problem(
+        "UnsupportedBinding",
+        f"Neutron binds ports on {binding.host} as {binding.vif_type}, and pods need ovs. "
+        "Keep pods off this node.",
+    )

@@ -12,6 +12,7 @@ from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.handlers.collector import NODE, Collector
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.interface_plan import plan_node
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.cache import Cache
@@ -42,6 +43,7 @@ class NodeHandler:
         networks: NamespaceNetworks,
         collector: Collector,
         on_port: Callable[[str], object],
+        hosts: Hosts,
         settings: PodSettings,
         clock: Callable[[], float],
     ) -> None:
@@ -55,6 +57,7 @@ class NodeHandler:
         self._networks = networks
         self._collector = collector
         self._on_port = on_port
+        self._hosts = hosts
         self._settings = settings
         self._clock = clock
         self._unbound: dict[str, tuple[float, float]] = {}  # Since when, and the next try.
@@ -62,13 +65,17 @@ class NodeHandler:
 
     def reconcile(self, uid: str) -> Outcome:
         node, placement = self._nodes.get(uid), self._topology.now.node_placement
-        if node is None or placement is None:
+        if node is None:
             return self._release(uid, node)
         since, next_try = self._unbound.get(uid, (self._clock(), 0))
         if (left := next_try - self._clock()) > 0:
             return Wait("Neutron could not bind the port", left, polls=False)
         try:
-            self._connect(node, placement)
+            if placement is None:
+                self._release(uid, node)
+                self._hosts.require(node.name)  # So that a missing trunk shows before any pod.
+            else:
+                self._connect(node, placement)
         except Problem as problem:
             self._events.warn(node.subject, problem.reason, str(problem))
             if problem.reason in ("PortBindingFailed", "UnsupportedBinding"):
@@ -82,7 +89,7 @@ class NodeHandler:
         return None
 
     def _connect(self, node: Node, placement: Placement) -> None:
-        host = self._settings.host_map.host_of(node.name)
+        host = self._hosts.require(node.name)
         ports = self._ports.remembered(node.uid)
         if len(ports) != 1 or not _is_settled(ports[0], placement, host):
             ports = self._ports.find(node.uid)

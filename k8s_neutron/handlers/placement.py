@@ -9,8 +9,8 @@ from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.networks import Network, Placement
 from k8s_neutron.cloud.ports import QUOTA_EXCEEDED, Grouping, OwnedPorts, Port, SubnetFull
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.places import Places
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.handlers.warm.stock import Stock
@@ -36,7 +36,7 @@ class Placer:
     ports: OwnedPorts
     stock: Stock | None
     room: WaitingRoom
-    host_map: HostMap
+    hosts: Hosts
 
     def port_for(self, pod: Pod, guards: Grouping | None, may_create: bool) -> Port | Wait:
         """With guards, it gets those groups in place of the operator's."""
@@ -100,7 +100,7 @@ class Placer:
         return read_namespace(self.kube, pod.namespace)
 
     def _create(self, pod: Pod, placement: Placement) -> Port:
-        host = self.host_map.host_of(str(pod.node))
+        host = self.hosts.require(str(pod.node))
         try:
             return self.ports.create(pod.identity, pod.full_name, host, placement)
         except CloudError:

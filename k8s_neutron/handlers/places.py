@@ -58,7 +58,7 @@ class Places:
 
     def network(self, network_id: str) -> Network | None:
         topology = self._topology.now
-        named = (each for each in (topology.shared, *topology.offers) if each)
+        named = (each for each in (topology.shared, *topology.offers, *topology.attachable) if each)
         for selection in networks.merged(each for each in named if each.network.id == network_id):
             return selection.network
         own = self._own.with_id(network_id)
@@ -80,4 +80,8 @@ class Places:
     def describe(self, port: Port, network: Network | None = None) -> Interface:
         network = network or self.network_of(port)
         interface = plan_interface(port, network, self._topology.now, self._settings)
-        return replace(interface, await_gateway=bool(self.owner_of(network)))
+        # Only its gateway's answer shows a VM that a new subport carries packets.
+        gateways, ours = set(interface.gateways.values()), self._topology.now.router_addresses
+        is_ours = gateways <= {ours.get(subnet) for subnet, _ in port.addresses}
+        is_awaited = self.owner_of(network) or (interface.vlan and is_ours)
+        return replace(interface, await_gateway=bool(is_awaited))

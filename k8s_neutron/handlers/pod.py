@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.pod_ports import PodPorts
 from k8s_neutron.cloud.ports import Grouping, Port
-from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers import port_choice
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.extras.keeper import ExtraKeeper, is_starting
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.placement import Placer, WaitsForNamespace
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import PortRelease
@@ -28,6 +29,7 @@ from k8s_neutron.vif.model import Interface, Vif
 LOG = logging.getLogger(__name__)
 
 _SECONDS_WITHOUT_A_WORD = 20
+_DEFINITIONS_MAY_CHANGE = Wait("a definition may yet be made or corrected", 3, polls=False)
 
 
 @dataclass
@@ -41,27 +43,29 @@ class PodHandler:
     ports: PodPorts
     release: PortRelease
     repair: PortRepair
+    extras: ExtraKeeper
     topology: CurrentTopology
     placer: Placer
     room: WaitingRoom
     gate: PodGate | None
     rush: Rush
-    host_map: HostMap
+    hosts: Hosts
     wake: Callable[[str], object]
     wake_for_labels: Callable[[str], object]
 
     def __post_init__(self) -> None:
         self._locks = KeyedLocks()
         # What the last pass was given, if it had nothing to do or to say. With the key's id.
-        self._rested: dict[str, tuple[Pod, Port, str]] = {}
+        self._rested: dict[str, tuple[Pod, Port, tuple[Port, ...], str]] = {}
 
     def is_at_rest(self, identity: str) -> bool:
         """Then a sweep can leave it out. Passes over all pods would be most of its cost."""
         if (rested := self._rested.get(identity)) is None:
             return False
-        pod, port, key_id = rested
-        now = self.pods.get(identity), self.ports.remembered(identity), self.key.id
-        return now == (pod, (port,), key_id) and (not self.gate or self.gate.has_noted(port))
+        pod, port, others, key_id = rested
+        ports = self.ports.remembered(identity), self.extras.ports.remembered(identity)
+        is_same = (self.pods.get(identity), ports, self.key.id) == (pod, ((port,), others), key_id)
+        return is_same and (not self.gate or self.gate.has_noted(port))
 
     def greet(self, identity: str) -> Outcome:
         """Starts a new pod on a warm port. A Neutron that hangs holds up none of these workers."""
@@ -69,7 +73,8 @@ class PodHandler:
         try:
             with self._locks.attempt(identity) as is_mine, contextlib.suppress(Problem):
                 pod = self.pods.get(identity)
-                if is_mine and pod and is_newcomer(pod) and not self.ports.may_exist(identity):
+                is_simple = pod and is_newcomer(pod) and not pod.networks
+                if is_mine and pod and is_simple and not self.ports.may_exist(identity):
                     self.rush.note(identity)
                     has_port = isinstance(self._get_port(pod, may_create=False), Port)
                     is_served = has_port and self._converge(identity) is None
@@ -113,7 +118,7 @@ class PodHandler:
                 return problem.wait
             self.room.leave(identity)
             raise
-        if outcome is None or outcome.polls:
+        if outcome is None or outcome.polls or outcome is _DEFINITIONS_MAY_CHANGE:
             self.room.leave(identity)
         elif self.room.seconds_waited(identity) >= _SECONDS_WITHOUT_A_WORD:
             said = "Neutron is still building networks, and that of this namespace is not ready."
@@ -131,12 +136,13 @@ class PodHandler:
         owed = announced
         if announced and self.key.is_outdated(pod):
             # A key may have been replaced because it has leaked, so kubelet has to agree.
-            is_vouched = set(port_choice.addresses_of(announced)) == set(pod.addresses)
-            announced, owed = None, announced if is_vouched else None
+            is_vouched = set(announced.bare_addresses) == set(pod.addresses)
+            vif, announced, owed = None, None, announced if is_vouched else None
         port = self._mended(pod, chosen, None if pod.terminating else owed)
         if port is None and not (pod.addresses or pod.terminating):
-            port = port_choice.choose(ports, None, pod) or self._get_port(pod)
-            if isinstance(port, Port) and self.gate:
+            if (port := port_choice.choose(ports, None, pod)) is None:
+                port = self._get_port(pod)
+            elif self.gate:
                 self.gate.note(pod.identity, port)
         if not isinstance(port, Port):
             return port
@@ -146,8 +152,10 @@ class PodHandler:
         is_new = announced.port != port.id if announced else not pod.addresses
         if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
             return wait
-        if interface != announced and not self._annotate(pod, interface):
+        whole = self.extras.complete(pod, interface, vif)
+        if whole != vif and not self._annotate(pod, whole):
             return Wait("the pod is gone, which the watch has yet to tell")
+        self.extras.tidy(pod, whole)
         for duplicate in ports:
             if duplicate.id != port.id:
                 if self.gate and self.gate.is_still_named(duplicate):
@@ -156,9 +164,13 @@ class PodHandler:
                 self.ports.delete(duplicate)
         if self.ports.promised(pod.identity) or self.ports.lacks_tags(port):
             self.wake_for_labels(pod.identity)
-        elif interface == announced and port_choice.is_sound(pod, port, interface):
-            self._rested[pod.identity] = pod, port, key_id
-        return Wait("the port is not ACTIVE yet", 2) if interface.awaits_report else None
+        elif whole == vif and port_choice.is_sound(pod, port, interface):
+            others = self.extras.ports.remembered(pod.identity)
+            if len(others) == len(whole.interfaces) - 1:
+                self._rested[pod.identity] = pod, port, others, key_id
+        if any(each.awaits_report for each in whole.interfaces):
+            return Wait("a port is not ACTIVE yet", 2)
+        return _DEFINITIONS_MAY_CHANGE if whole.extras and is_starting(pod) else None
 
     def _ports_of(self, pod: Pod, announced: Interface | None) -> tuple[Port, ...]:
         """Asks Neutron only if it may know better."""
@@ -219,16 +231,22 @@ class PodHandler:
             self.events.warn(pod.subject, "HostPortUnreachable", f"{flaw} {fix}")
 
     def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface | Wait:
-        host = self.host_map.host_of(str(pod.node))
-        if port.binding.is_missing or (port.binding.host != host and not pod.addresses):
-            port = self.ports.bind(port, host)
-        elif announced and announced.port == port.id:
+        node, is_same = str(pod.node), announced is not None and announced.port == port.id
+        is_elsewhere = port.binding.host != self.hosts.host_of(node)
+        if port.binding.is_missing or (is_elsewhere and not pod.addresses):
+            vlan = announced.vlan if announced else None
+            port = self.ports.bind(port, self.hosts.require(node), vlan)
+        elif (
+            announced
+            and is_same
+            and (pod.addresses or port_choice.is_reached_as_announced(port, announced))
+        ):
             # Nothing else changes under a pod that may be running.
             return replace(announced, active=port.active) if announced.awaits_report else announced
         return self.placer.describe(pod, port)
 
-    def _annotate(self, pod: Pod, interface: Interface) -> bool:
-        text = self.key.sign(Vif(pod.uid, str(pod.node), (interface,)))
+    def _annotate(self, pod: Pod, vif: Vif) -> bool:
+        text = self.key.sign(vif)
         change = {"metadata": {"uid": pod.uid, "annotations": {VIF_ANNOTATION: text}}}
         try:
             self._patch(pod, change)

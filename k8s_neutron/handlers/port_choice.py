@@ -1,7 +1,5 @@
 """Which of its ports is a pod's own, and whether that is as the pod needs it. No I/O."""
 
-from ipaddress import ip_interface
-
 from k8s_neutron.cloud.ports import Port
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif.model import Interface
@@ -28,6 +26,7 @@ def runs_on(pod: Pod, port: Port) -> bool:
 
 def is_sound(pod: Pod, port: Port, announced: Interface) -> bool:
     is_live = port.is_enabled and not announced.awaits_report
+    is_live = is_live and is_reached_as_announced(port, announced)
     return is_live and runs_on(pod, port) and is_as_announced(port, announced)
 
 
@@ -36,8 +35,8 @@ def is_as_announced(port: Port, announced: Interface) -> bool:
 
 
 def has_addresses(port: Port, announced: Interface) -> bool:
-    return set(addresses_of(announced)) <= {address for _, address in port.addresses}
+    return set(announced.bare_addresses) <= {address for _, address in port.addresses}
 
 
-def addresses_of(interface: Interface) -> tuple[str, ...]:
-    return tuple(str(ip_interface(each).ip) for each in interface.addresses)
+def is_reached_as_announced(port: Port, announced: Interface) -> bool:
+    return (port.binding.vlan, port.binding.parent_mac) == (announced.vlan, announced.parent_mac)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from k8s_neutron.cloud.ports import OwnedPorts, Port
-from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers.collector import POD, Collector
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.warm.stock import is_stray
 from k8s_neutron.kube.cache import Cache
@@ -20,7 +20,8 @@ LOG = logging.getLogger(__name__)
 
 # Time for kubelet to make a new mirror for a static pod whose port is not plugged yet.
 _MIRROR_GRACE_SECONDS = 5
-_POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)")
+_NESTED_GRACE_SECONDS = 600  # A subport is ACTIVE whether a pod uses it or not.
+_POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)(?:/.*)?")
 
 
 class Memberships(Protocol):
@@ -33,7 +34,8 @@ class PortRelease:
         kube: Kube,
         nodes: Cache[Node],
         ports: OwnedPorts,
-        host_map: HostMap,
+        extra_ports: OwnedPorts,
+        hosts: Hosts,
         memberships: Memberships | None,
         gate: PodGate | None,
         collector: Collector,
@@ -42,7 +44,8 @@ class PortRelease:
         self._kube = kube
         self._nodes = nodes
         self._ports = ports
-        self._host_map = host_map
+        self._extra_ports = extra_ports
+        self._hosts = hosts
         self._memberships = memberships
         self._gate = gate
         self._collector = collector
@@ -51,23 +54,26 @@ class PortRelease:
         self._idle_since: dict[str, float] = {}
 
     def release(self, identity: str, finished: Pod | None) -> Outcome:
-        if finished is None and self._ports.may_exist(identity) and not is_stray(identity):
+        kinds = [each for each in (self._extra_ports, self._ports) if each.may_exist(identity)]
+        if finished is None and kinds and not is_stray(identity):
             is_unplugged = not self._ports.is_plugged(identity)
             if wait := self._collector.permit(POD, identity, is_idle=is_unplugged):
                 return wait
         if self._is_member(identity):
             return Wait("a load balancer may still send to the address", 2)
         # Asking again confirms that each still has our mark.
-        ports = self._ports.find(identity) if self._ports.may_exist(identity) else ()
+        found = [(kind, port) for kind in kinds for port in kind.find(identity)]
+        ports = tuple(port for _, port in found)
         if ports and finished is None:
             if is_static(identity) and self._static_pod_may_run(identity, ports):
                 return Wait("a static pod may still run on the port", 2)
             if any(map(self._has_live_pod, ports)):
                 return Wait("the pod exists, which the watch has yet to tell")
-        if self._gate and any(map(self._gate.is_still_named, ports)):
+        first_ports = (port for kind, port in found if kind is self._ports)
+        if self._gate and any(map(self._gate.is_still_named, first_ports)):
             return Wait("a rule still admits the address", 2)
-        for port in ports:
-            self._ports.delete(port)
+        for kind, port in found:
+            kind.delete(port)
             LOG.info("Deleted port %s of %s", port.id, port.name)
         if self._gate:
             self._gate.forget(identity)
@@ -90,12 +96,16 @@ class PortRelease:
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
         """A missing mirror proves nothing. A port that its node has unplugged does."""
-        hosts = {self._host_map.host_of(node.name) for node in self._nodes.snapshot().values()}
-        if any(port.active and port.binding.host in hosts for port in ports):
+        hosts = {self._hosts.host_of(node.name) for node in self._nodes.snapshot().values()}
+        ports = tuple(each for each in ports if each.binding.host in hosts)
+        if any(port.active and not port.binding.vlan for port in ports):
             self._idle_since.pop(identity, None)
             return True
         idle_since = self._idle_since.setdefault(identity, self._clock())
-        return self._clock() - idle_since < _MIRROR_GRACE_SECONDS
+        is_nested = any(port.binding.vlan for port in ports)
+        return self._clock() - idle_since < (
+            _NESTED_GRACE_SECONDS if is_nested else _MIRROR_GRACE_SECONDS
+        )
 
     def _has_live_pod(self, port: Port) -> bool:
         """Our cache may lag behind the controller that made the port."""

@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from k8s_neutron.cloud.binder import is_trunk
 from k8s_neutron.cloud.pod_ports import PodPorts
-from k8s_neutron.cloud.ports import Grouping, Port
+from k8s_neutron.cloud.ports import Grouping, OwnedPorts, Port
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.config.settings import HostMap
 from k8s_neutron.handlers import port_choice
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
@@ -29,7 +30,7 @@ class PortRepair:
     ports: PodPorts
     placer: Placer
     events: Events
-    host_map: HostMap
+    hosts: Hosts
     on_restored: Callable[[], object]
 
     def restore(
@@ -48,16 +49,14 @@ class PortRepair:
         LOG.warning("%s had lost its port, and gets %s in its place", pod.full_name, port.id)
         said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
         self.events.warn(pod.subject, "PortRestored", said)
+        self._warn_of_lost_vlan(pod, port, announced)
         self.on_restored()
         return port
 
     def undo_edits(self, pod: Pod, port: Port, announced: Interface) -> Port:
-        """A port that is ACTIVE on another host than ours shows a change of host_map."""
-        host = self.host_map.host_of(str(pod.node))
-        if pod.addresses and port.binding.host != host and not port.active:
-            port = self.ports.bind(port, host)
+        port = rebound(self.ports, self.hosts, pod, port, announced)
         if not port_choice.has_addresses(port, announced):
-            asked = [{"ip_address": each} for each in port_choice.addresses_of(announced)]
+            asked = [{"ip_address": each} for each in announced.bare_addresses]
             try:
                 port = self.ports.change(port, fixed_ips=asked)
             except CloudError as error:
@@ -69,7 +68,13 @@ class PortRepair:
         elif not port.is_enabled:  # That is how a cloud's administrator cuts off a VM, too.
             fix = f"If that was not meant: openstack port set --enable {port.id}"
             self.events.warn(pod.subject, "PortDisabled", f"Someone has disabled its port. {fix}")
+        self._warn_of_lost_vlan(pod, port, announced)
         return port
+
+    def _warn_of_lost_vlan(self, pod: Pod, port: Port, announced: Interface) -> None:
+        if pod.addresses and port.binding.vlan != announced.vlan:
+            said = "Its port has lost its VLAN on the node's trunk, which cannot be put back."
+            self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
 
     def warn_if_foreign(self, pod: Pod, port: Port | None) -> None:
         if pod.addresses and not (port and port_choice.runs_on(pod, port)):
@@ -78,7 +83,7 @@ class PortRepair:
             self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
 
     def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | Wait:
-        addresses, stock = port_choice.addresses_of(announced), self.placer.stock
+        addresses, stock = announced.bare_addresses, self.placer.stock
         placement = self.placer.placement_at(pod, addresses, guards)
         if placement is None:
             raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
@@ -88,14 +93,27 @@ class PortRepair:
                 return Wait("a warm port has the address, and is about to go", 2)
             if holder:
                 raise _UnavailableError(f"The port {holder} has {address} now.")
-        placement = replace(placement, addresses=addresses, mac=announced.mac)
-        host = self.host_map.host_of(str(pod.node))
+        placement = replace(placement, addresses=addresses, mac=announced.mac, vlan=announced.vlan)
+        host = self.hosts.require(str(pod.node))
         try:
             return self.ports.create(pod.identity, pod.full_name, host, placement)
         except CloudError as error:
             if error.status in _CONFLICTS:
                 raise _UnavailableError(error) from None
             raise
+
+
+def rebound(ports: OwnedPorts, hosts: Hosts, pod: Pod, port: Port, announced: Interface) -> Port:
+    """A running pod's port, back on its node if someone has taken it away."""
+    node = str(pod.node)
+    host = hosts.host_of(node)
+    if not pod.addresses or port.binding.host == host or not hosts.has_host(node):
+        return port
+    if is_trunk(host) != (announced.vlan is not None):
+        return port  # The node's label has changed, and the pod has not.
+    if port.active and not is_trunk(host):
+        return port  # That shows a change of host_map.
+    return ports.bind(port, host, announced.vlan)
 
 
 def _replacing(pod: Pod) -> str:

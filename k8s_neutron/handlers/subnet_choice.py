@@ -1,6 +1,6 @@
-"""Which existing subnets a namespace's pods go on. No I/O.
+"""Which existing subnets a namespace or a definition names. No I/O.
 
-The annotation is a tenant's text. It is only ever compared with what the operator offers.
+That is a tenant's text. It is only ever compared with what the operator offers.
 """
 
 from k8s_neutron.cloud import networks
@@ -14,6 +14,10 @@ _LONGEST = 1024
 _LISTED = 10
 
 
+class NotOfferedError(Exception):
+    """Says what is wrong, in words that follow the name of whatever holds the text."""
+
+
 def choose(annotation: str, topology: Topology) -> Selection | None:
     """None stands for a network of the namespace's own."""
     shared = None if topology.per_namespace else topology.shared
@@ -22,16 +26,24 @@ def choose(annotation: str, topology: Topology) -> Selection | None:
     if len(annotation) > _LONGEST:
         raise _refusal(f"is over {_LONGEST} characters. Name a subnet, or one of each family.")
     offers = networks.merged([*topology.offers, *([shared] if shared else [])])
-    names = [name for each in annotation.split(",") if (name := each.strip())] or [annotation]
-    named = networks.merged(_offer_called(name, offers) for name in names)
+    try:
+        return choose_among(annotation, offers, OFFER_OPTION)
+    except NotOfferedError as flaw:
+        raise _refusal(str(flaw)) from None
+
+
+def choose_among(text: str, offers: tuple[Selection, ...], option: str) -> Selection:
+    """The text names a network, or subnets of one. The option is the one that makes the offers."""
+    names = [name for each in text.split(",") if (name := each.strip())] or [text]
+    named = networks.merged(_offer_called(name, offers, option) for name in names)
     if len(named) > 1:
-        raise _refusal("names subnets of several networks. Name those of one.")
+        raise NotOfferedError("names subnets of several networks. Name those of one.")
     if not named[0].is_whole and not named[0].has_one_of_each_family:
-        raise _refusal("stands for several subnets of one family. Name one of each at most.")
+        raise NotOfferedError("stands for several subnets of one family. Name one of each at most.")
     return named[0]
 
 
-def _offer_called(name: str, offers: tuple[Selection, ...]) -> Selection:
+def _offer_called(name: str, offers: tuple[Selection, ...], option: str) -> Selection:
     def is_called(its_id: str, its_name: str) -> bool:
         return its_id == name.lower() or its_name == name
 
@@ -42,12 +54,14 @@ def _offer_called(name: str, offers: tuple[Selection, ...]) -> Selection:
         if is_called(subnet.id, subnet.name)
     ] or [offer for offer in offers if is_called(offer.network.id, offer.network.name)]
     if len(found) > 1:
-        raise _refusal(f"names {name[:80]!r}, and several on offer are called that. Write the id.")
+        raise NotOfferedError(
+            f"names {name[:80]!r}, and several on offer are called that. Write the id."
+        )
     if not found:
         known = [each.name or each.id for offer in offers for each in offer.subnets]
         choice = f"Choose from: {', '.join(known[:_LISTED])}; or have" if known else "Have"
-        fix = f"{choice} the operator add it to {OFFER_OPTION}."
-        raise _refusal(f"names {name[:80]!r}, which is not on offer. {fix}")
+        fix = f"{choice} the operator add it to {option}."
+        raise NotOfferedError(f"names {name[:80]!r}, which is not on offer. {fix}")
     return found[0]
 
 

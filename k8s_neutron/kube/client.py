@@ -17,6 +17,7 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 Json = dict[str, Any]
 
 _CONNECT_SECONDS = 5
+_NO_SUCH_KIND = b"404 page not found"  # Its whole answer, as for a CRD that is not installed.
 
 
 class KubeError(Problem):
@@ -106,9 +107,12 @@ class KubeClient:
             raise self._failure(route, error) from None
 
     def _refusal(self, reply: urllib3.BaseHTTPResponse, request: str) -> Problem:
+        content = reply.read()
         try:
-            said = str(json.loads(reply.read())["message"])[:500]
+            said = str(json.loads(content)["message"])[:500]
         except (ValueError, KeyError, TypeError):
+            if content.strip() == _NO_SUCH_KIND and " /apis/" in request:
+                return KubeError(404, f"Kubernetes has no such kind of object: {request}.")
             if reply.status < 500 and reply.status not in (401, 403, 429):
                 return self._not_kubernetes(reply.status)
             said = str(reply.reason)

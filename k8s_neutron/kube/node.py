@@ -13,10 +13,12 @@ from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.events import Subject
 
 NODE_MAP_ENTRY = "v1.json"
+DRIVER_LABEL = "k8s-neutron.io/vif-driver"
 WARM_ENTRY = "warm.v1."  # Followed by the port's id.
 
 _PREFIX = "k8s-neutron-node-"
 _LONGEST_NAME = 253
+_PROVIDER_ID = re.compile(r"openstack://[^/]*/([0-9a-fA-F-]{36})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,8 @@ class Node:
     name: str
     uid: str
     addresses: tuple[str, ...] = ()  # The internal ones.
+    driver: str = ""  # Its label.
+    server: str | None = None  # Nova's id, from the provider id.
 
     @classmethod
     def parse(cls, raw: Json) -> "Node":
@@ -32,7 +36,11 @@ class Node:
             if each.get("type") == "InternalIP":
                 with contextlib.suppress(ValueError):  # Kubernetes does not check them.
                     addresses.append(str(ip_address(each["address"].partition("%")[0])))
-        return cls(raw["metadata"]["name"], raw["metadata"]["uid"], tuple(addresses))
+        metadata = raw["metadata"]
+        server = _PROVIDER_ID.fullmatch((raw.get("spec") or {}).get("providerID") or "")
+        driver = (metadata.get("labels") or {}).get(DRIVER_LABEL, "")
+        server_id = server[1].lower() if server else None
+        return cls(metadata["name"], metadata["uid"], tuple(addresses), driver, server_id)
 
     @property
     def subject(self) -> Subject:

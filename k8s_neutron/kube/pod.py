@@ -9,6 +9,7 @@ from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.events import Subject
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
+NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC = "static-"
 
@@ -30,6 +31,7 @@ class Pod:
     has_host_ports: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)  # By protocol too.
+    networks: str = ""  # The annotation that asks for extra interfaces: a tenant's text.
 
     @classmethod
     def parse(cls, raw: Json) -> "Pod":
@@ -59,6 +61,7 @@ class Pod:
             ),
             labels=metadata.get("labels") or {},
             named_ports=_named_ports(spec),
+            networks=annotations.get(NETWORKS_ANNOTATION, "").strip(),
         )
 
     @property

@@ -6,7 +6,7 @@ over this very pod and node.
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from k8s_neutron.vif.model import Interface, NodeVif, Vif
+from k8s_neutron.vif.model import Extra, Interface, NodeVif, Vif
 from k8s_neutron.vif.signing import PublicKeys, Untrusted, seal, unseal
 
 _POD = "k8s-neutron.io/vif"
@@ -16,7 +16,9 @@ _WARM = "k8s-neutron.io/warm"
 
 def sign(vif: Vif, key: Ed25519PrivateKey) -> str:
     interfaces = [interface.to_json() for interface in vif.interfaces]
-    return seal(_POD, {"pod": vif.pod_uid, "node": vif.node, "interfaces": interfaces}, key)
+    fields = {"pod": vif.pod_uid, "node": vif.node, "interfaces": interfaces}
+    extras = {"extras": [each.to_json() for each in vif.extras]} if vif.extras else {}
+    return seal(_POD, fields | extras, key)
 
 
 def verify(text: str | None, keys: PublicKeys, pod_uid: str, node: str | None) -> Vif:
@@ -25,11 +27,12 @@ def verify(text: str | None, keys: PublicKeys, pod_uid: str, node: str | None) -
         raise Untrusted("was written for another pod")
     try:
         interfaces = tuple(map(Interface.from_json, document.get("interfaces") or ()))
+        extras = tuple(map(Extra.from_json, document.get("extras") or ()))
     except (ValueError, TypeError) as error:
         raise Untrusted(f"cannot be read: {error}") from None
     if not interfaces:
         raise Untrusted("has no interface")
-    return Vif(pod_uid, document["node"], interfaces)
+    return Vif(pod_uid, document["node"], interfaces, extras)
 
 
 def sign_node(vif: NodeVif, key: Ed25519PrivateKey) -> str:

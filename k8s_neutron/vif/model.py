@@ -13,6 +13,7 @@ T = TypeVar("T")
 # Kinds of interface.
 OVS = "ovs"
 HYBRID = "hybrid"
+VLAN = "vlan"
 
 # How a node learns that a port carries packets.
 OVN_INSTALLED = "ovn-installed"
@@ -20,6 +21,7 @@ REPORTED_ACTIVE = "active"
 
 
 NODE_DEVICE = "k8s-neutron0"  # The node's own end of its port.
+BRIDGED_PREFIX = "k8sb"  # Of the node's end of an interface on a plain OVS bridge.
 SHORT_ID = "[0-9a-f]{8}-[0-9a-f]{2}"  # A pattern.
 
 _PARKED = "k8sw"
@@ -46,6 +48,10 @@ class Route:
     destination: str
     gateway: str | None = None  # None for a destination on the link itself.
 
+    @property
+    def is_default(self) -> bool:
+        return self.destination.endswith("/0")
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -61,6 +67,9 @@ class Interface:
     liveness: str
     active: bool = False  # Kept up only where liveness depends on it.
     await_gateway: bool = False  # The gateway is ours, and may be younger than the port.
+    # Of the kind vlan: its id, and the MAC of the node's interface that carries it.
+    vlan: int | None = None
+    parent_mac: str | None = None
 
     @property
     def gateways(self) -> dict[int, str]:
@@ -68,8 +77,16 @@ class Interface:
         return {
             ipaddress.ip_address(route.gateway).version: route.gateway
             for route in self.routes
-            if route.gateway and route.destination.endswith("/0")
+            if route.gateway and route.is_default
         }
+
+    @property
+    def bare_addresses(self) -> tuple[str, ...]:
+        return tuple(each.partition("/")[0] for each in self.addresses)
+
+    @property
+    def without_default_routes(self) -> "Interface":
+        return dataclasses.replace(self, routes=tuple(e for e in self.routes if not e.is_default))
 
     @property
     def awaits_report(self) -> bool:
@@ -96,7 +113,10 @@ class Interface:
         return next(str(each.ip) for each in addresses if each.version == version)
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        fields = dataclasses.asdict(self)
+        if self.vlan is None:
+            del fields["vlan"], fields["parent_mac"]
+        return fields
 
     @classmethod
     def from_json(cls, raw: Mapping[str, Any]) -> "Interface":
@@ -129,6 +149,38 @@ class Interface:
             liveness=_typed(raw["liveness"], str),
             active=_typed(raw.get("active", False), bool),
             await_gateway=_typed(raw.get("await_gateway", False), bool),
+            vlan=_typed(raw["vlan"], int) if raw["kind"] == VLAN else None,
+            parent_mac=_typed(raw["parent_mac"], str) if raw["kind"] == VLAN else None,
+        )
+
+
+@dataclass(frozen=True)
+class Extra:
+    """One that the pod has asked for. On a Neutron network, an Interface has its name."""
+
+    network: str
+    interface: str
+    config: str = ""  # Of the type ovs: a tenant's JSON, for the node to check.
+    default_route: tuple[str, ...] | None = None  # With no gateway, that of the network.
+    refusal: str = ""  # Why the daemon cannot attach it. Multus may be able to.
+    is_awaited: bool = False  # What it lacks is often made just after the pod.
+
+    def to_json(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(self)
+        return {key: each for key, each in fields.items() if each not in (None, "", False)}
+
+    @classmethod
+    def from_json(cls, raw: Mapping[str, Any]) -> "Extra":
+        gateways = _typed(raw, dict).get("default_route")
+        return cls(
+            network=_typed(raw.get("network", ""), str),
+            interface=_typed(raw.get("interface", ""), str),
+            config=_typed(raw.get("config", ""), str),
+            default_route=None
+            if gateways is None
+            else tuple(str(ipaddress.ip_address(each)) for each in gateways),
+            refusal=_typed(raw.get("refusal", ""), str),
+            is_awaited=_typed(raw.get("is_awaited", False), bool),
         )
 
 
@@ -137,6 +189,10 @@ class Vif:
     pod_uid: str
     node: str
     interfaces: tuple[Interface, ...]
+    extras: tuple[Extra, ...] = ()
+
+    def extra_interface(self, name: str) -> Interface | None:
+        return next((each for each in self.interfaces[1:] if each.name == name), None)
 
     @property
     def primary(self) -> Interface:
@@ -153,7 +209,7 @@ class NodeVif:
     forwarding: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {**dataclasses.asdict(self), "interface": self.interface.to_json()}
 
     @classmethod
     def from_json(cls, raw: Mapping[str, Any]) -> "NodeVif":

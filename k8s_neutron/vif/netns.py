@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import fcntl
 import os
+import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -41,6 +42,14 @@ def opened(path: str) -> Iterator[int]:
         if os.path.samestat(os.fstat(descriptor), Path("/proc/thread-self/ns/net").stat()):
             raise NodesOwnNamespace(path)
         yield descriptor
+
+
+def has_device(name: str) -> bool:
+    """In this thread's namespace."""
+    with contextlib.suppress(OSError):
+        return bool(socket.if_nametoindex(name))
+    # That call fails alike for every cause, and only a missing device may read as "gone".
+    return any(each == name for _, each in socket.if_nameindex())
 
 
 def run_inside(descriptor: int, job: Callable[[], T]) -> T:

@@ -1,4 +1,4 @@
-"""The node's own connection: veth, OVS row, addresses, routes and the nftables table."""
+"""The node's own connection: its device, addresses, routes and the nftables table."""
 
 import logging
 from collections.abc import Iterable
@@ -7,22 +7,20 @@ from ipaddress import ip_interface, ip_network
 from pathlib import Path
 
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.vif.bridge import Plug
-from k8s_neutron.vif.model import HYBRID, NODE_DEVICE, NodeVif
-from k8s_neutron.vif.privileged import forwarding, links, node
-from k8s_neutron.vif.wiring import OvsWiring, leaves_checksums_open
+from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
+from k8s_neutron.vif.node_cable import Cable
+from k8s_neutron.vif.privileged import forwarding, node
 
 LOG = logging.getLogger(__name__)
 
-_ATTACHMENT = "0" * 18  # In the mark of its OVS row, where a pod's has a hash.
 _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 
 class NodeLink:
     """Calls must not overlap. One that finds all in order changes nothing."""
 
-    def __init__(self, wiring: OvsWiring) -> None:
-        self._wiring = wiring
+    def __init__(self, cable: Cable) -> None:
+        self._cable = cable
         self._table: tuple[NodeVif, str] | None = None  # What we wrote, and how nft lists it.
 
     def ensure(self, vif: NodeVif) -> None:
@@ -31,39 +29,25 @@ class NodeLink:
             raise _overlap(clash)
         clashes = {route: first_clash([route.destination], others) for route in interface.routes}
         routes = tuple(route for route in interface.routes if not clashes[route])
-        datapath = self._wiring.prepare(interface)
+        computes_checksums = self._cable.prepare(interface)
         self._ensure_table(vif)  # First: without it, anyone could pass for the node.
-        if not node.is_built(interface.to_json()):
-            self._disconnect()
-            self._wiring.cut(interface.port)
-            node.create_veth(interface.to_json())
+        if not self._cable.is_built(interface):
+            self._cable.remove()
+            self._cable.build(interface)
             LOG.info("This node is on port %s with %s", interface.port, *interface.addresses[:1])
         safe = replace(vif, interface=replace(interface, routes=routes))
-        node.configure(safe.to_json(), leaves_checksums_open(datapath))
-        if self._wiring.plug_of(interface.ovs_device) is None:
-            self._wiring.plug(interface, _ATTACHMENT, datapath)
-        elif interface.kind == HYBRID:
-            links.join_hybrid_bridge(interface.to_json())
+        node.configure(safe.to_json(), computes_checksums)
+        self._cable.connect(safe.interface)
         if clash := next(filter(None, clashes.values()), None):
             raise _overlap(clash)
 
     def is_served_by_ovn(self) -> bool:
-        return any(plug.installed for plug in self._plugs())
+        return self._cable.is_served_by_ovn()
 
     def remove(self) -> None:
-        self._disconnect()
+        self._cable.remove()
         forwarding.delete_table_if_exists()
         self._table = None
-
-    def _plugs(self) -> list[Plug]:
-        return [plug for plug in self._wiring.plugs() if plug.attachment == _ATTACHMENT]
-
-    def _disconnect(self) -> None:
-        node.delete_veth_if_exists()
-        for plug in self._plugs():
-            LOG.info("Removing this node's port %s from the bridge", plug.port)
-            self._wiring.cut(plug.port)
-            self._wiring.unplug(plug)
 
     def _ensure_table(self, vif: NodeVif) -> None:
         """A reload of the node's firewall may flush it."""

@@ -3,38 +3,17 @@
 Calls for one port must not overlap.
 """
 
-import contextlib
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
+from k8s_neutron.config.nested import DRIVER_OPTION, NESTED, ON_HOST
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.vif import model
+from k8s_neutron.vif import model, netns
 from k8s_neutron.vif.bridge import PARKED, Bridge, Plug
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.privileged import links, parking, pod
-
-
-@dataclass(frozen=True)
-class Sandbox:
-    netns: str
-    ifname: str
-
-
-@dataclass(frozen=True)
-class Link:
-    """An interface as its pod sees it."""
-
-    mac: str
-    up: bool
-    addresses: tuple[str, ...]
-    routes: tuple[str, ...]
-
-
-def leaves_checksums_open(datapath: str) -> bool:
-    """The userspace datapath does not finish the checksums that a veth leaves open."""
-    return datapath != "system"
+from k8s_neutron.vif.sandbox import InsidePods, Link, Sandbox, leaves_checksums_open
 
 
 class Wiring(Protocol):
@@ -46,7 +25,7 @@ class Wiring(Protocol):
     def connect(
         self, interface: Interface, sandbox: Sandbox, attachment: str, datapath: str
     ) -> str:
-        """Returns the MAC of the host's end."""
+        """Returns the MAC of the host's end, if it has one."""
 
     def plug(self, interface: Interface, attachment: str, datapath: str) -> None:
         """For a veth that exists."""
@@ -72,6 +51,11 @@ class Wiring(Protocol):
 
     def announce(self, interface: Interface, sandbox: Sandbox) -> None: ...
 
+    def route_by_source(self, interface: Interface, sandbox: Sandbox) -> None:
+        """What has one of its addresses leaves through it. Port security drops it elsewhere."""
+
+    def take_default_route(self, gateways: Sequence[str], sandbox: Sandbox) -> None: ...
+
     def cut(self, port: str) -> None:
         """Deletes the port's devices. This needs no OVS, and only the short id."""
 
@@ -87,20 +71,22 @@ class Wiring(Protocol):
     def unplug(self, plug: Plug) -> None: ...
 
 
-class OvsWiring:
+def require_kind(interface: Interface, *kinds: str) -> None:
+    if interface.kind not in (model.OVS, model.HYBRID, model.VLAN):
+        message = f"This daemon knows no interface of kind {interface.kind}. Upgrade it."
+        raise Problem("DaemonTooOld", message)
+    if interface.kind not in kinds:
+        driver = NESTED if interface.kind == model.VLAN else ON_HOST
+        fix = f"Set {DRIVER_OPTION} = {driver} for this daemon, or correct the Node's label."
+        raise Problem("WrongDriver", f"The controller takes this node for {driver}. {fix}")
+
+
+class OvsWiring(InsidePods):
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
 
-    def inspect(self, sandbox: Sandbox) -> Link | None:
-        seen = pod.inspect(sandbox.netns, sandbox.ifname)
-        if seen is None:
-            return None
-        return Link(seen["mac"], seen["up"], tuple(seen["addresses"]), tuple(seen["routes"]))
-
     def prepare(self, interface: Interface) -> str:
-        if interface.kind not in (model.OVS, model.HYBRID):
-            message = f"This daemon knows no interface of kind {interface.kind}. Upgrade it."
-            raise Problem("DaemonTooOld", message)
+        require_kind(interface, model.OVS, model.HYBRID)
         return self._bridge.require_room(interface)
 
     def connect(
@@ -139,21 +125,11 @@ class OvsWiring:
             self.finish_plugging(interface)
         return mac
 
-    def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:
-        return pod.silent_gateways(interface.to_json(), sandbox.netns, sandbox.ifname)
-
-    def announce(self, interface: Interface, sandbox: Sandbox) -> None:
-        pod.announce(interface.to_json(), sandbox.netns, sandbox.ifname)
-
     def cut(self, port: str) -> None:
         links.delete_devices_if_exist(port)
 
     def has_device(self, port: str) -> bool:
-        name = model.device_name("tap", port)
-        with contextlib.suppress(OSError):
-            return bool(socket.if_nametoindex(name))
-        # That call fails alike for every cause, and only a missing device may read as "gone".
-        return any(each == name for _, each in socket.if_nameindex())
+        return netns.has_device(model.device_name("tap", port))
 
     def plugs(self) -> list[Plug]:
         return self._bridge.plugs()

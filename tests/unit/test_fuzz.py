@@ -116,7 +116,7 @@ class FuzzTest(unittest.TestCase):
             request = Request.parse(json.loads(json.dumps(message)))
             request.valid_attachments()
             self.assertRegex(f"{request.attachment} {request.pod()}", r"^[0-9a-f]{18} [\w./-]+$")
-            json.dumps(results.add_result(request, INTERFACE, ""))
+            json.dumps(results.add_result(request, results.PodEnd.of(INTERFACE), None))
         except executable.CniError as refusal:
             self.assertIn(refusal.code, (1, 4, 6, 7))
 

@@ -14,6 +14,7 @@ from . import (
     chaos,
     demo,
     guest,
+    guest_node,
     hosts,
     layout,
     lifecycle,
@@ -27,6 +28,7 @@ from .shell import LabError
 
 _NAMES = "controller, daemon-n1, daemon-n2, neutron, octavia, apiserver, ovs-n1, ovs-n2, or any "
 _NAMES += "that status lists"
+_GUEST_PATH = hosts.service_environment()["PATH"]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,6 +58,11 @@ def _parser() -> argparse.ArgumentParser:
     machine.add_argument("--network", default="pod-net", help="default: pod-net")
     machine.add_argument("--node", choices=layout.NODES, default="n1", help="default: n1")
     machine.add_argument("--delete", action="store_true", help="remove the guest and its port")
+    node = add("node", help="boot a guest that joins the cluster as a node")
+    node.add_argument("name")
+    text = "nested, the default, is a VM on a trunk; kernel is a host on OVS's kernel datapath"
+    node.add_argument("--kind", choices=guest_node.KINDS, default=guest_node.NESTED, help=text)
+    node.add_argument("--delete", action="store_true", help="remove it, with its pods")
     measure = add("bench", help="what tools/bench runs")
     measure.add_argument("--only", choices=bench.PARTS, help="run just this part")
     measure.add_argument(
@@ -81,7 +88,7 @@ def _exec(host: str, argv: list[str]) -> int:
     if host not in layout.HOSTS:
         if not guest.is_running(host):
             raise LabError(f"The lab has no {host}. Use {', '.join(layout.HOSTS)} or a VM's name.")
-        status, output = guest.execute(host, argv)
+        status, output = guest.execute(host, ["env", f"PATH={_GUEST_PATH}", *argv])
         sys.stdout.buffer.write(output)
         return status
     enter = hosts.enter(host, Path.cwd())
@@ -141,6 +148,12 @@ def _dispatch(args: argparse.Namespace) -> int:
             return 0 if suite.main([args.only] if args.only else suite.PARTS, args.filters) else 1
         case "logs":
             _logs(args.name)
+        case "node":
+            hosts.join_control_network()
+            if args.delete:
+                guest_node.delete(args.name)
+            else:
+                guest_node.ensure(args.name, args.kind)
         case "vm":
             hosts.join_control_network()
             if args.delete:

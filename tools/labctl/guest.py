@@ -13,10 +13,11 @@ from pathlib import Path
 
 from . import hosts, process
 from .images import BUSYBOX
-from .layout import FILES, GUEST, STATE
+from .layout import FILES, GUEST, LOGS, STATE
 from .shell import LabError, Word, run, wait_for, write
 
 _MODULES = ("virtio_pci", "virtio_net", "virtio_console")
+_MACHINE_MODULES = ("9p", "9pnet_virtio", "overlay")
 # With checksum offload, TCP fails over the userspace datapath.
 _NO_OFFLOAD = "csum=off,host_tso4=off,host_tso6=off,host_ufo=off"
 
@@ -38,25 +39,26 @@ def is_running(name: str) -> bool:
     return process.pid(f"vm-{name}") is not None
 
 
-def boot(name: str, node: str, nic: Nic) -> None:
-    """Returns once the guest takes commands. Its tap device goes when it does."""
-    _write_initramfs(folder(name))
+def boot(name: str, host: str, nics: Sequence[Nic], is_machine: bool = False) -> None:
+    """Returns once the guest takes commands. Its tap devices go when it does.
+
+    A machine has all the programs of its host, and room for those of a node.
+    """
+    _write_initramfs(folder(name), nics, _MODULES + (_MACHINE_MODULES if is_machine else ()))
     shell = folder(name) / "shell.sock"
     shell.unlink(missing_ok=True)
-    kernel_options = (
-        "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests "
-        f"mtu={nic.mtu} addresses={','.join(nic.addresses)} gateways={','.join(nic.gateways)}"
-    )
+    kernel_options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    kernel_options += " machine=1" if is_machine else ""
     qemu: list[Word] = [
-        *"qemu-system-x86_64 -accel tcg -m 256 -nodefaults -display none -no-reboot".split(),
+        *"qemu-system-x86_64 -accel tcg -nodefaults -display none -no-reboot".split(),
         *("-kernel", next(GUEST.glob("boot/vmlinuz-*")), "-append", kernel_options),
         *("-initrd", folder(name) / "initrd", "-serial", "file:/dev/stdout"),
-        *("-netdev", f"tap,id=net,ifname={nic.tap},script=no,downscript=no"),
-        *("-device", f"virtio-net-pci,netdev=net,mac={nic.mac},romfile=,{_NO_OFFLOAD}"),
+        *(_machine_options() if is_machine else ("-m", "256")),
+        *(word for nic in nics for word in _nic_options(nic)),
         *("-chardev", f"socket,id=shell,path={shell},server=on,wait=off"),
         *("-device", "virtio-serial-pci", "-device", "virtserialport,chardev=shell"),
     ]
-    process.spawn(f"vm-{name}", [*hosts.enter(node), *qemu], hosts.service_environment())
+    process.spawn(f"vm-{name}", [*hosts.enter(host), *qemu], hosts.service_environment())
 
     def listens() -> bool:
         process.require_alive(f"vm-{name}")
@@ -84,15 +86,43 @@ def execute(name: str, argv: Sequence[str]) -> tuple[int, bytes]:
     raise LabError(f"The guest {name} does not answer. See: tools/lab logs vm-{name}")
 
 
-def _write_initramfs(target: Path) -> None:
+def _machine_options() -> list[str]:
+    share = "local,security_model=none,multidevs=remap"
+    return [
+        *("-m", "2048", "-smp", "2"),
+        *("-virtfs", f"{share},path=/,mount_tag=root,readonly=on"),
+        *("-virtfs", f"{share},path={LOGS},mount_tag=logs"),
+    ]
+
+
+def _nic_options(nic: Nic) -> list[str]:
+    return [
+        *("-netdev", f"tap,id={nic.tap},ifname={nic.tap},script=no,downscript=no"),
+        *("-device", f"virtio-net-pci,netdev={nic.tap},mac={nic.mac},romfile=,{_NO_OFFLOAD}"),
+    ]
+
+
+def _network_script(nics: Sequence[Nic]) -> str:
+    lines = []
+    for number, nic in enumerate(nics):
+        lines.append(f"ip link set eth{number} mtu {nic.mtu} up")
+        lines += [f"ip addr add {each} dev eth{number}" for each in nic.addresses]
+        lines += [f"ip route add default via {each}" for each in nic.gateways]
+    return "\n".join(lines)
+
+
+def _write_initramfs(target: Path, nics: Sequence[Nic], wanted: Sequence[str]) -> None:
     root = target / "root"
     for name in ("bin", "dev", "proc", "sys", "tmp"):
         (root / name).mkdir(parents=True, exist_ok=True)
     shutil.copy(BUSYBOX, root / "bin")
     write(root / "init", (FILES / "guest-init.sh").read_text(), 0o755)
+    shutil.copy(FILES / "guest-shell.sh", root)
+    write(root / "network.sh", _network_script(nics))
+    write(root / "modules", " ".join(wanted))
 
     modules = next((GUEST / "lib/modules").iterdir())
-    needed = run("modprobe", "-d", GUEST, "-S", modules.name, "--show-depends", "-a", *_MODULES)
+    needed = run("modprobe", "-d", GUEST, "-S", modules.name, "--show-depends", "-a", *wanted)
     files = {Path(line.split()[1]) for line in needed.splitlines() if line.startswith("insmod")}
     for file in (*files, modules / "modules.dep"):
         copy = root / file.relative_to(GUEST)

@@ -1,8 +1,8 @@
 """The lab's hosts: network, mount and UTS namespaces, each kept alive by a holder process.
 
-    ctl --- underlay --- n1, n2       APIs and kubelets
-    n1, n2 --- tunnels, outside       two bridges in the host "outside"
-    outside --- uplink --- ctl        the external network's way to the API server
+    ctl --- underlay --- n1, n2           APIs and kubelets
+    n1, n2 --- tunnels, outside, vlans    three bridges in the host "outside"
+    outside --- uplink --- ctl            the external network's way to the API server
 
 Nothing is added to the machine's own network, and no host has a route out.
 """
@@ -40,6 +40,8 @@ _PRIVATE_ON_NODES = (
     "/var/log/containers",
     "/var/log/pods",
 )
+PRIVATE_PATHS = _PRIVATE_EVERYWHERE + _PRIVATE_ON_NODES
+_CABLES = {"tunnels": "eth-tun", "outside": "eth-ext", "vlans": "eth-vlan"}  # By bridge.
 _MOUNT_POINTS_MADE = STATE / "mount-points"
 _CLONE_NEWNET = 0x40000000
 
@@ -93,8 +95,7 @@ def up() -> None:
     _ip("ctl", "link add underlay up type bridge", *_addresses("ctl", "underlay"))
     _ip(
         "outside",
-        "link add tunnels up type bridge",
-        "link add outside up type bridge",
+        *(f"link add {bridge} up type bridge" for bridge in _CABLES),
         *(f"addr add {address} dev outside nodad" for address in OUTSIDE_ADDRESSES),
     )
     _uplink()
@@ -104,7 +105,7 @@ def up() -> None:
         _cable("ctl", "underlay", node, "eth0")
         _ip(node, *_addresses(node, "eth0"), "link set eth0 up")
         # Geneve has a segment of its own, so that eth0 keeps working while OVS is stopped.
-        for bridge, interface in (("tunnels", "eth-tun"), ("outside", "eth-ext")):
+        for bridge, interface in _CABLES.items():
             _cable("outside", bridge, node, interface)
             # The userspace datapath does not finish checksums that a veth left open.
             on("outside", "ethtool", "-K", f"{node}-{interface}", "tx", "off")
@@ -132,7 +133,7 @@ def _uplink() -> None:
 
 
 def _hold(host: str) -> None:
-    private = _PRIVATE_EVERYWHERE + (_PRIVATE_ON_NODES if host in NODES else ())
+    private = PRIVATE_PATHS if host in NODES else _PRIVATE_EVERYWHERE
     unshare = ["unshare", "--net", "--mount", "--uts", "--propagation", "private"]
     name = f"host-{host}"
     script: list[Word] = ["bash", FILES / "hold-host.sh", host, on_disk(host, "/"), *private]
@@ -159,7 +160,7 @@ def _cable(host: str, bridge: str, node: str, interface: str) -> None:
 
 def _make_mount_points() -> None:
     """A private mount needs a folder on the machine too. Those that we add are removed again."""
-    paths = [Path(path) for path in _PRIVATE_EVERYWHERE + _PRIVATE_ON_NODES]
+    paths = [Path(path) for path in PRIVATE_PATHS]
     missing = {each for path in paths for each in (path, *path.parents) if not each.exists()}
     write(_MOUNT_POINTS_MADE, "\n".join(sorted(map(str, missing), reverse=True)))
     for path in paths:

@@ -52,8 +52,10 @@ def _config(layer: bytes, *command: str) -> bytes:
     return json.dumps(image).encode()
 
 
-def write_archive(path: Path) -> None:
-    layers = {"busybox.tar": _layer(), "coredns.tar": _layer(CONDA / "bin/coredns")}
+def write_archive(path: Path, with_dns: bool = True) -> None:
+    layers = {"busybox.tar": _layer()}
+    if with_dns:
+        layers["coredns.tar"] = _layer(CONDA / "bin/coredns")
     manifest = []
     with tarfile.open(path, "w") as archive:
         for name, content in layers.items():
@@ -63,8 +65,9 @@ def write_archive(path: Path) -> None:
             ("pause.json", "busybox.tar", [PAUSE], ["sleep", "2147483647"]),
             ("coredns.json", "coredns.tar", [COREDNS], ["coredns"]),
         ):
-            _add(archive, name, _config(layers[layer], *command))
-            manifest.append({"Config": name, "RepoTags": tags, "Layers": [layer]})
+            if layer in layers:
+                _add(archive, name, _config(layers[layer], *command))
+                manifest.append({"Config": name, "RepoTags": tags, "Layers": [layer]})
         _add(archive, "manifest.json", json.dumps(manifest).encode())
 
 

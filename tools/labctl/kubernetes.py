@@ -26,7 +26,7 @@ from .shell import Word, wait_for, write
 _BIN = CONDA / "bin"
 _ETCD_URL = "http://127.0.0.1:2379"
 _KUBECTL: tuple[Word, ...] = (_BIN / "kubectl", "--kubeconfig", KUBECONFIG)
-_REFERENCE_PLUGINS = ("loopback", "bridge", "host-local", "portmap", "bandwidth", "tuning")
+_REFERENCE_PLUGINS = "loopback bridge host-local static portmap bandwidth tuning".split()
 
 
 def _flags(**values: object) -> list[str]:
@@ -155,10 +155,10 @@ def up() -> None:
     kubectl("apply", "-f", "-", stdin=dns.substitute(image=images.COREDNS, address=CLUSTER_DNS))
 
 
-def _node_up(node: str) -> None:
+def write_node_files(node: str, address: str, cgroup: str) -> None:
     values = {
-        "address": ADDRESS[node],
-        "cgroup": cgroups.ensure_for_kubelet(f"pods-{node}"),
+        "address": address,
+        "cgroup": cgroup,
         "dns": CLUSTER_DNS,
         "node": node,
         "pause": images.PAUSE,
@@ -169,7 +169,11 @@ def _node_up(node: str) -> None:
         write(on_disk(node, name), Template((FILES / name).read_text()).substitute(values))
     only_ours = f'server = "{_REGISTRY_URL}"\n[host."{_REGISTRY_URL}"]\n'
     write(on_disk(node, "registries/_default/hosts.toml"), only_ours)
-    on_disk(node, "/etc/kubernetes/manifests").mkdir(exist_ok=True)
+    on_disk(node, "/etc/kubernetes/manifests").mkdir(parents=True, exist_ok=True)
+
+
+def _node_up(node: str) -> None:
+    write_node_files(node, ADDRESS[node], cgroups.ensure_for_kubelet(f"pods-{node}"))
     for plugin in _REFERENCE_PLUGINS:
         shutil.copy(Path("/usr/lib/cni", plugin), on_disk(node, "/opt/cni/bin"))
     containerd, kubelet, _ = _node(node)

@@ -37,6 +37,7 @@ UPLINK_ADDRESS = {"ctl": "172.29.0.1", "outside": "172.29.0.2"}
 POOLS = ("10.244.0.0/16", "fd00:244::/48")
 SERVICE_RANGES = ("10.96.0.0/16", "fd00:96::/112")
 CLUSTER_DNS = "10.96.0.10"
+WORKERS, WORKERS_RANGE = "workers", "10.20.0.0/24"  # The subnet of nested nodes.
 POD_NETWORK_RANGES = ("10.10.0.0/22", "fd00:10::/64")
 
 CTL = ADDRESS["ctl"]

@@ -8,6 +8,7 @@ from .layout import CTL, NODES, OVN_NB, OVN_SB, OVS, STATE, TUNNEL_ADDRESS, on_d
 from .service import Service, command_succeeds
 
 _SCHEMAS = OVS / "usr/share"
+SWITCH_SCHEMA = _SCHEMAS / "openvswitch/vswitch.ovsschema"
 
 
 def _database(name: str, port: int) -> Service:
@@ -83,17 +84,22 @@ def wipe_chassis(node: str) -> None:
     _chassis_up(node)
 
 
-def _chassis_up(node: str) -> None:
-    ovsdb, vswitchd, controller = _chassis(node)
-    schema = _SCHEMAS / "openvswitch/vswitch.ovsschema"
-    hosts.on(node, "ovsdb-tool", "create", on_disk(node, "conf.db"), schema)
-    ovsdb.start()
-    identity = {
+def chassis_ids(node: str, tunnel_address: str) -> dict[str, str]:
+    return {
         "system-id": node,
         "hostname": node,
         "ovn-remote": OVN_SB,
         "ovn-encap-type": "geneve",
-        "ovn-encap-ip": TUNNEL_ADDRESS[node],
+        "ovn-encap-ip": tunnel_address,
+    }
+
+
+def _chassis_up(node: str) -> None:
+    ovsdb, vswitchd, controller = _chassis(node)
+    hosts.on(node, "ovsdb-tool", "create", on_disk(node, "conf.db"), SWITCH_SCHEMA)
+    ovsdb.start()
+    identity = {
+        **chassis_ids(node, TUNNEL_ADDRESS[node]),
         "ovn-bridge-datapath-type": "netdev",
         "ovn-bridge-mappings": "public:br-ex",
         "ovn-cms-options": "enable-chassis-as-gw",
@@ -105,6 +111,7 @@ def _chassis_up(node: str) -> None:
         -- add-br br-int -- set Bridge br-int datapath_type=netdev fail_mode=secure
         -- add-br br-phy -- set Bridge br-phy datapath_type=netdev -- add-port br-phy eth-tun
         -- add-br br-ex -- set Bridge br-ex datapath_type=netdev -- add-port br-ex eth-ext
+        -- add-br br1 -- set Bridge br1 datapath_type=netdev -- add-port br1 eth-vlan
     """
     hosts.on(node, "ovs-vsctl", "--timeout=60", *bridges.split())
     # Userspace Geneve needs its address on an OVS bridge.

@@ -19,7 +19,11 @@ def make_all() -> None:
     for name in ("kube-controller-manager", "kube-scheduler", "kube-proxy"):
         identity(name, f"/CN=system:{name}")
     for node in NODES:
-        identity(node, f"/O=system:nodes/CN=system:node:{node}", f"IP:{ADDRESS[node]}")
+        node_identity(node, ADDRESS[node])
+
+
+def node_identity(node: str, address: str) -> None:
+    identity(node, f"/O=system:nodes/CN=system:node:{node}", f"IP:{address}")
 
 
 def _key(name: str) -> Path:

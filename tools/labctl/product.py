@@ -19,6 +19,7 @@ from .layout import (
     POOLS,
     PRODUCT_VENV,
     STATE,
+    WORKERS,
     on_disk,
 )
 from .rest import Json, neutron
@@ -34,6 +35,8 @@ _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
 _PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
 # All but the first never have a pod, and each router interface makes the next one dearer.
 _ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
+_MANIFESTS = ("rbac", "network-attachment-definitions", "extra-interfaces")
+_OVS_OFFER = "[ovs_networks]\nbridges = br1\nvlans = all\nipam_types = host-local, static\n"
 _DEPLOYED = STATE / "deployed"
 
 SERVICES = (
@@ -134,12 +137,14 @@ def await_networks(timeout: float = 240) -> None:
 
 
 def _configure() -> None:
-    kubectl("apply", "-f", "-", stdin=(CHECKOUT / "etc/kubernetes/rbac.yaml").read_text())
+    kubectl("apply", *(f"-f={CHECKOUT}/etc/kubernetes/{each}.yaml" for each in _MANIFESTS))
     controller = _kubernetes_access("ctl", "controller") + (
         f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
         "user_domain_name = Default\nproject_domain_name = Default\n\n"
         "[neutron_defaults]\nuse_address_groups = true\n\n"
+        f"[pod_vif_nested]\nworker_nodes_subnets = {WORKERS}\n\n"
+        f"[extra_interfaces]\nsubnets = {POD_NETWORK}\n\n"
     )
     write(on_disk("ctl", _CONFIG), controller, 0o600)
     flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
@@ -158,8 +163,14 @@ def _configure() -> None:
     row = ("Logical_Router", f"neutron-{router['id']}")
     hosts.on("ctl", "ovn-nbctl", "set", *row, "options:ct-commit-all=true")
     for node in NODES:
-        write(on_disk(node, _CONFIG), _kubernetes_access(node, "daemon"), 0o600)
-        hosts.on(node, _BIN / "k8s-neutron", "install-cni")
+        configure_node(node, _OVS_OFFER, "--ovs")
+
+
+def configure_node(node: str, settings: str, *flags: str) -> None:
+    write(on_disk(node, _CONFIG), _kubernetes_access(node, "daemon") + settings, 0o600)
+    folders = {"bin": on_disk(node, "/opt/cni/bin"), "conf": on_disk(node, "/etc/cni/net.d")}
+    flags += tuple(f"--{kind}-dir={path}" for kind, path in folders.items())
+    hosts.on("ctl", _BIN / "k8s-neutron", "install-cni", *flags)
 
 
 def _route_ipv6_back(router: Json) -> None:

@@ -23,12 +23,13 @@ def ensure(name: str, network_name: str, node: str) -> Json:
             raise LabError(f"{name} runs elsewhere. First: tools/lab vm {name} --delete")
         return port
     delete(name)
+    return boot(name, create_port(name, network, node), network)
 
+
+def boot(name: str, port: Json, network: Json, is_machine: bool = False) -> Json:
+    node, nic = port["binding:host_id"], _nic(port, network)
     step(f"Booting the VM {name} on {node}")
-    port = _create_port(name, network, node)
-    write(guest.folder(name) / "port.json", json.dumps(port))
-    nic = _nic(port, network)
-    guest.boot(name, node, nic)
+    guest.boot(name, node, [nic], is_machine)
     hosts.on(node, "ip", "link", "set", nic.tap, "mtu", str(nic.mtu), "arp", "off")
     hosts.on(node, "ip", "link", "set", nic.tap, "addrgenmode", "none")
     hosts.on(node, "ip", "link", "set", nic.tap, "up")
@@ -46,6 +47,8 @@ def delete(name: str) -> None:
         process.kill(f"vm-{name}")
         del_port = ["ovs-vsctl", "--timeout=30", "--if-exists", "del-port", tap_name(port)]
         hosts.on(port["binding:host_id"], *del_port)
+        for trunk in neutron.find("trunk", port_id=port["id"]):
+            neutron.call("DELETE", f"trunks/{trunk['id']}")
         if neutron.find("port", id=port["id"]):
             neutron.call("DELETE", f"ports/{port['id']}")
         shutil.rmtree(guest.folder(name))
@@ -78,9 +81,9 @@ def _network(name: str) -> Json:
     return found[0]
 
 
-def _create_port(name: str, network: Json, node: str) -> Json:
+def create_port(name: str, network: Json, node: str) -> Json:
     groups = neutron.find("security_group", name=VM_GROUP)[:1]
-    return neutron.create(
+    port = neutron.create(
         "port",
         name=name,
         network_id=network["id"],
@@ -90,6 +93,8 @@ def _create_port(name: str, network: Json, node: str) -> Json:
         security_groups=[group["id"] for group in groups if network["port_security_enabled"]],
         **{"binding:host_id": node},
     )
+    write(guest.folder(name) / "port.json", json.dumps(port))
+    return port
 
 
 def _nic(port: Json, network: Json) -> guest.Nic:

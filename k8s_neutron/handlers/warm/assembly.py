@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from k8s_neutron.cloud.warm_ports import node_of
-from k8s_neutron.config.settings import HostMap
 from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.handlers.common import Common
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.places import Places
 from k8s_neutron.handlers.warm.keeper import Keeper
 from k8s_neutron.handlers.warm.planner import Planner
@@ -31,7 +31,7 @@ class Warmth:
         places: Places,
         is_group_current: Callable[[str], bool],
         rush: Rush,
-        host_map: HostMap,
+        hosts: Hosts,
         settings: WarmSettings,
     ) -> None:
         self._queue = common.queues["warm"]
@@ -47,7 +47,7 @@ class Warmth:
             pod_ports=common.pod_ports,
             shelves=Shelves(common.kube, common.maps, common.key, clock),
             pools=Pools(settings, clock),
-            host_map=host_map,
+            hosts=hosts,
             is_group_current=is_group_current,
             replan=self.replan,
             wake_pod=common.queues["pod"].add,

@@ -109,7 +109,7 @@ class Keeper:
             self._doubted.add(pool)
         try:
             port = self._warm.create(
-                pool, node.name, self.stock.host_map.host_of(node.name), placement
+                pool, node.name, self.stock.hosts.require(node.name), placement
             )
         except Outage:
             raise

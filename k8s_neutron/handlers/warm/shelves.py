@@ -49,12 +49,12 @@ class Shelves:
         return {each: bool(self._key.offered(warm[each], node.name, each)) for each in warm}
 
     def misdescribes(self, node: Node, port: Port) -> bool:
-        """Whether its entry names other addresses than it has now. This needs no lock."""
+        """Whether its entry names addresses or a VLAN that it does not have. This needs no lock."""
         offered = self._key.offered(self._shelf(node).warm.get(port.id, ""), node.name, port.id)
         if offered is None:
             return False
-        addresses = {each.partition("/")[0] for each in offered.addresses}
-        return (offered.mac, addresses) != (port.mac, {each for _, each in port.addresses})
+        now = port.mac, port.binding.vlan, {each for _, each in port.addresses}
+        return (offered.mac, offered.vlan, set(offered.bare_addresses)) != now
 
     def has_entries(self, node: Node) -> bool:
         """As the watch has it. This needs no lock."""

@@ -8,7 +8,7 @@ from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.pod_ports import PodPorts
 from k8s_neutron.cloud.ports import Port
 from k8s_neutron.cloud.warm_ports import WarmPorts, node_of, pool_key
-from k8s_neutron.config.settings import HostMap
+from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.warm.pools import CLUSTER, Pools
 from k8s_neutron.handlers.warm.shelves import Shelves
@@ -37,7 +37,7 @@ class Stock:
     pod_ports: PodPorts
     shelves: Shelves
     pools: Pools
-    host_map: HostMap
+    hosts: Hosts
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
     replan: Callable[[bool], object]  # It is told whether a pod waits for that.
     wake_pod: Callable[[str], object]
@@ -80,7 +80,7 @@ class Stock:
     def fits(self, port: Port, node: Node, placement: Placement | None) -> bool:
         """Someone may have changed it since it was made."""
         binding = port.binding
-        if (binding.host, binding.vif_type) != (self.host_map.host_of(node.name), "ovs"):
+        if binding.host != self.hosts.host_of(node.name) or not binding.is_pluggable:
             return False
         if not port.is_enabled or port.has_address_pairs or self.shelves.misdescribes(node, port):
             return False
@@ -115,13 +115,12 @@ class Stock:
         places = {(e.binding.host, address): e.id for e in ports for _, address in e.addresses}
         found: dict[str, Pod] = {}
         for pod in self.pods.snapshot().values() if ids else ():
-            host = self.host_map.host_of(str(pod.node))
+            host = self.hosts.host_of(str(pod.node))
             used = [each for each in pod.addresses if pod.needs_port and (host, each) in places]
             is_named = any(each in (pod.annotation or "") for each in ids)
             if (used or is_named) and (vif := self.key.vif_of(pod)):
                 found |= dict.fromkeys({vif.primary.port} & ids, pod)
-                announced = {each.partition("/")[0] for each in vif.primary.addresses}
-                used = [each for each in used if each not in announced]
+                used = [each for each in used if each not in vif.primary.bare_addresses]
             found |= {places[host, each]: pod for each in used}
         return found
 

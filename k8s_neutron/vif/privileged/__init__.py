@@ -1,7 +1,7 @@
 """All that the daemon does with privileges of its own. It runs in an oslo.privsep helper.
 
-On the node, it touches only devices that are named after a port's id, the node's own end of
-its port, and our nftables table.
+On the node, it touches only devices that are named after a port's or an attachment's id, the
+node's own end of its port, and our nftables table and routes.
 """
 
 import contextlib

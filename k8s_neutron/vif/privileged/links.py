@@ -7,6 +7,7 @@ import fcntl
 import re
 import socket
 import struct
+from collections.abc import Iterable
 from ipaddress import ip_address, ip_interface, ip_network
 from pathlib import Path
 from typing import Any
@@ -79,20 +80,20 @@ def add_veth(host: IPRoute, interface: Interface, name: str, **where: int) -> No
 def deafen(host: IPRoute, device: str) -> None:
     """With the userspace datapath, the node's kernel also gets the pod's frames."""
     host.link("set", ifname=device, flags=IFF_NOARP, change=IFF_NOARP)
-    _sysctl("ipv4", device, "rp_filter", 1)
-    _sysctl("ipv6", device, "disable_ipv6", 1)
+    sysctl("ipv4", device, "rp_filter", 1)
+    sysctl("ipv6", device, "disable_ipv6", 1)
 
 
 def prepare_end(interface: Interface, name: str, computes_checksums: bool) -> None:
     """Readies the end that gets the addresses. Call it in that end's namespace."""
     if any(ip_interface(each).version == 6 for each in interface.addresses):
-        _sysctl("ipv6", name, "disable_ipv6", 0)
+        sysctl("ipv6", name, "disable_ipv6", 0)
     # Neutron has chosen the addresses, and port security would drop any other.
-    _sysctl("ipv6", name, "accept_ra", 0)
-    _sysctl("ipv6", name, "accept_dad", 0)
-    _sysctl("ipv6", name, "addr_gen_mode", 0)
+    sysctl("ipv6", name, "accept_ra", 0)
+    sysctl("ipv6", name, "accept_dad", 0)
+    sysctl("ipv6", name, "addr_gen_mode", 0)
     if computes_checksums:
-        _turn_off_checksum_offload(name)
+        turn_off_checksum_offload(name)
 
 
 def address_fields(text: str) -> dict[str, Any]:
@@ -103,6 +104,11 @@ def address_fields(text: str) -> dict[str, Any]:
 
 def address_text(raw: Any) -> str:
     return f"{raw.get_attr('IFA_ADDRESS')}/{raw['prefixlen']}"
+
+
+def in_order(routes: Iterable[Route]) -> list[Route]:
+    """A gateway may be reached by one of the others."""
+    return sorted(routes, key=lambda route: route.gateway is not None)
 
 
 def route_fields(route: Route) -> dict[str, Any]:
@@ -116,14 +122,14 @@ def route_fields(route: Route) -> dict[str, Any]:
     return {**fields, "gateway": route.gateway, "flags": 0 if is_link_local else _RTNH_F_ONLINK}
 
 
-def _turn_off_checksum_offload(name: str) -> None:
+def turn_off_checksum_offload(name: str) -> None:
     command = array.array("I", [_ETHTOOL_STXCSUM, 0])
     request = struct.pack("16sP16x", name.encode(), command.buffer_info()[0])
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
         fcntl.ioctl(handle, _SIOCETHTOOL, request)
 
 
-def _sysctl(family: str, device: str, name: str, value: int) -> None:
+def sysctl(family: str, device: str, name: str, value: int) -> None:
     with contextlib.suppress(FileNotFoundError):  # A kernel without IPv6.
         file = Path("/proc/sys/net", family, "conf", device, name)
         if file.read_text().strip() != str(value):

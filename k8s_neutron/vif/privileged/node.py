@@ -6,7 +6,7 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
-from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
+from k8s_neutron.vif.model import NODE_DEVICE, VLAN, Interface, NodeVif, Route
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
 _METRIC = 4096  # A route of the operator's to the same place wins.
@@ -32,7 +32,7 @@ def create_veth(described: dict[str, Any]) -> None:
 
 
 @CONTEXT.entrypoint
-def delete_veth_if_exists() -> None:
+def delete_device_if_exists() -> None:
     with doing(f"delete {NODE_DEVICE}"), IPRoute() as host:
         if host.link_lookup(ifname=NODE_DEVICE):
             links.delete_if_exists(host, NODE_DEVICE)
@@ -53,9 +53,10 @@ def configure(described: dict[str, Any], computes_checksums: bool) -> None:
     with doing(f"configure {NODE_DEVICE}"), IPRoute() as host:
         index = socket.if_nametoindex(NODE_DEVICE)
         links.prepare_end(vif.interface, NODE_DEVICE, computes_checksums)
-        links.deafen(host, vif.interface.host_device)
-        for device in (vif.interface.host_device, NODE_DEVICE):
-            host.link("set", ifname=device, state="up")
+        if vif.interface.kind != VLAN:
+            links.deafen(host, vif.interface.host_device)
+            host.link("set", ifname=vif.interface.host_device, state="up")
+        host.link("set", index=index, state="up")
         _converge_addresses(host, index, (*vif.interface.addresses, *vif.forwarding))
         _converge_routes(host, index, vif.interface)
 

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
@@ -23,7 +23,7 @@ def create_veth(described: dict[str, Any], sandbox: str, name: str, checksum_in_
     interface = Interface.from_json(described)
     with doing("create the veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
         links.add_veth(host, interface, name, net_ns_fd=descriptor)
-        netns.run_inside(descriptor, lambda: _configure(interface, name, checksum_in_pod))
+        netns.run_inside(descriptor, lambda: configure(interface, name, checksum_in_pod))
         return str(host.link("get", ifname=interface.host_device)[0].get_attr("IFLA_ADDRESS"))
 
 
@@ -48,18 +48,16 @@ def take_parked(
             return None
         flags = {"flags": 0, "change": links.IFF_NOARP}
         host.link("set", index=far["index"], net_ns_fd=descriptor, ifname=name, **flags)
-        netns.run_inside(descriptor, lambda: _configure(interface, name, checksum_in_pod))
+        netns.run_inside(descriptor, lambda: configure(interface, name, checksum_in_pod))
         return str(near.get_attr("IFLA_ADDRESS"))
 
 
 @CONTEXT.entrypoint
-def announce(described: dict[str, Any], sandbox: str, name: str) -> None:
-    interface = Interface.from_json(described)
-
+def announce(mac: str, addresses: Sequence[str], sandbox: str, name: str) -> None:
     def send() -> None:
         with _raw_socket(name, 0) as link:
-            for address in interface.addresses:
-                link.send(neighbours.announcement(interface.mac, address.partition("/")[0]))
+            for address in addresses:
+                link.send(neighbours.announcement(mac, address))
 
     with doing("announce the address"), netns.opened(sandbox) as descriptor:
         netns.run_inside(descriptor, send)
@@ -131,13 +129,14 @@ def _unanswered(link: socket.socket, gateways: list[str], seconds: float) -> lis
     return gateways
 
 
-def _configure(interface: Interface, name: str, checksum_in_pod: bool) -> None:
+def configure(interface: Interface, name: str, checksum_in_pod: bool) -> None:
+    """Call it in the pod's namespace."""
     links.prepare_end(interface, name, checksum_in_pod)
     index = socket.if_nametoindex(name)
     with IPRoute() as pod:
         pod.link("set", index=index, state="up")
         for address in interface.addresses:
             pod.addr("add", index=index, **links.address_fields(address))
-        for route in sorted(interface.routes, key=lambda route: route.gateway is not None):
+        for route in links.in_order(interface.routes):
             # Not "add": an earlier plugin of the chain may have a route to the same place.
             pod.route("replace", oif=index, **links.route_fields(route))

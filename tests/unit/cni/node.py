@@ -5,6 +5,7 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
 from k8s_neutron.runtime.changes import Changes
+from tests.unit.fakes.ovs import FakeOvsPlugin
 from tests.unit.fakes.wiring import FakeWiring
 from tests.unit.handlers.world import World
 
@@ -23,6 +24,7 @@ class Node:
     def __init__(self, folder, timeout=0, world=None):
         self.folder, self.timeout = folder, timeout
         self.world, self.wiring = world or World(), FakeWiring()
+        self.ovs = FakeOvsPlugin(self.wiring)
         self.uids = {name: self.world.kube.add_pod(name) for name in "ab"}
         self.world.run()
         self.restart()
@@ -36,6 +38,8 @@ class Node:
             pods=self.pods,
             records=self.records,
             wiring=self.wiring,
+            ovs=self.ovs,
+            bundles=self.folder / "extras",
             changes=self.changes,
             add_timeout=self.timeout,
             missed_dels=self.folder / "missed-dels",

@@ -4,6 +4,7 @@ import tempfile
 import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -95,7 +96,8 @@ class CommandsTest(unittest.TestCase):
         node = self.node()
         node.call("ADD")
         config = b'{"cniVersion": "1.0.0", "name": "net"}'
-        answer = executable.call(variables("DEL"), config, str(node.folder / "no.sock"))
+        to_nobody = partial(executable.forward, path=str(node.folder / "no.sock"))
+        answer = executable.call(variables("DEL"), config, to_nobody)
         self.assertEqual((0, None), answer)
         node.call("ADD")
         node.commands.sweep()

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import unittest
+from functools import partial
 from unittest import mock
 
 from hypothesis import given
@@ -28,7 +29,11 @@ class ProtocolTest(unittest.TestCase):
 
     def call(self, command, changed=None, content=None, **config):
         content = content or json.dumps({"cniVersion": "1.1.0", "name": "net", **config}).encode()
-        return executable.call({**variables(command), **(changed or {})}, content, self.path)
+        return executable.call(
+            {**variables(command), **(changed or {})},
+            content,
+            partial(executable.forward, path=self.path),
+        )
 
     def test_each_fault_has_the_specifications_code(self):
         for code, words, (status, error) in (

@@ -110,7 +110,7 @@ class SettingsTest(unittest.TestCase):
             ("controller", "workers = 0", "a whole number from 1 to 64"),
             ("health_server", "port = http", "a whole number from 0 to 65535"),
             ("kubernetes", "ssl_verify_server_crt = maybe", "true or false"),
-            ("kubernetes", "pod_vif_driver = nested-vlan", "write neutron-vif"),
+            ("kubernetes", "pod_vif_driver = nested-macvlan", "write neutron-vif"),
             ("kubernetes", "pod_subnets_driver = namespaces", "write namespace or default"),
             ("kubernetes", "service_cidrs = 10.96.0.0", "10.96.0.0/16"),
             ("neutron_defaults", "host_map = n1", "n1:cmp1"),

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import PARKED, Plug
-from k8s_neutron.vif.wiring import Link
+from k8s_neutron.vif.sandbox import Link
 
 
 class Crash(BaseException):
@@ -19,6 +19,8 @@ class FakeWiring:
         self.isolates = False
         self.stuck_ports = set()
         self.steps_left = None
+        self.source_routed = set()
+        self.default_route = None
 
     def inspect(self, sandbox):
         return Link("", True, (), ()) if sandbox in self.devices.values() else None
@@ -28,19 +30,19 @@ class FakeWiring:
         return "system"
 
     def connect(self, interface, sandbox, attachment, datapath):
-        self._step()
+        self.step()
         assert interface.port not in self.devices and interface.port not in self.rows
         self.devices[interface.port] = sandbox
         self.plug(interface, attachment, datapath)
         return "02:00:00:00:00:01"
 
     def plug(self, interface, attachment, datapath):
-        self._step()
+        self.step()
         self.plugged += 1
         self.rows[interface.port] = Plug(attachment, interface.port, interface.ovs_device)
 
     def rename(self, former_port, interface):
-        self._step()
+        self.step()
         if former_port in self.devices:
             self.devices[interface.port] = self.devices.pop(former_port)
 
@@ -48,7 +50,7 @@ class FakeWiring:
         self.connect(interface, None, PARKED, datapath)
 
     def finish_plugging(self, interface):
-        self._step()
+        self.step()
 
     def mark_taken(self, interface, attachment):
         if (row := self.rows.get(interface.port)) and row.attachment == PARKED:
@@ -58,17 +60,25 @@ class FakeWiring:
         return {port[:11] for port, sandbox in self.devices.items() if sandbox is None}
 
     def take_parked(self, interface, sandbox, datapath):
-        self._step()
+        self.step()
         if interface.port[:11] not in self.parked():
             return None
         self.devices[interface.port] = sandbox
         return "02:00:00:00:00:01"
 
     def announce(self, interface, sandbox):
-        self._step()
+        self.step()
+
+    def route_by_source(self, interface, sandbox):
+        self.step()
+        self.source_routed.add(sandbox)
+
+    def take_default_route(self, gateways, sandbox):
+        self.step()
+        self.default_route = sandbox.ifname, gateways
 
     def cut(self, port):
-        self._step()
+        self.step()
         if port in self.stuck_ports:
             raise Problem("LinkError", "Cannot delete the veth.")
         for each in [each for each in self.devices.copy() if each.startswith(port)]:
@@ -95,7 +105,7 @@ class FakeWiring:
         if not self.ovs_is_up:
             raise Outage("OvsUnavailable", "OVSDB does not answer.")
 
-    def _step(self):
+    def step(self):
         if self.steps_left is not None:
             self.steps_left -= 1
             if self.steps_left < 0:

@@ -5,8 +5,9 @@ from ipaddress import ip_address, ip_network
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k8s_neutron.cloud.binder import Binding
 from k8s_neutron.cloud.networks import Network, Subnet
-from k8s_neutron.cloud.ports import Binding, Port
+from k8s_neutron.cloud.ports import Port
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.handlers.interface_plan import plan_interface, plan_routes

@@ -13,8 +13,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, cast
 
+from k8s_neutron.cloud.binder import Binding
 from k8s_neutron.cloud.filters import Filter, Listing
-from k8s_neutron.cloud.ports import Binding, Grouping, Port
+from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board

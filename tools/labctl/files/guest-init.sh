@@ -1,27 +1,26 @@
 #!/bin/busybox sh
-# A guest's only process. The kernel's command line gives it $addresses, $gateways and $mtu.
+# A guest's first process. With $machine from the kernel's command line, it goes on in the lab
+# machine's own files, to which its writes never get.
 /bin/busybox --install -s /bin
 export PATH=/bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
-modprobe -a virtio_pci virtio_net virtio_console
-
+modprobe -a $(cat /modules)
+echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad
+for each in /proc/sys/net/ipv6/conf/eth*; do echo 0 >"$each/accept_dad"; done
 ip link set lo up
-echo 0 >/proc/sys/net/ipv6/conf/eth0/accept_dad
-ip link set eth0 mtu "$mtu" up
-for address in ${addresses//,/ }; do ip addr add "$address" dev eth0; done
-for gateway in ${gateways//,/ }; do ip route add default via "$gateway"; done
-
-# A request is the line "ID BASE64-COMMAND", and its reply "ID STATUS BASE64-OUTPUT".
-# Reads return at once while nobody is connected, hence the pause: a timed read of an
-# empty pipe, because starting sleep over and over is costly under emulation.
+sh /network.sh
 until [ -e /dev/vport*1 ]; do sleep 0.1; done
-mkfifo /tmp/pause
-exec 3<>"$(echo /dev/vport*1)" 4<>/tmp/pause
-while :; do
-  read -r id command <&3 || { read -rt 0.1 _ <&4; continue; }
-  sh -c "$(echo "$command" | base64 -d)" >"/tmp/$id" 2>&1 </dev/null 3>&- 4>&-
-  echo "$id $? $(base64 -w0 "/tmp/$id")" >&3
-  rm "/tmp/$id"
-done
+[ -n "$machine" ] || exec sh /guest-shell.sh
+
+mkdir /ro /rw /root
+mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 root /ro
+mount -t tmpfs rw /rw
+mkdir /rw/upper /rw/work
+mount -t overlay -o lowerdir=/ro,upperdir=/rw/upper,workdir=/rw/work root /root
+for each in proc sys dev; do mount --move /$each /root/$each; done
+mount -t tmpfs -o mode=755 run /root/run
+cp /guest-shell.sh /root/run/
+export PATH=/usr/sbin:/usr/bin
+exec /bin/switch_root /root /bin/bash /run/guest-shell.sh

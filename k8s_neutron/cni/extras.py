@@ -1,0 +1,202 @@
+"""A pod's extra interfaces, where no Multus attaches them. They come and go with its first one.
+
+Each is an attachment of its own, and a bundle lists them before the first is made.
+"""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron.cni import executable, network_status
+from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.executable import CniError, attachment_id
+from k8s_neutron.cni.failures import as_cni_errors
+from k8s_neutron.cni.folder import Folder
+from k8s_neutron.cni.ovs.plugin import OvsPlugin
+from k8s_neutron.cni.request import Request
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.model import Extra, Vif
+from k8s_neutron.vif.wiring import Wiring
+
+LOG = logging.getLogger(__name__)
+
+Result = dict[str, Any]
+
+_VERSION = executable.VERSIONS[-1]  # Whatever a definition says: no other program reads these.
+
+
+@dataclass(frozen=True)
+class Bundle:
+    container: str
+    pod: str
+    uid: str
+    kinds: dict[str, str]  # By interface, in order: neutron or ovs.
+    results: dict[str, Result]
+    unpublished: list[dict[str, Any]]  # Its network-status, until Kubernetes has it.
+
+    @classmethod
+    def parse(cls, raw: Any) -> "Bundle":
+        return cls(**{each.name: raw[each.name] for each in dataclasses.fields(cls)})
+
+
+class Extras:
+    def __init__(
+        self, kube: Kube, attachments: Attachments, ovs: OvsPlugin, wiring: Wiring, directory: Path
+    ) -> None:
+        self._kube = kube
+        self._attachments = attachments
+        self._ovs = ovs
+        self._wiring = wiring
+        self._bundles = Folder(directory, Bundle.parse)  # By the first interface's attachment.
+        self._bundles.remove_drafts()
+        self._locks = KeyedLocks()
+        self._trouble = ""
+
+    def require_attachable(self, request: Request, vif: Vif) -> Vif:
+        """So that nothing is made for a pod that cannot have it all."""
+        require_no_refusal(vif.extras)
+        for extra in vif.extras:
+            with _naming(extra):
+                own = _request_for(request, extra)
+                if extra.config:
+                    self._ovs.validate(own)
+                if self._wiring.inspect(own.sandbox) or extra.interface == request.sandbox.ifname:
+                    raise Problem("NameTaken", "The pod has an interface of that name already.")
+        return vif
+
+    def attach(
+        self,
+        request: Request,
+        vif: Vif,
+        first: Result,
+        plug: Callable[[Request], Result],
+        proceed: Callable[[], object],
+    ) -> Result:
+        """In order, up to the first failure. Returns the result for the runtime."""
+        kinds = {each.interface: "ovs" if each.config else "neutron" for each in vif.extras}
+        bundle = Bundle(request.container, str(request.pod()), vif.pod_uid, kinds, {}, [])
+        status = [network_status.entry(request.network, request.sandbox.ifname, first, True)]
+        with self._locks.of(request.attachment):
+            self._bundles.put(request.attachment, dataclasses.asdict(bundle))
+            for extra in vif.extras:
+                proceed()
+                with _naming(extra):
+                    own = _request_for(request, extra)
+                    result = bundle.results[extra.interface] = (
+                        self._ovs.add if extra.config else plug
+                    )(own)
+                    if gateways := _gateways(extra, vif, result):
+                        self._wiring.route_by_source(vif.primary, request.sandbox)
+                        self._wiring.take_default_route(gateways, own.sandbox)
+                        first = _without_default_routes(first, gateways)
+                status.append(
+                    network_status.entry(extra.network, extra.interface, result, False, gateways)
+                )
+            proceed()
+            self._bundles.put(
+                request.attachment, dataclasses.asdict(replace(bundle, unpublished=status))
+            )
+        self._publish(request.attachment)
+        return first
+
+    def detach(self, attachment: str) -> None:
+        """Tries them all, and then reports."""
+        with self._locks.of(attachment):
+            if bundle := self._bundles.get(attachment):
+                removals = {"ovs": self._ovs.delete, "neutron": self._attachments.detach}
+                try_all(
+                    partial(removals[kind], attachment_id(bundle.container, name))
+                    for name, kind in reversed(bundle.kinds.items())
+                )
+                self._bundles.remove(attachment)
+
+    def faults(
+        self, request: Request, of_port: Callable[[Request, Result], list[str]]
+    ) -> list[str]:
+        bundle, faults = self._bundles.get(request.attachment), []
+        for name, result in bundle.results.items() if bundle else ():
+            check = self._ovs.faults if bundle and bundle.kinds[name] == "ovs" else of_port
+            faults += check(request.for_extra(name, request.config), result)
+        return faults
+
+    def sweep(self, is_wanted: Callable[[str], bool]) -> None:
+        bundles = self._bundles.all()
+        try:
+            try_all([*(partial(self._sweep, each, is_wanted) for each in bundles), self._ovs.sweep])
+        finally:
+            all(self._publish(key) for key, each in bundles.items() if each.unpublished)
+
+    def _sweep(self, attachment: str, is_wanted: Callable[[str], bool]) -> None:
+        with self._locks.attempt(attachment) as is_mine:
+            if is_mine and not is_wanted(attachment):
+                self.detach(attachment)
+
+    def _publish(self, attachment: str) -> bool:
+        """A pod does not wait for this to succeed. No DEL waits for Kubernetes either."""
+        bundle = self._bundles.get(attachment)
+        if bundle is None or not bundle.unpublished:
+            return True
+        try:
+            network_status.publish(self._kube, bundle.pod, bundle.uid, bundle.unpublished)
+        except Problem as problem:
+            if self._trouble != str(problem):
+                LOG.warning("The network-status of %s is to follow: %s", bundle.pod, problem)
+            self._trouble = str(problem)
+            return False
+        with self._locks.of(attachment):
+            if self._bundles.get(attachment) == bundle:
+                self._bundles.put(attachment, dataclasses.asdict(replace(bundle, unpublished=[])))
+        return True
+
+
+def require_no_refusal(extras: Iterable[Extra]) -> None:
+    for extra in sorted((each for each in extras if each.refusal), key=lambda e: e.is_awaited):
+        raise (Outage if extra.is_awaited else Problem)("NetworkRefused", extra.refusal)
+
+
+@contextlib.contextmanager
+def _naming(extra: Extra) -> Iterator[None]:
+    try:
+        with as_cni_errors():
+            yield
+    except CniError as error:
+        raise CniError(error.code, f"{extra.interface} on {extra.network}: {error}") from None
+
+
+def _request_for(request: Request, extra: Extra) -> Request:
+    if not extra.config:
+        # No runtime's network has such a name, so its GC leaves this attachment to its bundle.
+        name = f"{request.network}/{extra.interface}"
+        return request.for_extra(extra.interface, {"cniVersion": _VERSION, "name": name})
+    config = {
+        **executable.decode(extra.config.encode()),
+        "cniVersion": _VERSION,
+        "prevResult": None,
+    }
+    own = request.for_extra(extra.interface, config)
+    executable.validate(own.variables, own.config)
+    return own
+
+
+def _gateways(extra: Extra, vif: Vif, result: Result) -> tuple[str, ...]:
+    if extra.default_route is None:
+        return ()
+    interface = vif.extra_interface(extra.interface)
+    own = interface.gateways.values() if interface else (e.get("gateway") for e in result["ips"])
+    if not (gateways := extra.default_route or tuple(dict.fromkeys(filter(None, own)))):
+        raise Problem("NoGateway", 'Its network has no gateway. Name one in "default-route".')
+    return gateways
+
+
+def _without_default_routes(result: Result, gateways: Iterable[str]) -> Result:
+    taken = {str(ip_network((ip_address(each), 0), strict=False)) for each in gateways}
+    return {**result, "routes": [each for each in result["routes"] if each.get("dst") not in taken]}

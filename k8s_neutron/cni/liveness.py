@@ -1,0 +1,38 @@
+"""Whether a plugged interface carries packets. An Outage says what it still waits for."""
+
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.bridge import PARKED
+from k8s_neutron.vif.model import OVN_INSTALLED, Interface
+from k8s_neutron.vif.sandbox import Sandbox
+from k8s_neutron.vif.wiring import Wiring
+
+
+def require_gateways(wiring: Wiring, interface: Interface, sandbox: Sandbox) -> None:
+    """Nothing in Neutron's API tells when a new router interface carries packets."""
+    try:
+        silent = wiring.silent_gateways(interface, sandbox)
+    except Problem as problem:  # A DEL or a newer sandbox may just have taken the device.
+        raise Outage("NoGateway", str(problem)) from None
+    if silent:
+        fix = "Check the router, and the Events of the pod's namespace."
+        raise Outage("NoGateway", f"The gateway {silent[0]} does not answer. {fix}")
+
+
+def require_live(wiring: Wiring, interface: Interface, attachment: str) -> None:
+    if not wiring.has_device(interface.port):
+        raise Problem("SandboxGone", "The pod's network namespace has been removed.")
+    plug = wiring.plug_of(interface.ovs_device)
+    if plug is None or plug.attachment not in (attachment, PARKED) or plug.error:
+        said = plug.error if plug and plug.error else "it has no row"
+        raise Outage("NotPlugged", f"OVS has not taken {interface.ovs_device}: {said}.")
+    if interface.liveness == OVN_INSTALLED:
+        if not plug.installed:
+            fix = "Check ovn-controller on this node, and that the port still exists."
+            raise Outage("NotLive", f"OVN has not installed port {interface.port}. {fix}")
+    elif interface.awaits_report:
+        fix = "Check Neutron's agent for this node, and that k8s-neutron-controller runs."
+        raise Outage("NotLive", f"Port {interface.port} is not reported ACTIVE. {fix}")
+    elif not plug.installed and wiring.is_isolated(plug.device):
+        # The report is made once, so for a second sandbox it is about the first.
+        fix = "Check it on this node."
+        raise Outage("NotLive", f"Neutron's agent has not wired port {interface.port}. {fix}")

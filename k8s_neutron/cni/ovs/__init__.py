@@ -1,0 +1,1 @@
+"""The plugin type ovs: interfaces on a plain OVS bridge, configured as for ovs-cni."""

@@ -1,0 +1,91 @@
+"""Runs an IPAM plugin that the operator allows, and reads its result."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import ip_address, ip_interface, ip_network
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, TRY_AGAIN, CniError
+from k8s_neutron.vif.model import Route
+
+_SECONDS = 60
+_VERSION = "0.4.0"  # Spoken by old plugins and new ones, whatever the runtime speaks.
+_FOLDERS = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class Lease:
+    addresses: Mapping[str, str | None]  # Each with its prefix length, and its gateway.
+    routes: tuple[Route, ...] = ()
+    dns: Mapping[str, Any] | None = None
+
+
+def program(variables: Mapping[str, str], config: Mapping[str, Any]) -> Path:
+    name, folders = config["ipam"]["type"], variables.get("CNI_PATH", "")
+    for file in (Path(each, name) for each in folders.split(":") if each.startswith("/")):
+        if file.is_file() and os.access(file, os.X_OK):
+            return file
+    raise CniError(BAD_CONFIG, f"The IPAM plugin {name} is not in {folders!a}. Install it there.")
+
+
+def allocate(variables: Mapping[str, str], config: Mapping[str, Any]) -> Lease:
+    output = _run("ADD", variables, config)
+    try:
+        lease = _lease(json.loads(output))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        lease = Lease({})
+    if not lease.addresses:
+        name = config["ipam"]["type"]
+        raise CniError(FAILED, f'The IPAM plugin {name} has given no address. Check "ipam".')
+    return lease
+
+
+def release(variables: Mapping[str, str], config: Mapping[str, Any]) -> None:
+    _run("DEL", variables, config)
+
+
+def _run(command: str, variables: Mapping[str, str], config: Mapping[str, Any]) -> bytes:
+    name = config["ipam"]["type"]
+    arguments = ";".join(filter(None, ("IgnoreUnknown=1", variables.get("CNI_ARGS"))))
+    try:
+        done = subprocess.run(
+            [program(variables, config)],
+            env={**variables, "CNI_COMMAND": command, "CNI_ARGS": arguments, "PATH": _FOLDERS},
+            input=json.dumps({**config, "cniVersion": _VERSION}).encode(),
+            capture_output=True,
+            timeout=_SECONDS,
+            cwd="/",
+        )
+    except (subprocess.TimeoutExpired, OSError) as error:
+        raise CniError(TRY_AGAIN, f"The IPAM plugin {name} does not answer: {error}") from None
+    if done.returncode:
+        raise CniError(FAILED, f"The IPAM plugin {name} says: {_complaint(done)[:500]}")
+    return done.stdout
+
+
+def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    try:
+        return str(json.loads(done.stdout)["msg"])
+    except (ValueError, LookupError, TypeError):
+        return (done.stderr or done.stdout).decode(errors="replace")
+
+
+def _lease(result: Any) -> Lease:
+    addresses = {str(ip_interface(e["address"])): _address(e.get("gateway")) for e in result["ips"]}
+    gateways = {ip_address(each).version: each for each in addresses.values() if each}
+    routes = []
+    for each in result.get("routes") or ():
+        destination = ip_network(each["dst"], strict=False)
+        routes.append(
+            Route(str(destination), _address(each.get("gw")) or gateways.get(destination.version))
+        )
+    dns = result.get("dns")
+    return Lease(addresses, tuple(routes), dns if isinstance(dns, dict) else None)
+
+
+def _address(text: str | None) -> str | None:
+    return str(ip_address(text)) if text and not ip_address(text).is_unspecified else None

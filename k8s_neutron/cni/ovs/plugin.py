@@ -1,0 +1,191 @@
+"""ADD, DEL, CHECK and GC for the type ovs, in the daemon or in the standalone executable.
+
+A record is written before the first device is made, so a crash leaves nothing unrecorded.
+"""
+
+import contextlib
+import dataclasses
+import logging
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron.cni import results
+from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, CniError
+from k8s_neutron.cni.folder import Folder
+from k8s_neutron.cni.ovs import definition, ipam
+from k8s_neutron.cni.ovs.definition import Definition, Seat
+from k8s_neutron.cni.ovs.switch import Switch, no_bridge
+from k8s_neutron.cni.request import Request
+from k8s_neutron.config.extras import OvsOffer
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif import netns
+from k8s_neutron.vif.model import BRIDGED_PREFIX
+from k8s_neutron.vif.privileged import bridged, pod
+from k8s_neutron.vif.sandbox import InsidePods, leaves_checksums_open
+
+LOG = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Record:
+    network: str
+    seat: Seat
+    labels: dict[str, str]  # Of its row.
+    variables: dict[str, str]
+    ipam_config: dict[str, Any] | None
+    ready: bool = False  # Its ADD has succeeded.
+
+    @classmethod
+    def parse(cls, raw: Any) -> "Record":
+        seat = {each.name: raw["seat"][each.name] for each in dataclasses.fields(Seat)}
+        return cls(
+            network=str(raw["network"]),
+            seat=Seat(**{**seat, "trunks": tuple(seat["trunks"])}),
+            labels=dict(raw["labels"]),
+            variables=dict(raw["variables"]),
+            ipam_config=raw["ipam_config"],
+            ready=raw["ready"] is True,
+        )
+
+
+class OvsPlugin:
+    """Calls for one attachment must not overlap."""
+
+    def __init__(self, offer: OvsOffer, switch: Switch, directory: Path) -> None:
+        self._offer = offer
+        self._switch = switch
+        self._records = Folder(directory, Record.parse)
+
+    def validate(self, request: Request) -> Definition:
+        """All that can be refused without a look at the node."""
+        wanted = definition.parse(request, self._offer)
+        if wanted.ipam_config:
+            ipam.program(request.variables, wanted.ipam_config)
+        return wanted
+
+    def add(self, request: Request) -> dict[str, Any]:
+        wanted, sandbox, attachment = self.validate(request), request.sandbox, request.attachment
+        request.previous_result()
+        seat, device = wanted.seat, _device(attachment)
+        if (datapath := self._switch.datapaths().get(seat.bridge)) is None:
+            raise no_bridge(seat.bridge)
+        if (earlier := self._records.get(attachment)) and not earlier.ready:
+            self.delete(attachment)
+        results.require_absent(sandbox, InsidePods().inspect(sandbox))
+        self.delete(attachment)
+        if seat.ofport:
+            self._switch.require_free(seat.bridge, seat.ofport)
+        record = Record(
+            request.network, seat, _labels(request), request.variables, wanted.ipam_config
+        )
+        with contextlib.ExitStack() as undo:
+            undo.callback(self._undo, attachment)
+            self._records.put(attachment, dataclasses.asdict(record))
+            in_pod = leaves_checksums_open(datapath)
+            made = bridged.create_veth(
+                device, sandbox.netns, sandbox.ifname, wanted.mac, wanted.mtu, in_pod
+            )
+            self._switch.plug(device, seat, record.labels)
+            self._switch.await_forwarding(device, wanted.link_seconds)
+            lease = self._configure(request, wanted, made["mac"])
+            self._records.put(attachment, {**dataclasses.asdict(record), "ready": True})
+            undo.pop_all()
+        host_end = results.Device(device, made["host_mac"])
+        end = results.PodEnd(made["mac"], made["mtu"], lease.addresses, lease.routes, lease.dns)
+        return results.add_result(request, end, host_end)
+
+    def delete(self, attachment: str) -> None:
+        """Needs neither the pod's namespace nor OVS: a row without its device is harmless."""
+        device = _device(attachment)
+        bridged.delete_veth_if_exists(device)
+        with contextlib.suppress(Outage):
+            for row in self._switch.rows():
+                if row.device == device:
+                    self._switch.unplug(row)
+        if record := self._records.get(attachment):
+            self._release(record)
+            self._records.remove(attachment)
+
+    def delete_as_asked(self, request: Request) -> None:
+        """With no record, ovs-cni may have attached it, and its address is still to be released."""
+        if self._records.get(request.attachment) is None:
+            with contextlib.suppress(CniError):
+                if config := self.validate(request).ipam_config:
+                    ipam.release(request.variables, config)
+        self.delete(request.attachment)
+
+    def faults(self, request: Request, result: dict[str, Any]) -> list[str]:
+        record, sandbox = self._records.get(request.attachment), request.sandbox
+        if record is None or not record.ready:
+            raise results.unknown_container(request)
+        link, device = InsidePods().inspect(sandbox), _device(request.attachment)
+        faults = list(results.faults_of_own(result, sandbox.ifname, link))
+        if trouble := self._switch.trouble_of(device):
+            faults.append(f"OVS does not serve {device}: {trouble}")
+        return faults
+
+    def collect(self, request: Request) -> None:
+        valid = request.valid_attachments()
+        stale = (
+            attachment
+            for attachment, record in self._records.all().items()
+            if record.network == request.network and valid is not None and attachment not in valid
+        )
+        try_all([*(partial(self.delete, each) for each in stale), self.sweep])
+
+    def sweep(self) -> None:
+        """Removes our rows whose device has gone, and puts back those that OVS has lost."""
+        records = {_device(key): each for key, each in self._records.all().items()}
+        if not (records or self._offer.bridges):
+            return
+        with contextlib.suppress(Outage):
+            rows = self._switch.rows()
+            for row in rows:
+                if not netns.has_device(row.device):
+                    self._switch.unplug(row)
+            for device in records.keys() - {each.device for each in rows}:
+                if records[device].ready and netns.has_device(device):
+                    with contextlib.suppress(Problem):  # Its bridge is not back yet.
+                        self._switch.plug(device, records[device].seat, records[device].labels)
+                        LOG.info("Put %s on %s again", device, records[device].seat.bridge)
+
+    def _configure(self, request: Request, wanted: Definition, mac: str) -> ipam.Lease:
+        if wanted.ipam_config is None:
+            return ipam.Lease({})
+        lease, sandbox = ipam.allocate(request.variables, wanted.ipam_config), request.sandbox
+        given = [each.partition("/")[0] for each in lease.addresses]
+        for address in set(wanted.addresses).difference(given):
+            flaw = f"The pod asks for {address}, and the IPAM plugin has given {', '.join(given)}."
+            raise CniError(FAILED, f'{flaw} Use one that honours "ips".')
+        routes = [(each.destination, each.gateway) for each in lease.routes]
+        bridged.configure(sandbox.netns, sandbox.ifname, list(lease.addresses), routes)
+        pod.announce(mac, given, sandbox.netns, sandbox.ifname)
+        return lease
+
+    def _undo(self, attachment: str) -> None:
+        try:
+            self.delete(attachment)
+        except (CniError, Problem) as error:  # The first failure is the one to report.
+            LOG.warning("A DEL is to finish the removal of %s: %s", _device(attachment), error)
+
+    def _release(self, record: Record) -> None:
+        try:
+            if record.ipam_config:
+                ipam.release(record.variables, record.ipam_config)
+        except CniError as error:
+            # A plugin that has refused a configuration for ADD refuses it for DEL too, for ever.
+            if record.ready and error.code != BAD_CONFIG:
+                raise Problem("IpamFailed", str(error)) from None
+
+
+def _device(attachment: str) -> str:
+    return BRIDGED_PREFIX + attachment[:11]
+
+
+def _labels(request: Request) -> dict[str, str]:
+    """For people, under ovs-cni's names."""
+    sandbox, uid = request.sandbox, request.arguments.get("K8S_POD_UID", "")
+    return {"contNetns": sandbox.netns, "contIface": sandbox.ifname, "contPodUid": uid}

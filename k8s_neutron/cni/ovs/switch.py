@@ -1,0 +1,144 @@
+"""Our ports on plain OVS bridges. docs/formats.md defines their mark.
+
+Each call is one transaction on a connection of its own. A standalone executable has no time for
+a copy of the database, and VLANs must be set in the transaction that makes the port.
+"""
+
+import contextlib
+import json
+import socket
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from k8s_neutron.cni.ovs.definition import Seat
+from k8s_neutron.runtime.outcome import Outage, Problem
+
+_OWNER = ["owner", "k8s-neutron/1"]
+_SECONDS_FOR_ANSWER = 5
+_SECONDS_BETWEEN_LOOKS = 0.02
+
+
+@dataclass(frozen=True)
+class Row:
+    uuid: str
+    device: str
+
+
+class Switch:
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def datapaths(self) -> dict[str, str]:
+        """By bridge."""
+        (found,) = self._transact(_select("Bridge", [], "name", "datapath_type"))
+        return {each["name"]: each["datapath_type"] or "system" for each in found["rows"]}
+
+    def rows(self) -> list[Row]:
+        is_ours = ["external_ids", "includes", ["map", [_OWNER]]]
+        (found,) = self._transact(_select("Port", [is_ours], "_uuid", "name"))
+        return [Row(each["_uuid"][1], each["name"]) for each in found["rows"]]
+
+    def require_free(self, bridge: str, ofport: int) -> None:
+        """OVS would renumber a port that has this number without having asked for it."""
+        bridges, ports, interfaces = self._transact(
+            _select("Bridge", [["name", "==", bridge]], "ports"),
+            _select("Port", [], "_uuid", "interfaces"),
+            _select("Interface", [], "_uuid", "name", "ofport", "ofport_request"),
+        )
+        own = [each for row in bridges["rows"] for each in _members(row["ports"])]
+        own = [
+            e for row in ports["rows"] if row["_uuid"] in own for e in _members(row["interfaces"])
+        ]
+        for row in interfaces["rows"]:
+            if row["_uuid"] in own and ofport in (row["ofport"], row["ofport_request"]):
+                flaw = f"The OpenFlow port {ofport} of {bridge} is taken."
+                raise Problem("OfportTaken", f'{flaw} Choose another "ofport_request".')
+
+    def plug(self, device: str, seat: Seat, labels: Mapping[str, str]) -> None:
+        interface: dict[str, Any] = {"name": device, "type": seat.interface_type}
+        if seat.ofport:
+            interface["ofport_request"] = seat.ofport
+        if seat.ovn_port:
+            interface["external_ids"] = ["map", [["iface-id", seat.ovn_port]]]
+        vlans = {"vlan_mode": "trunk", "trunks": ["set", seat.trunks]}
+        port = {
+            "name": device,
+            "interfaces": ["named-uuid", "interface"],
+            "external_ids": ["map", [_OWNER, *labels.items()]],
+            **(vlans if seat.tag is None else {"vlan_mode": "access", "tag": seat.tag}),
+        }
+        *_, joined = self._transact(
+            {"op": "insert", "table": "Interface", "row": interface, "uuid-name": "interface"},
+            {"op": "insert", "table": "Port", "row": port, "uuid-name": "port"},
+            _change_ports([["name", "==", seat.bridge]], "insert", ["named-uuid", "port"]),
+        )
+        if not joined["count"]:  # OVSDB has dropped the two rows, which nothing refers to.
+            raise no_bridge(seat.bridge)
+
+    def trouble_of(self, device: str) -> str | None:
+        """None if OVS forwards its frames."""
+        (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport", "error"))
+        for row in found["rows"]:
+            has_number = any(each > 0 for each in _members(row["ofport"]))
+            said = next(iter(_members(row["error"])), "ovs-vswitchd has not taken it")
+            return None if has_number else str(said)
+        return "it is on no bridge"
+
+    def await_forwarding(self, device: str, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while trouble := self.trouble_of(device):
+            if time.monotonic() > deadline:
+                raise Outage("NotPlugged", f"OVS does not serve {device}: {trouble}. Check it.")
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def unplug(self, row: Row) -> None:
+        port = ["uuid", row.uuid]
+        self._transact(_change_ports([["ports", "includes", port]], "delete", port))
+
+    def _transact(self, *operations: Mapping[str, Any]) -> list[Any]:
+        request = {"method": "transact", "params": ["Open_vSwitch", *operations], "id": 0}
+        try:
+            answer = self._ask(json.dumps(request).encode())
+        except OSError:
+            fix = "Start Open vSwitch, or set [os_vif_ovs] ovsdb_connection."
+            raise Outage(
+                "OvsUnavailable", f"OVSDB does not answer at {self._address}. {fix}"
+            ) from None
+        results: list[Any] = answer.get("result") or [answer]
+        for failure in (each for each in results if each and each.get("error")):
+            raise Problem(
+                "OvsRefused", f"OVSDB refuses: {failure.get('details') or failure['error']}"
+            )
+        return results
+
+    def _ask(self, request: bytes) -> Any:
+        with socket.socket(socket.AF_UNIX) as link:
+            link.settimeout(_SECONDS_FOR_ANSWER)
+            link.connect(self._address.removeprefix("unix:"))
+            link.sendall(request)
+            received = b""
+            while chunk := link.recv(1 << 20):
+                received += chunk
+                with contextlib.suppress(ValueError):  # Nothing marks the end but its wholeness.
+                    return json.loads(received)
+        raise ConnectionResetError
+
+
+def no_bridge(name: str) -> Problem:
+    fix = f"Create it, or have the pod request the resource ovs-cni.network.kubevirt.io/{name}."
+    return Problem("NoBridge", f"This node has no bridge {name}. {fix}")
+
+
+def _select(table: str, where: list[Any], *columns: str) -> dict[str, Any]:
+    return {"op": "select", "table": table, "where": where, "columns": columns}
+
+
+def _change_ports(where: list[Any], how: str, port: list[str]) -> dict[str, Any]:
+    return {"op": "mutate", "table": "Bridge", "where": where, "mutations": [["ports", how, port]]}
+
+
+def _members(value: Any) -> list[Any]:
+    """OVSDB writes a set of one as that one."""
+    return list(value[1]) if isinstance(value, list) and value[0] == "set" else [value]

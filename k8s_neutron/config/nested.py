@@ -1,0 +1,29 @@
+"""The settings of nodes that are VMs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from k8s_neutron.config.loader import Config
+from k8s_neutron.runtime.outcome import BadSetting
+
+DRIVER_OPTION = "[kubernetes] pod_vif_driver"
+WORKERS_OPTION = "[pod_vif_nested] worker_nodes_subnets"
+ON_HOST, NESTED = "neutron-vif", "nested-vlan"
+
+
+@dataclass(frozen=True)
+class NestedSettings:
+    is_default: bool = False
+    subnets: Sequence[str] = ()
+
+    @classmethod
+    def read(cls, config: Config) -> "NestedSettings":
+        return cls(is_nested(config), tuple(config.options.pod_vif_nested.worker_nodes_subnets))
+
+
+def is_nested(config: Config) -> bool:
+    driver: str = config.options.kubernetes.pod_vif_driver.lower()
+    if driver not in (ON_HOST, NESTED):
+        fix = f"For nodes with a br-int write {ON_HOST}, and for VMs on trunks {NESTED}."
+        raise BadSetting(DRIVER_OPTION, f"{driver[:60]} is not supported. {fix}")
+    return driver == NESTED

@@ -1,0 +1,1 @@
+"""The interfaces that pods ask for beside their first."""

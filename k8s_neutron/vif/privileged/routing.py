@@ -1,0 +1,67 @@
+"""The routes of a pod with several interfaces."""
+
+import errno
+import socket
+from collections.abc import Sequence
+from ipaddress import ip_address, ip_interface
+from typing import Any
+
+from pyroute2 import IPRoute, NetlinkError
+
+from k8s_neutron.vif import netns
+from k8s_neutron.vif.model import Interface, Route
+from k8s_neutron.vif.privileged import CONTEXT, doing, links
+
+_FIRST_TABLE = 1000  # The interface's index is added.
+_RULE_PRIORITY = 32000  # Just before the main table's.
+
+
+@CONTEXT.entrypoint
+def route_by_source(described: dict[str, Any], sandbox: str, name: str) -> None:
+    """It may be repeated."""
+    interface = Interface.from_json(described)
+    on_link = [Route(str(ip_interface(each).network)) for each in interface.addresses]
+
+    def route() -> None:
+        index = socket.if_nametoindex(name)
+        table = _FIRST_TABLE + index
+        with IPRoute() as pod:
+            for each in links.in_order((*on_link, *interface.routes)):
+                pod.route("replace", oif=index, table=table, **links.route_fields(each))
+            for address in interface.bare_addresses:
+                ensure_rule(pod, address, table)
+
+    with doing(f"route the traffic of {name}"), netns.opened(sandbox) as descriptor:
+        netns.run_inside(descriptor, route)
+
+
+@CONTEXT.entrypoint
+def take_default_route(gateways: Sequence[str], sandbox: str, name: str) -> None:
+    """For the families of these gateways. Of several, the first is preferred."""
+
+    def route() -> None:
+        index = socket.if_nametoindex(name)
+        with IPRoute() as pod:
+            for version, (family, anywhere) in zip((4, 6), links.FAMILIES, strict=True):
+                own = [each for each in gateways if ip_address(each).version == version]
+                default = {"family": family, "dst": f"{anywhere}/0"}
+                for each in list(pod.get_routes(family=family, table=links.MAIN_TABLE)):
+                    if own and each["dst_len"] == 0:
+                        pod.route("del", **default)
+                for place, gateway in enumerate(own):
+                    pod.route("add", oif=index, gateway=gateway, priority=place + 1, **default)
+
+    what = f"give {name} the default route through {', '.join(gateways)}"
+    with doing(what), netns.opened(sandbox) as descriptor:
+        netns.run_inside(descriptor, route)
+
+
+def ensure_rule(routes: IPRoute, source: str, table: int) -> None:
+    address = ip_address(source)
+    family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+    fields = {"src": source, "src_len": address.max_prefixlen, "priority": _RULE_PRIORITY}
+    try:
+        routes.rule("add", family=family, table=table, **fields)
+    except NetlinkError as error:
+        if error.code != errno.EEXIST:
+            raise

@@ -1,0 +1,156 @@
+"""VLAN interfaces on the trunk of a node that is a VM: the pods', and the node's own."""
+
+import contextlib
+import errno
+import socket
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+from pyroute2 import IPRoute, NetlinkError
+
+from k8s_neutron.vif import netns
+from k8s_neutron.vif.model import NODE_DEVICE, Interface
+from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing, links, pod, routing
+
+_REPLY_TABLE = 0x6B38  # "k8"
+_SCOPE_GLOBAL = 0
+
+
+@CONTEXT.entrypoint
+def find_parent(mac: str, preferred: str | None) -> tuple[str, int] | None:
+    """Its name and MTU. A bond or bridge has the MAC of a member, and so may a VLAN."""
+    with doing("look for the trunk's interface"), IPRoute() as host:
+        found = [each for each in host.get_links() if _vlan_of(each) is None]
+    named = [each for each in found if each.get_attr("IFLA_IFNAME") == preferred]
+    having = [each for each in found if each.get_attr("IFLA_ADDRESS") == mac]
+    for link in named or sorted(having, key=lambda each: bool(each.get_attr("IFLA_MASTER"))):
+        return link.get_attr("IFLA_IFNAME"), link.get_attr("IFLA_MTU")
+    return None
+
+
+@CONTEXT.entrypoint
+def create_in_pod(described: dict[str, Any], parent: str, sandbox: str, name: str) -> bool:
+    """False while another interface has its VLAN."""
+    interface = Interface.from_json(described)
+
+    def finish() -> None:
+        with IPRoute() as inside:
+            inside.link("set", index=socket.if_nametoindex(interface.host_device), ifname=name)
+        pod.configure(interface, name, checksum_in_pod=False)
+
+    with doing("create the VLAN interface"), netns.opened(sandbox) as descriptor, IPRoute() as host:
+        # Under another name at first: older kernels would find the node's own eth0 in the way.
+        if not _add(host, interface, parent, interface.host_device, net_ns_fd=descriptor):
+            return False
+        netns.run_inside(descriptor, finish)
+    return True
+
+
+@CONTEXT.entrypoint
+def delete_in_pod(vlan: int, sandbox: str) -> None:
+    """Whatever the pod has called it. It goes by itself with a namespace that has gone."""
+
+    def delete() -> None:
+        with IPRoute() as inside:
+            for link in list(inside.get_links()):
+                if _vlan_of(link) == vlan and link.get_attr("IFLA_LINK_NETNSID") is not None:
+                    links.delete_if_exists(inside, link.get_attr("IFLA_IFNAME"))
+
+    is_gone = contextlib.suppress(netns.NotANamespace, netns.NodesOwnNamespace)
+    with doing("delete the VLAN interface"), is_gone, netns.opened(sandbox) as descriptor:
+        netns.run_inside(descriptor, delete)
+
+
+@CONTEXT.entrypoint
+def has_namespace(sandbox: str) -> bool:
+    try:
+        with netns.opened(sandbox):
+            return True
+    except (netns.NotANamespace, netns.NodesOwnNamespace):
+        return False
+
+
+@CONTEXT.entrypoint
+def is_built_on_node(described: dict[str, Any], parent: str) -> bool:
+    interface = Interface.from_json(described)
+    with doing(f"look at {NODE_DEVICE}"), IPRoute() as host:
+        for index in host.link_lookup(ifname=NODE_DEVICE):
+            link = host.link("get", index=index)[0]
+            seen = [link.get_attr(f"IFLA_{name}") for name in ("LINK", "ADDRESS", "MTU")]
+            wanted = [socket.if_nametoindex(parent), interface.mac, interface.mtu]
+            return seen == wanted and _vlan_of(link) == interface.vlan
+    return False
+
+
+@CONTEXT.entrypoint
+def create_on_node(described: dict[str, Any], parent: str) -> bool:
+    """False while another interface has its VLAN."""
+    with doing(f"create {NODE_DEVICE}"), IPRoute() as host:
+        return _add(host, Interface.from_json(described), parent, NODE_DEVICE)
+
+
+@CONTEXT.entrypoint
+def route_replies(described: dict[str, Any], parent: str) -> None:
+    """What the node sends from its parent port's addresses must leave through that port.
+
+    Otherwise its answers to pods would take its routes to the cluster, and be dropped as spoofed.
+    """
+    interface = Interface.from_json(described)
+    with doing(f"route the replies of {parent}"), IPRoute() as host:
+        index = socket.if_nametoindex(parent)
+        for family, _ in links.FAMILIES:
+            routes = host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
+            defaults = (each.get_attr("RTA_GATEWAY") for each in routes if each["dst_len"] == 0)
+            if gateway := next(filter(None, list(defaults)), None):
+                _route_replies(host, interface, index, family, gateway)
+
+
+@CONTEXT.entrypoint
+def delete_reply_routes() -> None:
+    with doing("delete the routes of replies"), IPRoute() as host:
+        for family, _ in links.FAMILIES:
+            for _ in list(host.get_rules(family=family, table=_REPLY_TABLE)):
+                host.rule("del", family=family, table=_REPLY_TABLE)
+            for each in _reply_destinations(host, family):
+                host.route("del", family=family, table=_REPLY_TABLE, dst=each)
+
+
+def _route_replies(host: IPRoute, own: Interface, index: int, family: int, gateway: str) -> None:
+    version = ip_address(gateway).version
+    ranges = (each.destination for each in own.routes)
+    wanted = {each for each in ranges if ip_network(each).version == version}
+    for each in wanted:
+        host.route(
+            "replace", family=family, table=_REPLY_TABLE, dst=each, oif=index, gateway=gateway
+        )
+    for each in _reply_destinations(host, family) - wanted:
+        host.route("del", family=family, table=_REPLY_TABLE, dst=each)
+    for address in list(host.get_addr(family=family, index=index)):
+        if address["scope"] == _SCOPE_GLOBAL:
+            routing.ensure_rule(host, address.get_attr("IFA_ADDRESS"), _REPLY_TABLE)
+
+
+def _reply_destinations(host: IPRoute, family: int) -> set[str]:
+    found = (e for e in host.get_routes(family=family) if e.get_attr("RTA_TABLE") == _REPLY_TABLE)
+    return {f"{each.get_attr('RTA_DST')}/{each['dst_len']}" for each in found}
+
+
+def _add(host: IPRoute, interface: Interface, parent: str, name: str, **where: int) -> bool:
+    fields = {"ifname": name, "address": interface.mac, "mtu": interface.mtu, **where}
+    try:
+        host.link(
+            "add", kind="vlan", link=socket.if_nametoindex(parent), vlan_id=interface.vlan, **fields
+        )
+    except NetlinkError as error:
+        if error.code == errno.EOPNOTSUPP:
+            raise LinkError("This kernel makes no VLAN interface. Run: modprobe 8021q") from None
+        if error.code != errno.EEXIST:
+            raise
+        return False
+    return True
+
+
+def _vlan_of(link: Any) -> int | None:
+    if link.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND") != "vlan":
+        return None
+    return int(link.get_nested("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VLAN_ID"))
