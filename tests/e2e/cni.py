@@ -1,6 +1,8 @@
 """Calls the installed CNI executable on n1, as a container runtime would."""
 
 import json
+import tempfile
+from pathlib import Path
 
 from tests.e2e import lab
 from tools.labctl import hosts
@@ -20,10 +22,12 @@ def call(command, variables=None, program="k8s-neutron-cni", **config):
 
 class Sandbox:
     def __init__(self, test, pod, name="sandbox"):
-        self.id = test.unique(name)
+        self._test, self.id = test, test.unique(name)
         self.netns = f"/run/netns/{self.id}"
-        self.args = f"K8S_POD_NAMESPACE={pod.namespace};K8S_POD_NAME={pod.name}"
-        self.args += f";K8S_POD_UID={pod.uid};IgnoreUnknown=1"
+        self.args = "IgnoreUnknown=1"
+        if pod:
+            self.args += f";K8S_POD_NAMESPACE={pod.namespace};K8S_POD_NAME={pod.name}"
+            self.args += f";K8S_POD_UID={pod.uid}"
         hosts.on("n1", "ip", "netns", "add", self.id)
         test.addCleanup(lab.attempt, "n1", "ip", "netns", "del", self.id)
         test.addCleanup(self.call, "DEL")
@@ -41,6 +45,17 @@ class Sandbox:
         result = self.call("ADD", variables, **config)
         assert "code" not in result, result
         return result
+
+    def through_cnitool(self, verb, ifname, config):
+        chain = {"cniVersion": "1.0.0", "name": f"{NETWORK}-{ifname}", "plugins": [config]}
+        env = {"CNI_PATH": "/opt/cni/bin", "CNI_ARGS": self.args, "CNI_IFNAME": ifname}
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "net.conflist").write_text(json.dumps(chain))
+            argv = "cnitool", verb, chain["name"], self.netns
+            done = lab.attempt("n1", *argv, env={**env, "NETCONFPATH": folder})
+        assert done.returncode == 0, done.stderr
+        if verb == "add":
+            self._test.addCleanup(self.through_cnitool, "del", ifname, config)
 
     def ip(self, *argv):
         return json.loads(hosts.on("n1", "ip", "-json", "-netns", self.id, *argv) or "[]")

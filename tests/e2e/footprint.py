@@ -25,7 +25,7 @@ def _on_nodes():
     """A node's own port may be replaced, so it has no name here."""
     for node in layout.NODES:
         own, parked = lab.own_tap(node), lab.parked(node)
-        for look in (lab.devices, lab.rows, lab.records):
+        for look in (lab.devices, lab.rows, lab.bridged, lab.leases, lab.records):
             names = (each for each in look(node) if each[-11:] not in parked)
             yield from (f"{look.__name__} {node} {'own' if e == own else e}" for e in names)
 
@@ -33,12 +33,14 @@ def _on_nodes():
 def _ports():
     """Pools grow and shrink. But each warm port is parked, and nothing else is."""
     ports = _listed("port", "id", "name", "device_owner", "fixed_ips")
+    on_guests = f"{lab.WARM_NAME}{lab.GUEST}"  # There we cannot see what is parked.
+    ports = [each for each in ports if not each["name"].startswith(on_guests)]
     warm = {each["id"][:11] for each in ports if each["name"].startswith(lab.WARM_NAME)}
     yield from (f"stray {each}" for each in warm ^ set().union(*map(lab.parked, layout.NODES)))
     for port in (each for each in ports if each["id"][:11] not in warm):
         if "-lb-" in port["name"]:
             yield f"VIP {port['fixed_ips'][0]['ip_address']}"
-        elif port["device_owner"] == "compute:k8s-neutron":
+        elif port["device_owner"] in ("compute:k8s-neutron", "trunk:subport"):
             yield f"port {port['name']}"
 
 

@@ -16,6 +16,7 @@ QUICK_SWEEPS = "[controller]\nsweep_interval = 4\n"
 # So pods start both ways, and no test waits for large pools to fill and drain.
 _SMALL_POOLS = "[vif_pool]\nports_pool_max = 1\n[namespace_subnet]\nspare_networks = 0\n"
 WARM_NAME = "k8s-neutron-warm-"
+GUEST = "guest"  # The name of a node that is one.
 _DROP_INS = "/etc/k8s-neutron/k8s-neutron.conf.d"
 MTU = 1442  # 1500 less Geneve.
 
@@ -149,6 +150,17 @@ def own_tap(node):
 
 def rows(node):
     return set(hosts.on(node, "ovs-vsctl", "--timeout=30", "list-ports", "br-int").split())
+
+
+def bridged(node):
+    return set(hosts.on(node, "ovs-vsctl", "--timeout=30", "list-ports", "br1").split()) - {
+        "eth-vlan"
+    }
+
+
+def leases(node):
+    """Those of host-local."""
+    return {file.name for file in layout.on_disk(node, "/var/lib/cni/networks").glob("*/[0-9]*")}
 
 
 def records(node):

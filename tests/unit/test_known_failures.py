@@ -5,6 +5,7 @@ import os
 import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
@@ -55,7 +56,12 @@ class DaemonTest(unittest.TestCase):
         path = samples.folder(self) / "s"
         server = self.enterContext(CniServer(path, lambda *_: os.getpid(), threading.Event()))
         with ThreadPoolExecutor(1) as pool:
-            answer = pool.submit(executable.call, variables("DEL"), CONFIG, str(path))
+            answer = pool.submit(
+                executable.call,
+                variables("DEL"),
+                CONFIG,
+                partial(executable.forward, path=str(path)),
+            )
             server.handle_request()
             self.assertEqual((0, os.getpid()), answer.result())
 
@@ -76,7 +82,12 @@ class DaemonTest(unittest.TestCase):
         server = CniServer(path, run, stopping)
         usual_wait, server._idle.wait = server._idle.wait, wait
         with ThreadPoolExecutor(1) as pool:
-            answer = pool.submit(executable.call, variables("DEL"), CONFIG, str(path))
+            answer = pool.submit(
+                executable.call,
+                variables("DEL"),
+                CONFIG,
+                partial(executable.forward, path=str(path)),
+            )
             server.serve()
             order.append("server ended")
             waiting.set()

@@ -48,7 +48,9 @@ def boot(name: str, host: str, nics: Sequence[Nic], is_machine: bool = False) ->
     shell = folder(name) / "shell.sock"
     shell.unlink(missing_ok=True)
     kernel_options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
-    kernel_options += " machine=1" if is_machine else ""
+    if is_machine:
+        # Other clocks are slow to read, and code at new addresses is translated anew.
+        kernel_options += " machine=1 tsc=reliable clocksource=tsc norandmaps"
     qemu: list[Word] = [
         *"qemu-system-x86_64 -accel tcg -nodefaults -display none -no-reboot".split(),
         *("-kernel", next(GUEST.glob("boot/vmlinuz-*")), "-append", kernel_options),

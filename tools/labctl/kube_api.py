@@ -23,12 +23,15 @@ def _tls() -> ssl.SSLContext:
     return context
 
 
-def call(method: str, path: str, body: Json | None = None, **query: str) -> Json | None:
+def call(
+    method: str, path: str, body: Json | None = None, user: str = "", **query: str
+) -> Json | None:
     """A relative path is below /api/v1. Returns None for what a GET or DELETE does not find."""
     server = urllib.parse.urlsplit(API_SERVER).netloc
     connection = http.client.HTTPSConnection(server, context=_tls(), timeout=60)
     target = f"{posixpath.join('/api/v1', path)}?{urllib.parse.urlencode(query)}"
     headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+    headers |= {"Impersonate-User": user} if user else {}
     try:
         connection.request(method, target, json.dumps(body) if body else None, headers)
         reply = connection.getresponse()

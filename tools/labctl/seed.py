@@ -7,6 +7,7 @@ from .rest import keystone, neutron
 
 PROJECT = "k8s"
 CONTROLLER_USER = "k8s-neutron"
+MEMBER_USER = "k8s-member"  # Of the same project, and with no role but a tenant's.
 POD_NETWORK = "pod-net"
 VM_GROUP = "vms"
 
@@ -26,12 +27,15 @@ def seed_identity() -> None:
             )
     keystone.create("role", name="load-balancer_member")
     # "service" is what lets a non-admin bind a port to a host.
-    _tenant(PROJECT, CONTROLLER_USER, "member", "service", "load-balancer_member")
-    _tenant("demo", "demo", "member", "load-balancer_member")
+    ours, demo = (
+        keystone.create("project", name=e, domain_id="default") for e in (PROJECT, "demo")
+    )
+    _user(ours["id"], CONTROLLER_USER, "member", "service", "load-balancer_member")
+    _user(ours["id"], MEMBER_USER, "member", "load-balancer_member")
+    _user(demo["id"], "demo", "member", "load-balancer_member")
 
 
-def _tenant(project_name: str, user_name: str, *roles: str) -> None:
-    project = keystone.create("project", name=project_name, domain_id="default")["id"]
+def _user(project: str, user_name: str, *roles: str) -> None:
     user = keystone.create("user", name=user_name, password=PASSWORD, domain_id="default")["id"]
     for name in roles:
         role = keystone.find("role", name=name)[0]["id"]

@@ -142,7 +142,7 @@ def _ipam_config(
     passed["runtimeConfig"] = {
         e: runtime[e.lower()] for e in ("ips", "ipRanges") if e.lower() in runtime
     }
-    for key in _path_keys(passed, "", _DEEPEST):
+    for key in _path_keys(list(passed.values()), "", _DEEPEST):
         raise CniError(UNSUPPORTED_FIELD, f"{key[:60]!a} would name a path on the node. Remove it.")
     ipam = {**_without(passed["ipam"], "type"), "type": program}
     return {**passed, "ipam": ipam, "name": request.network, "type": "ovs"}

@@ -14,7 +14,7 @@ sh /network.sh
 until [ -e /dev/vport*1 ]; do sleep 0.1; done
 [ -n "$machine" ] || exec sh /guest-shell.sh
 
-mkdir /ro /rw /root
+mkdir -p /ro /rw /root
 mount -t 9p -o ro,trans=virtio,cache=loose,msize=512000 root /ro
 mount -t tmpfs rw /rw
 mkdir /rw/upper /rw/work

@@ -1,0 +1,34 @@
+"""A compute node as real ones are: with the kernel's Open vSwitch."""
+
+from tests.e2e import lab, policy
+from tests.e2e.case import thorough
+from tests.e2e.guest import GuestTest, node_of_kind
+from tests.e2e.pod import SERVE
+from tests.e2e.policy import pods, spec
+from tools.labctl import guest_node
+
+
+class KernelDatapathTest(GuestTest):
+    fixture = node_of_kind(guest_node.KERNEL)
+
+    @thorough
+    def test_pods_are_plugged_and_talk_to_each_other_and_to_another_node(self):
+        cold, other = self.guest_pod("cold"), self.pod("other", "n2", script=SERVE)
+        self.assert_talk(cold.ready(), other.ready())
+
+        def parked():
+            devices = guest_node.on(lab.GUEST, "ls", "/sys/class/net").split()
+            return {each[4:] for each in devices if each.startswith("k8sw")}
+
+        ready_made = lab.eventually("a parked port", parked)
+        warm = self.guest_pod("warm").ready()
+        self.assertIn(warm.port()["id"][:11], ready_made)
+        self.assert_talk(warm, cold)
+        datapaths = guest_node.on(lab.GUEST, "ovs-dpctl", "show")
+        self.assertRegex(datapaths, rf"(?s)^system@ovs-system:.* tap{cold.port()['id'][:11]}")
+
+        policy.put(lab.NAMESPACE, "p", spec(pods(), ingress=[]))
+        lab.eventually("the policy", lambda: not self.page(other, cold.ip, seconds=2))
+        own = cold.port()
+        cold.delete()
+        self.await_no_trace_of(own)

@@ -1,0 +1,121 @@
+"""A node that is a VM on a trunk, in one cluster with n1 and n2."""
+
+from tests.e2e import extras, lab, policy
+from tests.e2e.case import LabTest, thorough
+from tests.e2e.extras import asking, define, on_neutron
+from tests.e2e.guest import GuestTest, node_of_kind
+from tests.e2e.pod import LABEL, SERVE
+from tests.e2e.policy import pods, rule, spec
+from tests.e2e.service import port
+from tools.labctl import guest_node, kube_api, layout, process, seed
+from tools.labctl.rest import neutron
+
+VM = "e2e-vm"
+
+
+def vlans():
+    (trunk,) = neutron.find("trunk", name=lab.GUEST)
+    return {each["port_id"]: each["segmentation_id"] for each in trunk["sub_ports"]}
+
+
+def role(name):
+    return {"labels": {LABEL: "", "role": name}}
+
+
+class NestedTest(GuestTest):
+    fixture = node_of_kind(guest_node.NESTED)
+
+    def test_a_nested_pod_talks_to_a_pod_a_vm_and_a_service_until_a_policy_stops_it(self):
+        nested = self.guest_pod("nested", **role("nested"))
+        bare = self.pod("bare", "n2", script=SERVE, **role("bare"))
+        to_bare, to_nested = (
+            self.service(name, [port(80, 8080)], selector={"role": name})
+            for name in ("bare", "nested")
+        )
+        self.addCleanup(lab.command, "vm", VM, "--delete")
+        vm_ip = lab.command("vm", VM, "--network", seed.POD_NETWORK, "--node", "n2")
+        lab.command("exec", VM, "sh", "-c", "mkdir /w; echo vm >/w/index.html; httpd -p 80 -h /w")
+
+        self.assert_talk(nested.ready(), bare.ready())
+        own = nested.port()
+        self.assertEqual("trunk:subport", own["device_owner"])
+        self.assertEqual(vlans()[own["id"]], nested.interface()["vlan"])
+        self.assertEqual("vm", self.page(nested, vm_ip, 80))
+        lab.eventually("their members", lambda: to_bare.members() and to_nested.members())
+        self.assertEqual(bare.name, self.page(nested, to_bare.ip, 80))
+        self.assertEqual(nested.name, self.page(bare, to_nested.ip, 80))
+
+        closed = spec(pods(role="nested"), ingress=[], egress=[rule(pods(role="bare"))])
+        policy.put(lab.NAMESPACE, "p", closed)
+        lab.eventually("the policy", lambda: not self.page(bare, nested.ip, seconds=2))
+        self.assertEqual(bare.name, self.page(nested, bare.ip))
+        self.assertIsNone(self.page(nested, vm_ip, 80, seconds=4))
+        probe = ("busybox", "timeout", "20", "wget", "-qO-", f"http://{nested.ip}:8080")
+        self.assertEqual(nested.name, guest_node.on(lab.GUEST, *probe).strip())
+
+        nested.delete()
+        lab.eventually("the subport to go", lambda: own["id"] not in vlans())
+        self.await_no_trace_of(own)
+
+    @thorough
+    def test_a_members_rights_do_for_namespaces_warm_ports_and_extra_interfaces(self):
+        bare = self.pod("bare", "n2", script=SERVE).ready()
+        self.configure("controller", f"[neutron]\nusername = {seed.MEMBER_USER}\n")
+        namespace = self.namespace("own").name
+        define(self, "vms", on_neutron(subnet="pod-subnet"), namespace=namespace)
+        cold = self.guest_pod("cold", namespace=namespace, **asking("vms")).ready()
+        self.assert_talk(cold, bare)
+        self.assertEqual(cold.name, self.page(bare, extras.status(cold)["net1"]["ips"][0]))
+
+        def warm_ids():
+            found = lab.ports_named(f"{lab.WARM_NAME}{lab.GUEST}")
+            return {e["id"] for e in found if e["network_id"] == cold.port()["network_id"]}
+
+        ready_made = lab.eventually("a warm subport", lambda: warm_ids() & vlans().keys())
+        lab.await_rest()
+        warm = self.guest_pod("warm", namespace=namespace).ready()
+        self.assertIn(warm.port()["id"], ready_made)
+        self.assert_talk(warm, cold)
+        self.assertEqual(({}, {}), (cold.warnings(), warm.warnings()))
+
+    @thorough
+    def test_a_pod_outlasts_its_daemon_and_gets_its_deleted_subport_back(self):
+        pod, bare = self.guest_pod("pod"), self.pod("bare", "n2", script=SERVE)
+        own, vlan = pod.ready().port(), pod.interface()["vlan"]
+        log = process.log_file(f"daemon-{lab.GUEST}")
+        starts = log.read_text().count("Started")
+        guest_node.on(lab.GUEST, "bash", "-c", 'kill -KILL -- "-$(cat /run/daemon.pid)"')
+        self.assert_talk(pod, bare.ready())
+        guest_node.start_daemon(lab.GUEST)
+        lab.eventually("the daemon", lambda: log.read_text().count("Started") > starts, 300)
+
+        (trunk,) = neutron.find("trunk", name=lab.GUEST)
+        removal = {"sub_ports": [{"port_id": own["id"]}]}
+        neutron.call("PUT", f"trunks/{trunk['id']}/remove_subports", removal)
+        neutron.call("DELETE", f"ports/{own['id']}")
+        pod.warning("PortRestored")
+        self.assertEqual(vlan, vlans()[pod.port()["id"]])
+        self.assert_talk(pod, bare)
+        restored = pod.port()
+        pod.delete()
+        for each in (own, restored):
+            self.await_no_trace_of(each)
+
+
+class MissingTrunkTest(LabTest):
+    @thorough
+    def test_each_step_towards_a_trunk_is_named(self):
+        name = self.unique("vm")
+        network = self.create("network", name=layout.WORKERS, mtu=1300)["id"]
+        fields = {"network_id": network, "ip_version": 4, "enable_dhcp": False}
+        self.create("subnet", name=layout.WORKERS, cidr=layout.WORKERS_RANGE, **fields)
+        parent = self.create("port", network_id=network)
+        node = {
+            "metadata": {"name": name, "labels": {"k8s-neutron.io/vif-driver": "nested-vlan"}},
+            "status": {"addresses": [{"type": "InternalIP", "address": lab.addresses(parent)[0]}]},
+        }
+        self.addCleanup(kube_api.call, "DELETE", f"nodes/{name}")
+        uid = lab.create("nodes", node)["metadata"]["uid"]
+        self.assertIn(f"trunk create --parent-port {parent['id']}", lab.warning(uid, "NoTrunk"))
+        self.create("trunk", port_id=parent["id"])
+        self.assertIn("openstack network set --mtu 1300", lab.warning(uid, "MtuTooLarge"))
