@@ -113,6 +113,28 @@ class CloudContract:
         neutron.act("router", router, "remove_router_interface", port_id=port["id"])
         self.assertEqual([], neutron.search("port", id=port["id"]))
 
+    def test_trunks(self):
+        neutron, on = self.neutron, {"network_id": self.subnet("192.168.81.0/24")["network_id"]}
+        parent, first, second = (self.make("port", **on)["id"] for _ in range(3))
+        owned = self.make("port", **on, device_id="a-device")["id"]
+        act = neutron.act, "trunk", self.make("trunk", port_id=parent)["id"]
+
+        def subport(port_id, vlan):
+            return [{"port_id": port_id, "segmentation_type": "vlan", "segmentation_id": vlan}]
+
+        answer = neutron.act(*act[1:], "add_subports", sub_ports=subport(first, 7))
+        self.assertEqual((act[2], subport(first, 7)), (answer["id"], answer["sub_ports"]))
+        for kind, port_id, vlan in (
+            ("TrunkPortInUse", first, 8),
+            ("DuplicateSubPort", second, 7),
+            ("PortInUse", owned, 9),
+        ):
+            self.assert_refused(409, kind, *act, "add_subports", sub_ports=subport(port_id, vlan))
+        self.assert_refused(409, "PortInUseAsSubPort", neutron.delete_if_exists, "port", first)
+        removal = {"sub_ports": [{"port_id": first}]}
+        self.assertEqual([], neutron.act(*act[1:], "remove_subports", **removal)["sub_ports"])
+        self.assert_refused(404, "SubPortNotFound", *act, "remove_subports", **removal)
+
     def test_a_load_balancer(self):
         subnet, owner = self.subnet("192.168.80.0/24"), str(uuid.uuid4())
         balancers = Balancers(Owned(self.neutron, "contract"), self.octavia)

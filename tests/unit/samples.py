@@ -1,3 +1,4 @@
+import json
 import os
 import tempfile
 from dataclasses import replace
@@ -15,6 +16,9 @@ ANY_JSON = st.recursive(
     ),
     max_leaves=6,
 )
+
+ON_STORAGE = {"type": "k8s-neutron-cni", "subnet": "storage"}
+ON_BRIDGE = {"type": "ovs", "bridge": "br1", "vlan": 100}
 
 _INTERFACE = Interface(
     name="eth0",
@@ -41,3 +45,9 @@ def folder(test):
 def environment(test, **variables):
     """Just these, so that the credentials of whoever runs the tests play no part."""
     test.enterContext(mock.patch.dict(os.environ, variables, clear=True))
+
+
+def asking(wishes):
+    """A pod's annotations."""
+    text = wishes if isinstance(wishes, str) else json.dumps(wishes)
+    return {"k8s.v1.cni.cncf.io/networks": text}

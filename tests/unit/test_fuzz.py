@@ -1,21 +1,28 @@
 """Valid input with one part replaced by anything, for each parser that strangers can feed."""
 
 import base64
+import contextlib
 import json
+import tempfile
 import unittest
+from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k8s_neutron.cni import executable, results
+from k8s_neutron.cni.ovs import definition
 from k8s_neutron.cni.request import Request
+from k8s_neutron.config.extras import OvsOffer
+from k8s_neutron.kube import networks
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
-from tests.unit.cni.node import variables
+from tests.unit.cni.node import Node, variables
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import LONG
+from tests.unit.handlers.world import World
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 KEYS = {signing.key_id(KEY.public_key()): KEY.public_key()}
@@ -93,6 +100,22 @@ CALL = {
         "cni.dev/valid-attachments": [{"containerID": "c1", "ifname": "eth0"}],
     },
 }
+WISHES = [
+    {"name": "storage", "ips": ["10.30.0.9/24"], "mac": "02:00:00:00:00:09", "default-route": []},
+    {"name": "bridge", "namespace": "default", "interface": "x", "cni-args": {"a": 1}},
+]
+OVS = {
+    "type": "ovs",
+    "bridge": "br1",
+    "trunk": [{"id": 100}, {"minID": 110, "maxID": 120}],
+    "mtu": 1400,
+    "ofport_request": 5,
+    "interface_type": "system",
+    "link_state_check_retries": 5,
+    "args": {"cni": {"mac": "02:00:00:00:00:01"}},
+    "ipam": {"type": "static", "addresses": [{"address": "10.7.0.9/24"}]},
+}
+WANTED = {"wishes": WISHES, "storage": {"plugins": [samples.ON_STORAGE]}, "bridge": OVS}
 
 
 class FuzzTest(unittest.TestCase):
@@ -119,6 +142,49 @@ class FuzzTest(unittest.TestCase):
             json.dumps(results.add_result(request, results.PodEnd.of(INTERFACE), None))
         except executable.CniError as refusal:
             self.assertIn(refusal.code, (1, 4, 6, 7))
+
+    @settings(max_examples=400)
+    @given(damaged(WISHES).map(json.dumps) | st.text("ab/@, .[", max_size=12))
+    def test_a_damaged_list_of_networks_is_understood_or_called_invalid(self, text):
+        with contextlib.suppress(networks.InvalidError):
+            for wish in networks.parse(text, "own"):
+                self.assertRegex(
+                    f"{wish.full_name} {wish.interface}", r"^[\w-]+/\w[\w.-]* [\w.-]+$"
+                )
+
+    @settings(max_examples=400)
+    @given(damaged(OVS).filter(lambda each: isinstance(each, dict)))
+    def test_a_damaged_ovs_definition_is_refused_or_stays_within_the_offer(self, config):
+        offer = OvsOffer(["br1"], [(None, range(100, 200))], ["static"])
+        with contextlib.suppress(executable.CniError):
+            seat = definition.parse(Request(variables("ADD"), config | {"name": "n"}), offer).seat
+            self.assertEqual("br1", seat.bridge)
+            self.assertLessEqual(set(seat.trunks or [seat.tag]), set(range(100, 200)))
+
+    @settings(max_examples=150)
+    @given(st.sampled_from(sorted(WANTED)), st.data())
+    def test_damaged_wishes_and_definitions_get_an_annotation_that_a_node_can_read(
+        self, part, data
+    ):
+        wanted, world = WANTED | {part: data.draw(damaged(WANTED[part]))}, World()
+        world.offer_storage()
+        world.restart()
+        for name in ("storage", "bridge"):
+            world.kube.define(name, json.dumps(wanted[name]))
+        with tempfile.TemporaryDirectory() as folder, self.assertLogs(level="INFO") as logs:
+            node = Node(Path(folder), world=world)
+            node.uids["a"] = world.kube.add_pod(
+                "a", "n1", samples.asking(json.dumps(wanted["wishes"]))
+            )
+            world.run()
+            node.restart()
+            self.assertEqual(node.uids["a"], world.announced("a")["pod"])
+            try:
+                node.call("ADD")
+            except executable.CniError as refusal:
+                self.assertIn("default/" if part != "wishes" else "/", str(refusal))
+                self.assertEqual({}, node.wiring.devices)
+        self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
 
     @settings(max_examples=40)
     @given(

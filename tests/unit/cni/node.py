@@ -21,11 +21,11 @@ def variables(command, container="c1", pod="a", uid=""):
 
 
 class Node:
-    def __init__(self, folder, timeout=0, world=None):
+    def __init__(self, folder, timeout=0, world=None, annotations=None):
         self.folder, self.timeout = folder, timeout
         self.world, self.wiring = world or World(), FakeWiring()
         self.ovs = FakeOvsPlugin(self.wiring)
-        self.uids = {name: self.world.kube.add_pod(name) for name in "ab"}
+        self.uids = {name: self.world.kube.add_pod(name, "n1", annotations) for name in "ab"}
         self.world.run()
         self.restart()
 

@@ -57,6 +57,23 @@ class SettingsTest(unittest.TestCase):
             pods = PodSettings.read(self.load(f"[neutron_defaults]\npod_security_groups = {typed}"))
             self.assertEqual(("a", "b c"), pods.security_groups, typed)
 
+    def test_bridges_and_vlans_as_people_type_them(self):
+        for typed in ("7, 10-11, br2:20", "7,10 - 11,br2 : 20", "[7, '10-11', br2:20]"):
+            text = f"[ovs_networks]\nbridges = br1 br2\nvlans = {typed}"
+            offer = NodeSettings.read(self.load(text)).ovs_offer
+            self.assertEqual(
+                [{7, 10, 11}, {7, 10, 11, 20}], list(map(offer.vlans_on, offer.bridges))
+            )
+
+    def test_kuryrs_settings_for_nested_nodes_work_unchanged(self):
+        text = "[kubernetes]\npod_vif_driver = nested-vlan\n[binding]\nlink_iface = ens3\n"
+        text += (
+            "driver = kuryr.lib.binding.drivers.vlan\n[pod_vif_nested]\nworker_nodes_subnet = a\n"
+        )
+        _, node, pods, _ = self.all_settings(text)
+        self.assertEqual((True, "ens3"), (node.is_nested, node.trunk_device))
+        self.assertEqual((True, ("a",)), (pods.nested.is_default, pods.nested.subnets))
+
     def test_a_dollar_sign_is_no_variable(self):
         config = self.load("[kubernetes]\ntoken_file = /$debug/${x}\n[neutron]\npassword = a$b")
         self.assertEqual("/$debug/${x}", KubeSettings.read(config).token_file)
@@ -111,6 +128,11 @@ class SettingsTest(unittest.TestCase):
             ("health_server", "port = http", "a whole number from 0 to 65535"),
             ("kubernetes", "ssl_verify_server_crt = maybe", "true or false"),
             ("kubernetes", "pod_vif_driver = nested-macvlan", "write neutron-vif"),
+            ("ovs_networks", "vlans = 200-100", "100, 200-299"),
+            ("ovs_networks", "vlans = 4096", "from 0 to 4095"),
+            ("ovs_networks", "vlans = br9:100", "not among the bridges"),
+            ("ovs_networks", "ipam_types = /bin/sh", "Write names"),
+            ("extra_interfaces", "shared = a/b/c", "default/storage"),
             ("kubernetes", "pod_subnets_driver = namespaces", "write namespace or default"),
             ("kubernetes", "service_cidrs = 10.96.0.0", "10.96.0.0/16"),
             ("neutron_defaults", "host_map = n1", "n1:cmp1"),

@@ -1,6 +1,8 @@
+import json
 import uuid
 
 from k8s_neutron.kube.client import KubeError
+from k8s_neutron.kube.definition import definition_path
 from k8s_neutron.kube.pod import pod_path
 from tests.unit.fakes.copies import clone
 
@@ -33,6 +35,20 @@ class FakeKube:
         pod = {"metadata": {**metadata, "annotations": annotations or {}}, "status": {}}
         self.put(pod_path(namespace, name), {**pod, "spec": {"nodeName": node, **spec}})
         return metadata["uid"]
+
+    def define(self, name, config, namespace="default", annotations=None):
+        """A NetworkAttachmentDefinition."""
+        metadata = {"name": name, "namespace": namespace, "annotations": annotations or {}}
+        text = config if isinstance(config, str) else json.dumps(config)
+        self.put(definition_path(namespace, name), {"metadata": metadata, "spec": {"config": text}})
+
+    def make_nested(self, name, address, provider_id=None):
+        change = {
+            "metadata": {"labels": {"k8s-neutron.io/vif-driver": "nested-vlan"}},
+            "spec": {"providerID": provider_id},
+            "status": {"addresses": [{"type": "InternalIP", "address": address}]},
+        }
+        self.patch(f"/api/v1/nodes/{name}", change)
 
     def pod(self, name, namespace="default"):
         return self.objects[pod_path(namespace, name)]

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError
 from tests.unit.fakes.copies import clone
+from tests.unit.fakes.trunks import FakeTrunks
 
 PROJECT = "our-project"
 INTERFACE = "network:router_interface"
@@ -16,7 +17,7 @@ _RULE = """
 """.split()
 
 
-class FakeNeutron:
+class FakeNeutron(FakeTrunks):
     """Pages of three. Like the real one for some fields, it ignores a filter on description."""
 
     def __init__(self):
@@ -26,6 +27,7 @@ class FakeNeutron:
         self.first_rules = []
         self.extensions = []
         self.page = 3
+        self.is_member = False  # Then the user may neither bind ports nor see their bindings.
         self.attached = set()  # The ports that a router really has.
         self.before_request = self.after_request = lambda method, path: None
         self.details = {"bound_drivers": {"0": "ovn"}}
@@ -97,6 +99,7 @@ class FakeNeutron:
         return {
             "network": {"router:external": False},
             "floatingip": {"floating_ip_address": f"203.0.113.{serial % 256}", "port_id": None},
+            "trunk": {"sub_ports": []},
             "subnet": {"host_routes": [], "ip_version": 4},
             "security_group": {"security_group_rules": []},
             "security_group_rule": {"protocol": None},
@@ -157,7 +160,12 @@ class FakeNeutron:
     def neutron(self, method, path, body=None, **query):
         self.before_request(method, path)
         self.requests.append((method, path))
+        if self.is_member and "binding:host_id" in (body or {}).get("port", ()):
+            raise CloudError(403, "PolicyNotAuthorized", "forbidden")
         answer = clone(self._answer(method, path, body, query))
+        for port in (*answer.get("ports", ()), answer.get("port", {})) if self.is_member else ():
+            for key in [each for each in port if each.startswith("binding:")]:
+                del port[key]
         self.after_request(method, path)
         return answer
 
@@ -174,6 +182,9 @@ class FakeNeutron:
         resource = self._require(kind, rest[0])
         if method == "DELETE":
             self.delete(kind, resource)
+        elif rest[-1].endswith("_subports"):
+            getattr(self, rest[-1])(resource, **body)
+            return resource
         elif rest[-1].endswith(("_router_interface", "_addresses")):
             getattr(self, rest[-1])(resource["id"], **body)
         else:
@@ -231,6 +242,8 @@ class FakeNeutron:
         del self.store["port"][port_id]
 
     def delete(self, kind, resource):
+        if self.trunk_of(resource["id"]):
+            raise CloudError(409, "PortInUseAsSubPort", "it is on a trunk")
         is_busy = kind == "network" and self.all("port", network_id=resource["id"])
         is_busy = is_busy or any(resource["id"] in each["security_groups"] for each in self.ports)
         is_busy = is_busy or self.all("security_group_rule", remote_address_group_id=resource["id"])

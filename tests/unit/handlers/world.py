@@ -1,15 +1,18 @@
 """The real controller between a fake Kubernetes and a fake Neutron, on virtual time."""
 
 import json
+from dataclasses import replace
 
 from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.config.extras import ExtraSettings
+from k8s_neutron.config.nested import NestedSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.handlers.controller import Controller
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
-from k8s_neutron.kube.pod import VIF_ANNOTATION
+from k8s_neutron.kube.pod import VIF_ANNOTATION, pod_path
 from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import FakeKube
 from tests.unit.fakes.neutron import FakeNeutron
@@ -71,9 +74,33 @@ class World:
             self.sweep()
             self.run(58)
 
-    def interface(self, name, namespace="default"):
+    def announced(self, name, namespace="default"):
         text = self.kube.pod(name, namespace)["metadata"]["annotations"].get(VIF_ANNOTATION)
-        return text and json.loads(text)["interfaces"][0]
+        return text and json.loads(text)
+
+    def interface(self, name, namespace="default"):
+        announced = self.announced(name, namespace)
+        return announced and announced["interfaces"][0]
+
+    def report_address(self, name, namespace="default"):
+        """As kubelet does once the pod runs."""
+        addresses = self.interface(name, namespace)["addresses"]
+        status = {"podIPs": [{"ip": each.partition("/")[0]} for each in addresses]}
+        path = pod_path(namespace, name)
+        self.kube.put(path, self.kube.objects[path] | {"status": status})
+
+    def add_workers(self):
+        """A network for nodes that are VMs. Returns its id."""
+        network = self.cloud.add("network", name="workers", mtu=1500)["id"]
+        self.cloud.add("subnet", name="workers", network_id=network, cidr="10.20.0.0/24")
+        self.settings = replace(self.settings, nested=NestedSettings(subnets=["workers"]))
+        return network
+
+    def offer_storage(self, **more):
+        """A network for extra interfaces. Returns its subnet."""
+        network = self.cloud.add("network", name="storage-net", mtu=1400)["id"]
+        self.settings = replace(self.settings, extras=ExtraSettings(["storage-net"], **more))
+        return self.cloud.add("subnet", name="storage", network_id=network, cidr="10.30.0.0/24")
 
     def events(self):
         return [each for path, each in self.kube.objects.items() if "/events/" in path]

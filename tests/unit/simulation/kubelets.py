@@ -13,6 +13,8 @@ class Sandbox:
     mac: str
     addresses: list
     report_at: float
+    vlan: int | None
+    extras: tuple  # Their interfaces, as they were built.
 
 
 class Kubelets:
@@ -50,12 +52,14 @@ class Kubelets:
             return
         signed, sandbox = vif.primary, self.sandboxes.get(uid)
         addresses = [each.partition("/")[0] for each in signed.addresses]
-        if signed.port not in world.cloud.store["port"]:
+        is_whole = sandbox or not any(each.refusal for each in vif.extras)
+        if signed.port not in world.cloud.store["port"] or not is_whole:
             return
         self._checked[uid] = text
         if sandbox is None:
             delay = world.chance.choice((0, 0, 1, 8))
-            self.sandboxes[uid] = Sandbox(signed.port, signed.mac, addresses, world.clock() + delay)
+            parts = addresses, world.clock() + delay, signed.vlan, vif.interfaces[1:]
+            self.sandboxes[uid] = Sandbox(signed.port, signed.mac, *parts)
         elif (sandbox.mac, sandbox.addresses) == (signed.mac, addresses):
             sandbox.port = signed.port
         self._set_status(self.sandboxes[uid].port, "ACTIVE")

@@ -9,18 +9,18 @@ def ours(world, kind):
     return list(filter(_is_ours, _all(world, kind)))
 
 
-def by_owner(world, kind):
+def by_owner(world, kind, extras=False):
     found = {}
-    for each in ours(world, kind):
+    for each in (e for e in ours(world, kind) if ("purpose=extra" in e["description"]) == extras):
         found.setdefault(each["description"].partition(" owner=")[2], []).append(each)
     return found
 
 
 def not_ours(world):
-    """Rules and VIP ports belong to their parent."""
+    """Rules, subports and VIP ports belong to their parent."""
     kinds = sorted(world.cloud.store.keys() - {"security_group_rule"})
     found = (each for kind in kinds for each in _all(world, kind) if not _is_ours(each))
-    return clone([each for each in found if "-lb-" not in each["name"]])
+    return clone([each | {"sub_ports": None} for each in found if "-lb-" not in each["name"]])
 
 
 def addresses_of(port):

@@ -1,6 +1,7 @@
 """What the cloud must be like once the faults are over. Each look yields its flaws."""
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS
+from tests.unit.fakes.trunks import vlans_of
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, by_owner, ours
 
@@ -18,6 +19,20 @@ def pods_and_nodes(world):
     for node in (each["metadata"] for each in world.objects("nodes")):
         if [each["admin_state_up"] for each in ports.get(node["uid"], ())] != [True]:
             yield f"the node {node['name']} has no single, enabled port"
+
+
+def extras_and_vlans(world):
+    """Where no vandal has let an address or a VLAN go to another."""
+    extras, spoiled = by_owner(world, "port", extras=True), world.referee.spoiled
+    vlans = {key: e for trunk in world.cloud.all("trunk") for key, e in vlans_of(trunk).items()}
+    for uid, sandbox in world.kubelets.sandboxes.items():
+        has = [(e["mac_address"], addresses_of(e), vlans.get(e["id"])) for e in extras.pop(uid, ())]
+        needs = [(each.mac, list(each.bare_addresses), each.vlan) for each in sandbox.extras]
+        if has != needs and not any(spoiled.intersection(each[1]) for each in needs):
+            yield f"the pod {uid} needs {needs}, and has {has}"
+        if vlans.get(sandbox.port) != sandbox.vlan:
+            yield f"the pod {uid} runs on {sandbox}, and has the VLAN {vlans.get(sandbox.port)}"
+    yield from (f"leaked: the extra ports of {owner}" for owner in extras)
 
 
 def queues(world):
@@ -86,7 +101,7 @@ def routes(world):
             yield f"{network['name']} is not routed"
 
 
-LOOKS = pods_and_nodes, queues, services, leaks, warm_ports, routes
+LOOKS = pods_and_nodes, extras_and_vlans, queues, services, leaks, warm_ports, routes
 
 
 def _is_whole(world, balancer):

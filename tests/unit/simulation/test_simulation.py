@@ -51,8 +51,15 @@ def life(world):
     world.run(8)
 
 
+def nested_life(world):
+    world.create_pod("default", "nested", "n2", "other")
+    world.run(6)
+    users.clear(world)
+    world.run(4)
+
+
 class EveryCallTest(unittest.TestCase):
-    def fail_each_in_turn(self, fault, is_chosen, share):
+    def fail_each_in_turn(self, fault, is_chosen, share, seed=1):
         for turn in itertools.count(share, 2):
             calls, hit = itertools.count(), []
 
@@ -61,12 +68,12 @@ class EveryCallTest(unittest.TestCase):
                     hit.append(method)
                     return fault
 
-            with simulated(self, 1, call=turn) as world:
+            with simulated(self, seed, call=turn) as world:
                 world.fault_for = fault_for
-                life(world)
+                (nested_life if world.has_more_ways else life)(world)
                 world.settle()
             if not hit:
-                self.assertGreater(turn, 50)
+                self.assertGreater(turn, 10 if world.has_more_ways else 50)
                 return
 
     def test_the_reply_to_each_even_call_is_lost(self):
@@ -79,6 +86,10 @@ class EveryCallTest(unittest.TestCase):
         """One at a read leaves what one after the write before it does."""
         for share in (0, 1):
             self.fail_each_in_turn(faults.crash_after, lambda e: e not in ("GET", "WATCH"), share)
+
+    def test_each_write_for_a_nested_pod_with_an_extra_interface_fails(self):
+        for fault, share in itertools.product((faults.lost_reply, faults.crash_after), (0, 1)):
+            self.fail_each_in_turn(fault, lambda e: e not in ("GET", "WATCH"), share, seed=4)
 
 
 class RandomMixTest(unittest.TestCase):

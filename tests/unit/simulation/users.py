@@ -2,8 +2,10 @@
 
 import contextlib
 
+from k8s_neutron.cloud.binder import DEVICE_OWNER
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube.cluster import SECRETS, SIGNING_KEY
+from tests.unit.fakes.trunks import SUBPORT
 from tests.unit.handlers.world import World
 from tests.unit.simulation.kubelets import has_ended
 
@@ -110,7 +112,8 @@ class Users:
         )
         found = [each for each in changeable(world, kind) if kind != "pods" or each["status"]]
         for each in self._some(found):
-            metadata = each["metadata"] | {"annotations": {key: chance.choice(_JUNK)}}
+            annotations = each["metadata"].get("annotations", {}) if kind == "pods" else {}
+            metadata = each["metadata"] | {"annotations": annotations | {key: chance.choice(_JUNK)}}
             if kind != "pods" or not (has_ended(each) or world.referee.spoiled):
                 world.put(kind, each | {"metadata": metadata})
 
@@ -129,14 +132,14 @@ class Vandals(Users):
     def _port(self):
         world = self._world
         spared = {each.port for uid, each in world.kubelets.sandboxes.items() if self._lasts(uid)}
-        ours = world.cloud.all("port", device_owner="compute:k8s-neutron")
+        ours = (e for e in world.cloud.ports if e["device_owner"] in (DEVICE_OWNER, SUBPORT))
         ours = [e for e in ours if e["name"] != "neighbour" and e["id"] not in spared]
         for port in self._some(ours):
             if "purpose=node" in port["description"]:
                 port["admin_state_up"] = False
             else:
                 world.referee.spoiled.update(each["ip_address"] for each in port["fixed_ips"])
-                world.cloud.delete("port", port)
+                world.cloud.destroy_port(port)
 
     def _lasts(self, uid):
         return any(self._world.kube.pod(name)["metadata"]["uid"] == uid for name in _LASTING[:3])

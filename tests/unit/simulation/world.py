@@ -8,6 +8,7 @@ from collections import Counter
 
 from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.runtime.outcome import Problem
+from tests.unit import samples
 from tests.unit.fakes.kube import CLUSTER
 from tests.unit.fakes.neutron import PROJECT
 from tests.unit.handlers.policies.world import PolicyWorld
@@ -36,12 +37,18 @@ class Simulation(PolicyWorld):
         self.under_way, self.down_until = [], {}
         self.is_overlapping = False
         self.processes = ()
+        self.has_more_ways = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
         super().__init__(
             address_groups=seed % 3 != 0, provider="amphora" if seed % 7 == 6 else "ovn"
         )
         self.kube.page = 500
+        if self.has_more_ways:
+            self.cloud.add_trunk("10.20.0.12", self.add_workers())
+            self.kube.make_nested("n2", "10.20.0.12")
+            self.offer_storage(shared=["default"])
+            self.kube.define("storage", samples.ON_STORAGE)
         self.referee, self.kubelets = Referee(self), Kubelets(self)
         self.processes = [Process(self, name) for name in "ab"]
         self.annotate("default", "pods")
@@ -127,7 +134,9 @@ class Simulation(PolicyWorld):
             self.remove("endpointslices", its)
 
     def create_pod(self, namespace, name, node, role):
-        self.add_pod(name, {"role": role}, namespace, node)
+        has_extra = self.has_more_ways and node == "n2"
+        annotations = samples.asking("default/storage") if has_extra else None
+        self.add_pod(name, {"role": role}, namespace, node, annotations=annotations)
 
     def create_service(self, namespace, name, role, kind="ClusterIP", number=None):
         address = f"10.96.0.{number or next(self._numbers)}"
@@ -149,7 +158,7 @@ class Simulation(PolicyWorld):
                 text = f"k8s-neutron/1 cluster={its_cluster} purpose={purpose} owner={owner}"
                 return {"description": text, "project_id": project, "name": "neighbour"}
 
-            for purpose in ("pod", "node", "warm"):
+            for purpose in ("pod", "node", "warm", "extra"):
                 add("port", device_owner="compute:k8s-neutron", **mark(purpose))
             add("network", **mark("namespace"))
             add("floatingip", floating_network_id=self.public, **mark("service"))

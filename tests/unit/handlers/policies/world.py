@@ -62,8 +62,9 @@ class PolicyWorld(ServiceWorld):
     def delete_policy(self, name, namespace="default"):
         self.kube.delete(policy_path(namespace, name))
 
-    def add_pod(self, name, labels=None, namespace="default", node="n1", ports=()):
-        self.kube.add_pod(name, node, namespace=namespace, containers=[{"ports": list(ports)}])
+    def add_pod(self, name, labels=None, namespace="default", node="n1", ports=(), **more):
+        containers = [{"ports": list(ports)}]
+        self.kube.add_pod(name, node, namespace=namespace, containers=containers, **more)
         self.label(pod_path(namespace, name), {"app": name} if labels is None else labels)
 
     def start(self, *names):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.namespace import WARM_ANNOTATION
-from k8s_neutron.kube.pod import VIF_ANNOTATION, pod_path
+from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.handlers.world import RoutedWorld
 
@@ -33,13 +33,6 @@ class WarmWorld(RoutedWorld):
         for name in names:
             self.kube.add_pod(name, node, namespace=namespace)
         self.run(seconds)
-
-    def report_address(self, name, namespace="default"):
-        """As kubelet does once the pod runs."""
-        addresses = self.interface(name, namespace)["addresses"]
-        status = {"podIPs": [{"ip": each.partition("/")[0]} for each in addresses]}
-        path = pod_path(namespace, name)
-        self.kube.put(path, self.kube.objects[path] | {"status": status})
 
     def ask(self, text, namespace="default"):
         change = {"metadata": {"annotations": {WARM_ANNOTATION: text}}}
