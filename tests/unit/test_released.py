@@ -10,13 +10,17 @@ from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.warm_ports import pool_key
 from k8s_neutron.cni.executable import attachment_id
+from k8s_neutron.cni.extras import Bundle
+from k8s_neutron.cni.folder import Folder
+from k8s_neutron.cni.ovs import plugin
+from k8s_neutron.cni.ovs.definition import Seat
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.bridge import PARKED
-from k8s_neutron.vif.model import NodeVif, Vif
+from k8s_neutron.vif.model import Extra, NodeVif, Vif
 from tests.unit import samples
 from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import CLUSTER, FakeKube
@@ -36,6 +40,29 @@ class VersionOneTest(unittest.TestCase):
         self.assertEqual(VIF, annotation.verify(text, keys, "uid", "n1"))
         text = (VERSION_1 / "annotation-await-gateway.json").read_text()
         self.assertTrue(annotation.verify(text, keys, "uid", "n1").primary.await_gateway)
+
+    def test_the_annotation_of_a_nested_pod_with_extra_interfaces(self):
+        keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
+        text = (VERSION_1 / "annotation-extras-vlan.json").read_text()
+        first = samples.interface(kind="vlan", vlan=7, parent_mac="fa:16:3e:00:00:02")
+        extras = (
+            Extra("default/a", "net1", default_route=("10.0.0.1",)),
+            Extra("default/b", "net2", '{"type":"ovs"}'),
+            Extra("default/c", "net3", refusal="No.", is_awaited=True),
+        )
+        expected = Vif("uid", "n1", (first, samples.interface(name="net1")), extras)
+        self.assertEqual(expected, annotation.verify(text, keys, "uid", "n1"))
+
+    def test_the_records_of_extra_interfaces(self):
+        copy = shutil.copytree(VERSION_1, samples.folder(self) / "copy")
+        kinds, results = {"net1": "neutron", "net2": "ovs"}, {"net1": {"ips": []}}
+        bundle = Bundle("c1", "default/a", "uid", kinds, results, [{"name": "net"}])
+        self.assertEqual(bundle, Folder(copy / "extras", Bundle.parse).get("bundle"))
+        seat, ipam = Seat("br1", None, (7, 8), 5, "system", "vm"), {"ipam": {"type": "static"}}
+        record = plugin.Record(
+            "net", seat, {"contIface": "net1"}, {"CNI_IFNAME": "net1"}, ipam, True
+        )
+        self.assertEqual(record, Folder(copy / "ovs", plugin.Record.parse).get("record"))
 
     def test_a_nodes_config_map(self):
         keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
