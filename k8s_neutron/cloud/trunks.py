@@ -49,16 +49,19 @@ class Trunks(Index[Trunk]):
         self._listing = threading.Lock()
         self._resting: dict[tuple[str, int], float] = {}  # By trunk and VLAN, until when.
         self._mtus: dict[str, int] = {}  # By network.
+        self._parents: dict[str, Json] = {}
 
     def refresh(self, ports: Iterable[Json] = ()) -> None:
-        """Given all of the project's ports, it need not ask for the parents."""
+        """Without the project's ports, it asks for the parents of new trunks alone."""
         with self._listing:
             self.begin_listing()
             raws, parents = self._search(), {each["id"]: each for each in ports}
+            parents = parents or self._parents.copy()
             for unknown in {raw["port_id"] for raw in raws} - parents.keys():
                 parents |= {each["id"]: each for each in self._neutron.search("port", id=unknown)}
             before = self.all()
-            whole = (raw for raw in raws if raw["port_id"] in parents)
+            whole = [raw for raw in raws if raw["port_id"] in parents]
+            self._parents = {raw["port_id"]: parents[raw["port_id"]] for raw in whole}
             self.end_listing((e["id"], Trunk.parse(e, parents[e["port_id"]])) for e in whole)
             for trunk in before:
                 self._note_vacancies(trunk)

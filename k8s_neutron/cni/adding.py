@@ -83,6 +83,7 @@ class Adder:
             undo.callback(self.detach, request.attachment)
             vif = self._await(call, watch.vif)
             has_extras = may_attach_extras and vif.extras and _is_first(request, vif)
+            require_no_refusal(each for each in vif.extras if each.is_forbidden)
             if has_extras:
                 vif = self._await(
                     call, lambda: self.extras.require_attachable(request, watch.vif())

@@ -72,11 +72,12 @@ class Request:
 
     @property
     def attaches_extras(self) -> bool:
-        """Multus attaches them itself. It writes IgnoreUnknown=true, and runtimes write 1."""
+        """Multus attaches them itself. It puts IgnoreUnknown=true before the runtime's 1."""
         chosen = self.config.get("extraInterfaces")
         if not isinstance(chosen, bool | None):
             raise CniError(BAD_CONFIG, '"extraInterfaces" must be true or false, without quotes.')
-        return self.arguments.get("IgnoreUnknown") != "true" if chosen is None else chosen
+        is_under_multus = "IgnoreUnknown=true" in self.variables.get("CNI_ARGS", "").split(";")
+        return not is_under_multus if chosen is None else chosen
 
     def for_extra(self, ifname: str, config: dict[str, Any]) -> "Request":
         return Request({**self.variables, "CNI_IFNAME": ifname}, config, self.again)

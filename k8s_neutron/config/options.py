@@ -202,6 +202,13 @@ _OVS_NETWORKS = [
     ),
     _names("ipam_types", "The IPAM plugins that it may run, such as host-local and static."),
     _names("interface_types", "The values that its interface_type may have.", default=["system"]),
+    cfg.IntOpt(
+        "min_mtu",
+        default=1280,
+        min=68,
+        max=65535,
+        help="The least mtu that it may have. OVS lowers a bridge's own interface to match.",
+    ),
     cfg.BoolOpt(
         "allow_ovn_port",
         default=False,

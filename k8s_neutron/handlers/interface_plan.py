@@ -56,7 +56,7 @@ def _kind(binding: Binding) -> str:
 
 
 def with_routes_to_cluster(interface: Interface, topology: Topology) -> Interface:
-    """For a pod whose default route is to lead elsewhere. It still needs Services and DNS."""
+    """For a pod whose other interfaces have routes. It still needs Services and DNS."""
     known = {each.destination for each in interface.routes}
     known |= {str(ip_network(each, strict=False)) for each in interface.addresses}
     more = (
@@ -65,6 +65,16 @@ def with_routes_to_cluster(interface: Interface, topology: Topology) -> Interfac
         if each not in known and (gateway := interface.gateways.get(ip_network(each).version))
     )
     return replace(interface, routes=(*interface.routes, *more))
+
+
+def without_routes_to_cluster(extra: Interface, topology: Topology) -> Interface:
+    """They would take the cluster's traffic off eth0, and so past the pod's policies."""
+
+    def leads_inside(route: Route) -> bool:
+        goal, ranges = ip_network(route.destination), map(ip_network, topology.ranges)
+        return any(goal[0] in each and goal[-1] in each for each in ranges)
+
+    return replace(extra, routes=tuple(each for each in extra.routes if not leads_inside(each)))
 
 
 def plan_node(name: str, port: Port, topology: Topology, settings: PodSettings) -> NodeVif:

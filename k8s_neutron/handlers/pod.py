@@ -153,6 +153,8 @@ class PodHandler:
         if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
             return wait
         whole = self.extras.complete(pod, interface, vif)
+        if whole != vif and self.extras.has_duplicates(pod) and not self._is_current(pod):
+            return Wait("an earlier pass may have chosen among the pod's extra ports")
         if whole != vif and not self._annotate(pod, whole):
             return Wait("the pod is gone, which the watch has yet to tell")
         self.extras.tidy(pod, whole)

@@ -164,6 +164,7 @@ class Extra:
     default_route: tuple[str, ...] | None = None  # With no gateway, that of the network.
     refusal: str = ""  # Why the daemon cannot attach it. Multus may be able to.
     is_awaited: bool = False  # What it lacks is often made just after the pod.
+    is_forbidden: bool = False  # Not even Multus is to attach it.
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -181,6 +182,7 @@ class Extra:
             else tuple(str(ipaddress.ip_address(each)) for each in gateways),
             refusal=_typed(raw.get("refusal", ""), str),
             is_awaited=_typed(raw.get("is_awaited", False), bool),
+            is_forbidden=_typed(raw.get("is_forbidden", False), bool),
         )
 
 

@@ -156,7 +156,7 @@ class ExtraInterfacesTest(LabTest):
             define(self, name, config)
         pod = self.held_pod("pod", **asking("vms, br"))
         sandbox = cni.Sandbox(self, pod)
-        sandbox.args = sandbox.args.replace("IgnoreUnknown=1", "IgnoreUnknown=true")
+        sandbox.args = f"IgnoreUnknown=true;{sandbox.args}"
         calls = {"eth0": on_neutron(), "net1": definitions["vms"], "net2": definitions["br"]}
         attached = set()
         for name, config in calls.items():

@@ -21,6 +21,7 @@ _OVN_PORT = re.compile(r"[\w.:-]{1,255}", re.ASCII)
 _LINK_RETRIES, _LINK_MILLISECONDS = 5, 600
 _LINK_SECONDS = (10, 60)  # A busy ovs-vswitchd takes longer than ovs-cni's default.
 _DEEPEST = 16
+_OVNS_BRIDGE = "br-int"
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def parse(request: Request, offer: OvsOffer) -> Definition:
         raise _bad('The pod asks for "ips", but there is no "ipam". Add one, such as static.')
     return Definition(
         seat=_seat(config, _text(asked, "ovnport"), offer),
-        mtu=_number(config, "mtu", range(68, 65536)) if config.get("mtu") else 0,
+        mtu=_mtu(config, offer),
         mac=_mac(_text(asked, "mac")),
         addresses=addresses,
         link_seconds=min(max(retries * interval / 1000, _LINK_SECONDS[0]), _LINK_SECONDS[1]),
@@ -76,7 +77,7 @@ def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> Seat:
         raise _bad(f'"ovnPort" is off, since it would let a pod take a VM\'s port. {fix}')
     if ovn_port and not _OVN_PORT.fullmatch(ovn_port):
         raise _bad('"ovnPort" must be the name of a logical port.')
-    if not (bridge := _text(config, "bridge") or (ovn_port and "br-int")):
+    if not (bridge := _text(config, "bridge") or (ovn_port and _OVNS_BRIDGE)):
         raise _bad('The configuration has no "bridge". Name one.')
     _require_listed("bridge", bridge, offer.bridges, "bridges")
     interface_type = _text(config, "interface_type")
@@ -87,11 +88,19 @@ def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> Seat:
     tag = None if config.get("vlan") is None else _number(config, "vlan", ALL_VLANS[:-1])
     if trunks or tag is not None:
         _require_vlans(trunks or [tag or 0], bridge, offer, "")
-    elif not ovn_port:
+    elif not (ovn_port and bridge == _OVNS_BRIDGE):
         _require_vlans(ALL_VLANS, bridge, offer, 'With no "vlan" and no "trunk", it has them all. ')
     has_ofport = config.get("ofport_request")
     ofport = _number(config, "ofport_request", range(1, 65280)) if has_ofport else None
     return Seat(bridge, None if trunks else tag, trunks, ofport, interface_type, ovn_port)
+
+
+def _mtu(config: Mapping[str, Any], offer: OvsOffer) -> int:
+    mtu = _number(config, "mtu", range(68, 65536)) if config.get("mtu") else 0
+    if 0 < mtu < offer.least_mtu:
+        fix = "Raise it, or have the operator lower [ovs_networks] min_mtu on this node."
+        raise _bad(f'"mtu" is below {offer.least_mtu}, and would lower that of the bridge. {fix}')
+    return mtu
 
 
 def _trunks(items: object) -> tuple[int, ...]:

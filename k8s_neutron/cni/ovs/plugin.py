@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron.cni import results
-from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, CniError
+from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, TRY_AGAIN, CniError
 from k8s_neutron.cni.folder import Folder
 from k8s_neutron.cni.ovs import definition, ipam
 from k8s_neutron.cni.ovs.definition import Definition, Seat
-from k8s_neutron.cni.ovs.switch import Switch, no_bridge
+from k8s_neutron.cni.ovs.switch import Switch, no_bridge, ofport_taken
 from k8s_neutron.cni.request import Request
 from k8s_neutron.config.extras import OvsOffer
 from k8s_neutron.runtime.each import try_all
@@ -76,8 +76,8 @@ class OvsPlugin:
             self.delete(attachment)
         results.require_absent(sandbox, InsidePods().inspect(sandbox))
         self.delete(attachment)
-        if seat.ofport:
-            self._switch.require_free(seat.bridge, seat.ofport)
+        if seat.ofport and not self._switch.is_free(seat.bridge, seat.ofport):
+            raise ofport_taken(seat)
         record = Record(
             request.network, seat, _labels(request), request.variables, wanted.ipam_config
         )
@@ -90,6 +90,7 @@ class OvsPlugin:
             )
             self._switch.plug(device, seat, record.labels)
             self._switch.await_forwarding(device, wanted.link_seconds)
+            self._switch.require_number(device, seat)
             lease = self._configure(request, wanted, made["mac"])
             self._records.put(attachment, {**dataclasses.asdict(record), "ready": True})
             undo.pop_all()
@@ -149,8 +150,15 @@ class OvsPlugin:
             for device in records.keys() - {each.device for each in rows}:
                 if records[device].ready and netns.has_device(device):
                     with contextlib.suppress(Problem):  # Its bridge is not back yet.
-                        self._switch.plug(device, records[device].seat, records[device].labels)
-                        LOG.info("Put %s on %s again", device, records[device].seat.bridge)
+                        self._replug(device, records[device])
+
+    def _replug(self, device: str, record: Record) -> None:
+        seat = record.seat
+        if seat.ofport and not self._switch.is_free(seat.bridge, seat.ofport):
+            LOG.warning("%s has lost the OpenFlow port %d to another", device, seat.ofport)
+            seat = dataclasses.replace(seat, ofport=None)
+        self._switch.plug(device, seat, record.labels)
+        LOG.info("Put %s on %s again", device, seat.bridge)
 
     def _configure(self, request: Request, wanted: Definition, mac: str) -> ipam.Lease:
         if wanted.ipam_config is None:
@@ -177,7 +185,7 @@ class OvsPlugin:
                 ipam.release(record.variables, record.ipam_config)
         except CniError as error:
             # A plugin that has refused a configuration for ADD refuses it for DEL too, for ever.
-            if record.ready and error.code != BAD_CONFIG:
+            if error.code == TRY_AGAIN or (record.ready and error.code != BAD_CONFIG):
                 raise Problem("IpamFailed", str(error)) from None
 
 

@@ -40,7 +40,7 @@ class Switch:
         (found,) = self._transact(_select("Port", [is_ours], "_uuid", "name"))
         return [Row(each["_uuid"][1], each["name"]) for each in found["rows"]]
 
-    def require_free(self, bridge: str, ofport: int) -> None:
+    def is_free(self, bridge: str, ofport: int) -> bool:
         """OVS would renumber a port that has this number without having asked for it."""
         bridges, ports, interfaces = self._transact(
             _select("Bridge", [["name", "==", bridge]], "ports"),
@@ -51,10 +51,15 @@ class Switch:
         own = [
             e for row in ports["rows"] if row["_uuid"] in own for e in _members(row["interfaces"])
         ]
-        for row in interfaces["rows"]:
-            if row["_uuid"] in own and ofport in (row["ofport"], row["ofport_request"]):
-                flaw = f"The OpenFlow port {ofport} of {bridge} is taken."
-                raise Problem("OfportTaken", f'{flaw} Choose another "ofport_request".')
+        rows = (each for each in interfaces["rows"] if each["_uuid"] in own)
+        return all(ofport not in (each["ofport"], each["ofport_request"]) for each in rows)
+
+    def require_number(self, device: str, seat: Seat) -> None:
+        """Of two that ask for one number at once, OVS gives one another."""
+        if seat.ofport:
+            (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport"))
+            if any(each["ofport"] != seat.ofport for each in found["rows"]):
+                raise ofport_taken(seat)
 
     def plug(self, device: str, seat: Seat, labels: Mapping[str, str]) -> None:
         interface: dict[str, Any] = {"name": device, "type": seat.interface_type}
@@ -129,6 +134,11 @@ class Switch:
 def no_bridge(name: str) -> Problem:
     fix = f"Create it, or have the pod request the resource ovs-cni.network.kubevirt.io/{name}."
     return Problem("NoBridge", f"This node has no bridge {name}. {fix}")
+
+
+def ofport_taken(seat: Seat) -> Problem:
+    flaw = f"The OpenFlow port {seat.ofport} of {seat.bridge} is taken."
+    return Problem("OfportTaken", f'{flaw} Choose another "ofport_request".')
 
 
 def _select(table: str, where: list[Any], *columns: str) -> dict[str, Any]:

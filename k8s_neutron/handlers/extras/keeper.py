@@ -16,7 +16,7 @@ from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.extras.plan import Plan, placement_on
 from k8s_neutron.handlers.extras.planner import ExtraPlanner
 from k8s_neutron.handlers.hosts import Hosts
-from k8s_neutron.handlers.interface_plan import with_routes_to_cluster
+from k8s_neutron.handlers.interface_plan import with_routes_to_cluster, without_routes_to_cluster
 from k8s_neutron.handlers.places import Places
 from k8s_neutron.handlers.port_repair import rebound
 from k8s_neutron.kube.events import Events
@@ -52,9 +52,14 @@ class ExtraKeeper:
             extra, interface = self._settle(pod, plan, announced, ports)
             extras.append(extra)
             interfaces += [interface] if interface else []
-        if any(each.default_route is not None for each in extras):
+        has_routes = any(each.without_default_routes.routes for each in interfaces)
+        if has_routes or any(each.default_route is not None for each in extras):
             primary = with_routes_to_cluster(primary, self.topology.now)
         return replace(vif, interfaces=(primary, *interfaces), extras=tuple(extras))
+
+    def has_duplicates(self, pod: Pod) -> bool:
+        names = [each.name for each in self.ports.remembered(pod.identity)]
+        return len(set(names)) < len(names)
 
     def tidy(self, pod: Pod, announced: Vif) -> None:
         """A running pod's port that is not announced may be one whose definition has gone."""
@@ -162,7 +167,8 @@ class ExtraKeeper:
         is_elsewhere = port.binding.host != self.hosts.host_of(node) and is_starting(pod)
         if port.binding.is_missing or is_elsewhere:
             port = self.ports.bind(port, self.hosts.require(node))
-        return replace(self.places.describe(port), name=name)
+        described = replace(self.places.describe(port), name=name)
+        return without_routes_to_cluster(described, self.topology.now)
 
 
 def is_starting(pod: Pod) -> bool:

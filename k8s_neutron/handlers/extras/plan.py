@@ -35,9 +35,10 @@ def plan(
     """The namespace is the pod's."""
     if wish.namespace != namespace and not settings.shares(wish.namespace, wish.name):
         fix = f"Copy it to {namespace}, or have the operator add it to {SHARED_OPTION}."
-        refusal = refused(wish, f"is another namespace's. {fix}")
-        return replace(refusal, is_hopeless=_is_on_neutron(definition))
-    is_ours, placement = _is_on_neutron(definition), None
+        refusal = refused(wish, f"is another namespace's. {fix}").extra
+        is_forbidden = _type_of(definition) in (*_NEUTRON_TYPES, "ovs")
+        return Plan(replace(refusal, is_forbidden=is_forbidden), is_hopeless=is_forbidden)
+    is_ours, placement = _type_of(definition) in _NEUTRON_TYPES, None
     try:
         plugins = _plugins(definition)
         placement = _placement(wish, plugins[0], topology) if is_ours else None
@@ -54,11 +55,11 @@ def refused(wish: Wish, flaw: str, *, is_awaited: bool = False) -> Plan:
     return Plan(extra, is_hopeless=is_awaited)
 
 
-def _is_on_neutron(definition: Definition) -> bool:
+def _type_of(definition: Definition) -> object:
     try:
-        return any(each.get("type") in _NEUTRON_TYPES for each in _plugins(definition)[:1])
+        return next((each.get("type") for each in _plugins(definition)), None)
     except _RefusedError:
-        return bool(definition.kuryr_config)
+        return _NEUTRON_TYPES[0] if definition.kuryr_config else None
 
 
 def _plugins(definition: Definition) -> list[Json]:

@@ -21,6 +21,8 @@ def variables(command, container="c1", pod="a", uid=""):
 
 
 class Node:
+    first_arguments = ""
+
     def __init__(self, folder, timeout=0, world=None, annotations=None):
         self.folder, self.timeout = folder, timeout
         self.world, self.wiring = world or World(), FakeWiring()
@@ -49,6 +51,7 @@ class Node:
         uid = self.uids[pod] if uid is None else uid
         config = {"cniVersion": "1.1.0", "name": "net", **config}
         request = Request(variables(command, container, pod, uid), config, again)
+        request.variables["CNI_ARGS"] = self.first_arguments + request.variables["CNI_ARGS"]
         return self.commands.run(request, lambda: False)
 
     def holders(self):

@@ -32,6 +32,7 @@ class ExtrasTest(unittest.TestCase):
         world.restart()
         for name, config in DEFINITIONS.items():
             world.kube.define(name, config)
+            world.kube.define(name, config, "other")
         return Node(samples.folder(self), world=world, annotations=asking(wishes))
 
     def attached(self, node):
@@ -121,6 +122,16 @@ class ExtrasTest(unittest.TestCase):
         node = self.node("storage, foreign")
         node.call("ADD", extraInterfaces=False)
         self.assertEqual(((["eth0"], 0), []), (self.attached(node), self.status(node)))
+
+    def test_under_multus_it_attaches_none_and_still_refuses_what_is_not_shared(self):
+        multus = "IgnoreUnknown=true;IgnoreUnknown=1;"
+        node = self.node("storage, foreign, other/foreign")
+        node.first_arguments = multus
+        node.call("ADD")
+        self.assertEqual((["eth0"], 0), self.attached(node))
+        node = self.node("other/bridge")
+        node.first_arguments = multus
+        self.assertRaisesRegex(CniError, "another namespace's", node.call, "ADD")
 
 
 class BridgeResourcesTest(unittest.TestCase):

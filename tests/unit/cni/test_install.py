@@ -33,6 +33,12 @@ class InstallTest(unittest.TestCase):
             done = subprocess.run([self.folder / name], env=env, input=b"", capture_output=True)
             self.assertIn("1.0.0", json.loads(done.stdout)["supportedVersions"])
 
+    def test_the_ovs_executable_runs_with_no_configuration(self):
+        install.install_ovs(self.folder)
+        env = {"CNI_COMMAND": "VERSION"}
+        done = subprocess.run([self.folder / "ovs"], env=env, input=b"", capture_output=True)
+        self.assertIn("1.0.0", json.loads(done.stdout)["supportedVersions"])
+
     def test_portmap_is_chained_only_where_it_is_fit_and_an_upgrade_adds_it(self):
         file = self.folder / install.CONFIG_NAME
         released = Path(__file__).parents[1] / "released/1" / install.CONFIG_NAME

@@ -50,6 +50,7 @@ class DefinitionTest(unittest.TestCase):
             ("The interface_type 'internal' is not", {"interface_type": "internal"}),
             ('"ovnPort" is off', {"args": {"cni": {"OvnPort": "vm"}}}),
             ('"ovnPort" is off', {"arguments": "OvnPort=vm"}),
+            ("min_mtu", {"mtu": 1279}),
             ("The IPAM type 'dhcp' is not", {"ipam": {"type": "dhcp"}}),
             ("The IPAM type '../sh' is not", {"ipam": IPAM, "IPAM": {"Type": "../sh"}}),
             ("would name a path", {"socket_file": "unix:/tmp/x"}),
@@ -72,6 +73,10 @@ class DefinitionTest(unittest.TestCase):
         ways = {"runtimeConfig": {"mac": mac}, "args": {"cni": {"mac": mac}}}
         for key, value in (ways | {"arguments": f"MAC={mac}"}).items():
             self.assertEqual(mac.lower(), parse(**{key: value}).mac)
+
+    def test_an_ovn_port_opens_no_vlan_of_another_bridge(self):
+        offer = replace(OFFER, allows_ovn_port=True)
+        self.assertRaisesRegex(CniError, "it has them all", parse, offer, "OvnPort=x", vlan=None)
 
     def test_what_the_operator_has_opened_is_accepted(self):
         self.assertEqual(definition.Seat("br2"), parse(bridge="br2", vlan=None).seat)

@@ -115,3 +115,11 @@ class ExtrasTest(unittest.TestCase):
         first = self.start([{"name": "storage", "default-route": []}])["interfaces"][0]
         destinations = {each["destination"] for each in first["routes"]}
         self.assertLessEqual({"10.96.0.0/16", "10.1.0.0/24", "10.2.0.0/24"}, destinations)
+
+    def test_the_routes_of_a_subnet_do_not_take_the_clusters_traffic_off_eth0(self):
+        goals = "10.96.0.0/16", "10.1.0.8/29", "10.0.0.0/8"
+        self.subnet["host_routes"] = [{"destination": e, "nexthop": "10.30.0.7"} for e in goals]
+        self.world.sweep()
+        first, extra = (json.dumps(e["routes"]) for e in self.start("storage")["interfaces"])
+        self.assertEqual([False, False, True], [each in extra for each in goals])
+        self.assertIn("10.96.0.0/16", first)

@@ -86,6 +86,21 @@ class NestedTest(unittest.TestCase):
         self.world.wait(1)
         self.assertIn(self.world.interface("a")["port"], vlans_of(trunk))
 
+    def test_the_search_for_a_missing_trunk_costs_no_more_among_many(self):
+        def requests_for_a_retry():
+            self.world.sweep()
+            self.cloud.requests.clear()
+            with self.assertRaises(Problem):
+                self.world.controller._common.hosts.require("n1")
+            return len(self.cloud.requests)
+
+        self.cloud.page = 500
+        self.kube.make_nested("n1", "10.20.0.99")
+        few = requests_for_a_retry()
+        for number in range(20, 30):
+            self.cloud.add_trunk(f"10.20.0.{number}", self.workers, f"server-{number}")
+        self.assertEqual(few, requests_for_a_retry())
+
     def test_a_node_cannot_claim_a_trunk_off_the_workers_subnets(self):
         other = self.cloud.add_trunk("10.0.0.99", self.cloud.network["id"])
         self.kube.make_nested("n1", "10.0.0.99")
