@@ -90,6 +90,9 @@ class Binder:
             self._neutron.update("port", port_id, device_owner="", device_id="", **unbound)
         return self.finish(raw, host, vlan)
 
+    def take_off_trunk(self, port_id: str) -> None:
+        self._trunks.remove_if_added(port_id)
+
     def delete_if_exists(self, port_id: str) -> None:
         self._trunks.remove_if_added(port_id)
         try:

@@ -1,4 +1,4 @@
-"""The floating IPs of Services: those that we create, and those that the operator lends."""
+"""Floating IPs: those that we create, and those that the operator lends."""
 
 import logging
 import threading
@@ -31,43 +31,64 @@ class FloatingIp:
     address: str
     network_id: str
     port_id: str | None
-    owner: str | None  # The Service that we have created it for.
-    is_kept: bool
+    owner: str | None  # What we have created it for.
+    purpose: str | None
     tags: frozenset[str]
+
+    @property
+    def is_kept(self) -> bool:
+        return self.purpose == _KEPT
 
 
 @dataclass(frozen=True)
 class Holder:
-    """A Service, as far as its floating IPs are concerned."""
+    """A Service, an Ingress or a pod, as far as its floating IPs are concerned."""
 
     uid: str
-    port_ids: Sequence[str] = ()  # Of its VIPs.
+    port_ids: Sequence[str] = ()  # Its own, or those of its VIPs.
     named: Sequence[str] = ()  # Addresses in its spec and status. Their offer may have ended.
     keeps: bool | None = None  # Whether its own is to outlive it. None leaves that as it is.
 
 
 class FloatingIps(Index[FloatingIp]):
-    """An owner's are those with its mark, and any that is on its VIP."""
+    """An owner's are those with its mark, and any that is on its port."""
+
+    _lending = threading.Lock()  # Of all purposes, since any two may ask for one address.
 
     def __init__(
-        self, owned: Owned, offered: Sequence[IPv4Network], is_alive: Callable[[str], bool]
+        self,
+        owned: Owned,
+        offered: Sequence[IPv4Network],
+        is_alive: Callable[[str], bool] = lambda owner: True,
+        purpose: str = SERVICE,
+        field: str = "loadBalancerIP",
     ) -> None:
+        """is_alive is for the owners of kept ones. field is where users name an address."""
         super().__init__()
+        self._purpose = purpose
+        self._purposes = (SERVICE, _KEPT) if purpose == SERVICE else (purpose,)
+        self._field = field
         self._owned = owned
         self._neutron = owned.neutron
         self._offered = offered
         self._is_alive = is_alive
-        self._lending = threading.Lock()  # Two Services may ask for one address.
 
     def list_all(self, owners_by_port: Mapping[str, str]) -> None:
         self.begin_listing()
         found = []
         for each in self._search():
             owners = set(filter(None, [owners_by_port.get(each.port_id or "")]))
-            if each.owner and (not each.is_kept or self._is_alive(each.owner)):
+            is_of_purpose = each.purpose in self._purposes
+            if each.owner and is_of_purpose and (not each.is_kept or self._is_alive(each.owner)):
                 owners.add(each.owner)
             found += [(owner, each) for owner in owners]
         self.end_listing(found)
+
+    def has_ours(self, holder: Holder) -> bool:
+        """As far as we remember. Someone else may have put one on its port."""
+        known = self.remembered(holder.uid)
+        is_any_ours = not known or any(self._is_ours(each, holder) for each in known)
+        return self.may_exist(holder.uid) and is_any_ours
 
     def obtain(self, holder: Holder, wish: Wish) -> FloatingIp:
         """One that suits, whether it is attached or not."""
@@ -94,7 +115,7 @@ class FloatingIps(Index[FloatingIp]):
             chosen = self._parse(self._neutron.get(_KIND, chosen.id))
             if chosen.port_id != port_id:
                 if chosen.port_id and chosen.owner != holder.uid:
-                    raise _in_use(chosen.address)
+                    raise self._in_use(chosen.address)
                 chosen = self._parse(self._neutron.update(_KIND, chosen.id, port_id=port_id))
         for each in others:
             self._delete_unless_kept(each, holder)
@@ -133,20 +154,20 @@ class FloatingIps(Index[FloatingIp]):
         if wish.address is None:
             return None
         if not self._is_offered(wish.address):
-            fix = f"Remove the field, or have the operator add the address to {FLOATING_OPTION}."
-            raise UnavailableError(f"loadBalancerIP {wish.address} is not on offer. {fix}")
+            fix = f"Remove that, or have the operator add the address to {FLOATING_OPTION}."
+            raise UnavailableError(f"{self._field} {wish.address} is not on offer. {fix}")
         for found in self._search(floating_ip_address=wish.address):
             if (found.address, found.network_id) == (wish.address, wish.network_id):
                 has_owner = found.owner and (not found.is_kept or self._is_alive(found.owner))
                 if found.port_id or has_owner:
-                    raise _in_use(wish.address)
+                    raise self._in_use(wish.address)
                 return found
         return None
 
     def _create(self, holder: Holder, wish: Wish) -> FloatingIp:
         asked = {"subnet_id": wish.subnet_id, "floating_ip_address": wish.address}
         fields = {name: value for name, value in asked.items() if value}
-        purpose = _KEPT if holder.keeps else SERVICE
+        purpose = _KEPT if holder.keeps else self._purpose
         try:
             raw = self._owned.create(
                 _KIND, purpose, holder.uid, floating_network_id=wish.network_id, **fields
@@ -154,7 +175,7 @@ class FloatingIps(Index[FloatingIp]):
         except CloudError as error:
             if wish.address is None:
                 raise
-            flaw = f"loadBalancerIP {wish.address} is no floating IP of the project. {error}"
+            flaw = f"{self._field} {wish.address} is no floating IP of the project. {error}"
             fix = "The cloud's administrator can create it there: openstack floating ip create "
             fix += f"--project {self._neutron.project_name} --floating-ip-address {wish.address}"
             raise UnavailableError(f"{flaw} {fix} {wish.network_id}") from None
@@ -172,11 +193,16 @@ class FloatingIps(Index[FloatingIp]):
         return known
 
     def _detach(self, known: FloatingIp, holder: Holder) -> None:
-        """Not one that someone else has put on the VIP."""
-        is_ours = known.owner or known.address in holder.named or self._is_offered(known.address)
-        if known.port_id in holder.port_ids and is_ours:
+        if known.port_id in holder.port_ids and self._is_ours(known, holder):
             self._neutron.update(_KIND, known.id, port_id=None)
             LOG.info("Detached the floating IP %s", known.address)
+
+    def _is_ours(self, known: FloatingIp, holder: Holder) -> bool:
+        return bool(known.owner) or known.address in holder.named or self._is_offered(known.address)
+
+    def _in_use(self, address: str) -> "UnavailableError":
+        fix = "Choose another, or free that one."
+        return UnavailableError(f"{self._field} {address} is in use elsewhere. {fix}")
 
     def _delete_unless_kept(self, known: FloatingIp, holder: Holder) -> bool:
         if is_to_go := known.owner == holder.uid and not known.is_kept:
@@ -185,7 +211,7 @@ class FloatingIps(Index[FloatingIp]):
         return is_to_go
 
     def _find(self, holder: Holder) -> tuple[FloatingIp, ...]:
-        marks = [str(Mark(self._owned.cluster, each, holder.uid)) for each in (SERVICE, _KEPT)]
+        marks = [str(Mark(self._owned.cluster, each, holder.uid)) for each in self._purposes]
         found = self._search(description=marks)
         found += self._search(port_id=holder.port_ids) if holder.port_ids else []
         its = (
@@ -199,14 +225,14 @@ class FloatingIps(Index[FloatingIp]):
         return [self._parse(raw) for raw in raws if raw["project_id"] == project]
 
     def _parse(self, raw: Json) -> FloatingIp:
-        kept_by = self._owned.owner_of(raw, _KEPT)
+        mark = self._owned.mark_of(raw)
         return FloatingIp(
             id=raw["id"],
             address=raw["floating_ip_address"],
             network_id=raw["floating_network_id"],
             port_id=raw.get("port_id"),
-            owner=kept_by or self._owned.owner_of(raw, SERVICE),
-            is_kept=kept_by is not None,
+            owner=mark.owner if mark else None,
+            purpose=mark.purpose if mark else None,
             tags=frozenset(raw.get("tags") or ()),
         )
 
@@ -214,11 +240,6 @@ class FloatingIps(Index[FloatingIp]):
 class UnavailableError(Problem):
     def __init__(self, message: str) -> None:
         super().__init__("AddressUnavailable", message)
-
-
-def _in_use(address: str) -> UnavailableError:
-    fix = "Choose another, or free that one."
-    return UnavailableError(f"loadBalancerIP {address} is in use elsewhere. {fix}")
 
 
 def _is_mismarked(known: FloatingIp, holder: Holder) -> bool:

@@ -49,7 +49,7 @@ class NamespaceNetwork:
 
 @dataclass(frozen=True)
 class Occupants:
-    pods: int  # With the warm ports.
+    pods: int  # With the warm and the kept ports.
     strangers: tuple[str, ...]  # Each as "port ID" or "subnet ID".
 
 
@@ -177,7 +177,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         pods = {
             raw["id"]
             for raw in raws
-            for purpose in (ports.POD, ports.WARM)
+            for purpose in (ports.POD, ports.WARM, ports.EXTRA, ports.KEPT)
             if ports.owner_of(self._owned, raw, purpose)
         }
         others = (raw for raw in raws if raw["device_owner"] not in _NEUTRONS_OWN)

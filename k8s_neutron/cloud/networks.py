@@ -39,6 +39,11 @@ class Subnet:
     def version(self) -> int:
         return 6 if ":" in self.cidr else 4
 
+    def hands_out(self, address: str) -> bool:
+        parsed = ip_address(address)
+        is_inside = any(first <= int(parsed) <= last for first, last in self.spans)
+        return is_inside and parsed.version == self.version
+
     @classmethod
     def parse(cls, raw: Json) -> "Subnet":
         routes = tuple((each["destination"], each["nexthop"]) for each in raw["host_routes"])
@@ -88,6 +93,7 @@ class Placement:
     lacks_security: bool = False
     # As a pod has asked, or as a lost port had them.
     addresses: tuple[str, ...] = ()
+    also_on: tuple[str, ...] = ()  # Subnets for the families that those addresses lack.
     mac: str = ""
     vlan: int | None = None
 

@@ -29,10 +29,11 @@ class Neutron:
         self.project_name = project_name
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
-        return pages.read_all("Neutron", kind, partial(self._send, "GET", _path(kind)), filters)
+        get_page = partial(self._send, "GET", _path(kind))
+        return pages.read_all("Neutron", _key(kind), get_page, filters)
 
     def get(self, kind: str, resource_id: str) -> Json:
-        found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[kind]
+        found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[_key(kind)]
         return found
 
     def extensions(self) -> set[str]:
@@ -63,14 +64,20 @@ class Neutron:
         return BadSetting(option, f"{message} Choose from: openstack {words} list")
 
     def create(self, kind: str, /, **fields: Any) -> Json:
-        body = {kind: {"project_id": self.project_id, **fields}}
+        body = {_key(kind): {"project_id": self.project_id, **fields}}
         try:
-            made: Json = self._send("POST", _path(kind), body)[kind]
+            made: Json = self._send("POST", _path(kind), body)[_key(kind)]
         except CloudError as error:
             if error.kind == "OverQuota":
                 raise self._over_quota(kind) from None
             raise
         return made
+
+    def create_part(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:
+        self._send("POST", f"{_path(kind)}/{resource_id}/{part}s", {part: fields})
+
+    def delete_part(self, kind: str, resource_id: str, part: str, part_id: str) -> None:
+        self.delete_if_exists(kind, f"{resource_id}/{part}s/{part_id}")
 
     def update(self, kind: str, resource_id: str, /, **fields: Any) -> Json:
         updated: Json = self._send("PUT", f"{_path(kind)}/{resource_id}", {kind: fields})[kind]
@@ -118,4 +125,9 @@ def is_enabled(raw: Json) -> bool:
 
 
 def _path(kind: str) -> str:
-    return f"{kind.replace('_', '-')}s"
+    return pages.plural(kind.replace("_", "-"))
+
+
+def _key(kind: str) -> str:
+    """A kind may lie in a folder, as qos/policy does."""
+    return kind.rpartition("/")[2]

@@ -18,7 +18,7 @@ class Octavia:
         self._project_name = project_name
 
     def search(self, path: str, /, **filters: Any) -> list[Json]:
-        kind = path.rpartition("/")[2].removesuffix("s")
+        kind = path.rpartition("/")[2].replace("policies", "policy").removesuffix("s")
         return pages.read_all("Octavia", kind, partial(self.send, "GET", path), filters)
 
     def providers(self) -> list[str]:

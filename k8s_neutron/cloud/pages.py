@@ -9,9 +9,14 @@ from k8s_neutron.runtime.outcome import Outage
 _PAGE = 500
 
 
+def plural(kind: str) -> str:
+    return f"{kind[:-1]}ies" if kind.endswith("policy") else f"{kind}s"
+
+
 def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> list[Json]:
     """Every page, or an error."""
     found: list[Json] = []
+    kinds = plural(kind)
     markers: set[str] = set()
     filters = {**filters, "limit": _PAGE}
     while True:
@@ -21,16 +26,16 @@ def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) 
             if "marker" not in filters:
                 raise
             # The last page's last one has gone. That must not pass for a refusal, or for "none".
-            raise Outage(f"{api}Unavailable", f"Its list of {kind}s broke off. {error}") from None
-        if f"{kind}s" not in page:
-            raise Outage(f"{api}Unavailable", f"{api}'s list of {kind}s is not one.")
-        found += page[f"{kind}s"]
-        links = {link["rel"]: link["href"] for link in page.get(f"{kind}s_links", ())}
+            raise Outage(f"{api}Unavailable", f"Its list of {kinds} broke off. {error}") from None
+        if kinds not in page:
+            raise Outage(f"{api}Unavailable", f"{api}'s list of {kinds} is not one.")
+        found += page[kinds]
+        links = {link["rel"]: link["href"] for link in page.get(f"{kinds}_links", ())}
         # Just the marker: behind a proxy, the link's host may be the wrong one.
         query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
         if "marker" not in query:
             return found
         if (marker := query["marker"][0]) in markers:
-            raise Outage(f"{api}Unavailable", f"{api}'s list of {kind}s goes round in a circle.")
+            raise Outage(f"{api}Unavailable", f"{api}'s list of {kinds} goes round in a circle.")
         markers.add(marker)
         filters["marker"] = marker

@@ -74,8 +74,8 @@ class PodPorts(OwnedPorts):
                     raw = self._owned.reassign("port", promised.id, POD, owner, **labels)
                 self._follow(promised, raw)
 
-    def delete(self, port: Port) -> None:
-        super().delete(port)
+    def _forget(self, port: Port) -> None:
+        super()._forget(port)
         self._end_promise(port.id)
 
     def _follow(self, promised: Port, raw: Json | None) -> None:

@@ -15,13 +15,13 @@ from k8s_neutron.runtime.outcome import Problem
 
 ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
 QUOTA_EXCEEDED = "PortQuotaExceeded"  # A Problem's reason.
-POD, NODE, WARM, EXTRA = "pod", "node", "warm", "extra"  # Purposes.
+POD, NODE, WARM, EXTRA, KEPT = "pod", "node", "warm", "extra", "kept"  # Purposes.
 LONGEST_NAME = 255
 
 _FIELDS = """
     id name description project_id network_id mac_address fixed_ips status device_owner tags
     created_at device_id security_groups binding:host_id binding:vif_type binding:vif_details
-    port_security_enabled admin_state_up allowed_address_pairs
+    port_security_enabled admin_state_up allowed_address_pairs qos_policy_id qos_network_policy_id
 """.split()
 
 
@@ -40,6 +40,8 @@ class Port:
     has_security: bool = True
     is_enabled: bool = True
     has_address_pairs: bool = False
+    qos_id: str | None = None
+    has_network_qos: bool = False
 
     @classmethod
     def parse(cls, raw: Json, owner: str, binder: Binder) -> "Port":
@@ -57,6 +59,8 @@ class Port:
             has_security=raw.get("port_security_enabled", True),
             is_enabled=is_enabled(raw),
             has_address_pairs=bool(raw.get("allowed_address_pairs")),
+            qos_id=raw.get("qos_policy_id"),
+            has_network_qos=bool(raw.get("qos_network_policy_id")),
         )
 
 
@@ -98,8 +102,26 @@ class OwnedPorts(Index[Port]):
         return self._replace(self._parse(raw, port.owner))
 
     def change(self, port: Port, /, **fields: object) -> Port:
-        raw = self._neutron.update("port", port.id, **fields)
-        return self._replace(self._parse(raw, port.owner))
+        with self._locks.of(port.id):
+            raw = self._neutron.update("port", port.id, **fields)
+            return self._replace(self._parse(raw, port.owner))
+
+    def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
+        """Gives a port of another purpose the mark of this one."""
+        self._remember(owner, self._known.get(owner, ()))
+        with source._locks.of(port.id):
+            raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
+        taken = self._parse(raw, owner)
+        others = (each for each in self._known.get(owner, ()) if each.id != port.id)
+        self._remember(owner, (*others, taken))
+        source._forget(port)
+        return taken
+
+    def tagged(self, tag: str) -> list[Port]:
+        """Asks Neutron."""
+        raws = self._neutron.search("port", project_id=self._neutron.project_id, tags=tag)
+        owners = ((self._owner_of(raw), raw) for raw in raws if tag in (raw.get("tags") or ()))
+        return [self._parse(raw, owner) for owner, raw in owners if owner]
 
     def is_plugged(self, owner: str) -> bool:
         return any(each.active for each in self.remembered(owner))
@@ -131,17 +153,27 @@ class OwnedPorts(Index[Port]):
             return self._replace(port)
 
     def set_tag(self, port: Port, tag: str, is_on: bool) -> None:
-        self._neutron.set_tags("port", port.id, port.tags | {tag} if is_on else port.tags - {tag})
+        self._retag(port, lambda tags: tags | {tag} if is_on else tags - {tag})
 
     def lacks_tags(self, port: Port) -> bool:
         return not self._owned.has_tags(port.tags)
 
     def ensure_tags(self, port: Port) -> None:
-        if (tags := self._owned.ensure_tags("port", port.id, port.tags)) != port.tags:
-            self._revise(port.owner, lambda e: replace(e, tags=tags) if e.id == port.id else e)
+        if self.lacks_tags(port):
+            self._retag(port, self._owned.tags.union)
 
     def delete(self, port: Port) -> None:
         self._binder.delete_if_exists(port.id)
+        self._forget(port)
+
+    def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
+        """A request replaces all tags, and several workers set some."""
+        with self._locks.of(port.id):
+            latest = next((e for e in self.remembered(port.owner) if e.id == port.id), port)
+            self._neutron.set_tags("port", port.id, tags := change(latest.tags))
+            self._replace(replace(latest, tags=tags))
+
+    def _forget(self, port: Port) -> None:
         others = tuple(each for each in self._known.get(port.owner, ()) if each.id != port.id)
         self._remember(port.owner, others or None)
 
@@ -180,6 +212,7 @@ def create(
         fields["mac_address"] = placement.mac
     if placement.addresses:
         fields["fixed_ips"] = [{"ip_address": each} for each in placement.addresses]
+        fields["fixed_ips"] += [{"subnet_id": each} for each in placement.also_on]
     elif placement.subnet_ids:
         fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
     if placement.group_ids or placement.is_isolated:

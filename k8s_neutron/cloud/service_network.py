@@ -39,10 +39,10 @@ class ServiceNetwork:
 
 
 def resolve(neutron: Neutron, settings: ServiceSettings) -> ServiceNetwork:
-    if not settings.subnets:
-        return ServiceNetwork()
+    found = ServiceNetwork()
     try:
-        found = ServiceNetwork(networks.select(neutron, settings.subnets, SUBNET_OPTION))
+        if settings.subnets:
+            found = ServiceNetwork(networks.select(neutron, settings.subnets, SUBNET_OPTION))
     except BadSetting as flaw:
         return ServiceNetwork(flaw=str(flaw))
     try:

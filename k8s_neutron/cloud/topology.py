@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
-from k8s_neutron.cloud import networks, routers, service_network
+from k8s_neutron.cloud import group_offers, networks, routers, service_network
+from k8s_neutron.cloud.group_offers import GroupOffers
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Placement, Selection, Subnet
 from k8s_neutron.cloud.neutron import Neutron
@@ -53,6 +54,7 @@ class Topology:
     offers: tuple[Selection, ...] = ()
     attachable: tuple[Selection, ...] = ()  # For extra interfaces, as are these groups.
     extra_group_ids: tuple[str, ...] = ()
+    group_offers: GroupOffers = field(default_factory=GroupOffers)
     pools: tuple[Pool, ...] = ()
     router_id: str | None = None
     # Its address on each shared, offered, node or Service subnet that it serves.
@@ -112,6 +114,8 @@ def resolve(
         except BadSetting as flaw:
             flaws.append(f"Not offering one of {flaw}")
     extra_groups = networks.group_ids(neutron, pods.extras.security_groups, extras.GROUPS_OPTION)
+    offered_groups = group_offers.resolve(neutron, pods.wishes)
+    flaws += offered_groups.flaws
     if given.per_namespace and not (given.router and given.pools):
         raise BadSetting(
             POOL_OPTION if given.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
@@ -132,6 +136,7 @@ def resolve(
         offers=networks.merged(offers),
         attachable=networks.merged(attachable),
         extra_group_ids=extra_groups or group_ids,
+        group_offers=offered_groups,
         pools=select_pools(owned, given.pools),
         router_id=router_id or None,
         router_addresses=routers.addresses_of(routers.router_ports(owned, raws), router_id),

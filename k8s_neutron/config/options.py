@@ -149,12 +149,13 @@ _NEUTRON_DEFAULTS = [
     cfg.StrOpt(
         "external_svc_net",
         help="External network of the floating IPs, by name or id. "
-        "Without it, no Service is exposed.",
+        "Without it, no Service, Ingress or pod gets one.",
     ),
     cfg.StrOpt("external_svc_subnet", help="Subnet of new floating IPs. By default any."),
     _names(
         "offered_floating_ips",
-        "Addresses or ranges that a Service may ask for as its loadBalancerIP.",
+        "Addresses or ranges that a Service may ask for as its loadBalancerIP, "
+        "and a pod with k8s-neutron.io/floating-ip.",
     ),
     cfg.IntOpt(
         "lbaas_activation_timeout",
@@ -216,6 +217,28 @@ _OVS_NETWORKS = [
     ),
 ]
 
+_POD_ANNOTATIONS = [
+    _names(
+        "security_groups",
+        "Groups that pods may join with k8s-neutron.io/security-groups, by name or id. "
+        "NAMESPACE:GROUP offers one to a single namespace, as in: monitored, shop:db-clients",
+    ),
+    _names(
+        "floating_ip_namespaces",
+        "Namespaces whose pods may have a k8s-neutron.io/floating-ip, or * for all.",
+    ),
+    _names(
+        "floating_security_groups",
+        "Groups that such a pod joins. Their rules decide what the outside may reach.",
+    ),
+    cfg.IntOpt(
+        "keep_address_seconds",
+        default=3600,
+        min=0,
+        help="How long k8s-neutron.io/keep-address keeps a port that no StatefulSet needs.",
+    ),
+]
+
 OPTIONS: dict[str, list[cfg.Opt]] = {
     "DEFAULT": [
         cfg.StrOpt("http_address", help="Address for health checks and metrics. By default all.")
@@ -257,6 +280,15 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
     ],
     "extra_interfaces": _EXTRA_INTERFACES,
     "ovs_networks": _OVS_NETWORKS,
+    "pod_annotations": _POD_ANNOTATIONS,
+    "ingress": [
+        cfg.StrOpt(
+            "provider",
+            default="amphora",
+            help="Octavia's provider for Ingresses, which needs L7 policies. "
+            "A change replaces their load balancers.",
+        )
+    ],
     "vif_pool": [
         cfg.IntOpt(
             "ports_pool_min",
@@ -321,7 +353,7 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             min=0,
             max=100,
             help="Collection halts if at least 10, and more than this share, of the pods, "
-            "Services, namespaces or Nodes are missing although nobody saw them deleted. "
+            "Services, Ingresses, namespaces or Nodes are missing although nobody saw them go. "
             "With 100 it never does.",
         ),
     ],

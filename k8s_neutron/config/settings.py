@@ -11,6 +11,7 @@ from k8s_neutron.config.extras import ExtraSettings, OvsOffer
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.nested import NestedSettings, is_nested
 from k8s_neutron.config.options import DEFAULT_OVSDB
+from k8s_neutron.config.wishes import WishSettings
 from k8s_neutron.runtime.outcome import BadSetting
 
 _SMALLEST_MTU = 68
@@ -123,6 +124,7 @@ class PodSettings:
     address_groups: bool | None = None
     nested: NestedSettings = field(default_factory=NestedSettings)
     extras: ExtraSettings = field(default_factory=ExtraSettings)
+    wishes: WishSettings = field(default_factory=WishSettings)
 
     @classmethod
     def read(cls, config: Config) -> "PodSettings":
@@ -143,6 +145,7 @@ class PodSettings:
             address_groups=given.use_address_groups,
             nested=NestedSettings.read(config),
             extras=ExtraSettings.read(config),
+            wishes=WishSettings.read(config),
         )
 
 

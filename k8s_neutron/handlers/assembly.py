@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from k8s_neutron.config.settings import PodSettings
-from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.handlers import collector
 from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
@@ -18,13 +17,14 @@ from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.places import Places
 from k8s_neutron.handlers.pod import PodHandler
 from k8s_neutron.handlers.policies.assembly import Policies
-from k8s_neutron.handlers.port_release import PortRelease
+from k8s_neutron.handlers.port_release import Memberships, PortRelease
 from k8s_neutron.handlers.port_repair import PortRepair
 from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.handlers.warm.assembly import Warmth
 from k8s_neutron.handlers.warm.stock import is_stray
+from k8s_neutron.handlers.wishes.assembly import Wishes
 from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.rush import Rush
 
@@ -35,12 +35,13 @@ class Handlers:
     topology: CurrentTopology
     policies: Policies | None
     services: Services | None
-    settings: PodSettings
-    ahead: WarmSettings
+    memberships: Memberships
+    given: ControllerSettings
     has_namespaces: bool  # And the nodes' ConfigMaps. Without the lists, all would seem to be gone.
 
     def __post_init__(self) -> None:
         common, topology, queues = self.common, self.topology, self.common.queues
+        self.settings, self.ahead = self.given.pods, self.given.ahead
         self._rush = Rush(common.clock)
         self._room = WaitingRoom(queues["pod"].add, queues["namespace"].add, common.clock)
         self._places = Places(common.owned.neutron, topology, common.networks, self.settings)
@@ -55,13 +56,18 @@ class Handlers:
             clock=common.clock,
         )
         self.warmth = self._warmth() if self.has_namespaces else None
+        self._gate = self.policies.pod_gate if self.policies else None
+        self._placer = self._make_placer()
+        self.wishes = Wishes(
+            common, self._placer, self._gate, self.memberships, self.given, self._reopen_services
+        )
         self.pod = self._pod()
         self._guard()
 
     def by_queue(self) -> dict[str, Callable[[str], Outcome]]:
         pod = self.pod
         handles: dict[str, Callable[[str], Outcome]] = {"pod": pod.reconcile}
-        handles |= {"arrival": pod.greet, "label": pod.label}
+        handles |= {"arrival": pod.greet, "label": pod.label, "wish": self.wishes.reconcile}
         if self.warmth:
             handles["namespace"] = self._namespace().reconcile
             handles["node"] = self._node().reconcile
@@ -103,21 +109,9 @@ class Handlers:
             return self.policies.wants_group(group_id)
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
-    def _pod(self) -> PodHandler:
-        common, hosts = self.common, self.common.hosts
-        gate = self.policies.pod_gate if self.policies else None
-        release = PortRelease(
-            common.kube,
-            common.nodes,
-            common.pod_ports,
-            common.extra_ports,
-            hosts,
-            self.services,
-            gate,
-            common.collector,
-            common.clock,
-        )
-        placer = Placer(
+    def _make_placer(self) -> Placer:
+        common = self.common
+        return Placer(
             kube=common.kube,
             may_read_namespaces=self.has_namespaces,
             topology=self.topology,
@@ -126,7 +120,22 @@ class Handlers:
             ports=common.pod_ports,
             stock=self.warmth.stock if self.warmth else None,
             room=self._room,
-            hosts=hosts,
+            hosts=common.hosts,
+        )
+
+    def _pod(self) -> PodHandler:
+        common, hosts, gate, placer = self.common, self.common.hosts, self._gate, self._placer
+        release = PortRelease(
+            common.kube,
+            common.nodes,
+            common.pod_ports,
+            common.extra_ports,
+            hosts,
+            self.memberships,
+            self.wishes.keeper,
+            gate,
+            common.collector,
+            common.clock,
         )
         planner = ExtraPlanner(common.kube, common.events, self.topology, self.settings.extras)
         extras = ExtraKeeper(
@@ -140,6 +149,7 @@ class Handlers:
             ports=common.pod_ports,
             release=release,
             extras=extras,
+            wishes=self.wishes.keeper,
             repair=PortRepair(
                 common.pod_ports, placer, common.events, hosts, self._reopen_services
             ),

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from k8s_neutron.cloud import ports, routers
 from k8s_neutron.cloud.binder import Binder
 from k8s_neutron.cloud.extra_ports import ExtraPorts
+from k8s_neutron.cloud.kept_ports import KeptPorts
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron import Neutron
@@ -32,10 +33,12 @@ from k8s_neutron.runtime.queue import WorkQueue
 WORKERS_BESIDE_PODS = {
     "arrival": 4,
     "label": 2,
+    "wish": 1,
     "warm": 2,
     "node": 2,
     "namespace": 2,
     "service": 4,
+    "ingress": 2,
     "policy": 3,
     "policy-port": 4,
 }
@@ -60,6 +63,7 @@ class Common:
         self.hosts = Hosts(owned, trunks, settings.pods)
         self.warm_ports = WarmPorts(owned, binder)
         self.pod_ports = PodPorts(owned, binder, self.warm_ports)
+        self.kept_ports = KeptPorts(owned, binder, self.pod_ports)
         self.extra_ports = ExtraPorts(owned, binder)
         self.node_ports = ports.OwnedPorts(owned, binder, ports.NODE)
         interfaces = routers.Memory()
@@ -71,7 +75,8 @@ class Common:
 
     def list_cloud(self) -> list[Json]:
         """Returns all of the project's ports."""
-        indexes = self.pod_ports, self.extra_ports, self.warm_ports, self.node_ports, self.networks
+        of_pods = self.pod_ports, self.extra_ports, self.kept_ports
+        indexes = *of_pods, self.warm_ports, self.node_ports, self.networks
         for index in indexes:
             index.begin_listing()
         listed = ports.list_ports(self.owned.neutron)
@@ -94,6 +99,9 @@ class Common:
 
     def _queue_namespace(self, uid: str) -> None:
         self.queues["namespace"].add(uid)
+        namespace = self.namespaces.get(uid)
+        for key in self.kept_ports.owners() if not namespace or namespace.terminating else ():
+            self.queues["wish"].add(key)
         self.replan()
 
     def _queue_node_of(self, map_name: str) -> None:

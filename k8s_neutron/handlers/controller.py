@@ -19,6 +19,7 @@ from k8s_neutron.handlers.common import WORKERS_BESIDE_PODS, Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.policies.assembly import Policies
+from k8s_neutron.handlers.port_release import Memberships
 from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
@@ -71,8 +72,8 @@ class Controller:
             self._topology,
             self.policies,
             self._services,
-            settings,
-            given.ahead,
+            Memberships([each for each in (self._services,) if each]),
+            given,
             has_namespaces,
         )
         self.reconcilers = self._reconcilers()
@@ -110,6 +111,7 @@ class Controller:
             events=self.events,
             for_units=self.queues["policy"],
             for_ports=self.queues["policy-port"],
+            wake_pod=self.queues["pod"].add,
             clock=common.clock,
         )
         if not policies.load(has_namespaces):
@@ -168,6 +170,7 @@ class Controller:
         The cluster is listed last, so it has every object for which something was found.
         """
         gap = None
+        self._handlers.wishes.list_cloud()
         try:
             if self._services:
                 self._services.list_cloud()
@@ -178,6 +181,7 @@ class Controller:
         return [
             *(self._services.leftovers() if self._services else ()),
             *garbage.of_ports_and_networks(self._common, self._has_namespaces),
+            *self._handlers.wishes.leftovers(),
             *(self.policies.leftovers() if self.policies else ()),
         ], gap
 
@@ -213,6 +217,7 @@ class Controller:
         self._queue("node", {*common.node_ports.owners(), *common.nodes.snapshot()})
         owners = *common.networks.owners(), *handlers.spares.owners()
         self._queue("namespace", {*owners, *common.namespaces.snapshot()})
+        handlers.wishes.request_sweep()
         if handlers.warmth:
             handlers.warmth.sweep()
         if self._services:

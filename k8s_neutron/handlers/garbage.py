@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from k8s_neutron.cloud import warm_ports
+from k8s_neutron.cloud.kept_ports import key_of
+from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.ports import KEPT
 from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.spare_networks import is_spare
 
@@ -25,7 +28,8 @@ def of_ports_and_networks(common: Common, has_namespaces: bool) -> Iterator[Left
         if (pod := common.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
             for port in common.pod_ports.remembered(owner) + common.extra_ports.remembered(owner):
-                yield Leftover("port", port.id, port.name, cause, owner)
+                more = ", so it is to be put aside" if key_of(port) else ""
+                yield Leftover("port", port.id, port.name, cause + more, owner)
     if not has_namespaces:
         return
     for owner in common.node_ports.owners():
@@ -44,11 +48,16 @@ def of_ports_and_networks(common: Common, has_namespaces: bool) -> Iterator[Left
 def still_there(
     leftovers: Sequence[Leftover], neutron: Neutron, octavia: Octavia
 ) -> list[Leftover]:
-    in_project, ids = {"project_id": neutron.project_id}, set[str]()
+    in_project, marks = {"project_id": neutron.project_id}, dict[str, Mark | None]()
     for kind in {each.kind for each in leftovers}:
         if kind == BALANCER:
             raws = octavia.search("loadbalancers", **in_project)
         else:
-            raws = neutron.search(kind, fields=["id"], **in_project)
-        ids.update(raw["id"] for raw in raws)
-    return [each for each in leftovers if each.id in ids]
+            raws = neutron.search(kind, fields=["id", "description"], **in_project)
+        marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}
+
+    def is_put_aside(leftover: Leftover) -> bool:
+        mark = marks[leftover.id]
+        return bool(leftover.owner and mark and mark.purpose == KEPT)
+
+    return [each for each in leftovers if each.id in marks and not is_put_aside(each)]

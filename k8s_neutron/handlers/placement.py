@@ -1,7 +1,7 @@
 """Finds a new pod its port: a warm one, or else a new one once its place is ready."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud import routers
@@ -25,6 +25,8 @@ LOG = logging.getLogger(__name__)
 
 _SECONDS_UNCALLED = 10
 
+Source = Callable[[Pod, Placement], Port | Wait]
+
 
 @dataclass
 class Placer:
@@ -38,9 +40,11 @@ class Placer:
     room: WaitingRoom
     hosts: Hosts
 
-    def port_for(self, pod: Pod, guards: Grouping | None, may_create: bool) -> Port | Wait:
-        """With guards, it gets those groups in place of the operator's."""
-        namespace = self._namespace_of(pod)
+    def port_for(
+        self, pod: Pod, guards: Grouping | None, may_create: bool, source: Source | None = None
+    ) -> Port | Wait:
+        """guards replace the operator's groups. A source takes the place of the warm ports."""
+        namespace = self.namespace_named(pod.namespace)
         if namespace is None:
             return Wait("the namespace is gone, which the pods' watch has yet to tell")
         if is_own := self.places.has_own_network(namespace):
@@ -48,14 +52,15 @@ class Placer:
         if (plain := self.places.plain(namespace)) is None:
             return self._wait_for(namespace.uid)
         placement = _guarded(plain, guards)
-        if self.stock and (port := self.stock.take(pod, placement)):
+        if self.stock and not source and (port := self.stock.take(pod, placement)):
             return _counted(port, pod, "warm")
         if not may_create:
             return Wait("there is no warm port for it")
         if is_own and self.room.is_full(namespace.uid):
             return self._wait_for(namespace.uid)
         try:
-            return _counted(self._create(pod, placement), pod, "cold")
+            made = (source or self.create)(pod, placement)
+            return _counted(made, pod, "cold") if isinstance(made, Port) else made
         except SubnetFull:
             is_relieved = self.stock and self.stock.give_back(placement.network_id)
             if not is_own:
@@ -69,7 +74,7 @@ class Placer:
         self, pod: Pod, addresses: Sequence[str], guards: Grouping | None
     ) -> Placement | None:
         """For a port with these addresses. None if the pod's network cannot be told."""
-        namespace = self._namespace_of(pod)
+        namespace = self.namespace_named(pod.namespace)
         plain = self.places.holding(namespace, addresses) if namespace else None
         return _guarded(plain, guards) if plain else None
 
@@ -93,13 +98,13 @@ class Placer:
                 raise Problem("SubnetNotRouted", f"{flaw} {fix}")
         return self._wait_for(owner) if unrouted else None
 
-    def _namespace_of(self, pod: Pod) -> Namespace | None:
+    def namespace_named(self, name: str) -> Namespace | None:
         """Never from the cache: that might show a namesake, or miss a new annotation."""
         if not self.may_read_namespaces:
-            return Namespace(pod.namespace, uid="")
-        return read_namespace(self.kube, pod.namespace)
+            return Namespace(name, uid="")
+        return read_namespace(self.kube, name)
 
-    def _create(self, pod: Pod, placement: Placement) -> Port:
+    def create(self, pod: Pod, placement: Placement) -> Port:
         host = self.hosts.require(str(pod.node))
         try:
             return self.ports.create(pod.identity, pod.full_name, host, placement)

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.pod_ports import PodPorts
@@ -17,14 +17,15 @@ from k8s_neutron.handlers.port_release import PortRelease
 from k8s_neutron.handlers.port_repair import PortRepair
 from k8s_neutron.handlers.signing_key import SigningKey
 from k8s_neutron.handlers.waiting_room import WaitingRoom
+from k8s_neutron.handlers.wishes.keeper import WishKeeper
 from k8s_neutron.kube.cache import Cache
-from k8s_neutron.kube.client import Json, Kube, KubeError, find
+from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod
+from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 from k8s_neutron.runtime.rush import Rush
-from k8s_neutron.vif.model import Interface, Vif
+from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class PodHandler:
     release: PortRelease
     repair: PortRepair
     extras: ExtraKeeper
+    wishes: WishKeeper
     topology: CurrentTopology
     placer: Placer
     room: WaitingRoom
@@ -65,7 +67,8 @@ class PodHandler:
         pod, port, others, key_id = rested
         ports = self.ports.remembered(identity), self.extras.ports.remembered(identity)
         is_same = (self.pods.get(identity), ports, self.key.id) == (pod, ((port,), others), key_id)
-        return is_same and (not self.gate or self.gate.has_noted(port))
+        is_plain = is_same and not self.wishes.concerns(pod, port)
+        return is_plain and (not self.gate or self.gate.has_noted(port))
 
     def greet(self, identity: str) -> Outcome:
         """Starts a new pod on a warm port. A Neutron that hangs holds up none of these workers."""
@@ -73,7 +76,7 @@ class PodHandler:
         try:
             with self._locks.attempt(identity) as is_mine, contextlib.suppress(Problem):
                 pod = self.pods.get(identity)
-                is_simple = pod and is_newcomer(pod) and not pod.networks
+                is_simple = pod and is_newcomer(pod) and not (pod.networks or pod.wishes)
                 if is_mine and pod and is_simple and not self.ports.may_exist(identity):
                     self.rush.note(identity)
                     has_port = isinstance(self._get_port(pod, may_create=False), Port)
@@ -132,6 +135,8 @@ class PodHandler:
         if len(ports) > 1 and not self._is_current(pod):
             return Wait("an earlier pass may have chosen among the pod's ports")
 
+        if not announced and is_starting(pod) and (useless := self.wishes.check(pod, ports)):
+            return self._start_over(pod, useless)
         chosen = port_choice.choose(ports, announced, pod)
         owed = announced
         if announced and self.key.is_outdated(pod):
@@ -152,27 +157,44 @@ class PodHandler:
         is_new = announced.port != port.id if announced else not pod.addresses
         if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
             return wait
+        if is_unbegun := is_new and is_starting(pod):
+            self.wishes.fulfil(pod, port)
         whole = self.extras.complete(pod, interface, vif)
         if whole != vif and self.extras.has_duplicates(pod) and not self._is_current(pod):
             return Wait("an earlier pass may have chosen among the pod's extra ports")
-        if whole != vif and not self._annotate(pod, whole):
+        if whole != vif and not annotate(self.kube, pod, VIF_ANNOTATION, self.key.sign(whole)):
             return Wait("the pod is gone, which the watch has yet to tell")
         self.extras.tidy(pod, whole)
-        for duplicate in ports:
-            if duplicate.id != port.id:
-                if self.gate and self.gate.is_still_named(duplicate):
-                    return Wait("a rule still admits the address of its second port", 2)
-                LOG.info("Deleting port %s, a second one of %s", duplicate.id, pod.full_name)
-                self.ports.delete(duplicate)
-        if self.ports.promised(pod.identity) or self.ports.lacks_tags(port):
+        if wait := self._discard(pod, [each for each in ports if each.id != port.id]):
+            return wait
+        is_labelled = not (self.ports.promised(pod.identity) or self.ports.lacks_tags(port))
+        if not is_labelled:
             self.wake_for_labels(pod.identity)
-        elif whole == vif and port_choice.is_sound(pod, port, interface):
+        if self.wishes.concerns(pod, port):
+            if not (is_unbegun or pod.terminating):
+                self.wishes.follow(pod, port)
+        elif is_labelled and whole == vif and port_choice.is_sound(pod, port, interface):
             others = self.extras.ports.remembered(pod.identity)
             if len(others) == len(whole.interfaces) - 1:
                 self._rested[pod.identity] = pod, port, others, key_id
         if any(each.awaits_report for each in whole.interfaces):
             return Wait("a port is not ACTIVE yet", 2)
         return _DEFINITIONS_MAY_CHANGE if whole.extras and is_starting(pod) else None
+
+    def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Wait:
+        if not self._is_current(pod):
+            return Wait("an earlier pass may have announced the port")
+        if self.gate:
+            self.gate.note(pod.identity, None)
+        return self._discard(pod, useless) or Wait("it needs another port", 0.1)
+
+    def _discard(self, pod: Pod, ports: Sequence[Port]) -> Wait | None:
+        for port in ports:
+            if self.gate and self.gate.is_still_named(port):
+                return Wait("a rule still admits the address of a port that it does not use", 2)
+            LOG.info("Deleting port %s, which %s does not use", port.id, pod.full_name)
+            self.wishes.delete(port)
+        return None
 
     def _ports_of(self, pod: Pod, announced: Interface | None) -> tuple[Port, ...]:
         """Asks Neutron only if it may know better."""
@@ -192,7 +214,8 @@ class PodHandler:
         guards = self.gate.groups_for(pod) if self.gate else None
         if isinstance(guards, Wait):
             return guards
-        port = self.placer.port_for(pod, guards, may_create)
+        source = self.wishes.obtain_port if pod.wishes else None
+        port = self.placer.port_for(pod, guards, may_create, source)
         if isinstance(port, Port):
             self.rush.note(pod.identity)
             self.rush.end(pod.namespace)  # A new one counts as starting until its first pod does.
@@ -246,26 +269,6 @@ class PodHandler:
             # Nothing else changes under a pod that may be running.
             return replace(announced, active=port.active) if announced.awaits_report else announced
         return self.placer.describe(pod, port)
-
-    def _annotate(self, pod: Pod, vif: Vif) -> bool:
-        text = self.key.sign(vif)
-        change = {"metadata": {"uid": pod.uid, "annotations": {VIF_ANNOTATION: text}}}
-        try:
-            self._patch(pod, change)
-        except KubeError as error:
-            if error.status in (404, 409) or "metadata.uid" in str(error):
-                return False
-            raise
-        return True
-
-    def _patch(self, pod: Pod, change: Json) -> None:
-        """Through status, past the webhooks for pods. This may be the pod that serves them."""
-        try:
-            self.kube.patch(f"{pod.path}/status", change)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            self.kube.patch(pod.path, change)  # All that an earlier rbac.yaml grants.
 
     def _is_current(self, pod: Pod) -> bool:
         live = find(self.kube, pod.path)

@@ -1,8 +1,9 @@
 """Deletes the ports of pods that have gone or finished."""
 
 import logging
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Protocol
 
 from k8s_neutron.cloud.ports import OwnedPorts, Port
@@ -13,7 +14,7 @@ from k8s_neutron.handlers.warm.stock import is_stray
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.node import Node
-from k8s_neutron.kube.pod import Pod, is_static, pod_path
+from k8s_neutron.kube.pod import Pod, is_static, pod_path, split_name
 from k8s_neutron.runtime.outcome import Outcome, Wait
 
 LOG = logging.getLogger(__name__)
@@ -21,11 +22,26 @@ LOG = logging.getLogger(__name__)
 # Time for kubelet to make a new mirror for a static pod whose port is not plugged yet.
 _MIRROR_GRACE_SECONDS = 5
 _NESTED_GRACE_SECONDS = 600  # A subport is ACTIVE whether a pod uses it or not.
-_POD_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)(?:/.*)?")
 
 
-class Memberships(Protocol):
+class Sender(Protocol):
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Memberships:
+    """Of all load balancers."""
+
+    senders: Sequence[Sender]
+
+    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
+        return any(each.may_wrongly_send_to(address, seconds_gone) for each in self.senders)
+
+
+class Retirement(Protocol):
+    def is_kept(self, port: Port) -> bool: ...
+
+    def retire(self, port: Port) -> None: ...
 
 
 class PortRelease:
@@ -36,7 +52,8 @@ class PortRelease:
         ports: OwnedPorts,
         extra_ports: OwnedPorts,
         hosts: Hosts,
-        memberships: Memberships | None,
+        memberships: Memberships,
+        retirement: Retirement,
         gate: PodGate | None,
         collector: Collector,
         clock: Callable[[], float],
@@ -47,6 +64,7 @@ class PortRelease:
         self._extra_ports = extra_ports
         self._hosts = hosts
         self._memberships = memberships
+        self._retirement = retirement
         self._gate = gate
         self._collector = collector
         self._clock = clock
@@ -73,8 +91,9 @@ class PortRelease:
         if self._gate and any(map(self._gate.is_still_named, first_ports)):
             return Wait("a rule still admits the address", 2)
         for kind, port in found:
-            kind.delete(port)
-            LOG.info("Deleted port %s of %s", port.id, port.name)
+            (self._retirement.retire if kind is self._ports else kind.delete)(port)
+            if not self._retirement.is_kept(port):
+                LOG.info("Deleted port %s of %s", port.id, port.name)
         if self._gate:
             self._gate.forget(identity)
         self.call_off(identity)
@@ -86,12 +105,9 @@ class PortRelease:
 
     def _is_member(self, identity: str) -> bool:
         """The address's next holder would get the Service's traffic."""
-        if self._memberships is None:
-            return False
         seconds = self._clock() - self._member_since.setdefault(identity, self._clock())
-        addresses = (
-            each for port in self._ports.remembered(identity) for _, each in port.addresses
-        )
+        ports = filterfalse(self._retirement.is_kept, self._ports.remembered(identity))
+        addresses = (each for port in ports for _, each in port.addresses)
         return any(self._memberships.may_wrongly_send_to(each, seconds) for each in addresses)
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
@@ -109,6 +125,6 @@ class PortRelease:
 
     def _has_live_pod(self, port: Port) -> bool:
         """Our cache may lag behind the controller that made the port."""
-        name = _POD_NAME.fullmatch(port.name)
-        raw = find(self._kube, pod_path(*name.groups())) if name else None
+        name = split_name(port.name)
+        raw = find(self._kube, pod_path(*name)) if name else None
         return raw is not None and Pod.parse(raw).identity == port.owner

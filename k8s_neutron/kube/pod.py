@@ -1,17 +1,27 @@
 """The little that we need to know of a pod."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from k8s_neutron.kube.cache import Kind
-from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import Subject
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+IP_ANNOTATION = "k8s-neutron.io/ip"
+KEEP_ANNOTATION = "k8s-neutron.io/keep-address"
+FLOATING_ANNOTATION = "k8s-neutron.io/floating-ip"
+FLOATING_ADDRESS_ANNOTATION = "k8s-neutron.io/floating-ip-address"  # We write this one.
+GROUPS_ANNOTATION = "k8s-neutron.io/security-groups"
+RATE_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+_SWITCHES = (KEEP_ANNOTATION, FLOATING_ANNOTATION)
+_WISHES = (IP_ANNOTATION, GROUPS_ANNOTATION, *_SWITCHES, *RATE_ANNOTATIONS)
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC = "static-"
+_PORT_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)(?:/.*)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +42,9 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict)
     named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)  # By protocol too.
     networks: str = ""  # The annotation that asks for extra interfaces: a tenant's text.
+    wishes: Mapping[str, str] = field(default_factory=dict)  # More such annotations, by key.
+    floating_address: str | None = None
+    is_stateful: bool = False  # A StatefulSet controls it.
 
     @classmethod
     def parse(cls, raw: Json) -> "Pod":
@@ -62,6 +75,12 @@ class Pod:
             labels=metadata.get("labels") or {},
             named_ports=_named_ports(spec),
             networks=annotations.get(NETWORKS_ANNOTATION, "").strip(),
+            wishes=_wishes(annotations),
+            floating_address=annotations.get(FLOATING_ADDRESS_ANNOTATION),
+            is_stateful=any(
+                each.get("controller") and each.get("kind") == "StatefulSet"
+                for each in metadata.get("ownerReferences") or ()
+            ),
         )
 
     @property
@@ -91,6 +110,30 @@ class Pod:
         return self.node is not None and not self.host_network and not self.finished
 
 
+def _wishes(annotations: Mapping[str, str]) -> dict[str, str]:
+    texts = ((key, annotations[key].strip()) for key in _WISHES if key in annotations)
+    return {
+        k: text for k, text in texts if text and (k not in _SWITCHES or text.lower() != "false")
+    }
+
+
+def annotate(kube: Kube, pod: Pod, key: str, text: str | None) -> bool:
+    """Through status, past the webhooks for pods: it may serve them. False if it has gone."""
+    change = {"metadata": {"uid": pod.uid, "annotations": {key: text}}}
+    try:
+        try:
+            kube.patch(f"{pod.path}/status", change)
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            kube.patch(pod.path, change)  # All that an earlier rbac.yaml grants.
+    except KubeError as error:
+        if error.status in (404, 409) or "metadata.uid" in str(error):
+            return False
+        raise
+    return True
+
+
 def _named_ports(spec: Json) -> dict[tuple[str, str], int]:
     """Of two with one name the first counts, as it does for a Service."""
     sidecars = (e for e in spec.get("initContainers") or () if e.get("restartPolicy") == "Always")
@@ -104,6 +147,12 @@ def _named_ports(spec: Json) -> dict[tuple[str, str], int]:
 
 def pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+def split_name(text: str) -> tuple[str, str] | None:
+    """The namespace and name in that of a port, which anyone in the project may have changed."""
+    found = _PORT_NAME.fullmatch(text)
+    return (found[1], found[2]) if found else None
 
 
 def is_static(identity: str) -> bool:

@@ -54,6 +54,7 @@ class Policies:
     events: Events
     for_units: WorkQueue
     for_ports: WorkQueue
+    wake_pod: Callable[[str], object]
     clock: Callable[[], float]
 
     def __post_init__(self) -> None:
@@ -68,7 +69,7 @@ class Policies:
         self._notices = Notices(self.board, self.events, self.service_gate.names, self.clock)
         failures = Failures(self.board, self.events)
         self.unit_keeper = UnitKeeper(self.board, self._filters, failures)
-        self.port_keeper = PortKeeper(self.board, self.pod_ports, failures)
+        self.port_keeper = PortKeeper(self.board, self.pod_ports, failures, self.wake_pod)
 
     def load(self, has_namespaces: bool) -> bool:
         """Once policies have been enforced, new pods never start without them."""
@@ -115,7 +116,8 @@ class Policies:
 
     def sweep(self, is_first: bool = False) -> None:
         topology = self.topology.now
-        self._feed.cloud(self._filters.list_all(topology.group_ids), topology, is_first)
+        listing = self._filters.list_all((*topology.group_ids, *topology.group_offers.ids))
+        self._feed.cloud(listing, topology, is_first)
 
     def leftovers(self) -> list[Leftover]:
         with self.board.lock:

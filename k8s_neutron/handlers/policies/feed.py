@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from ipaddress import ip_address
 
 from k8s_neutron.cloud.filters import GROUP, Listing
+from k8s_neutron.cloud.group_offers import GroupOffers
 from k8s_neutron.cloud.ports import Port
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
 from k8s_neutron.handlers.policies.ledger import Holding
+from k8s_neutron.handlers.wishes.groups import chosen
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
@@ -19,11 +21,13 @@ from k8s_neutron.policy.ranges import host_cidr
 class Feed:
     def __init__(self, board: Board) -> None:
         self.has_address_groups = self.has_hairpin = False
+        self.group_offers = GroupOffers()
         self._board = board
         self._ledger = board.ledger
         self._namespaces: dict[str, Namespace] = {}  # By UID, as are the nodes.
         self._nodes: dict[str, str] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}  # By pod.
+        self._wishful: dict[str, Pod] = {}
         self._groups_at_last_sweep: object = None
 
     def policy(self, uid: str, policy: Policy | None) -> None:
@@ -59,6 +63,7 @@ class Feed:
                 compiler.set_pod(identity, Workload(*facts, addresses))
             else:
                 compiler.set_pod(identity, None, addresses)
+            self._choose_groups(identity, pod)
 
     def port(self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool) -> None:
         """A port that differs from ours may be the older news, so it is read again."""
@@ -85,6 +90,9 @@ class Feed:
             self._take_units(listing, is_first)
             ids = topology.group_ids or filter(None, [listing.default_id])
             ledger.others, ledger.pod_group_ids = listing.others, frozenset(ids)
+            self.group_offers, ledger.offered_ids = topology.group_offers, topology.group_offers.ids
+            for identity, pod in list(self._wishful.items()):
+                self._choose_groups(identity, pod)
             groups = sorted(ledger.pod_group_ids & listing.others.keys())
             compiler.set_surroundings(
                 Surroundings(
@@ -100,9 +108,19 @@ class Feed:
             for uid in compiler.readings:
                 self._board.wake(NOTICE_KEY + uid)
 
+    def _choose_groups(self, identity: str, pod: Pod | None) -> None:
+        before = self._ledger.chosen.pop(identity, None)
+        self._wishful.pop(identity, None)
+        if pod and pod.wishes:
+            self._wishful[identity] = pod
+            if ids := chosen(pod, self.group_offers):
+                self._ledger.chosen[identity] = ids
+        if before != self._ledger.chosen.get(identity):
+            self._board.review_pod_later(identity)
+
     def _review_pods(self) -> None:
         ledger = self._ledger
-        groups = ledger.others, ledger.pod_group_ids, ledger.key_of.copy()
+        groups = ledger.others, ledger.pod_group_ids, ledger.offered_ids, ledger.key_of.copy()
         have_changed, self._groups_at_last_sweep = groups != self._groups_at_last_sweep, groups
         for identity in ledger.holdings:
             if have_changed or not ledger.is_at_rest(identity):

@@ -58,6 +58,7 @@ class Ledger:
     openings_of: Callable[[str], Iterable[str]]
     others: Mapping[str, SecurityGroup] = field(default_factory=dict)
     pod_group_ids: frozenset[str] = frozenset()
+    offered_ids: frozenset[str] = frozenset()  # A pod has just those of them that it has chosen.
 
     def __post_init__(self) -> None:
         self.units: dict[str, Unit] = {}
@@ -65,6 +66,7 @@ class Ledger:
         self.gaps: dict[str, Gap] = {}  # Of the wanted units that have one.
         self.names: Links[str, str] = Links()  # From groups to the units that their rules name.
         self.holdings: dict[str, Holding] = {}
+        self.chosen: dict[str, frozenset[str]] = {}  # By pod, if it has chosen any.
         self.holds: Links[str, str] = Links()  # From pods, departed ones too, to groups.
         self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
         self.moving: Links[str, str] = Links()  # From those to the groups that they hold.
@@ -183,6 +185,8 @@ class Ledger:
         """Those of ours, with what the pod keeps or gets back of the others."""
         isolated, holding = self.wanted.attachments[identity].isolated, self.holdings.get(identity)
         foreign = {each for each in (port.group_ids if port else ()) if each not in self.key_of}
+        foreign -= self.offered_ids - self.pod_group_ids
+        foreign |= self.chosen.get(identity, frozenset()).intersection(self.others)
         is_owed = bool(isolated) or holding is None or holding.is_stripped
         if is_owed:
             foreign |= self.pod_group_ids

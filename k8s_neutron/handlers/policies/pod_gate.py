@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from k8s_neutron.cloud.group_offers import GroupOffers
 from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.policies.feed import Feed
@@ -38,7 +39,7 @@ class PodGate:
         self._waiting_since: dict[str, float] = {}
 
     def groups_for(self, pod: Pod) -> Grouping | Wait | None:
-        """For its new port. None if no policy has a say.
+        """For its new port. None if neither a policy nor the pod has a say.
 
         A warm port carries packets at once, so it must not need other groups a moment later.
         """
@@ -49,13 +50,26 @@ class PodGate:
     def _groups(self, pod: Pod) -> Grouping | Wait | None:
         with self._board.lock:
             attachment = self._board.wanted.attachments.get(pod.identity)
-            if attachment is None or not attachment.groups:
+            if attachment is None or not (attachment.groups or pod.identity in self._ledger.chosen):
                 return None
             choice = self._board.order.choice_for(pod.identity, is_running=False)
             if isinstance(choice, Blocked):
                 return self._hold(pod, _NOT_READY)
             group_ids = self._ledger.group_ids(pod.identity, None, choice.keys)
             return Grouping(group_ids, needs_security=bool(attachment.isolated))
+
+    @property
+    def group_offers(self) -> GroupOffers:
+        return self._feed.group_offers
+
+    def dropped_groups(self, pod: Pod) -> tuple[frozenset[str], frozenset[str]]:
+        """The directions in which it is isolated, and the chosen groups that this costs it."""
+        with self._board.lock:
+            if (attachment := self._board.wanted.attachments.get(pod.identity)) is None:
+                return frozenset(), frozenset()
+            chosen = self._ledger.chosen.get(pod.identity, frozenset())
+            dropped = chosen - self._ledger.group_ids(pod.identity, None, ())
+            return attachment.isolated, dropped if attachment.isolated else frozenset()
 
     def forget(self, identity: str) -> None:
         """Once its ports are deleted."""

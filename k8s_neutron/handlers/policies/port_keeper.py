@@ -1,5 +1,7 @@
 """Gives a pod's port the groups that the order chooses, all in one request."""
 
+from collections.abc import Callable
+
 from k8s_neutron.cloud.ports import Grouping, OwnedPorts, Port
 from k8s_neutron.handlers.policies.board import SECONDS_UNCALLED, Board
 from k8s_neutron.handlers.policies.failures import Failures
@@ -10,7 +12,10 @@ from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 
 class PortKeeper:
-    def __init__(self, board: Board, ports: OwnedPorts, failures: Failures) -> None:
+    def __init__(
+        self, board: Board, ports: OwnedPorts, failures: Failures, wake_pod: Callable[[str], object]
+    ) -> None:
+        self._wake_pod = wake_pod
         self._board = board
         self._ledger = board.ledger
         self._ports = ports
@@ -43,6 +48,8 @@ class PortKeeper:
                 del ledger.holdings[identity]
             board.review_pod_later(identity)
             board.waits.has_moved(key)
+            if identity in ledger.chosen:
+                self._wake_pod(identity)  # To be told of the groups that it has lost.
         return None
 
     def _begin(self, identity: str, holding: Holding, port: Port) -> Grouping | None:

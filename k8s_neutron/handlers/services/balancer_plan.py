@@ -112,9 +112,7 @@ def subnet_conflict(service: Service, topology: Topology) -> str | None:
     """What is wrong with a subnet that its load balancer can be on all the same."""
     for address in service.addresses:
         subnet = topology.services.subnet_of(address)
-        if subnet and any(
-            first <= int(ip_address(address)) <= last for first, last in subnet.spans
-        ):
+        if subnet and subnet.hands_out(address):
             flaw = f"{address} is in the allocation pool of {subnet.cidr}, so Neutron may take"
             return f"{SUBNET_OPTION}: {flaw} the addresses of later Services. {LAYOUT_FIX}"
         if subnet and not topology.is_routed(subnet):

@@ -62,7 +62,7 @@ class _Cluster:
         self._feed.has_address_groups = self._feed.has_hairpin = True
         cloud = cast(Any, self._cloud)
         parts = self._board, cloud, Failures(self._board, cloud)
-        self._handles = UnitKeeper(*parts).tend, PortKeeper(*parts).tend
+        self._handles = UnitKeeper(*parts).tend, PortKeeper(*parts, lambda pod: None).tend
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}

@@ -1,0 +1,112 @@
+"""The parts that fulfil pods' wishes, put together, and the collection of what they leave."""
+
+from collections.abc import Callable, Iterator
+
+from k8s_neutron.cloud import qos
+from k8s_neutron.cloud.kept_ports import key_for, key_of
+from k8s_neutron.cloud.ports import Port
+from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.handlers.common import Common
+from k8s_neutron.handlers.garbage import Leftover
+from k8s_neutron.handlers.placement import Placer
+from k8s_neutron.handlers.policies.pod_gate import PodGate
+from k8s_neutron.handlers.port_release import Memberships
+from k8s_neutron.handlers.wishes.addresses import Addresses
+from k8s_neutron.handlers.wishes.bandwidth import Bandwidth
+from k8s_neutron.handlers.wishes.floating import Floating
+from k8s_neutron.handlers.wishes.keeper import WishKeeper
+from k8s_neutron.handlers.wishes.keeping import Keeping
+from k8s_neutron.kube.pod import split_name
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Outcome
+
+# The queue's other keys are those of kept ports.
+_SWEEP, _UNUSED = "sweep", "unused"
+
+
+class Wishes:
+    def __init__(
+        self,
+        common: Common,
+        placer: Placer,
+        gate: PodGate | None,
+        memberships: Memberships,
+        settings: ControllerSettings,
+        reopen_services: Callable[[], object],
+    ) -> None:
+        self._common, self._placer = common, placer
+        self._queue = queue = common.queues["wish"]
+        kube, events, clock, ports = common.kube, common.events, common.clock, common.pod_ports
+        given = settings.pods.wishes
+        self._floating = Floating(
+            kube, common.owned, placer.topology, given, settings.services, clock
+        )
+        self._bandwidth = Bandwidth(
+            qos.QosPolicies(common.owned), ports, events, clock, lambda: queue.add(_UNUSED)
+        )
+        self._keeping = Keeping(
+            kube=kube,
+            events=events,
+            pod_ports=ports,
+            kept=common.kept_ports,
+            placer=placer,
+            floating=self._floating,
+            memberships=memberships,
+            collector=common.collector,
+            seconds=given.keep_seconds,
+            clock=clock,
+            wake=queue.add,
+            on_handed_out=reopen_services,
+        )
+        self.keeper = WishKeeper(
+            events=events,
+            ports=ports,
+            placer=placer,
+            gate=gate,
+            addresses=Addresses(common.pods, ports, placer, events),
+            keeping=self._keeping,
+            floating=self._floating,
+            bandwidth=self._bandwidth,
+        )
+
+    def request_sweep(self) -> None:
+        for key in (_SWEEP, *self._common.kept_ports.owners()):
+            self._queue.add(key)
+
+    def reconcile(self, key: str) -> Outcome:
+        if key == _SWEEP:
+            self._queue.add(_UNUSED, 1)
+            self.list_cloud()
+            self._floating.collect(self._ports())
+        elif key == _UNUSED:
+            self._bandwidth.collect(self._ports())
+        else:
+            return self._keeping.tend(key)
+        return None
+
+    def list_cloud(self) -> None:
+        try_all([lambda: self._floating.list_cloud(self._ports()), self._bandwidth.list_cloud])
+
+    def leftovers(self) -> Iterator[Leftover]:
+        common, staying = self._common, []
+        for port in self._ports():
+            pod = common.pods.get(port.owner)
+            if port in common.kept_ports.remembered(port.owner) and self._is_homeless(port):
+                yield Leftover("port", port.id, port.name, "its namespace is gone")
+            elif (pod and pod.needs_port) or key_of(port):
+                staying.append(port)
+        for each in self._floating.without_port(staying):
+            yield Leftover("floatingip", each.id, each.address, "its pod is gone")
+        for policy in self._bandwidth.unused(staying):
+            yield Leftover(qos.KIND, policy.id, policy.name, "no pod needs it")
+
+    def _is_homeless(self, port: Port) -> bool:
+        if (name := split_name(port.name)) is None:
+            return False
+        namespace = self._placer.namespace_named(name[0])
+        return namespace is None or key_for(namespace.uid, name[1]) != port.owner
+
+    def _ports(self) -> list[Port]:
+        ports = self._common.pod_ports
+        of_pods = (port for owner in ports.owners() for port in ports.remembered(owner))
+        return [*of_pods, *self._common.kept_ports.all()]
