@@ -11,7 +11,7 @@ from functools import lru_cache
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import Json
 
-SERVICE = "service"  # A purpose.
+SERVICE, INGRESS = "service", "ingress"  # Purposes.
 
 _FORMAT = re.compile(r"k8s-neutron/1 cluster=(\S+) purpose=(\S+)(?: owner=(\S+))?")
 

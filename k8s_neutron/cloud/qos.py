@@ -1,5 +1,6 @@
 """QoS policies that limit bandwidth. All ports with the same limits share one."""
 
+import contextlib
 import logging
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,7 +80,7 @@ class QosPolicies(Index[QosPolicy]):
     def ensure(self, rates: Rates) -> str:
         """Returns the id of a policy with just these limits."""
         for policy in self.remembered(rates.owner)[:1]:
-            if policy.rules.keys() == rates.rules and self._owned.has_tags(policy.tags):
+            if policy.rules.keys() == rates.rules:
                 return policy.id
         self._remember(rates.owner, self.remembered(rates.owner))
         policy = next(iter(self._find(rates.owner)), None) or self._create(rates)
@@ -87,9 +88,8 @@ class QosPolicies(Index[QosPolicy]):
             self._neutron.delete_part(KIND, policy.id, _RULE, policy.rules[limit])
         for limit in sorted(rates.rules - policy.rules.keys()):
             self._neutron.create_part(KIND, policy.id, _RULE, **limit._asdict())
-        if not self._owned.has_tags(policy.tags):
-            # Tags are not in the folder of the policies.
-            self._neutron.set_tags("policy", policy.id, policy.tags | self._owned.tags)
+        with contextlib.suppress(CloudError):  # Tags have a right of their own, and no folder.
+            self._owned.ensure_tags("policy", policy.id, policy.tags)
         self._find(rates.owner)
         return policy.id
 

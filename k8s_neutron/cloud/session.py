@@ -23,7 +23,7 @@ class CloudError(Problem):
     """A service has understood a request and refused it."""
 
     def __init__(self, status: int, kind: str, message: str, api: str = "Neutron") -> None:
-        super().__init__("OctaviaRefused" if api == "Octavia" else "NeutronRefused", message)
+        super().__init__(f"{api}Refused" if api != "Keystone" else "NeutronRefused", message)
         self.status = status
         self.kind = kind  # Neutron's name for the error, such as OverQuota.
 
@@ -76,11 +76,28 @@ class Session:
         root = self._endpoint("load-balancer").rstrip("/").removesuffix("/v2.0").removesuffix("/v2")
         return self._request("Octavia", method, f"{root}/v2.0/lbaas/{path}", body, query)
 
+    def has_barbican(self) -> bool:
+        return self._catalog_entry("key-manager") is not None
+
+    def barbican(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        root = self._endpoint("key-manager").rstrip("/").removesuffix("/v1")
+        return self._request("Barbican", method, f"{root}/v1/{path}", body, query)
+
     def keystone(self, path: str, **query: Any) -> Json:
         root = self._endpoint("identity").rstrip("/").removesuffix("/v3").removesuffix("/v2.0")
         return self._request("Keystone", "GET", f"{root}/v3/{path}", None, query)
 
     def _endpoint(self, service: str) -> str:
+        if url := self._catalog_entry(service):
+            return url
+        login = self._login
+        raise BadSetting(
+            "[neutron] region_name and endpoint_type",
+            f"the catalog has no {login.interface} {service} endpoint in "
+            f"{login.region or 'any region'}. Choose from: openstack catalog list",
+        )
+
+    def _catalog_entry(self, service: str) -> str | None:
         login = self._login
         self.scope()
         if service == "identity" and (url := getattr(login.session.auth, "auth_url", None)):
@@ -96,13 +113,7 @@ class Session:
             url = None
         except exceptions.ClientException as error:
             raise self._login_failure(error) from None
-        if not url:
-            raise BadSetting(
-                "[neutron] region_name and endpoint_type",
-                f"the catalog has no {login.interface} {service} endpoint in "
-                f"{login.region or 'any region'}. Choose from: openstack catalog list",
-            )
-        return str(url)
+        return str(url) if url else None
 
     def _request(self, api: str, method: str, url: str, body: Json | None, query: Json) -> Json:
         return _answer(api, self._send(api, method, url, body, query))
@@ -205,13 +216,15 @@ def _answer(api: str, reply: requests.Response) -> Json:
     details = error if isinstance(error, dict) else {}
     if isinstance(answer, dict) and answer.get("faultstring"):
         details = {"message": answer["faultstring"]}
+    if api == "Barbican" and isinstance(answer, dict) and answer.get("description"):
+        details = {"message": answer["description"]}
     said = str(details.get("message") or reply.reason)[:500].rstrip(".")
     kind = str(details.get("type", ""))
     is_refusal = kind == POOL_EXHAUSTED or (status == _NOT_IMPLEMENTED and details)
     if status < 300 or status == 429 or (status >= 500 and not is_refusal):
         raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
     if not details and status not in (401, 403):
-        option = {"Neutron": "endpoint_override", "Octavia": "endpoint_type"}.get(api, "auth_url")
+        option = {"Neutron": "endpoint_override", "Keystone": "auth_url"}.get(api, "endpoint_type")
         where = reply.url.partition("?")[0]
         message = f"{where} answers {status}, and not as {api}. Check this URL and the catalog's."
         raise BadSetting(f"[neutron] {option}", message)

@@ -5,6 +5,7 @@ import time
 from functools import partial
 
 from k8s_neutron.cloud import login
+from k8s_neutron.cloud.certificates import Barbican
 from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.octavia import Octavia
@@ -43,12 +44,14 @@ class Candidate:
         metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)
         self._session = Session(login.prepare(cloud), limiter, self.lease.require)
 
-    def open_cloud(self) -> tuple[Neutron, Octavia]:
+    def open_cloud(self) -> tuple[Neutron, Octavia, Barbican]:
         neutron = open_neutron(self._session, self._project)
-        return neutron, Octavia(self._session, neutron.project_name)
+        return neutron, Octavia(self._session, neutron.project_name), self._session
 
     def build(self, is_observer: bool = False) -> Controller:
-        return Controller(self._kube, *self.open_cloud(), self._settings, is_observer=is_observer)
+        neutron, octavia, barbican = self.open_cloud()
+        apis = self._kube, neutron, octavia
+        return Controller(*apis, self._settings, barbican=barbican, is_observer=is_observer)
 
     def start(self, service: Service) -> None:
         service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.

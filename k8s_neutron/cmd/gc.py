@@ -30,7 +30,9 @@ def run(config: Config, deletes: bool) -> None:
     else:
         _delete(candidate, left)
     if gap:
-        raise Problem(gap.reason, f"What Services have left may be missing above. {gap}")
+        raise Problem(
+            gap.reason, f"What Services and Ingresses have left may be missing above. {gap}"
+        )
 
 
 def _delete(candidate: Candidate, left: list[Leftover]) -> None:

@@ -1,4 +1,4 @@
-"""The settings for Services.
+"""The settings for Services and Ingresses.
 
 Kuryr has most of these options. A wrong name in one stops Services alone, and never pods.
 """
@@ -15,6 +15,7 @@ EXTERNAL_OPTION = "[neutron_defaults] external_svc_net"
 EXTERNAL_SUBNET_OPTION = "[neutron_defaults] external_svc_subnet"
 FLOATING_OPTION = "[neutron_defaults] offered_floating_ips"
 PROVIDER_OPTION = "[kubernetes] endpoints_driver_octavia_provider"
+INGRESS_PROVIDER_OPTION = "[ingress] provider"
 ALGORITHM_OPTION = "[octavia_defaults] lb_algorithm"
 
 
@@ -29,6 +30,7 @@ class ServiceSettings:
     client_timeout: int = 0
     member_timeout: int = 0
     patience: int | None = None
+    ingress_provider: str = "amphora"
 
     @classmethod
     def read(cls, config: Config) -> "ServiceSettings":
@@ -44,6 +46,7 @@ class ServiceSettings:
             client_timeout=octavia.timeout_client_data,
             member_timeout=octavia.timeout_member_data,
             patience=max(defaults.lbaas_activation_timeout or 0, 0) or None,
+            ingress_provider=config.options.ingress.provider.lower(),
         )
 
 

@@ -20,7 +20,7 @@ from k8s_neutron.runtime.outcome import Fatal, Wait
 
 LOG = logging.getLogger(__name__)
 
-POD, NAMESPACE, NODE, SERVICE = "Pod", "Namespace", "Node", "Service"
+POD, NAMESPACE, NODE, SERVICE, INGRESS = "Pod", "Namespace", "Node", "Service", "Ingress"
 SECONDS_OF_GRACE = 10
 
 _FEWEST_SUSPICIOUS = 10
@@ -150,7 +150,7 @@ class Collector:
             orphans |= {each: known.get(each) or _Orphan(now) for each in keys}
             count = sum(self._kinds[kind].is_suspicious(owner) for _, owner in keys)
             if count >= _FEWEST_SUSPICIOUS and count > len(owners) * self._most_percent / 100:
-                causes.append(f"{count} of {len(owners)} {kind}s")
+                causes.append(f"{count} of {len(owners)} {kind}{'es' if kind == INGRESS else 's'}")
         self._orphans = orphans
         news = [orphans[each] for each in orphans.keys() - known.keys()]
         if causes and news:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import filterfalse
 from typing import Any
 
+from k8s_neutron.cloud.certificates import Barbican
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import CloudError, Json
@@ -18,6 +19,7 @@ from k8s_neutron.handlers.assembly import Handlers
 from k8s_neutron.handlers.common import WORKERS_BESIDE_PODS, Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
+from k8s_neutron.handlers.ingress.assembly import Ingresses
 from k8s_neutron.handlers.policies.assembly import Policies
 from k8s_neutron.handlers.port_release import Memberships
 from k8s_neutron.handlers.services.assembly import Services
@@ -43,6 +45,7 @@ class Controller:
         given: ControllerSettings,
         clock: Callable[[], float] = time.monotonic,
         *,
+        barbican: Barbican | None = None,
         is_observer: bool = False,
     ) -> None:
         """An observer writes nothing, and is never started."""
@@ -67,12 +70,14 @@ class Controller:
         )
         self.policies = self._load_policies(has_namespaces)
         self._services = self._load_services(octavia, for_services)
+        self._ingresses = self._load_ingresses(octavia, barbican, for_services)
+        self._balanced = [each for each in (self._services, self._ingresses) if each]
         self._handlers = Handlers(
             common,
             self._topology,
             self.policies,
             self._services,
-            Memberships([each for each in (self._services,) if each]),
+            Memberships([each.estate for each in self._balanced]),
             given,
             has_namespaces,
         )
@@ -146,10 +151,26 @@ class Controller:
         services.guard()
         return services
 
+    def _load_ingresses(
+        self, octavia: Octavia, barbican: Barbican | None, settings: ServiceSettings
+    ) -> Ingresses | None:
+        if self._services is None:
+            return None
+        ingresses = Ingresses(
+            self._common, octavia, barbican, self._services, self._topology, settings
+        )
+        if not all(each.load_if_allowed("Ingresses are not served") for each in ingresses.caches):
+            return None
+        self.caches += ingresses.caches
+        ingresses.guard()
+        return ingresses
+
     def _reconcilers(self) -> dict[str, Reconciler]:
         handles = self._handlers.by_queue()
         if self._services:
             handles["service"] = self._services.reconcile
+        if self._ingresses:
+            handles["ingress"] = self._ingresses.reconcile
         if self.policies:
             handles["policy"] = self.policies.reconcile
             handles["policy-port"] = self.policies.port_keeper.tend
@@ -159,27 +180,26 @@ class Controller:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
         collector = self._common.collector
         collector.require_same_cluster()
-        if self._services:
-            self._services.doubt_some()
+        for each in self._balanced:
+            each.estate.fleet.doubt_some()
         policies = [self.policies.sweep] if self.policies else []
         try_all([self._topology.refresh, *policies, self._list_cloud, collector.store_halt])
 
     def leftovers(self) -> tuple[list[Leftover], Problem | None]:
-        """For an observer, with what has kept those of Services from being listed.
+        """For an observer, with what has kept load balancers from being listed.
 
         The cluster is listed last, so it has every object for which something was found.
         """
         gap = None
         self._handlers.wishes.list_cloud()
         try:
-            if self._services:
-                self._services.list_cloud()
+            try_all(each.list_cloud for each in self._balanced)
         except Problem as problem:
             gap = problem
         for cache in self.caches:
             cache.load()
         return [
-            *(self._services.leftovers() if self._services else ()),
+            *(one for each in self._balanced for one in each.leftovers()),
             *garbage.of_ports_and_networks(self._common, self._has_namespaces),
             *self._handlers.wishes.leftovers(),
             *(self.policies.leftovers() if self.policies else ()),
@@ -220,8 +240,8 @@ class Controller:
         handlers.wishes.request_sweep()
         if handlers.warmth:
             handlers.warmth.sweep()
-        if self._services:
-            self._services.request_sweep()
+        for each in self._balanced:
+            each.request_sweep()
 
     def _queue(self, kind: str, keys: Iterable[str]) -> None:
         for place, key in enumerate(keys):

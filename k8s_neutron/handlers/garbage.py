@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from k8s_neutron.cloud import warm_ports
+from k8s_neutron.cloud import certificates, warm_ports
+from k8s_neutron.cloud.certificates import Barbican
 from k8s_neutron.cloud.kept_ports import key_of
 from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.neutron import Neutron
@@ -12,7 +13,7 @@ from k8s_neutron.cloud.ports import KEPT
 from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.spare_networks import is_spare
 
-BALANCER = "loadbalancer"
+BALANCER, SECRET = "loadbalancer", "secret"
 
 
 class Leftover(NamedTuple):
@@ -46,12 +47,15 @@ def of_ports_and_networks(common: Common, has_namespaces: bool) -> Iterator[Left
 
 
 def still_there(
-    leftovers: Sequence[Leftover], neutron: Neutron, octavia: Octavia
+    leftovers: Sequence[Leftover], neutron: Neutron, octavia: Octavia, barbican: Barbican
 ) -> list[Leftover]:
     in_project, marks = {"project_id": neutron.project_id}, dict[str, Mark | None]()
     for kind in {each.kind for each in leftovers}:
         if kind == BALANCER:
             raws = octavia.search("loadbalancers", **in_project)
+        elif kind == SECRET:
+            ids = (each.id for each in leftovers if each.kind == SECRET)
+            raws = [{"id": each} for each in ids if certificates.exists(barbican, each)]
         else:
             raws = neutron.search(kind, fields=["id", "description"], **in_project)
         marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from k8s_neutron.kube.cache import Kind
-from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import Subject
 
 DEFAULT_AFFINITY_SECONDS = 10800
@@ -99,6 +99,17 @@ class Service:
 
 def service_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/services/{name}"
+
+
+def show_addresses(kube: Kube, path: str, uid: str, entries: list[Json]) -> None:
+    """In the status of a Service or an Ingress."""
+    status = {"loadBalancer": {"ingress": entries or None}}
+    try:
+        kube.patch(f"{path}/status", {"metadata": {"uid": uid}, "status": status})
+    except KubeError as error:
+        # It has gone or changed its type, and the watch will tell.
+        if error.status not in (404, 409, 422):
+            raise
 
 
 SERVICES_BY_UID = Kind("/api/v1/services", Service.parse, lambda service: service.uid)

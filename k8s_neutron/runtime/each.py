@@ -1,8 +1,11 @@
 """Work on several things, of which one that fails must not stop the rest."""
 
 from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from k8s_neutron.runtime.outcome import Problem
+
+T = TypeVar("T")
 
 
 def try_all(jobs: Iterable[Callable[[], object]]) -> None:
@@ -15,3 +18,20 @@ def try_all(jobs: Iterable[Callable[[], object]]) -> None:
             failures.append(failure)
     if failures:
         raise failures[0]
+
+
+class Steps:
+    """Of a pass. One that fails does not stop those after it."""
+
+    def __init__(self) -> None:
+        self.problems: list[Problem] = []
+        self.last_has_failed = False
+
+    def take(self, step: Callable[[], T]) -> T | None:
+        self.last_has_failed = False
+        try:
+            return step()
+        except Problem as problem:
+            self.problems.append(problem)
+            self.last_has_failed = True
+            return None

@@ -9,7 +9,7 @@ import os
 import signal
 from pathlib import Path
 
-from .shell import LabError, wait_for
+from .shell import LabError, Word, wait_for
 
 ROOT = "k8s-neutron-lab"
 
@@ -34,6 +34,11 @@ def ensure(name: str) -> Path:
     except OSError as error:
         raise LabError(f"The lab needs a writable {_MOUNT}: {error}") from error
     return _tracking(name) / "cgroup.procs"
+
+
+def joining(name: str) -> list[Word]:
+    """The words that make a command run in the group. The command keeps its pid."""
+    return ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', ensure(name)]
 
 
 def ensure_for_kubelet(name: str) -> str:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from . import (
+    amphora,
     bench,
     cgroups,
     chaos,
@@ -63,6 +64,9 @@ def _parser() -> argparse.ArgumentParser:
     text = "nested, the default, is a VM on a trunk; kernel is a host on OVS's kernel datapath"
     node.add_argument("--kind", choices=guest_node.KINDS, default=guest_node.NESTED, help=text)
     node.add_argument("--delete", action="store_true", help="remove it, with its pods")
+    proxy = add("amphora", help="what Octavia runs in place of an Ingress's amphora")
+    proxy.add_argument("port", help="the id of the VIP's port")
+    proxy.add_argument("config", nargs="?", type=Path, help="HAProxy's; without one, remove it")
     measure = add("bench", help="what tools/bench runs")
     measure.add_argument("--only", choices=bench.PARTS, help="run just this part")
     measure.add_argument(
@@ -154,6 +158,11 @@ def _dispatch(args: argparse.Namespace) -> int:
                 guest_node.delete(args.name)
             else:
                 guest_node.ensure(args.name, args.kind)
+        case "amphora" if args.config:
+            hosts.join_control_network()
+            amphora.serve(args.port, args.config)
+        case "amphora":
+            amphora.delete(args.port)
         case "vm":
             hosts.join_control_network()
             if args.delete:

@@ -47,7 +47,8 @@ _CONDA = (
 )
 # Debian 12's OVS 3.1 aborts in its userspace conntrack under load balancer traffic.
 _OVS_RELEASE = "trixie"
-_OVS_PACKAGES = "openvswitch-switch,ovn-host,ovn-central"
+_OVS_PACKAGES = "openvswitch-switch,ovn-host,ovn-central,haproxy"
+_FROM_OVS_RELEASE = ("ov[sn]*", "haproxy")
 
 
 def everything() -> None:
@@ -84,7 +85,7 @@ def part(title: str, target: Path, pins: object, install: Callable[[], object]) 
 
 
 def _debian_parts() -> None:
-    part("OVS and OVN", OVS, (_OVS_RELEASE, _OVS_PACKAGES), _ovs)
+    part("OVS, OVN and HAProxy", OVS, (_OVS_RELEASE, _OVS_PACKAGES), _ovs)
     part("containerd and etcd", DEBS, _UNPACKED, lambda: _unpack(DEBS, *_UNPACKED))
     part("the guests' kernel", GUEST, "linux-image-amd64", _guest_kernel)
 
@@ -157,7 +158,7 @@ def _commands() -> None:
     # OVS is from another release, so it runs with that release's loader and libraries.
     libraries = OVS / "usr/lib/x86_64-linux-gnu"
     for folder in ("bin", "sbin", "lib/openvswitch-switch"):
-        for program in (OVS / "usr" / folder).glob("ov[sn]*"):
+        for program in (e for name in _FROM_OVS_RELEASE for e in (OVS / "usr" / folder).glob(name)):
             if not program.is_symlink() and _is_binary(program):
                 loader = libraries / "ld-linux-x86-64.so.2"
                 _wrap(program.name, loader, "--library-path", libraries, program)

@@ -45,6 +45,7 @@ API_SERVER = f"https://{CTL}:6443"
 KEYSTONE = f"http://{CTL}:5000/v3"
 NEUTRON = f"http://{CTL}:9696"
 OCTAVIA = f"http://{CTL}:9876"
+BARBICAN = f"http://{CTL}:9311"
 OVN_NB = f"tcp:{CTL}:6641"
 OVN_SB = f"tcp:{CTL}:6642"
 

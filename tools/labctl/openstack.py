@@ -1,12 +1,28 @@
 """Keystone, Neutron (ML2/OVN) and Octavia on ctl, over MariaDB, with no message broker."""
 
 import base64
+import contextlib
 import os
+from collections.abc import Iterator
 from string import Template
 
-from . import hosts, ovn
-from .layout import CTL, ETC, FILES, KEYSTONE, NEUTRON, OCTAVIA, OPENSTACK_VENV, PASSWORD, STATE
-from .seed import seed_identity, seed_networks
+from . import hosts, ovn, process
+from .layout import (
+    BARBICAN,
+    CHECKOUT,
+    CTL,
+    ETC,
+    FILES,
+    HOME,
+    KEYSTONE,
+    NEUTRON,
+    OCTAVIA,
+    OPENSTACK_VENV,
+    PASSWORD,
+    STATE,
+)
+from .rest import keystone
+from .seed import register, seed_identity, seed_networks
 from .service import Service, answers, command_succeeds
 from .shell import Word, together, write
 
@@ -64,14 +80,38 @@ _OCTAVIA_API = Service(
     "ctl",
     _gunicorn(9876, "octavia_app"),
     answers(OCTAVIA),
-    {"OCTAVIA_CONF": str(ETC / "octavia.conf")},
+    {
+        "OCTAVIA_CONF": str(ETC / "octavia.conf"),
+        "LAB_COMMAND": str(CHECKOUT / "tools/lab"),
+        "K8S_NEUTRON_LAB_DIR": str(HOME),
+    },
 )
 
+_BARBICAN = Service(
+    "barbican",
+    "ctl",
+    _gunicorn(9311, "barbican_app"),
+    answers(f"{BARBICAN}/healthcheck"),
+    {"BARBICAN_PASTE": str(OPENSTACK_VENV / "etc/barbican/barbican-api-paste.ini")},
+)
 SERVICES = (_MARIADB, _KEYSTONE, _NEUTRON, _OCTAVIA_AGENT, _OCTAVIA_API)
 
 
 def sql(statement: str) -> None:
     hosts.on("ctl", *_SQL, statement)
+
+
+@contextlib.contextmanager
+def with_barbican() -> Iterator[None]:
+    """Many clouds have none, and neither has the lab but for this. A login shows the change."""
+    sql("create database if not exists barbican")
+    write(STATE / "barbican.conf", (ETC / "barbican.conf").read_text())  # It looks in $HOME.
+    with contextlib.ExitStack() as undo:
+        undo.callback(process.stop, _BARBICAN.name)
+        _BARBICAN.start()
+        service = register("barbican", "key-manager", BARBICAN)
+        undo.callback(keystone.call, "DELETE", f"services/{service}")
+        yield
 
 
 def up() -> None:
@@ -112,9 +152,10 @@ def _write_configuration() -> None:
         f"auth_type = password\nauth_url = {KEYSTONE}\nusername = admin\npassword = {PASSWORD}\n"
         "project_name = admin\nuser_domain_id = default\nproject_domain_id = default"
     )
-    for name in ("keystone", "neutron", "octavia"):
+    for name in ("keystone", "neutron", "octavia", "barbican"):
         text = Template((FILES / f"{name}.conf").read_text()).substitute(
             admin=admin,
+            barbican=BARBICAN,
             ctl=CTL,
             database=f"mysql+pymysql://root@localhost/{name}?unix_socket={_SOCKET}",
             etc=ETC,
@@ -124,7 +165,7 @@ def _write_configuration() -> None:
             venv=OPENSTACK_VENV,
         )
         write(ETC / f"{name}.conf", text)
-    for module in ("keystone_app.py", "octavia_app.py"):
+    for module in ("keystone_app.py", "octavia_app.py", "amphora_stand_in.py", "barbican_app.py"):
         write(ETC / module, (FILES / module).read_text())
     (ETC / "fernet").mkdir(mode=0o700)
     for key in ("0", "1"):

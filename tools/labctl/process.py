@@ -25,10 +25,9 @@ def _pid_file(name: str) -> Path:
 def spawn(name: str, argv: Sequence[Word], env: Mapping[str, str]) -> None:
     cgroups.kill(name)  # What a crashed predecessor left.
     LOGS.mkdir(parents=True, exist_ok=True)
-    join_group: list[Word] = ["/bin/sh", "-c", 'echo $$ >"$0" && exec "$@"', cgroups.ensure(name)]
     with log_file(name).open("ab") as log:
         child = subprocess.Popen(
-            [*join_group, *argv],
+            [*cgroups.joining(name), *argv],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

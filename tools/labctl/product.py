@@ -35,7 +35,7 @@ _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
 _PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
 # All but the first never have a pod, and each router interface makes the next one dearer.
 _ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
-_MANIFESTS = ("rbac", "network-attachment-definitions", "extra-interfaces")
+_MANIFESTS = ("rbac", "network-attachment-definitions", "extra-interfaces", "ingress")
 _OVS_OFFER = "[ovs_networks]\nbridges = br1, br2\nvlans = all\nipam_types = host-local, static\n"
 _DEPLOYED = STATE / "deployed"
 

@@ -18,13 +18,18 @@ def project_id(name: str) -> str:
     return str(keystone.find("project", name=name)[0]["id"])
 
 
+def register(name: str, kind: str, url: str) -> str:
+    """In the catalog. Returns the service's id."""
+    service: str = keystone.create("service", name=name, type=kind)["id"]
+    for side in ("public", "internal"):
+        fields = {"service_id": service, "interface": side, "region_id": "RegionOne", "url": url}
+        keystone.create("endpoint", **fields)
+    return service
+
+
 def seed_identity() -> None:
-    for name, kind, url in (("neutron", "network", NEUTRON), ("octavia", "load-balancer", OCTAVIA)):
-        service = keystone.create("service", name=name, type=kind)["id"]
-        for side in ("public", "internal"):
-            keystone.create(
-                "endpoint", service_id=service, interface=side, region_id="RegionOne", url=url
-            )
+    register("neutron", "network", NEUTRON)
+    register("octavia", "load-balancer", OCTAVIA)
     keystone.create("role", name="load-balancer_member")
     # "service" is what lets a non-admin bind a port to a host.
     ours, demo = (

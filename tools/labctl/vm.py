@@ -27,7 +27,7 @@ def ensure(name: str, network_name: str, node: str) -> Json:
 
 
 def boot(name: str, port: Json, network: Json, is_machine: bool = False) -> Json:
-    node, nic = port["binding:host_id"], _nic(port, network)
+    node, nic = port["binding:host_id"], nic_of(port, network)
     step(f"Booting the VM {name} on {node}")
     guest.boot(name, node, [nic], is_machine)
     hosts.on(node, "ip", "link", "set", nic.tap, "mtu", str(nic.mtu), "arp", "off")
@@ -97,7 +97,7 @@ def create_port(name: str, network: Json, node: str) -> Json:
     return port
 
 
-def _nic(port: Json, network: Json) -> guest.Nic:
+def nic_of(port: Json, network: Json) -> guest.Nic:
     addresses, gateways = [], []
     for fixed in port["fixed_ips"]:
         subnet = neutron.find("subnet", id=fixed["subnet_id"])[0]

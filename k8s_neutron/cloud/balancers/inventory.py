@@ -1,29 +1,41 @@
-"""The load balancers of Services: what we remember of them, and each call that changes one."""
+"""Load balancers: what we remember of them, and each call that changes one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from k8s_neutron.cloud.balancers import requests
-from k8s_neutron.cloud.balancers.model import Balancer, Listener, Parts, Plan, Pool, parse_members
+from k8s_neutron.cloud.balancers import requests, routing_requests
+from k8s_neutron.cloud.balancers.model import (
+    ACTIVE,
+    Balancer,
+    Listener,
+    Parts,
+    Plan,
+    Pool,
+    parse_members,
+)
 from k8s_neutron.cloud.balancers.requests import Request
+from k8s_neutron.cloud.balancers.routing import L7Policy, version_of
 from k8s_neutron.cloud.index import Index
-from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
+from k8s_neutron.cloud.mark import Mark, Owned, age
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import Json
-from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.runtime.outcome import BadSetting
 
 
 class Balancers(Index[Balancer]):
     """Calls for one owner must not overlap. The work queue sees to that."""
 
-    def __init__(self, owned: Owned, octavia: Octavia) -> None:
+    def __init__(self, owned: Owned, octavia: Octavia, purpose: str, option: str) -> None:
+        """option is the one that names their provider."""
         super().__init__()
+        self._purpose = purpose
+        self._option = option
         self._owned = owned
         self._octavia = octavia
         self._in_project = {"project_id": owned.neutron.project_id}
 
     def _owner_of(self, raw: Json) -> str | None:
-        return self._owned.owner_of(raw, SERVICE)
+        return self._owned.owner_of(raw, self._purpose)
 
     def list_all(self) -> set[str]:
         """Returns the ids of all in the project, ours or not."""
@@ -41,11 +53,12 @@ class Balancers(Index[Balancer]):
         self._remember(owner, found or None)
         return found
 
-    def read_parts(self, balancer: Balancer) -> Parts:
+    def read_parts(self, balancer: Balancer, before: Parts) -> Parts:
         listeners, pools = (self._children(kind, balancer) for kind in ("listeners", "pools"))
         return Parts(
             tuple(map(Listener.parse, listeners)),
             tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
+            tuple(each for raw in listeners for each in self._policies(raw, before)),
         )
 
     def read_members(self, balancer: Balancer, parts: Parts) -> tuple[Balancer, Parts] | None:
@@ -63,10 +76,11 @@ class Balancers(Index[Balancer]):
             for each in parts.pools
         )
         now = replace(balancer, status=tree["provisioning_status"])
-        return now, Parts(tuple(listeners), tuple(pools))
+        return now, Parts(tuple(listeners), tuple(pools), parts.policies)
 
     def create(self, owner: str, plan: Plan) -> Balancer:
-        fields = requests.whole_balancer(plan) | self._in_project | self._mark(owner)
+        whole = routing_requests.whole_balancer if plan.doors else requests.whole_balancer
+        fields = whole(plan) | self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
         self._remember(owner, ())
         answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
@@ -74,9 +88,7 @@ class Balancers(Index[Balancer]):
 
     def require_provider(self, name: str) -> None:
         if name not in (present := self._octavia.providers()):
-            raise BadSetting(
-                PROVIDER_OPTION, f"the cloud has no {name}, only: {', '.join(present)}."
-            )
+            raise BadSetting(self._option, f"the cloud has no {name}, only: {', '.join(present)}.")
 
     def change(self, request: Request) -> None:
         self._octavia.send(request.method, request.path, request.body)
@@ -85,12 +97,26 @@ class Balancers(Index[Balancer]):
         self._octavia.send("DELETE", f"loadbalancers/{balancer.id}", cascade="true")
 
     def _mark(self, owner: str) -> Json:
-        return {"description": str(Mark(self._owned.cluster, SERVICE, owner))}
+        return {"description": str(Mark(self._owned.cluster, self._purpose, owner))}
 
     def _children(self, kind: str, balancer: Balancer) -> list[Json]:
         raws = self._octavia.search(kind, loadbalancer_id=balancer.id, **self._in_project)
         # Were the filter ignored, we would prune other load balancers.
         return [raw for raw in raws if {"id": balancer.id} in raw["loadbalancers"]]
+
+    def _policies(self, listener: Json, before: Parts) -> Iterator[L7Policy]:
+        """Each one's rules cost a request, so those that have not changed are not read again."""
+        if not listener.get("l7policies"):
+            return
+        known = {each.id: each for each in before.policies if each.statuses == {ACTIVE}}
+        for raw in self._octavia.search("l7policies", listener_id=listener["id"]):
+            if raw["listener_id"] != listener["id"]:
+                continue
+            if raw["id"] in known and known[raw["id"]].version == version_of(raw):
+                yield known[raw["id"]]
+            else:
+                path = f"l7policies/{raw['id']}/rules"
+                yield L7Policy.parse(raw, self._octavia.search(path) if raw["rules"] else ())
 
     def _members(self, pool: Json) -> list[Json]:
         return self._octavia.search(f"pools/{pool['id']}/members") if pool["members"] else []

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from k8s_neutron.cloud.balancers import requests
+from k8s_neutron.cloud.balancers import requests, routing_requests
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import ACTIVE, ALLOWED, ERROR, Balancer, Parts, Plan
 from k8s_neutron.cloud.balancers.pace import Attempts, Pace
@@ -128,7 +128,7 @@ class Keeper:
             self._read_parts(each)
 
     def _read_parts(self, balancer: Balancer) -> Parts:
-        self._latest = self._balancers.read_parts(balancer)
+        self._latest = self._balancers.read_parts(balancer, self._latest)
         self.read_at, self.is_to_be_read = self._clock(), False
         self.targets = self._latest.addresses | (self.targets or frozenset())
         return self._latest
@@ -183,11 +183,11 @@ class Keeper:
         if self._sent is None or seconds >= _SECONDS_TO_SHOW:
             return False
         request, plan = self._sent
-        return request in (*requests.due(balancer, parts, plan), requests.member_repair(parts))
+        return request in (*_due(balancer, parts, plan), requests.member_repair(parts))
 
     def _change(self, balancer: Balancer, parts: Parts, plan: Plan) -> Outcome:
         """Requests take turns, so that one that is always due, or is refused, starves no other."""
-        due = list(requests.due(balancer, parts, plan))
+        due = _due(balancer, parts, plan)
         if not due:
             self._turns.clear()
             return None
@@ -249,6 +249,10 @@ class Keeper:
                 "set it to ERROR in Octavia's database, it is replaced.",
             )
         return self.pace.still_busy()
+
+
+def _due(balancer: Balancer, parts: Parts, plan: Plan) -> list[Request]:
+    return list((routing_requests.due if plan.doors else requests.due)(balancer, parts, plan))
 
 
 def _report(balancer: Balancer, flaw: str, tell: Tell) -> None:

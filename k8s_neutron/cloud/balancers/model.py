@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
 from k8s_neutron.cloud.balancers.providers import Provider
+from k8s_neutron.cloud.balancers.routing import MORE_CERTIFICATES, Door, L7Policy
 from k8s_neutron.cloud.neutron import is_enabled
 from k8s_neutron.cloud.session import Json
 
@@ -66,10 +67,14 @@ class Plan:
     # With their own subnets, OVN drops the VIP from a network that loses its last member.
     member_subnets: Mapping[int, str]
     keeps_sources: bool = False  # It may have a floating IP, so the ranges that it has must stay.
+    # Instead of ports, listeners that share their pools. These are by name.
+    doors: tuple[Door, ...] = ()
+    pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
 
     @property
     def addresses(self) -> frozenset[str]:
-        return frozenset(member.address for port in self.ports for member in port.members)
+        pools = *(port.members for port in self.ports), *self.pools.values()
+        return frozenset(member.address for members in pools for member in members)
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,8 @@ class Listener:
         description = raw.get("description") or ""
         names = description.removeprefix(_SETS).split(",") if description.startswith(_SETS) else ()
         options = {name: raw.get(name) for name in names if name and name != ALLOWED}
+        if options.get(MORE_CERTIFICATES):
+            options[MORE_CERTIFICATES] = sorted(raw[MORE_CERTIFICATES])
         if raw.get(ALLOWED):
             options[ALLOWED] = sorted(str(ip_network(each, strict=False)) for each in raw[ALLOWED])
         return cls(
@@ -111,6 +118,7 @@ class Pool:
     balancing: Balancing
     members: Mapping[Member, MemberState]
     is_enabled: bool = True
+    name: str = ""
 
     @classmethod
     def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
@@ -118,7 +126,8 @@ class Pool:
         affinity = persistence.get("persistence_timeout") or 0 if persistence else None
         balancing = Balancing(raw["protocol"], raw["lb_algorithm"], affinity)
         members = parse_members(raw_members)
-        return cls(raw["id"], raw["provisioning_status"], balancing, members, is_enabled(raw))
+        status, name = raw["provisioning_status"], raw.get("name") or ""
+        return cls(raw["id"], status, balancing, members, is_enabled(raw), name)
 
 
 def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
@@ -136,11 +145,13 @@ def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
 class Parts:
     listeners: tuple[Listener, ...] = ()
     pools: tuple[Pool, ...] = ()
+    policies: tuple[L7Policy, ...] = ()
 
     @property
     def statuses(self) -> set[str]:
         """Of all but the members."""
-        return {each.status for each in self.listeners} | {each.status for each in self.pools}
+        own = {each.status for each in self.listeners} | {each.status for each in self.pools}
+        return own.union(*(each.statuses for each in self.policies))
 
     @property
     def member_statuses(self) -> set[str]:

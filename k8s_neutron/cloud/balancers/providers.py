@@ -54,7 +54,7 @@ _BY_NAME = {
 }
 
 
-def named(name: str | None) -> Provider:
+def named(name: str | None, option: str = PROVIDER_OPTION) -> Provider:
     if (provider := _BY_NAME.get(name or "default")) is None:
-        raise BadSetting(PROVIDER_OPTION, "write ovn or amphora.")
+        raise BadSetting(option, "write ovn or amphora.")
     return provider

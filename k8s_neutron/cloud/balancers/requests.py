@@ -19,9 +19,12 @@ from k8s_neutron.cloud.balancers.model import (
     describe_options,
     family_of,
 )
+from k8s_neutron.cloud.balancers.routing import MORE_CERTIFICATES, Door
 from k8s_neutron.cloud.session import Json
 
-_UNSET: dict[str, Any] = {ALLOWED: [], "insert_headers": {}}  # For the others it is null.
+LONGEST_NAME = 255
+# For the others it is null.
+_UNSET: dict[str, Any] = {ALLOWED: [], MORE_CERTIFICATES: [], "insert_headers": {}}
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,20 @@ class Request:
 
 def whole_balancer(plan: Plan) -> Json:
     """For the one call that creates it all."""
-    first, *more = plan.vips
     listeners = [
         {
-            **_listener(plan, port),
-            "default_pool": {**_pool(plan, port), "members": _members(plan, port.members)},
+            **listener_fields(plan, port),
+            "default_pool": {**_pool(plan, port), "members": member_fields(plan, port.members)},
         }
         for port in plan.ports
     ]
-    fields = {"name": plan.name, "provider": plan.provider.name, "listeners": listeners}
-    fields |= {"vip_subnet_id": first.subnet_id}
+    return {**balancer_fields(plan), "listeners": listeners}
+
+
+def balancer_fields(plan: Plan) -> Json:
+    first, *more = plan.vips
+    fields: Json = {"name": plan.name, "provider": plan.provider.name}
+    fields["vip_subnet_id"] = first.subnet_id
     if first.address:
         fields["vip_address"] = first.address
     if more:
@@ -65,20 +72,19 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
 
     for key, listener in present.items():
         if key not in wanted:
-            yield Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+            yield remove_listener(listener)
     for listener, port in kept:
         if listener.options != port.options or not listener.is_enabled:
-            yield _set_options(listener, port)
+            yield set_options(listener, port)
     for pool in spare_pools[:1]:
-        yield Request("remove a pool", "DELETE", f"pools/{pool.id}")
+        yield remove_pool(pool)
     for pool in parts.pools:
         if pool not in spare_pools:
-            yield from _pool_changes(pool, port_of[pool.id], plan)
+            port = port_of[pool.id]
+            yield from pool_changes(pool, _title(port), port.balancing, port.members, plan)
     # Not while it admits more than it should, which may be why someone has disabled it.
-    is_guarded = all(listener.options == port.options for listener, port in kept)
-    if is_guarded and (balancer.name != plan.name or not balancer.is_enabled):
-        body: Json = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
-        yield Request("be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body)
+    if all(listener.options == port.options for listener, port in kept):
+        yield from balancer_changes(balancer, plan)
     if spare_pools and plan.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
     for listener, port in kept:
@@ -87,8 +93,26 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
             yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():
         if key not in present:
-            body = {"listener": {**_listener(plan, port), "loadbalancer_id": balancer.id}}
-            yield Request(f"add {_title(port)}", "POST", "listeners", body)
+            yield add_listener(balancer, port, plan)
+
+
+def balancer_changes(balancer: Balancer, plan: Plan) -> Iterator[Request]:
+    if balancer.name != plan.name or not balancer.is_enabled:
+        body = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
+        yield Request("be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body)
+
+
+def add_listener(balancer: Balancer, port: PortPlan | Door, plan: Plan) -> Request:
+    body = {"listener": {**listener_fields(plan, port), "loadbalancer_id": balancer.id}}
+    return Request(f"add {_title(port)}", "POST", "listeners", body)
+
+
+def remove_listener(listener: Listener) -> Request:
+    return Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+
+
+def remove_pool(pool: Pool) -> Request:
+    return Request("remove a pool", "DELETE", f"pools/{pool.id}")
 
 
 def member_repair(parts: Parts) -> Request | None:
@@ -128,24 +152,24 @@ def _pools_to_delete(
     return [*(pool for pool in sticky if pool.balancing.protocol in protocols), *spare]
 
 
-def _pool_changes(pool: Pool, port: PortPlan, plan: Plan) -> Iterator[Request]:
-    if port.members != pool.members.keys():
-        summary = f"give {_title(port)} {len(port.members)} members"
-        body = {"members": _members(plan, port.members)}
+def pool_changes(
+    pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: Plan
+) -> Iterator[Request]:
+    if members != pool.members.keys():
+        summary = f"give {title} {len(members)} members"
+        body = {"members": member_fields(plan, members)}
         yield Request(summary, "PUT", f"pools/{pool.id}/members", body)
     for member, state in pool.members.items():
-        if state.is_edited and member in port.members:
+        if state.is_edited and member in members:
             path = f"pools/{pool.id}/members/{state.id}"
             yield Request(f"use {member.address} again", "PUT", path, {"member": PLAIN_MEMBER})
-    if pool.balancing != port.balancing or not pool.is_enabled:
+    if pool.balancing != balancing or not pool.is_enabled:
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
-        fields = {"session_persistence": None, **_balancing(port.balancing), "admin_state_up": True}
-        yield Request(
-            f"change the pool of {_title(port)}", "PUT", f"pools/{pool.id}", {"pool": fields}
-        )
+        fields = {"session_persistence": None, **_balancing(balancing), "admin_state_up": True}
+        yield Request(f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields})
 
 
-def _set_options(listener: Listener, port: PortPlan) -> Request:
+def set_options(listener: Listener, port: PortPlan | Door) -> Request:
     fields = {name: _UNSET.get(name) for name in listener.options}
     fields |= {**port.options, "description": describe_options(port.options)}
     fields |= {} if listener.is_enabled else {"admin_state_up": True}
@@ -154,13 +178,13 @@ def _set_options(listener: Listener, port: PortPlan) -> Request:
     )
 
 
-def _title(port: PortPlan | Listener) -> str:
+def _title(port: PortPlan | Door | Listener) -> str:
     return f"{port.protocol}:{port.number}"
 
 
-def _listener(plan: Plan, port: PortPlan) -> Json:
+def listener_fields(plan: Plan, port: PortPlan | Door) -> Json:
     return {
-        "name": f"{plan.name}:{_title(port)}",
+        "name": f"{plan.name}:{_title(port)}"[-LONGEST_NAME:],
         "description": describe_options(port.options),
         "protocol": port.protocol,
         "protocol_port": port.number,
@@ -169,8 +193,11 @@ def _listener(plan: Plan, port: PortPlan) -> Json:
 
 
 def _pool(plan: Plan, port: PortPlan) -> Json:
-    name = f"{plan.name}:{_title(port)}"
-    return {"name": name, "protocol": port.balancing.protocol, **_balancing(port.balancing)}
+    return pool_fields(f"{plan.name}:{_title(port)}", port.balancing)
+
+
+def pool_fields(name: str, balancing: Balancing) -> Json:
+    return {"name": name, "protocol": balancing.protocol, **_balancing(balancing)}
 
 
 def _balancing(balancing: Balancing) -> Json:
@@ -181,7 +208,7 @@ def _balancing(balancing: Balancing) -> Json:
     return fields
 
 
-def _members(plan: Plan, members: Collection[Member]) -> list[Json]:
+def member_fields(plan: Plan, members: Collection[Member]) -> list[Json]:
     return [
         {
             "address": address,

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Balancer
 from k8s_neutron.cloud.balancers.providers import Provider
-from k8s_neutron.cloud.floating_ips import FloatingIp, FloatingIps, Holder, UnavailableError
+from k8s_neutron.cloud.floating_ips import FloatingIp, Holder, UnavailableError
 from k8s_neutron.cloud.openings import Openings
+from k8s_neutron.handlers.estate import Estate
 from k8s_neutron.handlers.services.annotations import Annotations
 from k8s_neutron.handlers.services.backend_ports import BackendPorts
 from k8s_neutron.handlers.services.exposure_plan import Exposure, Way
-from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.service import Service
+from k8s_neutron.kube.service import Service, show_addresses
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Problem
 
@@ -31,14 +31,13 @@ class Exposer:
         *,
         kube: Kube,
         backends: BackendPorts,
-        balancers: Balancers,
-        floating_ips: FloatingIps,
+        estate: Estate,
         openings: Openings,
     ) -> None:
         self._kube = kube
         self._backends = backends
-        self._balancers = balancers
-        self._floating_ips = floating_ips
+        self._estate = estate
+        self._floating_ips = estate.floating_ips
         self._openings = openings
 
     def prepare(
@@ -97,11 +96,7 @@ class Exposer:
         action(holder)
 
     def _holder(self, uid: str, case: Case | None) -> Holder:
-        """A lent address has no mark, and is found by the VIP's port."""
-        balancers = self._balancers.remembered(uid)
-        if not balancers and not self._balancers.is_absent(uid):
-            balancers = self._balancers.find(uid)
-        holder = Holder(uid, [each.port_id for each in balancers if each.port_id])
+        holder = self._estate.holder(uid)
         if case is None:
             return holder
         named = [*case.service.ingress, case.service.balancer_address]
@@ -114,12 +109,4 @@ class Exposer:
             addresses, ingress = [name], [{"hostname": name}]
         if service.ingress == tuple(addresses) and service.ingress_mode in (None, mode):
             return
-        status = {"loadBalancer": {"ingress": ingress or None}}
-        try:
-            self._kube.patch(
-                f"{service.path}/status", {"metadata": {"uid": service.uid}, "status": status}
-            )
-        except KubeError as error:
-            # It has gone or changed its type, and the watch will tell.
-            if error.status not in (404, 409, 422):
-                raise
+        show_addresses(self._kube, service.path, service.uid, ingress)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.fleet import Fleet
@@ -25,31 +24,13 @@ from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.kube.grouped import Grouped
 from k8s_neutron.kube.service import Service, service_path
+from k8s_neutron.runtime.each import Steps
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
-
-T = TypeVar("T")
 
 _SECONDS_FOR_FIRST_SLICE = 0.5  # With it, one call creates all.
 _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is closed meanwhile.
 _SERVICE_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9-]*)")
-
-
-class _Steps:
-    """Of a pass. One that fails does not stop those after it."""
-
-    def __init__(self) -> None:
-        self.problems: list[Problem] = []
-        self.last_has_failed = False
-
-    def take(self, step: Callable[[], T]) -> T | None:
-        self.last_has_failed = False
-        try:
-            return step()
-        except Problem as problem:
-            self.problems.append(problem)
-            self.last_has_failed = True
-            return None
 
 
 class ServiceHandler:
@@ -92,7 +73,7 @@ class ServiceHandler:
             return wait
         if service is None and self._is_alive(uid):
             return Wait("the Service exists, which the watch has yet to tell")
-        steps, outcome = _Steps(), None
+        steps, outcome = Steps(), None
         if service and service.needs_balancer:
             outcome = steps.take(partial(self._serve, service, steps))
             if not self._balancers.is_absent(uid) and outcome is None:
@@ -114,7 +95,7 @@ class ServiceHandler:
             raise steps.problems[0]
         return outcome
 
-    def _serve(self, service: Service, steps: _Steps) -> Outcome:
+    def _serve(self, service: Service, steps: Steps) -> Outcome:
         topology, slices = self._topology.now, self._slices.of(service.full_name)
         first_seen = self._first_seen.setdefault(service.uid, self._clock())
         if not slices and (left := first_seen + _SECONDS_FOR_FIRST_SLICE - self._clock()) > 0:

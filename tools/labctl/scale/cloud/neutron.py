@@ -47,6 +47,8 @@ class Neutron:
         match method, kind, path[1:]:
             case "GET", "extension", []:
                 return {"extensions": [{"alias": "address-group"}]}
+            case "GET", _, ["policies"]:
+                return {"policies": []}
             case "GET", "quota", [_, "details"]:
                 used = {name: len(table.rows) for name, table in self.tables.items()}
                 return {"quota": {k: {"used": used[k], "limit": -1, "reserved": 0} for k in used}}

@@ -1,0 +1,139 @@
+"""The parts that serve Ingresses, put together. They use the caches of the Services."""
+
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+from typing import Any
+
+from k8s_neutron.cloud import mark
+from k8s_neutron.cloud.balancers import providers
+from k8s_neutron.cloud.balancers.inventory import Balancers
+from k8s_neutron.cloud.balancers.vip_ports import VipPorts
+from k8s_neutron.cloud.certificates import Barbican, Certificates
+from k8s_neutron.cloud.floating_ips import FloatingIps
+from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
+from k8s_neutron.handlers.collector import INGRESS
+from k8s_neutron.handlers.common import Common
+from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.estate import Estate
+from k8s_neutron.handlers.garbage import SECRET, Leftover
+from k8s_neutron.handlers.ingress.handler import IngressHandler
+from k8s_neutron.handlers.ingress.tls import Tls
+from k8s_neutron.handlers.services.assembly import COALESCING_SECONDS, Services
+from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.grouped import Grouped
+from k8s_neutron.kube.ingress import CLASSES_BY_NAME, INGRESSES_BY_UID, Ingress
+from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Outcome
+
+CONTROLLER = "k8s-neutron.io/ingress"
+_SHIPPED_CLASS = "k8s-neutron"
+_SWEEP = "sweep"
+
+
+class Ingresses:
+    def __init__(
+        self,
+        common: Common,
+        octavia: Octavia,
+        barbican: Barbican | None,
+        services: Services,
+        topology: CurrentTopology,
+        settings: ServiceSettings,
+    ) -> None:
+        kube, owned, clock = common.kube, common.owned, common.clock
+        self._queue, self._collector = common.queues["ingress"], common.collector
+        self._services = services
+        self._ingresses = Grouped(kube, INGRESSES_BY_UID, lambda each: each.namespace, self._wake)
+        self._classes = Cache(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
+        self._certificates = Certificates(barbican, owned.cluster)
+        patience = settings.patience or providers.AMPHORA.patience
+        self.estate = Estate(
+            balancers=Balancers(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
+            floating_ips=FloatingIps(owned, offered=(), purpose=mark.INGRESS),
+            vip_ports=VipPorts(owned, octavia, patience, clock),
+            topology=topology,
+            slices_of=self._slices_of,
+            patience=patience,
+            clock=clock,
+        )
+        self._handler = IngressHandler(
+            kube=kube,
+            ingresses=self._ingresses.cache,
+            is_ours=self._is_ours,
+            lookup=self._lookup,
+            events=common.events,
+            topology=topology,
+            estate=self.estate,
+            tls=Tls(kube, self._certificates),
+            permit=lambda uid: self._collector.permit(INGRESS, uid),
+            settings=settings,
+        )
+
+    @property
+    def caches(self) -> list[Cache[Any]]:
+        return [self._classes, self._ingresses.cache]
+
+    def guard(self) -> None:
+        """Once the caches have been listed."""
+        self._collector.guard(INGRESS, self._ingresses.cache, self._owners)
+        self._services.on_change = self._wake_users
+
+    def request_sweep(self) -> None:
+        self._queue.add(_SWEEP, -1)
+
+    def reconcile(self, key: str) -> Outcome:
+        if key != _SWEEP:
+            return self._handler.reconcile(key)
+        try:
+            self.list_cloud()
+        finally:
+            for uid in {*self._owners(), *self._ingresses.cache.snapshot()}:
+                self._queue.add(uid)
+        return None
+
+    def list_cloud(self) -> None:
+        """A cluster that has no use for them asks just once."""
+        is_in_use = self._owners() or any(
+            map(self._is_ours, self._ingresses.cache.snapshot().values())
+        )
+        indexes = self.estate.balancers, self.estate.floating_ips, self._certificates
+        if is_in_use or not all(each.is_listed for each in indexes):
+            try_all([self.estate.list_cloud, self._certificates.list_all])
+
+    def leftovers(self) -> Iterator[Leftover]:
+        cause = "its Ingress is gone"
+        for uid in filterfalse(self._ingresses.cache.get, sorted(self._owners())):
+            yield from self.estate.leftovers(uid, cause)
+            for each in self._certificates.remembered(uid):
+                yield Leftover(SECRET, each.id, f"ingress/{uid}", cause, uid)
+
+    def _is_ours(self, ingress: Ingress) -> bool:
+        if ingress.class_name is None:
+            classes = self._classes.snapshot().values()
+            return {each.controller for each in classes if each.is_default} == {CONTROLLER}
+        if found := self._classes.get(ingress.class_name):
+            return found.controller == CONTROLLER
+        # Applying our manifests afresh must not cost every Ingress its address.
+        return ingress.class_name == _SHIPPED_CLASS and self.estate.may_have(ingress.uid)
+
+    def _owners(self) -> set[str]:
+        return self.estate.owners().union(self._certificates.owners())
+
+    def _lookup(self, name: str) -> tuple[Service | None, Sequence[Slice]]:
+        return next(iter(self._services.by_name.of(name)), None), self._services.slices.of(name)
+
+    def _slices_of(self, uid: str) -> list[Slice]:
+        ingress = self._ingresses.cache.get(uid)
+        names = ingress.services if ingress else ()
+        return [each for name in names for each in self._services.slices.of(name)]
+
+    def _wake(self, uid: str, namespace: str) -> None:
+        self._queue.add(uid, COALESCING_SECONDS)
+
+    def _wake_users(self, service: str) -> None:
+        for each in self._ingresses.of(service.partition("/")[0]):
+            if service in each.services:
+                self._wake(each.uid, each.namespace)

@@ -1,0 +1,122 @@
+"""What we need to know of an Ingress and its class."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from k8s_neutron.kube.cache import Kind
+from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.events import Subject
+
+_API = "networking.k8s.io/v1"
+_CLASS_ANNOTATION = "kubernetes.io/ingress.class"
+_DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
+_OF_OTHER_CONTROLLERS = "ingress.kubernetes.io/"
+
+
+class Backend(NamedTuple):
+    service: str = ""  # Empty for a backend that is some other resource.
+    port: str | int = ""
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Backend":
+        if not (service := raw.get("service")):
+            return cls()
+        port = service.get("port") or {}
+        return cls(service["name"], port.get("number") or port.get("name") or "")
+
+
+class Path(NamedTuple):
+    host: str  # Empty for any.
+    path: str
+    is_exact: bool
+    backend: Backend
+
+
+class Tls(NamedTuple):
+    hosts: tuple[str, ...]  # None of them: all.
+    secret: str
+
+
+@dataclass(frozen=True, slots=True)
+class Ingress:
+    namespace: str
+    name: str
+    uid: str
+    class_name: str | None = None
+    paths: tuple[Path, ...] = ()
+    default: Backend | None = None
+    tls: tuple[Tls, ...] = ()
+    annotations: Mapping[str, str] = field(default_factory=dict)  # Those of other controllers.
+    addresses: tuple[str, ...] = ()  # In its status.
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Ingress":
+        metadata, spec = raw["metadata"], raw.get("spec") or {}
+        annotations = metadata.get("annotations") or {}
+        shown = ((raw.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+        default = spec.get("defaultBackend")
+        return cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            class_name=annotations.get(_CLASS_ANNOTATION) or spec.get("ingressClassName"),
+            paths=tuple(
+                Path(
+                    rule.get("host") or "",
+                    each.get("path") or "/",
+                    each.get("pathType") == "Exact",
+                    Backend.parse(each["backend"]),
+                )
+                for rule in spec.get("rules") or ()
+                for each in (rule.get("http") or {}).get("paths") or ()
+            ),
+            default=Backend.parse(default) if default else None,
+            tls=tuple(
+                Tls(tuple(each.get("hosts") or ()), each.get("secretName") or "")
+                for each in spec.get("tls") or ()
+            ),
+            annotations={k: text for k, text in annotations.items() if _OF_OTHER_CONTROLLERS in k},
+            addresses=tuple(each.get("ip") or each.get("hostname") or "" for each in shown),
+        )
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def path(self) -> str:
+        return ingress_path(self.namespace, self.name)
+
+    @property
+    def subject(self) -> Subject:
+        return subject(self.name, self.uid, self.namespace)
+
+    @property
+    def services(self) -> set[str]:
+        """By full name."""
+        backends = (*(each.backend for each in self.paths), self.default)
+        return {f"{self.namespace}/{each.service}" for each in backends if each and each.service}
+
+
+class IngressClass(NamedTuple):
+    name: str
+    controller: str
+    is_default: bool
+
+    @classmethod
+    def parse(cls, raw: Json) -> "IngressClass":
+        is_default = (raw["metadata"].get("annotations") or {}).get(_DEFAULT_ANNOTATION) == "true"
+        return cls(raw["metadata"]["name"], raw["spec"].get("controller") or "", is_default)
+
+
+def ingress_path(namespace: str, name: str) -> str:
+    return f"/apis/{_API}/namespaces/{namespace}/ingresses/{name}"
+
+
+def subject(name: str, uid: str, namespace: str | None = None) -> Subject:
+    return Subject("Ingress", name, uid, namespace, _API)
+
+
+INGRESSES_BY_UID = Kind(f"/apis/{_API}/ingresses", Ingress.parse, lambda each: each.uid)
+CLASSES_BY_NAME = Kind(f"/apis/{_API}/ingressclasses", IngressClass.parse, lambda each: each.name)

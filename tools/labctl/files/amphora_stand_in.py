@@ -1,0 +1,85 @@
+"""Lets Octavia's real HAProxy driver configure the load balancers of Ingresses.
+
+All that is replaced is its client for the agent in an amphora: files go to the lab's state, and
+tools/lab amphora runs HAProxy with them.
+"""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from octavia.amphorae.drivers.haproxy.rest_api_driver import HaproxyAmphoraLoadBalancerDriver
+from octavia.amphorae.drivers.noop_driver.driver import NoopAmphoraLoadBalancerDriver
+from octavia.network.drivers.noop_driver.driver import NoopNetworkDriver
+from oslo_config import cfg
+
+FOLDER = Path(cfg.CONF.haproxy_amphora.base_path)
+CERTIFICATES = Path(cfg.CONF.haproxy_amphora.base_cert_dir)
+
+
+def lab(*argv):
+    subprocess.run([os.environ["LAB_COMMAND"], "amphora", *argv], check=True, timeout=120)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+class Agent:
+    def __init__(self, balancer):
+        self._port = balancer.vip.port_id
+        self._config = FOLDER / self._port / "haproxy.cfg"
+
+    def get_api_version(self, *_, **__):
+        return {"api_version": "1.0"}
+
+    def get_info(self, *_, **__):
+        words = subprocess.check_output(["haproxy", "-v"], text=True).split()
+        return {"haproxy_version": words[2]}
+
+    def get_details(self, *_, **__):
+        return {}
+
+    def get_cert_md5sum(self, *_, **__):
+        return None
+
+    def upload_cert_pem(self, amphora, balancer_id, name, pem):
+        write(CERTIFICATES / balancer_id / name, pem)
+
+    def delete_cert_pem(self, amphora, balancer_id, name):
+        (CERTIFICATES / balancer_id / name).unlink(missing_ok=True)
+
+    def upload_config(self, amphora, balancer_id, text, **_):
+        write(self._config, text.encode())
+
+    def reload_listener(self, *_, **__):
+        lab(self._port, str(self._config))
+
+    def delete_listener(self, *_):
+        lab(self._port)
+
+
+def also_for_real(method, balancer_of):
+    def call(self, subject, *args):
+        balancer = balancer_of(subject)
+        if (balancer.name or "").startswith("ingress/"):
+            driver = HaproxyAmphoraLoadBalancerDriver()
+            driver.clients = dict.fromkeys(driver.clients, Agent(balancer))
+            getattr(driver, method)(subject, *args)
+
+    setattr(NoopAmphoraLoadBalancerDriver, method, call)
+
+
+def deallocate_vip(self, vip):
+    if vip.port_id and (FOLDER / vip.port_id).exists():
+        lab(vip.port_id)
+        shutil.rmtree(FOLDER / vip.port_id)
+
+
+def install():
+    also_for_real("update", lambda balancer: balancer)
+    also_for_real("update_amphora_listeners", lambda balancer: balancer)
+    also_for_real("delete", lambda listener: listener.load_balancer)
+    NoopNetworkDriver.deallocate_vip = deallocate_vip
