@@ -7,7 +7,7 @@ import uuid
 
 from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.inventory import Balancers
-from k8s_neutron.cloud.balancers.model import Balancing, Member, Plan, PortPlan, Vip
+from k8s_neutron.cloud.balancers.model import Balancing, Member, Parts, Plan, PortPlan, Vip
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.cloud.session import CloudError
@@ -135,9 +135,18 @@ class CloudContract:
         self.assertEqual([], neutron.act(*act[1:], "remove_subports", **removal)["sub_ports"])
         self.assert_refused(404, "SubPortNotFound", *act, "remove_subports", **removal)
 
+    def test_that_qos_policies_in_use_stay(self):
+        neutron, on = self.neutron, {"network_id": self.subnet("192.168.82.0/24")["network_id"]}
+        policy = self.make("qos/policy", name="contract")["id"]
+        part = neutron.create_part, "qos/policy", policy, "bandwidth_limit_rule"
+        neutron.create_part(*part[1:], direction="egress", max_kbps=9)
+        self.assert_refused(409, "Conflict", *part, direction="egress", max_kbps=8)
+        self.make("port", **on, qos_policy_id=policy)
+        self.assert_refused(409, "InUse", neutron.delete_if_exists, "qos/policy", policy)
+
     def test_a_load_balancer(self):
         subnet, owner = self.subnet("192.168.80.0/24"), str(uuid.uuid4())
-        balancers = Balancers(Owned(self.neutron, "contract"), self.octavia)
+        balancers = Balancers(Owned(self.neutron, "contract"), self.octavia, "service", "an option")
         members = frozenset({Member("192.168.80.20", 8080)})
         port = PortPlan("TCP", 80, Balancing("TCP", "SOURCE_IP_PORT"), members)
         vips = (Vip(subnet["id"], "192.168.80.9"),)
@@ -147,7 +156,7 @@ class CloudContract:
 
         def at_rest_with(is_done):
             (balancer,) = balancers.find(owner)
-            parts = balancers.read_parts(balancer)
+            parts = balancers.read_parts(balancer, Parts())
             is_at_rest = not balancer.is_pending and not parts.is_pending
             return is_at_rest and is_done(parts.pools[0].members) and (balancer, parts.pools[0])
 
@@ -167,7 +176,7 @@ class CloudContract:
 
         other = {"address": "192.168.80.21", "protocol_port": 8080, "subnet_id": subnet["id"]}
         self.octavia.send("PUT", f"pools/{pool.id}/members", {"members": [other]})
-        self.assertIn(other["address"], balancers.read_parts(made).addresses)
+        self.assertIn(other["address"], balancers.read_parts(made, Parts()).addresses)
         self.eventually(lambda: at_rest_with(lambda found: len(found) == 1))
 
         balancers.delete(made)

@@ -51,6 +51,7 @@ def _others():
         ours["k8s-neutron-spare"] -= 1  # It may be there or not.
         yield from (f"{kind} {name}" for name in ours.elements())
     yield from filter(None, (each["description"] for each in _listed("floatingip", "description")))
+    yield from (each["name"] for each in neutron.call("GET", "qos/policies")["policies"])
     yield from (f"{each['provider']} {each['name']}" for each in octavia.find("loadbalancer"))
 
 

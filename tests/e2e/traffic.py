@@ -27,6 +27,11 @@ def socket_in(netns, family=socket.AF_INET, kind=socket.SOCK_STREAM, protocol=0)
     return opened
 
 
+def reusable(opened):
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return opened
+
+
 def _family(address):
     return socket.AF_INET6 if ":" in address else socket.AF_INET
 
@@ -101,8 +106,7 @@ class Responder:
         self._name = name
         self._sockets = []
         for family, kind, port in itertools.product(_FAMILIES, _KINDS.values(), ports):
-            self._sockets.append(each := socket_in(netns, family, kind))
-            each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            self._sockets.append(each := reusable(socket_in(netns, family, kind)))
             if family == socket.AF_INET6:
                 each.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
             each.bind(("", port))

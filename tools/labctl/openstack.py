@@ -97,8 +97,8 @@ _BARBICAN = Service(
 SERVICES = (_MARIADB, _KEYSTONE, _NEUTRON, _OCTAVIA_AGENT, _OCTAVIA_API)
 
 
-def sql(statement: str) -> None:
-    hosts.on("ctl", *_SQL, statement)
+def sql(statement: str) -> str:
+    return hosts.on("ctl", *_SQL, statement)
 
 
 @contextlib.contextmanager

@@ -3,27 +3,19 @@ import json
 import ssl
 import threading
 import time
-from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.certificates import self_signed
 
 
 def certificate(folder, name):
     """A file with a self-signed certificate for 127.0.0.1, and its key."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
-    address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(
-        subject, subject, key.public_key(), 1, datetime(2020, 1, 1), datetime(2999, 1, 1)
+    (folder / name).write_bytes(
+        b"".join(self_signed(name, x509.IPAddress(ip_address("127.0.0.1"))))
     )
-    signed = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    (folder / name).write_bytes(signed.public_bytes(Encoding.PEM) + private)
     return str(folder / name)
 
 

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError
 from tests.unit.fakes.copies import clone
+from tests.unit.fakes.qos import FakeQos
 from tests.unit.fakes.trunks import FakeTrunks
 
 PROJECT = "our-project"
@@ -17,7 +18,7 @@ _RULE = """
 """.split()
 
 
-class FakeNeutron(FakeTrunks):
+class FakeNeutron(FakeTrunks, FakeQos):
     """Pages of three. Like the real one for some fields, it ignores a filter on description."""
 
     def __init__(self):
@@ -76,6 +77,8 @@ class FakeNeutron(FakeTrunks):
         groups = [fields.get("security_group_id"), fields.get("remote_group_id")]
         for each in filter(None, (*groups, *fields.get("security_groups", ()))):
             self._require("security_group", each)
+        if fields.get("qos_policy_id"):
+            self._require("policy", fields["qos_policy_id"])
         if fields.get("remote_address_group_id"):
             self._require("address_group", fields["remote_address_group_id"])
         if "ethertype" in fields:
@@ -171,6 +174,8 @@ class FakeNeutron(FakeTrunks):
 
     def _answer(self, method, path, body, query):
         collection, *rest = path.split("/")
+        if collection in ("qos", "policies"):
+            return self.answer_qos(method, rest[collection == "qos" :], body, query)
         kind = collection.replace("-", "_").removesuffix("s")
         if kind == "quota":
             counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}

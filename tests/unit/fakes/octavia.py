@@ -5,14 +5,15 @@ from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.fakes.copies import clone
+from tests.unit.fakes.l7 import FakeL7
 
 
-class FakeOctavia:
+class FakeOctavia(FakeL7):
     """A change takes two seconds. Like OVN's provider, it says ACTIVE after the first of them."""
 
     def __init__(self, neutron, clock):
         self._neutron, self._clock = neutron, clock
-        self.store = {"loadbalancers": {}, "listeners": {}, "pools": {}}
+        self.store = {"loadbalancers": {}, "listeners": {}, "pools": {}, "l7policies": {}}
         self.requests = []
         self.overlaps = []  # Changes that came while another was unfinished.
         self.frozen = set()  # Names of load balancers whose work does not go on.
@@ -81,6 +82,8 @@ class FakeOctavia:
     def _answer(self, method, path, body):
         """It ignores every filter."""
         kind, *rest = path.split("/")
+        if kind == "l7policies":
+            return self.answer_l7(method, rest, body)
         if method == "POST":
             (fields,) = body.values()
             return getattr(self, f"_post_{kind}")(fields)
@@ -90,11 +93,7 @@ class FakeOctavia:
             return {kind: list(self.store[kind].values())}
         found = self._require(kind, rest[0])
         if rest[1:] == ["status"]:
-            pools = self.parts("pools", found)
-            listeners = [
-                {**each, "pools": [pool for pool in pools if pool["id"] == each["default_pool_id"]]}
-                for each in self.parts("listeners", found)
-            ]
+            listeners = [{**e, "pools": self._pools_of(e)} for e in self.parts("listeners", found)]
             return {"statuses": {"loadbalancer": {**found, "listeners": listeners}}}
         if method == "GET":
             return {"members": found["members"]} if rest[1:] else {kind[:-1]: found}
@@ -117,6 +116,11 @@ class FakeOctavia:
         else:
             self._begin(balancer, lambda: found.update(body[kind[:-1]]))
         return {}
+
+    def _pools_of(self, listener):
+        policies = (self.store["l7policies"][each["id"]] for each in listener["l7policies"])
+        used = {listener["default_pool_id"], *(each.get("redirect_pool_id") for each in policies)}
+        return [pool for key, pool in self.store["pools"].items() if key in used]
 
     def _begin_batch(self, balancer, pool, asked):
         """New members show at once, and are pending."""
@@ -166,17 +170,27 @@ class FakeOctavia:
             except CloudError:
                 raise Outage("OctaviaUnavailable", "500: the address is taken") from None
         self.after_vip_port()
-        listeners = fields.pop("listeners")
+        listeners, shared = fields.pop("listeners"), fields.pop("pools", [])
         balancer = {**fields, "id": key, "vip_port_id": ports[0]["id"]}
         balancer["vip_address"] = ports[0]["fixed_ips"][0]["ip_address"]
         balancer["created_at"] = f"{next(self._serial):09}"
         self.store["loadbalancers"][key] = balancer
-        made = []
-        for each in listeners:
-            pool = self._part("pools", balancer, each.pop("default_pool"))
+        made, pool_ids = [], {None: None}
+        own = (
+            each["default_pool"] for each in listeners if "members" in each.get("default_pool", ())
+        )
+        for each in (*shared, *own):
+            pool = self._part("pools", balancer, each)
             pool["members"] = [{**e, "id": str(uuid.uuid4())} for e in pool["members"]]
             made += [pool, *pool["members"]]
-            made.append(self._part("listeners", balancer, {**each, "default_pool_id": pool["id"]}))
+            pool_ids[pool["name"]] = pool["id"]
+        for each in listeners:
+            default = pool_ids[each.pop("default_pool", {}).get("name")]
+            links = {"default_pool_id": default, "l7policies": []}
+            made.append(self._part("listeners", balancer, each | links))
+            for policy in each.get("l7policies", ()):
+                target = pool_ids[policy.pop("redirect_pool", {}).get("name")]
+                self._add_policy(made[-1], {**policy, "redirect_pool_id": target})
         self.touch(balancer)
         self._begin(balancer, _activating(made), "PENDING_CREATE")
         return {"loadbalancer": balancer}
@@ -184,12 +198,16 @@ class FakeOctavia:
     def _post_listeners(self, fields):
         balancer, made = self._require("loadbalancers", fields["loadbalancer_id"]), []
         self._begin(balancer, lambda: _activating(made)())
-        made.append(self._part("listeners", balancer, {**fields, "default_pool_id": None}))
+        made.append(
+            self._part("listeners", balancer, {**fields, "default_pool_id": None, "l7policies": []})
+        )
         _activating(made)
         return {}
 
     def _post_pools(self, fields):
-        listener, made = self._require("listeners", fields["listener_id"]), []
+        listener, made = {"loadbalancers": [{"id": fields.get("loadbalancer_id")}]}, []
+        if "listener_id" in fields:
+            listener = self._require("listeners", fields["listener_id"])
         balancer = self._require("loadbalancers", listener["loadbalancers"][0]["id"])
         self._begin(balancer, lambda: _activating(made)())
         made.append(self._part("pools", balancer, {**fields, "members": []}))
@@ -205,6 +223,8 @@ class FakeOctavia:
     def _remove_part(self, kind, part):
         """A listener goes on naming its deleted pool, as one read a moment earlier does."""
         self.store[kind].pop(part["id"], None)
+        for each in part.get("l7policies", ()):
+            self.store["l7policies"].pop(each["id"], None)
 
     def remove(self, balancer):
         for kind in ("listeners", "pools"):

@@ -13,6 +13,7 @@ from k8s_neutron.config.warm import WarmSettings
 from k8s_neutron.handlers.controller import Controller
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
 from k8s_neutron.kube.pod import VIF_ANNOTATION, pod_path
+from tests.unit.fakes.barbican import FakeBarbican
 from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import FakeKube
 from tests.unit.fakes.neutron import FakeNeutron
@@ -27,6 +28,7 @@ class World:
     def __init__(self, **settings):
         self.kube, self.cloud, self.clock = FakeKube(), FakeNeutron(), Clock()
         self.octavia = FakeOctavia(self.cloud, self.clock)
+        self.barbican = FakeBarbican()
         self.settings = PodSettings(subnets=["pods"], **settings)
         self.layout = self.furnish()
         self.restart()
@@ -36,7 +38,7 @@ class World:
 
     def restart(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        self.controller = Controller(*apis, self.configuration, self.clock)
+        self.controller = Controller(*apis, self.configuration, self.clock, barbican=self.barbican)
 
     @property
     def configuration(self):

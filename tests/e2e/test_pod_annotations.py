@@ -1,0 +1,143 @@
+"""What a pod can ask of Neutron by annotation."""
+
+import time
+from ipaddress import ip_address
+
+from tests.e2e import lab, policy, traffic
+from tests.e2e.case import LabTest
+from tests.e2e.pod import LABEL, Pod, manifest
+from tools.labctl import kube_api, seed
+from tools.labctl.rest import keystone, neutron
+
+IP, KEEP, FLOATING, GROUPS = (
+    f"k8s-neutron.io/{each}" for each in ("ip", "keep-address", "floating-ip", "security-groups")
+)
+SETS = "/apis/apps/v1/namespaces/default/statefulsets"
+VM = "e2e-db"
+OFFERS = """[pod_annotations]
+security_groups = default:db-clients
+floating_ip_namespaces = default
+floating_security_groups = public-pods
+keep_address_seconds = 2
+"""
+
+
+def _group(undo, name, *rules):
+    ours = {"project_id": seed.project_id(seed.PROJECT)}
+    group_id = neutron.create("security_group", name=name, **ours)["id"]
+    undo.callback(neutron.call, "DELETE", f"security-groups/{group_id}")
+    for rule in rules:
+        fields = {"direction": "ingress", "protocol": "tcp", **ours, **rule}
+        neutron.create("security_group_rule", security_group_id=group_id, **fields)
+    return group_id
+
+
+def _offer(undo):
+    clients = _group(undo, "db-clients")
+    _group(undo, "public-pods", {"port_range_min": 7000, "port_range_max": 7000})
+    database = _group(undo, "db", {"remote_group_id": clients})
+    undo.callback(lab.configure, "controller", None, "1-offers.conf")
+    lab.configure("controller", OFFERS, "1-offers.conf")
+    return database
+
+
+def annotate(pod, annotations):
+    path = f"namespaces/{pod.namespace}/pods/{pod.name}"
+    kube_api.call("PATCH", path, {"metadata": {"annotations": annotations}})
+
+
+def floating_address(pod):
+    return pod.read()["metadata"]["annotations"].get(f"{FLOATING}-address")
+
+
+class PodAnnotationsTest(LabTest):
+    fixture = staticmethod(_offer)
+
+    def respond(self, netns, name):
+        self.addCleanup((responder := traffic.Responder(netns, name, (7000, 7001))).close)
+        return responder
+
+    def await_answer(self, source, address):
+        return lab.eventually(f"an answer at {address}", lambda: traffic.ask(source, address, 7000))
+
+    def test_a_stateful_pod_moves_with_its_port_and_its_floating_ip(self):
+        name, outside = self.unique("db"), lab.netns("outside")
+        template = manifest(name, "n1", annotations={KEEP: "true", FLOATING: "auto"})
+        template["metadata"] = {key: template["metadata"][key] for key in ("labels", "annotations")}
+        wanted = {"selector": {"matchLabels": {LABEL: ""}}, "template": template}
+        lab.create(SETS, {"metadata": {"name": name}, "spec": wanted})
+        self.addCleanup(kube_api.call, "DELETE", f"{SETS}/{name}")
+        peer = self.pod("peer", "n2")
+        pod = Pod(f"{name}-0", "n1", "default").ready()
+        before, uid, public = pod.port(), pod.uid, floating_address(pod)
+        responder = self.respond(pod.netns, "first")
+        self.assertEqual("first", self.await_answer(peer.ready().netns, pod.ip).name)
+        self.assertEqual(("first", 7000, "203.0.113.1"), self.await_answer(outside, public))
+        self.assertIsNone(traffic.ask(outside, public, 7001))
+        self.assert_tcp(pod.netns, outside, "203.0.113.1", sender=public)
+        responder.close()
+
+        move = {"spec": {"template": {"spec": {"nodeName": "n2"}}}}
+        kube_api.call("PATCH", f"{SETS}/{name}", move)
+        lab.eventually(
+            "its successor", lambda: (now := pod.read()) and now["metadata"]["uid"] != uid
+        )
+        pod = Pod(pod.name, "n2", "default").ready()
+        after, same = pod.port(), ("id", "mac_address", "fixed_ips")
+        self.assertEqual([before[each] for each in same], [after[each] for each in same])
+        self.assertEqual((lab.addresses(before), public), (pod.ips, floating_address(pod)))
+        self.assertNotIn(f"tap{before['id'][:11]}", lab.devices("n1") | lab.rows("n1"))
+        self.respond(pod.netns, "second")
+        for source, address in ((outside, public), *((peer.netns, each) for each in pod.ips)):
+            self.assertEqual("second", self.await_answer(source, address).name)
+
+        kube_api.call("PATCH", f"{SETS}/{name}", {"spec": {"replicas": 0}})
+        lab.eventually("its port to go", lambda: not neutron.find("port", id=before["id"]))
+        self.assertEqual([], neutron.find("floatingip", floating_ip_address=public))
+
+    def test_a_vm_admits_one_pod_by_group_and_a_pod_has_the_address_that_it_asks_for(self):
+        self.addCleanup(lab.command, "vm", VM, "--delete")
+        vm_ip = lab.command("vm", VM, "--network", seed.POD_NETWORK, "--node", "n1")
+        (vm_port,) = lab.ports_named(VM)
+        neutron.call("PUT", f"ports/{vm_port['id']}", {"port": {"security_groups": [self.shared]}})
+        self.respond(lab.netns(VM), "vm")
+        ports = neutron.find("port", network_id=vm_port["network_id"])
+        taken = {each for port in ports for each in lab.addresses(port)}
+        free = next(e for n in range(200) if (e := str(ip_address("10.10.2.1") + n)) not in taken)
+        member = self.pod("member", "n2", namespace="default", annotations={GROUPS: "db-clients"})
+        other = self.pod("other", "n2", namespace="default", annotations={IP: vm_ip})
+        stranger = self.pod("stranger", annotations={GROUPS: "db-clients"})
+        self.assertIn(vm_port["id"], other.warning("AddressUnavailable"))
+        self.assertIn("not on offer to this namespace", stranger.warning("NotOffered"))
+        self.assertEqual(([], []), (other.ports(), stranger.ports()))
+        annotate(other, {IP: free})
+        self.assertEqual((free, 2), (other.ready().ip, len(other.ips)))
+
+        self.assertEqual(member.ready().ip, self.await_answer(member.netns, vm_ip).client)
+        self.assert_reaches(other, member.ip)
+        self.assertIsNone(traffic.ask(other.netns, vm_ip, 7000))
+
+        # The group has Neutron's usual rules, which let everything out.
+        policy.put("default", "p", policy.spec(policy.pods(), egress=[]))
+        self.assertIn("db-clients", member.warning("GroupsDropped"))
+        lab.eventually(
+            "the VM to be out of reach", lambda: not traffic.ask(member.netns, vm_ip, 7000)
+        )
+
+    def test_bandwidth_is_limited_each_way(self):
+        role = keystone.find("role", name="manager")[0]["id"]
+        user = keystone.find("user", name=seed.CONTROLLER_USER)[0]["id"]
+        limits = {"kubernetes.io/ingress-bandwidth": "2M", "kubernetes.io/egress-bandwidth": "1M"}
+        keystone.call("PUT", grant := f"projects/{self.project}/users/{user}/roles/{role}")
+        self.at_the_end(lambda: (keystone.call("DELETE", grant), lab.restart("controller")))
+        lab.restart("controller")
+        pod, peer = self.pod("slow", annotations=limits), self.pod("peer", "n2")
+        bound = neutron.call("GET", f"qos/policies/{pod.ready().port()['qos_policy_id']}")["policy"]
+        rules = {each["direction"]: each["max_kbps"] for each in bound["rules"]}
+        self.assertEqual({"ingress": 2000, "egress": 1000}, rules)
+        print(bound)
+        peer.ready()
+        for source, target in ((pod, peer), (peer, pod)):
+            t = time.time()
+            traffic.send_over_tcp(source.netns, target.netns, target.ip, b"x" * 1_000_000)
+            print(8 / (time.time() - t), "Mbit")
