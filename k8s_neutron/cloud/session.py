@@ -14,7 +14,8 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 
 Json = dict[str, Any]
 
-POOL_EXHAUSTED = "SubnetAllocationError"  # A refusal, although its status is 500.
+# Refusals, although their status is 500.
+POOL_EXHAUSTED, BROKEN_POLICY = "SubnetAllocationError", "PolicyCheckError"
 _NOT_IMPLEMENTED = 501
 _ID = re.compile(r"/[^/]*\d[^/]*")
 
@@ -220,7 +221,7 @@ def _answer(api: str, reply: requests.Response) -> Json:
         details = {"message": answer["description"]}
     said = str(details.get("message") or reply.reason)[:500].rstrip(".")
     kind = str(details.get("type", ""))
-    is_refusal = kind == POOL_EXHAUSTED or (status == _NOT_IMPLEMENTED and details)
+    is_refusal = kind in (POOL_EXHAUSTED, BROKEN_POLICY) or (status == _NOT_IMPLEMENTED and details)
     if status < 300 or status == 429 or (status >= 500 and not is_refusal):
         raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
     if not details and status not in (401, 403):

@@ -3,11 +3,11 @@
 import time
 from ipaddress import ip_address
 
-from tests.e2e import lab, policy, traffic
+from tests.e2e import lab, policy, traffic, web
 from tests.e2e.case import LabTest
 from tests.e2e.pod import LABEL, Pod, manifest
 from tools.labctl import kube_api, seed
-from tools.labctl.rest import keystone, neutron
+from tools.labctl.rest import neutron
 
 IP, KEEP, FLOATING, GROUPS = (
     f"k8s-neutron.io/{each}" for each in ("ip", "keep-address", "floating-ip", "security-groups")
@@ -100,7 +100,9 @@ class PodAnnotationsTest(LabTest):
         vm_ip = lab.command("vm", VM, "--network", seed.POD_NETWORK, "--node", "n1")
         (vm_port,) = lab.ports_named(VM)
         neutron.call("PUT", f"ports/{vm_port['id']}", {"port": {"security_groups": [self.shared]}})
-        self.respond(lab.netns(VM), "vm")
+        lab.command(
+            "exec", VM, "sh", "-c", "mkdir /w; echo the-vm >/w/index.html; httpd -p 80 -h /w"
+        )
         ports = neutron.find("port", network_id=vm_port["network_id"])
         taken = {each for port in ports for each in lab.addresses(port)}
         free = next(e for n in range(200) if (e := str(ip_address("10.10.2.1") + n)) not in taken)
@@ -113,31 +115,27 @@ class PodAnnotationsTest(LabTest):
         annotate(other, {IP: free})
         self.assertEqual((free, 2), (other.ready().ip, len(other.ips)))
 
-        self.assertEqual(member.ready().ip, self.await_answer(member.netns, vm_ip).client)
+        def is_admitted(pod):
+            return web.get(pod.netns, vm_ip, "db").text == "the-vm\n"
+
+        lab.eventually("the VM's answer", lambda: is_admitted(member.ready()))
         self.assert_reaches(other, member.ip)
-        self.assertIsNone(traffic.ask(other.netns, vm_ip, 7000))
+        self.assertFalse(is_admitted(other))
 
         # The group has Neutron's usual rules, which let everything out.
         policy.put("default", "p", policy.spec(policy.pods(), egress=[]))
         self.assertIn("db-clients", member.warning("GroupsDropped"))
-        lab.eventually(
-            "the VM to be out of reach", lambda: not traffic.ask(member.netns, vm_ip, 7000)
-        )
+        lab.eventually("the VM to be out of reach", lambda: not is_admitted(member))
 
     def test_bandwidth_is_limited_each_way(self):
-        role = keystone.find("role", name="manager")[0]["id"]
-        user = keystone.find("user", name=seed.CONTROLLER_USER)[0]["id"]
         limits = {"kubernetes.io/ingress-bandwidth": "2M", "kubernetes.io/egress-bandwidth": "1M"}
-        keystone.call("PUT", grant := f"projects/{self.project}/users/{user}/roles/{role}")
-        self.at_the_end(lambda: (keystone.call("DELETE", grant), lab.restart("controller")))
-        lab.restart("controller")
         pod, peer = self.pod("slow", annotations=limits), self.pod("peer", "n2")
         bound = neutron.call("GET", f"qos/policies/{pod.ready().port()['qos_policy_id']}")["policy"]
         rules = {each["direction"]: each["max_kbps"] for each in bound["rules"]}
         self.assertEqual({"ingress": 2000, "egress": 1000}, rules)
-        print(bound)
-        peer.ready()
-        for source, target in ((pod, peer), (peer, pod)):
-            t = time.time()
-            traffic.send_over_tcp(source.netns, target.netns, target.ip, b"x" * 1_000_000)
-            print(8 / (time.time() - t), "Mbit")
+        for source, target, kbps in ((pod, peer.ready(), 1000), (peer, pod, 2000)):
+            began, kbits = time.monotonic(), 3 * kbps
+            traffic.send_over_tcp(source.netns, target.netns, target.ip, b"x" * kbits * 125)
+            # No slow machine can break this: at most a second's burst, and then the rate.
+            self.assertLess(kbits, kbps * (1 + time.monotonic() - began) * 1.2)
+        self.assertEqual({}, pod.warnings())

@@ -51,3 +51,21 @@ def asking(wishes):
     """A pod's annotations."""
     text = wishes if isinstance(wishes, str) else json.dumps(wishes)
     return {"k8s.v1.cni.cncf.io/networks": text}
+
+
+ODD_TEXT = st.text(max_size=12) | st.sampled_from(
+    [
+        "",
+        " ",
+        "-1",
+        "1e400",
+        "٣",
+        "9" * 5000,
+        "::",
+        "0.0.0.0/0",
+        "fe80::1%x",
+        "../x",
+        "\x00",
+        "a,,b",
+    ]
+)

@@ -23,26 +23,11 @@ from tests.unit.cni.node import Node, variables
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import LONG
 from tests.unit.handlers.world import World
+from tests.unit.samples import ODD_TEXT
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
 KEYS = {signing.key_id(KEY.public_key()): KEY.public_key()}
 INTERFACE = samples.interface()
-ODD_TEXT = st.text(max_size=12) | st.sampled_from(
-    [
-        "",
-        " ",
-        "-1",
-        "1e400",
-        "٣",
-        "9" * 5000,
-        "::",
-        "0.0.0.0/0",
-        "fe80::1%x",
-        "../x",
-        "\x00",
-        "a,,b",
-    ]
-)
 ANYTHING = samples.ANY_JSON | ODD_TEXT | st.floats() | st.just("\ud800")
 SERVICE_KEYS = [
     *(

@@ -167,6 +167,8 @@ def _write_configuration() -> None:
         write(ETC / f"{name}.conf", text)
     for module in ("keystone_app.py", "octavia_app.py", "amphora_stand_in.py", "barbican_app.py"):
         write(ETC / module, (FILES / module).read_text())
+    for shipped in (CHECKOUT / "etc/neutron").iterdir():
+        write(ETC / "neutron-policy.d" / shipped.name, shipped.read_text())
     (ETC / "fernet").mkdir(mode=0o700)
     for key in ("0", "1"):
         write(ETC / "fernet" / key, base64.urlsafe_b64encode(os.urandom(32)).decode(), 0o600)

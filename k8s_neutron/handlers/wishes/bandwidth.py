@@ -6,7 +6,7 @@ from functools import partial
 
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.cloud.qos import QosPolicies, QosPolicy, Rates
-from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.cloud.session import BROKEN_POLICY, CloudError
 from k8s_neutron.handlers.wishes import reading
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
@@ -14,7 +14,7 @@ from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 
 _SECONDS_UNTIL_NEXT_TRY = 600
-_FIX = "The cloud needs Neutron's QoS plugin, and a policy that lets our user create such rules."
+_FIX = "The cloud needs Neutron's QoS plugin, with etc/neutron/k8s-neutron-qos.yaml."
 
 
 @dataclass
@@ -73,9 +73,10 @@ class Bandwidth:
             try:
                 policy_id = self.policies.ensure(rates)
             except CloudError as error:
-                if error.status != 403 and error.kind != "HTTPNotFound":
+                if error.status != 403 and error.kind not in ("HTTPNotFound", BROKEN_POLICY):
                     raise
                 self._refusal, self._refused_at = f"{error} {_FIX}", self.clock()
+                self.on_unused()  # The refusal may be of its rules alone.
                 return self._refusal
             if port.qos_id != policy_id:
                 self.ports.change(port, qos_policy_id=policy_id)

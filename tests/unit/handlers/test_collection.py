@@ -197,11 +197,13 @@ class CollectionTest(unittest.TestCase):
         owners = {each.owner for each in shown if each.id != spared["id"]}
         gc_map.write(world.kube, gc_map.CONSENTED, owners)
         world.wait(4)
-        left = still_there(shown, world.cloud.client, world.octavia.client)
+        left = still_there(shown, world.cloud.client, world.octavia.client, world.barbican)
         self.assertEqual([spared["id"]], [each.id for each in left if each.kind == "port"])
         gc_map.write(world.kube, gc_map.CONSENTED, {each.owner for each in shown})
         world.wait(1)
-        self.assertEqual([], still_there(shown, world.cloud.client, world.octavia.client))
+        self.assertEqual(
+            [], still_there(shown, world.cloud.client, world.octavia.client, world.barbican)
+        )
 
     def test_two_clusters_with_equal_names_in_one_project_leave_each_other_alone(self):
         def everything():

@@ -91,7 +91,8 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.assertEqual([], self.world.cloud_writes())
         self.cloud.requests.clear()
         self.world.run()
-        self.assertEqual(([], writes), (self.cloud.requests, self.kube.writes))
+        later_lists = [("GET", "floatingips"), ("GET", "qos/policies")]
+        self.assertEqual((later_lists, writes), (self.cloud.requests, self.kube.writes))
 
     def test_a_namespace_gets_as_many_subnets_as_its_pods_need_and_no_more(self):
         uid = self.start(pods=11)

@@ -56,7 +56,8 @@ class Users:
         lost = {each["involvedObject"]["uid"] for each in told}
         for pod in (e for e in changeable(world, "pods") if e["metadata"]["uid"] in lost):
             sandbox = world.kubelets.sandboxes.get(pod["metadata"]["uid"])
-            if sandbox and sandbox.addresses[0] in world.referee.spoiled:
+            extras = (e.bare_addresses[0] for e in (sandbox.extras if sandbox else ()))
+            if sandbox and world.referee.spoiled & {sandbox.addresses[0], *extras}:
                 world.remove("pods", pod)
 
     def _is_free(self, kind, name):
