@@ -113,7 +113,8 @@ class QosPolicies(Index[QosPolicy]):
         name = f"k8s-neutron-kbps-in-{rates.ingress or 'any'}-out-{rates.egress or 'any'}"
         raw = self._owned.create(KIND, _PURPOSE, rates.owner, name=name)
         LOG.info("Created the QoS policy %s (%s)", name, raw["id"])
-        return _parse(raw, rates.owner)
+        self._remember(rates.owner, (made := _parse(raw, rates.owner),))
+        return made
 
 
 def _parse(raw: Json, owner: str) -> QosPolicy:

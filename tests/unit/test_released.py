@@ -6,6 +6,7 @@ import shutil
 import unittest
 from pathlib import Path
 
+from k8s_neutron.cloud import kept_ports
 from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.warm_ports import pool_key
@@ -21,12 +22,15 @@ from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.bridge import PARKED
 from k8s_neutron.vif.model import Extra, NodeVif, Vif
+from tests.ingresses import backend, spec
 from tests.unit import samples
 from tests.unit.fakes.clock import Clock
 from tests.unit.fakes.kube import CLUSTER, FakeKube
+from tests.unit.handlers.ingress.world import IngressWorld
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import LONG, ServiceWorld
 from tests.unit.handlers.warm.world import WarmWorld
+from tests.unit.handlers.wishes import world as wishes
 from tests.unit.handlers.world import RoutedWorld
 
 VERSION_1 = Path(__file__).parent / "released/1"
@@ -140,6 +144,42 @@ class VersionOneTest(unittest.TestCase):
         world.run()
         self.assertEqual([{"pods"}] * 3, [world.group_names(each) for each in "abc"])
         self.assertEqual([], world.ours() + world.ours("address_group"))
+
+    def test_the_marks_of_ingresses(self):
+        world = IngressWorld()
+        world.barbican.is_in_catalog = True
+        world.put_secret("key")
+        uid = world.put_ingress(spec(default=backend("a"), tls=[{"secretName": "key"}]))
+        world.run(LONG)
+        mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=ingress owner={uid}"
+        marked = *world.octavia.balancers, *world.cloud.all("floatingip")
+        self.assertEqual([mark, mark], [each["description"] for each in marked])
+        (secret,) = world.barbican.secrets.values()
+        self.assertRegex(secret["name"], f"^{mark}/[0-9a-f]{{32}}$")
+        self.assertEqual(["default/a:80"], list(world.pool_members()))
+
+    def test_the_marks_of_what_pods_ask_for(self):
+        world = wishes.WishWorld()
+        world.add_replica(annotations={wishes.FLOATING: "auto", wishes.INWARDS: "1M"})
+        world.run(10)
+        port, (policy,), (floating,) = (
+            world.port("db-0"),
+            *map(world.cloud.all, ("policy", "floatingip")),
+        )
+        world.kube.delete_pod("db-0")
+        world.run(10)
+        ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
+        key = kept_ports.key_for(
+            world.kube.objects["/api/v1/namespaces/default"]["metadata"]["uid"], "db-0"
+        )
+        expected = [
+            f"{ours}kept owner={key}",
+            f"{ours}bandwidth owner=1000/0",
+            f"{ours}pod owner={port['network_id']}/{port['mac_address']}",
+        ]
+        self.assertEqual(expected, [each["description"] for each in (port, policy, floating)])
+        self.assertIn(f"k8s-neutron-keep={key}", port["tags"])
+        self.assertEqual("513845c2ba25a23cc37a380e50d22daf", kept_ports.key_for("uid", "db-0"))
 
     def test_signing_key(self):
         # PKCS #8 of the key whose bytes count from 0 to 31.

@@ -32,7 +32,7 @@ class SurfaceTest(unittest.TestCase):
         self.assertEqual(set(), missing_from("reference.md", r'"(k8s_neutron_\w+)"', "runtime"))
 
     def test_every_reason_of_an_event_is_explained(self):
-        reasons = r'(?:(?:Problem|Outage|__init__)\(|\.subject,)\s*"(\w+)"'
+        reasons = r'(?:(?:Problem|Refusal|Outage|__init__)\(|\.subject,)\s*"(\w+)"'
         unexplained = missing_from("operating.md", reasons, "handlers", "cloud", "kube")
         self.assertEqual({"BadSigningKey"}, unexplained)  # It ends the start, and is no Event.
 

@@ -8,6 +8,7 @@ from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.config.wishes import WishSettings
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 
@@ -56,6 +57,15 @@ class SettingsTest(unittest.TestCase):
         for typed in ("a,b c", " a , b c ,", '"a", "b c"', "[a, 'b c']", "a\n  b c", "a,a,b c"):
             pods = PodSettings.read(self.load(f"[neutron_defaults]\npod_security_groups = {typed}"))
             self.assertEqual(("a", "b c"), pods.security_groups, typed)
+
+    def test_offers_to_pods_as_people_type_them(self):
+        text = "[pod_annotations]\nsecurity_groups = web servers, shop : db,*:a:b,\n"
+        found = WishSettings.read(self.load(f"{text}floating_ip_namespaces = edge voip, *\n"))
+        self.assertEqual((("*", "web servers"), ("shop", "db"), ("*", "a:b")), found.groups)
+        self.assertEqual(("edge", "voip", "*"), found.floating_namespaces)
+        for line in ("security_groups = Shop:db", "floating_ip_namespaces = edge-*"):
+            with self.assertRaisesRegex(BadSetting, "will not do. Write"):
+                WishSettings.read(self.load(f"[pod_annotations]\n{line}\n"))
 
     def test_bridges_and_vlans_as_people_type_them(self):
         for typed in ("7, 10-11, br2:20", "7,10 - 11,br2 : 20", "[7, '10-11', br2:20]"):

@@ -1,6 +1,7 @@
 """A story told again and again, with another write failing each time."""
 
 import itertools
+from functools import partial
 
 from k8s_neutron.runtime.outcome import Outage
 
@@ -11,13 +12,13 @@ class Crash(BaseException):
 
 def each_write_fails(test, make_world, chapters):
     """A chapter gets the world, changes it, and returns the check for when it is at rest."""
-    for fault in (Outage("Lost", "The reply is lost."), Crash()):
+    for fault in (partial(Outage, "Lost", "The reply is lost."), Crash):
         for turn in itertools.count():
             world, writes = make_world(), itertools.count()
 
             def after(method, path, writes=writes, turn=turn, fault=fault):
                 if method != "GET" and "/events" not in path and next(writes) == turn:
-                    raise fault
+                    raise fault()
 
             world.kube.after_write = after
             for api in (world.cloud, world.octavia, world.barbican):

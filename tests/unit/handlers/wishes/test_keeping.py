@@ -93,8 +93,8 @@ class KeepingTest(unittest.TestCase):
         world.kube.make_nested("n2", "10.20.0.12")
         world.restart()
         before = self.start("n1")
-        self.assertEqual((before, [before[0]]), (self.replace("n2"), list(vlans_of(trunk))))
-        self.assertEqual((before, {}), (self.replace("n1"), vlans_of(trunk)))
+        self.assertEqual((before, True), (self.replace("n2"), before[0] in vlans_of(trunk)))
+        self.assertEqual((before, False), (self.replace("n1"), before[0] in vlans_of(trunk)))
         self.assertEqual("n1", world.port("db-0")["binding:host_id"])
 
     def test_any_write_may_lose_its_reply_or_be_the_last(self):

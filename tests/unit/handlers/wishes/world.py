@@ -49,7 +49,7 @@ class WishWorld(PolicyWorld):
         self.kube.put(pod_path("default", "db-0"), pod | {"metadata": pod["metadata"] | owners})
 
     def scale_down(self):
-        self.kube.patch(STATEFUL_SET, {"spec": {"replicas": 0}})
+        self.kube.put(STATEFUL_SET, {"metadata": {"name": "db"}, "spec": {"replicas": 0}})
         self.kube.delete_pod("db-0")
 
     def floating(self, name):
