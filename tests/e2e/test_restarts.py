@@ -19,6 +19,10 @@ class RestartsTest(LabTest):
             lab.eventually("ACTIVE", lambda pod=pod: pod.port()["status"] == "ACTIVE")
 
         lab.await_rest()
+        lab.eventually(
+            "the warm ports to be parked",
+            lambda: all(each["status"] == "ACTIVE" for each in lab.warm_ports()),
+        )
 
         def state():
             rows = ("ovs-vsctl", "--columns=_uuid,ofport,ifindex", "list", "Interface")
