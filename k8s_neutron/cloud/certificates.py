@@ -87,16 +87,16 @@ class Certificates(Index[Stored]):
             return
         for each in self._find(owner):
             if each.ref not in refs:
-                self._delete(each)
+                self.delete(each.id)
         self._remember(owner, tuple(e for e in self.remembered(owner) if e.ref in refs) or None)
 
-    def _delete(self, stored: Stored) -> None:
+    def delete(self, secret_id: str) -> None:
         try:
-            self._send("DELETE", f"secrets/{stored.id}")
+            self._send("DELETE", f"secrets/{secret_id}")
         except CloudError as error:
             if error.status != 404:
                 raise
-        LOG.info("Deleted the secret %s", stored.id)
+        LOG.info("Deleted the secret %s", secret_id)
 
     def _find(self, owner: str) -> tuple[Stored, ...]:
         found = tuple(each for its_owner, each in self._search(owner) if its_owner == owner)

@@ -17,10 +17,10 @@ from k8s_neutron.runtime.outcome import Problem
 LOG = logging.getLogger(__name__)
 
 _PURPOSE = "namespace"
-_NAME_PREFIX = "k8s-neutron-ns-"
+NAME_PREFIX = "k8s-neutron-ns-"
 _SPARE_NAME = "k8s-neutron-spare"
 # Neutron makes these for itself, and deletes them with the network or the router interface.
-_NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centralized_snat")
+NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centralized_snat")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class NamespaceNetwork:
     @property
     def namespace(self) -> str:
         """Unless someone has renamed the network."""
-        return self.name.removeprefix(_NAME_PREFIX)
+        return self.name.removeprefix(NAME_PREFIX)
 
     def routed(self, router_id: str | None) -> list[Subnet]:
         served = routers.addresses_of(self.router_ports, router_id)
@@ -106,7 +106,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
     def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
         """For no namespace, a spare one."""
         self._remember(owner, ())
-        name = _NAME_PREFIX + namespace if namespace else _SPARE_NAME
+        name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
         raw = self._owned.create("network", _PURPOSE, owner, name=name)
         LOG.info("Created the network %s (%s)", name, raw["id"])
         return NamespaceNetwork(raw["id"], owner, raw["name"])
@@ -118,7 +118,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         if [self._owner(each) for each in found] != [spare.owner]:
             return False
         self._remember(owner, ())
-        name = _NAME_PREFIX + namespace
+        name = NAME_PREFIX + namespace
         raw = self._owned.reassign("network", spare.id, _PURPOSE, owner, name=name)
         self._remember(spare.owner, None)
         self._remember(owner, (replace(spare, owner=owner, name=name, mtu=mtu_of(raw)),))
@@ -180,7 +180,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
             for purpose in (ports.POD, ports.WARM, ports.EXTRA, ports.KEPT)
             if ports.owner_of(self._owned, raw, purpose)
         }
-        others = (raw for raw in raws if raw["device_owner"] not in _NEUTRONS_OWN)
+        others = (raw for raw in raws if raw["device_owner"] not in NEUTRONS_OWN)
         strangers = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
         # Deleting the network would take these along.
         subnets = self._neutron.search("subnet", network_id=network.id)

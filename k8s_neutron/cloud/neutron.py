@@ -98,26 +98,31 @@ class Neutron:
 
     def quota(self, kind: str) -> Quota | None:
         """None if there is no limit, or the cloud does not tell it."""
+        return self.quotas().get(kind)
+
+    def quotas(self) -> dict[str, Quota]:
         try:
-            found = self._send("GET", f"quotas/{self.project_id}/details")["quota"][kind]
-            return Quota(found["used"], found["limit"]) if found["limit"] >= 0 else None
+            told = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
+            return {k: Quota(e["used"], e["limit"]) for k, e in told.items() if e["limit"] >= 0}
         except (CloudError, BadSetting, KeyError):
-            return None
+            return {}
 
     def _over_quota(self, kind: str) -> Problem:
         used = "its quota of"
         with contextlib.suppress(Problem):
             if quota := self.quota(kind):
                 used = f"{quota.used} of {quota.limit}"
-        flag = (
-            _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
-        )
-        fix = f"Raise it: openstack quota set --{flag} N {self.project_name}"
+        fix = f"Raise it: {quota_command(kind, self.project_name)}"
         words = kind.replace("_", " ").replace("floatingip", "floating IP")
         message = f"Project {self.project_name} has used {used} {words}s. {fix}"
         return Problem(
             f"{words.title().replace('Ip', 'IP').replace(' ', '')}QuotaExceeded", message
         )
+
+
+def quota_command(kind: str, project: str) -> str:
+    flag = _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
+    return f"openstack quota set --{flag} N {project}"
 
 
 def is_enabled(raw: Json) -> bool:

@@ -47,11 +47,20 @@ class Session:
 
     def scope(self) -> tuple[str | None, str | None]:
         """Logs in if need be. Returns the id and name of the login's project."""
+        access = self._access()
+        return (access.project_id, access.project_name) if access else (None, None)
+
+    def roles(self) -> set[str] | None:
+        """None for a login that Keystone has not given."""
+        access = self._access()
+        return {each.lower() for each in access.role_names} if access else None
+
+    def _access(self) -> Any:
         plugin: Any = self._login.session.auth
         if not hasattr(plugin, "get_access"):
-            return None, None
+            return None
         try:
-            access = plugin.get_access(self._login.session)
+            return plugin.get_access(self._login.session)
         except exceptions.ClientException as error:
             raise self._login_failure(error) from None
         except Exception as error:
@@ -59,7 +68,6 @@ class Session:
             said = error if type(error) is Exception else "the answer is not Keystone's"
             fix = "Check auth_url and the credentials."
             raise BadSetting(self.source, f"cannot log in: {said}. {fix}") from None
-        return access.project_id, access.project_name
 
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         root = self._login.endpoint or self._endpoint("network")

@@ -15,12 +15,14 @@ from oslo_log import log as oslo_log
 from k8s_neutron import __version__
 from k8s_neutron.config import loader
 from k8s_neutron.config.loader import Config
+from k8s_neutron.ops.report import Report, printable
 from k8s_neutron.runtime.health import HealthServer
-from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.outcome import NotFound, Problem, WrongWords
 from k8s_neutron.runtime.service import Service
 
 LOG = logging.getLogger("k8s_neutron")
 
+_ANSWER_IS_NO = 3
 _LOG_LINE = "%(asctime)s %(process)d %(levelname)s %(name)s %(message)s"
 _LOG_OPTIONS = ("log_config_append", "log_file", "log_dir", "use_journal", "use_syslog")
 # Their debug logs can hold secrets, and their errors repeat ours with a traceback.
@@ -97,11 +99,18 @@ def serve_http(service: Service, config: Config, ports: Mapping[str, int]) -> No
         service.spawn(f"http-{port}", server.serve_forever)
 
 
+def answer(report: Report, args: argparse.Namespace) -> None:
+    print(report.as_json() if args.format == "json" else report.as_tables(), flush=True)
+    if not report.is_good:
+        sys.exit(_ANSWER_IS_NO)
+
+
 def run(name: str, command: Callable[[], object]) -> NoReturn:
     try:
         command()
     except Problem as problem:
-        sys.exit(f"{name}: {problem}")
+        print(f"{name}: {printable(str(problem))}", file=sys.stderr)
+        sys.exit({WrongWords: 2, NotFound: _ANSWER_IS_NO}.get(type(problem), 1))
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:

@@ -1,15 +1,19 @@
 """k8s-neutron gc. It deletes nothing itself: a controller does, in its usual safe order."""
 
+import argparse
 import logging
+import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import TextIO
 
 from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config.loader import Config
 from k8s_neutron.handlers.garbage import Leftover, still_there
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.ops.report import Report, printable
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.service import Service
 
@@ -19,23 +23,28 @@ _SECONDS_BETWEEN_LOOKS = 2
 _SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then awaits a sweep.
 
 
-def run(config: Config, deletes: bool) -> None:
+def gc(config: Config, args: argparse.Namespace) -> None:
+    for chatty in ("k8s_neutron.handlers", "k8s_neutron.runtime"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)
     candidate = Candidate(config, is_guest=True)
     left, gap = candidate.build(is_observer=True).leftovers()
-    _show(left)
+    if args.format == "json":
+        print(Report({"leftovers": [each._asdict() for each in left]}).as_json(), flush=True)
+    else:
+        _show(left, sys.stdout)
     if not left:
         LOG.info("Found nothing to delete.")
-    elif not deletes:
+    elif not args.delete:
         LOG.info("Nothing was deleted. To delete these %d, add --delete.", len(left))
     else:
-        _delete(candidate, left)
+        _delete(candidate, left, sys.stdout if args.format == "table" else sys.stderr)
     if gap:
         raise Problem(
             gap.reason, f"What Services and Ingresses have left may be missing above. {gap}"
         )
 
 
-def _delete(candidate: Candidate, left: list[Leftover]) -> None:
+def _delete(candidate: Candidate, left: list[Leftover], stream: TextIO) -> None:
     """If the last controller has left the Lease, this process stands in for it."""
     count, kube = len(left), KubeClient(candidate.access)
     owners = {each.owner for each in left if each.owner}
@@ -48,7 +57,7 @@ def _delete(candidate: Candidate, left: list[Leftover]) -> None:
     finally:
         gc_map.write(kube, gc_map.CONSENTED, ())
     if left:
-        _show(left)
+        _show(left, stream)
         fix = "Check that a controller runs, and see its Events."
         raise Problem("NotCollected", f"These {len(left)} of {count} are still there. {fix}")
     gc_map.write(kube, gc_map.HELD, gc_map.read(kube).held - owners)
@@ -66,7 +75,7 @@ def _follow(service: Service, candidate: Candidate, left: list[Leftover]) -> Non
     service.finish()
 
 
-def _show(leftovers: Sequence[Leftover]) -> None:
+def _show(leftovers: Sequence[Leftover], stream: TextIO) -> None:
     for each in leftovers:
-        name = "".join(one if one.isprintable() else "?" for one in each.name)
-        print(f"{each.kind:14} {each.id} {name}: {each.cause}", flush=True)
+        line = f"{each.kind:14} {each.id} {printable(each.name)}: {each.cause}"
+        print(line, file=stream, flush=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.inheritance import Inheritance
 from k8s_neutron.cni.mending import Mending
 from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
@@ -50,8 +51,10 @@ class Daemon:
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
         self._pods = NodePods(kube, settings.name, self._note_change)
         records = Records(settings.state / "attachments")
+        records.remove_drafts()
         self._settings = settings
-        wiring, cable = self._wiring(records)
+        bridge = None if settings.is_nested else Bridge(self._ovsdb, settings.ovsdb)
+        wiring, cable = choose_wiring(settings, records, bridge)
         self._commands = Commands(
             pods=self._pods,
             records=records,
@@ -71,16 +74,10 @@ class Daemon:
         )
         self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
         self._mending = Mending(self._pods, records, self._commands.attachments)
+        attachments = self._commands.attachments
+        self._inheritance = bridge and Inheritance(self._pods, records, attachments, bridge)
         bridges = settings.ovs_offer.bridges
         self._resources = BridgeResources(kube, settings.name, bridges, self._ovsdb.datapath_of)
-
-    def _wiring(self, records: Records) -> tuple[Wiring, Cable]:
-        settings = self._settings
-        if settings.is_nested:
-            device = settings.trunk_device
-            return VlanWiring(records.vlan_holders, device), VlanCable(device)
-        wiring = OvsWiring(Bridge(self._ovsdb, settings.ovsdb))
-        return wiring, OvsCable(wiring)
 
     def start(self, service: Service) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
@@ -98,6 +95,9 @@ class Daemon:
         if needs_ovs:
             service.patiently(self._require_ovsdb)
             service.ready_while(lambda: self._ovsdb.trouble)
+        if self._inheritance:
+            self._inheritance.look_soon()
+            _follow(service, "inheritance", self._inheritance)
         if has_bridges:
             self._resources.look_soon()
             _follow(service, "bridges", self._resources)
@@ -120,11 +120,24 @@ class Daemon:
         self._changes.tell()
         self._mending.look_soon()
         self._resources.look_soon()
+        if self._inheritance:
+            self._inheritance.look_soon()
 
     def _require_ovsdb(self) -> None:
         self._ovsdb.has_answered.wait(2)
         if trouble := self._ovsdb.trouble:
             raise Outage("OvsUnavailable", trouble)
+
+
+def choose_wiring(
+    settings: NodeSettings, records: Records, bridge: Bridge | None
+) -> tuple[Wiring, Cable]:
+    """A node that is a VM has no bridge."""
+    if bridge is None:
+        device = settings.trunk_device
+        return VlanWiring(records.vlan_holders, device), VlanCable(device)
+    wiring = OvsWiring(bridge)
+    return wiring, OvsCable(wiring)
 
 
 def _follow(service: Service, name: str, chore: Chore) -> None:

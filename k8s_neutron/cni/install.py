@@ -16,8 +16,9 @@ LOG = logging.getLogger(__name__)
 
 CONFIG_NAME = "10-k8s-neutron.conflist"
 
+EXECUTABLE = "k8s-neutron-cni"
 _VERSION = "1.0.0"
-_OURS = {"type": "k8s-neutron-cni"}
+_OURS = {"type": EXECUTABLE}
 _PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
 _SIGN = "# Installed by k8s-neutron install-cni."
 _LONGEST_SHEBANG = 127
@@ -25,17 +26,16 @@ _OVS_SCRIPT = "from k8s_neutron.cmd.ovs import main\n\nmain()\n"
 
 
 def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) -> None:
-    source = resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
-    script = f"{_shebang(python, '-IS')}\n{_SIGN}\n{source}"
+    script = f"{_shebang(python, '-IS')}\n{_SIGN}\n{source()}"
     with _writing():
-        _write(bin_dir / "k8s-neutron-cni", script, 0o755)
+        _write(bin_dir / EXECUTABLE, script, 0o755)
         alias = bin_dir / "kuryr-cni"
-        if replace_kuryr or not alias.exists() or _SIGN.encode() in alias.read_bytes():
+        if replace_kuryr or not alias.exists() or _is_ours(alias):
             _write(alias, script, 0o755)
         else:
             LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
         # Last, since the runtime takes a configuration to mean that the plugin is there.
-        _install_config(conf_dir, has_portmap=_speaks_our_version(bin_dir / "portmap"))
+        _install_config(conf_dir, has_portmap=speaks_our_version(bin_dir / "portmap"))
 
 
 def install_ovs(bin_dir: Path) -> None:
@@ -43,6 +43,26 @@ def install_ovs(bin_dir: Path) -> None:
     shebang = _shebang(Path(sys.executable), "-I")
     with _writing():
         _write(bin_dir / "ovs", f"{shebang}\n{_SIGN}\n{_OVS_SCRIPT}", 0o755)
+
+
+def source() -> str:
+    return resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
+
+
+def installed_files(bin_dir: Path, conf_dir: Path) -> list[Path]:
+    """The configuration first, since the runtime takes it to mean that the plugin is there."""
+    programs = (bin_dir / each for each in (EXECUTABLE, "kuryr-cni", "ovs"))
+    ours = (each for each in programs if each.is_file() and _is_ours(each))
+    return [*filter(Path.exists, [conf_dir / CONFIG_NAME]), *ours]
+
+
+def first_config(directory: Path) -> Path:
+    """The one that the runtime uses."""
+    return min(e for e in directory.iterdir() if e.suffix in (".conf", ".conflist", ".json"))
+
+
+def _is_ours(program: Path) -> bool:
+    return _SIGN.encode() in program.read_bytes()
 
 
 def _shebang(python: Path, flags: str) -> str:
@@ -63,7 +83,7 @@ def _writing() -> Iterator[None]:
         raise Problem("CannotInstall", f"{error.filename}: {error.strerror}. {fix}") from None
 
 
-def _speaks_our_version(plugin: Path) -> bool:
+def speaks_our_version(plugin: Path) -> bool:
     try:
         done = subprocess.run(
             [plugin.absolute()],
@@ -91,10 +111,7 @@ def _install_config(directory: Path, has_portmap: bool) -> None:
     else:
         _write(file, alone, 0o644)  # A chain with an unfit plugin would start no pod at all.
         LOG.warning("hostPorts need portmap 1.0 or later. Install it, and run this again.")
-    first = min(
-        each for each in directory.iterdir() if each.suffix in (".conf", ".conflist", ".json")
-    )
-    if first != file:
+    if (first := first_config(directory)) != file:
         LOG.warning("The runtime will use %s, which sorts first. Move it away.", first)
 
 

@@ -44,9 +44,11 @@ class Records:
     def __init__(self, directory: Path) -> None:
         self._folder = Folder(directory, _parse)
         self._lock = threading.Lock()
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder.remove_drafts()
         self._records = {record.attachment: record for record in self._folder.all().values()}
+
+    def remove_drafts(self) -> None:
+        """Only while nobody writes."""
+        self._folder.remove_drafts()
 
     def get(self, attachment: str) -> Record | None:
         return self._records.get(attachment)

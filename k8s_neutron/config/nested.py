@@ -16,6 +16,10 @@ class NestedSettings:
     is_default: bool = False
     subnets: Sequence[str] = ()
 
+    def applies_to(self, label: str) -> bool:
+        """To a Node with this label, which may be empty."""
+        return label == NESTED if label else self.is_default
+
     @classmethod
     def read(cls, config: Config) -> "NestedSettings":
         return cls(is_nested(config), tuple(config.options.pod_vif_nested.worker_nodes_subnets))

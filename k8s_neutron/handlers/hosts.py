@@ -37,8 +37,7 @@ class Hosts:
             self._look(ports)
 
     def is_nested(self, name: str) -> bool:
-        driver = node.driver if (node := self._nodes.get(name)) else ""
-        return driver == NESTED if driver else self._settings.is_default
+        return self._settings.applies_to(node.driver if (node := self._nodes.get(name)) else "")
 
     def host_of(self, name: str) -> str:
         """Asks nothing. For a VM with no known trunk, it is one that no port has."""

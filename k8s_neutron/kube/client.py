@@ -33,6 +33,8 @@ class Kube(Protocol):
 
     def patch(self, path: str, change: Json) -> Json: ...
 
+    def delete(self, path: str) -> object: ...
+
     def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Json]: ...
 
 
@@ -71,6 +73,9 @@ class KubeClient:
     def patch(self, path: str, change: Json) -> Json:
         """A merge patch. With metadata.uid in it, it cannot hit a namesake."""
         return self._call("PATCH", path, {}, change)
+
+    def delete(self, path: str) -> Json:
+        return self._call("DELETE", path, {}, None)
 
     def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Json]:
         """Yields events until the server ends the watch. A silent connection is an outage."""

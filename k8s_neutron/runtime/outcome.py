@@ -34,3 +34,17 @@ class Fatal(Problem):
 class BadSetting(Problem):
     def __init__(self, option: str, message: str) -> None:
         super().__init__("BadSetting", f"{option}: {message}")
+
+
+class WrongWords(Problem):
+    """A command's arguments make no sense."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("WrongWords", message)
+
+
+class NotFound(Problem):
+    """A command was asked about something that does not exist."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("NotFound", message)

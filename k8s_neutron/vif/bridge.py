@@ -1,7 +1,8 @@
 """Our ports on the OVS bridge, which VMs share. os-vif plugs and unplugs them.
 
 The transaction that makes a row also marks it: the field in which Nova puts a VM's UUID holds
-one of ours. docs/formats.md defines it. A row without the mark is never touched.
+one of ours. docs/formats.md defines it. A row without the mark is never touched, but for
+that of Kuryr on a port that the controller has signed for a pod.
 """
 
 import re
@@ -19,6 +20,7 @@ from k8s_neutron.vif.ovsdb import Ovsdb, Row
 PARKED = "f" * 18  # In place of an attachment's id.
 
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
+_KURYRS = "kuryr"  # In place of our mark.
 _TRANSACTION_SECONDS = 10
 _DEAD_VLAN = 4095
 
@@ -85,6 +87,14 @@ class Bridge:
     def mark_taken(self, device: str, attachment: str) -> None:
         """For a row that was parked. Plugging it again might change its VLAN."""
         self._ovsdb.replace_instance(device, _mark(PARKED), _mark(attachment))
+
+    def take_from_kuryr(self, interface: Interface, attachment: str) -> None:
+        row = self._ovsdb.row(interface.ovs_device)
+        if row and row.port == interface.port:
+            self._ovsdb.replace_instance(row.name, _KURYRS, _mark(attachment))
+
+    def kuryrs_ports(self) -> set[str]:
+        return {row.port for row in self._ovsdb.rows() if row.port and row.instance == _KURYRS}
 
     def unplug(self, plug: Plug) -> None:
         if bridge := self._ovsdb.bridge_of(plug.device):

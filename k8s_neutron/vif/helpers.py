@@ -34,6 +34,12 @@ def start() -> None:
     capabilities.drop_all_caps_except(kept, kept, [])
 
 
+def do_without() -> None:
+    """For a command that root has started, and that soon ends."""
+    for context in _CONTEXTS:
+        context.set_client_mode(False)
+
+
 def guard(stopping: threading.Event) -> None:
     """Without privileges we cannot start another helper. A restart of the daemon can."""
     channels = [context.channel for context in _CONTEXTS]

@@ -2,10 +2,8 @@
 
 import contextlib
 import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
-from tests.e2e import footprint, lab, policy
+from tests.e2e import footprint, lab, policy, watcher
 from tests.e2e.case import LabTest
 from tests.e2e.pod import Pod, manifest
 from tests.e2e.prober import ANSWERED, SILENT, Probe, Prober
@@ -110,25 +108,11 @@ class GridTest(LabTest):
 
     @contextlib.contextmanager
     def watching(self, expected):
-        """New connections all the while, each of which must turn out as expected."""
-        prober, ending, rounds = Prober([WATCHED_PORT]), threading.Event(), []
-        for pod, running in self.grid.running.items():
-            prober.add(str(pod), running.netns)
-
-        def watch():
-            while not ending.is_set() and len(rounds) < 10_000:
-                rounds.append(prober.run(expected, [e for e in expected if expected[e]], 0.05))
-
-        with contextlib.closing(prober), ThreadPoolExecutor(1) as thread:
-            watcher = thread.submit(watch)
-            try:
+        with contextlib.closing(Prober([WATCHED_PORT])) as prober:
+            for pod, running in self.grid.running.items():
+                prober.add(str(pod), running.netns)
+            with watcher.watching(self, prober, expected):
                 yield
-            finally:
-                ending.set()
-            watcher.result()
-        wanted = {probe: (SILENT, ANSWERED)[is_allowed] for probe, is_allowed in expected.items()}
-        self.assertEqual([], [each for each in rounds if each != wanted])
-        self.assertGreater(len(rounds), 10)
 
     def assert_probes(self, expected):
         """Waits for one round in which just the expected are answered, and no other arrives."""

@@ -1,6 +1,7 @@
 """The lab as the tests see it. They run on its host ctl."""
 
 import contextlib
+import json
 import subprocess
 import urllib.error
 from ipaddress import ip_address
@@ -10,6 +11,7 @@ from tools.labctl import hosts, kube_api, layout, lifecycle, process, seed, shel
 from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
+OPERATOR = layout.PRODUCT_VENV / "bin/k8s-neutron"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
 NO_WARM_PORTS = "[vif_pool]\nports_total_max = 0\n"
 QUICK_SWEEPS = "[controller]\nsweep_interval = 4\n"
@@ -35,6 +37,18 @@ def attempt(host, *argv, stdin="", env=None):
         text=True,
         timeout=200,
     )
+
+
+def operate(*argv, host="ctl"):
+    """Runs k8s-neutron with the host's configuration."""
+    return attempt(host, OPERATOR, *argv)
+
+
+def ask(*argv, host="ctl"):
+    """Its exit status, and what it prints for a script."""
+    done = operate(*argv, "-f", "json", host=host)
+    assert done.returncode in (0, 3) and "Traceback" not in done.stderr, done.stderr
+    return done.returncode, json.loads(done.stdout)
 
 
 def eventually(what, look, timeout=90, pause=0.2):

@@ -4,12 +4,12 @@ import uuid
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
-from tools.labctl import kube_api, layout
+from tools.labctl import kube_api
 from tools.labctl.rest import neutron
 
 
 def gc(*flags):
-    return lab.attempt("ctl", layout.PRODUCT_VENV / "bin/k8s-neutron", "gc", *flags)
+    return lab.operate("gc", *flags)
 
 
 class CollectionTest(LabTest):
@@ -60,6 +60,9 @@ class CollectionTest(LabTest):
             ours, {line.split()[1]: line.split()[0] for line in shown.stdout.splitlines()}
         )
         self.assertIn("add --delete", shown.stderr)
+        self.assertEqual(ours.keys(), {each["id"] for each in lab.ask("gc")[1]["leftovers"]})
+        code, status = lab.ask("status")
+        self.assertEqual((3, True), (code, status["held_orphans"] >= 10))
         waits = ("ctl", "k8s_neutron_reconciles_total", '"namespace"', '"waiting"')
         lab.eventually("their grace to end", lambda: lab.metric(*waits) >= 3 * 10)
         self.assertEqual(ours.keys(), self.existing(ours))

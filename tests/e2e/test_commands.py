@@ -269,7 +269,11 @@ class CommandsTest(LabTest):
         account = "--as=system:serviceaccount:k8s-neutron:k8s-neutron-daemon"
         rules = kubectl("auth", "can-i", "--list", "--no-headers", "-n", "k8s-neutron", account)
         granted = {" ".join(line.split()) for line in rules.splitlines() if line[0] != " "}
-        for_extras = {"pods/status [] [] [patch]", "nodes [] [] [get]", "nodes/status [] [] [patch]"}
+        for_extras = {
+            "pods/status [] [] [patch]",
+            "nodes [] [] [get]",
+            "nodes/status [] [] [patch]",
+        }
         self.assertEqual(
             {"pods [] [] [get list watch]", "configmaps [] [] [list watch]", *for_extras},
             {rule for rule in granted if not rule.startswith("selfsubject")},

@@ -117,6 +117,11 @@ def up() -> None:
     )
 
 
+def forget_deployment() -> None:
+    """The next up deploys afresh."""
+    _DEPLOYED.unlink(missing_ok=True)
+
+
 def await_networks(timeout: float = 240) -> None:
     """Until each namespace that is to have a network has it. Neutron is busy before that."""
     listed = (each["metadata"] for each in json.loads(kubectl("get", "ns", "-o", "json"))["items"])
@@ -159,11 +164,15 @@ def _configure() -> None:
     )
     (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
     _route_ipv6_back(router)
-    # As bootstrap asks of the cloud's administrator.
-    row = ("Logical_Router", f"neutron-{router['id']}")
-    hosts.on("ctl", "ovn-nbctl", "set", *row, "options:ct-commit-all=true")
+    set_router_option(router["id"])
     for node in NODES:
         configure_node(node, _OVS_OFFER, "--ovs")
+
+
+def set_router_option(router_id: str) -> None:
+    """As bootstrap asks of the cloud's administrator."""
+    row = ("Logical_Router", f"neutron-{router_id}")
+    hosts.on("ctl", "ovn-nbctl", "set", *row, "options:ct-commit-all=true")
 
 
 def configure_node(node: str, settings: str, *flags: str) -> None:

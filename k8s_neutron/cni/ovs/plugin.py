@@ -118,6 +118,10 @@ class OvsPlugin:
                     ipam.release(request.variables, config)
         self.delete(request.attachment)
 
+    def devices(self) -> dict[str, str]:
+        """By attachment."""
+        return {each: _device(each) for each in self._records.all()}
+
     def faults(self, request: Request, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
         if record is None or not record.ready:

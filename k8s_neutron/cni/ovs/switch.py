@@ -35,6 +35,15 @@ class Switch:
         (found,) = self._transact(_select("Bridge", [], "name", "datapath_type"))
         return {each["name"]: each["datapath_type"] or "system" for each in found["rows"]}
 
+    def settings(self) -> dict[str, str]:
+        """The external ids of the switch itself, where OVN has its own."""
+        (found,) = self._transact(_select("Open_vSwitch", [], "external_ids"))
+        return {key: value for each in found["rows"] for key, value in each["external_ids"][1]}
+
+    def managers(self) -> list[str]:
+        (found,) = self._transact(_select("Manager", [], "target"))
+        return [each["target"] for each in found["rows"]]
+
     def rows(self) -> list[Row]:
         is_ours = ["external_ids", "includes", ["map", [_OWNER]]]
         (found,) = self._transact(_select("Port", [is_ours], "_uuid", "name"))

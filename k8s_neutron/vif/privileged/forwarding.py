@@ -58,12 +58,12 @@ def replace_table(described: dict[str, Any]) -> None:
 @CONTEXT.entrypoint
 def read_table() -> str:
     """Empty if there is none."""
-    return _nft(f"list {_TABLE}").stdout if _program() else ""
+    return _nft(f"list {_TABLE}").stdout if find_nft() else ""
 
 
 @CONTEXT.entrypoint
 def delete_table_if_exists() -> None:
-    if _program() and _nft(f"list {_TABLE}").stdout:
+    if find_nft() and _nft(f"list {_TABLE}").stdout:
         _require_success(_nft(_DELETE))
 
 
@@ -80,12 +80,12 @@ def _masquerade_elsewhere(text: str) -> str:
     return f'oifname != {{ "{NODE_DEVICE}", "lo" }} {source} ct status dnat masquerade'
 
 
-def _program() -> str | None:
+def find_nft() -> str | None:
     return shutil.which("nft", path=_FOLDERS)
 
 
 def _nft(script: str) -> subprocess.CompletedProcess[str]:
-    if (program := _program()) is None:
+    if (program := find_nft()) is None:
         raise LinkError("The port needs the program nft. Install the package nftables.")
     with doing("run nft"):
         try:

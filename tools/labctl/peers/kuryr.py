@@ -1,8 +1,7 @@
-"""Kuryr's last release, with port pools, on one subnet of the admin's project. Pods only."""
+"""Kuryr's last release. As a peer it has port pools, one subnet of the admin's, and pods only."""
 
 import json
 import re
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -31,7 +30,7 @@ _RELEASE = "kuryr-kubernetes==10.0.0"
 _RELEASE_DATE = "2024-04-15"  # Later versions of its dependencies break it.
 _VENV = INSTALLED / "kuryr"
 _CRDS = _VENV / "crds"
-_CONFIG = ETC / "kuryr.conf"
+CONFIG = ETC / "kuryr.conf"
 _NAME = "kuryr-peer"
 _FIXES = (
     # Kuryr names no datapath, so os-vif would switch br-int to the kernel's, which the lab lacks.
@@ -43,19 +42,46 @@ _FIXES = (
         r"params.CNI_NETNS and \g<0>",
     ),
 )
+_SHARED_SETTINGS = f"""
+[DEFAULT]
+use_stderr = true
+[kubernetes]
+api_root = {API_SERVER}
+token_file =
+ssl_client_crt_file = {PKI / "admin.crt"}
+ssl_client_key_file = {PKI / "admin.key"}
+ssl_ca_crt_file = {pki.CA}
+ssl_verify_server_crt = true
+vif_pool_driver = neutron
+[neutron]
+auth_type = password
+auth_url = {KEYSTONE}
+password = {PASSWORD}
+user_domain_name = Default
+project_domain_name = Default
+[neutron_defaults]
+ovs_bridge = br-int
+resource_tags = {_NAME}
+[oslo_concurrency]
+lock_path = /run/kuryr-lock
+[os_vif_ovs]
+ovsdb_connection = unix:/run/openvswitch/db.sock
+[vif_plug_ovs_privileged]
+helper_command = {_VENV / "bin/privsep-helper"}
+"""
 
 SERVICES = (
     Service(
         "kuryr-controller",
         "ctl",
-        [_VENV / "bin/kuryr-k8s-controller", "--config-file", _CONFIG],
+        [_VENV / "bin/kuryr-k8s-controller", "--config-file", CONFIG],
         answers("http://127.0.0.1:8082/alive"),
     ),
     *(
         Service(
             f"kuryr-daemon-{node}",
             node,
-            [_VENV / "bin/kuryr-daemon", "--config-file", _CONFIG],
+            [_VENV / "bin/kuryr-daemon", "--config-file", CONFIG],
             command_succeeds(node, "curl", "--silent", "http://127.0.0.1:5036/"),
             {"KUBERNETES_NODE_NAME": node},
         )
@@ -65,7 +91,7 @@ SERVICES = (
 
 
 def plugin(node: str) -> Json:
-    return {"type": _NAME, "kuryr_conf": str(_CONFIG)}
+    return {"type": _NAME, "kuryr_conf": str(CONFIG)}
 
 
 def download() -> None:
@@ -73,13 +99,32 @@ def download() -> None:
 
 
 def up() -> None:
+    subnet, group = _make_network()
+    settings = f"""
+[kubernetes]
+enabled_handlers = vif,kuryrport
+[neutron]
+username = admin
+project_name = admin
+[neutron_defaults]
+project = {project_id("admin")}
+pod_subnet = {subnet}
+pod_security_groups = {group}
+[vif_pool]
+ports_pool_min = {_POOL}
+ports_pool_batch = {_POOL}
+"""
+    start(settings, _NAME)
+
+
+def start(settings: str, executable: str) -> None:
+    """The settings follow those that every Kuryr of the lab has."""
     kubectl("apply", "-f", _CRDS)
     kubectl("wait", "--for=condition=Established", "-f", _CRDS)
-    write(_CONFIG, _config(*_make_network()), 0o600)
+    write(CONFIG, _SHARED_SETTINGS + settings, 0o600)
     for node in NODES:
-        Path(shutil.copy(FILES / "kuryr_cni.py", on_disk(node, f"/opt/cni/bin/{_NAME}"))).chmod(
-            0o755
-        )
+        script = (FILES / "kuryr_cni.py").read_text()
+        write(on_disk(node, f"/opt/cni/bin/{executable}"), script, 0o755)
     for service in SERVICES:
         service.launch()
     for service in SERVICES:
@@ -124,45 +169,6 @@ def _make_network() -> tuple[str, str]:
     group = neutron.create("security_group", name=_NAME)["id"]
     neutron.create("security_group_rule", security_group_id=group, direction="ingress")
     return subnet, group
-
-
-def _config(subnet: str, group: str) -> str:
-    return f"""
-[DEFAULT]
-use_stderr = true
-[kubernetes]
-api_root = {API_SERVER}
-token_file =
-ssl_client_crt_file = {PKI / "admin.crt"}
-ssl_client_key_file = {PKI / "admin.key"}
-ssl_ca_crt_file = {pki.CA}
-ssl_verify_server_crt = true
-enabled_handlers = vif,kuryrport
-vif_pool_driver = neutron
-[neutron]
-auth_type = password
-auth_url = {KEYSTONE}
-username = admin
-password = {PASSWORD}
-project_name = admin
-user_domain_name = Default
-project_domain_name = Default
-[neutron_defaults]
-project = {project_id("admin")}
-pod_subnet = {subnet}
-pod_security_groups = {group}
-ovs_bridge = br-int
-resource_tags = {_NAME}
-[vif_pool]
-ports_pool_min = {_POOL}
-ports_pool_batch = {_POOL}
-[oslo_concurrency]
-lock_path = /run/kuryr-lock
-[os_vif_ovs]
-ovsdb_connection = unix:/run/openvswitch/db.sock
-[vif_plug_ovs_privileged]
-helper_command = {_VENV / "bin/privsep-helper"}
-"""
 
 
 def _drop_finalizers(collection: str, path: str) -> None:

@@ -1,0 +1,218 @@
+"""The subcommands of k8s-neutron, with their flags and their help."""
+
+import argparse
+import ipaddress
+import re
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron import __version__
+from k8s_neutron.cmd import frame
+
+SCOPES = "cloud", "cluster", "node"
+_EXIT_STATUS = """exit status: 0 for success, 1 for a failure, 2 for wrong flags, and 3 where
+the answer is no: a failed check, a wait, a blocked connection, an unknown name, a refused plan"""
+# Each command's summary, and its examples with what they do.
+_COMMANDS: dict[str, tuple[Any, ...]] = {
+    "doctor": (
+        "check a cloud, a cluster or a node, before or after installing",
+        ("doctor", "all that this host's configuration reaches"),
+        ("doctor node -f json", "this node, for a script"),
+    ),
+    "bootstrap": (
+        "create what a new cluster needs in OpenStack, and print the options to add",
+        (
+            "bootstrap --pool 10.244.0.0/16 --pool fd00:244::/48",
+            "a network for each namespace, dual stack, with a router, nodes' ports and Services",
+        ),
+        ("bootstrap --offer apps", "let namespaces join the VMs of an existing network"),
+        ("bootstrap --network apps --router edge", "all pods on one network, behind one router"),
+    ),
+    "install-cni": (
+        "put the CNI executable and its configuration on this node",
+        ("install-cni", "where containerd and CRI-O look for them"),
+        ("install-cni --replace-kuryr-cni", "after adopt-kuryr"),
+    ),
+    "status": (
+        "show the leader, nodes, pools and quotas, and all that is waiting, with why",
+        ("status", "for people"),
+        ("status -f json", "for a script"),
+    ),
+    "show": (
+        "map an object to its OpenStack resources, or an address or an id to its object",
+        ("show pod shop/web-0", "its port, network and security groups"),
+        ("show service web -n shop", "its load balancer and members"),
+        ("show 10.244.1.7", "who has this address; ids, MACs and tap devices work too"),
+    ),
+    "trace": (
+        "say whether a connection passes, hop by hop, and what decides",
+        ("trace pod/shop/web-0 service/shop/db:5432", "through a Service to each backend"),
+        ("trace vm/legacy pod/shop/web-0", "a ping from a VM"),
+        ("trace pod/shop/web-0 10.96.0.10:53 --protocol udp", "to an address"),
+    ),
+    "topology": (
+        "draw routers, networks, nodes, pods, VMs and load balancers as an SVG",
+        ("topology -o cluster.svg", "for a browser"),
+        ("topology -f json", "the same facts, for a script"),
+    ),
+    "gc": (
+        "show what OpenStack holds for objects that the cluster lacks",
+        ("gc", "show it"),
+        ("gc --delete", "have it deleted"),
+    ),
+    "adopt-kuryr": (
+        "take over a Kuryr cluster's ports, networks and load balancers in place",
+        ("adopt-kuryr --config-file kuryr.conf --kubeconfig admin.conf", "show the plan"),
+        ("adopt-kuryr --config-file kuryr.conf --kubeconfig admin.conf --yes", "carry it out"),
+    ),
+    "uninstall": (
+        "remove all that this cluster owns in OpenStack, or on this node",
+        ("uninstall", "show what would go"),
+        ("uninstall --yes", "remove it from OpenStack"),
+        ("uninstall --node --yes", "remove it from this node"),
+    ),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="k8s-neutron",
+        epilog=f"{_EXIT_STATUS}\n\nFor examples: k8s-neutron COMMAND --help",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    frame.add_config_flags(top)
+    commands = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
+    made = {}
+    for name, (summary, *examples) in _COMMANDS.items():
+        shown = "".join(f"\n  k8s-neutron {line}\n      {what}" for line, what in examples)
+        made[name] = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"examples:{shown}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if name != "install-cni":
+            frame.add_config_flags(made[name], unset=argparse.SUPPRESS)
+        if name not in ("bootstrap", "install-cni"):
+            forms = ("svg" if name == "topology" else "table", "json")
+            text = "default: %(default)s"
+            made[name].add_argument("-f", "--format", choices=forms, default=forms[0], help=text)
+    _add_bootstrap_flags(made["bootstrap"])
+    _add_node_flags(made)
+    _add_question_flags(made)
+    _add_change_flags(made)
+    return top
+
+
+def _add_node_flags(made: dict[str, argparse.ArgumentParser]) -> None:
+    def add_path(name: str, flag: str, default: str, text: str) -> None:
+        text += " (default: %(default)s)"
+        made[name].add_argument(flag, type=Path, default=default, metavar="PATH", help=text)
+
+    for name in ("install-cni", "doctor", "uninstall"):
+        add_path(name, "--bin-dir", "/opt/cni/bin", "of the CNI executable")
+        add_path(name, "--conf-dir", "/etc/cni/net.d", "of the CNI configuration")
+    add_path("install-cni", "--python", sys.executable, "the executable's interpreter")
+    for flag, text in (
+        ("--replace-kuryr-cni", "overwrite Kuryr's own kuryr-cni"),
+        ("--ovs", "also install the executable ovs, for Multus; it replaces that of ovs-cni"),
+        ("--only-ovs", "install nothing but that, beside another CNI"),
+    ):
+        made["install-cni"].add_argument(flag, action="store_true", help=text)
+
+
+def _add_question_flags(made: dict[str, argparse.ArgumentParser]) -> None:
+    text = "any of cloud, cluster and node (default: what this host has)"
+    made["doctor"].add_argument("scopes", nargs="*", type=_scope, metavar="SCOPE", help=text)
+    text = "pod, service, ingress, namespace, policy or node; or an address, a MAC or an id"
+    made["show"].add_argument("what", metavar="WHAT", help=text)
+    made["show"].add_argument("name", nargs="?", metavar="NAME", help="may be NAMESPACE/NAME")
+    trace = made["trace"]
+    text = "pod/NS/NAME, service/NS/NAME, node/NAME, vm/NAME or an address"
+    trace.add_argument("source", metavar="SOURCE", help=text)
+    text = "the same, or ingress/NS/NAME; with no port, a ping or a Service's only port"
+    trace.add_argument("destination", metavar="DESTINATION[:PORT]", help=text)
+    protocols = "tcp", "udp", "sctp", "icmp"
+    trace.add_argument("--protocol", type=str.lower, choices=protocols, help="default: the port's")
+    trace.add_argument("--family", type=int, choices=(4, 6), help="default: the first in common")
+    for name in ("show", "trace"):
+        text = "for names without one (default: default)"
+        made[name].add_argument("-n", "--namespace", default="default", help=text)
+    text = "write to this file, and not to the standard output"
+    made["topology"].add_argument("-o", "--output", type=Path, metavar="PATH", help=text)
+
+
+def _add_change_flags(made: dict[str, argparse.ArgumentParser]) -> None:
+    text = "have it deleted, even if collection is halted, and wait for that"
+    made["gc"].add_argument("--delete", action="store_true", help=text)
+    for name in ("adopt-kuryr", "uninstall"):
+        made[name].add_argument("--yes", action="store_true", help="carry out the plan")
+    adopt = made["adopt-kuryr"]
+    text = "the administrator's, in place of the configured credentials"
+    adopt.add_argument("--kubeconfig", type=Path, metavar="PATH", help=text)
+    text = "for Kuryr's records (default: %(default)s)"
+    adopt.add_argument("--save", type=Path, default="kuryr-records.json", metavar="PATH", help=text)
+    which = made["uninstall"].add_mutually_exclusive_group()
+    which.add_argument("--node", action="store_true", help="this node's devices and files instead")
+    text = "for a cluster that is gone: the UID in the descriptions of its resources"
+    which.add_argument("--cluster-id", type=_uid, metavar="UID", help=text)
+
+
+def _scope(text: str) -> str:
+    if text not in SCOPES:
+        raise argparse.ArgumentTypeError(f"write any of: {', '.join(SCOPES)}")
+    return text
+
+
+def _uid(text: str) -> str:
+    try:
+        return str(uuid.UUID(text.strip().removeprefix("cluster=")))
+    except ValueError:
+        fix = "Write what follows cluster= in the description of one of its ports"
+        raise argparse.ArgumentTypeError(f"that is no UID. {fix}") from None
+
+
+def _add_bootstrap_flags(bootstrap: argparse.ArgumentParser) -> None:
+    ranges: dict[str, Any] = {"action": "append", "type": _range, "metavar": "RANGE"}
+    text = "by default as configured, or as an earlier run had it, else --cidr 10.244.0.0/16"
+    where = bootstrap.add_argument_group("where pods go", text).add_mutually_exclusive_group()
+    text = "a network for each namespace, from this range; again for IPv6, or to add a range"
+    where.add_argument("--pool", help=text, **ranges)
+    where.add_argument("--cidr", help="one new network for all; twice for dual stack", **ranges)
+    where.add_argument("--network", help="one existing network for all, by name or id")
+    where.add_argument(
+        "--subnet", action="append", help="one existing subnet; twice for dual stack"
+    )
+
+    text = "--pool, or any of these but the last two, also sets up a router, nodes and Services"
+    routing = bootstrap.add_argument_group("routing", text)
+    text = "the router's way out (default: the cloud's only external network)"
+    routing.add_argument("--external-network", metavar="NETWORK", help=text)
+    routing.add_argument("--router", help="use this router, and create none")
+    text = "let namespaces choose this subnet or network, and connect it; may be repeated"
+    routing.add_argument("--offer", action="append", metavar="SUBNET", help=text)
+    text = "the nodes' subnet (default: 10.243.0.0/20, and a unique local /64)"
+    routing.add_argument("--node-cidr", help=text, **ranges)
+    text = "whether the router becomes the gateway of an existing subnet where no port is"
+    routing.add_argument("--free-gateway", choices=("take", "leave"), help=text)
+    text = "of a namespace's IPv4 subnets, from 8 to 29 (default: 24)"
+    routing.add_argument("--prefix-length", type=_prefix_length, metavar="N", help=text)
+
+
+def _prefix_length(text: str) -> int:
+    if not re.fullmatch(r"/?[0-9]{1,2}", text) or not 8 <= int(text.lstrip("/")) <= 29:
+        raise argparse.ArgumentTypeError("write a number from 8 to 29")
+    return int(text.lstrip("/"))
+
+
+def _range(text: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    try:
+        return ipaddress.ip_network(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}. Write a range like 10.244.0.0/16") from None

@@ -1,0 +1,1 @@
+"""Checks of a cloud, a cluster and a node. They change nothing."""

@@ -1,0 +1,37 @@
+"""The order of a takeover. Kuryr's records go last, so an interrupted one can begin again."""
+
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+from k8s_neutron.cloud.filters import GROUP
+from k8s_neutron.handlers.garbage import BALANCER
+from k8s_neutron.ops.balancer_steps import Sleep
+from k8s_neutron.ops.cloud_view import FLOATING, NETWORK, PORT, SUBNET
+from k8s_neutron.ops.kuryr import networks, pods, records, services, traces
+from k8s_neutron.ops.plan import DELETE, Step
+from k8s_neutron.ops.scene import Scene
+
+_ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, BALANCER
+
+
+def plan(scene: Scene, file: Path, sleep: Sleep) -> list[Step]:
+    kube = scene.cluster.kube
+    live, cluster = records.read(kube), scene.cloud.owned.cluster
+    in_cluster = list(traces.plan(kube, live))
+    if not live:
+        return in_cluster
+    known = records.with_saved(live, file, cluster)
+    in_cloud = [
+        *networks.plan_networks(scene, known[records.NETWORKS]),
+        *networks.plan_groups(scene, known[records.POLICIES]),
+        *pods.plan(scene, known),
+        *services.plan(scene, known[records.BALANCERS], sleep),
+    ]
+    note = f"Kuryr's {sum(map(len, known.values()))} records"
+    save = Step("save", "file", str(file), "", note, partial(records.save, known, file, cluster))
+    return [save, *_in_order(in_cloud), *in_cluster]
+
+
+def _in_order(steps: Iterable[Step]) -> list[Step]:
+    return sorted(steps, key=lambda e: (_ORDER.index(e.kind), e.action == DELETE, e.action))

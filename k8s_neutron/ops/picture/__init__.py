@@ -1,0 +1,1 @@
+"""The cluster's networks as a picture."""

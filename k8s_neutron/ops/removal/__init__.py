@@ -1,0 +1,1 @@
+"""The plans of k8s-neutron uninstall."""

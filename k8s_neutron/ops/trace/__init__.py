@@ -1,0 +1,1 @@
+"""Whether a connection passes, by what the cloud has, beside what the cluster intends."""

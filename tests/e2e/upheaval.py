@@ -1,0 +1,58 @@
+"""For tests that take k8s-neutron off the lab. Afterwards it is deployed afresh."""
+
+import uuid
+
+from tests.e2e import lab
+from tests.e2e.case import OURS, LabTest
+from tools.labctl import kube_api, layout, product
+from tools.labctl.rest import neutron, octavia
+
+_KINDS = "port network subnet router subnetpool security_group address_group floatingip".split()
+
+
+def everything():
+    """Each resource of the cloud, in whichever project, by its id."""
+    found = [each for kind in _KINDS for each in neutron.find(kind)]
+    found += [*neutron.call("GET", "qos/policies")["policies"], *octavia.find("loadbalancer")]
+    return {each["id"]: each for each in found}
+
+
+def delete_pods():
+    for each in lab.get("pods")["items"]:
+        path = "namespaces/{namespace}/pods/{name}".format(**each["metadata"])
+        kube_api.call("DELETE", path, gracePeriodSeconds="0")
+
+
+class UpheavalTest(LabTest):
+    def setUp(self):
+        self._require_all_running()
+        self._suffix = uuid.uuid4().hex[:6]
+        self._namespaces, self._services, self._undo_last = set(), [], []
+        product.forget_deployment()
+        self.addCleanup(self._deploy_afresh)
+
+    def succeed(self, *argv, host="ctl"):
+        done = lab.operate(*argv, host=host)
+        self.assertEqual(0, done.returncode, done.stdout + done.stderr)
+        return done
+
+    def uninstall(self):
+        for name in OURS:
+            lab.stop(name)
+        self.succeed("uninstall", "--yes")
+        for node in layout.NODES:
+            self.succeed("uninstall", "--node", "--yes", host=node)
+
+    def _deploy_afresh(self):
+        for each in self._services:
+            each.delete()
+        for name in self._namespaces:
+            kube_api.call("DELETE", f"namespaces/{name}")
+        delete_pods()
+        for action in reversed(self._undo_last):
+            action()
+        product.up()
+        for name in self._namespaces:
+            lab.eventually(f"{name} to go", lambda name=name: not lab.get(f"namespaces/{name}"))
+        product.await_networks()
+        lab.eventually("a calm status", lambda: lab.ask("status")[0] == 0, 180, 1)
