@@ -61,7 +61,7 @@ class KuryrTest(upheaval.UpheavalTest):
             kuryr_cluster.stop()
             before = upheaval.everything()
             planned = lab.ask(*self.adopt)[1]["steps"]
-            self.assertEqual(before, upheaval.everything())
+            self.assertEqual([], upheaval.changes(before, upheaval.everything()))
             self.interrupt_after(" adopt port ")
             self.succeed(*self.adopt, "--yes")
             self.assertIn("nothing to do", self.succeed(*self.adopt, "--yes").stdout)

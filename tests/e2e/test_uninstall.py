@@ -2,7 +2,7 @@ from functools import cached_property
 
 from tests.e2e import lab, policy
 from tests.e2e.case import OURS, thorough
-from tests.e2e.upheaval import UpheavalTest, everything
+from tests.e2e.upheaval import UpheavalTest, changes, everything
 from tools.labctl import hosts, layout, seed, vm
 from tools.labctl.rest import neutron
 
@@ -38,11 +38,12 @@ class UninstallTest(UpheavalTest):
             refused = lab.operate(*argv, host=host)
             self.assertEqual(1, refused.returncode)
             self.assertIn(words, refused.stderr)
+        lab.await_rest()
         for name in OURS:
             lab.stop(name)
         before = everything()
         planned = lab.ask("uninstall")[1]["steps"]
-        self.assertEqual(before, everything())
+        self.assertEqual([], changes(before, everything()))
 
         self.uninstall()
         staying = {each["name"] for each in planned if each["action"] == "leave"}
@@ -61,7 +62,7 @@ class UninstallTest(UpheavalTest):
             and each.get("device_id") not in marked
             and each.get("device_owner") != "network:floatingip"
         }
-        self.assertEqual(others, everything())
+        self.assertEqual([], changes(others, everything()))
         self.assertIn("nothing to do", self.succeed("uninstall", "--yes").stdout)
 
         for node, rows in (("n1", {vm.tap_name(guest)}), ("n2", set())):

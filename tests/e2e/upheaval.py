@@ -17,6 +17,17 @@ def everything():
     return {each["id"]: each for each in found}
 
 
+def changes(before, now):
+    """But for a port's status, which follows its node a moment later."""
+    fleeting = "status", "revision_number", "updated_at"
+    return [
+        (key, (before.get(key) or now[key]).get("name"), field)
+        for key in {*before, *now}
+        for field in (before[key] if key in before and key in now else ["id"])
+        if field not in fleeting and before.get(key, {}).get(field) != now.get(key, {}).get(field)
+    ]
+
+
 def delete_pods():
     for each in lab.get("pods")["items"]:
         path = "namespaces/{namespace}/pods/{name}".format(**each["metadata"])
