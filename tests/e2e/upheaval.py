@@ -14,6 +14,8 @@ def everything():
     """Each resource of the cloud, in whichever project, by its id."""
     found = [each for kind in _KINDS for each in neutron.find(kind)]
     found += [*neutron.call("GET", "qos/policies")["policies"], *octavia.find("loadbalancer")]
+    for each in found:  # Neutron lists them in any order.
+        each.get("security_group_rules", []).sort(key=lambda rule: rule["id"])
     return {each["id"]: each for each in found}
 
 

@@ -34,7 +34,7 @@ _APT = """
     mariadb-server-core mmdebstrap mount nftables openssl procps python3-venv qemu-system-x86
     runc util-linux xz-utils
 """.split()
-_UNPACKED = ("containerd", "etcd-server", "systemd")
+_UNPACKED = ("containerd", "etcd-server", "prometheus", "systemd")
 _TOOLS = ("uv==0.13.15", "py-rattler==0.30.0", "tox==4.71.1", "tox-uv-bare==1.40.1")
 # OpenStack 2024.2 needs Python 3.11, which Debian 13 lacks.
 _CONDA = (
@@ -54,7 +54,7 @@ _FROM_OVS_RELEASE = ("ov[sn]*", "haproxy")
 def everything() -> None:
     if platform.machine() != "x86_64" or not shutil.which("apt-get"):
         raise LabError("The lab needs Debian 12 or 13 on x86-64.")
-    _apt_packages()
+    apt_packages(*_APT)
     together(_debian_parts, _python_parts)
     _commands()
 
@@ -86,7 +86,7 @@ def part(title: str, target: Path, pins: object, install: Callable[[], object]) 
 
 def _debian_parts() -> None:
     part("OVS, OVN and HAProxy", OVS, (_OVS_RELEASE, _OVS_PACKAGES), _ovs)
-    part("containerd and etcd", DEBS, _UNPACKED, lambda: _unpack(DEBS, *_UNPACKED))
+    part("containerd, etcd and Prometheus", DEBS, _UNPACKED, lambda: _unpack(DEBS, *_UNPACKED))
     part("the guests' kernel", GUEST, "linux-image-amd64", _guest_kernel)
 
 
@@ -107,9 +107,9 @@ def _refresh_apt() -> None:
     run("apt-get", "update", "-qq")
 
 
-def _apt_packages() -> None:
+def apt_packages(*names: str) -> None:
     listing = run("dpkg-query", "--show", "--showformat", "${db:Status-Status} ${Package}\n")
-    missing = [name for name in _APT if f"installed {name}" not in listing.splitlines()]
+    missing = [name for name in names if f"installed {name}" not in listing.splitlines()]
     if missing:
         step(f"Installing {len(missing)} Debian packages")
         _refresh_apt()

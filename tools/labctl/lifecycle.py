@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import cgroups, hosts, install, kubernetes, openstack, ovn, peers, process, product
+from . import cgroups, hosts, install, kubernetes, openstack, ovn, peers, process, product, product_image
 from .layout import CHECKOUT, FILES, HOME, HOSTS, LOGS, NODES, STATE
 from .service import Service
 from .shell import LabError, step, together, write
@@ -54,11 +54,13 @@ def is_built() -> bool:
     return _BUILT_BY.exists() and all(hosts.holder(host) for host in HOSTS)
 
 
-def install_needs(with_kuryr: bool = False) -> None:
+def install_needs(with_kuryr: bool = False, with_image: bool = False) -> None:
     with _alone():
         install.everything()
         if with_kuryr:
             peers.kuryr.download()
+        if with_image:
+            product_image.build()
 
 
 def up() -> None:

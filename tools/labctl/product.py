@@ -32,7 +32,7 @@ WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
 
 _BIN = PRODUCT_VENV / "bin"
 _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
-_PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
+PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
 # All but the first never have a pod, and each router interface makes the next one dearer.
 _ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
 _MANIFESTS = ("rbac", "network-attachment-definitions", "extra-interfaces", "ingress")
@@ -87,11 +87,11 @@ def install_checkout() -> None:
     def editable() -> None:
         staging = PRODUCT_VENV / "source"
         staging.mkdir()
-        for name in (*_PACKAGING, "k8s_neutron"):
+        for name in (*PACKAGING, "k8s_neutron"):
             (staging / name).symlink_to(CHECKOUT / name)
         install.make_venv(PRODUCT_VENV, "-c", staging / "constraints.txt", "--editable", staging)
 
-    pins = fingerprint(*(CHECKOUT / name for name in _PACKAGING if name != "README.md"))
+    pins = fingerprint(*(CHECKOUT / name for name in PACKAGING if name != "README.md"))
     install.part("k8s-neutron from this checkout", PRODUCT_VENV, pins, editable)
 
 

@@ -19,7 +19,8 @@ _TOTAL = re.compile(r" - (Passed|Skipped|Expected Fail|Unexpected Success|Failed
 
 def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
     try:
-        lifecycle.install_needs(with_kuryr=THOROUGH in os.environ)
+        is_thorough = THOROUGH in os.environ
+        lifecycle.install_needs(with_kuryr=is_thorough, with_image=is_thorough)
         with _lab_coming_up() if "e2e" in parts else contextlib.nullcontext() as coming:
             results = [
                 _e2e(coming, filters) if coming and part == "e2e" else _tox(part, filters)

@@ -1,0 +1,110 @@
+"""The shipped alerts and dashboard, in real Prometheus."""
+
+import json
+import re
+import shutil
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+from urllib.parse import urlencode
+
+import yaml
+
+from tests import manual
+from tests.e2e import lab
+from tests.e2e.case import LabTest
+from tools.labctl import layout
+from tools.labctl.rest import DIRECT
+from tools.labctl.service import answers
+
+BIN = layout.DEBS / "usr/bin"
+ALERTS = layout.CHECKOUT / "etc/monitoring/alerts.yaml"
+RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+ADDRESS = "127.0.0.1:9090"
+SELECTOR = r"\b(?:k8s_neutron_\w+|up\b)(?:\{[^}]*\})?"
+
+REQUESTS = 'k8s_neutron_api_requests_total{api="neutron", code="%s"}'
+ADDS = 'k8s_neutron_cni_requests_total{command="ADD", code="%s"}'
+QUICK_ADDS = 'k8s_neutron_cni_seconds_bucket{command="ADD", le="%s"}'
+DEPTH = 'k8s_neutron_queue_depth{handler="pod"}'
+PASSES = 'k8s_neutron_reconciles_total{handler="pod", result="%s"}'
+ZERO, ONE, SELDOM, OFTEN = (f"{each}x90" for each in ("0+0", "1+0", "0+1", "0+20"))
+HEALTHY = {
+    "k8s_neutron_leader": ONE,
+    "k8s_neutron_held_orphans": ZERO,
+    **{f'up{{job="k8s-neutron-{each}"}}': ONE for each in ("controller", "daemon")},
+    **dict.fromkeys((REQUESTS % 200, REQUESTS % 404, ADDS % 0), OFTEN),
+    **dict.fromkeys((REQUESTS % 503, ADDS % 11, PASSES % "failed"), SELDOM),
+    **dict.fromkeys((QUICK_ADDS % each for each in ("10.0", "30.0", "+Inf")), OFTEN),
+    DEPTH: "0 3 3 3 3 3 3 3 3 " * 10,
+}
+FAULTS = {
+    None: {},
+    "NoLeader": {"k8s_neutron_leader": ZERO},
+    "ControllerDown": {'up{job="k8s-neutron-controller"}': ZERO},
+    "DaemonDown": {'up{job="k8s-neutron-daemon"}': ZERO},
+    "ApiFailing": {REQUESTS % 503: OFTEN},
+    "PodsFailToStart": {ADDS % 11: OFTEN},
+    "PodsStartSlowly": {QUICK_ADDS % "10.0": SELDOM},
+    "WorkIsStuck": {DEPTH: ONE},
+    "CollectionHalted": {"k8s_neutron_held_orphans": ONE},
+}
+
+
+class AlertTest(unittest.TestCase):
+    def test_each_fires_for_its_own_fault_alone(self):
+        names = {f"K8sNeutron{each}" for each in FAULTS if each}
+        self.assertEqual(names, {each["alert"] for each in RULES})
+        cases = [self.case(*each) for each in FAULTS.items()]
+        file = Path(self.enterContext(tempfile.TemporaryDirectory()), "cases.yaml")
+        file.write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
+        done = lab.attempt("ctl", BIN / "promtool", "test", "rules", file)
+        self.assertEqual(0, done.returncode, done.stdout + done.stderr)
+
+    def case(self, name, fault):
+        firing = [{"labels": f'{{alertname="K8sNeutron{name}"}}', "value": 1}] if name else []
+        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        return {
+            "interval": "1m",
+            "input_series": [{"series": k, "values": v.strip()} for k, v in (HEALTHY | fault).items()],
+            "promql_expr_test": [{"expr": query, "eval_time": "1h", "exp_samples": firing}],
+        }
+
+
+class ScrapeTest(LabTest):
+    def test_each_panel_and_each_metric_of_an_alert_has_data(self):
+        self.start_prometheus()
+        self.pod("one").ready()
+        dashboard = json.loads(ALERTS.with_name("dashboard.json").read_text())
+        shown = [e["expr"] for panel in dashboard["panels"] for e in panel["targets"]]
+        queries = {each.replace("$__rate_interval", "1m") for each in shown}
+        # Nothing fails now, so the labels that tell of a failure may have any value.
+        selectors = re.findall(SELECTOR, " ".join(each["expr"] for each in RULES))
+        queries |= {re.sub(r'(code|result)[=!~]+"[^"]*"', r'\1=~".+"', e) for e in selectors}
+        for each in queries:
+            lab.eventually(f"data for {each}", lambda each=each: self.query(each), 30)
+        lab.eventually("no alert", lambda: not self.alerts())
+        self.stop("daemon-n2")
+        lab.eventually("the alert", lambda: self.alerts() == {"K8sNeutronDaemonDown"})
+
+    def start_prometheus(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        shutil.copy(ALERTS, folder)
+        config = manual.example("monitoring.md", "yaml", "scrape_configs")
+        config += "global: {scrape_interval: 500ms, evaluation_interval: 500ms}\n"
+        (folder / "prometheus.yaml").write_text(config)
+        argv = BIN / "prometheus", "--config.file=prometheus.yaml", "--storage.tsdb.path=data"
+        quiet = {"cwd": folder, "env": {}, "stderr": subprocess.DEVNULL}
+        server = subprocess.Popen([*argv, f"--web.listen-address={ADDRESS}"], **quiet)
+        self.addCleanup(server.wait)
+        self.addCleanup(server.kill)
+        lab.eventually("Prometheus", answers(f"http://{ADDRESS}/-/ready"))
+
+    def query(self, text):
+        with DIRECT.open(f"http://{ADDRESS}/api/v1/query?{urlencode({'query': text})}") as reply:
+            return json.load(reply)["data"]["result"]
+
+    def alerts(self):
+        """Of those that no earlier test can have set off."""
+        return {e["metric"]["alertname"] for e in self.query('ALERTS{alertname=~".*(Down|Leader)"}')}
