@@ -30,9 +30,13 @@ class DoctorTest(LabTest):
 
     def assert_says(self, found, **expected):
         """Each check's result and the words of its fix. No other check may complain."""
-        wanted = {f"{key.replace('_', '-')} {result}": fix for key, (result, fix) in expected.items()}
+        wanted = {
+            f"{key.replace('_', '-')} {result}": fix for key, (result, fix) in expected.items()
+        }
         said = {key: each for key, each in found.items() if not key.endswith("skip")}
-        self.assertEqual(wanted, {k: wanted[k] if wanted.get(k, "\0") in v else v for k, v in said.items()})
+        self.assertEqual(
+            wanted, {k: wanted[k] if wanted.get(k, "\0") in v else v for k, v in said.items()}
+        )
 
     def label(self, namespace, level):
         change = {"metadata": {"labels": {LEVEL: level}}}

@@ -23,8 +23,8 @@ class InClusterTest(upheaval.UpheavalTest):
     @thorough
     def test_from_nothing_through_a_failover_and_an_upgrade_to_nothing(self):
         product_image.load()
+        upheaval.drain()
         self.uninstall()
-        upheaval.delete_pods()
         self.write_files()
         self.at_the_end(self.leave)
         self.follow(manual.example(PAGE, "sh", "bootstrap"))
@@ -56,7 +56,9 @@ class InClusterTest(upheaval.UpheavalTest):
         self.assert_tcp(last.netns, client.netns, client.ip)
         tap = f"tap{last.port()['id'][:11]}"
         last.delete()
-        lab.eventually("its port and row to go", lambda: not (last.ports() or tap in lab.rows("n1")))
+        lab.eventually(
+            "its port and row to go", lambda: not (last.ports() or tap in lab.rows("n1"))
+        )
         for each in self.pods("controller", "daemon"):
             self.assertEqual(0, each["status"]["containerStatuses"][0]["restartCount"])
             log = kubectl("-n", "k8s-neutron", "logs", each["metadata"]["name"])
@@ -122,6 +124,11 @@ class InClusterTest(upheaval.UpheavalTest):
         """The namespace stays, since it has the signing key."""
         home = "-n", "k8s-neutron"
         kubectl(*home, "delete", "deployment,daemonset,pdb", "--all", "--cascade=foreground")
-        kubectl(*home, "delete", "secret", "--field-selector=type=Opaque,metadata.name!=k8s-neutron-signing-key")
+        kubectl(
+            *home,
+            "delete",
+            "secret",
+            "--field-selector=type=Opaque,metadata.name!=k8s-neutron-signing-key",
+        )
         kubectl("label", "namespace", "k8s-neutron", "pod-security.kubernetes.io/enforce-")
         self.uninstall()

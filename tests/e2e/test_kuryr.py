@@ -22,8 +22,8 @@ OUTSIDE = policy.block(layout.EXTERNAL_RANGE)
 class KuryrTest(upheaval.UpheavalTest):
     @thorough
     def test_a_takeover_keeps_every_id_pod_and_packet_and_the_policy_holds_throughout(self):
+        upheaval.drain()
         self.uninstall()
-        upheaval.delete_pods()
         kuryr_cluster.start(self)
         self.at_the_end(self.leave)
         self.saved = Path(self.enterContext(tempfile.TemporaryDirectory()), "records.json")
@@ -36,6 +36,8 @@ class KuryrTest(upheaval.UpheavalTest):
         prober = self.enterContext(contextlib.closing(Prober([PORT])))
         for pod in pods:
             prober.add(pod.name, pod.ready().netns)
+            # Kuryr leaves checksums open, which the userspace datapath does not finish.
+            shell.run("nsenter", f"--net={pod.netns}", "ethtool", "-K", "eth0", "tx", "off")
         prober.add("outside", lab.netns("outside"), serves=False)
         fronts = [port(80, PORT), port(80, PORT, "UDP")]
         service = self.service("web", fronts, namespace=self.home, selector=SERVER)
@@ -78,11 +80,12 @@ class KuryrTest(upheaval.UpheavalTest):
         self.assert_kept(planned, before)
         self.assert_no_trace_of_kuryr(server)
         self.works_as_ours(prober, service, server, client)
+        upheaval.drain()
 
     def await_probes(self, prober, expected):
         wanted = {probe: (SILENT, ANSWERED)[is_allowed] for probe, is_allowed in expected.items()}
         with contextlib.suppress(shell.LabError):
-            lab.eventually("the probes", lambda: prober.run(expected) == wanted, 180)
+            lab.eventually("the probes", lambda: prober.run(expected) == wanted, 90)
         self.assertEqual(wanted, prober.run(expected, [e for e in expected if expected[e]]))
 
     def is_refused_while_kuryr_runs(self):

@@ -67,7 +67,9 @@ class AlertTest(unittest.TestCase):
         query = 'count by (alertname) (ALERTS{alertstate="firing"})'
         return {
             "interval": "1m",
-            "input_series": [{"series": k, "values": v.strip()} for k, v in (HEALTHY | fault).items()],
+            "input_series": [
+                {"series": k, "values": v.strip()} for k, v in (HEALTHY | fault).items()
+            ],
             "promql_expr_test": [{"expr": query, "eval_time": "1h", "exp_samples": firing}],
         }
 
@@ -107,4 +109,6 @@ class ScrapeTest(LabTest):
 
     def alerts(self):
         """Of those that no earlier test can have set off."""
-        return {e["metric"]["alertname"] for e in self.query('ALERTS{alertname=~".*(Down|Leader)"}')}
+        return {
+            e["metric"]["alertname"] for e in self.query('ALERTS{alertname=~".*(Down|Leader)"}')
+        }

@@ -93,7 +93,10 @@ class TraceTest(GridTest):
         late, unserved = self.pod("late"), self.service("late")
         status, said = lab.ask("status")
         waits = {each["object"]: each["for"] for each in said["waiting"]}
-        wanted = {f"pod/{X}/{late.name}": "a port", f"service/{X}/{unserved.name}": "a load balancer"}
+        wanted = {
+            f"pod/{X}/{late.name}": "a port",
+            f"service/{X}/{unserved.name}": "a load balancer",
+        }
         self.assertEqual((3, None, wanted), (status, said["leader"], waits))
         self.assertEqual(list(layout.NODES), [each["name"] for each in said["nodes"]])
 
@@ -105,8 +108,12 @@ class TraceTest(GridTest):
             (("namespace", X), own["network_id"]),
             (("policy", "a", "-n", X), group["id"]),
         ):
-            self.assertIn(resource, [each["id"] for each in lab.ask("show", *words)[1]["resources"]])
-        members = (e for e in lab.ask("show", f"svc/{X}/a")[1]["resources"] if e["kind"] == "member")
+            self.assertIn(
+                resource, [each["id"] for each in lab.ask("show", *words)[1]["resources"]]
+            )
+        members = (
+            e for e in lab.ask("show", f"svc/{X}/a")[1]["resources"] if e["kind"] == "member"
+        )
         self.assertEqual({f"{X}/a"}, {each["name"] for each in members})
         pod_uid = self.grid.running[self.a].uid
         for text, uid in ((self.a.addresses[1], pod_uid), (group["id"], policy_uid)):

@@ -1,10 +1,12 @@
 """For tests that take k8s-neutron off the lab. Afterwards it is deployed afresh."""
 
 import uuid
+from pathlib import Path
 
 from tests.e2e import lab
 from tests.e2e.case import OURS, LabTest
-from tools.labctl import kube_api, layout, product
+from tools.labctl import hosts, kube_api, layout, product
+from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron, octavia
 
 _KINDS = "port network subnet router subnetpool security_group address_group floatingip".split()
@@ -30,7 +32,16 @@ def changes(before, now):
     ]
 
 
-def delete_pods():
+def drain():
+    """While there is a CNI plugin, without which no sandbox can end."""
+    kubectl("scale", "-n=kube-system", "deploy/coredns", "--replicas=0")
+    _delete_pods()
+    for node in layout.NODES:
+        sandboxes = Path(f"/proc/{hosts.holder(node)}/root/run/netns")
+        lab.eventually(f"the sandboxes of {node}", lambda at=sandboxes: not any(at.iterdir()))
+
+
+def _delete_pods():
     for each in lab.get("pods")["items"]:
         path = "namespaces/{namespace}/pods/{name}".format(**each["metadata"])
         kube_api.call("DELETE", path, gracePeriodSeconds="0")
@@ -61,9 +72,10 @@ class UpheavalTest(LabTest):
             each.delete()
         for name in self._namespaces:
             kube_api.call("DELETE", f"namespaces/{name}")
-        delete_pods()
+        _delete_pods()
         for action in reversed(self._undo_last):
             action()
+        kubectl("scale", "-n=kube-system", "deploy/coredns", "--replicas=1")
         product.up()
         for name in self._namespaces:
             lab.eventually(f"{name} to go", lambda name=name: not lab.get(f"namespaces/{name}"))

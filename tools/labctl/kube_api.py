@@ -35,13 +35,14 @@ def call(
     try:
         connection.request(method, target, json.dumps(body) if body else None, headers)
         reply = connection.getresponse()
-        answer: Json = json.load(reply)
+        content = reply.read()
     except (OSError, http.client.HTTPException) as error:
         raise LabError(f"{method} {target}: {error}. See: tools/lab status") from error
     finally:
         connection.close()
     if reply.status == 404 and body is None:
         return None
+    answer: Json = json.loads(content)  # Only now: that there is no such kind is said in text.
     if reply.status >= 300:
         raise LabError(f"{method} {target}: {reply.status} {answer.get('message')}")
     return answer

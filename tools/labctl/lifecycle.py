@@ -6,7 +6,18 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import cgroups, hosts, install, kubernetes, openstack, ovn, peers, process, product, product_image
+from . import (
+    cgroups,
+    hosts,
+    install,
+    kubernetes,
+    openstack,
+    ovn,
+    peers,
+    process,
+    product,
+    product_image,
+)
 from .layout import CHECKOUT, FILES, HOME, HOSTS, LOGS, NODES, STATE
 from .service import Service
 from .shell import LabError, step, together, write

@@ -2,17 +2,23 @@
 
 import logging
 
-from k8s_neutron.kube.client import Json, Kube, find
+from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.ops.balancer_steps import Sleep
-from k8s_neutron.ops.kuryr import traces
-from k8s_neutron.ops.kuryr.records import list_raw
+from k8s_neutron.ops.kuryr.records import API, PORTS, list_raw
 from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
 _NAME = "kuryr-controller"
-_FINALIZER = "kuryr.openstack.org/pod-finalizer"
+_PORTS, _DECOY_NAME = f"{API}/namespaces/kube-system/{PORTS}", "k8s-neutron-decoy"
+_DECOY = {
+    "apiVersion": "openstack.org/v1",
+    "kind": "KuryrPort",
+    "metadata": {"name": _DECOY_NAME},
+    "spec": {"podUid": "none", "podNodeName": "none"},
+    "status": {"vifs": {}},
+}
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.5
 
 
@@ -25,33 +31,24 @@ def require_no_pod(kube: Kube) -> None:
 
 
 def require_silence(kube: Kube, sleep: Sleep) -> None:
-    """It may run anywhere, and has no Lease. But it puts back a finalizer that a pod has lost."""
-    marked = (each for each in list_raw(kube, "/api/v1/pods") if _has_finalizer(each))
-    running = (each for each in map(Pod.parse, marked) if each.needs_port and not each.terminating)
-    if (pod := next(running, None)) is None:
-        return
-    LOG.info("Listening for Kuryr's controller for %d s", _LOOKS * _SECONDS_BETWEEN_LOOKS)
-    traces.rewrite(kube, pod.path, lambda old: {"finalizers": _others(old)})
+    """It may run anywhere, and has no Lease. But it deletes a KuryrPort that has no pod.
+
+    The decoy is new, since Kuryr may be minutes behind with an object that it knows.
+    """
     try:
-        for _ in range(_LOOKS):
-            sleep(_SECONDS_BETWEEN_LOOKS)
-            if _has_finalizer(find(kube, pod.path) or {"metadata": {}}):
-                raise _runs(f"and has just written to the pod {pod.full_name}")
-    finally:  # So that a run which stops here leaves the cluster as Kuryr had it.
-        traces.rewrite(kube, pod.path, _restored)
-
-
-def _has_finalizer(raw: Json) -> bool:
-    return _FINALIZER in (raw["metadata"].get("finalizers") or ())
-
-
-def _others(metadata: Json) -> list[str]:
-    return [each for each in metadata.get("finalizers") or () if each != _FINALIZER]
-
-
-def _restored(metadata: Json) -> Json:
-    is_ending = metadata.get("deletionTimestamp")  # Then it takes no new finalizer.
-    return {} if is_ending else {"finalizers": [*_others(metadata), _FINALIZER]}
+        kube.create(_PORTS, _DECOY)
+    except KubeError as error:
+        if error.status == 404:  # An earlier run has deleted the definition.
+            return
+        if error.status != 409:
+            raise
+    LOG.info("Listening for Kuryr's controller for %d s", _LOOKS * _SECONDS_BETWEEN_LOOKS)
+    path = f"{_PORTS}/{_DECOY_NAME}"
+    for _ in range(_LOOKS):
+        sleep(_SECONDS_BETWEEN_LOOKS)
+        if find(kube, path) is None:
+            raise _runs("since it has just deleted a decoy")
+    kube.delete(path)
 
 
 def _runs(how: str) -> Problem:

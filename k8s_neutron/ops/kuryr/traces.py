@@ -1,6 +1,6 @@
 """Removes Kuryr's finalizers, annotations and custom resources from the cluster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
@@ -27,7 +27,7 @@ def plan(kube: Kube, live: Records) -> Iterator[Step]:
     lists = {kind: list_raw(kube, "/".join(where)) for kind, where in _PARENTS.items()}
     for kind, raws in lists.items():
         for raw in (each for each in raws if _without_kuryr(each["metadata"])):
-            strip = partial(rewrite, kube, _path(*_PARENTS[kind], raw), _without_kuryr)
+            strip = partial(_strip, kube, _path(*_PARENTS[kind], raw))
             note = "It loses Kuryr's finalizer and notes"
             yield Step(CHANGE, kind, raw["metadata"]["uid"], full_name(raw), note, strip)
     for kind, raws in live.items():
@@ -35,10 +35,10 @@ def plan(kube: Kube, live: Records) -> Iterator[Step]:
         yield Step(DELETE, "definition", name, "", f"With its records: {len(raws)}", remove)
 
 
-def rewrite(kube: Kube, path: str, change: Callable[[Json], Json]) -> None:
+def _strip(kube: Kube, path: str) -> None:
     """A patch replaces the whole list of finalizers, so it names the version that it has read."""
     for tries_left in reversed(range(_TRIES)):
-        if (raw := find(kube, path)) is None or not (fields := change(raw["metadata"])):
+        if (raw := find(kube, path)) is None or not (fields := _without_kuryr(raw["metadata"])):
             return
         try:
             version = {"resourceVersion": raw["metadata"]["resourceVersion"]}
@@ -59,7 +59,7 @@ def _without_kuryr(metadata: Json) -> Json:
 
 def _remove(kube: Kube, kind: str, raws: list[Json]) -> None:
     for raw in raws:
-        rewrite(kube, _path(records.API, kind, raw), _without_kuryr)
+        _strip(kube, _path(records.API, kind, raw))
     if find(kube, path := f"{_DEFINITIONS}/{kind}.openstack.org"):
         kube.delete(path)
 

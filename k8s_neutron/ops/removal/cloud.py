@@ -150,10 +150,8 @@ class _Removal:
         """Neutron makes some for us without a mark: on our networks, and on offers of others."""
         neutron, layout = self._cloud.neutron, self._settings.layout
         ours = {each.id for each in self._cloud.ours(ROUTER)}
-        configured, offered = set(ours), set()
-        for name in filter(None, [layout.router]):
-            with contextlib.suppress(BadSetting):  # An earlier run may have deleted it.
-                configured.add(neutron.named(ROUTER, name, ROUTER_OPTION)["id"])
+        named = neutron.named(ROUTER, layout.router, ROUTER_OPTION) if layout.router else None
+        configured, offered = ours | {named["id"]} if named else ours, set()
         for name in (*layout.offered, *self._settings.pods.subnets):
             with contextlib.suppress(BadSetting):
                 subnets = networks.select(neutron, [name]).subnets

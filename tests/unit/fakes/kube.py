@@ -1,5 +1,7 @@
 import json
 import uuid
+from functools import reduce
+from operator import getitem
 
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.definition import definition_path
@@ -137,7 +139,7 @@ def _selects(collection, query, path, body):
     if "/namespaces/" in collection and not path.startswith(collection):
         return False
     field, _, wanted = query.get("fieldSelector", "").partition("=")
-    return not field or body[field.split(".")[0]][field.split(".")[1]] == wanted
+    return not field or reduce(getitem, field.split("."), body) == wanted
 
 
 def _merged(original, change):

@@ -139,7 +139,7 @@ class FakeOctavia(FakeL7):
         pool["members"], activate = [*pool["members"], *new], _activating(new)
 
     def _require(self, kind, key):
-        if key not in self.store[kind]:
+        if key not in self.store.get(kind, ()):
             raise CloudError(404, "", "not found", "Octavia")
         return self.store[kind][key]
 

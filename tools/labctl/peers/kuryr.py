@@ -32,6 +32,11 @@ _VENV = INSTALLED / "kuryr"
 _CRDS = _VENV / "crds"
 CONFIG = ETC / "kuryr.conf"
 _NAME = "kuryr-peer"
+_WITH_FINALIZERS = {
+    "/api/v1": "pods services",
+    "/apis/networking.k8s.io/v1": "networkpolicies",
+    "/apis/openstack.org/v1": "kuryrports kuryrnetworks kuryrloadbalancers kuryrnetworkpolicies",
+}
 _FIXES = (
     # Kuryr names no datapath, so os-vif would switch br-int to the kernel's, which the lab lacks.
     ("vif_plug_ovs/constants.py", r"(OVS_DATAPATH_SYSTEM = ).*", r"\1'netdev'"),
@@ -134,9 +139,9 @@ def start(settings: str, executable: str) -> None:
 def down() -> None:
     for service in SERVICES:
         process.kill(service.name)
-    _drop_finalizers("pods", "namespaces/{namespace}/pods/{name}")
-    group = "/apis/openstack.org/v1"
-    _drop_finalizers(f"{group}/kuryrports", group + "/namespaces/{namespace}/kuryrports/{name}")
+    for api, kinds in _WITH_FINALIZERS.items():
+        for kind in kinds.split():
+            _drop_finalizers(api, kind)
     kubectl("delete", "--ignore-not-found", "-f", _CRDS)
     for network in neutron.find("network", name=_NAME):
         for port in neutron.find("port", network_id=network["id"]):
@@ -171,13 +176,13 @@ def _make_network() -> tuple[str, str]:
     return subnet, group
 
 
-def _drop_finalizers(collection: str, path: str) -> None:
-    """Kuryr puts one on every pod that it sees."""
-    for each in (kube_api.call("GET", collection) or {}).get("items", ()):
+def _drop_finalizers(api: str, kind: str) -> None:
+    for each in (kube_api.call("GET", f"{api}/{kind}") or {}).get("items", ()):
         metadata = each["metadata"]
         if "kuryr" in json.dumps(finalizers := metadata.get("finalizers", [])):
             change = {"finalizers": [one for one in finalizers if "kuryr" not in one]}
-            kube_api.call("PATCH", path.format(**metadata), {"metadata": change})
+            path = f"{api}/namespaces/{metadata['namespace']}/{kind}/{metadata['name']}"
+            kube_api.call("PATCH", path, {"metadata": change})
 
 
 def _unplug(port: Json) -> None:

@@ -1,0 +1,139 @@
+import itertools
+import json
+import shutil
+import unittest
+from dataclasses import replace
+from pathlib import Path
+
+from k8s_neutron.kube.client import KubeError
+from k8s_neutron.ops.kuryr import guard, records, takeover
+from k8s_neutron.runtime.outcome import BadSetting, Problem
+from tests.unit import samples
+from tests.unit.fakes.copies import clone
+from tests.unit.fakes.kube import CLUSTER
+from tests.unit.handlers.policies.world import INGRESS
+from tests.unit.ops.kuryr_world import DEFINITIONS, KuryrWorld
+from tests.unit.ops.views import carry_out, scene_of, sleeper
+
+RELEASED = Path(__file__).parents[1] / "released/1/kuryr-records.json"
+
+
+class TakeoverTest(unittest.TestCase):
+    def setUp(self):
+        self.world, self.file = KuryrWorld(), samples.folder(self) / "records.json"
+        self.world.kube.before_request = self.require_definition
+
+    def require_definition(self, method, path, query):
+        kind = path.removeprefix(f"{records.API}/")
+        if (
+            kind in records.KINDS
+            and f"{DEFINITIONS}/{kind}.openstack.org" not in self.world.kube.objects
+        ):
+            raise KubeError(404, "not found")
+
+    def plan(self):
+        return takeover.plan(scene_of(self.world), self.file, sleeper(self.world))
+
+    def step_for(self, resource):
+        return next(((e.action, e.note) for e in self.plan() if e.id == resource["id"]), None)
+
+    def assert_step(self, resource, action, words):
+        found, note = self.step_for(resource)
+        self.assertEqual(action, found)
+        self.assertIn(words, note)
+
+    def test_the_controller_keeps_every_id_wherever_an_earlier_run_has_ended(self):
+        for done in itertools.count():
+            self.setUp()
+            world, steps = self.world, self.plan()
+            self.assertEqual(([], False), (world.cloud_writes(), self.file.exists()))
+            before = clone(world.taken)
+            carry_out(steps[:done])
+            carry_out(self.plan())
+            self.assertEqual([], self.plan())
+            saved = json.loads(self.file.read_text())
+            self.assertEqual([2, 1, 1, 1], [len(saved[each]) for each in records.KINDS])
+            world.start_ours()
+            self.assert_taken_over(world, before)
+            if done == len(steps):
+                break
+
+    def assert_taken_over(self, world, before):
+        for name, port in before.items():
+            self.assertEqual(port["id"], world.interface(name)["port"])
+            self.assertEqual(port["fixed_ips"], world.port(name)["fixed_ips"])
+            self.assertEqual(["other.io/x"], world.kube.pod(name)["metadata"]["finalizers"])
+        self.assertEqual([world.balancer["id"]], [e["id"] for e in world.octavia.balancers])
+        self.assertEqual([world.floating], world.cloud.all("floatingip"))
+        self.assertEqual([{"ip": world.floating["floating_ip_address"]}], world.ingress())
+        (network,) = world.cloud.all("network", name="k8s-neutron-ns-default")
+        self.assertEqual(world.home, network["id"])
+        self.assertNotIn(world.pooled, world.cloud.ports)
+        self.assertNotIn(world.group, world.cloud.store["security_group"])
+        admitted = [
+            world.passes("web", INGRESS, e) for e in (*world.addresses("client"), "10.0.0.9")
+        ]
+        self.assertEqual(([True, False], []), (admitted, world.reasons()))
+
+    def test_a_forged_record_gets_nobody_a_resource(self):
+        world = self.world
+        for number, fields in enumerate(({"device_owner": "compute:nova"}, {"project_id": "x"})):
+            port = world.add_port(**fields)
+            world.run_pod(f"thief{number}", port=port)
+            self.assert_step(port, "refuse", "no port of Kuryr's")
+        world.record(records.POLICIES, "web", securityGroupId=world.operator["pods"])
+        self.assert_step({"id": world.operator["pods"]}, "refuse", "not Kuryr's group")
+        world.record(records.NETWORKS, "default", netId=world.cloud.network["id"])
+        self.assert_step(world.cloud.network, "refuse", "not Kuryr's network")
+        others = world.add_balancer("accounting", "10.96.0.9", "10.0.0.9")
+        world.record(records.BALANCERS, "gone", loadbalancer={"id": others["id"]})
+        self.assert_step(others, "refuse", "not Kuryr's for")
+
+    def test_only_ports_that_surely_are_idle_and_this_clusters_are_deleted(self):
+        world = self.world
+        self.assert_step(world.pooled, "delete", "No pod has it")
+        self.assert_step(world.add_port(status="ACTIVE"), "leave", "plugged")
+        self.assert_step(world.add_port(**{"binding:host_id": "far"}), "leave", "another cluster's")
+        world.pooled["name"] = "kubelet-n1"
+        self.assertIsNone(self.step_for(world.pooled))
+
+    def test_the_installers_load_balancer_stays_and_an_orphan_goes(self):
+        world = self.world
+        world.add_service("api", addresses=["10.96.0.1"])
+        self.assert_step(world.add_balancer("api", "10.96.0.1", "10.0.0.9"), "leave", "no record")
+        orphan = world.add_balancer("default/gone", "10.96.0.9", "10.0.0.9")
+        world.record(records.BALANCERS, "gone", loadbalancer={"id": orphan["id"]})
+        self.assert_step(orphan, "delete", "Service has gone")
+
+    def test_a_configuration_under_which_the_controller_would_replace_things_is_refused(self):
+        world = self.world
+        world.for_services = replace(world.for_services, provider="amphora")
+        self.assert_step(world.balancer, "refuse", "endpoints_driver_octavia_provider = ovn")
+        world.layout = replace(world.layout, per_namespace=False)
+        self.assert_step({"id": world.home}, "refuse", "pod_subnets_driver = namespace")
+
+    def test_released_records_are_kept_and_no_other_file_is_overwritten(self):
+        shutil.copy(RELEASED, self.file)
+        carry_out(self.plan()[:1])
+        kept = json.loads(self.file.read_text())[records.PORTS]
+        self.assertIn(json.loads(RELEASED.read_text())[records.PORTS][0], kept)
+        self.assertEqual(0o600, self.file.stat().st_mode & 0o777)
+        for text in ("", "[]", RELEASED.read_text().replace(CLUSTER, "another")):
+            self.file.write_text(text)
+            self.assertRaisesRegex(BadSetting, "Name another file", self.plan)
+
+    def test_a_controller_is_known_by_its_pod_or_by_what_it_writes(self):
+        kube = self.world.kube
+
+        before = set(kube.objects)
+
+        def answer(_):
+            kube.delete(*set(kube.objects) - before)
+
+        guard.require_silence(kube, lambda _: None)
+        self.assertEqual(before, set(kube.objects))
+        self.assertRaisesRegex(Problem, "decoy", guard.require_silence, kube, answer)
+        kube.add_pod("kuryr-controller-tenant")
+        guard.require_no_pod(kube)
+        kube.add_pod("kuryr-controller-1", hostNetwork=True)
+        self.assertRaisesRegex(Problem, "kuryr-controller-1", guard.require_no_pod, kube)
