@@ -1,6 +1,7 @@
 """The examples of the README and the docs, for tests to run."""
 
 import re
+import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -8,8 +9,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language, pages=PAGES):
-    fenced = re.compile(rf"^```{language}\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-    return [block for page in pages for block in fenced.findall(page.read_text())]
+    fenced = re.compile(rf"^ *```{language}\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
+    return [textwrap.dedent(each) for page in pages for each in fenced.findall(page.read_text())]
 
 
 def example(page, language, words):

@@ -21,7 +21,7 @@ def _delete_pods(namespace):
 
 
 def thorough(test):
-    """For a slow test whose logic unit tests cover too. Only tools/test --thorough runs it."""
+    """For a slow test. Only tools/test --thorough runs it."""
     return test if os.environ.get(suite.THOROUGH) else None
 
 

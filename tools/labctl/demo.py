@@ -49,4 +49,5 @@ def show() -> None:
         port_id = hosts.on(node, "ovs-vsctl", "get", "Interface", tap, "external_ids:iface-id")
         print(f"  {port['name']:17} {node} {bridge} {tap}  iface-id={port_id.strip()}")
     print('\nLook around: eval "$(tools/lab env)"; kubectl get pods -o wide; openstack port list')
+    print(f"And: k8s-neutron trace pod/{_POD} vm/demo-vm; k8s-neutron topology -o demo.svg")
     print("Stop it all: tools/lab down")

@@ -1,6 +1,6 @@
 """Checks of Kubernetes, with the controller's credentials."""
 
-from k8s_neutron.kube.client import find
+from k8s_neutron.kube.client import KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, cluster_id
 from k8s_neutron.ops import leader
 from k8s_neutron.ops.connections import Connections
@@ -15,13 +15,23 @@ _OPERATORS_OWN = (NAMESPACE, "kube-system", "kube-public", "kube-node-lease")
 
 def examine(chart: Chart, ways: Connections) -> None:
     lacking = None if chart.check("kubernetes", lambda: _reach(ways)) else "kubernetes"
-    chart.check("rbac", lambda: rights.check(ways.kube, rights.CONTROLLER, "controller"), lacking)
+    if not chart.check("rbac", lambda: _rights(ways), lacking):
+        lacking = lacking or "rbac"
     chart.check("controller", lambda: _controller(ways.scene), lacking)
     chart.check("privileged-pods", lambda: _privileged_pods(ways.scene), lacking)
 
 
 def _reach(ways: Connections) -> Findings:
-    yield Finding(OK, f"The cluster's id is {cluster_id(ways.kube)}.")
+    try:
+        yield Finding(OK, f"The cluster's id is {cluster_id(ways.kube)}.")
+    except KubeError as error:
+        if error.status != 403:  # The next check says more.
+            raise
+        yield Finding(OK, "The API server answers.")
+
+
+def _rights(ways: Connections) -> Findings:
+    return rights.check(ways.kube, rights.CONTROLLER, "controller")
 
 
 def _controller(scene: Scene) -> Findings:

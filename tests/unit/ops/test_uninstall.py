@@ -50,12 +50,14 @@ class UninstallTest(unittest.TestCase):
         (group,) = world.cloud.all("security_group", name="k8s-neutron-policy-default/web")
         network = world.port("far", "shop")["network_id"]
         world.cloud.add("port", name="vm", network_id=network, security_groups=[group["id"]])
-        others, routed = not_ours(world), world.routed_addresses()
+        others, interfaces = not_ours(world), world.cloud.all("port", device_id=world.router)
+        gateways = [each for each in interfaces if each["network_id"] == network]
         carry_out(self.plan())
         notes = {each.id: (each.action, each.note) for each in self.plan()}
         for each in (network, group["id"]):
             self.assertEqual(("leave", "In use by port vm"), notes[each])
-        self.assertEqual((others, routed), (not_ours(world), world.routed_addresses()))
+        self.assertEqual(others, not_ours(world))
+        self.assertEqual(gateways, world.cloud.all("port", device_id=world.router, network_id=network))
 
     def test_a_cluster_with_live_ports_is_not_taken_for_dead(self):
         cloud.require_dead(scene_of(self.world).cloud)
