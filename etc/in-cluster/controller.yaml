@@ -71,8 +71,9 @@ spec:
             - {name: config, mountPath: /etc/k8s-neutron, readOnly: true}
             - {name: scratch, mountPath: /tmp}
       volumes:
+        # Not the Lease's name: kustomize would add the Secret's hash to that in the Role.
         - name: config
-          secret: {secretName: k8s-neutron-controller, defaultMode: 288}  # 0440
+          secret: {secretName: k8s-neutron-controller-config, defaultMode: 288}  # 0440
         - name: scratch
           emptyDir: {medium: Memory}
 ---

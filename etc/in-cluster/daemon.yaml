@@ -76,7 +76,7 @@ spec:
       volumes:
         # No ConfigMap, since the controller may write those.
         - name: config
-          secret: {secretName: k8s-neutron-daemon, defaultMode: 256}  # 0400
+          secret: {secretName: k8s-neutron-daemon-config, defaultMode: 256}  # 0400
         - {name: scratch, emptyDir: {medium: Memory}}
         - {name: socket, hostPath: {path: /run/k8s-neutron, type: DirectoryOrCreate}}
         - {name: state, hostPath: {path: /var/lib/k8s-neutron, type: DirectoryOrCreate}}

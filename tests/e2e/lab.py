@@ -51,6 +51,13 @@ def ask(*argv, host="ctl"):
     return done.returncode, json.loads(done.stdout)
 
 
+def await_calm():
+    try:
+        eventually("a calm status", lambda: ask("status")[0] == 0, 150, 1)
+    except shell.LabError:
+        raise AssertionError(operate("status").stdout) from None
+
+
 def eventually(what, look, timeout=90, pause=0.2):
     """Returns the first true thing that look returns."""
     seen = []

@@ -23,8 +23,7 @@ class InClusterTest(upheaval.UpheavalTest):
     @thorough
     def test_from_nothing_through_a_failover_and_an_upgrade_to_nothing(self):
         product_image.load()
-        upheaval.drain()
-        self.uninstall()
+        self.clear_the_lab()
         self.write_files()
         self.at_the_end(self.leave)
         self.follow(manual.example(PAGE, "sh", "bootstrap"))
@@ -35,6 +34,7 @@ class InClusterTest(upheaval.UpheavalTest):
         client = self.pod("client", "n2", namespace=home)
         service = self.service("web", namespace=home, selector={"app": "server"})
         self.assert_tcp(client.ready().netns, server.ready().netns, server.ip)
+        self.assertIn("0 failures", self.run_in(self.pods("controller")[0], "doctor"))
         lab.eventually("its member", service.members)
         lab.eventually("a calm status", self.status, 180, 1)
         said = self.follow(manual.example(PAGE, "sh", "k8s-neutron status"))
@@ -64,6 +64,7 @@ class InClusterTest(upheaval.UpheavalTest):
             log = kubectl("-n", "k8s-neutron", "logs", each["metadata"]["name"])
             self.assertNotRegex(log, f"Traceback|{layout.PASSWORD}")
 
+        kubectl("-n", home, "delete", "pods", "--all")
         self.append("kustomization.yaml", IDLE)
         self.apply()
         self.run_in(self.pods("controller")[0], "uninstall", "--yes")
@@ -131,4 +132,5 @@ class InClusterTest(upheaval.UpheavalTest):
             "--field-selector=type=Opaque,metadata.name!=k8s-neutron-signing-key",
         )
         kubectl("label", "namespace", "k8s-neutron", "pod-security.kubernetes.io/enforce-")
+        kubectl("apply", "-f", layout.CHECKOUT / "etc/kubernetes/rbac.yaml")
         self.uninstall()

@@ -22,8 +22,7 @@ OUTSIDE = policy.block(layout.EXTERNAL_RANGE)
 class KuryrTest(upheaval.UpheavalTest):
     @thorough
     def test_a_takeover_keeps_every_id_pod_and_packet_and_the_policy_holds_throughout(self):
-        upheaval.drain()
-        self.uninstall()
+        self.clear_the_lab()
         kuryr_cluster.start(self)
         self.at_the_end(self.leave)
         self.saved = Path(self.enterContext(tempfile.TemporaryDirectory()), "records.json")
@@ -71,7 +70,7 @@ class KuryrTest(upheaval.UpheavalTest):
             for pod in pods:
                 pod.interface()
             lab.eventually("Kuryr's groups to go", lambda: not self.kuryrs_groups(), 120)
-            lab.eventually("a calm status", lambda: lab.ask("status")[0] == 0, 120, 1)
+            lab.await_calm()
             lab.eventually("Kuryr's rows", lambda: not any(map(self.kuryrs_rows, layout.NODES)))
         self.assertEqual([], stream.lost)
         print(f"{len(rounds)} rounds of {len(expected)} probes, {stream.answered} datagrams")

@@ -34,7 +34,7 @@ class ManualTest(LabTest):
         admitted = policy.rule(policy.pods(app="client"))
         policy.put("shop", "web", policy.spec(policy.pods(app="web"), [admitted]))
         lab.eventually("the member", self._services[0].members)
-        lab.eventually("a calm status", lambda: lab.ask("status")[0] == 0)
+        lab.await_calm()
         for words, expected in (
             ("doctor", "0 failures"),
             ("status", "Waiting: 0 objects"),
@@ -56,7 +56,9 @@ class ManualTest(LabTest):
         self.assertIn("k8s-neutron-node-n1", self.follow("openstack.md", "port list"))
         self.change("quota", self.project, security_group=100, security_group_rule=1000)
         self.follow("policies.md", "quota set")
-        self.assertEqual(200, neutron.call("GET", f"quotas/{self.project}")["quota"]["security_group"])
+        self.assertEqual(
+            200, neutron.call("GET", f"quotas/{self.project}")["quota"]["security_group"]
+        )
 
         (self.folder / "etc").symlink_to(layout.CHECKOUT / "etc")
         self.follow("extra-interfaces.md", "kubectl apply")

@@ -77,7 +77,7 @@ class TraceTest(GridTest):
             self.assertEqual(status, lab.ask("trace", f"vm/{VM}", f"pod/{pod}")[0])
         self.check_show(uid)
         self.check_topology()
-        self.assertEqual(0, lab.ask("status")[0])
+        lab.await_calm()
 
         self.stop("controller")
         (group,) = neutron.find("security_group", name=f"k8s-neutron-policy-{X}/a")

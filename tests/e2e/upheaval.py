@@ -67,6 +67,12 @@ class UpheavalTest(LabTest):
         for node in layout.NODES:
             self.succeed("uninstall", "--node", "--yes", host=node)
 
+    def clear_the_lab(self):
+        """For a deployment that knows nothing of the lab's offers."""
+        drain()
+        self.uninstall()
+        kubectl("annotate", "namespace", "--all", f"{product.SUBNET_ANNOTATION}-")
+
     def _deploy_afresh(self):
         for each in self._services:
             each.delete()
@@ -80,4 +86,4 @@ class UpheavalTest(LabTest):
         for name in self._namespaces:
             lab.eventually(f"{name} to go", lambda name=name: not lab.get(f"namespaces/{name}"))
         product.await_networks()
-        lab.eventually("a calm status", lambda: lab.ask("status")[0] == 0, 180, 1)
+        lab.await_calm()

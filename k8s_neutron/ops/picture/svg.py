@@ -19,7 +19,7 @@ from k8s_neutron.ops.report import counted, printable
 MOST_ON_A_NETWORK = 60
 _WIDTH, _MARGIN, _GAP = 920, 16, 10
 _TRUNK, _LEFT = 40, 72  # Where a router's line runs, and where its networks begin.
-_COLUMNS, _TENANT_HEIGHT, _HEADING_HEIGHT = 4, 44, 32
+_COLUMNS, _TENANT_HEIGHT, _HEADING_HEIGHT = 3, 44, 32
 _TENANT_WIDTH = (_WIDTH - _MARGIN - _LEFT - _GAP) // _COLUMNS - _GAP
 _INK, _FAINT, _LINE, _ALARM = "#1f2933", "#52606d", "#7b8794", "#c62828"
 _LOOKS = {  # Label, fill and stroke.
@@ -98,11 +98,11 @@ class _Sheet:
         is_well = tenant.status == ACTIVE
         edge = stroke if is_well else _ALARM
         group = self._box(x, y, _TENANT_WIDTH, _TENANT_HEIGHT, fill, edge, *facts)
-        self._text(group, x + 8, y + 18, tenant.name, 26, 12, font_weight="bold")
+        self._text(group, x + 8, y + 18, tenant.name, 30, 12, font_weight="bold")
         beside = [f"on {tenant.host}"] if tenant.host else []
         beside = tenant.floating_ips[:1] or beside if is_well else [tenant.status]
         note = " ".join([*tenant.addresses[:1], *beside])
-        self._text(group, x + 8, y + 35, note, 25, 11, _FAINT if is_well else _ALARM)
+        self._text(group, x + 8, y + 35, note, 34, 11, _FAINT if is_well else _ALARM)
         self._text(group, x + _TENANT_WIDTH - 6, y + 35, label, 4, 11, stroke, text_anchor="end")
 
     def _box(
@@ -127,7 +127,8 @@ class _Sheet:
     ) -> None:
         """A long name loses its middle: both ends tell it from its siblings."""
         if len(text) > most:
-            text = f"{text[: most // 2]}…{text[len(text) - (most - 1) // 2 :]}"
+            tail = most // 4
+            text = f"{text[: most - tail - 1]}…{text[-tail:]}"
         self._add(group, "text", x=x, y=y, font_size=size, fill=fill, **more).text = printable(text)
 
     def _add(self, parent: ElementTree.Element, tag: str, **fields: object) -> ElementTree.Element:

@@ -57,7 +57,9 @@ class UninstallTest(unittest.TestCase):
         for each in (network, group["id"]):
             self.assertEqual(("leave", "In use by port vm"), notes[each])
         self.assertEqual(others, not_ours(world))
-        self.assertEqual(gateways, world.cloud.all("port", device_id=world.router, network_id=network))
+        self.assertEqual(
+            gateways, world.cloud.all("port", device_id=world.router, network_id=network)
+        )
 
     def test_a_cluster_with_live_ports_is_not_taken_for_dead(self):
         cloud.require_dead(scene_of(self.world).cloud)
