@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -35,6 +35,15 @@ class Neutron:
     def get(self, kind: str, resource_id: str) -> Json:
         found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[_key(kind)]
         return found
+
+    def port_at(
+        self, network_id: str, address: str, fields: Sequence[str] = ("id",)
+    ) -> Json | None:
+        """Whoever's it is, as far as we may see."""
+        asked = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}
+        raws = self.search("port", fields=sorted({*fields, "fixed_ips"}), **asked)
+        having = (e for e in raws if any(one["ip_address"] == address for one in e["fixed_ips"]))
+        return next(having, None)
 
     def extensions(self) -> set[str]:
         return {each["alias"] for each in self._send("GET", "extensions")["extensions"]}

@@ -127,11 +127,8 @@ class OwnedPorts(Index[Port]):
         return any(each.active for each in self.remembered(owner))
 
     def holder_of(self, network_id: str, address: str) -> str | None:
-        """The id of whichever port has it, as far as we may see."""
-        asked = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}
-        raws = self._neutron.search("port", fields=["id", "fixed_ips"], **asked)
-        having = (e for e in raws if any(one["ip_address"] == address for one in e["fixed_ips"]))
-        return next((each["id"] for each in having), None)
+        found = self._neutron.port_at(network_id, address)
+        return found["id"] if found else None
 
     def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port | None:
         """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""

@@ -6,7 +6,6 @@ from itertools import filterfalse
 
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.handlers import collector
-from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.extras.keeper import ExtraKeeper
 from k8s_neutron.handlers.extras.planner import ExtraPlanner
@@ -21,6 +20,7 @@ from k8s_neutron.handlers.port_release import Memberships, PortRelease
 from k8s_neutron.handlers.port_repair import PortRepair
 from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
+from k8s_neutron.handlers.state import State
 from k8s_neutron.handlers.waiting_room import WaitingRoom
 from k8s_neutron.handlers.warm.assembly import Warmth
 from k8s_neutron.handlers.warm.stock import is_stray
@@ -31,7 +31,7 @@ from k8s_neutron.runtime.rush import Rush
 
 @dataclass
 class Handlers:
-    common: Common
+    state: State
     topology: CurrentTopology
     policies: Policies | None
     services: Services | None
@@ -40,26 +40,26 @@ class Handlers:
     has_namespaces: bool  # And the nodes' ConfigMaps. Without the lists, all would seem to be gone.
 
     def __post_init__(self) -> None:
-        common, topology, queues = self.common, self.topology, self.common.queues
+        state, topology, queues = self.state, self.topology, self.state.queues
         self.settings, self.ahead = self.given.pods, self.given.ahead
-        self._rush = Rush(common.clock)
-        self._room = WaitingRoom(queues["pod"].add, queues["namespace"].add, common.clock)
-        self._places = Places(common.owned.neutron, topology, common.networks, self.settings)
-        self._builder = NetworkBuilder(topology, common.networks, self._room, self._rush)
+        self._rush = Rush(state.clock)
+        self._room = WaitingRoom(queues["pod"].add, queues["namespace"].add, state.clock)
+        self._places = Places(state.owned.neutron, topology, state.networks, self.settings)
+        self._builder = NetworkBuilder(topology, state.networks, self._room, self._rush)
         self.spares = SpareNetworks(
             count=self.ahead.spare_networks,
             topology=topology,
-            networks=common.networks,
+            networks=state.networks,
             builder=self._builder,
             rush=self._rush,
             wake=queues["namespace"].add,
-            clock=common.clock,
+            clock=state.clock,
         )
         self.warmth = self._warmth() if self.has_namespaces else None
         self._gate = self.policies.pod_gate if self.policies else None
         self._placer = self._make_placer()
         self.wishes = Wishes(
-            common, self._placer, self._gate, self.memberships, self.given, self._reopen_services
+            state, self._placer, self._gate, self.memberships, self.given, self._reopen_services
         )
         self.pod = self._pod()
         self._guard()
@@ -75,30 +75,30 @@ class Handlers:
         return handles
 
     def _guard(self) -> None:
-        common, guard = self.common, self.common.collector.guard
-        ports = common.pod_ports
+        state, guard = self.state, self.state.collector.guard
+        ports = state.pod_ports
         # Orphans pile up while Octavia is down and leaders change, but their nodes unplug them.
         guard(
             collector.POD,
-            common.pods,
-            lambda: filterfalse(is_stray, common.pods_with_ports()),
+            state.pods,
+            lambda: filterfalse(is_stray, state.pods_with_ports()),
             ports.is_plugged,
         )
         if self.has_namespaces:
-            owners = common.networks.owners
-            guard(collector.NAMESPACE, common.namespaces, lambda: filterfalse(is_spare, owners()))
-            guard(collector.NODE, common.nodes, common.node_ports.owners)
+            owners = state.networks.owners
+            guard(collector.NAMESPACE, state.namespaces, lambda: filterfalse(is_spare, owners()))
+            guard(collector.NODE, state.nodes, state.node_ports.owners)
 
     def _warmth(self) -> Warmth:
         warmth = Warmth(
-            self.common,
+            self.state,
             places=self._places,
             is_group_current=self._is_group_current,
             rush=self._rush,
-            hosts=self.common.hosts,
+            hosts=self.state.hosts,
             settings=self.ahead,
         )
-        self.common.replan = warmth.replan
+        self.state.replan = warmth.replan
         if self.policies:
             self.policies.unit_keeper.vacate = warmth.vacate
         return warmth
@@ -110,57 +110,55 @@ class Handlers:
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
     def _make_placer(self) -> Placer:
-        common = self.common
+        state = self.state
         return Placer(
-            kube=common.kube,
+            kube=state.kube,
             may_read_namespaces=self.has_namespaces,
             topology=self.topology,
             places=self._places,
-            networks=common.networks,
-            ports=common.pod_ports,
+            networks=state.networks,
+            ports=state.pod_ports,
             stock=self.warmth.stock if self.warmth else None,
             room=self._room,
-            hosts=common.hosts,
+            hosts=state.hosts,
         )
 
     def _pod(self) -> PodHandler:
-        common, hosts, gate, placer = self.common, self.common.hosts, self._gate, self._placer
+        state, hosts, gate, placer = self.state, self.state.hosts, self._gate, self._placer
         release = PortRelease(
-            common.kube,
-            common.nodes,
-            common.pod_ports,
-            common.extra_ports,
+            state.kube,
+            state.nodes,
+            state.pod_ports,
+            state.extra_ports,
             hosts,
             self.memberships,
             self.wishes.keeper,
             gate,
-            common.collector,
-            common.clock,
+            state.collector,
+            state.clock,
         )
-        planner = ExtraPlanner(common.kube, common.events, self.topology, self.settings.extras)
+        planner = ExtraPlanner(state.kube, state.events, self.topology, self.settings.extras)
         extras = ExtraKeeper(
-            common.extra_ports, planner, self._places, self.topology, hosts, common.events
+            state.extra_ports, planner, self._places, self.topology, hosts, state.events
         )
         return PodHandler(
-            kube=common.kube,
-            pods=common.pods,
-            events=common.events,
-            key=common.key,
-            ports=common.pod_ports,
+            kube=state.kube,
+            pods=state.pods,
+            events=state.events,
+            key=state.key,
+            ports=state.pod_ports,
             release=release,
             extras=extras,
             wishes=self.wishes.keeper,
-            repair=PortRepair(
-                common.pod_ports, placer, common.events, hosts, self._reopen_services
-            ),
+            repair=PortRepair(state.pod_ports, placer, state.events, hosts, self._reopen_services),
             topology=self.topology,
             placer=placer,
             room=self._room,
             gate=gate,
             rush=self._rush,
             hosts=hosts,
-            wake=common.queues["pod"].add,
-            wake_for_labels=common.queues["label"].add,
+            wake=state.queues["pod"].add,
+            wake_for_labels=state.queues["label"].add,
         )
 
     def _reopen_services(self) -> None:
@@ -168,34 +166,34 @@ class Handlers:
             self.services.request_sweep()
 
     def _namespace(self) -> NamespaceHandler:
-        common = self.common
+        state = self.state
         return NamespaceHandler(
-            kube=common.kube,
-            namespaces=common.namespaces,
-            events=common.events,
+            kube=state.kube,
+            namespaces=state.namespaces,
+            events=state.events,
             topology=self.topology,
-            networks=common.networks,
+            networks=state.networks,
             builder=self._builder,
             spares=self.spares,
             room=self._room,
-            collector=common.collector,
-            on_network=common.replan,
+            collector=state.collector,
+            on_network=state.replan,
         )
 
     def _node(self) -> NodeHandler:
-        common = self.common
+        state = self.state
         return NodeHandler(
-            kube=common.kube,
-            nodes=common.nodes,
-            maps=common.maps,
-            events=common.events,
-            key=common.key,
-            ports=common.node_ports,
-            networks=common.networks,
+            kube=state.kube,
+            nodes=state.nodes,
+            maps=state.maps,
+            events=state.events,
+            key=state.key,
+            ports=state.node_ports,
+            networks=state.networks,
             topology=self.topology,
-            collector=common.collector,
+            collector=state.collector,
             on_port=self.policies.note_node if self.policies else lambda uid: None,
-            hosts=common.hosts,
+            hosts=state.hosts,
             settings=self.settings,
-            clock=common.clock,
+            clock=state.clock,
         )

@@ -16,13 +16,13 @@ from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers import garbage
 from k8s_neutron.handlers.assembly import Handlers
-from k8s_neutron.handlers.common import WORKERS_BESIDE_PODS, Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.ingress.assembly import Ingresses
 from k8s_neutron.handlers.policies.assembly import Policies
 from k8s_neutron.handlers.port_release import Memberships
 from k8s_neutron.handlers.services.assembly import Services
+from k8s_neutron.handlers.state import WORKERS_BESIDE_PODS, State
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime import metrics
@@ -51,29 +51,29 @@ class Controller:
         """An observer writes nothing, and is never started."""
         self._settings, self._is_observer = given, is_observer
         settings, layout, for_services = given.pods, given.layout, given.services
-        self._common = common = Common(kube, neutron, given, clock)
-        self.queues, self.events = common.queues, common.events
+        self._state = state = State(kube, neutron, given, clock)
+        self.queues, self.events = state.queues, state.events
         self.caches = self._load_caches(
             can_share_one_subnet=bool(
                 settings.subnets and not layout.offered and not layout.node_subnets
             )
         )
-        self._has_namespaces = has_namespaces = common.namespaces in self.caches
+        self._has_namespaces = has_namespaces = state.namespaces in self.caches
         if layout.is_flat or not has_namespaces:
             # A kuryr.conf may name a router that it never used.
             layout = TopologySettings(
                 service_ranges=layout.service_ranges if for_services.subnets else ()
             )
-        repair = None if is_observer else common.router_repair
+        repair = None if is_observer else state.router_repair
         self._topology = CurrentTopology(
-            kube, common.owned, settings, layout, for_services, repair, self._follow_topology
+            kube, state.owned, settings, layout, for_services, repair, self._follow_topology
         )
         self.policies = self._load_policies(has_namespaces)
         self._services = self._load_services(octavia, for_services)
         self._ingresses = self._load_ingresses(octavia, barbican, for_services)
         self._balanced = [each for each in (self._services, self._ingresses) if each]
         self._handlers = Handlers(
-            common,
+            state,
             self._topology,
             self.policies,
             self._services,
@@ -92,8 +92,8 @@ class Controller:
 
     def _load_caches(self, can_share_one_subnet: bool) -> list[Cache[Any]]:
         """Such a cluster runs under an rbac.yaml that does not grant the newer lists."""
-        needed: list[Cache[Any]] = [self._common.pods, self._common.nodes]
-        newer: list[Cache[Any]] = [self._common.namespaces, self._common.maps]
+        needed: list[Cache[Any]] = [self._state.pods, self._state.nodes]
+        newer: list[Cache[Any]] = [self._state.namespaces, self._state.maps]
         for cache in needed if can_share_one_subnet else needed + newer:
             cache.load()
         otherwise = "all pods share pod_subnet"
@@ -102,23 +102,7 @@ class Controller:
         return needed + newer
 
     def _load_policies(self, has_namespaces: bool) -> Policies | None:
-        common = self._common
-        policies = Policies(
-            kube=common.kube,
-            owned=common.owned,
-            pods=common.pods,
-            namespaces=common.namespaces,
-            nodes=common.nodes,
-            pod_ports=common.pod_ports,
-            node_ports=common.node_ports,
-            openings=common.openings,
-            topology=self._topology,
-            events=self.events,
-            for_units=self.queues["policy"],
-            for_ports=self.queues["policy-port"],
-            wake_pod=self.queues["pod"].add,
-            clock=common.clock,
-        )
+        policies = Policies(self._state, self._topology)
         if not policies.load(has_namespaces):
             return None
         self.caches.append(policies.cache)
@@ -127,22 +111,8 @@ class Controller:
     def _load_services(self, octavia: Octavia, settings: ServiceSettings) -> Services | None:
         if not settings.subnets:
             return None
-        common = self._common
-        services = Services(
-            kube=common.kube,
-            owned=common.owned,
-            octavia=octavia,
-            queue=self.queues["service"],
-            pods=common.pods,
-            ports=common.pod_ports,
-            openings=common.openings,
-            collector=common.collector,
-            gate=self.policies.service_gate if self.policies else None,
-            events=self.events,
-            topology=self._topology,
-            settings=settings,
-            clock=common.clock,
-        )
+        gate = self.policies.service_gate if self.policies else None
+        services = Services(self._state, octavia, gate, self._topology, settings)
         if not all(
             each.load_if_allowed("Services get no load balancers") for each in services.caches
         ):
@@ -157,7 +127,7 @@ class Controller:
         if self._services is None:
             return None
         ingresses = Ingresses(
-            self._common, octavia, barbican, self._services, self._topology, settings
+            self._state, octavia, barbican, self._services, self._topology, settings
         )
         if not all(each.load_if_allowed("Ingresses are not served") for each in ingresses.caches):
             return None
@@ -178,7 +148,7 @@ class Controller:
 
     def sweep(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
-        collector = self._common.collector
+        collector = self._state.collector
         collector.require_same_cluster()
         for each in self._balanced:
             each.estate.fleet.doubt_some()
@@ -200,30 +170,30 @@ class Controller:
             cache.load()
         return [
             *(one for each in self._balanced for one in each.leftovers()),
-            *garbage.of_ports_and_networks(self._common, self._has_namespaces),
+            *garbage.of_ports_and_networks(self._state, self._has_namespaces),
             *self._handlers.wishes.leftovers(),
             *(self.policies.leftovers() if self.policies else ()),
         ], gap
 
     def _list_cloud(self) -> None:
-        common = self._common
-        ports = common.list_cloud()
+        state = self._state
+        ports = state.list_cloud()
         if self._is_observer:
-            common.key.read()
+            state.key.read()
             return
         try:
-            common.key.synchronise()
+            state.key.synchronise()
             self._repair_router(ports)
         finally:
-            common.collector.review()
+            state.collector.review()
             self._queue_layout()
-            pods = {*common.pods_with_ports(), *common.pods.snapshot()}
+            pods = {*state.pods_with_ports(), *state.pods.snapshot()}
             self._queue("pod", filterfalse(self._handlers.pod.is_at_rest, pods))
 
     def _repair_router(self, ports: list[Json]) -> None:
-        common = self._common
+        state = self._state
         try:
-            common.router_repair.undo_edits(ports, self._topology.now, common.networks.subnets())
+            state.router_repair.undo_edits(ports, self._topology.now, state.networks.subnets())
         except CloudError as refusal:
             LOG.warning("A router interface stays as someone has changed it: %s", refusal)
 
@@ -233,10 +203,10 @@ class Controller:
             self.policies.request_sweep()
 
     def _queue_layout(self) -> None:
-        common, handlers = self._common, self._handlers
-        self._queue("node", {*common.node_ports.owners(), *common.nodes.snapshot()})
-        owners = *common.networks.owners(), *handlers.spares.owners()
-        self._queue("namespace", {*owners, *common.namespaces.snapshot()})
+        state, handlers = self._state, self._handlers
+        self._queue("node", {*state.node_ports.owners(), *state.nodes.snapshot()})
+        owners = *state.networks.owners(), *handlers.spares.owners()
+        self._queue("namespace", {*owners, *state.namespaces.snapshot()})
         handlers.wishes.request_sweep()
         if handlers.warmth:
             handlers.warmth.sweep()
@@ -248,7 +218,7 @@ class Controller:
             self.queues[kind].add(key, place / _SWEPT_PER_SECOND)
 
     def start(self, service: Service) -> None:
-        common, settings = self._common, self._settings
+        state, settings = self._state, self._settings
         self._export_metrics()
         service.on_stop(self.events.close)
         service.spawn("events", self.events.deliver, awaited=True)
@@ -258,15 +228,13 @@ class Controller:
             service.on_stop(self.queues[name].close)
             for number in range(WORKERS_BESIDE_PODS.get(name, settings.workers)):
                 service.spawn(f"{name}-{number}", reconciler.work, awaited=True)
-        service.every(
-            lambda: settings.seconds_between_sweeps(common.pods.size), "sweep", self.sweep
-        )
+        service.every(lambda: settings.seconds_between_sweeps(state.pods.size), "sweep", self.sweep)
         service.ready_while(lambda: next(filter(None, (c.trouble for c in self.caches)), None))
 
     def _export_metrics(self) -> None:
         for name in self.reconcilers:
             queue = self.queues[name]
             metrics.QUEUE_DEPTH.labels(name).set_function(partial(getattr, queue, "unfinished"))
-        metrics.HELD_ORPHANS.set_function(lambda: self._common.collector.held)
+        metrics.HELD_ORPHANS.set_function(lambda: self._state.collector.held)
         if warmth := self._handlers.warmth:
             metrics.WARM_PORTS.set_function(lambda: len(warmth.stock.free()))

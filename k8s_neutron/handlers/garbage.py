@@ -10,8 +10,8 @@ from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.cloud.ports import KEPT
-from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.spare_networks import is_spare
+from k8s_neutron.handlers.state import State
 
 BALANCER, SECRET = "loadbalancer", "secret"
 
@@ -24,25 +24,25 @@ class Leftover(NamedTuple):
     owner: str = ""  # Where a halt can hold it.
 
 
-def of_ports_and_networks(common: Common, has_namespaces: bool) -> Iterator[Leftover]:
-    for owner in sorted(common.pods_with_ports()):
-        if (pod := common.pods.get(owner)) is None or not pod.needs_port:
+def of_ports_and_networks(state: State, has_namespaces: bool) -> Iterator[Leftover]:
+    for owner in sorted(state.pods_with_ports()):
+        if (pod := state.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
-            for port in common.pod_ports.remembered(owner) + common.extra_ports.remembered(owner):
+            for port in state.pod_ports.remembered(owner) + state.extra_ports.remembered(owner):
                 more = ", so it is to be put aside" if key_of(port) else ""
                 yield Leftover("port", port.id, port.name, cause + more, owner)
     if not has_namespaces:
         return
-    for owner in common.node_ports.owners():
-        for port in () if common.nodes.get(owner) else common.node_ports.remembered(owner):
+    for owner in state.node_ports.owners():
+        for port in () if state.nodes.get(owner) else state.node_ports.remembered(owner):
             yield Leftover("port", port.id, port.name, "its Node is gone", owner)
-    for port in common.warm_ports.all():
-        is_free = not common.pod_ports.is_promised(port.id)
-        if is_free and common.nodes.get(warm_ports.node_of(port.owner)) is None:
+    for port in state.warm_ports.all():
+        is_free = not state.pod_ports.is_promised(port.id)
+        if is_free and state.nodes.get(warm_ports.node_of(port.owner)) is None:
             yield Leftover("port", port.id, port.name, "its Node is gone")
-    for owner in common.networks.owners():
-        if not is_spare(owner) and common.namespaces.get(owner) is None:
-            for network in common.networks.remembered(owner):
+    for owner in state.networks.owners():
+        if not is_spare(owner) and state.namespaces.get(owner) is None:
+            for network in state.networks.remembered(owner):
                 yield Leftover("network", network.id, network.name, "its namespace is gone", owner)
 
 

@@ -102,9 +102,7 @@ class VipPorts:
         return all(e and (e["id"] == balancer.port_id or balancer.id in e["name"]) for e in holders)
 
     def _holder(self, network_id: str, address: str) -> Json | None:
-        ports = self._list(network_id=network_id, fixed_ips=f"ip_address={address}")
-        having = (e for e in ports if any(one["ip_address"] == address for one in e["fixed_ips"]))
-        return next(having, None)
+        return self._neutron.port_at(network_id, address, _FIELDS)
 
     def _list(self, **filters: object) -> list[Json]:
         return self._neutron.search("port", fields=_FIELDS, **filters)

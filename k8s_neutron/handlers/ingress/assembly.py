@@ -13,13 +13,13 @@ from k8s_neutron.cloud.floating_ips import FloatingIps
 from k8s_neutron.cloud.octavia import Octavia
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.handlers.collector import INGRESS
-from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.estate import Estate
 from k8s_neutron.handlers.garbage import SECRET, Leftover
 from k8s_neutron.handlers.ingress.handler import IngressHandler
 from k8s_neutron.handlers.ingress.tls import Tls
 from k8s_neutron.handlers.services.assembly import COALESCING_SECONDS, Services
+from k8s_neutron.handlers.state import State
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.grouped import Grouped
@@ -36,15 +36,15 @@ _SWEEP = "sweep"
 class Ingresses:
     def __init__(
         self,
-        common: Common,
+        state: State,
         octavia: Octavia,
         barbican: Barbican | None,
         services: Services,
         topology: CurrentTopology,
         settings: ServiceSettings,
     ) -> None:
-        kube, owned, clock = common.kube, common.owned, common.clock
-        self._queue, self._collector = common.queues["ingress"], common.collector
+        kube, owned, clock = state.kube, state.owned, state.clock
+        self._queue, self._collector = state.queues["ingress"], state.collector
         self._services = services
         self._ingresses = Grouped(kube, INGRESSES_BY_UID, lambda each: each.namespace, self._wake)
         self._classes = Cache(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
@@ -64,7 +64,7 @@ class Ingresses:
             ingresses=self._ingresses.cache,
             is_ours=self._is_ours,
             lookup=self._lookup,
-            events=common.events,
+            events=state.events,
             topology=topology,
             estate=self.estate,
             tls=Tls(kube, self._certificates),

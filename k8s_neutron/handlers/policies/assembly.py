@@ -2,13 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from k8s_neutron.cloud.filters import GROUP, SET, Filters, enforces_address_groups
-from k8s_neutron.cloud.mark import Owned
-from k8s_neutron.cloud.openings import Openings
-from k8s_neutron.cloud.ports import OwnedPorts
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
@@ -20,18 +16,13 @@ from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.policies.port_keeper import PortKeeper
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
+from k8s_neutron.handlers.state import State
 from k8s_neutron.kube.cache import Cache
-from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.namespace import Namespace
-from k8s_neutron.kube.node import Node
-from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.policy import INGRESS, POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
 from k8s_neutron.policy.model import GROUP_KEY
 from k8s_neutron.runtime.outcome import Outcome, Problem
-from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -40,36 +31,20 @@ _SWEEP = "sweep"
 _UNNEEDED = "no policy needs it"
 
 
-@dataclass
 class Policies:
-    kube: Kube
-    owned: Owned
-    pods: Cache[Pod]
-    namespaces: Cache[Namespace]
-    nodes: Cache[Node]
-    pod_ports: OwnedPorts
-    node_ports: OwnedPorts
-    openings: Openings
-    topology: CurrentTopology
-    events: Events
-    for_units: WorkQueue
-    for_ports: WorkQueue
-    wake_pod: Callable[[str], object]
-    clock: Callable[[], float]
-
-    def __post_init__(self) -> None:
-        self.cache = Cache(self.kube, POLICIES_BY_UID)
-        self.board = Board(self.for_units, self.for_ports, self.openings.groups_of, self.clock)
-        self._filters = Filters(self.owned)
+    def __init__(self, state: State, topology: CurrentTopology) -> None:
+        self._state, self._topology = state, topology
+        kube, events, queues, clock = state.kube, state.events, state.queues, state.clock
+        self.cache = Cache(kube, POLICIES_BY_UID)
+        self.board = Board(queues["policy"], queues["policy-port"], state.openings.groups_of, clock)
+        self._filters = Filters(state.owned)
         self._feed = Feed(self.board)
-        self.pod_gate = PodGate(
-            self.kube, self.pods, self.board, self._feed, self.events, self.clock
-        )
+        self.pod_gate = PodGate(kube, state.pods, self.board, self._feed, events, clock)
         self.service_gate = ServiceGate(self.board)
-        self._notices = Notices(self.board, self.events, self.service_gate.names, self.clock)
-        failures = Failures(self.board, self.events)
+        self._notices = Notices(self.board, events, self.service_gate.names, clock)
+        failures = Failures(self.board, events)
         self.unit_keeper = UnitKeeper(self.board, self._filters, failures)
-        self.port_keeper = PortKeeper(self.board, self.pod_ports, failures, self.wake_pod)
+        self.port_keeper = PortKeeper(self.board, state.pod_ports, failures, queues["pod"].add)
 
     def load(self, has_namespaces: bool) -> bool:
         """Once policies have been enforced, new pods never start without them."""
@@ -97,7 +72,7 @@ class Policies:
     ) -> None:
         """With all that has been listed, as one change. Without Services, the second is None."""
         if address_groups is None:
-            address_groups = enforces_address_groups(self.owned.neutron)
+            address_groups = enforces_address_groups(self._state.owned.neutron)
         LOG.info("Policies' peers are %s", "address groups" if address_groups else "CIDR rules")
         self._feed.has_address_groups = address_groups
         self._feed.has_hairpin = is_behind_proxy is False
@@ -105,17 +80,17 @@ class Policies:
         with self.board.changing():
             self.sweep(is_first=True)
             self._follow(self.cache, self._feed.policy)
-            self._follow(self.namespaces, self._feed.namespace)
-            self._follow(self.nodes, lambda uid, node: self.note_node(uid))
-            self._follow(self.pods, self._feed.pod)
-            for identity in self.pod_ports.owners():
-                self.pod_gate.note_remembered(identity, self.pod_ports.remembered(identity))
+            self._follow(self._state.namespaces, self._feed.namespace)
+            self._follow(self._state.nodes, lambda uid, node: self.note_node(uid))
+            self._follow(self._state.pods, self._feed.pod)
+            for identity in self._state.pod_ports.owners():
+                self.pod_gate.note_remembered(identity, self._state.pod_ports.remembered(identity))
             for service, slices in services:
-                self.service_gate.seed(service, slices, self.clock())
-        self.openings.is_shut = self._is_shut
+                self.service_gate.seed(service, slices, self._state.clock())
+        self._state.openings.is_shut = self._is_shut
 
     def sweep(self, is_first: bool = False) -> None:
-        topology = self.topology.now
+        topology = self._topology.now
         listing = self._filters.list_all((*topology.group_ids, *topology.group_offers.ids))
         self._feed.cloud(listing, topology, is_first)
 
@@ -129,12 +104,14 @@ class Policies:
             ]
 
     def request_sweep(self) -> None:
-        self.for_units.add(_SWEEP)
+        self._state.queues["policy"].add(_SWEEP)
 
     def note_node(self, uid: str) -> None:
         with self.board.lock:
-            port = max(self.node_ports.remembered(uid), key=lambda e: e.active, default=None)
-            self._feed.node(uid, self.nodes.get(uid), port, self.topology.now.nodes is not None)
+            port = max(self._state.node_ports.remembered(uid), key=lambda e: e.active, default=None)
+            self._feed.node(
+                uid, self._state.nodes.get(uid), port, self._topology.now.nodes is not None
+            )
 
     def knows_group(self, group_id: str) -> bool:
         return group_id in self.board.ledger.key_of

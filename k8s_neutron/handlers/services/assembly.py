@@ -10,12 +10,9 @@ from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
 from k8s_neutron.cloud.floating_ips import FloatingIps
-from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.octavia import Octavia
-from k8s_neutron.cloud.openings import Openings
-from k8s_neutron.cloud.ports import OwnedPorts
 from k8s_neutron.config.services import PROVIDER_OPTION, ServiceSettings
-from k8s_neutron.handlers.collector import SERVICE, Collector
+from k8s_neutron.handlers.collector import SERVICE
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.estate import Estate
 from k8s_neutron.handlers.garbage import Leftover
@@ -24,16 +21,13 @@ from k8s_neutron.handlers.services.backend_ports import BackendPorts
 from k8s_neutron.handlers.services.balancer_plan import Defaults
 from k8s_neutron.handlers.services.exposer import Exposer
 from k8s_neutron.handlers.services.handler import ServiceHandler
+from k8s_neutron.handlers.state import State
 from k8s_neutron.kube.cache import Cache
-from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.endpoints import SLICES_BY_UID, Slice
-from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.grouped import Grouped
-from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import BadSetting, Outcome, Wait
-from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 
@@ -46,28 +40,19 @@ _SWEPT_AT_ONCE = 20  # Waking a worker costs more than a pass that finds nothing
 class Services:
     def __init__(
         self,
-        *,
-        kube: Kube,
-        owned: Owned,
+        state: State,
         octavia: Octavia,
-        queue: WorkQueue,
-        pods: Cache[Pod],
-        ports: OwnedPorts,
-        openings: Openings,
-        collector: Collector,
         gate: ServiceGate | None,
-        events: Events,
         topology: CurrentTopology,
         settings: ServiceSettings,
-        clock: Callable[[], float],
     ) -> None:
-        self._queue = queue
-        self._collector = collector
+        kube, owned, clock = state.kube, state.owned, state.clock
+        self._queue, self._collector = state.queues["service"], state.collector
         self._group_owners: dict[str, str] = {}
         self.on_change: Callable[[str], object] = lambda name: None  # Of one, or of its slices.
         self.by_name = Grouped(kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake)
         self.slices = Grouped(kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner)
-        self._openings = openings
+        self._openings = state.openings
         self.provider = _provider(settings)
         patience = settings.patience or self.provider.patience
         self.estate = estate = Estate(
@@ -85,13 +70,13 @@ class Services:
             kube=kube,
             services=self.by_name.cache,
             slices=self.slices,
-            events=events,
+            events=state.events,
             topology=topology,
             balancers=estate.balancers,
             fleet=estate.fleet,
             exposer=Exposer(
                 kube=kube,
-                backends=BackendPorts(pods, ports),
+                backends=BackendPorts(state.pods, state.pod_ports),
                 estate=estate,
                 openings=self._openings,
             ),

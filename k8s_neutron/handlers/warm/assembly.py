@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from k8s_neutron.cloud.warm_ports import node_of
 from k8s_neutron.config.warm import WarmSettings
-from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.places import Places
+from k8s_neutron.handlers.state import State
 from k8s_neutron.handlers.warm.keeper import Keeper
 from k8s_neutron.handlers.warm.planner import Planner
 from k8s_neutron.handlers.warm.pools import Pools
@@ -26,7 +26,7 @@ _SECONDS_OF_URGENCY = 15
 class Warmth:
     def __init__(
         self,
-        common: Common,
+        state: State,
         *,
         places: Places,
         is_group_current: Callable[[str], bool],
@@ -34,26 +34,26 @@ class Warmth:
         hosts: Hosts,
         settings: WarmSettings,
     ) -> None:
-        self._queue = common.queues["warm"]
+        self._queue = state.queues["warm"]
         self._rush = rush
-        self._clock = clock = common.clock
+        self._clock = clock = state.clock
         self._urgent_until = float("-inf")
         self._vacated: set[str] = set()
         self.stock = stock = Stock(
-            pods=common.pods,
-            nodes=common.nodes,
-            key=common.key,
-            warm=common.warm_ports,
-            pod_ports=common.pod_ports,
-            shelves=Shelves(common.kube, common.maps, common.key, clock),
+            pods=state.pods,
+            nodes=state.nodes,
+            key=state.key,
+            warm=state.warm_ports,
+            pod_ports=state.pod_ports,
+            shelves=Shelves(state.kube, state.maps, state.key, clock),
             pools=Pools(settings, clock),
             hosts=hosts,
             is_group_current=is_group_current,
             replan=self.replan,
-            wake_pod=common.queues["pod"].add,
+            wake_pod=state.queues["pod"].add,
         )
-        neutron, events = common.owned.neutron, common.events
-        self._planner = Planner(stock, common.namespaces, places, neutron, events, settings, clock)
+        neutron, events = state.owned.neutron, state.events
+        self._planner = Planner(stock, state.namespaces, places, neutron, events, settings, clock)
         self._keeper = Keeper(stock, places, settings.total, self._defer, clock)
 
     def recover(self) -> None:

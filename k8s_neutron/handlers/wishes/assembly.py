@@ -6,11 +6,11 @@ from k8s_neutron.cloud import qos
 from k8s_neutron.cloud.kept_ports import key_for, key_of
 from k8s_neutron.cloud.ports import Port
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.handlers.common import Common
 from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import Memberships
+from k8s_neutron.handlers.state import State
 from k8s_neutron.handlers.wishes.addresses import Addresses
 from k8s_neutron.handlers.wishes.bandwidth import Bandwidth
 from k8s_neutron.handlers.wishes.floating import Floating
@@ -27,32 +27,32 @@ _SWEEP, _UNUSED = "sweep", "unused"
 class Wishes:
     def __init__(
         self,
-        common: Common,
+        state: State,
         placer: Placer,
         gate: PodGate | None,
         memberships: Memberships,
         settings: ControllerSettings,
         reopen_services: Callable[[], object],
     ) -> None:
-        self._common, self._placer = common, placer
-        self._queue = queue = common.queues["wish"]
-        kube, events, clock, ports = common.kube, common.events, common.clock, common.pod_ports
+        self._state, self._placer = state, placer
+        self._queue = queue = state.queues["wish"]
+        kube, events, clock, ports = state.kube, state.events, state.clock, state.pod_ports
         given = settings.pods.wishes
         self._floating = Floating(
-            kube, common.owned, placer.topology, given, settings.services, clock
+            kube, state.owned, placer.topology, given, settings.services, clock
         )
         self._bandwidth = Bandwidth(
-            qos.QosPolicies(common.owned), ports, events, clock, lambda: queue.add(_UNUSED)
+            qos.QosPolicies(state.owned), ports, events, clock, lambda: queue.add(_UNUSED)
         )
         self._keeping = Keeping(
             kube=kube,
             events=events,
             pod_ports=ports,
-            kept=common.kept_ports,
+            kept=state.kept_ports,
             placer=placer,
             floating=self._floating,
             memberships=memberships,
-            collector=common.collector,
+            collector=state.collector,
             seconds=given.keep_seconds,
             clock=clock,
             wake=queue.add,
@@ -63,14 +63,14 @@ class Wishes:
             ports=ports,
             placer=placer,
             gate=gate,
-            addresses=Addresses(common.pods, ports, placer, events),
+            addresses=Addresses(state.pods, ports, placer, events),
             keeping=self._keeping,
             floating=self._floating,
             bandwidth=self._bandwidth,
         )
 
     def request_sweep(self) -> None:
-        for key in (_SWEEP, *self._common.kept_ports.owners()):
+        for key in (_SWEEP, *self._state.kept_ports.owners()):
             self._queue.add(key)
 
     def reconcile(self, key: str) -> Outcome:
@@ -88,10 +88,10 @@ class Wishes:
         try_all([lambda: self._floating.list_cloud(self._ports()), self._bandwidth.list_cloud])
 
     def leftovers(self) -> Iterator[Leftover]:
-        common, staying = self._common, []
+        state, staying = self._state, []
         for port in self._ports():
-            pod = common.pods.get(port.owner)
-            if port in common.kept_ports.remembered(port.owner) and self._is_homeless(port):
+            pod = state.pods.get(port.owner)
+            if port in state.kept_ports.remembered(port.owner) and self._is_homeless(port):
                 yield Leftover("port", port.id, port.name, "its namespace is gone")
             elif (pod and pod.needs_port) or key_of(port):
                 staying.append(port)
@@ -107,6 +107,6 @@ class Wishes:
         return namespace is None or key_for(namespace.uid, name[1]) != port.owner
 
     def _ports(self) -> list[Port]:
-        ports = self._common.pod_ports
+        ports = self._state.pod_ports
         of_pods = (port for owner in ports.owners() for port in ports.remembered(owner))
-        return [*of_pods, *self._common.kept_ports.all()]
+        return [*of_pods, *self._state.kept_ports.all()]

@@ -1,6 +1,7 @@
 """From what the operator types to the ends of a connection."""
 
 import contextlib
+import itertools
 import re
 from dataclasses import replace
 from ipaddress import ip_address
@@ -64,14 +65,10 @@ def sources(scene: Scene, text: str, namespace: str) -> list[_Choices]:
 
 
 def pair(senders: _Choices, receivers: _Choices, family: int | None) -> tuple[End, End]:
-    for receiver in receivers:
-        for sender in senders:
-            if (
-                family_of(sender.address)
-                == family_of(receiver.address)
-                == (family or family_of(sender.address))
-            ):
-                return sender, receiver
+    for receiver, sender in itertools.product(receivers, senders):
+        theirs = family_of(receiver.address)
+        if theirs == family_of(sender.address) and family in (None, theirs):
+            return sender, receiver
     what = f"IPv{family} address each" if family else "address family in common"
     raise WrongWords(
         f"{senders[0].title} and {receivers[0].title} have no {what}. Name other ends."

@@ -25,10 +25,6 @@ class End:
     front_of: Service | Ingress | None = None
     floating_ip: Resource | None = None
 
-    @property
-    def is_outside(self) -> bool:
-        return not (self.port or self.pod or self.balancer or self.front_of or self.floating_ip)
-
 
 class Traffic(NamedTuple):
     protocol: str  # In lower case.

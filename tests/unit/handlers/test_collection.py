@@ -150,7 +150,7 @@ class CollectionTest(unittest.TestCase):
         world.wait(2)
         self.assertEqual(ports, [world.port(name)["id"] for name in NAMES])
         self.assertEqual(writes, world.octavia_writes())
-        self.assertEqual(0, world.controller._common.collector.held)
+        self.assertEqual(0, world.controller._state.collector.held)
         self.assertEqual(set(), gc_map.read(world.kube).held)
 
     def test_the_option_turns_the_halt_off(self):

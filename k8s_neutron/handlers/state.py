@@ -44,7 +44,7 @@ WORKERS_BESIDE_PODS = {
 }
 
 
-class Common:
+class State:
     def __init__(
         self, kube: Kube, neutron: Neutron, settings: ControllerSettings, clock: Callable[[], float]
     ) -> None:
