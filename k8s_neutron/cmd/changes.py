@@ -22,7 +22,7 @@ def adopt_kuryr(config: Config, args: argparse.Namespace) -> None:
     if args.yes:
         guard.require_no_pod(ways.kube)
         leader.require_none(ways.kube, time.sleep)
-    steps = takeover.plan(ways.scene, args.save, time.sleep)
+    steps = takeover.plan(ways.scene, args.save, time.sleep, args.narrow_policies)
     then = "Now start k8s-neutron-controller, and on each node the daemon and install-cni."
     _apply(steps, args, then, lambda: guard.require_silence(ways.kube, time.sleep))
 

@@ -158,6 +158,8 @@ def _add_change_flags(made: dict[str, argparse.ArgumentParser]) -> None:
     adopt.add_argument("--kubeconfig", type=Path, metavar="PATH", help=text)
     text = "for Kuryr's records (default: %(default)s)"
     adopt.add_argument("--save", type=Path, default="kuryr-records.json", metavar="PATH", help=text)
+    text = "accept that policies no longer admit all nodes and amphoras, as Kuryr's groups do"
+    adopt.add_argument("--narrow-policies", action="store_true", help=text)
     which = made["uninstall"].add_mutually_exclusive_group()
     which.add_argument("--node", action="store_true", help="this node's devices and files instead")
     text = "for a cluster that is gone: the UID in the descriptions of its resources"

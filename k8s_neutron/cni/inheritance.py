@@ -32,7 +32,8 @@ class Inheritance(Chore):
 
     def _converge(self, is_stopping: IsStopping) -> None:
         """The mark comes first, and the record at a later look, once OVS shows the mark."""
-        kuryrs, recorded = self._bridge.kuryrs_ports(), {e.port for e in self._records.all()}
+        kuryrs = self._bridge.kuryrs_ports({e.uid for e in self._pods.pods.snapshot().values()})
+        recorded = {each.port for each in self._records.all()}
         marked = {e.port: e.attachment for e in self._bridge.plugs() if e.port not in recorded}
         heirs = {port for port, its in marked.items() if its == _attachment(port)}
         for record in self._records_for(kuryrs | heirs):

@@ -93,6 +93,11 @@ class Service:
         return Subject("Service", self.name, self.uid, self.namespace)
 
     @property
+    def is_api(self) -> bool:
+        """An installer may have given it a load balancer, as Kuryr's do."""
+        return self.full_name == "default/kubernetes"
+
+    @property
     def needs_balancer(self) -> bool:
         return bool(self.addresses) and self.type != "ExternalName" and not self.has_other_proxy
 

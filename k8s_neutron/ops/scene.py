@@ -104,6 +104,9 @@ class Scene:
     def balancer_of(self, owner: Service | Ingress) -> Resource | None:
         return self._balancers_by_owner.get(owner.uid)
 
+    def balancer_at(self, address: str) -> Resource | None:
+        return next((each for each in self.cloud.all(BALANCER) if address in each.addresses), None)
+
     def parts_of(self, balancer: Resource) -> Parts:
         if balancer.id not in self._parts:
             reader = Balancers(self.cloud.owned, self.cloud.octavia, SERVICE, PROVIDER_OPTION)

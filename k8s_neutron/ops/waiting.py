@@ -41,7 +41,10 @@ def in_octavia(scene: Scene) -> Waits:
     is_exposer = bool(scene.settings.services.external_network)
     for service in scene.cluster.services.values():
         is_ours = service.balancer_class == OUR_CLASS or (is_exposer and not service.balancer_class)
-        if service.needs_balancer and (lack := _lack_of(scene.balancer_of(service))):
+        balancer = scene.balancer_of(service)
+        if service.is_api and service.addresses:
+            balancer = balancer or scene.balancer_at(service.addresses[0])
+        if service.needs_balancer and (lack := _lack_of(balancer)):
             yield service, lack
         elif service.type == "LoadBalancer" and is_ours and not service.ingress:
             yield service, "an external address"

@@ -6,6 +6,7 @@ that of Kuryr on a port that the controller has signed for a pod.
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,12 +90,15 @@ class Bridge:
         self._ovsdb.replace_instance(device, _mark(PARKED), _mark(attachment))
 
     def take_from_kuryr(self, interface: Interface, attachment: str) -> None:
+        """For a port that kuryrs_ports has named."""
         row = self._ovsdb.row(interface.ovs_device)
-        if row and row.port == interface.port:
-            self._ovsdb.replace_instance(row.name, _KURYRS, _mark(attachment))
+        if row and row.instance and row.port == interface.port:
+            self._ovsdb.replace_instance(row.name, row.instance, _mark(attachment))
 
-    def kuryrs_ports(self) -> set[str]:
-        return {row.port for row in self._ovsdb.rows() if row.port and row.instance == _KURYRS}
+    def kuryrs_ports(self, pod_uids: Collection[str]) -> set[str]:
+        """With hybrid plug, its rows have the pod's UID."""
+        rows = (e for e in self._ovsdb.rows() if e.instance == _KURYRS or e.instance in pod_uids)
+        return {each.port for each in rows if each.port}
 
     def unplug(self, plug: Plug) -> None:
         if bridge := self._ovsdb.bridge_of(plug.device):

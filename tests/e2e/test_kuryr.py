@@ -10,11 +10,12 @@ from tests.e2e import kuryr_cluster, lab, policy, traffic, upheaval, watcher
 from tests.e2e.case import OURS, thorough
 from tests.e2e.prober import ANSWERED, SILENT, Probe, Prober
 from tests.e2e.service import port
-from tools.labctl import hosts, layout, process, shell
+from tools.labctl import hosts, layout, ovn, process, shell
 from tools.labctl.peers import kuryr
 from tools.labctl.rest import neutron
 
-PORT = 82
+# Two, since a connection to the pod and one through its Service may draw the same source port.
+PORT, TARGET = 82, 83
 SERVER = {"app": "server"}
 OUTSIDE = policy.block(layout.EXTERNAL_RANGE)
 
@@ -32,13 +33,13 @@ class KuryrTest(upheaval.UpheavalTest):
             self.pod(name, node, namespace=self.home, labels={"app": name})
             for name, node in (("server", "n1"), ("client", "n2"), ("stranger", "n2"))
         ]
-        prober = self.enterContext(contextlib.closing(Prober([PORT])))
+        prober = self.enterContext(contextlib.closing(Prober([PORT, TARGET])))
         for pod in pods:
             prober.add(pod.name, pod.ready().netns)
             # Kuryr leaves checksums open, which the userspace datapath does not finish.
             shell.run("nsenter", f"--net={pod.netns}", "ethtool", "-K", "eth0", "tx", "off")
         prober.add("outside", lab.netns("outside"), serves=False)
-        fronts = [port(80, PORT), port(80, PORT, "UDP")]
+        fronts = [port(80, TARGET), port(80, TARGET, "UDP")]
         service = self.service("web", fronts, namespace=self.home, selector=SERVER)
         exposed = self.service(
             "public", fronts[:1], namespace=self.home, selector=SERVER, type="LoadBalancer"
@@ -55,6 +56,7 @@ class KuryrTest(upheaval.UpheavalTest):
         sandboxes = [pod.sandbox() for pod in pods]
 
         with (
+            ovn.without_flow_cache(),
             watcher.watching(self, prober, expected) as rounds,
             traffic.Stream(client.netns, server) as stream,
         ):
@@ -153,7 +155,7 @@ class KuryrTest(upheaval.UpheavalTest):
         tap = f"tap{server.port()['id'][:11]}"
         self.assertIn(tap, lab.rows("n1"))
         server.delete()
-        lab.eventually("its member to go", lambda: service.members() == {(heir.ip, PORT)})
+        lab.eventually("its member to go", lambda: service.members() == {(heir.ip, TARGET)})
         self.await_probes(prober, {Probe(client.name, service.ip, "TCP", 80): True})
         lab.eventually("its port to go", lambda: not server.ports())
         lab.eventually("its row to go", lambda: tap not in lab.rows("n1") | lab.devices("n1"))

@@ -27,6 +27,11 @@ _FIELDS = ["id", "name", "project_id", "device_owner", "fixed_ips"]
 _SECONDS_IF_NEEDED, _SECONDS_IF_NOT = 5, 120
 
 
+class ServedByOther(Problem):
+    def __init__(self, message: str) -> None:
+        super().__init__("ClusterIPTaken", message)
+
+
 class VipPorts:
     def __init__(
         self, owned: Owned, octavia: Octavia, patience: float, clock: Callable[[], float]
@@ -53,6 +58,11 @@ class VipPorts:
         since = self._in_the_way_since.setdefault(port["id"], self._clock())
         if self._owned.mark_of(holder) and self._clock() - since < self._patience:
             return Wait("the address's last load balancer is being deleted", 1)
+        if holder and not self._owned.mark_of(holder):
+            fix = "Unless that serves this Service, delete it, or give the Service another address."
+            raise ServedByOther(
+                f"The load balancer {balancer_id} has {address}, on the port {port['id']}. {fix}"
+            )
         which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
         fix = "Delete that port or its load balancer, or give the Service another address."
         raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")

@@ -9,6 +9,7 @@ from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.fleet import Fleet
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Plan
+from k8s_neutron.cloud.balancers.vip_ports import ServedByOther
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
@@ -131,19 +132,27 @@ class ServiceHandler:
     def _ensure(
         self, service: Service, floating: Sequence[str], slices: Sequence[Slice], plan: Plan
     ) -> Outcome:
-        keeper, tell = self._fleet.keeper(service.uid), partial(self._tell, service)
+        keeper = self._fleet.keeper(service.uid)
         if self._gate is None:
-            return keeper.ensure(plan, tell)
+            return self._keep(service, plan)
         admitted = self._gate.admit(service, floating, slices, plan, keeper.survey)
         is_at_rest = False
         try:
-            outcome = keeper.ensure(admitted, tell)
+            outcome = self._keep(service, admitted)
             is_at_rest = outcome is None
             if self._gate.holds_back(service.uid):
                 outcome = outcome or Wait("policies first close the cluster IP to some pods", 0.5)
             return outcome
         finally:
             self._gate.report(service.uid, keeper.targets, is_at_rest)
+
+    def _keep(self, service: Service, plan: Plan) -> Outcome:
+        try:
+            return self._fleet.keeper(service.uid).ensure(plan, partial(self._tell, service))
+        except ServedByOther:
+            if not service.is_api:
+                raise
+            return None
 
     def _release_exposure(self, uid: str, service: Service | None) -> None:
         if service is None:

@@ -1,12 +1,15 @@
 """Kuryr's networks for namespaces, and its groups for policies."""
 
 from collections.abc import Iterator
+from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.filters import GROUP
 from k8s_neutron.cloud.namespace_networks import NAME_PREFIX
+from k8s_neutron.cloud.rules import SecurityGroup
 from k8s_neutron.config.topology import DRIVER_OPTION, ROUTER_OPTION
 from k8s_neutron.kube.client import Json
-from k8s_neutron.ops.cloud_view import NETWORK, SUBNET
+from k8s_neutron.kube.policy import INGRESS, Ports
+from k8s_neutron.ops.cloud_view import NETWORK, SUBNET, Resource
 from k8s_neutron.ops.kuryr import stamp
 from k8s_neutron.ops.kuryr.records import full_name, text_at
 from k8s_neutron.ops.plan import REFUSE, Step
@@ -49,7 +52,7 @@ def plan_networks(scene: Scene, records: list[Json]) -> Iterator[Step]:
                 yield stamp.step(cloud, network, NAMESPACE_PURPOSE, namespace.uid, whose, name=name)
 
 
-def plan_groups(scene: Scene, records: list[Json]) -> Iterator[Step]:
+def plan_groups(scene: Scene, records: list[Json], may_narrow: bool) -> Iterator[Step]:
     """With a key that it has no use for, the controller swaps each for its own, and deletes it."""
     cloud = scene.cloud
     for record in records:
@@ -59,8 +62,33 @@ def plan_groups(scene: Scene, records: list[Json]) -> Iterator[Step]:
         whose = f"policy/{full_name(record)}"
         name = "sg/{namespace}-{name}".format_map(record["metadata"])
         if group.name[:_ALIKE] == name[:_ALIKE] and stamp.is_unclaimed(cloud, group):
+            if not may_narrow and (lost := _blankets(scene, group, full_name(record))):
+                flaw = (
+                    f"Kuryr admits all of {lost[0]}, for amphoras or nodes, and {whose} does not."
+                )
+                fix = "Add an ipBlock of it, or accept that with --narrow-policies"
+                yield Step.on(REFUSE, group, f"{flaw} {fix}")
+                continue
             key = f"{GROUP_KEY}kuryr-{group.id}"
             yield stamp.step(cloud, group, POLICY_PURPOSE, key, f"{whose}, until ours replaces it")
         else:
             flaw = f"It is not Kuryr's group for {whose} in our project."
             yield Step.on(REFUSE, group, f"{flaw} Delete the policy, or the record.")
+
+
+def _blankets(scene: Scene, group: Resource, name: str) -> list[str]:
+    """The Services' and the nodes' subnets, where Kuryr has added them to what a policy says."""
+    policy = next((e for e in scene.cluster.policies.values() if e.full_name == name), None)
+    if policy is None or INGRESS not in policy.directions:
+        return []
+    clauses = (e for e in policy.clauses if e.direction == INGRESS and Ports() in e.ports)
+    said = [ip_network(block.cidr) for each in clauses for block in each.blocks]
+    services = {ip_network(each.cidr) for each in scene.topology.services.subnets}
+    nodes = [ip_address(one) for each in scene.cluster.nodes.values() for one in each.addresses]
+    rules = (e for e in SecurityGroup.parse(group.raw).rules if e.direction == INGRESS)
+    return [
+        str(its)
+        for its in (ip_network(each.cidr) for each in rules if each.cidr and not each.protocol)
+        if its in services or any(each in its for each in nodes)
+        if not any(each.overlaps(its) for each in said)
+    ]

@@ -1,6 +1,6 @@
 """The ports of Kuryr's pods, and those of its pools."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from k8s_neutron.cloud import ports
@@ -34,6 +34,18 @@ def plan(scene: Scene, known: Records) -> list[Step]:
     return [*steps.values(), *_unused(scene, network_ids, set(steps))]
 
 
+def strays(scene: Scene, planned: Iterable[Step]) -> Iterator[Step]:
+    """Pods that would be left on a port that is not ours, as under a Kuryr without KuryrPorts."""
+    named = (scene.cloud.get(PORT, each.id) for each in planned if each.kind == PORT)
+    known = {address for port in named if port for address in port.addresses}
+    for pod in scene.cluster.pods.values():
+        is_running = pod.needs_port and pod.addresses and not pod.terminating
+        if is_running and known.isdisjoint(pod.addresses) and not scene.port_of(pod):
+            flaw = "No record names a port with its address."
+            fix = "Delete the pod, or first upgrade Kuryr to a release with KuryrPorts."
+            yield Step(REFUSE, "pod", pod.uid, pod.full_name, f"{flaw} {fix}")
+
+
 def _is_of(pod: Pod, record: Json) -> bool:
     return pod.static_uid is not None or text_at(record, "spec", "podUid") == pod.uid
 
@@ -49,7 +61,10 @@ def _for_pod(scene: Scene, pod: Pod, port: Resource, is_first: bool) -> Step | N
         fix = "Correct the configuration, or delete the pod."
         return Step.on(REFUSE, port, f"{title_of(pod)} names it, but {flaw}. {fix}")
     fields = {"name": pod.full_name[: ports.LONGEST_NAME]}
-    if port.raw["device_owner"] == _KURYRS:
+    if scene.cloud.binder.binding_of(port.raw).vlan is not None:
+        if port.raw["device_owner"] == _KURYRS:  # Some of Neutron's drivers leave it so.
+            fields |= {"device_owner": SUBPORT_OWNER, "device_id": ""}
+    elif port.raw["device_owner"] == _KURYRS:
         fields |= {
             "device_owner": DEVICE_OWNER,
             "device_id": ports.device_id(ports.POD, pod.identity),
@@ -82,11 +97,14 @@ def _unused(scene: Scene, network_ids: set[str], spoken_for: set[str]) -> Iterat
     for port in cloud.all(PORT):
         is_own = port.raw["network_id"] in network_ids
         is_near = is_own or (shared is not None and port.raw["network_id"] == shared.network.id)
-        if port.id in spoken_for or not (is_near and _is_of_kuryr(port)):
+        # One that has been taken off its trunk has lost its owner.
+        is_loose = is_own and not (port.raw["device_owner"] or port.raw["device_id"])
+        if port.id in spoken_for or not (is_loose or (is_near and _is_of_kuryr(port))):
             continue
         if not stamp.is_unclaimed(cloud, port):
             continue
-        binding, is_subport = cloud.binder.binding_of(port.raw), port.raw["device_owner"] != _KURYRS
+        binding = cloud.binder.binding_of(port.raw)
+        is_subport = binding.vlan is not None or port.raw["device_owner"] == SUBPORT_OWNER
         has_tags = set(scene.settings.pods.tags) <= set(port.raw.get("tags") or ())
         if any(each in scene.cluster.pod_at for each in port.addresses):
             yield Step.on(LEAVE, port, "A pod has its address, and no record says so")
@@ -94,6 +112,10 @@ def _unused(scene: Scene, network_ids: set[str], spoken_for: set[str]) -> Iterat
             yield Step.on(LEAVE, port, "It is plugged, and no record says where")
         elif not (binding.host in hosts and (is_own or has_tags)) and (binding.host or not is_own):
             yield Step.on(LEAVE, port, "It may be another cluster's")
+        elif is_loose and not (has_tags and scene.settings.pods.tags):
+            yield Step.on(
+                LEAVE, port, "It has no owner, and no resource_tags say that it is Kuryr's"
+            )
         elif is_subport and not (is_own or scene.settings.pods.tags):
             yield Step.on(LEAVE, port, "Without resource_tags, it may be a subport of yours")
         else:

@@ -15,7 +15,7 @@ from k8s_neutron.config.services import (
 from k8s_neutron.handlers.garbage import BALANCER
 from k8s_neutron.handlers.services import annotations
 from k8s_neutron.handlers.services.balancer_plan import Defaults, plan_balancer
-from k8s_neutron.handlers.services.exposure_plan import plan_exposure
+from k8s_neutron.handlers.services.exposure_plan import Exposure, Way, plan_exposure
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.service import Service
 from k8s_neutron.ops import balancer_steps
@@ -43,11 +43,16 @@ def plan(scene: Scene, records: list[Json], sleep: Sleep) -> Iterator[Step]:
         if found.name != full_name(record):
             flaw = f"It is not Kuryr's for service/{full_name(record)}."
             yield Step.on(REFUSE, found, f"{flaw} Delete the Service, or the record.")
+        elif not found.mark and Balancer.parse(found.raw).is_pending:
+            fix = "Wait, or have the cloud's administrator set it to ERROR."
+            yield Step.on(REFUSE, found, f"Octavia lets nobody change it in {found.status}. {fix}")
         elif service and service.needs_balancer:
-            yield from _floating_ips(scene, service, found)
+            yield from _floating_ips(scene, service, found, record)
             yield from () if found.mark else [_balancer(scene, service, found, sleep)]
+        elif service and not found.mark:
+            yield Step.on(LEAVE, found, f"We do not serve {title_of(service)}")
         elif not found.mark:
-            yield from _orphan(scene, found, sleep)
+            yield from _orphan(scene, found, record, sleep)
     holders = {address: each for each in services.values() for address in each.addresses}
     for other in (e for e in cloud.all(BALANCER) if not e.mark and e.id not in recorded):
         for service in filter(None, map(holders.get, other.addresses[:1])):
@@ -88,16 +93,17 @@ def _misfit(scene: Scene, service: Service, balancer: Balancer) -> str | None:
     return None
 
 
-def _floating_ips(scene: Scene, service: Service, balancer: Resource) -> Iterator[Step]:
-    """One that the user has brought is never ours to delete."""
+def _floating_ips(
+    scene: Scene, service: Service, balancer: Resource, record: Json
+) -> Iterator[Step]:
     cloud, network = scene.cloud, scene.topology.services
     for found in scene.floating_ips_on(balancer.raw["vip_port_id"]):
-        address, is_kuryrs = found.addresses[0], found.raw.get("description") == _MADE_BY_KURYR
+        address, is_kuryrs = found.addresses[0], _is_kuryrs(found, record)
         if found.mark or not (is_kuryrs or address in service.ingress):
             continue
         provider = Defaults.read(scene.settings.services).provider
         given = annotations.read(service.annotations, provider)
-        refusal = plan_exposure(service, given, provider, network).problem
+        refusal = _loss(plan_exposure(service, given, provider, network), address)
         is_offered = any(IPv4Address(address) in each for each in scene.settings.services.offered)
         if found.raw["floating_network_id"] != network.external_id:
             yield Step.on(
@@ -115,14 +121,31 @@ def _floating_ips(scene: Scene, service: Service, balancer: Resource) -> Iterato
             yield Step.on(REFUSE, found, f"It is yours. Add {address} to {FLOATING_OPTION}")
 
 
-def _orphan(scene: Scene, found: Resource, sleep: Sleep) -> Iterator[Step]:
+def _is_kuryrs(floating: Resource, record: Json) -> bool:
+    """One that the user has brought is never ours to delete, whoever has first made it."""
+    is_brought = text_at(record, "status", "service_pub_ip_info", "alloc_method") == "user"
+    return floating.raw.get("description") == _MADE_BY_KURYR and not is_brought
+
+
+def _loss(exposure: Exposure, address: str) -> str | None:
+    """Kuryr ignores these fields, and the controller would follow them."""
+    if exposure.problem:
+        return str(exposure.problem)
+    if exposure.way is not Way.FLOATING:
+        return "Its type, class or annotations ask for none. Correct them, or detach it."
+    if exposure.wish and exposure.wish.address not in (None, address):
+        return "Its loadBalancerIP is another. Correct that, or detach this one."
+    return None
+
+
+def _orphan(scene: Scene, found: Resource, record: Json, sleep: Sleep) -> Iterator[Step]:
     """Kuryr was stopped before it had cleaned up after a Service."""
     cloud = scene.cloud
     if scene.topology.services.subnet_of(found.addresses[0]) is None:
         yield Step.on(LEAVE, found, f"It has no Service, and is not on {SUBNET_OPTION}")
         return
     for each in scene.floating_ips_on(found.raw["vip_port_id"]):
-        if each.raw.get("description") == _MADE_BY_KURYR:
+        if _is_kuryrs(each, record):
             yield Step.on(
                 DELETE, each, run=partial(cloud.neutron.delete_if_exists, each.kind, each.id)
             )

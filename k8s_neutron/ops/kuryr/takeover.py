@@ -15,22 +15,22 @@ from k8s_neutron.ops.scene import Scene
 _ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, BALANCER
 
 
-def plan(scene: Scene, file: Path, sleep: Sleep) -> list[Step]:
+def plan(scene: Scene, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[Step]:
     kube = scene.cluster.kube
     live, cluster = records.read(kube), scene.cloud.owned.cluster
     in_cluster = list(traces.plan(kube, live))
     if not live:
-        return in_cluster
+        return [*pods.strays(scene, ()), *in_cluster]
     known = records.with_saved(live, file, cluster)
     in_cloud = [
         *networks.plan_networks(scene, known[records.NETWORKS]),
-        *networks.plan_groups(scene, known[records.POLICIES]),
+        *networks.plan_groups(scene, known[records.POLICIES], may_narrow),
         *pods.plan(scene, known),
         *services.plan(scene, known[records.BALANCERS], sleep),
     ]
     note = f"Kuryr's {sum(map(len, known.values()))} records"
     save = Step("save", "file", str(file), "", note, partial(records.save, known, file, cluster))
-    return [save, *_in_order(in_cloud), *in_cluster]
+    return [save, *_in_order(in_cloud), *pods.strays(scene, in_cloud), *in_cluster]
 
 
 def _in_order(steps: Iterable[Step]) -> list[Step]:

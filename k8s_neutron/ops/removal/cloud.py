@@ -126,22 +126,24 @@ class _Removal:
             parts = _with([*on_them, *subnets], "network_id", network.id)
             steps.append(self._unless_used(network, (e for e in parts if e.id not in along)))
             self._going |= {each.id for each in parts if network.id in self._going}
-        for each in (
-            e for e in interfaces if e.network_id in self._going or e.network_id not in ids
-        ):
-            self._going.add(each.id)
-            beside = self._staying(e for e in everywhere if _is_vm_on(e, each.network_id))
-            yield Step(
-                DELETE,
-                "router_interface",
-                each.id,
-                ", ".join(address for _, address in each.addresses),
-                f"It may be the gateway of {beside}" if beside else "",
-                partial(routers.disconnect, cloud.owned, each),
-            )
+        for each in interfaces:
+            if each.network_id in self._going or each.network_id not in ids:
+                yield self._interface(each, everywhere)
         for step in steps:
             count = len(_with(subnets, "network_id", step.id))
             yield step if step.note else replace(step, note=f"With {counted(count, 'subnet')}")
+
+    def _interface(self, found: RouterPort, ports: list[Resource]) -> Step:
+        named = "router_interface", found.id, ", ".join(address for _, address in found.addresses)
+        subnets = ((self._cloud.get(SUBNET, key), address) for key, address in found.addresses)
+        if any(subnet and subnet.raw["gateway_ip"] == address for subnet, address in subnets):
+            near = [*ports, *self._cloud.on_networks(PORT, [found.network_id])]
+            if vms := self._staying(
+                e for e in dict.fromkeys(near) if _is_vm_on(e, found.network_id)
+            ):
+                return Step(LEAVE, *named, f"It is the gateway of {vms}")
+        self._going.add(found.id)
+        return Step(DELETE, *named, run=partial(routers.disconnect, self._cloud.owned, found))
 
     def _interfaces(self, among: Iterable[Resource]) -> list[RouterPort]:
         return routers.router_ports(self._cloud.owned, (each.raw for each in among))

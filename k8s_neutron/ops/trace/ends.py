@@ -8,7 +8,6 @@ from ipaddress import ip_address
 
 from k8s_neutron.cloud import ports
 from k8s_neutron.cloud.balancers.model import family_of
-from k8s_neutron.handlers.garbage import BALANCER
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
@@ -159,8 +158,7 @@ def _of_object(scene: Scene, found: Object) -> _Choices:
 
 def _front(scene: Scene, service: Service, address: str) -> End:
     """Its load balancer may be someone else's, as that of the API server often is."""
-    found = (each for each in scene.cloud.all(BALANCER) if address in each.addresses)
-    balancer = scene.balancer_of(service) or next(found, None)
+    balancer = scene.balancer_of(service) or scene.balancer_at(address)
     return End(title_of(service), address, balancer=balancer, front_of=service)
 
 

@@ -11,9 +11,14 @@ from tests.unit.cni.node import Node
 
 class InheritanceTest(unittest.TestCase):
     def test_only_kuryrs_row_on_a_port_that_is_signed_for_a_pod_becomes_ours(self):
-        node = Node(samples.folder(self))
+        for is_hybrid in (False, True):
+            with self.subTest(is_hybrid=is_hybrid):
+                node = Node(samples.folder(self))
+                self.check(node, node.uids["a"] if is_hybrid else "kuryr")
+
+    def check(self, node, kuryrs):
         first, second = (node.world.interface(each)["port"] for each in "ab")
-        instances = {first: "kuryr", second: "a-vm", samples.interface().port: "kuryr"}
+        instances = {first: kuryrs, second: "a-vm", samples.interface().port: "kuryr"}
         rows = {
             f"tap{e[:11]}": Row(f"tap{e[:11]}", e, its, True, None) for e, its in instances.items()
         }

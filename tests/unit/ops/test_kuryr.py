@@ -6,6 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from k8s_neutron.kube.client import KubeError
+from k8s_neutron.kube.service import service_path
+from k8s_neutron.ops import status
 from k8s_neutron.ops.kuryr import guard, records, takeover
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 from tests.unit import samples
@@ -13,7 +15,7 @@ from tests.unit.fakes.copies import clone
 from tests.unit.fakes.kube import CLUSTER
 from tests.unit.handlers.policies.world import INGRESS
 from tests.unit.ops.kuryr_world import DEFINITIONS, KuryrWorld
-from tests.unit.ops.views import carry_out, scene_of, sleeper
+from tests.unit.ops.views import carry_out, plug_all, scene_of, sleeper
 
 RELEASED = Path(__file__).parents[1] / "released/1/kuryr-records.json"
 
@@ -31,8 +33,8 @@ class TakeoverTest(unittest.TestCase):
         ):
             raise KubeError(404, "not found")
 
-    def plan(self):
-        return takeover.plan(scene_of(self.world), self.file, sleeper(self.world))
+    def plan(self, **more):
+        return takeover.plan(scene_of(self.world), self.file, sleeper(self.world), **more)
 
     def step_for(self, resource):
         return next(((e.action, e.note) for e in self.plan() if e.id == resource["id"]), None)
@@ -104,6 +106,89 @@ class TakeoverTest(unittest.TestCase):
         orphan = world.add_balancer("default/gone", "10.96.0.9", "10.0.0.9")
         world.record(records.BALANCERS, "gone", loadbalancer={"id": orphan["id"]})
         self.assert_step(orphan, "delete", "Service has gone")
+
+    def test_the_apis_own_load_balancer_counts_as_serving_it(self):
+        world = self.world
+        world.add_service("kubernetes", addresses=["10.96.0.1"])
+        installers = clone(world.add_balancer("api", "10.96.0.1", "10.0.0.9"))
+        carry_out(self.plan())
+        world.start_ours()
+        plug_all(world)
+        self.assertEqual([], world.reasons())
+        self.assertEqual([], status.report(scene_of(world), "ctl").sections["waiting"])
+        self.assertEqual(0, world.controller.queues["service"].unfinished)
+        world.octavia.remove(world.octavia.named("api"))
+        world.wait(1)
+        self.assertEqual(
+            installers["vip_address"], world.octavia.named("default/kubernetes")["vip_address"]
+        )
+
+    def test_a_policy_that_would_stop_admitting_amphoras_or_nodes_needs_consent(self):
+        for cidr in ("10.96.0.0/15", "192.0.2.0/24"):
+            self.setUp()
+            world, addresses = self.world, [{"type": "InternalIP", "address": "192.0.2.1"}]
+            world.kube.patch("/api/v1/nodes/n2", {"status": {"addresses": addresses}})
+            world.add_rule(world.group, direction=INGRESS, ethertype="IPv4", remote_ip_prefix=cidr)
+            self.assert_step({"id": world.group}, "refuse", cidr)
+            self.assertNotIn("refuse", [each.action for each in self.plan(may_narrow=True)])
+            world.put_policy(
+                "web", podSelector={}, ingress=[{"from": [{"ipBlock": {"cidr": cidr}}]}]
+            )
+            self.assert_step({"id": world.group}, "adopt", "policy/default/web")
+
+    def test_a_floating_ip_that_the_controller_would_take_away_is_refused(self):
+        internal = {"service.beta.kubernetes.io/openstack-internal-load-balancer": "true"}
+        for change in (
+            {"type": "ClusterIP"},
+            {"annotations": internal},
+            {"loadBalancerClass": "other.io/x"},
+            {"loadBalancerIP": "203.0.113.199"},
+        ):
+            self.setUp()
+            self.world.change_service(**change)
+            self.assert_step(self.world.floating, "refuse", "would lose it")
+
+    def test_a_floating_ip_that_the_user_has_brought_stays_theirs(self):
+        world, brought = self.world, {"service_pub_ip_info": {"alloc_method": "user"}}
+        world.record(records.BALANCERS, "web", loadbalancer={"id": world.balancer["id"]}, **brought)
+        self.assert_step(world.floating, "refuse", "offered_floating_ips")
+        world.delete_service()
+        self.assertIsNone(self.step_for(world.floating))
+
+    def test_a_load_balancer_that_is_pending_or_not_for_us_to_serve_is_not_touched(self):
+        world = self.world
+        world.label(
+            service_path("default", "web"), {"service.kubernetes.io/service-proxy-name": "x"}
+        )
+        self.assert_step(world.balancer, "leave", "do not serve")
+        world.octavia.touch(world.octavia.named("default/web"), "PENDING_UPDATE")
+        self.assert_step(world.balancer, "refuse", "PENDING_UPDATE")
+
+    def test_a_kuryr_without_custom_resources_is_refused(self):
+        for path in [each for each in self.world.kube.objects if "openstack.org" in each]:
+            self.world.kube.delete(path)
+        refused = [each.name for each in self.plan() if each.action == "refuse"]
+        self.assertCountEqual(["default/web", "default/client"], refused)
+
+    def test_a_nested_pod_keeps_its_vlan_and_a_loose_port_goes_only_by_its_tags(self):
+        for owner in ("trunk:subport", "compute:kuryr"):
+            self.setUp()
+            world, unbound = self.world, {"binding:host_id": "", "device_owner": ""}
+            trunk = world.cloud.add_trunk("10.20.0.12", world.add_workers(), "server")
+            world.kube.make_nested("n2", "10.20.0.12")
+            port, loose = world.add_port(**unbound), world.add_port(**unbound, tags=["kuryr"])
+            vlan = {"segmentation_type": "vlan", "segmentation_id": 7}
+            world.cloud.add_subports(trunk, [{"port_id": port["id"], **vlan}])
+            port["device_owner"] = owner
+            world.run_pod("nested", port=port)
+            world.kube.change_pod("nested", {"spec": {"nodeName": "n2"}})
+            self.assert_step(loose, "leave", "no owner")
+            world.settings = replace(world.settings, tags=["kuryr"])
+            self.assert_step(loose, "delete", "No pod has it")
+            carry_out(self.plan())
+            world.start_ours()
+            announced = world.interface("nested")
+            self.assertEqual((port["id"], 7), (announced["port"], announced["vlan"]))
 
     def test_a_configuration_under_which_the_controller_would_replace_things_is_refused(self):
         world = self.world

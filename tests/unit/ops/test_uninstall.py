@@ -1,6 +1,7 @@
 import itertools
 import unittest
 
+from k8s_neutron.cloud import networks, routers
 from k8s_neutron.ops import plan
 from k8s_neutron.ops.removal import cloud, cluster
 from k8s_neutron.runtime.outcome import Problem
@@ -60,6 +61,20 @@ class UninstallTest(unittest.TestCase):
         self.assertEqual(
             gateways, world.cloud.all("port", device_id=world.router, network_id=network)
         )
+
+    def test_our_interface_stays_while_it_is_the_gateway_of_a_vm(self):
+        world, owned = self.world, scene_of(self.world).cloud.owned
+        network = world.cloud.add("network", name="vms")["id"]
+        world.cloud.add("subnet", network_id=network, cidr="10.50.0.0/24")
+        routers.connect(
+            owned, world.router, network, networks.select(owned.neutron, ["vms"]).subnets
+        )
+        vm = world.cloud.add("port", name="db", network_id=network, device_owner="compute:nova")
+        carry_out(self.plan())
+        self.assertIn("10.50.0.1", world.routed_addresses())
+        world.cloud.delete("port", vm)
+        carry_out(self.plan())
+        self.assertNotIn("10.50.0.1", world.routed_addresses())
 
     def test_a_cluster_with_live_ports_is_not_taken_for_dead(self):
         cloud.require_dead(scene_of(self.world).cloud)
