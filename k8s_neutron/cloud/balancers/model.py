@@ -31,6 +31,7 @@ class MemberState(NamedTuple):
     id: str
     status: str
     is_edited: bool = False
+    subnet_id: str | None = None
 
 
 class Vip(NamedTuple):
@@ -136,6 +137,7 @@ def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
             raw["id"],
             raw["provisioning_status"],
             any(raw.get(field, value) != value for field, value in PLAIN_MEMBER.items()),
+            raw.get("subnet_id"),
         )
         for raw in raws
     }

@@ -156,8 +156,9 @@ def pool_changes(
     pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: Plan
 ) -> Iterator[Request]:
     if members != pool.members.keys():
-        summary = f"give {title} {len(members)} members"
-        body = {"members": member_fields(plan, members)}
+        batch = members - _held_back(pool, members, plan)
+        summary = f"give {title} {len(batch)} members"
+        body = {"members": member_fields(plan, batch)}
         yield Request(summary, "PUT", f"pools/{pool.id}/members", body)
     for member, state in pool.members.items():
         if state.is_edited and member in members:
@@ -167,6 +168,16 @@ def pool_changes(
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
         fields = {"session_persistence": None, **_balancing(balancing), "admin_state_up": True}
         yield Request(f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields})
+
+
+def _held_back(pool: Pool, members: frozenset[Member], plan: Plan) -> set[Member]:
+    """Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
+    network. Any new member brings it back, so one is left for the next batch."""
+    staying = {state.subnet_id for member, state in pool.members.items() if member in members}
+    leaving = {state.subnet_id for state in pool.members.values()} - staying
+    if plan.provider.is_proxy or leaving <= {None, *plan.member_subnets.values()}:
+        return set()
+    return set(sorted(members - pool.members.keys() or members)[:1])
 
 
 def set_options(listener: Listener, port: PortPlan | Door) -> Request:

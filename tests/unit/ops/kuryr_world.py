@@ -66,7 +66,7 @@ class KuryrWorld(PolicyWorld):
 
     def add_balancer(self, name, vip, backend):
         pool = {"name": name, "protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT"}
-        pool["members"] = [{"address": backend, "protocol_port": 8080}]
+        pool["members"] = [{"address": backend, "protocol_port": 8080, "subnet_id": "the pods'"}]
         fields = {"name": name, "description": "", "project_id": PROJECT, "provider": "ovn"}
         fields |= {"vip_subnet_id": self.subnets[0]["id"], "vip_address": vip, "tags": []}
         fields["listeners"] = [{"protocol": "TCP", "protocol_port": 80, "default_pool": pool}]

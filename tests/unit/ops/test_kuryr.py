@@ -123,6 +123,20 @@ class TakeoverTest(unittest.TestCase):
             installers["vip_address"], world.octavia.named("default/kubernetes")["vip_address"]
         )
 
+    def test_a_member_is_added_after_kuryrs_last_so_that_ovn_serves_its_network_again(self):
+        for stages in ([["new"]], [["old", "new"], ["new"]]):
+            self.setUp()
+            world, seen = self.world, []
+            carry_out(self.plan())
+            world.start_ours()
+            addresses = {"old": world.addresses("web")[0], "new": "10.0.0.9"}
+            for names in stages:
+                world.set_endpoints("web", [addresses[each] for each in names])
+                for _ in range(15):
+                    world.run(1)
+                    seen.append(world.members())
+            self.assertEqual([set(), {"10.0.0.9"}], [e for e, _ in itertools.groupby(seen)][-2:])
+
     def test_a_policy_that_would_stop_admitting_amphoras_or_nodes_needs_consent(self):
         for cidr in ("10.96.0.0/15", "192.0.2.0/24"):
             self.setUp()
