@@ -152,12 +152,17 @@ class KuryrTest(upheaval.UpheavalTest):
         """A new pod joins the adopted load balancer, and an adopted pod leaves nothing behind."""
         heir = self.pod("heir", "n2", namespace=self.home, labels=SERVER).ready()
         prober.add(heir.name, heir.netns)
+        lab.eventually("both members", lambda: len(service.members()) == 2)
+        gone = server.ip
         tap = f"tap{server.port()['id'][:11]}"
         self.assertIn(tap, lab.rows("n1"))
         server.delete()
         lab.eventually("its member to go", lambda: service.members() == {(heir.ip, TARGET)})
-        self.await_probes(prober, {Probe(client.name, service.ip, "TCP", 80): True})
+        probes = (Probe(client.name, service.ip, each, 80) for each in ("TCP", "UDP"))
+        self.await_probes(prober, dict.fromkeys(probes, True))
         lab.eventually("its port to go", lambda: not server.ports())
+        in_ovn = hosts.on("ctl", "ovn-nbctl", "--bare", "--columns=vips", "list", "Load_Balancer")
+        self.assertNotIn(f"{gone}:", in_ovn)
         lab.eventually("its row to go", lambda: tap not in lab.rows("n1") | lab.devices("n1"))
         for name in OURS:
             self.assertNotIn("Traceback", process.log_file(name).read_text())

@@ -8,6 +8,8 @@ from k8s_neutron.cloud.balancers.model import (
     ACTIVE,
     Balancer,
     Listener,
+    Member,
+    MemberState,
     Parts,
     Plan,
     Pool,
@@ -72,7 +74,7 @@ class Balancers(Index[Balancer]):
         status = {key: raw["provisioning_status"] for key, raw in raws.items()}
         listeners = (replace(each, status=status[each.id]) for each in parts.listeners)
         pools = (
-            replace(each, status=status[each.id], members=parse_members(raws[each.id]["members"]))
+            replace(each, status=status[each.id], members=_polled(each, raws[each.id]["members"]))
             for each in parts.pools
         )
         now = replace(balancer, status=tree["provisioning_status"])
@@ -120,3 +122,9 @@ class Balancers(Index[Balancer]):
 
     def _members(self, pool: Json) -> list[Json]:
         return self._octavia.search(f"pools/{pool['id']}/members") if pool["members"] else []
+
+
+def _polled(pool: Pool, raws: list[Json]) -> dict[Member, MemberState]:
+    """The tree of statuses names no subnets."""
+    subnets = {each.id: each.subnet_id for each in pool.members.values()}
+    return parse_members([{**raw, "subnet_id": subnets.get(raw["id"])} for raw in raws])

@@ -158,7 +158,7 @@ def pool_changes(
     if members != pool.members.keys():
         batch = members - _held_back(pool, members, plan)
         summary = f"give {title} {len(batch)} members"
-        body = {"members": member_fields(plan, batch)}
+        body = {"members": member_fields(plan, batch, pool)}
         yield Request(summary, "PUT", f"pools/{pool.id}/members", body)
     for member, state in pool.members.items():
         if state.is_edited and member in members:
@@ -219,12 +219,14 @@ def _balancing(balancing: Balancing) -> Json:
     return fields
 
 
-def member_fields(plan: Plan, members: Collection[Member]) -> list[Json]:
+def member_fields(plan: Plan, members: Collection[Member], pool: Pool | None = None) -> list[Json]:
+    """One that stays keeps its subnet. With another, OVN would keep it and Octavia forget it."""
+    subnets = {each: state.subnet_id for each, state in pool.members.items()} if pool else {}
     return [
         {
-            "address": address,
-            "protocol_port": port,
-            "subnet_id": plan.member_subnets[family_of(address)],
+            "address": each.address,
+            "protocol_port": each.port,
+            "subnet_id": subnets.get(each) or plan.member_subnets[family_of(each.address)],
         }
-        for address, port in sorted(members)
+        for each in sorted(members)
     ]

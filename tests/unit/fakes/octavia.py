@@ -120,7 +120,10 @@ class FakeOctavia(FakeL7):
     def _pools_of(self, listener):
         policies = (self.store["l7policies"][each["id"]] for each in listener["l7policies"])
         used = {listener["default_pool_id"], *(each.get("redirect_pool_id") for each in policies)}
-        return [pool for key, pool in self.store["pools"].items() if key in used]
+        pools = clone([pool for key, pool in self.store["pools"].items() if key in used])
+        for member in (each for pool in pools for each in pool["members"]):
+            member.pop("subnet_id", None)
+        return pools
 
     def _begin_batch(self, balancer, pool, asked):
         """New members show at once, and are pending."""
@@ -131,6 +134,9 @@ class FakeOctavia(FakeL7):
 
         self._begin(balancer, finish)
         old = {(each["address"], each["protocol_port"]): each for each in pool["members"]}
+        for each in asked:
+            kept = old.get((each["address"], each["protocol_port"]), each)
+            assert kept.get("subnet_id") in (None, each.get("subnet_id")), "OVN would leak it"
         members = [
             old.get((each["address"], each["protocol_port"])) or {**each, "id": str(uuid.uuid4())}
             for each in asked
