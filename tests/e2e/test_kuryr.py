@@ -33,7 +33,8 @@ class KuryrTest(upheaval.UpheavalTest):
             self.pod(name, node, namespace=self.home, labels={"app": name})
             for name, node in (("server", "n1"), ("client", "n2"), ("stranger", "n2"))
         ]
-        prober = self.enterContext(contextlib.closing(Prober([PORT, TARGET])))
+        probing = self.enterContext(contextlib.ExitStack())
+        prober = probing.enter_context(contextlib.closing(Prober([PORT, TARGET])))
         for pod in pods:
             prober.add(pod.name, pod.ready().netns)
             # Kuryr leaves checksums open, which the userspace datapath does not finish.
@@ -80,7 +81,8 @@ class KuryrTest(upheaval.UpheavalTest):
         self.assertEqual(sandboxes, [pod.sandbox() for pod in pods])
         self.assert_kept(planned, before)
         self.assert_no_trace_of_kuryr(server)
-        self.works_as_ours(prober, service, server, client)
+        probing.close()  # Its sockets would keep the server's network namespace, and so its device.
+        self.works_as_ours(service, server, client)
         upheaval.drain()
 
     def await_probes(self, prober, expected):
@@ -148,10 +150,12 @@ class KuryrTest(upheaval.UpheavalTest):
         records = json.loads(self.saved.read_text())
         self.assertIn(server.name, [each["metadata"]["name"] for each in records["kuryrports"]])
 
-    def works_as_ours(self, prober, service, server, client):
+    def works_as_ours(self, service, server, client):
         """A new pod joins the adopted load balancer, and an adopted pod leaves nothing behind."""
         heir = self.pod("heir", "n2", namespace=self.home, labels=SERVER).ready()
-        prober.add(heir.name, heir.netns)
+        prober = self.enterContext(contextlib.closing(Prober([TARGET])))
+        for pod in (heir, client):
+            prober.add(pod.name, pod.netns)
         lab.eventually("both members", lambda: len(service.members()) == 2)
         gone = server.ip
         tap = f"tap{server.port()['id'][:11]}"
