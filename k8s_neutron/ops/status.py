@@ -6,9 +6,10 @@ from ipaddress import ip_network
 from typing import TypeVar
 
 from k8s_neutron.cloud import ports, warm_ports
+from k8s_neutron.handlers.garbage import SECRET
 from k8s_neutron.kube import gc_map
 from k8s_neutron.ops import quotas, waiting
-from k8s_neutron.ops.cloud_view import NETWORK, PORT, SUBNET
+from k8s_neutron.ops.cloud_view import KINDS, NETWORK, PORT, SUBNET
 from k8s_neutron.ops.cluster_view import (
     INGRESS,
     NAMESPACE,
@@ -46,8 +47,10 @@ def report(scene: Scene, leader: str | None) -> Report:
         for each, lack in waits
     ]
     sections["warnings"] = list(_warnings(scene, {each.uid for each, _ in waits}))
+    stored = gc_map.read(scene.cluster.kube).held
+    present = of_cloud(_owners) if stored else []
+    held = len(stored if troubles else stored.intersection(present))
     sections["unreadable"] = [{"message": each} for each in troubles]
-    held = len(gc_map.read(scene.cluster.kube).held)
 
     said = f"The leader is {leader}." if leader else "No controller is at work: start one."
     said += f" Waiting: {counted(len(waits), 'object')}."
@@ -55,6 +58,12 @@ def report(scene: Scene, leader: str | None) -> Report:
         said += f" Collection is halted for {counted(held, 'object')}: see k8s-neutron gc."
     is_good = bool(leader) and not (waits or troubles or held)
     return Report(sections, said, is_good, {"leader": leader, "held_orphans": held})
+
+
+def _owners(scene: Scene) -> Iterator[str]:
+    """A halt may still name one whose resources someone has deleted by hand."""
+    kinds = (each for each in KINDS if each != SECRET)
+    return (each.owner for kind in kinds for each in scene.cloud.ours(kind))
 
 
 def _nodes(scene: Scene) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 import json
 
 from tests.e2e import lab, policy
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import ANNOTATION, LABEL, SERVE
 from tests.e2e.policy import block, namespaces, pods, rule, spec
 from tests.e2e.service import port
@@ -38,6 +38,7 @@ class BesideAVmTest(LabTest):
             page = lab.command("exec", VM, "wget", "-qO-", f"http://{pod.ip}:8080")
             self.assertEqual(pod.name, page)
 
+    @thorough
     def test_a_policy_matches_the_vm_by_its_address_and_by_no_selector(self):
         policy.put("default", "p", spec(pods(), ingress=[rule(namespaces(), pods())]))
         pod = self.pod("pod", "n2", namespace="default").ready()

@@ -3,7 +3,7 @@
 import base64
 
 from tests.e2e import lab
-from tests.e2e.case import OURS, LabTest
+from tests.e2e.case import OURS, LabTest, thorough
 from tests.e2e.pod import LABEL, python
 from tests.e2e.service import port
 from tools.labctl import kube_api, layout, pki, shell
@@ -58,6 +58,7 @@ class ClusterServicesTest(LabTest):
         said = kubectl("logs", "-n", pod.namespace, pod.name)
         self.assertEqual(["200", "200", layout.CLUSTER_DNS, layout.CLUSTER_DNS], said.split(), said)
 
+    @thorough
     def test_it_starts_from_cold_under_a_webhook_whose_own_pod_has_no_port_yet(self):
         for name in OURS:
             self.stop(name, "kill")

@@ -61,11 +61,10 @@ class CollectionTest(LabTest):
         )
         self.assertIn("add --delete", shown.stderr)
         self.assertEqual(ours.keys(), {each["id"] for each in lab.ask("gc")[1]["leftovers"]})
-        code, status = lab.ask("status")
-        self.assertEqual((3, True), (code, status["held_orphans"] >= 10))
         waits = ("ctl", "k8s_neutron_reconciles_total", '"namespace"', '"waiting"')
         lab.eventually("their grace to end", lambda: lab.metric(*waits) >= 3 * 10)
         self.assertEqual(ours.keys(), self.existing(ours))
+        lab.eventually("the stored halt", lambda: lab.ask("status")[1]["held_orphans"] >= 10)
 
         lab.stop("controller")
         done = gc("--delete")

@@ -97,6 +97,7 @@ class CommandsTest(LabTest):
         flags = self.flags(text, deployed)
         return lab.attempt("ctl", BIN / "k8s-neutron", "bootstrap", *flags, *argv, env=env)
 
+    @thorough
     def test_a_kuryr_conf_runs_the_controller_which_tells_systemd_and_stops_cleanly(self):
         self.stop("controller")
         systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
@@ -126,6 +127,7 @@ class CommandsTest(LabTest):
         for unwanted in (layout.PASSWORD, "PRIVATE KEY", "gAAAA", "WARNING", "Traceback"):
             self.assertNotIn(unwanted, logged)
 
+    @thorough
     def test_each_wrong_setting_stops_the_start_with_one_line(self):
         daemons = layout.on_disk("n1", "/etc/k8s-neutron/token")
         for section, setting, words in (
@@ -156,6 +158,7 @@ class CommandsTest(LabTest):
             self.assertIn(words, said)
             self.assertNotIn("not-the-", said)
 
+    @thorough
     def test_application_credentials_work_from_options_and_from_clouds_yaml(self):
         login = {
             "OS_AUTH_URL": layout.KEYSTONE,

@@ -4,7 +4,7 @@ import select
 import socket
 
 from tests.e2e import lab, traffic
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import PROBED, SERVE
 from tools.labctl import hosts, layout
 from tools.labctl.kubernetes import kubectl
@@ -149,6 +149,7 @@ class NodesTest(LabTest):
         self.assert_host_port(pod)
         self.assertEqual(port, lab.node_port("n1")["id"])
 
+    @thorough
     def test_the_port_goes_with_its_node_and_a_namesake_gets_a_new_one(self):
         old = lab.node_port("n2")["id"]
         self.stop("kubelet-n2")

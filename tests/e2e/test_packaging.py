@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tools.labctl import layout
 from tools.labctl.shell import run
 
@@ -47,6 +47,7 @@ class PackagingTest(LabTest):
         run(*UV, *build, "--out-dir", self.folder, self.source)
         self.install_and_use(*self.folder.glob("*.whl"))
 
+    @thorough
     def test_it_runs_from_a_git_url(self):
         git = ("git", "-C", self.source, "-c", "user.name=test", "-c", "user.email=test@invalid")
         for argv in (("init",), ("add", "."), ("commit", "-m", "All")):

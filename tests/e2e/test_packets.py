@@ -5,7 +5,7 @@ import socket
 from ipaddress import ip_address
 
 from tests.e2e import lab, traffic
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tools.labctl import hosts, layout, ovn
 from tools.labctl.rest import neutron
 
@@ -45,6 +45,7 @@ class PacketsTest(LabTest):
         self.assertEqual(["Succeeded"] * 10, [pod.ended() for pod in pods])
         self.assertEqual([{}] * 10, [pod.warnings() for pod in pods])
 
+    @thorough
     def test_the_configured_groups_decide_who_gets_in(self):
         friend, stranger = self.pod("friend", "n2"), self.pod("stranger", "n2")
         group = self.create("security_group", name=self.unique("friends"))
@@ -101,6 +102,7 @@ class PacketsTest(LabTest):
         settings = f"pod_subnet = {names}\npod_security_groups = default\n"
         self.configure("controller", lab.SHARED_MODE + settings)
 
+    @thorough
     def test_pods_start_even_on_the_addresses_of_next_hops(self):
         network = self.create("network", name=self.unique("hops"))
         for version, cidr, only, far in (

@@ -129,6 +129,7 @@ class PodLifeTest(LabTest):
         file.unlink()
         self.assert_released(port)
 
+    @thorough
     def test_a_static_pod_waits_for_neutron_and_describe_shows_why(self):
         self.stop("neutron")
         self.start_static_pod()

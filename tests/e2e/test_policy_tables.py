@@ -8,6 +8,7 @@ import os
 import statistics
 from ipaddress import ip_network
 
+from tests.e2e.case import thorough
 from tests.e2e.grid import NAMESPACES, GridTest, X, Y, Z
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
 from tests.policies.chance import Chance
@@ -113,6 +114,7 @@ class TableTest(GridTest):
             (Y, spec(C, ingress=[rule(block("0.0.0.0/0", shared), A)])),
         )
 
+    @thorough
     def test_random_cases(self):
         grid = self.grid
         for seed in range(RANDOM_TABLES):

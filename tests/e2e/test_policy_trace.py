@@ -7,6 +7,7 @@ from k8s_neutron.config import loader
 from k8s_neutron.ops.connections import Connections
 from k8s_neutron.ops.trace import walk
 from tests.e2e import lab, policy
+from tests.e2e.case import thorough
 from tests.e2e.grid import GridTest, X, Y, Z
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
 from tests.e2e.prober import Probe
@@ -65,6 +66,7 @@ class TraceTest(GridTest):
         self.assertEqual(3, done.returncode, done.stderr)
         self.assertIn(f"policy/{X}/out", done.stdout)
 
+    @thorough
     def test_it_reads_the_cloud_and_tells_where_that_strays(self):
         self.addCleanup(lab.command, "vm", VM, "--delete")
         lab.command("vm", VM, "--network", seed.POD_NETWORK, "--node", "n1")

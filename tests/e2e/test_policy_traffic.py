@@ -3,6 +3,7 @@
 import socket
 
 from tests.e2e import lab, policy, traffic
+from tests.e2e.case import thorough
 from tests.e2e.grid import WATCHED_PORT, GridTest, X, Y
 from tests.e2e.pod import LABEL, PROBED, SERVE
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
@@ -85,6 +86,7 @@ class PolicyTrafficTest(GridTest):
         policy.delete(X, "a")
         self.assert_probes(dict.fromkeys(probes, True))
 
+    @thorough
     def test_a_service_with_a_forbidden_backend_is_closed_since_first_packets_would_leak(self):
         fronts = [port(80, 80), port(80, 80, "UDP")]
         service = self.service("mixed", fronts, selector={"role": "backend"})
@@ -115,6 +117,7 @@ class PolicyTrafficTest(GridTest):
         lab.eventually("both members", lambda: len(service.members("UDP")) == 2)
         self.assert_probes(dict.fromkeys(probes, True))
 
+    @thorough
     def test_changes_and_a_switch_to_cidr_rules_cut_no_packet_and_let_none_in(self):
         grid, a, b, c = self.grid, self.a, self.b, self.c
         grid.set_policies({(X, "one"): spec(A, ingress=[rule(B), rule(pods(pod="d"))])})

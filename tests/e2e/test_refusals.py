@@ -62,6 +62,7 @@ class RefusalsTest(LabTest):
         self.assertTrue(pod.ready().ip.startswith("10.246.0."))
         self.assert_reaches(pod, peer.ready().ip)
 
+    @thorough
     def test_full_subnet(self):
         network = self.create("network", name=self.unique("small"))
         fields = {"ip_version": 4, "cidr": "10.78.0.0/30", "enable_dhcp": False}
@@ -73,6 +74,7 @@ class RefusalsTest(LabTest):
         first.delete()
         self.assertEqual("10.78.0.2", second.ready().ip)
 
+    @thorough
     def test_a_service_subnet_whose_gateway_is_a_cluster_ip(self):
         network = self.create("network")
         fields = {"ip_version": 4, "cidr": "10.96.0.0/29", "enable_dhcp": False}
@@ -82,6 +84,7 @@ class RefusalsTest(LabTest):
         uid = lab.get("namespaces/default/services/kubernetes")["metadata"]["uid"]
         self.assertIn("10.96.0.1 is the gateway", lab.warning(uid, "ServiceSubnetConflict"))
 
+    @thorough
     def test_a_node_that_neutron_knows_by_another_name(self):
         uid = lab.create("nodes", {"metadata": {"name": self.unique("node")}})["metadata"]["uid"]
         self.addCleanup(kubectl, "delete", "node", self.unique("node"))
@@ -98,6 +101,7 @@ class RefusalsTest(LabTest):
         binding = pod.port()["binding:host_id"], pod.port()["binding:vif_type"]
         self.assertEqual(("n2", "ovs"), binding)
 
+    @thorough
     def test_a_user_without_the_service_role(self):
         user = keystone.create(
             "user", name=self.unique("member"), password="pw", domain_id="default"

@@ -112,6 +112,7 @@ class RestartsTest(LabTest):
             self.assertIn("Apply etc/kubernetes/rbac.yaml", self.log(name))
         self.assertIn("run just one controller", self.log("controller"))
 
+    @thorough
     def test_a_rotated_and_a_lost_signing_key_disturb_no_pod(self):
         self.configure("controller", lab.QUICK_SWEEPS)
         pod = self.pod("pod").ready()

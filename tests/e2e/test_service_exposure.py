@@ -58,6 +58,7 @@ class ExposureTest(ServiceTest):
         lab.eventually("the pod to be closed", lambda: self.a.port()["security_groups"] == groups)
         self.assert_served_by([A, B], service.ip)
 
+    @thorough
     def test_another_class_an_internal_one_and_a_kept_address(self):
         theirs = self.service("theirs", loadBalancerClass="example.org/other", **EXPOSED)
         service = self.service("web", annotations={INTERNAL: "true"}, **EXPOSED)

@@ -5,6 +5,7 @@ import time
 
 from tests.e2e import lab, traffic
 from tests.e2e.backends import BOTH, A, B, ServiceTest
+from tests.e2e.case import thorough
 from tests.e2e.pod import LABEL, manifest
 from tests.e2e.service import port
 from tools.labctl import hosts, kube_api, layout
@@ -42,6 +43,7 @@ class ClusterIpTest(ServiceTest):
         service = self.service("six", selector=BOTH, ipFamilies=["IPv6"])
         self.assertEqual({self.client_ips[1]}, self.assert_served_by([A, B], service.ip))
 
+    @thorough
     def test_ports_selector_families_and_type_change_in_place(self):
         headless = self.service("headless", selector=BOTH, clusterIP="None")
         service = self.service("web", selector={"name": "a"})
@@ -64,6 +66,7 @@ class ClusterIpTest(ServiceTest):
         self.assert_served_by([B], service.ip, 53, "UDP")
         self.assertEqual(([], {}), (headless.balancers(), headless.warnings()))
 
+    @thorough
     def test_endpoints_of_ones_own_count_by_their_conditions_wherever_they_are(self):
         self.addCleanup(traffic.Responder(lab.netns("outside"), "outside", [7000]).close)
         a, b, outside = self.a.ip, self.b.ip, layout.OUTSIDE_ADDRESSES[0].partition("/")[0]
@@ -81,6 +84,7 @@ class ClusterIpTest(ServiceTest):
         service.set_endpoints((outside, READY))
         self.assert_served_by([("outside", 7000)], service.ip, source=self.a.netns)
 
+    @thorough
     def test_udp_affinity_holds_and_each_field_that_does_not_is_named(self):
         udp = [port(53, protocol="UDP"), port(54, protocol="UDP")]
         fields = {"sessionAffinity": "ClientIP", "internalTrafficPolicy": "Local"}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.cni import Sandbox
 from tools.labctl import hosts, kube_api, seed
 from tools.labctl.product import WARM_ANNOTATION
@@ -89,6 +89,7 @@ class WarmTest(LabTest):
         self.assertEqual(lab.MTU, sandbox.ip("link", "show", "eth0")[0]["mtu"])
         self.assertTrue(sandbox.reaches(peer.ip))
 
+    @thorough
     def test_a_namespace_gets_the_spare_network_and_the_ports_that_it_asks_for(self):
         lab.await_rest()
         (spare,) = neutron.find("network", name="k8s-neutron-spare")
@@ -111,6 +112,7 @@ class WarmTest(LabTest):
         (successor,) = neutron.find("network", name="k8s-neutron-spare")
         self.assertNotEqual(spare["id"], successor["id"])
 
+    @thorough
     def test_warm_ports_give_their_quota_to_a_pod_that_has_none(self):
         self.pool()
         project = seed.project_id(seed.PROJECT)

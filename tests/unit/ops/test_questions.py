@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import yaml
 
+from k8s_neutron.kube import gc_map
 from k8s_neutron.ops import show, status
 from k8s_neutron.ops.doctor import rights
 from k8s_neutron.ops.picture import sketch, svg
@@ -38,6 +39,11 @@ class QuestionTest(unittest.TestCase):
         (only,) = self.status().sections["waiting"]
         self.assertEqual(("pod/default/late", "a port"), (only["object"], only["for"]))
         self.assertIn("PortQuotaExceeded", only["why"])
+
+    def test_a_halt_counts_only_for_owners_that_still_have_something(self):
+        uid = self.world.kube.pod("web")["metadata"]["uid"]
+        gc_map.write(self.world.kube, gc_map.HELD, {uid, "cleared-by-hand"})
+        self.assertEqual((False, 1), (self.status().is_good, self.status().facts["held_orphans"]))
 
     def test_status_shows_what_it_can_without_the_cloud(self):
         self.world.add_pod("late")
