@@ -47,12 +47,17 @@ class UninstallTest(UpheavalTest):
 
         self.uninstall()
         staying = {each["name"] for each in planned if each["action"] == "leave"}
+        gateway = "10.10.0.1, fd00:10::1"  # The VM's.
         pools = {"k8s-neutron-pods-v4", "k8s-neutron-pods-v6"}
-        self.assertEqual({home.network()["name"], "k8s-neutron", *pools}, staying)
+        self.assertEqual({home.network()["name"], "k8s-neutron", gateway, *pools}, staying)
         self.assertEqual([], exposed.ingress())
         self.assertEqual(lodger["id"], lab.ports_named("lodger")[0]["id"])
 
+        self.assert_nodes_have_only(guest)
+
         neutron.call("DELETE", f"ports/{lodger['id']}")
+        vm.delete(self.unique("vm"))
+        del before[guest["id"]]
         self.succeed("uninstall", "--yes", "--cluster-id", self.cluster_id)
         marked = {key for key, each in before.items() if self.is_marked(each)}
         others = {
@@ -65,6 +70,7 @@ class UninstallTest(UpheavalTest):
         self.assertEqual([], changes(others, everything()))
         self.assertIn("nothing to do", self.succeed("uninstall", "--yes").stdout)
 
+    def assert_nodes_have_only(self, guest):
         for node, rows in (("n1", {vm.tap_name(guest)}), ("n2", set())):
             ours = {
                 each for each in lab.rows(node) | lab.devices(node) if each[:3] in ("tap", "k8s")
