@@ -14,7 +14,7 @@ LOG = logging.getLogger(__name__)
 
 GROUP, SET = "security_group", "address_group"
 
-_PURPOSE = "policy"
+POLICY_PURPOSE = "policy"
 _RULE = "security_group_rule"
 _LONGEST_NAME = 255
 # Neutron has had it since 2025.1, the first series that enforces address groups from its start.
@@ -48,7 +48,7 @@ class Filters:
         ours, others = [], {}
         for kind, raws in ((SET, self._list_sets()), (GROUP, groups)):
             for raw in sorted(raws, key=age):
-                if owner := self._owned.owner_of(raw, _PURPOSE):
+                if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
                     ours.append((kind, owner, _parse(kind, raw)))
                 elif kind == GROUP and self._owned.owner_of(raw, SERVICE):
                     # It may be half built, and is about to let the outside in.
@@ -61,7 +61,7 @@ class Filters:
     def are_in_use(self) -> bool:
         fields = ["id", "description", "project_id"]
         raws = self._neutron.search(GROUP, project_id=self._neutron.project_id, fields=fields)
-        return any(self._owned.owner_of(raw, _PURPOSE) for raw in raws)
+        return any(self._owned.owner_of(raw, POLICY_PURPOSE) for raw in raws)
 
     def read(self, kind: str, filter_id: str) -> Filter | None:
         try:
@@ -70,15 +70,15 @@ class Filters:
             if error.status != 404:
                 raise
             return None
-        return _parse(kind, raw) if self._owned.owner_of(raw, _PURPOSE) else None
+        return _parse(kind, raw) if self._owned.owner_of(raw, POLICY_PURPOSE) else None
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> Filter:
         """A new group has the cloud's first rules, which usually let everything out."""
-        if found := self._owned.find(kind, _PURPOSE, owner):
+        if found := self._owned.find(kind, POLICY_PURPOSE, owner):
             return _parse(kind, found[0])
         more = {"addresses": sorted(cidrs)} if kind == SET else {}
         name = f"k8s-neutron-{name}"[:_LONGEST_NAME]
-        raw = self._owned.create(kind, _PURPOSE, owner, name=name, **more)
+        raw = self._owned.create(kind, POLICY_PURPOSE, owner, name=name, **more)
         LOG.info("Created the %s %s (%s)", kind.replace("_", " "), name, raw["id"])
         return _parse(kind, raw)
 

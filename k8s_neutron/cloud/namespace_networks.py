@@ -16,7 +16,7 @@ from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
-_PURPOSE = "namespace"
+NAMESPACE_PURPOSE = "namespace"
 NAME_PREFIX = "k8s-neutron-ns-"
 _SPARE_NAME = "k8s-neutron-spare"
 # Neutron makes these for itself, and deletes them with the network or the router interface.
@@ -75,7 +75,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
 
     def find(self, owner: str) -> tuple[NamespaceNetwork, ...]:
         """Asks Neutron. Oldest first."""
-        networks = self._owned.find("network", _PURPOSE, owner)
+        networks = self._owned.find("network", NAMESPACE_PURPOSE, owner)
         found: tuple[NamespaceNetwork, ...] = ()
         if ids := [each["id"] for each in networks]:
             subnets = self._neutron.search("subnet", network_id=ids)
@@ -107,7 +107,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         """For no namespace, a spare one."""
         self._remember(owner, ())
         name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
-        raw = self._owned.create("network", _PURPOSE, owner, name=name)
+        raw = self._owned.create("network", NAMESPACE_PURPOSE, owner, name=name)
         LOG.info("Created the network %s (%s)", name, raw["id"])
         return NamespaceNetwork(raw["id"], owner, raw["name"])
 
@@ -119,7 +119,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
             return False
         self._remember(owner, ())
         name = NAME_PREFIX + namespace
-        raw = self._owned.reassign("network", spare.id, _PURPOSE, owner, name=name)
+        raw = self._owned.reassign("network", spare.id, NAMESPACE_PURPOSE, owner, name=name)
         self._remember(spare.owner, None)
         self._remember(owner, (replace(spare, owner=owner, name=name, mtu=mtu_of(raw)),))
         LOG.info("Gave the spare network %s to the namespace %s", spare.id, namespace)
@@ -135,7 +135,9 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         }
         self._doubted.add(network.owner)
         try:
-            subnet = Subnet.parse(self._owned.create("subnet", _PURPOSE, network.owner, **fields))
+            subnet = Subnet.parse(
+                self._owned.create("subnet", NAMESPACE_PURPOSE, network.owner, **fields)
+            )
         except CloudError as error:
             raise _explained(error, pool) from None
         LOG.info("Created the subnet %s on %s", subnet.cidr, network.name)
@@ -156,7 +158,9 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         for subnet in network.subnets:
             if self.owner_of(subnet) != network.owner:
                 name = _subnet_name(network, subnet.version)
-                self._owned.reassign("subnet", subnet.id, _PURPOSE, network.owner, name=name)
+                self._owned.reassign(
+                    "subnet", subnet.id, NAMESPACE_PURPOSE, network.owner, name=name
+                )
             self._owned.ensure_tags("subnet", subnet.id, subnet.tags)
 
     def full_families(self, network: NamespaceNetwork) -> set[int]:
@@ -200,7 +204,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
     def _owner(self, raw: Json) -> str | None:
-        return self._owned.owner_of(raw, _PURPOSE)
+        return self._owned.owner_of(raw, NAMESPACE_PURPOSE)
 
     def _assemble(
         self, networks: Iterable[Json], subnets: Iterable[Json], raw_ports: Iterable[Json]

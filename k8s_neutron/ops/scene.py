@@ -6,7 +6,9 @@ from functools import cached_property
 from k8s_neutron.cloud import ports, routers, topology, warm_ports
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.model import Balancer, Parts
+from k8s_neutron.cloud.filters import POLICY_PURPOSE
 from k8s_neutron.cloud.mark import INGRESS, SERVICE
+from k8s_neutron.cloud.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.routers import RouterPort
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.controller import ControllerSettings
@@ -23,7 +25,6 @@ from k8s_neutron.ops.cloud_view import FLOATING, NETWORK, PORT, SUBNET, CloudVie
 from k8s_neutron.ops.cluster_view import ClusterView, Object
 from k8s_neutron.policy.model import GROUP_KEY, SET_KEY
 
-POLICY_PURPOSE, NAMESPACE_PURPOSE = "policy", "namespace"
 _LENGTH_OF_A_UID = 36
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from k8s_neutron.cloud.balancers.model import ACTIVE
-from k8s_neutron.cloud.filters import GROUP
+from k8s_neutron.cloud.filters import GROUP, POLICY_PURPOSE
+from k8s_neutron.cloud.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.handlers.policies.ledger import STRIPPED_TAG
 from k8s_neutron.handlers.services.exposure_plan import OUR_CLASS
 from k8s_neutron.handlers.subnet_choice import choose
@@ -11,7 +12,7 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.ops.cloud_view import NETWORK, Resource
 from k8s_neutron.ops.cluster_view import SANDBOX_FAILED, ClusterView, Object, selects
 from k8s_neutron.ops.report import some
-from k8s_neutron.ops.scene import NAMESPACE_PURPOSE, POLICY_PURPOSE, Scene
+from k8s_neutron.ops.scene import Scene
 from k8s_neutron.runtime.outcome import Problem
 
 Waits = Iterator[tuple[Object, str]]

@@ -1,7 +1,7 @@
-import re
 import uuid
 from functools import partial
 
+from tests import manual
 from tests.e2e import lab, traffic
 from tests.e2e.case import OURS, LabTest, thorough
 from tools.labctl import cgroups, hosts, layout, process, seed, shell
@@ -117,8 +117,7 @@ class RestartsTest(LabTest):
         self.configure("controller", lab.QUICK_SWEEPS)
         pod = self.pod("pod").ready()
         port, old = pod.port()["id"], pod.annotation()
-        manual = (layout.CHECKOUT / "docs/reliability.md").read_text()
-        rotation = re.search(r"^openssl genpkey[^`]+", manual, re.MULTILINE)[0]
+        rotation = manual.example("reliability.md", "sh", "openssl genpkey")
         done = lab.attempt("ctl", "sh", "-c", rotation, env=layout.environment())
         self.assertEqual(0, done.returncode, done.stderr)
         old = lab.eventually(

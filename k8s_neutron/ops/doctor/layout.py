@@ -6,6 +6,7 @@ from ipaddress import ip_network
 from k8s_neutron.cloud import topology
 from k8s_neutron.cloud.binder import SUBPORT_OWNER
 from k8s_neutron.cloud.bootstrap.ranges import Claim, overlaps
+from k8s_neutron.cloud.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.networks import mtu_of
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.nested import WORKERS_OPTION
@@ -85,7 +86,7 @@ def _claims(scene: Scene) -> Iterator[Claim]:
 def _mtu(scene: Scene) -> Findings:
     largest, found = scene.settings.pods.largest_mtu, scene.topology
     ids = {e.network.id for e in (found.shared, *found.offers, found.nodes) if e}
-    ids |= {each.id for each in scene.cloud.ours(NETWORK, "namespace")}
+    ids |= {each.id for each in scene.cloud.ours(NETWORK, NAMESPACE_PURPOSE)}
     networks = list(filter(None, (scene.cloud.get(NETWORK, each) for each in sorted(ids))))
     mtus = {each: min(mtu_of(each.raw), largest or mtu_of(each.raw)) for each in networks}
     if not mtus:

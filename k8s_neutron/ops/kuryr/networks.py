@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
 
-from k8s_neutron.cloud.filters import GROUP
-from k8s_neutron.cloud.namespace_networks import NAME_PREFIX
+from k8s_neutron.cloud.filters import GROUP, POLICY_PURPOSE
+from k8s_neutron.cloud.namespace_networks import NAME_PREFIX, NAMESPACE_PURPOSE
 from k8s_neutron.cloud.rules import SecurityGroup
 from k8s_neutron.config.topology import DRIVER_OPTION, ROUTER_OPTION
 from k8s_neutron.kube.client import Json
@@ -13,7 +13,7 @@ from k8s_neutron.ops.cloud_view import NETWORK, SUBNET, Resource
 from k8s_neutron.ops.kuryr import stamp
 from k8s_neutron.ops.kuryr.records import full_name, text_at
 from k8s_neutron.ops.plan import REFUSE, Step
-from k8s_neutron.ops.scene import NAMESPACE_PURPOSE, POLICY_PURPOSE, Scene
+from k8s_neutron.ops.scene import Scene
 from k8s_neutron.policy.model import GROUP_KEY
 
 _ALIKE = 200  # Kuryr cuts long names.

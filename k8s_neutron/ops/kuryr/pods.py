@@ -61,14 +61,10 @@ def _for_pod(scene: Scene, pod: Pod, port: Resource, is_first: bool) -> Step | N
         fix = "Correct the configuration, or delete the pod."
         return Step.on(REFUSE, port, f"{title_of(pod)} names it, but {flaw}. {fix}")
     fields = {"name": pod.full_name[: ports.LONGEST_NAME]}
-    if scene.cloud.binder.binding_of(port.raw).vlan is not None:
-        if port.raw["device_owner"] == _KURYRS:  # Some of Neutron's drivers leave it so.
-            fields |= {"device_owner": SUBPORT_OWNER, "device_id": ""}
-    elif port.raw["device_owner"] == _KURYRS:
-        fields |= {
-            "device_owner": DEVICE_OWNER,
-            "device_id": ports.device_id(ports.POD, pod.identity),
-        }
+    if port.raw["device_owner"] == _KURYRS:  # Some of Neutron's drivers leave that on a subport.
+        is_subport = scene.cloud.binder.binding_of(port.raw).vlan is not None
+        fields["device_owner"] = SUBPORT_OWNER if is_subport else DEVICE_OWNER
+        fields["device_id"] = "" if is_subport else ports.device_id(ports.POD, pod.identity)
     return stamp.step(scene.cloud, port, ports.POD, pod.identity, title_of(pod), **fields)
 
 

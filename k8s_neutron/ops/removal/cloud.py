@@ -128,22 +128,23 @@ class _Removal:
             self._going |= {each.id for each in parts if network.id in self._going}
         for each in interfaces:
             if each.network_id in self._going or each.network_id not in ids:
-                yield self._interface(each, everywhere)
+                yield self._interface(each)
         for step in steps:
             count = len(_with(subnets, "network_id", step.id))
             yield step if step.note else replace(step, note=f"With {counted(count, 'subnet')}")
 
-    def _interface(self, found: RouterPort, ports: list[Resource]) -> Step:
+    def _interface(self, found: RouterPort) -> Step:
         named = "router_interface", found.id, ", ".join(address for _, address in found.addresses)
-        subnets = ((self._cloud.get(SUBNET, key), address) for key, address in found.addresses)
-        if any(subnet and subnet.raw["gateway_ip"] == address for subnet, address in subnets):
-            near = [*ports, *self._cloud.on_networks(PORT, [found.network_id])]
-            if vms := self._staying(
-                e for e in dict.fromkeys(near) if _is_vm_on(e, found.network_id)
-            ):
+        if found.network_id not in self._going and self._is_gateway(found):
+            near = self._cloud.on_networks(PORT, [found.network_id])
+            if vms := self._staying(e for e in near if _is_vm_on(e, found.network_id)):
                 return Step(LEAVE, *named, f"It is the gateway of {vms}")
         self._going.add(found.id)
         return Step(DELETE, *named, run=partial(routers.disconnect, self._cloud.owned, found))
+
+    def _is_gateway(self, found: RouterPort) -> bool:
+        subnets = ((self._cloud.get(SUBNET, key), address) for key, address in found.addresses)
+        return any(subnet and subnet.raw["gateway_ip"] == address for subnet, address in subnets)
 
     def _interfaces(self, among: Iterable[Resource]) -> list[RouterPort]:
         return routers.router_ports(self._cloud.owned, (each.raw for each in among))
