@@ -90,7 +90,8 @@ class CloudContract:
         self.assert_refused(
             404, "SecurityGroupNotFound", neutron.create, "port", **on, security_groups=[NOBODY]
         )
-        self.make("port", **on, security_groups=[group["id"]])
+        port = self.make("port", **on, security_groups=[group["id"]])
+        self.assertEqual([group["id"]], neutron.update("port", port["id"])["security_groups"])
         self.assert_refused(409, "InUse", neutron.delete_if_exists, "security_group", group["id"])
 
     def test_router_interfaces(self):

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from k8s_neutron.cloud import pages
+from k8s_neutron.cloud.group_moves import GroupMoves
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
@@ -27,6 +28,7 @@ class Neutron:
         self._send = transport.neutron
         self.project_id = project_id
         self.project_name = project_name
+        self.group_moves = GroupMoves(self._repeat_port)
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))
@@ -99,8 +101,16 @@ class Neutron:
         self.act(kind, resource_id, "tags", tags=sorted(tags))
 
     def delete_if_exists(self, kind: str, resource_id: str) -> None:
+        is_group = kind == "security_group"
+        with self.group_moves.deleting(resource_id) if is_group else contextlib.nullcontext():
+            self._send_if_exists("DELETE", f"{_path(kind)}/{resource_id}")
+
+    def _repeat_port(self, port_id: str) -> None:
+        self._send_if_exists("PUT", f"ports/{port_id}", {"port": {}})
+
+    def _send_if_exists(self, method: str, path: str, body: Json | None = None) -> None:
         try:
-            self._send("DELETE", f"{_path(kind)}/{resource_id}")
+            self._send(method, path, body)
         except CloudError as error:
             if error.status != 404:
                 raise

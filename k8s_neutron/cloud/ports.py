@@ -1,6 +1,7 @@
 """The ports of pods and of nodes."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -102,14 +103,14 @@ class OwnedPorts(Index[Port]):
         return self._replace(self._parse(raw, port.owner))
 
     def change(self, port: Port, /, **fields: object) -> Port:
-        with self._locks.of(port.id):
+        with self._locks.of(port.id), self._moving(port, fields):
             raw = self._neutron.update("port", port.id, **fields)
             return self._replace(self._parse(raw, port.owner))
 
     def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
         """Gives a port of another purpose the mark of this one."""
         self._remember(owner, self._known.get(owner, ()))
-        with source._locks.of(port.id):
+        with source._locks.of(port.id), self._moving(port, fields):
             raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
         taken = self._parse(raw, owner)
         others = (each for each in self._known.get(owner, ()) if each.id != port.id)
@@ -142,7 +143,8 @@ class OwnedPorts(Index[Port]):
                     fields: Json = {"security_groups": sorted(chosen.group_ids)}
                     if chosen.needs_security and not port.has_security:
                         fields["port_security_enabled"] = True
-                    port = self._parse(self._neutron.update("port", port_id, **fields), owner)
+                    with self._moving(port, fields):
+                        port = self._parse(self._neutron.update("port", port_id, **fields), owner)
             except CloudError as error:
                 if error.kind != "PortNotFound":
                     raise
@@ -162,6 +164,10 @@ class OwnedPorts(Index[Port]):
     def delete(self, port: Port) -> None:
         self._binder.delete_if_exists(port.id)
         self._forget(port)
+
+    def _moving(self, port: Port, fields: Json) -> AbstractContextManager[None]:
+        moved = port.group_ids.symmetric_difference(fields.get("security_groups", port.group_ids))
+        return self._neutron.group_moves.moving(port.id, moved)
 
     def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
         """A request replaces all tags, and several workers set some."""
@@ -217,7 +223,8 @@ def create(
     if placement.lacks_security and placement.is_isolated:
         fields["port_security_enabled"] = True
     try:
-        raw = owned.create("port", purpose, owner, **fields)
+        with owned.neutron.group_moves.moving(None, frozenset(placement.group_ids)):
+            raw = owned.create("port", purpose, owner, **fields)
     except CloudError as error:
         raise _explained(error, is_bound="binding:host_id" in fields) from None
     return Port.parse(binder.finish(raw, host, placement.vlan), owner, binder)

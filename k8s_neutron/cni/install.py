@@ -69,7 +69,7 @@ def _shebang(python: Path, flags: str) -> str:
     shebang = f"#!{python} {flags}"
     is_usable = python.is_absolute() and python.is_file() and os.access(python, os.X_OK)
     if not is_usable or len(shebang.split()) != 2 or len(shebang.encode()) > _LONGEST_SHEBANG:
-        fix = "Name Python 3.11 or later by a short, absolute path without spaces."
+        fix = "Name Python 3.9 or later by a short, absolute path without spaces."
         raise BadSetting("--python", f"{python} cannot start a script. {fix}")
     return shebang
 

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import os
+import re
 import unittest
 import uuid
 
@@ -13,6 +14,7 @@ from tools.labctl import kube_api, layout, lifecycle, process, product, seed, sh
 from tools.labctl.rest import neutron
 
 OURS = ("controller", "daemon-n1", "daemon-n2")
+_LOGS = (*OURS, "neutron")
 
 
 def _delete_pods(namespace):
@@ -64,7 +66,7 @@ class LabTest(unittest.TestCase):
     def setUp(self):
         self._require_all_running()
         self._suffix = uuid.uuid4().hex[:6]
-        self._log_sizes = {name: process.log_file(name).stat().st_size for name in OURS}
+        self._log_sizes = {name: process.log_file(name).stat().st_size for name in _LOGS}
         self._undo_last = []
         self._namespaces = set()
         self._services = []
@@ -129,7 +131,7 @@ class LabTest(unittest.TestCase):
         lab.configure(name, text)
 
     def log(self, name):
-        """What a service of ours has logged during this test."""
+        """What a service of ours, or Neutron, has logged during this test."""
         return process.log_file(name).read_bytes()[self._log_sizes[name] :].decode()
 
     def assert_reaches(self, pod, address):
@@ -161,6 +163,8 @@ class LabTest(unittest.TestCase):
         for name in OURS:
             self.assertNotIn("Traceback", self.log(name))
             self.assertNotIn(layout.PASSWORD, self.log(name))
+        # Neutron has answered 200, and that port takes no change any more.
+        self.assertEqual([], re.findall("Port group .* does not exist", self.log("neutron")))
         self._require_all_running()
         LabTest._last_footprint = now
 

@@ -1,5 +1,6 @@
 """Each check, with the real thing broken."""
 
+import contextlib
 import json
 import tempfile
 from pathlib import Path
@@ -138,4 +139,48 @@ class DoctorTest(LabTest):
             self.flaws("cloud"),
             extensions=("fail", "trunk"),
             provider=("fail", "endpoints_driver_octavia_provider"),
+        )
+
+    @thorough
+    def test_services_that_are_down(self):
+        for name, host, scope, check, words in (
+            ("keystone", "ctl", "cloud", "login", "Keystone at"),
+            ("neutron", "ctl", "cloud", "login", "Neutron at"),
+            ("octavia-api", "ctl", "cloud", "provider", "Services need Octavia"),
+            ("apiserver", "ctl", "cluster", "kubernetes", "does not answer"),
+            ("ovsdb-n1", "n1", "node", "ovsdb", "ovsdb_connection"),
+        ):
+            with self.subTest(name):
+                self.stop(name)
+                found = self.flaws(scope, host=host)
+                lab.start(name)
+                self.assertIn(words, found.get(f"{check} fail", found))
+        lab.eventually("the node to be well", lambda: not self.flaws(host="n1"))
+
+    @thorough
+    def test_each_way_in_which_the_cni_files_go_wrong(self):
+        config = layout.on_disk("n1", "/etc/cni/net.d/10-k8s-neutron.conflist")
+        program = layout.on_disk("n1", "/opt/cni/bin/k8s-neutron-cni")
+        for file, old, new, result, words in (
+            (config, '"plugins"', "plugins", "fail", "no list of plugins"),
+            (config, '"portmap"', '"firewall"', "fail", "names firewall"),
+            (program, "#!/", "#!/gone/", "fail", "Its Python may have gone"),
+            (program, "import json\n", "import json  # Older.\n", "warn", "another release"),
+        ):
+            usual = file.read_text()
+            with self.subTest(words), contextlib.ExitStack() as undo:
+                undo.callback(file.write_text, usual)
+                file.write_text(usual.replace(old, new, 1))
+                self.assert_says(self.flaws(host="n1"), cni_files=(result, words))
+        self.addCleanup(config.rename(config.with_suffix(".away")).rename, config)
+        self.assert_says(self.flaws(host="n1"), cni_files=("fail", "This node lacks"))
+
+    @thorough
+    def test_a_quota_that_runs_short_and_an_mtu_too_small_for_ipv6(self):
+        used = len(neutron.find("port", project_id=self.project))
+        self.change("quota", self.project, port=used + 1)
+        self.assert_says(
+            self.flaws("cloud", config="[neutron_defaults]\nnetwork_device_mtu = 1200\n"),
+            quotas=("warn", "openstack quota set --ports N k8s"),
+            network_mtu=("fail", "too small for IPv6"),
         )

@@ -4,7 +4,7 @@ import itertools
 import ssl
 
 from tests import certificates
-from tests.e2e import lab, web
+from tests.e2e import lab, policy, web
 from tests.e2e.backends import ServiceTest
 from tests.e2e.case import thorough
 from tests.e2e.service import port
@@ -97,6 +97,22 @@ class IngressTest(ServiceTest):
         self._services[0].delete()
         self.await_outcome(503, address, "any")
         self.assertIn("There is no Service", lab.warning(uid, "BackendMissing"))
+
+    @thorough
+    def test_trace_follows_requests_through_the_proxy_to_a_policy(self):
+        path, _ = self.ingress("shop", spec(default=self.to_a))
+        address, name = self.address(path), f"ingress/{lab.NAMESPACE}/{self.unique('shop')}"
+        proxies = policy.rule(policy.block("10.96.0.0/15"))
+        for rules, verdict in (([proxies], "passes"), ([], "blocked"), ([proxies], "passes")):
+            policy.put(lab.NAMESPACE, "a", policy.spec(policy.pods(name="a"), ingress=rules))
+
+            def agrees(verdict=verdict):
+                is_served = self.outcome(address, "any") == "a"
+                said = lab.ask("trace", "203.0.113.1", name)[1]
+                seen = is_served, said["verdict"], said["differences"]
+                return seen == (verdict == "passes", verdict, [])
+
+            lab.eventually(f"requests and trace to say {verdict}", agrees)
 
     @thorough
     def test_tls_ends_at_the_load_balancer_with_certificates_from_barbican(self):

@@ -77,6 +77,8 @@ class TraceTest(GridTest):
             ping = f"ping -c 1 -W {2 if loss else 20} {pod.addresses[0]}; true"
             self.assertIn(f" {loss}% packet loss", lab.command("exec", VM, "sh", "-c", ping))
             self.assertEqual(status, lab.ask("trace", f"vm/{VM}", f"pod/{pod}")[0])
+        self.check_services_as_sources()
+        self.check_vm_as_destination()
         self.check_show(uid)
         self.check_topology()
         lab.await_calm()
@@ -101,6 +103,24 @@ class TraceTest(GridTest):
         }
         self.assertEqual((3, None, wanted), (status, said["leader"], waits))
         self.assertEqual(list(layout.NODES), [each["name"] for each in said["nodes"]])
+
+    def check_services_as_sources(self):
+        """Packets have shown that b gets in, and that c does not."""
+        both = self.service("both")
+        both.set_endpoints(*((each.addresses[0], {}) for each in (self.b, self.c)))
+        both.balancer()
+        for name, verdict in (("b", "passes"), ("c", "blocked"), (both.name, "partly")):
+            said = lab.ask("trace", f"svc/{X}/{name}", f"pod/{self.a}:80")[1]
+            self.assertEqual(verdict, said["verdict"], name)
+
+    def check_vm_as_destination(self):
+        (own,), sender = lab.ports_named(VM), self.grid.running[self.b]
+        ping = "sh", "-c", f"ping -c 1 -W 1 {lab.addresses(own)[0]}; true"
+        for groups, loss, verdict in ((own["security_groups"], 0, "passes"), ([], 100, "blocked")):
+            neutron.call("PUT", f"ports/{own['id']}", {"port": {"security_groups": groups}})
+            words = f" {loss}% packet loss"
+            lab.eventually(words, lambda words=words: words in sender.run(*ping))
+            self.assertEqual(verdict, lab.ask("trace", f"pod/{self.b}", f"vm/{VM}")[1]["verdict"])
 
     def check_show(self, policy_uid):
         own = self.grid.running[self.a].port()

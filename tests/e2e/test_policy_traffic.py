@@ -1,6 +1,7 @@
 """Policies beside nodes, Services and the outside, and while things change or fail."""
 
 import socket
+import time
 
 from tests.e2e import lab, policy, traffic
 from tests.e2e.case import thorough
@@ -85,6 +86,26 @@ class PolicyTrafficTest(GridTest):
         self.assert_probes({each: each in (*own, floating) for each in probes} | by_pods)
         policy.delete(X, "a")
         self.assert_probes(dict.fromkeys(probes, True))
+
+    @thorough
+    def test_a_pod_whose_policy_and_opening_go_together_stays_reachable(self):
+        """It is given the opening back while that is being deleted."""
+        service = self.service("open", [port(80, 80)], selector={"pod": "a"})
+        probe, groups = self.to(self.a, self.b), self.grid.running[self.a].port()["security_groups"]
+        for step in range(12):
+            service.change(type="LoadBalancer")
+            service.external_ip()
+            policy.put(X, "a", spec(A, ingress=[]))
+            self.assert_probes({probe: False})
+            service.change(type="ClusterIP", externalTrafficPolicy=None)
+            time.sleep(step * 0.06)  # To try each way in which the two overlap.
+            policy.delete(X, "a")
+            lab.eventually("its address to go", lambda: not service.ingress())
+            lab.eventually("the groups to go", lambda: not ours("security_group"))
+            self.assert_probes({probe: True})
+        lab.eventually(
+            "its groups", lambda: self.grid.running[self.a].port()["security_groups"] == groups
+        )
 
     @thorough
     def test_a_service_with_a_forbidden_backend_is_closed_since_first_packets_would_leak(self):
