@@ -92,17 +92,20 @@ class PolicyTrafficTest(GridTest):
         """It is given the opening back while that is being deleted."""
         service = self.service("open", [port(80, 80)], selector={"pod": "a"})
         probe, groups = self.to(self.a, self.b), self.grid.running[self.a].port()["security_groups"]
-        for step in range(12):
+        for step in range(40):
             service.change(type="LoadBalancer")
             service.external_ip()
             policy.put(X, "a", spec(A, ingress=[]))
             self.assert_probes({probe: False})
             service.change(type="ClusterIP", externalTrafficPolicy=None)
-            time.sleep(step * 0.06)  # To try each way in which the two overlap.
+            time.sleep(step % 10 * 0.2)  # It finds the overlap on a machine of any speed.
             policy.delete(X, "a")
             lab.eventually("its address to go", lambda: not service.ingress())
             lab.eventually("the groups to go", lambda: not ours("security_group"))
             self.assert_probes({probe: True})
+            if overlaps := self.log("controller").count("is just getting or losing"):
+                break
+        self.assertTrue(overlaps)
         lab.eventually(
             "its groups", lambda: self.grid.running[self.a].port()["security_groups"] == groups
         )
