@@ -25,7 +25,7 @@ from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 from k8s_neutron.runtime.rush import Rush
-from k8s_neutron.vif.model import Interface
+from k8s_neutron.vif.model import Interface, Vif
 
 LOG = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ class PodHandler:
         self._locks = KeyedLocks()
         # What the last pass was given, if it had nothing to do or to say. With the key's id.
         self._rested: dict[str, tuple[Pod, Port, tuple[Port, ...], str]] = {}
+        self._just_told: set[str] = set()  # Their annotation is sent, and not yet in the cache.
 
     def is_at_rest(self, identity: str) -> bool:
         """Then a sweep can leave it out. Passes over all pods would be most of its cost."""
@@ -111,6 +112,7 @@ class PodHandler:
             self.rush.end(identity)
         if pod is None or not pod.needs_port:
             self.room.leave(identity)
+            self._just_told.discard(identity)
             return self.release.release(identity, pod)
         self.release.call_off(identity)
         try:
@@ -132,8 +134,10 @@ class PodHandler:
         key_id, vif = self.key.id, self.key.vif_of(pod)
         announced = vif.primary if vif else None
         ports = self._ports_of(pod, announced)
-        if len(ports) > 1 and not self._is_current(pod):
-            return Wait("an earlier pass may have chosen among the pod's ports")
+        if announced:
+            self._just_told.discard(pod.identity)
+        if (len(ports) > 1 or pod.identity in self._just_told) and not self._is_current(pod):
+            return Wait("an earlier pass may have chosen the pod's port")
 
         if not announced and is_starting(pod) and (useless := self.wishes.check(pod, ports)):
             return self._start_over(pod, useless)
@@ -162,7 +166,7 @@ class PodHandler:
         whole = self.extras.complete(pod, interface, vif)
         if whole != vif and self.extras.has_duplicates(pod) and not self._is_current(pod):
             return Wait("an earlier pass may have chosen among the pod's extra ports")
-        if whole != vif and not annotate(self.kube, pod, VIF_ANNOTATION, self.key.sign(whole)):
+        if whole != vif and not self._announce(pod, whole):
             return Wait("the pod is gone, which the watch has yet to tell")
         self.extras.tidy(pod, whole)
         if wait := self._discard(pod, [each for each in ports if each.id != port.id]):
@@ -180,6 +184,10 @@ class PodHandler:
         if any(each.awaits_report for each in whole.interfaces):
             return Wait("a port is not ACTIVE yet", 2)
         return _DEFINITIONS_MAY_CHANGE if whole.extras and is_starting(pod) else None
+
+    def _announce(self, pod: Pod, vif: Vif) -> bool:
+        self._just_told.add(pod.identity)
+        return annotate(self.kube, pod, VIF_ANNOTATION, self.key.sign(vif))
 
     def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Wait:
         if not self._is_current(pod):

@@ -150,15 +150,15 @@ class ExtraKeeper:
 
     def _create(self, pod: Pod, name: str, placement: Placement) -> Port:
         host = self.hosts.require(str(pod.node))
+        for address in placement.addresses:
+            if self.ports.holder_of(placement.network_id, address):
+                raise _taken(name, placement)
         try:
             port = self.ports.create(pod.identity, port_name(pod.full_name, name), host, placement)
         except CloudError as error:
             if error.kind not in _TAKEN:
                 raise
-            asked = " or ".join(filter(None, (*placement.addresses, placement.mac)))
-            raise Problem(
-                "AddressUnavailable", f"{name} needs {asked}, which another port has."
-            ) from None
+            raise _taken(name, placement) from None
         LOG.info("%s gets the port %s for %s", pod.full_name, port.id, name)
         return port
 
@@ -173,6 +173,11 @@ class ExtraKeeper:
 
 def is_starting(pod: Pod) -> bool:
     return not (pod.addresses or pod.terminating)
+
+
+def _taken(name: str, placement: Placement) -> Problem:
+    asked = " or ".join(filter(None, (*placement.addresses, placement.mac)))
+    return Problem("AddressUnavailable", f"{name} needs {asked}, which another port has.")
 
 
 def _fits(port: Port, placement: Placement) -> bool:

@@ -57,6 +57,17 @@ class PodPortTest(unittest.TestCase):
         self.assertTrue(world.passes("db", INGRESS, address))
         self.assertEqual(["PortRestored"], world.reasons())
 
+    def test_it_comes_back_although_the_watch_has_yet_to_show_its_annotation(self):
+        world = self.world
+        world.add_pod("new")
+        world.run(1)
+        signed = world.interface("new")
+        world.cloud.delete("port", world.port("new"))
+        world.controller.sweep()
+        world.work()
+        mend(world)
+        self.assertEqual(signed | {"port": world.port("new")["id"]}, world.interface("new"))
+
     def test_it_comes_back_on_its_own_network_although_its_namespace_has_moved(self):
         self.world.annotate("default", "pods")
         self.world.cloud.delete("port", self.port)

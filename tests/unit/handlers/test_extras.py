@@ -111,6 +111,16 @@ class ExtrasTest(unittest.TestCase):
         now = self.world.announced("a")["interfaces"][1]
         self.assertEqual(before | {"port": self.ports()["default/a/net1"]["id"]}, now)
 
+    def test_nothing_is_written_for_a_deleted_port_whose_address_is_taken(self):
+        lost = self.cloud.store["port"].pop(self.start("storage")["interfaces"][1]["port"])
+        self.cloud.add("port", network_id=lost["network_id"], fixed_ips=lost["fixed_ips"])
+        self.world.report_address("a")
+        self.world.wait(1)
+        self.cloud.requests.clear()
+        self.world.wait(1)
+        self.assertIn("another port has", self.world.said("Pod", "a", "PortLost"))
+        self.assertEqual([], self.world.cloud_writes())
+
     def test_a_pod_whose_default_route_moves_keeps_routes_to_the_cluster(self):
         first = self.start([{"name": "storage", "default-route": []}])["interfaces"][0]
         destinations = {each["destination"] for each in first["routes"]}
