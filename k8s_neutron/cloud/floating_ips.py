@@ -1,7 +1,6 @@
 """Floating IPs: those that we create, and those that the operator lends."""
 
 import logging
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Network
@@ -52,8 +51,6 @@ class Holder:
 
 class FloatingIps(Index[FloatingIp]):
     """An owner's are those with its mark, and any that is on its port."""
-
-    _lending = threading.Lock()  # Of all purposes, since any two may ask for one address.
 
     def __init__(
         self,
@@ -111,7 +108,7 @@ class FloatingIps(Index[FloatingIp]):
         others = [each for each in self._find(holder) if each.id != chosen.id]
         for each in others:
             self._detach(each, holder)
-        with self._lending:
+        with self._neutron.claims.of(chosen.id):
             chosen = self._parse(self._neutron.get(_KIND, chosen.id))
             if chosen.port_id != port_id:
                 if chosen.port_id and chosen.owner != holder.uid:

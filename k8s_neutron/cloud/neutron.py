@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.group_moves import GroupMoves
 from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -29,6 +30,7 @@ class Neutron:
         self.project_id = project_id
         self.project_name = project_name
         self.group_moves = GroupMoves(self._repeat_port)
+        self.claims = KeyedLocks()  # By floating IP. Any two handlers may ask for one.
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))
