@@ -66,4 +66,6 @@ class ManualTest(LabTest):
         self.addCleanup(kube_api.call, "DELETE", path)
         self.follow("ingress.md", "create ingress")
         lab.warning(lab.get(path)["metadata"]["uid"], "BackendMissing")
+        # Or the check for leaks could look before its load balancer is made.
+        lab.eventually("its address", lambda: lab.get(path)["status"]["loadBalancer"])
         self.assertIn("BackendMissing", self.follow("operating.md", "get events"))
