@@ -32,10 +32,10 @@ class Kubelets:
             if not has_ended(pod):
                 self._plug(uid, pod)
                 self._report(pod, self.sandboxes.get(uid))
-        nodes = {each["metadata"]["uid"] for each in world.objects("nodes")}
+        owners = {e["metadata"]["uid"] for k in ("nodes", "statefulsets") for e in world.objects(k)}
         for path, body in list(world.kube.objects.items()):
             if any(
-                each["uid"] not in nodes for each in body["metadata"].get("ownerReferences", ())
+                each["uid"] not in owners for each in body["metadata"].get("ownerReferences", ())
             ):
                 world.kube.delete(path)
         for service in world.objects("services"):
@@ -60,6 +60,7 @@ class Kubelets:
             delay = world.chance.choice((0, 0, 1, 8))
             parts = addresses, world.clock() + delay, signed.vlan, vif.interfaces[1:]
             self.sandboxes[uid] = Sandbox(signed.port, signed.mac, *parts)
+            world.referee.check_start(pod["metadata"], self.sandboxes[uid])
         elif (sandbox.mac, sandbox.addresses) == (signed.mac, addresses):
             sandbox.port = signed.port
         self._set_status(self.sandboxes[uid].port, "ACTIVE")

@@ -27,6 +27,14 @@ def addresses_of(port):
     return [each["ip_address"] for each in port["fixed_ips"]]
 
 
+def is_whole(world, balancer):
+    pools = world.octavia.parts("pools", balancer)
+    parts = [balancer, *world.octavia.parts("listeners", balancer), *pools]
+    parts += [member for each in pools for member in each["members"]]
+    states = {(each["provisioning_status"], each.get("admin_state_up", True)) for each in parts}
+    return states == {("ACTIVE", True)} and balancer["vip_port_id"] in world.cloud.store["port"]
+
+
 def _all(world, kind):
     return world.octavia.balancers if kind == "loadbalancer" else world.cloud.all(kind)
 

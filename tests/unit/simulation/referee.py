@@ -4,7 +4,8 @@ import contextlib
 import json
 from collections import Counter
 
-from tests.unit.simulation import settled
+from tests.unit.handlers.wishes.world import KEEP
+from tests.unit.simulation import granted, settled
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, not_ours, ours
 
@@ -20,6 +21,7 @@ class Referee:
         self.is_guarding = True  # Whether the server still has its policy.
         self.writes = 0
         self.spoiled = set()  # Addresses whose port a vandal has deleted.
+        self._kept = {}  # By a replica's name and StatefulSet, its last sandbox.
 
     def begin(self):
         self._others = not_ours(self._world)
@@ -32,13 +34,25 @@ class Referee:
         self.writes += 1
         if (method, path.split("/")[0]) == ("DELETE", "ports"):
             self._check_deletion(self._world.cloud.store["port"].get(path.split("/")[1]))
+        hosts = self._hosts_of_live_replicas()
         yield
         if api != "kube":
+            self._check_moves(hosts)
             self.check_traffic()
 
     def check_leaders(self):
         if sum(each.lease.allows_writing for each in self._world.processes) > 1:
             raise Breach("two controllers may write")
+
+    def check_start(self, pod, sandbox):
+        if KEEP in pod["annotations"] and not self._world.is_overlapping:
+            last = self._kept.get(
+                replica := (pod["name"], pod["ownerReferences"][0]["uid"]), sandbox
+            )
+            self._kept[replica] = sandbox
+            is_same = (last.mac, last.addresses) == (sandbox.mac, sandbox.addresses)
+            if not (is_same or self.spoiled.intersection(last.addresses)):
+                raise Breach(f"{pod['name']} has had {last}, and now has {sandbox}")
 
     def check_traffic(self):
         """Only a sweep can mend a write that has overtaken another."""
@@ -48,11 +62,21 @@ class Referee:
 
     def flaws(self):
         """Of a cluster that has had time to settle."""
-        for look in (*settled.LOOKS, lambda world: self._traffic_flaws(is_at_rest=True)):
+        looks = *settled.LOOKS, *(granted.LOOKS if self._world.has_wishes else ())
+        for look in (*looks, lambda world: self._traffic_flaws(is_at_rest=True)):
             if found := list(look(self._world)):
                 return found
         self._check_history()
         return []
+
+    def _hosts_of_live_replicas(self):
+        ports = (each for each in self._world.cloud.ports if each["name"].startswith("default/db-"))
+        return {e["id"]: e.get("binding:host_id") for e in ports if e["admin_state_up"]}
+
+    def _check_moves(self, before):
+        for port, host in self._hosts_of_live_replicas().items():
+            if host and (before.get(port) or host) != host and not self._world.is_overlapping:
+                raise Breach(f"the port {port} has moved while it was enabled")
 
     def _check_deletion(self, port):
         world = self._world
@@ -76,7 +100,8 @@ class Referee:
         for metadata in (body["metadata"] for _, _, body in self._world.kube.history):
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 signed = json.loads(metadata["annotations"]["k8s-neutron.io/vif"])
-                given.add((signed["interfaces"][0]["port"], signed["pod"]))
+                holder = metadata["name"] if KEEP in metadata["annotations"] else signed["pod"]
+                given.add((signed["interfaces"][0]["port"], holder))
         for port, count in Counter(port for port, _ in given).items():
             if count > 1:
                 raise Breach(f"the port {port} has been given to {count} pods")

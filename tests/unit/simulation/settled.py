@@ -2,8 +2,9 @@
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from tests.unit.fakes.trunks import vlans_of
+from tests.unit.simulation.granted import exposure
 from tests.unit.simulation.kubelets import has_ended
-from tests.unit.simulation.ownership import addresses_of, by_owner, ours
+from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, ours
 
 _KINDS = ("port", "network", "floatingip", "security_group", "address_group", "loadbalancer")
 
@@ -52,28 +53,27 @@ def services(world):
         members = {(each["addresses"][0], 8080) for each in endpoints}
         expected[service["spec"]["clusterIPs"][0], "TCP", 80] = members
         its = balancers.get(uid, ())
-        if len(its) != 1 or not _is_whole(world, its[0]):
+        if len(its) != 1 or not is_whole(world, its[0]):
             yield f"{name} has no single, whole load balancer"
             continue
-        shown = service.get("status", {}).get("loadBalancer", {}).get("ingress", ())
-        owed = [(each["ip"], its[0]["vip_port_id"]) for each in shown]
-        floating = by_owner(world, "floatingip").get(uid, ())
-        has = [(each["floating_ip_address"], each["port_id"]) for each in floating]
-        if owed != has or len(has) != (service["spec"]["type"] == "LoadBalancer"):
-            yield f"{name} shows {owed}, and has {has}"
-    if expected != world.octavia.traffic():
-        yield f"Services lead to {world.octavia.traffic()}, and not to {expected}"
+        yield from exposure(world, service, its[0], service["spec"]["type"] == "LoadBalancer")
+    traffic = {key: each for key, each in world.octavia.traffic().items() if key[1] != "HTTP"}
+    if expected != traffic:
+        yield f"Services lead to {traffic}, and not to {expected}"
 
 
 def leaks(world):
     objects = [each for each in world.objects("pods") if not has_ended(each)]
-    objects += [e for kind in ("services", "nodes", "namespaces") for e in world.objects(kind)]
+    kinds = ("services", "ingresses", "nodes", "namespaces")
+    objects += [each for kind in kinds for each in world.objects(kind)]
     needed = {"spare-0", *(each["metadata"]["uid"] for each in objects)}
     if world.objects("networkpolicies"):
         needed |= {"group", "set"}
     for kind in _KINDS:
         for owner, resources in by_owner(world, kind).items():
             mark = resources[0]["description"]
+            if "purpose=kept" in mark or (kind == "floatingip" and "purpose=pod" in mark):
+                continue  # Their owners are no objects.
             is_duplicate = len(resources) > 1 and "purpose=warm" not in mark
             if owner and (is_duplicate or owner.partition("/")[0] not in needed):
                 yield f"leaked: {len(resources)} {kind} {mark}"
@@ -102,11 +102,3 @@ def routes(world):
 
 
 LOOKS = pods_and_nodes, extras_and_vlans, queues, services, leaks, warm_ports, routes
-
-
-def _is_whole(world, balancer):
-    pools = world.octavia.parts("pools", balancer)
-    parts = [balancer, *world.octavia.parts("listeners", balancer), *pools]
-    parts += [member for each in pools for member in each["members"]]
-    states = {(each["provisioning_status"], each.get("admin_state_up", True)) for each in parts}
-    return states == {("ACTIVE", True)} and balancer["vip_port_id"] in world.cloud.store["port"]

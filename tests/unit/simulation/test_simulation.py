@@ -9,6 +9,7 @@ from unittest import mock
 
 from tests.unit.simulation import faults, users
 from tests.unit.simulation.referee import Breach
+from tests.unit.simulation.wishers import Wishers
 from tests.unit.simulation.world import Simulation
 
 # A count, or FIRST:END.
@@ -103,7 +104,8 @@ class RandomMixTest(unittest.TestCase):
                 self.assert_policies_leave_nothing(world)
 
     def suffer(self, world, seed):
-        chance, people, vandals = world.chance, users.Users(world), users.Vandals(world)
+        chance, vandals = world.chance, users.Vandals(world)
+        people = (Wishers if world.has_wishes else users.Users)(world)
         kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
         rate, world.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
         world.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)

@@ -10,7 +10,7 @@ from tests.unit.handlers.world import World
 from tests.unit.simulation.kubelets import has_ended
 
 _LASTING = ("server", "friend", "stranger", "default", "kube-system", "n1", "n2")
-_ROLES = ("server", "friend", "friend", "stranger", "stranger", "other")
+ROLES = ("server", "friend", "friend", "stranger", "stranger", "other")
 _JUNK = (
     "",
     " ",
@@ -34,7 +34,8 @@ def changeable(world, kind):
 
 
 def clear(world):
-    for kind in ("pods", "services", "networkpolicies", "namespaces", "nodes"):
+    namespaced = ("pods", "services", "networkpolicies", "ingresses", "statefulsets")
+    for kind in (*namespaced, "namespaces", "nodes"):
         for each in changeable(world, kind):
             world.remove(kind, each)
 
@@ -73,19 +74,22 @@ class Users:
     def _pod(self):
         chance = self._chance
         if self._is_free("pods", name := f"p{chance.randrange(6)}"):
-            node, role = chance.choice(("n1", "n2")), chance.choice(_ROLES)
-            self._world.create_pod(self._a_namespace(), name, node, role)
+            node, role = chance.choice(("n1", "n2")), chance.choice(ROLES)
+            self._world.create_pod(self._a_namespace(), name, node, role, self._wishes())
+
+    def _wishes(self):
+        return {}
 
     def _service(self):
         chance, number = self._chance, self._chance.choice((5, 6))
         if self._is_free("services", name := f"s{number}"):
-            role, kind = chance.choice(_ROLES[1:]), chance.choice(("ClusterIP", "LoadBalancer"))
+            role, kind = chance.choice(ROLES[1:]), chance.choice(("ClusterIP", "LoadBalancer"))
             self._world.create_service(self._a_namespace(), name, role, kind, number)
 
     def _policy(self):
         chance = self._chance
         if self._is_free("networkpolicies", name := f"guard{chance.randrange(2)}"):
-            roles = chance.choice(_ROLES[1:]), chance.choice(_ROLES)
+            roles = chance.choice(ROLES[1:]), chance.choice(ROLES)
             self._world.guard(name, *roles, namespace=self._a_namespace())
 
     def _namespace(self):

@@ -5,12 +5,15 @@ import itertools
 import random
 import uuid
 from collections import Counter
+from dataclasses import replace
 
 from k8s_neutron.config.warm import WarmSettings
+from k8s_neutron.config.wishes import WishSettings
 from k8s_neutron.runtime.outcome import Problem
 from tests.unit import samples
 from tests.unit.fakes.kube import CLUSTER
 from tests.unit.fakes.neutron import PROJECT
+from tests.unit.handlers.ingress.world import CLASSES, OURS
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import service
 from tests.unit.simulation import faults
@@ -20,6 +23,8 @@ from tests.unit.simulation.referee import Referee
 
 _GROUPS = {
     "networkpolicies": "/apis/networking.k8s.io/v1",
+    "ingresses": "/apis/networking.k8s.io/v1",
+    "statefulsets": "/apis/apps/v1",
     "endpointslices": "/apis/discovery.k8s.io/v1",
 }
 
@@ -38,6 +43,8 @@ class Simulation(PolicyWorld):
         self.is_overlapping = False
         self.processes = ()
         self.has_more_ways = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
+        self.has_wishes = seed % 11 > 7  # And Ingresses.
+        self.offered = {}
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
         super().__init__(
@@ -49,6 +56,8 @@ class Simulation(PolicyWorld):
             self.kube.make_nested("n2", "10.20.0.12")
             self.offer_storage(shared=["default"])
             self.kube.define("storage", samples.ON_STORAGE)
+        if self.has_wishes:
+            self._offer()
         self.referee, self.kubelets = Referee(self), Kubelets(self)
         self.processes = [Process(self, name) for name in "ab"]
         self.annotate("default", "pods")
@@ -133,10 +142,12 @@ class Simulation(PolicyWorld):
         if kind == "services" and (its := self.find("endpointslices", body["metadata"]["name"])):
             self.remove("endpointslices", its)
 
-    def create_pod(self, namespace, name, node, role):
+    def create_pod(self, namespace, name, node, role, wishes=None, **metadata):
         has_extra = self.has_more_ways and node == "n2"
-        annotations = samples.asking("default/storage") if has_extra else None
-        self.add_pod(name, {"role": role}, namespace, node, annotations=annotations)
+        annotations = (samples.asking("default/storage") if has_extra else {}) | (wishes or {})
+        metadata |= {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
+        metadata |= {"labels": {"role": role}, "annotations": annotations}
+        self.put("pods", {"metadata": metadata, "spec": {"nodeName": node}, "status": {}})
 
     def create_service(self, namespace, name, role, kind="ClusterIP", number=None):
         address = f"10.96.0.{number or next(self._numbers)}"
@@ -148,6 +159,15 @@ class Simulation(PolicyWorld):
         peers = {"namespaceSelector": {}, "podSelector": {"matchLabels": {"role": admitted}}}
         spec = {"podSelector": {"matchLabels": {"role": selected}}, "ingress": [{"from": [peers]}]}
         self.put_policy(name, namespace, **spec)
+
+    def _offer(self):
+        self.offered = {name: self.add_group(name) for name in ("label", "open", "public")}
+        for name in ("open", "public"):
+            self.add_rule(self.offered[name], direction="ingress", ethertype="IPv4")
+        wishes = WishSettings([("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40)
+        self.settings = replace(self.settings, wishes=wishes)
+        ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": OURS}}
+        self.kube.put(f"{CLASSES}/k8s-neutron", ours)
 
     def _add_neighbours(self):
         """What looks like ours, and is not."""
