@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.labctl import hosts
+from tools.labctl import hosts, source_ports
 
 # A connection that only arrives has leaked as surely as one that works.
 SILENT, ARRIVED, ANSWERED = "silent", "arrived", "answered"
@@ -81,6 +81,7 @@ class Prober:
             .result()
         )
         client.setblocking(False)
+        source_ports.bind_next(client)
         client.connect_ex((probe.address, probe.port))
         self._probes[client] = probe, b"%d" % next(self._serial)
         self._selector.register(client, selectors.EVENT_WRITE, self._ask)

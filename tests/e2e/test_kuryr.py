@@ -14,7 +14,6 @@ from tools.labctl import hosts, layout, ovn, process, shell
 from tools.labctl.peers import kuryr
 from tools.labctl.rest import neutron
 
-# Two, since a connection to the pod and one through its Service may draw the same source port.
 PORT, TARGET = 82, 83
 SERVER = {"app": "server"}
 OUTSIDE = policy.block(layout.EXTERNAL_RANGE)

@@ -8,7 +8,7 @@ from tests.e2e.backends import BOTH, A, B, ServiceTest
 from tests.e2e.case import thorough
 from tests.e2e.pod import LABEL, manifest
 from tests.e2e.service import port
-from tools.labctl import hosts, kube_api, layout
+from tools.labctl import hosts, kube_api, layout, source_ports
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
@@ -200,6 +200,7 @@ class ClusterIpTest(ServiceTest):
 def fetch(source, address):
     with traffic.socket_in(source) as client:
         client.settimeout(5)
+        source_ports.bind_next(client)
         try:
             client.connect((address, 80))
             client.sendall(b"GET / HTTP/1.0\r\n\r\n")

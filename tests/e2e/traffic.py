@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.labctl import hosts
+from tools.labctl import hosts, source_ports
 
 _PATIENCE = 20
 _FAMILIES = (socket.AF_INET, socket.AF_INET6)
@@ -145,6 +145,7 @@ def ask(source, address, port, protocol="TCP", seconds=0.5):
     """A Responder's answer on a new connection, or None."""
     with socket_in(source, _family(address), _KINDS[protocol]) as client:
         client.settimeout(seconds)
+        source_ports.bind_next(client)
         try:
             client.connect((address, port))
             if protocol == "UDP":

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import TracebackType
 
-from .. import hosts
+from .. import hosts, source_ports
 from ..shell import wait_for
 from .repeating import repeating
 from .stage import FOR_FRIENDS, FOR_STRANGERS, Stage
@@ -81,6 +81,7 @@ class Probes:
 
     def _dial(self, kind: int) -> None:
         client = self._socket(self._stage.friend, kind)
+        source_ports.bind_next(client)
         client.connect_ex((self._stage.address, FOR_FRIENDS))
         if kind == socket.SOCK_DGRAM:
             client.send(b"?")
