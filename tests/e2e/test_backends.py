@@ -4,7 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.e2e import lab, traffic
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.cni import Sandbox
 from tests.e2e.neutron_proxy import NeutronProxy
 from tools.labctl import hosts
@@ -23,6 +23,7 @@ class BackendsTest(LabTest):
     def bind_with(self, **details):
         self.proxy.edit_port = lambda port: port["binding:vif_details"].update(details)
 
+    @thorough
     def test_hybrid_plug_passes_packets_once_the_port_is_reported_active(self):
         self.bind_with(ovs_hybrid_plug=True, bound_drivers={"0": "openvswitch"})
         self.at_the_end(lambda: lab.configure("controller", self.proxy.config + lab.NO_WARM_PORTS))

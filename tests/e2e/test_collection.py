@@ -3,7 +3,7 @@
 import uuid
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tools.labctl import kube_api
 from tools.labctl.rest import neutron
 
@@ -47,6 +47,7 @@ class CollectionTest(LabTest):
         found = (each for kind in set(planted.values()) for each in neutron.find(kind, fields="id"))
         return {each["id"] for each in found} & planted.keys()
 
+    @thorough
     def test_too_many_orphans_stay_until_gc_is_told_and_another_clusters_stay_for_good(self):
         self.stop("controller")
         ours = self.plant(lab.get("namespaces/kube-system")["metadata"]["uid"], networks=10)

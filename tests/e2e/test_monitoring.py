@@ -13,7 +13,7 @@ import yaml
 
 from tests import manual
 from tests.e2e import lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tools.labctl import layout
 from tools.labctl.rest import DIRECT
 from tools.labctl.service import answers
@@ -75,6 +75,7 @@ class AlertTest(unittest.TestCase):
 
 
 class ScrapeTest(LabTest):
+    @thorough
     def test_each_panel_and_each_metric_of_an_alert_has_data(self):
         self.start_prometheus()
         self.pod("one").ready()

@@ -132,6 +132,7 @@ class NodesTest(LabTest):
             seen = f"{layout.ADDRESS['n1']}:{client.getsockname()[1]}"
             self.assertIn(seen, hosts.on("ctl", "ss", "-Htn", "sport", ":6443"))
 
+    @thorough
     def test_the_port_comes_back_after_a_reboot_and_after_a_firewall_reload(self):
         pod = self.pod("pod", container=HOST_PORTS).ready()
         port, before = lab.node_port("n1")["id"], routes("n1")

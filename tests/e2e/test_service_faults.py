@@ -17,6 +17,7 @@ def set_status(balancer, status):
 
 
 class ServiceFaultsTest(ServiceTest):
+    @thorough
     def test_a_stuck_load_balancer_is_reported_holds_up_no_other_and_is_rebuilt_from_error(self):
         self.configure("controller", "[neutron_defaults]\nlbaas_activation_timeout = 8\n")
         service = self.service("stuck", selector={"name": "a"}, type="LoadBalancer")
