@@ -62,7 +62,9 @@ class Churn:
         if not self._deletes("services", stage.items("services"), "services"):
             selector = {_CHURNED: self._chance.choice("ab")}
             kind = self._chance.choice(("ClusterIP", "LoadBalancer"))
-            stage.add_service(self._a_namespace(), next(self._names), selector, [("TCP", 80)], kind)
+            stage.add_service(
+                self._a_namespace(), next(self._names), selector, [("TCP", 80)], type=kind
+            )
 
     def _policy(self) -> None:
         everything = stage.items("/apis/networking.k8s.io/v1/networkpolicies")

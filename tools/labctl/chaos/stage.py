@@ -56,7 +56,9 @@ def build() -> Stage:
     for role, node in nodes.items():
         add_pod(NAMESPACE, f"chaos-{role}", node, {"role": role})
     ports = [(kind, number) for kind in ("TCP", "UDP") for number in (FOR_FRIENDS, FOR_STRANGERS)]
-    service = add_service(NAMESPACE, "server", {"role": "server"}, ports)
+    # After its own outages, Kubernetes may call all nodes and their pods not ready.
+    always = {"publishNotReadyAddresses": True}
+    service = add_service(NAMESPACE, "server", {"role": "server"}, ports, **always)
     wait_for("the pods", lambda: all(_netns(f"chaos-{role}") for role in nodes))
     return Stage(service["spec"]["clusterIP"], *(_netns(f"chaos-{e}") or Path() for e in nodes))
 
@@ -92,12 +94,12 @@ def add_pod(namespace: str, name: str, node: str, labels: Json, script: str = ID
 
 
 def add_service(
-    namespace: str, name: str, selector: Json, ports: list[tuple[str, int]], kind: str = "ClusterIP"
+    namespace: str, name: str, selector: Json, ports: list[tuple[str, int]], **spec: object
 ) -> Json:
     listed = [{"name": f"{p.lower()}{n}", "protocol": p, "port": n} for p, n in ports]
     body = {
         "metadata": {"name": name},
-        "spec": {"type": kind, "selector": selector, "ports": listed},
+        "spec": {"selector": selector, "ports": listed, **spec},
     }
     return kube_api.call("POST", f"namespaces/{namespace}/services", body) or {}
 
