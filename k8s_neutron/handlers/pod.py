@@ -160,6 +160,8 @@ class PodHandler:
             return interface
         is_new = announced.port != port.id if announced else not pod.addresses
         if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
+            if self.ports.promised(pod.identity):
+                self.wake_for_labels(pod.identity)  # Only that finds out if the port has gone.
             return wait
         if is_unbegun := is_new and is_starting(pod):
             self.wishes.fulfil(pod, port)

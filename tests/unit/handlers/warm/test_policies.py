@@ -1,7 +1,7 @@
 import unittest
 
 from tests.unit.handlers.policies.world import INGRESS, PolicyWorld, admitting
-from tests.unit.handlers.warm.world import USUAL
+from tests.unit.handlers.warm.world import USUAL, down
 
 
 class WarmPolicyWorld(PolicyWorld):
@@ -48,6 +48,23 @@ class WarmPortsAndPoliciesTest(unittest.TestCase):
         world.work()
         world.run(5)
         self.assertNotIn(world.given("db")["id"], plain)
+        self.assert_isolated("db")
+
+    def test_a_pod_that_waits_for_its_policy_on_a_deleted_port_gets_another(self):
+        def refuse(method, path, query):
+            if method == "PATCH" and "/pods/" in path:
+                down()
+
+        world = self.world
+        world.kube.before_request = refuse
+        world.add_pod("db")
+        world.run(1)
+        for port in [each for each in world.cloud.ports if "purpose=warm" in each["description"]]:
+            world.cloud.delete("port", port)
+        world.put_policy("p", **admitting("db", "friend"))
+        world.run(1)
+        world.kube.before_request = lambda *_: None
+        world.run(30)
         self.assert_isolated("db")
 
     def test_a_policy_reaches_a_port_that_has_yet_to_get_its_pods_mark(self):
