@@ -145,6 +145,8 @@ class PodHandler:
         owed = announced
         if announced and self.key.is_outdated(pod):
             # A key may have been replaced because it has leaked, so kubelet has to agree.
+            if chosen is None and is_starting(pod):
+                return Wait("its sandbox may have the lost port's addresses, and be reported", 2)
             is_vouched = set(announced.bare_addresses) == set(pod.addresses)
             vif, announced, owed = None, None, announced if is_vouched else None
         port = self._mended(pod, chosen, None if pod.terminating else owed)

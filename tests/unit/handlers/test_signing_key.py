@@ -73,6 +73,23 @@ class SigningKeyTest(unittest.TestCase):
         (port,) = world.cloud.all("port", name="default/web")
         self.assertEqual(before | {"port": port["id"]}, world.interface("web"))
 
+    def test_a_starting_pod_whose_port_is_deleted_during_a_rotation_awaits_kubelets_word(self):
+        world = self.world
+        world.start("built", "unbuilt")
+        built, unbuilt = before = world.interface("built"), world.interface("unbuilt")
+        for each in before:
+            world.cloud.delete("port", world.cloud.store["port"][each["port"]])
+        self.kube.put(SECRET, World().kube.objects[SECRET])
+        world.idle(1)
+        world.report_address("built")
+        world.run(10)
+        world.idle(120)
+        ports = [
+            world.cloud.store["port"][world.interface(e)["port"]] for e in ("built", "unbuilt")
+        ]
+        self.assertEqual(built["mac"], ports[0]["mac_address"])
+        self.assertNotEqual(unbuilt["mac"], ports[1]["mac_address"])
+
     def test_a_key_that_someone_publishes_is_withdrawn(self):
         self.world.sweep()
         ours = self.published()
