@@ -148,7 +148,7 @@ class PodHandler:
             if chosen is None and is_starting(pod):
                 return Wait("its sandbox may have the lost port's addresses, and be reported", 2)
             is_vouched = set(announced.bare_addresses) == set(pod.addresses)
-            vif, announced, owed = None, None, announced if is_vouched else None
+            vif, owed = None, announced if is_vouched else None
         port = self._mended(pod, chosen, None if pod.terminating else owed)
         if port is None and not (pod.addresses or pod.terminating):
             if (port := port_choice.choose(ports, None, pod)) is None:
@@ -157,6 +157,13 @@ class PodHandler:
                 self.gate.note(pod.identity, port)
         if not isinstance(port, Port):
             return port
+        return self._serve(pod, port, [each for each in ports if each.id != port.id], vif, key_id)
+
+    def _serve(
+        self, pod: Pod, port: Port, surplus: Sequence[Port], vif: Vif | None, key_id: str
+    ) -> Outcome:
+        """Announces the chosen port, unless vif does already, and then tidies up."""
+        announced = vif.primary if vif else None
         interface = self._describe(pod, port, announced)
         if isinstance(interface, Wait):
             return interface
@@ -173,7 +180,7 @@ class PodHandler:
         if whole != vif and not self._announce(pod, whole):
             return Wait("the pod is gone, which the watch has yet to tell")
         self.extras.tidy(pod, whole)
-        if wait := self._discard(pod, [each for each in ports if each.id != port.id]):
+        if wait := self._discard(pod, surplus):
             return wait
         is_labelled = not (self.ports.promised(pod.identity) or self.ports.lacks_tags(port))
         if not is_labelled:
