@@ -98,7 +98,7 @@ class PolicyTrafficTest(GridTest):
             policy.put(X, "a", spec(A, ingress=[]))
             self.assert_probes({probe: False})
             service.change(type="ClusterIP", externalTrafficPolicy=None)
-            time.sleep(step % 10 * 0.2)  # It finds the overlap on a machine of any speed.
+            time.sleep(step % 10 * 0.2)  # When they overlap depends on the machine.
             policy.delete(X, "a")
             lab.eventually("its address to go", lambda: not service.ingress())
             lab.eventually("the groups to go", lambda: not ours("security_group"))

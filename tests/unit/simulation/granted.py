@@ -17,10 +17,10 @@ def wishes(world):
         has = port["admin_state_up"], cloud.limits_of(port), floating, bool(shown)
         limits = {"ingress": int(asked[INWARDS][0]) * 1000} if INWARDS in asked else {}
         owed = True, limits, [shown] if shown else [], FLOATING in asked
-        most = {asked.get(GROUPS), FLOATING in asked and "public"} & world.offered.keys()
-        least = most & {"label"} if _is_isolated(world, metadata) else most
-        if has != owed or groups != least:
-            yield f"{metadata['name']} is owed {owed} and {least}, and has {has} and {groups}"
+        chosen = {asked.get(GROUPS), FLOATING in asked and "public"} & world.offered.keys()
+        due = chosen & {"label"} if _is_isolated(world, metadata) else chosen
+        if has != owed or groups != due:
+            yield f"{metadata['name']} is owed {owed} and {due}, and has {has} and {groups}"
 
 
 def leavings_of_wishes(world):
@@ -51,8 +51,8 @@ def ingresses(world):
         yield from exposure(world, ingress, its[0], is_public=True)
         pools = {each["name"]: each["members"] for each in octavia.parts("pools", its[0])}
         routed = {rule["http"]["paths"][0]["path"][1:] for rule in ingress["spec"]["rules"]}
+        listeners = octavia.parts("listeners", its[0])
         for service in ("server", "s5", "s6"):
-            listeners = octavia.parts("listeners", its[0])
             reached = (pools.get(octavia.route(e, "any", f"/{service}"), ()) for e in listeners)
             has = {member["address"] for each in reached for member in each}
             found = world.find("endpointslices", service)

@@ -46,9 +46,8 @@ class Referee:
 
     def check_start(self, pod, sandbox):
         if KEEP in pod["annotations"] and not self._world.is_overlapping:
-            last = self._kept.get(
-                replica := (pod["name"], pod["ownerReferences"][0]["uid"]), sandbox
-            )
+            replica = pod["name"], pod["ownerReferences"][0]["uid"]
+            last = self._kept.get(replica, sandbox)
             self._kept[replica] = sandbox
             is_same = (last.mac, last.addresses) == (sandbox.mac, sandbox.addresses)
             if not (is_same or self.spoiled.intersection(last.addresses)):

@@ -16,6 +16,7 @@ from tests.unit.fakes.neutron import PROJECT
 from tests.unit.handlers.ingress.world import CLASSES, OURS
 from tests.unit.handlers.policies.world import PolicyWorld
 from tests.unit.handlers.services.world import service
+from tests.unit.handlers.wishes.world import add_groups_to_offer
 from tests.unit.simulation import faults
 from tests.unit.simulation.kubelets import Kubelets
 from tests.unit.simulation.process import Process
@@ -44,7 +45,6 @@ class Simulation(PolicyWorld):
         self.processes = ()
         self.has_more_ways = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
         self.has_wishes = seed % 11 > 7  # And Ingresses.
-        self.offered = {}
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
         super().__init__(
@@ -161,9 +161,7 @@ class Simulation(PolicyWorld):
         self.put_policy(name, namespace, **spec)
 
     def _offer(self):
-        self.offered = {name: self.add_group(name) for name in ("label", "open", "public")}
-        for name in ("open", "public"):
-            self.add_rule(self.offered[name], direction="ingress", ethertype="IPv4")
+        self.offered = add_groups_to_offer(self)
         wishes = WishSettings([("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40)
         self.settings = replace(self.settings, wishes=wishes)
         ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": OURS}}

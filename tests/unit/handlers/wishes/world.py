@@ -16,6 +16,14 @@ KEEP_SECONDS = 600
 STATEFUL_SET = "/apis/apps/v1/namespaces/default/statefulsets/db"
 
 
+def add_groups_to_offer(world):
+    """label has no rule, and the others admit all of IPv4. Returns their ids by name."""
+    groups = {name: world.add_group(name) for name in ("label", "open", "public")}
+    for name in ("open", "public"):
+        world.add_rule(groups[name], direction="ingress", ethertype="IPv4")
+    return groups
+
+
 class WishWorld(PolicyWorld):
     def __init__(self):
         super().__init__(offered=[ip_network(LENT)])
@@ -23,10 +31,7 @@ class WishWorld(PolicyWorld):
     def furnish(self):
         layout = super().furnish()
         self.annotate("default", "pods")
-        names = ("label", "open", "public", "private")
-        self.offered = {name: self.add_group(name) for name in names}
-        for name in ("open", "public"):
-            self.add_rule(self.offered[name], direction="ingress", ethertype="IPv4")
+        self.offered = add_groups_to_offer(self) | {"private": self.add_group("private")}
         groups = [("*", "label"), ("default", "open"), ("other", "private"), ("*", "missing")]
         wishes = WishSettings(groups, ["default"], ["public"], KEEP_SECONDS)
         self.settings = replace(self.settings, wishes=wishes)
