@@ -1,6 +1,5 @@
 """A process that is to be a controller once it has the Lease: the service, or k8s-neutron gc."""
 
-import logging
 import time
 from functools import partial
 
@@ -23,8 +22,6 @@ from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.seat import Seat
 from k8s_neutron.runtime.service import Service
 
-LOG = logging.getLogger(__name__)
-
 # Unlike the monotonic one, it runs on while the machine is suspended.
 _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 
@@ -32,13 +29,13 @@ _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 class Candidate:
     """Building it checks the settings, and makes no request."""
 
-    def __init__(self, config: Config, is_guest: bool = False) -> None:
+    def __init__(self, config: Config) -> None:
         self._settings, cloud = ControllerSettings.read(config), CloudSettings.read(config)
         self._project = cloud.project
         self.access = access = Access(KubeSettings.read(config))
         self._seat = Seat(lease.NAME)
         for_lease = KubeClient(access, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
-        self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK, is_guest)
+        self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK)
         self._kube = KubeClient(access, before_write=self.lease.require)
         limiter = Limiter(self._settings.neutron_requests, cloud.timeout)
         metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)
@@ -57,5 +54,3 @@ class Candidate:
         service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.
         if Leadership(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
             service.patiently(self.build).start(service)
-            if refusal := self.lease.refusal:  # Only now, since a start that fails says enough.
-                LOG.warning("%s Until that is done, run just one controller.", refusal)

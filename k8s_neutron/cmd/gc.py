@@ -26,7 +26,7 @@ _SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then
 def gc(config: Config, args: argparse.Namespace) -> None:
     for chatty in ("k8s_neutron.handlers", "k8s_neutron.runtime"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
-    candidate = Candidate(config, is_guest=True)
+    candidate = Candidate(config)
     left, gap = candidate.build(is_observer=True).leftovers()
     if args.format == "json":
         print(Report({"leftovers": [each._asdict() for each in left]}).as_json(), flush=True)

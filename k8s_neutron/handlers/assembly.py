@@ -33,11 +33,10 @@ from k8s_neutron.runtime.rush import Rush
 class Handlers:
     state: State
     topology: CurrentTopology
-    policies: Policies | None
+    policies: Policies
     services: Services | None
     memberships: Memberships
     given: ControllerSettings
-    has_namespaces: bool  # And the nodes' ConfigMaps. Without the lists, all would seem to be gone.
 
     def __post_init__(self) -> None:
         state, topology, queues = self.state, self.topology, self.state.queues
@@ -55,8 +54,8 @@ class Handlers:
             wake=queues["namespace"].add,
             clock=state.clock,
         )
-        self.warmth = self._warmth() if self.has_namespaces else None
-        self._gate = self.policies.pod_gate if self.policies else None
+        self.warmth = self._warmth()
+        self._gate = self.policies.pod_gate
         self._placer = self._make_placer()
         self.wishes = Wishes(
             state, self._placer, self._gate, self.memberships, self.given, self._reopen_services
@@ -66,13 +65,15 @@ class Handlers:
 
     def by_queue(self) -> dict[str, Callable[[str], Outcome]]:
         pod = self.pod
-        handles: dict[str, Callable[[str], Outcome]] = {"pod": pod.reconcile}
-        handles |= {"arrival": pod.greet, "label": pod.label, "wish": self.wishes.reconcile}
-        if self.warmth:
-            handles["namespace"] = self._namespace().reconcile
-            handles["node"] = self._node().reconcile
-            handles["warm"] = self.warmth.reconcile
-        return handles
+        return {
+            "pod": pod.reconcile,
+            "arrival": pod.greet,
+            "label": pod.label,
+            "wish": self.wishes.reconcile,
+            "namespace": self._namespace().reconcile,
+            "node": self._node().reconcile,
+            "warm": self.warmth.reconcile,
+        }
 
     def _guard(self) -> None:
         state, guard = self.state, self.state.collector.guard
@@ -84,10 +85,9 @@ class Handlers:
             lambda: filterfalse(is_stray, state.pods_with_ports()),
             ports.is_plugged,
         )
-        if self.has_namespaces:
-            owners = state.networks.owners
-            guard(collector.NAMESPACE, state.namespaces, lambda: filterfalse(is_spare, owners()))
-            guard(collector.NODE, state.nodes, state.node_ports.owners)
+        owners = state.networks.owners
+        guard(collector.NAMESPACE, state.namespaces, lambda: filterfalse(is_spare, owners()))
+        guard(collector.NODE, state.nodes, state.node_ports.owners)
 
     def _warmth(self) -> Warmth:
         warmth = Warmth(
@@ -99,13 +99,12 @@ class Handlers:
             settings=self.ahead,
         )
         self.state.replan = warmth.replan
-        if self.policies:
-            self.policies.unit_keeper.vacate = warmth.vacate
+        self.policies.unit_keeper.vacate = warmth.vacate
         return warmth
 
     def _is_group_current(self, group_id: str) -> bool:
         configured = self.topology.now.group_ids
-        if self.policies and self.policies.knows_group(group_id):
+        if self.policies.knows_group(group_id):
             return self.policies.wants_group(group_id)
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
@@ -113,12 +112,12 @@ class Handlers:
         state = self.state
         return Placer(
             kube=state.kube,
-            may_read_namespaces=self.has_namespaces,
+            may_read_namespaces=True,
             topology=self.topology,
             places=self._places,
             networks=state.networks,
             ports=state.pod_ports,
-            stock=self.warmth.stock if self.warmth else None,
+            stock=self.warmth.stock,
             room=self._room,
             hosts=state.hosts,
         )
@@ -192,7 +191,7 @@ class Handlers:
             networks=state.networks,
             topology=self.topology,
             collector=state.collector,
-            on_port=self.policies.note_node if self.policies else lambda uid: None,
+            on_port=self.policies.note_node,
             hosts=state.hosts,
             settings=self.settings,
             clock=state.clock,

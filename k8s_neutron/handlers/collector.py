@@ -28,7 +28,6 @@ _SECONDS_IF_IDLE = 600
 _SECONDS_BETWEEN_LOOKS = 3
 _SECONDS_REMEMBERED = 600  # A create that was under way at a deletion shows within this time.
 _ADVICE = "Their resources stay. Has etcd been restored? Run k8s-neutron gc, then add --delete."
-_ADVICE_WITHOUT_MAP = f"{_ADVICE} First apply etc/kubernetes/rbac.yaml."
 _HELD = Wait("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
 
 
@@ -69,7 +68,6 @@ class Collector:
         self._exchanged_at = self._troubled_at = float("-inf")
         self._verdicts = gc_map.Verdicts()
         self._once_held: set[str] = set()  # At the last exchange.
-        self._may_use_map = True
 
     def guard(
         self,
@@ -171,8 +169,7 @@ class Collector:
             self._tell()
 
     def _tell(self) -> None:
-        advice = _ADVICE if self._may_use_map else _ADVICE_WITHOUT_MAP
-        self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {advice}")
+        self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {_ADVICE}")
 
     def _subject(self) -> Subject:
         known = self._kinds[NAMESPACE].cache.snapshot() if NAMESPACE in self._kinds else {}
@@ -194,10 +191,8 @@ class Collector:
                     if (wanted := held.union(unmet)) != stored.held:
                         gc_map.write(self._kube, gc_map.HELD, wanted)
                     self._verdicts, self._once_held = stored._replace(held=frozenset(wanted)), held
-                    self._may_use_map = True
                 except KubeError as error:
-                    if error.status not in (403, 413, 422):  # No right to it, or no room in it.
+                    if error.status not in (413, 422):  # The ConfigMap has no room for them.
                         raise
-                    self._may_use_map = error.status != 403
                 self._exchanged_at = self._clock()
             return self._verdicts

@@ -53,13 +53,9 @@ class Controller:
         settings, layout, for_services = given.pods, given.layout, given.services
         self._state = state = State(kube, neutron, given, clock)
         self.queues, self.events = state.queues, state.events
-        self.caches = self._load_caches(
-            can_share_one_subnet=bool(
-                settings.subnets and not layout.offered and not layout.node_subnets
-            )
-        )
-        self._has_namespaces = has_namespaces = state.namespaces in self.caches
-        if layout.is_flat or not has_namespaces:
+        self.caches: list[Cache[Any]] = []
+        self._load([state.pods, state.nodes, state.namespaces, state.maps])
+        if layout.is_flat:
             # A kuryr.conf may name a router that it never used.
             layout = TopologySettings(
                 service_ranges=layout.service_ranges if for_services.subnets else ()
@@ -68,7 +64,8 @@ class Controller:
         self._topology = CurrentTopology(
             kube, state.owned, settings, layout, for_services, repair, self._follow_topology
         )
-        self.policies = self._load_policies(has_namespaces)
+        self.policies = Policies(state, self._topology)
+        self._load([self.policies.cache])
         self._services = self._load_services(octavia, for_services)
         self._ingresses = self._load_ingresses(octavia, barbican, for_services)
         self._balanced = [each for each in (self._services, self._ingresses) if each]
@@ -79,45 +76,26 @@ class Controller:
             self._services,
             Memberships([each.estate for each in self._balanced]),
             given,
-            has_namespaces,
         )
         self.reconcilers = self._reconcilers()
         self._list_cloud()
-        if self._handlers.warmth:
-            self._handlers.warmth.recover()
-        if self.policies:
-            is_behind_proxy = self._services.provider.is_proxy if self._services else None
-            served = self._services.served() if self._services else ()
-            self.policies.begin(settings.address_groups, is_behind_proxy, served)
+        self._handlers.warmth.recover()
+        is_behind_proxy = self._services.provider.is_proxy if self._services else None
+        served = self._services.served() if self._services else ()
+        self.policies.begin(settings.address_groups, is_behind_proxy, served)
 
-    def _load_caches(self, can_share_one_subnet: bool) -> list[Cache[Any]]:
-        """Such a cluster runs under an rbac.yaml that does not grant the newer lists."""
-        needed: list[Cache[Any]] = [self._state.pods, self._state.nodes]
-        newer: list[Cache[Any]] = [self._state.namespaces, self._state.maps]
-        for cache in needed if can_share_one_subnet else needed + newer:
+    def _load(self, caches: Iterable[Cache[Any]]) -> None:
+        """A refused list ends the start, since a protection may rest on what it would show."""
+        for cache in caches:
             cache.load()
-        otherwise = "all pods share pod_subnet"
-        if can_share_one_subnet and not all(cache.load_if_allowed(otherwise) for cache in newer):
-            return needed
-        return needed + newer
-
-    def _load_policies(self, has_namespaces: bool) -> Policies | None:
-        policies = Policies(self._state, self._topology)
-        if not policies.load(has_namespaces):
-            return None
-        self.caches.append(policies.cache)
-        return policies
+            self.caches.append(cache)
 
     def _load_services(self, octavia: Octavia, settings: ServiceSettings) -> Services | None:
         if not settings.subnets:
             return None
-        gate = self.policies.service_gate if self.policies else None
+        gate = self.policies.service_gate
         services = Services(self._state, octavia, gate, self._topology, settings)
-        if not all(
-            each.load_if_allowed("Services get no load balancers") for each in services.caches
-        ):
-            return None
-        self.caches += services.caches
+        self._load(services.caches)
         services.guard()
         return services
 
@@ -129,9 +107,7 @@ class Controller:
         ingresses = Ingresses(
             self._state, octavia, barbican, self._services, self._topology, settings
         )
-        if not all(each.load_if_allowed("Ingresses are not served") for each in ingresses.caches):
-            return None
-        self.caches += ingresses.caches
+        self._load(ingresses.caches)
         ingresses.guard()
         return ingresses
 
@@ -141,9 +117,8 @@ class Controller:
             handles["service"] = self._services.reconcile
         if self._ingresses:
             handles["ingress"] = self._ingresses.reconcile
-        if self.policies:
-            handles["policy"] = self.policies.reconcile
-            handles["policy-port"] = self.policies.port_keeper.tend
+        handles["policy"] = self.policies.reconcile
+        handles["policy-port"] = self.policies.port_keeper.tend
         return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
@@ -152,8 +127,9 @@ class Controller:
         collector.require_same_cluster()
         for each in self._balanced:
             each.estate.fleet.doubt_some()
-        policies = [self.policies.sweep] if self.policies else []
-        try_all([self._topology.refresh, *policies, self._list_cloud, collector.store_halt])
+        try_all(
+            [self._topology.refresh, self.policies.sweep, self._list_cloud, collector.store_halt]
+        )
 
     def leftovers(self) -> tuple[list[Leftover], Problem | None]:
         """For an observer, with what has kept load balancers from being listed.
@@ -170,9 +146,9 @@ class Controller:
             cache.load()
         return [
             *(one for each in self._balanced for one in each.leftovers()),
-            *garbage.of_ports_and_networks(self._state, self._has_namespaces),
+            *garbage.of_ports_and_networks(self._state),
             *self._handlers.wishes.leftovers(),
-            *(self.policies.leftovers() if self.policies else ()),
+            *self.policies.leftovers(),
         ], gap
 
     def _list_cloud(self) -> None:
@@ -199,8 +175,7 @@ class Controller:
 
     def _follow_topology(self) -> None:
         self._queue_layout()
-        if self.policies:
-            self.policies.request_sweep()
+        self.policies.request_sweep()
 
     def _queue_layout(self) -> None:
         state, handlers = self._state, self._handlers
@@ -208,8 +183,7 @@ class Controller:
         owners = *state.networks.owners(), *handlers.spares.owners()
         self._queue("namespace", {*owners, *state.namespaces.snapshot()})
         handlers.wishes.request_sweep()
-        if handlers.warmth:
-            handlers.warmth.sweep()
+        handlers.warmth.sweep()
         for each in self._balanced:
             each.request_sweep()
 
@@ -236,5 +210,4 @@ class Controller:
             queue = self.queues[name]
             metrics.QUEUE_DEPTH.labels(name).set_function(partial(getattr, queue, "unfinished"))
         metrics.HELD_ORPHANS.set_function(lambda: self._state.collector.held)
-        if warmth := self._handlers.warmth:
-            metrics.WARM_PORTS.set_function(lambda: len(warmth.stock.free()))
+        metrics.WARM_PORTS.set_function(lambda: len(self._handlers.warmth.stock.free()))

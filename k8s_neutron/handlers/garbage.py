@@ -24,15 +24,13 @@ class Leftover(NamedTuple):
     owner: str = ""  # Where a halt can hold it.
 
 
-def of_ports_and_networks(state: State, has_namespaces: bool) -> Iterator[Leftover]:
+def of_ports_and_networks(state: State) -> Iterator[Leftover]:
     for owner in sorted(state.pods_with_ports()):
         if (pod := state.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
             for port in state.pod_ports.remembered(owner) + state.extra_ports.remembered(owner):
                 more = ", so it is to be put aside" if key_of(port) else ""
                 yield Leftover("port", port.id, port.name, cause + more, owner)
-    if not has_namespaces:
-        return
     for owner in state.node_ports.owners():
         for port in () if state.nodes.get(owner) else state.node_ports.remembered(owner):
             yield Leftover("port", port.id, port.name, "its Node is gone", owner)

@@ -49,7 +49,7 @@ class PodHandler:
     topology: CurrentTopology
     placer: Placer
     room: WaitingRoom
-    gate: PodGate | None
+    gate: PodGate
     rush: Rush
     hosts: Hosts
     wake: Callable[[str], object]
@@ -69,7 +69,7 @@ class PodHandler:
         ports = self.ports.remembered(identity), self.extras.ports.remembered(identity)
         is_same = (self.pods.get(identity), ports, self.key.id) == (pod, ((port,), others), key_id)
         is_plain = is_same and not self.wishes.concerns(pod, port)
-        return is_plain and (not self.gate or self.gate.has_noted(port))
+        return is_plain and self.gate.has_noted(port)
 
     def greet(self, identity: str) -> Outcome:
         """Starts a new pod on a warm port. A Neutron that hangs holds up none of these workers."""
@@ -153,7 +153,7 @@ class PodHandler:
         if port is None and not (pod.addresses or pod.terminating):
             if (port := port_choice.choose(ports, None, pod)) is None:
                 port = self._get_port(pod)
-            elif self.gate:
+            else:
                 self.gate.note(pod.identity, port)
         if not isinstance(port, Port):
             return port
@@ -168,7 +168,7 @@ class PodHandler:
         if isinstance(interface, Wait):
             return interface
         is_new = announced.port != port.id if announced else not pod.addresses
-        if is_new and self.gate and (wait := self.gate.await_isolation(pod)):
+        if is_new and (wait := self.gate.await_isolation(pod)):
             if self.ports.promised(pod.identity):
                 self.wake_for_labels(pod.identity)  # Only that finds out if the port has gone.
             return wait
@@ -203,13 +203,12 @@ class PodHandler:
     def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Wait:
         if not self._is_current(pod):
             return Wait("an earlier pass may have announced the port")
-        if self.gate:
-            self.gate.note(pod.identity, None)
+        self.gate.note(pod.identity, None)
         return self._discard(pod, useless) or Wait("it needs another port", 0.1)
 
     def _discard(self, pod: Pod, ports: Sequence[Port]) -> Wait | None:
         for port in ports:
-            if self.gate and self.gate.is_still_named(port):
+            if self.gate.is_still_named(port):
                 return Wait("a rule still admits the address of a port that it does not use", 2)
             LOG.info("Deleting port %s, which %s does not use", port.id, pod.full_name)
             self.wishes.delete(port)
@@ -230,7 +229,7 @@ class PodHandler:
         return ports
 
     def _get_port(self, pod: Pod, may_create: bool = True) -> Port | Wait:
-        guards = self.gate.groups_for(pod) if self.gate else None
+        guards = self.gate.groups_for(pod)
         if isinstance(guards, Wait):
             return guards
         source = self.wishes.obtain_port if pod.wishes else None
@@ -246,8 +245,7 @@ class PodHandler:
         """Even if the pod reports no address yet: its sandbox may have one."""
         if owed and port and port.id == owed.port:
             port = self.repair.undo_edits(pod, port, owed)
-        if self.gate:
-            self.gate.note(pod.identity, port)
+        self.gate.note(pod.identity, port)
         if owed and port is None:
             return self._restore(pod, owed)
         if not pod.terminating:
@@ -257,7 +255,7 @@ class PodHandler:
     def _restore(self, pod: Pod, announced: Interface) -> Port | Wait | None:
         if not self._is_current(pod):
             return Wait("the port may have gone with its pod, which the watch has yet to tell")
-        guards = self.gate.groups_for(pod) if self.gate else None
+        guards = self.gate.groups_for(pod)
         if isinstance(guards, Wait):
             return guards
         if isinstance(port := self.repair.restore(pod, announced, guards), Port):
@@ -265,8 +263,7 @@ class PodHandler:
         return port
 
     def _note_new(self, pod: Pod, port: Port, guards: Grouping | None) -> None:
-        if self.gate:
-            self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
+        self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
 
     def _warn_of_host_ports(self, pod: Pod) -> None:
         if pod.has_host_ports and self.topology.now.nodes is None:

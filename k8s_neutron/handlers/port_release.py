@@ -54,7 +54,7 @@ class PortRelease:
         hosts: Hosts,
         memberships: Memberships,
         retirement: Retirement,
-        gate: PodGate | None,
+        gate: PodGate,
         collector: Collector,
         clock: Callable[[], float],
     ) -> None:
@@ -88,14 +88,13 @@ class PortRelease:
             if any(map(self._has_live_pod, ports)):
                 return Wait("the pod exists, which the watch has yet to tell")
         first_ports = (port for kind, port in found if kind is self._ports)
-        if self._gate and any(map(self._gate.is_still_named, first_ports)):
+        if any(map(self._gate.is_still_named, first_ports)):
             return Wait("a rule still admits the address", 2)
         for kind, port in found:
             (self._retirement.retire if kind is self._ports else kind.delete)(port)
             if not self._retirement.is_kept(port):
                 LOG.info("Deleted port %s of %s", port.id, port.name)
-        if self._gate:
-            self._gate.forget(identity)
+        self._gate.forget(identity)
         self.call_off(identity)
         return None
 

@@ -1,13 +1,10 @@
 """The cluster's own objects: its id, its address ranges, and where our keys are."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
-from k8s_neutron.kube.cache import Cache, Kind
+from k8s_neutron.kube.cache import Kind, read_all
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.runtime.outcome import Outage
-
-T = TypeVar("T")
 
 NAMESPACE = "k8s-neutron"
 SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
@@ -41,22 +38,18 @@ _NODE_ADDRESSES: Kind[tuple[str, list[str]]] = Kind(
 
 
 def service_ranges(kube: Kube) -> list[str]:
-    """Empty before Kubernetes 1.33, and where we may not ask."""
-    return sorted({cidr for cidrs in _list_if_allowed(kube, _SERVICE_CIDRS) for cidr in cidrs})
+    """Return the ranges of cluster IPs. Kubernetes before 1.33 does not tell them."""
+    try:
+        listed, _ = read_all(kube, _SERVICE_CIDRS)
+    except KubeError as error:
+        if error.status != 404:
+            raise
+        return []
+    return sorted({cidr for cidrs in listed.values() for cidr in cidrs})
 
 
 def node_addresses(kube: Kube) -> dict[str, list[str]]:
-    return dict(_list_if_allowed(kube, _NODE_ADDRESSES))
-
-
-def _list_if_allowed(kube: Kube, kind: Kind[T]) -> list[T]:
-    listed = Cache(kube, kind)
-    try:
-        listed.load()
-    except KubeError as error:
-        if error.status not in (403, 404):
-            raise
-    return list(listed.snapshot().values())
+    return dict(read_all(kube, _NODE_ADDRESSES)[0].values())
 
 
 def put_config_map(kube: Kube, metadata: Json, data: Mapping[str, str | None]) -> None:

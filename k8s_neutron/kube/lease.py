@@ -22,21 +22,14 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 class Lease:
-    def __init__(
-        self, kube: Kube, identity: str, clock: Callable[[], float], is_guest: bool = False
-    ) -> None:
-        """No other living process may have the identity.
-
-        A guest takes only a Lease that exists, since a controller may be working without one.
-        """
-        self._is_guest = is_guest
+    def __init__(self, kube: Kube, identity: str, clock: Callable[[], float]) -> None:
+        """No other living process may have the identity."""
         self._kube = kube
         self._identity = identity
         self._clock = clock
         self._lock = threading.Lock()
         self._term: int | None = None  # The Lease's count of transitions when we took it.
         self._writes_until = float("-inf")
-        self.refusal: Problem | None = None  # For which it has been done without.
         self._is_over = False
         self._unchanged: tuple[str, float] | None = None  # Its version, and since when.
         self.holder = ""  # The last one seen.
@@ -44,7 +37,7 @@ class Lease:
     @property
     def is_ours(self) -> bool:
         """From the taking on, also while it cannot be renewed."""
-        return self._term is not None or self.refusal is not None
+        return self._term is not None
 
     @property
     def pause(self) -> float:
@@ -72,11 +65,9 @@ class Lease:
             except Problem as problem:
                 self._unchanged = None  # The holder may be just as unable to reach it.
                 status = problem.status if isinstance(problem, KubeError) else 0
-                if status == 403 and not self.holder:
-                    self._do_without(problem)
-                elif status == 404:
+                if status == 404:
                     raise KubeError(404, f"{problem} Apply etc/kubernetes/rbac.yaml.") from None
-                elif status != 409:  # Another has been quicker, and the next look shows who.
+                if status != 409:  # Another has been quicker, and the next look shows who.
                     raise
 
     def give_up(self) -> None:
@@ -97,8 +88,6 @@ class Lease:
             if not is_kept and (found or not self.allows_writing):
                 raise self._deposed(holder)
             term, news = self._term, {}
-        elif self.refusal and holder not in ("", self._identity):
-            raise self._deposed(holder)
         elif self._is_free(found, holder):
             term, news = term + bool(found), {"acquireTime": _now()}
         else:
@@ -119,8 +108,6 @@ class Lease:
 
     def _is_free(self, found: Json | None, holder: str) -> bool:
         """One that someone has deleted is not: its holder is about to put it back."""
-        if found is None and self._is_guest:
-            return False
         if holder == self._identity or not (holder if found else self.holder):
             return True
         version = found["metadata"]["resourceVersion"] if found else ""
@@ -134,12 +121,6 @@ class Lease:
         self._is_over, self._writes_until = True, float("-inf")
         said = f"{holder[:100] or 'Another controller'} has had the Lease since this one."
         return Fatal("LeaseLost", f"{said} Start this again, and it stands by.")
-
-    def _do_without(self, refusal: Problem) -> None:
-        """An earlier release's rbac.yaml does not grant it."""
-        if self._is_guest:
-            return
-        self.refusal, self._writes_until = refusal, float("inf")
 
     def _read(self) -> Json | None:
         found = find(self._kube, f"{LEASES}/{NAME}")

@@ -1,11 +1,10 @@
 """The cluster's objects. Each kind is listed once, when it is first asked for."""
 
-import logging
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from k8s_neutron.kube.cache import Kind, read_all
-from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import SLICES_BY_UID, Slice
 from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, Namespace
@@ -15,7 +14,6 @@ from k8s_neutron.kube.policy import POLICIES_BY_UID, Policy
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 from k8s_neutron.runtime.outcome import NotFound
 
-LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 Object = Pod | Service | Ingress | Policy | Namespace | Node
@@ -74,33 +72,33 @@ class ClusterView:
 
     @cached_property
     def pods(self) -> dict[str, Pod]:
-        return read_all(self.kube, PODS_BY_IDENTITY)[0]
+        return self._list(PODS_BY_IDENTITY)
 
     @cached_property
     def namespaces(self) -> dict[str, Namespace]:
-        return self._if_allowed(NAMESPACES_BY_UID)
+        return self._list(NAMESPACES_BY_UID)
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        return self._if_allowed(NODES_BY_UID)
+        return self._list(NODES_BY_UID)
 
     @cached_property
     def services(self) -> dict[str, Service]:
-        return self._if_allowed(SERVICES_BY_UID)
+        return self._list(SERVICES_BY_UID)
 
     @cached_property
     def ingresses(self) -> dict[str, Ingress]:
-        return self._if_allowed(INGRESSES_BY_UID)
+        return self._list(INGRESSES_BY_UID)
 
     @cached_property
     def policies(self) -> dict[str, Policy]:
-        return self._if_allowed(POLICIES_BY_UID)
+        return self._list(POLICIES_BY_UID)
 
     @cached_property
     def notices(self) -> dict[str, list[Notice]]:
         """Those about the network, by their object's UID. The latest is last."""
         found: dict[str, list[Notice]] = {}
-        for each in sorted(self._if_allowed(_NOTICES).values()):
+        for each in sorted(self._list(_NOTICES).values()):
             if each.is_ours or each.reason == SANDBOX_FAILED:
                 found.setdefault(each.uid, []).append(each)
         return found
@@ -117,7 +115,7 @@ class ClusterView:
 
     @cached_property
     def _slices(self) -> list[Slice]:
-        return list(self._if_allowed(SLICES_BY_UID).values())
+        return list(self._list(SLICES_BY_UID).values())
 
     def slices_of(self, service: Service) -> list[Slice]:
         return [each for each in self._slices if each.service == service.full_name]
@@ -140,14 +138,8 @@ class ClusterView:
         fix = f"Did you mean {elsewhere[0]}?" if elsewhere else "Check its name with kubectl get."
         raise NotFound(f"The cluster has no {kind} {wanted[:300]}. {fix}")
 
-    def _if_allowed(self, kind: Kind[T]) -> dict[str, T]:
-        try:
-            return read_all(self.kube, kind)[0]
-        except KubeError as error:
-            if error.status != 403:  # An earlier release's rbac.yaml does not grant it.
-                raise
-            LOG.warning("%s Until then, these are left out.", error)
-            return {}
+    def _list(self, kind: Kind[T]) -> dict[str, T]:
+        return read_all(self.kube, kind)[0]
 
 
 def selects(policy: Policy, pod: Pod) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from k8s_neutron.cloud.filters import GROUP, SET, Filters, enforces_address_groups
-from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
@@ -22,7 +21,7 @@ from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.policy import INGRESS, POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
 from k8s_neutron.policy.model import GROUP_KEY
-from k8s_neutron.runtime.outcome import Outcome, Problem
+from k8s_neutron.runtime.outcome import Outcome
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -45,24 +44,6 @@ class Policies:
         failures = Failures(self.board, events)
         self.unit_keeper = UnitKeeper(self.board, self._filters, failures)
         self.port_keeper = PortKeeper(self.board, state.pod_ports, failures, queues["pod"].add)
-
-    def load(self, has_namespaces: bool) -> bool:
-        """Once policies have been enforced, new pods never start without them."""
-        otherwise = "NetworkPolicies are NOT enforced"
-        try:
-            are_in_use = self._filters.are_in_use()
-        except CloudError as error:
-            if error.status not in (403, 404):
-                raise
-            LOG.warning("%s, since security groups cannot be listed. %s", otherwise, error)
-            return False
-        if are_in_use:
-            self.cache.load()
-            if not has_namespaces:
-                fix = "Apply etc/kubernetes/rbac.yaml."
-                raise Problem("KubernetesRefused", f"Policies need to list namespaces. {fix}")
-            return True
-        return self.cache.load_if_allowed(otherwise) and has_namespaces
 
     def begin(
         self,

@@ -110,18 +110,19 @@ class CollectionTest(unittest.TestCase):
         world.wait(1)
         self.assertEqual((12, 1, 1), world.left())
 
-    def test_without_the_right_to_its_config_map_it_collects_and_a_halt_asks_for_that(self):
+    def test_nothing_is_collected_while_an_earlier_leaders_halt_cannot_be_read(self):
         def refuse(method, path, query):
             if path.endswith("k8s-neutron-gc"):
                 raise KubeError(403, "forbidden")
 
-        for count, left in ((2, 10), (12, 12)):
-            world = Crowd()
-            world.kube.before_request = refuse
-            world.lose(NAMES[:count])
-            world.wait(2)
-            self.assertEqual(left, world.left()[0])
-        self.assertIn("rbac.yaml", world.halt())
+        world = Crowd()
+        world.kube.before_request = refuse
+        world.lose(NAMES[:2])
+        world.run(60)
+        self.assertEqual(12, world.left()[0])
+        world.kube.before_request = lambda *_: None
+        world.wait(1)
+        self.assertEqual(10, world.left()[0])
 
     def test_gc_shows_the_ports_while_octavia_is_down(self):
         world = Crowd()

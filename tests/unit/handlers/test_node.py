@@ -2,8 +2,6 @@ import json
 import unittest
 from dataclasses import replace
 
-from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.node import node_map_name
 from k8s_neutron.runtime.outcome import BadSetting, Outage
@@ -144,21 +142,6 @@ class NodeHandlerTest(unittest.TestCase):
             self.assertRaisesRegex(BadSetting, words, self.world.restart)
         self.world.layout, network["port_security_enabled"] = usual, False
         self.assertRaisesRegex(BadSetting, "port security off", self.world.restart)
-
-    def test_with_the_first_releases_rights_nothing_that_cannot_be_listed_is_collected(self):
-        def refuse(method, path, query):
-            if path in ("/api/v1/namespaces", CONFIG_MAPS, "/api/v1/namespaces/default"):
-                raise KubeError(403, "forbidden")
-
-        self.kube.before_request = refuse
-        self.assertRaises(KubeError, self.world.restart)
-        self.world.layout = TopologySettings(per_namespace=True, router="router", pools=["v4"])
-        self.world.restart()
-        self.cloud.requests.clear()
-        self.kube.add_pod("a")
-        self.world.run()
-        self.assertIsNotNone(self.world.interface("a"))
-        self.assertNotIn("DELETE", dict(self.cloud.requests))
 
     def test_the_longest_node_names_get_valid_and_distinct_config_maps(self):
         names = {node_map_name("a" * 182 + "." + "b" * 69 + end) for end in "xy"}

@@ -75,25 +75,12 @@ class LeaseTest(unittest.TestCase):
         self.assertEqual("first", self.kube.objects[PATH]["spec"]["holderIdentity"])
         self.assertFalse(self.second.is_ours)
 
-    def test_only_one_that_has_never_seen_it_does_without_the_right_to_it(self):
+    def test_a_refusal_lets_nobody_write(self):
         self.kube.before_request = raising(KubeError(403, "forbidden"))
-        self.assertRaises(KubeError, self.second.tend)
-        (alone := self.lease("alone")).tend()
-        self.assertEqual("forbidden", str(alone.refusal))
-        self.clock.now += 1000
-        alone.require()
-        self.kube.before_request = lambda *_: None
-        self.assertRaises(Fatal, alone.tend)
-        self.assertFalse(alone.allows_writing)
-
-    def test_a_guest_takes_only_one_that_exists(self):
-        guest = Lease(kube := FakeKube(), "guest", self.clock, is_guest=True)
-        self.assertEqual(100, self.seconds_until_taken(guest))
-        kube.before_request = raising(KubeError(403, "forbidden"))
-        self.assertEqual(100, self.seconds_until_taken(guest))
-        self.first.give_up()
-        guest = Lease(self.kube, "guest", self.clock, is_guest=True)
-        self.assertEqual(0.5, self.seconds_until_taken(guest))
+        for each in (self.second, self.lease("newcomer")):
+            self.assertRaises(KubeError, each.tend)
+            self.assertRaises(Outage, each.require)
+            self.assertFalse(each.is_ours)
 
     def test_no_history_of_pauses_and_lost_calls_lets_two_write(self):
         leaders = set()
