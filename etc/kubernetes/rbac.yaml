@@ -106,6 +106,26 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: k8s-neutron-con
 subjects:
   - {kind: ServiceAccount, name: k8s-neutron-controller, namespace: k8s-neutron}
 ---
+# The controller stops writing when it cannot renew its Lease, so an overloaded API server must
+# not queue those requests behind all others.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: k8s-neutron-leader-election
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 200
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount: {name: k8s-neutron-controller, namespace: k8s-neutron}
+      resourceRules:
+        - apiGroups: [coordination.k8s.io]
+          resources: [leases]
+          namespaces: [k8s-neutron]
+          verbs: [get, create, patch]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,6 +1,7 @@
 """Where the API server is, and how we prove to it who we are."""
 
 import os
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -80,9 +81,24 @@ class Access:
                 raise BadSetting(self.option("token_file"), "the token must be one line of text.")
         server = values.http_url(self.option("api_root"), client.host, "https://192.0.2.1:6443")
         client.connection_pool_maxsize = _CONNECTIONS
-        return Route(
-            server, deadlines.enforce(rest.RESTClientObject(client).pool_manager), authorization
-        )
+        pool = deadlines.enforce(rest.RESTClientObject(client).pool_manager)
+        _verify_as_kubectl_does(pool)
+        return Route(server, pool, authorization)
+
+
+def _verify_as_kubectl_does(pool: urllib3.PoolManager) -> None:
+    """Python 3.13 would refuse the certificates of older clusters for lacking a key identifier."""
+    options = pool.connection_pool_kw
+    context = urllib3.util.create_urllib3_context(cert_reqs=options["cert_reqs"])
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # All connections share the context, so it is filled once and not by each of them.
+    if authority := options.pop("ca_certs"):
+        context.load_verify_locations(authority)
+    else:
+        context.load_default_certs()
+    if certificate := options.pop("cert_file"):
+        context.load_cert_chain(certificate, options.pop("key_file"))
+    options["ssl_context"] = context
 
 
 def _api_root(settings: KubeSettings) -> str | None:

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.runtime import backoff
-from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.outcome import Outage, Problem
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _PAGE = 500
 _WATCH_SECONDS = (45, 60)  # Random, so that all nodes do not reconnect together.
 _LONGEST_PAUSE = 3.0
-_GONE = 410
+_GONE, _OVERLOADED = 410, 429
 
 
 @dataclass(frozen=True)
@@ -86,14 +86,15 @@ class Cache(Generic[T]):
             try:
                 self.catch_up()
                 failures = 0
+                pause = backoff.after_failure(1) if time.monotonic() - started < 1 else 0
             except Exception as error:
                 if self.trouble != str(error):
                     is_bug = not isinstance(error, Problem)
                     LOG.warning("Cannot watch %s: %s", self._kind.path, error, exc_info=is_bug)
                 self.trouble = str(error)
                 failures += 1
-            if failures or time.monotonic() - started < 1:
-                stopping.wait(min(backoff.after_failure(failures or 1), _LONGEST_PAUSE))
+                pause = backoff.after_failure(failures, error, _LONGEST_PAUSE)
+            stopping.wait(pause)
 
     def catch_up(self) -> None:
         """Applies one watch to its end, after a list if the history is lost."""
@@ -125,14 +126,22 @@ class Cache(Generic[T]):
         for event in self._kube.watch(self._kind.path, query, random.randint(*_WATCH_SECONDS)):
             raw = event["object"]
             if event["type"] == "ERROR":
-                self._version = None
-                raise KubeError(raw.get("code", 0), f"The watch ended: {raw.get('message')}")
+                raise self._ending(raw)
             if event["type"] != "BOOKMARK" and (parsed := _parse(self._kind, raw)) is not None:
                 key, is_deleted = self._kind.key(parsed), event["type"] == "DELETED"
                 if is_deleted:
                     self.on_deletion(key)
                 self._store(key, None if is_deleted else parsed)
             self._version = raw["metadata"]["resourceVersion"]
+
+    def _ending(self, status: Json) -> Problem:
+        """A server that is only overloaded still has our history, and a list would add load."""
+        message = f"The watch ended: {status.get('message')}"
+        if status.get("code") == _OVERLOADED:
+            seconds = (status.get("details") or {}).get("retryAfterSeconds", 0)
+            return Outage("KubernetesUnavailable", message, seconds)
+        self._version = None
+        return KubeError(status.get("code", 0), message)
 
     def _store(self, key: str, parsed: T | None) -> None:
         if self._objects.get(key) != parsed:
@@ -147,7 +156,10 @@ class Cache(Generic[T]):
             self._listener(keys)
         finally:
             for key in keys:
-                self._on_change(key)
+                try:
+                    self._on_change(key)
+                except Exception:
+                    LOG.exception("Cannot note the change of %s in %s", key, self._kind.path)
 
 
 def read_all(kube: Kube, kind: Kind[T]) -> tuple[dict[str, T], str]:

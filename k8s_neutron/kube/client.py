@@ -11,12 +11,15 @@ import urllib3
 
 from k8s_neutron import __version__
 from k8s_neutron.kube.access import Access, Route
+from k8s_neutron.kube.decoding import decode
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 
 Json = dict[str, Any]
 
 _CONNECT_SECONDS = 5
+# OpenSSL's codes for a certificate that is out of date, and for one that is for another name.
+_OUT_OF_DATE, _WRONG_NAME = (9, 10), (62, 64)
 _NO_SUCH_KIND = b"404 page not found"  # Its whole answer, as for a CRD that is not installed.
 
 
@@ -84,11 +87,11 @@ class KubeClient:
             unfinished = b""
             for chunk in reply.stream(1 << 16):
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
-                yield from (json.loads(line) for line in lines if line.strip())
+                yield from (decode(line) for line in lines if line.strip())
 
     def _call(self, method: str, path: str, query: Mapping[str, str], body: Json | None) -> Json:
         with self._open(method, path, query, body, self._answer_seconds) as reply:
-            answer = json.loads(reply.read())
+            answer = decode(reply.read())
         if not isinstance(answer, dict) or "metadata" not in answer:
             raise self._not_kubernetes(reply.status)
         return answer
@@ -114,7 +117,7 @@ class KubeClient:
     def _refusal(self, reply: urllib3.BaseHTTPResponse, request: str) -> Problem:
         content = reply.read()
         try:
-            said = str(json.loads(content)["message"])[:500]
+            said = str(decode(content)["message"])[:500]
         except (ValueError, KeyError, TypeError):
             if content.strip() == _NO_SUCH_KIND and " /apis/" in request:
                 return KubeError(404, f"Kubernetes has no such kind of object: {request}.")
@@ -123,7 +126,8 @@ class KubeClient:
             said = str(reply.reason)
         is_early = reply.status in (401, 403) and self._access.may_be_starting
         if reply.status == 429 or reply.status >= 500 or is_early:
-            return Outage("KubernetesUnavailable", f"Kubernetes answers {reply.status}: {said}")
+            message = f"Kubernetes answers {reply.status}: {said}"
+            return Outage("KubernetesUnavailable", message, _retry_after(reply))
         if reply.status == 401:
             fix = "Give it a valid token or client certificate."
             message = f"{self._access.option('token_file')}: Kubernetes refuses the login. {fix}"
@@ -141,11 +145,7 @@ class KubeClient:
     def _failure(self, route: Route, error: Exception) -> Problem:
         cause = error.args[0] if error.args else None
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return BadSetting(
-                self._access.option("ssl_ca_crt_file"),
-                f"cannot verify {route.server}: {cause.verify_message}. "
-                "Name the cluster's authority, and a server name that its certificate holds.",
-            )
+            return self._unverified(route, cause)
         self._access.note_silence()
         detail = getattr(error.__cause__, "strerror", None) or type(error).__name__
         return Outage(
@@ -153,6 +153,15 @@ class KubeClient:
             f"Kubernetes at {route.server} does not answer ({detail}). "
             f"If it is up, check {self._access.option('api_root')}.",
         )
+
+    def _unverified(self, route: Route, error: ssl.SSLCertVerificationError) -> Problem:
+        option, fix = "ssl_ca_crt_file", "Name the authority that has signed its certificate."
+        if error.verify_code in _OUT_OF_DATE:
+            fix = "Check this machine's clock, and renew that certificate or its authority's."
+        elif error.verify_code in _WRONG_NAME:
+            option, fix = "api_root", "Use a name or an address that its certificate holds."
+        said = f"cannot verify {route.server}: {error.verify_message.rstrip('.')}. {fix}"
+        return BadSetting(self._access.option(option), said)
 
     def _send(
         self, route: Route, method: str, target: str, body: Json | None, seconds: float
@@ -182,3 +191,9 @@ class KubeClient:
             return reply
         finally:
             metrics.API_REQUESTS.labels(self._api, method, status).inc()
+
+
+def _retry_after(reply: urllib3.BaseHTTPResponse) -> float:
+    with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+        return urllib3.Retry().get_retry_after(reply) or 0
+    return 0

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.cluster import NAMESPACE
+from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
@@ -31,6 +32,7 @@ class Lease:
         self._term: int | None = None  # The Lease's count of transitions when we took it.
         self._writes_until = float("-inf")
         self._is_over = False
+        self._requested_pause = 0.0
         self._unchanged: tuple[str, float] | None = None  # Its version, and since when.
         self.holder = ""  # The last one seen.
 
@@ -43,7 +45,8 @@ class Lease:
     def pause(self) -> float:
         """Until tend is due again."""
         is_at_ease = self._writes_until - self._clock() > _SECONDS_OF_WRITING / 2
-        return _SECONDS_BETWEEN_RENEWALS if is_at_ease else _SECONDS_BETWEEN_LOOKS
+        usual = _SECONDS_BETWEEN_RENEWALS if is_at_ease else _SECONDS_BETWEEN_LOOKS
+        return max(usual, self._requested_pause)
 
     @property
     def allows_writing(self) -> bool:
@@ -60,9 +63,11 @@ class Lease:
         with self._lock:
             if self._is_over:
                 return
+            self._requested_pause = 0
             try:
                 self._tend()
             except Problem as problem:
+                self._requested_pause = backoff.requested_by(problem)
                 self._unchanged = None  # The holder may be just as unable to reach it.
                 status = problem.status if isinstance(problem, KubeError) else 0
                 if status == 404:

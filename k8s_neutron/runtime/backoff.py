@@ -2,14 +2,25 @@
 
 import random
 
+from k8s_neutron.runtime.outcome import Outage
+
 _LONGEST_AFTER_FAILURE = 15.0
+_LONGEST_ON_REQUEST = 60.0  # A server's wrong header must not stop our work for hours.
 _STEPS_THAT_MATTER = 64  # Beyond every cap, and far from overflow.
 
 
-def after_failure(failures: int) -> float:
+def after_failure(
+    failures: int, error: Exception | None = None, longest: float = _LONGEST_AFTER_FAILURE
+) -> float:
     """Doubles from 0.25 s. The jitter keeps work that failed together from returning together."""
     pause = 0.25 * 2.0 ** min(failures - 1, _STEPS_THAT_MATTER)
-    return min(pause, _LONGEST_AFTER_FAILURE) * random.uniform(0.75, 1.0)
+    jitter = random.uniform(0.75, 1.0)
+    return max(min(pause, longest) * jitter, requested_by(error) / jitter)
+
+
+def requested_by(error: Exception | None) -> float:
+    """Return the pause that the server has asked for with Retry-After, or 0."""
+    return min(error.retry_after, _LONGEST_ON_REQUEST) if isinstance(error, Outage) else 0
 
 
 def between_looks(looks: int, longest: float) -> float:

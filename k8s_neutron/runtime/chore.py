@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
@@ -19,6 +20,7 @@ class Chore(abc.ABC):
         self._coalescing_seconds = coalescing_seconds
         self._changed = threading.Event()
         self.trouble: str | None = None
+        self._requested_pause = 0.0
 
     def look_soon(self) -> None:
         self._changed.set()
@@ -26,7 +28,7 @@ class Chore(abc.ABC):
     def follow(self, stopping: threading.Event, seconds: float) -> None:
         while not stopping.is_set():
             self._changed.wait(1 if self.trouble or self._is_waiting() else seconds)
-            if not stopping.wait(self._coalescing_seconds):
+            if not stopping.wait(max(self._coalescing_seconds, self._requested_pause)):
                 self._changed.clear()
                 self.converge(stopping.is_set)
 
@@ -34,12 +36,12 @@ class Chore(abc.ABC):
         """Never raises, and logs a failure that lasts just once."""
         try:
             self._converge(is_stopping)
-            self.trouble = None
+            self.trouble, self._requested_pause = None, 0
         except Exception as error:
             if self.trouble != str(error):
                 is_bug = not isinstance(error, Problem)
                 LOG.warning("%s: %s", self._subject, error, exc_info=is_bug)
-            self.trouble = str(error)
+            self.trouble, self._requested_pause = str(error), backoff.requested_by(error)
 
     def _is_waiting(self) -> bool:
         return False

@@ -26,6 +26,11 @@ class Problem(Exception):
 class Outage(Problem):
     """A service does not answer. Even a process that is starting waits for it."""
 
+    def __init__(self, reason: str, message: str, retry_after: float = 0) -> None:
+        """retry_after is the number of seconds for which the service has asked to be left alone."""
+        super().__init__(reason, message)
+        self.retry_after = retry_after
+
 
 class Fatal(Problem):
     """The process must not go on, even where it would otherwise retry."""

@@ -39,7 +39,7 @@ class Reconciler:
             is_bug = not isinstance(error, Problem)
             LOG.warning("%s %s will be retried: %s", self._name, key, error, exc_info=is_bug)
             self._failures[key] += 1
-            self._queue.add(key, backoff.after_failure(self._failures[key]))
+            self._queue.add(key, backoff.after_failure(self._failures[key], error))
             return "failed"
         del self._failures[key]
         if wait is None:

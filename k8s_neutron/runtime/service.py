@@ -93,19 +93,18 @@ class Service:
         """Repeats a job on a timer, and sooner after it has met a problem."""
 
         def repeat() -> None:
-            failures = 0
-            while not self.stopping.wait(
-                backoff.after_failure(failures) if failures else seconds()
-            ):
+            failures, pause = 0, seconds()
+            while not self.stopping.wait(pause):
                 try:
                     job()
-                    failures = 0
+                    failures, pause = 0, seconds()
                 except Fatal:
                     raise
                 except Exception as error:
                     is_bug = not isinstance(error, Problem)
                     LOG.warning("The %s will be retried: %s", name, error, exc_info=is_bug)
                     failures += 1
+                    pause = backoff.after_failure(failures, error)
 
         self.spawn(name, repeat)
 
@@ -119,7 +118,7 @@ class Service:
                 if self._obstacle != str(outage):
                     LOG.warning("Waiting to start: %s", outage)
                     self.report_obstacle(str(outage))
-                if self.stopping.wait(min(backoff.after_failure(next(failures)), 3)):
+                if self.stopping.wait(backoff.after_failure(next(failures), outage, longest=3)):
                     raise
 
     def _stop(self) -> None:

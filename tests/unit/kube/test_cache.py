@@ -1,4 +1,5 @@
 import unittest
+from unittest import mock
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -80,6 +81,31 @@ class CacheTest(unittest.TestCase):
         uid = self.kube.add_pod("a")
         self.cache.load()
         self.assertEqual([uid], list(self.cache.snapshot()))
+
+    def test_a_change_that_cannot_be_noted_hides_no_other(self):
+        def note(key):
+            self.changed.append(key)
+            raise ValueError("a bug")
+
+        uids = [self.kube.add_pod(name) for name in "ab"]
+        with self.assertLogs(level="ERROR"):
+            Cache(self.kube, PODS_BY_IDENTITY, note).load()
+        self.assertEqual(uids, self.changed)
+
+    def test_a_watch_that_ends_for_overload_is_resumed_without_a_list(self):
+        self.cache.load()
+        status = {"code": 429, "details": {"retryAfterSeconds": 4}}
+        ending = [{"type": "ERROR", "object": status}]
+        with (
+            mock.patch.object(self.kube, "watch", return_value=ending),
+            self.assertRaises(Outage) as outage,
+        ):
+            self.cache.catch_up()
+        self.assertEqual(4, outage.exception.retry_after)
+        methods = []
+        self.kube.before_request = lambda method, path, query: methods.append(method)
+        self.cache.catch_up()
+        self.assertEqual(["WATCH"], methods)
 
     def test_a_cluster_restored_from_backup_is_listed_again(self):
         self.kube.add_pod("after-the-backup")

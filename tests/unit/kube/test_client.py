@@ -2,14 +2,24 @@ import json
 import threading
 import unittest
 from functools import partial
+from ipaddress import ip_address
+from unittest import mock
+
+from cryptography import x509
 
 from k8s_neutron.config.settings import KubeSettings
 from k8s_neutron.kube.access import Access
+from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import KubeClient, KubeError
+from k8s_neutron.kube.pod import PODS_BY_IDENTITY
+from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import BadSetting, Outage
+from tests import certificates
 from tests.unit import samples
 from tests.unit.fakes import http
 from tests.unit.fakes.clock import Clock
+
+LOOPBACK = ip_address("127.0.0.1")
 
 
 def echo_token(request):
@@ -112,6 +122,53 @@ class ClientTest(unittest.TestCase):
         for beginning in http.DRIPS:
             client = self.client(partial(http.drip, beginning=beginning), answer_seconds=0.2)
             self.assertRaisesRegex(Outage, "ReadTimeout", client.get, "/x")
+
+    def test_retry_after_is_waited_for_within_reason(self):
+        for header, least, most in (("7", 7, 10), ("99999", 60, 80), ("soon", 0, 0.25)):
+            client = self.client(lambda _, header=header: (429, {}, ("Retry-After", header)))
+            with self.assertRaises(Outage) as outage:
+                client.get("/x")
+            self.assertTrue(least <= backoff.after_failure(1, outage.exception, longest=3) <= most)
+
+    def secure_client(self, authority, certificate):
+        (self.folder / "ca").write_bytes(authority)
+        (self.folder / "server").write_bytes(certificate)
+        url = http.serve(self, echo_token, self.folder / "server")
+        files = {"token_file": str(self.token), "ca_file": str(self.folder / "ca")}
+        return KubeClient(Access(KubeSettings(api_root=url, **files)))
+
+    def test_an_older_clusters_authority_is_accepted_where_python_is_strict(self):
+        with mock.patch("urllib3.util.ssl_.sys", version_info=(3, 13)):
+            client = self.secure_client(*certificates.without_key_identifiers(LOOPBACK))
+            self.assertEqual({"metadata": "Bearer first"}, client.get("/x"))
+
+    def test_a_certificate_that_cannot_be_verified_is_refused_with_its_own_fix(self):
+        make, right = certificates.self_signed, x509.IPAddress(LOOPBACK)
+        for fix, served, authority in (
+            ("ssl_ca_crt_file.*Name the authority", make("a", right), make("b", right)),
+            ("api_root.*a name or an address", make("a"), None),
+            ("renew", make("a", right, last_year=2021), None),
+        ):
+            client = self.secure_client((authority or served)[0], b"".join(served))
+            self.assertRaisesRegex(BadSetting, fix, client.get, "/x")
+
+    def test_a_deeply_nested_pod_is_read_and_stops_neither_list_nor_watch(self):
+        def pod(name, depth):
+            fields = b'{"f:\xff":' * depth + b"{}" + b"}" * depth
+            metadata = {"managedFields": [{"fieldsV1": 0}], "name": name, "uid": name}
+            metadata |= {"namespace": "default", "resourceVersion": "2"}
+            plain = json.dumps({"metadata": metadata, "spec": {}}).encode()
+            return plain.replace(b'"fieldsV1": 0', b'"fieldsV1":' + fields)
+
+        def respond(request):
+            if "watch" not in request.path:
+                return 200, b'{"metadata":{"resourceVersion":"1"},"items":[%s]}' % pod("a", 9990)
+            lines = (b'{"type":"ADDED","object":%s}\n' % e for e in (pod("b", 1100), pod("c", 1)))
+            stream(request, *lines, b"")
+
+        cache = Cache(self.client(respond), PODS_BY_IDENTITY)
+        cache.catch_up()
+        self.assertEqual(list("abc"), list(cache.snapshot()))
 
     def test_no_write_is_sent_without_leave(self):
         def refuse():
