@@ -94,24 +94,6 @@ class RestartsTest(LabTest):
         pod = self.pod("pod").ready()
         self.assert_reaches(pod, peer)
 
-    def test_the_first_releases_rbac_and_configuration_still_start_pods(self):
-        def apply(file):
-            kubectl("apply", "-f", "-", stdin=(layout.CHECKOUT / file).read_text())
-
-        def restore():
-            apply("etc/kubernetes/rbac.yaml")
-            lab.restart("daemon-n1")
-
-        flat = "pod_subnet = pod-subnet\noffered_subnets =\nnode_subnet =\n"
-        apply("tests/unit/released/1/rbac.yaml")
-        self.addCleanup(restore)
-        self.configure("controller", lab.SHARED_MODE + flat)
-        self.restart("daemon-n1")
-        self.assert_reaches(self.pod("a").ready(), self.pod("b", "n2").ready().ip)
-        for name in ("controller", "daemon-n1"):
-            self.assertIn("Apply etc/kubernetes/rbac.yaml", self.log(name))
-        self.assertIn("run just one controller", self.log("controller"))
-
     @thorough
     def test_a_rotated_and_a_lost_signing_key_disturb_no_pod(self):
         self.configure("controller", lab.QUICK_SWEEPS)

@@ -33,6 +33,15 @@ def conflict(world, process, api, call):
     raise KubeError(409, "conflict") if api == "kube" else CloudError(409, "Conflict", "conflict")
 
 
+def refusal(status):
+    """As from a server that has yet to read its roles, or from a proxy in front of it."""
+
+    def refuse(world, process, api, call):
+        raise KubeError(status, "refused") if api == "kube" else CloudError(status, "", "refused")
+
+    return refuse
+
+
 def late(world, process, api, call):
     """It arrives after its sender has given up on it."""
     world.under_way.append((world.clock() + world.chance.randint(1, 20), call))

@@ -93,6 +93,41 @@ class EveryCallTest(unittest.TestCase):
             self.fail_each_in_turn(fault, lambda e: e not in ("GET", "WATCH"), share, seed=4)
 
 
+class RefusedStartTest(unittest.TestCase):
+    def refuse_each_in_turn(self, status, apis):
+        """The referee judges every write that follows, and then the state at rest."""
+        with simulated(self, seed=1) as world:
+            leader, standby = world.processes
+            standby.end(seconds_away=10**6)
+            world.run(15)
+            for turn in itertools.count():
+                calls = itertools.count()
+
+                def fault_for(api, method, calls=calls, turn=turn):
+                    if leader.controller is None and api in apis and next(calls) == turn:
+                        return faults.refusal(status)
+
+                leader.end(seconds_away=0)
+                world.fault_for = fault_for
+                self.replace_a_server(world, f"server-{turn}")
+                if next(calls) <= turn:
+                    self.assertGreater(turn, 10)
+                    return
+
+    def replace_a_server(self, world, name):
+        """Its policy must isolate it, and its Service must have left it before its port goes."""
+        world.create_pod("default", name, "n1", "server")
+        world.run(5)
+        world.remove("pods", world.find("pods", name))
+        world.settle()
+
+    def test_each_request_is_forbidden(self):
+        self.refuse_each_in_turn(403, ("kube", "neutron", "octavia"))
+
+    def test_each_request_to_the_cloud_is_not_found(self):
+        self.refuse_each_in_turn(404, ("neutron", "octavia"))
+
+
 class RandomMixTest(unittest.TestCase):
     def live(self, seeds):
         for seed in seeds:
