@@ -9,6 +9,7 @@ import heapq
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 PREFIX = "k8s-neutron.io/"
@@ -68,6 +69,7 @@ def find_unknown_keys(kind: str, metadata: Mapping[str, Any]) -> UnknownKeys | N
     return UnknownKeys(kind, tuple(heapq.nsmallest(_MOST_NAMED, unknown)), len(unknown))
 
 
+@lru_cache(maxsize=256)  # All replicas of a workload have the same keys.
 def describe_unknown_keys(unknown: UnknownKeys) -> str:
     """Return the message of the Event, whose reason is AnnotationUnknown."""
     sentences = [_describe(unknown.kind, field, key) for field, key in unknown.first]

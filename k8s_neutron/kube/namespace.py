@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, find
 from k8s_neutron.kube.events import Subject
@@ -21,6 +22,7 @@ class Namespace:
     subnet: str = ""  # The annotation: a tenant's text.
     labels: Mapping[str, str] = field(default_factory=dict)
     warm_ports: str = ""  # Another annotation.
+    unknown_keys: UnknownKeys | None = None
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
@@ -33,6 +35,7 @@ class Namespace:
             subnet=annotations.get(SUBNET_ANNOTATION, "").strip(),
             labels=metadata.get("labels") or {},
             warm_ports=annotations.get(WARM_ANNOTATION, "").strip(),
+            unknown_keys=find_unknown_keys("Namespace", metadata),
         )
 
     @property

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import Subject
@@ -45,6 +46,7 @@ class Pod:
     wishes: Mapping[str, str] = field(default_factory=dict)  # More such annotations, by key.
     floating_address: str | None = None
     is_stateful: bool = False  # A StatefulSet controls it.
+    unknown_keys: UnknownKeys | None = None
 
     @classmethod
     def parse(cls, raw: Json) -> "Pod":
@@ -81,6 +83,7 @@ class Pod:
                 each.get("controller") and each.get("kind") == "StatefulSet"
                 for each in metadata.get("ownerReferences") or ()
             ),
+            unknown_keys=find_unknown_keys("Pod", metadata),
         )
 
     @property
@@ -121,12 +124,7 @@ def annotate(kube: Kube, pod: Pod, key: str, text: str | None) -> bool:
     """Through status, past the webhooks for pods: it may serve them. False if it has gone."""
     change = {"metadata": {"uid": pod.uid, "annotations": {key: text}}}
     try:
-        try:
-            kube.patch(f"{pod.path}/status", change)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            kube.patch(pod.path, change)  # All that an earlier rbac.yaml grants.
+        kube.patch(f"{pod.path}/status", change)
     except KubeError as error:
         if error.status in (404, 409) or "metadata.uid" in str(error):
             return False

@@ -11,6 +11,7 @@ from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.port_release import Memberships
 from k8s_neutron.handlers.state import State
+from k8s_neutron.handlers.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.wishes.addresses import Addresses
 from k8s_neutron.handlers.wishes.bandwidth import Bandwidth
 from k8s_neutron.handlers.wishes.floating import Floating
@@ -76,6 +77,7 @@ class Wishes:
     def reconcile(self, key: str) -> Outcome:
         if key == _SWEEP:
             self._queue.add(_UNUSED, 1)
+            self._repeat_unknown_keys()
             self.list_cloud()
             self._floating.collect(self._ports())
         elif key == _UNUSED:
@@ -99,6 +101,13 @@ class Wishes:
             yield Leftover("floatingip", each.id, each.address, "its pod is gone")
         for policy in self._bandwidth.unused(staying):
             yield Leftover(qos.KIND, policy.id, policy.name, "no pod needs it")
+
+    def _repeat_unknown_keys(self) -> None:
+        """Warn again of unknown keys, because the API server drops an Event after an hour."""
+        state = self._state
+        for cache in (state.pods, state.namespaces, state.nodes):
+            for found in cache.snapshot().values():
+                warn_of_unknown_keys(state.events, found)
 
     def _is_homeless(self, port: Port) -> bool:
         if (name := split_name(port.name)) is None:
