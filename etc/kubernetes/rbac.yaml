@@ -27,13 +27,17 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods/status, services/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [nodes, namespaces, services]
     verbs: [get, list, watch]
+  # The ports and floating IPs that a namespace keeps count against its ResourceQuotas.
+  - apiGroups: [""]
+    resources: [resourcequotas]
+    verbs: [list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

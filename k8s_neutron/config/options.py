@@ -137,9 +137,10 @@ _NEUTRON_DEFAULTS = [
     ),
     cfg.BoolOpt(
         "use_address_groups",
+        default=False,
         help="Whether the peers of NetworkPolicies are address groups, or a rule for each address. "
-        "A backend that ignores address groups would admit everyone. "
-        "By default true with Neutron 2025.1 and later.",
+        "Set it only if Neutron's backend enforces address groups: one that ignores them admits "
+        "everyone, and Neutron's API does not tell. docs/policies.md shows how to check.",
     ),
     _names(
         "service_subnet",
@@ -155,7 +156,8 @@ _NEUTRON_DEFAULTS = [
     _names(
         "offered_floating_ips",
         "Addresses or ranges that a Service may ask for as its loadBalancerIP, "
-        "and a pod with k8s-neutron.io/floating-ip.",
+        "and a pod with k8s-neutron.io/floating-ip. Write NAMESPACE:ADDRESS to offer one to that "
+        "namespace alone. Any other belongs to the first namespace that uses it.",
     ),
     cfg.IntOpt(
         "lbaas_activation_timeout",
@@ -218,6 +220,17 @@ _OVS_NETWORKS = [
 ]
 
 _POD_ANNOTATIONS = [
+    _names(
+        "addresses",
+        "Addresses that pods may ask for on a network that is not their namespace's own, with "
+        "k8s-neutron.io/ip or the ips of an extra interface. Each entry is NAMESPACE:RANGE, and * "
+        "is any namespace, as in: shop:10.10.0.16/28, dns:10.10.0.53, shop:fd00::10/124",
+    ),
+    _names(
+        "mac_addresses",
+        "MAC addresses that pods may ask for on an extra interface on Neutron. Each entry is "
+        "NAMESPACE:PREFIX, and * is any namespace or address, as in: shop:02:00:00:aa, voip:*",
+    ),
     _names(
         "security_groups",
         "Groups that pods may join with k8s-neutron.io/security-groups, by name or id. "

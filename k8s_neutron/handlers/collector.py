@@ -113,6 +113,10 @@ class Collector:
         self.require_same_cluster()
         return None
 
+    def has_seen_deleted(self, kind: str, owner: str) -> bool:
+        """Return True if this controller's watch has shown the deletion of the object."""
+        return (kind, owner) in self._seen_deleted
+
     def review(self) -> None:
         """After a listing."""
         with self._lock:

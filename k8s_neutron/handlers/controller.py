@@ -47,11 +47,12 @@ class Controller:
         *,
         barbican: Barbican | None = None,
         is_observer: bool = False,
+        wall_clock: Callable[[], float] = time.time,
     ) -> None:
         """An observer writes nothing, and is never started."""
         self._settings, self._is_observer = given, is_observer
         settings, layout, for_services = given.pods, given.layout, given.services
-        self._state = state = State(kube, neutron, given, clock)
+        self._state = state = State(kube, neutron, given, clock, wall_clock)
         self.queues, self.events = state.queues, state.events
         self.caches: list[Cache[Any]] = []
         self._load([state.pods, state.nodes, state.namespaces, state.maps])

@@ -20,6 +20,7 @@ from k8s_neutron.handlers.collector import Collector
 from k8s_neutron.handlers.hosts import Hosts
 from k8s_neutron.handlers.pod import is_newcomer
 from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.handlers.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
@@ -46,10 +47,16 @@ WORKERS_BESIDE_PODS = {
 
 class State:
     def __init__(
-        self, kube: Kube, neutron: Neutron, settings: ControllerSettings, clock: Callable[[], float]
+        self,
+        kube: Kube,
+        neutron: Neutron,
+        settings: ControllerSettings,
+        clock: Callable[[], float],
+        wall_clock: Callable[[], float],
     ) -> None:
         self.kube = kube
         self.clock = clock
+        self.wall_clock = wall_clock  # Seconds since 1970, for times that outlive this process.
         self.queues = {name: WorkQueue(clock) for name in ("pod", *WORKERS_BESIDE_PODS)}
         self.events = Events(kube, clock)
         self.pods = Cache(kube, PODS_BY_IDENTITY, self._queue_pod)
@@ -91,15 +98,18 @@ class State:
     def _queue_pod(self, identity: str) -> None:
         pod = self.pods.get(identity)
         self.queues["arrival" if pod and is_newcomer(pod) else "pod"].add(identity)
+        warn_of_unknown_keys(self.events, pod)
 
     def _queue_node(self, uid: str) -> None:
         self.hosts.note(uid, self.nodes.get(uid))
         self.queues["node"].add(uid)
+        warn_of_unknown_keys(self.events, self.nodes.get(uid))
         self.replan()
 
     def _queue_namespace(self, uid: str) -> None:
         self.queues["namespace"].add(uid)
         namespace = self.namespaces.get(uid)
+        warn_of_unknown_keys(self.events, namespace)
         for key in self.kept_ports.owners() if not namespace or namespace.terminating else ():
             self.queues["wish"].add(key)
         self.replan()

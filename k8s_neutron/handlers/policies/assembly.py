@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from k8s_neutron.cloud.filters import GROUP, SET, Filters, enforces_address_groups
+from k8s_neutron.cloud.filters import GROUP, SET, Filters
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
@@ -47,13 +47,11 @@ class Policies:
 
     def begin(
         self,
-        address_groups: bool | None,
+        address_groups: bool,
         is_behind_proxy: bool | None,
         services: Iterable[tuple[Service, Sequence[Slice]]],
     ) -> None:
         """With all that has been listed, as one change. Without Services, the second is None."""
-        if address_groups is None:
-            address_groups = enforces_address_groups(self._state.owned.neutron)
         LOG.info("Policies' peers are %s", "address groups" if address_groups else "CIDR rules")
         self._feed.has_address_groups = address_groups
         self._feed.has_hairpin = is_behind_proxy is False

@@ -26,6 +26,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
         self.requests = []
         self.quotas = {}
         self.first_rules = []
+        self.is_stateful = True  # What a new security group is, unless its request says so.
         self.extensions = []
         self.page = 3
         self.is_member = False  # Then the user may neither bind ports nor see their bindings.
@@ -50,6 +51,8 @@ class FakeNeutron(FakeTrunks, FakeQos):
     def add(self, kind, /, **fields):
         if len(self.store[kind]) >= self.quotas.get(kind, 10**6):
             raise CloudError(409, "OverQuota", "over quota")
+        if kind == "security_group" and self.first_rules:
+            self._require_quota("security_group_rule", len(self.first_rules))
         serial = next(self._serial)
         made = {"id": str(uuid.uuid4()), "project_id": PROJECT, "name": "", "tags": []}
         made |= {"description": "", "created_at": f"{serial:09}", **self._defaults(kind, serial)}
@@ -73,10 +76,33 @@ class FakeNeutron(FakeTrunks, FakeQos):
             self.add("security_group_rule", security_group_id=made["id"], **rule)
         return made
 
+    def _require_quota(self, kind, count):
+        if len(self.store[kind]) + count > self.quotas.get(kind, 10**6):
+            raise CloudError(409, "OverQuota", f"Quota exceeded for resources: ['{kind}'].")
+
+    def _add_all(self, kind, items):
+        """A bulk request creates all of them or none."""
+        self._require_quota(kind, len(items))
+        made = []
+        try:
+            for fields in items:
+                made.append(self.add(kind, **fields))
+        except CloudError:
+            for each in made:
+                self.delete(kind, each)
+            raise
+        return made
+
+    def _check_statefulness(self, fields):
+        groups = (self.store["security_group"][e] for e in fields.get("security_groups", ()))
+        if len({each["stateful"] for each in groups}) > 1:
+            raise CloudError(409, "SecurityGroupConflict", "both stateful and stateless")
+
     def _check_references(self, fields):
         groups = [fields.get("security_group_id"), fields.get("remote_group_id")]
         for each in filter(None, (*groups, *fields.get("security_groups", ()))):
             self._require("security_group", each)
+        self._check_statefulness(fields)
         if fields.get("qos_policy_id"):
             self._require("policy", fields["qos_policy_id"])
         if fields.get("remote_address_group_id"):
@@ -104,7 +130,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
             "floatingip": {"floating_ip_address": f"203.0.113.{serial % 256}", "port_id": None},
             "trunk": {"sub_ports": []},
             "subnet": {"host_routes": [], "ip_version": 4},
-            "security_group": {"security_group_rules": []},
+            "security_group": {"security_group_rules": [], "stateful": self.is_stateful},
             "security_group_rule": {"protocol": None},
         }.get(kind, {})
 
@@ -182,6 +208,8 @@ class FakeNeutron(FakeTrunks, FakeQos):
             return {"quota": counts}
         if kind == "extension":
             return {"extensions": [{"alias": each} for each in self.extensions]}
+        if not rest and f"{kind}s" in (body or {}):
+            return {f"{kind}s": self._add_all(kind, body[f"{kind}s"])}
         if not rest:
             return {kind: self.add(kind, **body[kind])} if body else self._page(kind, query)
         resource = self._require(kind, rest[0])
@@ -199,6 +227,9 @@ class FakeNeutron(FakeTrunks, FakeQos):
                     raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
             fields = dict(body.get(kind, body) if body else {})
             self._check_references(fields)
+            is_flipped = "stateful" in fields and fields["stateful"] != resource["stateful"]
+            if is_flipped and any(resource["id"] in e["security_groups"] for e in self.ports):
+                raise CloudError(409, "SecurityGroupInUse", "in use")
             if asked := fields.get("fixed_ips"):
                 fields["fixed_ips"] = self._addresses(resource["network_id"], asked, resource)
             resource.update(fields)

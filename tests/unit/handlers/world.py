@@ -38,7 +38,9 @@ class World:
 
     def restart(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        self.controller = Controller(*apis, self.configuration, self.clock, barbican=self.barbican)
+        self.controller = Controller(
+            *apis, self.configuration, self.clock, barbican=self.barbican, wall_clock=self.clock
+        )
 
     @property
     def configuration(self):

@@ -84,7 +84,9 @@ class Process:
         wire, world = _Wire(self, self.lease.require), self.world
         apis = wire, Neutron(wire, PROJECT, "ours"), Octavia(wire, "ours")
         try:
-            self.controller = Controller(*apis, world.configuration, world.clock)
+            self.controller = Controller(
+                *apis, world.configuration, world.clock, wall_clock=world.clock
+            )
         except Outage:
             return
         except Problem as refusal:
