@@ -26,7 +26,9 @@ def for_node(name: str, addresses: Iterable[str], around: Surroundings) -> Keyed
 
 def for_open_directions(isolated: AbstractSet[str], around: Surroundings) -> Keyed:
     """What the operator's groups allow in each direction that no policy isolates."""
-    removable = {each.id for each in around.pod_groups if each.directions}
+    # Our groups are stateful, and Neutron lets no port have one beside a stateless group.
+    can_have_kin = all(each.is_stateful for each in around.pod_groups)
+    removable = {each.id for each in around.pod_groups if each.directions and can_have_kin}
     lost = [each for each in around.pod_groups if each.directions & isolated]
     for direction in sorted({INGRESS, EGRESS} - isolated):
         copies = (rule for group in lost for rule in group.rules if rule.direction == direction)
