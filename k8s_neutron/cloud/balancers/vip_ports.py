@@ -93,6 +93,11 @@ class VipPorts:
                 leaked.append(port)
         return leaked
 
+    def any_exists(self, network: Network | None) -> bool:
+        """Return True if Neutron has a VIP port on the network, or without one, in the project."""
+        where = {"network_id": network.id} if network else {"project_id": self._neutron.project_id}
+        return any(map(self._balancer_of, self._list(**where)))
+
     def collect(self, leaked: Iterable[Json]) -> None:
         try_all(partial(self._delete_after, port, _SECONDS_IF_NOT) for port in leaked)
 

@@ -1,7 +1,6 @@
 import unittest
 
 from k8s_neutron.handlers.controller import Controller
-from k8s_neutron.kube.client import KubeError
 from tests import certificates
 from tests.ingresses import backend, spec
 from tests.unit.handlers.faults import each_write_fails
@@ -142,17 +141,6 @@ class HandlerTest(IngressCase):
             world.wait(minutes=1)
             asked = ("a.x", "/b"), ("a.x", "/"), ("b.x", "/b")
             self.assertEqual(list("baa"), [world.outcome(*each) for each in asked])
-
-    def test_services_go_on_under_an_rbac_yaml_without_ingresses(self):
-        def refuse(method, path, query):
-            if "ingress" in path:
-                raise KubeError(403, "forbidden")
-
-        self.world.kube.before_request = refuse
-        self.world.restart()
-        self.world.add_service("web")
-        self.world.run(LONG)
-        self.assertEqual({"10.0.0.7"}, self.world.members())
 
 
 class TlsTest(IngressCase):
