@@ -1,4 +1,5 @@
-# The accounts of the controller and the daemons, with no more than they need.
+# The accounts of the controller and the daemons, with no more than they need, and at the end
+# the admission policies that keep tenants from harming the nodes.
 # Nobody else should be able to write in this namespace: its keys decide who gets which port.
 apiVersion: v1
 kind: Namespace
@@ -66,6 +67,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch, list]
+  # k8s-neutron doctor checks the admission policies below.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -180,3 +185,106 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: k8s-neutron-daemon}
 subjects:
   - {kind: ServiceAccount, name: k8s-neutron-daemon, namespace: k8s-neutron}
+---
+# The admission policies need Kubernetes 1.31. They come last, so that an older cluster has
+# accepted everything else when it refuses them. See docs/admission.md.
+#
+# kube-proxy sends a node's own connections to any Service that lists their destination in
+# externalIPs. So a Service may gain only addresses that the operator offers.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: k8s-neutron-external-ips
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Namespace}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [services]
+  matchConditions:
+    - name: external-ips-change
+      expression: >-
+        has(object.spec.externalIPs) && (oldObject == null ||
+          object.spec.externalIPs != oldObject.spec.?externalIPs.orValue([]))
+  variables:
+    - name: offers
+      expression: >-
+        params.metadata.?annotations[?"k8s-neutron.io/offered-external-ips"].orValue("")
+          .findAll("[^,\\s]+")
+    - name: previous
+      expression: "oldObject == null ? [] : oldObject.spec.?externalIPs.orValue([])"
+    - name: refused
+      expression: >-
+        object.spec.externalIPs.filter(address, !(address in variables.previous) &&
+          !(isIP(address) && variables.offers.exists(offer, isCIDR(offer)
+            ? cidr(offer).containsIP(ip(address))
+            : isIP(offer) && ip(offer) == ip(address))))
+  validations:
+    - expression: size(variables.refused) == 0
+      messageExpression: >-
+        "spec.externalIPs: " + variables.refused[0] + " is not offered in this cluster. " +
+        "Use the type LoadBalancer, or ask the operator to add the address to the annotation " +
+        "k8s-neutron.io/offered-external-ips of the namespace kube-system."
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: k8s-neutron-external-ips
+spec:
+  policyName: k8s-neutron-external-ips
+  validationActions: [Deny]
+  # A missing parameter would either block every Service or allow every address.
+  # The offer is therefore on kube-system, which cannot be deleted.
+  paramRef: {name: kube-system, parameterNotFoundAction: Deny}
+---
+# containerd parses a pod's bandwidth annotations both to create and to remove its network.
+# With a value that containerd refuses, the pod neither starts nor can be deleted.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: k8s-neutron-bandwidth
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods]
+  matchConditions:
+    - name: annotated-and-on-pod-network
+      expression: has(object.metadata.annotations) && !object.spec.?hostNetwork.orValue(false)
+  variables:
+    - name: values
+      expression: object.metadata.annotations
+    - name: changed
+      expression: >-
+        ["kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth"].filter(key,
+          key in variables.values && (oldObject == null ||
+            oldObject.metadata.?annotations[?key] != optional.of(variables.values[key])))
+    # containerd rounds up to whole bits, and then accepts 1k to 1P. The length and the exponent
+    # are checked first, since the API server would compute all digits of 1e999999999.
+    - name: refused
+      expression: >-
+        variables.changed.filter(key, !(
+          size(variables.values[key]) <= 64 &&
+          !variables.values[key].matches("[eE][+-]?0*[1-9][0-9]{2}") &&
+          isQuantity(variables.values[key]) &&
+          quantity(variables.values[key]).isGreaterThan(quantity("999")) &&
+          !quantity(variables.values[key]).isGreaterThan(quantity("1P"))))
+  validations:
+    - expression: size(variables.refused) == 0
+      messageExpression: >-
+        "The annotation " + variables.refused[0] + " is not a valid bandwidth. " +
+        "Write bits per second from 1k to 1P, as in: 10M"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: k8s-neutron-bandwidth
+spec:
+  policyName: k8s-neutron-bandwidth
+  validationActions: [Deny]
