@@ -4,6 +4,7 @@ import json
 import ssl
 import sys
 import urllib.request
+from functools import partial
 
 from tests.e2e import lab, policy
 from tests.e2e.case import LabTest, thorough
@@ -52,7 +53,7 @@ class ApiServerTest(LabTest):
 
     @thorough
     def test_a_deeply_nested_pod_is_served_and_stops_no_watch_restart_or_command(self):
-        self.addCleanup(sys.setrecursionlimit, sys.getrecursionlimit())
+        self.at_the_end(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
         sys.setrecursionlimit(5000)  # For this test's own JSON.
         fields = json.loads('{"f:a":' * 1100 + "{}" + "}" * 1100)
         entry = {"manager": "deep", "operation": "Update", "apiVersion": "v1"}
