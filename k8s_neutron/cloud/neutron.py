@@ -86,6 +86,18 @@ class Neutron:
             raise
         return made
 
+    def create_all(self, kind: str, items: Iterable[Json]) -> list[Json]:
+        """Create several resources in one request. Neutron creates all of them or none."""
+        plural = pages.plural(_key(kind))
+        body = {plural: [{"project_id": self.project_id, **fields} for fields in items]}
+        try:
+            made: list[Json] = self._send("POST", _path(kind), body)[plural]
+        except CloudError as error:
+            if error.kind == "OverQuota":
+                raise self._over_quota(kind) from None
+            raise
+        return made
+
     def create_part(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:
         self._send("POST", f"{_path(kind)}/{resource_id}/{part}s", {part: fields})
 
@@ -141,9 +153,9 @@ class Neutron:
         )
 
 
-def quota_command(kind: str, project: str) -> str:
+def quota_command(kind: str, project: str, limit: int | None = None) -> str:
     flag = _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
-    return f"openstack quota set --{flag} N {project}"
+    return f"openstack quota set --{flag} {limit or 'N'} {project}"
 
 
 def is_enabled(raw: Json) -> bool:

@@ -165,6 +165,17 @@ class OwnedPorts(Index[Port]):
         self._binder.delete_if_exists(port.id)
         self._forget(port)
 
+    def forget_if_deleted(self, port: Port) -> bool:
+        """Read the port, and forget it and return True if Neutron no longer has it.
+
+        This may overlap other calls for its owner, whose handler then asks Neutron itself.
+        """
+        with self._locks.of(port.id):
+            is_deleted = read(self._neutron, port.id) is None
+            if is_deleted:
+                self._forget(port)
+            return is_deleted
+
     def _moving(self, port: Port, fields: Json) -> AbstractContextManager[None]:
         moved = port.group_ids.symmetric_difference(fields.get("security_groups", port.group_ids))
         return self._neutron.group_moves.moving(port.id, moved)
