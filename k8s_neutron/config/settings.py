@@ -121,7 +121,7 @@ class PodSettings:
     bridge: str = "br-int"
     largest_mtu: int = 0
     tags: Sequence[str] = ()
-    address_groups: bool | None = None
+    address_groups: bool = False
     nested: NestedSettings = field(default_factory=NestedSettings)
     extras: ExtraSettings = field(default_factory=ExtraSettings)
     wishes: WishSettings = field(default_factory=WishSettings)
