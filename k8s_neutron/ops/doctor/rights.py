@@ -26,7 +26,7 @@ def _rights(verbs: str, resources: str, *where: str) -> Iterator[Right]:
 
 
 CONTROLLER = (
-    *_rights("get list watch patch", "pods"),
+    *_rights("get list watch", "pods"),
     *_rights("patch", "pods/status services/status"),
     *_rights("get list watch", "nodes namespaces services"),
     *_rights("create patch list", "events"),
@@ -35,6 +35,7 @@ CONTROLLER = (
     *_rights("list watch", "networkpolicies ingressclasses", _NETWORKING),
     *_rights("get list watch", "ingresses", _NETWORKING),
     *_rights("patch", "ingresses/status", _NETWORKING),
+    *_rights("list", "resourcequotas"),
     *_rights("get", "statefulsets", "apps"),
     *_rights("get", "network-attachment-definitions", "k8s.cni.cncf.io"),
     *_rights("create", "secrets", "", NAMESPACE),
