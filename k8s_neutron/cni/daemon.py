@@ -107,14 +107,14 @@ class Daemon:
         self._follow_node_map(service)
 
     def _follow_node_map(self, service: Service) -> None:
-        port, otherwise = self._node_port, "this node gets no port of its own, and parks none"
-        if service.patiently(lambda: port.maps.load_if_allowed(otherwise)):
-            port.converge()
-            service.spawn("node-map", lambda: port.maps.follow(service.stopping))
-            _follow(service, "node-port", port)
-            if not self._settings.is_nested:
-                _follow(service, "parking", self._parking)
-            service.ready_while(lambda: port.maps.trouble or port.trouble)
+        port = self._node_port
+        service.patiently(port.maps.load)
+        port.converge()
+        service.spawn("node-map", lambda: port.maps.follow(service.stopping))
+        _follow(service, "node-port", port)
+        if not self._settings.is_nested:
+            _follow(service, "parking", self._parking)
+        service.ready_while(lambda: port.maps.trouble or port.trouble)
 
     def _note_change(self) -> None:
         self._changes.tell()
