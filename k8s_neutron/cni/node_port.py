@@ -11,7 +11,7 @@ from k8s_neutron.kube.node import node_map_name, own_node_map
 from k8s_neutron.runtime.chore import Chore, IsStopping
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import annotation
-from k8s_neutron.vif.model import NodeVif
+from k8s_neutron.vif.model import Interface, NodeVif
 from k8s_neutron.vif.signing import PublicKeys, Untrusted
 
 LOG = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ class NodePort(Chore):
         self._holding = holding
         self._is_known_absent = False
         self._document: str | None = None
+        self.plugged: tuple[str, Interface] | None = None  # With the Node's UID.
         self.maps = Cache(kube, own_node_map(node), self._note_change)
 
     def _note_change(self, name: str) -> None:
@@ -65,6 +66,7 @@ class NodePort(Chore):
             self._is_known_absent = False
             with self._holding(vif.interface.port):
                 self._link.ensure(vif)
+            self.plugged = (found.owners[0], vif.interface) if found.owners else None
         elif self._is_known_absent:
             return
         elif self._link.is_served_by_ovn():

@@ -66,6 +66,9 @@ class FakeWiring:
         self.devices[interface.port] = sandbox
         return "02:00:00:00:00:01"
 
+    def silent_gateways(self, interface, sandbox):
+        return []
+
     def announce(self, interface, sandbox):
         self.step()
 

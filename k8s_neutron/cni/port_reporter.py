@@ -1,0 +1,58 @@
+"""Tells the controller of this node's ports that lose their binding, as a deleted one does.
+
+OVN then takes ovn-installed from the row, and Neutron's OVS agent puts it on the dead VLAN.
+"""
+
+from collections.abc import Callable, Iterator
+
+from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.records import Records
+from k8s_neutron.kube import port_report
+from k8s_neutron.kube.port_report import MOST_PORTS_IN_A_REPORT, ReportedPort
+from k8s_neutron.runtime.chore import Chore, IsStopping
+from k8s_neutron.vif.model import OVN_INSTALLED, Interface
+from k8s_neutron.vif.wiring import Wiring
+
+_COALESCING_SECONDS = 0.5  # A restart of ovn-controller unbinds all ports, for one report.
+
+
+class PortReporter(Chore):
+    """Reports each port of a running pod, and the node's own, once each time that it is unbound."""
+
+    def __init__(
+        self,
+        pods: NodePods,
+        records: Records,
+        wiring: Wiring,
+        node_port: Callable[[], tuple[str, Interface] | None],
+    ) -> None:
+        """node_port returns the Node's UID and its interface, if it has one."""
+        super().__init__("Unbound ports are not reported", _COALESCING_SECONDS)
+        self._pods = pods
+        self._records = records
+        self._wiring = wiring
+        self._node_port = node_port
+        self._reported: set[ReportedPort] = set()
+
+    def _converge(self, is_stopping: IsStopping) -> None:
+        unbound = set(self._unbound())
+        self._reported &= unbound
+        while news := sorted(unbound - self._reported)[:MOST_PORTS_IN_A_REPORT]:
+            port_report.send(self._pods.kube, self._pods.node, news)
+            self._reported.update(news)
+
+    def _unbound(self) -> Iterator[ReportedPort]:
+        plugs = {plug.port: plug for plug in self._wiring.plugs()}
+        for owner, interface in self._interfaces():
+            plug = plugs.get(interface.port)
+            if plug is None or plug.installed:
+                continue
+            if interface.liveness == OVN_INSTALLED or self._wiring.is_isolated(plug.device):
+                yield ReportedPort(owner, interface.port)
+
+    def _interfaces(self) -> Iterator[tuple[str, Interface]]:
+        for record in self._records.all():
+            if record.ready and (pod := self._pods.pods.get(record.pod)):
+                yield pod.identity, record.interface
+        if own := self._node_port():
+            yield own
