@@ -98,6 +98,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, patch]
+  # The daemons' reports of ports that have lost their binding.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [watch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]
@@ -176,6 +180,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
+  # To report ports that have lost their binding. The controller asks Neutron before it acts.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -18,6 +18,7 @@ from k8s_neutron.handlers.pod import PodHandler
 from k8s_neutron.handlers.policies.assembly import Policies
 from k8s_neutron.handlers.port_release import Memberships, PortRelease
 from k8s_neutron.handlers.port_repair import PortRepair
+from k8s_neutron.handlers.port_reports import PortOwners, PortReportHandler
 from k8s_neutron.handlers.services.assembly import Services
 from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
 from k8s_neutron.handlers.state import State
@@ -61,6 +62,7 @@ class Handlers:
             state, self._placer, self._gate, self.memberships, self.given, self._reopen_services
         )
         self.pod = self._pod()
+        self.port_reports = self._port_reports()
         self._guard()
 
     def by_queue(self) -> dict[str, Callable[[str], Outcome]]:
@@ -73,7 +75,17 @@ class Handlers:
             "namespace": self._namespace().reconcile,
             "node": self._node().reconcile,
             "warm": self.warmth.reconcile,
+            "port-report": self.port_reports.reconcile,
         }
+
+    def _port_reports(self) -> PortReportHandler:
+        state, queues = self.state, self.state.queues
+        owners = [
+            PortOwners(state.pod_ports, queues["pod"]),
+            PortOwners(state.extra_ports, queues["pod"]),
+            PortOwners(state.node_ports, queues["node"]),
+        ]
+        return PortReportHandler(state.kube, queues["port-report"], owners, state.clock)
 
     def _guard(self) -> None:
         state, guard = self.state, self.state.collector.guard

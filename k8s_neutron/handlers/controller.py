@@ -78,6 +78,8 @@ class Controller:
             Memberships([each.estate for each in self._balanced]),
             given,
         )
+        if not is_observer:
+            self._load([self._handlers.port_reports.reports])
         self.reconcilers = self._reconcilers()
         self._list_cloud()
         self._handlers.warmth.recover()

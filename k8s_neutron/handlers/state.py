@@ -35,6 +35,7 @@ WORKERS_BESIDE_PODS = {
     "arrival": 4,
     "label": 2,
     "wish": 1,
+    "port-report": 1,
     "warm": 2,
     "node": 2,
     "namespace": 2,
