@@ -4,7 +4,7 @@ from k8s_neutron.kube.client import KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, cluster_id
 from k8s_neutron.ops import leader
 from k8s_neutron.ops.connections import Connections
-from k8s_neutron.ops.doctor import rights
+from k8s_neutron.ops.doctor import admission, rights
 from k8s_neutron.ops.doctor.findings import FAIL, OK, WARN, Chart, Finding, Findings
 from k8s_neutron.ops.report import some
 from k8s_neutron.ops.scene import Scene
@@ -18,6 +18,8 @@ def examine(chart: Chart, ways: Connections) -> None:
     if not chart.check("rbac", lambda: _rights(ways), lacking):
         lacking = lacking or "rbac"
     chart.check("controller", lambda: _controller(ways.scene), lacking)
+    chart.check("admission", lambda: admission.check_policies(ways.kube), lacking)
+    chart.check("external-ips", lambda: admission.check_external_ips(ways.kube), lacking)
     chart.check("privileged-pods", lambda: _privileged_pods(ways.scene), lacking)
 
 

@@ -11,6 +11,7 @@ from k8s_neutron.ops.report import some
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _NETWORKING, _COORDINATION = "networking.k8s.io", "coordination.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io"
 
 
 class Right(NamedTuple):
@@ -38,6 +39,7 @@ CONTROLLER = (
     *_rights("list", "resourcequotas"),
     *_rights("get", "statefulsets", "apps"),
     *_rights("get", "network-attachment-definitions", "k8s.cni.cncf.io"),
+    *_rights("list", "validatingadmissionpolicies validatingadmissionpolicybindings", _ADMISSION),
     *_rights("create", "secrets", "", NAMESPACE),
     *_rights("get", "secrets", "", NAMESPACE, SIGNING_KEY),
     *_rights("create get list watch patch", "configmaps", "", NAMESPACE),
