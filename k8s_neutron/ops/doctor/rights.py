@@ -43,10 +43,15 @@ CONTROLLER = (
     *_rights("create", "secrets", "", NAMESPACE),
     *_rights("get", "secrets", "", NAMESPACE, SIGNING_KEY),
     *_rights("create get list watch patch", "configmaps", "", NAMESPACE),
+    *_rights("watch", "events", "", NAMESPACE),
     *_rights("create", "leases", _COORDINATION, NAMESPACE),
     *_rights("get patch", "leases", _COORDINATION, NAMESPACE, lease.NAME),
 )
-DAEMON = (*_rights("get list watch", "pods"), *_rights("list watch", "configmaps", "", NAMESPACE))
+DAEMON = (
+    *_rights("get list watch", "pods"),
+    *_rights("list watch", "configmaps", "", NAMESPACE),
+    *_rights("create", "events", "", NAMESPACE),
+)
 
 
 def check(kube: Kube, needed: tuple[Right, ...], whose: str) -> Findings:
