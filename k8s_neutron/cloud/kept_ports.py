@@ -1,6 +1,9 @@
 """Ports that wait for the next pod of their name. docs/formats.md defines their mark and tag."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
 
 from k8s_neutron.cloud.binder import DEVICE_OWNER, Binder, is_trunk
 from k8s_neutron.cloud.mark import Owned
@@ -9,6 +12,9 @@ from k8s_neutron.cloud.ports import KEPT, POD, OwnedPorts, Port, device_id
 from k8s_neutron.cloud.session import Json
 
 _TAG = "k8s-neutron-keep="
+_UNNEEDED_TAG = "k8s-neutron-unneeded.v1="
+_TAG_TIME = "%Y%m%dT%H%M%SZ"
+_LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def key_for(namespace_uid: str, pod_name: str) -> str:
@@ -23,6 +29,30 @@ def key_of(port: Port) -> str | None:
     """By the tag, which is all that tells of the wish once the pod has gone."""
     keys = (each.removeprefix(_TAG) for each in port.tags if each.startswith(_TAG))
     return min((each for each in keys if each.isalnum()), default=None)
+
+
+def unneeded_since(tags: Iterable[str]) -> float | None:
+    """Return since when no StatefulSet wants a kept port, in seconds since 1970, if that is so."""
+    for tag in sorted(tags):
+        if tag.startswith(_UNNEEDED_TAG):
+            with contextlib.suppress(ValueError):  # Any member of the project can edit tags.
+                parsed = datetime.strptime(tag.removeprefix(_UNNEEDED_TAG), _TAG_TIME)
+                return parsed.replace(tzinfo=UTC).timestamp()
+    return None
+
+
+def expiry(tags: Iterable[str], keep_seconds: int) -> str | None:
+    """Return the time at which a kept port will be deleted, or None while it is wanted."""
+    if (since := unneeded_since(tags)) is None:
+        return None
+    until = datetime.fromtimestamp(min(since + keep_seconds, _LAST_TIME), UTC)
+    return until.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def describe_expiry(tags: Iterable[str], keep_seconds: int) -> str:
+    """Return the words that end the sentence "The port is kept"."""
+    until = expiry(tags, keep_seconds)
+    return f"until {until}" if until else "for as long as its StatefulSet wants that replica"
 
 
 class KeptPorts(OwnedPorts):
@@ -40,6 +70,7 @@ class KeptPorts(OwnedPorts):
 
     def hand_out(self, port: Port, identity: str, host: str, placement: Placement) -> Port:
         """It is enabled only once it has left its last node."""
+        self.set_unneeded_since(port, None)
         port = self.bind(port, host)
         fields: Json = {"admin_state_up": True, "security_groups": self._groups_for(placement)}
         if placement.lacks_security:
@@ -47,6 +78,15 @@ class KeptPorts(OwnedPorts):
         if not is_trunk(host):
             fields["device_id"] = device_id(POD, identity)
         return self._pod_ports.take_over(port, self, identity, **fields)
+
+    def set_unneeded_since(self, port: Port, since: float | None) -> None:
+        """Store the time in a tag, where the next controller finds it. None removes the tag."""
+        old = {tag for tag in port.tags if tag.startswith(_UNNEEDED_TAG)}
+        new = set()
+        if since is not None:
+            new.add(_UNNEEDED_TAG + datetime.fromtimestamp(since, UTC).strftime(_TAG_TIME))
+        if old != new:
+            self._retag(port, lambda tags: (tags - old) | new)
 
     def _groups_for(self, placement: Placement) -> list[str]:
         """Neutron chooses the default group for a new port alone."""

@@ -57,9 +57,7 @@ def show(config: Config, args: argparse.Namespace) -> None:
     word, _, name = (args.what, "", args.name) if args.name else args.what.partition("/")
     kind, scene = kind_called(word), Connections(config).scene
     if kind and name:
-        frame.answer(
-            showing.of_object(scene, scene.cluster.require(kind, name, args.namespace)), args
-        )
+        frame.answer(showing.of_name(scene, kind, name, args.namespace), args)
     elif kind or args.name:
         fix = "Write pod, service, ingress, namespace, policy or node, and then its name."
         raise WrongWords(f"{word[:80]!r} {'needs a name' if kind else 'is no kind'}. {fix}")

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from k8s_neutron.config.address_offers import AddressOffers
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -25,6 +26,7 @@ class ExtraSettings:
     subnets: Sequence[str] = ()
     security_groups: Sequence[str] = ()
     shared: Sequence[str] = ()
+    address_offers: AddressOffers = field(default_factory=AddressOffers)
 
     @classmethod
     def read(cls, config: Config) -> "ExtraSettings":
@@ -34,7 +36,8 @@ class ExtraSettings:
             if not _SHARED.fullmatch(each):
                 fix = "Write namespaces or definitions, as in: infra, default/storage"
                 raise BadSetting(SHARED_OPTION, f"{each[:60]!r} will not do. {fix}")
-        return cls(tuple(given.subnets), tuple(given.security_groups), shared)
+        offers = AddressOffers.read(config)
+        return cls(tuple(given.subnets), tuple(given.security_groups), shared, offers)
 
     def shares(self, namespace: str, name: str) -> bool:
         return namespace in self.shared or f"{namespace}/{name}" in self.shared

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from k8s_neutron.config.address_offers import AddressOffers
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -20,6 +21,7 @@ class WishSettings:
     floating_namespaces: Sequence[str] = ()
     floating_groups: Sequence[str] = ()
     keep_seconds: int = 3600
+    address_offers: AddressOffers = field(default_factory=AddressOffers)
 
     @classmethod
     def read(cls, config: Config) -> "WishSettings":
@@ -34,6 +36,7 @@ class WishSettings:
             floating_namespaces=namespaces,
             floating_groups=tuple(given.floating_security_groups),
             keep_seconds=given.keep_address_seconds,
+            address_offers=AddressOffers.read(config),
         )
 
     def offers_floating_to(self, namespace: str) -> bool:

@@ -1,5 +1,6 @@
 """What a pod's annotation k8s.v1.cni.cncf.io/networks asks for, in either of its forms. No I/O."""
 
+import difflib
 import json
 import re
 from collections.abc import Mapping
@@ -21,6 +22,10 @@ _FOR_OTHER_PLUGINS = (
     "ipam-claim-reference",
     "deviceID",
 )
+_HONOURED = ("name", "namespace", "interface", "ips", "mac", "default-route", "cni-args")
+_OLD_INTERFACE_KEY = "interfaceRequest"  # Multus had this name for "interface", and still reads it.
+_KNOWN = frozenset({*_HONOURED, _OLD_INTERFACE_KEY, *_FOR_OTHER_PLUGINS})
+_MOST_NAMED = 5
 
 
 class InvalidError(ValueError):
@@ -37,6 +42,7 @@ class Wish:
     default_route: tuple[str, ...] | None = None  # With no gateway, that of the network.
     arguments: Mapping[str, Any] = field(default_factory=dict)
     unhonoured: tuple[str, ...] = ()  # Keys.
+    unknown_keys: tuple[str, ...] = ()
 
     @property
     def full_name(self) -> str:
@@ -54,6 +60,19 @@ def parse(text: str, namespace: str) -> tuple[Wish, ...]:
     if sum(each.default_route is not None for each in wishes) > 1:
         raise InvalidError('has "default-route" more than once')
     return wishes
+
+
+def name_unknown_keys(wishes: tuple[Wish, ...]) -> str:
+    """List the first few unknown keys, each with the nearest real one. Empty if there are none."""
+    keys = list(dict.fromkeys(key for wish in wishes for key in wish.unknown_keys))
+    named = []
+    for key in keys[:_MOST_NAMED]:
+        # Early versions of Multus had the keys ipRequest and macRequest.
+        stem = key[:40].lower().removesuffix("request")
+        nearest = difflib.get_close_matches(stem, _HONOURED, n=1)
+        named.append(f"{key[:40]!a} (did you mean {nearest[0]}?)" if nearest else f"{key[:40]!a}")
+    more = f" and {len(keys) - len(named)} more" if len(keys) > len(named) else ""
+    return ", ".join(named) + more
 
 
 def _from_json(text: str) -> list[Json]:
@@ -80,15 +99,17 @@ def _wish(entry: Json, namespace: str, place: int) -> Wish:
         raise InvalidError('has "cni-args" that are no object')
     mac = mac.lower().replace("-", ":") if isinstance(mac, str) else mac
     gateways = entry.get("default-route")
+    interface = entry.get("interface") or entry.get(_OLD_INTERFACE_KEY) or f"net{place}"
     return Wish(
         namespace=_text(entry.get("namespace") or namespace, _NAMESPACE, "a namespace's name"),
         name=_text(entry.get("name"), _NAME, "a definition's name"),
-        interface=_text(entry.get("interface") or f"net{place}", _INTERFACE, "an interface's name"),
+        interface=_text(interface, _INTERFACE, "an interface's name"),
         addresses=_addresses(entry.get("ips") or [], "ips", may_have_prefix=True),
         mac=_text(mac, _MAC, "a unicast MAC address") if mac else "",
         default_route=None if gateways is None else _addresses(gateways, "default-route"),
         arguments=arguments,
         unhonoured=tuple(key for key in _FOR_OTHER_PLUGINS if entry.get(key)),
+        unknown_keys=tuple(key for key in entry if key not in _KNOWN),
     )
 
 

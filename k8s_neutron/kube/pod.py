@@ -45,7 +45,8 @@ class Pod:
     networks: str = ""  # The annotation that asks for extra interfaces: a tenant's text.
     wishes: Mapping[str, str] = field(default_factory=dict)  # More such annotations, by key.
     floating_address: str | None = None
-    is_stateful: bool = False  # A StatefulSet controls it.
+    # The UID of the StatefulSet that it names as its controller. A pod's author can write any.
+    stateful_set: str | None = None
     unknown_keys: UnknownKeys | None = None
 
     @classmethod
@@ -79,10 +80,7 @@ class Pod:
             networks=annotations.get(NETWORKS_ANNOTATION, "").strip(),
             wishes=_wishes(annotations),
             floating_address=annotations.get(FLOATING_ADDRESS_ANNOTATION),
-            is_stateful=any(
-                each.get("controller") and each.get("kind") == "StatefulSet"
-                for each in metadata.get("ownerReferences") or ()
-            ),
+            stateful_set=_stateful_set(metadata),
             unknown_keys=find_unknown_keys("Pod", metadata),
         )
 
@@ -111,6 +109,13 @@ class Pod:
     @property
     def needs_port(self) -> bool:
         return self.node is not None and not self.host_network and not self.finished
+
+
+def _stateful_set(metadata: Json) -> str | None:
+    for owner in metadata.get("ownerReferences") or ():
+        if owner.get("controller") and owner.get("kind") == "StatefulSet":
+            return str(owner.get("uid"))
+    return None
 
 
 def _wishes(annotations: Mapping[str, str]) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.filters import GROUP, SET
+from k8s_neutron.cloud.ports import KEPT
 from k8s_neutron.handlers.garbage import BALANCER, SECRET
 from k8s_neutron.handlers.subnet_choice import choose
 from k8s_neutron.kube.ingress import Ingress
@@ -14,8 +15,9 @@ from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.policy import Policy
 from k8s_neutron.kube.service import Service
+from k8s_neutron.ops import kept_ports
 from k8s_neutron.ops.cloud_view import FLOATING, KINDS, NETWORK, PORT, QOS, ROUTER, SUBNET, Resource
-from k8s_neutron.ops.cluster_view import Object, kind_of, name_of, selects, title_of
+from k8s_neutron.ops.cluster_view import POD, Object, kind_of, name_of, selects, title_of
 from k8s_neutron.ops.report import Report, Row
 from k8s_neutron.ops.scene import Scene
 from k8s_neutron.runtime.outcome import NotFound, Problem, WrongWords
@@ -26,10 +28,28 @@ _ID = re.compile(r"(?:tap|qvo|qvb|qbr|k8sw)?([0-9a-f]{8}[0-9a-f-]{0,28})")  # Or
 _Found = Iterable[Resource | None]
 
 
+def of_name(scene: Scene, kind: str, name: str, namespace: str) -> Report:
+    """Report on the object of this name, or on the port that is kept for a pod which has gone."""
+    try:
+        found = scene.cluster.require(kind, name, namespace)
+    except NotFound:
+        kept = (
+            _kept_for(scene, name if "/" in name else f"{namespace}/{name}") if kind == POD else []
+        )
+        if not kept:
+            raise
+        resources = list(dict.fromkeys(filter(None, _of_ports(scene, kept))))
+        said = " ".join(["The cluster has no such pod now.", *_describe_kept(scene, kept)])
+        return _report(scene, [], resources, said)
+    return of_object(scene, found)
+
+
 def of_object(scene: Scene, found: Object) -> Report:
     resources = list(dict.fromkeys(filter(None, _resources_of(scene, found))))
-    said = "" if resources else f"OpenStack has nothing for {title_of(found)}."
-    return _report(scene, [found], resources, said)
+    said = [] if resources else [f"OpenStack has nothing for {title_of(found)}."]
+    if isinstance(found, Pod):
+        said += [*_describe_kept(scene, resources), _why_waiting(scene, found)]
+    return _report(scene, [found], resources, " ".join(filter(None, said)))
 
 
 def of_text(scene: Scene, text: str) -> Report:
@@ -39,8 +59,36 @@ def of_text(scene: Scene, text: str) -> Report:
     if not (resources or objects):
         project = scene.cloud.neutron.project_name
         raise NotFound(f"Nothing in the cluster, or in the project {project}, has {text}.")
-    said = "" if objects else "No object of this cluster stands behind it."
+    said = " ".join(_describe_kept(scene, resources))
+    if not (objects or said):
+        said = "No object of this cluster stands behind it."
     return _report(scene, list({each.uid: each for each in objects}.values()), resources, said)
+
+
+def _describe_kept(scene: Scene, resources: Iterable[Resource]) -> Iterator[str]:
+    """Yield a sentence for each kept port that is, or whose floating IP is, a given resource."""
+    ids = {found.raw.get("port_id") if found.kind == FLOATING else found.id for found in resources}
+    for port in kept_ports.all_kept(scene):
+        if port.id in ids:
+            yield kept_ports.describe(scene, port)
+
+
+def _kept_for(scene: Scene, pod_name: str) -> list[Resource]:
+    return [port for port in kept_ports.all_kept(scene) if port.name == pod_name]
+
+
+def _why_waiting(scene: Scene, pod: Pod) -> str:
+    """Return why a pod has no address yet, or nothing if it has one or needs none."""
+    if pod.addresses or pod.terminating or pod.finished or pod.host_network:
+        return ""
+    if pod.node is None:
+        return "The pod gets a port once it is scheduled to a node."
+    notices = scene.cluster.notices.get(pod.subject.uid, [])
+    warnings = [notice for notice in notices if notice.reason != "AnnotationUnknown"]
+    # Ours say more than kubelet's, which follow from them.
+    causes = [warning for warning in warnings if warning.is_ours] or warnings
+    said = " ".join(f"{cause.reason}: {cause.message}" for cause in causes)
+    return f"The pod has no address yet. {said or 'No Event says why: run k8s-neutron status.'}"
 
 
 def _report(scene: Scene, objects: list[Object], resources: list[Resource], said: str) -> Report:
@@ -59,6 +107,8 @@ def _rows(scene: Scene, found: Resource) -> Iterator[Row]:
     details = [*found.addresses, *found.ranges]
     if found.kind == PORT:
         details += filter(None, (found.raw["mac_address"], found.host))
+        if found.purpose == KEPT:
+            details.append("kept")
         if found.status == "DOWN" and not found.is_of_instance and scene.balancer_on(found):
             details.append("Octavia's, and never plugged")
     yield row(found.kind, found.id, found.name, found.status, details)
@@ -76,7 +126,9 @@ def _rows(scene: Scene, found: Resource) -> Iterator[Row]:
 
 def _resources_of(scene: Scene, found: Object) -> _Found:
     match found:
-        case Pod() | Node():
+        case Pod():
+            return _of_ports(scene, [*scene.ports_of(found), *_kept_for(scene, found.full_name)])
+        case Node():
             return _of_ports(scene, scene.ports_of(found))
         case Service() | Ingress():
             return _of_balancer(scene, found)
@@ -118,6 +170,7 @@ def _of_namespace(scene: Scene, namespace: Namespace) -> _Found:
             yield scene.cloud.get(PORT, each.id)
             yield scene.cloud.get(ROUTER, each.router_id)
     yield from _pods_ports(scene, (e for e in _pods(scene) if e.namespace == namespace.name))
+    yield from (p for p in kept_ports.all_kept(scene) if p.name.startswith(f"{namespace.name}/"))
 
 
 def _of_policy(scene: Scene, policy: Policy) -> _Found:

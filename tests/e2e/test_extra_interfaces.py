@@ -57,6 +57,8 @@ class ExtraInterfacesTest(LabTest):
         define(
             self, "br", on_br1(vlan=7, mtu=1400, ofport_request=77, ipam=host_local("10.7.0.0/24"))
         )
+        offers = "addresses = e2e:10.10.3.77\nmac_addresses = e2e:02:00:00:00:77"
+        self.configure("controller", f"[pod_annotations]\n{offers}\n")
         wishes = [
             {"name": "vms", "default-route": ["10.10.0.1"]},
             {

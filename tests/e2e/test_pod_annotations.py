@@ -4,7 +4,7 @@ import time
 from ipaddress import ip_address
 
 from tests.e2e import lab, policy, traffic, web
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import LABEL, Pod, manifest
 from tools.labctl import kube_api, seed
 from tools.labctl.rest import neutron
@@ -15,6 +15,7 @@ IP, KEEP, FLOATING, GROUPS = (
 SETS = "/apis/apps/v1/namespaces/default/statefulsets"
 VM = "e2e-db"
 OFFERS = """[pod_annotations]
+addresses = default:10.10.0.0/22
 security_groups = default:db-clients
 floating_ip_namespaces = default
 floating_security_groups = public-pods
@@ -60,13 +61,18 @@ class PodAnnotationsTest(LabTest):
     def await_answer(self, source, address):
         return lab.eventually(f"an answer at {address}", lambda: traffic.ask(source, address, 7000))
 
-    def test_a_stateful_pod_moves_with_its_port_and_its_floating_ip(self):
-        name, outside = self.unique("db"), lab.netns("outside")
-        template = manifest(name, "n1", annotations={KEEP: "true", FLOATING: "auto"})
+    def stateful_set(self, name, replicas=1, annotations=None):
+        """Its pods keep their addresses. Returns it as the API server has stored it."""
+        template = manifest(name, "n1", annotations={KEEP: "true", **(annotations or {})})
         template["metadata"] = {key: template["metadata"][key] for key in ("labels", "annotations")}
         wanted = {"selector": {"matchLabels": {LABEL: ""}}, "template": template}
-        lab.create(SETS, {"metadata": {"name": name}, "spec": wanted})
+        lab.create(SETS, {"metadata": {"name": name}, "spec": wanted | {"replicas": replicas}})
         self.addCleanup(kube_api.call, "DELETE", f"{SETS}/{name}")
+        return lab.get(f"{SETS}/{name}")
+
+    def test_a_stateful_pod_moves_with_its_port_and_its_floating_ip(self):
+        name, outside = self.unique("db"), lab.netns("outside")
+        self.stateful_set(name, annotations={FLOATING: "auto"})
         peer = self.pod("peer", "n2")
         pod = Pod(f"{name}-0", "n1", "default").ready()
         before, uid, public = pod.port(), pod.uid, floating_address(pod)
@@ -126,6 +132,53 @@ class PodAnnotationsTest(LabTest):
         policy.put("default", "p", policy.spec(policy.pods(), egress=[]))
         self.assertIn("db-clients", member.warning("GroupsDropped"))
         lab.eventually("the VM to be out of reach", lambda: not is_admitted(member))
+
+    @thorough
+    def test_what_a_pod_may_not_have_is_refused_and_a_misspelt_key_is_named(self):
+        self.configure("controller", "[pod_annotations]\naddresses = other:10.10.0.0/22\n")
+        taker = self.pod("taker", namespace="default", annotations={IP: "10.10.2.250"})
+        # A real UID keeps Kubernetes' garbage collector from deleting the pod.
+        owner = self.stateful_set(self.unique("real"), replicas=0)["metadata"]
+        forged = manifest(self.unique("forged") + "-0", "n1", namespace="default")
+        forged["metadata"]["annotations"] = {KEEP: "true"}
+        forged["metadata"]["ownerReferences"] = [
+            {"apiVersion": "apps/v1", "kind": "StatefulSet", "controller": True}
+            | {key: owner[key] for key in ("name", "uid")}
+        ]
+        forger = Pod.create(forged)
+        misspelt = self.pod("misspelt", annotations={"k8s-neutron.io/keep-adress": "true"})
+        self.assertIn("[pod_annotations] addresses", taker.warning("NotOffered"))
+        self.assertIn("no StatefulSet owns", forger.warning("AnnotationInvalid"))
+        self.assertEqual(([], []), (taker.ports(), forger.ports()))
+        self.assertIn(f"Did you mean {KEEP}?", misspelt.ready().warning("AnnotationUnknown"))
+
+    @thorough
+    def test_a_kept_port_has_its_time_across_a_restart_and_gives_way_to_a_quota(self):
+        self.configure("controller", "[pod_annotations]\nkeep_address_seconds = 600\n")
+        self.stateful_set(name := self.unique("db"), replicas=1)
+        pod = Pod(f"{name}-0", "n1", "default").ready()
+        address, port_id = pod.ip, pod.port()["id"]
+        kube_api.call("PATCH", f"{SETS}/{name}", {"spec": {"replicas": 0}})
+
+        def time_tags():
+            (port,) = neutron.find("port", id=port_id)
+            return [tag for tag in port["tags"] if "unneeded" in tag]
+
+        before = lab.eventually("the time on its port", time_tags)
+        self.restart("controller")
+        lab.await_rest()
+        self.assertEqual(before, time_tags())
+        said = lab.ask("show", address)[1]["summary"]
+        self.assertIn(f"is kept for the pod default/{pod.name} until 2", said)
+        self.assertIn(said, lab.ask("show", "pod", f"default/{pod.name}")[1]["summary"])
+
+        quotas = "namespaces/default/resourcequotas"
+        self.addCleanup(kube_api.call, "DELETE", f"{quotas}/{name}")
+        lab.create(quotas, {"metadata": {"name": name}, "spec": {"hard": {"pods": "0"}}})
+        self.restart("controller")  # It sweeps at its start.
+        lab.eventually("its port to go", lambda: not neutron.find("port", id=port_id))
+        uid = lab.get("namespaces/default")["metadata"]["uid"]
+        self.assertIn(pod.name, lab.warning(uid, "KeptPortDeleted"))
 
     def test_bandwidth_is_limited_each_way(self):
         limits = {"kubernetes.io/ingress-bandwidth": "2M", "kubernetes.io/egress-bandwidth": "1M"}

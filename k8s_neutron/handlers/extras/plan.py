@@ -6,7 +6,9 @@ from ipaddress import ip_interface, ip_network
 
 from k8s_neutron.cloud.networks import Placement, Selection
 from k8s_neutron.cloud.topology import Topology
+from k8s_neutron.config.address_offers import MACS_OPTION, AddressOffers, Range
 from k8s_neutron.config.extras import SHARED_OPTION, SUBNETS_OPTION, ExtraSettings
+from k8s_neutron.handlers.address_choice import AddressRefusedError, check_address
 from k8s_neutron.handlers.subnet_choice import NotOfferedError, choose_among
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.definition import KURYR_ANNOTATION, Definition
@@ -41,7 +43,8 @@ def plan(
     is_ours, placement = _type_of(definition) in _NEUTRON_TYPES, None
     try:
         plugins = _plugins(definition)
-        placement = _placement(wish, plugins[0], topology) if is_ours else None
+        if is_ours:
+            placement = _placement(wish, plugins[0], topology, namespace, settings.address_offers)
         _require_no_other_plugin(wish, plugins, is_ours)
         config = "" if is_ours else _ovs_config(wish, plugins[0])
     except _RefusedError as flaw:
@@ -122,7 +125,9 @@ def _ovs_config(wish: Wish, plugin: Json) -> str:
         raise _RefusedError("is nested too deeply. Correct it.") from None
 
 
-def _placement(wish: Wish, plugin: Json, topology: Topology) -> Placement:
+def _placement(
+    wish: Wish, plugin: Json, topology: Topology, namespace: str, offers: AddressOffers
+) -> Placement:
     named = [plugin[key] for key in ("subnet", "network") if plugin.get(key)]
     names = named[0] if named and isinstance(named[0], list) else named
     if len(named) != 1 or not all(isinstance(each, str) for each in names):
@@ -133,7 +138,12 @@ def _placement(wish: Wish, plugin: Json, topology: Topology) -> Placement:
         chosen = choose_among(",".join(names)[:_LONGEST_NAMES], topology.attachable, SUBNETS_OPTION)
     except NotOfferedError as flaw:
         raise _RefusedError(flaw) from None
-    addresses = tuple(_given_out(each, chosen) for each in wish.addresses)
+    ranges = offers.ranges_of(namespace)
+    addresses = tuple(_given_out(text, chosen, ranges) for text in wish.addresses)
+    # Others may still trust the MAC of a deleted port, and with SLAAC it decides the IPv6 address.
+    if wish.mac and not offers.offers_mac(namespace, wish.mac):
+        fix = f'Remove "mac", or have the operator add it to {MACS_OPTION}.'
+        raise _RefusedError(f"cannot give {wish.mac}: it is not on offer to this namespace. {fix}")
     return replace(placement_on(chosen, topology), addresses=addresses, mac=wish.mac)
 
 
@@ -142,21 +152,14 @@ def placement_on(selection: Selection, topology: Topology) -> Placement:
     return selection.placement(topology.extra_group_ids if has_groups else ())
 
 
-def _given_out(text: str, selection: Selection) -> str:
-    """Neutron would let us have any free address, even one that is meant for a gateway."""
-    address = ip_interface(text).ip
-    for subnet in selection.subnets:
-        is_in_pool = any(first <= int(address) <= last for first, last in subnet.spans)
-        if address.version == subnet.version and is_in_pool:
-            if "/" in text and ip_interface(text).network != ip_network(subnet.cidr):
-                raise _RefusedError(f"has {subnet.cidr}, and not {text}. Leave the length out.")
-            return str(address)
-    kind = type(address)
-    pools = [
-        f"{kind(first)}-{kind(last)}"
-        for subnet in selection.subnets
-        if subnet.version == address.version
-        for first, last in subnet.spans
-    ]
-    fix = f"Ask for one in {', '.join(pools[:4])}." if pools else "Ask for another family."
-    raise _RefusedError(f"does not give out {address}. {fix}")
+def _given_out(text: str, selection: Selection, offered: list[Range]) -> str:
+    """Every namespace may attach to these subnets, so each address needs an offer."""
+    asked = ip_interface(text)
+    try:
+        check_address(str(asked.ip), selection.subnets, offered)
+    except AddressRefusedError as error:
+        raise _RefusedError(f'cannot give the "ips" that the pod asks for. {error}') from None
+    for cidr in (ip_network(subnet.cidr) for subnet in selection.subnets):
+        if "/" in text and asked.ip in cidr and asked.network != cidr:
+            raise _RefusedError(f"has {cidr}, and not {text}. Leave the length out.")
+    return str(asked.ip)

@@ -6,7 +6,7 @@ from k8s_neutron.config.extras import ExtraSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.extras.plan import Plan, plan, refused
 from k8s_neutron.kube import networks
-from k8s_neutron.kube.client import Kube, KubeError
+from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.definition import read_definition
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.networks import Wish
@@ -34,6 +34,9 @@ class ExtraPlanner:
             said = f"{NETWORKS_ANNOTATION} {flaw}. So it gets no extra interface."
             self.events.warn(pod.subject, "NetworksInvalid", f"{said} Correct it in a new pod.")
             return []
+        if unknown := networks.name_unknown_keys(wishes):
+            said = f"{NETWORKS_ANNOTATION} has keys that are ignored: {unknown}."
+            self.events.warn(pod.subject, "FieldNotHonoured", f"{said} Correct it in a new pod.")
         plans = [self._plan(pod, each, wishes) for each in wishes[:MOST_EXTRAS]]
         if len(wishes) > MOST_EXTRAS or sum(len(e.extra.config) for e in plans) > _LONGEST_CONFIGS:
             most = f"{MOST_EXTRAS} extra interfaces, with definitions of 40 KiB in all"
@@ -45,14 +48,7 @@ class ExtraPlanner:
     def _plan(self, pod: Pod, wish: Wish, wishes: tuple[Wish, ...]) -> Plan:
         if [*_TAKEN, *(each.interface for each in wishes)].count(wish.interface) > 1:
             return refused(wish, f"cannot be {wish.interface}, which is taken. Name it otherwise.")
-        try:
-            definition = read_definition(self.kube, wish.namespace, wish.name)
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            return refused(
-                wish, "cannot be read by the controller. Apply etc/kubernetes/rbac.yaml."
-            )
+        definition = read_definition(self.kube, wish.namespace, wish.name)
         if definition is None:
             return refused(wish, "does not exist. Create it, and the pod starts.", is_awaited=True)
         return plan(wish, definition, pod.namespace, self.settings, self.topology.now)

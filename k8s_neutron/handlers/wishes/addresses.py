@@ -2,36 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import ip_address
 
 from k8s_neutron.cloud.balancers.model import family_of
+from k8s_neutron.cloud.kept_ports import KeptPorts, describe_expiry
 from k8s_neutron.cloud.networks import Placement, Subnet
 from k8s_neutron.cloud.ports import OwnedPorts, Port, SubnetFull
+from k8s_neutron.config.wishes import WishSettings
+from k8s_neutron.handlers.address_choice import (
+    AddressRefusedError,
+    OutsideSubnetsError,
+    check_address,
+)
 from k8s_neutron.handlers.placement import Placer
 from k8s_neutron.handlers.wishes.reading import Refusal
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.pod import IP_ANNOTATION, Pod
+from k8s_neutron.kube.pod import IP_ANNOTATION, Pod, split_name
 from k8s_neutron.runtime.outcome import Wait
-
-_LISTED = 6
 
 
 @dataclass
 class Addresses:
     pods: Cache[Pod]
     ports: OwnedPorts
+    kept: KeptPorts
     placer: Placer
     events: Events
+    settings: WishSettings
 
-    def check(self, asked: Sequence[str], placement: Placement) -> None:
-        """Outside the allocation pools lie the gateway, and what the subnet's owner holds back."""
-        subnets = self._subnets(placement)
+    def check(self, pod: Pod, asked: Sequence[str], placement: Placement) -> None:
+        """Raise a Refusal unless the pod's namespace may ask for each of these addresses."""
+        is_own = self._is_own_network(placement.network_id)
+        offered = None if is_own else self.settings.address_offers.ranges_of(pod.namespace)
         for address in asked:
-            if not any(each.hands_out(address) for each in subnets):
-                ranges = ", ".join([text for each in subnets for text in _pools(each)][:_LISTED])
-                flaw = f"{IP_ANNOTATION}: {address} is not on offer to this namespace."
-                raise Refusal("NotOffered", f"{flaw} Choose from: {ranges}")
+            try:
+                check_address(address, self._subnets(placement), offered)
+            except OutsideSubnetsError as error:
+                raise Refusal("AddressUnavailable", f"{IP_ANNOTATION}: {error}") from None
+            except AddressRefusedError as error:
+                raise Refusal("NotOffered", f"{IP_ANNOTATION}: {error}") from None
 
     def create(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Wait:
         for address in asked:
@@ -52,11 +62,31 @@ class Addresses:
     def _await_holder(self, pod: Pod, address: str, holder: str) -> Wait:
         if self.placer.stock and self.placer.stock.evict(holder):
             return Wait("a warm port has the address, and is about to go", 1)
+        for port in self.kept.all():
+            if port.id == holder:
+                raise Refusal("AddressUnavailable", self._describe_kept(pod, address, port))
         flaw = f"{IP_ANNOTATION}: the port {holder} has {address}."
         if not self._is_departing(holder):
             raise Refusal("AddressUnavailable", f"{flaw} Choose another, or free that one.")
         self.events.warn(pod.subject, "AddressUnavailable", f"{flaw} Its pod is on its way out.")
         return Wait("a pod that is ending has the address", 1)
+
+    def _describe_kept(self, pod: Pod, address: str, port: Port) -> str:
+        """A tenant learns no name of another namespace."""
+        namespace, name = split_name(port.name) or ("", "")
+        if namespace == pod.namespace:
+            whose = f"the pod {name} {describe_expiry(port.tags, self.settings.keep_seconds)}"
+        else:
+            whose = "a pod of another namespace"
+        return f"{IP_ANNOTATION}: {address} is kept for {whose}. Choose another address."
+
+    def _is_own_network(self, network_id: str) -> bool:
+        """Return True for a network that we made for one namespace, and that none other may use."""
+        topology = self.placer.topology.now
+        shared = filter(None, (topology.shared, *topology.offers, *topology.attachable))
+        if any(selection.network.id == network_id for selection in shared):
+            return False
+        return self.placer.networks.with_id(network_id) is not None
 
     def _is_departing(self, port_id: str) -> bool:
         for owner in self.ports.owners():
@@ -73,8 +103,3 @@ class Addresses:
 
 def has_all(port: Port, addresses: Sequence[str]) -> bool:
     return set(addresses) <= {str(ip_address(each)) for _, each in port.addresses}
-
-
-def _pools(subnet: Subnet) -> list[str]:
-    kind = IPv4Address if subnet.version == 4 else IPv6Address
-    return [f"{kind(first)}-{kind(last)}" for first, last in subnet.spans]

@@ -17,12 +17,14 @@ from k8s_neutron.handlers.wishes.bandwidth import Bandwidth
 from k8s_neutron.handlers.wishes.floating import Floating
 from k8s_neutron.handlers.wishes.keeper import WishKeeper
 from k8s_neutron.handlers.wishes.keeping import Keeping
+from k8s_neutron.handlers.wishes.kept_quota import KeptPortQuota
 from k8s_neutron.kube.pod import split_name
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Outcome
 
 # The queue's other keys are those of kept ports.
 _SWEEP, _UNUSED = "sweep", "unused"
+_QUOTA = "quota/"  # Followed by the name of a namespace.
 
 
 class Wishes:
@@ -30,7 +32,7 @@ class Wishes:
         self,
         state: State,
         placer: Placer,
-        gate: PodGate | None,
+        gate: PodGate,
         memberships: Memberships,
         settings: ControllerSettings,
         reopen_services: Callable[[], object],
@@ -56,15 +58,18 @@ class Wishes:
             collector=state.collector,
             seconds=given.keep_seconds,
             clock=clock,
+            wall_clock=state.wall_clock,
             wake=queue.add,
+            enqueue_quota=lambda namespace: queue.add(_QUOTA + namespace),
             on_handed_out=reopen_services,
         )
+        self._quota = KeptPortQuota(kube, events, state.pods, state.kept_ports, self._keeping)
         self.keeper = WishKeeper(
             events=events,
             ports=ports,
             placer=placer,
             gate=gate,
-            addresses=Addresses(state.pods, ports, placer, events),
+            addresses=Addresses(state.pods, ports, state.kept_ports, placer, events, given),
             keeping=self._keeping,
             floating=self._floating,
             bandwidth=self._bandwidth,
@@ -82,6 +87,8 @@ class Wishes:
             self._floating.collect(self._ports())
         elif key == _UNUSED:
             self._bandwidth.collect(self._ports())
+        elif key.startswith(_QUOTA):
+            return self._quota.reconcile(key.removeprefix(_QUOTA))
         else:
             return self._keeping.tend(key)
         return None

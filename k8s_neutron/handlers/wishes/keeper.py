@@ -28,7 +28,7 @@ class WishKeeper:
     events: Events
     ports: OwnedPorts
     placer: Placer
-    gate: PodGate | None
+    gate: PodGate
     addresses: Addresses
     keeping: Keeping
     floating: Floating
@@ -44,14 +44,14 @@ class WishKeeper:
         if not pod.wishes:
             return []
         asked = reading.addresses(pod)
-        for read in (reading.keeps_address, reading.rates, self.floating.wish_of):
+        for read in (self.keeping.check, reading.rates, self.floating.wish_of):
             read(pod)
         if GROUPS_ANNOTATION in pod.wishes:
-            groups.named(pod, self._gate().group_offers)
+            groups.named(pod, self.gate.group_offers)
         return [each for each in ports if not has_all(each, asked)]
 
     def obtain_port(self, pod: Pod, placement: Placement) -> Port | Wait:
-        self.addresses.check(asked := reading.addresses(pod), placement)
+        self.addresses.check(pod, asked := reading.addresses(pod), placement)
         if reading.keeps_address(pod) and (kept := self.keeping.obtain(pod, asked, placement)):
             return kept
         if asked:
@@ -108,7 +108,7 @@ class WishKeeper:
         is_public = FLOATING_ANNOTATION in pod.wishes and port.has_security
         if not (is_public or GROUPS_ANNOTATION in pod.wishes):
             return
-        offers = self._gate().group_offers
+        offers = self.gate.group_offers
         asked, floating = groups.named(pod, offers), groups.for_floating(pod, offers)
         if not port.has_security:
             fix = "Remove the annotation, or use a network that has it."
@@ -116,7 +116,7 @@ class WishKeeper:
         if is_public and not floating and self.floating.wish_of(pod):
             flaw = "No security group would let the outside reach its floating IP."
             raise Refusal("NotOffered", f"{flaw} The operator can set {FLOATING_GROUPS_OPTION}.")
-        isolated, dropped = self._gate().dropped_groups(pod)
+        isolated, dropped = self.gate.dropped_groups(pod)
         if lost := [
             e for e in asked + ([] if INGRESS in isolated else floating) if e.id in dropped
         ]:
@@ -124,9 +124,3 @@ class WishKeeper:
             flaw = f"A NetworkPolicy isolates its {ways}, so it is not in: {groups.listing(lost)}."
             fix = f"It can stay only in stateful groups that have no rules for {ways}."
             self.events.warn(pod.subject, "GroupsDropped", f"{flaw} {fix}")
-
-    def _gate(self) -> PodGate:
-        if self.gate is None:
-            flaw = "Pods cannot join groups while NetworkPolicies are not enforced."
-            raise Refusal("NotOffered", f"{flaw} The controller's log says why they are not.")
-        return self.gate

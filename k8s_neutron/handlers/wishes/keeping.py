@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.kept_ports import KeptPorts, key_for, key_of, tag_for
+from k8s_neutron.cloud.kept_ports import KeptPorts, key_for, key_of, tag_for, unneeded_since
 from k8s_neutron.cloud.networks import Placement
 from k8s_neutron.cloud.ports import OwnedPorts, Port
 from k8s_neutron.handlers.collector import Collector
@@ -13,10 +13,10 @@ from k8s_neutron.handlers.port_release import Memberships
 from k8s_neutron.handlers.wishes import reading
 from k8s_neutron.handlers.wishes.addresses import has_all
 from k8s_neutron.handlers.wishes.floating import Floating
-from k8s_neutron.kube import stateful_set
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import KEEP_ANNOTATION, Pod, pod_path, split_name
+from k8s_neutron.kube.stateful_set import Replica, read_replica
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Wait
 
@@ -37,22 +37,30 @@ class Keeping:
     collector: Collector
     seconds: int
     clock: Callable[[], float]
+    wall_clock: Callable[[], float]
     wake: Callable[[str], object]
+    enqueue_quota: Callable[[str], object]  # Takes the name of a namespace that has kept ports.
     on_handed_out: Callable[[], object]
 
     def __post_init__(self) -> None:
         self._locks = KeyedLocks()
         # All by key.
         self._awaited_since: dict[str, float] = {}
-        self._unneeded_since: dict[str, float] = {}
         self._doomed_since: dict[str, float] = {}
+
+    def check(self, pod: Pod) -> None:
+        """Raise a Refusal if the pod asks to keep its address and may not."""
+        if reading.keeps_address(pod):
+            self._require_replica(pod)
 
     def fulfil(self, pod: Pod, port: Port) -> None:
         is_wanted, key = reading.keeps_address(pod), key_of(port)
         if key and not is_wanted:
             self.pod_ports.set_tag(port, tag_for(key), False)
-        elif is_wanted and not key and (key := self._key_for(pod.namespace, pod.name)):
-            self.pod_ports.set_tag(port, tag_for(key), True)
+        elif is_wanted and not key and self._require_replica(pod).is_wanted:
+            key = self._key_for(pod.namespace, pod.name)
+            if key:
+                self.pod_ports.set_tag(port, tag_for(key), True)
 
     def put_aside(self, port: Port, key: str) -> None:
         with self._locks.of(key):
@@ -85,22 +93,30 @@ class Keeping:
             if not ports:
                 self._forget(key)
                 return None
-            if (left := self._seconds_left(key, ports[0])) is None:
-                self._forget(key)
+            seconds_left = self._advance_timer(key, ports[0])
+            if seconds_left is not None and seconds_left <= 0:
+                return self._delete_all(key)
+            if name := split_name(ports[0].name):
+                self.enqueue_quota(name[0])
+            if seconds_left is None:
                 return None  # Each sweep looks again.
-            if left > 0:
-                return Wait("its pod may come back", left, polls=False)
-            if self.collector.held:
-                return None
-            self.collector.require_same_cluster()
-            for port in self.kept.find(key):
-                if wait := self._delete(key, port):
-                    return wait
-            self._forget(key)
-        return None
+            return Wait("its pod may come back", seconds_left, polls=False)
 
-    def _seconds_left(self, key: str, port: Port) -> float | None:
-        """None while it is needed."""
+    def delete_kept(self, key: str) -> Outcome:
+        """Delete a kept port before its time, unless a pod has taken it meanwhile."""
+        with self._locks.of(key):
+            return self._delete_all(key)
+
+    def _require_replica(self, pod: Pod) -> Replica:
+        """A pod's author writes its ownerReferences, so the StatefulSet itself has to agree."""
+        replica = read_replica(self.kube, pod.namespace, pod.name)
+        if replica is None or replica.owner_uid != pod.stateful_set:
+            raise reading.not_a_replica()
+        return replica
+
+    def _advance_timer(self, key: str, port: Port) -> float | None:
+        """Start or stop the port's timer. Return the seconds left, or None while it is needed."""
+        is_needed = False
         if name := split_name(port.name):
             namespace = self.placer.namespace_named(name[0])
             if not namespace or namespace.terminating or key_for(namespace.uid, name[1]) != key:
@@ -108,10 +124,29 @@ class Keeping:
             raw = find(self.kube, pod_path(*name))
             if raw and (pod := Pod.parse(raw)).needs_port and not pod.terminating:
                 has_another = pod.addresses and self.pod_ports.remembered(pod.identity)
-                return 0 if has_another or KEEP_ANNOTATION not in pod.wishes else None
-            if stateful_set.is_wanted(self.kube, *name):
-                return None
-        return self._unneeded_since.setdefault(key, self.clock()) + self.seconds - self.clock()
+                if has_another or KEEP_ANNOTATION not in pod.wishes:
+                    return 0
+                is_needed = True
+            elif replica := read_replica(self.kube, *name):
+                is_needed = replica.is_wanted
+        if is_needed:
+            self.kept.set_unneeded_since(port, None)
+            self._forget(key)
+            return None
+        now, stored = self.wall_clock(), unneeded_since(port.tags)
+        since = now if stored is None else min(stored, now)
+        self.kept.set_unneeded_since(port, since)
+        return since + self.seconds - now
+
+    def _delete_all(self, key: str) -> Outcome:
+        if self.collector.held:
+            return None
+        self.collector.require_same_cluster()
+        for port in self.kept.find(key):
+            if wait := self._delete(key, port):
+                return wait
+        self._forget(key)
+        return None
 
     def _delete(self, key: str, port: Port) -> Wait | None:
         seconds = self.clock() - self._doomed_since.setdefault(key, self.clock())
@@ -135,8 +170,7 @@ class Keeping:
         return key_for(namespace.uid, pod_name) if namespace else None
 
     def _forget(self, key: str) -> None:
-        for times in (self._unneeded_since, self._doomed_since):
-            times.pop(key, None)
+        self._doomed_since.pop(key, None)
 
 
 def _fits(port: Port, placement: Placement) -> bool:

@@ -43,10 +43,15 @@ def keeps_address(pod: Pod) -> bool:
         return False
     if text.lower() != "true":
         raise _invalid(pod, keys.KEEP_ANNOTATION, 'Write "true" or "false".')
-    if not pod.is_stateful:
-        fix = f"Only a StatefulSet's pods can keep theirs. Others can have {keys.IP_ANNOTATION}."
-        raise _invalid(pod, keys.KEEP_ANNOTATION, fix)
+    if pod.stateful_set is None:
+        raise not_a_replica()
     return True
+
+
+def not_a_replica() -> Refusal:
+    said = f"{keys.KEEP_ANNOTATION}: no StatefulSet owns this pod, so it cannot keep its address."
+    fix = f"Remove the annotation, or ask for an address with {keys.IP_ANNOTATION}."
+    return Refusal("AnnotationInvalid", f"{said} {fix}")
 
 
 def floating_address(pod: Pod) -> str | None:

@@ -1,6 +1,8 @@
 import json
 import unittest
+from ipaddress import ip_network
 
+from k8s_neutron.config.address_offers import AddressOffers
 from k8s_neutron.kube.definition import KURYR_ANNOTATION, definition_path
 from tests.unit.handlers.world import RoutedWorld
 from tests.unit.samples import ON_BRIDGE, ON_STORAGE, asking
@@ -10,7 +12,9 @@ class ExtrasTest(unittest.TestCase):
     def setUp(self):
         self.world = world = RoutedWorld()
         self.kube, self.cloud = world.kube, world.cloud
-        self.subnet = world.offer_storage(shared=["infra/open", "common"])
+        ranges = [("default", ip_network("10.30.0.0/28")), ("other", ip_network("10.30.0.16/28"))]
+        offers = AddressOffers(ranges, [("default", "02:00:00:00"), ("other", "*")])
+        self.subnet = world.offer_storage(shared=["infra/open", "common"], address_offers=offers)
         self.kube.define("storage", ON_STORAGE)
         self.kube.define("bridge", ON_BRIDGE)
         world.restart()
@@ -75,6 +79,8 @@ class ExtrasTest(unittest.TestCase):
                 (ON_STORAGE | {"ipam": {"type": "dhcp"}}, {}, "Neutron gives the addresses"),
                 (ON_STORAGE, {"ips": ["10.30.0.1"]}, "Ask for one in 10.30.0.2-10.30.0.254"),
                 (ON_STORAGE, {"ips": ["10.30.0.9/16"]}, "has 10.30.0.0/24"),
+                (ON_STORAGE, {"ips": ["10.30.0.17"]}, "[pod_annotations] addresses"),
+                (ON_STORAGE, {"mac": "fa:16:3e:00:00:77"}, "[pod_annotations] mac_addresses"),
                 (ON_STORAGE, {"interface": "eth0"}, "is taken"),
                 (ON_BRIDGE, {"bandwidth": {"ingressRate": 1}}, 'honour the "bandwidth"'),
             )
@@ -83,6 +89,18 @@ class ExtrasTest(unittest.TestCase):
             self.assertIn(words, self.refusal([{"name": f"d{number}", **wish}], f"p{number}"))
         self.assertIn("may have 16", self.refusal("storage," * 17))
         self.assertEqual({}, self.ports())
+
+    def test_the_older_key_for_an_interfaces_name_is_honoured(self):
+        both = {"name": "storage", "interface": "new", "interfaceRequest": "old"}
+        announced = self.start([{"name": "storage", "interfaceRequest": "data"}, both])
+        self.assertEqual(["eth0", "data", "new"], [e["name"] for e in announced["interfaces"]])
+        self.assertEqual([], self.world.reasons())
+
+    def test_an_unknown_key_is_reported_and_the_pod_gets_its_interface(self):
+        self.assertIsNone(self.refusal([{"name": "storage", "macRequest": "x", "Ips": [], "z": 1}]))
+        said = self.world.said("Pod", "a", "FieldNotHonoured")
+        for words in ("'macRequest' (did you mean mac?)", "'Ips' (did you mean ips?)", "'z'"):
+            self.assertIn(words, said)
 
     def test_a_malformed_annotation_is_void_and_reported(self):
         self.assertNotIn("extras", self.start("[{"))

@@ -126,7 +126,7 @@ class KeepingTest(unittest.TestCase):
             return lambda: None
 
         def end(world):
-            world.clock.now += KEEP_SECONDS  # A restart begins the wait anew.
+            world.clock.now += KEEP_SECONDS  # A crash may have come before the time was stored.
             return lambda: self.assertEqual([], world.leavings())
 
         each_write_fails(self, WishWorld, [create, move, scale_down, expire, end])

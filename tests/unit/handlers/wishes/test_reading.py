@@ -22,7 +22,7 @@ QUANTITIES = st.from_regex(r"[0-9]{1,4}(\.[0-9]{1,3})?([kMGTP]|[KMGTP]i|e[0-9])?
 
 
 def read(key, text):
-    return READERS[key](Pod("default", "a", "uid", "n1", wishes={key: text}, is_stateful=True))
+    return READERS[key](Pod("default", "a", "uid", "n1", wishes={key: text}, stateful_set="uid"))
 
 
 class ReadingTest(unittest.TestCase):

@@ -25,7 +25,7 @@ class WishTest(unittest.TestCase):
             (IP, "10.0.0.5/16", "AnnotationInvalid", "without a prefix"),
             (IP, "10.0.0.5, 10.0.0.6", "AnnotationInvalid", "one of each family"),
             (IP, "10.0.0.1", "NotOffered", "10.0.0.2-10.0.255.254"),
-            (IP, "10.2.0.9", "NotOffered", "not on offer to this namespace"),
+            (IP, "10.2.0.9", "AddressUnavailable", "outside the subnet 10.0.0.0/16"),
             (IP, taken, "AddressUnavailable", world.port("holder")["id"]),
             (KEEP, "yes", "AnnotationInvalid", '"true" or "false"'),
             (KEEP, "true", "AnnotationInvalid", "StatefulSet"),

@@ -1,8 +1,10 @@
 """A cluster whose operator offers groups and floating IPs to the namespace default."""
 
+import uuid
 from dataclasses import replace
 from ipaddress import ip_network
 
+from k8s_neutron.config.address_offers import AddressOffers
 from k8s_neutron.config.wishes import WishSettings
 from k8s_neutron.kube.pod import pod_path
 from tests.unit.handlers.policies.world import PolicyWorld
@@ -33,7 +35,8 @@ class WishWorld(PolicyWorld):
         self.annotate("default", "pods")
         self.offered = add_groups_to_offer(self) | {"private": self.add_group("private")}
         groups = [("*", "label"), ("default", "open"), ("other", "private"), ("*", "missing")]
-        wishes = WishSettings(groups, ["default"], ["public"], KEEP_SECONDS)
+        addresses = AddressOffers([("default", ip_network("10.0.0.0/16"))])
+        wishes = WishSettings(groups, ["default"], ["public"], KEEP_SECONDS, addresses)
         self.settings = replace(self.settings, wishes=wishes)
         return layout
 
@@ -45,16 +48,29 @@ class WishWorld(PolicyWorld):
         self.kube.change_pod(name, {"metadata": {"annotations": annotations}})
         self.run(10)
 
+    def scale(self, replicas, name="db"):
+        """Creates or scales a StatefulSet, and returns its UID."""
+        path = STATEFUL_SET.removesuffix("db") + name
+        known = self.kube.objects.get(path)
+        metadata = known["metadata"] if known else {"name": name, "uid": str(uuid.uuid4())}
+        self.kube.put(path, {"metadata": metadata, "spec": {"replicas": replicas}})
+        return metadata["uid"]
+
+    def add_owned_pod(self, name, owner_uid, node="n1", annotations=None):
+        """A pod that asks to keep its address, and names a StatefulSet as its owner."""
+        self.add_pod(name, node=node, annotations={KEEP: "true", **(annotations or {})})
+        pod = self.kube.pod(name)
+        owners = {
+            "ownerReferences": [{"kind": "StatefulSet", "controller": True, "uid": owner_uid}]
+        }
+        self.kube.put(pod_path("default", name), pod | {"metadata": pod["metadata"] | owners})
+
     def add_replica(self, node="n1", annotations=None):
         """The pod db-0."""
-        self.kube.put(STATEFUL_SET, {"metadata": {"name": "db"}, "spec": {"replicas": 1}})
-        self.add_pod("db-0", node=node, annotations={KEEP: "true", **(annotations or {})})
-        pod = self.kube.pod("db-0")
-        owners = {"ownerReferences": [{"kind": "StatefulSet", "controller": True}]}
-        self.kube.put(pod_path("default", "db-0"), pod | {"metadata": pod["metadata"] | owners})
+        self.add_owned_pod("db-0", self.scale(1), node, annotations)
 
     def scale_down(self):
-        self.kube.put(STATEFUL_SET, {"metadata": {"name": "db"}, "spec": {"replicas": 0}})
+        self.scale(0)
         self.kube.delete_pod("db-0")
 
     def floating(self, name):
