@@ -30,6 +30,7 @@ class _RealKey:
     kind: str
     field: str = ANNOTATION
     is_for_users: bool = True  # A key that the controller writes is never suggested.
+    only_on: str | None = None  # The name of the one object on which it counts.
 
 
 _REAL_KEYS = (
@@ -41,9 +42,10 @@ _REAL_KEYS = (
     _RealKey("vif", "Pod", is_for_users=False),
     _RealKey("subnet", "Namespace"),
     _RealKey("warm-ports", "Namespace"),
+    _RealKey("offered-external-ips", "Namespace", only_on="kube-system"),
     _RealKey("vif-driver", "Node", LABEL),
 )
-_KNOWN = frozenset((real.kind, real.field, PREFIX + real.name) for real in _REAL_KEYS)
+_KNOWN = {(real.kind, real.field, PREFIX + real.name): real for real in _REAL_KEYS}
 _FOR_USERS = {real.name: real for real in _REAL_KEYS if real.is_for_users}
 
 
@@ -62,7 +64,7 @@ def find_unknown_keys(kind: str, metadata: Mapping[str, Any]) -> UnknownKeys | N
         (field, key)
         for field in (ANNOTATION, LABEL)
         for key in metadata.get(f"{field}s") or ()
-        if _OUR_PREFIX.match(key) and (kind, field, key) not in _KNOWN
+        if _OUR_PREFIX.match(key) and not _is_known(kind, metadata.get("name"), field, key)
     ]
     if not unknown:
         return None
@@ -78,18 +80,27 @@ def describe_unknown_keys(unknown: UnknownKeys) -> str:
     return " ".join(sentences)
 
 
+def _is_known(kind: str, object_name: str | None, field: str, key: str) -> bool:
+    real = _KNOWN.get((kind, field, key))
+    return real is not None and real.only_on in (None, object_name)
+
+
 def _describe(kind: str, field: str, key: str) -> str:
     ignored = f"The {field} {key[:_LONGEST_KEY]} is ignored"
     real = _nearest_real_key(key)
     if real is None:
-        names = [real.name for real in _FOR_USERS.values() if real.kind == kind]
+        names = [
+            real.name for real in _FOR_USERS.values() if real.kind == kind and not real.only_on
+        ]
         if not names:
             return f"{ignored}: no {kind} takes a key with this prefix."
         return f"{ignored}: a {kind} takes only {', '.join(names)}."
     nearest = PREFIX + real.name
-    if (real.kind, real.field) == (kind, field):
+    if (real.kind, real.field) == (kind, field) and not real.only_on:
         return f"{ignored}. Did you mean {nearest}?"
     place = f"a {real.kind}'s {real.field}s"
+    if real.only_on:
+        place = f"the {real.field}s of the {real.kind} {real.only_on}"
     if nearest == key:
         return f"{ignored} here: it belongs among {place}."
     return f"{ignored}. Did you mean {nearest}, among {place}?"

@@ -44,6 +44,12 @@ class UnknownKeys(unittest.TestCase):
         self.assertIn("a Node's labels", warning("Node", [PREFIX + "vif-driver"]))
         self.assertIn("floating-ip, among a Pod's", warning("Service", [PREFIX + "floatingip"]))
 
+    def test_the_offer_of_external_ips_counts_only_on_kube_system(self):
+        key = PREFIX + "offered-external-ips"
+        metadata = {"name": "kube-system", "annotations": {key: ""}}
+        self.assertIsNone(find_unknown_keys("Namespace", metadata))
+        self.assertIn("of the Namespace kube-system.", warning("Namespace", [key]))
+
     def test_a_key_that_resembles_none_gets_those_of_its_kind(self):
         self.assertIn("only subnet, warm-ports.", warning("Namespace", [PREFIX + "egress-ip"]))
         self.assertIn("no Ingress takes", warning("Ingress", [PREFIX + "rewrite"]))
