@@ -1,0 +1,79 @@
+"""Names that scripts and dashboards rely on, which a rename in the code must not change."""
+
+import dataclasses
+import json
+import unittest
+
+from k8s_neutron.ops import show, status
+from k8s_neutron.ops.picture import sketch
+from k8s_neutron.ops.trace import walk
+from tests.unit.handlers.policies.world import PolicyWorld, admitting
+from tests.unit.ops.views import plug_all, scene_of
+
+HANDLERS = """
+    pod arrival label wish warm namespace node service ingress policy policy-port port-report
+"""
+
+
+def keys_of(document, prefix=""):
+    """Return the path of every key in a JSON document."""
+    if isinstance(document, list):
+        return {key for item in document for key in keys_of(item, prefix)}
+    if not isinstance(document, dict):
+        return set()
+    inner = (keys_of(value, f"{prefix}{key}.") for key, value in document.items())
+    return {prefix + key for key in document}.union(*inner)
+
+
+class PublicNamesTest(unittest.TestCase):
+    def setUp(self):
+        self.world = world = PolicyWorld()
+        address, _ = world.start("web", "db")
+        world.add_service("web", [address], type="LoadBalancer")
+        world.put_policy("db", **admitting("db", "web"))
+        world.run(30)
+        plug_all(world)
+
+    def assert_has_keys(self, text, top, **rows):
+        promised = {f"{name}.{key}" for name, keys in rows.items() for key in keys.split()}
+        self.assertEqual(set(), promised.union(top.split()) - keys_of(json.loads(text)))
+
+    def test_the_handler_labels_of_the_metrics(self):
+        self.assertEqual(set(HANDLERS.split()), set(self.world.controller.reconcilers))
+
+    def test_the_keys_of_status(self):
+        self.world.add_pod("late")
+        self.world.cloud.quotas["port"] = 500
+        self.assert_has_keys(
+            status.report(scene_of(self.world), "ctl").as_json(),
+            "summary leader held_orphans warm_pools warnings unreadable",
+            nodes="name host port addresses pods warm_ports",
+            subnet_pools="name ranges subnets limit",
+            quotas="resource used limit",
+            waiting="object for why",
+        )
+
+    def test_the_keys_of_show(self):
+        self.assert_has_keys(
+            show.of_text(scene_of(self.world), "10.96.0.5").as_json(),
+            "summary",
+            objects="kind name uid",
+            resources="kind id name ours status details",
+        )
+
+    def test_the_keys_of_trace(self):
+        question = walk.Question("pod/default/web", "pod/default/db:80", None, None, "default")
+        self.assert_has_keys(
+            walk.report(scene_of(self.world), question).as_json(),
+            "summary verdict protocol port differences",
+            hops="branch step at verdict why",
+        )
+
+    def test_the_keys_of_topology(self):
+        tenants = "kind name id addresses host floating_ips status".split()
+        self.assert_has_keys(
+            json.dumps(dataclasses.asdict(sketch.of(scene_of(self.world)))),
+            " ".join(f"networks.tenants.{key}" for key in tenants),
+            routers="name id external_network external_addresses",
+            networks="name id ranges router warm_ports",
+        )
