@@ -24,14 +24,17 @@ class Login:
     region: str | None
     interface: str
     endpoint: str | None
+    secret_hint: str = ""  # A likely cause, to be told if Keystone refuses the credentials.
 
 
 def prepare(settings: CloudSettings) -> Login:
     verify: bool | str | None = None
     certificate: Any = None
+    secret_hint = ""
     region, interface, endpoint = settings.region, settings.interface, settings.endpoint
     if not settings.cloud and settings.auth.keys() & {"auth_type", "auth_plugin", "auth_url"}:
         source, plugin = f"[{settings.auth_section}]", _plugin_from_options(settings)
+        secret_hint = _hint_about_comments(settings)
     else:
         source, cloud = _cloud(settings.cloud)
         plugin = cloud.get_auth()
@@ -63,7 +66,15 @@ def prepare(settings: CloudSettings) -> Login:
         app_name="k8s-neutron",
         app_version=__version__,
     )
-    return Login(keystone, source, region or None, interface or "public", endpoint)
+    return Login(keystone, source, region or None, interface or "public", endpoint, secret_hint)
+
+
+def _hint_about_comments(settings: CloudSettings) -> str:
+    return " ".join(
+        f'In {where}, " #" ends the {key} and starts a comment, unlike in other OpenStack '
+        "services. If the rest belongs to it, put the whole value in quotes."
+        for key, where in settings.cut_secrets.items()
+    )
 
 
 def _http_session() -> requests.Session:
@@ -106,7 +117,9 @@ def _plugin_from_options(settings: CloudSettings) -> Any:
     chosen = {opt.dest for opt in loader.get_options() if value_of(opt)}
     for opt in loader.get_options():
         if (opt.required or opt.dest == "password") and opt.dest not in chosen:
-            raise BadSetting(f"{section} {opt.dest}", f"is not set. auth_type {kind} needs it.")
+            message = f"is not set. auth_type {kind} needs it."
+            hint = _hint_about_comments(settings) if opt.dest in settings.cut_secrets else ""
+            raise BadSetting(f"{section} {opt.dest}", f"{message} {hint}")
     if "password" in chosen and not chosen & {"username", "user_id"}:
         raise BadSetting(f"{section} username", f"is not set. auth_type {kind} needs it.")
     try:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from k8s_neutron.runtime.outcome import BadSetting
 
+_LINE_END = re.compile(r"\r\n|\r|\n")
 _SECTION = re.compile(r"\[\s*([^\[\]\s][^\[\]]*)\]\s*(?:[#;].*)?")
 _ASSIGNMENT = re.compile(r"([\w.-]+)\s*([=:])(.*)")
 _QUOTED = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)')\s*(?:[#;].*)?""")
@@ -26,24 +27,34 @@ class Entry:
     key: str
     value: str
     where: str
+    # True for a secret without quotes whose end was dropped as a comment. oslo.config keeps it.
+    is_cut_secret: bool = False
 
 
 def decode(content: bytes, path: str) -> str:
+    """Decode UTF-8, or UTF-16 with a byte order mark. A guess could corrupt a password."""
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = "utf-16" if is_utf16 else "utf-8-sig"
     try:
-        text = content.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode("latin-1")  # Typically an accent in a comment.
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise _not_text(path, error.object[: error.start].decode(encoding), is_utf16) from None
     if "\0" in text:
-        raise BadSetting(path, "this is not text. Save the configuration as UTF-8.")
+        raise _not_text(path, text.partition("\0")[0], is_utf16)
     return text
+
+
+def _not_text(path: str, text_before: str, is_utf16: bool) -> BadSetting:
+    number = len(_LINE_END.split(text_before))
+    cause = f"this line is not {'UTF-16' if is_utf16 else 'UTF-8'} text."
+    return BadSetting(f"{path} line {number}", f"{cause} Retype it, or save the file as UTF-8.")
 
 
 def parse(text: str, path: str) -> Iterator[Entry]:
     section = "DEFAULT"
     open_entry: Entry | None = None
     open_indent = 0
-    for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+    for number, raw in enumerate(_LINE_END.split(text), 1):
         line = raw.strip().lstrip("\ufeff")
         if line.startswith(("#", ";")):
             continue
@@ -63,7 +74,8 @@ def parse(text: str, path: str) -> Iterator[Entry]:
             section = "DEFAULT" if name == "default" else name
         elif assignment:
             key = assignment[1].lower().replace("-", "_")
-            open_entry, open_indent = Entry(section, key, _value(key, assignment[3]), where), indent
+            value, is_cut = _value(key, assignment[3]), _is_cut_secret(key, assignment[3])
+            open_entry, open_indent = Entry(section, key, value, where, is_cut), indent
         elif line:
             raise BadSetting(where, "write either [section] or name = value, or start it with #.")
     if open_entry:
@@ -76,6 +88,11 @@ def _is_new_key(assignment: re.Match[str] | None, previous: Entry) -> bool:
         return False
     is_finished = bool(previous.value) and ":" not in previous.value
     return assignment[2] == "=" or (is_finished and not previous.value.endswith(","))
+
+
+def _is_cut_secret(key: str, text: str) -> bool:
+    is_bare_secret = bool(_SECRET.search(key)) and not _QUOTED.fullmatch(text)
+    return is_bare_secret and bool(_COMMENT_AFTER_SECRET.search(text))
 
 
 def _value(key: str, text: str) -> str:

@@ -26,6 +26,8 @@ class Config:
     # All that the files say, for sections whose keys only keystoneauth knows.
     sections: Mapping[str, Mapping[str, str]]
     warnings: Sequence[str]
+    # The file and line of each secret that has lost its end as a comment, by section and key.
+    cut_secrets: Mapping[tuple[str, str], str]
 
 
 def find_files(files: Sequence[Path], directories: Sequence[Path]) -> list[Path]:
@@ -68,7 +70,8 @@ def load(files: Sequence[Path]) -> Config:
             warnings.append(f"{entry.where} is ignored. {fix}")
         previous = place
     _check_environment(options, known)
-    return Config(options, sections, [*warnings, *kuryr.check(sections)])
+    cut_secrets = {place: entry.where for place, entry in entries.items() if entry.is_cut_secret}
+    return Config(options, sections, [*warnings, *kuryr.check(sections)], cut_secrets)
 
 
 def _exists(path: Path) -> bool:

@@ -59,6 +59,8 @@ class CloudSettings:
     interface: str | None = None
     endpoint: str | None = None
     project: str | None = None
+    # The file and line of each secret in auth that has lost its end as a comment, by key.
+    cut_secrets: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, config: Config) -> "CloudSettings":
@@ -91,6 +93,11 @@ class CloudSettings:
             interface=interface or None,
             endpoint=given.endpoint_override,
             project=config.options.neutron_defaults.project,
+            cut_secrets={
+                key: where
+                for (home, key), where in config.cut_secrets.items()
+                if home == section and key not in exported
+            },
         )
 
 
@@ -165,6 +172,9 @@ class NodeSettings:
         ovsdb = config.options.os_vif_ovs.ovsdb_connection
         ovsdb = f"unix:{ovsdb}" if ovsdb.startswith("/") else ovsdb
         is_local = ovsdb.startswith("unix:")
+        if not is_local and not ovsdb.startswith(("tcp:", "ssl:")):
+            message = f"{ovsdb[:60]!r} is no socket. Write one, as in: {DEFAULT_OVSDB}"
+            raise BadSetting("[os_vif_ovs] ovsdb_connection", message)
         return cls(
             name=config.options.kubernetes.node_name
             or os.environ.get("KUBERNETES_NODE_NAME")

@@ -1,14 +1,11 @@
 """The settings that say how the cluster's networks hang together."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import ip_network
 
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.outcome import BadSetting
-
-LOG = logging.getLogger(__name__)
 
 DRIVER_OPTION = "[kubernetes] pod_subnets_driver"
 ROUTER_OPTION = "[namespace_subnet] pod_router"
@@ -49,22 +46,12 @@ class TopologySettings:
 
 
 def _is_per_namespace(config: Config) -> bool:
-    """A file that names a pod_subnet starts, whatever it says of the driver."""
-    driver = config.options.kubernetes.pod_subnets_driver.lower()
-    given = config.options.namespace_subnet
-    has_fallback = bool(config.options.neutron_defaults.pod_subnet)
-    if driver == "default":
-        return False
-    if driver != "namespace":
-        flaw = "write namespace or default."
-    elif has_fallback and not (given.pod_router and given.pod_subnet_pool):
-        flaw = f"namespace needs {ROUTER_OPTION} and pod_subnet_pool."
-    else:
-        return True
-    if not has_fallback:
-        raise BadSetting(DRIVER_OPTION, flaw)
-    LOG.warning("%s is ignored, and pods share pod_subnet: %s", DRIVER_OPTION, flaw)
-    return False
+    driver: str = config.options.kubernetes.pod_subnets_driver.lower()
+    if driver not in ("namespace", "default"):
+        raise BadSetting(
+            DRIVER_OPTION, f"{driver[:60]!r} is no driver: write namespace or default."
+        )
+    return driver == "namespace"
 
 
 def _range(text: str) -> str:

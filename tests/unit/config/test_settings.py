@@ -106,13 +106,12 @@ class SettingsTest(unittest.TestCase):
         self.assertEqual(["cmp1", "n2.example.org"], [hosts.host_of("n1"), hosts.host_of("n2")])
         self.assertEqual("n2", PodSettings().host_map.host_of("n2"))
 
-    def test_a_kuryr_conf_gets_networks_for_namespaces_only_if_it_has_all_they_need(self):
+    def test_the_driver_alone_decides_whether_namespaces_get_networks(self):
         shared = "[neutron_defaults]\npod_subnet = a\n"
         routed = "[namespace_subnet]\npod_router = r\npod_subnet_pool = p\n"
         for driver, rest, expected in (
             ("namespace", shared + routed, True),
-            ("namespace", shared, False),
-            ("theirs", shared + routed, False),
+            ("namespace", shared, True),  # The start then stops, and asks for a router and a pool.
             ("default", shared + routed, False),
         ):
             config = self.load(f"[kubernetes]\npod_subnets_driver = {driver}\n{rest}")
