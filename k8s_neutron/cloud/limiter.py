@@ -27,6 +27,7 @@ class Exchange:
     began: float
     status: int = 0  # With no answer.
     retry_after: float = 0
+    is_refusal: bool = False  # Neutron has refused this request, which says nothing of its load.
 
 
 class Window:
@@ -46,7 +47,7 @@ class Window:
     def learn(self, exchange: Exchange, now: float) -> None:
         seconds = now - exchange.began
         usual = self._usual.get(exchange.kind, seconds)
-        if exchange.status in _OVERLOADED:
+        if exchange.status in _OVERLOADED and not exchange.is_refusal:
             pause = min(exchange.retry_after, _LONGEST_PAUSE)
             self.paused_until = max(self.paused_until, now + pause)
             self._halve(exchange, now, least=1)

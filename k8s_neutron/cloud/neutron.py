@@ -8,11 +8,16 @@ from typing import Any, NamedTuple, Protocol
 
 from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.group_moves import GroupMoves
-from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.session import NO_SEGMENT, CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_FULL_QUOTA = re.compile(r"\['(\w+)'")  # As in: Quota exceeded for resources: ['port'].
+_NO_SEGMENT_MESSAGE = (
+    "The cloud has no free VLAN or VNI for another network. Delete namespaces or other networks, "
+    "or have the cloud's administrator widen Neutron's vni_ranges or network_vlan_ranges."
+)
 
 
 class Transport(Protocol):
@@ -55,16 +60,19 @@ class Neutron:
     def named(self, kind: str, name_or_id: str, option: str) -> Json | None:
         """Of several with one name, that of our project wins."""
         found = self.search(kind, id=name_or_id.lower()) if _ID.fullmatch(name_or_id) else []
-        if not found:
-            found = [
-                each for each in self.search(kind, name=name_or_id) if each["name"] == name_or_id
-            ]
+        # For the role service, Neutron fills a page from all projects and then hides others' rows.
+        # A page that has lost rows gets no link to the next, so our project is asked by itself.
+        found = found or self._with_name(kind, name_or_id, project_id=self.project_id)
+        found = found or self._with_name(kind, name_or_id)
         found = [each for each in found if each["project_id"] == self.project_id] or found
         if len(found) > 1:
             ids = ", ".join(each["id"] for each in found[:5])
             many = f"{len(found)} {kind.replace('_', ' ')}s"
             raise BadSetting(option, f"{many} are called {name_or_id!r}. Write one id: {ids}")
         return found[0] if found else None
+
+    def _with_name(self, kind: str, name: str, **filters: str) -> list[Json]:
+        return [raw for raw in self.search(kind, name=name, **filters) if raw["name"] == name]
 
     def require(self, kind: str, name_or_id: str, option: str) -> Json:
         if found := self.named(kind, name_or_id, option):
@@ -78,25 +86,28 @@ class Neutron:
 
     def create(self, kind: str, /, **fields: Any) -> Json:
         body = {_key(kind): {"project_id": self.project_id, **fields}}
-        try:
-            made: Json = self._send("POST", _path(kind), body)[_key(kind)]
-        except CloudError as error:
-            if error.kind == "OverQuota":
-                raise self._over_quota(kind) from None
-            raise
+        made: Json = self._post(kind, body)[_key(kind)]
         return made
 
     def create_all(self, kind: str, items: Iterable[Json]) -> list[Json]:
         """Create several resources in one request. Neutron creates all of them or none."""
         plural = pages.plural(_key(kind))
         body = {plural: [{"project_id": self.project_id, **fields} for fields in items]}
+        made: list[Json] = self._post(kind, body)[plural]
+        return made
+
+    def _post(self, kind: str, body: Json) -> Json:
+        """Send a request to create resources, and explain a refusal for lack of room."""
         try:
-            made: list[Json] = self._send("POST", _path(kind), body)[plural]
+            return self._send("POST", _path(kind), body)
         except CloudError as error:
             if error.kind == "OverQuota":
-                raise self._over_quota(kind) from None
+                # A new security group also counts against the quota of rules, for its first ones.
+                named = _FULL_QUOTA.search(str(error))
+                raise self._over_quota(named[1] if named else kind) from None
+            if error.kind == NO_SEGMENT:
+                raise Problem("NetworkSegmentsExhausted", _NO_SEGMENT_MESSAGE) from None
             raise
-        return made
 
     def create_part(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:
         self._send("POST", f"{_path(kind)}/{resource_id}/{part}s", {part: fields})

@@ -1,11 +1,14 @@
 """Requests to Octavia, with its refusals explained."""
 
+import re
 from functools import partial
 from typing import Any, Protocol
 
 from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
+
+_FULL_QUOTA = re.compile(r"for resources: ([\w ]+)")  # As in "Load Balancer" or "Pool".
 
 
 class Transport(Protocol):
@@ -39,7 +42,9 @@ class Octavia:
             if error.status != 403:
                 raise
             if "Quota" in str(error):
-                fix = f"Raise it: openstack loadbalancer quota set {self._project_name}"
+                named = _FULL_QUOTA.search(str(error))
+                flag = f"--{named[1].replace(' ', '').lower()} N " if named else ""
+                fix = f"Raise it: openstack loadbalancer quota set {flag}{self._project_name}"
                 raise Problem("LoadBalancerQuotaExceeded", f"{error} {fix}") from None
             fix = "Give the controller's user the role load-balancer_member in its project."
             raise Problem("LoadBalancerForbidden", f"{error} {fix}") from None

@@ -16,6 +16,8 @@ Json = dict[str, Any]
 
 # Refusals, although their status is 500.
 POOL_EXHAUSTED, BROKEN_POLICY = "SubnetAllocationError", "PolicyCheckError"
+NO_SEGMENT = "NoNetworkAvailable"  # A refusal, although its status is 503.
+_REFUSALS = (POOL_EXHAUSTED, BROKEN_POLICY, NO_SEGMENT)
 _NOT_IMPLEMENTED = 501
 _ID = re.compile(r"/[^/]*\d[^/]*")
 
@@ -79,7 +81,11 @@ class Session:
             pause = reply.headers.get("Retry-After", "")
             exchange.status = reply.status_code
             exchange.retry_after = float(pause) if pause.isdecimal() else 0
-        return _answer("Neutron", reply)
+            try:
+                return _answer("Neutron", reply)
+            except CloudError:
+                exchange.is_refusal = True
+                raise
 
     def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         root = self._endpoint("load-balancer").rstrip("/").removesuffix("/v2.0").removesuffix("/v2")
@@ -183,7 +189,8 @@ class Session:
         if status in (400, 401, 403):
             said = str(getattr(error, "message", "")).partition(" (HTTP")[0]
             fix = "Check the user, the password or secret, the project and their domains."
-            return BadSetting(source, f"Keystone refuses the login: {said} {fix}")
+            hint = self._login.secret_hint if status == 401 else ""
+            return BadSetting(source, f"Keystone refuses the login: {said} {fix} {hint}")
         if isinstance(error, exceptions.DiscoveryFailure):
             status = self._status_of(url)
         if status == 429 or status >= 500 or (not status and _is_silence(error)):
@@ -229,7 +236,7 @@ def _answer(api: str, reply: requests.Response) -> Json:
         details = {"message": answer["description"]}
     said = str(details.get("message") or reply.reason)[:500].rstrip(".")
     kind = str(details.get("type", ""))
-    is_refusal = kind in (POOL_EXHAUSTED, BROKEN_POLICY) or (status == _NOT_IMPLEMENTED and details)
+    is_refusal = kind in _REFUSALS or (status == _NOT_IMPLEMENTED and details)
     if status < 300 or status == 429 or (status >= 500 and not is_refusal):
         raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
     if not details and status not in (401, 403):

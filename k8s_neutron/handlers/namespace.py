@@ -18,7 +18,12 @@ from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
-_SHORTAGES = ("SubnetPoolExhausted", "NetworkQuotaExceeded", "SubnetQuotaExceeded")
+_SHORTAGES = (
+    "SubnetPoolExhausted",
+    "NetworkQuotaExceeded",
+    "SubnetQuotaExceeded",
+    "NetworkSegmentsExhausted",
+)
 
 
 class NamespaceHandler:
