@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.cloud.trunks import Trunks
+from k8s_neutron.runtime.outcome import Problem
 
 DEVICE_OWNER = "compute:k8s-neutron"  # Distributed routers serve only "compute:" ports.
+KURYR_OWNER = "compute:kuryr"
 SUBPORT_OWNER = "trunk:subport"  # Neutron's doing.
 
 _TRUNK = "trunk:"  # No host's name has a colon.
@@ -86,8 +88,7 @@ class Binder:
         raw = self._neutron.get("port", port_id)
         self._trunks.require_room(host.removeprefix(_TRUNK), raw["network_id"])
         if raw["device_owner"] != SUBPORT_OWNER and raw["device_id"]:
-            unbound = {"binding:host_id": ""} if raw.get("binding:host_id") else {}
-            self._neutron.update("port", port_id, device_owner="", device_id="", **unbound)
+            self._detach(raw)
         return self.finish(raw, host, vlan)
 
     def take_off_trunk(self, port_id: str) -> None:
@@ -96,13 +97,44 @@ class Binder:
     def delete_if_exists(self, port_id: str) -> None:
         self._trunks.remove_if_added(port_id)
         try:
-            self._neutron.delete_if_exists("port", port_id)
+            self._delete(port_id)
         except CloudError as error:
             if error.kind != "PortInUseAsSubPort":
                 raise
             self._trunks.refresh()  # The reply to its addition was lost.
             self._trunks.remove_if_added(port_id)
+            self._delete(port_id)
+
+    def _delete(self, port_id: str) -> None:
+        """Neutron 29 lets a member delete a "compute:" port only after clearing its owner."""
+        try:
             self._neutron.delete_if_exists("port", port_id)
+        except CloudError as error:
+            if error.status != 403:
+                raise
+            self._detach_and_delete(port_id)
+
+    def _detach_and_delete(self, port_id: str) -> None:
+        try:
+            raw = self._neutron.get("port", port_id)
+            if raw["device_owner"] in (DEVICE_OWNER, KURYR_OWNER):
+                self._detach(raw)
+            elif raw["device_owner"].startswith("compute:"):
+                taken = f"The port {port_id} stays, since {raw['device_owner']} has taken it over."
+                raise Problem("PortForbidden", taken)
+            self._neutron.delete_if_exists("port", port_id)
+        except CloudError as error:
+            if error.status == 403:
+                fix = "Grant the controller's user delete_port: see docs/openstack.md."
+                refused = f"The port {port_id} cannot be deleted. {error} {fix}"
+                raise Problem("PortForbidden", refused) from None
+            if error.kind != "PortNotFound":
+                raise
+
+    def _detach(self, raw: Json) -> None:
+        """Make the port belong to no device and no host. It keeps our mark."""
+        unbound = {"binding:host_id": ""} if raw.get("binding:host_id") else {}
+        self._neutron.update("port", raw["id"], device_owner="", device_id="", **unbound)
 
 
 def _on_host(host: str, device_id: str) -> Json:

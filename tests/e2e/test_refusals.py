@@ -5,7 +5,7 @@ from ipaddress import collapse_addresses, ip_network
 from tests.e2e import lab
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import PROBED, SERVE
-from tools.labctl import hosts, layout, seed
+from tools.labctl import hosts, kube_api, layout, seed
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import keystone, neutron
 
@@ -61,6 +61,21 @@ class RefusalsTest(LabTest):
         peer = self.pod("peer", "n2")
         self.assertTrue(pod.ready().ip.startswith("10.246.0."))
         self.assert_reaches(pod, peer.ready().ip)
+
+    @thorough
+    def test_a_port_goes_under_a_policy_that_protects_compute_ports(self):
+        """Neutron 29 has this rule for a user without the role service."""
+        rule = "rule:context_is_admin or not field:port:device_owner=~^compute:"
+        file = layout.ETC / "neutron-policy.d/e2e.yaml"
+        self.addCleanup(lab.restart, "neutron")
+        self.addCleanup(file.unlink)
+        file.write_text(f'delete_port: "{rule}"\n')
+        lab.restart("neutron")
+        pod = self.pod("pod").ready()
+        (port,) = neutron.find("port", fixed_ips=f"ip_address={pod.ip}")
+        kube_api.call("DELETE", f"namespaces/{lab.NAMESPACE}/pods/{pod.name}")
+        lab.eventually("the port to go", lambda: not neutron.find("port", id=port["id"]))
+        self.assertRegex(self.log("neutron"), f"DELETE /v2.0/ports/{port['id']} .*403")
 
     @thorough
     def test_full_subnet(self):

@@ -5,7 +5,7 @@ from functools import partial
 
 from k8s_neutron.cloud import ports
 from k8s_neutron.cloud.balancers.model import ACTIVE
-from k8s_neutron.cloud.binder import DEVICE_OWNER, SUBPORT_OWNER
+from k8s_neutron.cloud.binder import DEVICE_OWNER, KURYR_OWNER, SUBPORT_OWNER
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.ops.cloud_view import PORT, Resource
@@ -15,7 +15,6 @@ from k8s_neutron.ops.kuryr.records import Records, full_name, text_at
 from k8s_neutron.ops.plan import DELETE, LEAVE, REFUSE, Step
 from k8s_neutron.ops.scene import Scene
 
-_KURYRS = "compute:kuryr"
 _OF_A_NODE = "kubelet-"  # Its installers name a node's own port so.
 
 
@@ -61,7 +60,9 @@ def _for_pod(scene: Scene, pod: Pod, port: Resource, is_first: bool) -> Step | N
         fix = "Correct the configuration, or delete the pod."
         return Step.on(REFUSE, port, f"{title_of(pod)} names it, but {flaw}. {fix}")
     fields = {"name": pod.full_name[: ports.LONGEST_NAME]}
-    if port.raw["device_owner"] == _KURYRS:  # Some of Neutron's drivers leave that on a subport.
+    if (
+        port.raw["device_owner"] == KURYR_OWNER
+    ):  # Some of Neutron's drivers leave that on a subport.
         is_subport = scene.cloud.binder.binding_of(port.raw).vlan is not None
         fields["device_owner"] = SUBPORT_OWNER if is_subport else DEVICE_OWNER
         fields["device_id"] = "" if is_subport else ports.device_id(ports.POD, pod.identity)
@@ -83,7 +84,7 @@ def _flaw(scene: Scene, pod: Pod, port: Resource) -> str | None:
 
 def _is_of_kuryr(port: Resource) -> bool:
     is_a_nodes = port.name.startswith(_OF_A_NODE) and "/" not in port.name
-    return port.raw["device_owner"] in (_KURYRS, SUBPORT_OWNER) and not is_a_nodes
+    return port.raw["device_owner"] in (KURYR_OWNER, SUBPORT_OWNER) and not is_a_nodes
 
 
 def _unused(scene: Scene, network_ids: set[str], spoken_for: set[str]) -> Iterator[Step]:
