@@ -80,6 +80,14 @@ class Topology:
         return list(filter(None, (self.shared, *self.offers, self.nodes, self.services.selection)))
 
     @property
+    def ids_for_ports(self) -> set[str]:
+        """The ids of the configured networks, subnets and groups that a pod's port may name."""
+        selections = [selection for selection in (self.shared, *self.offers) if selection]
+        network_ids = {selection.network.id for selection in selections}
+        subnet_ids = {subnet.id for selection in selections for subnet in selection.subnets}
+        return {*network_ids, *subnet_ids, *self.group_ids, *self.group_offers.ids}
+
+    @property
     def ranges(self) -> list[str]:
         """All of the cluster that lies behind the router."""
         subnets = (one.cidr for e in self.configured for one in e.subnets if self.is_routed(one))

@@ -10,6 +10,7 @@ from k8s_neutron.cloud import topology
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.networks import Selection
 from k8s_neutron.cloud.router_repair import RouterRepair
+from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
@@ -19,6 +20,8 @@ from k8s_neutron.kube.cluster import service_ranges
 from k8s_neutron.runtime.outcome import Outage, Problem
 
 LOG = logging.getLogger(__name__)
+
+_NO_SUBNET = ("requires subnets for network", "included invalid subnet")
 
 
 class CurrentTopology:
@@ -49,6 +52,18 @@ class CurrentTopology:
             before, self.now = self.now, self._read(self.now.flaws)
         if before != self.now:
             self._on_change()
+
+    def refresh_if_outdated(self, refusal: CloudError) -> None:
+        """Read the topology again if Neutron has refused a port because a part of it has gone.
+
+        A subnet or group may have been made anew under its name. Other refusals cost no request.
+        """
+        said = str(refusal)
+        is_missing = refusal.status == 404 and any(one in said for one in self.now.ids_for_ports)
+        # Neutron answers this if the network has no subnet any more, or not the one that was named.
+        lacks_subnet = refusal.kind == "InvalidInput" and any(words in said for words in _NO_SUBNET)
+        if is_missing or lacks_subnet:
+            self.refresh()
 
     def _read(self, known_flaws: tuple[str, ...]) -> Topology:
         given = self._settings

@@ -108,8 +108,8 @@ class Placer:
         host = self.hosts.require(str(pod.node))
         try:
             return self.ports.create(pod.identity, pod.full_name, host, placement)
-        except CloudError:
-            self.topology.refresh()  # A subnet or group may have been made anew under its name.
+        except CloudError as refusal:
+            self.topology.refresh_if_outdated(refusal)
             raise
         except Problem as problem:
             if self.stock and problem.reason == QUOTA_EXCEEDED:
