@@ -12,7 +12,7 @@ import urllib3
 from kubernetes.client import Configuration, rest
 from kubernetes.config import kube_config
 
-from k8s_neutron.config import values
+from k8s_neutron.config import ini, values
 from k8s_neutron.config.settings import KubeSettings
 from k8s_neutron.runtime import deadlines
 from k8s_neutron.runtime.outcome import BadSetting, Problem
@@ -148,8 +148,11 @@ def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
     if not token_file:
         return None
     file = Path(values.readable_file("[kubernetes] token_file", token_file))
-    if not (token := file.read_text(errors="replace").strip()):
+    if not (token := ini.decode(file.read_bytes(), str(file)).strip()):
         raise BadSetting("[kubernetes] token_file", f"{file} is empty. Put the token in it.")
+    if not (token.isascii() and token.isprintable()):
+        message = f"{file} holds more than one line of ASCII. Put just the token in it."
+        raise BadSetting("[kubernetes] token_file", message)
     return f"Bearer {token}"
 
 
