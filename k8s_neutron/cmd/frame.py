@@ -1,6 +1,7 @@
 """What the commands share: their flags, their log, and the way they end."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -106,6 +107,8 @@ def answer(report: Report, args: argparse.Namespace) -> None:
 
 
 def run(name: str, command: Callable[[], object]) -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
     try:
         command()
     except Problem as problem:
