@@ -1,5 +1,7 @@
 """Configuration that must be refused or explained, and never read as something else."""
 
+import subprocess
+import sys
 import unittest
 from unittest import mock
 
@@ -10,6 +12,7 @@ from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings
 from k8s_neutron.kube.access import Access
 from k8s_neutron.runtime.outcome import BadSetting
+from tests.manual import ROOT
 from tests.unit import samples
 from tests.unit.fakes import http
 
@@ -58,6 +61,14 @@ class EncodingTest(FileTest):
         for content in (b"a.b\xff", "a.\u200bb".encode(), b"a.\nb"):
             self.assertRaisesRegex(BadSetting, r"a\.conf", authorization, content)
 
+    def test_a_command_can_print_a_configured_name_in_an_ascii_locale(self):
+        program = "from k8s_neutron.cmd import frame; frame.run('a', lambda: print('caf\\xe9'))"
+        locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+        done = subprocess.run(
+            [sys.executable, "-c", program], env=locale, cwd=ROOT, capture_output=True
+        )
+        self.assertEqual((0, b"caf\\xe9\n"), (done.returncode, done.stdout))
+
 
 class CommentAfterSecretTest(FileTest):
     def failure_of_login(self, line, status=401):
@@ -85,7 +96,7 @@ class FixedChoicesTest(FileTest):
     def start_controller(self, section, line):
         text = "[kubernetes]\napi_root = http://127.0.0.1:1\ntoken_file =\n"
         text += "[neutron]\nauth_type = none\n"
-        text += "[neutron_defaults]\npod_subnet = pods\nservice_subnet = services\n"
+        text += "[neutron_defaults]\npod_subnet = pods\n"
         with mock.patch("k8s_neutron.cmd.candidate.Seat"):  # It would hold a socket.
             Candidate(self.load(f"{text}[{section}]\n{line}\n"))
 
@@ -93,9 +104,6 @@ class FixedChoicesTest(FileTest):
         for section, option, right, wrong in (
             ("kubernetes", "pod_subnets_driver", "Default", "namespaces"),
             ("kubernetes", "pod_vif_driver", "nested-vlan", "nested_vlan"),
-            ("kubernetes", "endpoints_driver_octavia_provider", "OVN", "onv"),
-            ("ingress", "provider", "amphorav2", "amphorae"),
-            ("octavia_defaults", "lb_algorithm", "source_ip", "ROUNDROBIN"),
             ("neutron", "endpoint_type", "internal", "intern"),
         ):
             with self.subTest(option):

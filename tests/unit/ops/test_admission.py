@@ -79,7 +79,8 @@ class OfferTest(unittest.TestCase):
         self.assertEqual((cases.OFFERED, cases.MALFORMED), (included, offer.malformed))
 
     def test_the_offer_is_no_unknown_key(self):
-        self.assertIsNone(find_unknown_keys("Namespace", {"annotations": {OFFER_ANNOTATION: ""}}))
+        metadata = {"name": OFFER_NAMESPACE, "annotations": {OFFER_ANNOTATION: ""}}
+        self.assertIsNone(find_unknown_keys("Namespace", metadata))
 
     def test_services_outside_the_offer_are_named(self):
         kube = FakeKube()
