@@ -13,7 +13,12 @@ class Index(Generic[T]):
         # An owner without resources is one whose create may have got through.
         self._known: dict[str, tuple[T, ...]] = {}
         self._newer_than_list: set[str] = set()
+        self._listeners: list[Callable[[str], object]] = []
         self.is_listed = False
+
+    def subscribe(self, listener: Callable[[str], object]) -> None:
+        """Call the listener with each owner whose resources may have changed, outside the lock."""
+        self._listeners.append(listener)
 
     def begin_listing(self) -> None:
         with self._lock:
@@ -29,8 +34,12 @@ class Index(Generic[T]):
                 listed.pop(owner, None)
                 if owner in self._known:
                     listed[owner] = self._known[owner]
-            self._known = listed
+            before, self._known = self._known, listed
             self.is_listed = True
+            owners = before.keys() | listed.keys() if self._listeners else ()
+            changed = [owner for owner in owners if before.get(owner) != listed.get(owner)]
+        for owner in changed:
+            self._notify(owner)
 
     def owners(self) -> list[str]:
         with self._lock:
@@ -56,6 +65,7 @@ class Index(Generic[T]):
             if owner in self._known:
                 self._newer_than_list.add(owner)
                 self._known[owner] = tuple(map(change, self._known[owner]))
+        self._notify(owner)
 
     def _remember(self, owner: str, resources: tuple[T, ...] | None) -> None:
         with self._lock:
@@ -64,3 +74,8 @@ class Index(Generic[T]):
                 self._known.pop(owner, None)
             else:
                 self._known[owner] = resources
+        self._notify(owner)
+
+    def _notify(self, owner: str) -> None:
+        for listener in self._listeners:
+            listener(owner)

@@ -27,6 +27,7 @@ class PodPorts(OwnedPorts):
                 return None
             port = self._promised[owner] = replace(warm, owner=owner, name=name)
             self._promised_to[port.id] = owner
+        self._notify(owner)
         return port
 
     def promised(self, owner: str) -> Port | None:
@@ -92,7 +93,9 @@ class PodPorts(OwnedPorts):
         if port_id in self._promised_to:
             self._warm.forget(port_id)  # First, or it would pass for a free one.
             with self._lock:
-                del self._promised[self._promised_to.pop(port_id)]
+                owner = self._promised_to.pop(port_id)
+                del self._promised[owner]
+            self._notify(owner)
 
     def _owner_of(self, raw: Json) -> str | None:
         if ports.owner_of(self._owned, raw, WARM):

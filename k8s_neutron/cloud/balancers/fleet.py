@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.keeper import Keeper
+from k8s_neutron.cloud.balancers.resends import MemberResends
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
 from k8s_neutron.runtime.outcome import Outcome
 
@@ -14,6 +15,15 @@ _READ_IN_A_SWEEP = 5
 def _last_read(keeper: Keeper) -> float:
     """One that has not answered its last turn must not take all later ones."""
     return float("inf") if keeper.is_to_be_read else keeper.read_at
+
+
+def _schedule_resends(all_resends: list[MemberResends]) -> None:
+    """Tell each load balancer of the sweep, and give a turn to one at most."""
+    for resends in all_resends:
+        resends.note_sweep()
+    oldest = min(all_resends, key=lambda resends: resends.last_turn, default=None)
+    if oldest and oldest.is_turn_due:
+        oldest.give_turn()
 
 
 class Fleet:
@@ -43,8 +53,10 @@ class Fleet:
     def doubt_some(self) -> None:
         """A change within the second of our last look leaves updated_at as it was. Members
         cannot be listed in bulk, so those that were read longest ago take their turn."""
-        for keeper in heapq.nsmallest(_READ_IN_A_SWEEP, self._keepers.copy().values(), _last_read):
+        keepers = list(self._keepers.copy().values())
+        for keeper in heapq.nsmallest(_READ_IN_A_SWEEP, keepers, _last_read):
             keeper.is_to_be_read = True
+        _schedule_resends([keeper.resends for keeper in keepers])
 
     def senders_to(self, address: str) -> list[str]:
         """The owners whose load balancer has this member, or has not been read yet."""

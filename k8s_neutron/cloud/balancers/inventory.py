@@ -2,26 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from k8s_neutron.cloud.balancers import requests, routing_requests
-from k8s_neutron.cloud.balancers.model import (
-    ACTIVE,
-    Balancer,
-    Listener,
-    Member,
-    MemberState,
-    Parts,
-    Plan,
-    Pool,
-    parse_members,
-)
-from k8s_neutron.cloud.balancers.requests import Request
+from k8s_neutron.cloud.balancers.model import ACTIVE, Balancer, Listener, Parts, Plan, Pool
+from k8s_neutron.cloud.balancers.requests import Batch, Request
 from k8s_neutron.cloud.balancers.routing import L7Policy, version_of
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import Mark, Owned, age
 from k8s_neutron.cloud.octavia import Octavia
-from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import BadSetting
+
+
+class ChangedPart(NamedTuple):
+    """The one pool or L7 policy that a request has changed."""
+
+    kind: Literal["pools", "l7policies"]
+    id: str
 
 
 class Balancers(Index[Balancer]):
@@ -63,22 +61,21 @@ class Balancers(Index[Balancer]):
             tuple(each for raw in listeners for each in self._policies(raw, before)),
         )
 
-    def read_members(self, balancer: Balancer, parts: Parts) -> tuple[Balancer, Parts] | None:
-        """The statuses and members afresh, in one call. None if more than that has changed."""
-        answer = self._octavia.send("GET", f"loadbalancers/{balancer.id}/status")
-        tree = answer["statuses"]["loadbalancer"]
-        raws = {raw["id"]: raw for each in tree["listeners"] for raw in each["pools"]}
-        raws |= {each["id"]: each for each in tree["listeners"]}
-        if raws.keys() != {e.id for e in parts.listeners} | {e.id for e in parts.pools}:
-            return None
-        status = {key: raw["provisioning_status"] for key, raw in raws.items()}
-        listeners = (replace(each, status=status[each.id]) for each in parts.listeners)
-        pools = (
-            replace(each, status=status[each.id], members=_polled(each, raws[each.id]["members"]))
-            for each in parts.pools
-        )
-        now = replace(balancer, status=tree["provisioning_status"])
-        return now, Parts(tuple(listeners), tuple(pools), parts.policies)
+    def read_changed(
+        self, balancer: Balancer, parts: Parts, part: ChangedPart
+    ) -> tuple[Balancer, Parts]:
+        """Read the load balancer's status and, unless Octavia is at work, the one changed part.
+
+        updated_at keeps its old value, so the next sweep reads all parts.
+        """
+        raw = self._octavia.send("GET", f"loadbalancers/{balancer.id}")["loadbalancer"]
+        now = replace(balancer, status=raw["provisioning_status"])
+        if now.status != ACTIVE:
+            return now, parts
+        if part.kind == "pools":
+            pool = self._octavia.send("GET", f"pools/{part.id}")["pool"]
+            return now, parts.with_pool(Pool.parse(pool, self._members(pool)))
+        return now, parts.with_policy(part.id, self._read_policy(part.id))
 
     def create(self, owner: str, plan: Plan) -> Balancer:
         whole = routing_requests.whole_balancer if plan.doors else requests.whole_balancer
@@ -92,8 +89,15 @@ class Balancers(Index[Balancer]):
         if name not in (present := self._octavia.providers()):
             raise BadSetting(self._option, f"the cloud has no {name}, only: {', '.join(present)}.")
 
-    def change(self, request: Request) -> None:
-        self._octavia.send(request.method, request.path, request.body)
+    def change(self, request: Request) -> ChangedPart | None:
+        """Send the request. Return the part that it changes, if read_changed can follow it."""
+        body = request.body.to_json() if isinstance(request.body, Batch) else request.body
+        answer = self._octavia.send(request.method, request.path, body)
+        if request.batch:
+            return ChangedPart("pools", request.batch.pool.id)
+        if request.path == "l7policies":
+            return ChangedPart("l7policies", answer["l7policy"]["id"])
+        return ChangedPart("l7policies", request.policy_id) if request.policy_id else None
 
     def delete(self, balancer: Balancer) -> None:
         self._octavia.send("DELETE", f"loadbalancers/{balancer.id}", cascade="true")
@@ -115,16 +119,22 @@ class Balancers(Index[Balancer]):
             if raw["listener_id"] != listener["id"]:
                 continue
             if raw["id"] in known and known[raw["id"]].version == version_of(raw):
-                yield known[raw["id"]]
+                yield replace(known[raw["id"]], position=raw["position"])
             else:
-                path = f"l7policies/{raw['id']}/rules"
-                yield L7Policy.parse(raw, self._octavia.search(path) if raw["rules"] else ())
+                yield self._with_rules(raw)
+
+    def _read_policy(self, policy_id: str) -> L7Policy | None:
+        try:
+            raw = self._octavia.send("GET", f"l7policies/{policy_id}")["l7policy"]
+        except CloudError as error:
+            if error.status != 404:
+                raise
+            return None
+        return self._with_rules(raw)
+
+    def _with_rules(self, policy: Json) -> L7Policy:
+        path = f"l7policies/{policy['id']}/rules"
+        return L7Policy.parse(policy, self._octavia.search(path) if policy["rules"] else ())
 
     def _members(self, pool: Json) -> list[Json]:
         return self._octavia.search(f"pools/{pool['id']}/members") if pool["members"] else []
-
-
-def _polled(pool: Pool, raws: list[Json]) -> dict[Member, MemberState]:
-    """The tree of statuses names no subnets."""
-    subnets = {each.id: each.subnet_id for each in pool.members.values()}
-    return parse_members([{**raw, "subnet_id": subnets.get(raw["id"])} for raw in raws])

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.balancers import requests, routing_requests
-from k8s_neutron.cloud.balancers.inventory import Balancers
+from k8s_neutron.cloud.balancers.inventory import Balancers, ChangedPart
 from k8s_neutron.cloud.balancers.model import ACTIVE, ALLOWED, ERROR, Balancer, Parts, Plan
 from k8s_neutron.cloud.balancers.pace import Attempts, Pace
 from k8s_neutron.cloud.balancers.requests import Request
+from k8s_neutron.cloud.balancers.resends import MemberResends
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
@@ -16,7 +17,7 @@ LOG = logging.getLogger(__name__)
 
 _SECONDS_TO_SHOW = 20  # For a change to show, while Octavia already says ACTIVE.
 _SECONDS_FOR_A_PART = 1
-_GONE, _BUSY = 404, 409
+_INVALID, _GONE, _BUSY = 400, 404, 409
 _REFUSALS_BY_CHANCE = 3
 
 Tell = Callable[[Problem], None]
@@ -34,6 +35,7 @@ class Keeper:
         clock: Callable[[], float],
     ) -> None:
         self.pace = Pace(clock)
+        self.resends = MemberResends(clock)
         self.targets: frozenset[str] | None = None  # All that it may send to, once that is known.
         self.read_at = float("-inf")  # When all of its parts last were.
         self.is_to_be_read = False
@@ -46,6 +48,7 @@ class Keeper:
         self._is_current = False  # We have sent nothing since.
         self._latest = Parts()  # As last read, at rest or not.
         self._sent: tuple[Request, Plan] | None = None
+        self._changed: ChangedPart | None = None  # The only part that differs from _seen.
         self._deleted: set[str] = set()
         self._refusals = 0  # Since the last request that was accepted.
         self._turns: dict[str, int] = {}  # By path. The higher, the later it was tried.
@@ -73,6 +76,17 @@ class Keeper:
             self._learn_targets(self._look())
         return self.targets or frozenset()
 
+    @property
+    def last_read_parts(self) -> Parts:
+        return self._latest
+
+    def fetch(self) -> tuple[Balancer, Parts] | None:
+        """Return the existing load balancer. Octavia is asked unless it has been seen at rest."""
+        if self._seen or self._balancers.is_absent(self._owner):
+            return self._seen
+        found = self._look()
+        return (found[-1], self._read_parts(found[-1])) if found else None
+
     def finished(self, plan: Plan) -> Balancer | None:
         """The load balancer, once it has been seen at rest."""
         return self._seen[0] if self._seen and self._seen[0].fits(plan) else None
@@ -87,19 +101,17 @@ class Keeper:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
         listed = self._balancers.remembered(self._owner)
         is_doubted = self.is_to_be_read or any(map(self._vip_ports.is_suspect, listed))
-        if (
-            self._seen
-            and listed == (self._seen[0],)
-            and self._seen[0].fits(plan)
-            and not is_doubted
-        ):
-            if self._is_current:
+        if self._seen and self._seen[0].fits(plan):
+            is_unchanged = listed == (self._seen[0],) and not is_doubted
+            if self._is_current and is_unchanged:
                 return self._change(*self._seen, plan)
-            # The cheap look, for the change that is most common and most urgent.
-            is_batch = self._sent and self._sent[0].sets_members and not self._refusals
-            if is_batch and (polled := self._balancers.read_members(*self._seen)):
-                return self._tend(*polled, plan, tell)
-        self._is_current = False
+            if self._changed and not self._refusals:
+                balancer, parts = self._balancers.read_changed(*self._seen, self._changed)
+                if balancer.is_pending:
+                    return self._await_octavia(balancer)
+                if balancer.status == ACTIVE and is_unchanged:
+                    return self._tend(balancer, parts, plan, tell)
+        self._is_current, self._changed = False, None
         found = self._look()
         # An address has one port, so of two with one VIP the newer has it.
         fitting = [each for each in found if each.fits(plan)][-1:]
@@ -107,6 +119,8 @@ class Keeper:
         if fitting:
             return self._tend(fitting[0], None, plan, tell) or self._delete(spare)
         self._seen = None
+        if plan.members_only:
+            return None
         if any(each.provider != plan.provider.name for each in spare):
             self._balancers.require_provider(plan.provider.name)
         return self._delete(spare) or self._create(plan)
@@ -141,6 +155,7 @@ class Keeper:
             return wait
         self._creates.count()
         self.targets = plan.addresses
+        self.resends.note_create()
         made = self._balancers.create(self._owner, plan)
         self._creates.forget()
         LOG.info("Created the load balancer %s for %s", made.id, plan.name)
@@ -150,19 +165,20 @@ class Keeper:
         if balancer.is_pending:
             return self._await_octavia(balancer)
         if balancer.status == ERROR:
-            return self._rebuild(balancer, "is in ERROR", tell)
+            return self._rebuild(balancer, "is in ERROR", plan, tell)
         parts = parts or self._read_parts(balancer)
         if ERROR in parts.statuses:
-            return self._rebuild(balancer, "has a listener or pool in ERROR", tell)
+            return self._rebuild(balancer, "has a listener or pool in ERROR", plan, tell)
         if self._is_at_work(balancer, parts):
             return self.pace.still_busy()
         if parts.is_pending:
-            return self._rebuild(balancer, "has a part that stays in PENDING", tell)
+            return self._rebuild(balancer, "has a part that stays in PENDING", plan, tell)
         if not (balancer.is_enabled or plan.provider.can_be_enabled):
-            return self._rebuild(balancer, "has been disabled", tell)
-        if self._vip_ports.has_lost(balancer, plan.network_id):
-            return self._rebuild(balancer, "has lost its port in Neutron", tell)
-        self._seen, self.targets, self._sent = (balancer, parts), parts.addresses, None
+            return self._rebuild(balancer, "has been disabled", plan, tell)
+        if not plan.members_only and self._vip_ports.has_lost(balancer, plan.network_id):
+            return self._rebuild(balancer, "has lost its port in Neutron", plan, tell)
+        self._seen, self._latest, self.targets = (balancer, parts), parts, parts.addresses
+        self._sent = self._changed = None
         self.pace.at_rest()
         repair = requests.member_repair(parts)
         self._is_current = repair is None
@@ -183,6 +199,9 @@ class Keeper:
         if self._sent is None or seconds >= _SECONDS_TO_SHOW:
             return False
         request, plan = self._sent
+        if batch := request.batch:
+            pool = parts.pool(batch.pool.id)
+            return pool is not None and pool.member_set != batch.members
         return request in (*_due(balancer, parts, plan), requests.member_repair(parts))
 
     def _change(self, balancer: Balancer, parts: Parts, plan: Plan) -> Outcome:
@@ -190,21 +209,44 @@ class Keeper:
         due = _due(balancer, parts, plan)
         if not due:
             self._turns.clear()
-            return None
+            return self._resend_members(parts, plan)
         request = min(due, key=lambda each: self._turns.get(each.path, 0))
         self._turns[request.path] = max(self._turns.values(), default=0) + 1
-        self.targets = parts.addresses | plan.addresses
-        return self._send(request, plan)
+        try:
+            return self._send(request, plan)
+        except Problem as problem:
+            # A refusal of new members, as for the quota, must not keep those that are to leave.
+            if _is_lasting_refusal(problem) and (removals := requests.removals_of(request)):
+                self._send(removals, plan)
+            raise
+
+    def _resend_members(self, parts: Parts, plan: Plan) -> Outcome:
+        if not plan.provider.loses_members:
+            return None
+        self.resends.take_note_of(parts)
+        if (pool := self.resends.next_pool(parts)) is None:
+            return None
+        title = f"{pool.name} again its"
+        return self._send(requests.set_members(pool, title, pool.member_set, plan), plan)
 
     def _send(self, request: Request, plan: Plan) -> Wait:
-        self._is_current = False
-        self._balancers.change(request)
+        self._is_current, self._changed = False, None
+        if batch := request.batch:
+            addresses = frozenset(member.address for member in batch.members)
+            self.targets = addresses.union(self.targets or ())
+        self._changed = self._balancers.change(request)
+        if batch:
+            self.resends.note_batch(batch)
         LOG.info("Asked the load balancer of %s to %s", plan.name, request.summary)
         self._sent = request, plan
         return self._accepted()
 
-    def _rebuild(self, balancer: Balancer, flaw: str, tell: Tell) -> Outcome:
+    def _rebuild(self, balancer: Balancer, flaw: str, plan: Plan, tell: Tell) -> Outcome:
         self._seen = None
+        if plan.members_only:
+            # It may still carry traffic, and this plan could not make another.
+            fix = "It is made again once the cause of this object's other Events is gone."
+            raise Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}")
         _report(balancer, flaw, tell)
         return self._delete([balancer], is_repair=True)
 
@@ -252,7 +294,16 @@ class Keeper:
 
 
 def _due(balancer: Balancer, parts: Parts, plan: Plan) -> list[Request]:
+    if plan.members_only:
+        return list(requests.other_pool_changes(parts, plan))
     return list((routing_requests.due if plan.doors else requests.due)(balancer, parts, plan))
+
+
+def _is_lasting_refusal(problem: Problem) -> bool:
+    """Return True if Octavia has not carried out the request, and would refuse it again."""
+    if isinstance(problem, CloudError):
+        return problem.status == _INVALID
+    return problem.reason == "LoadBalancerQuotaExceeded"
 
 
 def _report(balancer: Balancer, flaw: str, tell: Tell) -> None:

@@ -1,7 +1,8 @@
 """A load balancer as we want it, and as Octavia has it. No I/O."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
@@ -71,6 +72,26 @@ class Plan:
     # Instead of ports, listeners that share their pools. These are by name.
     doors: tuple[Door, ...] = ()
     pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
+    # The members, by pool id, of existing pools that neither ports nor pools describe. Such a
+    # pool carries traffic until it is deleted, so it follows its endpoints meanwhile.
+    other_pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
+    members_only: bool = False  # Only other_pools applies, and all else stays as it is.
+    omits_members: bool = False  # The limit on a load balancer's members has left some out.
+
+    @classmethod
+    def for_members_only(
+        cls, balancer: "Balancer", parts: "Parts", provider: Provider, subnets: Mapping[int, str]
+    ) -> "Plan":
+        """Return a plan that changes nothing, to which the caller adds other_pools."""
+        in_use = {
+            family_of(member.address): state.subnet_id
+            for pool in parts.pools
+            for member, state in pool.members.items()
+            if state.subnet_id
+        }
+        of_vips = {family_of(vip.address): vip.subnet_id for vip in balancer.vips if vip.address}
+        subnets = dict(sorted({**in_use, **subnets, **of_vips}.items()))
+        return cls(balancer.name, provider, "", balancer.vips, (), subnets, members_only=True)
 
     @property
     def addresses(self) -> frozenset[str]:
@@ -130,6 +151,28 @@ class Pool:
         status, name = raw["provisioning_status"], raw.get("name") or ""
         return cls(raw["id"], status, balancing, members, is_enabled(raw), name)
 
+    # A pool that has not changed is kept from one read to the next, and these values with it.
+
+    @cached_property
+    def member_set(self) -> frozenset[Member]:
+        return frozenset(self.members)
+
+    @cached_property
+    def member_statuses(self) -> frozenset[str]:
+        return frozenset(state.status for state in self.members.values())
+
+    @cached_property
+    def edited_members(self) -> tuple[Member, ...]:
+        return tuple(member for member, state in self.members.items() if state.is_edited)
+
+    @cached_property
+    def subnet_ids(self) -> frozenset[str | None]:
+        return frozenset(state.subnet_id for state in self.members.values())
+
+    @cached_property
+    def addresses(self) -> frozenset[str]:
+        return frozenset(member.address for member in self.members)
+
 
 def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
     return {
@@ -157,7 +200,7 @@ class Parts:
 
     @property
     def member_statuses(self) -> set[str]:
-        return {each.status for pool in self.pools for each in pool.members.values()}
+        return {status for pool in self.pools for status in pool.member_statuses}
 
     @property
     def size(self) -> int:
@@ -169,7 +212,32 @@ class Parts:
 
     @property
     def addresses(self) -> frozenset[str]:
-        return frozenset(member.address for pool in self.pools for member in pool.members)
+        return frozenset().union(*(pool.addresses for pool in self.pools))
+
+    def pool(self, pool_id: str) -> Pool | None:
+        return next((pool for pool in self.pools if pool.id == pool_id), None)
+
+    def with_pool(self, changed: Pool) -> "Parts":
+        pools = (changed if pool.id == changed.id else pool for pool in self.pools)
+        return replace(self, pools=tuple(pools))
+
+    def with_policy(self, policy_id: str, changed: L7Policy | None) -> "Parts":
+        """Return the parts with this policy added, replaced or, if changed is None, removed.
+
+        Octavia numbers each listener's policies from 1 without gaps, so the others move with it.
+        """
+        by_listener: dict[str, list[L7Policy]] = {}
+        for policy in sorted(self.policies, key=lambda policy: policy.position):
+            if policy.id != policy_id:
+                by_listener.setdefault(policy.listener_id, []).append(policy)
+        if changed:
+            by_listener.setdefault(changed.listener_id, []).insert(changed.position - 1, changed)
+        policies = (
+            policy if policy.position == position else replace(policy, position=position)
+            for siblings in by_listener.values()
+            for position, policy in enumerate(siblings, start=1)
+        )
+        return replace(self, policies=tuple(policies))
 
 
 @dataclass(frozen=True)

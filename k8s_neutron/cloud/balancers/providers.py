@@ -19,6 +19,8 @@ class Provider:
     # It attaches to just those networks whose first address has the family of the first VIP.
     needs_ipv4_vip: bool
     can_be_enabled: bool  # OVN's says ACTIVE, and leaves a load balancer without its VIPs.
+    # It may call a member ACTIVE that it has failed to add. Any batch for its pool adds it.
+    loses_members: bool
     patience: int  # Seconds in PENDING that are normal.
 
 
@@ -31,6 +33,7 @@ OVN = Provider(
     shares_affinity=True,
     needs_ipv4_vip=True,
     can_be_enabled=False,
+    loses_members=True,
     patience=60,
 )
 AMPHORA = Provider(
@@ -42,6 +45,7 @@ AMPHORA = Provider(
     shares_affinity=False,
     needs_ipv4_vip=False,
     can_be_enabled=True,
+    loses_members=False,
     patience=600,
 )
 

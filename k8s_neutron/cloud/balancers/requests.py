@@ -28,15 +28,36 @@ _UNSET: dict[str, Any] = {ALLOWED: [], MORE_CERTIFICATES: [], "insert_headers": 
 
 
 @dataclass(frozen=True)
+class Batch:
+    """All the members that a pool is to have.
+
+    Many pools can have a batch due, and one is sent, so its JSON is built only on demand.
+    """
+
+    pool: Pool
+    members: frozenset[Member]
+    plan: Plan
+
+    def to_json(self) -> Json:
+        return {"members": member_fields(self.plan, self.members, self.pool)}
+
+
+@dataclass(frozen=True)
 class Request:
     summary: str
     method: str
     path: str
-    body: Json | None = None
+    body: Json | Batch | None = None
 
     @property
-    def sets_members(self) -> bool:
-        return self.path.endswith("/members")
+    def batch(self) -> Batch | None:
+        return self.body if isinstance(self.body, Batch) else None
+
+    @property
+    def policy_id(self) -> str | None:
+        """The id of the existing L7 policy that the request changes, if it changes one."""
+        kind, *rest = self.path.split("/")
+        return rest[0] if kind == "l7policies" and rest else None
 
 
 def whole_balancer(plan: Plan) -> Json:
@@ -78,8 +99,9 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
             yield set_options(listener, port)
     for pool in spare_pools[:1]:
         yield remove_pool(pool)
+    spare_ids = {pool.id for pool in spare_pools}
     for pool in parts.pools:
-        if pool not in spare_pools:
+        if pool.id not in spare_ids:
             port = port_of[pool.id]
             yield from pool_changes(pool, _title(port), port.balancing, port.members, plan)
     # Not while it admits more than it should, which may be why someone has disabled it.
@@ -87,8 +109,9 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
         yield from balancer_changes(balancer, plan)
     if spare_pools and plan.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
+    pool_ids = {pool.id for pool in parts.pools}
     for listener, port in kept:
-        if all(pool.id != listener.pool_id for pool in parts.pools):  # It may name a deleted one.
+        if listener.pool_id not in pool_ids:  # It may name a deleted one.
             body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
             yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():
@@ -117,7 +140,7 @@ def remove_pool(pool: Pool) -> Request:
 
 def member_repair(parts: Parts) -> Request | None:
     """The next batch brings it back. One without it would wait for ever, if OVN has lost it."""
-    for pool in parts.pools:
+    for pool in (pool for pool in parts.pools if ERROR in pool.member_statuses):
         for member, state in pool.members.items():
             if state.status == ERROR:
                 path = f"pools/{pool.id}/members/{state.id}"
@@ -143,7 +166,8 @@ def _pools_to_delete(
     pools: Collection[Pool], port_of: Mapping[str | None, PortPlan], plan: Plan
 ) -> list[Pool]:
     usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], plan)]
-    spare = [pool for pool in pools if pool not in usable]
+    usable_ids = {pool.id for pool in usable}
+    spare = [pool for pool in pools if pool.id not in usable_ids]
     if not plan.provider.shares_affinity:
         return spare
     # These would lose their affinity and still show it. They go first, so a crash cannot hide that.
@@ -155,14 +179,11 @@ def _pools_to_delete(
 def pool_changes(
     pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: Plan
 ) -> Iterator[Request]:
-    if members != pool.members.keys():
-        batch = members - _held_back(pool, members, plan)
-        summary = f"give {title} {len(batch)} members"
-        body = {"members": member_fields(plan, batch, pool)}
-        yield Request(summary, "PUT", f"pools/{pool.id}/members", body)
-    for member, state in pool.members.items():
-        if state.is_edited and member in members:
-            path = f"pools/{pool.id}/members/{state.id}"
+    if members != pool.member_set:
+        yield set_members(pool, title, _without_held_back(pool, members, plan), plan)
+    for member in pool.edited_members:
+        if member in members:
+            path = f"pools/{pool.id}/members/{pool.members[member].id}"
             yield Request(f"use {member.address} again", "PUT", path, {"member": PLAIN_MEMBER})
     if pool.balancing != balancing or not pool.is_enabled:
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
@@ -170,14 +191,39 @@ def pool_changes(
         yield Request(f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields})
 
 
-def _held_back(pool: Pool, members: frozenset[Member], plan: Plan) -> set[Member]:
+def other_pool_changes(parts: Parts, plan: Plan) -> Iterator[Request]:
+    """Yield the batches for the pools of which the plan gives only the members."""
+    for pool in parts.pools:
+        members = plan.other_pools.get(pool.id)
+        if members is not None and members != pool.member_set:
+            yield set_members(pool, pool.name, members, plan)
+
+
+def set_members(pool: Pool, title: str, members: frozenset[Member], plan: Plan) -> Request:
+    summary = f"give {title} {len(members)} members"
+    return Request(summary, "PUT", f"pools/{pool.id}/members", Batch(pool, members, plan))
+
+
+def removals_of(request: Request) -> Request | None:
+    """Return the batch without its new members, if it both adds and removes some."""
+    if (batch := request.batch) is None:
+        return None
+    staying = batch.members & batch.pool.member_set
+    if staying in (batch.members, batch.pool.member_set):
+        return None
+    return set_members(batch.pool, batch.pool.name, staying, batch.plan)
+
+
+def _without_held_back(pool: Pool, members: frozenset[Member], plan: Plan) -> frozenset[Member]:
     """Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
     network. Any new member brings it back, so one is left for the next batch."""
+    foreign = pool.subnet_ids - {None, *plan.member_subnets.values()}
+    if plan.provider.is_proxy or not foreign:
+        return members
     staying = {state.subnet_id for member, state in pool.members.items() if member in members}
-    leaving = {state.subnet_id for state in pool.members.values()} - staying
-    if plan.provider.is_proxy or leaving <= {None, *plan.member_subnets.values()}:
-        return set()
-    return set(sorted(members - pool.members.keys() or members)[:1])
+    if foreign <= staying:
+        return members
+    return members.difference(sorted(members - pool.member_set or members)[:1])
 
 
 def set_options(listener: Listener, port: PortPlan | Door) -> Request:

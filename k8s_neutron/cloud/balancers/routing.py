@@ -75,4 +75,5 @@ class L7Policy:
 
 
 def version_of(raw: Json) -> object:
-    return {**raw, "rules": sorted(each["id"] for each in raw["rules"]), "operating_status": None}
+    rule_ids = sorted(rule["id"] for rule in raw["rules"])
+    return {**raw, "rules": rule_ids, "operating_status": None, "position": None}

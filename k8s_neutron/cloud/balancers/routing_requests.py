@@ -4,6 +4,7 @@ Between any two of them, each HTTP request goes where the old plan or the new on
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from k8s_neutron.cloud.balancers import requests
 from k8s_neutron.cloud.balancers.model import Balancer, Balancing, Listener, Parts, Plan, Pool
@@ -43,6 +44,7 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
         if step := _next_step(listener, sorted(policies, key=lambda e: e.position), door, ready):
             yield step
     yield from _pool_changes(balancer, pools, plan)
+    yield from requests.other_pool_changes(parts, plan)
     yield from requests.balancer_changes(balancer, plan)
     for door in doors.values():
         if not door.are_options_unknown:
@@ -65,34 +67,39 @@ def _next_step(
     listener: Listener, policies: Sequence[L7Policy], door: Door, pool_ids: Mapping[str, str]
 ) -> Request | None:
     """New routes from first to last, then the default, then old routes from last to first."""
-    place, stale = 0, list(policies)
+    place, matched = 0, set()
     for route in door.routes:
         target = pool_ids.get(route.target) if route.action == TO_POOL else route.target
         if target is None:
             return None  # Its pool comes first.
-        if (policy := _match(route, policies[place:])) is None:
+        if (index := _match(route, policies, place)) is None:
             return _insert(listener, route, target, position=place + 1)
-        if step := _complete(policy, route, target):
+        if step := _complete(policies[index], route, target):
             return step
-        place = policies.index(policy) + 1
-        stale.remove(policy)
+        place = index + 1
+        matched.add(index)
     if door.default_pool and door.default_pool not in pool_ids:
         return None
     if listener.pool_id != (default := pool_ids.get(door.default_pool or "")):
         body = {"listener": {"default_pool_id": default}}
         return Request("change its default pool", "PUT", f"listeners/{listener.id}", body)
+    stale = [policy for index, policy in enumerate(policies) if index not in matched]
     for policy in stale[-1:]:
         return Request(f"drop the route {policy.name!r}", "DELETE", f"l7policies/{policy.id}")
     return None
 
 
-def _match(route: Route, policies: Sequence[L7Policy]) -> L7Policy | None:
+def _match(route: Route, policies: Sequence[L7Policy], start: int) -> int | None:
+    """Return the index of the first policy from start on that has, or is getting, its rules."""
+
     def is_begun(policy: L7Policy) -> bool:
         is_harmless = not policy.is_enabled or (not policy.rules and len(route.rules) == 1)
         return is_harmless and policy.name == _name(route) and policy.rules < route.rules
 
-    whole = (each for each in policies if each.rules == route.rules)
-    return next(whole, None) or next(filter(is_begun, policies), None)
+    later = range(start, len(policies))
+    whole = (index for index in later if policies[index].rules == route.rules)
+    begun = (index for index in later if is_begun(policies[index]))
+    return next(chain(whole, begun), None)
 
 
 def _insert(listener: Listener, route: Route, target: str, position: int) -> Request:

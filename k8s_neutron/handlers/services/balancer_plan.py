@@ -13,12 +13,13 @@ from k8s_neutron.cloud.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.services.annotations import Annotations
-from k8s_neutron.handlers.services.member_plan import MOST_MEMBERS, plan_members
+from k8s_neutron.handlers.services.member_plan import MOST_MEMBERS, MOST_MEMBERS_IN_ALL, plan_pools
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, Service, ServicePort
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 MOST_PORTS = 256
+MOST_OPENED_TARGETS = 512  # Each is a rule in the security group of an exposed Service.
 
 _LONGEST_AFFINITY = 65535  # OVN's limit.
 
@@ -60,15 +61,17 @@ def plan_balancer(
     subnets = {family_of(vip.address): vip.subnet_id for vip in vips if vip.address}
     ranges = map(ip_network, (*sources, *topology.ranges) if sources else ())
     allowed = sorted({str(each) for each in ranges if each.version in subnets})
+    served = service.ports[:MOST_PORTS]
+    chosen = plan_pools(served, slices, subnets)
     ports = (
         PortPlan(
             "HTTP" if annotations.forwards_for and port.protocol == "TCP" else port.protocol,
             port.number,
             _balancing(service, port, annotations, defaults),
-            plan_members(port, slices, subnets),
+            members,
             _options(port, annotations, defaults) | ({ALLOWED: allowed} if allowed else {}),
         )
-        for port in service.ports[:MOST_PORTS]
+        for port, members in zip(served, chosen.pools, strict=True)
     )
     assert network.selection  # It has VIPs.
     return Plan(
@@ -78,6 +81,7 @@ def plan_balancer(
         vips=vips,
         ports=tuple(ports),
         member_subnets=subnets,
+        omits_members=chosen.omits_members,
     )
 
 
@@ -104,14 +108,24 @@ def shortfalls(service: Service, plan: Plan) -> Iterator[str]:
     )
     if MOST_MEMBERS in counts.values():
         yield f"endpoints: each port uses no more than {MOST_MEMBERS} of a family."
+    if plan.omits_members:
+        limit = f"all ports together use no more than {MOST_MEMBERS_IN_ALL} of a family"
+        yield f"endpoints: {limit}, so each has an equal share. Split the Service."
+    if service.type == "LoadBalancer" and not provider.is_proxy:
+        targets = {(port.protocol, member.port) for port in plan.ports for member in port.members}
+        if len(targets) > MOST_OPENED_TARGETS:
+            yield f"targetPort: only {MOST_OPENED_TARGETS} numbers are opened to the outside."
     for address in set(service.addresses) - {vip.address for vip in plan.vips}:
-        yield f"clusterIPs: {address} is not served, since no subnet of {SUBNET_OPTION} has it."
+        cause = f"{SUBNET_OPTION} has no subnet on which it can be a VIP"
+        yield f"clusterIPs: {address} is not served, since {cause}."
 
 
 def subnet_conflict(service: Service, topology: Topology) -> str | None:
     """What is wrong with a subnet that its load balancer can be on all the same."""
     for address in service.addresses:
         subnet = topology.services.subnet_of(address)
+        if flaw := _gateway_conflict(address, topology.services):
+            return flaw
         if subnet and subnet.hands_out(address):
             flaw = f"{address} is in the allocation pool of {subnet.cidr}, so Neutron may take"
             return f"{SUBNET_OPTION}: {flaw} the addresses of later Services. {LAYOUT_FIX}"
@@ -125,13 +139,15 @@ def _vips(service: Service, network: ServiceNetwork, provider: Provider) -> tupl
     """IPv4 comes first, since a floating IP leads to the first."""
     if network.flaw:
         raise Problem("BadSetting", network.flaw)
-    vips = []
+    vips, conflicts = [], []
     for address in sorted(service.addresses, key=family_of):
-        if subnet := network.subnet_of(address):
-            if subnet.gateway and ip_address(subnet.gateway) == ip_address(address):
-                flaw = f"{address} is the gateway of {subnet.cidr}, and so cannot be a cluster IP."
-                raise Problem("ServiceSubnetConflict", f"{SUBNET_OPTION}: {flaw} {LAYOUT_FIX}")
+        if conflict := _gateway_conflict(address, network):
+            conflicts.append(conflict)
+        elif subnet := network.subnet_of(address):
             vips.append(Vip(subnet.id, address))
+    # A Service that gains a gateway's address as its second goes on being served on its first.
+    if conflicts and not vips:
+        raise Problem("ServiceSubnetConflict", conflicts[0])
     if not vips:
         flaw = f"none of its subnets has {' or '.join(service.addresses)}."
         raise Problem("ServiceSubnetConflict", f"{SUBNET_OPTION}: {flaw} {LAYOUT_FIX}")
@@ -139,6 +155,14 @@ def _vips(service: Service, network: ServiceNetwork, provider: Provider) -> tupl
     if provider.needs_ipv4_vip and spare and family_of(str(vips[0].address)) == 6:
         vips.insert(0, Vip(spare[0].id, None))
     return tuple(vips)
+
+
+def _gateway_conflict(address: str, network: ServiceNetwork) -> str | None:
+    subnet = network.subnet_of(address)
+    if subnet and subnet.gateway and ip_address(subnet.gateway) == ip_address(address):
+        flaw = f"{address} is the gateway of {subnet.cidr}, and so cannot be a cluster IP."
+        return f"{SUBNET_OPTION}: {flaw} {LAYOUT_FIX}"
+    return None
 
 
 def _balancing(

@@ -3,7 +3,8 @@
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.balancers.model import ALLOWED, ERROR, Listener, Member, Parts, family_of
-from k8s_neutron.handlers.services.member_plan import plan_members
+from k8s_neutron.handlers.services.balancer_plan import MOST_PORTS
+from k8s_neutron.handlers.services.member_plan import plan_pools
 from k8s_neutron.kube.service import Service
 from k8s_neutron.ops.report import some
 from k8s_neutron.ops.scene import Scene
@@ -66,8 +67,13 @@ def _difference(scene: Scene, front: End, traffic: Traffic, present: set[Member]
     if not isinstance(service := front.front_of, Service):
         return ""
     slices, families = scene.cluster.slices_of(service), [family_of(front.address)]
-    ports = (e for e in service.ports if Traffic(e.protocol.lower(), e.number) == traffic)
-    wanted = {member for each in ports for member in plan_members(each, slices, families)}
+    ports = service.ports[:MOST_PORTS]
+    wanted = {
+        member
+        for port, members in zip(ports, plan_pools(ports, slices, families).pools, strict=True)
+        if Traffic(port.protocol.lower(), port.number) == traffic
+        for member in members
+    }
     said = [
         f"{words} {some([f'{address} {number}' for address, number in sorted(members)])}"
         for words, members in (("nothing to", wanted - present), ("also to", present - wanted))

@@ -14,9 +14,11 @@ class FakeL7:
             fields = body["l7policy"]
             listener = self._require("listeners", fields["listener_id"])
             self._begin_l7(listener, fields)
-            self._add_policy(listener, fields)
-            return {}
+            return {"l7policy": self._add_policy(listener, fields)}
         policy = self._require("l7policies", rest[0])
+        if method == "GET" and not rest[1:]:
+            siblings = self.store["listeners"][policy["listener_id"]]["l7policies"]
+            return {"l7policy": {**policy, "position": siblings.index({"id": policy["id"]}) + 1}}
         if method == "GET":
             return {"rules": policy["rules"]}
         listener = self.store["listeners"][policy["listener_id"]]
@@ -51,6 +53,7 @@ class FakeL7:
         own = {"listener_id": listener["id"], "provisioning_status": "ACTIVE", "rules": rules}
         policy = self._part("l7policies", listener["loadbalancers"][0], fields | own)
         listener["l7policies"].insert(fields["position"] - 1, {"id": policy["id"]})
+        return policy
 
     def _numbered(self):
         return [

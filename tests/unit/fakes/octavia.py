@@ -57,6 +57,13 @@ class FakeOctavia(FakeL7):
     def touch(self, balancer, status="ACTIVE"):
         balancer.update(provisioning_status=status, updated_at=str(next(self._serial)))
 
+    def lose_member(self, address):
+        """As OVN's provider may: the member is ACTIVE, and gets no packet until the next batch."""
+        for pool in self.store["pools"].values():
+            for member in pool["members"]:
+                if member["address"] == address:
+                    member["is_lost"] = True
+
     def octavia(self, method, path, body=None, **query):
         self.before_request(method, path)
         self._advance()
@@ -92,9 +99,6 @@ class FakeOctavia(FakeL7):
         if not rest:
             return {kind: list(self.store[kind].values())}
         found = self._require(kind, rest[0])
-        if rest[1:] == ["status"]:
-            listeners = [{**e, "pools": self._pools_of(e)} for e in self.parts("listeners", found)]
-            return {"statuses": {"loadbalancer": {**found, "listeners": listeners}}}
         if method == "GET":
             return {"members": found["members"]} if rest[1:] else {kind[:-1]: found}
         if kind == "loadbalancers" and method == "DELETE":
@@ -117,20 +121,14 @@ class FakeOctavia(FakeL7):
             self._begin(balancer, lambda: found.update(body[kind[:-1]]))
         return {}
 
-    def _pools_of(self, listener):
-        policies = (self.store["l7policies"][each["id"]] for each in listener["l7policies"])
-        used = {listener["default_pool_id"], *(each.get("redirect_pool_id") for each in policies)}
-        pools = clone([pool for key, pool in self.store["pools"].items() if key in used])
-        for member in (each for pool in pools for each in pool["members"]):
-            member.pop("subnet_id", None)
-        return pools
-
     def _begin_batch(self, balancer, pool, asked):
-        """New members show at once, and are pending."""
+        """New members show at once, and are pending. So are those of an unchanged batch."""
 
         def finish():
             activate()
             pool["members"] = members
+            for member in members:
+                member.pop("is_lost", None)
 
         self._begin(balancer, finish)
         old = {(each["address"], each["protocol_port"]): each for each in pool["members"]}
@@ -142,7 +140,10 @@ class FakeOctavia(FakeL7):
             for each in asked
         ]
         new = [each for each in members if each not in pool["members"]]
-        pool["members"], activate = [*pool["members"], *new], _activating(new)
+        pending = members if members == pool["members"] else new
+        pool["members"], activate = [*pool["members"], *new], _activating(pending)
+        for each in pending if not new else ():
+            each["provisioning_status"] = "PENDING_UPDATE"
 
     def _require(self, kind, key):
         if key not in self.store.get(kind, ()):
@@ -251,7 +252,7 @@ def _activating(parts):
 
 def _in_force(pool):
     """Not those that a batch is still adding."""
-    members = pool["members"] if pool else ()
+    members = [each for each in pool["members"] if "is_lost" not in each] if pool else ()
     is_new = pool and pool["provisioning_status"] == "PENDING_CREATE"
     return [each for each in members if is_new or each["provisioning_status"] != "PENDING_CREATE"]
 

@@ -97,6 +97,7 @@ class BalancerTest(unittest.TestCase):
     def test_a_sweep_reads_only_the_list_unless_one_has_changed_or_has_its_turn(self):
         self.enterContext(mock.patch("k8s_neutron.cloud.balancers.fleet._READ_IN_A_SWEEP", 0))
         balancer = self.serve()
+        self.world.wait(minutes=2)  # The first sweep sends its new members again.
         self.octavia.requests.clear()
         self.world.sweep()
         self.assertEqual([("GET", "loadbalancers")], self.octavia.requests)

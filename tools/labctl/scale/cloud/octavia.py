@@ -24,8 +24,8 @@ class Octavia:
                 return self._by_path[kind].page(query)
             case "GET", ["loadbalancers", balancer_id]:
                 return {"loadbalancer": self._balancers.get(balancer_id)}
-            case "GET", ["loadbalancers", balancer_id, "status"]:
-                return {"statuses": {"loadbalancer": self._tree(balancer_id)}}
+            case "GET", ["pools", pool_id]:
+                return {"pool": self._pools.get(pool_id)}
             case "GET", ["pools", pool_id, "members"]:
                 return self._members.page({**query, "pool_id": [pool_id]})
             case "POST", ["loadbalancers"]:
@@ -65,15 +65,6 @@ class Octavia:
         made = [{"id": _add(self._members, each | {"pool_id": pool_id})} for each in members]
         pool = self._pools.update(pool_id, {"members": made})
         self._balancers.update(pool["loadbalancer_id"], {})
-
-    def _tree(self, balancer_id: str) -> Json:
-        def with_pool(listener: Json) -> Json:
-            pool = self._pools.get(listener["default_pool_id"])
-            members = self._members.having("pool_id", pool["id"])
-            return listener | {"pools": [pool | {"members": members}]}
-
-        listeners = self._listeners.having("loadbalancer_id", balancer_id)
-        return self._balancers.get(balancer_id) | {"listeners": list(map(with_pool, listeners))}
 
 
 def _add(table: Table, fields: Json) -> str:

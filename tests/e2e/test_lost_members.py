@@ -1,0 +1,41 @@
+"""What OVN's provider has lost, while Octavia calls it ACTIVE."""
+
+import json
+
+from tests.e2e import lab
+from tests.e2e.backends import BOTH, A, B, ServiceTest
+from tests.e2e.case import thorough
+from tools.labctl import hosts
+from tools.labctl.rest import octavia
+
+
+class LostMemberTest(ServiceTest):
+    def keep_only(self, service, pod):
+        """Take all other backends from OVN's row, as if the provider had failed to add them."""
+        row, key = service.balancer()["id"], f"external_ids:pool_{service.pool()['id']}"
+        recorded = json.loads(hosts.on("ctl", "ovn-nbctl", "get", "Load_Balancer", row, key))
+        (kept,) = (each for each in recorded.split(",") if f"_{pod.ip}:" in each)
+        vips = f'vips={{"{service.ip}:80"="{pod.ip}:7000"}}'
+        change = "set", "Load_Balancer", row, f'{key}="{kept}"', vips
+        hosts.on("ctl", "ovn-nbctl", "--wait=hv", *change)
+
+    @thorough
+    def test_a_new_member_that_ovn_lacks_gets_packets_after_the_next_sweep(self):
+        # The member must be lost between the first sweep after this restart and the second.
+        self.configure("controller", "[controller]\nsweep_interval = 40\n")
+        service = self.service("web", selector=BOTH)
+        self.assert_served_by([A, B], service.ip)
+        path = f"pools/{service.pool()['id']}/members"
+
+        def members():
+            return {e["id"]: e["provisioning_status"] for e in octavia.call("GET", path)["members"]}
+
+        lab.eventually("both to be ACTIVE", lambda: list(members().values()) == ["ACTIVE"] * 2)
+        before = members()
+        self.keep_only(service, self.a)
+        self.assert_served_by([A], service.ip)
+        self.assertEqual(before, members(), "Octavia shows no sign of it")
+
+        self.assert_served_by([A, B], service.ip)
+        lab.eventually("the same members to be ACTIVE", lambda: members() == before)
+        self.assertEqual({}, service.warnings())
