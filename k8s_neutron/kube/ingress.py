@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.events import Subject
@@ -11,7 +12,7 @@ from k8s_neutron.kube.events import Subject
 _API = "networking.k8s.io/v1"
 _CLASS_ANNOTATION = "kubernetes.io/ingress.class"
 _DEFAULT_ANNOTATION = "ingressclass.kubernetes.io/is-default-class"
-_OF_OTHER_CONTROLLERS = "ingress.kubernetes.io/"
+_LONGEST_VALUE = 16  # Only true and false are told apart, and some values are whole manifests.
 
 
 class Backend(NamedTuple):
@@ -47,8 +48,9 @@ class Ingress:
     paths: tuple[Path, ...] = ()
     default: Backend | None = None
     tls: tuple[Tls, ...] = ()
-    annotations: Mapping[str, str] = field(default_factory=dict)  # Those of other controllers.
+    annotations: Mapping[str, str] = field(default_factory=dict)  # With their values cut short.
     addresses: tuple[str, ...] = ()  # In its status.
+    unknown_keys: UnknownKeys | None = None
 
     @classmethod
     def parse(cls, raw: Json) -> "Ingress":
@@ -76,8 +78,9 @@ class Ingress:
                 Tls(tuple(each.get("hosts") or ()), each.get("secretName") or "")
                 for each in spec.get("tls") or ()
             ),
-            annotations={k: text for k, text in annotations.items() if _OF_OTHER_CONTROLLERS in k},
+            annotations={key: text.strip()[:_LONGEST_VALUE] for key, text in annotations.items()},
             addresses=tuple(each.get("ip") or each.get("hostname") or "" for each in shown),
+            unknown_keys=find_unknown_keys("Ingress", metadata),
         )
 
     @property
@@ -93,10 +96,8 @@ class Ingress:
         return subject(self.name, self.uid, self.namespace)
 
     @property
-    def services(self) -> set[str]:
-        """By full name."""
-        backends = (*(each.backend for each in self.paths), self.default)
-        return {f"{self.namespace}/{each.service}" for each in backends if each and each.service}
+    def backends(self) -> list[Backend]:
+        return [*(path.backend for path in self.paths), *filter(None, [self.default])]
 
 
 class IngressClass(NamedTuple):

@@ -99,6 +99,24 @@ class IngressTest(ServiceTest):
         self.assertIn("There is no Service", lab.warning(uid, "BackendMissing"))
 
     @thorough
+    def test_past_a_limit_it_follows_its_endpoints_and_its_exposure(self):
+        path, uid = self.ingress("shop", spec(default=self.to_a))
+        self.await_outcome("a", address := self.address(path), "any")
+        too_long = "", "/" + "x" * 260, "Prefix", self.to_b
+        kube_api.call("PATCH", path, {"spec": spec(too_long, default=self.to_a)})
+        lab.warning(uid, "IngressTooLarge")
+        self._services[0].change(selector={"name": "b"})
+        self.await_outcome("b", address, "any")
+
+        misspelt = "octavia.ingress.kubernetes.io/intenal"
+        kube_api.call("PATCH", path, {"metadata": {"annotations": {misspelt: "true"}}})
+        self.assertIn("Did you mean", lab.warning(uid, "NotExposed"))
+        lab.eventually("its VIP in the status", lambda: self.address(path) != address)
+        self.assertNotEqual("b", self.outcome(address, "any"))
+        kube_api.call("PATCH", path, {"metadata": {"annotations": {misspelt: None}}})
+        self.await_outcome("b", address, "any")
+
+    @thorough
     def test_trace_follows_requests_through_the_proxy_to_a_policy(self):
         path, _ = self.ingress("shop", spec(default=self.to_a))
         address, name = self.address(path), f"ingress/{lab.NAMESPACE}/{self.unique('shop')}"

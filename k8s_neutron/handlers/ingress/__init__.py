@@ -1,1 +1,1 @@
-"""Ingresses. The modules patterns, route_plan and balancer_plan do no I/O."""
+"""Ingresses. The modules annotations, patterns and those named *_plan do no I/O."""

@@ -49,6 +49,7 @@ class Ingresses:
         self._ingresses = Grouped(kube, INGRESSES_BY_UID, lambda each: each.namespace, self._wake)
         self._classes = Cache(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
         self._certificates = Certificates(barbican, owned.cluster)
+        self._tls = Tls(kube, self._certificates)
         patience = settings.patience or providers.AMPHORA.patience
         self.estate = Estate(
             balancers=Balancers(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
@@ -67,7 +68,7 @@ class Ingresses:
             events=state.events,
             topology=topology,
             estate=self.estate,
-            tls=Tls(kube, self._certificates),
+            tls=self._tls,
             permit=lambda uid: self._collector.permit(INGRESS, uid),
             settings=settings,
         )
@@ -90,6 +91,7 @@ class Ingresses:
         try:
             self.list_cloud()
         finally:
+            self._tls.note_sweep()
             for uid in {*self._owners(), *self._ingresses.cache.snapshot()}:
                 self._queue.add(uid)
         return None
@@ -126,8 +128,7 @@ class Ingresses:
         return next(iter(self._services.by_name.of(name)), None), self._services.slices.of(name)
 
     def _slices_of(self, uid: str) -> list[Slice]:
-        ingress = self._ingresses.cache.get(uid)
-        names = ingress.services if ingress else ()
+        names = self._handler.followed.get(uid, ())
         return [each for name in names for each in self._services.slices.of(name)]
 
     def _wake(self, uid: str, namespace: str) -> None:
@@ -135,5 +136,5 @@ class Ingresses:
 
     def _wake_users(self, service: str) -> None:
         for each in self._ingresses.of(service.partition("/")[0]):
-            if service in each.services:
+            if service in self._handler.followed.get(each.uid, ()):
                 self._wake(each.uid, each.namespace)

@@ -1,9 +1,11 @@
 """From an Ingress's rules to routes, in the order of their precedence."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.balancers.routing import REJECT, TO_POOL, TO_PREFIX, L7Rule, Route
+from k8s_neutron.cloud.balancers.model import Listener, Parts
+from k8s_neutron.cloud.balancers.routing import REJECT, TO_POOL, TO_PREFIX, L7Policy, L7Rule, Route
 from k8s_neutron.handlers.ingress import patterns
 from k8s_neutron.kube.ingress import Backend, Ingress, Path
 from k8s_neutron.runtime.outcome import Problem
@@ -12,6 +14,7 @@ MOST_PATHS = 100
 MOST_TLS_HOSTS = 100
 _MOST_EXCEPTIONS = 48  # A policy takes 50 rules.
 _ANY = ""  # As a host.
+_POOL_NAME = re.compile(r"([^/]+)/([^:]+):([a-z0-9-]*)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,46 @@ def pool_name(ingress: Ingress, backend: Backend) -> str:
     return f"{ingress.namespace}/{backend.service or '-'}:{backend.port}"
 
 
+def backends_of_pools(ingress: Ingress, parts: Parts) -> dict[str, Backend]:
+    """Return the backend that each existing pool is named after, by the pool's id."""
+    backends = {}
+    for pool in parts.pools:
+        name = _POOL_NAME.fullmatch(pool.name)
+        if name and name[1] == ingress.namespace:
+            service, port = name[2], name[3]
+            backends[pool.id] = Backend(
+                "" if service == "-" else service, int(port) if port.isdigit() else port
+            )
+    return backends
+
+
+def asks_for_all_routes_of(
+    ingress: Ingress,
+    listeners: Collection[Listener],
+    policies: Collection[L7Policy],
+    pools: Mapping[str, Backend],
+) -> bool:
+    """Return True if the Ingress still has each route by which its load balancer reaches pods."""
+    secured = {host for each in ingress.tls for host in each.hosts or (_ANY,)}
+    plain_ids = {listener.id for listener in listeners if listener.protocol == "HTTP"}
+    backends = set(pools.values())
+    host_of: dict[tuple[frozenset[L7Rule], Backend | None], str] = {
+        (_rules(path), path.backend): path.host
+        for path in ingress.paths
+        if path.backend in backends and len(path.path) <= patterns.LONGEST_VALUE
+    }
+    for policy in policies:
+        if policy.action == TO_POOL and policy.is_enabled and policy.rules:
+            host = host_of.get((policy.rules, pools.get(policy.target)))
+            if host is None or (policy.listener_id in plain_ids and _is_covered(host, secured)):
+                return False
+    defaults = {pools.get(listener.pool_id or "") for listener in listeners}
+    return defaults <= {None, ingress.default}
+
+
 def require_within_limits(ingress: Ingress) -> None:
     """Serving just some would send the rest to the wrong backend, or in the clear."""
-    fix = "Its load balancer stays as it is."
+    fix = "Its routes and certificates stay as they are, and their pools follow the endpoints."
     if (
         len(ingress.paths) > MOST_PATHS
         or sum(len(e.hosts) or 1 for e in ingress.tls) > MOST_TLS_HOSTS

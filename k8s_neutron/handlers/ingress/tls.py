@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -27,13 +27,36 @@ class _UnusableError(Exception):
     pass
 
 
-@dataclass
+class _ReadSecret(NamedTuple):
+    """What became of one Secret when it was last read. It holds no key."""
+
+    sweep: int  # The number of the sweep in which it was read.
+    fingerprint: str = ""  # Of its data.
+    ref: str | None = None
+    flaw: str = ""  # Why it has no ref.
+
+
 class Tls:
-    kube: Kube
-    certificates: Certificates
+    """Gives each Ingress the references of its certificates, and reads a Secret once a sweep."""
+
+    def __init__(self, kube: Kube, certificates: Certificates) -> None:
+        self.certificates = certificates
+        self._kube = kube
+        self._sweep = 0
+        self._read_secrets: dict[str, dict[str, _ReadSecret]] = {}  # By Ingress, then by name.
+
+    def note_sweep(self) -> None:
+        """Each sweep reads the Secrets again, since we may not watch them."""
+        self._sweep += 1
+
+    def forget(self, uid: str) -> None:
+        self._read_secrets.pop(uid, None)
 
     def provide(self, ingress: Ingress, tell: Callable[[Problem], None]) -> Encryption:
-        """Each sweep reads the Secrets again, since we may not watch them."""
+        names = dict.fromkeys(each.secret for each in ingress.tls)
+        before = self._read_secrets.get(ingress.uid, {})
+        secrets = {name: before[name] for name in names if name in before}
+        self._read_secrets[ingress.uid] = secrets
         if not ingress.tls:
             return Encryption()
         if not self.certificates.are_possible:
@@ -41,22 +64,41 @@ class Tls:
             flaw = "The cloud has no Barbican, from which a load balancer gets its certificates."
             tell(Problem("TLSUnavailable", f"{flaw} {_CLOSED} {fix}"))
             return Encryption()
+        stored = {None, *(each.ref for each in self.certificates.remembered(ingress.uid))}
         refs, flaws = [], []
-        for name in dict.fromkeys(each.secret for each in ingress.tls):
-            try:
-                bundle = bundled(self._read(ingress.namespace, name))
-                refs.append(self.certificates.ensure(ingress.uid, bundle))
-            except _UnusableError as flaw:
-                flaws.append(f"The Secret {name[:80]!r} {flaw}")
+        for name in names:
+            known = secrets.get(name)
+            if known and known.ref not in stored:
+                known = None  # Barbican has lost the certificate.
+            if known is None or known.sweep != self._sweep:
+                known = secrets[name] = self._upload(ingress, name, known)
+            if known.ref:
+                refs.append(known.ref)
+            else:
+                flaws.append(f"The Secret {name[:80]!r} {known.flaw}")
         if flaws:
             tell(Problem("TLSUnavailable", f"{' '.join(flaws[:3])} {_CLOSED}"))
         return Encryption(True, list(dict.fromkeys(refs)))
+
+    def _upload(self, ingress: Ingress, name: str, known: _ReadSecret | None) -> _ReadSecret:
+        """Read the Secret, and take it to Barbican unless it is as it was."""
+        sweep, fingerprint = self._sweep, ""
+        try:
+            data = self._read(ingress.namespace, name)
+            texts = repr((data.get("tls.crt"), data.get("tls.key")))
+            fingerprint = hashlib.sha256(texts.encode()).hexdigest()
+            if known and known.fingerprint == fingerprint:
+                return known._replace(sweep=sweep)
+            ref = self.certificates.ensure(ingress.uid, bundled(data))
+        except _UnusableError as flaw:
+            return _ReadSecret(sweep, fingerprint, flaw=str(flaw))
+        return _ReadSecret(sweep, fingerprint, ref)
 
     def _read(self, namespace: str, name: str) -> Json:
         if not _NAME.fullmatch(name):
             raise _UnusableError("has no valid name. Write one as secretName.")
         try:
-            return self.kube.get(f"/api/v1/namespaces/{namespace}/secrets/{name}").get("data") or {}
+            secret = self._kube.get(f"/api/v1/namespaces/{namespace}/secrets/{name}")
         except KubeError as error:
             if error.status == 404:
                 raise _UnusableError("does not exist. Create it.") from None
@@ -64,6 +106,7 @@ class Tls:
                 fix = "The operator can apply etc/kubernetes/ingress.yaml."
                 raise Problem("TLSUnavailable", f"We may not read Secrets. {fix}") from None
             raise
+        return secret.get("data") or {}
 
 
 def bundled(data: Json) -> Bundle:

@@ -104,7 +104,7 @@ class HandlerTest(IngressCase):
         ):
             self.serve(spec(*paths, default=B))
             self.assertEqual("a", self.world.outcome())
-        self.assertIn("stays as it is", self.world.told("IngressTooLarge"))
+        self.assertIn("stay as they are", self.world.told("IngressTooLarge"))
         self.serve(spec(default=B), name="next")
         self.assertTrue(self.world.shown("next"))
 

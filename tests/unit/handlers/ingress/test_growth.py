@@ -1,0 +1,65 @@
+"""The work for an Ingress follows the change, and its size has a bound."""
+
+from unittest import mock
+
+from k8s_neutron.handlers.ingress import tls
+from k8s_neutron.handlers.services import member_plan
+from tests.ingresses import backend, spec
+from tests.unit.handlers.ingress.test_handler import A, B, IngressCase
+from tests.unit.handlers.services.world import LONG
+
+
+class GrowthTest(IngressCase):
+    def test_each_write_of_an_edit_is_followed_by_a_fixed_number_of_reads(self):
+        world, hosts = self.world, [f"h{number:02}.x" for number in range(20)]
+        self.serve(spec(*((host, "/old", "Prefix", A) for host in hosts)))
+        world.octavia.requests.clear()
+        world.put_ingress(spec(*((host, "/new", "Prefix", A) for host in hosts)))
+        world.run(7 * len(hosts))
+        for path, outcome in (("/old", 503), ("/new", "a")):
+            self.assertEqual({outcome}, {world.outcome(host, path) for host in hosts})
+        writes = len(world.octavia_writes())
+        self.assertEqual(5 * len(hosts), writes)
+        self.assertLessEqual(len(world.octavia.requests) - writes, 4 * writes)
+        self.assertNotIn(("GET", "l7policies"), world.octavia.requests)
+
+    def test_secrets_are_read_once_a_sweep_and_bundled_only_when_they_change(self):
+        world, names, read = self.world, ["k1", "k2", "k3"], []
+        world.barbican.is_in_catalog = True
+        for name in names:
+            world.put_secret(name)
+        secured = [{"hosts": [f"{name}.x"], "secretName": name} for name in names]
+        self.serve(spec(default=A, tls=secured[:2]))
+        world.kube.before_request = lambda method, path, query: read.append(path)
+        bundled = self.enterContext(mock.patch.object(tls, "bundled", wraps=tls.bundled))
+
+        def costs():
+            world.run(LONG)
+            secrets = [path.rpartition("/")[2] for path in read if "/default/secrets/" in path]
+            found = secrets, bundled.call_count
+            read.clear()
+            bundled.reset_mock()
+            return found
+
+        world.set_endpoints("a", ["10.0.0.20"])
+        self.assertEqual(([], 0), costs())
+        self.assertEqual({"default/a:80": {("10.0.0.20", 8080)}}, world.pool_members())
+        world.put_ingress(spec(default=A, tls=secured))
+        self.assertEqual((["k3"], 1), costs())
+        before = world.listener(443)["default_tls_container_ref"]
+        world.put_secret("k1")
+        world.sweep()
+        self.assertEqual((names, 1), costs())
+        self.assertNotEqual(before, world.listener(443)["default_tls_container_ref"])
+
+        world.barbican.secrets.clear()
+        world.sweep()
+        self.assertEqual(((names, 3), 3), (costs(), len(world.barbican.secrets)))
+
+    def test_its_backends_share_the_limit_on_members(self):
+        self.enterContext(mock.patch.object(member_plan, "MOST_MEMBERS_IN_ALL", 7))
+        for name in "ab":
+            self.world.set_endpoints(name, [f"10.7.0.{number}" for number in range(1, 9)])
+        self.serve(spec(("", "/b", "Exact", B), ("", "/c", "Exact", backend("c")), default=A))
+        self.assertEqual([1, 3, 3], sorted(map(len, self.world.pool_members().values())))
+        self.assertIn("no more than 10000", self.world.told("TooManyEndpoints"))
