@@ -21,6 +21,7 @@ class ControllerSettings:
     neutron_requests: int = 8
     sweep_interval: int | None = None
     gc_max_percent: int = 50
+    policy_quota_percent: int = 50
 
     @classmethod
     def read(cls, config: Config) -> "ControllerSettings":

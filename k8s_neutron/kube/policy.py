@@ -67,6 +67,7 @@ class Policy:
     selector: Selector = _EVERY_POD
     clauses: tuple[Clause, ...] = ()
     flaw: str | None = None
+    created: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "Policy":
@@ -74,6 +75,7 @@ class Policy:
         types = spec.get("policyTypes") or [INGRESS, *([EGRESS] if spec.get(EGRESS) else [])]
         directions = frozenset(each.lower() for each in types).intersection(_PEERS)
         policy = cls(metadata["namespace"], metadata["name"], metadata["uid"], directions)
+        policy = replace(policy, created=metadata.get("creationTimestamp") or "")
         items = [(way, each or {}) for way in sorted(directions) for each in spec.get(way) or ()]
         try:
             policy = replace(policy, selector=Selector.parse(spec.get("podSelector")))
@@ -85,6 +87,11 @@ class Policy:
     @property
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def age(self) -> tuple[str, str, str]:
+        """A key that sorts the policies of a namespace from the oldest to the newest."""
+        return self.created, self.name, self.uid
 
     @property
     def subject(self) -> Subject:

@@ -35,6 +35,12 @@ class Selector(NamedTuple):
     def size(self) -> int:
         return sum(len(each.values) or 1 for each in self.requirements)
 
+    @property
+    def required_labels(self) -> list[tuple[str, tuple[str, ...]]]:
+        """The labels that a match must have, each with the values that it may have."""
+        requirements = self.requirements
+        return [(key, values) for key, values, negated in requirements if values and not negated]
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         for key, values, is_negated in self.requirements:
             if (key in labels and (not values or labels[key] in values)) == is_negated:

@@ -3,19 +3,21 @@
 The setters only note what is stale. settle() compiles just that.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.kube.policy import EGRESS, INGRESS, Policy
-from k8s_neutron.policy import side_groups
+from k8s_neutron.policy import hairpin, side_groups
 from k8s_neutron.policy.fronts import Fronts
+from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import Attachment, Group, Routes, Surroundings, Target, Workload
 from k8s_neutron.policy.peers import Peers
-from k8s_neutron.policy.policy_group import Numbers, compile_group, group_key
 from k8s_neutron.policy.reading import Reading
+from k8s_neutron.policy.selected_pods import SelectedPods
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+from k8s_neutron.policy.tenants import Tenants
 from k8s_neutron.policy.wanted import Changes, Wanted
 
 
@@ -26,12 +28,18 @@ class Compiler:
         self.peers = Peers()
         self.fronts = Fronts(self.peers)
         self.around = Surroundings()
+        self.limits = Limits()
+        self._selected = SelectedPods(self.peers.index)
+        self.tenants = Tenants(self._selected, self.peers, self.fronts, self.wanted)
         self.namespace_of: Links[str, str] = Links()  # From policies.
-        self.selected_by: Links[str, str] = Links()  # From pods to policies.
-        self.policy_of: Links[str, str] = Links()  # From the groups of policies.
-        self._numbers: dict[str, Numbers] = {}  # By group.
+        self.selected_by = self._selected.selected_by  # From pods to policies.
+        self.policy_of = self.tenants.policy_of  # From the groups of policies.
         self._nodes: dict[str, Sequence[str]] = {}
         self._kin: dict[str, Group] = {}
+        self._vips: Links[str, str] = Links()  # From Services to what their load balancers hold.
+        self._hairpin: Group | None = None
+        self._is_hairpin_stale = False
+        self._cluster_groups: Links[str, str] = Links()  # From pods to groups of no namespace.
         self._is_lingering = self._wants_kin = False
         self._stale_policies: set[str] = set()
         self._stale_pods: set[str] = set()
@@ -43,8 +51,14 @@ class Compiler:
         if around != self.around:
             self.around = around
             self._kin = dict(side_groups.for_open_directions(set(), around))
-            self._stale_policies.update(self.readings)
+            self._is_hairpin_stale = True
+            self._count_afresh()
             self._stale_pods.update(self.peers.pods)
+
+    def set_limits(self, limits: Limits) -> None:
+        if limits != self.limits:
+            self.limits = limits
+            self._count_afresh()
 
     def set_node(self, name: str, addresses: Sequence[str]) -> None:
         if self._nodes.pop(name, ()) != addresses:
@@ -62,7 +76,7 @@ class Compiler:
             return
         self.peers.set_pod(identity, pod)
         self.fronts.set_addresses(identity, pod.addresses if pod else left)
-        self._stale_pods.add(identity)
+        self._selected.set_pod(identity)
         families = frozenset(map(family_of, pod.addresses if pod else ()))
         if not families <= self.around.families:
             self.set_surroundings(replace(self.around, families=families))
@@ -72,12 +86,8 @@ class Compiler:
         if policy:
             self.readings[uid] = Reading(policy)
         self.namespace_of.put(uid, [policy.namespace] if policy else [])
-        self.peers.set_queries(uid, self.readings[uid].queries if policy else ())
-        self.fronts.set_policy(uid, self.readings.get(uid))
+        self._selected.set_policy(uid, self.readings.get(uid))
         self._stale_policies.add(uid)
-        self._stale_pods.update(self.selected_by.to(uid))
-        if policy:
-            self._stale_pods.update(self.peers.namespace_of.to(policy.namespace))
 
     def set_lingering(self, is_lingering: bool) -> bool:
         """Whether a port is still isolated, so that kin must admit it. True if that is news."""
@@ -87,23 +97,29 @@ class Compiler:
     def set_routes(self, owner: str, routes: Routes) -> None:
         self.fronts.set_routes(owner, routes)
 
+    def set_vips(self, owner: str, addresses: Iterable[str]) -> None:
+        """Note the addresses that a Service's load balancer is known to hold."""
+        changed = self._vips.put(owner, addresses)
+        self._is_hairpin_stale |= any(map(self.around.service_pools.has, changed))
+
     def settle(self) -> Changes:
+        self._keep_hairpin()
         if self._wants_kin != bool(self._kin and (self.readings or self._is_lingering)):
             self._wants_kin = not self._wants_kin
             self._stale_pods.update(self.peers.pods)
+        self._admit_policies()
         policies, mixers, pods = self.fronts.settle()
         policies |= self._stale_policies | self._take_peer_changes()
         pods = pods.union(self._stale_pods, *map(self.selected_by.to, mixers))
         self._stale_policies, self._stale_pods = set(), set()
         self._noteworthy |= mixers
-        moved = set().union(*map(self._attach, pods))
-        for key in moved:
-            policies |= self.policy_of.of(key) if key not in self.wanted.groups else set()
-            if not self.wanted.joins.to(key) and not self._is_standing(key):
-                self._drop(key)
+        for identity in pods:
+            self._ask_for_services(identity)
+        pods |= self.tenants.compile(policies)
+        for key in set().union(*map(self._attach, pods)):
+            if not self._cluster_groups.to(key):
+                self.wanted.put_group(key, None)
         self._keep_kin()
-        for uid in policies:
-            self._compile(uid)
         changed, self.wanted.changed = self.wanted.changed, {}
         return changed
 
@@ -121,8 +137,20 @@ class Compiler:
 
     def take_noteworthy(self) -> set[str]:
         """The policies that may have come to do less than they say."""
-        found, self._noteworthy = self._noteworthy, set()
+        found = self._noteworthy | self.tenants.noteworthy
+        self._noteworthy, self.tenants.noteworthy = set(), set()
         return found
+
+    def _count_afresh(self) -> None:
+        self.tenants.reset(self.around, self.limits)
+        self._stale_policies.update(self.readings)
+
+    def _admit_policies(self) -> None:
+        selected = self._selected
+        uids = self._stale_policies | selected.changed_policies
+        flipped = self.tenants.admit({uid: self.readings.get(uid) for uid in uids})
+        self._stale_pods.update(selected.changed_pods, *map(self.selected_by.to, flipped))
+        selected.changed_pods, selected.changed_policies = set(), set()
 
     def _take_peer_changes(self) -> set[str]:
         """Returns the policies whose rules change with them."""
@@ -136,68 +164,51 @@ class Compiler:
         peers.changed, peers.renumbered = {}, set()
         return set().union(*map(peers.uses.to, matches))
 
+    def _admitted_policies_of(self, identity: str) -> frozenset[str]:
+        return frozenset(self.tenants.admitted.keys() & self.selected_by.of(identity))
+
+    def _ask_for_services(self, identity: str) -> None:
+        pod, groups = self.peers.pods.get(identity), {}
+        if pod and EGRESS in self._selected.isolated_directions(identity):
+            policies = self._admitted_policies_of(identity)
+            groups = dict(side_groups.for_services(identity, pod, policies, self.fronts))
+        self.tenants.ask(identity, pod.namespace if pod else "", groups)
+
     def _attach(self, identity: str) -> frozenset[str]:
+        """Set a pod's groups. Return the groups of no namespace that it has joined or left."""
         pod = self.peers.pods.get(identity)
         if pod is None:
-            self.selected_by.put(identity, ())
-            return self.wanted.attach(identity, None)
-        local = (self.readings[uid] for uid in self.namespace_of.to(pod.namespace))
-        readings = [each for each in local if each.policy.selector.matches(pod.labels)]
-        policies = frozenset(each.policy.uid for each in readings)
-        isolated = frozenset().union(*(each.policy.directions for each in readings))
-        self.selected_by.put(identity, policies)
-        keys = {self._variant(each, pod) for each in readings if each.grants}
-        for key, group in self._side_groups(identity, pod, isolated, policies):
+            self.wanted.attach(identity, None)
+            return self._cluster_groups.put(identity, ())
+        isolated = self._selected.isolated_directions(identity)
+        shared = dict(self._side_groups(pod, isolated))
+        for key, group in shared.items():
             self.wanted.put_group(key, group)
-            keys.add(key)
+        keys = {*shared, *(self.wanted.groups.keys() & self.tenants.asks.of(identity))}
+        for uid in self._admitted_policies_of(identity):
+            keys.add(self._selected.group_of_pod(uid, identity))
         if isolated and (self._kin or not keys):
             keys.add(ISOLATED)
-        return self.wanted.attach(identity, Attachment(isolated, frozenset(keys)))
+        self.wanted.attach(identity, Attachment(isolated, frozenset(keys)))
+        return self._cluster_groups.put(identity, shared)
 
-    def _side_groups(
-        self, identity: str, pod: Workload, isolated: frozenset[str], policies: frozenset[str]
-    ) -> Iterator[tuple[str, Group]]:
+    def _side_groups(self, pod: Workload, isolated: frozenset[str]) -> Iterator[tuple[str, Group]]:
         if isolated or self._wants_kin:
             yield from side_groups.for_open_directions(isolated, self.around)
         if INGRESS in isolated:
             yield from side_groups.for_node(pod.node, self._nodes.get(pod.node, ()), self.around)
-        if EGRESS in isolated:
-            yield from side_groups.for_services(identity, pod, policies, self.fronts)
+        if INGRESS in isolated and self._hairpin:
+            yield hairpin.HAIRPIN_KEY, self._hairpin
 
-    def _variant(self, reading: Reading, pod: Workload | None) -> str:
-        """Pods that give a port's name different numbers need different groups."""
-        named = pod.named_ports if pod else {}
-        numbers = {each: named[each] for each in reading.own_ports if each in named}
-        key = group_key(reading, numbers)
-        self._numbers[key] = numbers
-        self.policy_of.put(key, [reading.policy.uid])
-        return key
-
-    def _is_standing(self, key: str) -> bool:
-        """A policy's one group waits for pods, so that the first does not wait for it."""
-        readings = filter(None, map(self.readings.get, self.policy_of.of(key)))
-        return any(e.grants and not e.own_ports and key == group_key(e, {}) for e in readings)
-
-    def _compile(self, uid: str) -> None:
-        reading = self.readings.get(uid)
-        if reading and reading.grants and not reading.own_ports:
-            self._variant(reading, None)
-        for key in list(self.policy_of.to(uid)):
-            if reading and (self.wanted.joins.to(key) or self._is_standing(key)):
-                parts = self._numbers[key], self.peers, self.fronts, self.around
-                self.wanted.put_group(key, group := compile_group(reading, *parts))
-                if group.is_cut_short:
-                    self._noteworthy.add(uid)
-            else:
-                self._drop(key)
+    def _keep_hairpin(self) -> None:
+        if self._is_hairpin_stale:
+            self._is_hairpin_stale = False
+            self._hairpin = hairpin.group_for_shared_ranges(self.around, self._vips.rights())
+            if self._cluster_groups.to(hairpin.HAIRPIN_KEY):
+                self.wanted.put_group(hairpin.HAIRPIN_KEY, self._hairpin)
 
     def _keep_kin(self) -> None:
         for key in KIN_KEYS:
             self.wanted.put_group(key, self._kin.get(key) if self._wants_kin else None)
         is_needed = self._wants_kin or self.wanted.joins.to(ISOLATED)
         self.wanted.put_group(ISOLATED, Group("isolated") if is_needed else None)
-
-    def _drop(self, key: str) -> None:
-        self.wanted.put_group(key, None)
-        self.policy_of.put(key, ())
-        self._numbers.pop(key, None)

@@ -6,6 +6,7 @@ whichever backend it goes to. So a front is open only to a sender that may reach
 
 from collections.abc import Iterable, Iterator
 from collections.abc import Set as AbstractSet
+from functools import cache
 
 from k8s_neutron.kube.policy import EGRESS, Ports
 from k8s_neutron.policy.links import Links
@@ -79,9 +80,11 @@ class Fronts:
                 self._under[block] = set(filter(block.is_block_over, self.live.lefts()))
         if not changed_blocks and not changed:
             return
+        blocks_at = cache(lambda *port: [each for each in blocks if each.ports.include(*port)])
         for backend, allowers in self._allowers.items():
             is_allowed = bool(ways) and not ways.isdisjoint(self._ways_to(backend))
-            if (uid in allowers) != (is_allowed or any(e.is_block_over(backend) for e in blocks)):
+            is_covered = any(each.is_block_over(backend) for each in blocks_at(*backend[1:]))
+            if (uid in allowers) != (is_allowed or is_covered):
                 self._allowers[backend] = allowers ^ {uid}
                 self._stale.update(self._backends.to(backend))
 

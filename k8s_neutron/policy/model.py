@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
+from k8s_neutron.policy.ranges import Ranges
 
 # A key begins with its kind.
 GROUP_KEY, SET_KEY, POD_KEY = "group/", "set/", "pod/"
@@ -43,6 +44,8 @@ class Surroundings:
     pod_groups: tuple[SecurityGroup, ...] = ()  # The operator's.
     service_ranges: tuple[str, ...] = ()
     has_hairpin: bool = False  # A pod that calls itself through a Service sees the cluster IP.
+    # The allocation pools and gateways of the Services' subnets. An amphora may be in there.
+    service_pools: Ranges = field(default_factory=Ranges)
 
 
 class AddressSet(NamedTuple):

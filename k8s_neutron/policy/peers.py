@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import SET_KEY, AddressSet, Workload, digest
 from k8s_neutron.policy.ranges import EVERYWHERE, host_cidr
@@ -31,14 +32,14 @@ class Match:
 
 class Peers:
     def __init__(self) -> None:
-        self.pods: dict[str, Workload] = {}
-        self.namespace_of: Links[str, str] = Links()
+        self.index = PodIndex()
+        self.pods = self.index.pods
         self.uses: Links[str, Match] = Links()  # From policies.
         self.changed: dict[tuple[Match, int], set[str]] = {}  # With the CIDRs concerned.
         self.renumbered: set[Match] = set()
-        self._labels: dict[str, Mapping[str, str]] = {}
+        self._labels = self.index.namespace_labels
         self._matches: dict[Query, Match] = {}
-        self._scope: Links[Match, str | None] = Links()
+        self._selectors: SelectorIndex[Match] = SelectorIndex(self.index)
         self._hits: dict[str, set[Match]] = {}
 
     def match(self, query: Query) -> Match:
@@ -48,27 +49,19 @@ class Peers:
         return self._hits.get(identity, ())
 
     def set_pod(self, identity: str, pod: Workload | None) -> None:
-        self.pods.pop(identity, None)
-        self.namespace_of.put(identity, [pod.namespace] if pod else [])
-        concerned = set(self._hits.setdefault(identity, set()))
-        if pod:
-            self.pods[identity] = pod
-            concerned.update(self._scope.to(None), self._scope.to(pod.namespace))
-        for match in concerned:
-            self._review(match, identity)
+        self.index.set_pod(identity, pod)
+        self._review_pod(identity)
         if pod is None:
             del self._hits[identity]
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> set[str]:
         """Returns the pods that may be matched differently."""
-        before = self._labels.pop(name, None)
-        if labels is not None:
-            self._labels[name] = labels
-        pods = set(self.namespace_of.to(name)) if before != labels else set()
-        for match in self._scope.to(None) if pods else ():
-            if _has_namespace(match, before) != _has_namespace(match, labels):
-                for identity in pods:
-                    self._review(match, identity)
+        if self._labels.get(name) == labels:
+            return set()
+        self.index.set_namespace(name, labels)
+        pods = set(self.index.namespace_of.to(name))
+        for identity in pods:
+            self._review_pod(identity)
         return pods
 
     def set_queries(self, user: str, queries: Iterable[Query]) -> None:
@@ -76,7 +69,7 @@ class Peers:
         for match in self.uses.put(user, matches):
             if not self.uses.to(match):
                 del self._matches[match.query]
-                self._scope.put(match, ())
+                self._selectors.remove(match)
                 for identity in match.pods:
                     self._hits[identity].remove(match)
 
@@ -84,11 +77,16 @@ class Peers:
         match = self._matches[query] = Match(query, f"peers-{digest(query)}")
         if not query.named_port:
             match.add_number(ANY_PORT)
-        scope = query.peer.namespace
-        self._scope.put(match, [scope])
-        for identity in self.pods if scope is None else self.namespace_of.to(scope):
+        self._selectors.add(match, query.peer)
+        for identity in self._selectors.candidate_pods(match):
             self._review(match, identity)
         return match
+
+    def _review_pod(self, identity: str) -> None:
+        pod = self.pods.get(identity)
+        candidates = self._selectors.candidate_selectors(pod) if pod else set()
+        for match in candidates | self._hits.setdefault(identity, set()):
+            self._review(match, identity)
 
     def _review(self, match: Match, identity: str) -> None:
         before, now = match.pods.get(identity), self._hit(match, self.pods.get(identity))
@@ -121,6 +119,8 @@ class Peers:
     def _hit(self, match: Match, pod: Workload | None) -> tuple[int, tuple[str, ...]] | None:
         peer, within, named_port = match.query
         if pod is None or not pod.addresses or not peer.pods.matches(pod.labels):
+            return None
+        if peer.namespace not in (None, pod.namespace):
             return None
         if peer.namespace is None and not _has_namespace(match, self._labels.get(pod.namespace)):
             return None

@@ -45,6 +45,18 @@ class Ranges(NamedTuple):
         place = bisect.bisect_right(self.spans, number, key=lambda span: span[0])
         return place > 0 and number <= self.spans[place - 1][1]
 
+    def count_cidrs(self, version: int) -> int:
+        """Return how many CIDRs cidrs() would yield, without making them."""
+        count, offset = 0, _START_OF_V6 if version == 6 else 0
+        for first, last in self.spans:
+            if (first >= _START_OF_V6) == (version == 6):
+                start, end = first - offset, last + 1 - offset
+                # CIDRs grow up to the span's roundest address, and shrink after it.
+                low_bits = (start ^ end).bit_length() - 1
+                roundest = end >> low_bits << low_bits
+                count += (roundest - start).bit_count() + (end - roundest).bit_count()
+        return count
+
     def cidrs(self, version: int) -> Iterator[str]:
         for first, last in self.spans:
             if version == 4 and first < _START_OF_V6:

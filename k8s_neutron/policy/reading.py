@@ -33,14 +33,28 @@ class Reading:
     policy: Policy
     grants: list[Grant] = field(init=False)
     egress_blocks: list[Grant] = field(init=False)
-    own_ports: list[tuple[str, str]] = field(init=False)  # By protocol and name.
+    # The ingress grants at named ports, by protocol and name. Each pod has its own numbers.
+    grants_by_own_port: dict[tuple[str, str], list[Grant]] = field(init=False)
+    grants_for_any_pod: list[Grant] = field(init=False)  # Those in neither of the two above.
+    own_ports: frozenset[tuple[str, str]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.grants = [grant for clause in self.policy.clauses for grant in _grants(clause)]
-        egress = [each for each in self.grants if each.direction == EGRESS]
-        self.egress_blocks = [each for each in egress if isinstance(each.remote, Ranges)]
-        ingress = (each.ports for each in self.grants if each.direction == INGRESS)
-        self.own_ports = sorted({(str(each.protocol), each.name) for each in ingress if each.name})
+        grants = (grant for clause in self.policy.clauses for grant in _grants(clause))
+        self.grants = list(dict.fromkeys(grants))
+        self.egress_blocks, self.grants_by_own_port, self.grants_for_any_pod = [], {}, []
+        for grant in self.grants:
+            if grant.direction == EGRESS and isinstance(grant.remote, Ranges):
+                self.egress_blocks.append(grant)
+            elif grant.direction == INGRESS and grant.ports.name:
+                name = str(grant.ports.protocol), grant.ports.name
+                self.grants_by_own_port.setdefault(name, []).append(grant)
+            else:
+                self.grants_for_any_pod.append(grant)
+        self.own_ports = frozenset(self.grants_by_own_port)
+
+    @property
+    def has_egress(self) -> bool:
+        return any(clause.direction == EGRESS for clause in self.policy.clauses)
 
     @property
     def queries(self) -> set[Query]:

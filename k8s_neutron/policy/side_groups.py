@@ -6,6 +6,7 @@ from collections.abc import Set as AbstractSet
 from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.rules import Rule
 from k8s_neutron.kube.policy import EGRESS, INGRESS
+from k8s_neutron.policy import hairpin
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.model import GROUP_KEY, Group, Surroundings, Target, Workload, digest
 from k8s_neutron.policy.ranges import host_cidr
@@ -19,7 +20,7 @@ Keyed = Iterator[tuple[str, Group]]
 
 def for_node(name: str, addresses: Iterable[str], around: Surroundings) -> Keyed:
     """What reaches a pod whatever its policies say: its node, and itself through a Service."""
-    cidrs = [*map(host_cidr, addresses), *(around.service_ranges if around.has_hairpin else ())]
+    cidrs = [*map(host_cidr, addresses), *hairpin.whole_ranges(around)]
     if rules := frozenset(Rule(INGRESS, family_of(each), cidr=each) for each in cidrs):
         yield f"{GROUP_KEY}node-{digest(name)}", Group(f"from-node-{name}", rules)
 

@@ -47,10 +47,9 @@ class Wanted:
                 del self.sets[set_key]
                 self.changed[set_key] = None
 
-    def attach(self, identity: str, attachment: Attachment | None) -> frozenset[str]:
-        """Returns the groups that it has joined or left."""
+    def attach(self, identity: str, attachment: Attachment | None) -> None:
         if self.attachments.pop(identity, None) != attachment:
             self.changed[POD_KEY + identity] = None
         if attachment:
             self.attachments[identity] = attachment
-        return self.joins.put(identity, attachment.groups if attachment else ())
+        self.joins.put(identity, attachment.groups if attachment else ())

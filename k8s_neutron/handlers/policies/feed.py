@@ -14,6 +14,7 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.policy import Policy
+from k8s_neutron.policy import hairpin
 from k8s_neutron.policy.model import GROUP_KEY, SET_KEY, Surroundings, Workload
 from k8s_neutron.policy.ranges import host_cidr
 
@@ -102,6 +103,7 @@ class Feed:
                     service_ranges=topology.service_ranges
                     or tuple(each.cidr for each in topology.services.subnets),
                     has_hairpin=self.has_hairpin,
+                    service_pools=hairpin.given_by_neutron(topology.services.subnets),
                 )
             )
             self._review_pods()

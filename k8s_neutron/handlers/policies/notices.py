@@ -6,7 +6,6 @@ from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.policies.order import MIXED_GRACE_SECONDS
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.policy import INGRESS
-from k8s_neutron.policy.policy_group import MOST_RULES
 from k8s_neutron.runtime.outcome import Outcome, Wait
 
 _MOST_NAMED = 5
@@ -24,11 +23,16 @@ class Notices:
         self._events = events
         self._service_names = service_names
         self.is_behind_proxy = False
+        self.refresh_limits: Callable[[], None] = lambda: None
         self._clock = clock
         self._closed_since: dict[str, float] = {}
 
     def give(self, uid: str) -> Outcome:
         compiler = self._board.compiler
+        with self._board.lock:
+            is_limited = compiler.tenants.refusal_of(uid) or compiler.tenants.shortfall_of(uid)
+        if is_limited:  # The operator may have raised the quota since the last sweep.
+            self.refresh_limits()
         with self._board.lock:
             reading = compiler.readings.get(uid)
             closed = [
@@ -36,8 +40,8 @@ class Notices:
                 for front in compiler.closed_fronts(uid)
                 for owner in compiler.fronts.owners.to(front)
             ]
-            groups = map(compiler.wanted.groups.get, compiler.policy_of.to(uid))
-            is_cut_short = any(each and each.is_cut_short for each in groups)
+            refusal = compiler.tenants.refusal_of(uid)
+            shortfall = compiler.tenants.shortfall_of(uid)
         if not closed:
             self._closed_since.pop(uid, None)
         if reading is None:
@@ -46,10 +50,14 @@ class Notices:
         if policy.flaw:
             said = f"It isolates its pods and allows nothing, since {policy.flaw}. Correct that."
             self._events.warn(policy.subject, "PolicyInvalid", said)
-        if is_cut_short:
-            flaw = f"It needs over {MOST_RULES} rules, so some of its peers are not admitted."
-            fix = "Name fewer ports or peers, or set [neutron_defaults] use_address_groups."
-            self._events.warn(policy.subject, "PolicyTooLarge", f"{flaw} {fix}")
+        if refusal:
+            said = f"The policy isolates its pods and allows nothing, since {refusal}"
+            self._events.warn(policy.subject, "PolicyTooLarge", said)
+        if shortfall:
+            said = f"The policy does not admit all of its peers, since {shortfall}"
+            if not compiler.around.has_address_groups:
+                said += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
+            self._events.warn(policy.subject, "PolicyTooLarge", said)
         if self.is_behind_proxy and any(e.peers and e.direction == INGRESS for e in policy.clauses):
             flaw = "Through a Service, pods see the amphora's address, which no selector matches."
             fix = "An ipBlock of service_subnet admits every client of that Service."

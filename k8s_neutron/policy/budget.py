@@ -1,0 +1,151 @@
+"""Decides which policies of one namespace fit within its limits. Older policies come first.
+
+The result depends only on the policies and their pods, and not on the order in which they came.
+So a restart admits the same ones.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TypeVar
+
+from k8s_neutron.policy import limits
+from k8s_neutron.policy.demand import Audience, Demand
+from k8s_neutron.policy.limits import Limits
+from k8s_neutron.policy.policy_group import Numbers
+from k8s_neutron.policy.reading import Reading
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Claim:
+    """What a policy needs for the pods that it selects now."""
+
+    def __init__(self, reading: Reading, demand: Demand, groups: Mapping[str, Numbers]) -> None:
+        self.reading, self.demand, self.groups = reading, demand, groups
+        self.age = reading.policy.age
+        self.rules_by_group = {key: demand.rules(numbers) for key, numbers in groups.items()}
+        self.rules = sum(self.rules_by_group.values())
+
+
+class _Writes:
+    """An upper bound for the writes that one pod's start costs, kept as selectors come and go."""
+
+    def __init__(self) -> None:
+        self._loads: Counter[Audience] = Counter()
+        # For each list of labels, how many of its audiences have each load.
+        self._histograms: defaultdict[Hashable, Counter[int]] = defaultdict(Counter)
+
+    def add(self, audience: Audience, writes: int) -> None:
+        histogram = self._histograms[audience.labels]
+        if before := self._loads[audience]:
+            _add(histogram, before, -1)
+        if after := _add(self._loads, audience, writes):
+            _add(histogram, after, 1)
+        if not histogram:
+            del self._histograms[audience.labels]
+
+    @property
+    def most(self) -> int:
+        return sum(map(max, self._histograms.values()))
+
+
+class Budget:
+    """The claims of one namespace's policies, with the reason why each refused one is refused."""
+
+    def __init__(self, allowed: Limits, has_address_groups: bool) -> None:
+        self.admitted: dict[str, Claim] = {}
+        self.refusals: dict[str, str] = {}
+        self.groups = self.rules = 0  # Of the admitted claims.
+        self._claims: dict[str, Claim] = {}
+        self._limits = allowed
+        self._has_address_groups = has_address_groups
+        self._block_cidrs = 0
+        self._users: Counter[Hashable] = Counter()  # Equal blocks and selectors share a set.
+        self._local_writes, self._foreign_writes = _Writes(), _Writes()
+
+    def update(self, claims: Mapping[str, Claim | None]) -> set[str]:
+        """Replace these claims, and return the policies whose verdict may have changed."""
+        before = [self._claims.pop(uid) for uid in claims if uid in self._claims]
+        now = {uid: claim for uid, claim in claims.items() if claim}
+        self._withdraw(claims)
+        self._claims.update(now)
+        if not self.refusals and all(self._try(uid) for uid in now):
+            return set(claims)
+        oldest = min((claim.age for claim in (*before, *now.values())), default=None)
+        if oldest is None:
+            return set(claims)
+        later = sorted((c.age, uid) for uid, c in self._claims.items() if c.age >= oldest)
+        verdicts = {uid: self.refusals.get(uid) for _, uid in later}
+        self._withdraw(verdicts)
+        for _, uid in later:
+            self._try(uid)
+        return {*claims, *(uid for uid in verdicts if verdicts[uid] != self.refusals.get(uid))}
+
+    def _withdraw(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            self.refusals.pop(uid, None)
+            if claim := self.admitted.pop(uid, None):
+                self._count(claim, -1)
+
+    def _try(self, uid: str) -> bool:
+        claim = self._claims[uid]
+        if not (refusal := self._refusal_by_size(claim)):
+            self._count(claim, 1)
+            if not (refusal := self._refusal_by_peers()):
+                self.admitted[uid] = claim
+                return True
+            self._count(claim, -1)
+        self.refusals[uid] = refusal
+        return False
+
+    def _refusal_by_size(self, claim: Claim) -> str | None:
+        if len(claim.groups) > self._limits.groups_of_a_policy:
+            return self._limits.too_many_numberings
+        if claim.rules > limits.MOST_RULES:
+            return limits.too_many_rules_in_a_policy()
+        if self.groups + len(claim.groups) > self._limits.groups:
+            return self._limits.too_many_groups
+        if self.rules + claim.rules > self._limits.rules:
+            return self._limits.too_many_rules
+        return None
+
+    def _refusal_by_peers(self) -> str | None:
+        if self._block_cidrs > limits.MOST_BLOCK_CIDRS:
+            return limits.too_many_block_cidrs()
+        bounds = [(self._foreign_writes, limits.MOST_RULES_FOR_ANY_POD)]
+        if self._has_address_groups:
+            bounds = [
+                (self._foreign_writes, limits.MOST_SETS_FOR_ANY_POD),
+                (self._local_writes, limits.MOST_SETS_FOR_A_LOCAL_POD),
+            ]
+        for writes, most in bounds:
+            if writes.most > most:
+                return limits.too_many_writes(most, self._has_address_groups)
+        return None
+
+    def _count(self, claim: Claim, sign: int) -> None:
+        self.groups += sign * len(claim.groups)
+        self.rules += sign * claim.rules
+        for block, cidrs in claim.demand.block_cidrs.items():
+            self._block_cidrs += cidrs * self._count_user(block, sign)
+        for query, uses in claim.demand.uses.items():
+            if self._has_address_groups:
+                writes = self._count_user(query, sign)
+            else:
+                writes = sign * uses * len(claim.groups)
+            for audience in claim.demand.audiences[query] if writes else ():
+                bound = self._local_writes if audience.is_local else self._foreign_writes
+                bound.add(audience, writes)
+
+    def _count_user(self, shared: Hashable, sign: int) -> int:
+        """Return 1 for the first user of a set, -1 for the loss of its last, and otherwise 0."""
+        was_used = shared in self._users
+        return bool(_add(self._users, shared, sign)) - was_used
+
+
+def _add(counts: Counter[K], key: K, step: int) -> int:
+    """Change a count and return it. A count of 0 is removed."""
+    count = counts[key] = counts[key] + step
+    if not count:
+        del counts[key]
+    return count

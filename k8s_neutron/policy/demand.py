@@ -1,0 +1,62 @@
+"""What a policy asks of Neutron, counted from its text alone and before anything is compiled."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from k8s_neutron.kube.policy import INGRESS, PodPeer
+from k8s_neutron.policy.model import Surroundings
+from k8s_neutron.policy.policy_group import Numbers
+from k8s_neutron.policy.ranges import Ranges
+from k8s_neutron.policy.reading import Query, Reading
+
+
+class Audience(NamedTuple):
+    """The pods that have certain values for certain labels.
+
+    No pod is in two audiences that differ only in their values. That gives an upper bound for the
+    number of selectors which one pod can match, whatever pods come later.
+    """
+
+    is_local: bool  # The pods are in the policy's own namespace.
+    labels: tuple[tuple[str, str], ...]  # Each is "pod" or "namespace", with a label's key.
+    values: tuple[str, ...]
+
+
+class Demand:
+    """The least that one policy needs. Rules for the addresses of its peers come on top."""
+
+    def __init__(self, reading: Reading, around: Surroundings) -> None:
+        self.block_cidrs: dict[Ranges, int] = {}  # Of the blocks that need an address group.
+        self.uses: Counter[Query] = Counter()  # For how many ports each selector is a peer.
+        self._rules: Counter[tuple[str, str] | None] = Counter()  # By named ingress port.
+        counts: dict[Ranges, list[int]] = {}
+        for direction, remote, ports in reading.grants:
+            name = (str(ports.protocol), ports.name) if ports.name else None
+            name = name if direction == INGRESS else None
+            if isinstance(remote, Query):
+                self.uses[remote] += 1
+                self._rules[name] += len(around.families)
+                continue
+            if remote not in counts:
+                counts[remote] = [remote.count_cidrs(version) for version in around.families]
+                self.block_cidrs[remote] = sum(count for count in counts[remote] if count > 1)
+            for count in counts[remote]:
+                self._rules[name] += min(count, 1) if around.has_address_groups else count
+        self.audiences = {query: tuple(_audiences(query.peer)) for query in self.uses}
+
+    def rules(self, numbers: Numbers) -> int:
+        """Return the least number of rules in the group of the pods that have these numbers."""
+        return self._rules[None] + sum(self._rules[name] for name in numbers)
+
+
+def _audiences(peer: PodPeer) -> Iterator[Audience]:
+    """Yield audiences which between them hold every pod that the peer can match."""
+    required = [(("pod", key), values) for key, values in peer.pods.required_labels]
+    required += [(("namespace", key), values) for key, values in peer.namespaces.required_labels]
+    fixed = [(label, values[0]) for label, values in required if len(values) == 1]
+    # Only one requirement with several values counts, since more would multiply the audiences.
+    label, values = next((pair for pair in required if len(pair[1]) > 1), (None, ()))
+    for pairs in [[*fixed, (label, value)] for value in values] if label else [fixed]:
+        labels = tuple(label for label, _ in pairs)
+        yield Audience(peer.namespace is not None, labels, tuple(value for _, value in pairs))

@@ -1,0 +1,57 @@
+"""The addresses that an isolated pod admits so that it can call itself through a Service.
+
+With the ovn provider, such a call arrives from the cluster IP. An amphora's address may lie on the
+same subnet, and its packets carry the requests of anyone, so that address must not be admitted.
+"""
+
+from collections.abc import Iterable, Iterator
+from ipaddress import IPv4Address, IPv6Address, summarize_address_range
+
+from k8s_neutron.cloud.balancers.model import family_of
+from k8s_neutron.cloud.networks import Subnet
+from k8s_neutron.cloud.rules import Rule
+from k8s_neutron.kube.policy import INGRESS
+from k8s_neutron.policy.model import GROUP_KEY, Group, Surroundings
+from k8s_neutron.policy.ranges import Ranges, host_cidr
+
+HAIRPIN_KEY = f"{GROUP_KEY}from-services"
+
+
+def given_by_neutron(subnets: Iterable[Subnet]) -> Ranges:
+    """Return the allocation pools and gateways: the addresses that Neutron gives to others."""
+    return Ranges.of(cidr for subnet in subnets for cidr in _pools_and_gateway(subnet))
+
+
+def whole_ranges(around: Surroundings) -> list[str]:
+    """Return the Service ranges in which Neutron gives out nothing. Each is a single rule."""
+    return [
+        cidr for cidr in around.service_ranges if around.has_hairpin and _is_clear(cidr, around)
+    ]
+
+
+def group_for_shared_ranges(around: Surroundings, vips: Iterable[str]) -> Group | None:
+    """Return the group for the other Service ranges, if there are any.
+
+    It admits what Neutron cannot give out, and those VIPs that our load balancers hold. That takes
+    several rules, so the cluster has them once and not in the group of each node.
+    """
+    shared = [cidr for cidr in around.service_ranges if not _is_clear(cidr, around)]
+    if not shared or not around.has_hairpin:
+        return None
+    rest = Ranges.of(shared).without(around.service_pools)
+    held = (host_cidr(address) for address in vips if around.service_pools.has(address))
+    cidrs = *rest.cidrs(4), *rest.cidrs(6), *held
+    return Group("from-services", frozenset(Rule(INGRESS, family_of(c), cidr=c) for c in cidrs))
+
+
+def _is_clear(cidr: str, around: Surroundings) -> bool:
+    whole = Ranges.of([cidr])
+    return whole.without(around.service_pools) == whole
+
+
+def _pools_and_gateway(subnet: Subnet) -> Iterator[str]:
+    address = IPv6Address if subnet.version == 6 else IPv4Address
+    for first, last in subnet.spans:
+        yield from map(str, summarize_address_range(address(first), address(last)))
+    if subnet.gateway:
+        yield subnet.gateway
