@@ -37,6 +37,7 @@ def _run(request: Request) -> dict[str, Any] | None:
         case "DEL":
             plugin.delete_as_asked(request)
         case "CHECK":
+            plugin.sweep()
             faults = plugin.faults(request, request.required_result())
             results.require_no_faults(request.sandbox.ifname, faults)
         case "GC":

@@ -129,6 +129,8 @@ class Attachments:
 
     def detach(self, attachment: str) -> None:
         """Does nothing for an attachment that has lost its port to a newer one."""
+        if self._records.is_unreadable(attachment):
+            self._records.remove(attachment)  # The mark on its row leads to its devices.
         while port := self._port_of(attachment):
             with self.holding(port):
                 if self._port_of(attachment) == port:  # Or else it has just moved.

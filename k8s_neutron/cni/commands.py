@@ -1,5 +1,6 @@
 """What the daemon does for each CNI command."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras
 from k8s_neutron.cni.failures import as_cni_errors
+from k8s_neutron.cni.inheritance import kuryrs_container
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
@@ -20,7 +22,6 @@ from k8s_neutron.cni.request import Request
 from k8s_neutron.runtime.changes import Changes
 from k8s_neutron.runtime.each import try_all
 from k8s_neutron.runtime.outcome import Outage
-from k8s_neutron.vif.model import OVN_INSTALLED
 from k8s_neutron.vif.wiring import Wiring
 
 LOG = logging.getLogger(__name__)
@@ -63,7 +64,7 @@ class Commands:
                 case "GC":
                     self._collect(request)
                 case _:
-                    self._status()
+                    self.require_ready()
         return None
 
     def sweep(self) -> None:
@@ -72,7 +73,9 @@ class Commands:
         try_all([*dels, ports, partial(self._extras.sweep, self._is_held)])
 
     def _is_held(self, attachment: str) -> bool:
-        return self._adder.is_adding(attachment) or self._records.get(attachment) is not None
+        if self._adder.is_adding(attachment) or self._records.is_unreadable(attachment):
+            return True
+        return self._records.get(attachment) is not None
 
     def _catch_up_on(self, attachment: str) -> None:
         """A DEL that came while no daemon ran must not hit a later ADD."""
@@ -89,25 +92,37 @@ class Commands:
         self._adder.detach(attachment)
 
     def _check(self, request: Request) -> None:
+        """Fail only for what a new sandbox would mend, since CRI-O then has the pod restarted."""
+        if self._is_inherited(request):
+            return
         faults = self._faults(request, request.required_result())
         faults += self._extras.faults(request, self._faults)
         record = self._records.get(request.attachment)
         results.require_no_faults(record.pod if record else request.container, faults)
 
+    def _is_inherited(self, request: Request) -> bool:
+        """Return True for a pod that Kuryr has started, and that has no result of ours."""
+        inherited = {e.pod for e in self._records.all() if e.container == kuryrs_container(e.port)}
+        arguments = request.arguments
+        return f"{arguments.get('K8S_POD_NAMESPACE')}/{arguments.get('K8S_POD_NAME')}" in inherited
+
     def _faults(self, request: Request, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
+        if self._records.is_unreadable(request.attachment):
+            return list(
+                results.faults_of_own(result, sandbox.ifname, self._wiring.inspect(sandbox))
+            )
         if record is None or not record.ready:
             raise results.unknown_container(request)
         interface = record.interface
         link = self._wiring.inspect(sandbox)
         faults = list(results.faults(result, sandbox.ifname, interface, link)) if link else []
-        if link is None or not self._wiring.has_device(record.port):
+        if link is None or not any(map(self._wiring.has_device, record.ports)):
             faults.append(f"{sandbox.ifname} is missing")
-        plug = self._wiring.plug_of(interface.ovs_device)
-        if plug is None or plug.error:
-            faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
-        elif interface.liveness == OVN_INSTALLED and not plug.installed:
-            faults.append(f"OVN does not serve port {record.port}")
+        # A restart of OVS or OVN takes rows and bindings away, and they come back by themselves.
+        with contextlib.suppress(Outage):
+            if (plug := self._wiring.plug_of(interface.ovs_device)) and plug.error:
+                faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
         return faults
 
     def _collect(self, request: Request) -> None:
@@ -122,10 +137,16 @@ class Commands:
                 dels.append(partial(self._delete, record.attachment))
         try_all([*dels, self.sweep])
 
-    def _status(self) -> None:
+    def require_ready(self) -> None:
+        """Raise the answer to STATUS unless this node can take pods.
+
+        Once the pods are listed, an outage of Kubernetes does not count. It would make all nodes
+        NotReady together, and take every pod out of its Services when Kubernetes is back.
+        """
         try:
-            self._wiring.plugs()
+            self._wiring.require_switch()
         except Outage as outage:
             raise CniError(executable.NOT_AVAILABLE_AND_DEGRADED, str(outage)) from None
-        if trouble := self._pods.trouble:
-            raise CniError(executable.NOT_AVAILABLE, trouble)
+        if not self._pods.is_loaded:
+            message = f"The daemon has yet to list this node's pods: {self._pods.trouble}"
+            raise CniError(executable.NOT_AVAILABLE, message)

@@ -8,6 +8,7 @@ from pathlib import Path
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.inheritance import Inheritance
 from k8s_neutron.cni.mending import Mending
 from k8s_neutron.cni.node_port import NodePort
@@ -15,9 +16,11 @@ from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.port_reporter import PortReporter
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.server import CniServer, lock_directory
 from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.kube import port_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.changes import Changes
 from k8s_neutron.runtime.chore import Chore
@@ -34,6 +37,7 @@ from k8s_neutron.vif.wiring import OvsWiring, Wiring
 LOG = logging.getLogger(__name__)
 
 _SWEEP_SECONDS = 10
+_SECONDS_BETWEEN_READY_NOTES = 5
 
 
 class Daemon:
@@ -74,6 +78,7 @@ class Daemon:
         )
         self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
         self._mending = Mending(self._pods, records, self._commands.attachments)
+        self._reporter = PortReporter(self._pods, records, wiring, lambda: self._node_port.plugged)
         attachments = self._commands.attachments
         self._inheritance = bridge and Inheritance(self._pods, records, attachments, bridge)
         bridges = settings.ovs_offer.bridges
@@ -93,8 +98,12 @@ class Daemon:
         service.spawn("pods", lambda: self._pods.pods.follow(service.stopping))
         service.spawn("keys", lambda: self._pods.keys.follow(service.stopping))
         if needs_ovs:
+            kube, node = self._pods.kube, self._pods.node
+            service.patiently(lambda: port_report.require_right_to_send(kube, node))
             service.patiently(self._require_ovsdb)
             service.ready_while(lambda: self._ovsdb.trouble)
+            self._reporter.look_soon()
+            _follow(service, "port-reports", self._reporter)
         if self._inheritance:
             self._inheritance.look_soon()
             _follow(service, "inheritance", self._inheritance)
@@ -105,6 +114,13 @@ class Daemon:
             self._commands.sweep()
         service.ready_while(lambda: self._pods.trouble)
         self._follow_node_map(service)
+        self._note_readiness()
+        service.every(lambda: _SECONDS_BETWEEN_READY_NOTES, "readiness", self._note_readiness)
+
+    def _note_readiness(self) -> None:
+        with contextlib.suppress(CniError):
+            self._commands.require_ready()
+            executable.note_ready(executable.SOCKET)
 
     def _follow_node_map(self, service: Service) -> None:
         port = self._node_port
@@ -119,6 +135,7 @@ class Daemon:
     def _note_change(self) -> None:
         self._changes.tell()
         self._mending.look_soon()
+        self._reporter.look_soon()
         self._resources.look_soon()
         if self._inheritance:
             self._inheritance.look_soon()

@@ -51,7 +51,10 @@ _FORMS = {
     "CNI_NETNS": (r"/[^\0\ud800-\udfff]{1,4000}", "an absolute path"),
 }
 _SECONDS_FOR_RESTART = 20
-_SECONDS_FOR_ANSWER = {"ADD": 3700, "GC": 120}  # The daemon's own limits come first.
+_SECONDS_STILL_READY = 60
+# The daemon's own limits come first. kubelet waits for STATUS to learn if the runtime is alive.
+_SECONDS_FOR_ANSWER = {"ADD": 3700, "GC": 120, "STATUS": 5}
+_DEEPEST_CONFIG = 64
 
 
 class CniError(Exception):
@@ -73,6 +76,24 @@ def attachment_id(container: str, ifname: str) -> str:
 def missed_dels(socket_path: str) -> str:
     """The directory in which a DEL that found no daemon leaves its attachment's id."""
     return socket_path.rpartition("/")[0] + "/missed-dels"
+
+
+def last_ready(socket_path: str) -> str:
+    """Return the empty file whose time tells when the node was last able to take pods."""
+    return socket_path.rpartition("/")[0] + "/last-ready"
+
+
+def note_ready(socket_path: str) -> None:
+    os.close(os.open(last_ready(socket_path), os.O_CREAT | os.O_WRONLY, 0o600))
+    os.utime(last_ready(socket_path))
+
+
+def _was_just_ready(socket_path: str) -> bool:
+    try:
+        noted = os.stat(last_ready(socket_path)).st_mtime  # noqa: PTH116
+    except OSError:
+        return False
+    return abs(time.time() - noted) < _SECONDS_STILL_READY
 
 
 def decode(content: bytes) -> dict[str, object]:
@@ -103,6 +124,20 @@ def validate(variables: dict[str, str], config: dict[str, object]) -> None:
         raise CniError(INCOMPATIBLE_VERSION, message)
     if not isinstance(name_given, str) or not re.fullmatch(_IDENTIFIER, name_given):
         raise CniError(BAD_CONFIG, f'The network\'s "name" must be {_FORMS["CNI_CONTAINERID"][1]}.')
+    if _is_too_deep(config):
+        message = f"The network configuration is nested over {_DEEPEST_CONFIG} levels deep."
+        raise CniError(BAD_CONFIG, f"{message} Correct it.")
+
+
+def _is_too_deep(config: object) -> bool:
+    """Return True for a configuration that could exhaust the stack when it is copied or stored."""
+    level = [config]
+    for _ in range(_DEEPEST_CONFIG):
+        parents, level = level, []
+        for parent in parents:
+            if isinstance(parent, (dict, list)):
+                level.extend(parent.values() if isinstance(parent, dict) else parent)
+    return bool(level)
 
 
 def _command(variables: dict[str, str]) -> str:
@@ -126,6 +161,18 @@ def call(variables: dict[str, str], content: bytes, answer: "Answer") -> tuple[i
         return answer(variables, config)
     except CniError as error:
         return 1, error.to_json(config.get("cniVersion"))
+
+
+def answer_runtime(
+    variables: dict[str, str], config: dict[str, object], path: str = SOCKET
+) -> tuple[int, object]:
+    """Forward the call, but let STATUS outlast a restart of the daemon or of OVS.
+
+    A failed STATUS makes the Node NotReady, which takes its running pods out of their Services.
+    """
+    if variables["CNI_COMMAND"] == "STATUS" and _was_just_ready(path):
+        return 0, None
+    return forward(variables, config, path)
 
 
 def forward(
@@ -157,6 +204,9 @@ def forward(
 def _without_daemon(variables: dict[str, str], path: str) -> tuple[int, object]:
     command = variables["CNI_COMMAND"]
     message = f"k8s-neutron-daemon does not answer at {path}. Start it on this node."
+    if command == "CHECK":
+        # A running pod needs no daemon, and CRI-O has a pod restarted whose CHECK fails.
+        return 0, None
     if command != "DEL":
         raise CniError(NOT_AVAILABLE if command == "STATUS" else TRY_AGAIN, message)
     # A pod must be able to end while the daemon is away.
@@ -170,7 +220,7 @@ def _without_daemon(variables: dict[str, str], path: str) -> tuple[int, object]:
     return 0, None
 
 
-def main(answer: "Answer" = forward) -> None:
+def main(answer: "Answer" = answer_runtime) -> None:
     variables = {name: value for name, value in os.environ.items() if name.startswith("CNI_")}
     has_input = "CNI_COMMAND" in variables and not sys.stdin.isatty()
     content = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if has_input else b""

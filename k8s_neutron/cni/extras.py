@@ -17,7 +17,7 @@ from k8s_neutron.cni import executable, network_status
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import CniError, attachment_id
 from k8s_neutron.cni.failures import as_cni_errors
-from k8s_neutron.cni.folder import Folder
+from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.request import Request
 from k8s_neutron.kube.client import Kube
@@ -45,7 +45,17 @@ class Bundle:
 
     @classmethod
     def parse(cls, raw: Any) -> "Bundle":
-        return cls(**{each.name: raw[each.name] for each in dataclasses.fields(cls)})
+        kinds = field_of(raw, "kinds", dict)
+        if not set(kinds.values()) <= {"neutron", "ovs"}:
+            raise ValueError("an interface is of an unknown kind")
+        return cls(
+            container=field_of(raw, "container", str),
+            pod=field_of(raw, "pod", str),
+            uid=field_of(raw, "uid", str),
+            kinds=kinds,
+            results=field_of(raw, "results", dict),
+            unpublished=field_of(raw, "unpublished", list),
+        )
 
 
 class Extras:

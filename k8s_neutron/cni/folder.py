@@ -12,26 +12,57 @@ T = TypeVar("T")
 _VERSION = 1
 
 
+def field_of(document: Any, name: str, kind: type[T]) -> T:
+    """Return a field of a record. A guess at a mistyped one could cost a pod its devices."""
+    value = document[name]
+    if not isinstance(value, kind):
+        raise TypeError(f"the field {name!r} is no {kind.__name__}")
+    return value
+
+
 class Folder(Generic[T]):
     """Calls that change one attachment must not overlap."""
 
     def __init__(self, directory: Path, parse: Callable[[Any], T]) -> None:
         self._directory = directory
         self._parse = parse
+        self._warned_of: set[str] = set()
 
     def get(self, attachment: str) -> T | None:
+        """Return None for a file that cannot be read, and keep it: its pod may be running."""
         file = self._directory / f"{attachment}.json"
         try:
-            document = json.loads(file.read_bytes())
+            content = file.read_bytes()
+            if not content.strip(b"\0"):
+                LOG.warning("Removing %s, which a power cut has left without content", file)
+                file.unlink(missing_ok=True)
+                return None
+            document = json.loads(content)
             if document["version"] == _VERSION:
                 return self._parse(document)
-            LOG.warning("Leaving %s alone: a newer release has written it", file)
+            flaw = "a newer release has written it"
         except FileNotFoundError:
-            pass
-        except (ValueError, LookupError, TypeError):
-            LOG.warning("Removing the damaged %s", file)
-            file.unlink(missing_ok=True)
+            return None
+        except KeyError as field:
+            flaw = f"it lacks the field {field}"
+        except (
+            OSError,
+            ValueError,
+            IndexError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+        ) as error:
+            flaw = f"it cannot be read ({error})"
+        if attachment not in self._warned_of:
+            self._warned_of.add(attachment)
+            fix = "If it outlasts its pod, delete it."
+            LOG.warning("Leaving %s and its interfaces alone, since %s. %s", file, flaw, fix)
         return None
+
+    def has_file(self, attachment: str) -> bool:
+        """Return True if the attachment has a file, even one that cannot be read."""
+        return (self._directory / f"{attachment}.json").exists()
 
     def all(self) -> dict[str, T]:
         found = {each.stem: self.get(each.stem) for each in self._directory.glob("*.json")}

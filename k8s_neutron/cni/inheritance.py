@@ -53,13 +53,14 @@ class Inheritance(Chore):
                         pod.annotation, keys, pod.uid, self._pods.node
                     ).primary
                     if first.port in ports:
-                        sandbox = _container(first.port), _IFNAME
+                        sandbox = kuryrs_container(first.port), _IFNAME
                         yield Record(*sandbox, "", pod.full_name, first, ready=True)
 
 
-def _container(port: str) -> str:
+def kuryrs_container(port: str) -> str:
+    """Return what stands for the container id of a pod that Kuryr has started."""
     return f"kuryr-{port}"
 
 
 def _attachment(port: str) -> str:
-    return attachment_id(_container(port), _IFNAME)
+    return attachment_id(kuryrs_container(port), _IFNAME)

@@ -23,10 +23,12 @@ class NodePods:
         self.node = node
         self.pods = Cache(kube, pods_by_name(node), lambda key: on_change())
         self.keys = Cache(kube, PUBLIC_KEY_DATA, lambda key: on_change())
+        self.is_loaded = False
 
     def load(self) -> None:
         self.pods.load()
         self.keys.load()
+        self.is_loaded = True
 
     def public_keys(self) -> signing.PublicKeys:
         return signing.decode_keys(self.keys.get(PUBLIC_KEYS) or {})

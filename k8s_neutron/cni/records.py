@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron.cni.executable import attachment_id
-from k8s_neutron.cni.folder import Folder
+from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.vlan import Holder
 
@@ -53,6 +53,11 @@ class Records:
     def get(self, attachment: str) -> Record | None:
         return self._records.get(attachment)
 
+    def is_unreadable(self, attachment: str) -> bool:
+        """Return True if the attachment has a record that this release cannot read."""
+        with self._lock:
+            return attachment not in self._records and self._folder.has_file(attachment)
+
     def all(self) -> list[Record]:
         with self._lock:
             return list(self._records.values())
@@ -84,12 +89,12 @@ class Records:
 def _parse(document: Any) -> Record:
     former, netns = document.get("former_port"), document.get("netns")
     return Record(
-        container=str(document["container"]),
-        ifname=str(document["ifname"]),
-        network=str(document["network"]),
-        pod=str(document["pod"]),
+        container=field_of(document, "container", str),
+        ifname=field_of(document, "ifname", str),
+        network=field_of(document, "network", str),
+        pod=field_of(document, "pod", str),
         interface=Interface.from_json(document["interfaces"][0]),
-        ready=document["ready"] is True,
+        ready=field_of(document, "ready", bool),
         former_port=str(uuid.UUID(str(former))) if former else None,
         netns=str(netns) if netns else None,
     )

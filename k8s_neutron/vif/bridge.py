@@ -17,6 +17,7 @@ from oslo_config import cfg
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface, device_name
 from k8s_neutron.vif.ovsdb import Ovsdb, Row
+from k8s_neutron.vif.vswitchd import Vswitchd
 
 PARKED = "f" * 18  # In place of an attachment's id.
 
@@ -40,11 +41,18 @@ class Plug:
 class Bridge:
     def __init__(self, ovsdb: Ovsdb, address: str) -> None:
         self._ovsdb = ovsdb
+        self._vswitchd = Vswitchd(address)
         os_vif.initialize()
         # os-vif reads only the global configuration, which holds nothing but this.
         cfg.CONF.set_override("ovsdb_connection", address, "os_vif_ovs")
         cfg.CONF.set_override("ovs_vsctl_timeout", _TRANSACTION_SECONDS, "os_vif_ovs")
         os_vif.initialize(reset=True)
+
+    def require_switch(self) -> None:
+        if trouble := self._ovsdb.trouble:
+            raise Outage("OvsUnavailable", trouble)
+        if self._vswitchd.is_dead():
+            raise Outage("OvsUnavailable", "ovs-vswitchd does not run. Start Open vSwitch.")
 
     def plugs(self) -> list[Plug]:
         return list(filter(None, map(_as_plug, self._ovsdb.rows())))

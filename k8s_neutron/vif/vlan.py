@@ -86,4 +86,4 @@ class VlanWiring(InsidePods):
     def _do_nothing(self, *arguments: object, **more: object) -> None:
         """There is no row, and no device on the node."""
 
-    plug = unplug = finish_plugging = mark_taken = rename = park = _do_nothing
+    plug = unplug = finish_plugging = mark_taken = rename = park = require_switch = _do_nothing

@@ -61,6 +61,9 @@ class Wiring(Protocol):
 
     def has_device(self, port: str) -> bool: ...
 
+    def require_switch(self) -> None:
+        """Raise an Outage if the node needs Open vSwitch, and a part of it is dead."""
+
     def plugs(self) -> list[Plug]: ...
 
     def plug_of(self, device: str) -> Plug | None: ...
@@ -130,6 +133,9 @@ class OvsWiring(InsidePods):
 
     def has_device(self, port: str) -> bool:
         return netns.has_device(model.device_name("tap", port))
+
+    def require_switch(self) -> None:
+        self._bridge.require_switch()
 
     def plugs(self) -> list[Plug]:
         return self._bridge.plugs()

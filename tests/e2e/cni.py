@@ -20,6 +20,12 @@ def call(command, variables=None, program="k8s-neutron-cni", **config):
     return output
 
 
+def status_a_minute_later():
+    """Call STATUS as if the time that it allows for a restart had passed."""
+    hosts.on("n1", "touch", "--date=-61 seconds", "/run/k8s-neutron/last-ready")
+    return call("STATUS", cniVersion="1.1.0")
+
+
 class Sandbox:
     def __init__(self, test, pod, name="sandbox"):
         self._test, self.id = test, test.unique(name)

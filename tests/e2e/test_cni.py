@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tests.e2e import cni, lab
-from tests.e2e.case import LabTest
+from tests.e2e.case import LabTest, thorough
 from tests.e2e.cni import Sandbox
 from tests.e2e.pod import Pod, manifest
 from tools.labctl import cgroups, hosts, layout, shell
@@ -157,9 +157,11 @@ class CniTest(LabTest):
 
     def test_without_a_daemon_del_succeeds_and_add_waits(self):
         self.assertEqual({}, cni.call("STATUS", cniVersion="1.1.0"))
-        self.sandbox.add()
+        result = self.sandbox.add()
         self.stop("daemon-n1")
-        self.assertEqual(50, cni.call("STATUS", cniVersion="1.1.0")["code"])
+        self.assertEqual({}, self.sandbox.call("CHECK", prevResult=result))
+        self.assertEqual({}, cni.call("STATUS", cniVersion="1.1.0"))
+        self.assertEqual(50, cni.status_a_minute_later()["code"])
         self.assertEqual({}, self.sandbox.call("DEL"))
         lab.start("daemon-n1")
         self.assert_unplugged()
@@ -221,12 +223,18 @@ class CniTest(LabTest):
         lab.eventually("the row to go", lambda: self.tap not in lab.rows("n1"))
         self.assert_unplugged()
 
+    @thorough
+    def test_status_fails_without_vswitchd_although_ovsdb_answers(self):
+        self.stop("vswitchd-n1")
+        self.assertIn("ovs-vswitchd", lab.eventually("a failure", cni.status_a_minute_later)["msg"])
+        lab.start("vswitchd-n1")
+        lab.eventually("a success", lambda: not cni.status_a_minute_later())
+
     def test_del_needs_no_ovs_and_the_row_goes_later(self):
-        self.sandbox.add()
+        result = self.sandbox.add()
         self.stop("ovs-n1")
-        lab.eventually(
-            "STATUS 51", lambda: cni.call("STATUS", cniVersion="1.1.0").get("code") == 51
-        )
+        lab.eventually("STATUS 51", lambda: cni.status_a_minute_later().get("code") == 51)
+        self.assertEqual({}, self.sandbox.call("CHECK", prevResult=result))
         self.assertEqual({}, self.sandbox.call("DEL"))
         self.assertEqual(set(), self.sandbox.devices())
         lab.start("ovs-n1")

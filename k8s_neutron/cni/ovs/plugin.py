@@ -13,7 +13,7 @@ from typing import Any
 
 from k8s_neutron.cni import results
 from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, TRY_AGAIN, CniError
-from k8s_neutron.cni.folder import Folder
+from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.cni.ovs import definition, ipam
 from k8s_neutron.cni.ovs.definition import Definition, Seat
 from k8s_neutron.cni.ovs.switch import Switch, no_bridge, ofport_taken
@@ -47,7 +47,7 @@ class Record:
             labels=dict(raw["labels"]),
             variables=dict(raw["variables"]),
             ipam_config=raw["ipam_config"],
-            ready=raw["ready"] is True,
+            ready=field_of(raw, "ready", bool),
         )
 
 
@@ -124,12 +124,14 @@ class OvsPlugin:
 
     def faults(self, request: Request, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
-        if record is None or not record.ready:
+        is_known = record.ready if record else self._records.has_file(request.attachment)
+        if not is_known:
             raise results.unknown_container(request)
         link, device = InsidePods().inspect(sandbox), _device(request.attachment)
         faults = list(results.faults_of_own(result, sandbox.ifname, link))
-        if trouble := self._switch.trouble_of(device):
-            faults.append(f"OVS does not serve {device}: {trouble}")
+        with contextlib.suppress(Outage):  # OVS may be restarting, and a sweep puts lost rows back.
+            if error := self._switch.error_of(device):
+                faults.append(f"OVS does not serve {device}: {error}")
         return faults
 
     def collect(self, request: Request) -> None:

@@ -100,6 +100,12 @@ class Switch:
             return None if has_number else str(said)
         return "it is on no bridge"
 
+    def error_of(self, device: str) -> str | None:
+        """Return why ovs-vswitchd has refused the device, if it has."""
+        (found,) = self._transact(_select("Interface", [["name", "==", device]], "error"))
+        errors = [str(error) for row in found["rows"] for error in _members(row["error"])]
+        return errors[0] if errors else None
+
     def await_forwarding(self, device: str, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while trouble := self.trouble_of(device):

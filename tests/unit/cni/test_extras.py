@@ -158,3 +158,15 @@ class BridgeResourcesTest(unittest.TestCase):
         self.assertEqual(others | {f"{PREFIX}br2": "1k"}, offered_after_a_look())
         bridges = set()
         self.assertEqual(others | {f"{PREFIX}br2": "1k"}, offered_after_a_look())
+
+
+class DeepDefinitionTest(unittest.TestCase):
+    def test_a_deeply_nested_definition_is_refused_in_words_before_anything_is_made(self):
+        world = World()
+        nested = "[" * 400 + "]" * 400
+        world.kube.define("deep", f'{{"type": "ovs", "bridge": "br1", "vlan": 100, "x": {nested}}}')
+        node = Node(
+            samples.folder(self), world=world, annotations={"k8s.v1.cni.cncf.io/networks": "deep"}
+        )
+        self.assertRaisesRegex(CniError, "net1 on default/deep: .* nested", node.call, "ADD")
+        self.assertEqual({}, node.wiring.devices)

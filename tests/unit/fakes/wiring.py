@@ -90,6 +90,9 @@ class FakeWiring:
     def has_device(self, port):
         return port in self.devices
 
+    def require_switch(self):
+        self._require_ovs()
+
     def plugs(self):
         self._require_ovs()
         return [replace(plug, installed=self.installs) for plug in list(self.rows.values())]
