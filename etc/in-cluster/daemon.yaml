@@ -20,6 +20,15 @@ spec:
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/os: linux}
+      # A control-plane node seldom has Open vSwitch. One that is to run pods says so by a label.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: node-role.kubernetes.io/control-plane, operator: DoesNotExist}
+              - matchExpressions:
+                  - {key: k8s-neutron.io/vif-driver, operator: Exists}
       tolerations: [{operator: Exists}]
       initContainers:
         - name: install-cni
@@ -28,10 +37,12 @@ spec:
           # The runtime starts the executable outside any container, so with the node's Python.
           command: [k8s-neutron, install-cni, --python=/usr/bin/python3]
           terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            - {name: K8S_NEUTRON_HOST_ROOT, value: /host}
           securityContext: {privileged: true, readOnlyRootFilesystem: true}  # For SELinux.
           volumeMounts:
-            - {name: cni-programs, mountPath: /opt/cni/bin}
-            - {name: cni-config, mountPath: /etc/cni/net.d}
+            # The CNI directories are wherever the runtime's configuration says.
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             # Only so that kubelet tells of a node that lacks it.
             - {name: nodes-python, mountPath: /mnt/python3, readOnly: true}
       containers:
@@ -43,6 +54,7 @@ spec:
           env:
             - name: KUBERNETES_NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: K8S_NEUTRON_HOST_ROOT, value: /host}
           ports:
             - {name: health, containerPort: 8090}
             - {name: metrics, containerPort: 9655}
@@ -70,8 +82,7 @@ spec:
             - {name: ovs, mountPath: /run/openvswitch}
             - {name: sandboxes, mountPath: /run/netns, mountPropagation: HostToContainer}
             # For IPAM plugins, doctor and uninstall.
-            - {name: cni-programs, mountPath: /opt/cni/bin}
-            - {name: cni-config, mountPath: /etc/cni/net.d}
+            - {name: host, mountPath: /host, mountPropagation: HostToContainer}
             - {name: cni-state, mountPath: /var/lib/cni}
       volumes:
         # No ConfigMap, since the controller may write those.
@@ -82,7 +93,6 @@ spec:
         - {name: state, hostPath: {path: /var/lib/k8s-neutron, type: DirectoryOrCreate}}
         - {name: ovs, hostPath: {path: /run/openvswitch, type: DirectoryOrCreate}}
         - {name: sandboxes, hostPath: {path: /run/netns, type: DirectoryOrCreate}}
-        - {name: cni-programs, hostPath: {path: /opt/cni/bin, type: DirectoryOrCreate}}
-        - {name: cni-config, hostPath: {path: /etc/cni/net.d, type: DirectoryOrCreate}}
+        - {name: host, hostPath: {path: /, type: Directory}}
         - {name: cni-state, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
         - {name: nodes-python, hostPath: {path: /usr/bin/python3, type: File}}

@@ -111,14 +111,14 @@ def parser() -> argparse.ArgumentParser:
 
 
 def _add_node_flags(made: dict[str, argparse.ArgumentParser]) -> None:
-    def add_path(name: str, flag: str, default: str, text: str) -> None:
-        text += " (default: %(default)s)"
-        made[name].add_argument(flag, type=Path, default=default, metavar="PATH", help=text)
-
     for name in ("install-cni", "doctor", "uninstall"):
-        add_path(name, "--bin-dir", "/opt/cni/bin", "of the CNI executable")
-        add_path(name, "--conf-dir", "/etc/cni/net.d", "of the CNI configuration")
-    add_path("install-cni", "--python", sys.executable, "the executable's interpreter")
+        for flag, what in (("--bin-dir", "executable"), ("--conf-dir", "configuration")):
+            text = f"of the CNI {what} (default: the one that containerd or CRI-O reads)"
+            made[name].add_argument(flag, type=Path, metavar="PATH", help=text)
+    text = "the executable's interpreter (default: %(default)s)"
+    made["install-cni"].add_argument(
+        "--python", type=Path, default=sys.executable, metavar="PATH", help=text
+    )
     for flag, text in (
         ("--replace-kuryr-cni", "overwrite Kuryr's own kuryr-cni"),
         ("--ovs", "also install the executable ovs, for Multus; it replaces that of ovs-cni"),

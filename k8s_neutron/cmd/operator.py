@@ -31,9 +31,11 @@ def _run(args: argparse.Namespace) -> None:
 
 def _install_cni(args: argparse.Namespace) -> None:
     from k8s_neutron.cni.install import install, install_ovs
+    from k8s_neutron.cni.runtime_config import find_directories
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
+    directories = find_directories(args.bin_dir, args.conf_dir)
     if args.ovs or args.only_ovs:
-        install_ovs(args.bin_dir)
+        install_ovs(directories)
     if not args.only_ovs:
-        install(args.bin_dir, args.conf_dir, args.python, args.replace_kuryr_cni)
+        install(directories, args.python, args.replace_kuryr_cni)

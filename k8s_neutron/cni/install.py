@@ -1,15 +1,19 @@
 """Puts the CNI executable and its configuration on a node."""
 
 import contextlib
+import itertools
 import json
 import logging
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
+from k8s_neutron.cni import executable
+from k8s_neutron.cni.host_files import on_host
+from k8s_neutron.cni.runtime_config import CniDirectories
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 LOG = logging.getLogger(__name__)
@@ -17,6 +21,7 @@ LOG = logging.getLogger(__name__)
 CONFIG_NAME = "10-k8s-neutron.conflist"
 
 EXECUTABLE = "k8s-neutron-cni"
+VERSION_WITH_STATUS = "1.1.0"
 _VERSION = "1.0.0"
 _OURS = {"type": EXECUTABLE}
 _PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
@@ -25,35 +30,36 @@ _LONGEST_SHEBANG = 127
 _OVS_SCRIPT = "from k8s_neutron.cmd.ovs import main\n\nmain()\n"
 
 
-def install(bin_dir: Path, conf_dir: Path, python: Path, replace_kuryr: bool) -> None:
+def install(directories: CniDirectories, python: Path, replace_kuryr: bool) -> None:
     script = f"{_shebang(python, '-IS')}\n{_SIGN}\n{source()}"
     with _writing():
-        _write(bin_dir / EXECUTABLE, script, 0o755)
-        alias = bin_dir / "kuryr-cni"
+        _write(directories.place_for(EXECUTABLE), script, 0o755)
+        alias = directories.place_for("kuryr-cni")
         if replace_kuryr or not alias.exists() or _is_ours(alias):
             _write(alias, script, 0o755)
         else:
             LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
         # Last, since the runtime takes a configuration to mean that the plugin is there.
-        _install_config(conf_dir, has_portmap=speaks_our_version(bin_dir / "portmap"))
+        _install_config(directories.conf_dir, directories.find_plugin("portmap"))
 
 
-def install_ovs(bin_dir: Path) -> None:
+def install_ovs(directories: CniDirectories) -> None:
     """It imports this package, so its interpreter is the one that runs now."""
     shebang = _shebang(Path(sys.executable), "-I")
     with _writing():
-        _write(bin_dir / "ovs", f"{shebang}\n{_SIGN}\n{_OVS_SCRIPT}", 0o755)
+        _write(directories.place_for("ovs"), f"{shebang}\n{_SIGN}\n{_OVS_SCRIPT}", 0o755)
 
 
 def source() -> str:
     return resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
 
 
-def installed_files(bin_dir: Path, conf_dir: Path) -> list[Path]:
+def installed_files(directories: CniDirectories) -> list[Path]:
     """The configuration first, since the runtime takes it to mean that the plugin is there."""
-    programs = (bin_dir / each for each in (EXECUTABLE, "kuryr-cni", "ovs"))
+    names = EXECUTABLE, "kuryr-cni", "ovs"
+    programs = (directory / name for directory in directories.bin_dirs for name in names)
     ours = (each for each in programs if each.is_file() and _is_ours(each))
-    return [*filter(Path.exists, [conf_dir / CONFIG_NAME]), *ours]
+    return [*filter(Path.exists, [directories.conf_dir / CONFIG_NAME]), *ours]
 
 
 def first_config(directory: Path) -> Path:
@@ -83,7 +89,8 @@ def _writing() -> Iterator[None]:
         raise Problem("CannotInstall", f"{error.filename}: {error.strerror}. {fix}") from None
 
 
-def speaks_our_version(plugin: Path) -> bool:
+def versions_of(plugin: Path) -> list[str] | None:
+    """Return the CNI versions that a plugin speaks, or None if it does not answer."""
     try:
         done = subprocess.run(
             [plugin.absolute()],
@@ -92,25 +99,51 @@ def speaks_our_version(plugin: Path) -> bool:
             capture_output=True,
             timeout=30,
         )
-        return _VERSION in json.loads(done.stdout)["supportedVersions"]
+        return [str(each) for each in json.loads(done.stdout)["supportedVersions"]]
     except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
-        return False
+        return None
 
 
-def _chain(*plugins: object) -> str:
-    config = {"cniVersion": _VERSION, "name": "k8s-neutron", "plugins": plugins}
+def _chain(has_portmap: bool, has_status: bool) -> str:
+    """A runtime that knows cniVersions takes the latest of them, and any other cniVersion."""
+    config = {
+        "cniVersion": _VERSION,
+        **({"cniVersions": [_VERSION, VERSION_WITH_STATUS]} if has_status else {}),
+        "name": "k8s-neutron",
+        "plugins": [_OURS, _PORTMAP] if has_portmap else [_OURS],
+    }
     return json.dumps(config, indent=2) + "\n"
 
 
-def _install_config(directory: Path, has_portmap: bool) -> None:
-    file, alone, chained = directory / CONFIG_NAME, _chain(_OURS), _chain(_OURS, _PORTMAP)
-    if file.exists() and file.read_bytes() not in (b"", alone.encode(), chained.encode()):
-        LOG.info("Kept %s, which has been edited. Delete it to get the default.", file)
-    elif has_portmap:
-        _write(file, chained, 0o644)
-    else:
-        _write(file, alone, 0o644)  # A chain with an unfit plugin would start no pod at all.
+def _chain_for(portmap_versions: Sequence[str]) -> str:
+    """All plugins of a chain get one version, and one that lacks it would fail every pod."""
+    if _VERSION not in portmap_versions:
         LOG.warning("hostPorts need portmap 1.0 or later. Install it, and run this again.")
+        return _chain(has_portmap=False, has_status=True)
+    has_status = VERSION_WITH_STATUS in portmap_versions
+    if not has_status:
+        LOG.warning(
+            "portmap does not speak CNI 1.1, so this node will take pods even while its daemon "
+            "is dead. Install a newer portmap, and run this again."
+        )
+    return _chain(has_portmap=True, has_status=has_status)
+
+
+def _install_config(directory: Path, portmap: Path | None) -> None:
+    file = directory / CONFIG_NAME
+    present = file.read_text(errors="replace") if file.exists() else ""
+    defaults = [_chain(*choices) for choices in itertools.product((False, True), repeat=2)]
+    versions = versions_of(portmap) if portmap else []
+    if present and present not in defaults:
+        LOG.info("Kept %s, which has been edited. Delete it to get the default.", file)
+    elif present and versions is None:
+        LOG.warning("Kept %s, since %s does not tell its versions. Check it.", file, portmap)
+    elif (wanted := _chain_for(versions or ())) != present:
+        if present:
+            # The runtime may now begin to ask for STATUS, just as the daemon is being replaced.
+            with contextlib.suppress(OSError):
+                executable.note_ready(str(on_host(executable.SOCKET)))
+        _write(file, wanted, 0o644)
     if (first := first_config(directory)) != file:
         LOG.warning("The runtime will use %s, which sorts first. Move it away.", first)
 

@@ -67,6 +67,7 @@ class InClusterTest(upheaval.UpheavalTest):
         kubectl("-n", home, "delete", "pods", "--all")
         self.append("kustomization.yaml", IDLE)
         self.apply()
+        self.assert_a_control_plane_node_needs_the_label()
         self.run_in(self.pods("controller")[0], "uninstall", "--yes")
         for each in self.pods("daemon"):
             self.run_in(each, "uninstall", "--node", "--yes")
@@ -75,6 +76,17 @@ class InClusterTest(upheaval.UpheavalTest):
             self.assertNotIn("k8s-neutron0", lab.devices(node))
         self.assertEqual([], neutron.find("port", device_owner="compute:k8s-neutron"))
         self.assertEqual([], neutron.find("router", name="k8s-neutron"))
+
+    def assert_a_control_plane_node_needs_the_label(self):
+        role, driver = "node-role.kubernetes.io/control-plane", "k8s-neutron.io/vif-driver"
+        try:
+            kubectl("label", "node", "n2", f"{role}=")
+            lab.eventually("one daemon", lambda: len(self.pods("daemon")) == 1)
+            kubectl("label", "node", "n2", f"{driver}=neutron-vif")
+            lab.eventually("two daemons", lambda: len(self.pods("daemon")) == 2)
+        finally:
+            kubectl("label", "node", "n2", f"{role}-", f"{driver}-")
+        kubectl("-n", "k8s-neutron", "rollout", "status", WORKLOADS[1])
 
     def write_files(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, TRY_AGAIN, CniError
+from k8s_neutron.cni.host_files import on_host
 from k8s_neutron.vif.model import Route
 
 _SECONDS = 60
@@ -26,7 +27,7 @@ class Lease:
 
 def program(variables: Mapping[str, str], config: Mapping[str, Any]) -> Path:
     name, folders = config["ipam"]["type"], variables.get("CNI_PATH", "")
-    for file in (Path(each, name) for each in folders.split(":") if each.startswith("/")):
+    for file in (on_host(Path(each, name)) for each in folders.split(":") if each.startswith("/")):
         if file.is_file() and os.access(file, os.X_OK):
             return file
     raise CniError(BAD_CONFIG, f"The IPAM plugin {name} is not in {folders!a}. Install it there.")

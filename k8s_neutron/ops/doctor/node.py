@@ -8,6 +8,7 @@ import urllib3
 from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.ovs.switch import Switch
+from k8s_neutron.cni.runtime_config import CniDirectories, find_directories
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.node import own_node_map
@@ -16,12 +17,13 @@ from k8s_neutron.ops.connections import Connections
 from k8s_neutron.ops.doctor import rights, switch
 from k8s_neutron.ops.doctor.findings import FAIL, OK, WARN, Chart, Finding, Findings
 from k8s_neutron.ops.report import some
+from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.privileged import forwarding
 
 _INSTALL = "Run: k8s-neutron install-cni"
 
 
-def examine(chart: Chart, ways: Connections, bin_dir: Path, conf_dir: Path) -> None:
+def examine(chart: Chart, ways: Connections, bin_dir: Path | None, conf_dir: Path | None) -> None:
     settings, options = NodeSettings.read(ways.config), ways.config.options
     is_granted = chart.check("node-rbac", lambda: rights.check(ways.kube, rights.DAEMON, "daemon"))
     lacking = None if is_granted else "node-rbac"
@@ -34,10 +36,8 @@ def examine(chart: Chart, ways: Connections, bin_dir: Path, conf_dir: Path) -> N
         chart.check("host-name", lambda: switch.host_name(ovs, settings.name), lacking)
         chart.check("tunnel-mtu", lambda: switch.tunnel_mtu(ovs), lacking)
     chart.check("nft", _nft)
-    # What was never installed is a step to come, and no fault.
-    signs = bin_dir / install.EXECUTABLE, conf_dir / install.CONFIG_NAME
-    if_absent = FAIL if any(each.exists() for each in signs) else WARN
-    chart.check("cni-files", lambda: _cni_files(bin_dir, conf_dir, if_absent))
+    if_absent = _if_absent(bin_dir, conf_dir)
+    chart.check("cni-files", lambda: _cni_files(find_directories(bin_dir, conf_dir), if_absent))
     where = options.http_address or "", options.cni_health_server.port
     chart.check("daemon", lambda: _daemon(*where, if_absent))
 
@@ -62,26 +62,55 @@ def _nft() -> Findings:
     yield Finding(OK, f"It is {found}.")
 
 
-def _cni_files(bin_dir: Path, conf_dir: Path, if_absent: str) -> Findings:
-    program, config = bin_dir / install.EXECUTABLE, conf_dir / install.CONFIG_NAME
+def _if_absent(bin_dir: Path | None, conf_dir: Path | None) -> str:
+    """What was never installed is a step to come, and no fault."""
+    try:
+        directories = find_directories(bin_dir, conf_dir)
+    except Problem:  # The check cni-files reports it.
+        return FAIL
+    has_config = (directories.conf_dir / install.CONFIG_NAME).exists()
+    return FAIL if has_config or directories.find_plugin(install.EXECUTABLE) else WARN
+
+
+def _cni_files(directories: CniDirectories, if_absent: str) -> Findings:
+    program = directories.place_for(install.EXECUTABLE)
+    config = directories.conf_dir / install.CONFIG_NAME
     if missing := [str(each) for each in (program, config) if not each.exists()]:
         yield Finding(if_absent, f"This node lacks {' and '.join(missing)}. {_INSTALL}")
         return
-    if not install.speaks_our_version(program):
+    if not install.versions_of(program):
         yield Finding(FAIL, f"{program} does not run. Its Python may have gone. {_INSTALL}")
     elif not program.read_text(errors="replace").endswith(install.source()):
         yield Finding(WARN, f"{program} is that of another release. {_INSTALL}")
     try:
-        types = [str(each["type"]) for each in json.loads(config.read_bytes())["plugins"]]
-    except (ValueError, LookupError, TypeError):
+        chain = json.loads(config.read_bytes())
+        types = [str(each["type"]) for each in chain["plugins"]]
+        has_status = install.VERSION_WITH_STATUS in (
+            chain.get("cniVersion"),
+            *chain.get("cniVersions", ()),
+        )
+    except (ValueError, LookupError, TypeError, RecursionError):
         yield Finding(FAIL, f"{config} is no list of plugins in JSON. Delete it. {_INSTALL}")
         return
-    if absent := [each for each in types if not (bin_dir / each).is_file()]:
-        yield Finding(FAIL, f"{config} names {some(absent)}, which {bin_dir} lacks. Install it.")
-    first = install.first_config(conf_dir)
+    for name in types:
+        yield from _chained_plugin(directories, name, has_status)
+    first = install.first_config(directories.conf_dir)
     if first != config and b"multus" not in first.read_bytes():  # That one delegates to us.
         yield Finding(FAIL, f"The runtime uses {first}, which sorts first. Move it away.")
-    yield Finding(OK, f"{config} chains {', '.join(types)}.")
+    status = "It offers CNI 1.1." if has_status else "Without CNI 1.1, no runtime asks for STATUS."
+    yield Finding(OK, f"{config} chains {', '.join(types)}. {status}")
+
+
+def _chained_plugin(directories: CniDirectories, name: str, has_status: bool) -> Findings:
+    config = directories.conf_dir / install.CONFIG_NAME
+    if (plugin := directories.find_plugin(name)) is None:
+        searched = some([str(each) for each in directories.bin_dirs])
+        yield Finding(FAIL, f"{config} names {name}, which {searched} lacks. Install it.")
+    elif has_status:
+        versions = install.versions_of(plugin)
+        if versions and install.VERSION_WITH_STATUS not in versions:
+            fix = 'Install a newer one, or take 1.1.0 out of "cniVersions".'
+            yield Finding(FAIL, f"{config} offers CNI 1.1, which {plugin} does not speak. {fix}")
 
 
 def _daemon(address: str, port: int, if_absent: str) -> Findings:

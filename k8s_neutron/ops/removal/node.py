@@ -12,6 +12,7 @@ from k8s_neutron.cni.daemon import choose_wiring
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.records import Records
+from k8s_neutron.cni.runtime_config import find_directories
 from k8s_neutron.cni.server import lock_directory
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.ops.plan import DELETE, Step
@@ -28,11 +29,11 @@ _RUN = Path(executable.SOCKET).parent
 _SECONDS_FOR_OVSDB = 10
 
 
-def plan(settings: NodeSettings, bin_dir: Path, conf_dir: Path) -> Iterator[Step]:
+def plan(settings: NodeSettings, bin_dir: Path | None, conf_dir: Path | None) -> Iterator[Step]:
     if os.geteuid() != 0:
         raise Problem("NotPrivileged", "Only root may see a node's state. Run this as root.")
     helpers.do_without()
-    for file in install.installed_files(bin_dir, conf_dir):
+    for file in install.installed_files(find_directories(bin_dir, conf_dir)):
         yield Step(DELETE, "file", str(file), "", run=partial(file.unlink, missing_ok=True))
     records = Records(settings.state / "attachments")
     bridge = None if settings.is_nested else _bridge(settings.ovsdb)

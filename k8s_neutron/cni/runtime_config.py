@@ -1,0 +1,177 @@
+"""Finds the directories in which this node's containerd or CRI-O looks for CNI files.
+
+Distributions differ: Debian's containerd, for one, is configured with /usr/lib/cni.
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import subprocess
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from k8s_neutron.cni.host_files import on_host
+from k8s_neutron.runtime.outcome import Problem
+
+_BIN_DIR, _CONF_DIR = "/opt/cni/bin", "/etc/cni/net.d"
+_CONTAINERD_CONFIG = "/etc/containerd/config.toml"
+_CRIO_CONFIG, _CRIO_DROP_INS = "/etc/crio/crio.conf", "/etc/crio/crio.conf.d"
+# The section with containerd's CNI settings, by the file's version. Later ones have the third.
+_CRI_SECTIONS = {1: "cri", 2: "io.containerd.grpc.v1.cri", 3: "io.containerd.cri.v1.runtime"}
+_FIX = "Correct that, or name the directories with --bin-dir and --conf-dir."
+
+Toml = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CniDirectories:
+    """Where the runtime looks for CNI files, as this process reaches those places."""
+
+    bin_dirs: Sequence[Path]  # In the order in which the runtime searches them.
+    conf_dir: Path
+
+    def find_plugin(self, name: str) -> Path | None:
+        """Return the file that the runtime would run for a plugin of this type."""
+        for directory in self.bin_dirs:
+            if (directory / name).is_file():
+                return directory / name
+        return None
+
+    def place_for(self, name: str) -> Path:
+        """Return where to install a plugin: over the copy that the runtime runs, if it has one."""
+        usual = on_host(_BIN_DIR)  # Beside it, the others tend to be a package's, or read-only.
+        directory = usual if usual in self.bin_dirs else self.bin_dirs[0]
+        return self.find_plugin(name) or directory / name
+
+
+@dataclass(frozen=True)
+class _Process:
+    """A runtime that runs on this node, or with no directory, one that is only installed."""
+
+    arguments: Sequence[str] = ()
+    directory: Path | None = None  # In /proc.
+
+
+def find_directories(bin_dir: Path | None = None, conf_dir: Path | None = None) -> CniDirectories:
+    """Return the runtime's directories, with any that the operator has named in their place."""
+    if bin_dir and conf_dir:
+        return CniDirectories([bin_dir], conf_dir)
+    try:
+        bin_dirs, configured = _of_runtime()
+        found = [on_host(each) for each in bin_dirs or [_BIN_DIR]], on_host(configured or _CONF_DIR)
+    except (TypeError, AttributeError, argparse.ArgumentError) as error:
+        flaw = f"The container runtime's CNI settings are malformed: {error}."
+        raise Problem("BadRuntimeConfig", f"{flaw} {_FIX}") from None
+    return CniDirectories([bin_dir] if bin_dir else found[0], conf_dir or found[1])
+
+
+def _of_runtime() -> tuple[Sequence[str], str | None]:
+    """CRI-O comes first, since only Kubernetes uses it, while containerd may be Docker's."""
+    for process in _processes("crio"):
+        return _of_crio(process)
+    for process in _processes("containerd"):
+        if found := _of_containerd(process):
+            return found
+    if on_host(_CRIO_CONFIG).exists() or on_host(_CRIO_DROP_INS).exists():
+        return _of_crio(_Process())
+    return _of_containerd(_Process()) or ((), None)
+
+
+def _processes(name: str) -> Iterator[_Process]:
+    """Yield those in our network namespace. Any other runs inside a container."""
+    ours = Path("/proc/self/ns/net").readlink()
+    for directory in sorted(on_host("/proc").glob("[0-9]*")):
+        with contextlib.suppress(OSError):  # It has ended, or we are not root.
+            program, *arguments = os.fsdecode((directory / "cmdline").read_bytes()).split("\0")
+            if Path(program).name == name and (directory / "ns/net").readlink() == ours:
+                yield _Process(arguments, directory)
+
+
+def _flags(process: _Process, *flags: str) -> list[str]:
+    """Return the values of one flag that has these spellings."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument(*flags, action="append", dest="values", default=[])
+    return list(parser.parse_known_args(process.arguments)[0].values)
+
+
+def _flag(process: _Process, *flags: str, default: str) -> str:
+    return [default, *_flags(process, *flags)][-1]
+
+
+def _read(file: Path) -> Toml:
+    try:
+        return tomllib.loads(file.read_text(errors="replace"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise Problem("BadRuntimeConfig", f"Cannot read {file}: {error}. {_FIX}") from None
+
+
+def _of_crio(process: _Process) -> tuple[Sequence[str], str | None]:
+    main = _flag(process, "--config", "-config", "-c", default=_CRIO_CONFIG)
+    drop_ins = _flag(process, "--config-dir", "-d", default=_CRIO_DROP_INS)
+    files = [on_host(main), *(sorted(on_host(drop_ins).rglob("*")) if drop_ins else ())]
+    network: Toml = {}
+    for file in filter(Path.is_file, files):
+        network |= _read(file).get("crio", {}).get("network", {})
+    bin_dirs = _flags(process, "--cni-plugin-dir") or network.get("plugin_dirs", ())
+    return bin_dirs, _flag(process, "--cni-config-dir", default=network.get("network_dir", ""))
+
+
+def _of_containerd(process: _Process) -> tuple[Sequence[str], str | None] | None:
+    """Return None for a containerd that does not serve Kubernetes, such as Docker's."""
+    files = _with_imports(_flag(process, "--config", "-config", "-c", default=_CONTAINERD_CONFIG))
+    disabled = {name for file in files for name in file.get("disabled_plugins", ())}
+    if disabled & set(_CRI_SECTIONS.values()):
+        return None
+    main_version = files[0].get("version", 1)
+    sections = []
+    for file in files:
+        version: int = file.get("version", main_version)
+        name = _CRI_SECTIONS.get(version, _CRI_SECTIONS[3])
+        if name in file.get("plugins", {}):
+            sections.append(file["plugins"][name])
+    if len(sections) > 1 and main_version < 3 and not _is_containerd_2(process):
+        sections = sections[-1:]  # In containerd 1, an import replaces a plugin's whole section.
+    cni: Toml = {}
+    for section in sections:
+        cni |= section.get("cni", {})
+    bin_dirs = [cni["bin_dir"]] if cni.get("bin_dir") else cni.get("bin_dirs", ())
+    return bin_dirs, cni.get("conf_dir")
+
+
+def _with_imports(main: str) -> list[Toml]:
+    """Return containerd's files in the order in which it merges them."""
+    paths, files = [Path(main)], []
+    for path in paths:  # The list grows meanwhile.
+        files.append(_read(on_host(path)))
+        for pattern in files[-1].get("imports", ()):
+            paths += [each for each in _matches(path.parent / pattern) if each not in paths]
+    return files
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """Return the node's paths that an import names."""
+    pattern = Path(os.path.normpath(pattern))
+    for plain in (pattern, *pattern.parents):
+        if "*" not in str(plain):
+            break
+    if plain == pattern:
+        return [pattern]
+    mounted = on_host(plain)
+    found = sorted(mounted.glob(str(pattern.relative_to(plain))))
+    return [plain / each.relative_to(mounted) for each in found]
+
+
+def _is_containerd_2(process: _Process) -> bool:
+    """Ask the program, since containerd 2 also reads files of the earlier versions."""
+    program = process.directory / "exe" if process.directory else on_host("/usr/bin/containerd")
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return bool(re.search(rb"\sv?[2-9]\.\d+\.\d+", said))
