@@ -36,7 +36,7 @@ class Estate:
         self.leaked_ports: list[Json] = []  # Of any load balancer on the Services' network.
         self._topology = topology
         self._slices_of = slices_of
-        self._may_never_list = False
+        self._has_no_vip_ports = False  # Found out from Neutron while Octavia does not answer.
 
     def list_cloud(self) -> None:
         self.leaked_ports = []
@@ -66,7 +66,7 @@ class Estate:
         """For the address of a pod that has gone."""
         senders = self.fleet.senders_to(address)
         are_meant = all(self._is_meant(owner, address, seconds_gone) for owner in senders)
-        return not (self.balancers.is_listed or self._may_never_list) or not are_meant
+        return not (self.balancers.is_listed or self._has_no_vip_ports) or not are_meant
 
     def _is_meant(self, owner: str, address: str, seconds_gone: float) -> bool:
         """An address that stays in a slice is meant to get the traffic."""
@@ -76,13 +76,16 @@ class Estate:
         return any(seconds_gone >= each for each in graces)
 
     def _list_balancers(self) -> None:
+        selection = self._topology.now.services.selection
         try:
             known = self.balancers.list_all()
-        except Problem as problem:
-            # Without the role or the endpoint, nothing may ever be listed, or have been created.
-            self._may_never_list = problem.reason in ("LoadBalancerForbidden", "BadSetting")
+        except Problem:
+            # A refusal says nothing about what exists, but every load balancer has a VIP port.
+            if not self.balancers.is_listed:
+                network = selection.network if selection else None
+                self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
-        if selection := self._topology.now.services.selection:
+        if selection:
             ours = self.balancers.all()
             self.leaked_ports = self.vip_ports.survey(selection.network, known, ours)
 

@@ -2,8 +2,11 @@ import unittest
 from dataclasses import replace
 
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.kube.client import KubeError
 from tests.unit.handlers.services.world import LONG, ServiceWorld, down
+
+
+def forbid(*_):
+    raise CloudError(403, "", "Policy does not allow this.", "Octavia")
 
 
 class PodsBesideServicesTest(unittest.TestCase):
@@ -61,29 +64,31 @@ class PodsBesideServicesTest(unittest.TestCase):
         self.world.wait(2)
         self.assertFalse(self.has_port())
 
-    def test_without_the_role_for_octavia_ports_come_and_go(self):
-        def forbid(*_):
-            raise CloudError(403, "", "Policy does not allow this.", "Octavia")
+    def test_a_refusal_at_the_start_gives_no_members_address_to_a_stranger(self):
+        world = self.world
+        world.octavia.before_request = forbid
+        world.restart()
+        world.kube.delete_pod("pod")
+        world.set_endpoints("web", [])
+        world.run(LONG)
+        self.assertNotIn(world.start_pod("stranger"), world.members())
+        self.assertTrue(self.has_port())
+        self.assertIn("load-balancer_member", world.told("LoadBalancerForbidden"))
+        world.octavia.before_request = lambda *_: None
+        world.wait(1)
+        self.assertEqual((set(), False), (world.members(), self.has_port()))
 
-        self.world.octavia.before_request = forbid
-        self.world.restart()
-        self.world.kube.delete_pod("pod")
-        self.world.run(LONG)
-        self.assertFalse(self.has_port())
-        self.assertIn("load-balancer_member", self.world.told("LoadBalancerForbidden"))
-
-    def test_under_an_earlier_rbac_pods_start_and_load_balancers_are_left_alone(self):
-        def forbid(method, path, query):
-            if path.endswith(("/services", "/endpointslices", "/status")):
-                raise KubeError(403, "Forbidden.")
-
-        self.world.kube.before_request = forbid
-        with self.assertLogs("k8s_neutron", "WARNING") as logged:
-            self.world.restart()
-        self.assertIn("Services get no load balancers", logged.output[0])
-        self.assertTrue(self.world.start_pod("new"))
-        self.world.sweep()
-        self.assertEqual({self.address}, self.world.members())
+    def test_without_any_load_balancer_ports_come_and_go_whatever_octavia_answers(self):
+        world = self.world
+        world.delete_service()
+        world.run(LONG)
+        for refuse in (forbid, down):
+            world.octavia.before_request = refuse
+            world.restart()
+            world.start_pod("brief")
+            world.kube.delete_pod("brief")
+            world.run(LONG)
+            self.assertFalse(self.has_port("brief"))
 
     def test_a_wrong_setting_for_services_stops_no_pod_and_deletes_nothing(self):
         world, usual = self.world, self.world.for_services
