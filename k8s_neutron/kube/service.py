@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
+from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import Subject
@@ -11,11 +12,15 @@ from k8s_neutron.kube.events import Subject
 DEFAULT_AFFINITY_SECONDS = 10800
 
 _OTHER_PROXY = "service.kubernetes.io/service-proxy-name"
-_ANNOTATION_PREFIXES = (
-    "loadbalancer.openstack.org/",
-    "openstack.org/kuryr-timeout-",
-    "service.beta.kubernetes.io/openstack-",
-    "service.beta.kubernetes.io/load-balancer-source-ranges",
+# Keys with these words are kept, since one may be a misspelling of a key that we know.
+_ANNOTATION_WORDS = ("openstack", "balanc", "internal")
+# Kubernetes' service controller adds this for every cloud provider, before it does anything else.
+_CLOUD_PROVIDER_FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
+_OTHER_CONTROLLERS_ANNOTATIONS = (
+    "metallb.io/",
+    "metallb.universe.tf/",
+    "kube-vip.io/",
+    "lbipam.cilium.io/",
 )
 
 
@@ -45,6 +50,9 @@ class Service:
     annotations: Mapping[str, str] = field(default_factory=dict)
     ingress: tuple[str, ...] = ()  # The addresses and host names in its status.
     ingress_mode: str | None = None  # Older API servers drop it.
+    status_manager: str | None = None  # The field manager that has written those addresses.
+    other_controller: str | None = None  # Its finalizer or annotation, in words.
+    unknown_keys: UnknownKeys | None = None
 
     @classmethod
     def parse(cls, raw: Json) -> "Service":
@@ -74,10 +82,13 @@ class Service:
             annotations={
                 key: value.strip()
                 for key, value in (metadata.get("annotations") or {}).items()
-                if key.startswith(_ANNOTATION_PREFIXES) and value.strip()
+                if value.strip() and any(word in key.lower() for word in _ANNOTATION_WORDS)
             },
             ingress=tuple(each.get("ip") or each.get("hostname") or "" for each in ingress),
             ingress_mode=next((each.get("ipMode") for each in ingress), None),
+            status_manager=_status_manager(metadata) if ingress else None,
+            other_controller=_other_controller(metadata),
+            unknown_keys=find_unknown_keys("Service", metadata),
         )
 
     @property
@@ -100,6 +111,25 @@ class Service:
     @property
     def needs_balancer(self) -> bool:
         return bool(self.addresses) and self.type != "ExternalName" and not self.has_other_proxy
+
+
+def _status_manager(metadata: Json) -> str | None:
+    for entry in metadata.get("managedFields") or ():
+        fields = entry.get("fieldsV1")
+        for name in ("f:status", "f:loadBalancer", "f:ingress"):
+            fields = fields.get(name) if isinstance(fields, dict) else None
+        if fields is not None:
+            return str(entry.get("manager") or "")
+    return None
+
+
+def _other_controller(metadata: Json) -> str | None:
+    if _CLOUD_PROVIDER_FINALIZER in (metadata.get("finalizers") or ()):
+        return f"the finalizer {_CLOUD_PROVIDER_FINALIZER}"
+    for key in metadata.get("annotations") or ():
+        if key.startswith(_OTHER_CONTROLLERS_ANNOTATIONS):
+            return f"the annotation {key}"
+    return None
 
 
 def service_path(namespace: str, name: str) -> str:
