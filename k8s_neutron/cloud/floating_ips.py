@@ -1,52 +1,38 @@
-"""Floating IPs: those that we create, and those that the operator lends."""
+"""Floating IPs: those that we create, and those that the operator lends.
+
+An address cannot be had again once it is deleted. So if its Service or Ingress is missing and
+nobody has seen that deleted, the address is kept for a while, and returns to a namesake.
+"""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from ipaddress import IPv4Address, IPv4Network
 
+from k8s_neutron.cloud import floating_ip_tags
+from k8s_neutron.cloud.floating_ip_model import (
+    KEPT,
+    FloatingIp,
+    Holder,
+    Owners,
+    Permits,
+    UnavailableError,
+    Wish,
+)
+from k8s_neutron.cloud.floating_ip_tags import OwnerName
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.config.services import FLOATING_OPTION
-from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.outcome import Outage
+
+__all__ = ["FloatingIps", "Holder", "Wish"]
 
 LOG = logging.getLogger(__name__)
 
 _KIND = "floatingip"
-_KEPT = "kept"  # The purpose of one that is to outlive its Service.
-
-
-@dataclass(frozen=True)
-class Wish:
-    network_id: str
-    subnet_id: str | None = None
-    address: str | None = None
-
-
-@dataclass(frozen=True)
-class FloatingIp:
-    id: str
-    address: str
-    network_id: str
-    port_id: str | None
-    owner: str | None  # What we have created it for.
-    purpose: str | None
-    tags: frozenset[str]
-
-    @property
-    def is_kept(self) -> bool:
-        return self.purpose == _KEPT
-
-
-@dataclass(frozen=True)
-class Holder:
-    """A Service, an Ingress or a pod, as far as its floating IPs are concerned."""
-
-    uid: str
-    port_ids: Sequence[str] = ()  # Its own, or those of its VIPs.
-    named: Sequence[str] = ()  # Addresses in its spec and status. Their offer may have ended.
-    keeps: bool | None = None  # Whether its own is to outlive it. None leaves that as it is.
 
 
 class FloatingIps(Index[FloatingIp]):
@@ -56,30 +42,53 @@ class FloatingIps(Index[FloatingIp]):
         self,
         owned: Owned,
         offered: Sequence[IPv4Network],
-        is_alive: Callable[[str], bool] = lambda owner: True,
         purpose: str = SERVICE,
         field: str = "loadBalancerIP",
+        *,
+        owners: Owners | None = None,
+        permits: Permits | None = None,
     ) -> None:
-        """is_alive is for the owners of kept ones. field is where users name an address."""
+        """field is where users name an address.
+
+        Pods have no owners, since their addresses belong to ports. Ingresses need no permits,
+        since they can neither name nor keep an address.
+        """
         super().__init__()
         self._purpose = purpose
-        self._purposes = (SERVICE, _KEPT) if purpose == SERVICE else (purpose,)
+        self._purposes = (SERVICE, KEPT) if purpose == SERVICE else (purpose,)
         self._field = field
         self._owned = owned
         self._neutron = owned.neutron
         self._offered = offered
-        self._is_alive = is_alive
+        self._owners = owners
+        self._permits = permits
+        self._expiring: list[FloatingIp] = []  # As of the last listing, and of either kind.
 
     def list_all(self, owners_by_port: Mapping[str, str]) -> None:
         self.begin_listing()
-        found = []
-        for each in self._search():
+        found, listed = [], self._search()
+        self._expiring = [floating for floating in listed if floating.expiry is not None]
+        for each in listed:
             owners = set(filter(None, [owners_by_port.get(each.port_id or "")]))
             is_of_purpose = each.purpose in self._purposes
             if each.owner and is_of_purpose and (not each.is_kept or self._is_alive(each.owner)):
                 owners.add(each.owner)
             found += [(owner, each) for owner in owners]
         self.end_listing(found)
+
+    def delete_expired(self, now: float) -> None:
+        """Delete the addresses whose lost Service or Ingress has not come back in time."""
+        due = [floating for floating in self._expiring if (floating.expiry or 0) <= now]
+        try_all(partial(self._delete_if_unchanged, floating) for floating in due)
+
+    def attached_to(self, holder: Holder) -> list[str]:
+        """Return the addresses on the holder's ports that we have created or lent to it."""
+        known = self.remembered(holder.uid) if self.is_listed else self._find(holder)
+        return [
+            floating.address
+            for floating in known
+            if floating.port_id and (floating.owner or self._is_offered(floating.address))
+        ]
 
     def has_ours(self, holder: Holder) -> bool:
         """As far as we remember. Someone else may have put one on its port."""
@@ -89,11 +98,19 @@ class FloatingIps(Index[FloatingIp]):
 
     def obtain(self, holder: Holder, wish: Wish) -> FloatingIp:
         """One that suits, whether it is attached or not."""
-        known = self.remembered(holder.uid)
+        known, in_namespace = self.remembered(holder.uid), list[FloatingIp]()
         if (chosen := self._choose(known, holder, wish)) is None:
             known = self._find(holder)
-            chosen = self._choose(known, holder, wish) or self._borrow(wish)
+            chosen = self._choose(known, holder, wish)
         if chosen is None:
+            in_namespace = self._find_in_namespace(holder)
+            chosen = self._inherit(in_namespace, holder, wish) or self._borrow(wish)
+        if self._permits and wish.address and self._is_offered(wish.address):
+            self._permits.claim(holder, wish.address, chosen)
+        if chosen is None:
+            if self._permits:
+                counted = [one for one in in_namespace if _counts_against_quota(one, holder)]
+                self._permits.require_room(holder.namespace, counted)
             self._remember(holder.uid, known)  # The create may get through, and its reply be lost.
             chosen = self._create(holder, wish)
         chosen = self._marked(chosen, holder)
@@ -128,12 +145,84 @@ class FloatingIps(Index[FloatingIp]):
             self._remember(holder.uid, self._find(holder) or None)
 
     def release(self, holder: Holder) -> None:
-        if not self.is_absent(holder.uid):
+        if self.is_absent(holder.uid):
+            return
+        expiry = self._owners.expiry_if_lost(holder.uid) if self._owners else None
+        with self._neutron.claims.of(holder.uid):  # A namesake may be taking the address over.
             for each in self._find(holder):
                 each = self._marked(each, holder)
-                if not self._delete_unless_kept(each, holder):
+                if expiry is not None and each.owner == holder.uid and not each.is_kept:
+                    self._keep_until(each, expiry)
+                elif not self._delete_unless_kept(each, holder):
                     self._detach(each, holder)
-            self._remember(holder.uid, None)
+        self._remember(holder.uid, None)
+
+    def _keep_until(self, known: FloatingIp, expiry: int) -> None:
+        # The tag comes first, since a kept address without it would stay for ever.
+        self._ensure_tags(known, known.owner_name, expiry)
+        self._owned.reassign(_KIND, known.id, KEPT, str(known.owner), port_id=None)
+        owner = known.owner_name or known.owner
+        LOG.warning("Detached the floating IP %s, and keeping it for %s", known.address, owner)
+
+    def _delete_if_unchanged(self, expired: FloatingIp) -> None:
+        """Someone may have attached the address by hand, or its owner may be back."""
+        with self._neutron.claims.of(str(expired.owner)):
+            is_unused = not expired.port_id and not self._is_alive(str(expired.owner))
+            if is_unused and expired in self._search(id=expired.id):
+                self._neutron.delete_if_exists(_KIND, expired.id)
+                LOG.info("Deleted the floating IP %s, whose time was up", expired.address)
+
+    def _find_in_namespace(self, holder: Holder) -> list[FloatingIp]:
+        """Return the addresses that we have created for this kind in the holder's namespace."""
+        if (name := self._name_of(holder.uid)) is None:
+            return []
+        return [
+            floating
+            for floating in self._search(tags=floating_ip_tags.namespace_tag(name.namespace))
+            if (last := floating.owner_name)
+            and (last.kind, last.namespace) == (name.kind, name.namespace)
+        ]
+
+    def _inherit(
+        self, in_namespace: Sequence[FloatingIp], holder: Holder, wish: Wish
+    ) -> FloatingIp | None:
+        """Give the holder the address that a namesake has left, or a left one that it names."""
+        name = self._name_of(holder.uid)
+        for left in in_namespace:
+            is_meant = left.address == wish.address if wish.address else left.owner_name == name
+            is_owned = left.owner != holder.uid and self._is_alive(str(left.owner))
+            is_used_by_hand = left.is_kept and left.port_id
+            if not is_meant or is_owned or is_used_by_hand or left.network_id != wish.network_id:
+                continue
+            if left.is_kept_for_good and not holder.takes_kept:
+                continue
+            with self._neutron.claims.of(str(left.owner)):
+                # If our cache lags, the holder is the predecessor and the missing owner is alive.
+                if not (self._owners and self._owners.is_confirmed(holder.uid)):
+                    raise Outage("KubernetesUnavailable", "The watch lags behind the API server.")
+                for current in self._search(id=left.id):
+                    if (current.id, current.owner) == (left.id, left.owner):
+                        purpose = KEPT if holder.keeps else self._purpose
+                        raw = self._owned.reassign(
+                            _KIND, left.id, purpose, holder.uid, port_id=None
+                        )
+                        LOG.info("Returned the floating IP %s to %s", left.address, name)
+                        return self._parse(raw)
+        return None
+
+    def _name_of(self, uid: str) -> OwnerName | None:
+        return self._owners.name_of(uid) if self._owners else None
+
+    def _is_alive(self, uid: str) -> bool:
+        return self._owners is None or self._owners.name_of(uid) is not None
+
+    def _ensure_tags(
+        self, known: FloatingIp, name: OwnerName | None, expiry: int | None
+    ) -> FloatingIp:
+        tags = floating_ip_tags.rewrite(known.tags, name, expiry) | self._owned.tags
+        if tags != known.tags:
+            self._neutron.set_tags(_KIND, known.id, tags)
+        return replace(known, tags=tags)
 
     def _choose(self, known: Sequence[FloatingIp], holder: Holder, wish: Wish) -> FloatingIp | None:
         def suits(each: FloatingIp) -> bool:
@@ -155,7 +244,9 @@ class FloatingIps(Index[FloatingIp]):
             raise UnavailableError(f"{self._field} {wish.address} is not on offer. {fix}")
         for found in self._search(floating_ip_address=wish.address):
             if (found.address, found.network_id) == (wish.address, wish.network_id):
-                has_owner = found.owner and (not found.is_kept or self._is_alive(found.owner))
+                has_owner = found.owner and (
+                    not found.is_kept_for_good or self._is_alive(found.owner)
+                )
                 if found.port_id or has_owner:
                     raise self._in_use(wish.address)
                 return found
@@ -164,7 +255,7 @@ class FloatingIps(Index[FloatingIp]):
     def _create(self, holder: Holder, wish: Wish) -> FloatingIp:
         asked = {"subnet_id": wish.subnet_id, "floating_ip_address": wish.address}
         fields = {name: value for name, value in asked.items() if value}
-        purpose = _KEPT if holder.keeps else self._purpose
+        purpose = KEPT if holder.keeps else self._purpose
         try:
             raw = self._owned.create(
                 _KIND, purpose, holder.uid, floating_network_id=wish.network_id, **fields
@@ -181,12 +272,14 @@ class FloatingIps(Index[FloatingIp]):
 
     def _marked(self, known: FloatingIp, holder: Holder) -> FloatingIp:
         if _is_mismarked(known, holder):
-            mark = Mark(self._owned.cluster, _KEPT if holder.keeps else SERVICE, holder.uid)
+            mark = Mark(self._owned.cluster, KEPT if holder.keeps else SERVICE, holder.uid)
             # Without the port, some releases of Neutron take an update for a detachment.
             fields = {"description": str(mark), "port_id": known.port_id}
             known = self._parse(self._neutron.update(_KIND, known.id, **fields))
         if known.owner == holder.uid:
-            known = replace(known, tags=self._owned.ensure_tags(_KIND, known.id, known.tags))
+            name = self._name_of(holder.uid)
+            expiry = None if name else known.expiry
+            known = self._ensure_tags(known, name or known.owner_name, expiry)
         return known
 
     def _detach(self, known: FloatingIp, holder: Holder) -> None:
@@ -197,7 +290,7 @@ class FloatingIps(Index[FloatingIp]):
     def _is_ours(self, known: FloatingIp, holder: Holder) -> bool:
         return bool(known.owner) or known.address in holder.named or self._is_offered(known.address)
 
-    def _in_use(self, address: str) -> "UnavailableError":
+    def _in_use(self, address: str) -> UnavailableError:
         fix = "Choose another, or free that one."
         return UnavailableError(f"{self._field} {address} is in use elsewhere. {fix}")
 
@@ -234,9 +327,9 @@ class FloatingIps(Index[FloatingIp]):
         )
 
 
-class UnavailableError(Problem):
-    def __init__(self, message: str) -> None:
-        super().__init__("AddressUnavailable", message)
+def _counts_against_quota(floating: FloatingIp, holder: Holder) -> bool:
+    """A restore is not the tenant's doing, and the holder's own goes once it has the new one."""
+    return floating.is_kept_for_good or not (floating.is_kept or floating.owner == holder.uid)
 
 
 def _is_mismarked(known: FloatingIp, holder: Holder) -> bool:

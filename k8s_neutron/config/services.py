@@ -1,11 +1,14 @@
 """The settings for Services and Ingresses.
 
-Kuryr has most of these options. A wrong name in one stops Services alone, and never pods.
+Kuryr has most of these options. A subnet or network that is not found stops Services alone, and
+never pods. An unknown provider or algorithm stops the start.
 """
 
+import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.outcome import BadSetting
@@ -18,6 +21,9 @@ PROVIDER_OPTION = "[kubernetes] endpoints_driver_octavia_provider"
 INGRESS_PROVIDER_OPTION = "[ingress] provider"
 ALGORITHM_OPTION = "[octavia_defaults] lb_algorithm"
 
+_ANY_NAMESPACE = "*"
+_NAMESPACE = re.compile(r"\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
 
 @dataclass(frozen=True)
 class ServiceSettings:
@@ -25,7 +31,8 @@ class ServiceSettings:
     provider: str | None = None
     external_network: str | None = None
     external_subnet: str | None = None
-    offered: Sequence[IPv4Network] = ()
+    offered: Sequence[IPv4Network] = ()  # All floating IPs on offer, to whichever namespace.
+    offered_to: Sequence[tuple[str, IPv4Network]] = ()  # Those whose offer names a namespace.
     algorithm: str | None = None
     client_timeout: int = 0
     member_timeout: int = 0
@@ -36,12 +43,14 @@ class ServiceSettings:
     def read(cls, config: Config) -> "ServiceSettings":
         defaults, octavia = config.options.neutron_defaults, config.options.octavia_defaults
         provider = config.options.kubernetes.endpoints_driver_octavia_provider
+        offers = [_offer(text) for text in defaults.offered_floating_ips]
         return cls(
             subnets=tuple(defaults.service_subnet),
             provider=provider and provider.lower(),
             external_network=defaults.external_svc_net,
             external_subnet=defaults.external_svc_subnet,
-            offered=tuple(map(_offer, defaults.offered_floating_ips)),
+            offered=tuple(addresses for _, addresses in offers),
+            offered_to=tuple(offer for offer in offers if offer[0] != _ANY_NAMESPACE),
             algorithm=octavia.lb_algorithm and octavia.lb_algorithm.upper(),
             client_timeout=octavia.timeout_client_data,
             member_timeout=octavia.timeout_member_data,
@@ -49,10 +58,16 @@ class ServiceSettings:
             ingress_provider=config.options.ingress.provider.lower(),
         )
 
+    def namespaces_offered(self, address: str) -> set[str]:
+        """Return the namespaces that the offers of this floating IP name, if any does."""
+        return {name for name, addresses in self.offered_to if IPv4Address(address) in addresses}
 
-def _offer(text: str) -> IPv4Network:
-    try:
-        return IPv4Network(text)
-    except ValueError:
-        fix = "Write IPv4 addresses or ranges, as in: 203.0.113.7, 203.0.113.64/28"
-        raise BadSetting(FLOATING_OPTION, f"{text[:60]!r} will not do. {fix}") from None
+
+def _offer(text: str) -> tuple[str, IPv4Network]:
+    before, colon, addresses = text.rpartition(":")
+    namespace = before.strip() if colon else _ANY_NAMESPACE
+    if _NAMESPACE.fullmatch(namespace):
+        with contextlib.suppress(ValueError):
+            return namespace, IPv4Network(addresses.strip())
+    fix = "Write IPv4 addresses or ranges, as in: 203.0.113.7, shop:203.0.113.64/28"
+    raise BadSetting(FLOATING_OPTION, f"{text[:60]!r} will not do. {fix}")

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from k8s_neutron.cloud.balancers.fleet import Fleet
 from k8s_neutron.cloud.balancers.inventory import Balancers
 from k8s_neutron.cloud.balancers.vip_ports import VipPorts
-from k8s_neutron.cloud.floating_ips import FloatingIps, Holder
+from k8s_neutron.cloud.floating_ip_model import Holder
+from k8s_neutron.cloud.floating_ips import FloatingIps
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import BALANCER, Leftover
@@ -60,7 +61,8 @@ class Estate:
             yield Leftover(BALANCER, balancer.id, balancer.name, cause, owner)
         for each in self.floating_ips.remembered(owner):
             if each.owner == owner and not each.is_kept:
-                yield Leftover("floatingip", each.id, each.address, cause, owner)
+                fate = f"{cause}, so it is to be detached and kept for a day"
+                yield Leftover("floatingip", each.id, each.address, fate, owner)
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
         """For the address of a pod that has gone."""

@@ -70,8 +70,10 @@ class CollectionTest(LabTest):
         lab.stop("controller")
         done = gc("--delete")
         self.assertEqual(0, done.returncode, done.stderr)
-        self.assertEqual(theirs.keys(), self.existing(ours | theirs))
+        planted = ours | theirs
+        floating = {each for each in planted if planted[each] == "floatingip"}  # Ours is kept.
+        self.assertEqual(theirs.keys() | floating, self.existing(planted))
         self.assertEqual((0, ""), ((again := gc()).returncode, again.stdout))
-        for resource_id in (each for each in theirs if theirs[each] == "floatingip"):
+        for resource_id in floating:
             neutron.call("DELETE", f"floatingips/{resource_id}")
         kube_api.call("DELETE", "namespaces/k8s-neutron/events")

@@ -69,9 +69,11 @@ class ServiceFaultsTest(ServiceTest):
         lab.start("controller")
         new.warning("OctaviaUnavailable")
         self.pod("unaffected").ready()
+        (floating,) = neutron.find("floatingip", floating_ip_address=address)
+        self.addCleanup(neutron.call, "DELETE", f"floatingips/{floating['id']}")
         lab.eventually(
-            "the floating IP to go",
-            lambda: not neutron.find("floatingip", floating_ip_address=address),
+            "the floating IP to be detached",
+            lambda: not neutron.find("floatingip", id=floating["id"])[0]["port_id"],
         )
         self.assertEqual(1, len(doomed.ports()), "the old load balancer still sends to it")
         lab.start("octavia-api")

@@ -15,6 +15,8 @@ from k8s_neutron.config.services import PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.handlers.collector import SERVICE
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.estate import Estate
+from k8s_neutron.handlers.floating_ip_owners import FloatingIpOwners
+from k8s_neutron.handlers.floating_ip_permits import FloatingIpPermits
 from k8s_neutron.handlers.garbage import Leftover
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.services.backend_ports import BackendPorts
@@ -42,7 +44,7 @@ class Services:
         self,
         state: State,
         octavia: Octavia,
-        gate: ServiceGate | None,
+        gate: ServiceGate,
         topology: CurrentTopology,
         settings: ServiceSettings,
     ) -> None:
@@ -53,12 +55,16 @@ class Services:
         self.by_name = Grouped(kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake)
         self.slices = Grouped(kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner)
         self._openings = state.openings
+        self._wall_clock = state.wall_clock
         self.provider = _provider(settings)
         patience = settings.patience or self.provider.patience
         self.estate = estate = Estate(
             balancers=Balancers(owned, octavia, mark.SERVICE, PROVIDER_OPTION),
             floating_ips=FloatingIps(
-                owned, settings.offered, lambda uid: self.by_name.cache.get(uid) is not None
+                owned,
+                settings.offered,
+                owners=FloatingIpOwners(state, SERVICE, self.by_name.cache.get),
+                permits=FloatingIpPermits(kube, owned.neutron, settings, SERVICE),
             ),
             vip_ports=VipPorts(owned, octavia, patience, clock),
             topology=topology,
@@ -99,7 +105,7 @@ class Services:
         if key != _SWEEP:
             return self._handler.reconcile(key)
         try:
-            try_all([self.list_cloud, self._collect_ports])
+            try_all([self.list_cloud, self._collect_ports, self._delete_expired_floating_ips])
         finally:
             self._queue_all(self._owners())
         return None
@@ -137,6 +143,10 @@ class Services:
 
     def _collect_ports(self) -> None:
         self.estate.vip_ports.collect(self.estate.leaked_ports)
+
+    def _delete_expired_floating_ips(self) -> None:
+        """This covers those of lost Ingresses too, whose sweep ends with the last Ingress."""
+        self.estate.floating_ips.delete_expired(self._wall_clock())
 
     def _list_openings(self) -> None:
         self._group_owners = self._openings.list_all()

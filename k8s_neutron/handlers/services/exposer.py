@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.balancers.model import Balancer
 from k8s_neutron.cloud.balancers.providers import Provider
-from k8s_neutron.cloud.floating_ips import FloatingIp, Holder, UnavailableError
+from k8s_neutron.cloud.floating_ip_model import FloatingIp, Holder, UnavailableError
 from k8s_neutron.cloud.openings import Openings
 from k8s_neutron.handlers.estate import Estate
-from k8s_neutron.handlers.services.annotations import Annotations
+from k8s_neutron.handlers.services.annotations import KEEP, Annotations
 from k8s_neutron.handlers.services.backend_ports import BackendPorts
 from k8s_neutron.handlers.services.exposure_plan import Exposure, Way
 from k8s_neutron.kube.client import Json, Kube
@@ -40,12 +40,19 @@ class Exposer:
         self._floating_ips = estate.floating_ips
         self._openings = openings
 
+    def shows_our_address(self, service: Service) -> bool:
+        """Return True if the status shows a floating IP that we have put on the Service's VIP."""
+        if not service.ingress:
+            return False
+        attached = self._floating_ips.attached_to(self._estate.holder(service.uid))
+        return not set(attached).isdisjoint(service.ingress)
+
     def prepare(
         self, case: Case, exposure: Exposure, slices: Sequence[Slice], provider: Provider
     ) -> FloatingIp | None:
         """What must come before the load balancer's change. Returns the address to attach."""
         service, address = case.service, None
-        if exposure.way in (Way.NONE, Way.INTERNAL, Way.REFUSED):
+        if exposure.way in (Way.NONE, Way.OTHERS, Way.INTERNAL, Way.REFUSED):
             self.withdraw(case, exposure.way)
             return None
         if exposure.wish:
@@ -77,9 +84,10 @@ class Exposer:
     def withdraw(self, case: Case, way: Way) -> None:
         uid = case.service.uid
         had_address = any(each.port_id for each in self._floating_ips.remembered(uid))
-        let_go = self._floating_ips.detach if way is Way.REFUSED else self._floating_ips.release
+        may_resume = way in (Way.REFUSED, Way.OTHERS)
+        let_go = self._floating_ips.detach if may_resume else self._floating_ips.release
         try_all([lambda: self._let_go(let_go, uid, case), lambda: self._openings.release(uid)])
-        if (case.owns_status or had_address) and way is not Way.INTERNAL:
+        if (case.owns_status or had_address) and way not in (Way.INTERNAL, Way.OTHERS):
             self._publish(case, [], None)
 
     def release(self, uid: str) -> None:
@@ -99,8 +107,15 @@ class Exposer:
         holder = self._estate.holder(uid)
         if case is None:
             return holder
-        named = [*case.service.ingress, case.service.balancer_address]
-        return replace(holder, named=named, keeps=case.annotations.keeps_address)
+        service = case.service
+        return replace(
+            holder,
+            named=[*service.ingress, service.balancer_address],
+            keeps=case.annotations.keeps_address,
+            namespace=service.namespace,
+            # A Service that says nothing of keeping would delete what was never to be deleted.
+            takes_kept=service.annotations.get(KEEP, "").lower() in ("true", "false"),
+        )
 
     def _publish(self, case: Case, addresses: Sequence[str], mode: str | None) -> None:
         service, name = case.service, case.annotations.host_name

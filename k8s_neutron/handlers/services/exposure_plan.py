@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, ip_network
 
 from k8s_neutron.cloud.balancers.model import family_of
 from k8s_neutron.cloud.balancers.providers import Provider
-from k8s_neutron.cloud.floating_ips import Wish
+from k8s_neutron.cloud.floating_ip_model import Wish
 from k8s_neutron.cloud.service_network import ServiceNetwork
 from k8s_neutron.config.services import EXTERNAL_OPTION, EXTERNAL_SUBNET_OPTION
 from k8s_neutron.handlers.services.annotations import INTERNAL, PREFIX, Annotations
@@ -22,6 +22,7 @@ _ID = re.compile(r"[0-9a-f-]{36}")
 
 class Way(enum.Enum):
     NONE = enum.auto()  # It has another type or class.
+    OTHERS = enum.auto()  # Another controller exposes it, or may be about to.
     INTERNAL = enum.auto()
     FLOATING = enum.auto()
     REFUSED = enum.auto()  # It gets the same address back, once the refusal ends.

@@ -1,18 +1,21 @@
 """Pods' floating IPs. One belongs to a network and MAC, so it follows a kept or restored port."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from k8s_neutron.cloud.balancers.model import family_of
-from k8s_neutron.cloud.floating_ips import FloatingIp, FloatingIps, Holder, UnavailableError, Wish
+from k8s_neutron.cloud.floating_ip_model import FloatingIp, Holder, UnavailableError, Wish
+from k8s_neutron.cloud.floating_ips import FloatingIps
 from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.ports import POD, Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config import wishes
 from k8s_neutron.config.services import EXTERNAL_OPTION, ServiceSettings
 from k8s_neutron.config.wishes import WishSettings
+from k8s_neutron.handlers import collector
 from k8s_neutron.handlers.current_topology import CurrentTopology
+from k8s_neutron.handlers.floating_ip_permits import FloatingIpPermits
 from k8s_neutron.handlers.wishes import reading
 from k8s_neutron.handlers.wishes.reading import Refusal
 from k8s_neutron.kube.client import Kube
@@ -34,7 +37,8 @@ class Floating:
 
     def __post_init__(self) -> None:
         offered = self.for_services.offered
-        self._ips = FloatingIps(self.owned, offered, purpose=POD, field=FLOATING_ANNOTATION)
+        permits = FloatingIpPermits(self.kube, self.owned.neutron, self.for_services, collector.POD)
+        self._ips = FloatingIps(self.owned, offered, POD, FLOATING_ANNOTATION, permits=permits)
         self._locks = KeyedLocks()
         self._portless_since: dict[str, float] = {}
 
@@ -65,7 +69,7 @@ class Floating:
         if all(family_of(address) != 4 for _, address in port.addresses):
             fix = "Remove the annotation, or use a namespace with an IPv4 subnet."
             raise Refusal("AddressUnavailable", f"Floating IPs are for IPv4 alone. {fix}")
-        holder = _holder(port)
+        holder = replace(_holder(port), namespace=pod.namespace)
         with self._locks.of(holder.uid):
             try:
                 chosen = self._ips.obtain(holder, wish)
@@ -81,14 +85,16 @@ class Floating:
                 self._ips.release(holder)
 
     def list_cloud(self, ports: Collection[Port]) -> None:
-        """A cluster that has no use for them asks just once."""
-        if self.settings.floating_namespaces or self._ips.owners() or not self._ips.is_listed:
+        """A cluster that has no use for them asks until it has had one answer."""
+        is_in_use = self.settings.floating_namespaces or self._ips.owners()
+        if is_in_use or not self._ips.is_listed:
             try:
                 self._ips.list_all({port.id: _holder(port).uid for port in ports})
             except CloudError as error:
-                if error.status not in (403, 404):  # A cloud may have no routers.
+                if error.status == 404:  # The cloud has no routers.
+                    self._ips.end_listing(())
+                elif is_in_use or error.status != 403:
                     raise
-                self._ips.end_listing(())
 
     def without_port(self, ports: Collection[Port]) -> Iterator[FloatingIp]:
         owners = set(self._ips.owners())

@@ -104,7 +104,10 @@ def _floating_ips(
         provider = Defaults.read(scene.settings.services).provider
         given = annotations.read(service.annotations, provider)
         refusal = _loss(plan_exposure(service, given, provider, network), address)
-        is_offered = any(IPv4Address(address) in each for each in scene.settings.services.offered)
+        settings = scene.settings.services
+        is_offered = any(IPv4Address(address) in each for each in settings.offered)
+        if namespaces := settings.namespaces_offered(address):
+            is_offered = service.namespace in namespaces
         if found.raw["floating_network_id"] != network.external_id:
             yield Step.on(
                 REFUSE, found, f"Set {EXTERNAL_OPTION} = {found.raw['floating_network_id']}"
@@ -118,7 +121,11 @@ def _floating_ips(
         elif is_offered:
             yield Step.on(LEAVE, found, f"It is yours, and stays lent to {title_of(service)}")
         else:
-            yield Step.on(REFUSE, found, f"It is yours. Add {address} to {FLOATING_OPTION}")
+            yield Step.on(
+                REFUSE,
+                found,
+                f"It is yours. Add {service.namespace}:{address} to {FLOATING_OPTION}",
+            )
 
 
 def _is_kuryrs(floating: Resource, record: Json) -> bool:

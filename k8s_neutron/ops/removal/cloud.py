@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from k8s_neutron.cloud import networks, ports, routers
+from k8s_neutron.cloud import floating_ip_tags, networks, ports, routers
 from k8s_neutron.cloud.balancers.model import ACTIVE
 from k8s_neutron.cloud.binder import SUBPORT_OWNER
 from k8s_neutron.cloud.bootstrap.services import SERVICES
@@ -59,7 +59,9 @@ class _Removal:
     def steps(self) -> Iterator[Step]:
         cloud = self._cloud
         for each in cloud.ours(FLOATING):
-            if each.purpose == ports.KEPT:
+            # One that waits for a lost Service goes, since nothing would delete it later.
+            expiry = floating_ip_tags.read_expiry(frozenset(each.raw.get("tags") or ()))
+            if each.purpose == ports.KEPT and expiry is None:
                 yield Step.on(LEAVE, each, "It was to outlive its Service")
             else:
                 yield self._unless_used(each, ())

@@ -81,6 +81,8 @@ class _State:
                     yield f"a duplicate: {kind} {each['id']} {each['description']}"
 
     def _is_needed(self, kind: str, resource: Json, purpose: str, owner: str) -> bool:
+        if kind == "floatingip" and any("-expires=" in tag for tag in resource["tags"]):
+            return not resource["port_id"]  # Its Service went while no controller was watching.
         if kind == "port" and "-lb-" in resource["name"]:
             return any(each["id"] in resource["name"] for each in self._cloud["loadbalancer"])
         if purpose == "router-port":

@@ -86,7 +86,7 @@ class ExposureTest(unittest.TestCase):
         world.delete_service()
         world.restart()
         world.run(LONG)
-        self.assertEqual(([], []), (world.service_groups(), world.cloud.all("floatingip")))
+        self.assertEqual(([], []), (world.service_groups(), attached(world)))
 
     def test_quotas_are_named_and_leave_the_cluster_ip(self):
         world = ServiceWorld()

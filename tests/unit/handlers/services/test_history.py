@@ -66,6 +66,9 @@ class HistoryTest(unittest.TestCase):
             n for n, wish in wanted.items() if wish["type"] == "LoadBalancer" and wish["families"]
         ]
         exposed = [name for name in outward if 0 in wanted[name]["families"]]
+        # A restart can hide a deletion, and that Service's address is then kept for a day.
+        world.clock.now += 24 * 3600
+        world.sweep()
         self.assertLessEqual(len(world.cloud.all("floatingip")), len(outward))
         self.assertEqual(len(exposed) * (provider == "ovn"), len(world.service_groups()))
         self.assertCountEqual(
