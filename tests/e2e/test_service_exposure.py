@@ -3,7 +3,8 @@
 from tests.e2e import lab, traffic
 from tests.e2e.backends import BOTH, A, B, ServiceTest
 from tests.e2e.case import thorough
-from tests.e2e.service import port
+from tests.e2e.service import Service, port
+from tools.labctl import kube_api
 from tools.labctl.rest import neutron
 
 EXPOSED = {"type": "LoadBalancer", "selector": BOTH}
@@ -110,6 +111,58 @@ class ExposureTest(ServiceTest):
         self.assert_served_by([A, B], service.external_ip(), **self.outside)
         second.delete()
         lab.eventually("the address to be free", lambda: not floating(lent)["port_id"])
+        rival = self.service(
+            "rival",
+            namespace=self.namespace("rival").name,
+            type="LoadBalancer",
+            loadBalancerIP=lent,
+        )
+        rival.warning("AddressUnavailable", "belongs to another namespace")
         self.assertIsNone(traffic.ask(lab.netns("outside"), private, 80))
         self.assertEqual(before[1], floating(private))
         self.assertEqual(("", []), (floating(lent)["description"], floating(lent)["tags"]))
+
+    @thorough
+    def test_a_service_is_left_to_the_controller_that_writes_its_status(self):
+        groups = self.a.port()["security_groups"]
+        service = self.service("web", **EXPOSED)
+        address = service.external_ip()
+        path = f"namespaces/{service.namespace}/services/{service.name}/status"
+        status = {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.240"}]}}}
+        kube_api.call("PATCH", path, status, fieldManager="another-controller")
+        lab.eventually("the address to be detached", lambda: not floating(address)["port_id"])
+        lab.eventually("the pod to be closed", lambda: self.a.port()["security_groups"] == groups)
+        self.assert_silent(address, **self.outside)
+        self.assert_served_by([A, B], service.ip)
+        self.assertEqual(["192.0.2.240"], service.ingress())
+
+        typo = self.service("typo", annotations={INTERNAL.replace("d-b", "db"): "true"}, **EXPOSED)
+        typo.warning("NotExposed", f"Did you mean {INTERNAL}?")
+        self.assertEqual([address], [e["floating_ip_address"] for e in neutron.find("floatingip")])
+
+    @thorough
+    def test_an_address_waits_for_a_service_that_went_unseen_and_counts_if_it_is_kept(self):
+        lost = self.service("web", **EXPOSED)
+        address = lost.external_ip()
+        self.stop("controller")
+        lost.delete()
+        lab.start("controller")
+        lab.eventually("the load balancer to go", lambda: not lost.balancers())
+        self.assertIsNone(floating(address)["port_id"])
+        (row,) = lab.ask("status")[1]["kept_floating_ips"]
+        self.assertEqual(f"service/{lost.namespace}/{lost.name}", row["for"])
+
+        keep = f"{PREFIX}keep-floatingip"
+        again = Service(lost.name, [80], annotations={keep: "true"}, **EXPOSED)
+        self.assertEqual(address, again.external_ip())
+        self.assert_served_by([A, B], address, **self.outside)
+        again.delete()
+
+        quotas = f"namespaces/{lost.namespace}/resourcequotas"
+        hard = {"services.loadbalancers": "1"}
+        lab.create(quotas, {"metadata": {"name": "one"}, "spec": {"hard": hard}})
+        self.addCleanup(kube_api.call, "DELETE", f"{quotas}/one")
+        other = self.service("other", **EXPOSED)
+        other.warning("AddressUnavailable", "ResourceQuota one", address)
+        other.change(annotations={keep: "false"}, loadBalancerIP=address)
+        self.assertEqual(address, other.external_ip())

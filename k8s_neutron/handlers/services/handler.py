@@ -14,11 +14,13 @@ from k8s_neutron.cloud.topology import Topology
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.policies.service_gate import ServiceGate, published
-from k8s_neutron.handlers.services import annotations, balancer_plan
+from k8s_neutron.handlers.services import annotations, balancer_plan, other_controllers
 from k8s_neutron.handlers.services.annotations import Annotations
 from k8s_neutron.handlers.services.balancer_plan import Defaults, plan_balancer
 from k8s_neutron.handlers.services.exposer import Case, Exposer
-from k8s_neutron.handlers.services.exposure_plan import Way, owns_status, plan_exposure
+from k8s_neutron.handlers.services.exposure_plan import Exposure, Way, owns_status, plan_exposure
+from k8s_neutron.handlers.services.other_controllers import OtherControllers
+from k8s_neutron.kube.annotation_keys import describe_unknown_keys
 from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.endpoints import Slice
@@ -47,7 +49,7 @@ class ServiceHandler:
         fleet: Fleet,
         exposer: Exposer,
         permit: Callable[[str], Wait | None],
-        gate: ServiceGate | None,
+        gate: ServiceGate,
         settings: ServiceSettings,
         clock: Callable[[], float],
     ) -> None:
@@ -64,6 +66,7 @@ class ServiceHandler:
         self._settings = settings
         self._clock = clock
         self._first_seen: dict[str, float] = {}
+        self._others = OtherControllers(clock)
         self._plans = Memo(_plan)
 
     def reconcile(self, uid: str) -> Outcome:
@@ -74,6 +77,9 @@ class ServiceHandler:
             return wait
         if service is None and self._is_alive(uid):
             return Wait("the Service exists, which the watch has yet to tell")
+        if service and service.unknown_keys:
+            message = describe_unknown_keys(service.unknown_keys)
+            self._events.warn(service.subject, "AnnotationUnknown", message)
         steps, outcome = Steps(), None
         if service and service.needs_balancer:
             outcome = steps.take(partial(self._serve, service, steps))
@@ -82,9 +88,10 @@ class ServiceHandler:
         else:
             self._first_seen.pop(uid, None)
             self._plans.forget(uid)
+            self._others.forget(uid)
             steps.take(partial(self._release_exposure, uid, service))
             outcome = steps.take(partial(self._fleet.release, uid))
-            if self._gate and outcome is None and not steps.last_has_failed:
+            if outcome is None and not steps.last_has_failed:
                 self._gate.forget(uid)
         for problem in steps.problems:
             if service:
@@ -99,13 +106,26 @@ class ServiceHandler:
     def _serve(self, service: Service, steps: Steps) -> Outcome:
         topology, slices = self._topology.now, self._slices.of(service.full_name)
         first_seen = self._first_seen.setdefault(service.uid, self._clock())
+        is_anothers = self._is_served_by_another(service)
+        self._others.note(service, is_anothers)
+        if left := self._others.seconds_until_first_pass(service):
+            return Wait("another load balancer controller may take it", left, polls=False)
         if not slices and (left := first_seen + _SECONDS_FOR_FIRST_SLICE - self._clock()) > 0:
             return Wait("its endpoints may follow", left, polls=False)
         defaults = Defaults.read(self._settings)
         provider, network = defaults.provider, topology.services
         given = annotations.read(service.annotations, provider)
-        case = Case(service, given, owns_status(service, given, network))
-        exposure = plan_exposure(service, given, provider, network)
+        seconds_for_others = self._others.seconds_until_exposure(service)
+        if is_anothers or seconds_for_others:
+            given = replace(given, ignored=[])  # The other controller may honour those.
+            case = Case(service, given, owns_status=False)
+            is_overdue = not (service.ingress or seconds_for_others)
+            exposure = Exposure(
+                Way.OTHERS, problem=_left_to_another(service) if is_overdue else None
+            )
+        else:
+            case = Case(service, given, owns_status(service, given, network))
+            exposure = plan_exposure(service, given, provider, network)
         address = steps.take(partial(self._exposer.prepare, case, exposure, slices, provider))
         may_still_be_open = steps.last_has_failed and exposure.wish is None
         is_unknown = steps.last_has_failed and case.owns_status
@@ -123,18 +143,22 @@ class ServiceHandler:
             if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
                 steps.take(partial(self._exposer.withdraw, case, Way.REFUSED))
         elif balancer := keeper.finished(plan):
-            if address and not (self._gate and self._gate.holds_back(service.uid)):
+            if address and not self._gate.holds_back(service.uid):
                 steps.take(partial(self._exposer.expose, case, address, balancer, provider))
             elif exposure.way is Way.INTERNAL:
                 steps.take(partial(self._exposer.expose_inside, case, balancer))
+        if outcome is None and seconds_for_others and not steps.problems:
+            return Wait("another controller may yet expose it", seconds_for_others, polls=False)
         return outcome
+
+    def _is_served_by_another(self, service: Service) -> bool:
+        seems_so = other_controllers.seems_served_by_another(service)
+        return seems_so and not self._exposer.shows_our_address(service)
 
     def _ensure(
         self, service: Service, floating: Sequence[str], slices: Sequence[Slice], plan: Plan
     ) -> Outcome:
         keeper = self._fleet.keeper(service.uid)
-        if self._gate is None:
-            return self._keep(service, plan)
         admitted = self._gate.admit(service, floating, slices, plan, keeper.survey)
         is_at_rest = False
         try:
@@ -177,6 +201,13 @@ class ServiceHandler:
             if raw is not None and raw["metadata"]["uid"] == uid:
                 return True
         return False
+
+
+def _left_to_another(service: Service) -> Problem:
+    flaw = (
+        f"It is left to another load balancer controller, since it has {service.other_controller}."
+    )
+    return Problem("NotExposed", f"{flaw} If there is no such controller, remove that.")
 
 
 def _plan(
