@@ -39,7 +39,9 @@ class Crowd(PolicyWorld):
 
     def left(self):
         pods = sum(bool(self.port(name)) for name in NAMES)
-        return pods, len(self.octavia.balancers), len(self.cloud.all("floatingip"))
+        # A lost Service's floating IP is detached, and then kept for a day.
+        attached = sum(bool(floating["port_id"]) for floating in self.cloud.all("floatingip"))
+        return pods, len(self.octavia.balancers), attached
 
     def leftovers(self):
         apis = self.kube, self.cloud.client, self.octavia.client
@@ -57,6 +59,7 @@ class CollectionTest(unittest.TestCase):
         world.delete_service()
         world.run(8)
         self.assertEqual(((0, 0, 0), None), (world.left(), world.halt()))
+        self.assertEqual([], world.cloud.all("floatingip"))
 
     def test_a_few_orphans_go_after_their_grace(self):
         world = Crowd()
