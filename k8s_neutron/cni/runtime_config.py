@@ -128,10 +128,10 @@ def _of_containerd(process: _Process) -> tuple[Sequence[str], str | None] | None
     disabled = {name for file in files for name in file.get("disabled_plugins", ())}
     if disabled & set(_CRI_SECTIONS.values()):
         return None
-    main_version = files[0].get("version", 1)
+    main_version: int = files[0].get("version") or 1
     sections = []
     for file in files:
-        version: int = file.get("version", main_version)
+        version = file.get("version") or main_version
         name = _CRI_SECTIONS.get(version, _CRI_SECTIONS[3])
         if name in file.get("plugins", {}):
             sections.append(file["plugins"][name])

@@ -52,7 +52,8 @@ class Bridge:
         if trouble := self._ovsdb.trouble:
             raise Outage("OvsUnavailable", trouble)
         if self._vswitchd.is_dead():
-            raise Outage("OvsUnavailable", "ovs-vswitchd does not run. Start Open vSwitch.")
+            flaw = "ovs-vswitchd does not run, or has no bridge."
+            raise Outage("OvsUnavailable", f"{flaw} Check Open vSwitch on this node.")
 
     def plugs(self) -> list[Plug]:
         return list(filter(None, map(_as_plug, self._ovsdb.rows())))
