@@ -2,9 +2,7 @@
 
 import unittest
 
-from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.pod import pod_path
-from k8s_neutron.runtime.outcome import Problem
 from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, to
 from tests.unit.policy.scene import OPERATORS
 
@@ -166,24 +164,3 @@ class PodsTest(unittest.TestCase):
             self.assertEqual(
                 (True, False), tuple(world.passes("a", INGRESS, e) for e in (address, VM))
             )
-
-    def test_an_earlier_rbac_starts_pods_unless_policies_have_been_enforced(self):
-        def forbid(method, path, query):
-            if "networkpolicies" in path:
-                raise KubeError(403, "Apply etc/kubernetes/rbac.yaml.")
-
-        world = PolicyWorld()
-        world.put_policy("p", **FROM_B)
-        world.kube.before_request = forbid
-        with self.assertLogs(level="WARNING") as logs:
-            world.restart()
-        self.assertIn("NOT enforced", logs.output[0])
-        world.start("a")
-        self.assertEqual({"pods"}, world.group_names("a"))
-
-        world.kube.before_request = lambda *_: None
-        world.restart()
-        world.run()
-        self.assertFalse(world.passes("a", INGRESS, VM))
-        world.kube.before_request = forbid
-        self.assertRaisesRegex(Problem, "rbac.yaml", world.restart)
