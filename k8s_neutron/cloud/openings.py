@@ -5,7 +5,7 @@ A load balancer that is no proxy keeps the client's address, which the pods' own
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,7 +55,7 @@ class Openings(Index[Opening | None]):
         return owners
 
     def ensure(
-        self, owner: str, name: str, wanted: Opening, doomed: Callable[[], Collection[str]]
+        self, owner: str, name: str, wanted: Opening, doomed: Callable[[], Container[str]]
     ) -> None:
         """The doomed ports are about to be deleted, and not worth closing."""
         if self.remembered(owner) == (wanted,):
@@ -133,7 +133,7 @@ class Openings(Index[Opening | None]):
             self._neutron.create("security_group_rule", security_group_id=group["id"], **fields)
 
     def _set_ports(
-        self, group_id: str, port_ids: frozenset[str], doomed: Collection[str] = ()
+        self, group_id: str, port_ids: frozenset[str], doomed: Container[str] = ()
     ) -> None:
         raws = self._neutron.search("port", security_groups=group_id, fields=_PORT_FIELDS)
         present = {raw["id"] for raw in raws if group_id in raw["security_groups"]}
