@@ -16,6 +16,8 @@ from k8s_neutron.runtime.outcome import BadSetting
 
 LOG = logging.getLogger(__name__)
 
+_IDS_IN_A_URL = 50
+
 
 @dataclass(frozen=True)
 class ClusterFacts:
@@ -117,10 +119,14 @@ def _subnets_at_router(owned: Owned, plan: Plan) -> list[Subnet]:
     attached = {each["subnet_id"] for port in ports for each in port["fixed_ips"]}
     way_out = (plan.external or {}).get("id")
     way_out = way_out or (router.get("external_gateway_info") or {}).get("network_id")
-    raws = neutron.search("subnet") if attached or way_out else []
-    return [
-        Subnet.parse(raw) for raw in raws if raw["id"] in attached or raw["network_id"] == way_out
-    ]
+    # For the role service, a list of all subnets can end early, behind other projects' hidden ones.
+    ids, raws = sorted(attached), []
+    for first in range(0, len(ids), _IDS_IN_A_URL):
+        raws += neutron.search("subnet", id=ids[first : first + _IDS_IN_A_URL])
+    if way_out:
+        external = neutron.search("subnet", network_id=way_out)
+        raws += [raw for raw in external if raw["id"] not in attached]
+    return [Subnet.parse(raw) for raw in raws]
 
 
 def _claim(subnet: Subnet, option: str | None) -> Claim:
