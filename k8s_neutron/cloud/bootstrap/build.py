@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ipaddress import ip_network
 
-from k8s_neutron.cloud import networks, routers
-from k8s_neutron.cloud.bootstrap import checks, services
+from k8s_neutron.cloud import networks, routers, stateful_groups
+from k8s_neutron.cloud.bootstrap import checks, services, stateless
 from k8s_neutron.cloud.bootstrap import plan as planning
 from k8s_neutron.cloud.bootstrap.checks import ClusterFacts
 from k8s_neutron.cloud.bootstrap.plan import NODES, PODS, ROUTER, Plan, Subnets, Wishes
@@ -42,6 +42,7 @@ def ensure(
     """Returns the configuration that matches what now exists."""
     plan = planning.make(owned, wishes, pods, given)
     checks.require_distinct_ranges(owned, plan, facts)
+    stateless.convert(owned)
     head = f"[neutron_defaults]\nproject = {owned.neutron.project_id}\n"
     if plan.nodes:
         router, text = _ensure_routed(owned, plan, plan.nodes, wishes.free_gateway)
@@ -217,7 +218,7 @@ def _ensure_node_group(owned: Owned) -> str:
     """A cloud may start each group with ingress rules. Those added later are the operator's."""
     kind, unfinished = "security_group", f"{_NAMES[NODES]}-pending"
     found = owned.find(kind, NODES)
-    group = found[0] if found else owned.create(kind, NODES, name=unfinished)
+    group = found[0] if found else stateful_groups.create(owned, NODES, None, unfinished)
     if group["name"] == unfinished:
         for rule in group["security_group_rules"]:
             if rule["direction"] == "ingress":
@@ -240,6 +241,9 @@ def _tag(owned: Owned, kind: str, resource: Json) -> None:
 
 
 def _create(owned: Owned, kind: str, purpose: str, /, **fields: object) -> Json:
-    made = owned.create(kind, purpose, **fields)
+    if kind == "security_group":
+        made = stateful_groups.create(owned, purpose, None, str(fields["name"]))
+    else:
+        made = owned.create(kind, purpose, **fields)
     LOG.info("Created the %s %s (%s)", kind.replace("_", " "), made["name"], made["id"])
     return made
