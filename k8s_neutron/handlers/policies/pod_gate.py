@@ -6,12 +6,13 @@ from k8s_neutron.cloud.group_offers import GroupOffers
 from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.policies.feed import Feed
+from k8s_neutron.handlers.policies.live_policies import LivePolicies
 from k8s_neutron.handlers.policies.order import Blocked, Choice, cidr_of
-from k8s_neutron.kube.cache import Cache, read_all
+from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.policy import policies_in
+from k8s_neutron.kube.policy import Policy
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.runtime.outcome import Wait
 
@@ -29,7 +30,7 @@ class PodGate:
         events: Events,
         clock: Callable[[], float],
     ) -> None:
-        self._kube = kube
+        self._live = LivePolicies(kube)
         self._pods = pods
         self._board = board
         self._ledger = board.ledger
@@ -37,6 +38,15 @@ class PodGate:
         self._events = events
         self._clock = clock
         self._waiting_since: dict[str, float] = {}
+        self._arrived: dict[str, int] = {}  # When the watch showed each pod that has to start.
+
+    def note_pod(self, identity: str, pod: Pod | None) -> None:
+        """Take a pod's change from the watch."""
+        if pod and pod.needs_port and not pod.annotation:
+            self._arrived[identity] = self._live.now()
+        else:
+            self._arrived.pop(identity, None)
+        self._feed.pod(identity, pod)
 
     def groups_for(self, pod: Pod) -> Grouping | Wait | None:
         """For its new port. None if neither a policy nor the pod has a say.
@@ -45,6 +55,10 @@ class PodGate:
         """
         if isinstance(wait := self._groups(pod), Wait):
             return wait
+        # Any list since the pod's arrival has the policies that came before the pod.
+        arrived = self._arrived.get(pod.identity)
+        if arrived and self._is_watch_current(pod, arrived):
+            return self._groups(pod)
         return self._await_watch(pod) or self._groups(pod)
 
     def _groups(self, pod: Pod) -> Grouping | Wait | None:
@@ -103,13 +117,17 @@ class PodGate:
 
     def _await_watch(self, pod: Pod) -> Wait | None:
         """It may not have shown a policy that came just before the pod."""
-        live = set(read_all(self._kube, policies_in(pod.namespace))[0].values())
+        if self._is_watch_current(pod, self._live.now()):
+            return None
+        return self._hold(pod, "the controller's watch has yet to show its policies")
+
+    def _is_watch_current(self, pod: Pod, moment: int) -> bool:
+        """Return True if a list begun after that moment gives the pod the policies that we know."""
+        live = self._live.listed_after(moment, pod.namespace)
         with self._board.lock:
             compiler = self._board.compiler
-            known = {compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)}
-            if any(each.selector.matches(pod.labels) for each in live ^ known):
-                return self._hold(pod, "the controller's watch has yet to show its policies")
-        return None
+            known = [compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)]
+        return _selecting(live, pod) == _selecting(known, pod)
 
     def _is_isolated(self, identity: str) -> bool:
         """As far as its policies ask, even if it has to do without some of what they allow."""
@@ -147,3 +165,7 @@ class PodGate:
             for key in keys if is_news else ():
                 self._board.wake(key)
             return bool(keys)
+
+
+def _selecting(policies: Sequence[Policy], pod: Pod) -> dict[str, Policy]:
+    return {policy.uid: policy for policy in policies if policy.selector.matches(pod.labels)}
