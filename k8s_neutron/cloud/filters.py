@@ -1,24 +1,27 @@
 """The security groups and address groups that enforce NetworkPolicies."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from ipaddress import ip_network
 from typing import NamedTuple
 
+from k8s_neutron.cloud import stateful_groups
 from k8s_neutron.cloud.mark import SERVICE, Owned, age
-from k8s_neutron.cloud.neutron import Neutron
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.stateful_groups import is_stateful
+from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
-GROUP, SET = "security_group", "address_group"
+GROUP, SET, RULE = "security_group", "address_group", "security_group_rule"
+# The reasons of the Problems by which Neutron refuses for quota, with the kind that has run out.
+QUOTA_REASONS = {"SecurityGroupQuotaExceeded": GROUP, "SecurityGroupRuleQuotaExceeded": RULE}
 
 POLICY_PURPOSE = "policy"
-_RULE = "security_group_rule"
 _LONGEST_NAME = 255
-# Neutron has had it since 2025.1, the first series that enforces address groups from its start.
-_SIGN_OF_ADDRESS_GROUPS = "quota-check-limit-default"
+_MOST_REJECTIONS = 5  # In one batch of rules. The rest of the batch waits for the next try.
+_STATELESS = "stateless"  # In place of an owner, it makes the controller replace the group.
 
 Entry = Rule | str
 
@@ -26,6 +29,7 @@ Entry = Rule | str
 class Filter(NamedTuple):
     id: str
     entries: dict[Entry, str]  # A group's rules with their ids, or a set's CIDRs.
+    created_at: str = ""
 
 
 class Listing(NamedTuple):
@@ -46,10 +50,12 @@ class Filters:
         if shared := set(more_ids) - {each["id"] for each in groups}:
             groups += self._neutron.search(GROUP, id=sorted(shared))
         ours, others = [], {}
-        for kind, raws in ((SET, self._list_sets()), (GROUP, groups)):
+        for kind, raws in ((SET, self._list_sets(groups)), (GROUP, groups)):
             for raw in sorted(raws, key=age):
                 if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
-                    ours.append((kind, owner, _parse(kind, raw)))
+                    ours.append(
+                        (kind, owner if is_stateful(raw) else _STATELESS, _parse(kind, raw))
+                    )
                 elif kind == GROUP and self._owned.owner_of(raw, SERVICE):
                     # It may be half built, and is about to let the outside in.
                     others[raw["id"]] = SecurityGroup(raw["id"], {Rule("ingress", 4): ""})
@@ -57,11 +63,6 @@ class Filters:
                     others[raw["id"]] = SecurityGroup.parse(raw)
         defaults = (e for e in groups if (e["name"], e["project_id"]) == ("default", project_id))
         return Listing(ours, others, next((each["id"] for each in defaults), None))
-
-    def are_in_use(self) -> bool:
-        fields = ["id", "description", "project_id"]
-        raws = self._neutron.search(GROUP, project_id=self._neutron.project_id, fields=fields)
-        return any(self._owned.owner_of(raw, POLICY_PURPOSE) for raw in raws)
 
     def read(self, kind: str, filter_id: str) -> Filter | None:
         try:
@@ -74,22 +75,38 @@ class Filters:
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> Filter:
         """A new group has the cloud's first rules, which usually let everything out."""
-        if found := self._owned.find(kind, POLICY_PURPOSE, owner):
+        if found := list(filter(is_stateful, self._owned.find(kind, POLICY_PURPOSE, owner))):
             return _parse(kind, found[0])
-        more = {"addresses": sorted(cidrs)} if kind == SET else {}
         name = f"k8s-neutron-{name}"[:_LONGEST_NAME]
-        raw = self._owned.create(kind, POLICY_PURPOSE, owner, name=name, **more)
+        if kind == GROUP:
+            raw = stateful_groups.create(self._owned, POLICY_PURPOSE, owner, name)
+        else:
+            addresses = sorted(cidrs)
+            raw = self._owned.create(kind, POLICY_PURPOSE, owner, name=name, addresses=addresses)
         LOG.info("Created the %s %s (%s)", kind.replace("_", " "), name, raw["id"])
         return _parse(kind, raw)
 
     def tag(self, group_id: str) -> None:
         self._owned.ensure_tags(GROUP, group_id, frozenset())
 
-    def add_rule(self, group_id: str, rule: Rule) -> str:
-        return str(self._neutron.create(_RULE, security_group_id=group_id, **rule.fields)["id"])
+    def add_rules(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
+        """Return the new rules with their ids. At the quota, these are only those that fit."""
+        try:
+            return self._create_rules(group_id, rules)
+        except Problem as problem:
+            is_rejected = isinstance(problem, CloudError) and problem.status in (400, 409)
+            if len(rules) == 1 or not (is_rejected or problem.reason in QUOTA_REASONS):
+                raise
+            if is_rejected:
+                return self._create_rules_singly(group_id, rules)
+            quota = self._neutron.quota(RULE)
+            room = quota.limit - quota.used if quota else 1
+            if room <= 0:
+                raise
+        return self._create_rules(group_id, rules[:room])
 
     def delete_rule(self, rule_id: str) -> None:
-        self._neutron.delete_if_exists(_RULE, rule_id)
+        self._neutron.delete_if_exists(RULE, rule_id)
 
     def add_addresses(self, set_id: str, cidrs: Collection[str]) -> None:
         self._neutron.act(SET, set_id, "add_addresses", addresses=sorted(cidrs))
@@ -101,23 +118,42 @@ class Filters:
         self._neutron.delete_if_exists(kind, filter_id)
         LOG.info("Deleted the %s %s", kind.replace("_", " "), filter_id)
 
-    def _list_sets(self) -> list[Json]:
+    def _create_rules(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
+        items = ({"security_group_id": group_id, **rule.fields} for rule in rules)
+        made = self._neutron.create_all(RULE, items)
+        return {rule: raw["id"] for rule, raw in zip(rules, made, strict=True)}
+
+    def _create_rules_singly(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
+        """One rule that Neutron rejects must not keep out the others of its batch."""
+        made: dict[Entry, str] = {}
+        errors: list[Problem] = []
+        for rule in rules:
+            try:
+                made |= self._create_rules(group_id, [rule])
+            except Problem as problem:
+                errors.append(problem)
+                if len(errors) == _MOST_REJECTIONS or not isinstance(problem, CloudError):
+                    break
+        if errors and not (made and errors[-1].reason in QUOTA_REASONS):
+            raise errors[-1]
+        return made
+
+    def _list_sets(self, groups: list[Json]) -> list[Json]:
         try:
             return self._neutron.search(SET, project_id=self._neutron.project_id)
         except CloudError as error:
-            if error.status not in (403, 404):  # The cloud may lack them, or keep them from us.
+            # The cloud may lack them, or keep them from us, but not while our rules name some.
+            ours = (raw for raw in groups if self._owned.owner_of(raw, POLICY_PURPOSE))
+            rules = (rule for raw in ours for rule in SecurityGroup.parse(raw).rules)
+            if error.status not in (403, 404) or any(rule.address_set for rule in rules):
                 raise
             return []
 
 
-def enforces_address_groups(neutron: Neutron) -> bool:
-    """A backend that does not would take each rule that names one for a rule that admits all."""
-    return _SIGN_OF_ADDRESS_GROUPS in neutron.extensions()
-
-
 def _parse(kind: str, raw: Json) -> Filter:
     if kind == GROUP:
-        return Filter(raw["id"], dict(SecurityGroup.parse(raw).rules.items()))
+        rules = SecurityGroup.parse(raw).rules
+        return Filter(raw["id"], dict(rules.items()), raw.get("created_at") or "")
     # Neutron writes the end of some IPv6 addresses as IPv4.
     cidrs = (str(ip_network(e)) if ":" in e and "." in e else e for e in raw["addresses"])
     return Filter(raw["id"], dict.fromkeys(cidrs, ""))

@@ -8,12 +8,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
+from k8s_neutron.cloud import stateful_groups
 from k8s_neutron.cloud.index import Index
 from k8s_neutron.cloud.mark import SERVICE, Owned
 from k8s_neutron.cloud.ports import Grouping, OwnedPorts, Port
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.locks import KeyedLocks
 
 LOG = logging.getLogger(__name__)
 
@@ -29,6 +32,14 @@ class Opening:
     port_ids: frozenset[str]
 
 
+class ServiceGroup(NamedTuple):
+    """What decides whether a Service's group gives way at the project's quota."""
+
+    owner: str
+    created_at: str
+    rule_count: int
+
+
 class Openings(Index[Opening | None]):
     """It remembers what was last carried out. A listing forgets what no longer holds."""
 
@@ -39,6 +50,32 @@ class Openings(Index[Opening | None]):
         self._ports = ports
         self._groups: dict[str, tuple[str, frozenset[str]]] = {}  # By owner, with their ports.
         self.is_shut: Callable[[str], bool] = lambda pod: False  # Its policies decide instead.
+        # This raises while a group of higher priority lacks room. True stands for a new group.
+        self.require_turn: Callable[[bool], None] = lambda is_new: None
+        self._locks = KeyedLocks()  # By owner. An eviction comes from a worker of the policies.
+        self._unbuilt: dict[str, int] = {}
+
+    def unbuilt(self) -> dict[str, int]:
+        """Return the number of rules for each owner whose group is wanted and not complete."""
+        return self._unbuilt.copy()
+
+    def fetch_groups(self) -> list[ServiceGroup]:
+        if self.is_listed and not self.owners():
+            return []
+        return [
+            ServiceGroup(owner, raw.get("created_at") or "", len(raw["security_group_rules"]))
+            for raw in self._neutron.search(_KIND, project_id=self._neutron.project_id)
+            if (owner := self._owned.owner_of(raw, SERVICE))
+        ]
+
+    def evict(self, owner: str) -> None:
+        """Delete a Service's group to free quota. The Service asks again at its next pass."""
+        with self._locks.of(owner):
+            wanted = next(filter(None, self.remembered(owner)), None)
+            self.release(owner)
+            if wanted:
+                self._unbuilt[owner] = len(wanted.targets)
+                self._remember(owner, ())
 
     def groups_of(self, port_id: str) -> list[str]:
         """Those that it is to have unless it is shut."""
@@ -58,26 +95,33 @@ class Openings(Index[Opening | None]):
         self, owner: str, name: str, wanted: Opening, doomed: Callable[[], Container[str]]
     ) -> None:
         """The doomed ports are about to be deleted, and not worth closing."""
-        if self.remembered(owner) == (wanted,):
-            return
-        self._remember(owner, ())
-        group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
-        self._set_rules(group, wanted.targets)
-        self._groups[owner] = group["id"], wanted.port_ids
-        self._set_ports(group["id"], wanted.port_ids, doomed())
-        for each in spare:
-            self._delete(each)
-        self._owned.ensure_tags(_KIND, group["id"], frozenset(group.get("tags") or ()))
-        self._remember(owner, (wanted,))
+        with self._locks.of(owner):
+            if self.remembered(owner) == (wanted,):
+                return
+            self._remember(owner, ())
+            self._unbuilt[owner] = len(wanted.targets)
+            group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
+            # If ports have a stateless one, all their groups are stateless: bootstrap mends that.
+            stateful_groups.convert_if_unused(self._owned, group)
+            self._set_rules(group, wanted.targets)
+            del self._unbuilt[owner]
+            self._groups[owner] = group["id"], wanted.port_ids
+            self._set_ports(group["id"], wanted.port_ids, doomed())
+            for each in spare:
+                self._delete(each)
+            self._owned.ensure_tags(_KIND, group["id"], frozenset(group.get("tags") or ()))
+            self._remember(owner, (wanted,))
 
     def release(self, owner: str) -> None:
-        self._groups.pop(owner, None)
-        if self.is_absent(owner):
-            return
-        self._remember(owner, ())
-        for group in self._owned.find(_KIND, SERVICE, owner):
-            self._delete(group)
-        self._remember(owner, None)
+        with self._locks.of(owner):
+            self._groups.pop(owner, None)
+            self._unbuilt.pop(owner, None)
+            if self.is_absent(owner):
+                return
+            self._remember(owner, ())
+            for group in self._owned.find(_KIND, SERVICE, owner):
+                self._delete(group)
+            self._remember(owner, None)
 
     def _intact(self, owners: Mapping[str, str]) -> Iterator[tuple[str, Opening]]:
         """Those for which carrying them out again would change nothing. owners is by group."""
@@ -116,7 +160,8 @@ class Openings(Index[Opening | None]):
         return port.has_security and not self.is_shut(port.owner)
 
     def _create(self, owner: str, name: str) -> Json:
-        group = self._owned.create(_KIND, SERVICE, owner, name=f"k8s-neutron-service-{name}")
+        self.require_turn(True)
+        group = stateful_groups.create(self._owned, SERVICE, owner, f"k8s-neutron-service-{name}")
         LOG.info("Created the security group %s for %s", group["id"], name)
         return group
 
@@ -130,6 +175,7 @@ class Openings(Index[Opening | None]):
         for rule_id in spare_ids:
             self._neutron.delete_if_exists("security_group_rule", rule_id)
         for fields in missing:
+            self.require_turn(False)
             self._neutron.create("security_group_rule", security_group_id=group["id"], **fields)
 
     def _set_ports(

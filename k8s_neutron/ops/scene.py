@@ -15,6 +15,7 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.handlers.garbage import BALANCER
 from k8s_neutron.handlers.hosts import Hosts
+from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import service_ranges
 from k8s_neutron.kube.ingress import Ingress
@@ -48,6 +49,11 @@ class Scene:
         given = self.settings
         ranges = given.layout.service_ranges or service_ranges(self.cluster.kube)
         return topology.resolve(self.cloud.owned, given.pods, given.layout, given.services, ranges)
+
+    @cached_property
+    def policies_not_in_force(self) -> dict[str, str]:
+        """The cause for each policy's UID, as the leader has reported it."""
+        return policy_report.read(self.cluster.kube)
 
     @cached_property
     def network_ids(self) -> set[str]:

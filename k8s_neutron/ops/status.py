@@ -8,6 +8,7 @@ from typing import TypeVar
 from k8s_neutron.cloud import ports, warm_ports
 from k8s_neutron.handlers.garbage import SECRET
 from k8s_neutron.kube import gc_map
+from k8s_neutron.kube.policy import Policy
 from k8s_neutron.ops import quotas, waiting
 from k8s_neutron.ops.cloud_view import KINDS, NETWORK, PORT, SUBNET
 from k8s_neutron.ops.cluster_view import (
@@ -111,6 +112,8 @@ def _quotas(scene: Scene) -> Iterator[Row]:
 
 def _last_word(scene: Scene, found: Object) -> str:
     """Ours says more than kubelet's, which follows from it."""
+    if isinstance(found, Policy) and found.uid in scene.policies_not_in_force:
+        return scene.policies_not_in_force[found.uid]
     notices = sorted(scene.cluster.notices.get(found.subject.uid, ()), key=lambda e: e.is_ours)
     return f"{notices[-1].reason}: {notices[-1].message}" if notices else ""
 

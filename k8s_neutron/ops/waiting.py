@@ -106,8 +106,11 @@ def _policies(scene: Scene) -> Waits:
         and groups.isdisjoint(port.group_ids)
         and STRIPPED_TAG not in port.raw.get("tags", ())
     ]
+    not_in_force = scene.policies_not_in_force
     for policy in scene.cluster.policies.values():
         if policy.flaw:
             yield policy, "a correction"
+        elif policy.uid in not_in_force:
+            yield policy, "its security groups"
         elif names := [each.name for each in open_pods if selects(policy, each)]:
             yield policy, f"the isolation of {some(names)}"

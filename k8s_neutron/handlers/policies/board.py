@@ -13,7 +13,7 @@ from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.policy.side_groups import ISOLATED
 from k8s_neutron.runtime.queue import WorkQueue
 
-NOTICE_KEY = "notice/"
+NOTICE_KEY, REPORT_KEY = "notice/", "report"
 SECONDS_UNCALLED = 30  # A key that waits is woken by what it waits for, or else after this.
 
 
@@ -53,6 +53,10 @@ class Board:
     def wake(self, key: str) -> None:
         (self._for_ports if key.startswith(POD_KEY) else self._for_units).add(key)
 
+    def request_report(self) -> None:
+        """The pause lets one report cover many changes."""
+        self._for_units.add(REPORT_KEY, 1)
+
     def review_pod(self, identity: str) -> None:
         ledger, key = self.ledger, POD_KEY + identity
         was_unsettled, held = identity in ledger.unsettled, ledger.holds.of(identity)
@@ -84,6 +88,13 @@ class Board:
                 owners or (u for e in wanted.joins.to(group) for u in compiler.selected_by.of(e))
             )
         return [compiler.readings[uid].policy for uid in uids]
+
+    def pods_behind(self, key: str) -> set[str]:
+        """Return the pods that lack something while this key's work is undone."""
+        if key.startswith(POD_KEY):
+            return {key.removeprefix(POD_KEY)} & self.ledger.unsettled
+        groups = [key] if key.startswith(GROUP_KEY) else self.wanted.uses.to(key)
+        return set[str]().union(*map(self.wanted.joins.to, groups))
 
     def _settle(self) -> None:
         changed = self.compiler.settle()

@@ -28,6 +28,7 @@ class Unit:
     doubtful: frozenset[Entry] = frozenset()  # A request for these has had no answer.
     is_suspect: bool = False  # A listing has shown something else.
     is_doomed: bool = False  # Its deletion has been asked for.
+    created_at: str = ""
 
 
 @dataclass
@@ -74,6 +75,9 @@ class Ledger:
         self.without_kin: set[str] = set()  # Unsettled pods that admit no isolated kin yet.
         self.unverified: dict[str, float] = {}  # Cluster IPs with unknown members, until when.
         self.retired: set[str] = set()  # CIDRs of ports that wait to be deleted.
+        # These groups, and these rules of groups, go to free quota, although they may be wanted.
+        self.evicted: set[str] = set()
+        self.evicted_rules: dict[str, set[Entry]] = {}
 
     def keyed(self, found: Filter) -> dict[Entry, str]:
         """With our keys in place of ids."""
@@ -88,7 +92,9 @@ class Ledger:
             self.key_of.pop(before.id, None)
         if found:
             self.key_of[found.id] = key
-            self.units[key] = Unit(found.id, self.keyed(found))
+            self.units[key] = Unit(found.id, self.keyed(found), created_at=found.created_at)
+        else:
+            self.evicted.discard(key)
         self.review_unit(key)
 
     def review_unit(self, key: str, only: Collection[Entry] | None = None) -> None:
@@ -108,8 +114,14 @@ class Ledger:
             if missing or excess:
                 self.gaps[key] = gap
         if key.startswith(GROUP_KEY):
-            rules = (each for each in (*present, *doubtful) if isinstance(each, Rule))
-            self.names.put(key, filter(None, (each.address_set or each.group for each in rules)))
+            if only is not None and all(each in present or each in doubtful for each in only):
+                self.names.put(key, self.names.of(key).union(_named_by(only)))
+            else:
+                self.names.put(key, _named_by((*present, *doubtful)))
+        if key in self.evicted_rules:
+            self.evicted_rules[key] &= present
+            if not self.evicted_rules[key]:
+                del self.evicted_rules[key]
 
     def leads_to(self, entry: Entry, address: str) -> bool:
         """Whether this CIDR, or this rule at some port, would let a pod send to the address."""
@@ -125,7 +137,7 @@ class Ledger:
         return host_cidr(address) in cidrs
 
     def is_usable(self, key: str) -> bool:
-        return key in self.units and not self.units[key].is_doomed
+        return key in self.units and not self.units[key].is_doomed and key not in self.evicted
 
     def gap(self, key: str) -> Gap:
         return self.gaps.get(key) or Gap()
@@ -141,6 +153,7 @@ class Ledger:
             is_tagged = STRIPPED_TAG in holding.port.tags
             holding.is_stripped |= bool(attachment.isolated or held - KIN_KEYS or is_tagged)
             is_settled = held == attachment.groups and not holding.doubtful
+            is_settled &= held.isdisjoint(self.evicted)
             if is_settled and self.is_as_wanted(identity, holding.port, held):
                 holding.is_stripped = bool(attachment.isolated)
             else:
@@ -196,6 +209,11 @@ class Ledger:
         if is_owed and port and INGRESS not in isolated:
             foreign.update(self.openings_of(port.id))
         return frozenset(foreign.union(self.units[key].id for key in keys))
+
+
+def _named_by(entries: Iterable[Entry]) -> Iterable[str]:
+    rules = (entry for entry in entries if isinstance(entry, Rule))
+    return filter(None, (rule.address_set or rule.group for rule in rules))
 
 
 def _renamed(rule: Rule, rename: Callable[[str], str | None]) -> Rule:

@@ -12,6 +12,7 @@ So that nothing is cut, these hold unless the wait is futile. Then the pods fail
 from collections.abc import Callable, Container, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from enum import Enum, auto
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from k8s_neutron.policy.wanted import Changes
 # A Service looks mixed while its load balancer drops a pod whose labels have changed.
 MIXED_GRACE_SECONDS = 5
 _ADDRESSES_AT_ONCE = 200
+_RULES_AT_ONCE = 50  # Neutron answers only when its backend has them all.
 
 
 class Verb(Enum):
@@ -94,8 +96,10 @@ class Order:
         unit, wanted = self._ledger.units.get(key), self._wanted.entries(key)
         if unit and (unit.is_suspect or unit.doubtful):
             return Step(Verb.READ)
-        if wanted is None:
+        if wanted is None or key in self._ledger.evicted:
             return self._retirement(key) if unit else None
+        if evicted_rules := self._ledger.evicted_rules.get(key):
+            return _removal(key, evicted_rules)
         if unit is None:
             first = () if key.startswith(GROUP_KEY) else islice(wanted, _ADDRESSES_AT_ONCE)
             return Step(Verb.CREATE, frozenset(first)) if may_grow else None
@@ -151,14 +155,24 @@ class Order:
             return _BY_THE_CLOCK
         if not key.startswith(GROUP_KEY):
             return Step(Verb.ADD, frozenset(islice(missing, _ADDRESSES_AT_ONCE)))
-        for rule in sorted(missing, key=str):
+        may_name = cache(partial(self._may_name, key))
+        ready: list[Entry] = []
+        for rule in missing:
             named = (rule.address_set or rule.group) if isinstance(rule, Rule) else None
-            if named is None or self._wanted.entries(named) is None:
-                return Step(Verb.ADD, frozenset([rule]))
-            if ledger.is_usable(named) and not (self.is_in_use(key) and self._harmful(named)):
-                return Step(Verb.ADD, frozenset([rule]))
-            awaited.add(named)
-        return Blocked(frozenset(awaited))
+            if named is None or may_name(named):
+                ready.append(rule)
+                if len(ready) == _RULES_AT_ONCE:
+                    break
+            else:
+                awaited.add(named)
+        return Step(Verb.ADD, frozenset(ready)) if ready else Blocked(frozenset(awaited))
+
+    def _may_name(self, group: str, named: str) -> bool:
+        """Return True if a new rule of this group may have that set or group as its remote."""
+        if self._wanted.entries(named) is None:
+            return True
+        is_harmful = self.is_in_use(group) and self._harmful(named)
+        return self._ledger.is_usable(named) and not is_harmful
 
     def _verified(self, key: str, entries: AbstractSet[Entry]) -> AbstractSet[Entry]:
         """After a start, a load balancer may still have a member that has left its slices."""
@@ -277,5 +291,5 @@ def cidr_of(entry: Entry) -> str | None:
 
 
 def _removal(key: str, entries: set[Entry]) -> Step:
-    count = 1 if key.startswith(GROUP_KEY) else _ADDRESSES_AT_ONCE
-    return Step(Verb.REMOVE, frozenset(sorted(entries, key=str)[:count]))
+    count = _RULES_AT_ONCE if key.startswith(GROUP_KEY) else _ADDRESSES_AT_ONCE
+    return Step(Verb.REMOVE, frozenset(islice(entries, count)))

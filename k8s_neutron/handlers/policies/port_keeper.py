@@ -69,6 +69,8 @@ class PortKeeper:
         """The groups to give it now. With none, it is entered as waiting."""
         board, ledger, key = self._board, self._ledger, POD_KEY + identity
         board.waits.end(key)
+        if evicted := ledger.holds.of(identity) & ledger.evicted:
+            return Grouping(port.group_ids - {ledger.units[each].id for each in evicted})
         if identity not in ledger.unsettled:
             return None
         choice = board.order.choice_for(identity, is_running=True)

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterable
 
-from k8s_neutron.cloud.filters import GROUP, SET, Entry, Filters
+from k8s_neutron.cloud.filters import GROUP, QUOTA_REASONS, SET, Entry, Filters
 from k8s_neutron.cloud.rules import Rule
 from k8s_neutron.handlers.policies.board import SECONDS_UNCALLED, Board
 from k8s_neutron.handlers.policies.failures import Failures, is_quota
 from k8s_neutron.handlers.policies.ledger import Unit
 from k8s_neutron.handlers.policies.order import Blocked, Step, Verb
+from k8s_neutron.handlers.policies.quota_claims import QuotaClaims, RoomIsComing
 from k8s_neutron.policy.model import GROUP_KEY
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
 
 _STEPS_IN_A_ROW = 20  # Then a large policy lets the others have a turn.
 
 
 class UnitKeeper:
-    def __init__(self, board: Board, filters: Filters, failures: Failures) -> None:
+    def __init__(
+        self, board: Board, filters: Filters, failures: Failures, quota: QuotaClaims | None = None
+    ) -> None:
+        self._quota = quota
         self._board = board
         self._ledger = board.ledger
         self._filters = filters
@@ -26,8 +30,8 @@ class UnitKeeper:
 
     def tend(self, key: str) -> Outcome:
         """What is to go still goes when nothing can be added, which frees quota too."""
-        board, failure = self._board, None
-        for taken in range(_STEPS_IN_A_ROW):
+        board, failure, taken = self._board, None, 0
+        while taken < _STEPS_IN_A_ROW:
             with board.lock:
                 board.waits.end(key)
                 step = board.order.step_for(key, may_grow=failure is None)
@@ -37,13 +41,16 @@ class UnitKeeper:
                     wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
                     break
                 request = self._prepare(key, step)
+            taken += max(1, len(step.entries)) if key.startswith(GROUP_KEY) else 1
             try:
-                request()
+                self._send(key, step, request)
+            except RoomIsComing:
+                return Wait("other groups are giving up their share of the quota", 1, polls=False)
             except Problem as problem:
                 is_out = self._failures.count(key, problem)
                 if failure or not is_out or step.verb not in (Verb.CREATE, Verb.ADD):
                     raise
-                failure = problem
+                failure, taken = problem, 1  # A refused batch leaves the turn to the removals.
         else:
             wait = Wait("others have their turn", 0, polls=False)
             with board.lock:
@@ -52,6 +59,30 @@ class UnitKeeper:
             raise failure
         return wait
 
+    def _send(self, key: str, step: Step, request: Callable[[], None]) -> None:
+        """A step that takes from the quota of groups or rules must have its turn."""
+        if self._quota is None or not key.startswith(GROUP_KEY):
+            request()
+        elif step.verb in (Verb.CREATE, Verb.ADD):
+            try:
+                self._quota.require_turn(key, is_new=step.verb is Verb.CREATE)
+            except (Problem, RoomIsComing):
+                if step.verb is Verb.ADD:
+                    self._note(key, self._ledger.units[key], {}, ())
+                raise
+            try:
+                request()
+            except Problem as problem:
+                if problem.reason in QUOTA_REASONS:
+                    raise self._quota.claim(key, problem) from None
+                if not isinstance(problem, Outage):
+                    self._quota.release(key)
+                raise
+        else:
+            request()
+            if step.verb is not Verb.READ:
+                self._quota.note_freed()
+
     def _rest(
         self, key: str, blocked: Blocked | None, has_moved: bool, has_failed: bool
     ) -> Outcome:
@@ -59,6 +90,8 @@ class UnitKeeper:
         if not has_failed:
             has_moved |= key in waits.failed
             self._failures.forget(key)
+            if self._quota:
+                self._quota.release(key)
         if has_moved or blocked is None:
             waits.has_moved(key)
         if blocked is None:
@@ -82,8 +115,13 @@ class UnitKeeper:
             return lambda: self._delete(kind, key, unit)
         unit.doubtful = step.entries
         self._ledger.review_unit(key, step.entries)
-        rule = next((self._ledger.with_ids(e) for e in step.entries if isinstance(e, Rule)), None)
-        return lambda: self._change(key, unit, step, rule)
+        if kind == SET:
+            return lambda: self._change_addresses(key, unit, step)
+        if step.verb is Verb.REMOVE:
+            return lambda: self._remove_rules(key, unit, step.entries)
+        rules = (entry for entry in step.entries if isinstance(entry, Rule))
+        with_ids = {self._ledger.with_ids(rule): rule for rule in sorted(rules, key=str)}
+        return lambda: self._add_rules(key, unit, with_ids)
 
     def _create(self, kind: str, key: str, name: str, entries: frozenset[Entry]) -> None:
         found = self._filters.ensure(kind, key, name, list(map(str, entries)))
@@ -104,24 +142,35 @@ class UnitKeeper:
         with self._board.lock:
             self._ledger.record(key, None)
 
-    def _change(self, key: str, unit: Unit, step: Step, rule: Rule | None) -> None:
-        filters, made = self._filters, ""
-        if rule and step.verb is Verb.ADD:
-            try:
-                made = filters.add_rule(unit.id, rule)
-            except Problem as problem:
-                if is_quota(problem):
-                    self._note(key, unit, {}, ())
-                raise
-        elif rule:
-            filters.delete_rule(unit.entries[next(iter(step.entries))])
-        elif step.verb is Verb.ADD:
-            filters.add_addresses(unit.id, list(map(str, step.entries)))
-        else:
-            filters.remove_addresses(unit.id, list(map(str, step.entries)))
+    def _add_rules(self, key: str, unit: Unit, rules: dict[Rule, Rule]) -> None:
+        """rules maps each rule as Neutron takes it to the same rule as the ledger has it."""
+        try:
+            made = self._filters.add_rules(unit.id, list(rules))
+        except Problem as problem:
+            if is_quota(problem):
+                self._note(key, unit, {}, ())
+            raise
+        self._note(key, unit, {rules[rule]: made[rule] for rule in rules if rule in made}, ())
+
+    def _remove_rules(self, key: str, unit: Unit, rules: Iterable[Entry]) -> None:
+        """Neutron deletes one rule a request, and meanwhile another may be wanted again."""
+        removed = []
+        for rule in rules:
+            with self._board.lock:
+                is_wanted = rule in (self._board.wanted.entries(key) or ())
+                is_evicted = rule in self._ledger.evicted_rules.get(key, ())
+            if is_evicted or not is_wanted:
+                self._filters.delete_rule(unit.entries[rule])
+                removed.append(rule)
+        self._note(key, unit, {}, removed)
+
+    def _change_addresses(self, key: str, unit: Unit, step: Step) -> None:
+        cidrs = list(map(str, step.entries))
         if step.verb is Verb.ADD:
-            self._note(key, unit, dict.fromkeys(step.entries, made), ())
+            self._filters.add_addresses(unit.id, cidrs)
+            self._note(key, unit, dict.fromkeys(step.entries, ""), ())
         else:
+            self._filters.remove_addresses(unit.id, cidrs)
             self._note(key, unit, {}, step.entries)
 
     def _note(

@@ -46,8 +46,18 @@ def at_port(
     if wanted.allows == (verdict == PASSES):
         return Hop(direction, where, verdict, f"{wanted.why[0].upper()}{wanted.why[1:]}. {why}")
     does = "lets it through" if verdict == PASSES else "blocks it"
-    difference = f"For {direction} at {end.title}, {wanted.why}, yet the cloud {does}. {_SOON}"
-    return Hop(direction, where, verdict, why, difference)
+    difference = f"For {direction} at {end.title}, {wanted.why}, yet the cloud {does}."
+    return Hop(direction, where, verdict, why, f"{difference} {_outlook(scene, pod)}")
+
+
+def _outlook(scene: Scene, pod: Pod) -> str:
+    """A sweep mends nothing while Neutron refuses what the pod's policies need."""
+    for policy in scene.cluster.policies_of(pod):
+        if policy.flaw:
+            return f"Correct policy/{policy.full_name}, which allows nothing since {policy.flaw}."
+        if cause := scene.policies_not_in_force.get(policy.uid):
+            return f"The controller cannot put policy/{policy.full_name} in force. {cause}"
+    return _SOON
 
 
 def _by_configuration(

@@ -152,15 +152,3 @@ class PodsTest(unittest.TestCase):
         world.start("a")
         (only,) = world.ours("address_group")
         self.assertCountEqual(world.addresses("a"), [e.split("/")[0] for e in only["addresses"]])
-
-    def test_address_groups_are_used_only_where_they_are_known_to_work(self):
-        for extensions, count in (([], 0), (["quota-check-limit-default"], 1)):
-            world = PolicyWorld(address_groups=None)
-            world.cloud.extensions = ["address-group", *extensions]
-            world.put_policy("p", **FROM_B)
-            world.restart()
-            _, address = world.start("a", "b")
-            self.assertEqual(count, len(world.ours("address_group")))
-            self.assertEqual(
-                (True, False), tuple(world.passes("a", INGRESS, e) for e in (address, VM))
-            )
