@@ -7,12 +7,14 @@ from typing import TypeVar
 from k8s_neutron.cloud.filters import GROUP, SET, Filters
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.garbage import Leftover
-from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
+from k8s_neutron.handlers.policies.board import NOTICE_KEY, REPORT_KEY, Board
 from k8s_neutron.handlers.policies.failures import Failures
 from k8s_neutron.handlers.policies.feed import Feed
 from k8s_neutron.handlers.policies.notices import Notices
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.policies.port_keeper import PortKeeper
+from k8s_neutron.handlers.policies.quota_claims import QuotaClaims
+from k8s_neutron.handlers.policies.report import PolicyReport
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
 from k8s_neutron.handlers.state import State
@@ -42,7 +44,10 @@ class Policies:
         self.service_gate = ServiceGate(self.board)
         self._notices = Notices(self.board, events, self.service_gate.names, clock)
         failures = Failures(self.board, events)
-        self.unit_keeper = UnitKeeper(self.board, self._filters, failures)
+        self._report = PolicyReport(self.board, failures, kube, state.pods, events)
+        quota = QuotaClaims(self.board, state.owned.neutron, state.openings, clock)
+        state.openings.require_turn = quota.require_turn_of_service
+        self.unit_keeper = UnitKeeper(self.board, self._filters, failures, quota)
         self.port_keeper = PortKeeper(self.board, state.pod_ports, failures, queues["pod"].add)
 
     def begin(
@@ -61,12 +66,13 @@ class Policies:
             self._follow(self.cache, self._feed.policy)
             self._follow(self._state.namespaces, self._feed.namespace)
             self._follow(self._state.nodes, lambda uid, node: self.note_node(uid))
-            self._follow(self._state.pods, self._feed.pod)
+            self._follow(self._state.pods, self.pod_gate.note_pod)
             for identity in self._state.pod_ports.owners():
                 self.pod_gate.note_remembered(identity, self._state.pod_ports.remembered(identity))
             for service, slices in services:
                 self.service_gate.seed(service, slices, self._state.clock())
         self._state.openings.is_shut = self._is_shut
+        self.board.request_report()
 
     def sweep(self, is_first: bool = False) -> None:
         topology = self._topology.now
@@ -97,10 +103,14 @@ class Policies:
 
     def wants_group(self, group_id: str) -> bool:
         with self.board.lock:
-            return self.board.ledger.key_of.get(group_id) in self.board.wanted.groups
+            key = self.board.ledger.key_of.get(group_id)
+            return key in self.board.wanted.groups and key not in self.board.ledger.evicted
 
     def reconcile(self, key: str) -> Outcome:
+        if key == REPORT_KEY:
+            return self._report.reconcile()
         if key.startswith(NOTICE_KEY):
+            self.board.request_report()
             return self._notices.give(key.removeprefix(NOTICE_KEY))
         if key == _SWEEP:
             self.sweep()
