@@ -10,14 +10,14 @@ from tools.labctl.rest import octavia
 
 
 class LostMemberTest(ServiceTest):
-    def keep_only(self, service, pod):
+    def keep_only(self, service, *pods):
         """Take all other backends from OVN's row, as if the provider had failed to add them."""
         row, key = service.balancer()["id"], f"external_ids:pool_{service.pool()['id']}"
         recorded = json.loads(hosts.on("ctl", "ovn-nbctl", "get", "Load_Balancer", row, key))
-        (kept,) = (each for each in recorded.split(",") if f"_{pod.ip}:" in each)
-        vips = f'vips={{"{service.ip}:80"="{pod.ip}:7000"}}'
-        change = "set", "Load_Balancer", row, f'{key}="{kept}"', vips
-        hosts.on("ctl", "ovn-nbctl", "--wait=hv", *change)
+        kept = [each for each in recorded.split(",") for pod in pods if f"_{pod.ip}:" in each]
+        backends = ",".join(f"{pod.ip}:7000" for pod in pods)
+        columns = f'{key}="{",".join(kept)}"', f'vips={{"{service.ip}:80"="{backends}"}}'
+        hosts.on("ctl", "ovn-nbctl", "--wait=hv", "set", "Load_Balancer", row, *columns)
 
     @thorough
     def test_a_new_member_that_ovn_lacks_gets_packets_after_the_next_sweep(self):
@@ -39,3 +39,13 @@ class LostMemberTest(ServiceTest):
         self.assert_served_by([A, B], service.ip)
         lab.eventually("the same members to be ACTIVE", lambda: members() == before)
         self.assertEqual({}, service.warnings())
+
+    @thorough
+    def test_a_last_member_that_ovn_lacks_can_be_removed(self):
+        service = self.service("web", selector={"name": "a"})
+        self.assert_served_by([A], service.ip)
+        self.keep_only(service)
+        service.change(selector={"name": "nobody"})
+        lab.eventually("the member to go", lambda: not service.members())
+        service.change(selector={"name": "b"})
+        self.assert_served_by([B], service.ip)

@@ -93,8 +93,8 @@ class Balancers(Index[Balancer]):
         """Send the request. Return the part that it changes, if read_changed can follow it."""
         body = request.body.to_json() if isinstance(request.body, Batch) else request.body
         answer = self._octavia.send(request.method, request.path, body)
-        if request.batch:
-            return ChangedPart("pools", request.batch.pool.id)
+        if request.pool_id:
+            return ChangedPart("pools", request.pool_id)
         if request.path == "l7policies":
             return ChangedPart("l7policies", answer["l7policy"]["id"])
         return ChangedPart("l7policies", request.policy_id) if request.policy_id else None

@@ -54,6 +54,12 @@ class Request:
         return self.body if isinstance(self.body, Batch) else None
 
     @property
+    def pool_id(self) -> str | None:
+        """The id of the pool whose members the request changes, if it changes any."""
+        kind, *rest = self.path.split("/")
+        return rest[0] if kind == "pools" and rest[1:] else None
+
+    @property
     def policy_id(self) -> str | None:
         """The id of the existing L7 policy that the request changes, if it changes one."""
         kind, *rest = self.path.split("/")
@@ -179,7 +185,12 @@ def _pools_to_delete(
 def pool_changes(
     pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: Plan
 ) -> Iterator[Request]:
-    if members != pool.member_set:
+    if not members and len(pool.members) == 1 and plan.provider.loses_members:
+        # If OVN has lost that member, an empty batch leaves the load balancer in PENDING for ever.
+        (last,) = pool.members.values()
+        path = f"pools/{pool.id}/members/{last.id}"
+        yield Request(f"remove the last member of {title}", "DELETE", path)
+    elif members != pool.member_set:
         yield set_members(pool, title, _without_held_back(pool, members, plan), plan)
     for member in pool.edited_members:
         if member in members:

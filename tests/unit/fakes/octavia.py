@@ -131,6 +131,8 @@ class FakeOctavia(FakeL7):
                 member.pop("is_lost", None)
 
         self._begin(balancer, finish)
+        if not asked and pool["members"] and all("is_lost" in each for each in pool["members"]):
+            del self._work[balancer["id"]]  # The provider sees nothing to do, and never reports.
         old = {(each["address"], each["protocol_port"]): each for each in pool["members"]}
         for each in asked:
             kept = old.get((each["address"], each["protocol_port"]), each)

@@ -36,6 +36,16 @@ class LostMemberTest(unittest.TestCase):
             (0, [], []), (self.sweep_after(0), world.reasons(), world.octavia.overlaps)
         )
 
+    def test_the_removal_of_a_last_member_that_is_lost_does_not_leave_it_pending(self):
+        world = self.serve()
+        world.set_endpoints("web", ["10.0.0.9"])
+        world.run(10)
+        world.octavia.lose_member("10.0.0.9")
+        for endpoints in ([], ["10.0.0.7"]):
+            world.set_endpoints("web", endpoints)
+            world.run(10)
+        self.assertEqual({"10.0.0.7"}, world.members())
+
     def test_an_outage_only_delays_that(self):
         world = self.serve()
         world.octavia.lose_member("10.0.0.7")
