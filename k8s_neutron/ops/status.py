@@ -9,7 +9,7 @@ from k8s_neutron.cloud import ports, warm_ports
 from k8s_neutron.handlers.garbage import SECRET
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.policy import Policy
-from k8s_neutron.ops import quotas, waiting
+from k8s_neutron.ops import kept_ports, quotas, waiting
 from k8s_neutron.ops.cloud_view import KINDS, NETWORK, PORT, SUBNET
 from k8s_neutron.ops.cluster_view import (
     INGRESS,
@@ -21,6 +21,7 @@ from k8s_neutron.ops.cluster_view import (
     Object,
     title_of,
 )
+from k8s_neutron.ops.kept_floating_ips import kept_floating_ips
 from k8s_neutron.ops.report import Report, Row, counted
 from k8s_neutron.ops.scene import Scene
 from k8s_neutron.runtime.outcome import Problem
@@ -40,8 +41,9 @@ def report(scene: Scene, leader: str | None) -> Report:
             return []
 
     waits = [*waiting.new_pods(scene.cluster), *of_cloud(waiting.in_neutron)]
-    looks = _nodes, _warm_pools, _subnet_pools, _quotas
+    looks = _nodes, _warm_pools, _subnet_pools, _quotas, kept_floating_ips
     sections = {look.__name__.lstrip("_"): of_cloud(look) for look in looks}
+    sections["kept_ports"] = of_cloud(kept_ports.rows)
     waits += of_cloud(waiting.in_octavia)
     sections["waiting"] = [
         {"object": title_of(each), "for": lack, "why": _last_word(scene, each)}
@@ -111,10 +113,13 @@ def _quotas(scene: Scene) -> Iterator[Row]:
 
 
 def _last_word(scene: Scene, found: Object) -> str:
-    """Ours says more than kubelet's, which follows from it."""
+    """Ours says more than kubelet's, which follows from it. An unknown key is never the cause."""
     if isinstance(found, Policy) and found.uid in scene.policies_not_in_force:
         return scene.policies_not_in_force[found.uid]
-    notices = sorted(scene.cluster.notices.get(found.subject.uid, ()), key=lambda e: e.is_ours)
+    notices = sorted(
+        scene.cluster.notices.get(found.subject.uid, ()),
+        key=lambda notice: (notice.reason != "AnnotationUnknown", notice.is_ours),
+    )
     return f"{notices[-1].reason}: {notices[-1].message}" if notices else ""
 
 
