@@ -13,7 +13,7 @@ from k8s_neutron.cloud.filters import Entry
 from k8s_neutron.cloud.rules import Rule
 from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.services.balancer_plan import MOST_PORTS
-from k8s_neutron.handlers.services.member_plan import plan_members
+from k8s_neutron.handlers.services.member_plan import plan_pools
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.policy import Ports
 from k8s_neutron.kube.service import Service
@@ -132,12 +132,15 @@ def published(service: Service) -> list[str]:
 
 
 def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[Slice]) -> Pairs:
+    ports = service.ports[:MOST_PORTS]
     return frozenset(
         (Target(address, protocol, port.number), Target(member.address, protocol, member.port))
         for address in addresses
-        for port in service.ports[:MOST_PORTS]
+        for port, members in zip(
+            ports, plan_pools(ports, slices, [family_of(address)]).pools, strict=True
+        )
         for protocol in [port.protocol.lower()]
-        for member in plan_members(port, slices, [family_of(address)])
+        for member in members
     )
 
 
