@@ -170,7 +170,7 @@ class PolicyTrafficTest(GridTest):
         self.change("quota", self.project, security_group=used)
         uid = policy.put(X, "a", spec(A, ingress=[rule(B)]))
         said = lab.warning(uid, "SecurityGroupQuotaExceeded")
-        self.assertIn("openstack quota set --secgroups N k8s", said)
+        self.assertRegex(said, r"openstack quota set --secgroups \d+ k8s")
         allowed, forbidden = self.to(self.a, self.b), self.to(self.a, self.c)
         self.assert_probes({allowed: False, forbidden: False, self.to(self.b, self.c): True})
         neutron.call("PUT", f"quotas/{self.project}", {"quota": {"security_group": 1000}})

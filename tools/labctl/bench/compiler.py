@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from k8s_neutron.cloud.binder import Binding
-from k8s_neutron.cloud.filters import Filter, Listing
+from k8s_neutron.cloud.filters import Entry, Filter, Listing
 from k8s_neutron.cloud.ports import Grouping, Port
 from k8s_neutron.cloud.rules import Rule, SecurityGroup
 from k8s_neutron.cloud.topology import Topology
@@ -22,6 +22,7 @@ from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
 from k8s_neutron.handlers.policies.failures import Failures
 from k8s_neutron.handlers.policies.feed import Feed
 from k8s_neutron.handlers.policies.port_keeper import PortKeeper
+from k8s_neutron.handlers.policies.quota_claims import QuotaClaims
 from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
@@ -41,6 +42,9 @@ class _Cloud:
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> Filter:
         return Filter(next(self._ids), dict.fromkeys(cidrs, ""))
+
+    def add_rules(self, group_id: str, rules: Collection[Rule]) -> dict[Entry, str]:
+        return {rule: next(self._ids) for rule in rules}
 
     def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port:
         if chosen := choose(self.ports[port_id]):
@@ -62,7 +66,8 @@ class _Cluster:
         self._feed.has_address_groups = self._feed.has_hairpin = True
         cloud = cast(Any, self._cloud)
         parts = self._board, cloud, Failures(self._board, cloud)
-        self._handles = UnitKeeper(*parts).tend, PortKeeper(*parts, lambda pod: None).tend
+        units = UnitKeeper(*parts, QuotaClaims(self._board, cloud, cloud, time.monotonic))
+        self._handles = units.tend, PortKeeper(*parts, lambda pod: None).tend
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}

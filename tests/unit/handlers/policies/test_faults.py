@@ -57,10 +57,10 @@ class FaultsTest(unittest.TestCase):
         world.run()
         self.exhaust("security_group_rule")
         world.put_policy("p", **admitting("a", "c"))
-        world.run(1)
-        self.assertEqual({"a"}, self.admitted("a"))
+        seen = []
+        world.cloud.after_request = lambda *_: seen.append("".join(sorted(self.admitted("a"))))
         world.run()
-        self.assertEqual({"a", "c"}, self.admitted("a"))
+        self.assertEqual(["ab", "a", "ac"], list(dict.fromkeys(seen)))
 
     def test_an_outage_is_told_and_starts_no_pod(self):
         world = self.world
