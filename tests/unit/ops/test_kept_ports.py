@@ -1,7 +1,7 @@
 import unittest
 from datetime import UTC, datetime
 
-from k8s_neutron.ops import show
+from k8s_neutron.ops import show, status
 from k8s_neutron.runtime.outcome import NotFound
 from tests.unit.handlers.wishes.world import FLOATING, IP, WishWorld
 from tests.unit.ops.views import scene_of
@@ -33,7 +33,27 @@ class KeptPortTest(unittest.TestCase):
         self.scale_down_at_noon()
         for said in self.summaries():
             self.assertIn("kept for the pod default/db-0 until 2030-01-02T12:10:00Z.", said)
+        self.assertIn("k8s-neutron-unneeded.v1=20300102T120000Z", self.world.port("db-0")["tags"])
         self.assertRaises(NotFound, show.of_name, scene_of(self.world), "pod", "db-1", "default")
+
+    def test_status_lists_it(self):
+        def rows():
+            return status.report(scene_of(self.world), "ctl").sections["kept_ports"]
+
+        row = {"pod": "default/db-0", "port": self.world.port("db-0")["id"]}
+        row["addresses"] = ["10.0.9.9"]
+        self.assertEqual([row | {"until": None}], rows())
+        self.scale_down_at_noon()
+        self.assertEqual([row | {"until": "2030-01-02T12:10:00Z"}], rows())
+
+    def test_an_unknown_key_does_not_hide_why_a_pod_waits(self):
+        self.world.ask("late", {IP: "10.0.9.9", "k8s-neutron.io/keep": "true"})
+        for event in self.world.events():
+            if event["reason"] == "AnnotationUnknown":
+                event["lastTimestamp"] = "9999-01-01T00:00:00Z"
+        waiting = status.report(scene_of(self.world), "ctl").sections["waiting"]
+        (why,) = (row["why"] for row in waiting if row["object"] == "pod/default/late")
+        self.assertIn("AddressUnavailable", why)
 
     def test_show_namespace_lists_it(self):
         report = show.of_name(scene_of(self.world), "namespace", "default", "")
