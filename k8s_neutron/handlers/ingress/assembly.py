@@ -15,6 +15,7 @@ from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.handlers.collector import INGRESS
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.estate import Estate
+from k8s_neutron.handlers.floating_ip_owners import FloatingIpOwners
 from k8s_neutron.handlers.garbage import SECRET, Leftover
 from k8s_neutron.handlers.ingress.handler import IngressHandler
 from k8s_neutron.handlers.ingress.tls import Tls
@@ -53,7 +54,12 @@ class Ingresses:
         patience = settings.patience or providers.AMPHORA.patience
         self.estate = Estate(
             balancers=Balancers(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
-            floating_ips=FloatingIps(owned, offered=(), purpose=mark.INGRESS),
+            floating_ips=FloatingIps(
+                owned,
+                offered=(),
+                purpose=mark.INGRESS,
+                owners=FloatingIpOwners(state, INGRESS, self._ingresses.cache.get),
+            ),
             vip_ports=VipPorts(owned, octavia, patience, clock),
             topology=topology,
             slices_of=self._slices_of,

@@ -7,7 +7,7 @@ from functools import partial
 from k8s_neutron.cloud.balancers import providers
 from k8s_neutron.cloud.balancers.model import Balancer, Plan
 from k8s_neutron.cloud.balancers.providers import Provider
-from k8s_neutron.cloud.floating_ips import Wish
+from k8s_neutron.cloud.floating_ip_model import Wish
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.handlers.current_topology import CurrentTopology
 from k8s_neutron.handlers.estate import Estate
