@@ -35,6 +35,7 @@ class ControllerSettings:
             neutron_requests=given.neutron_requests or max(given.workers, 4),
             sweep_interval=given.sweep_interval,
             gc_max_percent=given.gc_max_percent,
+            policy_quota_percent=given.policy_quota_percent,
         )
 
     def seconds_between_sweeps(self, pods: int) -> int:

@@ -369,6 +369,14 @@ OPTIONS: dict[str, list[cfg.Opt]] = {
             "Services, Ingresses, namespaces or Nodes are missing although nobody saw them go. "
             "With 100 it never does.",
         ),
+        cfg.IntOpt(
+            "policy_quota_percent",
+            default=50,
+            min=1,
+            max=100,
+            help="The share of the project's quotas of security groups and rules that the "
+            "NetworkPolicies of one namespace may take.",
+        ),
     ],
     "cni_daemon": [
         cfg.IntOpt(

@@ -85,6 +85,7 @@ class Controller:
         self._handlers.warmth.recover()
         is_behind_proxy = self._services.provider.is_proxy if self._services else None
         served = self._services.served() if self._services else ()
+        self.policies.quota_share.percent = given.policy_quota_percent
         self.policies.begin(settings.address_groups, is_behind_proxy, served)
 
     def _load(self, caches: Iterable[Cache[Any]]) -> None:

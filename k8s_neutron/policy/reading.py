@@ -53,10 +53,6 @@ class Reading:
         self.own_ports = frozenset(self.grants_by_own_port)
 
     @property
-    def has_egress(self) -> bool:
-        return any(clause.direction == EGRESS for clause in self.policy.clauses)
-
-    @property
     def queries(self) -> set[Query]:
         return {each.remote for each in self.grants if isinstance(each.remote, Query)}
 

@@ -86,6 +86,9 @@ class SelectedPods:
             self._renumber(uid, identity, self._pods[identity].named_ports)
         self.changed_pods |= before | now
 
+    def isolates(self, uid: str, direction: str) -> bool:
+        return direction in self._directions.of(uid)
+
     def isolated_directions(self, identity: str) -> frozenset[str]:
         policies = self.selected_by.of(identity)
         directions = INGRESS, EGRESS

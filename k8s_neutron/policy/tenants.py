@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from collections.abc import Set as AbstractSet
 
+from k8s_neutron.kube.policy import EGRESS
 from k8s_neutron.policy.budget import Claim
 from k8s_neutron.policy.demand import Demand
 from k8s_neutron.policy.fronts import Fronts
@@ -112,13 +113,15 @@ class Tenants:
         return groups.budget.refusals.get(uid) if groups else None
 
     def shortfall_of(self, uid: str) -> str | None:
-        """Return why an admitted policy allows less than it says, if it is past a limit."""
-        if uid not in self.admitted:
+        """Return why a policy's pods lack some of what they may reach or admit, if they do."""
+        groups = self._namespaces.get(self._namespace_of.get(uid, ""))
+        if groups is None:
             return None
-        groups = self._namespaces[self._namespace_of[uid]]
-        pods = self._selected.selected_by.to(uid) if self.admitted[uid].has_egress else set()
+        if uid in groups.cut_short or not self._selected.isolates(uid, EGRESS):
+            return groups.cut_short.get(uid)
+        pods = self._selected.selected_by.to(uid)
         reasons = (why for key, why in groups.left_out.items() if self.asks.to(key) & pods)
-        return groups.cut_short.get(uid) or next(reasons, None)
+        return next(reasons, None)
 
     def _groups_in(self, name: str) -> NamespaceGroups:
         if name not in self._namespaces:

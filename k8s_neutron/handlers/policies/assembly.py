@@ -15,6 +15,7 @@ from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.policies.port_keeper import PortKeeper
 from k8s_neutron.handlers.policies.quota_claims import QuotaClaims
 from k8s_neutron.handlers.policies.report import PolicyReport
+from k8s_neutron.handlers.policies.quota_share import QuotaShare
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
 from k8s_neutron.handlers.state import State
@@ -43,6 +44,8 @@ class Policies:
         self.pod_gate = PodGate(kube, state.pods, self.board, self._feed, events, clock)
         self.service_gate = ServiceGate(self.board)
         self._notices = Notices(self.board, events, self.service_gate.names, clock)
+        self.quota_share = QuotaShare(state.owned.neutron, self.board, clock)
+        self._notices.refresh_limits = self.quota_share.refresh_if_old
         failures = Failures(self.board, events)
         self._report = PolicyReport(self.board, failures, kube, state.pods, events)
         quota = QuotaClaims(self.board, state.owned.neutron, state.openings, clock)
@@ -78,6 +81,7 @@ class Policies:
         topology = self._topology.now
         listing = self._filters.list_all((*topology.group_ids, *topology.group_offers.ids))
         self._feed.cloud(listing, topology, is_first)
+        self.quota_share.refresh()
 
     def leftovers(self) -> list[Leftover]:
         with self.board.lock:

@@ -53,8 +53,8 @@ class Notices:
         if refusal:
             said = f"The policy isolates its pods and allows nothing, since {refusal}"
             self._events.warn(policy.subject, "PolicyTooLarge", said)
-        if shortfall:
-            said = f"The policy does not admit all of its peers, since {shortfall}"
+        elif shortfall:
+            said = f"The policy's pods lack some of the traffic that is allowed to them, since {shortfall}"
             if not compiler.around.has_address_groups:
                 said += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
             self._events.warn(policy.subject, "PolicyTooLarge", said)

@@ -15,9 +15,11 @@ from k8s_neutron.handlers.policies.board import Board
 from k8s_neutron.handlers.services.balancer_plan import MOST_PORTS
 from k8s_neutron.handlers.services.member_plan import plan_pools
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.policy import Ports
+from k8s_neutron.kube.policy import INGRESS, Ports
 from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.hairpin import HAIRPIN_KEY
 from k8s_neutron.policy.model import POD_KEY, Routes, Target
+from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.runtime.memo import Memo
 
 _SECONDS_TO_VERIFY = 60  # Then the slices are believed, so that policies work without Octavia.
@@ -40,6 +42,10 @@ class ServiceGate:
         addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
         self._board.ledger.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
         self._announce(service, self._pairs.call(service.uid, service, addresses, slices))
+        # An earlier run has admitted an address only after its load balancer was seen to hold it.
+        known = self._board.ledger.units.get(HAIRPIN_KEY)
+        rules = {Rule(INGRESS, family_of(a), cidr=host_cidr(a)): a for a in service.addresses}
+        self._hold(service.uid, [rules[rule] for rule in rules if known and rule in known.entries])
 
     def admit(
         self,
@@ -75,6 +81,9 @@ class ServiceGate:
             # Also while members are held back, since they may wait for just these rules.
             for address in self._addresses.pop(uid, ()) if is_at_rest else ():
                 self._board.ledger.unverified.pop(address, None)
+        if targets is not None and (is_at_rest or not targets):
+            fronts = self._planned.get(uid, ()) if targets else ()
+            self._hold(uid, {front.address for front, _ in fronts})
         if uid in self._cleared and targets is not None:
             left = () if is_done else (e for e in self._cleared[uid] if e[1].address in targets)
             self._cleared[uid] = (self._cleared[uid] & self._planned[uid]).union(left)
@@ -84,8 +93,14 @@ class ServiceGate:
         if self._planned.pop(uid, None) is not None:
             self._cleared.pop(uid, None)
             self._publish(uid)
+            self._hold(uid, ())
             self._pairs.forget(uid)
             del self.names[uid], self._published[uid]
+
+    def _hold(self, uid: str, addresses: Collection[str]) -> None:
+        """Tell the compiler the addresses of a load balancer that exists and has members."""
+        with self._board.changing() as compiler:
+            compiler.set_vips(uid, addresses)
 
     def _announce(self, service: Service, planned: Pairs) -> None:
         self.names[service.uid] = service.full_name

@@ -203,6 +203,8 @@ class FakeNeutron(FakeTrunks, FakeQos):
         if collection in ("qos", "policies"):
             return self.answer_qos(method, rest[collection == "qos" :], body, query)
         kind = collection.replace("-", "_").removesuffix("s")
+        if kind == "quota" and rest[-1] != "details":
+            return {"quota": dict(self.quotas)}
         if kind == "quota":
             counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
             return {"quota": counts}

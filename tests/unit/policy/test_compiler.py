@@ -8,6 +8,7 @@ from k8s_neutron.cloud.rules import SecurityGroup
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.policy import Policy
 from k8s_neutron.policy.compiler import Compiler
+from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import Surroundings, Target, Workload
 from tests.policies import firewall
 from tests.policies.chance import NAMESPACES, PORTS, Chance
@@ -17,7 +18,8 @@ CLUSTERS = int(os.environ.get("K8S_NEUTRON_POLICY_CLUSTERS", 2000))
 
 
 class Trial:
-    def __init__(self, seed):
+    def __init__(self, seed, limits=None):
+        self.limits = limits or Limits()
         self.chance = chance = Chance(seed)
         self.scene = scene = Scene(chance, chance.choice(OPERATORS))
         scene.nodes = {"n1": ["10.2.0.1", "fd02::1"], "n2": ["10.2.0.3", "fd02::3"]}
@@ -37,6 +39,7 @@ class Trial:
         groups = tuple(map(SecurityGroup.parse, raws))
         around = frozenset({4, 6}), self.has_address_groups, groups, SERVICE_RANGES, True
         compiler.set_surroundings(Surroundings(*around))
+        compiler.set_limits(self.limits)
         for name, addresses in scene.nodes.items():
             compiler.set_node(name, addresses)
         for name, labels in scene.namespaces.items():
@@ -178,3 +181,30 @@ class CompilerTest(unittest.TestCase):
                 changed = {key for key in {*before, *now} if before.get(key) != now.get(key)}
                 self.assertLessEqual(changed, set(reported), seed)
                 before = now
+
+    def test_past_the_limits_nothing_opens_and_the_order_of_changes_does_not_matter(self):
+        refused = cut_short = 0
+        for seed in range(CLUSTERS // 16):
+            limits = Limits(groups=2 + seed % 4, rules=4 + seed % 17)
+            trial = Trial(seed, limits)
+            for _ in range(6):
+                trial.chance.some(trial.change, 2, 1)
+                trial.compiler.settle()
+                self.assertEqual(_output(trial.compiled_afresh()), _output(trial.compiler), seed)
+                self.check_limits(trial, limits)
+                tenants, uids = trial.compiler.tenants, trial.compiler.readings
+                refused += any(map(tenants.refusal_of, uids))
+                cut_short += any(map(tenants.shortfall_of, uids))
+                for case, expected, got in trial.verdicts(20):
+                    own = trial.compiler.selected_by.of(case[0].name)
+                    is_told = any(tenants.refusal_of(u) or tenants.shortfall_of(u) for u in own)
+                    self.assertTrue(got == expected or (expected and is_told), (seed, case))
+        self.assertGreater(min(refused, cut_short), CLUSTERS // 100)
+
+    def check_limits(self, trial, limits):
+        wanted, prefixes = trial.compiler.wanted, ("policy-", "to-services-", "to-itself-")
+        for name in NAMESPACES:
+            names = tuple(prefix + name for prefix in prefixes)
+            groups = [group for group in wanted.groups.values() if group.name.startswith(names)]
+            self.assertLessEqual(len(groups), limits.groups)
+            self.assertLessEqual(sum(len(group.rules) for group in groups), limits.rules)

@@ -37,3 +37,9 @@ class RangesTest(unittest.TestCase):
         )
         self.assertEqual(expected, set(filter(left.has, ADDRESSES)))
         self.assertEqual(expected, covered([*left.cidrs(4), *left.cidrs(6)]))
+
+    @given(CIDRS, CIDRS)
+    def test_cidrs_are_counted_without_being_listed(self, blocks, holes):
+        left = Ranges.of(blocks).without(Ranges.of(holes))
+        for version in (4, 6):
+            self.assertEqual(len(list(left.cidrs(version))), left.count_cidrs(version))

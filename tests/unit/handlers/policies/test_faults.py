@@ -2,10 +2,8 @@
 
 import random
 import unittest
-from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.policy import policy_group
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, admitting, to
 
@@ -182,16 +180,6 @@ class FaultsTest(unittest.TestCase):
         world.controller.reconcilers["policy"] = keeper
         world.run()
         self.assertEqual((True, {"b"}), (bool(world.interface("new")), self.admitted("new")))
-
-    def test_a_group_stops_short_of_too_many_rules(self):
-        world = PolicyWorld(address_groups=False)
-        world.start("a", "b")
-        self.enterContext(mock.patch.object(policy_group, "MOST_RULES", 5))
-        world.put_policy("p", **admitting("a", "b", ports=[{"port": n} for n in (1, 2, 3)]))
-        world.run()
-        address = world.addresses("b")[0]
-        self.assertEqual([1, 2], [n for n in (1, 2, 3) if world.passes("a", INGRESS, address, n)])
-        self.assertIn("use_address_groups", world.told_policy("p", "PolicyTooLarge"))
 
     def test_a_block_may_be_written_as_kubernetes_accepts_it(self):
         block = {"cidr": "010.000.0.9/16", "except": ["10.0.001.0/24"]}
