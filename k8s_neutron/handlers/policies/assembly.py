@@ -14,8 +14,8 @@ from k8s_neutron.handlers.policies.notices import Notices
 from k8s_neutron.handlers.policies.pod_gate import PodGate
 from k8s_neutron.handlers.policies.port_keeper import PortKeeper
 from k8s_neutron.handlers.policies.quota_claims import QuotaClaims
-from k8s_neutron.handlers.policies.report import PolicyReport
 from k8s_neutron.handlers.policies.quota_share import QuotaShare
+from k8s_neutron.handlers.policies.report import PolicyReport
 from k8s_neutron.handlers.policies.service_gate import ServiceGate
 from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
 from k8s_neutron.handlers.state import State

@@ -58,7 +58,10 @@ class LimitsTest(unittest.TestCase):
             self.assertIn(group["id"], [each["id"] for each in world.ours()])  # For warm ports.
 
     def test_peers_that_would_cost_every_pod_many_writes_are_refused(self):
-        for address_groups, count, words in ((True, 1, "20 address groups"), (False, 2, "100 rules")):
+        for address_groups, count, words in (
+            (True, 1, "20 address groups"),
+            (False, 2, "100 rules"),
+        ):
             world = self.world_with(address_groups)
             rule = {"from": everyone_but(100), "ports": ports(count)}
             world.put_policy("p", **to(app="a"), ingress=[rule])
@@ -117,7 +120,9 @@ class LimitsTest(unittest.TestCase):
     def test_the_numberings_of_a_named_port_cannot_take_the_groups(self):
         world = self.world_with(security_group=10)
         for number in range(1, 7):
-            world.add_pod(f"p{number}", {"app": "p"}, ports=[{"name": "web", "containerPort": number}])
+            world.add_pod(
+                f"p{number}", {"app": "p"}, ports=[{"name": "web", "containerPort": number}]
+            )
         world.put_policy("p", **admitting("p", "b", ports=[{"port": "web"}]))
         world.run(10)
         self.assertIn("in over 5 ways", world.told_policy("p", "PolicyTooLarge"))
