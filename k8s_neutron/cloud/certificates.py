@@ -56,7 +56,8 @@ class Certificates(Index[Stored]):
         try:
             found = self._search("") if self.are_possible else []
         except CloudError as error:
-            if error.status != 403:  # Without the role, we cannot have stored any.
+            # A cluster without the role has stored none. One that has must not forget them.
+            if error.status != 403 or self.owners():
                 raise
             found = []
         self.end_listing(found)

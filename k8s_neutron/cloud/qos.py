@@ -62,7 +62,8 @@ class QosPolicies(Index[QosPolicy]):
         try:
             raws = self._neutron.search(KIND, project_id=self._neutron.project_id)
         except CloudError as error:
-            if error.status not in (403, 404):  # The cloud may lack them, or keep them from us.
+            # The cloud may lack them, or keep them from us, but not while we know of some.
+            if error.status not in (403, 404) or self.owners():
                 raise
             raws = []
         owners = ((self._owned.owner_of(raw, _PURPOSE), raw) for raw in sorted(raws, key=age))

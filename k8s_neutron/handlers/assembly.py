@@ -124,7 +124,6 @@ class Handlers:
         state = self.state
         return Placer(
             kube=state.kube,
-            may_read_namespaces=True,
             topology=self.topology,
             places=self._places,
             networks=state.networks,

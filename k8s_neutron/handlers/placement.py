@@ -31,12 +31,11 @@ Source = Callable[[Pod, Placement], Port | Wait]
 @dataclass
 class Placer:
     kube: Kube
-    may_read_namespaces: bool
     topology: CurrentTopology
     places: Places
     networks: NamespaceNetworks
     ports: OwnedPorts
-    stock: Stock | None
+    stock: Stock
     room: WaitingRoom
     hosts: Hosts
 
@@ -52,7 +51,7 @@ class Placer:
         if (plain := self.places.plain(namespace)) is None:
             return self._wait_for(namespace.uid)
         placement = _guarded(plain, guards)
-        if self.stock and not source and (port := self.stock.take(pod, placement)):
+        if not source and (port := self.stock.take(pod, placement)):
             return _counted(port, pod, "warm")
         if not may_create:
             return Wait("there is no warm port for it")
@@ -62,7 +61,7 @@ class Placer:
             made = (source or self.create)(pod, placement)
             return _counted(made, pod, "cold") if isinstance(made, Port) else made
         except SubnetFull:
-            is_relieved = self.stock and self.stock.give_back(placement.network_id)
+            is_relieved = self.stock.give_back(placement.network_id)
             if not is_own:
                 raise
             if is_relieved:
@@ -100,8 +99,6 @@ class Placer:
 
     def namespace_named(self, name: str) -> Namespace | None:
         """Never from the cache: that might show a namesake, or miss a new annotation."""
-        if not self.may_read_namespaces:
-            return Namespace(name, uid="")
         return read_namespace(self.kube, name)
 
     def create(self, pod: Pod, placement: Placement) -> Port:
@@ -112,7 +109,7 @@ class Placer:
             self.topology.refresh_if_outdated(refusal)
             raise
         except Problem as problem:
-            if self.stock and problem.reason == QUOTA_EXCEEDED:
+            if problem.reason == QUOTA_EXCEEDED:
                 self.stock.give_back()
             raise
 

@@ -89,7 +89,7 @@ class PortRepair:
             raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
         for address in addresses:
             holder = self.ports.holder_of(placement.network_id, address)
-            if holder and stock and stock.evict(holder):
+            if holder and stock.evict(holder):
                 return Wait("a warm port has the address, and is about to go", 2)
             if holder:
                 raise _UnavailableError(f"The port {holder} has {address} now.")

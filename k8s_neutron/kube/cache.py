@@ -68,17 +68,6 @@ class Cache(Generic[T]):
         self.trouble = None
         self._announce([key for key in {**before, **listed} if before.get(key) != listed.get(key)])
 
-    def load_if_allowed(self, otherwise: str) -> bool:
-        """For a kind that an earlier release's rbac.yaml does not grant."""
-        try:
-            self.load()
-        except KubeError as error:
-            if error.status != 403:
-                raise
-            LOG.warning("%s Until that is done and this is restarted, %s.", error, otherwise)
-            return False
-        return True
-
     def follow(self, stopping: threading.Event) -> None:
         failures = 0
         while not stopping.is_set():

@@ -34,7 +34,8 @@ class SurfaceTest(unittest.TestCase):
     def test_every_reason_of_an_event_is_explained(self):
         reasons = r'(?:(?:Problem|Refusal|Outage|__init__)\(|\.subject,)\s*"(\w+)"'
         unexplained = missing_from("operating.md", reasons, "handlers", "cloud", "kube")
-        self.assertEqual({"BadSigningKey"}, unexplained)  # It ends the start, and is no Event.
+        # These end the start or bootstrap, and are no Events.
+        self.assertEqual({"BadSigningKey", "GroupStateless"}, unexplained)
 
     def test_every_import_is_a_declared_dependency(self):
         imported = {

@@ -54,7 +54,7 @@ class Notices:
             said = f"The policy isolates its pods and allows nothing, since {refusal}"
             self._events.warn(policy.subject, "PolicyTooLarge", said)
         elif shortfall:
-            said = f"The policy's pods lack some of the traffic that is allowed to them, since {shortfall}"
+            said = f"The policy allows less than it says, since {shortfall}"
             if not compiler.around.has_address_groups:
                 said += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
             self._events.warn(policy.subject, "PolicyTooLarge", said)
