@@ -12,7 +12,9 @@ from tests.unit.ops.views import plug_all, scene_of
 class RandomClusterTest(unittest.TestCase):
     def test_verdicts_are_the_definitions_and_a_cloud_at_rest_has_no_difference(self):
         seen = set()
-        for seed in range(8):
+        for seed in range(100):
+            if seed >= 8 and "partly" in seen:  # Few clusters have such a Service.
+                break
             world = History(seed)
             for _ in range(3):
                 world.create_policy()

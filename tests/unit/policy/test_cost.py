@@ -154,6 +154,7 @@ class CostTest(unittest.TestCase):
             self.put_policy(f"p{n:02}", ingress=[{"from": [{"namespaceSelector": absent}]}])
         refused = [n for n in range(50) if self.refusal(f"p{n:02}")]
         self.assertEqual([*range(20, 25), *range(45, 50)], refused)
+        self.compiler.set_namespace("y", {})
         self.add_pod("stranger", "y")
         self.assertEqual(20, sum(key.startswith("set/") for key in self.compiler.settle()))
 
