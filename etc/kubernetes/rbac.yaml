@@ -195,7 +195,7 @@ subjects:
   - {kind: ServiceAccount, name: k8s-neutron-daemon, namespace: k8s-neutron}
 ---
 # The admission policies need Kubernetes 1.31. They come last, so that an older cluster has
-# accepted everything else when it refuses them. See docs/admission.md.
+# accepted everything else when it refuses them. See docs/security.md.
 #
 # kube-proxy sends a node's own connections to any Service that lists their destination in
 # externalIPs. So a Service may gain only addresses that the operator offers.

@@ -54,14 +54,15 @@ class ManualTest(LabTest):
 
         self.follow("openstack.md", "role add")
         self.assertIn("k8s-neutron-node-n1", self.follow("openstack.md", "port list"))
-        self.change("quota", self.project, security_group=100, security_group_rule=1000)
-        self.follow("policies.md", "quota set")
+        quotas = "network subnet port floatingip security_group security_group_rule".split()
+        self.change("quota", self.project, **dict.fromkeys(quotas, 1000))
+        self.follow("limits.md", "openstack quota set")
         self.assertEqual(
             200, neutron.call("GET", f"quotas/{self.project}")["quota"]["security_group"]
         )
 
         (self.folder / "etc").symlink_to(layout.CHECKOUT / "etc")
-        self.follow("extra-interfaces.md", "kubectl apply")
+        self.follow("extra-interfaces.md", "extra-interfaces.yaml")
         path = "/apis/networking.k8s.io/v1/namespaces/default/ingresses/shop"
         self.addCleanup(kube_api.call, "DELETE", path)
         self.follow("ingress.md", "create ingress")
