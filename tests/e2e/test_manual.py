@@ -41,8 +41,8 @@ class ManualTest(LabTest):
             ("show", "kube-system/kube-dns"),
             ("trace", "policy/shop/web allows it"),
         ):
-            self.assertIn(expected, self.follow("commands.md", f"k8s-neutron {words}"))
-        self.follow("commands.md", "topology")
+            self.assertIn(expected, self.follow("troubleshooting.md", f"k8s-neutron {words}"))
+        self.follow("troubleshooting.md", "topology")
         self.assertIn("shop/client", (self.folder / "cluster.svg").read_text())
 
     @thorough
@@ -69,4 +69,4 @@ class ManualTest(LabTest):
         lab.warning(lab.get(path)["metadata"]["uid"], "BackendMissing")
         # Or the check for leaks could look before its load balancer is made.
         lab.eventually("its address", lambda: lab.get(path)["status"]["loadBalancer"])
-        self.assertIn("BackendMissing", self.follow("operating.md", "get events"))
+        self.assertIn("BackendMissing", self.follow("events.md", "get events"))

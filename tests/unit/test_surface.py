@@ -33,7 +33,7 @@ class SurfaceTest(unittest.TestCase):
 
     def test_every_reason_of_an_event_is_explained(self):
         reasons = r'(?:(?:Problem|Refusal|Outage|__init__)\(|\.subject,)\s*"(\w+)"'
-        unexplained = missing_from("operating.md", reasons, "handlers", "cloud", "kube")
+        unexplained = missing_from("events.md", reasons, "handlers", "cloud", "kube")
         # These end the start or bootstrap, and are no Events.
         self.assertEqual({"BadSigningKey", "GroupStateless"}, unexplained)
 
