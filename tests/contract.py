@@ -5,11 +5,11 @@ The unit tests run it against the cloud in memory, and the end-to-end tests agai
 
 import uuid
 
-from k8s_neutron.cloud.balancers import providers
-from k8s_neutron.cloud.balancers.inventory import Balancers
-from k8s_neutron.cloud.balancers.model import Balancing, Member, Parts, Plan, PortPlan, Vip
 from k8s_neutron.cloud.mark import Owned
-from k8s_neutron.cloud.rules import Rule, SecurityGroup
+from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
+from k8s_neutron.cloud.octavia import providers
+from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.model import Balancing, Member, Parts, Plan, PortPlan, Vip
 from k8s_neutron.cloud.session import CloudError
 
 NOBODY = "00000000-0000-4000-8000-000000000000"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import Json
 
 SERVICE, INGRESS = "service", "ingress"  # Purposes.

@@ -4,7 +4,7 @@ import contextlib
 import re
 import urllib.parse
 
-from k8s_neutron.cloud.neutron import Neutron
+from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import CloudError, Json, Session
 from k8s_neutron.runtime.outcome import BadSetting
 

@@ -2,10 +2,10 @@
 
 import argparse
 
-from k8s_neutron.cloud.bootstrap import build, checks, plan
+from k8s_neutron.cli.bootstrap import build, checks, plan
+from k8s_neutron.cli.connections import Connections
 from k8s_neutron.config.loader import Config
 from k8s_neutron.kube import cluster
-from k8s_neutron.ops.connections import Connections
 
 
 def bootstrap(config: Config, args: argparse.Namespace) -> None:

@@ -4,23 +4,23 @@ import time
 from functools import partial
 
 from k8s_neutron.cloud import login
-from k8s_neutron.cloud.certificates import Barbican
+from k8s_neutron.cloud.barbican import Barbican
 from k8s_neutron.cloud.limiter import Limiter
-from k8s_neutron.cloud.neutron import Neutron
-from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import CloudSettings, KubeSettings
-from k8s_neutron.handlers.controller import Controller
-from k8s_neutron.handlers.leadership import Leadership
+from k8s_neutron.controller.leader_election import Leadership
+from k8s_neutron.handlers.app import Controller
 from k8s_neutron.kube import lease
-from k8s_neutron.kube.access import Access
 from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.kube.credentials import Access
 from k8s_neutron.runtime import metrics
-from k8s_neutron.runtime.seat import Seat
-from k8s_neutron.runtime.service import Service
+from k8s_neutron.runtime.leader_identity import Seat
+from k8s_neutron.runtime.process import Service
 
 # Unlike the monotonic one, it runs on while the machine is suspended.
 _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)

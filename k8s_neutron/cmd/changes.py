@@ -6,15 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from k8s_neutron.cli import leader, plan
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.kuryr import guard, takeover
+from k8s_neutron.cli.plan import Step
+from k8s_neutron.cli.removal import cloud, cluster, node
+from k8s_neutron.cli.report import Report
 from k8s_neutron.cmd import frame
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import NodeSettings
-from k8s_neutron.ops import leader, plan
-from k8s_neutron.ops.connections import Connections
-from k8s_neutron.ops.kuryr import guard, takeover
-from k8s_neutron.ops.plan import Step
-from k8s_neutron.ops.removal import cloud, cluster, node
-from k8s_neutron.ops.report import Report
 
 
 def adopt_kuryr(config: Config, args: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import gc
 
 from k8s_neutron.cmd import frame
 from k8s_neutron.cmd.candidate import Candidate
-from k8s_neutron.runtime.service import Service
+from k8s_neutron.runtime.process import Service
 
 _NAME = "k8s-neutron-controller"
 # With Python's 700, each sweep's lists would make the collector walk all that we remember.

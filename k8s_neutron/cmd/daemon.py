@@ -5,9 +5,9 @@ import argparse
 from k8s_neutron.cmd import frame
 from k8s_neutron.cni.daemon import Daemon
 from k8s_neutron.config.settings import KubeSettings, NodeSettings
-from k8s_neutron.kube.access import Access
 from k8s_neutron.kube.client import KubeClient
-from k8s_neutron.runtime.service import Service
+from k8s_neutron.kube.credentials import Access
+from k8s_neutron.runtime.process import Service
 
 _NAME = "k8s-neutron-daemon"
 

@@ -14,12 +14,12 @@ from oslo_log import formatters
 from oslo_log import log as oslo_log
 
 from k8s_neutron import __version__
+from k8s_neutron.cli.report import Report, printable
 from k8s_neutron.config import loader
 from k8s_neutron.config.loader import Config
-from k8s_neutron.ops.report import Report, printable
 from k8s_neutron.runtime.health import HealthServer
 from k8s_neutron.runtime.outcome import NotFound, Problem, WrongWords
-from k8s_neutron.runtime.service import Service
+from k8s_neutron.runtime.process import Service
 
 LOG = logging.getLogger("k8s_neutron")
 

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TextIO
 
+from k8s_neutron.cli.report import Report, printable
 from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config.loader import Config
-from k8s_neutron.handlers.garbage import Leftover, still_there
+from k8s_neutron.controller.cloud_resource import Leftover, still_there
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient
-from k8s_neutron.ops.report import Report, printable
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.service import Service
+from k8s_neutron.runtime.process import Service
 
 LOG = logging.getLogger(__name__)
 

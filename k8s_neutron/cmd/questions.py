@@ -7,19 +7,19 @@ import os
 import sys
 from pathlib import Path
 
+from k8s_neutron.cli import leader
+from k8s_neutron.cli import show as showing
+from k8s_neutron.cli import status as glance
+from k8s_neutron.cli.cluster_view import kind_called
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.doctor import cloud, cluster, node
+from k8s_neutron.cli.doctor.findings import Chart
+from k8s_neutron.cli.picture import sketch, svg
+from k8s_neutron.cli.trace import walk
 from k8s_neutron.cmd import frame
 from k8s_neutron.cni import executable
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import CloudSettings
-from k8s_neutron.ops import leader
-from k8s_neutron.ops import show as showing
-from k8s_neutron.ops import status as glance
-from k8s_neutron.ops.cluster_view import kind_called
-from k8s_neutron.ops.connections import Connections
-from k8s_neutron.ops.doctor import cloud, cluster, node
-from k8s_neutron.ops.doctor.findings import Chart
-from k8s_neutron.ops.picture import sketch, svg
-from k8s_neutron.ops.trace import walk
 from k8s_neutron.runtime.outcome import BadSetting, WrongWords
 
 

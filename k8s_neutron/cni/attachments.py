@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from k8s_neutron.cni.records import Record, Records
-from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import PARKED, Plug

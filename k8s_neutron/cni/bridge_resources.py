@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from k8s_neutron.cni.network_status import lacks_rights
 from k8s_neutron.kube.client import Kube, KubeError
-from k8s_neutron.runtime.chore import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import Chore, IsStopping
 
 PREFIX = "ovs-cni.network.kubevirt.io/"
 

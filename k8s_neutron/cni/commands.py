@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron.cni import executable, results
-from k8s_neutron.cni.adding import Adder
+from k8s_neutron.cni.add_command import Adder
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras
 from k8s_neutron.cni.failures import as_cni_errors
-from k8s_neutron.cni.inheritance import kuryrs_container
+from k8s_neutron.cni.kuryr_port_adopter import kuryrs_container
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
-from k8s_neutron.runtime.changes import Changes
-from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.change_notifier import Changes
+from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.vif.wiring import Wiring
 

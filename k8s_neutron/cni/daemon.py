@@ -9,23 +9,23 @@ from k8s_neutron.cni import executable
 from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.executable import CniError
-from k8s_neutron.cni.inheritance import Inheritance
-from k8s_neutron.cni.mending import Mending
+from k8s_neutron.cni.kuryr_port_adopter import Inheritance
 from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.port_replugger import Mending
 from k8s_neutron.cni.port_reporter import PortReporter
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.server import CniServer, lock_directory
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.runtime.changes import Changes
-from k8s_neutron.runtime.chore import Chore
+from k8s_neutron.runtime.change_notifier import Changes
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.runtime.service import Service
+from k8s_neutron.runtime.periodic_task import Chore
+from k8s_neutron.runtime.process import Service
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
 from k8s_neutron.vif.node_cable import Cable, OvsCable, VlanCable

@@ -21,7 +21,7 @@ from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.request import Request
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import Extra, Vif

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import node_map_name, own_node_map
-from k8s_neutron.runtime.chore import Chore, IsStopping
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.periodic_task import Chore, IsStopping
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import Interface, NodeVif
 from k8s_neutron.vif.signing import PublicKeys, Untrusted

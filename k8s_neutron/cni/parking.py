@@ -6,11 +6,11 @@ from functools import partial
 
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.pod_watch import NodePods
-from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import NodeMap, node_map_name
-from k8s_neutron.runtime.chore import Chore, IsStopping
-from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.periodic_task import Chore, IsStopping
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import short_id
 from k8s_neutron.vif.signing import Untrusted

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from k8s_neutron.cni.request import PodName
-from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.cluster import PUBLIC_KEY_DATA, PUBLIC_KEYS
+from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, pod_path, pods_by_name
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import annotation, signing

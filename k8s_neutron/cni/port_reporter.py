@@ -9,7 +9,7 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.port_report import MOST_PORTS_IN_A_REPORT, ReportedPort
-from k8s_neutron.runtime.chore import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import Chore, IsStopping
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 from k8s_neutron.vif.wiring import Wiring
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from k8s_neutron.config.loader import Config
+from k8s_neutron.config.port_pool import WarmSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.config.warm import WarmSettings
 
 _PODS_OF_A_SMALL_CLUSTER = 1000
 

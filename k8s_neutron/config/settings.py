@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from k8s_neutron.config.extras import ExtraSettings, OvsOffer
+from k8s_neutron.config.extra_interfaces import ExtraSettings, OvsOffer
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.nested import NestedSettings, is_nested
 from k8s_neutron.config.options import DEFAULT_OVSDB
-from k8s_neutron.config.wishes import WishSettings
+from k8s_neutron.config.pod_annotations import WishSettings
 from k8s_neutron.runtime.outcome import BadSetting
 
 _SMALLEST_MTU = 68

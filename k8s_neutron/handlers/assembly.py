@@ -5,29 +5,29 @@ from dataclasses import dataclass
 from itertools import filterfalse
 
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.handlers import collector
-from k8s_neutron.handlers.current_topology import CurrentTopology
-from k8s_neutron.handlers.extras.keeper import ExtraKeeper
-from k8s_neutron.handlers.extras.planner import ExtraPlanner
-from k8s_neutron.handlers.namespace import NamespaceHandler
-from k8s_neutron.handlers.network_builder import NetworkBuilder
-from k8s_neutron.handlers.node import NodeHandler
-from k8s_neutron.handlers.placement import Placer
-from k8s_neutron.handlers.places import Places
-from k8s_neutron.handlers.pod import PodHandler
-from k8s_neutron.handlers.policies.assembly import Policies
-from k8s_neutron.handlers.port_release import Memberships, PortRelease
-from k8s_neutron.handlers.port_repair import PortRepair
-from k8s_neutron.handlers.port_reports import PortOwners, PortReportHandler
-from k8s_neutron.handlers.services.assembly import Services
-from k8s_neutron.handlers.spare_networks import SpareNetworks, is_spare
-from k8s_neutron.handlers.state import State
-from k8s_neutron.handlers.waiting_room import WaitingRoom
-from k8s_neutron.handlers.warm.assembly import Warmth
-from k8s_neutron.handlers.warm.stock import is_stray
-from k8s_neutron.handlers.wishes.assembly import Wishes
+from k8s_neutron.controller import garbage_collector
+from k8s_neutron.controller.context import State
+from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.network_waiters import WaitingRoom
+from k8s_neutron.controller.pod_networks import Places
+from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
+from k8s_neutron.handlers.namespace.reconciler import NamespaceHandler
+from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, is_spare
+from k8s_neutron.handlers.network_policy.reconciler import Policies
+from k8s_neutron.handlers.node.reconciler import NodeHandler
+from k8s_neutron.handlers.pod.annotations.reconciler import Wishes
+from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraKeeper
+from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
+from k8s_neutron.handlers.pod.port_allocator import Placer
+from k8s_neutron.handlers.pod.port_release import Memberships, PortRelease
+from k8s_neutron.handlers.pod.port_repair import PortRepair
+from k8s_neutron.handlers.pod.reconciler import PodHandler
+from k8s_neutron.handlers.port_pool.allocator import is_stray
+from k8s_neutron.handlers.port_pool.reconciler import Warmth
+from k8s_neutron.handlers.port_report.reconciler import PortOwners, PortReportHandler
+from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.runtime.outcome import Outcome
-from k8s_neutron.runtime.rush import Rush
+from k8s_neutron.runtime.starting_pods import Rush
 
 
 @dataclass
@@ -92,14 +92,16 @@ class Handlers:
         ports = state.pod_ports
         # Orphans pile up while Octavia is down and leaders change, but their nodes unplug them.
         guard(
-            collector.POD,
+            garbage_collector.POD,
             state.pods,
             lambda: filterfalse(is_stray, state.pods_with_ports()),
             ports.is_plugged,
         )
         owners = state.networks.owners
-        guard(collector.NAMESPACE, state.namespaces, lambda: filterfalse(is_spare, owners()))
-        guard(collector.NODE, state.nodes, state.node_ports.owners)
+        guard(
+            garbage_collector.NAMESPACE, state.namespaces, lambda: filterfalse(is_spare, owners())
+        )
+        guard(garbage_collector.NODE, state.nodes, state.node_ports.owners)
 
     def _warmth(self) -> Warmth:
         warmth = Warmth(

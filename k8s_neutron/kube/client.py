@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import urllib3
 
 from k8s_neutron import __version__
-from k8s_neutron.kube.access import Access, Route
+from k8s_neutron.kube.credentials import Access, Route
 from k8s_neutron.kube.decoding import decode
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem

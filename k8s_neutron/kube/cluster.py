@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from k8s_neutron.kube.cache import Kind, read_all
 from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.runtime.outcome import Outage
 
 NAMESPACE = "k8s-neutron"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from ipaddress import ip_address
 
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.service import ServicePort
 
 _SERVICE_LABEL = "kubernetes.io/service-name"

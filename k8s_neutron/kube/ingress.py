@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.informer import Kind
 
 _API = "networking.k8s.io/v1"
 _CLASS_ANNOTATION = "kubernetes.io/ingress.class"

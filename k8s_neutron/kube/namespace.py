@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, find
 from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.informer import Kind
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 WARM_ANNOTATION = "k8s-neutron.io/warm-ports"

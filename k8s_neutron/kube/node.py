@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.informer import Kind
 
 NODE_MAP_ENTRY = "v1.json"
 DRIVER_LABEL = "k8s-neutron.io/vif-driver"

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.informer import Kind
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"

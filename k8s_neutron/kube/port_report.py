@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.cluster import NAMESPACE
+from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.node import node_map_name
 
 EVENTS = f"/api/v1/namespaces/{NAMESPACE}/events"

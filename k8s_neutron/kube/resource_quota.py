@@ -5,8 +5,8 @@ from functools import partial
 
 from kubernetes.utils import parse_quantity
 
-from k8s_neutron.kube.cache import Kind, read_all
 from k8s_neutron.kube.client import Json, Kube
+from k8s_neutron.kube.informer import Kind, read_all
 
 _POD_RESOURCES = ("pods", "count/pods")
 _LOAD_BALANCER_RESOURCES = ("services.loadbalancers", "services", "count/services")

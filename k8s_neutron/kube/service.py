@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
-from k8s_neutron.kube.cache import Kind
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.informer import Kind
 
 DEFAULT_AFFINITY_SECONDS = 10800
 

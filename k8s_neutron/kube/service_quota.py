@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from kubernetes.utils import parse_quantity
 
-from k8s_neutron.kube.cache import Kind, read_all
 from k8s_neutron.kube.client import Json, Kube
+from k8s_neutron.kube.informer import Kind, read_all
 
 _RESOURCES = ("services.loadbalancers", "services", "count/services")
 

@@ -6,9 +6,10 @@ The setters only note what is stale. settle() compiles just that.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from k8s_neutron.cloud.balancers.model import family_of
-from k8s_neutron.kube.policy import EGRESS, INGRESS, Policy
+from k8s_neutron.cloud.octavia.model import family_of
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Policy
 from k8s_neutron.policy import hairpin, side_groups
+from k8s_neutron.policy.desired_state import Changes, Wanted
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.links import Links
@@ -18,7 +19,6 @@ from k8s_neutron.policy.reading import Reading
 from k8s_neutron.policy.selected_pods import SelectedPods
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
 from k8s_neutron.policy.tenants import Tenants
-from k8s_neutron.policy.wanted import Changes, Wanted
 
 
 class Compiler:

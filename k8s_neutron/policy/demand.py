@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from k8s_neutron.kube.policy import INGRESS, PodPeer
+from k8s_neutron.kube.network_policy import INGRESS, PodPeer
 from k8s_neutron.policy.model import Surroundings
 from k8s_neutron.policy.policy_group import Numbers
 from k8s_neutron.policy.ranges import Ranges

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from functools import cache
 
-from k8s_neutron.kube.policy import EGRESS, Ports
+from k8s_neutron.kube.network_policy import EGRESS, Ports
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import Routes, Target
 from k8s_neutron.policy.peers import ANY_PORT, Match, Peers

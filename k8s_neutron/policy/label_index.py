@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from typing import Generic, NamedTuple, TypeVar
 
-from k8s_neutron.kube.policy import PodPeer
+from k8s_neutron.kube.network_policy import PodPeer
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import Workload
 

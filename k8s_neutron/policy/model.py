@@ -7,7 +7,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from k8s_neutron.cloud.rules import Rule, SecurityGroup
+from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.policy.ranges import Ranges
 
 # A key begins with its kind.

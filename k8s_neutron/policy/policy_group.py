@@ -7,9 +7,9 @@ from functools import cache, cached_property, lru_cache
 from itertools import chain, islice
 from typing import NamedTuple
 
-from k8s_neutron.cloud.balancers.model import family_of
-from k8s_neutron.cloud.rules import Rule
-from k8s_neutron.kube.policy import EGRESS, Ports
+from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.octavia.model import family_of
+from k8s_neutron.kube.network_policy import EGRESS, Ports
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.model import (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from k8s_neutron.kube.policy import EGRESS, INGRESS, Clause, PodPeer, Policy, Ports
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Clause, PodPeer, Policy, Ports
 from k8s_neutron.policy.model import Target
 from k8s_neutron.policy.ranges import EVERYWHERE, Ranges
 

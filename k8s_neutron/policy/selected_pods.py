@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from collections.abc import Set as AbstractSet
 
-from k8s_neutron.kube.policy import EGRESS, INGRESS, PodPeer, Policy
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, PodPeer, Policy
 from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.policy_group import Numbers, group_key

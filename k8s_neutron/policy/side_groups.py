@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 
-from k8s_neutron.cloud.balancers.model import family_of
-from k8s_neutron.cloud.rules import Rule
-from k8s_neutron.kube.policy import EGRESS, INGRESS
+from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.octavia.model import family_of
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS
 from k8s_neutron.policy import hairpin
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.model import GROUP_KEY, Group, Surroundings, Target, Workload, digest

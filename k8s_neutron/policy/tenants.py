@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from collections.abc import Set as AbstractSet
 
-from k8s_neutron.kube.policy import EGRESS
+from k8s_neutron.kube.network_policy import EGRESS
 from k8s_neutron.policy.budget import Claim
 from k8s_neutron.policy.demand import Demand
+from k8s_neutron.policy.desired_state import Wanted
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.links import Links
@@ -16,7 +17,6 @@ from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.policy_group import PolicyRules
 from k8s_neutron.policy.reading import Reading
 from k8s_neutron.policy.selected_pods import SelectedPods
-from k8s_neutron.policy.wanted import Wanted
 
 
 class Tenants:

@@ -8,10 +8,10 @@ from unittest import mock
 from k8s_neutron.cloud import login, pages, project, session
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings
-from k8s_neutron.kube import cache
-from k8s_neutron.kube.access import Access
+from k8s_neutron.kube import informer
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.cluster import cluster_id
+from k8s_neutron.kube.credentials import Access
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from tests.e2e import lab
 from tests.e2e.case import LabTest
@@ -24,11 +24,11 @@ class ClientsTest(LabTest):
         self.config = loader.load([loader.DEFAULT_FILE])
 
     def test_pods_are_listed_by_pages_and_again_once_the_history_is_gone(self):
-        self.enterContext(mock.patch.object(cache, "_PAGE", 2))
-        self.enterContext(mock.patch.object(cache, "_WATCH_SECONDS", (1, 1)))
+        self.enterContext(mock.patch.object(informer, "_PAGE", 2))
+        self.enterContext(mock.patch.object(informer, "_WATCH_SECONDS", (1, 1)))
         gate = {"schedulingGates": [{"name": "example.org/hold"}]}
         made = [self.pod(f"p{n}", None, **gate) for n in range(5)]
-        pods = cache.Cache(KubeClient(Access(KubeSettings.read(self.config))), PODS_BY_IDENTITY)
+        pods = informer.Cache(KubeClient(Access(KubeSettings.read(self.config))), PODS_BY_IDENTITY)
 
         def is_current():
             pods.catch_up()

@@ -3,9 +3,9 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.trace import walk
 from k8s_neutron.config import loader
-from k8s_neutron.ops.connections import Connections
-from k8s_neutron.ops.trace import walk
 from tests.e2e import lab, policy
 from tests.e2e.case import thorough
 from tests.e2e.grid import GridTest, X, Y, Z

@@ -14,14 +14,14 @@ from hypothesis import strategies as st
 from k8s_neutron.cni import executable, results
 from k8s_neutron.cni.ovs import definition
 from k8s_neutron.cni.request import Request
-from k8s_neutron.config.extras import OvsOffer
-from k8s_neutron.kube import networks
+from k8s_neutron.config.extra_interfaces import OvsOffer
+from k8s_neutron.kube import network_selection
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
-from tests.unit.handlers.policies.world import PolicyWorld
-from tests.unit.handlers.services.world import LONG
+from tests.unit.handlers.network_policy.world import PolicyWorld
+from tests.unit.handlers.service.world import LONG
 from tests.unit.handlers.world import World
 from tests.unit.samples import ODD_TEXT
 
@@ -131,8 +131,8 @@ class FuzzTest(unittest.TestCase):
     @settings(max_examples=400)
     @given(damaged(WISHES).map(json.dumps) | st.text("ab/@, .[", max_size=12))
     def test_a_damaged_list_of_networks_is_understood_or_called_invalid(self, text):
-        with contextlib.suppress(networks.InvalidError):
-            for wish in networks.parse(text, "own"):
+        with contextlib.suppress(network_selection.InvalidError):
+            for wish in network_selection.parse(text, "own"):
                 self.assertRegex(
                     f"{wish.full_name} {wish.interface}", r"^[\w-]+/\w[\w.-]* [\w.-]+$"
                 )

@@ -15,9 +15,9 @@ from k8s_neutron.cni.server import CniServer
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
-from tests.unit.handlers.policies.world import EGRESS, INGRESS, PolicyWorld, admitting, to
-from tests.unit.handlers.services.world import LONG, ServiceWorld
-from tests.unit.handlers.warm.world import down
+from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, admitting, to
+from tests.unit.handlers.port_pool.world import down
+from tests.unit.handlers.service.world import LONG, ServiceWorld
 from tests.unit.handlers.world import RoutedWorld, World
 
 CONFIG = json.dumps({"cniVersion": "1.1.0", "name": "net"}).encode()

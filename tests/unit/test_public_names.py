@@ -4,11 +4,11 @@ import dataclasses
 import json
 import unittest
 
-from k8s_neutron.ops import show, status
-from k8s_neutron.ops.picture import sketch
-from k8s_neutron.ops.trace import walk
-from tests.unit.handlers.policies.world import PolicyWorld, admitting
-from tests.unit.ops.views import plug_all, scene_of
+from k8s_neutron.cli import show, status
+from k8s_neutron.cli.picture import sketch
+from k8s_neutron.cli.trace import walk
+from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
 
 HANDLERS = """
     pod arrival label wish warm namespace node service ingress policy policy-port port-report

@@ -6,31 +6,31 @@ import shutil
 import unittest
 from pathlib import Path
 
-from k8s_neutron.cloud import kept_ports
 from k8s_neutron.cloud.mark import Mark
-from k8s_neutron.cloud.networks import Placement
-from k8s_neutron.cloud.warm_ports import pool_key
+from k8s_neutron.cloud.neutron import kept_ports
+from k8s_neutron.cloud.neutron.networks import Placement
+from k8s_neutron.cloud.neutron.warm_ports import pool_key
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.extras import Bundle
 from k8s_neutron.cni.folder import Folder
 from k8s_neutron.cni.ovs import plugin
 from k8s_neutron.cni.ovs.definition import Seat
 from k8s_neutron.cni.records import Record, Records
-from k8s_neutron.handlers.signing_key import SigningKey
+from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.bridge import PARKED
 from k8s_neutron.vif.model import Extra, NodeVif, Vif
+from tests.fakes.clock import Clock
+from tests.fakes.kube import CLUSTER, FakeKube
 from tests.ingresses import backend, spec
 from tests.unit import samples
-from tests.unit.fakes.clock import Clock
-from tests.unit.fakes.kube import CLUSTER, FakeKube
 from tests.unit.handlers.ingress.world import IngressWorld
-from tests.unit.handlers.policies.world import PolicyWorld
-from tests.unit.handlers.services.world import LONG, ServiceWorld
-from tests.unit.handlers.warm.world import WarmWorld
-from tests.unit.handlers.wishes import world as wishes
+from tests.unit.handlers.network_policy.world import PolicyWorld
+from tests.unit.handlers.pod.annotations import world as wishes
+from tests.unit.handlers.port_pool.world import WarmWorld
+from tests.unit.handlers.service.world import LONG, ServiceWorld
 from tests.unit.handlers.world import RoutedWorld
 
 VERSION_1 = Path(__file__).parent / "released/1"

@@ -11,7 +11,7 @@ from typing import Any
 
 from k8s_neutron.cni.executable import BAD_CONFIG, UNSUPPORTED_FIELD, CniError
 from k8s_neutron.cni.request import Request
-from k8s_neutron.config.extras import ALL_VLANS, OvsOffer
+from k8s_neutron.config.extra_interfaces import ALL_VLANS, OvsOffer
 
 _PATHS = ("socket_file", "configuration_path", "deviceid")
 # Such as dataDir, resolvConf, daemonSocketPath, log_file and kubeconfig.

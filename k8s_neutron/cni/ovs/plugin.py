@@ -18,8 +18,8 @@ from k8s_neutron.cni.ovs import definition, ipam
 from k8s_neutron.cni.ovs.definition import Definition, Seat
 from k8s_neutron.cni.ovs.switch import Switch, no_bridge, ofport_taken
 from k8s_neutron.cni.request import Request
-from k8s_neutron.config.extras import OvsOffer
-from k8s_neutron.runtime.each import try_all
+from k8s_neutron.config.extra_interfaces import OvsOffer
+from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import netns
 from k8s_neutron.vif.model import BRIDGED_PREFIX

@@ -5,28 +5,28 @@ from itertools import filterfalse
 from typing import Any
 
 from k8s_neutron.cloud import mark
-from k8s_neutron.cloud.balancers import providers
-from k8s_neutron.cloud.balancers.inventory import Balancers
-from k8s_neutron.cloud.balancers.vip_ports import VipPorts
-from k8s_neutron.cloud.certificates import Barbican, Certificates
-from k8s_neutron.cloud.floating_ips import FloatingIps
-from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.barbican import Barbican, Certificates
+from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
+from k8s_neutron.cloud.octavia import providers
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
-from k8s_neutron.handlers.collector import INGRESS
-from k8s_neutron.handlers.current_topology import CurrentTopology
-from k8s_neutron.handlers.estate import Estate
-from k8s_neutron.handlers.floating_ip_owners import FloatingIpOwners
-from k8s_neutron.handlers.garbage import SECRET, Leftover
-from k8s_neutron.handlers.ingress.handler import IngressHandler
+from k8s_neutron.controller.cloud_resource import SECRET, Leftover
+from k8s_neutron.controller.context import State
+from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.floating_ip_owners import FloatingIpOwners
+from k8s_neutron.controller.garbage_collector import INGRESS
+from k8s_neutron.controller.load_balancer_resources import Estate
+from k8s_neutron.handlers.ingress.reconciler import IngressHandler
 from k8s_neutron.handlers.ingress.tls import Tls
-from k8s_neutron.handlers.services.assembly import COALESCING_SECONDS, Services
-from k8s_neutron.handlers.state import State
-from k8s_neutron.kube.cache import Cache
+from k8s_neutron.handlers.service.assembly import COALESCING_SECONDS, Services
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.grouped import Grouped
+from k8s_neutron.kube.indexed_informer import Grouped
+from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.ingress import CLASSES_BY_NAME, INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.service import Service
-from k8s_neutron.runtime.each import try_all
+from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outcome
 
 CONTROLLER = "k8s-neutron.io/ingress"

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from k8s_neutron.cloud.certificates import Bundle, Certificates
-from k8s_neutron.handlers.ingress.balancer_plan import Encryption
+from k8s_neutron.cloud.barbican import Bundle, Certificates
+from k8s_neutron.handlers.ingress.spec.load_balancer import Encryption
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.runtime.outcome import Problem

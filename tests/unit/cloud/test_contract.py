@@ -1,7 +1,7 @@
 import unittest
 
 from tests.contract import CloudContract
-from tests.unit.handlers.policies.world import PolicyWorld
+from tests.unit.handlers.network_policy.world import PolicyWorld
 
 
 class CloudInMemoryTest(CloudContract, unittest.TestCase):

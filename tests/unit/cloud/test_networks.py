@@ -1,8 +1,8 @@
 import unittest
 
-from k8s_neutron.cloud import networks
+from k8s_neutron.cloud.neutron import networks
 from k8s_neutron.runtime.outcome import BadSetting
-from tests.unit.fakes.neutron import FakeNeutron
+from tests.fakes.neutron import FakeNeutron
 
 
 class ResolveTest(unittest.TestCase):

@@ -6,17 +6,17 @@ from unittest import mock
 
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.limiter import Limiter
-from k8s_neutron.cloud.neutron import Neutron
-from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Session
 from k8s_neutron.config.settings import CloudSettings
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+from tests.fakes import http
+from tests.fakes.neutron import PROJECT, FakeNeutron
 from tests.unit import samples
-from tests.unit.cloud import test_bootstrap
-from tests.unit.fakes import http
-from tests.unit.fakes.neutron import PROJECT, FakeNeutron
+from tests.unit.cli.bootstrap import test_bootstrap
+from tests.unit.cli.views import scene_of
 from tests.unit.handlers.world import RoutedWorld, World
-from tests.unit.ops.views import scene_of
 
 NO_SEGMENT = "Unable to create the network. No tenant network is available for allocation."
 

@@ -8,12 +8,12 @@ from functools import partial
 
 from k8s_neutron.cloud import login, pages
 from k8s_neutron.cloud.limiter import Limiter
-from k8s_neutron.cloud.octavia import Octavia
+from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Session
 from k8s_neutron.config.settings import CloudSettings
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+from tests.fakes import http
 from tests.unit import samples
-from tests.unit.fakes import http
 
 PASSWORD = {"auth_type": "v3password", "username": "u", "password": "hunter2", "project_id": "1"}
 PASSWORD["user_domain_id"] = "default"

@@ -4,9 +4,9 @@ from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
-from k8s_neutron.runtime.changes import Changes
-from tests.unit.fakes.ovs import FakeOvsPlugin
-from tests.unit.fakes.wiring import FakeWiring
+from k8s_neutron.runtime.change_notifier import Changes
+from tests.fakes.ovs import FakeOvsPlugin
+from tests.fakes.wiring import FakeWiring
 from tests.unit.handlers.world import World
 
 

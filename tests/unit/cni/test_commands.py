@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.executable import CniError
+from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
-from tests.unit.fakes.wiring import Crash
 
 ACTIONS = "add add add del del gc sweep restart ovs".split()
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from(["a1", "a2", "a3", "b1", "b2"]))

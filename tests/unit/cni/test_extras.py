@@ -8,11 +8,11 @@ from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.network_status import ANNOTATION
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Outage
+from tests.fakes.clock import Clock
+from tests.fakes.kube import FakeKube
+from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
-from tests.unit.fakes.clock import Clock
-from tests.unit.fakes.kube import FakeKube
-from tests.unit.fakes.wiring import Crash
 from tests.unit.handlers.world import World
 from tests.unit.samples import ON_BRIDGE, ON_STORAGE, asking
 

@@ -7,11 +7,11 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
+from k8s_neutron.cli.doctor import node as doctor
+from k8s_neutron.cli.doctor.findings import FAIL
 from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.host_files import ROOT_VARIABLE, on_host
 from k8s_neutron.cni.runtime_config import CniDirectories
-from k8s_neutron.ops.doctor import node as doctor
-from k8s_neutron.ops.doctor.findings import FAIL
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.ovs import definition
 from k8s_neutron.cni.request import Request
-from k8s_neutron.config.extras import OvsOffer
+from k8s_neutron.config.extra_interfaces import OvsOffer
 from tests.unit.cni.node import variables
 
 OFFER = OvsOffer(["br1", "br2"], [(None, range(100, 200)), ("br2", range(4096))], ["host-local"])

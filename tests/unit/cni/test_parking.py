@@ -3,13 +3,13 @@ import itertools
 import unittest
 
 from k8s_neutron.cni.parking import Parking
-from k8s_neutron.kube.cache import Cache
+from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import own_node_map
 from k8s_neutron.vif.bridge import PARKED
+from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
-from tests.unit.fakes.wiring import Crash
-from tests.unit.handlers.warm.world import MAP, WarmWorld
+from tests.unit.handlers.port_pool.world import MAP, WarmWorld
 
 
 class ParkingNode(Node):

@@ -4,14 +4,14 @@ import unittest
 from dataclasses import replace
 
 from k8s_neutron.cni.port_reporter import PortReporter
-from k8s_neutron.handlers.port_reports import READS_PER_SECOND
+from k8s_neutron.handlers.port_report.reconciler import READS_PER_SECOND
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.port_report import ReportedPort
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit import samples
 from tests.unit.cni.node import Node
-from tests.unit.handlers.policies.world import INGRESS, PolicyWorld, admitting
+from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
 from tests.unit.handlers.world import World
 
 

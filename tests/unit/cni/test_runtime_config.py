@@ -6,12 +6,12 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
+from k8s_neutron.cli.doctor import node as doctor
+from k8s_neutron.cli.doctor.findings import FAIL
 from k8s_neutron.cni import install
 from k8s_neutron.cni.host_files import ROOT_VARIABLE
 from k8s_neutron.cni.ovs import ipam
 from k8s_neutron.cni.runtime_config import find_directories
-from k8s_neutron.ops.doctor import node as doctor
-from k8s_neutron.ops.doctor.findings import FAIL
 from k8s_neutron.runtime.outcome import Problem
 from tests.unit import samples
 

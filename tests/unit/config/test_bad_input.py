@@ -10,11 +10,11 @@ from k8s_neutron.cloud.session import Session
 from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings
-from k8s_neutron.kube.access import Access
+from k8s_neutron.kube.credentials import Access
 from k8s_neutron.runtime.outcome import BadSetting
+from tests.fakes import http
 from tests.manual import ROOT
 from tests.unit import samples
-from tests.unit.fakes import http
 
 PASSWORD = "[neutron]\npassword = pässwörd\n"
 

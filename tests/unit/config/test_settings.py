@@ -5,10 +5,10 @@ import unittest
 from pathlib import Path
 
 from k8s_neutron.config import loader
+from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.config.port_pool import WarmSettings
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.config.warm import WarmSettings
-from k8s_neutron.config.wishes import WishSettings
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 

@@ -3,16 +3,16 @@
 import unittest
 from dataclasses import replace
 
-from k8s_neutron.cloud import routers
 from k8s_neutron.cloud.mark import Mark, Owned
-from k8s_neutron.cloud.networks import Subnet
-from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.cloud.neutron import routers
+from k8s_neutron.cloud.neutron.networks import Subnet
+from k8s_neutron.handlers.app import Controller
 from k8s_neutron.runtime.outcome import BadSetting, Outage
-from tests.unit.fakes.kube import CLUSTER
-from tests.unit.handlers.policies.world import INGRESS, PolicyWorld, admitting
-from tests.unit.handlers.services.world import LONG, ServiceWorld
-from tests.unit.handlers.warm.test_policies import WarmPolicyWorld
-from tests.unit.handlers.warm.world import WarmWorld
+from tests.fakes.kube import CLUSTER
+from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
+from tests.unit.handlers.port_pool.test_policies import WarmPolicyWorld
+from tests.unit.handlers.port_pool.world import WarmWorld
+from tests.unit.handlers.service.world import LONG, ServiceWorld
 
 
 def run_pods(world, *names):

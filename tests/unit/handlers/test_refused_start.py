@@ -5,9 +5,9 @@ import unittest
 
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube.client import KubeError
-from k8s_neutron.kube.policy import INGRESS
+from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.runtime.outcome import Problem
-from tests.unit.handlers.policies.world import PolicyWorld
+from tests.unit.handlers.network_policy.world import PolicyWorld
 
 OUTSIDER = "203.0.113.9"
 

@@ -4,20 +4,20 @@ import json
 from dataclasses import replace
 
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.config.extras import ExtraSettings
+from k8s_neutron.config.extra_interfaces import ExtraSettings
 from k8s_neutron.config.nested import NestedSettings
+from k8s_neutron.config.port_pool import WarmSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.config.warm import WarmSettings
-from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.handlers.app import Controller
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
 from k8s_neutron.kube.pod import VIF_ANNOTATION, pod_path
-from tests.unit.fakes.barbican import FakeBarbican
-from tests.unit.fakes.clock import Clock
-from tests.unit.fakes.kube import FakeKube
-from tests.unit.fakes.neutron import FakeNeutron
-from tests.unit.fakes.octavia import FakeOctavia
+from tests.fakes.barbican import FakeBarbican
+from tests.fakes.clock import Clock
+from tests.fakes.kube import FakeKube
+from tests.fakes.neutron import FakeNeutron
+from tests.fakes.octavia import FakeOctavia
 
 
 class World:

@@ -8,16 +8,16 @@ from unittest import mock
 from cryptography import x509
 
 from k8s_neutron.config.settings import KubeSettings
-from k8s_neutron.kube.access import Access
-from k8s_neutron.kube.cache import Cache
 from k8s_neutron.kube.client import KubeClient, KubeError
+from k8s_neutron.kube.credentials import Access
+from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests import certificates
+from tests.fakes import http
+from tests.fakes.clock import Clock
 from tests.unit import samples
-from tests.unit.fakes import http
-from tests.unit.fakes.clock import Clock
 
 LOOPBACK = ip_address("127.0.0.1")
 

@@ -3,7 +3,7 @@ import unittest
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.fakes.kube import FakeKube
+from tests.fakes.kube import FakeKube
 
 POD = Pod("default", "a" * 199 + "-" + "b" * 53, "uid")
 

@@ -3,10 +3,10 @@ import unittest
 
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.lease import LEASES, NAME, Lease
+from k8s_neutron.runtime.leader_identity import Seat
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
-from k8s_neutron.runtime.seat import Seat
-from tests.unit.fakes.clock import Clock
-from tests.unit.fakes.kube import FakeKube
+from tests.fakes.clock import Clock
+from tests.fakes.kube import FakeKube
 
 PATH = f"{LEASES}/{NAME}"
 

@@ -4,9 +4,9 @@ import os
 import unittest
 from collections import Counter
 
-from k8s_neutron.cloud.rules import SecurityGroup
+from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
+from k8s_neutron.kube.network_policy import Policy
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.policy import Policy
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import Surroundings, Target, Workload

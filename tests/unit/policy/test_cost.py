@@ -3,7 +3,7 @@
 import unittest
 from unittest import mock
 
-from k8s_neutron.kube.policy import Policy
+from k8s_neutron.kube.network_policy import Policy
 from k8s_neutron.kube.selector import Selector
 from k8s_neutron.policy import policy_group
 from k8s_neutron.policy.compiler import Compiler

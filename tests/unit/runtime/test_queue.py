@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k8s_neutron.runtime.queue import WorkQueue
-from tests.unit.fakes.clock import Clock
+from tests.fakes.clock import Clock
 
 STEPS = st.tuples(
     st.sampled_from(["add", "add", "poll", "done", "tick"]),

@@ -1,6 +1,6 @@
 """What Ingresses and pods' wishes must have led to once the faults are over."""
 
-from tests.unit.handlers.wishes.world import FLOATING, GROUPS, INWARDS, KEEP
+from tests.unit.handlers.pod.annotations.world import FLOATING, GROUPS, INWARDS, KEEP
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import by_owner, is_whole, ours
 

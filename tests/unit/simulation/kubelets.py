@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS
 from k8s_neutron.vif import annotation, signing
-from tests.unit.handlers.services.world import endpoint_slice
+from tests.unit.handlers.service.world import endpoint_slice
 
 
 @dataclass

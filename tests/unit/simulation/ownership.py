@@ -1,8 +1,8 @@
 """Whose each resource in the cloud is, read from its description."""
 
-from tests.unit.fakes.copies import clone
-from tests.unit.fakes.kube import CLUSTER
-from tests.unit.fakes.neutron import PROJECT
+from tests.fakes.copies import clone
+from tests.fakes.kube import CLUSTER
+from tests.fakes.neutron import PROJECT
 
 
 def ours(world, kind):

@@ -3,13 +3,13 @@
 import contextlib
 from functools import partial
 
-from k8s_neutron.cloud.neutron import Neutron
-from k8s_neutron.cloud.octavia import Octavia
-from k8s_neutron.handlers.controller import Controller
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.handlers.app import Controller
 from k8s_neutron.kube.lease import Lease
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
-from tests.unit.fakes.copies import clone
-from tests.unit.fakes.neutron import PROJECT
+from tests.fakes.copies import clone
+from tests.fakes.neutron import PROJECT
 
 
 class Crash(BaseException):

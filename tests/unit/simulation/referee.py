@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections import Counter
 
-from tests.unit.handlers.wishes.world import KEEP
+from tests.unit.handlers.pod.annotations.world import KEEP
 from tests.unit.simulation import granted, settled
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, not_ours, ours

@@ -1,7 +1,7 @@
 """What the cloud must be like once the faults are over. Each look yields its flaws."""
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS
-from tests.unit.fakes.trunks import vlans_of
+from tests.fakes.trunks import vlans_of
 from tests.unit.simulation.granted import exposure
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, ours

@@ -2,10 +2,10 @@
 
 import contextlib
 
-from k8s_neutron.cloud.binder import DEVICE_OWNER
+from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube.cluster import SECRETS, SIGNING_KEY
-from tests.unit.fakes.trunks import SUBPORT
+from tests.fakes.trunks import SUBPORT
 from tests.unit.handlers.world import World
 from tests.unit.simulation.kubelets import has_ended
 

@@ -3,7 +3,7 @@
 import uuid
 
 from tests import ingresses
-from tests.unit.handlers.wishes.world import FLOATING, GROUPS, INWARDS, KEEP, STATEFUL_SET
+from tests.unit.handlers.pod.annotations.world import FLOATING, GROUPS, INWARDS, KEEP, STATEFUL_SET
 from tests.unit.simulation.users import ROLES, Users, changeable
 
 _WISHES = {FLOATING: ("auto",), GROUPS: ("label", "open"), INWARDS: ("1M", "2M")}

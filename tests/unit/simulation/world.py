@@ -7,16 +7,16 @@ import uuid
 from collections import Counter
 from dataclasses import replace
 
-from k8s_neutron.config.warm import WarmSettings
-from k8s_neutron.config.wishes import WishSettings
+from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.config.port_pool import WarmSettings
 from k8s_neutron.runtime.outcome import Problem
+from tests.fakes.kube import CLUSTER
+from tests.fakes.neutron import PROJECT
 from tests.unit import samples
-from tests.unit.fakes.kube import CLUSTER
-from tests.unit.fakes.neutron import PROJECT
 from tests.unit.handlers.ingress.world import CLASSES, OURS
-from tests.unit.handlers.policies.world import PolicyWorld
-from tests.unit.handlers.services.world import service
-from tests.unit.handlers.wishes.world import add_groups_to_offer
+from tests.unit.handlers.network_policy.world import PolicyWorld
+from tests.unit.handlers.pod.annotations.world import add_groups_to_offer
+from tests.unit.handlers.service.world import service
 from tests.unit.simulation import faults
 from tests.unit.simulation.kubelets import Kubelets
 from tests.unit.simulation.process import Process

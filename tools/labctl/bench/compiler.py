@@ -13,21 +13,21 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, cast
 
-from k8s_neutron.cloud.binder import Binding
-from k8s_neutron.cloud.filters import Entry, Filter, Listing
-from k8s_neutron.cloud.ports import Grouping, Port
-from k8s_neutron.cloud.rules import Rule, SecurityGroup
-from k8s_neutron.cloud.topology import Topology
-from k8s_neutron.handlers.policies.board import NOTICE_KEY, Board
-from k8s_neutron.handlers.policies.failures import Failures
-from k8s_neutron.handlers.policies.feed import Feed
-from k8s_neutron.handlers.policies.port_keeper import PortKeeper
-from k8s_neutron.handlers.policies.quota_claims import QuotaClaims
-from k8s_neutron.handlers.policies.unit_keeper import UnitKeeper
+from k8s_neutron.cloud.neutron.policy_groups import Entry, Filter, Listing
+from k8s_neutron.cloud.neutron.port_binder import Binding
+from k8s_neutron.cloud.neutron.ports import Grouping, Port
+from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
+from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.handlers.network_policy.failures import Failures
+from k8s_neutron.handlers.network_policy.group_reconciler import UnitKeeper
+from k8s_neutron.handlers.network_policy.inputs import Feed
+from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortKeeper
+from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, Board
 from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.network_policy import Policy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.policy import Policy
 from k8s_neutron.policy.model import Target
 from k8s_neutron.runtime.queue import WorkQueue
 

@@ -1,6 +1,6 @@
-from k8s_neutron.handlers.ingress import annotations
+from k8s_neutron.handlers.ingress.spec import annotations
 from tests.ingresses import spec
-from tests.unit.handlers.ingress.test_handler import A, IngressCase
+from tests.unit.handlers.ingress.test_reconciler import A, IngressCase
 
 
 class AnnotationsTest(IngressCase):

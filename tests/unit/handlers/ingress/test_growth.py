@@ -3,10 +3,10 @@
 from unittest import mock
 
 from k8s_neutron.handlers.ingress import tls
-from k8s_neutron.handlers.services import member_plan
+from k8s_neutron.kube import endpoint_choice
 from tests.ingresses import backend, spec
-from tests.unit.handlers.ingress.test_handler import A, B, IngressCase
-from tests.unit.handlers.services.world import LONG
+from tests.unit.handlers.ingress.test_reconciler import A, B, IngressCase
+from tests.unit.handlers.service.world import LONG
 
 
 class GrowthTest(IngressCase):
@@ -57,7 +57,7 @@ class GrowthTest(IngressCase):
         self.assertEqual(((names, 3), 3), (costs(), len(world.barbican.secrets)))
 
     def test_its_backends_share_the_limit_on_members(self):
-        self.enterContext(mock.patch.object(member_plan, "MOST_MEMBERS_IN_ALL", 7))
+        self.enterContext(mock.patch.object(endpoint_choice, "MOST_MEMBERS_IN_ALL", 7))
         for name in "ab":
             self.world.set_endpoints(name, [f"10.7.0.{number}" for number in range(1, 9)])
         self.serve(spec(("", "/b", "Exact", B), ("", "/c", "Exact", backend("c")), default=A))

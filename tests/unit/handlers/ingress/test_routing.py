@@ -8,7 +8,7 @@ import unittest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k8s_neutron.handlers.ingress import patterns
+from k8s_neutron.handlers.ingress.spec import patterns
 from tests.ingresses import backend, backend_for, is_host, spec
 from tests.unit.handlers.ingress.world import IngressWorld
 

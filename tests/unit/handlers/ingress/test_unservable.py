@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from k8s_neutron.cloud.session import CloudError
 from tests.ingresses import spec
-from tests.unit.handlers.ingress.test_handler import A, B, IngressCase
-from tests.unit.handlers.services.world import LONG
+from tests.unit.handlers.ingress.test_reconciler import A, B, IngressCase
+from tests.unit.handlers.service.world import LONG
 
 ADMIN = "", "/admin", "Prefix", A
 TOO_LONG = "", "/" + "x" * 260, "Prefix", B

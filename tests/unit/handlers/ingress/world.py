@@ -4,7 +4,7 @@ import uuid
 
 from k8s_neutron.kube.ingress import ingress_path
 from tests import certificates
-from tests.unit.handlers.services.world import ServiceWorld
+from tests.unit.handlers.service.world import ServiceWorld
 
 CLASSES = "/apis/networking.k8s.io/v1/ingressclasses"
 OURS = "k8s-neutron.io/ingress"

@@ -1,0 +1,249 @@
+"""Creates what the plan lacks, and writes the configuration that matches."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from ipaddress import ip_network
+
+from k8s_neutron.cli.bootstrap import checks, services, stateless
+from k8s_neutron.cli.bootstrap import plan as planning
+from k8s_neutron.cli.bootstrap.checks import ClusterFacts
+from k8s_neutron.cli.bootstrap.plan import NODES, PODS, ROUTER, Plan, Subnets, Wishes
+from k8s_neutron.cli.bootstrap.ranges import Range
+from k8s_neutron.cli.bootstrap.services import SERVICES, ServicePlan
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.neutron import networks, routers, stateful_groups
+from k8s_neutron.cloud.neutron.networks import Selection
+from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, Pool
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.topology import TopologySettings
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+_NAMES = {
+    PODS: "k8s-neutron-pods",
+    NODES: "k8s-neutron-nodes",
+    ROUTER: "k8s-neutron",
+    SERVICES: "k8s-neutron-services",
+}
+
+
+def ensure(
+    owned: Owned,
+    wishes: Wishes,
+    pods: PodSettings,
+    given: TopologySettings,
+    facts: ClusterFacts,
+    for_services: ServiceSettings,
+    list_providers: Callable[[], Sequence[str]],
+) -> str:
+    """Returns the configuration that matches what now exists."""
+    plan = planning.make(owned, wishes, pods, given)
+    checks.require_distinct_ranges(owned, plan, facts)
+    stateless.convert(owned)
+    head = f"[neutron_defaults]\nproject = {owned.neutron.project_id}\n"
+    if plan.nodes:
+        router, text = _ensure_routed(owned, plan, plan.nodes, wishes.free_gateway)
+        try:  # They come last, and the rest is of use without them.
+            wanted = services.make(owned, plan, facts, for_services, list_providers)
+            text += _ensure_services(owned, plan, router, wanted, for_services)
+        except Problem as problem:
+            LOG.warning("Services are not set up: %s", problem)
+        return head + text
+    assert plan.shared
+    shared = _ensure_subnets(owned, PODS, plan.shared)
+    groups = plan.pod_groups
+    if shared.network.has_port_security:
+        groups = _ensure_pod_groups(owned, plan, _cidrs(shared))
+    return f"{head}{_option('pod_subnet', shared)}pod_security_groups = {', '.join(groups)}\n"
+
+
+def _ensure_routed(
+    owned: Owned, plan: Plan, for_nodes: Subnets, free_gateway: str | None
+) -> tuple[Json, str]:
+    named = [each.given for each in (plan.shared, for_nodes) if each]
+    for selection in filter(None, (*named, plan.former, *plan.offers)):
+        checks.with_other_gateway(owned, plan, selection, free_gateway)  # It may refuse.
+    router = _ensure_router(owned, plan)
+    pools = [_ensure_pool(owned, pool) for pool in plan.pools]
+    shared = _ensure_subnets(owned, PODS, plan.shared) if plan.shared else None
+    nodes = _ensure_subnets(owned, NODES, for_nodes)
+    connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes)))
+    prefixes = [prefix for pool in plan.pools for prefix in pool.prefixes]
+    everyone = [*prefixes, *_cidrs(*connected)]
+    pod_groups = plan.pod_groups
+    if not shared or shared.network.has_port_security:
+        pod_groups = _ensure_pod_groups(owned, plan, everyone)
+    node_groups = plan.node_groups or [_ensure_node_group(owned)]
+    for selection in connected:
+        beside = checks.with_other_gateway(owned, plan, selection, free_gateway)
+        routers.connect(owned, router["id"], selection.network.id, selection.subnets, beside)
+
+    text = _option("pod_subnet", shared) if shared else ""
+    text += f"pod_security_groups = {', '.join(pod_groups)}\n"
+    text += _option("offered_subnets", *plan.offers) if plan.offers else ""
+    text += f"{_option('node_subnet', nodes)}node_security_groups = {', '.join(node_groups)}\n"
+    text += f"[namespace_subnet]\npod_router = {router['id']}\n"
+    text += f"pod_subnet_pool = {', '.join(pools)}\n" if pools else ""
+    return (
+        router,
+        f"{text}[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n",
+    )
+
+
+def _ensure_services(
+    owned: Owned, plan: Plan, router: Json, wanted: ServicePlan, settings: ServiceSettings
+) -> str:
+    """The text follows that of _ensure_routed, which ends in [kubernetes]."""
+    text = f"endpoints_driver_octavia_provider = {wanted.provider}\n"
+    vips = wanted.given
+    if vips is None:
+        vips = _ensure_network(owned, SERVICES, {each.range: each.fields for each in wanted.new})
+        routers.connect(owned, router["id"], vips.network.id, vips.subnets)
+        text += f"[neutron_defaults]\n{_option('service_subnet', vips)}"
+        way_out = (router.get("external_gateway_info") or {}).get("network_id")
+        if external := settings.external_network or way_out:
+            text += f"external_svc_net = {external}\n"
+    if plan.pod_groups or owned.find("security_group", PODS):
+        _ensure_pod_groups(owned, plan, _cidrs(vips))
+    if wanted.new and wanted.provider == "ovn":
+        services.warn_of_snat_fault(router["id"])
+    return text
+
+
+def _option(name: str, *selections: Selection) -> str:
+    ids = []
+    for each in selections:
+        is_network = each.is_whole and (len(each.subnets) > 1 or name != "pod_subnet")
+        ids += [each.network.id] if is_network else [subnet.id for subnet in each.subnets]
+    return f"# {', '.join(_cidrs(*selections))}\n{name} = {', '.join(ids)}\n"
+
+
+def _cidrs(*selections: Selection) -> list[str]:
+    return [subnet.cidr for each in selections for subnet in each.subnets]
+
+
+def _ensure_router(owned: Owned, plan: Plan) -> Json:
+    router = plan.router
+    way_out = (
+        {"external_gateway_info": {"network_id": plan.external["id"]}} if plan.external else {}
+    )
+    if router is None:
+        router = _create(owned, "router", ROUTER, name=_NAMES[ROUTER], **way_out)
+    elif way_out:
+        router = owned.neutron.update("router", router["id"], **way_out)
+        LOG.info("Gave the router %s its external gateway", router["name"])
+    if owned.mark_of(router):
+        _tag(owned, "router", router)
+    if not router.get("external_gateway_info"):
+        LOG.warning("Pods reach nothing outside until you add --external-network.")
+    return router
+
+
+def _ensure_pool(owned: Owned, pool: Pool) -> str:
+    if not pool.is_ours:
+        return pool.id
+    fields = {"prefixes": list(pool.prefixes), "default_prefixlen": pool.prefix_length}
+    if pool.id:
+        raw = owned.neutron.get("subnetpool", pool.id)
+        if Pool.parse(raw, is_ours=True) != pool:
+            owned.neutron.update("subnetpool", pool.id, **fields)
+            LOG.info("The subnet pool %s now has %s", pool.name, ", ".join(pool.prefixes))
+    else:
+        raw = _create(owned, "subnetpool", POOL_PURPOSE, name=pool.name, **fields)
+    _tag(owned, "subnetpool", raw)
+    return str(raw["id"])
+
+
+def _ensure_subnets(owned: Owned, purpose: str, wanted: Subnets) -> Selection:
+    if wanted.given:
+        return wanted.given
+    # Neutron's choice for IPv6 is the address that a forwarding host takes for itself.
+    layouts = {e: {"gateway_ip": str(e[1])} if purpose == NODES else {} for e in wanted.ours}
+    return _ensure_network(owned, purpose, layouts)
+
+
+def _ensure_network(owned: Owned, purpose: str, layouts: Mapping[Range, Json]) -> Selection:
+    """With a subnet for each range whose family it lacks."""
+    by_family = {each["ip_version"]: each for each in reversed(owned.find("subnet", purpose))}
+    network = _ensure(owned, "network", purpose)
+    for each, layout in layouts.items():
+        if each.version not in by_family:
+            by_family[each.version] = _create(
+                owned,
+                "subnet",
+                purpose,
+                name=f"{_NAMES[purpose]}-v{each.version}",
+                network_id=network["id"],
+                ip_version=each.version,
+                cidr=str(each),
+                enable_dhcp=False,  # And so no metadata port for pods to reach.
+                **layout,
+            )
+    for subnet in by_family.values():
+        _tag(owned, "subnet", subnet)
+    everything = Selection(networks.read_network(owned.neutron, network["id"]), is_whole=True)
+    return everything.only(by_family[family]["id"] for family in sorted(by_family))
+
+
+def _ensure_pod_groups(owned: Owned, plan: Plan, ranges: Iterable[str]) -> Sequence[str]:
+    """Ours admits the cluster's subnets, VMs included. Neutron's own rules let everything out."""
+    ours = {each["id"] for each in owned.find("security_group", PODS)}
+    if plan.pod_groups and ours.isdisjoint(plan.pod_groups):
+        if plan.nodes:
+            LOG.warning("Check that pod_security_groups admit: %s", ", ".join(ranges))
+        return plan.pod_groups
+    group = _ensure(owned, "security_group", PODS)
+    admitted = [
+        ip_network(rule["remote_ip_prefix"], strict=False)
+        for rule in group["security_group_rules"]
+        if rule["direction"] == "ingress" and not rule["protocol"] and rule["remote_ip_prefix"]
+    ]
+    for cidr in map(ip_network, dict.fromkeys(ranges)):
+        if cidr not in admitted:
+            owned.neutron.create(
+                "security_group_rule",
+                security_group_id=group["id"],
+                direction="ingress",
+                ethertype=f"IPv{cidr.version}",
+                remote_ip_prefix=str(cidr),
+            )
+            LOG.info("Admitted %s to the security group %s", cidr, group["name"])
+    return plan.pod_groups or [group["id"]]
+
+
+def _ensure_node_group(owned: Owned) -> str:
+    """A cloud may start each group with ingress rules. Those added later are the operator's."""
+    kind, unfinished = "security_group", f"{_NAMES[NODES]}-pending"
+    found = owned.find(kind, NODES)
+    group = found[0] if found else stateful_groups.create(owned, NODES, None, unfinished)
+    if group["name"] == unfinished:
+        for rule in group["security_group_rules"]:
+            if rule["direction"] == "ingress":
+                owned.neutron.delete_if_exists("security_group_rule", rule["id"])
+        owned.neutron.update(kind, group["id"], name=_NAMES[NODES])
+        LOG.info("Created the security group %s (%s)", _NAMES[NODES], group["id"])
+    _tag(owned, kind, group)
+    return str(group["id"])
+
+
+def _ensure(owned: Owned, kind: str, purpose: str) -> Json:
+    found = owned.find(kind, purpose)
+    resource = found[0] if found else _create(owned, kind, purpose, name=_NAMES[purpose])
+    _tag(owned, kind, resource)
+    return resource
+
+
+def _tag(owned: Owned, kind: str, resource: Json) -> None:
+    owned.ensure_tags(kind, resource["id"], frozenset(resource.get("tags", ())))
+
+
+def _create(owned: Owned, kind: str, purpose: str, /, **fields: object) -> Json:
+    if kind == "security_group":
+        made = stateful_groups.create(owned, purpose, None, str(fields["name"]))
+    else:
+        made = owned.create(kind, purpose, **fields)
+    LOG.info("Created the %s %s (%s)", kind.replace("_", " "), made["name"], made["id"])
+    return made

@@ -1,0 +1,80 @@
+"""The Services' part of the plan."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from ipaddress import ip_network
+
+from k8s_neutron.cli.bootstrap import checks
+from k8s_neutron.cli.bootstrap.checks import ClusterFacts
+from k8s_neutron.cli.bootstrap.plan import Plan
+from k8s_neutron.cli.bootstrap.ranges import ServiceSubnet
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.neutron import service_network
+from k8s_neutron.cloud.neutron.networks import Selection
+from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.config.topology import SERVICE_OPTION
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+SERVICES = "services"  # A purpose.
+
+
+@dataclass(frozen=True)
+class ServicePlan:
+    provider: str
+    given: Selection | None = None  # The operator's, which we leave as it is.
+    new: Sequence[ServiceSubnet] = ()
+
+
+def make(
+    owned: Owned,
+    plan: Plan,
+    facts: ClusterFacts,
+    settings: ServiceSettings,
+    list_providers: Callable[[], Sequence[str]],
+) -> ServicePlan:
+    named = service_network.resolve(owned.neutron, settings)
+    if named.flaw:
+        raise Problem("BadSetting", named.flaw)
+    for conflict in service_network.conflicts(named.subnets, facts.service_ranges):
+        LOG.warning("%s", conflict)
+    provider = _provider(settings, list_providers)
+    if named.selection and not all(owned.mark_of(each.ownership) for each in named.subnets):
+        return ServicePlan(provider, named.selection)
+    return ServicePlan(provider, new=_new_subnets(owned, plan, facts))
+
+
+def _provider(settings: ServiceSettings, list_providers: Callable[[], Sequence[str]]) -> str:
+    if settings.provider or settings.subnets:
+        return settings.provider or "amphora"  # As it is in force. A change replaces everything.
+    return "ovn" if "ovn" in list_providers() else "amphora"
+
+
+def _new_subnets(owned: Owned, plan: Plan, facts: ClusterFacts) -> list[ServiceSubnet]:
+    assert plan.nodes  # They have each family that pods have.
+    present = {each["ip_version"] for each in owned.find("subnet", SERVICES)}
+    new = []
+    for version in sorted({each.version for each in plan.nodes.ranges} - present):
+        if ranges := [e for e in map(ip_network, facts.service_ranges) if e.version == version]:
+            subnet = ServiceSubnet.around(ranges)
+            if holder := checks.holder_of(owned, plan, facts, subnet.range):
+                flaw = f"their subnet, {subnet.range}, overlaps {holder}."
+                raise Problem(
+                    "BadSetting", f"{flaw} Name one as service_subnet: see docs/services.md"
+                )
+            new.append(subnet)
+    if not new and not present:
+        raise Problem("BadSetting", f"no Service range has the pods' family. Set {SERVICE_OPTION}.")
+    return new
+
+
+def warn_of_snat_fault(router_id: str) -> None:
+    """Neither Neutron nor Octavia can set the option, or show OVN's version."""
+    LOG.warning(
+        "With OVN 25.03, pods lose every endpoint beyond the router's gateway, the API server "
+        "included, unless the cloud's administrator first runs: "
+        "ovn-nbctl set Logical_Router neutron-%s options:ct-commit-all=true (see docs/services.md)",
+        router_id,
+    )

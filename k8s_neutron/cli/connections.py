@@ -1,0 +1,54 @@
+"""The ways to the cluster and the cloud that a configuration names. Each opens when first used."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from k8s_neutron.cli.cloud_view import CloudView
+from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cloud import login
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.project import open_neutron
+from k8s_neutron.cloud.session import Session
+from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.config.loader import Config
+from k8s_neutron.config.settings import CloudSettings, KubeSettings
+from k8s_neutron.kube.client import KubeClient
+from k8s_neutron.kube.cluster import cluster_id
+from k8s_neutron.kube.credentials import Access
+
+
+class Connections:
+    def __init__(self, config: Config, kubeconfig: Path | None = None) -> None:
+        self.config = config
+        self._kubeconfig = kubeconfig
+
+    @cached_property
+    def settings(self) -> ControllerSettings:
+        return ControllerSettings.read(self.config)
+
+    @cached_property
+    def kube(self) -> KubeClient:
+        given = KubeSettings.read(self.config)
+        if self._kubeconfig:
+            given = replace(given, kubeconfig=str(self._kubeconfig.expanduser()))
+        return KubeClient(Access(given))
+
+    @cached_property
+    def session(self) -> Session:
+        return Session(login.prepare(CloudSettings.read(self.config)))
+
+    @cached_property
+    def neutron(self) -> Neutron:
+        return open_neutron(self.session, CloudSettings.read(self.config).project)
+
+    @cached_property
+    def scene(self) -> Scene:
+        return Scene(self.kube, lambda: self.cloud(cluster_id(self.kube)), self.settings)
+
+    def cloud(self, cluster: str) -> CloudView:
+        owned = Owned(self.neutron, cluster, self.settings.pods.tags)
+        octavia = Octavia(self.session, self.neutron.project_name)
+        return CloudView(owned, octavia, self.session, bool(self.settings.services.subnets))

@@ -1,0 +1,64 @@
+"""Checks of Kubernetes, with the controller's credentials."""
+
+from k8s_neutron.cli import leader
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.doctor import admission, rights
+from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Chart, Finding, Findings
+from k8s_neutron.cli.report import some
+from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.kube.client import KubeError, find
+from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, cluster_id
+
+_LEVEL = "pod-security.kubernetes.io/enforce"
+_OPERATORS_OWN = (NAMESPACE, "kube-system", "kube-public", "kube-node-lease")
+
+
+def examine(chart: Chart, ways: Connections) -> None:
+    lacking = None if chart.check("kubernetes", lambda: _reach(ways)) else "kubernetes"
+    if not chart.check("rbac", lambda: _rights(ways), lacking):
+        lacking = lacking or "rbac"
+    chart.check("controller", lambda: _controller(ways.scene), lacking)
+    chart.check("admission", lambda: admission.check_policies(ways.kube), lacking)
+    chart.check("external-ips", lambda: admission.check_external_ips(ways.kube), lacking)
+    chart.check("privileged-pods", lambda: _privileged_pods(ways.scene), lacking)
+
+
+def _reach(ways: Connections) -> Findings:
+    try:
+        yield Finding(OK, f"The cluster's id is {cluster_id(ways.kube)}.")
+    except KubeError as error:
+        if error.status != 403:  # The next check says more.
+            raise
+        yield Finding(OK, "The API server answers.")
+
+
+def _rights(ways: Connections) -> Findings:
+    return rights.check(ways.kube, rights.CONTROLLER, "controller")
+
+
+def _controller(scene: Scene) -> Findings:
+    kube, fix = scene.cluster.kube, "Start k8s-neutron-controller, and see its log."
+    if name := leader.live_leader(kube):
+        yield Finding(OK, f"The leader is {name}.")
+    elif find(kube, f"{CONFIG_MAPS}/{PUBLIC_KEYS}"):
+        yield Finding(FAIL, f"No controller renews the Lease. {fix}")
+    else:
+        yield Finding(WARN, f"No controller has run yet. {fix}")
+
+
+def _privileged_pods(scene: Scene) -> Findings:
+    """A default of the API server's admission configuration cannot be seen."""
+    nodes = scene.cluster.nodes.values()
+    if nodes and all(scene.settings.pods.nested.applies_to(each.driver) for each in nodes):
+        yield Finding(OK, "No node is a hypervisor.")
+        return
+    names = sorted(
+        each.name
+        for each in scene.cluster.namespaces.values()
+        if each.name not in _OPERATORS_OWN
+        and each.labels.get(_LEVEL) not in ("baseline", "restricted")
+    )
+    if names:
+        flaw = f"Pods in {some(names, 10)} may be privileged, and so root on a hypervisor."
+        yield Finding(WARN, f"{flaw} Forbid it: kubectl label namespace NAME {_LEVEL}=baseline")
+    yield Finding(OK, "Each tenant's namespace enforces a Pod Security level.")

@@ -1,0 +1,115 @@
+"""What the picture shows: routers, the networks behind each, and who is on them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
+from k8s_neutron.cli.cluster_view import name_of
+from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cloud.neutron import ports
+from k8s_neutron.controller.cloud_resource import BALANCER
+from k8s_neutron.kube.ingress import Ingress
+
+NODE, POD, VM, LOAD_BALANCER = ORDER = "node", "pod", "vm", "loadbalancer"
+
+
+@dataclass(frozen=True)
+class Tenant:
+    kind: str
+    name: str
+    id: str
+    addresses: list[str]
+    host: str = ""
+    floating_ips: list[str] = field(default_factory=list)
+    status: str = ""
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    id: str
+    ranges: list[str]
+    router: str | None  # Its id.
+    warm_ports: int
+    tenants: list[Tenant]
+
+
+@dataclass(frozen=True)
+class Router:
+    name: str
+    id: str
+    external_network: str | None
+    external_addresses: list[str]
+
+
+@dataclass(frozen=True)
+class Sketch:
+    routers: list[Router]
+    networks: list[Network]
+
+
+def of(scene: Scene) -> Sketch:
+    tenants: dict[str, list[Tenant]] = {each: [] for each in scene.network_ids}
+    warm: Counter[str] = Counter()
+    for port in scene.ports:
+        if tenant := _on_port(scene, port):
+            tenants[port.raw["network_id"]].append(tenant)
+        elif port.purpose == ports.WARM:
+            warm[port.raw["network_id"]] += 1
+    for balancer in scene.cloud.all(BALANCER):
+        subnet = scene.cloud.get(SUBNET, balancer.raw["vip_subnet_id"])
+        if subnet and subnet.raw["network_id"] in tenants:
+            tenants[subnet.raw["network_id"]].append(_of_balancer(scene, balancer))
+
+    # The cluster's own router wins where a network has several.
+    interfaces = sorted(scene.router_ports, key=lambda e: e.router_id == scene.topology.router_id)
+    router_of = {each.network_id: each.router_id for each in interfaces if each.router_id}
+    networks = [
+        Network(
+            name=found.title,
+            id=found.id,
+            ranges=sorted(
+                (e.ranges[0] for e in scene.subnets_of(found.id)), key=lambda e: ":" in e
+            ),
+            router=router_of.get(found.id),
+            warm_ports=warm[found.id],
+            tenants=sorted(tenants[found.id], key=lambda e: (ORDER.index(e.kind), e.name)),
+        )
+        for found in filter(None, (scene.cloud.get(NETWORK, each) for each in tenants))
+    ]
+    networks.sort(key=lambda each: (not each.tenants, each.name, each.id))
+    ids = dict.fromkeys(filter(None, (scene.topology.router_id, *(e.router for e in networks))))
+    return Sketch([_router(scene, each) for each in ids], networks)
+
+
+def _on_port(scene: Scene, port: Resource) -> Tenant | None:
+    floating = [each.addresses[0] for each in scene.floating_ips_on(port.id)]
+    if pod := scene.pod_on(port):
+        kind, name, host, addresses = POD, pod.full_name, pod.node or "", port.addresses
+    elif port.purpose == ports.NODE and (node := scene.cluster.nodes.get(port.owner)):
+        kind, name, host, addresses = NODE, node.name, "", port.addresses[::2]
+    elif port.mark is None and port.is_of_instance:
+        name = port.name or port.raw.get("dns_name") or port.raw["device_id"]
+        kind, host, addresses = VM, port.host, port.addresses
+    else:
+        return None
+    return Tenant(kind, name, port.id, addresses, host, floating, port.status)
+
+
+def _of_balancer(scene: Scene, balancer: Resource) -> Tenant:
+    found = scene.object_of(balancer)
+    name = name_of(found) if found and not isinstance(found, Ingress) else balancer.title
+    floating = [each.addresses[0] for each in scene.floating_ips_on(balancer.raw["vip_port_id"])]
+    return Tenant(
+        LOAD_BALANCER, name, balancer.id, balancer.addresses, "", floating, balancer.status
+    )
+
+
+def _router(scene: Scene, router_id: str) -> Router:
+    router = scene.cloud.get(ROUTER, router_id)
+    gateway = (router.raw.get("external_gateway_info") if router else None) or {}
+    outside = scene.cloud.get(NETWORK, gateway.get("network_id"))
+    addresses = [each["ip_address"] for each in gateway.get("external_fixed_ips", ())]
+    addresses.sort(key=lambda each: ":" in each)
+    name = outside.title if outside else gateway.get("network_id")
+    return Router(router.title if router else router_id, router_id, name, addresses)

@@ -1,0 +1,43 @@
+"""Takes back what the controller has written on users' objects."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from k8s_neutron.cli.cluster_view import Object, kind_of, name_of
+from k8s_neutron.cli.plan import CHANGE, Step
+from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.ingress import Ingress
+from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, VIF_ANNOTATION, Pod, annotate
+from k8s_neutron.kube.service import Service, show_addresses
+
+
+def plan(scene: Scene) -> Iterator[Step]:
+    """It comes before the cloud's, whose load balancers tell which statuses are ours."""
+    cluster, kube = scene.cluster, scene.cluster.kube
+    exposed: list[Service | Ingress] = [e for e in cluster.services.values() if e.ingress]
+    exposed += [each for each in cluster.ingresses.values() if each.addresses]
+    for each in (e for e in exposed if _shows_ours(scene, e)):
+        clear = partial(show_addresses, kube, each.path, each.uid, [])
+        yield _step(each, "It loses the address in its status", clear)
+    for pod in (each for each in cluster.pods.values() if each.annotation):
+        note = "It loses its network" if pod.needs_port else "It loses our annotation"
+        yield _step(pod, note, partial(_strip, kube, pod))
+
+
+def _shows_ours(scene: Scene, found: Service | Ingress) -> bool:
+    if (balancer := scene.balancer_of(found)) is None:
+        return False
+    floating = scene.floating_ips_on(balancer.raw["vip_port_id"])
+    shown = found.ingress if isinstance(found, Service) else found.addresses
+    return bool(floating) or not set(shown).isdisjoint(balancer.addresses)
+
+
+def _strip(kube: Kube, pod: Pod) -> None:
+    if pod.floating_address:
+        annotate(kube, pod, FLOATING_ADDRESS_ANNOTATION, None)
+    annotate(kube, pod, VIF_ANNOTATION, None)
+
+
+def _step(found: Object, note: str, run: partial[None]) -> Step:
+    return Step(CHANGE, kind_of(found), found.uid, name_of(found), note, run)

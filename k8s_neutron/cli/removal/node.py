@@ -1,0 +1,77 @@
+"""Removes our devices, OVS rows and files from this node. Rows go by their mark."""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from k8s_neutron.cli.plan import DELETE, Step
+from k8s_neutron.cni import executable, install
+from k8s_neutron.cni.daemon import choose_wiring
+from k8s_neutron.cni.ovs.plugin import OvsPlugin
+from k8s_neutron.cni.ovs.switch import Switch
+from k8s_neutron.cni.records import Records
+from k8s_neutron.cni.runtime_config import find_directories
+from k8s_neutron.cni.server import lock_directory
+from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif import helpers, netns
+from k8s_neutron.vif.bridge import Bridge, Plug
+from k8s_neutron.vif.model import NODE_DEVICE
+from k8s_neutron.vif.node_link import NodeLink
+from k8s_neutron.vif.ovsdb import Ovsdb
+from k8s_neutron.vif.privileged import forwarding
+from k8s_neutron.vif.wiring import Wiring
+
+_RUN = Path(executable.SOCKET).parent
+_SECONDS_FOR_OVSDB = 10
+
+
+def plan(settings: NodeSettings, bin_dir: Path | None, conf_dir: Path | None) -> Iterator[Step]:
+    if os.geteuid() != 0:
+        raise Problem("NotPrivileged", "Only root may see a node's state. Run this as root.")
+    helpers.do_without()
+    for file in install.installed_files(find_directories(bin_dir, conf_dir)):
+        yield Step(DELETE, "file", str(file), "", run=partial(file.unlink, missing_ok=True))
+    records = Records(settings.state / "attachments")
+    bridge = None if settings.is_nested else _bridge(settings.ovsdb)
+    wiring, cable = choose_wiring(settings, records, bridge)
+    if netns.has_device(NODE_DEVICE) or forwarding.read_table():
+        note = "With its routes and its nftables table"
+        yield Step(DELETE, "device", NODE_DEVICE, "", note, NodeLink(cable).remove)
+    pods = {each.port: each.pod for each in records.all()}
+    for plug in wiring.plugs():
+        note = "It loses its network" if plug.port in pods else ""
+        remove = partial(_unplug, wiring, plug)
+        yield Step(DELETE, "interface", plug.device, pods.get(plug.port, ""), note, remove)
+    bridged = OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs")
+    for attachment, device in bridged.devices().items():
+        yield Step(DELETE, "interface", device, "", run=partial(bridged.delete, attachment))
+    for each in (e for e in (settings.state, _RUN) if e.exists() and any(e.iterdir())):
+        yield Step(DELETE, "state", str(each), "", run=partial(_empty, each))
+
+
+def require_no_daemon() -> None:
+    """None can start until this process ends."""
+    lock_directory(_RUN)
+
+
+def _bridge(address: str) -> Bridge:
+    ovsdb = Ovsdb(address, lambda: None)
+    threading.Thread(target=ovsdb.follow, args=[threading.Event()], daemon=True).start()
+    if not ovsdb.has_answered.wait(_SECONDS_FOR_OVSDB):
+        raise Outage("OvsUnavailable", str(ovsdb.trouble))
+    return Bridge(ovsdb, address)
+
+
+def _unplug(wiring: Wiring, plug: Plug) -> None:
+    wiring.cut(plug.port)
+    wiring.unplug(plug)
+
+
+def _empty(directory: Path) -> None:
+    """The directory itself may be a mount point."""
+    for each in directory.iterdir():
+        shutil.rmtree(each) if each.is_dir() and not each.is_symlink() else each.unlink()

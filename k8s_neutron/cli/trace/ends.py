@@ -1,0 +1,198 @@
+"""From what the operator types to the ends of a connection."""
+
+import contextlib
+import itertools
+import re
+from dataclasses import replace
+from ipaddress import ip_address
+
+from k8s_neutron.cli.cloud_view import FLOATING, PORT, Resource
+from k8s_neutron.cli.cluster_view import NODE, Object, kind_called, title_of
+from k8s_neutron.cli.report import some
+from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.trace.model import ICMP, End, Traffic
+from k8s_neutron.cloud.neutron import ports
+from k8s_neutron.cloud.octavia.model import family_of
+from k8s_neutron.kube.ingress import Ingress
+from k8s_neutron.kube.node import Node
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.outcome import NotFound, WrongWords
+
+_FORMS = "Write pod/NS/NAME, service/NS/NAME, ingress/NS/NAME, node/NAME, vm/NAME or an address."
+_WITH_PORT = re.compile(r"(\[[^\]]*\]|[^:]*):([^:]*)")
+_Choices = list[End]  # One end, at each of its addresses.
+
+
+def split_port(text: str) -> tuple[str, str | None]:
+    found = _WITH_PORT.fullmatch(text.strip())
+    return (found[1], found[2]) if found else (text.strip(), None)
+
+
+def destination(scene: Scene, text: str, namespace: str) -> _Choices:
+    if address := _address(text):
+        return [at_address(scene, address)]
+    word, _, name = text.partition("/")
+    if word.lower() in ("vm", "server", "port") and name:
+        port = _port_of_vm(scene, name)
+        return [_on_port(scene, port, each) for each in port.addresses]
+    if not (kind := kind_called(word)) or not name:
+        raise WrongWords(f"{text[:80]!r} will not do. {_FORMS}")
+    return _of_object(scene, scene.cluster.require(kind, name, namespace))
+
+
+def sources(scene: Scene, text: str, namespace: str) -> list[_Choices]:
+    """A Service stands for each of its endpoints."""
+    choices = destination(scene, text, namespace)
+    first = choices[0]
+    if isinstance(first.front_of, Service):
+        slices = scene.cluster.slices_of(first.front_of)
+        ends = (at_address(scene, e.address) for each in slices for e in each.endpoints)
+        by_title: dict[str, _Choices] = {}
+        for end in ends:
+            by_title.setdefault(end.title, []).append(end)
+        if not by_title:
+            raise WrongWords(f"{first.title} has no endpoint to send from. Name a pod.")
+        return list(by_title.values())
+    if first.front_of or first.balancer:
+        raise WrongWords(f"{first.title} opens no connection. Name a pod, a VM or an address.")
+    if first.node and not first.port:  # At another of its addresses.
+        return [_of_object(scene, first.node)]
+    if first.floating_ip:
+        return [[behind(scene, first.floating_ip) or first]]
+    return [choices]
+
+
+def pair(senders: _Choices, receivers: _Choices, family: int | None) -> tuple[End, End]:
+    for receiver, sender in itertools.product(receivers, senders):
+        theirs = family_of(receiver.address)
+        if theirs == family_of(sender.address) and family in (None, theirs):
+            return sender, receiver
+    what = f"IPv{family} address each" if family else "address family in common"
+    raise WrongWords(
+        f"{senders[0].title} and {receivers[0].title} have no {what}. Name other ends."
+    )
+
+
+def traffic_to(end: End, port: str | None, protocol: str | None) -> Traffic:
+    """A port may go by its name. With none, it is a Service's only one, or else a ping."""
+    if protocol == ICMP and port:
+        raise WrongWords("ICMP has no ports. Leave out the port, or choose another --protocol.")
+    known: dict[str, Traffic] = {}
+    if isinstance(end.front_of, Service):
+        known = {e.name: Traffic(e.protocol.lower(), e.number) for e in end.front_of.ports}
+    elif end.front_of:
+        known = {"http": Traffic("tcp", 80)} | ({"https": Traffic("tcp", 443)} if port else {})
+    elif end.pod and port:
+        known = {name: Traffic(p, number) for (p, name), number in end.pod.named_ports.items()}
+    known = {name: each for name, each in known.items() if protocol in (None, each.protocol)}
+    if port and re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 65536:
+        served = sorted(e.protocol for e in known.values() if e.number == int(port))
+        is_usual = "tcp" in served or not served
+        return Traffic(protocol or ("tcp" if is_usual else served[0]), int(port))
+    if port in known:
+        return known[str(port)]
+    if port is None and len(known) == 1:
+        return next(iter(known.values()))
+    if port is None and not known and protocol in (None, ICMP):
+        return Traffic(ICMP, None)
+    choice = some([f"{name} ({each})".strip() for name, each in known.items()], 10)
+    fix = "End it with a colon and a number from 1 to 65535"
+    raise WrongWords(
+        f"Which port of {end.title}? {fix}{f', or one of: {choice}' if choice else ''}."
+    )
+
+
+def at_address(scene: Scene, address: str) -> End:
+    cluster = scene.cluster
+    for floating in (each for each in scene.cloud.all(FLOATING) if address in each.addresses):
+        inside = behind(scene, floating)
+        if inside and inside.balancer:
+            return replace(inside, address=address, floating_ip=floating)
+        return End(inside.title if inside else address, address, floating_ip=floating)
+    for service in cluster.services.values():
+        if address in service.addresses and service.needs_balancer:
+            return _front(scene, service, address)
+    if port := scene.port_at.get(address):
+        return _on_port(scene, port, address)
+    if pod := cluster.pod_at.get(address):
+        return End(title_of(pod), address, pod=pod)
+    node = next((each for each in cluster.nodes.values() if address in each.addresses), None)
+    return End(title_of(node) if node else address, address, node=node)
+
+
+def behind(scene: Scene, floating: Resource) -> End | None:
+    if (port := scene.cloud.get(PORT, floating.raw.get("port_id"))) is None:
+        return None
+    return _on_port(scene, port, floating.raw.get("fixed_ip_address") or port.addresses[0])
+
+
+def _address(text: str) -> str | None:
+    with contextlib.suppress(ValueError):
+        return str(ip_address(text.strip("[]").partition("%")[0]))
+    return None
+
+
+def _of_object(scene: Scene, found: Object) -> _Choices:
+    if isinstance(found, Pod) and found.host_network and found.node:
+        found = scene.cluster.require(NODE, found.node, "")
+    ends = []
+    if isinstance(found, Service):
+        if found.needs_balancer:
+            return [_front(scene, found, each) for each in found.addresses]
+        raise WrongWords(f"{title_of(found)} has no cluster IP of ours. Name one of its pods.")
+    if isinstance(found, Ingress):
+        ends = [at_address(scene, e) for e in filter(None, map(_address, found.addresses))]
+    elif isinstance(found, Pod):
+        port = scene.port_of(found)
+        ends = [at_address(scene, e) for e in found.addresses or (port.addresses if port else ())]
+    elif isinstance(found, Node):
+        port = scene.port_of(found)
+        ends = [at_address(scene, e) for e in (port.addresses[::2] if port else found.addresses)]
+    else:
+        raise WrongWords(f"{title_of(found)} is no end of a connection. {_FORMS}")
+    if not ends or (isinstance(found, Pod) and not found.needs_port):
+        raise NotFound(f"{title_of(found)} has no address. See why with: k8s-neutron status")
+    return ends
+
+
+def _front(scene: Scene, service: Service, address: str) -> End:
+    """Its load balancer may be someone else's, as that of the API server often is."""
+    balancer = scene.balancer_of(service) or scene.balancer_at(address)
+    return End(title_of(service), address, balancer=balancer, front_of=service)
+
+
+def _on_port(scene: Scene, port: Resource, address: str) -> End:
+    found = scene.object_of(port)
+    if isinstance(found, Pod):
+        first = None if port.purpose == ports.EXTRA else found
+        return End(title_of(found), address, port, pod=first)
+    if isinstance(found, Node) and port.purpose == ports.NODE:
+        return End(title_of(found), address, port, node=found)
+    if isinstance(found, Service | Ingress):
+        return End(title_of(found), address, balancer=scene.balancer_of(found), front_of=found)
+    if pod := scene.cluster.pod_at.get(address):  # On a port that is not ours.
+        return End(title_of(pod), address, port, pod=pod)
+    if port.is_of_instance:
+        return End(f"{'port' if port.mark else 'vm'}/{port.title}", address, port)
+    if balancer := scene.balancer_on(port):
+        return End(f"load balancer {balancer.title}", address, balancer=balancer)
+    return End(f"port/{port.title}", address, port)
+
+
+def _port_of_vm(scene: Scene, name: str) -> Resource:
+    """Nova is not asked, but it puts a server's name in dns_name where Neutron has DNS."""
+
+    def is_called(port: Resource) -> bool:
+        return name in (port.id, port.name, port.raw["device_id"], port.raw.get("dns_name"))
+
+    found = list(filter(is_called, scene.ports)) or list(filter(is_called, scene.cloud.all(PORT)))
+    if len(found) > 1:
+        ids = some([each.id for each in found])
+        raise WrongWords(
+            f"Several ports go by {name[:80]!r}. Write an address, or vm/ and one of: {ids}"
+        )
+    if not (found and found[0].addresses):
+        fix = "Write the server's id, its port's name or id, or its address."
+        raise NotFound(f"No port with an address goes by {name[:80]!r}. {fix}")
+    return found[0]

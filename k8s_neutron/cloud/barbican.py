@@ -1,0 +1,134 @@
+"""Ingresses' certificates in Barbican. A secret has no description, so its name is the mark."""
+
+import base64
+import logging
+from collections.abc import Collection
+from typing import Any, NamedTuple, Protocol
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.mark import INGRESS, Mark
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.outcome import Outage
+
+LOG = logging.getLogger(__name__)
+
+_PAGE = 100
+_MOST_PAGES = 1000
+
+
+class Barbican(Protocol):
+    def has_barbican(self) -> bool: ...
+
+    def barbican(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
+
+
+class Bundle(NamedTuple):
+    digest: str  # Of its certificates.
+    pkcs12: bytes
+
+    def __repr__(self) -> str:
+        return f"Bundle({self.digest})"  # The rest holds a private key.
+
+
+class Stored(NamedTuple):
+    ref: str
+    digest: str
+
+    @property
+    def id(self) -> str:
+        return self.ref.rpartition("/")[2]
+
+
+class Certificates(Index[Stored]):
+    """Calls for one owner must not overlap."""
+
+    def __init__(self, barbican: Barbican | None, cluster: str) -> None:
+        super().__init__()
+        self._barbican = barbican
+        self._cluster = cluster
+
+    @property
+    def are_possible(self) -> bool:
+        return self._barbican is not None and self._barbican.has_barbican()
+
+    def list_all(self) -> None:
+        self.begin_listing()
+        try:
+            found = self._search("") if self.are_possible else []
+        except CloudError as error:
+            # A cluster without the role has stored none. One that has must not forget them.
+            if error.status != 403 or self.owners():
+                raise
+            found = []
+        self.end_listing(found)
+
+    def ensure(self, owner: str, bundle: Bundle) -> str:
+        """Returns the reference that a listener takes."""
+        for look in (self.remembered, self._find):
+            for each in look(owner):
+                if each.digest == bundle.digest:
+                    return each.ref
+        known = self.remembered(owner)
+        self._remember(owner, known)
+        body = {
+            "name": str(Mark(self._cluster, INGRESS, f"{owner}/{bundle.digest}")),
+            "secret_type": "opaque",
+            "payload": base64.b64encode(bundle.pkcs12).decode(),
+            "payload_content_type": "application/octet-stream",
+            "payload_content_encoding": "base64",
+        }
+        made = Stored(self._send("POST", "secrets", body)["secret_ref"], bundle.digest)
+        LOG.info("Stored a certificate as the secret %s", made.id)
+        self._remember(owner, (*known, made))
+        return made.ref
+
+    def keep_only(self, owner: str, refs: Collection[str]) -> None:
+        known = self.remembered(owner)
+        if not self.may_exist(owner) or (known and all(each.ref in refs for each in known)):
+            return
+        for each in self._find(owner):
+            if each.ref not in refs:
+                self.delete(each.id)
+        self._remember(owner, tuple(e for e in self.remembered(owner) if e.ref in refs) or None)
+
+    def delete(self, secret_id: str) -> None:
+        try:
+            self._send("DELETE", f"secrets/{secret_id}")
+        except CloudError as error:
+            if error.status != 404:
+                raise
+        LOG.info("Deleted the secret %s", secret_id)
+
+    def _find(self, owner: str) -> tuple[Stored, ...]:
+        found = tuple(each for its_owner, each in self._search(owner) if its_owner == owner)
+        self._remember(owner, found or None)
+        return found
+
+    def _search(self, owner: str) -> list[tuple[str, Stored]]:
+        """Barbican lists those of the login's project alone, the oldest first."""
+        pattern, found = str(Mark(self._cluster, INGRESS, f"{owner}%")), []
+        for offset in range(0, _PAGE * _MOST_PAGES, _PAGE):
+            page = self._send("GET", "secrets", name=pattern, limit=_PAGE, offset=offset)
+            if "secrets" not in page:
+                break
+            for raw in page["secrets"]:
+                mark = Mark.parse(raw.get("name"))
+                if mark and mark.owner and (mark.cluster, mark.purpose) == (self._cluster, INGRESS):
+                    its_owner, _, digest = mark.owner.partition("/")
+                    found.append((its_owner, Stored(raw["secret_ref"], digest)))
+            if not page.get("next"):
+                return found
+        raise Outage("BarbicanUnavailable", "Barbican's list of secrets is not one.")
+
+    def _send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        assert self._barbican  # Or else there is nothing to send.
+        return self._barbican.barbican(method, path, body, **query)
+
+
+def exists(barbican: Barbican, secret_id: str) -> bool:
+    try:
+        return bool(barbican.barbican("GET", f"secrets/{secret_id}"))
+    except CloudError as error:
+        if error.status != 404:
+            raise
+        return False

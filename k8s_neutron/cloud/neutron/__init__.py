@@ -1,0 +1,1 @@
+"""Neutron's resources, with a module for each. Nothing here knows of Kubernetes."""

@@ -1,0 +1,23 @@
+"""The ports of pods' extra interfaces. A pod may own several."""
+
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.neutron import ports
+from k8s_neutron.cloud.neutron.networks import Placement
+from k8s_neutron.cloud.neutron.port_binder import Binder
+from k8s_neutron.cloud.neutron.ports import EXTRA, OwnedPorts, Port
+
+
+def port_name(pod: str, interface: str) -> str:
+    return f"{pod[: ports.LONGEST_NAME - len(interface) - 1]}/{interface}"
+
+
+class ExtraPorts(OwnedPorts):
+    def __init__(self, owned: Owned, binder: Binder) -> None:
+        super().__init__(owned, binder, EXTRA)
+
+    def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
+        others = self.remembered(owner)
+        self._remember(owner, others)
+        port = ports.create(self._owned, self._binder, EXTRA, owner, name, host, placement)
+        self._remember(owner, (*others, port))
+        return port

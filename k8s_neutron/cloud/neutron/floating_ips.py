@@ -1,0 +1,336 @@
+"""Floating IPs: those that we create, and those that the operator lends.
+
+An address cannot be had again once it is deleted. So if its Service or Ingress is missing and
+nobody has seen that deleted, the address is kept for a while, and returns to a namesake.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from ipaddress import IPv4Address, IPv4Network
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
+from k8s_neutron.cloud.neutron import floating_ip_tags
+from k8s_neutron.cloud.neutron.floating_ip_model import (
+    KEPT,
+    FloatingIp,
+    Holder,
+    Owners,
+    Permits,
+    UnavailableError,
+    Wish,
+)
+from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.config.services import FLOATING_OPTION
+from k8s_neutron.runtime.errors import try_all
+from k8s_neutron.runtime.outcome import Outage
+
+__all__ = ["FloatingIps", "Holder", "Wish"]
+
+LOG = logging.getLogger(__name__)
+
+_KIND = "floatingip"
+
+
+class FloatingIps(Index[FloatingIp]):
+    """An owner's are those with its mark, and any that is on its port."""
+
+    def __init__(
+        self,
+        owned: Owned,
+        offered: Sequence[IPv4Network],
+        purpose: str = SERVICE,
+        field: str = "loadBalancerIP",
+        *,
+        owners: Owners | None = None,
+        permits: Permits | None = None,
+    ) -> None:
+        """field is where users name an address.
+
+        Pods have no owners, since their addresses belong to ports. Ingresses need no permits,
+        since they can neither name nor keep an address.
+        """
+        super().__init__()
+        self._purpose = purpose
+        self._purposes = (SERVICE, KEPT) if purpose == SERVICE else (purpose,)
+        self._field = field
+        self._owned = owned
+        self._neutron = owned.neutron
+        self._offered = offered
+        self._owners = owners
+        self._permits = permits
+        self._expiring: list[FloatingIp] = []  # As of the last listing, and of either kind.
+
+    def list_all(self, owners_by_port: Mapping[str, str]) -> None:
+        self.begin_listing()
+        found, listed = [], self._search()
+        self._expiring = [floating for floating in listed if floating.expiry is not None]
+        for each in listed:
+            owners = set(filter(None, [owners_by_port.get(each.port_id or "")]))
+            is_of_purpose = each.purpose in self._purposes
+            if each.owner and is_of_purpose and (not each.is_kept or self._is_alive(each.owner)):
+                owners.add(each.owner)
+            found += [(owner, each) for owner in owners]
+        self.end_listing(found)
+
+    def delete_expired(self, now: float) -> None:
+        """Delete the addresses whose lost Service or Ingress has not come back in time."""
+        due = [floating for floating in self._expiring if (floating.expiry or 0) <= now]
+        try_all(partial(self._delete_if_unchanged, floating) for floating in due)
+
+    def attached_to(self, holder: Holder) -> list[str]:
+        """Return the addresses on the holder's ports that we have created or lent to it."""
+        known = self.remembered(holder.uid) if self.is_listed else self._find(holder)
+        return [
+            floating.address
+            for floating in known
+            if floating.port_id and (floating.owner or self._is_offered(floating.address))
+        ]
+
+    def has_ours(self, holder: Holder) -> bool:
+        """As far as we remember. Someone else may have put one on its port."""
+        known = self.remembered(holder.uid)
+        is_any_ours = not known or any(self._is_ours(each, holder) for each in known)
+        return self.may_exist(holder.uid) and is_any_ours
+
+    def obtain(self, holder: Holder, wish: Wish) -> FloatingIp:
+        """One that suits, whether it is attached or not."""
+        known, in_namespace = self.remembered(holder.uid), list[FloatingIp]()
+        if (chosen := self._choose(known, holder, wish)) is None:
+            known = self._find(holder)
+            chosen = self._choose(known, holder, wish)
+        if chosen is None:
+            in_namespace = self._find_in_namespace(holder)
+            chosen = self._inherit(in_namespace, holder, wish) or self._borrow(wish)
+        if self._permits and wish.address and self._is_offered(wish.address):
+            self._permits.claim(holder, wish.address, chosen)
+        if chosen is None:
+            if self._permits:
+                counted = [one for one in in_namespace if _counts_against_quota(one, holder)]
+                self._permits.require_room(holder.namespace, counted)
+            self._remember(holder.uid, known)  # The create may get through, and its reply be lost.
+            chosen = self._create(holder, wish)
+        chosen = self._marked(chosen, holder)
+        self._remember(holder.uid, (chosen, *(each for each in known if each.id != chosen.id)))
+        return chosen
+
+    def attach(self, holder: Holder, chosen: FloatingIp, port_id: str) -> None:
+        """The holder's others are deleted only once this one works."""
+        if self.remembered(holder.uid) == (chosen,) and chosen.port_id == port_id:
+            return
+        self._remember(holder.uid, ())
+        others = [each for each in self._find(holder) if each.id != chosen.id]
+        for each in others:
+            self._detach(each, holder)
+        with self._neutron.claims.of(chosen.id):
+            chosen = self._parse(self._neutron.get(_KIND, chosen.id))
+            if chosen.port_id != port_id:
+                if chosen.port_id and chosen.owner != holder.uid:
+                    raise self._in_use(chosen.address)
+                chosen = self._parse(self._neutron.update(_KIND, chosen.id, port_id=port_id))
+        for each in others:
+            self._delete_unless_kept(each, holder)
+        self._remember(holder.uid, (chosen,))
+
+    def detach(self, holder: Holder) -> None:
+        """Its own address stays its own."""
+        known = self.remembered(holder.uid)
+        is_done = known and not any(each.port_id or _is_mismarked(each, holder) for each in known)
+        if not is_done and not self.is_absent(holder.uid):
+            for each in self._find(holder):
+                self._detach(self._marked(each, holder), holder)
+            self._remember(holder.uid, self._find(holder) or None)
+
+    def release(self, holder: Holder) -> None:
+        if self.is_absent(holder.uid):
+            return
+        expiry = self._owners.expiry_if_lost(holder.uid) if self._owners else None
+        with self._neutron.claims.of(holder.uid):  # A namesake may be taking the address over.
+            for each in self._find(holder):
+                each = self._marked(each, holder)
+                if expiry is not None and each.owner == holder.uid and not each.is_kept:
+                    self._keep_until(each, expiry)
+                elif not self._delete_unless_kept(each, holder):
+                    self._detach(each, holder)
+        self._remember(holder.uid, None)
+
+    def _keep_until(self, known: FloatingIp, expiry: int) -> None:
+        # The tag comes first, since a kept address without it would stay for ever.
+        self._ensure_tags(known, known.owner_name, expiry)
+        self._owned.reassign(_KIND, known.id, KEPT, str(known.owner), port_id=None)
+        owner = known.owner_name or known.owner
+        LOG.warning("Detached the floating IP %s, and keeping it for %s", known.address, owner)
+
+    def _delete_if_unchanged(self, expired: FloatingIp) -> None:
+        """Someone may have attached the address by hand, or its owner may be back."""
+        with self._neutron.claims.of(str(expired.owner)):
+            is_unused = not expired.port_id and not self._is_alive(str(expired.owner))
+            if is_unused and expired in self._search(id=expired.id):
+                self._neutron.delete_if_exists(_KIND, expired.id)
+                LOG.info("Deleted the floating IP %s, whose time was up", expired.address)
+
+    def _find_in_namespace(self, holder: Holder) -> list[FloatingIp]:
+        """Return the addresses that we have created for this kind in the holder's namespace."""
+        if (name := self._name_of(holder.uid)) is None:
+            return []
+        return [
+            floating
+            for floating in self._search(tags=floating_ip_tags.namespace_tag(name.namespace))
+            if (last := floating.owner_name)
+            and (last.kind, last.namespace) == (name.kind, name.namespace)
+        ]
+
+    def _inherit(
+        self, in_namespace: Sequence[FloatingIp], holder: Holder, wish: Wish
+    ) -> FloatingIp | None:
+        """Give the holder the address that a namesake has left, or a left one that it names."""
+        name = self._name_of(holder.uid)
+        for left in in_namespace:
+            is_meant = left.address == wish.address if wish.address else left.owner_name == name
+            is_owned = left.owner != holder.uid and self._is_alive(str(left.owner))
+            is_used_by_hand = left.is_kept and left.port_id
+            if not is_meant or is_owned or is_used_by_hand or left.network_id != wish.network_id:
+                continue
+            if left.is_kept_for_good and not holder.takes_kept:
+                continue
+            with self._neutron.claims.of(str(left.owner)):
+                # If our cache lags, the holder is the predecessor and the missing owner is alive.
+                if not (self._owners and self._owners.is_confirmed(holder.uid)):
+                    raise Outage("KubernetesUnavailable", "The watch lags behind the API server.")
+                for current in self._search(id=left.id):
+                    if (current.id, current.owner) == (left.id, left.owner):
+                        purpose = KEPT if holder.keeps else self._purpose
+                        raw = self._owned.reassign(
+                            _KIND, left.id, purpose, holder.uid, port_id=None
+                        )
+                        LOG.info("Returned the floating IP %s to %s", left.address, name)
+                        return self._parse(raw)
+        return None
+
+    def _name_of(self, uid: str) -> OwnerName | None:
+        return self._owners.name_of(uid) if self._owners else None
+
+    def _is_alive(self, uid: str) -> bool:
+        return self._owners is None or self._owners.name_of(uid) is not None
+
+    def _ensure_tags(
+        self, known: FloatingIp, name: OwnerName | None, expiry: int | None
+    ) -> FloatingIp:
+        tags = floating_ip_tags.rewrite(known.tags, name, expiry) | self._owned.tags
+        if tags != known.tags:
+            self._neutron.set_tags(_KIND, known.id, tags)
+        return replace(known, tags=tags)
+
+    def _choose(self, known: Sequence[FloatingIp], holder: Holder, wish: Wish) -> FloatingIp | None:
+        def suits(each: FloatingIp) -> bool:
+            if each.owner == holder.uid:
+                return wish.address in (None, each.address)
+            return each.address == wish.address and self._is_offered(each.address)
+
+        suitable = (each for each in known if each.network_id == wish.network_id and suits(each))
+        return max(suitable, key=lambda each: each.port_id in holder.port_ids, default=None)
+
+    def _is_offered(self, address: str) -> bool:
+        return any(IPv4Address(address) in each for each in self._offered)
+
+    def _borrow(self, wish: Wish) -> FloatingIp | None:
+        if wish.address is None:
+            return None
+        if not self._is_offered(wish.address):
+            fix = f"Remove that, or have the operator add the address to {FLOATING_OPTION}."
+            raise UnavailableError(f"{self._field} {wish.address} is not on offer. {fix}")
+        for found in self._search(floating_ip_address=wish.address):
+            if (found.address, found.network_id) == (wish.address, wish.network_id):
+                has_owner = found.owner and (
+                    not found.is_kept_for_good or self._is_alive(found.owner)
+                )
+                if found.port_id or has_owner:
+                    raise self._in_use(wish.address)
+                return found
+        return None
+
+    def _create(self, holder: Holder, wish: Wish) -> FloatingIp:
+        asked = {"subnet_id": wish.subnet_id, "floating_ip_address": wish.address}
+        fields = {name: value for name, value in asked.items() if value}
+        purpose = KEPT if holder.keeps else self._purpose
+        try:
+            raw = self._owned.create(
+                _KIND, purpose, holder.uid, floating_network_id=wish.network_id, **fields
+            )
+        except CloudError as error:
+            if wish.address is None:
+                raise
+            flaw = f"{self._field} {wish.address} is no floating IP of the project. {error}"
+            fix = "The cloud's administrator can create it there: openstack floating ip create "
+            fix += f"--project {self._neutron.project_name} --floating-ip-address {wish.address}"
+            raise UnavailableError(f"{flaw} {fix} {wish.network_id}") from None
+        LOG.info("Created the floating IP %s", raw["floating_ip_address"])
+        return self._parse(raw)
+
+    def _marked(self, known: FloatingIp, holder: Holder) -> FloatingIp:
+        if _is_mismarked(known, holder):
+            mark = Mark(self._owned.cluster, KEPT if holder.keeps else SERVICE, holder.uid)
+            # Without the port, some releases of Neutron take an update for a detachment.
+            fields = {"description": str(mark), "port_id": known.port_id}
+            known = self._parse(self._neutron.update(_KIND, known.id, **fields))
+        if known.owner == holder.uid:
+            name = self._name_of(holder.uid)
+            expiry = None if name else known.expiry
+            known = self._ensure_tags(known, name or known.owner_name, expiry)
+        return known
+
+    def _detach(self, known: FloatingIp, holder: Holder) -> None:
+        if known.port_id in holder.port_ids and self._is_ours(known, holder):
+            self._neutron.update(_KIND, known.id, port_id=None)
+            LOG.info("Detached the floating IP %s", known.address)
+
+    def _is_ours(self, known: FloatingIp, holder: Holder) -> bool:
+        return bool(known.owner) or known.address in holder.named or self._is_offered(known.address)
+
+    def _in_use(self, address: str) -> UnavailableError:
+        fix = "Choose another, or free that one."
+        return UnavailableError(f"{self._field} {address} is in use elsewhere. {fix}")
+
+    def _delete_unless_kept(self, known: FloatingIp, holder: Holder) -> bool:
+        if is_to_go := known.owner == holder.uid and not known.is_kept:
+            self._neutron.delete_if_exists(_KIND, known.id)
+            LOG.info("Deleted the floating IP %s", known.address)
+        return is_to_go
+
+    def _find(self, holder: Holder) -> tuple[FloatingIp, ...]:
+        marks = [str(Mark(self._owned.cluster, each, holder.uid)) for each in self._purposes]
+        found = self._search(description=marks)
+        found += self._search(port_id=holder.port_ids) if holder.port_ids else []
+        its = (
+            each for each in found if each.owner == holder.uid or each.port_id in holder.port_ids
+        )
+        return tuple(dict.fromkeys(its))
+
+    def _search(self, **filters: object) -> list[FloatingIp]:
+        project = self._neutron.project_id
+        raws = sorted(self._neutron.search(_KIND, project_id=project, **filters), key=age)
+        return [self._parse(raw) for raw in raws if raw["project_id"] == project]
+
+    def _parse(self, raw: Json) -> FloatingIp:
+        mark = self._owned.mark_of(raw)
+        return FloatingIp(
+            id=raw["id"],
+            address=raw["floating_ip_address"],
+            network_id=raw["floating_network_id"],
+            port_id=raw.get("port_id"),
+            owner=mark.owner if mark else None,
+            purpose=mark.purpose if mark else None,
+            tags=frozenset(raw.get("tags") or ()),
+        )
+
+
+def _counts_against_quota(floating: FloatingIp, holder: Holder) -> bool:
+    """A restore is not the tenant's doing, and the holder's own goes once it has the new one."""
+    return floating.is_kept_for_good or not (floating.is_kept or floating.owner == holder.uid)
+
+
+def _is_mismarked(known: FloatingIp, holder: Holder) -> bool:
+    return known.owner == holder.uid and holder.keeps not in (None, known.is_kept)

@@ -1,0 +1,251 @@
+"""The network of a namespace, with its subnets and their way to the router."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.neutron import ports, routers
+from k8s_neutron.cloud.neutron.networks import Network, Subnet, mtu_of
+from k8s_neutron.cloud.neutron.routers import RouterPort
+from k8s_neutron.cloud.neutron.topology import Pool
+from k8s_neutron.cloud.session import POOL_EXHAUSTED, CloudError, Json
+from k8s_neutron.runtime.outcome import Problem
+
+LOG = logging.getLogger(__name__)
+
+NAMESPACE_PURPOSE = "namespace"
+NAME_PREFIX = "k8s-neutron-ns-"
+_SPARE_NAME = "k8s-neutron-spare"
+# Neutron makes these for itself, and deletes them with the network or the router interface.
+NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centralized_snat")
+
+
+@dataclass(frozen=True)
+class NamespaceNetwork:
+    id: str
+    owner: str
+    name: str
+    tags: frozenset[str] = frozenset()
+    subnets: tuple[Subnet, ...] = ()  # Ours, oldest first.
+    router_ports: tuple[RouterPort, ...] = ()
+    mtu: int = 1500
+
+    @property
+    def for_pods(self) -> Network:
+        return Network(self.id, self.mtu, self.subnets, self.name)
+
+    @property
+    def namespace(self) -> str:
+        """Unless someone has renamed the network."""
+        return self.name.removeprefix(NAME_PREFIX)
+
+    def routed(self, router_id: str | None) -> list[Subnet]:
+        served = routers.addresses_of(self.router_ports, router_id)
+        return [each for each in self.subnets if each.id in served]
+
+
+@dataclass(frozen=True)
+class Occupants:
+    pods: int  # With the warm and the kept ports.
+    strangers: tuple[str, ...]  # Each as "port ID" or "subnet ID".
+
+
+class NamespaceNetworks(Index[NamespaceNetwork]):
+    """Calls for one owner must not overlap. The work queue sees to that."""
+
+    def __init__(self, owned: Owned, interfaces: routers.Memory) -> None:
+        super().__init__()
+        self._interfaces = interfaces
+        self._doubted: set[str] = set()
+        self._owned = owned
+        self._neutron = owned.neutron
+
+    def take_listing(self, raw_ports: Iterable[Json]) -> None:
+        in_project = {"project_id": self._neutron.project_id}
+        networks = [
+            each for each in self._neutron.search("network", **in_project) if self._owner(each)
+        ]
+        subnets = self._neutron.search("subnet", **in_project) if networks else []
+        self.end_listing(
+            (each.owner, each) for each in self._assemble(networks, subnets, raw_ports)
+        )
+
+    def find(self, owner: str) -> tuple[NamespaceNetwork, ...]:
+        """Asks Neutron. Oldest first."""
+        networks = self._owned.find("network", NAMESPACE_PURPOSE, owner)
+        found: tuple[NamespaceNetwork, ...] = ()
+        if ids := [each["id"] for each in networks]:
+            subnets = self._neutron.search("subnet", network_id=ids)
+            found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
+        self._interfaces.note(port for each in found for port in each.router_ports)
+        self._remember(owner, found or None)
+        self._doubted.discard(owner)
+        return found
+
+    def is_doubted(self, owner: str) -> bool:
+        """A subnet may have been created since the last look."""
+        return owner in self._doubted
+
+    def ranges_outside(self, pools: Iterable[Pool]) -> list[str]:
+        """Of subnets from a pool that is no longer configured."""
+        known = {pool.id for pool in pools}
+        return sorted(each.cidr for each in self.subnets() if each.pool_id not in known)
+
+    def subnets(self) -> list[Subnet]:
+        return [subnet for each in self.all() for subnet in each.subnets]
+
+    def owner_of(self, subnet: Subnet) -> str | None:
+        return self._owner(subnet.ownership)
+
+    def with_id(self, network_id: str) -> NamespaceNetwork | None:
+        return next((each for each in self.all() if each.id == network_id), None)
+
+    def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
+        """For no namespace, a spare one."""
+        self._remember(owner, ())
+        name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
+        raw = self._owned.create("network", NAMESPACE_PURPOSE, owner, name=name)
+        LOG.info("Created the network %s (%s)", name, raw["id"])
+        return NamespaceNetwork(raw["id"], owner, raw["name"])
+
+    def hand_over(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
+        """One write, since the network's mark decides for its subnets. False if it has gone."""
+        self._doubted.add(spare.owner)
+        found = self._neutron.search("network", id=spare.id)
+        if [self._owner(each) for each in found] != [spare.owner]:
+            return False
+        self._remember(owner, ())
+        name = NAME_PREFIX + namespace
+        raw = self._owned.reassign("network", spare.id, NAMESPACE_PURPOSE, owner, name=name)
+        self._remember(spare.owner, None)
+        self._remember(owner, (replace(spare, owner=owner, name=name, mtu=mtu_of(raw)),))
+        LOG.info("Gave the spare network %s to the namespace %s", spare.id, namespace)
+        return True
+
+    def add_subnet(self, network: NamespaceNetwork, pool: Pool) -> Subnet:
+        fields = {
+            "name": _subnet_name(network, pool.version),
+            "network_id": network.id,
+            "subnetpool_id": pool.id,
+            "ip_version": pool.version,
+            "enable_dhcp": False,  # And so no metadata port for pods to reach.
+        }
+        self._doubted.add(network.owner)
+        try:
+            subnet = Subnet.parse(
+                self._owned.create("subnet", NAMESPACE_PURPOSE, network.owner, **fields)
+            )
+        except CloudError as error:
+            raise _explained(error, pool) from None
+        LOG.info("Created the subnet %s on %s", subnet.cidr, network.name)
+        return subnet
+
+    def connect(self, network: NamespaceNetwork, router_id: str) -> None:
+        former = self._interfaces.former
+        routers.connect(self._owned, router_id, network.id, network.subnets, former=former)
+
+    def has_labels(self, network: NamespaceNetwork) -> bool:
+        tags = (network.tags, *(each.tags for each in network.subnets))
+        owners = {self.owner_of(each) for each in network.subnets}
+        return all(map(self._owned.has_tags, tags)) and owners <= {network.owner}
+
+    def ensure_labels(self, network: NamespaceNetwork) -> None:
+        """Tags, and for the subnets of what was a spare, their new name and mark."""
+        self._owned.ensure_tags("network", network.id, network.tags)
+        for subnet in network.subnets:
+            if self.owner_of(subnet) != network.owner:
+                name = _subnet_name(network, subnet.version)
+                self._owned.reassign(
+                    "subnet", subnet.id, NAMESPACE_PURPOSE, network.owner, name=name
+                )
+            self._owned.ensure_tags("subnet", subnet.id, subnet.tags)
+
+    def full_families(self, network: NamespaceNetwork) -> set[int]:
+        raws = self._neutron.search("port", network_id=network.id, fields=["id", "fixed_ips"])
+        subnets = list(map(Subnet.parse, self._neutron.search("subnet", network_id=network.id)))
+        gateways = {each.gateway for each in subnets}  # They lie outside the allocation pools.
+        addresses = (each for raw in raws for each in raw["fixed_ips"])
+        used = Counter(
+            each["subnet_id"] for each in addresses if each["ip_address"] not in gateways
+        )
+        roomy = {each.version for each in subnets if used[each.id] < each.size}
+        return {each.version for each in subnets} - roomy
+
+    def occupants(self, network: NamespaceNetwork, router_id: str | None) -> Occupants:
+        """What keeps it from being deleted."""
+        raws = self._neutron.search("port", network_id=network.id)
+        ours = {each.id for each in _ours(routers.router_ports(self._owned, raws), router_id)}
+        pods = {
+            raw["id"]
+            for raw in raws
+            for purpose in (ports.POD, ports.WARM, ports.EXTRA, ports.KEPT)
+            if ports.owner_of(self._owned, raw, purpose)
+        }
+        others = (raw for raw in raws if raw["device_owner"] not in NEUTRONS_OWN)
+        strangers = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
+        # Deleting the network would take these along.
+        subnets = self._neutron.search("subnet", network_id=network.id)
+        strangers += [f"subnet {raw['id']}" for raw in subnets if not self._owner(raw)]
+        return Occupants(len(pods), tuple(sorted(strangers)))
+
+    def delete(self, network: NamespaceNetwork, router_id: str | None) -> None:
+        known = self.remembered(network.owner)
+        # If this stops halfway, the network must not pass for one that has its router.
+        cut_off = replace(network, router_ports=())
+        self._remember(network.owner, tuple(cut_off if e.id == network.id else e for e in known))
+        for port in _ours(network.router_ports, router_id):
+            routers.disconnect(self._owned, port)
+        self._neutron.delete_if_exists("network", network.id)
+        others = tuple(each for each in known if each.id != network.id)
+        self._remember(network.owner, others or None)
+        LOG.info("Deleted the network %s (%s)", network.name, network.id)
+
+    def _owner(self, raw: Json) -> str | None:
+        return self._owned.owner_of(raw, NAMESPACE_PURPOSE)
+
+    def _assemble(
+        self, networks: Iterable[Json], subnets: Iterable[Json], raw_ports: Iterable[Json]
+    ) -> tuple[NamespaceNetwork, ...]:
+        subnets_on: dict[str, list[Subnet]] = defaultdict(list)
+        for raw in sorted(filter(self._owner, subnets), key=age):
+            subnets_on[raw["network_id"]].append(Subnet.parse(raw))
+        ports_on: dict[str, list[RouterPort]] = defaultdict(list)
+        for port in routers.router_ports(self._owned, raw_ports):
+            ports_on[port.network_id].append(port)
+        return tuple(
+            NamespaceNetwork(
+                id=raw["id"],
+                owner=str(self._owner(raw)),
+                name=raw["name"],
+                tags=frozenset(raw.get("tags") or ()),
+                subnets=tuple(subnets_on[raw["id"]]),
+                router_ports=tuple(ports_on[raw["id"]]),
+                mtu=mtu_of(raw),
+            )
+            for raw in sorted(networks, key=age)
+        )
+
+
+def _subnet_name(network: NamespaceNetwork, version: int) -> str:
+    return f"{network.name[:250]}-v{version}"
+
+
+def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[RouterPort]:
+    """One that the operator has added by hand, between our network and our router, counts too."""
+    return [each for each in router_ports if each.is_ours or each.router_id == router_id]
+
+
+def _explained(error: CloudError, pool: Pool) -> Problem:
+    which = f"The subnet pool {pool.name} ({', '.join(pool.prefixes)})"
+    if error.kind == POOL_EXHAUSTED:
+        grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}; k8s-neutron bootstrap"
+        grow = "k8s-neutron bootstrap --pool RANGE" if pool.is_ours else grow
+        fix = f"Delete namespaces, or add a range: {grow}"
+        return Problem("SubnetPoolExhausted", f"{which} has no free /{pool.prefix_length}. {fix}")
+    if error.kind == "SubnetPoolQuotaExceeded":
+        fix = f"Raise it: openstack subnet pool set --default-quota N {pool.id}"
+        return Problem("SubnetPoolExhausted", f"{which} has given this project its quota. {fix}")
+    return error

@@ -1,0 +1,186 @@
+"""Networks, subnets and security groups that the operator names."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from ipaddress import ip_address, ip_network
+
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.outcome import BadSetting
+
+SUBNET_OPTION = "[neutron_defaults] pod_subnet"
+GROUPS_OPTION = "[neutron_defaults] pod_security_groups"
+
+
+@dataclass(frozen=True)
+class Subnet:
+    id: str
+    cidr: str
+    gateway: str | None
+    host_routes: tuple[tuple[str, str], ...] = ()  # Destination and next hop.
+    name: str = ""
+    project_id: str = ""
+    description: str = ""
+    pool_id: str | None = None
+    spans: tuple[tuple[int, int], ...] = ()  # The first and last address of each allocation pool.
+    tags: frozenset[str] = frozenset()
+
+    @property
+    def ownership(self) -> Json:
+        """The fields that tell whether it is ours."""
+        return {"description": self.description, "project_id": self.project_id}
+
+    @property
+    def size(self) -> int:
+        return sum(last - first + 1 for first, last in self.spans)
+
+    @property
+    def version(self) -> int:
+        return 6 if ":" in self.cidr else 4
+
+    def hands_out(self, address: str) -> bool:
+        parsed = ip_address(address)
+        is_inside = any(first <= int(parsed) <= last for first, last in self.spans)
+        return is_inside and parsed.version == self.version
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Subnet":
+        routes = tuple((each["destination"], each["nexthop"]) for each in raw["host_routes"])
+        spans = ((each["start"], each["end"]) for each in raw["allocation_pools"])
+        return cls(
+            id=raw["id"],
+            cidr=str(ip_network(raw["cidr"])),
+            gateway=raw["gateway_ip"],
+            host_routes=routes,
+            name=raw["name"],
+            project_id=raw["project_id"],
+            description=raw.get("description") or "",
+            pool_id=raw.get("subnetpool_id"),
+            spans=tuple((int(ip_address(first)), int(ip_address(last))) for first, last in spans),
+            tags=frozenset(raw.get("tags") or ()),
+        )
+
+
+@dataclass(frozen=True)
+class Network:
+    id: str
+    mtu: int
+    subnets: tuple[Subnet, ...]
+    name: str = ""
+    has_port_security: bool = True
+
+    @property
+    def size(self) -> int:
+        """How many ports it has addresses for."""
+        sizes: Counter[int] = Counter()
+        for subnet in self.subnets:
+            sizes[subnet.version] += subnet.size
+        return min(sizes.values(), default=0)
+
+    def has(self, address: str) -> bool:
+        return any(ip_address(address) in ip_network(each.cidr) for each in self.subnets)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a new port goes."""
+
+    network_id: str
+    subnet_ids: tuple[str, ...] = ()  # None of them: Neutron chooses among the network's.
+    group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
+    is_isolated: bool = False  # It gets just those groups, and port security on any network.
+    lacks_security: bool = False
+    # As a pod has asked, or as a lost port had them.
+    addresses: tuple[str, ...] = ()
+    also_on: tuple[str, ...] = ()  # Subnets for the families that those addresses lack.
+    mac: str = ""
+    vlan: int | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A network with just those of its subnets that the operator has named."""
+
+    network: Network
+    is_whole: bool  # The network was named, so subnets that it gets later count too.
+
+    @property
+    def subnets(self) -> tuple[Subnet, ...]:
+        return self.network.subnets
+
+    @property
+    def has_one_of_each_family(self) -> bool:
+        return len({each.version for each in self.subnets}) == len(self.subnets)
+
+    def only(self, subnet_ids: Iterable[str]) -> "Selection":
+        by_id = {each.id: each for each in self.subnets}
+        subnets = tuple(by_id[each] for each in dict.fromkeys(subnet_ids) if each in by_id)
+        return Selection(replace(self.network, subnets=subnets), is_whole=False)
+
+    def placement(self, group_ids: Sequence[str], option: str = GROUPS_OPTION) -> Placement:
+        if group_ids and not self.network.has_port_security:
+            fix = "Turn it on." if option != GROUPS_OPTION else "Turn it on, or remove the option."
+            raise BadSetting(option, f"network {self.network.id} has port security off. {fix}")
+        subnet_ids = () if self.is_whole else tuple(each.id for each in self.subnets)
+        is_open = not self.network.has_port_security
+        return Placement(self.network.id, subnet_ids, tuple(group_ids), lacks_security=is_open)
+
+
+def read_network(neutron: Neutron, network_id: str) -> Network:
+    return _with_subnets(neutron, neutron.get("network", network_id))
+
+
+def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) -> Selection:
+    """One network, or up to one subnet of each family on it."""
+    if not names:
+        fix = "Name a subnet, or let k8s-neutron bootstrap create one and print this option."
+        raise BadSetting(option, f"is not set. {fix}")
+    found = [neutron.named("subnet", name, option) for name in names]
+    if len(found) == 1 and not (found[0] and found[0]["project_id"] == neutron.project_id):
+        network = neutron.named("network", names[0], option)
+        if network and (found == [None] or network["project_id"] == neutron.project_id):
+            return whole(neutron, network, option)
+    chosen = [each for each in found if each]
+    if None in found:
+        raise neutron.not_found("subnet", names[found.index(None)], option)
+    if len({each["network_id"] for each in chosen}) > 1:
+        raise BadSetting(option, "these subnets are on several networks. Name those of one.")
+    everything = Selection(read_network(neutron, chosen[0]["network_id"]), is_whole=True)
+    selection = everything.only(each["id"] for each in chosen)
+    if not selection.has_one_of_each_family:
+        raise BadSetting(option, "name at most one IPv4 and one IPv6 subnet, or their network.")
+    return selection
+
+
+def whole(neutron: Neutron, raw: Json, option: str) -> Selection:
+    network = _with_subnets(neutron, raw)
+    if not network.subnets:
+        raise BadSetting(option, f"the network {network.name!r} has no subnet. Create one.")
+    return Selection(network, is_whole=True)
+
+
+def merged(selections: Iterable[Selection]) -> tuple[Selection, ...]:
+    """One for each network."""
+    by_network: dict[str, Selection] = {}
+    for each in selections:
+        known = by_network.get(each.network.id, each)
+        subnets = tuple({one.id: one for one in (*known.subnets, *each.subnets)}.values())
+        network = replace(each.network, subnets=subnets)
+        by_network[network.id] = Selection(network, known.is_whole or each.is_whole)
+    return tuple(by_network.values())
+
+
+def group_ids(neutron: Neutron, names: Sequence[str], option: str) -> tuple[str, ...]:
+    return tuple({neutron.require("security_group", name, option)["id"]: None for name in names})
+
+
+def mtu_of(raw: Json) -> int:
+    return raw.get("mtu") or 1500
+
+
+def _with_subnets(neutron: Neutron, raw: Json) -> Network:
+    found = map(Subnet.parse, neutron.search("subnet", network_id=raw["id"]))
+    subnets = tuple(sorted(found, key=lambda each: (each.version, each.cidr)))
+    has_port_security = raw.get("port_security_enabled", True)
+    return Network(raw["id"], mtu_of(raw), subnets, raw["name"], has_port_security)

@@ -1,0 +1,109 @@
+"""The ports of pods: those with a pod's mark, and the warm ones that a pod has been promised.
+
+A promise needs no request. It lasts until the port has got the pod's mark, or has gone.
+"""
+
+from dataclasses import replace
+
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.neutron import ports
+from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, Binder
+from k8s_neutron.cloud.neutron.ports import POD, WARM, OwnedPorts, Port
+from k8s_neutron.cloud.neutron.warm_ports import WarmPorts
+from k8s_neutron.cloud.session import Json
+
+
+class PodPorts(OwnedPorts):
+    def __init__(self, owned: Owned, binder: Binder, warm: WarmPorts) -> None:
+        super().__init__(owned, binder, POD)
+        self._warm = warm
+        self._promised: dict[str, Port] = {}  # By owner.
+        self._promised_to: dict[str, str] = {}  # By port.
+
+    def promise(self, owner: str, name: str, warm: Port) -> Port | None:
+        """None if another has been quicker."""
+        with self._lock:
+            if warm.id in self._promised_to or owner in self._promised:
+                return None
+            port = self._promised[owner] = replace(warm, owner=owner, name=name)
+            self._promised_to[port.id] = owner
+        self._notify(owner)
+        return port
+
+    def promised(self, owner: str) -> Port | None:
+        return self._promised.get(owner)
+
+    def is_promised(self, port_id: str) -> bool:
+        return port_id in self._promised_to
+
+    def owners(self) -> list[str]:
+        return list({*self._promised.copy(), *super().owners()})
+
+    def may_exist(self, owner: str) -> bool:
+        return owner in self._promised or super().may_exist(owner)
+
+    def remembered(self, owner: str) -> tuple[Port, ...]:
+        # In this order, since a promise ends only after its port has been remembered.
+        promised, marked = self._promised.get(owner), super().remembered(owner)
+        if promised is None or any(each.id == promised.id for each in marked):
+            return marked
+        return (*marked, promised)
+
+    def find(self, owner: str) -> tuple[Port, ...]:
+        super().find(owner)
+        if promised := self._promised.get(owner):
+            with self._locks.of(promised.id):
+                self._follow(promised, ports.read(self._neutron, promised.id))
+        return self.remembered(owner)
+
+    def reclaim(self, owner: str, name: str, port_id: str) -> tuple[Port, ...]:
+        """The warm port in a signed annotation, which another controller may have just written."""
+        raw = ports.read(self._neutron, port_id)
+        if raw and ports.owner_of(self._owned, raw, WARM):
+            self.promise(owner, name, self._parse(raw, owner))
+        return self.remembered(owner)
+
+    def adopt(self, owner: str) -> None:
+        """Gives the promised port its pod's name and mark, unless it is no longer ours."""
+        if promised := self._promised.get(owner):
+            with self._locks.of(promised.id):
+                raw = ports.read(self._neutron, promised.id)
+                if raw and ports.owner_of(self._owned, raw, WARM):
+                    labels = {"name": promised.name[: ports.LONGEST_NAME]}
+                    if raw["device_owner"] == DEVICE_OWNER:
+                        labels["device_id"] = ports.device_id(POD, owner)
+                    raw = self._owned.reassign("port", promised.id, POD, owner, **labels)
+                self._follow(promised, raw)
+
+    def _forget(self, port: Port) -> None:
+        super()._forget(port)
+        self._end_promise(port.id)
+
+    def _follow(self, promised: Port, raw: Json | None) -> None:
+        owner = promised.owner
+        if raw and ports.owner_of(self._owned, raw, WARM):
+            self._replace(self._parse(raw, owner))
+            return
+        if raw and ports.owner_of(self._owned, raw, POD) == owner:
+            others = (each for each in self._known.get(owner, ()) if each.id != promised.id)
+            self._remember(owner, (*others, self._parse(raw, owner)))
+        self._end_promise(promised.id)
+
+    def _end_promise(self, port_id: str) -> None:
+        if port_id in self._promised_to:
+            self._warm.forget(port_id)  # First, or it would pass for a free one.
+            with self._lock:
+                owner = self._promised_to.pop(port_id)
+                del self._promised[owner]
+            self._notify(owner)
+
+    def _owner_of(self, raw: Json) -> str | None:
+        if ports.owner_of(self._owned, raw, WARM):
+            return self._promised_to.get(raw["id"])
+        return super()._owner_of(raw)
+
+    def _replace(self, port: Port) -> Port:
+        with self._lock:
+            if (promised := self._promised.get(port.owner)) and promised.id == port.id:
+                port = self._promised[port.owner] = replace(port, name=promised.name)
+        return super()._replace(port)

@@ -1,0 +1,276 @@
+"""The ports of pods and of nodes."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.neutron.client import Neutron, is_enabled
+from k8s_neutron.cloud.neutron.networks import Placement
+from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, Binder, Binding
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.outcome import Problem
+
+ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
+QUOTA_EXCEEDED = "PortQuotaExceeded"  # A Problem's reason.
+POD, NODE, WARM, EXTRA, KEPT = "pod", "node", "warm", "extra", "kept"  # Purposes.
+LONGEST_NAME = 255
+
+_FIELDS = """
+    id name description project_id network_id mac_address fixed_ips status device_owner tags
+    created_at device_id security_groups binding:host_id binding:vif_type binding:vif_details
+    port_security_enabled admin_state_up allowed_address_pairs qos_policy_id qos_network_policy_id
+""".split()
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    id: str
+    owner: str
+    name: str
+    network_id: str
+    mac: str
+    addresses: tuple[tuple[str, str], ...]  # Subnet id and address.
+    active: bool
+    binding: Binding
+    tags: frozenset[str] = frozenset()
+    group_ids: frozenset[str] = frozenset()
+    has_security: bool = True
+    is_enabled: bool = True
+    has_address_pairs: bool = False
+    qos_id: str | None = None
+    has_network_qos: bool = False
+
+    @classmethod
+    def parse(cls, raw: Json, owner: str, binder: Binder) -> "Port":
+        return cls(
+            id=raw["id"],
+            owner=owner,
+            name=raw["name"],
+            network_id=raw["network_id"],
+            mac=raw["mac_address"].lower(),
+            addresses=tuple((each["subnet_id"], each["ip_address"]) for each in raw["fixed_ips"]),
+            active=raw["status"] == "ACTIVE",
+            binding=binder.binding_of(raw),
+            tags=frozenset(raw.get("tags") or ()),
+            group_ids=frozenset(raw.get("security_groups") or ()),
+            has_security=raw.get("port_security_enabled", True),
+            is_enabled=is_enabled(raw),
+            has_address_pairs=bool(raw.get("allowed_address_pairs")),
+            qos_id=raw.get("qos_policy_id"),
+            has_network_qos=bool(raw.get("qos_network_policy_id")),
+        )
+
+
+class Grouping(NamedTuple):
+    group_ids: frozenset[str]
+    needs_security: bool = False
+
+
+class OwnedPorts(Index[Port]):
+    """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
+
+    def __init__(self, owned: Owned, binder: Binder, purpose: str) -> None:
+        super().__init__()
+        self._binder = binder
+        self._owned = owned
+        self._neutron = owned.neutron
+        self._purpose = purpose
+        self._locks = KeyedLocks()  # By port.
+
+    def take_listing(self, raws: Iterable[Json]) -> None:
+        owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
+        self.end_listing((owner, self._parse(raw, owner)) for owner, raw in owners if owner)
+
+    def find(self, owner: str) -> tuple[Port, ...]:
+        """Asks Neutron. Oldest first."""
+        raws = self._owned.find("port", self._purpose, owner)
+        ports = tuple(self._parse(raw, owner) for raw in raws if not _is_taken_over(raw))
+        self._remember(owner, ports or None)
+        return ports
+
+    def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
+        self._remember(owner, ())
+        port = create(self._owned, self._binder, self._purpose, owner, name, host, placement)
+        self._remember(owner, (port,))
+        return port
+
+    def bind(self, port: Port, host: str, vlan: int | None = None) -> Port:
+        raw = self._binder.bind(port.id, host, device_id(self._purpose, port.owner), vlan)
+        return self._replace(self._parse(raw, port.owner))
+
+    def change(self, port: Port, /, **fields: object) -> Port:
+        with self._locks.of(port.id), self._moving(port, fields):
+            raw = self._neutron.update("port", port.id, **fields)
+            return self._replace(self._parse(raw, port.owner))
+
+    def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
+        """Gives a port of another purpose the mark of this one."""
+        self._remember(owner, self._known.get(owner, ()))
+        with source._locks.of(port.id), self._moving(port, fields):
+            raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
+        taken = self._parse(raw, owner)
+        others = (each for each in self._known.get(owner, ()) if each.id != port.id)
+        self._remember(owner, (*others, taken))
+        source._forget(port)
+        return taken
+
+    def tagged(self, tag: str) -> list[Port]:
+        """Asks Neutron."""
+        raws = self._neutron.search("port", project_id=self._neutron.project_id, tags=tag)
+        owners = ((self._owner_of(raw), raw) for raw in raws if tag in (raw.get("tags") or ()))
+        return [self._parse(raw, owner) for owner, raw in owners if owner]
+
+    def is_plugged(self, owner: str) -> bool:
+        return any(each.active for each in self.remembered(owner))
+
+    def holder_of(self, network_id: str, address: str) -> str | None:
+        found = self._neutron.port_at(network_id, address)
+        return found["id"] if found else None
+
+    def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port | None:
+        """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
+        with self._locks.of(port_id):
+            try:
+                raw = self._neutron.get("port", port_id)
+                if (owner := self._owner_of(raw)) is None:
+                    return None
+                port = self._parse(raw, owner)
+                if chosen := choose(port):
+                    fields: Json = {"security_groups": sorted(chosen.group_ids)}
+                    if chosen.needs_security and not port.has_security:
+                        fields["port_security_enabled"] = True
+                    with self._moving(port, fields):
+                        port = self._parse(self._neutron.update("port", port_id, **fields), owner)
+            except CloudError as error:
+                if error.kind != "PortNotFound":
+                    raise
+                return None
+            return self._replace(port)
+
+    def set_tag(self, port: Port, tag: str, is_on: bool) -> None:
+        self._retag(port, lambda tags: tags | {tag} if is_on else tags - {tag})
+
+    def lacks_tags(self, port: Port) -> bool:
+        return not self._owned.has_tags(port.tags)
+
+    def ensure_tags(self, port: Port) -> None:
+        if self.lacks_tags(port):
+            self._retag(port, self._owned.tags.union)
+
+    def delete(self, port: Port) -> None:
+        self._binder.delete_if_exists(port.id)
+        self._forget(port)
+
+    def forget_if_deleted(self, port: Port) -> bool:
+        """Read the port, and forget it and return True if Neutron no longer has it.
+
+        This may overlap other calls for its owner, whose handler then asks Neutron itself.
+        """
+        with self._locks.of(port.id):
+            is_deleted = read(self._neutron, port.id) is None
+            if is_deleted:
+                self._forget(port)
+            return is_deleted
+
+    def _moving(self, port: Port, fields: Json) -> AbstractContextManager[None]:
+        moved = port.group_ids.symmetric_difference(fields.get("security_groups", port.group_ids))
+        return self._neutron.group_moves.moving(port.id, moved)
+
+    def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
+        """A request replaces all tags, and several workers set some."""
+        with self._locks.of(port.id):
+            latest = next((e for e in self.remembered(port.owner) if e.id == port.id), port)
+            self._neutron.set_tags("port", port.id, tags := change(latest.tags))
+            self._replace(replace(latest, tags=tags))
+
+    def _forget(self, port: Port) -> None:
+        others = tuple(each for each in self._known.get(port.owner, ()) if each.id != port.id)
+        self._remember(port.owner, others or None)
+
+    def _parse(self, raw: Json, owner: str) -> Port:
+        return Port.parse(raw, owner, self._binder)
+
+    def _owner_of(self, raw: Json) -> str | None:
+        return owner_of(self._owned, raw, self._purpose)
+
+    def _replace(self, port: Port) -> Port:
+        self._revise(port.owner, lambda each: port if each.id == port.id else each)
+        return port
+
+
+class SubnetFull(Problem):
+    def __init__(self, error: CloudError) -> None:
+        fix = "Delete pods or ports, or widen the subnet's allocation pool."
+        super().__init__("SubnetFull", f"{error} {fix}")
+
+
+def create(
+    owned: Owned,
+    binder: Binder,
+    purpose: str,
+    owner: str,
+    name: str,
+    host: str,
+    placement: Placement,
+) -> Port:
+    fields: Json = {
+        "name": name[:LONGEST_NAME],
+        "network_id": placement.network_id,
+        **binder.fields_at_birth(host, device_id(purpose, owner), placement.network_id),
+    }
+    if placement.mac:
+        fields["mac_address"] = placement.mac
+    if placement.addresses:
+        fields["fixed_ips"] = [{"ip_address": each} for each in placement.addresses]
+        fields["fixed_ips"] += [{"subnet_id": each} for each in placement.also_on]
+    elif placement.subnet_ids:
+        fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
+    if placement.group_ids or placement.is_isolated:
+        fields["security_groups"] = list(placement.group_ids)
+    if placement.lacks_security and placement.is_isolated:
+        fields["port_security_enabled"] = True
+    try:
+        with owned.neutron.group_moves.moving(None, frozenset(placement.group_ids)):
+            raw = owned.create("port", purpose, owner, **fields)
+    except CloudError as error:
+        raise _explained(error, is_bound="binding:host_id" in fields) from None
+    return Port.parse(binder.finish(raw, host, placement.vlan), owner, binder)
+
+
+def device_id(purpose: str, owner: str) -> str:
+    return f"{purpose}:{owner}"  # A bare UUID would notify Nova.
+
+
+def read(neutron: Neutron, port_id: str) -> Json | None:
+    try:
+        return neutron.get("port", port_id)
+    except CloudError as error:
+        if error.kind != "PortNotFound":
+            raise
+        return None
+
+
+def list_ports(neutron: Neutron) -> list[Json]:
+    return neutron.search("port", project_id=neutron.project_id, fields=_FIELDS)
+
+
+def owner_of(owned: Owned, raw: Json, purpose: str) -> str | None:
+    owner = owned.owner_of(raw, purpose)
+    return owner if owner and not _is_taken_over(raw) else None
+
+
+def _explained(error: CloudError, is_bound: bool) -> Problem:
+    if error.kind.startswith("IpAddressGenerationFailure"):
+        return SubnetFull(error)
+    if error.status == 403 and is_bound:
+        return Problem("PortForbidden", f"{error} {ROLE_FIX}")
+    return error
+
+
+def _is_taken_over(raw: Json) -> bool:
+    """A VM's or a router's port is never ours, whatever its description says."""
+    return raw["device_owner"] not in ("", DEVICE_OWNER, SUBPORT_OWNER)

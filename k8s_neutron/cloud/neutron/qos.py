@@ -1,0 +1,124 @@
+"""QoS policies that limit bandwidth. All ports with the same limits share one."""
+
+import contextlib
+import logging
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.session import CloudError, Json
+
+LOG = logging.getLogger(__name__)
+
+KIND = "qos/policy"
+MOST_KBPS = 2**31 - 1
+_PURPOSE = "bandwidth"
+_RULE, _RULE_TYPE = "bandwidth_limit_rule", "bandwidth_limit"
+_BURST = 0.8  # Of a second's worth, as Neutron advises for TCP.
+
+
+class Rates(NamedTuple):
+    """In kbit/s. 0 is no limit."""
+
+    ingress: int = 0
+    egress: int = 0
+
+    @property
+    def owner(self) -> str:
+        return f"{self.ingress}/{self.egress}"
+
+    @property
+    def rules(self) -> set["Limit"]:
+        limited = ((way, kbps) for way, kbps in self._asdict().items() if kbps)
+        return {Limit(way, kbps, max(int(kbps * _BURST), 1)) for way, kbps in limited}
+
+
+class Limit(NamedTuple):
+    direction: str
+    max_kbps: int
+    max_burst_kbps: int
+
+
+@dataclass(frozen=True)
+class QosPolicy:
+    id: str
+    name: str
+    owner: str
+    rules: dict[Limit, str]  # With their ids.
+    tags: frozenset[str]
+
+
+class QosPolicies(Index[QosPolicy]):
+    """Calls for one owner must not overlap."""
+
+    def __init__(self, owned: Owned) -> None:
+        super().__init__()
+        self._owned = owned
+        self._neutron = owned.neutron
+
+    def list_all(self) -> None:
+        self.begin_listing()
+        try:
+            raws = self._neutron.search(KIND, project_id=self._neutron.project_id)
+        except CloudError as error:
+            # The cloud may lack them, or keep them from us, but not while we know of some.
+            if error.status not in (403, 404) or self.owners():
+                raise
+            raws = []
+        owners = ((self._owned.owner_of(raw, _PURPOSE), raw) for raw in sorted(raws, key=age))
+        self.end_listing((owner, _parse(raw, owner)) for owner, raw in owners if owner)
+
+    def is_remembered(self, policy_id: str | None) -> bool:
+        return policy_id is not None and any(each.id == policy_id for each in self.all())
+
+    def is_ours(self, policy_id: str) -> bool:
+        if self.is_remembered(policy_id):
+            return True
+        found = self._neutron.search(KIND, id=policy_id)
+        return any(e["id"] == policy_id and self._owned.owner_of(e, _PURPOSE) for e in found)
+
+    def ensure(self, rates: Rates) -> str:
+        """Returns the id of a policy with just these limits."""
+        for policy in self.remembered(rates.owner)[:1]:
+            if policy.rules.keys() == rates.rules:
+                return policy.id
+        self._remember(rates.owner, self.remembered(rates.owner))
+        policy = next(iter(self._find(rates.owner)), None) or self._create(rates)
+        for limit in policy.rules.keys() - rates.rules:
+            self._neutron.delete_part(KIND, policy.id, _RULE, policy.rules[limit])
+        for limit in sorted(rates.rules - policy.rules.keys()):
+            self._neutron.create_part(KIND, policy.id, _RULE, **limit._asdict())
+        with contextlib.suppress(CloudError):  # Tags have a right of their own, and no folder.
+            self._owned.ensure_tags("policy", policy.id, policy.tags)
+        self._find(rates.owner)
+        return policy.id
+
+    def delete_unless_used(self, policy: QosPolicy) -> None:
+        try:
+            self._neutron.delete_if_exists(KIND, policy.id)
+        except CloudError as error:
+            if error.status != 409:
+                raise
+            return
+        LOG.info("Deleted the QoS policy %s", policy.name)
+        others = tuple(each for each in self.remembered(policy.owner) if each.id != policy.id)
+        self._remember(policy.owner, others or None)
+
+    def _find(self, owner: str) -> tuple[QosPolicy, ...]:
+        found = tuple(_parse(raw, owner) for raw in self._owned.find(KIND, _PURPOSE, owner))
+        self._remember(owner, found)
+        return found
+
+    def _create(self, rates: Rates) -> QosPolicy:
+        name = f"k8s-neutron-kbps-in-{rates.ingress or 'any'}-out-{rates.egress or 'any'}"
+        raw = self._owned.create(KIND, _PURPOSE, rates.owner, name=name)
+        LOG.info("Created the QoS policy %s (%s)", name, raw["id"])
+        self._remember(rates.owner, (made := _parse(raw, rates.owner),))
+        return made
+
+
+def _parse(raw: Json, owner: str) -> QosPolicy:
+    limits = (each for each in raw.get("rules") or () if each["type"] == _RULE_TYPE)
+    rules = {Limit(*(each[field] for field in Limit._fields)): each["id"] for each in limits}
+    return QosPolicy(raw["id"], raw["name"], owner, rules, frozenset(raw.get("tags") or ()))

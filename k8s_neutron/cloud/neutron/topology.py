@@ -1,0 +1,212 @@
+"""What the configuration names, as it is in Neutron now."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
+
+from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.neutron import group_offers, networks, routers, service_network
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.neutron.group_offers import GroupOffers
+from k8s_neutron.cloud.neutron.networks import Placement, Selection, Subnet
+from k8s_neutron.cloud.neutron.service_network import ServiceNetwork
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.config import extra_interfaces
+from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.topology import (
+    NODE_GROUPS_OPTION,
+    NODE_SUBNET_OPTION,
+    OFFER_OPTION,
+    POOL_OPTION,
+    ROUTER_OPTION,
+    TopologySettings,
+)
+from k8s_neutron.runtime.outcome import BadSetting
+
+POOL_PURPOSE = "pool"
+
+_BOOTSTRAP = "k8s-neutron bootstrap --pool RANGE creates it, and prints this option."
+
+
+@dataclass(frozen=True)
+class Pool:
+    id: str
+    name: str
+    version: int
+    prefixes: tuple[str, ...]
+    prefix_length: int
+    is_ours: bool = False
+
+    @classmethod
+    def parse(cls, raw: Json, is_ours: bool) -> "Pool":
+        prefixes = tuple(sorted(str(ip_network(each)) for each in raw["prefixes"]))
+        length = int(raw["default_prefixlen"])
+        return cls(raw["id"], raw["name"], raw["ip_version"], prefixes, length, is_ours)
+
+
+@dataclass(frozen=True)
+class Topology:
+    per_namespace: bool = False
+    group_ids: tuple[str, ...] = ()
+    shared: Selection | None = None
+    offers: tuple[Selection, ...] = ()
+    attachable: tuple[Selection, ...] = ()  # For extra interfaces, as are these groups.
+    extra_group_ids: tuple[str, ...] = ()
+    group_offers: GroupOffers = field(default_factory=GroupOffers)
+    pools: tuple[Pool, ...] = ()
+    router_id: str | None = None
+    # Its address on each shared, offered, node or Service subnet that it serves.
+    router_addresses: dict[str, str] = field(default_factory=dict)
+    nodes: Selection | None = None
+    node_placement: Placement | None = None
+    services: ServiceNetwork = field(default_factory=ServiceNetwork)
+    service_ranges: tuple[str, ...] = ()
+    more_ranges: Sequence[str] = ()
+    flaws: tuple[str, ...] = ()  # Worth a warning, but no reason to stop.
+
+    def is_routed(self, subnet: Subnet) -> bool:
+        """With no router named, the routing is the operator's."""
+        return self.router_id is None or subnet.id in self.router_addresses
+
+    @property
+    def pod_families(self) -> frozenset[int]:
+        subnets = (one for each in (self.shared, *self.offers) if each for one in each.subnets)
+        return frozenset(each.version for each in subnets) | {each.version for each in self.pools}
+
+    @property
+    def configured(self) -> list[Selection]:
+        return list(filter(None, (self.shared, *self.offers, self.nodes, self.services.selection)))
+
+    @property
+    def ids_for_ports(self) -> set[str]:
+        """The ids of the configured networks, subnets and groups that a pod's port may name."""
+        selections = [selection for selection in (self.shared, *self.offers) if selection]
+        network_ids = {selection.network.id for selection in selections}
+        subnet_ids = {subnet.id for selection in selections for subnet in selection.subnets}
+        return {*network_ids, *subnet_ids, *self.group_ids, *self.group_offers.ids}
+
+    @property
+    def ranges(self) -> list[str]:
+        """All of the cluster that lies behind the router."""
+        subnets = (one.cidr for e in self.configured for one in e.subnets if self.is_routed(one))
+        prefixes = (prefix for pool in self.pools for prefix in pool.prefixes)
+        return sorted({*subnets, *prefixes, *self.service_ranges, *self.more_ranges})
+
+
+def resolve(
+    owned: Owned,
+    pods: PodSettings,
+    given: TopologySettings,
+    for_services: ServiceSettings,
+    service_ranges: Sequence[str],
+) -> Topology:
+    neutron = owned.neutron
+    shared = _shared(neutron, pods, given)
+    group_ids = networks.group_ids(neutron, pods.security_groups, networks.GROUPS_OPTION)
+    if shared and not given.per_namespace:
+        shared.placement(group_ids)
+    offers, flaws = [], []
+    for name in given.offered:
+        try:  # Its project may have withdrawn it, which must not stop the other namespaces.
+            offer = networks.select(neutron, [name], OFFER_OPTION)
+            offer.placement(group_ids, OFFER_OPTION)
+            offers.append(offer)
+        except BadSetting as flaw:
+            flaws.append(f"Not offering one of {flaw}")
+    attachable = []
+    for name in pods.extras.subnets:
+        try:
+            attachable.append(networks.select(neutron, [name], extra_interfaces.SUBNETS_OPTION))
+        except BadSetting as flaw:
+            flaws.append(f"Not offering one of {flaw}")
+    extra_groups = networks.group_ids(
+        neutron, pods.extras.security_groups, extra_interfaces.GROUPS_OPTION
+    )
+    offered_groups = group_offers.resolve(neutron, pods.wishes)
+    flaws += offered_groups.flaws
+    if given.per_namespace and not (given.router and given.pools):
+        raise BadSetting(
+            POOL_OPTION if given.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
+        )
+    router_id = given.router and neutron.require("router", given.router, ROUTER_OPTION)["id"]
+    nodes = select_for_nodes(neutron, given.node_subnets) if given.node_subnets else None
+    services = service_network.resolve(neutron, for_services)
+    flaws += filter(None, (services.flaw, services.external_flaw))
+    flaws += service_network.conflicts(services.subnets, service_ranges)
+    named = list({each.network.id for each in (shared, *offers, nodes, services.selection) if each})
+    raws = (
+        neutron.search("port", device_id=router_id, network_id=named) if router_id and named else []
+    )
+    return Topology(
+        per_namespace=given.per_namespace,
+        group_ids=group_ids,
+        shared=shared,
+        offers=networks.merged(offers),
+        attachable=networks.merged(attachable),
+        extra_group_ids=extra_groups or group_ids,
+        group_offers=offered_groups,
+        pools=select_pools(owned, given.pools),
+        router_id=router_id or None,
+        router_addresses=routers.addresses_of(routers.router_ports(owned, raws), router_id),
+        nodes=nodes,
+        node_placement=_node_placement(neutron, nodes, given.node_groups) if nodes else None,
+        services=services,
+        service_ranges=tuple(service_ranges),
+        flaws=tuple(flaws),
+    )
+
+
+def require_way_out(topology: Topology) -> None:
+    """For the nodes' own ports."""
+    for subnet in topology.nodes.subnets if topology.nodes else ():
+        _require_way_out(topology, subnet)
+
+
+def select_pools(owned: Owned, names: Sequence[str]) -> tuple[Pool, ...]:
+    raws = {
+        raw["id"]: raw
+        for raw in (owned.neutron.require("subnetpool", n, POOL_OPTION) for n in names)
+    }
+    pools = [Pool.parse(raw, owned.mark_of(raw) is not None) for raw in raws.values()]
+    if len({pool.version for pool in pools}) < len(pools):
+        raise BadSetting(POOL_OPTION, "name at most one IPv4 and one IPv6 pool.")
+    return tuple(sorted(pools, key=lambda pool: pool.version))
+
+
+def select_for_nodes(neutron: Neutron, names: Sequence[str]) -> Selection:
+    selection = networks.select(neutron, names, NODE_SUBNET_OPTION)
+    if not selection.has_one_of_each_family:
+        raise BadSetting(NODE_SUBNET_OPTION, "name at most one IPv4 and one IPv6 subnet.")
+    return selection.only(each.id for each in selection.subnets)
+
+
+def _shared(neutron: Neutron, pods: PodSettings, given: TopologySettings) -> Selection | None:
+    if not given.per_namespace:
+        return networks.select(neutron, pods.subnets)
+    with contextlib.suppress(BadSetting):  # Pods from before a change of mode may still be on it.
+        return networks.select(neutron, pods.subnets)
+    return None
+
+
+def _node_placement(neutron: Neutron, nodes: Selection, groups: Sequence[str]) -> Placement:
+    if not groups:
+        # The project's default group admits its own members, and pods may be among them.
+        fix = "Name a group with no ingress rule, or let k8s-neutron bootstrap create one."
+        raise BadSetting(NODE_GROUPS_OPTION, f"is not set. {fix}")
+    group_ids = networks.group_ids(neutron, groups, NODE_GROUPS_OPTION)
+    placement = nodes.placement(group_ids, NODE_SUBNET_OPTION)
+    # A node has two addresses on each subnet.
+    return Placement(placement.network_id, placement.subnet_ids * 2, placement.group_ids)
+
+
+def _require_way_out(topology: Topology, subnet: Subnet) -> None:
+    hop = topology.router_addresses.get(subnet.id, subnet.gateway)
+    if not topology.is_routed(subnet) or hop is None:
+        fix = "Let k8s-neutron bootstrap connect it."
+        raise BadSetting(NODE_SUBNET_OPTION, f"{subnet.cidr} is not on the pods' router. {fix}")
+    if ip_address(hop) == ip_network(subnet.cidr).network_address:
+        fix = f"Use a subnet whose gateway is another, such as {ip_address(hop) + 1}."
+        flaw = f"a node that forwards takes the gateway {hop} for its own address."
+        raise BadSetting(NODE_SUBNET_OPTION, f"{flaw} {fix}")

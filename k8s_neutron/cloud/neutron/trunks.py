@@ -1,0 +1,158 @@
+"""The trunks of nodes that are VMs. They are the operator's: only subports of ours come and go."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.neutron.networks import mtu_of
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.outcome import Problem
+
+_VLANS = range(1, 4095)
+# Time for a node to delete the interface of a pod that was deleted by force.
+_SECONDS_OF_REST = 600
+
+
+@dataclass(frozen=True)
+class Trunk:
+    id: str
+    network_id: str  # This and the next three are its parent port's.
+    mac: str
+    server: str
+    addresses: tuple[tuple[str, str], ...]  # Subnet id and address.
+    vlans: Mapping[str, int]  # By subport, whoever's it is.
+
+    @classmethod
+    def parse(cls, raw: Json, parent: Json) -> "Trunk":
+        return cls(
+            id=raw["id"],
+            network_id=parent["network_id"],
+            mac=parent["mac_address"].lower(),
+            server=parent["device_id"],
+            addresses=tuple((e["subnet_id"], e["ip_address"]) for e in parent["fixed_ips"]),
+            vlans=_vlans_of(raw),
+        )
+
+
+class Trunks(Index[Trunk]):
+    """Those of our project, by id."""
+
+    def __init__(self, neutron: Neutron, clock: Callable[[], float]) -> None:
+        super().__init__()
+        self._neutron = neutron
+        self._clock = clock
+        self._locks = KeyedLocks()
+        self._listing = threading.Lock()
+        self._resting: dict[tuple[str, int], float] = {}  # By trunk and VLAN, until when.
+        self._mtus: dict[str, int] = {}  # By network.
+        self._parents: dict[str, Json] = {}
+
+    def refresh(self, ports: Iterable[Json] = ()) -> None:
+        """Without the project's ports, it asks for the parents of new trunks alone."""
+        with self._listing:
+            self.begin_listing()
+            raws, parents = self._search(), {each["id"]: each for each in ports}
+            parents = parents or self._parents.copy()
+            for unknown in {raw["port_id"] for raw in raws} - parents.keys():
+                parents |= {each["id"]: each for each in self._neutron.search("port", id=unknown)}
+            before = self.all()
+            whole = [raw for raw in raws if raw["port_id"] in parents]
+            self._parents = {raw["port_id"]: parents[raw["port_id"]] for raw in whole}
+            self.end_listing((e["id"], Trunk.parse(e, parents[e["port_id"]])) for e in whole)
+            for trunk in before:
+                self._note_vacancies(trunk)
+            self._mtus = {}
+
+    def holding(self, port_id: str) -> Trunk | None:
+        return next((each for each in self.all() if port_id in each.vlans), None)
+
+    def require_room(self, trunk_id: str, network_id: str) -> None:
+        """Before a port is made that Neutron would then refuse to add."""
+        trunk = self._known_trunk(trunk_id)
+        wanted, most = self._mtu(network_id), self._mtu(trunk.network_id)
+        if wanted > most:
+            raise Problem(
+                "MtuTooLarge",
+                f"The network {network_id} has the MTU {wanted}, and that of the node's trunk only "
+                f"{most}. Lower it: openstack network set --mtu {most} {network_id}",
+            )
+        self._free_vlan(trunk, start=0)
+
+    def add(self, trunk_id: str, port_id: str, vlan: int | None = None) -> None:
+        """With that VLAN if it is free: a running pod's interface has it."""
+        with self._locks.of(trunk_id):
+            trunk = self._take(self._neutron.get("trunk", trunk_id))
+            if port_id not in trunk.vlans:
+                if vlan is None or vlan in trunk.vlans.values():
+                    # Not the lowest, which after a restart would be one that was just given up.
+                    vlan = self._free_vlan(trunk, start=int(port_id[:8], 16))
+                subport = {"port_id": port_id, "segmentation_type": "vlan", "segmentation_id": vlan}
+                self._act(trunk_id, "add_subports", subport)
+
+    def remove_if_added(self, port_id: str) -> None:
+        if trunk := self.holding(port_id):
+            with self._locks.of(trunk.id):
+                try:
+                    self._act(trunk.id, "remove_subports", {"port_id": port_id})
+                except CloudError as error:
+                    if error.status != 404:
+                        raise
+                    self._revise(trunk.id, lambda each: _without(each, port_id))
+                    self._note_vacancies(trunk)
+
+    def _search(self) -> list[Json]:
+        try:
+            return self._neutron.search("trunk", project_id=self._neutron.project_id)
+        except CloudError as error:
+            if error.status != 404:
+                raise
+            return []  # This Neutron has no trunks.
+
+    def _act(self, trunk_id: str, action: str, subport: Json) -> None:
+        self._take(self._neutron.act("trunk", trunk_id, action, sub_ports=[subport]))
+
+    def _take(self, raw: Json) -> Trunk:
+        before = self._known_trunk(raw["id"])
+        trunk = replace(before, vlans=_vlans_of(raw))
+        self._remember(trunk.id, (trunk,))
+        self._note_vacancies(before)
+        return trunk
+
+    def _known_trunk(self, trunk_id: str) -> Trunk:
+        for trunk in self.remembered(trunk_id):
+            return trunk
+        raise Problem("NoTrunk", f"The node's trunk {trunk_id} is gone. Give it another.")
+
+    def _note_vacancies(self, before: Trunk) -> None:
+        used = {vlan for each in self.remembered(before.id) for vlan in each.vlans.values()}
+        if vacant := set(before.vlans.values()) - used:
+            now = self._clock()
+            with self._lock:
+                resting = {key: until for key, until in self._resting.items() if until > now}
+                keys = ((before.id, vlan) for vlan in vacant)
+                self._resting = resting | dict.fromkeys(keys, now + _SECONDS_OF_REST)
+
+    def _free_vlan(self, trunk: Trunk, start: int) -> int:
+        used, now, start = set(trunk.vlans.values()), self._clock(), start % len(_VLANS)
+        for vlan in itertools.chain(_VLANS[start:], _VLANS[:start]):
+            if vlan not in used and self._resting.get((trunk.id, vlan), now) <= now:
+                return vlan
+        flaw = f"Each VLAN of the trunk {trunk.id} is in use, or was so in the last 10 minutes."
+        raise Problem("TrunkFull", f"{flaw} Wait, or remove subports that are not needed.")
+
+    def _mtu(self, network_id: str) -> int:
+        if (mtu := self._mtus.get(network_id)) is None:
+            mtu = self._mtus[network_id] = mtu_of(self._neutron.get("network", network_id))
+        return mtu
+
+
+def _vlans_of(raw: Json) -> dict[str, int]:
+    return {each["port_id"]: each["segmentation_id"] for each in raw["sub_ports"]}
+
+
+def _without(trunk: Trunk, port_id: str) -> Trunk:
+    return replace(trunk, vlans={key: vlan for key, vlan in trunk.vlans.items() if key != port_id})

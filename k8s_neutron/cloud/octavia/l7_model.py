@@ -1,0 +1,79 @@
+"""L7 policies as we want them, and as Octavia has them. No I/O."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from k8s_neutron.cloud.neutron.client import is_enabled
+from k8s_neutron.cloud.session import Json
+
+TO_POOL, TO_PREFIX, REJECT = "REDIRECT_TO_POOL", "REDIRECT_PREFIX", "REJECT"
+CERTIFICATE, MORE_CERTIFICATES = "default_tls_container_ref", "sni_container_refs"
+
+
+class L7Rule(NamedTuple):
+    type: str
+    compare_type: str
+    value: str
+    invert: bool = False
+
+
+@dataclass(frozen=True)
+class Route:
+    """What becomes of a request that meets all of its rules."""
+
+    name: str
+    rules: frozenset[L7Rule]
+    action: str
+    target: str = ""  # The name of a pool, or the start of a URL.
+
+
+@dataclass(frozen=True)
+class Door:
+    """A listener. Of its routes, the first that fits a request counts."""
+
+    protocol: str
+    number: int
+    routes: tuple[Route, ...] = ()
+    default_pool: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    are_options_unknown: bool = False  # Then they stay, and a missing listener stays missing.
+
+
+@dataclass(frozen=True)
+class L7Policy:
+    id: str
+    name: str
+    listener_id: str
+    position: int
+    action: str
+    target: str  # The id of a pool, or the start of a URL.
+    rules: frozenset[L7Rule]  # Those in force.
+    statuses: frozenset[str]  # With those of its rules.
+    is_enabled: bool
+    version: object  # It changes with the policy and with any of its rules.
+
+    @classmethod
+    def parse(cls, raw: Json, raw_rules: Iterable[Json]) -> "L7Policy":
+        raw_rules = list(raw_rules)
+        rules = (
+            L7Rule(each["type"], each["compare_type"], each["value"], each.get("invert", False))
+            for each in filter(is_enabled, raw_rules)
+        )
+        return cls(
+            id=raw["id"],
+            name=raw.get("name") or "",
+            listener_id=raw["listener_id"],
+            position=raw["position"],
+            action=raw["action"],
+            target=raw.get("redirect_pool_id") or raw.get("redirect_prefix") or "",
+            rules=frozenset(rules),
+            statuses=frozenset(each["provisioning_status"] for each in (raw, *raw_rules)),
+            is_enabled=is_enabled(raw),
+            version=version_of(raw),
+        )
+
+
+def version_of(raw: Json) -> object:
+    rule_ids = sorted(rule["id"] for rule in raw["rules"])
+    return {**raw, "rules": rule_ids, "operating_status": None, "position": None}

@@ -1,0 +1,143 @@
+"""The requests that take a load balancer with L7 policies to its plan. No I/O.
+
+Between any two of them, each HTTP request goes where the old plan or the new one sends it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+
+from k8s_neutron.cloud.octavia import requests
+from k8s_neutron.cloud.octavia.l7_model import TO_POOL, TO_PREFIX, Door, L7Policy, Route
+from k8s_neutron.cloud.octavia.model import Balancer, Balancing, Listener, Parts, Plan, Pool
+from k8s_neutron.cloud.octavia.requests import LONGEST_NAME, Request
+from k8s_neutron.cloud.session import Json
+
+_BALANCING = Balancing("HTTP", "ROUND_ROBIN")
+_PERMANENT = 308  # Unlike 301, it keeps a request's method and body.
+
+
+def whole_balancer(plan: Plan) -> Json:
+    """For the one call that creates it all."""
+    pools = [
+        {**requests.pool_fields(name, _BALANCING), "members": requests.member_fields(plan, members)}
+        for name, members in plan.pools.items()
+    ]
+    listeners = [_whole_listener(plan, e) for e in plan.doors if not e.are_options_unknown]
+    return {**requests.balancer_fields(plan), "pools": pools, "listeners": listeners}
+
+
+def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
+    """Each can be sent now."""
+    doors = {(each.protocol, each.number): each for each in plan.doors}
+    used = {each.pool_id for each in parts.listeners} | {each.target for each in parts.policies}
+    by_use = sorted(parts.pools, key=lambda each: (each.id in used, each.id))
+    pools = {each.name: each for each in by_use if each.name in plan.pools}
+    ready = {name: e.id for name, e in pools.items() if e.members or not plan.pools[name]}
+    for listener in parts.listeners:
+        if (door := doors.pop((listener.protocol, listener.number), None)) is None:
+            yield requests.remove_listener(listener)
+            continue
+        is_as_wanted = listener.options == door.options and listener.is_enabled
+        if not (is_as_wanted or door.are_options_unknown):
+            yield requests.set_options(listener, door)
+        policies = (each for each in parts.policies if each.listener_id == listener.id)
+        if step := _next_step(listener, sorted(policies, key=lambda e: e.position), door, ready):
+            yield step
+    yield from _pool_changes(balancer, pools, plan)
+    yield from requests.other_pool_changes(parts, plan)
+    yield from requests.balancer_changes(balancer, plan)
+    for door in doors.values():
+        if not door.are_options_unknown:
+            yield requests.add_listener(balancer, door, plan)
+    for pool in parts.pools:
+        if pool.id not in used and pools.get(pool.name) != pool:
+            yield requests.remove_pool(pool)
+
+
+def _pool_changes(balancer: Balancer, pools: Mapping[str, Pool], plan: Plan) -> Iterator[Request]:
+    for name, members in plan.pools.items():
+        if name in pools:
+            yield from requests.pool_changes(pools[name], name, _BALANCING, members, plan)
+        else:
+            fields = {**requests.pool_fields(name, _BALANCING), "loadbalancer_id": balancer.id}
+            yield Request(f"add the pool {name}", "POST", "pools", {"pool": fields})
+
+
+def _next_step(
+    listener: Listener, policies: Sequence[L7Policy], door: Door, pool_ids: Mapping[str, str]
+) -> Request | None:
+    """New routes from first to last, then the default, then old routes from last to first."""
+    place, matched = 0, set()
+    for route in door.routes:
+        target = pool_ids.get(route.target) if route.action == TO_POOL else route.target
+        if target is None:
+            return None  # Its pool comes first.
+        if (index := _match(route, policies, place)) is None:
+            return _insert(listener, route, target, position=place + 1)
+        if step := _complete(policies[index], route, target):
+            return step
+        place = index + 1
+        matched.add(index)
+    if door.default_pool and door.default_pool not in pool_ids:
+        return None
+    if listener.pool_id != (default := pool_ids.get(door.default_pool or "")):
+        body = {"listener": {"default_pool_id": default}}
+        return Request("change its default pool", "PUT", f"listeners/{listener.id}", body)
+    stale = [policy for index, policy in enumerate(policies) if index not in matched]
+    for policy in stale[-1:]:
+        return Request(f"drop the route {policy.name!r}", "DELETE", f"l7policies/{policy.id}")
+    return None
+
+
+def _match(route: Route, policies: Sequence[L7Policy], start: int) -> int | None:
+    """Return the index of the first policy from start on that has, or is getting, its rules."""
+
+    def is_begun(policy: L7Policy) -> bool:
+        is_harmless = not policy.is_enabled or (not policy.rules and len(route.rules) == 1)
+        return is_harmless and policy.name == _name(route) and policy.rules < route.rules
+
+    later = range(start, len(policies))
+    whole = (index for index in later if policies[index].rules == route.rules)
+    begun = (index for index in later if is_begun(policies[index]))
+    return next(chain(whole, begun), None)
+
+
+def _insert(listener: Listener, route: Route, target: str, position: int) -> Request:
+    """Rules come one by one. With none a policy takes no request, but with some too many."""
+    fields = {**_action(route, target), "name": _name(route), "listener_id": listener.id}
+    fields |= {"position": position, "admin_state_up": len(route.rules) == 1}
+    return Request(f"add the route {route.name!r}", "POST", "l7policies", {"l7policy": fields})
+
+
+def _complete(policy: L7Policy, route: Route, target: str) -> Request | None:
+    path = f"l7policies/{policy.id}"
+    for rule in sorted(route.rules - policy.rules)[:1]:
+        body = {"rule": rule._asdict()}
+        return Request(f"add a rule to {route.name!r}", "POST", f"{path}/rules", body)
+    if (policy.action, policy.target, policy.is_enabled) != (route.action, target, True):
+        body = {"l7policy": {**_action(route, target), "admin_state_up": True}}
+        return Request(f"use the route {route.name!r}", "PUT", path, body)
+    return None
+
+
+def _whole_listener(plan: Plan, door: Door) -> Json:
+    policies = []
+    for position, route in enumerate(door.routes, start=1):
+        fields = {**_action(route, route.target), "name": _name(route), "position": position}
+        if pool := fields.pop("redirect_pool_id", None):
+            fields["redirect_pool"] = {"name": pool}
+        policies.append({**fields, "rules": [each._asdict() for each in sorted(route.rules)]})
+    default = {"default_pool": {"name": door.default_pool}} if door.default_pool else {}
+    return {**requests.listener_fields(plan, door), "l7policies": policies, **default}
+
+
+def _action(route: Route, target: str) -> Json:
+    details: Mapping[str, Json] = {
+        TO_POOL: {"redirect_pool_id": target},
+        TO_PREFIX: {"redirect_prefix": target, "redirect_http_code": _PERMANENT},
+    }
+    return {"action": route.action, **details.get(route.action, {})}
+
+
+def _name(route: Route) -> str:
+    return route.name[:LONGEST_NAME]

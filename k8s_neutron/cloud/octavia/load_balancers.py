@@ -1,0 +1,140 @@
+"""Load balancers: what we remember of them, and each call that changes one."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.mark import Mark, Owned, age
+from k8s_neutron.cloud.octavia import l7_requests, requests
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.octavia.l7_model import L7Policy, version_of
+from k8s_neutron.cloud.octavia.model import ACTIVE, Balancer, Listener, Parts, Plan, Pool
+from k8s_neutron.cloud.octavia.requests import Batch, Request
+from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.runtime.outcome import BadSetting
+
+
+class ChangedPart(NamedTuple):
+    """The one pool or L7 policy that a request has changed."""
+
+    kind: Literal["pools", "l7policies"]
+    id: str
+
+
+class Balancers(Index[Balancer]):
+    """Calls for one owner must not overlap. The work queue sees to that."""
+
+    def __init__(self, owned: Owned, octavia: Octavia, purpose: str, option: str) -> None:
+        """option is the one that names their provider."""
+        super().__init__()
+        self._purpose = purpose
+        self._option = option
+        self._owned = owned
+        self._octavia = octavia
+        self._in_project = {"project_id": owned.neutron.project_id}
+
+    def _owner_of(self, raw: Json) -> str | None:
+        return self._owned.owner_of(raw, self._purpose)
+
+    def list_all(self) -> set[str]:
+        """Returns the ids of all in the project, ours or not."""
+        self.begin_listing()
+        raws = sorted(self._octavia.search("loadbalancers", **self._in_project), key=age)
+        owners = ((self._owner_of(raw), raw) for raw in raws)
+        self.end_listing((owner, Balancer.parse(raw)) for owner, raw in owners if owner)
+        return {raw["id"] for raw in raws}
+
+    def find(self, owner: str) -> tuple[Balancer, ...]:
+        """Asks Octavia. Oldest first."""
+        raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
+        ours = (raw for raw in raws if self._owner_of(raw) == owner)
+        found = tuple(map(Balancer.parse, sorted(ours, key=age)))
+        self._remember(owner, found or None)
+        return found
+
+    def read_parts(self, balancer: Balancer, before: Parts) -> Parts:
+        listeners, pools = (self._children(kind, balancer) for kind in ("listeners", "pools"))
+        return Parts(
+            tuple(map(Listener.parse, listeners)),
+            tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
+            tuple(each for raw in listeners for each in self._policies(raw, before)),
+        )
+
+    def read_changed(
+        self, balancer: Balancer, parts: Parts, part: ChangedPart
+    ) -> tuple[Balancer, Parts]:
+        """Read the load balancer's status and, unless Octavia is at work, the one changed part.
+
+        updated_at keeps its old value, so the next sweep reads all parts.
+        """
+        raw = self._octavia.send("GET", f"loadbalancers/{balancer.id}")["loadbalancer"]
+        now = replace(balancer, status=raw["provisioning_status"])
+        if now.status != ACTIVE:
+            return now, parts
+        if part.kind == "pools":
+            pool = self._octavia.send("GET", f"pools/{part.id}")["pool"]
+            return now, parts.with_pool(Pool.parse(pool, self._members(pool)))
+        return now, parts.with_policy(part.id, self._read_policy(part.id))
+
+    def create(self, owner: str, plan: Plan) -> Balancer:
+        whole = l7_requests.whole_balancer if plan.doors else requests.whole_balancer
+        fields = whole(plan) | self._in_project | self._mark(owner)
+        fields["tags"] = sorted(self._owned.tags)
+        self._remember(owner, ())
+        answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
+        return Balancer.parse(answer["loadbalancer"])
+
+    def require_provider(self, name: str) -> None:
+        if name not in (present := self._octavia.providers()):
+            raise BadSetting(self._option, f"the cloud has no {name}, only: {', '.join(present)}.")
+
+    def change(self, request: Request) -> ChangedPart | None:
+        """Send the request. Return the part that it changes, if read_changed can follow it."""
+        body = request.body.to_json() if isinstance(request.body, Batch) else request.body
+        answer = self._octavia.send(request.method, request.path, body)
+        if request.pool_id:
+            return ChangedPart("pools", request.pool_id)
+        if request.path == "l7policies":
+            return ChangedPart("l7policies", answer["l7policy"]["id"])
+        return ChangedPart("l7policies", request.policy_id) if request.policy_id else None
+
+    def delete(self, balancer: Balancer) -> None:
+        self._octavia.send("DELETE", f"loadbalancers/{balancer.id}", cascade="true")
+
+    def _mark(self, owner: str) -> Json:
+        return {"description": str(Mark(self._owned.cluster, self._purpose, owner))}
+
+    def _children(self, kind: str, balancer: Balancer) -> list[Json]:
+        raws = self._octavia.search(kind, loadbalancer_id=balancer.id, **self._in_project)
+        # Were the filter ignored, we would prune other load balancers.
+        return [raw for raw in raws if {"id": balancer.id} in raw["loadbalancers"]]
+
+    def _policies(self, listener: Json, before: Parts) -> Iterator[L7Policy]:
+        """Each one's rules cost a request, so those that have not changed are not read again."""
+        if not listener.get("l7policies"):
+            return
+        known = {each.id: each for each in before.policies if each.statuses == {ACTIVE}}
+        for raw in self._octavia.search("l7policies", listener_id=listener["id"]):
+            if raw["listener_id"] != listener["id"]:
+                continue
+            if raw["id"] in known and known[raw["id"]].version == version_of(raw):
+                yield replace(known[raw["id"]], position=raw["position"])
+            else:
+                yield self._with_rules(raw)
+
+    def _read_policy(self, policy_id: str) -> L7Policy | None:
+        try:
+            raw = self._octavia.send("GET", f"l7policies/{policy_id}")["l7policy"]
+        except CloudError as error:
+            if error.status != 404:
+                raise
+            return None
+        return self._with_rules(raw)
+
+    def _with_rules(self, policy: Json) -> L7Policy:
+        path = f"l7policies/{policy['id']}/rules"
+        return L7Policy.parse(policy, self._octavia.search(path) if policy["rules"] else ())
+
+    def _members(self, pool: Json) -> list[Json]:
+        return self._octavia.search(f"pools/{pool['id']}/members") if pool["members"] else []

@@ -1,0 +1,278 @@
+"""A load balancer as we want it, and as Octavia has it. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from ipaddress import ip_address, ip_network
+from typing import Any, NamedTuple
+
+from k8s_neutron.cloud.neutron.client import is_enabled
+from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, Door, L7Policy
+from k8s_neutron.cloud.octavia.providers import Provider
+from k8s_neutron.cloud.session import Json
+
+ACTIVE, ERROR = "ACTIVE", "ERROR"
+ALLOWED = "allowed_cidrs"
+PLAIN_MEMBER = {"admin_state_up": True, "weight": 1, "backup": False}
+
+# Octavia shows a default like any other value, so a listener's description lists what we have set.
+_SETS = "k8s-neutron/1 sets="
+
+
+def family_of(address: str) -> int:
+    return 6 if ":" in address else 4
+
+
+class Member(NamedTuple):
+    address: str
+    port: int
+
+
+class MemberState(NamedTuple):
+    id: str
+    status: str
+    is_edited: bool = False
+    subnet_id: str | None = None
+
+
+class Vip(NamedTuple):
+    subnet_id: str
+    address: str | None  # In a plan, None leaves the choice to Neutron.
+
+
+@dataclass(frozen=True)
+class Balancing:
+    protocol: str
+    algorithm: str
+    affinity: int | None = None  # In seconds. 0 has no limit.
+
+
+@dataclass(frozen=True)
+class PortPlan:
+    """A listener with its pool."""
+
+    protocol: str
+    number: int
+    balancing: Balancing
+    members: frozenset[Member] = frozenset()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    provider: Provider
+    network_id: str
+    vips: tuple[Vip, ...]
+    ports: tuple[PortPlan, ...]
+    # Every member is given the VIP's subnet of its family, and is reached through the router.
+    # With their own subnets, OVN drops the VIP from a network that loses its last member.
+    member_subnets: Mapping[int, str]
+    keeps_sources: bool = False  # It may have a floating IP, so the ranges that it has must stay.
+    # Instead of ports, listeners that share their pools. These are by name.
+    doors: tuple[Door, ...] = ()
+    pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
+    # The members, by pool id, of existing pools that neither ports nor pools describe. Such a
+    # pool carries traffic until it is deleted, so it follows its endpoints meanwhile.
+    other_pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
+    members_only: bool = False  # Only other_pools applies, and all else stays as it is.
+    omits_members: bool = False  # The limit on a load balancer's members has left some out.
+
+    @classmethod
+    def for_members_only(
+        cls, balancer: "Balancer", parts: "Parts", provider: Provider, subnets: Mapping[int, str]
+    ) -> "Plan":
+        """Return a plan that changes nothing, to which the caller adds other_pools."""
+        in_use = {
+            family_of(member.address): state.subnet_id
+            for pool in parts.pools
+            for member, state in pool.members.items()
+            if state.subnet_id
+        }
+        of_vips = {family_of(vip.address): vip.subnet_id for vip in balancer.vips if vip.address}
+        subnets = dict(sorted({**in_use, **subnets, **of_vips}.items()))
+        return cls(balancer.name, provider, "", balancer.vips, (), subnets, members_only=True)
+
+    @property
+    def addresses(self) -> frozenset[str]:
+        pools = *(port.members for port in self.ports), *self.pools.values()
+        return frozenset(member.address for members in pools for member in members)
+
+
+@dataclass(frozen=True)
+class Listener:
+    id: str
+    status: str
+    protocol: str
+    number: int
+    pool_id: str | None
+    options: Mapping[str, Any]
+    is_enabled: bool = True
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Listener":
+        description = raw.get("description") or ""
+        names = description.removeprefix(_SETS).split(",") if description.startswith(_SETS) else ()
+        options = {name: raw.get(name) for name in names if name and name != ALLOWED}
+        if options.get(MORE_CERTIFICATES):
+            options[MORE_CERTIFICATES] = sorted(raw[MORE_CERTIFICATES])
+        if raw.get(ALLOWED):
+            options[ALLOWED] = sorted(str(ip_network(each, strict=False)) for each in raw[ALLOWED])
+        return cls(
+            id=raw["id"],
+            status=raw["provisioning_status"],
+            protocol=raw["protocol"],
+            number=raw["protocol_port"],
+            pool_id=raw.get("default_pool_id"),
+            options=options,
+            is_enabled=is_enabled(raw),
+        )
+
+
+def describe_options(options: Mapping[str, Any]) -> str:
+    return _SETS + ",".join(sorted(options))
+
+
+@dataclass(frozen=True)
+class Pool:
+    id: str
+    status: str
+    balancing: Balancing
+    members: Mapping[Member, MemberState]
+    is_enabled: bool = True
+    name: str = ""
+
+    @classmethod
+    def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
+        persistence = raw.get("session_persistence")
+        affinity = persistence.get("persistence_timeout") or 0 if persistence else None
+        balancing = Balancing(raw["protocol"], raw["lb_algorithm"], affinity)
+        members = parse_members(raw_members)
+        status, name = raw["provisioning_status"], raw.get("name") or ""
+        return cls(raw["id"], status, balancing, members, is_enabled(raw), name)
+
+    # A pool that has not changed is kept from one read to the next, and these values with it.
+
+    @cached_property
+    def member_set(self) -> frozenset[Member]:
+        return frozenset(self.members)
+
+    @cached_property
+    def member_statuses(self) -> frozenset[str]:
+        return frozenset(state.status for state in self.members.values())
+
+    @cached_property
+    def edited_members(self) -> tuple[Member, ...]:
+        return tuple(member for member, state in self.members.items() if state.is_edited)
+
+    @cached_property
+    def subnet_ids(self) -> frozenset[str | None]:
+        return frozenset(state.subnet_id for state in self.members.values())
+
+    @cached_property
+    def addresses(self) -> frozenset[str]:
+        return frozenset(member.address for member in self.members)
+
+
+def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
+    return {
+        Member(str(ip_address(raw["address"])), raw["protocol_port"]): MemberState(
+            raw["id"],
+            raw["provisioning_status"],
+            any(raw.get(field, value) != value for field, value in PLAIN_MEMBER.items()),
+            raw.get("subnet_id"),
+        )
+        for raw in raws
+    }
+
+
+@dataclass(frozen=True)
+class Parts:
+    listeners: tuple[Listener, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    policies: tuple[L7Policy, ...] = ()
+
+    @property
+    def statuses(self) -> set[str]:
+        """Of all but the members."""
+        own = {each.status for each in self.listeners} | {each.status for each in self.pools}
+        return own.union(*(each.statuses for each in self.policies))
+
+    @property
+    def member_statuses(self) -> set[str]:
+        return {status for pool in self.pools for status in pool.member_statuses}
+
+    @property
+    def size(self) -> int:
+        return len(self.listeners) + sum(1 + len(pool.members) for pool in self.pools)
+
+    @property
+    def is_pending(self) -> bool:
+        return bool((self.statuses | self.member_statuses) - {ACTIVE, ERROR})
+
+    @property
+    def addresses(self) -> frozenset[str]:
+        return frozenset().union(*(pool.addresses for pool in self.pools))
+
+    def pool(self, pool_id: str) -> Pool | None:
+        return next((pool for pool in self.pools if pool.id == pool_id), None)
+
+    def with_pool(self, changed: Pool) -> "Parts":
+        pools = (changed if pool.id == changed.id else pool for pool in self.pools)
+        return replace(self, pools=tuple(pools))
+
+    def with_policy(self, policy_id: str, changed: L7Policy | None) -> "Parts":
+        """Return the parts with this policy added, replaced or, if changed is None, removed.
+
+        Octavia numbers each listener's policies from 1 without gaps, so the others move with it.
+        """
+        by_listener: dict[str, list[L7Policy]] = {}
+        for policy in sorted(self.policies, key=lambda policy: policy.position):
+            if policy.id != policy_id:
+                by_listener.setdefault(policy.listener_id, []).append(policy)
+        if changed:
+            by_listener.setdefault(changed.listener_id, []).insert(changed.position - 1, changed)
+        policies = (
+            policy if policy.position == position else replace(policy, position=position)
+            for siblings in by_listener.values()
+            for position, policy in enumerate(siblings, start=1)
+        )
+        return replace(self, policies=tuple(policies))
+
+
+@dataclass(frozen=True)
+class Balancer:
+    id: str
+    name: str
+    provider: str
+    status: str
+    vips: tuple[Vip, ...]
+    port_id: str | None  # Of the first VIP.
+    updated_at: str | None
+    is_enabled: bool = True
+
+    @classmethod
+    def parse(cls, raw: Json) -> "Balancer":
+        vips = [(raw["vip_subnet_id"], raw["vip_address"])]
+        vips += [(e["subnet_id"], e.get("ip_address")) for e in raw.get("additional_vips") or ()]
+        return cls(
+            id=raw["id"],
+            name=raw["name"],
+            provider=raw["provider"],
+            status=raw["provisioning_status"],
+            vips=tuple(Vip(subnet, text and str(ip_address(text))) for subnet, text in vips),
+            port_id=raw["vip_port_id"],
+            updated_at=raw.get("updated_at"),
+            is_enabled=is_enabled(raw),
+        )
+
+    @property
+    def is_pending(self) -> bool:
+        return self.status not in (ACTIVE, ERROR)
+
+    def fits(self, plan: Plan) -> bool:
+        """Octavia can change neither a load balancer's provider nor its VIPs."""
+        return (self.provider, len(self.vips)) == (plan.provider.name, len(plan.vips)) and all(
+            mine.subnet_id == wanted.subnet_id and wanted.address in (None, mine.address)
+            for mine, wanted in zip(self.vips, plan.vips, strict=True)
+        )

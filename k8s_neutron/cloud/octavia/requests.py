@@ -1,0 +1,289 @@
+"""The requests that take a load balancer to its plan. No I/O."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, Door
+from k8s_neutron.cloud.octavia.model import (
+    ALLOWED,
+    ERROR,
+    PLAIN_MEMBER,
+    Balancer,
+    Balancing,
+    Listener,
+    Member,
+    Parts,
+    Plan,
+    Pool,
+    PortPlan,
+    describe_options,
+    family_of,
+)
+from k8s_neutron.cloud.session import Json
+
+LONGEST_NAME = 255
+# For the others it is null.
+_UNSET: dict[str, Any] = {ALLOWED: [], MORE_CERTIFICATES: [], "insert_headers": {}}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All the members that a pool is to have.
+
+    Many pools can have a batch due, and one is sent, so its JSON is built only on demand.
+    """
+
+    pool: Pool
+    members: frozenset[Member]
+    plan: Plan
+
+    def to_json(self) -> Json:
+        return {"members": member_fields(self.plan, self.members, self.pool)}
+
+
+@dataclass(frozen=True)
+class Request:
+    summary: str
+    method: str
+    path: str
+    body: Json | Batch | None = None
+
+    @property
+    def batch(self) -> Batch | None:
+        return self.body if isinstance(self.body, Batch) else None
+
+    @property
+    def pool_id(self) -> str | None:
+        """The id of the pool whose members the request changes, if it changes any."""
+        kind, *rest = self.path.split("/")
+        return rest[0] if kind == "pools" and rest[1:] else None
+
+    @property
+    def policy_id(self) -> str | None:
+        """The id of the existing L7 policy that the request changes, if it changes one."""
+        kind, *rest = self.path.split("/")
+        return rest[0] if kind == "l7policies" and rest else None
+
+
+def whole_balancer(plan: Plan) -> Json:
+    """For the one call that creates it all."""
+    listeners = [
+        {
+            **listener_fields(plan, port),
+            "default_pool": {**_pool(plan, port), "members": member_fields(plan, port.members)},
+        }
+        for port in plan.ports
+    ]
+    return {**balancer_fields(plan), "listeners": listeners}
+
+
+def balancer_fields(plan: Plan) -> Json:
+    first, *more = plan.vips
+    fields: Json = {"name": plan.name, "provider": plan.provider.name}
+    fields["vip_subnet_id"] = first.subnet_id
+    if first.address:
+        fields["vip_address"] = first.address
+    if more:
+        fields["additional_vips"] = [{"subnet_id": s, "ip_address": address} for s, address in more]
+    return fields
+
+
+def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
+    """Each can be sent now. What closes comes first, then members, then what opens."""
+    wanted = {(port.protocol, port.number): port for port in _ports(plan, parts)}
+    present = {(each.protocol, each.number): each for each in parts.listeners}
+    kept = [(listener, wanted[key]) for key, listener in present.items() if key in wanted]
+    port_of = {listener.pool_id: port for listener, port in kept}
+    spare_pools = _pools_to_delete(parts.pools, port_of, plan)
+
+    for key, listener in present.items():
+        if key not in wanted:
+            yield remove_listener(listener)
+    for listener, port in kept:
+        if listener.options != port.options or not listener.is_enabled:
+            yield set_options(listener, port)
+    for pool in spare_pools[:1]:
+        yield remove_pool(pool)
+    spare_ids = {pool.id for pool in spare_pools}
+    for pool in parts.pools:
+        if pool.id not in spare_ids:
+            port = port_of[pool.id]
+            yield from pool_changes(pool, _title(port), port.balancing, port.members, plan)
+    # Not while it admits more than it should, which may be why someone has disabled it.
+    if all(listener.options == port.options for listener, port in kept):
+        yield from balancer_changes(balancer, plan)
+    if spare_pools and plan.provider.shares_affinity:
+        return  # A new pool would lose its affinity to the next delete.
+    pool_ids = {pool.id for pool in parts.pools}
+    for listener, port in kept:
+        if listener.pool_id not in pool_ids:  # It may name a deleted one.
+            body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
+            yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
+    for key, port in wanted.items():
+        if key not in present:
+            yield add_listener(balancer, port, plan)
+
+
+def balancer_changes(balancer: Balancer, plan: Plan) -> Iterator[Request]:
+    if balancer.name != plan.name or not balancer.is_enabled:
+        body = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
+        yield Request("be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body)
+
+
+def add_listener(balancer: Balancer, port: PortPlan | Door, plan: Plan) -> Request:
+    body = {"listener": {**listener_fields(plan, port), "loadbalancer_id": balancer.id}}
+    return Request(f"add {_title(port)}", "POST", "listeners", body)
+
+
+def remove_listener(listener: Listener) -> Request:
+    return Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+
+
+def remove_pool(pool: Pool) -> Request:
+    return Request("remove a pool", "DELETE", f"pools/{pool.id}")
+
+
+def member_repair(parts: Parts) -> Request | None:
+    """The next batch brings it back. One without it would wait for ever, if OVN has lost it."""
+    for pool in (pool for pool in parts.pools if ERROR in pool.member_statuses):
+        for member, state in pool.members.items():
+            if state.status == ERROR:
+                path = f"pools/{pool.id}/members/{state.id}"
+                return Request(f"drop the failed member {member.address}", "DELETE", path)
+    return None
+
+
+def _ports(plan: Plan, parts: Parts) -> Iterable[PortPlan]:
+    in_force = next(filter(None, (each.options.get(ALLOWED) for each in parts.listeners)), None)
+    if plan.keeps_sources and in_force:
+        return (replace(port, options={**port.options, ALLOWED: in_force}) for port in plan.ports)
+    return plan.ports
+
+
+def _can_become(pool: Pool, port: PortPlan, plan: Plan) -> bool:
+    now, wanted = pool.balancing, port.balancing
+    loses_affinity = now.affinity is not None and wanted.affinity is None
+    is_stuck_with_it = loses_affinity and plan.provider.shares_affinity
+    return now.protocol == wanted.protocol and not is_stuck_with_it
+
+
+def _pools_to_delete(
+    pools: Collection[Pool], port_of: Mapping[str | None, PortPlan], plan: Plan
+) -> list[Pool]:
+    usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], plan)]
+    usable_ids = {pool.id for pool in usable}
+    spare = [pool for pool in pools if pool.id not in usable_ids]
+    if not plan.provider.shares_affinity:
+        return spare
+    # These would lose their affinity and still show it. They go first, so a crash cannot hide that.
+    protocols = {pool.balancing.protocol for pool in spare}
+    sticky = (pool for pool in usable if pool.balancing.affinity is not None)
+    return [*(pool for pool in sticky if pool.balancing.protocol in protocols), *spare]
+
+
+def pool_changes(
+    pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: Plan
+) -> Iterator[Request]:
+    if not members and len(pool.members) == 1 and plan.provider.loses_members:
+        # If OVN has lost that member, an empty batch leaves the load balancer in PENDING for ever.
+        (last,) = pool.members.values()
+        path = f"pools/{pool.id}/members/{last.id}"
+        yield Request(f"remove the last member of {title}", "DELETE", path)
+    elif members != pool.member_set:
+        yield set_members(pool, title, _without_held_back(pool, members, plan), plan)
+    for member in pool.edited_members:
+        if member in members:
+            path = f"pools/{pool.id}/members/{pool.members[member].id}"
+            yield Request(f"use {member.address} again", "PUT", path, {"member": PLAIN_MEMBER})
+    if pool.balancing != balancing or not pool.is_enabled:
+        # Without admin_state_up, OVN's provider puts the pool in ERROR.
+        fields = {"session_persistence": None, **_balancing(balancing), "admin_state_up": True}
+        yield Request(f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields})
+
+
+def other_pool_changes(parts: Parts, plan: Plan) -> Iterator[Request]:
+    """Yield the batches for the pools of which the plan gives only the members."""
+    for pool in parts.pools:
+        members = plan.other_pools.get(pool.id)
+        if members is not None and members != pool.member_set:
+            yield set_members(pool, pool.name, members, plan)
+
+
+def set_members(pool: Pool, title: str, members: frozenset[Member], plan: Plan) -> Request:
+    summary = f"give {title} {len(members)} members"
+    return Request(summary, "PUT", f"pools/{pool.id}/members", Batch(pool, members, plan))
+
+
+def removals_of(request: Request) -> Request | None:
+    """Return the batch without its new members, if it both adds and removes some."""
+    if (batch := request.batch) is None:
+        return None
+    staying = batch.members & batch.pool.member_set
+    if staying in (batch.members, batch.pool.member_set):
+        return None
+    return set_members(batch.pool, batch.pool.name, staying, batch.plan)
+
+
+def _without_held_back(pool: Pool, members: frozenset[Member], plan: Plan) -> frozenset[Member]:
+    """Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
+    network. Any new member brings it back, so one is left for the next batch."""
+    foreign = pool.subnet_ids - {None, *plan.member_subnets.values()}
+    if plan.provider.is_proxy or not foreign:
+        return members
+    staying = {state.subnet_id for member, state in pool.members.items() if member in members}
+    if foreign <= staying:
+        return members
+    return members.difference(sorted(members - pool.member_set or members)[:1])
+
+
+def set_options(listener: Listener, port: PortPlan | Door) -> Request:
+    fields = {name: _UNSET.get(name) for name in listener.options}
+    fields |= {**port.options, "description": describe_options(port.options)}
+    fields |= {} if listener.is_enabled else {"admin_state_up": True}
+    return Request(
+        f"change {_title(port)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
+    )
+
+
+def _title(port: PortPlan | Door | Listener) -> str:
+    return f"{port.protocol}:{port.number}"
+
+
+def listener_fields(plan: Plan, port: PortPlan | Door) -> Json:
+    return {
+        "name": f"{plan.name}:{_title(port)}"[-LONGEST_NAME:],
+        "description": describe_options(port.options),
+        "protocol": port.protocol,
+        "protocol_port": port.number,
+        **port.options,
+    }
+
+
+def _pool(plan: Plan, port: PortPlan) -> Json:
+    return pool_fields(f"{plan.name}:{_title(port)}", port.balancing)
+
+
+def pool_fields(name: str, balancing: Balancing) -> Json:
+    return {"name": name, "protocol": balancing.protocol, **_balancing(balancing)}
+
+
+def _balancing(balancing: Balancing) -> Json:
+    fields: Json = {"lb_algorithm": balancing.algorithm}
+    if balancing.affinity is not None:
+        limit = {"persistence_timeout": balancing.affinity} if balancing.affinity else {}
+        fields["session_persistence"] = {"type": "SOURCE_IP", **limit}
+    return fields
+
+
+def member_fields(plan: Plan, members: Collection[Member], pool: Pool | None = None) -> list[Json]:
+    """One that stays keeps its subnet. With another, OVN would keep it and Octavia forget it."""
+    subnets = {each: state.subnet_id for each, state in pool.members.items()} if pool else {}
+    return [
+        {
+            "address": each.address,
+            "protocol_port": each.port,
+            "subnet_id": subnets.get(each) or plan.member_subnets[family_of(each.address)],
+        }
+        for each in sorted(members)
+    ]

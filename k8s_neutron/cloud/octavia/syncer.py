@@ -1,0 +1,311 @@
+"""Takes one owner's load balancer to its plan, a change at a time, and repairs it if it fails."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from k8s_neutron.cloud.octavia import l7_requests, requests
+from k8s_neutron.cloud.octavia.load_balancers import Balancers, ChangedPart
+from k8s_neutron.cloud.octavia.member_resends import MemberResends
+from k8s_neutron.cloud.octavia.model import ACTIVE, ALLOWED, ERROR, Balancer, Parts, Plan
+from k8s_neutron.cloud.octavia.requests import Request
+from k8s_neutron.cloud.octavia.status_poller import Attempts, Pace
+from k8s_neutron.cloud.octavia.vip_ports import VipPorts
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_TO_SHOW = 20  # For a change to show, while Octavia already says ACTIVE.
+_SECONDS_FOR_A_PART = 1
+_INVALID, _GONE, _BUSY = 400, 404, 409
+_REFUSALS_BY_CHANCE = 3
+
+Tell = Callable[[Problem], None]
+
+
+class Keeper:
+    """Calls must not overlap. The work queue sees to that."""
+
+    def __init__(
+        self,
+        owner: str,
+        balancers: Balancers,
+        vip_ports: VipPorts,
+        patience: float,
+        clock: Callable[[], float],
+    ) -> None:
+        self.pace = Pace(clock)
+        self.resends = MemberResends(clock)
+        self.targets: frozenset[str] | None = None  # All that it may send to, once that is known.
+        self.read_at = float("-inf")  # When all of its parts last were.
+        self.is_to_be_read = False
+        self._clock = clock
+        self._owner = owner
+        self._balancers = balancers
+        self._vip_ports = vip_ports
+        self._patience = patience
+        self._seen: tuple[Balancer, Parts] | None = None  # As last read at rest.
+        self._is_current = False  # We have sent nothing since.
+        self._latest = Parts()  # As last read, at rest or not.
+        self._sent: tuple[Request, Plan] | None = None
+        self._changed: ChangedPart | None = None  # The only part that differs from _seen.
+        self._deleted: set[str] = set()
+        self._refusals = 0  # Since the last request that was accepted.
+        self._turns: dict[str, int] = {}  # By path. The higher, the later it was tried.
+        self._creates = Attempts(60, clock)  # Each that is refused leaks a port.
+        self._deletes = Attempts(600, clock)
+        self._member_repairs = Attempts(600, clock)
+
+    def ensure(self, plan: Plan, tell: Tell) -> Outcome:
+        """tell gets each failure that is being repaired."""
+        try:
+            return self.pace.begin_look() or self._ensure(plan, tell)
+        except CloudError as error:
+            return self._overtaken(error)
+
+    def release(self) -> Outcome:
+        self._seen = None
+        try:
+            return self.pace.begin_look() or self._delete(self._look())
+        except CloudError as error:
+            return self._overtaken(error)
+
+    def survey(self) -> frozenset[str]:
+        """Learns its targets, where there is no plan to ensure."""
+        if self.targets is None:
+            self._learn_targets(self._look())
+        return self.targets or frozenset()
+
+    @property
+    def last_read_parts(self) -> Parts:
+        return self._latest
+
+    def fetch(self) -> tuple[Balancer, Parts] | None:
+        """Return the existing load balancer. Octavia is asked unless it has been seen at rest."""
+        if self._seen or self._balancers.is_absent(self._owner):
+            return self._seen
+        found = self._look()
+        return (found[-1], self._read_parts(found[-1])) if found else None
+
+    def finished(self, plan: Plan) -> Balancer | None:
+        """The load balancer, once it has been seen at rest."""
+        return self._seen[0] if self._seen and self._seen[0].fits(plan) else None
+
+    def admits_more(self, plan: Plan) -> bool:
+        """Whether it has been seen to admit sources that the plan does not."""
+        wanted = {each for port in plan.ports for each in port.options.get(ALLOWED, ())}
+        present = (set(each.options.get(ALLOWED, ())) for each in self._latest.listeners)
+        return bool(wanted) and any(not each or not each <= wanted for each in present)
+
+    def _ensure(self, plan: Plan, tell: Tell) -> Outcome:
+        # Each sweep's list shows when a load balancer or any part of it was last changed.
+        listed = self._balancers.remembered(self._owner)
+        is_doubted = self.is_to_be_read or any(map(self._vip_ports.is_suspect, listed))
+        if self._seen and self._seen[0].fits(plan):
+            is_unchanged = listed == (self._seen[0],) and not is_doubted
+            if self._is_current and is_unchanged:
+                return self._change(*self._seen, plan)
+            if self._changed and not self._refusals:
+                balancer, parts = self._balancers.read_changed(*self._seen, self._changed)
+                if balancer.is_pending:
+                    return self._await_octavia(balancer)
+                if balancer.status == ACTIVE and is_unchanged:
+                    return self._tend(balancer, parts, plan, tell)
+        self._is_current, self._changed = False, None
+        found = self._look()
+        # An address has one port, so of two with one VIP the newer has it.
+        fitting = [each for each in found if each.fits(plan)][-1:]
+        spare = [each for each in found if each not in fitting]
+        if fitting:
+            return self._tend(fitting[0], None, plan, tell) or self._delete(spare)
+        self._seen = None
+        if plan.members_only:
+            return None
+        if any(each.provider != plan.provider.name for each in spare):
+            self._balancers.require_provider(plan.provider.name)
+        return self._delete(spare) or self._create(plan)
+
+    def _look(self) -> tuple[Balancer, ...]:
+        found = self._balancers.find(self._owner)
+        for gone in self._deleted - {each.id for each in found}:
+            self._vip_ports.collect_of(gone)
+            self._deleted.discard(gone)
+        if not found:
+            self.targets, self._latest, self._sent = frozenset(), Parts(), None
+            self.pace.at_rest()
+        elif len(found) > 1 or found[0].status != ACTIVE:
+            self._learn_targets(found)
+        return found
+
+    def _learn_targets(self, balancers: Sequence[Balancer]) -> None:
+        for each in balancers if self.targets is None else ():
+            self._read_parts(each)
+
+    def _read_parts(self, balancer: Balancer) -> Parts:
+        self._latest = self._balancers.read_parts(balancer, self._latest)
+        self.read_at, self.is_to_be_read = self._clock(), False
+        self.targets = self._latest.addresses | (self.targets or frozenset())
+        return self._latest
+
+    def _create(self, plan: Plan) -> Wait:
+        for address in filter(None, (vip.address for vip in plan.vips)):
+            if wait := self._vip_ports.make_room(plan.network_id, address):
+                return wait
+        if wait := self._creates.too_soon():
+            return wait
+        self._creates.count()
+        self.targets = plan.addresses
+        self.resends.note_create()
+        made = self._balancers.create(self._owner, plan)
+        self._creates.forget()
+        LOG.info("Created the load balancer %s for %s", made.id, plan.name)
+        return self._accepted()
+
+    def _tend(self, balancer: Balancer, parts: Parts | None, plan: Plan, tell: Tell) -> Outcome:
+        if balancer.is_pending:
+            return self._await_octavia(balancer)
+        if balancer.status == ERROR:
+            return self._rebuild(balancer, "is in ERROR", plan, tell)
+        parts = parts or self._read_parts(balancer)
+        if ERROR in parts.statuses:
+            return self._rebuild(balancer, "has a listener or pool in ERROR", plan, tell)
+        if self._is_at_work(balancer, parts):
+            return self.pace.still_busy()
+        if parts.is_pending:
+            return self._rebuild(balancer, "has a part that stays in PENDING", plan, tell)
+        if not (balancer.is_enabled or plan.provider.can_be_enabled):
+            return self._rebuild(balancer, "has been disabled", plan, tell)
+        if not plan.members_only and self._vip_ports.has_lost(balancer, plan.network_id):
+            return self._rebuild(balancer, "has lost its port in Neutron", plan, tell)
+        self._seen, self._latest, self.targets = (balancer, parts), parts, parts.addresses
+        self._sent = self._changed = None
+        self.pace.at_rest()
+        repair = requests.member_repair(parts)
+        self._is_current = repair is None
+        if repair is None:
+            return self._change(balancer, parts, plan)
+        _report(balancer, "has a member in ERROR", tell)
+        if wait := self._member_repairs.too_soon():
+            return self._change(balancer, parts, plan) or wait
+        self._member_repairs.count()
+        return self._send(repair, plan)
+
+    def _is_at_work(self, balancer: Balancer, parts: Parts) -> bool:
+        """OVN's provider says ACTIVE after a request's first step, and would run a second request
+        beside the rest. It takes a part at a time."""
+        seconds = self.pace.seconds_busy - parts.size * _SECONDS_FOR_A_PART
+        if parts.is_pending:
+            return seconds < self._patience
+        if self._sent is None or seconds >= _SECONDS_TO_SHOW:
+            return False
+        request, plan = self._sent
+        if batch := request.batch:
+            pool = parts.pool(batch.pool.id)
+            return pool is not None and pool.member_set != batch.members
+        return request in (*_due(balancer, parts, plan), requests.member_repair(parts))
+
+    def _change(self, balancer: Balancer, parts: Parts, plan: Plan) -> Outcome:
+        """Requests take turns, so that one that is always due, or is refused, starves no other."""
+        due = _due(balancer, parts, plan)
+        if not due:
+            self._turns.clear()
+            return self._resend_members(parts, plan)
+        request = min(due, key=lambda each: self._turns.get(each.path, 0))
+        self._turns[request.path] = max(self._turns.values(), default=0) + 1
+        try:
+            return self._send(request, plan)
+        except Problem as problem:
+            # A refusal of new members, as for the quota, must not keep those that are to leave.
+            if _is_lasting_refusal(problem) and (removals := requests.removals_of(request)):
+                self._send(removals, plan)
+            raise
+
+    def _resend_members(self, parts: Parts, plan: Plan) -> Outcome:
+        if not plan.provider.loses_members:
+            return None
+        self.resends.take_note_of(parts)
+        if (pool := self.resends.next_pool(parts)) is None:
+            return None
+        title = f"{pool.name} again its"
+        return self._send(requests.set_members(pool, title, pool.member_set, plan), plan)
+
+    def _send(self, request: Request, plan: Plan) -> Wait:
+        self._is_current, self._changed = False, None
+        if batch := request.batch:
+            addresses = frozenset(member.address for member in batch.members)
+            self.targets = addresses.union(self.targets or ())
+        self._changed = self._balancers.change(request)
+        if batch:
+            self.resends.note_batch(batch)
+        LOG.info("Asked the load balancer of %s to %s", plan.name, request.summary)
+        self._sent = request, plan
+        return self._accepted()
+
+    def _rebuild(self, balancer: Balancer, flaw: str, plan: Plan, tell: Tell) -> Outcome:
+        self._seen = None
+        if plan.members_only:
+            # It may still carry traffic, and this plan could not make another.
+            fix = "It is made again once the cause of this object's other Events is gone."
+            raise Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}")
+        _report(balancer, flaw, tell)
+        return self._delete([balancer], is_repair=True)
+
+    def _delete(self, balancers: Sequence[Balancer], is_repair: bool = False) -> Outcome:
+        idle = [each for each in balancers if not each.is_pending]
+        if not idle:
+            return self._await_octavia(balancers[0]) if balancers else None
+        balancer = idle[0]
+        if balancer.status == ACTIVE and not is_repair:
+            parts = self._read_parts(balancer)
+            # Beside unfinished work, a delete can leave the VIP in OVN, in the way of the next.
+            if ERROR not in parts.statuses and self._is_at_work(balancer, parts):
+                return self.pace.still_busy()
+        is_after_failure = is_repair or balancer.id in self._deleted
+        if is_after_failure and (wait := self._deletes.too_soon()):
+            return wait
+        self._balancers.delete(balancer)
+        self._deleted.add(balancer.id)
+        if is_after_failure:
+            self._deletes.count()
+        why = ", which has failed" if is_after_failure else ""
+        LOG.info("Deleting the load balancer %s of %s%s", balancer.id, balancer.name, why)
+        return self._accepted()
+
+    def _accepted(self) -> Wait:
+        self._refusals = 0
+        return self.pace.after_request()
+
+    def _overtaken(self, error: CloudError) -> Wait:
+        """Someone else may have changed or deleted it since we looked."""
+        self._refusals += 1
+        if error.status not in (_GONE, _BUSY) or self._refusals > _REFUSALS_BY_CHANCE:
+            raise error
+        return self.pace.still_busy()
+
+    def _await_octavia(self, balancer: Balancer) -> Wait:
+        if self.pace.seconds_busy >= self._patience:
+            raise Problem(
+                "LoadBalancerStuck",
+                f"The load balancer {balancer.id} has been in {balancer.status} for over "
+                f"{self._patience:.0f} s, and takes no change. Once the cloud's administrator has "
+                "set it to ERROR in Octavia's database, it is replaced.",
+            )
+        return self.pace.still_busy()
+
+
+def _due(balancer: Balancer, parts: Parts, plan: Plan) -> list[Request]:
+    if plan.members_only:
+        return list(requests.other_pool_changes(parts, plan))
+    return list((l7_requests.due if plan.doors else requests.due)(balancer, parts, plan))
+
+
+def _is_lasting_refusal(problem: Problem) -> bool:
+    """Return True if Octavia has not carried out the request, and would refuse it again."""
+    if isinstance(problem, CloudError):
+        return problem.status == _INVALID
+    return problem.reason == "LoadBalancerQuotaExceeded"
+
+
+def _report(balancer: Balancer, flaw: str, tell: Tell) -> None:
+    fix = "That is being made again. If it keeps happening, the cause is in Octavia's log."
+    tell(Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}"))

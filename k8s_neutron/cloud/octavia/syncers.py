@@ -1,0 +1,69 @@
+"""The keepers of all load balancers."""
+
+import heapq
+from collections.abc import Callable
+
+from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.member_resends import MemberResends
+from k8s_neutron.cloud.octavia.syncer import Keeper
+from k8s_neutron.cloud.octavia.vip_ports import VipPorts
+from k8s_neutron.runtime.outcome import Outcome
+
+_READ_IN_A_SWEEP = 5
+
+
+def _last_read(keeper: Keeper) -> float:
+    """One that has not answered its last turn must not take all later ones."""
+    return float("inf") if keeper.is_to_be_read else keeper.read_at
+
+
+def _schedule_resends(all_resends: list[MemberResends]) -> None:
+    """Tell each load balancer of the sweep, and give a turn to one at most."""
+    for resends in all_resends:
+        resends.note_sweep()
+    oldest = min(all_resends, key=lambda resends: resends.last_turn, default=None)
+    if oldest and oldest.is_turn_due:
+        oldest.give_turn()
+
+
+class Fleet:
+    def __init__(
+        self, balancers: Balancers, vip_ports: VipPorts, patience: float, clock: Callable[[], float]
+    ) -> None:
+        self._balancers = balancers
+        self._vip_ports = vip_ports
+        self._patience = patience
+        self._clock = clock
+        self._keepers: dict[str, Keeper] = {}
+
+    def keeper(self, owner: str) -> Keeper:
+        if owner not in self._keepers:
+            self._keepers[owner] = Keeper(
+                owner, self._balancers, self._vip_ports, self._patience, self._clock
+            )
+        return self._keepers[owner]
+
+    def release(self, owner: str) -> Outcome:
+        if self._balancers.is_absent(owner) and owner not in self._keepers:
+            return None
+        if (wait := self.keeper(owner).release()) is None:
+            del self._keepers[owner]
+        return wait
+
+    def doubt_some(self) -> None:
+        """A change within the second of our last look leaves updated_at as it was. Members
+        cannot be listed in bulk, so those that were read longest ago take their turn."""
+        keepers = list(self._keepers.copy().values())
+        for keeper in heapq.nsmallest(_READ_IN_A_SWEEP, keepers, _last_read):
+            keeper.is_to_be_read = True
+        _schedule_resends([keeper.resends for keeper in keepers])
+
+    def senders_to(self, address: str) -> list[str]:
+        """The owners whose load balancer has this member, or has not been read yet."""
+
+        def may_send(owner: str) -> bool:
+            keeper = self._keepers.get(owner)
+            targets = keeper.targets if keeper else None
+            return targets is None or address in targets
+
+        return list(filter(may_send, self._balancers.owners()))

@@ -1,0 +1,215 @@
+"""ADD: wait for the pod's ports, plug them, and wait until they carry packets."""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from k8s_neutron.cni import executable, results
+from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.executable import CniError
+from k8s_neutron.cni.extras import Extras, require_no_refusal
+from k8s_neutron.cni.liveness import require_gateways, require_live
+from k8s_neutron.cni.pod_watch import NodePods, PodWatch
+from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.cni.request import PodName, Request
+from k8s_neutron.kube.pod import NETWORKS_ANNOTATION
+from k8s_neutron.runtime.change_notifier import Changes
+from k8s_neutron.runtime.errors import try_all
+from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.model import Interface, Vif
+from k8s_neutron.vif.wiring import Wiring
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LOOKS = 0.25  # A caller that hangs up gives no signal.
+_SECONDS_FOR_STRANGE_GATEWAY = 5  # It is all that tells a VM of a new subport, but may not exist.
+
+
+@dataclass(eq=False)
+class _Call:
+    request: Request
+    pod: PodName
+    watch: PodWatch
+    deadline: float
+    caller_is_gone: Callable[[], bool]
+    attachments: set[str]  # Its own, and those of the pod's extra interfaces.
+    called_off: str | None = None
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def proceed(self) -> None:
+        if reason := self.called_off or (self.caller_is_gone() and "its caller has hung up"):
+            raise CniError(executable.TRY_AGAIN, f"The ADD for {self.pod} ends because {reason}.")
+
+
+@dataclass
+class _Progress:
+    """Of one interface."""
+
+    request: Request
+    record: Record | None = None
+    host_mac: str = ""
+    attached_at: float = 0
+
+
+@dataclass
+class Adder:
+    pods: NodePods
+    records: Records
+    attachments: Attachments
+    extras: Extras
+    wiring: Wiring
+    changes: Changes
+    timeout: float
+    _calls: list[_Call] = field(default_factory=list, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def add(self, request: Request, caller_is_gone: Callable[[], bool]) -> dict[str, Any]:
+        request.previous_result()
+        if isinstance(ipam := request.config.get("ipam"), dict) and ipam.get("type"):
+            message = f'"ipam": {str(ipam)[:200]} is not supported: Neutron gives the addresses.'
+            raise CniError(executable.UNSUPPORTED_FIELD, f"{message} Remove it.")
+        pod, deadline = request.pod(), time.monotonic() + self.timeout
+        watch, may_attach_extras = PodWatch(self.pods, pod), request.attaches_extras
+        call = _Call(request, pod, watch, deadline, caller_is_gone, {request.attachment})
+        with self._registered(call), contextlib.ExitStack() as undo:
+            self._require_free(request)
+            self._overtake_others(call)
+            undo.callback(self.detach, request.attachment)
+            vif = self._await(call, watch.vif)
+            has_extras = may_attach_extras and vif.extras and _is_first(request, vif)
+            require_no_refusal(each for each in vif.extras if each.is_forbidden)
+            if has_extras:
+                vif = self._await(
+                    call, lambda: self.extras.require_attachable(request, watch.vif())
+                )
+            result = self._plug(call, request)
+            if has_extras:
+                plug = partial(self._plug, call)
+                result = self.extras.attach(request, vif, result, plug, call.proceed)
+            undo.pop_all()
+        return result
+
+    def detach(self, attachment: str) -> None:
+        try_all(partial(each.detach, attachment) for each in (self.attachments, self.extras))
+
+    def call_off(self, attachment: str, reason: str) -> list[threading.Event]:
+        """Returns the events that tell when these calls have ended."""
+        with self._lock:
+            calls = [call for call in self._calls if call.request.attachment == attachment]
+        for call in calls:
+            call.called_off = reason
+        self.changes.tell()
+        return [call.ended for call in calls]
+
+    def is_adding(self, attachment: str) -> bool:
+        with self._lock:
+            return any(attachment in call.attachments for call in self._calls)
+
+    @contextlib.contextmanager
+    def _registered(self, call: _Call) -> Iterator[None]:
+        attachment = call.request.attachment
+        with self._lock:
+            if any(each.request.attachment == attachment for each in self._calls):
+                raise CniError(executable.TRY_AGAIN, "An ADD for this interface is under way.")
+            self._calls.append(call)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls.remove(call)
+            call.ended.set()
+
+    def _require_free(self, request: Request) -> None:
+        """Refusals come before any change, so a repeated ADD leaves the first one's work alone."""
+        earlier = self.records.get(request.attachment)
+        if earlier and (request.again or not earlier.ready):
+            self.detach(request.attachment)
+        results.require_absent(request.sandbox, self.wiring.inspect(request.sandbox))
+        self.detach(request.attachment)
+
+    def _overtake_others(self, call: _Call) -> None:
+        with self._lock:
+            for other in self._calls[: self._calls.index(call)]:
+                if other.pod == call.pod and other.request.container != call.request.container:
+                    other.called_off = "the pod has a newer sandbox"
+
+    def _plug(self, call: _Call, request: Request) -> dict[str, Any]:
+        call.attachments.add(request.attachment)
+        progress = _Progress(request)
+        record = self._await(call, lambda: self._advance(call, progress))
+        self.attachments.confirm(record, request.sandbox, call.proceed)
+        interface = record.interface
+        LOG.info("%s is on port %s with %s", call.pod, record.port, *interface.addresses[:1])
+        host_end = results.Device(interface.host_device, progress.host_mac)
+        return results.add_result(
+            request, results.PodEnd.of(interface), host_end if host_end.mac else None
+        )
+
+    def _await(self, call: _Call, step: Callable[[], T]) -> T:
+        """The step goes as far as it can, and raises an Outage that says what it waits for."""
+        while True:
+            seen = self.changes.count
+            call.proceed()
+            try:
+                return step()
+            except Outage as obstacle:
+                if time.monotonic() > call.deadline:
+                    message = f"Gave up after {self.timeout:.0f} s. {obstacle}"
+                    raise CniError(executable.TRY_AGAIN, message) from None
+            self.changes.wait(seen, _SECONDS_BETWEEN_LOOKS)
+
+    def _advance(self, call: _Call, progress: _Progress) -> Record:
+        vif, request = call.watch.vif(), progress.request
+        interface = vif.primary if _is_first(request, vif) else _extra_interface(request, vif)
+        record = progress.record
+        if record is None or (record.port, record.interface.vlan) != (
+            interface.port,
+            interface.vlan,
+        ):
+            progress.record = None
+            record = progress.record = self._attach(call, progress, vif, interface)
+        require_live(self.wiring, interface, request.attachment)
+        is_new = time.monotonic() < min(
+            progress.attached_at + _SECONDS_FOR_STRANGE_GATEWAY, call.deadline
+        )
+        if interface.await_gateway or (interface.vlan and is_new):
+            require_gateways(self.wiring, interface, request.sandbox)
+        return record
+
+    def _attach(self, call: _Call, progress: _Progress, vif: Vif, interface: Interface) -> Record:
+        request, sandbox = progress.request, progress.request.sandbox
+        if self.records.get(request.attachment):
+            self.attachments.detach(request.attachment)
+        built = interface if interface is vif.primary else interface.without_default_routes
+        netns = sandbox.netns if interface.vlan else None
+        record = Record(
+            request.container, sandbox.ifname, request.network, str(call.pod), built, netns=netns
+        )
+        progress.host_mac = self.attachments.attach(record, sandbox, call.proceed)
+        progress.attached_at = time.monotonic()
+        if len(vif.interfaces) > 1:
+            self.wiring.route_by_source(interface, sandbox)
+        return record
+
+
+def _is_first(request: Request, vif: Vif) -> bool:
+    """As a delegate of Multus, we are called for each extra interface too."""
+    name = request.sandbox.ifname
+    names_network = request.config.get("subnet") or request.config.get("network")
+    is_extra = names_network or any(each.interface == name for each in vif.extras)
+    return name == vif.primary.name or not is_extra
+
+
+def _extra_interface(request: Request, vif: Vif) -> Interface:
+    name = request.sandbox.ifname
+    if interface := vif.extra_interface(name):
+        return interface
+    require_no_refusal(each for each in vif.extras if each.interface in (name, ""))
+    fix = f"Name its definition in the pod's {NETWORKS_ANNOTATION}, and see the pod's Events."
+    raise Problem("NoSuchInterface", f"The controller has made no port for {name}. {fix}")

@@ -1,0 +1,53 @@
+"""Keeps running pods plugged: after OVS has lost their rows, or Neutron their ports."""
+
+import contextlib
+from dataclasses import replace
+from functools import partial
+
+from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.pod_watch import NodePods
+from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.runtime.errors import try_all
+from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.vif import annotation
+from k8s_neutron.vif.model import Interface
+from k8s_neutron.vif.signing import Untrusted
+
+_COALESCING_SECONDS = 1  # Each pod's start wakes it several times.
+
+
+class Mending(Chore):
+    def __init__(self, pods: NodePods, records: Records, attachments: Attachments) -> None:
+        super().__init__("Running pods are not all plugged", _COALESCING_SECONDS)
+        self._pods = pods
+        self._records = records
+        self._attachments = attachments
+
+    def _converge(self, is_stopping: IsStopping) -> None:
+        plugged = self._attachments.plugged()
+        running = (each for each in self._records.all() if each.ready and not is_stopping())
+        try_all(partial(self._mend, each, each.port in plugged) for each in running)
+
+    def _mend(self, record: Record, is_plugged: bool) -> None:
+        if not record.former_port and (successor := self._successor(record)):
+            self._attachments.move(record, successor)
+        elif record.former_port or not is_plugged:
+            self._attachments.replug(record)
+
+    def _successor(self, record: Record) -> Interface | None:
+        """The MAC tells the pod from a namesake, and a port made anew from another port."""
+        pod, present = self._pods.pods.get(record.pod), record.interface
+        if pod is None or pod.annotation is None or record.port in pod.annotation:
+            return None
+        with contextlib.suppress(Untrusted):
+            keys = self._pods.public_keys()
+            signed = annotation.verify(pod.annotation, keys, pod.uid, self._pods.node)
+            for each in signed.interfaces:
+                if _inside(each) == _inside(present):
+                    return replace(each, mtu=present.mtu, routes=present.routes)
+        return None
+
+
+def _inside(interface: Interface) -> object:
+    """What a running pod's interface cannot change."""
+    return interface.mac, set(interface.addresses), interface.vlan

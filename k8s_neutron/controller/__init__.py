@@ -1,0 +1,1 @@
+"""What the handlers share. Nothing here imports a handler."""

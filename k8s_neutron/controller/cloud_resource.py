@@ -1,0 +1,65 @@
+"""What the cloud holds for objects that the cluster lacks, as k8s-neutron gc shows it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from k8s_neutron.cloud.barbican import Barbican
+from k8s_neutron.cloud.mark import Mark
+from k8s_neutron.cloud.neutron import warm_ports
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.neutron.kept_ports import key_of
+from k8s_neutron.cloud.neutron.ports import KEPT
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.controller.context import State
+from k8s_neutron.handlers.namespace.spare_networks import is_spare
+
+BALANCER, SECRET = "loadbalancer", "secret"
+
+
+class Leftover(NamedTuple):
+    kind: str  # As its API calls it.
+    id: str
+    name: str
+    cause: str
+    owner: str = ""  # Where a halt can hold it.
+
+
+def of_ports_and_networks(state: State) -> Iterator[Leftover]:
+    for owner in sorted(state.pods_with_ports()):
+        if (pod := state.pods.get(owner)) is None or not pod.needs_port:
+            cause = "its pod has ended" if pod else "its pod is gone"
+            for port in state.pod_ports.remembered(owner) + state.extra_ports.remembered(owner):
+                more = ", so it is to be put aside" if key_of(port) else ""
+                yield Leftover("port", port.id, port.name, cause + more, owner)
+    for owner in state.node_ports.owners():
+        for port in () if state.nodes.get(owner) else state.node_ports.remembered(owner):
+            yield Leftover("port", port.id, port.name, "its Node is gone", owner)
+    for port in state.warm_ports.all():
+        is_free = not state.pod_ports.is_promised(port.id)
+        if is_free and state.nodes.get(warm_ports.node_of(port.owner)) is None:
+            yield Leftover("port", port.id, port.name, "its Node is gone")
+    for owner in state.networks.owners():
+        if not is_spare(owner) and state.namespaces.get(owner) is None:
+            for network in state.networks.remembered(owner):
+                yield Leftover("network", network.id, network.name, "its namespace is gone", owner)
+
+
+def still_there(
+    leftovers: Sequence[Leftover], neutron: Neutron, octavia: Octavia, barbican: Barbican
+) -> list[Leftover]:
+    in_project, marks = {"project_id": neutron.project_id}, dict[str, Mark | None]()
+    for kind in {each.kind for each in leftovers}:
+        if kind == BALANCER:
+            raws = octavia.search("loadbalancers", **in_project)
+        elif kind == SECRET:
+            ids = (each.id for each in leftovers if each.kind == SECRET)
+            raws = [{"id": each} for each in ids if barbican.exists(barbican, each)]
+        else:
+            raws = neutron.search(kind, fields=["id", "description"], **in_project)
+        marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}
+
+    def is_put_aside(leftover: Leftover) -> bool:
+        mark = marks[leftover.id]
+        return bool(leftover.owner and mark and mark.purpose == KEPT)
+
+    return [each for each in leftovers if each.id in marks and not is_put_aside(each)]

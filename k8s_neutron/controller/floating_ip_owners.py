@@ -1,0 +1,35 @@
+"""Tells the floating IPs of Services or Ingresses what has become of their owners."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
+from k8s_neutron.controller.context import State
+from k8s_neutron.kube.client import find
+from k8s_neutron.kube.ingress import Ingress
+from k8s_neutron.kube.service import Service
+
+_SECONDS_KEPT = 24 * 3600  # After a restore of etcd, people need time to apply what it has lost.
+
+
+@dataclass(frozen=True)
+class FloatingIpOwners:
+    """The Services or the Ingresses of the cluster, looked up by UID."""
+
+    state: State
+    kind: str  # As the collector calls it.
+    cached: Callable[[str], Service | Ingress | None]
+
+    def name_of(self, uid: str) -> OwnerName | None:
+        owner = self.cached(uid)
+        return OwnerName.of(self.kind.lower(), owner.namespace, owner.name) if owner else None
+
+    def is_confirmed(self, uid: str) -> bool:
+        owner = self.cached(uid)
+        raw = find(self.state.kube, owner.path) if owner else None
+        return raw is not None and raw["metadata"]["uid"] == uid
+
+    def expiry_if_lost(self, uid: str) -> int | None:
+        if self.cached(uid) or self.state.collector.has_seen_deleted(self.kind, uid):
+            return None
+        return int(self.state.wall_clock()) + _SECONDS_KEPT

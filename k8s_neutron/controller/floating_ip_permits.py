@@ -1,0 +1,97 @@
+"""Decides which floating IPs a namespace may have, so that no tenant robs or starves another.
+
+An offered address belongs to the namespace that the offer names, or else to the first one that uses
+it, for as long as that namespace exists. What a namespace keeps or claims beyond its present
+Services counts against its ResourceQuota of Services.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, Holder, UnavailableError
+from k8s_neutron.config.services import FLOATING_OPTION, ServiceSettings
+from k8s_neutron.controller.garbage_collector import SERVICE
+from k8s_neutron.kube import floating_ip_claims
+from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.kube.floating_ip_claims import Claim
+from k8s_neutron.kube.service_quota import load_balancer_quota
+
+_MOST_NAMED = 5
+
+
+class FloatingIpPermits:
+    """Grants floating IPs to the holders of one kind, which is Service or Pod."""
+
+    def __init__(self, kube: Kube, neutron: Neutron, settings: ServiceSettings, kind: str) -> None:
+        self._kube = kube
+        self._neutron = neutron
+        self._settings = settings
+        self._kind = kind
+        self._recorded_holders: dict[str, str] = {}  # By address. It saves reading the claims.
+
+    def claim(self, holder: Holder, address: str, existing: FloatingIp | None) -> None:
+        """Reserve an offered address for the holder's namespace, unless it is another's."""
+        if named := self._settings.namespaces_offered(address):
+            if holder.namespace not in named:
+                raise _taken(address, holder)
+            return
+        has_it = existing and (existing.port_id in holder.port_ids or existing.owner == holder.uid)
+        if has_it and self._recorded_holders.get(address) == holder.uid:
+            return
+        with self._neutron.claims.of(address):
+            claims = floating_ip_claims.read(self._kube)
+            if not has_it and self._is_anothers(holder, claims.get(address), existing):
+                raise _taken(address, holder)
+            wanted = Claim(holder.namespace, self._kind)
+            if claims.get(address) != wanted:
+                given_up = dict.fromkeys(self._claims_over_quota(holder, wanted, claims))
+                floating_ip_claims.write(self._kube, {**given_up, address: wanted})
+            self._recorded_holders[address] = holder.uid
+
+    def require_room(self, namespace: str, held: Sequence[FloatingIp]) -> None:
+        """Refuse one more floating IP if the kept ones would take the namespace past its quota."""
+        kept = [floating for floating in held if floating.is_kept]
+        quota = load_balancer_quota(self._kube, namespace) if kept else None
+        if quota and len(held) >= quota.limit:
+            names = ", ".join(f"{one.address} for {one.owner_name}" for one in kept[:_MOST_NAMED])
+            raise UnavailableError(
+                f"The ResourceQuota {quota.name} allows {quota.limit} floating IPs, and this "
+                f"namespace has {len(held)}, since it keeps {names}. To take one over, set "
+                "loadBalancerIP to it and the annotation keep-floatingip to true, or to false to "
+                "have it deleted with this Service."
+            )
+
+    def _is_anothers(
+        self, holder: Holder, claim: Claim | None, existing: FloatingIp | None
+    ) -> bool:
+        """Return True if another namespace has claimed or kept the address, and still exists."""
+        user = claim or (existing.owner_name if existing else None)
+        if user is None or user.namespace == holder.namespace:
+            return False
+        return find(self._kube, f"/api/v1/namespaces/{user.namespace}") is not None
+
+    def _claims_over_quota(
+        self, holder: Holder, wanted: Claim, claims: Mapping[str, Claim]
+    ) -> list[str]:
+        """Return the unused addresses that the namespace gives up in order to claim one more."""
+        earlier = sorted(address for address, claim in claims.items() if claim == wanted)
+        if not earlier or self._kind != SERVICE:
+            return []
+        quota = load_balancer_quota(self._kube, holder.namespace)
+        if quota is None or len(earlier) < quota.limit:
+            return []
+        listed = self._neutron.search("floatingip", project_id=self._neutron.project_id)
+        in_use = {
+            raw["floating_ip_address"]
+            for raw in listed
+            if raw.get("port_id") and raw["port_id"] not in holder.port_ids
+        }
+        unused = [address for address in earlier if address not in in_use]
+        return unused[: len(earlier) + 1 - quota.limit]
+
+
+def _taken(address: str, holder: Holder) -> UnavailableError:
+    return UnavailableError(
+        f"The floating IP {address} belongs to another namespace. Choose another, or have the "
+        f"operator write {holder.namespace}:{address} in {FLOATING_OPTION}."
+    )

@@ -1,0 +1,147 @@
+"""From a bound port to the interface that a node is to build. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from ipaddress import ip_address, ip_network
+
+from k8s_neutron.cloud.neutron.networks import Network, Subnet
+from k8s_neutron.cloud.neutron.port_binder import Binding
+from k8s_neutron.cloud.neutron.ports import ROLE_FIX, Port
+from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif import model
+from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
+
+
+def plan_interface(
+    port: Port, network: Network, topology: Topology, settings: PodSettings
+) -> Interface:
+    _require_pluggable(port)
+    subnets = {subnet.id: subnet for subnet in network.subnets}
+    if not port.addresses or any(subnet not in subnets for subnet, _ in port.addresses):
+        fix = "Check that the network has a subnet for this node, then delete the pod."
+        raise Problem("PortHasNoAddress", f"Port {port.id} has no usable address. {fix}")
+    # Runtimes take the first as the pod's main address, and Neutron's order is arbitrary.
+    placed = sorted(
+        ((ip_address(address), subnets[subnet]) for subnet, address in port.addresses),
+        key=lambda pair: (pair[0].version, pair[0]),
+    )
+    binding = port.binding
+    return Interface(
+        name="eth0",
+        kind=_kind(binding),
+        port=port.id,
+        mac=port.mac,
+        mtu=min(network.mtu, settings.largest_mtu or network.mtu),
+        addresses=tuple(f"{ip}/{ip_network(subnet.cidr).prefixlen}" for ip, subnet in placed),
+        routes=plan_routes(
+            [subnet for _, subnet in placed],
+            [str(ip) for ip, _ in placed],
+            [route for _, subnet in placed for route in _detours(subnet, topology)],
+        ),
+        bridge="" if binding.vlan else binding.bridge or settings.bridge,
+        datapath=binding.datapath,
+        liveness=model.OVN_INSTALLED if binding.by_ovn else model.REPORTED_ACTIVE,
+        active=port.active and not binding.by_ovn,
+        vlan=binding.vlan,
+        parent_mac=binding.parent_mac,
+    )
+
+
+def _kind(binding: Binding) -> str:
+    if binding.vlan:
+        return model.VLAN
+    return model.HYBRID if binding.hybrid else model.OVS
+
+
+def with_routes_to_cluster(interface: Interface, topology: Topology) -> Interface:
+    """For a pod whose other interfaces have routes. It still needs Services and DNS."""
+    known = {each.destination for each in interface.routes}
+    known |= {str(ip_network(each, strict=False)) for each in interface.addresses}
+    more = (
+        Route(each, gateway)
+        for each in topology.ranges
+        if each not in known and (gateway := interface.gateways.get(ip_network(each).version))
+    )
+    return replace(interface, routes=(*interface.routes, *more))
+
+
+def without_routes_to_cluster(extra: Interface, topology: Topology) -> Interface:
+    """They would take the cluster's traffic off eth0, and so past the pod's policies."""
+
+    def leads_inside(route: Route) -> bool:
+        goal, ranges = ip_network(route.destination), map(ip_network, topology.ranges)
+        return any(goal[0] in each and goal[-1] in each for each in ranges)
+
+    return replace(extra, routes=tuple(each for each in extra.routes if not leads_inside(each)))
+
+
+def plan_node(name: str, port: Port, topology: Topology, settings: PodSettings) -> NodeVif:
+    """Of its two addresses on a subnet, the lower is the node's own. It gets no default route."""
+    assert topology.nodes
+    network = topology.nodes.network
+    interface = plan_interface(port, network, topology, settings)
+    routes = tuple(
+        route
+        for subnet in network.subnets
+        for route in _to_cluster(subnet, topology.router_addresses.get(subnet.id), topology)
+    )
+    own, forwarding = interface.addresses[::2], interface.addresses[1::2]
+    interface = replace(interface, name=NODE_DEVICE, addresses=own, routes=routes, active=False)
+    return NodeVif(name, interface, forwarding)
+
+
+def plan_routes(
+    subnets: Sequence[Subnet], own_addresses: Sequence[str] = (), detours: Sequence[Route] = ()
+) -> tuple[Route, ...]:
+    """One route for each destination. A subnet's own default route beats its gateway."""
+    connected = {str(ip_network(subnet.cidr)) for subnet in subnets}
+    routes: dict[str, Route] = {}
+    for route in (*detours, *_offered_routes(subnets)):
+        # Neutron may hand out a next hop's address, and Linux refuses a route through itself.
+        if route.destination not in connected and route.gateway not in own_addresses:
+            routes.setdefault(route.destination, route)
+    return tuple(routes.values())
+
+
+def _detours(subnet: Subnet, topology: Topology) -> list[Route]:
+    """Where the gateway is another router, that one does not know the way to the cluster."""
+    ours = topology.router_addresses.get(subnet.id)
+    return _to_cluster(subnet, ours, topology) if ours not in (None, subnet.gateway) else []
+
+
+def _to_cluster(subnet: Subnet, hop: str | None, topology: Topology) -> list[Route]:
+    gateway = ip_address(str(hop or subnet.gateway))
+    ranges = (each for each in topology.ranges if ip_network(each).version == gateway.version)
+    return [Route(each, str(gateway)) for each in ranges if each != subnet.cidr]
+
+
+def _offered_routes(subnets: Sequence[Subnet]) -> Iterator[Route]:
+    for subnet in subnets:
+        for destination, hop in subnet.host_routes:
+            gateway = None if ip_address(hop).is_unspecified else str(ip_address(hop))
+            yield Route(str(ip_network(destination, strict=False)), gateway)
+    for subnet in subnets:
+        if subnet.gateway and not (gateway_ip := ip_address(subnet.gateway)).is_unspecified:
+            yield Route("0.0.0.0/0" if gateway_ip.version == 4 else "::/0", str(gateway_ip))
+
+
+def _require_pluggable(port: Port) -> None:
+    binding = port.binding
+    if binding.is_pluggable:
+        return
+    if binding.vif_type is None:
+        raise Problem("PortForbidden", f"Neutron hides the binding of port {port.id}. {ROLE_FIX}")
+    if binding.is_missing:
+        raise Problem(
+            "PortBindingFailed",
+            f"Neutron cannot bind port {port.id} to the host {binding.host}. Look for it in: "
+            "openstack network agent list. If Neutron calls the node something else, "
+            "set [neutron_defaults] host_map.",
+        )
+    raise Problem(
+        "UnsupportedBinding",
+        f"Neutron binds ports on {binding.host} as {binding.vif_type}, and pods need ovs. "
+        "Keep pods off this node.",
+    )

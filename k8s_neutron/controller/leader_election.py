@@ -1,0 +1,65 @@
+"""A controller's way from standby to leader, and its hold on the Lease from then on."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from k8s_neutron.kube.lease import Lease
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.outcome import Fatal, Problem
+from k8s_neutron.runtime.process import Service
+
+LOG = logging.getLogger(__name__)
+
+
+class Leadership:
+    def __init__(self, service: Service, lease: Lease) -> None:
+        self._service = service
+        self._lease = lease
+        self._trouble: str | None = None
+        metrics.LEADER.set_function(lambda: lease.allows_writing)
+
+    def win(self, rehearse: Callable[[], object]) -> bool:
+        """False if the process is stopping.
+
+        A standby first rehearses, so that a wrong setting shows now and not when it is needed.
+        """
+        service, lease = self._service, self._lease
+        service.after_stop(self._give_up)
+        service.ready_while(lambda: self._trouble)
+        service.patiently(lease.tend)
+        if not lease.is_ours:
+            service.patiently(rehearse)
+            service.report_ready("Standing by")
+            LOG.info("Standing by, since %s has the Lease", lease.holder)
+            while not lease.is_ours:
+                if service.stopping.wait(lease.pause):
+                    return False
+                self._tend()
+            service.report_obstacle("Taking over.")
+            LOG.info("Taking over")
+        service.spawn("lease", self._keep)
+        return True
+
+    def _keep(self) -> None:
+        """Also while the process is stopping, since its workers finish what they have begun."""
+        while True:
+            time.sleep(self._lease.pause)
+            self._tend()
+
+    def _tend(self) -> None:
+        try:
+            self._lease.tend()
+            self._trouble = None
+        except Fatal:
+            raise
+        except Problem as problem:
+            if self._trouble is None:
+                LOG.warning("Cannot reach the Lease: %s", problem)
+            self._trouble = str(problem)
+
+    def _give_up(self) -> None:
+        try:
+            self._lease.give_up()
+        except Problem as problem:
+            LOG.warning("A standby has to wait until the Lease runs out: %s", problem)

@@ -1,0 +1,98 @@
+"""The load balancers of one kind of object, with their floating IPs."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from k8s_neutron.cloud.neutron.floating_ip_model import Holder
+from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
+from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.syncers import Fleet
+from k8s_neutron.cloud.octavia.vip_ports import VipPorts
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.controller.cloud_resource import BALANCER, Leftover
+from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.runtime.errors import try_all
+from k8s_neutron.runtime.outcome import Problem
+
+_SECONDS_TO_LEAVE = 10  # For a departed pod's address, its slices.
+_SECONDS_FOR_A_POD = 600  # If the slice names a pod, its controller or our watch is just late.
+
+
+class Estate:
+    def __init__(
+        self,
+        *,
+        balancers: Balancers,
+        floating_ips: FloatingIps,
+        vip_ports: VipPorts,
+        topology: CurrentTopology,
+        slices_of: Callable[[str], Iterable[Slice]],
+        patience: float,
+        clock: Callable[[], float],
+    ) -> None:
+        self.balancers = balancers
+        self.floating_ips = floating_ips
+        self.vip_ports = vip_ports
+        self.fleet = Fleet(balancers, vip_ports, patience, clock)
+        self.leaked_ports: list[Json] = []  # Of any load balancer on the Services' network.
+        self._topology = topology
+        self._slices_of = slices_of
+        self._has_no_vip_ports = False  # Found out from Neutron while Octavia does not answer.
+
+    def list_cloud(self) -> None:
+        self.leaked_ports = []
+        try_all([self._list_balancers, self._list_floating_ips])
+
+    def owners(self) -> set[str]:
+        return {*self.balancers.owners(), *self.floating_ips.owners()}
+
+    def may_have(self, owner: str) -> bool:
+        return self.balancers.may_exist(owner) or self.floating_ips.may_exist(owner)
+
+    def holder(self, owner: str) -> Holder:
+        """A lent address has no mark, and is found by the VIP's port."""
+        balancers = self.balancers.remembered(owner)
+        if not balancers and not self.balancers.is_absent(owner):
+            balancers = self.balancers.find(owner)
+        return Holder(owner, [each.port_id for each in balancers if each.port_id])
+
+    def leftovers(self, owner: str, cause: str) -> Iterator[Leftover]:
+        for balancer in self.balancers.remembered(owner):
+            yield Leftover(BALANCER, balancer.id, balancer.name, cause, owner)
+        for each in self.floating_ips.remembered(owner):
+            if each.owner == owner and not each.is_kept:
+                fate = f"{cause}, so it is to be detached and kept for a day"
+                yield Leftover("floatingip", each.id, each.address, fate, owner)
+
+    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
+        """For the address of a pod that has gone."""
+        senders = self.fleet.senders_to(address)
+        are_meant = all(self._is_meant(owner, address, seconds_gone) for owner in senders)
+        return not (self.balancers.is_listed or self._has_no_vip_ports) or not are_meant
+
+    def _is_meant(self, owner: str, address: str, seconds_gone: float) -> bool:
+        """An address that stays in a slice is meant to get the traffic."""
+        slices = self._slices_of(owner)
+        endpoints = (one for each in slices for one in each.endpoints if one.address == address)
+        graces = (_SECONDS_FOR_A_POD if each.names_pod else _SECONDS_TO_LEAVE for each in endpoints)
+        return any(seconds_gone >= each for each in graces)
+
+    def _list_balancers(self) -> None:
+        selection = self._topology.now.services.selection
+        try:
+            known = self.balancers.list_all()
+        except Problem:
+            # A refusal says nothing about what exists, but every load balancer has a VIP port.
+            if not self.balancers.is_listed:
+                network = selection.network if selection else None
+                self._has_no_vip_ports = not self.vip_ports.any_exists(network)
+            raise
+        if selection:
+            ours = self.balancers.all()
+            self.leaked_ports = self.vip_ports.survey(selection.network, known, ours)
+
+    def _list_floating_ips(self) -> None:
+        if self.balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
+            owners = self.balancers.owners()
+            ports = ((e.port_id, uid) for uid in owners for e in self.balancers.remembered(uid))
+            self.floating_ips.list_all({port: uid for port, uid in ports if port})

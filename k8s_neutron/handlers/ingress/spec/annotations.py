@@ -1,0 +1,65 @@
+"""What the annotations of other controllers mean for an Ingress. No I/O."""
+
+import difflib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from k8s_neutron.handlers.service.spec.annotations import INTERNAL as INTERNAL_FOR_SERVICES
+from k8s_neutron.kube.annotation_keys import PREFIX as OUR_PREFIX
+from k8s_neutron.runtime.outcome import Problem
+
+INTERNAL = "octavia.ingress.kubernetes.io/internal"
+
+_OF_OTHER_CONTROLLERS = "ingress.kubernetes.io/"
+# Without these, the Ingress would be open in a way that its owner has not asked for.
+_GUARDS = ("auth-", "whitelist-", "allowlist-", "denylist-")
+# A key under one of these prefixes, or a misspelling of one, is addressed to a load balancer.
+_BALANCER_PREFIXES = (
+    "octavia.ingress.kubernetes.io",
+    "ingress.kubernetes.io",
+    "service.beta.kubernetes.io",
+    "loadbalancer.openstack.org",
+    OUR_PREFIX.rstrip("/"),
+)
+_INTERNAL_NAMES = ("internal", INTERNAL_FOR_SERVICES.partition("/")[2])
+_LEAST_SIMILARITY = 0.8  # The word external is 0.75 like internal.
+_MOST_NAMED = 5
+
+
+class IngressAnnotations(NamedTuple):
+    """Whether an Ingress may have a floating IP, and the Events that its annotations call for."""
+
+    is_public: bool
+    problems: list[Problem]
+
+
+def read(annotations: Mapping[str, str]) -> IngressAnnotations:
+    of_others = {key for key in annotations if _OF_OTHER_CONTROLLERS in key}
+    guards = sorted(key for key in of_others if key.rpartition("/")[2].startswith(_GUARDS))
+    internal = {key for key in of_others if key.endswith("/internal")}
+    not_false = {key for key, text in annotations.items() if text.lower() != "false"}
+    misspelt = sorted(filter(_resembles_internal, not_false - internal))
+    problems = []
+    if guards:
+        cause = f"It gets no floating IP, since {guards[0]} cannot be enforced."
+        problems.append(Problem("NotExposed", f"{cause} Remove that, or use another class."))
+    elif misspelt and not internal & not_false:
+        cause = f"It gets no floating IP, since {misspelt[0]} may be meant to keep it internal."
+        fix = f"Did you mean {INTERNAL}? Correct or remove the annotation."
+        problems.append(Problem("NotExposed", f"{cause} {fix}"))
+    if ignored := sorted(of_others.difference(guards, internal, misspelt))[:_MOST_NAMED]:
+        said = f"The annotations of other controllers are ignored: {', '.join(ignored)}."
+        problems.append(Problem("FieldNotHonoured", f"{said} Remove them."))
+    return IngressAnnotations(not (guards or misspelt or internal & not_false), problems)
+
+
+def _resembles_internal(key: str) -> bool:
+    """Return True for a misspelt internal annotation, and for the one that Services take."""
+    prefix, _, name = key.lower().rpartition("/")
+    if not (name.startswith("internal") or _is_close(name, _INTERNAL_NAMES)):
+        return False
+    return _OF_OTHER_CONTROLLERS in key.lower() or _is_close(prefix, _BALANCER_PREFIXES)
+
+
+def _is_close(word: str, real_words: tuple[str, ...]) -> bool:
+    return bool(difflib.get_close_matches(word, real_words, n=1, cutoff=_LEAST_SIMILARITY))

@@ -1,0 +1,62 @@
+"""Chooses the security groups, or the rules, that give way to a group of higher priority. No I/O.
+
+Taking a group or a rule away never opens anything, so an eviction waits for no other change.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from k8s_neutron.cloud.neutron.service_security_groups import ServiceGroup
+from k8s_neutron.handlers.network_policy.observed_state import Ledger
+from k8s_neutron.handlers.network_policy.priority import Priority, is_membership_group, priority_of
+from k8s_neutron.policy.model import GROUP_KEY
+
+
+class Candidate(NamedTuple):
+    """A group that may give way. Its key is the ledger's, or else the UID of a Service."""
+
+    key: str
+    priority: Priority
+    created_at: str
+    rule_count: int
+    is_of_service: bool = False
+
+
+def candidates(
+    ledger: Ledger, claimant: Priority, of_services: Iterable[ServiceGroup]
+) -> list[Candidate]:
+    """One tenant never takes from another, so its groups displace only those that no port has."""
+    found = [
+        Candidate(group.owner, Priority.TENANT, group.created_at, group.rule_count, True)
+        for group in of_services
+    ]
+    for key, unit in ledger.units.items():
+        if not key.startswith(GROUP_KEY) or not ledger.is_usable(key):
+            continue
+        priority = priority_of(key, ledger.wanted)
+        is_idle = priority is Priority.UNUSED and not ledger.holds.to(key)
+        is_named = bool(ledger.names.to(key) - {key}) or is_membership_group(key, ledger.wanted)
+        if priority < claimant and (is_idle or claimant >= Priority.SHARED) and not is_named:
+            rule_count = len(unit.entries) - len(ledger.evicted_rules.get(key, ()))
+            found.append(Candidate(key, priority, unit.created_at, rule_count))
+    return found
+
+
+def for_groups(among: list[Candidate], count: int) -> list[Candidate]:
+    """The newest go, which would not have fitted had the claimant come first.
+
+    None goes if all of them together would not make room.
+    """
+    newest_first = sorted(among, key=lambda group: (group.created_at, group.key), reverse=True)
+    chosen = sorted(newest_first, key=lambda group: group.priority)[:count]
+    return chosen if len(chosen) == count else []
+
+
+def for_rules(among: list[Candidate], count: int) -> list[tuple[Candidate, int]]:
+    """The largest groups give up rules. Return each with the number that it loses."""
+    chosen = []
+    for group in sorted(among, key=lambda group: (group.priority, -group.rule_count, group.key)):
+        if lost := min(count, group.rule_count):
+            chosen.append((group, lost))
+            count -= lost
+    return [] if count else chosen

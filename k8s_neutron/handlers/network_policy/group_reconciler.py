@@ -1,0 +1,186 @@
+"""Takes the steps that the order gives for a group or a set, and writes down what came of them."""
+
+from collections.abc import Callable, Iterable
+
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, Filters
+from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.handlers.network_policy.failures import Failures, is_quota
+from k8s_neutron.handlers.network_policy.observed_state import Unit
+from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims, RoomIsComing
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, Board
+from k8s_neutron.handlers.network_policy.step_planner import Blocked, Step, Verb
+from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+
+_STEPS_IN_A_ROW = 20  # Then a large policy lets the others have a turn.
+
+
+class UnitKeeper:
+    def __init__(
+        self, board: Board, filters: Filters, failures: Failures, quota: QuotaClaims | None = None
+    ) -> None:
+        self._quota = quota
+        self._board = board
+        self._ledger = board.ledger
+        self._filters = filters
+        self._failures = failures
+        self.vacate: Callable[[str], bool] = lambda group_id: (
+            False
+        )  # True while warm ports have it.
+
+    def tend(self, key: str) -> Outcome:
+        """What is to go still goes when nothing can be added, which frees quota too."""
+        board, failure, taken = self._board, None, 0
+        while taken < _STEPS_IN_A_ROW:
+            with board.lock:
+                board.waits.end(key)
+                step = board.order.step_for(key, may_grow=failure is None)
+                if step == Step(Verb.DELETE) and self.vacate(self._ledger.units[key].id):
+                    step = Blocked(frozenset())
+                if not isinstance(step, Step):
+                    wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
+                    break
+                request = self._prepare(key, step)
+            taken += max(1, len(step.entries)) if key.startswith(GROUP_KEY) else 1
+            try:
+                self._send(key, step, request)
+            except RoomIsComing:
+                return Wait("other groups are giving up their share of the quota", 1, polls=False)
+            except Problem as problem:
+                is_out = self._failures.count(key, problem)
+                if failure or not is_out or step.verb not in (Verb.CREATE, Verb.ADD):
+                    raise
+                failure, taken = problem, 1  # A refused batch leaves the turn to the removals.
+        else:
+            wait = Wait("others have their turn", 0, polls=False)
+            with board.lock:
+                board.waits.has_moved(key)
+        if failure:
+            raise failure
+        return wait
+
+    def _send(self, key: str, step: Step, request: Callable[[], None]) -> None:
+        """A step that takes from the quota of groups or rules must have its turn."""
+        if self._quota is None or not key.startswith(GROUP_KEY):
+            request()
+        elif step.verb in (Verb.CREATE, Verb.ADD):
+            try:
+                self._quota.require_turn(key, is_new=step.verb is Verb.CREATE)
+            except (Problem, RoomIsComing):
+                if step.verb is Verb.ADD:
+                    self._note(key, self._ledger.units[key], {}, ())
+                raise
+            try:
+                request()
+            except Problem as problem:
+                if problem.reason in QUOTA_REASONS:
+                    raise self._quota.claim(key, problem) from None
+                if not isinstance(problem, Outage):
+                    self._quota.release(key)
+                raise
+        else:
+            request()
+            if step.verb is not Verb.READ:
+                self._quota.note_freed()
+
+    def _rest(
+        self, key: str, blocked: Blocked | None, has_moved: bool, has_failed: bool
+    ) -> Outcome:
+        waits = self._board.waits
+        if not has_failed:
+            has_moved |= key in waits.failed
+            self._failures.forget(key)
+            if self._quota:
+                self._quota.release(key)
+        if has_moved or blocked is None:
+            waits.has_moved(key)
+        if blocked is None:
+            self._board.order.note_done(key)
+            return None
+        waits.begin(key, blocked.by)
+        return Wait("another change comes first", SECONDS_UNCALLED if blocked.by else 0.5, False)
+
+    def _prepare(self, key: str, step: Step) -> Callable[[], None]:
+        """Under the lock. What it returns is to be called without."""
+        kind = GROUP if key.startswith(GROUP_KEY) else SET
+        if step.verb is Verb.CREATE:
+            wanted = self._board.wanted
+            name = (wanted.groups.get(key) or wanted.sets[key]).name
+            return lambda: self._create(kind, key, name, step.entries)
+        unit = self._ledger.units[key]
+        if step.verb is Verb.READ:
+            return lambda: self._read(kind, key, unit)
+        if step.verb is Verb.DELETE:
+            unit.is_doomed = unit.is_suspect = True
+            return lambda: self._delete(kind, key, unit)
+        unit.doubtful = step.entries
+        self._ledger.review_unit(key, step.entries)
+        if kind == SET:
+            return lambda: self._change_addresses(key, unit, step)
+        if step.verb is Verb.REMOVE:
+            return lambda: self._remove_rules(key, unit, step.entries)
+        rules = (entry for entry in step.entries if isinstance(entry, Rule))
+        with_ids = {self._ledger.with_ids(rule): rule for rule in sorted(rules, key=str)}
+        return lambda: self._add_rules(key, unit, with_ids)
+
+    def _create(self, kind: str, key: str, name: str, entries: frozenset[Entry]) -> None:
+        found = self._filters.ensure(kind, key, name, list(map(str, entries)))
+        with self._board.lock:
+            self._ledger.record(key, found)
+        if kind == GROUP:
+            self._filters.tag(found.id)
+
+    def _read(self, kind: str, key: str, unit: Unit) -> None:
+        found = self._filters.read(kind, unit.id)
+        with self._board.lock:
+            self._ledger.record(key, found)
+            for identity in list(self._ledger.holds.to(key)) if found is None else ():
+                self._board.review_pod(identity)
+
+    def _delete(self, kind: str, key: str, unit: Unit) -> None:
+        self._filters.delete(kind, unit.id)
+        with self._board.lock:
+            self._ledger.record(key, None)
+
+    def _add_rules(self, key: str, unit: Unit, rules: dict[Rule, Rule]) -> None:
+        """rules maps each rule as Neutron takes it to the same rule as the ledger has it."""
+        try:
+            made = self._filters.add_rules(unit.id, list(rules))
+        except Problem as problem:
+            if is_quota(problem):
+                self._note(key, unit, {}, ())
+            raise
+        self._note(key, unit, {rules[rule]: made[rule] for rule in rules if rule in made}, ())
+
+    def _remove_rules(self, key: str, unit: Unit, rules: Iterable[Entry]) -> None:
+        """Neutron deletes one rule a request, and meanwhile another may be wanted again."""
+        removed = []
+        for rule in rules:
+            with self._board.lock:
+                is_wanted = rule in (self._board.wanted.entries(key) or ())
+                is_evicted = rule in self._ledger.evicted_rules.get(key, ())
+            if is_evicted or not is_wanted:
+                self._filters.delete_rule(unit.entries[rule])
+                removed.append(rule)
+        self._note(key, unit, {}, removed)
+
+    def _change_addresses(self, key: str, unit: Unit, step: Step) -> None:
+        cidrs = list(map(str, step.entries))
+        if step.verb is Verb.ADD:
+            self._filters.add_addresses(unit.id, cidrs)
+            self._note(key, unit, dict.fromkeys(step.entries, ""), ())
+        else:
+            self._filters.remove_addresses(unit.id, cidrs)
+            self._note(key, unit, {}, step.entries)
+
+    def _note(
+        self, key: str, unit: Unit, added: dict[Entry, str], removed: Iterable[Entry]
+    ) -> None:
+        with self._board.lock:
+            unit.entries.update(added)
+            for each in removed:
+                del unit.entries[each]
+            entries, unit.doubtful = unit.doubtful, frozenset()
+            self._ledger.review_unit(key, entries)
+            if added and not self._ledger.gap(key).missing:
+                self._board.waits.has_moved(key)

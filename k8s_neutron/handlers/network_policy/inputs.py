@@ -1,0 +1,154 @@
+"""Tells the board what the caches and the sweeps have found."""
+
+from collections.abc import Mapping
+from ipaddress import ip_address
+
+from k8s_neutron.cloud.neutron.group_offers import GroupOffers
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, Listing
+from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.controller.security_group_choice import chosen
+from k8s_neutron.handlers.network_policy.observed_state import Holding
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, Board
+from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.node import Node
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.policy import hairpin
+from k8s_neutron.policy.model import GROUP_KEY, SET_KEY, Surroundings, Workload
+from k8s_neutron.policy.ranges import host_cidr
+
+
+class Feed:
+    def __init__(self, board: Board) -> None:
+        self.has_address_groups = self.has_hairpin = False
+        self.group_offers = GroupOffers()
+        self._board = board
+        self._ledger = board.ledger
+        self._namespaces: dict[str, Namespace] = {}  # By UID, as are the nodes.
+        self._nodes: dict[str, str] = {}
+        self._addresses: dict[str, tuple[str, ...]] = {}  # By pod.
+        self._wishful: dict[str, Pod] = {}
+        self._groups_at_last_sweep: object = None
+
+    def policy(self, uid: str, policy: Policy | None) -> None:
+        with self._board.changing() as compiler:
+            compiler.set_policy(uid, policy)
+            self._board.wake(NOTICE_KEY + uid)
+
+    def namespace(self, uid: str, namespace: Namespace | None) -> None:
+        with self._board.changing() as compiler:
+            before = self._namespaces.pop(uid, None)
+            if namespace:
+                self._namespaces[uid] = namespace
+                compiler.set_namespace(namespace.name, namespace.labels)
+            elif before and all(each.name != before.name for each in self._namespaces.values()):
+                compiler.set_namespace(before.name, None)
+
+    def node(self, uid: str, node: Node | None, port: Port | None, has_ports: bool) -> None:
+        """Without ports, nodes come from their own addresses, by the operator's routes."""
+        with self._board.changing() as compiler:
+            before = self._nodes.pop(uid, None)
+            if node:
+                addresses = _own_addresses(port) if has_ports else list(node.addresses)
+                self._nodes[uid] = node.name
+                compiler.set_node(node.name, tuple(addresses))
+            elif before and before not in self._nodes.values():
+                compiler.set_node(before, ())
+
+    def pod(self, identity: str, pod: Pod | None) -> None:
+        with self._board.changing() as compiler:
+            addresses = self._addresses.get(identity, ())
+            if pod and pod.needs_port:
+                facts = pod.namespace, pod.name, str(pod.node), pod.labels, pod.named_ports
+                compiler.set_pod(identity, Workload(*facts, addresses))
+            else:
+                compiler.set_pod(identity, None, addresses)
+            self._choose_groups(identity, pod)
+
+    def port(self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool) -> None:
+        """A port that differs from ours may be the older news, so it is read again."""
+        with self._board.changing():
+            holdings = self._ledger.holdings
+            known = holdings.get(identity)
+            if port is None:
+                holdings.pop(identity, None)
+                self._addresses.pop(identity, None)
+            elif known is None or known.port.id != port.id:
+                holdings[identity] = Holding(port, is_stripped=is_stripped)
+            elif not known.matches(port):
+                known.is_suspect = True
+            if port:
+                self._addresses[identity] = tuple(address for _, address in port.addresses)
+            if pod and pod.needs_port:  # A static pod's mirror may have come back.
+                self._ledger.retired -= set(map(host_cidr, self._addresses.get(identity, ())))
+            self.pod(identity, pod)
+            self._board.review_pod_later(identity)
+
+    def cloud(self, listing: Listing, topology: Topology, is_first: bool) -> None:
+        ledger = self._ledger
+        with self._board.changing() as compiler:
+            self._take_units(listing, is_first)
+            ids = topology.group_ids or filter(None, [listing.default_id])
+            ledger.others, ledger.pod_group_ids = listing.others, frozenset(ids)
+            self.group_offers, ledger.offered_ids = topology.group_offers, topology.group_offers.ids
+            for identity, pod in list(self._wishful.items()):
+                self._choose_groups(identity, pod)
+            groups = sorted(ledger.pod_group_ids & listing.others.keys())
+            compiler.set_surroundings(
+                Surroundings(
+                    families=topology.pod_families,
+                    has_address_groups=self.has_address_groups,
+                    pod_groups=tuple(listing.others[each] for each in groups),
+                    service_ranges=topology.service_ranges
+                    or tuple(each.cidr for each in topology.services.subnets),
+                    has_hairpin=self.has_hairpin,
+                    service_pools=hairpin.given_by_neutron(topology.services.subnets),
+                )
+            )
+            self._review_pods()
+            for uid in compiler.readings:
+                self._board.wake(NOTICE_KEY + uid)
+
+    def _choose_groups(self, identity: str, pod: Pod | None) -> None:
+        before = self._ledger.chosen.pop(identity, None)
+        self._wishful.pop(identity, None)
+        if pod and pod.wishes:
+            self._wishful[identity] = pod
+            if ids := chosen(pod, self.group_offers):
+                self._ledger.chosen[identity] = ids
+        if before != self._ledger.chosen.get(identity):
+            self._board.review_pod_later(identity)
+
+    def _review_pods(self) -> None:
+        ledger = self._ledger
+        groups = ledger.others, ledger.pod_group_ids, ledger.offered_ids, ledger.key_of.copy()
+        have_changed, self._groups_at_last_sweep = groups != self._groups_at_last_sweep, groups
+        for identity in ledger.holdings:
+            if have_changed or not ledger.is_at_rest(identity):
+                self._board.review_pod_later(identity)
+
+    def _take_units(self, listing: Listing, is_first: bool) -> None:
+        """Workers have gone on since a later listing began, so it only says what to read again."""
+        ledger, listed = self._ledger, {}
+        for kind, owner, found in listing.ours:
+            prefix = GROUP_KEY if kind == GROUP else SET_KEY
+            key = ledger.key_of.get(found.id)
+            if key is None:
+                is_spare = owner in ledger.units or not owner.startswith(prefix)
+                key = f"{prefix}spare-{found.id}" if is_spare else owner
+                ledger.record(key, found)
+                ledger.units[key].is_suspect = not is_first
+                self._board.wake(key)
+            listed[key] = found
+        for key, unit in ledger.units.items():
+            if key not in listed or ledger.keyed(listed[key]) != unit.entries:
+                unit.is_suspect = True
+                self._board.wake(key)
+
+
+def _own_addresses(port: Port | None) -> list[str]:
+    """The lower of each family. The higher is for what the node forwards."""
+    ordered = sorted((ip_address(each) for _, each in (port.addresses if port else ())), key=int)
+    lowest: Mapping[int, str] = {each.version: str(each) for each in reversed(ordered)}
+    return sorted(lowest.values())

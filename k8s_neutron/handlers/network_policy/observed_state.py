@@ -1,0 +1,224 @@
+"""What Neutron has of our groups and sets, and how that differs from what is wanted. No I/O."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Set as AbstractSet
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+from k8s_neutron.cloud.neutron.policy_groups import Entry, Filter
+from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
+from k8s_neutron.cloud.octavia.model import family_of
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS
+from k8s_neutron.policy.desired_state import Wanted
+from k8s_neutron.policy.links import Links
+from k8s_neutron.policy.model import BLOCKS_KEY, GROUP_KEY
+from k8s_neutron.policy.ranges import host_cidr, is_within
+from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+
+STRIPPED_TAG = "k8s-neutron-isolated"
+
+
+@dataclass
+class Unit:
+    """A group or a set."""
+
+    id: str
+    entries: dict[Entry, str]
+    doubtful: frozenset[Entry] = frozenset()  # A request for these has had no answer.
+    is_suspect: bool = False  # A listing has shown something else.
+    is_doomed: bool = False  # Its deletion has been asked for.
+    created_at: str = ""
+
+
+@dataclass
+class Holding:
+    """A pod's port."""
+
+    port: Port
+    doubtful: frozenset[str] = frozenset()  # Ids of groups.
+    is_suspect: bool = False
+    is_stripped: bool = False  # The operator's groups are owed to it.
+
+    def matches(self, port: Port) -> bool:
+        """In all that decides what the port lets through."""
+        own = self.port.id, self.port.group_ids, self.port.has_security
+        return own == (port.id, port.group_ids, port.has_security)
+
+
+class Gap(NamedTuple):
+    """The ledger changes it in place, so it is read only under the board's lock."""
+
+    missing: AbstractSet[Entry] = frozenset()
+    excess: AbstractSet[Entry] = frozenset()
+
+
+@dataclass
+class Ledger:
+    wanted: Wanted
+    openings_of: Callable[[str], Iterable[str]]
+    others: Mapping[str, SecurityGroup] = field(default_factory=dict)
+    pod_group_ids: frozenset[str] = frozenset()
+    offered_ids: frozenset[str] = frozenset()  # A pod has just those of them that it has chosen.
+
+    def __post_init__(self) -> None:
+        self.units: dict[str, Unit] = {}
+        self.key_of: dict[str, str] = {}
+        self.gaps: dict[str, Gap] = {}  # Of the wanted units that have one.
+        self.names: Links[str, str] = Links()  # From groups to the units that their rules name.
+        self.holdings: dict[str, Holding] = {}
+        self.chosen: dict[str, frozenset[str]] = {}  # By pod, if it has chosen any.
+        self.holds: Links[str, str] = Links()  # From pods, departed ones too, to groups.
+        self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
+        self.moving: Links[str, str] = Links()  # From those to the groups that they hold.
+        self.leaving: Links[str, str] = Links()  # And to those of them that they are to lose.
+        self.without_kin: set[str] = set()  # Unsettled pods that admit no isolated kin yet.
+        self.unverified: dict[str, float] = {}  # Cluster IPs with unknown members, until when.
+        self.retired: set[str] = set()  # CIDRs of ports that wait to be deleted.
+        # These groups, and these rules of groups, go to free quota, although they may be wanted.
+        self.evicted: set[str] = set()
+        self.evicted_rules: dict[str, set[Entry]] = {}
+
+    def keyed(self, found: Filter) -> dict[Entry, str]:
+        """With our keys in place of ids."""
+        entries = found.entries.items()
+        return {_renamed(e, self.key_of.get) if isinstance(e, Rule) else e: n for e, n in entries}
+
+    def with_ids(self, rule: Rule) -> Rule:
+        return _renamed(rule, lambda key: self.units[key].id if key in self.units else None)
+
+    def record(self, key: str, found: Filter | None) -> None:
+        if before := self.units.pop(key, None):
+            self.key_of.pop(before.id, None)
+        if found:
+            self.key_of[found.id] = key
+            self.units[key] = Unit(found.id, self.keyed(found), created_at=found.created_at)
+        else:
+            self.evicted.discard(key)
+        self.review_unit(key)
+
+    def review_unit(self, key: str, only: Collection[Entry] | None = None) -> None:
+        """With only, nothing else has changed, and a large set or gap costs no more."""
+        unit, wanted = self.units.get(key), self.wanted.entries(key)
+        present = unit.entries.keys() if unit else frozenset[Entry]()
+        doubtful = unit.doubtful if unit else frozenset()
+        before = self.gaps.pop(key, None)
+        if wanted is not None:
+            gap = before if before and only is not None else Gap(set(), set())
+            missing, excess = cast(tuple[set[Entry], set[Entry]], gap)
+            for entry in (wanted ^ present) | doubtful if only is None else only:
+                missing.discard(entry)
+                excess.discard(entry)
+                if entry in doubtful or (entry in wanted) != (entry in present):
+                    (missing if entry in wanted else excess).add(entry)
+            if missing or excess:
+                self.gaps[key] = gap
+        if key.startswith(GROUP_KEY):
+            if only is not None and all(each in present or each in doubtful for each in only):
+                self.names.put(key, self.names.of(key).union(_named_by(only)))
+            else:
+                self.names.put(key, _named_by((*present, *doubtful)))
+        if key in self.evicted_rules:
+            self.evicted_rules[key] &= present
+            if not self.evicted_rules[key]:
+                del self.evicted_rules[key]
+
+    def leads_to(self, entry: Entry, address: str) -> bool:
+        """Whether this CIDR, or this rule at some port, would let a pod send to the address."""
+        if not isinstance(entry, Rule):
+            return is_within(address, entry)
+        if (entry.direction, entry.version, entry.group) != (EGRESS, family_of(address), None):
+            return False
+        if (key := entry.address_set) is None:
+            return entry.cidr is None or is_within(address, entry.cidr)
+        cidrs = self.units[key].entries if key in self.units else {}
+        if key.startswith(BLOCKS_KEY):
+            return any(is_within(address, str(each)) for each in cidrs)
+        return host_cidr(address) in cidrs
+
+    def is_usable(self, key: str) -> bool:
+        return key in self.units and not self.units[key].is_doomed and key not in self.evicted
+
+    def gap(self, key: str) -> Gap:
+        return self.gaps.get(key) or Gap()
+
+    def review_pod(self, identity: str) -> None:
+        holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
+        sure = self._keys_of(holding.port.group_ids) if holding else set()
+        held = sure | self._keys_of(holding.doubtful) if holding else sure
+        self.holds.put(identity, held)
+        self.unsettled.discard(identity)
+        self.without_kin.discard(identity)
+        if holding and attachment and (attachment.isolated or holding.port.has_security):
+            is_tagged = STRIPPED_TAG in holding.port.tags
+            holding.is_stripped |= bool(attachment.isolated or held - KIN_KEYS or is_tagged)
+            is_settled = held == attachment.groups and not holding.doubtful
+            is_settled &= held.isdisjoint(self.evicted)
+            if is_settled and self.is_as_wanted(identity, holding.port, held):
+                holding.is_stripped = bool(attachment.isolated)
+            else:
+                self.unsettled.add(identity)
+                is_plain = self.pod_group_ids <= holding.port.group_ids
+                if is_plain and sure.isdisjoint({ISOLATED, *KIN_KEYS}):
+                    self.without_kin.add(identity)
+        moving = held if identity in self.unsettled else set()
+        self.moving.put(identity, moving)
+        self.leaving.put(identity, moving - attachment.groups if attachment else ())
+
+    def is_at_rest(self, identity: str) -> bool:
+        """A review would find nothing, unless the groups that exist have changed since the last."""
+        holding, attachment = self.holdings[identity], self.wanted.attachments.get(identity)
+        if attachment is None or holding.is_suspect or identity in self.unsettled:
+            return False
+        is_owed_openings = holding.is_stripped and INGRESS not in attachment.isolated
+        return not (is_owed_openings or holding.doubtful or STRIPPED_TAG in holding.port.tags)
+
+    def tag_is_due(self, identity: str) -> bool:
+        """To come or to go. It stands in for a group of ours that the port has to do without."""
+        holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
+        if holding is None or attachment is None:
+            return False
+        if STRIPPED_TAG in holding.port.tags:
+            return identity not in self.unsettled
+        is_bare = self.holds.of(identity) <= KIN_KEYS and not holding.doubtful
+        return (
+            is_bare
+            and bool(attachment.isolated)
+            and self.is_as_wanted(identity, holding.port, self.holds.of(identity))
+        )
+
+    def is_as_wanted(self, identity: str, port: Port, keys: Iterable[str]) -> bool:
+        is_unguarded = self.wanted.attachments[identity].isolated and not port.has_security
+        return not is_unguarded and port.group_ids == self.group_ids(identity, port, keys)
+
+    def _keys_of(self, ids: Iterable[str]) -> set[str]:
+        return {self.key_of[each] for each in ids if each in self.key_of}
+
+    def group_ids(self, identity: str, port: Port | None, keys: Iterable[str]) -> frozenset[str]:
+        """Those of ours, with what the pod keeps or gets back of the others."""
+        isolated, holding = self.wanted.attachments[identity].isolated, self.holdings.get(identity)
+        foreign = {each for each in (port.group_ids if port else ()) if each not in self.key_of}
+        foreign -= self.offered_ids - self.pod_group_ids
+        foreign |= self.chosen.get(identity, frozenset()).intersection(self.others)
+        is_owed = bool(isolated) or holding is None or holding.is_stripped
+        if is_owed:
+            foreign |= self.pod_group_ids
+        if isolated:  # One that no listing has shown yet may have any rule.
+            known = (self.others[each] for each in foreign if each in self.others)
+            foreign = {each.id for each in known if isolated.isdisjoint(each.directions)}
+        if is_owed and port and INGRESS not in isolated:
+            foreign.update(self.openings_of(port.id))
+        return frozenset(foreign.union(self.units[key].id for key in keys))
+
+
+def _named_by(entries: Iterable[Entry]) -> Iterable[str]:
+    rules = (entry for entry in entries if isinstance(entry, Rule))
+    return filter(None, (rule.address_set or rule.group for rule in rules))
+
+
+def _renamed(rule: Rule, rename: Callable[[str], str | None]) -> Rule:
+    if address_set := rule.address_set:
+        address_set = rename(address_set) or address_set
+    if group := rule.group:
+        group = rename(group) or group
+    return Rule(*rule[:6], address_set, group) if address_set or group else rule

@@ -1,0 +1,171 @@
+"""What policies ask of a pod's life: isolation before its start, and no trace after its end."""
+
+from collections.abc import Callable, Sequence
+
+from k8s_neutron.cloud.neutron.group_offers import GroupOffers
+from k8s_neutron.cloud.neutron.ports import Grouping, Port
+from k8s_neutron.handlers.network_policy.inputs import Feed
+from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
+from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.step_planner import Blocked, Choice, cidr_of
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.runtime.outcome import Wait
+
+_NOT_READY = "the security groups of its policies are not ready"
+_SECONDS_WITHOUT_A_WORD = 20
+
+
+class PodGate:
+    def __init__(
+        self,
+        kube: Kube,
+        pods: Cache[Pod],
+        board: Board,
+        feed: Feed,
+        events: Events,
+        clock: Callable[[], float],
+    ) -> None:
+        self._live = LivePolicies(kube)
+        self._pods = pods
+        self._board = board
+        self._ledger = board.ledger
+        self._feed = feed
+        self._events = events
+        self._clock = clock
+        self._waiting_since: dict[str, float] = {}
+        self._arrived: dict[str, int] = {}  # When the watch showed each pod that has to start.
+
+    def note_pod(self, identity: str, pod: Pod | None) -> None:
+        """Take a pod's change from the watch."""
+        if pod and pod.needs_port and not pod.annotation:
+            self._arrived[identity] = self._live.now()
+        else:
+            self._arrived.pop(identity, None)
+        self._feed.pod(identity, pod)
+
+    def groups_for(self, pod: Pod) -> Grouping | Wait | None:
+        """For its new port. None if neither a policy nor the pod has a say.
+
+        A warm port carries packets at once, so it must not need other groups a moment later.
+        """
+        if isinstance(wait := self._groups(pod), Wait):
+            return wait
+        # Any list since the pod's arrival has the policies that came before the pod.
+        arrived = self._arrived.get(pod.identity)
+        if arrived and self._is_watch_current(pod, arrived):
+            return self._groups(pod)
+        return self._await_watch(pod) or self._groups(pod)
+
+    def _groups(self, pod: Pod) -> Grouping | Wait | None:
+        with self._board.lock:
+            attachment = self._board.wanted.attachments.get(pod.identity)
+            if attachment is None or not (attachment.groups or pod.identity in self._ledger.chosen):
+                return None
+            choice = self._board.order.choice_for(pod.identity, is_running=False)
+            if isinstance(choice, Blocked):
+                return self._hold(pod, _NOT_READY)
+            group_ids = self._ledger.group_ids(pod.identity, None, choice.keys)
+            return Grouping(group_ids, needs_security=bool(attachment.isolated))
+
+    @property
+    def group_offers(self) -> GroupOffers:
+        return self._feed.group_offers
+
+    def dropped_groups(self, pod: Pod) -> tuple[frozenset[str], frozenset[str]]:
+        """The directions in which it is isolated, and the chosen groups that this costs it."""
+        with self._board.lock:
+            if (attachment := self._board.wanted.attachments.get(pod.identity)) is None:
+                return frozenset(), frozenset()
+            chosen = self._ledger.chosen.get(pod.identity, frozenset())
+            dropped = chosen - self._ledger.group_ids(pod.identity, None, ())
+            return attachment.isolated, dropped if attachment.isolated else frozenset()
+
+    def forget(self, identity: str) -> None:
+        """Once its ports are deleted."""
+        self._waiting_since.pop(identity, None)
+        self.note(identity, None)
+
+    def note(self, identity: str, port: Port | None, is_stripped: bool = False) -> None:
+        with self._board.lock:
+            self._feed.port(identity, self._pods.get(identity), port, is_stripped)
+
+    def has_noted(self, port: Port) -> bool:
+        holding = self._ledger.holdings.get(port.owner)
+        return holding is not None and holding.matches(port)
+
+    def note_remembered(self, identity: str, ports: Sequence[Port]) -> None:
+        """At the start. Of several ports, the pod's handler will tell which stays."""
+        pod = self._pods.get(identity)
+        running = (e for e in ports if pod and any(a in pod.addresses for _, a in e.addresses))
+        self.note(identity, next(running, None) or next(iter(ports), None))
+
+    def await_isolation(self, pod: Pod) -> Wait | None:
+        """Before its annotation. The API server is asked only once nothing else is in the way."""
+        if wait := self._await_groups(pod) or self._await_watch(pod) or self._await_groups(pod):
+            return wait
+        self._waiting_since.pop(pod.identity, None)
+        return None
+
+    def _await_groups(self, pod: Pod) -> Wait | None:
+        with self._board.lock:
+            return None if self._is_isolated(pod.identity) else self._hold(pod, _NOT_READY)
+
+    def _await_watch(self, pod: Pod) -> Wait | None:
+        """It may not have shown a policy that came just before the pod."""
+        if self._is_watch_current(pod, self._live.now()):
+            return None
+        return self._hold(pod, "the controller's watch has yet to show its policies")
+
+    def _is_watch_current(self, pod: Pod, moment: int) -> bool:
+        """Return True if a list begun after that moment gives the pod the policies that we know."""
+        live = self._live.listed_after(moment, pod.namespace)
+        with self._board.lock:
+            compiler = self._board.compiler
+            known = [compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)]
+        return _selecting(live, pod) == _selecting(known, pod)
+
+    def _is_isolated(self, identity: str) -> bool:
+        """As far as its policies ask, even if it has to do without some of what they allow."""
+        holding, attachment = (
+            self._ledger.holdings.get(identity),
+            self._board.wanted.attachments.get(identity),
+        )
+        if holding is None or attachment is None or holding.doubtful:
+            return False
+        if not attachment.isolated and identity not in self._ledger.unsettled:
+            return True
+        choice = self._board.order.choice_for(identity, is_running=False)
+        return isinstance(choice, Choice) and self._ledger.is_as_wanted(
+            identity, holding.port, choice.keys
+        )
+
+    def _hold(self, pod: Pod, reason: str) -> Wait:
+        since = self._waiting_since.setdefault(pod.identity, self._clock())
+        if self._clock() - since >= _SECONDS_WITHOUT_A_WORD:
+            fix = "It starts by itself. If it does not, see the Events of its NetworkPolicies."
+            self._events.warn(pod.subject, "PolicyPending", f"It waits because {reason}. {fix}")
+        return Wait(reason, 1)
+
+    def is_still_named(self, port: Port) -> bool:
+        """Before its deletion. The address's next holder would get what this one was allowed."""
+        cidrs = {host_cidr(address) for _, address in port.addresses}
+        with self._board.lock:
+            ledger, wanted = self._ledger, self._board.wanted
+            stale = {key: gap.excess for key, gap in ledger.gaps.items()}
+            for key in ledger.units.keys() - wanted.groups.keys() - wanted.sets.keys():
+                stale[key] = ledger.units[key].doubtful.union(ledger.units[key].entries)
+            keys = [key for key, each in stale.items() if not cidrs.isdisjoint(map(cidr_of, each))]
+            is_news = not cidrs <= ledger.retired
+            (ledger.retired.update if keys else ledger.retired.difference_update)(cidrs)
+            for key in keys if is_news else ():
+                self._board.wake(key)
+            return bool(keys)
+
+
+def _selecting(policies: Sequence[Policy], pod: Pod) -> dict[str, Policy]:
+    return {policy.uid: policy for policy in policies if policy.selector.matches(pod.labels)}

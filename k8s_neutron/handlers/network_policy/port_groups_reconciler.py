@@ -1,0 +1,86 @@
+"""Gives a pod's port the groups that the order chooses, all in one request."""
+
+from collections.abc import Callable
+
+from k8s_neutron.cloud.neutron.ports import Grouping, OwnedPorts, Port
+from k8s_neutron.handlers.network_policy.failures import Failures
+from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, Holding
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, Board
+from k8s_neutron.handlers.network_policy.step_planner import Blocked
+from k8s_neutron.policy.model import POD_KEY
+from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+
+
+class PortKeeper:
+    def __init__(
+        self, board: Board, ports: OwnedPorts, failures: Failures, wake_pod: Callable[[str], object]
+    ) -> None:
+        self._wake_pod = wake_pod
+        self._board = board
+        self._ledger = board.ledger
+        self._ports = ports
+        self._failures = failures
+
+    def tend(self, key: str) -> Outcome:
+        board, ledger, identity = self._board, self._ledger, key.removeprefix(POD_KEY)
+        with board.lock:
+            holding = ledger.holdings.get(identity)
+            is_due = holding and (holding.is_suspect or self._choose(identity, holding.port))
+            if holding is None or not (is_due or ledger.tag_is_due(identity)):
+                if identity in ledger.unsettled:
+                    return Wait("its groups are not ready", SECONDS_UNCALLED, polls=False)
+                self._failures.forget(key)
+                return None
+            known, holding.is_suspect = holding.port, False
+        try:
+            if not is_due:
+                self._ports.set_tag(known, STRIPPED_TAG, STRIPPED_TAG not in known.tags)
+            port = self._ports.regroup(known.id, lambda read: self._begin(identity, holding, read))
+        except Problem as problem:
+            holding.is_suspect = True
+            self._failures.count(key, problem)
+            raise
+        with board.changing():
+            self._failures.forget(key)
+            if port:
+                holding.port, holding.doubtful = port, frozenset()
+            elif ledger.holdings.get(identity) is holding:
+                del ledger.holdings[identity]
+            board.review_pod_later(identity)
+            board.waits.has_moved(key)
+            if identity in ledger.chosen:
+                self._wake_pod(identity)  # To be told of the groups that it has lost.
+        return None
+
+    def _begin(self, identity: str, holding: Holding, port: Port) -> Grouping | None:
+        """With the port as it has just been read."""
+        with self._board.lock:
+            if self._ledger.holdings.get(identity) is not holding:
+                return None
+            self._board.waits.outage_is_over()
+            holding.port, holding.doubtful = port, frozenset()
+            self._ledger.review_pod(identity)
+            if chosen := self._choose(identity, port):
+                holding.doubtful = chosen.group_ids ^ port.group_ids
+                self._ledger.review_pod(identity)
+            return chosen
+
+    def _choose(self, identity: str, port: Port) -> Grouping | None:
+        """The groups to give it now. With none, it is entered as waiting."""
+        board, ledger, key = self._board, self._ledger, POD_KEY + identity
+        board.waits.end(key)
+        if evicted := ledger.holds.of(identity) & ledger.evicted:
+            return Grouping(port.group_ids - {ledger.units[each].id for each in evicted})
+        if identity not in ledger.unsettled:
+            return None
+        choice = board.order.choice_for(identity, is_running=True)
+        if isinstance(choice, Blocked):
+            board.waits.begin(key, choice.by)
+        elif choice.is_interim:
+            return Grouping(port.group_ids.union(ledger.units[each].id for each in choice.keys))
+        elif ledger.is_as_wanted(identity, port, choice.keys):
+            board.waits.begin(key, choice.lacking)
+        else:
+            is_isolated = bool(board.wanted.attachments[identity].isolated)
+            return Grouping(ledger.group_ids(identity, port, choice.keys), is_isolated)
+        return None

@@ -1,0 +1,135 @@
+"""The parts that enforce NetworkPolicies, put together."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET, Filters
+from k8s_neutron.controller.cloud_resource import Leftover
+from k8s_neutron.controller.context import State
+from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.handlers.network_policy.failures import Failures
+from k8s_neutron.handlers.network_policy.group_reconciler import UnitKeeper
+from k8s_neutron.handlers.network_policy.inputs import Feed
+from k8s_neutron.handlers.network_policy.notices import Notices
+from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
+from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortKeeper
+from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
+from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
+from k8s_neutron.handlers.network_policy.report import PolicyReport
+from k8s_neutron.handlers.network_policy.service_gate import ServiceGate
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, REPORT_KEY, Board
+from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
+from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.runtime.outcome import Outcome
+
+LOG = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SWEEP = "sweep"
+_UNNEEDED = "no policy needs it"
+
+
+class Policies:
+    def __init__(self, state: State, topology: CurrentTopology) -> None:
+        self._state, self._topology = state, topology
+        kube, events, queues, clock = state.kube, state.events, state.queues, state.clock
+        self.cache = Cache(kube, POLICIES_BY_UID)
+        self.board = Board(queues["policy"], queues["policy-port"], state.openings.groups_of, clock)
+        self._filters = Filters(state.owned)
+        self._feed = Feed(self.board)
+        self.pod_gate = PodGate(kube, state.pods, self.board, self._feed, events, clock)
+        self.service_gate = ServiceGate(self.board)
+        self._notices = Notices(self.board, events, self.service_gate.names, clock)
+        self.quota_share = QuotaShare(state.owned.neutron, self.board, clock)
+        self._notices.refresh_limits = self.quota_share.refresh_if_old
+        failures = Failures(self.board, events)
+        self._report = PolicyReport(self.board, failures, kube, state.pods, events)
+        quota = QuotaClaims(self.board, state.owned.neutron, state.openings, clock)
+        state.openings.require_turn = quota.require_turn_of_service
+        self.unit_keeper = UnitKeeper(self.board, self._filters, failures, quota)
+        self.port_keeper = PortKeeper(self.board, state.pod_ports, failures, queues["pod"].add)
+
+    def begin(
+        self,
+        address_groups: bool,
+        is_behind_proxy: bool | None,
+        services: Iterable[tuple[Service, Sequence[Slice]]],
+    ) -> None:
+        """With all that has been listed, as one change. Without Services, the second is None."""
+        LOG.info("Policies' peers are %s", "address groups" if address_groups else "CIDR rules")
+        self._feed.has_address_groups = address_groups
+        self._feed.has_hairpin = is_behind_proxy is False
+        self._notices.is_behind_proxy = bool(is_behind_proxy)
+        with self.board.changing():
+            self.sweep(is_first=True)
+            self._follow(self.cache, self._feed.policy)
+            self._follow(self._state.namespaces, self._feed.namespace)
+            self._follow(self._state.nodes, lambda uid, node: self.note_node(uid))
+            self._follow(self._state.pods, self.pod_gate.note_pod)
+            for identity in self._state.pod_ports.owners():
+                self.pod_gate.note_remembered(identity, self._state.pod_ports.remembered(identity))
+            for service, slices in services:
+                self.service_gate.seed(service, slices, self._state.clock())
+        self._state.openings.is_shut = self._is_shut
+        self.board.request_report()
+
+    def sweep(self, is_first: bool = False) -> None:
+        topology = self._topology.now
+        listing = self._filters.list_all((*topology.group_ids, *topology.group_offers.ids))
+        self._feed.cloud(listing, topology, is_first)
+        self.quota_share.refresh()
+
+    def leftovers(self) -> list[Leftover]:
+        with self.board.lock:
+            ledger, wanted = self.board.ledger, self.board.wanted
+            return [
+                Leftover(GROUP if key.startswith(GROUP_KEY) else SET, unit.id, key, _UNNEEDED)
+                for key, unit in ledger.units.items()
+                if wanted.entries(key) is None
+            ]
+
+    def request_sweep(self) -> None:
+        self._state.queues["policy"].add(_SWEEP)
+
+    def note_node(self, uid: str) -> None:
+        with self.board.lock:
+            port = max(self._state.node_ports.remembered(uid), key=lambda e: e.active, default=None)
+            self._feed.node(
+                uid, self._state.nodes.get(uid), port, self._topology.now.nodes is not None
+            )
+
+    def knows_group(self, group_id: str) -> bool:
+        return group_id in self.board.ledger.key_of
+
+    def wants_group(self, group_id: str) -> bool:
+        with self.board.lock:
+            key = self.board.ledger.key_of.get(group_id)
+            return key in self.board.wanted.groups and key not in self.board.ledger.evicted
+
+    def reconcile(self, key: str) -> Outcome:
+        if key == REPORT_KEY:
+            return self._report.reconcile()
+        if key.startswith(NOTICE_KEY):
+            self.board.request_report()
+            return self._notices.give(key.removeprefix(NOTICE_KEY))
+        if key == _SWEEP:
+            self.sweep()
+            return None
+        return self.unit_keeper.tend(key)
+
+    def _follow(self, cache: Cache[T], take: Callable[[str, T | None], None]) -> None:
+        def take_all(keys: Sequence[str]) -> None:
+            with self.board.changing():
+                for key in keys:
+                    take(key, cache.get(key))
+
+        cache.tell(take_all)
+
+    def _is_shut(self, identity: str) -> bool:
+        with self.board.lock:
+            attachment = self.board.wanted.attachments.get(identity)
+            return attachment is None or INGRESS in attachment.isolated

@@ -1,0 +1,168 @@
+"""Keeps the senders' rules a step ahead of each load balancer.
+
+A Service's address is closed before a forbidden backend joins, and opened after that has left.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from ipaddress import IPv4Address
+
+from k8s_neutron.cloud.neutron.policy_groups import Entry
+from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.octavia.model import Member, Plan, PortPlan, family_of
+from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.service.spec.load_balancer import MOST_PORTS
+from k8s_neutron.kube.endpoint_choice import plan_pools
+from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.network_policy import INGRESS, Ports
+from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.hairpin import HAIRPIN_KEY
+from k8s_neutron.policy.model import POD_KEY, Routes, Target
+from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.runtime.memo import Memo
+
+_SECONDS_TO_VERIFY = 60  # Then the slices are believed, so that policies work without Octavia.
+
+Pairs = frozenset[tuple[Target, Target]]  # A front and one of its backends.
+
+
+class ServiceGate:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
+        self._planned: dict[str, Pairs] = {}
+        self._addresses: dict[str, Sequence[str]] = {}  # Of those not yet seen at rest.
+        self._published: dict[str, Pairs] = {}
+        self._pairs = Memo(_pairs)
+        self.names: dict[str, str] = {}
+
+    def seed(self, service: Service, slices: Sequence[Slice], now: float) -> None:
+        """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
+        addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
+        self._board.ledger.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
+        self._announce(service, self._pairs.call(service.uid, service, addresses, slices))
+        # An earlier run has admitted an address only after its load balancer was seen to hold it.
+        known = self._board.ledger.units.get(HAIRPIN_KEY)
+        rules = {Rule(INGRESS, family_of(a), cidr=host_cidr(a)): a for a in service.addresses}
+        self._hold(service.uid, [rules[rule] for rule in rules if known and rule in known.entries])
+
+    def admit(
+        self,
+        service: Service,
+        floating: Sequence[str],
+        slices: Sequence[Slice],
+        plan: Plan,
+        read_targets: Callable[[], Collection[str]],
+    ) -> Plan:
+        """The plan without the members that must wait."""
+        uid = service.uid
+        planned = self._pairs.call(uid, service, (*service.addresses, *floating), slices)
+        self._announce(service, planned)
+        cleared = self._cleared.get(uid)
+        with self._board.lock:
+            news = planned.difference(cleared or ())
+            must_wait = bool(news) and self._would_leak(news)
+        if not must_wait:
+            self._cleared[uid] = planned.union(cleared or ())
+            return plan
+        if cleared is None:
+            present = read_targets()
+            cleared = self._cleared[uid] = frozenset(e for e in planned if e[1].address in present)
+        return replace(plan, ports=tuple(_held_back(each, cleared) for each in plan.ports))
+
+    def holds_back(self, uid: str) -> bool:
+        return not self._planned.get(uid, frozenset()) <= self._cleared.get(uid, frozenset())
+
+    def report(self, uid: str, targets: Collection[str] | None, is_at_rest: bool) -> None:
+        """After a pass, with the addresses that the load balancer may still send to."""
+        is_done = is_at_rest and not self.holds_back(uid)
+        with self._board.lock:
+            # Also while members are held back, since they may wait for just these rules.
+            for address in self._addresses.pop(uid, ()) if is_at_rest else ():
+                self._board.ledger.unverified.pop(address, None)
+        if targets is not None and (is_at_rest or not targets):
+            fronts = self._planned.get(uid, ()) if targets else ()
+            self._hold(uid, {front.address for front, _ in fronts})
+        if uid in self._cleared and targets is not None:
+            left = () if is_done else (e for e in self._cleared[uid] if e[1].address in targets)
+            self._cleared[uid] = (self._cleared[uid] & self._planned[uid]).union(left)
+            self._publish(uid)
+
+    def forget(self, uid: str) -> None:
+        if self._planned.pop(uid, None) is not None:
+            self._cleared.pop(uid, None)
+            self._publish(uid)
+            self._hold(uid, ())
+            self._pairs.forget(uid)
+            del self.names[uid], self._published[uid]
+
+    def _hold(self, uid: str, addresses: Collection[str]) -> None:
+        """Tell the compiler the addresses of a load balancer that exists and has members."""
+        with self._board.changing() as compiler:
+            compiler.set_vips(uid, addresses)
+
+    def _announce(self, service: Service, planned: Pairs) -> None:
+        self.names[service.uid] = service.full_name
+        if self._planned.get(service.uid) != planned:
+            self._planned[service.uid] = planned
+            self._publish(service.uid)
+
+    def _publish(self, uid: str) -> None:
+        pairs = self._planned.get(uid, frozenset()).union(self._cleared.get(uid, ()))
+        if self._published.get(uid) == pairs:
+            return
+        self._published[uid] = pairs
+        backends: dict[Target, set[Target]] = {}
+        for front, backend in pairs:
+            backends.setdefault(front, set()).add(backend)
+        routes: Routes = {front: frozenset(each) for front, each in backends.items()}
+        with self._board.changing() as compiler:
+            compiler.set_routes(uid, routes)
+
+    def _would_leak(self, pairs: Pairs) -> bool:
+        """Through something that pods are about to lose, and that does not allow the backend."""
+        ledger, refused = self._board.ledger, self._board.waits.refused
+        stale = [gap.excess for key, gap in ledger.gaps.items() if self._board.order.is_in_use(key)]
+        for key in ledger.leaving.rights() & ledger.units.keys():
+            if any(POD_KEY + each not in refused for each in ledger.leaving.to(key)):
+                stale.append(frozenset(ledger.units[key].entries))
+
+        def reaches(entry: Entry, target: Target) -> bool:
+            ports = Ports(*entry[2:5]) if isinstance(entry, Rule) else Ports()
+            return ports.include(*target[1:]) and ledger.leads_to(entry, target.address)
+
+        fronts = {front for front, _ in pairs}
+        ways = ((e, front) for each in stale for e in each for front in fronts if reaches(e, front))
+        return any(not reaches(e, b) for e, front in ways for each, b in pairs if each == front)
+
+
+def published(service: Service) -> list[str]:
+    """The floating IP in its status, which has to do until the cloud has been asked."""
+    found = []
+    for each in service.ingress:
+        with contextlib.suppress(ValueError):
+            found.append(str(IPv4Address(each)))
+    return found
+
+
+def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[Slice]) -> Pairs:
+    ports = service.ports[:MOST_PORTS]
+    return frozenset(
+        (Target(address, protocol, port.number), Target(member.address, protocol, member.port))
+        for address in addresses
+        for port, members in zip(
+            ports, plan_pools(ports, slices, [family_of(address)]).pools, strict=True
+        )
+        for protocol in [port.protocol.lower()]
+        for member in members
+    )
+
+
+def _held_back(port: PortPlan, cleared: Pairs) -> PortPlan:
+    """Rather than have no member, it keeps those that it has."""
+    listener = "tcp" if port.protocol == "HTTP" else port.protocol.lower(), port.number
+    known = {Member(each.address, each.port) for front, each in cleared if front[1:] == listener}
+    if port.members <= known:
+        return port
+    return replace(port, members=frozenset(port.members & known or known))

@@ -1,0 +1,295 @@
+"""The next step for a group, a set or a port, or what that step has to wait for. No I/O.
+
+So that nothing opens, these always hold:
+- A group or set grows only once those who are to lose it have lost it.
+- Nobody gets a group or set that still has something to lose.
+
+So that nothing is cut, these hold unless the wait is futile. Then the pods fail closed:
+- Something is taken away only once its replacement is in force.
+- A port gets its new groups only once they are complete.
+"""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Set as AbstractSet
+from enum import Enum, auto
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+from k8s_neutron.cloud.neutron.policy_groups import Entry
+from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.handlers.network_policy.observed_state import Ledger
+from k8s_neutron.handlers.network_policy.waits import Waits
+from k8s_neutron.policy.compiler import Compiler
+from k8s_neutron.policy.desired_state import Changes
+from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
+from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+
+# A Service looks mixed while its load balancer drops a pod whose labels have changed.
+MIXED_GRACE_SECONDS = 5
+_ADDRESSES_AT_ONCE = 200
+_RULES_AT_ONCE = 50  # Neutron answers only when its backend has them all.
+
+
+class Verb(Enum):
+    READ = auto()
+    CREATE = auto()
+    ADD = auto()
+    REMOVE = auto()
+    DELETE = auto()
+
+
+class Step(NamedTuple):
+    verb: Verb
+    entries: frozenset[Entry] = frozenset()
+
+
+class Blocked(NamedTuple):
+    by: frozenset[str]  # With none, by the clock.
+
+
+_BY_THE_CLOCK = Blocked(frozenset())
+
+
+class Choice(NamedTuple):
+    """The groups that a port can have now, and the keys for which it goes without some."""
+
+    keys: frozenset[str]
+    lacking: frozenset[str]
+    is_interim: bool = False  # It gets these beside all that it has.
+
+
+class Order:
+    def __init__(
+        self, compiler: Compiler, ledger: Ledger, waits: Waits, clock: Callable[[], float]
+    ) -> None:
+        self._fronts = compiler.fronts
+        self._wanted = compiler.wanted
+        self._ledger = ledger
+        self._waits = waits
+        self._clock = clock
+        self._mixed_since: dict[str, float] = {}
+        # Peers may never stop arriving, so a waiter waits only for those from before its change.
+        self._turn = 0
+        self._changed_at: dict[str, int] = {}
+        self._short_since: dict[str, dict[Entry, int]] = {}
+
+    def note_changes(self, changes: Changes) -> None:
+        self._turn += 1
+        for key, cidrs in changes.items():
+            self._changed_at[key] = self._turn
+            known, missing = self._short_since.pop(key, {}), self._ledger.gap(key).missing
+            for each in {*known, *missing} if cidrs is None else cidrs:
+                if each in missing:
+                    known.setdefault(each, self._turn)
+                else:
+                    known.pop(each, None)
+            if missing:
+                self._short_since[key] = known
+
+    def note_done(self, key: str) -> None:
+        for each in (self._changed_at, self._short_since, self._mixed_since):
+            each.pop(key, None)
+
+    def step_for(self, key: str, may_grow: bool) -> Step | Blocked | None:
+        unit, wanted = self._ledger.units.get(key), self._wanted.entries(key)
+        if unit and (unit.is_suspect or unit.doubtful):
+            return Step(Verb.READ)
+        if wanted is None or key in self._ledger.evicted:
+            return self._retirement(key) if unit else None
+        if evicted_rules := self._ledger.evicted_rules.get(key):
+            return _removal(key, evicted_rules)
+        if unit is None:
+            first = () if key.startswith(GROUP_KEY) else islice(wanted, _ADDRESSES_AT_ONCE)
+            return Step(Verb.CREATE, frozenset(first)) if may_grow else None
+        growth = self._growth(key) if may_grow else None
+        if isinstance(growth, Step) and (self.is_in_use(key) or not self._ledger.gap(key).excess):
+            return growth
+        awaited = growth.by if isinstance(growth, Blocked) else frozenset()
+        excess = self._ledger.gap(key).excess
+        if growth == _BY_THE_CLOCK:  # What leads to a cluster IP stays until its replacement may.
+            excess = self._verified(key, excess)
+        shrinking = self._shrinking(key, excess, awaited)
+        if isinstance(shrinking, Blocked):
+            is_timed = not shrinking.by or growth == _BY_THE_CLOCK
+            return _BY_THE_CLOCK if is_timed else Blocked(shrinking.by | awaited)
+        return shrinking or growth
+
+    def choice_for(self, identity: str, is_running: bool) -> Choice | Blocked:
+        if is_running and (first := self._before_leaving_kin(identity)):
+            return first
+        waiter, ledger = POD_KEY + identity, self._ledger
+        pod = self._wanted.attachments[identity]
+        own = set(map(host_cidr, self._fronts.addresses_of(identity)))
+        keys: set[str] = set()
+        awaited: set[str] = set()
+        lacking: set[str] = set()
+        for key in pod.groups:
+            units = [key, *self._wanted.uses.of(key)] if is_running else [key]
+            awaited.update(each for each in units if self._is_short(each, waiter, own))
+            is_held = is_running and key in ledger.holds.of(identity)
+            named = () if is_held else (key, *ledger.names.of(key))
+            unsafe = [each for each in named if self._harmful(each, own)]
+            awaited.update(unsafe)
+            if ledger.is_usable(key) and not unsafe:
+                keys.add(key)
+            else:
+                lacking.update(unsafe or [key])
+        # A wait that is caught in a circle ends when the other side gives way.
+        firm = {each for each in lacking if not self._waits.is_futile("", each)}
+        if by := firm.union(self._worth_awaiting(waiter, awaited)):
+            return Blocked(frozenset(by))
+        return Choice(frozenset(keys), frozenset(lacking))
+
+    def _growth(self, key: str) -> Step | Blocked | None:
+        ledger = self._ledger
+        if not (missing := ledger.gap(key).missing):
+            return None
+        groups = self._groups_of(key)
+        awaited = set(islice(self._leavers(groups & ledger.leaving.rights()), 1))
+        awaited.update(e for e in ledger.gaps.keys() & groups if self._is_to_drop(e, key))
+        if awaited:
+            return Blocked(frozenset(awaited))
+        if not (missing := self._verified(key, missing)):
+            return _BY_THE_CLOCK
+        if not key.startswith(GROUP_KEY):
+            return Step(Verb.ADD, frozenset(islice(missing, _ADDRESSES_AT_ONCE)))
+        may_name = cache(partial(self._may_name, key))
+        ready: list[Entry] = []
+        for rule in missing:
+            named = (rule.address_set or rule.group) if isinstance(rule, Rule) else None
+            if named is None or may_name(named):
+                ready.append(rule)
+                if len(ready) == _RULES_AT_ONCE:
+                    break
+            else:
+                awaited.add(named)
+        return Step(Verb.ADD, frozenset(ready)) if ready else Blocked(frozenset(awaited))
+
+    def _may_name(self, group: str, named: str) -> bool:
+        """Return True if a new rule of this group may have that set or group as its remote."""
+        if self._wanted.entries(named) is None:
+            return True
+        is_harmful = self.is_in_use(group) and self._harmful(named)
+        return self._ledger.is_usable(named) and not is_harmful
+
+    def _verified(self, key: str, entries: AbstractSet[Entry]) -> AbstractSet[Entry]:
+        """After a start, a load balancer may still have a member that has left its slices."""
+        unverified = self._ledger.unverified
+        for address in [each for each, until in unverified.items() if until <= self._clock()]:
+            del unverified[address]
+        if not unverified or not self.is_in_use(key):
+            return entries
+        leads_to = self._ledger.leads_to
+        return {e for e in entries if not any(leads_to(e, each) for each in unverified)}
+
+    def _shrinking(
+        self, key: str, excess: AbstractSet[Entry], own_waits: frozenset[str]
+    ) -> Step | Blocked | None:
+        if not excess:
+            return None
+        at_once = set(filter(self._is_departed, excess)) if self.is_in_use(key) else set(excess)
+        if at_once:
+            return _removal(key, at_once)
+        groups = self._groups_of(key)
+        awaited = set(own_waits)
+        awaited.update(POD_KEY + pod for group in groups for pod in self._ledger.moving.to(group))
+        relatives = {*groups, *self._wanted.uses.of(key)} - {key}
+        awaited.update(each for each in relatives if self._is_short(each, key))
+        awaited.update(self._heirs(key, excess))
+        if by := frozenset(islice(self._worth_awaiting(key, awaited), 1)):
+            return Blocked(by)
+        mixed = {host_cidr(front.address) for front in self._fronts.mixed.lefts()}
+        due = {each for each in excess if mixed.isdisjoint(self._present_reach(each))}
+        if len(due) < len(excess):
+            since = self._mixed_since.setdefault(key, self._clock())
+            due = due if self._clock() - since < MIXED_GRACE_SECONDS else set(excess)
+        return _removal(key, due) if due else _BY_THE_CLOCK
+
+    def _retirement(self, key: str) -> Step | Blocked:
+        """Until nobody has it, it stays as it is, but for the addresses of departed pods."""
+        ledger = self._ledger
+        users = {*(POD_KEY + each for each in islice(ledger.holds.to(key), 1))}
+        users.update(each for each in ledger.names.to(key) if each != key)
+        if not users:
+            return Step(Verb.DELETE)
+        gone = {each for each in ledger.units[key].entries if cidr_of(each) in ledger.retired}
+        return _removal(key, gone) if gone else Blocked(frozenset(users))
+
+    def _groups_of(self, key: str) -> AbstractSet[str]:
+        """Through which it has an effect."""
+        return {key} if key.startswith(GROUP_KEY) else self._ledger.names.to(key)
+
+    def is_in_use(self, key: str) -> bool:
+        return any(map(self._ledger.holds.to, self._groups_of(key)))
+
+    def _leavers(self, groups: Iterable[str]) -> Iterator[str]:
+        """One port that Neutron will not change must not hold up the pods of others."""
+        keys = (POD_KEY + pod for group in groups for pod in self._ledger.leaving.to(group))
+        return (each for each in keys if each not in self._waits.refused)
+
+    def _is_to_drop(self, group: str, address_set: str) -> bool:
+        rules = (each for each in self._ledger.gap(group).excess if isinstance(each, Rule))
+        return any(each.address_set == address_set for each in rules) and self.is_in_use(group)
+
+    def _is_short(self, key: str, waiter: str, own: Container[str | None] = ()) -> bool:
+        """A pod's own addresses decide nothing between it and others."""
+        since, turn = self._short_since.get(key, {}), self._changed_at.get(waiter, self._turn)
+        missing = (each for each in self._ledger.gap(key).missing if cidr_of(each) not in own)
+        return not self._ledger.is_usable(key) or any(since.get(e, 0) <= turn for e in missing)
+
+    def _harmful(self, key: str, own: Container[str | None] = ()) -> bool:
+        excess = self._ledger.gap(key).excess
+        return any(cidr_of(each) not in own and not self._is_departed(each) for each in excess)
+
+    def _is_departed(self, entry: Entry) -> bool:
+        cidr = cidr_of(entry) or ""
+        address = cidr.partition("/")[0]
+        is_host = cidr == host_cidr(address)
+        return cidr in self._ledger.retired or (is_host and self._fronts.is_departed(address))
+
+    def _heirs(self, key: str, excess: Iterable[Entry]) -> Iterator[str]:
+        """The others that are about to get an address which this is to lose."""
+        lost = {cidr for each in excess for cidr in self._present_reach(each)}
+        for other, gap in self._ledger.gaps.items():
+            reaches = map(self._wanted_reach, gap.missing) if other != key else ()
+            if any(not lost.isdisjoint(each) for each in reaches):
+                yield other
+
+    def _present_reach(self, entry: Entry) -> Iterable[Entry]:
+        unit = isinstance(entry, Rule) and self._ledger.units.get(entry.address_set or "")
+        return unit.entries if unit else filter(None, [cidr_of(entry)])
+
+    def _wanted_reach(self, entry: Entry) -> Iterable[Entry]:
+        members = isinstance(entry, Rule) and self._wanted.entries(entry.address_set or "")
+        return members or filter(None, [cidr_of(entry)])
+
+    def _before_leaving_kin(self, identity: str) -> Choice | Blocked | None:
+        """Where the operator's groups admit their own members, every port first gets our groups
+        that admit isolated pods. That opens nothing."""
+        ledger, kin = self._ledger, frozenset(KIN_KEYS & self._wanted.groups.keys())
+        if not kin or ISOLATED not in self._wanted.joins.of(identity) - ledger.holds.of(identity):
+            return None
+        waiter = POD_KEY + identity
+        if identity not in ledger.without_kin:
+            behind = (POD_KEY + each for each in ledger.without_kin)
+            by = frozenset(islice(self._worth_awaiting(waiter, behind), 1))
+            return Blocked(by) if by else None
+        unready = [each for each in kin if each in ledger.gaps or not ledger.is_usable(each)]
+        if not unready:
+            return Choice(kin, frozenset(), is_interim=True)
+        by = frozenset(self._worth_awaiting(waiter, unready))
+        return Blocked(by) if by else None
+
+    def _worth_awaiting(self, waiter: str, keys: Iterable[str]) -> Iterator[str]:
+        return (each for each in keys if not self._waits.is_futile(waiter, each))
+
+
+def cidr_of(entry: Entry) -> str | None:
+    return entry.cidr if isinstance(entry, Rule) else entry
+
+
+def _removal(key: str, entries: set[Entry]) -> Step:
+    count = _RULES_AT_ONCE if key.startswith(GROUP_KEY) else _ADDRESSES_AT_ONCE
+    return Step(Verb.REMOVE, frozenset(islice(entries, count)))

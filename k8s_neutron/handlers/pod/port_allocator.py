@@ -1,0 +1,141 @@
+"""Finds a new pod its port: a warm one, or else a new one once its place is ready."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from k8s_neutron.cloud.neutron import routers
+from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
+from k8s_neutron.cloud.neutron.networks import Network, Placement
+from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Grouping, OwnedPorts, Port, SubnetFull
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.controller.network_waiters import WaitingRoom
+from k8s_neutron.controller.pod_networks import Places
+from k8s_neutron.handlers.port_pool.allocator import Stock
+from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.namespace import Namespace, read_namespace
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime import metrics
+from k8s_neutron.runtime.outcome import Problem, Wait
+from k8s_neutron.vif.model import Interface
+
+LOG = logging.getLogger(__name__)
+
+_SECONDS_UNCALLED = 10
+
+Source = Callable[[Pod, Placement], Port | Wait]
+
+
+@dataclass
+class Placer:
+    kube: Kube
+    topology: CurrentTopology
+    places: Places
+    networks: NamespaceNetworks
+    ports: OwnedPorts
+    stock: Stock
+    room: WaitingRoom
+    hosts: Hosts
+
+    def port_for(
+        self, pod: Pod, guards: Grouping | None, may_create: bool, source: Source | None = None
+    ) -> Port | Wait:
+        """guards replace the operator's groups. A source takes the place of the warm ports."""
+        namespace = self.namespace_named(pod.namespace)
+        if namespace is None:
+            return Wait("the namespace is gone, which the pods' watch has yet to tell")
+        if is_own := self.places.has_own_network(namespace):
+            self.room.enter(pod.identity, namespace.uid)
+        if (plain := self.places.plain(namespace)) is None:
+            return self._wait_for(namespace.uid)
+        placement = _guarded(plain, guards)
+        if not source and (port := self.stock.take(pod, placement)):
+            return _counted(port, pod, "warm")
+        if not may_create:
+            return Wait("there is no warm port for it")
+        if is_own and self.room.is_full(namespace.uid):
+            return self._wait_for(namespace.uid)
+        try:
+            made = (source or self.create)(pod, placement)
+            return _counted(made, pod, "cold") if isinstance(made, Port) else made
+        except SubnetFull:
+            is_relieved = self.stock.give_back(placement.network_id)
+            if not is_own:
+                raise
+            if is_relieved:
+                return Wait("warm ports have the last addresses", 1, polls=False)
+            self.room.report_full(namespace.uid)
+            return self._wait_for(namespace.uid)
+
+    def placement_at(
+        self, pod: Pod, addresses: Sequence[str], guards: Grouping | None
+    ) -> Placement | None:
+        """For a port with these addresses. None if the pod's network cannot be told."""
+        namespace = self.namespace_named(pod.namespace)
+        plain = self.places.holding(namespace, addresses) if namespace else None
+        return _guarded(plain, guards) if plain else None
+
+    def describe(self, pod: Pod, port: Port) -> Interface | Wait:
+        network = self.places.network_of(port)
+        interface = self.places.describe(port, network)
+        return self._await_router(pod, port, network) or interface
+
+    def _await_router(self, pod: Pod, port: Port, network: Network) -> Wait | None:
+        """Neutron gives out a new subnet's addresses before the router has it."""
+        owner, router_id = self.places.owner_of(network), self.topology.now.router_id
+        if owner is None or router_id is None:
+            return None
+        self.room.enter(pod.identity, owner)
+        ports = (one for each in self.networks.remembered(owner) for one in each.router_ports)
+        unrouted = dict(port.addresses).keys() - routers.addresses_of(ports, router_id).keys()
+        for subnet in network.subnets:
+            if subnet.id in unrouted and not self.networks.owner_of(subnet):
+                flaw = f"Its address is on {subnet.cidr}, which someone has added to our network."
+                fix = "Add that subnet to the router, or delete it and this pod."
+                raise Problem("SubnetNotRouted", f"{flaw} {fix}")
+        return self._wait_for(owner) if unrouted else None
+
+    def namespace_named(self, name: str) -> Namespace | None:
+        """Never from the cache: that might show a namesake, or miss a new annotation."""
+        return read_namespace(self.kube, name)
+
+    def create(self, pod: Pod, placement: Placement) -> Port:
+        host = self.hosts.require(str(pod.node))
+        try:
+            return self.ports.create(pod.identity, pod.full_name, host, placement)
+        except CloudError as refusal:
+            self.topology.refresh_if_outdated(refusal)
+            raise
+        except Problem as problem:
+            if problem.reason == QUOTA_EXCEEDED:
+                self.stock.give_back()
+            raise
+
+    def _wait_for(self, namespace: str) -> Wait:
+        if trouble := self.room.trouble_of(namespace):
+            raise WaitsForNamespace(trouble)
+        self.room.hurry(namespace)
+        return Wait("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
+
+
+class WaitsForNamespace(Problem):
+    """The namespace's trouble is the pod's too. Its handler does the retrying."""
+
+    def __init__(self, trouble: Problem) -> None:
+        super().__init__(trouble.reason, str(trouble))
+        self.wait = Wait(str(trouble), _SECONDS_UNCALLED, polls=False)
+
+
+def _guarded(plain: Placement, guards: Grouping | None) -> Placement:
+    if guards is None or (plain.lacks_security and not guards.needs_security):
+        return plain
+    group_ids = tuple(sorted(guards.group_ids))
+    return replace(plain, group_ids=group_ids, is_isolated=guards.needs_security)
+
+
+def _counted(port: Port, pod: Pod, source: str) -> Port:
+    LOG.info("%s gets the %s port %s", pod.full_name, source, port.id)
+    metrics.POD_PORTS.labels(source).inc()
+    return port

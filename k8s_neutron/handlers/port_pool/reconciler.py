@@ -1,0 +1,109 @@
+"""The parts that keep warm ports, put together."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from k8s_neutron.cloud.neutron.warm_ports import node_of
+from k8s_neutron.config.port_pool import WarmSettings
+from k8s_neutron.controller.context import State
+from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.controller.pod_networks import Places
+from k8s_neutron.handlers.port_pool.allocator import Stock
+from k8s_neutron.handlers.port_pool.entries import Shelves
+from k8s_neutron.handlers.port_pool.filler import Keeper
+from k8s_neutron.handlers.port_pool.pools import Pools
+from k8s_neutron.handlers.port_pool.sizer import Planner
+from k8s_neutron.runtime.outcome import Outcome, Wait
+from k8s_neutron.runtime.starting_pods import Rush
+
+PLAN = "plan"  # A key beside the Nodes' UIDs.
+
+_COALESCING_SECONDS = 0.25
+_SURVEYED_PER_SECOND = 2000  # A plan looks at every pod, so a large cluster gets fewer plans.
+_SECONDS_OF_URGENCY = 15
+
+
+class Warmth:
+    def __init__(
+        self,
+        state: State,
+        *,
+        places: Places,
+        is_group_current: Callable[[str], bool],
+        rush: Rush,
+        hosts: Hosts,
+        settings: WarmSettings,
+    ) -> None:
+        self._queue = state.queues["warm"]
+        self._rush = rush
+        self._clock = clock = state.clock
+        self._urgent_until = float("-inf")
+        self._vacated: set[str] = set()
+        self.stock = stock = Stock(
+            pods=state.pods,
+            nodes=state.nodes,
+            key=state.key,
+            warm=state.warm_ports,
+            pod_ports=state.pod_ports,
+            shelves=Shelves(state.kube, state.maps, state.key, clock),
+            pools=Pools(settings, clock),
+            hosts=hosts,
+            is_group_current=is_group_current,
+            replan=self.replan,
+            wake_pod=state.queues["pod"].add,
+        )
+        neutron, events = state.owned.neutron, state.events
+        self._planner = Planner(stock, state.namespaces, places, neutron, events, settings, clock)
+        self._keeper = Keeper(stock, places, settings.total, self._defer, clock)
+
+    def recover(self) -> None:
+        """After the first listing, and before any pod is handled."""
+        stock = self.stock
+        holders = stock.holders(stock.free())
+        for port in stock.free():
+            if port.id in holders:  # Whatever its entry says: a backup may have brought that back.
+                stock.write_off(port, holders[port.id])
+        for (pool, network_id), held in Counter(
+            (e.owner, e.network_id) for e in stock.free()
+        ).items():
+            stock.pools.note_found(pool, network_id, held)
+
+    def sweep(self) -> None:
+        self.replan()
+        for uid in self._stocked_nodes():
+            self._queue.add(uid)
+
+    def _stocked_nodes(self) -> set[str]:
+        stock = self.stock
+        offering = (e.uid for e in stock.nodes.snapshot().values() if stock.shelves.has_entries(e))
+        return {*offering, *(node_of(each.owner) for each in stock.free())}
+
+    def replan(self, is_urgent: bool = False) -> None:
+        if is_urgent:
+            self._urgent_until = self._clock() + _SECONDS_OF_URGENCY
+        pause = max(_COALESCING_SECONDS, self.stock.pods.size / _SURVEYED_PER_SECOND)
+        self._queue.add(PLAN, 0 if is_urgent else pause)
+
+    def vacate(self, group_id: str) -> bool:
+        """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""
+        uids = {node_of(each.owner) for each in self.stock.free() if group_id in each.group_ids}
+        if not uids:
+            self._vacated.discard(group_id)
+        elif group_id not in self._vacated:
+            self._vacated.add(group_id)
+            self.replan()
+            for uid in uids:
+                self._queue.add(uid)
+        return bool(uids)
+
+    def reconcile(self, key: str) -> Outcome:
+        if key != PLAN:
+            return self._keeper.tend(key)
+        if wait := self._defer():
+            return wait
+        for uid in self._planner.plan():
+            self._queue.add(uid)
+        return None
+
+    def _defer(self) -> Wait | None:
+        return None if self._clock() < self._urgent_until else self._rush.defer()

@@ -1,0 +1,1 @@
+"""The desired state of a Service, as pure functions of its objects. No I/O."""

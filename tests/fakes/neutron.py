@@ -1,0 +1,309 @@
+import itertools
+import uuid
+from collections import defaultdict
+from ipaddress import ip_address, ip_network
+
+from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.session import CloudError
+from tests.fakes.copies import clone
+from tests.fakes.qos import FakeQos
+from tests.fakes.trunks import FakeTrunks
+
+PROJECT = "our-project"
+INTERFACE = "network:router_interface"
+_FILTERS = ("id", "name", "network_id", "device_id", "router:external")
+_RULE = """
+    direction ethertype protocol port_range_min port_range_max
+    remote_ip_prefix remote_group_id remote_address_group_id
+""".split()
+
+
+class FakeNeutron(FakeTrunks, FakeQos):
+    """Pages of three. Like the real one for some fields, it ignores a filter on description."""
+
+    def __init__(self):
+        self.store = defaultdict(dict)
+        self.requests = []
+        self.quotas = {}
+        self.first_rules = []
+        self.is_stateful = True  # What a new security group is, unless its request says so.
+        self.extensions = []
+        self.page = 3
+        self.is_member = False  # Then the user may neither bind ports nor see their bindings.
+        self.attached = set()  # The ports that a router really has.
+        self.before_request = self.after_request = lambda method, path: None
+        self.details = {"bound_drivers": {"0": "ovn"}}
+        self._serial = itertools.count(2)
+        self.network = self.add("network", name="net", mtu=1442)
+        self.subnet = self.add("subnet", name="pods", network_id=self.network["id"])
+
+    @property
+    def client(self):
+        return Neutron(self, PROJECT, "ours")
+
+    @property
+    def ports(self):
+        return self.all("port")
+
+    def all(self, kind, **wanted):
+        return [each for each in self.store[kind].values() if wanted.items() <= each.items()]
+
+    def add(self, kind, /, **fields):
+        if len(self.store[kind]) >= self.quotas.get(kind, 10**6):
+            raise CloudError(409, "OverQuota", "over quota")
+        if kind == "security_group" and self.first_rules:
+            self._require_quota("security_group_rule", len(self.first_rules))
+        serial = next(self._serial)
+        made = {"id": str(uuid.uuid4()), "project_id": PROJECT, "name": "", "tags": []}
+        made |= {"description": "", "created_at": f"{serial:09}", **self._defaults(kind, serial)}
+        made |= fields
+        if kind in ("port", "subnet"):
+            self._require("network", made["network_id"])
+        if kind in ("port", "security_group_rule"):
+            self._check_references(made)
+        if kind == "port":
+            if self.all("port", network_id=made["network_id"], mac_address=made["mac_address"]):
+                raise CloudError(409, "MacAddressInUse", "taken")
+            made["fixed_ips"] = self._addresses(made["network_id"], made.get("fixed_ips"))
+        if kind == "subnet":
+            self._lay_out(made)
+        if kind == "subnetpool":
+            made["ip_version"] = ip_network(made["prefixes"][0]).version
+        if kind == "security_group_rule":
+            self.store["security_group"][made["security_group_id"]][f"{kind}s"].append(made)
+        self.store[kind][made["id"]] = made
+        for rule in self.first_rules if kind == "security_group" else ():
+            self.add("security_group_rule", security_group_id=made["id"], **rule)
+        return made
+
+    def _require_quota(self, kind, count):
+        if len(self.store[kind]) + count > self.quotas.get(kind, 10**6):
+            raise CloudError(409, "OverQuota", f"Quota exceeded for resources: ['{kind}'].")
+
+    def _add_all(self, kind, items):
+        """A bulk request creates all of them or none."""
+        self._require_quota(kind, len(items))
+        made = []
+        try:
+            for fields in items:
+                made.append(self.add(kind, **fields))
+        except CloudError:
+            for each in made:
+                self.delete(kind, each)
+            raise
+        return made
+
+    def _check_statefulness(self, fields):
+        groups = (self.store["security_group"][e] for e in fields.get("security_groups", ()))
+        if len({each["stateful"] for each in groups}) > 1:
+            raise CloudError(409, "SecurityGroupConflict", "both stateful and stateless")
+
+    def _check_references(self, fields):
+        groups = [fields.get("security_group_id"), fields.get("remote_group_id")]
+        for each in filter(None, (*groups, *fields.get("security_groups", ()))):
+            self._require("security_group", each)
+        self._check_statefulness(fields)
+        if fields.get("qos_policy_id"):
+            self._require("policy", fields["qos_policy_id"])
+        if fields.get("remote_address_group_id"):
+            self._require("address_group", fields["remote_address_group_id"])
+        if "ethertype" in fields:
+            rules = self.store["security_group"][groups[0]]["security_group_rules"]
+            if any(all(e.get(name) == fields.get(name) for name in _RULE) for e in rules):
+                raise CloudError(409, "SecurityGroupRuleExists", "it is there")
+
+    def _defaults(self, kind, serial):
+        if kind == "port":
+            return {
+                "network_id": self.network["id"],
+                "mac_address": f"fa:16:3e:00:{serial // 256:02x}:{serial % 256:02x}",
+                "status": "DOWN",
+                "admin_state_up": True,
+                "device_owner": "",
+                "device_id": "",
+                "security_groups": [],
+                "binding:vif_type": "ovs",
+                "binding:vif_details": dict(self.details),
+            }
+        return {
+            "network": {"router:external": False},
+            "floatingip": {"floating_ip_address": f"203.0.113.{serial % 256}", "port_id": None},
+            "trunk": {"sub_ports": []},
+            "subnet": {"host_routes": [], "ip_version": 4},
+            "security_group": {"security_group_rules": [], "stateful": self.is_stateful},
+            "security_group_rule": {"protocol": None},
+        }.get(kind, {})
+
+    def _lay_out(self, subnet):
+        if pool := self.store["subnetpool"].get(subnet.get("subnetpool_id")):
+            taken = [ip_network(each["cidr"]) for each in self.all("subnet")]
+            length = pool["default_prefixlen"]
+            parts = (
+                p for each in pool["prefixes"] for p in ip_network(each).subnets(new_prefix=length)
+            )
+            if (free := next((each for each in parts if each not in taken), None)) is None:
+                raise CloudError(500, "SubnetAllocationError", "no space")
+            subnet["cidr"] = str(free)
+        cidr = ip_network(subnet.setdefault("cidr", "10.0.0.0/16"))
+        subnet["ip_version"] = cidr.version
+        subnet.setdefault("gateway_ip", str(cidr[1]))
+        subnet.setdefault("allocation_pools", [{"start": str(cidr[2]), "end": str(cidr[-2])}])
+
+    def _addresses(self, network_id, asked, own=None):
+        others = (each for each in self.ports if each is not own)
+        taken = {one["ip_address"] for port in others for one in port["fixed_ips"]}
+
+        def subnet_for(fixed):
+            if "subnet_id" in fixed:
+                return self._require("subnet", fixed["subnet_id"])
+            for subnet in self.all("subnet", network_id=network_id):
+                if ip_address(fixed["ip_address"]) in ip_network(subnet["cidr"]):
+                    return subnet
+            raise CloudError(400, "InvalidIpForNetwork", "no subnet has it")
+
+        def allocate(subnets, address=None):
+            if address in taken:
+                raise CloudError(409, "IpAddressAlreadyAllocated", "taken")
+            for subnet in subnets:
+                first, last = (
+                    int(ip_address(end)) for end in subnet["allocation_pools"][0].values()
+                )
+                pool = (str(ip_address(each)) for each in range(first, last + 1))
+                if free := address or next((each for each in pool if each not in taken), None):
+                    taken.add(free)
+                    return {"subnet_id": subnet["id"], "ip_address": free}
+            raise CloudError(409, "IpAddressGenerationFailure", "full")
+
+        if asked:
+            return [allocate([subnet_for(each)], each.get("ip_address")) for each in asked]
+        families = (self.all("subnet", network_id=network_id, ip_version=each) for each in (4, 6))
+        return [allocate(subnets) for subnets in families if subnets]
+
+    def _require(self, kind, resource_id):
+        if resource_id not in self.store[kind]:
+            raise CloudError(
+                404, f"{kind.title().replace('_', '')}NotFound", f"no {kind} {resource_id}"
+            )
+        return self.store[kind][resource_id]
+
+    def neutron(self, method, path, body=None, **query):
+        self.before_request(method, path)
+        self.requests.append((method, path))
+        if self.is_member and "binding:host_id" in (body or {}).get("port", ()):
+            raise CloudError(403, "PolicyNotAuthorized", "forbidden")
+        answer = clone(self._answer(method, path, body, query))
+        for port in (*answer.get("ports", ()), answer.get("port", {})) if self.is_member else ():
+            for key in [each for each in port if each.startswith("binding:")]:
+                del port[key]
+        self.after_request(method, path)
+        return answer
+
+    def _answer(self, method, path, body, query):
+        collection, *rest = path.split("/")
+        if collection in ("qos", "policies"):
+            return self.answer_qos(method, rest[collection == "qos" :], body, query)
+        kind = collection.replace("-", "_").removesuffix("s")
+        if kind == "quota" and rest[-1] != "details":
+            return {"quota": dict(self.quotas)}
+        if kind == "quota":
+            counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
+            return {"quota": counts}
+        if kind == "extension":
+            return {"extensions": [{"alias": each} for each in self.extensions]}
+        if not rest and f"{kind}s" in (body or {}):
+            return {f"{kind}s": self._add_all(kind, body[f"{kind}s"])}
+        if not rest:
+            return {kind: self.add(kind, **body[kind])} if body else self._page(kind, query)
+        resource = self._require(kind, rest[0])
+        if method == "DELETE":
+            self.delete(kind, resource)
+        elif rest[-1].endswith("_subports"):
+            getattr(self, rest[-1])(resource, **body)
+            return resource
+        elif rest[-1].endswith(("_router_interface", "_addresses")):
+            getattr(self, rest[-1])(resource["id"], **body)
+        else:
+            if kind == "floatingip" and (port_id := (body or {}).get(kind, {}).get("port_id")):
+                self._require("port", port_id)
+                if any(each is not resource for each in self.all(kind, port_id=port_id)):
+                    raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
+            fields = dict(body.get(kind, body) if body else {})
+            self._check_references(fields)
+            is_flipped = "stateful" in fields and fields["stateful"] != resource["stateful"]
+            if is_flipped and any(resource["id"] in e["security_groups"] for e in self.ports):
+                raise CloudError(409, "SecurityGroupInUse", "in use")
+            if asked := fields.get("fixed_ips"):
+                fields["fixed_ips"] = self._addresses(resource["network_id"], asked, resource)
+            resource.update(fields)
+        return {kind: resource}
+
+    def add_addresses(self, group_id, addresses):
+        present = self.store["address_group"][group_id]["addresses"]
+        if set(addresses) & set(present):
+            raise CloudError(400, "AddressesAlreadyExist", "they are there")
+        present += addresses
+
+    def remove_addresses(self, group_id, addresses):
+        group = self.store["address_group"][group_id]
+        if set(addresses) - set(group["addresses"]):
+            raise CloudError(404, "AddressesNotFound", "they are not there")
+        group["addresses"] = [each for each in group["addresses"] if each not in addresses]
+
+    def add_router_interface(self, router_id, port_id=None, subnet_id=None):
+        if port_id:
+            port = self._require("port", port_id)
+        else:
+            subnet = self._require("subnet", subnet_id)
+            gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
+            v6_ports = self._v6_ports(router_id, subnet["network_id"])
+            if subnet["ip_version"] == 6 and v6_ports:
+                v6_ports[0]["fixed_ips"].append(gateway)
+                return
+            port = self.add("port", network_id=subnet["network_id"], fixed_ips=[gateway])
+        families = [ip_address(each["ip_address"]).version for each in port["fixed_ips"]]
+        has_second_v6 = 6 in families and self._v6_ports(router_id, port["network_id"])
+        if port["device_id"] or families.count(4) > 1 or has_second_v6:
+            raise CloudError(400, "BadRequest", "cannot attach")
+        port.update(device_id=router_id, device_owner=INTERFACE)
+        self.attached.add(port["id"])
+
+    def _v6_ports(self, router_id, network_id):
+        ports = self.all("port", device_id=router_id, network_id=network_id)
+        return [
+            each for each in ports if any(":" in one["ip_address"] for one in each["fixed_ips"])
+        ]
+
+    def remove_router_interface(self, router_id, port_id):
+        if port_id not in self.attached:
+            raise CloudError(404, "RouterInterfaceNotFound", "not on the router")
+        self.attached.remove(port_id)
+        del self.store["port"][port_id]
+
+    def delete(self, kind, resource):
+        if self.trunk_of(resource["id"]):
+            raise CloudError(409, "PortInUseAsSubPort", "it is on a trunk")
+        is_busy = kind == "network" and self.all("port", network_id=resource["id"])
+        is_busy = is_busy or any(resource["id"] in each["security_groups"] for each in self.ports)
+        is_busy = is_busy or self.all("security_group_rule", remote_address_group_id=resource["id"])
+        if is_busy or resource.get("device_owner") == INTERFACE:
+            raise CloudError(409, "InUse", "in use")
+        for subnet in self.all("subnet", network_id=resource["id"]):
+            del self.store["subnet"][subnet["id"]]
+        if kind == "security_group_rule":
+            self.store["security_group"][resource["security_group_id"]][f"{kind}s"].remove(resource)
+        for field in ("security_group_id", "remote_group_id"):
+            for rule in self.all("security_group_rule", **{field: resource["id"]}):
+                self.delete("security_group_rule", rule)
+        for floating in self.all("floatingip", port_id=resource["id"]):
+            floating["port_id"] = None
+        del self.store[kind][resource["id"]]
+
+    def _page(self, kind, query):
+        found = sorted(self.all(kind), key=lambda each: each["created_at"])
+        for key in set(_FILTERS).intersection(query):
+            allowed = query[key] if isinstance(query[key], list) else [query[key]]
+            found = [each for each in found if each.get(key) in allowed]
+        found = [each for each in found if each["created_at"] > query.get("marker", "")]
+        last = found[self.page - 1 : self.page]
+        link = [{"rel": "next", "href": f"//x?marker={each['created_at']}"} for each in last]
+        return {f"{kind}s": found[: self.page], f"{kind}s_links": link}

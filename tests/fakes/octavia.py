@@ -1,0 +1,266 @@
+import itertools
+import uuid
+
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.runtime.outcome import Outage
+from tests.fakes.copies import clone
+from tests.fakes.l7 import FakeL7
+
+
+class FakeOctavia(FakeL7):
+    """A change takes two seconds. Like OVN's provider, it says ACTIVE after the first of them."""
+
+    def __init__(self, neutron, clock):
+        self._neutron, self._clock = neutron, clock
+        self.store = {"loadbalancers": {}, "listeners": {}, "pools": {}, "l7policies": {}}
+        self.requests = []
+        self.overlaps = []  # Changes that came while another was unfinished.
+        self.frozen = set()  # Names of load balancers whose work does not go on.
+        self.providers = ["ovn", "amphora"]
+        self.leaks_ports = False
+        self.before_request = self.after_request = lambda method, path: None
+        self.after_vip_port = lambda: None
+        self._work = {}
+        self._serial = itertools.count()
+
+    @property
+    def client(self):
+        return Octavia(self, "ours")
+
+    @property
+    def balancers(self):
+        self._advance()
+        return list(self.store["loadbalancers"].values())
+
+    def named(self, name):
+        (only,) = (each for each in self.balancers if each["name"] == name)
+        return only
+
+    def parts(self, kind, balancer):
+        mine = [{"id": balancer["id"]}]
+        return [each for each in self.store[kind].values() if each["loadbalancers"] == mine]
+
+    def traffic(self):
+        """Where packets go: the members for each VIP, protocol and port."""
+        return {
+            (vip, listener["protocol"], listener["protocol_port"]): {
+                (member["address"], member["protocol_port"])
+                for member in _in_force(self.store["pools"].get(listener["default_pool_id"]))
+                if (":" in member["address"]) == (":" in vip)
+            }
+            for balancer in self.balancers
+            for vip in _vips(balancer)
+            for listener in self.parts("listeners", balancer)
+        }
+
+    def touch(self, balancer, status="ACTIVE"):
+        balancer.update(provisioning_status=status, updated_at=str(next(self._serial)))
+
+    def lose_member(self, address):
+        """As OVN's provider may: the member is ACTIVE, and gets no packet until the next batch."""
+        for pool in self.store["pools"].values():
+            for member in pool["members"]:
+                if member["address"] == address:
+                    member["is_lost"] = True
+
+    def octavia(self, method, path, body=None, **query):
+        self.before_request(method, path)
+        self._advance()
+        self.requests.append((method, path))
+        answer = clone(self._answer(method, path, clone(body)))
+        self.after_request(method, path)
+        return answer
+
+    def _advance(self):
+        for key, (began, finish) in list(self._work.items()):
+            balancer = self.store["loadbalancers"].get(key)
+            if balancer is None or balancer["provisioning_status"] == "ERROR":
+                del self._work[key]
+            elif balancer["name"] in self.frozen:
+                continue
+            elif self._clock() >= began + 2:
+                del self._work[key]
+                self.touch(balancer)
+                finish()
+            elif self._clock() >= began + 1 and balancer["provisioning_status"] != "PENDING_DELETE":
+                balancer["provisioning_status"] = "ACTIVE"
+
+    def _answer(self, method, path, body):
+        """It ignores every filter."""
+        kind, *rest = path.split("/")
+        if kind == "l7policies":
+            return self.answer_l7(method, rest, body)
+        if method == "POST":
+            (fields,) = body.values()
+            return getattr(self, f"_post_{kind}")(fields)
+        if kind == "providers":
+            return {kind: [{"name": each} for each in self.providers]}
+        if not rest:
+            return {kind: list(self.store[kind].values())}
+        found = self._require(kind, rest[0])
+        if method == "GET":
+            return {"members": found["members"]} if rest[1:] else {kind[:-1]: found}
+        if kind == "loadbalancers" and method == "DELETE":
+            self._begin(found, lambda: self.remove(found), "PENDING_DELETE")
+            return {}
+        balancer = self._require("loadbalancers", found.get("loadbalancers", [found])[0]["id"])
+        if rest[2:] and all(each["id"] != rest[2] for each in found["members"]):
+            raise CloudError(404, "", "not found", "Octavia")
+        if rest[2:] and method == "PUT":
+            member = next(each for each in found["members"] if each["id"] == rest[2])
+            self._begin(balancer, lambda: member.update(body["member"]))
+        elif rest[2:]:
+            others = [each for each in found["members"] if each["id"] != rest[2]]
+            self._begin(balancer, lambda: found.update(members=others))
+        elif method == "DELETE":
+            self._begin(balancer, lambda: self._remove_part(kind, found))
+        elif rest[1:]:
+            self._begin_batch(balancer, found, body["members"])
+        else:
+            self._begin(balancer, lambda: found.update(body[kind[:-1]]))
+        return {}
+
+    def _begin_batch(self, balancer, pool, asked):
+        """New members show at once, and are pending. So are those of an unchanged batch."""
+
+        def finish():
+            activate()
+            pool["members"] = members
+            for member in members:
+                member.pop("is_lost", None)
+
+        self._begin(balancer, finish)
+        if not asked and pool["members"] and all("is_lost" in each for each in pool["members"]):
+            del self._work[balancer["id"]]  # The provider sees nothing to do, and never reports.
+        old = {(each["address"], each["protocol_port"]): each for each in pool["members"]}
+        for each in asked:
+            kept = old.get((each["address"], each["protocol_port"]), each)
+            assert kept.get("subnet_id") in (None, each.get("subnet_id")), "OVN would leak it"
+        members = [
+            old.get((each["address"], each["protocol_port"])) or {**each, "id": str(uuid.uuid4())}
+            for each in asked
+        ]
+        new = [each for each in members if each not in pool["members"]]
+        pending = members if members == pool["members"] else new
+        pool["members"], activate = [*pool["members"], *new], _activating(pending)
+        for each in pending if not new else ():
+            each["provisioning_status"] = "PENDING_UPDATE"
+
+    def _require(self, kind, key):
+        if key not in self.store.get(kind, ()):
+            raise CloudError(404, "", "not found", "Octavia")
+        return self.store[kind][key]
+
+    def _begin(self, balancer, finish, status="PENDING_UPDATE"):
+        if balancer["provisioning_status"] not in (
+            "ACTIVE",
+            "ERROR" * (status == "PENDING_DELETE"),
+        ):
+            raise CloudError(409, "", "immutable", "Octavia")
+        if balancer["id"] in self._work and balancer["provisioning_status"] != "ERROR":
+            self.overlaps.append(balancer["name"])
+            self._work.pop(balancer["id"])[1]()
+        self.touch(balancer, status)
+        self._work[balancer["id"]] = self._clock(), finish
+
+    def _post_loadbalancers(self, fields):
+        key, ports = str(uuid.uuid4()), []
+        asked = [{"subnet_id": fields["vip_subnet_id"], "ip_address": fields.get("vip_address")}]
+        for prefix, vip in zip(
+            ("", "additional-1-"), asked + fields.get("additional_vips", []), strict=False
+        ):
+            network = self._neutron.store["subnet"][vip["subnet_id"]]["network_id"]
+            try:
+                name = f"ovn-lb-vip-{prefix}{key}"
+                ports.append(
+                    self._neutron.add("port", name=name, network_id=network, fixed_ips=[vip])
+                )
+            except CloudError:
+                raise Outage("OctaviaUnavailable", "500: the address is taken") from None
+        self.after_vip_port()
+        listeners, shared = fields.pop("listeners"), fields.pop("pools", [])
+        balancer = {**fields, "id": key, "vip_port_id": ports[0]["id"]}
+        balancer["vip_address"] = ports[0]["fixed_ips"][0]["ip_address"]
+        balancer["created_at"] = f"{next(self._serial):09}"
+        self.store["loadbalancers"][key] = balancer
+        made, pool_ids = [], {None: None}
+        own = (
+            each["default_pool"] for each in listeners if "members" in each.get("default_pool", ())
+        )
+        for each in (*shared, *own):
+            pool = self._part("pools", balancer, each)
+            pool["members"] = [{**e, "id": str(uuid.uuid4())} for e in pool["members"]]
+            made += [pool, *pool["members"]]
+            pool_ids[pool["name"]] = pool["id"]
+        for each in listeners:
+            default = pool_ids[each.pop("default_pool", {}).get("name")]
+            links = {"default_pool_id": default, "l7policies": []}
+            made.append(self._part("listeners", balancer, each | links))
+            for policy in each.get("l7policies", ()):
+                target = pool_ids[policy.pop("redirect_pool", {}).get("name")]
+                self._add_policy(made[-1], {**policy, "redirect_pool_id": target})
+        self.touch(balancer)
+        self._begin(balancer, _activating(made), "PENDING_CREATE")
+        return {"loadbalancer": balancer}
+
+    def _post_listeners(self, fields):
+        balancer, made = self._require("loadbalancers", fields["loadbalancer_id"]), []
+        self._begin(balancer, lambda: _activating(made)())
+        made.append(
+            self._part("listeners", balancer, {**fields, "default_pool_id": None, "l7policies": []})
+        )
+        _activating(made)
+        return {}
+
+    def _post_pools(self, fields):
+        listener, made = {"loadbalancers": [{"id": fields.get("loadbalancer_id")}]}, []
+        if "listener_id" in fields:
+            listener = self._require("listeners", fields["listener_id"])
+        balancer = self._require("loadbalancers", listener["loadbalancers"][0]["id"])
+        self._begin(balancer, lambda: _activating(made)())
+        made.append(self._part("pools", balancer, {**fields, "members": []}))
+        listener["default_pool_id"] = made[0]["id"]
+        _activating(made)
+        return {}
+
+    def _part(self, kind, balancer, fields):
+        part = {**fields, "id": str(uuid.uuid4()), "loadbalancers": [{"id": balancer["id"]}]}
+        self.store[kind][part["id"]] = part
+        return part
+
+    def _remove_part(self, kind, part):
+        """A listener goes on naming its deleted pool, as one read a moment earlier does."""
+        self.store[kind].pop(part["id"], None)
+        for each in part.get("l7policies", ()):
+            self.store["l7policies"].pop(each["id"], None)
+
+    def remove(self, balancer):
+        for kind in ("listeners", "pools"):
+            for part in self.parts(kind, balancer):
+                self._remove_part(kind, part)
+        del self.store["loadbalancers"][balancer["id"]]
+        for port in self._neutron.ports:
+            if port["name"].endswith(balancer["id"]) and not self.leaks_ports:
+                self._neutron.delete("port", port)
+
+
+def _activating(parts):
+    """They are pending until what it returns is called."""
+    for each in parts:
+        each["provisioning_status"] = "PENDING_CREATE"
+    return lambda: [each.update(provisioning_status="ACTIVE") for each in parts]
+
+
+def _in_force(pool):
+    """Not those that a batch is still adding."""
+    members = [each for each in pool["members"] if "is_lost" not in each] if pool else ()
+    is_new = pool and pool["provisioning_status"] == "PENDING_CREATE"
+    return [each for each in members if is_new or each["provisioning_status"] != "PENDING_CREATE"]
+
+
+def _vips(balancer):
+    return [
+        balancer["vip_address"],
+        *(e["ip_address"] for e in balancer.get("additional_vips", ())),
+    ]

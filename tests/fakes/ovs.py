@@ -1,0 +1,31 @@
+from k8s_neutron.cni import results
+from k8s_neutron.cni.ovs import definition
+from k8s_neutron.cni.ovs.switch import no_bridge
+from k8s_neutron.config.extra_interfaces import OvsOffer
+
+
+class FakeOvsPlugin:
+    """It checks definitions as the real one does. br2 is on offer, and missing."""
+
+    def __init__(self, wiring):
+        self._wiring = wiring
+        self.attached = {}
+
+    def validate(self, request):
+        return definition.parse(request, OvsOffer(["br1", "br2"], [(None, range(100, 200))]))
+
+    def add(self, request):
+        wanted = self.validate(request)
+        if wanted.seat.bridge != "br1":
+            raise no_bridge(wanted.seat.bridge)
+        self._wiring.step()
+        self.attached[request.attachment] = wanted
+        end = results.PodEnd(wanted.mac or "02:00:00:00:00:02", 1500, {}, ())
+        return results.add_result(request, end, None)
+
+    def delete(self, attachment):
+        self._wiring.step()
+        self.attached.pop(attachment, None)
+
+    def sweep(self):
+        pass

@@ -1,0 +1,100 @@
+import json
+import unittest
+from xml.etree import ElementTree
+
+import yaml
+
+from k8s_neutron.cli import show, status
+from k8s_neutron.cli.doctor import rights
+from k8s_neutron.cli.picture import sketch, svg
+from k8s_neutron.kube import gc_map
+from k8s_neutron.runtime.outcome import NotFound, WrongWords
+from tests.manual import ROOT
+from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
+from tests.unit.handlers.service.world import down
+
+
+class QuestionTest(unittest.TestCase):
+    def setUp(self):
+        self.world = world = PolicyWorld()
+        self.address, _ = world.start("web", "db")
+        world.add_service("web", [self.address], type="LoadBalancer")
+        world.put_policy("db", **admitting("db", "web"))
+        world.run(30)
+        plug_all(world)
+
+    def status(self):
+        return status.report(scene_of(self.world), "ctl")
+
+    def objects(self, text):
+        found = show.of_text(scene_of(self.world), text).sections["objects"]
+        return ["{kind}/{name}".format(**each) for each in found]
+
+    def test_status_names_what_waits_and_why(self):
+        self.assertTrue(self.status().is_good)
+        self.world.cloud.quotas["port"] = len(self.world.cloud.ports)
+        self.world.add_pod("late")
+        self.world.run(5)
+        (only,) = self.status().sections["waiting"]
+        self.assertEqual(("pod/default/late", "a port"), (only["object"], only["for"]))
+        self.assertIn("PortQuotaExceeded", only["why"])
+
+    def test_a_halt_counts_only_for_owners_that_still_have_something(self):
+        uid = self.world.kube.pod("web")["metadata"]["uid"]
+        gc_map.write(self.world.kube, gc_map.HELD, {uid, "cleared-by-hand"})
+        self.assertEqual((False, 1), (self.status().is_good, self.status().facts["held_orphans"]))
+
+    def test_status_shows_what_it_can_without_the_cloud(self):
+        self.world.add_pod("late")
+        self.world.cloud.before_request = down
+        told = self.status()
+        counts = [len(told.sections[each]) for each in ("waiting", "unreadable")]
+        self.assertEqual((False, [1, 1]), (told.is_good, counts))
+
+    def test_each_name_of_a_resource_leads_back_to_its_object(self):
+        port, (balancer,) = self.world.port("web"), self.world.octavia.balancers
+        (floating,) = self.world.cloud.all("floatingip")
+        (group,) = self.world.cloud.all("security_group", name="k8s-neutron-policy-default/db")
+        of_pod = self.address, port["id"].upper(), f"tap{port['id'][:11]}", port["mac_address"]
+        of_service = "10.96.0.5", balancer["id"], floating["floating_ip_address"]
+        for texts, expected in (
+            (of_pod, "pod/default/web"),
+            ((*of_service, balancer["vip_port_id"]), "service/default/web"),
+            ((group["id"], group["security_group_rules"][0]["id"]), "policy/default/db"),
+            ((port["network_id"], port["fixed_ips"][0]["subnet_id"]), "namespace/default"),
+        ):
+            for text in texts:
+                self.assertEqual([expected], self.objects(text), text)
+        self.assertRaises(NotFound, self.objects, "192.0.2.77")
+        self.assertRaises(WrongWords, self.objects, "web")
+
+    def test_tenants_names_stay_text_in_a_terminal_and_in_the_picture(self):
+        name, network = "<script>&\x1b[2J\x00", self.world.port("web")["network_id"]
+        vm = self.world.cloud.add("port", name=name, network_id=network, device_owner="compute:az")
+        told = show.of_text(scene_of(self.world), vm["id"])
+        self.assertIn("<script>&?[2J?", told.as_tables())
+        self.assertEqual(name, json.loads(told.as_json())["resources"][0]["name"])
+        picture = ElementTree.fromstring(svg.draw(sketch.of(scene_of(self.world))))
+        self.assertIn("<script>&?[2J?", [each.text for each in picture.iterfind(".//{*}text")])
+
+    def test_a_crowded_network_is_cut_short_and_says_so(self):
+        many = [sketch.Tenant("pod", f"p{n}", str(n), ["10.0.0.1"]) for n in range(5000)]
+        picture = svg.draw(sketch.Sketch([], [sketch.Network("net", "id", [], None, 0, many)]))
+        self.assertIn(f"{5000 - svg.MOST_ON_A_NETWORK} more not drawn", picture)
+
+
+class RightsTest(unittest.TestCase):
+    def test_doctor_asks_for_just_what_the_manifest_grants(self):
+        roles = list(yaml.safe_load_all((ROOT / "etc/kubernetes/rbac.yaml").read_text()))
+        for whose, needed in (("controller", rights.CONTROLLER), ("daemon", rights.DAEMON)):
+            granted = {
+                (verb, resource, *rule["apiGroups"], role["metadata"].get("namespace", ""), name)
+                for role in roles
+                if role["metadata"]["name"] == f"k8s-neutron-{whose}"
+                for rule in role.get("rules", ())
+                for verb in rule["verbs"]
+                for resource in rule["resources"]
+                for name in rule.get("resourceNames", [""])
+            }
+            self.assertEqual(granted, set(needed))

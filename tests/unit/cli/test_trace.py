@@ -1,0 +1,107 @@
+import itertools
+import unittest
+
+from k8s_neutron.cli.trace import walk
+from k8s_neutron.runtime.outcome import NotFound, WrongWords
+from tests.policies.chance import PORTS
+from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.handlers.network_policy.history import History
+from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, admitting
+
+
+class RandomClusterTest(unittest.TestCase):
+    def test_verdicts_are_the_definitions_and_a_cloud_at_rest_has_no_difference(self):
+        seen = set()
+        for seed in range(100):
+            if seed >= 8 and "partly" in seen:  # Few clusters have such a Service.
+                break
+            world = History(seed)
+            for _ in range(3):
+                world.create_policy()
+            world.rest(20)
+            plug_all(world)
+            scene = scene_of(world)
+            for sender, address, protocol, number, expected in self.cases(world.scene):
+                asked = walk.Question(f"pod/{sender}", f"[{address}]:{number}", protocol.lower())
+                told = walk.report(scene, asked)
+                found = told.facts["verdict"], told.sections["differences"]
+                self.assertEqual((expected, []), found, f"{seed}: {told.as_tables()}")
+                seen.add(expected)
+        self.assertEqual({"passes", "blocked", "partly"}, seen)
+
+    def cases(self, oracle):
+        def connects(sender, address, protocol, number):
+            receiver, own = oracle.pod_at(address), sender.addresses[":" in address]
+            out = oracle.expected(sender, EGRESS, address, protocol, number)
+            return False not in (out, oracle.expected(receiver, INGRESS, own, protocol, number))
+
+        words = {(True,): "passes", (False,): "blocked", (False, True): "partly"}
+        for sender, receiver in itertools.product(oracle.pods, repeat=2):
+            for case in itertools.product(receiver.addresses, ("TCP", "UDP"), PORTS):
+                yield sender, *case, words[(connects(sender, *case),)]
+        for sender, (front, backends) in itertools.product(oracle.pods, oracle.services.items()):
+            is_open = oracle.expected(sender, EGRESS, *front)
+            if all(address not in sender.addresses for address, _ in backends):
+                ends = {is_open and connects(sender, a, "TCP", n) for a, n in backends}
+                yield sender, *front, words[tuple(sorted(ends))]
+
+
+class TraceTest(unittest.TestCase):
+    def setUp(self):
+        self.world = world = PolicyWorld()
+        world.annotate("default", "pods")
+        world.kube.add("namespaces", "shop")
+        world.add_pod("far", namespace="shop")
+        self.web, self.db, _ = world.start("web", "db", "other")
+        world.add_service("db", [self.db])
+        world.put_policy("db", **admitting("db", "web"))
+        world.run(30)
+        plug_all(world)
+
+    def trace(self, *words, **more):
+        told = walk.report(scene_of(self.world), walk.Question(*words, **more))
+        return told.facts["verdict"], " ".join(e["message"] for e in told.sections["differences"])
+
+    def assert_strays(self, verdict, words, *ends):
+        found, difference = self.trace(*ends)
+        self.assertEqual(verdict, found)
+        self.assertIn(words, difference)
+
+    def test_a_group_that_is_taken_off_a_port(self):
+        self.assertEqual(("passes", ""), self.trace("pod/web", "svc/db"))
+        self.world.port("db")["security_groups"] = []
+        self.assert_strays("blocked", "ingress[0] of policy/default/db", "pod/web", "svc/db")
+
+    def test_a_group_that_opens_what_the_policy_forbids(self):
+        self.assertEqual(("blocked", ""), self.trace("pod/other", "pod/db:5432"))
+        self.world.port("db")["security_groups"].append(self.world.operator["pods"])
+        self.assert_strays("passes", "yet the cloud lets it through", "pod/other", "pod/db:5432")
+
+    def test_a_deleted_port_member_and_router_interface(self):
+        cloud = self.world.cloud
+        (pool,) = self.world.octavia.store["pools"].values()
+        pool["members"] = []
+        self.assert_strays("blocked", f"nothing to {self.db} 8080", "pod/web", "svc/db")
+        network = self.world.port("far", "shop")["network_id"]
+        for each in cloud.all("port", network_id=network, device_id=self.world.router):
+            cloud.remove_router_interface(self.world.router, each["id"])
+        self.assert_strays("blocked", "no working router interface", "pod/web", "pod/shop/far")
+        cloud.delete("port", self.world.port("web"))
+        self.assert_strays("blocked", f"No port has {self.web}", "pod/other", "pod/web")
+
+    def test_what_cannot_be_seen_is_unknown(self):
+        self.assertEqual(("unknown", ""), self.trace("pod/web", "10.0.9.9:80"))
+        self.assertEqual(("unknown", ""), self.trace("192.0.2.1", "192.0.2.2"))
+
+    def test_wrong_words_are_refused_with_what_to_write(self):
+        for kind, words, ends, more in (
+            (NotFound, "Did you mean shop/far", ("pod/far", "pod/db"), {}),
+            (WrongWords, "Write pod/NS/NAME", ("web", "pod/db"), {}),
+            (WrongWords, "1 to 65535", ("pod/web", "pod/db:70000"), {}),
+            (WrongWords, "1 to 65535", ("pod/web", "pod/db:٣"), {}),
+            (WrongWords, "no ports", ("pod/web", "pod/db:1"), {"protocol": "icmp"}),
+            (WrongWords, "family in common", ("pod/web", "[fd00::1]:80"), {}),
+            (NotFound, "its port's name", ("vm/none", "pod/db"), {}),
+        ):
+            with self.subTest(ends):
+                self.assertRaisesRegex(kind, words, self.trace, *ends, **more)

@@ -1,0 +1,39 @@
+import unittest
+from dataclasses import replace
+from types import SimpleNamespace
+
+from k8s_neutron.cni.kuryr_port_adopter import Inheritance
+from k8s_neutron.vif.bridge import Bridge
+from k8s_neutron.vif.ovsdb import Row
+from tests.unit import samples
+from tests.unit.cni.node import Node
+
+
+class InheritanceTest(unittest.TestCase):
+    def test_only_kuryrs_row_on_a_port_that_is_signed_for_a_pod_becomes_ours(self):
+        for is_hybrid in (False, True):
+            with self.subTest(is_hybrid=is_hybrid):
+                node = Node(samples.folder(self))
+                self.check(node, node.uids["a"] if is_hybrid else "kuryr")
+
+    def check(self, node, kuryrs):
+        first, second = (node.world.interface(each)["port"] for each in "ab")
+        instances = {first: kuryrs, second: "a-vm", samples.interface().port: "kuryr"}
+        rows = {
+            f"tap{e[:11]}": Row(f"tap{e[:11]}", e, its, True, None) for e, its in instances.items()
+        }
+
+        def replace_instance(name, old, new):
+            if rows[name].instance == old:
+                rows[name] = replace(rows[name], instance=new)
+
+        view = SimpleNamespace(rows=rows.values, row=rows.get, replace_instance=replace_instance)
+        bridge = Bridge(view, "unix:/missing")
+        for _ in range(2):  # A restart between the mark and the record loses nothing.
+            node.restart()
+            chore = Inheritance(node.pods, node.records, node.commands.attachments, bridge)
+            chore.converge()
+            self.assertIsNone(chore.trouble)
+        (plug,), (record,) = bridge.plugs(), node.records.all()
+        self.assertEqual((first, plug.attachment), (plug.port, record.attachment))
+        self.assertEqual((f"kuryr-{first}", "default/a"), (record.container, record.pod))

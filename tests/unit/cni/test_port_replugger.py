@@ -1,0 +1,86 @@
+import contextlib
+import unittest
+
+from k8s_neutron.cni.port_replugger import Mending
+from tests.fakes.wiring import Crash
+from tests.unit import samples
+from tests.unit.cni.node import Node
+
+
+class MendingTest(unittest.TestCase):
+    def start(self):
+        node = Node(samples.folder(self))
+        node.call("ADD")
+        return node
+
+    def mend(self, node):
+        node.pods.load()
+        mending = Mending(node.pods, node.records, node.commands.attachments)
+        mending.converge()
+        return mending.trouble
+
+    def replace_port(self, node):
+        world = node.world
+        world.cloud.delete("port", world.cloud.store["port"][world.interface("a")["port"]])
+        world.sweep()
+        return world.interface("a")["port"]
+
+    def assert_on(self, node, port):
+        wiring, (record,) = node.wiring, node.records.all()
+        self.assertEqual(
+            ([port], [port], {port}), ([*wiring.devices], [*wiring.rows], record.ports)
+        )
+        self.assertEqual(record.attachment, wiring.rows[port].attachment)
+
+    def test_rows_that_ovs_has_lost_come_back_once_it_is_up_and_nothing_else_is_plugged(self):
+        node = self.start()
+        (port,) = node.wiring.rows
+        self.assertEqual((None, 1), (self.mend(node), node.wiring.plugged))
+        node.wiring.rows.clear()
+        node.wiring.ovs_is_up = False
+        self.assertIn("OVSDB", self.mend(node))
+        node.wiring.ovs_is_up = True
+        self.mend(node)
+        self.assert_on(node, port)
+
+    def test_after_a_reboot_nothing_is_plugged(self):
+        node = self.start()
+        node.wiring.rows.clear()
+        node.wiring.devices.clear()
+        self.mend(node)
+        self.assertEqual({}, node.wiring.rows)
+
+    def test_a_pod_moves_to_its_new_port_or_is_deleted_whole_after_a_crash_at_any_step(self):
+        for steps in range(5):
+            for is_deleted in (False, True):
+                node = self.start()
+                port, node.wiring.steps_left = self.replace_port(node), steps
+                with contextlib.suppress(Crash):
+                    self.mend(node)
+                node.wiring.steps_left = None
+                node.restart()
+                node.commands.sweep()
+                if is_deleted:
+                    node.call("DEL")
+                    node.commands.sweep()
+                    self.assertEqual(({}, {}), (node.wiring.devices, node.wiring.rows))
+                else:
+                    self.mend(node)
+                    self.assert_on(node, port)
+
+    def test_an_old_sandbox_takes_no_port_from_a_newer_one_or_from_a_namesake(self):
+        node = self.start()
+        port = self.replace_port(node)
+        node.pods.load()
+        node.call("ADD", "c2")
+        self.mend(node)
+        self.assertTrue(node.wiring.devices[port].netns.endswith("c2"))
+
+        node = self.start()
+        before = dict(node.wiring.devices)
+        node.world.kube.delete_pod("a")
+        node.world.run()
+        node.world.kube.add_pod("a")
+        node.world.run()
+        self.mend(node)
+        self.assertEqual(before, node.wiring.devices)

@@ -1,0 +1,119 @@
+"""Random changes to a cluster, with a look at every port after every write to the cloud."""
+
+import itertools
+
+from k8s_neutron.kube.pod import pod_path
+from tests.policies.chance import NAMESPACES, PORTS, Chance
+from tests.unit.handlers.network_policy.shuffled import ShuffledWorld
+from tests.unit.handlers.network_policy.world import EGRESS, INGRESS
+from tests.unit.policy.scene import OPERATORS, Scene
+
+_FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
+
+
+class History(ShuffledWorld):
+    def __init__(self, seed):
+        chance = Chance(seed)
+        self.scene = scene = Scene(chance, OPERATORS[seed % len(OPERATORS)])
+        super().__init__(chance, scene.operator, address_groups=seed % 3 != 0)
+        scene.nodes = {node: self.node_addresses(node)[0] for node in ("n1", "n2")}
+        for name, labels in scene.namespaces.items():
+            self.kube.add("namespaces", name, labels=labels)
+        for _ in range(4):
+            self.create_pod()
+        self.rest()
+        for name, front in _FRONTS:
+            self.add_service(name, (), addresses=front[:1])
+            self.change_service((name, front))
+        self.rest()
+
+    def rest(self, seconds=12):
+        self.run(seconds)
+        for pod in self.scene.pods:
+            pod.addresses = self.addresses(pod.name, pod.namespace)
+
+    def create_pod(self):
+        pod = self.scene.new_pod()
+        self.add_pod(pod.name, pod.labels, pod.namespace, pod.node, pod.ports)
+
+    def remove_pod(self):
+        scene = self.scene
+        if len(scene.pods) > 3:
+            pod = scene.pods.pop(self.chance.randrange(len(scene.pods)))
+            self.kube.delete_pod(pod.name, pod.namespace)
+            for name, front in _FRONTS:
+                self._serve(
+                    name, front, [e for e in scene.services[front] if e[0] not in pod.addresses]
+                )
+
+    def label_pod(self):
+        pod = self.chance.choice(self.scene.pods)
+        pod.labels = self.chance.labels()
+        self.label(pod_path(pod.namespace, pod.name), pod.labels)
+
+    def label_namespace(self):
+        name = self.chance.choice(NAMESPACES)
+        self.scene.namespaces[name] = self.chance.labels()
+        self.label(f"/api/v1/namespaces/{name}", self.scene.namespaces[name])
+
+    def create_policy(self):
+        namespace, name = key = self.scene.new_policy()
+        self.put_policy(name, namespace, **self.scene.policies[key])
+
+    def edit_policy(self):
+        for key in self._a_policy():
+            self.scene.policies[key] = self.chance.edited(self.scene.policies[key])
+            self.put_policy(key[1], key[0], **self.scene.policies[key])
+
+    def remove_policy(self):
+        for key in self._a_policy():
+            del self.scene.policies[key]
+            self.delete_policy(key[1], key[0])
+
+    def change_service(self, which=None):
+        name, front = which or self.chance.choice(_FRONTS)
+        running = [each for each in self.scene.pods if each.addresses]
+        pods, port = (
+            self.chance.sample(running, self.chance.randint(1, 2)),
+            self.chance.choice(PORTS),
+        )
+        self._serve(name, front, [(each.addresses[0], port) for each in pods])
+
+    def change(self):
+        changes = [self.create_pod, self.remove_pod, self.label_namespace, self.remove_policy]
+        changes += 2 * [self.label_pod, self.create_policy, self.edit_policy, self.change_service]
+        (chosen := self.chance.choice(changes))()
+        return chosen.__name__
+
+    def _a_policy(self):
+        return self.chance.sample(sorted(self.scene.policies), min(1, len(self.scene.policies)))
+
+    def _serve(self, name, front, backends):
+        self.scene.services[front] = backends
+        ports = [("TCP80", "TCP", port) for _, port in backends[:1]]
+        self.set_endpoints(name, [address for address, _ in backends], ports=ports)
+
+    def expectations(self, packets):
+        """For each pod and direction, the packets that must pass and those that must not."""
+        found = {}
+        for pod, direction in itertools.product(self.scene.pods, (INGRESS, EGRESS)):
+            verdicts = {each: self.scene.expected(pod, direction, *each) for each in packets}
+            found[pod, direction] = [
+                {p for p in packets if verdicts[p] is e} for e in (True, False)
+            ]
+        return found
+
+    def breaches(self, packets, *states):
+        """What passes although all the states forbid it, and what is cut although all allow it."""
+        opened, cut = set(), set()
+        for pod, direction in states[-1]:
+            if not self.interface(pod.name, pod.namespace):
+                continue
+            passing = self.passing(self.port(pod.name, pod.namespace), direction, packets)
+            known = [each[pod, direction] for each in states if (pod, direction) in each]
+            allowed, forbidden = (set.intersection(*each) for each in zip(*known, strict=True))
+            opened.update((pod, direction, *each) for each in passing & forbidden)
+            cut.update(
+                (pod, direction, *each) for each in allowed - passing if len(known) == len(states)
+            )
+        return opened, cut

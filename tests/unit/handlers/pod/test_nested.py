@@ -1,0 +1,177 @@
+import unittest
+from dataclasses import replace
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k8s_neutron.cloud.neutron.trunks import Trunks
+from k8s_neutron.config.nested import NestedSettings
+from k8s_neutron.runtime.outcome import Problem
+from tests.fakes.clock import Clock
+from tests.fakes.neutron import FakeNeutron
+from tests.fakes.trunks import vlans_of
+from tests.unit.handlers.port_pool.world import WarmWorld, down
+from tests.unit.handlers.world import RoutedWorld
+
+SERVER = "5e27e200-0000-4000-8000-000000000001"
+
+
+def subports(vlans):
+    return [{"port_id": f"theirs-{each}", "segmentation_id": each} for each in vlans]
+
+
+class NestedTest(unittest.TestCase):
+    def prepare(self, world):
+        """n2 is a VM with a trunk."""
+        self.world, self.kube, self.cloud = world, world.kube, world.cloud
+        self.workers = world.add_workers()
+        self.trunk = self.cloud.add_trunk("10.20.0.12", self.workers, SERVER)
+        self.kube.make_nested("n2", "10.20.0.12")
+        world.restart()
+        world.run(5)
+
+    def setUp(self):
+        self.prepare(RoutedWorld())
+
+    def start(self, name, node="n2"):
+        self.kube.add_pod(name, node)
+        self.world.run(10)
+        return self.world.interface(name)
+
+    def test_one_cluster_mixes_both_kinds_of_node(self):
+        nested, bare = self.start("nested"), self.start("bare", "n1")
+        (node_port,) = self.cloud.all("port", name="k8s-neutron-node-n2")
+        self.assertEqual({nested["port"], node_port["id"]}, vlans_of(self.trunk).keys())
+        mac = self.cloud.store["port"][self.trunk["port_id"]]["mac_address"]
+        expected = {"kind": "vlan", "vlan": vlans_of(self.trunk)[nested["port"]], "parent_mac": mac}
+        self.assertEqual(expected, {key: nested[key] for key in expected})
+        self.assertEqual(("ovs", False), (bare["kind"], "vlan" in bare))
+
+    def test_all_that_is_ours_leaves_the_trunk_and_the_rest_stays(self):
+        self.trunk["sub_ports"] += subports([5])
+        self.start("a")
+        self.kube.delete_pod("a")
+        self.kube.delete("/api/v1/nodes/n2")
+        self.world.wait(3)
+        self.assertEqual(subports([5]), self.trunk["sub_ports"])
+        self.assertEqual([], [e for e in self.cloud.ports if e["name"].endswith(("/a", "-n2"))])
+
+    def test_a_members_rights_are_enough_and_a_warm_start_needs_no_neutron(self):
+        world = WarmWorld()
+        world.kube.delete("/api/v1/nodes/n1")
+        world.cloud.is_member = True
+        self.prepare(world)
+        self.assertEqual("vlan", self.start("first")["kind"])
+        world.report_address("first")
+        world.run(10)
+        ready_made = world.offered() & vlans_of(self.trunk).keys()
+        self.cloud.before_request = down
+        self.assertIn(self.start("second")["port"], ready_made)
+        self.assertEqual([], [each for each in world.reasons() if each != "NeutronUnavailable"])
+
+    def test_the_provider_id_outranks_the_address(self):
+        self.cloud.add_trunk("10.20.0.13", self.workers)
+        self.kube.make_nested("n1", "10.20.0.13", f"openstack://region/{SERVER.upper()}")
+        self.assertIn(self.start("a", "n1")["port"], vlans_of(self.trunk))
+
+    def test_a_node_without_a_trunk_is_told_the_fix_and_stalls_no_other(self):
+        fixed = {"fixed_ips": [{"ip_address": "10.20.0.11"}], "network_id": self.workers}
+        parent = self.cloud.add("port", **fixed)["id"]
+        self.kube.make_nested("n1", "10.20.0.11")
+        self.assertIsNone(self.start("a", "n1"))
+        for kind, name in (("Pod", "a"), ("Node", "n1")):
+            self.assertIn(f"--parent-port {parent} n1", self.world.said(kind, name, "NoTrunk"))
+        self.assertTrue(self.start("b"))
+        trunk = self.cloud.add("trunk", port_id=parent)
+        self.world.wait(1)
+        self.assertIn(self.world.interface("a")["port"], vlans_of(trunk))
+
+    def test_the_search_for_a_missing_trunk_costs_no_more_among_many(self):
+        def requests_for_a_retry():
+            self.world.sweep()
+            self.cloud.requests.clear()
+            with self.assertRaises(Problem):
+                self.world.controller._state.hosts.require("n1")
+            return len(self.cloud.requests)
+
+        self.cloud.page = 500
+        self.kube.make_nested("n1", "10.20.0.99")
+        few = requests_for_a_retry()
+        for number in range(20, 30):
+            self.cloud.add_trunk(f"10.20.0.{number}", self.workers, f"server-{number}")
+        self.assertEqual(few, requests_for_a_retry())
+
+    def test_a_node_cannot_claim_a_trunk_off_the_workers_subnets(self):
+        other = self.cloud.add_trunk("10.0.0.99", self.cloud.network["id"])
+        self.kube.make_nested("n1", "10.0.0.99")
+        self.assertIsNone(self.start("a", "n1"))
+        self.assertIn("Add that to [pod_vif_nested]", self.world.said("Pod", "a", "NoTrunk"))
+        self.assertEqual([], other["sub_ports"])
+
+    def test_the_option_makes_every_node_nested_but_those_with_the_other_label(self):
+        world, labels = self.world, {"k8s-neutron.io/vif-driver": "neutron-vif"}
+        world.settings = replace(world.settings, nested=NestedSettings(True, ["workers"]))
+        self.kube.patch("/api/v1/nodes/n1", {"metadata": {"labels": labels}})
+        self.kube.patch("/api/v1/nodes/n2", {"metadata": {"labels": None}})
+        world.restart()
+        self.assertEqual(["ovs", "vlan"], [self.start(e, e)["kind"] for e in ("n1", "n2")])
+
+    def test_too_large_an_mtu_is_refused_before_any_port_is_made(self):
+        self.cloud.store["network"][self.workers]["mtu"] = 1400
+        self.world.sweep()
+        self.assertIsNone(self.start("a"))
+        self.assertIn("network set --mtu 1400", self.world.said("Pod", "a", "MtuTooLarge"))
+        self.assertEqual([], self.cloud.all("port", name="default/a"))
+
+    def test_a_running_pod_gets_its_vlan_back_or_is_told_that_it_cannot(self):
+        before = {name: self.start(name) for name in ("removed", "deleted", "taken")}
+        for name in before:
+            self.world.report_address(name)
+        self.world.run()
+        for name, interface in before.items():
+            self.cloud.remove_subports(self.trunk, [{"port_id": interface["port"]}])
+            if name == "deleted":
+                del self.cloud.store["port"][interface["port"]]
+        self.trunk["sub_ports"] += subports([before["taken"]["vlan"]])
+        self.world.wait(1)
+        for name in ("removed", "deleted"):
+            now = self.world.interface(name)
+            self.assertEqual(before[name] | {"port": now["port"]}, now)
+            self.assertEqual(now["vlan"], vlans_of(self.trunk)[now["port"]])
+        self.assertIn("lost its VLAN", self.world.said("Pod", "taken", "PortLost"))
+
+    def test_at_rest_it_writes_nothing(self):
+        self.start("a")
+        self.world.report_address("a")
+        self.world.run()
+        before = self.world.cloud_writes(), self.kube.writes
+        self.world.restart()
+        self.world.wait(2)
+        self.assertEqual(before, (self.world.cloud_writes(), self.kube.writes))
+
+
+class VlanChoiceTest(unittest.TestCase):
+    @settings(max_examples=15)
+    @given(st.lists(st.sampled_from(["add", "add", "remove", 200, 599]), min_size=10, max_size=20))
+    def test_an_id_is_given_exactly_if_it_is_free_and_has_rested(self, steps):
+        cloud, clock = FakeNeutron(), Clock()
+        trunk = cloud.add_trunk("10.0.0.9", cloud.network["id"])
+        free_from = {1: 0, 2000: 0, 4094: 0}
+        trunk["sub_ports"] = subports(set(range(1, 4095)) - free_from.keys())
+        trunks, held = Trunks(cloud.client, clock), []
+        trunks.refresh()
+        for step in steps:
+            free = {vlan for vlan, time in free_from.items() if time <= clock()}
+            if step == "add" and free:
+                held.append(cloud.add("port")["id"])
+                trunks.add(trunk["id"], held[-1])
+                self.assertIn(vlans_of(trunk)[held[-1]], free)
+                del free_from[vlans_of(trunk)[held[-1]]]
+            elif step == "add":
+                with self.assertRaisesRegex(Problem, "Each VLAN"):
+                    trunks.add(trunk["id"], cloud.add("port")["id"])
+            elif step == "remove" and held:
+                free_from[vlans_of(trunk)[held[0]]] = clock() + 600
+                trunks.remove_if_added(held.pop(0))
+            elif step != "remove":
+                clock.now += step

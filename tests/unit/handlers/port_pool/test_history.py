@@ -1,0 +1,104 @@
+import contextlib
+import logging
+import os
+import random
+import unittest
+import uuid
+from dataclasses import replace
+from unittest import mock
+
+from k8s_neutron.kube.client import KubeError
+from k8s_neutron.runtime.outcome import Outage
+from tests.unit.handlers.port_pool.world import WarmWorld
+
+HISTORIES = int(os.environ.get("K8S_NEUTRON_WARM_HISTORIES", 15))
+
+
+class Crash(BaseException):
+    pass
+
+
+class History(WarmWorld):
+    """Any request may be lost, lose its reply, or be the last. Kubernetes may get a write late."""
+
+    def __init__(self, seed):
+        super().__init__(total=8)
+        self.chance, self.pods, self.late, self.is_calm = random.Random(seed), {}, [], True
+        self.kube.add("namespaces", "own")
+        self.cloud.before_request = self.cloud.after_request = self.kube.after_write = self.fail
+        self.patch, self.kube.patch = self.kube.patch, self.patch_now_or_later
+
+    def fail(self, *_):
+        if not self.is_calm and self.chance.random() < 0.12:
+            raise Crash if self.chance.random() < 0.3 else Outage("Lost", "It is lost.")
+
+    def patch_now_or_later(self, path, change):
+        try:
+            self.fail()
+        except (Outage, Crash):
+            if "/configmaps/" in path:
+                self.late.append((path, change))
+            raise
+        return self.patch(path, change)
+
+    def change(self, name):
+        chance = self.chance
+        if self.late and chance.random() < 0.5:
+            with contextlib.suppress(KubeError):
+                self.patch(*self.late.pop(chance.randrange(len(self.late))))
+        if chance.random() < 0.6:
+            self.pods[name] = namespace = chance.choice(("default", "default", "own"))
+            self.kube.add_pod(name, chance.choice(("n1", "n2")), namespace=namespace)
+        for each, namespace in list(self.pods.items()):
+            if chance.random() < 0.1:
+                self.kube.delete_pod(each, self.pods.pop(each))
+            elif self.interface(each, namespace) and chance.random() < 0.7:
+                self.report_address(each, namespace)
+
+    def suffer(self):
+        self.is_calm = False
+        try:
+            if self.chance.random() < 0.2:
+                self.work()  # With a watch that lags.
+            self.run(self.chance.choice((1, 1, 2, 7)))
+            with contextlib.suppress(Outage):
+                if self.chance.random() < 0.1:
+                    self.controller.sweep()
+        except Crash:
+            self.is_calm = True
+            for name in [each for each in list(self.pods)[-3:] if self.chance.random() < 0.5]:
+                self.kube.delete_pod(name, self.pods.pop(name))
+            self.restart()
+        self.is_calm = True
+
+
+class HistoryTest(unittest.TestCase):
+    def test_no_fault_gives_a_port_to_two_pods_takes_one_from_its_pod_or_leaves_one_behind(self):
+        for seed in range(HISTORIES):
+            ids = random.Random(seed)
+            seeded = mock.patch("uuid.uuid4", lambda ids=ids: uuid.UUID(int=ids.getrandbits(128)))
+            random.seed(seed)
+            with self.subTest(seed), seeded, self.assertLogs(level="WARNING") as logs:
+                self.live(History(seed))
+                self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
+                logging.getLogger().warning("A history may have no warning of its own.")
+
+    def live(self, world):
+        for number in range(50):
+            world.change(f"p{number}")
+            world.suffer()
+            for name, namespace in world.pods.items():
+                if interface := world.interface(name, namespace):
+                    self.assertIn(interface["port"], world.cloud.store["port"])
+        world.run(70)
+        world.idle(60)
+        self.assertEqual([], world.ports_given_twice())
+        self.assertEqual(set(world.warm()), world.offered())
+        self.assertLessEqual(len(world.warm()), 8)
+        owned = [(e["name"], e["id"]) for e in world.cloud.ports if e["device_id"][:4] == "pod:"]
+        expected = [(f"{ns}/{e}", world.interface(e, ns)["port"]) for e, ns in world.pods.items()]
+        self.assertCountEqual(expected, owned)
+        world.ahead = replace(world.ahead, total=0, spare_networks=0)
+        world.restart()
+        world.run(20)
+        self.assertEqual(({}, set(), []), (world.warm(), world.offered(), world.spares()))

@@ -1,0 +1,57 @@
+import random
+import unittest
+
+from k8s_neutron.handlers.port_pool.spec import BURST_SECONDS, Demand, Wish, share_out
+
+
+class DemandTest(unittest.TestCase):
+    def test_the_largest_burst_is_what_counting_every_window_gives(self):
+        for seed in range(100):
+            chance, demand, times, now = random.Random(seed), Demand(), [], 0
+            for number in range(40):
+                now += chance.choice((0, 1, 5, 29, 30, 31, 200))
+                times.append(now)
+                for _ in range(chance.randint(1, 2)):  # A pod that asks again is still one pod.
+                    demand.note_pod(str(number), now)
+                now += chance.choice((0, 0, 100))
+                ends = (end for end in times if end > now - 120)
+                counts = (sum(end - BURST_SECONDS < e <= end for e in times) for end in ends)
+                self.assertEqual(max(counts, default=0), demand.largest_burst(now - 120), seed)
+
+
+class ShareOutTest(unittest.TestCase):
+    def test_shares_keep_every_limit_waste_no_room_and_are_fair(self):
+        for seed in range(300):
+            chance = random.Random(seed)
+            wishes = [
+                Wish(
+                    pool=str(number),
+                    size=chance.randint(0, 9),
+                    scopes=("all", chance.choice("ab"), chance.choice("xy")),
+                    held=chance.randint(0, 5),
+                    is_idle=chance.random() < 0.3,
+                )
+                for number in range(chance.randint(1, 8))
+            ]
+            limits = {"all": chance.randint(0, 30), "a": chance.randint(-2, 12), "x": 10}
+            with self.subTest(seed):
+                self.check(wishes, limits, share_out(wishes, limits))
+
+    def check(self, wishes, limits, shares):
+        used = {name: sum(shares[e.pool] for e in wishes if name in e.scopes) for name in limits}
+        for name, limit in limits.items():
+            self.assertLessEqual(used[name], max(limit, 0))
+        full = {name for name, limit in limits.items() if used[name] >= limit}
+        for wish in wishes:
+            self.assertLessEqual(shares[wish.pool], wish.size)
+            if shares[wish.pool] < wish.size:
+                self.assertTrue(full.intersection(wish.scopes))
+                for other in (each for each in wishes if each.scopes == wish.scopes):
+                    if other.is_idle == wish.is_idle:
+                        self.assertLessEqual(shares[other.pool], shares[wish.pool] + 1)
+                    elif other.is_idle:
+                        self.assertEqual(0, shares[other.pool])
+
+    def test_the_last_port_stays_where_it_is(self):
+        wishes = [Wish("new", 3, ("all",), last_used=9), Wish("old", 3, ("all",), held=1)]
+        self.assertEqual({"old": 1, "new": 0}, share_out(wishes, {"all": 1}))

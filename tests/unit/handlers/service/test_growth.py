@@ -1,0 +1,123 @@
+"""The work for a Service follows the change, and its size has a bound."""
+
+import unittest
+from unittest import mock
+
+from k8s_neutron.cloud.neutron.pod_ports import PodPorts
+from k8s_neutron.cloud.octavia import model, requests
+from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.kube import endpoint_choice
+from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.service import ServicePort
+from tests.unit.handlers.service.world import LONG, ServiceWorld, endpoint_slice
+
+
+def addresses(count, first=0):
+    return [f"10.7.{n // 250}.{n % 250 + 1}" for n in range(first, first + count)]
+
+
+def targets(count):
+    return [(f"TCP{n}", "TCP", 8000 + n) for n in range(1, count + 1)]
+
+
+def spy(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
+class GrowthTest(unittest.TestCase):
+    def serve(self, ports, endpoints, **more):
+        world = ServiceWorld()
+        world.add_service(ports=range(1, ports + 1), **more)
+        world.set_endpoints("web", endpoints, ports=targets(ports))
+        world.run(10)
+        return world
+
+    def test_a_new_endpoint_reads_and_sends_each_pool_a_fixed_number_of_times(self):
+        ports = 20
+        world = self.serve(ports, addresses(10))
+        world.octavia.requests.clear()
+        with spy(model, "parse_members") as parsed, spy(requests, "member_fields") as built:
+            world.set_endpoints("web", addresses(10, first=1), ports=targets(ports))
+            world.run(3 * ports)
+        self.assertEqual(set(addresses(10, first=1)), world.members(number=ports))
+        self.assertEqual((ports, ports), (len(world.octavia_writes()), built.call_count))
+        self.assertIn(parsed.call_count, range(ports, 2 * ports + 1))
+        self.assertLessEqual(len(world.octavia.requests), 8 * ports)
+
+    def test_past_the_limit_on_all_members_each_port_has_a_share_and_follows_its_endpoints(self):
+        self.enterContext(mock.patch.object(endpoint_choice, "MOST_MEMBERS_IN_ALL", 12))
+        world = self.serve(4, addresses(3))
+        self.assertEqual([], world.reasons())
+        world.set_endpoints("web", addresses(5, first=1), ports=targets(4))
+        world.run(LONG)
+        members = [world.members(number=number) for number in range(1, 5)]
+        self.assertEqual([set(addresses(3, first=1))] * 4, members)
+        self.assertIn("all ports together use no more than 10000", world.told("FieldNotHonoured"))
+
+    def test_the_largest_service_has_ten_thousand_members_and_no_more_are_made(self):
+        slices = [Slice.parse(endpoint_slice("web", addresses(1000), targets(256)))]
+        ports = [ServicePort(name, protocol, 1) for name, protocol, _ in targets(256)]
+        with mock.patch.object(endpoint_choice, "Member", wraps=model.Member) as made:
+            chosen = endpoint_choice.plan_pools(ports, slices, [4, 6])
+        sizes = list(map(len, chosen.pools))
+        self.assertEqual((10_000, {39, 40}, True), (sum(sizes), set(sizes), chosen.omits_members))
+        self.assertLessEqual(made.call_count, 10_000 + 256)
+
+    def test_the_rules_of_an_exposed_service_are_bounded(self):
+        for module in ("backend_ports", "balancer_plan"):
+            limit = f"k8s_neutron.handlers.service.{module}.MOST_OPENED_TARGETS"
+            self.enterContext(mock.patch(limit, 3))
+        world = self.serve(4, [], type="LoadBalancer")
+        world.set_endpoints("web", [world.start_pod("pod")], ports=targets(4))
+        world.run(10)
+        (group,) = world.service_groups()
+        rules = world.cloud.all("security_group_rule", security_group_id=group["id"])
+        self.assertEqual([8001, 8002, 8003], sorted(rule["port_range_min"] for rule in rules))
+        self.assertIn("only 3 numbers are opened", world.told("FieldNotHonoured"))
+
+    def test_an_exposed_service_looks_at_no_pod_but_its_own(self):
+        world = self.serve(1, [], type="LoadBalancer")
+        for number in range(20):
+            world.kube.add_pod(f"other-{number}")
+        address = world.start_pod("pod")
+        world.run(10)
+        with spy(PodPorts, "remembered") as looked:
+            world.set_endpoints("web", [address], ports=targets(1))
+            world.run(10)
+        (group,), (port,) = world.service_groups(), world.cloud.all("port", name="default/pod")
+        self.assertIn(group["id"], port["security_groups"])
+        self.assertLessEqual(len({call.args[1] for call in looked.call_args_list}), 1)
+
+
+class PastALimitTest(unittest.TestCase):
+    """A Service that cannot have all that it asks for holds no port of a pod that has gone."""
+
+    def setUp(self):
+        self.world = world = ServiceWorld()
+        world.add_service(endpoints=[world.start_pod("pod"), "10.7.0.1"])
+        world.run(10)
+
+    def replace_pod(self):
+        self.world.kube.delete_pod("pod")
+        self.world.set_endpoints("web", addresses(3))
+        self.world.run(LONG)
+        self.assertEqual([], self.world.cloud.all("port", name="default/pod"))
+
+    def test_past_the_quota_of_members_those_that_are_to_leave_still_do(self):
+        answer = self.world.octavia.octavia
+
+        def with_quota(method, path, body=None, **query):
+            if len((body or {}).get("members", ())) > 2:
+                raise CloudError(403, "", "Quota has been met for resources: Member", "Octavia")
+            return answer(method, path, body, **query)
+
+        self.world.octavia.octavia = with_quota
+        self.replace_pod()
+        self.assertEqual({"10.7.0.1"}, self.world.members())
+        self.assertIn("quota set", self.world.told("LoadBalancerQuotaExceeded"))
+
+    def test_a_second_cluster_ip_that_is_a_gateway_does_not_stop_the_first(self):
+        self.world.change_service(clusterIPs=["10.96.0.5", "fd96::1:fffe"])
+        self.replace_pod()
+        self.assertEqual(set(addresses(3)), self.world.members())
+        self.assertIn("fd96::1:fffe is the gateway", self.world.told("ServiceSubnetConflict"))

@@ -1,0 +1,119 @@
+import itertools
+import random
+import unittest
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k8s_neutron.runtime.outcome import Outage
+from tests.unit.handlers.service.world import PORTS, TARGETS, ServiceWorld, down, service
+
+ADDRESSES = {"a": ["10.96.0.5", "fd96::5"], "b": ["10.96.0.6", "fd96::6"]}
+WISHES = st.fixed_dictionaries(
+    {
+        "ports": st.lists(st.sampled_from(PORTS), min_size=1, unique=True),
+        "families": st.sampled_from([(0,), (0, 1), (1, 0), (1,), ()]),
+        "type": st.sampled_from(["ClusterIP", "LoadBalancer"]),
+        "sessionAffinity": st.sampled_from(["None", "ClientIP"]),
+        "endpoints": st.sets(st.sampled_from(["10.0.0.7", "10.0.0.8", "10.0.0.9"])),
+    }
+)
+STEPS = st.one_of(
+    st.tuples(st.sampled_from(["set", "set", "recreate"]), st.sampled_from("ab"), WISHES),
+    st.tuples(st.just("delete"), st.sampled_from("ab")),
+    st.tuples(st.sampled_from(["run", "run", "run", "restart", "sweep", "break", "vanish"])),
+)
+
+
+class HistoryTest(unittest.TestCase):
+    @settings(max_examples=25)
+    @given(
+        st.lists(STEPS, min_size=8, max_size=25), st.integers(), st.sampled_from(["ovn", "amphora"])
+    )
+    def test_any_history_of_changes_and_faults_ends_as_the_services_say(
+        self, steps, seed, provider
+    ):
+        world, wanted, dice = ServiceWorld(provider=provider), {}, random.Random(seed)
+
+        def flaky(*_):
+            if dice.random() < 0.05:
+                down()
+
+        for api in (world.octavia, world.cloud):
+            api.before_request = api.after_request = flaky
+        world.octavia.after_vip_port = lambda: [flaky() for _ in range(4)]
+        world.octavia.leaks_ports = dice.random() < 0.5
+        for verb, *args in steps:
+            try:
+                self.take(world, wanted, verb, *args)
+            except Outage:
+                world.run(1)
+        for api in (world.octavia, world.cloud):
+            api.before_request = api.after_request = lambda *_: None
+        world.octavia.after_vip_port = lambda: None
+        for _ in range(3):
+            world.sweep()
+            world.run(65)
+
+        traffic = {
+            key: found for key, found in world.octavia.traffic().items() if "10.97." not in key[0]
+        }
+        self.assertEqual(expected_traffic(wanted), traffic)
+        balancers = {each["id"]: each for each in world.octavia.balancers}
+        self.assertEqual(sum(bool(wish["families"]) for wish in wanted.values()), len(balancers))
+        self.assertEqual(set(balancers), {port["name"][-36:] for port in world.vip_ports()})
+        outward = [
+            n for n, wish in wanted.items() if wish["type"] == "LoadBalancer" and wish["families"]
+        ]
+        exposed = [name for name in outward if 0 in wanted[name]["families"]]
+        # A restart can hide a deletion, and that Service's address is then kept for a day.
+        world.clock.now += 24 * 3600
+        world.sweep()
+        self.assertLessEqual(len(world.cloud.all("floatingip")), len(outward))
+        self.assertEqual(len(exposed) * (provider == "ovn"), len(world.service_groups()))
+        self.assertCountEqual(
+            [
+                (world.ingress(n)[0]["ip"], world.octavia.named(f"default/{n}")["vip_port_id"])
+                for n in exposed
+            ],
+            [
+                (each["floating_ip_address"], each["port_id"])
+                for each in world.cloud.all("floatingip")
+                if each["port_id"]
+            ],
+        )
+        writes = world.octavia_writes(), world.cloud_writes()
+        world.restart()
+        world.run(5)
+        world.sweep()
+        self.assertEqual(writes, (world.octavia_writes(), world.cloud_writes()))
+
+    def take(self, world, wanted, verb, name=None, wish=None):
+        if verb in ("delete", "recreate") and wanted.pop(name, None):
+            world.delete_service(name)
+        if wish:
+            fields = {key: wish[key] for key in ("ports", "type", "sessionAffinity")}
+            fields["addresses"] = [ADDRESSES[name][each] for each in wish["families"]] or ["None"]
+            if name in wanted:
+                world.change_service(name, **service(name, **fields)["spec"])
+            else:
+                world.add_service(name, **fields)
+            world.set_endpoints(name, sorted(wish["endpoints"]), ports=TARGETS)
+            wanted[name] = wish
+        elif verb in ("restart", "sweep"):
+            getattr(world, verb)()
+        elif verb == "break" and world.octavia.balancers:
+            world.octavia.touch(world.octavia.balancers[0], "ERROR")
+        elif verb == "vanish" and world.octavia.balancers:
+            world.octavia.remove(world.octavia.balancers[0])
+        world.run(1)
+
+
+def expected_traffic(wanted):
+    return {
+        (ADDRESSES[name][family], protocol, number): {
+            (address, number + 1) for address in wish["endpoints"] if family == 0
+        }
+        for name, wish in wanted.items()
+        for family, (protocol, number) in itertools.product(wish["families"], wish["ports"])
+    }

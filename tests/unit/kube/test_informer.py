@@ -1,0 +1,117 @@
+import unittest
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from k8s_neutron.kube.client import KubeError
+from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.pod import PODS_BY_IDENTITY
+from k8s_neutron.runtime.outcome import Outage
+from tests.fakes.kube import FakeKube
+
+STEPS = st.tuples(
+    st.sampled_from(["toggle", "toggle", "finish", "forget", "look"]), st.sampled_from("abcdefg")
+)
+
+
+class CacheTest(unittest.TestCase):
+    def setUp(self):
+        self.kube, self.changed = FakeKube(), []
+        self.cache = Cache(self.kube, PODS_BY_IDENTITY, self.changed.append)
+
+    @given(st.lists(STEPS, min_size=10, max_size=50))
+    def test_it_ends_equal_to_the_server_and_has_told_of_every_difference(self, steps):
+        self.setUp()
+        truth, uids, known = {}, {}, {}
+        for step, name in [*steps, ("look", "")]:
+            if step == "toggle" and name in uids:
+                self.kube.delete_pod(name)
+                del truth[uids.pop(name)]
+            elif step == "toggle":
+                uids[name] = self.kube.add_pod(name)
+                truth[uids[name]] = False
+            elif step == "finish" and name in uids:
+                self.kube.change_pod(name, {"status": {"phase": "Failed"}})
+                truth[uids[name]] = True
+            elif step == "forget":
+                self.kube.forget_history()
+            elif step == "look":
+                self.cache.catch_up()
+                self.cache.catch_up()
+                seen = {uid: pod.finished for uid, pod in self.cache.snapshot().items()}
+                self.assertEqual(truth, seen)
+                self.assertLessEqual({k for k, _ in known.items() ^ truth.items()}, {*self.changed})
+                known = dict(truth)
+                self.changed.clear()
+
+    def test_a_list_that_fails_half_way_changes_nothing(self):
+        uids = {self.kube.add_pod(name) for name in "abcde"}
+        self.cache.load()
+        for error in (Outage("Away", "away"), KubeError(410, "the continue token has expired")):
+
+            def fail(method, path, query, error=error):
+                if "continue" in query:
+                    raise error
+
+            self.kube.before_request = fail
+            self.assertRaises(type(error), self.cache.load)
+            self.assertEqual(uids, set(self.cache.snapshot()))
+
+    def test_a_bookmark_saves_a_quiet_watch_from_listing_again(self):
+        self.cache.catch_up()
+        self.kube.put("/api/v1/nodes/n3", {"metadata": {"name": "n3"}})
+        self.cache.catch_up()
+        self.kube.forget_history()
+        methods = []
+        self.kube.before_request = lambda method, path, query: methods.append(method)
+        self.cache.catch_up()
+        self.cache.catch_up()
+        self.assertEqual(["WATCH", "WATCH"], methods)
+
+    def test_changes_that_do_not_matter_wake_nobody(self):
+        self.kube.add_pod("a")
+        self.cache.load()
+        self.kube.change_pod("a", {"metadata": {"annotations": {"a": "b"}}})
+        self.cache.catch_up()
+        self.assertEqual(1, len(self.changed))
+
+    def test_an_unreadable_object_hides_no_other(self):
+        self.kube.put("/api/v1/namespaces/default/pods/odd", {"metadata": {"name": "odd"}})
+        uid = self.kube.add_pod("a")
+        self.cache.load()
+        self.assertEqual([uid], list(self.cache.snapshot()))
+
+    def test_a_change_that_cannot_be_noted_hides_no_other(self):
+        def note(key):
+            self.changed.append(key)
+            raise ValueError("a bug")
+
+        uids = [self.kube.add_pod(name) for name in "ab"]
+        with self.assertLogs(level="ERROR"):
+            Cache(self.kube, PODS_BY_IDENTITY, note).load()
+        self.assertEqual(uids, self.changed)
+
+    def test_a_watch_that_ends_for_overload_is_resumed_without_a_list(self):
+        self.cache.load()
+        status = {"code": 429, "details": {"retryAfterSeconds": 4}}
+        ending = [{"type": "ERROR", "object": status}]
+        with (
+            mock.patch.object(self.kube, "watch", return_value=ending),
+            self.assertRaises(Outage) as outage,
+        ):
+            self.cache.catch_up()
+        self.assertEqual(4, outage.exception.retry_after)
+        methods = []
+        self.kube.before_request = lambda method, path, query: methods.append(method)
+        self.cache.catch_up()
+        self.assertEqual(["WATCH"], methods)
+
+    def test_a_cluster_restored_from_backup_is_listed_again(self):
+        self.kube.add_pod("after-the-backup")
+        self.cache.load()
+        self.kube.__init__()
+        self.cache.trouble = "The server was away."
+        self.cache.catch_up()
+        self.cache.catch_up()
+        self.assertEqual(({}, None), (self.cache.snapshot(), self.cache.trouble))
