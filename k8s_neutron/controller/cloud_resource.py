@@ -8,10 +8,10 @@ from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.neutron import warm_ports
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.kept_ports import key_of
+from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.cloud.neutron.ports import KEPT
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.controller.context import State
-from k8s_neutron.handlers.namespace.spare_networks import is_spare
 
 BALANCER, SECRET = "loadbalancer", "secret"
 
@@ -53,7 +53,7 @@ def still_there(
             raws = octavia.search("loadbalancers", **in_project)
         elif kind == SECRET:
             ids = (each.id for each in leftovers if each.kind == SECRET)
-            raws = [{"id": each} for each in ids if barbican.exists(barbican, each)]
+            raws = [{"id": each} for each in ids if exists(barbican, each)]
         else:
             raws = neutron.search(kind, fields=["id", "description"], **in_project)
         marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}

@@ -20,14 +20,13 @@ from k8s_neutron.controller.garbage_collector import Collector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
-from k8s_neutron.handlers.pod.reconciler import is_newcomer
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID
 from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID, node_map_name
-from k8s_neutron.kube.pod import PODS_BY_IDENTITY
+from k8s_neutron.kube.pod import PODS_BY_IDENTITY, is_newcomer
 from k8s_neutron.runtime.queue import WorkQueue
 
 # Of their own, so that pods never queue behind them. More would only contend in the cloud.

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers, Offer
 from k8s_neutron.config.pod_annotations import GROUPS_OPTION
-from k8s_neutron.handlers.pod.annotations import reading
-from k8s_neutron.handlers.pod.annotations.reading import Refusal
+from k8s_neutron.controller.annotation_values import Refusal, group_names
 from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, Pod
 from k8s_neutron.runtime.outcome import Problem
 
@@ -14,7 +13,7 @@ _LISTED = 10
 
 
 def named(pod: Pod, offers: GroupOffers) -> list[Offer]:
-    return [_called(name, pod, offers) for name in reading.group_names(pod)]
+    return [_called(name, pod, offers) for name in group_names(pod)]
 
 
 def for_floating(pod: Pod, offers: GroupOffers) -> list[Offer]:
@@ -28,7 +27,7 @@ def chosen(pod: Pod, offers: GroupOffers) -> frozenset[str]:
     def granted() -> Iterator[Offer]:
         yield from for_floating(pod, offers)
         with contextlib.suppress(Problem):
-            for name in reading.group_names(pod):
+            for name in group_names(pod):
                 with contextlib.suppress(Problem):
                     yield _called(name, pod, offers)
 

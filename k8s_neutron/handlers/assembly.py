@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import filterfalse
 
+from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.controller import garbage_collector
 from k8s_neutron.controller.context import State
@@ -12,7 +13,7 @@ from k8s_neutron.controller.network_waiters import WaitingRoom
 from k8s_neutron.controller.pod_networks import Places
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.reconciler import NamespaceHandler
-from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, is_spare
+from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
 from k8s_neutron.handlers.network_policy.reconciler import Policies
 from k8s_neutron.handlers.node.reconciler import NodeHandler
 from k8s_neutron.handlers.pod.annotations.reconciler import Wishes

@@ -9,12 +9,19 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, islice, repeat
 from typing import NamedTuple
 
-from k8s_neutron.cloud.octavia.model import Member, family_of
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.service import ServicePort
+from k8s_neutron.runtime.addresses import family_of
 
 MOST_MEMBERS = 1000  # Of each family, in one pool.
 MOST_MEMBERS_IN_ALL = 10_000  # Of each family, in all pools of one load balancer.
+
+
+class EndpointTarget(NamedTuple):
+    """An endpoint's address, with the port that it listens on."""
+
+    address: str
+    port: int
 
 
 class _Source(NamedTuple):
@@ -44,9 +51,9 @@ class Candidates:
         """Return the number of the port's endpoints. One that is in two slices counts twice."""
         return sum(len(source.addresses) for source in self._sources(port))
 
-    def in_order(self, port: ServicePort) -> Iterator[Member]:
+    def in_order(self, port: ServicePort) -> Iterator[EndpointTarget]:
         pairs = (zip(addresses, repeat(number)) for addresses, number in self._sources(port))
-        return (Member(*pair) for pair, _ in groupby(heapq.merge(*pairs)))
+        return (EndpointTarget(*pair) for pair, _ in groupby(heapq.merge(*pairs)))
 
     def _sources(self, port: ServicePort) -> Sequence[_Source]:
         """Return the ready endpoints, or with none of those, the ones that are still draining."""
@@ -57,14 +64,14 @@ class Candidates:
 class PoolMembers(NamedTuple):
     """The members of each pool, and whether MOST_MEMBERS_IN_ALL has left any out."""
 
-    pools: list[frozenset[Member]]
+    pools: list[frozenset[EndpointTarget]]
     omits_members: bool
 
 
 def share_members(pools: Sequence[tuple[Candidates, ServicePort]]) -> PoolMembers:
     """Choose the members of one load balancer's pools. The largest pools are cut, and equally."""
     counts = [min(candidates.count(port), MOST_MEMBERS) for candidates, port in pools]
-    chosen: list[frozenset[Member]] = [frozenset()] * len(pools)
+    chosen: list[frozenset[EndpointTarget]] = [frozenset()] * len(pools)
     room, omits_members = MOST_MEMBERS_IN_ALL, False
     for done, index in enumerate(sorted(range(len(pools)), key=counts.__getitem__)):
         candidates, port = pools[index]
@@ -89,10 +96,3 @@ def plan_pools(
         for index in range(len(ports))
     ]
     return PoolMembers(pools, any(chosen.omits_members for chosen in by_family))
-
-
-def plan_members(
-    port: ServicePort, slices: Sequence[Slice], families: Collection[int]
-) -> frozenset[Member]:
-    """Choose the members for a port as if its Service had no other."""
-    return plan_pools([port], slices, families).pools[0]

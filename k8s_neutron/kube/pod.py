@@ -158,6 +158,16 @@ def split_name(text: str) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
+def is_starting(pod: Pod) -> bool:
+    """Return True if kubelet has yet to report the pod's addresses, and still means to start it."""
+    return not (pod.addresses or pod.terminating)
+
+
+def is_newcomer(pod: Pod) -> bool:
+    """Return True for a starting pod that needs a port, and has no VIF annotation yet."""
+    return pod.needs_port and is_starting(pod) and not pod.annotation
+
+
 def is_static(identity: str) -> bool:
     return identity.startswith(_STATIC)
 

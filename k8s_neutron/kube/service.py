@@ -10,6 +10,7 @@ from k8s_neutron.kube.events import Subject
 from k8s_neutron.kube.informer import Kind
 
 DEFAULT_AFFINITY_SECONDS = 10800
+MOST_PORTS = 256  # A Service's further ports are not served.
 
 _OTHER_PROXY = "service.kubernetes.io/service-proxy-name"
 # Keys with these words are kept, since one may be a misspelling of a key that we know.

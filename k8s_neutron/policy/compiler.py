@@ -6,7 +6,6 @@ The setters only note what is stale. settle() compiles just that.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Policy
 from k8s_neutron.policy import hairpin, side_groups
 from k8s_neutron.policy.desired_state import Changes, Wanted
@@ -19,6 +18,7 @@ from k8s_neutron.policy.reading import Reading
 from k8s_neutron.policy.selected_pods import SelectedPods
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
 from k8s_neutron.policy.tenants import Tenants
+from k8s_neutron.runtime.addresses import family_of
 
 
 class Compiler:

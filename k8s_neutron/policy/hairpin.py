@@ -9,10 +9,10 @@ from ipaddress import IPv4Address, IPv6Address, summarize_address_range
 
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.policy.model import GROUP_KEY, Group, Surroundings
 from k8s_neutron.policy.ranges import Ranges, host_cidr
+from k8s_neutron.runtime.addresses import family_of
 
 HAIRPIN_KEY = f"{GROUP_KEY}from-services"
 

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.kube.network_policy import EGRESS, Ports
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.fronts import Fronts
@@ -24,6 +23,7 @@ from k8s_neutron.policy.model import (
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges, host_cidr
 from k8s_neutron.policy.reading import Grant, Query, Reading
+from k8s_neutron.runtime.addresses import family_of
 
 # A named egress port has one for each number that any pod gives it, which has no other bound.
 _MOST_ALLOWANCES = 2 * limits.MOST_RULES

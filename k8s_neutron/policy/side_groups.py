@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
 from k8s_neutron.policy import hairpin
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.model import GROUP_KEY, Group, Surroundings, Target, Workload, digest
 from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.runtime.addresses import family_of
 
 # It has no rules. On a port, it shows that the operator's groups have been taken away.
 ISOLATED = f"{GROUP_KEY}isolated"

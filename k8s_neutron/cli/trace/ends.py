@@ -12,11 +12,11 @@ from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Scene
 from k8s_neutron.cli.trace.model import ICMP, End, Traffic
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import NotFound, WrongWords
 
 _FORMS = "Write pod/NS/NAME, service/NS/NAME, ingress/NS/NAME, node/NAME, vm/NAME or an address."

@@ -11,9 +11,10 @@ from k8s_neutron.cli.trace.intent import Intent
 from k8s_neutron.cli.trace.model import BLOCKED, ICMP, PASSES, UNKNOWN, End, Hop, Traffic
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
-from k8s_neutron.cloud.octavia.model import ACTIVE, family_of
+from k8s_neutron.cloud.octavia.model import ACTIVE
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.pod import GROUPS_ANNOTATION, Pod
+from k8s_neutron.runtime.addresses import family_of
 
 _ECHO = {4: ("icmp", 8), 6: ("ipv6-icmp", 128)}  # Neutron's protocol, and the type.
 _SOON = "The controller mends that at its next sweep. If not, see: k8s-neutron status"

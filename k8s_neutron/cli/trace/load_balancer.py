@@ -5,10 +5,10 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Scene
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop, Traffic
-from k8s_neutron.cloud.octavia.model import ALLOWED, ERROR, Listener, Member, Parts, family_of
-from k8s_neutron.handlers.service.spec.load_balancer import MOST_PORTS
+from k8s_neutron.cloud.octavia.model import ALLOWED, ERROR, Listener, Member, Parts
 from k8s_neutron.kube.endpoint_choice import plan_pools
-from k8s_neutron.kube.service import Service
+from k8s_neutron.kube.service import MOST_PORTS, Service
+from k8s_neutron.runtime.addresses import family_of
 
 _STEP = "balance"
 _OWN_TRANSPORT = ("UDP", "SCTP")  # All other listeners are on TCP.
@@ -69,7 +69,7 @@ def _difference(scene: Scene, front: End, traffic: Traffic, present: set[Member]
     slices, families = scene.cluster.slices_of(service), [family_of(front.address)]
     ports = service.ports[:MOST_PORTS]
     wanted = {
-        member
+        Member(*member)
         for port, members in zip(ports, plan_pools(ports, slices, families).pools, strict=True)
         if Traffic(port.protocol.lower(), port.number) == traffic
         for member in members

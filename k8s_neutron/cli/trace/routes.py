@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.snapshot import Scene
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop
-from k8s_neutron.cloud.octavia.model import family_of
+from k8s_neutron.runtime.addresses import family_of
 
 _STEP = "route"
 

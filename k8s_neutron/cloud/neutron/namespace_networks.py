@@ -16,6 +16,7 @@ from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
+SPARE_PREFIX = "spare-"  # A spare network's owner has this, in place of a namespace's UID.
 NAMESPACE_PURPOSE = "namespace"
 NAME_PREFIX = "k8s-neutron-ns-"
 _SPARE_NAME = "k8s-neutron-spare"
@@ -249,3 +250,7 @@ def _explained(error: CloudError, pool: Pool) -> Problem:
         fix = f"Raise it: openstack subnet pool set --default-quota N {pool.id}"
         return Problem("SubnetPoolExhausted", f"{which} has given this project its quota. {fix}")
     return error
+
+
+def is_spare(owner: str) -> bool:
+    return owner.startswith(SPARE_PREFIX)

@@ -10,6 +10,7 @@ from k8s_neutron.cloud.neutron.client import is_enabled
 from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, Door, L7Policy
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.addresses import family_of
 
 ACTIVE, ERROR = "ACTIVE", "ERROR"
 ALLOWED = "allowed_cidrs"
@@ -17,10 +18,6 @@ PLAIN_MEMBER = {"admin_state_up": True, "weight": 1, "backup": False}
 
 # Octavia shows a default like any other value, so a listener's description lists what we have set.
 _SETS = "k8s-neutron/1 sets="
-
-
-def family_of(address: str) -> int:
-    return 6 if ":" in address else 4
 
 
 class Member(NamedTuple):

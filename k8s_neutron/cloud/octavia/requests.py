@@ -18,9 +18,9 @@ from k8s_neutron.cloud.octavia.model import (
     Pool,
     PortPlan,
     describe_options,
-    family_of,
 )
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.addresses import family_of
 
 LONGEST_NAME = 255
 # For the others it is null.

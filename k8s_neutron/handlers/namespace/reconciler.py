@@ -3,14 +3,18 @@
 import re
 from collections.abc import Callable
 
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork, NamespaceNetworks
+from k8s_neutron.cloud.neutron.namespace_networks import (
+    NamespaceNetwork,
+    NamespaceNetworks,
+    is_spare,
+)
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.garbage_collector import NAMESPACE, Collector
 from k8s_neutron.controller.network_waiters import WaitingRoom
 from k8s_neutron.controller.subnet_choice import choose
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
-from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, is_spare
+from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.kube.informer import Cache

@@ -4,7 +4,12 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork, NamespaceNetworks
+from k8s_neutron.cloud.neutron.namespace_networks import (
+    SPARE_PREFIX,
+    NamespaceNetwork,
+    NamespaceNetworks,
+    is_spare,
+)
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
@@ -15,14 +20,9 @@ from k8s_neutron.runtime.starting_pods import Rush
 
 LOG = logging.getLogger(__name__)
 
-_PREFIX = "spare-"  # Of an owner, in place of a namespace's UID.
 _SECONDS_AFTER_REFUSAL = 600
 _SECONDS_RESERVED = 60
 _CONFLICT = 409  # It passes, unlike a quota.
-
-
-def is_spare(owner: str) -> bool:
-    return owner.startswith(_PREFIX)
 
 
 @dataclass
@@ -48,7 +48,7 @@ class SpareNetworks:
 
     def _configured(self) -> list[str]:
         count = self.count if self.topology.now.per_namespace else 0
-        return [f"{_PREFIX}{number}" for number in range(count)]
+        return [f"{SPARE_PREFIX}{number}" for number in range(count)]
 
     def hand_one_to(self, namespace: Namespace) -> bool:
         for owner in filter(is_spare, self.networks.owners()):

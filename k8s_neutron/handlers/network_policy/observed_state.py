@@ -8,13 +8,13 @@ from typing import NamedTuple, cast
 from k8s_neutron.cloud.neutron.policy_groups import Entry, Filter
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
 from k8s_neutron.policy.desired_state import Wanted
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import BLOCKS_KEY, GROUP_KEY
 from k8s_neutron.policy.ranges import host_cidr, is_within
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+from k8s_neutron.runtime.addresses import family_of
 
 STRIPPED_TAG = "k8s-neutron-isolated"
 

@@ -10,16 +10,16 @@ from ipaddress import IPv4Address
 
 from k8s_neutron.cloud.neutron.policy_groups import Entry
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.cloud.octavia.model import Member, Plan, PortPlan, family_of
+from k8s_neutron.cloud.octavia.model import Member, Plan, PortPlan
 from k8s_neutron.handlers.network_policy.state import Board
-from k8s_neutron.handlers.service.spec.load_balancer import MOST_PORTS
 from k8s_neutron.kube.endpoint_choice import plan_pools
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.network_policy import INGRESS, Ports
-from k8s_neutron.kube.service import Service
+from k8s_neutron.kube.service import MOST_PORTS, Service
 from k8s_neutron.policy.hairpin import HAIRPIN_KEY
 from k8s_neutron.policy.model import POD_KEY, Routes, Target
 from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.memo import Memo
 
 _SECONDS_TO_VERIFY = 60  # Then the slices are believed, so that policies work without Octavia.

@@ -14,14 +14,14 @@ from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.annotations.pod_annotations import WishKeeper
-from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraKeeper, is_starting
+from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraKeeper
 from k8s_neutron.handlers.pod.port_allocator import Placer, WaitsForNamespace
 from k8s_neutron.handlers.pod.port_release import PortRelease
 from k8s_neutron.handlers.pod.port_repair import PortRepair
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
-from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
+from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate, is_newcomer, is_starting
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
 from k8s_neutron.runtime.starting_pods import Rush
@@ -289,7 +289,3 @@ class PodHandler:
     def _is_current(self, pod: Pod) -> bool:
         live = find(self.kube, pod.path)
         return live is not None and Pod.parse(live) == pod
-
-
-def is_newcomer(pod: Pod) -> bool:
-    return pod.needs_port and not (pod.annotation or pod.addresses or pod.terminating)

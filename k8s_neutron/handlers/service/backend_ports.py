@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.neutron.port_lookup import PortLookup
 from k8s_neutron.cloud.neutron.ports import OwnedPorts
 from k8s_neutron.cloud.neutron.service_security_groups import Opening
-from k8s_neutron.cloud.octavia.model import family_of
-from k8s_neutron.handlers.service.spec.load_balancer import MOST_OPENED_TARGETS, MOST_PORTS
+from k8s_neutron.handlers.service.spec.load_balancer import MOST_OPENED_TARGETS
 from k8s_neutron.kube.endpoints import Slice
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.service import Service
+from k8s_neutron.kube.service import MOST_PORTS, Service
+from k8s_neutron.runtime.addresses import family_of
 
 
 class BackendPorts:

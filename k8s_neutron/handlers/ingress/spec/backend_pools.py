@@ -56,7 +56,9 @@ def plan_backends(
         said = f"Each backend uses no more than {limits}. Any others get no requests."
         problems.append(Problem("TooManyEndpoints", f"{said} Split the Ingress or its Services."))
     members = dict.fromkeys(backends, frozenset[Member]())
-    return BackendMembers(members | dict(zip(pools, chosen.pools, strict=True)), problems)
+    for backend, targets in zip(pools, chosen.pools, strict=True):
+        members[backend] = frozenset(map(Member._make, targets))
+    return BackendMembers(members, problems)
 
 
 def _service_port(backend: Backend, services: Services) -> ServicePort | str:

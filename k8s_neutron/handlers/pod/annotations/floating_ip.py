@@ -8,18 +8,18 @@ from k8s_neutron.cloud.mark import Owned
 from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, Holder, UnavailableError, Wish
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.neutron.ports import POD, Port
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config import pod_annotations
 from k8s_neutron.config.pod_annotations import WishSettings
 from k8s_neutron.config.services import EXTERNAL_OPTION, ServiceSettings
 from k8s_neutron.controller import garbage_collector
+from k8s_neutron.controller.annotation_values import Refusal
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.floating_ip_permits import FloatingIpPermits
 from k8s_neutron.handlers.pod.annotations import reading
-from k8s_neutron.handlers.pod.annotations.reading import Refusal
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, FLOATING_ANNOTATION, Pod, annotate
+from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 

@@ -7,18 +7,18 @@ from ipaddress import ip_address
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, describe_expiry
 from k8s_neutron.cloud.neutron.networks import Placement, Subnet
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, SubnetFull
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.controller.annotation_values import Refusal
 from k8s_neutron.handlers.pod.address_choice import (
     AddressRefusedError,
     OutsideSubnetsError,
     check_address,
 )
-from k8s_neutron.handlers.pod.annotations.reading import Refusal
 from k8s_neutron.handlers.pod.port_allocator import Placer
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import IP_ANNOTATION, Pod, split_name
+from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import Wait
 
 

@@ -9,13 +9,13 @@ from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.config.pod_annotations import FLOATING_GROUPS_OPTION
 from k8s_neutron.controller import security_group_choice
+from k8s_neutron.controller.annotation_values import Refusal
 from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
 from k8s_neutron.handlers.pod.annotations import reading
 from k8s_neutron.handlers.pod.annotations.bandwidth import Bandwidth
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import Addresses, has_all
 from k8s_neutron.handlers.pod.annotations.keep_address import Keeping
-from k8s_neutron.handlers.pod.annotations.reading import Refusal
 from k8s_neutron.handlers.pod.port_allocator import Placer
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.network_policy import INGRESS

@@ -6,12 +6,10 @@ from fractions import Fraction
 from ipaddress import IPv4Address, ip_address
 
 from k8s_neutron.cloud.neutron.qos import MOST_KBPS, Rates
+from k8s_neutron.controller.annotation_values import Refusal, invalid, text_of
 from k8s_neutron.kube import pod as keys
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.runtime.outcome import Problem
 
-_LONGEST = 2048
-_MOST_GROUPS = 16
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
     r"(?:([KMGTPE])i|([mkMGTPE])|[eE]([+-]?[0-9]{1,2}))?"
@@ -19,30 +17,26 @@ _QUANTITY = re.compile(
 _BITS_PER_SECOND = (10**3, 10**15)  # What kubelet accepts.
 
 
-class Refusal(Problem):
-    """Of a wish. No retry helps until the annotation, the offer or the cloud has changed."""
-
-
 def addresses(pod: Pod) -> tuple[str, ...]:
-    texts = re.findall(r"[^,\s]+", _text(pod, keys.IP_ANNOTATION))
+    texts = re.findall(r"[^,\s]+", text_of(pod, keys.IP_ANNOTATION))
     fix = "Write an address without a prefix, or one of each family: 10.0.0.5, fd00::5"
     try:
         found = [ip_address(each) for each in texts]
     except ValueError:
-        raise _invalid(pod, keys.IP_ANNOTATION, fix) from None
+        raise invalid(pod, keys.IP_ANNOTATION, fix) from None
     is_one_each = len({each.version for each in found}) == len(found)
     if keys.IP_ANNOTATION in pod.wishes and not (
         found and is_one_each and "%" not in "".join(texts)
     ):
-        raise _invalid(pod, keys.IP_ANNOTATION, fix)
+        raise invalid(pod, keys.IP_ANNOTATION, fix)
     return tuple(map(str, found))
 
 
 def keeps_address(pod: Pod) -> bool:
-    if not (text := _text(pod, keys.KEEP_ANNOTATION)):
+    if not (text := text_of(pod, keys.KEEP_ANNOTATION)):
         return False
     if text.lower() != "true":
-        raise _invalid(pod, keys.KEEP_ANNOTATION, 'Write "true" or "false".')
+        raise invalid(pod, keys.KEEP_ANNOTATION, 'Write "true" or "false".')
     if pod.stateful_set is None:
         raise not_a_replica()
     return True
@@ -56,21 +50,12 @@ def not_a_replica() -> Refusal:
 
 def floating_address(pod: Pod) -> str | None:
     """For a pod that asks for a floating IP. None leaves the choice to Neutron."""
-    if (text := _text(pod, keys.FLOATING_ANNOTATION)).lower() == "auto":
+    if (text := text_of(pod, keys.FLOATING_ANNOTATION)).lower() == "auto":
         return None
     try:
         return str(IPv4Address(text))
     except ValueError:
-        raise _invalid(pod, keys.FLOATING_ANNOTATION, "Write auto, or an IPv4 address.") from None
-
-
-def group_names(pod: Pod) -> tuple[str, ...]:
-    parts = re.split(r"[,\n]", _text(pod, keys.GROUPS_ANNOTATION))
-    names = tuple(dict.fromkeys(filter(None, map(str.strip, parts))))
-    if len(names) > _MOST_GROUPS or (keys.GROUPS_ANNOTATION in pod.wishes and not names):
-        fix = f"Name from 1 to {_MOST_GROUPS} groups, with commas between them."
-        raise _invalid(pod, keys.GROUPS_ANNOTATION, fix)
-    return names
+        raise invalid(pod, keys.FLOATING_ANNOTATION, "Write auto, or an IPv4 address.") from None
 
 
 def rates(pod: Pod) -> Rates:
@@ -78,7 +63,7 @@ def rates(pod: Pod) -> Rates:
 
 
 def _kbps(pod: Pod, key: str) -> int:
-    if found := _QUANTITY.fullmatch(_text(pod, key)):
+    if found := _QUANTITY.fullmatch(text_of(pod, key)):
         number, binary, decimal, exponent = found.groups()
         bits = Fraction(number) * Fraction(10) ** int(exponent or 0)
         if binary:
@@ -87,14 +72,4 @@ def _kbps(pod: Pod, key: str) -> int:
             bits *= Fraction(1000) ** ("m.kMGTPE".index(decimal) - 1)
         if _BITS_PER_SECOND[0] <= math.ceil(bits) <= _BITS_PER_SECOND[1]:
             return min(math.ceil(bits) // 1000, MOST_KBPS)
-    raise _invalid(pod, key, "Write bits per second from 1k to 1P, as in: 10M")
-
-
-def _text(pod: Pod, key: str) -> str:
-    if len(text := pod.wishes.get(key, "")) > _LONGEST:
-        raise _invalid(pod, key, f"Shorten it to {_LONGEST} characters.")
-    return text
-
-
-def _invalid(pod: Pod, key: str, fix: str) -> Refusal:
-    return Refusal("AnnotationInvalid", f"{key}: {pod.wishes[key][:60]!r} will not do. {fix}")
+    raise invalid(pod, key, "Write bits per second from 1k to 1P, as in: 10M")

@@ -20,7 +20,7 @@ from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
 from k8s_neutron.handlers.pod.extra_interfaces.spec import Plan, placement_on
 from k8s_neutron.handlers.pod.port_repair import rebound
 from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.model import Extra, Interface, Vif
 
@@ -167,10 +167,6 @@ class ExtraKeeper:
             port = self.ports.bind(port, self.hosts.require(node))
         described = replace(self.places.describe(port), name=name)
         return without_routes_to_cluster(described, self.topology.now)
-
-
-def is_starting(pod: Pod) -> bool:
-    return not (pod.addresses or pod.terminating)
 
 
 def _taken(name: str, placement: Placement) -> Problem:

@@ -7,11 +7,11 @@ from ipaddress import IPv4Address, ip_network
 
 from k8s_neutron.cloud.neutron.floating_ip_model import Wish
 from k8s_neutron.cloud.neutron.service_network import ServiceNetwork
-from k8s_neutron.cloud.octavia.model import family_of
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import EXTERNAL_OPTION, EXTERNAL_SUBNET_OPTION
 from k8s_neutron.handlers.service.spec.annotations import INTERNAL, PREFIX, Annotations
 from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import Problem
 
 OUR_CLASS = "k8s-neutron.io/octavia"

@@ -9,16 +9,16 @@ from typing import Any
 from k8s_neutron.cloud.neutron.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.model import ALLOWED, Balancing, Plan, PortPlan, Vip, family_of
+from k8s_neutron.cloud.octavia.model import ALLOWED, Balancing, Member, Plan, PortPlan, Vip
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.service.spec.annotations import Annotations
 from k8s_neutron.kube.endpoint_choice import MOST_MEMBERS, MOST_MEMBERS_IN_ALL, plan_pools
 from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, Service, ServicePort
+from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, MOST_PORTS, Service, ServicePort
+from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
-MOST_PORTS = 256
 MOST_OPENED_TARGETS = 512  # Each is a rule in the security group of an exposed Service.
 
 _LONGEST_AFFINITY = 65535  # OVN's limit.
@@ -68,7 +68,7 @@ def plan_balancer(
             "HTTP" if annotations.forwards_for and port.protocol == "TCP" else port.protocol,
             port.number,
             _balancing(service, port, annotations, defaults),
-            members,
+            frozenset(map(Member._make, members)),
             _options(port, annotations, defaults) | ({ALLOWED: allowed} if allowed else {}),
         )
         for port, members in zip(served, chosen.pools, strict=True)
