@@ -20,7 +20,7 @@ from k8s_neutron.kube.network_policy import Policy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
-from k8s_neutron.runtime.outcome import NotFound, Problem, WrongWords
+from k8s_neutron.runtime.outcome import NotFound, Problem, UsageError
 
 _MAC = re.compile(r"([0-9a-f]{2}:){5}[0-9a-f]{2}")
 _ID = re.compile(r"(?:tap|qvo|qvb|qbr|k8sw)?([0-9a-f]{8}[0-9a-f-]{0,28})")  # Or a device's name.
@@ -197,7 +197,7 @@ def _look_up(scene: Scene, text: str) -> tuple[list[Resource], list[Object]]:
         return [each for each in ports if each.raw["mac_address"].lower() == text], []
     if start := _ID.fullmatch(text):
         return _with_id(scene, start[1]), []
-    raise WrongWords(
+    raise UsageError(
         f"{text[:80]!r} is no address and no id. Name an object with its kind, as in: "
         "k8s-neutron show pod shop/web-0",
     )

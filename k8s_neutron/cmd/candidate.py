@@ -14,13 +14,13 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import CloudSettings, KubeSettings
 from k8s_neutron.controller.leader_election import Leadership
-from k8s_neutron.handlers.app import Controller
+from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.credentials import Access
 from k8s_neutron.runtime import metrics
-from k8s_neutron.runtime.leader_identity import Seat
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.leader_identity import LeaderIdentity
+from k8s_neutron.runtime.process import Process
 
 # Unlike the monotonic one, it runs on while the machine is suspended.
 _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
@@ -33,7 +33,7 @@ class Candidate:
         self._settings, cloud = ControllerSettings.read(config), CloudSettings.read(config)
         self._project = cloud.project
         self.access = access = Access(KubeSettings.read(config))
-        self._seat = Seat(lease.NAME)
+        self._seat = LeaderIdentity(lease.NAME)
         for_lease = KubeClient(access, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
         self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK)
         self._kube = KubeClient(access, before_write=self.lease.require)
@@ -45,12 +45,12 @@ class Candidate:
         neutron = open_neutron(self._session, self._project)
         return neutron, Octavia(self._session, neutron.project_name), self._session
 
-    def build(self, is_observer: bool = False) -> Controller:
+    def build(self, is_observer: bool = False) -> ControllerApp:
         neutron, octavia, barbican = self.open_cloud()
         apis = self._kube, neutron, octavia
-        return Controller(*apis, self._settings, barbican=barbican, is_observer=is_observer)
+        return ControllerApp(*apis, self._settings, barbican=barbican, is_observer=is_observer)
 
-    def start(self, service: Service) -> None:
+    def start(self, service: Process) -> None:
         service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.
         if Leadership(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
             service.patiently(self.build).start(service)

@@ -5,7 +5,7 @@ import gc
 
 from k8s_neutron.cmd import frame
 from k8s_neutron.cmd.candidate import Candidate
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.process import Process
 
 _NAME = "k8s-neutron-controller"
 # With Python's 700, each sweep's lists would make the collector walk all that we remember.
@@ -29,6 +29,6 @@ def _serve(args: argparse.Namespace) -> None:
         "[health_server] port": options.health_server.port,
         "[prometheus_exporter] controller_exporter_port": metrics_port,
     }
-    service = Service()
+    service = Process()
     frame.serve_http(service, config, ports)
     service.run(candidate.start)

@@ -7,7 +7,7 @@ from k8s_neutron.cni.daemon import Daemon
 from k8s_neutron.config.settings import KubeSettings, NodeSettings
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.credentials import Access
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.process import Process
 
 _NAME = "k8s-neutron-daemon"
 
@@ -27,6 +27,6 @@ def _serve(args: argparse.Namespace) -> None:
         "[cni_health_server] port": options.cni_health_server.port,
         "[prometheus_exporter] cni_exporter_port": options.prometheus_exporter.cni_exporter_port,
     }
-    service = Service()
+    service = Process()
     frame.serve_http(service, config, ports)
     service.run(daemon.start)

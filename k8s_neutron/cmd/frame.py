@@ -18,8 +18,8 @@ from k8s_neutron.cli.report import Report, printable
 from k8s_neutron.config import loader
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.health import HealthServer
-from k8s_neutron.runtime.outcome import NotFound, Problem, WrongWords
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.outcome import NotFound, Problem, UsageError
+from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger("k8s_neutron")
 
@@ -93,7 +93,7 @@ def _finish_log(config: Config) -> None:
         LOG.warning("%s", warning)
 
 
-def serve_http(service: Service, config: Config, ports: Mapping[str, int]) -> None:
+def serve_http(service: Process, config: Config, ports: Mapping[str, int]) -> None:
     """Takes the ports by their options' names."""
     for port, option in {port: option for option, port in ports.items() if port}.items():
         server = HealthServer(config.options.http_address or "", port, option, service.readiness)
@@ -113,7 +113,7 @@ def run(name: str, command: Callable[[], object]) -> NoReturn:
         command()
     except Problem as problem:
         print(f"{name}: {printable(str(problem))}", file=sys.stderr)
-        sys.exit({WrongWords: 2, NotFound: _ANSWER_IS_NO}.get(type(problem), 1))
+        sys.exit({UsageError: 2, NotFound: _ANSWER_IS_NO}.get(type(problem), 1))
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:

@@ -15,7 +15,7 @@ from k8s_neutron.controller.cloud_resource import Leftover, still_there
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def _delete(candidate: Candidate, left: list[Leftover], stream: TextIO) -> None:
     owners = {each.owner for each in left if each.owner}
     gc_map.write(kube, gc_map.CONSENTED, owners)
     LOG.info("Waiting for these %d to be deleted.", count)
-    service = Service()
+    service = Process()
     service.spawn("progress", partial(_follow, service, candidate, left))
     try:
         service.run(candidate.start)
@@ -64,7 +64,7 @@ def _delete(candidate: Candidate, left: list[Leftover], stream: TextIO) -> None:
     LOG.info("Deleted all %d.", count)
 
 
-def _follow(service: Service, candidate: Candidate, left: list[Leftover]) -> None:
+def _follow(service: Process, candidate: Candidate, left: list[Leftover]) -> None:
     """Takes from left what has gone, and ends the service once that has stopped."""
     cloud, moved_at = service.patiently(candidate.open_cloud), time.monotonic()
     while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:

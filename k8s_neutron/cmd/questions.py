@@ -20,7 +20,7 @@ from k8s_neutron.cmd import frame
 from k8s_neutron.cni import executable
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import CloudSettings
-from k8s_neutron.runtime.outcome import BadSetting, WrongWords
+from k8s_neutron.runtime.outcome import BadSetting, UsageError
 
 
 def doctor(config: Config, args: argparse.Namespace) -> None:
@@ -60,7 +60,7 @@ def show(config: Config, args: argparse.Namespace) -> None:
         frame.answer(showing.of_name(scene, kind, name, args.namespace), args)
     elif kind or args.name:
         fix = "Write pod, service, ingress, namespace, policy or node, and then its name."
-        raise WrongWords(f"{word[:80]!r} {'needs a name' if kind else 'is no kind'}. {fix}")
+        raise UsageError(f"{word[:80]!r} {'needs a name' if kind else 'is no kind'}. {fix}")
     else:
         frame.answer(showing.of_text(scene, args.what), args)
 
@@ -73,7 +73,7 @@ def trace(config: Config, args: argparse.Namespace) -> None:
 def topology(config: Config, args: argparse.Namespace) -> None:
     is_svg = args.format == "svg"
     if is_svg and not args.output and sys.stdout.isatty():
-        raise WrongWords("A terminal cannot show an SVG. Name a file: -o cluster.svg")
+        raise UsageError("A terminal cannot show an SVG. Name a file: -o cluster.svg")
     found = sketch.of(Connections(config).scene)
     text = svg.draw(found) if is_svg else json.dumps(dataclasses.asdict(found), indent=2)
     if args.output in (None, Path("-")):

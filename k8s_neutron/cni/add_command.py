@@ -18,7 +18,7 @@ from k8s_neutron.cni.pod_watch import NodePods, PodWatch
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.cni.request import PodName, Request
 from k8s_neutron.kube.pod import NETWORKS_ANNOTATION
-from k8s_neutron.runtime.change_notifier import Changes
+from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import Interface, Vif
@@ -64,7 +64,7 @@ class Adder:
     attachments: Attachments
     extras: Extras
     wiring: Wiring
-    changes: Changes
+    changes: ChangeNotifier
     timeout: float
     _calls: list[_Call] = field(default_factory=list, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from k8s_neutron.cni.network_status import lacks_rights
 from k8s_neutron.kube.client import Kube, KubeError
-from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 
 PREFIX = "ovs-cni.network.kubevirt.io/"
 
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_READS = 60  # kubelet zeroes such resources when it registers t
 _COALESCING_SECONDS = 0.5
 
 
-class BridgeResources(Chore):
+class BridgeResources(PeriodicTask):
     def __init__(
         self,
         kube: Kube,

@@ -19,7 +19,7 @@ from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
-from k8s_neutron.runtime.change_notifier import Changes
+from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.vif.wiring import Wiring
@@ -38,7 +38,7 @@ class Commands:
         wiring: Wiring,
         ovs: OvsPlugin,
         bundles: Path,
-        changes: Changes,
+        changes: ChangeNotifier,
         add_timeout: float,
         missed_dels: Path,
     ) -> None:

@@ -22,10 +22,10 @@ from k8s_neutron.cni.server import CniServer, lock_directory
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.runtime.change_notifier import Changes
+from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.runtime.periodic_task import Chore
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.periodic_task import PeriodicTask
+from k8s_neutron.runtime.process import Process
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
 from k8s_neutron.vif.node_cable import Cable, OvsCable, VlanCable
@@ -51,7 +51,7 @@ class Daemon:
             )
         helpers.start()
         lock_directory(Path(executable.SOCKET).parent)
-        self._changes = changes = Changes()
+        self._changes = changes = ChangeNotifier()
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
         self._pods = NodePods(kube, settings.name, self._note_change)
         records = Records(settings.state / "attachments")
@@ -84,7 +84,7 @@ class Daemon:
         bridges = settings.ovs_offer.bridges
         self._resources = BridgeResources(kube, settings.name, bridges, self._ovsdb.datapath_of)
 
-    def start(self, service: Service) -> None:
+    def start(self, service: Process) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
         server = CniServer(Path(executable.SOCKET), self._commands.run, service.stopping)
         service.spawn("cni", server.serve, awaited=True)
@@ -122,7 +122,7 @@ class Daemon:
             self._commands.require_ready()
             executable.note_ready(executable.SOCKET)
 
-    def _follow_node_map(self, service: Service) -> None:
+    def _follow_node_map(self, service: Process) -> None:
         port = self._node_port
         service.patiently(port.maps.load)
         port.converge()
@@ -157,6 +157,6 @@ def choose_wiring(
     return wiring, OvsCable(wiring)
 
 
-def _follow(service: Service, name: str, chore: Chore) -> None:
+def _follow(service: Process, name: str, chore: PeriodicTask) -> None:
     service.on_stop(chore.look_soon)
     service.spawn(name, partial(chore.follow, service.stopping, _SWEEP_SECONDS), awaited=True)

@@ -11,7 +11,7 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Record, Records
-from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.bridge import Bridge
 from k8s_neutron.vif.signing import Untrusted
@@ -20,7 +20,7 @@ _COALESCING_SECONDS = 1
 _IFNAME = "eth0"
 
 
-class Inheritance(Chore):
+class Inheritance(PeriodicTask):
     def __init__(
         self, pods: NodePods, records: Records, attachments: Attachments, bridge: Bridge
     ) -> None:

@@ -9,7 +9,7 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import node_map_name, own_node_map
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import Interface, NodeVif
 from k8s_neutron.vif.signing import PublicKeys, Untrusted
@@ -25,7 +25,7 @@ class Link(Protocol):
     def remove(self) -> None: ...
 
 
-class NodePort(Chore):
+class NodePort(PeriodicTask):
     """Its failure is just logged: pods can be plugged without the node's port."""
 
     def __init__(

@@ -10,7 +10,7 @@ from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import short_id
 from k8s_neutron.vif.signing import Untrusted
@@ -19,7 +19,7 @@ _SECONDS_FOR_ANNOTATION = 3  # A port's entry goes before its pod's annotation c
 _COALESCING_SECONDS = 0.1
 
 
-class Parking(Chore):
+class Parking(PeriodicTask):
     """Its failure is just logged: ADD plugs a port that is not parked."""
 
     def __init__(

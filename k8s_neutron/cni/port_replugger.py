@@ -8,7 +8,7 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Record, Records
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.signing import Untrusted
@@ -16,7 +16,7 @@ from k8s_neutron.vif.signing import Untrusted
 _COALESCING_SECONDS = 1  # Each pod's start wakes it several times.
 
 
-class Mending(Chore):
+class Mending(PeriodicTask):
     def __init__(self, pods: NodePods, records: Records, attachments: Attachments) -> None:
         super().__init__("Running pods are not all plugged", _COALESCING_SECONDS)
         self._pods = pods

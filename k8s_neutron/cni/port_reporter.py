@@ -9,14 +9,14 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.port_report import MOST_PORTS_IN_A_REPORT, ReportedPort
-from k8s_neutron.runtime.periodic_task import Chore, IsStopping
+from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 from k8s_neutron.vif.wiring import Wiring
 
 _COALESCING_SECONDS = 0.5  # A restart of ovn-controller unbinds all ports, for one report.
 
 
-class PortReporter(Chore):
+class PortReporter(PeriodicTask):
     """Reports each port of a running pod, and the node's own, once each time that it is unbound."""
 
     def __init__(

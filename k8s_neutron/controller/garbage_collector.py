@@ -16,7 +16,7 @@ from k8s_neutron.kube import cluster, gc_map
 from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.kube.informer import Cache
-from k8s_neutron.runtime.outcome import Fatal, Wait
+from k8s_neutron.runtime.outcome import Fatal, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _SECONDS_IF_IDLE = 600
 _SECONDS_BETWEEN_LOOKS = 3
 _SECONDS_REMEMBERED = 600  # A create that was under way at a deletion shows within this time.
 _ADVICE = "Their resources stay. Has etcd been restored? Run k8s-neutron gc, then add --delete."
-_HELD = Wait("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
+_HELD = Requeue("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Collector:
     def held(self) -> int:
         return sum(each.is_held for each in list(self._orphans.values()))
 
-    def permit(self, kind: str, owner: str, is_idle: bool = False) -> Wait | None:
+    def permit(self, kind: str, owner: str, is_idle: bool = False) -> Requeue | None:
         """For an object that the cache lacks. What is idle carries nothing, and is made anew."""
         with self._lock:
             if (kind, owner) in self._seen_deleted:
@@ -95,15 +95,15 @@ class Collector:
             if (kind, owner) not in self._orphans:
                 self._review()
             if (orphan := self._orphans.get((kind, owner))) is None:
-                return None if self._kinds[kind].cache.get(owner) is None else Wait("it is back")
+                return None if self._kinds[kind].cache.get(owner) is None else Requeue("it is back")
         now = self._clock()
         age, orphan.idle_since = now - orphan.since, (orphan.idle_since or now) if is_idle else None
         if age < SECONDS_OF_GRACE:
-            return Wait("its object may be new", SECONDS_OF_GRACE - age, polls=False)
+            return Requeue("its object may be new", SECONDS_OF_GRACE - age, polls=False)
         if any(each.cache.trouble for each in self._kinds.values()):
             self._troubled_at = now
         if now - self._troubled_at < SECONDS_OF_GRACE:
-            return Wait("a list that is yet to come may show that much more is missing", 2)
+            return Requeue("a list that is yet to come may show that much more is missing", 2)
         verdicts = self._exchange_verdicts()
         if owner in verdicts.consented or now - (orphan.idle_since or now) >= _SECONDS_IF_IDLE:
             orphan.is_held = False

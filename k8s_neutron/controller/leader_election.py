@@ -7,13 +7,13 @@ from collections.abc import Callable
 from k8s_neutron.kube.lease import Lease
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import Fatal, Problem
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger(__name__)
 
 
 class Leadership:
-    def __init__(self, service: Service, lease: Lease) -> None:
+    def __init__(self, service: Process, lease: Lease) -> None:
         self._service = service
         self._lease = lease
         self._trouble: str | None = None

@@ -26,17 +26,17 @@ from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.runtime import metrics
-from k8s_neutron.runtime.controller import Reconciler
+from k8s_neutron.runtime.controller import Controller
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger(__name__)
 
 _SWEPT_PER_SECOND = 1000  # So that a new pod does not queue behind a whole sweep.
 
 
-class Controller:
+class ControllerApp:
     def __init__(
         self,
         kube: Kube,
@@ -115,7 +115,7 @@ class Controller:
         ingresses.guard()
         return ingresses
 
-    def _reconcilers(self) -> dict[str, Reconciler]:
+    def _reconcilers(self) -> dict[str, Controller]:
         handles = self._handlers.by_queue()
         if self._services:
             handles["service"] = self._services.reconcile
@@ -123,7 +123,7 @@ class Controller:
             handles["ingress"] = self._ingresses.reconcile
         handles["policy"] = self.policies.reconcile
         handles["policy-port"] = self.policies.port_keeper.tend
-        return {name: Reconciler(name, self.queues[name], each) for name, each in handles.items()}
+        return {name: Controller(name, self.queues[name], each) for name, each in handles.items()}
 
     def sweep(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
@@ -195,7 +195,7 @@ class Controller:
         for place, key in enumerate(keys):
             self.queues[kind].add(key, place / _SWEPT_PER_SECOND)
 
-    def start(self, service: Service) -> None:
+    def start(self, service: Process) -> None:
         state, settings = self._state, self._settings
         self._export_metrics()
         service.on_stop(self.events.close)

@@ -28,7 +28,7 @@ from k8s_neutron.handlers.port_pool.reconciler import Warmth
 from k8s_neutron.handlers.port_report.reconciler import PortOwners, PortReportHandler
 from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.runtime.outcome import Outcome
-from k8s_neutron.runtime.starting_pods import Rush
+from k8s_neutron.runtime.starting_pods import StartingPods
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Handlers:
     def __post_init__(self) -> None:
         state, topology, queues = self.state, self.topology, self.state.queues
         self.settings, self.ahead = self.given.pods, self.given.ahead
-        self._rush = Rush(state.clock)
+        self._rush = StartingPods(state.clock)
         self._room = WaitingRoom(queues["pod"].add, queues["namespace"].add, state.clock)
         self._places = Places(state.owned.neutron, topology, state.networks, self.settings)
         self._builder = NetworkBuilder(topology, state.networks, self._room, self._rush)

@@ -3,7 +3,7 @@
 import threading
 
 
-class Changes:
+class ChangeNotifier:
     def __init__(self) -> None:
         self._condition = threading.Condition()
         self.count = 0

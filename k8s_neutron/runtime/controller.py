@@ -11,7 +11,7 @@ from k8s_neutron.runtime.queue import WorkQueue
 LOG = logging.getLogger(__name__)
 
 
-class Reconciler:
+class Controller:
     def __init__(self, name: str, queue: WorkQueue, handle: Callable[[str], Outcome]) -> None:
         self._name = name
         self._queue = queue

@@ -20,7 +20,7 @@ def try_all(jobs: Iterable[Callable[[], object]]) -> None:
         raise failures[0]
 
 
-class Steps:
+class ErrorCollector:
     """Of a pass. One that fails does not stop those after it."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 _MOST_ON_A_HOST = 16
 
 
-class Seat:
+class LeaderIdentity:
     """Held for as long as this object lives.
 
     The kernel gives an abstract socket's address to one process of a network namespace at a time.

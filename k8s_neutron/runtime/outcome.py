@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Wait:
+class Requeue:
     """Nothing is wrong, but something must be looked at again, within so many seconds."""
 
     reason: str
@@ -12,7 +12,7 @@ class Wait:
     polls: bool = True  # If not, whoever ends the wait puts the key back on the queue.
 
 
-Outcome = Wait | None
+Outcome = Requeue | None
 
 
 class Problem(Exception):
@@ -41,7 +41,7 @@ class BadSetting(Problem):
         super().__init__("BadSetting", f"{option}: {message}")
 
 
-class WrongWords(Problem):
+class UsageError(Problem):
     """A command's arguments make no sense."""
 
     def __init__(self, message: str) -> None:

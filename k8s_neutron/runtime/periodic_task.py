@@ -13,7 +13,7 @@ LOG = logging.getLogger(__name__)
 IsStopping = Callable[[], bool]
 
 
-class Chore(abc.ABC):
+class PeriodicTask(abc.ABC):
     def __init__(self, subject: str, coalescing_seconds: float = 0) -> None:
         """The subject begins the log line of a failure."""
         self._subject = subject

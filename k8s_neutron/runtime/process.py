@@ -20,7 +20,7 @@ T = TypeVar("T")
 _SECONDS_TO_FINISH = 10.0
 
 
-class Service:
+class Process:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._obstacle: str | None = "Starting."
@@ -31,7 +31,7 @@ class Service:
         self._checks: list[Callable[[], str | None]] = []
         self._awaited: list[threading.Thread] = []
 
-    def run(self, start: Callable[["Service"], object]) -> None:
+    def run(self, start: Callable[["Process"], object]) -> None:
         """Returns after SIGTERM or SIGINT, and raises what has ended a thread."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.finish())

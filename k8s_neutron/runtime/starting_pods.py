@@ -4,14 +4,14 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
-from k8s_neutron.runtime.outcome import Wait
+from k8s_neutron.runtime.outcome import Requeue
 
 _SECONDS_WITHOUT_PROGRESS = 5  # Then a pod is stuck, and holds nothing back.
 _SECONDS_MORE_FOR_EACH = 0.4  # In a burst, kubelet reports no pod until it has got far with all.
 _LONGEST = 30  # Pods may never stop coming, and pools must be refilled all the same.
 
 
-class Rush:
+class StartingPods:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
@@ -29,7 +29,7 @@ class Rush:
         with self._lock:
             self._moved_at.pop(key, None)
 
-    def defer(self) -> Wait | None:
+    def defer(self) -> Requeue | None:
         """For a chore, before each of its requests."""
         with self._lock:
             self._forget_stuck()
@@ -40,7 +40,7 @@ class Rush:
             if now - self._held_last > _SECONDS_WITHOUT_PROGRESS:
                 self._held_since = now
             self._held_last = now
-            return Wait("pods are starting", 1) if now - self._held_since < _LONGEST else None
+            return Requeue("pods are starting", 1) if now - self._held_since < _LONGEST else None
 
     def _forget_stuck(self) -> None:
         patience = _SECONDS_MORE_FOR_EACH * len(self._moved_at)

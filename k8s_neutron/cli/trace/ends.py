@@ -17,7 +17,7 @@ from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.addresses import family_of
-from k8s_neutron.runtime.outcome import NotFound, WrongWords
+from k8s_neutron.runtime.outcome import NotFound, UsageError
 
 _FORMS = "Write pod/NS/NAME, service/NS/NAME, ingress/NS/NAME, node/NAME, vm/NAME or an address."
 _WITH_PORT = re.compile(r"(\[[^\]]*\]|[^:]*):([^:]*)")
@@ -37,7 +37,7 @@ def destination(scene: Scene, text: str, namespace: str) -> _Choices:
         port = _port_of_vm(scene, name)
         return [_on_port(scene, port, each) for each in port.addresses]
     if not (kind := kind_called(word)) or not name:
-        raise WrongWords(f"{text[:80]!r} will not do. {_FORMS}")
+        raise UsageError(f"{text[:80]!r} will not do. {_FORMS}")
     return _of_object(scene, scene.cluster.require(kind, name, namespace))
 
 
@@ -52,10 +52,10 @@ def sources(scene: Scene, text: str, namespace: str) -> list[_Choices]:
         for end in ends:
             by_title.setdefault(end.title, []).append(end)
         if not by_title:
-            raise WrongWords(f"{first.title} has no endpoint to send from. Name a pod.")
+            raise UsageError(f"{first.title} has no endpoint to send from. Name a pod.")
         return list(by_title.values())
     if first.front_of or first.balancer:
-        raise WrongWords(f"{first.title} opens no connection. Name a pod, a VM or an address.")
+        raise UsageError(f"{first.title} opens no connection. Name a pod, a VM or an address.")
     if first.node and not first.port:  # At another of its addresses.
         return [_of_object(scene, first.node)]
     if first.floating_ip:
@@ -69,7 +69,7 @@ def pair(senders: _Choices, receivers: _Choices, family: int | None) -> tuple[En
         if theirs == family_of(sender.address) and family in (None, theirs):
             return sender, receiver
     what = f"IPv{family} address each" if family else "address family in common"
-    raise WrongWords(
+    raise UsageError(
         f"{senders[0].title} and {receivers[0].title} have no {what}. Name other ends."
     )
 
@@ -77,7 +77,7 @@ def pair(senders: _Choices, receivers: _Choices, family: int | None) -> tuple[En
 def traffic_to(end: End, port: str | None, protocol: str | None) -> Traffic:
     """A port may go by its name. With none, it is a Service's only one, or else a ping."""
     if protocol == ICMP and port:
-        raise WrongWords("ICMP has no ports. Leave out the port, or choose another --protocol.")
+        raise UsageError("ICMP has no ports. Leave out the port, or choose another --protocol.")
     known: dict[str, Traffic] = {}
     if isinstance(end.front_of, Service):
         known = {e.name: Traffic(e.protocol.lower(), e.number) for e in end.front_of.ports}
@@ -98,7 +98,7 @@ def traffic_to(end: End, port: str | None, protocol: str | None) -> Traffic:
         return Traffic(ICMP, None)
     choice = some([f"{name} ({each})".strip() for name, each in known.items()], 10)
     fix = "End it with a colon and a number from 1 to 65535"
-    raise WrongWords(
+    raise UsageError(
         f"Which port of {end.title}? {fix}{f', or one of: {choice}' if choice else ''}."
     )
 
@@ -140,7 +140,7 @@ def _of_object(scene: Scene, found: Object) -> _Choices:
     if isinstance(found, Service):
         if found.needs_balancer:
             return [_front(scene, found, each) for each in found.addresses]
-        raise WrongWords(f"{title_of(found)} has no cluster IP of ours. Name one of its pods.")
+        raise UsageError(f"{title_of(found)} has no cluster IP of ours. Name one of its pods.")
     if isinstance(found, Ingress):
         ends = [at_address(scene, e) for e in filter(None, map(_address, found.addresses))]
     elif isinstance(found, Pod):
@@ -150,7 +150,7 @@ def _of_object(scene: Scene, found: Object) -> _Choices:
         port = scene.port_of(found)
         ends = [at_address(scene, e) for e in (port.addresses[::2] if port else found.addresses)]
     else:
-        raise WrongWords(f"{title_of(found)} is no end of a connection. {_FORMS}")
+        raise UsageError(f"{title_of(found)} is no end of a connection. {_FORMS}")
     if not ends or (isinstance(found, Pod) and not found.needs_port):
         raise NotFound(f"{title_of(found)} has no address. See why with: k8s-neutron status")
     return ends
@@ -189,7 +189,7 @@ def _port_of_vm(scene: Scene, name: str) -> Resource:
     found = list(filter(is_called, scene.ports)) or list(filter(is_called, scene.cloud.all(PORT)))
     if len(found) > 1:
         ids = some([each.id for each in found])
-        raise WrongWords(
+        raise UsageError(
             f"Several ports go by {name[:80]!r}. Write an address, or vm/ and one of: {ids}"
         )
     if not (found and found[0].addresses):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from k8s_neutron.runtime.outcome import Wait
+from k8s_neutron.runtime.outcome import Requeue
 
 _AT_WORK = "Octavia is at work"
 _SHORTEST_LOOK, _LONGEST_LOOK = 0.5, 5
@@ -19,23 +19,25 @@ class Pace:
     def seconds_busy(self) -> float:
         return 0 if self._busy_since is None else self._clock() - self._busy_since
 
-    def begin_look(self) -> Wait | None:
+    def begin_look(self) -> Requeue | None:
         """Changes that come while Octavia is at work cost no look, and go into the next request."""
         self._look_began = now = self._clock()
-        return Wait(_AT_WORK, self._next_look - now, polls=False) if now < self._next_look else None
+        return (
+            Requeue(_AT_WORK, self._next_look - now, polls=False) if now < self._next_look else None
+        )
 
-    def after_request(self) -> Wait:
+    def after_request(self) -> Requeue:
         self._busy_since = self._look_began = self._clock()
         return self.still_busy()
 
-    def still_busy(self) -> Wait:
+    def still_busy(self) -> Requeue:
         """A look is dear, and with OVN it slows the very process that does the work."""
         now = self._clock()
         if self._busy_since is None:
             self._busy_since = now
         seconds = max(self.seconds_busy / 5, now - self._look_began, _SHORTEST_LOOK)
         self._next_look = now + min(seconds, _LONGEST_LOOK)
-        return Wait(_AT_WORK, self._next_look - now, polls=False)
+        return Requeue(_AT_WORK, self._next_look - now, polls=False)
 
     def at_rest(self) -> None:
         self._busy_since = None
@@ -49,9 +51,11 @@ class Attempts:
         self._clock = clock
         self._last = self._pause = 0.0
 
-    def too_soon(self) -> Wait | None:
+    def too_soon(self) -> Requeue | None:
         left = self._last + self._pause - self._clock()
-        return Wait("the last attempt was only just now", left, polls=False) if left > 0 else None
+        return (
+            Requeue("the last attempt was only just now", left, polls=False) if left > 0 else None
+        )
 
     def count(self) -> None:
         is_relapse = self._pause and self._clock() - self._last < 2 * self._longest

@@ -11,7 +11,7 @@ from k8s_neutron.cloud.octavia.requests import Request
 from k8s_neutron.cloud.octavia.status_poller import Attempts, Pace
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ class Keeper:
         self.targets = self._latest.addresses | (self.targets or frozenset())
         return self._latest
 
-    def _create(self, plan: Plan) -> Wait:
+    def _create(self, plan: Plan) -> Requeue:
         for address in filter(None, (vip.address for vip in plan.vips)):
             if wait := self._vip_ports.make_room(plan.network_id, address):
                 return wait
@@ -229,7 +229,7 @@ class Keeper:
         title = f"{pool.name} again its"
         return self._send(requests.set_members(pool, title, pool.member_set, plan), plan)
 
-    def _send(self, request: Request, plan: Plan) -> Wait:
+    def _send(self, request: Request, plan: Plan) -> Requeue:
         self._is_current, self._changed = False, None
         if batch := request.batch:
             addresses = frozenset(member.address for member in batch.members)
@@ -271,18 +271,18 @@ class Keeper:
         LOG.info("Deleting the load balancer %s of %s%s", balancer.id, balancer.name, why)
         return self._accepted()
 
-    def _accepted(self) -> Wait:
+    def _accepted(self) -> Requeue:
         self._refusals = 0
         return self.pace.after_request()
 
-    def _overtaken(self, error: CloudError) -> Wait:
+    def _overtaken(self, error: CloudError) -> Requeue:
         """Someone else may have changed or deleted it since we looked."""
         self._refusals += 1
         if error.status not in (_GONE, _BUSY) or self._refusals > _REFUSALS_BY_CHANCE:
             raise error
         return self.pace.still_busy()
 
-    def _await_octavia(self, balancer: Balancer) -> Wait:
+    def _await_octavia(self, balancer: Balancer) -> Requeue:
         if self.pace.seconds_busy >= self._patience:
             raise Problem(
                 "LoadBalancerStuck",

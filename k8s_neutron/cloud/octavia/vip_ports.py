@@ -15,7 +15,7 @@ from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.model import Balancer
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.outcome import Problem, Wait
+from k8s_neutron.runtime.outcome import Problem, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class VipPorts:
         self._in_the_way_since: dict[str, float] = {}
         self._suspects: set[str] = set()  # Load balancers.
 
-    def make_room(self, network_id: str, address: str) -> Wait | None:
+    def make_room(self, network_id: str, address: str) -> Requeue | None:
         """None if the address is free."""
         if (port := self._holder(network_id, address)) is None:
             return None
@@ -53,11 +53,11 @@ class VipPorts:
         holder = self._octavia.balancer(balancer_id) if balancer_id else {}
         if holder is None:
             is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
-            return None if is_gone else Wait("a leaked port has the address", 1)
+            return None if is_gone else Requeue("a leaked port has the address", 1)
         # An address has one Service at a time, so one of ours is on its way out.
         since = self._in_the_way_since.setdefault(port["id"], self._clock())
         if self._owned.mark_of(holder) and self._clock() - since < self._patience:
-            return Wait("the address's last load balancer is being deleted", 1)
+            return Requeue("the address's last load balancer is being deleted", 1)
         if holder and not self._owned.mark_of(holder):
             fix = "Unless that serves this Service, delete it, or give the Service another address."
             raise ServedByOther(

@@ -23,9 +23,9 @@ from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.ingress import Backend, Ingress, ingress_path, subject
 from k8s_neutron.kube.pod import split_name
 from k8s_neutron.kube.service import Service, show_addresses
-from k8s_neutron.runtime.errors import Steps
+from k8s_neutron.runtime.errors import ErrorCollector
 from k8s_neutron.runtime.memo import Memo
-from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 
 @dataclass
@@ -38,7 +38,7 @@ class IngressHandler:
     topology: CurrentTopology
     estate: Estate
     tls: Tls
-    permit: Callable[[str], Wait | None]
+    permit: Callable[[str], Requeue | None]
     settings: ServiceSettings
     # By Ingress, the full names of the Services whose endpoints its pools follow.
     followed: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class IngressHandler:
         self._route_checks = Memo(l7_policies.asks_for_all_routes_of)
 
     def reconcile(self, uid: str) -> Outcome:
-        ingress, steps = self.ingresses.get(uid), Steps()
+        ingress, steps = self.ingresses.get(uid), ErrorCollector()
         if ingress and self.is_ours(ingress):
             outcome = steps.take(partial(self._serve, ingress, steps))
         else:
@@ -71,7 +71,7 @@ class IngressHandler:
             raise steps.problems[0]
         return outcome
 
-    def _serve(self, ingress: Ingress, steps: Steps) -> Outcome:
+    def _serve(self, ingress: Ingress, steps: ErrorCollector) -> Outcome:
         uid, tell = ingress.uid, partial(self._tell, ingress)
         if ingress.unknown_keys:
             tell(Problem("AnnotationUnknown", describe_unknown_keys(ingress.unknown_keys)))
@@ -111,7 +111,7 @@ class IngressHandler:
             self._tell(ingress, flaw)
         return plan
 
-    def _serve_as_it_is(self, ingress: Ingress, is_public: bool, steps: Steps) -> Outcome:
+    def _serve_as_it_is(self, ingress: Ingress, is_public: bool, steps: ErrorCollector) -> Outcome:
         """Keep the routes that the load balancer has, and follow the endpoints and the exposure."""
         uid, tell = ingress.uid, partial(self._tell, ingress)
         if not self.estate.balancers.may_exist(uid):
@@ -182,7 +182,7 @@ class IngressHandler:
         if ingress is None and (wait := self.permit(uid)):
             return wait
         if ingress is None and self._is_alive(uid):
-            return Wait("the Ingress exists, which the watch has yet to tell")
+            return Requeue("the Ingress exists, which the watch has yet to tell")
         ours = {each.address for each in estate.floating_ips.remembered(uid)}
         ours |= {str(each.vips[0].address) for each in estate.balancers.remembered(uid)}
         if ingress and ours.intersection(ingress.addresses):  # Its new controller may have written.

@@ -9,12 +9,16 @@ from k8s_neutron.cloud.neutron.topology import Pool
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.network_waiters import WaitingRoom
 from k8s_neutron.runtime.outcome import Outcome, Problem
-from k8s_neutron.runtime.starting_pods import Rush
+from k8s_neutron.runtime.starting_pods import StartingPods
 
 
 class NetworkBuilder:
     def __init__(
-        self, topology: CurrentTopology, networks: NamespaceNetworks, room: WaitingRoom, rush: Rush
+        self,
+        topology: CurrentTopology,
+        networks: NamespaceNetworks,
+        room: WaitingRoom,
+        rush: StartingPods,
     ) -> None:
         self._topology = topology
         self._networks = networks

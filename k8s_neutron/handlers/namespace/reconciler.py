@@ -19,7 +19,7 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.namespace import Namespace, read_namespace
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _SHORTAGES = (
@@ -117,9 +117,9 @@ class NamespaceHandler:
             return wait
         networks = self._networks.find(uid)
         if any(map(self._has_live_namespace, networks)):
-            return Wait("the namespace exists, which the watch has yet to tell")
+            return Requeue("the namespace exists, which the watch has yet to tell")
         are_gone = self._builder.retire(networks)
-        return None if are_gone else Wait("pods' ports are still on the network")
+        return None if are_gone else Requeue("pods' ports are still on the network")
 
     def _has_live_namespace(self, network: NamespaceNetwork) -> bool:
         """Our cache may lag behind the controller that made the network."""

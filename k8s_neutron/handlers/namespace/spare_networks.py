@@ -15,8 +15,8 @@ from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.locks import KeyedLocks
-from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
-from k8s_neutron.runtime.starting_pods import Rush
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
+from k8s_neutron.runtime.starting_pods import StartingPods
 
 LOG = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class SpareNetworks:
     topology: CurrentTopology
     networks: NamespaceNetworks
     builder: NetworkBuilder
-    rush: Rush
+    rush: StartingPods
     wake: Callable[[str], object]
     clock: Callable[[], float]
 
@@ -99,13 +99,13 @@ class SpareNetworks:
             LOG.warning("A spare network is missing for now: %s", problem)
             self._pause(owner)
             return None
-        return Wait("it is to get its tags", 0, polls=False)
+        return Requeue("it is to get its tags", 0, polls=False)
 
     def _retire(self, owner: str) -> Outcome:
         found = self.networks.find(owner) if self.networks.may_exist(owner) else ()
         if not self.builder.retire(found):
-            return Wait("ports are still on the network")
-        return Wait("another is to take its place", 0, False) if owner in self.owners() else None
+            return Requeue("ports are still on the network")
+        return Requeue("another is to take its place", 0, False) if owner in self.owners() else None
 
     def _is_current(self, owner: str) -> bool:
         """A new namespace must not get a subnet from a pool that is no longer configured."""

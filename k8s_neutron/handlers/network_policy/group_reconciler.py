@@ -10,7 +10,7 @@ from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims, RoomIs
 from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, Board
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, Step, Verb
 from k8s_neutron.policy.model import GROUP_KEY
-from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 _STEPS_IN_A_ROW = 20  # Then a large policy lets the others have a turn.
 
@@ -45,14 +45,16 @@ class UnitKeeper:
             try:
                 self._send(key, step, request)
             except RoomIsComing:
-                return Wait("other groups are giving up their share of the quota", 1, polls=False)
+                return Requeue(
+                    "other groups are giving up their share of the quota", 1, polls=False
+                )
             except Problem as problem:
                 is_out = self._failures.count(key, problem)
                 if failure or not is_out or step.verb not in (Verb.CREATE, Verb.ADD):
                     raise
                 failure, taken = problem, 1  # A refused batch leaves the turn to the removals.
         else:
-            wait = Wait("others have their turn", 0, polls=False)
+            wait = Requeue("others have their turn", 0, polls=False)
             with board.lock:
                 board.waits.has_moved(key)
         if failure:
@@ -98,7 +100,7 @@ class UnitKeeper:
             self._board.order.note_done(key)
             return None
         waits.begin(key, blocked.by)
-        return Wait("another change comes first", SECONDS_UNCALLED if blocked.by else 0.5, False)
+        return Requeue("another change comes first", SECONDS_UNCALLED if blocked.by else 0.5, False)
 
     def _prepare(self, key: str, step: Step) -> Callable[[], None]:
         """Under the lock. What it returns is to be called without."""

@@ -6,7 +6,7 @@ from k8s_neutron.handlers.network_policy.state import Board
 from k8s_neutron.handlers.network_policy.step_planner import MIXED_GRACE_SECONDS
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.network_policy import INGRESS
-from k8s_neutron.runtime.outcome import Outcome, Wait
+from k8s_neutron.runtime.outcome import Outcome, Requeue
 
 _MOST_NAMED = 5
 
@@ -65,7 +65,7 @@ class Notices:
         if closed:
             since = self._closed_since.setdefault(uid, self._clock())
             if (left := since + MIXED_GRACE_SECONDS - self._clock()) > 0:
-                return Wait("a load balancer may be about to drop a backend", left, polls=False)
+                return Requeue("a load balancer may be about to drop a backend", left, polls=False)
             names = ", ".join(sorted(set(closed))[:_MOST_NAMED])
             flaw = f"Its pods cannot use the cluster IP of {names}: it allows only some backends,"
             fix = "and first packets would reach the others. Allow them all, or split the Service."

@@ -14,7 +14,7 @@ from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.network_policy import Policy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.ranges import host_cidr
-from k8s_neutron.runtime.outcome import Wait
+from k8s_neutron.runtime.outcome import Requeue
 
 _NOT_READY = "the security groups of its policies are not ready"
 _SECONDS_WITHOUT_A_WORD = 20
@@ -48,12 +48,12 @@ class PodGate:
             self._arrived.pop(identity, None)
         self._feed.pod(identity, pod)
 
-    def groups_for(self, pod: Pod) -> Grouping | Wait | None:
+    def groups_for(self, pod: Pod) -> Grouping | Requeue | None:
         """For its new port. None if neither a policy nor the pod has a say.
 
         A warm port carries packets at once, so it must not need other groups a moment later.
         """
-        if isinstance(wait := self._groups(pod), Wait):
+        if isinstance(wait := self._groups(pod), Requeue):
             return wait
         # Any list since the pod's arrival has the policies that came before the pod.
         arrived = self._arrived.get(pod.identity)
@@ -61,7 +61,7 @@ class PodGate:
             return self._groups(pod)
         return self._await_watch(pod) or self._groups(pod)
 
-    def _groups(self, pod: Pod) -> Grouping | Wait | None:
+    def _groups(self, pod: Pod) -> Grouping | Requeue | None:
         with self._board.lock:
             attachment = self._board.wanted.attachments.get(pod.identity)
             if attachment is None or not (attachment.groups or pod.identity in self._ledger.chosen):
@@ -104,18 +104,18 @@ class PodGate:
         running = (e for e in ports if pod and any(a in pod.addresses for _, a in e.addresses))
         self.note(identity, next(running, None) or next(iter(ports), None))
 
-    def await_isolation(self, pod: Pod) -> Wait | None:
+    def await_isolation(self, pod: Pod) -> Requeue | None:
         """Before its annotation. The API server is asked only once nothing else is in the way."""
         if wait := self._await_groups(pod) or self._await_watch(pod) or self._await_groups(pod):
             return wait
         self._waiting_since.pop(pod.identity, None)
         return None
 
-    def _await_groups(self, pod: Pod) -> Wait | None:
+    def _await_groups(self, pod: Pod) -> Requeue | None:
         with self._board.lock:
             return None if self._is_isolated(pod.identity) else self._hold(pod, _NOT_READY)
 
-    def _await_watch(self, pod: Pod) -> Wait | None:
+    def _await_watch(self, pod: Pod) -> Requeue | None:
         """It may not have shown a policy that came just before the pod."""
         if self._is_watch_current(pod, self._live.now()):
             return None
@@ -144,12 +144,12 @@ class PodGate:
             identity, holding.port, choice.keys
         )
 
-    def _hold(self, pod: Pod, reason: str) -> Wait:
+    def _hold(self, pod: Pod, reason: str) -> Requeue:
         since = self._waiting_since.setdefault(pod.identity, self._clock())
         if self._clock() - since >= _SECONDS_WITHOUT_A_WORD:
             fix = "It starts by itself. If it does not, see the Events of its NetworkPolicies."
             self._events.warn(pod.subject, "PolicyPending", f"It waits because {reason}. {fix}")
-        return Wait(reason, 1)
+        return Requeue(reason, 1)
 
     def is_still_named(self, port: Port) -> bool:
         """Before its deletion. The address's next holder would get what this one was allowed."""

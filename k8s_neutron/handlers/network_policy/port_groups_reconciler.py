@@ -8,7 +8,7 @@ from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, Hol
 from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, Board
 from k8s_neutron.handlers.network_policy.step_planner import Blocked
 from k8s_neutron.policy.model import POD_KEY
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
 
 class PortKeeper:
@@ -28,7 +28,7 @@ class PortKeeper:
             is_due = holding and (holding.is_suspect or self._choose(identity, holding.port))
             if holding is None or not (is_due or ledger.tag_is_due(identity)):
                 if identity in ledger.unsettled:
-                    return Wait("its groups are not ready", SECONDS_UNCALLED, polls=False)
+                    return Requeue("its groups are not ready", SECONDS_UNCALLED, polls=False)
                 self._failures.forget(key)
                 return None
             known, holding.is_suspect = holding.port, False

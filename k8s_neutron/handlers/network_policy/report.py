@@ -11,7 +11,7 @@ from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.model import POD_KEY
-from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 _TOO_LARGE = "PolicyTooLarge: It needs too many rules, so some of its peers are not admitted."
 
@@ -46,7 +46,7 @@ class PolicyReport:
             self._is_known_empty = False
             policy_report.write(self._kube, causes)
         self._is_known_empty = not causes
-        return Wait("some policies are not in force", 2, polls=False) if causes else None
+        return Requeue("some policies are not in force", 2, polls=False) if causes else None
 
     def _failed(self) -> tuple[dict[str, str], dict[str, Problem]]:
         """Return the cause for each policy, and the Event for each pod. The gravest one wins."""

@@ -21,7 +21,7 @@ from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, NodeMap, is_node_name, node_map_name
 from k8s_neutron.runtime.memo import Memo
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class NodeHandler:
             return self._release(uid, node)
         since, next_try = self._unbound.get(uid, (self._clock(), 0))
         if (left := next_try - self._clock()) > 0:
-            return Wait("Neutron could not bind the port", left, polls=False)
+            return Requeue("Neutron could not bind the port", left, polls=False)
         try:
             if placement is None:
                 self._release(uid, node)
@@ -132,7 +132,7 @@ class NodeHandler:
             return wait
         ports = self._ports.find(uid) if self._ports.may_exist(uid) else ()
         if node is None and any(map(self._has_live_node, ports)):
-            return Wait("the Node exists, which the watch has yet to tell")
+            return Requeue("the Node exists, which the watch has yet to tell")
         for port in ports:
             self._ports.delete(port)
             LOG.info("Deleted port %s of %s", port.id, port.name)

@@ -18,14 +18,14 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime import metrics
-from k8s_neutron.runtime.outcome import Problem, Wait
+from k8s_neutron.runtime.outcome import Problem, Requeue
 from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
 
 _SECONDS_UNCALLED = 10
 
-Source = Callable[[Pod, Placement], Port | Wait]
+Source = Callable[[Pod, Placement], Port | Requeue]
 
 
 @dataclass
@@ -41,11 +41,11 @@ class Placer:
 
     def port_for(
         self, pod: Pod, guards: Grouping | None, may_create: bool, source: Source | None = None
-    ) -> Port | Wait:
+    ) -> Port | Requeue:
         """guards replace the operator's groups. A source takes the place of the warm ports."""
         namespace = self.namespace_named(pod.namespace)
         if namespace is None:
-            return Wait("the namespace is gone, which the pods' watch has yet to tell")
+            return Requeue("the namespace is gone, which the pods' watch has yet to tell")
         if is_own := self.places.has_own_network(namespace):
             self.room.enter(pod.identity, namespace.uid)
         if (plain := self.places.plain(namespace)) is None:
@@ -54,7 +54,7 @@ class Placer:
         if not source and (port := self.stock.take(pod, placement)):
             return _counted(port, pod, "warm")
         if not may_create:
-            return Wait("there is no warm port for it")
+            return Requeue("there is no warm port for it")
         if is_own and self.room.is_full(namespace.uid):
             return self._wait_for(namespace.uid)
         try:
@@ -65,7 +65,7 @@ class Placer:
             if not is_own:
                 raise
             if is_relieved:
-                return Wait("warm ports have the last addresses", 1, polls=False)
+                return Requeue("warm ports have the last addresses", 1, polls=False)
             self.room.report_full(namespace.uid)
             return self._wait_for(namespace.uid)
 
@@ -77,12 +77,12 @@ class Placer:
         plain = self.places.holding(namespace, addresses) if namespace else None
         return _guarded(plain, guards) if plain else None
 
-    def describe(self, pod: Pod, port: Port) -> Interface | Wait:
+    def describe(self, pod: Pod, port: Port) -> Interface | Requeue:
         network = self.places.network_of(port)
         interface = self.places.describe(port, network)
         return self._await_router(pod, port, network) or interface
 
-    def _await_router(self, pod: Pod, port: Port, network: Network) -> Wait | None:
+    def _await_router(self, pod: Pod, port: Port, network: Network) -> Requeue | None:
         """Neutron gives out a new subnet's addresses before the router has it."""
         owner, router_id = self.places.owner_of(network), self.topology.now.router_id
         if owner is None or router_id is None:
@@ -113,11 +113,11 @@ class Placer:
                 self.stock.give_back()
             raise
 
-    def _wait_for(self, namespace: str) -> Wait:
+    def _wait_for(self, namespace: str) -> Requeue:
         if trouble := self.room.trouble_of(namespace):
             raise WaitsForNamespace(trouble)
         self.room.hurry(namespace)
-        return Wait("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
+        return Requeue("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
 
 
 class WaitsForNamespace(Problem):
@@ -125,7 +125,7 @@ class WaitsForNamespace(Problem):
 
     def __init__(self, trouble: Problem) -> None:
         super().__init__(trouble.reason, str(trouble))
-        self.wait = Wait(str(trouble), _SECONDS_UNCALLED, polls=False)
+        self.wait = Requeue(str(trouble), _SECONDS_UNCALLED, polls=False)
 
 
 def _guarded(plain: Placement, guards: Grouping | None) -> Placement:

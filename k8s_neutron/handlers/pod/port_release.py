@@ -15,7 +15,7 @@ from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod, is_static, pod_path, split_name
-from k8s_neutron.runtime.outcome import Outcome, Wait
+from k8s_neutron.runtime.outcome import Outcome, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -78,18 +78,18 @@ class PortRelease:
             if wait := self._collector.permit(POD, identity, is_idle=is_unplugged):
                 return wait
         if self._is_member(identity):
-            return Wait("a load balancer may still send to the address", 2)
+            return Requeue("a load balancer may still send to the address", 2)
         # Asking again confirms that each still has our mark.
         found = [(kind, port) for kind in kinds for port in kind.find(identity)]
         ports = tuple(port for _, port in found)
         if ports and finished is None:
             if is_static(identity) and self._static_pod_may_run(identity, ports):
-                return Wait("a static pod may still run on the port", 2)
+                return Requeue("a static pod may still run on the port", 2)
             if any(map(self._has_live_pod, ports)):
-                return Wait("the pod exists, which the watch has yet to tell")
+                return Requeue("the pod exists, which the watch has yet to tell")
         first_ports = (port for kind, port in found if kind is self._ports)
         if any(map(self._gate.is_still_named, first_ports)):
-            return Wait("a rule still admits the address", 2)
+            return Requeue("a rule still admits the address", 2)
         for kind, port in found:
             (self._retirement.retire if kind is self._ports else kind.delete)(port)
             if not self._retirement.is_kept(port):

@@ -13,7 +13,7 @@ from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.port_allocator import Placer
 from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.runtime.outcome import Wait
+from k8s_neutron.runtime.outcome import Requeue
 from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class PortRepair:
 
     def restore(
         self, pod: Pod, announced: Interface, guards: Grouping | None
-    ) -> Port | Wait | None:
+    ) -> Port | Requeue | None:
         """With the same addresses and MAC, so that nothing changes inside the pod."""
         try:
             port = self._create(pod, announced, guards)
@@ -44,7 +44,7 @@ class PortRepair:
                 said = f"Its Neutron port has been deleted, and cannot be made again. {cause}"
                 self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
             return None
-        if isinstance(port, Wait):
+        if isinstance(port, Requeue):
             return port
         LOG.warning("%s had lost its port, and gets %s in its place", pod.full_name, port.id)
         said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
@@ -82,7 +82,7 @@ class PortRepair:
             fix = f"Check its node's CNI files. {_replacing(pod)}"
             self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
 
-    def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | Wait:
+    def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | Requeue:
         addresses, stock = announced.bare_addresses, self.placer.stock
         placement = self.placer.placement_at(pod, addresses, guards)
         if placement is None:
@@ -90,7 +90,7 @@ class PortRepair:
         for address in addresses:
             holder = self.ports.holder_of(placement.network_id, address)
             if holder and stock.evict(holder):
-                return Wait("a warm port has the address, and is about to go", 2)
+                return Requeue("a warm port has the address, and is about to go", 2)
             if holder:
                 raise _UnavailableError(f"The port {holder} has {address} now.")
         placement = replace(placement, addresses=addresses, mac=announced.mac, vlan=announced.vlan)

@@ -23,14 +23,14 @@ from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate, is_newcomer, is_starting
 from k8s_neutron.runtime.locks import KeyedLocks
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
-from k8s_neutron.runtime.starting_pods import Rush
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
+from k8s_neutron.runtime.starting_pods import StartingPods
 from k8s_neutron.vif.model import Interface, Vif
 
 LOG = logging.getLogger(__name__)
 
 _SECONDS_WITHOUT_A_WORD = 20
-_DEFINITIONS_MAY_CHANGE = Wait("a definition may yet be made or corrected", 3, polls=False)
+_DEFINITIONS_MAY_CHANGE = Requeue("a definition may yet be made or corrected", 3, polls=False)
 
 
 @dataclass
@@ -50,7 +50,7 @@ class PodHandler:
     placer: Placer
     room: WaitingRoom
     gate: PodGate
-    rush: Rush
+    rush: StartingPods
     hosts: Hosts
     wake: Callable[[str], object]
     wake_for_labels: Callable[[str], object]
@@ -137,7 +137,7 @@ class PodHandler:
         if announced:
             self._just_told.discard(pod.identity)
         if (len(ports) > 1 or pod.identity in self._just_told) and not self._is_current(pod):
-            return Wait("an earlier pass may have chosen the pod's port")
+            return Requeue("an earlier pass may have chosen the pod's port")
 
         if not announced and is_starting(pod) and (useless := self.wishes.check(pod, ports)):
             return self._start_over(pod, useless)
@@ -146,7 +146,7 @@ class PodHandler:
         if announced and self.key.is_outdated(pod):
             # A key may have been replaced because it has leaked, so kubelet has to agree.
             if chosen is None and is_starting(pod):
-                return Wait("its sandbox may have the lost port's addresses, and be reported", 2)
+                return Requeue("its sandbox may have the lost port's addresses, and be reported", 2)
             is_vouched = set(announced.bare_addresses) == set(pod.addresses)
             vif, owed = None, announced if is_vouched else None
         port = self._mended(pod, chosen, None if pod.terminating else owed)
@@ -165,7 +165,7 @@ class PodHandler:
         """Announces the chosen port, unless vif does already, and then tidies up."""
         announced = vif.primary if vif else None
         interface = self._describe(pod, port, announced)
-        if isinstance(interface, Wait):
+        if isinstance(interface, Requeue):
             return interface
         is_new = announced.port != port.id if announced else not pod.addresses
         if is_new and (wait := self.gate.await_isolation(pod)):
@@ -176,9 +176,9 @@ class PodHandler:
             self.wishes.fulfil(pod, port)
         whole = self.extras.complete(pod, interface, vif)
         if whole != vif and self.extras.has_duplicates(pod) and not self._is_current(pod):
-            return Wait("an earlier pass may have chosen among the pod's extra ports")
+            return Requeue("an earlier pass may have chosen among the pod's extra ports")
         if whole != vif and not self._announce(pod, whole):
-            return Wait("the pod is gone, which the watch has yet to tell")
+            return Requeue("the pod is gone, which the watch has yet to tell")
         self.extras.tidy(pod, whole)
         if wait := self._discard(pod, surplus):
             return wait
@@ -193,23 +193,23 @@ class PodHandler:
             if len(others) == len(whole.interfaces) - 1:
                 self._rested[pod.identity] = pod, port, others, key_id
         if any(each.awaits_report for each in whole.interfaces):
-            return Wait("a port is not ACTIVE yet", 2)
+            return Requeue("a port is not ACTIVE yet", 2)
         return _DEFINITIONS_MAY_CHANGE if whole.extras and is_starting(pod) else None
 
     def _announce(self, pod: Pod, vif: Vif) -> bool:
         self._just_told.add(pod.identity)
         return annotate(self.kube, pod, VIF_ANNOTATION, self.key.sign(vif))
 
-    def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Wait:
+    def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Requeue:
         if not self._is_current(pod):
-            return Wait("an earlier pass may have announced the port")
+            return Requeue("an earlier pass may have announced the port")
         self.gate.note(pod.identity, None)
-        return self._discard(pod, useless) or Wait("it needs another port", 0.1)
+        return self._discard(pod, useless) or Requeue("it needs another port", 0.1)
 
-    def _discard(self, pod: Pod, ports: Sequence[Port]) -> Wait | None:
+    def _discard(self, pod: Pod, ports: Sequence[Port]) -> Requeue | None:
         for port in ports:
             if self.gate.is_still_named(port):
-                return Wait("a rule still admits the address of a port that it does not use", 2)
+                return Requeue("a rule still admits the address of a port that it does not use", 2)
             LOG.info("Deleting port %s, which %s does not use", port.id, pod.full_name)
             self.wishes.delete(port)
         return None
@@ -228,9 +228,9 @@ class PodHandler:
             return self.ports.reclaim(pod.identity, pod.full_name, announced.port)
         return ports
 
-    def _get_port(self, pod: Pod, may_create: bool = True) -> Port | Wait:
+    def _get_port(self, pod: Pod, may_create: bool = True) -> Port | Requeue:
         guards = self.gate.groups_for(pod)
-        if isinstance(guards, Wait):
+        if isinstance(guards, Requeue):
             return guards
         source = self.wishes.obtain_port if pod.wishes else None
         port = self.placer.port_for(pod, guards, may_create, source)
@@ -241,7 +241,7 @@ class PodHandler:
             self._note_new(pod, port, guards)
         return port
 
-    def _mended(self, pod: Pod, port: Port | None, owed: Interface | None) -> Port | Wait | None:
+    def _mended(self, pod: Pod, port: Port | None, owed: Interface | None) -> Port | Requeue | None:
         """Even if the pod reports no address yet: its sandbox may have one."""
         if owed and port and port.id == owed.port:
             port = self.repair.undo_edits(pod, port, owed)
@@ -252,11 +252,11 @@ class PodHandler:
             self.repair.warn_if_foreign(pod, port)
         return port
 
-    def _restore(self, pod: Pod, announced: Interface) -> Port | Wait | None:
+    def _restore(self, pod: Pod, announced: Interface) -> Port | Requeue | None:
         if not self._is_current(pod):
-            return Wait("the port may have gone with its pod, which the watch has yet to tell")
+            return Requeue("the port may have gone with its pod, which the watch has yet to tell")
         guards = self.gate.groups_for(pod)
-        if isinstance(guards, Wait):
+        if isinstance(guards, Requeue):
             return guards
         if isinstance(port := self.repair.restore(pod, announced, guards), Port):
             self._note_new(pod, port, guards)
@@ -271,7 +271,7 @@ class PodHandler:
             fix = "The operator can give them one: k8s-neutron bootstrap --router NAME"
             self.events.warn(pod.subject, "HostPortUnreachable", f"{flaw} {fix}")
 
-    def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface | Wait:
+    def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface | Requeue:
         node, is_same = str(pod.node), announced is not None and announced.port == port.id
         is_elsewhere = port.binding.host != self.hosts.host_of(node)
         if port.binding.is_missing or (is_elsewhere and not pod.addresses):

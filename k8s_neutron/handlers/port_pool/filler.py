@@ -14,7 +14,7 @@ from k8s_neutron.controller.pod_networks import Places
 from k8s_neutron.handlers.port_pool.allocator import SECONDS_OF_SHORTAGE, Stock
 from k8s_neutron.handlers.port_pool.pools import CLUSTER, Target
 from k8s_neutron.kube.node import Node
-from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _SECONDS_AFTER_REFUSAL = 1200
 _SECONDS_TO_TURN_ACTIVE = 60  # After that, only sweeps look.
 _SECONDS_FOR_ANNOTATION = 5  # A controller that has just ended may have sent one.
 _NOT_WANTED = Target(0, None)
-_AWAITS_PLAN = Wait("the pools are to be sized anew", 2, polls=False)
+_AWAITS_PLAN = Requeue("the pools are to be sized anew", 2, polls=False)
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Keeper:
     stock: Stock
     places: Places
     total: int
-    defer: Callable[[], Wait | None]
+    defer: Callable[[], Requeue | None]
     clock: Callable[[], float]
 
     def __post_init__(self) -> None:
@@ -56,12 +56,12 @@ class Keeper:
             if node and (stale := entries.keys() - {each.id for each in self.stock.free(uid)}):
                 self._shelves.withdraw(node, stale)
         if has_suspects:
-            return Wait("a pod may yet turn out to have a port that is not on offer", 1)
+            return Requeue("a pod may yet turn out to have a port that is not on offer", 1)
         if node is None:
             return None
         if (step := next(self._steps(node), None)) is None:
             return self._await_agent(uid)
-        return self.defer() or step() or Wait("there may be more to do", 0, polls=False)
+        return self.defer() or step() or Requeue("there may be more to do", 0, polls=False)
 
     def _write_off_strays(self, uid: str, entries: Mapping[str, bool], is_gone: bool) -> bool:
         """Only a port with an entry is free. Tells whether any is still in its grace."""
@@ -105,7 +105,7 @@ class Keeper:
     def _create(self, node: Node, pool: str, placement: Placement) -> Outcome:
         with self._lock:
             if len(self.stock.free()) + len(self._doubted) >= self.total:
-                return Wait("another node has yet to give ports back")
+                return Requeue("another node has yet to give ports back")
             self._doubted.add(pool)
         try:
             port = self._warm.create(
@@ -172,4 +172,4 @@ class Keeper:
         awaited = [e for e in self.stock.free(uid) if e.id in self._inactive and not e.active]
         for pool in {each.owner for each in awaited}:
             self._warm.look_for(pool)
-        return Wait("ports are not ACTIVE yet") if awaited else None
+        return Requeue("ports are not ACTIVE yet") if awaited else None

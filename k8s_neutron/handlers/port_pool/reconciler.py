@@ -13,8 +13,8 @@ from k8s_neutron.handlers.port_pool.entries import Shelves
 from k8s_neutron.handlers.port_pool.filler import Keeper
 from k8s_neutron.handlers.port_pool.pools import Pools
 from k8s_neutron.handlers.port_pool.sizer import Planner
-from k8s_neutron.runtime.outcome import Outcome, Wait
-from k8s_neutron.runtime.starting_pods import Rush
+from k8s_neutron.runtime.outcome import Outcome, Requeue
+from k8s_neutron.runtime.starting_pods import StartingPods
 
 PLAN = "plan"  # A key beside the Nodes' UIDs.
 
@@ -30,7 +30,7 @@ class Warmth:
         *,
         places: Places,
         is_group_current: Callable[[str], bool],
-        rush: Rush,
+        rush: StartingPods,
         hosts: Hosts,
         settings: WarmSettings,
     ) -> None:
@@ -105,5 +105,5 @@ class Warmth:
             self._queue.add(uid)
         return None
 
-    def _defer(self) -> Wait | None:
+    def _defer(self) -> Requeue | None:
         return None if self._clock() < self._urgent_until else self._rush.defer()

@@ -15,7 +15,7 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.port_report import PORT_REPORTS, ReportedPort
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.outcome import Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -53,11 +53,11 @@ class PortReportHandler:
 
     def reconcile(self, key: str) -> Outcome:
         if (pause := self._next_pass - self._clock()) > 0:
-            return Wait("this second's reads are spent", pause, polls=False)
+            return Requeue("this second's reads are spent", pause, polls=False)
         self._next_pass = self._clock() + 1
         turns = [self._take_turn() for _ in range(READS_PER_SECOND)]
         try_all(partial(self._check, reported) for reported in turns if reported)
-        return Wait("more ports are reported", 1, polls=False) if self._unread else None
+        return Requeue("more ports are reported", 1, polls=False) if self._unread else None
 
     def _take_report(self, name: str) -> None:
         """Reports from before the start name no known port yet, and the first list covers them."""

@@ -29,7 +29,7 @@ from k8s_neutron.kube.indexed_informer import Grouped
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.outcome import BadSetting, Outcome, Wait
+from k8s_neutron.runtime.outcome import BadSetting, Outcome, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -133,7 +133,7 @@ class Services:
     def _owners(self) -> set[str]:
         return self.estate.owners().union(self._openings.owners())
 
-    def _permit(self, uid: str) -> Wait | None:
+    def _permit(self, uid: str) -> Requeue | None:
         has_any = self.estate.may_have(uid) or self._openings.may_exist(uid)
         return self._collector.permit(SERVICE, uid) if has_any else None
 

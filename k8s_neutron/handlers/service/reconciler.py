@@ -28,9 +28,9 @@ from k8s_neutron.kube.events import Events, Subject
 from k8s_neutron.kube.indexed_informer import Grouped
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.service import Service, service_path
-from k8s_neutron.runtime.errors import Steps
+from k8s_neutron.runtime.errors import ErrorCollector
 from k8s_neutron.runtime.memo import Memo
-from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Wait
+from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 _SECONDS_FOR_FIRST_SLICE = 0.5  # With it, one call creates all.
 _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is closed meanwhile.
@@ -49,7 +49,7 @@ class ServiceHandler:
         balancers: Balancers,
         fleet: Fleet,
         exposer: Exposer,
-        permit: Callable[[str], Wait | None],
+        permit: Callable[[str], Requeue | None],
         gate: ServiceGate,
         settings: ServiceSettings,
         clock: Callable[[], float],
@@ -77,11 +77,11 @@ class ServiceHandler:
                 self._fleet.keeper(uid).survey()  # Until then, no pod's port can go.
             return wait
         if service is None and self._is_alive(uid):
-            return Wait("the Service exists, which the watch has yet to tell")
+            return Requeue("the Service exists, which the watch has yet to tell")
         if service and service.unknown_keys:
             message = describe_unknown_keys(service.unknown_keys)
             self._events.warn(service.subject, "AnnotationUnknown", message)
-        steps, outcome = Steps(), None
+        steps, outcome = ErrorCollector(), None
         if service and service.needs_balancer:
             outcome = steps.take(partial(self._serve, service, steps))
             if not self._balancers.is_absent(uid) and outcome is None:
@@ -104,15 +104,15 @@ class ServiceHandler:
             raise steps.problems[0]
         return outcome
 
-    def _serve(self, service: Service, steps: Steps) -> Outcome:
+    def _serve(self, service: Service, steps: ErrorCollector) -> Outcome:
         topology, slices = self._topology.now, self._slices.of(service.full_name)
         first_seen = self._first_seen.setdefault(service.uid, self._clock())
         is_anothers = self._is_served_by_another(service)
         self._others.note(service, is_anothers)
         if left := self._others.seconds_until_first_pass(service):
-            return Wait("another load balancer controller may take it", left, polls=False)
+            return Requeue("another load balancer controller may take it", left, polls=False)
         if not slices and (left := first_seen + _SECONDS_FOR_FIRST_SLICE - self._clock()) > 0:
-            return Wait("its endpoints may follow", left, polls=False)
+            return Requeue("its endpoints may follow", left, polls=False)
         defaults = Defaults.read(self._settings)
         provider, network = defaults.provider, topology.services
         given = annotations.read(service.annotations, provider)
@@ -149,7 +149,7 @@ class ServiceHandler:
             elif exposure.way is Way.INTERNAL:
                 steps.take(partial(self._exposer.expose_inside, case, balancer))
         if outcome is None and seconds_for_others and not steps.problems:
-            return Wait("another controller may yet expose it", seconds_for_others, polls=False)
+            return Requeue("another controller may yet expose it", seconds_for_others, polls=False)
         return outcome
 
     def _is_served_by_another(self, service: Service) -> bool:
@@ -166,7 +166,9 @@ class ServiceHandler:
             outcome = self._keep(service, admitted)
             is_at_rest = outcome is None
             if self._gate.holds_back(service.uid):
-                outcome = outcome or Wait("policies first close the cluster IP to some pods", 0.5)
+                outcome = outcome or Requeue(
+                    "policies first close the cluster IP to some pods", 0.5
+                )
             return outcome
         finally:
             self._gate.report(service.uid, keeper.targets, is_at_rest)

@@ -8,7 +8,7 @@ from k8s_neutron.cli import show, status
 from k8s_neutron.cli.doctor import rights
 from k8s_neutron.cli.picture import sketch, svg
 from k8s_neutron.kube import gc_map
-from k8s_neutron.runtime.outcome import NotFound, WrongWords
+from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.manual import ROOT
 from tests.unit.cli.views import plug_all, scene_of
 from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
@@ -67,7 +67,7 @@ class QuestionTest(unittest.TestCase):
             for text in texts:
                 self.assertEqual([expected], self.objects(text), text)
         self.assertRaises(NotFound, self.objects, "192.0.2.77")
-        self.assertRaises(WrongWords, self.objects, "web")
+        self.assertRaises(UsageError, self.objects, "web")
 
     def test_tenants_names_stay_text_in_a_terminal_and_in_the_picture(self):
         name, network = "<script>&\x1b[2J\x00", self.world.port("web")["network_id"]

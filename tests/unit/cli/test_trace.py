@@ -2,7 +2,7 @@ import itertools
 import unittest
 
 from k8s_neutron.cli.trace import walk
-from k8s_neutron.runtime.outcome import NotFound, WrongWords
+from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.policies.chance import PORTS
 from tests.unit.cli.views import plug_all, scene_of
 from tests.unit.handlers.network_policy.history import History
@@ -96,11 +96,11 @@ class TraceTest(unittest.TestCase):
     def test_wrong_words_are_refused_with_what_to_write(self):
         for kind, words, ends, more in (
             (NotFound, "Did you mean shop/far", ("pod/far", "pod/db"), {}),
-            (WrongWords, "Write pod/NS/NAME", ("web", "pod/db"), {}),
-            (WrongWords, "1 to 65535", ("pod/web", "pod/db:70000"), {}),
-            (WrongWords, "1 to 65535", ("pod/web", "pod/db:٣"), {}),
-            (WrongWords, "no ports", ("pod/web", "pod/db:1"), {"protocol": "icmp"}),
-            (WrongWords, "family in common", ("pod/web", "[fd00::1]:80"), {}),
+            (UsageError, "Write pod/NS/NAME", ("web", "pod/db"), {}),
+            (UsageError, "1 to 65535", ("pod/web", "pod/db:70000"), {}),
+            (UsageError, "1 to 65535", ("pod/web", "pod/db:٣"), {}),
+            (UsageError, "no ports", ("pod/web", "pod/db:1"), {"protocol": "icmp"}),
+            (UsageError, "family in common", ("pod/web", "[fd00::1]:80"), {}),
             (NotFound, "its port's name", ("vm/none", "pod/db"), {}),
         ):
             with self.subTest(ends):

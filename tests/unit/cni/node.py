@@ -4,7 +4,7 @@ from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import Request
-from k8s_neutron.runtime.change_notifier import Changes
+from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from tests.fakes.ovs import FakeOvsPlugin
 from tests.fakes.wiring import FakeWiring
 from tests.unit.handlers.world import World
@@ -32,7 +32,7 @@ class Node:
         self.restart()
 
     def restart(self):
-        self.changes = Changes()
+        self.changes = ChangeNotifier()
         self.records = Records(self.folder / "records")
         self.pods = NodePods(self.world.kube, "n1", self.changes.tell)
         self.pods.load()

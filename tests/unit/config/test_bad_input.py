@@ -97,7 +97,7 @@ class FixedChoicesTest(FileTest):
         text = "[kubernetes]\napi_root = http://127.0.0.1:1\ntoken_file =\n"
         text += "[neutron]\nauth_type = none\n"
         text += "[neutron_defaults]\npod_subnet = pods\n"
-        with mock.patch("k8s_neutron.cmd.candidate.Seat"):  # It would hold a socket.
+        with mock.patch("k8s_neutron.cmd.candidate.LeaderIdentity"):  # It would hold a socket.
             Candidate(self.load(f"{text}[{section}]\n{line}\n"))
 
     def test_a_misspelt_choice_stops_the_controllers_start(self):

@@ -5,7 +5,7 @@ import uuid
 
 from k8s_neutron.controller import garbage_collector
 from k8s_neutron.controller.cloud_resource import still_there
-from k8s_neutron.handlers.app import Controller
+from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Fatal
@@ -45,7 +45,7 @@ class Crowd(PolicyWorld):
 
     def leftovers(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        return Controller(*apis, self.configuration, self.clock, is_observer=True).leftovers()[0]
+        return ControllerApp(*apis, self.configuration, self.clock, is_observer=True).leftovers()[0]
 
     def halt(self):
         return self.said("Namespace", "k8s-neutron", "CollectionHalted")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from k8s_neutron.cloud.mark import Mark, Owned
 from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.networks import Subnet
-from k8s_neutron.handlers.app import Controller
+from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests.fakes.kube import CLUSTER
 from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
@@ -234,7 +234,7 @@ class RouterTest(unittest.TestCase):
         self.own_the_nodes_subnets()
         self.remove_all()
         apis = self.world.kube, self.cloud.client, self.world.octavia.client
-        Controller(*apis, self.world.configuration, is_observer=True)  # As a standby starts.
+        ControllerApp(*apis, self.world.configuration, is_observer=True)  # As a standby starts.
         self.assertEqual([], self.interfaces())
         (theirs,) = self.cloud.all("port", network_id=self.cloud.network["id"])
         self.cloud.remove_router_interface(self.world.router, theirs["id"])

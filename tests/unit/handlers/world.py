@@ -10,7 +10,7 @@ from k8s_neutron.config.port_pool import WarmSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.handlers.app import Controller
+from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
 from k8s_neutron.kube.pod import VIF_ANNOTATION, pod_path
 from tests.fakes.barbican import FakeBarbican
@@ -38,7 +38,7 @@ class World:
 
     def restart(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        self.controller = Controller(
+        self.controller = ControllerApp(
             *apis, self.configuration, self.clock, barbican=self.barbican, wall_clock=self.clock
         )
 

@@ -3,7 +3,7 @@ import unittest
 
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.lease import LEASES, NAME, Lease
-from k8s_neutron.runtime.leader_identity import Seat
+from k8s_neutron.runtime.leader_identity import LeaderIdentity
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 from tests.fakes.clock import Clock
 from tests.fakes.kube import FakeKube
@@ -107,9 +107,9 @@ class LeaseTest(unittest.TestCase):
 
 class SeatTest(unittest.TestCase):
     def test_the_living_differ_and_a_successor_inherits(self):
-        first, second = Seat(self.id()[-60:]), Seat(self.id()[-60:])
+        first, second = LeaderIdentity(self.id()[-60:]), LeaderIdentity(self.id()[-60:])
         first.leave()
-        third = Seat(self.id()[-60:])
+        third = LeaderIdentity(self.id()[-60:])
         self.addCleanup(second.leave)
         self.addCleanup(third.leave)
         self.assertNotEqual(first.name, second.name)

@@ -2,8 +2,8 @@ import itertools
 import unittest
 
 from k8s_neutron.runtime import backoff
-from k8s_neutron.runtime.controller import Reconciler
-from k8s_neutron.runtime.outcome import Problem, Wait
+from k8s_neutron.runtime.controller import Controller
+from k8s_neutron.runtime.outcome import Problem, Requeue
 from k8s_neutron.runtime.queue import WorkQueue
 from tests.fakes.clock import Clock
 
@@ -11,7 +11,7 @@ from tests.fakes.clock import Clock
 def passes(handle, keys, seconds):
     clock, times = Clock(), {key: [] for key in keys}
     queue, end = WorkQueue(clock), clock.now + seconds
-    reconciler = Reconciler("test", queue, lambda key: times[key].append(clock.now) or handle(key))
+    reconciler = Controller("test", queue, lambda key: times[key].append(clock.now) or handle(key))
     for key in keys:
         queue.add(key)
     while clock.now < end:
@@ -39,7 +39,7 @@ class ReconcilerTest(unittest.TestCase):
             self.assertTrue(all(11 < gap < 15.1 for gap in gaps(times["bad"])[6:]))
 
     def test_a_waiting_key_is_looked_at_within_the_time_that_it_asks_for(self):
-        waits = gaps(passes(lambda key: Wait("pending", within=2), ["key"], 60)["key"])
+        waits = gaps(passes(lambda key: Requeue("pending", within=2), ["key"], 60)["key"])
         self.assertLess(waits[0], 0.3)
         self.assertAlmostEqual(2, max(waits), delta=0.1)
 

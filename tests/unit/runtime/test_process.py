@@ -8,7 +8,7 @@ import urllib.request
 
 from k8s_neutron.runtime.health import HealthServer
 from k8s_neutron.runtime.outcome import BadSetting, Outage
-from k8s_neutron.runtime.process import Service
+from k8s_neutron.runtime.process import Process
 from tests.unit import samples
 
 
@@ -43,7 +43,7 @@ class ServiceTest(unittest.TestCase):
             service.spawn("work", lambda: work(service), awaited=True)
             service.patiently(step)
 
-        Service().run(start)
+        Process().run(start)
         self.assertEqual(
             [b"STATUS=It is away.", b"READY=1\nSTATUS=Running", b"STOPPING=1", "Stopping."], seen
         )
@@ -51,7 +51,7 @@ class ServiceTest(unittest.TestCase):
     def test_a_failure_in_any_thread_ends_the_process(self):
         samples.environment(self)
         with self.assertRaises(ZeroDivisionError):
-            Service().run(lambda service: service.spawn("bad", lambda: 1 / 0))
+            Process().run(lambda service: service.spawn("bad", lambda: 1 / 0))
 
 
 class HealthTest(unittest.TestCase):

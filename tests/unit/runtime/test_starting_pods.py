@@ -1,13 +1,13 @@
 import unittest
 
-from k8s_neutron.runtime.starting_pods import Rush
+from k8s_neutron.runtime.starting_pods import StartingPods
 from tests.fakes.clock import Clock
 
 
 class RushTest(unittest.TestCase):
     def setUp(self):
         self.clock = Clock()
-        self.rush = Rush(self.clock)
+        self.rush = StartingPods(self.clock)
 
     def seconds_deferred(self, each_second):
         for second in range(100):

@@ -5,7 +5,7 @@ from functools import partial
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
-from k8s_neutron.handlers.app import Controller
+from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube.lease import Lease
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 from tests.fakes.copies import clone
@@ -84,7 +84,7 @@ class Process:
         wire, world = _Wire(self, self.lease.require), self.world
         apis = wire, Neutron(wire, PROJECT, "ours"), Octavia(wire, "ours")
         try:
-            self.controller = Controller(
+            self.controller = ControllerApp(
                 *apis, world.configuration, world.clock, wall_clock=world.clock
             )
         except Outage:

@@ -19,7 +19,7 @@ from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.informer import Cache
 from k8s_neutron.kube.pod import IP_ANNOTATION, Pod, split_name
 from k8s_neutron.runtime.addresses import family_of
-from k8s_neutron.runtime.outcome import Wait
+from k8s_neutron.runtime.outcome import Requeue
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Addresses:
             except AddressRefusedError as error:
                 raise Refusal("NotOffered", f"{IP_ANNOTATION}: {error}") from None
 
-    def create(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Wait:
+    def create(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Requeue:
         for address in asked:
             if holder := self.ports.holder_of(placement.network_id, address):
                 return self._await_holder(pod, address, holder)
@@ -59,9 +59,9 @@ class Addresses:
                 continue
         return self.placer.create(pod, replace(placement, also_on=last))
 
-    def _await_holder(self, pod: Pod, address: str, holder: str) -> Wait:
+    def _await_holder(self, pod: Pod, address: str, holder: str) -> Requeue:
         if self.placer.stock and self.placer.stock.evict(holder):
-            return Wait("a warm port has the address, and is about to go", 1)
+            return Requeue("a warm port has the address, and is about to go", 1)
         for port in self.kept.all():
             if port.id == holder:
                 raise Refusal("AddressUnavailable", self._describe_kept(pod, address, port))
@@ -69,7 +69,7 @@ class Addresses:
         if not self._is_departing(holder):
             raise Refusal("AddressUnavailable", f"{flaw} Choose another, or free that one.")
         self.events.warn(pod.subject, "AddressUnavailable", f"{flaw} Its pod is on its way out.")
-        return Wait("a pod that is ending has the address", 1)
+        return Requeue("a pod that is ending has the address", 1)
 
     def _describe_kept(self, pod: Pod, address: str, port: Port) -> str:
         """A tenant learns no name of another namespace."""

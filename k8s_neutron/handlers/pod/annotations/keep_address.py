@@ -18,7 +18,7 @@ from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.pod import KEEP_ANNOTATION, Pod, pod_path, split_name
 from k8s_neutron.kube.stateful_set import Replica, read_replica
 from k8s_neutron.runtime.locks import KeyedLocks
-from k8s_neutron.runtime.outcome import Outcome, Wait
+from k8s_neutron.runtime.outcome import Outcome, Requeue
 
 LOG = logging.getLogger(__name__)
 
@@ -68,10 +68,10 @@ class Keeping:
             self.kept.put_aside(port, key)
         LOG.info("Keeping port %s for the next %s", port.id, port.name)
 
-    def obtain(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Wait | None:
+    def obtain(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Requeue | None:
         """None if the pod has had no predecessor with a port that will do."""
         if (key := self._key_for(pod.namespace, pod.name)) is None:
-            return Wait("the namespace is gone, which the pods' watch has yet to tell")
+            return Requeue("the namespace is gone, which the pods' watch has yet to tell")
         with self._locks.of(key):
             for port in self.pod_ports.tagged(tag_for(key)):
                 return self._await_predecessor(pod, key, port)
@@ -100,7 +100,7 @@ class Keeping:
                 self.enqueue_quota(name[0])
             if seconds_left is None:
                 return None  # Each sweep looks again.
-            return Wait("its pod may come back", seconds_left, polls=False)
+            return Requeue("its pod may come back", seconds_left, polls=False)
 
     def delete_kept(self, key: str) -> Outcome:
         """Delete a kept port before its time, unless a pod has taken it meanwhile."""
@@ -148,22 +148,22 @@ class Keeping:
         self._forget(key)
         return None
 
-    def _delete(self, key: str, port: Port) -> Wait | None:
+    def _delete(self, key: str, port: Port) -> Requeue | None:
         seconds = self.clock() - self._doomed_since.setdefault(key, self.clock())
         if any(self.memberships.may_wrongly_send_to(each, seconds) for _, each in port.addresses):
-            return Wait("a load balancer may still send to the address", 2)
+            return Requeue("a load balancer may still send to the address", 2)
         self.floating.release(port)
         self.kept.delete(port)
         LOG.info("Deleted port %s, which was kept for %s", port.id, port.name)
         return None
 
-    def _await_predecessor(self, pod: Pod, key: str, port: Port) -> Wait:
+    def _await_predecessor(self, pod: Pod, key: str, port: Port) -> Requeue:
         since = self._awaited_since.setdefault(key, self.clock())
         if self.clock() - since >= _SECONDS_WITHOUT_A_WORD:
             said = f"The last pod of this name has not let go of the port {port.id} yet."
             fix = "It starts by itself. If it does not, run: k8s-neutron gc"
             self.events.warn(pod.subject, "PredecessorPending", f"{said} {fix}")
-        return Wait("the last pod of its name still has the port", 0.5)
+        return Requeue("the last pod of its name still has the port", 0.5)
 
     def _key_for(self, namespace_name: str, pod_name: str) -> str | None:
         namespace = self.placer.namespace_named(namespace_name)

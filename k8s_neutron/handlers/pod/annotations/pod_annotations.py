@@ -21,7 +21,7 @@ from k8s_neutron.kube.events import Events
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, IP_ANNOTATION, Pod
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.outcome import Wait
+from k8s_neutron.runtime.outcome import Requeue
 
 
 @dataclass
@@ -51,7 +51,7 @@ class WishKeeper:
             security_group_choice.named(pod, self.gate.group_offers)
         return [each for each in ports if not has_all(each, asked)]
 
-    def obtain_port(self, pod: Pod, placement: Placement) -> Port | Wait:
+    def obtain_port(self, pod: Pod, placement: Placement) -> Port | Requeue:
         self.addresses.check(pod, asked := reading.addresses(pod), placement)
         if reading.keeps_address(pod) and (kept := self.keeping.obtain(pod, asked, placement)):
             return kept

@@ -1,6 +1,6 @@
 import unittest
 
-from k8s_neutron.handlers.app import Controller
+from k8s_neutron.handlers.app import ControllerApp
 from tests import certificates
 from tests.ingresses import backend, spec
 from tests.unit.handlers.faults import each_write_fails
@@ -188,7 +188,7 @@ class TlsTest(IngressCase):
         world.barbican.barbican("POST", "secrets", theirs)
         world.delete_ingress()
         apis = world.kube, world.cloud.client, world.octavia.client, world.configuration
-        left, _ = Controller(*apis, barbican=world.barbican, is_observer=True).leftovers()
+        left, _ = ControllerApp(*apis, barbican=world.barbican, is_observer=True).leftovers()
         self.assertEqual(["loadbalancer", "floatingip", "secret"], [each.kind for each in left])
         world.restart()
         world.wait(minutes=3)
