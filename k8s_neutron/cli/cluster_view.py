@@ -4,11 +4,11 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from k8s_neutron.kube.client import Json, Kube
-from k8s_neutron.kube.endpoints import SLICES_BY_UID, Slice
+from k8s_neutron.kube.endpoints import SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, Namespace
-from k8s_neutron.kube.network_policy import POLICIES_BY_UID, Policy
+from k8s_neutron.kube.network_policy import POLICIES_BY_UID, NetworkPolicy
 from k8s_neutron.kube.node import NODES_BY_UID, Node
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY, Pod
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
@@ -16,7 +16,7 @@ from k8s_neutron.runtime.outcome import NotFound
 
 T = TypeVar("T")
 
-Object = Pod | Service | Ingress | Policy | Namespace | Node
+Object = Pod | Service | Ingress | NetworkPolicy | Namespace | Node
 POD, SERVICE, INGRESS, POLICY = "pod", "service", "ingress", "policy"
 NAMESPACE, NODE = "namespace", "node"
 SANDBOX_FAILED = "FailedCreatePodSandBox"  # kubelet's.
@@ -24,7 +24,7 @@ _KINDS = {
     Pod: POD,
     Service: SERVICE,
     Ingress: INGRESS,
-    Policy: POLICY,
+    NetworkPolicy: POLICY,
     Namespace: NAMESPACE,
     Node: NODE,
 }
@@ -91,7 +91,7 @@ class ClusterView:
         return self._list(INGRESSES_BY_UID)
 
     @cached_property
-    def policies(self) -> dict[str, Policy]:
+    def policies(self) -> dict[str, NetworkPolicy]:
         return self._list(POLICIES_BY_UID)
 
     @cached_property
@@ -114,13 +114,13 @@ class ClusterView:
         return {each.name: each for each in self.namespaces.values()}
 
     @cached_property
-    def _slices(self) -> list[Slice]:
+    def _slices(self) -> list[EndpointSlice]:
         return list(self._list(SLICES_BY_UID).values())
 
-    def slices_of(self, service: Service) -> list[Slice]:
+    def slices_of(self, service: Service) -> list[EndpointSlice]:
         return [each for each in self._slices if each.service == service.full_name]
 
-    def policies_of(self, pod: Pod) -> list[Policy]:
+    def policies_of(self, pod: Pod) -> list[NetworkPolicy]:
         found = (each for each in self.policies.values() if selects(each, pod))
         return sorted(found, key=lambda each: each.name)
 
@@ -142,7 +142,7 @@ class ClusterView:
         return read_all(self.kube, kind)[0]
 
 
-def selects(policy: Policy, pod: Pod) -> bool:
+def selects(policy: NetworkPolicy, pod: Pod) -> bool:
     is_near = pod.needs_port and pod.namespace == policy.namespace
     return is_near and policy.selector.matches(pod.labels)
 

@@ -17,7 +17,7 @@ from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import CloudSettings, KubeSettings
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.cluster import cluster_id
-from k8s_neutron.kube.credentials import Access
+from k8s_neutron.kube.credentials import Credentials
 
 
 class Connections:
@@ -34,7 +34,7 @@ class Connections:
         given = KubeSettings.read(self.config)
         if self._kubeconfig:
             given = replace(given, kubeconfig=str(self._kubeconfig.expanduser()))
-        return KubeClient(Access(given))
+        return KubeClient(Credentials(given))
 
     @cached_property
     def session(self) -> Session:

@@ -16,7 +16,7 @@ from k8s_neutron.controller.cloud_resource import BALANCER, SECRET
 from k8s_neutron.controller.subnet_choice import choose
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.namespace import Namespace
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
@@ -134,7 +134,7 @@ def _resources_of(scene: Scene, found: Object) -> _Found:
             return _of_balancer(scene, found)
         case Namespace():
             return _of_namespace(scene, found)
-        case Policy():
+        case NetworkPolicy():
             return _of_policy(scene, found)
 
 
@@ -173,7 +173,7 @@ def _of_namespace(scene: Scene, namespace: Namespace) -> _Found:
     yield from (p for p in kept_ports.all_kept(scene) if p.name.startswith(f"{namespace.name}/"))
 
 
-def _of_policy(scene: Scene, policy: Policy) -> _Found:
+def _of_policy(scene: Scene, policy: NetworkPolicy) -> _Found:
     for group in (each for each in scene.cloud.ours(GROUP) if scene.object_of(each) is policy):
         yield group
         rules = group.raw["security_group_rules"]

@@ -23,7 +23,7 @@ from k8s_neutron.cli.snapshot import Scene
 from k8s_neutron.cloud.neutron import ports, warm_ports
 from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube import gc_map
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.runtime.outcome import Problem
 
 T = TypeVar("T")
@@ -114,7 +114,7 @@ def _quotas(scene: Scene) -> Iterator[Row]:
 
 def _last_word(scene: Scene, found: Object) -> str:
     """Ours says more than kubelet's, which follows from it. An unknown key is never the cause."""
-    if isinstance(found, Policy) and found.uid in scene.policies_not_in_force:
+    if isinstance(found, NetworkPolicy) and found.uid in scene.policies_not_in_force:
         return scene.policies_not_in_force[found.uid]
     notices = sorted(
         scene.cluster.notices.get(found.subject.uid, ()),

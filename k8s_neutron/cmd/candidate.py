@@ -17,7 +17,7 @@ from k8s_neutron.controller.leader_election import Leadership
 from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import KubeClient
-from k8s_neutron.kube.credentials import Access
+from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.leader_identity import LeaderIdentity
 from k8s_neutron.runtime.process import Process
@@ -32,7 +32,7 @@ class Candidate:
     def __init__(self, config: Config) -> None:
         self._settings, cloud = ControllerSettings.read(config), CloudSettings.read(config)
         self._project = cloud.project
-        self.access = access = Access(KubeSettings.read(config))
+        self.access = access = Credentials(KubeSettings.read(config))
         self._seat = LeaderIdentity(lease.NAME)
         for_lease = KubeClient(access, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
         self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK)

@@ -6,7 +6,7 @@ from k8s_neutron.cmd import frame
 from k8s_neutron.cni.daemon import Daemon
 from k8s_neutron.config.settings import KubeSettings, NodeSettings
 from k8s_neutron.kube.client import KubeClient
-from k8s_neutron.kube.credentials import Access
+from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.runtime.process import Process
 
 _NAME = "k8s-neutron-daemon"
@@ -21,7 +21,7 @@ def _serve(args: argparse.Namespace) -> None:
     config = frame.read_config(args)
     frame.start_service_log(_NAME, config, args)
     options = config.options
-    kube = KubeClient(Access(KubeSettings.read(config)))
+    kube = KubeClient(Credentials(KubeSettings.read(config)))
     daemon = Daemon(kube, NodeSettings.read(config))
     ports = {
         "[cni_health_server] port": options.cni_health_server.port,

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import node_map_name, own_node_map
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
@@ -45,7 +45,7 @@ class NodePort(PeriodicTask):
         self._is_known_absent = False
         self._document: str | None = None
         self.plugged: tuple[str, Interface] | None = None  # With the Node's UID.
-        self.maps = Cache(kube, own_node_map(node), self._note_change)
+        self.maps = Informer(kube, own_node_map(node), self._note_change)
 
     def _note_change(self, name: str) -> None:
         """Most are to the warm ports, and come just when pods are starting."""

@@ -6,7 +6,7 @@ from functools import partial
 
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.pod_watch import NodePods
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
@@ -24,7 +24,7 @@ class Parking(PeriodicTask):
 
     def __init__(
         self,
-        maps: Cache[NodeMap],
+        maps: Informer[NodeMap],
         pods: NodePods,
         attachments: Attachments,
         clock: Callable[[], float] = time.monotonic,

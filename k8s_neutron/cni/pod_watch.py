@@ -8,7 +8,7 @@ from dataclasses import replace
 from k8s_neutron.cni.request import PodName
 from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.cluster import PUBLIC_KEY_DATA, PUBLIC_KEYS
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, pod_path, pods_by_name
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import annotation, signing
@@ -21,8 +21,8 @@ class NodePods:
     def __init__(self, kube: Kube, node: str, on_change: Callable[[], object]) -> None:
         self.kube = kube
         self.node = node
-        self.pods = Cache(kube, pods_by_name(node), lambda key: on_change())
-        self.keys = Cache(kube, PUBLIC_KEY_DATA, lambda key: on_change())
+        self.pods = Informer(kube, pods_by_name(node), lambda key: on_change())
+        self.keys = Informer(kube, PUBLIC_KEY_DATA, lambda key: on_change())
         self.is_loaded = False
 
     def load(self) -> None:

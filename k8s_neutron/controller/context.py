@@ -22,8 +22,8 @@ from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID
 from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID, node_map_name
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY, is_newcomer
@@ -58,11 +58,11 @@ class State:
         self.clock = clock
         self.wall_clock = wall_clock  # Seconds since 1970, for times that outlive this process.
         self.queues = {name: WorkQueue(clock) for name in ("pod", *WORKERS_BESIDE_PODS)}
-        self.events = Events(kube, clock)
-        self.pods = Cache(kube, PODS_BY_IDENTITY, self._queue_pod)
-        self.nodes = Cache(kube, NODES_BY_UID, self._queue_node)
-        self.namespaces = Cache(kube, NAMESPACES_BY_UID, self._queue_namespace)
-        self.maps = Cache(kube, NODE_MAPS, self._queue_node_of)
+        self.events = EventRecorder(kube, clock)
+        self.pods = Informer(kube, PODS_BY_IDENTITY, self._queue_pod)
+        self.nodes = Informer(kube, NODES_BY_UID, self._queue_node)
+        self.namespaces = Informer(kube, NAMESPACES_BY_UID, self._queue_namespace)
+        self.maps = Informer(kube, NODE_MAPS, self._queue_node_of)
         self.key = SigningKey(kube, clock)
         self.owned = owned = Owned(neutron, cluster_id(kube), settings.pods.tags)
         trunks = Trunks(neutron, clock)

@@ -13,7 +13,7 @@ from k8s_neutron.config.services import FLOATING_OPTION, ServiceSettings
 from k8s_neutron.controller.garbage_collector import SERVICE
 from k8s_neutron.kube import floating_ip_claims
 from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.floating_ip_claims import Claim
+from k8s_neutron.kube.floating_ip_claims import FloatingIpClaim
 from k8s_neutron.kube.service_quota import load_balancer_quota
 
 _MOST_NAMED = 5
@@ -42,7 +42,7 @@ class FloatingIpPermits:
             claims = floating_ip_claims.read(self._kube)
             if not has_it and self._is_anothers(holder, claims.get(address), existing):
                 raise _taken(address, holder)
-            wanted = Claim(holder.namespace, self._kind)
+            wanted = FloatingIpClaim(holder.namespace, self._kind)
             if claims.get(address) != wanted:
                 given_up = dict.fromkeys(self._claims_over_quota(holder, wanted, claims))
                 floating_ip_claims.write(self._kube, {**given_up, address: wanted})
@@ -62,7 +62,7 @@ class FloatingIpPermits:
             )
 
     def _is_anothers(
-        self, holder: Holder, claim: Claim | None, existing: FloatingIp | None
+        self, holder: Holder, claim: FloatingIpClaim | None, existing: FloatingIp | None
     ) -> bool:
         """Return True if another namespace has claimed or kept the address, and still exists."""
         user = claim or (existing.owner_name if existing else None)
@@ -71,7 +71,7 @@ class FloatingIpPermits:
         return find(self._kube, f"/api/v1/namespaces/{user.namespace}") is not None
 
     def _claims_over_quota(
-        self, holder: Holder, wanted: Claim, claims: Mapping[str, Claim]
+        self, holder: Holder, wanted: FloatingIpClaim, claims: Mapping[str, FloatingIpClaim]
     ) -> list[str]:
         """Return the unused addresses that the namespace gives up in order to claim one more."""
         earlier = sorted(address for address, claim in claims.items() if claim == wanted)

@@ -14,8 +14,8 @@ from typing import Any
 
 from k8s_neutron.kube import cluster, gc_map
 from k8s_neutron.kube.client import Kube, KubeError
-from k8s_neutron.kube.events import Events, Subject
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder, ObjectReference
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.runtime.outcome import Fatal, Requeue
 
 LOG = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _HELD = Requeue("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
 
 @dataclass(frozen=True)
 class _Kind:
-    cache: Cache[Any]
+    cache: Informer[Any]
     owners: Callable[[], Iterable[str]]
     is_suspicious: Callable[[str], bool]
 
@@ -50,7 +50,7 @@ class Collector:
         self,
         kube: Kube,
         cluster_id: str,
-        events: Events,
+        events: EventRecorder,
         most_percent: int,
         clock: Callable[[], float],
     ) -> None:
@@ -72,7 +72,7 @@ class Collector:
     def guard(
         self,
         kind: str,
-        cache: Cache[Any],
+        cache: Informer[Any],
         owners: Callable[[], Iterable[str]],
         is_suspicious: Callable[[str], bool] = lambda owner: True,
     ) -> None:
@@ -175,10 +175,10 @@ class Collector:
     def _tell(self) -> None:
         self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {_ADVICE}")
 
-    def _subject(self) -> Subject:
+    def _subject(self) -> ObjectReference:
         known = self._kinds[NAMESPACE].cache.snapshot() if NAMESPACE in self._kinds else {}
         uid = next((each.uid for each in known.values() if each.name == cluster.NAMESPACE), "")
-        return Subject("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
+        return ObjectReference("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
 
     def _is_alive(self, owner: str) -> bool:
         return any(each.cache.get(owner) for each in self._kinds.values())

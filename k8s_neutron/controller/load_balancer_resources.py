@@ -10,7 +10,7 @@ from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.controller.cloud_resource import BALANCER, Leftover
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
 
@@ -26,7 +26,7 @@ class Estate:
         floating_ips: FloatingIps,
         vip_ports: VipPorts,
         topology: CurrentTopology,
-        slices_of: Callable[[str], Iterable[Slice]],
+        slices_of: Callable[[str], Iterable[EndpointSlice]],
         patience: float,
         clock: Callable[[], float],
     ) -> None:

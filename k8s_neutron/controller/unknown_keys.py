@@ -1,13 +1,13 @@
 """Tells the author of a pod, Namespace or Node about keys with our prefix that have no effect."""
 
 from k8s_neutron.kube.annotation_keys import describe_unknown_keys
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 
 
-def warn_of_unknown_keys(events: Events, found: Pod | Namespace | Node | None) -> None:
+def warn_of_unknown_keys(events: EventRecorder, found: Pod | Namespace | Node | None) -> None:
     """Queue an Event if the object has unknown keys. A watch may call this: it never waits."""
     if found and found.unknown_keys:
         events.warn(found.subject, "AnnotationUnknown", describe_unknown_keys(found.unknown_keys))

@@ -24,7 +24,7 @@ from k8s_neutron.handlers.network_policy.reconciler import Policies
 from k8s_neutron.handlers.pod.port_release import Memberships
 from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.controller import Controller
 from k8s_neutron.runtime.errors import try_all
@@ -54,7 +54,7 @@ class ControllerApp:
         settings, layout, for_services = given.pods, given.layout, given.services
         self._state = state = State(kube, neutron, given, clock, wall_clock)
         self.queues, self.events = state.queues, state.events
-        self.caches: list[Cache[Any]] = []
+        self.caches: list[Informer[Any]] = []
         self._load([state.pods, state.nodes, state.namespaces, state.maps])
         if layout.is_flat:
             # A kuryr.conf may name a router that it never used.
@@ -88,7 +88,7 @@ class ControllerApp:
         self.policies.quota_share.percent = given.policy_quota_percent
         self.policies.begin(settings.address_groups, is_behind_proxy, served)
 
-    def _load(self, caches: Iterable[Cache[Any]]) -> None:
+    def _load(self, caches: Iterable[Informer[Any]]) -> None:
         """A refused list ends the start, since a protection may rest on what it would show."""
         for cache in caches:
             cache.load()

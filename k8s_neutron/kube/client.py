@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import urllib3
 
 from k8s_neutron import __version__
-from k8s_neutron.kube.credentials import Access, Route
+from k8s_neutron.kube.credentials import ApiEndpoint, Credentials
 from k8s_neutron.kube.decoding import decode
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
@@ -53,7 +53,7 @@ def find(kube: Kube, path: str) -> Json | None:
 class KubeClient:
     def __init__(
         self,
-        access: Access,
+        access: Credentials,
         *,
         before_write: Callable[[], object] = lambda: None,
         api: str = "kubernetes",
@@ -142,7 +142,7 @@ class KubeClient:
         message = f"{self._access.route().server} answers {status}, and not as Kubernetes."
         return BadSetting(self._access.option("api_root"), f"{message} Name the API server's URL.")
 
-    def _failure(self, route: Route, error: Exception) -> Problem:
+    def _failure(self, route: ApiEndpoint, error: Exception) -> Problem:
         cause = error.args[0] if error.args else None
         if isinstance(cause, ssl.SSLCertVerificationError):
             return self._unverified(route, cause)
@@ -154,7 +154,7 @@ class KubeClient:
             f"If it is up, check {self._access.option('api_root')}.",
         )
 
-    def _unverified(self, route: Route, error: ssl.SSLCertVerificationError) -> Problem:
+    def _unverified(self, route: ApiEndpoint, error: ssl.SSLCertVerificationError) -> Problem:
         option, fix = "ssl_ca_crt_file", "Name the authority that has signed its certificate."
         if error.verify_code in _OUT_OF_DATE:
             fix = "Check this machine's clock, and renew that certificate or its authority's."
@@ -164,7 +164,7 @@ class KubeClient:
         return BadSetting(self._access.option(option), said)
 
     def _send(
-        self, route: Route, method: str, target: str, body: Json | None, seconds: float
+        self, route: ApiEndpoint, method: str, target: str, body: Json | None, seconds: float
     ) -> urllib3.BaseHTTPResponse:
         if method != "GET":
             self._before_write()

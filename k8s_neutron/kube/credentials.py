@@ -24,13 +24,13 @@ _CONNECTIONS = 32
 
 
 @dataclass(frozen=True, repr=False)
-class Route:
+class ApiEndpoint:
     server: str
     pool: urllib3.PoolManager
     authorization: str | None
 
 
-class Access:
+class Credentials:
     """Reads the credentials again every minute, and when they have been refused."""
 
     def __init__(self, settings: KubeSettings, clock: Callable[[], float] = time.monotonic) -> None:
@@ -56,7 +56,7 @@ class Access:
         """An API server refuses everyone until it has read its roles."""
         return self._clock() - self._silent_at < _SECONDS_TO_START
 
-    def route(self, *, reload: bool = False) -> Route:
+    def route(self, *, reload: bool = False) -> ApiEndpoint:
         with self._lock:
             if reload or self._clock() - self._loaded_at > _RELOAD_SECONDS:
                 self._loaded_at = self._clock()
@@ -67,7 +67,7 @@ class Access:
                         raise
             return self._route
 
-    def _load(self) -> Route:
+    def _load(self) -> ApiEndpoint:
         client = Configuration()
         if self._kubeconfig:
             _read_kubeconfig(self._kubeconfig, client)
@@ -83,7 +83,7 @@ class Access:
         client.connection_pool_maxsize = _CONNECTIONS
         pool = deadlines.enforce(rest.RESTClientObject(client).pool_manager)
         _verify_as_kubectl_does(pool)
-        return Route(server, pool, authorization)
+        return ApiEndpoint(server, pool, authorization)
 
 
 def _verify_as_kubectl_does(pool: urllib3.PoolManager) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby, islice, repeat
 from typing import NamedTuple
 
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import ServicePort
 from k8s_neutron.runtime.addresses import family_of
 
@@ -34,7 +34,7 @@ class _Source(NamedTuple):
 class Candidates:
     """The endpoints of one Service in one family, sorted once for all of its ports."""
 
-    def __init__(self, slices: Iterable[Slice], family: int) -> None:
+    def __init__(self, slices: Iterable[EndpointSlice], family: int) -> None:
         self._ready: dict[tuple[str, str], list[_Source]] = {}
         self._draining: dict[tuple[str, str], list[_Source]] = {}
         for each in slices:
@@ -84,7 +84,7 @@ def share_members(pools: Sequence[tuple[Candidates, ServicePort]]) -> PoolMember
 
 
 def plan_pools(
-    ports: Sequence[ServicePort], slices: Sequence[Slice], families: Collection[int]
+    ports: Sequence[ServicePort], slices: Sequence[EndpointSlice], families: Collection[int]
 ) -> PoolMembers:
     """Choose the members for each port of a Service. Each family has the limits to itself."""
     by_family = []

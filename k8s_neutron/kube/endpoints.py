@@ -19,14 +19,14 @@ class Endpoint:
 
 
 @dataclass(frozen=True, slots=True)
-class Slice:
+class EndpointSlice:
     uid: str
     service: str  # As namespace/name.
     ports: tuple[ServicePort, ...] = ()
     endpoints: tuple[Endpoint, ...] = ()
 
     @classmethod
-    def parse(cls, raw: Json) -> "Slice":
+    def parse(cls, raw: Json) -> "EndpointSlice":
         metadata = raw["metadata"]
         service = (metadata.get("labels") or {}).get(_SERVICE_LABEL, "")
         listed = () if raw["addressType"] == "FQDN" else raw.get("endpoints") or ()
@@ -56,4 +56,6 @@ def _endpoint(raw: Json) -> Endpoint | None:
     return Endpoint(str(address), conditions.get("ready") is not False, is_draining, names_pod)
 
 
-SLICES_BY_UID = Kind("/apis/discovery.k8s.io/v1/endpointslices", Slice.parse, lambda each: each.uid)
+SLICES_BY_UID = Kind(
+    "/apis/discovery.k8s.io/v1/endpointslices", EndpointSlice.parse, lambda each: each.uid
+)

@@ -21,7 +21,7 @@ _LONGEST_MESSAGE = 1000
 
 
 @dataclass(frozen=True)
-class Subject:
+class ObjectReference:
     kind: str
     name: str
     uid: str
@@ -29,7 +29,7 @@ class Subject:
     api: str = "v1"
 
 
-class Events:
+class EventRecorder:
     def __init__(self, kube: Kube, clock: Callable[[], float] = time.monotonic) -> None:
         self._kube = kube
         self._clock = clock
@@ -37,7 +37,7 @@ class Events:
         self._said: OrderedDict[str, tuple[str, float]] = OrderedDict()
         self._outbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
 
-    def warn(self, subject: Subject, reason: str, message: str) -> None:
+    def warn(self, subject: ObjectReference, reason: str, message: str) -> None:
         """An object has one Event for each reason, with the latest message."""
         digest = hashlib.sha256(f"{subject.uid}/{subject.namespace}/{reason}".encode()).hexdigest()[
             :16
@@ -78,7 +78,7 @@ class Events:
             self._kube.patch(f"{path}/{event['metadata']['name']}", latest)
 
 
-def _event(name: str, subject: Subject, reason: str, message: str) -> Json:
+def _event(name: str, subject: ObjectReference, reason: str, message: str) -> Json:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return {
         "metadata": {"name": name, "namespace": subject.namespace or "default"},

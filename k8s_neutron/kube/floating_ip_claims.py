@@ -17,14 +17,14 @@ _KEY_PREFIX = "v1."
 _NAMESPACE = re.compile(r"[a-z0-9-]{1,63}")
 
 
-class Claim(NamedTuple):
+class FloatingIpClaim(NamedTuple):
     """The namespace that has used an address last, and whether for a Service or a Pod."""
 
     namespace: str
     kind: str
 
 
-def read(kube: Kube) -> dict[str, Claim]:
+def read(kube: Kube) -> dict[str, FloatingIpClaim]:
     """Return the claims by address. An entry that cannot be read claims nothing."""
     data = (find(kube, f"{CONFIG_MAPS}/{_NAME}") or {}).get("data") or {}
     return {
@@ -34,7 +34,7 @@ def read(kube: Kube) -> dict[str, Claim]:
     }
 
 
-def write(kube: Kube, changes: Mapping[str, Claim | None]) -> None:
+def write(kube: Kube, changes: Mapping[str, FloatingIpClaim | None]) -> None:
     """Store the claims by address. None removes a claim, and those not named stay."""
     data = {
         _KEY_PREFIX + address: json.dumps({"version": 1, **claim._asdict()}) if claim else None
@@ -43,10 +43,10 @@ def write(kube: Kube, changes: Mapping[str, Claim | None]) -> None:
     put_config_map(kube, {"name": _NAME}, data)
 
 
-def _parse(text: str) -> Claim | None:
+def _parse(text: str) -> FloatingIpClaim | None:
     try:
         raw = json.loads(text)
         is_valid = _NAMESPACE.fullmatch(raw["namespace"])
-        return Claim(raw["namespace"], str(raw["kind"])) if is_valid else None
+        return FloatingIpClaim(raw["namespace"], str(raw["kind"])) if is_valid else None
     except (LookupError, TypeError, ValueError, RecursionError):
         return None

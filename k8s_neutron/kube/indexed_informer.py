@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.informer import Cache, Kind
+from k8s_neutron.kube.informer import Informer, Kind
 
 T = TypeVar("T")
 
 
-class Grouped(Generic[T]):
+class IndexedInformer(Generic[T]):
     def __init__(
         self,
         kube: Kube,
@@ -19,7 +19,7 @@ class Grouped(Generic[T]):
         on_change: Callable[[str, str], object],
     ) -> None:
         """on_change gets an object's key, with each group that it is in or has just left."""
-        self.cache = Cache(kube, kind, self._file)
+        self.cache = Informer(kube, kind, self._file)
         self._group_of = group_of
         self._on_change = on_change
         self._lock = threading.Lock()

@@ -32,7 +32,7 @@ class Kind(Generic[T]):
     query: Mapping[str, str] = field(default_factory=dict)
 
 
-class Cache(Generic[T]):
+class Informer(Generic[T]):
     def __init__(
         self, kube: Kube, kind: Kind[T], on_change: Callable[[str], object] = lambda key: None
     ) -> None:

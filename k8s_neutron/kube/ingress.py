@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.client import Json
-from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 _API = "networking.k8s.io/v1"
@@ -34,7 +34,7 @@ class Path(NamedTuple):
     backend: Backend
 
 
-class Tls(NamedTuple):
+class IngressTls(NamedTuple):
     hosts: tuple[str, ...]  # None of them: all.
     secret: str
 
@@ -47,7 +47,7 @@ class Ingress:
     class_name: str | None = None
     paths: tuple[Path, ...] = ()
     default: Backend | None = None
-    tls: tuple[Tls, ...] = ()
+    tls: tuple[IngressTls, ...] = ()
     annotations: Mapping[str, str] = field(default_factory=dict)  # With their values cut short.
     addresses: tuple[str, ...] = ()  # In its status.
     unknown_keys: UnknownKeys | None = None
@@ -75,7 +75,7 @@ class Ingress:
             ),
             default=Backend.parse(default) if default else None,
             tls=tuple(
-                Tls(tuple(each.get("hosts") or ()), each.get("secretName") or "")
+                IngressTls(tuple(each.get("hosts") or ()), each.get("secretName") or "")
                 for each in spec.get("tls") or ()
             ),
             annotations={key: text.strip()[:_LONGEST_VALUE] for key, text in annotations.items()},
@@ -92,7 +92,7 @@ class Ingress:
         return ingress_path(self.namespace, self.name)
 
     @property
-    def subject(self) -> Subject:
+    def subject(self) -> ObjectReference:
         return subject(self.name, self.uid, self.namespace)
 
     @property
@@ -115,8 +115,8 @@ def ingress_path(namespace: str, name: str) -> str:
     return f"/apis/{_API}/namespaces/{namespace}/ingresses/{name}"
 
 
-def subject(name: str, uid: str, namespace: str | None = None) -> Subject:
-    return Subject("Ingress", name, uid, namespace, _API)
+def subject(name: str, uid: str, namespace: str | None = None) -> ObjectReference:
+    return ObjectReference("Ingress", name, uid, namespace, _API)
 
 
 INGRESSES_BY_UID = Kind(f"/apis/{_API}/ingresses", Ingress.parse, lambda each: each.uid)

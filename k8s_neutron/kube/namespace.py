@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.client import Json, Kube, find
-from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
@@ -39,9 +39,11 @@ class Namespace:
         )
 
     @property
-    def subject(self) -> Subject:
+    def subject(self) -> ObjectReference:
         """Its Events are inside it, where its users can see them, for as long as it takes any."""
-        return Subject("Namespace", self.name, self.uid, None if self.terminating else self.name)
+        return ObjectReference(
+            "Namespace", self.name, self.uid, None if self.terminating else self.name
+        )
 
 
 def read_namespace(kube: Kube, name: str) -> Namespace | None:

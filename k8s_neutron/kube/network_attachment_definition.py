@@ -10,7 +10,7 @@ _API = "/apis/k8s.cni.cncf.io/v1"
 
 
 @dataclass(frozen=True)
-class Definition:
+class NetworkAttachmentDefinition:
     """Both are a tenant's text, and meant to be JSON."""
 
     config: str = ""
@@ -21,9 +21,11 @@ def definition_path(namespace: str, name: str) -> str:
     return f"{_API}/namespaces/{namespace}/network-attachment-definitions/{name}"
 
 
-def read_definition(kube: Kube, namespace: str, name: str) -> Definition | None:
+def read_definition(kube: Kube, namespace: str, name: str) -> NetworkAttachmentDefinition | None:
     if (raw := find(kube, definition_path(namespace, name))) is None:
         return None
     annotations = raw["metadata"].get("annotations") or {}
     config = (raw.get("spec") or {}).get("config") or ""
-    return Definition(str(config).strip(), annotations.get(KURYR_ANNOTATION, "").strip())
+    return NetworkAttachmentDefinition(
+        str(config).strip(), annotations.get(KURYR_ANNOTATION, "").strip()
+    )

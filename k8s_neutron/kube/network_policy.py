@@ -8,7 +8,7 @@ from ipaddress import ip_network
 from typing import NamedTuple
 
 from k8s_neutron.kube.client import Json
-from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.selector import Selector
 
@@ -59,7 +59,7 @@ class Clause(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class NetworkPolicy:
     namespace: str
     name: str
     uid: str
@@ -70,7 +70,7 @@ class Policy:
     created: str = ""
 
     @classmethod
-    def parse(cls, raw: Json) -> "Policy":
+    def parse(cls, raw: Json) -> "NetworkPolicy":
         metadata, spec = raw["metadata"], raw.get("spec") or {}
         types = spec.get("policyTypes") or [INGRESS, *([EGRESS] if spec.get(EGRESS) else [])]
         directions = frozenset(each.lower() for each in types).intersection(_PEERS)
@@ -94,8 +94,8 @@ class Policy:
         return self.created, self.name, self.uid
 
     @property
-    def subject(self) -> Subject:
-        return Subject("NetworkPolicy", self.name, self.uid, self.namespace, _API)
+    def subject(self) -> ObjectReference:
+        return ObjectReference("NetworkPolicy", self.name, self.uid, self.namespace, _API)
 
 
 def _require_small(items: Sequence[tuple[str, Json]], selector: Selector) -> None:
@@ -150,8 +150,8 @@ def _ports(raw: Json) -> Ports:
     return Ports(protocol) if (port, last) == (1, 65535) else Ports(protocol, port, last)
 
 
-POLICIES_BY_UID = Kind(f"/apis/{_API}/networkpolicies", Policy.parse, lambda each: each.uid)
+POLICIES_BY_UID = Kind(f"/apis/{_API}/networkpolicies", NetworkPolicy.parse, lambda each: each.uid)
 
 
-def policies_in(namespace: str) -> Kind[Policy]:
+def policies_in(namespace: str) -> Kind[NetworkPolicy]:
     return replace(POLICIES_BY_UID, path=f"/apis/{_API}/namespaces/{namespace}/networkpolicies")

@@ -33,7 +33,7 @@ class InvalidError(ValueError):
 
 
 @dataclass(frozen=True)
-class Wish:
+class NetworkSelection:
     namespace: str
     name: str
     interface: str
@@ -49,7 +49,7 @@ class Wish:
         return f"{self.namespace}/{self.name}"
 
 
-def parse(text: str, namespace: str) -> tuple[Wish, ...]:
+def parse(text: str, namespace: str) -> tuple[NetworkSelection, ...]:
     if len(text) > _LONGEST:
         raise InvalidError("is over 16 KiB")
     if text.lstrip().startswith(("[", "{", '"')):
@@ -62,7 +62,7 @@ def parse(text: str, namespace: str) -> tuple[Wish, ...]:
     return wishes
 
 
-def name_unknown_keys(wishes: tuple[Wish, ...]) -> str:
+def name_unknown_keys(wishes: tuple[NetworkSelection, ...]) -> str:
     """List the first few unknown keys, each with the nearest real one. Empty if there are none."""
     keys = list(dict.fromkeys(key for wish in wishes for key in wish.unknown_keys))
     named = []
@@ -93,14 +93,14 @@ def _from_words(word: str) -> Json:
     return {"namespace": namespace.strip(), "name": name.strip(), "interface": interface.strip()}
 
 
-def _wish(entry: Json, namespace: str, place: int) -> Wish:
+def _wish(entry: Json, namespace: str, place: int) -> NetworkSelection:
     arguments, mac = entry.get("cni-args") or {}, entry.get("mac")
     if not isinstance(arguments, dict):
         raise InvalidError('has "cni-args" that are no object')
     mac = mac.lower().replace("-", ":") if isinstance(mac, str) else mac
     gateways = entry.get("default-route")
     interface = entry.get("interface") or entry.get(_OLD_INTERFACE_KEY) or f"net{place}"
-    return Wish(
+    return NetworkSelection(
         namespace=_text(entry.get("namespace") or namespace, _NAMESPACE, "a namespace's name"),
         name=_text(entry.get("name"), _NAME, "a definition's name"),
         interface=_text(interface, _INTERFACE, "an interface's name"),

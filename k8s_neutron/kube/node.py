@@ -10,7 +10,7 @@ from ipaddress import ip_address
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.cluster import CONFIG_MAPS
-from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 NODE_MAP_ENTRY = "v1.json"
@@ -46,8 +46,8 @@ class Node:
         return cls(metadata["name"], metadata["uid"], tuple(addresses), driver, server_id, unknown)
 
     @property
-    def subject(self) -> Subject:
-        return Subject("Node", self.name, self.uid)
+    def subject(self) -> ObjectReference:
+        return ObjectReference("Node", self.name, self.uid)
 
     @property
     def map_metadata(self) -> Json:

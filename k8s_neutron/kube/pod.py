@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.client import Json, Kube, KubeError
-from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
@@ -93,9 +93,9 @@ class Pod:
         return pod_path(self.namespace, self.name)
 
     @property
-    def subject(self) -> Subject:
+    def subject(self) -> ObjectReference:
         # kubectl describe looks for a static pod's Events under kubelet's UID.
-        return Subject("Pod", self.name, self.static_uid or self.uid, self.namespace)
+        return ObjectReference("Pod", self.name, self.static_uid or self.uid, self.namespace)
 
     @property
     def identity(self) -> str:

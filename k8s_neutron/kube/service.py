@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
 from k8s_neutron.kube.client import Json, Kube, KubeError
-from k8s_neutron.kube.events import Subject
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 DEFAULT_AFFINITY_SECONDS = 10800
@@ -101,8 +101,8 @@ class Service:
         return service_path(self.namespace, self.name)
 
     @property
-    def subject(self) -> Subject:
-        return Subject("Service", self.name, self.uid, self.namespace)
+    def subject(self) -> ObjectReference:
+        return ObjectReference("Service", self.name, self.uid, self.namespace)
 
     @property
     def is_api(self) -> bool:

@@ -6,7 +6,7 @@ The setters only note what is stale. settle() compiles just that.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Policy
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy
 from k8s_neutron.policy import hairpin, side_groups
 from k8s_neutron.policy.desired_state import Changes, Wanted
 from k8s_neutron.policy.fronts import Fronts
@@ -81,7 +81,7 @@ class Compiler:
         if not families <= self.around.families:
             self.set_surroundings(replace(self.around, families=families))
 
-    def set_policy(self, uid: str, policy: Policy | None) -> None:
+    def set_policy(self, uid: str, policy: NetworkPolicy | None) -> None:
         self.readings.pop(uid, None)
         if policy:
             self.readings[uid] = Reading(policy)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Clause, PodPeer, Policy, Ports
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Clause, NetworkPolicy, PodPeer, Ports
 from k8s_neutron.policy.model import Target
 from k8s_neutron.policy.ranges import EVERYWHERE, Ranges
 
@@ -30,7 +30,7 @@ class Grant(NamedTuple):
 
 @dataclass
 class Reading:
-    policy: Policy
+    policy: NetworkPolicy
     grants: list[Grant] = field(init=False)
     egress_blocks: list[Grant] = field(init=False)
     # The ingress grants at named ports, by protocol and name. Each pod has its own numbers.

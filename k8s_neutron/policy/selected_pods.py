@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from collections.abc import Set as AbstractSet
 
-from k8s_neutron.kube.network_policy import EGRESS, INGRESS, PodPeer, Policy
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy, PodPeer
 from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.policy_group import Numbers, group_key
@@ -45,7 +45,7 @@ class SelectedPods:
         self.changed_policies: set[str] = set()  # They need more or fewer groups.
         self._pods = index.pods
         self._selectors: SelectorIndex[str] = SelectorIndex(index)
-        self._policies: dict[str, Policy] = {}
+        self._policies: dict[str, NetworkPolicy] = {}
         self._numberings: dict[str, _Numberings] = {}
         self._own_ports: dict[str, AbstractSet[tuple[str, str]]] = {}
         self._directions: Links[str, str] = Links()

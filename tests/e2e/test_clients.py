@@ -11,7 +11,7 @@ from k8s_neutron.config.settings import CloudSettings, KubeSettings
 from k8s_neutron.kube import informer
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.cluster import cluster_id
-from k8s_neutron.kube.credentials import Access
+from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from tests.e2e import lab
 from tests.e2e.case import LabTest
@@ -28,7 +28,9 @@ class ClientsTest(LabTest):
         self.enterContext(mock.patch.object(informer, "_WATCH_SECONDS", (1, 1)))
         gate = {"schedulingGates": [{"name": "example.org/hold"}]}
         made = [self.pod(f"p{n}", None, **gate) for n in range(5)]
-        pods = informer.Cache(KubeClient(Access(KubeSettings.read(self.config))), PODS_BY_IDENTITY)
+        pods = informer.Informer(
+            KubeClient(Credentials(KubeSettings.read(self.config))), PODS_BY_IDENTITY
+        )
 
         def is_current():
             pods.catch_up()
@@ -55,5 +57,5 @@ class ClientsTest(LabTest):
         shutil.copytree("/etc/k8s-neutron", account)
         in_pod = {"KUBERNETES_SERVICE_HOST": layout.CTL, "KUBERNETES_SERVICE_PORT": "6443"}
         with mock.patch.dict(os.environ, in_pod, clear=True):
-            found = cluster_id(KubeClient(Access(KubeSettings())))
+            found = cluster_id(KubeClient(Credentials(KubeSettings())))
         self.assertEqual(lab.get("namespaces/kube-system")["metadata"]["uid"], found)

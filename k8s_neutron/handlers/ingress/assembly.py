@@ -21,9 +21,9 @@ from k8s_neutron.controller.load_balancer_resources import Estate
 from k8s_neutron.handlers.ingress.reconciler import IngressHandler
 from k8s_neutron.handlers.ingress.tls import Tls
 from k8s_neutron.handlers.service.assembly import COALESCING_SECONDS, Services
-from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.indexed_informer import Grouped
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.endpoints import EndpointSlice
+from k8s_neutron.kube.indexed_informer import IndexedInformer
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.ingress import CLASSES_BY_NAME, INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.errors import try_all
@@ -47,8 +47,10 @@ class Ingresses:
         kube, owned, clock = state.kube, state.owned, state.clock
         self._queue, self._collector = state.queues["ingress"], state.collector
         self._services = services
-        self._ingresses = Grouped(kube, INGRESSES_BY_UID, lambda each: each.namespace, self._wake)
-        self._classes = Cache(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
+        self._ingresses = IndexedInformer(
+            kube, INGRESSES_BY_UID, lambda each: each.namespace, self._wake
+        )
+        self._classes = Informer(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
         self._certificates = Certificates(barbican, owned.cluster)
         self._tls = Tls(kube, self._certificates)
         patience = settings.patience or providers.AMPHORA.patience
@@ -80,7 +82,7 @@ class Ingresses:
         )
 
     @property
-    def caches(self) -> list[Cache[Any]]:
+    def caches(self) -> list[Informer[Any]]:
         return [self._classes, self._ingresses.cache]
 
     def guard(self) -> None:
@@ -130,10 +132,10 @@ class Ingresses:
     def _owners(self) -> set[str]:
         return self.estate.owners().union(self._certificates.owners())
 
-    def _lookup(self, name: str) -> tuple[Service | None, Sequence[Slice]]:
+    def _lookup(self, name: str) -> tuple[Service | None, Sequence[EndpointSlice]]:
         return next(iter(self._services.by_name.of(name)), None), self._services.slices.of(name)
 
-    def _slices_of(self, uid: str) -> list[Slice]:
+    def _slices_of(self, uid: str) -> list[EndpointSlice]:
         names = self._handler.followed.get(uid, ())
         return [each for name in names for each in self._services.slices.of(name)]
 

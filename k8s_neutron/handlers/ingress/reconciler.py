@@ -17,9 +17,9 @@ from k8s_neutron.handlers.ingress.spec.load_balancer import NAME_PREFIX, Encrypt
 from k8s_neutron.handlers.ingress.tls import Tls
 from k8s_neutron.kube.annotation_keys import describe_unknown_keys
 from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.endpoints import EndpointSlice
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.ingress import Backend, Ingress, ingress_path, subject
 from k8s_neutron.kube.pod import split_name
 from k8s_neutron.kube.service import Service, show_addresses
@@ -31,10 +31,10 @@ from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 @dataclass
 class IngressHandler:
     kube: Kube
-    ingresses: Cache[Ingress]
+    ingresses: Informer[Ingress]
     is_ours: Callable[[Ingress], bool]
-    lookup: Callable[[str], tuple[Service | None, Sequence[Slice]]]
-    events: Events
+    lookup: Callable[[str], tuple[Service | None, Sequence[EndpointSlice]]]
+    events: EventRecorder
     topology: CurrentTopology
     estate: Estate
     tls: Tls

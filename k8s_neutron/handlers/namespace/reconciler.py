@@ -16,8 +16,8 @@ from k8s_neutron.controller.subnet_choice import choose
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.events import Events, Subject
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder, ObjectReference
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
@@ -35,8 +35,8 @@ class NamespaceHandler:
         self,
         *,
         kube: Kube,
-        namespaces: Cache[Namespace],
-        events: Events,
+        namespaces: Informer[Namespace],
+        events: EventRecorder,
         topology: CurrentTopology,
         networks: NamespaceNetworks,
         builder: NetworkBuilder,
@@ -127,8 +127,8 @@ class NamespaceHandler:
         live = read_namespace(self._kube, name) if _NAME.fullmatch(name) else None
         return live is not None and live.uid == network.owner
 
-    def _departed(self, uid: str) -> Subject | None:
+    def _departed(self, uid: str) -> ObjectReference | None:
         for network in self._networks.remembered(uid)[:1]:
             name = network.namespace
-            return Subject("Namespace", name if _NAME.fullmatch(name) else network.id, uid)
+            return ObjectReference("Namespace", name if _NAME.fullmatch(name) else network.id, uid)
         return None

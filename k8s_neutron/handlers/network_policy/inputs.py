@@ -11,7 +11,7 @@ from k8s_neutron.controller.security_group_choice import chosen
 from k8s_neutron.handlers.network_policy.observed_state import Holding
 from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, Board
 from k8s_neutron.kube.namespace import Namespace
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy import hairpin
@@ -31,7 +31,7 @@ class Feed:
         self._wishful: dict[str, Pod] = {}
         self._groups_at_last_sweep: object = None
 
-    def policy(self, uid: str, policy: Policy | None) -> None:
+    def policy(self, uid: str, policy: NetworkPolicy | None) -> None:
         with self._board.changing() as compiler:
             compiler.set_policy(uid, policy)
             self._board.wake(NOTICE_KEY + uid)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.informer import read_all
-from k8s_neutron.kube.network_policy import Policy, policies_in
+from k8s_neutron.kube.network_policy import NetworkPolicy, policies_in
 from k8s_neutron.runtime.locks import KeyedLocks
 
 _MOST_NAMESPACES = 64
@@ -21,7 +21,7 @@ class _List(NamedTuple):
     """One answer of the API server. The policies are keyed by UID and resource version."""
 
     begun: int
-    policies: dict[tuple[str, str], Policy]
+    policies: dict[tuple[str, str], NetworkPolicy]
 
 
 class LivePolicies:
@@ -39,7 +39,7 @@ class LivePolicies:
         with self._guard:
             return next(self._moments)
 
-    def listed_after(self, moment: int, namespace: str) -> list[Policy]:
+    def listed_after(self, moment: int, namespace: str) -> list[NetworkPolicy]:
         """Return the policies from a list that began after this value of now()."""
         with self._locks.of(namespace):
             latest = self._lists.get(namespace, _List(0, {}))
@@ -55,7 +55,7 @@ class LivePolicies:
     def _fetch(self, namespace: str, previous: _List) -> _List:
         kind, fetched = policies_in(namespace), _List(self.now(), {})
 
-        def parse_if_changed(raw: Json) -> Policy:
+        def parse_if_changed(raw: Json) -> NetworkPolicy:
             version = raw["metadata"]["uid"], raw["metadata"]["resourceVersion"]
             fetched.policies[version] = previous.policies.get(version) or kind.parse(raw)
             return fetched.policies[version]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from k8s_neutron.handlers.network_policy.state import Board
 from k8s_neutron.handlers.network_policy.step_planner import MIXED_GRACE_SECONDS
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.runtime.outcome import Outcome, Requeue
 
@@ -15,7 +15,7 @@ class Notices:
     def __init__(
         self,
         board: Board,
-        events: Events,
+        events: EventRecorder,
         service_names: Mapping[str, str],
         clock: Callable[[], float],
     ) -> None:

@@ -9,9 +9,9 @@ from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.network_policy.state import Board
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, Choice, cidr_of
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.runtime.outcome import Requeue
@@ -24,10 +24,10 @@ class PodGate:
     def __init__(
         self,
         kube: Kube,
-        pods: Cache[Pod],
+        pods: Informer[Pod],
         board: Board,
         feed: Feed,
-        events: Events,
+        events: EventRecorder,
         clock: Callable[[], float],
     ) -> None:
         self._live = LivePolicies(kube)
@@ -167,5 +167,5 @@ class PodGate:
             return bool(keys)
 
 
-def _selecting(policies: Sequence[Policy], pod: Pod) -> dict[str, Policy]:
+def _selecting(policies: Sequence[NetworkPolicy], pod: Pod) -> dict[str, NetworkPolicy]:
     return {policy.uid: policy for policy in policies if policy.selector.matches(pod.labels)}

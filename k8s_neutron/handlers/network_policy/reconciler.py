@@ -19,8 +19,8 @@ from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate
 from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, REPORT_KEY, Board
-from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.endpoints import EndpointSlice
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
 from k8s_neutron.policy.model import GROUP_KEY
@@ -37,7 +37,7 @@ class Policies:
     def __init__(self, state: State, topology: CurrentTopology) -> None:
         self._state, self._topology = state, topology
         kube, events, queues, clock = state.kube, state.events, state.queues, state.clock
-        self.cache = Cache(kube, POLICIES_BY_UID)
+        self.cache = Informer(kube, POLICIES_BY_UID)
         self.board = Board(queues["policy"], queues["policy-port"], state.openings.groups_of, clock)
         self._filters = Filters(state.owned)
         self._feed = Feed(self.board)
@@ -57,7 +57,7 @@ class Policies:
         self,
         address_groups: bool,
         is_behind_proxy: bool | None,
-        services: Iterable[tuple[Service, Sequence[Slice]]],
+        services: Iterable[tuple[Service, Sequence[EndpointSlice]]],
     ) -> None:
         """With all that has been listed, as one change. Without Services, the second is None."""
         LOG.info("Policies' peers are %s", "address groups" if address_groups else "CIDR rules")
@@ -121,7 +121,7 @@ class Policies:
             return None
         return self.unit_keeper.tend(key)
 
-    def _follow(self, cache: Cache[T], take: Callable[[str, T | None], None]) -> None:
+    def _follow(self, cache: Informer[T], take: Callable[[str, T | None], None]) -> None:
         def take_all(keys: Sequence[str]) -> None:
             with self.board.changing():
                 for key in keys:

@@ -7,8 +7,8 @@ from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
 from k8s_neutron.handlers.network_policy.state import Board
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
@@ -20,7 +20,12 @@ class PolicyReport:
     """Keeps the ConfigMap of policies that are not in force, and gives their pods an Event."""
 
     def __init__(
-        self, board: Board, failures: Failures, kube: Kube, pods: Cache[Pod], events: Events
+        self,
+        board: Board,
+        failures: Failures,
+        kube: Kube,
+        pods: Informer[Pod],
+        events: EventRecorder,
     ) -> None:
         self._board = board
         self._failures = failures

@@ -13,7 +13,7 @@ from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.cloud.octavia.model import Member, Plan, PortPlan
 from k8s_neutron.handlers.network_policy.state import Board
 from k8s_neutron.kube.endpoint_choice import plan_pools
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.network_policy import INGRESS, Ports
 from k8s_neutron.kube.service import MOST_PORTS, Service
 from k8s_neutron.policy.hairpin import HAIRPIN_KEY
@@ -37,7 +37,7 @@ class ServiceGate:
         self._pairs = Memo(_pairs)
         self.names: dict[str, str] = {}
 
-    def seed(self, service: Service, slices: Sequence[Slice], now: float) -> None:
+    def seed(self, service: Service, slices: Sequence[EndpointSlice], now: float) -> None:
         """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
         addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
         self._board.ledger.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
@@ -51,7 +51,7 @@ class ServiceGate:
         self,
         service: Service,
         floating: Sequence[str],
-        slices: Sequence[Slice],
+        slices: Sequence[EndpointSlice],
         plan: Plan,
         read_targets: Callable[[], Collection[str]],
     ) -> Plan:
@@ -146,7 +146,7 @@ def published(service: Service) -> list[str]:
     return found
 
 
-def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[Slice]) -> Pairs:
+def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[EndpointSlice]) -> Pairs:
     ports = service.ports[:MOST_PORTS]
     return frozenset(
         (Target(address, protocol, port.number), Target(member.address, protocol, member.port))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from k8s_neutron.handlers.network_policy.observed_state import Ledger
 from k8s_neutron.handlers.network_policy.step_planner import Order
 from k8s_neutron.handlers.network_policy.waits import Waits
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.policy.side_groups import ISOLATED
@@ -78,7 +78,7 @@ class Board:
         """At the end of this change."""
         self._unreviewed.add(identity)
 
-    def policies_behind(self, key: str) -> list[Policy]:
+    def policies_behind(self, key: str) -> list[NetworkPolicy]:
         """Those that are not fully in force while this key's work is undone."""
         compiler, wanted = self.compiler, self.wanted
         uids = set(compiler.selected_by.of(key.removeprefix(POD_KEY)))

@@ -17,8 +17,8 @@ from k8s_neutron.controller.interface_plan import plan_node
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, NodeMap, is_node_name, node_map_name
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
@@ -34,9 +34,9 @@ class NodeHandler:
         self,
         *,
         kube: Kube,
-        nodes: Cache[Node],
-        maps: Cache[NodeMap],
-        events: Events,
+        nodes: Informer[Node],
+        maps: Informer[NodeMap],
+        events: EventRecorder,
         key: SigningKey,
         topology: CurrentTopology,
         ports: OwnedPorts,

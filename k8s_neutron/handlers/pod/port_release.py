@@ -12,7 +12,7 @@ from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
 from k8s_neutron.handlers.port_pool.allocator import is_stray
 from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod, is_static, pod_path, split_name
 from k8s_neutron.runtime.outcome import Outcome, Requeue
@@ -48,7 +48,7 @@ class PortRelease:
     def __init__(
         self,
         kube: Kube,
-        nodes: Cache[Node],
+        nodes: Informer[Node],
         ports: OwnedPorts,
         extra_ports: OwnedPorts,
         hosts: Hosts,

@@ -11,7 +11,7 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.port_allocator import Placer
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Requeue
 from k8s_neutron.vif.model import Interface
@@ -29,7 +29,7 @@ class _UnavailableError(Exception):
 class PortRepair:
     ports: PodPorts
     placer: Placer
-    events: Events
+    events: EventRecorder
     hosts: Hosts
     on_restored: Callable[[], object]
 

@@ -19,8 +19,8 @@ from k8s_neutron.handlers.pod.port_allocator import Placer, WaitsForNamespace
 from k8s_neutron.handlers.pod.port_release import PortRelease
 from k8s_neutron.handlers.pod.port_repair import PortRepair
 from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate, is_newcomer, is_starting
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
@@ -38,8 +38,8 @@ class PodHandler:
     """Three queues feed it, and a pod is with one of them at a time."""
 
     kube: Kube
-    pods: Cache[Pod]
-    events: Events
+    pods: Informer[Pod]
+    events: EventRecorder
     key: SigningKey
     ports: PodPorts
     release: PortRelease

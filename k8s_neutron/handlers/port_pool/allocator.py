@@ -12,7 +12,7 @@ from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.handlers.port_pool.entries import Shelves
 from k8s_neutron.handlers.port_pool.pools import CLUSTER, Pools
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
@@ -30,8 +30,8 @@ def is_stray(owner: str) -> bool:
 
 @dataclass
 class Stock:
-    pods: Cache[Pod]
-    nodes: Cache[Node]
+    pods: Informer[Pod]
+    nodes: Informer[Node]
     key: SigningKey
     warm: WarmPorts
     pod_ports: PodPorts

@@ -11,7 +11,7 @@ from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import WARM_ENTRY, Node, NodeMap, node_map_name
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
@@ -25,7 +25,7 @@ class Shelves:
     """Whoever calls it for a node holds that node's lock."""
 
     def __init__(
-        self, kube: Kube, maps: Cache[NodeMap], key: SigningKey, clock: Callable[[], float]
+        self, kube: Kube, maps: Informer[NodeMap], key: SigningKey, clock: Callable[[], float]
     ) -> None:
         self._clock = clock
         self._failed_at: dict[str, float] = {}  # By name.

@@ -13,8 +13,8 @@ from k8s_neutron.config.port_pool import WarmSettings
 from k8s_neutron.controller.pod_networks import Places
 from k8s_neutron.handlers.port_pool.allocator import Stock
 from k8s_neutron.handlers.port_pool.pools import CLUSTER, Pool, Survey
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
 from k8s_neutron.runtime.outcome import Outage, Problem
 
@@ -29,10 +29,10 @@ _Users = Mapping[tuple[str, str], set[tuple[frozenset[str], str]]]
 @dataclass
 class Planner:
     stock: Stock
-    namespaces: Cache[Namespace]
+    namespaces: Informer[Namespace]
     places: Places
     neutron: Neutron
-    events: Events
+    events: EventRecorder
     settings: WarmSettings
     clock: Callable[[], float]
 

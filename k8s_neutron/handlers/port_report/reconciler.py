@@ -12,7 +12,7 @@ from functools import partial
 
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.port_report import PORT_REPORTS, ReportedPort
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
@@ -42,7 +42,7 @@ class PortReportHandler:
     def __init__(
         self, kube: Kube, queue: WorkQueue, owners: list[PortOwners], clock: Callable[[], float]
     ) -> None:
-        self.reports = Cache(kube, PORT_REPORTS, self._take_report)
+        self.reports = Informer(kube, PORT_REPORTS, self._take_report)
         self._queue = queue
         self._owners = owners
         self._clock = clock

@@ -24,9 +24,9 @@ from k8s_neutron.handlers.service.backend_ports import BackendPorts
 from k8s_neutron.handlers.service.external_access import Exposer
 from k8s_neutron.handlers.service.reconciler import ServiceHandler
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults
-from k8s_neutron.kube.endpoints import SLICES_BY_UID, Slice
-from k8s_neutron.kube.indexed_informer import Grouped
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.endpoints import SLICES_BY_UID, EndpointSlice
+from k8s_neutron.kube.indexed_informer import IndexedInformer
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.service import SERVICES_BY_UID, Service
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import BadSetting, Outcome, Requeue
@@ -52,8 +52,12 @@ class Services:
         self._queue, self._collector = state.queues["service"], state.collector
         self._group_owners: dict[str, str] = {}
         self.on_change: Callable[[str], object] = lambda name: None  # Of one, or of its slices.
-        self.by_name = Grouped(kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake)
-        self.slices = Grouped(kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner)
+        self.by_name = IndexedInformer(
+            kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake
+        )
+        self.slices = IndexedInformer(
+            kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner
+        )
         self._openings = state.openings
         self._wall_clock = state.wall_clock
         self.provider = _provider(settings)
@@ -93,10 +97,10 @@ class Services:
         )
 
     @property
-    def caches(self) -> list[Cache[Any]]:
+    def caches(self) -> list[Informer[Any]]:
         return [self.by_name.cache, self.slices.cache]
 
-    def served(self) -> Iterator[tuple[Service, list[Slice]]]:
+    def served(self) -> Iterator[tuple[Service, list[EndpointSlice]]]:
         for service in self.by_name.cache.snapshot().values():
             if service.needs_balancer:
                 yield service, self.slices.of(service.full_name)
@@ -137,7 +141,7 @@ class Services:
         has_any = self.estate.may_have(uid) or self._openings.may_exist(uid)
         return self._collector.permit(SERVICE, uid) if has_any else None
 
-    def _slices_of(self, uid: str) -> list[Slice]:
+    def _slices_of(self, uid: str) -> list[EndpointSlice]:
         service = self.by_name.cache.get(uid)
         return self.slices.of(service.full_name) if service else []
 

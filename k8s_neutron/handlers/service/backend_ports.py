@@ -7,8 +7,8 @@ from k8s_neutron.cloud.neutron.port_lookup import PortLookup
 from k8s_neutron.cloud.neutron.ports import OwnedPorts
 from k8s_neutron.cloud.neutron.service_security_groups import Opening
 from k8s_neutron.handlers.service.spec.load_balancer import MOST_OPENED_TARGETS
-from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.endpoints import EndpointSlice
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import MOST_PORTS, Service
 from k8s_neutron.runtime.addresses import family_of
@@ -17,11 +17,11 @@ from k8s_neutron.runtime.addresses import family_of
 class BackendPorts:
     """Finds the Neutron ports behind a Service's endpoints. The cost follows the endpoints."""
 
-    def __init__(self, pods: Cache[Pod], ports: OwnedPorts) -> None:
+    def __init__(self, pods: Informer[Pod], ports: OwnedPorts) -> None:
         self._pods = pods
         self._ports = PortLookup(ports)
 
-    def opening(self, service: Service, slices: Sequence[Slice]) -> Opening:
+    def opening(self, service: Service, slices: Sequence[EndpointSlice]) -> Opening:
         """Ready or not, so that a pod is open for as long as it serves."""
         served = {(port.name, port.protocol) for port in service.ports[:MOST_PORTS]}
         targets: set[tuple[str, int]] = set()
@@ -41,7 +41,7 @@ class BackendPorts:
     def doomed(self) -> Container[str]:
         return _DoomedPorts(self._pods, self._ports)
 
-    def _port_ids(self, endpoint_slice: Slice, namespace: str) -> Iterator[str]:
+    def _port_ids(self, endpoint_slice: EndpointSlice, namespace: str) -> Iterator[str]:
         """Anyone can write a slice with the pods of another namespace, so those do not count."""
         for endpoint in endpoint_slice.endpoints:
             if family_of(endpoint.address) == 4:
@@ -55,7 +55,7 @@ class BackendPorts:
 class _DoomedPorts:
     """Contains the id of each port whose pod has gone or is terminating."""
 
-    pods: Cache[Pod]
+    pods: Informer[Pod]
     ports: PortLookup
 
     def __contains__(self, port_id: object) -> bool:

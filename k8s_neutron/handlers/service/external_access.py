@@ -12,7 +12,7 @@ from k8s_neutron.handlers.service.backend_ports import BackendPorts
 from k8s_neutron.handlers.service.spec.annotations import KEEP, Annotations
 from k8s_neutron.handlers.service.spec.exposure import Exposure, Way
 from k8s_neutron.kube.client import Json, Kube
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import Service, show_addresses
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
@@ -48,7 +48,7 @@ class Exposer:
         return not set(attached).isdisjoint(service.ingress)
 
     def prepare(
-        self, case: Case, exposure: Exposure, slices: Sequence[Slice], provider: Provider
+        self, case: Case, exposure: Exposure, slices: Sequence[EndpointSlice], provider: Provider
     ) -> FloatingIp | None:
         """What must come before the load balancer's change. Returns the address to attach."""
         service, address = case.service, None

@@ -23,10 +23,10 @@ from k8s_neutron.handlers.service.spec.exposure import Exposure, Way, owns_statu
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults, plan_balancer
 from k8s_neutron.kube.annotation_keys import describe_unknown_keys
 from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.endpoints import Slice
-from k8s_neutron.kube.events import Events, Subject
-from k8s_neutron.kube.indexed_informer import Grouped
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.endpoints import EndpointSlice
+from k8s_neutron.kube.events import EventRecorder, ObjectReference
+from k8s_neutron.kube.indexed_informer import IndexedInformer
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.service import Service, service_path
 from k8s_neutron.runtime.errors import ErrorCollector
 from k8s_neutron.runtime.memo import Memo
@@ -42,9 +42,9 @@ class ServiceHandler:
         self,
         *,
         kube: Kube,
-        services: Cache[Service],
-        slices: Grouped[Slice],
-        events: Events,
+        services: Informer[Service],
+        slices: IndexedInformer[EndpointSlice],
+        events: EventRecorder,
         topology: CurrentTopology,
         balancers: Balancers,
         fleet: Fleet,
@@ -157,7 +157,7 @@ class ServiceHandler:
         return seems_so and not self._exposer.shows_our_address(service)
 
     def _ensure(
-        self, service: Service, floating: Sequence[str], slices: Sequence[Slice], plan: Plan
+        self, service: Service, floating: Sequence[str], slices: Sequence[EndpointSlice], plan: Plan
     ) -> Outcome:
         keeper = self._fleet.keeper(service.uid)
         admitted = self._gate.admit(service, floating, slices, plan, keeper.survey)
@@ -191,10 +191,10 @@ class ServiceHandler:
     def _tell(self, service: Service, problem: Problem) -> None:
         self._events.warn(service.subject, problem.reason, str(problem))
 
-    def _departed(self, uid: str) -> Subject:
+    def _departed(self, uid: str) -> ObjectReference:
         """Its Events are in default, since its namespace may have gone too."""
         names = (_SERVICE_NAME.fullmatch(each.name) for each in self._balancers.remembered(uid))
-        return Subject("Service", next((each[2] for each in names if each), uid), uid)
+        return ObjectReference("Service", next((each[2] for each in names if each), uid), uid)
 
     def _is_alive(self, uid: str) -> bool:
         """Our cache may lag behind the controller that made the load balancer."""
@@ -215,7 +215,7 @@ def _left_to_another(service: Service) -> Problem:
 
 def _plan(
     service: Service,
-    slices: Sequence[Slice],
+    slices: Sequence[EndpointSlice],
     given: Annotations,
     sources: Sequence[str],
     defaults: Defaults,

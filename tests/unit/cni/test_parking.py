@@ -3,7 +3,7 @@ import itertools
 import unittest
 
 from k8s_neutron.cni.parking import Parking
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import own_node_map
 from k8s_neutron.vif.bridge import PARKED
 from tests.fakes.wiring import Crash
@@ -15,7 +15,7 @@ from tests.unit.handlers.port_pool.world import MAP, WarmWorld
 class ParkingNode(Node):
     def restart(self):
         super().restart()
-        self.maps = Cache(self.world.kube, own_node_map("n1"))
+        self.maps = Informer(self.world.kube, own_node_map("n1"))
         self.parking = Parking(self.maps, self.pods, self.commands.attachments, self.world.clock)
 
     def look(self, seconds=1):

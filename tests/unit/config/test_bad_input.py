@@ -10,7 +10,7 @@ from k8s_neutron.cloud.session import Session
 from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings
-from k8s_neutron.kube.credentials import Access
+from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.fakes import http
 from tests.manual import ROOT
@@ -54,7 +54,7 @@ class EncodingTest(FileTest):
         def authorization(content):
             self.file.write_bytes(content)
             settings = KubeSettings(api_root="https://127.0.0.1:1", token_file=str(self.file))
-            return Access(settings).route().authorization
+            return Credentials(settings).route().authorization
 
         for encoding in ("utf-8", "utf-8-sig", "utf-16"):
             self.assertEqual("Bearer a.b", authorization("a.b\r\n".encode(encoding)))

@@ -9,8 +9,8 @@ from cryptography import x509
 
 from k8s_neutron.config.settings import KubeSettings
 from k8s_neutron.kube.client import KubeClient, KubeError
-from k8s_neutron.kube.credentials import Access
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.credentials import Credentials
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import BadSetting, Outage
@@ -44,7 +44,7 @@ class ClientTest(unittest.TestCase):
 
     def client(self, respond, **options):
         settings = KubeSettings(api_root=http.serve(self, respond), token_file=str(self.token))
-        return KubeClient(Access(settings), **options)
+        return KubeClient(Credentials(settings), **options)
 
     def kubeconfig(self, url):
         context = {"name": "c", "context": {"cluster": "k", "user": "u"}}
@@ -64,7 +64,7 @@ class ClientTest(unittest.TestCase):
             KubeSettings(kubeconfig=self.kubeconfig(url)),
         ):
             self.token.write_text("expired\n")
-            client = KubeClient(Access(settings, clock))
+            client = KubeClient(Credentials(settings, clock))
             self.token.write_text("second\n")
             self.assertEqual({"metadata": "Bearer second"}, client.get("/x"))
             self.token.write_text("third\n")
@@ -78,7 +78,7 @@ class ClientTest(unittest.TestCase):
             ({"KUBECONFIG": self.kubeconfig("https://k.invalid")}, "https://k.invalid"),
         ):
             samples.environment(self, **variables)
-            self.assertEqual(server, Access(KubeSettings(token_file="")).route().server)
+            self.assertEqual(server, Credentials(KubeSettings(token_file="")).route().server)
 
     def test_wrong_settings_name_their_option_and_quote_no_secret(self):
         (self.folder / "junk").write_text("a: b: hunter2\nhunter2")
@@ -94,7 +94,7 @@ class ClientTest(unittest.TestCase):
             ("ssl_client_crt_file", {**root, "client_certificate": junk}),
         ):
             with self.assertRaisesRegex(BadSetting, rf"^\[kubernetes\] {option}") as refusal:
-                Access(KubeSettings(**settings))
+                Credentials(KubeSettings(**settings))
             self.assertNotIn("hunter2", str(refusal.exception))
 
     def test_overload_and_nonsense_are_outages_and_refusals_are_not(self):
@@ -113,7 +113,7 @@ class ClientTest(unittest.TestCase):
     def test_a_refusal_just_after_a_silence_is_an_outage_since_roles_are_read_late(self):
         replies, clock = [None, *[(403, {"message": "no"})] * 2], Clock()
         settings = KubeSettings(api_root=http.serve(self, lambda request: replies.pop(0)))
-        client = KubeClient(Access(settings, clock))
+        client = KubeClient(Credentials(settings, clock))
         for seconds, expected in ((0, Outage), (14, Outage), (1, KubeError)):
             clock.now += seconds
             self.assertRaises(expected, client.get, "/x")
@@ -135,7 +135,7 @@ class ClientTest(unittest.TestCase):
         (self.folder / "server").write_bytes(certificate)
         url = http.serve(self, echo_token, self.folder / "server")
         files = {"token_file": str(self.token), "ca_file": str(self.folder / "ca")}
-        return KubeClient(Access(KubeSettings(api_root=url, **files)))
+        return KubeClient(Credentials(KubeSettings(api_root=url, **files)))
 
     def test_an_older_clusters_authority_is_accepted_where_python_is_strict(self):
         with mock.patch("urllib3.util.ssl_.sys", version_info=(3, 13)):
@@ -166,7 +166,7 @@ class ClientTest(unittest.TestCase):
             lines = (b'{"type":"ADDED","object":%s}\n' % e for e in (pod("b", 1100), pod("c", 1)))
             stream(request, *lines, b"")
 
-        cache = Cache(self.client(respond), PODS_BY_IDENTITY)
+        cache = Informer(self.client(respond), PODS_BY_IDENTITY)
         cache.catch_up()
         self.assertEqual(list("abc"), list(cache.snapshot()))
 

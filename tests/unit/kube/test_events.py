@@ -1,6 +1,6 @@
 import unittest
 
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.kube import FakeKube
@@ -11,7 +11,7 @@ POD = Pod("default", "a" * 199 + "-" + "b" * 53, "uid")
 class EventsTest(unittest.TestCase):
     def setUp(self):
         self.kube = FakeKube()
-        self.events = Events(self.kube)
+        self.events = EventRecorder(self.kube)
 
     def say(self, *messages):
         for message in messages:

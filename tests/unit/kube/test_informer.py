@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k8s_neutron.kube.client import KubeError
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.kube import FakeKube
@@ -18,7 +18,7 @@ STEPS = st.tuples(
 class CacheTest(unittest.TestCase):
     def setUp(self):
         self.kube, self.changed = FakeKube(), []
-        self.cache = Cache(self.kube, PODS_BY_IDENTITY, self.changed.append)
+        self.cache = Informer(self.kube, PODS_BY_IDENTITY, self.changed.append)
 
     @given(st.lists(STEPS, min_size=10, max_size=50))
     def test_it_ends_equal_to_the_server_and_has_told_of_every_difference(self, steps):
@@ -89,7 +89,7 @@ class CacheTest(unittest.TestCase):
 
         uids = [self.kube.add_pod(name) for name in "ab"]
         with self.assertLogs(level="ERROR"):
-            Cache(self.kube, PODS_BY_IDENTITY, note).load()
+            Informer(self.kube, PODS_BY_IDENTITY, note).load()
         self.assertEqual(uids, self.changed)
 
     def test_a_watch_that_ends_for_overload_is_resumed_without_a_list(self):

@@ -5,7 +5,7 @@ import unittest
 from collections import Counter
 
 from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.limits import Limits
@@ -62,7 +62,7 @@ class Trial:
     def tell_policy(self, key, compiler=None):
         spec = self.scene.policies.get(key)
         raw = {"metadata": {"namespace": key[0], "name": key[1], "uid": key[1]}, "spec": spec}
-        (compiler or self.compiler).set_policy(key[1], spec and Policy.parse(raw))
+        (compiler or self.compiler).set_policy(key[1], spec and NetworkPolicy.parse(raw))
 
     def tell_service(self, front, compiler=None):
         address, protocol, port = front[0], front[1].lower(), front[2]

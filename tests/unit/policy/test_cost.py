@@ -3,7 +3,7 @@
 import unittest
 from unittest import mock
 
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.selector import Selector
 from k8s_neutron.policy import policy_group
 from k8s_neutron.policy.compiler import Compiler
@@ -34,7 +34,7 @@ class CostTest(unittest.TestCase):
 
     def put_policy(self, name, namespace="x", created="", **spec):
         metadata = {"namespace": namespace, "name": name, "uid": name, "creationTimestamp": created}
-        self.compiler.set_policy(name, Policy.parse({"metadata": metadata, "spec": spec}))
+        self.compiler.set_policy(name, NetworkPolicy.parse({"metadata": metadata, "spec": spec}))
 
     def add_pod(self, name, namespace="x", **numbers):
         self.pods += 1

@@ -25,7 +25,7 @@ from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortKeepe
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, Board
 from k8s_neutron.kube.namespace import Namespace
-from k8s_neutron.kube.network_policy import Policy
+from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.model import Target
@@ -79,7 +79,7 @@ class _Cluster:
             for n in range(_NAMESPACES):
                 self.label_namespace(n, n % 10)
             for app in range(_NAMESPACES * _APPS):
-                self._feed.policy(f"policy{app}", Policy.parse(_policy(app)))
+                self._feed.policy(f"policy{app}", NetworkPolicy.parse(_policy(app)))
                 pods = range(app * _REPLICAS, (app + 1) * _REPLICAS)
                 for number in pods:
                     self.add_pod(number, app)

@@ -11,7 +11,7 @@ from k8s_neutron.kube.endpoint_choice import (
     Candidates,
     share_members,
 )
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.ingress import Backend
 from k8s_neutron.kube.service import Service, ServicePort
 from k8s_neutron.runtime.outcome import Problem
@@ -19,7 +19,7 @@ from k8s_neutron.runtime.outcome import Problem
 _MOST_NAMED = 5
 
 # Each backend's Service and its slices, by the Service's name within the namespace.
-Services = Mapping[str, tuple[Service | None, Sequence[Slice]]]
+Services = Mapping[str, tuple[Service | None, Sequence[EndpointSlice]]]
 
 
 class BackendMembers(NamedTuple):

@@ -8,7 +8,7 @@ from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.cloud.neutron.qos import QosPolicies, QosPolicy, Rates
 from k8s_neutron.cloud.session import BROKEN_POLICY, CloudError
 from k8s_neutron.handlers.pod.annotations import reading
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
@@ -23,7 +23,7 @@ class Bandwidth:
 
     policies: QosPolicies
     ports: OwnedPorts
-    events: Events
+    events: EventRecorder
     clock: Callable[[], float]
     on_unused: Callable[[], object]
 

@@ -15,8 +15,8 @@ from k8s_neutron.handlers.pod.address_choice import (
     check_address,
 )
 from k8s_neutron.handlers.pod.port_allocator import Placer
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import IP_ANNOTATION, Pod, split_name
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import Requeue
@@ -24,11 +24,11 @@ from k8s_neutron.runtime.outcome import Requeue
 
 @dataclass
 class Addresses:
-    pods: Cache[Pod]
+    pods: Informer[Pod]
     ports: OwnedPorts
     kept: KeptPorts
     placer: Placer
-    events: Events
+    events: EventRecorder
     settings: WishSettings
 
     def check(self, pod: Pod, asked: Sequence[str], placement: Placement) -> None:

@@ -14,7 +14,7 @@ from k8s_neutron.handlers.pod.annotations.ip import has_all
 from k8s_neutron.handlers.pod.port_allocator import Placer
 from k8s_neutron.handlers.pod.port_release import Memberships
 from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import KEEP_ANNOTATION, Pod, pod_path, split_name
 from k8s_neutron.kube.stateful_set import Replica, read_replica
 from k8s_neutron.runtime.locks import KeyedLocks
@@ -28,7 +28,7 @@ _SECONDS_WITHOUT_A_WORD = 20
 @dataclass
 class Keeping:
     kube: Kube
-    events: Events
+    events: EventRecorder
     pod_ports: OwnedPorts
     kept: KeptPorts
     placer: Placer

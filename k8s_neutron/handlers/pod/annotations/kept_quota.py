@@ -12,8 +12,8 @@ from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, unneeded_since
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.handlers.pod.annotations.keep_address import Keeping
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.events import Events
-from k8s_neutron.kube.informer import Cache
+from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import read_namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.resource_quota import read_pod_limit
@@ -25,8 +25,8 @@ class KeptPortQuota:
     """Deletes the kept ports for which a namespace's ResourceQuota has no room."""
 
     kube: Kube
-    events: Events
-    pods: Cache[Pod]
+    events: EventRecorder
+    pods: Informer[Pod]
     kept: KeptPorts
     keeping: Keeping
 

@@ -17,7 +17,7 @@ from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import Addresses, has_all
 from k8s_neutron.handlers.pod.annotations.keep_address import Keeping
 from k8s_neutron.handlers.pod.port_allocator import Placer
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, IP_ANNOTATION, Pod
 from k8s_neutron.runtime.errors import try_all
@@ -26,7 +26,7 @@ from k8s_neutron.runtime.outcome import Requeue
 
 @dataclass
 class WishKeeper:
-    events: Events
+    events: EventRecorder
     ports: OwnedPorts
     placer: Placer
     gate: PodGate

@@ -19,7 +19,7 @@ from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
 from k8s_neutron.handlers.pod.extra_interfaces.spec import Plan, placement_on
 from k8s_neutron.handlers.pod.port_repair import rebound
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.model import Extra, Interface, Vif
@@ -36,7 +36,7 @@ class ExtraKeeper:
     places: Places
     topology: CurrentTopology
     hosts: Hosts
-    events: Events
+    events: EventRecorder
 
     def complete(self, pod: Pod, primary: Interface, announced: Vif | None) -> Vif:
         """All that is to be announced."""

@@ -7,9 +7,9 @@ from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.pod.extra_interfaces.spec import Plan, plan, refused
 from k8s_neutron.kube import network_selection
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.events import Events
+from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_attachment_definition import read_definition
-from k8s_neutron.kube.network_selection import Wish
+from k8s_neutron.kube.network_selection import NetworkSelection
 from k8s_neutron.kube.pod import NETWORKS_ANNOTATION, Pod
 from k8s_neutron.vif.model import Extra
 
@@ -22,7 +22,7 @@ _LONGEST_CONFIGS = 40 * 1024  # So that the signed annotation stays within its l
 @dataclass
 class ExtraPlanner:
     kube: Kube
-    events: Events
+    events: EventRecorder
     topology: CurrentTopology
     settings: ExtraSettings
 
@@ -45,7 +45,7 @@ class ExtraPlanner:
             self.events.warn(pod.subject, "NetworkRefused", each.extra.refusal)
         return plans
 
-    def _plan(self, pod: Pod, wish: Wish, wishes: tuple[Wish, ...]) -> Plan:
+    def _plan(self, pod: Pod, wish: NetworkSelection, wishes: tuple[NetworkSelection, ...]) -> Plan:
         if [*_TAKEN, *(each.interface for each in wishes)].count(wish.interface) > 1:
             return refused(wish, f"cannot be {wish.interface}, which is taken. Name it otherwise.")
         definition = read_definition(self.kube, wish.namespace, wish.name)

@@ -11,8 +11,11 @@ from k8s_neutron.config.extra_interfaces import SHARED_OPTION, SUBNETS_OPTION, E
 from k8s_neutron.controller.subnet_choice import NotOfferedError, choose_among
 from k8s_neutron.handlers.pod.address_choice import AddressRefusedError, check_address
 from k8s_neutron.kube.client import Json
-from k8s_neutron.kube.network_attachment_definition import KURYR_ANNOTATION, Definition
-from k8s_neutron.kube.network_selection import Wish
+from k8s_neutron.kube.network_attachment_definition import (
+    KURYR_ANNOTATION,
+    NetworkAttachmentDefinition,
+)
+from k8s_neutron.kube.network_selection import NetworkSelection
 from k8s_neutron.vif.model import Extra
 
 _NEUTRON_TYPES = ("k8s-neutron-cni", "kuryr-cni")
@@ -32,7 +35,11 @@ class _RefusedError(Exception):
 
 
 def plan(
-    wish: Wish, definition: Definition, namespace: str, settings: ExtraSettings, topology: Topology
+    wish: NetworkSelection,
+    definition: NetworkAttachmentDefinition,
+    namespace: str,
+    settings: ExtraSettings,
+    topology: Topology,
 ) -> Plan:
     """The namespace is the pod's."""
     if wish.namespace != namespace and not settings.shares(wish.namespace, wish.name):
@@ -52,20 +59,20 @@ def plan(
     return Plan(Extra(wish.full_name, wish.interface, config, wish.default_route), placement)
 
 
-def refused(wish: Wish, flaw: str, *, is_awaited: bool = False) -> Plan:
+def refused(wish: NetworkSelection, flaw: str, *, is_awaited: bool = False) -> Plan:
     said = f"The NetworkAttachmentDefinition {wish.full_name} {flaw}"
     extra = Extra(wish.full_name, wish.interface, "", wish.default_route, said, is_awaited)
     return Plan(extra, is_hopeless=is_awaited)
 
 
-def _type_of(definition: Definition) -> object:
+def _type_of(definition: NetworkAttachmentDefinition) -> object:
     try:
         return next((each.get("type") for each in _plugins(definition)), None)
     except _RefusedError:
         return _NEUTRON_TYPES[0] if definition.kuryr_config else None
 
 
-def _plugins(definition: Definition) -> list[Json]:
+def _plugins(definition: NetworkAttachmentDefinition) -> list[Json]:
     """Each with the name and version of its list, if it is in one."""
     if definition.kuryr_config:
         kuryr = _object(definition.kuryr_config, KURYR_ANNOTATION)
@@ -96,7 +103,7 @@ def _object(text: str, field: str) -> Json:
     return found
 
 
-def _require_no_other_plugin(wish: Wish, plugins: list[Json], is_ours: bool) -> None:
+def _require_no_other_plugin(wish: NetworkSelection, plugins: list[Json], is_ours: bool) -> None:
     """No program runs on a hypervisor because a tenant has named it."""
     if not plugins:
         raise _RefusedError(f"has no plugin in spec.config, and no {KURYR_ANNOTATION}. Add one.")
@@ -110,7 +117,7 @@ def _require_no_other_plugin(wish: Wish, plugins: list[Json], is_ours: bool) -> 
         raise _RefusedError(f'cannot honour the "{keys[0]}" that the pod asks for. Remove that.')
 
 
-def _ovs_config(wish: Wish, plugin: Json) -> str:
+def _ovs_config(wish: NetworkSelection, plugin: Json) -> str:
     """With the pod's wishes where Multus would put them."""
     config = {**plugin, "name": plugin.get("name") or wish.name}
     asked = {"ips": wish.addresses, "mac": wish.mac}
@@ -126,7 +133,7 @@ def _ovs_config(wish: Wish, plugin: Json) -> str:
 
 
 def _placement(
-    wish: Wish, plugin: Json, topology: Topology, namespace: str, offers: AddressOffers
+    wish: NetworkSelection, plugin: Json, topology: Topology, namespace: str, offers: AddressOffers
 ) -> Placement:
     named = [plugin[key] for key in ("subnet", "network") if plugin.get(key)]
     names = named[0] if named and isinstance(named[0], list) else named

@@ -14,7 +14,7 @@ from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.service.spec.annotations import Annotations
 from k8s_neutron.kube.endpoint_choice import MOST_MEMBERS, MOST_MEMBERS_IN_ALL, plan_pools
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, MOST_PORTS, Service, ServicePort
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import BadSetting, Problem
@@ -49,7 +49,7 @@ class Defaults:
 
 def plan_balancer(
     service: Service,
-    slices: Sequence[Slice],
+    slices: Sequence[EndpointSlice],
     annotations: Annotations,
     sources: Sequence[str],
     defaults: Defaults,

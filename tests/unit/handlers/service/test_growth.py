@@ -7,7 +7,7 @@ from k8s_neutron.cloud.neutron.pod_ports import PodPorts
 from k8s_neutron.cloud.octavia import model, requests
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube import endpoint_choice
-from k8s_neutron.kube.endpoints import Slice
+from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import ServicePort
 from tests.unit.handlers.service.world import LONG, ServiceWorld, endpoint_slice
 
@@ -55,7 +55,7 @@ class GrowthTest(unittest.TestCase):
         self.assertIn("all ports together use no more than 10000", world.told("FieldNotHonoured"))
 
     def test_the_largest_service_has_ten_thousand_members_and_no_more_are_made(self):
-        slices = [Slice.parse(endpoint_slice("web", addresses(1000), targets(256)))]
+        slices = [EndpointSlice.parse(endpoint_slice("web", addresses(1000), targets(256)))]
         ports = [ServicePort(name, protocol, 1) for name, protocol, _ in targets(256)]
         with mock.patch.object(endpoint_choice, "Member", wraps=model.Member) as made:
             chosen = endpoint_choice.plan_pools(ports, slices, [4, 6])
