@@ -13,7 +13,7 @@ from k8s_neutron.cloud.session import Session
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import CloudSettings, KubeSettings
-from k8s_neutron.controller.leader_election import Leadership
+from k8s_neutron.controller.leader_election import LeaderElector
 from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import KubeClient
@@ -52,5 +52,5 @@ class Candidate:
 
     def start(self, service: Process) -> None:
         service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.
-        if Leadership(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
+        if LeaderElector(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
             service.patiently(self.build).start(service)

@@ -11,7 +11,7 @@ from typing import TextIO
 from k8s_neutron.cli.report import Report, printable
 from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config.loader import Config
-from k8s_neutron.controller.cloud_resource import Leftover, still_there
+from k8s_neutron.controller.cloud_resource import CloudResource, still_there
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.runtime.outcome import Problem
@@ -44,7 +44,7 @@ def gc(config: Config, args: argparse.Namespace) -> None:
         )
 
 
-def _delete(candidate: Candidate, left: list[Leftover], stream: TextIO) -> None:
+def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> None:
     """If the last controller has left the Lease, this process stands in for it."""
     count, kube = len(left), KubeClient(candidate.access)
     owners = {each.owner for each in left if each.owner}
@@ -64,7 +64,7 @@ def _delete(candidate: Candidate, left: list[Leftover], stream: TextIO) -> None:
     LOG.info("Deleted all %d.", count)
 
 
-def _follow(service: Process, candidate: Candidate, left: list[Leftover]) -> None:
+def _follow(service: Process, candidate: Candidate, left: list[CloudResource]) -> None:
     """Takes from left what has gone, and ends the service once that has stopped."""
     cloud, moved_at = service.patiently(candidate.open_cloud), time.monotonic()
     while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:
@@ -75,7 +75,7 @@ def _follow(service: Process, candidate: Candidate, left: list[Leftover]) -> Non
     service.finish()
 
 
-def _show(leftovers: Sequence[Leftover], stream: TextIO) -> None:
+def _show(leftovers: Sequence[CloudResource], stream: TextIO) -> None:
     for each in leftovers:
         line = f"{each.kind:14} {each.id} {printable(each.name)}: {each.cause}"
         print(line, file=stream, flush=True)

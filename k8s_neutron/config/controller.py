@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from k8s_neutron.config.loader import Config
-from k8s_neutron.config.port_pool import WarmSettings
+from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
@@ -16,7 +16,7 @@ class ControllerSettings:
     pods: PodSettings
     layout: TopologySettings = field(default_factory=TopologySettings)
     services: ServiceSettings = field(default_factory=ServiceSettings)
-    ahead: WarmSettings = field(default_factory=WarmSettings)
+    ahead: PortPoolSettings = field(default_factory=PortPoolSettings)
     workers: int = 8
     neutron_requests: int = 8
     sweep_interval: int | None = None
@@ -30,7 +30,7 @@ class ControllerSettings:
             pods=PodSettings.read(config),
             layout=TopologySettings.read(config),
             services=ServiceSettings.read(config),
-            ahead=WarmSettings.read(config),
+            ahead=PortPoolSettings.read(config),
             workers=given.workers,
             neutron_requests=given.neutron_requests or max(given.workers, 4),
             sweep_interval=given.sweep_interval,

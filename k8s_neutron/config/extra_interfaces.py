@@ -20,7 +20,7 @@ _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 
 
 @dataclass(frozen=True)
-class ExtraSettings:
+class ExtraInterfaceSettings:
     """The controller's part."""
 
     subnets: Sequence[str] = ()
@@ -29,7 +29,7 @@ class ExtraSettings:
     address_offers: AddressOffers = field(default_factory=AddressOffers)
 
     @classmethod
-    def read(cls, config: Config) -> "ExtraSettings":
+    def read(cls, config: Config) -> "ExtraInterfaceSettings":
         given = config.options.extra_interfaces
         shared = tuple(each.removesuffix("/*") for each in given.shared)
         for each in shared:

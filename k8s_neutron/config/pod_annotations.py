@@ -16,7 +16,7 @@ _NAMESPACE = re.compile(r"\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True)
-class WishSettings:
+class PodAnnotationSettings:
     groups: Sequence[tuple[str, str]] = ()  # A namespace, and a group's name or id.
     floating_namespaces: Sequence[str] = ()
     floating_groups: Sequence[str] = ()
@@ -24,7 +24,7 @@ class WishSettings:
     address_offers: AddressOffers = field(default_factory=AddressOffers)
 
     @classmethod
-    def read(cls, config: Config) -> "WishSettings":
+    def read(cls, config: Config) -> "PodAnnotationSettings":
         given = config.options.pod_annotations
         namespaces = tuple(word for each in given.floating_ip_namespaces for word in each.split())
         for each in namespaces:

@@ -8,7 +8,7 @@ MOST_ON_A_NODE = 200  # They all fit into its ConfigMap, and it runs fewer pods 
 
 
 @dataclass(frozen=True)
-class WarmSettings:
+class PortPoolSettings:
     least: int = 0  # In a pool.
     most: int = MOST_ON_A_NODE
     total: int = 0
@@ -16,7 +16,7 @@ class WarmSettings:
     spare_networks: int = 0
 
     @classmethod
-    def read(cls, config: Config) -> "WarmSettings":
+    def read(cls, config: Config) -> "PortPoolSettings":
         """Kuryr takes any number for its two options, so none of them is refused."""
         given = config.options.vif_pool
         most = given.ports_pool_max if 0 < given.ports_pool_max < MOST_ON_A_NODE else MOST_ON_A_NODE

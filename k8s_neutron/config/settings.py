@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from k8s_neutron.config.extra_interfaces import ExtraSettings, OvsOffer
+from k8s_neutron.config.extra_interfaces import ExtraInterfaceSettings, OvsOffer
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.nested import NestedSettings, is_nested
 from k8s_neutron.config.options import DEFAULT_OVSDB
-from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
 from k8s_neutron.runtime.outcome import BadSetting
 
 _SMALLEST_MTU = 68
@@ -130,8 +130,8 @@ class PodSettings:
     tags: Sequence[str] = ()
     address_groups: bool = False
     nested: NestedSettings = field(default_factory=NestedSettings)
-    extras: ExtraSettings = field(default_factory=ExtraSettings)
-    wishes: WishSettings = field(default_factory=WishSettings)
+    extras: ExtraInterfaceSettings = field(default_factory=ExtraInterfaceSettings)
+    wishes: PodAnnotationSettings = field(default_factory=PodAnnotationSettings)
 
     @classmethod
     def read(cls, config: Config) -> "PodSettings":
@@ -151,8 +151,8 @@ class PodSettings:
             tags=tuple(given.resource_tags),
             address_groups=given.use_address_groups,
             nested=NestedSettings.read(config),
-            extras=ExtraSettings.read(config),
-            wishes=WishSettings.read(config),
+            extras=ExtraInterfaceSettings.read(config),
+            wishes=PodAnnotationSettings.read(config),
         )
 
 

@@ -11,12 +11,12 @@ from k8s_neutron.cloud.neutron.kept_ports import key_of
 from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.cloud.neutron.ports import KEPT
 from k8s_neutron.cloud.octavia.client import Octavia
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.context import Context
 
 BALANCER, SECRET = "loadbalancer", "secret"
 
 
-class Leftover(NamedTuple):
+class CloudResource(NamedTuple):
     kind: str  # As its API calls it.
     id: str
     name: str
@@ -24,29 +24,31 @@ class Leftover(NamedTuple):
     owner: str = ""  # Where a halt can hold it.
 
 
-def of_ports_and_networks(state: State) -> Iterator[Leftover]:
+def of_ports_and_networks(state: Context) -> Iterator[CloudResource]:
     for owner in sorted(state.pods_with_ports()):
         if (pod := state.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
             for port in state.pod_ports.remembered(owner) + state.extra_ports.remembered(owner):
                 more = ", so it is to be put aside" if key_of(port) else ""
-                yield Leftover("port", port.id, port.name, cause + more, owner)
+                yield CloudResource("port", port.id, port.name, cause + more, owner)
     for owner in state.node_ports.owners():
         for port in () if state.nodes.get(owner) else state.node_ports.remembered(owner):
-            yield Leftover("port", port.id, port.name, "its Node is gone", owner)
+            yield CloudResource("port", port.id, port.name, "its Node is gone", owner)
     for port in state.warm_ports.all():
         is_free = not state.pod_ports.is_promised(port.id)
         if is_free and state.nodes.get(warm_ports.node_of(port.owner)) is None:
-            yield Leftover("port", port.id, port.name, "its Node is gone")
+            yield CloudResource("port", port.id, port.name, "its Node is gone")
     for owner in state.networks.owners():
         if not is_spare(owner) and state.namespaces.get(owner) is None:
             for network in state.networks.remembered(owner):
-                yield Leftover("network", network.id, network.name, "its namespace is gone", owner)
+                yield CloudResource(
+                    "network", network.id, network.name, "its namespace is gone", owner
+                )
 
 
 def still_there(
-    leftovers: Sequence[Leftover], neutron: Neutron, octavia: Octavia, barbican: Barbican
-) -> list[Leftover]:
+    leftovers: Sequence[CloudResource], neutron: Neutron, octavia: Octavia, barbican: Barbican
+) -> list[CloudResource]:
     in_project, marks = {"project_id": neutron.project_id}, dict[str, Mark | None]()
     for kind in {each.kind for each in leftovers}:
         if kind == BALANCER:
@@ -58,7 +60,7 @@ def still_there(
             raws = neutron.search(kind, fields=["id", "description"], **in_project)
         marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}
 
-    def is_put_aside(leftover: Leftover) -> bool:
+    def is_put_aside(leftover: CloudResource) -> bool:
         mark = marks[leftover.id]
         return bool(leftover.owner and mark and mark.purpose == KEPT)
 

@@ -16,7 +16,7 @@ from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.neutron.warm_ports import WarmPorts
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.controller.garbage_collector import Collector
+from k8s_neutron.controller.garbage_collector import GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
@@ -45,7 +45,7 @@ WORKERS_BESIDE_PODS = {
 }
 
 
-class State:
+class Context:
     def __init__(
         self,
         kube: Kube,
@@ -76,7 +76,9 @@ class State:
         interfaces = routers.Memory()
         self.networks = NamespaceNetworks(owned, interfaces)
         self.router_repair = RouterRepair(owned, interfaces)
-        self.collector = Collector(kube, owned.cluster, self.events, settings.gc_max_percent, clock)
+        self.collector = GarbageCollector(
+            kube, owned.cluster, self.events, settings.gc_max_percent, clock
+        )
         self.openings = Openings(owned, self.pod_ports)
         self.replan: Callable[[], object] = lambda: None  # The pools of warm ports.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.context import Context
 from k8s_neutron.kube.client import find
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.service import Service
@@ -16,7 +16,7 @@ _SECONDS_KEPT = 24 * 3600  # After a restore of etcd, people need time to apply 
 class FloatingIpOwners:
     """The Services or the Ingresses of the cluster, looked up by UID."""
 
-    state: State
+    state: Context
     kind: str  # As the collector calls it.
     cached: Callable[[str], Service | Ingress | None]
 

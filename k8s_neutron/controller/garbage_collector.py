@@ -45,7 +45,7 @@ class _Orphan:
     idle_since: float | None = None
 
 
-class Collector:
+class GarbageCollector:
     def __init__(
         self,
         kube: Kube,

@@ -12,7 +12,7 @@ from k8s_neutron.runtime.process import Process
 LOG = logging.getLogger(__name__)
 
 
-class Leadership:
+class LeaderElector:
     def __init__(self, service: Process, lease: Lease) -> None:
         self._service = service
         self._lease = lease

@@ -8,7 +8,7 @@ from k8s_neutron.cloud.octavia.load_balancers import Balancers
 from k8s_neutron.cloud.octavia.syncers import Fleet
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
-from k8s_neutron.controller.cloud_resource import BALANCER, Leftover
+from k8s_neutron.controller.cloud_resource import BALANCER, CloudResource
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.runtime.errors import try_all
@@ -18,7 +18,7 @@ _SECONDS_TO_LEAVE = 10  # For a departed pod's address, its slices.
 _SECONDS_FOR_A_POD = 600  # If the slice names a pod, its controller or our watch is just late.
 
 
-class Estate:
+class LoadBalancerResources:
     def __init__(
         self,
         *,
@@ -56,13 +56,13 @@ class Estate:
             balancers = self.balancers.find(owner)
         return Holder(owner, [each.port_id for each in balancers if each.port_id])
 
-    def leftovers(self, owner: str, cause: str) -> Iterator[Leftover]:
+    def leftovers(self, owner: str, cause: str) -> Iterator[CloudResource]:
         for balancer in self.balancers.remembered(owner):
-            yield Leftover(BALANCER, balancer.id, balancer.name, cause, owner)
+            yield CloudResource(BALANCER, balancer.id, balancer.name, cause, owner)
         for each in self.floating_ips.remembered(owner):
             if each.owner == owner and not each.is_kept:
                 fate = f"{cause}, so it is to be detached and kept for a day"
-                yield Leftover("floatingip", each.id, each.address, fate, owner)
+                yield CloudResource("floatingip", each.id, each.address, fate, owner)
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
         """For the address of a pod that has gone."""

@@ -8,7 +8,7 @@ from k8s_neutron.runtime.outcome import Problem
 _OVERDUE = -86400.0  # The queue serves first what has been due longest.
 
 
-class WaitingRoom:
+class NetworkWaiters:
     """Pods go by identity, and namespaces by UID."""
 
     def __init__(

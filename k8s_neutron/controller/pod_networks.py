@@ -16,7 +16,7 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.vif.model import Interface
 
 
-class Places:
+class PodNetworks:
     def __init__(
         self,
         neutron: Neutron,

@@ -15,13 +15,13 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.controller import cloud_resource
-from k8s_neutron.controller.cloud_resource import Leftover
-from k8s_neutron.controller.context import WORKERS_BESIDE_PODS, State
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import WORKERS_BESIDE_PODS, Context
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.assembly import Handlers
 from k8s_neutron.handlers.ingress.assembly import Ingresses
 from k8s_neutron.handlers.network_policy.reconciler import Policies
-from k8s_neutron.handlers.pod.port_release import Memberships
+from k8s_neutron.handlers.pod.port_release import PoolMembership
 from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.informer import Informer
@@ -52,7 +52,7 @@ class ControllerApp:
         """An observer writes nothing, and is never started."""
         self._settings, self._is_observer = given, is_observer
         settings, layout, for_services = given.pods, given.layout, given.services
-        self._state = state = State(kube, neutron, given, clock, wall_clock)
+        self._state = state = Context(kube, neutron, given, clock, wall_clock)
         self.queues, self.events = state.queues, state.events
         self.caches: list[Informer[Any]] = []
         self._load([state.pods, state.nodes, state.namespaces, state.maps])
@@ -75,7 +75,7 @@ class ControllerApp:
             self._topology,
             self.policies,
             self._services,
-            Memberships([each.estate for each in self._balanced]),
+            PoolMembership([each.estate for each in self._balanced]),
             given,
         )
         if not is_observer:
@@ -135,7 +135,7 @@ class ControllerApp:
             [self._topology.refresh, self.policies.sweep, self._list_cloud, collector.store_halt]
         )
 
-    def leftovers(self) -> tuple[list[Leftover], Problem | None]:
+    def leftovers(self) -> tuple[list[CloudResource], Problem | None]:
         """For an observer, with what has kept load balancers from being listed.
 
         The cluster is listed last, so it has every object for which something was found.

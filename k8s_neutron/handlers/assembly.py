@@ -7,25 +7,25 @@ from itertools import filterfalse
 from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.controller import garbage_collector
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.network_waiters import WaitingRoom
-from k8s_neutron.controller.pod_networks import Places
+from k8s_neutron.controller.network_waiters import NetworkWaiters
+from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
-from k8s_neutron.handlers.namespace.reconciler import NamespaceHandler
+from k8s_neutron.handlers.namespace.reconciler import NamespaceReconciler
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
 from k8s_neutron.handlers.network_policy.reconciler import Policies
-from k8s_neutron.handlers.node.reconciler import NodeHandler
-from k8s_neutron.handlers.pod.annotations.reconciler import Wishes
-from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraKeeper
+from k8s_neutron.handlers.node.reconciler import NodeReconciler
+from k8s_neutron.handlers.pod.annotations.reconciler import AnnotationReconciler
+from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraInterfaces
 from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
-from k8s_neutron.handlers.pod.port_allocator import Placer
-from k8s_neutron.handlers.pod.port_release import Memberships, PortRelease
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
+from k8s_neutron.handlers.pod.port_release import PoolMembership, PortRelease
 from k8s_neutron.handlers.pod.port_repair import PortRepair
-from k8s_neutron.handlers.pod.reconciler import PodHandler
+from k8s_neutron.handlers.pod.reconciler import PodReconciler
 from k8s_neutron.handlers.port_pool.allocator import is_stray
-from k8s_neutron.handlers.port_pool.reconciler import Warmth
-from k8s_neutron.handlers.port_report.reconciler import PortOwners, PortReportHandler
+from k8s_neutron.handlers.port_pool.reconciler import PortPoolReconciler
+from k8s_neutron.handlers.port_report.reconciler import PortOwners, PortReportReconciler
 from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.starting_pods import StartingPods
@@ -33,19 +33,19 @@ from k8s_neutron.runtime.starting_pods import StartingPods
 
 @dataclass
 class Handlers:
-    state: State
+    state: Context
     topology: CurrentTopology
     policies: Policies
     services: Services | None
-    memberships: Memberships
+    memberships: PoolMembership
     given: ControllerSettings
 
     def __post_init__(self) -> None:
         state, topology, queues = self.state, self.topology, self.state.queues
         self.settings, self.ahead = self.given.pods, self.given.ahead
         self._rush = StartingPods(state.clock)
-        self._room = WaitingRoom(queues["pod"].add, queues["namespace"].add, state.clock)
-        self._places = Places(state.owned.neutron, topology, state.networks, self.settings)
+        self._room = NetworkWaiters(queues["pod"].add, queues["namespace"].add, state.clock)
+        self._places = PodNetworks(state.owned.neutron, topology, state.networks, self.settings)
         self._builder = NetworkBuilder(topology, state.networks, self._room, self._rush)
         self.spares = SpareNetworks(
             count=self.ahead.spare_networks,
@@ -59,7 +59,7 @@ class Handlers:
         self.warmth = self._warmth()
         self._gate = self.policies.pod_gate
         self._placer = self._make_placer()
-        self.wishes = Wishes(
+        self.wishes = AnnotationReconciler(
             state, self._placer, self._gate, self.memberships, self.given, self._reopen_services
         )
         self.pod = self._pod()
@@ -79,14 +79,14 @@ class Handlers:
             "port-report": self.port_reports.reconcile,
         }
 
-    def _port_reports(self) -> PortReportHandler:
+    def _port_reports(self) -> PortReportReconciler:
         state, queues = self.state, self.state.queues
         owners = [
             PortOwners(state.pod_ports, queues["pod"]),
             PortOwners(state.extra_ports, queues["pod"]),
             PortOwners(state.node_ports, queues["node"]),
         ]
-        return PortReportHandler(state.kube, queues["port-report"], owners, state.clock)
+        return PortReportReconciler(state.kube, queues["port-report"], owners, state.clock)
 
     def _guard(self) -> None:
         state, guard = self.state, self.state.collector.guard
@@ -104,8 +104,8 @@ class Handlers:
         )
         guard(garbage_collector.NODE, state.nodes, state.node_ports.owners)
 
-    def _warmth(self) -> Warmth:
-        warmth = Warmth(
+    def _warmth(self) -> PortPoolReconciler:
+        warmth = PortPoolReconciler(
             self.state,
             places=self._places,
             is_group_current=self._is_group_current,
@@ -123,9 +123,9 @@ class Handlers:
             return self.policies.wants_group(group_id)
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
-    def _make_placer(self) -> Placer:
+    def _make_placer(self) -> PortAllocator:
         state = self.state
-        return Placer(
+        return PortAllocator(
             kube=state.kube,
             topology=self.topology,
             places=self._places,
@@ -136,7 +136,7 @@ class Handlers:
             hosts=state.hosts,
         )
 
-    def _pod(self) -> PodHandler:
+    def _pod(self) -> PodReconciler:
         state, hosts, gate, placer = self.state, self.state.hosts, self._gate, self._placer
         release = PortRelease(
             state.kube,
@@ -151,10 +151,10 @@ class Handlers:
             state.clock,
         )
         planner = ExtraPlanner(state.kube, state.events, self.topology, self.settings.extras)
-        extras = ExtraKeeper(
+        extras = ExtraInterfaces(
             state.extra_ports, planner, self._places, self.topology, hosts, state.events
         )
-        return PodHandler(
+        return PodReconciler(
             kube=state.kube,
             pods=state.pods,
             events=state.events,
@@ -178,9 +178,9 @@ class Handlers:
         if self.services:
             self.services.request_sweep()
 
-    def _namespace(self) -> NamespaceHandler:
+    def _namespace(self) -> NamespaceReconciler:
         state = self.state
-        return NamespaceHandler(
+        return NamespaceReconciler(
             kube=state.kube,
             namespaces=state.namespaces,
             events=state.events,
@@ -193,9 +193,9 @@ class Handlers:
             on_network=state.replan,
         )
 
-    def _node(self) -> NodeHandler:
+    def _node(self) -> NodeReconciler:
         state = self.state
-        return NodeHandler(
+        return NodeReconciler(
             kube=state.kube,
             nodes=state.nodes,
             maps=state.maps,

@@ -22,7 +22,7 @@ from k8s_neutron.config.services import (
 )
 from k8s_neutron.controller.cloud_resource import BALANCER
 from k8s_neutron.handlers.service.spec import annotations
-from k8s_neutron.handlers.service.spec.exposure import Exposure, Way, plan_exposure
+from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode, plan_exposure
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults, plan_balancer
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.service import Service
@@ -138,7 +138,7 @@ def _loss(exposure: Exposure, address: str) -> str | None:
     """Kuryr ignores these fields, and the controller would follow them."""
     if exposure.problem:
         return str(exposure.problem)
-    if exposure.way is not Way.FLOATING:
+    if exposure.way is not ExposureMode.FLOATING:
         return "Its type, class or annotations ask for none. Correct them, or detach it."
     if exposure.wish and exposure.wish.address not in (None, address):
         return "Its loadBalancerIP is another. Correct that, or detach this one."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.config import pod_annotations
-from k8s_neutron.config.pod_annotations import ANY_NAMESPACE, WishSettings
+from k8s_neutron.config.pod_annotations import ANY_NAMESPACE, PodAnnotationSettings
 from k8s_neutron.runtime.outcome import BadSetting
 
 
@@ -30,7 +30,7 @@ class GroupOffers:
         return frozenset(each.id for each in (*self.named, *self.floating))
 
 
-def resolve(neutron: Neutron, settings: WishSettings) -> GroupOffers:
+def resolve(neutron: Neutron, settings: PodAnnotationSettings) -> GroupOffers:
     """A group that is missing is the trouble of those pods alone that ask for it."""
     flaws = []
 

@@ -12,14 +12,14 @@ from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.load_balancers import Balancers
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
-from k8s_neutron.controller.cloud_resource import SECRET, Leftover
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.cloud_resource import SECRET, CloudResource
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.floating_ip_owners import FloatingIpOwners
 from k8s_neutron.controller.garbage_collector import INGRESS
-from k8s_neutron.controller.load_balancer_resources import Estate
-from k8s_neutron.handlers.ingress.reconciler import IngressHandler
-from k8s_neutron.handlers.ingress.tls import Tls
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
+from k8s_neutron.handlers.ingress.reconciler import IngressReconciler
+from k8s_neutron.handlers.ingress.tls import TlsUploader
 from k8s_neutron.handlers.service.assembly import COALESCING_SECONDS, Services
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.indexed_informer import IndexedInformer
@@ -37,7 +37,7 @@ _SWEEP = "sweep"
 class Ingresses:
     def __init__(
         self,
-        state: State,
+        state: Context,
         octavia: Octavia,
         barbican: Barbican | None,
         services: Services,
@@ -52,9 +52,9 @@ class Ingresses:
         )
         self._classes = Informer(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
         self._certificates = Certificates(barbican, owned.cluster)
-        self._tls = Tls(kube, self._certificates)
+        self._tls = TlsUploader(kube, self._certificates)
         patience = settings.patience or providers.AMPHORA.patience
-        self.estate = Estate(
+        self.estate = LoadBalancerResources(
             balancers=Balancers(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
             floating_ips=FloatingIps(
                 owned,
@@ -68,7 +68,7 @@ class Ingresses:
             patience=patience,
             clock=clock,
         )
-        self._handler = IngressHandler(
+        self._handler = IngressReconciler(
             kube=kube,
             ingresses=self._ingresses.cache,
             is_ours=self._is_ours,
@@ -113,12 +113,12 @@ class Ingresses:
         if is_in_use or not all(each.is_listed for each in indexes):
             try_all([self.estate.list_cloud, self._certificates.list_all])
 
-    def leftovers(self) -> Iterator[Leftover]:
+    def leftovers(self) -> Iterator[CloudResource]:
         cause = "its Ingress is gone"
         for uid in filterfalse(self._ingresses.cache.get, sorted(self._owners())):
             yield from self.estate.leftovers(uid, cause)
             for each in self._certificates.remembered(uid):
-                yield Leftover(SECRET, each.id, f"ingress/{uid}", cause, uid)
+                yield CloudResource(SECRET, each.id, f"ingress/{uid}", cause, uid)
 
     def _is_ours(self, ingress: Ingress) -> bool:
         if ingress.class_name is None:

@@ -10,11 +10,11 @@ from k8s_neutron.cloud.octavia.model import Balancer, Plan
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.load_balancer_resources import Estate
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.handlers.ingress.spec import annotations, l7_policies, load_balancer
 from k8s_neutron.handlers.ingress.spec.backend_pools import Services
 from k8s_neutron.handlers.ingress.spec.load_balancer import NAME_PREFIX, Encryption
-from k8s_neutron.handlers.ingress.tls import Tls
+from k8s_neutron.handlers.ingress.tls import TlsUploader
 from k8s_neutron.kube.annotation_keys import describe_unknown_keys
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.endpoints import EndpointSlice
@@ -29,15 +29,15 @@ from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 
 @dataclass
-class IngressHandler:
+class IngressReconciler:
     kube: Kube
     ingresses: Informer[Ingress]
     is_ours: Callable[[Ingress], bool]
     lookup: Callable[[str], tuple[Service | None, Sequence[EndpointSlice]]]
     events: EventRecorder
     topology: CurrentTopology
-    estate: Estate
-    tls: Tls
+    estate: LoadBalancerResources
+    tls: TlsUploader
     permit: Callable[[str], Requeue | None]
     settings: ServiceSettings
     # By Ingress, the full names of the Services whose endpoints its pools follow.

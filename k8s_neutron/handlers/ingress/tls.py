@@ -36,7 +36,7 @@ class _ReadSecret(NamedTuple):
     flaw: str = ""  # Why it has no ref.
 
 
-class Tls:
+class TlsUploader:
     """Gives each Ingress the references of its certificates, and reads a Secret once a sweep."""
 
     def __init__(self, kube: Kube, certificates: Certificates) -> None:

@@ -7,7 +7,7 @@ from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork, Names
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.neutron.topology import Pool
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.network_waiters import WaitingRoom
+from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.runtime.outcome import Outcome, Problem
 from k8s_neutron.runtime.starting_pods import StartingPods
 
@@ -17,7 +17,7 @@ class NetworkBuilder:
         self,
         topology: CurrentTopology,
         networks: NamespaceNetworks,
-        room: WaitingRoom,
+        room: NetworkWaiters,
         rush: StartingPods,
     ) -> None:
         self._topology = topology

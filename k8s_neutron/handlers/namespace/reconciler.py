@@ -10,8 +10,8 @@ from k8s_neutron.cloud.neutron.namespace_networks import (
 )
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.garbage_collector import NAMESPACE, Collector
-from k8s_neutron.controller.network_waiters import WaitingRoom
+from k8s_neutron.controller.garbage_collector import NAMESPACE, GarbageCollector
+from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.controller.subnet_choice import choose
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
@@ -30,7 +30,7 @@ _SHORTAGES = (
 )
 
 
-class NamespaceHandler:
+class NamespaceReconciler:
     def __init__(
         self,
         *,
@@ -41,8 +41,8 @@ class NamespaceHandler:
         networks: NamespaceNetworks,
         builder: NetworkBuilder,
         spares: SpareNetworks,
-        room: WaitingRoom,
-        collector: Collector,
+        room: NetworkWaiters,
+        collector: GarbageCollector,
         on_network: Callable[[], object],
     ) -> None:
         self._kube = kube

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET, Filters
-from k8s_neutron.controller.cloud_resource import Leftover
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.group_reconciler import UnitKeeper
@@ -34,7 +34,7 @@ _UNNEEDED = "no policy needs it"
 
 
 class Policies:
-    def __init__(self, state: State, topology: CurrentTopology) -> None:
+    def __init__(self, state: Context, topology: CurrentTopology) -> None:
         self._state, self._topology = state, topology
         kube, events, queues, clock = state.kube, state.events, state.queues, state.clock
         self.cache = Informer(kube, POLICIES_BY_UID)
@@ -83,11 +83,11 @@ class Policies:
         self._feed.cloud(listing, topology, is_first)
         self.quota_share.refresh()
 
-    def leftovers(self) -> list[Leftover]:
+    def leftovers(self) -> list[CloudResource]:
         with self.board.lock:
             ledger, wanted = self.board.ledger, self.board.wanted
             return [
-                Leftover(GROUP if key.startswith(GROUP_KEY) else SET, unit.id, key, _UNNEEDED)
+                CloudResource(GROUP if key.startswith(GROUP_KEY) else SET, unit.id, key, _UNNEEDED)
                 for key, unit in ledger.units.items()
                 if wanted.entries(key) is None
             ]

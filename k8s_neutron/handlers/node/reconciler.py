@@ -11,7 +11,7 @@ from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.garbage_collector import NODE, Collector
+from k8s_neutron.controller.garbage_collector import NODE, GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.interface_plan import plan_node
 from k8s_neutron.controller.signing_key import SigningKey
@@ -29,7 +29,7 @@ _NAME_PREFIX = "k8s-neutron-node-"
 _LONGEST_PAUSE = 1200
 
 
-class NodeHandler:
+class NodeReconciler:
     def __init__(
         self,
         *,
@@ -41,7 +41,7 @@ class NodeHandler:
         topology: CurrentTopology,
         ports: OwnedPorts,
         networks: NamespaceNetworks,
-        collector: Collector,
+        collector: GarbageCollector,
         on_port: Callable[[str], object],
         hosts: Hosts,
         settings: PodSettings,

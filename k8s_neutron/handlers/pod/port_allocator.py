@@ -11,9 +11,9 @@ from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Grouping, OwnedPorts
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.network_waiters import WaitingRoom
-from k8s_neutron.controller.pod_networks import Places
-from k8s_neutron.handlers.port_pool.allocator import Stock
+from k8s_neutron.controller.network_waiters import NetworkWaiters
+from k8s_neutron.controller.pod_networks import PodNetworks
+from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.kube.pod import Pod
@@ -29,14 +29,14 @@ Source = Callable[[Pod, Placement], Port | Requeue]
 
 
 @dataclass
-class Placer:
+class PortAllocator:
     kube: Kube
     topology: CurrentTopology
-    places: Places
+    places: PodNetworks
     networks: NamespaceNetworks
     ports: OwnedPorts
-    stock: Stock
-    room: WaitingRoom
+    stock: PortPoolAllocator
+    room: NetworkWaiters
     hosts: Hosts
 
     def port_for(

@@ -7,7 +7,7 @@ from itertools import filterfalse
 from typing import Protocol
 
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
-from k8s_neutron.controller.garbage_collector import POD, Collector
+from k8s_neutron.controller.garbage_collector import POD, GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
 from k8s_neutron.handlers.port_pool.allocator import is_stray
@@ -29,7 +29,7 @@ class Sender(Protocol):
 
 
 @dataclass(frozen=True)
-class Memberships:
+class PoolMembership:
     """Of all load balancers."""
 
     senders: Sequence[Sender]
@@ -52,10 +52,10 @@ class PortRelease:
         ports: OwnedPorts,
         extra_ports: OwnedPorts,
         hosts: Hosts,
-        memberships: Memberships,
+        memberships: PoolMembership,
         retirement: Retirement,
         gate: PodGate,
-        collector: Collector,
+        collector: GarbageCollector,
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube

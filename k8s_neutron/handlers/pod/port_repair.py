@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.ports import Grouping, OwnedPorts, Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.handlers.pod import spec
-from k8s_neutron.handlers.pod.port_allocator import Placer
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Requeue
@@ -28,7 +28,7 @@ class _UnavailableError(Exception):
 @dataclass
 class PortRepair:
     ports: PodPorts
-    placer: Placer
+    placer: PortAllocator
     events: EventRecorder
     hosts: Hosts
     on_restored: Callable[[], object]

@@ -9,13 +9,13 @@ from k8s_neutron.cloud.neutron.pod_ports import PodPorts
 from k8s_neutron.cloud.neutron.ports import Grouping, Port
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.network_waiters import WaitingRoom
+from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
 from k8s_neutron.handlers.pod import spec
-from k8s_neutron.handlers.pod.annotations.pod_annotations import WishKeeper
-from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraKeeper
-from k8s_neutron.handlers.pod.port_allocator import Placer, WaitsForNamespace
+from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
+from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraInterfaces
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator, WaitsForNamespace
 from k8s_neutron.handlers.pod.port_release import PortRelease
 from k8s_neutron.handlers.pod.port_repair import PortRepair
 from k8s_neutron.kube.client import Kube, find
@@ -34,7 +34,7 @@ _DEFINITIONS_MAY_CHANGE = Requeue("a definition may yet be made or corrected", 3
 
 
 @dataclass
-class PodHandler:
+class PodReconciler:
     """Three queues feed it, and a pod is with one of them at a time."""
 
     kube: Kube
@@ -44,11 +44,11 @@ class PodHandler:
     ports: PodPorts
     release: PortRelease
     repair: PortRepair
-    extras: ExtraKeeper
-    wishes: WishKeeper
+    extras: ExtraInterfaces
+    wishes: PodAnnotations
     topology: CurrentTopology
-    placer: Placer
-    room: WaitingRoom
+    placer: PortAllocator
+    room: NetworkWaiters
     gate: PodGate
     rush: StartingPods
     hosts: Hosts

@@ -10,8 +10,8 @@ from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.warm_ports import WarmPorts, node_of, pool_key
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.signing_key import SigningKey
-from k8s_neutron.handlers.port_pool.entries import Shelves
-from k8s_neutron.handlers.port_pool.pools import CLUSTER, Pools
+from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
+from k8s_neutron.handlers.port_pool.pools import CLUSTER, PortPools
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
@@ -29,14 +29,14 @@ def is_stray(owner: str) -> bool:
 
 
 @dataclass
-class Stock:
+class PortPoolAllocator:
     pods: Informer[Pod]
     nodes: Informer[Node]
     key: SigningKey
     warm: WarmPorts
     pod_ports: PodPorts
-    shelves: Shelves
-    pools: Pools
+    shelves: PortPoolEntries
+    pools: PortPools
     hosts: Hosts
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
     replan: Callable[[bool], object]  # It is told whether a pod waits for that.

@@ -21,7 +21,7 @@ _TRIES = 3
 _SECONDS_OF_DISTRUST = 60
 
 
-class Shelves:
+class PortPoolEntries:
     """Whoever calls it for a node holds that node's lock."""
 
     def __init__(

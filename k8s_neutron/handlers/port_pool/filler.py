@@ -10,9 +10,9 @@ from functools import partial
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Port, SubnetFull
 from k8s_neutron.cloud.neutron.warm_ports import node_of
-from k8s_neutron.controller.pod_networks import Places
-from k8s_neutron.handlers.port_pool.allocator import SECONDS_OF_SHORTAGE, Stock
-from k8s_neutron.handlers.port_pool.pools import CLUSTER, Target
+from k8s_neutron.controller.pod_networks import PodNetworks
+from k8s_neutron.handlers.port_pool.allocator import SECONDS_OF_SHORTAGE, PortPoolAllocator
+from k8s_neutron.handlers.port_pool.pools import CLUSTER, PoolTarget
 from k8s_neutron.kube.node import Node
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
@@ -21,14 +21,14 @@ LOG = logging.getLogger(__name__)
 _SECONDS_AFTER_REFUSAL = 1200
 _SECONDS_TO_TURN_ACTIVE = 60  # After that, only sweeps look.
 _SECONDS_FOR_ANNOTATION = 5  # A controller that has just ended may have sent one.
-_NOT_WANTED = Target(0, None)
+_NOT_WANTED = PoolTarget(0, None)
 _AWAITS_PLAN = Requeue("the pools are to be sized anew", 2, polls=False)
 
 
 @dataclass
-class Keeper:
-    stock: Stock
-    places: Places
+class PortPoolFiller:
+    stock: PortPoolAllocator
+    places: PodNetworks
     total: int
     defer: Callable[[], Requeue | None]
     clock: Callable[[], float]

@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import node_of
-from k8s_neutron.config.port_pool import MOST_ON_A_NODE, WarmSettings
-from k8s_neutron.handlers.port_pool.spec import Demand, Wish, share_out
+from k8s_neutron.config.port_pool import MOST_ON_A_NODE, PortPoolSettings
+from k8s_neutron.handlers.port_pool.spec import PoolDemand, PoolSizeRequest, share_out
 
 CLUSTER = "cluster"  # A scope, as are a network's id, a Node's UID and a pool's key.
 
 
 @dataclass
-class Pool:
+class PortPool:
     network_id: str
     placement: Placement | None  # After a start, until it has been recognised.
     found: int | None = None  # Its size at the start, which it keeps to until someone asks for it.
-    demand: Demand = field(default_factory=Demand)
+    demand: PoolDemand = field(default_factory=PoolDemand)
 
 
-class Target(NamedTuple):
+class PoolTarget(NamedTuple):
     size: int
     placement: Placement | None
 
@@ -36,25 +36,25 @@ class Survey:
     limits: Mapping[str, int]  # By scope.
 
 
-class Pools:
-    def __init__(self, settings: WarmSettings, clock: Callable[[], float]) -> None:
+class PortPools:
+    def __init__(self, settings: PortPoolSettings, clock: Callable[[], float]) -> None:
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()
-        self._pools: dict[str, Pool] = {}
+        self._pools: dict[str, PortPool] = {}
         self._ceilings: dict[str, tuple[int, float]] = {}  # By scope, with the time of its end.
-        self.targets: Mapping[str, Target] = {}
+        self.targets: Mapping[str, PoolTarget] = {}
 
     def note_found(self, key: str, network_id: str, held: int) -> None:
         """At the start. Its size stands for the bursts that are forgotten."""
         with self._lock:
-            self._pools[key] = Pool(network_id, None, found=held)
+            self._pools[key] = PortPool(network_id, None, found=held)
             self._pools[key].demand.note_burst(held, self._clock())
-            self.targets = {**self.targets, key: Target(held, None)}
+            self.targets = {**self.targets, key: PoolTarget(held, None)}
 
     def note(self, key: str, placement: Placement, pod: str | None = None) -> None:
         with self._lock:
-            pool = self._pools.setdefault(key, Pool(placement.network_id, None))
+            pool = self._pools.setdefault(key, PortPool(placement.network_id, None))
             pool.placement, pool.found = placement, None
             if pod:
                 pool.demand.note_pod(pod, self._clock())
@@ -65,7 +65,7 @@ class Pools:
             for key, pool in self._pools.items():
                 pool.placement = pool.placement or placement_of(key)
 
-    def keep_only(self, has_use: Callable[[str, Pool], bool]) -> None:
+    def keep_only(self, has_use: Callable[[str, PortPool], bool]) -> None:
         with self._lock:
             pools = self._pools.copy()
         useless = [key for key, pool in pools.items() if not has_use(key, pool)]
@@ -86,9 +86,11 @@ class Pools:
             wishes = [self._wish(key, pool, survey) for key, pool in self._pools.items()]
             self._pools = {each.pool: self._pools[each.pool] for each in wishes if each.size}
             shares = share_out(wishes, self._limits(survey))
-            self.targets = {k: Target(shares[k], each.placement) for k, each in self._pools.items()}
+            self.targets = {
+                k: PoolTarget(shares[k], each.placement) for k, each in self._pools.items()
+            }
 
-    def _wish(self, key: str, pool: Pool, survey: Survey) -> Wish:
+    def _wish(self, key: str, pool: PortPool, survey: Survey) -> PoolSizeRequest:
         settings, held = self._settings, survey.held.get(key, 0)
         burst = pool.demand.largest_burst(since=self._clock() - settings.idle_seconds)
         needed = max(burst, survey.asked.get(key, 0))
@@ -97,7 +99,7 @@ class Pools:
         if pool.found is not None:
             size = min(size, pool.found if pool.placement else held)
         scopes = CLUSTER, pool.network_id, node_of(key), key
-        return Wish(key, size, scopes, burst, held, pool.demand.last, is_idle=not needed)
+        return PoolSizeRequest(key, size, scopes, burst, held, pool.demand.last, is_idle=not needed)
 
     def _limits(self, survey: Survey) -> dict[str, int]:
         now = self._clock()

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Callable
 
 from k8s_neutron.cloud.neutron.warm_ports import node_of
-from k8s_neutron.config.port_pool import WarmSettings
-from k8s_neutron.controller.context import State
+from k8s_neutron.config.port_pool import PortPoolSettings
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.pod_networks import Places
-from k8s_neutron.handlers.port_pool.allocator import Stock
-from k8s_neutron.handlers.port_pool.entries import Shelves
-from k8s_neutron.handlers.port_pool.filler import Keeper
-from k8s_neutron.handlers.port_pool.pools import Pools
-from k8s_neutron.handlers.port_pool.sizer import Planner
+from k8s_neutron.controller.pod_networks import PodNetworks
+from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
+from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
+from k8s_neutron.handlers.port_pool.filler import PortPoolFiller
+from k8s_neutron.handlers.port_pool.pools import PortPools
+from k8s_neutron.handlers.port_pool.sizer import PortPoolSizer
 from k8s_neutron.runtime.outcome import Outcome, Requeue
 from k8s_neutron.runtime.starting_pods import StartingPods
 
@@ -23,38 +23,40 @@ _SURVEYED_PER_SECOND = 2000  # A plan looks at every pod, so a large cluster get
 _SECONDS_OF_URGENCY = 15
 
 
-class Warmth:
+class PortPoolReconciler:
     def __init__(
         self,
-        state: State,
+        state: Context,
         *,
-        places: Places,
+        places: PodNetworks,
         is_group_current: Callable[[str], bool],
         rush: StartingPods,
         hosts: Hosts,
-        settings: WarmSettings,
+        settings: PortPoolSettings,
     ) -> None:
         self._queue = state.queues["warm"]
         self._rush = rush
         self._clock = clock = state.clock
         self._urgent_until = float("-inf")
         self._vacated: set[str] = set()
-        self.stock = stock = Stock(
+        self.stock = stock = PortPoolAllocator(
             pods=state.pods,
             nodes=state.nodes,
             key=state.key,
             warm=state.warm_ports,
             pod_ports=state.pod_ports,
-            shelves=Shelves(state.kube, state.maps, state.key, clock),
-            pools=Pools(settings, clock),
+            shelves=PortPoolEntries(state.kube, state.maps, state.key, clock),
+            pools=PortPools(settings, clock),
             hosts=hosts,
             is_group_current=is_group_current,
             replan=self.replan,
             wake_pod=state.queues["pod"].add,
         )
         neutron, events = state.owned.neutron, state.events
-        self._planner = Planner(stock, state.namespaces, places, neutron, events, settings, clock)
-        self._keeper = Keeper(stock, places, settings.total, self._defer, clock)
+        self._planner = PortPoolSizer(
+            stock, state.namespaces, places, neutron, events, settings, clock
+        )
+        self._keeper = PortPoolFiller(stock, places, settings.total, self._defer, clock)
 
     def recover(self) -> None:
         """After the first listing, and before any pod is handled."""

@@ -9,10 +9,10 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
-from k8s_neutron.config.port_pool import WarmSettings
-from k8s_neutron.controller.pod_networks import Places
-from k8s_neutron.handlers.port_pool.allocator import Stock
-from k8s_neutron.handlers.port_pool.pools import CLUSTER, Pool, Survey
+from k8s_neutron.config.port_pool import PortPoolSettings
+from k8s_neutron.controller.pod_networks import PodNetworks
+from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
+from k8s_neutron.handlers.port_pool.pools import CLUSTER, PortPool, Survey
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
@@ -27,13 +27,13 @@ _Users = Mapping[tuple[str, str], set[tuple[frozenset[str], str]]]
 
 
 @dataclass
-class Planner:
-    stock: Stock
+class PortPoolSizer:
+    stock: PortPoolAllocator
     namespaces: Informer[Namespace]
-    places: Places
+    places: PodNetworks
     neutron: Neutron
     events: EventRecorder
-    settings: WarmSettings
+    settings: PortPoolSettings
     clock: Callable[[], float]
 
     def __post_init__(self) -> None:
@@ -70,7 +70,7 @@ class Planner:
                     found[uid] = placement
         return found
 
-    def _has_use(self, key: str, pool: Pool, network_ids: set[str]) -> bool:
+    def _has_use(self, key: str, pool: PortPool, network_ids: set[str]) -> bool:
         group_ids = pool.placement.group_ids if pool.placement else ()
         is_current = all(map(self.stock.is_group_current, group_ids))
         has_node = self.stock.nodes.get(node_of(key)) is not None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 BURST_SECONDS = 30  # Pods within this time count as one burst: no refill is sure to come sooner.
 
 
-class Demand:
+class PoolDemand:
     """The pods that have come for one pool."""
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Wish:
+class PoolSizeRequest:
     pool: str
     size: int
     scopes: tuple[str, ...]  # Each that has a limit counts its ports.
@@ -46,7 +46,7 @@ class Wish:
     is_idle: bool = False
 
 
-def share_out(wishes: Iterable[Wish], limits: Mapping[str, int]) -> dict[str, int]:
+def share_out(wishes: Iterable[PoolSizeRequest], limits: Mapping[str, int]) -> dict[str, int]:
     """A port at a time to each in turn. Idle pools get what the others leave.
 
     Where a round cannot be finished, the pools that pods have come for are first. Among equals,
@@ -55,7 +55,7 @@ def share_out(wishes: Iterable[Wish], limits: Mapping[str, int]) -> dict[str, in
     ordered = sorted(wishes, key=lambda e: (-e.burst, -e.held, -e.last_used, e.pool))
     room, shares = dict(limits), {each.pool: 0 for each in ordered}
 
-    def grant(wish: Wish) -> bool:
+    def grant(wish: PoolSizeRequest) -> bool:
         limited = [each for each in wish.scopes if each in room]
         if shares[wish.pool] >= wish.size or any(room[each] <= 0 for each in limited):
             return False

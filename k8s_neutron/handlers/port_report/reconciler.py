@@ -33,7 +33,7 @@ class PortOwners:
     queue: WorkQueue
 
 
-class PortReportHandler:
+class PortReportReconciler:
     """Reads each reported port from Neutron, and queues the owner of one that is deleted.
 
     Hosts take turns, so one that reports all its ports does not delay the report of another.

@@ -12,17 +12,17 @@ from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.load_balancers import Balancers
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.config.services import PROVIDER_OPTION, ServiceSettings
-from k8s_neutron.controller.cloud_resource import Leftover
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.floating_ip_owners import FloatingIpOwners
 from k8s_neutron.controller.floating_ip_permits import FloatingIpPermits
 from k8s_neutron.controller.garbage_collector import SERVICE
-from k8s_neutron.controller.load_balancer_resources import Estate
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
-from k8s_neutron.handlers.service.external_access import Exposer
-from k8s_neutron.handlers.service.reconciler import ServiceHandler
+from k8s_neutron.handlers.service.external_access import ExternalAccess
+from k8s_neutron.handlers.service.reconciler import ServiceReconciler
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults
 from k8s_neutron.kube.endpoints import SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.indexed_informer import IndexedInformer
@@ -42,7 +42,7 @@ _SWEPT_AT_ONCE = 20  # Waking a worker costs more than a pass that finds nothing
 class Services:
     def __init__(
         self,
-        state: State,
+        state: Context,
         octavia: Octavia,
         gate: ServiceGate,
         topology: CurrentTopology,
@@ -62,7 +62,7 @@ class Services:
         self._wall_clock = state.wall_clock
         self.provider = _provider(settings)
         patience = settings.patience or self.provider.patience
-        self.estate = estate = Estate(
+        self.estate = estate = LoadBalancerResources(
             balancers=Balancers(owned, octavia, mark.SERVICE, PROVIDER_OPTION),
             floating_ips=FloatingIps(
                 owned,
@@ -76,7 +76,7 @@ class Services:
             patience=patience,
             clock=clock,
         )
-        self._handler = ServiceHandler(
+        self._handler = ServiceReconciler(
             kube=kube,
             services=self.by_name.cache,
             slices=self.slices,
@@ -84,7 +84,7 @@ class Services:
             topology=topology,
             balancers=estate.balancers,
             fleet=estate.fleet,
-            exposer=Exposer(
+            exposer=ExternalAccess(
                 kube=kube,
                 backends=BackendPorts(state.pods, state.pod_ports),
                 estate=estate,
@@ -121,15 +121,15 @@ class Services:
     def list_cloud(self) -> None:
         try_all([self.estate.list_cloud, self._list_openings])
 
-    def leftovers(self) -> Iterator[Leftover]:
+    def leftovers(self) -> Iterator[CloudResource]:
         cause, is_alive = "its Service is gone", self.by_name.cache.get
         for uid in filterfalse(is_alive, self._owners()):
             yield from self.estate.leftovers(uid, cause)
         for group_id, uid in self._group_owners.items():
             if not is_alive(uid):
-                yield Leftover("security_group", group_id, f"service/{uid}", cause, uid)
+                yield CloudResource("security_group", group_id, f"service/{uid}", cause, uid)
         for port in self.estate.leaked_ports:
-            yield Leftover("port", port["id"], port["name"], "its load balancer is gone")
+            yield CloudResource("port", port["id"], port["name"], "its load balancer is gone")
 
     def request_sweep(self) -> None:
         self._queue.add(_SWEEP, -1)

@@ -7,10 +7,10 @@ from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, Holder, Unav
 from k8s_neutron.cloud.neutron.service_security_groups import Openings
 from k8s_neutron.cloud.octavia.model import Balancer
 from k8s_neutron.cloud.octavia.providers import Provider
-from k8s_neutron.controller.load_balancer_resources import Estate
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
 from k8s_neutron.handlers.service.spec.annotations import KEEP, Annotations
-from k8s_neutron.handlers.service.spec.exposure import Exposure, Way
+from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import Service, show_addresses
@@ -25,13 +25,13 @@ class Case:
     owns_status: bool
 
 
-class Exposer:
+class ExternalAccess:
     def __init__(
         self,
         *,
         kube: Kube,
         backends: BackendPorts,
-        estate: Estate,
+        estate: LoadBalancerResources,
         openings: Openings,
     ) -> None:
         self._kube = kube
@@ -52,14 +52,19 @@ class Exposer:
     ) -> FloatingIp | None:
         """What must come before the load balancer's change. Returns the address to attach."""
         service, address = case.service, None
-        if exposure.way in (Way.NONE, Way.OTHERS, Way.INTERNAL, Way.REFUSED):
+        if exposure.way in (
+            ExposureMode.NONE,
+            ExposureMode.OTHERS,
+            ExposureMode.INTERNAL,
+            ExposureMode.REFUSED,
+        ):
             self.withdraw(case, exposure.way)
             return None
         if exposure.wish:
             try:
                 address = self._floating_ips.obtain(self._holder(service.uid, case), exposure.wish)
             except UnavailableError:
-                self.withdraw(case, Way.REFUSED)
+                self.withdraw(case, ExposureMode.REFUSED)
                 raise
         if provider.is_proxy:
             self._openings.release(service.uid)
@@ -81,13 +86,16 @@ class Exposer:
         vips = {vip.address for vip in balancer.vips}
         self._publish(case, [each for each in case.service.addresses if each in vips], "Proxy")
 
-    def withdraw(self, case: Case, way: Way) -> None:
+    def withdraw(self, case: Case, way: ExposureMode) -> None:
         uid = case.service.uid
         had_address = any(each.port_id for each in self._floating_ips.remembered(uid))
-        may_resume = way in (Way.REFUSED, Way.OTHERS)
+        may_resume = way in (ExposureMode.REFUSED, ExposureMode.OTHERS)
         let_go = self._floating_ips.detach if may_resume else self._floating_ips.release
         try_all([lambda: self._let_go(let_go, uid, case), lambda: self._openings.release(uid)])
-        if (case.owns_status or had_address) and way not in (Way.INTERNAL, Way.OTHERS):
+        if (case.owns_status or had_address) and way not in (
+            ExposureMode.INTERNAL,
+            ExposureMode.OTHERS,
+        ):
             self._publish(case, [], None)
 
     def release(self, uid: str) -> None:

@@ -15,11 +15,16 @@ from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate, published
 from k8s_neutron.handlers.service import other_controllers
-from k8s_neutron.handlers.service.external_access import Case, Exposer
+from k8s_neutron.handlers.service.external_access import Case, ExternalAccess
 from k8s_neutron.handlers.service.other_controllers import OtherControllers
 from k8s_neutron.handlers.service.spec import annotations, load_balancer
 from k8s_neutron.handlers.service.spec.annotations import Annotations
-from k8s_neutron.handlers.service.spec.exposure import Exposure, Way, owns_status, plan_exposure
+from k8s_neutron.handlers.service.spec.exposure import (
+    Exposure,
+    ExposureMode,
+    owns_status,
+    plan_exposure,
+)
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults, plan_balancer
 from k8s_neutron.kube.annotation_keys import describe_unknown_keys
 from k8s_neutron.kube.client import Kube, find
@@ -37,7 +42,7 @@ _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is clo
 _SERVICE_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9-]*)")
 
 
-class ServiceHandler:
+class ServiceReconciler:
     def __init__(
         self,
         *,
@@ -48,7 +53,7 @@ class ServiceHandler:
         topology: CurrentTopology,
         balancers: Balancers,
         fleet: Fleet,
-        exposer: Exposer,
+        exposer: ExternalAccess,
         permit: Callable[[str], Requeue | None],
         gate: ServiceGate,
         settings: ServiceSettings,
@@ -122,7 +127,7 @@ class ServiceHandler:
             case = Case(service, given, owns_status=False)
             is_overdue = not (service.ingress or seconds_for_others)
             exposure = Exposure(
-                Way.OTHERS, problem=_left_to_another(service) if is_overdue else None
+                ExposureMode.OTHERS, problem=_left_to_another(service) if is_overdue else None
             )
         else:
             case = Case(service, given, owns_status(service, given, network))
@@ -142,11 +147,11 @@ class ServiceHandler:
 
         if keeper.admits_more(plan):
             if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
-                steps.take(partial(self._exposer.withdraw, case, Way.REFUSED))
+                steps.take(partial(self._exposer.withdraw, case, ExposureMode.REFUSED))
         elif balancer := keeper.finished(plan):
             if address and not self._gate.holds_back(service.uid):
                 steps.take(partial(self._exposer.expose, case, address, balancer, provider))
-            elif exposure.way is Way.INTERNAL:
+            elif exposure.way is ExposureMode.INTERNAL:
                 steps.take(partial(self._exposer.expose_inside, case, balancer))
         if outcome is None and seconds_for_others and not steps.problems:
             return Requeue("another controller may yet expose it", seconds_for_others, polls=False)
@@ -186,7 +191,7 @@ class ServiceHandler:
             self._exposer.release(uid)
         else:
             given = annotations.read(service.annotations, providers.AMPHORA)
-            self._exposer.withdraw(Case(service, given, owns_status=False), Way.NONE)
+            self._exposer.withdraw(Case(service, given, owns_status=False), ExposureMode.NONE)
 
     def _tell(self, service: Service, problem: Problem) -> None:
         self._events.warn(service.subject, problem.reason, str(problem))

@@ -5,8 +5,8 @@ import unittest
 from pathlib import Path
 
 from k8s_neutron.config import loader
-from k8s_neutron.config.pod_annotations import WishSettings
-from k8s_neutron.config.port_pool import WarmSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
+from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import BadSetting
@@ -46,7 +46,7 @@ class SettingsTest(unittest.TestCase):
         for least, most, expected in ((5, 0, (5, 200)), (10, 4, (4, 4)), (-1, 999, (0, 200))):
             text = f"[vif_pool]\nports_pool_min = {least}\nports_pool_max = {most}\n"
             config = self.load(text + "ports_pool_batch = 10\nports_pool_update_frequency = 20\n")
-            warm = WarmSettings.read(config)
+            warm = PortPoolSettings.read(config)
             self.assertEqual((expected, []), ((warm.least, warm.most), config.warnings))
 
     def test_tls_is_verified_unless_turned_off(self):
@@ -60,12 +60,14 @@ class SettingsTest(unittest.TestCase):
 
     def test_offers_to_pods_as_people_type_them(self):
         text = "[pod_annotations]\nsecurity_groups = web servers, shop : db,*:a:b,\n"
-        found = WishSettings.read(self.load(f"{text}floating_ip_namespaces = edge voip, *\n"))
+        found = PodAnnotationSettings.read(
+            self.load(f"{text}floating_ip_namespaces = edge voip, *\n")
+        )
         self.assertEqual((("*", "web servers"), ("shop", "db"), ("*", "a:b")), found.groups)
         self.assertEqual(("edge", "voip", "*"), found.floating_namespaces)
         for line in ("security_groups = Shop:db", "floating_ip_namespaces = edge-*"):
             with self.assertRaisesRegex(BadSetting, "will not do. Write"):
-                WishSettings.read(self.load(f"[pod_annotations]\n{line}\n"))
+                PodAnnotationSettings.read(self.load(f"[pod_annotations]\n{line}\n"))
 
     def test_bridges_and_vlans_as_people_type_them(self):
         for typed in ("7, 10-11, br2:20", "7,10 - 11,br2 : 20", "[7, '10-11', br2:20]"):

@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.config.extra_interfaces import ExtraSettings
+from k8s_neutron.config.extra_interfaces import ExtraInterfaceSettings
 from k8s_neutron.config.nested import NestedSettings
-from k8s_neutron.config.port_pool import WarmSettings
+from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
@@ -22,7 +22,7 @@ from tests.fakes.octavia import FakeOctavia
 
 class World:
     for_services = ServiceSettings()
-    ahead = WarmSettings()
+    ahead = PortPoolSettings()
     gc_max_percent = 50
 
     def __init__(self, **settings):
@@ -103,7 +103,9 @@ class World:
     def offer_storage(self, **more):
         """A network for extra interfaces. Returns its subnet."""
         network = self.cloud.add("network", name="storage-net", mtu=1400)["id"]
-        self.settings = replace(self.settings, extras=ExtraSettings(["storage-net"], **more))
+        self.settings = replace(
+            self.settings, extras=ExtraInterfaceSettings(["storage-net"], **more)
+        )
         return self.cloud.add("subnet", name="storage", network_id=network, cidr="10.30.0.0/24")
 
     def events(self):

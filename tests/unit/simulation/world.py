@@ -7,8 +7,8 @@ import uuid
 from collections import Counter
 from dataclasses import replace
 
-from k8s_neutron.config.pod_annotations import WishSettings
-from k8s_neutron.config.port_pool import WarmSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
+from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.runtime.outcome import Problem
 from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import PROJECT
@@ -33,7 +33,7 @@ _GROUPS = {
 class Simulation(PolicyWorld):
     """The pods server, friend and stranger stay throughout, with a policy and a Service."""
 
-    ahead = WarmSettings(least=1, most=2, total=4, idle_seconds=600, spare_networks=1)
+    ahead = PortPoolSettings(least=1, most=2, total=4, idle_seconds=600, spare_networks=1)
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -162,7 +162,9 @@ class Simulation(PolicyWorld):
 
     def _offer(self):
         self.offered = add_groups_to_offer(self)
-        wishes = WishSettings([("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40)
+        wishes = PodAnnotationSettings(
+            [("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40
+        )
         self.settings = replace(self.settings, wishes=wishes)
         ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": OURS}}
         self.kube.put(f"{CLASSES}/k8s-neutron", ours)

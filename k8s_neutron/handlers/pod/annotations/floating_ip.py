@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.neutron.ports import POD, Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config import pod_annotations
-from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
 from k8s_neutron.config.services import EXTERNAL_OPTION, ServiceSettings
 from k8s_neutron.controller import garbage_collector
 from k8s_neutron.controller.annotation_values import Refusal
@@ -31,7 +31,7 @@ class Floating:
     kube: Kube
     owned: Owned
     topology: CurrentTopology
-    settings: WishSettings
+    settings: PodAnnotationSettings
     for_services: ServiceSettings
     clock: Callable[[], float]
 

@@ -7,14 +7,14 @@ from ipaddress import ip_address
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, describe_expiry
 from k8s_neutron.cloud.neutron.networks import Placement, Subnet
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, SubnetFull
-from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
 from k8s_neutron.controller.annotation_values import Refusal
 from k8s_neutron.handlers.pod.address_choice import (
     AddressRefusedError,
     OutsideSubnetsError,
     check_address,
 )
-from k8s_neutron.handlers.pod.port_allocator import Placer
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import IP_ANNOTATION, Pod, split_name
@@ -27,9 +27,9 @@ class Addresses:
     pods: Informer[Pod]
     ports: OwnedPorts
     kept: KeptPorts
-    placer: Placer
+    placer: PortAllocator
     events: EventRecorder
-    settings: WishSettings
+    settings: PodAnnotationSettings
 
     def check(self, pod: Pod, asked: Sequence[str], placement: Placement) -> None:
         """Raise a Refusal unless the pod's namespace may ask for each of these addresses."""

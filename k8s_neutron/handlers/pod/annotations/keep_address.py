@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, key_for, key_of, tag_for, unneeded_since
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
-from k8s_neutron.controller.garbage_collector import Collector
+from k8s_neutron.controller.garbage_collector import GarbageCollector
 from k8s_neutron.handlers.pod.annotations import reading
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import has_all
-from k8s_neutron.handlers.pod.port_allocator import Placer
-from k8s_neutron.handlers.pod.port_release import Memberships
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
+from k8s_neutron.handlers.pod.port_release import PoolMembership
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import KEEP_ANNOTATION, Pod, pod_path, split_name
@@ -26,15 +26,15 @@ _SECONDS_WITHOUT_A_WORD = 20
 
 
 @dataclass
-class Keeping:
+class KeptAddresses:
     kube: Kube
     events: EventRecorder
     pod_ports: OwnedPorts
     kept: KeptPorts
-    placer: Placer
+    placer: PortAllocator
     floating: Floating
-    memberships: Memberships
-    collector: Collector
+    memberships: PoolMembership
+    collector: GarbageCollector
     seconds: int
     clock: Callable[[], float]
     wall_clock: Callable[[], float]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, unneeded_since
 from k8s_neutron.cloud.neutron.ports import Port
-from k8s_neutron.handlers.pod.annotations.keep_address import Keeping
+from k8s_neutron.handlers.pod.annotations.keep_address import KeptAddresses
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
@@ -28,7 +28,7 @@ class KeptPortQuota:
     events: EventRecorder
     pods: Informer[Pod]
     kept: KeptPorts
-    keeping: Keeping
+    keeping: KeptAddresses
 
     def reconcile(self, namespace: str) -> Outcome:
         if (limit := read_pod_limit(self.kube, namespace)) is None:

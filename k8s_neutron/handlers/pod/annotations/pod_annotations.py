@@ -15,8 +15,8 @@ from k8s_neutron.handlers.pod.annotations import reading
 from k8s_neutron.handlers.pod.annotations.bandwidth import Bandwidth
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import Addresses, has_all
-from k8s_neutron.handlers.pod.annotations.keep_address import Keeping
-from k8s_neutron.handlers.pod.port_allocator import Placer
+from k8s_neutron.handlers.pod.annotations.keep_address import KeptAddresses
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, IP_ANNOTATION, Pod
@@ -25,13 +25,13 @@ from k8s_neutron.runtime.outcome import Requeue
 
 
 @dataclass
-class WishKeeper:
+class PodAnnotations:
     events: EventRecorder
     ports: OwnedPorts
-    placer: Placer
+    placer: PortAllocator
     gate: PodGate
     addresses: Addresses
-    keeping: Keeping
+    keeping: KeptAddresses
     floating: Floating
     bandwidth: Bandwidth
 

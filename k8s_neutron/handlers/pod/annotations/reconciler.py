@@ -6,18 +6,18 @@ from k8s_neutron.cloud.neutron import qos
 from k8s_neutron.cloud.neutron.kept_ports import key_for, key_of
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.controller.cloud_resource import Leftover
-from k8s_neutron.controller.context import State
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
 from k8s_neutron.handlers.pod.annotations.bandwidth import Bandwidth
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import Addresses
-from k8s_neutron.handlers.pod.annotations.keep_address import Keeping
+from k8s_neutron.handlers.pod.annotations.keep_address import KeptAddresses
 from k8s_neutron.handlers.pod.annotations.kept_quota import KeptPortQuota
-from k8s_neutron.handlers.pod.annotations.pod_annotations import WishKeeper
-from k8s_neutron.handlers.pod.port_allocator import Placer
-from k8s_neutron.handlers.pod.port_release import Memberships
+from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
+from k8s_neutron.handlers.pod.port_release import PoolMembership
 from k8s_neutron.kube.pod import split_name
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outcome
@@ -27,13 +27,13 @@ _SWEEP, _UNUSED = "sweep", "unused"
 _QUOTA = "quota/"  # Followed by the name of a namespace.
 
 
-class Wishes:
+class AnnotationReconciler:
     def __init__(
         self,
-        state: State,
-        placer: Placer,
+        state: Context,
+        placer: PortAllocator,
         gate: PodGate,
-        memberships: Memberships,
+        memberships: PoolMembership,
         settings: ControllerSettings,
         reopen_services: Callable[[], object],
     ) -> None:
@@ -47,7 +47,7 @@ class Wishes:
         self._bandwidth = Bandwidth(
             qos.QosPolicies(state.owned), ports, events, clock, lambda: queue.add(_UNUSED)
         )
-        self._keeping = Keeping(
+        self._keeping = KeptAddresses(
             kube=kube,
             events=events,
             pod_ports=ports,
@@ -64,7 +64,7 @@ class Wishes:
             on_handed_out=reopen_services,
         )
         self._quota = KeptPortQuota(kube, events, state.pods, state.kept_ports, self._keeping)
-        self.keeper = WishKeeper(
+        self.keeper = PodAnnotations(
             events=events,
             ports=ports,
             placer=placer,
@@ -96,18 +96,18 @@ class Wishes:
     def list_cloud(self) -> None:
         try_all([lambda: self._floating.list_cloud(self._ports()), self._bandwidth.list_cloud])
 
-    def leftovers(self) -> Iterator[Leftover]:
+    def leftovers(self) -> Iterator[CloudResource]:
         state, staying = self._state, []
         for port in self._ports():
             pod = state.pods.get(port.owner)
             if port in state.kept_ports.remembered(port.owner) and self._is_homeless(port):
-                yield Leftover("port", port.id, port.name, "its namespace is gone")
+                yield CloudResource("port", port.id, port.name, "its namespace is gone")
             elif (pod and pod.needs_port) or key_of(port):
                 staying.append(port)
         for each in self._floating.without_port(staying):
-            yield Leftover("floatingip", each.id, each.address, "its pod is gone")
+            yield CloudResource("floatingip", each.id, each.address, "its pod is gone")
         for policy in self._bandwidth.unused(staying):
-            yield Leftover(qos.KIND, policy.id, policy.name, "no pod needs it")
+            yield CloudResource(qos.KIND, policy.id, policy.name, "no pod needs it")
 
     def _repeat_unknown_keys(self) -> None:
         """Warn again of unknown keys, because the API server drops an Event after an hour."""

@@ -14,10 +14,10 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.interface_plan import with_routes_to_cluster, without_routes_to_cluster
-from k8s_neutron.controller.pod_networks import Places
+from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
-from k8s_neutron.handlers.pod.extra_interfaces.spec import Plan, placement_on
+from k8s_neutron.handlers.pod.extra_interfaces.spec import ExtraInterfaceSpec, placement_on
 from k8s_neutron.handlers.pod.port_repair import rebound
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod, is_starting
@@ -30,10 +30,10 @@ _TAKEN = ("IpAddressAlreadyAllocated", "IpAddressInUse", "MacAddressInUse")
 
 
 @dataclass
-class ExtraKeeper:
+class ExtraInterfaces:
     ports: ExtraPorts
     planner: ExtraPlanner
-    places: Places
+    places: PodNetworks
     topology: CurrentTopology
     hosts: Hosts
     events: EventRecorder
@@ -86,7 +86,7 @@ class ExtraKeeper:
         return ports if is_known else self.ports.find(pod.identity)
 
     def _settle(
-        self, pod: Pod, plan: Plan, announced: Vif | None, ports: tuple[Port, ...]
+        self, pod: Pod, plan: ExtraInterfaceSpec, announced: Vif | None, ports: tuple[Port, ...]
     ) -> tuple[Extra, Interface | None]:
         name = plan.extra.interface
         for before in announced.extras if announced else ():

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from k8s_neutron.config.extra_interfaces import ExtraSettings
+from k8s_neutron.config.extra_interfaces import ExtraInterfaceSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.handlers.pod.extra_interfaces.spec import Plan, plan, refused
+from k8s_neutron.handlers.pod.extra_interfaces.spec import ExtraInterfaceSpec, plan, refused
 from k8s_neutron.kube import network_selection
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
@@ -24,9 +24,9 @@ class ExtraPlanner:
     kube: Kube
     events: EventRecorder
     topology: CurrentTopology
-    settings: ExtraSettings
+    settings: ExtraInterfaceSettings
 
-    def plans(self, pod: Pod) -> list[Plan]:
+    def plans(self, pod: Pod) -> list[ExtraInterfaceSpec]:
         """A refusal that Multus might not share gets no Event here: the daemon reports it."""
         try:
             wishes = network_selection.parse(pod.networks, pod.namespace)
@@ -40,12 +40,16 @@ class ExtraPlanner:
         plans = [self._plan(pod, each, wishes) for each in wishes[:MOST_EXTRAS]]
         if len(wishes) > MOST_EXTRAS or sum(len(e.extra.config) for e in plans) > _LONGEST_CONFIGS:
             most = f"{MOST_EXTRAS} extra interfaces, with definitions of 40 KiB in all"
-            return [Plan(Extra("", "", refusal=f"A pod may have {most}. Ask for fewer."))]
+            return [
+                ExtraInterfaceSpec(Extra("", "", refusal=f"A pod may have {most}. Ask for fewer."))
+            ]
         for each in [each for each in plans if each.is_hopeless][:1]:
             self.events.warn(pod.subject, "NetworkRefused", each.extra.refusal)
         return plans
 
-    def _plan(self, pod: Pod, wish: NetworkSelection, wishes: tuple[NetworkSelection, ...]) -> Plan:
+    def _plan(
+        self, pod: Pod, wish: NetworkSelection, wishes: tuple[NetworkSelection, ...]
+    ) -> ExtraInterfaceSpec:
         if [*_TAKEN, *(each.interface for each in wishes)].count(wish.interface) > 1:
             return refused(wish, f"cannot be {wish.interface}, which is taken. Name it otherwise.")
         definition = read_definition(self.kube, wish.namespace, wish.name)

@@ -7,7 +7,11 @@ from ipaddress import ip_interface, ip_network
 from k8s_neutron.cloud.neutron.networks import Placement, Selection
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.config.address_offers import MACS_OPTION, AddressOffers, Range
-from k8s_neutron.config.extra_interfaces import SHARED_OPTION, SUBNETS_OPTION, ExtraSettings
+from k8s_neutron.config.extra_interfaces import (
+    SHARED_OPTION,
+    SUBNETS_OPTION,
+    ExtraInterfaceSettings,
+)
 from k8s_neutron.controller.subnet_choice import NotOfferedError, choose_among
 from k8s_neutron.handlers.pod.address_choice import AddressRefusedError, check_address
 from k8s_neutron.kube.client import Json
@@ -24,7 +28,7 @@ _LONGEST_NAMES = 1024
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExtraInterfaceSpec:
     extra: Extra
     placement: Placement | None = None  # On a Neutron network.
     is_hopeless: bool = False  # Its refusal would hold under Multus too.
@@ -38,15 +42,17 @@ def plan(
     wish: NetworkSelection,
     definition: NetworkAttachmentDefinition,
     namespace: str,
-    settings: ExtraSettings,
+    settings: ExtraInterfaceSettings,
     topology: Topology,
-) -> Plan:
+) -> ExtraInterfaceSpec:
     """The namespace is the pod's."""
     if wish.namespace != namespace and not settings.shares(wish.namespace, wish.name):
         fix = f"Copy it to {namespace}, or have the operator add it to {SHARED_OPTION}."
         refusal = refused(wish, f"is another namespace's. {fix}").extra
         is_forbidden = _type_of(definition) in (*_NEUTRON_TYPES, "ovs")
-        return Plan(replace(refusal, is_forbidden=is_forbidden), is_hopeless=is_forbidden)
+        return ExtraInterfaceSpec(
+            replace(refusal, is_forbidden=is_forbidden), is_hopeless=is_forbidden
+        )
     is_ours, placement = _type_of(definition) in _NEUTRON_TYPES, None
     try:
         plugins = _plugins(definition)
@@ -55,14 +61,18 @@ def plan(
         _require_no_other_plugin(wish, plugins, is_ours)
         config = "" if is_ours else _ovs_config(wish, plugins[0])
     except _RefusedError as flaw:
-        return Plan(refused(wish, str(flaw)).extra, placement, is_ours and not placement)
-    return Plan(Extra(wish.full_name, wish.interface, config, wish.default_route), placement)
+        return ExtraInterfaceSpec(
+            refused(wish, str(flaw)).extra, placement, is_ours and not placement
+        )
+    return ExtraInterfaceSpec(
+        Extra(wish.full_name, wish.interface, config, wish.default_route), placement
+    )
 
 
-def refused(wish: NetworkSelection, flaw: str, *, is_awaited: bool = False) -> Plan:
+def refused(wish: NetworkSelection, flaw: str, *, is_awaited: bool = False) -> ExtraInterfaceSpec:
     said = f"The NetworkAttachmentDefinition {wish.full_name} {flaw}"
     extra = Extra(wish.full_name, wish.interface, "", wish.default_route, said, is_awaited)
-    return Plan(extra, is_hopeless=is_awaited)
+    return ExtraInterfaceSpec(extra, is_hopeless=is_awaited)
 
 
 def _type_of(definition: NetworkAttachmentDefinition) -> object:

@@ -20,7 +20,7 @@ _MOST_RANGES = 100
 _ID = re.compile(r"[0-9a-f-]{36}")
 
 
-class Way(enum.Enum):
+class ExposureMode(enum.Enum):
     NONE = enum.auto()  # It has another type or class.
     OTHERS = enum.auto()  # Another controller exposes it, or may be about to.
     INTERNAL = enum.auto()
@@ -31,7 +31,7 @@ class Way(enum.Enum):
 
 @dataclass(frozen=True)
 class Exposure:
-    way: Way
+    way: ExposureMode
     sources: tuple[str, ...] = ()  # None of them: anyone.
     wish: Wish | None = None
     problem: Problem | None = None
@@ -45,7 +45,7 @@ def plan_exposure(
     service: Service, annotations: Annotations, provider: Provider, network: ServiceNetwork
 ) -> Exposure:
     if service.type != "LoadBalancer" or service.balancer_class not in (None, OUR_CLASS):
-        return Exposure(Way.NONE)
+        return Exposure(ExposureMode.NONE)
     sources: tuple[str, ...] = ()
     try:
         sources = _sources(service, annotations, provider)
@@ -57,12 +57,12 @@ def plan_exposure(
                 raise _RefusalError(
                     f"loadBalancerIP: an internal Service has its cluster IP. {fix}"
                 )
-            return Exposure(Way.INTERNAL, sources)
+            return Exposure(ExposureMode.INTERNAL, sources)
         if flaw := network.flaw or network.external_flaw:
-            return Exposure(Way.UNDECIDED, sources, problem=Problem("BadSetting", flaw))
-        return Exposure(Way.FLOATING, sources, _wish(service, annotations, network))
+            return Exposure(ExposureMode.UNDECIDED, sources, problem=Problem("BadSetting", flaw))
+        return Exposure(ExposureMode.FLOATING, sources, _wish(service, annotations, network))
     except _RefusalError as refusal:
-        return Exposure(Way.REFUSED, sources, problem=Problem("NotExposed", str(refusal)))
+        return Exposure(ExposureMode.REFUSED, sources, problem=Problem("NotExposed", str(refusal)))
 
 
 def owns_status(service: Service, annotations: Annotations, network: ServiceNetwork) -> bool:

@@ -1,13 +1,18 @@
 import random
 import unittest
 
-from k8s_neutron.handlers.port_pool.spec import BURST_SECONDS, Demand, Wish, share_out
+from k8s_neutron.handlers.port_pool.spec import (
+    BURST_SECONDS,
+    PoolDemand,
+    PoolSizeRequest,
+    share_out,
+)
 
 
 class DemandTest(unittest.TestCase):
     def test_the_largest_burst_is_what_counting_every_window_gives(self):
         for seed in range(100):
-            chance, demand, times, now = random.Random(seed), Demand(), [], 0
+            chance, demand, times, now = random.Random(seed), PoolDemand(), [], 0
             for number in range(40):
                 now += chance.choice((0, 1, 5, 29, 30, 31, 200))
                 times.append(now)
@@ -24,7 +29,7 @@ class ShareOutTest(unittest.TestCase):
         for seed in range(300):
             chance = random.Random(seed)
             wishes = [
-                Wish(
+                PoolSizeRequest(
                     pool=str(number),
                     size=chance.randint(0, 9),
                     scopes=("all", chance.choice("ab"), chance.choice("xy")),
@@ -53,5 +58,8 @@ class ShareOutTest(unittest.TestCase):
                         self.assertEqual(0, shares[other.pool])
 
     def test_the_last_port_stays_where_it_is(self):
-        wishes = [Wish("new", 3, ("all",), last_used=9), Wish("old", 3, ("all",), held=1)]
+        wishes = [
+            PoolSizeRequest("new", 3, ("all",), last_used=9),
+            PoolSizeRequest("old", 3, ("all",), held=1),
+        ]
         self.assertEqual({"old": 1, "new": 0}, share_out(wishes, {"all": 1}))

@@ -4,14 +4,14 @@ import json
 from collections import Counter
 from dataclasses import replace
 
-from k8s_neutron.config.port_pool import WarmSettings
+from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.namespace import WARM_ANNOTATION
 from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.handlers.world import RoutedWorld
 
-USUAL = WarmSettings(least=3, most=32, total=100, idle_seconds=600, spare_networks=1)
+USUAL = PortPoolSettings(least=3, most=32, total=100, idle_seconds=600, spare_networks=1)
 MAP = f"{CONFIG_MAPS}/k8s-neutron-node-"
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ipaddress import ip_network
 
 from k8s_neutron.config.address_offers import AddressOffers
-from k8s_neutron.config.pod_annotations import WishSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
 from k8s_neutron.kube.pod import pod_path
 from tests.unit.handlers.network_policy.world import PolicyWorld
 
@@ -36,7 +36,7 @@ class WishWorld(PolicyWorld):
         self.offered = add_groups_to_offer(self) | {"private": self.add_group("private")}
         groups = [("*", "label"), ("default", "open"), ("other", "private"), ("*", "missing")]
         addresses = AddressOffers([("default", ip_network("10.0.0.0/16"))])
-        wishes = WishSettings(groups, ["default"], ["public"], KEEP_SECONDS, addresses)
+        wishes = PodAnnotationSettings(groups, ["default"], ["public"], KEEP_SECONDS, addresses)
         self.settings = replace(self.settings, wishes=wishes)
         return layout
 
