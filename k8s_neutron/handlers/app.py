@@ -20,7 +20,7 @@ from k8s_neutron.controller.context import WORKERS_BESIDE_PODS, Context
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.assembly import Handlers
 from k8s_neutron.handlers.ingress.assembly import Ingresses
-from k8s_neutron.handlers.network_policy.reconciler import Policies
+from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconciler
 from k8s_neutron.handlers.pod.port_release import PoolMembership
 from k8s_neutron.handlers.service.assembly import Services
 from k8s_neutron.kube.client import Kube
@@ -65,7 +65,7 @@ class ControllerApp:
         self._topology = CurrentTopology(
             kube, state.owned, settings, layout, for_services, repair, self._follow_topology
         )
-        self.policies = Policies(state, self._topology)
+        self.policies = NetworkPolicyReconciler(state, self._topology)
         self._load([self.policies.cache])
         self._services = self._load_services(octavia, for_services)
         self._ingresses = self._load_ingresses(octavia, barbican, for_services)

@@ -14,7 +14,7 @@ from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.reconciler import NamespaceReconciler
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
-from k8s_neutron.handlers.network_policy.reconciler import Policies
+from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconciler
 from k8s_neutron.handlers.node.reconciler import NodeReconciler
 from k8s_neutron.handlers.pod.annotations.reconciler import AnnotationReconciler
 from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraInterfaces
@@ -35,7 +35,7 @@ from k8s_neutron.runtime.starting_pods import StartingPods
 class Handlers:
     state: Context
     topology: CurrentTopology
-    policies: Policies
+    policies: NetworkPolicyReconciler
     services: Services | None
     memberships: PoolMembership
     given: ControllerSettings

@@ -17,7 +17,7 @@ from k8s_neutron.policy.reading import Reading
 K = TypeVar("K", bound=Hashable)
 
 
-class Claim:
+class PolicyClaim:
     """What a policy needs for the pods that it selects now."""
 
     def __init__(self, reading: Reading, demand: Demand, groups: Mapping[str, Numbers]) -> None:
@@ -53,17 +53,17 @@ class Budget:
     """The claims of one namespace's policies, with the reason why each refused one is refused."""
 
     def __init__(self, allowed: Limits, has_address_groups: bool) -> None:
-        self.admitted: dict[str, Claim] = {}
+        self.admitted: dict[str, PolicyClaim] = {}
         self.refusals: dict[str, str] = {}
         self.groups = self.rules = 0  # Of the admitted claims.
-        self._claims: dict[str, Claim] = {}
+        self._claims: dict[str, PolicyClaim] = {}
         self._limits = allowed
         self._has_address_groups = has_address_groups
         self._block_cidrs = 0
         self._users: Counter[Hashable] = Counter()  # Equal blocks and selectors share a set.
         self._local_writes, self._foreign_writes = _Writes(), _Writes()
 
-    def update(self, claims: Mapping[str, Claim | None]) -> set[str]:
+    def update(self, claims: Mapping[str, PolicyClaim | None]) -> set[str]:
         """Replace these claims, and return the policies whose verdict may have changed."""
         before = [self._claims.pop(uid) for uid in claims if uid in self._claims]
         now = {uid: claim for uid, claim in claims.items() if claim}
@@ -98,7 +98,7 @@ class Budget:
         self.refusals[uid] = refusal
         return False
 
-    def _refusal_by_size(self, claim: Claim) -> str | None:
+    def _refusal_by_size(self, claim: PolicyClaim) -> str | None:
         if len(claim.groups) > self._limits.groups_of_a_policy:
             return self._limits.too_many_numberings
         if claim.rules > limits.MOST_RULES:
@@ -123,7 +123,7 @@ class Budget:
                 return limits.too_many_writes(most, self._has_address_groups)
         return None
 
-    def _count(self, claim: Claim, sign: int) -> None:
+    def _count(self, claim: PolicyClaim, sign: int) -> None:
         self.groups += sign * len(claim.groups)
         self.rules += sign * claim.rules
         for block, cidrs in claim.demand.block_cidrs.items():

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy
 from k8s_neutron.policy import hairpin, side_groups
-from k8s_neutron.policy.desired_state import Changes, Wanted
+from k8s_neutron.policy.desired_state import Changes, DesiredState
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.links import Links
@@ -23,7 +23,7 @@ from k8s_neutron.runtime.addresses import family_of
 
 class Compiler:
     def __init__(self) -> None:
-        self.wanted = Wanted()
+        self.wanted = DesiredState()
         self.readings: dict[str, Reading] = {}
         self.peers = Peers()
         self.fronts = Fronts(self.peers)

@@ -9,7 +9,7 @@ from k8s_neutron.policy.model import POD_KEY, AddressSet, Attachment, Group
 Changes = dict[str, set[str] | None]  # By key, the CIDRs concerned. None stands for everything.
 
 
-class Wanted:
+class DesiredState:
     def __init__(self) -> None:
         self.groups: dict[str, Group] = {}
         self.sets: dict[str, AddressSet] = {}

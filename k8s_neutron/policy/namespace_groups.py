@@ -10,7 +10,7 @@ from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
 from k8s_neutron.policy import limits
-from k8s_neutron.policy.budget import Budget, Claim
+from k8s_neutron.policy.budget import Budget, PolicyClaim
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import Group
 from k8s_neutron.policy.policy_group import PolicyRules, group_key, group_name
@@ -71,7 +71,7 @@ class NamespaceGroups:
             self.policy_of[key] = reading.policy.uid
 
     def _add_policy(
-        self, claim: Claim, spare_rules: int, known: dict[str, _Compiled], rules: PolicyRules
+        self, claim: PolicyClaim, spare_rules: int, known: dict[str, _Compiled], rules: PolicyRules
     ) -> int:
         """Add the groups of one policy, and return how many of the spare rules they have taken."""
         uid, taken = claim.reading.policy.uid, 0

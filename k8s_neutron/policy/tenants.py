@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from collections.abc import Set as AbstractSet
 
 from k8s_neutron.kube.network_policy import EGRESS
-from k8s_neutron.policy.budget import Claim
+from k8s_neutron.policy.budget import PolicyClaim
 from k8s_neutron.policy.demand import Demand
-from k8s_neutron.policy.desired_state import Wanted
+from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.links import Links
@@ -27,7 +27,7 @@ class Tenants:
     """
 
     def __init__(
-        self, selected: SelectedPods, peers: Peers, fronts: Fronts, wanted: Wanted
+        self, selected: SelectedPods, peers: Peers, fronts: Fronts, wanted: DesiredState
     ) -> None:
         self.admitted: dict[str, Reading] = {}
         self.policy_of: Links[str, str] = Links()  # From the groups of policies.
@@ -54,7 +54,7 @@ class Tenants:
 
     def admit(self, readings: Mapping[str, Reading | None]) -> set[str]:
         """Judge the policies that have changed. Return those that have gained or lost admission."""
-        claims: defaultdict[str, dict[str, Claim | None]] = defaultdict(dict)
+        claims: defaultdict[str, dict[str, PolicyClaim | None]] = defaultdict(dict)
         for uid, reading in readings.items():
             if reading:
                 self._namespace_of[uid] = reading.policy.namespace
@@ -128,7 +128,9 @@ class Tenants:
             self._namespaces[name] = NamespaceGroups(self._limits, self._around.has_address_groups)
         return self._namespaces[name]
 
-    def _claim(self, groups: NamespaceGroups, uid: str, reading: Reading | None) -> Claim | None:
+    def _claim(
+        self, groups: NamespaceGroups, uid: str, reading: Reading | None
+    ) -> PolicyClaim | None:
         groups.idle.pop(uid, None)
         if reading is None or not reading.grants:
             return None
@@ -138,7 +140,7 @@ class Tenants:
             return None
         if uid not in self._demands or self._demands[uid][0] is not reading:
             self._demands[uid] = reading, Demand(reading, self._around)
-        return Claim(reading, self._demands[uid][1], numberings)
+        return PolicyClaim(reading, self._demands[uid][1], numberings)
 
     def _follow(self, uid: str, reading: Reading | None) -> None:
         if self.admitted.get(uid) is reading:

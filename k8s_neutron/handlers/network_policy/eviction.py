@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceGroup
-from k8s_neutron.handlers.network_policy.observed_state import Ledger
+from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from k8s_neutron.handlers.network_policy.priority import Priority, is_membership_group, priority_of
 from k8s_neutron.policy.model import GROUP_KEY
 
 
-class Candidate(NamedTuple):
+class EvictionCandidate(NamedTuple):
     """A group that may give way. Its key is the ledger's, or else the UID of a Service."""
 
     key: str
@@ -23,11 +23,11 @@ class Candidate(NamedTuple):
 
 
 def candidates(
-    ledger: Ledger, claimant: Priority, of_services: Iterable[ServiceGroup]
-) -> list[Candidate]:
+    ledger: ObservedState, claimant: Priority, of_services: Iterable[ServiceGroup]
+) -> list[EvictionCandidate]:
     """One tenant never takes from another, so its groups displace only those that no port has."""
     found = [
-        Candidate(group.owner, Priority.TENANT, group.created_at, group.rule_count, True)
+        EvictionCandidate(group.owner, Priority.TENANT, group.created_at, group.rule_count, True)
         for group in of_services
     ]
     for key, unit in ledger.units.items():
@@ -38,11 +38,11 @@ def candidates(
         is_named = bool(ledger.names.to(key) - {key}) or is_membership_group(key, ledger.wanted)
         if priority < claimant and (is_idle or claimant >= Priority.SHARED) and not is_named:
             rule_count = len(unit.entries) - len(ledger.evicted_rules.get(key, ()))
-            found.append(Candidate(key, priority, unit.created_at, rule_count))
+            found.append(EvictionCandidate(key, priority, unit.created_at, rule_count))
     return found
 
 
-def for_groups(among: list[Candidate], count: int) -> list[Candidate]:
+def for_groups(among: list[EvictionCandidate], count: int) -> list[EvictionCandidate]:
     """The newest go, which would not have fitted had the claimant come first.
 
     None goes if all of them together would not make room.
@@ -52,7 +52,7 @@ def for_groups(among: list[Candidate], count: int) -> list[Candidate]:
     return chosen if len(chosen) == count else []
 
 
-def for_rules(among: list[Candidate], count: int) -> list[tuple[Candidate, int]]:
+def for_rules(among: list[EvictionCandidate], count: int) -> list[tuple[EvictionCandidate, int]]:
     """The largest groups give up rules. Return each with the number that it loses."""
     chosen = []
     for group in sorted(among, key=lambda group: (group.priority, -group.rule_count, group.key)):

@@ -4,7 +4,7 @@ from collections import Counter
 
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outage, Problem
@@ -13,7 +13,7 @@ _FAILURES_BY_CHANCE = 2  # So few cut no traffic.
 
 
 class Failures:
-    def __init__(self, board: Board, events: EventRecorder) -> None:
+    def __init__(self, board: PolicyState, events: EventRecorder) -> None:
         self._board = board
         self._events = events
         self._counts: Counter[str] = Counter()

@@ -5,19 +5,23 @@ from collections.abc import Callable, Iterable
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, Filters
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.handlers.network_policy.failures import Failures, is_quota
-from k8s_neutron.handlers.network_policy.observed_state import Unit
+from k8s_neutron.handlers.network_policy.observed_state import ObservedGroup
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims, RoomIsComing
-from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, Board
-from k8s_neutron.handlers.network_policy.step_planner import Blocked, Step, Verb
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
+from k8s_neutron.handlers.network_policy.step_planner import Blocked, PolicyStep, Verb
 from k8s_neutron.policy.model import GROUP_KEY
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 _STEPS_IN_A_ROW = 20  # Then a large policy lets the others have a turn.
 
 
-class UnitKeeper:
+class GroupReconciler:
     def __init__(
-        self, board: Board, filters: Filters, failures: Failures, quota: QuotaClaims | None = None
+        self,
+        board: PolicyState,
+        filters: Filters,
+        failures: Failures,
+        quota: QuotaClaims | None = None,
     ) -> None:
         self._quota = quota
         self._board = board
@@ -35,9 +39,9 @@ class UnitKeeper:
             with board.lock:
                 board.waits.end(key)
                 step = board.order.step_for(key, may_grow=failure is None)
-                if step == Step(Verb.DELETE) and self.vacate(self._ledger.units[key].id):
+                if step == PolicyStep(Verb.DELETE) and self.vacate(self._ledger.units[key].id):
                     step = Blocked(frozenset())
-                if not isinstance(step, Step):
+                if not isinstance(step, PolicyStep):
                     wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
                     break
                 request = self._prepare(key, step)
@@ -61,7 +65,7 @@ class UnitKeeper:
             raise failure
         return wait
 
-    def _send(self, key: str, step: Step, request: Callable[[], None]) -> None:
+    def _send(self, key: str, step: PolicyStep, request: Callable[[], None]) -> None:
         """A step that takes from the quota of groups or rules must have its turn."""
         if self._quota is None or not key.startswith(GROUP_KEY):
             request()
@@ -102,7 +106,7 @@ class UnitKeeper:
         waits.begin(key, blocked.by)
         return Requeue("another change comes first", SECONDS_UNCALLED if blocked.by else 0.5, False)
 
-    def _prepare(self, key: str, step: Step) -> Callable[[], None]:
+    def _prepare(self, key: str, step: PolicyStep) -> Callable[[], None]:
         """Under the lock. What it returns is to be called without."""
         kind = GROUP if key.startswith(GROUP_KEY) else SET
         if step.verb is Verb.CREATE:
@@ -132,19 +136,19 @@ class UnitKeeper:
         if kind == GROUP:
             self._filters.tag(found.id)
 
-    def _read(self, kind: str, key: str, unit: Unit) -> None:
+    def _read(self, kind: str, key: str, unit: ObservedGroup) -> None:
         found = self._filters.read(kind, unit.id)
         with self._board.lock:
             self._ledger.record(key, found)
             for identity in list(self._ledger.holds.to(key)) if found is None else ():
                 self._board.review_pod(identity)
 
-    def _delete(self, kind: str, key: str, unit: Unit) -> None:
+    def _delete(self, kind: str, key: str, unit: ObservedGroup) -> None:
         self._filters.delete(kind, unit.id)
         with self._board.lock:
             self._ledger.record(key, None)
 
-    def _add_rules(self, key: str, unit: Unit, rules: dict[Rule, Rule]) -> None:
+    def _add_rules(self, key: str, unit: ObservedGroup, rules: dict[Rule, Rule]) -> None:
         """rules maps each rule as Neutron takes it to the same rule as the ledger has it."""
         try:
             made = self._filters.add_rules(unit.id, list(rules))
@@ -154,7 +158,7 @@ class UnitKeeper:
             raise
         self._note(key, unit, {rules[rule]: made[rule] for rule in rules if rule in made}, ())
 
-    def _remove_rules(self, key: str, unit: Unit, rules: Iterable[Entry]) -> None:
+    def _remove_rules(self, key: str, unit: ObservedGroup, rules: Iterable[Entry]) -> None:
         """Neutron deletes one rule a request, and meanwhile another may be wanted again."""
         removed = []
         for rule in rules:
@@ -166,7 +170,7 @@ class UnitKeeper:
                 removed.append(rule)
         self._note(key, unit, {}, removed)
 
-    def _change_addresses(self, key: str, unit: Unit, step: Step) -> None:
+    def _change_addresses(self, key: str, unit: ObservedGroup, step: PolicyStep) -> None:
         cidrs = list(map(str, step.entries))
         if step.verb is Verb.ADD:
             self._filters.add_addresses(unit.id, cidrs)
@@ -176,7 +180,7 @@ class UnitKeeper:
             self._note(key, unit, {}, step.entries)
 
     def _note(
-        self, key: str, unit: Unit, added: dict[Entry, str], removed: Iterable[Entry]
+        self, key: str, unit: ObservedGroup, added: dict[Entry, str], removed: Iterable[Entry]
     ) -> None:
         with self._board.lock:
             unit.entries.update(added)

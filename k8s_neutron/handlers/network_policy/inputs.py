@@ -8,8 +8,8 @@ from k8s_neutron.cloud.neutron.policy_groups import GROUP, Listing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.security_group_choice import chosen
-from k8s_neutron.handlers.network_policy.observed_state import Holding
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, Board
+from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -19,8 +19,8 @@ from k8s_neutron.policy.model import GROUP_KEY, SET_KEY, Surroundings, Workload
 from k8s_neutron.policy.ranges import host_cidr
 
 
-class Feed:
-    def __init__(self, board: Board) -> None:
+class PolicyInputs:
+    def __init__(self, board: PolicyState) -> None:
         self.has_address_groups = self.has_hairpin = False
         self.group_offers = GroupOffers()
         self._board = board
@@ -75,7 +75,7 @@ class Feed:
                 holdings.pop(identity, None)
                 self._addresses.pop(identity, None)
             elif known is None or known.port.id != port.id:
-                holdings[identity] = Holding(port, is_stripped=is_stripped)
+                holdings[identity] = ObservedPort(port, is_stripped=is_stripped)
             elif not known.matches(port):
                 known.is_suspect = True
             if port:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import MIXED_GRACE_SECONDS
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_policy import INGRESS
@@ -14,7 +14,7 @@ _MOST_NAMED = 5
 class Notices:
     def __init__(
         self,
-        board: Board,
+        board: PolicyState,
         events: EventRecorder,
         service_names: Mapping[str, str],
         clock: Callable[[], float],

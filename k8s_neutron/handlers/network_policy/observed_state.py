@@ -9,7 +9,7 @@ from k8s_neutron.cloud.neutron.policy_groups import Entry, Filter
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
-from k8s_neutron.policy.desired_state import Wanted
+from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import BLOCKS_KEY, GROUP_KEY
 from k8s_neutron.policy.ranges import host_cidr, is_within
@@ -20,7 +20,7 @@ STRIPPED_TAG = "k8s-neutron-isolated"
 
 
 @dataclass
-class Unit:
+class ObservedGroup:
     """A group or a set."""
 
     id: str
@@ -32,7 +32,7 @@ class Unit:
 
 
 @dataclass
-class Holding:
+class ObservedPort:
     """A pod's port."""
 
     port: Port
@@ -46,7 +46,7 @@ class Holding:
         return own == (port.id, port.group_ids, port.has_security)
 
 
-class Gap(NamedTuple):
+class GroupDiff(NamedTuple):
     """The ledger changes it in place, so it is read only under the board's lock."""
 
     missing: AbstractSet[Entry] = frozenset()
@@ -54,19 +54,19 @@ class Gap(NamedTuple):
 
 
 @dataclass
-class Ledger:
-    wanted: Wanted
+class ObservedState:
+    wanted: DesiredState
     openings_of: Callable[[str], Iterable[str]]
     others: Mapping[str, SecurityGroup] = field(default_factory=dict)
     pod_group_ids: frozenset[str] = frozenset()
     offered_ids: frozenset[str] = frozenset()  # A pod has just those of them that it has chosen.
 
     def __post_init__(self) -> None:
-        self.units: dict[str, Unit] = {}
+        self.units: dict[str, ObservedGroup] = {}
         self.key_of: dict[str, str] = {}
-        self.gaps: dict[str, Gap] = {}  # Of the wanted units that have one.
+        self.gaps: dict[str, GroupDiff] = {}  # Of the wanted units that have one.
         self.names: Links[str, str] = Links()  # From groups to the units that their rules name.
-        self.holdings: dict[str, Holding] = {}
+        self.holdings: dict[str, ObservedPort] = {}
         self.chosen: dict[str, frozenset[str]] = {}  # By pod, if it has chosen any.
         self.holds: Links[str, str] = Links()  # From pods, departed ones too, to groups.
         self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
@@ -92,7 +92,9 @@ class Ledger:
             self.key_of.pop(before.id, None)
         if found:
             self.key_of[found.id] = key
-            self.units[key] = Unit(found.id, self.keyed(found), created_at=found.created_at)
+            self.units[key] = ObservedGroup(
+                found.id, self.keyed(found), created_at=found.created_at
+            )
         else:
             self.evicted.discard(key)
         self.review_unit(key)
@@ -104,7 +106,7 @@ class Ledger:
         doubtful = unit.doubtful if unit else frozenset()
         before = self.gaps.pop(key, None)
         if wanted is not None:
-            gap = before if before and only is not None else Gap(set(), set())
+            gap = before if before and only is not None else GroupDiff(set(), set())
             missing, excess = cast(tuple[set[Entry], set[Entry]], gap)
             for entry in (wanted ^ present) | doubtful if only is None else only:
                 missing.discard(entry)
@@ -139,8 +141,8 @@ class Ledger:
     def is_usable(self, key: str) -> bool:
         return key in self.units and not self.units[key].is_doomed and key not in self.evicted
 
-    def gap(self, key: str) -> Gap:
-        return self.gaps.get(key) or Gap()
+    def gap(self, key: str) -> GroupDiff:
+        return self.gaps.get(key) or GroupDiff()
 
     def review_pod(self, identity: str) -> None:
         holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.ports import Grouping, Port
-from k8s_neutron.handlers.network_policy.inputs import Feed
+from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, Choice, cidr_of
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
@@ -20,13 +20,13 @@ _NOT_READY = "the security groups of its policies are not ready"
 _SECONDS_WITHOUT_A_WORD = 20
 
 
-class PodGate:
+class PodIsolation:
     def __init__(
         self,
         kube: Kube,
         pods: Informer[Pod],
-        board: Board,
-        feed: Feed,
+        board: PolicyState,
+        feed: PolicyInputs,
         events: EventRecorder,
         clock: Callable[[], float],
     ) -> None:

@@ -4,16 +4,20 @@ from collections.abc import Callable
 
 from k8s_neutron.cloud.neutron.ports import Grouping, OwnedPorts, Port
 from k8s_neutron.handlers.network_policy.failures import Failures
-from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, Holding
-from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, Board
+from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, ObservedPort
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
 
-class PortKeeper:
+class PortGroupsReconciler:
     def __init__(
-        self, board: Board, ports: OwnedPorts, failures: Failures, wake_pod: Callable[[str], object]
+        self,
+        board: PolicyState,
+        ports: OwnedPorts,
+        failures: Failures,
+        wake_pod: Callable[[str], object],
     ) -> None:
         self._wake_pod = wake_pod
         self._board = board
@@ -52,7 +56,7 @@ class PortKeeper:
                 self._wake_pod(identity)  # To be told of the groups that it has lost.
         return None
 
-    def _begin(self, identity: str, holding: Holding, port: Port) -> Grouping | None:
+    def _begin(self, identity: str, holding: ObservedPort, port: Port) -> Grouping | None:
         """With the port as it has just been read."""
         with self._board.lock:
             if self._ledger.holdings.get(identity) is not holding:

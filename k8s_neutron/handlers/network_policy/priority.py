@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from k8s_neutron.policy.desired_state import Wanted
+from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.model import GROUP_KEY
 from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
 
@@ -19,7 +19,7 @@ class Priority(IntEnum):
     NODE = 4  # It admits a node, and so kubelet's probes.
 
 
-def priority_of(key: str, wanted: Wanted) -> Priority:
+def priority_of(key: str, wanted: DesiredState) -> Priority:
     if is_membership_group(key, wanted):
         return Priority.SHARED
     if not wanted.joins.to(key):
@@ -31,6 +31,6 @@ def priority_of(key: str, wanted: Wanted) -> Priority:
     return Priority.TENANT if key.startswith(_POLICY_KEY) else Priority.EXTRA
 
 
-def is_membership_group(key: str, wanted: Wanted) -> bool:
+def is_membership_group(key: str, wanted: DesiredState) -> bool:
     """Return True for the groups by which pods that are not isolated admit those that are."""
     return key in (ISOLATED, *KIN_KEYS) and not KIN_KEYS.isdisjoint(wanted.groups)

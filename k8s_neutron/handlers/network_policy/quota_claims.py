@@ -12,9 +12,9 @@ from k8s_neutron.cloud.neutron.client import Neutron, Quota, quota_command
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, RULE
 from k8s_neutron.cloud.neutron.service_security_groups import Openings
 from k8s_neutron.handlers.network_policy import eviction
-from k8s_neutron.handlers.network_policy.eviction import Candidate
+from k8s_neutron.handlers.network_policy.eviction import EvictionCandidate
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.runtime.outcome import Problem
 
@@ -44,7 +44,7 @@ class QuotaClaims:
     """Decides whether a group may grow, and what happens when Neutron refuses it for quota."""
 
     def __init__(
-        self, board: Board, neutron: Neutron, openings: Openings, clock: Callable[[], float]
+        self, board: PolicyState, neutron: Neutron, openings: Openings, clock: Callable[[], float]
     ) -> None:
         self._board = board
         self._ledger = board.ledger
@@ -147,7 +147,7 @@ class QuotaClaims:
         of_services = self._openings.fetch_groups() if claimant >= Priority.SHARED else []
         with self._board.lock:
             among = eviction.candidates(self._ledger, claimant, of_services)
-            losses: Sequence[tuple[Candidate, int | None]]
+            losses: Sequence[tuple[EvictionCandidate, int | None]]
             if kind == GROUP:
                 losses = [(group, None) for group in eviction.for_groups(among, count)]
             else:
@@ -160,7 +160,7 @@ class QuotaClaims:
                 self._openings.evict(group.key)
         return bool(losses)
 
-    def _begin_eviction(self, group: Candidate, rule_count: int | None) -> None:
+    def _begin_eviction(self, group: EvictionCandidate, rule_count: int | None) -> None:
         """Without a count, the whole group goes. Its own worker and those of ports do the rest."""
         ledger, key = self._ledger, group.key
         if rule_count is None or ledger.wanted.entries(key) is None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.runtime.outcome import Outage
 
@@ -18,7 +18,7 @@ _SECONDS_BETWEEN_READS = 2
 class QuotaShare:
     """Reads the quotas of security groups and rules, and sets the compiler's limits by them."""
 
-    def __init__(self, neutron: Neutron, board: Board, clock: Callable[[], float]) -> None:
+    def __init__(self, neutron: Neutron, board: PolicyState, clock: Callable[[], float]) -> None:
         self.percent = 100
         self._neutron = neutron
         self._board = board

@@ -9,16 +9,16 @@ from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.network_policy.failures import Failures
-from k8s_neutron.handlers.network_policy.group_reconciler import UnitKeeper
-from k8s_neutron.handlers.network_policy.inputs import Feed
+from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
+from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.notices import Notices
-from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
-from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortKeeper
+from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
+from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, REPORT_KEY, Board
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, REPORT_KEY, PolicyState
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
@@ -33,15 +33,17 @@ _SWEEP = "sweep"
 _UNNEEDED = "no policy needs it"
 
 
-class Policies:
+class NetworkPolicyReconciler:
     def __init__(self, state: Context, topology: CurrentTopology) -> None:
         self._state, self._topology = state, topology
         kube, events, queues, clock = state.kube, state.events, state.queues, state.clock
         self.cache = Informer(kube, POLICIES_BY_UID)
-        self.board = Board(queues["policy"], queues["policy-port"], state.openings.groups_of, clock)
+        self.board = PolicyState(
+            queues["policy"], queues["policy-port"], state.openings.groups_of, clock
+        )
         self._filters = Filters(state.owned)
-        self._feed = Feed(self.board)
-        self.pod_gate = PodGate(kube, state.pods, self.board, self._feed, events, clock)
+        self._feed = PolicyInputs(self.board)
+        self.pod_gate = PodIsolation(kube, state.pods, self.board, self._feed, events, clock)
         self.service_gate = ServiceGate(self.board)
         self._notices = Notices(self.board, events, self.service_gate.names, clock)
         self.quota_share = QuotaShare(state.owned.neutron, self.board, clock)
@@ -50,8 +52,10 @@ class Policies:
         self._report = PolicyReport(self.board, failures, kube, state.pods, events)
         quota = QuotaClaims(self.board, state.owned.neutron, state.openings, clock)
         state.openings.require_turn = quota.require_turn_of_service
-        self.unit_keeper = UnitKeeper(self.board, self._filters, failures, quota)
-        self.port_keeper = PortKeeper(self.board, state.pod_ports, failures, queues["pod"].add)
+        self.unit_keeper = GroupReconciler(self.board, self._filters, failures, quota)
+        self.port_keeper = PortGroupsReconciler(
+            self.board, state.pod_ports, failures, queues["pod"].add
+        )
 
     def begin(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
@@ -21,7 +21,7 @@ class PolicyReport:
 
     def __init__(
         self,
-        board: Board,
+        board: PolicyState,
         failures: Failures,
         kube: Kube,
         pods: Informer[Pod],

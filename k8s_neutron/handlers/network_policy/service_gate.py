@@ -11,7 +11,7 @@ from ipaddress import IPv4Address
 from k8s_neutron.cloud.neutron.policy_groups import Entry
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.cloud.octavia.model import Member, Plan, PortPlan
-from k8s_neutron.handlers.network_policy.state import Board
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.endpoint_choice import plan_pools
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.network_policy import INGRESS, Ports
@@ -28,7 +28,7 @@ Pairs = frozenset[tuple[Target, Target]]  # A front and one of its backends.
 
 
 class ServiceGate:
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: PolicyState) -> None:
         self._board = board
         self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
         self._planned: dict[str, Pairs] = {}

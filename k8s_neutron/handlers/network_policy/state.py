@@ -4,8 +4,8 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator
 
-from k8s_neutron.handlers.network_policy.observed_state import Ledger
-from k8s_neutron.handlers.network_policy.step_planner import Order
+from k8s_neutron.handlers.network_policy.observed_state import ObservedState
+from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
 from k8s_neutron.handlers.network_policy.waits import Waits
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.policy.compiler import Compiler
@@ -17,7 +17,7 @@ NOTICE_KEY, REPORT_KEY = "notice/", "report"
 SECONDS_UNCALLED = 30  # A key that waits is woken by what it waits for, or else after this.
 
 
-class Board:
+class PolicyState:
     def __init__(
         self,
         for_units: WorkQueue,
@@ -28,9 +28,9 @@ class Board:
         self.lock = threading.RLock()
         self.compiler = Compiler()
         self.wanted = self.compiler.wanted
-        self.ledger = Ledger(self.wanted, openings_of)
+        self.ledger = ObservedState(self.wanted, openings_of)
         self.waits = Waits(self.wake)
-        self.order = Order(self.compiler, self.ledger, self.waits, clock)
+        self.order = StepPlanner(self.compiler, self.ledger, self.waits, clock)
         self._for_units = for_units
         self._for_ports = for_ports
         self._depth = 0

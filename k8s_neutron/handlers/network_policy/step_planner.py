@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.policy_groups import Entry
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.handlers.network_policy.observed_state import Ledger
+from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from k8s_neutron.handlers.network_policy.waits import Waits
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.desired_state import Changes
@@ -40,7 +40,7 @@ class Verb(Enum):
     DELETE = auto()
 
 
-class Step(NamedTuple):
+class PolicyStep(NamedTuple):
     verb: Verb
     entries: frozenset[Entry] = frozenset()
 
@@ -60,9 +60,9 @@ class Choice(NamedTuple):
     is_interim: bool = False  # It gets these beside all that it has.
 
 
-class Order:
+class StepPlanner:
     def __init__(
-        self, compiler: Compiler, ledger: Ledger, waits: Waits, clock: Callable[[], float]
+        self, compiler: Compiler, ledger: ObservedState, waits: Waits, clock: Callable[[], float]
     ) -> None:
         self._fronts = compiler.fronts
         self._wanted = compiler.wanted
@@ -92,19 +92,21 @@ class Order:
         for each in (self._changed_at, self._short_since, self._mixed_since):
             each.pop(key, None)
 
-    def step_for(self, key: str, may_grow: bool) -> Step | Blocked | None:
+    def step_for(self, key: str, may_grow: bool) -> PolicyStep | Blocked | None:
         unit, wanted = self._ledger.units.get(key), self._wanted.entries(key)
         if unit and (unit.is_suspect or unit.doubtful):
-            return Step(Verb.READ)
+            return PolicyStep(Verb.READ)
         if wanted is None or key in self._ledger.evicted:
             return self._retirement(key) if unit else None
         if evicted_rules := self._ledger.evicted_rules.get(key):
             return _removal(key, evicted_rules)
         if unit is None:
             first = () if key.startswith(GROUP_KEY) else islice(wanted, _ADDRESSES_AT_ONCE)
-            return Step(Verb.CREATE, frozenset(first)) if may_grow else None
+            return PolicyStep(Verb.CREATE, frozenset(first)) if may_grow else None
         growth = self._growth(key) if may_grow else None
-        if isinstance(growth, Step) and (self.is_in_use(key) or not self._ledger.gap(key).excess):
+        if isinstance(growth, PolicyStep) and (
+            self.is_in_use(key) or not self._ledger.gap(key).excess
+        ):
             return growth
         awaited = growth.by if isinstance(growth, Blocked) else frozenset()
         excess = self._ledger.gap(key).excess
@@ -142,7 +144,7 @@ class Order:
             return Blocked(frozenset(by))
         return Choice(frozenset(keys), frozenset(lacking))
 
-    def _growth(self, key: str) -> Step | Blocked | None:
+    def _growth(self, key: str) -> PolicyStep | Blocked | None:
         ledger = self._ledger
         if not (missing := ledger.gap(key).missing):
             return None
@@ -154,7 +156,7 @@ class Order:
         if not (missing := self._verified(key, missing)):
             return _BY_THE_CLOCK
         if not key.startswith(GROUP_KEY):
-            return Step(Verb.ADD, frozenset(islice(missing, _ADDRESSES_AT_ONCE)))
+            return PolicyStep(Verb.ADD, frozenset(islice(missing, _ADDRESSES_AT_ONCE)))
         may_name = cache(partial(self._may_name, key))
         ready: list[Entry] = []
         for rule in missing:
@@ -165,7 +167,7 @@ class Order:
                     break
             else:
                 awaited.add(named)
-        return Step(Verb.ADD, frozenset(ready)) if ready else Blocked(frozenset(awaited))
+        return PolicyStep(Verb.ADD, frozenset(ready)) if ready else Blocked(frozenset(awaited))
 
     def _may_name(self, group: str, named: str) -> bool:
         """Return True if a new rule of this group may have that set or group as its remote."""
@@ -186,7 +188,7 @@ class Order:
 
     def _shrinking(
         self, key: str, excess: AbstractSet[Entry], own_waits: frozenset[str]
-    ) -> Step | Blocked | None:
+    ) -> PolicyStep | Blocked | None:
         if not excess:
             return None
         at_once = set(filter(self._is_departed, excess)) if self.is_in_use(key) else set(excess)
@@ -207,13 +209,13 @@ class Order:
             due = due if self._clock() - since < MIXED_GRACE_SECONDS else set(excess)
         return _removal(key, due) if due else _BY_THE_CLOCK
 
-    def _retirement(self, key: str) -> Step | Blocked:
+    def _retirement(self, key: str) -> PolicyStep | Blocked:
         """Until nobody has it, it stays as it is, but for the addresses of departed pods."""
         ledger = self._ledger
         users = {*(POD_KEY + each for each in islice(ledger.holds.to(key), 1))}
         users.update(each for each in ledger.names.to(key) if each != key)
         if not users:
-            return Step(Verb.DELETE)
+            return PolicyStep(Verb.DELETE)
         gone = {each for each in ledger.units[key].entries if cidr_of(each) in ledger.retired}
         return _removal(key, gone) if gone else Blocked(frozenset(users))
 
@@ -290,6 +292,6 @@ def cidr_of(entry: Entry) -> str | None:
     return entry.cidr if isinstance(entry, Rule) else entry
 
 
-def _removal(key: str, entries: set[Entry]) -> Step:
+def _removal(key: str, entries: set[Entry]) -> PolicyStep:
     count = _RULES_AT_ONCE if key.startswith(GROUP_KEY) else _ADDRESSES_AT_ONCE
-    return Step(Verb.REMOVE, frozenset(islice(entries, count)))
+    return PolicyStep(Verb.REMOVE, frozenset(islice(entries, count)))

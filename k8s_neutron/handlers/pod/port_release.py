@@ -9,7 +9,7 @@ from typing import Protocol
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.controller.garbage_collector import POD, GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
+from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.port_pool.allocator import is_stray
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.informer import Informer
@@ -54,7 +54,7 @@ class PortRelease:
         hosts: Hosts,
         memberships: PoolMembership,
         retirement: Retirement,
-        gate: PodGate,
+        gate: PodIsolation,
         collector: GarbageCollector,
         clock: Callable[[], float],
     ) -> None:

@@ -11,7 +11,7 @@ from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.controller.signing_key import SigningKey
-from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
+from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
 from k8s_neutron.handlers.pod.extra_interfaces.interfaces import ExtraInterfaces
@@ -49,7 +49,7 @@ class PodReconciler:
     topology: CurrentTopology
     placer: PortAllocator
     room: NetworkWaiters
-    gate: PodGate
+    gate: PodIsolation
     rush: StartingPods
     hosts: Hosts
     wake: Callable[[str], object]

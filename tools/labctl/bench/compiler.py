@@ -19,11 +19,11 @@ from k8s_neutron.cloud.neutron.ports import Grouping, Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.handlers.network_policy.failures import Failures
-from k8s_neutron.handlers.network_policy.group_reconciler import UnitKeeper
-from k8s_neutron.handlers.network_policy.inputs import Feed
-from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortKeeper
+from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
+from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
+from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, Board
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -61,13 +61,13 @@ class _Cluster:
     def __init__(self) -> None:
         self._queues = WorkQueue(), WorkQueue()
         self._cloud = _Cloud()
-        self._board = Board(*self._queues, lambda port: (), time.monotonic)
-        self._feed = Feed(self._board)
+        self._board = PolicyState(*self._queues, lambda port: (), time.monotonic)
+        self._feed = PolicyInputs(self._board)
         self._feed.has_address_groups = self._feed.has_hairpin = True
         cloud = cast(Any, self._cloud)
         parts = self._board, cloud, Failures(self._board, cloud)
-        units = UnitKeeper(*parts, QuotaClaims(self._board, cloud, cloud, time.monotonic))
-        self._handles = units.tend, PortKeeper(*parts, lambda pod: None).tend
+        units = GroupReconciler(*parts, QuotaClaims(self._board, cloud, cloud, time.monotonic))
+        self._handles = units.tend, PortGroupsReconciler(*parts, lambda pod: None).tend
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}

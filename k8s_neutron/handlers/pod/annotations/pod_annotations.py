@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.config.pod_annotations import FLOATING_GROUPS_OPTION
 from k8s_neutron.controller import security_group_choice
 from k8s_neutron.controller.annotation_values import Refusal
-from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
+from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod.annotations import reading
 from k8s_neutron.handlers.pod.annotations.bandwidth import Bandwidth
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
@@ -29,7 +29,7 @@ class PodAnnotations:
     events: EventRecorder
     ports: OwnedPorts
     placer: PortAllocator
-    gate: PodGate
+    gate: PodIsolation
     addresses: Addresses
     keeping: KeptAddresses
     floating: Floating

@@ -9,7 +9,7 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
-from k8s_neutron.handlers.network_policy.pod_isolation import PodGate
+from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod.annotations.bandwidth import Bandwidth
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import Addresses
@@ -32,7 +32,7 @@ class AnnotationReconciler:
         self,
         state: Context,
         placer: PortAllocator,
-        gate: PodGate,
+        gate: PodIsolation,
         memberships: PoolMembership,
         settings: ControllerSettings,
         reopen_services: Callable[[], object],

@@ -4,7 +4,7 @@ import unittest
 from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.handlers.network_policy.step_planner import Order
+from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
 from k8s_neutron.kube.selector import Selector
 from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
 
@@ -36,7 +36,7 @@ class LargePolicyTest(unittest.TestCase):
 
     def test_neither_adding_nor_removing_plans_once_for_each_rule(self):
         for count in (101, 1):
-            with mock.patch.object(Order, "step_for", autospec=True) as planned:
+            with mock.patch.object(StepPlanner, "step_for", autospec=True) as planned:
                 planned.side_effect = _STEP_FOR
                 self.world.put_policy("p", **on_ports(count))
                 self.world.run()
@@ -82,7 +82,7 @@ class LargePolicyTest(unittest.TestCase):
         self.assertEqual(["DELETE", "POST"], [method for method, _ in world.cloud_writes()])
 
 
-_STEP_FOR = Order.step_for
+_STEP_FOR = StepPlanner.step_for
 
 
 class PodStartTest(unittest.TestCase):

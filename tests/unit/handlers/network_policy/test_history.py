@@ -4,7 +4,7 @@ import unittest
 import uuid
 from unittest import mock
 
-from k8s_neutron.handlers.network_policy.observed_state import Ledger
+from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from tests.unit.handlers.network_policy.history import History
 from tests.unit.handlers.network_policy.world import EGRESS
 
@@ -105,8 +105,8 @@ class HistoryTest(unittest.TestCase):
             if kept != ledger.gaps.get(key):
                 flaws.append(f"{key}: {kept}, and not {ledger.gaps.get(key)}")
 
-        flaws, review = [], Ledger.review_unit
-        self.enterContext(mock.patch.object(Ledger, "review_unit", review_twice))
+        flaws, review = [], ObservedState.review_unit
+        self.enterContext(mock.patch.object(ObservedState, "review_unit", review_twice))
         for seed in range(1 + HISTORIES // 2):
             world = self.world(seed)
             for _ in range(4):
