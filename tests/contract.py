@@ -5,11 +5,18 @@ The unit tests run it against the cloud in memory, and the end-to-end tests agai
 
 import uuid
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
-from k8s_neutron.cloud.octavia.model import Balancing, Member, Parts, Plan, PortPlan, Vip
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
+from k8s_neutron.cloud.octavia.model import (
+    Balancing,
+    ListenerSpec,
+    LoadBalancerSpec,
+    Member,
+    Parts,
+    Vip,
+)
 from k8s_neutron.cloud.session import CloudError
 
 NOBODY = "00000000-0000-4000-8000-000000000000"
@@ -147,11 +154,13 @@ class CloudContract:
 
     def test_a_load_balancer(self):
         subnet, owner = self.subnet("192.168.80.0/24"), str(uuid.uuid4())
-        balancers = Balancers(Owned(self.neutron, "contract"), self.octavia, "service", "an option")
+        balancers = LoadBalancerCache(
+            OwnedResources(self.neutron, "contract"), self.octavia, "service", "an option"
+        )
         members = frozenset({Member("192.168.80.20", 8080)})
-        port = PortPlan("TCP", 80, Balancing("TCP", "SOURCE_IP_PORT"), members)
+        port = ListenerSpec("TCP", 80, Balancing("TCP", "SOURCE_IP_PORT"), members)
         vips = (Vip(subnet["id"], "192.168.80.9"),)
-        plan = Plan(
+        plan = LoadBalancerSpec(
             "contract", providers.OVN, subnet["network_id"], vips, (port,), {4: subnet["id"]}
         )
 

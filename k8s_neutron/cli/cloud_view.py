@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from k8s_neutron.cloud.barbican import Barbican, Certificates
-from k8s_neutron.cloud.mark import INGRESS, Mark, Owned, age
+from k8s_neutron.cloud.mark import INGRESS, Mark, OwnedResources, age
 from k8s_neutron.cloud.neutron import qos
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
-from k8s_neutron.cloud.neutron.port_binder import Binder
+from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Json
@@ -82,14 +82,18 @@ class Resource:
 
 class CloudView:
     def __init__(
-        self, owned: Owned, octavia: Octavia, barbican: Barbican | None, needs_octavia: bool
+        self,
+        owned: OwnedResources,
+        octavia: Octavia,
+        barbican: Barbican | None,
+        needs_octavia: bool,
     ) -> None:
         self.owned = owned
         self.neutron = owned.neutron
         self.octavia = octavia
         self.certificates = Certificates(barbican, owned.cluster)
         self.trunks = Trunks(owned.neutron, time.monotonic)  # Empty until they are refreshed.
-        self.binder = Binder(owned.neutron, self.trunks)
+        self.binder = PortBinder(owned.neutron, self.trunks)
         self._needs_octavia = needs_octavia
         self._listed: dict[str, list[Resource]] = {}
         self._known: dict[tuple[str, str], Resource | None] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from k8s_neutron.cli.cloud_view import CloudView
 from k8s_neutron.cli.snapshot import Scene
 from k8s_neutron.cloud import login
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.project import open_neutron
@@ -49,6 +49,6 @@ class Connections:
         return Scene(self.kube, lambda: self.cloud(cluster_id(self.kube)), self.settings)
 
     def cloud(self, cluster: str) -> CloudView:
-        owned = Owned(self.neutron, cluster, self.settings.pods.tags)
+        owned = OwnedResources(self.neutron, cluster, self.settings.pods.tags)
         octavia = Octavia(self.session, self.neutron.project_name)
         return CloudView(owned, octavia, self.session, bool(self.settings.services.subnets))

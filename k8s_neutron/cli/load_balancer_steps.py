@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from k8s_neutron.cli.cloud_view import CloudView
-from k8s_neutron.cloud.octavia.model import ERROR, Balancer
+from k8s_neutron.cloud.octavia.model import ERROR, LoadBalancer
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.outcome import Problem
@@ -32,11 +32,11 @@ def update(cloud: CloudView, balancer_id: str, fields: Json, sleep: Sleep) -> No
             raise _failed(balancer_id, "change")
 
 
-def _at_rest(cloud: CloudView, balancer_id: str, sleep: Sleep) -> Balancer | None:
+def _at_rest(cloud: CloudView, balancer_id: str, sleep: Sleep) -> LoadBalancer | None:
     """None once it has gone."""
     for _ in range(_LOOKS):
         raws = cloud.octavia.search("loadbalancers", id=balancer_id)
-        found = [Balancer.parse(each) for each in raws if each["id"] == balancer_id]
+        found = [LoadBalancer.parse(each) for each in raws if each["id"] == balancer_id]
         if not found or not found[0].is_pending:
             return next(iter(found), None)
         sleep(_SECONDS_BETWEEN_LOOKS)

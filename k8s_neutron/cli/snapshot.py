@@ -11,8 +11,8 @@ from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
-from k8s_neutron.cloud.octavia.model import Balancer, Parts
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
+from k8s_neutron.cloud.octavia.model import LoadBalancer, Parts
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.controller.cloud_resource import BALANCER
@@ -116,8 +116,10 @@ class Scene:
 
     def parts_of(self, balancer: Resource) -> Parts:
         if balancer.id not in self._parts:
-            reader = Balancers(self.cloud.owned, self.cloud.octavia, SERVICE, PROVIDER_OPTION)
-            self._parts[balancer.id] = reader.read_parts(Balancer.parse(balancer.raw), Parts())
+            reader = LoadBalancerCache(
+                self.cloud.owned, self.cloud.octavia, SERVICE, PROVIDER_OPTION
+            )
+            self._parts[balancer.id] = reader.read_parts(LoadBalancer.parse(balancer.raw), Parts())
         return self._parts[balancer.id]
 
     def balancer_on(self, port: Resource) -> Resource | None:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
-from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import INGRESS, Mark
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
@@ -22,7 +22,7 @@ class Barbican(Protocol):
     def barbican(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
 
 
-class Bundle(NamedTuple):
+class Pkcs12Bundle(NamedTuple):
     digest: str  # Of its certificates.
     pkcs12: bytes
 
@@ -39,7 +39,7 @@ class Stored(NamedTuple):
         return self.ref.rpartition("/")[2]
 
 
-class Certificates(Index[Stored]):
+class Certificates(ResourceCache[Stored]):
     """Calls for one owner must not overlap."""
 
     def __init__(self, barbican: Barbican | None, cluster: str) -> None:
@@ -62,7 +62,7 @@ class Certificates(Index[Stored]):
             found = []
         self.end_listing(found)
 
-    def ensure(self, owner: str, bundle: Bundle) -> str:
+    def ensure(self, owner: str, bundle: Pkcs12Bundle) -> str:
         """Returns the reference that a listener takes."""
         for look in (self.remembered, self._find):
             for each in look(owner):

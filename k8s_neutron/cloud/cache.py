@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Index(Generic[T]):
+class ResourceCache(Generic[T]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         # An owner without resources is one whose create may have got through.

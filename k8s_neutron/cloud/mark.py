@@ -33,7 +33,7 @@ class Mark:
         return Mark(*match.groups()) if match else None
 
 
-class Owned:
+class OwnedResources:
     """This cluster's share of the project."""
 
     def __init__(self, neutron: Neutron, cluster: str, more_tags: Sequence[str] = ()) -> None:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports, routers
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.extra_ports import ExtraPorts
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.pod_ports import PodPorts
-from k8s_neutron.cloud.neutron.port_binder import Binder
+from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.router_repair import RouterRepair
-from k8s_neutron.cloud.neutron.service_security_groups import Openings
+from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.neutron.warm_ports import WarmPorts
 from k8s_neutron.cloud.session import Json
@@ -64,9 +64,9 @@ class Context:
         self.namespaces = Informer(kube, NAMESPACES_BY_UID, self._queue_namespace)
         self.maps = Informer(kube, NODE_MAPS, self._queue_node_of)
         self.key = SigningKey(kube, clock)
-        self.owned = owned = Owned(neutron, cluster_id(kube), settings.pods.tags)
+        self.owned = owned = OwnedResources(neutron, cluster_id(kube), settings.pods.tags)
         trunks = Trunks(neutron, clock)
-        binder = Binder(neutron, trunks)
+        binder = PortBinder(neutron, trunks)
         self.hosts = Hosts(owned, trunks, settings.pods)
         self.warm_ports = WarmPorts(owned, binder)
         self.pod_ports = PodPorts(owned, binder, self.warm_ports)
@@ -79,7 +79,7 @@ class Context:
         self.collector = GarbageCollector(
             kube, owned.cluster, self.events, settings.gc_max_percent, clock
         )
-        self.openings = Openings(owned, self.pod_ports)
+        self.openings = ServiceSecurityGroups(owned, self.pod_ports)
         self.replan: Callable[[], object] = lambda: None  # The pools of warm ports.
 
     def list_cloud(self) -> list[Json]:

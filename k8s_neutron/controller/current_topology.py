@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import topology
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.cloud.neutron.router_repair import RouterRepair
@@ -28,7 +28,7 @@ class CurrentTopology:
     def __init__(
         self,
         kube: Kube,
-        owned: Owned,
+        owned: OwnedResources,
         pods: PodSettings,
         settings: TopologySettings,
         services: ServiceSettings,

@@ -8,7 +8,11 @@ Services counts against its ResourceQuota of Services.
 from collections.abc import Mapping, Sequence
 
 from k8s_neutron.cloud.neutron.client import Neutron
-from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, Holder, UnavailableError
+from k8s_neutron.cloud.neutron.floating_ip_model import (
+    FloatingIp,
+    FloatingIpOwner,
+    UnavailableError,
+)
 from k8s_neutron.config.services import FLOATING_OPTION, ServiceSettings
 from k8s_neutron.controller.garbage_collector import SERVICE
 from k8s_neutron.kube import floating_ip_claims
@@ -29,7 +33,7 @@ class FloatingIpPermits:
         self._kind = kind
         self._recorded_holders: dict[str, str] = {}  # By address. It saves reading the claims.
 
-    def claim(self, holder: Holder, address: str, existing: FloatingIp | None) -> None:
+    def claim(self, holder: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
         """Reserve an offered address for the holder's namespace, unless it is another's."""
         if named := self._settings.namespaces_offered(address):
             if holder.namespace not in named:
@@ -62,7 +66,7 @@ class FloatingIpPermits:
             )
 
     def _is_anothers(
-        self, holder: Holder, claim: FloatingIpClaim | None, existing: FloatingIp | None
+        self, holder: FloatingIpOwner, claim: FloatingIpClaim | None, existing: FloatingIp | None
     ) -> bool:
         """Return True if another namespace has claimed or kept the address, and still exists."""
         user = claim or (existing.owner_name if existing else None)
@@ -71,7 +75,10 @@ class FloatingIpPermits:
         return find(self._kube, f"/api/v1/namespaces/{user.namespace}") is not None
 
     def _claims_over_quota(
-        self, holder: Holder, wanted: FloatingIpClaim, claims: Mapping[str, FloatingIpClaim]
+        self,
+        holder: FloatingIpOwner,
+        wanted: FloatingIpClaim,
+        claims: Mapping[str, FloatingIpClaim],
     ) -> list[str]:
         """Return the unused addresses that the namespace gives up in order to claim one more."""
         earlier = sorted(address for address, claim in claims.items() if claim == wanted)
@@ -90,7 +97,7 @@ class FloatingIpPermits:
         return unused[: len(earlier) + 1 - quota.limit]
 
 
-def _taken(address: str, holder: Holder) -> UnavailableError:
+def _taken(address: str, holder: FloatingIpOwner) -> UnavailableError:
     return UnavailableError(
         f"The floating IP {address} belongs to another namespace. Choose another, or have the "
         f"operator write {holder.namespace}:{address} in {FLOATING_OPTION}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER, trunk_host
 from k8s_neutron.cloud.neutron.trunks import Trunk, Trunks
 from k8s_neutron.cloud.session import Json
@@ -16,7 +16,7 @@ _ADDRESSES_TRIED = 4
 
 
 class Hosts:
-    def __init__(self, owned: Owned, trunks: Trunks, settings: PodSettings) -> None:
+    def __init__(self, owned: OwnedResources, trunks: Trunks, settings: PodSettings) -> None:
         self._owned = owned
         self._neutron = owned.neutron
         self._trunks = trunks

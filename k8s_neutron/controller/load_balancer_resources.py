@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from k8s_neutron.cloud.neutron.floating_ip_model import Holder
+from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIpOwner
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
-from k8s_neutron.cloud.octavia.syncers import Fleet
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
+from k8s_neutron.cloud.octavia.syncers import LoadBalancerSyncers
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.controller.cloud_resource import BALANCER, CloudResource
@@ -22,7 +22,7 @@ class LoadBalancerResources:
     def __init__(
         self,
         *,
-        balancers: Balancers,
+        balancers: LoadBalancerCache,
         floating_ips: FloatingIps,
         vip_ports: VipPorts,
         topology: CurrentTopology,
@@ -33,7 +33,7 @@ class LoadBalancerResources:
         self.balancers = balancers
         self.floating_ips = floating_ips
         self.vip_ports = vip_ports
-        self.fleet = Fleet(balancers, vip_ports, patience, clock)
+        self.fleet = LoadBalancerSyncers(balancers, vip_ports, patience, clock)
         self.leaked_ports: list[Json] = []  # Of any load balancer on the Services' network.
         self._topology = topology
         self._slices_of = slices_of
@@ -49,12 +49,12 @@ class LoadBalancerResources:
     def may_have(self, owner: str) -> bool:
         return self.balancers.may_exist(owner) or self.floating_ips.may_exist(owner)
 
-    def holder(self, owner: str) -> Holder:
+    def holder(self, owner: str) -> FloatingIpOwner:
         """A lent address has no mark, and is found by the VIP's port."""
         balancers = self.balancers.remembered(owner)
         if not balancers and not self.balancers.is_absent(owner):
             balancers = self.balancers.find(owner)
-        return Holder(owner, [each.port_id for each in balancers if each.port_id])
+        return FloatingIpOwner(owner, [each.port_id for each in balancers if each.port_id])
 
     def leftovers(self, owner: str, cause: str) -> Iterator[CloudResource]:
         for balancer in self.balancers.remembered(owner):

@@ -10,10 +10,10 @@ from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import NODES, PODS, ROUTER, Plan, Subnets, Wishes
 from k8s_neutron.cli.bootstrap.ranges import Range
 from k8s_neutron.cli.bootstrap.services import SERVICES, ServicePlan
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import networks, routers, stateful_groups
 from k8s_neutron.cloud.neutron.networks import Selection
-from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, Pool
+from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, SubnetPool
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
@@ -31,7 +31,7 @@ _NAMES = {
 
 
 def ensure(
-    owned: Owned,
+    owned: OwnedResources,
     wishes: Wishes,
     pods: PodSettings,
     given: TopologySettings,
@@ -61,7 +61,7 @@ def ensure(
 
 
 def _ensure_routed(
-    owned: Owned, plan: Plan, for_nodes: Subnets, free_gateway: str | None
+    owned: OwnedResources, plan: Plan, for_nodes: Subnets, free_gateway: str | None
 ) -> tuple[Json, str]:
     named = [each.given for each in (plan.shared, for_nodes) if each]
     for selection in filter(None, (*named, plan.former, *plan.offers)):
@@ -94,7 +94,7 @@ def _ensure_routed(
 
 
 def _ensure_services(
-    owned: Owned, plan: Plan, router: Json, wanted: ServicePlan, settings: ServiceSettings
+    owned: OwnedResources, plan: Plan, router: Json, wanted: ServicePlan, settings: ServiceSettings
 ) -> str:
     """The text follows that of _ensure_routed, which ends in [kubernetes]."""
     text = f"endpoints_driver_octavia_provider = {wanted.provider}\n"
@@ -125,7 +125,7 @@ def _cidrs(*selections: Selection) -> list[str]:
     return [subnet.cidr for each in selections for subnet in each.subnets]
 
 
-def _ensure_router(owned: Owned, plan: Plan) -> Json:
+def _ensure_router(owned: OwnedResources, plan: Plan) -> Json:
     router = plan.router
     way_out = (
         {"external_gateway_info": {"network_id": plan.external["id"]}} if plan.external else {}
@@ -142,13 +142,13 @@ def _ensure_router(owned: Owned, plan: Plan) -> Json:
     return router
 
 
-def _ensure_pool(owned: Owned, pool: Pool) -> str:
+def _ensure_pool(owned: OwnedResources, pool: SubnetPool) -> str:
     if not pool.is_ours:
         return pool.id
     fields = {"prefixes": list(pool.prefixes), "default_prefixlen": pool.prefix_length}
     if pool.id:
         raw = owned.neutron.get("subnetpool", pool.id)
-        if Pool.parse(raw, is_ours=True) != pool:
+        if SubnetPool.parse(raw, is_ours=True) != pool:
             owned.neutron.update("subnetpool", pool.id, **fields)
             LOG.info("The subnet pool %s now has %s", pool.name, ", ".join(pool.prefixes))
     else:
@@ -157,7 +157,7 @@ def _ensure_pool(owned: Owned, pool: Pool) -> str:
     return str(raw["id"])
 
 
-def _ensure_subnets(owned: Owned, purpose: str, wanted: Subnets) -> Selection:
+def _ensure_subnets(owned: OwnedResources, purpose: str, wanted: Subnets) -> Selection:
     if wanted.given:
         return wanted.given
     # Neutron's choice for IPv6 is the address that a forwarding host takes for itself.
@@ -165,7 +165,9 @@ def _ensure_subnets(owned: Owned, purpose: str, wanted: Subnets) -> Selection:
     return _ensure_network(owned, purpose, layouts)
 
 
-def _ensure_network(owned: Owned, purpose: str, layouts: Mapping[Range, Json]) -> Selection:
+def _ensure_network(
+    owned: OwnedResources, purpose: str, layouts: Mapping[Range, Json]
+) -> Selection:
     """With a subnet for each range whose family it lacks."""
     by_family = {each["ip_version"]: each for each in reversed(owned.find("subnet", purpose))}
     network = _ensure(owned, "network", purpose)
@@ -188,7 +190,7 @@ def _ensure_network(owned: Owned, purpose: str, layouts: Mapping[Range, Json]) -
     return everything.only(by_family[family]["id"] for family in sorted(by_family))
 
 
-def _ensure_pod_groups(owned: Owned, plan: Plan, ranges: Iterable[str]) -> Sequence[str]:
+def _ensure_pod_groups(owned: OwnedResources, plan: Plan, ranges: Iterable[str]) -> Sequence[str]:
     """Ours admits the cluster's subnets, VMs included. Neutron's own rules let everything out."""
     ours = {each["id"] for each in owned.find("security_group", PODS)}
     if plan.pod_groups and ours.isdisjoint(plan.pod_groups):
@@ -214,7 +216,7 @@ def _ensure_pod_groups(owned: Owned, plan: Plan, ranges: Iterable[str]) -> Seque
     return plan.pod_groups or [group["id"]]
 
 
-def _ensure_node_group(owned: Owned) -> str:
+def _ensure_node_group(owned: OwnedResources) -> str:
     """A cloud may start each group with ingress rules. Those added later are the operator's."""
     kind, unfinished = "security_group", f"{_NAMES[NODES]}-pending"
     found = owned.find(kind, NODES)
@@ -229,18 +231,18 @@ def _ensure_node_group(owned: Owned) -> str:
     return str(group["id"])
 
 
-def _ensure(owned: Owned, kind: str, purpose: str) -> Json:
+def _ensure(owned: OwnedResources, kind: str, purpose: str) -> Json:
     found = owned.find(kind, purpose)
     resource = found[0] if found else _create(owned, kind, purpose, name=_NAMES[purpose])
     _tag(owned, kind, resource)
     return resource
 
 
-def _tag(owned: Owned, kind: str, resource: Json) -> None:
+def _tag(owned: OwnedResources, kind: str, resource: Json) -> None:
     owned.ensure_tags(kind, resource["id"], frozenset(resource.get("tags", ())))
 
 
-def _create(owned: Owned, kind: str, purpose: str, /, **fields: object) -> Json:
+def _create(owned: OwnedResources, kind: str, purpose: str, /, **fields: object) -> Json:
     if kind == "security_group":
         made = stateful_groups.create(owned, purpose, None, str(fields["name"]))
     else:

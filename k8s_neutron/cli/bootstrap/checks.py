@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 from k8s_neutron.cli.bootstrap.plan import PODS, Plan
 from k8s_neutron.cli.bootstrap.ranges import Claim, Range, overlaps
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.networks import Selection, Subnet
 from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE
@@ -25,7 +25,7 @@ class ClusterFacts:
     node_addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-def require_distinct_ranges(owned: Owned, plan: Plan, facts: ClusterFacts) -> None:
+def require_distinct_ranges(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> None:
     if plan.nodes and not facts.service_ranges:
         LOG.warning("The Service range is unknown, and so not checked. Set %s.", SERVICE_OPTION)
     for choice, other in overlaps([*_choices(plan), *_givens(owned, plan, facts)]):
@@ -35,14 +35,16 @@ def require_distinct_ranges(owned: Owned, plan: Plan, facts: ClusterFacts) -> No
         LOG.warning("%s", clash)  # With no router, nothing of ours leads from one to the other.
 
 
-def holder_of(owned: Owned, plan: Plan, facts: ClusterFacts, wanted: Range) -> str | None:
+def holder_of(owned: OwnedResources, plan: Plan, facts: ClusterFacts, wanted: Range) -> str | None:
     """What has a part of this range, other than the Service ranges."""
     claims = (*_choices(plan), *_givens(owned, plan, replace(facts, service_ranges=())))
     clashes = overlaps([Claim(wanted, "", "wanted"), *(replace(e, option=None) for e in claims)])
     return next((f"{other.range} ({other.holder})" for _, other in clashes), None)
 
 
-def with_other_gateway(owned: Owned, plan: Plan, given: Selection, wish: str | None) -> set[str]:
+def with_other_gateway(
+    owned: OwnedResources, plan: Plan, given: Selection, wish: str | None
+) -> set[str]:
     """The subnets that the router is to join without becoming their gateway.
 
     A gateway that has no port may be free, or a physical router. Only the operator can tell.
@@ -89,7 +91,7 @@ def _named_subnets(plan: Plan) -> dict[str, tuple[Subnet, str]]:
     return {one.id: (one, option) for each, option in selections for one in each.subnets}
 
 
-def _givens(owned: Owned, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
+def _givens(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
     for each in facts.service_ranges:
         yield Claim(ip_network(each), "the Service range")
     for node, addresses in facts.node_addresses.items():
@@ -113,7 +115,7 @@ def _givens(owned: Owned, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
             yield _claim(subnet, None)
 
 
-def _subnets_at_router(owned: Owned, plan: Plan) -> list[Subnet]:
+def _subnets_at_router(owned: OwnedResources, plan: Plan) -> list[Subnet]:
     neutron, router = owned.neutron, plan.router or {}
     ports = neutron.search("port", device_id=router["id"]) if router else []
     attached = {each["subnet_id"] for port in ports for each in port["fixed_ips"]}

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_network
 
 from k8s_neutron.cli.bootstrap.ranges import Range, default_for_nodes, joined
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import networks, topology
 from k8s_neutron.cloud.neutron.networks import Selection
-from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, Pool
+from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, SubnetPool
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import (
@@ -67,7 +67,7 @@ class Subnets:
 @dataclass
 class Plan:
     shared: Subnets | None = None  # None for a network for each namespace.
-    pools: Sequence[Pool] = ()  # One that is yet to be made has no id.
+    pools: Sequence[SubnetPool] = ()  # One that is yet to be made has no id.
     former: Selection | None = None  # The shared subnet of pods from before the pools.
     offers: Sequence[Selection] = ()
     nodes: Subnets | None = None  # None for a cluster without a router of ours.
@@ -77,7 +77,7 @@ class Plan:
     node_groups: Sequence[str] = ()
 
 
-def make(owned: Owned, wishes: Wishes, pods: PodSettings, given: TopologySettings) -> Plan:
+def make(owned: OwnedResources, wishes: Wishes, pods: PodSettings, given: TopologySettings) -> Plan:
     neutron, plan = owned.neutron, Plan()
     if given.is_flat and not wishes.need_a_router:
         given = TopologySettings()  # A kuryr.conf may name a router that it never used.
@@ -113,7 +113,11 @@ def make(owned: Owned, wishes: Wishes, pods: PodSettings, given: TopologySetting
 
 
 def _is_per_namespace(
-    owned: Owned, wishes: Wishes, pods: PodSettings, given: TopologySettings, is_routed: bool
+    owned: OwnedResources,
+    wishes: Wishes,
+    pods: PodSettings,
+    given: TopologySettings,
+    is_routed: bool,
 ) -> bool:
     if wishes.pools or wishes.name_a_shared_subnet:
         return bool(wishes.pools)
@@ -124,7 +128,7 @@ def _is_per_namespace(
     )
 
 
-def _shared(owned: Owned, wishes: Wishes, pods: PodSettings) -> Subnets:
+def _shared(owned: OwnedResources, wishes: Wishes, pods: PodSettings) -> Subnets:
     neutron = owned.neutron
     if wishes.network:
         network = neutron.require("network", wishes.network, "--network")
@@ -137,7 +141,9 @@ def _shared(owned: Owned, wishes: Wishes, pods: PodSettings) -> Subnets:
     return Subnets("--cidr", ours=list(ours.values()) or [_DEFAULT_RANGE])
 
 
-def _nodes(owned: Owned, wishes: Wishes, given: TopologySettings, families: set[int]) -> Subnets:
+def _nodes(
+    owned: OwnedResources, wishes: Wishes, given: TopologySettings, families: set[int]
+) -> Subnets:
     if given.node_subnets and not wishes.node_ranges:
         selection = topology.select_for_nodes(owned.neutron, given.node_subnets)
         if selection.network.id not in (each["id"] for each in owned.find("network", NODES)):
@@ -147,7 +153,9 @@ def _nodes(owned: Owned, wishes: Wishes, given: TopologySettings, families: set[
     return Subnets("--node-cidr", ours=list(ours.values()))
 
 
-def _kept_and_new(owned: Owned, purpose: str, flag: str, new: Sequence[Range]) -> dict[int, Range]:
+def _kept_and_new(
+    owned: OwnedResources, purpose: str, flag: str, new: Sequence[Range]
+) -> dict[int, Range]:
     present = {each["ip_version"]: each for each in reversed(owned.find("subnet", purpose))}
     if len({each.version for each in new}) < len(new):
         raise BadSetting(flag, "give at most one IPv4 and one IPv6 range.")
@@ -159,14 +167,16 @@ def _kept_and_new(owned: Owned, purpose: str, flag: str, new: Sequence[Range]) -
     return {each.version: each for each in ranges}
 
 
-def _pools(owned: Owned, wishes: Wishes, given: TopologySettings) -> list[Pool]:
+def _pools(owned: OwnedResources, wishes: Wishes, given: TopologySettings) -> list[SubnetPool]:
     """Ours only ever grow."""
     configured = topology.select_pools(owned, given.pools)
-    ours = [Pool.parse(raw, True) for raw in reversed(owned.find("subnetpool", POOL_PURPOSE))]
+    ours = [SubnetPool.parse(raw, True) for raw in reversed(owned.find("subnetpool", POOL_PURPOSE))]
     pools = {each.version: each for each in (*ours, *configured)}
     for wanted in wishes.pools or ([] if pools else [_DEFAULT_RANGE]):
         version = wanted.version
-        new = Pool("", f"k8s-neutron-pods-v{version}", version, (), _DEFAULT_LENGTHS[version], True)
+        new = SubnetPool(
+            "", f"k8s-neutron-pods-v{version}", version, (), _DEFAULT_LENGTHS[version], True
+        )
         pool = _require_ours(pools.get(version, new), "--pool")
         pools[version] = replace(pool, prefixes=joined([*pool.prefixes, str(wanted)]))
     if wishes.prefix_length:
@@ -186,14 +196,14 @@ def _pools(owned: Owned, wishes: Wishes, given: TopologySettings) -> list[Pool]:
     return [pools[version] for version in sorted(pools)]
 
 
-def _require_ours(pool: Pool, flag: str) -> Pool:
+def _require_ours(pool: SubnetPool, flag: str) -> SubnetPool:
     if not pool.is_ours:
         fix = "Change it with: openstack subnet pool set"
         raise BadSetting(flag, f"the configured pool {pool.name} is not this cluster's own. {fix}")
     return pool
 
 
-def _router(owned: Owned, wishes: Wishes, given: TopologySettings) -> Json | None:
+def _router(owned: OwnedResources, wishes: Wishes, given: TopologySettings) -> Json | None:
     if wishes.router:
         return owned.neutron.require("router", wishes.router, "--router")
     if given.router:
@@ -201,7 +211,7 @@ def _router(owned: Owned, wishes: Wishes, given: TopologySettings) -> Json | Non
     return next(iter(owned.find("router", ROUTER)), None)
 
 
-def _external(owned: Owned, wishes: Wishes, router: Json | None) -> Json | None:
+def _external(owned: OwnedResources, wishes: Wishes, router: Json | None) -> Json | None:
     flag, neutron = "--external-network", owned.neutron
     present = ((router or {}).get("external_gateway_info") or {}).get("network_id")
     if wishes.external_network:

@@ -9,7 +9,7 @@ from k8s_neutron.cli.bootstrap import checks
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import Plan
 from k8s_neutron.cli.bootstrap.ranges import ServiceSubnet
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import service_network
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.config.services import ServiceSettings
@@ -29,7 +29,7 @@ class ServicePlan:
 
 
 def make(
-    owned: Owned,
+    owned: OwnedResources,
     plan: Plan,
     facts: ClusterFacts,
     settings: ServiceSettings,
@@ -52,7 +52,7 @@ def _provider(settings: ServiceSettings, list_providers: Callable[[], Sequence[s
     return "ovn" if "ovn" in list_providers() else "amphora"
 
 
-def _new_subnets(owned: Owned, plan: Plan, facts: ClusterFacts) -> list[ServiceSubnet]:
+def _new_subnets(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> list[ServiceSubnet]:
     assert plan.nodes  # They have each family that pods have.
     present = {each["ip_version"] for each in owned.find("subnet", SERVICES)}
     new = []

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Mapping
 
 from k8s_neutron.cli.bootstrap.plan import NODES, PODS
-from k8s_neutron.cloud.mark import SERVICE, Owned
+from k8s_neutron.cloud.mark import SERVICE, OwnedResources
 from k8s_neutron.cloud.neutron import stateful_groups
 from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
 from k8s_neutron.cloud.session import Json
@@ -21,7 +21,7 @@ COPY = "group-copy"  # A mark's purpose.
 _KIND, _RULE = "security_group", "security_group_rule"
 
 
-def convert(owned: Owned) -> None:
+def convert(owned: OwnedResources) -> None:
     groups = owned.neutron.search(_KIND, project_id=owned.neutron.project_id)
     copies = {owner: group for group in groups if (owner := owned.owner_of(group, COPY))}
     in_use = [
@@ -45,7 +45,9 @@ def convert(owned: Owned) -> None:
         owned.neutron.delete_if_exists(_KIND, copy["id"])
 
 
-def _require_movable_ports(owned: Owned, converted: list[Json], groups: list[Json]) -> None:
+def _require_movable_ports(
+    owned: OwnedResources, converted: list[Json], groups: list[Json]
+) -> None:
     """Refuse before any change if a port is not ours, or has another stateless group."""
     ids = {group["id"] for group in converted}
     others = {group["id"] for group in groups if not stateful_groups.is_stateful(group)} - ids
@@ -60,7 +62,7 @@ def _require_movable_ports(owned: Owned, converted: list[Json], groups: list[Jso
         raise Problem("GroupStateless", f"{flaw} {fix}, and run this again.")
 
 
-def _ensure_copy(owned: Owned, group: Json, found: Json | None) -> Json:
+def _ensure_copy(owned: OwnedResources, group: Json, found: Json | None) -> Json:
     copy = found or stateful_groups.create(owned, COPY, group["id"], "k8s-neutron-copy")
     wanted = {
         rule._replace(group=copy["id"]) if rule.group == group["id"] else rule
@@ -74,14 +76,14 @@ def _ensure_copy(owned: Owned, group: Json, found: Json | None) -> Json:
     return copy
 
 
-def _move_ports(owned: Owned, replacements: Mapping[str, str]) -> None:
+def _move_ports(owned: OwnedResources, replacements: Mapping[str, str]) -> None:
     """Each port changes all its groups in one request, since it may not have both kinds."""
     for port in filter(owned.mark_of, _ports_with(owned, set(replacements))):
         group_ids = {replacements.get(group_id, group_id) for group_id in port["security_groups"]}
         owned.neutron.update("port", port["id"], security_groups=sorted(group_ids))
 
 
-def _ports_with(owned: Owned, group_ids: set[str]) -> list[Json]:
+def _ports_with(owned: OwnedResources, group_ids: set[str]) -> list[Json]:
     if not group_ids:
         return []
     ports = owned.neutron.search("port", project_id=owned.neutron.project_id)

@@ -13,7 +13,7 @@ from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import ADOPT, DELETE, LEAVE, REFUSE, Step
 from k8s_neutron.cli.snapshot import Scene
 from k8s_neutron.cloud.mark import SERVICE, Mark
-from k8s_neutron.cloud.octavia.model import ERROR, Balancer
+from k8s_neutron.cloud.octavia.model import ERROR, LoadBalancer
 from k8s_neutron.config.services import (
     EXTERNAL_OPTION,
     FLOATING_OPTION,
@@ -43,7 +43,7 @@ def plan(scene: Scene, records: list[Json], sleep: Sleep) -> Iterator[Step]:
         if found.name != full_name(record):
             flaw = f"It is not Kuryr's for service/{full_name(record)}."
             yield Step.on(REFUSE, found, f"{flaw} Delete the Service, or the record.")
-        elif not found.mark and Balancer.parse(found.raw).is_pending:
+        elif not found.mark and LoadBalancer.parse(found.raw).is_pending:
             fix = "Wait, or have the cloud's administrator set it to ERROR."
             yield Step.on(REFUSE, found, f"Octavia lets nobody change it in {found.status}. {fix}")
         elif service and service.needs_balancer:
@@ -62,7 +62,7 @@ def plan(scene: Scene, records: list[Json], sleep: Sleep) -> Iterator[Step]:
 
 def _balancer(scene: Scene, service: Service, found: Resource, sleep: Sleep) -> Step:
     cloud = scene.cloud
-    if flaw := _misfit(scene, service, Balancer.parse(found.raw)):
+    if flaw := _misfit(scene, service, LoadBalancer.parse(found.raw)):
         return Step.on(REFUSE, found, flaw)
     if found.status == ERROR:  # Octavia lets nobody change it.
         delete = partial(load_balancer_steps.delete, cloud, found.id, sleep)
@@ -75,7 +75,7 @@ def _balancer(scene: Scene, service: Service, found: Resource, sleep: Sleep) -> 
     return Step.on(ADOPT, found, f"For {title_of(service)}", update)
 
 
-def _misfit(scene: Scene, service: Service, balancer: Balancer) -> str | None:
+def _misfit(scene: Scene, service: Service, balancer: LoadBalancer) -> str | None:
     """Why the controller would replace it."""
     if not scene.settings.services.subnets:
         return f"Set {SUBNET_OPTION} = {balancer.vips[0].subnet_id}"

@@ -20,7 +20,7 @@ _NO_SEGMENT_MESSAGE = (
 )
 
 
-class Transport(Protocol):
+class NeutronTransport(Protocol):
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
 
 
@@ -30,7 +30,7 @@ class Quota(NamedTuple):
 
 
 class Neutron:
-    def __init__(self, transport: Transport, project_id: str, project_name: str) -> None:
+    def __init__(self, transport: NeutronTransport, project_id: str, project_name: str) -> None:
         self._send = transport.neutron
         self.project_id = project_id
         self.project_name = project_name

@@ -1,9 +1,9 @@
 """The ports of pods' extra interfaces. A pod may own several."""
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.port_binder import Binder
+from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.ports import EXTRA, OwnedPorts, Port
 
 
@@ -12,7 +12,7 @@ def port_name(pod: str, interface: str) -> str:
 
 
 class ExtraPorts(OwnedPorts):
-    def __init__(self, owned: Owned, binder: Binder) -> None:
+    def __init__(self, owned: OwnedResources, binder: PortBinder) -> None:
         super().__init__(owned, binder, EXTRA)
 
     def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:

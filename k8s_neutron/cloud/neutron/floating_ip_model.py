@@ -12,7 +12,7 @@ KEPT = "kept"  # The purpose of a floating IP that outlives its Service or Ingre
 
 
 @dataclass(frozen=True)
-class Wish:
+class FloatingIpSpec:
     """Where a floating IP is to come from, and its address if that is given."""
 
     network_id: str
@@ -51,7 +51,7 @@ class FloatingIp:
 
 
 @dataclass(frozen=True)
-class Holder:
+class FloatingIpOwner:
     """A Service, an Ingress or a pod, as far as its floating IPs are concerned."""
 
     uid: str
@@ -78,7 +78,7 @@ class Owners(Protocol):
 class Permits(Protocol):
     """Decides which floating IPs a namespace may have. A refusal is an UnavailableError."""
 
-    def claim(self, holder: Holder, address: str, existing: FloatingIp | None) -> None:
+    def claim(self, holder: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
         """Reserve an offered address for the holder's namespace."""
 
     def require_room(self, namespace: str, held: Sequence[FloatingIp]) -> None:

@@ -10,17 +10,17 @@ from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import SERVICE, Mark, Owned, age
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import SERVICE, Mark, OwnedResources, age
 from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_model import (
     KEPT,
     FloatingIp,
-    Holder,
+    FloatingIpOwner,
+    FloatingIpSpec,
     Owners,
     Permits,
     UnavailableError,
-    Wish,
 )
 from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
 from k8s_neutron.cloud.session import CloudError, Json
@@ -35,12 +35,12 @@ LOG = logging.getLogger(__name__)
 _KIND = "floatingip"
 
 
-class FloatingIps(Index[FloatingIp]):
+class FloatingIps(ResourceCache[FloatingIp]):
     """An owner's are those with its mark, and any that is on its port."""
 
     def __init__(
         self,
-        owned: Owned,
+        owned: OwnedResources,
         offered: Sequence[IPv4Network],
         purpose: str = SERVICE,
         field: str = "loadBalancerIP",
@@ -81,7 +81,7 @@ class FloatingIps(Index[FloatingIp]):
         due = [floating for floating in self._expiring if (floating.expiry or 0) <= now]
         try_all(partial(self._delete_if_unchanged, floating) for floating in due)
 
-    def attached_to(self, holder: Holder) -> list[str]:
+    def attached_to(self, holder: FloatingIpOwner) -> list[str]:
         """Return the addresses on the holder's ports that we have created or lent to it."""
         known = self.remembered(holder.uid) if self.is_listed else self._find(holder)
         return [
@@ -90,13 +90,13 @@ class FloatingIps(Index[FloatingIp]):
             if floating.port_id and (floating.owner or self._is_offered(floating.address))
         ]
 
-    def has_ours(self, holder: Holder) -> bool:
+    def has_ours(self, holder: FloatingIpOwner) -> bool:
         """As far as we remember. Someone else may have put one on its port."""
         known = self.remembered(holder.uid)
         is_any_ours = not known or any(self._is_ours(each, holder) for each in known)
         return self.may_exist(holder.uid) and is_any_ours
 
-    def obtain(self, holder: Holder, wish: Wish) -> FloatingIp:
+    def obtain(self, holder: FloatingIpOwner, wish: FloatingIpSpec) -> FloatingIp:
         """One that suits, whether it is attached or not."""
         known, in_namespace = self.remembered(holder.uid), list[FloatingIp]()
         if (chosen := self._choose(known, holder, wish)) is None:
@@ -117,7 +117,7 @@ class FloatingIps(Index[FloatingIp]):
         self._remember(holder.uid, (chosen, *(each for each in known if each.id != chosen.id)))
         return chosen
 
-    def attach(self, holder: Holder, chosen: FloatingIp, port_id: str) -> None:
+    def attach(self, holder: FloatingIpOwner, chosen: FloatingIp, port_id: str) -> None:
         """The holder's others are deleted only once this one works."""
         if self.remembered(holder.uid) == (chosen,) and chosen.port_id == port_id:
             return
@@ -135,7 +135,7 @@ class FloatingIps(Index[FloatingIp]):
             self._delete_unless_kept(each, holder)
         self._remember(holder.uid, (chosen,))
 
-    def detach(self, holder: Holder) -> None:
+    def detach(self, holder: FloatingIpOwner) -> None:
         """Its own address stays its own."""
         known = self.remembered(holder.uid)
         is_done = known and not any(each.port_id or _is_mismarked(each, holder) for each in known)
@@ -144,7 +144,7 @@ class FloatingIps(Index[FloatingIp]):
                 self._detach(self._marked(each, holder), holder)
             self._remember(holder.uid, self._find(holder) or None)
 
-    def release(self, holder: Holder) -> None:
+    def release(self, holder: FloatingIpOwner) -> None:
         if self.is_absent(holder.uid):
             return
         expiry = self._owners.expiry_if_lost(holder.uid) if self._owners else None
@@ -172,7 +172,7 @@ class FloatingIps(Index[FloatingIp]):
                 self._neutron.delete_if_exists(_KIND, expired.id)
                 LOG.info("Deleted the floating IP %s, whose time was up", expired.address)
 
-    def _find_in_namespace(self, holder: Holder) -> list[FloatingIp]:
+    def _find_in_namespace(self, holder: FloatingIpOwner) -> list[FloatingIp]:
         """Return the addresses that we have created for this kind in the holder's namespace."""
         if (name := self._name_of(holder.uid)) is None:
             return []
@@ -184,7 +184,7 @@ class FloatingIps(Index[FloatingIp]):
         ]
 
     def _inherit(
-        self, in_namespace: Sequence[FloatingIp], holder: Holder, wish: Wish
+        self, in_namespace: Sequence[FloatingIp], holder: FloatingIpOwner, wish: FloatingIpSpec
     ) -> FloatingIp | None:
         """Give the holder the address that a namesake has left, or a left one that it names."""
         name = self._name_of(holder.uid)
@@ -224,7 +224,9 @@ class FloatingIps(Index[FloatingIp]):
             self._neutron.set_tags(_KIND, known.id, tags)
         return replace(known, tags=tags)
 
-    def _choose(self, known: Sequence[FloatingIp], holder: Holder, wish: Wish) -> FloatingIp | None:
+    def _choose(
+        self, known: Sequence[FloatingIp], holder: FloatingIpOwner, wish: FloatingIpSpec
+    ) -> FloatingIp | None:
         def suits(each: FloatingIp) -> bool:
             if each.owner == holder.uid:
                 return wish.address in (None, each.address)
@@ -236,7 +238,7 @@ class FloatingIps(Index[FloatingIp]):
     def _is_offered(self, address: str) -> bool:
         return any(IPv4Address(address) in each for each in self._offered)
 
-    def _borrow(self, wish: Wish) -> FloatingIp | None:
+    def _borrow(self, wish: FloatingIpSpec) -> FloatingIp | None:
         if wish.address is None:
             return None
         if not self._is_offered(wish.address):
@@ -252,7 +254,7 @@ class FloatingIps(Index[FloatingIp]):
                 return found
         return None
 
-    def _create(self, holder: Holder, wish: Wish) -> FloatingIp:
+    def _create(self, holder: FloatingIpOwner, wish: FloatingIpSpec) -> FloatingIp:
         asked = {"subnet_id": wish.subnet_id, "floating_ip_address": wish.address}
         fields = {name: value for name, value in asked.items() if value}
         purpose = KEPT if holder.keeps else self._purpose
@@ -270,7 +272,7 @@ class FloatingIps(Index[FloatingIp]):
         LOG.info("Created the floating IP %s", raw["floating_ip_address"])
         return self._parse(raw)
 
-    def _marked(self, known: FloatingIp, holder: Holder) -> FloatingIp:
+    def _marked(self, known: FloatingIp, holder: FloatingIpOwner) -> FloatingIp:
         if _is_mismarked(known, holder):
             mark = Mark(self._owned.cluster, KEPT if holder.keeps else SERVICE, holder.uid)
             # Without the port, some releases of Neutron take an update for a detachment.
@@ -282,25 +284,25 @@ class FloatingIps(Index[FloatingIp]):
             known = self._ensure_tags(known, name or known.owner_name, expiry)
         return known
 
-    def _detach(self, known: FloatingIp, holder: Holder) -> None:
+    def _detach(self, known: FloatingIp, holder: FloatingIpOwner) -> None:
         if known.port_id in holder.port_ids and self._is_ours(known, holder):
             self._neutron.update(_KIND, known.id, port_id=None)
             LOG.info("Detached the floating IP %s", known.address)
 
-    def _is_ours(self, known: FloatingIp, holder: Holder) -> bool:
+    def _is_ours(self, known: FloatingIp, holder: FloatingIpOwner) -> bool:
         return bool(known.owner) or known.address in holder.named or self._is_offered(known.address)
 
     def _in_use(self, address: str) -> UnavailableError:
         fix = "Choose another, or free that one."
         return UnavailableError(f"{self._field} {address} is in use elsewhere. {fix}")
 
-    def _delete_unless_kept(self, known: FloatingIp, holder: Holder) -> bool:
+    def _delete_unless_kept(self, known: FloatingIp, holder: FloatingIpOwner) -> bool:
         if is_to_go := known.owner == holder.uid and not known.is_kept:
             self._neutron.delete_if_exists(_KIND, known.id)
             LOG.info("Deleted the floating IP %s", known.address)
         return is_to_go
 
-    def _find(self, holder: Holder) -> tuple[FloatingIp, ...]:
+    def _find(self, holder: FloatingIpOwner) -> tuple[FloatingIp, ...]:
         marks = [str(Mark(self._owned.cluster, each, holder.uid)) for each in self._purposes]
         found = self._search(description=marks)
         found += self._search(port_id=holder.port_ids) if holder.port_ids else []
@@ -327,10 +329,10 @@ class FloatingIps(Index[FloatingIp]):
         )
 
 
-def _counts_against_quota(floating: FloatingIp, holder: Holder) -> bool:
+def _counts_against_quota(floating: FloatingIp, holder: FloatingIpOwner) -> bool:
     """A restore is not the tenant's doing, and the holder's own goes once it has the new one."""
     return floating.is_kept_for_good or not (floating.is_kept or floating.owner == holder.uid)
 
 
-def _is_mismarked(known: FloatingIp, holder: Holder) -> bool:
+def _is_mismarked(known: FloatingIp, holder: FloatingIpOwner) -> bool:
     return known.owner == holder.uid and holder.keeps not in (None, known.is_kept)

@@ -5,9 +5,9 @@ import hashlib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, Binder, is_trunk
+from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, PortBinder, is_trunk
 from k8s_neutron.cloud.neutron.ports import KEPT, POD, OwnedPorts, Port, device_id
 from k8s_neutron.cloud.session import Json
 
@@ -56,7 +56,7 @@ def describe_expiry(tags: Iterable[str], keep_seconds: int) -> str:
 
 
 class KeptPorts(OwnedPorts):
-    def __init__(self, owned: Owned, binder: Binder, pod_ports: OwnedPorts) -> None:
+    def __init__(self, owned: OwnedResources, binder: PortBinder, pod_ports: OwnedPorts) -> None:
         super().__init__(owned, binder, KEPT)
         self._pod_ports = pod_ports
 

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron import ports, routers
 from k8s_neutron.cloud.neutron.networks import Network, Subnet, mtu_of
 from k8s_neutron.cloud.neutron.routers import RouterPort
-from k8s_neutron.cloud.neutron.topology import Pool
+from k8s_neutron.cloud.neutron.topology import SubnetPool
 from k8s_neutron.cloud.session import POOL_EXHAUSTED, CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
 
@@ -54,10 +54,10 @@ class Occupants:
     strangers: tuple[str, ...]  # Each as "port ID" or "subnet ID".
 
 
-class NamespaceNetworks(Index[NamespaceNetwork]):
+class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
     """Calls for one owner must not overlap. The work queue sees to that."""
 
-    def __init__(self, owned: Owned, interfaces: routers.Memory) -> None:
+    def __init__(self, owned: OwnedResources, interfaces: routers.Memory) -> None:
         super().__init__()
         self._interfaces = interfaces
         self._doubted: set[str] = set()
@@ -90,7 +90,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         """A subnet may have been created since the last look."""
         return owner in self._doubted
 
-    def ranges_outside(self, pools: Iterable[Pool]) -> list[str]:
+    def ranges_outside(self, pools: Iterable[SubnetPool]) -> list[str]:
         """Of subnets from a pool that is no longer configured."""
         known = {pool.id for pool in pools}
         return sorted(each.cidr for each in self.subnets() if each.pool_id not in known)
@@ -126,7 +126,7 @@ class NamespaceNetworks(Index[NamespaceNetwork]):
         LOG.info("Gave the spare network %s to the namespace %s", spare.id, namespace)
         return True
 
-    def add_subnet(self, network: NamespaceNetwork, pool: Pool) -> Subnet:
+    def add_subnet(self, network: NamespaceNetwork, pool: SubnetPool) -> Subnet:
         fields = {
             "name": _subnet_name(network, pool.version),
             "network_id": network.id,
@@ -239,7 +239,7 @@ def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[Rou
     return [each for each in router_ports if each.is_ours or each.router_id == router_id]
 
 
-def _explained(error: CloudError, pool: Pool) -> Problem:
+def _explained(error: CloudError, pool: SubnetPool) -> Problem:
     which = f"The subnet pool {pool.name} ({', '.join(pool.prefixes)})"
     if error.kind == POOL_EXHAUSTED:
         grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}; k8s-neutron bootstrap"

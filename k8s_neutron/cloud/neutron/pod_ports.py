@@ -5,16 +5,16 @@ A promise needs no request. It lasts until the port has got the pod's mark, or h
 
 from dataclasses import replace
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, Binder
+from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, PortBinder
 from k8s_neutron.cloud.neutron.ports import POD, WARM, OwnedPorts, Port
 from k8s_neutron.cloud.neutron.warm_ports import WarmPorts
 from k8s_neutron.cloud.session import Json
 
 
 class PodPorts(OwnedPorts):
-    def __init__(self, owned: Owned, binder: Binder, warm: WarmPorts) -> None:
+    def __init__(self, owned: OwnedResources, binder: PortBinder, warm: WarmPorts) -> None:
         super().__init__(owned, binder, POD)
         self._warm = warm
         self._promised: dict[str, Port] = {}  # By owner.

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import SERVICE, Owned, age
+from k8s_neutron.cloud.mark import SERVICE, OwnedResources, age
 from k8s_neutron.cloud.neutron import stateful_groups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.stateful_groups import is_stateful
@@ -26,20 +26,22 @@ _STATELESS = "stateless"  # In place of an owner, it makes the controller replac
 Entry = Rule | str
 
 
-class Filter(NamedTuple):
+class NeutronGroup(NamedTuple):
     id: str
     entries: dict[Entry, str]  # A group's rules with their ids, or a set's CIDRs.
     created_at: str = ""
 
 
 class Listing(NamedTuple):
-    ours: list[tuple[str, str, Filter]]  # With kind and owner. Sets come first, then the oldest.
+    ours: list[
+        tuple[str, str, NeutronGroup]
+    ]  # With kind and owner. Sets come first, then the oldest.
     others: dict[str, SecurityGroup]
     default_id: str | None
 
 
-class Filters:
-    def __init__(self, owned: Owned) -> None:
+class NeutronGroups:
+    def __init__(self, owned: OwnedResources) -> None:
         self._owned = owned
         self._neutron = owned.neutron
 
@@ -64,7 +66,7 @@ class Filters:
         defaults = (e for e in groups if (e["name"], e["project_id"]) == ("default", project_id))
         return Listing(ours, others, next((each["id"] for each in defaults), None))
 
-    def read(self, kind: str, filter_id: str) -> Filter | None:
+    def read(self, kind: str, filter_id: str) -> NeutronGroup | None:
         try:
             raw = self._neutron.get(kind, filter_id)
         except CloudError as error:
@@ -73,7 +75,7 @@ class Filters:
             return None
         return _parse(kind, raw) if self._owned.owner_of(raw, POLICY_PURPOSE) else None
 
-    def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> Filter:
+    def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> NeutronGroup:
         """A new group has the cloud's first rules, which usually let everything out."""
         if found := list(filter(is_stateful, self._owned.find(kind, POLICY_PURPOSE, owner))):
             return _parse(kind, found[0])
@@ -150,10 +152,10 @@ class Filters:
             return []
 
 
-def _parse(kind: str, raw: Json) -> Filter:
+def _parse(kind: str, raw: Json) -> NeutronGroup:
     if kind == GROUP:
         rules = SecurityGroup.parse(raw).rules
-        return Filter(raw["id"], dict(rules.items()), raw.get("created_at") or "")
+        return NeutronGroup(raw["id"], dict(rules.items()), raw.get("created_at") or "")
     # Neutron writes the end of some IPv6 addresses as IPv4.
     cidrs = (str(ip_network(e)) if ":" in e and "." in e else e for e in raw["addresses"])
-    return Filter(raw["id"], dict.fromkeys(cidrs, ""))
+    return NeutronGroup(raw["id"], dict.fromkeys(cidrs, ""))

@@ -45,7 +45,7 @@ class Binding:
         return self.vif_type == "ovs" or self.vlan is not None
 
 
-class Binder:
+class PortBinder:
     def __init__(self, neutron: Neutron, trunks: Trunks) -> None:
         self._neutron = neutron
         self._trunks = trunks

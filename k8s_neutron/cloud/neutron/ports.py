@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron.client import Neutron, is_enabled
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, Binder, Binding
+from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, Binding, PortBinder
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
@@ -45,7 +45,7 @@ class Port:
     has_network_qos: bool = False
 
     @classmethod
-    def parse(cls, raw: Json, owner: str, binder: Binder) -> "Port":
+    def parse(cls, raw: Json, owner: str, binder: PortBinder) -> "Port":
         return cls(
             id=raw["id"],
             owner=owner,
@@ -65,15 +65,15 @@ class Port:
         )
 
 
-class Grouping(NamedTuple):
+class PortSecurity(NamedTuple):
     group_ids: frozenset[str]
     needs_security: bool = False
 
 
-class OwnedPorts(Index[Port]):
+class OwnedPorts(ResourceCache[Port]):
     """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
 
-    def __init__(self, owned: Owned, binder: Binder, purpose: str) -> None:
+    def __init__(self, owned: OwnedResources, binder: PortBinder, purpose: str) -> None:
         super().__init__()
         self._binder = binder
         self._owned = owned
@@ -131,7 +131,7 @@ class OwnedPorts(Index[Port]):
         found = self._neutron.port_at(network_id, address)
         return found["id"] if found else None
 
-    def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port | None:
+    def regroup(self, port_id: str, choose: Callable[[Port], PortSecurity | None]) -> Port | None:
         """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
         with self._locks.of(port_id):
             try:
@@ -209,8 +209,8 @@ class SubnetFull(Problem):
 
 
 def create(
-    owned: Owned,
-    binder: Binder,
+    owned: OwnedResources,
+    binder: PortBinder,
     purpose: str,
     owner: str,
     name: str,
@@ -258,7 +258,7 @@ def list_ports(neutron: Neutron) -> list[Json]:
     return neutron.search("port", project_id=neutron.project_id, fields=_FIELDS)
 
 
-def owner_of(owned: Owned, raw: Json, purpose: str) -> str | None:
+def owner_of(owned: OwnedResources, raw: Json, purpose: str) -> str | None:
     owner = owned.owner_of(raw, purpose)
     return owner if owner and not _is_taken_over(raw) else None
 

@@ -5,8 +5,8 @@ import logging
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.session import CloudError, Json
 
 LOG = logging.getLogger(__name__)
@@ -49,10 +49,10 @@ class QosPolicy:
     tags: frozenset[str]
 
 
-class QosPolicies(Index[QosPolicy]):
+class QosPolicies(ResourceCache[QosPolicy]):
     """Calls for one owner must not overlap."""
 
-    def __init__(self, owned: Owned) -> None:
+    def __init__(self, owned: OwnedResources) -> None:
         super().__init__()
         self._owned = owned
         self._neutron = owned.neutron

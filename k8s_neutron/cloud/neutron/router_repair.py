@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import networks, routers
 from k8s_neutron.cloud.neutron.networks import Selection, Subnet
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -15,7 +15,7 @@ LOG = logging.getLogger(__name__)
 
 
 class RouterRepair:
-    def __init__(self, owned: Owned, memory: routers.Memory) -> None:
+    def __init__(self, owned: OwnedResources, memory: routers.Memory) -> None:
         self._owned = owned
         self._memory = memory
 

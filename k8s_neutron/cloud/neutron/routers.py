@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.client import is_enabled
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.session import CloudError, Json
@@ -64,7 +64,7 @@ class Memory:
             self.former.pop(gone, None)
 
 
-def router_ports(owned: Owned, raws: Iterable[Json]) -> list[RouterPort]:
+def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort]:
     """Of any ports, routers' interfaces and those that we have made to become one."""
     found = []
     for raw in raws:
@@ -86,7 +86,7 @@ def addresses_of(ports: Iterable[RouterPort], router_id: str | None) -> dict[str
 
 
 def connect(
-    owned: Owned,
+    owned: OwnedResources,
     router_id: str,
     network_id: str,
     subnets: Sequence[Subnet],
@@ -135,7 +135,7 @@ def _ask(subnet: Subnet, beside: Collection[str], former: Mapping[str, Former]) 
     return {"subnet_id": subnet.id, **({"ip_address": address} if address else {})}
 
 
-def disconnect(owned: Owned, port: RouterPort) -> None:
+def disconnect(owned: OwnedResources, port: RouterPort) -> None:
     neutron = owned.neutron
     if port.router_id:
         try:
@@ -151,7 +151,9 @@ def disconnect(owned: Owned, port: RouterPort) -> None:
     neutron.delete_if_exists("port", port.id)
 
 
-def _attach(owned: Owned, router_id: str, network_id: str, addresses: list[Json], mac: str) -> None:
+def _attach(
+    owned: OwnedResources, router_id: str, network_id: str, addresses: list[Json], mac: str
+) -> None:
     fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
     fields |= {"mac_address": mac} if mac else {}
     port = owned.create("port", _PURPOSE, name=_PENDING, **fields)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import SERVICE, Owned
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import SERVICE, OwnedResources
 from k8s_neutron.cloud.neutron import stateful_groups
-from k8s_neutron.cloud.neutron.ports import Grouping, OwnedPorts, Port
+from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
@@ -27,7 +27,7 @@ _ANYWHERE = {"direction": "ingress", "ethertype": "IPv4", "remote_ip_prefix": "0
 
 
 @dataclass(frozen=True)
-class Opening:
+class ServiceGroupSpec:
     targets: frozenset[tuple[str, int]]  # Protocol and port number.
     port_ids: frozenset[str]
 
@@ -40,10 +40,10 @@ class ServiceGroup(NamedTuple):
     rule_count: int
 
 
-class Openings(Index[Opening | None]):
+class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
     """It remembers what was last carried out. A listing forgets what no longer holds."""
 
-    def __init__(self, owned: Owned, ports: OwnedPorts) -> None:
+    def __init__(self, owned: OwnedResources, ports: OwnedPorts) -> None:
         super().__init__()
         self._owned = owned
         self._neutron = owned.neutron
@@ -92,7 +92,7 @@ class Openings(Index[Opening | None]):
         return owners
 
     def ensure(
-        self, owner: str, name: str, wanted: Opening, doomed: Callable[[], Container[str]]
+        self, owner: str, name: str, wanted: ServiceGroupSpec, doomed: Callable[[], Container[str]]
     ) -> None:
         """The doomed ports are about to be deleted, and not worth closing."""
         with self._locks.of(owner):
@@ -123,7 +123,7 @@ class Openings(Index[Opening | None]):
                 self._delete(group)
             self._remember(owner, None)
 
-    def _intact(self, owners: Mapping[str, str]) -> Iterator[tuple[str, Opening]]:
+    def _intact(self, owners: Mapping[str, str]) -> Iterator[tuple[str, ServiceGroupSpec]]:
         """Those for which carrying them out again would change nothing. owners is by group."""
         counts = Counter(owners.values())
         done = {
@@ -188,10 +188,12 @@ class Openings(Index[Opening | None]):
         try_all(partial(self._set_port, each, group_id, is_in) for each, is_in in changes)
 
     def _set_port(self, port_id: str, group_id: str, is_in: bool) -> None:
-        def choose(port: Port) -> Grouping | None:
+        def choose(port: Port) -> PortSecurity | None:
             if not (self._can_open(port) if is_in else port.has_security):
                 return None
-            return Grouping(port.group_ids | {group_id} if is_in else port.group_ids - {group_id})
+            return PortSecurity(
+                port.group_ids | {group_id} if is_in else port.group_ids - {group_id}
+            )
 
         self._ports.regroup(port_id, choose)
 

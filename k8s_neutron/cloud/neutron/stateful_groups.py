@@ -6,7 +6,7 @@ no port has the group, and lets no port have groups of both kinds.
 
 import logging
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.session import CloudError, Json
 
 LOG = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ def is_stateful(group: Json) -> bool:
     return group.get("stateful") is not False
 
 
-def create(owned: Owned, purpose: str, owner: str | None, name: str) -> Json:
+def create(owned: OwnedResources, purpose: str, owner: str | None, name: str) -> Json:
     """Create a stateful group with our mark."""
     try:
         return owned.create(_KIND, purpose, owner, name=name, stateful=True)
@@ -30,7 +30,7 @@ def create(owned: Owned, purpose: str, owner: str | None, name: str) -> Json:
     return owned.create(_KIND, purpose, owner, name=name)
 
 
-def convert_if_unused(owned: Owned, group: Json) -> bool:
+def convert_if_unused(owned: OwnedResources, group: Json) -> bool:
     """Make a stateless group of ours stateful. Return False if a port has it."""
     if is_stateful(group):
         return True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import group_offers, networks, routers, service_network
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
@@ -31,7 +31,7 @@ _BOOTSTRAP = "k8s-neutron bootstrap --pool RANGE creates it, and prints this opt
 
 
 @dataclass(frozen=True)
-class Pool:
+class SubnetPool:
     id: str
     name: str
     version: int
@@ -40,7 +40,7 @@ class Pool:
     is_ours: bool = False
 
     @classmethod
-    def parse(cls, raw: Json, is_ours: bool) -> "Pool":
+    def parse(cls, raw: Json, is_ours: bool) -> "SubnetPool":
         prefixes = tuple(sorted(str(ip_network(each)) for each in raw["prefixes"]))
         length = int(raw["default_prefixlen"])
         return cls(raw["id"], raw["name"], raw["ip_version"], prefixes, length, is_ours)
@@ -55,7 +55,7 @@ class Topology:
     attachable: tuple[Selection, ...] = ()  # For extra interfaces, as are these groups.
     extra_group_ids: tuple[str, ...] = ()
     group_offers: GroupOffers = field(default_factory=GroupOffers)
-    pools: tuple[Pool, ...] = ()
+    pools: tuple[SubnetPool, ...] = ()
     router_id: str | None = None
     # Its address on each shared, offered, node or Service subnet that it serves.
     router_addresses: dict[str, str] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class Topology:
 
 
 def resolve(
-    owned: Owned,
+    owned: OwnedResources,
     pods: PodSettings,
     given: TopologySettings,
     for_services: ServiceSettings,
@@ -164,12 +164,12 @@ def require_way_out(topology: Topology) -> None:
         _require_way_out(topology, subnet)
 
 
-def select_pools(owned: Owned, names: Sequence[str]) -> tuple[Pool, ...]:
+def select_pools(owned: OwnedResources, names: Sequence[str]) -> tuple[SubnetPool, ...]:
     raws = {
         raw["id"]: raw
         for raw in (owned.neutron.require("subnetpool", n, POOL_OPTION) for n in names)
     }
-    pools = [Pool.parse(raw, owned.mark_of(raw) is not None) for raw in raws.values()]
+    pools = [SubnetPool.parse(raw, owned.mark_of(raw) is not None) for raw in raws.values()]
     if len({pool.version for pool in pools}) < len(pools):
         raise BadSetting(POOL_OPTION, "name at most one IPv4 and one IPv6 pool.")
     return tuple(sorted(pools, key=lambda pool: pool.version))

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from k8s_neutron.cloud.cache import Index
+from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.networks import mtu_of
 from k8s_neutron.cloud.session import CloudError, Json
@@ -38,7 +38,7 @@ class Trunk:
         )
 
 
-class Trunks(Index[Trunk]):
+class Trunks(ResourceCache[Trunk]):
     """Those of our project, by id."""
 
     def __init__(self, neutron: Neutron, clock: Callable[[], float]) -> None:

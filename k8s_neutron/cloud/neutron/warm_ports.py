@@ -5,11 +5,11 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import Owned, age
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.port_binder import Binder
+from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.ports import WARM, Port
 from k8s_neutron.cloud.session import Json
 
@@ -27,10 +27,10 @@ def node_of(pool: str) -> str:
     return pool.partition("/")[0]
 
 
-class WarmPorts(Index[Port]):
+class WarmPorts(ResourceCache[Port]):
     """By id, with those that pods have been promised and that still have this mark."""
 
-    def __init__(self, owned: Owned, binder: Binder) -> None:
+    def __init__(self, owned: OwnedResources, binder: PortBinder) -> None:
         super().__init__()
         self._binder = binder
         self._owned = owned

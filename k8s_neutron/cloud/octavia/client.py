@@ -11,12 +11,12 @@ from k8s_neutron.runtime.outcome import Problem
 _FULL_QUOTA = re.compile(r"for resources: ([\w ]+)")  # As in "Load Balancer" or "Pool".
 
 
-class Transport(Protocol):
+class OctaviaTransport(Protocol):
     def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
 
 
 class Octavia:
-    def __init__(self, transport: Transport, project_name: str) -> None:
+    def __init__(self, transport: OctaviaTransport, project_name: str) -> None:
         self._transport = transport
         self._project_name = project_name
 

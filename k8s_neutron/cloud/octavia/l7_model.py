@@ -19,7 +19,7 @@ class L7Rule(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Route:
+class L7PolicySpec:
     """What becomes of a request that meets all of its rules."""
 
     name: str
@@ -29,12 +29,12 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Door:
+class L7ListenerSpec:
     """A listener. Of its routes, the first that fits a request counts."""
 
     protocol: str
     number: int
-    routes: tuple[Route, ...] = ()
+    routes: tuple[L7PolicySpec, ...] = ()
     default_pool: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     are_options_unknown: bool = False  # Then they stay, and a missing listener stays missing.

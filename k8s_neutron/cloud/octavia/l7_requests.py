@@ -7,16 +7,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from k8s_neutron.cloud.octavia import requests
-from k8s_neutron.cloud.octavia.l7_model import TO_POOL, TO_PREFIX, Door, L7Policy, Route
-from k8s_neutron.cloud.octavia.model import Balancer, Balancing, Listener, Parts, Plan, Pool
-from k8s_neutron.cloud.octavia.requests import LONGEST_NAME, Request
+from k8s_neutron.cloud.octavia.l7_model import (
+    TO_POOL,
+    TO_PREFIX,
+    L7ListenerSpec,
+    L7Policy,
+    L7PolicySpec,
+)
+from k8s_neutron.cloud.octavia.model import (
+    Balancing,
+    Listener,
+    LoadBalancer,
+    LoadBalancerSpec,
+    Parts,
+    Pool,
+)
+from k8s_neutron.cloud.octavia.requests import LONGEST_NAME, OctaviaRequest
 from k8s_neutron.cloud.session import Json
 
 _BALANCING = Balancing("HTTP", "ROUND_ROBIN")
 _PERMANENT = 308  # Unlike 301, it keeps a request's method and body.
 
 
-def whole_balancer(plan: Plan) -> Json:
+def whole_balancer(plan: LoadBalancerSpec) -> Json:
     """For the one call that creates it all."""
     pools = [
         {**requests.pool_fields(name, _BALANCING), "members": requests.member_fields(plan, members)}
@@ -26,7 +39,7 @@ def whole_balancer(plan: Plan) -> Json:
     return {**requests.balancer_fields(plan), "pools": pools, "listeners": listeners}
 
 
-def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
+def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
     """Each can be sent now."""
     doors = {(each.protocol, each.number): each for each in plan.doors}
     used = {each.pool_id for each in parts.listeners} | {each.target for each in parts.policies}
@@ -54,18 +67,23 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
             yield requests.remove_pool(pool)
 
 
-def _pool_changes(balancer: Balancer, pools: Mapping[str, Pool], plan: Plan) -> Iterator[Request]:
+def _pool_changes(
+    balancer: LoadBalancer, pools: Mapping[str, Pool], plan: LoadBalancerSpec
+) -> Iterator[OctaviaRequest]:
     for name, members in plan.pools.items():
         if name in pools:
             yield from requests.pool_changes(pools[name], name, _BALANCING, members, plan)
         else:
             fields = {**requests.pool_fields(name, _BALANCING), "loadbalancer_id": balancer.id}
-            yield Request(f"add the pool {name}", "POST", "pools", {"pool": fields})
+            yield OctaviaRequest(f"add the pool {name}", "POST", "pools", {"pool": fields})
 
 
 def _next_step(
-    listener: Listener, policies: Sequence[L7Policy], door: Door, pool_ids: Mapping[str, str]
-) -> Request | None:
+    listener: Listener,
+    policies: Sequence[L7Policy],
+    door: L7ListenerSpec,
+    pool_ids: Mapping[str, str],
+) -> OctaviaRequest | None:
     """New routes from first to last, then the default, then old routes from last to first."""
     place, matched = 0, set()
     for route in door.routes:
@@ -82,14 +100,16 @@ def _next_step(
         return None
     if listener.pool_id != (default := pool_ids.get(door.default_pool or "")):
         body = {"listener": {"default_pool_id": default}}
-        return Request("change its default pool", "PUT", f"listeners/{listener.id}", body)
+        return OctaviaRequest("change its default pool", "PUT", f"listeners/{listener.id}", body)
     stale = [policy for index, policy in enumerate(policies) if index not in matched]
     for policy in stale[-1:]:
-        return Request(f"drop the route {policy.name!r}", "DELETE", f"l7policies/{policy.id}")
+        return OctaviaRequest(
+            f"drop the route {policy.name!r}", "DELETE", f"l7policies/{policy.id}"
+        )
     return None
 
 
-def _match(route: Route, policies: Sequence[L7Policy], start: int) -> int | None:
+def _match(route: L7PolicySpec, policies: Sequence[L7Policy], start: int) -> int | None:
     """Return the index of the first policy from start on that has, or is getting, its rules."""
 
     def is_begun(policy: L7Policy) -> bool:
@@ -102,25 +122,27 @@ def _match(route: Route, policies: Sequence[L7Policy], start: int) -> int | None
     return next(chain(whole, begun), None)
 
 
-def _insert(listener: Listener, route: Route, target: str, position: int) -> Request:
+def _insert(listener: Listener, route: L7PolicySpec, target: str, position: int) -> OctaviaRequest:
     """Rules come one by one. With none a policy takes no request, but with some too many."""
     fields = {**_action(route, target), "name": _name(route), "listener_id": listener.id}
     fields |= {"position": position, "admin_state_up": len(route.rules) == 1}
-    return Request(f"add the route {route.name!r}", "POST", "l7policies", {"l7policy": fields})
+    return OctaviaRequest(
+        f"add the route {route.name!r}", "POST", "l7policies", {"l7policy": fields}
+    )
 
 
-def _complete(policy: L7Policy, route: Route, target: str) -> Request | None:
+def _complete(policy: L7Policy, route: L7PolicySpec, target: str) -> OctaviaRequest | None:
     path = f"l7policies/{policy.id}"
     for rule in sorted(route.rules - policy.rules)[:1]:
         body = {"rule": rule._asdict()}
-        return Request(f"add a rule to {route.name!r}", "POST", f"{path}/rules", body)
+        return OctaviaRequest(f"add a rule to {route.name!r}", "POST", f"{path}/rules", body)
     if (policy.action, policy.target, policy.is_enabled) != (route.action, target, True):
         body = {"l7policy": {**_action(route, target), "admin_state_up": True}}
-        return Request(f"use the route {route.name!r}", "PUT", path, body)
+        return OctaviaRequest(f"use the route {route.name!r}", "PUT", path, body)
     return None
 
 
-def _whole_listener(plan: Plan, door: Door) -> Json:
+def _whole_listener(plan: LoadBalancerSpec, door: L7ListenerSpec) -> Json:
     policies = []
     for position, route in enumerate(door.routes, start=1):
         fields = {**_action(route, route.target), "name": _name(route), "position": position}
@@ -131,7 +153,7 @@ def _whole_listener(plan: Plan, door: Door) -> Json:
     return {**requests.listener_fields(plan, door), "l7policies": policies, **default}
 
 
-def _action(route: Route, target: str) -> Json:
+def _action(route: L7PolicySpec, target: str) -> Json:
     details: Mapping[str, Json] = {
         TO_POOL: {"redirect_pool_id": target},
         TO_PREFIX: {"redirect_prefix": target, "redirect_http_code": _PERMANENT},
@@ -139,5 +161,5 @@ def _action(route: Route, target: str) -> Json:
     return {"action": route.action, **details.get(route.action, {})}
 
 
-def _name(route: Route) -> str:
+def _name(route: L7PolicySpec) -> str:
     return route.name[:LONGEST_NAME]

@@ -4,13 +4,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from k8s_neutron.cloud.cache import Index
-from k8s_neutron.cloud.mark import Mark, Owned, age
+from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.mark import Mark, OwnedResources, age
 from k8s_neutron.cloud.octavia import l7_requests, requests
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.l7_model import L7Policy, version_of
-from k8s_neutron.cloud.octavia.model import ACTIVE, Balancer, Listener, Parts, Plan, Pool
-from k8s_neutron.cloud.octavia.requests import Batch, Request
+from k8s_neutron.cloud.octavia.model import (
+    ACTIVE,
+    Listener,
+    LoadBalancer,
+    LoadBalancerSpec,
+    Parts,
+    Pool,
+)
+from k8s_neutron.cloud.octavia.requests import Batch, OctaviaRequest
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -22,10 +29,10 @@ class ChangedPart(NamedTuple):
     id: str
 
 
-class Balancers(Index[Balancer]):
+class LoadBalancerCache(ResourceCache[LoadBalancer]):
     """Calls for one owner must not overlap. The work queue sees to that."""
 
-    def __init__(self, owned: Owned, octavia: Octavia, purpose: str, option: str) -> None:
+    def __init__(self, owned: OwnedResources, octavia: Octavia, purpose: str, option: str) -> None:
         """option is the one that names their provider."""
         super().__init__()
         self._purpose = purpose
@@ -42,18 +49,18 @@ class Balancers(Index[Balancer]):
         self.begin_listing()
         raws = sorted(self._octavia.search("loadbalancers", **self._in_project), key=age)
         owners = ((self._owner_of(raw), raw) for raw in raws)
-        self.end_listing((owner, Balancer.parse(raw)) for owner, raw in owners if owner)
+        self.end_listing((owner, LoadBalancer.parse(raw)) for owner, raw in owners if owner)
         return {raw["id"] for raw in raws}
 
-    def find(self, owner: str) -> tuple[Balancer, ...]:
+    def find(self, owner: str) -> tuple[LoadBalancer, ...]:
         """Asks Octavia. Oldest first."""
         raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
         ours = (raw for raw in raws if self._owner_of(raw) == owner)
-        found = tuple(map(Balancer.parse, sorted(ours, key=age)))
+        found = tuple(map(LoadBalancer.parse, sorted(ours, key=age)))
         self._remember(owner, found or None)
         return found
 
-    def read_parts(self, balancer: Balancer, before: Parts) -> Parts:
+    def read_parts(self, balancer: LoadBalancer, before: Parts) -> Parts:
         listeners, pools = (self._children(kind, balancer) for kind in ("listeners", "pools"))
         return Parts(
             tuple(map(Listener.parse, listeners)),
@@ -62,8 +69,8 @@ class Balancers(Index[Balancer]):
         )
 
     def read_changed(
-        self, balancer: Balancer, parts: Parts, part: ChangedPart
-    ) -> tuple[Balancer, Parts]:
+        self, balancer: LoadBalancer, parts: Parts, part: ChangedPart
+    ) -> tuple[LoadBalancer, Parts]:
         """Read the load balancer's status and, unless Octavia is at work, the one changed part.
 
         updated_at keeps its old value, so the next sweep reads all parts.
@@ -77,19 +84,19 @@ class Balancers(Index[Balancer]):
             return now, parts.with_pool(Pool.parse(pool, self._members(pool)))
         return now, parts.with_policy(part.id, self._read_policy(part.id))
 
-    def create(self, owner: str, plan: Plan) -> Balancer:
+    def create(self, owner: str, plan: LoadBalancerSpec) -> LoadBalancer:
         whole = l7_requests.whole_balancer if plan.doors else requests.whole_balancer
         fields = whole(plan) | self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
         self._remember(owner, ())
         answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
-        return Balancer.parse(answer["loadbalancer"])
+        return LoadBalancer.parse(answer["loadbalancer"])
 
     def require_provider(self, name: str) -> None:
         if name not in (present := self._octavia.providers()):
             raise BadSetting(self._option, f"the cloud has no {name}, only: {', '.join(present)}.")
 
-    def change(self, request: Request) -> ChangedPart | None:
+    def change(self, request: OctaviaRequest) -> ChangedPart | None:
         """Send the request. Return the part that it changes, if read_changed can follow it."""
         body = request.body.to_json() if isinstance(request.body, Batch) else request.body
         answer = self._octavia.send(request.method, request.path, body)
@@ -99,13 +106,13 @@ class Balancers(Index[Balancer]):
             return ChangedPart("l7policies", answer["l7policy"]["id"])
         return ChangedPart("l7policies", request.policy_id) if request.policy_id else None
 
-    def delete(self, balancer: Balancer) -> None:
+    def delete(self, balancer: LoadBalancer) -> None:
         self._octavia.send("DELETE", f"loadbalancers/{balancer.id}", cascade="true")
 
     def _mark(self, owner: str) -> Json:
         return {"description": str(Mark(self._owned.cluster, self._purpose, owner))}
 
-    def _children(self, kind: str, balancer: Balancer) -> list[Json]:
+    def _children(self, kind: str, balancer: LoadBalancer) -> list[Json]:
         raws = self._octavia.search(kind, loadbalancer_id=balancer.id, **self._in_project)
         # Were the filter ignored, we would prune other load balancers.
         return [raw for raw in raws if {"id": balancer.id} in raw["loadbalancers"]]

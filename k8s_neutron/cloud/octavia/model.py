@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
 from k8s_neutron.cloud.neutron.client import is_enabled
-from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, Door, L7Policy
+from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, L7ListenerSpec, L7Policy
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.addresses import family_of
@@ -45,7 +45,7 @@ class Balancing:
 
 
 @dataclass(frozen=True)
-class PortPlan:
+class ListenerSpec:
     """A listener with its pool."""
 
     protocol: str
@@ -56,18 +56,18 @@ class PortPlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadBalancerSpec:
     name: str
     provider: Provider
     network_id: str
     vips: tuple[Vip, ...]
-    ports: tuple[PortPlan, ...]
+    ports: tuple[ListenerSpec, ...]
     # Every member is given the VIP's subnet of its family, and is reached through the router.
     # With their own subnets, OVN drops the VIP from a network that loses its last member.
     member_subnets: Mapping[int, str]
     keeps_sources: bool = False  # It may have a floating IP, so the ranges that it has must stay.
     # Instead of ports, listeners that share their pools. These are by name.
-    doors: tuple[Door, ...] = ()
+    doors: tuple[L7ListenerSpec, ...] = ()
     pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
     # The members, by pool id, of existing pools that neither ports nor pools describe. Such a
     # pool carries traffic until it is deleted, so it follows its endpoints meanwhile.
@@ -77,8 +77,12 @@ class Plan:
 
     @classmethod
     def for_members_only(
-        cls, balancer: "Balancer", parts: "Parts", provider: Provider, subnets: Mapping[int, str]
-    ) -> "Plan":
+        cls,
+        balancer: "LoadBalancer",
+        parts: "Parts",
+        provider: Provider,
+        subnets: Mapping[int, str],
+    ) -> "LoadBalancerSpec":
         """Return a plan that changes nothing, to which the caller adds other_pools."""
         in_use = {
             family_of(member.address): state.subnet_id
@@ -238,7 +242,7 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Balancer:
+class LoadBalancer:
     id: str
     name: str
     provider: str
@@ -249,7 +253,7 @@ class Balancer:
     is_enabled: bool = True
 
     @classmethod
-    def parse(cls, raw: Json) -> "Balancer":
+    def parse(cls, raw: Json) -> "LoadBalancer":
         vips = [(raw["vip_subnet_id"], raw["vip_address"])]
         vips += [(e["subnet_id"], e.get("ip_address")) for e in raw.get("additional_vips") or ()]
         return cls(
@@ -267,7 +271,7 @@ class Balancer:
     def is_pending(self) -> bool:
         return self.status not in (ACTIVE, ERROR)
 
-    def fits(self, plan: Plan) -> bool:
+    def fits(self, plan: LoadBalancerSpec) -> bool:
         """Octavia can change neither a load balancer's provider nor its VIPs."""
         return (self.provider, len(self.vips)) == (plan.provider.name, len(plan.vips)) and all(
             mine.subnet_id == wanted.subnet_id and wanted.address in (None, mine.address)

@@ -4,19 +4,19 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, Door
+from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, L7ListenerSpec
 from k8s_neutron.cloud.octavia.model import (
     ALLOWED,
     ERROR,
     PLAIN_MEMBER,
-    Balancer,
     Balancing,
     Listener,
+    ListenerSpec,
+    LoadBalancer,
+    LoadBalancerSpec,
     Member,
     Parts,
-    Plan,
     Pool,
-    PortPlan,
     describe_options,
 )
 from k8s_neutron.cloud.session import Json
@@ -36,14 +36,14 @@ class Batch:
 
     pool: Pool
     members: frozenset[Member]
-    plan: Plan
+    plan: LoadBalancerSpec
 
     def to_json(self) -> Json:
         return {"members": member_fields(self.plan, self.members, self.pool)}
 
 
 @dataclass(frozen=True)
-class Request:
+class OctaviaRequest:
     summary: str
     method: str
     path: str
@@ -66,7 +66,7 @@ class Request:
         return rest[0] if kind == "l7policies" and rest else None
 
 
-def whole_balancer(plan: Plan) -> Json:
+def whole_balancer(plan: LoadBalancerSpec) -> Json:
     """For the one call that creates it all."""
     listeners = [
         {
@@ -78,7 +78,7 @@ def whole_balancer(plan: Plan) -> Json:
     return {**balancer_fields(plan), "listeners": listeners}
 
 
-def balancer_fields(plan: Plan) -> Json:
+def balancer_fields(plan: LoadBalancerSpec) -> Json:
     first, *more = plan.vips
     fields: Json = {"name": plan.name, "provider": plan.provider.name}
     fields["vip_subnet_id"] = first.subnet_id
@@ -89,7 +89,7 @@ def balancer_fields(plan: Plan) -> Json:
     return fields
 
 
-def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
+def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
     """Each can be sent now. What closes comes first, then members, then what opens."""
     wanted = {(port.protocol, port.number): port for port in _ports(plan, parts)}
     present = {(each.protocol, each.number): each for each in parts.listeners}
@@ -119,49 +119,53 @@ def due(balancer: Balancer, parts: Parts, plan: Plan) -> Iterator[Request]:
     for listener, port in kept:
         if listener.pool_id not in pool_ids:  # It may name a deleted one.
             body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
-            yield Request(f"add the pool of {_title(port)}", "POST", "pools", body)
+            yield OctaviaRequest(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():
         if key not in present:
             yield add_listener(balancer, port, plan)
 
 
-def balancer_changes(balancer: Balancer, plan: Plan) -> Iterator[Request]:
+def balancer_changes(balancer: LoadBalancer, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
     if balancer.name != plan.name or not balancer.is_enabled:
         body = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
-        yield Request("be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body)
+        yield OctaviaRequest(
+            "be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body
+        )
 
 
-def add_listener(balancer: Balancer, port: PortPlan | Door, plan: Plan) -> Request:
+def add_listener(
+    balancer: LoadBalancer, port: ListenerSpec | L7ListenerSpec, plan: LoadBalancerSpec
+) -> OctaviaRequest:
     body = {"listener": {**listener_fields(plan, port), "loadbalancer_id": balancer.id}}
-    return Request(f"add {_title(port)}", "POST", "listeners", body)
+    return OctaviaRequest(f"add {_title(port)}", "POST", "listeners", body)
 
 
-def remove_listener(listener: Listener) -> Request:
-    return Request(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+def remove_listener(listener: Listener) -> OctaviaRequest:
+    return OctaviaRequest(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
 
 
-def remove_pool(pool: Pool) -> Request:
-    return Request("remove a pool", "DELETE", f"pools/{pool.id}")
+def remove_pool(pool: Pool) -> OctaviaRequest:
+    return OctaviaRequest("remove a pool", "DELETE", f"pools/{pool.id}")
 
 
-def member_repair(parts: Parts) -> Request | None:
+def member_repair(parts: Parts) -> OctaviaRequest | None:
     """The next batch brings it back. One without it would wait for ever, if OVN has lost it."""
     for pool in (pool for pool in parts.pools if ERROR in pool.member_statuses):
         for member, state in pool.members.items():
             if state.status == ERROR:
                 path = f"pools/{pool.id}/members/{state.id}"
-                return Request(f"drop the failed member {member.address}", "DELETE", path)
+                return OctaviaRequest(f"drop the failed member {member.address}", "DELETE", path)
     return None
 
 
-def _ports(plan: Plan, parts: Parts) -> Iterable[PortPlan]:
+def _ports(plan: LoadBalancerSpec, parts: Parts) -> Iterable[ListenerSpec]:
     in_force = next(filter(None, (each.options.get(ALLOWED) for each in parts.listeners)), None)
     if plan.keeps_sources and in_force:
         return (replace(port, options={**port.options, ALLOWED: in_force}) for port in plan.ports)
     return plan.ports
 
 
-def _can_become(pool: Pool, port: PortPlan, plan: Plan) -> bool:
+def _can_become(pool: Pool, port: ListenerSpec, plan: LoadBalancerSpec) -> bool:
     now, wanted = pool.balancing, port.balancing
     loses_affinity = now.affinity is not None and wanted.affinity is None
     is_stuck_with_it = loses_affinity and plan.provider.shares_affinity
@@ -169,7 +173,7 @@ def _can_become(pool: Pool, port: PortPlan, plan: Plan) -> bool:
 
 
 def _pools_to_delete(
-    pools: Collection[Pool], port_of: Mapping[str | None, PortPlan], plan: Plan
+    pools: Collection[Pool], port_of: Mapping[str | None, ListenerSpec], plan: LoadBalancerSpec
 ) -> list[Pool]:
     usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], plan)]
     usable_ids = {pool.id for pool in usable}
@@ -183,26 +187,30 @@ def _pools_to_delete(
 
 
 def pool_changes(
-    pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: Plan
-) -> Iterator[Request]:
+    pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: LoadBalancerSpec
+) -> Iterator[OctaviaRequest]:
     if not members and len(pool.members) == 1 and plan.provider.loses_members:
         # If OVN has lost that member, an empty batch leaves the load balancer in PENDING for ever.
         (last,) = pool.members.values()
         path = f"pools/{pool.id}/members/{last.id}"
-        yield Request(f"remove the last member of {title}", "DELETE", path)
+        yield OctaviaRequest(f"remove the last member of {title}", "DELETE", path)
     elif members != pool.member_set:
         yield set_members(pool, title, _without_held_back(pool, members, plan), plan)
     for member in pool.edited_members:
         if member in members:
             path = f"pools/{pool.id}/members/{pool.members[member].id}"
-            yield Request(f"use {member.address} again", "PUT", path, {"member": PLAIN_MEMBER})
+            yield OctaviaRequest(
+                f"use {member.address} again", "PUT", path, {"member": PLAIN_MEMBER}
+            )
     if pool.balancing != balancing or not pool.is_enabled:
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
         fields = {"session_persistence": None, **_balancing(balancing), "admin_state_up": True}
-        yield Request(f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields})
+        yield OctaviaRequest(
+            f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields}
+        )
 
 
-def other_pool_changes(parts: Parts, plan: Plan) -> Iterator[Request]:
+def other_pool_changes(parts: Parts, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
     """Yield the batches for the pools of which the plan gives only the members."""
     for pool in parts.pools:
         members = plan.other_pools.get(pool.id)
@@ -210,12 +218,14 @@ def other_pool_changes(parts: Parts, plan: Plan) -> Iterator[Request]:
             yield set_members(pool, pool.name, members, plan)
 
 
-def set_members(pool: Pool, title: str, members: frozenset[Member], plan: Plan) -> Request:
+def set_members(
+    pool: Pool, title: str, members: frozenset[Member], plan: LoadBalancerSpec
+) -> OctaviaRequest:
     summary = f"give {title} {len(members)} members"
-    return Request(summary, "PUT", f"pools/{pool.id}/members", Batch(pool, members, plan))
+    return OctaviaRequest(summary, "PUT", f"pools/{pool.id}/members", Batch(pool, members, plan))
 
 
-def removals_of(request: Request) -> Request | None:
+def removals_of(request: OctaviaRequest) -> OctaviaRequest | None:
     """Return the batch without its new members, if it both adds and removes some."""
     if (batch := request.batch) is None:
         return None
@@ -225,7 +235,9 @@ def removals_of(request: Request) -> Request | None:
     return set_members(batch.pool, batch.pool.name, staying, batch.plan)
 
 
-def _without_held_back(pool: Pool, members: frozenset[Member], plan: Plan) -> frozenset[Member]:
+def _without_held_back(
+    pool: Pool, members: frozenset[Member], plan: LoadBalancerSpec
+) -> frozenset[Member]:
     """Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
     network. Any new member brings it back, so one is left for the next batch."""
     foreign = pool.subnet_ids - {None, *plan.member_subnets.values()}
@@ -237,20 +249,20 @@ def _without_held_back(pool: Pool, members: frozenset[Member], plan: Plan) -> fr
     return members.difference(sorted(members - pool.member_set or members)[:1])
 
 
-def set_options(listener: Listener, port: PortPlan | Door) -> Request:
+def set_options(listener: Listener, port: ListenerSpec | L7ListenerSpec) -> OctaviaRequest:
     fields = {name: _UNSET.get(name) for name in listener.options}
     fields |= {**port.options, "description": describe_options(port.options)}
     fields |= {} if listener.is_enabled else {"admin_state_up": True}
-    return Request(
+    return OctaviaRequest(
         f"change {_title(port)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
     )
 
 
-def _title(port: PortPlan | Door | Listener) -> str:
+def _title(port: ListenerSpec | L7ListenerSpec | Listener) -> str:
     return f"{port.protocol}:{port.number}"
 
 
-def listener_fields(plan: Plan, port: PortPlan | Door) -> Json:
+def listener_fields(plan: LoadBalancerSpec, port: ListenerSpec | L7ListenerSpec) -> Json:
     return {
         "name": f"{plan.name}:{_title(port)}"[-LONGEST_NAME:],
         "description": describe_options(port.options),
@@ -260,7 +272,7 @@ def listener_fields(plan: Plan, port: PortPlan | Door) -> Json:
     }
 
 
-def _pool(plan: Plan, port: PortPlan) -> Json:
+def _pool(plan: LoadBalancerSpec, port: ListenerSpec) -> Json:
     return pool_fields(f"{plan.name}:{_title(port)}", port.balancing)
 
 
@@ -276,7 +288,9 @@ def _balancing(balancing: Balancing) -> Json:
     return fields
 
 
-def member_fields(plan: Plan, members: Collection[Member], pool: Pool | None = None) -> list[Json]:
+def member_fields(
+    plan: LoadBalancerSpec, members: Collection[Member], pool: Pool | None = None
+) -> list[Json]:
     """One that stays keeps its subnet. With another, OVN would keep it and Octavia forget it."""
     subnets = {each: state.subnet_id for each, state in pool.members.items()} if pool else {}
     return [

@@ -9,7 +9,7 @@ _SHORTEST_LOOK, _LONGEST_LOOK = 0.5, 5
 _FIRST_PAUSE = 5
 
 
-class Pace:
+class StatusPoller:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._busy_since: float | None = None

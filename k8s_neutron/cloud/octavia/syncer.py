@@ -4,11 +4,18 @@ import logging
 from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.octavia import l7_requests, requests
-from k8s_neutron.cloud.octavia.load_balancers import Balancers, ChangedPart
+from k8s_neutron.cloud.octavia.load_balancers import ChangedPart, LoadBalancerCache
 from k8s_neutron.cloud.octavia.member_resends import MemberResends
-from k8s_neutron.cloud.octavia.model import ACTIVE, ALLOWED, ERROR, Balancer, Parts, Plan
-from k8s_neutron.cloud.octavia.requests import Request
-from k8s_neutron.cloud.octavia.status_poller import Attempts, Pace
+from k8s_neutron.cloud.octavia.model import (
+    ACTIVE,
+    ALLOWED,
+    ERROR,
+    LoadBalancer,
+    LoadBalancerSpec,
+    Parts,
+)
+from k8s_neutron.cloud.octavia.requests import OctaviaRequest
+from k8s_neutron.cloud.octavia.status_poller import Attempts, StatusPoller
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
@@ -23,18 +30,18 @@ _REFUSALS_BY_CHANCE = 3
 Tell = Callable[[Problem], None]
 
 
-class Keeper:
+class LoadBalancerSyncer:
     """Calls must not overlap. The work queue sees to that."""
 
     def __init__(
         self,
         owner: str,
-        balancers: Balancers,
+        balancers: LoadBalancerCache,
         vip_ports: VipPorts,
         patience: float,
         clock: Callable[[], float],
     ) -> None:
-        self.pace = Pace(clock)
+        self.pace = StatusPoller(clock)
         self.resends = MemberResends(clock)
         self.targets: frozenset[str] | None = None  # All that it may send to, once that is known.
         self.read_at = float("-inf")  # When all of its parts last were.
@@ -44,10 +51,10 @@ class Keeper:
         self._balancers = balancers
         self._vip_ports = vip_ports
         self._patience = patience
-        self._seen: tuple[Balancer, Parts] | None = None  # As last read at rest.
+        self._seen: tuple[LoadBalancer, Parts] | None = None  # As last read at rest.
         self._is_current = False  # We have sent nothing since.
         self._latest = Parts()  # As last read, at rest or not.
-        self._sent: tuple[Request, Plan] | None = None
+        self._sent: tuple[OctaviaRequest, LoadBalancerSpec] | None = None
         self._changed: ChangedPart | None = None  # The only part that differs from _seen.
         self._deleted: set[str] = set()
         self._refusals = 0  # Since the last request that was accepted.
@@ -56,7 +63,7 @@ class Keeper:
         self._deletes = Attempts(600, clock)
         self._member_repairs = Attempts(600, clock)
 
-    def ensure(self, plan: Plan, tell: Tell) -> Outcome:
+    def ensure(self, plan: LoadBalancerSpec, tell: Tell) -> Outcome:
         """tell gets each failure that is being repaired."""
         try:
             return self.pace.begin_look() or self._ensure(plan, tell)
@@ -80,24 +87,24 @@ class Keeper:
     def last_read_parts(self) -> Parts:
         return self._latest
 
-    def fetch(self) -> tuple[Balancer, Parts] | None:
+    def fetch(self) -> tuple[LoadBalancer, Parts] | None:
         """Return the existing load balancer. Octavia is asked unless it has been seen at rest."""
         if self._seen or self._balancers.is_absent(self._owner):
             return self._seen
         found = self._look()
         return (found[-1], self._read_parts(found[-1])) if found else None
 
-    def finished(self, plan: Plan) -> Balancer | None:
+    def finished(self, plan: LoadBalancerSpec) -> LoadBalancer | None:
         """The load balancer, once it has been seen at rest."""
         return self._seen[0] if self._seen and self._seen[0].fits(plan) else None
 
-    def admits_more(self, plan: Plan) -> bool:
+    def admits_more(self, plan: LoadBalancerSpec) -> bool:
         """Whether it has been seen to admit sources that the plan does not."""
         wanted = {each for port in plan.ports for each in port.options.get(ALLOWED, ())}
         present = (set(each.options.get(ALLOWED, ())) for each in self._latest.listeners)
         return bool(wanted) and any(not each or not each <= wanted for each in present)
 
-    def _ensure(self, plan: Plan, tell: Tell) -> Outcome:
+    def _ensure(self, plan: LoadBalancerSpec, tell: Tell) -> Outcome:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
         listed = self._balancers.remembered(self._owner)
         is_doubted = self.is_to_be_read or any(map(self._vip_ports.is_suspect, listed))
@@ -125,7 +132,7 @@ class Keeper:
             self._balancers.require_provider(plan.provider.name)
         return self._delete(spare) or self._create(plan)
 
-    def _look(self) -> tuple[Balancer, ...]:
+    def _look(self) -> tuple[LoadBalancer, ...]:
         found = self._balancers.find(self._owner)
         for gone in self._deleted - {each.id for each in found}:
             self._vip_ports.collect_of(gone)
@@ -137,17 +144,17 @@ class Keeper:
             self._learn_targets(found)
         return found
 
-    def _learn_targets(self, balancers: Sequence[Balancer]) -> None:
+    def _learn_targets(self, balancers: Sequence[LoadBalancer]) -> None:
         for each in balancers if self.targets is None else ():
             self._read_parts(each)
 
-    def _read_parts(self, balancer: Balancer) -> Parts:
+    def _read_parts(self, balancer: LoadBalancer) -> Parts:
         self._latest = self._balancers.read_parts(balancer, self._latest)
         self.read_at, self.is_to_be_read = self._clock(), False
         self.targets = self._latest.addresses | (self.targets or frozenset())
         return self._latest
 
-    def _create(self, plan: Plan) -> Requeue:
+    def _create(self, plan: LoadBalancerSpec) -> Requeue:
         for address in filter(None, (vip.address for vip in plan.vips)):
             if wait := self._vip_ports.make_room(plan.network_id, address):
                 return wait
@@ -161,7 +168,9 @@ class Keeper:
         LOG.info("Created the load balancer %s for %s", made.id, plan.name)
         return self._accepted()
 
-    def _tend(self, balancer: Balancer, parts: Parts | None, plan: Plan, tell: Tell) -> Outcome:
+    def _tend(
+        self, balancer: LoadBalancer, parts: Parts | None, plan: LoadBalancerSpec, tell: Tell
+    ) -> Outcome:
         if balancer.is_pending:
             return self._await_octavia(balancer)
         if balancer.status == ERROR:
@@ -190,7 +199,7 @@ class Keeper:
         self._member_repairs.count()
         return self._send(repair, plan)
 
-    def _is_at_work(self, balancer: Balancer, parts: Parts) -> bool:
+    def _is_at_work(self, balancer: LoadBalancer, parts: Parts) -> bool:
         """OVN's provider says ACTIVE after a request's first step, and would run a second request
         beside the rest. It takes a part at a time."""
         seconds = self.pace.seconds_busy - parts.size * _SECONDS_FOR_A_PART
@@ -204,7 +213,7 @@ class Keeper:
             return pool is not None and pool.member_set != batch.members
         return request in (*_due(balancer, parts, plan), requests.member_repair(parts))
 
-    def _change(self, balancer: Balancer, parts: Parts, plan: Plan) -> Outcome:
+    def _change(self, balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Outcome:
         """Requests take turns, so that one that is always due, or is refused, starves no other."""
         due = _due(balancer, parts, plan)
         if not due:
@@ -220,7 +229,7 @@ class Keeper:
                 self._send(removals, plan)
             raise
 
-    def _resend_members(self, parts: Parts, plan: Plan) -> Outcome:
+    def _resend_members(self, parts: Parts, plan: LoadBalancerSpec) -> Outcome:
         if not plan.provider.loses_members:
             return None
         self.resends.take_note_of(parts)
@@ -229,7 +238,7 @@ class Keeper:
         title = f"{pool.name} again its"
         return self._send(requests.set_members(pool, title, pool.member_set, plan), plan)
 
-    def _send(self, request: Request, plan: Plan) -> Requeue:
+    def _send(self, request: OctaviaRequest, plan: LoadBalancerSpec) -> Requeue:
         self._is_current, self._changed = False, None
         if batch := request.batch:
             addresses = frozenset(member.address for member in batch.members)
@@ -241,7 +250,9 @@ class Keeper:
         self._sent = request, plan
         return self._accepted()
 
-    def _rebuild(self, balancer: Balancer, flaw: str, plan: Plan, tell: Tell) -> Outcome:
+    def _rebuild(
+        self, balancer: LoadBalancer, flaw: str, plan: LoadBalancerSpec, tell: Tell
+    ) -> Outcome:
         self._seen = None
         if plan.members_only:
             # It may still carry traffic, and this plan could not make another.
@@ -250,7 +261,7 @@ class Keeper:
         _report(balancer, flaw, tell)
         return self._delete([balancer], is_repair=True)
 
-    def _delete(self, balancers: Sequence[Balancer], is_repair: bool = False) -> Outcome:
+    def _delete(self, balancers: Sequence[LoadBalancer], is_repair: bool = False) -> Outcome:
         idle = [each for each in balancers if not each.is_pending]
         if not idle:
             return self._await_octavia(balancers[0]) if balancers else None
@@ -282,7 +293,7 @@ class Keeper:
             raise error
         return self.pace.still_busy()
 
-    def _await_octavia(self, balancer: Balancer) -> Requeue:
+    def _await_octavia(self, balancer: LoadBalancer) -> Requeue:
         if self.pace.seconds_busy >= self._patience:
             raise Problem(
                 "LoadBalancerStuck",
@@ -293,7 +304,7 @@ class Keeper:
         return self.pace.still_busy()
 
 
-def _due(balancer: Balancer, parts: Parts, plan: Plan) -> list[Request]:
+def _due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> list[OctaviaRequest]:
     if plan.members_only:
         return list(requests.other_pool_changes(parts, plan))
     return list((l7_requests.due if plan.doors else requests.due)(balancer, parts, plan))
@@ -306,6 +317,6 @@ def _is_lasting_refusal(problem: Problem) -> bool:
     return problem.reason == "LoadBalancerQuotaExceeded"
 
 
-def _report(balancer: Balancer, flaw: str, tell: Tell) -> None:
+def _report(balancer: LoadBalancer, flaw: str, tell: Tell) -> None:
     fix = "That is being made again. If it keeps happening, the cause is in Octavia's log."
     tell(Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}"))

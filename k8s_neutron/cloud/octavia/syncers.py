@@ -3,16 +3,16 @@
 import heapq
 from collections.abc import Callable
 
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.member_resends import MemberResends
-from k8s_neutron.cloud.octavia.syncer import Keeper
+from k8s_neutron.cloud.octavia.syncer import LoadBalancerSyncer
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.runtime.outcome import Outcome
 
 _READ_IN_A_SWEEP = 5
 
 
-def _last_read(keeper: Keeper) -> float:
+def _last_read(keeper: LoadBalancerSyncer) -> float:
     """One that has not answered its last turn must not take all later ones."""
     return float("inf") if keeper.is_to_be_read else keeper.read_at
 
@@ -26,19 +26,23 @@ def _schedule_resends(all_resends: list[MemberResends]) -> None:
         oldest.give_turn()
 
 
-class Fleet:
+class LoadBalancerSyncers:
     def __init__(
-        self, balancers: Balancers, vip_ports: VipPorts, patience: float, clock: Callable[[], float]
+        self,
+        balancers: LoadBalancerCache,
+        vip_ports: VipPorts,
+        patience: float,
+        clock: Callable[[], float],
     ) -> None:
         self._balancers = balancers
         self._vip_ports = vip_ports
         self._patience = patience
         self._clock = clock
-        self._keepers: dict[str, Keeper] = {}
+        self._keepers: dict[str, LoadBalancerSyncer] = {}
 
-    def keeper(self, owner: str) -> Keeper:
+    def keeper(self, owner: str) -> LoadBalancerSyncer:
         if owner not in self._keepers:
-            self._keepers[owner] = Keeper(
+            self._keepers[owner] = LoadBalancerSyncer(
                 owner, self._balancers, self._vip_ports, self._patience, self._clock
             )
         return self._keepers[owner]

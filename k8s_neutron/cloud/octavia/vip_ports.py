@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.networks import Network
 from k8s_neutron.cloud.octavia.client import Octavia
-from k8s_neutron.cloud.octavia.model import Balancer
+from k8s_neutron.cloud.octavia.model import LoadBalancer
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem, Requeue
@@ -34,7 +34,7 @@ class ServedByOther(Problem):
 
 class VipPorts:
     def __init__(
-        self, owned: Owned, octavia: Octavia, patience: float, clock: Callable[[], float]
+        self, owned: OwnedResources, octavia: Octavia, patience: float, clock: Callable[[], float]
     ) -> None:
         self._owned = owned
         self._neutron = owned.neutron
@@ -74,7 +74,7 @@ class VipPorts:
                 self._delete(port)
 
     def survey(
-        self, network: Network, known: Collection[str], ours: Iterable[Balancer]
+        self, network: Network, known: Collection[str], ours: Iterable[LoadBalancer]
     ) -> list[Json]:
         """Returns the leaked ports of its subnets. known has load balancers that exist."""
         ports, subnets = self._list(network_id=network.id), {each.id for each in network.subnets}
@@ -101,10 +101,10 @@ class VipPorts:
     def collect(self, leaked: Iterable[Json]) -> None:
         try_all(partial(self._delete_after, port, _SECONDS_IF_NOT) for port in leaked)
 
-    def is_suspect(self, balancer: Balancer) -> bool:
+    def is_suspect(self, balancer: LoadBalancer) -> bool:
         return balancer.id in self._suspects
 
-    def has_lost(self, balancer: Balancer, network_id: str) -> bool:
+    def has_lost(self, balancer: LoadBalancer, network_id: str) -> bool:
         """Asks Neutron only if the last survey has missed a port of it."""
         if self.is_suspect(balancer):
             if not self._has_its_ports(balancer, partial(self._holder, network_id)):
@@ -112,7 +112,9 @@ class VipPorts:
             self._suspects.discard(balancer.id)
         return False
 
-    def _has_its_ports(self, balancer: Balancer, holder_of: Callable[[str], Json | None]) -> bool:
+    def _has_its_ports(
+        self, balancer: LoadBalancer, holder_of: Callable[[str], Json | None]
+    ) -> bool:
         holders = (holder_of(vip.address) for vip in balancer.vips if vip.address)
         return all(e and (e["id"] == balancer.port_id or balancer.id in e["name"]) for e in holders)
 

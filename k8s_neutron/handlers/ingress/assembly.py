@@ -9,7 +9,7 @@ from k8s_neutron.cloud.barbican import Barbican, Certificates
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.cloud.octavia.client import Octavia
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.controller.cloud_resource import SECRET, CloudResource
@@ -55,7 +55,7 @@ class Ingresses:
         self._tls = TlsUploader(kube, self._certificates)
         patience = settings.patience or providers.AMPHORA.patience
         self.estate = LoadBalancerResources(
-            balancers=Balancers(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
+            balancers=LoadBalancerCache(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
             floating_ips=FloatingIps(
                 owned,
                 offered=(),

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from k8s_neutron.cloud.neutron.floating_ip_model import Wish
+from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIpSpec
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.model import Balancer, Plan
+from k8s_neutron.cloud.octavia.model import LoadBalancer, LoadBalancerSpec
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import INGRESS_PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
@@ -101,7 +101,9 @@ class IngressReconciler:
         load_balancer.require_network(self.topology.now.services)
         return provider
 
-    def _plan(self, ingress: Ingress, encryption: Encryption, provider: Provider) -> Plan:
+    def _plan(
+        self, ingress: Ingress, encryption: Encryption, provider: Provider
+    ) -> LoadBalancerSpec:
         parts = self.estate.fleet.keeper(ingress.uid).last_read_parts
         pools = l7_policies.backends_of_pools(ingress, parts)
         services = self._follow(ingress, [*ingress.backends, *pools.values()])
@@ -157,7 +159,9 @@ class IngressReconciler:
             self.estate.balancers.require_provider(provider.name)
         return provider
 
-    def _expose(self, ingress: Ingress, balancer: Balancer, is_public: bool, is_done: bool) -> None:
+    def _expose(
+        self, ingress: Ingress, balancer: LoadBalancer, is_public: bool, is_done: bool
+    ) -> None:
         """A new address leads only to a load balancer that is as planned."""
         network, address = self.topology.now.services, str(balancer.vips[0].address)
         if is_public and network.external_flaw:
@@ -167,7 +171,7 @@ class IngressReconciler:
                 return
             holder, floating_ips = self.estate.holder(ingress.uid), self.estate.floating_ips
             chosen = floating_ips.obtain(
-                holder, Wish(network.external_id, network.external_subnet_id)
+                holder, FloatingIpSpec(network.external_id, network.external_subnet_id)
             )
             floating_ips.attach(holder, chosen, str(balancer.port_id))
             address = chosen.address

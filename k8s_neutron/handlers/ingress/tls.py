@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
 
-from k8s_neutron.cloud.barbican import Bundle, Certificates
+from k8s_neutron.cloud.barbican import Certificates, Pkcs12Bundle
 from k8s_neutron.handlers.ingress.spec.load_balancer import Encryption
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.ingress import Ingress
@@ -109,7 +109,7 @@ class TlsUploader:
         return secret.get("data") or {}
 
 
-def bundled(data: Json) -> Bundle:
+def bundled(data: Json) -> Pkcs12Bundle:
     """No message quotes the data, or the library's words about it."""
     texts = [data.get(each) or "" for each in ("tls.crt", "tls.key")]
     if max(map(len, texts)) > _LONGEST:
@@ -128,4 +128,4 @@ def bundled(data: Json) -> Bundle:
     except (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion):
         raise _UnusableError("needs tls.crt and tls.key in PEM, without a passphrase.") from None
     chain = b"".join(each.public_bytes(serialization.Encoding.DER) for each in (leaf, *more))
-    return Bundle(hashlib.sha256(chain).hexdigest()[:32], whole)
+    return Pkcs12Bundle(hashlib.sha256(chain).hexdigest()[:32], whole)

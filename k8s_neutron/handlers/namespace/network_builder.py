@@ -5,7 +5,7 @@ from ipaddress import ip_network
 
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork, NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Subnet
-from k8s_neutron.cloud.neutron.topology import Pool
+from k8s_neutron.cloud.neutron.topology import SubnetPool
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.runtime.outcome import Outcome, Problem
@@ -90,7 +90,7 @@ class NetworkBuilder:
     def _is_routed(self, network: NamespaceNetwork) -> bool:
         return len(network.routed(self._topology.now.router_id)) == len(network.subnets)
 
-    def _add_subnet(self, network: NamespaceNetwork, pool: Pool) -> Subnet:
+    def _add_subnet(self, network: NamespaceNetwork, pool: SubnetPool) -> Subnet:
         subnet = self._networks.add_subnet(network, pool)
         if not any(ip_network(subnet.cidr).overlaps(ip_network(each)) for each in pool.prefixes):
             self._topology.refresh()  # The pool has grown, and nodes need a route to the new range.

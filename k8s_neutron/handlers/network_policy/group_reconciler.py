@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, Filters
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, NeutronGroups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.handlers.network_policy.failures import Failures, is_quota
 from k8s_neutron.handlers.network_policy.observed_state import ObservedGroup
@@ -19,7 +19,7 @@ class GroupReconciler:
     def __init__(
         self,
         board: PolicyState,
-        filters: Filters,
+        filters: NeutronGroups,
         failures: Failures,
         quota: QuotaClaims | None = None,
     ) -> None:

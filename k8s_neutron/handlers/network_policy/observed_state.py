@@ -5,7 +5,7 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from k8s_neutron.cloud.neutron.policy_groups import Entry, Filter
+from k8s_neutron.cloud.neutron.policy_groups import Entry, NeutronGroup
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
@@ -79,7 +79,7 @@ class ObservedState:
         self.evicted: set[str] = set()
         self.evicted_rules: dict[str, set[Entry]] = {}
 
-    def keyed(self, found: Filter) -> dict[Entry, str]:
+    def keyed(self, found: NeutronGroup) -> dict[Entry, str]:
         """With our keys in place of ids."""
         entries = found.entries.items()
         return {_renamed(e, self.key_of.get) if isinstance(e, Rule) else e: n for e, n in entries}
@@ -87,7 +87,7 @@ class ObservedState:
     def with_ids(self, rule: Rule) -> Rule:
         return _renamed(rule, lambda key: self.units[key].id if key in self.units else None)
 
-    def record(self, key: str, found: Filter | None) -> None:
+    def record(self, key: str, found: NeutronGroup | None) -> None:
         if before := self.units.pop(key, None):
             self.key_of.pop(before.id, None)
         if found:

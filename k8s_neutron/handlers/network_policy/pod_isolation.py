@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
-from k8s_neutron.cloud.neutron.ports import Grouping, Port
+from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.network_policy.state import PolicyState
@@ -48,7 +48,7 @@ class PodIsolation:
             self._arrived.pop(identity, None)
         self._feed.pod(identity, pod)
 
-    def groups_for(self, pod: Pod) -> Grouping | Requeue | None:
+    def groups_for(self, pod: Pod) -> PortSecurity | Requeue | None:
         """For its new port. None if neither a policy nor the pod has a say.
 
         A warm port carries packets at once, so it must not need other groups a moment later.
@@ -61,7 +61,7 @@ class PodIsolation:
             return self._groups(pod)
         return self._await_watch(pod) or self._groups(pod)
 
-    def _groups(self, pod: Pod) -> Grouping | Requeue | None:
+    def _groups(self, pod: Pod) -> PortSecurity | Requeue | None:
         with self._board.lock:
             attachment = self._board.wanted.attachments.get(pod.identity)
             if attachment is None or not (attachment.groups or pod.identity in self._ledger.chosen):
@@ -70,7 +70,7 @@ class PodIsolation:
             if isinstance(choice, Blocked):
                 return self._hold(pod, _NOT_READY)
             group_ids = self._ledger.group_ids(pod.identity, None, choice.keys)
-            return Grouping(group_ids, needs_security=bool(attachment.isolated))
+            return PortSecurity(group_ids, needs_security=bool(attachment.isolated))
 
     @property
     def group_offers(self) -> GroupOffers:

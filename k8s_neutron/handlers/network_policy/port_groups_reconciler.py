@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from k8s_neutron.cloud.neutron.ports import Grouping, OwnedPorts, Port
+from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, ObservedPort
 from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
@@ -56,7 +56,7 @@ class PortGroupsReconciler:
                 self._wake_pod(identity)  # To be told of the groups that it has lost.
         return None
 
-    def _begin(self, identity: str, holding: ObservedPort, port: Port) -> Grouping | None:
+    def _begin(self, identity: str, holding: ObservedPort, port: Port) -> PortSecurity | None:
         """With the port as it has just been read."""
         with self._board.lock:
             if self._ledger.holdings.get(identity) is not holding:
@@ -69,22 +69,22 @@ class PortGroupsReconciler:
                 self._ledger.review_pod(identity)
             return chosen
 
-    def _choose(self, identity: str, port: Port) -> Grouping | None:
+    def _choose(self, identity: str, port: Port) -> PortSecurity | None:
         """The groups to give it now. With none, it is entered as waiting."""
         board, ledger, key = self._board, self._ledger, POD_KEY + identity
         board.waits.end(key)
         if evicted := ledger.holds.of(identity) & ledger.evicted:
-            return Grouping(port.group_ids - {ledger.units[each].id for each in evicted})
+            return PortSecurity(port.group_ids - {ledger.units[each].id for each in evicted})
         if identity not in ledger.unsettled:
             return None
         choice = board.order.choice_for(identity, is_running=True)
         if isinstance(choice, Blocked):
             board.waits.begin(key, choice.by)
         elif choice.is_interim:
-            return Grouping(port.group_ids.union(ledger.units[each].id for each in choice.keys))
+            return PortSecurity(port.group_ids.union(ledger.units[each].id for each in choice.keys))
         elif ledger.is_as_wanted(identity, port, choice.keys):
             board.waits.begin(key, choice.lacking)
         else:
             is_isolated = bool(board.wanted.attachments[identity].isolated)
-            return Grouping(ledger.group_ids(identity, port, choice.keys), is_isolated)
+            return PortSecurity(ledger.group_ids(identity, port, choice.keys), is_isolated)
         return None

@@ -10,7 +10,7 @@ from itertools import islice
 
 from k8s_neutron.cloud.neutron.client import Neutron, Quota, quota_command
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, RULE
-from k8s_neutron.cloud.neutron.service_security_groups import Openings
+from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.handlers.network_policy import eviction
 from k8s_neutron.handlers.network_policy.eviction import EvictionCandidate
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
@@ -44,7 +44,11 @@ class QuotaClaims:
     """Decides whether a group may grow, and what happens when Neutron refuses it for quota."""
 
     def __init__(
-        self, board: PolicyState, neutron: Neutron, openings: Openings, clock: Callable[[], float]
+        self,
+        board: PolicyState,
+        neutron: Neutron,
+        openings: ServiceSecurityGroups,
+        clock: Callable[[], float],
     ) -> None:
         self._board = board
         self._ledger = board.ledger

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET, Filters
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET, NeutronGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.current_topology import CurrentTopology
@@ -41,7 +41,7 @@ class NetworkPolicyReconciler:
         self.board = PolicyState(
             queues["policy"], queues["policy-port"], state.openings.groups_of, clock
         )
-        self._filters = Filters(state.owned)
+        self._filters = NeutronGroups(state.owned)
         self._feed = PolicyInputs(self.board)
         self.pod_gate = PodIsolation(kube, state.pods, self.board, self._feed, events, clock)
         self.service_gate = ServiceGate(self.board)

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address
 
 from k8s_neutron.cloud.neutron.policy_groups import Entry
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.cloud.octavia.model import Member, Plan, PortPlan
+from k8s_neutron.cloud.octavia.model import ListenerSpec, LoadBalancerSpec, Member
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.endpoint_choice import plan_pools
 from k8s_neutron.kube.endpoints import EndpointSlice
@@ -52,9 +52,9 @@ class ServiceGate:
         service: Service,
         floating: Sequence[str],
         slices: Sequence[EndpointSlice],
-        plan: Plan,
+        plan: LoadBalancerSpec,
         read_targets: Callable[[], Collection[str]],
-    ) -> Plan:
+    ) -> LoadBalancerSpec:
         """The plan without the members that must wait."""
         uid = service.uid
         planned = self._pairs.call(uid, service, (*service.addresses, *floating), slices)
@@ -159,7 +159,7 @@ def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[Endpoint
     )
 
 
-def _held_back(port: PortPlan, cleared: Pairs) -> PortPlan:
+def _held_back(port: ListenerSpec, cleared: Pairs) -> ListenerSpec:
     """Rather than have no member, it keeps those that it has."""
     listener = "tcp" if port.protocol == "HTTP" else port.protocol.lower(), port.number
     known = {Member(each.address, each.port) for front, each in cleared if front[1:] == listener}

@@ -7,7 +7,13 @@ from dataclasses import dataclass, replace
 from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Network, Placement
-from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Grouping, OwnedPorts, Port, SubnetFull
+from k8s_neutron.cloud.neutron.ports import (
+    QUOTA_EXCEEDED,
+    OwnedPorts,
+    Port,
+    PortSecurity,
+    SubnetFull,
+)
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
@@ -40,7 +46,7 @@ class PortAllocator:
     hosts: Hosts
 
     def port_for(
-        self, pod: Pod, guards: Grouping | None, may_create: bool, source: Source | None = None
+        self, pod: Pod, guards: PortSecurity | None, may_create: bool, source: Source | None = None
     ) -> Port | Requeue:
         """guards replace the operator's groups. A source takes the place of the warm ports."""
         namespace = self.namespace_named(pod.namespace)
@@ -70,7 +76,7 @@ class PortAllocator:
             return self._wait_for(namespace.uid)
 
     def placement_at(
-        self, pod: Pod, addresses: Sequence[str], guards: Grouping | None
+        self, pod: Pod, addresses: Sequence[str], guards: PortSecurity | None
     ) -> Placement | None:
         """For a port with these addresses. None if the pod's network cannot be told."""
         namespace = self.namespace_named(pod.namespace)
@@ -128,7 +134,7 @@ class WaitsForNamespace(Problem):
         self.wait = Requeue(str(trouble), _SECONDS_UNCALLED, polls=False)
 
 
-def _guarded(plain: Placement, guards: Grouping | None) -> Placement:
+def _guarded(plain: Placement, guards: PortSecurity | None) -> Placement:
     if guards is None or (plain.lacks_security and not guards.needs_security):
         return plain
     group_ids = tuple(sorted(guards.group_ids))

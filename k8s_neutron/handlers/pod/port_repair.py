@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.neutron.pod_ports import PodPorts
 from k8s_neutron.cloud.neutron.port_binder import is_trunk
-from k8s_neutron.cloud.neutron.ports import Grouping, OwnedPorts, Port
+from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.handlers.pod import spec
@@ -34,7 +34,7 @@ class PortRepair:
     on_restored: Callable[[], object]
 
     def restore(
-        self, pod: Pod, announced: Interface, guards: Grouping | None
+        self, pod: Pod, announced: Interface, guards: PortSecurity | None
     ) -> Port | Requeue | None:
         """With the same addresses and MAC, so that nothing changes inside the pod."""
         try:
@@ -82,7 +82,9 @@ class PortRepair:
             fix = f"Check its node's CNI files. {_replacing(pod)}"
             self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
 
-    def _create(self, pod: Pod, announced: Interface, guards: Grouping | None) -> Port | Requeue:
+    def _create(
+        self, pod: Pod, announced: Interface, guards: PortSecurity | None
+    ) -> Port | Requeue:
         addresses, stock = announced.bare_addresses, self.placer.stock
         placement = self.placer.placement_at(pod, addresses, guards)
         if placement is None:

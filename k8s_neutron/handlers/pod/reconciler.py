@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.neutron.pod_ports import PodPorts
-from k8s_neutron.cloud.neutron.ports import Grouping, Port
+from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.network_waiters import NetworkWaiters
@@ -262,7 +262,7 @@ class PodReconciler:
             self._note_new(pod, port, guards)
         return port
 
-    def _note_new(self, pod: Pod, port: Port, guards: Grouping | None) -> None:
+    def _note_new(self, pod: Pod, port: Port, guards: PortSecurity | None) -> None:
         self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
 
     def _warn_of_host_ports(self, pod: Pod) -> None:

@@ -9,7 +9,7 @@ from k8s_neutron.cloud import mark
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.cloud.octavia.client import Octavia
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.config.services import PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -63,7 +63,7 @@ class Services:
         self.provider = _provider(settings)
         patience = settings.patience or self.provider.patience
         self.estate = estate = LoadBalancerResources(
-            balancers=Balancers(owned, octavia, mark.SERVICE, PROVIDER_OPTION),
+            balancers=LoadBalancerCache(owned, octavia, mark.SERVICE, PROVIDER_OPTION),
             floating_ips=FloatingIps(
                 owned,
                 settings.offered,

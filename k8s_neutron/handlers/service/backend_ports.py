@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from k8s_neutron.cloud.neutron.port_lookup import PortLookup
 from k8s_neutron.cloud.neutron.ports import OwnedPorts
-from k8s_neutron.cloud.neutron.service_security_groups import Opening
+from k8s_neutron.cloud.neutron.service_security_groups import ServiceGroupSpec
 from k8s_neutron.handlers.service.spec.load_balancer import MOST_OPENED_TARGETS
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.informer import Informer
@@ -21,7 +21,7 @@ class BackendPorts:
         self._pods = pods
         self._ports = PortLookup(ports)
 
-    def opening(self, service: Service, slices: Sequence[EndpointSlice]) -> Opening:
+    def opening(self, service: Service, slices: Sequence[EndpointSlice]) -> ServiceGroupSpec:
         """Ready or not, so that a pod is open for as long as it serves."""
         served = {(port.name, port.protocol) for port in service.ports[:MOST_PORTS]}
         targets: set[tuple[str, int]] = set()
@@ -36,7 +36,9 @@ class BackendPorts:
             if its_targets and its_port_ids:
                 targets |= its_targets
                 port_ids |= its_port_ids
-        return Opening(frozenset(sorted(targets)[:MOST_OPENED_TARGETS]), frozenset(port_ids))
+        return ServiceGroupSpec(
+            frozenset(sorted(targets)[:MOST_OPENED_TARGETS]), frozenset(port_ids)
+        )
 
     def doomed(self) -> Container[str]:
         return _DoomedPorts(self._pods, self._ports)

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, Holder, UnavailableError
-from k8s_neutron.cloud.neutron.service_security_groups import Openings
-from k8s_neutron.cloud.octavia.model import Balancer
+from k8s_neutron.cloud.neutron.floating_ip_model import (
+    FloatingIp,
+    FloatingIpOwner,
+    UnavailableError,
+)
+from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
+from k8s_neutron.cloud.octavia.model import LoadBalancer
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
@@ -32,7 +36,7 @@ class ExternalAccess:
         kube: Kube,
         backends: BackendPorts,
         estate: LoadBalancerResources,
-        openings: Openings,
+        openings: ServiceSecurityGroups,
     ) -> None:
         self._kube = kube
         self._backends = backends
@@ -74,7 +78,7 @@ class ExternalAccess:
         return address
 
     def expose(
-        self, case: Case, address: FloatingIp, balancer: Balancer, provider: Provider
+        self, case: Case, address: FloatingIp, balancer: LoadBalancer, provider: Provider
     ) -> None:
         self._floating_ips.attach(
             self._holder(case.service.uid, case), address, str(balancer.port_id)
@@ -82,7 +86,7 @@ class ExternalAccess:
         # With VIP, kube-proxy serves the address on its own host, and skips the load balancer.
         self._publish(case, [address.address], "Proxy" if provider.is_proxy else "VIP")
 
-    def expose_inside(self, case: Case, balancer: Balancer) -> None:
+    def expose_inside(self, case: Case, balancer: LoadBalancer) -> None:
         vips = {vip.address for vip in balancer.vips}
         self._publish(case, [each for each in case.service.addresses if each in vips], "Proxy")
 
@@ -103,15 +107,17 @@ class ExternalAccess:
         let_go = self._floating_ips.release
         try_all([lambda: self._let_go(let_go, uid, None), lambda: self._openings.release(uid)])
 
-    def _let_go(self, action: Callable[[Holder], None], uid: str, case: Case | None) -> None:
+    def _let_go(
+        self, action: Callable[[FloatingIpOwner], None], uid: str, case: Case | None
+    ) -> None:
         try:
             holder = self._holder(uid, case)
         except Problem:
-            action(Holder(uid))  # What has our mark can go without Octavia.
+            action(FloatingIpOwner(uid))  # What has our mark can go without Octavia.
             raise
         action(holder)
 
-    def _holder(self, uid: str, case: Case | None) -> Holder:
+    def _holder(self, uid: str, case: Case | None) -> FloatingIpOwner:
         holder = self._estate.holder(uid)
         if case is None:
             return holder

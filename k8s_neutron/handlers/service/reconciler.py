@@ -7,9 +7,9 @@ from functools import partial
 
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.load_balancers import Balancers
-from k8s_neutron.cloud.octavia.model import Plan
-from k8s_neutron.cloud.octavia.syncers import Fleet
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
+from k8s_neutron.cloud.octavia.model import LoadBalancerSpec
+from k8s_neutron.cloud.octavia.syncers import LoadBalancerSyncers
 from k8s_neutron.cloud.octavia.vip_ports import ServedByOther
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
@@ -51,8 +51,8 @@ class ServiceReconciler:
         slices: IndexedInformer[EndpointSlice],
         events: EventRecorder,
         topology: CurrentTopology,
-        balancers: Balancers,
-        fleet: Fleet,
+        balancers: LoadBalancerCache,
+        fleet: LoadBalancerSyncers,
         exposer: ExternalAccess,
         permit: Callable[[str], Requeue | None],
         gate: ServiceGate,
@@ -162,7 +162,11 @@ class ServiceReconciler:
         return seems_so and not self._exposer.shows_our_address(service)
 
     def _ensure(
-        self, service: Service, floating: Sequence[str], slices: Sequence[EndpointSlice], plan: Plan
+        self,
+        service: Service,
+        floating: Sequence[str],
+        slices: Sequence[EndpointSlice],
+        plan: LoadBalancerSpec,
     ) -> Outcome:
         keeper = self._fleet.keeper(service.uid)
         admitted = self._gate.admit(service, floating, slices, plan, keeper.survey)
@@ -178,7 +182,7 @@ class ServiceReconciler:
         finally:
             self._gate.report(service.uid, keeper.targets, is_at_rest)
 
-    def _keep(self, service: Service, plan: Plan) -> Outcome:
+    def _keep(self, service: Service, plan: LoadBalancerSpec) -> Outcome:
         try:
             return self._fleet.keeper(service.uid).ensure(plan, partial(self._tell, service))
         except ServedByOther:
@@ -225,7 +229,7 @@ def _plan(
     sources: Sequence[str],
     defaults: Defaults,
     topology: Topology,
-) -> tuple[Plan, list[Problem]]:
+) -> tuple[LoadBalancerSpec, list[Problem]]:
     """With the flaws that it has to live with."""
     plan, flaws = plan_balancer(service, slices, given, sources, defaults, topology), []
     if sentences := [*load_balancer.shortfalls(service, plan), *given.ignored]:

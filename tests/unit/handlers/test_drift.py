@@ -3,7 +3,7 @@
 import unittest
 from dataclasses import replace
 
-from k8s_neutron.cloud.mark import Mark, Owned
+from k8s_neutron.cloud.mark import Mark, OwnedResources
 from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.handlers.app import ControllerApp
@@ -208,7 +208,7 @@ class RouterTest(unittest.TestCase):
         for port in self.cloud.all("port", network_id=network_id, device_id=self.world.router):
             self.cloud.remove_router_interface(self.world.router, port["id"])
         subnets = list(map(Subnet.parse, self.cloud.all("subnet", network_id=network_id)))
-        owned = Owned(self.cloud.client, CLUSTER)
+        owned = OwnedResources(self.cloud.client, CLUSTER)
         routers.connect(owned, self.world.router, network_id, subnets, beside)
         self.world.sweep()
 

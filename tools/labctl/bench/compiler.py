@@ -13,9 +13,9 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, cast
 
-from k8s_neutron.cloud.neutron.policy_groups import Entry, Filter, Listing
+from k8s_neutron.cloud.neutron.policy_groups import Entry, Listing, NeutronGroup
 from k8s_neutron.cloud.neutron.port_binder import Binding
-from k8s_neutron.cloud.neutron.ports import Grouping, Port
+from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.handlers.network_policy.failures import Failures
@@ -40,13 +40,13 @@ class _Cloud:
         self.ports: dict[str, Port] = {}
         self._ids = map(str, itertools.count())
 
-    def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> Filter:
-        return Filter(next(self._ids), dict.fromkeys(cidrs, ""))
+    def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> NeutronGroup:
+        return NeutronGroup(next(self._ids), dict.fromkeys(cidrs, ""))
 
     def add_rules(self, group_id: str, rules: Collection[Rule]) -> dict[Entry, str]:
         return {rule: next(self._ids) for rule in rules}
 
-    def regroup(self, port_id: str, choose: Callable[[Port], Grouping | None]) -> Port:
+    def regroup(self, port_id: str, choose: Callable[[Port], PortSecurity | None]) -> Port:
         if chosen := choose(self.ports[port_id]):
             self.ports[port_id] = replace(self.ports[port_id], group_ids=chosen.group_ids)
         return self.ports[port_id]

@@ -4,7 +4,14 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.octavia.l7_model import REJECT, TO_POOL, TO_PREFIX, L7Policy, L7Rule, Route
+from k8s_neutron.cloud.octavia.l7_model import (
+    REJECT,
+    TO_POOL,
+    TO_PREFIX,
+    L7Policy,
+    L7PolicySpec,
+    L7Rule,
+)
 from k8s_neutron.cloud.octavia.model import Listener, Parts
 from k8s_neutron.handlers.ingress.spec import patterns
 from k8s_neutron.kube.ingress import Backend, Ingress, Path
@@ -19,7 +26,7 @@ _POOL_NAME = re.compile(r"([^/]+)/([^:]+):([a-z0-9-]*)", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Routes:
-    routes: tuple[Route, ...]
+    routes: tuple[L7PolicySpec, ...]
     default_pool: str | None
 
 
@@ -90,7 +97,9 @@ def in_the_clear(ingress: Ingress, redirects: bool) -> Routes:
     exact = (each for each in named if _kind(each) == 0 and patterns.fits(patterns.for_host(each)))
     redirected = sorted(each for each in exact if redirects and _is_covered(each, secured))
     guards = [
-        Route(f"{host} to TLS", frozenset([patterns.for_host(host)]), TO_PREFIX, f"https://{host}")
+        L7PolicySpec(
+            f"{host} to TLS", frozenset([patterns.for_host(host)]), TO_PREFIX, f"https://{host}"
+        )
         for host in redirected
     ]
     guards += (_refusal(host, redirected) for host in sorted(secured.difference(redirected)))
@@ -99,28 +108,28 @@ def in_the_clear(ingress: Ingress, redirects: bool) -> Routes:
     return Routes((*_distinct(guards), *_to_pools(ingress, plain)), default)
 
 
-def _refusal(host: str, redirected: Collection[str]) -> Route:
+def _refusal(host: str, redirected: Collection[str]) -> L7PolicySpec:
     """HAProxy refuses before it redirects, whatever the order."""
     rule = patterns.at_least_for_host(host) if host else patterns.for_path("/", is_exact=False)
     spared = [each for each in redirected if _is_covered(each, [host])][:_MOST_EXCEPTIONS]
     exceptions = (patterns.for_host(each)._replace(invert=True) for each in spared)
-    return Route(f"{host or 'any host'} needs TLS", frozenset([rule, *exceptions]), REJECT)
+    return L7PolicySpec(f"{host or 'any host'} needs TLS", frozenset([rule, *exceptions]), REJECT)
 
 
-def _to_pools(ingress: Ingress, paths: Collection[Path]) -> Iterator[Route]:
+def _to_pools(ingress: Ingress, paths: Collection[Path]) -> Iterator[L7PolicySpec]:
     def precedence(each: Path) -> tuple[int, str, bool, int, str]:
         path = patterns.as_sent(each.path if each.is_exact else each.path.rstrip("/"))
         return _kind(each.host), each.host, not each.is_exact, -len(path), path
 
-    def route(each: Path) -> Route:
+    def route(each: Path) -> L7PolicySpec:
         name = f"{each.host}{patterns.as_sent(each.path)} {'exact' if each.is_exact else 'prefix'}"
-        return Route(name, _rules(each), TO_POOL, pool_name(ingress, each.backend))
+        return L7PolicySpec(name, _rules(each), TO_POOL, pool_name(ingress, each.backend))
 
     return _distinct([route(each) for each in sorted(paths, key=precedence)])
 
 
-def _distinct(routes: Collection[Route]) -> Iterator[Route]:
-    first: dict[frozenset[L7Rule], Route] = {}
+def _distinct(routes: Collection[L7PolicySpec]) -> Iterator[L7PolicySpec]:
+    first: dict[frozenset[L7Rule], L7PolicySpec] = {}
     return (each for each in routes if first.setdefault(each.rules, each) is each)
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from k8s_neutron.cloud.neutron.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.l7_model import CERTIFICATE, MORE_CERTIFICATES, Door
-from k8s_neutron.cloud.octavia.model import Balancer, Parts, Plan, Vip
+from k8s_neutron.cloud.octavia.l7_model import CERTIFICATE, MORE_CERTIFICATES, L7ListenerSpec
+from k8s_neutron.cloud.octavia.model import LoadBalancer, LoadBalancerSpec, Parts, Vip
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.cloud.octavia.requests import LONGEST_NAME
 from k8s_neutron.config.services import SUBNET_OPTION
@@ -32,7 +32,7 @@ def plan_balancer(
     encryption: Encryption,
     provider: Provider,
     network: ServiceNetwork,
-) -> tuple[Plan, list[Problem]]:
+) -> tuple[LoadBalancerSpec, list[Problem]]:
     """With the flaws that it has to live with. existing_pools is by pool id.
 
     The Ingress is within the limits, and require_network has passed.
@@ -44,7 +44,7 @@ def plan_balancer(
     members, flaws = plan_backends(backends, services, list(subnets))
     pools = {l7_policies.pool_name(ingress, each): members[each] for each in ingress.backends}
     assert network.selection  # It has subnets.
-    plan = Plan(
+    plan = LoadBalancerSpec(
         name=f"{NAME_PREFIX}{ingress.full_name}"[:LONGEST_NAME],
         provider=provider,
         network_id=network.selection.network.id,
@@ -63,15 +63,15 @@ def plan_balancer(
 
 
 def plan_members_only(
-    balancer: Balancer,
+    balancer: LoadBalancer,
     parts: Parts,
     services: Services,
     existing_pools: Mapping[str, Backend],
     network: ServiceNetwork,
-) -> tuple[Plan, list[Problem]]:
+) -> tuple[LoadBalancerSpec, list[Problem]]:
     """Plan for an Ingress that cannot be served as written: only its pools' members change."""
     provider = providers.named(balancer.provider)
-    plan = Plan.for_members_only(balancer, parts, provider, _subnets(network))
+    plan = LoadBalancerSpec.for_members_only(balancer, parts, provider, _subnets(network))
     members, flaws = plan_backends(existing_pools.values(), services, list(plan.member_subnets))
     other_pools = {pool_id: members[backend] for pool_id, backend in existing_pools.items()}
     return replace(plan, other_pools=other_pools), flaws
@@ -85,12 +85,12 @@ def require_network(network: ServiceNetwork) -> None:
         raise BadSetting(SUBNET_OPTION, f"it has no allocation pool for a VIP. {LAYOUT_FIX}")
 
 
-def _doors(ingress: Ingress, encryption: Encryption) -> Iterator[Door]:
+def _doors(ingress: Ingress, encryption: Encryption) -> Iterator[L7ListenerSpec]:
     plain = l7_policies.in_the_clear(ingress, redirects=encryption.is_possible)
-    yield Door("HTTP", 80, plain.routes, plain.default_pool, _HEADERS)
+    yield L7ListenerSpec("HTTP", 80, plain.routes, plain.default_pool, _HEADERS)
     if encryption.refs is None or encryption.refs:
         routes = l7_policies.encrypted(ingress)
-        door = Door("TERMINATED_HTTPS", 443, routes.routes, routes.default_pool)
+        door = L7ListenerSpec("TERMINATED_HTTPS", 443, routes.routes, routes.default_pool)
         if encryption.refs is None:
             yield replace(door, are_options_unknown=True)
         else:

@@ -4,8 +4,13 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from k8s_neutron.cloud.mark import Owned
-from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, Holder, UnavailableError, Wish
+from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.cloud.neutron.floating_ip_model import (
+    FloatingIp,
+    FloatingIpOwner,
+    FloatingIpSpec,
+    UnavailableError,
+)
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.neutron.ports import POD, Port
 from k8s_neutron.cloud.session import CloudError
@@ -29,7 +34,7 @@ _SECONDS_WITHOUT_A_PORT = 120  # Its port may be about to be made again.
 @dataclass
 class Floating:
     kube: Kube
-    owned: Owned
+    owned: OwnedResources
     topology: CurrentTopology
     settings: PodAnnotationSettings
     for_services: ServiceSettings
@@ -44,7 +49,7 @@ class Floating:
         self._locks = KeyedLocks()
         self._portless_since: dict[str, float] = {}
 
-    def wish_of(self, pod: Pod) -> Wish | None:
+    def wish_of(self, pod: Pod) -> FloatingIpSpec | None:
         if FLOATING_ANNOTATION not in pod.wishes:
             return None
         if not self.settings.offers_floating_to(pod.namespace):
@@ -54,7 +59,7 @@ class Floating:
         if network.external_id is None:
             flaw = network.external_flaw or network.flaw or f"{EXTERNAL_OPTION} is not set."
             raise Refusal("NotOffered", f"There is no network for floating IPs. {flaw}")
-        return Wish(network.external_id, network.external_subnet_id, address)
+        return FloatingIpSpec(network.external_id, network.external_subnet_id, address)
 
     def concerns(self, pod: Pod, port: Port) -> bool:
         return bool(pod.floating_address) or self._ips.has_ours(_holder(port))
@@ -112,12 +117,12 @@ class Floating:
 
     def _release_portless(self, owner: str) -> None:
         with self._locks.of(owner):
-            self._ips.release(Holder(owner))
+            self._ips.release(FloatingIpOwner(owner))
 
     def _show(self, pod: Pod, address: str | None) -> None:
         if pod.floating_address != address:
             annotate(self.kube, pod, FLOATING_ADDRESS_ANNOTATION, address)
 
 
-def _holder(port: Port) -> Holder:
-    return Holder(f"{port.network_id}/{port.mac}", [port.id])
+def _holder(port: Port) -> FloatingIpOwner:
+    return FloatingIpOwner(f"{port.network_id}/{port.mac}", [port.id])

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from ipaddress import IPv4Address, ip_network
 
-from k8s_neutron.cloud.neutron.floating_ip_model import Wish
+from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIpSpec
 from k8s_neutron.cloud.neutron.service_network import ServiceNetwork
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import EXTERNAL_OPTION, EXTERNAL_SUBNET_OPTION
@@ -33,7 +33,7 @@ class ExposureMode(enum.Enum):
 class Exposure:
     way: ExposureMode
     sources: tuple[str, ...] = ()  # None of them: anyone.
-    wish: Wish | None = None
+    wish: FloatingIpSpec | None = None
     problem: Problem | None = None
 
 
@@ -89,7 +89,7 @@ def _sources(service: Service, annotations: Annotations, provider: Provider) -> 
     return tuple(sorted(ranges))
 
 
-def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -> Wish:
+def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -> FloatingIpSpec:
     if network.external_id is None:
         fix = "The operator can name an external network there."
         raise _RefusalError(f"{EXTERNAL_OPTION} is not set. {fix}")
@@ -108,4 +108,4 @@ def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -
     except ValueError:
         raise _RefusalError("loadBalancerIP is no IPv4 address. Correct or remove it.") from None
     subnet = subnet or network.external_subnet_id
-    return Wish(network.external_id, subnet, address)
+    return FloatingIpSpec(network.external_id, subnet, address)

@@ -9,7 +9,14 @@ from typing import Any
 from k8s_neutron.cloud.neutron.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.model import ALLOWED, Balancing, Member, Plan, PortPlan, Vip
+from k8s_neutron.cloud.octavia.model import (
+    ALLOWED,
+    Balancing,
+    ListenerSpec,
+    LoadBalancerSpec,
+    Member,
+    Vip,
+)
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.service.spec.annotations import Annotations
@@ -54,7 +61,7 @@ def plan_balancer(
     sources: Sequence[str],
     defaults: Defaults,
     topology: Topology,
-) -> Plan:
+) -> LoadBalancerSpec:
     """With sources, it admits just those and the cluster, since the VIP is the cluster IP too."""
     network = topology.services
     vips = _vips(service, network, defaults.provider)
@@ -64,7 +71,7 @@ def plan_balancer(
     served = service.ports[:MOST_PORTS]
     chosen = plan_pools(served, slices, subnets)
     ports = (
-        PortPlan(
+        ListenerSpec(
             "HTTP" if annotations.forwards_for and port.protocol == "TCP" else port.protocol,
             port.number,
             _balancing(service, port, annotations, defaults),
@@ -74,7 +81,7 @@ def plan_balancer(
         for port, members in zip(served, chosen.pools, strict=True)
     )
     assert network.selection  # It has VIPs.
-    return Plan(
+    return LoadBalancerSpec(
         name=service.full_name,
         provider=defaults.provider,
         network_id=network.selection.network.id,
@@ -85,7 +92,7 @@ def plan_balancer(
     )
 
 
-def shortfalls(service: Service, plan: Plan) -> Iterator[str]:
+def shortfalls(service: Service, plan: LoadBalancerSpec) -> Iterator[str]:
     """A sentence for each field that the plan does not honour."""
     provider = plan.provider
     if service.affinity_seconds is not None:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from k8s_neutron.cli.bootstrap import build, ranges
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import Wishes
-from k8s_neutron.cloud.mark import Owned
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
@@ -38,7 +38,9 @@ def run(
 ):
     settings = PodSettings(**configured), layout or TopologySettings()
     for_services = services or ServiceSettings(), providers
-    return build.ensure(Owned(cloud.client, cluster), wishes, *settings, FACTS, *for_services)
+    return build.ensure(
+        OwnedResources(cloud.client, cluster), wishes, *settings, FACTS, *for_services
+    )
 
 
 def cloud_with_a_way_out():
