@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from k8s_neutron.cli.cloud_view import CloudView
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.client import Neutron
@@ -45,8 +45,8 @@ class Connections:
         return open_neutron(self.session, CloudSettings.read(self.config).project)
 
     @cached_property
-    def scene(self) -> Scene:
-        return Scene(self.kube, lambda: self.cloud(cluster_id(self.kube)), self.settings)
+    def scene(self) -> Snapshot:
+        return Snapshot(self.kube, lambda: self.cloud(cluster_id(self.kube)), self.settings)
 
     def cloud(self, cluster: str) -> CloudView:
         owned = OwnedResources(self.neutron, cluster, self.settings.pods.tags)

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from k8s_neutron.cli.cloud_view import FLOATING
 from k8s_neutron.cli.report import Row
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_model import KEPT
 
 
-def kept_floating_ips(scene: Scene) -> Iterator[Row]:
+def kept_floating_ips(scene: Snapshot) -> Iterator[Row]:
     """Yield a row for each. One that keep-floatingip has kept has no end."""
     for floating in scene.cloud.ours(FLOATING, KEPT):
         if not floating.raw.get("port_id"):

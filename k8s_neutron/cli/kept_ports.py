@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 from k8s_neutron.cli.cloud_view import PORT, Resource
 from k8s_neutron.cli.report import Row
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.kept_ports import describe_expiry, expiry
 
 
-def all_kept(scene: Scene) -> list[Resource]:
+def all_kept(scene: Snapshot) -> list[Resource]:
     """Return the kept ports. Each has the name of its last pod, with the namespace."""
     return sorted(scene.cloud.ours(PORT, ports.KEPT), key=lambda port: port.name)
 
 
-def rows(scene: Scene) -> Iterator[Row]:
+def rows(scene: Snapshot) -> Iterator[Row]:
     """Yield a row of `status` for each kept port. One that a StatefulSet wants has no expiry."""
     for port in all_kept(scene):
         until = expiry(port.raw.get("tags") or (), scene.settings.pods.wishes.keep_seconds)
         yield {"pod": port.name, "port": port.id, "addresses": port.addresses, "until": until}
 
 
-def describe(scene: Scene, port: Resource) -> str:
+def describe(scene: Snapshot, port: Resource) -> str:
     until = describe_expiry(port.raw.get("tags") or (), scene.settings.pods.wishes.keep_seconds)
     return f"The port {port.id} is kept for the pod {port.name} {until}."

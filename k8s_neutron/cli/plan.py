@@ -17,7 +17,7 @@ _AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Step:
+class PlanStep:
     action: str
     kind: str
     id: str
@@ -28,7 +28,7 @@ class Step:
     @classmethod
     def on(
         cls, action: str, found: Resource, note: str = "", run: Callable[[], object] | None = None
-    ) -> "Step":
+    ) -> "PlanStep":
         name = found.name or ", ".join(found.addresses)
         return cls(action, found.kind, found.id, name, note, run)
 
@@ -36,7 +36,7 @@ class Step:
         return printable(" ".join(filter(None, (self.action, self.kind, self.id, self.name))))
 
 
-def report(steps: Sequence[Step], summary: str) -> Report:
+def report(steps: Sequence[PlanStep], summary: str) -> Report:
     rows = [
         {"action": e.action, "kind": e.kind, "id": e.id, "name": e.name, "note": e.note}
         for e in steps
@@ -44,11 +44,11 @@ def report(steps: Sequence[Step], summary: str) -> Report:
     return Report({"steps": rows}, summary, is_good=all(e.action != REFUSE for e in steps))
 
 
-def carry_out(steps: Sequence[Step], is_best_effort: bool) -> None:
+def carry_out(steps: Sequence[PlanStep], is_best_effort: bool) -> None:
     """Neighbours of one kind go side by side. Unless it is best effort, a failure ends the rest."""
     due, numbers = [each for each in steps if each.run], itertools.count(1)
 
-    def take(step: Step) -> Problem | None:
+    def take(step: PlanStep) -> Problem | None:
         assert step.run
         try:
             step.run()

@@ -9,7 +9,7 @@ from k8s_neutron.cli import kept_ports
 from k8s_neutron.cli.cloud_view import FLOATING, KINDS, NETWORK, PORT, QOS, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.cluster_view import POD, Object, kind_of, name_of, selects, title_of
 from k8s_neutron.cli.report import Report, Row
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
 from k8s_neutron.cloud.neutron.ports import KEPT
 from k8s_neutron.controller.cloud_resource import BALANCER, SECRET
@@ -28,7 +28,7 @@ _ID = re.compile(r"(?:tap|qvo|qvb|qbr|k8sw)?([0-9a-f]{8}[0-9a-f-]{0,28})")  # Or
 _Found = Iterable[Resource | None]
 
 
-def of_name(scene: Scene, kind: str, name: str, namespace: str) -> Report:
+def of_name(scene: Snapshot, kind: str, name: str, namespace: str) -> Report:
     """Report on the object of this name, or on the port that is kept for a pod which has gone."""
     try:
         found = scene.cluster.require(kind, name, namespace)
@@ -44,7 +44,7 @@ def of_name(scene: Scene, kind: str, name: str, namespace: str) -> Report:
     return of_object(scene, found)
 
 
-def of_object(scene: Scene, found: Object) -> Report:
+def of_object(scene: Snapshot, found: Object) -> Report:
     resources = list(dict.fromkeys(filter(None, _resources_of(scene, found))))
     said = [] if resources else [f"OpenStack has nothing for {title_of(found)}."]
     if isinstance(found, Pod):
@@ -52,7 +52,7 @@ def of_object(scene: Scene, found: Object) -> Report:
     return _report(scene, [found], resources, " ".join(filter(None, said)))
 
 
-def of_text(scene: Scene, text: str) -> Report:
+def of_text(scene: Snapshot, text: str) -> Report:
     """The text is an address, a MAC, an id or its beginning, or the name of a node's device."""
     resources, objects = _look_up(scene, text.strip().lower())
     objects = [*objects, *filter(None, map(scene.object_of, resources))]
@@ -65,7 +65,7 @@ def of_text(scene: Scene, text: str) -> Report:
     return _report(scene, list({each.uid: each for each in objects}.values()), resources, said)
 
 
-def _describe_kept(scene: Scene, resources: Iterable[Resource]) -> Iterator[str]:
+def _describe_kept(scene: Snapshot, resources: Iterable[Resource]) -> Iterator[str]:
     """Yield a sentence for each kept port that is, or whose floating IP is, a given resource."""
     ids = {found.raw.get("port_id") if found.kind == FLOATING else found.id for found in resources}
     for port in kept_ports.all_kept(scene):
@@ -73,11 +73,11 @@ def _describe_kept(scene: Scene, resources: Iterable[Resource]) -> Iterator[str]
             yield kept_ports.describe(scene, port)
 
 
-def _kept_for(scene: Scene, pod_name: str) -> list[Resource]:
+def _kept_for(scene: Snapshot, pod_name: str) -> list[Resource]:
     return [port for port in kept_ports.all_kept(scene) if port.name == pod_name]
 
 
-def _why_waiting(scene: Scene, pod: Pod) -> str:
+def _why_waiting(scene: Snapshot, pod: Pod) -> str:
     """Return why a pod has no address yet, or nothing if it has one or needs none."""
     if pod.addresses or pod.terminating or pod.finished or pod.host_network:
         return ""
@@ -91,7 +91,7 @@ def _why_waiting(scene: Scene, pod: Pod) -> str:
     return f"The pod has no address yet. {said or 'No Event says why: run k8s-neutron status.'}"
 
 
-def _report(scene: Scene, objects: list[Object], resources: list[Resource], said: str) -> Report:
+def _report(scene: Snapshot, objects: list[Object], resources: list[Resource], said: str) -> Report:
     sections: dict[str, list[Row]] = {
         "objects": [{"kind": kind_of(e), "name": name_of(e), "uid": e.uid} for e in objects],
         "resources": [row for each in resources for row in _rows(scene, each)],
@@ -99,7 +99,7 @@ def _report(scene: Scene, objects: list[Object], resources: list[Resource], said
     return Report(sections, said)
 
 
-def _rows(scene: Scene, found: Resource) -> Iterator[Row]:
+def _rows(scene: Snapshot, found: Resource) -> Iterator[Row]:
     def row(kind: str, its_id: str, name: str, status: str, details: list[str]) -> Row:
         named = {"kind": kind, "id": its_id, "name": name}
         return {**named, "ours": found.mark is not None, "status": status, "details": details}
@@ -124,7 +124,7 @@ def _rows(scene: Scene, found: Resource) -> Iterator[Row]:
                 yield row("member", state.id, pod.full_name if pod else "", state.status, where)
 
 
-def _resources_of(scene: Scene, found: Object) -> _Found:
+def _resources_of(scene: Snapshot, found: Object) -> _Found:
     match found:
         case Pod():
             return _of_ports(scene, [*scene.ports_of(found), *_kept_for(scene, found.full_name)])
@@ -138,7 +138,7 @@ def _resources_of(scene: Scene, found: Object) -> _Found:
             return _of_policy(scene, found)
 
 
-def _of_ports(scene: Scene, ports: list[Resource]) -> _Found:
+def _of_ports(scene: Snapshot, ports: list[Resource]) -> _Found:
     for port in ports:
         yield port
         yield from scene.floating_ips_on(port.id)
@@ -149,7 +149,7 @@ def _of_ports(scene: Scene, ports: list[Resource]) -> _Found:
             yield scene.cloud.get(QOS, policy_id)
 
 
-def _of_balancer(scene: Scene, found: Service | Ingress) -> _Found:
+def _of_balancer(scene: Snapshot, found: Service | Ingress) -> _Found:
     if balancer := scene.balancer_of(found):
         yield balancer
         yield scene.cloud.get(PORT, balancer.raw["vip_port_id"])
@@ -158,7 +158,7 @@ def _of_balancer(scene: Scene, found: Service | Ingress) -> _Found:
         yield from (each for each in scene.cloud.ours(kind) if each.owner == found.uid)
 
 
-def _of_namespace(scene: Scene, namespace: Namespace) -> _Found:
+def _of_namespace(scene: Snapshot, namespace: Namespace) -> _Found:
     ids = [each.id for each in scene.cloud.ours(NETWORK) if each.owner == namespace.uid]
     with contextlib.suppress(Problem):  # It names what is not on offer.
         chosen = choose(namespace.subnet, scene.topology)
@@ -173,7 +173,7 @@ def _of_namespace(scene: Scene, namespace: Namespace) -> _Found:
     yield from (p for p in kept_ports.all_kept(scene) if p.name.startswith(f"{namespace.name}/"))
 
 
-def _of_policy(scene: Scene, policy: NetworkPolicy) -> _Found:
+def _of_policy(scene: Snapshot, policy: NetworkPolicy) -> _Found:
     for group in (each for each in scene.cloud.ours(GROUP) if scene.object_of(each) is policy):
         yield group
         rules = group.raw["security_group_rules"]
@@ -181,15 +181,15 @@ def _of_policy(scene: Scene, policy: NetworkPolicy) -> _Found:
     yield from _pods_ports(scene, (each for each in _pods(scene) if selects(policy, each)))
 
 
-def _pods(scene: Scene) -> list[Pod]:
+def _pods(scene: Snapshot) -> list[Pod]:
     return sorted(scene.cluster.pods.values(), key=name_of)
 
 
-def _pods_ports(scene: Scene, pods: Iterable[Pod]) -> _Found:
+def _pods_ports(scene: Snapshot, pods: Iterable[Pod]) -> _Found:
     return map(scene.port_of, pods)
 
 
-def _look_up(scene: Scene, text: str) -> tuple[list[Resource], list[Object]]:
+def _look_up(scene: Snapshot, text: str) -> tuple[list[Resource], list[Object]]:
     with contextlib.suppress(ValueError):
         return _at_address(scene, str(ip_address(text.strip("[]"))))
     if _MAC.fullmatch(text):
@@ -203,7 +203,7 @@ def _look_up(scene: Scene, text: str) -> tuple[list[Resource], list[Object]]:
     )
 
 
-def _at_address(scene: Scene, address: str) -> tuple[list[Resource], list[Object]]:
+def _at_address(scene: Snapshot, address: str) -> tuple[list[Resource], list[Object]]:
     cloud, cluster = scene.cloud, scene.cluster
     holders = (*cloud.all(FLOATING), *cloud.all(BALANCER), *scene.ports, *cloud.all(PORT))
     resources = list(dict.fromkeys(each for each in holders if address in each.addresses))
@@ -218,7 +218,7 @@ def _at_address(scene: Scene, address: str) -> tuple[list[Resource], list[Object
     return resources, objects
 
 
-def _with_id(scene: Scene, start: str) -> list[Resource]:
+def _with_id(scene: Snapshot, start: str) -> list[Resource]:
     def has_it(found: Resource) -> bool:
         fields = "listeners", "pools", "security_group_rules"
         parts = (each["id"] for field in fields for each in found.raw.get(field) or ())

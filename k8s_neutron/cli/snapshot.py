@@ -29,7 +29,7 @@ from k8s_neutron.policy.model import GROUP_KEY, SET_KEY
 _LENGTH_OF_A_UID = 36
 
 
-class Scene:
+class Snapshot:
     """The cloud is opened only when it is needed, since it may be what is down."""
 
     def __init__(

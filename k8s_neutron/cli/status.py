@@ -19,7 +19,7 @@ from k8s_neutron.cli.cluster_view import (
 )
 from k8s_neutron.cli.kept_floating_ips import kept_floating_ips
 from k8s_neutron.cli.report import Report, Row, counted
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports, warm_ports
 from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube import gc_map
@@ -29,10 +29,10 @@ from k8s_neutron.runtime.outcome import Problem
 T = TypeVar("T")
 
 
-def report(scene: Scene, leader: str | None) -> Report:
+def report(scene: Snapshot, leader: str | None) -> Report:
     troubles: dict[str, None] = {}
 
-    def of_cloud(look: Callable[[Scene], Iterable[T]]) -> list[T]:
+    def of_cloud(look: Callable[[Snapshot], Iterable[T]]) -> list[T]:
         """Each try of a cloud that hangs would take a whole timeout."""
         try:
             return [] if troubles else list(look(scene))
@@ -63,13 +63,13 @@ def report(scene: Scene, leader: str | None) -> Report:
     return Report(sections, said, is_good, {"leader": leader, "held_orphans": held})
 
 
-def _owners(scene: Scene) -> Iterator[str]:
+def _owners(scene: Snapshot) -> Iterator[str]:
     """A halt may still name one whose resources someone has deleted by hand."""
     kinds = (each for each in KINDS if each != SECRET)
     return (each.owner for kind in kinds for each in scene.cloud.ours(kind))
 
 
-def _nodes(scene: Scene) -> Iterator[Row]:
+def _nodes(scene: Snapshot) -> Iterator[Row]:
     pods = Counter(each.node for each in scene.cluster.pods.values() if each.needs_port)
     warm = Counter(uid for uid, _ in _free_warm_ports(scene))
     for node in sorted(scene.cluster.nodes.values(), key=lambda each: each.name):
@@ -84,13 +84,13 @@ def _nodes(scene: Scene) -> Iterator[Row]:
         }
 
 
-def _free_warm_ports(scene: Scene) -> list[tuple[str, str]]:
+def _free_warm_ports(scene: Snapshot) -> list[tuple[str, str]]:
     """Each one's node and network."""
     free = (each for each in scene.cloud.ours(PORT, ports.WARM) if not scene.pod_on(each))
     return [(warm_ports.node_of(each.owner), each.raw["network_id"]) for each in free]
 
 
-def _warm_pools(scene: Scene) -> list[Row]:
+def _warm_pools(scene: Snapshot) -> list[Row]:
     rows: list[Row] = []
     for (uid, network_id), size in Counter(_free_warm_ports(scene)).items():
         node, network = scene.cluster.nodes.get(uid), scene.cloud.get(NETWORK, network_id)
@@ -99,7 +99,7 @@ def _warm_pools(scene: Scene) -> list[Row]:
     return sorted(rows, key=lambda row: (str(row["node"]), str(row["network"])))
 
 
-def _subnet_pools(scene: Scene) -> Iterator[Row]:
+def _subnet_pools(scene: Snapshot) -> Iterator[Row]:
     for pool in scene.topology.pools:
         subnets = [e for e in scene.cloud.all(SUBNET) if e.raw.get("subnetpool_id") == pool.id]
         lengths = (ip_network(each).prefixlen for each in pool.prefixes)
@@ -107,12 +107,12 @@ def _subnet_pools(scene: Scene) -> Iterator[Row]:
         yield {"name": pool.name, "ranges": pool.prefixes, "subnets": len(subnets), "limit": room}
 
 
-def _quotas(scene: Scene) -> Iterator[Row]:
+def _quotas(scene: Snapshot) -> Iterator[Row]:
     for each in quotas.read(scene.cloud):
         yield {"resource": each.resource, "used": each.used, "limit": each.limit}
 
 
-def _last_word(scene: Scene, found: Object) -> str:
+def _last_word(scene: Snapshot, found: Object) -> str:
     """Ours says more than kubelet's, which follows from it. An unknown key is never the cause."""
     if isinstance(found, NetworkPolicy) and found.uid in scene.policies_not_in_force:
         return scene.policies_not_in_force[found.uid]
@@ -123,7 +123,7 @@ def _last_word(scene: Scene, found: Object) -> str:
     return f"{notices[-1].reason}: {notices[-1].message}" if notices else ""
 
 
-def _warnings(scene: Scene, shown: set[str]) -> Iterator[Row]:
+def _warnings(scene: Snapshot, shown: set[str]) -> Iterator[Row]:
     """An Event stays for an hour, so its trouble may be over."""
     for kind in (NODE, NAMESPACE, POLICY, SERVICE, INGRESS, POD):
         for found in (each for each in scene.cluster.of_kind(kind) if each.uid not in shown):

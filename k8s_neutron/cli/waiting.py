@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from k8s_neutron.cli.cloud_view import NETWORK, Resource
 from k8s_neutron.cli.cluster_view import SANDBOX_FAILED, ClusterView, Object, selects
 from k8s_neutron.cli.report import some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.octavia.model import ACTIVE
@@ -29,14 +29,14 @@ def new_pods(cluster: ClusterView) -> Waits:
                 yield pod, f"its interface on {pod.node}"
 
 
-def in_neutron(scene: Scene) -> Waits:
+def in_neutron(scene: Snapshot) -> Waits:
     yield from _running_pods(scene)
     yield from _nodes(scene)
     yield from _namespaces(scene)
     yield from _policies(scene)
 
 
-def in_octavia(scene: Scene) -> Waits:
+def in_octavia(scene: Snapshot) -> Waits:
     if not scene.settings.services.subnets:
         return
     is_exposer = bool(scene.settings.services.external_network)
@@ -62,7 +62,7 @@ def _lack_of(balancer: Resource | None) -> str:
     return "" if balancer.status == ACTIVE else f"its load balancer, which is {balancer.status}"
 
 
-def _running_pods(scene: Scene) -> Waits:
+def _running_pods(scene: Snapshot) -> Waits:
     for pod in scene.cluster.pods.values():
         if pod.needs_port and pod.addresses and not pod.terminating:
             if (port := scene.port_of(pod)) is None:
@@ -71,7 +71,7 @@ def _running_pods(scene: Scene) -> Waits:
                 yield pod, f"its port, which is {port.status}"
 
 
-def _nodes(scene: Scene) -> Waits:
+def _nodes(scene: Snapshot) -> Waits:
     for node in scene.cluster.nodes.values() if scene.topology.nodes else ():
         if (port := scene.port_of(node)) is None:
             yield node, "a port"
@@ -79,7 +79,7 @@ def _nodes(scene: Scene) -> Waits:
             yield node, f"its port, which is {port.status}"
 
 
-def _namespaces(scene: Scene) -> Waits:
+def _namespaces(scene: Snapshot) -> Waits:
     routed = {e.network_id for e in scene.router_ports if e.serves(scene.topology.router_id)}
     networks = scene.cloud.ours(NETWORK, NAMESPACE_PURPOSE)
     built, served = ({e.owner for e in networks}, {e.owner for e in networks if e.id in routed})
@@ -97,7 +97,7 @@ def _namespaces(scene: Scene) -> Waits:
             yield each, lack
 
 
-def _policies(scene: Scene) -> Waits:
+def _policies(scene: Snapshot) -> Waits:
     groups = {each.id for each in scene.cloud.ours(GROUP, POLICY_PURPOSE)}
     open_pods = [
         pod

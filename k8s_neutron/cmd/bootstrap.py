@@ -13,7 +13,7 @@ def bootstrap(config: Config, args: argparse.Namespace) -> None:
     given, kube = ways.settings, ways.kube
     ways.session.scope()  # A wrong login shows first.
     cloud = ways.scene.cloud
-    wishes = plan.Wishes(
+    wishes = plan.BootstrapFlags(
         network=args.network,
         subnets=args.subnet or (),
         ranges=args.cidr or (),

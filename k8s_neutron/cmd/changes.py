@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from k8s_neutron.cli import leader, plan
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.kuryr import guard, takeover
-from k8s_neutron.cli.plan import Step
+from k8s_neutron.cli.plan import PlanStep
 from k8s_neutron.cli.removal import cloud, cluster, node
 from k8s_neutron.cli.report import Report
 from k8s_neutron.cmd import frame
@@ -52,7 +52,7 @@ def uninstall(config: Config, args: argparse.Namespace) -> None:
 
 
 def _apply(
-    steps: Sequence[Step],
+    steps: Sequence[PlanStep],
     args: argparse.Namespace,
     then: str,
     last_check: Callable[[], object] = lambda: None,

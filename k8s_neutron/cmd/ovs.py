@@ -8,7 +8,7 @@ from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.failures import as_cni_errors
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import NodeSettings
 from k8s_neutron.runtime.outcome import Outage
@@ -23,10 +23,10 @@ def main() -> None:
 
 def _answer(variables: dict[str, str], config: dict[str, Any]) -> tuple[int, object]:
     with as_cni_errors():
-        return 0, _run(Request(variables, config))
+        return 0, _run(CniRequest(variables, config))
 
 
-def _run(request: Request) -> dict[str, Any] | None:
+def _run(request: CniRequest) -> dict[str, Any] | None:
     settings = NodeSettings.read(loader.load(loader.find_files((), ())))
     switch = Switch(settings.ovsdb)
     plugin = OvsPlugin(settings.ovs_offer, switch, settings.state / "ovs")

@@ -15,14 +15,14 @@ from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras, require_no_refusal
 from k8s_neutron.cni.liveness import require_gateways, require_live
 from k8s_neutron.cni.pod_watch import NodePods, PodWatch
-from k8s_neutron.cni.records import Record, Records
-from k8s_neutron.cni.request import PodName, Request
+from k8s_neutron.cni.records import AttachmentRecord, Records
+from k8s_neutron.cni.request import CniRequest, PodName
 from k8s_neutron.kube.pod import NETWORKS_ANNOTATION
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import Interface, Vif
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -33,7 +33,7 @@ _SECONDS_FOR_STRANGE_GATEWAY = 5  # It is all that tells a VM of a new subport, 
 
 @dataclass(eq=False)
 class _Call:
-    request: Request
+    request: CniRequest
     pod: PodName
     watch: PodWatch
     deadline: float
@@ -51,25 +51,25 @@ class _Call:
 class _Progress:
     """Of one interface."""
 
-    request: Request
-    record: Record | None = None
+    request: CniRequest
+    record: AttachmentRecord | None = None
     host_mac: str = ""
     attached_at: float = 0
 
 
 @dataclass
-class Adder:
+class AddCommand:
     pods: NodePods
     records: Records
     attachments: Attachments
     extras: Extras
-    wiring: Wiring
+    wiring: VifDriver
     changes: ChangeNotifier
     timeout: float
     _calls: list[_Call] = field(default_factory=list, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
-    def add(self, request: Request, caller_is_gone: Callable[[], bool]) -> dict[str, Any]:
+    def add(self, request: CniRequest, caller_is_gone: Callable[[], bool]) -> dict[str, Any]:
         request.previous_result()
         if isinstance(ipam := request.config.get("ipam"), dict) and ipam.get("type"):
             message = f'"ipam": {str(ipam)[:200]} is not supported: Neutron gives the addresses.'
@@ -125,7 +125,7 @@ class Adder:
                 self._calls.remove(call)
             call.ended.set()
 
-    def _require_free(self, request: Request) -> None:
+    def _require_free(self, request: CniRequest) -> None:
         """Refusals come before any change, so a repeated ADD leaves the first one's work alone."""
         earlier = self.records.get(request.attachment)
         if earlier and (request.again or not earlier.ready):
@@ -139,7 +139,7 @@ class Adder:
                 if other.pod == call.pod and other.request.container != call.request.container:
                     other.called_off = "the pod has a newer sandbox"
 
-    def _plug(self, call: _Call, request: Request) -> dict[str, Any]:
+    def _plug(self, call: _Call, request: CniRequest) -> dict[str, Any]:
         call.attachments.add(request.attachment)
         progress = _Progress(request)
         record = self._await(call, lambda: self._advance(call, progress))
@@ -164,7 +164,7 @@ class Adder:
                     raise CniError(executable.TRY_AGAIN, message) from None
             self.changes.wait(seen, _SECONDS_BETWEEN_LOOKS)
 
-    def _advance(self, call: _Call, progress: _Progress) -> Record:
+    def _advance(self, call: _Call, progress: _Progress) -> AttachmentRecord:
         vif, request = call.watch.vif(), progress.request
         interface = vif.primary if _is_first(request, vif) else _extra_interface(request, vif)
         record = progress.record
@@ -182,13 +182,15 @@ class Adder:
             require_gateways(self.wiring, interface, request.sandbox)
         return record
 
-    def _attach(self, call: _Call, progress: _Progress, vif: Vif, interface: Interface) -> Record:
+    def _attach(
+        self, call: _Call, progress: _Progress, vif: Vif, interface: Interface
+    ) -> AttachmentRecord:
         request, sandbox = progress.request, progress.request.sandbox
         if self.records.get(request.attachment):
             self.attachments.detach(request.attachment)
         built = interface if interface is vif.primary else interface.without_default_routes
         netns = sandbox.netns if interface.vlan else None
-        record = Record(
+        record = AttachmentRecord(
             request.container, sandbox.ifname, request.network, str(call.pod), built, netns=netns
         )
         progress.host_mac = self.attachments.attach(record, sandbox, call.proceed)
@@ -198,7 +200,7 @@ class Adder:
         return record
 
 
-def _is_first(request: Request, vif: Vif) -> bool:
+def _is_first(request: CniRequest, vif: Vif) -> bool:
     """As a delegate of Multus, we are called for each extra interface too."""
     name = request.sandbox.ifname
     names_network = request.config.get("subnet") or request.config.get("network")
@@ -206,7 +208,7 @@ def _is_first(request: Request, vif: Vif) -> bool:
     return name == vif.primary.name or not is_extra
 
 
-def _extra_interface(request: Request, vif: Vif) -> Interface:
+def _extra_interface(request: CniRequest, vif: Vif) -> Interface:
     name = request.sandbox.ifname
     if interface := vif.extra_interface(name):
         return interface

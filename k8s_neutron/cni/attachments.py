@@ -11,14 +11,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import PARKED, Plug
 from k8s_neutron.vif.model import Interface, short_id
 from k8s_neutron.vif.sandbox import Sandbox
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 
@@ -26,12 +26,14 @@ _SECONDS_FOR_OVS = 3
 
 
 class Attachments:
-    def __init__(self, records: Records, wiring: Wiring) -> None:
+    def __init__(self, records: Records, wiring: VifDriver) -> None:
         self._records = records
         self._wiring = wiring
         self._locks = KeyedLocks()
 
-    def attach(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> str:
+    def attach(
+        self, record: AttachmentRecord, sandbox: Sandbox, proceed: Callable[[], object]
+    ) -> str:
         """Returns the MAC of the host's end. proceed raises if the call has been overtaken."""
         with self.holding(record.port):
             proceed()
@@ -89,7 +91,7 @@ class Attachments:
     def plugged(self) -> set[str]:
         return {each.port for each in self._wiring.plugs()}
 
-    def move(self, record: Record, successor: Interface) -> None:
+    def move(self, record: AttachmentRecord, successor: Interface) -> None:
         """Puts a running pod on the port that has replaced its own. Nothing changes inside it."""
         with self.holding(record.port), self.holding(successor.port):
             is_free = all(each.port != successor.port for each in self._records.all())
@@ -99,7 +101,7 @@ class Attachments:
                 self._records.put(moving)
                 self.replug(moving)
 
-    def replug(self, record: Record) -> None:
+    def replug(self, record: AttachmentRecord) -> None:
         """Any step may be repeated, so it also finishes what a crash has interrupted."""
         with self.holding(record.port):
             if not self._is_running(record):
@@ -115,11 +117,13 @@ class Attachments:
             self._records.put(replace(record, former_port=None))
             LOG.info("Plugged port %s of %s again", record.port, record.pod)
 
-    def _is_running(self, record: Record) -> bool:
+    def _is_running(self, record: AttachmentRecord) -> bool:
         is_current = self._records.get(record.attachment) == record
         return is_current and record.ready and any(map(self._wiring.has_device, record.ports))
 
-    def confirm(self, record: Record, sandbox: Sandbox, proceed: Callable[[], object]) -> None:
+    def confirm(
+        self, record: AttachmentRecord, sandbox: Sandbox, proceed: Callable[[], object]
+    ) -> None:
         with self.holding(record.port):
             proceed()
             if self._records.get(record.attachment) != record:
@@ -152,7 +156,9 @@ class Attachments:
         ]
         try_all([*records, self._sweep_rows])
 
-    def _sweep_record(self, record: Record, is_being_added: Callable[[str], bool]) -> None:
+    def _sweep_record(
+        self, record: AttachmentRecord, is_being_added: Callable[[str], bool]
+    ) -> None:
         with self.holding(record.port):
             is_current = self._records.get(record.attachment) == record
             is_whole = self._is_running(record)
@@ -180,7 +186,7 @@ class Attachments:
                     return plug.port
         return None
 
-    def _cut(self, record: Record) -> None:
+    def _cut(self, record: AttachmentRecord) -> None:
         for port in record.ports:
             self._wiring.cut(port)
         self._records.remove(record.attachment)

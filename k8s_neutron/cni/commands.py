@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron.cni import executable, results
-from k8s_neutron.cni.add_command import Adder
+from k8s_neutron.cni.add_command import AddCommand
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras
@@ -18,11 +18,11 @@ from k8s_neutron.cni.kuryr_port_adopter import kuryrs_container
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Commands:
         *,
         pods: NodePods,
         records: Records,
-        wiring: Wiring,
+        wiring: VifDriver,
         ovs: OvsPlugin,
         bundles: Path,
         changes: ChangeNotifier,
@@ -49,9 +49,11 @@ class Commands:
         self._catching_up = threading.Lock()
         self.attachments = Attachments(records, wiring)
         self._extras = extras = Extras(pods.kube, self.attachments, ovs, wiring, bundles)
-        self._adder = Adder(pods, records, self.attachments, extras, wiring, changes, add_timeout)
+        self._adder = AddCommand(
+            pods, records, self.attachments, extras, wiring, changes, add_timeout
+        )
 
-    def run(self, request: Request, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
+    def run(self, request: CniRequest, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
         with as_cni_errors():
             match request.command:
                 case "ADD":
@@ -91,7 +93,7 @@ class Commands:
             ended.wait(_SECONDS_FOR_ADD_TO_END)
         self._adder.detach(attachment)
 
-    def _check(self, request: Request) -> None:
+    def _check(self, request: CniRequest) -> None:
         """Fail only for what a new sandbox would mend, since CRI-O then has the pod restarted."""
         if self._is_inherited(request):
             return
@@ -100,13 +102,13 @@ class Commands:
         record = self._records.get(request.attachment)
         results.require_no_faults(record.pod if record else request.container, faults)
 
-    def _is_inherited(self, request: Request) -> bool:
+    def _is_inherited(self, request: CniRequest) -> bool:
         """Return True for a pod that Kuryr has started, and that has no result of ours."""
         inherited = {e.pod for e in self._records.all() if e.container == kuryrs_container(e.port)}
         arguments = request.arguments
         return f"{arguments.get('K8S_POD_NAMESPACE')}/{arguments.get('K8S_POD_NAME')}" in inherited
 
-    def _faults(self, request: Request, result: dict[str, Any]) -> list[str]:
+    def _faults(self, request: CniRequest, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
         if self._records.is_unreadable(request.attachment):
             return list(
@@ -125,7 +127,7 @@ class Commands:
                 faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
         return faults
 
-    def _collect(self, request: Request) -> None:
+    def _collect(self, request: CniRequest) -> None:
         valid, dels = request.valid_attachments(), []
         for record in self._records.all():
             if (

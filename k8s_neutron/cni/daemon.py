@@ -9,13 +9,13 @@ from k8s_neutron.cni import executable
 from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.executable import CniError
-from k8s_neutron.cni.kuryr_port_adopter import Inheritance
+from k8s_neutron.cni.kuryr_port_adopter import KuryrPortAdopter
 from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.cni.pod_watch import NodePods
-from k8s_neutron.cni.port_replugger import Mending
+from k8s_neutron.cni.port_replugger import PortReplugger
 from k8s_neutron.cni.port_reporter import PortReporter
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.server import CniServer, lock_directory
@@ -28,11 +28,11 @@ from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.runtime.process import Process
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
-from k8s_neutron.vif.node_cable import Cable, OvsCable, VlanCable
+from k8s_neutron.vif.node_cable import NodeVifDriver, OvsNodeVifDriver, VlanNodeVifDriver
 from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
-from k8s_neutron.vif.vlan import VlanWiring
-from k8s_neutron.vif.wiring import OvsWiring, Wiring
+from k8s_neutron.vif.vlan import VlanVifDriver
+from k8s_neutron.vif.wiring import OvsVifDriver, VifDriver
 
 LOG = logging.getLogger(__name__)
 
@@ -77,10 +77,10 @@ class Daemon:
             self._commands.attachments.holding,
         )
         self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
-        self._mending = Mending(self._pods, records, self._commands.attachments)
+        self._mending = PortReplugger(self._pods, records, self._commands.attachments)
         self._reporter = PortReporter(self._pods, records, wiring, lambda: self._node_port.plugged)
         attachments = self._commands.attachments
-        self._inheritance = bridge and Inheritance(self._pods, records, attachments, bridge)
+        self._inheritance = bridge and KuryrPortAdopter(self._pods, records, attachments, bridge)
         bridges = settings.ovs_offer.bridges
         self._resources = BridgeResources(kube, settings.name, bridges, self._ovsdb.datapath_of)
 
@@ -148,13 +148,13 @@ class Daemon:
 
 def choose_wiring(
     settings: NodeSettings, records: Records, bridge: Bridge | None
-) -> tuple[Wiring, Cable]:
+) -> tuple[VifDriver, NodeVifDriver]:
     """A node that is a VM has no bridge."""
     if bridge is None:
         device = settings.trunk_device
-        return VlanWiring(records.vlan_holders, device), VlanCable(device)
-    wiring = OvsWiring(bridge)
-    return wiring, OvsCable(wiring)
+        return VlanVifDriver(records.vlan_holders, device), VlanNodeVifDriver(device)
+    wiring = OvsVifDriver(bridge)
+    return wiring, OvsNodeVifDriver(wiring)
 
 
 def _follow(service: Process, name: str, chore: PeriodicTask) -> None:

@@ -19,13 +19,13 @@ from k8s_neutron.cni.executable import CniError, attachment_id
 from k8s_neutron.cni.failures import as_cni_errors
 from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import Extra, Vif
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _VERSION = executable.VERSIONS[-1]  # Whatever a definition says: no other progr
 
 
 @dataclass(frozen=True)
-class Bundle:
+class ExtrasRecord:
     container: str
     pod: str
     uid: str
@@ -44,7 +44,7 @@ class Bundle:
     unpublished: list[dict[str, Any]]  # Its network-status, until Kubernetes has it.
 
     @classmethod
-    def parse(cls, raw: Any) -> "Bundle":
+    def parse(cls, raw: Any) -> "ExtrasRecord":
         kinds = field_of(raw, "kinds", dict)
         if not set(kinds.values()) <= {"neutron", "ovs"}:
             raise ValueError("an interface is of an unknown kind")
@@ -60,18 +60,25 @@ class Bundle:
 
 class Extras:
     def __init__(
-        self, kube: Kube, attachments: Attachments, ovs: OvsPlugin, wiring: Wiring, directory: Path
+        self,
+        kube: Kube,
+        attachments: Attachments,
+        ovs: OvsPlugin,
+        wiring: VifDriver,
+        directory: Path,
     ) -> None:
         self._kube = kube
         self._attachments = attachments
         self._ovs = ovs
         self._wiring = wiring
-        self._bundles = Folder(directory, Bundle.parse)  # By the first interface's attachment.
+        self._bundles = Folder(
+            directory, ExtrasRecord.parse
+        )  # By the first interface's attachment.
         self._bundles.remove_drafts()
         self._locks = KeyedLocks()
         self._trouble = ""
 
-    def require_attachable(self, request: Request, vif: Vif) -> Vif:
+    def require_attachable(self, request: CniRequest, vif: Vif) -> Vif:
         """So that nothing is made for a pod that cannot have it all."""
         require_no_refusal(vif.extras)
         for extra in vif.extras:
@@ -85,15 +92,15 @@ class Extras:
 
     def attach(
         self,
-        request: Request,
+        request: CniRequest,
         vif: Vif,
         first: Result,
-        plug: Callable[[Request], Result],
+        plug: Callable[[CniRequest], Result],
         proceed: Callable[[], object],
     ) -> Result:
         """In order, up to the first failure. Returns the result for the runtime."""
         kinds = {each.interface: "ovs" if each.config else "neutron" for each in vif.extras}
-        bundle = Bundle(request.container, str(request.pod()), vif.pod_uid, kinds, {}, [])
+        bundle = ExtrasRecord(request.container, str(request.pod()), vif.pod_uid, kinds, {}, [])
         status = [network_status.entry(request.network, request.sandbox.ifname, first, True)]
         with self._locks.of(request.attachment):
             self._bundles.put(request.attachment, dataclasses.asdict(bundle))
@@ -130,7 +137,7 @@ class Extras:
                 self._bundles.remove(attachment)
 
     def faults(
-        self, request: Request, of_port: Callable[[Request, Result], list[str]]
+        self, request: CniRequest, of_port: Callable[[CniRequest, Result], list[str]]
     ) -> list[str]:
         bundle, faults = self._bundles.get(request.attachment), []
         for name, result in bundle.results.items() if bundle else ():
@@ -182,7 +189,7 @@ def _naming(extra: Extra) -> Iterator[None]:
         raise CniError(error.code, f"{extra.interface} on {extra.network}: {error}") from None
 
 
-def _request_for(request: Request, extra: Extra) -> Request:
+def _request_for(request: CniRequest, extra: Extra) -> CniRequest:
     if not extra.config:
         # No runtime's network has such a name, so its GC leaves this attachment to its bundle.
         name = f"{request.network}/{extra.interface}"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.pod_watch import NodePods
-from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.bridge import Bridge
@@ -20,7 +20,7 @@ _COALESCING_SECONDS = 1
 _IFNAME = "eth0"
 
 
-class Inheritance(PeriodicTask):
+class KuryrPortAdopter(PeriodicTask):
     def __init__(
         self, pods: NodePods, records: Records, attachments: Attachments, bridge: Bridge
     ) -> None:
@@ -44,7 +44,7 @@ class Inheritance(PeriodicTask):
                 elif plug.attachment == record.attachment:
                     self._records.put(record)
 
-    def _records_for(self, ports: set[str]) -> Iterator[Record]:
+    def _records_for(self, ports: set[str]) -> Iterator[AttachmentRecord]:
         for pod in self._pods.pods.snapshot().values() if ports else ():
             if pod.annotation and any(each in pod.annotation for each in ports):
                 with contextlib.suppress(Untrusted):
@@ -54,7 +54,7 @@ class Inheritance(PeriodicTask):
                     ).primary
                     if first.port in ports:
                         sandbox = kuryrs_container(first.port), _IFNAME
-                        yield Record(*sandbox, "", pod.full_name, first, ready=True)
+                        yield AttachmentRecord(*sandbox, "", pod.full_name, first, ready=True)
 
 
 def kuryrs_container(port: str) -> str:

@@ -4,10 +4,10 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import PARKED
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 from k8s_neutron.vif.sandbox import Sandbox
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 
-def require_gateways(wiring: Wiring, interface: Interface, sandbox: Sandbox) -> None:
+def require_gateways(wiring: VifDriver, interface: Interface, sandbox: Sandbox) -> None:
     """Nothing in Neutron's API tells when a new router interface carries packets."""
     try:
         silent = wiring.silent_gateways(interface, sandbox)
@@ -18,7 +18,7 @@ def require_gateways(wiring: Wiring, interface: Interface, sandbox: Sandbox) -> 
         raise Outage("NoGateway", f"The gateway {silent[0]} does not answer. {fix}")
 
 
-def require_live(wiring: Wiring, interface: Interface, attachment: str) -> None:
+def require_live(wiring: VifDriver, interface: Interface, attachment: str) -> None:
     if not wiring.has_device(interface.port):
         raise Problem("SandboxGone", "The pod's network namespace has been removed.")
     plug = wiring.plug_of(interface.ovs_device)

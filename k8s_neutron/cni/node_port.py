@@ -17,7 +17,7 @@ from k8s_neutron.vif.signing import PublicKeys, Untrusted
 LOG = logging.getLogger(__name__)
 
 
-class Link(Protocol):
+class NodeDevice(Protocol):
     def ensure(self, vif: NodeVif) -> None: ...
 
     def is_served_by_ovn(self) -> bool: ...
@@ -33,7 +33,7 @@ class NodePort(PeriodicTask):
         kube: Kube,
         node: str,
         keys: Callable[[], PublicKeys],
-        link: Link,
+        link: NodeDevice,
         holding: Callable[[str], AbstractContextManager[object]],
     ) -> None:
         """holding keeps the sweep of pods' leftovers away from a port."""

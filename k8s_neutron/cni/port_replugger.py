@@ -6,7 +6,7 @@ from functools import partial
 
 from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.pod_watch import NodePods
-from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif import annotation
@@ -16,7 +16,7 @@ from k8s_neutron.vif.signing import Untrusted
 _COALESCING_SECONDS = 1  # Each pod's start wakes it several times.
 
 
-class Mending(PeriodicTask):
+class PortReplugger(PeriodicTask):
     def __init__(self, pods: NodePods, records: Records, attachments: Attachments) -> None:
         super().__init__("Running pods are not all plugged", _COALESCING_SECONDS)
         self._pods = pods
@@ -28,13 +28,13 @@ class Mending(PeriodicTask):
         running = (each for each in self._records.all() if each.ready and not is_stopping())
         try_all(partial(self._mend, each, each.port in plugged) for each in running)
 
-    def _mend(self, record: Record, is_plugged: bool) -> None:
+    def _mend(self, record: AttachmentRecord, is_plugged: bool) -> None:
         if not record.former_port and (successor := self._successor(record)):
             self._attachments.move(record, successor)
         elif record.former_port or not is_plugged:
             self._attachments.replug(record)
 
-    def _successor(self, record: Record) -> Interface | None:
+    def _successor(self, record: AttachmentRecord) -> Interface | None:
         """The MAC tells the pod from a namesake, and a port made anew from another port."""
         pod, present = self._pods.pods.get(record.pod), record.interface
         if pod is None or pod.annotation is None or record.port in pod.annotation:

@@ -11,7 +11,7 @@ from k8s_neutron.kube import port_report
 from k8s_neutron.kube.port_report import MOST_PORTS_IN_A_REPORT, ReportedPort
 from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 _COALESCING_SECONDS = 0.5  # A restart of ovn-controller unbinds all ports, for one report.
 
@@ -23,7 +23,7 @@ class PortReporter(PeriodicTask):
         self,
         pods: NodePods,
         records: Records,
-        wiring: Wiring,
+        wiring: VifDriver,
         node_port: Callable[[], tuple[str, Interface] | None],
     ) -> None:
         """node_port returns the Node's UID and its interface, if it has one."""

@@ -12,11 +12,11 @@ from typing import Any
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.vif.model import Interface
-from k8s_neutron.vif.vlan import Holder
+from k8s_neutron.vif.vlan import VlanAttachment
 
 
 @dataclass(frozen=True)
-class Record:
+class AttachmentRecord:
     container: str
     ifname: str
     network: str
@@ -50,7 +50,7 @@ class Records:
         """Only while nobody writes."""
         self._folder.remove_drafts()
 
-    def get(self, attachment: str) -> Record | None:
+    def get(self, attachment: str) -> AttachmentRecord | None:
         return self._records.get(attachment)
 
     def is_unreadable(self, attachment: str) -> bool:
@@ -58,14 +58,14 @@ class Records:
         with self._lock:
             return attachment not in self._records and self._folder.has_file(attachment)
 
-    def all(self) -> list[Record]:
+    def all(self) -> list[AttachmentRecord]:
         with self._lock:
             return list(self._records.values())
 
-    def vlan_holders(self) -> list[Holder]:
-        return [Holder(e.attachment, e.interface, e.netns) for e in self.all() if e.netns]
+    def vlan_holders(self) -> list[VlanAttachment]:
+        return [VlanAttachment(e.attachment, e.interface, e.netns) for e in self.all() if e.netns]
 
-    def put(self, record: Record) -> None:
+    def put(self, record: AttachmentRecord) -> None:
         optional = {"former_port": record.former_port, "netns": record.netns}
         fields = {
             "container": record.container,
@@ -86,9 +86,9 @@ class Records:
             self._records.pop(attachment, None)
 
 
-def _parse(document: Any) -> Record:
+def _parse(document: Any) -> AttachmentRecord:
     former, netns = document.get("former_port"), document.get("netns")
-    return Record(
+    return AttachmentRecord(
         container=field_of(document, "container", str),
         ifname=field_of(document, "ifname", str),
         network=field_of(document, "network", str),

@@ -24,13 +24,13 @@ class PodName:
 
 
 @dataclass(frozen=True)
-class Request:
+class CniRequest:
     variables: dict[str, str]
     config: dict[str, Any]
     again: bool = False  # An earlier daemon may have acted on it.
 
     @classmethod
-    def parse(cls, message: Any) -> "Request":
+    def parse(cls, message: Any) -> "CniRequest":
         if not isinstance(message, dict) or message.get("protocol") != executable.PROTOCOL:
             fix = "Run k8s-neutron install-cni, and restart the daemon."
             raise CniError(UNDECODABLE, f"The daemon cannot read this request. {fix}")
@@ -79,8 +79,8 @@ class Request:
         is_under_multus = "IgnoreUnknown=true" in self.variables.get("CNI_ARGS", "").split(";")
         return not is_under_multus if chosen is None else chosen
 
-    def for_extra(self, ifname: str, config: dict[str, Any]) -> "Request":
-        return Request({**self.variables, "CNI_IFNAME": ifname}, config, self.again)
+    def for_extra(self, ifname: str, config: dict[str, Any]) -> "CniRequest":
+        return CniRequest({**self.variables, "CNI_IFNAME": ifname}, config, self.again)
 
     def required_result(self) -> dict[str, Any]:
         if (result := self.previous_result()) is None:

@@ -5,9 +5,9 @@ from ipaddress import ip_interface
 from typing import Any, NamedTuple
 
 from k8s_neutron.cni.executable import FAILED, UNKNOWN_CONTAINER, CniError
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.vif.model import Interface, Route
-from k8s_neutron.vif.sandbox import Link, Sandbox
+from k8s_neutron.vif.sandbox import PodLink, Sandbox
 
 
 class Device(NamedTuple):
@@ -29,7 +29,7 @@ class PodEnd(NamedTuple):
         return cls(interface.mac, interface.mtu, addresses, interface.routes)
 
 
-def add_result(request: Request, end: PodEnd, host_end: Device | None) -> dict[str, Any]:
+def add_result(request: CniRequest, end: PodEnd, host_end: Device | None) -> dict[str, Any]:
     """What earlier plugins of the chain have reported stays as it is, and comes first."""
     previous, sandbox = request.previous_result() or {}, request.sandbox
     mtu = {"mtu": end.mtu} if request.version >= "1.1.0" else {}
@@ -60,12 +60,12 @@ def add_result(request: Request, end: PodEnd, host_end: Device | None) -> dict[s
     }
 
 
-def unknown_container(request: Request) -> CniError:
+def unknown_container(request: CniRequest) -> CniError:
     message = f"The container {request.container} has no {request.sandbox.ifname} of ours."
     return CniError(UNKNOWN_CONTAINER, message)
 
 
-def require_absent(sandbox: Sandbox, link: Link | None) -> None:
+def require_absent(sandbox: Sandbox, link: PodLink | None) -> None:
     if link:
         raise CniError(
             FAILED, f"{sandbox.ifname} exists already in {sandbox.netns}. Call DEL first."
@@ -78,7 +78,9 @@ def require_no_faults(subject: str, faults: Sequence[str]) -> None:
         raise CniError(FAILED, message)
 
 
-def faults(result: dict[str, Any], ifname: str, interface: Interface, link: Link) -> Iterator[str]:
+def faults(
+    result: dict[str, Any], ifname: str, interface: Interface, link: PodLink
+) -> Iterator[str]:
     """Later plugins may have changed things, so only what the chain's result has must be there."""
     yield from _faults_of_link(result, ifname, link, interface.addresses)
     destinations = [each.get("dst") for each in result.get("routes") or ()]
@@ -87,7 +89,7 @@ def faults(result: dict[str, Any], ifname: str, interface: Interface, link: Link
             yield f"the route to {route.destination} is missing"
 
 
-def faults_of_own(result: dict[str, Any], ifname: str, link: Link | None) -> Iterator[str]:
+def faults_of_own(result: dict[str, Any], ifname: str, link: PodLink | None) -> Iterator[str]:
     """For an interface whose addresses only the result tells."""
     devices = enumerate(result.get("interfaces") or ())
     places = [
@@ -100,7 +102,7 @@ def faults_of_own(result: dict[str, Any], ifname: str, link: Link | None) -> Ite
 
 
 def _faults_of_link(
-    result: dict[str, Any], ifname: str, link: Link, addresses: Collection[str]
+    result: dict[str, Any], ifname: str, link: PodLink, addresses: Collection[str]
 ) -> Iterator[str]:
     if not link.up:
         yield f"{ifname} is down"

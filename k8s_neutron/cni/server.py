@@ -17,13 +17,13 @@ from typing import Any
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.executable import CniError
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
-Run = Callable[[Request, Callable[[], bool]], Any]
+Run = Callable[[CniRequest, Callable[[], bool]], Any]
 
 _LARGEST_REQUEST = 4 * executable.LARGEST_CONFIG
 _SECONDS_TO_ASK = 5
@@ -83,7 +83,7 @@ class _Connection(socketserver.BaseRequestHandler):
         command, version, code, started = "invalid", None, 0, time.monotonic()
         try:
             self._require_root()
-            call = Request.parse(self._receive())
+            call = CniRequest.parse(self._receive())
             command, version = call.command, call.version
             output = self.server.run(call, self._caller_is_gone)
         except Exception as error:

@@ -16,7 +16,7 @@ from oslo_config import cfg
 
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface, device_name
-from k8s_neutron.vif.ovsdb import Ovsdb, Row
+from k8s_neutron.vif.ovsdb import InterfaceRow, Ovsdb
 from k8s_neutron.vif.vswitchd import Vswitchd
 
 PARKED = "f" * 18  # In place of an attachment's id.
@@ -119,7 +119,7 @@ class Bridge:
                 raise _failure("unplug", plug.port, error) from None
 
 
-def _as_plug(row: Row) -> Plug | None:
+def _as_plug(row: InterfaceRow) -> Plug | None:
     mark = _MARK.fullmatch(row.instance or "")
     if mark and row.port and row.name in (device_name(end, row.port) for end in ("tap", "qvo")):
         return Plug("".join(mark.groups()), row.port, row.name, row.installed, row.error)

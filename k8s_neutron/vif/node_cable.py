@@ -9,14 +9,14 @@ from k8s_neutron.vif.model import HYBRID, Interface
 from k8s_neutron.vif.privileged import links, node
 from k8s_neutron.vif.privileged import vlan as vlan_devices
 from k8s_neutron.vif.sandbox import leaves_checksums_open
-from k8s_neutron.vif.wiring import OvsWiring
+from k8s_neutron.vif.wiring import OvsVifDriver
 
 LOG = logging.getLogger(__name__)
 
 _ATTACHMENT = "0" * 18  # In the mark of its OVS row, where a pod's has a hash.
 
 
-class Cable(Protocol):
+class NodeVifDriver(Protocol):
     def prepare(self, interface: Interface) -> bool:
         """Changes nothing. Raises, or tells whether the node must compute its own checksums."""
 
@@ -32,8 +32,8 @@ class Cable(Protocol):
     def remove(self) -> None: ...
 
 
-class OvsCable:
-    def __init__(self, wiring: OvsWiring) -> None:
+class OvsNodeVifDriver:
+    def __init__(self, wiring: OvsVifDriver) -> None:
         self._wiring = wiring
 
     def prepare(self, interface: Interface) -> bool:
@@ -66,7 +66,7 @@ class OvsCable:
         return [plug for plug in self._wiring.plugs() if plug.attachment == _ATTACHMENT]
 
 
-class VlanCable:
+class VlanNodeVifDriver:
     def __init__(self, trunk_device: str | None) -> None:
         self._trunk_device = trunk_device
         self._parent = ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
-from k8s_neutron.vif.node_cable import Cable
+from k8s_neutron.vif.node_cable import NodeVifDriver
 from k8s_neutron.vif.privileged import forwarding, node
 
 LOG = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 class NodeLink:
     """Calls must not overlap. One that finds all in order changes nothing."""
 
-    def __init__(self, cable: Cable) -> None:
+    def __init__(self, cable: NodeVifDriver) -> None:
         self._cable = cable
         self._table: tuple[NodeVif, str] | None = None  # What we wrote, and how nft lists it.
 

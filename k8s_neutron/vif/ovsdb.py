@@ -21,7 +21,7 @@ _INSTANCE = "vm-uuid"
 
 
 @dataclass(frozen=True)
-class Row:
+class InterfaceRow:
     name: str
     port: str | None
     instance: str | None  # Whose it is: a VM's UUID, or our mark.
@@ -63,11 +63,11 @@ class Ovsdb:
         fix = "Start Open vSwitch, or set [os_vif_ovs] ovsdb_connection."
         return f"OVSDB does not answer at {self._address}. {fix}"
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[InterfaceRow]:
         with self._lock:
             return [_parse(row) for row in self._table("Interface")]
 
-    def row(self, name: str) -> Row | None:
+    def row(self, name: str) -> InterfaceRow | None:
         with self._lock:
             return next((_parse(row) for row in self._table("Interface") if row.name == name), None)
 
@@ -120,9 +120,9 @@ def _reconnect_soon(view: Any) -> None:
     view._session.reconnect.set_backoff(_RECONNECT_MILLISECONDS // 4, _RECONNECT_MILLISECONDS)
 
 
-def _parse(row: Any) -> Row:
+def _parse(row: Any) -> InterfaceRow:
     ids = row.external_ids
-    return Row(
+    return InterfaceRow(
         name=row.name,
         port=ids.get("iface-id"),
         instance=ids.get(_INSTANCE),

@@ -14,7 +14,7 @@ class Sandbox:
 
 
 @dataclass(frozen=True)
-class Link:
+class PodLink:
     """An interface as its pod sees it."""
 
     mac: str
@@ -29,11 +29,11 @@ def leaves_checksums_open(datapath: str) -> bool:
 
 
 class InsidePods:
-    def inspect(self, sandbox: Sandbox) -> Link | None:
+    def inspect(self, sandbox: Sandbox) -> PodLink | None:
         seen = pod.inspect(sandbox.netns, sandbox.ifname)
         if seen is None:
             return None
-        return Link(seen["mac"], seen["up"], tuple(seen["addresses"]), tuple(seen["routes"]))
+        return PodLink(seen["mac"], seen["up"], tuple(seen["addresses"]), tuple(seen["routes"]))
 
     def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:
         return pod.silent_gateways(interface.to_json(), sandbox.netns, sandbox.ifname)

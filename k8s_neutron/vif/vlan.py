@@ -16,7 +16,7 @@ from k8s_neutron.vif.sandbox import InsidePods, Sandbox
 from k8s_neutron.vif.wiring import require_kind
 
 
-class Holder(NamedTuple):
+class VlanAttachment(NamedTuple):
     attachment: str
     interface: Interface
     netns: str
@@ -41,8 +41,10 @@ def in_use(interface: Interface) -> Outage:
     return Outage("VlanInUse", f"{flaw} End the processes in its network namespace.")
 
 
-class VlanWiring(InsidePods):
-    def __init__(self, holders: Callable[[], Iterable[Holder]], trunk_device: str | None) -> None:
+class VlanVifDriver(InsidePods):
+    def __init__(
+        self, holders: Callable[[], Iterable[VlanAttachment]], trunk_device: str | None
+    ) -> None:
         self._holders = holders
         self._trunk_device = trunk_device
 

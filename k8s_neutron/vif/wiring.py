@@ -13,11 +13,11 @@ from k8s_neutron.vif import model, netns
 from k8s_neutron.vif.bridge import PARKED, Bridge, Plug
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.privileged import links, parking, pod
-from k8s_neutron.vif.sandbox import InsidePods, Link, Sandbox, leaves_checksums_open
+from k8s_neutron.vif.sandbox import InsidePods, PodLink, Sandbox, leaves_checksums_open
 
 
-class Wiring(Protocol):
-    def inspect(self, sandbox: Sandbox) -> Link | None: ...
+class VifDriver(Protocol):
+    def inspect(self, sandbox: Sandbox) -> PodLink | None: ...
 
     def prepare(self, interface: Interface) -> str:
         """Changes nothing. Raises if the interface cannot be plugged, or returns its datapath."""
@@ -84,7 +84,7 @@ def require_kind(interface: Interface, *kinds: str) -> None:
         raise Problem("WrongDriver", f"The controller takes this node for {driver}. {fix}")
 
 
-class OvsWiring(InsidePods):
+class OvsVifDriver(InsidePods):
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
 

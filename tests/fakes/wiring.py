@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif.bridge import PARKED, Plug
-from k8s_neutron.vif.sandbox import Link
+from k8s_neutron.vif.sandbox import PodLink
 
 
 class Crash(BaseException):
@@ -23,7 +23,7 @@ class FakeWiring:
         self.default_route = None
 
     def inspect(self, sandbox):
-        return Link("", True, (), ()) if sandbox in self.devices.values() else None
+        return PodLink("", True, (), ()) if sandbox in self.devices.values() else None
 
     def prepare(self, interface):
         self._require_ovs()

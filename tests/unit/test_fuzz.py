@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from k8s_neutron.cni import executable, results
 from k8s_neutron.cni.ovs import definition
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config.extra_interfaces import OvsOffer
 from k8s_neutron.kube import network_selection
 from k8s_neutron.vif import annotation, signing
@@ -121,7 +121,7 @@ class FuzzTest(unittest.TestCase):
     @given(damaged(CALL))
     def test_a_damaged_cni_call_is_understood_or_refused_with_a_code(self, message):
         try:
-            request = Request.parse(json.loads(json.dumps(message)))
+            request = CniRequest.parse(json.loads(json.dumps(message)))
             request.valid_attachments()
             self.assertRegex(f"{request.attachment} {request.pod()}", r"^[0-9a-f]{18} [\w./-]+$")
             json.dumps(results.add_result(request, results.PodEnd.of(INTERFACE), None))
@@ -142,7 +142,9 @@ class FuzzTest(unittest.TestCase):
     def test_a_damaged_ovs_definition_is_refused_or_stays_within_the_offer(self, config):
         offer = OvsOffer(["br1"], [(None, range(100, 200))], ["static"])
         with contextlib.suppress(executable.CniError):
-            seat = definition.parse(Request(variables("ADD"), config | {"name": "n"}), offer).seat
+            seat = definition.parse(
+                CniRequest(variables("ADD"), config | {"name": "n"}), offer
+            ).seat
             self.assertEqual("br1", seat.bridge)
             self.assertLessEqual(set(seat.trunks or [seat.tag]), set(range(100, 200)))
 

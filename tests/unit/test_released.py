@@ -11,11 +11,11 @@ from k8s_neutron.cloud.neutron import kept_ports
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import pool_key
 from k8s_neutron.cni.executable import attachment_id
-from k8s_neutron.cni.extras import Bundle
+from k8s_neutron.cni.extras import ExtrasRecord
 from k8s_neutron.cni.folder import Folder
 from k8s_neutron.cni.ovs import plugin
-from k8s_neutron.cni.ovs.definition import Seat
-from k8s_neutron.cni.records import Record, Records
+from k8s_neutron.cni.ovs.definition import BridgePortSpec
+from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.kube.pod import Pod
@@ -60,13 +60,16 @@ class VersionOneTest(unittest.TestCase):
     def test_the_records_of_extra_interfaces(self):
         copy = shutil.copytree(VERSION_1, samples.folder(self) / "copy")
         kinds, results = {"net1": "neutron", "net2": "ovs"}, {"net1": {"ips": []}}
-        bundle = Bundle("c1", "default/a", "uid", kinds, results, [{"name": "net"}])
-        self.assertEqual(bundle, Folder(copy / "extras", Bundle.parse).get("bundle"))
-        seat, ipam = Seat("br1", None, (7, 8), 5, "system", "vm"), {"ipam": {"type": "static"}}
-        record = plugin.Record(
+        bundle = ExtrasRecord("c1", "default/a", "uid", kinds, results, [{"name": "net"}])
+        self.assertEqual(bundle, Folder(copy / "extras", ExtrasRecord.parse).get("bundle"))
+        seat, ipam = (
+            BridgePortSpec("br1", None, (7, 8), 5, "system", "vm"),
+            {"ipam": {"type": "static"}},
+        )
+        record = plugin.OvsRecord(
             "net", seat, {"contIface": "net1"}, {"CNI_IFNAME": "net1"}, ipam, True
         )
-        self.assertEqual(record, Folder(copy / "ovs", plugin.Record.parse).get("record"))
+        self.assertEqual(record, Folder(copy / "ovs", plugin.OvsRecord.parse).get("record"))
 
     def test_a_nodes_config_map(self):
         keys = signing.decode_keys(json.loads((VERSION_1 / "public-keys.json").read_text()))
@@ -207,7 +210,9 @@ class VersionOneTest(unittest.TestCase):
         folder = shutil.copytree(VERSION_1 / "attachments", samples.folder(self) / "copy")
         (file,) = folder.iterdir()
         self.assertEqual(attachment_id("c1", "eth0"), file.stem)
-        expected = Record("c1", "eth0", "net", "default/a", samples.interface(), ready=True)
+        expected = AttachmentRecord(
+            "c1", "eth0", "net", "default/a", samples.interface(), ready=True
+        )
         self.assertEqual([expected], Records(folder).all())
 
     def test_the_record_of_a_pod_on_its_way_to_another_port(self):

@@ -7,7 +7,14 @@ from ipaddress import ip_network
 from k8s_neutron.cli.bootstrap import checks, services, stateless
 from k8s_neutron.cli.bootstrap import plan as planning
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
-from k8s_neutron.cli.bootstrap.plan import NODES, PODS, ROUTER, Plan, Subnets, Wishes
+from k8s_neutron.cli.bootstrap.plan import (
+    NODES,
+    PODS,
+    ROUTER,
+    BootstrapFlags,
+    BootstrapPlan,
+    Subnets,
+)
 from k8s_neutron.cli.bootstrap.ranges import Range
 from k8s_neutron.cli.bootstrap.services import SERVICES, ServicePlan
 from k8s_neutron.cloud.mark import OwnedResources
@@ -32,7 +39,7 @@ _NAMES = {
 
 def ensure(
     owned: OwnedResources,
-    wishes: Wishes,
+    wishes: BootstrapFlags,
     pods: PodSettings,
     given: TopologySettings,
     facts: ClusterFacts,
@@ -61,7 +68,7 @@ def ensure(
 
 
 def _ensure_routed(
-    owned: OwnedResources, plan: Plan, for_nodes: Subnets, free_gateway: str | None
+    owned: OwnedResources, plan: BootstrapPlan, for_nodes: Subnets, free_gateway: str | None
 ) -> tuple[Json, str]:
     named = [each.given for each in (plan.shared, for_nodes) if each]
     for selection in filter(None, (*named, plan.former, *plan.offers)):
@@ -94,7 +101,11 @@ def _ensure_routed(
 
 
 def _ensure_services(
-    owned: OwnedResources, plan: Plan, router: Json, wanted: ServicePlan, settings: ServiceSettings
+    owned: OwnedResources,
+    plan: BootstrapPlan,
+    router: Json,
+    wanted: ServicePlan,
+    settings: ServiceSettings,
 ) -> str:
     """The text follows that of _ensure_routed, which ends in [kubernetes]."""
     text = f"endpoints_driver_octavia_provider = {wanted.provider}\n"
@@ -125,7 +136,7 @@ def _cidrs(*selections: Selection) -> list[str]:
     return [subnet.cidr for each in selections for subnet in each.subnets]
 
 
-def _ensure_router(owned: OwnedResources, plan: Plan) -> Json:
+def _ensure_router(owned: OwnedResources, plan: BootstrapPlan) -> Json:
     router = plan.router
     way_out = (
         {"external_gateway_info": {"network_id": plan.external["id"]}} if plan.external else {}
@@ -190,7 +201,9 @@ def _ensure_network(
     return everything.only(by_family[family]["id"] for family in sorted(by_family))
 
 
-def _ensure_pod_groups(owned: OwnedResources, plan: Plan, ranges: Iterable[str]) -> Sequence[str]:
+def _ensure_pod_groups(
+    owned: OwnedResources, plan: BootstrapPlan, ranges: Iterable[str]
+) -> Sequence[str]:
     """Ours admits the cluster's subnets, VMs included. Neutron's own rules let everything out."""
     ours = {each["id"] for each in owned.find("security_group", PODS)}
     if plan.pod_groups and ours.isdisjoint(plan.pod_groups):

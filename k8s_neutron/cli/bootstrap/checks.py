@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from ipaddress import ip_network
 
-from k8s_neutron.cli.bootstrap.plan import PODS, Plan
-from k8s_neutron.cli.bootstrap.ranges import Claim, Range, overlaps
+from k8s_neutron.cli.bootstrap.plan import PODS, BootstrapPlan
+from k8s_neutron.cli.bootstrap.ranges import NamedRange, Range, overlaps
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.networks import Selection, Subnet
@@ -25,7 +25,9 @@ class ClusterFacts:
     node_addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
-def require_distinct_ranges(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> None:
+def require_distinct_ranges(
+    owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts
+) -> None:
     if plan.nodes and not facts.service_ranges:
         LOG.warning("The Service range is unknown, and so not checked. Set %s.", SERVICE_OPTION)
     for choice, other in overlaps([*_choices(plan), *_givens(owned, plan, facts)]):
@@ -35,15 +37,19 @@ def require_distinct_ranges(owned: OwnedResources, plan: Plan, facts: ClusterFac
         LOG.warning("%s", clash)  # With no router, nothing of ours leads from one to the other.
 
 
-def holder_of(owned: OwnedResources, plan: Plan, facts: ClusterFacts, wanted: Range) -> str | None:
+def holder_of(
+    owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts, wanted: Range
+) -> str | None:
     """What has a part of this range, other than the Service ranges."""
     claims = (*_choices(plan), *_givens(owned, plan, replace(facts, service_ranges=())))
-    clashes = overlaps([Claim(wanted, "", "wanted"), *(replace(e, option=None) for e in claims)])
+    clashes = overlaps(
+        [NamedRange(wanted, "", "wanted"), *(replace(e, option=None) for e in claims)]
+    )
     return next((f"{other.range} ({other.holder})" for _, other in clashes), None)
 
 
 def with_other_gateway(
-    owned: OwnedResources, plan: Plan, given: Selection, wish: str | None
+    owned: OwnedResources, plan: BootstrapPlan, given: Selection, wish: str | None
 ) -> set[str]:
     """The subnets that the router is to join without becoming their gateway.
 
@@ -74,35 +80,37 @@ def with_other_gateway(
     return beside
 
 
-def _choices(plan: Plan) -> Iterator[Claim]:
+def _choices(plan: BootstrapPlan) -> Iterator[NamedRange]:
     for pool in plan.pools:
         for prefix in pool.prefixes:
-            yield Claim(ip_network(prefix), "the pods' pool", "--pool", pool.id or pool.name)
+            yield NamedRange(ip_network(prefix), "the pods' pool", "--pool", pool.id or pool.name)
     for subnets, holder in ((plan.shared, "the pods' subnet"), (plan.nodes, "the nodes' subnet")):
         if subnets:
-            yield from (Claim(each, holder, subnets.option) for each in subnets.ours)
+            yield from (NamedRange(each, holder, subnets.option) for each in subnets.ours)
     for subnet, option in _named_subnets(plan).values():
         yield _claim(subnet, option)
 
 
-def _named_subnets(plan: Plan) -> dict[str, tuple[Subnet, str]]:
+def _named_subnets(plan: BootstrapPlan) -> dict[str, tuple[Subnet, str]]:
     selections = [(offer, "--offer") for offer in plan.offers]
     selections += [(e.given, e.option) for e in (plan.shared, plan.nodes) if e and e.given]
     return {one.id: (one, option) for each, option in selections for one in each.subnets}
 
 
-def _givens(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> Iterator[Claim]:
+def _givens(
+    owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts
+) -> Iterator[NamedRange]:
     for each in facts.service_ranges:
-        yield Claim(ip_network(each), "the Service range")
+        yield NamedRange(ip_network(each), "the Service range")
     for node, addresses in facts.node_addresses.items():
-        yield from (Claim(ip_network(each), f"the node {node}") for each in addresses)
+        yield from (NamedRange(ip_network(each), f"the node {node}") for each in addresses)
     named = _named_subnets(plan)
     ours = {each for one in (plan.shared, plan.nodes) if one for each in one.ours}
     # Pods may still run on what the other mode has used.
     if plan.shared:
         for raw in owned.find("subnetpool", POOL_PURPOSE):
             yield from (
-                Claim(ip_network(each), "the pods' pool", family=raw["id"])
+                NamedRange(ip_network(each), "the pods' pool", family=raw["id"])
                 for each in raw["prefixes"]
             )
     earlier = [
@@ -115,7 +123,7 @@ def _givens(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> Iterator[
             yield _claim(subnet, None)
 
 
-def _subnets_at_router(owned: OwnedResources, plan: Plan) -> list[Subnet]:
+def _subnets_at_router(owned: OwnedResources, plan: BootstrapPlan) -> list[Subnet]:
     neutron, router = owned.neutron, plan.router or {}
     ports = neutron.search("port", device_id=router["id"]) if router else []
     attached = {each["subnet_id"] for port in ports for each in port["fixed_ips"]}
@@ -131,6 +139,6 @@ def _subnets_at_router(owned: OwnedResources, plan: Plan) -> list[Subnet]:
     return [Subnet.parse(raw) for raw in raws]
 
 
-def _claim(subnet: Subnet, option: str | None) -> Claim:
+def _claim(subnet: Subnet, option: str | None) -> NamedRange:
     holder = f"the subnet {subnet.name or subnet.id}"
-    return Claim(ip_network(subnet.cidr), holder, option, subnet.pool_id)
+    return NamedRange(ip_network(subnet.cidr), holder, option, subnet.pool_id)

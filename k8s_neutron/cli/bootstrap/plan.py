@@ -26,7 +26,7 @@ _DEFAULT_LENGTHS = {4: 24, 6: 64}
 
 
 @dataclass(frozen=True)
-class Wishes:
+class BootstrapFlags:
     """The flags."""
 
     network: str | None = None
@@ -65,7 +65,7 @@ class Subnets:
 
 
 @dataclass
-class Plan:
+class BootstrapPlan:
     shared: Subnets | None = None  # None for a network for each namespace.
     pools: Sequence[SubnetPool] = ()  # One that is yet to be made has no id.
     former: Selection | None = None  # The shared subnet of pods from before the pools.
@@ -77,8 +77,10 @@ class Plan:
     node_groups: Sequence[str] = ()
 
 
-def make(owned: OwnedResources, wishes: Wishes, pods: PodSettings, given: TopologySettings) -> Plan:
-    neutron, plan = owned.neutron, Plan()
+def make(
+    owned: OwnedResources, wishes: BootstrapFlags, pods: PodSettings, given: TopologySettings
+) -> BootstrapPlan:
+    neutron, plan = owned.neutron, BootstrapPlan()
     if given.is_flat and not wishes.need_a_router:
         given = TopologySettings()  # A kuryr.conf may name a router that it never used.
     plan.router = _router(owned, wishes, given)
@@ -114,7 +116,7 @@ def make(owned: OwnedResources, wishes: Wishes, pods: PodSettings, given: Topolo
 
 def _is_per_namespace(
     owned: OwnedResources,
-    wishes: Wishes,
+    wishes: BootstrapFlags,
     pods: PodSettings,
     given: TopologySettings,
     is_routed: bool,
@@ -128,7 +130,7 @@ def _is_per_namespace(
     )
 
 
-def _shared(owned: OwnedResources, wishes: Wishes, pods: PodSettings) -> Subnets:
+def _shared(owned: OwnedResources, wishes: BootstrapFlags, pods: PodSettings) -> Subnets:
     neutron = owned.neutron
     if wishes.network:
         network = neutron.require("network", wishes.network, "--network")
@@ -142,7 +144,7 @@ def _shared(owned: OwnedResources, wishes: Wishes, pods: PodSettings) -> Subnets
 
 
 def _nodes(
-    owned: OwnedResources, wishes: Wishes, given: TopologySettings, families: set[int]
+    owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettings, families: set[int]
 ) -> Subnets:
     if given.node_subnets and not wishes.node_ranges:
         selection = topology.select_for_nodes(owned.neutron, given.node_subnets)
@@ -167,7 +169,9 @@ def _kept_and_new(
     return {each.version: each for each in ranges}
 
 
-def _pools(owned: OwnedResources, wishes: Wishes, given: TopologySettings) -> list[SubnetPool]:
+def _pools(
+    owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettings
+) -> list[SubnetPool]:
     """Ours only ever grow."""
     configured = topology.select_pools(owned, given.pools)
     ours = [SubnetPool.parse(raw, True) for raw in reversed(owned.find("subnetpool", POOL_PURPOSE))]
@@ -203,7 +207,7 @@ def _require_ours(pool: SubnetPool, flag: str) -> SubnetPool:
     return pool
 
 
-def _router(owned: OwnedResources, wishes: Wishes, given: TopologySettings) -> Json | None:
+def _router(owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettings) -> Json | None:
     if wishes.router:
         return owned.neutron.require("router", wishes.router, "--router")
     if given.router:
@@ -211,7 +215,7 @@ def _router(owned: OwnedResources, wishes: Wishes, given: TopologySettings) -> J
     return next(iter(owned.find("router", ROUTER)), None)
 
 
-def _external(owned: OwnedResources, wishes: Wishes, router: Json | None) -> Json | None:
+def _external(owned: OwnedResources, wishes: BootstrapFlags, router: Json | None) -> Json | None:
     flag, neutron = "--external-network", owned.neutron
     present = ((router or {}).get("external_gateway_info") or {}).get("network_id")
     if wishes.external_network:

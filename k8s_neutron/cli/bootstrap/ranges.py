@@ -11,7 +11,7 @@ Range = IPv4Network | IPv6Network
 
 
 @dataclass(frozen=True)
-class Claim:
+class NamedRange:
     range: Range
     holder: str
     option: str | None = None  # What to change. None for a range that is not ours to choose.
@@ -19,7 +19,7 @@ class Claim:
     family: str | None = None
 
 
-def overlaps(claims: Iterable[Claim]) -> Iterator[tuple[Claim, Claim]]:
+def overlaps(claims: Iterable[NamedRange]) -> Iterator[tuple[NamedRange, NamedRange]]:
     """Each pair that clashes and involves a choice. That choice comes first."""
     for one, other in itertools.combinations(dict.fromkeys(claims), 2):
         are_kin = one.family is not None and one.family == other.family

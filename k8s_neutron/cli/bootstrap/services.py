@@ -7,7 +7,7 @@ from ipaddress import ip_network
 
 from k8s_neutron.cli.bootstrap import checks
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
-from k8s_neutron.cli.bootstrap.plan import Plan
+from k8s_neutron.cli.bootstrap.plan import BootstrapPlan
 from k8s_neutron.cli.bootstrap.ranges import ServiceSubnet
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import service_network
@@ -30,7 +30,7 @@ class ServicePlan:
 
 def make(
     owned: OwnedResources,
-    plan: Plan,
+    plan: BootstrapPlan,
     facts: ClusterFacts,
     settings: ServiceSettings,
     list_providers: Callable[[], Sequence[str]],
@@ -52,7 +52,9 @@ def _provider(settings: ServiceSettings, list_providers: Callable[[], Sequence[s
     return "ovn" if "ovn" in list_providers() else "amphora"
 
 
-def _new_subnets(owned: OwnedResources, plan: Plan, facts: ClusterFacts) -> list[ServiceSubnet]:
+def _new_subnets(
+    owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts
+) -> list[ServiceSubnet]:
     assert plan.nodes  # They have each family that pods have.
     present = {each["ip_version"] for each in owned.find("subnet", SERVICES)}
     new = []

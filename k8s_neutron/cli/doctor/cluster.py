@@ -5,7 +5,7 @@ from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.doctor import admission, rights
 from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Chart, Finding, Findings
 from k8s_neutron.cli.report import some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.kube.client import KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, cluster_id
 
@@ -36,7 +36,7 @@ def _rights(ways: Connections) -> Findings:
     return rights.check(ways.kube, rights.CONTROLLER, "controller")
 
 
-def _controller(scene: Scene) -> Findings:
+def _controller(scene: Snapshot) -> Findings:
     kube, fix = scene.cluster.kube, "Start k8s-neutron-controller, and see its log."
     if name := leader.live_leader(kube):
         yield Finding(OK, f"The leader is {name}.")
@@ -46,7 +46,7 @@ def _controller(scene: Scene) -> Findings:
         yield Finding(WARN, f"No controller has run yet. {fix}")
 
 
-def _privileged_pods(scene: Scene) -> Findings:
+def _privileged_pods(scene: Snapshot) -> Findings:
     """A default of the API server's admission configuration cannot be seen."""
     nodes = scene.cluster.nodes.values()
     if nodes and all(scene.settings.pods.nested.applies_to(each.driver) for each in nodes):

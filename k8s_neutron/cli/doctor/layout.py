@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from ipaddress import ip_network
 
-from k8s_neutron.cli.bootstrap.ranges import Claim, overlaps
+from k8s_neutron.cli.bootstrap.ranges import NamedRange, overlaps
 from k8s_neutron.cli.cloud_view import NETWORK, PORT, ROUTER, SUBNET
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, WARN, Chart, Finding, Findings
 from k8s_neutron.cli.report import counted, some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import topology
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.networks import mtu_of
@@ -48,7 +48,7 @@ def _settings(ways: Connections) -> Findings:
     yield Finding(OK, "All that the configuration names is there.")
 
 
-def _ranges(scene: Scene) -> Findings:
+def _ranges(scene: Snapshot) -> Findings:
     if not scene.topology.service_ranges:
         yield Finding(WARN, f"The Service range is unknown. Set {SERVICE_OPTION}.")
     for one, other in overlaps(claims := list(_claims(scene))):
@@ -58,16 +58,18 @@ def _ranges(scene: Scene) -> Findings:
     yield Finding(OK, f"No two of {counted(len(claims), 'range')} overlap.")
 
 
-def _claims(scene: Scene) -> Iterator[Claim]:
+def _claims(scene: Snapshot) -> Iterator[NamedRange]:
     found = scene.topology
     for pool in found.pools:
-        yield from (Claim(ip_network(e), "the pods' pool", "ours", pool.id) for e in pool.prefixes)
+        yield from (
+            NamedRange(ip_network(e), "the pods' pool", "ours", pool.id) for e in pool.prefixes
+        )
     for each in found.service_ranges:
-        yield Claim(ip_network(each), "the Service range", "ours", _SERVICES)
+        yield NamedRange(ip_network(each), "the Service range", "ours", _SERVICES)
     named = {one.id: one for each in found.configured for one in each.subnets}
     for subnet in named.values():
         family = _SERVICES if subnet in found.services.subnets else subnet.pool_id
-        yield Claim(
+        yield NamedRange(
             ip_network(subnet.cidr), f"the subnet {subnet.name or subnet.id}", "ours", family
         )
     router = scene.cloud.get(ROUTER, found.router_id)
@@ -77,13 +79,17 @@ def _claims(scene: Scene) -> Iterator[Claim]:
     at_router += [subnet_id for each in ports for subnet_id, _ in each.addresses]
     for other in filter(None, (scene.cloud.get(SUBNET, e) for e in at_router if e not in named)):
         if (pool_id := other.raw.get("subnetpool_id")) not in {each.id for each in found.pools}:
-            yield Claim(ip_network(other.ranges[0]), f"the subnet {other.title}", family=pool_id)
+            yield NamedRange(
+                ip_network(other.ranges[0]), f"the subnet {other.title}", family=pool_id
+            )
     for node in scene.cluster.nodes.values():
         if not scene.hosts.is_nested(node.name):  # A VM may well be on a subnet of the router.
-            yield from (Claim(ip_network(each), f"the node {node.name}") for each in node.addresses)
+            yield from (
+                NamedRange(ip_network(each), f"the node {node.name}") for each in node.addresses
+            )
 
 
-def _mtu(scene: Scene) -> Findings:
+def _mtu(scene: Snapshot) -> Findings:
     largest, found = scene.settings.pods.largest_mtu, scene.topology
     ids = {e.network.id for e in (found.shared, *found.offers, found.nodes) if e}
     ids |= {each.id for each in scene.cloud.ours(NETWORK, NAMESPACE_PURPOSE)}
@@ -113,7 +119,7 @@ def _mtu(scene: Scene) -> Findings:
     yield Finding(OK, f"Pods get the MTU {mtus[low]}.")
 
 
-def _hosts(scene: Scene) -> Findings:
+def _hosts(scene: Snapshot) -> Findings:
     """Only an administrator sees agents. For others, a port's binding tells."""
     hosts, agents = scene.hosts, _agents(scene)
     bindings: dict[str, set[str | None]] = {}
@@ -139,7 +145,7 @@ def _hosts(scene: Scene) -> Findings:
     yield Finding(OK, f"Neutron knows each of {counted(len(scene.cluster.nodes), 'node')}.")
 
 
-def _agents(scene: Scene) -> dict[str, bool]:
+def _agents(scene: Snapshot) -> dict[str, bool]:
     """Whether each host has one that lives."""
     try:
         found = scene.cloud.neutron.search("agent")

@@ -6,8 +6,8 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cli.cloud_view import NETWORK, SUBNET, Resource
 from k8s_neutron.cli.kuryr import stamp
 from k8s_neutron.cli.kuryr.records import full_name, text_at
-from k8s_neutron.cli.plan import REFUSE, Step
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.plan import REFUSE, PlanStep
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAME_PREFIX, NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
@@ -19,7 +19,7 @@ from k8s_neutron.policy.model import GROUP_KEY
 _ALIKE = 200  # Kuryr cuts long names.
 
 
-def plan_networks(scene: Scene, records: list[Json]) -> Iterator[Step]:
+def plan_networks(scene: Snapshot, records: list[Json]) -> Iterator[PlanStep]:
     cloud, topology = scene.cloud, scene.topology
     for record in records:
         namespace = scene.cluster.namespace_called.get(record["metadata"]["namespace"])
@@ -31,13 +31,13 @@ def plan_networks(scene: Scene, records: list[Json]) -> Iterator[Step]:
         is_new = stamp.is_unclaimed(cloud, network) and network.name in names
         if not (is_new or network.owner == namespace.uid):
             flaw = f"It is not Kuryr's network for {whose} in our project."
-            yield Step.on(REFUSE, network, f"{flaw} Delete the namespace, or the record.")
+            yield PlanStep.on(REFUSE, network, f"{flaw} Delete the namespace, or the record.")
         elif not topology.per_namespace:
-            yield Step.on(
+            yield PlanStep.on(
                 REFUSE, network, f"Set {DRIVER_OPTION} = namespace, with its router and pool."
             )
         elif (router := text_at(record, "status", "routerId")) not in ("", topology.router_id):
-            yield Step.on(REFUSE, network, f"Set {ROUTER_OPTION} = {router}")
+            yield PlanStep.on(REFUSE, network, f"Set {ROUTER_OPTION} = {router}")
         else:
             # The subnet first: the controller would give a marked network without one another.
             subnet = cloud.get(SUBNET, text_at(record, "status", "subnetId"))
@@ -52,7 +52,7 @@ def plan_networks(scene: Scene, records: list[Json]) -> Iterator[Step]:
                 yield stamp.step(cloud, network, NAMESPACE_PURPOSE, namespace.uid, whose, name=name)
 
 
-def plan_groups(scene: Scene, records: list[Json], may_narrow: bool) -> Iterator[Step]:
+def plan_groups(scene: Snapshot, records: list[Json], may_narrow: bool) -> Iterator[PlanStep]:
     """With a key that it has no use for, the controller swaps each for its own, and deletes it."""
     cloud = scene.cloud
     for record in records:
@@ -67,16 +67,16 @@ def plan_groups(scene: Scene, records: list[Json], may_narrow: bool) -> Iterator
                     f"Kuryr admits all of {lost[0]}, for amphoras or nodes, and {whose} does not."
                 )
                 fix = "Add an ipBlock of it, or accept that with --narrow-policies"
-                yield Step.on(REFUSE, group, f"{flaw} {fix}")
+                yield PlanStep.on(REFUSE, group, f"{flaw} {fix}")
                 continue
             key = f"{GROUP_KEY}kuryr-{group.id}"
             yield stamp.step(cloud, group, POLICY_PURPOSE, key, f"{whose}, until ours replaces it")
         else:
             flaw = f"It is not Kuryr's group for {whose} in our project."
-            yield Step.on(REFUSE, group, f"{flaw} Delete the policy, or the record.")
+            yield PlanStep.on(REFUSE, group, f"{flaw} Delete the policy, or the record.")
 
 
-def _blankets(scene: Scene, group: Resource, name: str) -> list[str]:
+def _blankets(scene: Snapshot, group: Resource, name: str) -> list[str]:
     """The Services' and the nodes' subnets, where Kuryr has added them to what a policy says."""
     policy = next((e for e in scene.cluster.policies.values() if e.full_name == name), None)
     if policy is None or INGRESS not in policy.directions:

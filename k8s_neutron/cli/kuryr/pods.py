@@ -7,8 +7,8 @@ from k8s_neutron.cli.cloud_view import PORT, Resource
 from k8s_neutron.cli.cluster_view import title_of
 from k8s_neutron.cli.kuryr import records, stamp
 from k8s_neutron.cli.kuryr.records import Records, full_name, text_at
-from k8s_neutron.cli.plan import DELETE, LEAVE, REFUSE, Step
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.plan import DELETE, LEAVE, REFUSE, PlanStep
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, KURYR_OWNER, SUBPORT_OWNER
 from k8s_neutron.cloud.octavia.model import ACTIVE
@@ -18,9 +18,9 @@ from k8s_neutron.kube.pod import Pod
 _OF_A_NODE = "kubelet-"  # Its installers name a node's own port so.
 
 
-def plan(scene: Scene, known: Records) -> list[Step]:
+def plan(scene: Snapshot, known: Records) -> list[PlanStep]:
     pods = {each.full_name: each for each in scene.cluster.pods.values() if each.needs_port}
-    steps: dict[str, Step] = {}
+    steps: dict[str, PlanStep] = {}
     # A pod that runs on a port has the first claim to it.
     claims = ((pods.get(full_name(each)), each) for each in known[records.PORTS])
     live = [(pod, each) for pod, each in claims if pod and _is_of(pod, each)]
@@ -33,7 +33,7 @@ def plan(scene: Scene, known: Records) -> list[Step]:
     return [*steps.values(), *_unused(scene, network_ids, set(steps))]
 
 
-def strays(scene: Scene, planned: Iterable[Step]) -> Iterator[Step]:
+def strays(scene: Snapshot, planned: Iterable[PlanStep]) -> Iterator[PlanStep]:
     """Pods that would be left on a port that is not ours, as under a Kuryr without KuryrPorts."""
     named = (scene.cloud.get(PORT, each.id) for each in planned if each.kind == PORT)
     known = {address for port in named if port for address in port.addresses}
@@ -42,23 +42,23 @@ def strays(scene: Scene, planned: Iterable[Step]) -> Iterator[Step]:
         if is_running and known.isdisjoint(pod.addresses) and not scene.port_of(pod):
             flaw = "No record names a port with its address."
             fix = "Delete the pod, or first upgrade Kuryr to a release with KuryrPorts."
-            yield Step(REFUSE, "pod", pod.uid, pod.full_name, f"{flaw} {fix}")
+            yield PlanStep(REFUSE, "pod", pod.uid, pod.full_name, f"{flaw} {fix}")
 
 
 def _is_of(pod: Pod, record: Json) -> bool:
     return pod.static_uid is not None or text_at(record, "spec", "podUid") == pod.uid
 
 
-def _for_pod(scene: Scene, pod: Pod, port: Resource, is_first: bool) -> Step | None:
+def _for_pod(scene: Snapshot, pod: Pod, port: Resource, is_first: bool) -> PlanStep | None:
     if port.mark:
         return None
     if not is_first:
-        return Step.on(
+        return PlanStep.on(
             LEAVE, port, f"An extra interface of {title_of(pod)}. Delete it after the pod."
         )
     if flaw := _flaw(scene, pod, port):
         fix = "Correct the configuration, or delete the pod."
-        return Step.on(REFUSE, port, f"{title_of(pod)} names it, but {flaw}. {fix}")
+        return PlanStep.on(REFUSE, port, f"{title_of(pod)} names it, but {flaw}. {fix}")
     fields = {"name": pod.full_name[: ports.LONGEST_NAME]}
     if (
         port.raw["device_owner"] == KURYR_OWNER
@@ -69,7 +69,7 @@ def _for_pod(scene: Scene, pod: Pod, port: Resource, is_first: bool) -> Step | N
     return stamp.step(scene.cloud, port, ports.POD, pod.identity, title_of(pod), **fields)
 
 
-def _flaw(scene: Scene, pod: Pod, port: Resource) -> str | None:
+def _flaw(scene: Snapshot, pod: Pod, port: Resource) -> str | None:
     host = scene.hosts.host_of(str(pod.node))
     if not (stamp.is_unclaimed(scene.cloud, port) and _is_of_kuryr(port)):
         return f"it is no port of Kuryr's in the project {scene.cloud.neutron.project_name}"
@@ -87,7 +87,7 @@ def _is_of_kuryr(port: Resource) -> bool:
     return port.raw["device_owner"] in (KURYR_OWNER, SUBPORT_OWNER) and not is_a_nodes
 
 
-def _unused(scene: Scene, network_ids: set[str], spoken_for: set[str]) -> Iterator[Step]:
+def _unused(scene: Snapshot, network_ids: set[str], spoken_for: set[str]) -> Iterator[PlanStep]:
     """A pool's ports have no record. Those that may be another cluster's, or in use, stay."""
     cloud, shared = scene.cloud, scene.topology.shared
     hosts = {scene.hosts.host_of(each.name) for each in scene.cluster.nodes.values()}
@@ -104,17 +104,17 @@ def _unused(scene: Scene, network_ids: set[str], spoken_for: set[str]) -> Iterat
         is_subport = binding.vlan is not None or port.raw["device_owner"] == SUBPORT_OWNER
         has_tags = set(scene.settings.pods.tags) <= set(port.raw.get("tags") or ())
         if any(each in scene.cluster.pod_at for each in port.addresses):
-            yield Step.on(LEAVE, port, "A pod has its address, and no record says so")
+            yield PlanStep.on(LEAVE, port, "A pod has its address, and no record says so")
         elif port.status == ACTIVE and not is_subport:  # A pool's subports are ACTIVE too.
-            yield Step.on(LEAVE, port, "It is plugged, and no record says where")
+            yield PlanStep.on(LEAVE, port, "It is plugged, and no record says where")
         elif not (binding.host in hosts and (is_own or has_tags)) and (binding.host or not is_own):
-            yield Step.on(LEAVE, port, "It may be another cluster's")
+            yield PlanStep.on(LEAVE, port, "It may be another cluster's")
         elif is_loose and not (has_tags and scene.settings.pods.tags):
-            yield Step.on(
+            yield PlanStep.on(
                 LEAVE, port, "It has no owner, and no resource_tags say that it is Kuryr's"
             )
         elif is_subport and not (is_own or scene.settings.pods.tags):
-            yield Step.on(LEAVE, port, "Without resource_tags, it may be a subport of yours")
+            yield PlanStep.on(LEAVE, port, "Without resource_tags, it may be a subport of yours")
         else:
             delete = partial(cloud.binder.delete_if_exists, port.id)
-            yield Step.on(DELETE, port, "No pod has it", delete)
+            yield PlanStep.on(DELETE, port, "No pod has it", delete)

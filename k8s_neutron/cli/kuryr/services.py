@@ -10,8 +10,8 @@ from k8s_neutron.cli.cluster_view import title_of
 from k8s_neutron.cli.kuryr import stamp
 from k8s_neutron.cli.kuryr.records import full_name, text_at
 from k8s_neutron.cli.load_balancer_steps import Sleep
-from k8s_neutron.cli.plan import ADOPT, DELETE, LEAVE, REFUSE, Step
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.plan import ADOPT, DELETE, LEAVE, REFUSE, PlanStep
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.mark import SERVICE, Mark
 from k8s_neutron.cloud.octavia.model import ERROR, LoadBalancer
 from k8s_neutron.config.services import (
@@ -31,7 +31,7 @@ from k8s_neutron.runtime.outcome import Problem
 _MADE_BY_KURYR = "kuryr_lb"  # A floating IP's description.
 
 
-def plan(scene: Scene, records: list[Json], sleep: Sleep) -> Iterator[Step]:
+def plan(scene: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[PlanStep]:
     cloud, recorded = scene.cloud, set()
     services = {each.full_name: each for each in scene.cluster.services.values()}
     for record in records:
@@ -42,40 +42,44 @@ def plan(scene: Scene, records: list[Json], sleep: Sleep) -> Iterator[Step]:
         service = services.get(full_name(record))
         if found.name != full_name(record):
             flaw = f"It is not Kuryr's for service/{full_name(record)}."
-            yield Step.on(REFUSE, found, f"{flaw} Delete the Service, or the record.")
+            yield PlanStep.on(REFUSE, found, f"{flaw} Delete the Service, or the record.")
         elif not found.mark and LoadBalancer.parse(found.raw).is_pending:
             fix = "Wait, or have the cloud's administrator set it to ERROR."
-            yield Step.on(REFUSE, found, f"Octavia lets nobody change it in {found.status}. {fix}")
+            yield PlanStep.on(
+                REFUSE, found, f"Octavia lets nobody change it in {found.status}. {fix}"
+            )
         elif service and service.needs_balancer:
             yield from _floating_ips(scene, service, found, record)
             yield from () if found.mark else [_balancer(scene, service, found, sleep)]
         elif service and not found.mark:
-            yield Step.on(LEAVE, found, f"We do not serve {title_of(service)}")
+            yield PlanStep.on(LEAVE, found, f"We do not serve {title_of(service)}")
         elif not found.mark:
             yield from _orphan(scene, found, record, sleep)
     holders = {address: each for each in services.values() for address in each.addresses}
     for other in (e for e in cloud.all(BALANCER) if not e.mark and e.id not in recorded):
         for service in filter(None, map(holders.get, other.addresses[:1])):
             note = f"It has no record, and goes on serving {title_of(service)}"
-            yield Step.on(LEAVE, other, note)
+            yield PlanStep.on(LEAVE, other, note)
 
 
-def _balancer(scene: Scene, service: Service, found: Resource, sleep: Sleep) -> Step:
+def _balancer(scene: Snapshot, service: Service, found: Resource, sleep: Sleep) -> PlanStep:
     cloud = scene.cloud
     if flaw := _misfit(scene, service, LoadBalancer.parse(found.raw)):
-        return Step.on(REFUSE, found, flaw)
+        return PlanStep.on(REFUSE, found, flaw)
     if found.status == ERROR:  # Octavia lets nobody change it.
         delete = partial(load_balancer_steps.delete, cloud, found.id, sleep)
-        return Step.on(DELETE, found, "It is in ERROR, and the controller makes another", delete)
+        return PlanStep.on(
+            DELETE, found, "It is in ERROR, and the controller makes another", delete
+        )
     fields = {
         "description": str(Mark(cloud.owned.cluster, SERVICE, service.uid)),
         "tags": sorted(cloud.owned.tags.union(found.raw.get("tags") or ())),
     }
     update = partial(load_balancer_steps.update, cloud, found.id, fields, sleep)
-    return Step.on(ADOPT, found, f"For {title_of(service)}", update)
+    return PlanStep.on(ADOPT, found, f"For {title_of(service)}", update)
 
 
-def _misfit(scene: Scene, service: Service, balancer: LoadBalancer) -> str | None:
+def _misfit(scene: Snapshot, service: Service, balancer: LoadBalancer) -> str | None:
     """Why the controller would replace it."""
     if not scene.settings.services.subnets:
         return f"Set {SUBNET_OPTION} = {balancer.vips[0].subnet_id}"
@@ -94,8 +98,8 @@ def _misfit(scene: Scene, service: Service, balancer: LoadBalancer) -> str | Non
 
 
 def _floating_ips(
-    scene: Scene, service: Service, balancer: Resource, record: Json
-) -> Iterator[Step]:
+    scene: Snapshot, service: Service, balancer: Resource, record: Json
+) -> Iterator[PlanStep]:
     cloud, network = scene.cloud, scene.topology.services
     for found in scene.floating_ips_on(balancer.raw["vip_port_id"]):
         address, is_kuryrs = found.addresses[0], _is_kuryrs(found, record)
@@ -109,19 +113,19 @@ def _floating_ips(
         if namespaces := settings.namespaces_offered(address):
             is_offered = service.namespace in namespaces
         if found.raw["floating_network_id"] != network.external_id:
-            yield Step.on(
+            yield PlanStep.on(
                 REFUSE, found, f"Set {EXTERNAL_OPTION} = {found.raw['floating_network_id']}"
             )
         elif refusal:
-            yield Step.on(REFUSE, found, f"{title_of(service)} would lose it: {refusal}")
+            yield PlanStep.on(REFUSE, found, f"{title_of(service)} would lose it: {refusal}")
         elif is_kuryrs:
             # Without the port, some releases of Neutron take an update for a detachment.
             attached = {"port_id": found.raw["port_id"]}
             yield stamp.step(cloud, found, SERVICE, service.uid, title_of(service), **attached)
         elif is_offered:
-            yield Step.on(LEAVE, found, f"It is yours, and stays lent to {title_of(service)}")
+            yield PlanStep.on(LEAVE, found, f"It is yours, and stays lent to {title_of(service)}")
         else:
-            yield Step.on(
+            yield PlanStep.on(
                 REFUSE,
                 found,
                 f"It is yours. Add {service.namespace}:{address} to {FLOATING_OPTION}",
@@ -145,16 +149,16 @@ def _loss(exposure: Exposure, address: str) -> str | None:
     return None
 
 
-def _orphan(scene: Scene, found: Resource, record: Json, sleep: Sleep) -> Iterator[Step]:
+def _orphan(scene: Snapshot, found: Resource, record: Json, sleep: Sleep) -> Iterator[PlanStep]:
     """Kuryr was stopped before it had cleaned up after a Service."""
     cloud = scene.cloud
     if scene.topology.services.subnet_of(found.addresses[0]) is None:
-        yield Step.on(LEAVE, found, f"It has no Service, and is not on {SUBNET_OPTION}")
+        yield PlanStep.on(LEAVE, found, f"It has no Service, and is not on {SUBNET_OPTION}")
         return
     for each in scene.floating_ips_on(found.raw["vip_port_id"]):
         if _is_kuryrs(each, record):
-            yield Step.on(
+            yield PlanStep.on(
                 DELETE, each, run=partial(cloud.neutron.delete_if_exists, each.kind, each.id)
             )
     delete = partial(load_balancer_steps.delete, cloud, found.id, sleep)
-    yield Step.on(DELETE, found, "Its Service has gone", delete)
+    yield PlanStep.on(DELETE, found, "Its Service has gone", delete)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from k8s_neutron.cli.cloud_view import CloudView, Resource
-from k8s_neutron.cli.plan import ADOPT, Step
+from k8s_neutron.cli.plan import ADOPT, PlanStep
 
 
 def is_unclaimed(cloud: CloudView, found: Resource) -> bool:
@@ -14,6 +14,6 @@ def is_unclaimed(cloud: CloudView, found: Resource) -> bool:
 
 def step(
     cloud: CloudView, found: Resource, purpose: str, owner: str, whose: str, /, **fields: object
-) -> Step:
+) -> PlanStep:
     stamp = partial(cloud.owned.reassign, found.kind, found.id, purpose, owner, **fields)
-    return Step.on(ADOPT, found, f"For {whose}", stamp)
+    return PlanStep.on(ADOPT, found, f"For {whose}", stamp)

@@ -7,15 +7,15 @@ from pathlib import Path
 from k8s_neutron.cli.cloud_view import FLOATING, NETWORK, PORT, SUBNET
 from k8s_neutron.cli.kuryr import networks, pods, records, services, traces
 from k8s_neutron.cli.load_balancer_steps import Sleep
-from k8s_neutron.cli.plan import DELETE, Step
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.plan import DELETE, PlanStep
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP
 from k8s_neutron.controller.cloud_resource import BALANCER
 
 _ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, BALANCER
 
 
-def plan(scene: Scene, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[Step]:
+def plan(scene: Snapshot, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[PlanStep]:
     kube = scene.cluster.kube
     live, cluster = records.read(kube), scene.cloud.owned.cluster
     in_cluster = list(traces.plan(kube, live))
@@ -29,9 +29,11 @@ def plan(scene: Scene, file: Path, sleep: Sleep, may_narrow: bool = False) -> li
         *services.plan(scene, known[records.BALANCERS], sleep),
     ]
     note = f"Kuryr's {sum(map(len, known.values()))} records"
-    save = Step("save", "file", str(file), "", note, partial(records.save, known, file, cluster))
+    save = PlanStep(
+        "save", "file", str(file), "", note, partial(records.save, known, file, cluster)
+    )
     return [save, *_in_order(in_cloud), *pods.strays(scene, in_cloud), *in_cluster]
 
 
-def _in_order(steps: Iterable[Step]) -> list[Step]:
+def _in_order(steps: Iterable[PlanStep]) -> list[PlanStep]:
     return sorted(steps, key=lambda e: (_ORDER.index(e.kind), e.action == DELETE, e.action))

@@ -5,7 +5,7 @@ from functools import partial
 
 from k8s_neutron.cli.kuryr import records
 from k8s_neutron.cli.kuryr.records import Records, full_name, list_raw
-from k8s_neutron.cli.plan import CHANGE, DELETE, Step
+from k8s_neutron.cli.plan import CHANGE, DELETE, PlanStep
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -22,17 +22,17 @@ _PARENTS = {
 _TRIES = 5
 
 
-def plan(kube: Kube, live: Records) -> Iterator[Step]:
+def plan(kube: Kube, live: Records) -> Iterator[PlanStep]:
     """Deleting a definition takes its records along, once they have no finalizer."""
     lists = {kind: list_raw(kube, "/".join(where)) for kind, where in _PARENTS.items()}
     for kind, raws in lists.items():
         for raw in (each for each in raws if _without_kuryr(each["metadata"])):
             strip = partial(_strip, kube, _path(*_PARENTS[kind], raw))
             note = "It loses Kuryr's finalizer and notes"
-            yield Step(CHANGE, kind, raw["metadata"]["uid"], full_name(raw), note, strip)
+            yield PlanStep(CHANGE, kind, raw["metadata"]["uid"], full_name(raw), note, strip)
     for kind, raws in live.items():
         name, remove = f"{kind}.openstack.org", partial(_remove, kube, kind, raws)
-        yield Step(DELETE, "definition", name, "", f"With its records: {len(raws)}", remove)
+        yield PlanStep(DELETE, "definition", name, "", f"With its records: {len(raws)}", remove)
 
 
 def _strip(kube: Kube, path: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.cluster_view import name_of
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.controller.cloud_resource import BALANCER
 from k8s_neutron.kube.ingress import Ingress
@@ -25,7 +25,7 @@ class Tenant:
 
 
 @dataclass(frozen=True)
-class Network:
+class DrawnNetwork:
     name: str
     id: str
     ranges: list[str]
@@ -45,10 +45,10 @@ class Router:
 @dataclass(frozen=True)
 class Sketch:
     routers: list[Router]
-    networks: list[Network]
+    networks: list[DrawnNetwork]
 
 
-def of(scene: Scene) -> Sketch:
+def of(scene: Snapshot) -> Sketch:
     tenants: dict[str, list[Tenant]] = {each: [] for each in scene.network_ids}
     warm: Counter[str] = Counter()
     for port in scene.ports:
@@ -65,7 +65,7 @@ def of(scene: Scene) -> Sketch:
     interfaces = sorted(scene.router_ports, key=lambda e: e.router_id == scene.topology.router_id)
     router_of = {each.network_id: each.router_id for each in interfaces if each.router_id}
     networks = [
-        Network(
+        DrawnNetwork(
             name=found.title,
             id=found.id,
             ranges=sorted(
@@ -82,7 +82,7 @@ def of(scene: Scene) -> Sketch:
     return Sketch([_router(scene, each) for each in ids], networks)
 
 
-def _on_port(scene: Scene, port: Resource) -> Tenant | None:
+def _on_port(scene: Snapshot, port: Resource) -> Tenant | None:
     floating = [each.addresses[0] for each in scene.floating_ips_on(port.id)]
     if pod := scene.pod_on(port):
         kind, name, host, addresses = POD, pod.full_name, pod.node or "", port.addresses
@@ -96,7 +96,7 @@ def _on_port(scene: Scene, port: Resource) -> Tenant | None:
     return Tenant(kind, name, port.id, addresses, host, floating, port.status)
 
 
-def _of_balancer(scene: Scene, balancer: Resource) -> Tenant:
+def _of_balancer(scene: Snapshot, balancer: Resource) -> Tenant:
     found = scene.object_of(balancer)
     name = name_of(found) if found and not isinstance(found, Ingress) else balancer.title
     floating = [each.addresses[0] for each in scene.floating_ips_on(balancer.raw["vip_port_id"])]
@@ -105,7 +105,7 @@ def _of_balancer(scene: Scene, balancer: Resource) -> Tenant:
     )
 
 
-def _router(scene: Scene, router_id: str) -> Router:
+def _router(scene: Snapshot, router_id: str) -> Router:
     router = scene.cloud.get(ROUTER, router_id)
     gateway = (router.raw.get("external_gateway_info") if router else None) or {}
     outside = scene.cloud.get(NETWORK, gateway.get("network_id"))

@@ -8,7 +8,7 @@ from k8s_neutron.cli.picture.sketch import (
     NODE,
     POD,
     VM,
-    Network,
+    DrawnNetwork,
     Router,
     Sketch,
     Tenant,
@@ -46,7 +46,7 @@ class _Sheet:
         self._paper = self._add(self._root, "rect", width=_WIDTH, fill="white")
         self._y = _MARGIN
 
-    def router(self, router: Router, networks: Sequence[Network]) -> None:
+    def router(self, router: Router, networks: Sequence[DrawnNetwork]) -> None:
         lines, joints = self._add(self._root, "path", stroke=_LINE, stroke_width=2, fill="none"), []
         top = self._y + _HEADING_HEIGHT
         if router.external_network:
@@ -58,7 +58,7 @@ class _Sheet:
         trunk = f"M{_TRUNK} {top}V{max(joints, default=self._y - _MARGIN)}"
         lines.set("d", trunk + "".join(f"M{_TRUNK} {y}H{_LEFT}" for y in joints))
 
-    def network(self, network: Network) -> None:
+    def network(self, network: DrawnNetwork) -> None:
         shown = network.tenants[:MOST_ON_A_NETWORK]
         height = _HEADING_HEIGHT + -(-len(shown) // _COLUMNS) * (_TENANT_HEIGHT + _GAP)
         width, top = _WIDTH - _MARGIN - _LEFT, self._y

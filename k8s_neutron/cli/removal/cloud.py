@@ -19,7 +19,7 @@ from k8s_neutron.cli.cloud_view import (
     Resource,
 )
 from k8s_neutron.cli.load_balancer_steps import Sleep
-from k8s_neutron.cli.plan import DELETE, LEAVE, Step
+from k8s_neutron.cli.plan import DELETE, LEAVE, PlanStep
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cloud.neutron import floating_ip_tags, networks, ports, routers
 from k8s_neutron.cloud.neutron.namespace_networks import NEUTRONS_OWN
@@ -36,7 +36,7 @@ _PORTS = ports.POD, ports.EXTRA, ports.WARM, ports.KEPT, ports.NODE
 _OF_AN_AMPHORA = "octavia-lb-vrrp-"
 
 
-def plan(cloud: CloudView, settings: ControllerSettings, sleep: Sleep) -> list[Step]:
+def plan(cloud: CloudView, settings: ControllerSettings, sleep: Sleep) -> list[PlanStep]:
     return list(_Removal(cloud, settings, sleep).steps())
 
 
@@ -56,18 +56,18 @@ class _Removal:
         self._sleep = sleep
         self._going: set[str] = set()  # Ids, with those of what goes along.
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[PlanStep]:
         cloud = self._cloud
         for each in cloud.ours(FLOATING):
             # One that waits for a lost Service goes, since nothing would delete it later.
             expiry = floating_ip_tags.read_expiry(frozenset(each.raw.get("tags") or ()))
             if each.purpose == ports.KEPT and expiry is None:
-                yield Step.on(LEAVE, each, "It was to outlive its Service")
+                yield PlanStep.on(LEAVE, each, "It was to outlive its Service")
             else:
                 yield self._unless_used(each, ())
         yield from map(self._balancer, cloud.ours(BALANCER))
         for each in cloud.ours(SECRET):
-            yield Step.on(DELETE, each, run=partial(cloud.certificates.delete, each.id))
+            yield PlanStep.on(DELETE, each, run=partial(cloud.certificates.delete, each.id))
         yield from self._ports()
         holders = [*cloud.all(PORT), *cloud.all(NETWORK), *cloud.all(FLOATING)]
         yield from self._networks()
@@ -81,23 +81,23 @@ class _Removal:
         for each in cloud.ours(POOL):
             yield self._unless_used(each, _with(cloud.all(SUBNET), "subnetpool_id", each.id))
 
-    def _unless_used(self, found: Resource, users: Iterable[Resource]) -> Step:
+    def _unless_used(self, found: Resource, users: Iterable[Resource]) -> PlanStep:
         if staying := self._staying(users):
-            return Step.on(LEAVE, found, f"In use by {staying}")
+            return PlanStep.on(LEAVE, found, f"In use by {staying}")
         self._going.add(found.id)
         delete = partial(self._cloud.neutron.delete_if_exists, found.kind, found.id)
-        return Step.on(DELETE, found, run=delete)
+        return PlanStep.on(DELETE, found, run=delete)
 
     def _staying(self, users: Iterable[Resource]) -> str:
         return some([f"{e.kind} {e.title}" for e in users if e.id not in self._going], 3)
 
-    def _balancer(self, found: Resource) -> Step:
+    def _balancer(self, found: Resource) -> PlanStep:
         self._going |= {e.id for e in self._cloud.all(PORT) if e.name.endswith(found.id)}
         self._going.add(found.raw["vip_port_id"])
         delete = partial(load_balancer_steps.delete, self._cloud, found.id, self._sleep)
-        return Step.on(DELETE, found, run=delete)
+        return PlanStep.on(DELETE, found, run=delete)
 
-    def _ports(self) -> Iterator[Step]:
+    def _ports(self) -> Iterator[PlanStep]:
         cloud = self._cloud
         marked = cloud.ours(PORT, *_PORTS)
         doomed = [e for e in marked if ports.owner_of(cloud.owned, e.raw, str(e.purpose))]
@@ -110,11 +110,11 @@ class _Removal:
             doomed += filter(None, (cloud.get(PORT, each["id"]) for each in leaked))
         for port in doomed:
             self._going.add(port.id)
-            yield Step.on(DELETE, port, run=partial(cloud.binder.delete_if_exists, port.id))
+            yield PlanStep.on(DELETE, port, run=partial(cloud.binder.delete_if_exists, port.id))
         for port in (each for each in marked if each.id not in self._going):
-            yield Step.on(LEAVE, port, f"{port.raw['device_owner']} has taken it over")
+            yield PlanStep.on(LEAVE, port, f"{port.raw['device_owner']} has taken it over")
 
-    def _networks(self) -> Iterator[Step]:
+    def _networks(self) -> Iterator[PlanStep]:
         """One that stays keeps its router interface, since a VM there may need it."""
         cloud, own = self._cloud, self._cloud.ours(NETWORK)
         ids = [each.id for each in own]
@@ -135,14 +135,14 @@ class _Removal:
             count = len(_with(subnets, "network_id", step.id))
             yield step if step.note else replace(step, note=f"With {counted(count, 'subnet')}")
 
-    def _interface(self, found: RouterPort) -> Step:
+    def _interface(self, found: RouterPort) -> PlanStep:
         named = "router_interface", found.id, ", ".join(address for _, address in found.addresses)
         if found.network_id not in self._going and self._is_gateway(found):
             near = self._cloud.on_networks(PORT, [found.network_id])
             if vms := self._staying(e for e in near if _is_vm_on(e, found.network_id)):
-                return Step(LEAVE, *named, f"It is the gateway of {vms}")
+                return PlanStep(LEAVE, *named, f"It is the gateway of {vms}")
         self._going.add(found.id)
-        return Step(DELETE, *named, run=partial(routers.disconnect, self._cloud.owned, found))
+        return PlanStep(DELETE, *named, run=partial(routers.disconnect, self._cloud.owned, found))
 
     def _is_gateway(self, found: RouterPort) -> bool:
         subnets = ((self._cloud.get(SUBNET, key), address) for key, address in found.addresses)
@@ -169,7 +169,7 @@ class _Removal:
             or (each.router_id in ours and dict(each.addresses).keys() <= offered)
         ]
 
-    def _groups(self) -> Iterator[Step]:
+    def _groups(self) -> Iterator[PlanStep]:
         """Deleting a group would also delete others' rules that name it."""
         cloud = self._cloud
         members: dict[str, list[Resource]] = {}

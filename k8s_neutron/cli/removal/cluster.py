@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from k8s_neutron.cli.cluster_view import Object, kind_of, name_of
-from k8s_neutron.cli.plan import CHANGE, Step
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.plan import CHANGE, PlanStep
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.kube.service import Service, show_addresses
 
 
-def plan(scene: Scene) -> Iterator[Step]:
+def plan(scene: Snapshot) -> Iterator[PlanStep]:
     """It comes before the cloud's, whose load balancers tell which statuses are ours."""
     cluster, kube = scene.cluster, scene.cluster.kube
     exposed: list[Service | Ingress] = [e for e in cluster.services.values() if e.ingress]
@@ -25,7 +25,7 @@ def plan(scene: Scene) -> Iterator[Step]:
         yield _step(pod, note, partial(_strip, kube, pod))
 
 
-def _shows_ours(scene: Scene, found: Service | Ingress) -> bool:
+def _shows_ours(scene: Snapshot, found: Service | Ingress) -> bool:
     if (balancer := scene.balancer_of(found)) is None:
         return False
     floating = scene.floating_ips_on(balancer.raw["vip_port_id"])
@@ -39,5 +39,5 @@ def _strip(kube: Kube, pod: Pod) -> None:
     annotate(kube, pod, VIF_ANNOTATION, None)
 
 
-def _step(found: Object, note: str, run: partial[None]) -> Step:
-    return Step(CHANGE, kind_of(found), found.uid, name_of(found), note, run)
+def _step(found: Object, note: str, run: partial[None]) -> PlanStep:
+    return PlanStep(CHANGE, kind_of(found), found.uid, name_of(found), note, run)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from k8s_neutron.cli.plan import DELETE, Step
+from k8s_neutron.cli.plan import DELETE, PlanStep
 from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.daemon import choose_wiring
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
@@ -23,34 +23,34 @@ from k8s_neutron.vif.model import NODE_DEVICE
 from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
 from k8s_neutron.vif.privileged import forwarding
-from k8s_neutron.vif.wiring import Wiring
+from k8s_neutron.vif.wiring import VifDriver
 
 _RUN = Path(executable.SOCKET).parent
 _SECONDS_FOR_OVSDB = 10
 
 
-def plan(settings: NodeSettings, bin_dir: Path | None, conf_dir: Path | None) -> Iterator[Step]:
+def plan(settings: NodeSettings, bin_dir: Path | None, conf_dir: Path | None) -> Iterator[PlanStep]:
     if os.geteuid() != 0:
         raise Problem("NotPrivileged", "Only root may see a node's state. Run this as root.")
     helpers.do_without()
     for file in install.installed_files(find_directories(bin_dir, conf_dir)):
-        yield Step(DELETE, "file", str(file), "", run=partial(file.unlink, missing_ok=True))
+        yield PlanStep(DELETE, "file", str(file), "", run=partial(file.unlink, missing_ok=True))
     records = Records(settings.state / "attachments")
     bridge = None if settings.is_nested else _bridge(settings.ovsdb)
     wiring, cable = choose_wiring(settings, records, bridge)
     if netns.has_device(NODE_DEVICE) or forwarding.read_table():
         note = "With its routes and its nftables table"
-        yield Step(DELETE, "device", NODE_DEVICE, "", note, NodeLink(cable).remove)
+        yield PlanStep(DELETE, "device", NODE_DEVICE, "", note, NodeLink(cable).remove)
     pods = {each.port: each.pod for each in records.all()}
     for plug in wiring.plugs():
         note = "It loses its network" if plug.port in pods else ""
         remove = partial(_unplug, wiring, plug)
-        yield Step(DELETE, "interface", plug.device, pods.get(plug.port, ""), note, remove)
+        yield PlanStep(DELETE, "interface", plug.device, pods.get(plug.port, ""), note, remove)
     bridged = OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs")
     for attachment, device in bridged.devices().items():
-        yield Step(DELETE, "interface", device, "", run=partial(bridged.delete, attachment))
+        yield PlanStep(DELETE, "interface", device, "", run=partial(bridged.delete, attachment))
     for each in (e for e in (settings.state, _RUN) if e.exists() and any(e.iterdir())):
-        yield Step(DELETE, "state", str(each), "", run=partial(_empty, each))
+        yield PlanStep(DELETE, "state", str(each), "", run=partial(_empty, each))
 
 
 def require_no_daemon() -> None:
@@ -66,7 +66,7 @@ def _bridge(address: str) -> Bridge:
     return Bridge(ovsdb, address)
 
 
-def _unplug(wiring: Wiring, plug: Plug) -> None:
+def _unplug(wiring: VifDriver, plug: Plug) -> None:
     wiring.cut(plug.port)
     wiring.unplug(plug)
 

@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from k8s_neutron.cli.cloud_view import FLOATING, PORT, Resource
 from k8s_neutron.cli.cluster_view import NODE, Object, kind_called, title_of
 from k8s_neutron.cli.report import some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import ICMP, End, Traffic
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.kube.ingress import Ingress
@@ -29,7 +29,7 @@ def split_port(text: str) -> tuple[str, str | None]:
     return (found[1], found[2]) if found else (text.strip(), None)
 
 
-def destination(scene: Scene, text: str, namespace: str) -> _Choices:
+def destination(scene: Snapshot, text: str, namespace: str) -> _Choices:
     if address := _address(text):
         return [at_address(scene, address)]
     word, _, name = text.partition("/")
@@ -41,7 +41,7 @@ def destination(scene: Scene, text: str, namespace: str) -> _Choices:
     return _of_object(scene, scene.cluster.require(kind, name, namespace))
 
 
-def sources(scene: Scene, text: str, namespace: str) -> list[_Choices]:
+def sources(scene: Snapshot, text: str, namespace: str) -> list[_Choices]:
     """A Service stands for each of its endpoints."""
     choices = destination(scene, text, namespace)
     first = choices[0]
@@ -103,7 +103,7 @@ def traffic_to(end: End, port: str | None, protocol: str | None) -> Traffic:
     )
 
 
-def at_address(scene: Scene, address: str) -> End:
+def at_address(scene: Snapshot, address: str) -> End:
     cluster = scene.cluster
     for floating in (each for each in scene.cloud.all(FLOATING) if address in each.addresses):
         inside = behind(scene, floating)
@@ -121,7 +121,7 @@ def at_address(scene: Scene, address: str) -> End:
     return End(title_of(node) if node else address, address, node=node)
 
 
-def behind(scene: Scene, floating: Resource) -> End | None:
+def behind(scene: Snapshot, floating: Resource) -> End | None:
     if (port := scene.cloud.get(PORT, floating.raw.get("port_id"))) is None:
         return None
     return _on_port(scene, port, floating.raw.get("fixed_ip_address") or port.addresses[0])
@@ -133,7 +133,7 @@ def _address(text: str) -> str | None:
     return None
 
 
-def _of_object(scene: Scene, found: Object) -> _Choices:
+def _of_object(scene: Snapshot, found: Object) -> _Choices:
     if isinstance(found, Pod) and found.host_network and found.node:
         found = scene.cluster.require(NODE, found.node, "")
     ends = []
@@ -156,13 +156,13 @@ def _of_object(scene: Scene, found: Object) -> _Choices:
     return ends
 
 
-def _front(scene: Scene, service: Service, address: str) -> End:
+def _front(scene: Snapshot, service: Service, address: str) -> End:
     """Its load balancer may be someone else's, as that of the API server often is."""
     balancer = scene.balancer_of(service) or scene.balancer_at(address)
     return End(title_of(service), address, balancer=balancer, front_of=service)
 
 
-def _on_port(scene: Scene, port: Resource, address: str) -> End:
+def _on_port(scene: Snapshot, port: Resource, address: str) -> End:
     found = scene.object_of(port)
     if isinstance(found, Pod):
         first = None if port.purpose == ports.EXTRA else found
@@ -180,7 +180,7 @@ def _on_port(scene: Scene, port: Resource, address: str) -> End:
     return End(f"port/{port.title}", address, port)
 
 
-def _port_of_vm(scene: Scene, name: str) -> Resource:
+def _port_of_vm(scene: Snapshot, name: str) -> Resource:
     """Nova is not asked, but it puts a server's name in dns_name where Neutron has DNS."""
 
     def is_called(port: Resource) -> bool:

@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cli.cloud_view import CloudView, Resource
 from k8s_neutron.cli.report import some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import intent
 from k8s_neutron.cli.trace.intent import Intent
 from k8s_neutron.cli.trace.model import BLOCKED, ICMP, PASSES, UNKNOWN, End, Hop, Traffic
@@ -21,7 +21,7 @@ _SOON = "The controller mends that at its next sweep. If not, see: k8s-neutron s
 
 
 def at_port(
-    scene: Scene,
+    scene: Snapshot,
     end: End,
     direction: str,
     peer: End,
@@ -51,7 +51,7 @@ def at_port(
     return Hop(direction, where, verdict, why, f"{difference} {_outlook(scene, pod)}")
 
 
-def _outlook(scene: Scene, pod: Pod) -> str:
+def _outlook(scene: Snapshot, pod: Pod) -> str:
     """A sweep mends nothing while Neutron refuses what the pod's policies need."""
     for policy in scene.cluster.policies_of(pod):
         if policy.flaw:
@@ -62,7 +62,7 @@ def _outlook(scene: Scene, pod: Pod) -> str:
 
 
 def _by_configuration(
-    scene: Scene, pod: Pod, direction: str, peer: End, traffic: Traffic
+    scene: Snapshot, pod: Pod, direction: str, peer: End, traffic: Traffic
 ) -> Intent | None:
     group_ids = () if GROUPS_ANNOTATION in pod.wishes else scene.topology.group_ids
     is_allowed = _by_groups(scene.cloud, group_ids, direction, peer, traffic)[0] == PASSES

@@ -3,7 +3,7 @@
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cli.report import some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop, Traffic
 from k8s_neutron.cloud.octavia.model import ALLOWED, ERROR, Listener, Member, Parts
 from k8s_neutron.kube.endpoint_choice import plan_pools
@@ -14,7 +14,9 @@ _STEP = "balance"
 _OWN_TRANSPORT = ("UDP", "SCTP")  # All other listeners are on TCP.
 
 
-def at_front(scene: Scene, front: End, client: str, traffic: Traffic) -> tuple[Hop, list[Member]]:
+def at_front(
+    scene: Snapshot, front: End, client: str, traffic: Traffic
+) -> tuple[Hop, list[Member]]:
     verdict, why, members = _as_it_is(scene, front, client, traffic)
     where = f"{front.title} ({front.address})"
     difference = "" if members is None else _difference(scene, front, traffic, set(members))
@@ -22,7 +24,7 @@ def at_front(scene: Scene, front: End, client: str, traffic: Traffic) -> tuple[H
 
 
 def _as_it_is(
-    scene: Scene, front: End, client: str, traffic: Traffic
+    scene: Snapshot, front: End, client: str, traffic: Traffic
 ) -> tuple[str, str, list[Member] | None]:
     """The members are None where they have no say."""
     if not scene.settings.services.subnets and front.balancer is None:
@@ -63,7 +65,7 @@ def _members(parts: Parts, listener: Listener, family: int) -> list[Member]:
     return sorted({each for each in usable if family_of(each.address) == family})
 
 
-def _difference(scene: Scene, front: End, traffic: Traffic, present: set[Member]) -> str:
+def _difference(scene: Snapshot, front: End, traffic: Traffic, present: set[Member]) -> str:
     if not isinstance(service := front.front_of, Service):
         return ""
     slices, families = scene.cluster.slices_of(service), [family_of(front.address)]

@@ -3,14 +3,14 @@
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop
 from k8s_neutron.runtime.addresses import family_of
 
 _STEP = "route"
 
 
-def between(scene: Scene, sender: End, receiver: End) -> Hop:
+def between(scene: Snapshot, sender: End, receiver: End) -> Hop:
     here, there = subnet_of(scene, sender), subnet_of(scene, receiver)
     if here and there:
         if here.id == there.id:
@@ -28,7 +28,7 @@ def between(scene: Scene, sender: End, receiver: End) -> Hop:
     return Hop(_STEP, "outside", UNKNOWN, "Neither address is on a network of the cluster")
 
 
-def address_outside(scene: Scene, sender: End) -> str:
+def address_outside(scene: Snapshot, sender: End) -> str:
     """As which it comes back in, at a floating IP."""
     for floating in scene.floating_ips_on(sender.port.id if sender.port else None):
         return floating.addresses[0]
@@ -40,7 +40,7 @@ def address_outside(scene: Scene, sender: End) -> str:
     return sender.address
 
 
-def subnet_of(scene: Scene, end: End) -> Resource | None:
+def subnet_of(scene: Snapshot, end: End) -> Resource | None:
     if end.balancer and end.floating_ip:
         return scene.cloud.get(SUBNET, end.balancer.raw["vip_subnet_id"])
     fixed = end.port.raw["fixed_ips"] if end.port else ()
@@ -52,7 +52,7 @@ def subnet_of(scene: Scene, end: End) -> Resource | None:
     return next((e for e in subnets if ip_address(end.address) in ip_network(e.ranges[0])), None)
 
 
-def _routers_of(scene: Scene, subnet: Resource) -> list[Resource]:
+def _routers_of(scene: Snapshot, subnet: Resource) -> list[Resource]:
     """The gateway first."""
     found = sorted(
         (address != subnet.raw["gateway_ip"], port.router_id)
@@ -63,7 +63,7 @@ def _routers_of(scene: Scene, subnet: Resource) -> list[Resource]:
     return [scene.cloud.get(ROUTER, each) or Resource(ROUTER, each, None, {}) for _, each in found]
 
 
-def _through_router(scene: Scene, here: Resource, there: Resource) -> Hop:
+def _through_router(scene: Snapshot, here: Resource, there: Resource) -> Hop:
     near, far = _routers_of(scene, here), _routers_of(scene, there)
     joining = f"{here.ranges[0]} and {there.ranges[0]}"
     for router in (each for each in near if each in far):
@@ -76,7 +76,7 @@ def _through_router(scene: Scene, here: Resource, there: Resource) -> Hop:
     return Hop(_STEP, "no router", UNKNOWN, f"No one Neutron router joins {joining}")
 
 
-def _cut_off(scene: Scene, subnet: Resource) -> Hop | None:
+def _cut_off(scene: Snapshot, subnet: Resource) -> Hop | None:
     """The gateway of a subnet that is not ours may be a physical router."""
     if subnet.mark is None or scene.topology.router_id is None or _routers_of(scene, subnet):
         return None
@@ -85,12 +85,12 @@ def _cut_off(scene: Scene, subnet: Resource) -> Hop | None:
     return Hop(_STEP, "no router", BLOCKED, flaw, f"{flaw}. {fix}")
 
 
-def _outwards(scene: Scene, subnet: Resource, receiver: End) -> Hop:
+def _outwards(scene: Snapshot, subnet: Resource, receiver: End) -> Hop:
     how = "It leaves through SNAT" if family_of(receiver.address) == 4 else "It leaves without NAT"
     return _at_gateway(scene, subnet, f"{how}. What lies beyond is not seen")
 
 
-def _at_gateway(scene: Scene, subnet: Resource, why: str) -> Hop:
+def _at_gateway(scene: Snapshot, subnet: Resource, why: str) -> Hop:
     for router in _routers_of(scene, subnet)[:1]:
         where = f"router {router.title}"
         if not router.raw:

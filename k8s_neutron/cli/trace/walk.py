@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
 from k8s_neutron.cli.report import Report, Row, some
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import ends, groups, intent, load_balancer, routes
 from k8s_neutron.cli.trace.intent import Intent
 from k8s_neutron.cli.trace.model import (
@@ -41,9 +41,9 @@ class Question:
 
 
 @dataclass(frozen=True)
-class Way:
+class TracePath:
     hops: Sequence[Hop]
-    branches: Sequence["Way"] = ()  # A connection goes on along one of these.
+    branches: Sequence["TracePath"] = ()  # A connection goes on along one of these.
 
     @property
     def verdict(self) -> str:
@@ -58,13 +58,13 @@ class Way:
         return found
 
 
-def report(scene: Scene, asked: Question) -> Report:
+def report(scene: Snapshot, asked: Question) -> Report:
     name, port = ends.split_port(asked.destination)
     receivers = ends.destination(scene, name, asked.namespace)
     traffic = ends.traffic_to(receivers[0], port, asked.protocol)
     senders = ends.sources(scene, ends.split_port(asked.source)[0], asked.namespace)
     ways = [follow(scene, *ends.pair(e, receivers, asked.family), traffic) for e in senders]
-    way = ways[0] if len(ways) == 1 else Way((), ways)
+    way = ways[0] if len(ways) == 1 else TracePath((), ways)
 
     hops: list[Row] = [
         {"branch": branch, "step": e.step, "at": e.where, "verdict": e.verdict, "why": e.why}
@@ -80,19 +80,19 @@ def report(scene: Scene, asked: Question) -> Report:
     )
 
 
-def follow(scene: Scene, sender: End, receiver: End, traffic: Traffic) -> Way:
+def follow(scene: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
     if sender.address == receiver.address and not receiver.floating_ip:
-        return Way([Hop("local", sender.title, PASSES, "It never leaves its own interface")])
+        return TracePath([Hop("local", sender.title, PASSES, "It never leaves its own interface")])
     if receiver.balancer or receiver.front_of:
         return _to_front(scene, sender, receiver, traffic)
     if receiver.floating_ip:
         return _to_floating_ip(scene, sender, receiver, traffic)
     hops = [*_leave(scene, sender, receiver, traffic), routes.between(scene, sender, receiver)]
-    return Way([*hops, *_arrive(scene, receiver, sender, traffic)])
+    return TracePath([*hops, *_arrive(scene, receiver, sender, traffic)])
 
 
 def _leave(
-    scene: Scene, sender: End, receiver: End, traffic: Traffic, wanted: Intent | None = None
+    scene: Snapshot, sender: End, receiver: End, traffic: Traffic, wanted: Intent | None = None
 ) -> list[Hop]:
     if sender.port or sender.pod:
         return [groups.at_port(scene, sender, EGRESS, receiver, traffic, wanted)]
@@ -100,7 +100,7 @@ def _leave(
 
 
 def _arrive(
-    scene: Scene, receiver: End, sender: End, traffic: Traffic, wanted: Intent | None = None
+    scene: Snapshot, receiver: End, sender: End, traffic: Traffic, wanted: Intent | None = None
 ) -> list[Hop]:
     if receiver.port or receiver.pod:
         return [groups.at_port(scene, receiver, INGRESS, sender, traffic, wanted)]
@@ -109,27 +109,27 @@ def _arrive(
     return _nobody(scene, receiver, INGRESS)
 
 
-def _nobody(scene: Scene, end: End, step: str) -> list[Hop]:
+def _nobody(scene: Snapshot, end: End, step: str) -> list[Hop]:
     """A network that is not ours may have machines without a port, or ports that we cannot see."""
     if (subnet := routes.subnet_of(scene, end)) is None:
         return []
     return [Hop(step, end.address, BLOCKED if subnet.mark else UNKNOWN, "No port has this address")]
 
 
-def _to_floating_ip(scene: Scene, sender: End, receiver: End, traffic: Traffic) -> Way:
+def _to_floating_ip(scene: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
     assert receiver.floating_ip
     hops, where = _leave(scene, sender, receiver, traffic), f"floating IP {receiver.address}"
     if (inside := ends.behind(scene, receiver.floating_ip)) is None:
-        return Way([*hops, Hop("translate", where, BLOCKED, "It is on no port")])
+        return TracePath([*hops, Hop("translate", where, BLOCKED, "It is on no port")])
     if routes.subnet_of(scene, sender):
         hops.append(routes.between(scene, sender, End(receiver.address, receiver.address)))
         sender = End(sender.title, routes.address_outside(scene, sender))
     hops.append(Hop("translate", where, PASSES, f"It stands for {inside.address}"))
     hops.append(routes.between(scene, sender, replace(inside, floating_ip=receiver.floating_ip)))
-    return Way([*hops, *_arrive(scene, inside, sender, traffic)])
+    return TracePath([*hops, *_arrive(scene, inside, sender, traffic)])
 
 
-def _to_front(scene: Scene, sender: End, front: End, traffic: Traffic) -> Way:
+def _to_front(scene: Snapshot, sender: End, front: End, traffic: Traffic) -> TracePath:
     hop, members = load_balancer.at_front(scene, front, sender.address, traffic)
     legs = [(ends.at_address(scene, a), Traffic(traffic.protocol, n)) for a, n in members]
     wanted = _intent_for_front(scene, sender, legs)
@@ -137,10 +137,12 @@ def _to_front(scene: Scene, sender: End, front: End, traffic: Traffic) -> Way:
     if not legs:  # Policies speak of backends, so they intend nothing here.
         hops = [each._replace(difference="") for each in hops]
     hops += [routes.between(scene, sender, front), hop]
-    return Way(hops, [_to_member(scene, sender, front, *each) for each in legs])
+    return TracePath(hops, [_to_member(scene, sender, front, *each) for each in legs])
 
 
-def _intent_for_front(scene: Scene, sender: End, legs: list[tuple[End, Traffic]]) -> Intent | None:
+def _intent_for_front(
+    scene: Snapshot, sender: End, legs: list[tuple[End, Traffic]]
+) -> Intent | None:
     """The sender's rules see the front, which is open only if every backend is allowed."""
     if (pod := sender.pod) is None:
         return None
@@ -152,13 +154,17 @@ def _intent_for_front(scene: Scene, sender: End, legs: list[tuple[End, Traffic]]
     return found[0][1] if found else None
 
 
-def _to_member(scene: Scene, sender: End, front: End, member: End, traffic: Traffic) -> Way:
+def _to_member(
+    scene: Snapshot, sender: End, front: End, member: End, traffic: Traffic
+) -> TracePath:
     if member.balancer or member.front_of or member.floating_ip:
-        return Way([Hop(INGRESS, member.title, UNKNOWN, f"Trace on to {member.address}")])
+        return TracePath([Hop(INGRESS, member.title, UNKNOWN, f"Trace on to {member.address}")])
     assert front.balancer
     if front.balancer.raw["provider"] != providers.OVN.name:
         proxy = _proxy_of(scene, front)
-        return Way([routes.between(scene, proxy, member), *_arrive(scene, member, proxy, traffic)])
+        return TracePath(
+            [routes.between(scene, proxy, member), *_arrive(scene, member, proxy, traffic)]
+        )
     # All but a connection's first packet meet the sender's rules with the member's address.
     hops = _leave(scene, sender, member, traffic)
     if member.address == sender.address:  # It sees the front as its client.
@@ -166,13 +172,13 @@ def _to_member(scene: Scene, sender: End, front: End, member: End, traffic: Traf
             scene.cluster, sender.pod, INGRESS, sender, traffic
         )
         hairpin = End(front.title, front.address)
-        return Way([*hops, *_arrive(scene, member, hairpin, traffic, is_isolated or None)])
+        return TracePath([*hops, *_arrive(scene, member, hairpin, traffic, is_isolated or None)])
     start = sender if routes.subnet_of(scene, sender) else front
     hops.append(routes.between(scene, start, member))
-    return Way([*hops, *_arrive(scene, member, sender, traffic)])
+    return TracePath([*hops, *_arrive(scene, member, sender, traffic)])
 
 
-def _proxy_of(scene: Scene, front: End) -> End:
+def _proxy_of(scene: Snapshot, front: End) -> End:
     """An amphora's own port is hidden in Octavia's project. It is in the subnet's pool."""
     subnet = routes.subnet_of(scene, front)
     spans = Subnet.parse(subnet.raw).spans if subnet else ()

@@ -10,7 +10,7 @@ from ipaddress import ip_interface
 from typing import Any
 
 from k8s_neutron.cni.executable import BAD_CONFIG, UNSUPPORTED_FIELD, CniError
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config.extra_interfaces import ALL_VLANS, OvsOffer
 
 _PATHS = ("socket_file", "configuration_path", "deviceid")
@@ -25,7 +25,7 @@ _OVNS_BRIDGE = "br-int"
 
 
 @dataclass(frozen=True)
-class Seat:
+class BridgePortSpec:
     """An interface's place on its bridge."""
 
     bridge: str
@@ -37,8 +37,8 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class Definition:
-    seat: Seat
+class OvsNetConf:
+    seat: BridgePortSpec
     mtu: int
     mac: str
     addresses: tuple[str, ...]  # Those that the pod asks for.
@@ -46,7 +46,7 @@ class Definition:
     ipam_config: dict[str, Any] | None  # All that its plugin is to read.
 
 
-def parse(request: Request, offer: OvsOffer) -> Definition:
+def parse(request: CniRequest, offer: OvsOffer) -> OvsNetConf:
     config = _fields(request.config, "The configuration")
     for key in _PATHS:
         if config.get(key):
@@ -61,7 +61,7 @@ def parse(request: Request, offer: OvsOffer) -> Definition:
     addresses, ipam_config = _addresses(runtime), _ipam_config(request, config, offer)
     if addresses and not ipam_config:
         raise _bad('The pod asks for "ips", but there is no "ipam". Add one, such as static.')
-    return Definition(
+    return OvsNetConf(
         seat=_seat(config, _text(asked, "ovnport"), offer),
         mtu=_mtu(config, offer),
         mac=_mac(_text(asked, "mac")),
@@ -71,7 +71,7 @@ def parse(request: Request, offer: OvsOffer) -> Definition:
     )
 
 
-def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> Seat:
+def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> BridgePortSpec:
     if ovn_port and not offer.allows_ovn_port:
         fix = "Remove it, or have the operator set [ovs_networks] allow_ovn_port."
         raise _bad(f'"ovnPort" is off, since it would let a pod take a VM\'s port. {fix}')
@@ -92,7 +92,7 @@ def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> Seat:
         _require_vlans(ALL_VLANS, bridge, offer, 'With no "vlan" and no "trunk", it has them all. ')
     has_ofport = config.get("ofport_request")
     ofport = _number(config, "ofport_request", range(1, 65280)) if has_ofport else None
-    return Seat(bridge, None if trunks else tag, trunks, ofport, interface_type, ovn_port)
+    return BridgePortSpec(bridge, None if trunks else tag, trunks, ofport, interface_type, ovn_port)
 
 
 def _mtu(config: Mapping[str, Any], offer: OvsOffer) -> int:
@@ -139,7 +139,7 @@ def _choice(known: list[str], option: str) -> str:
 
 
 def _ipam_config(
-    request: Request, config: Mapping[str, Any], offer: OvsOffer
+    request: CniRequest, config: Mapping[str, Any], offer: OvsOffer
 ) -> dict[str, Any] | None:
     """Built anew, so that the plugin finds no second "IPAM" that we have not looked at."""
     program = _text(_fields(config.get("ipam"), '"ipam"'), "type")

@@ -19,7 +19,7 @@ _FOLDERS = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
-class Lease:
+class IpamResult:
     addresses: Mapping[str, str | None]  # Each with its prefix length, and its gateway.
     routes: tuple[Route, ...] = ()
     dns: Mapping[str, Any] | None = None
@@ -33,12 +33,12 @@ def program(variables: Mapping[str, str], config: Mapping[str, Any]) -> Path:
     raise CniError(BAD_CONFIG, f"The IPAM plugin {name} is not in {folders!a}. Install it there.")
 
 
-def allocate(variables: Mapping[str, str], config: Mapping[str, Any]) -> Lease:
+def allocate(variables: Mapping[str, str], config: Mapping[str, Any]) -> IpamResult:
     output = _run("ADD", variables, config)
     try:
         lease = _lease(json.loads(output))
     except (ValueError, LookupError, TypeError, AttributeError):
-        lease = Lease({})
+        lease = IpamResult({})
     if not lease.addresses:
         name = config["ipam"]["type"]
         raise CniError(FAILED, f'The IPAM plugin {name} has given no address. Check "ipam".')
@@ -75,7 +75,7 @@ def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
         return (done.stderr or done.stdout).decode(errors="replace")
 
 
-def _lease(result: Any) -> Lease:
+def _lease(result: Any) -> IpamResult:
     addresses = {str(ip_interface(e["address"])): _address(e.get("gateway")) for e in result["ips"]}
     gateways = {ip_address(each).version: each for each in addresses.values() if each}
     routes = []
@@ -85,7 +85,7 @@ def _lease(result: Any) -> Lease:
             Route(str(destination), _address(each.get("gw")) or gateways.get(destination.version))
         )
     dns = result.get("dns")
-    return Lease(addresses, tuple(routes), dns if isinstance(dns, dict) else None)
+    return IpamResult(addresses, tuple(routes), dns if isinstance(dns, dict) else None)
 
 
 def _address(text: str | None) -> str | None:

@@ -15,9 +15,9 @@ from k8s_neutron.cni import results
 from k8s_neutron.cni.executable import BAD_CONFIG, FAILED, TRY_AGAIN, CniError
 from k8s_neutron.cni.folder import Folder, field_of
 from k8s_neutron.cni.ovs import definition, ipam
-from k8s_neutron.cni.ovs.definition import Definition, Seat
+from k8s_neutron.cni.ovs.definition import BridgePortSpec, OvsNetConf
 from k8s_neutron.cni.ovs.switch import Switch, no_bridge, ofport_taken
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config.extra_interfaces import OvsOffer
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
@@ -30,20 +30,20 @@ LOG = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Record:
+class OvsRecord:
     network: str
-    seat: Seat
+    seat: BridgePortSpec
     labels: dict[str, str]  # Of its row.
     variables: dict[str, str]
     ipam_config: dict[str, Any] | None
     ready: bool = False  # Its ADD has succeeded.
 
     @classmethod
-    def parse(cls, raw: Any) -> "Record":
-        seat = {each.name: raw["seat"][each.name] for each in dataclasses.fields(Seat)}
+    def parse(cls, raw: Any) -> "OvsRecord":
+        seat = {each.name: raw["seat"][each.name] for each in dataclasses.fields(BridgePortSpec)}
         return cls(
             network=str(raw["network"]),
-            seat=Seat(**{**seat, "trunks": tuple(seat["trunks"])}),
+            seat=BridgePortSpec(**{**seat, "trunks": tuple(seat["trunks"])}),
             labels=dict(raw["labels"]),
             variables=dict(raw["variables"]),
             ipam_config=raw["ipam_config"],
@@ -57,16 +57,16 @@ class OvsPlugin:
     def __init__(self, offer: OvsOffer, switch: Switch, directory: Path) -> None:
         self._offer = offer
         self._switch = switch
-        self._records = Folder(directory, Record.parse)
+        self._records = Folder(directory, OvsRecord.parse)
 
-    def validate(self, request: Request) -> Definition:
+    def validate(self, request: CniRequest) -> OvsNetConf:
         """All that can be refused without a look at the node."""
         wanted = definition.parse(request, self._offer)
         if wanted.ipam_config:
             ipam.program(request.variables, wanted.ipam_config)
         return wanted
 
-    def add(self, request: Request) -> dict[str, Any]:
+    def add(self, request: CniRequest) -> dict[str, Any]:
         wanted, sandbox, attachment = self.validate(request), request.sandbox, request.attachment
         request.previous_result()
         seat, device = wanted.seat, _device(attachment)
@@ -78,7 +78,7 @@ class OvsPlugin:
         self.delete(attachment)
         if seat.ofport and not self._switch.is_free(seat.bridge, seat.ofport):
             raise ofport_taken(seat)
-        record = Record(
+        record = OvsRecord(
             request.network, seat, _labels(request), request.variables, wanted.ipam_config
         )
         with contextlib.ExitStack() as undo:
@@ -110,7 +110,7 @@ class OvsPlugin:
             self._release(record)
             self._records.remove(attachment)
 
-    def delete_as_asked(self, request: Request) -> None:
+    def delete_as_asked(self, request: CniRequest) -> None:
         """With no record, ovs-cni may have attached it, and its address is still to be released."""
         if self._records.get(request.attachment) is None:
             with contextlib.suppress(CniError):
@@ -122,7 +122,7 @@ class OvsPlugin:
         """By attachment."""
         return {each: _device(each) for each in self._records.all()}
 
-    def faults(self, request: Request, result: dict[str, Any]) -> list[str]:
+    def faults(self, request: CniRequest, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
         is_known = record.ready if record else self._records.has_file(request.attachment)
         if not is_known:
@@ -134,7 +134,7 @@ class OvsPlugin:
                 faults.append(f"OVS does not serve {device}: {error}")
         return faults
 
-    def collect(self, request: Request) -> None:
+    def collect(self, request: CniRequest) -> None:
         valid = request.valid_attachments()
         stale = (
             attachment
@@ -158,7 +158,7 @@ class OvsPlugin:
                     with contextlib.suppress(Problem):  # Its bridge is not back yet.
                         self._replug(device, records[device])
 
-    def _replug(self, device: str, record: Record) -> None:
+    def _replug(self, device: str, record: OvsRecord) -> None:
         seat = record.seat
         if seat.ofport and not self._switch.is_free(seat.bridge, seat.ofport):
             LOG.warning("%s has lost the OpenFlow port %d to another", device, seat.ofport)
@@ -166,9 +166,9 @@ class OvsPlugin:
         self._switch.plug(device, seat, record.labels)
         LOG.info("Put %s on %s again", device, seat.bridge)
 
-    def _configure(self, request: Request, wanted: Definition, mac: str) -> ipam.Lease:
+    def _configure(self, request: CniRequest, wanted: OvsNetConf, mac: str) -> ipam.IpamResult:
         if wanted.ipam_config is None:
-            return ipam.Lease({})
+            return ipam.IpamResult({})
         lease, sandbox = ipam.allocate(request.variables, wanted.ipam_config), request.sandbox
         given = [each.partition("/")[0] for each in lease.addresses]
         for address in set(wanted.addresses).difference(given):
@@ -185,7 +185,7 @@ class OvsPlugin:
         except (CniError, Problem) as error:  # The first failure is the one to report.
             LOG.warning("A DEL is to finish the removal of %s: %s", _device(attachment), error)
 
-    def _release(self, record: Record) -> None:
+    def _release(self, record: OvsRecord) -> None:
         try:
             if record.ipam_config:
                 ipam.release(record.variables, record.ipam_config)
@@ -199,7 +199,7 @@ def _device(attachment: str) -> str:
     return BRIDGED_PREFIX + attachment[:11]
 
 
-def _labels(request: Request) -> dict[str, str]:
+def _labels(request: CniRequest) -> dict[str, str]:
     """For people, under ovs-cni's names."""
     sandbox, uid = request.sandbox, request.arguments.get("K8S_POD_UID", "")
     return {"contNetns": sandbox.netns, "contIface": sandbox.ifname, "contPodUid": uid}

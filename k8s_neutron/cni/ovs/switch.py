@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from k8s_neutron.cni.ovs.definition import Seat
+from k8s_neutron.cni.ovs.definition import BridgePortSpec
 from k8s_neutron.runtime.outcome import Outage, Problem
 
 _OWNER = ["owner", "k8s-neutron/1"]
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LOOKS = 0.02
 
 
 @dataclass(frozen=True)
-class Row:
+class PortRow:
     uuid: str
     device: str
 
@@ -44,10 +44,10 @@ class Switch:
         (found,) = self._transact(_select("Manager", [], "target"))
         return [each["target"] for each in found["rows"]]
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[PortRow]:
         is_ours = ["external_ids", "includes", ["map", [_OWNER]]]
         (found,) = self._transact(_select("Port", [is_ours], "_uuid", "name"))
-        return [Row(each["_uuid"][1], each["name"]) for each in found["rows"]]
+        return [PortRow(each["_uuid"][1], each["name"]) for each in found["rows"]]
 
     def is_free(self, bridge: str, ofport: int) -> bool:
         """OVS would renumber a port that has this number without having asked for it."""
@@ -63,14 +63,14 @@ class Switch:
         rows = (each for each in interfaces["rows"] if each["_uuid"] in own)
         return all(ofport not in (each["ofport"], each["ofport_request"]) for each in rows)
 
-    def require_number(self, device: str, seat: Seat) -> None:
+    def require_number(self, device: str, seat: BridgePortSpec) -> None:
         """Of two that ask for one number at once, OVS gives one another."""
         if seat.ofport:
             (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport"))
             if any(each["ofport"] != seat.ofport for each in found["rows"]):
                 raise ofport_taken(seat)
 
-    def plug(self, device: str, seat: Seat, labels: Mapping[str, str]) -> None:
+    def plug(self, device: str, seat: BridgePortSpec, labels: Mapping[str, str]) -> None:
         interface: dict[str, Any] = {"name": device, "type": seat.interface_type}
         if seat.ofport:
             interface["ofport_request"] = seat.ofport
@@ -113,7 +113,7 @@ class Switch:
                 raise Outage("NotPlugged", f"OVS does not serve {device}: {trouble}. Check it.")
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
-    def unplug(self, row: Row) -> None:
+    def unplug(self, row: PortRow) -> None:
         port = ["uuid", row.uuid]
         self._transact(_change_ports([["ports", "includes", port]], "delete", port))
 
@@ -151,7 +151,7 @@ def no_bridge(name: str) -> Problem:
     return Problem("NoBridge", f"This node has no bridge {name}. {fix}")
 
 
-def ofport_taken(seat: Seat) -> Problem:
+def ofport_taken(seat: BridgePortSpec) -> Problem:
     flaw = f"The OpenFlow port {seat.ofport} of {seat.bridge} is taken."
     return Problem("OfportTaken", f'{flaw} Choose another "ofport_request".')
 

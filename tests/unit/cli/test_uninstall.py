@@ -89,7 +89,7 @@ class UninstallTest(unittest.TestCase):
 
         for is_best_effort in (False, True):
             done = []
-            later = plan.Step("delete", "b", "", "", run=lambda done=done: done.append(True))
-            steps = [plan.Step("delete", "a", "", "", run=fail), later]
+            later = plan.PlanStep("delete", "b", "", "", run=lambda done=done: done.append(True))
+            steps = [plan.PlanStep("delete", "a", "", "", run=fail), later]
             self.assertRaisesRegex(Problem, "1 of 2", plan.carry_out, steps, is_best_effort)
             self.assertEqual([True] * is_best_effort, done)

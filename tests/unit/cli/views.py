@@ -2,7 +2,7 @@
 
 from k8s_neutron.cli import plan
 from k8s_neutron.cli.cloud_view import CloudView
-from k8s_neutron.cli.snapshot import Scene
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.mark import OwnedResources
 from tests.fakes.kube import CLUSTER
 
@@ -10,7 +10,7 @@ from tests.fakes.kube import CLUSTER
 def scene_of(world):
     owned = OwnedResources(world.cloud.client, CLUSTER, world.settings.tags)
     cloud = CloudView(owned, world.octavia.client, world.barbican, needs_octavia=True)
-    return Scene(world.kube, lambda: cloud, world.configuration)
+    return Snapshot(world.kube, lambda: cloud, world.configuration)
 
 
 def plug_all(world):

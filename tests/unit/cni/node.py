@@ -3,7 +3,7 @@
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from tests.fakes.ovs import FakeOvsPlugin
 from tests.fakes.wiring import FakeWiring
@@ -50,7 +50,7 @@ class Node:
     def call(self, command, container="c1", pod="a", uid=None, again=False, **config):
         uid = self.uids[pod] if uid is None else uid
         config = {"cniVersion": "1.1.0", "name": "net", **config}
-        request = Request(variables(command, container, pod, uid), config, again)
+        request = CniRequest(variables(command, container, pod, uid), config, again)
         request.variables["CNI_ARGS"] = self.first_arguments + request.variables["CNI_ARGS"]
         return self.commands.run(request, lambda: False)
 

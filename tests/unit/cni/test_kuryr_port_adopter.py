@@ -2,9 +2,9 @@ import unittest
 from dataclasses import replace
 from types import SimpleNamespace
 
-from k8s_neutron.cni.kuryr_port_adopter import Inheritance
+from k8s_neutron.cni.kuryr_port_adopter import KuryrPortAdopter
 from k8s_neutron.vif.bridge import Bridge
-from k8s_neutron.vif.ovsdb import Row
+from k8s_neutron.vif.ovsdb import InterfaceRow
 from tests.unit import samples
 from tests.unit.cni.node import Node
 
@@ -20,7 +20,8 @@ class InheritanceTest(unittest.TestCase):
         first, second = (node.world.interface(each)["port"] for each in "ab")
         instances = {first: kuryrs, second: "a-vm", samples.interface().port: "kuryr"}
         rows = {
-            f"tap{e[:11]}": Row(f"tap{e[:11]}", e, its, True, None) for e, its in instances.items()
+            f"tap{e[:11]}": InterfaceRow(f"tap{e[:11]}", e, its, True, None)
+            for e, its in instances.items()
         }
 
         def replace_instance(name, old, new):
@@ -31,7 +32,7 @@ class InheritanceTest(unittest.TestCase):
         bridge = Bridge(view, "unix:/missing")
         for _ in range(2):  # A restart between the mark and the record loses nothing.
             node.restart()
-            chore = Inheritance(node.pods, node.records, node.commands.attachments, bridge)
+            chore = KuryrPortAdopter(node.pods, node.records, node.commands.attachments, bridge)
             chore.converge()
             self.assertIsNone(chore.trouble)
         (plug,), (record,) = bridge.plugs(), node.records.all()

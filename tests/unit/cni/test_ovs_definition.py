@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.ovs import definition
-from k8s_neutron.cni.request import Request
+from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config.extra_interfaces import OvsOffer
 from tests.unit.cni.node import variables
 
@@ -17,7 +17,7 @@ SPANS = st.lists(st.tuples(st.integers(1, 12), st.integers(0, 4)), min_size=1, m
 
 def parse(offer=OFFER, arguments="", **config):
     given = {"cniVersion": "1.0.0", "name": "net", "bridge": "br1", "vlan": 100, **config}
-    return definition.parse(Request(variables("ADD") | {"CNI_ARGS": arguments}, given), offer)
+    return definition.parse(CniRequest(variables("ADD") | {"CNI_ARGS": arguments}, given), offer)
 
 
 class DefinitionTest(unittest.TestCase):
@@ -79,7 +79,7 @@ class DefinitionTest(unittest.TestCase):
         self.assertRaisesRegex(CniError, "it has them all", parse, offer, "OvnPort=x", vlan=None)
 
     def test_what_the_operator_has_opened_is_accepted(self):
-        self.assertEqual(definition.Seat("br2"), parse(bridge="br2", vlan=None).seat)
+        self.assertEqual(definition.BridgePortSpec("br2"), parse(bridge="br2", vlan=None).seat)
         offer = replace(OFFER, bridges=["br-int"], allows_ovn_port=True)
         seat = parse(offer, "OvnPort=vm", bridge="", vlan=None).seat
-        self.assertEqual(definition.Seat("br-int", ovn_port="vm"), seat)
+        self.assertEqual(definition.BridgePortSpec("br-int", ovn_port="vm"), seat)

@@ -1,7 +1,7 @@
 import contextlib
 import unittest
 
-from k8s_neutron.cni.port_replugger import Mending
+from k8s_neutron.cni.port_replugger import PortReplugger
 from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
@@ -15,7 +15,7 @@ class MendingTest(unittest.TestCase):
 
     def mend(self, node):
         node.pods.load()
-        mending = Mending(node.pods, node.records, node.commands.attachments)
+        mending = PortReplugger(node.pods, node.records, node.commands.attachments)
         mending.converge()
         return mending.trouble
 

@@ -5,7 +5,7 @@ import shutil
 import unittest
 from pathlib import Path
 
-from k8s_neutron.cni.extras import Bundle
+from k8s_neutron.cni.extras import ExtrasRecord
 from k8s_neutron.cni.folder import Folder
 from k8s_neutron.cni.ovs import plugin
 from k8s_neutron.cni.records import Records
@@ -17,8 +17,8 @@ from tests.unit.handlers.world import World
 RELEASED = Path(__file__).parents[1] / "released/1"
 READERS = {
     "attachments": lambda folder: Records(folder).all(),
-    "extras": lambda folder: Folder(folder, Bundle.parse).all(),
-    "ovs": lambda folder: Folder(folder, plugin.Record.parse).all(),
+    "extras": lambda folder: Folder(folder, ExtrasRecord.parse).all(),
+    "ovs": lambda folder: Folder(folder, plugin.OvsRecord.parse).all(),
 }
 
 
@@ -88,7 +88,7 @@ class UnreadableRecordsTest(unittest.TestCase):
         directory = samples.folder(self)
         for name, content in (("empty", b""), ("zeros", bytes(99)), ("lacking", b"{}")):
             (directory / f"{name}.json").write_bytes(content)
-        folder = Folder(directory, Bundle.parse)
+        folder = Folder(directory, ExtrasRecord.parse)
         self.assertEqual([{}, {}], [folder.all(), folder.all()])
         self.assertEqual(["lacking.json"], [each.name for each in directory.iterdir()])
         self.assertEqual(1, sum("lacking.json" in line for line in self.logs.output))

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.bridge import Bridge, Plug
-from k8s_neutron.vif.ovsdb import Row
+from k8s_neutron.vif.ovsdb import InterfaceRow
 from tests.unit import samples
 
 INTERFACE = samples.interface()
@@ -11,7 +11,7 @@ MARK = "6b38736e-0001-8012-8345-6789abcdef01"
 
 
 def bridge_with(instance, name=INTERFACE.host_device):
-    row = Row(name, INTERFACE.port, instance, installed=True, error=None)
+    row = InterfaceRow(name, INTERFACE.port, instance, installed=True, error=None)
     view = SimpleNamespace(rows=lambda: [row], row={name: row}.get, datapath_of=lambda _: "system")
     return Bridge(view, "unix:/missing")
 

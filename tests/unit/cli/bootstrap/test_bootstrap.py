@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from k8s_neutron.cli.bootstrap import build, ranges
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
-from k8s_neutron.cli.bootstrap.plan import Wishes
+from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.settings import PodSettings
@@ -17,8 +17,8 @@ from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests.fakes.neutron import FakeNeutron
 
-DUAL_STACK = Wishes(ranges=[ip_network("10.1.0.0/16"), ip_network("fd01::/64")])
-POOLS = Wishes(pools=[ip_network("10.1.0.0/16"), ip_network("fd01::/48")])
+DUAL_STACK = BootstrapFlags(ranges=[ip_network("10.1.0.0/16"), ip_network("fd01::/64")])
+POOLS = BootstrapFlags(pools=[ip_network("10.1.0.0/16"), ip_network("fd01::/48")])
 FACTS = ClusterFacts(["10.96.0.0/16"], {"n1": ["192.0.2.1"]})
 SMALL_RANGES = st.builds(
     lambda start, length: ip_network((start, length), strict=False),
@@ -95,14 +95,19 @@ class BootstrapTest(unittest.TestCase):
     def test_the_operators_own_subnet_and_group_are_left_as_they_are(self):
         cloud = FakeNeutron()
         group = cloud.add("security_group", name="theirs")
-        printed = run(cloud, Wishes(), subnets=["pods"], security_groups=["theirs"])
+        printed = run(cloud, BootstrapFlags(), subnets=["pods"], security_groups=["theirs"])
         self.assertIn(
             f"pod_subnet = {cloud.subnet['id']}\npod_security_groups = {group['id']}", printed
         )
         self.assertEqual({"GET"}, {method for method, _ in cloud.requests})
 
     def test_the_first_releases_flags_still_create_no_router(self):
-        for wishes in (Wishes(), DUAL_STACK, Wishes(network="net"), Wishes(subnets=["pods"])):
+        for wishes in (
+            BootstrapFlags(),
+            DUAL_STACK,
+            BootstrapFlags(network="net"),
+            BootstrapFlags(subnets=["pods"]),
+        ):
             cloud = cloud_with_a_way_out()
             self.assertEqual(5, len(run(cloud, wishes).splitlines()))
             self.assertEqual(([], []), (cloud.all("router"), cloud.ports))
@@ -119,12 +124,12 @@ class BootstrapTest(unittest.TestCase):
         pods, nodes = (each["security_group_rules"] for each in cloud.all("security_group"))
         admitted = [each["remote_ip_prefix"] for each in pods]
         self.assertEqual((["10.1.0.0/16", "fd01::/48", "10.243.0.0/20"], []), (admitted[:3], nodes))
-        self.assertEqual(printed, run(cloud, Wishes()))
+        self.assertEqual(printed, run(cloud, BootstrapFlags()))
 
     def test_another_range_grows_the_pool_once(self):
         cloud = cloud_with_a_way_out()
         printed = run(cloud, POOLS)
-        more = Wishes(pools=[ip_network("10.5.0.0/16")], prefix_length=26)
+        more = BootstrapFlags(pools=[ip_network("10.5.0.0/16")], prefix_length=26)
         self.assertEqual(printed, run(cloud, more))
         pool = cloud.all("subnetpool")[0]
         self.assertEqual(
@@ -160,18 +165,18 @@ class BootstrapTest(unittest.TestCase):
 
     def test_a_change_of_mode_keeps_clear_of_the_running_pods_and_connects_them(self):
         cloud, flat = cloud_with_a_way_out(), {"subnets": ["k8s-neutron-pods-v4"]}
-        run(cloud, Wishes(ranges=[ip_network("10.1.0.0/16")]))
+        run(cloud, BootstrapFlags(ranges=[ip_network("10.1.0.0/16")]))
         for configured in ({}, flat):
             self.assertRaisesRegex(
                 BadSetting, "k8s-neutron-pods-v4", run, cloud, POOLS, **configured
             )
-        run(cloud, Wishes(pools=[ip_network("10.2.0.0/16")]), **flat)
+        run(cloud, BootstrapFlags(pools=[ip_network("10.2.0.0/16")]), **flat)
         self.assertIn("10.1.0.1", router_addresses(cloud))
 
         cloud = cloud_with_a_way_out()
         run(cloud, POOLS)
         self.assertRaisesRegex(
-            BadSetting, "pool", run, cloud, Wishes(ranges=[ip_network("10.1.8.0/24")])
+            BadSetting, "pool", run, cloud, BootstrapFlags(ranges=[ip_network("10.1.8.0/24")])
         )
 
     def test_our_subnet_keeps_the_router_that_the_operator_has_given_it(self):
@@ -188,7 +193,9 @@ class BootstrapTest(unittest.TestCase):
         before = router_addresses(cloud)
         cloud.all("router")[0]["name"] = "old"
         cloud.add("router", name="k8s-neutron")
-        run(cloud, Wishes(), layout=TopologySettings(router="k8s-neutron", offered=["pods"]))
+        run(
+            cloud, BootstrapFlags(), layout=TopologySettings(router="k8s-neutron", offered=["pods"])
+        )
         self.assertEqual(before, router_addresses(cloud))
 
     def test_a_network_with_several_subnets_of_each_family_is_joined(self):
@@ -201,13 +208,13 @@ class BootstrapTest(unittest.TestCase):
 
     def test_a_configured_router_counts_only_once_routing_is_asked_for(self):
         cloud, layout = cloud_with_a_way_out(), TopologySettings(router="edge")
-        self.assertNotIn("pod_router", run(cloud, Wishes(subnets=["pods"]), layout=layout))
+        self.assertNotIn("pod_router", run(cloud, BootstrapFlags(subnets=["pods"]), layout=layout))
         edge = cloud.add("router", name="edge")
         self.assertIn(f"pod_router = {edge['id']}", run(cloud, POOLS, layout=layout))
 
     def test_each_refusal_comes_before_the_first_change(self):
         def pool(text, **more):
-            return Wishes(pools=[ip_network(text)], **more)
+            return BootstrapFlags(pools=[ip_network(text)], **more)
 
         for wishes, words in (
             (pool("10.96.0.0/12"), "--pool: .*the Service range"),
@@ -221,7 +228,7 @@ class BootstrapTest(unittest.TestCase):
             (pool("10.1.0.0/16", offers=["pods"]), "--free-gateway: .*10.0.0.1"),
             (pool("10.1.0.0/16", external_network="net"), "not an external network"),
             (pool("10.1.0.0/16", router="nowhere"), "--router: .*sees no router"),
-            (Wishes(subnets=["pods"], prefix_length=26), "Add --pool"),
+            (BootstrapFlags(subnets=["pods"], prefix_length=26), "Add --pool"),
         ):
             cloud = cloud_with_a_way_out()
             self.assertRaisesRegex(BadSetting, words, run, cloud, wishes)
@@ -229,7 +236,7 @@ class BootstrapTest(unittest.TestCase):
 
     @given(st.lists(SMALL_RANGES, max_size=5))
     def test_ranges_overlap_exactly_when_they_share_an_address(self, chosen):
-        claims = [ranges.Claim(each, str(n), "option") for n, each in enumerate(chosen)]
+        claims = [ranges.NamedRange(each, str(n), "option") for n, each in enumerate(chosen)]
         pairs = itertools.combinations(claims, 2)
         sharing = {(one, other) for one, other in pairs if set(one.range) & set(other.range)}
         self.assertEqual(sharing, set(ranges.overlaps(claims)))

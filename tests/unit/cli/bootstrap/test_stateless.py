@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import unittest
 
-from k8s_neutron.cli.bootstrap.plan import Wishes
+from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.runtime.outcome import Outage, Problem
 from tests.fakes.neutron import FakeNeutron
@@ -39,7 +39,7 @@ class StatefulBootstrapTest(unittest.TestCase):
         cloud = FakeNeutron()
         cloud.is_stateful = False
         cloud.add("router", name="router")
-        run(cloud, Wishes(pools=POOLS.pools, router="router"))
+        run(cloud, BootstrapFlags(pools=POOLS.pools, router="router"))
         self.assertEqual([True, True], list(state(cloud).values()))
 
     def test_groups_in_use_keep_their_ids_and_rules_wherever_the_run_is_interrupted(self):
