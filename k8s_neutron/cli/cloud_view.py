@@ -152,7 +152,7 @@ class CloudView:
         return [
             Resource(SECRET, each.id, Mark(self.owned.cluster, INGRESS, owner), {})
             for owner in self.certificates.owners()
-            for each in self.certificates.remembered(owner)
+            for each in self.certificates.cached(owner)
         ]
 
     def _parse(self, kind: str, raws: Iterable[Json]) -> list[Resource]:

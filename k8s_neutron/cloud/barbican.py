@@ -64,12 +64,12 @@ class Certificates(ResourceCache[Stored]):
 
     def ensure(self, owner: str, bundle: Pkcs12Bundle) -> str:
         """Returns the reference that a listener takes."""
-        for look in (self.remembered, self._find):
+        for look in (self.cached, self._find):
             for each in look(owner):
                 if each.digest == bundle.digest:
                     return each.ref
-        known = self.remembered(owner)
-        self._remember(owner, known)
+        known = self.cached(owner)
+        self._store(owner, known)
         body = {
             "name": str(Mark(self._cluster, INGRESS, f"{owner}/{bundle.digest}")),
             "secret_type": "opaque",
@@ -79,17 +79,17 @@ class Certificates(ResourceCache[Stored]):
         }
         made = Stored(self._send("POST", "secrets", body)["secret_ref"], bundle.digest)
         LOG.info("Stored a certificate as the secret %s", made.id)
-        self._remember(owner, (*known, made))
+        self._store(owner, (*known, made))
         return made.ref
 
     def keep_only(self, owner: str, refs: Collection[str]) -> None:
-        known = self.remembered(owner)
+        known = self.cached(owner)
         if not self.may_exist(owner) or (known and all(each.ref in refs for each in known)):
             return
         for each in self._find(owner):
             if each.ref not in refs:
                 self.delete(each.id)
-        self._remember(owner, tuple(e for e in self.remembered(owner) if e.ref in refs) or None)
+        self._store(owner, tuple(e for e in self.cached(owner) if e.ref in refs) or None)
 
     def delete(self, secret_id: str) -> None:
         try:
@@ -101,7 +101,7 @@ class Certificates(ResourceCache[Stored]):
 
     def _find(self, owner: str) -> tuple[Stored, ...]:
         found = tuple(each for its_owner, each in self._search(owner) if its_owner == owner)
-        self._remember(owner, found or None)
+        self._store(owner, found or None)
         return found
 
     def _search(self, owner: str) -> list[tuple[str, Stored]]:

@@ -56,7 +56,7 @@ class ResourceCache(Generic[T]):
         """For an index that is in use before its first listing."""
         return self.is_listed and owner not in self._known
 
-    def remembered(self, owner: str) -> tuple[T, ...]:
+    def cached(self, owner: str) -> tuple[T, ...]:
         return self._known.get(owner, ())
 
     def _revise(self, owner: str, change: Callable[[T], T]) -> None:
@@ -67,7 +67,7 @@ class ResourceCache(Generic[T]):
                 self._known[owner] = tuple(map(change, self._known[owner]))
         self._notify(owner)
 
-    def _remember(self, owner: str, resources: tuple[T, ...] | None) -> None:
+    def _store(self, owner: str, resources: tuple[T, ...] | None) -> None:
         with self._lock:
             self._newer_than_list.add(owner)
             if resources is None:

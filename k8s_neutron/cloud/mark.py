@@ -51,7 +51,7 @@ class OwnedResources:
         mark = self.mark_of(resource)
         return mark.owner if mark and mark.purpose == purpose else None
 
-    def find(self, kind: str, purpose: str, owner: str | None = None) -> list[Json]:
+    def fetch(self, kind: str, purpose: str, owner: str | None = None) -> list[Json]:
         """Oldest first."""
         mark = Mark(self.cluster, purpose, owner)
         found = self.neutron.search(kind, project_id=self.neutron.project_id, description=str(mark))

@@ -51,6 +51,8 @@ class Candidate:
         return ControllerApp(*apis, self._settings, barbican=barbican, is_observer=is_observer)
 
     def start(self, service: Process) -> None:
-        service.patiently(self.open_cloud)  # One that cannot log in must not take the Lease.
+        service.retry_until_ready(
+            self.open_cloud
+        )  # One that cannot log in must not take the Lease.
         if LeaderElector(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
-            service.patiently(self.build).start(service)
+            service.retry_until_ready(self.build).start(service)

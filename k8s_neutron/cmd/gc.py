@@ -66,11 +66,11 @@ def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> 
 
 def _follow(service: Process, candidate: Candidate, left: list[CloudResource]) -> None:
     """Takes from left what has gone, and ends the service once that has stopped."""
-    cloud, moved_at = service.patiently(candidate.open_cloud), time.monotonic()
+    cloud, moved_at = service.retry_until_ready(candidate.open_cloud), time.monotonic()
     while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:
         if service.stopping.wait(_SECONDS_BETWEEN_LOOKS):
             return
-        if (now := service.patiently(partial(still_there, left, *cloud))) != left:
+        if (now := service.retry_until_ready(partial(still_there, left, *cloud))) != left:
             left[:], moved_at = now, time.monotonic()
     service.finish()
 

@@ -32,12 +32,12 @@ def _run(request: CniRequest) -> dict[str, Any] | None:
     plugin = OvsPlugin(settings.ovs_offer, switch, settings.state / "ovs")
     match request.command:
         case "ADD":
-            plugin.sweep()
+            plugin.resync()
             return plugin.add(request)
         case "DEL":
             plugin.delete_as_asked(request)
         case "CHECK":
-            plugin.sweep()
+            plugin.resync()
             faults = plugin.faults(request, request.required_result())
             results.require_no_faults(request.sandbox.ifname, faults)
         case "GC":

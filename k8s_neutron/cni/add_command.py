@@ -104,7 +104,7 @@ class AddCommand:
             calls = [call for call in self._calls if call.request.attachment == attachment]
         for call in calls:
             call.called_off = reason
-        self.changes.tell()
+        self.changes.notify()
         return [call.ended for call in calls]
 
     def is_adding(self, attachment: str) -> bool:

@@ -149,14 +149,14 @@ class Attachments:
         tidying.start()
         tidying.join(_SECONDS_FOR_OVS)
 
-    def sweep(self, is_being_added: Callable[[str], bool]) -> None:
+    def resync(self, is_being_added: Callable[[str], bool]) -> None:
         """Removes what a crash, a reboot or a missed DEL has left. Running pods are not touched."""
         records = [
-            partial(self._sweep_record, each, is_being_added) for each in self._records.all()
+            partial(self._resync_record, each, is_being_added) for each in self._records.all()
         ]
-        try_all([*records, self._sweep_rows])
+        try_all([*records, self._resync_rows])
 
-    def _sweep_record(
+    def _resync_record(
         self, record: AttachmentRecord, is_being_added: Callable[[str], bool]
     ) -> None:
         with self.holding(record.port):
@@ -170,7 +170,7 @@ class Attachments:
                 with contextlib.suppress(Outage):
                     self._wiring.mark_taken(record.interface, record.attachment)
 
-    def _sweep_rows(self) -> None:
+    def _resync_rows(self) -> None:
         with contextlib.suppress(Outage):
             for plug in self._wiring.plugs():
                 self._tidy(plug.port)

@@ -69,10 +69,10 @@ class Commands:
                     self.require_ready()
         return None
 
-    def sweep(self) -> None:
+    def resync(self) -> None:
         dels = [partial(self._catch_up_on, note.name) for note in self._missed_dels.glob("*")]
-        ports = partial(self.attachments.sweep, self._adder.is_adding)
-        try_all([*dels, ports, partial(self._extras.sweep, self._is_held)])
+        ports = partial(self.attachments.resync, self._adder.is_adding)
+        try_all([*dels, ports, partial(self._extras.resync, self._is_held)])
 
     def _is_held(self, attachment: str) -> bool:
         if self._adder.is_adding(attachment) or self._records.is_unreadable(attachment):
@@ -137,7 +137,7 @@ class Commands:
             ):
                 LOG.info("The runtime no longer knows the sandbox of %s", record.pod)
                 dels.append(partial(self._delete, record.attachment))
-        try_all([*dels, self.sweep])
+        try_all([*dels, self.resync])
 
     def require_ready(self) -> None:
         """Raise the answer to STATUS unless this node can take pods.
@@ -150,5 +150,5 @@ class Commands:
         except Outage as outage:
             raise CniError(executable.NOT_AVAILABLE_AND_DEGRADED, str(outage)) from None
         if not self._pods.is_loaded:
-            message = f"The daemon has yet to list this node's pods: {self._pods.trouble}"
+            message = f"The daemon has yet to list this node's pods: {self._pods.last_error}"
             raise CniError(executable.NOT_AVAILABLE, message)

@@ -36,7 +36,7 @@ from k8s_neutron.vif.wiring import OvsVifDriver, VifDriver
 
 LOG = logging.getLogger(__name__)
 
-_SWEEP_SECONDS = 10
+_RESYNC_SECONDS = 10
 _SECONDS_BETWEEN_READY_NOTES = 5
 
 
@@ -91,28 +91,28 @@ class Daemon:
         service.spawn("helpers", lambda: helpers.guard(service.stopping))
         needs_ovs, has_bridges = not self._settings.is_nested, self._settings.ovs_offer.bridges
         if needs_ovs or has_bridges:
-            service.spawn("ovsdb", lambda: self._ovsdb.follow(service.stopping))
-        service.every(lambda: _SWEEP_SECONDS, "sweep", self._commands.sweep)
+            service.spawn("ovsdb", lambda: self._ovsdb.run(service.stopping))
+        service.every(lambda: _RESYNC_SECONDS, "sweep", self._commands.resync)
         _follow(service, "mending", self._mending)  # It too can do without Kubernetes.
-        service.patiently(self._pods.load)
-        service.spawn("pods", lambda: self._pods.pods.follow(service.stopping))
-        service.spawn("keys", lambda: self._pods.keys.follow(service.stopping))
+        service.retry_until_ready(self._pods.load)
+        service.spawn("pods", lambda: self._pods.pods.run(service.stopping))
+        service.spawn("keys", lambda: self._pods.keys.run(service.stopping))
         if needs_ovs:
             kube, node = self._pods.kube, self._pods.node
-            service.patiently(lambda: port_report.require_right_to_send(kube, node))
-            service.patiently(self._require_ovsdb)
-            service.ready_while(lambda: self._ovsdb.trouble)
-            self._reporter.look_soon()
+            service.retry_until_ready(lambda: port_report.require_right_to_send(kube, node))
+            service.retry_until_ready(self._require_ovsdb)
+            service.ready_while(lambda: self._ovsdb.last_error)
+            self._reporter.enqueue()
             _follow(service, "port-reports", self._reporter)
         if self._inheritance:
-            self._inheritance.look_soon()
+            self._inheritance.enqueue()
             _follow(service, "inheritance", self._inheritance)
         if has_bridges:
-            self._resources.look_soon()
+            self._resources.enqueue()
             _follow(service, "bridges", self._resources)
         with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
-            self._commands.sweep()
-        service.ready_while(lambda: self._pods.trouble)
+            self._commands.resync()
+        service.ready_while(lambda: self._pods.last_error)
         self._follow_node_map(service)
         self._note_readiness()
         service.every(lambda: _SECONDS_BETWEEN_READY_NOTES, "readiness", self._note_readiness)
@@ -124,26 +124,26 @@ class Daemon:
 
     def _follow_node_map(self, service: Process) -> None:
         port = self._node_port
-        service.patiently(port.maps.load)
+        service.retry_until_ready(port.maps.load)
         port.converge()
-        service.spawn("node-map", lambda: port.maps.follow(service.stopping))
+        service.spawn("node-map", lambda: port.maps.run(service.stopping))
         _follow(service, "node-port", port)
         if not self._settings.is_nested:
             _follow(service, "parking", self._parking)
-        service.ready_while(lambda: port.maps.trouble or port.trouble)
+        service.ready_while(lambda: port.maps.last_error or port.last_error)
 
     def _note_change(self) -> None:
-        self._changes.tell()
-        self._mending.look_soon()
-        self._reporter.look_soon()
-        self._resources.look_soon()
+        self._changes.notify()
+        self._mending.enqueue()
+        self._reporter.enqueue()
+        self._resources.enqueue()
         if self._inheritance:
-            self._inheritance.look_soon()
+            self._inheritance.enqueue()
 
     def _require_ovsdb(self) -> None:
         self._ovsdb.has_answered.wait(2)
-        if trouble := self._ovsdb.trouble:
-            raise Outage("OvsUnavailable", trouble)
+        if last_error := self._ovsdb.last_error:
+            raise Outage("OvsUnavailable", last_error)
 
 
 def choose_wiring(
@@ -158,5 +158,5 @@ def choose_wiring(
 
 
 def _follow(service: Process, name: str, chore: PeriodicTask) -> None:
-    service.on_stop(chore.look_soon)
-    service.spawn(name, partial(chore.follow, service.stopping, _SWEEP_SECONDS), awaited=True)
+    service.on_stop(chore.enqueue)
+    service.spawn(name, partial(chore.run, service.stopping, _RESYNC_SECONDS), awaited=True)

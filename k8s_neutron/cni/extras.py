@@ -76,7 +76,7 @@ class Extras:
         )  # By the first interface's attachment.
         self._bundles.remove_drafts()
         self._locks = KeyedLocks()
-        self._trouble = ""
+        self._last_error = ""
 
     def require_attachable(self, request: CniRequest, vif: Vif) -> Vif:
         """So that nothing is made for a pod that cannot have it all."""
@@ -145,14 +145,16 @@ class Extras:
             faults += check(request.for_extra(name, request.config), result)
         return faults
 
-    def sweep(self, is_wanted: Callable[[str], bool]) -> None:
+    def resync(self, is_wanted: Callable[[str], bool]) -> None:
         bundles = self._bundles.all()
         try:
-            try_all([*(partial(self._sweep, each, is_wanted) for each in bundles), self._ovs.sweep])
+            try_all(
+                [*(partial(self._resync, each, is_wanted) for each in bundles), self._ovs.resync]
+            )
         finally:
             all(self._publish(key) for key, each in bundles.items() if each.unpublished)
 
-    def _sweep(self, attachment: str, is_wanted: Callable[[str], bool]) -> None:
+    def _resync(self, attachment: str, is_wanted: Callable[[str], bool]) -> None:
         with self._locks.attempt(attachment) as is_mine:
             if is_mine and not is_wanted(attachment):
                 self.detach(attachment)
@@ -165,9 +167,9 @@ class Extras:
         try:
             network_status.publish(self._kube, bundle.pod, bundle.uid, bundle.unpublished)
         except Problem as problem:
-            if self._trouble != str(problem):
+            if self._last_error != str(problem):
                 LOG.warning("The network-status of %s is to follow: %s", bundle.pod, problem)
-            self._trouble = str(problem)
+            self._last_error = str(problem)
             return False
         with self._locks.of(attachment):
             if self._bundles.get(attachment) == bundle:

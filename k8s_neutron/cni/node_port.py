@@ -52,7 +52,7 @@ class NodePort(PeriodicTask):
         found = self.maps.get(name)
         before, self._document = self._document, found.document if found else None
         if self._document != before:
-            self.look_soon()
+            self.enqueue()
 
     def _converge(self, is_stopping: IsStopping) -> None:
         name = node_map_name(self._node)

@@ -39,8 +39,8 @@ class NodePods:
         return [each.annotation for each in pods if each.annotation and not each.terminating]
 
     @property
-    def trouble(self) -> str | None:
-        return self.pods.trouble or self.keys.trouble
+    def last_error(self) -> str | None:
+        return self.pods.last_error or self.keys.last_error
 
 
 class PodWatch:
@@ -68,7 +68,9 @@ class PodWatch:
         return self._best_of(cached, self._asked)
 
     def _best_of(self, *copies: Pod | None) -> Vif:
-        waiting = self._source.trouble or f"Kubernetes does not show {self._wanted} on this node."
+        waiting = (
+            self._source.last_error or f"Kubernetes does not show {self._wanted} on this node."
+        )
         found = []
         for pod in (each for each in copies if each and self._is_wanted(each)):
             try:

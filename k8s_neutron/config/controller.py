@@ -38,6 +38,6 @@ class ControllerSettings:
             policy_quota_percent=given.policy_quota_percent,
         )
 
-    def seconds_between_sweeps(self, pods: int) -> int:
+    def seconds_between_resyncs(self, pods: int) -> int:
         """A sweep lists every port, which is dear for Neutron where there are many."""
         return self.sweep_interval or (30 if pods <= _PODS_OF_A_SMALL_CLUSTER else 60)

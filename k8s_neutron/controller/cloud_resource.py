@@ -28,11 +28,11 @@ def of_ports_and_networks(state: Context) -> Iterator[CloudResource]:
     for owner in sorted(state.pods_with_ports()):
         if (pod := state.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
-            for port in state.pod_ports.remembered(owner) + state.extra_ports.remembered(owner):
+            for port in state.pod_ports.cached(owner) + state.extra_ports.cached(owner):
                 more = ", so it is to be put aside" if key_of(port) else ""
                 yield CloudResource("port", port.id, port.name, cause + more, owner)
     for owner in state.node_ports.owners():
-        for port in () if state.nodes.get(owner) else state.node_ports.remembered(owner):
+        for port in () if state.nodes.get(owner) else state.node_ports.cached(owner):
             yield CloudResource("port", port.id, port.name, "its Node is gone", owner)
     for port in state.warm_ports.all():
         is_free = not state.pod_ports.is_promised(port.id)
@@ -40,7 +40,7 @@ def of_ports_and_networks(state: Context) -> Iterator[CloudResource]:
             yield CloudResource("port", port.id, port.name, "its Node is gone")
     for owner in state.networks.owners():
         if not is_spare(owner) and state.namespaces.get(owner) is None:
-            for network in state.networks.remembered(owner):
+            for network in state.networks.cached(owner):
                 yield CloudResource(
                     "network", network.id, network.name, "its namespace is gone", owner
                 )

@@ -100,7 +100,7 @@ class GarbageCollector:
         age, orphan.idle_since = now - orphan.since, (orphan.idle_since or now) if is_idle else None
         if age < SECONDS_OF_GRACE:
             return Requeue("its object may be new", SECONDS_OF_GRACE - age, polls=False)
-        if any(each.cache.trouble for each in self._kinds.values()):
+        if any(each.cache.last_error for each in self._kinds.values()):
             self._troubled_at = now
         if now - self._troubled_at < SECONDS_OF_GRACE:
             return Requeue("a list that is yet to come may show that much more is missing", 2)
@@ -164,15 +164,15 @@ class GarbageCollector:
         if self._cause:
             for orphan in news:
                 orphan.is_held = True
-            self._tell()
+            self._warn()
 
     def _hold(self, orphan: _Orphan) -> None:
         if not orphan.is_held:
             orphan.is_held = True
             self._cause = self._cause or "An earlier controller has found too many objects missing."
-            self._tell()
+            self._warn()
 
-    def _tell(self) -> None:
+    def _warn(self) -> None:
         self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {_ADVICE}")
 
     def _subject(self) -> ObjectReference:

@@ -16,7 +16,7 @@ class LeaderElector:
     def __init__(self, service: Process, lease: Lease) -> None:
         self._service = service
         self._lease = lease
-        self._trouble: str | None = None
+        self._last_error: str | None = None
         metrics.LEADER.set_function(lambda: lease.allows_writing)
 
     def win(self, rehearse: Callable[[], object]) -> bool:
@@ -26,16 +26,16 @@ class LeaderElector:
         """
         service, lease = self._service, self._lease
         service.after_stop(self._give_up)
-        service.ready_while(lambda: self._trouble)
-        service.patiently(lease.tend)
+        service.ready_while(lambda: self._last_error)
+        service.retry_until_ready(lease.renew_or_acquire)
         if not lease.is_ours:
-            service.patiently(rehearse)
+            service.retry_until_ready(rehearse)
             service.report_ready("Standing by")
             LOG.info("Standing by, since %s has the Lease", lease.holder)
             while not lease.is_ours:
                 if service.stopping.wait(lease.pause):
                     return False
-                self._tend()
+                self._renew_or_acquire()
             service.report_obstacle("Taking over.")
             LOG.info("Taking over")
         service.spawn("lease", self._keep)
@@ -45,18 +45,18 @@ class LeaderElector:
         """Also while the process is stopping, since its workers finish what they have begun."""
         while True:
             time.sleep(self._lease.pause)
-            self._tend()
+            self._renew_or_acquire()
 
-    def _tend(self) -> None:
+    def _renew_or_acquire(self) -> None:
         try:
-            self._lease.tend()
-            self._trouble = None
+            self._lease.renew_or_acquire()
+            self._last_error = None
         except Fatal:
             raise
         except Problem as problem:
-            if self._trouble is None:
+            if self._last_error is None:
                 LOG.warning("Cannot reach the Lease: %s", problem)
-            self._trouble = str(problem)
+            self._last_error = str(problem)
 
     def _give_up(self) -> None:
         try:

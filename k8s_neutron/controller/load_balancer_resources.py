@@ -51,15 +51,15 @@ class LoadBalancerResources:
 
     def holder(self, owner: str) -> FloatingIpOwner:
         """A lent address has no mark, and is found by the VIP's port."""
-        balancers = self.balancers.remembered(owner)
+        balancers = self.balancers.cached(owner)
         if not balancers and not self.balancers.is_absent(owner):
-            balancers = self.balancers.find(owner)
+            balancers = self.balancers.fetch(owner)
         return FloatingIpOwner(owner, [each.port_id for each in balancers if each.port_id])
 
     def leftovers(self, owner: str, cause: str) -> Iterator[CloudResource]:
-        for balancer in self.balancers.remembered(owner):
+        for balancer in self.balancers.cached(owner):
             yield CloudResource(BALANCER, balancer.id, balancer.name, cause, owner)
-        for each in self.floating_ips.remembered(owner):
+        for each in self.floating_ips.cached(owner):
             if each.owner == owner and not each.is_kept:
                 fate = f"{cause}, so it is to be detached and kept for a day"
                 yield CloudResource("floatingip", each.id, each.address, fate, owner)
@@ -94,5 +94,5 @@ class LoadBalancerResources:
     def _list_floating_ips(self) -> None:
         if self.balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
             owners = self.balancers.owners()
-            ports = ((e.port_id, uid) for uid in owners for e in self.balancers.remembered(uid))
+            ports = ((e.port_id, uid) for uid in owners for e in self.balancers.cached(uid))
             self.floating_ips.list_all({port: uid for port, uid in ports if port})

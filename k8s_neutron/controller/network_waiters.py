@@ -13,12 +13,12 @@ class NetworkWaiters:
 
     def __init__(
         self,
-        wake_pod: Callable[[str, float], object],
-        wake_namespace: Callable[[str, float], object],
+        enqueue_pod: Callable[[str, float], object],
+        enqueue_namespace: Callable[[str, float], object],
         clock: Callable[[], float],
     ) -> None:
-        self._wake_pod = wake_pod
-        self._wake_namespace = wake_namespace
+        self._enqueue_pod = enqueue_pod
+        self._enqueue_namespace = enqueue_namespace
         self._clock = clock
         self._lock = threading.Lock()
         self._pods: dict[str, tuple[str, float]] = {}  # For which namespace, and since when.
@@ -49,7 +49,7 @@ class NetworkWaiters:
 
     def hurry(self, namespace: str) -> None:
         """A network takes seconds, so one that a pod waits for comes before all others."""
-        self._wake_namespace(namespace, _OVERDUE)
+        self._enqueue_namespace(namespace, _OVERDUE)
 
     def is_full(self, namespace: str) -> bool:
         return namespace in self._full
@@ -62,18 +62,18 @@ class NetworkWaiters:
 
     def call_pods(self, namespace: str, delay: float = 0) -> None:
         for pod in self._pods_of(namespace):
-            self._wake_pod(pod, delay)
+            self._enqueue_pod(pod, delay)
 
     def report_room(self, namespace: str) -> None:
         self._full.discard(namespace)
 
-    def report_trouble(self, namespace: str, trouble: Problem | None) -> None:
+    def report_trouble(self, namespace: str, last_error: Problem | None) -> None:
         before = self._troubles.get(namespace)
-        if trouble is None:
+        if last_error is None:
             self._troubles.pop(namespace, None)
         else:
-            self._troubles[namespace] = trouble
-        if str(before) != str(trouble):
+            self._troubles[namespace] = last_error
+        if str(before) != str(last_error):
             self.call_pods(namespace)
 
     def _pods_of(self, namespace: str) -> list[str]:

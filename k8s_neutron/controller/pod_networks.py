@@ -38,7 +38,7 @@ class PodNetworks:
         topology = self._topology.now
         if existing := choose(namespace.subnet, topology):
             return existing.placement(topology.group_ids)
-        for network in self._own.remembered(namespace.uid)[:1]:
+        for network in self._own.cached(namespace.uid)[:1]:
             families = {each.version for each in network.routed(topology.router_id)}
             if families >= {pool.version for pool in topology.pools}:
                 # Neutron chooses among the subnets, so none of us need count addresses.
@@ -48,7 +48,7 @@ class PodNetworks:
     def holding(self, namespace: Namespace, addresses: Sequence[str]) -> Placement | None:
         """As plain, on the network of a pod with these addresses. Its namespace may have moved."""
         topology = self._topology.now
-        own = (Selection(each.for_pods, True) for each in self._own.remembered(namespace.uid))
+        own = (Selection(each.for_pods, True) for each in self._own.cached(namespace.uid))
         usable = networks.merged(filter(None, (*own, topology.shared, *topology.offers)))
         found = [each for each in usable if all(map(each.network.has, addresses))]
         if len(found) > 1:  # Networks on offer may overlap.

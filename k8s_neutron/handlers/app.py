@@ -122,17 +122,17 @@ class ControllerApp:
         if self._ingresses:
             handles["ingress"] = self._ingresses.reconcile
         handles["policy"] = self.policies.reconcile
-        handles["policy-port"] = self.policies.port_keeper.tend
+        handles["policy-port"] = self.policies.port_keeper.reconcile
         return {name: Controller(name, self.queues[name], each) for name, each in handles.items()}
 
-    def sweep(self) -> None:
+    def resync(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
         collector = self._state.collector
         collector.require_same_cluster()
         for each in self._balanced:
             each.estate.fleet.doubt_some()
         try_all(
-            [self._topology.refresh, self.policies.sweep, self._list_cloud, collector.store_halt]
+            [self._topology.refresh, self.policies.resync, self._list_cloud, collector.store_halt]
         )
 
     def leftovers(self) -> tuple[list[CloudResource], Problem | None]:
@@ -179,17 +179,17 @@ class ControllerApp:
 
     def _follow_topology(self) -> None:
         self._queue_layout()
-        self.policies.request_sweep()
+        self.policies.request_resync()
 
     def _queue_layout(self) -> None:
         state, handlers = self._state, self._handlers
         self._queue("node", {*state.node_ports.owners(), *state.nodes.snapshot()})
         owners = *state.networks.owners(), *handlers.spares.owners()
         self._queue("namespace", {*owners, *state.namespaces.snapshot()})
-        handlers.wishes.request_sweep()
-        handlers.warmth.sweep()
+        handlers.wishes.request_resync()
+        handlers.warmth.resync()
         for each in self._balanced:
-            each.request_sweep()
+            each.request_resync()
 
     def _queue(self, kind: str, keys: Iterable[str]) -> None:
         for place, key in enumerate(keys):
@@ -201,13 +201,15 @@ class ControllerApp:
         service.on_stop(self.events.close)
         service.spawn("events", self.events.deliver, awaited=True)
         for number, cache in enumerate(self.caches):
-            service.spawn(f"watch-{number}", partial(cache.follow, service.stopping))
+            service.spawn(f"watch-{number}", partial(cache.run, service.stopping))
         for name, reconciler in self.reconcilers.items():
             service.on_stop(self.queues[name].close)
             for number in range(WORKERS_BESIDE_PODS.get(name, settings.workers)):
                 service.spawn(f"{name}-{number}", reconciler.work, awaited=True)
-        service.every(lambda: settings.seconds_between_sweeps(state.pods.size), "sweep", self.sweep)
-        service.ready_while(lambda: next(filter(None, (c.trouble for c in self.caches)), None))
+        service.every(
+            lambda: settings.seconds_between_resyncs(state.pods.size), "sweep", self.resync
+        )
+        service.ready_while(lambda: next(filter(None, (c.last_error for c in self.caches)), None))
 
     def _export_metrics(self) -> None:
         for name in self.reconcilers:

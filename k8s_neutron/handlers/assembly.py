@@ -53,7 +53,7 @@ class Handlers:
             networks=state.networks,
             builder=self._builder,
             rush=self._rush,
-            wake=queues["namespace"].add,
+            enqueue=queues["namespace"].add,
             clock=state.clock,
         )
         self.warmth = self._warmth()
@@ -70,7 +70,7 @@ class Handlers:
         pod = self.pod
         return {
             "pod": pod.reconcile,
-            "arrival": pod.greet,
+            "arrival": pod.reconcile_new_pod,
             "label": pod.label,
             "wish": self.wishes.reconcile,
             "namespace": self._namespace().reconcile,
@@ -170,13 +170,13 @@ class Handlers:
             gate=gate,
             rush=self._rush,
             hosts=hosts,
-            wake=state.queues["pod"].add,
+            enqueue=state.queues["pod"].add,
             wake_for_labels=state.queues["label"].add,
         )
 
     def _reopen_services(self) -> None:
         if self.services:
-            self.services.request_sweep()
+            self.services.request_resync()
 
     def _namespace(self) -> NamespaceReconciler:
         state = self.state

@@ -45,7 +45,7 @@ class Informer(Generic[T]):
         self.on_deletion: Callable[[str], object] = lambda key: None
         self._objects: dict[str, T] = {}
         self._version: str | None = None
-        self.trouble: str | None = f"{kind.path} is not listed yet."
+        self.last_error: str | None = f"{kind.path} is not listed yet."
 
     def get(self, key: str) -> T | None:
         return self._objects.get(key)
@@ -65,10 +65,10 @@ class Informer(Generic[T]):
     def load(self) -> None:
         listed, self._version = read_all(self._kube, self._kind)
         before, self._objects = self._objects, listed
-        self.trouble = None
+        self.last_error = None
         self._announce([key for key in {**before, **listed} if before.get(key) != listed.get(key)])
 
-    def follow(self, stopping: threading.Event) -> None:
+    def run(self, stopping: threading.Event) -> None:
         failures = 0
         while not stopping.is_set():
             started = time.monotonic()
@@ -77,10 +77,10 @@ class Informer(Generic[T]):
                 failures = 0
                 pause = backoff.after_failure(1) if time.monotonic() - started < 1 else 0
             except Exception as error:
-                if self.trouble != str(error):
+                if self.last_error != str(error):
                     is_bug = not isinstance(error, Problem)
                     LOG.warning("Cannot watch %s: %s", self._kind.path, error, exc_info=is_bug)
-                self.trouble = str(error)
+                self.last_error = str(error)
                 failures += 1
                 pause = backoff.after_failure(failures, error, _LONGEST_PAUSE)
             stopping.wait(pause)
@@ -90,7 +90,7 @@ class Informer(Generic[T]):
         try:
             if self._version is None:
                 self.load()
-            elif self.trouble:
+            elif self.last_error:
                 self._probe()
             self._watch()
         except KubeError as error:
@@ -104,7 +104,7 @@ class Informer(Generic[T]):
         now, known = page["metadata"]["resourceVersion"], str(self._version)
         if now.isdigit() and known.isdigit() and int(now) < int(known):
             raise KubeError(_GONE, "The cluster has gone back in time.")
-        self.trouble = None
+        self.last_error = None
 
     def _watch(self) -> None:
         query = {

@@ -58,14 +58,14 @@ class Lease:
             said = "The controller writes nothing until it has renewed its Lease."
             raise Outage("KubernetesUnavailable", f"{said} Check the API server.")
 
-    def tend(self) -> None:
+    def renew_or_acquire(self) -> None:
         """Renews it, or takes it if it is free. Raises Fatal once another has had it after us."""
         with self._lock:
             if self._is_over:
                 return
             self._requested_pause = 0
             try:
-                self._tend()
+                self._renew_or_acquire()
             except Problem as problem:
                 self._requested_pause = backoff.requested_by(problem)
                 self._unchanged = None  # The holder may be just as unable to reach it.
@@ -84,7 +84,7 @@ class Lease:
             if found and found["spec"].get("holderIdentity") == self._identity:
                 self._write(found, {"holderIdentity": ""})
 
-    def _tend(self) -> None:
+    def _renew_or_acquire(self) -> None:
         began, found = self._clock(), self._read()
         spec = found["spec"] if found else {}
         holder, term = spec.get("holderIdentity") or "", spec.get("leaseTransitions") or 0

@@ -8,7 +8,7 @@ class ChangeNotifier:
         self._condition = threading.Condition()
         self.count = 0
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         with self._condition:
             self.count += 1
             self._condition.notify_all()

@@ -19,15 +19,15 @@ class PeriodicTask(abc.ABC):
         self._subject = subject
         self._coalescing_seconds = coalescing_seconds
         self._changed = threading.Event()
-        self.trouble: str | None = None
+        self.last_error: str | None = None
         self._requested_pause = 0.0
 
-    def look_soon(self) -> None:
+    def enqueue(self) -> None:
         self._changed.set()
 
-    def follow(self, stopping: threading.Event, seconds: float) -> None:
+    def run(self, stopping: threading.Event, seconds: float) -> None:
         while not stopping.is_set():
-            self._changed.wait(1 if self.trouble or self._is_waiting() else seconds)
+            self._changed.wait(1 if self.last_error or self._is_waiting() else seconds)
             if not stopping.wait(max(self._coalescing_seconds, self._requested_pause)):
                 self._changed.clear()
                 self.converge(stopping.is_set)
@@ -36,12 +36,12 @@ class PeriodicTask(abc.ABC):
         """Never raises, and logs a failure that lasts just once."""
         try:
             self._converge(is_stopping)
-            self.trouble, self._requested_pause = None, 0
+            self.last_error, self._requested_pause = None, 0
         except Exception as error:
-            if self.trouble != str(error):
+            if self.last_error != str(error):
                 is_bug = not isinstance(error, Problem)
                 LOG.warning("%s: %s", self._subject, error, exc_info=is_bug)
-            self.trouble, self._requested_pause = str(error), backoff.requested_by(error)
+            self.last_error, self._requested_pause = str(error), backoff.requested_by(error)
 
     def _is_waiting(self) -> bool:
         return False

@@ -108,7 +108,7 @@ class Process:
 
         self.spawn(name, repeat)
 
-    def patiently(self, step: Callable[[], T]) -> T:
+    def retry_until_ready(self, step: Callable[[], T]) -> T:
         """Takes a step of the start, and outlasts any outage that is in its way."""
         failures = itertools.count(1)
         while True:

@@ -49,8 +49,8 @@ class Bridge:
         os_vif.initialize(reset=True)
 
     def require_switch(self) -> None:
-        if trouble := self._ovsdb.trouble:
-            raise Outage("OvsUnavailable", trouble)
+        if last_error := self._ovsdb.last_error:
+            raise Outage("OvsUnavailable", last_error)
         if self._vswitchd.is_dead():
             flaw = "ovs-vswitchd does not run, or has no bridge."
             raise Outage("OvsUnavailable", f"{flaw} Check Open vSwitch on this node.")

@@ -37,7 +37,7 @@ class Ovsdb:
         self._idl: Any = None
         self.has_answered = threading.Event()
 
-    def follow(self, stopping: threading.Event) -> None:
+    def run(self, stopping: threading.Event) -> None:
         while self._idl is None:
             try:
                 self._idl = self._open()
@@ -56,7 +56,7 @@ class Ovsdb:
             waiter.block()
 
     @property
-    def trouble(self) -> str | None:
+    def last_error(self) -> str | None:
         view = self._idl
         if view and view._session.is_connected() and view.state == view.IDL_S_MONITORING:
             return None
@@ -102,8 +102,8 @@ class Ovsdb:
                     return
 
     def _table(self, name: str) -> Any:
-        if trouble := self.trouble:
-            raise Outage("OvsUnavailable", trouble)
+        if last_error := self.last_error:
+            raise Outage("OvsUnavailable", last_error)
         return self._idl.tables[name].rows.values()
 
     def _open(self) -> Any:

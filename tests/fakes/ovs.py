@@ -27,5 +27,5 @@ class FakeOvsPlugin:
         self._wiring.step()
         self.attached.pop(attachment, None)
 
-    def sweep(self):
+    def resync(self):
         pass

@@ -45,7 +45,7 @@ class DaemonTest(unittest.TestCase):
             questions.append(path)
             if len(questions) == 2:
                 kube.delete_pod("brief")
-            node.changes.tell()
+            node.changes.notify()
 
         kube.before_request = delete_at_the_second_question
         self.assertRaisesRegex(CniError, "deleted", node.call, "ADD", pod="brief", uid=uid)
@@ -166,7 +166,7 @@ class BalancerTest(unittest.TestCase):
         return self.octavia.named("default/web")
 
     def mend(self):
-        self.world.sweep()
+        self.world.resync()
         self.world.run(LONG)
 
     def test_the_members_go_with_their_endpoint_slice(self):

@@ -117,7 +117,7 @@ def _ensure_services(
         way_out = (router.get("external_gateway_info") or {}).get("network_id")
         if external := settings.external_network or way_out:
             text += f"external_svc_net = {external}\n"
-    if plan.pod_groups or owned.find("security_group", PODS):
+    if plan.pod_groups or owned.fetch("security_group", PODS):
         _ensure_pod_groups(owned, plan, _cidrs(vips))
     if wanted.new and wanted.provider == "ovn":
         services.warn_of_snat_fault(router["id"])
@@ -180,7 +180,7 @@ def _ensure_network(
     owned: OwnedResources, purpose: str, layouts: Mapping[Range, Json]
 ) -> Selection:
     """With a subnet for each range whose family it lacks."""
-    by_family = {each["ip_version"]: each for each in reversed(owned.find("subnet", purpose))}
+    by_family = {each["ip_version"]: each for each in reversed(owned.fetch("subnet", purpose))}
     network = _ensure(owned, "network", purpose)
     for each, layout in layouts.items():
         if each.version not in by_family:
@@ -205,7 +205,7 @@ def _ensure_pod_groups(
     owned: OwnedResources, plan: BootstrapPlan, ranges: Iterable[str]
 ) -> Sequence[str]:
     """Ours admits the cluster's subnets, VMs included. Neutron's own rules let everything out."""
-    ours = {each["id"] for each in owned.find("security_group", PODS)}
+    ours = {each["id"] for each in owned.fetch("security_group", PODS)}
     if plan.pod_groups and ours.isdisjoint(plan.pod_groups):
         if plan.nodes:
             LOG.warning("Check that pod_security_groups admit: %s", ", ".join(ranges))
@@ -232,7 +232,7 @@ def _ensure_pod_groups(
 def _ensure_node_group(owned: OwnedResources) -> str:
     """A cloud may start each group with ingress rules. Those added later are the operator's."""
     kind, unfinished = "security_group", f"{_NAMES[NODES]}-pending"
-    found = owned.find(kind, NODES)
+    found = owned.fetch(kind, NODES)
     group = found[0] if found else stateful_groups.create(owned, NODES, None, unfinished)
     if group["name"] == unfinished:
         for rule in group["security_group_rules"]:
@@ -245,7 +245,7 @@ def _ensure_node_group(owned: OwnedResources) -> str:
 
 
 def _ensure(owned: OwnedResources, kind: str, purpose: str) -> Json:
-    found = owned.find(kind, purpose)
+    found = owned.fetch(kind, purpose)
     resource = found[0] if found else _create(owned, kind, purpose, name=_NAMES[purpose])
     _tag(owned, kind, resource)
     return resource

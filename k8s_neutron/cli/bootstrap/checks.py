@@ -108,13 +108,13 @@ def _givens(
     ours = {each for one in (plan.shared, plan.nodes) if one for each in one.ours}
     # Pods may still run on what the other mode has used.
     if plan.shared:
-        for raw in owned.find("subnetpool", POOL_PURPOSE):
+        for raw in owned.fetch("subnetpool", POOL_PURPOSE):
             yield from (
                 NamedRange(ip_network(each), "the pods' pool", family=raw["id"])
                 for each in raw["prefixes"]
             )
     earlier = [
-        *map(Subnet.parse, owned.find("subnet", PODS)),
+        *map(Subnet.parse, owned.fetch("subnet", PODS)),
         *(plan.former.subnets if plan.former else ()),
     ]
     for subnet in (*earlier, *_subnets_at_router(owned, plan)):

@@ -126,7 +126,7 @@ def _is_per_namespace(
     if given.per_namespace or pods.subnets:
         return given.per_namespace
     return is_routed and bool(
-        owned.find("subnetpool", POOL_PURPOSE) or not owned.find("subnet", PODS)
+        owned.fetch("subnetpool", POOL_PURPOSE) or not owned.fetch("subnet", PODS)
     )
 
 
@@ -148,7 +148,7 @@ def _nodes(
 ) -> Subnets:
     if given.node_subnets and not wishes.node_ranges:
         selection = topology.select_for_nodes(owned.neutron, given.node_subnets)
-        if selection.network.id not in (each["id"] for each in owned.find("network", NODES)):
+        if selection.network.id not in (each["id"] for each in owned.fetch("network", NODES)):
             return Subnets("node_subnet", selection)
     defaults = {version: default_for_nodes(version, owned.cluster) for version in sorted(families)}
     ours = defaults | _kept_and_new(owned, NODES, "--node-cidr", wishes.node_ranges)
@@ -158,7 +158,7 @@ def _nodes(
 def _kept_and_new(
     owned: OwnedResources, purpose: str, flag: str, new: Sequence[Range]
 ) -> dict[int, Range]:
-    present = {each["ip_version"]: each for each in reversed(owned.find("subnet", purpose))}
+    present = {each["ip_version"]: each for each in reversed(owned.fetch("subnet", purpose))}
     if len({each.version for each in new}) < len(new):
         raise BadSetting(flag, "give at most one IPv4 and one IPv6 range.")
     for wanted in new:
@@ -174,7 +174,9 @@ def _pools(
 ) -> list[SubnetPool]:
     """Ours only ever grow."""
     configured = topology.select_pools(owned, given.pools)
-    ours = [SubnetPool.parse(raw, True) for raw in reversed(owned.find("subnetpool", POOL_PURPOSE))]
+    ours = [
+        SubnetPool.parse(raw, True) for raw in reversed(owned.fetch("subnetpool", POOL_PURPOSE))
+    ]
     pools = {each.version: each for each in (*ours, *configured)}
     for wanted in wishes.pools or ([] if pools else [_DEFAULT_RANGE]):
         version = wanted.version
@@ -212,7 +214,7 @@ def _router(owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettin
         return owned.neutron.require("router", wishes.router, "--router")
     if given.router:
         return owned.neutron.require("router", given.router, ROUTER_OPTION)
-    return next(iter(owned.find("router", ROUTER)), None)
+    return next(iter(owned.fetch("router", ROUTER)), None)
 
 
 def _external(owned: OwnedResources, wishes: BootstrapFlags, router: Json | None) -> Json | None:

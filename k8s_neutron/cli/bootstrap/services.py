@@ -56,7 +56,7 @@ def _new_subnets(
     owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts
 ) -> list[ServiceSubnet]:
     assert plan.nodes  # They have each family that pods have.
-    present = {each["ip_version"] for each in owned.find("subnet", SERVICES)}
+    present = {each["ip_version"] for each in owned.fetch("subnet", SERVICES)}
     new = []
     for version in sorted({each.version for each in plan.nodes.ranges} - present):
         if ranges := [e for e in map(ip_network, facts.service_ranges) if e.version == version]:

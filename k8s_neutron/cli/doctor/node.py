@@ -122,8 +122,8 @@ def _daemon(address: str, port: int, if_absent: str) -> Findings:
         return
     if isinstance(answer, dict):
         yield Finding(FAIL, str(answer.get("msg")))
-    elif port and (trouble := _unreadiness(address, port)):
-        yield Finding(FAIL, f"It is not ready: {trouble}")
+    elif port and (last_error := _unreadiness(address, port)):
+        yield Finding(FAIL, f"It is not ready: {last_error}")
     yield Finding(OK, "It answers, and is ready.")
 
 

@@ -62,7 +62,7 @@ def _bridge(address: str) -> Bridge:
     ovsdb = Ovsdb(address, lambda: None)
     threading.Thread(target=ovsdb.follow, args=[threading.Event()], daemon=True).start()
     if not ovsdb.has_answered.wait(_SECONDS_FOR_OVSDB):
-        raise Outage("OvsUnavailable", str(ovsdb.trouble))
+        raise Outage("OvsUnavailable", str(ovsdb.last_error))
     return Bridge(ovsdb, address)
 
 

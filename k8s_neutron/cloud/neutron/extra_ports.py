@@ -16,8 +16,8 @@ class ExtraPorts(OwnedPorts):
         super().__init__(owned, binder, EXTRA)
 
     def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
-        others = self.remembered(owner)
-        self._remember(owner, others)
+        others = self.cached(owner)
+        self._store(owner, others)
         port = ports.create(self._owned, self._binder, EXTRA, owner, name, host, placement)
-        self._remember(owner, (*others, port))
+        self._store(owner, (*others, port))
         return port

@@ -83,7 +83,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
 
     def attached_to(self, holder: FloatingIpOwner) -> list[str]:
         """Return the addresses on the holder's ports that we have created or lent to it."""
-        known = self.remembered(holder.uid) if self.is_listed else self._find(holder)
+        known = self.cached(holder.uid) if self.is_listed else self._find(holder)
         return [
             floating.address
             for floating in known
@@ -92,13 +92,13 @@ class FloatingIps(ResourceCache[FloatingIp]):
 
     def has_ours(self, holder: FloatingIpOwner) -> bool:
         """As far as we remember. Someone else may have put one on its port."""
-        known = self.remembered(holder.uid)
+        known = self.cached(holder.uid)
         is_any_ours = not known or any(self._is_ours(each, holder) for each in known)
         return self.may_exist(holder.uid) and is_any_ours
 
     def obtain(self, holder: FloatingIpOwner, wish: FloatingIpSpec) -> FloatingIp:
         """One that suits, whether it is attached or not."""
-        known, in_namespace = self.remembered(holder.uid), list[FloatingIp]()
+        known, in_namespace = self.cached(holder.uid), list[FloatingIp]()
         if (chosen := self._choose(known, holder, wish)) is None:
             known = self._find(holder)
             chosen = self._choose(known, holder, wish)
@@ -111,17 +111,17 @@ class FloatingIps(ResourceCache[FloatingIp]):
             if self._permits:
                 counted = [one for one in in_namespace if _counts_against_quota(one, holder)]
                 self._permits.require_room(holder.namespace, counted)
-            self._remember(holder.uid, known)  # The create may get through, and its reply be lost.
+            self._store(holder.uid, known)  # The create may get through, and its reply be lost.
             chosen = self._create(holder, wish)
         chosen = self._marked(chosen, holder)
-        self._remember(holder.uid, (chosen, *(each for each in known if each.id != chosen.id)))
+        self._store(holder.uid, (chosen, *(each for each in known if each.id != chosen.id)))
         return chosen
 
     def attach(self, holder: FloatingIpOwner, chosen: FloatingIp, port_id: str) -> None:
         """The holder's others are deleted only once this one works."""
-        if self.remembered(holder.uid) == (chosen,) and chosen.port_id == port_id:
+        if self.cached(holder.uid) == (chosen,) and chosen.port_id == port_id:
             return
-        self._remember(holder.uid, ())
+        self._store(holder.uid, ())
         others = [each for each in self._find(holder) if each.id != chosen.id]
         for each in others:
             self._detach(each, holder)
@@ -133,16 +133,16 @@ class FloatingIps(ResourceCache[FloatingIp]):
                 chosen = self._parse(self._neutron.update(_KIND, chosen.id, port_id=port_id))
         for each in others:
             self._delete_unless_kept(each, holder)
-        self._remember(holder.uid, (chosen,))
+        self._store(holder.uid, (chosen,))
 
     def detach(self, holder: FloatingIpOwner) -> None:
         """Its own address stays its own."""
-        known = self.remembered(holder.uid)
+        known = self.cached(holder.uid)
         is_done = known and not any(each.port_id or _is_mismarked(each, holder) for each in known)
         if not is_done and not self.is_absent(holder.uid):
             for each in self._find(holder):
                 self._detach(self._marked(each, holder), holder)
-            self._remember(holder.uid, self._find(holder) or None)
+            self._store(holder.uid, self._find(holder) or None)
 
     def release(self, holder: FloatingIpOwner) -> None:
         if self.is_absent(holder.uid):
@@ -155,7 +155,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
                     self._keep_until(each, expiry)
                 elif not self._delete_unless_kept(each, holder):
                     self._detach(each, holder)
-        self._remember(holder.uid, None)
+        self._store(holder.uid, None)
 
     def _keep_until(self, known: FloatingIp, expiry: int) -> None:
         # The tag comes first, since a kept address without it would stay for ever.

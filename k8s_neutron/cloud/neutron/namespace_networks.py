@@ -74,15 +74,15 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             (each.owner, each) for each in self._assemble(networks, subnets, raw_ports)
         )
 
-    def find(self, owner: str) -> tuple[NamespaceNetwork, ...]:
+    def fetch(self, owner: str) -> tuple[NamespaceNetwork, ...]:
         """Asks Neutron. Oldest first."""
-        networks = self._owned.find("network", NAMESPACE_PURPOSE, owner)
+        networks = self._owned.fetch("network", NAMESPACE_PURPOSE, owner)
         found: tuple[NamespaceNetwork, ...] = ()
         if ids := [each["id"] for each in networks]:
             subnets = self._neutron.search("subnet", network_id=ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
         self._interfaces.note(port for each in found for port in each.router_ports)
-        self._remember(owner, found or None)
+        self._store(owner, found or None)
         self._doubted.discard(owner)
         return found
 
@@ -106,7 +106,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
 
     def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
         """For no namespace, a spare one."""
-        self._remember(owner, ())
+        self._store(owner, ())
         name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
         raw = self._owned.create("network", NAMESPACE_PURPOSE, owner, name=name)
         LOG.info("Created the network %s (%s)", name, raw["id"])
@@ -118,11 +118,11 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         found = self._neutron.search("network", id=spare.id)
         if [self._owner(each) for each in found] != [spare.owner]:
             return False
-        self._remember(owner, ())
+        self._store(owner, ())
         name = NAME_PREFIX + namespace
         raw = self._owned.reassign("network", spare.id, NAMESPACE_PURPOSE, owner, name=name)
-        self._remember(spare.owner, None)
-        self._remember(owner, (replace(spare, owner=owner, name=name, mtu=mtu_of(raw)),))
+        self._store(spare.owner, None)
+        self._store(owner, (replace(spare, owner=owner, name=name, mtu=mtu_of(raw)),))
         LOG.info("Gave the spare network %s to the namespace %s", spare.id, namespace)
         return True
 
@@ -193,15 +193,15 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return Occupants(len(pods), tuple(sorted(strangers)))
 
     def delete(self, network: NamespaceNetwork, router_id: str | None) -> None:
-        known = self.remembered(network.owner)
+        known = self.cached(network.owner)
         # If this stops halfway, the network must not pass for one that has its router.
         cut_off = replace(network, router_ports=())
-        self._remember(network.owner, tuple(cut_off if e.id == network.id else e for e in known))
+        self._store(network.owner, tuple(cut_off if e.id == network.id else e for e in known))
         for port in _ours(network.router_ports, router_id):
             routers.disconnect(self._owned, port)
         self._neutron.delete_if_exists("network", network.id)
         others = tuple(each for each in known if each.id != network.id)
-        self._remember(network.owner, others or None)
+        self._store(network.owner, others or None)
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
     def _owner(self, raw: Json) -> str | None:

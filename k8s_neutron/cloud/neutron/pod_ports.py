@@ -42,26 +42,26 @@ class PodPorts(OwnedPorts):
     def may_exist(self, owner: str) -> bool:
         return owner in self._promised or super().may_exist(owner)
 
-    def remembered(self, owner: str) -> tuple[Port, ...]:
+    def cached(self, owner: str) -> tuple[Port, ...]:
         # In this order, since a promise ends only after its port has been remembered.
-        promised, marked = self._promised.get(owner), super().remembered(owner)
+        promised, marked = self._promised.get(owner), super().cached(owner)
         if promised is None or any(each.id == promised.id for each in marked):
             return marked
         return (*marked, promised)
 
-    def find(self, owner: str) -> tuple[Port, ...]:
-        super().find(owner)
+    def fetch(self, owner: str) -> tuple[Port, ...]:
+        super().fetch(owner)
         if promised := self._promised.get(owner):
             with self._locks.of(promised.id):
                 self._follow(promised, ports.read(self._neutron, promised.id))
-        return self.remembered(owner)
+        return self.cached(owner)
 
     def reclaim(self, owner: str, name: str, port_id: str) -> tuple[Port, ...]:
         """The warm port in a signed annotation, which another controller may have just written."""
         raw = ports.read(self._neutron, port_id)
         if raw and ports.owner_of(self._owned, raw, WARM):
             self.promise(owner, name, self._parse(raw, owner))
-        return self.remembered(owner)
+        return self.cached(owner)
 
     def adopt(self, owner: str) -> None:
         """Gives the promised port its pod's name and mark, unless it is no longer ours."""
@@ -86,7 +86,7 @@ class PodPorts(OwnedPorts):
             return
         if raw and ports.owner_of(self._owned, raw, POD) == owner:
             others = (each for each in self._known.get(owner, ()) if each.id != promised.id)
-            self._remember(owner, (*others, self._parse(raw, owner)))
+            self._store(owner, (*others, self._parse(raw, owner)))
         self._end_promise(promised.id)
 
     def _end_promise(self, port_id: str) -> None:

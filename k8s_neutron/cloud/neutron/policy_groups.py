@@ -77,7 +77,7 @@ class NeutronGroups:
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> NeutronGroup:
         """A new group has the cloud's first rules, which usually let everything out."""
-        if found := list(filter(is_stateful, self._owned.find(kind, POLICY_PURPOSE, owner))):
+        if found := list(filter(is_stateful, self._owned.fetch(kind, POLICY_PURPOSE, owner))):
             return _parse(kind, found[0])
         name = f"k8s-neutron-{name}"[:_LONGEST_NAME]
         if kind == GROUP:

@@ -26,7 +26,7 @@ class PortLookup:
 
     def _update(self, owner: str) -> None:
         with self._lock:
-            before, now = self._by_owner.pop(owner, ()), self._ports.remembered(owner)
+            before, now = self._by_owner.pop(owner, ()), self._ports.cached(owner)
             if now:
                 self._by_owner[owner] = now
             # Each key is written once, so a reader never misses a port that stays.

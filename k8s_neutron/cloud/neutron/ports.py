@@ -85,17 +85,17 @@ class OwnedPorts(ResourceCache[Port]):
         owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
         self.end_listing((owner, self._parse(raw, owner)) for owner, raw in owners if owner)
 
-    def find(self, owner: str) -> tuple[Port, ...]:
+    def fetch(self, owner: str) -> tuple[Port, ...]:
         """Asks Neutron. Oldest first."""
-        raws = self._owned.find("port", self._purpose, owner)
+        raws = self._owned.fetch("port", self._purpose, owner)
         ports = tuple(self._parse(raw, owner) for raw in raws if not _is_taken_over(raw))
-        self._remember(owner, ports or None)
+        self._store(owner, ports or None)
         return ports
 
     def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
-        self._remember(owner, ())
+        self._store(owner, ())
         port = create(self._owned, self._binder, self._purpose, owner, name, host, placement)
-        self._remember(owner, (port,))
+        self._store(owner, (port,))
         return port
 
     def bind(self, port: Port, host: str, vlan: int | None = None) -> Port:
@@ -109,12 +109,12 @@ class OwnedPorts(ResourceCache[Port]):
 
     def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
         """Gives a port of another purpose the mark of this one."""
-        self._remember(owner, self._known.get(owner, ()))
+        self._store(owner, self._known.get(owner, ()))
         with source._locks.of(port.id), self._moving(port, fields):
             raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
         taken = self._parse(raw, owner)
         others = (each for each in self._known.get(owner, ()) if each.id != port.id)
-        self._remember(owner, (*others, taken))
+        self._store(owner, (*others, taken))
         source._forget(port)
         return taken
 
@@ -125,13 +125,15 @@ class OwnedPorts(ResourceCache[Port]):
         return [self._parse(raw, owner) for owner, raw in owners if owner]
 
     def is_plugged(self, owner: str) -> bool:
-        return any(each.active for each in self.remembered(owner))
+        return any(each.active for each in self.cached(owner))
 
     def holder_of(self, network_id: str, address: str) -> str | None:
         found = self._neutron.port_at(network_id, address)
         return found["id"] if found else None
 
-    def regroup(self, port_id: str, choose: Callable[[Port], PortSecurity | None]) -> Port | None:
+    def update_security_groups(
+        self, port_id: str, choose: Callable[[Port], PortSecurity | None]
+    ) -> Port | None:
         """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
         with self._locks.of(port_id):
             try:
@@ -183,13 +185,13 @@ class OwnedPorts(ResourceCache[Port]):
     def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
         """A request replaces all tags, and several workers set some."""
         with self._locks.of(port.id):
-            latest = next((e for e in self.remembered(port.owner) if e.id == port.id), port)
+            latest = next((e for e in self.cached(port.owner) if e.id == port.id), port)
             self._neutron.set_tags("port", port.id, tags := change(latest.tags))
             self._replace(replace(latest, tags=tags))
 
     def _forget(self, port: Port) -> None:
         others = tuple(each for each in self._known.get(port.owner, ()) if each.id != port.id)
-        self._remember(port.owner, others or None)
+        self._store(port.owner, others or None)
 
     def _parse(self, raw: Json, owner: str) -> Port:
         return Port.parse(raw, owner, self._binder)

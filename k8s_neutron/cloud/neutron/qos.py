@@ -69,21 +69,21 @@ class QosPolicies(ResourceCache[QosPolicy]):
         owners = ((self._owned.owner_of(raw, _PURPOSE), raw) for raw in sorted(raws, key=age))
         self.end_listing((owner, _parse(raw, owner)) for owner, raw in owners if owner)
 
-    def is_remembered(self, policy_id: str | None) -> bool:
+    def is_cached(self, policy_id: str | None) -> bool:
         return policy_id is not None and any(each.id == policy_id for each in self.all())
 
     def is_ours(self, policy_id: str) -> bool:
-        if self.is_remembered(policy_id):
+        if self.is_cached(policy_id):
             return True
         found = self._neutron.search(KIND, id=policy_id)
         return any(e["id"] == policy_id and self._owned.owner_of(e, _PURPOSE) for e in found)
 
     def ensure(self, rates: Rates) -> str:
         """Returns the id of a policy with just these limits."""
-        for policy in self.remembered(rates.owner)[:1]:
+        for policy in self.cached(rates.owner)[:1]:
             if policy.rules.keys() == rates.rules:
                 return policy.id
-        self._remember(rates.owner, self.remembered(rates.owner))
+        self._store(rates.owner, self.cached(rates.owner))
         policy = next(iter(self._find(rates.owner)), None) or self._create(rates)
         for limit in policy.rules.keys() - rates.rules:
             self._neutron.delete_part(KIND, policy.id, _RULE, policy.rules[limit])
@@ -102,19 +102,19 @@ class QosPolicies(ResourceCache[QosPolicy]):
                 raise
             return
         LOG.info("Deleted the QoS policy %s", policy.name)
-        others = tuple(each for each in self.remembered(policy.owner) if each.id != policy.id)
-        self._remember(policy.owner, others or None)
+        others = tuple(each for each in self.cached(policy.owner) if each.id != policy.id)
+        self._store(policy.owner, others or None)
 
     def _find(self, owner: str) -> tuple[QosPolicy, ...]:
-        found = tuple(_parse(raw, owner) for raw in self._owned.find(KIND, _PURPOSE, owner))
-        self._remember(owner, found)
+        found = tuple(_parse(raw, owner) for raw in self._owned.fetch(KIND, _PURPOSE, owner))
+        self._store(owner, found)
         return found
 
     def _create(self, rates: Rates) -> QosPolicy:
         name = f"k8s-neutron-kbps-in-{rates.ingress or 'any'}-out-{rates.egress or 'any'}"
         raw = self._owned.create(KIND, _PURPOSE, rates.owner, name=name)
         LOG.info("Created the QoS policy %s (%s)", name, raw["id"])
-        self._remember(rates.owner, (made := _parse(raw, rates.owner),))
+        self._store(rates.owner, (made := _parse(raw, rates.owner),))
         return made
 
 

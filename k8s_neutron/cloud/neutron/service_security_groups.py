@@ -71,11 +71,11 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
     def evict(self, owner: str) -> None:
         """Delete a Service's group to free quota. The Service asks again at its next pass."""
         with self._locks.of(owner):
-            wanted = next(filter(None, self.remembered(owner)), None)
+            wanted = next(filter(None, self.cached(owner)), None)
             self.release(owner)
             if wanted:
                 self._unbuilt[owner] = len(wanted.targets)
-                self._remember(owner, ())
+                self._store(owner, ())
 
     def groups_of(self, port_id: str) -> list[str]:
         """Those that it is to have unless it is shut."""
@@ -96,11 +96,11 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
     ) -> None:
         """The doomed ports are about to be deleted, and not worth closing."""
         with self._locks.of(owner):
-            if self.remembered(owner) == (wanted,):
+            if self.cached(owner) == (wanted,):
                 return
-            self._remember(owner, ())
+            self._store(owner, ())
             self._unbuilt[owner] = len(wanted.targets)
-            group, *spare = self._owned.find(_KIND, SERVICE, owner) or [self._create(owner, name)]
+            group, *spare = self._owned.fetch(_KIND, SERVICE, owner) or [self._create(owner, name)]
             # If ports have a stateless one, all their groups are stateless: bootstrap mends that.
             stateful_groups.convert_if_unused(self._owned, group)
             self._set_rules(group, wanted.targets)
@@ -110,7 +110,7 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
             for each in spare:
                 self._delete(each)
             self._owned.ensure_tags(_KIND, group["id"], frozenset(group.get("tags") or ()))
-            self._remember(owner, (wanted,))
+            self._store(owner, (wanted,))
 
     def release(self, owner: str) -> None:
         with self._locks.of(owner):
@@ -118,10 +118,10 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
             self._unbuilt.pop(owner, None)
             if self.is_absent(owner):
                 return
-            self._remember(owner, ())
-            for group in self._owned.find(_KIND, SERVICE, owner):
+            self._store(owner, ())
+            for group in self._owned.fetch(_KIND, SERVICE, owner):
                 self._delete(group)
-            self._remember(owner, None)
+            self._store(owner, None)
 
     def _intact(self, owners: Mapping[str, str]) -> Iterator[tuple[str, ServiceGroupSpec]]:
         """Those for which carrying them out again would change nothing. owners is by group."""
@@ -130,12 +130,12 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
             group_id: opening
             for owner, (group_id, _) in self._groups.copy().items()
             if owners.get(group_id) == owner and counts[owner] == 1
-            for opening in filter(None, self.remembered(owner))
+            for opening in filter(None, self.cached(owner))
         }
         if not done:
             return
         pods = self._ports.owners()
-        ports = {each.id: each for pod in pods for each in self._ports.remembered(pod)}
+        ports = {each.id: each for pod in pods for each in self._ports.cached(pod)}
         holders: dict[str, set[str]] = defaultdict(set)
         for port in ports.values():
             for group_id in port.group_ids.intersection(done):
@@ -195,7 +195,7 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
                 port.group_ids | {group_id} if is_in else port.group_ids - {group_id}
             )
 
-        self._ports.regroup(port_id, choose)
+        self._ports.update_security_groups(port_id, choose)
 
 
 def _rule_changes(group: Json, targets: frozenset[tuple[str, int]]) -> tuple[list[str], list[Json]]:

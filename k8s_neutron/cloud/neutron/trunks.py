@@ -118,17 +118,17 @@ class Trunks(ResourceCache[Trunk]):
     def _take(self, raw: Json) -> Trunk:
         before = self._known_trunk(raw["id"])
         trunk = replace(before, vlans=_vlans_of(raw))
-        self._remember(trunk.id, (trunk,))
+        self._store(trunk.id, (trunk,))
         self._note_vacancies(before)
         return trunk
 
     def _known_trunk(self, trunk_id: str) -> Trunk:
-        for trunk in self.remembered(trunk_id):
+        for trunk in self.cached(trunk_id):
             return trunk
         raise Problem("NoTrunk", f"The node's trunk {trunk_id} is gone. Give it another.")
 
     def _note_vacancies(self, before: Trunk) -> None:
-        used = {vlan for each in self.remembered(before.id) for vlan in each.vlans.values()}
+        used = {vlan for each in self.cached(before.id) for vlan in each.vlans.values()}
         if vacant := set(before.vlans.values()) - used:
             now = self._clock()
             with self._lock:

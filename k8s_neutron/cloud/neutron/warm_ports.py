@@ -41,20 +41,20 @@ class WarmPorts(ResourceCache[Port]):
         self.end_listing((port.id, port) for port in found)
 
     def look_for(self, pool: str) -> None:
-        for port in filter(None, map(self._parse, self._owned.find("port", WARM, pool))):
-            self._remember(port.id, (port,))
+        for port in filter(None, map(self._parse, self._owned.fetch("port", WARM, pool))):
+            self._store(port.id, (port,))
 
     def read(self, port_id: str) -> Port | None:
         """None if it is gone, or no longer a warm port of ours."""
         raw = ports.read(self._owned.neutron, port_id)
         port = self._parse(raw) if raw else None
-        self._remember(port_id, (port,) if port else None)
+        self._store(port_id, (port,) if port else None)
         return port
 
     def create(self, pool: str, node: str, host: str, placement: Placement) -> Port:
         name = _NAME_PREFIX + node
         port = ports.create(self._owned, self._binder, WARM, pool, name, host, placement)
-        self._remember(port.id, (port,))
+        self._store(port.id, (port,))
         return port
 
     def lacks_tags(self, port: Port) -> bool:
@@ -69,7 +69,7 @@ class WarmPorts(ResourceCache[Port]):
         self.forget(port_id)
 
     def forget(self, port_id: str) -> None:
-        self._remember(port_id, None)
+        self._store(port_id, None)
 
     def _parse(self, raw: Json) -> Port | None:
         pool = ports.owner_of(self._owned, raw, WARM)

@@ -52,12 +52,12 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         self.end_listing((owner, LoadBalancer.parse(raw)) for owner, raw in owners if owner)
         return {raw["id"] for raw in raws}
 
-    def find(self, owner: str) -> tuple[LoadBalancer, ...]:
+    def fetch(self, owner: str) -> tuple[LoadBalancer, ...]:
         """Asks Octavia. Oldest first."""
         raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
         ours = (raw for raw in raws if self._owner_of(raw) == owner)
         found = tuple(map(LoadBalancer.parse, sorted(ours, key=age)))
-        self._remember(owner, found or None)
+        self._store(owner, found or None)
         return found
 
     def read_parts(self, balancer: LoadBalancer, before: Parts) -> Parts:
@@ -88,7 +88,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         whole = l7_requests.whole_balancer if plan.doors else requests.whole_balancer
         fields = whole(plan) | self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
-        self._remember(owner, ())
+        self._store(owner, ())
         answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
         return LoadBalancer.parse(answer["loadbalancer"])
 

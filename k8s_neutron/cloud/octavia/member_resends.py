@@ -31,7 +31,7 @@ class MemberResends:
     def is_turn_due(self) -> bool:
         return self._clock() - self.last_turn >= SECONDS_BETWEEN_TURNS
 
-    def note_sweep(self) -> None:
+    def note_resync(self) -> None:
         self._has_sweep_passed = bool(self._grown) or self._are_all_grown
 
     def give_turn(self) -> None:

@@ -106,7 +106,7 @@ class LoadBalancerSyncer:
 
     def _ensure(self, plan: LoadBalancerSpec, tell: Tell) -> Outcome:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
-        listed = self._balancers.remembered(self._owner)
+        listed = self._balancers.cached(self._owner)
         is_doubted = self.is_to_be_read or any(map(self._vip_ports.is_suspect, listed))
         if self._seen and self._seen[0].fits(plan):
             is_unchanged = listed == (self._seen[0],) and not is_doubted
@@ -133,7 +133,7 @@ class LoadBalancerSyncer:
         return self._delete(spare) or self._create(plan)
 
     def _look(self) -> tuple[LoadBalancer, ...]:
-        found = self._balancers.find(self._owner)
+        found = self._balancers.fetch(self._owner)
         for gone in self._deleted - {each.id for each in found}:
             self._vip_ports.collect_of(gone)
             self._deleted.discard(gone)

@@ -9,7 +9,7 @@ from k8s_neutron.cloud.octavia.syncer import LoadBalancerSyncer
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.runtime.outcome import Outcome
 
-_READ_IN_A_SWEEP = 5
+_READ_IN_A_RESYNC = 5
 
 
 def _last_read(keeper: LoadBalancerSyncer) -> float:
@@ -20,7 +20,7 @@ def _last_read(keeper: LoadBalancerSyncer) -> float:
 def _schedule_resends(all_resends: list[MemberResends]) -> None:
     """Tell each load balancer of the sweep, and give a turn to one at most."""
     for resends in all_resends:
-        resends.note_sweep()
+        resends.note_resync()
     oldest = min(all_resends, key=lambda resends: resends.last_turn, default=None)
     if oldest and oldest.is_turn_due:
         oldest.give_turn()
@@ -58,7 +58,7 @@ class LoadBalancerSyncers:
         """A change within the second of our last look leaves updated_at as it was. Members
         cannot be listed in bulk, so those that were read longest ago take their turn."""
         keepers = list(self._keepers.copy().values())
-        for keeper in heapq.nsmallest(_READ_IN_A_SWEEP, keepers, _last_read):
+        for keeper in heapq.nsmallest(_READ_IN_A_RESYNC, keepers, _last_read):
             keeper.is_to_be_read = True
         _schedule_resends([keeper.resends for keeper in keepers])
 

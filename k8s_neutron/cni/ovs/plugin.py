@@ -141,9 +141,9 @@ class OvsPlugin:
             for attachment, record in self._records.all().items()
             if record.network == request.network and valid is not None and attachment not in valid
         )
-        try_all([*(partial(self.delete, each) for each in stale), self.sweep])
+        try_all([*(partial(self.delete, each) for each in stale), self.resync])
 
-    def sweep(self) -> None:
+    def resync(self) -> None:
         """Removes our rows whose device has gone, and puts back those that OVS has lost."""
         records = {_device(key): each for key, each in self._records.all().items()}
         if not (records or self._offer.bridges):

@@ -108,9 +108,9 @@ class Switch:
 
     def await_forwarding(self, device: str, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while trouble := self.trouble_of(device):
+        while last_error := self.trouble_of(device):
             if time.monotonic() > deadline:
-                raise Outage("NotPlugged", f"OVS does not serve {device}: {trouble}. Check it.")
+                raise Outage("NotPlugged", f"OVS does not serve {device}: {last_error}. Check it.")
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def unplug(self, row: PortRow) -> None:

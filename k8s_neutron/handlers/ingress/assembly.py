@@ -31,7 +31,7 @@ from k8s_neutron.runtime.outcome import Outcome
 
 CONTROLLER = "k8s-neutron.io/ingress"
 _SHIPPED_CLASS = "k8s-neutron"
-_SWEEP = "sweep"
+_RESYNC = "sweep"
 
 
 class Ingresses:
@@ -48,9 +48,9 @@ class Ingresses:
         self._queue, self._collector = state.queues["ingress"], state.collector
         self._services = services
         self._ingresses = IndexedInformer(
-            kube, INGRESSES_BY_UID, lambda each: each.namespace, self._wake
+            kube, INGRESSES_BY_UID, lambda each: each.namespace, self._enqueue
         )
-        self._classes = Informer(kube, CLASSES_BY_NAME, lambda name: self.request_sweep())
+        self._classes = Informer(kube, CLASSES_BY_NAME, lambda name: self.request_resync())
         self._certificates = Certificates(barbican, owned.cluster)
         self._tls = TlsUploader(kube, self._certificates)
         patience = settings.patience or providers.AMPHORA.patience
@@ -90,16 +90,16 @@ class Ingresses:
         self._collector.guard(INGRESS, self._ingresses.cache, self._owners)
         self._services.on_change = self._wake_users
 
-    def request_sweep(self) -> None:
-        self._queue.add(_SWEEP, -1)
+    def request_resync(self) -> None:
+        self._queue.add(_RESYNC, -1)
 
     def reconcile(self, key: str) -> Outcome:
-        if key != _SWEEP:
+        if key != _RESYNC:
             return self._handler.reconcile(key)
         try:
             self.list_cloud()
         finally:
-            self._tls.note_sweep()
+            self._tls.note_resync()
             for uid in {*self._owners(), *self._ingresses.cache.snapshot()}:
                 self._queue.add(uid)
         return None
@@ -117,7 +117,7 @@ class Ingresses:
         cause = "its Ingress is gone"
         for uid in filterfalse(self._ingresses.cache.get, sorted(self._owners())):
             yield from self.estate.leftovers(uid, cause)
-            for each in self._certificates.remembered(uid):
+            for each in self._certificates.cached(uid):
                 yield CloudResource(SECRET, each.id, f"ingress/{uid}", cause, uid)
 
     def _is_ours(self, ingress: Ingress) -> bool:
@@ -139,10 +139,10 @@ class Ingresses:
         names = self._handler.followed.get(uid, ())
         return [each for name in names for each in self._services.slices.of(name)]
 
-    def _wake(self, uid: str, namespace: str) -> None:
+    def _enqueue(self, uid: str, namespace: str) -> None:
         self._queue.add(uid, COALESCING_SECONDS)
 
     def _wake_users(self, service: str) -> None:
         for each in self._ingresses.of(service.partition("/")[0]):
             if service in self._handler.followed.get(each.uid, ()):
-                self._wake(each.uid, each.namespace)
+                self._enqueue(each.uid, each.namespace)

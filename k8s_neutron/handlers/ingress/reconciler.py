@@ -58,11 +58,11 @@ class IngressReconciler:
             if not (self.estate.may_have(uid) or self.tls.certificates.may_exist(uid)):
                 return None
             outcome = steps.take(partial(self._clear_away, uid, ingress))
-        if self.estate.balancers.remembered(uid):
+        if self.estate.balancers.cached(uid):
             steps.take(self.estate.fleet.keeper(uid).survey)  # Until then, no pod's port can go.
         for problem in steps.problems:
             if ingress:
-                self._tell(ingress, problem)
+                self._warn(ingress, problem)
             elif not isinstance(problem, Outage):
                 name = next((name for _, name in self._names(uid)), uid)
                 self.events.warn(subject(name, uid), problem.reason, str(problem))
@@ -72,7 +72,7 @@ class IngressReconciler:
         return outcome
 
     def _serve(self, ingress: Ingress, steps: ErrorCollector) -> Outcome:
-        uid, tell = ingress.uid, partial(self._tell, ingress)
+        uid, tell = ingress.uid, partial(self._warn, ingress)
         if ingress.unknown_keys:
             tell(Problem("AnnotationUnknown", describe_unknown_keys(ingress.unknown_keys)))
         is_public, flaws = self._annotations.call(uid, ingress.annotations)
@@ -110,12 +110,12 @@ class IngressReconciler:
         facts = ingress, services, pools, encryption, provider, self.topology.now.services
         plan, flaws = self._plans.call(ingress.uid, *facts)
         for flaw in flaws:
-            self._tell(ingress, flaw)
+            self._warn(ingress, flaw)
         return plan
 
     def _serve_as_it_is(self, ingress: Ingress, is_public: bool, steps: ErrorCollector) -> Outcome:
         """Keep the routes that the load balancer has, and follow the endpoints and the exposure."""
-        uid, tell = ingress.uid, partial(self._tell, ingress)
+        uid, tell = ingress.uid, partial(self._warn, ingress)
         if not self.estate.balancers.may_exist(uid):
             return None
         keeper = self.estate.fleet.keeper(uid)
@@ -187,8 +187,8 @@ class IngressReconciler:
             return wait
         if ingress is None and self._is_alive(uid):
             return Requeue("the Ingress exists, which the watch has yet to tell")
-        ours = {each.address for each in estate.floating_ips.remembered(uid)}
-        ours |= {str(each.vips[0].address) for each in estate.balancers.remembered(uid)}
+        ours = {each.address for each in estate.floating_ips.cached(uid)}
+        ours |= {str(each.vips[0].address) for each in estate.balancers.cached(uid)}
         if ingress and ours.intersection(ingress.addresses):  # Its new controller may have written.
             show_addresses(self.kube, ingress.path, uid, [])
         estate.floating_ips.release(estate.holder(uid))
@@ -202,8 +202,8 @@ class IngressReconciler:
         return any(raw and raw["metadata"]["uid"] == uid for raw in raws)
 
     def _names(self, uid: str) -> list[tuple[str, str]]:
-        names = (e.name.removeprefix(NAME_PREFIX) for e in self.estate.balancers.remembered(uid))
+        names = (e.name.removeprefix(NAME_PREFIX) for e in self.estate.balancers.cached(uid))
         return list(filter(None, map(split_name, names)))
 
-    def _tell(self, ingress: Ingress, problem: Problem) -> None:
+    def _warn(self, ingress: Ingress, problem: Problem) -> None:
         self.events.warn(ingress.subject, problem.reason, str(problem))

@@ -30,7 +30,7 @@ class _UnusableError(Exception):
 class _ReadSecret(NamedTuple):
     """What became of one Secret when it was last read. It holds no key."""
 
-    sweep: int  # The number of the sweep in which it was read.
+    resync: int  # The number of the sweep in which it was read.
     fingerprint: str = ""  # Of its data.
     ref: str | None = None
     flaw: str = ""  # Why it has no ref.
@@ -42,12 +42,12 @@ class TlsUploader:
     def __init__(self, kube: Kube, certificates: Certificates) -> None:
         self.certificates = certificates
         self._kube = kube
-        self._sweep = 0
+        self._resync = 0
         self._read_secrets: dict[str, dict[str, _ReadSecret]] = {}  # By Ingress, then by name.
 
-    def note_sweep(self) -> None:
+    def note_resync(self) -> None:
         """Each sweep reads the Secrets again, since we may not watch them."""
-        self._sweep += 1
+        self._resync += 1
 
     def forget(self, uid: str) -> None:
         self._read_secrets.pop(uid, None)
@@ -64,13 +64,13 @@ class TlsUploader:
             flaw = "The cloud has no Barbican, from which a load balancer gets its certificates."
             tell(Problem("TLSUnavailable", f"{flaw} {_CLOSED} {fix}"))
             return Encryption()
-        stored = {None, *(each.ref for each in self.certificates.remembered(ingress.uid))}
+        stored = {None, *(each.ref for each in self.certificates.cached(ingress.uid))}
         refs, flaws = [], []
         for name in names:
             known = secrets.get(name)
             if known and known.ref not in stored:
                 known = None  # Barbican has lost the certificate.
-            if known is None or known.sweep != self._sweep:
+            if known is None or known.resync != self._resync:
                 known = secrets[name] = self._upload(ingress, name, known)
             if known.ref:
                 refs.append(known.ref)
@@ -82,17 +82,17 @@ class TlsUploader:
 
     def _upload(self, ingress: Ingress, name: str, known: _ReadSecret | None) -> _ReadSecret:
         """Read the Secret, and take it to Barbican unless it is as it was."""
-        sweep, fingerprint = self._sweep, ""
+        resync, fingerprint = self._resync, ""
         try:
             data = self._read(ingress.namespace, name)
             texts = repr((data.get("tls.crt"), data.get("tls.key")))
             fingerprint = hashlib.sha256(texts.encode()).hexdigest()
             if known and known.fingerprint == fingerprint:
-                return known._replace(sweep=sweep)
+                return known._replace(resync=resync)
             ref = self.certificates.ensure(ingress.uid, bundled(data))
         except _UnusableError as flaw:
-            return _ReadSecret(sweep, fingerprint, flaw=str(flaw))
-        return _ReadSecret(sweep, fingerprint, ref)
+            return _ReadSecret(resync, fingerprint, flaw=str(flaw))
+        return _ReadSecret(resync, fingerprint, ref)
 
     def _read(self, namespace: str, name: str) -> Json:
         if not _NAME.fullmatch(name):

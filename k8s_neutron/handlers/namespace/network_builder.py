@@ -27,7 +27,7 @@ class NetworkBuilder:
 
     def ready(self, owner: str) -> NamespaceNetwork | None:
         """As far as is remembered."""
-        known = self._networks.remembered(owner)
+        known = self._networks.cached(owner)
         if len(known) != 1 or self._networks.is_doubted(owner) or not self._is_routed(known[0]):
             return None
         families = {pool.version for pool in self._topology.now.pools}
@@ -49,7 +49,7 @@ class NetworkBuilder:
                 self._route(network)
             raise
         if not self._route(network):
-            self._networks.find(owner)
+            self._networks.fetch(owner)
         if full - {pool.version for pool in topology.pools}:
             fix = "Delete pods, or name a pool of that family in pod_subnet_pool."
             raise Problem("SubnetFull", f"The IPv{min(full)} subnets have no free address. {fix}")
@@ -60,13 +60,13 @@ class NetworkBuilder:
 
     def label(self, owner: str) -> Outcome:
         """Names and tags are for people, so pods come first."""
-        if all(map(self._networks.has_labels, self._networks.remembered(owner)[:1])):
+        if all(map(self._networks.has_labels, self._networks.cached(owner)[:1])):
             return None
         if wait := self._rush.defer():
             return wait
-        for network in self._networks.find(owner)[:1]:
+        for network in self._networks.fetch(owner)[:1]:
             self._networks.ensure_labels(network)
-        self._networks.find(owner)
+        self._networks.fetch(owner)
         return None
 
     def retire(self, networks: tuple[NamespaceNetwork, ...]) -> bool:
@@ -102,6 +102,6 @@ class NetworkBuilder:
         if not router_id or self._is_routed(network):
             return False
         self._networks.connect(network, router_id)
-        self._networks.find(network.owner)
+        self._networks.fetch(network.owner)
         self._room.call_pods(network.owner)
         return True

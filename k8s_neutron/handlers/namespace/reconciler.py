@@ -78,19 +78,19 @@ class NamespaceReconciler:
         existing = choose(namespace.subnet, self._topology.now)
         if existing is None:
             self._provide(namespace)
-            self._builder.retire(self._networks.remembered(namespace.uid)[1:])  # From a lost reply.
+            self._builder.retire(self._networks.cached(namespace.uid)[1:])  # From a lost reply.
             return self._builder.label(namespace.uid)
         if namespace.subnet:
             self._warn_unless_routed(namespace, existing)
             if self._networks.may_exist(namespace.uid):
-                self._builder.retire(self._networks.find(namespace.uid))
+                self._builder.retire(self._networks.fetch(namespace.uid))
         return None
 
     def _provide(self, namespace: Namespace) -> None:
         uid, wants_room = namespace.uid, self._room.wants_room(namespace.uid)
         if self._builder.ready(uid) and not wants_room:
             return
-        network = next(iter(self._networks.find(uid)), None)
+        network = next(iter(self._networks.fetch(uid)), None)
         if network is None and self._spares.hand_one_to(namespace):
             self._room.call_pods(uid)
         else:
@@ -115,7 +115,7 @@ class NamespaceReconciler:
         # It passes for idle, since only a network without ports is ever deleted.
         if wait := self._collector.permit(NAMESPACE, uid, is_idle=True):
             return wait
-        networks = self._networks.find(uid)
+        networks = self._networks.fetch(uid)
         if any(map(self._has_live_namespace, networks)):
             return Requeue("the namespace exists, which the watch has yet to tell")
         are_gone = self._builder.retire(networks)
@@ -128,7 +128,7 @@ class NamespaceReconciler:
         return live is not None and live.uid == network.owner
 
     def _departed(self, uid: str) -> ObjectReference | None:
-        for network in self._networks.remembered(uid)[:1]:
+        for network in self._networks.cached(uid)[:1]:
             name = network.namespace
             return ObjectReference("Namespace", name if _NAME.fullmatch(name) else network.id, uid)
         return None

@@ -32,7 +32,7 @@ class SpareNetworks:
     networks: NamespaceNetworks
     builder: NetworkBuilder
     rush: StartingPods
-    wake: Callable[[str], object]
+    enqueue: Callable[[str], object]
     clock: Callable[[], float]
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class SpareNetworks:
             with self._locks.attempt(owner) as is_at_rest:
                 if is_at_rest and (spare := self._spare_for(namespace, owner)):
                     self.rush.note(namespace.name)  # Its first pods are likely to follow.
-                    self.wake(owner)
+                    self.enqueue(owner)
                     self._reserved[spare.id] = namespace.uid, self.clock()
                     is_given = self.networks.hand_over(spare, namespace.uid, namespace.name)
                     del self._reserved[spare.id]
@@ -64,7 +64,7 @@ class SpareNetworks:
         return False
 
     def _spare_for(self, namespace: Namespace, owner: str) -> NamespaceNetwork | None:
-        for spare in self.networks.remembered(owner):
+        for spare in self.networks.cached(owner):
             if spare.id in self._reserved:
                 return spare if self._reserved[spare.id][0] == namespace.uid else None
         return self.builder.ready(owner) if self._is_current(owner) else None
@@ -76,7 +76,7 @@ class SpareNetworks:
 
     def _pause(self, owner: str) -> None:
         self._paused_until[owner] = self.clock() + _SECONDS_AFTER_REFUSAL
-        self.wake(owner)
+        self.enqueue(owner)
 
     def reconcile(self, owner: str) -> Outcome:
         with self._locks.of(owner):
@@ -88,7 +88,7 @@ class SpareNetworks:
 
     def _build(self, owner: str) -> Outcome:
         try:
-            found = self.networks.find(owner)
+            found = self.networks.fetch(owner)
             self.builder.complete(found[0] if found else self.networks.create(owner, None))
             self.builder.retire(found[1:])  # From a lost reply.
         except Outage:
@@ -102,14 +102,14 @@ class SpareNetworks:
         return Requeue("it is to get its tags", 0, polls=False)
 
     def _retire(self, owner: str) -> Outcome:
-        found = self.networks.find(owner) if self.networks.may_exist(owner) else ()
+        found = self.networks.fetch(owner) if self.networks.may_exist(owner) else ()
         if not self.builder.retire(found):
             return Requeue("ports are still on the network")
         return Requeue("another is to take its place", 0, False) if owner in self.owners() else None
 
     def _is_current(self, owner: str) -> bool:
         """A new namespace must not get a subnet from a pool that is no longer configured."""
-        found = self.networks.remembered(owner)
+        found = self.networks.cached(owner)
         pool_ids = {one.pool_id for each in found for one in each.subnets}
         is_of_our_pools = pool_ids <= {each.id for each in self.topology.now.pools}
         reserved = (self._reserved[each.id][1] for each in found if each.id in self._reserved)

@@ -32,7 +32,7 @@ class GroupReconciler:
             False
         )  # True while warm ports have it.
 
-    def tend(self, key: str) -> Outcome:
+    def reconcile(self, key: str) -> Outcome:
         """What is to go still goes when nothing can be added, which frees quota too."""
         board, failure, taken = self._board, None, 0
         while taken < _STEPS_IN_A_ROW:

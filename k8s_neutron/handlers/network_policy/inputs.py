@@ -29,12 +29,12 @@ class PolicyInputs:
         self._nodes: dict[str, str] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}  # By pod.
         self._wishful: dict[str, Pod] = {}
-        self._groups_at_last_sweep: object = None
+        self._groups_at_last_resync: object = None
 
     def policy(self, uid: str, policy: NetworkPolicy | None) -> None:
         with self._board.changing() as compiler:
             compiler.set_policy(uid, policy)
-            self._board.wake(NOTICE_KEY + uid)
+            self._board.enqueue(NOTICE_KEY + uid)
 
     def namespace(self, uid: str, namespace: Namespace | None) -> None:
         with self._board.changing() as compiler:
@@ -108,7 +108,7 @@ class PolicyInputs:
             )
             self._review_pods()
             for uid in compiler.readings:
-                self._board.wake(NOTICE_KEY + uid)
+                self._board.enqueue(NOTICE_KEY + uid)
 
     def _choose_groups(self, identity: str, pod: Pod | None) -> None:
         before = self._ledger.chosen.pop(identity, None)
@@ -123,7 +123,7 @@ class PolicyInputs:
     def _review_pods(self) -> None:
         ledger = self._ledger
         groups = ledger.others, ledger.pod_group_ids, ledger.offered_ids, ledger.key_of.copy()
-        have_changed, self._groups_at_last_sweep = groups != self._groups_at_last_sweep, groups
+        have_changed, self._groups_at_last_resync = groups != self._groups_at_last_resync, groups
         for identity in ledger.holdings:
             if have_changed or not ledger.is_at_rest(identity):
                 self._board.review_pod_later(identity)
@@ -139,12 +139,12 @@ class PolicyInputs:
                 key = f"{prefix}spare-{found.id}" if is_spare else owner
                 ledger.record(key, found)
                 ledger.units[key].is_suspect = not is_first
-                self._board.wake(key)
+                self._board.enqueue(key)
             listed[key] = found
         for key, unit in ledger.units.items():
             if key not in listed or ledger.keyed(listed[key]) != unit.entries:
                 unit.is_suspect = True
-                self._board.wake(key)
+                self._board.enqueue(key)
 
 
 def _own_addresses(port: Port | None) -> list[str]:

@@ -98,7 +98,7 @@ class PodIsolation:
         holding = self._ledger.holdings.get(port.owner)
         return holding is not None and holding.matches(port)
 
-    def note_remembered(self, identity: str, ports: Sequence[Port]) -> None:
+    def note_cached(self, identity: str, ports: Sequence[Port]) -> None:
         """At the start. Of several ports, the pod's handler will tell which stays."""
         pod = self._pods.get(identity)
         running = (e for e in ports if pod and any(a in pod.addresses for _, a in e.addresses))
@@ -163,7 +163,7 @@ class PodIsolation:
             is_news = not cidrs <= ledger.retired
             (ledger.retired.update if keys else ledger.retired.difference_update)(cidrs)
             for key in keys if is_news else ():
-                self._board.wake(key)
+                self._board.enqueue(key)
             return bool(keys)
 
 

@@ -17,15 +17,15 @@ class PortGroupsReconciler:
         board: PolicyState,
         ports: OwnedPorts,
         failures: Failures,
-        wake_pod: Callable[[str], object],
+        enqueue_pod: Callable[[str], object],
     ) -> None:
-        self._wake_pod = wake_pod
+        self._enqueue_pod = enqueue_pod
         self._board = board
         self._ledger = board.ledger
         self._ports = ports
         self._failures = failures
 
-    def tend(self, key: str) -> Outcome:
+    def reconcile(self, key: str) -> Outcome:
         board, ledger, identity = self._board, self._ledger, key.removeprefix(POD_KEY)
         with board.lock:
             holding = ledger.holdings.get(identity)
@@ -39,7 +39,9 @@ class PortGroupsReconciler:
         try:
             if not is_due:
                 self._ports.set_tag(known, STRIPPED_TAG, STRIPPED_TAG not in known.tags)
-            port = self._ports.regroup(known.id, lambda read: self._begin(identity, holding, read))
+            port = self._ports.update_security_groups(
+                known.id, lambda read: self._begin(identity, holding, read)
+            )
         except Problem as problem:
             holding.is_suspect = True
             self._failures.count(key, problem)
@@ -53,7 +55,7 @@ class PortGroupsReconciler:
             board.review_pod_later(identity)
             board.waits.has_moved(key)
             if identity in ledger.chosen:
-                self._wake_pod(identity)  # To be told of the groups that it has lost.
+                self._enqueue_pod(identity)  # To be told of the groups that it has lost.
         return None
 
     def _begin(self, identity: str, holding: ObservedPort, port: Port) -> PortSecurity | None:

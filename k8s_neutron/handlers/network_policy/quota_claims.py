@@ -106,13 +106,13 @@ class QuotaClaims:
                 self._call_off_evictions()
             for other_key, other in self._claims.items():
                 if other.is_held_back:
-                    self._board.wake(other_key)
+                    self._board.enqueue(other_key)
 
     def note_freed(self) -> None:
         """Wake the refused group of the highest priority, since something was just deleted."""
         with self._board.lock:
             if self._claims:
-                self._board.wake(max(self._claims, key=self._priority))
+                self._board.enqueue(max(self._claims, key=self._priority))
 
     def _priority(self, key: str) -> Priority:
         return priority_of(key, self._board.wanted)
@@ -171,11 +171,11 @@ class QuotaClaims:
             ledger.evicted.add(key)
             for identity in list(ledger.holds.to(key)):
                 self._board.review_pod(identity)
-                self._board.wake(POD_KEY + identity)
+                self._board.enqueue(POD_KEY + identity)
         else:
             evicted = ledger.evicted_rules.setdefault(key, set())
             evicted.update(islice(ledger.units[key].entries.keys() - evicted, rule_count))
-        self._board.wake(key)
+        self._board.enqueue(key)
 
     def _call_off_evictions(self) -> None:
         ledger = self._ledger
@@ -183,7 +183,7 @@ class QuotaClaims:
         ledger.evicted.clear()
         ledger.evicted_rules.clear()
         for key in keys:
-            self._board.wake(key)
+            self._board.enqueue(key)
 
     def _explained(self, refusal: Problem, quotas: dict[str, Quota]) -> Problem:
         """Put in the quotas that would hold everything which the cluster asks for now."""

@@ -29,7 +29,7 @@ from k8s_neutron.runtime.outcome import Outcome
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_SWEEP = "sweep"
+_RESYNC = "sweep"
 _UNNEEDED = "no policy needs it"
 
 
@@ -69,19 +69,19 @@ class NetworkPolicyReconciler:
         self._feed.has_hairpin = is_behind_proxy is False
         self._notices.is_behind_proxy = bool(is_behind_proxy)
         with self.board.changing():
-            self.sweep(is_first=True)
+            self.resync(is_first=True)
             self._follow(self.cache, self._feed.policy)
             self._follow(self._state.namespaces, self._feed.namespace)
             self._follow(self._state.nodes, lambda uid, node: self.note_node(uid))
             self._follow(self._state.pods, self.pod_gate.note_pod)
             for identity in self._state.pod_ports.owners():
-                self.pod_gate.note_remembered(identity, self._state.pod_ports.remembered(identity))
+                self.pod_gate.note_cached(identity, self._state.pod_ports.cached(identity))
             for service, slices in services:
                 self.service_gate.seed(service, slices, self._state.clock())
         self._state.openings.is_shut = self._is_shut
         self.board.request_report()
 
-    def sweep(self, is_first: bool = False) -> None:
+    def resync(self, is_first: bool = False) -> None:
         topology = self._topology.now
         listing = self._filters.list_all((*topology.group_ids, *topology.group_offers.ids))
         self._feed.cloud(listing, topology, is_first)
@@ -96,12 +96,12 @@ class NetworkPolicyReconciler:
                 if wanted.entries(key) is None
             ]
 
-    def request_sweep(self) -> None:
-        self._state.queues["policy"].add(_SWEEP)
+    def request_resync(self) -> None:
+        self._state.queues["policy"].add(_RESYNC)
 
     def note_node(self, uid: str) -> None:
         with self.board.lock:
-            port = max(self._state.node_ports.remembered(uid), key=lambda e: e.active, default=None)
+            port = max(self._state.node_ports.cached(uid), key=lambda e: e.active, default=None)
             self._feed.node(
                 uid, self._state.nodes.get(uid), port, self._topology.now.nodes is not None
             )
@@ -120,10 +120,10 @@ class NetworkPolicyReconciler:
         if key.startswith(NOTICE_KEY):
             self.board.request_report()
             return self._notices.give(key.removeprefix(NOTICE_KEY))
-        if key == _SWEEP:
-            self.sweep()
+        if key == _RESYNC:
+            self.resync()
             return None
-        return self.unit_keeper.tend(key)
+        return self.unit_keeper.reconcile(key)
 
     def _follow(self, cache: Informer[T], take: Callable[[str, T | None], None]) -> None:
         def take_all(keys: Sequence[str]) -> None:

@@ -29,7 +29,7 @@ class PolicyState:
         self.compiler = Compiler()
         self.wanted = self.compiler.wanted
         self.ledger = ObservedState(self.wanted, openings_of)
-        self.waits = Waits(self.wake)
+        self.waits = Waits(self.enqueue)
         self.order = StepPlanner(self.compiler, self.ledger, self.waits, clock)
         self._for_units = for_units
         self._for_ports = for_ports
@@ -50,7 +50,7 @@ class PolicyState:
                     if self.compiler.set_lingering(bool(self.ledger.holds.to(ISOLATED))):
                         self._settle()
 
-    def wake(self, key: str) -> None:
+    def enqueue(self, key: str) -> None:
         (self._for_ports if key.startswith(POD_KEY) else self._for_units).add(key)
 
     def request_report(self) -> None:
@@ -63,10 +63,10 @@ class PolicyState:
         ledger.review_pod(identity)
         holding = ledger.holdings.get(identity)
         if identity in ledger.unsettled or (holding and holding.is_suspect):
-            self.wake(key)
+            self.enqueue(key)
         else:
             if ledger.tag_is_due(identity):
-                self.wake(key)
+                self.enqueue(key)
             self.waits.end(key)
             self.waits.has_recovered(key)
             if holding or identity not in self.wanted.attachments:
@@ -110,6 +110,6 @@ class PolicyState:
             self.review_pod(self._unreviewed.pop())
         for key in units:
             self.waits.has_moved(key)
-            self.wake(key)
+            self.enqueue(key)
         for uid in self.compiler.take_noteworthy():
-            self.wake(NOTICE_KEY + uid)
+            self.enqueue(NOTICE_KEY + uid)

@@ -6,12 +6,12 @@ from k8s_neutron.policy.links import Links
 
 
 class Waits:
-    def __init__(self, wake: Callable[[str], object]) -> None:
+    def __init__(self, enqueue: Callable[[str], object]) -> None:
         self.failed: set[str] = set()
         self.refused: set[str] = set()  # Those of them that no outage explains.
         self._waits: Links[str, str] = Links()
         self._forgiven: set[str] = set()
-        self._wake = wake
+        self._enqueue = enqueue
 
     def is_futile(self, waiter: str, awaited: str) -> bool:
         """The awaited key waits for the waiter in turn, or for something that has failed."""
@@ -31,7 +31,7 @@ class Waits:
     def has_moved(self, key: str) -> None:
         for waiter in list(self._waits.to(key)):
             self._waits.put(waiter, self._waits.of(waiter) - {key})
-            self._wake(waiter)
+            self._enqueue(waiter)
 
     def has_failed(self, key: str, is_refused: bool) -> None:
         is_news = key not in self.failed or is_refused != (key in self.refused)
@@ -45,7 +45,7 @@ class Waits:
         for key in self.failed - self.refused - self._forgiven:
             self.failed.remove(key)
             self._forgiven.add(key)
-            self._wake(key)
+            self._enqueue(key)
 
     def has_recovered(self, key: str) -> None:
         self._forgiven.discard(key)
@@ -55,7 +55,7 @@ class Waits:
     def _wake_all_behind(self, key: str) -> None:
         for each in _reach(key, self._waits.to):
             if each != key:
-                self._wake(each)
+                self._enqueue(each)
 
 
 def _reach(start: str, neighbours: Callable[[str], Iterable[str]]) -> Iterator[str]:

@@ -90,9 +90,9 @@ class NodeReconciler:
 
     def _connect(self, node: Node, placement: Placement) -> None:
         host = self._hosts.require(node.name)
-        ports = self._ports.remembered(node.uid)
+        ports = self._ports.cached(node.uid)
         if len(ports) != 1 or not _is_settled(ports[0], placement, host):
-            ports = self._ports.find(node.uid)
+            ports = self._ports.fetch(node.uid)
         fitting = [each for each in ports if _fits(each, placement)]
         # A second one comes from a lost reply. The node is on the one that is ACTIVE.
         port = max(fitting, key=lambda each: each.active, default=None)
@@ -130,7 +130,7 @@ class NodeReconciler:
         is_orphan = node is None and self._ports.may_exist(uid)
         if is_orphan and (wait := self._collector.permit(NODE, uid)):
             return wait
-        ports = self._ports.find(uid) if self._ports.may_exist(uid) else ()
+        ports = self._ports.fetch(uid) if self._ports.may_exist(uid) else ()
         if node is None and any(map(self._has_live_node, ports)):
             return Requeue("the Node exists, which the watch has yet to tell")
         for port in ports:

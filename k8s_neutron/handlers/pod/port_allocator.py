@@ -94,7 +94,7 @@ class PortAllocator:
         if owner is None or router_id is None:
             return None
         self.room.enter(pod.identity, owner)
-        ports = (one for each in self.networks.remembered(owner) for one in each.router_ports)
+        ports = (one for each in self.networks.cached(owner) for one in each.router_ports)
         unrouted = dict(port.addresses).keys() - routers.addresses_of(ports, router_id).keys()
         for subnet in network.subnets:
             if subnet.id in unrouted and not self.networks.owner_of(subnet):
@@ -120,8 +120,8 @@ class PortAllocator:
             raise
 
     def _wait_for(self, namespace: str) -> Requeue:
-        if trouble := self.room.trouble_of(namespace):
-            raise WaitsForNamespace(trouble)
+        if last_error := self.room.trouble_of(namespace):
+            raise WaitsForNamespace(last_error)
         self.room.hurry(namespace)
         return Requeue("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
 
@@ -129,9 +129,9 @@ class PortAllocator:
 class WaitsForNamespace(Problem):
     """The namespace's trouble is the pod's too. Its handler does the retrying."""
 
-    def __init__(self, trouble: Problem) -> None:
-        super().__init__(trouble.reason, str(trouble))
-        self.wait = Requeue(str(trouble), _SECONDS_UNCALLED, polls=False)
+    def __init__(self, last_error: Problem) -> None:
+        super().__init__(last_error.reason, str(last_error))
+        self.wait = Requeue(str(last_error), _SECONDS_UNCALLED, polls=False)
 
 
 def _guarded(plain: Placement, guards: PortSecurity | None) -> Placement:

@@ -80,7 +80,7 @@ class PortRelease:
         if self._is_member(identity):
             return Requeue("a load balancer may still send to the address", 2)
         # Asking again confirms that each still has our mark.
-        found = [(kind, port) for kind in kinds for port in kind.find(identity)]
+        found = [(kind, port) for kind in kinds for port in kind.fetch(identity)]
         ports = tuple(port for _, port in found)
         if ports and finished is None:
             if is_static(identity) and self._static_pod_may_run(identity, ports):
@@ -105,7 +105,7 @@ class PortRelease:
     def _is_member(self, identity: str) -> bool:
         """The address's next holder would get the Service's traffic."""
         seconds = self._clock() - self._member_since.setdefault(identity, self._clock())
-        ports = filterfalse(self._retirement.is_kept, self._ports.remembered(identity))
+        ports = filterfalse(self._retirement.is_kept, self._ports.cached(identity))
         addresses = (each for port in ports for _, each in port.addresses)
         return any(self._memberships.may_wrongly_send_to(each, seconds) for each in addresses)
 

@@ -52,7 +52,7 @@ class PodReconciler:
     gate: PodIsolation
     rush: StartingPods
     hosts: Hosts
-    wake: Callable[[str], object]
+    enqueue: Callable[[str], object]
     wake_for_labels: Callable[[str], object]
 
     def __post_init__(self) -> None:
@@ -66,12 +66,12 @@ class PodReconciler:
         if (rested := self._rested.get(identity)) is None:
             return False
         pod, port, others, key_id = rested
-        ports = self.ports.remembered(identity), self.extras.ports.remembered(identity)
+        ports = self.ports.cached(identity), self.extras.ports.cached(identity)
         is_same = (self.pods.get(identity), ports, self.key.id) == (pod, ((port,), others), key_id)
         is_plain = is_same and not self.wishes.concerns(pod, port)
         return is_plain and self.gate.has_noted(port)
 
-    def greet(self, identity: str) -> Outcome:
+    def reconcile_new_pod(self, identity: str) -> Outcome:
         """Starts a new pod on a warm port. A Neutron that hangs holds up none of these workers."""
         is_served = False
         try:
@@ -84,7 +84,7 @@ class PodReconciler:
                     is_served = has_port and self._converge(identity) is None
         finally:
             if not is_served:
-                self.wake(identity)
+                self.enqueue(identity)
         return None
 
     def reconcile(self, identity: str) -> Outcome:
@@ -100,8 +100,8 @@ class PodReconciler:
             if pod and pod.needs_port:
                 self.ports.adopt(identity)
                 if had_port and not self.ports.may_exist(identity):
-                    self.wake(identity)
-                for port in self.ports.remembered(identity):
+                    self.enqueue(identity)
+                for port in self.ports.cached(identity):
                     self.ports.ensure_tags(port)
         return None
 
@@ -173,7 +173,7 @@ class PodReconciler:
                 self.wake_for_labels(pod.identity)  # Only that finds out if the port has gone.
             return wait
         if is_unbegun := is_new and is_starting(pod):
-            self.wishes.fulfil(pod, port)
+            self.wishes.ensure(pod, port)
         whole = self.extras.complete(pod, interface, vif)
         if whole != vif and self.extras.has_duplicates(pod) and not self._is_current(pod):
             return Requeue("an earlier pass may have chosen among the pod's extra ports")
@@ -189,7 +189,7 @@ class PodReconciler:
             if not (is_unbegun or pod.terminating):
                 self.wishes.follow(pod, port)
         elif is_labelled and whole == vif and spec.is_sound(pod, port, interface):
-            others = self.extras.ports.remembered(pod.identity)
+            others = self.extras.ports.cached(pod.identity)
             if len(others) == len(whole.interfaces) - 1:
                 self._rested[pod.identity] = pod, port, others, key_id
         if any(each.awaits_report for each in whole.interfaces):
@@ -216,14 +216,14 @@ class PodReconciler:
 
     def _ports_of(self, pod: Pod, announced: Interface | None) -> tuple[Port, ...]:
         """Asks Neutron only if it may know better."""
-        ports = self.ports.remembered(pod.identity)
+        ports = self.ports.cached(pod.identity)
         if announced:
             is_settled = [each.id for each in ports] == [announced.port]
             is_known = is_settled and not announced.awaits_report
         else:
             is_promised = ports == (self.ports.promised(pod.identity),)
             is_known = is_promised or not self.ports.may_exist(pod.identity)
-        ports = ports if is_known else self.ports.find(pod.identity)
+        ports = ports if is_known else self.ports.fetch(pod.identity)
         if announced and all(each.id != announced.port for each in ports):
             return self.ports.reclaim(pod.identity, pod.full_name, announced.port)
         return ports

@@ -40,7 +40,7 @@ class PortPoolAllocator:
     hosts: Hosts
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
     replan: Callable[[bool], object]  # It is told whether a pod waits for that.
-    wake_pod: Callable[[str], object]
+    enqueue_pod: Callable[[str], object]
 
     def __post_init__(self) -> None:
         # Ports that are known to be new, and have no entry yet. Only these may get one.
@@ -99,7 +99,7 @@ class PortPoolAllocator:
 
     def evict(self, port_id: str) -> bool:
         """For a port whose address a pod needs back. Tells whether it is on its way out."""
-        for port in self.warm.remembered(port_id):
+        for port in self.warm.cached(port_id):
             if node := self.nodes.get(node_of(port.owner)):
                 with self.shelves.lock(node.uid):
                     if self.shelves.take_one(node, [port_id]):
@@ -133,4 +133,4 @@ class PortPoolAllocator:
             LOG.info("The warm port %s is no longer on offer, and will be deleted", port.id)
         self.unoffered.discard(port.id)
         self.pod_ports.promise(owner, name, port)
-        self.wake_pod(owner)
+        self.enqueue_pod(owner)

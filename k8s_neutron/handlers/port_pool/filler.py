@@ -45,7 +45,7 @@ class PortPoolFiller:
         self._suspects: dict[str, dict[str, float]] = {}  # By Node and port, since when.
         self._inactive: dict[str, float] = {}  # New ports that an agent is to report, until when.
 
-    def tend(self, uid: str) -> Outcome:
+    def reconcile(self, uid: str) -> Outcome:
         node = self.stock.nodes.get(uid)
         for pool in [each for each in self._doubted.copy() if node_of(each) == uid]:
             self._warm.look_for(pool)

@@ -50,7 +50,7 @@ class PortPoolReconciler:
             hosts=hosts,
             is_group_current=is_group_current,
             replan=self.replan,
-            wake_pod=state.queues["pod"].add,
+            enqueue_pod=state.queues["pod"].add,
         )
         neutron, events = state.owned.neutron, state.events
         self._planner = PortPoolSizer(
@@ -70,7 +70,7 @@ class PortPoolReconciler:
         ).items():
             stock.pools.note_found(pool, network_id, held)
 
-    def sweep(self) -> None:
+    def resync(self) -> None:
         self.replan()
         for uid in self._stocked_nodes():
             self._queue.add(uid)
@@ -100,7 +100,7 @@ class PortPoolReconciler:
 
     def reconcile(self, key: str) -> Outcome:
         if key != PLAN:
-            return self._keeper.tend(key)
+            return self._keeper.reconcile(key)
         if wait := self._defer():
             return wait
         for uid in self._planner.plan():

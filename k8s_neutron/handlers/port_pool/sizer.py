@@ -81,7 +81,7 @@ class PortPoolSizer:
         users: _Users = defaultdict(set)
         occupancy: Counter[str] = Counter()
         for identity, pod in self.stock.pods.snapshot().items():
-            for port in self.stock.pod_ports.remembered(identity):
+            for port in self.stock.pod_ports.cached(identity):
                 users[port.binding.host, port.network_id].add((port.group_ids, pod.namespace))
                 occupancy[port.network_id] += 1
         return users, occupancy

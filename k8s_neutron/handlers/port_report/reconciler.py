@@ -68,7 +68,7 @@ class PortReportReconciler:
                 self._queue.add(_KEY)
 
     def _add(self, reported: ReportedPort) -> None:
-        if found := self._remembered(reported):
+        if found := self._cached(reported):
             port, _ = found
             with self._lock:
                 self._unread.setdefault(port.binding.host, {})[reported] = None
@@ -87,7 +87,7 @@ class PortReportReconciler:
             return reported
 
     def _check(self, reported: ReportedPort) -> None:
-        if found := self._remembered(reported):
+        if found := self._cached(reported):
             port, owners = found
             try:
                 is_deleted = owners.ports.forget_if_deleted(port)
@@ -98,9 +98,9 @@ class PortReportReconciler:
                 LOG.info("Port %s, which its node has reported, is deleted", port.id)
                 owners.queue.add(reported.owner)
 
-    def _remembered(self, reported: ReportedPort) -> tuple[Port, PortOwners] | None:
+    def _cached(self, reported: ReportedPort) -> tuple[Port, PortOwners] | None:
         for owners in self._owners:
-            for port in owners.ports.remembered(reported.owner):
+            for port in owners.ports.cached(reported.owner):
                 if port.id == reported.port_id:
                     return port, owners
         return None

@@ -33,7 +33,7 @@ from k8s_neutron.runtime.outcome import BadSetting, Outcome, Requeue
 
 LOG = logging.getLogger(__name__)
 
-_SWEEP = "sweep"  # A key like a Service's, so that a slow Octavia holds up no other sweep.
+_RESYNC = "sweep"  # A key like a Service's, so that a slow Octavia holds up no other sweep.
 COALESCING_SECONDS = 0.1
 _SWEPT_PER_SECOND = 200
 _SWEPT_AT_ONCE = 20  # Waking a worker costs more than a pass that finds nothing to do.
@@ -53,7 +53,7 @@ class Services:
         self._group_owners: dict[str, str] = {}
         self.on_change: Callable[[str], object] = lambda name: None  # Of one, or of its slices.
         self.by_name = IndexedInformer(
-            kube, SERVICES_BY_UID, lambda each: each.full_name, self._wake
+            kube, SERVICES_BY_UID, lambda each: each.full_name, self._enqueue
         )
         self.slices = IndexedInformer(
             kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner
@@ -106,7 +106,7 @@ class Services:
                 yield service, self.slices.of(service.full_name)
 
     def reconcile(self, key: str) -> Outcome:
-        if key != _SWEEP:
+        if key != _RESYNC:
             return self._handler.reconcile(key)
         try:
             try_all([self.list_cloud, self._collect_ports, self._delete_expired_floating_ips])
@@ -131,8 +131,8 @@ class Services:
         for port in self.estate.leaked_ports:
             yield CloudResource("port", port["id"], port["name"], "its load balancer is gone")
 
-    def request_sweep(self) -> None:
-        self._queue.add(_SWEEP, -1)
+    def request_resync(self) -> None:
+        self._queue.add(_RESYNC, -1)
 
     def _owners(self) -> set[str]:
         return self.estate.owners().union(self._openings.owners())
@@ -159,13 +159,13 @@ class Services:
         for place, uid in enumerate({*more, *self.by_name.cache.snapshot()}):
             self._queue.add(uid, (place - place % _SWEPT_AT_ONCE) / _SWEPT_PER_SECOND)
 
-    def _wake(self, uid: str, name: str) -> None:
+    def _enqueue(self, uid: str, name: str) -> None:
         self._queue.add(uid, COALESCING_SECONDS)
         self.on_change(name)
 
     def _wake_owner(self, slice_uid: str, name: str) -> None:
         for service in self.by_name.of(name):
-            self._wake(service.uid, name)
+            self._enqueue(service.uid, name)
 
 
 def _provider(settings: ServiceSettings) -> providers.Provider:

@@ -92,7 +92,7 @@ class ExternalAccess:
 
     def withdraw(self, case: Case, way: ExposureMode) -> None:
         uid = case.service.uid
-        had_address = any(each.port_id for each in self._floating_ips.remembered(uid))
+        had_address = any(each.port_id for each in self._floating_ips.cached(uid))
         may_resume = way in (ExposureMode.REFUSED, ExposureMode.OTHERS)
         let_go = self._floating_ips.detach if may_resume else self._floating_ips.release
         try_all([lambda: self._let_go(let_go, uid, case), lambda: self._openings.release(uid)])

@@ -78,7 +78,7 @@ class ServiceReconciler:
     def reconcile(self, uid: str) -> Outcome:
         service = self._services.get(uid)
         if service is None and (wait := self._permit(uid)):
-            if self._balancers.remembered(uid):
+            if self._balancers.cached(uid):
                 self._fleet.keeper(uid).survey()  # Until then, no pod's port can go.
             return wait
         if service is None and self._is_alive(uid):
@@ -101,7 +101,7 @@ class ServiceReconciler:
                 self._gate.forget(uid)
         for problem in steps.problems:
             if service:
-                self._tell(service, problem)
+                self._warn(service, problem)
             elif not isinstance(problem, Outage):
                 self._events.warn(self._departed(uid), problem.reason, str(problem))
         # While the load balancer changes, it is not left waiting by a fault beside it.
@@ -141,7 +141,7 @@ class ServiceReconciler:
         plan, flaws = self._plans.call(service.uid, *facts)
         plan = replace(plan, keeps_sources=may_still_be_open)
         for flaw in filter(None, (*flaws, exposure.problem)):
-            self._tell(service, flaw)
+            self._warn(service, flaw)
         keeper = self._fleet.keeper(service.uid)
         outcome = steps.take(partial(self._ensure, service, floating, slices, plan))
 
@@ -184,7 +184,7 @@ class ServiceReconciler:
 
     def _keep(self, service: Service, plan: LoadBalancerSpec) -> Outcome:
         try:
-            return self._fleet.keeper(service.uid).ensure(plan, partial(self._tell, service))
+            return self._fleet.keeper(service.uid).ensure(plan, partial(self._warn, service))
         except ServedByOther:
             if not service.is_api:
                 raise
@@ -197,17 +197,17 @@ class ServiceReconciler:
             given = annotations.read(service.annotations, providers.AMPHORA)
             self._exposer.withdraw(Case(service, given, owns_status=False), ExposureMode.NONE)
 
-    def _tell(self, service: Service, problem: Problem) -> None:
+    def _warn(self, service: Service, problem: Problem) -> None:
         self._events.warn(service.subject, problem.reason, str(problem))
 
     def _departed(self, uid: str) -> ObjectReference:
         """Its Events are in default, since its namespace may have gone too."""
-        names = (_SERVICE_NAME.fullmatch(each.name) for each in self._balancers.remembered(uid))
+        names = (_SERVICE_NAME.fullmatch(each.name) for each in self._balancers.cached(uid))
         return ObjectReference("Service", next((each[2] for each in names if each), uid), uid)
 
     def _is_alive(self, uid: str) -> bool:
         """Our cache may lag behind the controller that made the load balancer."""
-        for balancer in self._balancers.remembered(uid):
+        for balancer in self._balancers.cached(uid):
             name = _SERVICE_NAME.fullmatch(balancer.name)
             raw = find(self._kube, service_path(*name.groups())) if name else None
             if raw is not None and raw["metadata"]["uid"] == uid:

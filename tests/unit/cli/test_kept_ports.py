@@ -19,7 +19,7 @@ class KeptPortTest(unittest.TestCase):
     def scale_down_at_noon(self):
         self.world.clock.now = datetime(2030, 1, 2, 11, 59, 59, tzinfo=UTC).timestamp()
         self.world.scale(0)
-        self.world.sweep()
+        self.world.resync()
 
     def summaries(self):
         scene = scene_of(self.world)

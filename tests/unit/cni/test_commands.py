@@ -59,10 +59,10 @@ class CommandsTest(unittest.TestCase):
                 elif action == "ovs":
                     node.wiring.ovs_is_up ^= True
                 else:
-                    node.restart() if action == "restart" else node.commands.sweep()
+                    node.restart() if action == "restart" else node.commands.resync()
                 self.assertEqual(set(holder.values()), node.holders())
             node.wiring.ovs_is_up = True
-            node.commands.sweep()
+            node.commands.resync()
             self.assertEqual(node.wiring.devices.keys(), node.wiring.rows.keys())
 
     def test_a_crash_at_any_step_of_add_is_swept_up_or_redone(self):
@@ -76,10 +76,10 @@ class CommandsTest(unittest.TestCase):
                 node.restart()
                 if is_retried:
                     node.call("ADD", again=True)
-                    node.commands.sweep()
+                    node.commands.resync()
                     self.assertEqual({"c1"}, node.holders())
                 elif has_crashed:
-                    node.commands.sweep()
+                    node.commands.resync()
                     self.assert_clean(node)
             if not has_crashed:
                 return self.assertGreater(steps, 2)
@@ -89,7 +89,7 @@ class CommandsTest(unittest.TestCase):
         node.call("ADD")
         node.wiring.devices.clear()
         node.restart()
-        node.commands.sweep()
+        node.commands.resync()
         self.assert_clean(node)
 
     def test_a_del_that_found_no_daemon_cannot_hit_a_later_add(self):
@@ -100,7 +100,7 @@ class CommandsTest(unittest.TestCase):
         answer = executable.call(variables("DEL"), config, to_nobody)
         self.assertEqual((0, None), answer)
         node.call("ADD")
-        node.commands.sweep()
+        node.commands.resync()
         self.assertEqual({"c1"}, node.holders())
 
     def test_an_add_that_gives_up_says_why_and_leaves_nothing(self):
@@ -115,7 +115,7 @@ class CommandsTest(unittest.TestCase):
         with ThreadPoolExecutor(2) as pool:
             older = pool.submit(node.call, "ADD", "older")
             until(lambda: node.wiring.rows)
-            node.commands.sweep()
+            node.commands.resync()
             self.assertEqual({"older"}, node.holders())
             newer = pool.submit(node.call, "ADD", "newer")
             self.assertRaises(CniError, older.result)
@@ -130,7 +130,7 @@ class CommandsTest(unittest.TestCase):
             adding = pool.submit(node.call, "ADD")
             until(lambda: node.wiring.rows)
             del node.world.cloud.store["port"][node.world.interface("a")["port"]]
-            node.world.sweep()
+            node.world.resync()
             node.pods.pods.catch_up()
             until(lambda: node.world.interface("a")["port"] in node.wiring.rows)
             node.wiring.installs = True

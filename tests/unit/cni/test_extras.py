@@ -78,7 +78,7 @@ class ExtrasTest(unittest.TestCase):
                 has_crashed, node.wiring.steps_left = node.wiring.steps_left < 0, None
                 node.restart()
                 node.call("ADD", again=True) if is_retried else node.call("DEL")
-                node.commands.sweep()
+                node.commands.resync()
                 if is_retried:
                     self.assertEqual((["eth0", "net1", "net3"], 1), self.attached(node))
                 else:
@@ -113,7 +113,7 @@ class ExtrasTest(unittest.TestCase):
         self.assertIn("Apply etc/kubernetes/extra-interfaces.yaml", logs.output[0])
         node.world.kube.before_request = usual
         node.restart()
-        node.commands.sweep()
+        node.commands.resync()
         self.assertEqual(
             ["eth0", "net1", "net2", "net3"], [e["interface"] for e in self.status(node)]
         )

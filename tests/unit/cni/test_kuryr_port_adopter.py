@@ -34,7 +34,7 @@ class InheritanceTest(unittest.TestCase):
             node.restart()
             chore = KuryrPortAdopter(node.pods, node.records, node.commands.attachments, bridge)
             chore.converge()
-            self.assertIsNone(chore.trouble)
+            self.assertIsNone(chore.last_error)
         (plug,), (record,) = bridge.plugs(), node.records.all()
         self.assertEqual((first, plug.attachment), (plug.port, record.attachment))
         self.assertEqual((f"kuryr-{first}", "default/a"), (record.container, record.pod))

@@ -46,7 +46,7 @@ class NodePortTest(unittest.TestCase):
         ):
             self.kube.patch(MAP + "n1", {"data": {"v1.json": text}})
             self.assertEqual(("n1", self.genuine), (self.genuine.node, self.look()))
-            self.assertIn(words, self.port.trouble)
+            self.assertIn(words, self.port.last_error)
 
     def test_without_its_config_map_the_port_stays_only_while_it_works(self):
         self.kube.delete(MAP + "n1")

@@ -52,7 +52,7 @@ class ParkingTest(unittest.TestCase):
         self.assertEqual(
             (3, "/run/netns/c1"), (self.wiring.plugged, self.wiring.devices[port].netns)
         )
-        self.node.commands.sweep()
+        self.node.commands.resync()
         self.assert_parked(self.warm - {port})
         self.node.call("DEL", pod="c")
         self.assertNotIn(port, {*self.wiring.devices, *self.wiring.rows})
@@ -100,7 +100,7 @@ class ParkingTest(unittest.TestCase):
                 break
             self.wiring.steps_left = None
             self.node.restart()
-            self.node.commands.sweep()
+            self.node.commands.resync()
             self.node.look()
             self.assertLessEqual(self.world.offered(), set(self.wiring.rows))
             if "c" in self.node.uids:

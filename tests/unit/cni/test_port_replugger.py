@@ -17,12 +17,12 @@ class MendingTest(unittest.TestCase):
         node.pods.load()
         mending = PortReplugger(node.pods, node.records, node.commands.attachments)
         mending.converge()
-        return mending.trouble
+        return mending.last_error
 
     def replace_port(self, node):
         world = node.world
         world.cloud.delete("port", world.cloud.store["port"][world.interface("a")["port"]])
-        world.sweep()
+        world.resync()
         return world.interface("a")["port"]
 
     def assert_on(self, node, port):
@@ -59,10 +59,10 @@ class MendingTest(unittest.TestCase):
                     self.mend(node)
                 node.wiring.steps_left = None
                 node.restart()
-                node.commands.sweep()
+                node.commands.resync()
                 if is_deleted:
                     node.call("DEL")
-                    node.commands.sweep()
+                    node.commands.resync()
                     self.assertEqual(({}, {}), (node.wiring.devices, node.wiring.rows))
                 else:
                     self.mend(node)

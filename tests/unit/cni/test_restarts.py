@@ -72,7 +72,7 @@ class StatusTest(unittest.TestCase):
             self.assertEqual(50, self.status_code())
 
     def test_the_daemon_needs_ovs_and_a_first_list_but_outlasts_an_outage_of_kubernetes(self):
-        self.node.pods.pods.trouble = "Kubernetes does not answer."
+        self.node.pods.pods.last_error = "Kubernetes does not answer."
         self.node.call("STATUS")
         self.node.pods.is_loaded = False
         self.assertRaisesRegex(CniError, "Kubernetes", self.node.call, "STATUS")

@@ -62,7 +62,7 @@ class UnreadableRecordsTest(unittest.TestCase):
             for text in spoilt(usual):
                 file.write_text(text)
                 node.restart()
-                node.commands.sweep()
+                node.commands.resync()
                 left = len(node.wiring.devices), len(node.ovs.attached)
                 self.assertEqual((2, 1), left, text[:500])
                 self.assertEqual(files, sorted(node.folder.rglob("*.json")))

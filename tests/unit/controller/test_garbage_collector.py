@@ -28,7 +28,7 @@ class Crowd(PolicyWorld):
         self.run(LONG)
         for name in NAMES:
             self.port(name)["status"] = "ACTIVE"
-        self.sweep()
+        self.resync()
 
     def lose(self, names=NAMES):
         """As a restored etcd does."""
@@ -107,7 +107,7 @@ class CollectionTest(unittest.TestCase):
         world = Crowd()
         world.lose()
         pods = world.controller.caches.pop(0)
-        pods.trouble = "It does not answer."
+        pods.last_error = "It does not answer."
         world.wait(1)
         world.controller.caches.append(pods)
         world.wait(1)
@@ -171,7 +171,7 @@ class CollectionTest(unittest.TestCase):
         world.kube.add("namespaces", "kube-system")
         world.run(60)
         self.assertEqual((12, 1, 1), world.left())
-        self.assertRaisesRegex(Fatal, "now that of the cluster", world.controller.sweep)
+        self.assertRaisesRegex(Fatal, "now that of the cluster", world.controller.resync)
 
     def test_gc_shows_every_kind_writes_nothing_and_its_consent_lifts_the_halt_for_just_those(self):
         world = Crowd()

@@ -32,7 +32,7 @@ class SigningKeyTest(unittest.TestCase):
         old, documents, offered = self.published(), self.documents(), world.offered()
         interface = world.interface("web")
         self.kube.put(SECRET, World().kube.objects[SECRET])
-        world.sweep()
+        world.resync()
         self.assertFalse(documents & self.documents())
         self.assertEqual((interface, offered), (world.interface("web"), world.offered()))
         self.assertLess(old, self.published())
@@ -58,7 +58,7 @@ class SigningKeyTest(unittest.TestCase):
         text = world.controller._state.key.sign(forged)
         self.kube.put(SECRET, World().kube.objects[SECRET])
         self.kube.change_pod("web", {"metadata": {"annotations": {VIF_ANNOTATION: text}}})
-        world.sweep()
+        world.resync()
         self.assertEqual(genuine, world.interface("web"))
 
     def test_a_port_that_is_deleted_during_a_rotation_comes_back(self):
@@ -91,8 +91,8 @@ class SigningKeyTest(unittest.TestCase):
         self.assertNotEqual(unbuilt["mac"], ports[1]["mac_address"])
 
     def test_a_key_that_someone_publishes_is_withdrawn(self):
-        self.world.sweep()
+        self.world.resync()
         ours = self.published()
         self.kube.patch(PUBLIC, {"data": World().kube.objects[PUBLIC]["data"]})
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(ours, self.published())

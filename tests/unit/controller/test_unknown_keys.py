@@ -31,6 +31,6 @@ class UnknownKeyTest(unittest.TestCase):
         for path in [path for path in world.kube.objects if "/events/" in path]:
             world.kube.delete(path)
         world.clock.now += 3600
-        world.sweep()
+        world.resync()
         warned = {event["involvedObject"]["name"] for event in world.events()}
         self.assertEqual({"shop", "n3"}, warned)

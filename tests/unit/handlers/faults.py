@@ -35,7 +35,7 @@ def each_write_fails(test, make_world, chapters):
 
 def _come_to_rest(world):
     for seconds in (20, 30, 130, 10):
-        for step in (world.sweep, lambda seconds=seconds: _run(world, seconds)):
+        for step in (world.resync, lambda seconds=seconds: _run(world, seconds)):
             try:
                 step()
             except Crash:

@@ -23,15 +23,15 @@ def run_pods(world, *names):
         )
         world.port(name)["status"] = "ACTIVE"
     world.run(5)
-    world.sweep()
+    world.resync()
 
 
 def mend(world):
-    world.sweep()
+    world.resync()
     world.run(LONG)
     for api in (world.cloud, world.octavia):
         api.requests.clear()
-    world.sweep()
+    world.resync()
     methods = {method for api in (world.cloud, world.octavia) for method, _ in api.requests}
     assert methods == {"GET"}, "it does not come to rest"
 
@@ -63,7 +63,7 @@ class PodPortTest(unittest.TestCase):
         world.run(1)
         signed = world.interface("new")
         world.cloud.delete("port", world.port("new"))
-        world.controller.sweep()
+        world.controller.resync()
         world.work()
         mend(world)
         self.assertEqual(signed | {"port": world.port("new")["id"]}, world.interface("new"))
@@ -129,7 +129,7 @@ class PodPortTest(unittest.TestCase):
         world.kube.delete_pod("web")
         for name in ("web", "db"):
             world.cloud.delete("port", world.port(name))
-        world.controller.sweep()
+        world.controller.resync()
         world.clock.now += 1
         world.work()
         self.assertEqual((None, None), (world.port("web"), world.port("db")))
@@ -210,7 +210,7 @@ class RouterTest(unittest.TestCase):
         subnets = list(map(Subnet.parse, self.cloud.all("subnet", network_id=network_id)))
         owned = OwnedResources(self.cloud.client, CLUSTER)
         routers.connect(owned, self.world.router, network_id, subnets, beside)
-        self.world.sweep()
+        self.world.resync()
 
     def own_the_nodes_subnets(self):
         (nodes,) = self.cloud.all("network", name="nodes")
@@ -309,7 +309,7 @@ class BalancerTest(unittest.TestCase):
             pool["members"] = []
         counts = []
         for _ in range(3):
-            world.sweep()
+            world.resync()
             world.run(LONG)
             counts.append(sum(bool(world.members(each)) for each in ("10.96.0.5", *addresses)))
         self.assertEqual([5, 10, 13], counts)

@@ -69,13 +69,13 @@ class World:
                 cache.catch_up()
             self.work()
 
-    def sweep(self):
-        self.controller.sweep()
+    def resync(self):
+        self.controller.resync()
         self.run()
 
     def wait(self, minutes):
         for _ in range(minutes):
-            self.sweep()
+            self.resync()
             self.run(58)
 
     def announced(self, name, namespace="default"):

@@ -111,7 +111,7 @@ class CacheTest(unittest.TestCase):
         self.kube.add_pod("after-the-backup")
         self.cache.load()
         self.kube.__init__()
-        self.cache.trouble = "The server was away."
+        self.cache.last_error = "The server was away."
         self.cache.catch_up()
         self.cache.catch_up()
-        self.assertEqual(({}, None), (self.cache.snapshot(), self.cache.trouble))
+        self.assertEqual(({}, None), (self.cache.snapshot(), self.cache.last_error))

@@ -22,8 +22,8 @@ class LeaseTest(unittest.TestCase):
     def setUp(self):
         self.kube, self.clock = FakeKube(), Clock()
         self.first, self.second = self.lease("first"), self.lease("second")
-        self.first.tend()
-        self.second.tend()
+        self.first.renew_or_acquire()
+        self.second.renew_or_acquire()
 
     def lease(self, name):
         return Lease(self.kube, name, self.clock)
@@ -32,7 +32,7 @@ class LeaseTest(unittest.TestCase):
         began = self.clock.now
         while not lease.is_ours and self.clock.now < began + 100:
             self.clock.now += lease.pause
-            lease.tend()
+            lease.renew_or_acquire()
         return self.clock.now - began
 
     def test_a_standby_takes_over_after_a_silence_and_the_old_leader_has_stopped_before(self):
@@ -41,44 +41,44 @@ class LeaseTest(unittest.TestCase):
         self.clock.now += 8
         self.assertRaises(Outage, self.first.require)
         self.assertEqual(4, self.seconds_until_taken(self.second))
-        self.assertRaisesRegex(Fatal, "second has had the Lease", self.first.tend)
+        self.assertRaisesRegex(Fatal, "second has had the Lease", self.first.renew_or_acquire)
 
     def test_one_that_is_given_up_is_taken_at_the_next_look(self):
         self.first.give_up()
-        self.first.tend()
+        self.first.renew_or_acquire()
         self.assertRaises(Outage, self.first.require)
         self.assertEqual(0.5, self.seconds_until_taken(self.second))
 
     def test_a_successor_in_the_same_seat_need_not_wait(self):
-        (successor := self.lease("first")).tend()
+        (successor := self.lease("first")).renew_or_acquire()
         successor.require()
 
     def test_a_leader_outlasts_an_outage_of_the_api_server_and_no_standby_uses_it(self):
         self.kube.before_request = raising(Outage("KubernetesUnavailable", "down"))
         self.clock.now += 100
         for each in (self.first, self.second):
-            self.assertRaises(Outage, each.tend)
+            self.assertRaises(Outage, each.renew_or_acquire)
         self.kube.before_request = lambda *_: None
         for each in (self.second, self.first):
-            each.tend()
+            each.renew_or_acquire()
         self.assertEqual((True, False), (self.first.allows_writing, self.second.is_ours))
 
     def test_one_that_has_slept_through_anothers_term_ends_although_the_lease_is_free(self):
         self.seconds_until_taken(self.second)
         self.second.give_up()
-        self.assertRaises(Fatal, self.first.tend)
+        self.assertRaises(Fatal, self.first.renew_or_acquire)
 
     def test_a_deleted_lease_is_put_back_by_its_holder(self):
         self.kube.delete(PATH)
         for each in (self.second, self.first, self.second):
-            each.tend()
+            each.renew_or_acquire()
         self.assertEqual("first", self.kube.objects[PATH]["spec"]["holderIdentity"])
         self.assertFalse(self.second.is_ours)
 
     def test_a_refusal_lets_nobody_write(self):
         self.kube.before_request = raising(KubeError(403, "forbidden"))
         for each in (self.second, self.lease("newcomer")):
-            self.assertRaises(KubeError, each.tend)
+            self.assertRaises(KubeError, each.renew_or_acquire)
             self.assertRaises(Outage, each.require)
             self.assertFalse(each.is_ours)
 
@@ -97,7 +97,9 @@ class LeaseTest(unittest.TestCase):
             self.kube.before_request = self.kube.after_write = suffer
             for name in chance.choices("abc", k=200):
                 try:
-                    leases[name].give_up() if chance.random() < 0.02 else leases[name].tend()
+                    leases[name].give_up() if chance.random() < 0.02 else leases[
+                        name
+                    ].renew_or_acquire()
                 except Problem as problem:
                     if isinstance(problem, Fatal):
                         leases[name] = self.lease(name)

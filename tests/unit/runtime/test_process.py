@@ -41,7 +41,7 @@ class ServiceTest(unittest.TestCase):
 
         def start(service):
             service.spawn("work", lambda: work(service), awaited=True)
-            service.patiently(step)
+            service.retry_until_ready(step)
 
         Process().run(start)
         self.assertEqual(

@@ -62,22 +62,22 @@ class Process:
 
     def step(self):
         try:
-            self._tend_lease()
+            self._renew_lease()
             if self.lease.is_ours and self.controller is None:
                 self._start()
             if self.controller:
                 self._watch()
-                self._sweep()
+                self._resync()
                 self._work()
         except Crash:
             self.end(self.world.seconds_after_crash())
         except Fatal:
             self.end(seconds_away=3)
 
-    def _tend_lease(self):
+    def _renew_lease(self):
         if self.world.clock() >= self._next_look:
             with _retried_later():
-                self.lease.tend()
+                self.lease.renew_or_acquire()
             self._next_look = self.world.clock() + self.lease.pause
 
     def _start(self):
@@ -91,7 +91,7 @@ class Process:
             return
         except Problem as refusal:
             raise Crash from refusal
-        self._next_sweep, self._watched = world.clock() + 30, {}
+        self._next_resync, self._watched = world.clock() + 30, {}
 
     def _watch(self):
         for number, cache in enumerate(self.controller.caches):
@@ -101,12 +101,12 @@ class Process:
                     cache.catch_up()
                     self._watched[number] = news if cache._version else None
 
-    def _sweep(self):
-        if self.world.clock() >= self._next_sweep:
-            self._next_sweep = self.world.clock() + 5
+    def _resync(self):
+        if self.world.clock() >= self._next_resync:
+            self._next_resync = self.world.clock() + 5
             with _retried_later():
-                self.controller.sweep()
-                self._next_sweep = self.world.clock() + 30
+                self.controller.resync()
+                self._next_resync = self.world.clock() + 30
 
     def _work(self):
         controller = self.controller

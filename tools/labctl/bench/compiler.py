@@ -46,7 +46,9 @@ class _Cloud:
     def add_rules(self, group_id: str, rules: Collection[Rule]) -> dict[Entry, str]:
         return {rule: next(self._ids) for rule in rules}
 
-    def regroup(self, port_id: str, choose: Callable[[Port], PortSecurity | None]) -> Port:
+    def update_security_groups(
+        self, port_id: str, choose: Callable[[Port], PortSecurity | None]
+    ) -> Port:
         if chosen := choose(self.ports[port_id]):
             self.ports[port_id] = replace(self.ports[port_id], group_ids=chosen.group_ids)
         return self.ports[port_id]
@@ -67,7 +69,7 @@ class _Cluster:
         cloud = cast(Any, self._cloud)
         parts = self._board, cloud, Failures(self._board, cloud)
         units = GroupReconciler(*parts, QuotaClaims(self._board, cloud, cloud, time.monotonic))
-        self._handles = units.tend, PortGroupsReconciler(*parts, lambda pod: None).tend
+        self._handles = units.reconcile, PortGroupsReconciler(*parts, lambda pod: None).reconcile
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}

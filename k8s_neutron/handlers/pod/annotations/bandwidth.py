@@ -32,9 +32,9 @@ class Bandwidth:
         self._refusal, self._refused_at = "", float("-inf")
 
     def concerns(self, port: Port) -> bool:
-        return self.policies.is_remembered(port.qos_id)
+        return self.policies.is_cached(port.qos_id)
 
-    def fulfil(self, pod: Pod, port: Port) -> None:
+    def ensure(self, pod: Pod, port: Port) -> None:
         if any(rates := reading.rates(pod)):
             if flaw := self._limit(port, rates):
                 self.events.warn(pod.subject, "BandwidthNotLimited", flaw)
@@ -66,7 +66,7 @@ class Bandwidth:
         if port.has_network_qos or (port.qos_id and not self.policies.is_ours(port.qos_id)):
             self.lift(port)
             return "Its port or network has the operator's QoS policy, which ours would replace."
-        is_news = not any(each.id == port.qos_id for each in self.policies.remembered(rates.owner))
+        is_news = not any(each.id == port.qos_id for each in self.policies.cached(rates.owner))
         if is_news and self.clock() - self._refused_at < _SECONDS_UNTIL_NEXT_TRY:
             return self._refusal
         with self._locks.of(rates.owner):

@@ -64,7 +64,7 @@ class Floating:
     def concerns(self, pod: Pod, port: Port) -> bool:
         return bool(pod.floating_address) or self._ips.has_ours(_holder(port))
 
-    def fulfil(self, pod: Pod, port: Port) -> None:
+    def ensure(self, pod: Pod, port: Port) -> None:
         """An edit that is refused leaves the pod the address that it has."""
         if not (
             FLOATING_ANNOTATION in pod.wishes and self.settings.offers_floating_to(pod.namespace)
@@ -106,7 +106,7 @@ class Floating:
     def without_port(self, ports: Collection[Port]) -> Iterator[FloatingIp]:
         owners = set(self._ips.owners())
         for owner in owners and owners - {_holder(each).uid for each in ports}:
-            yield from (each for each in self._ips.remembered(owner) if each.owner == owner)
+            yield from (each for each in self._ips.cached(owner) if each.owner == owner)
 
     def collect(self, ports: Collection[Port]) -> None:
         now, known = self.clock(), self._portless_since

@@ -90,7 +90,7 @@ class Addresses:
 
     def _is_departing(self, port_id: str) -> bool:
         for owner in self.ports.owners():
-            if any(each.id == port_id for each in self.ports.remembered(owner)):
+            if any(each.id == port_id for each in self.ports.cached(owner)):
                 pod = self.pods.get(owner)
                 return pod is None or pod.terminating or pod.finished
         return False

@@ -38,7 +38,7 @@ class KeptAddresses:
     seconds: int
     clock: Callable[[], float]
     wall_clock: Callable[[], float]
-    wake: Callable[[str], object]
+    enqueue: Callable[[str], object]
     enqueue_quota: Callable[[str], object]  # Takes the name of a namespace that has kept ports.
     on_handed_out: Callable[[], object]
 
@@ -53,7 +53,7 @@ class KeptAddresses:
         if reading.keeps_address(pod):
             self._require_replica(pod)
 
-    def fulfil(self, pod: Pod, port: Port) -> None:
+    def ensure(self, pod: Pod, port: Port) -> None:
         is_wanted, key = reading.keeps_address(pod), key_of(port)
         if key and not is_wanted:
             self.pod_ports.set_tag(port, tag_for(key), False)
@@ -64,7 +64,7 @@ class KeptAddresses:
 
     def put_aside(self, port: Port, key: str) -> None:
         with self._locks.of(key):
-            self.wake(key)  # Also if the reply is lost.
+            self.enqueue(key)  # Also if the reply is lost.
             self.kept.put_aside(port, key)
         LOG.info("Keeping port %s for the next %s", port.id, port.name)
 
@@ -76,7 +76,7 @@ class KeptAddresses:
             for port in self.pod_ports.tagged(tag_for(key)):
                 return self._await_predecessor(pod, key, port)
             self._awaited_since.pop(key, None)
-            for port in self.kept.find(key):
+            for port in self.kept.fetch(key):
                 if _fits(port, placement) and has_all(port, asked):
                     host = self.placer.hosts.require(str(pod.node))
                     port = self.kept.hand_out(port, pod.identity, host, placement)
@@ -87,9 +87,9 @@ class KeptAddresses:
                     return wait
         return None
 
-    def tend(self, key: str) -> Outcome:
+    def reconcile(self, key: str) -> Outcome:
         with self._locks.of(key):
-            ports = self.kept.remembered(key) or (self.kept.may_exist(key) and self.kept.find(key))
+            ports = self.kept.cached(key) or (self.kept.may_exist(key) and self.kept.fetch(key))
             if not ports:
                 self._forget(key)
                 return None
@@ -123,7 +123,7 @@ class KeptAddresses:
                 return 0
             raw = find(self.kube, pod_path(*name))
             if raw and (pod := Pod.parse(raw)).needs_port and not pod.terminating:
-                has_another = pod.addresses and self.pod_ports.remembered(pod.identity)
+                has_another = pod.addresses and self.pod_ports.cached(pod.identity)
                 if has_another or KEEP_ANNOTATION not in pod.wishes:
                     return 0
                 is_needed = True
@@ -142,7 +142,7 @@ class KeptAddresses:
         if self.collector.held:
             return None
         self.collector.require_same_cluster()
-        for port in self.kept.find(key):
+        for port in self.kept.fetch(key):
             if wait := self._delete(key, port):
                 return wait
         self._forget(key)

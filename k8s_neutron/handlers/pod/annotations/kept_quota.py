@@ -46,7 +46,7 @@ class KeptPortQuota:
         outcome = None
         for port in ports_over_quota(without_pod, len(pod_names), limit):
             outcome = self.keeping.delete_kept(port.owner) or outcome
-            if not self.kept.remembered(port.owner):
+            if not self.kept.cached(port.owner):
                 self._warn(namespace, port, limit)
         return outcome
 

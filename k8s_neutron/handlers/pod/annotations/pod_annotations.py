@@ -59,7 +59,7 @@ class PodAnnotations:
             return self.addresses.create(pod, asked, placement)
         return self.placer.create(pod, placement)
 
-    def fulfil(self, pod: Pod, port: Port) -> None:
+    def ensure(self, pod: Pod, port: Port) -> None:
         for step in self._steps():
             step(pod, port)
 
@@ -97,7 +97,7 @@ class PodAnnotations:
 
     def _steps(self) -> list[Callable[[Pod, Port], None]]:
         own = [self._check_addresses, self._check_groups]
-        return [*own, self.keeping.fulfil, self.bandwidth.fulfil, self.floating.fulfil]
+        return [*own, self.keeping.ensure, self.bandwidth.ensure, self.floating.ensure]
 
     def _check_addresses(self, pod: Pod, port: Port) -> None:
         if not has_all(port, reading.addresses(pod)):

@@ -23,7 +23,7 @@ from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outcome
 
 # The queue's other keys are those of kept ports.
-_SWEEP, _UNUSED = "sweep", "unused"
+_RESYNC, _UNUSED = "sweep", "unused"
 _QUOTA = "quota/"  # Followed by the name of a namespace.
 
 
@@ -59,7 +59,7 @@ class AnnotationReconciler:
             seconds=given.keep_seconds,
             clock=clock,
             wall_clock=state.wall_clock,
-            wake=queue.add,
+            enqueue=queue.add,
             enqueue_quota=lambda namespace: queue.add(_QUOTA + namespace),
             on_handed_out=reopen_services,
         )
@@ -75,12 +75,12 @@ class AnnotationReconciler:
             bandwidth=self._bandwidth,
         )
 
-    def request_sweep(self) -> None:
-        for key in (_SWEEP, *self._state.kept_ports.owners()):
+    def request_resync(self) -> None:
+        for key in (_RESYNC, *self._state.kept_ports.owners()):
             self._queue.add(key)
 
     def reconcile(self, key: str) -> Outcome:
-        if key == _SWEEP:
+        if key == _RESYNC:
             self._queue.add(_UNUSED, 1)
             self._repeat_unknown_keys()
             self.list_cloud()
@@ -90,7 +90,7 @@ class AnnotationReconciler:
         elif key.startswith(_QUOTA):
             return self._quota.reconcile(key.removeprefix(_QUOTA))
         else:
-            return self._keeping.tend(key)
+            return self._keeping.reconcile(key)
         return None
 
     def list_cloud(self) -> None:
@@ -100,7 +100,7 @@ class AnnotationReconciler:
         state, staying = self._state, []
         for port in self._ports():
             pod = state.pods.get(port.owner)
-            if port in state.kept_ports.remembered(port.owner) and self._is_homeless(port):
+            if port in state.kept_ports.cached(port.owner) and self._is_homeless(port):
                 yield CloudResource("port", port.id, port.name, "its namespace is gone")
             elif (pod and pod.needs_port) or key_of(port):
                 staying.append(port)
@@ -124,5 +124,5 @@ class AnnotationReconciler:
 
     def _ports(self) -> list[Port]:
         ports = self._state.pod_ports
-        of_pods = (port for owner in ports.owners() for port in ports.remembered(owner))
+        of_pods = (port for owner in ports.owners() for port in ports.cached(owner))
         return [*of_pods, *self._state.kept_ports.all()]

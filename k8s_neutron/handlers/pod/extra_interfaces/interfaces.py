@@ -58,13 +58,13 @@ class ExtraInterfaces:
         return replace(vif, interfaces=(primary, *interfaces), extras=tuple(extras))
 
     def has_duplicates(self, pod: Pod) -> bool:
-        names = [each.name for each in self.ports.remembered(pod.identity)]
+        names = [each.name for each in self.ports.cached(pod.identity)]
         return len(set(names)) < len(names)
 
     def tidy(self, pod: Pod, announced: Vif) -> None:
         """A running pod's port that is not announced may be one whose definition has gone."""
         names = {each.port: port_name(pod.full_name, each.name) for each in announced.interfaces}
-        for port in self.ports.remembered(pod.identity):
+        for port in self.ports.cached(pod.identity):
             if port.id in names:
                 self.ports.ensure_tags(port)
             elif is_starting(pod) or port.name in names.values():
@@ -74,7 +74,7 @@ class ExtraInterfaces:
     def _ports_of(self, pod: Pod, announced: Vif | None) -> tuple[Port, ...]:
         """Asks Neutron only if it may know better."""
         ports, interfaces = (
-            self.ports.remembered(pod.identity),
+            self.ports.cached(pod.identity),
             announced.interfaces[1:] if announced else (),
         )
         if not interfaces and not self.ports.may_exist(pod.identity):
@@ -83,7 +83,7 @@ class ExtraInterfaces:
         is_known = (
             is_settled and not is_starting(pod) and not any(e.awaits_report for e in interfaces)
         )
-        return ports if is_known else self.ports.find(pod.identity)
+        return ports if is_known else self.ports.fetch(pod.identity)
 
     def _settle(
         self, pod: Pod, plan: ExtraInterfaceSpec, announced: Vif | None, ports: tuple[Port, ...]

@@ -48,12 +48,12 @@ class GrowthTest(IngressCase):
         self.assertEqual((["k3"], 1), costs())
         before = world.listener(443)["default_tls_container_ref"]
         world.put_secret("k1")
-        world.sweep()
+        world.resync()
         self.assertEqual((names, 1), costs())
         self.assertNotEqual(before, world.listener(443)["default_tls_container_ref"])
 
         world.barbican.secrets.clear()
-        world.sweep()
+        world.resync()
         self.assertEqual(((names, 3), 3), (costs(), len(world.barbican.secrets)))
 
     def test_its_backends_share_the_limit_on_members(self):

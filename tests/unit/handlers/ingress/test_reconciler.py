@@ -194,7 +194,7 @@ class TlsTest(IngressCase):
         world.wait(minutes=3)
         self.assertEqual([theirs["name"]], [e["name"] for e in world.barbican.secrets.values()])
         world.clock.now += 24 * 3600  # The floating IP is kept for so long.
-        world.sweep()
+        world.resync()
         self.assertEqual(1, len(world.leavings()))
 
     def test_any_write_may_lose_its_reply_or_be_the_last(self):

@@ -130,7 +130,7 @@ class NamespaceHandlerTest(unittest.TestCase):
     def pool_of_three(self):
         """The two namespaces that every cluster has take two of them."""
         self.world.pool["prefixes"] = ["10.1.0.0/28", "10.1.0.16/29"]
-        self.world.sweep()
+        self.world.resync()
 
     def test_each_quota_is_named_on_the_namespace_and_its_pod_until_it_is_raised(self):
         self.cloud.quotas = {
@@ -174,7 +174,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.world.run()
         self.assertIn("10.9.0.0/24", self.world.said("Pod", "late", "SubnetNotRouted"))
         self.cloud.add_router_interface(self.world.router, subnet_id=theirs["id"])
-        self.world.sweep()
+        self.world.resync()
         self.assert_routed(self.world.interface("late", "a"))
 
     def test_a_pod_is_called_when_the_count_finds_room_after_all(self):
@@ -209,7 +209,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         (network,) = self.world.networks_of(self.start())
         copy = self.cloud.add("network", description=network["description"], project_id="another")
         self.world.delete_namespace("a")
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual([copy], self.cloud.all("network", description=network["description"]))
 
     def test_a_pod_never_lands_on_the_network_of_its_namespaces_namesake(self):
@@ -230,7 +230,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         lagging, self.world.controller = self.world.controller, first
         uid = self.start(pods=0)
         self.world.controller = lagging
-        lagging.sweep()
+        lagging.resync()
         self.world.clock.now += 1
         self.world.work()
         self.assertEqual(1, len(self.world.networks_of(uid)))
@@ -265,7 +265,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         (network,) = self.world.networks_of(self.start())
         (port,) = self.cloud.all("port", network_id=network["id"], device_owner=INTERFACE)
         self.cloud.remove_router_interface(self.world.router, port["id"])
-        self.world.sweep()
+        self.world.resync()
         self.assert_routed(self.world.interface("p0", "a"))
 
     def test_the_annotation_moves_new_pods_and_the_network_goes_after_its_last(self):
@@ -279,7 +279,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.assert_routed(self.world.interface("p0", "a"))
         self.kube.delete_pod("p0", "a")
         self.world.run()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual([], self.world.networks_of(uid))
 
     def test_an_offer_that_is_gone_or_off_the_router_troubles_only_its_namespaces(self):

@@ -106,7 +106,7 @@ class FaultsTest(unittest.TestCase):
         ):
             damage()
             self.assertNotEqual({"b"}, self.admitted("a"))
-            world.sweep()
+            world.resync()
             self.assertEqual({"b"}, self.admitted("a"))
         self.assertEqual(
             [foreign], [e for e in (twin, foreign) if e in cloud.store["security_group"]]

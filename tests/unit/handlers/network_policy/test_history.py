@@ -28,7 +28,7 @@ class HistoryTest(unittest.TestCase):
         while world.scene.policies:
             world.remove_policy()
         world.rest(20)
-        world.sweep()  # For a group whose creation has had no answer.
+        world.resync()  # For a group whose creation has had no answer.
         self.assertEqual([], world.ours() + world.ours("address_group"), note)
         for pod in world.scene.pods:
             groups = world.port(pod.name, pod.namespace)["security_groups"]
@@ -77,7 +77,7 @@ class HistoryTest(unittest.TestCase):
                     self.take_one_change(world, f"change {number}")
                 writes = len(world.cloud_writes())
                 world.restart()
-                world.sweep()
+                world.resync()
                 self.assertEqual([], world.cloud_writes()[writes:])
                 self.assert_leaves_nothing(world, seed)
 

@@ -82,7 +82,7 @@ class LimitsTest(unittest.TestCase):
         self.assertEqual(40, len(self.rules_of(world, "q")))
 
         world.cloud.quotas[RULES] = 240
-        world.sweep()
+        world.resync()
         self.assertTrue(world.passes("a", INGRESS, self.b, 60))
 
     def test_a_quota_that_was_just_raised_counts_before_the_next_sweep(self):
@@ -102,7 +102,7 @@ class LimitsTest(unittest.TestCase):
         world.cloud.before_request = refuse
         world.put_policy("p", **admitting("a", "b", ports=ports(30)))
         with self.assertLogs(level="WARNING"):
-            world.sweep()
+            world.resync()
         self.assertEqual([], self.rules_of(world, "p"))
 
     def test_a_rule_for_each_peer_stops_at_the_share_and_small_peers_come_first(self):

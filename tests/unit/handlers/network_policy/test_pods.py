@@ -80,7 +80,7 @@ class PodsTest(unittest.TestCase):
         world.run()
         self.assertEqual({"out", "identity", "from-node-n1"}, world.group_names("a"))
         world.add_rule(world.operator["identity"], direction=INGRESS, ethertype="IPv4")
-        world.sweep()
+        world.resync()
         self.assertEqual({"out", "from-node-n1"}, world.group_names("a"))
 
     def test_it_gets_the_operators_groups_back_even_if_the_controller_was_away(self):
@@ -99,10 +99,10 @@ class PodsTest(unittest.TestCase):
         world.start("a")
         self.assertEqual((True, False), tuple(world.passes("a", INGRESS, e) for e in (VM, OUTSIDE)))
         world.add_rule(world.operator["pods"], direction=INGRESS, ethertype="IPv4", protocol="6")
-        world.sweep()
+        world.resync()
         self.assertTrue(world.passes("a", INGRESS, OUTSIDE))
         writes = world.cloud_writes()
-        world.sweep()
+        world.resync()
         self.assertEqual(writes, world.cloud_writes())
 
     def test_a_pod_that_no_policy_has_selected_keeps_what_it_was_given_by_hand(self):
@@ -110,9 +110,9 @@ class PodsTest(unittest.TestCase):
         world.start("a", "b")
         world.port("b")["security_groups"] = []
         world.put_policy("p", **FROM_B)
-        world.sweep()
+        world.resync()
         world.delete_policy("p")
-        world.sweep()
+        world.resync()
         self.assertEqual([{"pods"}, set()], [world.group_names(each) for each in "ab"])
 
     def test_a_port_without_port_security_gets_it(self):
@@ -128,7 +128,7 @@ class PodsTest(unittest.TestCase):
         world.start("a", "b")
         world.port("b").update(port_security_enabled=False, security_groups=[])
         world.put_policy("p", **FROM_B)
-        world.sweep()
+        world.resync()
         self.assertIn("isolated", world.group_names("a"))
         self.assertEqual(
             (False, set()), (world.port("b")["port_security_enabled"], world.group_names("b"))

@@ -104,7 +104,7 @@ class ProbesTest(unittest.TestCase):
         fill(world, GROUP)
         world.add_pod("late", {"app": "old"}, node="n2")
         world.run(8)
-        world.sweep()
+        world.resync()
         self.assertTrue(probes(world, "late", "n2") and world.passes("new", INGRESS, peer))
         self.assertIn("Raise it", world.said("Service", "web", GROUPS_EXCEEDED))
         world.cloud.quotas.clear()

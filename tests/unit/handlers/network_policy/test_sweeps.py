@@ -15,7 +15,7 @@ def exposing(**policy):
     address, _ = world.start("web", "other")
     world.add_service(endpoints=[address], type="LoadBalancer")
     world.run(LONG)
-    world.sweep()
+    world.resync()
     return world
 
 
@@ -36,12 +36,12 @@ class OpeningsTest(unittest.TestCase):
                 costs = []
                 for number in (6, 7):
                     world.cloud.requests.clear()
-                    world.sweep()
+                    world.resync()
                     costs.append(len(world.cloud.requests))
                     more = {"addresses": [f"10.96.0.{number}"], "type": "LoadBalancer"}
                     world.add_service(f"web{number}", world.addresses("web")[:1], **more)
                     world.run(LONG)
-                    world.sweep()  # It reads the port that has got another group.
+                    world.resync()  # It reads the port that has got another group.
                 self.assertEqual((3, costs[0]), (len(openings(world)), costs[1]))
 
     def test_each_outside_change_is_undone_by_one_sweep(self):
@@ -66,7 +66,7 @@ class OpeningsTest(unittest.TestCase):
                 before = openings(world)
                 change(world, *world.cloud.all("security_group", name=_NAME))
                 self.assertNotEqual(before, openings(world))
-                world.sweep()
+                world.resync()
                 self.assertEqual(before, openings(world))
 
 
@@ -75,11 +75,11 @@ class PortsTest(unittest.TestCase):
         world = exposing(**to(app="web"), policyTypes=["Ingress"])
         group_id = world.add_group("label")
         world.port("web")["security_groups"].append(group_id)
-        world.sweep()
-        world.sweep()
+        world.resync()
+        world.resync()
         self.assertIn("label", world.group_names("web"))
 
         world.add_rule(group_id, direction="ingress", ethertype="IPv4")
-        world.controller.policies.request_sweep()
+        world.controller.policies.request_resync()
         world.run()
         self.assertNotIn("label", world.group_names("web"))

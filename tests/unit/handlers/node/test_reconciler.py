@@ -46,7 +46,7 @@ class NodeHandlerTest(unittest.TestCase):
     def test_the_order_in_which_neutron_lists_addresses_changes_nothing(self):
         before = self.document()
         self.ports()[0]["fixed_ips"].reverse()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(before, self.document())
 
     def test_a_subnet_from_a_pools_new_range_is_routed_without_a_sweep(self):
@@ -66,7 +66,7 @@ class NodeHandlerTest(unittest.TestCase):
             self.cloud.requests.clear()
             for _ in range(30):
                 self.world.clock.now += 60
-                self.world.sweep()
+                self.world.resync()
         self.assertIn(len(self.world.cloud_writes()), (1, 2))
         self.assertIn("host_map", self.world.said("Node", "n1", "PortBindingFailed"))
 
@@ -115,7 +115,7 @@ class NodeHandlerTest(unittest.TestCase):
             self.world.run()
             self.assertEqual(before, self.document())
         del self.cloud.store["port"][before["interface"]["port"]]
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(self.ports()[0]["id"], self.document()["interface"]["port"])
 
     def test_without_a_node_subnet_the_ports_go(self):

@@ -125,7 +125,7 @@ class ExtrasTest(unittest.TestCase):
         self.world.report_address("a")
         self.world.run()
         del self.cloud.store["port"][before["port"]]
-        self.world.sweep()
+        self.world.resync()
         now = self.world.announced("a")["interfaces"][1]
         self.assertEqual(before | {"port": self.ports()["default/a/net1"]["id"]}, now)
 
@@ -147,7 +147,7 @@ class ExtrasTest(unittest.TestCase):
     def test_the_routes_of_a_subnet_do_not_take_the_clusters_traffic_off_eth0(self):
         goals = "10.96.0.0/16", "10.1.0.8/29", "10.0.0.0/8"
         self.subnet["host_routes"] = [{"destination": e, "nexthop": "10.30.0.7"} for e in goals]
-        self.world.sweep()
+        self.world.resync()
         first, extra = (json.dumps(e["routes"]) for e in self.start("storage")["interfaces"])
         self.assertEqual([False, False, True], [each in extra for each in goals])
         self.assertIn("10.96.0.0/16", first)

@@ -88,7 +88,7 @@ class NestedTest(unittest.TestCase):
 
     def test_the_search_for_a_missing_trunk_costs_no_more_among_many(self):
         def requests_for_a_retry():
-            self.world.sweep()
+            self.world.resync()
             self.cloud.requests.clear()
             with self.assertRaises(Problem):
                 self.world.controller._state.hosts.require("n1")
@@ -118,7 +118,7 @@ class NestedTest(unittest.TestCase):
 
     def test_too_large_an_mtu_is_refused_before_any_port_is_made(self):
         self.cloud.store["network"][self.workers]["mtu"] = 1400
-        self.world.sweep()
+        self.world.resync()
         self.assertIsNone(self.start("a"))
         self.assertIn("network set --mtu 1400", self.world.said("Pod", "a", "MtuTooLarge"))
         self.assertEqual([], self.cloud.all("port", name="default/a"))

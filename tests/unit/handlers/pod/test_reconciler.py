@@ -76,7 +76,7 @@ class PodHandlerTest(unittest.TestCase):
         self.world.restart()
         self.cloud.requests.clear()
         self.world.run()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(([], writes), (self.world.cloud_writes(), self.kube.writes))
 
     def test_a_port_that_another_controller_has_just_made_is_not_collected(self):
@@ -85,7 +85,7 @@ class PodHandlerTest(unittest.TestCase):
         lagging, self.world.controller = self.world.controller, first
         port = self.start_pod()
         self.world.controller = lagging
-        lagging.sweep()
+        lagging.resync()
         self.world.clock.now += 1
         self.world.work()
         self.assertEqual([port], self.cloud.ports)
@@ -97,7 +97,7 @@ class PodHandlerTest(unittest.TestCase):
                 self.start_pod()
 
         self.cloud.after_request = start_pod_once
-        self.world.controller.sweep()
+        self.world.controller.resync()
         self.kube.delete_pod("a")
         self.world.run()
         self.assertEqual([], self.cloud.ports)
@@ -108,7 +108,7 @@ class PodHandlerTest(unittest.TestCase):
         status = {"podIPs": [{"ip": used["fixed_ips"][0]["ip_address"]}]}
         self.kube.change_pod("a", {"status": status})
         self.world.run()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(
             ([used], used["id"]), (self.cloud.ports, self.world.interface("a")["port"])
         )
@@ -148,7 +148,7 @@ class PodHandlerTest(unittest.TestCase):
         port = self.start_pod()
         self.world.run(6)
         port["tags"] = ["theirs"]
-        self.world.sweep()
+        self.world.resync()
         self.assertLessEqual({"theirs", "k8s-neutron"}, set(port["tags"]))
 
     def test_without_ovn_the_annotation_tells_when_the_port_is_active(self):
@@ -174,7 +174,7 @@ class PodHandlerTest(unittest.TestCase):
         before = [self.kube.objects[path]["data"] for path in paths]
         self.kube.delete(paths[0])
         self.kube.patch(paths[1], {"data": {"v1.intruder": "x"}})
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(before, [self.kube.objects[path]["data"] for path in paths])
         self.assertEqual(signed, self.kube.pod("a"))
 

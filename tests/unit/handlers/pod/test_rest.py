@@ -11,7 +11,7 @@ def running():
     status = {"podIPs": [{"ip": each} for each in world.addresses("web")]}
     world.kube.change_pod("web", {"status": status})
     world.run(5)
-    world.sweep()
+    world.resync()
     return world
 
 
@@ -19,24 +19,24 @@ class RestTest(unittest.TestCase):
     def test_a_sweep_queues_just_the_pod_that_does_not_run_yet(self):
         world = running()
         world.start("new")
-        world.controller.sweep()
+        world.controller.resync()
         self.assertEqual(1, len(world.controller.queues["pod"]))
 
     def test_lost_tags_come_back(self):
         world = running()
         world.port("web")["tags"] = []
-        world.sweep()
+        world.resync()
         self.assertIn("k8s-neutron", world.port("web")["tags"])
 
     def test_a_second_port_is_deleted_and_a_lost_one_comes_back(self):
         world = running()
         port = world.port("web")
         world.cloud.add("port", **{e: port[e] for e in ("name", "network_id", "description")})
-        world.sweep()
+        world.resync()
         self.assertEqual([port], world.cloud.all("port", name=port["name"]))
 
         world.cloud.delete("port", port)
-        world.sweep()
+        world.resync()
         self.assertEqual(port["fixed_ips"], world.port("web")["fixed_ips"])
 
     def test_groups_that_someone_has_put_back_as_they_were_are_taken_away_again(self):
@@ -47,6 +47,6 @@ class RestTest(unittest.TestCase):
         guarded = world.group_names("web")
         world.port("web")["security_groups"] = plain
         self.assertNotEqual(guarded, world.group_names("web"))
-        world.sweep()
+        world.resync()
         world.run(10)
         self.assertEqual(guarded, world.group_names("web"))

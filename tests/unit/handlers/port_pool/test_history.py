@@ -63,7 +63,7 @@ class History(WarmWorld):
             self.run(self.chance.choice((1, 1, 2, 7)))
             with contextlib.suppress(Outage):
                 if self.chance.random() < 0.1:
-                    self.controller.sweep()
+                    self.controller.resync()
         except Crash:
             self.is_calm = True
             for name in [each for each in list(self.pods)[-3:] if self.chance.random() < 0.5]:

@@ -74,7 +74,7 @@ class TakingTest(unittest.TestCase):
         moved["binding:host_id"] = "n2"
         taken.update(device_owner="compute:nova", device_id="vm")
         opened["port_security_enabled"] = False
-        self.world.sweep()
+        self.world.resync()
         self.world.start(*names(3))
         self.assertFalse({self.world.interface(each)["port"] for each in names(3)} & set(self.warm))
         left = [each for each in self.cloud.ports if each["id"] in self.warm]
@@ -153,7 +153,7 @@ class TakingTest(unittest.TestCase):
         for node in ("n1", "n2"):
             self.world.kube.patch(MAP + node, {"data": {"warm.v1.forged": "{}"}})
         self.world.run()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(set(self.warm), self.world.offered())
 
     def test_a_restart_writes_nothing(self):

@@ -41,7 +41,7 @@ class WarmWorld(RoutedWorld):
 
     def idle(self, seconds):
         self.clock.now += seconds
-        self.sweep()
+        self.resync()
         self.run(10)
 
     def warm(self):

@@ -75,12 +75,12 @@ class BalancerTest(unittest.TestCase):
         self.world.add_service(addresses=["fd96::5"])
         for _ in range(8):
             self.world.run(60)
-            self.world.sweep()
+            self.world.resync()
         self.assertIn("quota set", self.world.told("LoadBalancerQuotaExceeded"))
         self.assertLess(len(self.world.octavia_writes()), 15)
         self.world.delete_service()
         for _ in range(2):
-            self.world.sweep()
+            self.world.resync()
             self.world.run(120)
         self.assertEqual([], self.world.vip_ports())
 
@@ -88,29 +88,29 @@ class BalancerTest(unittest.TestCase):
         balancer = self.serve(endpoints=[f"10.0.1.{n}" for n in range(100)])
         self.octavia.parts("pools", balancer)[0]["provisioning_status"] = "PENDING_CREATE"
         self.octavia.touch(balancer)
-        self.world.sweep()
+        self.world.resync()
         self.world.run(150)
         self.assertEqual([balancer], self.octavia.balancers)
         self.world.run(LONG)
         self.assertNotEqual(balancer["id"], self.octavia.named("default/web")["id"])
 
     def test_a_sweep_reads_only_the_list_unless_one_has_changed_or_has_its_turn(self):
-        self.enterContext(mock.patch("k8s_neutron.cloud.octavia.syncers._READ_IN_A_SWEEP", 0))
+        self.enterContext(mock.patch("k8s_neutron.cloud.octavia.syncers._READ_IN_A_RESYNC", 0))
         balancer = self.serve()
         self.world.wait(minutes=2)  # The first sweep sends its new members again.
         self.octavia.requests.clear()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual([("GET", "loadbalancers")], self.octavia.requests)
         self.octavia.parts("pools", balancer)[0]["members"] = []
         self.octavia.touch(balancer)
-        self.world.sweep()
+        self.world.resync()
         self.world.run(LONG)
         self.assertEqual({"10.0.0.7"}, self.world.members())
 
     def test_one_that_keeps_failing_is_rebuilt_ever_less_often(self):
         self.serve()
         for _ in range(10):
-            self.world.sweep()
+            self.world.resync()
             for _ in range(60):
                 for each in self.octavia.balancers:
                     if each["provisioning_status"] != "PENDING_DELETE":
@@ -124,7 +124,7 @@ class BalancerTest(unittest.TestCase):
         (pool,) = self.octavia.parts("pools", balancer)
         pool["members"][0]["provisioning_status"] = "ERROR"
         self.octavia.touch(balancer)
-        self.world.sweep()
+        self.world.resync()
         self.world.run(LONG)
         self.assertEqual(["ACTIVE"] * 2, [each["provisioning_status"] for each in pool["members"]])
         self.assertEqual([balancer], self.octavia.balancers)
@@ -192,10 +192,10 @@ class BalancerTest(unittest.TestCase):
         ]
         leaked = port(6)
         self.world.delete_service()
-        self.world.sweep()
+        self.world.resync()
         self.assertIn(leaked, self.world.vip_ports())  # Its load balancer may be in the making.
         self.world.run(120)
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual((others, kept), (self.octavia.balancers, self.world.vip_ports()))
 
         self.world.add_service(addresses=["10.96.1.2"])

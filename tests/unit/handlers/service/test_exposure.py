@@ -124,7 +124,7 @@ class ExposureTest(unittest.TestCase):
         world.run(LONG)
         port = world.octavia.named("default/web")["vip_port_id"]
         world.cloud.add("floatingip", floating_network_id=world.public, port_id=port)
-        world.sweep()
+        world.resync()
         self.assertEqual(1, len(attached(world)))
 
     def test_an_address_is_kept_even_if_that_is_asked_as_it_goes_and_is_not_lent_meanwhile(self):
@@ -152,7 +152,7 @@ class ExposureTest(unittest.TestCase):
         world = exposed(ServiceWorld())
         before = attached(world)
         world.octavia.touch(world.octavia.named("default/web"), "ERROR")
-        world.sweep()
+        world.resync()
         world.run(LONG)
         self.assertEqual(
             ([{"ip": before[0], "ipMode": "VIP"}], before), (world.ingress(), attached(world))

@@ -48,7 +48,7 @@ def addresses(world):
 
 def pass_hours(world, hours):
     world.clock.now += hours * HOUR
-    world.sweep()
+    world.resync()
 
 
 def limit_load_balancers(world, count):
@@ -75,7 +75,7 @@ class OfferTest(unittest.TestCase):
         world.run(5)
         self.assertEqual([], attached(world))
         delete(world)
-        world.sweep()
+        world.resync()
         self.assertIn(f"other:{LENT}", world.said("Service", "rival", "AddressUnavailable"))
         self.assertEqual(LENT, expose(world, loadBalancerIP=LENT))
 

@@ -52,7 +52,7 @@ class HistoryTest(unittest.TestCase):
             api.before_request = api.after_request = lambda *_: None
         world.octavia.after_vip_port = lambda: None
         for _ in range(3):
-            world.sweep()
+            world.resync()
             world.run(65)
 
         traffic = {
@@ -68,7 +68,7 @@ class HistoryTest(unittest.TestCase):
         exposed = [name for name in outward if 0 in wanted[name]["families"]]
         # A restart can hide a deletion, and that Service's address is then kept for a day.
         world.clock.now += 24 * 3600
-        world.sweep()
+        world.resync()
         self.assertLessEqual(len(world.cloud.all("floatingip")), len(outward))
         self.assertEqual(len(exposed) * (provider == "ovn"), len(world.service_groups()))
         self.assertCountEqual(
@@ -85,7 +85,7 @@ class HistoryTest(unittest.TestCase):
         writes = world.octavia_writes(), world.cloud_writes()
         world.restart()
         world.run(5)
-        world.sweep()
+        world.resync()
         self.assertEqual(writes, (world.octavia_writes(), world.cloud_writes()))
 
     def take(self, world, wanted, verb, name=None, wish=None):

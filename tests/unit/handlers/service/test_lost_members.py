@@ -18,7 +18,7 @@ class LostMemberTest(unittest.TestCase):
         """Return the number of writes to Octavia that the sweep causes."""
         before = len(self.world.octavia_writes())
         self.world.clock.now += seconds
-        self.world.sweep()
+        self.world.resync()
         self.world.run(6)
         return len(self.world.octavia_writes()) - before
 

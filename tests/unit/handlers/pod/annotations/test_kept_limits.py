@@ -23,7 +23,7 @@ class KeptPortTest(unittest.TestCase):
 
     def pass_time(self, seconds):
         self.world.clock.now += seconds
-        self.world.sweep()
+        self.world.resync()
 
 
 class OwnerTest(KeptPortTest):
@@ -56,7 +56,7 @@ class QuotaTest(KeptPortTest):
         for name in "hgfedcba":
             self.come_and_go(f"{name}-0", self.world.scale(1, name))
             self.world.kube.delete(STATEFUL_SET.removesuffix("db") + name)
-            self.world.sweep()
+            self.world.resync()
         self.assertEqual(["a-0", "b-0"], self.kept())
         self.assertIn("c-0", self.world.said("Namespace", "default", "KeptPortDeleted"))
 
@@ -71,7 +71,7 @@ class QuotaTest(KeptPortTest):
         self.put_quota({"pods": "1"})
         self.come_and_go("db-0", self.world.scale(1))
         self.world.start("web")
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(["db-0"], self.kept())
 
     def test_a_scale_down_within_the_quota_loses_nothing(self):
@@ -84,7 +84,7 @@ class QuotaTest(KeptPortTest):
         for name in ("db-2", "db-1"):
             self.world.kube.delete_pod(name)
         self.world.run(5)
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(["db-1", "db-2"], self.kept())
 
 
@@ -99,7 +99,7 @@ class TimerTest(KeptPortTest):
         self.scale_up_and_down()
         self.pass_time(KEEP_SECONDS - 60)
         self.world.restart()
-        self.world.sweep()
+        self.world.resync()
         self.assertEqual(["db-0"], self.kept())
         self.pass_time(60)
         self.assertEqual([], self.kept())
@@ -108,7 +108,7 @@ class TimerTest(KeptPortTest):
         def want_without_a_pod():
             for replicas in (1, 0):
                 self.world.scale(replicas)
-                self.world.sweep()
+                self.world.resync()
 
         self.scale_up_and_down()
         for want_again in (self.scale_up_and_down, want_without_a_pod):
@@ -123,7 +123,7 @@ class TimerTest(KeptPortTest):
             port = self.world.port("db-0")
             others = [tag for tag in port["tags"] if "unneeded" not in tag]
             port["tags"] = [*others, f"k8s-neutron-unneeded.v1={text}"]
-            self.world.sweep()
+            self.world.resync()
             self.assertEqual(["db-0"], self.kept())
             self.pass_time(KEEP_SECONDS)
             self.assertEqual([], self.kept())

@@ -169,7 +169,7 @@ class WishTest(unittest.TestCase):
         world = self.world
         world.start("a")
         world.port("a")["qos_policy_id"] = theirs = world.cloud.add("policy", rules=[])["id"]
-        world.sweep()
+        world.resync()
         world.edit("a", {INWARDS: "1P"})
         self.assertIn("operator's QoS policy", world.told("a", "BandwidthNotLimited"))
         world.edit("a", {INWARDS: None})
