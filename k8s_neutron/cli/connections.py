@@ -45,7 +45,7 @@ class Connections:
         return open_neutron(self.session, CloudSettings.read(self.config).project)
 
     @cached_property
-    def scene(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         return Snapshot(self.kube, lambda: self.cloud(cluster_id(self.kube)), self.settings)
 
     def cloud(self, cluster: str) -> CloudView:

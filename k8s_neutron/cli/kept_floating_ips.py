@@ -10,9 +10,9 @@ from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_model import KEPT
 
 
-def kept_floating_ips(scene: Snapshot) -> Iterator[Row]:
+def kept_floating_ips(snapshot: Snapshot) -> Iterator[Row]:
     """Yield a row for each. One that keep-floatingip has kept has no end."""
-    for floating in scene.cloud.ours(FLOATING, KEPT):
+    for floating in snapshot.cloud.ours(FLOATING, KEPT):
         if not floating.raw.get("port_id"):
             tags = frozenset(floating.raw.get("tags") or ())
             owner = floating_ip_tags.read_owner_name(tags)

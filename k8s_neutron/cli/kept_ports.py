@@ -9,18 +9,18 @@ from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.kept_ports import describe_expiry, expiry
 
 
-def all_kept(scene: Snapshot) -> list[Resource]:
+def all_kept(snapshot: Snapshot) -> list[Resource]:
     """Return the kept ports. Each has the name of its last pod, with the namespace."""
-    return sorted(scene.cloud.ours(PORT, ports.KEPT), key=lambda port: port.name)
+    return sorted(snapshot.cloud.ours(PORT, ports.KEPT), key=lambda port: port.name)
 
 
-def rows(scene: Snapshot) -> Iterator[Row]:
+def rows(snapshot: Snapshot) -> Iterator[Row]:
     """Yield a row of `status` for each kept port. One that a StatefulSet wants has no expiry."""
-    for port in all_kept(scene):
-        until = expiry(port.raw.get("tags") or (), scene.settings.pods.wishes.keep_seconds)
+    for port in all_kept(snapshot):
+        until = expiry(port.raw.get("tags") or (), snapshot.settings.pods.wishes.keep_seconds)
         yield {"pod": port.name, "port": port.id, "addresses": port.addresses, "until": until}
 
 
-def describe(scene: Snapshot, port: Resource) -> str:
-    until = describe_expiry(port.raw.get("tags") or (), scene.settings.pods.wishes.keep_seconds)
+def describe(snapshot: Snapshot, port: Resource) -> str:
+    until = describe_expiry(port.raw.get("tags") or (), snapshot.settings.pods.wishes.keep_seconds)
     return f"The port {port.id} is kept for the pod {port.name} {until}."

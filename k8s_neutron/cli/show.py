@@ -28,62 +28,64 @@ _ID = re.compile(r"(?:tap|qvo|qvb|qbr|k8sw)?([0-9a-f]{8}[0-9a-f-]{0,28})")  # Or
 _Found = Iterable[Resource | None]
 
 
-def of_name(scene: Snapshot, kind: str, name: str, namespace: str) -> Report:
+def of_name(snapshot: Snapshot, kind: str, name: str, namespace: str) -> Report:
     """Report on the object of this name, or on the port that is kept for a pod which has gone."""
     try:
-        found = scene.cluster.require(kind, name, namespace)
+        found = snapshot.cluster.require(kind, name, namespace)
     except NotFound:
         kept = (
-            _kept_for(scene, name if "/" in name else f"{namespace}/{name}") if kind == POD else []
+            _kept_for(snapshot, name if "/" in name else f"{namespace}/{name}")
+            if kind == POD
+            else []
         )
         if not kept:
             raise
-        resources = list(dict.fromkeys(filter(None, _of_ports(scene, kept))))
-        said = " ".join(["The cluster has no such pod now.", *_describe_kept(scene, kept)])
-        return _report(scene, [], resources, said)
-    return of_object(scene, found)
+        resources = list(dict.fromkeys(filter(None, _of_ports(snapshot, kept))))
+        said = " ".join(["The cluster has no such pod now.", *_describe_kept(snapshot, kept)])
+        return _report(snapshot, [], resources, said)
+    return of_object(snapshot, found)
 
 
-def of_object(scene: Snapshot, found: Object) -> Report:
-    resources = list(dict.fromkeys(filter(None, _resources_of(scene, found))))
+def of_object(snapshot: Snapshot, found: Object) -> Report:
+    resources = list(dict.fromkeys(filter(None, _resources_of(snapshot, found))))
     said = [] if resources else [f"OpenStack has nothing for {title_of(found)}."]
     if isinstance(found, Pod):
-        said += [*_describe_kept(scene, resources), _why_waiting(scene, found)]
-    return _report(scene, [found], resources, " ".join(filter(None, said)))
+        said += [*_describe_kept(snapshot, resources), _why_waiting(snapshot, found)]
+    return _report(snapshot, [found], resources, " ".join(filter(None, said)))
 
 
-def of_text(scene: Snapshot, text: str) -> Report:
+def of_text(snapshot: Snapshot, text: str) -> Report:
     """The text is an address, a MAC, an id or its beginning, or the name of a node's device."""
-    resources, objects = _look_up(scene, text.strip().lower())
-    objects = [*objects, *filter(None, map(scene.object_of, resources))]
+    resources, objects = _look_up(snapshot, text.strip().lower())
+    objects = [*objects, *filter(None, map(snapshot.object_of, resources))]
     if not (resources or objects):
-        project = scene.cloud.neutron.project_name
+        project = snapshot.cloud.neutron.project_name
         raise NotFound(f"Nothing in the cluster, or in the project {project}, has {text}.")
-    said = " ".join(_describe_kept(scene, resources))
+    said = " ".join(_describe_kept(snapshot, resources))
     if not (objects or said):
         said = "No object of this cluster stands behind it."
-    return _report(scene, list({each.uid: each for each in objects}.values()), resources, said)
+    return _report(snapshot, list({each.uid: each for each in objects}.values()), resources, said)
 
 
-def _describe_kept(scene: Snapshot, resources: Iterable[Resource]) -> Iterator[str]:
+def _describe_kept(snapshot: Snapshot, resources: Iterable[Resource]) -> Iterator[str]:
     """Yield a sentence for each kept port that is, or whose floating IP is, a given resource."""
     ids = {found.raw.get("port_id") if found.kind == FLOATING else found.id for found in resources}
-    for port in kept_ports.all_kept(scene):
+    for port in kept_ports.all_kept(snapshot):
         if port.id in ids:
-            yield kept_ports.describe(scene, port)
+            yield kept_ports.describe(snapshot, port)
 
 
-def _kept_for(scene: Snapshot, pod_name: str) -> list[Resource]:
-    return [port for port in kept_ports.all_kept(scene) if port.name == pod_name]
+def _kept_for(snapshot: Snapshot, pod_name: str) -> list[Resource]:
+    return [port for port in kept_ports.all_kept(snapshot) if port.name == pod_name]
 
 
-def _why_waiting(scene: Snapshot, pod: Pod) -> str:
+def _why_waiting(snapshot: Snapshot, pod: Pod) -> str:
     """Return why a pod has no address yet, or nothing if it has one or needs none."""
     if pod.addresses or pod.terminating or pod.finished or pod.host_network:
         return ""
     if pod.node is None:
         return "The pod gets a port once it is scheduled to a node."
-    notices = scene.cluster.notices.get(pod.subject.uid, [])
+    notices = snapshot.cluster.notices.get(pod.subject.uid, [])
     warnings = [notice for notice in notices if notice.reason != "AnnotationUnknown"]
     # Ours say more than kubelet's, which follow from them.
     causes = [warning for warning in warnings if warning.is_ours] or warnings
@@ -91,15 +93,17 @@ def _why_waiting(scene: Snapshot, pod: Pod) -> str:
     return f"The pod has no address yet. {said or 'No Event says why: run k8s-neutron status.'}"
 
 
-def _report(scene: Snapshot, objects: list[Object], resources: list[Resource], said: str) -> Report:
+def _report(
+    snapshot: Snapshot, objects: list[Object], resources: list[Resource], said: str
+) -> Report:
     sections: dict[str, list[Row]] = {
         "objects": [{"kind": kind_of(e), "name": name_of(e), "uid": e.uid} for e in objects],
-        "resources": [row for each in resources for row in _rows(scene, each)],
+        "resources": [row for each in resources for row in _rows(snapshot, each)],
     }
     return Report(sections, said)
 
 
-def _rows(scene: Snapshot, found: Resource) -> Iterator[Row]:
+def _rows(snapshot: Snapshot, found: Resource) -> Iterator[Row]:
     def row(kind: str, its_id: str, name: str, status: str, details: list[str]) -> Row:
         named = {"kind": kind, "id": its_id, "name": name}
         return {**named, "ours": found.mark is not None, "status": status, "details": details}
@@ -109,122 +113,126 @@ def _rows(scene: Snapshot, found: Resource) -> Iterator[Row]:
         details += filter(None, (found.raw["mac_address"], found.host))
         if found.purpose == KEPT:
             details.append("kept")
-        if found.status == "DOWN" and not found.is_of_instance and scene.balancer_on(found):
+        if found.status == "DOWN" and not found.is_of_instance and snapshot.balancer_on(found):
             details.append("Octavia's, and never plugged")
     yield row(found.kind, found.id, found.name, found.status, details)
     if found.kind == BALANCER:
-        parts = scene.parts_of(found)
+        parts = snapshot.parts_of(found)
         for door in parts.listeners:
             yield row("listener", door.id, "", door.status, [f"{door.protocol} {door.number}"])
         for pool in parts.pools:
             yield row("pool", pool.id, pool.name, pool.status, [pool.balancing.algorithm])
             for member, state in sorted(pool.members.items()):
-                pod = scene.cluster.pod_at.get(member.address)
+                pod = snapshot.cluster.pod_at.get(member.address)
                 where = [f"{member.address} {member.port}"]
                 yield row("member", state.id, pod.full_name if pod else "", state.status, where)
 
 
-def _resources_of(scene: Snapshot, found: Object) -> _Found:
+def _resources_of(snapshot: Snapshot, found: Object) -> _Found:
     match found:
         case Pod():
-            return _of_ports(scene, [*scene.ports_of(found), *_kept_for(scene, found.full_name)])
+            return _of_ports(
+                snapshot, [*snapshot.ports_of(found), *_kept_for(snapshot, found.full_name)]
+            )
         case Node():
-            return _of_ports(scene, scene.ports_of(found))
+            return _of_ports(snapshot, snapshot.ports_of(found))
         case Service() | Ingress():
-            return _of_balancer(scene, found)
+            return _of_balancer(snapshot, found)
         case Namespace():
-            return _of_namespace(scene, found)
+            return _of_namespace(snapshot, found)
         case NetworkPolicy():
-            return _of_policy(scene, found)
+            return _of_policy(snapshot, found)
 
 
-def _of_ports(scene: Snapshot, ports: list[Resource]) -> _Found:
+def _of_ports(snapshot: Snapshot, ports: list[Resource]) -> _Found:
     for port in ports:
         yield port
-        yield from scene.floating_ips_on(port.id)
-        yield scene.cloud.get(NETWORK, port.raw["network_id"])
-        yield from (scene.cloud.get(SUBNET, each["subnet_id"]) for each in port.raw["fixed_ips"])
-        yield from (scene.cloud.get(GROUP, each) for each in port.group_ids)
+        yield from snapshot.floating_ips_on(port.id)
+        yield snapshot.cloud.get(NETWORK, port.raw["network_id"])
+        yield from (snapshot.cloud.get(SUBNET, each["subnet_id"]) for each in port.raw["fixed_ips"])
+        yield from (snapshot.cloud.get(GROUP, each) for each in port.group_ids)
         if policy_id := port.raw.get("qos_policy_id"):
-            yield scene.cloud.get(QOS, policy_id)
+            yield snapshot.cloud.get(QOS, policy_id)
 
 
-def _of_balancer(scene: Snapshot, found: Service | Ingress) -> _Found:
-    if balancer := scene.balancer_of(found):
+def _of_balancer(snapshot: Snapshot, found: Service | Ingress) -> _Found:
+    if balancer := snapshot.balancer_of(found):
         yield balancer
-        yield scene.cloud.get(PORT, balancer.raw["vip_port_id"])
-        yield from scene.floating_ips_on(balancer.raw["vip_port_id"])
+        yield snapshot.cloud.get(PORT, balancer.raw["vip_port_id"])
+        yield from snapshot.floating_ips_on(balancer.raw["vip_port_id"])
     for kind in (FLOATING, SECRET if isinstance(found, Ingress) else GROUP):
-        yield from (each for each in scene.cloud.ours(kind) if each.owner == found.uid)
+        yield from (each for each in snapshot.cloud.ours(kind) if each.owner == found.uid)
 
 
-def _of_namespace(scene: Snapshot, namespace: Namespace) -> _Found:
-    ids = [each.id for each in scene.cloud.ours(NETWORK) if each.owner == namespace.uid]
+def _of_namespace(snapshot: Snapshot, namespace: Namespace) -> _Found:
+    ids = [each.id for each in snapshot.cloud.ours(NETWORK) if each.owner == namespace.uid]
     with contextlib.suppress(Problem):  # It names what is not on offer.
-        chosen = choose(namespace.subnet, scene.topology)
+        chosen = choose(namespace.subnet, snapshot.topology)
         ids += [chosen.network.id] if chosen else []
     for network_id in ids:
-        yield scene.cloud.get(NETWORK, network_id)
-        yield from scene.subnets_of(network_id)
-        for each in (e for e in scene.router_ports if e.network_id == network_id):
-            yield scene.cloud.get(PORT, each.id)
-            yield scene.cloud.get(ROUTER, each.router_id)
-    yield from _pods_ports(scene, (e for e in _pods(scene) if e.namespace == namespace.name))
-    yield from (p for p in kept_ports.all_kept(scene) if p.name.startswith(f"{namespace.name}/"))
+        yield snapshot.cloud.get(NETWORK, network_id)
+        yield from snapshot.subnets_of(network_id)
+        for each in (e for e in snapshot.router_ports if e.network_id == network_id):
+            yield snapshot.cloud.get(PORT, each.id)
+            yield snapshot.cloud.get(ROUTER, each.router_id)
+    yield from _pods_ports(snapshot, (e for e in _pods(snapshot) if e.namespace == namespace.name))
+    yield from (p for p in kept_ports.all_kept(snapshot) if p.name.startswith(f"{namespace.name}/"))
 
 
-def _of_policy(scene: Snapshot, policy: NetworkPolicy) -> _Found:
-    for group in (each for each in scene.cloud.ours(GROUP) if scene.object_of(each) is policy):
+def _of_policy(snapshot: Snapshot, policy: NetworkPolicy) -> _Found:
+    for group in (
+        each for each in snapshot.cloud.ours(GROUP) if snapshot.object_of(each) is policy
+    ):
         yield group
         rules = group.raw["security_group_rules"]
-        yield from (scene.cloud.get(SET, each.get("remote_address_group_id")) for each in rules)
-    yield from _pods_ports(scene, (each for each in _pods(scene) if selects(policy, each)))
+        yield from (snapshot.cloud.get(SET, each.get("remote_address_group_id")) for each in rules)
+    yield from _pods_ports(snapshot, (each for each in _pods(snapshot) if selects(policy, each)))
 
 
-def _pods(scene: Snapshot) -> list[Pod]:
-    return sorted(scene.cluster.pods.values(), key=name_of)
+def _pods(snapshot: Snapshot) -> list[Pod]:
+    return sorted(snapshot.cluster.pods.values(), key=name_of)
 
 
-def _pods_ports(scene: Snapshot, pods: Iterable[Pod]) -> _Found:
-    return map(scene.port_of, pods)
+def _pods_ports(snapshot: Snapshot, pods: Iterable[Pod]) -> _Found:
+    return map(snapshot.port_of, pods)
 
 
-def _look_up(scene: Snapshot, text: str) -> tuple[list[Resource], list[Object]]:
+def _look_up(snapshot: Snapshot, text: str) -> tuple[list[Resource], list[Object]]:
     with contextlib.suppress(ValueError):
-        return _at_address(scene, str(ip_address(text.strip("[]"))))
+        return _at_address(snapshot, str(ip_address(text.strip("[]"))))
     if _MAC.fullmatch(text):
-        ports = dict.fromkeys([*scene.ports, *scene.cloud.all(PORT)])
+        ports = dict.fromkeys([*snapshot.ports, *snapshot.cloud.all(PORT)])
         return [each for each in ports if each.raw["mac_address"].lower() == text], []
     if start := _ID.fullmatch(text):
-        return _with_id(scene, start[1]), []
+        return _with_id(snapshot, start[1]), []
     raise UsageError(
         f"{text[:80]!r} is no address and no id. Name an object with its kind, as in: "
         "k8s-neutron show pod shop/web-0",
     )
 
 
-def _at_address(scene: Snapshot, address: str) -> tuple[list[Resource], list[Object]]:
-    cloud, cluster = scene.cloud, scene.cluster
-    holders = (*cloud.all(FLOATING), *cloud.all(BALANCER), *scene.ports, *cloud.all(PORT))
+def _at_address(snapshot: Snapshot, address: str) -> tuple[list[Resource], list[Object]]:
+    cloud, cluster = snapshot.cloud, snapshot.cluster
+    holders = (*cloud.all(FLOATING), *cloud.all(BALANCER), *snapshot.ports, *cloud.all(PORT))
     resources = list(dict.fromkeys(each for each in holders if address in each.addresses))
     objects: list[Object] = [e for e in cluster.services.values() if address in e.addresses]
     objects += [each for each in cluster.nodes.values() if address in each.addresses]
     objects += filter(None, [cluster.pod_at.get(address)])
     if not (resources or objects):  # Then at least whose range it is in.
         subnets = (
-            each for each in cloud.all(SUBNET) if each.raw["network_id"] in scene.network_ids
+            each for each in cloud.all(SUBNET) if each.raw["network_id"] in snapshot.network_ids
         )
         resources = [e for e in subnets if ip_address(address) in ip_network(e.raw["cidr"])]
     return resources, objects
 
 
-def _with_id(scene: Snapshot, start: str) -> list[Resource]:
+def _with_id(snapshot: Snapshot, start: str) -> list[Resource]:
     def has_it(found: Resource) -> bool:
         fields = "listeners", "pools", "security_group_rules"
         parts = (each["id"] for field in fields for each in found.raw.get(field) or ())
         return any(each.startswith(start) for each in (found.id, *parts))
 
     for kind in sorted(KINDS, key=lambda each: each in (BALANCER, SECRET)):  # These may be down.
-        if found := list(filter(has_it, scene.cloud.all(kind))):
+        if found := list(filter(has_it, snapshot.cloud.all(kind))):
             return found
-    return list(filter(has_it, scene.ports))
+    return list(filter(has_it, snapshot.ports))

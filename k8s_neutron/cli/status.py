@@ -29,28 +29,28 @@ from k8s_neutron.runtime.outcome import Problem
 T = TypeVar("T")
 
 
-def report(scene: Snapshot, leader: str | None) -> Report:
+def report(snapshot: Snapshot, leader: str | None) -> Report:
     troubles: dict[str, None] = {}
 
     def of_cloud(look: Callable[[Snapshot], Iterable[T]]) -> list[T]:
         """Each try of a cloud that hangs would take a whole timeout."""
         try:
-            return [] if troubles else list(look(scene))
+            return [] if troubles else list(look(snapshot))
         except Problem as problem:
             troubles[str(problem)] = None
             return []
 
-    waits = [*waiting.new_pods(scene.cluster), *of_cloud(waiting.in_neutron)]
+    waits = [*waiting.new_pods(snapshot.cluster), *of_cloud(waiting.in_neutron)]
     looks = _nodes, _warm_pools, _subnet_pools, _quotas, kept_floating_ips
     sections = {look.__name__.lstrip("_"): of_cloud(look) for look in looks}
     sections["kept_ports"] = of_cloud(kept_ports.rows)
     waits += of_cloud(waiting.in_octavia)
     sections["waiting"] = [
-        {"object": title_of(each), "for": lack, "why": _last_word(scene, each)}
+        {"object": title_of(each), "for": lack, "why": _last_word(snapshot, each)}
         for each, lack in waits
     ]
-    sections["warnings"] = list(_warnings(scene, {each.uid for each, _ in waits}))
-    stored = gc_map.read(scene.cluster.kube).held
+    sections["warnings"] = list(_warnings(snapshot, {each.uid for each, _ in waits}))
+    stored = gc_map.read(snapshot.cluster.kube).held
     present = of_cloud(_owners) if stored else []
     held = len(stored if troubles else stored.intersection(present))
     sections["unreadable"] = [{"message": each} for each in troubles]
@@ -63,17 +63,17 @@ def report(scene: Snapshot, leader: str | None) -> Report:
     return Report(sections, said, is_good, {"leader": leader, "held_orphans": held})
 
 
-def _owners(scene: Snapshot) -> Iterator[str]:
+def _owners(snapshot: Snapshot) -> Iterator[str]:
     """A halt may still name one whose resources someone has deleted by hand."""
     kinds = (each for each in KINDS if each != SECRET)
-    return (each.owner for kind in kinds for each in scene.cloud.ours(kind))
+    return (each.owner for kind in kinds for each in snapshot.cloud.ours(kind))
 
 
-def _nodes(scene: Snapshot) -> Iterator[Row]:
-    pods = Counter(each.node for each in scene.cluster.pods.values() if each.needs_port)
-    warm = Counter(uid for uid, _ in _free_warm_ports(scene))
-    for node in sorted(scene.cluster.nodes.values(), key=lambda each: each.name):
-        port = scene.port_of(node)
+def _nodes(snapshot: Snapshot) -> Iterator[Row]:
+    pods = Counter(each.node for each in snapshot.cluster.pods.values() if each.needs_port)
+    warm = Counter(uid for uid, _ in _free_warm_ports(snapshot))
+    for node in sorted(snapshot.cluster.nodes.values(), key=lambda each: each.name):
+        port = snapshot.port_of(node)
         yield {
             "name": node.name,
             "host": port and port.host,
@@ -84,49 +84,51 @@ def _nodes(scene: Snapshot) -> Iterator[Row]:
         }
 
 
-def _free_warm_ports(scene: Snapshot) -> list[tuple[str, str]]:
+def _free_warm_ports(snapshot: Snapshot) -> list[tuple[str, str]]:
     """Each one's node and network."""
-    free = (each for each in scene.cloud.ours(PORT, ports.WARM) if not scene.pod_on(each))
+    free = (each for each in snapshot.cloud.ours(PORT, ports.WARM) if not snapshot.pod_on(each))
     return [(warm_ports.node_of(each.owner), each.raw["network_id"]) for each in free]
 
 
-def _warm_pools(scene: Snapshot) -> list[Row]:
+def _warm_pools(snapshot: Snapshot) -> list[Row]:
     rows: list[Row] = []
-    for (uid, network_id), size in Counter(_free_warm_ports(scene)).items():
-        node, network = scene.cluster.nodes.get(uid), scene.cloud.get(NETWORK, network_id)
+    for (uid, network_id), size in Counter(_free_warm_ports(snapshot)).items():
+        node, network = snapshot.cluster.nodes.get(uid), snapshot.cloud.get(NETWORK, network_id)
         names = {"node": node.name if node else uid, "network": network and network.title}
         rows.append({**names, "ports": size})
     return sorted(rows, key=lambda row: (str(row["node"]), str(row["network"])))
 
 
-def _subnet_pools(scene: Snapshot) -> Iterator[Row]:
-    for pool in scene.topology.pools:
-        subnets = [e for e in scene.cloud.all(SUBNET) if e.raw.get("subnetpool_id") == pool.id]
+def _subnet_pools(snapshot: Snapshot) -> Iterator[Row]:
+    for pool in snapshot.topology.pools:
+        subnets = [e for e in snapshot.cloud.all(SUBNET) if e.raw.get("subnetpool_id") == pool.id]
         lengths = (ip_network(each).prefixlen for each in pool.prefixes)
         room = sum(2 ** (pool.prefix_length - n) for n in lengths if n <= pool.prefix_length)
         yield {"name": pool.name, "ranges": pool.prefixes, "subnets": len(subnets), "limit": room}
 
 
-def _quotas(scene: Snapshot) -> Iterator[Row]:
-    for each in quotas.read(scene.cloud):
+def _quotas(snapshot: Snapshot) -> Iterator[Row]:
+    for each in quotas.read(snapshot.cloud):
         yield {"resource": each.resource, "used": each.used, "limit": each.limit}
 
 
-def _last_word(scene: Snapshot, found: Object) -> str:
+def _last_word(snapshot: Snapshot, found: Object) -> str:
     """Ours says more than kubelet's, which follows from it. An unknown key is never the cause."""
-    if isinstance(found, NetworkPolicy) and found.uid in scene.policies_not_in_force:
-        return scene.policies_not_in_force[found.uid]
+    if isinstance(found, NetworkPolicy) and found.uid in snapshot.policies_not_in_force:
+        return snapshot.policies_not_in_force[found.uid]
     notices = sorted(
-        scene.cluster.notices.get(found.subject.uid, ()),
+        snapshot.cluster.notices.get(found.subject.uid, ()),
         key=lambda notice: (notice.reason != "AnnotationUnknown", notice.is_ours),
     )
     return f"{notices[-1].reason}: {notices[-1].message}" if notices else ""
 
 
-def _warnings(scene: Snapshot, shown: set[str]) -> Iterator[Row]:
+def _warnings(snapshot: Snapshot, shown: set[str]) -> Iterator[Row]:
     """An Event stays for an hour, so its trouble may be over."""
     for kind in (NODE, NAMESPACE, POLICY, SERVICE, INGRESS, POD):
-        for found in (each for each in scene.cluster.of_kind(kind) if each.uid not in shown):
-            for each in (e for e in scene.cluster.notices.get(found.subject.uid, ()) if e.is_ours):
+        for found in (each for each in snapshot.cluster.of_kind(kind) if each.uid not in shown):
+            for each in (
+                e for e in snapshot.cluster.notices.get(found.subject.uid, ()) if e.is_ours
+            ):
                 said = f"{each.reason}: {each.message}"
                 yield {"object": title_of(found), "time": each.time, "message": said}

@@ -29,29 +29,31 @@ def new_pods(cluster: ClusterView) -> Waits:
                 yield pod, f"its interface on {pod.node}"
 
 
-def in_neutron(scene: Snapshot) -> Waits:
-    yield from _running_pods(scene)
-    yield from _nodes(scene)
-    yield from _namespaces(scene)
-    yield from _policies(scene)
+def in_neutron(snapshot: Snapshot) -> Waits:
+    yield from _running_pods(snapshot)
+    yield from _nodes(snapshot)
+    yield from _namespaces(snapshot)
+    yield from _policies(snapshot)
 
 
-def in_octavia(scene: Snapshot) -> Waits:
-    if not scene.settings.services.subnets:
+def in_octavia(snapshot: Snapshot) -> Waits:
+    if not snapshot.settings.services.subnets:
         return
-    is_exposer = bool(scene.settings.services.external_network)
-    for service in scene.cluster.services.values():
+    is_exposer = bool(snapshot.settings.services.external_network)
+    for service in snapshot.cluster.services.values():
         is_ours = service.balancer_class == OUR_CLASS or (is_exposer and not service.balancer_class)
-        balancer = scene.balancer_of(service)
+        balancer = snapshot.balancer_of(service)
         if service.is_api and service.addresses:
-            balancer = balancer or scene.balancer_at(service.addresses[0])
+            balancer = balancer or snapshot.balancer_at(service.addresses[0])
         if service.needs_balancer and (lack := _lack_of(balancer)):
             yield service, lack
         elif service.type == "LoadBalancer" and is_ours and not service.ingress:
             yield service, "an external address"
-    for ingress in scene.cluster.ingresses.values():
-        balancer = scene.balancer_of(ingress)
-        is_ours = bool(balancer or (ingress.uid in scene.cluster.notices and not ingress.addresses))
+    for ingress in snapshot.cluster.ingresses.values():
+        balancer = snapshot.balancer_of(ingress)
+        is_ours = bool(
+            balancer or (ingress.uid in snapshot.cluster.notices and not ingress.addresses)
+        )
         if is_ours and (lack := _lack_of(balancer) or ("" if ingress.addresses else "an address")):
             yield ingress, lack
 
@@ -62,52 +64,52 @@ def _lack_of(balancer: Resource | None) -> str:
     return "" if balancer.status == ACTIVE else f"its load balancer, which is {balancer.status}"
 
 
-def _running_pods(scene: Snapshot) -> Waits:
-    for pod in scene.cluster.pods.values():
+def _running_pods(snapshot: Snapshot) -> Waits:
+    for pod in snapshot.cluster.pods.values():
         if pod.needs_port and pod.addresses and not pod.terminating:
-            if (port := scene.port_of(pod)) is None:
+            if (port := snapshot.port_of(pod)) is None:
                 yield pod, f"a port with {pod.addresses[0]}"
             elif port.status != ACTIVE:
                 yield pod, f"its port, which is {port.status}"
 
 
-def _nodes(scene: Snapshot) -> Waits:
-    for node in scene.cluster.nodes.values() if scene.topology.nodes else ():
-        if (port := scene.port_of(node)) is None:
+def _nodes(snapshot: Snapshot) -> Waits:
+    for node in snapshot.cluster.nodes.values() if snapshot.topology.nodes else ():
+        if (port := snapshot.port_of(node)) is None:
             yield node, "a port"
         elif port.status != ACTIVE:
             yield node, f"its port, which is {port.status}"
 
 
-def _namespaces(scene: Snapshot) -> Waits:
-    routed = {e.network_id for e in scene.router_ports if e.serves(scene.topology.router_id)}
-    networks = scene.cloud.ours(NETWORK, NAMESPACE_PURPOSE)
+def _namespaces(snapshot: Snapshot) -> Waits:
+    routed = {e.network_id for e in snapshot.router_ports if e.serves(snapshot.topology.router_id)}
+    networks = snapshot.cloud.ours(NETWORK, NAMESPACE_PURPOSE)
     built, served = ({e.owner for e in networks}, {e.owner for e in networks if e.id in routed})
 
     def lack_of(namespace: Namespace) -> str:
         try:
-            if choose(namespace.subnet, scene.topology) or namespace.uid in served:
+            if choose(namespace.subnet, snapshot.topology) or namespace.uid in served:
                 return ""
         except Problem:
             return "a subnet that is on offer"
         return "its router interface" if namespace.uid in built else "a network"
 
-    for each in scene.cluster.namespaces.values():
+    for each in snapshot.cluster.namespaces.values():
         if not each.terminating and (lack := lack_of(each)):
             yield each, lack
 
 
-def _policies(scene: Snapshot) -> Waits:
-    groups = {each.id for each in scene.cloud.ours(GROUP, POLICY_PURPOSE)}
+def _policies(snapshot: Snapshot) -> Waits:
+    groups = {each.id for each in snapshot.cloud.ours(GROUP, POLICY_PURPOSE)}
     open_pods = [
         pod
-        for pod in scene.cluster.pods.values()
-        if (port := scene.port_of(pod))
+        for pod in snapshot.cluster.pods.values()
+        if (port := snapshot.port_of(pod))
         and groups.isdisjoint(port.group_ids)
         and STRIPPED_TAG not in port.raw.get("tags", ())
     ]
-    not_in_force = scene.policies_not_in_force
-    for policy in scene.cluster.policies.values():
+    not_in_force = snapshot.policies_not_in_force
+    for policy in snapshot.cluster.policies.values():
         if policy.flaw:
             yield policy, "a correction"
         elif policy.uid in not_in_force:

@@ -12,7 +12,7 @@ def bootstrap(config: Config, args: argparse.Namespace) -> None:
     ways = Connections(config)
     given, kube = ways.settings, ways.kube
     ways.session.scope()  # A wrong login shows first.
-    cloud = ways.scene.cloud
+    cloud = ways.snapshot.cloud
     wishes = plan.BootstrapFlags(
         network=args.network,
         subnets=args.subnet or (),

@@ -50,9 +50,9 @@ class Candidate:
         apis = self._kube, neutron, octavia
         return ControllerApp(*apis, self._settings, barbican=barbican, is_observer=is_observer)
 
-    def start(self, service: Process) -> None:
-        service.retry_until_ready(
+    def start(self, process: Process) -> None:
+        process.retry_until_ready(
             self.open_cloud
         )  # One that cannot log in must not take the Lease.
-        if LeaderElector(service, self.lease).win(rehearse=partial(self.build, is_observer=True)):
-            service.retry_until_ready(self.build).start(service)
+        if LeaderElector(process, self.lease).win(rehearse=partial(self.build, is_observer=True)):
+            process.retry_until_ready(self.build).start(process)

@@ -22,7 +22,7 @@ def adopt_kuryr(config: Config, args: argparse.Namespace) -> None:
     if args.yes:
         guard.require_no_pod(ways.kube)
         leader.require_none(ways.kube, time.sleep)
-    steps = takeover.plan(ways.scene, args.save, time.sleep, args.narrow_policies)
+    steps = takeover.plan(ways.snapshot, args.save, time.sleep, args.narrow_policies)
     then = "Now start k8s-neutron-controller, and on each node the daemon and install-cni."
     _apply(steps, args, then, lambda: guard.require_silence(ways.kube, time.sleep))
 
@@ -42,8 +42,8 @@ def uninstall(config: Config, args: argparse.Namespace) -> None:
         if args.yes:
             leader.require_none(ways.kube, time.sleep)
         steps = [
-            *cluster.plan(ways.scene),
-            *cloud.plan(ways.scene.cloud, ways.settings, time.sleep),
+            *cluster.plan(ways.snapshot),
+            *cloud.plan(ways.snapshot.cloud, ways.settings, time.sleep),
         ]
         then = (
             "Now run uninstall --node on each node, and: kubectl delete -f etc/kubernetes/rbac.yaml"

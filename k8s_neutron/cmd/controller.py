@@ -29,6 +29,6 @@ def _serve(args: argparse.Namespace) -> None:
         "[health_server] port": options.health_server.port,
         "[prometheus_exporter] controller_exporter_port": metrics_port,
     }
-    service = Process()
-    frame.serve_http(service, config, ports)
-    service.run(candidate.start)
+    process = Process()
+    frame.serve_http(process, config, ports)
+    process.run(candidate.start)

@@ -27,6 +27,6 @@ def _serve(args: argparse.Namespace) -> None:
         "[cni_health_server] port": options.cni_health_server.port,
         "[prometheus_exporter] cni_exporter_port": options.prometheus_exporter.cni_exporter_port,
     }
-    service = Process()
-    frame.serve_http(service, config, ports)
-    service.run(daemon.start)
+    process = Process()
+    frame.serve_http(process, config, ports)
+    process.run(daemon.start)

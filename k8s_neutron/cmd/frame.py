@@ -93,11 +93,11 @@ def _finish_log(config: Config) -> None:
         LOG.warning("%s", warning)
 
 
-def serve_http(service: Process, config: Config, ports: Mapping[str, int]) -> None:
+def serve_http(process: Process, config: Config, ports: Mapping[str, int]) -> None:
     """Takes the ports by their options' names."""
     for port, option in {port: option for option, port in ports.items() if port}.items():
-        server = HealthServer(config.options.http_address or "", port, option, service.readiness)
-        service.spawn(f"http-{port}", server.serve_forever)
+        server = HealthServer(config.options.http_address or "", port, option, process.readiness)
+        process.spawn(f"http-{port}", server.serve_forever)
 
 
 def answer(report: Report, args: argparse.Namespace) -> None:

@@ -27,7 +27,7 @@ def gc(config: Config, args: argparse.Namespace) -> None:
     for chatty in ("k8s_neutron.handlers", "k8s_neutron.runtime"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
     candidate = Candidate(config)
-    left, gap = candidate.build(is_observer=True).leftovers()
+    left, gap = candidate.build(is_observer=True).unneeded_resources()
     if args.format == "json":
         print(Report({"leftovers": [each._asdict() for each in left]}).as_json(), flush=True)
     else:
@@ -50,10 +50,10 @@ def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> 
     owners = {each.owner for each in left if each.owner}
     gc_map.write(kube, gc_map.CONSENTED, owners)
     LOG.info("Waiting for these %d to be deleted.", count)
-    service = Process()
-    service.spawn("progress", partial(_follow, service, candidate, left))
+    process = Process()
+    process.spawn("progress", partial(_follow, process, candidate, left))
     try:
-        service.run(candidate.start)
+        process.run(candidate.start)
     finally:
         gc_map.write(kube, gc_map.CONSENTED, ())
     if left:
@@ -64,15 +64,15 @@ def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> 
     LOG.info("Deleted all %d.", count)
 
 
-def _follow(service: Process, candidate: Candidate, left: list[CloudResource]) -> None:
+def _follow(process: Process, candidate: Candidate, left: list[CloudResource]) -> None:
     """Takes from left what has gone, and ends the service once that has stopped."""
-    cloud, moved_at = service.retry_until_ready(candidate.open_cloud), time.monotonic()
+    cloud, moved_at = process.retry_until_ready(candidate.open_cloud), time.monotonic()
     while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:
-        if service.stopping.wait(_SECONDS_BETWEEN_LOOKS):
+        if process.stopping.wait(_SECONDS_BETWEEN_LOOKS):
             return
-        if (now := service.retry_until_ready(partial(still_there, left, *cloud))) != left:
+        if (now := process.retry_until_ready(partial(still_there, left, *cloud))) != left:
             left[:], moved_at = now, time.monotonic()
-    service.finish()
+    process.finish()
 
 
 def _show(leftovers: Sequence[CloudResource], stream: TextIO) -> None:

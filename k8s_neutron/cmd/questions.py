@@ -50,31 +50,31 @@ def _scopes_here(config: Config) -> list[str]:
 
 def status(config: Config, args: argparse.Namespace) -> None:
     ways = Connections(config)
-    frame.answer(glance.report(ways.scene, leader.live_leader(ways.kube)), args)
+    frame.answer(glance.report(ways.snapshot, leader.live_leader(ways.kube)), args)
 
 
 def show(config: Config, args: argparse.Namespace) -> None:
     word, _, name = (args.what, "", args.name) if args.name else args.what.partition("/")
-    kind, scene = kind_called(word), Connections(config).scene
+    kind, snapshot = kind_called(word), Connections(config).snapshot
     if kind and name:
-        frame.answer(showing.of_name(scene, kind, name, args.namespace), args)
+        frame.answer(showing.of_name(snapshot, kind, name, args.namespace), args)
     elif kind or args.name:
         fix = "Write pod, service, ingress, namespace, policy or node, and then its name."
         raise UsageError(f"{word[:80]!r} {'needs a name' if kind else 'is no kind'}. {fix}")
     else:
-        frame.answer(showing.of_text(scene, args.what), args)
+        frame.answer(showing.of_text(snapshot, args.what), args)
 
 
 def trace(config: Config, args: argparse.Namespace) -> None:
     asked = walk.Question(args.source, args.destination, args.protocol, args.family, args.namespace)
-    frame.answer(walk.report(Connections(config).scene, asked), args)
+    frame.answer(walk.report(Connections(config).snapshot, asked), args)
 
 
 def topology(config: Config, args: argparse.Namespace) -> None:
     is_svg = args.format == "svg"
     if is_svg and not args.output and sys.stdout.isatty():
         raise UsageError("A terminal cannot show an SVG. Name a file: -o cluster.svg")
-    found = sketch.of(Connections(config).scene)
+    found = sketch.of(Connections(config).snapshot)
     text = svg.draw(found) if is_svg else json.dumps(dataclasses.asdict(found), indent=2)
     if args.output in (None, Path("-")):
         print(text)

@@ -84,53 +84,53 @@ class Daemon:
         bridges = settings.ovs_offer.bridges
         self._resources = BridgeResources(kube, settings.name, bridges, self._ovsdb.datapath_of)
 
-    def start(self, service: Process) -> None:
+    def start(self, process: Process) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
-        server = CniServer(Path(executable.SOCKET), self._commands.run, service.stopping)
-        service.spawn("cni", server.serve, awaited=True)
-        service.spawn("helpers", lambda: helpers.guard(service.stopping))
+        server = CniServer(Path(executable.SOCKET), self._commands.run, process.stopping)
+        process.spawn("cni", server.serve, awaited=True)
+        process.spawn("helpers", lambda: helpers.guard(process.stopping))
         needs_ovs, has_bridges = not self._settings.is_nested, self._settings.ovs_offer.bridges
         if needs_ovs or has_bridges:
-            service.spawn("ovsdb", lambda: self._ovsdb.run(service.stopping))
-        service.every(lambda: _RESYNC_SECONDS, "sweep", self._commands.resync)
-        _follow(service, "mending", self._mending)  # It too can do without Kubernetes.
-        service.retry_until_ready(self._pods.load)
-        service.spawn("pods", lambda: self._pods.pods.run(service.stopping))
-        service.spawn("keys", lambda: self._pods.keys.run(service.stopping))
+            process.spawn("ovsdb", lambda: self._ovsdb.run(process.stopping))
+        process.every(lambda: _RESYNC_SECONDS, "resync", self._commands.resync)
+        _follow(process, "mending", self._mending)  # It too can do without Kubernetes.
+        process.retry_until_ready(self._pods.load)
+        process.spawn("pods", lambda: self._pods.pods.run(process.stopping))
+        process.spawn("keys", lambda: self._pods.keys.run(process.stopping))
         if needs_ovs:
             kube, node = self._pods.kube, self._pods.node
-            service.retry_until_ready(lambda: port_report.require_right_to_send(kube, node))
-            service.retry_until_ready(self._require_ovsdb)
-            service.ready_while(lambda: self._ovsdb.last_error)
+            process.retry_until_ready(lambda: port_report.require_right_to_send(kube, node))
+            process.retry_until_ready(self._require_ovsdb)
+            process.ready_while(lambda: self._ovsdb.last_error)
             self._reporter.enqueue()
-            _follow(service, "port-reports", self._reporter)
+            _follow(process, "port-reports", self._reporter)
         if self._inheritance:
             self._inheritance.enqueue()
-            _follow(service, "inheritance", self._inheritance)
+            _follow(process, "inheritance", self._inheritance)
         if has_bridges:
             self._resources.enqueue()
-            _follow(service, "bridges", self._resources)
+            _follow(process, "bridges", self._resources)
         with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
             self._commands.resync()
-        service.ready_while(lambda: self._pods.last_error)
-        self._follow_node_map(service)
+        process.ready_while(lambda: self._pods.last_error)
+        self._follow_node_map(process)
         self._note_readiness()
-        service.every(lambda: _SECONDS_BETWEEN_READY_NOTES, "readiness", self._note_readiness)
+        process.every(lambda: _SECONDS_BETWEEN_READY_NOTES, "readiness", self._note_readiness)
 
     def _note_readiness(self) -> None:
         with contextlib.suppress(CniError):
             self._commands.require_ready()
             executable.note_ready(executable.SOCKET)
 
-    def _follow_node_map(self, service: Process) -> None:
+    def _follow_node_map(self, process: Process) -> None:
         port = self._node_port
-        service.retry_until_ready(port.maps.load)
+        process.retry_until_ready(port.maps.load)
         port.converge()
-        service.spawn("node-map", lambda: port.maps.run(service.stopping))
-        _follow(service, "node-port", port)
+        process.spawn("node-map", lambda: port.maps.run(process.stopping))
+        _follow(process, "node-port", port)
         if not self._settings.is_nested:
-            _follow(service, "parking", self._parking)
-        service.ready_while(lambda: port.maps.last_error or port.last_error)
+            _follow(process, "parking", self._parking)
+        process.ready_while(lambda: port.maps.last_error or port.last_error)
 
     def _note_change(self) -> None:
         self._changes.notify()
@@ -157,6 +157,6 @@ def choose_wiring(
     return wiring, OvsNodeVifDriver(wiring)
 
 
-def _follow(service: Process, name: str, chore: PeriodicTask) -> None:
-    service.on_stop(chore.enqueue)
-    service.spawn(name, partial(chore.run, service.stopping, _RESYNC_SECONDS), awaited=True)
+def _follow(process: Process, name: str, chore: PeriodicTask) -> None:
+    process.on_stop(chore.enqueue)
+    process.spawn(name, partial(chore.run, process.stopping, _RESYNC_SECONDS), awaited=True)

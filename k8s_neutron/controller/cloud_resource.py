@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from k8s_neutron.cloud.barbican import Barbican
+from k8s_neutron.cloud.barbican import Barbican, exists
 from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.neutron import warm_ports
 from k8s_neutron.cloud.neutron.client import Neutron
@@ -24,23 +24,23 @@ class CloudResource(NamedTuple):
     owner: str = ""  # Where a halt can hold it.
 
 
-def of_ports_and_networks(state: Context) -> Iterator[CloudResource]:
-    for owner in sorted(state.pods_with_ports()):
-        if (pod := state.pods.get(owner)) is None or not pod.needs_port:
+def of_ports_and_networks(context: Context) -> Iterator[CloudResource]:
+    for owner in sorted(context.pods_with_ports()):
+        if (pod := context.pods.get(owner)) is None or not pod.needs_port:
             cause = "its pod has ended" if pod else "its pod is gone"
-            for port in state.pod_ports.cached(owner) + state.extra_ports.cached(owner):
+            for port in context.pod_ports.cached(owner) + context.extra_ports.cached(owner):
                 more = ", so it is to be put aside" if key_of(port) else ""
                 yield CloudResource("port", port.id, port.name, cause + more, owner)
-    for owner in state.node_ports.owners():
-        for port in () if state.nodes.get(owner) else state.node_ports.cached(owner):
+    for owner in context.node_ports.owners():
+        for port in () if context.nodes.get(owner) else context.node_ports.cached(owner):
             yield CloudResource("port", port.id, port.name, "its Node is gone", owner)
-    for port in state.warm_ports.all():
-        is_free = not state.pod_ports.is_promised(port.id)
-        if is_free and state.nodes.get(warm_ports.node_of(port.owner)) is None:
+    for port in context.warm_ports.all():
+        is_free = not context.pod_ports.is_promised(port.id)
+        if is_free and context.nodes.get(warm_ports.node_of(port.owner)) is None:
             yield CloudResource("port", port.id, port.name, "its Node is gone")
-    for owner in state.networks.owners():
-        if not is_spare(owner) and state.namespaces.get(owner) is None:
-            for network in state.networks.cached(owner):
+    for owner in context.networks.owners():
+        if not is_spare(owner) and context.namespaces.get(owner) is None:
+            for network in context.networks.cached(owner):
                 yield CloudResource(
                     "network", network.id, network.name, "its namespace is gone", owner
                 )

@@ -76,10 +76,8 @@ class Context:
         interfaces = routers.Memory()
         self.networks = NamespaceNetworks(owned, interfaces)
         self.router_repair = RouterRepair(owned, interfaces)
-        self.collector = GarbageCollector(
-            kube, owned.cluster, self.events, settings.gc_max_percent, clock
-        )
-        self.openings = ServiceSecurityGroups(owned, self.pod_ports)
+        self.gc = GarbageCollector(kube, owned.cluster, self.events, settings.gc_max_percent, clock)
+        self.service_groups = ServiceSecurityGroups(owned, self.pod_ports)
         self.replan: Callable[[], object] = lambda: None  # The pools of warm ports.
 
     def list_cloud(self) -> list[Json]:

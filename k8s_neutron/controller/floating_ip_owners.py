@@ -16,7 +16,7 @@ _SECONDS_KEPT = 24 * 3600  # After a restore of etcd, people need time to apply 
 class FloatingIpOwners:
     """The Services or the Ingresses of the cluster, looked up by UID."""
 
-    state: Context
+    context: Context
     kind: str  # As the collector calls it.
     cached: Callable[[str], Service | Ingress | None]
 
@@ -26,10 +26,10 @@ class FloatingIpOwners:
 
     def is_confirmed(self, uid: str) -> bool:
         owner = self.cached(uid)
-        raw = find(self.state.kube, owner.path) if owner else None
+        raw = find(self.context.kube, owner.path) if owner else None
         return raw is not None and raw["metadata"]["uid"] == uid
 
     def expiry_if_lost(self, uid: str) -> int | None:
-        if self.cached(uid) or self.state.collector.has_seen_deleted(self.kind, uid):
+        if self.cached(uid) or self.context.gc.has_seen_deleted(self.kind, uid):
             return None
-        return int(self.state.wall_clock()) + _SECONDS_KEPT
+        return int(self.context.wall_clock()) + _SECONDS_KEPT

@@ -13,8 +13,8 @@ LOG = logging.getLogger(__name__)
 
 
 class LeaderElector:
-    def __init__(self, service: Process, lease: Lease) -> None:
-        self._service = service
+    def __init__(self, process: Process, lease: Lease) -> None:
+        self._process = process
         self._lease = lease
         self._last_error: str | None = None
         metrics.LEADER.set_function(lambda: lease.allows_writing)
@@ -24,21 +24,21 @@ class LeaderElector:
 
         A standby first rehearses, so that a wrong setting shows now and not when it is needed.
         """
-        service, lease = self._service, self._lease
-        service.after_stop(self._give_up)
-        service.ready_while(lambda: self._last_error)
-        service.retry_until_ready(lease.renew_or_acquire)
+        process, lease = self._process, self._lease
+        process.after_stop(self._give_up)
+        process.ready_while(lambda: self._last_error)
+        process.retry_until_ready(lease.renew_or_acquire)
         if not lease.is_ours:
-            service.retry_until_ready(rehearse)
-            service.report_ready("Standing by")
+            process.retry_until_ready(rehearse)
+            process.report_ready("Standing by")
             LOG.info("Standing by, since %s has the Lease", lease.holder)
             while not lease.is_ours:
-                if service.stopping.wait(lease.pause):
+                if process.stopping.wait(lease.pause):
                     return False
                 self._renew_or_acquire()
-            service.report_obstacle("Taking over.")
+            process.report_obstacle("Taking over.")
             LOG.info("Taking over")
-        service.spawn("lease", self._keep)
+        process.spawn("lease", self._keep)
         return True
 
     def _keep(self) -> None:

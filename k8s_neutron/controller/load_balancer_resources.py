@@ -22,7 +22,7 @@ class LoadBalancerResources:
     def __init__(
         self,
         *,
-        balancers: LoadBalancerCache,
+        load_balancers: LoadBalancerCache,
         floating_ips: FloatingIps,
         vip_ports: VipPorts,
         topology: CurrentTopology,
@@ -30,10 +30,10 @@ class LoadBalancerResources:
         patience: float,
         clock: Callable[[], float],
     ) -> None:
-        self.balancers = balancers
+        self.load_balancers = load_balancers
         self.floating_ips = floating_ips
         self.vip_ports = vip_ports
-        self.fleet = LoadBalancerSyncers(balancers, vip_ports, patience, clock)
+        self.syncers = LoadBalancerSyncers(load_balancers, vip_ports, patience, clock)
         self.leaked_ports: list[Json] = []  # Of any load balancer on the Services' network.
         self._topology = topology
         self._slices_of = slices_of
@@ -44,21 +44,21 @@ class LoadBalancerResources:
         try_all([self._list_balancers, self._list_floating_ips])
 
     def owners(self) -> set[str]:
-        return {*self.balancers.owners(), *self.floating_ips.owners()}
+        return {*self.load_balancers.owners(), *self.floating_ips.owners()}
 
     def may_have(self, owner: str) -> bool:
-        return self.balancers.may_exist(owner) or self.floating_ips.may_exist(owner)
+        return self.load_balancers.may_exist(owner) or self.floating_ips.may_exist(owner)
 
     def holder(self, owner: str) -> FloatingIpOwner:
         """A lent address has no mark, and is found by the VIP's port."""
-        balancers = self.balancers.cached(owner)
-        if not balancers and not self.balancers.is_absent(owner):
-            balancers = self.balancers.fetch(owner)
-        return FloatingIpOwner(owner, [each.port_id for each in balancers if each.port_id])
+        load_balancers = self.load_balancers.cached(owner)
+        if not load_balancers and not self.load_balancers.is_absent(owner):
+            load_balancers = self.load_balancers.fetch(owner)
+        return FloatingIpOwner(owner, [each.port_id for each in load_balancers if each.port_id])
 
     def leftovers(self, owner: str, cause: str) -> Iterator[CloudResource]:
-        for balancer in self.balancers.cached(owner):
-            yield CloudResource(BALANCER, balancer.id, balancer.name, cause, owner)
+        for load_balancer in self.load_balancers.cached(owner):
+            yield CloudResource(BALANCER, load_balancer.id, load_balancer.name, cause, owner)
         for each in self.floating_ips.cached(owner):
             if each.owner == owner and not each.is_kept:
                 fate = f"{cause}, so it is to be detached and kept for a day"
@@ -66,9 +66,9 @@ class LoadBalancerResources:
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
         """For the address of a pod that has gone."""
-        senders = self.fleet.senders_to(address)
+        senders = self.syncers.senders_to(address)
         are_meant = all(self._is_meant(owner, address, seconds_gone) for owner in senders)
-        return not (self.balancers.is_listed or self._has_no_vip_ports) or not are_meant
+        return not (self.load_balancers.is_listed or self._has_no_vip_ports) or not are_meant
 
     def _is_meant(self, owner: str, address: str, seconds_gone: float) -> bool:
         """An address that stays in a slice is meant to get the traffic."""
@@ -80,19 +80,19 @@ class LoadBalancerResources:
     def _list_balancers(self) -> None:
         selection = self._topology.now.services.selection
         try:
-            known = self.balancers.list_all()
+            known = self.load_balancers.list_all()
         except Problem:
             # A refusal says nothing about what exists, but every load balancer has a VIP port.
-            if not self.balancers.is_listed:
+            if not self.load_balancers.is_listed:
                 network = selection.network if selection else None
                 self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
         if selection:
-            ours = self.balancers.all()
+            ours = self.load_balancers.all()
             self.leaked_ports = self.vip_ports.survey(selection.network, known, ours)
 
     def _list_floating_ips(self) -> None:
-        if self.balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
-            owners = self.balancers.owners()
-            ports = ((e.port_id, uid) for uid in owners for e in self.balancers.cached(uid))
+        if self.load_balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
+            owners = self.load_balancers.owners()
+            ports = ((e.port_id, uid) for uid in owners for e in self.load_balancers.cached(uid))
             self.floating_ips.list_all({port: uid for port, uid in ports if port})

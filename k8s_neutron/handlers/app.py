@@ -52,26 +52,26 @@ class ControllerApp:
         """An observer writes nothing, and is never started."""
         self._settings, self._is_observer = given, is_observer
         settings, layout, for_services = given.pods, given.layout, given.services
-        self._state = state = Context(kube, neutron, given, clock, wall_clock)
-        self.queues, self.events = state.queues, state.events
+        self._context = context = Context(kube, neutron, given, clock, wall_clock)
+        self.queues, self.events = context.queues, context.events
         self.caches: list[Informer[Any]] = []
-        self._load([state.pods, state.nodes, state.namespaces, state.maps])
+        self._load([context.pods, context.nodes, context.namespaces, context.maps])
         if layout.is_flat:
             # A kuryr.conf may name a router that it never used.
             layout = TopologySettings(
                 service_ranges=layout.service_ranges if for_services.subnets else ()
             )
-        repair = None if is_observer else state.router_repair
+        repair = None if is_observer else context.router_repair
         self._topology = CurrentTopology(
-            kube, state.owned, settings, layout, for_services, repair, self._follow_topology
+            kube, context.owned, settings, layout, for_services, repair, self._follow_topology
         )
-        self.policies = NetworkPolicyReconciler(state, self._topology)
+        self.policies = NetworkPolicyReconciler(context, self._topology)
         self._load([self.policies.cache])
         self._services = self._load_services(octavia, for_services)
         self._ingresses = self._load_ingresses(octavia, barbican, for_services)
         self._balanced = [each for each in (self._services, self._ingresses) if each]
         self._handlers = Handlers(
-            state,
+            context,
             self._topology,
             self.policies,
             self._services,
@@ -98,7 +98,7 @@ class ControllerApp:
         if not settings.subnets:
             return None
         gate = self.policies.service_gate
-        services = Services(self._state, octavia, gate, self._topology, settings)
+        services = Services(self._context, octavia, gate, self._topology, settings)
         self._load(services.caches)
         services.guard()
         return services
@@ -109,7 +109,7 @@ class ControllerApp:
         if self._services is None:
             return None
         ingresses = Ingresses(
-            self._state, octavia, barbican, self._services, self._topology, settings
+            self._context, octavia, barbican, self._services, self._topology, settings
         )
         self._load(ingresses.caches)
         ingresses.guard()
@@ -122,20 +122,18 @@ class ControllerApp:
         if self._ingresses:
             handles["ingress"] = self._ingresses.reconcile
         handles["policy"] = self.policies.reconcile
-        handles["policy-port"] = self.policies.port_keeper.reconcile
+        handles["policy-port"] = self.policies.port_groups_reconciler.reconcile
         return {name: Controller(name, self.queues[name], each) for name, each in handles.items()}
 
     def resync(self) -> None:
         """Looks at the cloud afresh, and has every object and resource checked against it."""
-        collector = self._state.collector
-        collector.require_same_cluster()
+        gc = self._context.gc
+        gc.require_same_cluster()
         for each in self._balanced:
             each.estate.fleet.doubt_some()
-        try_all(
-            [self._topology.refresh, self.policies.resync, self._list_cloud, collector.store_halt]
-        )
+        try_all([self._topology.refresh, self.policies.resync, self._list_cloud, gc.store_halt])
 
-    def leftovers(self) -> tuple[list[CloudResource], Problem | None]:
+    def unneeded_resources(self) -> tuple[list[CloudResource], Problem | None]:
         """For an observer, with what has kept load balancers from being listed.
 
         The cluster is listed last, so it has every object for which something was found.
@@ -149,31 +147,31 @@ class ControllerApp:
         for cache in self.caches:
             cache.load()
         return [
-            *(one for each in self._balanced for one in each.leftovers()),
-            *cloud_resource.of_ports_and_networks(self._state),
-            *self._handlers.wishes.leftovers(),
-            *self.policies.leftovers(),
+            *(one for each in self._balanced for one in each.unneeded_resources()),
+            *cloud_resource.of_ports_and_networks(self._context),
+            *self._handlers.wishes.unneeded_resources(),
+            *self.policies.unneeded_resources(),
         ], gap
 
     def _list_cloud(self) -> None:
-        state = self._state
-        ports = state.list_cloud()
+        context = self._context
+        ports = context.list_cloud()
         if self._is_observer:
-            state.key.read()
+            context.key.read()
             return
         try:
-            state.key.synchronise()
+            context.key.synchronise()
             self._repair_router(ports)
         finally:
-            state.collector.review()
+            context.gc.review()
             self._queue_layout()
-            pods = {*state.pods_with_ports(), *state.pods.snapshot()}
+            pods = {*context.pods_with_ports(), *context.pods.snapshot()}
             self._queue("pod", filterfalse(self._handlers.pod.is_at_rest, pods))
 
     def _repair_router(self, ports: list[Json]) -> None:
-        state = self._state
+        context = self._context
         try:
-            state.router_repair.undo_edits(ports, self._topology.now, state.networks.subnets())
+            context.router_repair.undo_edits(ports, self._topology.now, context.networks.subnets())
         except CloudError as refusal:
             LOG.warning("A router interface stays as someone has changed it: %s", refusal)
 
@@ -182,10 +180,10 @@ class ControllerApp:
         self.policies.request_resync()
 
     def _queue_layout(self) -> None:
-        state, handlers = self._state, self._handlers
-        self._queue("node", {*state.node_ports.owners(), *state.nodes.snapshot()})
-        owners = *state.networks.owners(), *handlers.spares.owners()
-        self._queue("namespace", {*owners, *state.namespaces.snapshot()})
+        context, handlers = self._context, self._handlers
+        self._queue("node", {*context.node_ports.owners(), *context.nodes.snapshot()})
+        owners = *context.networks.owners(), *handlers.spares.owners()
+        self._queue("namespace", {*owners, *context.namespaces.snapshot()})
         handlers.wishes.request_resync()
         handlers.warmth.resync()
         for each in self._balanced:
@@ -196,7 +194,7 @@ class ControllerApp:
             self.queues[kind].add(key, place / _SWEPT_PER_SECOND)
 
     def start(self, service: Process) -> None:
-        state, settings = self._state, self._settings
+        context, settings = self._context, self._settings
         self._export_metrics()
         service.on_stop(self.events.close)
         service.spawn("events", self.events.deliver, awaited=True)
@@ -207,7 +205,7 @@ class ControllerApp:
             for number in range(WORKERS_BESIDE_PODS.get(name, settings.workers)):
                 service.spawn(f"{name}-{number}", reconciler.work, awaited=True)
         service.every(
-            lambda: settings.seconds_between_resyncs(state.pods.size), "sweep", self.resync
+            lambda: settings.seconds_between_resyncs(context.pods.size), "sweep", self.resync
         )
         service.ready_while(lambda: next(filter(None, (c.last_error for c in self.caches)), None))
 
@@ -215,5 +213,5 @@ class ControllerApp:
         for name in self.reconcilers:
             queue = self.queues[name]
             metrics.QUEUE_DEPTH.labels(name).set_function(partial(getattr, queue, "unfinished"))
-        metrics.HELD_ORPHANS.set_function(lambda: self._state.collector.held)
+        metrics.HELD_ORPHANS.set_function(lambda: self._context.gc.held)
         metrics.WARM_PORTS.set_function(lambda: len(self._handlers.warmth.stock.free()))

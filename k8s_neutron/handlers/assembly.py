@@ -33,7 +33,7 @@ from k8s_neutron.runtime.starting_pods import StartingPods
 
 @dataclass
 class Handlers:
-    state: Context
+    context: Context
     topology: CurrentTopology
     policies: NetworkPolicyReconciler
     services: Services | None
@@ -41,26 +41,26 @@ class Handlers:
     given: ControllerSettings
 
     def __post_init__(self) -> None:
-        state, topology, queues = self.state, self.topology, self.state.queues
+        context, topology, queues = self.context, self.topology, self.context.queues
         self.settings, self.ahead = self.given.pods, self.given.ahead
-        self._rush = StartingPods(state.clock)
-        self._room = NetworkWaiters(queues["pod"].add, queues["namespace"].add, state.clock)
-        self._places = PodNetworks(state.owned.neutron, topology, state.networks, self.settings)
-        self._builder = NetworkBuilder(topology, state.networks, self._room, self._rush)
+        self._rush = StartingPods(context.clock)
+        self._room = NetworkWaiters(queues["pod"].add, queues["namespace"].add, context.clock)
+        self._places = PodNetworks(context.owned.neutron, topology, context.networks, self.settings)
+        self._builder = NetworkBuilder(topology, context.networks, self._room, self._rush)
         self.spares = SpareNetworks(
             count=self.ahead.spare_networks,
             topology=topology,
-            networks=state.networks,
+            networks=context.networks,
             builder=self._builder,
             rush=self._rush,
             enqueue=queues["namespace"].add,
-            clock=state.clock,
+            clock=context.clock,
         )
         self.warmth = self._warmth()
-        self._gate = self.policies.pod_gate
+        self._gate = self.policies.pod_isolation
         self._placer = self._make_placer()
         self.wishes = AnnotationReconciler(
-            state, self._placer, self._gate, self.memberships, self.given, self._reopen_services
+            context, self._placer, self._gate, self.memberships, self.given, self._reopen_services
         )
         self.pod = self._pod()
         self.port_reports = self._port_reports()
@@ -80,41 +80,41 @@ class Handlers:
         }
 
     def _port_reports(self) -> PortReportReconciler:
-        state, queues = self.state, self.state.queues
+        context, queues = self.context, self.context.queues
         owners = [
-            PortOwners(state.pod_ports, queues["pod"]),
-            PortOwners(state.extra_ports, queues["pod"]),
-            PortOwners(state.node_ports, queues["node"]),
+            PortOwners(context.pod_ports, queues["pod"]),
+            PortOwners(context.extra_ports, queues["pod"]),
+            PortOwners(context.node_ports, queues["node"]),
         ]
-        return PortReportReconciler(state.kube, queues["port-report"], owners, state.clock)
+        return PortReportReconciler(context.kube, queues["port-report"], owners, context.clock)
 
     def _guard(self) -> None:
-        state, guard = self.state, self.state.collector.guard
-        ports = state.pod_ports
+        context, guard = self.context, self.context.collector.guard
+        ports = context.pod_ports
         # Orphans pile up while Octavia is down and leaders change, but their nodes unplug them.
         guard(
             garbage_collector.POD,
-            state.pods,
-            lambda: filterfalse(is_stray, state.pods_with_ports()),
+            context.pods,
+            lambda: filterfalse(is_stray, context.pods_with_ports()),
             ports.is_plugged,
         )
-        owners = state.networks.owners
+        owners = context.networks.owners
         guard(
-            garbage_collector.NAMESPACE, state.namespaces, lambda: filterfalse(is_spare, owners())
+            garbage_collector.NAMESPACE, context.namespaces, lambda: filterfalse(is_spare, owners())
         )
-        guard(garbage_collector.NODE, state.nodes, state.node_ports.owners)
+        guard(garbage_collector.NODE, context.nodes, context.node_ports.owners)
 
     def _warmth(self) -> PortPoolReconciler:
         warmth = PortPoolReconciler(
-            self.state,
+            self.context,
             places=self._places,
             is_group_current=self._is_group_current,
             rush=self._rush,
-            hosts=self.state.hosts,
+            hosts=self.context.hosts,
             settings=self.ahead,
         )
-        self.state.replan = warmth.replan
-        self.policies.unit_keeper.vacate = warmth.vacate
+        self.context.replan = warmth.replan
+        self.policies.group_reconciler.vacate = warmth.vacate
         return warmth
 
     def _is_group_current(self, group_id: str) -> bool:
@@ -124,54 +124,56 @@ class Handlers:
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
     def _make_placer(self) -> PortAllocator:
-        state = self.state
+        context = self.context
         return PortAllocator(
-            kube=state.kube,
+            kube=context.kube,
             topology=self.topology,
             places=self._places,
-            networks=state.networks,
-            ports=state.pod_ports,
+            networks=context.networks,
+            ports=context.pod_ports,
             stock=self.warmth.stock,
             room=self._room,
-            hosts=state.hosts,
+            hosts=context.hosts,
         )
 
     def _pod(self) -> PodReconciler:
-        state, hosts, gate, placer = self.state, self.state.hosts, self._gate, self._placer
+        context, hosts, gate, placer = self.context, self.context.hosts, self._gate, self._placer
         release = PortRelease(
-            state.kube,
-            state.nodes,
-            state.pod_ports,
-            state.extra_ports,
+            context.kube,
+            context.nodes,
+            context.pod_ports,
+            context.extra_ports,
             hosts,
             self.memberships,
             self.wishes.keeper,
             gate,
-            state.collector,
-            state.clock,
+            context.collector,
+            context.clock,
         )
-        planner = ExtraPlanner(state.kube, state.events, self.topology, self.settings.extras)
+        planner = ExtraPlanner(context.kube, context.events, self.topology, self.settings.extras)
         extras = ExtraInterfaces(
-            state.extra_ports, planner, self._places, self.topology, hosts, state.events
+            context.extra_ports, planner, self._places, self.topology, hosts, context.events
         )
         return PodReconciler(
-            kube=state.kube,
-            pods=state.pods,
-            events=state.events,
-            key=state.key,
-            ports=state.pod_ports,
+            kube=context.kube,
+            pods=context.pods,
+            events=context.events,
+            key=context.key,
+            ports=context.pod_ports,
             release=release,
             extras=extras,
             wishes=self.wishes.keeper,
-            repair=PortRepair(state.pod_ports, placer, state.events, hosts, self._reopen_services),
+            repair=PortRepair(
+                context.pod_ports, placer, context.events, hosts, self._reopen_services
+            ),
             topology=self.topology,
             placer=placer,
             room=self._room,
             gate=gate,
             rush=self._rush,
             hosts=hosts,
-            enqueue=state.queues["pod"].add,
-            wake_for_labels=state.queues["label"].add,
+            enqueue=context.queues["pod"].add,
+            wake_for_labels=context.queues["label"].add,
         )
 
     def _reopen_services(self) -> None:
@@ -179,34 +181,34 @@ class Handlers:
             self.services.request_resync()
 
     def _namespace(self) -> NamespaceReconciler:
-        state = self.state
+        context = self.context
         return NamespaceReconciler(
-            kube=state.kube,
-            namespaces=state.namespaces,
-            events=state.events,
+            kube=context.kube,
+            namespaces=context.namespaces,
+            events=context.events,
             topology=self.topology,
-            networks=state.networks,
+            networks=context.networks,
             builder=self._builder,
             spares=self.spares,
             room=self._room,
-            collector=state.collector,
-            on_network=state.replan,
+            collector=context.collector,
+            on_network=context.replan,
         )
 
     def _node(self) -> NodeReconciler:
-        state = self.state
+        context = self.context
         return NodeReconciler(
-            kube=state.kube,
-            nodes=state.nodes,
-            maps=state.maps,
-            events=state.events,
-            key=state.key,
-            ports=state.node_ports,
-            networks=state.networks,
+            kube=context.kube,
+            nodes=context.nodes,
+            maps=context.maps,
+            events=context.events,
+            key=context.key,
+            ports=context.node_ports,
+            networks=context.networks,
             topology=self.topology,
-            collector=state.collector,
+            collector=context.collector,
             on_port=self.policies.note_node,
-            hosts=state.hosts,
+            hosts=context.hosts,
             settings=self.settings,
-            clock=state.clock,
+            clock=context.clock,
         )

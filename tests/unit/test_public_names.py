@@ -7,7 +7,7 @@ import unittest
 from k8s_neutron.cli import show, status
 from k8s_neutron.cli.picture import sketch
 from k8s_neutron.cli.trace import walk
-from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
 
 HANDLERS = """
@@ -45,7 +45,7 @@ class PublicNamesTest(unittest.TestCase):
         self.world.add_pod("late")
         self.world.cloud.quotas["port"] = 500
         self.assert_has_keys(
-            status.report(scene_of(self.world), "ctl").as_json(),
+            status.report(snapshot_of(self.world), "ctl").as_json(),
             "summary leader held_orphans warm_pools warnings unreadable",
             nodes="name host port addresses pods warm_ports",
             subnet_pools="name ranges subnets limit",
@@ -55,7 +55,7 @@ class PublicNamesTest(unittest.TestCase):
 
     def test_the_keys_of_show(self):
         self.assert_has_keys(
-            show.of_text(scene_of(self.world), "10.96.0.5").as_json(),
+            show.of_text(snapshot_of(self.world), "10.96.0.5").as_json(),
             "summary",
             objects="kind name uid",
             resources="kind id name ours status details",
@@ -64,7 +64,7 @@ class PublicNamesTest(unittest.TestCase):
     def test_the_keys_of_trace(self):
         question = walk.Question("pod/default/web", "pod/default/db:80", None, None, "default")
         self.assert_has_keys(
-            walk.report(scene_of(self.world), question).as_json(),
+            walk.report(snapshot_of(self.world), question).as_json(),
             "summary verdict protocol port differences",
             hops="branch step at verdict why",
         )
@@ -72,7 +72,7 @@ class PublicNamesTest(unittest.TestCase):
     def test_the_keys_of_topology(self):
         tenants = "kind name id addresses host floating_ips status".split()
         self.assert_has_keys(
-            json.dumps(dataclasses.asdict(sketch.of(scene_of(self.world)))),
+            json.dumps(dataclasses.asdict(sketch.of(snapshot_of(self.world)))),
             " ".join(f"networks.tenants.{key}" for key in tenants),
             routers="name id external_network external_addresses",
             networks="name id ranges router warm_ports",

@@ -17,10 +17,10 @@ def examine(chart: Chart, ways: Connections) -> None:
     lacking = None if chart.check("kubernetes", lambda: _reach(ways)) else "kubernetes"
     if not chart.check("rbac", lambda: _rights(ways), lacking):
         lacking = lacking or "rbac"
-    chart.check("controller", lambda: _controller(ways.scene), lacking)
+    chart.check("controller", lambda: _controller(ways.snapshot), lacking)
     chart.check("admission", lambda: admission.check_policies(ways.kube), lacking)
     chart.check("external-ips", lambda: admission.check_external_ips(ways.kube), lacking)
-    chart.check("privileged-pods", lambda: _privileged_pods(ways.scene), lacking)
+    chart.check("privileged-pods", lambda: _privileged_pods(ways.snapshot), lacking)
 
 
 def _reach(ways: Connections) -> Findings:
@@ -36,8 +36,8 @@ def _rights(ways: Connections) -> Findings:
     return rights.check(ways.kube, rights.CONTROLLER, "controller")
 
 
-def _controller(scene: Snapshot) -> Findings:
-    kube, fix = scene.cluster.kube, "Start k8s-neutron-controller, and see its log."
+def _controller(snapshot: Snapshot) -> Findings:
+    kube, fix = snapshot.cluster.kube, "Start k8s-neutron-controller, and see its log."
     if name := leader.live_leader(kube):
         yield Finding(OK, f"The leader is {name}.")
     elif find(kube, f"{CONFIG_MAPS}/{PUBLIC_KEYS}"):
@@ -46,15 +46,15 @@ def _controller(scene: Snapshot) -> Findings:
         yield Finding(WARN, f"No controller has run yet. {fix}")
 
 
-def _privileged_pods(scene: Snapshot) -> Findings:
+def _privileged_pods(snapshot: Snapshot) -> Findings:
     """A default of the API server's admission configuration cannot be seen."""
-    nodes = scene.cluster.nodes.values()
-    if nodes and all(scene.settings.pods.nested.applies_to(each.driver) for each in nodes):
+    nodes = snapshot.cluster.nodes.values()
+    if nodes and all(snapshot.settings.pods.nested.applies_to(each.driver) for each in nodes):
         yield Finding(OK, "No node is a hypervisor.")
         return
     names = sorted(
         each.name
-        for each in scene.cluster.namespaces.values()
+        for each in snapshot.cluster.namespaces.values()
         if each.name not in _OPERATORS_OWN
         and each.labels.get(_LEVEL) not in ("baseline", "restricted")
     )

@@ -26,9 +26,9 @@ _SERVICES = "services"  # Their subnet holds their range.
 def examine(chart: Chart, ways: Connections, lacking: str | None) -> None:
     is_resolved = chart.check("settings", lambda: _settings(ways), lacking)
     unresolved = lacking or (None if is_resolved and _names_pods_place(ways) else "settings")
-    chart.check("ranges", lambda: _ranges(ways.scene), unresolved)
-    chart.check("network-mtu", lambda: _mtu(ways.scene), unresolved)
-    chart.check("hosts", lambda: _hosts(ways.scene), lacking)
+    chart.check("ranges", lambda: _ranges(ways.snapshot), unresolved)
+    chart.check("network-mtu", lambda: _mtu(ways.snapshot), unresolved)
+    chart.check("hosts", lambda: _hosts(ways.snapshot), lacking)
 
 
 def _names_pods_place(ways: Connections) -> bool:
@@ -39,7 +39,7 @@ def _settings(ways: Connections) -> Findings:
     if not _names_pods_place(ways):
         yield Finding(WARN, "No network is named for pods yet. Run: k8s-neutron bootstrap")
         return
-    found = ways.scene.topology
+    found = ways.snapshot.topology
     yield from (Finding(WARN, each) for each in (*ways.config.warnings, *found.flaws))
     topology.require_way_out(found)
     for subnet in (one for each in found.configured for one in each.subnets):
@@ -48,18 +48,20 @@ def _settings(ways: Connections) -> Findings:
     yield Finding(OK, "All that the configuration names is there.")
 
 
-def _ranges(scene: Snapshot) -> Findings:
-    if not scene.topology.service_ranges:
+def _ranges(snapshot: Snapshot) -> Findings:
+    if not snapshot.topology.service_ranges:
         yield Finding(WARN, f"The Service range is unknown. Set {SERVICE_OPTION}.")
-    for one, other in overlaps(claims := list(_claims(scene))):
+    for one, other in overlaps(claims := list(_claims(snapshot))):
         clash = f"{one.range} ({one.holder}) overlaps {other.range} ({other.holder})."
         # With no router, nothing of ours leads from one to the other.
-        yield Finding(FAIL if scene.topology.router_id else WARN, f"{clash} Renumber one of them.")
+        yield Finding(
+            FAIL if snapshot.topology.router_id else WARN, f"{clash} Renumber one of them."
+        )
     yield Finding(OK, f"No two of {counted(len(claims), 'range')} overlap.")
 
 
-def _claims(scene: Snapshot) -> Iterator[NamedRange]:
-    found = scene.topology
+def _claims(snapshot: Snapshot) -> Iterator[NamedRange]:
+    found = snapshot.topology
     for pool in found.pools:
         yield from (
             NamedRange(ip_network(e), "the pods' pool", "ours", pool.id) for e in pool.prefixes
@@ -72,28 +74,28 @@ def _claims(scene: Snapshot) -> Iterator[NamedRange]:
         yield NamedRange(
             ip_network(subnet.cidr), f"the subnet {subnet.name or subnet.id}", "ours", family
         )
-    router = scene.cloud.get(ROUTER, found.router_id)
+    router = snapshot.cloud.get(ROUTER, found.router_id)
     gateway = (router.raw.get("external_gateway_info") if router else None) or {}
     at_router = [each["subnet_id"] for each in gateway.get("external_fixed_ips", ())]
-    ports = (each for each in scene.router_ports if each.router_id == found.router_id)
+    ports = (each for each in snapshot.router_ports if each.router_id == found.router_id)
     at_router += [subnet_id for each in ports for subnet_id, _ in each.addresses]
-    for other in filter(None, (scene.cloud.get(SUBNET, e) for e in at_router if e not in named)):
+    for other in filter(None, (snapshot.cloud.get(SUBNET, e) for e in at_router if e not in named)):
         if (pool_id := other.raw.get("subnetpool_id")) not in {each.id for each in found.pools}:
             yield NamedRange(
                 ip_network(other.ranges[0]), f"the subnet {other.title}", family=pool_id
             )
-    for node in scene.cluster.nodes.values():
-        if not scene.hosts.is_nested(node.name):  # A VM may well be on a subnet of the router.
+    for node in snapshot.cluster.nodes.values():
+        if not snapshot.hosts.is_nested(node.name):  # A VM may well be on a subnet of the router.
             yield from (
                 NamedRange(ip_network(each), f"the node {node.name}") for each in node.addresses
             )
 
 
-def _mtu(scene: Snapshot) -> Findings:
-    largest, found = scene.settings.pods.largest_mtu, scene.topology
+def _mtu(snapshot: Snapshot) -> Findings:
+    largest, found = snapshot.settings.pods.largest_mtu, snapshot.topology
     ids = {e.network.id for e in (found.shared, *found.offers, found.nodes) if e}
-    ids |= {each.id for each in scene.cloud.ours(NETWORK, NAMESPACE_PURPOSE)}
-    networks = list(filter(None, (scene.cloud.get(NETWORK, each) for each in sorted(ids))))
+    ids |= {each.id for each in snapshot.cloud.ours(NETWORK, NAMESPACE_PURPOSE)}
+    networks = list(filter(None, (snapshot.cloud.get(NETWORK, each) for each in sorted(ids))))
     mtus = {each: min(mtu_of(each.raw), largest or mtu_of(each.raw)) for each in networks}
     if not mtus:
         yield Finding(SKIP, "Pods have no network yet.")
@@ -108,9 +110,9 @@ def _mtu(scene: Snapshot) -> Findings:
         flaw = f"{low.title} has the MTU {mtus[low]} and {high.title} {mtus[high]}, "
         flaw += "so large packets between them depend on ICMP."
         yield Finding(WARN, f"{flaw} Set [neutron_defaults] network_device_mtu = {mtus[low]}")
-    for name in scene.settings.pods.nested.subnets:
-        subnet = scene.cloud.neutron.named("subnet", name, WORKERS_OPTION)
-        trunks = scene.cloud.get(NETWORK, subnet["network_id"]) if subnet else None
+    for name in snapshot.settings.pods.nested.subnets:
+        subnet = snapshot.cloud.neutron.named("subnet", name, WORKERS_OPTION)
+        trunks = snapshot.cloud.get(NETWORK, subnet["network_id"]) if subnet else None
         if trunks and (wide := [e.title for e in networks if mtu_of(e.raw) > mtu_of(trunks.raw)]):
             flaw = f"The MTU of {some(wide)} is larger than that of the trunks on {trunks.title}."
             yield Finding(
@@ -119,14 +121,14 @@ def _mtu(scene: Snapshot) -> Findings:
     yield Finding(OK, f"Pods get the MTU {mtus[low]}.")
 
 
-def _hosts(scene: Snapshot) -> Findings:
+def _hosts(snapshot: Snapshot) -> Findings:
     """Only an administrator sees agents. For others, a port's binding tells."""
-    hosts, agents = scene.hosts, _agents(scene)
+    hosts, agents = snapshot.hosts, _agents(snapshot)
     bindings: dict[str, set[str | None]] = {}
-    for port in (e for e in scene.cloud.all(PORT) if e.raw["device_owner"] != SUBPORT_OWNER):
+    for port in (e for e in snapshot.cloud.all(PORT) if e.raw["device_owner"] != SUBPORT_OWNER):
         bindings.setdefault(port.host, set()).add(port.raw.get("binding:vif_type"))
     unknown = []
-    for node in sorted(scene.cluster.nodes.values(), key=lambda each: each.name):
+    for node in sorted(snapshot.cluster.nodes.values(), key=lambda each: each.name):
         try:
             host = hosts.require(node.name)
         except Problem as problem:
@@ -142,13 +144,13 @@ def _hosts(scene: Snapshot) -> Findings:
     if unknown:
         fix = "Run k8s-neutron doctor node there, or this as the cloud's administrator."
         yield Finding(SKIP, f"Nothing shows yet whether Neutron knows {some(unknown)}. {fix}")
-    yield Finding(OK, f"Neutron knows each of {counted(len(scene.cluster.nodes), 'node')}.")
+    yield Finding(OK, f"Neutron knows each of {counted(len(snapshot.cluster.nodes), 'node')}.")
 
 
-def _agents(scene: Snapshot) -> dict[str, bool]:
+def _agents(snapshot: Snapshot) -> dict[str, bool]:
     """Whether each host has one that lives."""
     try:
-        found = scene.cloud.neutron.search("agent")
+        found = snapshot.cloud.neutron.search("agent")
     except CloudError:
         return {}
     return {each["host"]: each["alive"] for each in sorted(found, key=lambda each: each["alive"])}

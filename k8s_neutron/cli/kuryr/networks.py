@@ -19,10 +19,10 @@ from k8s_neutron.policy.model import GROUP_KEY
 _ALIKE = 200  # Kuryr cuts long names.
 
 
-def plan_networks(scene: Snapshot, records: list[Json]) -> Iterator[PlanStep]:
-    cloud, topology = scene.cloud, scene.topology
+def plan_networks(snapshot: Snapshot, records: list[Json]) -> Iterator[PlanStep]:
+    cloud, topology = snapshot.cloud, snapshot.topology
     for record in records:
-        namespace = scene.cluster.namespace_called.get(record["metadata"]["namespace"])
+        namespace = snapshot.cluster.namespace_called.get(record["metadata"]["namespace"])
         network = cloud.get(NETWORK, text_at(record, "status", "netId"))
         if not (namespace and network):
             continue
@@ -52,9 +52,9 @@ def plan_networks(scene: Snapshot, records: list[Json]) -> Iterator[PlanStep]:
                 yield stamp.step(cloud, network, NAMESPACE_PURPOSE, namespace.uid, whose, name=name)
 
 
-def plan_groups(scene: Snapshot, records: list[Json], may_narrow: bool) -> Iterator[PlanStep]:
+def plan_groups(snapshot: Snapshot, records: list[Json], may_narrow: bool) -> Iterator[PlanStep]:
     """With a key that it has no use for, the controller swaps each for its own, and deletes it."""
-    cloud = scene.cloud
+    cloud = snapshot.cloud
     for record in records:
         group = cloud.get(GROUP, text_at(record, "status", "securityGroupId"))
         if group is None or group.mark:
@@ -62,7 +62,7 @@ def plan_groups(scene: Snapshot, records: list[Json], may_narrow: bool) -> Itera
         whose = f"policy/{full_name(record)}"
         name = "sg/{namespace}-{name}".format_map(record["metadata"])
         if group.name[:_ALIKE] == name[:_ALIKE] and stamp.is_unclaimed(cloud, group):
-            if not may_narrow and (lost := _blankets(scene, group, full_name(record))):
+            if not may_narrow and (lost := _blankets(snapshot, group, full_name(record))):
                 flaw = (
                     f"Kuryr admits all of {lost[0]}, for amphoras or nodes, and {whose} does not."
                 )
@@ -76,15 +76,15 @@ def plan_groups(scene: Snapshot, records: list[Json], may_narrow: bool) -> Itera
             yield PlanStep.on(REFUSE, group, f"{flaw} Delete the policy, or the record.")
 
 
-def _blankets(scene: Snapshot, group: Resource, name: str) -> list[str]:
+def _blankets(snapshot: Snapshot, group: Resource, name: str) -> list[str]:
     """The Services' and the nodes' subnets, where Kuryr has added them to what a policy says."""
-    policy = next((e for e in scene.cluster.policies.values() if e.full_name == name), None)
+    policy = next((e for e in snapshot.cluster.policies.values() if e.full_name == name), None)
     if policy is None or INGRESS not in policy.directions:
         return []
     clauses = (e for e in policy.clauses if e.direction == INGRESS and Ports() in e.ports)
     said = [ip_network(block.cidr) for each in clauses for block in each.blocks]
-    services = {ip_network(each.cidr) for each in scene.topology.services.subnets}
-    nodes = [ip_address(one) for each in scene.cluster.nodes.values() for one in each.addresses]
+    services = {ip_network(each.cidr) for each in snapshot.topology.services.subnets}
+    nodes = [ip_address(one) for each in snapshot.cluster.nodes.values() for one in each.addresses]
     rules = (e for e in SecurityGroup.parse(group.raw).rules if e.direction == INGRESS)
     return [
         str(its)

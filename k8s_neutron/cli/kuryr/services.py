@@ -31,9 +31,9 @@ from k8s_neutron.runtime.outcome import Problem
 _MADE_BY_KURYR = "kuryr_lb"  # A floating IP's description.
 
 
-def plan(scene: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[PlanStep]:
-    cloud, recorded = scene.cloud, set()
-    services = {each.full_name: each for each in scene.cluster.services.values()}
+def plan(snapshot: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[PlanStep]:
+    cloud, recorded = snapshot.cloud, set()
+    services = {each.full_name: each for each in snapshot.cluster.services.values()}
     for record in records:
         found = cloud.get(BALANCER, text_at(record, "status", "loadbalancer", "id"))
         if found is None or not (found.mark or stamp.is_unclaimed(cloud, found)):
@@ -49,12 +49,12 @@ def plan(scene: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[PlanSte
                 REFUSE, found, f"Octavia lets nobody change it in {found.status}. {fix}"
             )
         elif service and service.needs_balancer:
-            yield from _floating_ips(scene, service, found, record)
-            yield from () if found.mark else [_balancer(scene, service, found, sleep)]
+            yield from _floating_ips(snapshot, service, found, record)
+            yield from () if found.mark else [_balancer(snapshot, service, found, sleep)]
         elif service and not found.mark:
             yield PlanStep.on(LEAVE, found, f"We do not serve {title_of(service)}")
         elif not found.mark:
-            yield from _orphan(scene, found, record, sleep)
+            yield from _orphan(snapshot, found, record, sleep)
     holders = {address: each for each in services.values() for address in each.addresses}
     for other in (e for e in cloud.all(BALANCER) if not e.mark and e.id not in recorded):
         for service in filter(None, map(holders.get, other.addresses[:1])):
@@ -62,9 +62,9 @@ def plan(scene: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[PlanSte
             yield PlanStep.on(LEAVE, other, note)
 
 
-def _balancer(scene: Snapshot, service: Service, found: Resource, sleep: Sleep) -> PlanStep:
-    cloud = scene.cloud
-    if flaw := _misfit(scene, service, LoadBalancer.parse(found.raw)):
+def _balancer(snapshot: Snapshot, service: Service, found: Resource, sleep: Sleep) -> PlanStep:
+    cloud = snapshot.cloud
+    if flaw := _misfit(snapshot, service, LoadBalancer.parse(found.raw)):
         return PlanStep.on(REFUSE, found, flaw)
     if found.status == ERROR:  # Octavia lets nobody change it.
         delete = partial(load_balancer_steps.delete, cloud, found.id, sleep)
@@ -79,14 +79,14 @@ def _balancer(scene: Snapshot, service: Service, found: Resource, sleep: Sleep) 
     return PlanStep.on(ADOPT, found, f"For {title_of(service)}", update)
 
 
-def _misfit(scene: Snapshot, service: Service, balancer: LoadBalancer) -> str | None:
+def _misfit(snapshot: Snapshot, service: Service, balancer: LoadBalancer) -> str | None:
     """Why the controller would replace it."""
-    if not scene.settings.services.subnets:
+    if not snapshot.settings.services.subnets:
         return f"Set {SUBNET_OPTION} = {balancer.vips[0].subnet_id}"
     try:
-        defaults = Defaults.read(scene.settings.services)
+        defaults = Defaults.read(snapshot.settings.services)
         given = annotations.read(service.annotations, defaults.provider)
-        wanted = plan_balancer(service, (), given, (), defaults, scene.topology)
+        wanted = plan_balancer(service, (), given, (), defaults, snapshot.topology)
     except Problem as problem:
         return str(problem)
     if balancer.provider != wanted.provider.name:
@@ -98,17 +98,17 @@ def _misfit(scene: Snapshot, service: Service, balancer: LoadBalancer) -> str | 
 
 
 def _floating_ips(
-    scene: Snapshot, service: Service, balancer: Resource, record: Json
+    snapshot: Snapshot, service: Service, balancer: Resource, record: Json
 ) -> Iterator[PlanStep]:
-    cloud, network = scene.cloud, scene.topology.services
-    for found in scene.floating_ips_on(balancer.raw["vip_port_id"]):
+    cloud, network = snapshot.cloud, snapshot.topology.services
+    for found in snapshot.floating_ips_on(balancer.raw["vip_port_id"]):
         address, is_kuryrs = found.addresses[0], _is_kuryrs(found, record)
         if found.mark or not (is_kuryrs or address in service.ingress):
             continue
-        provider = Defaults.read(scene.settings.services).provider
+        provider = Defaults.read(snapshot.settings.services).provider
         given = annotations.read(service.annotations, provider)
         refusal = _loss(plan_exposure(service, given, provider, network), address)
-        settings = scene.settings.services
+        settings = snapshot.settings.services
         is_offered = any(IPv4Address(address) in each for each in settings.offered)
         if namespaces := settings.namespaces_offered(address):
             is_offered = service.namespace in namespaces
@@ -149,13 +149,13 @@ def _loss(exposure: Exposure, address: str) -> str | None:
     return None
 
 
-def _orphan(scene: Snapshot, found: Resource, record: Json, sleep: Sleep) -> Iterator[PlanStep]:
+def _orphan(snapshot: Snapshot, found: Resource, record: Json, sleep: Sleep) -> Iterator[PlanStep]:
     """Kuryr was stopped before it had cleaned up after a Service."""
-    cloud = scene.cloud
-    if scene.topology.services.subnet_of(found.addresses[0]) is None:
+    cloud = snapshot.cloud
+    if snapshot.topology.services.subnet_of(found.addresses[0]) is None:
         yield PlanStep.on(LEAVE, found, f"It has no Service, and is not on {SUBNET_OPTION}")
         return
-    for each in scene.floating_ips_on(found.raw["vip_port_id"]):
+    for each in snapshot.floating_ips_on(found.raw["vip_port_id"]):
         if _is_kuryrs(each, record):
             yield PlanStep.on(
                 DELETE, each, run=partial(cloud.neutron.delete_if_exists, each.kind, each.id)

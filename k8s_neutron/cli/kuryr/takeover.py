@@ -15,24 +15,24 @@ from k8s_neutron.controller.cloud_resource import BALANCER
 _ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, BALANCER
 
 
-def plan(scene: Snapshot, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[PlanStep]:
-    kube = scene.cluster.kube
-    live, cluster = records.read(kube), scene.cloud.owned.cluster
+def plan(snapshot: Snapshot, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[PlanStep]:
+    kube = snapshot.cluster.kube
+    live, cluster = records.read(kube), snapshot.cloud.owned.cluster
     in_cluster = list(traces.plan(kube, live))
     if not live:
-        return [*pods.strays(scene, ()), *in_cluster]
+        return [*pods.strays(snapshot, ()), *in_cluster]
     known = records.with_saved(live, file, cluster)
     in_cloud = [
-        *networks.plan_networks(scene, known[records.NETWORKS]),
-        *networks.plan_groups(scene, known[records.POLICIES], may_narrow),
-        *pods.plan(scene, known),
-        *services.plan(scene, known[records.BALANCERS], sleep),
+        *networks.plan_networks(snapshot, known[records.NETWORKS]),
+        *networks.plan_groups(snapshot, known[records.POLICIES], may_narrow),
+        *pods.plan(snapshot, known),
+        *services.plan(snapshot, known[records.BALANCERS], sleep),
     ]
     note = f"Kuryr's {sum(map(len, known.values()))} records"
     save = PlanStep(
         "save", "file", str(file), "", note, partial(records.save, known, file, cluster)
     )
-    return [save, *_in_order(in_cloud), *pods.strays(scene, in_cloud), *in_cluster]
+    return [save, *_in_order(in_cloud), *pods.strays(snapshot, in_cloud), *in_cluster]
 
 
 def _in_order(steps: Iterable[PlanStep]) -> list[PlanStep]:

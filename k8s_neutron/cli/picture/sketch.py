@@ -48,45 +48,47 @@ class Sketch:
     networks: list[DrawnNetwork]
 
 
-def of(scene: Snapshot) -> Sketch:
-    tenants: dict[str, list[Tenant]] = {each: [] for each in scene.network_ids}
+def of(snapshot: Snapshot) -> Sketch:
+    tenants: dict[str, list[Tenant]] = {each: [] for each in snapshot.network_ids}
     warm: Counter[str] = Counter()
-    for port in scene.ports:
-        if tenant := _on_port(scene, port):
+    for port in snapshot.ports:
+        if tenant := _on_port(snapshot, port):
             tenants[port.raw["network_id"]].append(tenant)
         elif port.purpose == ports.WARM:
             warm[port.raw["network_id"]] += 1
-    for balancer in scene.cloud.all(BALANCER):
-        subnet = scene.cloud.get(SUBNET, balancer.raw["vip_subnet_id"])
+    for balancer in snapshot.cloud.all(BALANCER):
+        subnet = snapshot.cloud.get(SUBNET, balancer.raw["vip_subnet_id"])
         if subnet and subnet.raw["network_id"] in tenants:
-            tenants[subnet.raw["network_id"]].append(_of_balancer(scene, balancer))
+            tenants[subnet.raw["network_id"]].append(_of_balancer(snapshot, balancer))
 
     # The cluster's own router wins where a network has several.
-    interfaces = sorted(scene.router_ports, key=lambda e: e.router_id == scene.topology.router_id)
+    interfaces = sorted(
+        snapshot.router_ports, key=lambda e: e.router_id == snapshot.topology.router_id
+    )
     router_of = {each.network_id: each.router_id for each in interfaces if each.router_id}
     networks = [
         DrawnNetwork(
             name=found.title,
             id=found.id,
             ranges=sorted(
-                (e.ranges[0] for e in scene.subnets_of(found.id)), key=lambda e: ":" in e
+                (e.ranges[0] for e in snapshot.subnets_of(found.id)), key=lambda e: ":" in e
             ),
             router=router_of.get(found.id),
             warm_ports=warm[found.id],
             tenants=sorted(tenants[found.id], key=lambda e: (ORDER.index(e.kind), e.name)),
         )
-        for found in filter(None, (scene.cloud.get(NETWORK, each) for each in tenants))
+        for found in filter(None, (snapshot.cloud.get(NETWORK, each) for each in tenants))
     ]
     networks.sort(key=lambda each: (not each.tenants, each.name, each.id))
-    ids = dict.fromkeys(filter(None, (scene.topology.router_id, *(e.router for e in networks))))
-    return Sketch([_router(scene, each) for each in ids], networks)
+    ids = dict.fromkeys(filter(None, (snapshot.topology.router_id, *(e.router for e in networks))))
+    return Sketch([_router(snapshot, each) for each in ids], networks)
 
 
-def _on_port(scene: Snapshot, port: Resource) -> Tenant | None:
-    floating = [each.addresses[0] for each in scene.floating_ips_on(port.id)]
-    if pod := scene.pod_on(port):
+def _on_port(snapshot: Snapshot, port: Resource) -> Tenant | None:
+    floating = [each.addresses[0] for each in snapshot.floating_ips_on(port.id)]
+    if pod := snapshot.pod_on(port):
         kind, name, host, addresses = POD, pod.full_name, pod.node or "", port.addresses
-    elif port.purpose == ports.NODE and (node := scene.cluster.nodes.get(port.owner)):
+    elif port.purpose == ports.NODE and (node := snapshot.cluster.nodes.get(port.owner)):
         kind, name, host, addresses = NODE, node.name, "", port.addresses[::2]
     elif port.mark is None and port.is_of_instance:
         name = port.name or port.raw.get("dns_name") or port.raw["device_id"]
@@ -96,19 +98,19 @@ def _on_port(scene: Snapshot, port: Resource) -> Tenant | None:
     return Tenant(kind, name, port.id, addresses, host, floating, port.status)
 
 
-def _of_balancer(scene: Snapshot, balancer: Resource) -> Tenant:
-    found = scene.object_of(balancer)
+def _of_balancer(snapshot: Snapshot, balancer: Resource) -> Tenant:
+    found = snapshot.object_of(balancer)
     name = name_of(found) if found and not isinstance(found, Ingress) else balancer.title
-    floating = [each.addresses[0] for each in scene.floating_ips_on(balancer.raw["vip_port_id"])]
+    floating = [each.addresses[0] for each in snapshot.floating_ips_on(balancer.raw["vip_port_id"])]
     return Tenant(
         LOAD_BALANCER, name, balancer.id, balancer.addresses, "", floating, balancer.status
     )
 
 
-def _router(scene: Snapshot, router_id: str) -> Router:
-    router = scene.cloud.get(ROUTER, router_id)
+def _router(snapshot: Snapshot, router_id: str) -> Router:
+    router = snapshot.cloud.get(ROUTER, router_id)
     gateway = (router.raw.get("external_gateway_info") if router else None) or {}
-    outside = scene.cloud.get(NETWORK, gateway.get("network_id"))
+    outside = snapshot.cloud.get(NETWORK, gateway.get("network_id"))
     addresses = [each["ip_address"] for each in gateway.get("external_fixed_ips", ())]
     addresses.sort(key=lambda each: ":" in each)
     name = outside.title if outside else gateway.get("network_id")

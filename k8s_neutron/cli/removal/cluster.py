@@ -12,12 +12,12 @@ from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, VIF_ANNOTATION, Po
 from k8s_neutron.kube.service import Service, show_addresses
 
 
-def plan(scene: Snapshot) -> Iterator[PlanStep]:
+def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
     """It comes before the cloud's, whose load balancers tell which statuses are ours."""
-    cluster, kube = scene.cluster, scene.cluster.kube
+    cluster, kube = snapshot.cluster, snapshot.cluster.kube
     exposed: list[Service | Ingress] = [e for e in cluster.services.values() if e.ingress]
     exposed += [each for each in cluster.ingresses.values() if each.addresses]
-    for each in (e for e in exposed if _shows_ours(scene, e)):
+    for each in (e for e in exposed if _shows_ours(snapshot, e)):
         clear = partial(show_addresses, kube, each.path, each.uid, [])
         yield _step(each, "It loses the address in its status", clear)
     for pod in (each for each in cluster.pods.values() if each.annotation):
@@ -25,10 +25,10 @@ def plan(scene: Snapshot) -> Iterator[PlanStep]:
         yield _step(pod, note, partial(_strip, kube, pod))
 
 
-def _shows_ours(scene: Snapshot, found: Service | Ingress) -> bool:
-    if (balancer := scene.balancer_of(found)) is None:
+def _shows_ours(snapshot: Snapshot, found: Service | Ingress) -> bool:
+    if (balancer := snapshot.balancer_of(found)) is None:
         return False
-    floating = scene.floating_ips_on(balancer.raw["vip_port_id"])
+    floating = snapshot.floating_ips_on(balancer.raw["vip_port_id"])
     shown = found.ingress if isinstance(found, Service) else found.addresses
     return bool(floating) or not set(shown).isdisjoint(balancer.addresses)
 

@@ -60,7 +60,7 @@ def require_no_daemon() -> None:
 
 def _bridge(address: str) -> Bridge:
     ovsdb = Ovsdb(address, lambda: None)
-    threading.Thread(target=ovsdb.follow, args=[threading.Event()], daemon=True).start()
+    threading.Thread(target=ovsdb.run, args=[threading.Event()], daemon=True).start()
     if not ovsdb.has_answered.wait(_SECONDS_FOR_OVSDB):
         raise Outage("OvsUnavailable", str(ovsdb.last_error))
     return Bridge(ovsdb, address)

@@ -29,25 +29,25 @@ def split_port(text: str) -> tuple[str, str | None]:
     return (found[1], found[2]) if found else (text.strip(), None)
 
 
-def destination(scene: Snapshot, text: str, namespace: str) -> _Choices:
+def destination(snapshot: Snapshot, text: str, namespace: str) -> _Choices:
     if address := _address(text):
-        return [at_address(scene, address)]
+        return [at_address(snapshot, address)]
     word, _, name = text.partition("/")
     if word.lower() in ("vm", "server", "port") and name:
-        port = _port_of_vm(scene, name)
-        return [_on_port(scene, port, each) for each in port.addresses]
+        port = _port_of_vm(snapshot, name)
+        return [_on_port(snapshot, port, each) for each in port.addresses]
     if not (kind := kind_called(word)) or not name:
         raise UsageError(f"{text[:80]!r} will not do. {_FORMS}")
-    return _of_object(scene, scene.cluster.require(kind, name, namespace))
+    return _of_object(snapshot, snapshot.cluster.require(kind, name, namespace))
 
 
-def sources(scene: Snapshot, text: str, namespace: str) -> list[_Choices]:
+def sources(snapshot: Snapshot, text: str, namespace: str) -> list[_Choices]:
     """A Service stands for each of its endpoints."""
-    choices = destination(scene, text, namespace)
+    choices = destination(snapshot, text, namespace)
     first = choices[0]
     if isinstance(first.front_of, Service):
-        slices = scene.cluster.slices_of(first.front_of)
-        ends = (at_address(scene, e.address) for each in slices for e in each.endpoints)
+        slices = snapshot.cluster.slices_of(first.front_of)
+        ends = (at_address(snapshot, e.address) for each in slices for e in each.endpoints)
         by_title: dict[str, _Choices] = {}
         for end in ends:
             by_title.setdefault(end.title, []).append(end)
@@ -57,9 +57,9 @@ def sources(scene: Snapshot, text: str, namespace: str) -> list[_Choices]:
     if first.front_of or first.balancer:
         raise UsageError(f"{first.title} opens no connection. Name a pod, a VM or an address.")
     if first.node and not first.port:  # At another of its addresses.
-        return [_of_object(scene, first.node)]
+        return [_of_object(snapshot, first.node)]
     if first.floating_ip:
-        return [[behind(scene, first.floating_ip) or first]]
+        return [[behind(snapshot, first.floating_ip) or first]]
     return [choices]
 
 
@@ -103,28 +103,28 @@ def traffic_to(end: End, port: str | None, protocol: str | None) -> Traffic:
     )
 
 
-def at_address(scene: Snapshot, address: str) -> End:
-    cluster = scene.cluster
-    for floating in (each for each in scene.cloud.all(FLOATING) if address in each.addresses):
-        inside = behind(scene, floating)
+def at_address(snapshot: Snapshot, address: str) -> End:
+    cluster = snapshot.cluster
+    for floating in (each for each in snapshot.cloud.all(FLOATING) if address in each.addresses):
+        inside = behind(snapshot, floating)
         if inside and inside.balancer:
             return replace(inside, address=address, floating_ip=floating)
         return End(inside.title if inside else address, address, floating_ip=floating)
     for service in cluster.services.values():
         if address in service.addresses and service.needs_balancer:
-            return _front(scene, service, address)
-    if port := scene.port_at.get(address):
-        return _on_port(scene, port, address)
+            return _front(snapshot, service, address)
+    if port := snapshot.port_at.get(address):
+        return _on_port(snapshot, port, address)
     if pod := cluster.pod_at.get(address):
         return End(title_of(pod), address, pod=pod)
     node = next((each for each in cluster.nodes.values() if address in each.addresses), None)
     return End(title_of(node) if node else address, address, node=node)
 
 
-def behind(scene: Snapshot, floating: Resource) -> End | None:
-    if (port := scene.cloud.get(PORT, floating.raw.get("port_id"))) is None:
+def behind(snapshot: Snapshot, floating: Resource) -> End | None:
+    if (port := snapshot.cloud.get(PORT, floating.raw.get("port_id"))) is None:
         return None
-    return _on_port(scene, port, floating.raw.get("fixed_ip_address") or port.addresses[0])
+    return _on_port(snapshot, port, floating.raw.get("fixed_ip_address") or port.addresses[0])
 
 
 def _address(text: str) -> str | None:
@@ -133,22 +133,24 @@ def _address(text: str) -> str | None:
     return None
 
 
-def _of_object(scene: Snapshot, found: Object) -> _Choices:
+def _of_object(snapshot: Snapshot, found: Object) -> _Choices:
     if isinstance(found, Pod) and found.host_network and found.node:
-        found = scene.cluster.require(NODE, found.node, "")
+        found = snapshot.cluster.require(NODE, found.node, "")
     ends = []
     if isinstance(found, Service):
         if found.needs_balancer:
-            return [_front(scene, found, each) for each in found.addresses]
+            return [_front(snapshot, found, each) for each in found.addresses]
         raise UsageError(f"{title_of(found)} has no cluster IP of ours. Name one of its pods.")
     if isinstance(found, Ingress):
-        ends = [at_address(scene, e) for e in filter(None, map(_address, found.addresses))]
+        ends = [at_address(snapshot, e) for e in filter(None, map(_address, found.addresses))]
     elif isinstance(found, Pod):
-        port = scene.port_of(found)
-        ends = [at_address(scene, e) for e in found.addresses or (port.addresses if port else ())]
+        port = snapshot.port_of(found)
+        ends = [
+            at_address(snapshot, e) for e in found.addresses or (port.addresses if port else ())
+        ]
     elif isinstance(found, Node):
-        port = scene.port_of(found)
-        ends = [at_address(scene, e) for e in (port.addresses[::2] if port else found.addresses)]
+        port = snapshot.port_of(found)
+        ends = [at_address(snapshot, e) for e in (port.addresses[::2] if port else found.addresses)]
     else:
         raise UsageError(f"{title_of(found)} is no end of a connection. {_FORMS}")
     if not ends or (isinstance(found, Pod) and not found.needs_port):
@@ -156,37 +158,39 @@ def _of_object(scene: Snapshot, found: Object) -> _Choices:
     return ends
 
 
-def _front(scene: Snapshot, service: Service, address: str) -> End:
+def _front(snapshot: Snapshot, service: Service, address: str) -> End:
     """Its load balancer may be someone else's, as that of the API server often is."""
-    balancer = scene.balancer_of(service) or scene.balancer_at(address)
+    balancer = snapshot.balancer_of(service) or snapshot.balancer_at(address)
     return End(title_of(service), address, balancer=balancer, front_of=service)
 
 
-def _on_port(scene: Snapshot, port: Resource, address: str) -> End:
-    found = scene.object_of(port)
+def _on_port(snapshot: Snapshot, port: Resource, address: str) -> End:
+    found = snapshot.object_of(port)
     if isinstance(found, Pod):
         first = None if port.purpose == ports.EXTRA else found
         return End(title_of(found), address, port, pod=first)
     if isinstance(found, Node) and port.purpose == ports.NODE:
         return End(title_of(found), address, port, node=found)
     if isinstance(found, Service | Ingress):
-        return End(title_of(found), address, balancer=scene.balancer_of(found), front_of=found)
-    if pod := scene.cluster.pod_at.get(address):  # On a port that is not ours.
+        return End(title_of(found), address, balancer=snapshot.balancer_of(found), front_of=found)
+    if pod := snapshot.cluster.pod_at.get(address):  # On a port that is not ours.
         return End(title_of(pod), address, port, pod=pod)
     if port.is_of_instance:
         return End(f"{'port' if port.mark else 'vm'}/{port.title}", address, port)
-    if balancer := scene.balancer_on(port):
+    if balancer := snapshot.balancer_on(port):
         return End(f"load balancer {balancer.title}", address, balancer=balancer)
     return End(f"port/{port.title}", address, port)
 
 
-def _port_of_vm(scene: Snapshot, name: str) -> Resource:
+def _port_of_vm(snapshot: Snapshot, name: str) -> Resource:
     """Nova is not asked, but it puts a server's name in dns_name where Neutron has DNS."""
 
     def is_called(port: Resource) -> bool:
         return name in (port.id, port.name, port.raw["device_id"], port.raw.get("dns_name"))
 
-    found = list(filter(is_called, scene.ports)) or list(filter(is_called, scene.cloud.all(PORT)))
+    found = list(filter(is_called, snapshot.ports)) or list(
+        filter(is_called, snapshot.cloud.all(PORT))
+    )
     if len(found) > 1:
         ids = some([each.id for each in found])
         raise UsageError(

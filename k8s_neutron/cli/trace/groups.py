@@ -21,7 +21,7 @@ _SOON = "The controller mends that at its next sweep. If not, see: k8s-neutron s
 
 
 def at_port(
-    scene: Snapshot,
+    snapshot: Snapshot,
     end: End,
     direction: str,
     peer: End,
@@ -36,36 +36,36 @@ def at_port(
     if port.status != ACTIVE:
         flaw = f"Its port {port.id} is {port.status}"
         return Hop(direction, where, BLOCKED, flaw, f"{end.title}: {flaw}." if pod else "")
-    verdict, why = _by_port(scene.cloud, port, direction, peer, traffic)
+    verdict, why = _by_port(snapshot.cloud, port, direction, peer, traffic)
     if pod is None:
         return Hop(direction, where, verdict, why)
-    wanted = wanted or intent.of_policies(scene.cluster, pod, direction, peer, traffic)
+    wanted = wanted or intent.of_policies(snapshot.cluster, pod, direction, peer, traffic)
     if wanted is None and verdict == BLOCKED:
-        wanted = _by_configuration(scene, pod, direction, peer, traffic)
+        wanted = _by_configuration(snapshot, pod, direction, peer, traffic)
     if wanted is None or verdict == UNKNOWN:
         return Hop(direction, where, verdict, why)
     if wanted.allows == (verdict == PASSES):
         return Hop(direction, where, verdict, f"{wanted.why[0].upper()}{wanted.why[1:]}. {why}")
     does = "lets it through" if verdict == PASSES else "blocks it"
     difference = f"For {direction} at {end.title}, {wanted.why}, yet the cloud {does}."
-    return Hop(direction, where, verdict, why, f"{difference} {_outlook(scene, pod)}")
+    return Hop(direction, where, verdict, why, f"{difference} {_outlook(snapshot, pod)}")
 
 
-def _outlook(scene: Snapshot, pod: Pod) -> str:
+def _outlook(snapshot: Snapshot, pod: Pod) -> str:
     """A sweep mends nothing while Neutron refuses what the pod's policies need."""
-    for policy in scene.cluster.policies_of(pod):
+    for policy in snapshot.cluster.policies_of(pod):
         if policy.flaw:
             return f"Correct policy/{policy.full_name}, which allows nothing since {policy.flaw}."
-        if cause := scene.policies_not_in_force.get(policy.uid):
+        if cause := snapshot.policies_not_in_force.get(policy.uid):
             return f"The controller cannot put policy/{policy.full_name} in force. {cause}"
     return _SOON
 
 
 def _by_configuration(
-    scene: Snapshot, pod: Pod, direction: str, peer: End, traffic: Traffic
+    snapshot: Snapshot, pod: Pod, direction: str, peer: End, traffic: Traffic
 ) -> Intent | None:
-    group_ids = () if GROUPS_ANNOTATION in pod.wishes else scene.topology.group_ids
-    is_allowed = _by_groups(scene.cloud, group_ids, direction, peer, traffic)[0] == PASSES
+    group_ids = () if GROUPS_ANNOTATION in pod.wishes else snapshot.topology.group_ids
+    is_allowed = _by_groups(snapshot.cloud, group_ids, direction, peer, traffic)[0] == PASSES
     return Intent(True, "pod_security_groups allow it") if is_allowed else None
 
 

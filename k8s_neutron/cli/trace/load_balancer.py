@@ -15,26 +15,26 @@ _OWN_TRANSPORT = ("UDP", "SCTP")  # All other listeners are on TCP.
 
 
 def at_front(
-    scene: Snapshot, front: End, client: str, traffic: Traffic
+    snapshot: Snapshot, front: End, client: str, traffic: Traffic
 ) -> tuple[Hop, list[Member]]:
-    verdict, why, members = _as_it_is(scene, front, client, traffic)
+    verdict, why, members = _as_it_is(snapshot, front, client, traffic)
     where = f"{front.title} ({front.address})"
-    difference = "" if members is None else _difference(scene, front, traffic, set(members))
+    difference = "" if members is None else _difference(snapshot, front, traffic, set(members))
     return Hop(_STEP, where, verdict, why, difference), members or []
 
 
 def _as_it_is(
-    scene: Snapshot, front: End, client: str, traffic: Traffic
+    snapshot: Snapshot, front: End, client: str, traffic: Traffic
 ) -> tuple[str, str, list[Member] | None]:
     """The members are None where they have no say."""
-    if not scene.settings.services.subnets and front.balancer is None:
+    if not snapshot.settings.services.subnets and front.balancer is None:
         return UNKNOWN, "service_subnet is not set, so Services are not ours", None
     if (balancer := front.balancer) is None:
         return BLOCKED, "It has no load balancer", []
     named = f"Load balancer {balancer.id}"
     if balancer.status == "DISABLED":
         return BLOCKED, f"{named} is disabled", []
-    parts = scene.parts_of(balancer)
+    parts = snapshot.parts_of(balancer)
     listener = next((each for each in parts.listeners if _hears(each, traffic)), None)
     if listener is None or not listener.is_enabled:
         return BLOCKED, f"{named} has no working listener for {traffic}", []
@@ -65,10 +65,10 @@ def _members(parts: Parts, listener: Listener, family: int) -> list[Member]:
     return sorted({each for each in usable if family_of(each.address) == family})
 
 
-def _difference(scene: Snapshot, front: End, traffic: Traffic, present: set[Member]) -> str:
+def _difference(snapshot: Snapshot, front: End, traffic: Traffic, present: set[Member]) -> str:
     if not isinstance(service := front.front_of, Service):
         return ""
-    slices, families = scene.cluster.slices_of(service), [family_of(front.address)]
+    slices, families = snapshot.cluster.slices_of(service), [family_of(front.address)]
     ports = service.ports[:MOST_PORTS]
     wanted = {
         Member(*member)

@@ -58,12 +58,12 @@ class TracePath:
         return found
 
 
-def report(scene: Snapshot, asked: Question) -> Report:
+def report(snapshot: Snapshot, asked: Question) -> Report:
     name, port = ends.split_port(asked.destination)
-    receivers = ends.destination(scene, name, asked.namespace)
+    receivers = ends.destination(snapshot, name, asked.namespace)
     traffic = ends.traffic_to(receivers[0], port, asked.protocol)
-    senders = ends.sources(scene, ends.split_port(asked.source)[0], asked.namespace)
-    ways = [follow(scene, *ends.pair(e, receivers, asked.family), traffic) for e in senders]
+    senders = ends.sources(snapshot, ends.split_port(asked.source)[0], asked.namespace)
+    ways = [follow(snapshot, *ends.pair(e, receivers, asked.family), traffic) for e in senders]
     way = ways[0] if len(ways) == 1 else TracePath((), ways)
 
     hops: list[Row] = [
@@ -80,73 +80,76 @@ def report(scene: Snapshot, asked: Question) -> Report:
     )
 
 
-def follow(scene: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
+def follow(snapshot: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
     if sender.address == receiver.address and not receiver.floating_ip:
         return TracePath([Hop("local", sender.title, PASSES, "It never leaves its own interface")])
     if receiver.balancer or receiver.front_of:
-        return _to_front(scene, sender, receiver, traffic)
+        return _to_front(snapshot, sender, receiver, traffic)
     if receiver.floating_ip:
-        return _to_floating_ip(scene, sender, receiver, traffic)
-    hops = [*_leave(scene, sender, receiver, traffic), routes.between(scene, sender, receiver)]
-    return TracePath([*hops, *_arrive(scene, receiver, sender, traffic)])
+        return _to_floating_ip(snapshot, sender, receiver, traffic)
+    hops = [
+        *_leave(snapshot, sender, receiver, traffic),
+        routes.between(snapshot, sender, receiver),
+    ]
+    return TracePath([*hops, *_arrive(snapshot, receiver, sender, traffic)])
 
 
 def _leave(
-    scene: Snapshot, sender: End, receiver: End, traffic: Traffic, wanted: Intent | None = None
+    snapshot: Snapshot, sender: End, receiver: End, traffic: Traffic, wanted: Intent | None = None
 ) -> list[Hop]:
     if sender.port or sender.pod:
-        return [groups.at_port(scene, sender, EGRESS, receiver, traffic, wanted)]
-    return _nobody(scene, sender, EGRESS)
+        return [groups.at_port(snapshot, sender, EGRESS, receiver, traffic, wanted)]
+    return _nobody(snapshot, sender, EGRESS)
 
 
 def _arrive(
-    scene: Snapshot, receiver: End, sender: End, traffic: Traffic, wanted: Intent | None = None
+    snapshot: Snapshot, receiver: End, sender: End, traffic: Traffic, wanted: Intent | None = None
 ) -> list[Hop]:
     if receiver.port or receiver.pod:
-        return [groups.at_port(scene, receiver, INGRESS, sender, traffic, wanted)]
+        return [groups.at_port(snapshot, receiver, INGRESS, sender, traffic, wanted)]
     if receiver.node:
         return [Hop(INGRESS, receiver.title, UNKNOWN, "Its own firewall and kube-proxy decide")]
-    return _nobody(scene, receiver, INGRESS)
+    return _nobody(snapshot, receiver, INGRESS)
 
 
-def _nobody(scene: Snapshot, end: End, step: str) -> list[Hop]:
+def _nobody(snapshot: Snapshot, end: End, step: str) -> list[Hop]:
     """A network that is not ours may have machines without a port, or ports that we cannot see."""
-    if (subnet := routes.subnet_of(scene, end)) is None:
+    if (subnet := routes.subnet_of(snapshot, end)) is None:
         return []
     return [Hop(step, end.address, BLOCKED if subnet.mark else UNKNOWN, "No port has this address")]
 
 
-def _to_floating_ip(scene: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
+def _to_floating_ip(snapshot: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
     assert receiver.floating_ip
-    hops, where = _leave(scene, sender, receiver, traffic), f"floating IP {receiver.address}"
-    if (inside := ends.behind(scene, receiver.floating_ip)) is None:
+    hops, where = _leave(snapshot, sender, receiver, traffic), f"floating IP {receiver.address}"
+    if (inside := ends.behind(snapshot, receiver.floating_ip)) is None:
         return TracePath([*hops, Hop("translate", where, BLOCKED, "It is on no port")])
-    if routes.subnet_of(scene, sender):
-        hops.append(routes.between(scene, sender, End(receiver.address, receiver.address)))
-        sender = End(sender.title, routes.address_outside(scene, sender))
+    if routes.subnet_of(snapshot, sender):
+        hops.append(routes.between(snapshot, sender, End(receiver.address, receiver.address)))
+        sender = End(sender.title, routes.address_outside(snapshot, sender))
     hops.append(Hop("translate", where, PASSES, f"It stands for {inside.address}"))
-    hops.append(routes.between(scene, sender, replace(inside, floating_ip=receiver.floating_ip)))
-    return TracePath([*hops, *_arrive(scene, inside, sender, traffic)])
+    hops.append(routes.between(snapshot, sender, replace(inside, floating_ip=receiver.floating_ip)))
+    return TracePath([*hops, *_arrive(snapshot, inside, sender, traffic)])
 
 
-def _to_front(scene: Snapshot, sender: End, front: End, traffic: Traffic) -> TracePath:
-    hop, members = load_balancer.at_front(scene, front, sender.address, traffic)
-    legs = [(ends.at_address(scene, a), Traffic(traffic.protocol, n)) for a, n in members]
-    wanted = _intent_for_front(scene, sender, legs)
-    hops = _leave(scene, sender, front, traffic, wanted)
+def _to_front(snapshot: Snapshot, sender: End, front: End, traffic: Traffic) -> TracePath:
+    hop, members = load_balancer.at_front(snapshot, front, sender.address, traffic)
+    legs = [(ends.at_address(snapshot, a), Traffic(traffic.protocol, n)) for a, n in members]
+    wanted = _intent_for_front(snapshot, sender, legs)
+    hops = _leave(snapshot, sender, front, traffic, wanted)
     if not legs:  # Policies speak of backends, so they intend nothing here.
         hops = [each._replace(difference="") for each in hops]
-    hops += [routes.between(scene, sender, front), hop]
-    return TracePath(hops, [_to_member(scene, sender, front, *each) for each in legs])
+    hops += [routes.between(snapshot, sender, front), hop]
+    return TracePath(hops, [_to_member(snapshot, sender, front, *each) for each in legs])
 
 
 def _intent_for_front(
-    scene: Snapshot, sender: End, legs: list[tuple[End, Traffic]]
+    snapshot: Snapshot, sender: End, legs: list[tuple[End, Traffic]]
 ) -> Intent | None:
     """The sender's rules see the front, which is open only if every backend is allowed."""
     if (pod := sender.pod) is None:
         return None
-    found = [(e, intent.of_policies(scene.cluster, pod, EGRESS, e, way)) for e, way in legs]
+    found = [(e, intent.of_policies(snapshot.cluster, pod, EGRESS, e, way)) for e, way in legs]
     refused = [(end, each) for end, each in found if each and not each.allows]
     if refused:
         names = some([end.title for end, _ in refused])
@@ -155,31 +158,31 @@ def _intent_for_front(
 
 
 def _to_member(
-    scene: Snapshot, sender: End, front: End, member: End, traffic: Traffic
+    snapshot: Snapshot, sender: End, front: End, member: End, traffic: Traffic
 ) -> TracePath:
     if member.balancer or member.front_of or member.floating_ip:
         return TracePath([Hop(INGRESS, member.title, UNKNOWN, f"Trace on to {member.address}")])
     assert front.balancer
     if front.balancer.raw["provider"] != providers.OVN.name:
-        proxy = _proxy_of(scene, front)
+        proxy = _proxy_of(snapshot, front)
         return TracePath(
-            [routes.between(scene, proxy, member), *_arrive(scene, member, proxy, traffic)]
+            [routes.between(snapshot, proxy, member), *_arrive(snapshot, member, proxy, traffic)]
         )
     # All but a connection's first packet meet the sender's rules with the member's address.
-    hops = _leave(scene, sender, member, traffic)
+    hops = _leave(snapshot, sender, member, traffic)
     if member.address == sender.address:  # It sees the front as its client.
         is_isolated = sender.pod and intent.of_policies(
-            scene.cluster, sender.pod, INGRESS, sender, traffic
+            snapshot.cluster, sender.pod, INGRESS, sender, traffic
         )
         hairpin = End(front.title, front.address)
-        return TracePath([*hops, *_arrive(scene, member, hairpin, traffic, is_isolated or None)])
-    start = sender if routes.subnet_of(scene, sender) else front
-    hops.append(routes.between(scene, start, member))
-    return TracePath([*hops, *_arrive(scene, member, sender, traffic)])
+        return TracePath([*hops, *_arrive(snapshot, member, hairpin, traffic, is_isolated or None)])
+    start = sender if routes.subnet_of(snapshot, sender) else front
+    hops.append(routes.between(snapshot, start, member))
+    return TracePath([*hops, *_arrive(snapshot, member, sender, traffic)])
 
 
-def _proxy_of(scene: Snapshot, front: End) -> End:
+def _proxy_of(snapshot: Snapshot, front: End) -> End:
     """An amphora's own port is hidden in Octavia's project. It is in the subnet's pool."""
-    subnet = routes.subnet_of(scene, front)
+    subnet = routes.subnet_of(snapshot, front)
     spans = Subnet.parse(subnet.raw).spans if subnet else ()
     return End("an amphora", str(ip_address(spans[0][0])) if spans else front.address)

@@ -28,8 +28,6 @@ from k8s_neutron.config.services import FLOATING_OPTION
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
 
-__all__ = ["FloatingIps", "Holder", "Wish"]
-
 LOG = logging.getLogger(__name__)
 
 _KIND = "floatingip"

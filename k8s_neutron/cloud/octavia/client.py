@@ -27,7 +27,7 @@ class Octavia:
     def providers(self) -> list[str]:
         return [each["name"] for each in self.search("providers")]
 
-    def balancer(self, balancer_id: str) -> Json | None:
+    def load_balancer(self, balancer_id: str) -> Json | None:
         """None if it does not exist, and empty if we may not see it."""
         try:
             answer = self._transport.octavia("GET", f"loadbalancers/{balancer_id}")

@@ -39,7 +39,9 @@ def whole_balancer(plan: LoadBalancerSpec) -> Json:
     return {**requests.balancer_fields(plan), "pools": pools, "listeners": listeners}
 
 
-def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
+def due(
+    load_balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec
+) -> Iterator[OctaviaRequest]:
     """Each can be sent now."""
     doors = {(each.protocol, each.number): each for each in plan.doors}
     used = {each.pool_id for each in parts.listeners} | {each.target for each in parts.policies}
@@ -56,25 +58,25 @@ def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterato
         policies = (each for each in parts.policies if each.listener_id == listener.id)
         if step := _next_step(listener, sorted(policies, key=lambda e: e.position), door, ready):
             yield step
-    yield from _pool_changes(balancer, pools, plan)
+    yield from _pool_changes(load_balancer, pools, plan)
     yield from requests.other_pool_changes(parts, plan)
-    yield from requests.balancer_changes(balancer, plan)
+    yield from requests.balancer_changes(load_balancer, plan)
     for door in doors.values():
         if not door.are_options_unknown:
-            yield requests.add_listener(balancer, door, plan)
+            yield requests.add_listener(load_balancer, door, plan)
     for pool in parts.pools:
         if pool.id not in used and pools.get(pool.name) != pool:
             yield requests.remove_pool(pool)
 
 
 def _pool_changes(
-    balancer: LoadBalancer, pools: Mapping[str, Pool], plan: LoadBalancerSpec
+    load_balancer: LoadBalancer, pools: Mapping[str, Pool], plan: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
     for name, members in plan.pools.items():
         if name in pools:
             yield from requests.pool_changes(pools[name], name, _BALANCING, members, plan)
         else:
-            fields = {**requests.pool_fields(name, _BALANCING), "loadbalancer_id": balancer.id}
+            fields = {**requests.pool_fields(name, _BALANCING), "loadbalancer_id": load_balancer.id}
             yield OctaviaRequest(f"add the pool {name}", "POST", "pools", {"pool": fields})
 
 

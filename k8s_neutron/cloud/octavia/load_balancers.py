@@ -60,8 +60,8 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         self._store(owner, found or None)
         return found
 
-    def read_parts(self, balancer: LoadBalancer, before: Parts) -> Parts:
-        listeners, pools = (self._children(kind, balancer) for kind in ("listeners", "pools"))
+    def read_parts(self, load_balancer: LoadBalancer, before: Parts) -> Parts:
+        listeners, pools = (self._children(kind, load_balancer) for kind in ("listeners", "pools"))
         return Parts(
             tuple(map(Listener.parse, listeners)),
             tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
@@ -69,14 +69,14 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         )
 
     def read_changed(
-        self, balancer: LoadBalancer, parts: Parts, part: ChangedPart
+        self, load_balancer: LoadBalancer, parts: Parts, part: ChangedPart
     ) -> tuple[LoadBalancer, Parts]:
         """Read the load balancer's status and, unless Octavia is at work, the one changed part.
 
         updated_at keeps its old value, so the next sweep reads all parts.
         """
-        raw = self._octavia.send("GET", f"loadbalancers/{balancer.id}")["loadbalancer"]
-        now = replace(balancer, status=raw["provisioning_status"])
+        raw = self._octavia.send("GET", f"loadbalancers/{load_balancer.id}")["loadbalancer"]
+        now = replace(load_balancer, status=raw["provisioning_status"])
         if now.status != ACTIVE:
             return now, parts
         if part.kind == "pools":
@@ -106,16 +106,16 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
             return ChangedPart("l7policies", answer["l7policy"]["id"])
         return ChangedPart("l7policies", request.policy_id) if request.policy_id else None
 
-    def delete(self, balancer: LoadBalancer) -> None:
-        self._octavia.send("DELETE", f"loadbalancers/{balancer.id}", cascade="true")
+    def delete(self, load_balancer: LoadBalancer) -> None:
+        self._octavia.send("DELETE", f"loadbalancers/{load_balancer.id}", cascade="true")
 
     def _mark(self, owner: str) -> Json:
         return {"description": str(Mark(self._owned.cluster, self._purpose, owner))}
 
-    def _children(self, kind: str, balancer: LoadBalancer) -> list[Json]:
-        raws = self._octavia.search(kind, loadbalancer_id=balancer.id, **self._in_project)
+    def _children(self, kind: str, load_balancer: LoadBalancer) -> list[Json]:
+        raws = self._octavia.search(kind, loadbalancer_id=load_balancer.id, **self._in_project)
         # Were the filter ignored, we would prune other load balancers.
-        return [raw for raw in raws if {"id": balancer.id} in raw["loadbalancers"]]
+        return [raw for raw in raws if {"id": load_balancer.id} in raw["loadbalancers"]]
 
     def _policies(self, listener: Json, before: Parts) -> Iterator[L7Policy]:
         """Each one's rules cost a request, so those that have not changed are not read again."""

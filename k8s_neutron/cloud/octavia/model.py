@@ -78,7 +78,7 @@ class LoadBalancerSpec:
     @classmethod
     def for_members_only(
         cls,
-        balancer: "LoadBalancer",
+        load_balancer: "LoadBalancer",
         parts: "Parts",
         provider: Provider,
         subnets: Mapping[int, str],
@@ -90,9 +90,13 @@ class LoadBalancerSpec:
             for member, state in pool.members.items()
             if state.subnet_id
         }
-        of_vips = {family_of(vip.address): vip.subnet_id for vip in balancer.vips if vip.address}
+        of_vips = {
+            family_of(vip.address): vip.subnet_id for vip in load_balancer.vips if vip.address
+        }
         subnets = dict(sorted({**in_use, **subnets, **of_vips}.items()))
-        return cls(balancer.name, provider, "", balancer.vips, (), subnets, members_only=True)
+        return cls(
+            load_balancer.name, provider, "", load_balancer.vips, (), subnets, members_only=True
+        )
 
     @property
     def addresses(self) -> frozenset[str]:

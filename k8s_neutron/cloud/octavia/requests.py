@@ -89,7 +89,9 @@ def balancer_fields(plan: LoadBalancerSpec) -> Json:
     return fields
 
 
-def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
+def due(
+    load_balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec
+) -> Iterator[OctaviaRequest]:
     """Each can be sent now. What closes comes first, then members, then what opens."""
     wanted = {(port.protocol, port.number): port for port in _ports(plan, parts)}
     present = {(each.protocol, each.number): each for each in parts.listeners}
@@ -112,7 +114,7 @@ def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterato
             yield from pool_changes(pool, _title(port), port.balancing, port.members, plan)
     # Not while it admits more than it should, which may be why someone has disabled it.
     if all(listener.options == port.options for listener, port in kept):
-        yield from balancer_changes(balancer, plan)
+        yield from balancer_changes(load_balancer, plan)
     if spare_pools and plan.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
     pool_ids = {pool.id for pool in parts.pools}
@@ -122,21 +124,23 @@ def due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Iterato
             yield OctaviaRequest(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():
         if key not in present:
-            yield add_listener(balancer, port, plan)
+            yield add_listener(load_balancer, port, plan)
 
 
-def balancer_changes(balancer: LoadBalancer, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
-    if balancer.name != plan.name or not balancer.is_enabled:
+def balancer_changes(
+    load_balancer: LoadBalancer, plan: LoadBalancerSpec
+) -> Iterator[OctaviaRequest]:
+    if load_balancer.name != plan.name or not load_balancer.is_enabled:
         body = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
         yield OctaviaRequest(
-            "be enabled under its name", "PUT", f"loadbalancers/{balancer.id}", body
+            "be enabled under its name", "PUT", f"loadbalancers/{load_balancer.id}", body
         )
 
 
 def add_listener(
-    balancer: LoadBalancer, port: ListenerSpec | L7ListenerSpec, plan: LoadBalancerSpec
+    load_balancer: LoadBalancer, port: ListenerSpec | L7ListenerSpec, plan: LoadBalancerSpec
 ) -> OctaviaRequest:
-    body = {"listener": {**listener_fields(plan, port), "loadbalancer_id": balancer.id}}
+    body = {"listener": {**listener_fields(plan, port), "loadbalancer_id": load_balancer.id}}
     return OctaviaRequest(f"add {_title(port)}", "POST", "listeners", body)
 
 

@@ -36,7 +36,7 @@ class LoadBalancerSyncer:
     def __init__(
         self,
         owner: str,
-        balancers: LoadBalancerCache,
+        load_balancers: LoadBalancerCache,
         vip_ports: VipPorts,
         patience: float,
         clock: Callable[[], float],
@@ -48,7 +48,7 @@ class LoadBalancerSyncer:
         self.is_to_be_read = False
         self._clock = clock
         self._owner = owner
-        self._balancers = balancers
+        self._load_balancers = load_balancers
         self._vip_ports = vip_ports
         self._patience = patience
         self._seen: tuple[LoadBalancer, Parts] | None = None  # As last read at rest.
@@ -89,7 +89,7 @@ class LoadBalancerSyncer:
 
     def fetch(self) -> tuple[LoadBalancer, Parts] | None:
         """Return the existing load balancer. Octavia is asked unless it has been seen at rest."""
-        if self._seen or self._balancers.is_absent(self._owner):
+        if self._seen or self._load_balancers.is_absent(self._owner):
             return self._seen
         found = self._look()
         return (found[-1], self._read_parts(found[-1])) if found else None
@@ -106,18 +106,18 @@ class LoadBalancerSyncer:
 
     def _ensure(self, plan: LoadBalancerSpec, tell: Tell) -> Outcome:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
-        listed = self._balancers.cached(self._owner)
+        listed = self._load_balancers.cached(self._owner)
         is_doubted = self.is_to_be_read or any(map(self._vip_ports.is_suspect, listed))
         if self._seen and self._seen[0].fits(plan):
             is_unchanged = listed == (self._seen[0],) and not is_doubted
             if self._is_current and is_unchanged:
                 return self._change(*self._seen, plan)
             if self._changed and not self._refusals:
-                balancer, parts = self._balancers.read_changed(*self._seen, self._changed)
-                if balancer.is_pending:
-                    return self._await_octavia(balancer)
-                if balancer.status == ACTIVE and is_unchanged:
-                    return self._tend(balancer, parts, plan, tell)
+                load_balancer, parts = self._load_balancers.read_changed(*self._seen, self._changed)
+                if load_balancer.is_pending:
+                    return self._await_octavia(load_balancer)
+                if load_balancer.status == ACTIVE and is_unchanged:
+                    return self._tend(load_balancer, parts, plan, tell)
         self._is_current, self._changed = False, None
         found = self._look()
         # An address has one port, so of two with one VIP the newer has it.
@@ -129,11 +129,11 @@ class LoadBalancerSyncer:
         if plan.members_only:
             return None
         if any(each.provider != plan.provider.name for each in spare):
-            self._balancers.require_provider(plan.provider.name)
+            self._load_balancers.require_provider(plan.provider.name)
         return self._delete(spare) or self._create(plan)
 
     def _look(self) -> tuple[LoadBalancer, ...]:
-        found = self._balancers.fetch(self._owner)
+        found = self._load_balancers.fetch(self._owner)
         for gone in self._deleted - {each.id for each in found}:
             self._vip_ports.collect_of(gone)
             self._deleted.discard(gone)
@@ -144,12 +144,12 @@ class LoadBalancerSyncer:
             self._learn_targets(found)
         return found
 
-    def _learn_targets(self, balancers: Sequence[LoadBalancer]) -> None:
-        for each in balancers if self.targets is None else ():
+    def _learn_targets(self, load_balancers: Sequence[LoadBalancer]) -> None:
+        for each in load_balancers if self.targets is None else ():
             self._read_parts(each)
 
-    def _read_parts(self, balancer: LoadBalancer) -> Parts:
-        self._latest = self._balancers.read_parts(balancer, self._latest)
+    def _read_parts(self, load_balancer: LoadBalancer) -> Parts:
+        self._latest = self._load_balancers.read_parts(load_balancer, self._latest)
         self.read_at, self.is_to_be_read = self._clock(), False
         self.targets = self._latest.addresses | (self.targets or frozenset())
         return self._latest
@@ -163,43 +163,43 @@ class LoadBalancerSyncer:
         self._creates.count()
         self.targets = plan.addresses
         self.resends.note_create()
-        made = self._balancers.create(self._owner, plan)
+        made = self._load_balancers.create(self._owner, plan)
         self._creates.forget()
         LOG.info("Created the load balancer %s for %s", made.id, plan.name)
         return self._accepted()
 
     def _tend(
-        self, balancer: LoadBalancer, parts: Parts | None, plan: LoadBalancerSpec, tell: Tell
+        self, load_balancer: LoadBalancer, parts: Parts | None, plan: LoadBalancerSpec, tell: Tell
     ) -> Outcome:
-        if balancer.is_pending:
-            return self._await_octavia(balancer)
-        if balancer.status == ERROR:
-            return self._rebuild(balancer, "is in ERROR", plan, tell)
-        parts = parts or self._read_parts(balancer)
+        if load_balancer.is_pending:
+            return self._await_octavia(load_balancer)
+        if load_balancer.status == ERROR:
+            return self._rebuild(load_balancer, "is in ERROR", plan, tell)
+        parts = parts or self._read_parts(load_balancer)
         if ERROR in parts.statuses:
-            return self._rebuild(balancer, "has a listener or pool in ERROR", plan, tell)
-        if self._is_at_work(balancer, parts):
+            return self._rebuild(load_balancer, "has a listener or pool in ERROR", plan, tell)
+        if self._is_at_work(load_balancer, parts):
             return self.pace.still_busy()
         if parts.is_pending:
-            return self._rebuild(balancer, "has a part that stays in PENDING", plan, tell)
-        if not (balancer.is_enabled or plan.provider.can_be_enabled):
-            return self._rebuild(balancer, "has been disabled", plan, tell)
-        if not plan.members_only and self._vip_ports.has_lost(balancer, plan.network_id):
-            return self._rebuild(balancer, "has lost its port in Neutron", plan, tell)
-        self._seen, self._latest, self.targets = (balancer, parts), parts, parts.addresses
+            return self._rebuild(load_balancer, "has a part that stays in PENDING", plan, tell)
+        if not (load_balancer.is_enabled or plan.provider.can_be_enabled):
+            return self._rebuild(load_balancer, "has been disabled", plan, tell)
+        if not plan.members_only and self._vip_ports.has_lost(load_balancer, plan.network_id):
+            return self._rebuild(load_balancer, "has lost its port in Neutron", plan, tell)
+        self._seen, self._latest, self.targets = (load_balancer, parts), parts, parts.addresses
         self._sent = self._changed = None
         self.pace.at_rest()
         repair = requests.member_repair(parts)
         self._is_current = repair is None
         if repair is None:
-            return self._change(balancer, parts, plan)
-        _report(balancer, "has a member in ERROR", tell)
+            return self._change(load_balancer, parts, plan)
+        _report(load_balancer, "has a member in ERROR", tell)
         if wait := self._member_repairs.too_soon():
-            return self._change(balancer, parts, plan) or wait
+            return self._change(load_balancer, parts, plan) or wait
         self._member_repairs.count()
         return self._send(repair, plan)
 
-    def _is_at_work(self, balancer: LoadBalancer, parts: Parts) -> bool:
+    def _is_at_work(self, load_balancer: LoadBalancer, parts: Parts) -> bool:
         """OVN's provider says ACTIVE after a request's first step, and would run a second request
         beside the rest. It takes a part at a time."""
         seconds = self.pace.seconds_busy - parts.size * _SECONDS_FOR_A_PART
@@ -211,11 +211,11 @@ class LoadBalancerSyncer:
         if batch := request.batch:
             pool = parts.pool(batch.pool.id)
             return pool is not None and pool.member_set != batch.members
-        return request in (*_due(balancer, parts, plan), requests.member_repair(parts))
+        return request in (*_due(load_balancer, parts, plan), requests.member_repair(parts))
 
-    def _change(self, balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Outcome:
+    def _change(self, load_balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> Outcome:
         """Requests take turns, so that one that is always due, or is refused, starves no other."""
-        due = _due(balancer, parts, plan)
+        due = _due(load_balancer, parts, plan)
         if not due:
             self._turns.clear()
             return self._resend_members(parts, plan)
@@ -243,7 +243,7 @@ class LoadBalancerSyncer:
         if batch := request.batch:
             addresses = frozenset(member.address for member in batch.members)
             self.targets = addresses.union(self.targets or ())
-        self._changed = self._balancers.change(request)
+        self._changed = self._load_balancers.change(request)
         if batch:
             self.resends.note_batch(batch)
         LOG.info("Asked the load balancer of %s to %s", plan.name, request.summary)
@@ -251,35 +251,37 @@ class LoadBalancerSyncer:
         return self._accepted()
 
     def _rebuild(
-        self, balancer: LoadBalancer, flaw: str, plan: LoadBalancerSpec, tell: Tell
+        self, load_balancer: LoadBalancer, flaw: str, plan: LoadBalancerSpec, tell: Tell
     ) -> Outcome:
         self._seen = None
         if plan.members_only:
             # It may still carry traffic, and this plan could not make another.
             fix = "It is made again once the cause of this object's other Events is gone."
-            raise Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}")
-        _report(balancer, flaw, tell)
-        return self._delete([balancer], is_repair=True)
+            raise Problem(
+                "LoadBalancerFailed", f"The load balancer {load_balancer.id} {flaw}. {fix}"
+            )
+        _report(load_balancer, flaw, tell)
+        return self._delete([load_balancer], is_repair=True)
 
-    def _delete(self, balancers: Sequence[LoadBalancer], is_repair: bool = False) -> Outcome:
-        idle = [each for each in balancers if not each.is_pending]
+    def _delete(self, load_balancers: Sequence[LoadBalancer], is_repair: bool = False) -> Outcome:
+        idle = [each for each in load_balancers if not each.is_pending]
         if not idle:
-            return self._await_octavia(balancers[0]) if balancers else None
-        balancer = idle[0]
-        if balancer.status == ACTIVE and not is_repair:
-            parts = self._read_parts(balancer)
+            return self._await_octavia(load_balancers[0]) if load_balancers else None
+        load_balancer = idle[0]
+        if load_balancer.status == ACTIVE and not is_repair:
+            parts = self._read_parts(load_balancer)
             # Beside unfinished work, a delete can leave the VIP in OVN, in the way of the next.
-            if ERROR not in parts.statuses and self._is_at_work(balancer, parts):
+            if ERROR not in parts.statuses and self._is_at_work(load_balancer, parts):
                 return self.pace.still_busy()
-        is_after_failure = is_repair or balancer.id in self._deleted
+        is_after_failure = is_repair or load_balancer.id in self._deleted
         if is_after_failure and (wait := self._deletes.too_soon()):
             return wait
-        self._balancers.delete(balancer)
-        self._deleted.add(balancer.id)
+        self._load_balancers.delete(load_balancer)
+        self._deleted.add(load_balancer.id)
         if is_after_failure:
             self._deletes.count()
         why = ", which has failed" if is_after_failure else ""
-        LOG.info("Deleting the load balancer %s of %s%s", balancer.id, balancer.name, why)
+        LOG.info("Deleting the load balancer %s of %s%s", load_balancer.id, load_balancer.name, why)
         return self._accepted()
 
     def _accepted(self) -> Requeue:
@@ -293,21 +295,21 @@ class LoadBalancerSyncer:
             raise error
         return self.pace.still_busy()
 
-    def _await_octavia(self, balancer: LoadBalancer) -> Requeue:
+    def _await_octavia(self, load_balancer: LoadBalancer) -> Requeue:
         if self.pace.seconds_busy >= self._patience:
             raise Problem(
                 "LoadBalancerStuck",
-                f"The load balancer {balancer.id} has been in {balancer.status} for over "
+                f"The load balancer {load_balancer.id} has been in {load_balancer.status} for over "
                 f"{self._patience:.0f} s, and takes no change. Once the cloud's administrator has "
                 "set it to ERROR in Octavia's database, it is replaced.",
             )
         return self.pace.still_busy()
 
 
-def _due(balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> list[OctaviaRequest]:
+def _due(load_balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec) -> list[OctaviaRequest]:
     if plan.members_only:
         return list(requests.other_pool_changes(parts, plan))
-    return list((l7_requests.due if plan.doors else requests.due)(balancer, parts, plan))
+    return list((l7_requests.due if plan.doors else requests.due)(load_balancer, parts, plan))
 
 
 def _is_lasting_refusal(problem: Problem) -> bool:
@@ -317,6 +319,6 @@ def _is_lasting_refusal(problem: Problem) -> bool:
     return problem.reason == "LoadBalancerQuotaExceeded"
 
 
-def _report(balancer: LoadBalancer, flaw: str, tell: Tell) -> None:
+def _report(load_balancer: LoadBalancer, flaw: str, tell: Tell) -> None:
     fix = "That is being made again. If it keeps happening, the cause is in Octavia's log."
-    tell(Problem("LoadBalancerFailed", f"The load balancer {balancer.id} {flaw}. {fix}"))
+    tell(Problem("LoadBalancerFailed", f"The load balancer {load_balancer.id} {flaw}. {fix}"))

@@ -12,9 +12,9 @@ from k8s_neutron.runtime.outcome import Outcome
 _READ_IN_A_RESYNC = 5
 
 
-def _last_read(keeper: LoadBalancerSyncer) -> float:
+def _last_read(syncer: LoadBalancerSyncer) -> float:
     """One that has not answered its last turn must not take all later ones."""
-    return float("inf") if keeper.is_to_be_read else keeper.read_at
+    return float("inf") if syncer.is_to_be_read else syncer.read_at
 
 
 def _schedule_resends(all_resends: list[MemberResends]) -> None:
@@ -29,45 +29,45 @@ def _schedule_resends(all_resends: list[MemberResends]) -> None:
 class LoadBalancerSyncers:
     def __init__(
         self,
-        balancers: LoadBalancerCache,
+        load_balancers: LoadBalancerCache,
         vip_ports: VipPorts,
         patience: float,
         clock: Callable[[], float],
     ) -> None:
-        self._balancers = balancers
+        self._load_balancers = load_balancers
         self._vip_ports = vip_ports
         self._patience = patience
         self._clock = clock
-        self._keepers: dict[str, LoadBalancerSyncer] = {}
+        self._syncers: dict[str, LoadBalancerSyncer] = {}
 
-    def keeper(self, owner: str) -> LoadBalancerSyncer:
-        if owner not in self._keepers:
-            self._keepers[owner] = LoadBalancerSyncer(
-                owner, self._balancers, self._vip_ports, self._patience, self._clock
+    def syncer(self, owner: str) -> LoadBalancerSyncer:
+        if owner not in self._syncers:
+            self._syncers[owner] = LoadBalancerSyncer(
+                owner, self._load_balancers, self._vip_ports, self._patience, self._clock
             )
-        return self._keepers[owner]
+        return self._syncers[owner]
 
     def release(self, owner: str) -> Outcome:
-        if self._balancers.is_absent(owner) and owner not in self._keepers:
+        if self._load_balancers.is_absent(owner) and owner not in self._syncers:
             return None
-        if (wait := self.keeper(owner).release()) is None:
-            del self._keepers[owner]
+        if (wait := self.syncer(owner).release()) is None:
+            del self._syncers[owner]
         return wait
 
     def doubt_some(self) -> None:
         """A change within the second of our last look leaves updated_at as it was. Members
         cannot be listed in bulk, so those that were read longest ago take their turn."""
-        keepers = list(self._keepers.copy().values())
-        for keeper in heapq.nsmallest(_READ_IN_A_RESYNC, keepers, _last_read):
-            keeper.is_to_be_read = True
-        _schedule_resends([keeper.resends for keeper in keepers])
+        syncers = list(self._syncers.copy().values())
+        for syncer in heapq.nsmallest(_READ_IN_A_RESYNC, syncers, _last_read):
+            syncer.is_to_be_read = True
+        _schedule_resends([syncer.resends for syncer in syncers])
 
     def senders_to(self, address: str) -> list[str]:
         """The owners whose load balancer has this member, or has not been read yet."""
 
         def may_send(owner: str) -> bool:
-            keeper = self._keepers.get(owner)
-            targets = keeper.targets if keeper else None
+            syncer = self._syncers.get(owner)
+            targets = syncer.targets if syncer else None
             return targets is None or address in targets
 
-        return list(filter(may_send, self._balancers.owners()))
+        return list(filter(may_send, self._load_balancers.owners()))

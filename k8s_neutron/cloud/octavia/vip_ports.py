@@ -50,7 +50,7 @@ class VipPorts:
         if (port := self._holder(network_id, address)) is None:
             return None
         balancer_id = self._balancer_of(port)
-        holder = self._octavia.balancer(balancer_id) if balancer_id else {}
+        holder = self._octavia.load_balancer(balancer_id) if balancer_id else {}
         if holder is None:
             is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
             return None if is_gone else Requeue("a leaked port has the address", 1)
@@ -89,7 +89,7 @@ class VipPorts:
             balancer_id = self._balancer_of(port)
             is_here = any(each["subnet_id"] in subnets for each in port["fixed_ips"])
             is_unknown = is_here and balancer_id not in known
-            if balancer_id and is_unknown and self._octavia.balancer(balancer_id) is None:
+            if balancer_id and is_unknown and self._octavia.load_balancer(balancer_id) is None:
                 leaked.append(port)
         return leaked
 
@@ -101,22 +101,25 @@ class VipPorts:
     def collect(self, leaked: Iterable[Json]) -> None:
         try_all(partial(self._delete_after, port, _SECONDS_IF_NOT) for port in leaked)
 
-    def is_suspect(self, balancer: LoadBalancer) -> bool:
-        return balancer.id in self._suspects
+    def is_suspect(self, load_balancer: LoadBalancer) -> bool:
+        return load_balancer.id in self._suspects
 
-    def has_lost(self, balancer: LoadBalancer, network_id: str) -> bool:
+    def has_lost(self, load_balancer: LoadBalancer, network_id: str) -> bool:
         """Asks Neutron only if the last survey has missed a port of it."""
-        if self.is_suspect(balancer):
-            if not self._has_its_ports(balancer, partial(self._holder, network_id)):
+        if self.is_suspect(load_balancer):
+            if not self._has_its_ports(load_balancer, partial(self._holder, network_id)):
                 return True
-            self._suspects.discard(balancer.id)
+            self._suspects.discard(load_balancer.id)
         return False
 
     def _has_its_ports(
-        self, balancer: LoadBalancer, holder_of: Callable[[str], Json | None]
+        self, load_balancer: LoadBalancer, holder_of: Callable[[str], Json | None]
     ) -> bool:
-        holders = (holder_of(vip.address) for vip in balancer.vips if vip.address)
-        return all(e and (e["id"] == balancer.port_id or balancer.id in e["name"]) for e in holders)
+        holders = (holder_of(vip.address) for vip in load_balancer.vips if vip.address)
+        return all(
+            e and (e["id"] == load_balancer.port_id or load_balancer.id in e["name"])
+            for e in holders
+        )
 
     def _holder(self, network_id: str, address: str) -> Json | None:
         return self._neutron.port_at(network_id, address, _FIELDS)

@@ -37,15 +37,15 @@ _RESYNC = "sweep"
 class Ingresses:
     def __init__(
         self,
-        state: Context,
+        context: Context,
         octavia: Octavia,
         barbican: Barbican | None,
         services: Services,
         topology: CurrentTopology,
         settings: ServiceSettings,
     ) -> None:
-        kube, owned, clock = state.kube, state.owned, state.clock
-        self._queue, self._collector = state.queues["ingress"], state.collector
+        kube, owned, clock = context.kube, context.owned, context.clock
+        self._queue, self._gc = context.queues["ingress"], context.gc
         self._services = services
         self._ingresses = IndexedInformer(
             kube, INGRESSES_BY_UID, lambda each: each.namespace, self._enqueue
@@ -54,13 +54,13 @@ class Ingresses:
         self._certificates = Certificates(barbican, owned.cluster)
         self._tls = TlsUploader(kube, self._certificates)
         patience = settings.patience or providers.AMPHORA.patience
-        self.estate = LoadBalancerResources(
-            balancers=LoadBalancerCache(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
+        self.resources = LoadBalancerResources(
+            load_balancers=LoadBalancerCache(owned, octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION),
             floating_ips=FloatingIps(
                 owned,
                 offered=(),
                 purpose=mark.INGRESS,
-                owners=FloatingIpOwners(state, INGRESS, self._ingresses.cache.get),
+                owners=FloatingIpOwners(context, INGRESS, self._ingresses.cache.get),
             ),
             vip_ports=VipPorts(owned, octavia, patience, clock),
             topology=topology,
@@ -73,11 +73,11 @@ class Ingresses:
             ingresses=self._ingresses.cache,
             is_ours=self._is_ours,
             lookup=self._lookup,
-            events=state.events,
+            events=context.events,
             topology=topology,
-            estate=self.estate,
+            resources=self.resources,
             tls=self._tls,
-            permit=lambda uid: self._collector.permit(INGRESS, uid),
+            permit=lambda uid: self._gc.permit(INGRESS, uid),
             settings=settings,
         )
 
@@ -87,7 +87,7 @@ class Ingresses:
 
     def guard(self) -> None:
         """Once the caches have been listed."""
-        self._collector.guard(INGRESS, self._ingresses.cache, self._owners)
+        self._gc.guard(INGRESS, self._ingresses.cache, self._owners)
         self._services.on_change = self._wake_users
 
     def request_resync(self) -> None:
@@ -109,14 +109,14 @@ class Ingresses:
         is_in_use = self._owners() or any(
             map(self._is_ours, self._ingresses.cache.snapshot().values())
         )
-        indexes = self.estate.balancers, self.estate.floating_ips, self._certificates
+        indexes = self.resources.load_balancers, self.resources.floating_ips, self._certificates
         if is_in_use or not all(each.is_listed for each in indexes):
-            try_all([self.estate.list_cloud, self._certificates.list_all])
+            try_all([self.resources.list_cloud, self._certificates.list_all])
 
     def leftovers(self) -> Iterator[CloudResource]:
         cause = "its Ingress is gone"
         for uid in filterfalse(self._ingresses.cache.get, sorted(self._owners())):
-            yield from self.estate.leftovers(uid, cause)
+            yield from self.resources.leftovers(uid, cause)
             for each in self._certificates.cached(uid):
                 yield CloudResource(SECRET, each.id, f"ingress/{uid}", cause, uid)
 
@@ -127,10 +127,10 @@ class Ingresses:
         if found := self._classes.get(ingress.class_name):
             return found.controller == CONTROLLER
         # Applying our manifests afresh must not cost every Ingress its address.
-        return ingress.class_name == _SHIPPED_CLASS and self.estate.may_have(ingress.uid)
+        return ingress.class_name == _SHIPPED_CLASS and self.resources.may_have(ingress.uid)
 
     def _owners(self) -> set[str]:
-        return self.estate.owners().union(self._certificates.owners())
+        return self.resources.owners().union(self._certificates.owners())
 
     def _lookup(self, name: str) -> tuple[Service | None, Sequence[EndpointSlice]]:
         return next(iter(self._services.by_name.of(name)), None), self._services.slices.of(name)

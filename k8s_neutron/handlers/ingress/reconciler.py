@@ -36,7 +36,7 @@ class IngressReconciler:
     lookup: Callable[[str], tuple[Service | None, Sequence[EndpointSlice]]]
     events: EventRecorder
     topology: CurrentTopology
-    estate: LoadBalancerResources
+    resources: LoadBalancerResources
     tls: TlsUploader
     permit: Callable[[str], Requeue | None]
     settings: ServiceSettings
@@ -55,11 +55,13 @@ class IngressReconciler:
             outcome = steps.take(partial(self._serve, ingress, steps))
         else:
             self._forget(uid)
-            if not (self.estate.may_have(uid) or self.tls.certificates.may_exist(uid)):
+            if not (self.resources.may_have(uid) or self.tls.certificates.may_exist(uid)):
                 return None
             outcome = steps.take(partial(self._clear_away, uid, ingress))
-        if self.estate.balancers.cached(uid):
-            steps.take(self.estate.fleet.keeper(uid).survey)  # Until then, no pod's port can go.
+        if self.resources.load_balancers.cached(uid):
+            steps.take(
+                self.resources.syncers.syncer(uid).survey
+            )  # Until then, no pod's port can go.
         for problem in steps.problems:
             if ingress:
                 self._warn(ingress, problem)
@@ -86,10 +88,10 @@ class IngressReconciler:
             return self._serve_as_it_is(ingress, is_public, steps)
         encryption = steps.take(partial(self.tls.provide, ingress, tell)) or Encryption(True, None)
         plan = self._plan(ingress, encryption, provider)
-        keeper = self.estate.fleet.keeper(uid)
-        outcome = keeper.ensure(plan, tell)
-        if balancer := keeper.finished(plan):
-            steps.take(partial(self._expose, ingress, balancer, is_public, outcome is None))
+        syncer = self.resources.syncers.syncer(uid)
+        outcome = syncer.ensure(plan, tell)
+        if load_balancer := syncer.finished(plan):
+            steps.take(partial(self._expose, ingress, load_balancer, is_public, outcome is None))
         if outcome is None and encryption.refs is not None:
             self.tls.certificates.keep_only(uid, encryption.refs)
         return outcome
@@ -104,7 +106,7 @@ class IngressReconciler:
     def _plan(
         self, ingress: Ingress, encryption: Encryption, provider: Provider
     ) -> LoadBalancerSpec:
-        parts = self.estate.fleet.keeper(ingress.uid).last_read_parts
+        parts = self.resources.syncers.syncer(ingress.uid).last_read_parts
         pools = l7_policies.backends_of_pools(ingress, parts)
         services = self._follow(ingress, [*ingress.backends, *pools.values()])
         facts = ingress, services, pools, encryption, provider, self.topology.now.services
@@ -116,24 +118,24 @@ class IngressReconciler:
     def _serve_as_it_is(self, ingress: Ingress, is_public: bool, steps: ErrorCollector) -> Outcome:
         """Keep the routes that the load balancer has, and follow the endpoints and the exposure."""
         uid, tell = ingress.uid, partial(self._warn, ingress)
-        if not self.estate.balancers.may_exist(uid):
+        if not self.resources.load_balancers.may_exist(uid):
             return None
-        keeper = self.estate.fleet.keeper(uid)
-        if (existing := keeper.fetch()) is None:
+        syncer = self.resources.syncers.syncer(uid)
+        if (existing := syncer.fetch()) is None:
             return None
-        balancer, parts = existing
+        load_balancer, parts = existing
         pools = l7_policies.backends_of_pools(ingress, parts)
         services = self._follow(ingress, pools.values())
         network = self.topology.now.services
-        plan, flaws = self._member_plans.call(uid, balancer, parts, services, pools, network)
+        plan, flaws = self._member_plans.call(uid, load_balancer, parts, services, pools, network)
         for flaw in flaws:
             tell(flaw)
-        outcome = steps.take(partial(keeper.ensure, plan, tell))
+        outcome = steps.take(partial(syncer.ensure, plan, tell))
         # A route that the Ingress has dropped must not become public.
         routing = parts.listeners, parts.policies, pools
         is_as_asked = is_public and self._route_checks.call(uid, ingress, *routing)
-        if not (is_public and network.flaw) and not balancer.is_pending:
-            steps.take(partial(self._expose, ingress, balancer, is_public, is_as_asked))
+        if not (is_public and network.flaw) and not load_balancer.is_pending:
+            steps.take(partial(self._expose, ingress, load_balancer, is_public, is_as_asked))
         return outcome
 
     def _follow(self, ingress: Ingress, backends: Iterable[Backend]) -> Services:
@@ -155,44 +157,44 @@ class IngressReconciler:
             flaw = f"The provider {provider.name} has no L7 policies to route by host and path."
             fix = f"The operator can set {INGRESS_PROVIDER_OPTION} to amphora."
             raise Problem("ProviderLacksL7", f"{flaw} {fix}")
-        if not self.estate.balancers.may_exist(uid):
-            self.estate.balancers.require_provider(provider.name)
+        if not self.resources.load_balancers.may_exist(uid):
+            self.resources.load_balancers.require_provider(provider.name)
         return provider
 
     def _expose(
-        self, ingress: Ingress, balancer: LoadBalancer, is_public: bool, is_done: bool
+        self, ingress: Ingress, load_balancer: LoadBalancer, is_public: bool, is_done: bool
     ) -> None:
         """A new address leads only to a load balancer that is as planned."""
-        network, address = self.topology.now.services, str(balancer.vips[0].address)
+        network, address = self.topology.now.services, str(load_balancer.vips[0].address)
         if is_public and network.external_flaw:
             raise Problem("BadSetting", network.external_flaw)
         if is_public and network.external_id and ":" not in address:
             if not is_done and ingress.addresses in ((), (address,)):
                 return
-            holder, floating_ips = self.estate.holder(ingress.uid), self.estate.floating_ips
+            holder, floating_ips = self.resources.holder(ingress.uid), self.resources.floating_ips
             chosen = floating_ips.obtain(
                 holder, FloatingIpSpec(network.external_id, network.external_subnet_id)
             )
-            floating_ips.attach(holder, chosen, str(balancer.port_id))
+            floating_ips.attach(holder, chosen, str(load_balancer.port_id))
             address = chosen.address
         if ingress.addresses != (address,):
             show_addresses(self.kube, ingress.path, ingress.uid, [{"ip": address}])
 
     def _withdraw(self, uid: str) -> None:
-        self.estate.floating_ips.detach(self.estate.holder(uid))
+        self.resources.floating_ips.detach(self.resources.holder(uid))
 
     def _clear_away(self, uid: str, ingress: Ingress | None) -> Outcome:
-        estate = self.estate
+        resources = self.resources
         if ingress is None and (wait := self.permit(uid)):
             return wait
         if ingress is None and self._is_alive(uid):
             return Requeue("the Ingress exists, which the watch has yet to tell")
-        ours = {each.address for each in estate.floating_ips.cached(uid)}
-        ours |= {str(each.vips[0].address) for each in estate.balancers.cached(uid)}
+        ours = {each.address for each in resources.floating_ips.cached(uid)}
+        ours |= {str(each.vips[0].address) for each in resources.load_balancers.cached(uid)}
         if ingress and ours.intersection(ingress.addresses):  # Its new controller may have written.
             show_addresses(self.kube, ingress.path, uid, [])
-        estate.floating_ips.release(estate.holder(uid))
-        if (wait := estate.fleet.release(uid)) is None:
+        resources.floating_ips.release(resources.holder(uid))
+        if (wait := resources.syncers.release(uid)) is None:
             self.tls.certificates.keep_only(uid, ())
         return wait
 
@@ -202,7 +204,9 @@ class IngressReconciler:
         return any(raw and raw["metadata"]["uid"] == uid for raw in raws)
 
     def _names(self, uid: str) -> list[tuple[str, str]]:
-        names = (e.name.removeprefix(NAME_PREFIX) for e in self.estate.balancers.cached(uid))
+        names = (
+            e.name.removeprefix(NAME_PREFIX) for e in self.resources.load_balancers.cached(uid)
+        )
         return list(filter(None, map(split_name, names)))
 
     def _warn(self, ingress: Ingress, problem: Problem) -> None:

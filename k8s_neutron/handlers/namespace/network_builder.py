@@ -17,13 +17,13 @@ class NetworkBuilder:
         self,
         topology: CurrentTopology,
         networks: NamespaceNetworks,
-        room: NetworkWaiters,
-        rush: StartingPods,
+        network_waiters: NetworkWaiters,
+        starting_pods: StartingPods,
     ) -> None:
         self._topology = topology
         self._networks = networks
-        self._room = room
-        self._rush = rush
+        self._network_waiters = network_waiters
+        self._starting_pods = starting_pods
 
     def ready(self, owner: str) -> NamespaceNetwork | None:
         """As far as is remembered."""
@@ -54,15 +54,15 @@ class NetworkBuilder:
             fix = "Delete pods, or name a pool of that family in pod_subnet_pool."
             raise Problem("SubnetFull", f"The IPv{min(full)} subnets have no free address. {fix}")
         if wants_room:
-            self._room.report_room(owner)
+            self._network_waiters.report_room(owner)
         # The pause keeps a count that disagrees with Neutron from spinning.
-        self._room.call_pods(owner, delay=1 if was_ready and wants_room else 0)
+        self._network_waiters.call_pods(owner, delay=1 if was_ready and wants_room else 0)
 
     def label(self, owner: str) -> Outcome:
         """Names and tags are for people, so pods come first."""
         if all(map(self._networks.has_labels, self._networks.cached(owner)[:1])):
             return None
-        if wait := self._rush.defer():
+        if wait := self._starting_pods.defer():
             return wait
         for network in self._networks.fetch(owner)[:1]:
             self._networks.ensure_labels(network)
@@ -103,5 +103,5 @@ class NetworkBuilder:
             return False
         self._networks.connect(network, router_id)
         self._networks.fetch(network.owner)
-        self._room.call_pods(network.owner)
+        self._network_waiters.call_pods(network.owner)
         return True

@@ -41,8 +41,8 @@ class NamespaceReconciler:
         networks: NamespaceNetworks,
         builder: NetworkBuilder,
         spares: SpareNetworks,
-        room: NetworkWaiters,
-        collector: GarbageCollector,
+        network_waiters: NetworkWaiters,
+        gc: GarbageCollector,
         on_network: Callable[[], object],
     ) -> None:
         self._kube = kube
@@ -52,8 +52,8 @@ class NamespaceReconciler:
         self._networks = networks
         self._builder = builder
         self._spares = spares
-        self._room = room
-        self._collector = collector
+        self._network_waiters = network_waiters
+        self._gc = gc
         self._on_network = on_network
 
     def reconcile(self, uid: str) -> Outcome:
@@ -65,11 +65,11 @@ class NamespaceReconciler:
         except Problem as problem:
             if problem.reason in _SHORTAGES:
                 self._spares.give_way()
-            self._room.report_trouble(uid, problem)
+            self._network_waiters.report_trouble(uid, problem)
             if subject := namespace.subject if namespace else self._departed(uid):
                 self._events.warn(subject, problem.reason, str(problem))
             raise
-        self._room.report_trouble(uid, None)
+        self._network_waiters.report_trouble(uid, None)
         return outcome
 
     def _converge(self, namespace: Namespace) -> Outcome:
@@ -87,12 +87,12 @@ class NamespaceReconciler:
         return None
 
     def _provide(self, namespace: Namespace) -> None:
-        uid, wants_room = namespace.uid, self._room.wants_room(namespace.uid)
+        uid, wants_room = namespace.uid, self._network_waiters.wants_room(namespace.uid)
         if self._builder.ready(uid) and not wants_room:
             return
         network = next(iter(self._networks.fetch(uid)), None)
         if network is None and self._spares.hand_one_to(namespace):
-            self._room.call_pods(uid)
+            self._network_waiters.call_pods(uid)
         else:
             self._builder.complete(
                 network or self._networks.create(uid, namespace.name), wants_room
@@ -109,11 +109,11 @@ class NamespaceReconciler:
                 return
 
     def _clear_away(self, uid: str) -> Outcome:
-        self._room.report_room(uid)
+        self._network_waiters.report_room(uid)
         if not self._networks.may_exist(uid):
             return None
         # It passes for idle, since only a network without ports is ever deleted.
-        if wait := self._collector.permit(NAMESPACE, uid, is_idle=True):
+        if wait := self._gc.permit(NAMESPACE, uid, is_idle=True):
             return wait
         networks = self._networks.fetch(uid)
         if any(map(self._has_live_namespace, networks)):

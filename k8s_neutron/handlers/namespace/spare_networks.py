@@ -31,7 +31,7 @@ class SpareNetworks:
     topology: CurrentTopology
     networks: NamespaceNetworks
     builder: NetworkBuilder
-    rush: StartingPods
+    starting_pods: StartingPods
     enqueue: Callable[[str], object]
     clock: Callable[[], float]
 
@@ -54,7 +54,7 @@ class SpareNetworks:
         for owner in filter(is_spare, self.networks.owners()):
             with self._locks.attempt(owner) as is_at_rest:
                 if is_at_rest and (spare := self._spare_for(namespace, owner)):
-                    self.rush.note(namespace.name)  # Its first pods are likely to follow.
+                    self.starting_pods.note(namespace.name)  # Its first pods are likely to follow.
                     self.enqueue(owner)
                     self._reserved[spare.id] = namespace.uid, self.clock()
                     is_given = self.networks.hand_over(spare, namespace.uid, namespace.name)
@@ -84,7 +84,7 @@ class SpareNetworks:
                 return self._retire(owner)
             if self.builder.ready(owner):
                 return self.builder.label(owner)
-            return self.rush.defer() or self._build(owner)
+            return self.starting_pods.defer() or self._build(owner)
 
     def _build(self, owner: str) -> Outcome:
         try:

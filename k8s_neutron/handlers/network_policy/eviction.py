@@ -23,21 +23,21 @@ class EvictionCandidate(NamedTuple):
 
 
 def candidates(
-    ledger: ObservedState, claimant: Priority, of_services: Iterable[ServiceGroup]
+    observed: ObservedState, claimant: Priority, of_services: Iterable[ServiceGroup]
 ) -> list[EvictionCandidate]:
     """One tenant never takes from another, so its groups displace only those that no port has."""
     found = [
         EvictionCandidate(group.owner, Priority.TENANT, group.created_at, group.rule_count, True)
         for group in of_services
     ]
-    for key, unit in ledger.units.items():
-        if not key.startswith(GROUP_KEY) or not ledger.is_usable(key):
+    for key, unit in observed.units.items():
+        if not key.startswith(GROUP_KEY) or not observed.is_usable(key):
             continue
-        priority = priority_of(key, ledger.wanted)
-        is_idle = priority is Priority.UNUSED and not ledger.holds.to(key)
-        is_named = bool(ledger.names.to(key) - {key}) or is_membership_group(key, ledger.wanted)
+        priority = priority_of(key, observed.wanted)
+        is_idle = priority is Priority.UNUSED and not observed.holds.to(key)
+        is_named = bool(observed.names.to(key) - {key}) or is_membership_group(key, observed.wanted)
         if priority < claimant and (is_idle or claimant >= Priority.SHARED) and not is_named:
-            rule_count = len(unit.entries) - len(ledger.evicted_rules.get(key, ()))
+            rule_count = len(unit.entries) - len(observed.evicted_rules.get(key, ()))
             found.append(EvictionCandidate(key, priority, unit.created_at, rule_count))
     return found
 

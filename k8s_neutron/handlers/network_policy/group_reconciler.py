@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, NeutronGroups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.failures import Failures, is_quota
 from k8s_neutron.handlers.network_policy.observed_state import ObservedGroup
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims, RoomIsComing
-from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, PolicyStep, Verb
 from k8s_neutron.policy.model import GROUP_KEY
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
@@ -18,14 +18,14 @@ _STEPS_IN_A_ROW = 20  # Then a large policy lets the others have a turn.
 class GroupReconciler:
     def __init__(
         self,
-        board: PolicyState,
+        state: PolicyState,
         filters: NeutronGroups,
         failures: Failures,
         quota: QuotaClaims | None = None,
     ) -> None:
         self._quota = quota
-        self._board = board
-        self._ledger = board.ledger
+        self._state = state
+        self._observed = state.observed
         self._filters = filters
         self._failures = failures
         self.vacate: Callable[[str], bool] = lambda group_id: (
@@ -34,12 +34,12 @@ class GroupReconciler:
 
     def reconcile(self, key: str) -> Outcome:
         """What is to go still goes when nothing can be added, which frees quota too."""
-        board, failure, taken = self._board, None, 0
+        state, failure, taken = self._state, None, 0
         while taken < _STEPS_IN_A_ROW:
-            with board.lock:
-                board.waits.end(key)
-                step = board.order.step_for(key, may_grow=failure is None)
-                if step == PolicyStep(Verb.DELETE) and self.vacate(self._ledger.units[key].id):
+            with state.lock:
+                state.waits.end(key)
+                step = state.order.step_for(key, may_grow=failure is None)
+                if step == PolicyStep(Verb.DELETE) and self.vacate(self._observed.units[key].id):
                     step = Blocked(frozenset())
                 if not isinstance(step, PolicyStep):
                     wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
@@ -59,8 +59,8 @@ class GroupReconciler:
                 failure, taken = problem, 1  # A refused batch leaves the turn to the removals.
         else:
             wait = Requeue("others have their turn", 0, polls=False)
-            with board.lock:
-                board.waits.has_moved(key)
+            with state.lock:
+                state.waits.has_moved(key)
         if failure:
             raise failure
         return wait
@@ -74,7 +74,7 @@ class GroupReconciler:
                 self._quota.require_turn(key, is_new=step.verb is Verb.CREATE)
             except (Problem, RoomIsComing):
                 if step.verb is Verb.ADD:
-                    self._note(key, self._ledger.units[key], {}, ())
+                    self._note(key, self._observed.units[key], {}, ())
                 raise
             try:
                 request()
@@ -92,7 +92,7 @@ class GroupReconciler:
     def _rest(
         self, key: str, blocked: Blocked | None, has_moved: bool, has_failed: bool
     ) -> Outcome:
-        waits = self._board.waits
+        waits = self._state.waits
         if not has_failed:
             has_moved |= key in waits.failed
             self._failures.forget(key)
@@ -101,7 +101,7 @@ class GroupReconciler:
         if has_moved or blocked is None:
             waits.has_moved(key)
         if blocked is None:
-            self._board.order.note_done(key)
+            self._state.order.note_done(key)
             return None
         waits.begin(key, blocked.by)
         return Requeue("another change comes first", SECONDS_UNCALLED if blocked.by else 0.5, False)
@@ -110,43 +110,43 @@ class GroupReconciler:
         """Under the lock. What it returns is to be called without."""
         kind = GROUP if key.startswith(GROUP_KEY) else SET
         if step.verb is Verb.CREATE:
-            wanted = self._board.wanted
+            wanted = self._state.wanted
             name = (wanted.groups.get(key) or wanted.sets[key]).name
             return lambda: self._create(kind, key, name, step.entries)
-        unit = self._ledger.units[key]
+        unit = self._observed.units[key]
         if step.verb is Verb.READ:
             return lambda: self._read(kind, key, unit)
         if step.verb is Verb.DELETE:
             unit.is_doomed = unit.is_suspect = True
             return lambda: self._delete(kind, key, unit)
         unit.doubtful = step.entries
-        self._ledger.review_unit(key, step.entries)
+        self._observed.review_unit(key, step.entries)
         if kind == SET:
             return lambda: self._change_addresses(key, unit, step)
         if step.verb is Verb.REMOVE:
             return lambda: self._remove_rules(key, unit, step.entries)
         rules = (entry for entry in step.entries if isinstance(entry, Rule))
-        with_ids = {self._ledger.with_ids(rule): rule for rule in sorted(rules, key=str)}
+        with_ids = {self._observed.with_ids(rule): rule for rule in sorted(rules, key=str)}
         return lambda: self._add_rules(key, unit, with_ids)
 
     def _create(self, kind: str, key: str, name: str, entries: frozenset[Entry]) -> None:
         found = self._filters.ensure(kind, key, name, list(map(str, entries)))
-        with self._board.lock:
-            self._ledger.record(key, found)
+        with self._state.lock:
+            self._observed.record(key, found)
         if kind == GROUP:
             self._filters.tag(found.id)
 
     def _read(self, kind: str, key: str, unit: ObservedGroup) -> None:
         found = self._filters.read(kind, unit.id)
-        with self._board.lock:
-            self._ledger.record(key, found)
-            for identity in list(self._ledger.holds.to(key)) if found is None else ():
-                self._board.review_pod(identity)
+        with self._state.lock:
+            self._observed.record(key, found)
+            for identity in list(self._observed.holds.to(key)) if found is None else ():
+                self._state.review_pod(identity)
 
     def _delete(self, kind: str, key: str, unit: ObservedGroup) -> None:
         self._filters.delete(kind, unit.id)
-        with self._board.lock:
-            self._ledger.record(key, None)
+        with self._state.lock:
+            self._observed.record(key, None)
 
     def _add_rules(self, key: str, unit: ObservedGroup, rules: dict[Rule, Rule]) -> None:
         """rules maps each rule as Neutron takes it to the same rule as the ledger has it."""
@@ -162,9 +162,9 @@ class GroupReconciler:
         """Neutron deletes one rule a request, and meanwhile another may be wanted again."""
         removed = []
         for rule in rules:
-            with self._board.lock:
-                is_wanted = rule in (self._board.wanted.entries(key) or ())
-                is_evicted = rule in self._ledger.evicted_rules.get(key, ())
+            with self._state.lock:
+                is_wanted = rule in (self._state.wanted.entries(key) or ())
+                is_evicted = rule in self._observed.evicted_rules.get(key, ())
             if is_evicted or not is_wanted:
                 self._filters.delete_rule(unit.entries[rule])
                 removed.append(rule)
@@ -182,11 +182,11 @@ class GroupReconciler:
     def _note(
         self, key: str, unit: ObservedGroup, added: dict[Entry, str], removed: Iterable[Entry]
     ) -> None:
-        with self._board.lock:
+        with self._state.lock:
             unit.entries.update(added)
             for each in removed:
                 del unit.entries[each]
             entries, unit.doubtful = unit.doubtful, frozenset()
-            self._ledger.review_unit(key, entries)
-            if added and not self._ledger.gap(key).missing:
-                self._board.waits.has_moved(key)
+            self._observed.review_unit(key, entries)
+            if added and not self._observed.gap(key).missing:
+                self._state.waits.has_moved(key)

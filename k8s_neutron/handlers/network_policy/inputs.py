@@ -8,8 +8,8 @@ from k8s_neutron.cloud.neutron.policy_groups import GROUP, Listing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.security_group_choice import chosen
-from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
 from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -20,11 +20,11 @@ from k8s_neutron.policy.ranges import host_cidr
 
 
 class PolicyInputs:
-    def __init__(self, board: PolicyState) -> None:
+    def __init__(self, state: PolicyState) -> None:
         self.has_address_groups = self.has_hairpin = False
         self.group_offers = GroupOffers()
-        self._board = board
-        self._ledger = board.ledger
+        self._state = state
+        self._observed = state.observed
         self._namespaces: dict[str, Namespace] = {}  # By UID, as are the nodes.
         self._nodes: dict[str, str] = {}
         self._addresses: dict[str, tuple[str, ...]] = {}  # By pod.
@@ -32,12 +32,12 @@ class PolicyInputs:
         self._groups_at_last_resync: object = None
 
     def policy(self, uid: str, policy: NetworkPolicy | None) -> None:
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             compiler.set_policy(uid, policy)
-            self._board.enqueue(NOTICE_KEY + uid)
+            self._state.enqueue(NOTICE_KEY + uid)
 
     def namespace(self, uid: str, namespace: Namespace | None) -> None:
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             before = self._namespaces.pop(uid, None)
             if namespace:
                 self._namespaces[uid] = namespace
@@ -47,7 +47,7 @@ class PolicyInputs:
 
     def node(self, uid: str, node: Node | None, port: Port | None, has_ports: bool) -> None:
         """Without ports, nodes come from their own addresses, by the operator's routes."""
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             before = self._nodes.pop(uid, None)
             if node:
                 addresses = _own_addresses(port) if has_ports else list(node.addresses)
@@ -57,7 +57,7 @@ class PolicyInputs:
                 compiler.set_node(before, ())
 
     def pod(self, identity: str, pod: Pod | None) -> None:
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             addresses = self._addresses.get(identity, ())
             if pod and pod.needs_port:
                 facts = pod.namespace, pod.name, str(pod.node), pod.labels, pod.named_ports
@@ -68,8 +68,8 @@ class PolicyInputs:
 
     def port(self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool) -> None:
         """A port that differs from ours may be the older news, so it is read again."""
-        with self._board.changing():
-            holdings = self._ledger.holdings
+        with self._state.changing():
+            holdings = self._observed.holdings
             known = holdings.get(identity)
             if port is None:
                 holdings.pop(identity, None)
@@ -81,20 +81,23 @@ class PolicyInputs:
             if port:
                 self._addresses[identity] = tuple(address for _, address in port.addresses)
             if pod and pod.needs_port:  # A static pod's mirror may have come back.
-                self._ledger.retired -= set(map(host_cidr, self._addresses.get(identity, ())))
+                self._observed.retired -= set(map(host_cidr, self._addresses.get(identity, ())))
             self.pod(identity, pod)
-            self._board.review_pod_later(identity)
+            self._state.review_pod_later(identity)
 
     def cloud(self, listing: Listing, topology: Topology, is_first: bool) -> None:
-        ledger = self._ledger
-        with self._board.changing() as compiler:
+        observed = self._observed
+        with self._state.changing() as compiler:
             self._take_units(listing, is_first)
             ids = topology.group_ids or filter(None, [listing.default_id])
-            ledger.others, ledger.pod_group_ids = listing.others, frozenset(ids)
-            self.group_offers, ledger.offered_ids = topology.group_offers, topology.group_offers.ids
+            observed.others, observed.pod_group_ids = listing.others, frozenset(ids)
+            self.group_offers, observed.offered_ids = (
+                topology.group_offers,
+                topology.group_offers.ids,
+            )
             for identity, pod in list(self._wishful.items()):
                 self._choose_groups(identity, pod)
-            groups = sorted(ledger.pod_group_ids & listing.others.keys())
+            groups = sorted(observed.pod_group_ids & listing.others.keys())
             compiler.set_surroundings(
                 Surroundings(
                     families=topology.pod_families,
@@ -108,43 +111,48 @@ class PolicyInputs:
             )
             self._review_pods()
             for uid in compiler.readings:
-                self._board.enqueue(NOTICE_KEY + uid)
+                self._state.enqueue(NOTICE_KEY + uid)
 
     def _choose_groups(self, identity: str, pod: Pod | None) -> None:
-        before = self._ledger.chosen.pop(identity, None)
+        before = self._observed.chosen.pop(identity, None)
         self._wishful.pop(identity, None)
         if pod and pod.wishes:
             self._wishful[identity] = pod
             if ids := chosen(pod, self.group_offers):
-                self._ledger.chosen[identity] = ids
-        if before != self._ledger.chosen.get(identity):
-            self._board.review_pod_later(identity)
+                self._observed.chosen[identity] = ids
+        if before != self._observed.chosen.get(identity):
+            self._state.review_pod_later(identity)
 
     def _review_pods(self) -> None:
-        ledger = self._ledger
-        groups = ledger.others, ledger.pod_group_ids, ledger.offered_ids, ledger.key_of.copy()
+        observed = self._observed
+        groups = (
+            observed.others,
+            observed.pod_group_ids,
+            observed.offered_ids,
+            observed.key_of.copy(),
+        )
         have_changed, self._groups_at_last_resync = groups != self._groups_at_last_resync, groups
-        for identity in ledger.holdings:
-            if have_changed or not ledger.is_at_rest(identity):
-                self._board.review_pod_later(identity)
+        for identity in observed.holdings:
+            if have_changed or not observed.is_at_rest(identity):
+                self._state.review_pod_later(identity)
 
     def _take_units(self, listing: Listing, is_first: bool) -> None:
         """Workers have gone on since a later listing began, so it only says what to read again."""
-        ledger, listed = self._ledger, {}
+        observed, listed = self._observed, {}
         for kind, owner, found in listing.ours:
             prefix = GROUP_KEY if kind == GROUP else SET_KEY
-            key = ledger.key_of.get(found.id)
+            key = observed.key_of.get(found.id)
             if key is None:
-                is_spare = owner in ledger.units or not owner.startswith(prefix)
+                is_spare = owner in observed.units or not owner.startswith(prefix)
                 key = f"{prefix}spare-{found.id}" if is_spare else owner
-                ledger.record(key, found)
-                ledger.units[key].is_suspect = not is_first
-                self._board.enqueue(key)
+                observed.record(key, found)
+                observed.units[key].is_suspect = not is_first
+                self._state.enqueue(key)
             listed[key] = found
-        for key, unit in ledger.units.items():
-            if key not in listed or ledger.keyed(listed[key]) != unit.entries:
+        for key, unit in observed.units.items():
+            if key not in listed or observed.keyed(listed[key]) != unit.entries:
                 unit.is_suspect = True
-                self._board.enqueue(key)
+                self._state.enqueue(key)
 
 
 def _own_addresses(port: Port | None) -> list[str]:

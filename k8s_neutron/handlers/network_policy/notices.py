@@ -14,12 +14,12 @@ _MOST_NAMED = 5
 class Notices:
     def __init__(
         self,
-        board: PolicyState,
+        state: PolicyState,
         events: EventRecorder,
         service_names: Mapping[str, str],
         clock: Callable[[], float],
     ) -> None:
-        self._board = board
+        self._state = state
         self._events = events
         self._service_names = service_names
         self.is_behind_proxy = False
@@ -28,12 +28,12 @@ class Notices:
         self._closed_since: dict[str, float] = {}
 
     def give(self, uid: str) -> Outcome:
-        compiler = self._board.compiler
-        with self._board.lock:
+        compiler = self._state.compiler
+        with self._state.lock:
             is_limited = compiler.tenants.refusal_of(uid) or compiler.tenants.shortfall_of(uid)
         if is_limited:  # The operator may have raised the quota since the last sweep.
             self.refresh_limits()
-        with self._board.lock:
+        with self._state.lock:
             reading = compiler.readings.get(uid)
             closed = [
                 f"{self._service_names.get(owner, front.address)}:{front.port}"

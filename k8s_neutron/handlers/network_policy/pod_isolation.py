@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, Choice, cidr_of
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
@@ -25,16 +25,16 @@ class PodIsolation:
         self,
         kube: Kube,
         pods: Informer[Pod],
-        board: PolicyState,
-        feed: PolicyInputs,
+        state: PolicyState,
+        inputs: PolicyInputs,
         events: EventRecorder,
         clock: Callable[[], float],
     ) -> None:
         self._live = LivePolicies(kube)
         self._pods = pods
-        self._board = board
-        self._ledger = board.ledger
-        self._feed = feed
+        self._state = state
+        self._observed = state.observed
+        self._inputs = inputs
         self._events = events
         self._clock = clock
         self._waiting_since: dict[str, float] = {}
@@ -46,7 +46,7 @@ class PodIsolation:
             self._arrived[identity] = self._live.now()
         else:
             self._arrived.pop(identity, None)
-        self._feed.pod(identity, pod)
+        self._inputs.pod(identity, pod)
 
     def groups_for(self, pod: Pod) -> PortSecurity | Requeue | None:
         """For its new port. None if neither a policy nor the pod has a say.
@@ -62,27 +62,29 @@ class PodIsolation:
         return self._await_watch(pod) or self._groups(pod)
 
     def _groups(self, pod: Pod) -> PortSecurity | Requeue | None:
-        with self._board.lock:
-            attachment = self._board.wanted.attachments.get(pod.identity)
-            if attachment is None or not (attachment.groups or pod.identity in self._ledger.chosen):
+        with self._state.lock:
+            attachment = self._state.wanted.attachments.get(pod.identity)
+            if attachment is None or not (
+                attachment.groups or pod.identity in self._observed.chosen
+            ):
                 return None
-            choice = self._board.order.choice_for(pod.identity, is_running=False)
+            choice = self._state.order.choice_for(pod.identity, is_running=False)
             if isinstance(choice, Blocked):
                 return self._hold(pod, _NOT_READY)
-            group_ids = self._ledger.group_ids(pod.identity, None, choice.keys)
+            group_ids = self._observed.group_ids(pod.identity, None, choice.keys)
             return PortSecurity(group_ids, needs_security=bool(attachment.isolated))
 
     @property
     def group_offers(self) -> GroupOffers:
-        return self._feed.group_offers
+        return self._inputs.group_offers
 
     def dropped_groups(self, pod: Pod) -> tuple[frozenset[str], frozenset[str]]:
         """The directions in which it is isolated, and the chosen groups that this costs it."""
-        with self._board.lock:
-            if (attachment := self._board.wanted.attachments.get(pod.identity)) is None:
+        with self._state.lock:
+            if (attachment := self._state.wanted.attachments.get(pod.identity)) is None:
                 return frozenset(), frozenset()
-            chosen = self._ledger.chosen.get(pod.identity, frozenset())
-            dropped = chosen - self._ledger.group_ids(pod.identity, None, ())
+            chosen = self._observed.chosen.get(pod.identity, frozenset())
+            dropped = chosen - self._observed.group_ids(pod.identity, None, ())
             return attachment.isolated, dropped if attachment.isolated else frozenset()
 
     def forget(self, identity: str) -> None:
@@ -91,11 +93,11 @@ class PodIsolation:
         self.note(identity, None)
 
     def note(self, identity: str, port: Port | None, is_stripped: bool = False) -> None:
-        with self._board.lock:
-            self._feed.port(identity, self._pods.get(identity), port, is_stripped)
+        with self._state.lock:
+            self._inputs.port(identity, self._pods.get(identity), port, is_stripped)
 
     def has_noted(self, port: Port) -> bool:
-        holding = self._ledger.holdings.get(port.owner)
+        holding = self._observed.holdings.get(port.owner)
         return holding is not None and holding.matches(port)
 
     def note_cached(self, identity: str, ports: Sequence[Port]) -> None:
@@ -112,7 +114,7 @@ class PodIsolation:
         return None
 
     def _await_groups(self, pod: Pod) -> Requeue | None:
-        with self._board.lock:
+        with self._state.lock:
             return None if self._is_isolated(pod.identity) else self._hold(pod, _NOT_READY)
 
     def _await_watch(self, pod: Pod) -> Requeue | None:
@@ -124,23 +126,23 @@ class PodIsolation:
     def _is_watch_current(self, pod: Pod, moment: int) -> bool:
         """Return True if a list begun after that moment gives the pod the policies that we know."""
         live = self._live.listed_after(moment, pod.namespace)
-        with self._board.lock:
-            compiler = self._board.compiler
+        with self._state.lock:
+            compiler = self._state.compiler
             known = [compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)]
         return _selecting(live, pod) == _selecting(known, pod)
 
     def _is_isolated(self, identity: str) -> bool:
         """As far as its policies ask, even if it has to do without some of what they allow."""
         holding, attachment = (
-            self._ledger.holdings.get(identity),
-            self._board.wanted.attachments.get(identity),
+            self._observed.holdings.get(identity),
+            self._state.wanted.attachments.get(identity),
         )
         if holding is None or attachment is None or holding.doubtful:
             return False
-        if not attachment.isolated and identity not in self._ledger.unsettled:
+        if not attachment.isolated and identity not in self._observed.unsettled:
             return True
-        choice = self._board.order.choice_for(identity, is_running=False)
-        return isinstance(choice, Choice) and self._ledger.is_as_wanted(
+        choice = self._state.order.choice_for(identity, is_running=False)
+        return isinstance(choice, Choice) and self._observed.is_as_wanted(
             identity, holding.port, choice.keys
         )
 
@@ -154,16 +156,16 @@ class PodIsolation:
     def is_still_named(self, port: Port) -> bool:
         """Before its deletion. The address's next holder would get what this one was allowed."""
         cidrs = {host_cidr(address) for _, address in port.addresses}
-        with self._board.lock:
-            ledger, wanted = self._ledger, self._board.wanted
-            stale = {key: gap.excess for key, gap in ledger.gaps.items()}
-            for key in ledger.units.keys() - wanted.groups.keys() - wanted.sets.keys():
-                stale[key] = ledger.units[key].doubtful.union(ledger.units[key].entries)
+        with self._state.lock:
+            observed, wanted = self._observed, self._state.wanted
+            stale = {key: gap.excess for key, gap in observed.gaps.items()}
+            for key in observed.units.keys() - wanted.groups.keys() - wanted.sets.keys():
+                stale[key] = observed.units[key].doubtful.union(observed.units[key].entries)
             keys = [key for key, each in stale.items() if not cidrs.isdisjoint(map(cidr_of, each))]
-            is_news = not cidrs <= ledger.retired
-            (ledger.retired.update if keys else ledger.retired.difference_update)(cidrs)
+            is_news = not cidrs <= observed.retired
+            (observed.retired.update if keys else observed.retired.difference_update)(cidrs)
             for key in keys if is_news else ():
-                self._board.enqueue(key)
+                self._state.enqueue(key)
             return bool(keys)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, ObservedPort
-from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
@@ -14,24 +14,24 @@ from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 class PortGroupsReconciler:
     def __init__(
         self,
-        board: PolicyState,
+        state: PolicyState,
         ports: OwnedPorts,
         failures: Failures,
         enqueue_pod: Callable[[str], object],
     ) -> None:
         self._enqueue_pod = enqueue_pod
-        self._board = board
-        self._ledger = board.ledger
+        self._state = state
+        self._observed = state.observed
         self._ports = ports
         self._failures = failures
 
     def reconcile(self, key: str) -> Outcome:
-        board, ledger, identity = self._board, self._ledger, key.removeprefix(POD_KEY)
-        with board.lock:
-            holding = ledger.holdings.get(identity)
+        state, observed, identity = self._state, self._observed, key.removeprefix(POD_KEY)
+        with state.lock:
+            holding = observed.holdings.get(identity)
             is_due = holding and (holding.is_suspect or self._choose(identity, holding.port))
-            if holding is None or not (is_due or ledger.tag_is_due(identity)):
-                if identity in ledger.unsettled:
+            if holding is None or not (is_due or observed.tag_is_due(identity)):
+                if identity in observed.unsettled:
                     return Requeue("its groups are not ready", SECONDS_UNCALLED, polls=False)
                 self._failures.forget(key)
                 return None
@@ -46,47 +46,49 @@ class PortGroupsReconciler:
             holding.is_suspect = True
             self._failures.count(key, problem)
             raise
-        with board.changing():
+        with state.changing():
             self._failures.forget(key)
             if port:
                 holding.port, holding.doubtful = port, frozenset()
-            elif ledger.holdings.get(identity) is holding:
-                del ledger.holdings[identity]
-            board.review_pod_later(identity)
-            board.waits.has_moved(key)
-            if identity in ledger.chosen:
+            elif observed.holdings.get(identity) is holding:
+                del observed.holdings[identity]
+            state.review_pod_later(identity)
+            state.waits.has_moved(key)
+            if identity in observed.chosen:
                 self._enqueue_pod(identity)  # To be told of the groups that it has lost.
         return None
 
     def _begin(self, identity: str, holding: ObservedPort, port: Port) -> PortSecurity | None:
         """With the port as it has just been read."""
-        with self._board.lock:
-            if self._ledger.holdings.get(identity) is not holding:
+        with self._state.lock:
+            if self._observed.holdings.get(identity) is not holding:
                 return None
-            self._board.waits.outage_is_over()
+            self._state.waits.outage_is_over()
             holding.port, holding.doubtful = port, frozenset()
-            self._ledger.review_pod(identity)
+            self._observed.review_pod(identity)
             if chosen := self._choose(identity, port):
                 holding.doubtful = chosen.group_ids ^ port.group_ids
-                self._ledger.review_pod(identity)
+                self._observed.review_pod(identity)
             return chosen
 
     def _choose(self, identity: str, port: Port) -> PortSecurity | None:
         """The groups to give it now. With none, it is entered as waiting."""
-        board, ledger, key = self._board, self._ledger, POD_KEY + identity
-        board.waits.end(key)
-        if evicted := ledger.holds.of(identity) & ledger.evicted:
-            return PortSecurity(port.group_ids - {ledger.units[each].id for each in evicted})
-        if identity not in ledger.unsettled:
+        state, observed, key = self._state, self._observed, POD_KEY + identity
+        state.waits.end(key)
+        if evicted := observed.holds.of(identity) & observed.evicted:
+            return PortSecurity(port.group_ids - {observed.units[each].id for each in evicted})
+        if identity not in observed.unsettled:
             return None
-        choice = board.order.choice_for(identity, is_running=True)
+        choice = state.order.choice_for(identity, is_running=True)
         if isinstance(choice, Blocked):
-            board.waits.begin(key, choice.by)
+            state.waits.begin(key, choice.by)
         elif choice.is_interim:
-            return PortSecurity(port.group_ids.union(ledger.units[each].id for each in choice.keys))
-        elif ledger.is_as_wanted(identity, port, choice.keys):
-            board.waits.begin(key, choice.lacking)
+            return PortSecurity(
+                port.group_ids.union(observed.units[each].id for each in choice.keys)
+            )
+        elif observed.is_as_wanted(identity, port, choice.keys):
+            state.waits.begin(key, choice.lacking)
         else:
-            is_isolated = bool(board.wanted.attachments[identity].isolated)
-            return PortSecurity(ledger.group_ids(identity, port, choice.keys), is_isolated)
+            is_isolated = bool(state.wanted.attachments[identity].isolated)
+            return PortSecurity(observed.group_ids(identity, port, choice.keys), is_isolated)
         return None

@@ -12,9 +12,9 @@ from k8s_neutron.cloud.neutron.client import Neutron, Quota, quota_command
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, RULE
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.handlers.network_policy import eviction
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.eviction import EvictionCandidate
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.runtime.outcome import Problem
 
@@ -45,21 +45,21 @@ class QuotaClaims:
 
     def __init__(
         self,
-        board: PolicyState,
+        state: PolicyState,
         neutron: Neutron,
-        openings: ServiceSecurityGroups,
+        service_groups: ServiceSecurityGroups,
         clock: Callable[[], float],
     ) -> None:
-        self._board = board
-        self._ledger = board.ledger
+        self._state = state
+        self._observed = state.observed
         self._neutron = neutron
-        self._openings = openings
+        self._service_groups = service_groups
         self._clock = clock
         self._claims: dict[str, _Claim] = {}
 
     def require_turn(self, key: str, is_new: bool) -> None:
         """Raise if a group of higher priority lacks the room that this one would take."""
-        with self._board.lock:
+        with self._state.lock:
             if first := self._claim_above(self._priority(key), is_new):
                 deadline = self._clock() + _SECONDS_TO_EVICT
                 self._claims[key] = _Claim(first.kind, first.problem, deadline, is_held_back=True)
@@ -68,18 +68,18 @@ class QuotaClaims:
                 raise Problem(first.problem.reason, str(first.problem))
 
     def require_turn_of_service(self, is_new: bool) -> None:
-        with self._board.lock:
+        with self._state.lock:
             if first := self._claim_above(Priority.TENANT, is_new):
                 raise Problem(first.problem.reason, str(first.problem))
 
     def claim(self, key: str, refusal: Problem) -> Problem:
         """Make room for a refused group and raise RoomIsComing, or return what to tell users."""
         kind = QUOTA_REASONS[refusal.reason]
-        with self._board.lock:
+        with self._state.lock:
             # It is counted first, so that an eviction which ends meanwhile is not made up for.
             coming = self._being_freed(kind)
         quotas = self._neutron.quotas()
-        with self._board.lock:
+        with self._state.lock:
             problem = self._explained(refusal, quotas)
             claim = self._claims.get(key)
             if claim is None or claim.is_held_back or claim.kind != kind:
@@ -98,7 +98,7 @@ class QuotaClaims:
 
     def release(self, key: str) -> None:
         """End a group's claim, since it is complete or something else stands in its way."""
-        with self._board.lock:
+        with self._state.lock:
             claim = self._claims.pop(key, None)
             if claim is None or claim.is_held_back:
                 return
@@ -106,16 +106,16 @@ class QuotaClaims:
                 self._call_off_evictions()
             for other_key, other in self._claims.items():
                 if other.is_held_back:
-                    self._board.enqueue(other_key)
+                    self._state.enqueue(other_key)
 
     def note_freed(self) -> None:
         """Wake the refused group of the highest priority, since something was just deleted."""
-        with self._board.lock:
+        with self._state.lock:
             if self._claims:
-                self._board.enqueue(max(self._claims, key=self._priority))
+                self._state.enqueue(max(self._claims, key=self._priority))
 
     def _priority(self, key: str) -> Priority:
-        return priority_of(key, self._board.wanted)
+        return priority_of(key, self._state.wanted)
 
     def _claim_above(self, priority: Priority, is_new: bool) -> _Claim | None:
         """A new group takes rules too, but a new rule takes no group."""
@@ -126,16 +126,16 @@ class QuotaClaims:
         return None
 
     def _being_freed(self, kind: str) -> int:
-        ledger = self._ledger
+        observed = self._observed
         if kind == GROUP:
-            return len(ledger.evicted)
-        of_groups = sum(len(ledger.units[key].entries) for key in ledger.evicted)
-        return of_groups + sum(map(len, ledger.evicted_rules.values()))
+            return len(observed.evicted)
+        of_groups = sum(len(observed.units[key].entries) for key in observed.evicted)
+        return of_groups + sum(map(len, observed.evicted_rules.values()))
 
     def _lacking(self, key: str, claim: _Claim, quota: Quota | None, coming: int) -> int:
         """Return how many groups or rules must still be evicted for this group to fit."""
-        needed = 1 if claim.kind == GROUP else len(self._ledger.gap(key).missing)
-        if claim.kind == RULE and key not in self._ledger.units:
+        needed = 1 if claim.kind == GROUP else len(self._observed.gap(key).missing)
+        if claim.kind == RULE and key not in self._observed.units:
             needed = max(needed, _FIRST_RULES)
         if quota and quota.used + needed > quota.limit:
             return quota.used + needed - quota.limit - coming
@@ -148,9 +148,9 @@ class QuotaClaims:
 
     def _evict(self, claimant: Priority, kind: str, count: int) -> bool:
         """Return False, and take nothing, if the lower priorities do not hold that much."""
-        of_services = self._openings.fetch_groups() if claimant >= Priority.SHARED else []
-        with self._board.lock:
-            among = eviction.candidates(self._ledger, claimant, of_services)
+        of_services = self._service_groups.fetch_groups() if claimant >= Priority.SHARED else []
+        with self._state.lock:
+            among = eviction.candidates(self._observed, claimant, of_services)
             losses: Sequence[tuple[EvictionCandidate, int | None]]
             if kind == GROUP:
                 losses = [(group, None) for group in eviction.for_groups(among, count)]
@@ -161,39 +161,39 @@ class QuotaClaims:
                     self._begin_eviction(group, rule_count)
         for group, _ in losses:
             if group.is_of_service:
-                self._openings.evict(group.key)
+                self._service_groups.evict(group.key)
         return bool(losses)
 
     def _begin_eviction(self, group: EvictionCandidate, rule_count: int | None) -> None:
         """Without a count, the whole group goes. Its own worker and those of ports do the rest."""
-        ledger, key = self._ledger, group.key
-        if rule_count is None or ledger.wanted.entries(key) is None:
-            ledger.evicted.add(key)
-            for identity in list(ledger.holds.to(key)):
-                self._board.review_pod(identity)
-                self._board.enqueue(POD_KEY + identity)
+        observed, key = self._observed, group.key
+        if rule_count is None or observed.wanted.entries(key) is None:
+            observed.evicted.add(key)
+            for identity in list(observed.holds.to(key)):
+                self._state.review_pod(identity)
+                self._state.enqueue(POD_KEY + identity)
         else:
-            evicted = ledger.evicted_rules.setdefault(key, set())
-            evicted.update(islice(ledger.units[key].entries.keys() - evicted, rule_count))
-        self._board.enqueue(key)
+            evicted = observed.evicted_rules.setdefault(key, set())
+            evicted.update(islice(observed.units[key].entries.keys() - evicted, rule_count))
+        self._state.enqueue(key)
 
     def _call_off_evictions(self) -> None:
-        ledger = self._ledger
-        keys = {*ledger.evicted, *ledger.evicted_rules}
-        ledger.evicted.clear()
-        ledger.evicted_rules.clear()
+        observed = self._observed
+        keys = {*observed.evicted, *observed.evicted_rules}
+        observed.evicted.clear()
+        observed.evicted_rules.clear()
         for key in keys:
-            self._board.enqueue(key)
+            self._state.enqueue(key)
 
     def _explained(self, refusal: Problem, quotas: dict[str, Quota]) -> Problem:
         """Put in the quotas that would hold everything which the cluster asks for now."""
         kind, project = QUOTA_REASONS[refusal.reason], self._neutron.project_name
         if kind not in quotas:
             return refusal
-        gaps = (gap for key, gap in self._ledger.gaps.items() if key.startswith(GROUP_KEY))
-        rules = sum(len(gap.missing) for gap in gaps) + sum(self._openings.unbuilt().values())
-        groups = len(self._board.wanted.groups.keys() - self._ledger.units.keys())
-        groups += len(self._openings.unbuilt())
+        gaps = (gap for key, gap in self._observed.gaps.items() if key.startswith(GROUP_KEY))
+        rules = sum(len(gap.missing) for gap in gaps) + sum(self._service_groups.unbuilt().values())
+        groups = len(self._state.wanted.groups.keys() - self._observed.units.keys())
+        groups += len(self._service_groups.unbuilt())
         lacking = {GROUP: groups, RULE: rules + _FIRST_RULES * groups}
         commands = [
             quota_command(each, project, max(quota.used + lacking[each], quota.limit + 1))

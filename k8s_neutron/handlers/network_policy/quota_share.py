@@ -18,10 +18,10 @@ _SECONDS_BETWEEN_READS = 2
 class QuotaShare:
     """Reads the quotas of security groups and rules, and sets the compiler's limits by them."""
 
-    def __init__(self, neutron: Neutron, board: PolicyState, clock: Callable[[], float]) -> None:
+    def __init__(self, neutron: Neutron, state: PolicyState, clock: Callable[[], float]) -> None:
         self.percent = 100
         self._neutron = neutron
-        self._board = board
+        self._state = state
         self._clock = clock
         self._read_at = float("-inf")
 
@@ -34,7 +34,7 @@ class QuotaShare:
             LOG.warning("Cannot read the quotas that limit each namespace's policies: %s", error)
             return
         groups, rules = (quotas.get(kind, -1) for kind in ("security_group", "security_group_rule"))
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             compiler.set_limits(Limits.share_of(groups, rules, self.percent))
 
     def refresh_if_old(self) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
@@ -21,13 +21,13 @@ class PolicyReport:
 
     def __init__(
         self,
-        board: PolicyState,
+        state: PolicyState,
         failures: Failures,
         kube: Kube,
         pods: Informer[Pod],
         events: EventRecorder,
     ) -> None:
-        self._board = board
+        self._state = state
         self._failures = failures
         self._kube = kube
         self._pods = pods
@@ -36,7 +36,7 @@ class PolicyReport:
 
     def reconcile(self) -> Outcome:
         stored = {} if self._is_known_empty else policy_report.read(self._kube)
-        with self._board.lock:
+        with self._state.lock:
             # After a restart, a policy stays listed until its failure recurs or its work is done.
             causes = {uid: cause for uid, cause in stored.items() if self._has_work_left(uid)}
             causes |= dict.fromkeys(self._too_large(), _TOO_LARGE)
@@ -55,15 +55,15 @@ class PolicyReport:
 
     def _failed(self) -> tuple[dict[str, str], dict[str, Problem]]:
         """Return the cause for each policy, and the Event for each pod. The gravest one wins."""
-        board, problems = self._board, self._failures.problems
+        state, problems = self._state, self._failures.problems
         of_policies: dict[str, str] = {}
         of_pods: dict[str, Problem] = {}
-        for key in sorted(problems, key=lambda key: (priority_of(key, board.wanted), key)):
-            problem, pods = problems[key], board.pods_behind(key)
+        for key in sorted(problems, key=lambda key: (priority_of(key, state.wanted), key)):
+            problem, pods = problems[key], state.pods_behind(key)
             if not pods:
                 continue
             cause = f"{problem.reason}: {problem}"
-            of_policies.update((policy.uid, cause) for policy in board.policies_behind(key))
+            of_policies.update((policy.uid, cause) for policy in state.policies_behind(key))
             if not isinstance(problem, Outage):  # An Event for every pod would only add load.
                 told = Problem(problem.reason, f"{self._effect_on_pods(key)} {problem}")
                 of_pods |= dict.fromkeys(pods, told)
@@ -72,22 +72,22 @@ class PolicyReport:
     def _effect_on_pods(self, key: str) -> str:
         if key.startswith(POD_KEY):
             return "Its port cannot get the security groups of its NetworkPolicies."
-        wanted = self._board.wanted
+        wanted = self._state.wanted
         if priority_of(key, wanted) is Priority.NODE:
             return "kubelet's probes cannot reach it, since its node's security group is missing."
         needed = wanted.groups.get(key) or wanted.sets[key]
         return f"Some of its allowed traffic is dropped: k8s-neutron-{needed.name} is incomplete."
 
     def _too_large(self) -> Iterator[str]:
-        wanted = self._board.wanted
+        wanted = self._state.wanted
         for key, group in wanted.groups.items():
             if group.is_cut_short and wanted.joins.to(key):
-                yield from self._board.compiler.policy_of.of(key)
+                yield from self._state.compiler.policy_of.of(key)
 
     def _has_work_left(self, uid: str) -> bool:
-        ledger, wanted = self._board.ledger, self._board.wanted
-        pods = self._board.compiler.selected_by.to(uid)
+        observed, wanted = self._state.observed, self._state.wanted
+        pods = self._state.compiler.selected_by.to(uid)
         groups = set[str]().union(*map(wanted.joins.of, pods))
-        own = {key for key in groups if self._board.compiler.policy_of.of(key) <= {uid}}
+        own = {key for key in groups if self._state.compiler.policy_of.of(key) <= {uid}}
         keys = own.union(*map(wanted.uses.of, own))
-        return any(key in ledger.gaps or not ledger.is_usable(key) for key in keys)
+        return any(key in observed.gaps or not observed.is_usable(key) for key in keys)

@@ -28,8 +28,8 @@ Pairs = frozenset[tuple[Target, Target]]  # A front and one of its backends.
 
 
 class ServiceGate:
-    def __init__(self, board: PolicyState) -> None:
-        self._board = board
+    def __init__(self, state: PolicyState) -> None:
+        self._state = state
         self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
         self._planned: dict[str, Pairs] = {}
         self._addresses: dict[str, Sequence[str]] = {}  # Of those not yet seen at rest.
@@ -40,10 +40,10 @@ class ServiceGate:
     def seed(self, service: Service, slices: Sequence[EndpointSlice], now: float) -> None:
         """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
         addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
-        self._board.ledger.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
+        self._state.observed.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
         self._announce(service, self._pairs.call(service.uid, service, addresses, slices))
         # An earlier run has admitted an address only after its load balancer was seen to hold it.
-        known = self._board.ledger.units.get(HAIRPIN_KEY)
+        known = self._state.observed.units.get(HAIRPIN_KEY)
         rules = {Rule(INGRESS, family_of(a), cidr=host_cidr(a)): a for a in service.addresses}
         self._hold(service.uid, [rules[rule] for rule in rules if known and rule in known.entries])
 
@@ -60,7 +60,7 @@ class ServiceGate:
         planned = self._pairs.call(uid, service, (*service.addresses, *floating), slices)
         self._announce(service, planned)
         cleared = self._cleared.get(uid)
-        with self._board.lock:
+        with self._state.lock:
             news = planned.difference(cleared or ())
             must_wait = bool(news) and self._would_leak(news)
         if not must_wait:
@@ -77,10 +77,10 @@ class ServiceGate:
     def report(self, uid: str, targets: Collection[str] | None, is_at_rest: bool) -> None:
         """After a pass, with the addresses that the load balancer may still send to."""
         is_done = is_at_rest and not self.holds_back(uid)
-        with self._board.lock:
+        with self._state.lock:
             # Also while members are held back, since they may wait for just these rules.
             for address in self._addresses.pop(uid, ()) if is_at_rest else ():
-                self._board.ledger.unverified.pop(address, None)
+                self._state.observed.unverified.pop(address, None)
         if targets is not None and (is_at_rest or not targets):
             fronts = self._planned.get(uid, ()) if targets else ()
             self._hold(uid, {front.address for front, _ in fronts})
@@ -99,7 +99,7 @@ class ServiceGate:
 
     def _hold(self, uid: str, addresses: Collection[str]) -> None:
         """Tell the compiler the addresses of a load balancer that exists and has members."""
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             compiler.set_vips(uid, addresses)
 
     def _announce(self, service: Service, planned: Pairs) -> None:
@@ -117,20 +117,22 @@ class ServiceGate:
         for front, backend in pairs:
             backends.setdefault(front, set()).add(backend)
         routes: Routes = {front: frozenset(each) for front, each in backends.items()}
-        with self._board.changing() as compiler:
+        with self._state.changing() as compiler:
             compiler.set_routes(uid, routes)
 
     def _would_leak(self, pairs: Pairs) -> bool:
         """Through something that pods are about to lose, and that does not allow the backend."""
-        ledger, refused = self._board.ledger, self._board.waits.refused
-        stale = [gap.excess for key, gap in ledger.gaps.items() if self._board.order.is_in_use(key)]
-        for key in ledger.leaving.rights() & ledger.units.keys():
-            if any(POD_KEY + each not in refused for each in ledger.leaving.to(key)):
-                stale.append(frozenset(ledger.units[key].entries))
+        observed, refused = self._state.observed, self._state.waits.refused
+        stale = [
+            gap.excess for key, gap in observed.gaps.items() if self._state.order.is_in_use(key)
+        ]
+        for key in observed.leaving.rights() & observed.units.keys():
+            if any(POD_KEY + each not in refused for each in observed.leaving.to(key)):
+                stale.append(frozenset(observed.units[key].entries))
 
         def reaches(entry: Entry, target: Target) -> bool:
             ports = Ports(*entry[2:5]) if isinstance(entry, Rule) else Ports()
-            return ports.include(*target[1:]) and ledger.leads_to(entry, target.address)
+            return ports.include(*target[1:]) and observed.leads_to(entry, target.address)
 
         fronts = {front for front, _ in pairs}
         ways = ((e, front) for each in stale for e in each for front in fronts if reaches(e, front))

@@ -28,9 +28,9 @@ class PolicyState:
         self.lock = threading.RLock()
         self.compiler = Compiler()
         self.wanted = self.compiler.wanted
-        self.ledger = ObservedState(self.wanted, openings_of)
+        self.observed = ObservedState(self.wanted, openings_of)
         self.waits = Waits(self.enqueue)
-        self.order = StepPlanner(self.compiler, self.ledger, self.waits, clock)
+        self.order = StepPlanner(self.compiler, self.observed, self.waits, clock)
         self._for_units = for_units
         self._for_ports = for_ports
         self._depth = 0
@@ -47,7 +47,7 @@ class PolicyState:
                 self._depth -= 1
                 if not self._depth:
                     self._settle()
-                    if self.compiler.set_lingering(bool(self.ledger.holds.to(ISOLATED))):
+                    if self.compiler.set_lingering(bool(self.observed.holds.to(ISOLATED))):
                         self._settle()
 
     def enqueue(self, key: str) -> None:
@@ -58,20 +58,20 @@ class PolicyState:
         self._for_units.add(REPORT_KEY, 1)
 
     def review_pod(self, identity: str) -> None:
-        ledger, key = self.ledger, POD_KEY + identity
-        was_unsettled, held = identity in ledger.unsettled, ledger.holds.of(identity)
-        ledger.review_pod(identity)
-        holding = ledger.holdings.get(identity)
-        if identity in ledger.unsettled or (holding and holding.is_suspect):
+        observed, key = self.observed, POD_KEY + identity
+        was_unsettled, held = identity in observed.unsettled, observed.holds.of(identity)
+        observed.review_pod(identity)
+        holding = observed.holdings.get(identity)
+        if identity in observed.unsettled or (holding and holding.is_suspect):
             self.enqueue(key)
         else:
-            if ledger.tag_is_due(identity):
+            if observed.tag_is_due(identity):
                 self.enqueue(key)
             self.waits.end(key)
             self.waits.has_recovered(key)
             if holding or identity not in self.wanted.attachments:
                 self.order.note_done(key)
-        if was_unsettled or held != ledger.holds.of(identity):
+        if was_unsettled or held != observed.holds.of(identity):
             self.waits.has_moved(key)
 
     def review_pod_later(self, identity: str) -> None:
@@ -92,7 +92,7 @@ class PolicyState:
     def pods_behind(self, key: str) -> set[str]:
         """Return the pods that lack something while this key's work is undone."""
         if key.startswith(POD_KEY):
-            return {key.removeprefix(POD_KEY)} & self.ledger.unsettled
+            return {key.removeprefix(POD_KEY)} & self.observed.unsettled
         groups = [key] if key.startswith(GROUP_KEY) else self.wanted.uses.to(key)
         return set[str]().union(*map(self.wanted.joins.to, groups))
 
@@ -100,7 +100,7 @@ class PolicyState:
         changed = self.compiler.settle()
         units = [key for key in changed if not key.startswith(POD_KEY)]
         for key in units:
-            self.ledger.review_unit(key, changed[key])
+            self.observed.review_unit(key, changed[key])
         self.order.note_changes(changed)
         for key in changed:
             self.waits.end(key)

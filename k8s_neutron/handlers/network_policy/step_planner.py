@@ -62,11 +62,11 @@ class Choice(NamedTuple):
 
 class StepPlanner:
     def __init__(
-        self, compiler: Compiler, ledger: ObservedState, waits: Waits, clock: Callable[[], float]
+        self, compiler: Compiler, observed: ObservedState, waits: Waits, clock: Callable[[], float]
     ) -> None:
         self._fronts = compiler.fronts
         self._wanted = compiler.wanted
-        self._ledger = ledger
+        self._observed = observed
         self._waits = waits
         self._clock = clock
         self._mixed_since: dict[str, float] = {}
@@ -79,7 +79,7 @@ class StepPlanner:
         self._turn += 1
         for key, cidrs in changes.items():
             self._changed_at[key] = self._turn
-            known, missing = self._short_since.pop(key, {}), self._ledger.gap(key).missing
+            known, missing = self._short_since.pop(key, {}), self._observed.gap(key).missing
             for each in {*known, *missing} if cidrs is None else cidrs:
                 if each in missing:
                     known.setdefault(each, self._turn)
@@ -93,23 +93,23 @@ class StepPlanner:
             each.pop(key, None)
 
     def step_for(self, key: str, may_grow: bool) -> PolicyStep | Blocked | None:
-        unit, wanted = self._ledger.units.get(key), self._wanted.entries(key)
+        unit, wanted = self._observed.units.get(key), self._wanted.entries(key)
         if unit and (unit.is_suspect or unit.doubtful):
             return PolicyStep(Verb.READ)
-        if wanted is None or key in self._ledger.evicted:
+        if wanted is None or key in self._observed.evicted:
             return self._retirement(key) if unit else None
-        if evicted_rules := self._ledger.evicted_rules.get(key):
+        if evicted_rules := self._observed.evicted_rules.get(key):
             return _removal(key, evicted_rules)
         if unit is None:
             first = () if key.startswith(GROUP_KEY) else islice(wanted, _ADDRESSES_AT_ONCE)
             return PolicyStep(Verb.CREATE, frozenset(first)) if may_grow else None
         growth = self._growth(key) if may_grow else None
         if isinstance(growth, PolicyStep) and (
-            self.is_in_use(key) or not self._ledger.gap(key).excess
+            self.is_in_use(key) or not self._observed.gap(key).excess
         ):
             return growth
         awaited = growth.by if isinstance(growth, Blocked) else frozenset()
-        excess = self._ledger.gap(key).excess
+        excess = self._observed.gap(key).excess
         if growth == _BY_THE_CLOCK:  # What leads to a cluster IP stays until its replacement may.
             excess = self._verified(key, excess)
         shrinking = self._shrinking(key, excess, awaited)
@@ -121,7 +121,7 @@ class StepPlanner:
     def choice_for(self, identity: str, is_running: bool) -> Choice | Blocked:
         if is_running and (first := self._before_leaving_kin(identity)):
             return first
-        waiter, ledger = POD_KEY + identity, self._ledger
+        waiter, observed = POD_KEY + identity, self._observed
         pod = self._wanted.attachments[identity]
         own = set(map(host_cidr, self._fronts.addresses_of(identity)))
         keys: set[str] = set()
@@ -130,11 +130,11 @@ class StepPlanner:
         for key in pod.groups:
             units = [key, *self._wanted.uses.of(key)] if is_running else [key]
             awaited.update(each for each in units if self._is_short(each, waiter, own))
-            is_held = is_running and key in ledger.holds.of(identity)
-            named = () if is_held else (key, *ledger.names.of(key))
+            is_held = is_running and key in observed.holds.of(identity)
+            named = () if is_held else (key, *observed.names.of(key))
             unsafe = [each for each in named if self._harmful(each, own)]
             awaited.update(unsafe)
-            if ledger.is_usable(key) and not unsafe:
+            if observed.is_usable(key) and not unsafe:
                 keys.add(key)
             else:
                 lacking.update(unsafe or [key])
@@ -145,12 +145,12 @@ class StepPlanner:
         return Choice(frozenset(keys), frozenset(lacking))
 
     def _growth(self, key: str) -> PolicyStep | Blocked | None:
-        ledger = self._ledger
-        if not (missing := ledger.gap(key).missing):
+        observed = self._observed
+        if not (missing := observed.gap(key).missing):
             return None
         groups = self._groups_of(key)
-        awaited = set(islice(self._leavers(groups & ledger.leaving.rights()), 1))
-        awaited.update(e for e in ledger.gaps.keys() & groups if self._is_to_drop(e, key))
+        awaited = set(islice(self._leavers(groups & observed.leaving.rights()), 1))
+        awaited.update(e for e in observed.gaps.keys() & groups if self._is_to_drop(e, key))
         if awaited:
             return Blocked(frozenset(awaited))
         if not (missing := self._verified(key, missing)):
@@ -174,16 +174,16 @@ class StepPlanner:
         if self._wanted.entries(named) is None:
             return True
         is_harmful = self.is_in_use(group) and self._harmful(named)
-        return self._ledger.is_usable(named) and not is_harmful
+        return self._observed.is_usable(named) and not is_harmful
 
     def _verified(self, key: str, entries: AbstractSet[Entry]) -> AbstractSet[Entry]:
         """After a start, a load balancer may still have a member that has left its slices."""
-        unverified = self._ledger.unverified
+        unverified = self._observed.unverified
         for address in [each for each, until in unverified.items() if until <= self._clock()]:
             del unverified[address]
         if not unverified or not self.is_in_use(key):
             return entries
-        leads_to = self._ledger.leads_to
+        leads_to = self._observed.leads_to
         return {e for e in entries if not any(leads_to(e, each) for each in unverified)}
 
     def _shrinking(
@@ -196,7 +196,7 @@ class StepPlanner:
             return _removal(key, at_once)
         groups = self._groups_of(key)
         awaited = set(own_waits)
-        awaited.update(POD_KEY + pod for group in groups for pod in self._ledger.moving.to(group))
+        awaited.update(POD_KEY + pod for group in groups for pod in self._observed.moving.to(group))
         relatives = {*groups, *self._wanted.uses.of(key)} - {key}
         awaited.update(each for each in relatives if self._is_short(each, key))
         awaited.update(self._heirs(key, excess))
@@ -211,56 +211,56 @@ class StepPlanner:
 
     def _retirement(self, key: str) -> PolicyStep | Blocked:
         """Until nobody has it, it stays as it is, but for the addresses of departed pods."""
-        ledger = self._ledger
-        users = {*(POD_KEY + each for each in islice(ledger.holds.to(key), 1))}
-        users.update(each for each in ledger.names.to(key) if each != key)
+        observed = self._observed
+        users = {*(POD_KEY + each for each in islice(observed.holds.to(key), 1))}
+        users.update(each for each in observed.names.to(key) if each != key)
         if not users:
             return PolicyStep(Verb.DELETE)
-        gone = {each for each in ledger.units[key].entries if cidr_of(each) in ledger.retired}
+        gone = {each for each in observed.units[key].entries if cidr_of(each) in observed.retired}
         return _removal(key, gone) if gone else Blocked(frozenset(users))
 
     def _groups_of(self, key: str) -> AbstractSet[str]:
         """Through which it has an effect."""
-        return {key} if key.startswith(GROUP_KEY) else self._ledger.names.to(key)
+        return {key} if key.startswith(GROUP_KEY) else self._observed.names.to(key)
 
     def is_in_use(self, key: str) -> bool:
-        return any(map(self._ledger.holds.to, self._groups_of(key)))
+        return any(map(self._observed.holds.to, self._groups_of(key)))
 
     def _leavers(self, groups: Iterable[str]) -> Iterator[str]:
         """One port that Neutron will not change must not hold up the pods of others."""
-        keys = (POD_KEY + pod for group in groups for pod in self._ledger.leaving.to(group))
+        keys = (POD_KEY + pod for group in groups for pod in self._observed.leaving.to(group))
         return (each for each in keys if each not in self._waits.refused)
 
     def _is_to_drop(self, group: str, address_set: str) -> bool:
-        rules = (each for each in self._ledger.gap(group).excess if isinstance(each, Rule))
+        rules = (each for each in self._observed.gap(group).excess if isinstance(each, Rule))
         return any(each.address_set == address_set for each in rules) and self.is_in_use(group)
 
     def _is_short(self, key: str, waiter: str, own: Container[str | None] = ()) -> bool:
         """A pod's own addresses decide nothing between it and others."""
         since, turn = self._short_since.get(key, {}), self._changed_at.get(waiter, self._turn)
-        missing = (each for each in self._ledger.gap(key).missing if cidr_of(each) not in own)
-        return not self._ledger.is_usable(key) or any(since.get(e, 0) <= turn for e in missing)
+        missing = (each for each in self._observed.gap(key).missing if cidr_of(each) not in own)
+        return not self._observed.is_usable(key) or any(since.get(e, 0) <= turn for e in missing)
 
     def _harmful(self, key: str, own: Container[str | None] = ()) -> bool:
-        excess = self._ledger.gap(key).excess
+        excess = self._observed.gap(key).excess
         return any(cidr_of(each) not in own and not self._is_departed(each) for each in excess)
 
     def _is_departed(self, entry: Entry) -> bool:
         cidr = cidr_of(entry) or ""
         address = cidr.partition("/")[0]
         is_host = cidr == host_cidr(address)
-        return cidr in self._ledger.retired or (is_host and self._fronts.is_departed(address))
+        return cidr in self._observed.retired or (is_host and self._fronts.is_departed(address))
 
     def _heirs(self, key: str, excess: Iterable[Entry]) -> Iterator[str]:
         """The others that are about to get an address which this is to lose."""
         lost = {cidr for each in excess for cidr in self._present_reach(each)}
-        for other, gap in self._ledger.gaps.items():
+        for other, gap in self._observed.gaps.items():
             reaches = map(self._wanted_reach, gap.missing) if other != key else ()
             if any(not lost.isdisjoint(each) for each in reaches):
                 yield other
 
     def _present_reach(self, entry: Entry) -> Iterable[Entry]:
-        unit = isinstance(entry, Rule) and self._ledger.units.get(entry.address_set or "")
+        unit = isinstance(entry, Rule) and self._observed.units.get(entry.address_set or "")
         return unit.entries if unit else filter(None, [cidr_of(entry)])
 
     def _wanted_reach(self, entry: Entry) -> Iterable[Entry]:
@@ -270,15 +270,15 @@ class StepPlanner:
     def _before_leaving_kin(self, identity: str) -> Choice | Blocked | None:
         """Where the operator's groups admit their own members, every port first gets our groups
         that admit isolated pods. That opens nothing."""
-        ledger, kin = self._ledger, frozenset(KIN_KEYS & self._wanted.groups.keys())
-        if not kin or ISOLATED not in self._wanted.joins.of(identity) - ledger.holds.of(identity):
+        observed, kin = self._observed, frozenset(KIN_KEYS & self._wanted.groups.keys())
+        if not kin or ISOLATED not in self._wanted.joins.of(identity) - observed.holds.of(identity):
             return None
         waiter = POD_KEY + identity
-        if identity not in ledger.without_kin:
-            behind = (POD_KEY + each for each in ledger.without_kin)
+        if identity not in observed.without_kin:
+            behind = (POD_KEY + each for each in observed.without_kin)
             by = frozenset(islice(self._worth_awaiting(waiter, behind), 1))
             return Blocked(by) if by else None
-        unready = [each for each in kin if each in ledger.gaps or not ledger.is_usable(each)]
+        unready = [each for each in kin if each in observed.gaps or not observed.is_usable(each)]
         if not unready:
             return Choice(kin, frozenset(), is_interim=True)
         by = frozenset(self._worth_awaiting(waiter, unready))

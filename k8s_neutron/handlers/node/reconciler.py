@@ -41,7 +41,7 @@ class NodeReconciler:
         topology: CurrentTopology,
         ports: OwnedPorts,
         networks: NamespaceNetworks,
-        collector: GarbageCollector,
+        gc: GarbageCollector,
         on_port: Callable[[str], object],
         hosts: Hosts,
         settings: PodSettings,
@@ -55,7 +55,7 @@ class NodeReconciler:
         self._topology = topology
         self._ports = ports
         self._networks = networks
-        self._collector = collector
+        self._gc = gc
         self._on_port = on_port
         self._hosts = hosts
         self._settings = settings
@@ -128,7 +128,7 @@ class NodeReconciler:
         self._unbound.pop(uid, None)
         self._documents.forget(uid)
         is_orphan = node is None and self._ports.may_exist(uid)
-        if is_orphan and (wait := self._collector.permit(NODE, uid)):
+        if is_orphan and (wait := self._gc.permit(NODE, uid)):
             return wait
         ports = self._ports.fetch(uid) if self._ports.may_exist(uid) else ()
         if node is None and any(map(self._has_live_node, ports)):

@@ -38,11 +38,11 @@ Source = Callable[[Pod, Placement], Port | Requeue]
 class PortAllocator:
     kube: Kube
     topology: CurrentTopology
-    places: PodNetworks
+    pod_networks: PodNetworks
     networks: NamespaceNetworks
     ports: OwnedPorts
-    stock: PortPoolAllocator
-    room: NetworkWaiters
+    warm_ports: PortPoolAllocator
+    network_waiters: NetworkWaiters
     hosts: Hosts
 
     def port_for(
@@ -52,27 +52,27 @@ class PortAllocator:
         namespace = self.namespace_named(pod.namespace)
         if namespace is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to tell")
-        if is_own := self.places.has_own_network(namespace):
-            self.room.enter(pod.identity, namespace.uid)
-        if (plain := self.places.plain(namespace)) is None:
+        if is_own := self.pod_networks.has_own_network(namespace):
+            self.network_waiters.enter(pod.identity, namespace.uid)
+        if (plain := self.pod_networks.plain(namespace)) is None:
             return self._wait_for(namespace.uid)
         placement = _guarded(plain, guards)
-        if not source and (port := self.stock.take(pod, placement)):
+        if not source and (port := self.warm_ports.take(pod, placement)):
             return _counted(port, pod, "warm")
         if not may_create:
             return Requeue("there is no warm port for it")
-        if is_own and self.room.is_full(namespace.uid):
+        if is_own and self.network_waiters.is_full(namespace.uid):
             return self._wait_for(namespace.uid)
         try:
             made = (source or self.create)(pod, placement)
             return _counted(made, pod, "cold") if isinstance(made, Port) else made
         except SubnetFull:
-            is_relieved = self.stock.give_back(placement.network_id)
+            is_relieved = self.warm_ports.give_back(placement.network_id)
             if not is_own:
                 raise
             if is_relieved:
                 return Requeue("warm ports have the last addresses", 1, polls=False)
-            self.room.report_full(namespace.uid)
+            self.network_waiters.report_full(namespace.uid)
             return self._wait_for(namespace.uid)
 
     def placement_at(
@@ -80,20 +80,20 @@ class PortAllocator:
     ) -> Placement | None:
         """For a port with these addresses. None if the pod's network cannot be told."""
         namespace = self.namespace_named(pod.namespace)
-        plain = self.places.holding(namespace, addresses) if namespace else None
+        plain = self.pod_networks.holding(namespace, addresses) if namespace else None
         return _guarded(plain, guards) if plain else None
 
     def describe(self, pod: Pod, port: Port) -> Interface | Requeue:
-        network = self.places.network_of(port)
-        interface = self.places.describe(port, network)
+        network = self.pod_networks.network_of(port)
+        interface = self.pod_networks.describe(port, network)
         return self._await_router(pod, port, network) or interface
 
     def _await_router(self, pod: Pod, port: Port, network: Network) -> Requeue | None:
         """Neutron gives out a new subnet's addresses before the router has it."""
-        owner, router_id = self.places.owner_of(network), self.topology.now.router_id
+        owner, router_id = self.pod_networks.owner_of(network), self.topology.now.router_id
         if owner is None or router_id is None:
             return None
-        self.room.enter(pod.identity, owner)
+        self.network_waiters.enter(pod.identity, owner)
         ports = (one for each in self.networks.cached(owner) for one in each.router_ports)
         unrouted = dict(port.addresses).keys() - routers.addresses_of(ports, router_id).keys()
         for subnet in network.subnets:
@@ -116,13 +116,13 @@ class PortAllocator:
             raise
         except Problem as problem:
             if problem.reason == QUOTA_EXCEEDED:
-                self.stock.give_back()
+                self.warm_ports.give_back()
             raise
 
     def _wait_for(self, namespace: str) -> Requeue:
-        if last_error := self.room.trouble_of(namespace):
+        if last_error := self.network_waiters.trouble_of(namespace):
             raise WaitsForNamespace(last_error)
-        self.room.hurry(namespace)
+        self.network_waiters.hurry(namespace)
         return Requeue("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
 
 

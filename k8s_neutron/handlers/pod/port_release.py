@@ -54,8 +54,8 @@ class PortRelease:
         hosts: Hosts,
         memberships: PoolMembership,
         retirement: Retirement,
-        gate: PodIsolation,
-        collector: GarbageCollector,
+        isolation: PodIsolation,
+        gc: GarbageCollector,
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube
@@ -65,8 +65,8 @@ class PortRelease:
         self._hosts = hosts
         self._memberships = memberships
         self._retirement = retirement
-        self._gate = gate
-        self._collector = collector
+        self._isolation = isolation
+        self._gc = gc
         self._clock = clock
         self._member_since: dict[str, float] = {}
         self._idle_since: dict[str, float] = {}
@@ -75,7 +75,7 @@ class PortRelease:
         kinds = [each for each in (self._extra_ports, self._ports) if each.may_exist(identity)]
         if finished is None and kinds and not is_stray(identity):
             is_unplugged = not self._ports.is_plugged(identity)
-            if wait := self._collector.permit(POD, identity, is_idle=is_unplugged):
+            if wait := self._gc.permit(POD, identity, is_idle=is_unplugged):
                 return wait
         if self._is_member(identity):
             return Requeue("a load balancer may still send to the address", 2)
@@ -88,13 +88,13 @@ class PortRelease:
             if any(map(self._has_live_pod, ports)):
                 return Requeue("the pod exists, which the watch has yet to tell")
         first_ports = (port for kind, port in found if kind is self._ports)
-        if any(map(self._gate.is_still_named, first_ports)):
+        if any(map(self._isolation.is_still_named, first_ports)):
             return Requeue("a rule still admits the address", 2)
         for kind, port in found:
             (self._retirement.retire if kind is self._ports else kind.delete)(port)
             if not self._retirement.is_kept(port):
                 LOG.info("Deleted port %s of %s", port.id, port.name)
-        self._gate.forget(identity)
+        self._isolation.forget(identity)
         self.call_off(identity)
         return None
 

@@ -28,7 +28,7 @@ class _UnavailableError(Exception):
 @dataclass
 class PortRepair:
     ports: PodPorts
-    placer: PortAllocator
+    allocator: PortAllocator
     events: EventRecorder
     hosts: Hosts
     on_restored: Callable[[], object]
@@ -85,13 +85,13 @@ class PortRepair:
     def _create(
         self, pod: Pod, announced: Interface, guards: PortSecurity | None
     ) -> Port | Requeue:
-        addresses, stock = announced.bare_addresses, self.placer.stock
-        placement = self.placer.placement_at(pod, addresses, guards)
+        addresses, warm_ports = announced.bare_addresses, self.allocator.warm_ports
+        placement = self.allocator.placement_at(pod, addresses, guards)
         if placement is None:
             raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
         for address in addresses:
             holder = self.ports.holder_of(placement.network_id, address)
-            if holder and stock.evict(holder):
+            if holder and warm_ports.evict(holder):
                 return Requeue("a warm port has the address, and is about to go", 2)
             if holder:
                 raise _UnavailableError(f"The port {holder} has {address} now.")

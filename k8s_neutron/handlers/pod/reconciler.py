@@ -47,10 +47,10 @@ class PodReconciler:
     extras: ExtraInterfaces
     wishes: PodAnnotations
     topology: CurrentTopology
-    placer: PortAllocator
-    room: NetworkWaiters
-    gate: PodIsolation
-    rush: StartingPods
+    allocator: PortAllocator
+    network_waiters: NetworkWaiters
+    isolation: PodIsolation
+    starting_pods: StartingPods
     hosts: Hosts
     enqueue: Callable[[str], object]
     wake_for_labels: Callable[[str], object]
@@ -69,7 +69,7 @@ class PodReconciler:
         ports = self.ports.cached(identity), self.extras.ports.cached(identity)
         is_same = (self.pods.get(identity), ports, self.key.id) == (pod, ((port,), others), key_id)
         is_plain = is_same and not self.wishes.concerns(pod, port)
-        return is_plain and self.gate.has_noted(port)
+        return is_plain and self.isolation.has_noted(port)
 
     def reconcile_new_pod(self, identity: str) -> Outcome:
         """Starts a new pod on a warm port. A Neutron that hangs holds up none of these workers."""
@@ -79,7 +79,7 @@ class PodReconciler:
                 pod = self.pods.get(identity)
                 is_simple = pod and is_newcomer(pod) and not (pod.networks or pod.wishes)
                 if is_mine and pod and is_simple and not self.ports.may_exist(identity):
-                    self.rush.note(identity)
+                    self.starting_pods.note(identity)
                     has_port = isinstance(self._get_port(pod, may_create=False), Port)
                     is_served = has_port and self._converge(identity) is None
         finally:
@@ -93,7 +93,7 @@ class PodReconciler:
 
     def label(self, identity: str) -> Outcome:
         """Gives its port the pod's name and mark, and our tags. No pod waits for that."""
-        if wait := self.rush.defer():
+        if wait := self.starting_pods.defer():
             return wait
         with self._locks.of(identity):
             pod, had_port = self.pods.get(identity), self.ports.may_exist(identity)
@@ -109,9 +109,9 @@ class PodReconciler:
         self._rested.pop(identity, None)
         pod = self.pods.get(identity)
         if pod is None or pod.addresses or not pod.needs_port:
-            self.rush.end(identity)
+            self.starting_pods.end(identity)
         if pod is None or not pod.needs_port:
-            self.room.leave(identity)
+            self.network_waiters.leave(identity)
             self._just_told.discard(identity)
             return self.release.release(identity, pod)
         self.release.call_off(identity)
@@ -121,11 +121,11 @@ class PodReconciler:
             self.events.warn(pod.subject, problem.reason, str(problem))
             if isinstance(problem, WaitsForNamespace):
                 return problem.wait
-            self.room.leave(identity)
+            self.network_waiters.leave(identity)
             raise
         if outcome is None or outcome.polls or outcome is _DEFINITIONS_MAY_CHANGE:
-            self.room.leave(identity)
-        elif self.room.seconds_waited(identity) >= _SECONDS_WITHOUT_A_WORD:
+            self.network_waiters.leave(identity)
+        elif self.network_waiters.seconds_waited(identity) >= _SECONDS_WITHOUT_A_WORD:
             said = "Neutron is still building networks, and that of this namespace is not ready."
             self.events.warn(pod.subject, "NetworkPending", f"{said} The pod starts by itself.")
         return outcome
@@ -154,7 +154,7 @@ class PodReconciler:
             if (port := spec.choose(ports, None, pod)) is None:
                 port = self._get_port(pod)
             else:
-                self.gate.note(pod.identity, port)
+                self.isolation.note(pod.identity, port)
         if not isinstance(port, Port):
             return port
         return self._serve(pod, port, [each for each in ports if each.id != port.id], vif, key_id)
@@ -168,7 +168,7 @@ class PodReconciler:
         if isinstance(interface, Requeue):
             return interface
         is_new = announced.port != port.id if announced else not pod.addresses
-        if is_new and (wait := self.gate.await_isolation(pod)):
+        if is_new and (wait := self.isolation.await_isolation(pod)):
             if self.ports.promised(pod.identity):
                 self.wake_for_labels(pod.identity)  # Only that finds out if the port has gone.
             return wait
@@ -203,12 +203,12 @@ class PodReconciler:
     def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Requeue:
         if not self._is_current(pod):
             return Requeue("an earlier pass may have announced the port")
-        self.gate.note(pod.identity, None)
+        self.isolation.note(pod.identity, None)
         return self._discard(pod, useless) or Requeue("it needs another port", 0.1)
 
     def _discard(self, pod: Pod, ports: Sequence[Port]) -> Requeue | None:
         for port in ports:
-            if self.gate.is_still_named(port):
+            if self.isolation.is_still_named(port):
                 return Requeue("a rule still admits the address of a port that it does not use", 2)
             LOG.info("Deleting port %s, which %s does not use", port.id, pod.full_name)
             self.wishes.delete(port)
@@ -229,14 +229,16 @@ class PodReconciler:
         return ports
 
     def _get_port(self, pod: Pod, may_create: bool = True) -> Port | Requeue:
-        guards = self.gate.groups_for(pod)
+        guards = self.isolation.groups_for(pod)
         if isinstance(guards, Requeue):
             return guards
         source = self.wishes.obtain_port if pod.wishes else None
-        port = self.placer.port_for(pod, guards, may_create, source)
+        port = self.allocator.port_for(pod, guards, may_create, source)
         if isinstance(port, Port):
-            self.rush.note(pod.identity)
-            self.rush.end(pod.namespace)  # A new one counts as starting until its first pod does.
+            self.starting_pods.note(pod.identity)
+            self.starting_pods.end(
+                pod.namespace
+            )  # A new one counts as starting until its first pod does.
             self._warn_of_host_ports(pod)
             self._note_new(pod, port, guards)
         return port
@@ -245,7 +247,7 @@ class PodReconciler:
         """Even if the pod reports no address yet: its sandbox may have one."""
         if owed and port and port.id == owed.port:
             port = self.repair.undo_edits(pod, port, owed)
-        self.gate.note(pod.identity, port)
+        self.isolation.note(pod.identity, port)
         if owed and port is None:
             return self._restore(pod, owed)
         if not pod.terminating:
@@ -255,7 +257,7 @@ class PodReconciler:
     def _restore(self, pod: Pod, announced: Interface) -> Port | Requeue | None:
         if not self._is_current(pod):
             return Requeue("the port may have gone with its pod, which the watch has yet to tell")
-        guards = self.gate.groups_for(pod)
+        guards = self.isolation.groups_for(pod)
         if isinstance(guards, Requeue):
             return guards
         if isinstance(port := self.repair.restore(pod, announced, guards), Port):
@@ -263,7 +265,7 @@ class PodReconciler:
         return port
 
     def _note_new(self, pod: Pod, port: Port, guards: PortSecurity | None) -> None:
-        self.gate.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
+        self.isolation.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
 
     def _warn_of_host_ports(self, pod: Pod) -> None:
         if pod.has_host_ports and self.topology.now.nodes is None:
@@ -284,7 +286,7 @@ class PodReconciler:
         ):
             # Nothing else changes under a pod that may be running.
             return replace(announced, active=port.active) if announced.awaits_report else announced
-        return self.placer.describe(pod, port)
+        return self.allocator.describe(pod, port)
 
     def _is_current(self, pod: Pod) -> bool:
         live = find(self.kube, pod.path)

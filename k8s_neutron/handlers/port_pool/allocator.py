@@ -35,7 +35,7 @@ class PortPoolAllocator:
     key: SigningKey
     warm: WarmPorts
     pod_ports: PodPorts
-    shelves: PortPoolEntries
+    entries: PortPoolEntries
     pools: PortPools
     hosts: Hosts
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
@@ -63,12 +63,12 @@ class PortPoolAllocator:
         pool = pool_key(node.uid, placement)
         self.pools.note(pool, placement, pod.identity)
         self.replan(False)
-        if self.shelves.has_failed_lately(node):
+        if self.entries.has_failed_lately(node):
             return None  # A webhook for ConfigMaps may be down, and waiting for this very pod.
-        with self.shelves.lock(node.uid):
+        with self.entries.lock(node.uid):
             fit = {each.id: each for each in self.free(pool) if self.fits(each, node, placement)}
             try:
-                port_id = self.shelves.take_one(node, list(fit))
+                port_id = self.entries.take_one(node, list(fit))
             except Problem as problem:
                 LOG.warning("Pods on %s get no warm ports for now: %s", node.name, problem)
                 return None
@@ -82,7 +82,7 @@ class PortPoolAllocator:
         binding = port.binding
         if binding.host != self.hosts.host_of(node.name) or not binding.is_pluggable:
             return False
-        if not port.is_enabled or port.has_address_pairs or self.shelves.misdescribes(node, port):
+        if not port.is_enabled or port.has_address_pairs or self.entries.misdescribes(node, port):
             return False
         if placement and not (port.has_security or placement.lacks_security):
             return False
@@ -101,8 +101,8 @@ class PortPoolAllocator:
         """For a port whose address a pod needs back. Tells whether it is on its way out."""
         for port in self.warm.cached(port_id):
             if node := self.nodes.get(node_of(port.owner)):
-                with self.shelves.lock(node.uid):
-                    if self.shelves.take_one(node, [port_id]):
+                with self.entries.lock(node.uid):
+                    if self.entries.take_one(node, [port_id]):
                         self.write_off(port, None)
                         self.replan(False)
             is_written_off = self.pod_ports.promised(_STRAY + port_id) is not None

@@ -27,34 +27,34 @@ _AWAITS_PLAN = Requeue("the pools are to be sized anew", 2, polls=False)
 
 @dataclass
 class PortPoolFiller:
-    stock: PortPoolAllocator
-    places: PodNetworks
+    allocator: PortPoolAllocator
+    pod_networks: PodNetworks
     total: int
     defer: Callable[[], Requeue | None]
     clock: Callable[[], float]
 
     def __post_init__(self) -> None:
-        self._warm, self._shelves, self._pools = (
-            self.stock.warm,
-            self.stock.shelves,
-            self.stock.pools,
+        self._warm, self._entries, self._pools = (
+            self.allocator.warm,
+            self.allocator.entries,
+            self.allocator.pools,
         )
         self._lock = threading.Lock()
         self._doubted: set[str] = set()  # Pools for which a create has had no answer, or not yet.
-        self._unoffered = self.stock.unoffered
+        self._unoffered = self.allocator.unoffered
         self._suspects: dict[str, dict[str, float]] = {}  # By Node and port, since when.
         self._inactive: dict[str, float] = {}  # New ports that an agent is to report, until when.
 
     def reconcile(self, uid: str) -> Outcome:
-        node = self.stock.nodes.get(uid)
+        node = self.allocator.nodes.get(uid)
         for pool in [each for each in self._doubted.copy() if node_of(each) == uid]:
             self._warm.look_for(pool)
             self._doubted.remove(pool)
-        with self._shelves.lock(uid):
-            entries = self._shelves.entries(node) if node else {}
+        with self._entries.lock(uid):
+            entries = self._entries.entries(node) if node else {}
             has_suspects = self._write_off_strays(uid, entries, is_gone=node is None)
-            if node and (stale := entries.keys() - {each.id for each in self.stock.free(uid)}):
-                self._shelves.withdraw(node, stale)
+            if node and (stale := entries.keys() - {each.id for each in self.allocator.free(uid)}):
+                self._entries.withdraw(node, stale)
         if has_suspects:
             return Requeue("a pod may yet turn out to have a port that is not on offer", 1)
         if node is None:
@@ -67,18 +67,18 @@ class PortPoolFiller:
         """Only a port with an entry is free. Tells whether any is still in its grace."""
         self._unoffered.difference_update(each for each in entries if entries[each])
         new = set() if is_gone else self._unoffered.copy()
-        strays = [e for e in self.stock.free(uid) if not entries.get(e.id) and e.id not in new]
-        holders, now = self.stock.holders(strays), self.clock()
+        strays = [e for e in self.allocator.free(uid) if not entries.get(e.id) and e.id not in new]
+        holders, now = self.allocator.holders(strays), self.clock()
         known, suspects = self._suspects.pop(uid, {}), {}
         for port in strays:
             since = known.get(port.id, now)
             holder = holders.get(port.id)
             if holder:  # A pod is promised one port at a time.
-                is_due = not self.stock.pod_ports.promised(holder.identity)
+                is_due = not self.allocator.pod_ports.promised(holder.identity)
             else:
                 is_due = now - since >= _SECONDS_FOR_ANNOTATION
             if is_due:
-                self.stock.write_off(port, holder)
+                self.allocator.write_off(port, holder)
             else:
                 suspects[port.id] = since
         if suspects:
@@ -87,11 +87,13 @@ class PortPoolFiller:
 
     def _steps(self, node: Node) -> Iterator[Callable[[], Outcome]]:
         targets = self._pools.targets
-        free, held = self.stock.free(node.uid), Counter[str]()
+        free, held = self.allocator.free(node.uid), Counter[str]()
         for port in free:
             target = targets.get(port.owner, _NOT_WANTED)
             held[port.owner] += 1
-            if held[port.owner] > target.size or not self.stock.fits(port, node, target.placement):
+            if held[port.owner] > target.size or not self.allocator.fits(
+                port, node, target.placement
+            ):
                 yield partial(self._discard, node, port)
         yield from (partial(self._offer, node, e) for e in free if e.id in self._unoffered)
         for pool in sorted(
@@ -104,12 +106,12 @@ class PortPoolFiller:
 
     def _create(self, node: Node, pool: str, placement: Placement) -> Outcome:
         with self._lock:
-            if len(self.stock.free()) + len(self._doubted) >= self.total:
+            if len(self.allocator.free()) + len(self._doubted) >= self.total:
                 return Requeue("another node has yet to give ports back")
             self._doubted.add(pool)
         try:
             port = self._warm.create(
-                pool, node.name, self.stock.hosts.require(node.name), placement
+                pool, node.name, self.allocator.hosts.require(node.name), placement
             )
         except Outage:
             raise
@@ -121,7 +123,7 @@ class PortPoolFiller:
         LOG.info("Created the warm port %s on %s", port.id, node.name)
         if not port.binding.by_ovn:
             self._inactive[port.id] = self.clock() + _SECONDS_TO_TURN_ACTIVE
-        if not self.stock.fits(port, node, placement):
+        if not self.allocator.fits(port, node, placement):
             LOG.warning("%s gets no warm ports for now: Neutron does not bind them", node.name)
             self._hold_down(node.uid, 0, _SECONDS_AFTER_REFUSAL)
             return self._discard(node, port) or _AWAITS_PLAN
@@ -131,24 +133,24 @@ class PortPoolFiller:
         LOG.warning("A pool of warm ports stays short: %s", problem)
         scope = placement.network_id if isinstance(problem, SubnetFull) else pool
         scope = CLUSTER if problem.reason == QUOTA_EXCEEDED else scope
-        self._hold_down(scope, len(self.stock.free(scope)), SECONDS_OF_SHORTAGE)
+        self._hold_down(scope, len(self.allocator.free(scope)), SECONDS_OF_SHORTAGE)
 
     def _hold_down(self, scope: str, size: int, seconds: float) -> None:
         self._pools.hold_down(scope, size, seconds)
-        self.stock.replan(False)
+        self.allocator.replan(False)
 
     def _offer(self, node: Node, port: Port) -> Outcome:
         try:
-            interface = self.places.describe(port)
+            interface = self.pod_networks.describe(port)
         except Outage:
             raise
         except Problem as problem:
             LOG.warning("A pool of warm ports stays empty: %s", problem)
             self._hold_down(port.owner, 0, _SECONDS_AFTER_REFUSAL)
             return self._discard(node, port) or _AWAITS_PLAN
-        with self._shelves.lock(node.uid):
+        with self._entries.lock(node.uid):
             if port.id in self._unoffered:
-                self._shelves.offer(node, interface)
+                self._entries.offer(node, interface)
             self._unoffered.discard(port.id)
         return None
 
@@ -156,8 +158,8 @@ class PortPoolFiller:
         """The look comes first, so that an outage costs no port that a pod could use."""
         if self._warm.read(port.id) is None:
             return None
-        with self._shelves.lock(node.uid):
-            if not self._shelves.take_one(node, [port.id]) and port.id not in self._unoffered:
+        with self._entries.lock(node.uid):
+            if not self._entries.take_one(node, [port.id]) and port.id not in self._unoffered:
                 return None
             self._unoffered.discard(port.id)
         self._warm.delete(port.id)
@@ -169,7 +171,7 @@ class PortPoolFiller:
         for port_id, until in self._inactive.copy().items():
             if until <= self.clock():
                 self._inactive.pop(port_id, None)
-        awaited = [e for e in self.stock.free(uid) if e.id in self._inactive and not e.active]
+        awaited = [e for e in self.allocator.free(uid) if e.id in self._inactive and not e.active]
         for pool in {each.owner for each in awaited}:
             self._warm.look_for(pool)
         return Requeue("ports are not ACTIVE yet") if awaited else None

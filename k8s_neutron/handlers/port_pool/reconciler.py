@@ -26,49 +26,49 @@ _SECONDS_OF_URGENCY = 15
 class PortPoolReconciler:
     def __init__(
         self,
-        state: Context,
+        context: Context,
         *,
-        places: PodNetworks,
+        pod_networks: PodNetworks,
         is_group_current: Callable[[str], bool],
-        rush: StartingPods,
+        starting_pods: StartingPods,
         hosts: Hosts,
         settings: PortPoolSettings,
     ) -> None:
-        self._queue = state.queues["warm"]
-        self._rush = rush
-        self._clock = clock = state.clock
+        self._queue = context.queues["warm"]
+        self._starting_pods = starting_pods
+        self._clock = clock = context.clock
         self._urgent_until = float("-inf")
         self._vacated: set[str] = set()
-        self.stock = stock = PortPoolAllocator(
-            pods=state.pods,
-            nodes=state.nodes,
-            key=state.key,
-            warm=state.warm_ports,
-            pod_ports=state.pod_ports,
-            shelves=PortPoolEntries(state.kube, state.maps, state.key, clock),
+        self.allocator = allocator = PortPoolAllocator(
+            pods=context.pods,
+            nodes=context.nodes,
+            key=context.key,
+            warm=context.warm_ports,
+            pod_ports=context.pod_ports,
+            entries=PortPoolEntries(context.kube, context.maps, context.key, clock),
             pools=PortPools(settings, clock),
             hosts=hosts,
             is_group_current=is_group_current,
             replan=self.replan,
-            enqueue_pod=state.queues["pod"].add,
+            enqueue_pod=context.queues["pod"].add,
         )
-        neutron, events = state.owned.neutron, state.events
+        neutron, events = context.owned.neutron, context.events
         self._planner = PortPoolSizer(
-            stock, state.namespaces, places, neutron, events, settings, clock
+            allocator, context.namespaces, pod_networks, neutron, events, settings, clock
         )
-        self._keeper = PortPoolFiller(stock, places, settings.total, self._defer, clock)
+        self._keeper = PortPoolFiller(allocator, pod_networks, settings.total, self._defer, clock)
 
     def recover(self) -> None:
         """After the first listing, and before any pod is handled."""
-        stock = self.stock
-        holders = stock.holders(stock.free())
-        for port in stock.free():
+        allocator = self.allocator
+        holders = allocator.holders(allocator.free())
+        for port in allocator.free():
             if port.id in holders:  # Whatever its entry says: a backup may have brought that back.
-                stock.write_off(port, holders[port.id])
+                allocator.write_off(port, holders[port.id])
         for (pool, network_id), held in Counter(
-            (e.owner, e.network_id) for e in stock.free()
+            (e.owner, e.network_id) for e in allocator.free()
         ).items():
-            stock.pools.note_found(pool, network_id, held)
+            allocator.pools.note_found(pool, network_id, held)
 
     def resync(self) -> None:
         self.replan()
@@ -76,19 +76,21 @@ class PortPoolReconciler:
             self._queue.add(uid)
 
     def _stocked_nodes(self) -> set[str]:
-        stock = self.stock
-        offering = (e.uid for e in stock.nodes.snapshot().values() if stock.shelves.has_entries(e))
-        return {*offering, *(node_of(each.owner) for each in stock.free())}
+        allocator = self.allocator
+        offering = (
+            e.uid for e in allocator.nodes.snapshot().values() if allocator.entries.has_entries(e)
+        )
+        return {*offering, *(node_of(each.owner) for each in allocator.free())}
 
     def replan(self, is_urgent: bool = False) -> None:
         if is_urgent:
             self._urgent_until = self._clock() + _SECONDS_OF_URGENCY
-        pause = max(_COALESCING_SECONDS, self.stock.pods.size / _SURVEYED_PER_SECOND)
+        pause = max(_COALESCING_SECONDS, self.allocator.pods.size / _SURVEYED_PER_SECOND)
         self._queue.add(PLAN, 0 if is_urgent else pause)
 
     def vacate(self, group_id: str) -> bool:
         """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""
-        uids = {node_of(each.owner) for each in self.stock.free() if group_id in each.group_ids}
+        uids = {node_of(each.owner) for each in self.allocator.free() if group_id in each.group_ids}
         if not uids:
             self._vacated.discard(group_id)
         elif group_id not in self._vacated:
@@ -108,4 +110,4 @@ class PortPoolReconciler:
         return None
 
     def _defer(self) -> Requeue | None:
-        return None if self._clock() < self._urgent_until else self._rush.defer()
+        return None if self._clock() < self._urgent_until else self._starting_pods.defer()

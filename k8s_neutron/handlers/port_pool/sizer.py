@@ -28,9 +28,9 @@ _Users = Mapping[tuple[str, str], set[tuple[frozenset[str], str]]]
 
 @dataclass
 class PortPoolSizer:
-    stock: PortPoolAllocator
+    allocator: PortPoolAllocator
     namespaces: Informer[Namespace]
-    places: PodNetworks
+    pod_networks: PodNetworks
     neutron: Neutron
     events: EventRecorder
     settings: PortPoolSettings
@@ -42,7 +42,7 @@ class PortPoolSizer:
 
     def plan(self) -> set[str]:
         """Returns the UIDs of the Nodes whose pools are to change."""
-        pools, free = self.stock.pools, self.stock.free()
+        pools, free = self.allocator.pools, self.allocator.free()
         held, samples = Counter(each.owner for each in free), {each.owner: each for each in free}
         plain = self._plain_placements()
         usable = {each.network_id for each in plain.values()}
@@ -66,22 +66,22 @@ class PortPoolSizer:
         found = {}
         for uid, namespace in self.namespaces.snapshot().items():
             with contextlib.suppress(Problem):  # Its own handler tells of that.
-                if not namespace.terminating and (placement := self.places.plain(namespace)):
+                if not namespace.terminating and (placement := self.pod_networks.plain(namespace)):
                     found[uid] = placement
         return found
 
     def _has_use(self, key: str, pool: PortPool, network_ids: set[str]) -> bool:
         group_ids = pool.placement.group_ids if pool.placement else ()
-        is_current = all(map(self.stock.is_group_current, group_ids))
-        has_node = self.stock.nodes.get(node_of(key)) is not None
+        is_current = all(map(self.allocator.is_group_current, group_ids))
+        has_node = self.allocator.nodes.get(node_of(key)) is not None
         return is_current and has_node and pool.network_id in network_ids
 
     def _census(self) -> tuple[_Users, Counter[str]]:
         """With the number of pods on each network."""
         users: _Users = defaultdict(set)
         occupancy: Counter[str] = Counter()
-        for identity, pod in self.stock.pods.snapshot().items():
-            for port in self.stock.pod_ports.cached(identity):
+        for identity, pod in self.allocator.pods.snapshot().items():
+            for port in self.allocator.pod_ports.cached(identity):
                 users[port.binding.host, port.network_id].add((port.group_ids, pod.namespace))
                 occupancy[port.network_id] += 1
         return users, occupancy
@@ -93,9 +93,9 @@ class PortPoolSizer:
         asks = {}
         for uid, namespace in self.namespaces.snapshot().items():
             if (size := self._size_asked(namespace)) and uid in plain:
-                keys = [pool_key(each, plain[uid]) for each in self.stock.nodes.snapshot()]
+                keys = [pool_key(each, plain[uid]) for each in self.allocator.nodes.snapshot()]
                 for key in keys:
-                    self.stock.pools.note(key, plain[uid])
+                    self.allocator.pools.note(key, plain[uid])
                 keys += [key for key, names in used_by.items() if namespace.name in names]
                 asks[uid] = dict.fromkeys(keys, size)
         return asks
@@ -113,7 +113,9 @@ class PortPoolSizer:
 
     def _limits(self, occupancy: Counter[str]) -> dict[str, int]:
         """Others need addresses and quota too, and cannot ask for them back."""
-        networks = list(filter(None, map(self.places.network, self.stock.pools.network_ids())))
+        networks = list(
+            filter(None, map(self.pod_networks.network, self.allocator.pools.network_ids()))
+        )
         if networks and self.settings.total:
             self._read_quota()
         halves = {each.id: (each.size - occupancy[each.id]) // 2 for each in networks}
@@ -126,7 +128,7 @@ class PortPoolSizer:
                 quota, self._quota_limit = self.neutron.quota("port"), {}
                 if quota:
                     allowed = int(quota.limit * (1 - _SHARE_OF_QUOTA_LEFT_FREE))
-                    self._quota_limit = {CLUSTER: allowed - quota.used + len(self.stock.free())}
+                    self._quota_limit = {CLUSTER: allowed - quota.used + len(self.allocator.free())}
 
     def _warn(self, uid: str, flaw: str) -> None:
         if namespace := self.namespaces.get(uid):

@@ -42,14 +42,14 @@ _SWEPT_AT_ONCE = 20  # Waking a worker costs more than a pass that finds nothing
 class Services:
     def __init__(
         self,
-        state: Context,
+        context: Context,
         octavia: Octavia,
         gate: ServiceGate,
         topology: CurrentTopology,
         settings: ServiceSettings,
     ) -> None:
-        kube, owned, clock = state.kube, state.owned, state.clock
-        self._queue, self._collector = state.queues["service"], state.collector
+        kube, owned, clock = context.kube, context.owned, context.clock
+        self._queue, self._gc = context.queues["service"], context.gc
         self._group_owners: dict[str, str] = {}
         self.on_change: Callable[[str], object] = lambda name: None  # Of one, or of its slices.
         self.by_name = IndexedInformer(
@@ -58,16 +58,16 @@ class Services:
         self.slices = IndexedInformer(
             kube, SLICES_BY_UID, lambda each: each.service, self._wake_owner
         )
-        self._openings = state.openings
-        self._wall_clock = state.wall_clock
+        self._service_groups = context.service_groups
+        self._wall_clock = context.wall_clock
         self.provider = _provider(settings)
         patience = settings.patience or self.provider.patience
-        self.estate = estate = LoadBalancerResources(
-            balancers=LoadBalancerCache(owned, octavia, mark.SERVICE, PROVIDER_OPTION),
+        self.resources = resources = LoadBalancerResources(
+            load_balancers=LoadBalancerCache(owned, octavia, mark.SERVICE, PROVIDER_OPTION),
             floating_ips=FloatingIps(
                 owned,
                 settings.offered,
-                owners=FloatingIpOwners(state, SERVICE, self.by_name.cache.get),
+                owners=FloatingIpOwners(context, SERVICE, self.by_name.cache.get),
                 permits=FloatingIpPermits(kube, owned.neutron, settings, SERVICE),
             ),
             vip_ports=VipPorts(owned, octavia, patience, clock),
@@ -80,15 +80,15 @@ class Services:
             kube=kube,
             services=self.by_name.cache,
             slices=self.slices,
-            events=state.events,
+            events=context.events,
             topology=topology,
-            balancers=estate.balancers,
-            fleet=estate.fleet,
-            exposer=ExternalAccess(
+            load_balancers=resources.load_balancers,
+            syncers=resources.syncers,
+            external_access=ExternalAccess(
                 kube=kube,
-                backends=BackendPorts(state.pods, state.pod_ports),
-                estate=estate,
-                openings=self._openings,
+                backends=BackendPorts(context.pods, context.pod_ports),
+                resources=resources,
+                service_groups=self._service_groups,
             ),
             permit=self._permit,
             gate=gate,
@@ -116,44 +116,44 @@ class Services:
 
     def guard(self) -> None:
         """Once the caches have been listed."""
-        self._collector.guard(SERVICE, self.by_name.cache, self._owners)
+        self._gc.guard(SERVICE, self.by_name.cache, self._owners)
 
     def list_cloud(self) -> None:
-        try_all([self.estate.list_cloud, self._list_openings])
+        try_all([self.resources.list_cloud, self._list_openings])
 
     def leftovers(self) -> Iterator[CloudResource]:
         cause, is_alive = "its Service is gone", self.by_name.cache.get
         for uid in filterfalse(is_alive, self._owners()):
-            yield from self.estate.leftovers(uid, cause)
+            yield from self.resources.leftovers(uid, cause)
         for group_id, uid in self._group_owners.items():
             if not is_alive(uid):
                 yield CloudResource("security_group", group_id, f"service/{uid}", cause, uid)
-        for port in self.estate.leaked_ports:
+        for port in self.resources.leaked_ports:
             yield CloudResource("port", port["id"], port["name"], "its load balancer is gone")
 
     def request_resync(self) -> None:
         self._queue.add(_RESYNC, -1)
 
     def _owners(self) -> set[str]:
-        return self.estate.owners().union(self._openings.owners())
+        return self.resources.owners().union(self._service_groups.owners())
 
     def _permit(self, uid: str) -> Requeue | None:
-        has_any = self.estate.may_have(uid) or self._openings.may_exist(uid)
-        return self._collector.permit(SERVICE, uid) if has_any else None
+        has_any = self.resources.may_have(uid) or self._service_groups.may_exist(uid)
+        return self._gc.permit(SERVICE, uid) if has_any else None
 
     def _slices_of(self, uid: str) -> list[EndpointSlice]:
         service = self.by_name.cache.get(uid)
         return self.slices.of(service.full_name) if service else []
 
     def _collect_ports(self) -> None:
-        self.estate.vip_ports.collect(self.estate.leaked_ports)
+        self.resources.vip_ports.collect(self.resources.leaked_ports)
 
     def _delete_expired_floating_ips(self) -> None:
         """This covers those of lost Ingresses too, whose sweep ends with the last Ingress."""
-        self.estate.floating_ips.delete_expired(self._wall_clock())
+        self.resources.floating_ips.delete_expired(self._wall_clock())
 
     def _list_openings(self) -> None:
-        self._group_owners = self._openings.list_all()
+        self._group_owners = self._service_groups.list_all()
 
     def _queue_all(self, more: set[str]) -> None:
         for place, uid in enumerate({*more, *self.by_name.cache.snapshot()}):

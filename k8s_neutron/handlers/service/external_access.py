@@ -35,20 +35,20 @@ class ExternalAccess:
         *,
         kube: Kube,
         backends: BackendPorts,
-        estate: LoadBalancerResources,
-        openings: ServiceSecurityGroups,
+        resources: LoadBalancerResources,
+        service_groups: ServiceSecurityGroups,
     ) -> None:
         self._kube = kube
         self._backends = backends
-        self._estate = estate
-        self._floating_ips = estate.floating_ips
-        self._openings = openings
+        self._resources = resources
+        self._floating_ips = resources.floating_ips
+        self._service_groups = service_groups
 
     def shows_our_address(self, service: Service) -> bool:
         """Return True if the status shows a floating IP that we have put on the Service's VIP."""
         if not service.ingress:
             return False
-        attached = self._floating_ips.attached_to(self._estate.holder(service.uid))
+        attached = self._floating_ips.attached_to(self._resources.holder(service.uid))
         return not set(attached).isdisjoint(service.ingress)
 
     def prepare(
@@ -71,23 +71,25 @@ class ExternalAccess:
                 self.withdraw(case, ExposureMode.REFUSED)
                 raise
         if provider.is_proxy:
-            self._openings.release(service.uid)
+            self._service_groups.release(service.uid)
         elif address or service.ingress:
             opening = self._backends.opening(service, slices)
-            self._openings.ensure(service.uid, service.full_name, opening, self._backends.doomed)
+            self._service_groups.ensure(
+                service.uid, service.full_name, opening, self._backends.doomed
+            )
         return address
 
     def expose(
-        self, case: Case, address: FloatingIp, balancer: LoadBalancer, provider: Provider
+        self, case: Case, address: FloatingIp, load_balancer: LoadBalancer, provider: Provider
     ) -> None:
         self._floating_ips.attach(
-            self._holder(case.service.uid, case), address, str(balancer.port_id)
+            self._holder(case.service.uid, case), address, str(load_balancer.port_id)
         )
         # With VIP, kube-proxy serves the address on its own host, and skips the load balancer.
         self._publish(case, [address.address], "Proxy" if provider.is_proxy else "VIP")
 
-    def expose_inside(self, case: Case, balancer: LoadBalancer) -> None:
-        vips = {vip.address for vip in balancer.vips}
+    def expose_inside(self, case: Case, load_balancer: LoadBalancer) -> None:
+        vips = {vip.address for vip in load_balancer.vips}
         self._publish(case, [each for each in case.service.addresses if each in vips], "Proxy")
 
     def withdraw(self, case: Case, way: ExposureMode) -> None:
@@ -95,7 +97,9 @@ class ExternalAccess:
         had_address = any(each.port_id for each in self._floating_ips.cached(uid))
         may_resume = way in (ExposureMode.REFUSED, ExposureMode.OTHERS)
         let_go = self._floating_ips.detach if may_resume else self._floating_ips.release
-        try_all([lambda: self._let_go(let_go, uid, case), lambda: self._openings.release(uid)])
+        try_all(
+            [lambda: self._let_go(let_go, uid, case), lambda: self._service_groups.release(uid)]
+        )
         if (case.owns_status or had_address) and way not in (
             ExposureMode.INTERNAL,
             ExposureMode.OTHERS,
@@ -105,7 +109,9 @@ class ExternalAccess:
     def release(self, uid: str) -> None:
         """For a Service that has gone."""
         let_go = self._floating_ips.release
-        try_all([lambda: self._let_go(let_go, uid, None), lambda: self._openings.release(uid)])
+        try_all(
+            [lambda: self._let_go(let_go, uid, None), lambda: self._service_groups.release(uid)]
+        )
 
     def _let_go(
         self, action: Callable[[FloatingIpOwner], None], uid: str, case: Case | None
@@ -118,7 +124,7 @@ class ExternalAccess:
         action(holder)
 
     def _holder(self, uid: str, case: Case | None) -> FloatingIpOwner:
-        holder = self._estate.holder(uid)
+        holder = self._resources.holder(uid)
         if case is None:
             return holder
         service = case.service

@@ -51,9 +51,9 @@ class ServiceReconciler:
         slices: IndexedInformer[EndpointSlice],
         events: EventRecorder,
         topology: CurrentTopology,
-        balancers: LoadBalancerCache,
-        fleet: LoadBalancerSyncers,
-        exposer: ExternalAccess,
+        load_balancers: LoadBalancerCache,
+        syncers: LoadBalancerSyncers,
+        external_access: ExternalAccess,
         permit: Callable[[str], Requeue | None],
         gate: ServiceGate,
         settings: ServiceSettings,
@@ -64,9 +64,9 @@ class ServiceReconciler:
         self._slices = slices
         self._events = events
         self._topology = topology
-        self._balancers = balancers
-        self._fleet = fleet
-        self._exposer = exposer
+        self._load_balancers = load_balancers
+        self._syncers = syncers
+        self._external_access = external_access
         self._permit = permit
         self._gate = gate
         self._settings = settings
@@ -78,8 +78,8 @@ class ServiceReconciler:
     def reconcile(self, uid: str) -> Outcome:
         service = self._services.get(uid)
         if service is None and (wait := self._permit(uid)):
-            if self._balancers.cached(uid):
-                self._fleet.keeper(uid).survey()  # Until then, no pod's port can go.
+            if self._load_balancers.cached(uid):
+                self._syncers.syncer(uid).survey()  # Until then, no pod's port can go.
             return wait
         if service is None and self._is_alive(uid):
             return Requeue("the Service exists, which the watch has yet to tell")
@@ -89,14 +89,14 @@ class ServiceReconciler:
         steps, outcome = ErrorCollector(), None
         if service and service.needs_balancer:
             outcome = steps.take(partial(self._serve, service, steps))
-            if not self._balancers.is_absent(uid) and outcome is None:
-                steps.take(self._fleet.keeper(uid).survey)  # Until then, no pod's port can go.
+            if not self._load_balancers.is_absent(uid) and outcome is None:
+                steps.take(self._syncers.syncer(uid).survey)  # Until then, no pod's port can go.
         else:
             self._first_seen.pop(uid, None)
             self._plans.forget(uid)
             self._others.forget(uid)
             steps.take(partial(self._release_exposure, uid, service))
-            outcome = steps.take(partial(self._fleet.release, uid))
+            outcome = steps.take(partial(self._syncers.release, uid))
             if outcome is None and not steps.last_has_failed:
                 self._gate.forget(uid)
         for problem in steps.problems:
@@ -132,7 +132,9 @@ class ServiceReconciler:
         else:
             case = Case(service, given, owns_status(service, given, network))
             exposure = plan_exposure(service, given, provider, network)
-        address = steps.take(partial(self._exposer.prepare, case, exposure, slices, provider))
+        address = steps.take(
+            partial(self._external_access.prepare, case, exposure, slices, provider)
+        )
         may_still_be_open = steps.last_has_failed and exposure.wish is None
         is_unknown = steps.last_has_failed and case.owns_status
         floating = [address.address] if address else published(service) if is_unknown else []
@@ -142,24 +144,26 @@ class ServiceReconciler:
         plan = replace(plan, keeps_sources=may_still_be_open)
         for flaw in filter(None, (*flaws, exposure.problem)):
             self._warn(service, flaw)
-        keeper = self._fleet.keeper(service.uid)
+        syncer = self._syncers.syncer(service.uid)
         outcome = steps.take(partial(self._ensure, service, floating, slices, plan))
 
-        if keeper.admits_more(plan):
-            if outcome is None or keeper.pace.seconds_busy > _SECONDS_FOR_RANGES:
-                steps.take(partial(self._exposer.withdraw, case, ExposureMode.REFUSED))
-        elif balancer := keeper.finished(plan):
+        if syncer.admits_more(plan):
+            if outcome is None or syncer.pace.seconds_busy > _SECONDS_FOR_RANGES:
+                steps.take(partial(self._external_access.withdraw, case, ExposureMode.REFUSED))
+        elif load_balancer := syncer.finished(plan):
             if address and not self._gate.holds_back(service.uid):
-                steps.take(partial(self._exposer.expose, case, address, balancer, provider))
+                steps.take(
+                    partial(self._external_access.expose, case, address, load_balancer, provider)
+                )
             elif exposure.way is ExposureMode.INTERNAL:
-                steps.take(partial(self._exposer.expose_inside, case, balancer))
+                steps.take(partial(self._external_access.expose_inside, case, load_balancer))
         if outcome is None and seconds_for_others and not steps.problems:
             return Requeue("another controller may yet expose it", seconds_for_others, polls=False)
         return outcome
 
     def _is_served_by_another(self, service: Service) -> bool:
         seems_so = other_controllers.seems_served_by_another(service)
-        return seems_so and not self._exposer.shows_our_address(service)
+        return seems_so and not self._external_access.shows_our_address(service)
 
     def _ensure(
         self,
@@ -168,8 +172,8 @@ class ServiceReconciler:
         slices: Sequence[EndpointSlice],
         plan: LoadBalancerSpec,
     ) -> Outcome:
-        keeper = self._fleet.keeper(service.uid)
-        admitted = self._gate.admit(service, floating, slices, plan, keeper.survey)
+        syncer = self._syncers.syncer(service.uid)
+        admitted = self._gate.admit(service, floating, slices, plan, syncer.survey)
         is_at_rest = False
         try:
             outcome = self._keep(service, admitted)
@@ -180,11 +184,11 @@ class ServiceReconciler:
                 )
             return outcome
         finally:
-            self._gate.report(service.uid, keeper.targets, is_at_rest)
+            self._gate.report(service.uid, syncer.targets, is_at_rest)
 
     def _keep(self, service: Service, plan: LoadBalancerSpec) -> Outcome:
         try:
-            return self._fleet.keeper(service.uid).ensure(plan, partial(self._warn, service))
+            return self._syncers.syncer(service.uid).ensure(plan, partial(self._warn, service))
         except ServedByOther:
             if not service.is_api:
                 raise
@@ -192,23 +196,25 @@ class ServiceReconciler:
 
     def _release_exposure(self, uid: str, service: Service | None) -> None:
         if service is None:
-            self._exposer.release(uid)
+            self._external_access.release(uid)
         else:
             given = annotations.read(service.annotations, providers.AMPHORA)
-            self._exposer.withdraw(Case(service, given, owns_status=False), ExposureMode.NONE)
+            self._external_access.withdraw(
+                Case(service, given, owns_status=False), ExposureMode.NONE
+            )
 
     def _warn(self, service: Service, problem: Problem) -> None:
         self._events.warn(service.subject, problem.reason, str(problem))
 
     def _departed(self, uid: str) -> ObjectReference:
         """Its Events are in default, since its namespace may have gone too."""
-        names = (_SERVICE_NAME.fullmatch(each.name) for each in self._balancers.cached(uid))
+        names = (_SERVICE_NAME.fullmatch(each.name) for each in self._load_balancers.cached(uid))
         return ObjectReference("Service", next((each[2] for each in names if each), uid), uid)
 
     def _is_alive(self, uid: str) -> bool:
         """Our cache may lag behind the controller that made the load balancer."""
-        for balancer in self._balancers.cached(uid):
-            name = _SERVICE_NAME.fullmatch(balancer.name)
+        for load_balancer in self._load_balancers.cached(uid):
+            name = _SERVICE_NAME.fullmatch(load_balancer.name)
             raw = find(self._kube, service_path(*name.groups())) if name else None
             if raw is not None and raw["metadata"]["uid"] == uid:
                 return True

@@ -14,7 +14,7 @@ from tests.fakes.copies import clone
 from tests.fakes.kube import CLUSTER
 from tests.unit import samples
 from tests.unit.cli.kuryr_world import DEFINITIONS, KuryrWorld
-from tests.unit.cli.views import carry_out, plug_all, scene_of, sleeper
+from tests.unit.cli.views import carry_out, plug_all, sleeper, snapshot_of
 from tests.unit.handlers.network_policy.world import INGRESS
 
 RELEASED = Path(__file__).parents[1] / "released/1/kuryr-records.json"
@@ -34,7 +34,7 @@ class TakeoverTest(unittest.TestCase):
             raise KubeError(404, "not found")
 
     def plan(self, **more):
-        return takeover.plan(scene_of(self.world), self.file, sleeper(self.world), **more)
+        return takeover.plan(snapshot_of(self.world), self.file, sleeper(self.world), **more)
 
     def step_for(self, resource):
         return next(((e.action, e.note) for e in self.plan() if e.id == resource["id"]), None)
@@ -115,7 +115,7 @@ class TakeoverTest(unittest.TestCase):
         world.start_ours()
         plug_all(world)
         self.assertEqual([], world.reasons())
-        self.assertEqual([], status.report(scene_of(world), "ctl").sections["waiting"])
+        self.assertEqual([], status.report(snapshot_of(world), "ctl").sections["waiting"])
         self.assertEqual(0, world.controller.queues["service"].unfinished)
         world.octavia.remove(world.octavia.named("api"))
         world.wait(1)

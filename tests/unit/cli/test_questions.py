@@ -10,7 +10,7 @@ from k8s_neutron.cli.picture import sketch, svg
 from k8s_neutron.kube import gc_map
 from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.manual import ROOT
-from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
 from tests.unit.handlers.service.world import down
 
@@ -25,10 +25,10 @@ class QuestionTest(unittest.TestCase):
         plug_all(world)
 
     def status(self):
-        return status.report(scene_of(self.world), "ctl")
+        return status.report(snapshot_of(self.world), "ctl")
 
     def objects(self, text):
-        found = show.of_text(scene_of(self.world), text).sections["objects"]
+        found = show.of_text(snapshot_of(self.world), text).sections["objects"]
         return ["{kind}/{name}".format(**each) for each in found]
 
     def test_status_names_what_waits_and_why(self):
@@ -72,10 +72,10 @@ class QuestionTest(unittest.TestCase):
     def test_tenants_names_stay_text_in_a_terminal_and_in_the_picture(self):
         name, network = "<script>&\x1b[2J\x00", self.world.port("web")["network_id"]
         vm = self.world.cloud.add("port", name=name, network_id=network, device_owner="compute:az")
-        told = show.of_text(scene_of(self.world), vm["id"])
+        told = show.of_text(snapshot_of(self.world), vm["id"])
         self.assertIn("<script>&?[2J?", told.as_tables())
         self.assertEqual(name, json.loads(told.as_json())["resources"][0]["name"])
-        picture = ElementTree.fromstring(svg.draw(sketch.of(scene_of(self.world))))
+        picture = ElementTree.fromstring(svg.draw(sketch.of(snapshot_of(self.world))))
         self.assertIn("<script>&?[2J?", [each.text for each in picture.iterfind(".//{*}text")])
 
     def test_a_crowded_network_is_cut_short_and_says_so(self):

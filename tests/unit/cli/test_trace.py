@@ -4,7 +4,7 @@ import unittest
 from k8s_neutron.cli.trace import walk
 from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.policies.chance import PORTS
-from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.network_policy.history import History
 from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, admitting
 
@@ -20,7 +20,7 @@ class RandomClusterTest(unittest.TestCase):
                 world.create_policy()
             world.rest(20)
             plug_all(world)
-            scene = scene_of(world)
+            scene = snapshot_of(world)
             for sender, address, protocol, number, expected in self.cases(world.scene):
                 asked = walk.Question(f"pod/{sender}", f"[{address}]:{number}", protocol.lower())
                 told = walk.report(scene, asked)
@@ -59,7 +59,7 @@ class TraceTest(unittest.TestCase):
         plug_all(world)
 
     def trace(self, *words, **more):
-        told = walk.report(scene_of(self.world), walk.Question(*words, **more))
+        told = walk.report(snapshot_of(self.world), walk.Question(*words, **more))
         return told.facts["verdict"], " ".join(e["message"] for e in told.sections["differences"])
 
     def assert_strays(self, verdict, words, *ends):

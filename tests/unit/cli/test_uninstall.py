@@ -5,7 +5,7 @@ from k8s_neutron.cli import plan
 from k8s_neutron.cli.removal import cloud, cluster
 from k8s_neutron.cloud.neutron import networks, routers
 from k8s_neutron.runtime.outcome import Problem
-from tests.unit.cli.views import carry_out, plug_all, scene_of, sleeper
+from tests.unit.cli.views import carry_out, plug_all, sleeper, snapshot_of
 from tests.unit.handlers.network_policy.world import admitting
 from tests.unit.handlers.pod.annotations.world import FLOATING, LENT, OUTWARDS, WishWorld
 from tests.unit.simulation.ownership import not_ours, ours
@@ -26,7 +26,7 @@ class UninstallTest(unittest.TestCase):
         world.run(30)
 
     def plan(self):
-        scene = scene_of(self.world)
+        scene = snapshot_of(self.world)
         return [*cluster.plan(scene), *cloud.plan(scene.cloud, scene.settings, sleeper(self.world))]
 
     def left(self):
@@ -63,7 +63,7 @@ class UninstallTest(unittest.TestCase):
         )
 
     def test_our_interface_stays_while_it_is_the_gateway_of_a_vm(self):
-        world, owned = self.world, scene_of(self.world).cloud.owned
+        world, owned = self.world, snapshot_of(self.world).cloud.owned
         network = world.cloud.add("network", name="vms")["id"]
         world.cloud.add("subnet", network_id=network, cidr="10.50.0.0/24")
         routers.connect(
@@ -77,10 +77,10 @@ class UninstallTest(unittest.TestCase):
         self.assertNotIn("10.50.0.1", world.routed_addresses())
 
     def test_a_cluster_with_live_ports_is_not_taken_for_dead(self):
-        cloud.require_dead(scene_of(self.world).cloud)
+        cloud.require_dead(snapshot_of(self.world).cloud)
         plug_all(self.world)
         self.assertRaisesRegex(
-            Problem, "seems to live", cloud.require_dead, scene_of(self.world).cloud
+            Problem, "seems to live", cloud.require_dead, snapshot_of(self.world).cloud
         )
 
     def test_a_failure_holds_up_other_kinds_only_if_order_matters(self):

@@ -7,7 +7,7 @@ from k8s_neutron.cloud.mark import OwnedResources
 from tests.fakes.kube import CLUSTER
 
 
-def scene_of(world):
+def snapshot_of(world):
     owned = OwnedResources(world.cloud.client, CLUSTER, world.settings.tags)
     cloud = CloudView(owned, world.octavia.client, world.barbican, needs_octavia=True)
     return Snapshot(world.kube, lambda: cloud, world.configuration)

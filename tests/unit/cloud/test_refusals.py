@@ -15,7 +15,7 @@ from tests.fakes import http
 from tests.fakes.neutron import PROJECT, FakeNeutron
 from tests.unit import samples
 from tests.unit.cli.bootstrap import test_bootstrap
-from tests.unit.cli.views import scene_of
+from tests.unit.cli.views import snapshot_of
 from tests.unit.handlers.world import RoutedWorld, World
 
 NO_SEGMENT = "Unable to create the network. No tenant network is available for allocation."
@@ -149,7 +149,7 @@ class DeletionByAMemberTest(unittest.TestCase):
             )
 
     def delete(self):
-        scene_of(self.world).cloud.binder.delete_if_exists(self.port["id"])
+        snapshot_of(self.world).cloud.binder.delete_if_exists(self.port["id"])
 
     def test_a_deleted_pods_port_goes(self):
         self.world.kube.delete_pod("web")

@@ -43,9 +43,11 @@ class Crowd(PolicyWorld):
         attached = sum(bool(floating["port_id"]) for floating in self.cloud.all("floatingip"))
         return pods, len(self.octavia.balancers), attached
 
-    def leftovers(self):
+    def unneeded_resources(self):
         apis = self.kube, self.cloud.client, self.octavia.client
-        return ControllerApp(*apis, self.configuration, self.clock, is_observer=True).leftovers()[0]
+        return ControllerApp(
+            *apis, self.configuration, self.clock, is_observer=True
+        ).unneeded_resources()[0]
 
     def halt(self):
         return self.said("Namespace", "k8s-neutron", "CollectionHalted")
@@ -131,7 +133,7 @@ class CollectionTest(unittest.TestCase):
         world = Crowd()
         world.lose()
         world.octavia.before_request = down
-        self.assertEqual(12, sum(each.kind == "port" for each in world.leftovers()))
+        self.assertEqual(12, sum(each.kind == "port" for each in world.unneeded_resources()))
 
     def test_a_held_port_that_its_node_has_unplugged_goes_ten_minutes_later(self):
         world = Crowd()
@@ -184,14 +186,16 @@ class CollectionTest(unittest.TestCase):
         world.run(LONG)
         vip = {"network_id": world.network, "name": f"ovn-lb-vip-{uuid.uuid4()}"}
         world.cloud.add("port", **vip)
-        self.assertEqual(["its load balancer is gone"], [e.cause for e in world.leftovers()])
+        self.assertEqual(
+            ["its load balancer is gone"], [e.cause for e in world.unneeded_resources()]
+        )
 
         world.delete_policy("guard")
         world.delete_namespace("own")
         world.kube.delete("/api/v1/nodes/n3")
         world.lose([*NAMES, "roamer"])
         writes = world.kube.writes, world.cloud_writes(), world.octavia_writes()
-        shown = world.leftovers()
+        shown = world.unneeded_resources()
         self.assertEqual(writes, (world.kube.writes, world.cloud_writes(), world.octavia_writes()))
         kinds = "port network loadbalancer floatingip security_group address_group".split()
         self.assertEqual(set(kinds), {each.kind for each in shown})
@@ -232,7 +236,7 @@ class CollectionTest(unittest.TestCase):
         second.add_service(addresses=["10.96.0.6"], type="LoadBalancer")
         for world in (second, first, second):
             world.wait(1)
-            self.assertEqual([], Crowd.leftovers(world))
+            self.assertEqual([], Crowd.unneeded_resources(world))
         self.assertEqual(2, len(first.octavia.balancers))
         for path in [each for each in second.kube.objects if not each.endswith("/kube-system")]:
             second.kube.delete(path)

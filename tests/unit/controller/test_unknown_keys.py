@@ -1,7 +1,7 @@
 import unittest
 
 from k8s_neutron.cli import status
-from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.world import RoutedWorld
 
 
@@ -17,7 +17,7 @@ class UnknownKeyTest(unittest.TestCase):
     def test_each_object_is_served_and_status_shows_the_nearest_real_key(self):
         plug_all(self.world)
         self.assertTrue(self.world.announced("a"))
-        warnings = status.report(scene_of(self.world), "ctl").sections["warnings"]
+        warnings = status.report(snapshot_of(self.world), "ctl").sections["warnings"]
         meant = {row["object"]: row["message"].rpartition("/")[2] for row in warnings}
         expected = {"pod/default/a": "keep-address?", "namespace/shop": "subnet?"}
         self.assertEqual(expected | {"node/n3": "vif-driver?"}, meant)

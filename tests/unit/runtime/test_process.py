@@ -34,14 +34,14 @@ class ServiceTest(unittest.TestCase):
             if outages:
                 raise outages.pop()
 
-        def work(service):
+        def work(process):
             seen.extend(systemd.recv(100) for _ in range(2))
             os.kill(os.getpid(), signal.SIGTERM)
-            seen.extend([systemd.recv(100), service.readiness()])
+            seen.extend([systemd.recv(100), process.readiness()])
 
-        def start(service):
-            service.spawn("work", lambda: work(service), awaited=True)
-            service.retry_until_ready(step)
+        def start(process):
+            process.spawn("work", lambda: work(process), awaited=True)
+            process.retry_until_ready(step)
 
         Process().run(start)
         self.assertEqual(
@@ -51,7 +51,7 @@ class ServiceTest(unittest.TestCase):
     def test_a_failure_in_any_thread_ends_the_process(self):
         samples.environment(self)
         with self.assertRaises(ZeroDivisionError):
-            Process().run(lambda service: service.spawn("bad", lambda: 1 / 0))
+            Process().run(lambda process: process.spawn("bad", lambda: 1 / 0))
 
 
 class HealthTest(unittest.TestCase):

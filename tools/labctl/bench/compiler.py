@@ -63,25 +63,25 @@ class _Cluster:
     def __init__(self) -> None:
         self._queues = WorkQueue(), WorkQueue()
         self._cloud = _Cloud()
-        self._board = PolicyState(*self._queues, lambda port: (), time.monotonic)
-        self._feed = PolicyInputs(self._board)
-        self._feed.has_address_groups = self._feed.has_hairpin = True
+        self._state = PolicyState(*self._queues, lambda port: (), time.monotonic)
+        self._inputs = PolicyInputs(self._state)
+        self._inputs.has_address_groups = self._inputs.has_hairpin = True
         cloud = cast(Any, self._cloud)
-        parts = self._board, cloud, Failures(self._board, cloud)
-        units = GroupReconciler(*parts, QuotaClaims(self._board, cloud, cloud, time.monotonic))
+        parts = self._state, cloud, Failures(self._state, cloud)
+        units = GroupReconciler(*parts, QuotaClaims(self._state, cloud, cloud, time.monotonic))
         self._handles = units.reconcile, PortGroupsReconciler(*parts, lambda pod: None).reconcile
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}
         listing = Listing([], {"pods": SecurityGroup("pods", rules)}, "pods")
-        with self._board.changing() as compiler:
-            self._feed.cloud(listing, Topology(service_ranges=("10.96.0.0/16",)), is_first=True)
+        with self._state.changing() as compiler:
+            self._inputs.cloud(listing, Topology(service_ranges=("10.96.0.0/16",)), is_first=True)
             for n in range(_NODES):
-                self._feed.node(f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False)
+                self._inputs.node(f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False)
             for n in range(_NAMESPACES):
                 self.label_namespace(n, n % 10)
             for app in range(_NAMESPACES * _APPS):
-                self._feed.policy(f"policy{app}", NetworkPolicy.parse(_policy(app)))
+                self._inputs.policy(f"policy{app}", NetworkPolicy.parse(_policy(app)))
                 pods = range(app * _REPLICAS, (app + 1) * _REPLICAS)
                 for number in pods:
                     self.add_pod(number, app)
@@ -92,7 +92,7 @@ class _Cluster:
 
     def label_namespace(self, number: int, team: int) -> None:
         name = f"ns{number}"
-        self._feed.namespace(name, Namespace(name, name, labels={"team": str(team)}))
+        self._inputs.namespace(name, Namespace(name, name, labels={"team": str(team)}))
 
     def add_pod(self, number: int, app: int) -> None:
         name = f"pod{number}"
@@ -100,15 +100,15 @@ class _Cluster:
         port = Port(name, name, name, "", "", addresses, True, Binding("", "ovs"))
         self._cloud.ports[name] = port = replace(port, group_ids=frozenset({"pods"}))
         self.label_pod(number, app, "web")
-        self._feed.port(name, Pod.parse(_pod(number, app, "web")), port, False)
+        self._inputs.port(name, Pod.parse(_pod(number, app, "web")), port, False)
 
     def label_pod(self, number: int, app: int, tier: str) -> None:
-        self._feed.pod(f"pod{number}", Pod.parse(_pod(number, app, tier)))
+        self._inputs.pod(f"pod{number}", Pod.parse(_pod(number, app, tier)))
 
     def delete_pod(self, number: int) -> None:
-        self._feed.pod(f"pod{number}", None)
+        self._inputs.pod(f"pod{number}", None)
         self.work()
-        self._feed.port(f"pod{number}", None, None, False)
+        self._inputs.port(f"pod{number}", None, None, False)
 
     def work(self) -> None:
         is_busy = True
@@ -121,7 +121,7 @@ class _Cluster:
                         queue.add(key)
                     queue.done(key)
                     is_busy = True
-        assert not self._board.ledger.gaps and not self._board.ledger.unsettled
+        assert not self._state.observed.gaps and not self._state.observed.unsettled
 
 
 def _addresses(number: int) -> tuple[str, str]:

@@ -63,15 +63,15 @@ def plan_balancer(
 
 
 def plan_members_only(
-    balancer: LoadBalancer,
+    load_balancer: LoadBalancer,
     parts: Parts,
     services: Services,
     existing_pools: Mapping[str, Backend],
     network: ServiceNetwork,
 ) -> tuple[LoadBalancerSpec, list[Problem]]:
     """Plan for an Ingress that cannot be served as written: only its pools' members change."""
-    provider = providers.named(balancer.provider)
-    plan = LoadBalancerSpec.for_members_only(balancer, parts, provider, _subnets(network))
+    provider = providers.named(load_balancer.provider)
+    plan = LoadBalancerSpec.for_members_only(load_balancer, parts, provider, _subnets(network))
     members, flaws = plan_backends(existing_pools.values(), services, list(plan.member_subnets))
     other_pools = {pool_id: members[backend] for pool_id, backend in existing_pools.items()}
     return replace(plan, other_pools=other_pools), flaws

@@ -27,7 +27,7 @@ class Addresses:
     pods: Informer[Pod]
     ports: OwnedPorts
     kept: KeptPorts
-    placer: PortAllocator
+    allocator: PortAllocator
     events: EventRecorder
     settings: PodAnnotationSettings
 
@@ -54,13 +54,13 @@ class Addresses:
         placement = replace(placement, addresses=tuple(asked))
         for subnet_ids in sooner:
             try:
-                return self.placer.create(pod, replace(placement, also_on=subnet_ids))
+                return self.allocator.create(pod, replace(placement, also_on=subnet_ids))
             except SubnetFull:
                 continue
-        return self.placer.create(pod, replace(placement, also_on=last))
+        return self.allocator.create(pod, replace(placement, also_on=last))
 
     def _await_holder(self, pod: Pod, address: str, holder: str) -> Requeue:
-        if self.placer.stock and self.placer.stock.evict(holder):
+        if self.allocator.warm_ports and self.allocator.warm_ports.evict(holder):
             return Requeue("a warm port has the address, and is about to go", 1)
         for port in self.kept.all():
             if port.id == holder:
@@ -82,11 +82,11 @@ class Addresses:
 
     def _is_own_network(self, network_id: str) -> bool:
         """Return True for a network that we made for one namespace, and that none other may use."""
-        topology = self.placer.topology.now
+        topology = self.allocator.topology.now
         shared = filter(None, (topology.shared, *topology.offers, *topology.attachable))
         if any(selection.network.id == network_id for selection in shared):
             return False
-        return self.placer.networks.with_id(network_id) is not None
+        return self.allocator.networks.with_id(network_id) is not None
 
     def _is_departing(self, port_id: str) -> bool:
         for owner in self.ports.owners():
@@ -96,7 +96,7 @@ class Addresses:
         return False
 
     def _subnets(self, placement: Placement) -> list[Subnet]:
-        network = self.placer.places.network(placement.network_id)
+        network = self.allocator.pod_networks.network(placement.network_id)
         subnets = network.subnets if network else ()
         return [e for e in subnets if not placement.subnet_ids or e.id in placement.subnet_ids]
 

@@ -31,10 +31,10 @@ class KeptAddresses:
     events: EventRecorder
     pod_ports: OwnedPorts
     kept: KeptPorts
-    placer: PortAllocator
+    allocator: PortAllocator
     floating: Floating
     memberships: PoolMembership
-    collector: GarbageCollector
+    gc: GarbageCollector
     seconds: int
     clock: Callable[[], float]
     wall_clock: Callable[[], float]
@@ -78,7 +78,7 @@ class KeptAddresses:
             self._awaited_since.pop(key, None)
             for port in self.kept.fetch(key):
                 if _fits(port, placement) and has_all(port, asked):
-                    host = self.placer.hosts.require(str(pod.node))
+                    host = self.allocator.hosts.require(str(pod.node))
                     port = self.kept.hand_out(port, pod.identity, host, placement)
                     self._forget(key)
                     self.on_handed_out()
@@ -118,7 +118,7 @@ class KeptAddresses:
         """Start or stop the port's timer. Return the seconds left, or None while it is needed."""
         is_needed = False
         if name := split_name(port.name):
-            namespace = self.placer.namespace_named(name[0])
+            namespace = self.allocator.namespace_named(name[0])
             if not namespace or namespace.terminating or key_for(namespace.uid, name[1]) != key:
                 return 0
             raw = find(self.kube, pod_path(*name))
@@ -139,9 +139,9 @@ class KeptAddresses:
         return since + self.seconds - now
 
     def _delete_all(self, key: str) -> Outcome:
-        if self.collector.held:
+        if self.gc.held:
             return None
-        self.collector.require_same_cluster()
+        self.gc.require_same_cluster()
         for port in self.kept.fetch(key):
             if wait := self._delete(key, port):
                 return wait
@@ -166,7 +166,7 @@ class KeptAddresses:
         return Requeue("the last pod of its name still has the port", 0.5)
 
     def _key_for(self, namespace_name: str, pod_name: str) -> str | None:
-        namespace = self.placer.namespace_named(namespace_name)
+        namespace = self.allocator.namespace_named(namespace_name)
         return key_for(namespace.uid, pod_name) if namespace else None
 
     def _forget(self, key: str) -> None:

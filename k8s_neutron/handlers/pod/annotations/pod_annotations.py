@@ -28,8 +28,8 @@ from k8s_neutron.runtime.outcome import Requeue
 class PodAnnotations:
     events: EventRecorder
     ports: OwnedPorts
-    placer: PortAllocator
-    gate: PodIsolation
+    allocator: PortAllocator
+    isolation: PodIsolation
     addresses: Addresses
     keeping: KeptAddresses
     floating: Floating
@@ -48,7 +48,7 @@ class PodAnnotations:
         for read in (self.keeping.check, reading.rates, self.floating.wish_of):
             read(pod)
         if GROUPS_ANNOTATION in pod.wishes:
-            security_group_choice.named(pod, self.gate.group_offers)
+            security_group_choice.named(pod, self.isolation.group_offers)
         return [each for each in ports if not has_all(each, asked)]
 
     def obtain_port(self, pod: Pod, placement: Placement) -> Port | Requeue:
@@ -57,7 +57,7 @@ class PodAnnotations:
             return kept
         if asked:
             return self.addresses.create(pod, asked, placement)
-        return self.placer.create(pod, placement)
+        return self.allocator.create(pod, placement)
 
     def ensure(self, pod: Pod, port: Port) -> None:
         for step in self._steps():
@@ -109,7 +109,7 @@ class PodAnnotations:
         is_public = FLOATING_ANNOTATION in pod.wishes and port.has_security
         if not (is_public or GROUPS_ANNOTATION in pod.wishes):
             return
-        offers = self.gate.group_offers
+        offers = self.isolation.group_offers
         asked, floating = (
             security_group_choice.named(pod, offers),
             security_group_choice.for_floating(pod, offers),
@@ -120,7 +120,7 @@ class PodAnnotations:
         if is_public and not floating and self.floating.wish_of(pod):
             flaw = "No security group would let the outside reach its floating IP."
             raise Refusal("NotOffered", f"{flaw} The operator can set {FLOATING_GROUPS_OPTION}.")
-        isolated, dropped = self.gate.dropped_groups(pod)
+        isolated, dropped = self.isolation.dropped_groups(pod)
         if lost := [
             e for e in asked + ([] if INGRESS in isolated else floating) if e.id in dropped
         ]:

@@ -30,53 +30,53 @@ _QUOTA = "quota/"  # Followed by the name of a namespace.
 class AnnotationReconciler:
     def __init__(
         self,
-        state: Context,
-        placer: PortAllocator,
-        gate: PodIsolation,
+        context: Context,
+        allocator: PortAllocator,
+        isolation: PodIsolation,
         memberships: PoolMembership,
         settings: ControllerSettings,
         reopen_services: Callable[[], object],
     ) -> None:
-        self._state, self._placer = state, placer
-        self._queue = queue = state.queues["wish"]
-        kube, events, clock, ports = state.kube, state.events, state.clock, state.pod_ports
+        self._context, self._allocator = context, allocator
+        self._queue = queue = context.queues["wish"]
+        kube, events, clock, ports = context.kube, context.events, context.clock, context.pod_ports
         given = settings.pods.wishes
         self._floating = Floating(
-            kube, state.owned, placer.topology, given, settings.services, clock
+            kube, context.owned, allocator.topology, given, settings.services, clock
         )
         self._bandwidth = Bandwidth(
-            qos.QosPolicies(state.owned), ports, events, clock, lambda: queue.add(_UNUSED)
+            qos.QosPolicies(context.owned), ports, events, clock, lambda: queue.add(_UNUSED)
         )
         self._keeping = KeptAddresses(
             kube=kube,
             events=events,
             pod_ports=ports,
-            kept=state.kept_ports,
-            placer=placer,
+            kept=context.kept_ports,
+            allocator=allocator,
             floating=self._floating,
             memberships=memberships,
-            collector=state.collector,
+            gc=context.gc,
             seconds=given.keep_seconds,
             clock=clock,
-            wall_clock=state.wall_clock,
+            wall_clock=context.wall_clock,
             enqueue=queue.add,
             enqueue_quota=lambda namespace: queue.add(_QUOTA + namespace),
             on_handed_out=reopen_services,
         )
-        self._quota = KeptPortQuota(kube, events, state.pods, state.kept_ports, self._keeping)
+        self._quota = KeptPortQuota(kube, events, context.pods, context.kept_ports, self._keeping)
         self.keeper = PodAnnotations(
             events=events,
             ports=ports,
-            placer=placer,
-            gate=gate,
-            addresses=Addresses(state.pods, ports, state.kept_ports, placer, events, given),
+            allocator=allocator,
+            isolation=isolation,
+            addresses=Addresses(context.pods, ports, context.kept_ports, allocator, events, given),
             keeping=self._keeping,
             floating=self._floating,
             bandwidth=self._bandwidth,
         )
 
     def request_resync(self) -> None:
-        for key in (_RESYNC, *self._state.kept_ports.owners()):
+        for key in (_RESYNC, *self._context.kept_ports.owners()):
             self._queue.add(key)
 
     def reconcile(self, key: str) -> Outcome:
@@ -96,11 +96,11 @@ class AnnotationReconciler:
     def list_cloud(self) -> None:
         try_all([lambda: self._floating.list_cloud(self._ports()), self._bandwidth.list_cloud])
 
-    def leftovers(self) -> Iterator[CloudResource]:
-        state, staying = self._state, []
+    def unneeded_resources(self) -> Iterator[CloudResource]:
+        context, staying = self._context, []
         for port in self._ports():
-            pod = state.pods.get(port.owner)
-            if port in state.kept_ports.cached(port.owner) and self._is_homeless(port):
+            pod = context.pods.get(port.owner)
+            if port in context.kept_ports.cached(port.owner) and self._is_homeless(port):
                 yield CloudResource("port", port.id, port.name, "its namespace is gone")
             elif (pod and pod.needs_port) or key_of(port):
                 staying.append(port)
@@ -111,18 +111,18 @@ class AnnotationReconciler:
 
     def _repeat_unknown_keys(self) -> None:
         """Warn again of unknown keys, because the API server drops an Event after an hour."""
-        state = self._state
-        for cache in (state.pods, state.namespaces, state.nodes):
+        context = self._context
+        for cache in (context.pods, context.namespaces, context.nodes):
             for found in cache.snapshot().values():
-                warn_of_unknown_keys(state.events, found)
+                warn_of_unknown_keys(context.events, found)
 
     def _is_homeless(self, port: Port) -> bool:
         if (name := split_name(port.name)) is None:
             return False
-        namespace = self._placer.namespace_named(name[0])
+        namespace = self._allocator.namespace_named(name[0])
         return namespace is None or key_for(namespace.uid, name[1]) != port.owner
 
     def _ports(self) -> list[Port]:
-        ports = self._state.pod_ports
+        ports = self._context.pod_ports
         of_pods = (port for owner in ports.owners() for port in ports.cached(owner))
-        return [*of_pods, *self._state.kept_ports.all()]
+        return [*of_pods, *self._context.kept_ports.all()]

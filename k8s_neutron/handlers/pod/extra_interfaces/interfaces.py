@@ -33,7 +33,7 @@ _TAKEN = ("IpAddressAlreadyAllocated", "IpAddressInUse", "MacAddressInUse")
 class ExtraInterfaces:
     ports: ExtraPorts
     planner: ExtraPlanner
-    places: PodNetworks
+    pod_networks: PodNetworks
     topology: CurrentTopology
     hosts: Hosts
     events: EventRecorder
@@ -165,7 +165,7 @@ class ExtraInterfaces:
         is_elsewhere = port.binding.host != self.hosts.host_of(node) and is_starting(pod)
         if port.binding.is_missing or is_elsewhere:
             port = self.ports.bind(port, self.hosts.require(node))
-        described = replace(self.places.describe(port), name=name)
+        described = replace(self.pod_networks.describe(port), name=name)
         return without_routes_to_cluster(described, self.topology.now)
 
 

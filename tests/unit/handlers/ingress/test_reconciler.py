@@ -188,7 +188,9 @@ class TlsTest(IngressCase):
         world.barbican.barbican("POST", "secrets", theirs)
         world.delete_ingress()
         apis = world.kube, world.cloud.client, world.octavia.client, world.configuration
-        left, _ = ControllerApp(*apis, barbican=world.barbican, is_observer=True).leftovers()
+        left, _ = ControllerApp(
+            *apis, barbican=world.barbican, is_observer=True
+        ).unneeded_resources()
         self.assertEqual(["loadbalancer", "floatingip", "secret"], [each.kind for each in left])
         world.restart()
         world.wait(minutes=3)

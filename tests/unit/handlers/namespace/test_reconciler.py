@@ -65,7 +65,7 @@ class NamespaceHandlerTest(unittest.TestCase):
             with contextlib.suppress(Outage):
                 if action == "annotate":
                     world.annotate(name, random.choice(["pods", "nowhere", None]))
-                elif action in ("restart", "sweep", "run", "work"):
+                elif action in ("restart", "resync", "run", "work"):
                     getattr(world, action)()
             for namespace, names in pods.items():
                 for interface in filter(None, (world.interface(p, namespace) for p in names)):

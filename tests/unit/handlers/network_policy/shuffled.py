@@ -32,7 +32,7 @@ class ShuffledWorld(PolicyWorld):
         return False
 
     def _meanwhile(self, method, path):
-        if self._depth < 3 and not self.controller.policies.board.lock._is_owned():
+        if self._depth < 3 and not self.controller.policies.state.lock._is_owned():
             self._depth += 1
             while self.chance.random() < 0.4 and self._work_once(("policy", "policy-port")):
                 pass

@@ -7,7 +7,7 @@ import unittest
 from k8s_neutron.cli import status
 from k8s_neutron.cli.trace import walk
 from k8s_neutron.cloud.session import CloudError
-from tests.unit.cli.views import plug_all, scene_of
+from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.network_policy.shuffled import ShuffledWorld
 from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, admitting, to
 from tests.unit.handlers.port_pool.test_policies import WarmPolicyWorld
@@ -180,7 +180,7 @@ class TellingTest(unittest.TestCase):
         self.world.run(5)
 
     def waiting(self):
-        told = status.report(scene_of(self.world), "ctl")
+        told = status.report(snapshot_of(self.world), "ctl")
         self.assertEqual(told.is_good, not told.sections["waiting"])
         return {each["object"]: each["why"] for each in told.sections["waiting"]}
 
@@ -205,7 +205,7 @@ class TellingTest(unittest.TestCase):
 
     def test_trace_names_the_quota_and_promises_no_repair(self):
         self.refuse_two_policies(GROUP)
-        told = walk.report(scene_of(self.world), walk.Question("pod/peer", "pod/x:80", "tcp"))
+        told = walk.report(snapshot_of(self.world), walk.Question("pod/peer", "pod/x:80", "tcp"))
         said = str(told.sections["differences"])
         self.assertIn("--secgroups", said)
         self.assertNotIn("next sweep", said)

@@ -51,7 +51,7 @@ class PodHandlerTest(unittest.TestCase):
                 self.kube.change_pod(name, {"metadata": {"annotations": {VIF_ANNOTATION: None}}})
             elif action == "forget":
                 self.kube.forget_history()
-            elif action in ("restart", "sweep", "run", "work"):
+            elif action in ("restart", "resync", "run", "work"):
                 with contextlib.suppress(Outage):
                     getattr(world, action)()
             for each, uid in pods.items():

@@ -15,7 +15,7 @@ from k8s_neutron.kube import floating_ip_claims
 from k8s_neutron.kube.cluster import put_config_map
 from k8s_neutron.kube.service import service_path
 from tests.fakes.kube import CLUSTER
-from tests.unit.cli.views import scene_of, sleeper
+from tests.unit.cli.views import sleeper, snapshot_of
 from tests.unit.handlers.pod.annotations.world import FLOATING, LENT, WishWorld
 from tests.unit.handlers.service.test_exposure import attached
 from tests.unit.handlers.service.world import LONG, ServiceWorld, service
@@ -243,7 +243,7 @@ class RestoreTest(unittest.TestCase):
     def test_status_names_it_and_uninstall_deletes_it(self):
         world = self.world
         world.run(LONG)
-        scene = scene_of(world)
+        scene = snapshot_of(world)
         (row,) = kept_floating_ips(scene)
         self.assertEqual((self.address, "service/default/web"), (row["address"], row["for"]))
         self.assertRegex(row["until"], "^1970-01-02T00:")

@@ -81,7 +81,7 @@ class GrowthTest(unittest.TestCase):
             world.kube.add_pod(f"other-{number}")
         address = world.start_pod("pod")
         world.run(10)
-        with spy(PodPorts, "remembered") as looked:
+        with spy(PodPorts, "cached") as looked:
             world.set_endpoints("web", [address], ports=targets(1))
             world.run(10)
         (group,), (port,) = world.service_groups(), world.cloud.all("port", name="default/pod")

@@ -21,7 +21,7 @@ WISHES = st.fixed_dictionaries(
 STEPS = st.one_of(
     st.tuples(st.sampled_from(["set", "set", "recreate"]), st.sampled_from("ab"), WISHES),
     st.tuples(st.just("delete"), st.sampled_from("ab")),
-    st.tuples(st.sampled_from(["run", "run", "run", "restart", "sweep", "break", "vanish"])),
+    st.tuples(st.sampled_from(["run", "run", "run", "restart", "resync", "break", "vanish"])),
 )
 
 
@@ -100,7 +100,7 @@ class HistoryTest(unittest.TestCase):
                 world.add_service(name, **fields)
             world.set_endpoints(name, sorted(wish["endpoints"]), ports=TARGETS)
             wanted[name] = wish
-        elif verb in ("restart", "sweep"):
+        elif verb in ("restart", "resync"):
             getattr(world, verb)()
         elif verb == "break" and world.octavia.balancers:
             world.octavia.touch(world.octavia.balancers[0], "ERROR")

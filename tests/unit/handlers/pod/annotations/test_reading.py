@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
+from k8s_neutron.controller import annotation_values
 from k8s_neutron.handlers.pod.annotations import reading
 from k8s_neutron.kube.pod import Pod
 from tests.unit.handlers.pod.annotations.world import FLOATING, GROUPS, INWARDS, IP, KEEP
@@ -15,7 +16,7 @@ READERS = {
     IP: reading.addresses,
     KEEP: reading.keeps_address,
     FLOATING: reading.floating_address,
-    GROUPS: reading.group_names,
+    GROUPS: annotation_values.group_names,
     INWARDS: reading.rates,
 }
 QUANTITIES = st.from_regex(r"[0-9]{1,4}(\.[0-9]{1,3})?([kMGTP]|[KMGTP]i|e[0-9])?", fullmatch=True)
@@ -32,7 +33,7 @@ class ReadingTest(unittest.TestCase):
         if 10**3 <= bits <= 10**15:
             self.assertEqual((min(bits // 1000, 2**31 - 1), 0), read(INWARDS, text))
         else:
-            self.assertRaisesRegex(reading.Refusal, "from 1k to 1P", read, INWARDS, text)
+            self.assertRaisesRegex(annotation_values.Refusal, "from 1k to 1P", read, INWARDS, text)
 
     def test_values_as_people_type_them(self):
         for key, text, value in (
@@ -45,5 +46,5 @@ class ReadingTest(unittest.TestCase):
 
     @given(st.sampled_from(sorted(READERS)), ODD_TEXT)
     def test_any_text_is_read_or_refused(self, key, text):
-        with contextlib.suppress(reading.Refusal):
+        with contextlib.suppress(annotation_values.Refusal):
             self.assertLess(len(repr(read(key, text))), 200)
