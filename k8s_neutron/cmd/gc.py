@@ -39,9 +39,7 @@ def gc(config: Config, args: argparse.Namespace) -> None:
     else:
         _delete(candidate, left, sys.stdout if args.format == "table" else sys.stderr)
     if gap:
-        raise Problem(
-            gap.reason, f"What Services and Ingresses have left may be missing above. {gap}"
-        )
+        raise Problem(gap.reason, f"The list above may lack some resources. {gap}")
 
 
 def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> None:

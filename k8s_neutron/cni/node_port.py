@@ -45,7 +45,8 @@ class NodePort(PeriodicTask):
         self._is_known_absent = False
         self._document: str | None = None
         self.plugged: tuple[str, Interface] | None = None  # With the Node's UID.
-        self.maps = Informer(kube, own_node_map(node), self._note_change)
+        self.maps = Informer(kube, own_node_map(node))
+        self.maps.add_handler(self._note_change)
 
     def _note_change(self, name: str) -> None:
         """Most are to the warm ports, and come just when pods are starting."""

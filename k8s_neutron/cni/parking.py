@@ -36,7 +36,7 @@ class Parking(PeriodicTask):
         self._clock = clock
         self._unwanted_since: dict[str, float] = {}  # By short id.
         self._finished: set[str] = set()  # A crash may have left the others half done.
-        maps.tell(lambda keys: self.enqueue())
+        maps.add_batch_handler(lambda keys: self.enqueue())
 
     def _is_waiting(self) -> bool:
         return bool(self._unwanted_since)

@@ -21,8 +21,10 @@ class NodePods:
     def __init__(self, kube: Kube, node: str, on_change: Callable[[], object]) -> None:
         self.kube = kube
         self.node = node
-        self.pods = Informer(kube, pods_by_name(node), lambda key: on_change())
-        self.keys = Informer(kube, PUBLIC_KEY_DATA, lambda key: on_change())
+        self.pods = Informer(kube, pods_by_name(node))
+        self.keys = Informer(kube, PUBLIC_KEY_DATA)
+        for informer in (self.pods, self.keys):
+            informer.add_handler(lambda key: on_change())
         self.is_loaded = False
 
     def load(self) -> None:

@@ -10,15 +10,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import filterfalse
-from typing import Any
+from typing import Any, TypeVar
 
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.object_reconciler import GuardedReconciler, ObjectReconciler
 from k8s_neutron.kube import cluster, gc_map
 from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.kube.events import EventRecorder, ObjectReference
 from k8s_neutron.kube.informer import Informer
+from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Fatal, Requeue
 
 LOG = logging.getLogger(__name__)
+T = TypeVar("T")
 
 POD, NAMESPACE, NODE, SERVICE, INGRESS = "Pod", "Namespace", "Node", "Service", "Ingress"
 SECONDS_OF_GRACE = 10
@@ -32,10 +36,11 @@ _HELD = Requeue("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
 
 
 @dataclass(frozen=True)
-class _Kind:
-    cache: Informer[Any]
-    owners: Callable[[], Iterable[str]]
-    is_suspicious: Callable[[str], bool]
+class _GuardedKind:
+    """One kind of object whose cloud resources are collected."""
+
+    informer: Informer[Any]
+    reconciler: ObjectReconciler[Any]
 
 
 @dataclass
@@ -60,7 +65,8 @@ class GarbageCollector:
         self._most_percent = most_percent
         self._clock = clock
         self._lock = threading.Lock()
-        self._kinds: dict[str, _Kind] = {}
+        self._kinds: dict[str, _GuardedKind] = {}
+        self._finders: list[Callable[[], Iterable[CloudResource]]] = []
         self._seen_deleted: dict[tuple[str, str], float] = {}
         self._orphans: dict[tuple[str, str], _Orphan] = {}
         self._cause = ""  # Of the halt.
@@ -69,38 +75,49 @@ class GarbageCollector:
         self._verdicts = gc_map.Verdicts()
         self._once_held: set[str] = set()  # At the last exchange.
 
-    def guard(
-        self,
-        kind: str,
-        cache: Informer[Any],
-        owners: Callable[[], Iterable[str]],
-        is_suspicious: Callable[[str], bool] = lambda owner: True,
-    ) -> None:
-        """owners gives the cache's keys for which the cloud has something.
+    def guard(self, informer: Informer[T], reconciler: ObjectReconciler[T]) -> Reconciler:
+        """Return the reconciler for a controller's keys, with this collector before finalize."""
+        kind = reconciler.kind
+        self._kinds[kind] = _GuardedKind(informer, reconciler)
+        informer.add_deletion_handler(partial(self._note_deletion, kind))
+        return GuardedReconciler(informer, reconciler, partial(self._permit, kind))
 
-        An orphan that is not suspicious has shown in another way that it was really deleted.
-        """
-        self._kinds[kind] = _Kind(cache, owners, is_suspicious)
-        cache.on_deletion = partial(self._note_deletion, kind)
+    def add_unneeded(self, find_unneeded: Callable[[], Iterable[CloudResource]]) -> None:
+        """Have unneeded_resources include resources that no missing object accounts for."""
+        self._finders.append(find_unneeded)
+
+    def unneeded_resources(self) -> list[CloudResource]:
+        """Return all that a leader would delete, as the caches have it."""
+        orphaned = [
+            resource
+            for kind in self._kinds.values()
+            for owner in sorted(kind.reconciler.owners())
+            if kind.informer.get(owner) is None
+            for resource in kind.reconciler.resources(owner)
+        ]
+        return orphaned + [resource for finder in self._finders for resource in finder()]
 
     @property
     def held(self) -> int:
         return sum(each.is_held for each in list(self._orphans.values()))
 
-    def permit(self, kind: str, owner: str, is_idle: bool = False) -> Requeue | None:
-        """For an object that the cache lacks. What is idle carries nothing, and is made anew."""
+    def _permit(self, kind: str, owner: str) -> Requeue | None:
+        """Return None if the resources of an object that the informer lacks may be deleted."""
+        is_idle = self._kinds[kind].reconciler.is_idle(owner)
         with self._lock:
             if (kind, owner) in self._seen_deleted:
                 return None
             if (kind, owner) not in self._orphans:
                 self._review()
             if (orphan := self._orphans.get((kind, owner))) is None:
-                return None if self._kinds[kind].cache.get(owner) is None else Requeue("it is back")
+                return (
+                    None if self._kinds[kind].informer.get(owner) is None else Requeue("it is back")
+                )
         now = self._clock()
         age, orphan.idle_since = now - orphan.since, (orphan.idle_since or now) if is_idle else None
         if age < SECONDS_OF_GRACE:
             return Requeue("its object may be new", SECONDS_OF_GRACE - age, polls=False)
-        if any(each.cache.last_error for each in self._kinds.values()):
+        if any(each.informer.last_error for each in self._kinds.values()):
             self._troubled_at = now
         if now - self._troubled_at < SECONDS_OF_GRACE:
             return Requeue("a list that is yet to come may show that much more is missing", 2)
@@ -138,7 +155,10 @@ class GarbageCollector:
             self._orphans.pop((kind, owner), None)
 
     def _review(self) -> None:
-        now, owned = self._clock(), {kind: set(e.owners()) for kind, e in self._kinds.items()}
+        now, owned = (
+            self._clock(),
+            {kind: set(e.reconciler.owners()) for kind, e in self._kinds.items()},
+        )
         self._seen_deleted = {
             (kind, owner): when
             for (kind, owner), when in self._seen_deleted.items()
@@ -147,10 +167,12 @@ class GarbageCollector:
         known, causes = self._orphans, []
         orphans: dict[tuple[str, str], _Orphan] = {}
         for kind, owners in owned.items():
-            missing = ((kind, each) for each in owners if self._kinds[kind].cache.get(each) is None)
+            missing = (
+                (kind, each) for each in owners if self._kinds[kind].informer.get(each) is None
+            )
             keys = [each for each in missing if each not in self._seen_deleted]
             orphans |= {each: known.get(each) or _Orphan(now) for each in keys}
-            count = sum(self._kinds[kind].is_suspicious(owner) for _, owner in keys)
+            count = sum(self._kinds[kind].reconciler.is_suspicious(owner) for _, owner in keys)
             if count >= _FEWEST_SUSPICIOUS and count > len(owners) * self._most_percent / 100:
                 causes.append(f"{count} of {len(owners)} {kind}{'es' if kind == INGRESS else 's'}")
         self._orphans = orphans
@@ -176,12 +198,12 @@ class GarbageCollector:
         self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {_ADVICE}")
 
     def _subject(self) -> ObjectReference:
-        known = self._kinds[NAMESPACE].cache.snapshot() if NAMESPACE in self._kinds else {}
+        known = self._kinds[NAMESPACE].informer.snapshot() if NAMESPACE in self._kinds else {}
         uid = next((each.uid for each in known.values() if each.name == cluster.NAMESPACE), "")
         return ObjectReference("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
 
     def _is_alive(self, owner: str) -> bool:
-        return any(each.cache.get(owner) for each in self._kinds.values())
+        return any(each.informer.get(owner) for each in self._kinds.values())
 
     def _exchange_verdicts(self) -> gc_map.Verdicts:
         """New pods soon make the share of orphans small, so the next leader could not tell."""

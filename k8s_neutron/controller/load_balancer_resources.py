@@ -39,7 +39,7 @@ class LoadBalancerResources:
         self._slices_of = slices_of
         self._has_no_vip_ports = False  # Found out from Neutron while Octavia does not answer.
 
-    def list_cloud(self) -> None:
+    def resync(self) -> None:
         self.leaked_ports = []
         try_all([self._list_balancers, self._list_floating_ips])
 
@@ -56,13 +56,18 @@ class LoadBalancerResources:
             load_balancers = self.load_balancers.fetch(owner)
         return FloatingIpOwner(owner, [each.port_id for each in load_balancers if each.port_id])
 
-    def leftovers(self, owner: str, cause: str) -> Iterator[CloudResource]:
+    def resources_of(self, owner: str, cause: str) -> Iterator[CloudResource]:
         for load_balancer in self.load_balancers.cached(owner):
             yield CloudResource(BALANCER, load_balancer.id, load_balancer.name, cause, owner)
         for each in self.floating_ips.cached(owner):
             if each.owner == owner and not each.is_kept:
                 fate = f"{cause}, so it is to be detached and kept for a day"
                 yield CloudResource("floatingip", each.id, each.address, fate, owner)
+
+    def read_members(self, owner: str) -> None:
+        """Read a load balancer's members. Until they are known, no pod's port can be deleted."""
+        if self.load_balancers.cached(owner):
+            self.syncers.syncer(owner).survey()
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
         """For the address of a pod that has gone."""
@@ -87,6 +92,7 @@ class LoadBalancerResources:
                 network = selection.network if selection else None
                 self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
+        self.syncers.doubt_some()
         if selection:
             ours = self.load_balancers.all()
             self.leaked_ports = self.vip_ports.survey(selection.network, known, ours)

@@ -1,45 +1,45 @@
-"""A cache whose objects can also be looked up by something that several of them share."""
+"""Looks up an informer's objects by something that several of them share."""
 
 import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.informer import Informer, Kind
+from k8s_neutron.kube.informer import Informer
 
 T = TypeVar("T")
 
 
 class IndexedInformer(Generic[T]):
-    def __init__(
-        self,
-        kube: Kube,
-        kind: Kind[T],
-        group_of: Callable[[T], str],
-        on_change: Callable[[str, str], object],
-    ) -> None:
-        """on_change gets an object's key, with each group that it is in or has just left."""
-        self.cache = Informer(kube, kind, self._file)
-        self._group_of = group_of
-        self._on_change = on_change
+    """Indexes the objects of an informer by one value each, such as a slice by its Service."""
+
+    def __init__(self, informer: Informer[T], index_value: Callable[[T], str]) -> None:
+        self.informer = informer
+        self._index_value = index_value
+        self._handlers: list[Callable[[str], object]] = []
         self._lock = threading.Lock()
-        self._homes: dict[str, str] = {}
-        self._groups: dict[str, dict[str, T]] = {}
+        self._value_by_key: dict[str, str] = {}
+        self._objects_by_value: dict[str, dict[str, T]] = {}
+        informer.add_handler(self._reindex)
 
-    def of(self, group: str) -> list[T]:
-        with self._lock:
-            return list(self._groups.get(group, {}).values())
+    def add_handler(self, handler: Callable[[str], object]) -> None:
+        """Call the handler with the index value that a changed object has, or has just lost."""
+        self._handlers.append(handler)
 
-    def _file(self, key: str) -> None:
-        now = self.cache.get(key)
+    def of(self, value: str) -> list[T]:
         with self._lock:
-            if (before := self._homes.pop(key, None)) is not None:
-                del self._groups[before][key]
-                if not self._groups[before]:
-                    del self._groups[before]
-            if now is not None:
-                self._homes[key] = self._group_of(now)
-                self._groups.setdefault(self._homes[key], {})[key] = now
-        for group in {before, self._homes.get(key)}:
-            if group is not None:
-                self._on_change(key, group)
+            return list(self._objects_by_value.get(value, {}).values())
+
+    def _reindex(self, key: str) -> None:
+        changed = self.informer.get(key)
+        with self._lock:
+            if (old_value := self._value_by_key.pop(key, None)) is not None:
+                del self._objects_by_value[old_value][key]
+                if not self._objects_by_value[old_value]:
+                    del self._objects_by_value[old_value]
+            if changed is not None:
+                value = self._value_by_key[key] = self._index_value(changed)
+                self._objects_by_value.setdefault(value, {})[key] = changed
+        for affected in {old_value, self._value_by_key.get(key)}:
+            if affected is not None:
+                for handler in self._handlers:
+                    handler(affected)

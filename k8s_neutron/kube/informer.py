@@ -3,6 +3,7 @@
 A failed or partial list changes nothing, so it can never be read as "none".
 """
 
+import itertools
 import logging
 import random
 import threading
@@ -11,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import Outage, Problem
 
@@ -33,16 +34,14 @@ class Kind(Generic[T]):
 
 
 class Informer(Generic[T]):
-    def __init__(
-        self, kube: Kube, kind: Kind[T], on_change: Callable[[str], object] = lambda key: None
-    ) -> None:
-        """on_change gets the key of each object whose parsed form has come, changed or gone."""
+    """Holds the parsed objects of one kind, and tells its handlers which of them have changed."""
+
+    def __init__(self, kube: Kube, kind: Kind[T]) -> None:
+        self.kind = kind
         self._kube = kube
-        self._kind = kind
-        self._on_change = on_change
-        self._listener: Callable[[Sequence[str]], object] = lambda keys: None
-        # Told first, and only of what the watch shows deleted: not of what a list lacks.
-        self.on_deletion: Callable[[str], object] = lambda key: None
+        self._handlers: list[Callable[[str], object]] = []
+        self._batch_handlers: list[Callable[[Sequence[str]], object]] = []
+        self._deletion_handlers: list[Callable[[str], object]] = []
         self._objects: dict[str, T] = {}
         self._version: str | None = None
         self.last_error: str | None = f"{kind.path} is not listed yet."
@@ -57,13 +56,33 @@ class Informer(Generic[T]):
     def snapshot(self) -> dict[str, T]:
         return self._objects.copy()
 
-    def tell(self, listener: Callable[[Sequence[str]], object]) -> None:
-        """Of what is there, and then of each change before on_change. A list is one change."""
-        self._listener = listener
-        listener(list(self._objects))
+    def add_handler(self, handler: Callable[[str], object]) -> None:
+        """Call the handler with the key of each object that comes, changes or goes from now on."""
+        self._handlers.append(handler)
+
+    def add_batch_handler(self, handler: Callable[[Sequence[str]], object]) -> None:
+        """Call the handler with the present keys, and then with the keys of each change or list.
+
+        Batch handlers learn of a change before the other handlers do.
+        """
+        self._batch_handlers.append(handler)
+        handler(list(self._objects))
+
+    def add_deletion_handler(self, handler: Callable[[str], object]) -> None:
+        """Call the handler, first of all, when the watch shows an object deleted.
+
+        An object that is merely missing from a new list does not count.
+        """
+        self._deletion_handlers.append(handler)
+
+    def is_live(self, key: str, path: str) -> bool:
+        """Ask the API server whether the object at this path exists and has this key."""
+        if (raw := find(self._kube, path)) is None:
+            return False
+        return raw["metadata"]["uid"] == key or self.kind.key(self.kind.parse(raw)) == key
 
     def load(self) -> None:
-        listed, self._version = read_all(self._kube, self._kind)
+        listed, self._version = read_all(self._kube, self.kind)
         before, self._objects = self._objects, listed
         self.last_error = None
         self._announce([key for key in {**before, **listed} if before.get(key) != listed.get(key)])
@@ -79,7 +98,7 @@ class Informer(Generic[T]):
             except Exception as error:
                 if self.last_error != str(error):
                     is_bug = not isinstance(error, Problem)
-                    LOG.warning("Cannot watch %s: %s", self._kind.path, error, exc_info=is_bug)
+                    LOG.warning("Cannot watch %s: %s", self.kind.path, error, exc_info=is_bug)
                 self.last_error = str(error)
                 failures += 1
                 pause = backoff.after_failure(failures, error, _LONGEST_PAUSE)
@@ -100,7 +119,7 @@ class Informer(Generic[T]):
 
     def _probe(self) -> None:
         """A quiet watch shows neither that the server is back, nor that etcd was restored."""
-        page = self._kube.get(self._kind.path, {**self._kind.query, "limit": "1"})
+        page = self._kube.get(self.kind.path, {**self.kind.query, "limit": "1"})
         now, known = page["metadata"]["resourceVersion"], str(self._version)
         if now.isdigit() and known.isdigit() and int(now) < int(known):
             raise KubeError(_GONE, "The cluster has gone back in time.")
@@ -108,18 +127,18 @@ class Informer(Generic[T]):
 
     def _watch(self) -> None:
         query = {
-            **self._kind.query,
+            **self.kind.query,
             "resourceVersion": str(self._version),
             "allowWatchBookmarks": "true",
         }
-        for event in self._kube.watch(self._kind.path, query, random.randint(*_WATCH_SECONDS)):
+        for event in self._kube.watch(self.kind.path, query, random.randint(*_WATCH_SECONDS)):
             raw = event["object"]
             if event["type"] == "ERROR":
                 raise self._ending(raw)
-            if event["type"] != "BOOKMARK" and (parsed := _parse(self._kind, raw)) is not None:
-                key, is_deleted = self._kind.key(parsed), event["type"] == "DELETED"
-                if is_deleted:
-                    self.on_deletion(key)
+            if event["type"] != "BOOKMARK" and (parsed := _parse(self.kind, raw)) is not None:
+                key, is_deleted = self.kind.key(parsed), event["type"] == "DELETED"
+                for handler in self._deletion_handlers if is_deleted else ():
+                    handler(key)
                 self._store(key, None if is_deleted else parsed)
             self._version = raw["metadata"]["resourceVersion"]
 
@@ -142,13 +161,14 @@ class Informer(Generic[T]):
 
     def _announce(self, keys: Sequence[str]) -> None:
         try:
-            self._listener(keys)
+            for batch_handler in self._batch_handlers:
+                batch_handler(keys)
         finally:
-            for key in keys:
+            for key, handler in itertools.product(keys, self._handlers):
                 try:
-                    self._on_change(key)
+                    handler(key)
                 except Exception:
-                    LOG.exception("Cannot note the change of %s in %s", key, self._kind.path)
+                    LOG.exception("Cannot note the change of %s in %s", key, self.kind.path)
 
 
 def read_all(kube: Kube, kind: Kind[T]) -> tuple[dict[str, T], str]:

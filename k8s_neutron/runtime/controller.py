@@ -1,52 +1,155 @@
-"""Feeds a handler its keys. The one place that retries, backs off and counts."""
+"""The loop that feeds a reconciler its keys. It is the one place that retries and counts."""
 
+import abc
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from k8s_neutron.runtime import backoff, metrics
-from k8s_neutron.runtime.outcome import Outcome, Problem
+from k8s_neutron.runtime.errors import try_all
+from k8s_neutron.runtime.outcome import Fatal, Outcome, Problem
+from k8s_neutron.runtime.process import Process
 from k8s_neutron.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 
+RESYNC_KEY = "resync"
+_KEYS_AT_ONCE = 20  # Waking a worker costs more than a reconcile that finds nothing to do.
+
+ReconcileFunction = Callable[[str], Outcome]
+
+
+class Reconciler(abc.ABC):
+    """Brings the cloud to the desired state of one key at a time, and takes part in resyncs."""
+
+    @abc.abstractmethod
+    def reconcile(self, key: str, /) -> Outcome:
+        """Return None when the key is done, or a Requeue. This method never sleeps."""
+
+    def resync(self) -> None:  # noqa: B027
+        """List this reconciler's own cloud resources again, if it has any. Write nothing."""
+
+    @abc.abstractmethod
+    def resync_keys(self) -> Iterable[str]:
+        """Return the keys that are to be reconciled after a resync."""
+
+
+class Source(Protocol):
+    """Calls a handler with the key of each object that changes, as an informer does."""
+
+    def add_handler(self, handler: Callable[[str], object]) -> None: ...
+
 
 class Controller:
-    def __init__(self, name: str, queue: WorkQueue, handle: Callable[[str], Outcome]) -> None:
-        self._name = name
-        self._queue = queue
-        self._handle = handle
-        self._failures: Counter[str] = Counter()
-        self._looks: Counter[str] = Counter()
+    """Takes keys from one queue to a reconciler, and queues them again after a failure.
 
-    def work(self) -> None:
-        """A worker thread's life: it ends when the queue is closed."""
-        while (key := self._queue.take()) is not None:
-            self.process(key)
+    A resync is one more key, so it runs on the controller's own workers. A slow API therefore
+    delays only the controllers that use it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        queue: WorkQueue,
+        reconciler: Reconciler | ReconcileFunction,
+        *,
+        workers: int = 1,
+        resync_keys_per_second: float = 1000,
+    ) -> None:
+        self.name = name
+        self.queue = queue
+        self._workers = workers
+        self._resync_keys_per_second = resync_keys_per_second
+        self._routes: list[tuple[str, ReconcileFunction]] = []
+        self._reconcilers: list[Reconciler] = []
+        self._failures: Counter[str] = Counter()
+        self._polls: Counter[str] = Counter()
+        self.route("", reconciler)
+
+    def route(self, prefix: str, reconciler: Reconciler | ReconcileFunction) -> None:
+        """Give the keys that begin with this prefix to another reconciler, on the same workers."""
+        if isinstance(reconciler, Reconciler):
+            self._reconcilers.append(reconciler)
+            reconciler = reconciler.reconcile
+        self._routes.insert(0, (prefix, reconciler))
+
+    def watch(
+        self,
+        source: Source,
+        keys: Callable[[str], Iterable[str]] = lambda key: [key],
+        delay: float = 0,
+    ) -> None:
+        """Queue the keys that each changed object maps to. A delay merges a burst of changes."""
+
+        def enqueue_keys(changed: str) -> None:
+            for key in keys(changed):
+                self.queue.add(key, delay)
+
+        source.add_handler(enqueue_keys)
+
+    def request_resync(self) -> None:
+        if self._reconcilers:
+            self.queue.add(RESYNC_KEY, -1)  # It goes before the keys that are due already.
+
+    def resync(self) -> None:
+        """Have each reconciler list its cloud resources again."""
+        try_all(reconciler.resync for reconciler in self._reconcilers)
+
+    def start(self, process: Process) -> None:
+        metrics.QUEUE_DEPTH.labels(self.name).set_function(lambda: self.queue.unfinished)
+        process.on_stop(self.queue.close)
+        for number in range(self._workers):
+            process.spawn(f"{self.name}-{number}", self._work, awaited=True)
 
     def process(self, key: str) -> None:
+        """Reconcile a key that has been taken from the queue."""
         try:
-            with metrics.RECONCILE_SECONDS.labels(self._name).time():
+            with metrics.RECONCILE_SECONDS.labels(self.name).time():
                 result = self._attempt(key)
-            metrics.RECONCILES.labels(self._name, result).inc()
+            metrics.RECONCILES.labels(self.name, result).inc()
         finally:
-            self._queue.done(key)
+            self.queue.done(key)
+
+    def _work(self) -> None:
+        while (key := self.queue.take()) is not None:
+            self.process(key)
 
     def _attempt(self, key: str) -> str:
         try:
-            wait = self._handle(key)
+            requeue = self._reconcile(key)
+        except Fatal:
+            raise
         except Exception as error:
             is_bug = not isinstance(error, Problem)
-            LOG.warning("%s %s will be retried: %s", self._name, key, error, exc_info=is_bug)
+            LOG.warning("%s %s will be retried: %s", self.name, key, error, exc_info=is_bug)
             self._failures[key] += 1
-            self._queue.add(key, backoff.after_failure(self._failures[key], error))
+            self.queue.add(key, backoff.after_failure(self._failures[key], error))
             return "failed"
         del self._failures[key]
-        if wait is None:
-            del self._looks[key]
+        if requeue is None:
+            del self._polls[key]
             return "done"
-        LOG.debug("%s %s waits: %s", self._name, key, wait.reason)
-        self._looks[key] += 1
-        pause = backoff.between_looks(self._looks[key], wait.within) if wait.polls else wait.within
-        self._queue.add(key, pause)
+        LOG.debug("%s %s waits: %s", self.name, key, requeue.reason)
+        self._polls[key] += 1
+        pause = requeue.within
+        if requeue.polls:
+            pause = backoff.between_looks(self._polls[key], longest=requeue.within)
+        self.queue.add(key, pause)
         return "waiting"
+
+    def _reconcile(self, key: str) -> Outcome:
+        if key != RESYNC_KEY:
+            reconcile = next(target for prefix, target in self._routes if key.startswith(prefix))
+            return reconcile(key)
+        try:
+            self.resync()
+        finally:
+            self._enqueue_resync_keys()
+        return None
+
+    def _enqueue_resync_keys(self) -> None:
+        """Spread the keys over time, so that a new object does not queue behind all of them."""
+        keys = (key for reconciler in self._reconcilers for key in reconciler.resync_keys())
+        for place, key in enumerate(keys):
+            self.queue.add(key, (place - place % _KEYS_AT_ONCE) / self._resync_keys_per_second)

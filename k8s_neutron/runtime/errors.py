@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.outcome import Outcome, Problem
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def try_all(jobs: Iterable[Callable[[], object]]) -> None:
 
 
 class ErrorCollector:
-    """Of a pass. One that fails does not stop those after it."""
+    """Runs the steps of a reconcile, and keeps their failures instead of stopping at the first."""
 
     def __init__(self) -> None:
         self.problems: list[Problem] = []
@@ -35,3 +35,9 @@ class ErrorCollector:
             self.problems.append(problem)
             self.last_has_failed = True
             return None
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        """Raise the first failure, unless a requeue brings the key back before a retry would."""
+        if self.problems and outcome is None:
+            raise self.problems[0]
+        return outcome

@@ -39,7 +39,7 @@ class PublicNamesTest(unittest.TestCase):
         self.assertEqual(set(), promised.union(top.split()) - keys_of(json.loads(text)))
 
     def test_the_handler_labels_of_the_metrics(self):
-        self.assertEqual(set(HANDLERS.split()), set(self.world.controller.reconcilers))
+        self.assertEqual(set(HANDLERS.split()), set(self.world.controller.manager.controllers))
 
     def test_the_keys_of_status(self):
         self.world.add_pod("late")

@@ -43,15 +43,25 @@ class ServiceGroup(NamedTuple):
 class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
     """It remembers what was last carried out. A listing forgets what no longer holds."""
 
-    def __init__(self, owned: OwnedResources, ports: OwnedPorts) -> None:
+    def __init__(
+        self,
+        owned: OwnedResources,
+        ports: OwnedPorts,
+        *,
+        is_shut: Callable[[str], bool],
+        require_turn: Callable[[bool], None],
+    ) -> None:
+        """is_shut tells whether a pod's policies decide instead.
+
+        require_turn raises while a group of higher priority lacks quota. True means a new group.
+        """
         super().__init__()
         self._owned = owned
         self._neutron = owned.neutron
         self._ports = ports
         self._groups: dict[str, tuple[str, frozenset[str]]] = {}  # By owner, with their ports.
-        self.is_shut: Callable[[str], bool] = lambda pod: False  # Its policies decide instead.
-        # This raises while a group of higher priority lacks room. True stands for a new group.
-        self.require_turn: Callable[[bool], None] = lambda is_new: None
+        self._is_shut = is_shut
+        self._require_turn = require_turn
         self._locks = KeyedLocks()  # By owner. An eviction comes from a worker of the policies.
         self._unbuilt: dict[str, int] = {}
 
@@ -157,10 +167,10 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
             yield from (raw for raw in self._neutron.search(_KIND, id=some) if raw["id"] in some)
 
     def _can_open(self, port: Port) -> bool:
-        return port.has_security and not self.is_shut(port.owner)
+        return port.has_security and not self._is_shut(port.owner)
 
     def _create(self, owner: str, name: str) -> Json:
-        self.require_turn(True)
+        self._require_turn(True)
         group = stateful_groups.create(self._owned, SERVICE, owner, f"k8s-neutron-service-{name}")
         LOG.info("Created the security group %s for %s", group["id"], name)
         return group
@@ -175,7 +185,7 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
         for rule_id in spare_ids:
             self._neutron.delete_if_exists("security_group_rule", rule_id)
         for fields in missing:
-            self.require_turn(False)
+            self._require_turn(False)
             self._neutron.create("security_group_rule", security_group_id=group["id"], **fields)
 
     def _set_ports(

@@ -14,6 +14,7 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 from k8s_neutron.runtime.starting_pods import StartingPods
@@ -26,7 +27,7 @@ _CONFLICT = 409  # It passes, unlike a quota.
 
 
 @dataclass
-class SpareNetworks:
+class SpareNetworks(Reconciler):
     count: int
     topology: CurrentTopology
     networks: NamespaceNetworks
@@ -45,6 +46,9 @@ class SpareNetworks:
         """Of those that are wanted."""
         now = self.clock()
         return [each for each in self._configured() if self._paused_until.get(each, now) <= now]
+
+    def resync_keys(self) -> set[str]:
+        return {*self.owners(), *filter(is_spare, self.networks.owners())}
 
     def _configured(self) -> list[str]:
         count = self.count if self.topology.now.per_namespace else 0

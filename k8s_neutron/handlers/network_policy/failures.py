@@ -3,8 +3,8 @@
 from collections import Counter
 
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outage, Problem

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, NeutronGroups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
-from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.failures import Failures, is_quota
 from k8s_neutron.handlers.network_policy.observed_state import ObservedGroup
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims, RoomIsComing
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, PolicyStep, Verb
 from k8s_neutron.policy.model import GROUP_KEY
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
@@ -28,9 +28,8 @@ class GroupReconciler:
         self._observed = state.observed
         self._filters = filters
         self._failures = failures
-        self.vacate: Callable[[str], bool] = lambda group_id: (
-            False
-        )  # True while warm ports have it.
+        # Each is asked to give up a group that is to be deleted, and returns True until it has.
+        self.users: list[Callable[[str], bool]] = []
 
     def reconcile(self, key: str) -> Outcome:
         """What is to go still goes when nothing can be added, which frees quota too."""
@@ -39,7 +38,7 @@ class GroupReconciler:
             with state.lock:
                 state.waits.end(key)
                 step = state.order.step_for(key, may_grow=failure is None)
-                if step == PolicyStep(Verb.DELETE) and self.vacate(self._observed.units[key].id):
+                if step == PolicyStep(Verb.DELETE) and self._vacate(key):
                     step = Blocked(frozenset())
                 if not isinstance(step, PolicyStep):
                     wait = self._rest(key, step, has_moved=bool(taken), has_failed=bool(failure))
@@ -64,6 +63,10 @@ class GroupReconciler:
         if failure:
             raise failure
         return wait
+
+    def _vacate(self, key: str) -> bool:
+        group_id = self._observed.units[key].id
+        return any(vacate(group_id) for vacate in self.users)
 
     def _send(self, key: str, step: PolicyStep, request: Callable[[], None]) -> None:
         """A step that takes from the quota of groups or rules must have its turn."""

@@ -8,8 +8,8 @@ from k8s_neutron.cloud.neutron.policy_groups import GROUP, Listing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.security_group_choice import chosen
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
 from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
+from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node

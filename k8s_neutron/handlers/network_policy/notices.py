@@ -17,13 +17,14 @@ class Notices:
         state: PolicyState,
         events: EventRecorder,
         service_names: Mapping[str, str],
+        refresh_limits: Callable[[], None],
         clock: Callable[[], float],
     ) -> None:
         self._state = state
         self._events = events
         self._service_names = service_names
         self.is_behind_proxy = False
-        self.refresh_limits: Callable[[], None] = lambda: None
+        self._refresh_limits = refresh_limits
         self._clock = clock
         self._closed_since: dict[str, float] = {}
 
@@ -32,7 +33,7 @@ class Notices:
         with self._state.lock:
             is_limited = compiler.tenants.refusal_of(uid) or compiler.tenants.shortfall_of(uid)
         if is_limited:  # The operator may have raised the quota since the last sweep.
-            self.refresh_limits()
+            self._refresh_limits()
         with self._state.lock:
             reading = compiler.readings.get(uid)
             closed = [

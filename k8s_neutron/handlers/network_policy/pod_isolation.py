@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked, Choice, cidr_of
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder

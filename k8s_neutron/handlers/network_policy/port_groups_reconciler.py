@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
-from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG, ObservedPort
+from k8s_neutron.handlers.network_policy.state import SECONDS_UNCALLED, PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import Blocked
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue

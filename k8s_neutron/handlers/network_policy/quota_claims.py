@@ -12,9 +12,9 @@ from k8s_neutron.cloud.neutron.client import Neutron, Quota, quota_command
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, RULE
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.handlers.network_policy import eviction
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.eviction import EvictionCandidate
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
 from k8s_neutron.runtime.outcome import Problem
 

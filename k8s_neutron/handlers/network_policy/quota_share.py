@@ -18,8 +18,10 @@ _SECONDS_BETWEEN_READS = 2
 class QuotaShare:
     """Reads the quotas of security groups and rules, and sets the compiler's limits by them."""
 
-    def __init__(self, neutron: Neutron, state: PolicyState, clock: Callable[[], float]) -> None:
-        self.percent = 100
+    def __init__(
+        self, neutron: Neutron, state: PolicyState, percent: int, clock: Callable[[], float]
+    ) -> None:
+        self._percent = percent
         self._neutron = neutron
         self._state = state
         self._clock = clock
@@ -35,7 +37,7 @@ class QuotaShare:
             return
         groups, rules = (quotas.get(kind, -1) for kind in ("security_group", "security_group_rule"))
         with self._state.changing() as compiler:
-            compiler.set_limits(Limits.share_of(groups, rules, self.percent))
+            compiler.set_limits(Limits.share_of(groups, rules, self._percent))
 
     def refresh_if_old(self) -> None:
         """Read the quotas unless that has just been done, so that many policies cost one read."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.failures import Failures
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
+from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder

@@ -1,78 +1,61 @@
 """Keeps one port for each Node, and the signed ConfigMap that describes it to its daemon."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
+from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.config.settings import PodSettings
-from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.garbage_collector import NODE, GarbageCollector
-from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.garbage_collector import NODE
 from k8s_neutron.controller.interface_plan import plan_node
-from k8s_neutron.controller.signing_key import SigningKey
-from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.controller.object_reconciler import ObjectReconciler
+from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
+from k8s_neutron.handlers.node import spec
 from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
-from k8s_neutron.kube.events import EventRecorder
-from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, NodeMap, is_node_name, node_map_name
+from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, node_map_name
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 
 LOG = logging.getLogger(__name__)
 
-_NAME_PREFIX = "k8s-neutron-node-"
 _LONGEST_PAUSE = 1200
 
 
-class NodeReconciler:
-    def __init__(
-        self,
-        *,
-        kube: Kube,
-        nodes: Informer[Node],
-        maps: Informer[NodeMap],
-        events: EventRecorder,
-        key: SigningKey,
-        topology: CurrentTopology,
-        ports: OwnedPorts,
-        networks: NamespaceNetworks,
-        gc: GarbageCollector,
-        on_port: Callable[[str], object],
-        hosts: Hosts,
-        settings: PodSettings,
-        clock: Callable[[], float],
-    ) -> None:
-        self._kube = kube
-        self._nodes = nodes
-        self._maps = maps
-        self._events = events
-        self._key = key
-        self._topology = topology
-        self._ports = ports
-        self._networks = networks
-        self._gc = gc
+class NodeReconciler(ObjectReconciler[Node]):
+    """Keeps a Node's port bound and enabled, and its ConfigMap in step with the topology."""
+
+    kind = NODE
+
+    def __init__(self, context: Context, on_port: Callable[[str], object]) -> None:
+        """on_port gets the UID of each Node whose port may have changed."""
+        self._kube = context.kube
+        self._nodes = context.nodes
+        self._maps = context.node_maps
+        self._events = context.events
+        self._key = context.key
+        self._topology = context.topology
+        self._ports = context.project.node_ports
+        self._networks = context.project.networks
+        self._hosts = context.hosts
+        self._settings = context.settings.pods
+        self._clock = context.clock
         self._on_port = on_port
-        self._hosts = hosts
-        self._settings = settings
-        self._clock = clock
         self._unbound: dict[str, tuple[float, float]] = {}  # Since when, and the next try.
         self._documents = Memo(self._document)
 
-    def reconcile(self, uid: str) -> Outcome:
-        node, placement = self._nodes.get(uid), self._topology.now.node_placement
-        if node is None:
-            return self._release(uid, node)
+    def reconcile(self, node: Node) -> Outcome:
+        warn_of_unknown_keys(self._events, node)
+        uid, placement = node.uid, self._topology.now.node_placement
         since, next_try = self._unbound.get(uid, (self._clock(), 0))
         if (left := next_try - self._clock()) > 0:
             return Requeue("Neutron could not bind the port", left, polls=False)
         try:
             if placement is None:
-                self._release(uid, node)
+                self.finalize(uid)
+                self._unpublish(node)
                 self._hosts.require(node.name)  # So that a missing trunk shows before any pod.
             else:
                 self._connect(node, placement)
@@ -88,23 +71,47 @@ class NodeReconciler:
         self._unbound.pop(uid, None)
         return None
 
+    def finalize(self, uid: str) -> Outcome:
+        self._unbound.pop(uid, None)
+        self._documents.forget(uid)
+        for port in self._ports.fetch(uid) if self._ports.may_exist(uid) else ():
+            self._ports.delete(port)
+            LOG.info("Deleted port %s of %s", port.id, port.name)
+        return None
+
+    def owners(self) -> Iterable[str]:
+        return self._ports.owners()
+
+    def may_own(self, uid: str) -> bool:
+        return self._ports.may_exist(uid)
+
+    def resources(self, uid: str) -> Iterator[CloudResource]:
+        for port in self._ports.cached(uid):
+            yield CloudResource("port", port.id, port.name, "its Node is gone", uid)
+
+    def object_paths(self, uid: str) -> Iterator[str]:
+        for port in self._ports.cached(uid):
+            if name := spec.node_name(port):
+                yield f"/api/v1/nodes/{name}"
+
+    def nodes_of_map(self, map_name: str) -> list[str]:
+        nodes = self._nodes.snapshot().values()
+        return [node.uid for node in nodes if node_map_name(node.name) == map_name]
+
     def _connect(self, node: Node, placement: Placement) -> None:
         host = self._hosts.require(node.name)
         ports = self._ports.cached(node.uid)
-        if len(ports) != 1 or not _is_settled(ports[0], placement, host):
+        if not spec.is_settled(ports, placement, host):
             ports = self._ports.fetch(node.uid)
-        fitting = [each for each in ports if _fits(each, placement)]
-        # A second one comes from a lost reply. The node is on the one that is ACTIVE.
-        port = max(fitting, key=lambda each: each.active, default=None)
+        port = spec.choose_port(ports, placement)
         if port is None:
-            port = self._ports.create(node.uid, _NAME_PREFIX + node.name, host, placement)
+            port = self._ports.create(node.uid, spec.port_name(node.name), host, placement)
             LOG.info("Created port %s for the node %s", port.id, node.name)
-        if port.group_ids != set(placement.group_ids):
-            port = self._ports.change(port, security_groups=list(placement.group_ids))
-        if not port.is_enabled:
-            port = self._ports.change(port, admin_state_up=True)
-        if port.binding.is_missing or port.binding.host != host:
+        if changes := spec.port_changes(port, placement):
+            port = self._ports.change(port, **changes)
+        if spec.needs_binding(port, host):
             port = self._ports.bind(port, host)
+
         topology = self._topology.now
         topology = replace(topology, more_ranges=self._networks.ranges_outside(topology.pools))
         self._publish(node, self._documents.call(node.uid, node.name, port, topology, self._key.id))
@@ -124,34 +131,7 @@ class NodeReconciler:
             return
         put_config_map(self._kube, node.map_metadata, {NODE_MAP_ENTRY: document})
 
-    def _release(self, uid: str, node: Node | None) -> Outcome:
-        self._unbound.pop(uid, None)
-        self._documents.forget(uid)
-        is_orphan = node is None and self._ports.may_exist(uid)
-        if is_orphan and (wait := self._gc.permit(NODE, uid)):
-            return wait
-        ports = self._ports.fetch(uid) if self._ports.may_exist(uid) else ()
-        if node is None and any(map(self._has_live_node, ports)):
-            return Requeue("the Node exists, which the watch has yet to tell")
-        for port in ports:
-            self._ports.delete(port)
-            LOG.info("Deleted port %s of %s", port.id, port.name)
-        published = self._maps.get(node_map_name(node.name)) if node else None
+    def _unpublish(self, node: Node) -> None:
+        published = self._maps.get(node_map_name(node.name))
         if published and published.document:
             self._kube.patch(f"{CONFIG_MAPS}/{published.name}", {"data": {NODE_MAP_ENTRY: None}})
-        return None
-
-    def _has_live_node(self, port: Port) -> bool:
-        """Our cache may lag behind the controller that made the port."""
-        name = port.name.removeprefix(_NAME_PREFIX)
-        raw = find(self._kube, f"/api/v1/nodes/{name}") if is_node_name(name) else None
-        return raw is not None and Node.parse(raw).uid == port.owner
-
-
-def _fits(port: Port, placement: Placement) -> bool:
-    return Counter(subnet for subnet, _ in port.addresses) == Counter(placement.subnet_ids)
-
-
-def _is_settled(port: Port, placement: Placement, host: str) -> bool:
-    is_live = port.is_enabled and port.binding.host == host and not port.binding.is_missing
-    return is_live and _fits(port, placement) and port.group_ids == set(placement.group_ids)

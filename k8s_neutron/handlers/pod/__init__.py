@@ -1,1 +1,49 @@
-"""Pods."""
+"""Gives each pod its Neutron ports, and the signed annotation that describes them to its node."""
+
+from functools import partial
+
+from k8s_neutron.controller import queues
+from k8s_neutron.controller.context import Context
+from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconciler
+from k8s_neutron.handlers.pod import annotations
+from k8s_neutron.handlers.pod.port_allocator import PortAllocator
+from k8s_neutron.handlers.pod.reconciler import PodReconciler, StrayPortReconciler
+from k8s_neutron.handlers.port_pool.allocator import STRAY_PREFIX
+from k8s_neutron.handlers.port_pool.reconciler import PortPoolReconciler
+from k8s_neutron.kube.pod import is_newcomer
+from k8s_neutron.runtime.manager import Manager
+
+_NEW_PODS_QUEUE, _LABELS_QUEUE = "arrival", "label"
+
+
+def setup(
+    manager: Manager,
+    context: Context,
+    policies: NetworkPolicyReconciler,
+    port_pools: PortPoolReconciler,
+) -> None:
+    # An exposed Service's security group belongs on the port that a backend has now.
+    on_port_replaced = partial(manager.request_resync, only=queues.SERVICE)
+    allocator = PortAllocator(context, port_pools.allocator)
+    reconciler = PodReconciler(
+        context,
+        allocator,
+        policies.pod_isolation,
+        annotations.setup(manager, context, allocator, policies.pod_isolation, on_port_replaced),
+        enqueue=manager.queue(queues.POD).add,
+        enqueue_labels=manager.queue(_LABELS_QUEUE).add,
+        on_port_replaced=on_port_replaced,
+    )
+    guarded = context.gc.guard(context.pods, reconciler)
+    pods = manager.add_controller(queues.POD, guarded, workers=context.settings.workers)
+    pods.route(STRAY_PREFIX, StrayPortReconciler(context.project.pod_ports, reconciler))
+    new_pods = manager.add_controller(_NEW_PODS_QUEUE, reconciler.reconcile_new_pod, workers=4)
+    manager.add_controller(_LABELS_QUEUE, reconciler.reconcile_labels, workers=2)
+    context.gc.add_unneeded(reconciler.unneeded_resources)
+
+    def enqueue(identity: str) -> None:
+        pod = context.pods.get(identity)
+        controller = new_pods if pod and is_newcomer(pod) else pods
+        controller.queue.add(identity)
+
+    context.pods.add_handler(enqueue)

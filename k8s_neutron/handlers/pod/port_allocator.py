@@ -2,25 +2,19 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from k8s_neutron.cloud.neutron import routers
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Network, Placement
 from k8s_neutron.cloud.neutron.ports import (
     QUOTA_EXCEEDED,
-    OwnedPorts,
     Port,
     PortSecurity,
     SubnetFull,
 )
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.network_waiters import NetworkWaiters
-from k8s_neutron.controller.pod_networks import PodNetworks
+from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
-from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime import metrics
@@ -34,16 +28,18 @@ _SECONDS_UNCALLED = 10
 Source = Callable[[Pod, Placement], Port | Requeue]
 
 
-@dataclass
 class PortAllocator:
-    kube: Kube
-    topology: CurrentTopology
-    pod_networks: PodNetworks
-    networks: NamespaceNetworks
-    ports: OwnedPorts
-    warm_ports: PortPoolAllocator
-    network_waiters: NetworkWaiters
-    hosts: Hosts
+    """Gives a pod its first port, and describes a port for the VIF annotation."""
+
+    def __init__(self, context: Context, warm_ports: PortPoolAllocator) -> None:
+        self.kube = context.kube
+        self.topology = context.topology
+        self.pod_networks = context.pod_networks
+        self.networks = context.project.networks
+        self.ports = context.project.pod_ports
+        self.network_waiters = context.network_waiters
+        self.hosts = context.hosts
+        self.warm_ports = warm_ports
 
     def port_for(
         self, pod: Pod, guards: PortSecurity | None, may_create: bool, source: Source | None = None

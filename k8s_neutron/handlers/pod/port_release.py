@@ -1,20 +1,13 @@
 """Deletes the ports of pods that have gone or finished."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Protocol
 
-from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
-from k8s_neutron.controller.garbage_collector import POD, GarbageCollector
-from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
-from k8s_neutron.handlers.port_pool.allocator import is_stray
-from k8s_neutron.kube.client import Kube, find
-from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.node import Node
-from k8s_neutron.kube.pod import Pod, is_static, pod_path, split_name
+from k8s_neutron.kube.pod import is_static
 from k8s_neutron.runtime.outcome import Outcome, Requeue
 
 LOG = logging.getLogger(__name__)
@@ -24,20 +17,6 @@ _MIRROR_GRACE_SECONDS = 5
 _NESTED_GRACE_SECONDS = 600  # A subport is ACTIVE whether a pod uses it or not.
 
 
-class Sender(Protocol):
-    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool: ...
-
-
-@dataclass(frozen=True)
-class PoolMembership:
-    """Of all load balancers."""
-
-    senders: Sequence[Sender]
-
-    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
-        return any(each.may_wrongly_send_to(address, seconds_gone) for each in self.senders)
-
-
 class Retirement(Protocol):
     def is_kept(self, port: Port) -> bool: ...
 
@@ -45,48 +24,30 @@ class Retirement(Protocol):
 
 
 class PortRelease:
-    def __init__(
-        self,
-        kube: Kube,
-        nodes: Informer[Node],
-        ports: OwnedPorts,
-        extra_ports: OwnedPorts,
-        hosts: Hosts,
-        memberships: PoolMembership,
-        retirement: Retirement,
-        isolation: PodIsolation,
-        gc: GarbageCollector,
-        clock: Callable[[], float],
-    ) -> None:
-        self._kube = kube
-        self._nodes = nodes
-        self._ports = ports
-        self._extra_ports = extra_ports
-        self._hosts = hosts
-        self._memberships = memberships
+    """Deletes a pod's ports, once no load balancer and no rule has their addresses any more."""
+
+    def __init__(self, context: Context, retirement: Retirement, isolation: PodIsolation) -> None:
+        self._nodes = context.nodes
+        self._ports = context.project.pod_ports
+        self._extra_ports = context.project.extra_ports
+        self._hosts = context.hosts
+        self._memberships = context.pool_membership
+        self._clock = context.clock
         self._retirement = retirement
         self._isolation = isolation
-        self._gc = gc
-        self._clock = clock
         self._member_since: dict[str, float] = {}
         self._idle_since: dict[str, float] = {}
 
-    def release(self, identity: str, finished: Pod | None) -> Outcome:
+    def release(self, identity: str, is_missing: bool) -> Outcome:
         kinds = [each for each in (self._extra_ports, self._ports) if each.may_exist(identity)]
-        if finished is None and kinds and not is_stray(identity):
-            is_unplugged = not self._ports.is_plugged(identity)
-            if wait := self._gc.permit(POD, identity, is_idle=is_unplugged):
-                return wait
         if self._is_member(identity):
             return Requeue("a load balancer may still send to the address", 2)
         # Asking again confirms that each still has our mark.
         found = [(kind, port) for kind in kinds for port in kind.fetch(identity)]
         ports = tuple(port for _, port in found)
-        if ports and finished is None:
-            if is_static(identity) and self._static_pod_may_run(identity, ports):
-                return Requeue("a static pod may still run on the port", 2)
-            if any(map(self._has_live_pod, ports)):
-                return Requeue("the pod exists, which the watch has yet to tell")
+        may_lack_mirror = ports and is_missing and is_static(identity)
+        if may_lack_mirror and self._static_pod_may_run(identity, ports):
+            return Requeue("a static pod may still run on the port", 2)
         first_ports = (port for kind, port in found if kind is self._ports)
         if any(map(self._isolation.is_still_named, first_ports)):
             return Requeue("a rule still admits the address", 2)
@@ -121,9 +82,3 @@ class PortRelease:
         return self._clock() - idle_since < (
             _NESTED_GRACE_SECONDS if is_nested else _MIRROR_GRACE_SECONDS
         )
-
-    def _has_live_pod(self, port: Port) -> bool:
-        """Our cache may lag behind the controller that made the port."""
-        name = split_name(port.name)
-        raw = find(self._kube, pod_path(*name)) if name else None
-        return raw is not None and Pod.parse(raw).identity == port.owner

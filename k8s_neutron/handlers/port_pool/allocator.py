@@ -21,11 +21,11 @@ LOG = logging.getLogger(__name__)
 
 SECONDS_OF_SHORTAGE = 120
 
-_STRAY = "stray-"  # In place of a pod's identity.
+STRAY_PREFIX = "stray-"  # In place of a pod's identity.
 
 
 def is_stray(owner: str) -> bool:
-    return owner.startswith(_STRAY)
+    return owner.startswith(STRAY_PREFIX)
 
 
 @dataclass
@@ -105,7 +105,7 @@ class PortPoolAllocator:
                     if self.entries.take_one(node, [port_id]):
                         self.write_off(port, None)
                         self.replan(False)
-            is_written_off = self.pod_ports.promised(_STRAY + port_id) is not None
+            is_written_off = self.pod_ports.promised(STRAY_PREFIX + port_id) is not None
             return is_written_off or not self.pod_ports.is_promised(port_id)
         return False
 
@@ -129,7 +129,7 @@ class PortPoolAllocator:
         if holder:
             owner, name = holder.identity, holder.full_name
         else:
-            owner, name = _STRAY + port.id, port.name
+            owner, name = STRAY_PREFIX + port.id, port.name
             LOG.info("The warm port %s is no longer on offer, and will be deleted", port.id)
         self.unoffered.discard(port.id)
         self.pod_ports.promise(owner, name, port)

@@ -1,20 +1,19 @@
-"""The parts that keep warm ports, put together."""
+"""Sizes the pools of warm ports, and has each node's pools filled or emptied to that size."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from k8s_neutron.cloud.neutron.warm_ports import node_of
-from k8s_neutron.config.port_pool import PortPoolSettings
+from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
-from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
 from k8s_neutron.handlers.port_pool.filler import PortPoolFiller
 from k8s_neutron.handlers.port_pool.pools import PortPools
 from k8s_neutron.handlers.port_pool.sizer import PortPoolSizer
+from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Outcome, Requeue
-from k8s_neutron.runtime.starting_pods import StartingPods
+from k8s_neutron.runtime.queue import WorkQueue
 
 PLAN = "plan"  # A key beside the Nodes' UIDs.
 
@@ -23,40 +22,48 @@ _SURVEYED_PER_SECOND = 2000  # A plan looks at every pod, so a large cluster get
 _SECONDS_OF_URGENCY = 15
 
 
-class PortPoolReconciler:
+class PortPoolReconciler(Reconciler):
+    """Takes the key PLAN to size all pools, and the UID of a Node to fill that node's pools."""
+
     def __init__(
         self,
         context: Context,
+        queue: WorkQueue,
         *,
-        pod_networks: PodNetworks,
+        enqueue_pod: Callable[[str], object],
         is_group_current: Callable[[str], bool],
-        starting_pods: StartingPods,
-        hosts: Hosts,
-        settings: PortPoolSettings,
     ) -> None:
-        self._queue = context.queues["warm"]
-        self._starting_pods = starting_pods
-        self._clock = clock = context.clock
+        project, settings, clock = context.project, context.settings.ahead, context.clock
+        self._queue = queue
+        self._starting_pods = context.starting_pods
+        self._clock = clock
         self._urgent_until = float("-inf")
         self._vacated: set[str] = set()
-        self.allocator = allocator = PortPoolAllocator(
+        self.allocator = PortPoolAllocator(
             pods=context.pods,
             nodes=context.nodes,
             key=context.key,
-            warm=context.warm_ports,
-            pod_ports=context.pod_ports,
-            entries=PortPoolEntries(context.kube, context.maps, context.key, clock),
+            warm=project.warm_ports,
+            pod_ports=project.pod_ports,
+            entries=PortPoolEntries(context.kube, context.node_maps, context.key, clock),
             pools=PortPools(settings, clock),
-            hosts=hosts,
+            hosts=context.hosts,
             is_group_current=is_group_current,
             replan=self.replan,
-            enqueue_pod=context.queues["pod"].add,
+            enqueue_pod=enqueue_pod,
         )
-        neutron, events = context.owned.neutron, context.events
-        self._planner = PortPoolSizer(
-            allocator, context.namespaces, pod_networks, neutron, events, settings, clock
+        self._sizer = PortPoolSizer(
+            self.allocator,
+            context.namespaces,
+            context.pod_networks,
+            project.neutron,
+            context.events,
+            settings,
+            clock,
         )
-        self._keeper = PortPoolFiller(allocator, pod_networks, settings.total, self._defer, clock)
+        self._filler = PortPoolFiller(
+            self.allocator, context.pod_networks, settings.total, self._defer, clock
+        )
 
     def recover(self) -> None:
         """After the first listing, and before any pod is handled."""
@@ -70,10 +77,13 @@ class PortPoolReconciler:
         ).items():
             allocator.pools.note_found(pool, network_id, held)
 
-    def resync(self) -> None:
-        self.replan()
-        for uid in self._stocked_nodes():
-            self._queue.add(uid)
+    def resync_keys(self) -> list[str]:
+        return [PLAN, *self._stocked_nodes()]
+
+    def unneeded_resources(self) -> Iterator[CloudResource]:
+        for port in self.allocator.free():
+            if self.allocator.nodes.get(node_of(port.owner)) is None:
+                yield CloudResource("port", port.id, port.name, "its Node is gone")
 
     def _stocked_nodes(self) -> set[str]:
         allocator = self.allocator
@@ -102,10 +112,10 @@ class PortPoolReconciler:
 
     def reconcile(self, key: str) -> Outcome:
         if key != PLAN:
-            return self._keeper.reconcile(key)
+            return self._filler.reconcile(key)
         if wait := self._defer():
             return wait
-        for uid in self._planner.plan():
+        for uid in self._sizer.plan():
             self._queue.add(uid)
         return None
 

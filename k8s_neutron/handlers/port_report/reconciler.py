@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
-from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.port_report import PORT_REPORTS, ReportedPort
+from k8s_neutron.kube.port_report import PortReport, ReportedPort
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.queue import WorkQueue
@@ -40,10 +39,9 @@ class PortReportReconciler:
     """
 
     def __init__(
-        self, kube: Kube, queue: WorkQueue, owners: list[PortOwners], clock: Callable[[], float]
+        self, reports: Informer[PortReport], owners: list[PortOwners], clock: Callable[[], float]
     ) -> None:
-        self.reports = Informer(kube, PORT_REPORTS, self._take_report)
-        self._queue = queue
+        self._reports = reports
         self._owners = owners
         self._clock = clock
         self._lock = threading.Lock()
@@ -59,13 +57,15 @@ class PortReportReconciler:
         try_all(partial(self._check, reported) for reported in turns if reported)
         return Requeue("more ports are reported", 1, polls=False) if self._unread else None
 
-    def _take_report(self, name: str) -> None:
-        """Reports from before the start name no known port yet, and the first list covers them."""
-        if report := self.reports.get(name):
+    def take_report(self, name: str) -> list[str]:
+        """Note the ports of a report, and return the key to queue if any is to be read.
+
+        Reports from before the start name no known port yet, and the first list covers them.
+        """
+        if report := self._reports.get(name):
             for reported in report.ports:
                 self._add(reported)
-            if self._unread:
-                self._queue.add(_KEY)
+        return [_KEY] if self._unread else []
 
     def _add(self, reported: ReportedPort) -> None:
         if found := self._cached(reported):

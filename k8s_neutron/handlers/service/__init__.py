@@ -1,1 +1,84 @@
-"""Services. The modules that are named *_plan, and annotations, do no I/O."""
+"""Gives each Service a load balancer, and an exposed one a floating IP."""
+
+import logging
+
+from k8s_neutron.cloud import mark
+from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
+from k8s_neutron.cloud.octavia import providers
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
+from k8s_neutron.cloud.octavia.vip_ports import VipPorts
+from k8s_neutron.config.services import PROVIDER_OPTION, ServiceSettings
+from k8s_neutron.controller import queues
+from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.floating_ip_owners import FloatingIpOwners
+from k8s_neutron.controller.floating_ip_permits import FloatingIpPermits
+from k8s_neutron.controller.garbage_collector import SERVICE
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
+from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconciler
+from k8s_neutron.handlers.service.backends import COALESCING_SECONDS, ServiceBackends
+from k8s_neutron.handlers.service.leftovers import LEFTOVERS_KEY, LeftoverReconciler
+from k8s_neutron.handlers.service.reconciler import ServiceReconciler
+from k8s_neutron.handlers.service.spec.load_balancer import Defaults
+from k8s_neutron.kube.endpoints import SLICES_BY_UID
+from k8s_neutron.kube.indexed_informer import IndexedInformer
+from k8s_neutron.kube.service import SERVICES_BY_UID
+from k8s_neutron.runtime.manager import Manager
+from k8s_neutron.runtime.outcome import BadSetting
+
+LOG = logging.getLogger(__name__)
+
+
+def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler) -> ServiceBackends:
+    services, slices = context.informer(SERVICES_BY_UID), context.informer(SLICES_BY_UID)
+    backends = ServiceBackends(
+        IndexedInformer(services, lambda service: service.full_name),
+        IndexedInformer(slices, lambda endpoint_slice: endpoint_slice.service),
+        _provider(context.settings.services),
+    )
+    resources = _resources(context, backends)
+    context.pool_membership.add(resources)
+    reconciler = ServiceReconciler(
+        context, backends, resources, policies.service_groups, policies.service_gate
+    )
+    controller = manager.add_controller(
+        queues.SERVICE,
+        context.gc.guard(services, reconciler),
+        workers=4,
+        resync_keys_per_second=200,
+    )
+    controller.watch(services, delay=COALESCING_SECONDS)
+    controller.watch(backends.slices, keys=backends.uids_named, delay=COALESCING_SECONDS)
+    leftovers = LeftoverReconciler(resources, context.wall_clock)
+    controller.route(LEFTOVERS_KEY, leftovers)
+    context.gc.add_unneeded(leftovers.unneeded_resources)
+    return backends
+
+
+def _resources(context: Context, backends: ServiceBackends) -> LoadBalancerResources:
+    project, settings = context.project, context.settings.services
+    patience = settings.patience or backends.provider.patience
+    return LoadBalancerResources(
+        load_balancers=LoadBalancerCache(
+            project.owned, project.octavia, mark.SERVICE, PROVIDER_OPTION
+        ),
+        floating_ips=FloatingIps(
+            project.owned,
+            settings.offered,
+            owners=FloatingIpOwners(context, SERVICE, backends.services.informer.get),
+            permits=FloatingIpPermits(context.kube, project.neutron, settings, SERVICE),
+        ),
+        vip_ports=VipPorts(project.owned, project.octavia, patience, context.clock),
+        topology=context.topology,
+        slices_of=backends.slices_of,
+        patience=patience,
+        clock=context.clock,
+    )
+
+
+def _provider(settings: ServiceSettings) -> providers.Provider:
+    """A wrong provider stops no pod: each Service gets the Event instead."""
+    try:
+        return Defaults.read(settings).provider
+    except BadSetting as error:
+        LOG.warning("Services get no load balancers: %s", error)
+        return providers.AMPHORA

@@ -1,23 +1,28 @@
 """Keeps one load balancer for each Service that has a cluster IP."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.model import LoadBalancerSpec
-from k8s_neutron.cloud.octavia.syncers import LoadBalancerSyncers
 from k8s_neutron.cloud.octavia.vip_ports import ServedByOther
-from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.garbage_collector import SERVICE
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
+from k8s_neutron.controller.object_reconciler import ObjectReconciler
+from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate, published
 from k8s_neutron.handlers.service import other_controllers
+from k8s_neutron.handlers.service.backend_ports import BackendPorts
+from k8s_neutron.handlers.service.backends import ServiceBackends
 from k8s_neutron.handlers.service.external_access import Case, ExternalAccess
 from k8s_neutron.handlers.service.other_controllers import OtherControllers
-from k8s_neutron.handlers.service.spec import annotations, load_balancer
+from k8s_neutron.handlers.service.spec import annotations
 from k8s_neutron.handlers.service.spec.annotations import Annotations
 from k8s_neutron.handlers.service.spec.exposure import (
     Exposure,
@@ -25,15 +30,16 @@ from k8s_neutron.handlers.service.spec.exposure import (
     owns_status,
     plan_exposure,
 )
-from k8s_neutron.handlers.service.spec.load_balancer import Defaults, plan_balancer
-from k8s_neutron.kube.annotation_keys import describe_unknown_keys
-from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.handlers.service.spec.load_balancer import (
+    Defaults,
+    plan_balancer,
+    shortfalls,
+    subnet_conflict,
+)
 from k8s_neutron.kube.endpoints import EndpointSlice
-from k8s_neutron.kube.events import EventRecorder, ObjectReference
-from k8s_neutron.kube.indexed_informer import IndexedInformer
-from k8s_neutron.kube.informer import Informer
+from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.service import Service, service_path
-from k8s_neutron.runtime.errors import ErrorCollector
+from k8s_neutron.runtime.errors import ErrorCollector, try_all
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
@@ -42,71 +48,96 @@ _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is clo
 _SERVICE_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9-]*)")
 
 
-class ServiceReconciler:
+class ServiceReconciler(ObjectReconciler[Service]):
+    """Keeps a Service's load balancer, floating IP and security group."""
+
+    kind = SERVICE
+
     def __init__(
         self,
-        *,
-        kube: Kube,
-        services: Informer[Service],
-        slices: IndexedInformer[EndpointSlice],
-        events: EventRecorder,
-        topology: CurrentTopology,
-        load_balancers: LoadBalancerCache,
-        syncers: LoadBalancerSyncers,
-        external_access: ExternalAccess,
-        permit: Callable[[str], Requeue | None],
+        context: Context,
+        backends: ServiceBackends,
+        resources: LoadBalancerResources,
+        service_groups: ServiceSecurityGroups,
         gate: ServiceGate,
-        settings: ServiceSettings,
-        clock: Callable[[], float],
     ) -> None:
-        self._kube = kube
-        self._services = services
-        self._slices = slices
-        self._events = events
-        self._topology = topology
-        self._load_balancers = load_balancers
-        self._syncers = syncers
-        self._external_access = external_access
-        self._permit = permit
+        self._events = context.events
+        self._topology = context.topology
+        self._settings = context.settings.services
+        self._clock = context.clock
+        self._slices = backends.slices
+        self._resources = resources
+        self._load_balancers = resources.load_balancers
+        self._syncers = resources.syncers
+        self._service_groups = service_groups
         self._gate = gate
-        self._settings = settings
-        self._clock = clock
+        self._external_access = ExternalAccess(
+            kube=context.kube,
+            backends=BackendPorts(context.pods, context.project.pod_ports),
+            resources=resources,
+            service_groups=service_groups,
+        )
+        self._group_owners: dict[str, str] = {}  # By security group, at the last resync.
         self._first_seen: dict[str, float] = {}
-        self._others = OtherControllers(clock)
+        self._others = OtherControllers(context.clock)
         self._plans = Memo(_plan)
 
-    def reconcile(self, uid: str) -> Outcome:
-        service = self._services.get(uid)
-        if service is None and (wait := self._permit(uid)):
-            if self._load_balancers.cached(uid):
-                self._syncers.syncer(uid).survey()  # Until then, no pod's port can go.
-            return wait
-        if service is None and self._is_alive(uid):
-            return Requeue("the Service exists, which the watch has yet to tell")
-        if service and service.unknown_keys:
-            message = describe_unknown_keys(service.unknown_keys)
-            self._events.warn(service.subject, "AnnotationUnknown", message)
-        steps, outcome = ErrorCollector(), None
-        if service and service.needs_balancer:
+    def reconcile(self, service: Service) -> Outcome:
+        warn_of_unknown_keys(self._events, service)
+        steps = ErrorCollector()
+        if service.needs_balancer:
             outcome = steps.take(partial(self._serve, service, steps))
-            if not self._load_balancers.is_absent(uid) and outcome is None:
-                steps.take(self._syncers.syncer(uid).survey)  # Until then, no pod's port can go.
+            if outcome is None and not self._load_balancers.is_absent(service.uid):
+                # No pod's port can be deleted until the members are known.
+                steps.take(self._syncers.syncer(service.uid).survey)
         else:
-            self._first_seen.pop(uid, None)
-            self._plans.forget(uid)
-            self._others.forget(uid)
-            steps.take(partial(self._release_exposure, uid, service))
-            outcome = steps.take(partial(self._syncers.release, uid))
-            if outcome is None and not steps.last_has_failed:
-                self._gate.forget(uid)
+            steps.take(partial(self._withdraw, service))
+            outcome = self._delete_load_balancer(service.uid, steps)
         for problem in steps.problems:
-            if service:
-                self._warn(service, problem)
-            elif not isinstance(problem, Outage):
+            self._warn(service, problem)
+        return steps.finish(outcome)
+
+    def finalize(self, uid: str) -> Outcome:
+        steps = ErrorCollector()
+        steps.take(partial(self._external_access.release, uid))
+        outcome = self._delete_load_balancer(uid, steps)
+        for problem in steps.problems:
+            if not isinstance(problem, Outage):
                 self._events.warn(self._departed(uid), problem.reason, str(problem))
-        # While the load balancer changes, it is not left waiting by a fault beside it.
-        if steps.problems and outcome is None:
-            raise steps.problems[0]
+        return steps.finish(outcome)
+
+    def resync(self) -> None:
+        try_all([self._resources.resync, self._resync_service_groups])
+
+    def owners(self) -> set[str]:
+        return self._resources.owners().union(self._service_groups.owners())
+
+    def may_own(self, uid: str) -> bool:
+        return self._resources.may_have(uid) or self._service_groups.may_exist(uid)
+
+    def resources(self, uid: str) -> Iterator[CloudResource]:
+        cause = "its Service is gone"
+        yield from self._resources.resources_of(uid, cause)
+        for group_id, owner in self._group_owners.items():
+            if owner == uid:
+                yield CloudResource("security_group", group_id, f"service/{uid}", cause, uid)
+
+    def object_paths(self, uid: str) -> list[str]:
+        return [service_path(namespace, name) for namespace, name in self._names(uid)]
+
+    def hold(self, uid: str) -> None:
+        self._resources.read_members(uid)
+
+    def _resync_service_groups(self) -> None:
+        self._group_owners = self._service_groups.list_all()
+
+    def _delete_load_balancer(self, uid: str, steps: ErrorCollector) -> Outcome:
+        self._first_seen.pop(uid, None)
+        self._plans.forget(uid)
+        self._others.forget(uid)
+        outcome = steps.take(partial(self._syncers.release, uid))
+        if outcome is None and not steps.last_has_failed:
+            self._gate.forget(uid)
         return outcome
 
     def _serve(self, service: Service, steps: ErrorCollector) -> Outcome:
@@ -194,31 +225,24 @@ class ServiceReconciler:
                 raise
             return None
 
-    def _release_exposure(self, uid: str, service: Service | None) -> None:
-        if service is None:
-            self._external_access.release(uid)
-        else:
-            given = annotations.read(service.annotations, providers.AMPHORA)
-            self._external_access.withdraw(
-                Case(service, given, owns_status=False), ExposureMode.NONE
-            )
+    def _withdraw(self, service: Service) -> None:
+        given = annotations.read(service.annotations, providers.AMPHORA)
+        self._external_access.withdraw(Case(service, given, owns_status=False), ExposureMode.NONE)
 
     def _warn(self, service: Service, problem: Problem) -> None:
         self._events.warn(service.subject, problem.reason, str(problem))
 
     def _departed(self, uid: str) -> ObjectReference:
         """Its Events are in default, since its namespace may have gone too."""
-        names = (_SERVICE_NAME.fullmatch(each.name) for each in self._load_balancers.cached(uid))
-        return ObjectReference("Service", next((each[2] for each in names if each), uid), uid)
+        names = self._names(uid)
+        return ObjectReference("Service", names[0][1] if names else uid, uid)
 
-    def _is_alive(self, uid: str) -> bool:
-        """Our cache may lag behind the controller that made the load balancer."""
-        for load_balancer in self._load_balancers.cached(uid):
-            name = _SERVICE_NAME.fullmatch(load_balancer.name)
-            raw = find(self._kube, service_path(*name.groups())) if name else None
-            if raw is not None and raw["metadata"]["uid"] == uid:
-                return True
-        return False
+    def _names(self, uid: str) -> list[tuple[str, str]]:
+        """Return the namespace and name that each of the owner's load balancers is named after."""
+        matches = (
+            _SERVICE_NAME.fullmatch(found.name) for found in self._load_balancers.cached(uid)
+        )
+        return [(match[1], match[2]) for match in matches if match]
 
 
 def _left_to_another(service: Service) -> Problem:
@@ -238,8 +262,8 @@ def _plan(
 ) -> tuple[LoadBalancerSpec, list[Problem]]:
     """With the flaws that it has to live with."""
     plan, flaws = plan_balancer(service, slices, given, sources, defaults, topology), []
-    if sentences := [*load_balancer.shortfalls(service, plan), *given.ignored]:
+    if sentences := [*shortfalls(service, plan), *given.ignored]:
         flaws.append(Problem("FieldNotHonoured", " ".join(sentences)))
-    if conflict := load_balancer.subnet_conflict(service, topology):
+    if conflict := subnet_conflict(service, topology):
         flaws.append(Problem("ServiceSubnetConflict", conflict))
     return plan, flaws

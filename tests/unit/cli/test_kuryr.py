@@ -116,7 +116,7 @@ class TakeoverTest(unittest.TestCase):
         plug_all(world)
         self.assertEqual([], world.reasons())
         self.assertEqual([], status.report(snapshot_of(world), "ctl").sections["waiting"])
-        self.assertEqual(0, world.controller.queues["service"].unfinished)
+        self.assertEqual(0, world.controller.manager.queue("service").unfinished)
         world.octavia.remove(world.octavia.named("api"))
         world.wait(1)
         self.assertEqual(

@@ -108,10 +108,10 @@ class CollectionTest(unittest.TestCase):
     def test_nothing_goes_while_a_list_that_would_halt_it_is_yet_to_come(self):
         world = Crowd()
         world.lose()
-        pods = world.controller.caches.pop(0)
+        pods = world.controller.context.informers.pop(0)
         pods.last_error = "It does not answer."
         world.wait(1)
-        world.controller.caches.append(pods)
+        world.controller.context.informers.append(pods)
         world.wait(1)
         self.assertEqual((12, 1, 1), world.left())
 
@@ -156,7 +156,7 @@ class CollectionTest(unittest.TestCase):
         world.wait(2)
         self.assertEqual(ports, [world.port(name)["id"] for name in NAMES])
         self.assertEqual(writes, world.octavia_writes())
-        self.assertEqual(0, world.controller._state.collector.held)
+        self.assertEqual(0, world.controller.context.gc.held)
         self.assertEqual(set(), gc_map.read(world.kube).held)
 
     def test_the_option_turns_the_halt_off(self):

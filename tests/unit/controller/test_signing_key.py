@@ -55,7 +55,7 @@ class SigningKeyTest(unittest.TestCase):
         world.start("web")
         genuine, pod = world.interface("web"), self.kube.pod("web")["metadata"]
         forged = Vif(pod["uid"], "n1", (Interface.from_json(genuine | {"bridge": "br-ex"}),))
-        text = world.controller._state.key.sign(forged)
+        text = world.controller.context.key.sign(forged)
         self.kube.put(SECRET, World().kube.objects[SECRET])
         self.kube.change_pod("web", {"metadata": {"annotations": {VIF_ANNOTATION: text}}})
         world.resync()

@@ -50,8 +50,8 @@ class World:
     def work(self):
         """Handles what is due, without a look at Kubernetes."""
         for _ in range(1000):
-            reconcilers = self.controller.reconcilers.items()
-            due = [(each, self.controller.queues[name].poll()) for name, each in reconcilers]
+            reconcilers = self.controller.manager.controllers.items()
+            due = [(each, self.controller.manager.queue(name).poll()) for name, each in reconcilers]
             for reconciler, key in due:
                 if key:
                     reconciler.process(key)
@@ -59,13 +59,13 @@ class World:
                 break
         else:
             raise AssertionError("The handlers keep each other busy.")
-        self.controller.events.close()
-        self.controller.events.deliver()
+        self.controller.context.events.close()
+        self.controller.context.events.deliver()
 
     def run(self, seconds=2):
         for _ in range(seconds):
             self.clock.now += 1
-            for cache in self.controller.caches:
+            for cache in self.controller.context.informers:
                 cache.catch_up()
             self.work()
 

@@ -18,7 +18,8 @@ STEPS = st.tuples(
 class CacheTest(unittest.TestCase):
     def setUp(self):
         self.kube, self.changed = FakeKube(), []
-        self.cache = Informer(self.kube, PODS_BY_IDENTITY, self.changed.append)
+        self.cache = Informer(self.kube, PODS_BY_IDENTITY)
+        self.cache.add_handler(self.changed.append)
 
     @given(st.lists(STEPS, min_size=10, max_size=50))
     def test_it_ends_equal_to_the_server_and_has_told_of_every_difference(self, steps):
@@ -88,8 +89,10 @@ class CacheTest(unittest.TestCase):
             raise ValueError("a bug")
 
         uids = [self.kube.add_pod(name) for name in "ab"]
+        informer = Informer(self.kube, PODS_BY_IDENTITY)
+        informer.add_handler(note)
         with self.assertLogs(level="ERROR"):
-            Informer(self.kube, PODS_BY_IDENTITY, note).load()
+            informer.load()
         self.assertEqual(uids, self.changed)
 
     def test_a_watch_that_ends_for_overload_is_resumed_without_a_list(self):

@@ -94,8 +94,8 @@ class Process:
         self._next_resync, self._watched = world.clock() + 30, {}
 
     def _watch(self):
-        for number, cache in enumerate(self.controller.caches):
-            news = self.world.news_of(cache._kind.path)
+        for number, cache in enumerate(self.controller.context.informers):
+            news = self.world.news_of(cache.kind.path)
             if self._watched.get(number) != news and not self.world.lags():
                 with _retried_later():
                     cache.catch_up()
@@ -111,17 +111,20 @@ class Process:
     def _work(self):
         controller = self.controller
         for _ in range(1000):
-            due = [(name, controller.queues[name].poll()) for name in controller.reconcilers]
+            due = [
+                (name, controller.manager.queue(name).poll())
+                for name in controller.manager.controllers
+            ]
             due = [each for each in due if each[1]]
             if not due:
                 break
             self.world.chance.shuffle(due)
             for name, key in due:
-                controller.reconcilers[name].process(key)
+                controller.manager.controllers[name].process(key)
         else:
             raise AssertionError("The handlers keep each other busy.")
-        controller.events.close()
-        controller.events.deliver()
+        controller.context.events.close()
+        controller.context.events.deliver()
 
 
 @contextlib.contextmanager

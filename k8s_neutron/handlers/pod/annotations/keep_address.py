@@ -8,11 +8,11 @@ from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, key_for, key_of, tag
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.controller.garbage_collector import GarbageCollector
+from k8s_neutron.controller.pool_membership import PoolMembership
 from k8s_neutron.handlers.pod.annotations import reading
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
 from k8s_neutron.handlers.pod.annotations.ip import has_all
 from k8s_neutron.handlers.pod.port_allocator import PortAllocator
-from k8s_neutron.handlers.pod.port_release import PoolMembership
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import KEEP_ANNOTATION, Pod, pod_path, split_name

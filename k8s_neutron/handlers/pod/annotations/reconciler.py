@@ -5,10 +5,8 @@ from collections.abc import Callable, Iterator
 from k8s_neutron.cloud.neutron import qos
 from k8s_neutron.cloud.neutron.kept_ports import key_for, key_of
 from k8s_neutron.cloud.neutron.ports import Port
-from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
-from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod.annotations.bandwidth import Bandwidth
 from k8s_neutron.handlers.pod.annotations.floating_ip import Floating
@@ -17,75 +15,81 @@ from k8s_neutron.handlers.pod.annotations.keep_address import KeptAddresses
 from k8s_neutron.handlers.pod.annotations.kept_quota import KeptPortQuota
 from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
 from k8s_neutron.handlers.pod.port_allocator import PortAllocator
-from k8s_neutron.handlers.pod.port_release import PoolMembership
 from k8s_neutron.kube.pod import split_name
+from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outcome
+from k8s_neutron.runtime.queue import WorkQueue
 
 # The queue's other keys are those of kept ports.
-_RESYNC, _UNUSED = "sweep", "unused"
+_UNUSED_POLICIES, _UNUSED_FLOATING_IPS = "unused-qos-policies", "unused-floating-ips"
 _QUOTA = "quota/"  # Followed by the name of a namespace.
 
 
-class AnnotationReconciler:
+class AnnotationReconciler(Reconciler):
     def __init__(
         self,
         context: Context,
+        queue: WorkQueue,
         allocator: PortAllocator,
         isolation: PodIsolation,
-        memberships: PoolMembership,
-        settings: ControllerSettings,
-        reopen_services: Callable[[], object],
+        on_port_replaced: Callable[[], object],
     ) -> None:
         self._context, self._allocator = context, allocator
-        self._queue = queue = context.queues["wish"]
-        kube, events, clock, ports = context.kube, context.events, context.clock, context.pod_ports
+        settings = context.settings
+        kube, events, clock, ports = (
+            context.kube,
+            context.events,
+            context.clock,
+            context.project.pod_ports,
+        )
         given = settings.pods.wishes
         self._floating = Floating(
-            kube, context.owned, allocator.topology, given, settings.services, clock
+            kube, context.project.owned, allocator.topology, given, settings.services, clock
         )
         self._bandwidth = Bandwidth(
-            qos.QosPolicies(context.owned), ports, events, clock, lambda: queue.add(_UNUSED)
+            qos.QosPolicies(context.project.owned),
+            ports,
+            events,
+            clock,
+            lambda: queue.add(_UNUSED_POLICIES),
         )
         self._keeping = KeptAddresses(
             kube=kube,
             events=events,
             pod_ports=ports,
-            kept=context.kept_ports,
+            kept=context.project.kept_ports,
             allocator=allocator,
             floating=self._floating,
-            memberships=memberships,
+            memberships=context.pool_membership,
             gc=context.gc,
             seconds=given.keep_seconds,
             clock=clock,
             wall_clock=context.wall_clock,
             enqueue=queue.add,
             enqueue_quota=lambda namespace: queue.add(_QUOTA + namespace),
-            on_handed_out=reopen_services,
+            on_handed_out=on_port_replaced,
         )
-        self._quota = KeptPortQuota(kube, events, context.pods, context.kept_ports, self._keeping)
-        self.keeper = PodAnnotations(
+        self._quota = KeptPortQuota(
+            kube, events, context.pods, context.project.kept_ports, self._keeping
+        )
+        self.annotations = PodAnnotations(
             events=events,
             ports=ports,
             allocator=allocator,
             isolation=isolation,
-            addresses=Addresses(context.pods, ports, context.kept_ports, allocator, events, given),
+            addresses=Addresses(
+                context.pods, ports, context.project.kept_ports, allocator, events, given
+            ),
             keeping=self._keeping,
             floating=self._floating,
             bandwidth=self._bandwidth,
         )
 
-    def request_resync(self) -> None:
-        for key in (_RESYNC, *self._context.kept_ports.owners()):
-            self._queue.add(key)
-
     def reconcile(self, key: str) -> Outcome:
-        if key == _RESYNC:
-            self._queue.add(_UNUSED, 1)
-            self._repeat_unknown_keys()
-            self.list_cloud()
+        if key == _UNUSED_FLOATING_IPS:
             self._floating.collect(self._ports())
-        elif key == _UNUSED:
+        elif key == _UNUSED_POLICIES:
             self._bandwidth.collect(self._ports())
         elif key.startswith(_QUOTA):
             return self._quota.reconcile(key.removeprefix(_QUOTA))
@@ -93,14 +97,23 @@ class AnnotationReconciler:
             return self._keeping.reconcile(key)
         return None
 
-    def list_cloud(self) -> None:
+    def resync_keys(self) -> list[str]:
+        return [*self._context.project.kept_ports.owners(), _UNUSED_FLOATING_IPS, _UNUSED_POLICIES]
+
+    def kept_ports_to_check(self, namespace_uid: str) -> list[str]:
+        """A kept port's key does not tell its namespace, so all are checked when one ends."""
+        namespace = self._context.namespaces.get(namespace_uid)
+        is_ending = namespace is None or namespace.terminating
+        return self._context.project.kept_ports.owners() if is_ending else []
+
+    def resync(self) -> None:
         try_all([lambda: self._floating.list_cloud(self._ports()), self._bandwidth.list_cloud])
 
     def unneeded_resources(self) -> Iterator[CloudResource]:
         context, staying = self._context, []
         for port in self._ports():
             pod = context.pods.get(port.owner)
-            if port in context.kept_ports.cached(port.owner) and self._is_homeless(port):
+            if port in context.project.kept_ports.cached(port.owner) and self._is_homeless(port):
                 yield CloudResource("port", port.id, port.name, "its namespace is gone")
             elif (pod and pod.needs_port) or key_of(port):
                 staying.append(port)
@@ -109,13 +122,6 @@ class AnnotationReconciler:
         for policy in self._bandwidth.unused(staying):
             yield CloudResource(qos.KIND, policy.id, policy.name, "no pod needs it")
 
-    def _repeat_unknown_keys(self) -> None:
-        """Warn again of unknown keys, because the API server drops an Event after an hour."""
-        context = self._context
-        for cache in (context.pods, context.namespaces, context.nodes):
-            for found in cache.snapshot().values():
-                warn_of_unknown_keys(context.events, found)
-
     def _is_homeless(self, port: Port) -> bool:
         if (name := split_name(port.name)) is None:
             return False
@@ -123,6 +129,6 @@ class AnnotationReconciler:
         return namespace is None or key_for(namespace.uid, name[1]) != port.owner
 
     def _ports(self) -> list[Port]:
-        ports = self._context.pod_ports
+        ports = self._context.project.pod_ports
         of_pods = (port for owner in ports.owners() for port in ports.cached(owner))
-        return [*of_pods, *self._context.kept_ports.all()]
+        return [*of_pods, *self._context.project.kept_ports.all()]

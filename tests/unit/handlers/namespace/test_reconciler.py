@@ -200,7 +200,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.cloud.after_request = lose_once
         self.kube.add_pod("late", namespace="a")
         self.world.run(1)
-        self.world.controller.caches[0].catch_up()
+        self.world.controller.context.informers[0].catch_up()
         self.world.work()
         self.world.run()
         self.assertIn(self.cloud.all("subnet")[-1]["gateway_ip"], self.world.routed_addresses())
@@ -217,7 +217,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.world.delete_namespace("a")
         uid = self.kube.add("namespaces", "a")
         self.kube.add_pod("p0", namespace="a")
-        self.world.controller.caches[0].catch_up()  # The pods' alone.
+        self.world.controller.context.informers[0].catch_up()  # The pods' alone.
         self.world.work()
         self.world.run()
         port = self.cloud.store["port"][self.world.interface("p0", "a")["port"]]
@@ -323,13 +323,13 @@ class NamespaceHandlerTest(unittest.TestCase):
     def test_a_namespace_with_a_waiting_pod_comes_before_those_without(self):
         for number in range(8):
             self.kube.add("namespaces", f"idle-{number}")
-        self.world.controller.caches[2].catch_up()
+        self.world.controller.context.informers[2].catch_up()
         self.start("busy")
         made = [each["name"] for each in self.cloud.all("network")][-9:]
         self.assertIn("k8s-neutron-ns-busy", made[:2])
 
     def test_a_pod_that_waits_long_for_the_network_is_told(self):
-        del self.world.controller.reconcilers["namespace"]
+        del self.world.controller.manager.controllers["namespace"]
         self.start()
         self.assertEqual([], self.world.reasons())
         self.cloud.requests.clear()

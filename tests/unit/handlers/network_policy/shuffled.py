@@ -15,19 +15,19 @@ class ShuffledWorld(PolicyWorld):
 
     def work(self):
         for _ in range(5000):
-            if not self._work_once(self.controller.reconcilers):
+            if not self._work_once(self.controller.manager.controllers):
                 return
         raise AssertionError("The handlers keep each other busy.")
 
     def _work_once(self, names):
         for name in self.chance.sample(sorted(names), len(names)):
-            queue = self.controller.queues[name]
+            queue = self.controller.manager.queue(name)
             if due := list(iter(queue.poll, None)):
                 chosen = due.pop(self.chance.randrange(len(due)))
                 for key in due:
                     queue.done(key)
                     queue.add(key)
-                self.controller.reconcilers[name].process(chosen)
+                self.controller.manager.controllers[name].process(chosen)
                 return True
         return False
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
+from k8s_neutron.kube.network_policy import POLICIES_BY_UID
 from k8s_neutron.kube.selector import Selector
 from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
 
@@ -73,7 +74,7 @@ class LargePolicyTest(unittest.TestCase):
         def undo_the_edit(method, path):
             if method == "DELETE":
                 world.put_policy("p", **on_ports(10))
-                world.controller.policies.cache.catch_up()
+                world.controller.context.informer(POLICIES_BY_UID).catch_up()
 
         world.cloud.after_request = undo_the_edit
         world.cloud.requests.clear()

@@ -173,11 +173,11 @@ class FaultsTest(unittest.TestCase):
         world.run()
         world.put_policy("p", **admitting("a", "b"))
         world.add_pod("new", {"app": "a"})
-        keeper = world.controller.reconcilers.pop("policy")
+        keeper = world.controller.manager.controllers.pop("policy")
         world.run(25)
         self.assertIsNone(world.interface("new"))
         self.assertIn("not ready", world.said("Pod", "new", "PolicyPending"))
-        world.controller.reconcilers["policy"] = keeper
+        world.controller.manager.controllers["policy"] = keeper
         world.run()
         self.assertEqual((True, {"b"}), (bool(world.interface("new")), self.admitted("new")))
 

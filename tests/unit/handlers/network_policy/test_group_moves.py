@@ -64,7 +64,7 @@ class GroupMovesTest(unittest.TestCase):
 
     def test_no_port_is_given_or_made_with_one_that_is_going(self):
         self.isolate()
-        world, ports = self.world, self.world.controller._state.pod_ports
+        world, ports = self.world, self.world.controller.context.project.pod_ports
         (port,), refusals = ports.all(), []
 
         def attempt():

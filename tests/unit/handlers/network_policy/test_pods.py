@@ -2,6 +2,7 @@
 
 import unittest
 
+from k8s_neutron.kube.network_policy import POLICIES_BY_UID
 from k8s_neutron.kube.pod import pod_path
 from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, to
 from tests.unit.policy.scene import OPERATORS
@@ -17,11 +18,11 @@ class PodsTest(unittest.TestCase):
         world.start("b")
         world.put_policy("p", **FROM_B)
         world.add_pod("a")
-        late = world.controller.policies.cache
-        world.controller.caches.remove(late)
+        late = world.controller.context.informer(POLICIES_BY_UID)
+        world.controller.context.informers.remove(late)
         world.run(5)
         self.assertIsNone(world.interface("a"))
-        world.controller.caches.append(late)
+        world.controller.context.informers.append(late)
 
         def is_closed(method, path, query):
             self.assertFalse(method == "PATCH" and world.passes("a", INGRESS, VM))

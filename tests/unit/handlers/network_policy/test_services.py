@@ -67,7 +67,7 @@ class ServicesTest(unittest.TestCase):
         world = self.begin()
         writes = world.cloud_writes()
         world.restart()
-        del world.controller.reconcilers["service"]
+        del world.controller.manager.controllers["service"]
         world.run(10)
         self.assertEqual(writes, world.cloud_writes())
 
@@ -145,7 +145,7 @@ class ServicesTest(unittest.TestCase):
         world = self.begin()
         world.put_policy("p", **sending_to())
         world.run()
-        del world.controller.reconcilers["policy"]
+        del world.controller.manager.controllers["policy"]
         world.put_policy("p", **sending_to(to(app="b")))
         world.set_endpoints("web", [self.c])
         world.run(10)

@@ -80,6 +80,6 @@ class PortsTest(unittest.TestCase):
         self.assertIn("label", world.group_names("web"))
 
         world.add_rule(group_id, direction="ingress", ethertype="IPv4")
-        world.controller.policies.request_resync()
+        world.controller.manager.request_resync("policy")
         world.run()
         self.assertNotIn("label", world.group_names("web"))

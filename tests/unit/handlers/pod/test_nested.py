@@ -91,7 +91,7 @@ class NestedTest(unittest.TestCase):
             self.world.resync()
             self.cloud.requests.clear()
             with self.assertRaises(Problem):
-                self.world.controller._state.hosts.require("n1")
+                self.world.controller.context.hosts.require("n1")
             return len(self.cloud.requests)
 
         self.cloud.page = 500

@@ -159,7 +159,7 @@ class PodHandlerTest(unittest.TestCase):
         port["status"] = "ACTIVE"
         self.world.run(3)
         self.assertTrue(self.world.interface("a")["active"])
-        self.assertEqual(0, len(self.world.controller.queues["pod"]))
+        self.assertEqual(0, len(self.world.controller.manager.queue("pod")))
 
     def test_a_subnet_made_anew_under_its_name_is_found(self):
         old = self.cloud.store["subnet"].pop(self.cloud.subnet["id"])

@@ -20,7 +20,7 @@ class RestTest(unittest.TestCase):
         world = running()
         world.start("new")
         world.controller.resync()
-        self.assertEqual(1, len(world.controller.queues["pod"]))
+        self.assertEqual(1, len(world.controller.manager.queue("pod")))
 
     def test_lost_tags_come_back(self):
         world = running()

@@ -44,7 +44,7 @@ class WarmPortsAndPoliciesTest(unittest.TestCase):
         world, plain = self.world, set(self.world.cloud.store["port"])
         world.put_policy("p", **admitting("db", "friend"))
         world.add_pod("db")
-        world.controller.caches[0].catch_up()
+        world.controller.context.informers[0].catch_up()
         world.work()
         world.run(5)
         self.assertNotIn(world.given("db")["id"], plain)

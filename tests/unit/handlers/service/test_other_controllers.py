@@ -58,7 +58,7 @@ class OtherControllersTest(unittest.TestCase):
         world.add_service(type="LoadBalancer")
         for _ in range(3):
             world.clock.now += 0.2
-            for cache in world.controller.caches:
+            for cache in world.controller.context.informers:
                 cache.catch_up()
             world.work()
         mark(world, FINALIZER)

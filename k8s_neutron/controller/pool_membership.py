@@ -1,0 +1,17 @@
+"""Tells the handlers of pods whether a load balancer still has an address as a member."""
+
+from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
+
+
+class PoolMembership:
+    """The pools of all load balancers, whichever kind of object they serve."""
+
+    def __init__(self) -> None:
+        self._kinds: list[LoadBalancerResources] = []
+
+    def add(self, resources: LoadBalancerResources) -> None:
+        self._kinds.append(resources)
+
+    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
+        """Return True if the next holder of a departed pod's address could get its traffic."""
+        return any(kind.may_wrongly_send_to(address, seconds_gone) for kind in self._kinds)

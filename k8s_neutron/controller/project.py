@@ -1,0 +1,61 @@
+"""The OpenStack project that holds the cluster's resources."""
+
+from collections.abc import Callable
+
+from k8s_neutron.cloud.barbican import Barbican
+from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.cloud.neutron import ports, routers
+from k8s_neutron.cloud.neutron.extra_ports import ExtraPorts
+from k8s_neutron.cloud.neutron.kept_ports import KeptPorts
+from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
+from k8s_neutron.cloud.neutron.pod_ports import PodPorts
+from k8s_neutron.cloud.neutron.port_binder import PortBinder
+from k8s_neutron.cloud.neutron.router_repair import RouterRepair
+from k8s_neutron.cloud.neutron.trunks import Trunks
+from k8s_neutron.cloud.neutron.warm_ports import WarmPorts
+from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.session import Json
+
+
+class Project:
+    """The clients for the project's APIs, and the caches that several handlers share.
+
+    Handlers reach OpenStack only through this class.
+    """
+
+    def __init__(
+        self,
+        owned: OwnedResources,
+        octavia: Octavia,
+        barbican: Barbican | None,
+        clock: Callable[[], float],
+    ) -> None:
+        self.owned = owned
+        self.neutron = owned.neutron
+        self.octavia = octavia
+        self.barbican = barbican
+        self.trunks = Trunks(self.neutron, clock)
+        binder = PortBinder(self.neutron, self.trunks)
+        self.warm_ports = WarmPorts(owned, binder)
+        self.pod_ports = PodPorts(owned, binder, self.warm_ports)
+        self.kept_ports = KeptPorts(owned, binder, self.pod_ports)
+        self.extra_ports = ExtraPorts(owned, binder)
+        self.node_ports = ports.OwnedPorts(owned, binder, ports.NODE)
+        router_interfaces = routers.Memory()
+        self.networks = NamespaceNetworks(owned, router_interfaces)
+        self.router_repair = RouterRepair(owned, router_interfaces)
+
+    def resync(self, refresh_trunks: Callable[[list[Json]], object]) -> list[Json]:
+        """List the project's ports once for all caches, and return them.
+
+        A subport is parsed with its trunk, so refresh_trunks gets the ports before the caches do.
+        """
+        of_pods = self.pod_ports, self.extra_ports, self.kept_ports
+        caches = *of_pods, self.warm_ports, self.node_ports, self.networks
+        for cache in caches:
+            cache.begin_listing()
+        listed = ports.list_ports(self.neutron)
+        refresh_trunks(listed)
+        for cache in caches:
+            cache.take_listing(listed)
+        return listed
