@@ -165,7 +165,7 @@ class CloudContract:
         )
 
         def at_rest_with(is_done):
-            (balancer,) = balancers.find(owner)
+            (balancer,) = balancers.fetch(owner)
             parts = balancers.read_parts(balancer, Parts())
             is_at_rest = not balancer.is_pending and not parts.is_pending
             return is_at_rest and is_done(parts.pools[0].members) and (balancer, parts.pools[0])
@@ -190,6 +190,6 @@ class CloudContract:
         self.eventually(lambda: at_rest_with(lambda found: len(found) == 1))
 
         balancers.delete(made)
-        self.eventually(lambda: not balancers.find(owner))
+        self.eventually(lambda: not balancers.fetch(owner))
         self.assertIsNone(self.octavia.balancer(made.id))
         self.assertEqual([], self.neutron.search("port", id=made.port_id))

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from k8s_neutron.runtime import backoff, metrics
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.outcome import Fatal, Outcome, Problem
+from k8s_neutron.runtime.outcome import Outcome, Problem
 from k8s_neutron.runtime.process import Process
 from k8s_neutron.runtime.queue import WorkQueue
 
@@ -118,8 +118,6 @@ class Controller:
     def _attempt(self, key: str) -> str:
         try:
             requeue = self._reconcile(key)
-        except Fatal:
-            raise
         except Exception as error:
             is_bug = not isinstance(error, Problem)
             LOG.warning("%s %s will be retried: %s", self.name, key, error, exc_info=is_bug)

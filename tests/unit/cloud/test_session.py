@@ -125,7 +125,7 @@ class SessionTest(unittest.TestCase):
         self.assertEqual("/lb/v2.0/lbaas/providers?limit=500", self.paths[-1])
         self.assertEqual("close", self.headers["Connection"])
         self.neutron_reply = (404, b"<html>")
-        self.assertRaises(BadSetting, octavia.balancer, "id")
+        self.assertRaises(BadSetting, octavia.load_balancer, "id")
 
     def test_a_domain_is_default_only_where_none_is_given(self):
         by_name = {"project_id": "", "user_domain_id": "", "project_name": "p"}

@@ -34,7 +34,7 @@ class Node:
     def restart(self):
         self.changes = ChangeNotifier()
         self.records = Records(self.folder / "records")
-        self.pods = NodePods(self.world.kube, "n1", self.changes.tell)
+        self.pods = NodePods(self.world.kube, "n1", self.changes.notify)
         self.pods.load()
         self.commands = Commands(
             pods=self.pods,

@@ -125,6 +125,7 @@ class PodAnnotations:
             e for e in asked + ([] if INGRESS in isolated else floating) if e.id in dropped
         ]:
             ways = " and ".join(sorted(isolated))
-            flaw = f"A NetworkPolicy isolates its {ways}, so it is not in: {security_group_choice.listing(lost)}."
+            names = security_group_choice.listing(lost)
+            flaw = f"A NetworkPolicy isolates its {ways}, so it is not in: {names}."
             fix = f"It can stay only in stateful groups that have no rules for {ways}."
             self.events.warn(pod.subject, "GroupsDropped", f"{flaw} {fix}")
