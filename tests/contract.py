@@ -191,5 +191,5 @@ class CloudContract:
 
         balancers.delete(made)
         self.eventually(lambda: not balancers.fetch(owner))
-        self.assertIsNone(self.octavia.balancer(made.id))
+        self.assertIsNone(self.octavia.load_balancer(made.id))
         self.assertEqual([], self.neutron.search("port", id=made.port_id))

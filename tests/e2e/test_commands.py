@@ -278,7 +278,12 @@ class CommandsTest(LabTest):
             "nodes/status [] [] [patch]",
         }
         self.assertEqual(
-            {"pods [] [] [get list watch]", "configmaps [] [] [list watch]", *for_extras},
+            {
+                "pods [] [] [get list watch]",
+                "configmaps [] [] [list watch]",
+                "events [] [] [create]",
+                *for_extras,
+            },
             {rule for rule in granted if not rule.startswith("selfsubject")},
         )
 

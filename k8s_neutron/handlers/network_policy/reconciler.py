@@ -53,6 +53,7 @@ class NetworkPolicyReconciler(Reconciler):
         self._context = context
         self._policies = context.informer(POLICIES_BY_UID)
         self._groups = NeutronGroups(project.owned)
+        self._has_resynced = False
         self.service_groups = ServiceSecurityGroups(
             project.owned,
             project.pod_ports,
@@ -114,7 +115,10 @@ class NetworkPolicyReconciler(Reconciler):
         return self._group_reconciler.reconcile(key)
 
     def resync(self) -> None:
-        self._list_groups(is_first=False)
+        """The resync that follows the start lists nothing, since recover has just done that."""
+        if self._has_resynced:
+            self._list_groups(is_first=False)
+        self._has_resynced = True
 
     def resync_keys(self) -> Iterable[str]:
         return ()  # The listing itself queues each group that differs.

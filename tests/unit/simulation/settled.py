@@ -40,9 +40,9 @@ def queues(world):
     leader = next((e.controller for e in world.processes if e.lease.allows_writing), None)
     if leader is None:
         yield "nobody leads"
-    for name in leader.reconcilers if leader else ():
-        if leader.queues[name].unfinished:
-            yield f"the queue {name} has {list(leader.queues[name]._due)}"
+    for name in leader.manager.controllers if leader else ():
+        if leader.manager.queue(name).unfinished:
+            yield f"the queue {name} has {list(leader.manager.queue(name)._due)}"
 
 
 def services(world):

@@ -20,7 +20,9 @@ class RestTest(unittest.TestCase):
         world = running()
         world.start("new")
         world.controller.resync()
-        self.assertEqual(1, len(world.controller.manager.queue("pod")))
+        pods = world.controller.manager.controllers["pod"]
+        pods.process(pods.queue.poll())  # The resync's own key.
+        self.assertEqual(1, len(pods.queue))
 
     def test_lost_tags_come_back(self):
         world = running()

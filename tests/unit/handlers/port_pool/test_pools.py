@@ -121,7 +121,7 @@ class TakingTest(unittest.TestCase):
         incoming, world.controller = world.controller, outgoing
         world.start("a", seconds=1)
         given, world.controller = world.interface("a"), incoming
-        for cache in incoming.caches[1:]:  # All but the pods.
+        for cache in incoming.context.informers[1:]:  # All but the pods.
             cache.catch_up()
         world.work()
         world.run(20)

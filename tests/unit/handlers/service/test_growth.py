@@ -57,7 +57,9 @@ class GrowthTest(unittest.TestCase):
     def test_the_largest_service_has_ten_thousand_members_and_no_more_are_made(self):
         slices = [EndpointSlice.parse(endpoint_slice("web", addresses(1000), targets(256)))]
         ports = [ServicePort(name, protocol, 1) for name, protocol, _ in targets(256)]
-        with mock.patch.object(endpoint_choice, "Member", wraps=model.Member) as made:
+        with mock.patch.object(
+            endpoint_choice, "EndpointTarget", wraps=endpoint_choice.EndpointTarget
+        ) as made:
             chosen = endpoint_choice.plan_pools(ports, slices, [4, 6])
         sizes = list(map(len, chosen.pools))
         self.assertEqual((10_000, {39, 40}, True), (sum(sizes), set(sizes), chosen.omits_members))
