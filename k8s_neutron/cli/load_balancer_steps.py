@@ -8,6 +8,7 @@ from k8s_neutron.cloud.octavia.model import ERROR, LoadBalancer
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 Sleep = Callable[[float], object]
 _LOOKS, _SECONDS_BETWEEN_LOOKS = 300, 1
@@ -42,10 +43,10 @@ def _at_rest(cloud: CloudView, balancer_id: str, sleep: Sleep) -> LoadBalancer |
         sleep(_SECONDS_BETWEEN_LOOKS)
     flaw = f"The load balancer {balancer_id} stays in {found[0].status}."
     fix = "The cloud's administrator can set it to ERROR in Octavia's database."
-    raise Problem("LoadBalancerStuck", f"{flaw} {fix}")
+    raise Problem(Reason.LOAD_BALANCER_STUCK, f"{flaw} {fix}")
 
 
 def _failed(balancer_id: str, verb: str) -> Problem:
     return Problem(
-        "LoadBalancerFailed", f"Octavia has failed to {verb} {balancer_id}. See its log."
+        Reason.LOAD_BALANCER_FAILED, f"Octavia has failed to {verb} {balancer_id}. See its log."
     )

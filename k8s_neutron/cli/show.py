@@ -21,6 +21,7 @@ from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import NotFound, Problem, UsageError
+from k8s_neutron.runtime.reasons import Reason
 
 _MAC = re.compile(r"([0-9a-f]{2}:){5}[0-9a-f]{2}")
 _ID = re.compile(r"(?:tap|qvo|qvb|qbr|k8sw)?([0-9a-f]{8}[0-9a-f-]{0,28})")  # Or a device's name.
@@ -86,7 +87,7 @@ def _why_waiting(snapshot: Snapshot, pod: Pod) -> str:
     if pod.node is None:
         return "The pod gets a port once it is scheduled to a node."
     notices = snapshot.cluster.notices.get(pod.subject.uid, [])
-    warnings = [notice for notice in notices if notice.reason != "AnnotationUnknown"]
+    warnings = [notice for notice in notices if notice.reason != Reason.ANNOTATION_UNKNOWN]
     # Ours say more than kubelet's, which follow from them.
     causes = [warning for warning in warnings if warning.is_ours] or warnings
     said = " ".join(f"{cause.reason}: {cause.message}" for cause in causes)

@@ -25,6 +25,7 @@ from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 T = TypeVar("T")
 
@@ -118,7 +119,7 @@ def _last_word(snapshot: Snapshot, found: Object) -> str:
         return snapshot.policies_not_in_force[found.uid]
     notices = sorted(
         snapshot.cluster.notices.get(found.subject.uid, ()),
-        key=lambda notice: (notice.reason != "AnnotationUnknown", notice.is_ours),
+        key=lambda notice: (notice.reason != Reason.ANNOTATION_UNKNOWN, notice.is_ours),
     )
     return f"{notices[-1].reason}: {notices[-1].message}" if notices else ""
 

@@ -9,6 +9,7 @@ from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import INGRESS, Mark
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ class Certificates(ResourceCache[Stored]):
                     found.append((its_owner, Stored(raw["secret_ref"], digest)))
             if not page.get("next"):
                 return found
-        raise Outage("BarbicanUnavailable", "Barbican's list of secrets is not one.")
+        raise Outage(Reason.BARBICAN_UNAVAILABLE, "Barbican's list of secrets is not one.")
 
     def _send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         assert self._barbican  # Or else there is nothing to send.

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.reasons import Reason
 
 _OVERLOADED = (429, 503)
 _LONGEST_PAUSE = 30
@@ -102,7 +103,7 @@ class Limiter:
                         break
                     if now >= deadline:
                         said = "Neutron is overloaded, or does not answer earlier requests."
-                        raise Outage("NeutronUnavailable", f"{said} Check its servers.")
+                        raise Outage(Reason.NEUTRON_UNAVAILABLE, f"{said} Check its servers.")
                     self._changed.wait(min(pause, deadline - now) if pause > 0 else deadline - now)
                 self._under_way += 1
             finally:

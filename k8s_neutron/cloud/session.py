@@ -11,6 +11,7 @@ from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.login import Login
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 Json = dict[str, Any]
 
@@ -26,7 +27,7 @@ class CloudError(Problem):
     """A service has understood a request and refused it."""
 
     def __init__(self, status: int, kind: str, message: str, api: str = "Neutron") -> None:
-        super().__init__(f"{api}Refused" if api != "Keystone" else "NeutronRefused", message)
+        super().__init__(f"{api}Refused" if api != "Keystone" else Reason.NEUTRON_REFUSED, message)
         self.status = status
         self.kind = kind  # Neutron's name for the error, such as OverQuota.
 
@@ -195,7 +196,7 @@ class Session:
             status = self._status_of(url)
         if status == 429 or status >= 500 or (not status and _is_silence(error)):
             message = f"Keystone at {url} does not answer. If it is up, check {source} auth_url."
-            return Outage("KeystoneUnavailable", message)
+            return Outage(Reason.KEYSTONE_UNAVAILABLE, message)
         fix = "Check auth_url, which usually ends in /v3, and the options of auth_type."
         return BadSetting(source, f"cannot log in at {url} ({type(error).__name__}). {fix}")
 

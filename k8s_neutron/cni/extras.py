@@ -24,6 +24,7 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Extra, Vif
 from k8s_neutron.vif.wiring import VifDriver
 
@@ -179,7 +180,7 @@ class Extras:
 
 def require_no_refusal(extras: Iterable[Extra]) -> None:
     for extra in sorted((each for each in extras if each.refusal), key=lambda e: e.is_awaited):
-        raise (Outage if extra.is_awaited else Problem)("NetworkRefused", extra.refusal)
+        raise (Outage if extra.is_awaited else Problem)(Reason.NETWORK_REFUSED, extra.refusal)
 
 
 @contextlib.contextmanager

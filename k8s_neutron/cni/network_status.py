@@ -7,6 +7,7 @@ from typing import Any
 from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.kube.pod import pod_path
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
 
@@ -45,4 +46,4 @@ def publish(kube: Kube, pod: str, uid: str, entries: Sequence[dict[str, Any]]) -
 
 def lacks_rights(deed: str) -> Problem:
     fix = "Apply etc/kubernetes/extra-interfaces.yaml."
-    return Problem("KubernetesRefused", f"The daemon may not {deed}. {fix}")
+    return Problem(Reason.KUBERNETES_REFUSED, f"The daemon may not {deed}. {fix}")

@@ -5,6 +5,7 @@ import re
 from k8s_neutron.kube import pod as keys
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _LONGEST = 2048
 
@@ -32,4 +33,4 @@ def text_of(pod: Pod, key: str) -> str:
 
 
 def invalid(pod: Pod, key: str, fix: str) -> Refusal:
-    return Refusal("AnnotationInvalid", f"{key}: {pod.wishes[key][:60]!r} will not do. {fix}")
+    return Refusal(Reason.ANNOTATION_INVALID, f"{key}: {pod.wishes[key][:60]!r} will not do. {fix}")

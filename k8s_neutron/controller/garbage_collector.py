@@ -20,6 +20,7 @@ from k8s_neutron.kube.events import EventRecorder, ObjectReference
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Fatal, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -195,7 +196,7 @@ class GarbageCollector:
             self._warn()
 
     def _warn(self) -> None:
-        self._events.warn(self._subject(), "CollectionHalted", f"{self._cause} {_ADVICE}")
+        self._events.warn(self._subject(), Reason.COLLECTION_HALTED, f"{self._cause} {_ADVICE}")
 
     def _subject(self) -> ObjectReference:
         known = self._kinds[NAMESPACE].informer.snapshot() if NAMESPACE in self._kinds else {}

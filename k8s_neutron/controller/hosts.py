@@ -10,6 +10,7 @@ from k8s_neutron.config.nested import NESTED, ON_HOST, WORKERS_OPTION
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.kube.node import DRIVER_LABEL, Node
 from k8s_neutron.runtime.outcome import BadSetting, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _NO_TRUNK = trunk_host("")
 _ADDRESSES_TRIED = 4
@@ -59,17 +60,19 @@ class Hosts:
         node = self._nodes.get(name)
         if node and node.driver not in ("", ON_HOST, NESTED):
             flaw = f"The label {DRIVER_LABEL} of {name} is {node.driver!r}."
-            raise Problem("NoTrunk", f"{flaw} Write {ON_HOST} or {NESTED}.")
+            raise Problem(Reason.NO_TRUNK, f"{flaw} Write {ON_HOST} or {NESTED}.")
         if self.has_host(name):
             return self.host_of(name)
         if node is None:
-            raise Problem("NoTrunk", f"There is no Node {name} whose trunk could be looked for.")
+            raise Problem(
+                Reason.NO_TRUNK, f"There is no Node {name} whose trunk could be looked for."
+            )
         if not self._settings.subnets:
             raise BadSetting(WORKERS_OPTION, f"is not set, but {name} is a VM. Name its subnet.")
         self._look(())
         if self.has_host(name):
             return self.host_of(name)
-        raise Problem("NoTrunk", self._explain(node))
+        raise Problem(Reason.NO_TRUNK, self._explain(node))
 
     def _look(self, ports: Sequence[Json]) -> None:
         """A subnet that is missing is the trouble of its nodes alone."""

@@ -10,6 +10,7 @@ from k8s_neutron.cloud.neutron.ports import ROLE_FIX, Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif import model
 from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
 
@@ -21,7 +22,7 @@ def plan_interface(
     subnets = {subnet.id: subnet for subnet in network.subnets}
     if not port.addresses or any(subnet not in subnets for subnet, _ in port.addresses):
         fix = "Check that the network has a subnet for this node, then delete the pod."
-        raise Problem("PortHasNoAddress", f"Port {port.id} has no usable address. {fix}")
+        raise Problem(Reason.PORT_HAS_NO_ADDRESS, f"Port {port.id} has no usable address. {fix}")
     # Runtimes take the first as the pod's main address, and Neutron's order is arbitrary.
     placed = sorted(
         ((ip_address(address), subnets[subnet]) for subnet, address in port.addresses),
@@ -132,16 +133,18 @@ def _require_pluggable(port: Port) -> None:
     if binding.is_pluggable:
         return
     if binding.vif_type is None:
-        raise Problem("PortForbidden", f"Neutron hides the binding of port {port.id}. {ROLE_FIX}")
+        raise Problem(
+            Reason.PORT_FORBIDDEN, f"Neutron hides the binding of port {port.id}. {ROLE_FIX}"
+        )
     if binding.is_missing:
         raise Problem(
-            "PortBindingFailed",
+            Reason.PORT_BINDING_FAILED,
             f"Neutron cannot bind port {port.id} to the host {binding.host}. Look for it in: "
             "openstack network agent list. If Neutron calls the node something else, "
             "set [neutron_defaults] host_map.",
         )
     raise Problem(
-        "UnsupportedBinding",
+        Reason.UNSUPPORTED_BINDING,
         f"Neutron binds ports on {binding.host} as {binding.vif_type}, and pods need ovs. "
         "Keep pods off this node.",
     )

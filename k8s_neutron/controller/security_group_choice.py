@@ -8,6 +8,7 @@ from k8s_neutron.config.pod_annotations import GROUPS_OPTION
 from k8s_neutron.controller.annotation_values import Refusal, group_names
 from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, Pod
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _LISTED = 10
 
@@ -43,9 +44,11 @@ def _called(name: str, pod: Pod, offers: GroupOffers) -> Offer:
     found = {each.id: each for each in open_to_it if name.lower() == each.id or name == each.name}
     start = f"{GROUPS_ANNOTATION} names {name[:80]!r},"
     if len(found) > 1:
-        raise Refusal("NotOffered", f"{start} and several on offer are called that. Write the id.")
+        raise Refusal(
+            Reason.NOT_OFFERED, f"{start} and several on offer are called that. Write the id."
+        )
     if not found:
         choice = f"Choose from: {listing(open_to_it)}; or have" if open_to_it else "Have"
         fix = f"{choice} the operator add it to {GROUPS_OPTION}."
-        raise Refusal("NotOffered", f"{start} which is not on offer to this namespace. {fix}")
+        raise Refusal(Reason.NOT_OFFERED, f"{start} which is not on offer to this namespace. {fix}")
     return found.popitem()[1]

@@ -9,6 +9,7 @@ from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.config.topology import OFFER_OPTION
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _LONGEST = 1024
 _LISTED = 10
@@ -66,4 +67,4 @@ def _offer_called(name: str, offers: tuple[Selection, ...], option: str) -> Sele
 
 
 def _refusal(flaw: str) -> Problem:
-    return Problem("SubnetNotOffered", f"The namespace's {SUBNET_ANNOTATION} {flaw}")
+    return Problem(Reason.SUBNET_NOT_OFFERED, f"The namespace's {SUBNET_ANNOTATION} {flaw}")

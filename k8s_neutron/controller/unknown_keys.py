@@ -7,6 +7,7 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.reasons import Reason
 
 
 def warn_of_unknown_keys(
@@ -14,4 +15,6 @@ def warn_of_unknown_keys(
 ) -> None:
     """Queue an Event if the object has unknown keys. Each resync repeats it."""
     if found.unknown_keys:
-        events.warn(found.subject, "AnnotationUnknown", describe_unknown_keys(found.unknown_keys))
+        events.warn(
+            found.subject, Reason.ANNOTATION_UNKNOWN, describe_unknown_keys(found.unknown_keys)
+        )

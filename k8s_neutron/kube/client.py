@@ -14,6 +14,7 @@ from k8s_neutron.kube.credentials import ApiEndpoint, Credentials
 from k8s_neutron.kube.decoding import decode
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 Json = dict[str, Any]
 
@@ -25,7 +26,7 @@ _NO_SUCH_KIND = b"404 page not found"  # Its whole answer, as for a CRD that is 
 
 class KubeError(Problem):
     def __init__(self, status: int, message: str) -> None:
-        super().__init__("KubernetesRefused", message)
+        super().__init__(Reason.KUBERNETES_REFUSED, message)
         self.status = status
 
 
@@ -127,7 +128,7 @@ class KubeClient:
         is_early = reply.status in (401, 403) and self._access.may_be_starting
         if reply.status == 429 or reply.status >= 500 or is_early:
             message = f"Kubernetes answers {reply.status}: {said}"
-            return Outage("KubernetesUnavailable", message, _retry_after(reply))
+            return Outage(Reason.KUBERNETES_UNAVAILABLE, message, _retry_after(reply))
         if reply.status == 401:
             fix = "Give it a valid token or client certificate."
             message = f"{self._access.option('token_file')}: Kubernetes refuses the login. {fix}"
@@ -149,7 +150,7 @@ class KubeClient:
         self._access.note_silence()
         detail = getattr(error.__cause__, "strerror", None) or type(error).__name__
         return Outage(
-            "KubernetesUnavailable",
+            Reason.KUBERNETES_UNAVAILABLE,
             f"Kubernetes at {route.server} does not answer ({detail}). "
             f"If it is up, check {self._access.option('api_root')}.",
         )

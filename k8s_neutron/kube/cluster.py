@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.reasons import Reason
 
 NAMESPACE = "k8s-neutron"
 SECRETS = f"/api/v1/namespaces/{NAMESPACE}/secrets"
@@ -68,5 +69,7 @@ def cluster_id(kube: Kube) -> str:
         return str(kube.get("/api/v1/namespaces/kube-system")["metadata"]["uid"])
     except KubeError as error:
         if error.status == 404:
-            raise Outage("KubernetesUnavailable", "Kubernetes has no kube-system yet.") from None
+            raise Outage(
+                Reason.KUBERNETES_UNAVAILABLE, "Kubernetes has no kube-system yet."
+            ) from None
         raise

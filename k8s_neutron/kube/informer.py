@@ -15,6 +15,7 @@ from typing import Generic, TypeVar
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -147,7 +148,7 @@ class Informer(Generic[T]):
         message = f"The watch ended: {status.get('message')}"
         if status.get("code") == _OVERLOADED:
             seconds = (status.get("details") or {}).get("retryAfterSeconds", 0)
-            return Outage("KubernetesUnavailable", message, seconds)
+            return Outage(Reason.KUBERNETES_UNAVAILABLE, message, seconds)
         self._version = None
         return KubeError(status.get("code", 0), message)
 

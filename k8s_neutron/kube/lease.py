@@ -11,6 +11,7 @@ from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.cluster import NAMESPACE
 from k8s_neutron.runtime import backoff
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 NAME = "k8s-neutron-controller"
@@ -56,7 +57,7 @@ class Lease:
         """Just before each write."""
         if not self.allows_writing:
             said = "The controller writes nothing until it has renewed its Lease."
-            raise Outage("KubernetesUnavailable", f"{said} Check the API server.")
+            raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"{said} Check the API server.")
 
     def renew_or_acquire(self) -> None:
         """Renews it, or takes it if it is free. Raises Fatal once another has had it after us."""

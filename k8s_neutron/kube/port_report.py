@@ -14,11 +14,12 @@ from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.cluster import NAMESPACE
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.node import node_map_name
+from k8s_neutron.runtime.reasons import Reason
 
 EVENTS = f"/api/v1/namespaces/{NAMESPACE}/events"
 MOST_PORTS_IN_A_REPORT = 256
 
-_REASON = "PortUnbound"
+_REASON = Reason.PORT_UNBOUND
 _ANNOTATION = "k8s-neutron.io/unbound-ports.v1"
 _LONGEST_ENTRY = 80
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from k8s_neutron.runtime.reasons import Reason
+
 
 @dataclass(frozen=True)
 class Requeue:
@@ -38,7 +40,7 @@ class Fatal(Problem):
 
 class BadSetting(Problem):
     def __init__(self, option: str, message: str) -> None:
-        super().__init__("BadSetting", f"{option}: {message}")
+        super().__init__(Reason.BAD_SETTING, f"{option}: {message}")
 
 
 class UsageError(Problem):

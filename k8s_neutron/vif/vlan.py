@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif import model
 from k8s_neutron.vif.bridge import Plug
 from k8s_neutron.vif.model import Interface
@@ -32,7 +33,7 @@ def parent_of(interface: Interface, preferred: str | None) -> str:
     if mtu < interface.mtu:
         flaw = f"The pod's network has the MTU {interface.mtu}, but this node's {name} only {mtu}."
         fix = "Raise that, or lower [neutron_defaults] network_device_mtu and delete the pod."
-        raise Problem("MtuTooLarge", f"{flaw} {fix}")
+        raise Problem(Reason.MTU_TOO_LARGE, f"{flaw} {fix}")
     return str(name)
 
 

@@ -15,6 +15,7 @@ from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import SERVICE_OPTION
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def make(
 ) -> ServicePlan:
     named = service_network.resolve(owned.neutron, settings)
     if named.flaw:
-        raise Problem("BadSetting", named.flaw)
+        raise Problem(Reason.BAD_SETTING, named.flaw)
     for conflict in service_network.conflicts(named.subnets, facts.service_ranges):
         LOG.warning("%s", conflict)
     provider = _provider(settings, list_providers)
@@ -64,11 +65,13 @@ def _new_subnets(
             if holder := checks.holder_of(owned, plan, facts, subnet.range):
                 flaw = f"their subnet, {subnet.range}, overlaps {holder}."
                 raise Problem(
-                    "BadSetting", f"{flaw} Name one as service_subnet: see docs/services.md"
+                    Reason.BAD_SETTING, f"{flaw} Name one as service_subnet: see docs/services.md"
                 )
             new.append(subnet)
     if not new and not present:
-        raise Problem("BadSetting", f"no Service range has the pods' family. Set {SERVICE_OPTION}.")
+        raise Problem(
+            Reason.BAD_SETTING, f"no Service range has the pods' family. Set {SERVICE_OPTION}."
+        )
     return new
 
 

@@ -11,6 +11,7 @@ from k8s_neutron.cloud.neutron.group_moves import GroupMoves
 from k8s_neutron.cloud.session import NO_SEGMENT, CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import BadSetting, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _FULL_QUOTA = re.compile(r"\['(\w+)'")  # As in: Quota exceeded for resources: ['port'].
@@ -106,7 +107,7 @@ class Neutron:
                 named = _FULL_QUOTA.search(str(error))
                 raise self._over_quota(named[1] if named else kind) from None
             if error.kind == NO_SEGMENT:
-                raise Problem("NetworkSegmentsExhausted", _NO_SEGMENT_MESSAGE) from None
+                raise Problem(Reason.NETWORK_SEGMENTS_EXHAUSTED, _NO_SEGMENT_MESSAGE) from None
             raise
 
     def create_part(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Protocol
 from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 KEPT = "kept"  # The purpose of a floating IP that outlives its Service or Ingress.
 
@@ -89,4 +90,4 @@ class UnavailableError(Problem):
     """The holder cannot have the floating IP that it asks for."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("AddressUnavailable", message)
+        super().__init__(Reason.ADDRESS_UNAVAILABLE, message)

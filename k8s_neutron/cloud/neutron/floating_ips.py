@@ -27,6 +27,7 @@ from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.config.services import FLOATING_OPTION
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -197,7 +198,9 @@ class FloatingIps(ResourceCache[FloatingIp]):
             with self._neutron.claims.of(str(left.owner)):
                 # If our cache lags, the holder is the predecessor and the missing owner is alive.
                 if not (self._owners and self._owners.is_confirmed(holder.uid)):
-                    raise Outage("KubernetesUnavailable", "The watch lags behind the API server.")
+                    raise Outage(
+                        Reason.KUBERNETES_UNAVAILABLE, "The watch lags behind the API server."
+                    )
                 for current in self._search(id=left.id):
                     if (current.id, current.owner) == (left.id, left.owner):
                         purpose = KEPT if holder.keeps else self._purpose

@@ -13,6 +13,7 @@ from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import SubnetPool
 from k8s_neutron.cloud.session import POOL_EXHAUSTED, CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -245,10 +246,14 @@ def _explained(error: CloudError, pool: SubnetPool) -> Problem:
         grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}; k8s-neutron bootstrap"
         grow = "k8s-neutron bootstrap --pool RANGE" if pool.is_ours else grow
         fix = f"Delete namespaces, or add a range: {grow}"
-        return Problem("SubnetPoolExhausted", f"{which} has no free /{pool.prefix_length}. {fix}")
+        return Problem(
+            Reason.SUBNET_POOL_EXHAUSTED, f"{which} has no free /{pool.prefix_length}. {fix}"
+        )
     if error.kind == "SubnetPoolQuotaExceeded":
         fix = f"Raise it: openstack subnet pool set --default-quota N {pool.id}"
-        return Problem("SubnetPoolExhausted", f"{which} has given this project its quota. {fix}")
+        return Problem(
+            Reason.SUBNET_POOL_EXHAUSTED, f"{which} has given this project its quota. {fix}"
+        )
     return error
 
 

@@ -11,12 +11,16 @@ from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.stateful_groups import is_stateful
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
 GROUP, SET, RULE = "security_group", "address_group", "security_group_rule"
 # The reasons of the Problems by which Neutron refuses for quota, with the kind that has run out.
-QUOTA_REASONS = {"SecurityGroupQuotaExceeded": GROUP, "SecurityGroupRuleQuotaExceeded": RULE}
+QUOTA_REASONS = {
+    Reason.SECURITY_GROUP_QUOTA_EXCEEDED: GROUP,
+    Reason.SECURITY_GROUP_RULE_QUOTA_EXCEEDED: RULE,
+}
 
 POLICY_PURPOSE = "policy"
 _LONGEST_NAME = 255

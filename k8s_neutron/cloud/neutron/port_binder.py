@@ -9,6 +9,7 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 DEVICE_OWNER = "compute:k8s-neutron"  # Distributed routers serve only "compute:" ports.
 KURYR_OWNER = "compute:kuryr"
@@ -121,13 +122,13 @@ class PortBinder:
                 self._detach(raw)
             elif raw["device_owner"].startswith("compute:"):
                 taken = f"The port {port_id} stays, since {raw['device_owner']} has taken it over."
-                raise Problem("PortForbidden", taken)
+                raise Problem(Reason.PORT_FORBIDDEN, taken)
             self._neutron.delete_if_exists("port", port_id)
         except CloudError as error:
             if error.status == 403:
                 fix = "Grant the controller's user delete_port: see docs/openstack.md."
                 refused = f"The port {port_id} cannot be deleted. {error} {fix}"
-                raise Problem("PortForbidden", refused) from None
+                raise Problem(Reason.PORT_FORBIDDEN, refused) from None
             if error.kind != "PortNotFound":
                 raise
 

@@ -13,9 +13,10 @@ from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, B
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
-QUOTA_EXCEEDED = "PortQuotaExceeded"  # A Problem's reason.
+QUOTA_EXCEEDED = Reason.PORT_QUOTA_EXCEEDED  # A Problem's reason.
 POD, NODE, WARM, EXTRA, KEPT = "pod", "node", "warm", "extra", "kept"  # Purposes.
 LONGEST_NAME = 255
 
@@ -207,7 +208,7 @@ class OwnedPorts(ResourceCache[Port]):
 class SubnetFull(Problem):
     def __init__(self, error: CloudError) -> None:
         fix = "Delete pods or ports, or widen the subnet's allocation pool."
-        super().__init__("SubnetFull", f"{error} {fix}")
+        super().__init__(Reason.SUBNET_FULL, f"{error} {fix}")
 
 
 def create(
@@ -269,7 +270,7 @@ def _explained(error: CloudError, is_bound: bool) -> Problem:
     if error.kind.startswith("IpAddressGenerationFailure"):
         return SubnetFull(error)
     if error.status == 403 and is_bound:
-        return Problem("PortForbidden", f"{error} {ROLE_FIX}")
+        return Problem(Reason.PORT_FORBIDDEN, f"{error} {ROLE_FIX}")
     return error
 
 

@@ -14,6 +14,7 @@ from k8s_neutron.cloud.neutron.client import is_enabled
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -114,7 +115,9 @@ def connect(
     v4, v6 = ([_ask(s, beside, known) for s in by_port if s.version == each] for each in (4, 6))
     if v6 and has_v6_port:
         flaw = f"The router has an IPv6 port on the network {network_id}, and cannot get a second."
-        raise Problem("SubnetNotRouted", f"{flaw} Add the subnet to that port, or remove the port.")
+        raise Problem(
+            Reason.SUBNET_NOT_ROUTED, f"{flaw} Add the subnet to that port, or remove the port."
+        )
     macs_in_use = {each.mac for each in ports}
     # A router port has one IPv4 subnet at most.
     for addresses in filter(None, ([*v4[:1], *v6], *([each] for each in v4[1:]))):

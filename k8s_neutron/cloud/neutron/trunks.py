@@ -11,6 +11,7 @@ from k8s_neutron.cloud.neutron.networks import mtu_of
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _VLANS = range(1, 4095)
 # Time for a node to delete the interface of a pod that was deleted by force.
@@ -76,7 +77,7 @@ class Trunks(ResourceCache[Trunk]):
         wanted, most = self._mtu(network_id), self._mtu(trunk.network_id)
         if wanted > most:
             raise Problem(
-                "MtuTooLarge",
+                Reason.MTU_TOO_LARGE,
                 f"The network {network_id} has the MTU {wanted}, and that of the node's trunk only "
                 f"{most}. Lower it: openstack network set --mtu {most} {network_id}",
             )
@@ -125,7 +126,7 @@ class Trunks(ResourceCache[Trunk]):
     def _known_trunk(self, trunk_id: str) -> Trunk:
         for trunk in self.cached(trunk_id):
             return trunk
-        raise Problem("NoTrunk", f"The node's trunk {trunk_id} is gone. Give it another.")
+        raise Problem(Reason.NO_TRUNK, f"The node's trunk {trunk_id} is gone. Give it another.")
 
     def _note_vacancies(self, before: Trunk) -> None:
         used = {vlan for each in self.cached(before.id) for vlan in each.vlans.values()}
@@ -142,7 +143,7 @@ class Trunks(ResourceCache[Trunk]):
             if vlan not in used and self._resting.get((trunk.id, vlan), now) <= now:
                 return vlan
         flaw = f"Each VLAN of the trunk {trunk.id} is in use, or was so in the last 10 minutes."
-        raise Problem("TrunkFull", f"{flaw} Wait, or remove subports that are not needed.")
+        raise Problem(Reason.TRUNK_FULL, f"{flaw} Wait, or remove subports that are not needed.")
 
     def _mtu(self, network_id: str) -> int:
         if (mtu := self._mtus.get(network_id)) is None:

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _FULL_QUOTA = re.compile(r"for resources: ([\w ]+)")  # As in "Load Balancer" or "Pool".
 
@@ -45,6 +46,6 @@ class Octavia:
                 named = _FULL_QUOTA.search(str(error))
                 flag = f"--{named[1].replace(' ', '').lower()} N " if named else ""
                 fix = f"Raise it: openstack loadbalancer quota set {flag}{self._project_name}"
-                raise Problem("LoadBalancerQuotaExceeded", f"{error} {fix}") from None
+                raise Problem(Reason.LOAD_BALANCER_QUOTA_EXCEEDED, f"{error} {fix}") from None
             fix = "Give the controller's user the role load-balancer_member in its project."
-            raise Problem("LoadBalancerForbidden", f"{error} {fix}") from None
+            raise Problem(Reason.LOAD_BALANCER_FORBIDDEN, f"{error} {fix}") from None

@@ -19,6 +19,7 @@ from k8s_neutron.cloud.octavia.status_poller import Attempts, StatusPoller
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -258,7 +259,7 @@ class LoadBalancerSyncer:
             # It may still carry traffic, and this plan could not make another.
             fix = "It is made again once the cause of this object's other Events is gone."
             raise Problem(
-                "LoadBalancerFailed", f"The load balancer {load_balancer.id} {flaw}. {fix}"
+                Reason.LOAD_BALANCER_FAILED, f"The load balancer {load_balancer.id} {flaw}. {fix}"
             )
         _report(load_balancer, flaw, tell)
         return self._delete([load_balancer], is_repair=True)
@@ -298,7 +299,7 @@ class LoadBalancerSyncer:
     def _await_octavia(self, load_balancer: LoadBalancer) -> Requeue:
         if self.pace.seconds_busy >= self._patience:
             raise Problem(
-                "LoadBalancerStuck",
+                Reason.LOAD_BALANCER_STUCK,
                 f"The load balancer {load_balancer.id} has been in {load_balancer.status} for over "
                 f"{self._patience:.0f} s, and takes no change. Once the cloud's administrator has "
                 "set it to ERROR in Octavia's database, it is replaced.",
@@ -316,9 +317,11 @@ def _is_lasting_refusal(problem: Problem) -> bool:
     """Return True if Octavia has not carried out the request, and would refuse it again."""
     if isinstance(problem, CloudError):
         return problem.status == _INVALID
-    return problem.reason == "LoadBalancerQuotaExceeded"
+    return problem.reason == Reason.LOAD_BALANCER_QUOTA_EXCEEDED
 
 
 def _report(load_balancer: LoadBalancer, flaw: str, tell: Tell) -> None:
     fix = "That is being made again. If it keeps happening, the cause is in Octavia's log."
-    tell(Problem("LoadBalancerFailed", f"The load balancer {load_balancer.id} {flaw}. {fix}"))
+    tell(
+        Problem(Reason.LOAD_BALANCER_FAILED, f"The load balancer {load_balancer.id} {flaw}. {fix}")
+    )

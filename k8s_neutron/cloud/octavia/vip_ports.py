@@ -16,6 +16,7 @@ from k8s_neutron.cloud.octavia.model import LoadBalancer
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ _SECONDS_IF_NEEDED, _SECONDS_IF_NOT = 5, 120
 
 class ServedByOther(Problem):
     def __init__(self, message: str) -> None:
-        super().__init__("ClusterIPTaken", message)
+        super().__init__(Reason.CLUSTER_IP_TAKEN, message)
 
 
 class VipPorts:
@@ -65,7 +66,7 @@ class VipPorts:
             )
         which = f"{port['id']} ({port['name'] or port['device_owner'] or 'no name'})"
         fix = "Delete that port or its load balancer, or give the Service another address."
-        raise Problem("ClusterIPTaken", f"The Neutron port {which} has {address}. {fix}")
+        raise Problem(Reason.CLUSTER_IP_TAKEN, f"The Neutron port {which} has {address}. {fix}")
 
     def collect_of(self, balancer_id: str) -> None:
         """For a load balancer of ours that has gone."""

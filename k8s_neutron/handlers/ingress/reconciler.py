@@ -40,6 +40,7 @@ from k8s_neutron.kube.service import show_addresses
 from k8s_neutron.runtime.errors import ErrorCollector, try_all
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 CONTROLLER = "k8s-neutron.io/ingress"
 _SHIPPED_CLASS = "k8s-neutron"
@@ -246,7 +247,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         if not provider.is_proxy:
             flaw = f"The provider {provider.name} has no L7 policies to route by host and path."
             fix = f"The operator can set {INGRESS_PROVIDER_OPTION} to amphora."
-            raise Problem("ProviderLacksL7", f"{flaw} {fix}")
+            raise Problem(Reason.PROVIDER_LACKS_L7, f"{flaw} {fix}")
         if not self._resources.load_balancers.may_exist(uid):
             self._resources.load_balancers.require_provider(provider.name)
         return provider
@@ -257,7 +258,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         """A new address leads only to a load balancer that is as planned."""
         network, address = self._topology.now.services, str(load_balancer.vips[0].address)
         if is_public and network.external_flaw:
-            raise Problem("BadSetting", network.external_flaw)
+            raise Problem(Reason.BAD_SETTING, network.external_flaw)
         if is_public and network.external_id and ":" not in address:
             if not is_done and ingress.addresses in ((), (address,)):
                 return

@@ -17,6 +17,7 @@ from k8s_neutron.handlers.ingress.spec.load_balancer import Encryption
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?")
 _LONGEST = 65536
@@ -62,7 +63,7 @@ class TlsUploader:
         if not self.certificates.are_possible:
             fix = "Remove spec.tls, or end TLS in the pods, behind a Service."
             flaw = "The cloud has no Barbican, from which a load balancer gets its certificates."
-            tell(Problem("TLSUnavailable", f"{flaw} {_CLOSED} {fix}"))
+            tell(Problem(Reason.TLS_UNAVAILABLE, f"{flaw} {_CLOSED} {fix}"))
             return Encryption()
         stored = {None, *(each.ref for each in self.certificates.cached(ingress.uid))}
         refs, flaws = [], []
@@ -77,7 +78,7 @@ class TlsUploader:
             else:
                 flaws.append(f"The Secret {name[:80]!r} {known.flaw}")
         if flaws:
-            tell(Problem("TLSUnavailable", f"{' '.join(flaws[:3])} {_CLOSED}"))
+            tell(Problem(Reason.TLS_UNAVAILABLE, f"{' '.join(flaws[:3])} {_CLOSED}"))
         return Encryption(True, list(dict.fromkeys(refs)))
 
     def _upload(self, ingress: Ingress, name: str, known: _ReadSecret | None) -> _ReadSecret:
@@ -104,7 +105,7 @@ class TlsUploader:
                 raise _UnusableError("does not exist. Create it.") from None
             if error.status == 403:
                 fix = "The operator can apply etc/kubernetes/ingress.yaml."
-                raise Problem("TLSUnavailable", f"We may not read Secrets. {fix}") from None
+                raise Problem(Reason.TLS_UNAVAILABLE, f"We may not read Secrets. {fix}") from None
             raise
         return secret.get("data") or {}
 

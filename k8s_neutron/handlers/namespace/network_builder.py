@@ -9,6 +9,7 @@ from k8s_neutron.cloud.neutron.topology import SubnetPool
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.runtime.outcome import Outcome, Problem
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.runtime.starting_pods import StartingPods
 
 
@@ -52,7 +53,9 @@ class NetworkBuilder:
             self._networks.fetch(owner)
         if full - {pool.version for pool in topology.pools}:
             fix = "Delete pods, or name a pool of that family in pod_subnet_pool."
-            raise Problem("SubnetFull", f"The IPv{min(full)} subnets have no free address. {fix}")
+            raise Problem(
+                Reason.SUBNET_FULL, f"The IPv{min(full)} subnets have no free address. {fix}"
+            )
         if wants_room:
             self._network_waiters.report_room(owner)
         # The pause keeps a count that disagrees with Neutron from spinning.
@@ -84,7 +87,9 @@ class NetworkBuilder:
                 held = f"The network {network.id} is no longer needed, but holds what is not ours: "
                 more = f" and {len(strangers) - 5} more" if strangers[5:] else ""
                 fix = "It goes by itself once that has been deleted."
-                raise Problem("NetworkInUse", f"{held}{', '.join(strangers[:5])}{more}. {fix}")
+                raise Problem(
+                    Reason.NETWORK_IN_USE, f"{held}{', '.join(strangers[:5])}{more}. {fix}"
+                )
         return are_gone
 
     def _is_routed(self, network: NamespaceNetwork) -> bool:

@@ -19,13 +19,14 @@ from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _SHORTAGES = (
-    "SubnetPoolExhausted",
-    "NetworkQuotaExceeded",
-    "SubnetQuotaExceeded",
-    "NetworkSegmentsExhausted",
+    Reason.SUBNET_POOL_EXHAUSTED,
+    Reason.NETWORK_QUOTA_EXCEEDED,
+    Reason.SUBNET_QUOTA_EXCEEDED,
+    Reason.NETWORK_SEGMENTS_EXHAUSTED,
 )
 
 

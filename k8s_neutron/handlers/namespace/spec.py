@@ -6,6 +6,7 @@ from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.subnet_choice import choose
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def plan(namespace: Namespace, topology: Topology) -> NamespaceSpec:
 
 def _not_routed(cidr: str) -> Problem:
     return Problem(
-        "SubnetNotRouted",
+        Reason.SUBNET_NOT_ROUTED,
         f"{cidr} is not on the cluster's router, so nodes and other namespaces may not reach "
         "these pods. The operator can connect it: k8s-neutron bootstrap",
     )

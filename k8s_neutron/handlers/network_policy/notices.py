@@ -7,6 +7,7 @@ from k8s_neutron.handlers.network_policy.step_planner import MIXED_GRACE_SECONDS
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.runtime.outcome import Outcome, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 _MOST_NAMED = 5
 
@@ -50,19 +51,19 @@ class Notices:
         policy = reading.policy
         if policy.flaw:
             said = f"It isolates its pods and allows nothing, since {policy.flaw}. Correct that."
-            self._events.warn(policy.subject, "PolicyInvalid", said)
+            self._events.warn(policy.subject, Reason.POLICY_INVALID, said)
         if refusal:
             said = f"The policy isolates its pods and allows nothing, since {refusal}"
-            self._events.warn(policy.subject, "PolicyTooLarge", said)
+            self._events.warn(policy.subject, Reason.POLICY_TOO_LARGE, said)
         elif shortfall:
             said = f"The policy allows less than it says, since {shortfall}"
             if not compiler.around.has_address_groups:
                 said += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
-            self._events.warn(policy.subject, "PolicyTooLarge", said)
+            self._events.warn(policy.subject, Reason.POLICY_TOO_LARGE, said)
         if self.is_behind_proxy and any(e.peers and e.direction == INGRESS for e in policy.clauses):
             flaw = "Through a Service, pods see the amphora's address, which no selector matches."
             fix = "An ipBlock of service_subnet admits every client of that Service."
-            self._events.warn(policy.subject, "FieldNotHonoured", f"{flaw} {fix}")
+            self._events.warn(policy.subject, Reason.FIELD_NOT_HONOURED, f"{flaw} {fix}")
         if closed:
             since = self._closed_since.setdefault(uid, self._clock())
             if (left := since + MIXED_GRACE_SECONDS - self._clock()) > 0:
@@ -70,5 +71,5 @@ class Notices:
             names = ", ".join(sorted(set(closed))[:_MOST_NAMED])
             flaw = f"Its pods cannot use the cluster IP of {names}: it allows only some backends,"
             fix = "and first packets would reach the others. Allow them all, or split the Service."
-            self._events.warn(policy.subject, "ServiceClosed", f"{flaw} {fix}")
+            self._events.warn(policy.subject, Reason.SERVICE_CLOSED, f"{flaw} {fix}")
         return None

@@ -15,6 +15,7 @@ from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.runtime.outcome import Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 _NOT_READY = "the security groups of its policies are not ready"
 _SECONDS_WITHOUT_A_WORD = 20
@@ -150,7 +151,9 @@ class PodIsolation:
         since = self._waiting_since.setdefault(pod.identity, self._clock())
         if self._clock() - since >= _SECONDS_WITHOUT_A_WORD:
             fix = "It starts by itself. If it does not, see the Events of its NetworkPolicies."
-            self._events.warn(pod.subject, "PolicyPending", f"It waits because {reason}. {fix}")
+            self._events.warn(
+                pod.subject, Reason.POLICY_PENDING, f"It waits because {reason}. {fix}"
+            )
         return Requeue(reason, 1)
 
     def is_still_named(self, port: Port) -> bool:

@@ -18,6 +18,7 @@ from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, node_map_name
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class NodeReconciler(ObjectReconciler[Node]):
                 self._connect(node, placement)
         except Problem as problem:
             self._events.warn(node.subject, problem.reason, str(problem))
-            if problem.reason in ("PortBindingFailed", "UnsupportedBinding"):
+            if problem.reason in (Reason.PORT_BINDING_FAILED, Reason.UNSUPPORTED_BINDING):
                 # A Node that is no hypervisor stays so, and each try is a write.
                 now = self._clock()
                 self._unbound[uid] = since, now + min((now - since) / 2, _LONGEST_PAUSE)

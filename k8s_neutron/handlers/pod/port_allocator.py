@@ -19,6 +19,7 @@ from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ class PortAllocator:
             if subnet.id in unrouted and not self.networks.owner_of(subnet):
                 flaw = f"Its address is on {subnet.cidr}, which someone has added to our network."
                 fix = "Add that subnet to the router, or delete it and this pod."
-                raise Problem("SubnetNotRouted", f"{flaw} {fix}")
+                raise Problem(Reason.SUBNET_NOT_ROUTED, f"{flaw} {fix}")
         return self._wait_for(owner) if unrouted else None
 
     def namespace_named(self, name: str) -> Namespace | None:

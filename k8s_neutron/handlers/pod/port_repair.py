@@ -14,6 +14,7 @@ from k8s_neutron.handlers.pod.port_allocator import PortAllocator
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Requeue
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
@@ -42,13 +43,13 @@ class PortRepair:
         except _UnavailableError as cause:
             if pod.addresses:
                 said = f"Its Neutron port has been deleted, and cannot be made again. {cause}"
-                self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+                self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} {_replacing(pod)}")
             return None
         if isinstance(port, Requeue):
             return port
         LOG.warning("%s had lost its port, and gets %s in its place", pod.full_name, port.id)
         said = "Someone has deleted its Neutron port. It gets a new one with the same addresses."
-        self.events.warn(pod.subject, "PortRestored", said)
+        self.events.warn(pod.subject, Reason.PORT_RESTORED, said)
         self._warn_of_lost_vlan(pod, port, announced)
         self.on_restored()
         return port
@@ -64,23 +65,25 @@ class PortRepair:
                     raise
         if not spec.is_as_announced(port, announced):
             said = "Someone has changed its port's address or MAC, which cannot be put back."
-            self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+            self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} {_replacing(pod)}")
         elif not port.is_enabled:  # That is how a cloud's administrator cuts off a VM, too.
             fix = f"If that was not meant: openstack port set --enable {port.id}"
-            self.events.warn(pod.subject, "PortDisabled", f"Someone has disabled its port. {fix}")
+            self.events.warn(
+                pod.subject, Reason.PORT_DISABLED, f"Someone has disabled its port. {fix}"
+            )
         self._warn_of_lost_vlan(pod, port, announced)
         return port
 
     def _warn_of_lost_vlan(self, pod: Pod, port: Port, announced: Interface) -> None:
         if pod.addresses and port.binding.vlan != announced.vlan:
             said = "Its port has lost its VLAN on the node's trunk, which cannot be put back."
-            self.events.warn(pod.subject, "PortLost", f"{said} {_replacing(pod)}")
+            self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} {_replacing(pod)}")
 
     def warn_if_foreign(self, pod: Pod, port: Port | None) -> None:
         if pod.addresses and not (port and spec.runs_on(pod, port)):
             cause = f"It runs on {pod.addresses[0]}, which no port of ours has."
             fix = f"Check its node's CNI files. {_replacing(pod)}"
-            self.events.warn(pod.subject, "ForeignAddress", f"{cause} {fix}")
+            self.events.warn(pod.subject, Reason.FOREIGN_ADDRESS, f"{cause} {fix}")
 
     def _create(
         self, pod: Pod, announced: Interface, guards: PortSecurity | None

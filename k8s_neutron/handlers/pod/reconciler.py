@@ -37,6 +37,7 @@ from k8s_neutron.kube.pod import (
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Interface, Vif
 
 LOG = logging.getLogger(__name__)
@@ -225,7 +226,9 @@ class PodReconciler(ObjectReconciler[Pod]):
             self._network_waiters.leave(identity)
         elif self._network_waiters.seconds_waited(identity) >= _SECONDS_WITHOUT_A_WORD:
             said = "Neutron is still building networks, and that of this namespace is not ready."
-            self._events.warn(pod.subject, "NetworkPending", f"{said} The pod starts by itself.")
+            self._events.warn(
+                pod.subject, Reason.NETWORK_PENDING, f"{said} The pod starts by itself."
+            )
         return outcome
 
     def _connect(self, pod: Pod) -> Outcome:
@@ -369,7 +372,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         if pod.has_host_ports and self._topology.now.nodes is None:
             flaw = "Its hostPorts may not work, since nodes have no port of their own."
             fix = "The operator can give them one: k8s-neutron bootstrap --router NAME"
-            self._events.warn(pod.subject, "HostPortUnreachable", f"{flaw} {fix}")
+            self._events.warn(pod.subject, Reason.HOST_PORT_UNREACHABLE, f"{flaw} {fix}")
 
     def _describe(self, pod: Pod, port: Port, announced: Interface | None) -> Interface | Requeue:
         node = str(pod.node)

@@ -15,6 +15,7 @@ from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import WARM_ENTRY, Node, NodeMap, node_map_name
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Interface
 
 _TRIES = 3
@@ -84,7 +85,7 @@ class PortPoolEntries:
     def _insist(self, node: Node, change: Mapping[str, str | None]) -> None:
         if not any(self._write(node, change) for _ in range(_TRIES)):
             name = node_map_name(node.name)
-            raise Outage("KubernetesUnavailable", f"The ConfigMap {name} keeps changing.")
+            raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"The ConfigMap {name} keeps changing.")
 
     def _write(self, node: Node, change: Mapping[str, str | None]) -> bool:
         """False if someone else has been quicker."""

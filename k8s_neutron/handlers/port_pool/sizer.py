@@ -17,6 +17,7 @@ from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _QUOTA_SECONDS = 10
 _SHARE_OF_QUOTA_LEFT_FREE = 0.1
@@ -132,7 +133,9 @@ class PortPoolSizer:
 
     def _warn(self, uid: str, flaw: str) -> None:
         if namespace := self.namespaces.get(uid):
-            self.events.warn(namespace.subject, "FieldNotHonoured", f"{WARM_ANNOTATION} {flaw}")
+            self.events.warn(
+                namespace.subject, Reason.FIELD_NOT_HONOURED, f"{WARM_ANNOTATION} {flaw}"
+            )
 
 
 def _placement_of(warm: Port | None, plain: Iterable[Placement]) -> Placement | None:

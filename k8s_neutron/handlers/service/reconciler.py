@@ -42,6 +42,7 @@ from k8s_neutron.kube.service import Service, service_path
 from k8s_neutron.runtime.errors import ErrorCollector, try_all
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 _SECONDS_FOR_FIRST_SLICE = 0.5  # With it, one call creates all.
 _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is closed meanwhile.
@@ -249,7 +250,7 @@ def _left_to_another(service: Service) -> Problem:
     flaw = (
         f"It is left to another load balancer controller, since it has {service.other_controller}."
     )
-    return Problem("NotExposed", f"{flaw} If there is no such controller, remove that.")
+    return Problem(Reason.NOT_EXPOSED, f"{flaw} If there is no such controller, remove that.")
 
 
 def _plan(
@@ -263,7 +264,7 @@ def _plan(
     """With the flaws that it has to live with."""
     plan, flaws = plan_balancer(service, slices, given, sources, defaults, topology), []
     if sentences := [*shortfalls(service, plan), *given.ignored]:
-        flaws.append(Problem("FieldNotHonoured", " ".join(sentences)))
+        flaws.append(Problem(Reason.FIELD_NOT_HONOURED, " ".join(sentences)))
     if conflict := subnet_conflict(service, topology):
-        flaws.append(Problem("ServiceSubnetConflict", conflict))
+        flaws.append(Problem(Reason.SERVICE_SUBNET_CONFLICT, conflict))
     return plan, flaws

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from k8s_neutron.handlers.service.spec.annotations import INTERNAL as INTERNAL_FOR_SERVICES
 from k8s_neutron.kube.annotation_keys import PREFIX as OUR_PREFIX
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 INTERNAL = "octavia.ingress.kubernetes.io/internal"
 
@@ -42,14 +43,14 @@ def read(annotations: Mapping[str, str]) -> IngressAnnotations:
     problems = []
     if guards:
         cause = f"It gets no floating IP, since {guards[0]} cannot be enforced."
-        problems.append(Problem("NotExposed", f"{cause} Remove that, or use another class."))
+        problems.append(Problem(Reason.NOT_EXPOSED, f"{cause} Remove that, or use another class."))
     elif misspelt and not internal & not_false:
         cause = f"It gets no floating IP, since {misspelt[0]} may be meant to keep it internal."
         fix = f"Did you mean {INTERNAL}? Correct or remove the annotation."
-        problems.append(Problem("NotExposed", f"{cause} {fix}"))
+        problems.append(Problem(Reason.NOT_EXPOSED, f"{cause} {fix}"))
     if ignored := sorted(of_others.difference(guards, internal, misspelt))[:_MOST_NAMED]:
         said = f"The annotations of other controllers are ignored: {', '.join(ignored)}."
-        problems.append(Problem("FieldNotHonoured", f"{said} Remove them."))
+        problems.append(Problem(Reason.FIELD_NOT_HONOURED, f"{said} Remove them."))
     return IngressAnnotations(not (guards or misspelt or internal & not_false), problems)
 
 

@@ -15,6 +15,7 @@ from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.ingress import Backend
 from k8s_neutron.kube.service import Service, ServicePort
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _MOST_NAMED = 5
 
@@ -50,11 +51,13 @@ def plan_backends(
     problems = []
     if lacking:
         said = f"Requests get 503 for these backends. {' '.join(lacking[:_MOST_NAMED])}"
-        problems.append(Problem("BackendMissing", said))
+        problems.append(Problem(Reason.BACKEND_MISSING, said))
     if chosen.omits_members or MOST_MEMBERS in map(len, chosen.pools):
         limits = f"{MOST_MEMBERS} endpoints, and all together no more than {MOST_MEMBERS_IN_ALL}"
         said = f"Each backend uses no more than {limits}. Any others get no requests."
-        problems.append(Problem("TooManyEndpoints", f"{said} Split the Ingress or its Services."))
+        problems.append(
+            Problem(Reason.TOO_MANY_ENDPOINTS, f"{said} Split the Ingress or its Services.")
+        )
     members = dict.fromkeys(backends, frozenset[Member]())
     for backend, targets in zip(pools, chosen.pools, strict=True):
         members[backend] = frozenset(map(Member._make, targets))

@@ -16,6 +16,7 @@ from k8s_neutron.cloud.octavia.model import Listener, Parts
 from k8s_neutron.handlers.ingress.spec import patterns
 from k8s_neutron.kube.ingress import Backend, Ingress, Path
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 MOST_PATHS = 100
 MOST_TLS_HOSTS = 100
@@ -79,11 +80,11 @@ def require_within_limits(ingress: Ingress) -> None:
         or sum(len(e.hosts) or 1 for e in ingress.tls) > MOST_TLS_HOSTS
     ):
         flaw = f"It has over {MOST_PATHS} paths, or over {MOST_TLS_HOSTS} TLS hosts."
-        raise Problem("IngressTooLarge", f"{flaw} {fix} Split it.")
+        raise Problem(Reason.INGRESS_TOO_LARGE, f"{flaw} {fix} Split it.")
     for each in ingress.paths:
         if len(each.path) > patterns.LONGEST_VALUE or not all(map(patterns.fits, _rules(each))):
             flaw = f"{(each.host + each.path)[:80]!r} is too long for a rule of Octavia's."
-            raise Problem("IngressTooLarge", f"{flaw} {fix} Shorten that host or path.")
+            raise Problem(Reason.INGRESS_TOO_LARGE, f"{flaw} {fix} Shorten that host or path.")
 
 
 def encrypted(ingress: Ingress) -> Routes:

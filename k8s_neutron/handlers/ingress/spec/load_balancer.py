@@ -15,6 +15,7 @@ from k8s_neutron.handlers.ingress.spec import l7_policies
 from k8s_neutron.handlers.ingress.spec.backend_pools import Services, plan_backends
 from k8s_neutron.kube.ingress import Backend, Ingress
 from k8s_neutron.runtime.outcome import BadSetting, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 NAME_PREFIX = "ingress/"
 _HEADERS = {"insert_headers": {f"X-Forwarded-{each}": "true" for each in ("For", "Port", "Proto")}}
@@ -80,7 +81,7 @@ def plan_members_only(
 def require_network(network: ServiceNetwork) -> None:
     """Raise a Problem if the Services' network has no place for a VIP."""
     if network.flaw:
-        raise Problem("BadSetting", network.flaw)
+        raise Problem(Reason.BAD_SETTING, network.flaw)
     if not _subnets(network):
         raise BadSetting(SUBNET_OPTION, f"it has no allocation pool for a VIP. {LAYOUT_FIX}")
 

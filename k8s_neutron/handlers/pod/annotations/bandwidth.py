@@ -12,6 +12,7 @@ from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.reasons import Reason
 
 _SECONDS_UNTIL_NEXT_TRY = 600
 _FIX = "The cloud needs Neutron's QoS plugin, with etc/neutron/k8s-neutron-qos.yaml."
@@ -37,7 +38,7 @@ class Bandwidth:
     def ensure(self, pod: Pod, port: Port) -> None:
         if any(rates := reading.rates(pod)):
             if flaw := self._limit(port, rates):
-                self.events.warn(pod.subject, "BandwidthNotLimited", flaw)
+                self.events.warn(pod.subject, Reason.BANDWIDTH_NOT_LIMITED, flaw)
         else:
             self.lift(port)
 

@@ -27,6 +27,7 @@ from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, FLOATING_ANNOTATIO
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.reasons import Reason
 
 _SECONDS_WITHOUT_A_PORT = 120  # Its port may be about to be made again.
 
@@ -54,11 +55,13 @@ class Floating:
             return None
         if not self.settings.offers_floating_to(pod.namespace):
             fix = f"The operator can add it to {pod_annotations.FLOATING_NAMESPACES_OPTION}."
-            raise Refusal("NotOffered", f"Floating IPs are not on offer to this namespace. {fix}")
+            raise Refusal(
+                Reason.NOT_OFFERED, f"Floating IPs are not on offer to this namespace. {fix}"
+            )
         address, network = reading.floating_address(pod), self.topology.now.services
         if network.external_id is None:
             flaw = network.external_flaw or network.flaw or f"{EXTERNAL_OPTION} is not set."
-            raise Refusal("NotOffered", f"There is no network for floating IPs. {flaw}")
+            raise Refusal(Reason.NOT_OFFERED, f"There is no network for floating IPs. {flaw}")
         return FloatingIpSpec(network.external_id, network.external_subnet_id, address)
 
     def concerns(self, pod: Pod, port: Port) -> bool:
@@ -75,7 +78,7 @@ class Floating:
             return
         if all(family_of(address) != 4 for _, address in port.addresses):
             fix = "Remove the annotation, or use a namespace with an IPv4 subnet."
-            raise Refusal("AddressUnavailable", f"Floating IPs are for IPv4 alone. {fix}")
+            raise Refusal(Reason.ADDRESS_UNAVAILABLE, f"Floating IPs are for IPv4 alone. {fix}")
         holder = replace(_holder(port), namespace=pod.namespace)
         with self._locks.of(holder.uid):
             try:

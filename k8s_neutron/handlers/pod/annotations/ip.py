@@ -20,6 +20,7 @@ from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import IP_ANNOTATION, Pod, split_name
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 
 @dataclass
@@ -39,9 +40,9 @@ class Addresses:
             try:
                 check_address(address, self._subnets(placement), offered)
             except OutsideSubnetsError as error:
-                raise Refusal("AddressUnavailable", f"{IP_ANNOTATION}: {error}") from None
+                raise Refusal(Reason.ADDRESS_UNAVAILABLE, f"{IP_ANNOTATION}: {error}") from None
             except AddressRefusedError as error:
-                raise Refusal("NotOffered", f"{IP_ANNOTATION}: {error}") from None
+                raise Refusal(Reason.NOT_OFFERED, f"{IP_ANNOTATION}: {error}") from None
 
     def create(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Requeue:
         for address in asked:
@@ -64,11 +65,13 @@ class Addresses:
             return Requeue("a warm port has the address, and is about to go", 1)
         for port in self.kept.all():
             if port.id == holder:
-                raise Refusal("AddressUnavailable", self._describe_kept(pod, address, port))
+                raise Refusal(Reason.ADDRESS_UNAVAILABLE, self._describe_kept(pod, address, port))
         flaw = f"{IP_ANNOTATION}: the port {holder} has {address}."
         if not self._is_departing(holder):
-            raise Refusal("AddressUnavailable", f"{flaw} Choose another, or free that one.")
-        self.events.warn(pod.subject, "AddressUnavailable", f"{flaw} Its pod is on its way out.")
+            raise Refusal(Reason.ADDRESS_UNAVAILABLE, f"{flaw} Choose another, or free that one.")
+        self.events.warn(
+            pod.subject, Reason.ADDRESS_UNAVAILABLE, f"{flaw} Its pod is on its way out."
+        )
         return Requeue("a pod that is ending has the address", 1)
 
     def _describe_kept(self, pod: Pod, address: str, port: Port) -> str:

@@ -19,6 +19,7 @@ from k8s_neutron.kube.pod import KEEP_ANNOTATION, Pod, pod_path, split_name
 from k8s_neutron.kube.stateful_set import Replica, read_replica
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
@@ -162,7 +163,7 @@ class KeptAddresses:
         if self.clock() - since >= _SECONDS_WITHOUT_A_WORD:
             said = f"The last pod of this name has not let go of the port {port.id} yet."
             fix = "It starts by itself. If it does not, run: k8s-neutron gc"
-            self.events.warn(pod.subject, "PredecessorPending", f"{said} {fix}")
+            self.events.warn(pod.subject, Reason.PREDECESSOR_PENDING, f"{said} {fix}")
         return Requeue("the last pod of its name still has the port", 0.5)
 
     def _key_for(self, namespace_name: str, pod_name: str) -> str | None:

@@ -18,6 +18,7 @@ from k8s_neutron.kube.namespace import read_namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.resource_quota import read_pod_limit
 from k8s_neutron.runtime.outcome import Outcome
+from k8s_neutron.runtime.reasons import Reason
 
 
 @dataclass
@@ -55,7 +56,7 @@ class KeptPortQuota:
             said = f"The port that was kept for the pod {port.name} has been deleted."
             cause = f"Kept ports count as pods, and this namespace's ResourceQuota allows {limit}."
             fix = "To keep more addresses, have the quota raised."
-            self.events.warn(namespace.subject, "KeptPortDeleted", f"{said} {cause} {fix}")
+            self.events.warn(namespace.subject, Reason.KEPT_PORT_DELETED, f"{said} {cause} {fix}")
 
 
 def ports_over_quota(kept: Sequence[Port], pod_count: int, limit: int) -> list[Port]:

@@ -22,6 +22,7 @@ from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, IP_ANNOTATION, Pod
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Requeue
+from k8s_neutron.runtime.reasons import Reason
 
 
 @dataclass
@@ -102,7 +103,7 @@ class PodAnnotations:
     def _check_addresses(self, pod: Pod, port: Port) -> None:
         if not has_all(port, reading.addresses(pod)):
             flaw = f"{IP_ANNOTATION}: a pod keeps the addresses with which it has started."
-            raise Refusal("FieldNotHonoured", f"{flaw} Replace the pod.")
+            raise Refusal(Reason.FIELD_NOT_HONOURED, f"{flaw} Replace the pod.")
 
     def _check_groups(self, pod: Pod, port: Port) -> None:
         """The handlers of policies put it in them."""
@@ -116,10 +117,14 @@ class PodAnnotations:
         )
         if not port.has_security:
             fix = "Remove the annotation, or use a network that has it."
-            raise Refusal("NotOffered", f"Groups need port security, which its port lacks. {fix}")
+            raise Refusal(
+                Reason.NOT_OFFERED, f"Groups need port security, which its port lacks. {fix}"
+            )
         if is_public and not floating and self.floating.wish_of(pod):
             flaw = "No security group would let the outside reach its floating IP."
-            raise Refusal("NotOffered", f"{flaw} The operator can set {FLOATING_GROUPS_OPTION}.")
+            raise Refusal(
+                Reason.NOT_OFFERED, f"{flaw} The operator can set {FLOATING_GROUPS_OPTION}."
+            )
         isolated, dropped = self.isolation.dropped_groups(pod)
         if lost := [
             e for e in asked + ([] if INGRESS in isolated else floating) if e.id in dropped
@@ -128,4 +133,4 @@ class PodAnnotations:
             names = security_group_choice.listing(lost)
             flaw = f"A NetworkPolicy isolates its {ways}, so it is not in: {names}."
             fix = f"It can stay only in stateful groups that have no rules for {ways}."
-            self.events.warn(pod.subject, "GroupsDropped", f"{flaw} {fix}")
+            self.events.warn(pod.subject, Reason.GROUPS_DROPPED, f"{flaw} {fix}")

@@ -9,6 +9,7 @@ from k8s_neutron.cloud.neutron.qos import MOST_KBPS, Rates
 from k8s_neutron.controller.annotation_values import Refusal, invalid, text_of
 from k8s_neutron.kube import pod as keys
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime.reasons import Reason
 
 _QUANTITY = re.compile(
     r"\+?([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
@@ -45,7 +46,7 @@ def keeps_address(pod: Pod) -> bool:
 def not_a_replica() -> Refusal:
     said = f"{keys.KEEP_ANNOTATION}: no StatefulSet owns this pod, so it cannot keep its address."
     fix = f"Remove the annotation, or ask for an address with {keys.IP_ANNOTATION}."
-    return Refusal("AnnotationInvalid", f"{said} {fix}")
+    return Refusal(Reason.ANNOTATION_INVALID, f"{said} {fix}")
 
 
 def floating_address(pod: Pod) -> str | None:

@@ -22,6 +22,7 @@ from k8s_neutron.handlers.pod.port_repair import rebound
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Extra, Interface, Vif
 
 LOG = logging.getLogger(__name__)
@@ -116,7 +117,7 @@ class ExtraInterfaces:
         port = rebound(self.ports, self.hosts, pod, port, announced)
         if not (port.is_enabled and spec.is_as_announced(port, announced)):
             said = f"Someone has disabled the port {port.id} of {announced.name}, or changed it."
-            self.events.warn(pod.subject, "PortLost", f"{said} Undo that, or delete the pod.")
+            self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} Undo that, or delete the pod.")
         is_placed = not port.binding.is_missing and spec.is_reached_as_announced(port, announced)
         if port.id != announced.port or not (is_placed or pod.addresses):
             return self._describe(pod, announced.name, port)
@@ -126,15 +127,15 @@ class ExtraInterfaces:
         said = f"Someone has deleted the Neutron port of {announced.name}."
         try:
             if (placement := self._placement_at(announced)) is None:
-                raise Problem("AddressUnavailable", "Its subnet is no longer on offer.")
+                raise Problem(Reason.ADDRESS_UNAVAILABLE, "Its subnet is no longer on offer.")
             port = self._create(pod, announced.name, placement)
         except Problem as problem:
-            if problem.reason != "AddressUnavailable":
+            if problem.reason != Reason.ADDRESS_UNAVAILABLE:
                 raise
-            self.events.warn(pod.subject, "PortLost", f"{said} {problem} Delete the pod.")
+            self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} {problem} Delete the pod.")
             return None
         self.events.warn(
-            pod.subject, "PortRestored", f"{said} It gets one with the same addresses."
+            pod.subject, Reason.PORT_RESTORED, f"{said} It gets one with the same addresses."
         )
         return port
 
@@ -171,7 +172,7 @@ class ExtraInterfaces:
 
 def _taken(name: str, placement: Placement) -> Problem:
     asked = " or ".join(filter(None, (*placement.addresses, placement.mac)))
-    return Problem("AddressUnavailable", f"{name} needs {asked}, which another port has.")
+    return Problem(Reason.ADDRESS_UNAVAILABLE, f"{name} needs {asked}, which another port has.")
 
 
 def _fits(port: Port, placement: Placement) -> bool:

@@ -11,6 +11,7 @@ from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_attachment_definition import read_definition
 from k8s_neutron.kube.network_selection import NetworkSelection
 from k8s_neutron.kube.pod import NETWORKS_ANNOTATION, Pod
+from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Extra
 
 MOST_EXTRAS = 16
@@ -32,11 +33,15 @@ class ExtraPlanner:
             wishes = network_selection.parse(pod.networks, pod.namespace)
         except network_selection.InvalidError as flaw:
             said = f"{NETWORKS_ANNOTATION} {flaw}. So it gets no extra interface."
-            self.events.warn(pod.subject, "NetworksInvalid", f"{said} Correct it in a new pod.")
+            self.events.warn(
+                pod.subject, Reason.NETWORKS_INVALID, f"{said} Correct it in a new pod."
+            )
             return []
         if unknown := network_selection.name_unknown_keys(wishes):
             said = f"{NETWORKS_ANNOTATION} has keys that are ignored: {unknown}."
-            self.events.warn(pod.subject, "FieldNotHonoured", f"{said} Correct it in a new pod.")
+            self.events.warn(
+                pod.subject, Reason.FIELD_NOT_HONOURED, f"{said} Correct it in a new pod."
+            )
         plans = [self._plan(pod, each, wishes) for each in wishes[:MOST_EXTRAS]]
         if len(wishes) > MOST_EXTRAS or sum(len(e.extra.config) for e in plans) > _LONGEST_CONFIGS:
             most = f"{MOST_EXTRAS} extra interfaces, with definitions of 40 KiB in all"
@@ -44,7 +49,7 @@ class ExtraPlanner:
                 ExtraInterfaceSpec(Extra("", "", refusal=f"A pod may have {most}. Ask for fewer."))
             ]
         for each in [each for each in plans if each.is_hopeless][:1]:
-            self.events.warn(pod.subject, "NetworkRefused", each.extra.refusal)
+            self.events.warn(pod.subject, Reason.NETWORK_REFUSED, each.extra.refusal)
         return plans
 
     def _plan(

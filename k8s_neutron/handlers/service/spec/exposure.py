@@ -13,6 +13,7 @@ from k8s_neutron.handlers.service.spec.annotations import INTERNAL, PREFIX, Anno
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 OUR_CLASS = "k8s-neutron.io/octavia"
 
@@ -59,10 +60,14 @@ def plan_exposure(
                 )
             return Exposure(ExposureMode.INTERNAL, sources)
         if flaw := network.flaw or network.external_flaw:
-            return Exposure(ExposureMode.UNDECIDED, sources, problem=Problem("BadSetting", flaw))
+            return Exposure(
+                ExposureMode.UNDECIDED, sources, problem=Problem(Reason.BAD_SETTING, flaw)
+            )
         return Exposure(ExposureMode.FLOATING, sources, _wish(service, annotations, network))
     except _RefusalError as refusal:
-        return Exposure(ExposureMode.REFUSED, sources, problem=Problem("NotExposed", str(refusal)))
+        return Exposure(
+            ExposureMode.REFUSED, sources, problem=Problem(Reason.NOT_EXPOSED, str(refusal))
+        )
 
 
 def owns_status(service: Service, annotations: Annotations, network: ServiceNetwork) -> bool:

@@ -25,6 +25,7 @@ from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, MOST_PORTS, Service, ServicePort
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.outcome import BadSetting, Problem
+from k8s_neutron.runtime.reasons import Reason
 
 MOST_OPENED_TARGETS = 512  # Each is a rule in the security group of an exposed Service.
 
@@ -145,7 +146,7 @@ def subnet_conflict(service: Service, topology: Topology) -> str | None:
 def _vips(service: Service, network: ServiceNetwork, provider: Provider) -> tuple[Vip, ...]:
     """IPv4 comes first, since a floating IP leads to the first."""
     if network.flaw:
-        raise Problem("BadSetting", network.flaw)
+        raise Problem(Reason.BAD_SETTING, network.flaw)
     vips, conflicts = [], []
     for address in sorted(service.addresses, key=family_of):
         if conflict := _gateway_conflict(address, network):
@@ -154,10 +155,10 @@ def _vips(service: Service, network: ServiceNetwork, provider: Provider) -> tupl
             vips.append(Vip(subnet.id, address))
     # A Service that gains a gateway's address as its second goes on being served on its first.
     if conflicts and not vips:
-        raise Problem("ServiceSubnetConflict", conflicts[0])
+        raise Problem(Reason.SERVICE_SUBNET_CONFLICT, conflicts[0])
     if not vips:
         flaw = f"none of its subnets has {' or '.join(service.addresses)}."
-        raise Problem("ServiceSubnetConflict", f"{SUBNET_OPTION}: {flaw} {LAYOUT_FIX}")
+        raise Problem(Reason.SERVICE_SUBNET_CONFLICT, f"{SUBNET_OPTION}: {flaw} {LAYOUT_FIX}")
     spare = [each for each in network.subnets if each.version == 4 and each.spans]
     if provider.needs_ipv4_vip and spare and family_of(str(vips[0].address)) == 6:
         vips.insert(0, Vip(spare[0].id, None))
