@@ -90,7 +90,7 @@ def _event(name: str, subject: ObjectReference, reason: str, message: str) -> Js
             "uid": subject.uid,
         },
         "type": "Warning",
-        "reason": reason,
+        "reason": str(reason),
         "message": message,
         "source": {"component": "k8s-neutron"},
         "reportingComponent": "k8s-neutron",

@@ -19,7 +19,7 @@ from k8s_neutron.runtime.reasons import Reason
 EVENTS = f"/api/v1/namespaces/{NAMESPACE}/events"
 MOST_PORTS_IN_A_REPORT = 256
 
-_REASON = Reason.PORT_UNBOUND
+_REASON = Reason.PORT_UNBOUND.value
 _ANNOTATION = "k8s-neutron.io/unbound-ports.v1"
 _LONGEST_ENTRY = 80
 

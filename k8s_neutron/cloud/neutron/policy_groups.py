@@ -17,7 +17,7 @@ LOG = logging.getLogger(__name__)
 
 GROUP, SET, RULE = "security_group", "address_group", "security_group_rule"
 # The reasons of the Problems by which Neutron refuses for quota, with the kind that has run out.
-QUOTA_REASONS = {
+QUOTA_REASONS: dict[str, str] = {
     Reason.SECURITY_GROUP_QUOTA_EXCEEDED: GROUP,
     Reason.SECURITY_GROUP_RULE_QUOTA_EXCEEDED: RULE,
 }
