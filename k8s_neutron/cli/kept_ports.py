@@ -17,10 +17,12 @@ def all_kept(snapshot: Snapshot) -> list[Resource]:
 def rows(snapshot: Snapshot) -> Iterator[Row]:
     """Yield a row of `status` for each kept port. One that a StatefulSet wants has no expiry."""
     for port in all_kept(snapshot):
-        until = expiry(port.raw.get("tags") or (), snapshot.settings.pods.wishes.keep_seconds)
+        until = expiry(port.raw.get("tags") or (), snapshot.settings.pods.annotations.keep_seconds)
         yield {"pod": port.name, "port": port.id, "addresses": port.addresses, "until": until}
 
 
 def describe(snapshot: Snapshot, port: Resource) -> str:
-    until = describe_expiry(port.raw.get("tags") or (), snapshot.settings.pods.wishes.keep_seconds)
+    until = describe_expiry(
+        port.raw.get("tags") or (), snapshot.settings.pods.annotations.keep_seconds
+    )
     return f"The port {port.id} is kept for the pod {port.name} {until}."

@@ -47,8 +47,10 @@ class Snapshot:
     @cached_property
     def topology(self) -> Topology:
         given = self.settings
-        ranges = given.layout.service_ranges or service_ranges(self.cluster.kube)
-        return topology.resolve(self.cloud.owned, given.pods, given.layout, given.services, ranges)
+        ranges = given.topology.service_ranges or service_ranges(self.cluster.kube)
+        return topology.resolve(
+            self.cloud.owned, given.pods, given.topology, given.services, ranges
+        )
 
     @cached_property
     def policies_not_in_force(self) -> dict[str, str]:

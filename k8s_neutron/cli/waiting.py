@@ -23,7 +23,7 @@ def new_pods(cluster: ClusterView) -> Waits:
     for pod in cluster.pods.values():
         if pod.needs_port and not (pod.addresses or pod.terminating):
             reasons = [each.reason for each in cluster.notices.get(pod.subject.uid, ())]
-            if not pod.annotation:
+            if not pod.vif_annotation:
                 yield pod, "a port"
             elif SANDBOX_FAILED in reasons:
                 yield pod, f"its interface on {pod.node}"

@@ -25,10 +25,10 @@ def bootstrap(config: Config, args: argparse.Namespace) -> None:
         external_network=args.external_network,
         free_gateway=args.free_gateway,
     )
-    services = given.layout.service_ranges or cluster.service_ranges(kube)
+    services = given.topology.service_ranges or cluster.service_ranges(kube)
     facts = checks.ClusterFacts(services, cluster.node_addresses(kube))
     providers = cloud.octavia.providers
     text = build.ensure(
-        cloud.owned, wishes, given.pods, given.layout, facts, given.services, providers
+        cloud.owned, wishes, given.pods, given.topology, facts, given.services, providers
     )
     print(f"\n{text}", end="")  # The line break suits ">>" to a file whose last line lacks one.

@@ -46,11 +46,11 @@ class KuryrPortAdopter(PeriodicTask):
 
     def _records_for(self, ports: set[str]) -> Iterator[AttachmentRecord]:
         for pod in self._pods.pods.snapshot().values() if ports else ():
-            if pod.annotation and any(each in pod.annotation for each in ports):
+            if pod.vif_annotation and any(each in pod.vif_annotation for each in ports):
                 with contextlib.suppress(Untrusted):
                     keys = self._pods.public_keys()
                     first = annotation.verify(
-                        pod.annotation, keys, pod.uid, self._pods.node
+                        pod.vif_annotation, keys, pod.uid, self._pods.node
                     ).primary
                     if first.port in ports:
                         sandbox = kuryrs_container(first.port), _IFNAME

@@ -38,7 +38,9 @@ class NodePods:
     def awaited_annotations(self) -> list[str]:
         """Of the pods for which an ADD may come. They are not verified."""
         pods = (each for each in self.pods.snapshot().values() if each.needs_port)
-        return [each.annotation for each in pods if each.annotation and not each.terminating]
+        return [
+            each.vif_annotation for each in pods if each.vif_annotation and not each.terminating
+        ]
 
     @property
     def last_error(self) -> str | None:
@@ -90,7 +92,7 @@ class PodWatch:
         if not pod.needs_port or pod.terminating:
             raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
         keys = self._source.public_keys()
-        return annotation.verify(pod.annotation, keys, pod.uid, self._source.node)
+        return annotation.verify(pod.vif_annotation, keys, pod.uid, self._source.node)
 
     def _is_wanted(self, pod: Pod) -> bool:
         return self._wanted.uid is not None and self._wanted.uid in (pod.uid, pod.static_uid)

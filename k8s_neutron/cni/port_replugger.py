@@ -37,11 +37,11 @@ class PortReplugger(PeriodicTask):
     def _successor(self, record: AttachmentRecord) -> Interface | None:
         """The MAC tells the pod from a namesake, and a port made anew from another port."""
         pod, present = self._pods.pods.get(record.pod), record.interface
-        if pod is None or pod.annotation is None or record.port in pod.annotation:
+        if pod is None or pod.vif_annotation is None or record.port in pod.vif_annotation:
             return None
         with contextlib.suppress(Untrusted):
             keys = self._pods.public_keys()
-            signed = annotation.verify(pod.annotation, keys, pod.uid, self._pods.node)
+            signed = annotation.verify(pod.vif_annotation, keys, pod.uid, self._pods.node)
             for each in signed.interfaces:
                 if _inside(each) == _inside(present):
                     return replace(each, mtu=present.mtu, routes=present.routes)

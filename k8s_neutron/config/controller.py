@@ -14,9 +14,9 @@ _PODS_OF_A_SMALL_CLUSTER = 1000
 @dataclass(frozen=True)
 class ControllerSettings:
     pods: PodSettings
-    layout: TopologySettings = field(default_factory=TopologySettings)
+    topology: TopologySettings = field(default_factory=TopologySettings)
     services: ServiceSettings = field(default_factory=ServiceSettings)
-    ahead: PortPoolSettings = field(default_factory=PortPoolSettings)
+    port_pool: PortPoolSettings = field(default_factory=PortPoolSettings)
     workers: int = 8
     neutron_requests: int = 8
     sweep_interval: int | None = None
@@ -28,9 +28,9 @@ class ControllerSettings:
         given = config.options.controller
         return cls(
             pods=PodSettings.read(config),
-            layout=TopologySettings.read(config),
+            topology=TopologySettings.read(config),
             services=ServiceSettings.read(config),
-            ahead=PortPoolSettings.read(config),
+            port_pool=PortPoolSettings.read(config),
             workers=given.workers,
             neutron_requests=given.neutron_requests or max(given.workers, 4),
             sweep_interval=given.sweep_interval,

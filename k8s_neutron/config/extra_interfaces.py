@@ -52,7 +52,7 @@ class OvsOffer:
     ipam_types: Sequence[str] = ()
     interface_types: Sequence[str] = ("system",)
     allows_ovn_port: bool = False
-    least_mtu: int = 1280
+    min_mtu: int = 1280
 
     @classmethod
     def read(cls, config: Config) -> "OvsOffer":
@@ -64,7 +64,7 @@ class OvsOffer:
             ipam_types=_names("ipam_types", given.ipam_types, "host-local, static"),
             interface_types=_names("interface_types", given.interface_types, "system, afxdp"),
             allows_ovn_port=given.allow_ovn_port,
-            least_mtu=given.min_mtu,
+            min_mtu=given.min_mtu,
         )
 
     def vlans_on(self, bridge: str) -> set[int]:

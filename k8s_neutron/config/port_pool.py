@@ -9,8 +9,8 @@ MOST_ON_A_NODE = 200  # They all fit into its ConfigMap, and it runs fewer pods 
 
 @dataclass(frozen=True)
 class PortPoolSettings:
-    least: int = 0  # In a pool.
-    most: int = MOST_ON_A_NODE
+    min_size: int = 0  # In a pool.
+    max_size: int = MOST_ON_A_NODE
     total: int = 0
     idle_seconds: float = 600
     spare_networks: int = 0
@@ -19,10 +19,12 @@ class PortPoolSettings:
     def read(cls, config: Config) -> "PortPoolSettings":
         """Kuryr takes any number for its two options, so none of them is refused."""
         given = config.options.vif_pool
-        most = given.ports_pool_max if 0 < given.ports_pool_max < MOST_ON_A_NODE else MOST_ON_A_NODE
+        max_size = (
+            given.ports_pool_max if 0 < given.ports_pool_max < MOST_ON_A_NODE else MOST_ON_A_NODE
+        )
         return cls(
-            least=min(max(given.ports_pool_min, 0), most),
-            most=most,
+            min_size=min(max(given.ports_pool_min, 0), max_size),
+            max_size=max_size,
             total=given.ports_total_max,
             idle_seconds=given.idle_timeout,
             spare_networks=config.options.namespace_subnet.spare_networks,

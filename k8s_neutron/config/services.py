@@ -36,7 +36,7 @@ class ServiceSettings:
     algorithm: str | None = None
     client_timeout: int = 0
     member_timeout: int = 0
-    patience: int | None = None
+    activation_timeout: int | None = None
     ingress_provider: str = "amphora"
 
     @classmethod
@@ -54,7 +54,7 @@ class ServiceSettings:
             algorithm=octavia.lb_algorithm and octavia.lb_algorithm.upper(),
             client_timeout=octavia.timeout_client_data,
             member_timeout=octavia.timeout_member_data,
-            patience=max(defaults.lbaas_activation_timeout or 0, 0) or None,
+            activation_timeout=max(defaults.lbaas_activation_timeout or 0, 0) or None,
             ingress_provider=config.options.ingress.provider.lower(),
         )
 

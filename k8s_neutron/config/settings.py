@@ -130,8 +130,8 @@ class PodSettings:
     tags: Sequence[str] = ()
     address_groups: bool = False
     nested: NestedSettings = field(default_factory=NestedSettings)
-    extras: ExtraInterfaceSettings = field(default_factory=ExtraInterfaceSettings)
-    wishes: PodAnnotationSettings = field(default_factory=PodAnnotationSettings)
+    extra_interfaces: ExtraInterfaceSettings = field(default_factory=ExtraInterfaceSettings)
+    annotations: PodAnnotationSettings = field(default_factory=PodAnnotationSettings)
 
     @classmethod
     def read(cls, config: Config) -> "PodSettings":
@@ -151,8 +151,8 @@ class PodSettings:
             tags=tuple(given.resource_tags),
             address_groups=given.use_address_groups,
             nested=NestedSettings.read(config),
-            extras=ExtraInterfaceSettings.read(config),
-            wishes=PodAnnotationSettings.read(config),
+            extra_interfaces=ExtraInterfaceSettings.read(config),
+            annotations=PodAnnotationSettings.read(config),
         )
 
 

@@ -92,7 +92,7 @@ class Context:
 
 def _layout_in_use(settings: ControllerSettings) -> TopologySettings:
     """Leave out a flat cluster's router, since a kuryr.conf may name one that it never used."""
-    if not settings.layout.is_flat:
-        return settings.layout
+    if not settings.topology.is_flat:
+        return settings.topology
     has_services = bool(settings.services.subnets)
-    return TopologySettings(service_ranges=settings.layout.service_ranges if has_services else ())
+    return TopologySettings(service_ranges=settings.topology.service_ranges if has_services else ())

@@ -18,7 +18,7 @@ def named(pod: Pod, offers: GroupOffers) -> list[Offer]:
 
 
 def for_floating(pod: Pod, offers: GroupOffers) -> list[Offer]:
-    is_asked = FLOATING_ANNOTATION in pod.wishes
+    is_asked = FLOATING_ANNOTATION in pod.annotations
     return [each for each in offers.floating if is_asked and each.is_for(pod.namespace)]
 
 

@@ -94,11 +94,11 @@ class SigningKey:
 
     def is_outdated(self, pod: Pod) -> bool:
         """For an annotation that has passed the check."""
-        return str(json.loads(str(pod.annotation))["key"]) != self._own_id
+        return str(json.loads(str(pod.vif_annotation))["key"]) != self._own_id
 
     def vif_of(self, pod: Pod) -> Vif | None:
         try:
-            return annotation.verify(pod.annotation, self._public, pod.uid, pod.node)
+            return annotation.verify(pod.vif_annotation, self._public, pod.uid, pod.node)
         except signing.Untrusted:
             return None
 

@@ -38,12 +38,12 @@ class Pod:
     static_uid: str | None = None
     # Those of its present sandbox, whichever CNI gave them.
     addresses: tuple[str, ...] = ()
-    annotation: str | None = None
+    vif_annotation: str | None = None
     has_host_ports: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)  # By protocol too.
     networks: str = ""  # The annotation that asks for extra interfaces: a tenant's text.
-    wishes: Mapping[str, str] = field(default_factory=dict)  # More such annotations, by key.
+    annotations: Mapping[str, str] = field(default_factory=dict)  # More such annotations, by key.
     floating_address: str | None = None
     # The UID of the StatefulSet that it names as its controller. A pod's author can write any.
     stateful_set: str | None = None
@@ -69,7 +69,7 @@ class Pod:
             finished=status.get("phase") in ("Succeeded", "Failed"),
             static_uid=annotations.get(_MIRROR_ANNOTATION),
             addresses=tuple(each["ip"] for each in addresses if each.get("ip")),
-            annotation=annotations.get(VIF_ANNOTATION),
+            vif_annotation=annotations.get(VIF_ANNOTATION),
             has_host_ports=any(
                 port.get("hostPort")
                 for container in spec.get("containers") or ()
@@ -78,7 +78,7 @@ class Pod:
             labels=metadata.get("labels") or {},
             named_ports=_named_ports(spec),
             networks=annotations.get(NETWORKS_ANNOTATION, "").strip(),
-            wishes=_wishes(annotations),
+            annotations=_wishes(annotations),
             floating_address=annotations.get(FLOATING_ADDRESS_ANNOTATION),
             stateful_set=_stateful_set(metadata),
             unknown_keys=find_unknown_keys("Pod", metadata),
@@ -165,7 +165,7 @@ def is_starting(pod: Pod) -> bool:
 
 def is_newcomer(pod: Pod) -> bool:
     """Return True for a starting pod that needs a port, and has no VIF annotation yet."""
-    return pod.needs_port and is_starting(pod) and not pod.annotation
+    return pod.needs_port and is_starting(pod) and not pod.vif_annotation
 
 
 def is_static(identity: str) -> bool:

@@ -195,7 +195,7 @@ class VersionOneTest(unittest.TestCase):
         key = SigningKey(kube, Clock())
         key.synchronise()
         text = (VERSION_1 / "annotation.json").read_text()
-        self.assertEqual(VIF, key.vif_of(Pod("default", "a", "uid", "n1", annotation=text)))
+        self.assertEqual(VIF, key.vif_of(Pod("default", "a", "uid", "n1", vif_annotation=text)))
 
     def test_marks(self):
         for text, mark in (

@@ -53,7 +53,7 @@ def _roles(ways: Connections, cloud: CloudView) -> Findings:
 
 
 def _extensions(cloud: CloudView, settings: ControllerSettings) -> Findings:
-    pods, layout = settings.pods, settings.layout
+    pods, layout = settings.pods, settings.topology
     is_nested = pods.nested.is_default or bool(pods.nested.subnets)
     needs = (
         ("binding", True, "pods' ports"),

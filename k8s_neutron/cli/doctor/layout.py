@@ -32,7 +32,7 @@ def examine(chart: Chart, ways: Connections, lacking: str | None) -> None:
 
 
 def _names_pods_place(ways: Connections) -> bool:
-    return bool(ways.settings.pods.subnets or ways.settings.layout.per_namespace)
+    return bool(ways.settings.pods.subnets or ways.settings.topology.per_namespace)
 
 
 def _settings(ways: Connections) -> Findings:

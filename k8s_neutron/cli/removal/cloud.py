@@ -153,7 +153,7 @@ class _Removal:
 
     def _removable(self, interfaces: list[RouterPort], own: set[str]) -> list[RouterPort]:
         """Neutron makes some for us without a mark: on our networks, and on offers of others."""
-        neutron, layout = self._cloud.neutron, self._settings.layout
+        neutron, layout = self._cloud.neutron, self._settings.topology
         ours = {each.id for each in self._cloud.ours(ROUTER)}
         named = neutron.named(ROUTER, layout.router, ROUTER_OPTION) if layout.router else None
         configured, offered = ours | {named["id"]} if named else ours, set()

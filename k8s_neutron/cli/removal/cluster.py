@@ -20,7 +20,7 @@ def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
     for each in (e for e in exposed if _shows_ours(snapshot, e)):
         clear = partial(show_addresses, kube, each.path, each.uid, [])
         yield _step(each, "It loses the address in its status", clear)
-    for pod in (each for each in cluster.pods.values() if each.annotation):
+    for pod in (each for each in cluster.pods.values() if each.vif_annotation):
         note = "It loses its network" if pod.needs_port else "It loses our annotation"
         yield _step(pod, note, partial(_strip, kube, pod))
 

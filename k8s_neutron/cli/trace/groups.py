@@ -64,7 +64,7 @@ def _outlook(snapshot: Snapshot, pod: Pod) -> str:
 def _by_configuration(
     snapshot: Snapshot, pod: Pod, direction: str, peer: End, traffic: Traffic
 ) -> Intent | None:
-    group_ids = () if GROUPS_ANNOTATION in pod.wishes else snapshot.topology.group_ids
+    group_ids = () if GROUPS_ANNOTATION in pod.annotations else snapshot.topology.group_ids
     is_allowed = _by_groups(snapshot.cloud, group_ids, direction, peer, traffic)[0] == PASSES
     return Intent(True, "pod_security_groups allow it") if is_allowed else None
 

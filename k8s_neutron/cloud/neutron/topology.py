@@ -116,15 +116,15 @@ def resolve(
         except BadSetting as flaw:
             flaws.append(f"Not offering one of {flaw}")
     attachable = []
-    for name in pods.extras.subnets:
+    for name in pods.extra_interfaces.subnets:
         try:
             attachable.append(networks.select(neutron, [name], extra_interfaces.SUBNETS_OPTION))
         except BadSetting as flaw:
             flaws.append(f"Not offering one of {flaw}")
     extra_groups = networks.group_ids(
-        neutron, pods.extras.security_groups, extra_interfaces.GROUPS_OPTION
+        neutron, pods.extra_interfaces.security_groups, extra_interfaces.GROUPS_OPTION
     )
-    offered_groups = group_offers.resolve(neutron, pods.wishes)
+    offered_groups = group_offers.resolve(neutron, pods.annotations)
     flaws += offered_groups.flaws
     if given.per_namespace and not (given.router and given.pools):
         raise BadSetting(

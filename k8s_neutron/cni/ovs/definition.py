@@ -97,9 +97,9 @@ def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> BridgePo
 
 def _mtu(config: Mapping[str, Any], offer: OvsOffer) -> int:
     mtu = _number(config, "mtu", range(68, 65536)) if config.get("mtu") else 0
-    if 0 < mtu < offer.least_mtu:
+    if 0 < mtu < offer.min_mtu:
         fix = "Raise it, or have the operator lower [ovs_networks] min_mtu on this node."
-        raise _bad(f'"mtu" is below {offer.least_mtu}, and would lower that of the bridge. {fix}')
+        raise _bad(f'"mtu" is below {offer.min_mtu}, and would lower that of the bridge. {fix}')
     return mtu
 
 

@@ -134,7 +134,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
 
     def _build_resources(self, context: Context) -> LoadBalancerResources:
         project = context.project
-        patience = self._settings.patience or providers.AMPHORA.patience
+        patience = self._settings.activation_timeout or providers.AMPHORA.patience
         return LoadBalancerResources(
             load_balancers=LoadBalancerCache(
                 project.owned, project.octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION

@@ -18,7 +18,7 @@ def setup(manager: Manager, context: Context, on_network: Callable[[], object]) 
         context.topology, networks, context.network_waiters, context.starting_pods
     )
     spares = SpareNetworks(
-        count=context.settings.ahead.spare_networks,
+        count=context.settings.port_pool.spare_networks,
         topology=context.topology,
         networks=networks,
         builder=builder,

@@ -116,7 +116,7 @@ class PolicyInputs:
     def _choose_groups(self, identity: str, pod: Pod | None) -> None:
         before = self._observed.chosen.pop(identity, None)
         self._wishful.pop(identity, None)
-        if pod and pod.wishes:
+        if pod and pod.annotations:
             self._wishful[identity] = pod
             if ids := chosen(pod, self.group_offers):
                 self._observed.chosen[identity] = ids

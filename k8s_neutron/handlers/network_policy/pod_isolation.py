@@ -43,7 +43,7 @@ class PodIsolation:
 
     def note_pod(self, identity: str, pod: Pod | None) -> None:
         """Take a pod's change from the watch."""
-        if pod and pod.needs_port and not pod.annotation:
+        if pod and pod.needs_port and not pod.vif_annotation:
             self._arrived[identity] = self._live.now()
         else:
             self._arrived.pop(identity, None)

@@ -85,7 +85,7 @@ class PodReconciler(ObjectReconciler[Pod]):
             self._ports, allocator, self._events, self._hosts, on_port_replaced
         )
         planner = ExtraPlanner(
-            self._kube, self._events, self._topology, context.settings.pods.extras
+            self._kube, self._events, self._topology, context.settings.pods.extra_interfaces
         )
         self._extras = ExtraInterfaces(
             self._extra_ports,
@@ -110,7 +110,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         try:
             with self._locks.attempt(identity) as is_mine, contextlib.suppress(Problem):
                 pod = self._pods.get(identity)
-                is_simple = pod and is_newcomer(pod) and not (pod.networks or pod.wishes)
+                is_simple = pod and is_newcomer(pod) and not (pod.networks or pod.annotations)
                 if is_mine and pod and is_simple and not self._ports.may_exist(identity):
                     self._starting_pods.note(identity)
                     has_port = isinstance(self._get_port(pod, may_create=False), Port)
@@ -344,7 +344,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         guards = self._isolation.groups_for(pod)
         if isinstance(guards, Requeue):
             return guards
-        source = self._annotations.obtain_port if pod.wishes else None
+        source = self._annotations.obtain_port if pod.annotations else None
         port = self._allocator.port_for(pod, guards, may_create, source)
         if isinstance(port, Port):
             self._starting_pods.note(pod.identity)

@@ -117,7 +117,7 @@ class PortPoolAllocator:
         for pod in self.pods.snapshot().values() if ids else ():
             host = self.hosts.host_of(str(pod.node))
             used = [each for each in pod.addresses if pod.needs_port and (host, each) in places]
-            is_named = any(each in (pod.annotation or "") for each in ids)
+            is_named = any(each in (pod.vif_annotation or "") for each in ids)
             if (used or is_named) and (vif := self.key.vif_of(pod)):
                 found |= dict.fromkeys({vif.primary.port} & ids, pod)
                 used = [each for each in used if each not in vif.primary.bare_addresses]

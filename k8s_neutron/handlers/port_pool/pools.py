@@ -94,8 +94,8 @@ class PortPools:
         settings, held = self._settings, survey.held.get(key, 0)
         burst = pool.demand.largest_burst(since=self._clock() - settings.idle_seconds)
         needed = max(burst, survey.asked.get(key, 0))
-        size = max(needed, settings.least) if needed or key in survey.in_use else 0
-        size = min(size, settings.most)
+        size = max(needed, settings.min_size) if needed or key in survey.in_use else 0
+        size = min(size, settings.max_size)
         if pool.found is not None:
             size = min(size, pool.found if pool.placement else held)
         scopes = CLUSTER, pool.network_id, node_of(key), key

@@ -33,7 +33,7 @@ class PortPoolReconciler(Reconciler):
         enqueue_pod: Callable[[str], object],
         is_group_current: Callable[[str], bool],
     ) -> None:
-        project, settings, clock = context.project, context.settings.ahead, context.clock
+        project, settings, clock = context.project, context.settings.port_pool, context.clock
         self._queue = queue
         self._starting_pods = context.starting_pods
         self._clock = clock

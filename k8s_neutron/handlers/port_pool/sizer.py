@@ -102,7 +102,7 @@ class PortPoolSizer:
         return asks
 
     def _size_asked(self, namespace: Namespace) -> int:
-        text, most = namespace.warm_ports or "0", self.settings.most
+        text, most = namespace.warm_ports or "0", self.settings.max_size
         if not (text.isascii() and text.isdecimal()):
             self._warn(namespace.uid, f'is {text[:40]!r}. Write a whole number, as in: "10"')
             return 0

@@ -11,8 +11,10 @@ class AddressOffersTest(unittest.TestCase):
         samples.environment(self)
         (file := samples.folder(self) / "a.conf").write_text(f"[pod_annotations]\n{text}\n")
         settings = PodSettings.read(loader.load([file]))
-        self.assertEqual(settings.wishes.address_offers, settings.extras.address_offers)
-        return settings.wishes.address_offers
+        self.assertEqual(
+            settings.annotations.address_offers, settings.extra_interfaces.address_offers
+        )
+        return settings.annotations.address_offers
 
     def test_nothing_is_offered_by_default(self):
         offers = self.read("")

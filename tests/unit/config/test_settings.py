@@ -47,7 +47,7 @@ class SettingsTest(unittest.TestCase):
             text = f"[vif_pool]\nports_pool_min = {least}\nports_pool_max = {most}\n"
             config = self.load(text + "ports_pool_batch = 10\nports_pool_update_frequency = 20\n")
             warm = PortPoolSettings.read(config)
-            self.assertEqual((expected, []), ((warm.least, warm.most), config.warnings))
+            self.assertEqual((expected, []), ((warm.min_size, warm.max_size), config.warnings))
 
     def test_tls_is_verified_unless_turned_off(self):
         self.assertTrue(KubeSettings.read(self.load("[kubernetes]\nssl_verify_server_crt=")).verify)

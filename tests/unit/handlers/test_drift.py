@@ -156,7 +156,7 @@ class OtherPortsTest(unittest.TestCase):
             {"fixed_ips": []},
             {"allowed_address_pairs": [{"ip_address": "0.0.0.0/0"}]},
         ):
-            world = WarmWorld(least=1)
+            world = WarmWorld(min_size=1)
             world.ask("1")
             port, other = world.warm().values()
             port.update(change)

@@ -104,7 +104,7 @@ class World:
         """A network for extra interfaces. Returns its subnet."""
         network = self.cloud.add("network", name="storage-net", mtu=1400)["id"]
         self.settings = replace(
-            self.settings, extras=ExtraInterfaceSettings(["storage-net"], **more)
+            self.settings, extra_interfaces=ExtraInterfaceSettings(["storage-net"], **more)
         )
         return self.cloud.add("subnet", name="storage", network_id=network, cidr="10.30.0.0/24")
 

@@ -33,7 +33,7 @@ _GROUPS = {
 class Simulation(PolicyWorld):
     """The pods server, friend and stranger stay throughout, with a policy and a Service."""
 
-    ahead = PortPoolSettings(least=1, most=2, total=4, idle_seconds=600, spare_networks=1)
+    ahead = PortPoolSettings(min_size=1, max_size=2, total=4, idle_seconds=600, spare_networks=1)
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -165,7 +165,7 @@ class Simulation(PolicyWorld):
         wishes = PodAnnotationSettings(
             [("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40
         )
-        self.settings = replace(self.settings, wishes=wishes)
+        self.settings = replace(self.settings, annotations=wishes)
         ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": OURS}}
         self.kube.put(f"{CLASSES}/k8s-neutron", ours)
 

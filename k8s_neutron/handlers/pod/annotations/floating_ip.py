@@ -51,7 +51,7 @@ class Floating:
         self._portless_since: dict[str, float] = {}
 
     def wish_of(self, pod: Pod) -> FloatingIpSpec | None:
-        if FLOATING_ANNOTATION not in pod.wishes:
+        if FLOATING_ANNOTATION not in pod.annotations:
             return None
         if not self.settings.offers_floating_to(pod.namespace):
             fix = f"The operator can add it to {pod_annotations.FLOATING_NAMESPACES_OPTION}."
@@ -70,7 +70,8 @@ class Floating:
     def ensure(self, pod: Pod, port: Port) -> None:
         """An edit that is refused leaves the pod the address that it has."""
         if not (
-            FLOATING_ANNOTATION in pod.wishes and self.settings.offers_floating_to(pod.namespace)
+            FLOATING_ANNOTATION in pod.annotations
+            and self.settings.offers_floating_to(pod.namespace)
         ):
             self.release(port)
             self._show(pod, None)

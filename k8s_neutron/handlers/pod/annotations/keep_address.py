@@ -125,7 +125,7 @@ class KeptAddresses:
             raw = find(self.kube, pod_path(*name))
             if raw and (pod := Pod.parse(raw)).needs_port and not pod.terminating:
                 has_another = pod.addresses and self.pod_ports.cached(pod.identity)
-                if has_another or KEEP_ANNOTATION not in pod.wishes:
+                if has_another or KEEP_ANNOTATION not in pod.annotations:
                     return 0
                 is_needed = True
             elif replica := read_replica(self.kube, *name):

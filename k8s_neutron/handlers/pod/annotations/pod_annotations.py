@@ -39,16 +39,16 @@ class PodAnnotations:
     def concerns(self, pod: Pod, port: Port) -> bool:
         """It has a wish, or has had one."""
         has_traces = key_of(port) or self.bandwidth.concerns(port)
-        return bool(pod.wishes or has_traces or self.floating.concerns(pod, port))
+        return bool(pod.annotations or has_traces or self.floating.concerns(pod, port))
 
     def check(self, pod: Pod, ports: Sequence[Port]) -> list[Port]:
         """Before anything is made for it. Returns the ports that an edit has made useless."""
-        if not pod.wishes:
+        if not pod.annotations:
             return []
         asked = reading.addresses(pod)
         for read in (self.keeping.check, reading.rates, self.floating.wish_of):
             read(pod)
-        if GROUPS_ANNOTATION in pod.wishes:
+        if GROUPS_ANNOTATION in pod.annotations:
             security_group_choice.named(pod, self.isolation.group_offers)
         return [each for each in ports if not has_all(each, asked)]
 
@@ -107,8 +107,8 @@ class PodAnnotations:
 
     def _check_groups(self, pod: Pod, port: Port) -> None:
         """The handlers of policies put it in them."""
-        is_public = FLOATING_ANNOTATION in pod.wishes and port.has_security
-        if not (is_public or GROUPS_ANNOTATION in pod.wishes):
+        is_public = FLOATING_ANNOTATION in pod.annotations and port.has_security
+        if not (is_public or GROUPS_ANNOTATION in pod.annotations):
             return
         offers = self.isolation.group_offers
         asked, floating = (

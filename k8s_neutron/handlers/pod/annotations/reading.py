@@ -26,7 +26,7 @@ def addresses(pod: Pod) -> tuple[str, ...]:
     except ValueError:
         raise invalid(pod, keys.IP_ANNOTATION, fix) from None
     is_one_each = len({each.version for each in found}) == len(found)
-    if keys.IP_ANNOTATION in pod.wishes and not (
+    if keys.IP_ANNOTATION in pod.annotations and not (
         found and is_one_each and "%" not in "".join(texts)
     ):
         raise invalid(pod, keys.IP_ANNOTATION, fix)
@@ -60,7 +60,9 @@ def floating_address(pod: Pod) -> str | None:
 
 
 def rates(pod: Pod) -> Rates:
-    return Rates(*(_kbps(pod, key) if key in pod.wishes else 0 for key in keys.RATE_ANNOTATIONS))
+    return Rates(
+        *(_kbps(pod, key) if key in pod.annotations else 0 for key in keys.RATE_ANNOTATIONS)
+    )
 
 
 def _kbps(pod: Pod, key: str) -> int:

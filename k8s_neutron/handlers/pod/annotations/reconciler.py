@@ -43,7 +43,7 @@ class AnnotationReconciler(Reconciler):
             context.clock,
             context.project.pod_ports,
         )
-        given = settings.pods.wishes
+        given = settings.pods.annotations
         self._floating = Floating(
             kube, context.project.owned, allocator.topology, given, settings.services, clock
         )

@@ -178,7 +178,7 @@ class TakingTest(unittest.TestCase):
 
 class SizeTest(unittest.TestCase):
     def test_a_pool_follows_bursts_and_goes_with_its_last_pod(self):
-        world = WarmWorld(most=8)
+        world = WarmWorld(max_size=8)
         self.assertEqual({}, world.sizes())
         for count, size in ((5, 5), (12, 8), (1, 8)):
             world.start(*names(count, f"of{count}-"), seconds=40)
@@ -223,7 +223,7 @@ class SizeTest(unittest.TestCase):
             ("\N{SUPERSCRIPT TWO}", 0, "whole number"),
         ):
             with self.subTest(text[:9]):
-                world = WarmWorld(most=6)
+                world = WarmWorld(max_size=6)
                 world.ask(text)
                 world.idle(6000)
                 self.assertEqual(dict.fromkeys(("n1", "n2") if size else (), size), world.sizes())

@@ -11,7 +11,7 @@ from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.handlers.world import RoutedWorld
 
-USUAL = PortPoolSettings(least=3, most=32, total=100, idle_seconds=600, spare_networks=1)
+USUAL = PortPoolSettings(min_size=3, max_size=32, total=100, idle_seconds=600, spare_networks=1)
 MAP = f"{CONFIG_MAPS}/k8s-neutron-node-"
 
 

@@ -144,7 +144,7 @@ class OfferTest(unittest.TestCase):
         world = self.world
         world.ask("a", {FLOATING: "auto"})
         world.settings = replace(
-            world.settings, wishes=replace(world.settings.wishes, floating_namespaces=())
+            world.settings, annotations=replace(world.settings.annotations, floating_namespaces=())
         )
         world.cloud.before_request = forbid
         world.restart()

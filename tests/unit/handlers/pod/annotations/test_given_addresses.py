@@ -9,8 +9,8 @@ from tests.unit.handlers.world import RoutedWorld, World
 
 def offer(world, *ranges):
     offers = AddressOffers([(namespace, ip_network(cidr)) for namespace, cidr in ranges])
-    wishes = replace(world.settings.wishes, address_offers=offers)
-    world.settings = replace(world.settings, wishes=wishes)
+    wishes = replace(world.settings.annotations, address_offers=offers)
+    world.settings = replace(world.settings, annotations=wishes)
     world.restart()
 
 

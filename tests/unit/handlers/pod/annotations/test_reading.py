@@ -23,7 +23,9 @@ QUANTITIES = st.from_regex(r"[0-9]{1,4}(\.[0-9]{1,3})?([kMGTP]|[KMGTP]i|e[0-9])?
 
 
 def read(key, text):
-    return READERS[key](Pod("default", "a", "uid", "n1", wishes={key: text}, stateful_set="uid"))
+    return READERS[key](
+        Pod("default", "a", "uid", "n1", annotations={key: text}, stateful_set="uid")
+    )
 
 
 class ReadingTest(unittest.TestCase):

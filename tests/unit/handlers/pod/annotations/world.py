@@ -37,7 +37,7 @@ class WishWorld(PolicyWorld):
         groups = [("*", "label"), ("default", "open"), ("other", "private"), ("*", "missing")]
         addresses = AddressOffers([("default", ip_network("10.0.0.0/16"))])
         wishes = PodAnnotationSettings(groups, ["default"], ["public"], KEEP_SECONDS, addresses)
-        self.settings = replace(self.settings, wishes=wishes)
+        self.settings = replace(self.settings, annotations=wishes)
         return layout
 
     def ask(self, name, annotations, seconds=10, **more):
