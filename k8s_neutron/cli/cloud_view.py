@@ -13,13 +13,13 @@ from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Json
-from k8s_neutron.controller.cloud_resource import BALANCER, SECRET
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import Outage, Problem
 
 PORT, NETWORK, SUBNET, ROUTER, POOL = "port", "network", "subnet", "router", "subnetpool"
 FLOATING, QOS = "floatingip", qos.KIND
 # Each may hold on to those after it.
-KINDS = (FLOATING, BALANCER, SECRET, PORT, QOS, GROUP, SET, NETWORK, SUBNET, ROUTER, POOL)
+KINDS = (FLOATING, LOAD_BALANCER, SECRET, PORT, QOS, GROUP, SET, NETWORK, SUBNET, ROUTER, POOL)
 _OPTIONAL = (FLOATING, QOS, SET, ROUTER, POOL)  # A cloud may lack them, or keep them from us.
 _IDS_IN_A_URL = 100
 
@@ -113,7 +113,7 @@ class CloudView:
         """Of whichever project, as far as we may see."""
         self.all(kind)
         if resource_id and (kind, resource_id) not in self._known:
-            is_neutrons = kind not in (BALANCER, SECRET)
+            is_neutrons = kind not in (LOAD_BALANCER, SECRET)
             found = self.search(kind, id=resource_id) if is_neutrons else []
             self._known[kind, resource_id] = next((e for e in found if e.id == resource_id), None)
         return self._known.get((kind, resource_id or ""))
@@ -135,7 +135,9 @@ class CloudView:
 
     def _list(self, kind: str) -> list[Resource]:
         project = self.neutron.project_id
-        found = self._balancers() if kind == BALANCER else self.search(kind, project_id=project)
+        found = (
+            self._balancers() if kind == LOAD_BALANCER else self.search(kind, project_id=project)
+        )
         return [each for each in found if each.raw["project_id"] == project]
 
     def _balancers(self) -> list[Resource]:
@@ -145,7 +147,7 @@ class CloudView:
             if self._needs_octavia or isinstance(problem, Outage):
                 raise
             return []
-        return self._parse(BALANCER, raws)
+        return self._parse(LOAD_BALANCER, raws)
 
     def _secrets(self) -> list[Resource]:
         self.certificates.list_all()

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from k8s_neutron.kube.client import Json, Kube
-from k8s_neutron.kube.endpoints import SLICES_BY_UID, EndpointSlice
+from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, Namespace
@@ -115,7 +115,7 @@ class ClusterView:
 
     @cached_property
     def _slices(self) -> list[EndpointSlice]:
-        return list(self._list(SLICES_BY_UID).values())
+        return list(self._list(ENDPOINT_SLICES_BY_UID).values())
 
     def slices_of(self, service: Service) -> list[EndpointSlice]:
         return [each for each in self._slices if each.service == service.full_name]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from k8s_neutron.cli.cloud_view import CloudView
 from k8s_neutron.cloud.neutron.client import quota_command
-from k8s_neutron.controller.cloud_resource import BALANCER
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.runtime.outcome import Problem
 
 _OF_NEUTRON = "port network subnet router floatingip security_group security_group_rule".split()
@@ -26,5 +26,5 @@ def read(cloud: CloudView) -> list[Usage]:
         quota = cloud.octavia.send("GET", f"quotas/{cloud.neutron.project_id}")["quota"]
         if (limit := quota.get("load_balancer")) is not None and limit >= 0:
             command = f"openstack loadbalancer quota set --loadbalancer N {project}"
-            found.append(Usage(BALANCER, len(cloud.all(BALANCER)), limit, command))
+            found.append(Usage(LOAD_BALANCER, len(cloud.all(LOAD_BALANCER)), limit, command))
     return found

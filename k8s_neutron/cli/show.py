@@ -12,8 +12,8 @@ from k8s_neutron.cli.report import Report, Row
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
 from k8s_neutron.cloud.neutron.ports import KEPT
-from k8s_neutron.controller.cloud_resource import BALANCER, SECRET
-from k8s_neutron.controller.subnet_choice import choose
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
+from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
@@ -117,7 +117,7 @@ def _rows(snapshot: Snapshot, found: Resource) -> Iterator[Row]:
         if found.status == "DOWN" and not found.is_of_instance and snapshot.balancer_on(found):
             details.append("Octavia's, and never plugged")
     yield row(found.kind, found.id, found.name, found.status, details)
-    if found.kind == BALANCER:
+    if found.kind == LOAD_BALANCER:
         parts = snapshot.parts_of(found)
         for door in parts.listeners:
             yield row("listener", door.id, "", door.status, [f"{door.protocol} {door.number}"])
@@ -168,7 +168,7 @@ def _of_balancer(snapshot: Snapshot, found: Service | Ingress) -> _Found:
 def _of_namespace(snapshot: Snapshot, namespace: Namespace) -> _Found:
     ids = [each.id for each in snapshot.cloud.ours(NETWORK) if each.owner == namespace.uid]
     with contextlib.suppress(Problem):  # It names what is not on offer.
-        chosen = choose(namespace.subnet, snapshot.topology)
+        chosen = choose_subnets(namespace.subnet, snapshot.topology)
         ids += [chosen.network.id] if chosen else []
     for network_id in ids:
         yield snapshot.cloud.get(NETWORK, network_id)
@@ -214,7 +214,7 @@ def _look_up(snapshot: Snapshot, text: str) -> tuple[list[Resource], list[Object
 
 def _at_address(snapshot: Snapshot, address: str) -> tuple[list[Resource], list[Object]]:
     cloud, cluster = snapshot.cloud, snapshot.cluster
-    holders = (*cloud.all(FLOATING), *cloud.all(BALANCER), *snapshot.ports, *cloud.all(PORT))
+    holders = (*cloud.all(FLOATING), *cloud.all(LOAD_BALANCER), *snapshot.ports, *cloud.all(PORT))
     resources = list(dict.fromkeys(each for each in holders if address in each.addresses))
     objects: list[Object] = [e for e in cluster.services.values() if address in e.addresses]
     objects += [each for each in cluster.nodes.values() if address in each.addresses]
@@ -233,7 +233,9 @@ def _with_id(snapshot: Snapshot, start: str) -> list[Resource]:
         parts = (each["id"] for field in fields for each in found.raw.get(field) or ())
         return any(each.startswith(start) for each in (found.id, *parts))
 
-    for kind in sorted(KINDS, key=lambda each: each in (BALANCER, SECRET)):  # These may be down.
+    for kind in sorted(
+        KINDS, key=lambda each: each in (LOAD_BALANCER, SECRET)
+    ):  # These may be down.
         if found := list(filter(has_it, snapshot.cloud.all(kind))):
             return found
     return list(filter(has_it, snapshot.ports))

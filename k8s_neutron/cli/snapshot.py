@@ -15,7 +15,7 @@ from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.model import LoadBalancer, Parts
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
-from k8s_neutron.controller.cloud_resource import BALANCER
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
@@ -94,7 +94,7 @@ class Snapshot:
     def hosts(self) -> Hosts:
         hosts = Hosts(self.cloud.owned, self.cloud.trunks, self.settings.pods)
         for node in self.cluster.nodes.values():
-            hosts.note(node.uid, node)
+            hosts.set_node(node.uid, node)
         hosts.refresh([each.raw for each in self.cloud.all(PORT)])
         return hosts
 
@@ -114,7 +114,9 @@ class Snapshot:
         return self._balancers_by_owner.get(owner.uid)
 
     def balancer_at(self, address: str) -> Resource | None:
-        return next((each for each in self.cloud.all(BALANCER) if address in each.addresses), None)
+        return next(
+            (each for each in self.cloud.all(LOAD_BALANCER) if address in each.addresses), None
+        )
 
     def parts_of(self, balancer: Resource) -> Parts:
         if balancer.id not in self._parts:
@@ -126,7 +128,7 @@ class Snapshot:
 
     def balancer_on(self, port: Resource) -> Resource | None:
         """The one whose VIP this port holds."""
-        for each in self.cloud.all(BALANCER):
+        for each in self.cloud.all(LOAD_BALANCER):
             if port.id == each.raw["vip_port_id"] or port.name.endswith(each.id):
                 return each
         return None
@@ -186,7 +188,7 @@ class Snapshot:
 
     @cached_property
     def _balancers_by_owner(self) -> dict[str, Resource]:
-        return {each.owner: each for each in self.cloud.ours(BALANCER)}
+        return {each.owner: each for each in self.cloud.ours(LOAD_BALANCER)}
 
     def _interfaces(self, among: list[Resource]) -> list[RouterPort]:
         return routers.router_ports(self.cloud.owned, (each.raw for each in among))

@@ -9,7 +9,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.octavia.model import ACTIVE
-from k8s_neutron.controller.subnet_choice import choose
+from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG
 from k8s_neutron.handlers.service.spec.exposure import OUR_CLASS
 from k8s_neutron.kube.namespace import Namespace
@@ -41,11 +41,13 @@ def in_octavia(snapshot: Snapshot) -> Waits:
         return
     is_exposer = bool(snapshot.settings.services.external_network)
     for service in snapshot.cluster.services.values():
-        is_ours = service.balancer_class == OUR_CLASS or (is_exposer and not service.balancer_class)
+        is_ours = service.load_balancer_class == OUR_CLASS or (
+            is_exposer and not service.load_balancer_class
+        )
         balancer = snapshot.balancer_of(service)
         if service.is_api and service.addresses:
             balancer = balancer or snapshot.balancer_at(service.addresses[0])
-        if service.needs_balancer and (lack := _lack_of(balancer)):
+        if service.needs_load_balancer and (lack := _lack_of(balancer)):
             yield service, lack
         elif service.type == "LoadBalancer" and is_ours and not service.ingress:
             yield service, "an external address"
@@ -88,7 +90,7 @@ def _namespaces(snapshot: Snapshot) -> Waits:
 
     def lack_of(namespace: Namespace) -> str:
         try:
-            if choose(namespace.subnet, snapshot.topology) or namespace.uid in served:
+            if choose_subnets(namespace.subnet, snapshot.topology) or namespace.uid in served:
                 return ""
         except Problem:
             return "a subnet that is on offer"
@@ -110,7 +112,7 @@ def _policies(snapshot: Snapshot) -> Waits:
     ]
     not_in_force = snapshot.policies_not_in_force
     for policy in snapshot.cluster.policies.values():
-        if policy.flaw:
+        if policy.error:
             yield policy, "a correction"
         elif policy.uid in not_in_force:
             yield policy, "its security groups"

@@ -9,7 +9,7 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.ports import KEPT
 from k8s_neutron.cloud.octavia.client import Octavia
 
-BALANCER, SECRET = "loadbalancer", "secret"
+LOAD_BALANCER, SECRET = "loadbalancer", "secret"
 
 
 class CloudResource(NamedTuple):
@@ -25,7 +25,7 @@ def still_there(
 ) -> list[CloudResource]:
     in_project, marks = {"project_id": neutron.project_id}, dict[str, Mark | None]()
     for kind in {each.kind for each in leftovers}:
-        if kind == BALANCER:
+        if kind == LOAD_BALANCER:
             raws = octavia.search("loadbalancers", **in_project)
         elif kind == SECRET:
             ids = (each.id for each in leftovers if each.kind == SECRET)

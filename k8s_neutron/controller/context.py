@@ -62,7 +62,7 @@ class Context:
         )
 
         self.hosts = Hosts(project.owned, project.trunks, settings.pods)
-        self.nodes.add_handler(lambda uid: self.hosts.note(uid, self.nodes.get(uid)))
+        self.nodes.add_handler(lambda uid: self.hosts.set_node(uid, self.nodes.get(uid)))
         self.topology = CurrentTopology(
             kube,
             project.owned,

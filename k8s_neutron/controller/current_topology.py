@@ -43,14 +43,14 @@ class CurrentTopology:
         self._services = services
         self._on_change = on_change
         self._lock = threading.Lock()
-        self.now = self._read(known_flaws=())
-        if settings.node_subnets and not self.now.service_ranges:
+        self.latest = self._read(known_flaws=())
+        if settings.node_subnets and not self.latest.service_ranges:
             LOG.warning("Nodes get no route to the cluster IPs until %s is set", SERVICE_OPTION)
 
     def refresh(self) -> None:
         with self._lock:
-            before, self.now = self.now, self._read(self.now.flaws)
-        if before != self.now:
+            before, self.latest = self.latest, self._read(self.latest.flaws)
+        if before != self.latest:
             self._on_change()
 
     def refresh_if_outdated(self, refusal: CloudError) -> None:
@@ -59,7 +59,7 @@ class CurrentTopology:
         A subnet or group may have been made anew under its name. Other refusals cost no request.
         """
         said = str(refusal)
-        is_missing = refusal.status == 404 and any(one in said for one in self.now.ids_for_ports)
+        is_missing = refusal.status == 404 and any(one in said for one in self.latest.ids_for_ports)
         # Neutron answers this if the network has no subnet any more, or not the one that was named.
         lacks_subnet = refusal.kind == "InvalidInput" and any(words in said for words in _NO_SUBNET)
         if is_missing or lacks_subnet:

@@ -99,7 +99,7 @@ class GarbageCollector:
         return orphaned + [resource for finder in self._finders for resource in finder()]
 
     @property
-    def held(self) -> int:
+    def held_count(self) -> int:
         return sum(each.is_held for each in list(self._orphans.values()))
 
     def _permit(self, kind: str, owner: str) -> Requeue | None:
@@ -182,7 +182,7 @@ class GarbageCollector:
             self._cause = f"The cluster lacks {' and '.join(causes)} that OpenStack serves."
             LOG.warning("%s %s", self._cause, _ADVICE)
             news = list(orphans.values())
-        elif not self.held:
+        elif not self.held_count:
             self._cause = ""
         if self._cause:
             for orphan in news:

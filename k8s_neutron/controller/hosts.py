@@ -27,7 +27,7 @@ class Hosts:
         self._subnet_ids: frozenset[str] = frozenset()
         self._found: dict[Node, str] = {}  # Since the last listing.
 
-    def note(self, uid: str, node: Node | None) -> None:
+    def set_node(self, uid: str, node: Node | None) -> None:
         others = {name: each for name, each in self._nodes.items() if each.uid != uid}
         self._nodes = others | ({node.name: node} if node else {})
 

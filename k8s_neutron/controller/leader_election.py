@@ -28,11 +28,11 @@ class LeaderElector:
         process.after_stop(self._give_up)
         process.ready_while(lambda: self._last_error)
         process.retry_until_ready(lease.renew_or_acquire)
-        if not lease.is_ours:
+        if not lease.is_acquired:
             process.retry_until_ready(rehearse)
             process.report_ready("Standing by")
             LOG.info("Standing by, since %s has the Lease", lease.holder)
-            while not lease.is_ours:
+            while not lease.is_acquired:
                 if process.stopping.wait(lease.pause):
                     return False
                 self._renew_or_acquire()

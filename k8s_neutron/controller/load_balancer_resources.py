@@ -8,7 +8,7 @@ from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.syncers import LoadBalancerSyncers
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
-from k8s_neutron.controller.cloud_resource import BALANCER, CloudResource
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, CloudResource
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.runtime.errors import try_all
@@ -49,7 +49,7 @@ class LoadBalancerResources:
     def may_have(self, owner: str) -> bool:
         return self.load_balancers.may_exist(owner) or self.floating_ips.may_exist(owner)
 
-    def holder(self, owner: str) -> FloatingIpOwner:
+    def floating_ip_owner(self, owner: str) -> FloatingIpOwner:
         """A lent address has no mark, and is found by the VIP's port."""
         load_balancers = self.load_balancers.cached(owner)
         if not load_balancers and not self.load_balancers.is_absent(owner):
@@ -58,7 +58,7 @@ class LoadBalancerResources:
 
     def resources_of(self, owner: str, cause: str) -> Iterator[CloudResource]:
         for load_balancer in self.load_balancers.cached(owner):
-            yield CloudResource(BALANCER, load_balancer.id, load_balancer.name, cause, owner)
+            yield CloudResource(LOAD_BALANCER, load_balancer.id, load_balancer.name, cause, owner)
         for each in self.floating_ips.cached(owner):
             if each.owner == owner and not each.is_kept:
                 fate = f"{cause}, so it is to be detached and kept for a day"
@@ -83,7 +83,7 @@ class LoadBalancerResources:
         return any(seconds_gone >= each for each in graces)
 
     def _list_balancers(self) -> None:
-        selection = self._topology.now.services.selection
+        selection = self._topology.latest.services.selection
         try:
             known = self.load_balancers.list_all()
         except Problem:

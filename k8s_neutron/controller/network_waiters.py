@@ -25,14 +25,14 @@ class NetworkWaiters:
         self._troubles: dict[str, Problem] = {}
         self._full: set[str] = set()
 
-    def enter(self, pod: str, namespace: str) -> None:
+    def add(self, pod: str, namespace: str) -> None:
         """Before the look at the network, so that no change to it can slip through."""
         with self._lock:
             waits_for, _ = self._pods.get(pod, (None, 0))
             if waits_for != namespace:
                 self._pods[pod] = namespace, self._clock()
 
-    def leave(self, pod: str) -> None:
+    def remove(self, pod: str) -> None:
         with self._lock:
             self._pods.pop(pod, None)
 
@@ -40,41 +40,41 @@ class NetworkWaiters:
         with self._lock:
             return self._clock() - self._pods[pod][1] if pod in self._pods else 0
 
-    def trouble_of(self, namespace: str) -> Problem | None:
+    def last_error(self, namespace: str) -> Problem | None:
         return self._troubles.get(namespace)
 
-    def report_full(self, namespace: str) -> None:
+    def mark_full(self, namespace: str) -> None:
         self._full.add(namespace)
-        self.hurry(namespace)
+        self.prioritize(namespace)
 
-    def hurry(self, namespace: str) -> None:
+    def prioritize(self, namespace: str) -> None:
         """A network takes seconds, so one that a pod waits for comes before all others."""
         self._enqueue_namespace(namespace, _OVERDUE)
 
     def is_full(self, namespace: str) -> bool:
         return namespace in self._full
 
-    def wants_room(self, namespace: str) -> bool:
+    def recheck_full(self, namespace: str) -> bool:
         """Not once the pods that found it full have gone."""
         if namespace in self._full and not self._pods_of(namespace):
             self._full.discard(namespace)
         return namespace in self._full
 
-    def call_pods(self, namespace: str, delay: float = 0) -> None:
+    def enqueue_pods(self, namespace: str, delay: float = 0) -> None:
         for pod in self._pods_of(namespace):
             self._enqueue_pod(pod, delay)
 
-    def report_room(self, namespace: str) -> None:
+    def clear_full(self, namespace: str) -> None:
         self._full.discard(namespace)
 
-    def report_trouble(self, namespace: str, last_error: Problem | None) -> None:
+    def set_last_error(self, namespace: str, last_error: Problem | None) -> None:
         before = self._troubles.get(namespace)
         if last_error is None:
             self._troubles.pop(namespace, None)
         else:
             self._troubles[namespace] = last_error
         if str(before) != str(last_error):
-            self.call_pods(namespace)
+            self.enqueue_pods(namespace)
 
     def _pods_of(self, namespace: str) -> list[str]:
         with self._lock:

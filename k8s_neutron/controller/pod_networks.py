@@ -10,8 +10,8 @@ from k8s_neutron.cloud.neutron.networks import Network, Placement, Selection
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.interface_plan import plan_interface
-from k8s_neutron.controller.subnet_choice import choose
+from k8s_neutron.controller.interface_spec import build_interface
+from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.vif.model import Interface
 
@@ -31,12 +31,12 @@ class PodNetworks:
 
     def has_own_network(self, namespace: Namespace) -> bool:
         """Or is to have."""
-        return choose(namespace.subnet, self._topology.now) is None
+        return choose_subnets(namespace.subnet, self._topology.latest) is None
 
-    def plain(self, namespace: Namespace) -> Placement | None:
+    def default_placement(self, namespace: Namespace) -> Placement | None:
         """For a pod that no policy selects. None until the namespace's own network is ready."""
-        topology = self._topology.now
-        if existing := choose(namespace.subnet, topology):
+        topology = self._topology.latest
+        if existing := choose_subnets(namespace.subnet, topology):
             return existing.placement(topology.group_ids)
         for network in self._own.cached(namespace.uid)[:1]:
             families = {each.version for each in network.routed(topology.router_id)}
@@ -45,19 +45,21 @@ class PodNetworks:
                 return Placement(network.id, (), topology.group_ids)
         return None
 
-    def holding(self, namespace: Namespace, addresses: Sequence[str]) -> Placement | None:
+    def placement_with_addresses(
+        self, namespace: Namespace, addresses: Sequence[str]
+    ) -> Placement | None:
         """As plain, on the network of a pod with these addresses. Its namespace may have moved."""
-        topology = self._topology.now
+        topology = self._topology.latest
         own = (Selection(each.for_pods, True) for each in self._own.cached(namespace.uid))
         usable = networks.merged(filter(None, (*own, topology.shared, *topology.offers)))
         found = [each for each in usable if all(map(each.network.has, addresses))]
         if len(found) > 1:  # Networks on offer may overlap.
-            chosen = self.plain(namespace)
+            chosen = self.default_placement(namespace)
             found = [each for each in found if chosen and each.network.id == chosen.network_id]
         return found[0].placement(topology.group_ids) if found else None
 
     def network(self, network_id: str) -> Network | None:
-        topology = self._topology.now
+        topology = self._topology.latest
         named = (each for each in (topology.shared, *topology.offers, *topology.attachable) if each)
         for selection in networks.merged(each for each in named if each.network.id == network_id):
             return selection.network
@@ -79,9 +81,9 @@ class PodNetworks:
 
     def describe(self, port: Port, network: Network | None = None) -> Interface:
         network = network or self.network_of(port)
-        interface = plan_interface(port, network, self._topology.now, self._settings)
+        interface = build_interface(port, network, self._topology.latest, self._settings)
         # Only its gateway's answer shows a VM that a new subport carries packets.
-        gateways, ours = set(interface.gateways.values()), self._topology.now.router_addresses
+        gateways, ours = set(interface.gateways.values()), self._topology.latest.router_addresses
         is_ours = gateways <= {ours.get(subnet) for subnet, _ in port.addresses}
         is_awaited = self.owner_of(network) or (interface.vlan and is_ours)
         return replace(interface, await_gateway=bool(is_awaited))

@@ -81,7 +81,7 @@ class SigningKey:
     def sign_warm(self, node: str, interface: Interface) -> str:
         return annotation.sign_warm(node, interface, self._key)
 
-    def offered(self, text: str, node: str, port_id: str) -> Interface | None:
+    def warm_interface(self, text: str, node: str, port_id: str) -> Interface | None:
         """What a warm port's entry says, if it is really ours."""
         return self._offer(text, node, port_id, self.id)
 

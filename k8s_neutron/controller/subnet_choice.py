@@ -19,7 +19,7 @@ class NotOfferedError(Exception):
     """Says what is wrong, in words that follow the name of whatever holds the text."""
 
 
-def choose(annotation: str, topology: Topology) -> Selection | None:
+def choose_subnets(annotation: str, topology: Topology) -> Selection | None:
     """None stands for a network of the namespace's own."""
     shared = None if topology.per_namespace else topology.shared
     if not annotation:

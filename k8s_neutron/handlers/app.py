@@ -89,7 +89,7 @@ class ControllerApp:
 
     def start(self, process: Process) -> None:
         context = self.context
-        metrics.HELD_ORPHANS.set_function(lambda: context.gc.held)
+        metrics.HELD_ORPHANS.set_function(lambda: context.gc.held_count)
         metrics.WARM_PORTS.set_function(lambda: len(self._port_pools.allocator.free()))
         process.on_stop(context.events.close)
         process.spawn("events", context.events.deliver, awaited=True)
@@ -140,7 +140,7 @@ class ControllerApp:
             self.manager.request_resync()
 
     def _repair_router(self, ports: list[Json]) -> None:
-        project, topology = self.context.project, self.context.topology.now
+        project, topology = self.context.project, self.context.topology.latest
         try:
             project.router_repair.undo_edits(ports, topology, project.networks.subnets())
         except CloudError as refusal:

@@ -102,12 +102,14 @@ class KubeClient:
         self, method: str, path: str, query: Mapping[str, str], body: Json | None, seconds: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         target = f"{path}?{urllib.parse.urlencode(query)}" if query else path
-        route = self._access.route()
+        route = self._access.endpoint()
         try:
             reply = self._send(route, method, target, body, seconds)
             if reply.status == 401:
                 reply.drain_conn()
-                reply = self._send(self._access.route(reload=True), method, target, body, seconds)
+                reply = self._send(
+                    self._access.endpoint(reload=True), method, target, body, seconds
+                )
             with contextlib.closing(reply):
                 if reply.status >= 300:
                     raise self._refusal(reply, f"{method} {path}")
@@ -140,7 +142,7 @@ class KubeClient:
         return KubeError(reply.status, message)
 
     def _not_kubernetes(self, status: int) -> Problem:
-        message = f"{self._access.route().server} answers {status}, and not as Kubernetes."
+        message = f"{self._access.endpoint().server} answers {status}, and not as Kubernetes."
         return BadSetting(self._access.option("api_root"), f"{message} Name the API server's URL.")
 
     def _failure(self, route: ApiEndpoint, error: Exception) -> Problem:

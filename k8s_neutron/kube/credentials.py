@@ -56,7 +56,7 @@ class Credentials:
         """An API server refuses everyone until it has read its roles."""
         return self._clock() - self._silent_at < _SECONDS_TO_START
 
-    def route(self, *, reload: bool = False) -> ApiEndpoint:
+    def endpoint(self, *, reload: bool = False) -> ApiEndpoint:
         with self._lock:
             if reload or self._clock() - self._loaded_at > _RELOAD_SECONDS:
                 self._loaded_at = self._clock()

@@ -83,7 +83,7 @@ def share_members(pools: Sequence[tuple[Candidates, ServicePort]]) -> PoolMember
     return PoolMembers(chosen, omits_members)
 
 
-def plan_pools(
+def choose_members(
     ports: Sequence[ServicePort], slices: Sequence[EndpointSlice], families: Collection[int]
 ) -> PoolMembers:
     """Choose the members for each port of a Service. Each family has the limits to itself."""

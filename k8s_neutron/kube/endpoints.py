@@ -56,6 +56,6 @@ def _endpoint(raw: Json) -> Endpoint | None:
     return Endpoint(str(address), conditions.get("ready") is not False, is_draining, names_pod)
 
 
-SLICES_BY_UID = Kind(
+ENDPOINT_SLICES_BY_UID = Kind(
     "/apis/discovery.k8s.io/v1/endpointslices", EndpointSlice.parse, lambda each: each.uid
 )

@@ -120,4 +120,6 @@ def subject(name: str, uid: str, namespace: str | None = None) -> ObjectReferenc
 
 
 INGRESSES_BY_UID = Kind(f"/apis/{_API}/ingresses", Ingress.parse, lambda each: each.uid)
-CLASSES_BY_NAME = Kind(f"/apis/{_API}/ingressclasses", IngressClass.parse, lambda each: each.name)
+INGRESS_CLASSES_BY_NAME = Kind(
+    f"/apis/{_API}/ingressclasses", IngressClass.parse, lambda each: each.name
+)

@@ -38,7 +38,7 @@ class Lease:
         self.holder = ""  # The last one seen.
 
     @property
-    def is_ours(self) -> bool:
+    def is_acquired(self) -> bool:
         """From the taking on, also while it cannot be renewed."""
         return self._term is not None
 

@@ -66,7 +66,7 @@ class NetworkPolicy:
     directions: frozenset[str]
     selector: Selector = _EVERY_POD
     clauses: tuple[Clause, ...] = ()
-    flaw: str | None = None
+    error: str | None = None
     created: str = ""
 
     @classmethod
@@ -82,7 +82,7 @@ class NetworkPolicy:
             _require_small(items, policy.selector)
             return replace(policy, clauses=tuple(_clause(policy.namespace, *e) for e in items))
         except (ValueError, KeyError) as flaw:
-            return replace(policy, flaw=str(flaw)[:200])
+            return replace(policy, error=str(flaw)[:200])
 
     @property
     def full_name(self) -> str:

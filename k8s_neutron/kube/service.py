@@ -45,8 +45,8 @@ class Service:
     is_local_inside: bool = False
     is_local_outside: bool = False
     has_external_ips: bool = False
-    balancer_class: str | None = None
-    balancer_address: str = ""  # Kubernetes does not check this text.
+    load_balancer_class: str | None = None
+    load_balancer_ip: str = ""  # Kubernetes does not check this text.
     source_ranges: tuple[str, ...] = ()
     annotations: Mapping[str, str] = field(default_factory=dict)
     ingress: tuple[str, ...] = ()  # The addresses and host names in its status.
@@ -77,8 +77,8 @@ class Service:
             is_local_inside=spec.get("internalTrafficPolicy") == "Local",
             is_local_outside=spec.get("externalTrafficPolicy") == "Local",
             has_external_ips=bool(spec.get("externalIPs")),
-            balancer_class=spec.get("loadBalancerClass"),
-            balancer_address=(spec.get("loadBalancerIP") or "").strip(),
+            load_balancer_class=spec.get("loadBalancerClass"),
+            load_balancer_ip=(spec.get("loadBalancerIP") or "").strip(),
             source_ranges=tuple(spec.get("loadBalancerSourceRanges") or ()),
             annotations={
                 key: value.strip()
@@ -110,7 +110,7 @@ class Service:
         return self.full_name == "default/kubernetes"
 
     @property
-    def needs_balancer(self) -> bool:
+    def needs_load_balancer(self) -> bool:
         return bool(self.addresses) and self.type != "ExternalName" and not self.has_other_proxy
 
 
@@ -137,7 +137,7 @@ def service_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/services/{name}"
 
 
-def show_addresses(kube: Kube, path: str, uid: str, entries: list[Json]) -> None:
+def set_status_addresses(kube: Kube, path: str, uid: str, entries: list[Json]) -> None:
     """In the status of a Service or an Ingress."""
     status = {"loadBalancer": {"ingress": entries or None}}
     try:

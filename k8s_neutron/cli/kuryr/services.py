@@ -20,7 +20,7 @@ from k8s_neutron.config.services import (
     PROVIDER_OPTION,
     SUBNET_OPTION,
 )
-from k8s_neutron.controller.cloud_resource import BALANCER
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.handlers.service.spec import annotations
 from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode, plan_exposure
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults, plan_balancer
@@ -35,7 +35,7 @@ def plan(snapshot: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[Plan
     cloud, recorded = snapshot.cloud, set()
     services = {each.full_name: each for each in snapshot.cluster.services.values()}
     for record in records:
-        found = cloud.get(BALANCER, text_at(record, "status", "loadbalancer", "id"))
+        found = cloud.get(LOAD_BALANCER, text_at(record, "status", "loadbalancer", "id"))
         if found is None or not (found.mark or stamp.is_unclaimed(cloud, found)):
             continue
         recorded.add(found.id)
@@ -48,7 +48,7 @@ def plan(snapshot: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[Plan
             yield PlanStep.on(
                 REFUSE, found, f"Octavia lets nobody change it in {found.status}. {fix}"
             )
-        elif service and service.needs_balancer:
+        elif service and service.needs_load_balancer:
             yield from _floating_ips(snapshot, service, found, record)
             yield from () if found.mark else [_balancer(snapshot, service, found, sleep)]
         elif service and not found.mark:
@@ -56,7 +56,7 @@ def plan(snapshot: Snapshot, records: list[Json], sleep: Sleep) -> Iterator[Plan
         elif not found.mark:
             yield from _orphan(snapshot, found, record, sleep)
     holders = {address: each for each in services.values() for address in each.addresses}
-    for other in (e for e in cloud.all(BALANCER) if not e.mark and e.id not in recorded):
+    for other in (e for e in cloud.all(LOAD_BALANCER) if not e.mark and e.id not in recorded):
         for service in filter(None, map(holders.get, other.addresses[:1])):
             note = f"It has no record, and goes on serving {title_of(service)}"
             yield PlanStep.on(LEAVE, other, note)

@@ -10,9 +10,9 @@ from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import DELETE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP
-from k8s_neutron.controller.cloud_resource import BALANCER
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 
-_ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, BALANCER
+_ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, LOAD_BALANCER
 
 
 def plan(snapshot: Snapshot, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[PlanStep]:

@@ -7,7 +7,6 @@ from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.cluster_view import name_of
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.controller.cloud_resource import BALANCER
 from k8s_neutron.kube.ingress import Ingress
 
 NODE, POD, VM, LOAD_BALANCER = ORDER = "node", "pod", "vm", "loadbalancer"
@@ -56,7 +55,7 @@ def of(snapshot: Snapshot) -> Sketch:
             tenants[port.raw["network_id"]].append(tenant)
         elif port.purpose == ports.WARM:
             warm[port.raw["network_id"]] += 1
-    for balancer in snapshot.cloud.all(BALANCER):
+    for balancer in snapshot.cloud.all(LOAD_BALANCER):
         subnet = snapshot.cloud.get(SUBNET, balancer.raw["vip_subnet_id"])
         if subnet and subnet.raw["network_id"] in tenants:
             tenants[subnet.raw["network_id"]].append(_of_balancer(snapshot, balancer))

@@ -29,7 +29,7 @@ from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.octavia.model import ACTIVE
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.topology import ROUTER_OPTION
-from k8s_neutron.controller.cloud_resource import BALANCER, SECRET
+from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 _PORTS = ports.POD, ports.EXTRA, ports.WARM, ports.KEPT, ports.NODE
@@ -65,7 +65,7 @@ class _Removal:
                 yield PlanStep.on(LEAVE, each, "It was to outlive its Service")
             else:
                 yield self._unless_used(each, ())
-        yield from map(self._balancer, cloud.ours(BALANCER))
+        yield from map(self._balancer, cloud.ours(LOAD_BALANCER))
         for each in cloud.ours(SECRET):
             yield PlanStep.on(DELETE, each, run=partial(cloud.certificates.delete, each.id))
         yield from self._ports()
@@ -103,7 +103,7 @@ class _Removal:
         doomed = [e for e in marked if ports.owner_of(cloud.owned, e.raw, str(e.purpose))]
         if any(each.raw["device_owner"] == SUBPORT_OWNER for each in doomed):
             cloud.trunks.refresh()
-        known = {each.id for each in cloud.all(BALANCER)}
+        known = {each.id for each in cloud.all(LOAD_BALANCER)}
         for home in cloud.ours(NETWORK, SERVICES):
             network = networks.read_network(cloud.neutron, home.id)
             leaked = load_balancer_steps.vip_ports(cloud).survey(network, known, ())

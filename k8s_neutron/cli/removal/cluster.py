@@ -9,7 +9,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, VIF_ANNOTATION, Pod, annotate
-from k8s_neutron.kube.service import Service, show_addresses
+from k8s_neutron.kube.service import Service, set_status_addresses
 
 
 def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
@@ -18,7 +18,7 @@ def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
     exposed: list[Service | Ingress] = [e for e in cluster.services.values() if e.ingress]
     exposed += [each for each in cluster.ingresses.values() if each.addresses]
     for each in (e for e in exposed if _shows_ours(snapshot, e)):
-        clear = partial(show_addresses, kube, each.path, each.uid, [])
+        clear = partial(set_status_addresses, kube, each.path, each.uid, [])
         yield _step(each, "It loses the address in its status", clear)
     for pod in (each for each in cluster.pods.values() if each.vif_annotation):
         note = "It loses its network" if pod.needs_port else "It loses our annotation"

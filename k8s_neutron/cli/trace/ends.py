@@ -111,7 +111,7 @@ def at_address(snapshot: Snapshot, address: str) -> End:
             return replace(inside, address=address, floating_ip=floating)
         return End(inside.title if inside else address, address, floating_ip=floating)
     for service in cluster.services.values():
-        if address in service.addresses and service.needs_balancer:
+        if address in service.addresses and service.needs_load_balancer:
             return _front(snapshot, service, address)
     if port := snapshot.port_at.get(address):
         return _on_port(snapshot, port, address)
@@ -138,7 +138,7 @@ def _of_object(snapshot: Snapshot, found: Object) -> _Choices:
         found = snapshot.cluster.require(NODE, found.node, "")
     ends = []
     if isinstance(found, Service):
-        if found.needs_balancer:
+        if found.needs_load_balancer:
             return [_front(snapshot, found, each) for each in found.addresses]
         raise UsageError(f"{title_of(found)} has no cluster IP of ours. Name one of its pods.")
     if isinstance(found, Ingress):

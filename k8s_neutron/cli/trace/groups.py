@@ -54,8 +54,8 @@ def at_port(
 def _outlook(snapshot: Snapshot, pod: Pod) -> str:
     """A sweep mends nothing while Neutron refuses what the pod's policies need."""
     for policy in snapshot.cluster.policies_of(pod):
-        if policy.flaw:
-            return f"Correct policy/{policy.full_name}, which allows nothing since {policy.flaw}."
+        if policy.error:
+            return f"Correct policy/{policy.full_name}, which allows nothing since {policy.error}."
         if cause := snapshot.policies_not_in_force.get(policy.uid):
             return f"The controller cannot put policy/{policy.full_name} in force. {cause}"
     return _SOON

@@ -6,7 +6,7 @@ from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop, Traffic
 from k8s_neutron.cloud.octavia.model import ALLOWED, ERROR, Listener, Member, Parts
-from k8s_neutron.kube.endpoint_choice import plan_pools
+from k8s_neutron.kube.endpoint_choice import choose_members
 from k8s_neutron.kube.service import MOST_PORTS, Service
 from k8s_neutron.runtime.addresses import family_of
 
@@ -72,7 +72,7 @@ def _difference(snapshot: Snapshot, front: End, traffic: Traffic, present: set[M
     ports = service.ports[:MOST_PORTS]
     wanted = {
         Member(*member)
-        for port, members in zip(ports, plan_pools(ports, slices, families).pools, strict=True)
+        for port, members in zip(ports, choose_members(ports, slices, families).pools, strict=True)
         if Traffic(port.protocol.lower(), port.number) == traffic
         for member in members
     }

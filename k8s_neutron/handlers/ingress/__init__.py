@@ -3,12 +3,15 @@
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.ingress.reconciler import IngressReconciler
 from k8s_neutron.handlers.service.backends import COALESCING_SECONDS, ServiceBackends
-from k8s_neutron.kube.ingress import CLASSES_BY_NAME, INGRESSES_BY_UID
+from k8s_neutron.kube.ingress import INGRESS_CLASSES_BY_NAME, INGRESSES_BY_UID
 from k8s_neutron.runtime.manager import Manager
 
 
 def setup(manager: Manager, context: Context, backends: ServiceBackends) -> None:
-    classes, ingresses = context.informer(CLASSES_BY_NAME), context.informer(INGRESSES_BY_UID)
+    classes, ingresses = (
+        context.informer(INGRESS_CLASSES_BY_NAME),
+        context.informer(INGRESSES_BY_UID),
+    )
     reconciler = IngressReconciler(context, ingresses, classes, backends)
     context.pool_membership.add(reconciler.load_balancer_resources)
     controller = manager.add_controller(

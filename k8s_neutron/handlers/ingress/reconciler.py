@@ -36,7 +36,7 @@ from k8s_neutron.kube.indexed_informer import IndexedInformer
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.ingress import Backend, Ingress, IngressClass, ingress_path, subject
 from k8s_neutron.kube.pod import split_name
-from k8s_neutron.kube.service import show_addresses
+from k8s_neutron.kube.service import set_status_addresses
 from k8s_neutron.runtime.errors import ErrorCollector, try_all
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem
@@ -191,7 +191,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         """Return the provider, or raise the reason why the Ingress cannot be served as written."""
         provider = self._provider(ingress.uid)
         l7_policies.require_within_limits(ingress)
-        require_network(self._topology.now.services)
+        require_network(self._topology.latest.services)
         return provider
 
     def _plan(
@@ -200,7 +200,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         parts = self._resources.syncers.syncer(ingress.uid).last_read_parts
         pools = l7_policies.backends_of_pools(ingress, parts)
         services = self._follow(ingress, [*ingress.backends, *pools.values()])
-        facts = ingress, services, pools, encryption, provider, self._topology.now.services
+        facts = ingress, services, pools, encryption, provider, self._topology.latest.services
         plan, flaws = self._plans.call(ingress.uid, *facts)
         for flaw in flaws:
             self._warn(ingress, flaw)
@@ -217,7 +217,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         load_balancer, parts = existing
         pools = l7_policies.backends_of_pools(ingress, parts)
         services = self._follow(ingress, pools.values())
-        network = self._topology.now.services
+        network = self._topology.latest.services
         plan, flaws = self._member_plans.call(uid, load_balancer, parts, services, pools, network)
         for flaw in flaws:
             tell(flaw)
@@ -256,23 +256,26 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         self, ingress: Ingress, load_balancer: LoadBalancer, is_public: bool, is_done: bool
     ) -> None:
         """A new address leads only to a load balancer that is as planned."""
-        network, address = self._topology.now.services, str(load_balancer.vips[0].address)
+        network, address = self._topology.latest.services, str(load_balancer.vips[0].address)
         if is_public and network.external_flaw:
             raise Problem(Reason.BAD_SETTING, network.external_flaw)
         if is_public and network.external_id and ":" not in address:
             if not is_done and ingress.addresses in ((), (address,)):
                 return
-            holder, floating_ips = self._resources.holder(ingress.uid), self._resources.floating_ips
+            holder, floating_ips = (
+                self._resources.floating_ip_owner(ingress.uid),
+                self._resources.floating_ips,
+            )
             chosen = floating_ips.obtain(
                 holder, FloatingIpSpec(network.external_id, network.external_subnet_id)
             )
             floating_ips.attach(holder, chosen, str(load_balancer.port_id))
             address = chosen.address
         if ingress.addresses != (address,):
-            show_addresses(self._kube, ingress.path, ingress.uid, [{"ip": address}])
+            set_status_addresses(self._kube, ingress.path, ingress.uid, [{"ip": address}])
 
     def _withdraw(self, uid: str) -> None:
-        self._resources.floating_ips.detach(self._resources.holder(uid))
+        self._resources.floating_ips.detach(self._resources.floating_ip_owner(uid))
 
     def _delete_resources(self, uid: str, ingress: Ingress | None) -> Outcome:
         """Delete all that was made for an Ingress that is gone, or has got another class."""
@@ -283,8 +286,8 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         ours = {each.address for each in resources.floating_ips.cached(uid)}
         ours |= {str(each.vips[0].address) for each in resources.load_balancers.cached(uid)}
         if ingress and ours.intersection(ingress.addresses):  # Its new controller may have written.
-            show_addresses(self._kube, ingress.path, uid, [])
-        resources.floating_ips.release(resources.holder(uid))
+            set_status_addresses(self._kube, ingress.path, uid, [])
+        resources.floating_ips.release(resources.floating_ip_owner(uid))
         if (wait := resources.syncers.release(uid)) is None:
             self._certificates.keep_only(uid, ())
         return wait

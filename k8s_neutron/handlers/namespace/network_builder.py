@@ -31,12 +31,12 @@ class NetworkBuilder:
         known = self._networks.cached(owner)
         if len(known) != 1 or self._networks.is_doubted(owner) or not self._is_routed(known[0]):
             return None
-        families = {pool.version for pool in self._topology.now.pools}
+        families = {pool.version for pool in self._topology.latest.pools}
         return known[0] if families <= {each.version for each in known[0].subnets} else None
 
     def complete(self, network: NamespaceNetwork, wants_room: bool = False) -> None:
         """With the network as it has just been read or made."""
-        owner, topology = network.owner, self._topology.now
+        owner, topology = network.owner, self._topology.latest
         full = self._networks.full_families(network) if wants_room else set()
         served = {each.version for each in network.subnets} - full
         was_ready = self._is_routed(network)
@@ -57,9 +57,9 @@ class NetworkBuilder:
                 Reason.SUBNET_FULL, f"The IPv{min(full)} subnets have no free address. {fix}"
             )
         if wants_room:
-            self._network_waiters.report_room(owner)
+            self._network_waiters.clear_full(owner)
         # The pause keeps a count that disagrees with Neutron from spinning.
-        self._network_waiters.call_pods(owner, delay=1 if was_ready and wants_room else 0)
+        self._network_waiters.enqueue_pods(owner, delay=1 if was_ready and wants_room else 0)
 
     def label(self, owner: str) -> Outcome:
         """Names and tags are for people, so pods come first."""
@@ -74,7 +74,7 @@ class NetworkBuilder:
 
     def retire(self, networks: tuple[NamespaceNetwork, ...]) -> bool:
         """Tells whether all have gone. One that is in use keeps its router."""
-        router_id, are_gone = self._topology.now.router_id, True
+        router_id, are_gone = self._topology.latest.router_id, True
         for network in networks:
             occupants = self._networks.occupants(network, router_id)
             if not occupants.pods and not occupants.strangers:
@@ -93,7 +93,7 @@ class NetworkBuilder:
         return are_gone
 
     def _is_routed(self, network: NamespaceNetwork) -> bool:
-        return len(network.routed(self._topology.now.router_id)) == len(network.subnets)
+        return len(network.routed(self._topology.latest.router_id)) == len(network.subnets)
 
     def _add_subnet(self, network: NamespaceNetwork, pool: SubnetPool) -> Subnet:
         subnet = self._networks.add_subnet(network, pool)
@@ -103,10 +103,10 @@ class NetworkBuilder:
 
     def _route(self, network: NamespaceNetwork) -> bool:
         """Tells whether there was anything to do."""
-        router_id = self._topology.now.router_id
+        router_id = self._topology.latest.router_id
         if not router_id or self._is_routed(network):
             return False
         self._networks.connect(network, router_id)
         self._networks.fetch(network.owner)
-        self._network_waiters.call_pods(network.owner)
+        self._network_waiters.enqueue_pods(network.owner)
         return True

@@ -53,7 +53,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
     def reconcile(self, namespace: Namespace) -> Outcome:
         warn_of_unknown_keys(self._events, namespace)
         with self._reporting_problems(namespace.uid, namespace.subject):
-            desired = spec.plan(namespace, self._topology.now)
+            desired = spec.plan(namespace, self._topology.latest)
             if warning := desired.warning:
                 self._events.warn(namespace.subject, warning.reason, str(warning))
             if desired.needs_own_network:
@@ -66,7 +66,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
             return None
 
     def finalize(self, uid: str) -> Outcome:
-        self._network_waiters.report_room(uid)
+        self._network_waiters.clear_full(uid)
         with self._reporting_problems(uid, self._departed(uid)):
             networks = self._networks.fetch(uid) if self._networks.may_exist(uid) else ()
             are_gone = self._builder.retire(networks)
@@ -98,19 +98,19 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         except Problem as problem:
             if problem.reason in _SHORTAGES:
                 self._spares.give_way()
-            self._network_waiters.report_trouble(uid, problem)
+            self._network_waiters.set_last_error(uid, problem)
             if subject:
                 self._events.warn(subject, problem.reason, str(problem))
             raise
-        self._network_waiters.report_trouble(uid, None)
+        self._network_waiters.set_last_error(uid, None)
 
     def _provide(self, namespace: Namespace) -> None:
-        uid, wants_room = namespace.uid, self._network_waiters.wants_room(namespace.uid)
+        uid, wants_room = namespace.uid, self._network_waiters.recheck_full(namespace.uid)
         if self._builder.ready(uid) and not wants_room:
             return
         network = next(iter(self._networks.fetch(uid)), None)
         if network is None and self._spares.hand_one_to(namespace):
-            self._network_waiters.call_pods(uid)
+            self._network_waiters.enqueue_pods(uid)
         else:
             self._builder.complete(
                 network or self._networks.create(uid, namespace.name), wants_room

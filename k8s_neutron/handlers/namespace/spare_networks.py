@@ -51,7 +51,7 @@ class SpareNetworks(Reconciler):
         return {*self.owners(), *filter(is_spare, self.networks.owners())}
 
     def _configured(self) -> list[str]:
-        count = self.count if self.topology.now.per_namespace else 0
+        count = self.count if self.topology.latest.per_namespace else 0
         return [f"{SPARE_PREFIX}{number}" for number in range(count)]
 
     def hand_one_to(self, namespace: Namespace) -> bool:
@@ -115,6 +115,6 @@ class SpareNetworks(Reconciler):
         """A new namespace must not get a subnet from a pool that is no longer configured."""
         found = self.networks.cached(owner)
         pool_ids = {one.pool_id for each in found for one in each.subnets}
-        is_of_our_pools = pool_ids <= {each.id for each in self.topology.now.pools}
+        is_of_our_pools = pool_ids <= {each.id for each in self.topology.latest.pools}
         reserved = (self._reserved[each.id][1] for each in found if each.id in self._reserved)
         return is_of_our_pools and all(self.clock() - each < _SECONDS_RESERVED for each in reserved)

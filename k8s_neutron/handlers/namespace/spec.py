@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.controller.subnet_choice import choose
+from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
@@ -23,7 +23,7 @@ def plan(namespace: Namespace, topology: Topology) -> NamespaceSpec:
     """Raise a Problem if the namespace names a subnet that is not on offer."""
     if namespace.terminating:
         return NamespaceSpec()  # Its pods may run for a long time yet.
-    existing = choose(namespace.subnet, topology)
+    existing = choose_subnets(namespace.subnet, topology)
     if existing is None:
         return NamespaceSpec(needs_own_network=True)
     if not namespace.subnet:

@@ -49,8 +49,8 @@ class Notices:
         if reading is None:
             return None
         policy = reading.policy
-        if policy.flaw:
-            said = f"It isolates its pods and allows nothing, since {policy.flaw}. Correct that."
+        if policy.error:
+            said = f"It isolates its pods and allows nothing, since {policy.error}. Correct that."
             self._events.warn(policy.subject, Reason.POLICY_INVALID, said)
         if refusal:
             said = f"The policy isolates its pods and allows nothing, since {refusal}"

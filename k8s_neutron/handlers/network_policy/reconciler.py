@@ -137,7 +137,7 @@ class NetworkPolicyReconciler(Reconciler):
         with self.state.lock:
             ports = context.project.node_ports.cached(uid)
             port = max(ports, key=lambda port: port.active, default=None)
-            has_ports = context.topology.now.nodes is not None
+            has_ports = context.topology.latest.nodes is not None
             self._inputs.node(uid, context.nodes.get(uid), port, has_ports)
 
     def is_group_current(self, group_id: str) -> bool:
@@ -146,7 +146,7 @@ class NetworkPolicyReconciler(Reconciler):
         if key := observed.key_of.get(group_id):
             with self.state.lock:
                 return key in self.state.wanted.groups and key not in observed.evicted
-        configured = self._context.topology.now.group_ids
+        configured = self._context.topology.latest.group_ids
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
     def add_group_user(self, vacate: Callable[[str], bool]) -> None:
@@ -154,7 +154,7 @@ class NetworkPolicyReconciler(Reconciler):
         self._group_reconciler.users.append(vacate)
 
     def _list_groups(self, is_first: bool) -> None:
-        topology = self._context.topology.now
+        topology = self._context.topology.latest
         listing = self._groups.list_all((*topology.group_ids, *topology.group_offers.ids))
         self._inputs.cloud(listing, topology, is_first)
         self._quota_share.refresh()

@@ -12,7 +12,7 @@ from k8s_neutron.cloud.neutron.policy_groups import Entry
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.cloud.octavia.model import ListenerSpec, LoadBalancerSpec, Member
 from k8s_neutron.handlers.network_policy.state import PolicyState
-from k8s_neutron.kube.endpoint_choice import plan_pools
+from k8s_neutron.kube.endpoint_choice import choose_members
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.network_policy import INGRESS, Ports
 from k8s_neutron.kube.service import MOST_PORTS, Service
@@ -154,7 +154,7 @@ def _pairs(service: Service, addresses: Sequence[str], slices: Sequence[Endpoint
         (Target(address, protocol, port.number), Target(member.address, protocol, member.port))
         for address in addresses
         for port, members in zip(
-            ports, plan_pools(ports, slices, [family_of(address)]).pools, strict=True
+            ports, choose_members(ports, slices, [family_of(address)]).pools, strict=True
         )
         for protocol in [port.protocol.lower()]
         for member in members

@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import NODE
-from k8s_neutron.controller.interface_plan import plan_node
+from k8s_neutron.controller.interface_spec import build_node_vif
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
 from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.node import spec
@@ -49,7 +49,7 @@ class NodeReconciler(ObjectReconciler[Node]):
 
     def reconcile(self, node: Node) -> Outcome:
         warn_of_unknown_keys(self._events, node)
-        uid, placement = node.uid, self._topology.now.node_placement
+        uid, placement = node.uid, self._topology.latest.node_placement
         since, next_try = self._unbound.get(uid, (self._clock(), 0))
         if (left := next_try - self._clock()) > 0:
             return Requeue("Neutron could not bind the port", left, polls=False)
@@ -113,7 +113,7 @@ class NodeReconciler(ObjectReconciler[Node]):
         if spec.needs_binding(port, host):
             port = self._ports.bind(port, host)
 
-        topology = self._topology.now
+        topology = self._topology.latest
         topology = replace(topology, more_ranges=self._networks.ranges_outside(topology.pools))
         self._publish(node, self._documents.call(node.uid, node.name, port, topology, self._key.id))
         for other in ports:
@@ -123,7 +123,7 @@ class NodeReconciler(ObjectReconciler[Node]):
 
     def _document(self, name: str, port: Port, topology: Topology, key_id: str) -> str:
         """The key's id is there so that no document outlives the key."""
-        return self._key.sign_node(plan_node(name, port, topology, self._settings))
+        return self._key.sign_node(build_node_vif(name, port, topology, self._settings))
 
     def _publish(self, node: Node, document: str) -> None:
         name = node_map_name(node.name)

@@ -50,8 +50,8 @@ class PortAllocator:
         if namespace is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to tell")
         if is_own := self.pod_networks.has_own_network(namespace):
-            self.network_waiters.enter(pod.identity, namespace.uid)
-        if (plain := self.pod_networks.plain(namespace)) is None:
+            self.network_waiters.add(pod.identity, namespace.uid)
+        if (plain := self.pod_networks.default_placement(namespace)) is None:
             return self._wait_for(namespace.uid)
         placement = _guarded(plain, guards)
         if not source and (port := self.warm_ports.take(pod, placement)):
@@ -69,7 +69,7 @@ class PortAllocator:
                 raise
             if is_relieved:
                 return Requeue("warm ports have the last addresses", 1, polls=False)
-            self.network_waiters.report_full(namespace.uid)
+            self.network_waiters.mark_full(namespace.uid)
             return self._wait_for(namespace.uid)
 
     def placement_at(
@@ -77,7 +77,9 @@ class PortAllocator:
     ) -> Placement | None:
         """For a port with these addresses. None if the pod's network cannot be told."""
         namespace = self.namespace_named(pod.namespace)
-        plain = self.pod_networks.holding(namespace, addresses) if namespace else None
+        plain = (
+            self.pod_networks.placement_with_addresses(namespace, addresses) if namespace else None
+        )
         return _guarded(plain, guards) if plain else None
 
     def describe(self, pod: Pod, port: Port) -> Interface | Requeue:
@@ -87,10 +89,10 @@ class PortAllocator:
 
     def _await_router(self, pod: Pod, port: Port, network: Network) -> Requeue | None:
         """Neutron gives out a new subnet's addresses before the router has it."""
-        owner, router_id = self.pod_networks.owner_of(network), self.topology.now.router_id
+        owner, router_id = self.pod_networks.owner_of(network), self.topology.latest.router_id
         if owner is None or router_id is None:
             return None
-        self.network_waiters.enter(pod.identity, owner)
+        self.network_waiters.add(pod.identity, owner)
         ports = (one for each in self.networks.cached(owner) for one in each.router_ports)
         unrouted = dict(port.addresses).keys() - routers.addresses_of(ports, router_id).keys()
         for subnet in network.subnets:
@@ -117,9 +119,9 @@ class PortAllocator:
             raise
 
     def _wait_for(self, namespace: str) -> Requeue:
-        if last_error := self.network_waiters.trouble_of(namespace):
+        if last_error := self.network_waiters.last_error(namespace):
             raise WaitsForNamespace(last_error)
-        self.network_waiters.hurry(namespace)
+        self.network_waiters.prioritize(namespace)
         return Requeue("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
 
 

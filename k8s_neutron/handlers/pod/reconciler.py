@@ -199,7 +199,7 @@ class PodReconciler(ObjectReconciler[Pod]):
     def _forget(self, identity: str) -> None:
         self._rested.pop(identity, None)
         self._starting_pods.end(identity)
-        self._network_waiters.leave(identity)
+        self._network_waiters.remove(identity)
         self._just_told.discard(identity)
 
     def _converge(self, identity: str) -> Outcome:
@@ -220,10 +220,10 @@ class PodReconciler(ObjectReconciler[Pod]):
             self._events.warn(pod.subject, problem.reason, str(problem))
             if isinstance(problem, WaitsForNamespace):
                 return problem.wait
-            self._network_waiters.leave(identity)
+            self._network_waiters.remove(identity)
             raise
         if outcome is None or outcome.polls or outcome is _DEFINITIONS_MAY_CHANGE:
-            self._network_waiters.leave(identity)
+            self._network_waiters.remove(identity)
         elif self._network_waiters.seconds_waited(identity) >= _SECONDS_WITHOUT_A_WORD:
             said = "Neutron is still building networks, and that of this namespace is not ready."
             self._events.warn(
@@ -369,7 +369,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         self._isolation.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
 
     def _warn_of_host_ports(self, pod: Pod) -> None:
-        if pod.has_host_ports and self._topology.now.nodes is None:
+        if pod.has_host_ports and self._topology.latest.nodes is None:
             flaw = "Its hostPorts may not work, since nodes have no port of their own."
             fix = "The operator can give them one: k8s-neutron bootstrap --router NAME"
             self._events.warn(pod.subject, Reason.HOST_PORT_UNREACHABLE, f"{flaw} {fix}")

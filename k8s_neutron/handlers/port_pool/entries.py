@@ -47,11 +47,13 @@ class PortPoolEntries:
         else:
             self._newer.pop(name, None)
         warm = self._shelf(node).warm
-        return {each: bool(self._key.offered(warm[each], node.name, each)) for each in warm}
+        return {each: bool(self._key.warm_interface(warm[each], node.name, each)) for each in warm}
 
     def misdescribes(self, node: Node, port: Port) -> bool:
         """Whether its entry names addresses or a VLAN that it does not have. This needs no lock."""
-        offered = self._key.offered(self._shelf(node).warm.get(port.id, ""), node.name, port.id)
+        offered = self._key.warm_interface(
+            self._shelf(node).warm.get(port.id, ""), node.name, port.id
+        )
         if offered is None:
             return False
         now = port.mac, port.binding.vlan, {each for _, each in port.addresses}
@@ -77,7 +79,7 @@ class PortPoolEntries:
         """The first that is on offer, which it then is no longer."""
         for _ in range(_TRIES):
             warm = self._shelf(node).warm
-            ours = (e for e in port_ids if self._key.offered(warm.get(e, ""), node.name, e))
+            ours = (e for e in port_ids if self._key.warm_interface(warm.get(e, ""), node.name, e))
             if (port_id := next(ours, None)) is None or self._write(node, {port_id: None}):
                 return port_id
         return None

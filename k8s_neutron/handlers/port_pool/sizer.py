@@ -67,7 +67,9 @@ class PortPoolSizer:
         found = {}
         for uid, namespace in self.namespaces.snapshot().items():
             with contextlib.suppress(Problem):  # Its own handler tells of that.
-                if not namespace.terminating and (placement := self.pod_networks.plain(namespace)):
+                if not namespace.terminating and (
+                    placement := self.pod_networks.default_placement(namespace)
+                ):
                     found[uid] = placement
         return found
 

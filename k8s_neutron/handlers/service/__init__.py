@@ -19,7 +19,7 @@ from k8s_neutron.handlers.service.backends import COALESCING_SECONDS, ServiceBac
 from k8s_neutron.handlers.service.leftovers import LEFTOVERS_KEY, LeftoverReconciler
 from k8s_neutron.handlers.service.reconciler import ServiceReconciler
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults
-from k8s_neutron.kube.endpoints import SLICES_BY_UID
+from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
 from k8s_neutron.kube.indexed_informer import IndexedInformer
 from k8s_neutron.kube.service import SERVICES_BY_UID
 from k8s_neutron.runtime.manager import Manager
@@ -29,7 +29,7 @@ LOG = logging.getLogger(__name__)
 
 
 def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler) -> ServiceBackends:
-    services, slices = context.informer(SERVICES_BY_UID), context.informer(SLICES_BY_UID)
+    services, slices = context.informer(SERVICES_BY_UID), context.informer(ENDPOINT_SLICES_BY_UID)
     backends = ServiceBackends(
         IndexedInformer(services, lambda service: service.full_name),
         IndexedInformer(slices, lambda endpoint_slice: endpoint_slice.service),

@@ -31,5 +31,5 @@ class ServiceBackends:
 
     def with_load_balancer(self) -> Iterator[tuple[Service, list[EndpointSlice]]]:
         for service in self.services.informer.snapshot().values():
-            if service.needs_balancer:
+            if service.needs_load_balancer:
                 yield service, self.slices.of(service.full_name)

@@ -17,7 +17,7 @@ from k8s_neutron.handlers.service.spec.annotations import KEEP, Annotations
 from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import EndpointSlice
-from k8s_neutron.kube.service import Service, show_addresses
+from k8s_neutron.kube.service import Service, set_status_addresses
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
 
@@ -48,7 +48,7 @@ class ExternalAccess:
         """Return True if the status shows a floating IP that we have put on the Service's VIP."""
         if not service.ingress:
             return False
-        attached = self._floating_ips.attached_to(self._resources.holder(service.uid))
+        attached = self._floating_ips.attached_to(self._resources.floating_ip_owner(service.uid))
         return not set(attached).isdisjoint(service.ingress)
 
     def prepare(
@@ -124,13 +124,13 @@ class ExternalAccess:
         action(holder)
 
     def _holder(self, uid: str, case: Case | None) -> FloatingIpOwner:
-        holder = self._resources.holder(uid)
+        holder = self._resources.floating_ip_owner(uid)
         if case is None:
             return holder
         service = case.service
         return replace(
             holder,
-            named=[*service.ingress, service.balancer_address],
+            named=[*service.ingress, service.load_balancer_ip],
             keeps=case.annotations.keeps_address,
             namespace=service.namespace,
             # A Service that says nothing of keeping would delete what was never to be deleted.
@@ -144,4 +144,4 @@ class ExternalAccess:
             addresses, ingress = [name], [{"hostname": name}]
         if service.ingress == tuple(addresses) and service.ingress_mode in (None, mode):
             return
-        show_addresses(self._kube, service.path, service.uid, ingress)
+        set_status_addresses(self._kube, service.path, service.uid, ingress)

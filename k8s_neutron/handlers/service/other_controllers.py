@@ -17,7 +17,7 @@ _SECONDS_IF_NOT_ALONE = 30
 
 def is_open_to_others(service: Service) -> bool:
     """Return True if other controllers may take this Service for theirs."""
-    return service.type == "LoadBalancer" and service.balancer_class is None
+    return service.type == "LoadBalancer" and service.load_balancer_class is None
 
 
 def has_foreign_status(service: Service) -> bool:

@@ -86,7 +86,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
     def reconcile(self, service: Service) -> Outcome:
         warn_of_unknown_keys(self._events, service)
         steps = ErrorCollector()
-        if service.needs_balancer:
+        if service.needs_load_balancer:
             outcome = steps.take(partial(self._serve, service, steps))
             if outcome is None and not self._load_balancers.is_absent(service.uid):
                 # No pod's port can be deleted until the members are known.
@@ -142,7 +142,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         return outcome
 
     def _serve(self, service: Service, steps: ErrorCollector) -> Outcome:
-        topology, slices = self._topology.now, self._slices.of(service.full_name)
+        topology, slices = self._topology.latest, self._slices.of(service.full_name)
         first_seen = self._first_seen.setdefault(service.uid, self._clock())
         is_anothers = self._is_served_by_another(service)
         self._others.note(service, is_anothers)

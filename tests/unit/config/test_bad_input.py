@@ -54,7 +54,7 @@ class EncodingTest(FileTest):
         def authorization(content):
             self.file.write_bytes(content)
             settings = KubeSettings(api_root="https://127.0.0.1:1", token_file=str(self.file))
-            return Credentials(settings).route().authorization
+            return Credentials(settings).endpoint().authorization
 
         for encoding in ("utf-8", "utf-8-sig", "utf-16"):
             self.assertEqual("Bearer a.b", authorization("a.b\r\n".encode(encoding)))

@@ -156,7 +156,7 @@ class CollectionTest(unittest.TestCase):
         world.wait(2)
         self.assertEqual(ports, [world.port(name)["id"] for name in NAMES])
         self.assertEqual(writes, world.octavia_writes())
-        self.assertEqual(0, world.controller.context.gc.held)
+        self.assertEqual(0, world.controller.context.gc.held_count)
         self.assertEqual(set(), gc_map.read(world.kube).held)
 
     def test_the_option_turns_the_halt_off(self):

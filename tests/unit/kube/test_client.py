@@ -78,7 +78,7 @@ class ClientTest(unittest.TestCase):
             ({"KUBECONFIG": self.kubeconfig("https://k.invalid")}, "https://k.invalid"),
         ):
             samples.environment(self, **variables)
-            self.assertEqual(server, Credentials(KubeSettings(token_file="")).route().server)
+            self.assertEqual(server, Credentials(KubeSettings(token_file="")).endpoint().server)
 
     def test_wrong_settings_name_their_option_and_quote_no_secret(self):
         (self.folder / "junk").write_text("a: b: hunter2\nhunter2")

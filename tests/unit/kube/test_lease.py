@@ -30,7 +30,7 @@ class LeaseTest(unittest.TestCase):
 
     def seconds_until_taken(self, lease):
         began = self.clock.now
-        while not lease.is_ours and self.clock.now < began + 100:
+        while not lease.is_acquired and self.clock.now < began + 100:
             self.clock.now += lease.pause
             lease.renew_or_acquire()
         return self.clock.now - began
@@ -61,7 +61,7 @@ class LeaseTest(unittest.TestCase):
         self.kube.before_request = lambda *_: None
         for each in (self.second, self.first):
             each.renew_or_acquire()
-        self.assertEqual((True, False), (self.first.allows_writing, self.second.is_ours))
+        self.assertEqual((True, False), (self.first.allows_writing, self.second.is_acquired))
 
     def test_one_that_has_slept_through_anothers_term_ends_although_the_lease_is_free(self):
         self.seconds_until_taken(self.second)
@@ -73,14 +73,14 @@ class LeaseTest(unittest.TestCase):
         for each in (self.second, self.first, self.second):
             each.renew_or_acquire()
         self.assertEqual("first", self.kube.objects[PATH]["spec"]["holderIdentity"])
-        self.assertFalse(self.second.is_ours)
+        self.assertFalse(self.second.is_acquired)
 
     def test_a_refusal_lets_nobody_write(self):
         self.kube.before_request = raising(KubeError(403, "forbidden"))
         for each in (self.second, self.lease("newcomer")):
             self.assertRaises(KubeError, each.renew_or_acquire)
             self.assertRaises(Outage, each.require)
-            self.assertFalse(each.is_ours)
+            self.assertFalse(each.is_acquired)
 
     def test_no_history_of_pauses_and_lost_calls_lets_two_write(self):
         leaders = set()

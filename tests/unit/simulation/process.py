@@ -63,7 +63,7 @@ class Process:
     def step(self):
         try:
             self._renew_lease()
-            if self.lease.is_ours and self.controller is None:
+            if self.lease.is_acquired and self.controller is None:
                 self._start()
             if self.controller:
                 self._watch()

@@ -58,7 +58,7 @@ class Floating:
             raise Refusal(
                 Reason.NOT_OFFERED, f"Floating IPs are not on offer to this namespace. {fix}"
             )
-        address, network = reading.floating_address(pod), self.topology.now.services
+        address, network = reading.floating_address(pod), self.topology.latest.services
         if network.external_id is None:
             flaw = network.external_flaw or network.flaw or f"{EXTERNAL_OPTION} is not set."
             raise Refusal(Reason.NOT_OFFERED, f"There is no network for floating IPs. {flaw}")

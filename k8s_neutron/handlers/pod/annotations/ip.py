@@ -85,7 +85,7 @@ class Addresses:
 
     def _is_own_network(self, network_id: str) -> bool:
         """Return True for a network that we made for one namespace, and that none other may use."""
-        topology = self.allocator.topology.now
+        topology = self.allocator.topology.latest
         shared = filter(None, (topology.shared, *topology.offers, *topology.attachable))
         if any(selection.network.id == network_id for selection in shared):
             return False

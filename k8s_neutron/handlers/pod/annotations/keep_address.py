@@ -140,7 +140,7 @@ class KeptAddresses:
         return since + self.seconds - now
 
     def _delete_all(self, key: str) -> Outcome:
-        if self.gc.held:
+        if self.gc.held_count:
             return None
         self.gc.require_same_cluster()
         for port in self.kept.fetch(key):

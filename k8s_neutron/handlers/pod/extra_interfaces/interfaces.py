@@ -13,7 +13,7 @@ from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.interface_plan import with_routes_to_cluster, without_routes_to_cluster
+from k8s_neutron.controller.interface_spec import with_routes_to_cluster, without_routes_to_cluster
 from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
@@ -55,7 +55,7 @@ class ExtraInterfaces:
             interfaces += [interface] if interface else []
         has_routes = any(each.without_default_routes.routes for each in interfaces)
         if has_routes or any(each.default_route is not None for each in extras):
-            primary = with_routes_to_cluster(primary, self.topology.now)
+            primary = with_routes_to_cluster(primary, self.topology.latest)
         return replace(vif, interfaces=(primary, *interfaces), extras=tuple(extras))
 
     def has_duplicates(self, pod: Pod) -> bool:
@@ -140,7 +140,7 @@ class ExtraInterfaces:
         return port
 
     def _placement_at(self, interface: Interface) -> Placement | None:
-        topology, addresses = self.topology.now, interface.bare_addresses
+        topology, addresses = self.topology.latest, interface.bare_addresses
         found = [each for each in topology.attachable if all(map(each.network.has, addresses))]
         if len(found) != 1:
             return None
@@ -167,7 +167,7 @@ class ExtraInterfaces:
         if port.binding.is_missing or is_elsewhere:
             port = self.ports.bind(port, self.hosts.require(node))
         described = replace(self.pod_networks.describe(port), name=name)
-        return without_routes_to_cluster(described, self.topology.now)
+        return without_routes_to_cluster(described, self.topology.latest)
 
 
 def _taken(name: str, placement: Placement) -> Problem:

@@ -60,4 +60,4 @@ class ExtraPlanner:
         definition = read_definition(self.kube, wish.namespace, wish.name)
         if definition is None:
             return refused(wish, "does not exist. Create it, and the pod starts.", is_awaited=True)
-        return plan(wish, definition, pod.namespace, self.settings, self.topology.now)
+        return plan(wish, definition, pod.namespace, self.settings, self.topology.latest)

@@ -45,7 +45,7 @@ class _RefusalError(Exception):
 def plan_exposure(
     service: Service, annotations: Annotations, provider: Provider, network: ServiceNetwork
 ) -> Exposure:
-    if service.type != "LoadBalancer" or service.balancer_class not in (None, OUR_CLASS):
+    if service.type != "LoadBalancer" or service.load_balancer_class not in (None, OUR_CLASS):
         return Exposure(ExposureMode.NONE)
     sources: tuple[str, ...] = ()
     try:
@@ -53,7 +53,7 @@ def plan_exposure(
         if annotations.obstacle:
             raise _RefusalError(annotations.obstacle)
         if annotations.is_internal:
-            if service.balancer_address not in ("", *service.addresses):
+            if service.load_balancer_ip not in ("", *service.addresses):
                 fix = "Set clusterIP instead."
                 raise _RefusalError(
                     f"loadBalancerIP: an internal Service has its cluster IP. {fix}"
@@ -72,8 +72,8 @@ def plan_exposure(
 
 def owns_status(service: Service, annotations: Annotations, network: ServiceNetwork) -> bool:
     """With no external network, another controller may be meant to expose it."""
-    if service.type != "LoadBalancer" or service.balancer_class:
-        return service.balancer_class == OUR_CLASS
+    if service.type != "LoadBalancer" or service.load_balancer_class:
+        return service.load_balancer_class == OUR_CLASS
     return bool(network.external_id or network.external_flaw or annotations.is_internal)
 
 
@@ -109,7 +109,7 @@ def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -
         fix = f"Remove it, or ask the operator about {EXTERNAL_SUBNET_OPTION}."
         raise _RefusalError(f"{PREFIX}floating-subnet-id names no subnet on offer. {fix}")
     try:
-        address = str(IPv4Address(service.balancer_address)) if service.balancer_address else None
+        address = str(IPv4Address(service.load_balancer_ip)) if service.load_balancer_ip else None
     except ValueError:
         raise _RefusalError("loadBalancerIP is no IPv4 address. Correct or remove it.") from None
     subnet = subnet or network.external_subnet_id

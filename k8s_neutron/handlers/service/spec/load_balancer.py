@@ -20,7 +20,7 @@ from k8s_neutron.cloud.octavia.model import (
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.config.services import ALGORITHM_OPTION, SUBNET_OPTION, ServiceSettings
 from k8s_neutron.handlers.service.spec.annotations import Annotations
-from k8s_neutron.kube.endpoint_choice import MOST_MEMBERS, MOST_MEMBERS_IN_ALL, plan_pools
+from k8s_neutron.kube.endpoint_choice import MOST_MEMBERS, MOST_MEMBERS_IN_ALL, choose_members
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import DEFAULT_AFFINITY_SECONDS, MOST_PORTS, Service, ServicePort
 from k8s_neutron.runtime.addresses import family_of
@@ -70,7 +70,7 @@ def plan_balancer(
     ranges = map(ip_network, (*sources, *topology.ranges) if sources else ())
     allowed = sorted({str(each) for each in ranges if each.version in subnets})
     served = service.ports[:MOST_PORTS]
-    chosen = plan_pools(served, slices, subnets)
+    chosen = choose_members(served, slices, subnets)
     ports = (
         ListenerSpec(
             "HTTP" if annotations.forwards_for and port.protocol == "TCP" else port.protocol,

@@ -60,7 +60,7 @@ class GrowthTest(unittest.TestCase):
         with mock.patch.object(
             endpoint_choice, "EndpointTarget", wraps=endpoint_choice.EndpointTarget
         ) as made:
-            chosen = endpoint_choice.plan_pools(ports, slices, [4, 6])
+            chosen = endpoint_choice.choose_members(ports, slices, [4, 6])
         sizes = list(map(len, chosen.pools))
         self.assertEqual((10_000, {39, 40}, True), (sum(sizes), set(sizes), chosen.omits_members))
         self.assertLessEqual(made.call_count, 10_000 + 256)

@@ -3,7 +3,7 @@ import unittest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k8s_neutron.kube.endpoint_choice import plan_pools
+from k8s_neutron.kube.endpoint_choice import choose_members
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import ServicePort
 from tests.unit.handlers.service.world import endpoint_slice
@@ -46,7 +46,7 @@ class MembersTest(unittest.TestCase):
     def test_each_family_gets_what_kube_proxy_would_use(self, v4, v6, name, families):
         expected = set().union(*(as_kube_proxy_does({4: v4, 6: v6}[f], name) for f in families))
         slices = list(map(EndpointSlice.parse, v4 + v6))
-        chosen = plan_pools([ServicePort(name, "TCP", 80)], slices, families)
+        chosen = choose_members([ServicePort(name, "TCP", 80)], slices, families)
         self.assertEqual(([expected], False), chosen)
 
     def test_only_an_endpoints_first_address_counts_and_none_that_is_local_or_a_name(self):

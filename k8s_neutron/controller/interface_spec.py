@@ -15,7 +15,7 @@ from k8s_neutron.vif import model
 from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
 
 
-def plan_interface(
+def build_interface(
     port: Port, network: Network, topology: Topology, settings: PodSettings
 ) -> Interface:
     _require_pluggable(port)
@@ -36,7 +36,7 @@ def plan_interface(
         mac=port.mac,
         mtu=min(network.mtu, settings.largest_mtu or network.mtu),
         addresses=tuple(f"{ip}/{ip_network(subnet.cidr).prefixlen}" for ip, subnet in placed),
-        routes=plan_routes(
+        routes=build_routes(
             [subnet for _, subnet in placed],
             [str(ip) for ip, _ in placed],
             [route for _, subnet in placed for route in _detours(subnet, topology)],
@@ -78,11 +78,11 @@ def without_routes_to_cluster(extra: Interface, topology: Topology) -> Interface
     return replace(extra, routes=tuple(each for each in extra.routes if not leads_inside(each)))
 
 
-def plan_node(name: str, port: Port, topology: Topology, settings: PodSettings) -> NodeVif:
+def build_node_vif(name: str, port: Port, topology: Topology, settings: PodSettings) -> NodeVif:
     """Of its two addresses on a subnet, the lower is the node's own. It gets no default route."""
     assert topology.nodes
     network = topology.nodes.network
-    interface = plan_interface(port, network, topology, settings)
+    interface = build_interface(port, network, topology, settings)
     routes = tuple(
         route
         for subnet in network.subnets
@@ -93,7 +93,7 @@ def plan_node(name: str, port: Port, topology: Topology, settings: PodSettings) 
     return NodeVif(name, interface, forwarding)
 
 
-def plan_routes(
+def build_routes(
     subnets: Sequence[Subnet], own_addresses: Sequence[str] = (), detours: Sequence[Route] = ()
 ) -> tuple[Route, ...]:
     """One route for each destination. A subnet's own default route beats its gateway."""

@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.config.settings import PodSettings
-from k8s_neutron.controller.interface_plan import plan_interface, plan_routes
+from k8s_neutron.controller.interface_spec import build_interface, build_routes
 from k8s_neutron.runtime.outcome import Problem
 
 NETWORK = Network(
@@ -31,7 +31,7 @@ HOPS = st.sampled_from(["0.0.0.0", "10.0.0.2", "10.0.0.3"])
 
 
 def plan(port=PORT, network=NETWORK, topology=None, **settings):
-    return plan_interface(port, network, topology or Topology(), PodSettings(**settings))
+    return build_interface(port, network, topology or Topology(), PodSettings(**settings))
 
 
 def next_hop(table, address):
@@ -43,7 +43,7 @@ def next_hop(table, address):
 class InterfacePlanTest(unittest.TestCase):
     @given(st.lists(st.tuples(RANGES, HOPS), max_size=5), st.sampled_from([None, "10.0.0.1"]))
     def test_packets_go_where_the_subnet_says(self, host_routes, gateway):
-        routes = plan_routes([Subnet("s", "10.0.0.0/24", gateway, tuple(host_routes))])
+        routes = build_routes([Subnet("s", "10.0.0.0/24", gateway, tuple(host_routes))])
         connected = [("10.0.0.0/24", "0.0.0.0")]
         planned = connected + [(each.destination, each.gateway or "0.0.0.0") for each in routes]
         meant = connected + host_routes + ([("0.0.0.0/0", gateway)] if gateway else [])
