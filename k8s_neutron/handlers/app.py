@@ -70,7 +70,7 @@ class ControllerApp:
         self.policies = policies = network_policy.setup(manager, context)
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
-        namespace.setup(manager, context, on_network=port_pools.replan)
+        namespace.setup(manager, context, on_network=port_pools.request_resize)
         node.setup(manager, context, policies)
         port_report.setup(manager, context)
         services = None
@@ -90,7 +90,7 @@ class ControllerApp:
     def start(self, process: Process) -> None:
         context = self.context
         metrics.HELD_ORPHANS.set_function(lambda: context.gc.held_count)
-        metrics.WARM_PORTS.set_function(lambda: len(self._port_pools.allocator.free()))
+        metrics.WARM_PORTS.set_function(lambda: len(self._port_pools.allocator.free_ports()))
         process.on_stop(context.events.close)
         process.spawn("events", context.events.deliver, awaited=True)
         for number, informer in enumerate(context.informers):

@@ -64,7 +64,7 @@ class PortAllocator:
             made = (source or self.create)(pod, placement)
             return _counted(made, pod, "cold") if isinstance(made, Port) else made
         except SubnetFull:
-            is_relieved = self.warm_ports.give_back(placement.network_id)
+            is_relieved = self.warm_ports.shrink_by_half(placement.network_id)
             if not is_own:
                 raise
             if is_relieved:
@@ -115,7 +115,7 @@ class PortAllocator:
             raise
         except Problem as problem:
             if problem.reason == QUOTA_EXCEEDED:
-                self.warm_ports.give_back()
+                self.warm_ports.shrink_by_half()
             raise
 
     def _wait_for(self, namespace: str) -> Requeue:

@@ -20,7 +20,7 @@ def setup(
     )
     manager.add_controller(_QUEUE, reconciler, workers=2)
     for informer in (context.nodes, context.namespaces):
-        informer.add_handler(lambda key: reconciler.replan())
-    policies.add_group_user(reconciler.vacate)
+        informer.add_handler(lambda key: reconciler.request_resize())
+    policies.add_group_user(reconciler.drain_group)
     context.gc.add_unneeded(reconciler.unneeded_resources)
     return reconciler

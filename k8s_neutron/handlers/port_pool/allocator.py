@@ -39,14 +39,14 @@ class PortPoolAllocator:
     pools: PortPools
     hosts: Hosts
     is_group_current: Callable[[str], bool]  # Whether new pods may still get it.
-    replan: Callable[[bool], object]  # It is told whether a pod waits for that.
+    request_resize: Callable[[bool], object]  # It is told whether a pod waits for that.
     enqueue_pod: Callable[[str], object]
 
     def __post_init__(self) -> None:
         # Ports that are known to be new, and have no entry yet. Only these may get one.
         self.unoffered: set[str] = set()
 
-    def free(self, scope: str = CLUSTER) -> list[Port]:
+    def free_ports(self, scope: str = CLUSTER) -> list[Port]:
         """In the cluster, on a network, on a node or in a pool. The oldest come first."""
         return [
             port
@@ -62,11 +62,13 @@ class PortPoolAllocator:
             return None
         pool = pool_key(node.uid, placement)
         self.pools.note(pool, placement, pod.identity)
-        self.replan(False)
+        self.request_resize(False)
         if self.entries.has_failed_lately(node):
             return None  # A webhook for ConfigMaps may be down, and waiting for this very pod.
         with self.entries.lock(node.uid):
-            fit = {each.id: each for each in self.free(pool) if self.fits(each, node, placement)}
+            fit = {
+                each.id: each for each in self.free_ports(pool) if self.fits(each, node, placement)
+            }
             try:
                 port_id = self.entries.take_one(node, list(fit))
             except Problem as problem:
@@ -90,11 +92,11 @@ class PortPoolAllocator:
             return port.group_ids == set(placement.group_ids)
         return all(map(self.is_group_current, port.group_ids))
 
-    def give_back(self, scope: str = CLUSTER) -> bool:
+    def shrink_by_half(self, scope: str = CLUSTER) -> bool:
         """Half, since a pod has found no room. Tells whether there is any to give."""
-        if held := len(self.free(scope)):
+        if held := len(self.free_ports(scope)):
             self.pools.hold_down(scope, held // 2, SECONDS_OF_SHORTAGE)
-            self.replan(True)
+            self.request_resize(True)
         return bool(held)
 
     def evict(self, port_id: str) -> bool:
@@ -104,7 +106,7 @@ class PortPoolAllocator:
                 with self.entries.lock(node.uid):
                     if self.entries.take_one(node, [port_id]):
                         self.write_off(port, None)
-                        self.replan(False)
+                        self.request_resize(False)
             is_written_off = self.pod_ports.promised(STRAY_PREFIX + port_id) is not None
             return is_written_off or not self.pod_ports.is_promised(port_id)
         return False

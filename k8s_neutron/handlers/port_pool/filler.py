@@ -53,7 +53,9 @@ class PortPoolFiller:
         with self._entries.lock(uid):
             entries = self._entries.entries(node) if node else {}
             has_suspects = self._write_off_strays(uid, entries, is_gone=node is None)
-            if node and (stale := entries.keys() - {each.id for each in self.allocator.free(uid)}):
+            if node and (
+                stale := entries.keys() - {each.id for each in self.allocator.free_ports(uid)}
+            ):
                 self._entries.withdraw(node, stale)
         if has_suspects:
             return Requeue("a pod may yet turn out to have a port that is not on offer", 1)
@@ -67,7 +69,9 @@ class PortPoolFiller:
         """Only a port with an entry is free. Tells whether any is still in its grace."""
         self._unoffered.difference_update(each for each in entries if entries[each])
         new = set() if is_gone else self._unoffered.copy()
-        strays = [e for e in self.allocator.free(uid) if not entries.get(e.id) and e.id not in new]
+        strays = [
+            e for e in self.allocator.free_ports(uid) if not entries.get(e.id) and e.id not in new
+        ]
         holders, now = self.allocator.holders(strays), self.clock()
         known, suspects = self._suspects.pop(uid, {}), {}
         for port in strays:
@@ -87,7 +91,7 @@ class PortPoolFiller:
 
     def _steps(self, node: Node) -> Iterator[Callable[[], Outcome]]:
         targets = self._pools.targets
-        free, held = self.allocator.free(node.uid), Counter[str]()
+        free, held = self.allocator.free_ports(node.uid), Counter[str]()
         for port in free:
             target = targets.get(port.owner, _NOT_WANTED)
             held[port.owner] += 1
@@ -106,7 +110,7 @@ class PortPoolFiller:
 
     def _create(self, node: Node, pool: str, placement: Placement) -> Outcome:
         with self._lock:
-            if len(self.allocator.free()) + len(self._doubted) >= self.total:
+            if len(self.allocator.free_ports()) + len(self._doubted) >= self.total:
                 return Requeue("another node has yet to give ports back")
             self._doubted.add(pool)
         try:
@@ -133,11 +137,11 @@ class PortPoolFiller:
         LOG.warning("A pool of warm ports stays short: %s", problem)
         scope = placement.network_id if isinstance(problem, SubnetFull) else pool
         scope = CLUSTER if problem.reason == QUOTA_EXCEEDED else scope
-        self._hold_down(scope, len(self.allocator.free(scope)), SECONDS_OF_SHORTAGE)
+        self._hold_down(scope, len(self.allocator.free_ports(scope)), SECONDS_OF_SHORTAGE)
 
     def _hold_down(self, scope: str, size: int, seconds: float) -> None:
         self._pools.hold_down(scope, size, seconds)
-        self.allocator.replan(False)
+        self.allocator.request_resize(False)
 
     def _offer(self, node: Node, port: Port) -> Outcome:
         try:
@@ -171,7 +175,9 @@ class PortPoolFiller:
         for port_id, until in self._inactive.copy().items():
             if until <= self.clock():
                 self._inactive.pop(port_id, None)
-        awaited = [e for e in self.allocator.free(uid) if e.id in self._inactive and not e.active]
+        awaited = [
+            e for e in self.allocator.free_ports(uid) if e.id in self._inactive and not e.active
+        ]
         for pool in {each.owner for each in awaited}:
             self._warm.look_for(pool)
         return Requeue("ports are not ACTIVE yet") if awaited else None

@@ -49,7 +49,7 @@ class PortPoolReconciler(Reconciler):
             pools=PortPools(settings, clock),
             hosts=context.hosts,
             is_group_current=is_group_current,
-            replan=self.replan,
+            request_resize=self.request_resize,
             enqueue_pod=enqueue_pod,
         )
         self._sizer = PortPoolSizer(
@@ -68,12 +68,12 @@ class PortPoolReconciler(Reconciler):
     def recover(self) -> None:
         """After the first listing, and before any pod is handled."""
         allocator = self.allocator
-        holders = allocator.holders(allocator.free())
-        for port in allocator.free():
+        holders = allocator.holders(allocator.free_ports())
+        for port in allocator.free_ports():
             if port.id in holders:  # Whatever its entry says: a backup may have brought that back.
                 allocator.write_off(port, holders[port.id])
         for (pool, network_id), held in Counter(
-            (e.owner, e.network_id) for e in allocator.free()
+            (e.owner, e.network_id) for e in allocator.free_ports()
         ).items():
             allocator.pools.note_found(pool, network_id, held)
 
@@ -81,7 +81,7 @@ class PortPoolReconciler(Reconciler):
         return [PLAN, *self._stocked_nodes()]
 
     def unneeded_resources(self) -> Iterator[CloudResource]:
-        for port in self.allocator.free():
+        for port in self.allocator.free_ports():
             if self.allocator.nodes.get(node_of(port.owner)) is None:
                 yield CloudResource("port", port.id, port.name, "its Node is gone")
 
@@ -90,22 +90,26 @@ class PortPoolReconciler(Reconciler):
         offering = (
             e.uid for e in allocator.nodes.snapshot().values() if allocator.entries.has_entries(e)
         )
-        return {*offering, *(node_of(each.owner) for each in allocator.free())}
+        return {*offering, *(node_of(each.owner) for each in allocator.free_ports())}
 
-    def replan(self, is_urgent: bool = False) -> None:
+    def request_resize(self, is_urgent: bool = False) -> None:
         if is_urgent:
             self._urgent_until = self._clock() + _SECONDS_OF_URGENCY
         pause = max(_COALESCING_SECONDS, self.allocator.pods.size / _SURVEYED_PER_SECOND)
         self._queue.add(PLAN, 0 if is_urgent else pause)
 
-    def vacate(self, group_id: str) -> bool:
+    def drain_group(self, group_id: str) -> bool:
         """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""
-        uids = {node_of(each.owner) for each in self.allocator.free() if group_id in each.group_ids}
+        uids = {
+            node_of(each.owner)
+            for each in self.allocator.free_ports()
+            if group_id in each.group_ids
+        }
         if not uids:
             self._vacated.discard(group_id)
         elif group_id not in self._vacated:
             self._vacated.add(group_id)
-            self.replan()
+            self.request_resize()
             for uid in uids:
                 self._queue.add(uid)
         return bool(uids)

@@ -43,7 +43,7 @@ class PortPoolSizer:
 
     def plan(self) -> set[str]:
         """Returns the UIDs of the Nodes whose pools are to change."""
-        pools, free = self.allocator.pools, self.allocator.free()
+        pools, free = self.allocator.pools, self.allocator.free_ports()
         held, samples = Counter(each.owner for each in free), {each.owner: each for each in free}
         plain = self._plain_placements()
         usable = {each.network_id for each in plain.values()}
@@ -131,7 +131,9 @@ class PortPoolSizer:
                 quota, self._quota_limit = self.neutron.quota("port"), {}
                 if quota:
                     allowed = int(quota.limit * (1 - _SHARE_OF_QUOTA_LEFT_FREE))
-                    self._quota_limit = {CLUSTER: allowed - quota.used + len(self.allocator.free())}
+                    self._quota_limit = {
+                        CLUSTER: allowed - quota.used + len(self.allocator.free_ports())
+                    }
 
     def _warn(self, uid: str, flaw: str) -> None:
         if namespace := self.namespaces.get(uid):
