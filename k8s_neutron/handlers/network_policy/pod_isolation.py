@@ -41,7 +41,7 @@ class PodIsolation:
         self._waiting_since: dict[str, float] = {}
         self._arrived: dict[str, int] = {}  # When the watch showed each pod that has to start.
 
-    def note_pod(self, identity: str, pod: Pod | None) -> None:
+    def observe_pod(self, identity: str, pod: Pod | None) -> None:
         """Take a pod's change from the watch."""
         if pod and pod.needs_port and not pod.vif_annotation:
             self._arrived[identity] = self._live.now()
@@ -49,7 +49,7 @@ class PodIsolation:
             self._arrived.pop(identity, None)
         self._inputs.pod(identity, pod)
 
-    def groups_for(self, pod: Pod) -> PortSecurity | Requeue | None:
+    def security_for_new_port(self, pod: Pod) -> PortSecurity | Requeue | None:
         """For its new port. None if neither a policy nor the pod has a say.
 
         A warm port carries packets at once, so it must not need other groups a moment later.
@@ -91,21 +91,21 @@ class PodIsolation:
     def forget(self, identity: str) -> None:
         """Once its ports are deleted."""
         self._waiting_since.pop(identity, None)
-        self.note(identity, None)
+        self.observe_port(identity, None)
 
-    def note(self, identity: str, port: Port | None, is_stripped: bool = False) -> None:
+    def observe_port(self, identity: str, port: Port | None, is_stripped: bool = False) -> None:
         with self._state.lock:
             self._inputs.port(identity, self._pods.get(identity), port, is_stripped)
 
-    def has_noted(self, port: Port) -> bool:
+    def is_port_observed(self, port: Port) -> bool:
         holding = self._observed.holdings.get(port.owner)
         return holding is not None and holding.matches(port)
 
-    def note_cached(self, identity: str, ports: Sequence[Port]) -> None:
+    def observe_cached_ports(self, identity: str, ports: Sequence[Port]) -> None:
         """At the start. Of several ports, the pod's handler will tell which stays."""
         pod = self._pods.get(identity)
         running = (e for e in ports if pod and any(a in pod.addresses for _, a in e.addresses))
-        self.note(identity, next(running, None) or next(iter(ports), None))
+        self.observe_port(identity, next(running, None) or next(iter(ports), None))
 
     def await_isolation(self, pod: Pod) -> Requeue | None:
         """Before its annotation. The API server is asked only once nothing else is in the way."""
@@ -156,8 +156,12 @@ class PodIsolation:
             )
         return Requeue(reason, 1)
 
-    def is_still_named(self, port: Port) -> bool:
-        """Before its deletion. The address's next holder would get what this one was allowed."""
+    def revoke_addresses(self, port: Port) -> bool:
+        """Have the port's addresses removed from all rules. Return True while some remain.
+
+        The port must not be deleted before that, since the next holder of an address would get
+        what this port was allowed.
+        """
         cidrs = {host_cidr(address) for _, address in port.addresses}
         with self._state.lock:
             observed, wanted = self._observed, self._state.wanted
@@ -166,10 +170,14 @@ class PodIsolation:
                 stale[key] = observed.units[key].doubtful.union(observed.units[key].entries)
             keys = [key for key, each in stale.items() if not cidrs.isdisjoint(map(cidr_of, each))]
             is_news = not cidrs <= observed.retired
-            (observed.retired.update if keys else observed.retired.difference_update)(cidrs)
-            for key in keys if is_news else ():
-                self._state.enqueue(key)
-            return bool(keys)
+            if not keys:
+                observed.retired.difference_update(cidrs)
+                return False
+            observed.retired.update(cidrs)
+            if is_news:
+                for key in keys:
+                    self._state.enqueue(key)
+            return True
 
 
 def _selecting(policies: Sequence[NetworkPolicy], pod: Pod) -> dict[str, NetworkPolicy]:

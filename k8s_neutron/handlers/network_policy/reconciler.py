@@ -98,10 +98,10 @@ class NetworkPolicyReconciler(Reconciler):
             self._list_groups(is_first=True)
             self._follow(self._policies, self._inputs.policy)
             self._follow(context.namespaces, self._inputs.namespace)
-            self._follow(context.nodes, lambda uid, node: self.note_node(uid))
-            self._follow(context.pods, self.pod_isolation.note_pod)
+            self._follow(context.nodes, lambda uid, node: self.observe_node(uid))
+            self._follow(context.pods, self.pod_isolation.observe_pod)
             for identity in pod_ports.owners():
-                self.pod_isolation.note_cached(identity, pod_ports.cached(identity))
+                self.pod_isolation.observe_cached_ports(identity, pod_ports.cached(identity))
             for service, slices in services:
                 self.service_gate.seed(service, slices, context.clock())
         self.state.request_report()
@@ -131,7 +131,7 @@ class NetworkPolicyReconciler(Reconciler):
                 if self.state.wanted.entries(key) is None
             ]
 
-    def note_node(self, uid: str) -> None:
+    def observe_node(self, uid: str) -> None:
         """Tell the compiler the addresses from which a Node's probes come."""
         context = self._context
         with self.state.lock:

@@ -8,7 +8,7 @@ from k8s_neutron.runtime.manager import Manager
 
 
 def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler) -> None:
-    reconciler = NodeReconciler(context, on_port=policies.note_node)
+    reconciler = NodeReconciler(context, on_port=policies.observe_node)
     guarded = context.gc.guard(context.nodes, reconciler)
     controller = manager.add_controller(queues.NODE, guarded, workers=2)
     controller.watch(context.nodes)

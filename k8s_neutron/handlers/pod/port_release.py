@@ -49,7 +49,7 @@ class PortRelease:
         if may_lack_mirror and self._static_pod_may_run(identity, ports):
             return Requeue("a static pod may still run on the port", 2)
         first_ports = (port for kind, port in found if kind is self._ports)
-        if any(map(self._isolation.is_still_named, first_ports)):
+        if any(map(self._isolation.revoke_addresses, first_ports)):
             return Requeue("a rule still admits the address", 2)
         for kind, port in found:
             (self._retirement.retire if kind is self._ports else kind.delete)(port)

@@ -186,7 +186,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         if (self._pods.get(identity), ports, self._key.id) != (pod, ((port,), others), key_id):
             return False
         is_plain = not (pod.unknown_keys or self._annotations.concerns(pod, port))
-        return is_plain and self._isolation.has_noted(port)
+        return is_plain and self._isolation.is_port_observed(port)
 
     def _cached_ports(self, identity: str) -> tuple[Port, ...]:
         return self._ports.cached(identity) + self._extra_ports.cached(identity)
@@ -262,7 +262,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         port = desired.port
         if desired.action is Action.REPAIR and port and announced:
             port = self._repair.undo_edits(pod, port, announced)
-        self._isolation.note(pod.identity, port)
+        self._isolation.observe_port(pod.identity, port)
         if desired.action is Action.RESTORE and announced:
             return self._restore(pod, announced)
         if desired.action is Action.ALLOCATE:
@@ -315,12 +315,12 @@ class PodReconciler(ObjectReconciler[Pod]):
     def _start_over(self, pod: Pod, useless: Sequence[Port]) -> Requeue:
         if not self._is_current(pod):
             return Requeue("an earlier pass may have announced the port")
-        self._isolation.note(pod.identity, None)
+        self._isolation.observe_port(pod.identity, None)
         return self._discard(pod, useless) or Requeue("it needs another port", 0.1)
 
     def _discard(self, pod: Pod, ports: Sequence[Port]) -> Requeue | None:
         for port in ports:
-            if self._isolation.is_still_named(port):
+            if self._isolation.revoke_addresses(port):
                 return Requeue("a rule still admits the address of a port that it does not use", 2)
             LOG.info("Deleting port %s, which %s does not use", port.id, pod.full_name)
             self._annotations.delete(port)
@@ -341,7 +341,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         return ports
 
     def _get_port(self, pod: Pod, may_create: bool = True) -> Port | Requeue:
-        guards = self._isolation.groups_for(pod)
+        guards = self._isolation.security_for_new_port(pod)
         if isinstance(guards, Requeue):
             return guards
         source = self._annotations.obtain_port if pod.annotations else None
@@ -358,7 +358,7 @@ class PodReconciler(ObjectReconciler[Pod]):
     def _restore(self, pod: Pod, announced: Interface) -> Port | Requeue | None:
         if not self._is_current(pod):
             return Requeue("the port may have gone with its pod, which the watch has yet to tell")
-        guards = self._isolation.groups_for(pod)
+        guards = self._isolation.security_for_new_port(pod)
         if isinstance(guards, Requeue):
             return guards
         if isinstance(port := self._repair.restore(pod, announced, guards), Port):
@@ -366,7 +366,9 @@ class PodReconciler(ObjectReconciler[Pod]):
         return port
 
     def _note_new(self, pod: Pod, port: Port, guards: PortSecurity | None) -> None:
-        self._isolation.note(pod.identity, port, is_stripped=bool(guards and guards.needs_security))
+        self._isolation.observe_port(
+            pod.identity, port, is_stripped=bool(guards and guards.needs_security)
+        )
 
     def _warn_of_host_ports(self, pod: Pod) -> None:
         if pod.has_host_ports and self._topology.latest.nodes is None:

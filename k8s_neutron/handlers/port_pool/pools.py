@@ -57,7 +57,7 @@ class PortPools:
             pool = self._pools.setdefault(key, PortPool(placement.network_id, None))
             pool.placement, pool.found = placement, None
             if pod:
-                pool.demand.note_pod(pod, self._clock())
+                pool.demand.observe_pod(pod, self._clock())
 
     def recognise(self, placement_of: Callable[[str], Placement | None]) -> None:
         """So that a pool from before the start can replace a port that it loses."""

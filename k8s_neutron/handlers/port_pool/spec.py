@@ -15,7 +15,7 @@ class PoolDemand:
         self._arrivals: OrderedDict[str, float] = OrderedDict()
         self._bursts: deque[tuple[float, int]] = deque()  # Each is later and smaller than the last.
 
-    def note_pod(self, identity: str, now: float) -> None:
+    def observe_pod(self, identity: str, now: float) -> None:
         while self._arrivals and next(iter(self._arrivals.values())) <= now - BURST_SECONDS:
             self._arrivals.popitem(last=False)
         if identity not in self._arrivals:
