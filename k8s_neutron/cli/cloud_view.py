@@ -150,7 +150,7 @@ class CloudView:
         return self._parse(LOAD_BALANCER, raws)
 
     def _secrets(self) -> list[Resource]:
-        self.certificates.list_all()
+        self.certificates.resync()
         return [
             Resource(SECRET, each.id, Mark(self.owned.cluster, INGRESS, owner), {})
             for owner in self.certificates.owners()

@@ -52,16 +52,8 @@ class Certificates(ResourceCache[Stored]):
     def are_possible(self) -> bool:
         return self._barbican is not None and self._barbican.has_barbican()
 
-    def list_all(self) -> None:
-        self.begin_listing()
-        try:
-            found = self._search("") if self.are_possible else []
-        except CloudError as error:
-            # A cluster without the role has stored none. One that has must not forget them.
-            if error.status != 403 or self.owners():
-                raise
-            found = []
-        self.end_listing(found)
+    def resync(self) -> None:
+        self._resync(self._list)
 
     def ensure(self, owner: str, bundle: Pkcs12Bundle) -> str:
         """Returns the reference that a listener takes."""
@@ -99,6 +91,15 @@ class Certificates(ResourceCache[Stored]):
             if error.status != 404:
                 raise
         LOG.info("Deleted the secret %s", secret_id)
+
+    def _list(self) -> list[tuple[str, Stored]]:
+        try:
+            return self._search("") if self.are_possible else []
+        except CloudError as error:
+            # A cluster without the role has stored none. One that has must not forget them.
+            if error.status != 403 or self.owners():
+                raise
+            return []
 
     def _find(self, owner: str) -> tuple[Stored, ...]:
         found = tuple(each for its_owner, each in self._search(owner) if its_owner == owner)

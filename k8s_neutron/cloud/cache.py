@@ -1,45 +1,39 @@
-"""What we remember of each owner's resources, so that a steady state needs no request."""
+"""The cache of one kind of cloud resource, by owner, so that a steady state needs no request."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+_SEQUENCE = itertools.count()
+
+
+def next_sequence_number() -> int:
+    """Return a number that orders the start of a listing among the writes to every cache."""
+    return next(_SEQUENCE)
+
 
 class ResourceCache(Generic[T]):
+    """Holds each owner's resources, as the last listing and the requests since then show them.
+
+    An owner with an empty tuple is one whose create got no answer, and may have succeeded.
+
+    Each subclass has a method resync, which takes what that kind of listing needs and calls
+    _resync. Resyncs of one cache must not overlap.
+    """
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        # An owner without resources is one whose create may have got through.
         self._known: dict[str, tuple[T, ...]] = {}
-        self._newer_than_list: set[str] = set()
+        self._stored_at: dict[str, int] = {}  # The sequence number of each owner's last write.
         self._listeners: list[Callable[[str], object]] = []
         self.is_listed = False
 
     def subscribe(self, listener: Callable[[str], object]) -> None:
         """Call the listener with each owner whose resources may have changed, outside the lock."""
         self._listeners.append(listener)
-
-    def begin_listing(self) -> None:
-        with self._lock:
-            self._newer_than_list.clear()
-
-    def end_listing(self, found: Iterable[tuple[str, T]]) -> None:
-        """What has been remembered since the listing began is newer, and stays."""
-        listed: dict[str, tuple[T, ...]] = {}
-        for owner, resource in found:
-            listed[owner] = (*listed.get(owner, ()), resource)
-        with self._lock:
-            for owner in self._newer_than_list:
-                listed.pop(owner, None)
-                if owner in self._known:
-                    listed[owner] = self._known[owner]
-            before, self._known = self._known, listed
-            self.is_listed = True
-            owners = before.keys() | listed.keys() if self._listeners else ()
-            changed = [owner for owner in owners if before.get(owner) != listed.get(owner)]
-        for owner in changed:
-            self._notify(owner)
 
     def owners(self) -> list[str]:
         with self._lock:
@@ -59,17 +53,46 @@ class ResourceCache(Generic[T]):
     def cached(self, owner: str) -> tuple[T, ...]:
         return self._known.get(owner, ())
 
+    def _resync(
+        self, list_all: Callable[[], Iterable[tuple[str, T]]], began_at: int | None = None
+    ) -> None:
+        """Replace the contents with the owners and resources that list_all returns.
+
+        What has been stored since the listing began is newer, and stays. If list_all only parses
+        an earlier answer, began_at is the sequence number from before that request. If list_all
+        raises, nothing changes.
+        """
+        if began_at is None:
+            began_at = next_sequence_number()
+        listed: dict[str, tuple[T, ...]] = {}
+        for owner, resource in list_all():
+            listed[owner] = (*listed.get(owner, ()), resource)
+        with self._lock:
+            self._stored_at = {owner: at for owner, at in self._stored_at.items() if at > began_at}
+            for owner in self._stored_at:
+                listed.pop(owner, None)
+                if owner in self._known:
+                    listed[owner] = self._known[owner]
+            before, self._known = self._known, listed
+            self.is_listed = True
+            if not self._listeners:
+                return
+            owners = before.keys() | listed.keys()
+            changed = [owner for owner in owners if before.get(owner) != listed.get(owner)]
+        for owner in changed:
+            self._notify(owner)
+
     def _revise(self, owner: str, change: Callable[[T], T]) -> None:
         """Safe beside other calls for that owner, since it brings nothing back."""
         with self._lock:
             if owner in self._known:
-                self._newer_than_list.add(owner)
+                self._stored_at[owner] = next_sequence_number()
                 self._known[owner] = tuple(map(change, self._known[owner]))
         self._notify(owner)
 
     def _store(self, owner: str, resources: tuple[T, ...] | None) -> None:
         with self._lock:
-            self._newer_than_list.add(owner)
+            self._stored_at[owner] = next_sequence_number()
             if resources is None:
                 self._known.pop(owner, None)
             else:

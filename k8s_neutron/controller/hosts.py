@@ -78,7 +78,7 @@ class Hosts:
         """A subnet that is missing is the trouble of its nodes alone."""
         found = (self._neutron.named("subnet", e, WORKERS_OPTION) for e in self._settings.subnets)
         self._subnet_ids = frozenset(each["id"] for each in found if each)
-        self._trunks.refresh(ports)
+        self._trunks.resync(ports)
         self._found = {}
 
     def _trunks_of(self, node: Node) -> list[Trunk]:

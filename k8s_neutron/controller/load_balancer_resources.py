@@ -85,7 +85,7 @@ class LoadBalancerResources:
     def _list_balancers(self) -> None:
         selection = self._topology.latest.services.selection
         try:
-            known = self.load_balancers.list_all()
+            self.load_balancers.resync()
         except Problem:
             # A refusal says nothing about what exists, but every load balancer has a VIP port.
             if not self.load_balancers.is_listed:
@@ -94,11 +94,11 @@ class LoadBalancerResources:
             raise
         self.syncers.doubt_some()
         if selection:
-            ours = self.load_balancers.all()
+            known, ours = self.load_balancers.ids_in_project, self.load_balancers.all()
             self.leaked_ports = self.vip_ports.survey(selection.network, known, ours)
 
     def _list_floating_ips(self) -> None:
         if self.load_balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
             owners = self.load_balancers.owners()
             ports = ((e.port_id, uid) for uid in owners for e in self.load_balancers.cached(uid))
-            self.floating_ips.list_all({port: uid for port, uid in ports if port})
+            self.floating_ips.resync({port: uid for port, uid in ports if port})

@@ -52,10 +52,8 @@ class Project:
         """
         of_pods = self.pod_ports, self.extra_ports, self.kept_ports
         caches = *of_pods, self.warm_ports, self.node_ports, self.networks
+        listing = ports.list_ports(self.neutron)
+        refresh_trunks(listing.raws)
         for cache in caches:
-            cache.begin_listing()
-        listed = ports.list_ports(self.neutron)
-        refresh_trunks(listed)
-        for cache in caches:
-            cache.take_listing(listed)
-        return listed
+            cache.resync(listing)
+        return listing.raws

@@ -102,7 +102,7 @@ class _Removal:
         marked = cloud.ours(PORT, *_PORTS)
         doomed = [e for e in marked if ports.owner_of(cloud.owned, e.raw, str(e.purpose))]
         if any(each.raw["device_owner"] == SUBPORT_OWNER for each in doomed):
-            cloud.trunks.refresh()
+            cloud.trunks.resync()
         known = {each.id for each in cloud.all(LOAD_BALANCER)}
         for home in cloud.ours(NETWORK, SERVICES):
             network = networks.read_network(cloud.neutron, home.id)

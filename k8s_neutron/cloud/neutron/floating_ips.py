@@ -5,7 +5,7 @@ nobody has seen that deleted, the address is kept for a while, and returns to a 
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from ipaddress import IPv4Address, IPv4Network
@@ -63,17 +63,9 @@ class FloatingIps(ResourceCache[FloatingIp]):
         self._permits = permits
         self._expiring: list[FloatingIp] = []  # As of the last listing, and of either kind.
 
-    def list_all(self, owners_by_port: Mapping[str, str]) -> None:
-        self.begin_listing()
-        found, listed = [], self._search()
-        self._expiring = [floating for floating in listed if floating.expiry is not None]
-        for each in listed:
-            owners = set(filter(None, [owners_by_port.get(each.port_id or "")]))
-            is_of_purpose = each.purpose in self._purposes
-            if each.owner and is_of_purpose and (not each.is_kept or self._is_alive(each.owner)):
-                owners.add(each.owner)
-            found += [(owner, each) for owner in owners]
-        self.end_listing(found)
+    def resync(self, owners_by_port: Mapping[str, str], *, may_be_missing: bool = False) -> None:
+        """With may_be_missing, a cloud without the API for floating IPs counts as having none."""
+        self._resync(partial(self._list, owners_by_port, may_be_missing))
 
     def delete_expired(self, now: float) -> None:
         """Delete the addresses whose lost Service or Ingress has not come back in time."""
@@ -155,6 +147,26 @@ class FloatingIps(ResourceCache[FloatingIp]):
                 elif not self._delete_unless_kept(each, holder):
                     self._detach(each, holder)
         self._store(holder.uid, None)
+
+    def _list(
+        self, owners_by_port: Mapping[str, str], may_be_missing: bool
+    ) -> Iterator[tuple[str, FloatingIp]]:
+        try:
+            listed = self._search()
+        except CloudError as error:
+            if error.status == 404 and may_be_missing:  # The cloud has no routers.
+                return
+            raise
+        self._expiring = [floating for floating in listed if floating.expiry is not None]
+        for floating in listed:
+            owners = set()
+            if port_owner := owners_by_port.get(floating.port_id or ""):
+                owners.add(port_owner)
+            marked_for = floating.owner if floating.purpose in self._purposes else None
+            if marked_for and (not floating.is_kept or self._is_alive(marked_for)):
+                owners.add(marked_for)
+            for owner in owners:
+                yield owner, floating
 
     def _keep_until(self, known: FloatingIp, expiry: int) -> None:
         # The tag comes first, since a kept address without it would stay for ever.

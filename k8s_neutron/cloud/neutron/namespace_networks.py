@@ -4,6 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import OwnedResources, age
@@ -65,15 +66,9 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         self._owned = owned
         self._neutron = owned.neutron
 
-    def take_listing(self, raw_ports: Iterable[Json]) -> None:
-        in_project = {"project_id": self._neutron.project_id}
-        networks = [
-            each for each in self._neutron.search("network", **in_project) if self._owner(each)
-        ]
-        subnets = self._neutron.search("subnet", **in_project) if networks else []
-        self.end_listing(
-            (each.owner, each) for each in self._assemble(networks, subnets, raw_ports)
-        )
+    def resync(self, listing: ports.PortListing) -> None:
+        """List the networks and subnets, and take their router ports from the listing."""
+        self._resync(partial(self._list, listing.raws), listing.began_at)
 
     def fetch(self, owner: str) -> tuple[NamespaceNetwork, ...]:
         """Asks Neutron. Oldest first."""
@@ -204,6 +199,13 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         others = tuple(each for each in known if each.id != network.id)
         self._store(network.owner, others or None)
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
+
+    def _list(self, raw_ports: Iterable[Json]) -> list[tuple[str, NamespaceNetwork]]:
+        project_id = self._neutron.project_id
+        raws = self._neutron.search("network", project_id=project_id)
+        marked = [raw for raw in raws if self._owner(raw)]
+        subnets = self._neutron.search("subnet", project_id=project_id) if marked else []
+        return [(network.owner, network) for network in self._assemble(marked, subnets, raw_ports)]
 
     def _owner(self, raw: Json) -> str | None:
         return self._owned.owner_of(raw, NAMESPACE_PURPOSE)

@@ -102,7 +102,7 @@ class PortBinder:
         except CloudError as error:
             if error.kind != "PortInUseAsSubPort":
                 raise
-            self._trunks.refresh()  # The reply to its addition was lost.
+            self._trunks.resync()  # The reply to its addition was lost.
             self._trunks.remove_if_added(port_id)
             self._delete(port_id)
 

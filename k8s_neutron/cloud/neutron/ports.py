@@ -1,11 +1,12 @@
 """The ports of pods and of nodes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
-from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.cache import ResourceCache, next_sequence_number
 from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron.client import Neutron, is_enabled
 from k8s_neutron.cloud.neutron.networks import Placement
@@ -71,6 +72,13 @@ class PortSecurity(NamedTuple):
     needs_security: bool = False
 
 
+class PortListing(NamedTuple):
+    """All ports of the project, which are listed once for all caches that need them."""
+
+    raws: list[Json]
+    began_at: int  # The sequence number from before the request.
+
+
 class OwnedPorts(ResourceCache[Port]):
     """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
 
@@ -82,9 +90,9 @@ class OwnedPorts(ResourceCache[Port]):
         self._purpose = purpose
         self._locks = KeyedLocks()  # By port.
 
-    def take_listing(self, raws: Iterable[Json]) -> None:
-        owners = ((owner_of(self._owned, raw, self._purpose), raw) for raw in sorted(raws, key=age))
-        self.end_listing((owner, self._parse(raw, owner)) for owner, raw in owners if owner)
+    def resync(self, listing: PortListing) -> None:
+        """Take the ports of this purpose from a listing that all caches of ports share."""
+        self._resync(partial(self._pick, listing.raws), listing.began_at)
 
     def fetch(self, owner: str) -> tuple[Port, ...]:
         """Asks Neutron. Oldest first."""
@@ -179,6 +187,18 @@ class OwnedPorts(ResourceCache[Port]):
                 self._forget(port)
             return is_deleted
 
+    def _pick(self, raws: Iterable[Json]) -> Iterator[tuple[str, Port]]:
+        """Yield the key and the port for each one that has this purpose, oldest first."""
+        owners = ((raw, owner_of(self._owned, raw, self._purpose)) for raw in raws)
+        marked = [(raw, owner) for raw, owner in owners if owner]
+        for raw, owner in sorted(marked, key=lambda pair: age(pair[0])):
+            port = self._parse(raw, owner)
+            yield self._key(port), port
+
+    def _key(self, port: Port) -> str:
+        """Return the key under which the cache holds the port."""
+        return port.owner
+
     def _moving(self, port: Port, fields: Json) -> AbstractContextManager[None]:
         moved = port.group_ids.symmetric_difference(fields.get("security_groups", port.group_ids))
         return self._neutron.group_moves.moving(port.id, moved)
@@ -257,8 +277,10 @@ def read(neutron: Neutron, port_id: str) -> Json | None:
         return None
 
 
-def list_ports(neutron: Neutron) -> list[Json]:
-    return neutron.search("port", project_id=neutron.project_id, fields=_FIELDS)
+def list_ports(neutron: Neutron) -> PortListing:
+    began_at = next_sequence_number()
+    raws = neutron.search("port", project_id=neutron.project_id, fields=_FIELDS)
+    return PortListing(raws, began_at)
 
 
 def owner_of(owned: OwnedResources, raw: Json, purpose: str) -> str | None:

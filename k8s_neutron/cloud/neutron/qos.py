@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,17 +58,8 @@ class QosPolicies(ResourceCache[QosPolicy]):
         self._owned = owned
         self._neutron = owned.neutron
 
-    def list_all(self) -> None:
-        self.begin_listing()
-        try:
-            raws = self._neutron.search(KIND, project_id=self._neutron.project_id)
-        except CloudError as error:
-            # The cloud may lack them, or keep them from us, but not while we know of some.
-            if error.status not in (403, 404) or self.owners():
-                raise
-            raws = []
-        owners = ((self._owned.owner_of(raw, _PURPOSE), raw) for raw in sorted(raws, key=age))
-        self.end_listing((owner, _parse(raw, owner)) for owner, raw in owners if owner)
+    def resync(self) -> None:
+        self._resync(self._list)
 
     def is_cached(self, policy_id: str | None) -> bool:
         return policy_id is not None and any(each.id == policy_id for each in self.all())
@@ -104,6 +96,18 @@ class QosPolicies(ResourceCache[QosPolicy]):
         LOG.info("Deleted the QoS policy %s", policy.name)
         others = tuple(each for each in self.cached(policy.owner) if each.id != policy.id)
         self._store(policy.owner, others or None)
+
+    def _list(self) -> Iterator[tuple[str, QosPolicy]]:
+        try:
+            raws = self._neutron.search(KIND, project_id=self._neutron.project_id)
+        except CloudError as error:
+            # The cloud may lack QoS or forbid it, but not while the cache has policies.
+            if error.status not in (403, 404) or self.owners():
+                raise
+            return
+        for raw in sorted(raws, key=age):
+            if owner := self._owned.owner_of(raw, _PURPOSE):
+                yield owner, _parse(raw, owner)
 
     def _find(self, owner: str) -> tuple[QosPolicy, ...]:
         found = tuple(_parse(raw, owner) for raw in self._owned.fetch(KIND, _PURPOSE, owner))

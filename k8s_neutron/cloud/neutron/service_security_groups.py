@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.cache import ResourceCache, next_sequence_number
 from k8s_neutron.cloud.mark import SERVICE, OwnedResources
 from k8s_neutron.cloud.neutron import stateful_groups
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
@@ -91,14 +91,14 @@ class ServiceSecurityGroups(ResourceCache[ServiceGroupSpec | None]):
         """Those that it is to have unless it is shut."""
         return [group for group, port_ids in list(self._groups.values()) if port_id in port_ids]
 
-    def list_all(self) -> dict[str, str]:
+    def resync(self) -> dict[str, str]:
         """Returns each group's owner. To follow a listing of the ports, which shows who has it."""
-        self.begin_listing()
+        began_at = next_sequence_number()
         fields = ["id", "description", "project_id"]
         raws = self._neutron.search(_KIND, project_id=self._neutron.project_id, fields=fields)
         owners = {raw["id"]: uid for raw in raws if (uid := self._owned.owner_of(raw, SERVICE))}
         intact = dict(self._intact(owners))
-        self.end_listing((owner, intact.get(owner)) for owner in owners.values())
+        self._resync(lambda: ((owner, intact.get(owner)) for owner in owners.values()), began_at)
         return owners
 
     def ensure(

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.neutron.client import Neutron
@@ -52,18 +53,14 @@ class Trunks(ResourceCache[Trunk]):
         self._mtus: dict[str, int] = {}  # By network.
         self._parents: dict[str, Json] = {}
 
-    def refresh(self, ports: Iterable[Json] = ()) -> None:
-        """Without the project's ports, it asks for the parents of new trunks alone."""
+    def resync(self, ports: Iterable[Json] = ()) -> None:
+        """List the trunks, and take their parent ports from the project's ports.
+
+        Without those, Neutron is asked for the parents of new trunks alone.
+        """
         with self._listing:
-            self.begin_listing()
-            raws, parents = self._search(), {each["id"]: each for each in ports}
-            parents = parents or self._parents.copy()
-            for unknown in {raw["port_id"] for raw in raws} - parents.keys():
-                parents |= {each["id"]: each for each in self._neutron.search("port", id=unknown)}
             before = self.all()
-            whole = [raw for raw in raws if raw["port_id"] in parents]
-            self._parents = {raw["port_id"]: parents[raw["port_id"]] for raw in whole}
-            self.end_listing((e["id"], Trunk.parse(e, parents[e["port_id"]])) for e in whole)
+            self._resync(partial(self._list, ports))
             for trunk in before:
                 self._note_vacancies(trunk)
             self._mtus = {}
@@ -104,6 +101,15 @@ class Trunks(ResourceCache[Trunk]):
                         raise
                     self._revise(trunk.id, lambda each: _without(each, port_id))
                     self._note_vacancies(trunk)
+
+    def _list(self, ports: Iterable[Json]) -> list[tuple[str, Trunk]]:
+        raws = self._search()
+        parents = {port["id"]: port for port in ports} or self._parents.copy()
+        for unknown_id in {raw["port_id"] for raw in raws} - parents.keys():
+            parents |= {port["id"]: port for port in self._neutron.search("port", id=unknown_id)}
+        with_parent = [raw for raw in raws if raw["port_id"] in parents]
+        self._parents = {raw["port_id"]: parents[raw["port_id"]] for raw in with_parent}
+        return [(raw["id"], Trunk.parse(raw, parents[raw["port_id"]])) for raw in with_parent]
 
     def _search(self) -> list[Json]:
         try:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import replace
 
 from k8s_neutron.cloud.cache import ResourceCache
@@ -35,10 +34,9 @@ class WarmPorts(ResourceCache[Port]):
         self._binder = binder
         self._owned = owned
 
-    def take_listing(self, raws: Iterable[Json]) -> None:
-        warm = (raw for raw in raws if WARM in (raw.get("description") or ""))
-        found = filter(None, map(self._parse, sorted(warm, key=age)))
-        self.end_listing((port.id, port) for port in found)
+    def resync(self, listing: ports.PortListing) -> None:
+        found = filter(None, map(self._parse, sorted(listing.raws, key=age)))
+        self._resync(lambda: ((port.id, port) for port in found), listing.began_at)
 
     def look_for(self, pool: str) -> None:
         for port in filter(None, map(self._parse, self._owned.fetch("port", WARM, pool))):

@@ -40,17 +40,22 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         self._owned = owned
         self._octavia = octavia
         self._in_project = {"project_id": owned.neutron.project_id}
+        self.ids_in_project: frozenset[str] = frozenset()  # As last listed, with or without a mark.
 
     def _owner_of(self, raw: Json) -> str | None:
         return self._owned.owner_of(raw, self._purpose)
 
-    def list_all(self) -> set[str]:
-        """Returns the ids of all in the project, ours or not."""
-        self.begin_listing()
-        raws = sorted(self._octavia.search("loadbalancers", **self._in_project), key=age)
-        owners = ((self._owner_of(raw), raw) for raw in raws)
-        self.end_listing((owner, LoadBalancer.parse(raw)) for owner, raw in owners if owner)
-        return {raw["id"] for raw in raws}
+    def resync(self) -> None:
+        self._resync(self._list)
+
+    def _list(self) -> list[tuple[str, LoadBalancer]]:
+        raws = self._octavia.search("loadbalancers", **self._in_project)
+        found = []
+        for raw in sorted(raws, key=age):
+            if owner := self._owner_of(raw):
+                found.append((owner, LoadBalancer.parse(raw)))
+        self.ids_in_project = frozenset(raw["id"] for raw in raws)
+        return found
 
     def fetch(self, owner: str) -> tuple[LoadBalancer, ...]:
         """Asks Octavia. Oldest first."""

@@ -105,7 +105,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         is_in_use = self.owners() or any(map(self._is_ours, ingresses))
         caches = self._resources.load_balancers, self._resources.floating_ips, self._certificates
         if is_in_use or not all(cache.is_listed for cache in caches):
-            try_all([self._resources.resync, self._certificates.list_all])
+            try_all([self._resources.resync, self._certificates.resync])
 
     def owners(self) -> set[str]:
         return self._resources.owners().union(self._certificates.owners())

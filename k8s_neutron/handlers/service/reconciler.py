@@ -130,7 +130,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         self._resources.read_members(uid)
 
     def _resync_service_groups(self) -> None:
-        self._group_owners = self._service_groups.list_all()
+        self._group_owners = self._service_groups.resync()
 
     def _delete_load_balancer(self, uid: str, steps: ErrorCollector) -> Outcome:
         self._first_seen.pop(uid, None)

@@ -49,7 +49,7 @@ class Bandwidth:
 
     def list_cloud(self) -> None:
         if self.policies.owners() or not self.policies.is_listed:
-            self.policies.list_all()
+            self.policies.resync()
 
     def unused(self, ports: Collection[Port]) -> list[QosPolicy]:
         used = {each.qos_id for each in ports}

@@ -100,11 +100,11 @@ class Floating:
         is_in_use = self.settings.floating_namespaces or self._ips.owners()
         if is_in_use or not self._ips.is_listed:
             try:
-                self._ips.list_all({port.id: _holder(port).uid for port in ports})
+                self._ips.resync(
+                    {port.id: _holder(port).uid for port in ports}, may_be_missing=True
+                )
             except CloudError as error:
-                if error.status == 404:  # The cloud has no routers.
-                    self._ips.end_listing(())
-                elif is_in_use or error.status != 403:
+                if is_in_use or error.status != 403:
                     raise
 
     def without_port(self, ports: Collection[Port]) -> Iterator[FloatingIp]:

@@ -159,7 +159,7 @@ class VlanChoiceTest(unittest.TestCase):
         free_from = {1: 0, 2000: 0, 4094: 0}
         trunk["sub_ports"] = subports(set(range(1, 4095)) - free_from.keys())
         trunks, held = Trunks(cloud.client, clock), []
-        trunks.refresh()
+        trunks.resync()
         for step in steps:
             free = {vlan for vlan, time in free_from.items() if time <= clock()}
             if step == "add" and free:
