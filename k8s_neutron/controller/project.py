@@ -5,7 +5,6 @@ from collections.abc import Callable
 from k8s_neutron.cloud.barbican import Barbican
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports, routers
-from k8s_neutron.cloud.neutron.extra_ports import ExtraPorts
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.pod_ports import PodPorts
@@ -39,7 +38,7 @@ class Project:
         self.warm_ports = WarmPorts(owned, binder)
         self.pod_ports = PodPorts(owned, binder, self.warm_ports)
         self.kept_ports = KeptPorts(owned, binder, self.pod_ports)
-        self.extra_ports = ExtraPorts(owned, binder)
+        self.extra_ports = ports.OwnedPorts(owned, binder, ports.EXTRA, several_per_owner=True)
         self.node_ports = ports.OwnedPorts(owned, binder, ports.NODE)
         router_interfaces = routers.Memory()
         self.networks = NamespaceNetworks(owned, router_interfaces)

@@ -82,8 +82,16 @@ class PortListing(NamedTuple):
 class OwnedPorts(ResourceCache[Port]):
     """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
 
-    def __init__(self, owned: OwnedResources, binder: PortBinder, purpose: str) -> None:
+    def __init__(
+        self,
+        owned: OwnedResources,
+        binder: PortBinder,
+        purpose: str,
+        *,
+        several_per_owner: bool = False,
+    ) -> None:
         super().__init__()
+        self._several_per_owner = several_per_owner
         self._binder = binder
         self._owned = owned
         self._neutron = owned.neutron
@@ -96,15 +104,26 @@ class OwnedPorts(ResourceCache[Port]):
 
     def fetch(self, owner: str) -> tuple[Port, ...]:
         """Asks Neutron. Oldest first."""
-        raws = self._owned.fetch("port", self._purpose, owner)
-        ports = tuple(self._parse(raw, owner) for raw in raws if not _is_taken_over(raw))
+        ports = self._search(owner)
         self._store(owner, ports or None)
         return ports
 
     def create(self, owner: str, name: str, host: str, placement: Placement) -> Port:
-        self._store(owner, ())
-        port = create(self._owned, self._binder, self._purpose, owner, name, host, placement)
-        self._store(owner, (port,))
+        """Create a port with this purpose's mark, and bind it to the host."""
+        others = self._note_create(owner)
+        device = device_id(self._purpose, owner)
+        fields = {
+            "name": name[:LONGEST_NAME],
+            **_placement_fields(placement),
+            **self._binder.fields_at_birth(host, device, placement.network_id),
+        }
+        try:
+            with self._neutron.group_moves.moving(None, frozenset(placement.group_ids)):
+                raw = self._owned.create("port", self._purpose, owner, **fields)
+        except CloudError as error:
+            raise _explained(error, is_bound="binding:host_id" in fields) from None
+        port = self._parse(self._binder.finish(raw, host, placement.vlan), owner)
+        self._store(self._key(port), (*others, port))
         return port
 
     def bind(self, port: Port, host: str, vlan: int | None = None) -> Port:
@@ -195,9 +214,22 @@ class OwnedPorts(ResourceCache[Port]):
             port = self._parse(raw, owner)
             yield self._key(port), port
 
+    def _search(self, owner: str) -> tuple[Port, ...]:
+        raws = self._owned.fetch("port", self._purpose, owner)
+        return tuple(self._parse(raw, owner) for raw in raws if not _is_taken_over(raw))
+
     def _key(self, port: Port) -> str:
         """Return the key under which the cache holds the port."""
         return port.owner
+
+    def _note_create(self, owner: str) -> tuple[Port, ...]:
+        """Record that the owner may have a port, in case the create gets no answer.
+
+        Return the cached ports that stay beside the new one.
+        """
+        others = self.cached(owner) if self._several_per_owner else ()
+        self._store(owner, others)
+        return others
 
     def _moving(self, port: Port, fields: Json) -> AbstractContextManager[None]:
         moved = port.group_ids.symmetric_difference(fields.get("security_groups", port.group_ids))
@@ -206,13 +238,14 @@ class OwnedPorts(ResourceCache[Port]):
     def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
         """A request replaces all tags, and several workers set some."""
         with self._locks.of(port.id):
-            latest = next((e for e in self.cached(port.owner) if e.id == port.id), port)
+            latest = next((e for e in self.cached(self._key(port)) if e.id == port.id), port)
             self._neutron.set_tags("port", port.id, tags := change(latest.tags))
             self._replace(replace(latest, tags=tags))
 
     def _forget(self, port: Port) -> None:
-        others = tuple(each for each in self._known.get(port.owner, ()) if each.id != port.id)
-        self._store(port.owner, others or None)
+        key = self._key(port)
+        others = tuple(other for other in self._known.get(key, ()) if other.id != port.id)
+        self._store(key, others or None)
 
     def _parse(self, raw: Json, owner: str) -> Port:
         return Port.parse(raw, owner, self._binder)
@@ -221,7 +254,7 @@ class OwnedPorts(ResourceCache[Port]):
         return owner_of(self._owned, raw, self._purpose)
 
     def _replace(self, port: Port) -> Port:
-        self._revise(port.owner, lambda each: port if each.id == port.id else each)
+        self._revise(self._key(port), lambda each: port if each.id == port.id else each)
         return port
 
 
@@ -231,20 +264,8 @@ class SubnetFull(Problem):
         super().__init__(Reason.SUBNET_FULL, f"{error} {fix}")
 
 
-def create(
-    owned: OwnedResources,
-    binder: PortBinder,
-    purpose: str,
-    owner: str,
-    name: str,
-    host: str,
-    placement: Placement,
-) -> Port:
-    fields: Json = {
-        "name": name[:LONGEST_NAME],
-        "network_id": placement.network_id,
-        **binder.fields_at_birth(host, device_id(purpose, owner), placement.network_id),
-    }
+def _placement_fields(placement: Placement) -> Json:
+    fields: Json = {"network_id": placement.network_id}
     if placement.mac:
         fields["mac_address"] = placement.mac
     if placement.addresses:
@@ -256,12 +277,12 @@ def create(
         fields["security_groups"] = list(placement.group_ids)
     if placement.lacks_security and placement.is_isolated:
         fields["port_security_enabled"] = True
-    try:
-        with owned.neutron.group_moves.moving(None, frozenset(placement.group_ids)):
-            raw = owned.create("port", purpose, owner, **fields)
-    except CloudError as error:
-        raise _explained(error, is_bound="binding:host_id" in fields) from None
-    return Port.parse(binder.finish(raw, host, placement.vlan), owner, binder)
+    return fields
+
+
+def extra_port_name(pod: str, interface: str) -> str:
+    """Return the name for an extra interface's port. A long one keeps the interface's name."""
+    return f"{pod[: LONGEST_NAME - len(interface) - 1]}/{interface}"
 
 
 def device_id(purpose: str, owner: str) -> str:

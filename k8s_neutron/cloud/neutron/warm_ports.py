@@ -4,13 +4,11 @@ import hashlib
 import json
 from dataclasses import replace
 
-from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import OwnedResources, age
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
-from k8s_neutron.cloud.neutron.ports import WARM, Port
-from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.neutron.ports import WARM, OwnedPorts, Port
 
 _NAME_PREFIX = "k8s-neutron-warm-"
 
@@ -26,49 +24,47 @@ def node_of(pool: str) -> str:
     return pool.partition("/")[0]
 
 
-class WarmPorts(ResourceCache[Port]):
-    """By id, with those that pods have been promised and that still have this mark."""
+def warm_port_name(node_name: str) -> str:
+    return _NAME_PREFIX + node_name
+
+
+class WarmPorts(OwnedPorts):
+    """The warm ports, with those that are promised to a pod and still have a warm port's mark.
+
+    A port's owner is its pool. Pods take the ports of one pool at the same time, so the cache
+    holds each port under its own id.
+    """
 
     def __init__(self, owned: OwnedResources, binder: PortBinder) -> None:
-        super().__init__()
-        self._binder = binder
-        self._owned = owned
+        super().__init__(owned, binder, WARM)
 
-    def resync(self, listing: ports.PortListing) -> None:
-        found = filter(None, map(self._parse, sorted(listing.raws, key=age)))
-        self._resync(lambda: ((port.id, port) for port in found), listing.began_at)
-
-    def look_for(self, pool: str) -> None:
-        for port in filter(None, map(self._parse, self._owned.fetch("port", WARM, pool))):
+    def fetch(self, owner: str) -> tuple[Port, ...]:
+        """Ask Neutron for a pool's ports, and add them to the cache."""
+        found = self._search(owner)
+        for port in found:
             self._store(port.id, (port,))
+        return found
 
     def read(self, port_id: str) -> Port | None:
-        """None if it is gone, or no longer a warm port of ours."""
-        raw = ports.read(self._owned.neutron, port_id)
-        port = self._parse(raw) if raw else None
-        self._store(port_id, (port,) if port else None)
-        return port
-
-    def create(self, pool: str, node: str, host: str, placement: Placement) -> Port:
-        name = _NAME_PREFIX + node
-        port = ports.create(self._owned, self._binder, WARM, pool, name, host, placement)
-        self._store(port.id, (port,))
-        return port
-
-    def lacks_tags(self, port: Port) -> bool:
-        return not self._owned.has_tags(port.tags)
+        """Read one port. Return None if it is gone, or is no warm port of this cluster any more."""
+        raw = ports.read(self._neutron, port_id)
+        if raw and (pool := self._owner_of(raw)):
+            port = self._parse(raw, pool)
+            self._store(port_id, (port,))
+            return port
+        self.forget(port_id)
+        return None
 
     def ensure_tags(self, port: Port) -> None:
         tags = self._owned.ensure_tags("port", port.id, port.tags)
-        self._revise(port.id, lambda each: replace(each, tags=tags))
-
-    def delete(self, port_id: str) -> None:
-        self._binder.delete_if_exists(port_id)
-        self.forget(port_id)
+        self._revise(port.id, lambda cached: replace(cached, tags=tags))
 
     def forget(self, port_id: str) -> None:
         self._store(port_id, None)
 
-    def _parse(self, raw: Json) -> Port | None:
-        pool = ports.owner_of(self._owned, raw, WARM)
-        return Port.parse(raw, pool, self._binder) if pool else None
+    def _key(self, port: Port) -> str:
+        return port.id
+
+    def _note_create(self, owner: str) -> tuple[Port, ...]:
+        """Record nothing, since the caller fetches a pool again after a create without answer."""
+        return ()

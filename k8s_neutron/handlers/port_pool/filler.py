@@ -9,7 +9,7 @@ from functools import partial
 
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Port, SubnetFull
-from k8s_neutron.cloud.neutron.warm_ports import node_of
+from k8s_neutron.cloud.neutron.warm_ports import node_of, warm_port_name
 from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.port_pool.allocator import SECONDS_OF_SHORTAGE, PortPoolAllocator
 from k8s_neutron.handlers.port_pool.pools import CLUSTER, PoolTarget
@@ -48,7 +48,7 @@ class PortPoolFiller:
     def reconcile(self, uid: str) -> Outcome:
         node = self.allocator.nodes.get(uid)
         for pool in [each for each in self._doubted.copy() if node_of(each) == uid]:
-            self._warm.look_for(pool)
+            self._warm.fetch(pool)
             self._doubted.remove(pool)
         with self._entries.lock(uid):
             entries = self._entries.entries(node) if node else {}
@@ -115,7 +115,7 @@ class PortPoolFiller:
             self._doubted.add(pool)
         try:
             port = self._warm.create(
-                pool, node.name, self.allocator.hosts.require(node.name), placement
+                pool, warm_port_name(node.name), self.allocator.hosts.require(node.name), placement
             )
         except Outage:
             raise
@@ -166,7 +166,7 @@ class PortPoolFiller:
             if not self._entries.take_one(node, [port.id]) and port.id not in self._unoffered:
                 return None
             self._unoffered.discard(port.id)
-        self._warm.delete(port.id)
+        self._warm.delete(port)
         LOG.info("Deleted the warm port %s on %s", port.id, node.name)
         return None
 
@@ -179,5 +179,5 @@ class PortPoolFiller:
             e for e in self.allocator.free_ports(uid) if e.id in self._inactive and not e.active
         ]
         for pool in {each.owner for each in awaited}:
-            self._warm.look_for(pool)
+            self._warm.fetch(pool)
         return Requeue("ports are not ACTIVE yet") if awaited else None

@@ -7,9 +7,8 @@ the sandbox may exist already. After that, nothing changes but what is repaired.
 import logging
 from dataclasses import dataclass, replace
 
-from k8s_neutron.cloud.neutron.extra_ports import ExtraPorts, port_name
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, extra_port_name
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.hosts import Hosts
@@ -32,7 +31,7 @@ _TAKEN = ("IpAddressAlreadyAllocated", "IpAddressInUse", "MacAddressInUse")
 
 @dataclass
 class ExtraInterfaces:
-    ports: ExtraPorts
+    ports: OwnedPorts
     planner: ExtraPlanner
     pod_networks: PodNetworks
     topology: CurrentTopology
@@ -64,7 +63,9 @@ class ExtraInterfaces:
 
     def tidy(self, pod: Pod, announced: Vif) -> None:
         """A running pod's port that is not announced may be one whose definition has gone."""
-        names = {each.port: port_name(pod.full_name, each.name) for each in announced.interfaces}
+        names = {
+            each.port: extra_port_name(pod.full_name, each.name) for each in announced.interfaces
+        }
         for port in self.ports.cached(pod.identity):
             if port.id in names:
                 self.ports.ensure_tags(port)
@@ -99,7 +100,7 @@ class ExtraInterfaces:
                     return extra, self._keep(pod, interface, ports)
         if plan.placement is None:
             return plan.extra, None
-        wanted = port_name(pod.full_name, name)
+        wanted = extra_port_name(pod.full_name, name)
         port = next((e for e in ports if e.name == wanted and _fits(e, plan.placement)), None)
         if port is None and is_starting(pod):
             port = self._create(pod, name, plan.placement)
@@ -153,7 +154,9 @@ class ExtraInterfaces:
             if self.ports.holder_of(placement.network_id, address):
                 raise _taken(name, placement)
         try:
-            port = self.ports.create(pod.identity, port_name(pod.full_name, name), host, placement)
+            port = self.ports.create(
+                pod.identity, extra_port_name(pod.full_name, name), host, placement
+            )
         except CloudError as error:
             if error.kind not in _TAKEN:
                 raise
