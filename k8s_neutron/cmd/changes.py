@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from k8s_neutron.cli import leader, plan
+from k8s_neutron.cli.adopt_kuryr import guard, takeover
 from k8s_neutron.cli.connections import Connections
-from k8s_neutron.cli.kuryr import guard, takeover
 from k8s_neutron.cli.plan import PlanStep
-from k8s_neutron.cli.removal import cloud, cluster, node
 from k8s_neutron.cli.report import Report
+from k8s_neutron.cli.uninstall import cloud, cluster, node
 from k8s_neutron.cmd import frame
 from k8s_neutron.config.loader import Config
 from k8s_neutron.config.settings import NodeSettings

@@ -3,8 +3,8 @@
 import argparse
 import gc
 
+from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cmd import frame
-from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.runtime.process import Process
 
 _NAME = "k8s-neutron-controller"
@@ -23,7 +23,7 @@ def _serve(args: argparse.Namespace) -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     config = frame.read_config(args)
     frame.start_service_log(_NAME, config, args)
-    candidate, options = Candidate(config), config.options
+    candidate, options = LeaderCandidate(config), config.options
     metrics_port = options.prometheus_exporter.controller_exporter_port
     ports = {
         "[health_server] port": options.health_server.port,

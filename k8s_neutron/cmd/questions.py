@@ -14,7 +14,7 @@ from k8s_neutron.cli.cluster_view import kind_called
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.doctor import cloud, cluster, node
 from k8s_neutron.cli.doctor.findings import Chart
-from k8s_neutron.cli.picture import sketch, svg
+from k8s_neutron.cli.topology import sketch, svg
 from k8s_neutron.cli.trace import walk
 from k8s_neutron.cmd import frame
 from k8s_neutron.cni import executable

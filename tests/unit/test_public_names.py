@@ -5,7 +5,7 @@ import json
 import unittest
 
 from k8s_neutron.cli import show, status
-from k8s_neutron.cli.picture import sketch
+from k8s_neutron.cli.topology import sketch
 from k8s_neutron.cli.trace import walk
 from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.network_policy.world import PolicyWorld, admitting

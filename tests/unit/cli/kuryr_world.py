@@ -1,6 +1,6 @@
 """What Kuryr leaves when it is stopped: a namespace with two pods, a Service and a policy."""
 
-from k8s_neutron.cli.kuryr import records
+from k8s_neutron.cli.adopt_kuryr import records
 from k8s_neutron.kube.pod import pod_path
 from k8s_neutron.kube.service import service_path
 from tests.fakes.neutron import PROJECT

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from k8s_neutron.cli import status
-from k8s_neutron.cli.kuryr import guard, records, takeover
+from k8s_neutron.cli.adopt_kuryr import guard, records, takeover
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.service import service_path
 from k8s_neutron.runtime.outcome import BadSetting, Problem

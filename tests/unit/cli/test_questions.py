@@ -6,7 +6,7 @@ import yaml
 
 from k8s_neutron.cli import show, status
 from k8s_neutron.cli.doctor import rights
-from k8s_neutron.cli.picture import sketch, svg
+from k8s_neutron.cli.topology import sketch, svg
 from k8s_neutron.kube import gc_map
 from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.manual import ROOT

@@ -2,7 +2,7 @@ import itertools
 import unittest
 
 from k8s_neutron.cli import plan
-from k8s_neutron.cli.removal import cloud, cluster
+from k8s_neutron.cli.uninstall import cloud, cluster
 from k8s_neutron.cloud.neutron import networks, routers
 from k8s_neutron.runtime.outcome import Problem
 from tests.unit.cli.views import carry_out, plug_all, sleeper, snapshot_of

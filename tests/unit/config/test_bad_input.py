@@ -5,9 +5,9 @@ import sys
 import unittest
 from unittest import mock
 
+from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.session import Session
-from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config import loader
 from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings
 from k8s_neutron.kube.credentials import Credentials
@@ -97,8 +97,10 @@ class FixedChoicesTest(FileTest):
         text = "[kubernetes]\napi_root = http://127.0.0.1:1\ntoken_file =\n"
         text += "[neutron]\nauth_type = none\n"
         text += "[neutron_defaults]\npod_subnet = pods\n"
-        with mock.patch("k8s_neutron.cmd.candidate.LeaderIdentity"):  # It would hold a socket.
-            Candidate(self.load(f"{text}[{section}]\n{line}\n"))
+        with mock.patch(
+            "k8s_neutron.cli.leader_candidate.LeaderIdentity"
+        ):  # It would hold a socket.
+            LeaderCandidate(self.load(f"{text}[{section}]\n{line}\n"))
 
     def test_a_misspelt_choice_stops_the_controllers_start(self):
         for section, option, right, wrong in (

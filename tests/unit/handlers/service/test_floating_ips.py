@@ -5,8 +5,8 @@ from dataclasses import replace
 from ipaddress import ip_network
 
 from k8s_neutron.cli import plan
-from k8s_neutron.cli.kept_floating_ips import kept_floating_ips
-from k8s_neutron.cli.removal import cloud
+from k8s_neutron.cli.status.kept_floating_ips import kept_floating_ips
+from k8s_neutron.cli.uninstall import cloud
 from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
 from k8s_neutron.cloud.session import CloudError

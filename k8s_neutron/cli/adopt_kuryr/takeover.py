@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from k8s_neutron.cli.adopt_kuryr import networks, pods, records, services, traces
 from k8s_neutron.cli.cloud_view import FLOATING, NETWORK, PORT, SUBNET
-from k8s_neutron.cli.kuryr import networks, pods, records, services, traces
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import DELETE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot

@@ -26,7 +26,7 @@ from k8s_neutron.runtime.process import Process
 _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 
 
-class Candidate:
+class LeaderCandidate:
     """Building it checks the settings, and makes no request."""
 
     def __init__(self, config: Config) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TextIO
 
+from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cli.report import Report, printable
-from k8s_neutron.cmd.candidate import Candidate
 from k8s_neutron.config.loader import Config
 from k8s_neutron.controller.cloud_resource import CloudResource, still_there
 from k8s_neutron.kube import gc_map
@@ -26,7 +26,7 @@ _SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then
 def gc(config: Config, args: argparse.Namespace) -> None:
     for chatty in ("k8s_neutron.handlers", "k8s_neutron.runtime"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
-    candidate = Candidate(config)
+    candidate = LeaderCandidate(config)
     left, gap = candidate.build(is_observer=True).unneeded_resources()
     if args.format == "json":
         print(Report({"leftovers": [each._asdict() for each in left]}).as_json(), flush=True)
@@ -42,7 +42,7 @@ def gc(config: Config, args: argparse.Namespace) -> None:
         raise Problem(gap.reason, f"The list above may lack some resources. {gap}")
 
 
-def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> None:
+def _delete(candidate: LeaderCandidate, left: list[CloudResource], stream: TextIO) -> None:
     """If the last controller has left the Lease, this process stands in for it."""
     count, kube = len(left), KubeClient(candidate.access)
     owners = {each.owner for each in left if each.owner}
@@ -62,7 +62,7 @@ def _delete(candidate: Candidate, left: list[CloudResource], stream: TextIO) -> 
     LOG.info("Deleted all %d.", count)
 
 
-def _follow(process: Process, candidate: Candidate, left: list[CloudResource]) -> None:
+def _follow(process: Process, candidate: LeaderCandidate, left: list[CloudResource]) -> None:
     """Takes from left what has gone, and ends the service once that has stopped."""
     cloud, moved_at = process.retry_until_ready(candidate.open_cloud), time.monotonic()
     while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:

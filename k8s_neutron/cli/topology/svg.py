@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from k8s_neutron.cli.picture.sketch import (
+from k8s_neutron.cli.report import counted, printable
+from k8s_neutron.cli.topology.sketch import (
     LOAD_BALANCER,
     NODE,
     POD,
@@ -13,7 +14,6 @@ from k8s_neutron.cli.picture.sketch import (
     Sketch,
     Tenant,
 )
-from k8s_neutron.cli.report import counted, printable
 from k8s_neutron.cloud.octavia.model import ACTIVE
 
 MOST_ON_A_NETWORK = 60

@@ -2,7 +2,7 @@
 
 import logging
 
-from k8s_neutron.cli.kuryr.records import API, PORTS, list_raw
+from k8s_neutron.cli.adopt_kuryr.records import API, PORTS, list_raw
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.kube.client import Kube, KubeError, find
 from k8s_neutron.kube.pod import Pod

@@ -5,10 +5,10 @@ from functools import partial
 from ipaddress import IPv4Address
 
 from k8s_neutron.cli import load_balancer_steps
+from k8s_neutron.cli.adopt_kuryr import stamp
+from k8s_neutron.cli.adopt_kuryr.records import full_name, text_at
 from k8s_neutron.cli.cloud_view import Resource
 from k8s_neutron.cli.cluster_view import title_of
-from k8s_neutron.cli.kuryr import stamp
-from k8s_neutron.cli.kuryr.records import full_name, text_at
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import ADOPT, DELETE, LEAVE, REFUSE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from ipaddress import ip_address, ip_network
 
+from k8s_neutron.cli.adopt_kuryr import stamp
+from k8s_neutron.cli.adopt_kuryr.records import full_name, text_at
 from k8s_neutron.cli.cloud_view import NETWORK, SUBNET, Resource
-from k8s_neutron.cli.kuryr import stamp
-from k8s_neutron.cli.kuryr.records import full_name, text_at
 from k8s_neutron.cli.plan import REFUSE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAME_PREFIX, NAMESPACE_PURPOSE

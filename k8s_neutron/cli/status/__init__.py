@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ipaddress import ip_network
 from typing import TypeVar
 
-from k8s_neutron.cli import kept_ports, quotas, waiting
+from k8s_neutron.cli import kept_ports, quotas
 from k8s_neutron.cli.cloud_view import KINDS, NETWORK, PORT, SUBNET
 from k8s_neutron.cli.cluster_view import (
     INGRESS,
@@ -17,9 +17,10 @@ from k8s_neutron.cli.cluster_view import (
     Object,
     title_of,
 )
-from k8s_neutron.cli.kept_floating_ips import kept_floating_ips
 from k8s_neutron.cli.report import Report, Row, counted
 from k8s_neutron.cli.snapshot import Snapshot
+from k8s_neutron.cli.status import waiting
+from k8s_neutron.cli.status.kept_floating_ips import kept_floating_ips
 from k8s_neutron.cloud.neutron import ports, warm_ports
 from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube import gc_map

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from k8s_neutron.cli.kuryr import records
-from k8s_neutron.cli.kuryr.records import Records, full_name, list_raw
+from k8s_neutron.cli.adopt_kuryr import records
+from k8s_neutron.cli.adopt_kuryr.records import Records, full_name, list_raw
 from k8s_neutron.cli.plan import CHANGE, DELETE, PlanStep
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 
