@@ -1,4 +1,7 @@
-"""k8s-neutron gc. It deletes nothing itself: a controller does, in its usual safe order."""
+"""k8s-neutron gc: lists the orphans in OpenStack, and has them deleted on request.
+
+The command deletes nothing by itself. A controller does that, in its usual safe order.
+"""
 
 import argparse
 import logging
@@ -19,61 +22,70 @@ from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LOOKS = 2
-_SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then awaits a sweep.
+# This command runs a controller, whose routine log would bury the command's own output.
+QUIET_LOGGERS = "k8s_neutron.controller", "k8s_neutron.handlers", "k8s_neutron.runtime"
+_POLL_SECONDS = 2
+_SECONDS_WITHOUT_PROGRESS = 240  # A VIP port has two minutes of grace, and then awaits a resync.
 
 
-def gc(config: Config, args: argparse.Namespace) -> None:
-    for chatty in ("k8s_neutron.handlers", "k8s_neutron.runtime"):
-        logging.getLogger(chatty).setLevel(logging.WARNING)
+def run(config: Config, args: argparse.Namespace) -> None:
+    for name in QUIET_LOGGERS:
+        logging.getLogger(name).setLevel(logging.WARNING)
     candidate = LeaderCandidate(config)
-    left, gap = candidate.build(is_observer=True).unneeded_resources()
+    orphans, failure = candidate.build(is_observer=True).unneeded_resources()
     if args.format == "json":
-        print(Report({"leftovers": [each._asdict() for each in left]}).as_json(), flush=True)
+        rows = [orphan._asdict() for orphan in orphans]
+        print(Report({"leftovers": rows}).as_json(), flush=True)
     else:
-        _show(left, sys.stdout)
-    if not left:
+        _print(orphans, sys.stdout)
+    if not orphans:
         LOG.info("Found nothing to delete.")
     elif not args.delete:
-        LOG.info("Nothing was deleted. To delete these %d, add --delete.", len(left))
+        LOG.info("Nothing was deleted. To delete these %d, add --delete.", len(orphans))
     else:
-        _delete(candidate, left, sys.stdout if args.format == "table" else sys.stderr)
-    if gap:
-        raise Problem(gap.reason, f"The list above may lack some resources. {gap}")
+        _delete(candidate, orphans, sys.stdout if args.format == "table" else sys.stderr)
+    if failure:
+        raise Problem(failure.reason, f"The list above may lack some resources. {failure}")
 
 
-def _delete(candidate: LeaderCandidate, left: list[CloudResource], stream: TextIO) -> None:
-    """If the last controller has left the Lease, this process stands in for it."""
-    count, kube = len(left), KubeClient(candidate.access)
-    owners = {each.owner for each in left if each.owner}
+def _delete(candidate: LeaderCandidate, orphans: list[CloudResource], stream: TextIO) -> None:
+    """Consent to the deletion, and wait for it. If there is no leader, this process becomes one."""
+    kube = KubeClient(candidate.credentials)
+    owners = {orphan.owner for orphan in orphans if orphan.owner}
     gc_map.write(kube, gc_map.CONSENTED, owners)
-    LOG.info("Waiting for these %d to be deleted.", count)
-    process = Process()
-    process.spawn("progress", partial(_follow, process, candidate, left))
+    LOG.info("Waiting for these %d to be deleted.", len(orphans))
+    process, remaining = Process(), list(orphans)
+    process.spawn("progress", partial(_await_deletion, process, candidate, remaining))
     try:
         process.run(candidate.start)
     finally:
         gc_map.write(kube, gc_map.CONSENTED, ())
-    if left:
-        _show(left, stream)
+    if remaining:
+        _print(remaining, stream)
+        message = f"These {len(remaining)} of {len(orphans)} are still there."
         fix = "Check that a controller runs, and see its Events."
-        raise Problem("NotCollected", f"These {len(left)} of {count} are still there. {fix}")
+        raise Problem("NotCollected", f"{message} {fix}")
     gc_map.write(kube, gc_map.HELD, gc_map.read(kube).held - owners)
-    LOG.info("Deleted all %d.", count)
+    LOG.info("Deleted all %d.", len(orphans))
 
 
-def _follow(process: Process, candidate: LeaderCandidate, left: list[CloudResource]) -> None:
-    """Takes from left what has gone, and ends the service once that has stopped."""
-    cloud, moved_at = process.retry_until_ready(candidate.open_cloud), time.monotonic()
-    while left and time.monotonic() - moved_at < _SECONDS_WITHOUT_PROGRESS:
-        if process.stopping.wait(_SECONDS_BETWEEN_LOOKS):
+def _await_deletion(
+    process: Process, candidate: LeaderCandidate, remaining: list[CloudResource]
+) -> None:
+    """Remove deleted resources from the list. End the process once it is empty or stays as is."""
+    clients = process.retry_until_ready(candidate.open_cloud)
+    last_progress = time.monotonic()
+    while remaining and time.monotonic() - last_progress < _SECONDS_WITHOUT_PROGRESS:
+        if process.stopping.wait(_POLL_SECONDS):
             return
-        if (now := process.retry_until_ready(partial(still_there, left, *cloud))) != left:
-            left[:], moved_at = now, time.monotonic()
+        existing = process.retry_until_ready(partial(still_there, remaining, *clients))
+        if existing != remaining:
+            remaining[:] = existing
+            last_progress = time.monotonic()
     process.finish()
 
 
-def _show(leftovers: Sequence[CloudResource], stream: TextIO) -> None:
-    for each in leftovers:
-        line = f"{each.kind:14} {each.id} {printable(each.name)}: {each.cause}"
+def _print(orphans: Sequence[CloudResource], stream: TextIO) -> None:
+    for orphan in orphans:
+        line = f"{orphan.kind:14} {orphan.id} {printable(orphan.name)}: {orphan.cause}"
         print(line, file=stream, flush=True)

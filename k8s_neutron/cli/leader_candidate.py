@@ -1,4 +1,4 @@
-"""A process that is to be a controller once it has the Lease: the service, or k8s-neutron gc."""
+"""Runs a controller once it has the Lease, for k8s-neutron-controller and k8s-neutron gc."""
 
 import time
 from functools import partial
@@ -22,21 +22,21 @@ from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.leader_identity import LeaderIdentity
 from k8s_neutron.runtime.process import Process
 
-# Unlike the monotonic one, it runs on while the machine is suspended.
+# Unlike the monotonic clock, this clock runs on while the machine is suspended.
 _LEASES_CLOCK = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
 
 
 class LeaderCandidate:
-    """Building it checks the settings, and makes no request."""
+    """A process that competes for the Lease. Building one checks the settings without a request."""
 
     def __init__(self, config: Config) -> None:
         self._settings, cloud = ControllerSettings.read(config), CloudSettings.read(config)
         self._project = cloud.project
-        self.access = access = Credentials(KubeSettings.read(config))
-        self._seat = LeaderIdentity(lease.NAME)
-        for_lease = KubeClient(access, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
-        self.lease = lease.Lease(for_lease, self._seat.name, _LEASES_CLOCK)
-        self._kube = KubeClient(access, before_write=self.lease.require)
+        self.credentials = credentials = Credentials(KubeSettings.read(config))
+        self._identity = LeaderIdentity(lease.NAME)
+        lease_client = KubeClient(credentials, api="lease", answer_seconds=lease.SECONDS_FOR_ANSWER)
+        self.lease = lease.Lease(lease_client, self._identity.name, _LEASES_CLOCK)
+        self._kube = KubeClient(credentials, before_write=self.lease.require)
         limiter = Limiter(self._settings.neutron_requests, cloud.timeout)
         metrics.NEUTRON_LIMIT.set_function(lambda: limiter.window.size)
         self._session = Session(login.prepare(cloud), limiter, self.lease.require)
@@ -51,8 +51,8 @@ class LeaderCandidate:
         return ControllerApp(*apis, self._settings, barbican=barbican, is_observer=is_observer)
 
     def start(self, process: Process) -> None:
-        process.retry_until_ready(
-            self.open_cloud
-        )  # One that cannot log in must not take the Lease.
+        """Wait for the Lease, and start the controller."""
+        # A process that cannot log in must not take the Lease.
+        process.retry_until_ready(self.open_cloud)
         if LeaderElector(process, self.lease).win(rehearse=partial(self.build, is_observer=True)):
             process.retry_until_ready(self.build).start(process)

@@ -14,7 +14,7 @@ from oslo_log import formatters
 from oslo_log import log as oslo_log
 
 from k8s_neutron import __version__
-from k8s_neutron.cli.report import Report, printable
+from k8s_neutron.cli.report import printable
 from k8s_neutron.config import loader
 from k8s_neutron.config.loader import Config
 from k8s_neutron.runtime.health import HealthServer
@@ -23,7 +23,7 @@ from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger("k8s_neutron")
 
-_ANSWER_IS_NO = 3
+ANSWER_IS_NO = 3
 _LOG_LINE = "%(asctime)s %(process)d %(levelname)s %(name)s %(message)s"
 _LOG_OPTIONS = ("log_config_append", "log_file", "log_dir", "use_journal", "use_syslog")
 # Their debug logs can hold secrets, and their errors repeat ours with a traceback.
@@ -100,12 +100,6 @@ def serve_http(process: Process, config: Config, ports: Mapping[str, int]) -> No
         process.spawn(f"http-{port}", server.serve_forever)
 
 
-def answer(report: Report, args: argparse.Namespace) -> None:
-    print(report.as_json() if args.format == "json" else report.as_tables(), flush=True)
-    if not report.is_good:
-        sys.exit(_ANSWER_IS_NO)
-
-
 def run(name: str, command: Callable[[], object]) -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
@@ -113,7 +107,7 @@ def run(name: str, command: Callable[[], object]) -> NoReturn:
         command()
     except Problem as problem:
         print(f"{name}: {printable(str(problem))}", file=sys.stderr)
-        sys.exit({UsageError: 2, NotFound: _ANSWER_IS_NO}.get(type(problem), 1))
+        sys.exit({UsageError: 2, NotFound: ANSWER_IS_NO}.get(type(problem), 1))
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:

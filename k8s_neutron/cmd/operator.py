@@ -1,17 +1,12 @@
-"""k8s-neutron: the operator's command. Each subcommand imports only what it needs."""
+"""The entry point of k8s-neutron, the operator's command."""
 
 import argparse
 import logging
+import sys
 from importlib import import_module
 
+from k8s_neutron.cli.report import Report
 from k8s_neutron.cmd import flags, frame
-
-_MODULES = {
-    "bootstrap": "bootstrap",
-    "gc": "gc",
-    **dict.fromkeys(("doctor", "status", "show", "trace", "topology"), "questions"),
-    **dict.fromkeys(("adopt-kuryr", "uninstall"), "changes"),
-}
 
 
 def main() -> None:
@@ -20,22 +15,16 @@ def main() -> None:
 
 
 def _run(args: argparse.Namespace) -> None:
-    if args.command == "install-cni":
-        _install_cni(args)
+    """Run the subcommand, and import no other, since OpenStack's libraries are slow to load."""
+    module_name = f"k8s_neutron.cli.{args.command.replace('-', '_')}"
+    if args.command == "install-cni":  # This one reads no configuration.
+        logging.basicConfig(level=logging.INFO, format="%(message)s")
+        import_module(module_name).run(args)
         return
     config = frame.read_config(args)
     frame.start_command_log(config)
-    module = import_module(f"k8s_neutron.cmd.{_MODULES[args.command]}")
-    getattr(module, args.command.replace("-", "_"))(config, args)
-
-
-def _install_cni(args: argparse.Namespace) -> None:
-    from k8s_neutron.cni.install import install, install_ovs
-    from k8s_neutron.cni.runtime_config import find_directories
-
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
-    directories = find_directories(args.bin_dir, args.conf_dir)
-    if args.ovs or args.only_ovs:
-        install_ovs(directories)
-    if not args.only_ovs:
-        install(directories, args.python, args.replace_kuryr_cni)
+    report: Report | None = import_module(module_name).run(config, args)
+    if report is not None:
+        print(report.as_json() if args.format == "json" else report.as_tables(), flush=True)
+        if not report.is_good:
+            sys.exit(frame.ANSWER_IS_NO)

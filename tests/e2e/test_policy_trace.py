@@ -22,7 +22,7 @@ VM = "traced"
 
 def verdicts(probes):
     """In this process, since a command for each would take half an hour."""
-    scene = Connections(loader.load([Path("/etc/k8s-neutron/k8s-neutron.conf")])).scene
+    scene = Connections(loader.load([Path("/etc/k8s-neutron/k8s-neutron.conf")])).snapshot
     found = {}
     for each in probes:
         kind = "pod/" if "/" in each.source else "node/"

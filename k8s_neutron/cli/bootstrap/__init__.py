@@ -1,5 +1,46 @@
-"""What a new cluster needs in OpenStack.
+"""k8s-neutron bootstrap: creates what a new cluster needs in OpenStack.
 
-plan looks and checks, and changes nothing. Each step of build looks first, so a rerun finishes
-the job.
+The modules plan and checks only read. Each step of the module build looks before it creates, so
+a second run finishes what an interrupted run began.
 """
+
+import argparse
+
+from k8s_neutron.cli.bootstrap import build
+from k8s_neutron.cli.bootstrap.checks import ClusterFacts
+from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.config.loader import Config
+from k8s_neutron.kube import cluster
+
+
+def run(config: Config, args: argparse.Namespace) -> None:
+    connections = Connections(config)
+    settings, kube = connections.settings, connections.kube
+    connections.session.scope()  # A wrong login is reported before any other failure.
+    cloud = connections.snapshot.cloud
+    flags = BootstrapFlags(
+        network=args.network,
+        subnets=args.subnet or (),
+        ranges=args.cidr or (),
+        pools=args.pool or (),
+        prefix_length=args.prefix_length,
+        offers=args.offer or (),
+        node_ranges=args.node_cidr or (),
+        router=args.router,
+        external_network=args.external_network,
+        free_gateway=args.free_gateway,
+    )
+    service_ranges = settings.topology.service_ranges or cluster.service_ranges(kube)
+    facts = ClusterFacts(service_ranges, cluster.node_addresses(kube))
+    list_providers = cloud.octavia.providers
+    text = build.ensure(
+        cloud.owned,
+        flags,
+        settings.pods,
+        settings.topology,
+        facts,
+        settings.services,
+        list_providers,
+    )
+    print(f"\n{text}", end="")  # The line break suits ">>" to a file whose last line lacks one.

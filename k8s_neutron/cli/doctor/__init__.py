@@ -1,1 +1,37 @@
-"""Checks of a cloud, a cluster and a node. They change nothing."""
+"""k8s-neutron doctor: checks the cloud, the cluster and this node, and changes nothing."""
+
+import argparse
+import os
+
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.doctor import cloud, cluster, node
+from k8s_neutron.cli.doctor.findings import Chart
+from k8s_neutron.cli.report import Report
+from k8s_neutron.cni import executable
+from k8s_neutron.config.loader import Config
+from k8s_neutron.config.settings import CloudSettings
+
+
+def run(config: Config, args: argparse.Namespace) -> Report:
+    connections, chart = Connections(config), Chart()
+    scopes = args.scopes or _default_scopes(config)
+    if "cluster" in scopes:
+        cluster.examine(chart, connections)
+    if "cloud" in scopes:
+        cloud.examine(chart, connections)
+    if "node" in scopes:
+        node.examine(chart, connections, args.bin_dir, args.conf_dir)
+    return chart.report()
+
+
+def _default_scopes(config: Config) -> list[str]:
+    """Return what this host can check. Only a controller's host has the cloud's credentials."""
+    settings = CloudSettings.read(config)
+    has_daemon = os.access(executable.SOCKET, os.F_OK)
+    login_is_configured = settings.cloud or settings.auth.keys() & {"auth_url", "auth_type"}
+    login_is_exported = "OS_CLOUD" in os.environ or "OS_AUTH_URL" in os.environ
+    if login_is_configured and has_daemon:
+        return ["cloud", "cluster", "node"]
+    if login_is_configured or (login_is_exported and not has_daemon):
+        return ["cloud", "cluster"]
+    return ["node"]

@@ -1,5 +1,6 @@
 """From an object to its resources in OpenStack, and back."""
 
+import argparse
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
@@ -7,11 +8,21 @@ from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cli import kept_ports
 from k8s_neutron.cli.cloud_view import FLOATING, KINDS, NETWORK, PORT, QOS, ROUTER, SUBNET, Resource
-from k8s_neutron.cli.cluster_view import POD, Object, kind_of, name_of, selects, title_of
+from k8s_neutron.cli.cluster_view import (
+    POD,
+    Object,
+    kind_called,
+    kind_of,
+    name_of,
+    selects,
+    title_of,
+)
+from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.report import Report, Row
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
 from k8s_neutron.cloud.neutron.ports import KEPT
+from k8s_neutron.config.loader import Config
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.ingress import Ingress
@@ -27,6 +38,17 @@ _MAC = re.compile(r"([0-9a-f]{2}:){5}[0-9a-f]{2}")
 _ID = re.compile(r"(?:tap|qvo|qvb|qbr|k8sw)?([0-9a-f]{8}[0-9a-f-]{0,28})")  # Or a device's name.
 
 _Found = Iterable[Resource | None]
+
+
+def run(config: Config, args: argparse.Namespace) -> Report:
+    word, _, name = (args.what, "", args.name) if args.name else args.what.partition("/")
+    kind, snapshot = kind_called(word), Connections(config).snapshot
+    if kind and name:
+        return of_name(snapshot, kind, name, args.namespace)
+    if kind or args.name:
+        fix = "Write pod, service, ingress, namespace, policy or node, and then its name."
+        raise UsageError(f"{word[:80]!r} {'needs a name' if kind else 'is no kind'}. {fix}")
+    return of_text(snapshot, args.what)
 
 
 def of_name(snapshot: Snapshot, kind: str, name: str, namespace: str) -> Report:

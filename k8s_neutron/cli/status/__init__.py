@@ -1,5 +1,6 @@
 """The cluster at a glance. What cannot be read is named, and the rest is shown."""
 
+import argparse
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from ipaddress import ip_network
@@ -17,11 +18,14 @@ from k8s_neutron.cli.cluster_view import (
     Object,
     title_of,
 )
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.leader import live_leader
 from k8s_neutron.cli.report import Report, Row, counted
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.status import waiting
 from k8s_neutron.cli.status.kept_floating_ips import kept_floating_ips
 from k8s_neutron.cloud.neutron import ports, warm_ports
+from k8s_neutron.config.loader import Config
 from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.network_policy import NetworkPolicy
@@ -29,6 +33,11 @@ from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
 T = TypeVar("T")
+
+
+def run(config: Config, args: argparse.Namespace) -> Report:
+    connections = Connections(config)
+    return report(connections.snapshot, live_leader(connections.kube))
 
 
 def report(snapshot: Snapshot, leader: str | None) -> Report:
@@ -43,9 +52,14 @@ def report(snapshot: Snapshot, leader: str | None) -> Report:
             return []
 
     waits = [*waiting.new_pods(snapshot.cluster), *of_cloud(waiting.in_neutron)]
-    looks = _nodes, _warm_pools, _subnet_pools, _quotas, kept_floating_ips
-    sections = {look.__name__.lstrip("_"): of_cloud(look) for look in looks}
-    sections["kept_ports"] = of_cloud(kept_ports.rows)
+    sections = {
+        "nodes": of_cloud(_nodes),
+        "warm_pools": of_cloud(_warm_pools),
+        "subnet_pools": of_cloud(_subnet_pools),
+        "quotas": of_cloud(_quotas),
+        "kept_floating_ips": of_cloud(kept_floating_ips),
+        "kept_ports": of_cloud(kept_ports.rows),
+    }
     waits += of_cloud(waiting.in_octavia)
     sections["waiting"] = [
         {"object": title_of(each), "for": lack, "why": _last_word(snapshot, each)}

@@ -1,1 +1,19 @@
-"""Whether a connection passes, by what the cloud has, beside what the cluster intends."""
+"""k8s-neutron trace: says whether a connection passes, and which hop decides.
+
+The verdict comes from what the cloud has. Where the cluster intends something else, the report
+names the difference.
+"""
+
+import argparse
+
+from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.report import Report
+from k8s_neutron.cli.trace import walk
+from k8s_neutron.config.loader import Config
+
+
+def run(config: Config, args: argparse.Namespace) -> Report:
+    question = walk.Question(
+        args.source, args.destination, args.protocol, args.family, args.namespace
+    )
+    return walk.report(Connections(config).snapshot, question)
