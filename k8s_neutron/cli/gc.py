@@ -13,7 +13,7 @@ from typing import TextIO
 
 from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cli.report import Report, printable
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_resource import CloudResource, still_there
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient

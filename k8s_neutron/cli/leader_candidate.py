@@ -10,9 +10,10 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
+from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.config.loader import Config
-from k8s_neutron.config.settings import CloudSettings, KubeSettings
+from k8s_neutron.config.kubernetes import KubeSettings
+from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.leader_election import LeaderElector
 from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube import lease

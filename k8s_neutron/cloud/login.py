@@ -9,7 +9,7 @@ from keystoneauth1 import exceptions, loading, session
 
 from k8s_neutron import __version__
 from k8s_neutron.config import values
-from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.runtime import deadlines
 from k8s_neutron.runtime.outcome import BadSetting
 

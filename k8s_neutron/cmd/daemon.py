@@ -4,7 +4,8 @@ import argparse
 
 from k8s_neutron.cmd import frame
 from k8s_neutron.cni.daemon import Daemon
-from k8s_neutron.config.settings import KubeSettings, NodeSettings
+from k8s_neutron.config.kubernetes import KubeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.runtime.process import Process

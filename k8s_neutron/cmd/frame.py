@@ -16,7 +16,7 @@ from oslo_log import log as oslo_log
 from k8s_neutron import __version__
 from k8s_neutron.cli.report import printable
 from k8s_neutron.config import loader
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 from k8s_neutron.runtime.health import HealthServer
 from k8s_neutron.runtime.outcome import NotFound, Problem, UsageError
 from k8s_neutron.runtime.process import Process

@@ -10,7 +10,7 @@ from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config import loader
-from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.vif import privileged
 

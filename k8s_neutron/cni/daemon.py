@@ -19,7 +19,7 @@ from k8s_neutron.cni.port_replugger import PortReplugger
 from k8s_neutron.cni.port_reporter import PortReporter
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.server import CniServer, lock_directory
-from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.change_notifier import ChangeNotifier

@@ -1,1 +1,1 @@
-"""Options, and how files become frozen settings."""
+"""Defines the options, and reads configuration files into frozen settings."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import ANY_NAMESPACE, NAMESPACE_PATTERN, Config
 from k8s_neutron.runtime.outcome import BadSetting
 
 ADDRESSES_OPTION = "[pod_annotations] addresses"
@@ -13,8 +13,7 @@ MACS_OPTION = "[pod_annotations] mac_addresses"
 
 Range = IPv4Network | IPv6Network
 
-_ANY = "*"
-_NAMESPACE = re.compile(r"\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_ANY_MAC = "*"
 _MAC_PREFIX = re.compile(r"\*|[0-9a-f]{2}(:[0-9a-f]{2}){0,5}")
 
 
@@ -34,17 +33,22 @@ class AddressOffers:
         )
 
     def ranges_of(self, namespace: str) -> list[Range]:
-        return [offered for whose, offered in self.ranges if whose in (_ANY, namespace)]
+        return [
+            cidr for offered_to, cidr in self.ranges if offered_to in (ANY_NAMESPACE, namespace)
+        ]
 
     def offers_mac(self, namespace: str, mac: str) -> bool:
-        prefixes = (prefix for whose, prefix in self.mac_prefixes if whose in (_ANY, namespace))
-        return any(prefix == _ANY or mac.startswith(prefix) for prefix in prefixes)
+        return any(
+            prefix == _ANY_MAC or mac.startswith(prefix)
+            for offered_to, prefix in self.mac_prefixes
+            if offered_to in (ANY_NAMESPACE, namespace)
+        )
 
 
 def _range_offer(entry: str) -> tuple[str, Range]:
     namespace, text = _split(entry)
     fix = "Write NAMESPACE:RANGE, as in: shop:10.10.0.16/28, dns:10.10.0.53, *:fd00::10/124"
-    if not (_NAMESPACE.fullmatch(namespace) and text):
+    if not (NAMESPACE_PATTERN.fullmatch(namespace) and text):
         raise BadSetting(ADDRESSES_OPTION, f"{entry[:60]!r} lacks a namespace or a range. {fix}")
     try:
         return namespace, ip_network(text)
@@ -54,13 +58,13 @@ def _range_offer(entry: str) -> tuple[str, Range]:
 
 def _mac_offer(entry: str) -> tuple[str, str]:
     namespace, prefix = _split(entry)
-    if not (_NAMESPACE.fullmatch(namespace) and _MAC_PREFIX.fullmatch(prefix.lower())):
+    if not (NAMESPACE_PATTERN.fullmatch(namespace) and _MAC_PREFIX.fullmatch(prefix.lower())):
         fix = "Write NAMESPACE:PREFIX, as in: shop:02:00:00:aa, voip:*"
         raise BadSetting(MACS_OPTION, f"{entry[:60]!r} lacks a namespace or a MAC's prefix. {fix}")
     return namespace, prefix.lower()
 
 
 def _split(entry: str) -> tuple[str, str]:
-    """The namespace is never optional: a name such as db could also begin an IPv6 address."""
+    """Split off the namespace, which is required: a name such as db could begin an IPv6 address."""
     namespace, _, rest = entry.partition(":")
     return namespace.strip(), rest.strip()

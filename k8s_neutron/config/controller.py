@@ -1,18 +1,59 @@
-"""All that a controller's handlers are told."""
+"""The section [controller], and the settings that gather all others for the handlers."""
 
 from dataclasses import dataclass, field
 
-from k8s_neutron.config.loader import Config
+from oslo_config import cfg
+
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
+from k8s_neutron.config.sections import Config, Sections
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 
 _PODS_OF_A_SMALL_CLUSTER = 1000
 
+OPTIONS: Sections = {
+    "controller": [
+        cfg.IntOpt("workers", default=8, min=1, max=64, help="Pods handled at the same time."),
+        cfg.IntOpt(
+            "neutron_requests",
+            min=1,
+            max=256,
+            help="The most requests that are with Neutron at one time. It is lowered while "
+            "Neutron is slow, or answers 429 or 503. By default as many as workers, or at least 4.",
+        ),
+        cfg.IntOpt(
+            "sweep_interval",
+            min=1,
+            max=86400,
+            help="Seconds between sweeps, which compare the cloud with the cluster. "
+            "By default 30, or 60 with over 1000 pods.",
+        ),
+        cfg.IntOpt(
+            "gc_max_percent",
+            default=50,
+            min=0,
+            max=100,
+            help="Collection halts if at least 10, and more than this share, of the pods, "
+            "Services, Ingresses, namespaces or Nodes are missing although nobody saw them go. "
+            "With 100 it never does.",
+        ),
+        cfg.IntOpt(
+            "policy_quota_percent",
+            default=50,
+            min=1,
+            max=100,
+            help="The share of the project's quotas of security groups and rules that the "
+            "NetworkPolicies of one namespace may take.",
+        ),
+    ],
+}
+
 
 @dataclass(frozen=True)
 class ControllerSettings:
+    """All settings of the controller. Handlers have them as context.settings."""
+
     pods: PodSettings
     topology: TopologySettings = field(default_factory=TopologySettings)
     services: ServiceSettings = field(default_factory=ServiceSettings)
@@ -25,19 +66,19 @@ class ControllerSettings:
 
     @classmethod
     def read(cls, config: Config) -> "ControllerSettings":
-        given = config.options.controller
+        options = config.options.controller
         return cls(
             pods=PodSettings.read(config),
             topology=TopologySettings.read(config),
             services=ServiceSettings.read(config),
             port_pool=PortPoolSettings.read(config),
-            workers=given.workers,
-            neutron_requests=given.neutron_requests or max(given.workers, 4),
-            sweep_interval=given.sweep_interval,
-            gc_max_percent=given.gc_max_percent,
-            policy_quota_percent=given.policy_quota_percent,
+            workers=options.workers,
+            neutron_requests=options.neutron_requests or max(options.workers, 4),
+            sweep_interval=options.sweep_interval,
+            gc_max_percent=options.gc_max_percent,
+            policy_quota_percent=options.policy_quota_percent,
         )
 
     def seconds_between_resyncs(self, pods: int) -> int:
-        """A sweep lists every port, which is dear for Neutron where there are many."""
+        """Return the period of resyncs. Each lists every port, so a large cluster has fewer."""
         return self.sweep_interval or (30 if pods <= _PODS_OF_A_SMALL_CLUSTER else 60)

@@ -1,11 +1,13 @@
-"""What the operator lets pods attach beside their first interface."""
+"""The sections and settings that say which extra interfaces pods may have."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from oslo_config import cfg
+
 from k8s_neutron.config.address_offers import AddressOffers
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config, Sections, invalid_value, list_option
 from k8s_neutron.runtime.outcome import BadSetting
 
 SUBNETS_OPTION = "[extra_interfaces] subnets"
@@ -15,13 +17,61 @@ ALL_VLANS = range(4096)
 
 _SHARED = re.compile(r"[a-z0-9][a-z0-9-]*(/[a-z0-9][a-z0-9.-]*)?")
 _VLANS = re.compile(r"(?:(\S+?) *: *)?(?:(?i:all)|([0-9]{1,4})(?: *- *([0-9]{1,4}))?)")
-# Also fit to be the end of a node resource's name.
+# A bridge's name also has to be valid as the end of a node resource's name.
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+
+OPTIONS: Sections = {
+    "extra_interfaces": [
+        list_option(
+            "subnets",
+            "Subnets that a NetworkAttachmentDefinition may name, by name or id. A network stands "
+            "for its subnets. No NetworkPolicy applies to an extra interface.",
+        ),
+        list_option(
+            "security_groups",
+            "Security groups of extra interfaces on Neutron networks. By default "
+            "pod_security_groups.",
+        ),
+        list_option(
+            "shared",
+            "NetworkAttachmentDefinitions that pods of any namespace may use, as NAMESPACE/NAME, "
+            "or NAMESPACE for all of its own.",
+        ),
+    ],
+    "ovs_networks": [
+        list_option(
+            "bridges", 'On a node: the bridges that a definition of "type": "ovs" may use.'
+        ),
+        list_option(
+            "vlans",
+            "The VLANs that it may use, as in: 100, 200-299, br2:300. 0 is untagged traffic. "
+            "A definition that names no VLAN carries every one, and needs all, or BRIDGE:all.",
+        ),
+        list_option(
+            "ipam_types", "The IPAM plugins that it may run, such as host-local and static."
+        ),
+        list_option(
+            "interface_types", "The values that its interface_type may have.", default=["system"]
+        ),
+        cfg.IntOpt(
+            "min_mtu",
+            default=1280,
+            min=68,
+            max=65535,
+            help="The least mtu that it may have. OVS lowers a bridge's own interface to match.",
+        ),
+        cfg.BoolOpt(
+            "allow_ovn_port",
+            default=False,
+            help="Whether pods may ask for an ovnPort. Then any pod can take any VM's port.",
+        ),
+    ],
+}
 
 
 @dataclass(frozen=True)
 class ExtraInterfaceSettings:
-    """The controller's part."""
+    """Says which Neutron subnets and NetworkAttachmentDefinitions the controller lets pods use."""
 
     subnets: Sequence[str] = ()
     security_groups: Sequence[str] = ()
@@ -30,25 +80,26 @@ class ExtraInterfaceSettings:
 
     @classmethod
     def read(cls, config: Config) -> "ExtraInterfaceSettings":
-        given = config.options.extra_interfaces
-        shared = tuple(each.removesuffix("/*") for each in given.shared)
-        for each in shared:
-            if not _SHARED.fullmatch(each):
+        options = config.options.extra_interfaces
+        shared = tuple(entry.removesuffix("/*") for entry in options.shared)
+        for entry in shared:
+            if not _SHARED.fullmatch(entry):
                 fix = "Write namespaces or definitions, as in: infra, default/storage"
-                raise BadSetting(SHARED_OPTION, f"{each[:60]!r} will not do. {fix}")
+                raise invalid_value(SHARED_OPTION, entry, fix)
         offers = AddressOffers.read(config)
-        return cls(tuple(given.subnets), tuple(given.security_groups), shared, offers)
+        return cls(tuple(options.subnets), tuple(options.security_groups), shared, offers)
 
     def shares(self, namespace: str, name: str) -> bool:
+        """Return True if pods of any namespace may use this NetworkAttachmentDefinition."""
         return namespace in self.shared or f"{namespace}/{name}" in self.shared
 
 
 @dataclass(frozen=True)
 class OvsOffer:
-    """A node's part: all that a definition of the type ovs may use."""
+    """Says what a node lets a NetworkAttachmentDefinition of the type ovs use."""
 
     bridges: Sequence[str] = ()
-    vlans: Sequence[tuple[str | None, range]] = ()  # With the bridge, unless they are for all.
+    vlans: Sequence[tuple[str | None, range]] = ()  # The bridge is None for all bridges.
     ipam_types: Sequence[str] = ()
     interface_types: Sequence[str] = ("system",)
     allows_ovn_port: bool = False
@@ -56,27 +107,32 @@ class OvsOffer:
 
     @classmethod
     def read(cls, config: Config) -> "OvsOffer":
-        given = config.options.ovs_networks
-        bridges = _names("bridges", given.bridges, "br1, br2")
+        options = config.options.ovs_networks
+        bridges = _names("bridges", options.bridges, "br1, br2")
         return cls(
             bridges=bridges,
-            vlans=tuple(_vlans(each, bridges) for each in given.vlans),
-            ipam_types=_names("ipam_types", given.ipam_types, "host-local, static"),
-            interface_types=_names("interface_types", given.interface_types, "system, afxdp"),
-            allows_ovn_port=given.allow_ovn_port,
-            min_mtu=given.min_mtu,
+            vlans=tuple(_vlans(entry, bridges) for entry in options.vlans),
+            ipam_types=_names("ipam_types", options.ipam_types, "host-local, static"),
+            interface_types=_names("interface_types", options.interface_types, "system, afxdp"),
+            allows_ovn_port=options.allow_ovn_port,
+            min_mtu=options.min_mtu,
         )
 
     def vlans_on(self, bridge: str) -> set[int]:
-        return {each for where, span in self.vlans if where in (None, bridge) for each in span}
+        return {
+            vlan
+            for offered_on, vlans in self.vlans
+            if offered_on in (None, bridge)
+            for vlan in vlans
+        }
 
 
-def _names(option: str, given: Sequence[str], example: str) -> tuple[str, ...]:
-    names = tuple(word for each in given for word in each.split())
+def _names(option: str, entries: Sequence[str], example: str) -> tuple[str, ...]:
+    names = tuple(word for entry in entries for word in entry.split())
     for name in names:
         if not _NAME.fullmatch(name):
             fix = f"Write names, as in: {example}"
-            raise BadSetting(f"[ovs_networks] {option}", f"{name[:60]!r} will not do. {fix}")
+            raise invalid_value(f"[ovs_networks] {option}", name, fix)
     return names
 
 
@@ -90,4 +146,4 @@ def _vlans(text: str, bridges: Sequence[str]) -> tuple[str | None, range]:
         if span and span[-1] in ALL_VLANS:
             return bridge, span
     fix = "Write all, or ids from 0 to 4095, as in: 100, 200-299, br2:300"
-    raise BadSetting(option, f"{text[:60]!r} will not do. {fix}")
+    raise invalid_value(option, text, fix)

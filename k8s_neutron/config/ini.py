@@ -23,6 +23,8 @@ _SECRET = re.compile(r"(password|secret|token|passcode)$")
 
 @dataclass(frozen=True, repr=False)
 class Entry:
+    """One assignment in a file. `where` names the file and the line."""
+
     section: str
     key: str
     value: str
@@ -51,6 +53,7 @@ def _not_text(path: str, text_before: str, is_utf16: bool) -> BadSetting:
 
 
 def parse(text: str, path: str) -> Iterator[Entry]:
+    """Yield each assignment, with the lines that continue its value."""
     section = "DEFAULT"
     open_entry: Entry | None = None
     open_indent = 0
@@ -83,7 +86,7 @@ def parse(text: str, path: str) -> Iterator[Entry]:
 
 
 def _is_new_key(assignment: re.Match[str] | None, previous: Entry) -> bool:
-    """An indented "a:b" may be the next item of a list, but not of a finished one."""
+    """Return False for an indented "a:b" that is the next item of an unfinished list."""
     if assignment is None:
         return False
     is_finished = bool(previous.value) and ":" not in previous.value
@@ -102,8 +105,10 @@ def _value(key: str, text: str) -> str:
         comment = _COMMENT_AFTER_SECRET if _SECRET.search(key) else _COMMENT
         value = comment.split(text, maxsplit=1)[0].strip()
         if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
-            value = value if value[0] in value[1:-1] and "," in value else value[1:-1]
-    if value == "<None>":  # As in a sample file.
+            is_list_of_quoted_items = value[0] in value[1:-1] and "," in value
+            if not is_list_of_quoted_items:
+                value = value[1:-1]
+    if value == "<None>":  # A sample file shows an unset option in this way.
         return ""
-    # The escapes of oslo.config. Any other "$" is just that.
+    # These are the escapes of oslo.config. Any other "$" stands for itself.
     return re.sub(r"[$\\]\$", "$", value)

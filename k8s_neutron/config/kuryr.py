@@ -1,8 +1,8 @@
-"""What a kuryr.conf may say that we do not act on."""
+"""Knows the options in a kuryr.conf that k8s-neutron ignores."""
 
 from collections.abc import Iterator, Mapping
 
-# Keys of Kuryr and keystoneauth that look like misspellings of ours.
+# These keys of Kuryr and keystoneauth look like misspellings of k8s-neutron's options.
 _LOOKALIKES = {
     ("kubernetes", "nodes_subnets_driver"),
     ("neutron", "application_credential_name"),
@@ -11,12 +11,12 @@ _LOOKALIKES = {
 }
 
 
-def is_its_own(section: str, key: str) -> bool:
+def is_lookalike(section: str, key: str) -> bool:
     return (section, key) in _LOOKALIKES
 
 
-def check(sections: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
-    """Warns of each feature that the file asks for and would silently lose."""
+def lost_features(sections: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
+    """Yield a warning for each feature that the files ask for and would silently lose."""
     kubernetes = sections.get("kubernetes", {})
     if (kubernetes.get("pod_security_groups_driver") or "default") not in ("default", "policy"):
         yield (

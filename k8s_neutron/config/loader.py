@@ -2,7 +2,6 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from oslo_config import cfg, types
@@ -11,27 +10,17 @@ from oslo_log._options import list_opts as logging_options  # Its oslo.config.op
 
 from k8s_neutron.config import ini, kuryr
 from k8s_neutron.config.options import OPTIONS
+from k8s_neutron.config.sections import Config
 from k8s_neutron.runtime.outcome import BadSetting
 
 DEFAULT_FILE = Path("/etc/k8s-neutron/k8s-neutron.conf")
 DEFAULT_DIRECTORY = Path("/etc/k8s-neutron/k8s-neutron.conf.d")
 
 _LARGEST_FILE = 1 << 20
-_KINDS = {types.Boolean: "true or false", types.Integer: "a whole number"}
-
-
-@dataclass(frozen=True, repr=False)
-class Config:
-    options: cfg.ConfigOpts
-    # All that the files say, for sections whose keys only keystoneauth knows.
-    sections: Mapping[str, Mapping[str, str]]
-    warnings: Sequence[str]
-    # The file and line of each secret that has lost its end as a comment, by section and key.
-    cut_secrets: Mapping[tuple[str, str], str]
 
 
 def find_files(files: Sequence[Path], directories: Sequence[Path]) -> list[Path]:
-    """In reading order: a later file overrides an earlier one."""
+    """Return the files in reading order: a later file overrides an earlier one."""
     if not files and not directories:
         files = [DEFAULT_FILE] if _exists(DEFAULT_FILE) else []
         directories = [DEFAULT_DIRECTORY] if _exists(DEFAULT_DIRECTORY) else []
@@ -47,6 +36,7 @@ def find_files(files: Sequence[Path], directories: Sequence[Path]) -> list[Path]
 
 
 def load(files: Sequence[Path]) -> Config:
+    """Read the files. A bad value raises BadSetting, and a misspelt key gives a warning."""
     entries = {(entry.section, entry.key): entry for file in files for entry in _read(file)}
     options = cfg.ConfigOpts()
     oslo_log.register_options(options)
@@ -71,7 +61,7 @@ def load(files: Sequence[Path]) -> Config:
         previous = place
     _check_environment(options, known)
     cut_secrets = {place: entry.where for place, entry in entries.items() if entry.is_cut_secret}
-    return Config(options, sections, [*warnings, *kuryr.check(sections)], cut_secrets)
+    return Config(options, sections, [*warnings, *kuryr.lost_features(sections)], cut_secrets)
 
 
 def _exists(path: Path) -> bool:
@@ -112,7 +102,7 @@ def _apply(options: cfg.ConfigOpts, opt: cfg.Opt, entry: ini.Entry) -> None:
             options.set_default(opt.dest, entry.value.replace("$", "$$"), _group(entry.section))
         except (ValueError, TypeError):
             name = f"[{entry.section}] {entry.key}"
-            message = f"{entry.value[:60]!r} in {entry.where} will not do. {_expected(opt)}"
+            message = f"{entry.value[:60]!r} in {entry.where} is not valid. {_expected(opt)}"
             raise BadSetting(name, message) from None
 
 
@@ -125,19 +115,26 @@ def _check_environment(options: cfg.ConfigOpts, known: Mapping[tuple[str, str], 
 
 
 def _expected(opt: cfg.Opt) -> str:
+    """Return a sentence that says which values the option takes."""
     if choices := getattr(opt.type, "choices", None):
         return f"Write one of: {', '.join(map(str, choices))}."
-    kind = next(
-        (text for cls, text in _KINDS.items() if isinstance(opt.type, cls)), "a valid value"
-    )
-    low, high = getattr(opt.type, "min", None), getattr(opt.type, "max", None)
-    limits = ("" if low is None else f" from {low}") + ("" if high is None else f" to {high}")
+    kind = "a valid value"
+    if isinstance(opt.type, types.Boolean):
+        kind = "true or false"
+    elif isinstance(opt.type, types.Integer):
+        kind = "a whole number"
+    limits = ""
+    if (low := getattr(opt.type, "min", None)) is not None:
+        limits += f" from {low}"
+    if (high := getattr(opt.type, "max", None)) is not None:
+        limits += f" to {high}"
     return f"Write {kind}{limits}."
 
 
 def _probably_meant(place: tuple[str, str], known: Mapping[tuple[str, str], cfg.Opt]) -> str | None:
+    """Return the option that an unknown key resembles, or that has its name in another section."""
     section, key = place
-    if kuryr.is_its_own(section, key):
+    if kuryr.is_lookalike(section, key):
         return None
     sections = difflib.get_close_matches(section, OPTIONS, n=1, cutoff=0.8)
     neighbours = [name for home, name in known if home in sections]

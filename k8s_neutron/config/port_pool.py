@@ -1,31 +1,65 @@
-"""The settings of what is made before anyone needs it."""
+"""The section [vif_pool], and the settings of warm ports and spare networks."""
 
 from dataclasses import dataclass
 
-from k8s_neutron.config.loader import Config
+from oslo_config import cfg
 
-MOST_ON_A_NODE = 200  # They all fit into its ConfigMap, and it runs fewer pods than that.
+from k8s_neutron.config.sections import Config, Sections
+
+# So many warm ports fit into a node's ConfigMap, and a node runs fewer pods than that.
+MOST_ON_A_NODE = 200
+
+OPTIONS: Sections = {
+    "vif_pool": [
+        cfg.IntOpt(
+            "ports_pool_min",
+            default=3,
+            help="Warm ports for each node, subnet and set of security groups in use.",
+        ),
+        cfg.IntOpt(
+            "ports_pool_max",
+            default=32,
+            help="The most that such a pool grows to, after bursts or by the annotation "
+            "k8s-neutron.io/warm-ports. With 0, only a node's limit of 200 holds.",
+        ),
+        cfg.IntOpt(
+            "ports_total_max",
+            default=100,
+            min=0,
+            help="The most warm ports in the cluster. 0 turns them off.",
+        ),
+        cfg.IntOpt(
+            "idle_timeout",
+            default=600,
+            min=1,
+            max=604800,
+            help="Seconds for which a pool stays ready for another burst like its last.",
+        ),
+    ],
+}
 
 
 @dataclass(frozen=True)
 class PortPoolSettings:
-    min_size: int = 0  # In a pool.
+    """Says how many warm ports and spare networks the controller keeps ready."""
+
+    min_size: int = 0  # This and max_size count the ports of one pool.
     max_size: int = MOST_ON_A_NODE
-    total: int = 0
+    total: int = 0  # The most warm ports in the cluster.
     idle_seconds: float = 600
     spare_networks: int = 0
 
     @classmethod
     def read(cls, config: Config) -> "PortPoolSettings":
-        """Kuryr takes any number for its two options, so none of them is refused."""
-        given = config.options.vif_pool
-        max_size = (
-            given.ports_pool_max if 0 < given.ports_pool_max < MOST_ON_A_NODE else MOST_ON_A_NODE
-        )
+        """Read the settings. Kuryr takes any number as a pool's size, so none is refused."""
+        options = config.options.vif_pool
+        max_size = options.ports_pool_max
+        if not 0 < max_size < MOST_ON_A_NODE:
+            max_size = MOST_ON_A_NODE
         return cls(
-            min_size=min(max(given.ports_pool_min, 0), max_size),
+            min_size=min(max(options.ports_pool_min, 0), max_size),
             max_size=max_size,
-            total=given.ports_total_max,
-            idle_seconds=given.idle_timeout,
+            total=options.ports_total_max,
+            idle_seconds=options.idle_timeout,
             spare_networks=config.options.namespace_subnet.spare_networks,
         )

@@ -1,17 +1,23 @@
-"""The settings for Services and Ingresses.
+"""The sections [octavia_defaults] and [ingress], and the settings of Services and Ingresses.
 
 Kuryr has most of these options. A subnet or network that is not found stops Services alone, and
 never pods. An unknown provider or algorithm stops the start.
 """
 
 import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 
-from k8s_neutron.config.loader import Config
-from k8s_neutron.runtime.outcome import BadSetting
+from oslo_config import cfg
+
+from k8s_neutron.config.sections import (
+    ANY_NAMESPACE,
+    NAMESPACE_PATTERN,
+    Config,
+    Sections,
+    invalid_value,
+)
 
 SUBNET_OPTION = "[neutron_defaults] service_subnet"
 EXTERNAL_OPTION = "[neutron_defaults] external_svc_net"
@@ -21,13 +27,40 @@ PROVIDER_OPTION = "[kubernetes] endpoints_driver_octavia_provider"
 INGRESS_PROVIDER_OPTION = "[ingress] provider"
 ALGORITHM_OPTION = "[octavia_defaults] lb_algorithm"
 
-_ANY_NAMESPACE = "*"
-_NAMESPACE = re.compile(r"\*|[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+
+OPTIONS: Sections = {
+    "octavia_defaults": [
+        cfg.StrOpt(
+            "lb_algorithm",
+            help="By default SOURCE_IP_PORT for ovn, which has no other, "
+            "and ROUND_ROBIN for amphora.",
+        ),
+        *(
+            cfg.IntOpt(
+                f"timeout_{side}_data",
+                default=0,
+                help=f"For amphora: milliseconds after which a silent {side} is cut off. "
+                "With 0, Octavia's default.",
+            )
+            for side in ("client", "member")
+        ),
+    ],
+    "ingress": [
+        cfg.StrOpt(
+            "provider",
+            default="amphora",
+            help="Octavia's provider for Ingresses, which needs L7 policies. "
+            "A change replaces their load balancers.",
+        )
+    ],
+}
 
 
 @dataclass(frozen=True)
 class ServiceSettings:
-    subnets: Sequence[str] = ()  # With none, Services are not ours to serve.
+    """Says where load balancers and floating IPs are made, and by which provider."""
+
+    subnets: Sequence[str] = ()  # With none, Services get no load balancers.
     provider: str | None = None
     external_network: str | None = None
     external_subnet: str | None = None
@@ -50,7 +83,7 @@ class ServiceSettings:
             external_network=defaults.external_svc_net,
             external_subnet=defaults.external_svc_subnet,
             offered=tuple(addresses for _, addresses in offers),
-            offered_to=tuple(offer for offer in offers if offer[0] != _ANY_NAMESPACE),
+            offered_to=tuple(offer for offer in offers if offer[0] != ANY_NAMESPACE),
             algorithm=octavia.lb_algorithm and octavia.lb_algorithm.upper(),
             client_timeout=octavia.timeout_client_data,
             member_timeout=octavia.timeout_member_data,
@@ -65,9 +98,9 @@ class ServiceSettings:
 
 def _offer(text: str) -> tuple[str, IPv4Network]:
     before, colon, addresses = text.rpartition(":")
-    namespace = before.strip() if colon else _ANY_NAMESPACE
-    if _NAMESPACE.fullmatch(namespace):
+    namespace = before.strip() if colon else ANY_NAMESPACE
+    if NAMESPACE_PATTERN.fullmatch(namespace):
         with contextlib.suppress(ValueError):
             return namespace, IPv4Network(addresses.strip())
     fix = "Write IPv4 addresses or ranges, as in: 203.0.113.7, shop:203.0.113.64/28"
-    raise BadSetting(FLOATING_OPTION, f"{text[:60]!r} will not do. {fix}")
+    raise invalid_value(FLOATING_OPTION, text, fix)

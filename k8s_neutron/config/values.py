@@ -1,4 +1,4 @@
-"""Checks of the files and URLs that options name."""
+"""Checks the files and URLs that options name. Each function returns the value to use."""
 
 import ssl
 import urllib.parse
@@ -29,7 +29,7 @@ def authority_file(option: str, path: str) -> str:
 def client_certificate(
     options: tuple[str, str], certificate: str, key: str | None
 ) -> tuple[str, str]:
-    """Without a file of its own, the key is expected beside the certificate, in the same file."""
+    """Return the files of a certificate and its key. Without a key file, one file holds both."""
     certificate = readable_file(options[0], certificate)
     key = readable_file(options[1], key) if key else certificate
     try:

@@ -12,8 +12,8 @@ from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.cloud.neutron.router_repair import RouterRepair
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import SERVICE_OPTION, TopologySettings
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import service_ranges

@@ -7,7 +7,7 @@ from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER, trunk_host
 from k8s_neutron.cloud.neutron.trunks import Trunk, Trunks
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.nested import NESTED, ON_HOST, WORKERS_OPTION
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.kube.node import DRIVER_LABEL, Node
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 from k8s_neutron.runtime.reasons import Reason

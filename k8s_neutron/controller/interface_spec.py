@@ -8,7 +8,7 @@ from k8s_neutron.cloud.neutron.networks import Network, Subnet
 from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import ROLE_FIX, Port
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif import model

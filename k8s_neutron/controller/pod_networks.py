@@ -8,7 +8,7 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Network, Placement, Selection
 from k8s_neutron.cloud.neutron.ports import Port
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.interface_spec import build_interface
 from k8s_neutron.controller.subnet_choice import choose_subnets

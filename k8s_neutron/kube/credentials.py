@@ -13,7 +13,7 @@ from kubernetes.client import Configuration, rest
 from kubernetes.config import kube_config
 
 from k8s_neutron.config import ini, values
-from k8s_neutron.config.settings import KubeSettings
+from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.runtime import deadlines
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 

@@ -7,7 +7,8 @@ from unittest import mock
 
 from k8s_neutron.cloud import login, pages, project, session
 from k8s_neutron.config import loader
-from k8s_neutron.config.settings import CloudSettings, KubeSettings
+from k8s_neutron.config.cloud import CloudSettings
+from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.kube import informer
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.cluster import cluster_id

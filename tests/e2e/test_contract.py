@@ -3,7 +3,7 @@ import unittest
 from k8s_neutron.cloud import login, project, session
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.config import loader
-from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.config.cloud import CloudSettings
 from tests.contract import CloudContract
 from tests.e2e import lab
 

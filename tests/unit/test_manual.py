@@ -10,7 +10,7 @@ import yaml
 from k8s_neutron.cmd import flags
 from k8s_neutron.config import loader
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.vif.model import Interface
 from tests.manual import PAGES, ROOT, blocks, example
 from tests.unit import samples

@@ -7,7 +7,7 @@ from k8s_neutron.cli import leader, plan
 from k8s_neutron.cli.adopt_kuryr import guard, takeover
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.report import Report
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 
 
 def run(config: Config, args: argparse.Namespace) -> Report:

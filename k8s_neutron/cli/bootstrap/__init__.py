@@ -10,7 +10,7 @@ from k8s_neutron.cli.bootstrap import build
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cli.connections import Connections
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 from k8s_neutron.kube import cluster
 
 

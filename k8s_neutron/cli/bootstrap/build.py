@@ -22,8 +22,8 @@ from k8s_neutron.cloud.neutron import networks, routers, stateful_groups
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, SubnetPool
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import Problem
 

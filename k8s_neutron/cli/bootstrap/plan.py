@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron import networks, topology
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE, SubnetPool
 from k8s_neutron.cloud.session import Json
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.topology import (
     NODE_GROUPS_OPTION,
     OFFER_OPTION,

@@ -8,8 +8,8 @@ from k8s_neutron.cli.doctor import cloud, cluster, node
 from k8s_neutron.cli.doctor.findings import Chart
 from k8s_neutron.cli.report import Report
 from k8s_neutron.cni import executable
-from k8s_neutron.config.loader import Config
-from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.config.cloud import CloudSettings
+from k8s_neutron.config.sections import Config
 
 
 def run(config: Config, args: argparse.Namespace) -> Report:

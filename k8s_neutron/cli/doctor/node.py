@@ -13,7 +13,7 @@ from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.runtime_config import CniDirectories, find_directories
-from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.node import own_node_map
 from k8s_neutron.kube.pod import pods_by_name

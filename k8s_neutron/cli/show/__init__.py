@@ -22,7 +22,7 @@ from k8s_neutron.cli.report import Report, Row
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
 from k8s_neutron.cloud.neutron.ports import KEPT
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.ingress import Ingress

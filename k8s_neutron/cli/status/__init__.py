@@ -25,7 +25,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.status import waiting
 from k8s_neutron.cli.status.kept_floating_ips import kept_floating_ips
 from k8s_neutron.cloud.neutron import ports, warm_ports
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.network_policy import NetworkPolicy

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.topology import sketch, svg
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 from k8s_neutron.runtime.outcome import BadSetting, UsageError
 
 

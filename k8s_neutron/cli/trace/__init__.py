@@ -9,7 +9,7 @@ import argparse
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.report import Report
 from k8s_neutron.cli.trace import walk
-from k8s_neutron.config.loader import Config
+from k8s_neutron.config.sections import Config
 
 
 def run(config: Config, args: argparse.Namespace) -> Report:

@@ -15,7 +15,7 @@ from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.runtime_config import find_directories
 from k8s_neutron.cni.server import lock_directory
-from k8s_neutron.config.settings import NodeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import helpers, netns
 from k8s_neutron.vif.bridge import Bridge, Plug

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.config import pod_annotations
-from k8s_neutron.config.pod_annotations import ANY_NAMESPACE, PodAnnotationSettings
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
+from k8s_neutron.config.sections import ANY_NAMESPACE
 from k8s_neutron.runtime.outcome import BadSetting
 
 

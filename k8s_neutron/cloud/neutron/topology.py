@@ -13,8 +13,8 @@ from k8s_neutron.cloud.neutron.networks import Placement, Selection, Subnet
 from k8s_neutron.cloud.neutron.service_network import ServiceNetwork
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.config import extra_interfaces
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import (
     NODE_GROUPS_OPTION,
     NODE_SUBNET_OPTION,

@@ -9,7 +9,7 @@ from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Session
-from k8s_neutron.config.settings import CloudSettings
+from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 from tests.fakes import http
 from tests.fakes.neutron import PROJECT, FakeNeutron

@@ -1,7 +1,7 @@
 import unittest
 
 from k8s_neutron.config import loader
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 

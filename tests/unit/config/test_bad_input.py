@@ -9,7 +9,9 @@ from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.session import Session
 from k8s_neutron.config import loader
-from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings
+from k8s_neutron.config.cloud import CloudSettings
+from k8s_neutron.config.kubernetes import KubeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.fakes import http

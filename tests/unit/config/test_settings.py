@@ -5,9 +5,12 @@ import unittest
 from pathlib import Path
 
 from k8s_neutron.config import loader
+from k8s_neutron.config.cloud import CloudSettings
+from k8s_neutron.config.kubernetes import KubeSettings
+from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.config.pod_annotations import PodAnnotationSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
-from k8s_neutron.config.settings import CloudSettings, KubeSettings, NodeSettings, PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
@@ -66,7 +69,7 @@ class SettingsTest(unittest.TestCase):
         self.assertEqual((("*", "web servers"), ("shop", "db"), ("*", "a:b")), found.groups)
         self.assertEqual(("edge", "voip", "*"), found.floating_namespaces)
         for line in ("security_groups = Shop:db", "floating_ip_namespaces = edge-*"):
-            with self.assertRaisesRegex(BadSetting, "will not do. Write"):
+            with self.assertRaisesRegex(BadSetting, "is not valid. Write"):
                 PodAnnotationSettings.read(self.load(f"[pod_annotations]\n{line}\n"))
 
     def test_bridges_and_vlans_as_people_type_them(self):

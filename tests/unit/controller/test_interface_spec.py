@@ -9,7 +9,7 @@ from k8s_neutron.cloud.neutron.networks import Network, Subnet
 from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.controller.interface_spec import build_interface, build_routes
 from k8s_neutron.runtime.outcome import Problem
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.extra_interfaces import ExtraInterfaceSettings
 from k8s_neutron.config.nested import NestedSettings
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION

@@ -7,7 +7,7 @@ from unittest import mock
 
 from cryptography import x509
 
-from k8s_neutron.config.settings import KubeSettings
+from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.kube.client import KubeClient, KubeError
 from k8s_neutron.kube.credentials import Credentials
 from k8s_neutron.kube.informer import Informer

@@ -11,8 +11,8 @@ from k8s_neutron.cli.bootstrap import build, ranges
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import ServiceSettings
-from k8s_neutron.config.settings import PodSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.runtime.outcome import BadSetting, Outage
 from tests.fakes.neutron import FakeNeutron

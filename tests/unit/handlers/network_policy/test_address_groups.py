@@ -5,7 +5,7 @@ import unittest
 from dataclasses import replace
 
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.config.settings import PodSettings
+from k8s_neutron.config.pods import PodSettings
 from tests.unit.handlers.network_policy.history import History
 from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
 

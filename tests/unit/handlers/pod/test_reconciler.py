@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from k8s_neutron.config.settings import HostMap
+from k8s_neutron.config.pods import HostMap
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
