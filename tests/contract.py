@@ -11,10 +11,10 @@ from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.model import (
     Balancing,
+    Children,
     ListenerSpec,
     LoadBalancerSpec,
     Member,
-    Parts,
     Vip,
 )
 from k8s_neutron.cloud.session import CloudError
@@ -82,7 +82,7 @@ class CloudContract:
         self.assertEqual(
             {Rule("egress", 4), Rule("egress", 6)}, SecurityGroup.parse(group).rules.keys()
         )
-        rule = Rule("ingress", 4, "tcp", 80, 81, address_set=peers)
+        rule = Rule("ingress", 4, "tcp", 80, 81, address_group=peers)
         fields = {"security_group_id": group["id"], **rule.fields}
         rule_id = neutron.create("security_group_rule", **fields)["id"]
         self.assertEqual(
@@ -166,7 +166,7 @@ class CloudContract:
 
         def at_rest_with(is_done):
             (balancer,) = balancers.fetch(owner)
-            parts = balancers.read_parts(balancer, Parts())
+            parts = balancers.read_children(balancer, Children())
             is_at_rest = not balancer.is_pending and not parts.is_pending
             return is_at_rest and is_done(parts.pools[0].members) and (balancer, parts.pools[0])
 
@@ -186,7 +186,7 @@ class CloudContract:
 
         other = {"address": "192.168.80.21", "protocol_port": 8080, "subnet_id": subnet["id"]}
         self.octavia.send("PUT", f"pools/{pool.id}/members", {"members": [other]})
-        self.assertIn(other["address"], balancers.read_parts(made, Parts()).addresses)
+        self.assertIn(other["address"], balancers.read_children(made, Children()).addresses)
         self.eventually(lambda: at_rest_with(lambda found: len(found) == 1))
 
         balancers.delete(made)

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from k8s_neutron.cloud.barbican import Barbican, Certificates
 from k8s_neutron.cloud.mark import INGRESS, Mark, OwnedResources, age
 from k8s_neutron.cloud.neutron import qos
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
+from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.octavia.client import Octavia
@@ -19,8 +19,26 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 PORT, NETWORK, SUBNET, ROUTER, POOL = "port", "network", "subnet", "router", "subnetpool"
 FLOATING, QOS = "floatingip", qos.KIND
 # Each may hold on to those after it.
-KINDS = (FLOATING, LOAD_BALANCER, SECRET, PORT, QOS, GROUP, SET, NETWORK, SUBNET, ROUTER, POOL)
-_OPTIONAL = (FLOATING, QOS, SET, ROUTER, POOL)  # A cloud may lack them, or keep them from us.
+KINDS = (
+    FLOATING,
+    LOAD_BALANCER,
+    SECRET,
+    PORT,
+    QOS,
+    GROUP,
+    ADDRESS_GROUP,
+    NETWORK,
+    SUBNET,
+    ROUTER,
+    POOL,
+)
+_OPTIONAL = (
+    FLOATING,
+    QOS,
+    ADDRESS_GROUP,
+    ROUTER,
+    POOL,
+)  # A cloud may lack them, or keep them from us.
 _IDS_IN_A_URL = 100
 
 

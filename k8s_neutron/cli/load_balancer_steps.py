@@ -23,7 +23,7 @@ def delete(cloud: CloudView, balancer_id: str, sleep: Sleep) -> None:
         cloud.octavia.send("DELETE", f"loadbalancers/{balancer_id}", cascade="true")
         if _at_rest(cloud, balancer_id, sleep):
             raise _failed(balancer_id, "delete")
-    vip_ports(cloud).collect_of(balancer_id)
+    vip_ports(cloud).delete_left_by(balancer_id)
 
 
 def update(cloud: CloudView, balancer_id: str, fields: Json, sleep: Sleep) -> None:

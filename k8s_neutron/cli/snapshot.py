@@ -12,7 +12,7 @@ from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
-from k8s_neutron.cloud.octavia.model import LoadBalancer, Parts
+from k8s_neutron.cloud.octavia.model import Children, LoadBalancer
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
@@ -38,7 +38,7 @@ class Snapshot:
         self.cluster = ClusterView(kube)
         self.settings = settings
         self._open_cloud = open_cloud
-        self._parts: dict[str, Parts] = {}
+        self._parts: dict[str, Children] = {}
 
     @cached_property
     def cloud(self) -> CloudView:
@@ -118,12 +118,14 @@ class Snapshot:
             (each for each in self.cloud.all(LOAD_BALANCER) if address in each.addresses), None
         )
 
-    def parts_of(self, balancer: Resource) -> Parts:
+    def parts_of(self, balancer: Resource) -> Children:
         if balancer.id not in self._parts:
             reader = LoadBalancerCache(
                 self.cloud.owned, self.cloud.octavia, SERVICE, PROVIDER_OPTION
             )
-            self._parts[balancer.id] = reader.read_parts(LoadBalancer.parse(balancer.raw), Parts())
+            self._parts[balancer.id] = reader.read_children(
+                LoadBalancer.parse(balancer.raw), Children()
+            )
         return self._parts[balancer.id]
 
     def balancer_on(self, port: Resource) -> Resource | None:

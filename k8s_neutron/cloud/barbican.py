@@ -31,7 +31,7 @@ class Pkcs12Bundle(NamedTuple):
         return f"Bundle({self.digest})"  # The rest holds a private key.
 
 
-class Stored(NamedTuple):
+class StoredCertificate(NamedTuple):
     ref: str
     digest: str
 
@@ -40,7 +40,7 @@ class Stored(NamedTuple):
         return self.ref.rpartition("/")[2]
 
 
-class Certificates(ResourceCache[Stored]):
+class Certificates(ResourceCache[StoredCertificate]):
     """Calls for one owner must not overlap."""
 
     def __init__(self, barbican: Barbican | None, cluster: str) -> None:
@@ -49,7 +49,7 @@ class Certificates(ResourceCache[Stored]):
         self._cluster = cluster
 
     @property
-    def are_possible(self) -> bool:
+    def is_available(self) -> bool:
         return self._barbican is not None and self._barbican.has_barbican()
 
     def resync(self) -> None:
@@ -70,7 +70,7 @@ class Certificates(ResourceCache[Stored]):
             "payload_content_type": "application/octet-stream",
             "payload_content_encoding": "base64",
         }
-        made = Stored(self._send("POST", "secrets", body)["secret_ref"], bundle.digest)
+        made = StoredCertificate(self._send("POST", "secrets", body)["secret_ref"], bundle.digest)
         LOG.info("Stored a certificate as the secret %s", made.id)
         self._store(owner, (*known, made))
         return made.ref
@@ -92,21 +92,21 @@ class Certificates(ResourceCache[Stored]):
                 raise
         LOG.info("Deleted the secret %s", secret_id)
 
-    def _list(self) -> list[tuple[str, Stored]]:
+    def _list(self) -> list[tuple[str, StoredCertificate]]:
         try:
-            return self._search("") if self.are_possible else []
+            return self._search("") if self.is_available else []
         except CloudError as error:
             # A cluster without the role has stored none. One that has must not forget them.
             if error.status != 403 or self.owners():
                 raise
             return []
 
-    def _find(self, owner: str) -> tuple[Stored, ...]:
+    def _find(self, owner: str) -> tuple[StoredCertificate, ...]:
         found = tuple(each for its_owner, each in self._search(owner) if its_owner == owner)
         self._store(owner, found or None)
         return found
 
-    def _search(self, owner: str) -> list[tuple[str, Stored]]:
+    def _search(self, owner: str) -> list[tuple[str, StoredCertificate]]:
         """Barbican lists those of the login's project alone, the oldest first."""
         pattern, found = str(Mark(self._cluster, INGRESS, f"{owner}%")), []
         for offset in range(0, _PAGE * _MOST_PAGES, _PAGE):
@@ -117,7 +117,7 @@ class Certificates(ResourceCache[Stored]):
                 mark = Mark.parse(raw.get("name"))
                 if mark and mark.owner and (mark.cluster, mark.purpose) == (self._cluster, INGRESS):
                     its_owner, _, digest = mark.owner.partition("/")
-                    found.append((its_owner, Stored(raw["secret_ref"], digest)))
+                    found.append((its_owner, StoredCertificate(raw["secret_ref"], digest)))
             if not page.get("next"):
                 return found
         raise Outage(Reason.BARBICAN_UNAVAILABLE, "Barbican's list of secrets is not one.")

@@ -23,7 +23,7 @@ _DRIFT = 1.01  # Of the usual time with each answer, since a cloud that grows ge
 
 
 @dataclass
-class Exchange:
+class RequestSample:
     kind: str  # Requests of one kind take about equally long.
     began: float
     status: int = 0  # With no answer.
@@ -31,7 +31,7 @@ class Exchange:
     is_refusal: bool = False  # Neutron has refused this request, which says nothing of its load.
 
 
-class Window:
+class ConcurrencyWindow:
     """The bound itself. No I/O."""
 
     def __init__(self, most: int) -> None:
@@ -45,7 +45,7 @@ class Window:
     def size(self) -> int:
         return int(self._size)
 
-    def learn(self, exchange: Exchange, now: float) -> None:
+    def learn(self, exchange: RequestSample, now: float) -> None:
         seconds = now - exchange.began
         usual = self._usual.get(exchange.kind, seconds)
         if exchange.status in _OVERLOADED and not exchange.is_refusal:
@@ -59,7 +59,7 @@ class Window:
         if 200 <= exchange.status < 300:
             self._usual[exchange.kind] = min(seconds, usual * _DRIFT)
 
-    def _halve(self, exchange: Exchange, now: float, least: float) -> None:
+    def _halve(self, exchange: RequestSample, now: float, least: float) -> None:
         if exchange.began > self._halved_at:  # Those that were under way tell the same news.
             self._size, self._halved_at = max(self._size / 2, least), now
 
@@ -70,7 +70,7 @@ class Limiter:
     def __init__(
         self, most: int, patience: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.window = Window(most)
+        self.window = ConcurrencyWindow(most)
         self._patience = patience
         self._clock = clock
         self._changed = threading.Condition()
@@ -78,10 +78,10 @@ class Limiter:
         self._under_way = 0
 
     @contextlib.contextmanager
-    def turn(self, kind: str) -> Iterator[Exchange]:
+    def turn(self, kind: str) -> Iterator[RequestSample]:
         """The caller enters the answer in what this yields."""
         self._await_turn()
-        exchange = Exchange(kind, self._clock())
+        exchange = RequestSample(kind, self._clock())
         try:
             yield exchange
         finally:

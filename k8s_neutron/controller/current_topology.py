@@ -49,7 +49,7 @@ class CurrentTopology:
 
     def refresh(self) -> None:
         with self._lock:
-            before, self.latest = self.latest, self._read(self.latest.flaws)
+            before, self.latest = self.latest, self._read(self.latest.warnings)
         if before != self.latest:
             self._on_change()
 
@@ -71,12 +71,12 @@ class CurrentTopology:
         ranges = given.service_ranges or service_ranges(self._kube) if needs_ranges else ()
         resolve = partial(topology.resolve, self._owned, self._pods, given, self._services, ranges)
         found = resolve()
-        if self._repair and (lacking := self._repair.lacking(found)):
+        if self._repair and (lacking := self._repair.disconnected(found)):
             reconnect = partial(self._repair.reconnect, str(found.router_id))
             refusals = [refusal for each in lacking for refusal in _refusal_of(reconnect, each)]
             found = resolve()
-            found = replace(found, flaws=(*found.flaws, *refusals))
-        for flaw in found.flaws:
+            found = replace(found, warnings=(*found.warnings, *refusals))
+        for flaw in found.warnings:
             if flaw not in known_flaws:
                 LOG.warning("%s", flaw)
         if self._repair:  # An observer leaves that to a leader, who may be able to mend it.

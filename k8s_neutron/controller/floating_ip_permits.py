@@ -42,7 +42,7 @@ class FloatingIpPermits:
         has_it = existing and (existing.port_id in holder.port_ids or existing.owner == holder.uid)
         if has_it and self._recorded_holders.get(address) == holder.uid:
             return
-        with self._neutron.claims.of(address):
+        with self._neutron.floating_ip_locks.of(address):
             claims = floating_ip_claims.read(self._kube)
             if not has_it and self._is_anothers(holder, claims.get(address), existing):
                 raise _taken(address, holder)
@@ -52,7 +52,7 @@ class FloatingIpPermits:
                 floating_ip_claims.write(self._kube, {**given_up, address: wanted})
             self._recorded_holders[address] = holder.uid
 
-    def require_room(self, namespace: str, held: Sequence[FloatingIp]) -> None:
+    def require_quota(self, namespace: str, held: Sequence[FloatingIp]) -> None:
         """Refuse one more floating IP if the kept ones would take the namespace past its quota."""
         kept = [floating for floating in held if floating.is_kept]
         quota = load_balancer_quota(self._kube, namespace) if kept else None

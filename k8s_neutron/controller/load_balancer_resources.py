@@ -67,7 +67,7 @@ class LoadBalancerResources:
     def read_members(self, owner: str) -> None:
         """Read a load balancer's members. Until they are known, no pod's port can be deleted."""
         if self.load_balancers.cached(owner):
-            self.syncers.syncer(owner).survey()
+            self.syncers.syncer(owner).fetch_targets()
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
         """For the address of a pod that has gone."""
@@ -92,10 +92,10 @@ class LoadBalancerResources:
                 network = selection.network if selection else None
                 self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
-        self.syncers.doubt_some()
+        self.syncers.schedule_rereads()
         if selection:
             known, ours = self.load_balancers.ids_in_project, self.load_balancers.all()
-            self.leaked_ports = self.vip_ports.survey(selection.network, known, ours)
+            self.leaked_ports = self.vip_ports.find_leaked(selection.network, known, ours)
 
     def _list_floating_ips(self) -> None:
         if self.load_balancers.is_listed:  # Lent addresses are known by the VIPs' ports.

@@ -52,7 +52,7 @@ class PodNetworks:
         topology = self._topology.latest
         own = (Selection(each.for_pods, True) for each in self._own.cached(namespace.uid))
         usable = networks.merged(filter(None, (*own, topology.shared, *topology.offers)))
-        found = [each for each in usable if all(map(each.network.has, addresses))]
+        found = [each for each in usable if all(map(each.network.has_address, addresses))]
         if len(found) > 1:  # Networks on offer may overlap.
             chosen = self.default_placement(namespace)
             found = [each for each in found if chosen and each.network.id == chosen.network_id]

@@ -40,7 +40,7 @@ class Project:
         self.kept_ports = KeptPorts(owned, binder, self.pod_ports)
         self.extra_ports = ports.OwnedPorts(owned, binder, ports.EXTRA, several_per_owner=True)
         self.node_ports = ports.OwnedPorts(owned, binder, ports.NODE)
-        router_interfaces = routers.Memory()
+        router_interfaces = routers.KnownInterfaces()
         self.networks = NamespaceNetworks(owned, router_interfaces)
         self.router_repair = RouterRepair(owned, router_interfaces)
 

@@ -51,7 +51,7 @@ def _is_clear(cidr: str, around: Surroundings) -> bool:
 
 def _pools_and_gateway(subnet: Subnet) -> Iterator[str]:
     address = IPv6Address if subnet.version == 6 else IPv4Address
-    for first, last in subnet.spans:
+    for first, last in subnet.allocation_pools:
         yield from map(str, summarize_address_range(address(first), address(last)))
     if subnet.gateway:
         yield subnet.gateway

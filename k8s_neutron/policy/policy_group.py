@@ -209,7 +209,7 @@ class _Draft:
         direction, ports, (key, members, families) = allowance
         free = self._room - len(self.rules)
         if key and self._has_address_groups:
-            rules = {Rule(direction, family, *ports[:3], address_set=key) for family in families}
+            rules = {Rule(direction, family, *ports[:3], address_group=key) for family in families}
             self.is_cut_short = len(rules - self.rules) > free
             if not self.is_cut_short:
                 self.rules |= rules

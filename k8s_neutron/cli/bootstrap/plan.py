@@ -134,7 +134,7 @@ def _shared(owned: OwnedResources, wishes: BootstrapFlags, pods: PodSettings) ->
     neutron = owned.neutron
     if wishes.network:
         network = neutron.require("network", wishes.network, "--network")
-        return Subnets("--network", networks.whole(neutron, network, "--network"))
+        return Subnets("--network", networks.select_network(neutron, network, "--network"))
     if wishes.subnets:
         return Subnets("--subnet", networks.select(neutron, wishes.subnets, "--subnet"))
     if pods.subnets and not wishes.ranges:

@@ -37,8 +37,8 @@ def make(
     list_providers: Callable[[], Sequence[str]],
 ) -> ServicePlan:
     named = service_network.resolve(owned.neutron, settings)
-    if named.flaw:
-        raise Problem(Reason.BAD_SETTING, named.flaw)
+    if named.error:
+        raise Problem(Reason.BAD_SETTING, named.error)
     for conflict in service_network.conflicts(named.subnets, facts.service_ranges):
         LOG.warning("%s", conflict)
     provider = _provider(settings, list_providers)

@@ -40,7 +40,7 @@ def _settings(ways: Connections) -> Findings:
         yield Finding(WARN, "No network is named for pods yet. Run: k8s-neutron bootstrap")
         return
     found = ways.snapshot.topology
-    yield from (Finding(WARN, each) for each in (*ways.config.warnings, *found.flaws))
+    yield from (Finding(WARN, each) for each in (*ways.config.warnings, *found.warnings))
     topology.require_way_out(found)
     for subnet in (one for each in found.configured for one in each.subnets):
         if not found.is_routed(subnet):

@@ -20,7 +20,7 @@ from k8s_neutron.cli.cluster_view import (
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.report import Report, Row
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
+from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.ports import KEPT
 from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
@@ -208,7 +208,9 @@ def _of_policy(snapshot: Snapshot, policy: NetworkPolicy) -> _Found:
     ):
         yield group
         rules = group.raw["security_group_rules"]
-        yield from (snapshot.cloud.get(SET, each.get("remote_address_group_id")) for each in rules)
+        yield from (
+            snapshot.cloud.get(ADDRESS_GROUP, each.get("remote_address_group_id")) for each in rules
+        )
     yield from _pods_ports(snapshot, (each for each in _pods(snapshot) if selects(policy, each)))
 
 

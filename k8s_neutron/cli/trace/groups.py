@@ -9,7 +9,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import intent
 from k8s_neutron.cli.trace.intent import Intent
 from k8s_neutron.cli.trace.model import BLOCKED, ICMP, PASSES, UNKNOWN, End, Hop, Traffic
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
+from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.octavia.model import ACTIVE
 from k8s_neutron.kube.network_policy import INGRESS
@@ -93,7 +93,7 @@ def _by_groups(
         for rule, rule_id in group.rules.items():
             if rule.direction == direction and _has_traffic(rule, peer, traffic):
                 if (has_peer := _has_peer(cloud, rule, peer)) is None:
-                    hidden.append(str(rule.address_set))
+                    hidden.append(str(rule.address_group))
                 elif has_peer:
                     said = f"Group {found.title}, rule {rule_id}: {_in_words(cloud, rule)}"
                     if group.is_stateful:
@@ -124,8 +124,8 @@ def _has_peer(cloud: CloudView, rule: Rule, peer: End) -> bool | None:
     if rule.group:
         return peer.port is not None and rule.group in peer.port.group_ids
     cidrs = [rule.cidr] if rule.cidr else None
-    if rule.address_set:
-        if (members := cloud.get(SET, rule.address_set)) is None:
+    if rule.address_group:
+        if (members := cloud.get(ADDRESS_GROUP, rule.address_group)) is None:
             return None
         cidrs = members.raw["addresses"]
     address = ip_address(peer.address)
@@ -135,7 +135,7 @@ def _has_peer(cloud: CloudView, rule: Rule, peer: End) -> bool | None:
 def _in_words(cloud: CloudView, rule: Rule) -> str:
     numbers = "-".join(map(str, dict.fromkeys(filter(None, (rule.first, rule.last)))))
     named = cloud.get(GROUP, rule.group) if rule.group else None
-    named = cloud.get(SET, rule.address_set) if rule.address_set else named
+    named = cloud.get(ADDRESS_GROUP, rule.address_group) if rule.address_group else named
     remote = named.title if named else rule.group or rule.cidr or "anywhere"
     way = "from" if rule.direction == INGRESS else "to"
     return " ".join(filter(None, (rule.protocol or "all", numbers, way, remote)))

@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop, Traffic
-from k8s_neutron.cloud.octavia.model import ALLOWED, ERROR, Listener, Member, Parts
+from k8s_neutron.cloud.octavia.model import ALLOWED, ERROR, Children, Listener, Member
 from k8s_neutron.kube.endpoint_choice import choose_members
 from k8s_neutron.kube.service import MOST_PORTS, Service
 from k8s_neutron.runtime.addresses import family_of
@@ -55,7 +55,7 @@ def _hears(listener: Listener, traffic: Traffic) -> bool:
     return Traffic(transport.lower(), listener.number) == traffic
 
 
-def _members(parts: Parts, listener: Listener, family: int) -> list[Member]:
+def _members(parts: Children, listener: Listener, family: int) -> list[Member]:
     """With L7 policies, the request's host and path choose among all pools."""
     pools = (
         e for e in parts.pools if e.is_enabled and (parts.policies or e.id == listener.pool_id)

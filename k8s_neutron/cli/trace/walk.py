@@ -184,5 +184,5 @@ def _to_member(
 def _proxy_of(snapshot: Snapshot, front: End) -> End:
     """An amphora's own port is hidden in Octavia's project. It is in the subnet's pool."""
     subnet = routes.subnet_of(snapshot, front)
-    spans = Subnet.parse(subnet.raw).spans if subnet else ()
+    spans = Subnet.parse(subnet.raw).allocation_pools if subnet else ()
     return End("an amphora", str(ip_address(spans[0][0])) if spans else front.address)

@@ -23,7 +23,7 @@ from k8s_neutron.cli.plan import DELETE, LEAVE, PlanStep
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cloud.neutron import floating_ip_tags, networks, ports, routers
 from k8s_neutron.cloud.neutron.namespace_networks import NEUTRONS_OWN
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET
+from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.octavia.model import ACTIVE
@@ -106,7 +106,7 @@ class _Removal:
         known = {each.id for each in cloud.all(LOAD_BALANCER)}
         for home in cloud.ours(NETWORK, SERVICES):
             network = networks.read_network(cloud.neutron, home.id)
-            leaked = load_balancer_steps.vip_ports(cloud).survey(network, known, ())
+            leaked = load_balancer_steps.vip_ports(cloud).find_leaked(network, known, ())
             doomed += filter(None, (cloud.get(PORT, each["id"]) for each in leaked))
         for port in doomed:
             self._going.add(port.id)
@@ -176,9 +176,11 @@ class _Removal:
         for port in (each for each in cloud.all(PORT) if each.id not in self._going):
             for group_id in port.group_ids:
                 members.setdefault(group_id, []).append(port)
-        for kind, field in ((GROUP, "remote_group_id"), (SET, "remote_address_group_id")):
+        for kind, field in ((GROUP, "remote_group_id"), (ADDRESS_GROUP, "remote_address_group_id")):
             namers: dict[str, dict[Resource, None]] = {}
-            for group in (each for each in cloud.all(GROUP) if kind == SET or not each.mark):
+            for group in (
+                each for each in cloud.all(GROUP) if kind == ADDRESS_GROUP or not each.mark
+            ):
                 for rule in group.raw["security_group_rules"]:
                     namers.setdefault(rule.get(field), {})[group] = None
             for each in cloud.ours(kind):

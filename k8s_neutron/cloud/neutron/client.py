@@ -36,7 +36,7 @@ class Neutron:
         self.project_id = project_id
         self.project_name = project_name
         self.group_moves = GroupMoves(self._repeat_port)
-        self.claims = KeyedLocks()  # By floating IP. Any two handlers may ask for one.
+        self.floating_ip_locks = KeyedLocks()  # By floating IP. Any two handlers may ask for one.
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))
@@ -110,10 +110,10 @@ class Neutron:
                 raise Problem(Reason.NETWORK_SEGMENTS_EXHAUSTED, _NO_SEGMENT_MESSAGE) from None
             raise
 
-    def create_part(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:
+    def create_child(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:
         self._send("POST", f"{_path(kind)}/{resource_id}/{part}s", {part: fields})
 
-    def delete_part(self, kind: str, resource_id: str, part: str, part_id: str) -> None:
+    def delete_child(self, kind: str, resource_id: str, part: str, part_id: str) -> None:
         self.delete_if_exists(kind, f"{resource_id}/{part}s/{part_id}")
 
     def update(self, kind: str, resource_id: str, /, **fields: Any) -> Json:

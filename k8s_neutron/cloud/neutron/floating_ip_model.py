@@ -58,12 +58,14 @@ class FloatingIpOwner:
     uid: str
     port_ids: Sequence[str] = ()  # Its own, or those of its VIPs.
     named: Sequence[str] = ()  # Addresses in its spec and status. Their offer may have ended.
-    keeps: bool | None = None  # Whether its own is to outlive it. None leaves that as it is.
+    keeps_address: bool | None = (
+        None  # Whether its own is to outlive it. None leaves that as it is.
+    )
     namespace: str = ""
     takes_kept: bool = False  # Whether it takes over what a predecessor has kept for good.
 
 
-class Owners(Protocol):
+class OwnerLookup(Protocol):
     """What the cluster knows of the Services or the Ingresses, by their UIDs."""
 
     def name_of(self, uid: str) -> OwnerName | None:
@@ -76,13 +78,13 @@ class Owners(Protocol):
         """Return until when to keep the address of an object that is gone, but not seen deleted."""
 
 
-class Permits(Protocol):
+class PermitChecker(Protocol):
     """Decides which floating IPs a namespace may have. A refusal is an UnavailableError."""
 
-    def claim(self, holder: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
+    def claim(self, owner: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
         """Reserve an offered address for the holder's namespace."""
 
-    def require_room(self, namespace: str, held: Sequence[FloatingIp]) -> None:
+    def require_quota(self, namespace: str, held: Sequence[FloatingIp]) -> None:
         """Check that a namespace which has these floating IPs may get one more."""
 
 

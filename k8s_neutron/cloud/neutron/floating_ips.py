@@ -18,8 +18,8 @@ from k8s_neutron.cloud.neutron.floating_ip_model import (
     FloatingIp,
     FloatingIpOwner,
     FloatingIpSpec,
-    Owners,
-    Permits,
+    OwnerLookup,
+    PermitChecker,
     UnavailableError,
 )
 from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
@@ -44,8 +44,8 @@ class FloatingIps(ResourceCache[FloatingIp]):
         purpose: str = SERVICE,
         field: str = "loadBalancerIP",
         *,
-        owners: Owners | None = None,
-        permits: Permits | None = None,
+        owners: OwnerLookup | None = None,
+        permits: PermitChecker | None = None,
     ) -> None:
         """field is where users name an address.
 
@@ -72,81 +72,83 @@ class FloatingIps(ResourceCache[FloatingIp]):
         due = [floating for floating in self._expiring if (floating.expiry or 0) <= now]
         try_all(partial(self._delete_if_unchanged, floating) for floating in due)
 
-    def attached_to(self, holder: FloatingIpOwner) -> list[str]:
+    def attached_to(self, owner: FloatingIpOwner) -> list[str]:
         """Return the addresses on the holder's ports that we have created or lent to it."""
-        known = self.cached(holder.uid) if self.is_listed else self._find(holder)
+        known = self.cached(owner.uid) if self.is_listed else self._find(owner)
         return [
             floating.address
             for floating in known
             if floating.port_id and (floating.owner or self._is_offered(floating.address))
         ]
 
-    def has_ours(self, holder: FloatingIpOwner) -> bool:
+    def has_ours(self, owner: FloatingIpOwner) -> bool:
         """As far as we remember. Someone else may have put one on its port."""
-        known = self.cached(holder.uid)
-        is_any_ours = not known or any(self._is_ours(each, holder) for each in known)
-        return self.may_exist(holder.uid) and is_any_ours
+        known = self.cached(owner.uid)
+        is_any_ours = not known or any(self._is_ours(each, owner) for each in known)
+        return self.may_exist(owner.uid) and is_any_ours
 
-    def obtain(self, holder: FloatingIpOwner, wish: FloatingIpSpec) -> FloatingIp:
+    def obtain(self, owner: FloatingIpOwner, spec: FloatingIpSpec) -> FloatingIp:
         """One that suits, whether it is attached or not."""
-        known, in_namespace = self.cached(holder.uid), list[FloatingIp]()
-        if (chosen := self._choose(known, holder, wish)) is None:
-            known = self._find(holder)
-            chosen = self._choose(known, holder, wish)
+        known, in_namespace = self.cached(owner.uid), list[FloatingIp]()
+        if (chosen := self._choose(known, owner, spec)) is None:
+            known = self._find(owner)
+            chosen = self._choose(known, owner, spec)
         if chosen is None:
-            in_namespace = self._find_in_namespace(holder)
-            chosen = self._inherit(in_namespace, holder, wish) or self._borrow(wish)
-        if self._permits and wish.address and self._is_offered(wish.address):
-            self._permits.claim(holder, wish.address, chosen)
+            in_namespace = self._find_in_namespace(owner)
+            chosen = self._inherit(in_namespace, owner, spec) or self._borrow(spec)
+        if self._permits and spec.address and self._is_offered(spec.address):
+            self._permits.claim(owner, spec.address, chosen)
         if chosen is None:
             if self._permits:
-                counted = [one for one in in_namespace if _counts_against_quota(one, holder)]
-                self._permits.require_room(holder.namespace, counted)
-            self._store(holder.uid, known)  # The create may get through, and its reply be lost.
-            chosen = self._create(holder, wish)
-        chosen = self._marked(chosen, holder)
-        self._store(holder.uid, (chosen, *(each for each in known if each.id != chosen.id)))
+                counted = [one for one in in_namespace if _counts_against_quota(one, owner)]
+                self._permits.require_quota(owner.namespace, counted)
+            self._store(owner.uid, known)  # The create may get through, and its reply be lost.
+            chosen = self._create(owner, spec)
+        chosen = self._marked(chosen, owner)
+        self._store(owner.uid, (chosen, *(each for each in known if each.id != chosen.id)))
         return chosen
 
-    def attach(self, holder: FloatingIpOwner, chosen: FloatingIp, port_id: str) -> None:
+    def attach(self, owner: FloatingIpOwner, chosen: FloatingIp, port_id: str) -> None:
         """The holder's others are deleted only once this one works."""
-        if self.cached(holder.uid) == (chosen,) and chosen.port_id == port_id:
+        if self.cached(owner.uid) == (chosen,) and chosen.port_id == port_id:
             return
-        self._store(holder.uid, ())
-        others = [each for each in self._find(holder) if each.id != chosen.id]
+        self._store(owner.uid, ())
+        others = [each for each in self._find(owner) if each.id != chosen.id]
         for each in others:
-            self._detach(each, holder)
-        with self._neutron.claims.of(chosen.id):
+            self._detach(each, owner)
+        with self._neutron.floating_ip_locks.of(chosen.id):
             chosen = self._parse(self._neutron.get(_KIND, chosen.id))
             if chosen.port_id != port_id:
-                if chosen.port_id and chosen.owner != holder.uid:
+                if chosen.port_id and chosen.owner != owner.uid:
                     raise self._in_use(chosen.address)
                 chosen = self._parse(self._neutron.update(_KIND, chosen.id, port_id=port_id))
         for each in others:
-            self._delete_unless_kept(each, holder)
-        self._store(holder.uid, (chosen,))
+            self._delete_unless_kept(each, owner)
+        self._store(owner.uid, (chosen,))
 
-    def detach(self, holder: FloatingIpOwner) -> None:
+    def detach(self, owner: FloatingIpOwner) -> None:
         """Its own address stays its own."""
-        known = self.cached(holder.uid)
-        is_done = known and not any(each.port_id or _is_mismarked(each, holder) for each in known)
-        if not is_done and not self.is_absent(holder.uid):
-            for each in self._find(holder):
-                self._detach(self._marked(each, holder), holder)
-            self._store(holder.uid, self._find(holder) or None)
+        known = self.cached(owner.uid)
+        is_done = known and not any(each.port_id or _is_mismarked(each, owner) for each in known)
+        if not is_done and not self.is_absent(owner.uid):
+            for each in self._find(owner):
+                self._detach(self._marked(each, owner), owner)
+            self._store(owner.uid, self._find(owner) or None)
 
-    def release(self, holder: FloatingIpOwner) -> None:
-        if self.is_absent(holder.uid):
+    def release(self, owner: FloatingIpOwner) -> None:
+        if self.is_absent(owner.uid):
             return
-        expiry = self._owners.expiry_if_lost(holder.uid) if self._owners else None
-        with self._neutron.claims.of(holder.uid):  # A namesake may be taking the address over.
-            for each in self._find(holder):
-                each = self._marked(each, holder)
-                if expiry is not None and each.owner == holder.uid and not each.is_kept:
+        expiry = self._owners.expiry_if_lost(owner.uid) if self._owners else None
+        with self._neutron.floating_ip_locks.of(
+            owner.uid
+        ):  # A namesake may be taking the address over.
+            for each in self._find(owner):
+                each = self._marked(each, owner)
+                if expiry is not None and each.owner == owner.uid and not each.is_kept:
                     self._keep_until(each, expiry)
-                elif not self._delete_unless_kept(each, holder):
-                    self._detach(each, holder)
-        self._store(holder.uid, None)
+                elif not self._delete_unless_kept(each, owner):
+                    self._detach(each, owner)
+        self._store(owner.uid, None)
 
     def _list(
         self, owners_by_port: Mapping[str, str], may_be_missing: bool
@@ -177,15 +179,15 @@ class FloatingIps(ResourceCache[FloatingIp]):
 
     def _delete_if_unchanged(self, expired: FloatingIp) -> None:
         """Someone may have attached the address by hand, or its owner may be back."""
-        with self._neutron.claims.of(str(expired.owner)):
+        with self._neutron.floating_ip_locks.of(str(expired.owner)):
             is_unused = not expired.port_id and not self._is_alive(str(expired.owner))
             if is_unused and expired in self._search(id=expired.id):
                 self._neutron.delete_if_exists(_KIND, expired.id)
                 LOG.info("Deleted the floating IP %s, whose time was up", expired.address)
 
-    def _find_in_namespace(self, holder: FloatingIpOwner) -> list[FloatingIp]:
+    def _find_in_namespace(self, owner: FloatingIpOwner) -> list[FloatingIp]:
         """Return the addresses that we have created for this kind in the holder's namespace."""
-        if (name := self._name_of(holder.uid)) is None:
+        if (name := self._name_of(owner.uid)) is None:
             return []
         return [
             floating
@@ -195,30 +197,28 @@ class FloatingIps(ResourceCache[FloatingIp]):
         ]
 
     def _inherit(
-        self, in_namespace: Sequence[FloatingIp], holder: FloatingIpOwner, wish: FloatingIpSpec
+        self, in_namespace: Sequence[FloatingIp], owner: FloatingIpOwner, spec: FloatingIpSpec
     ) -> FloatingIp | None:
         """Give the holder the address that a namesake has left, or a left one that it names."""
-        name = self._name_of(holder.uid)
+        name = self._name_of(owner.uid)
         for left in in_namespace:
-            is_meant = left.address == wish.address if wish.address else left.owner_name == name
-            is_owned = left.owner != holder.uid and self._is_alive(str(left.owner))
+            is_meant = left.address == spec.address if spec.address else left.owner_name == name
+            is_owned = left.owner != owner.uid and self._is_alive(str(left.owner))
             is_used_by_hand = left.is_kept and left.port_id
-            if not is_meant or is_owned or is_used_by_hand or left.network_id != wish.network_id:
+            if not is_meant or is_owned or is_used_by_hand or left.network_id != spec.network_id:
                 continue
-            if left.is_kept_for_good and not holder.takes_kept:
+            if left.is_kept_for_good and not owner.takes_kept:
                 continue
-            with self._neutron.claims.of(str(left.owner)):
+            with self._neutron.floating_ip_locks.of(str(left.owner)):
                 # If our cache lags, the holder is the predecessor and the missing owner is alive.
-                if not (self._owners and self._owners.is_confirmed(holder.uid)):
+                if not (self._owners and self._owners.is_confirmed(owner.uid)):
                     raise Outage(
                         Reason.KUBERNETES_UNAVAILABLE, "The watch lags behind the API server."
                     )
                 for current in self._search(id=left.id):
                     if (current.id, current.owner) == (left.id, left.owner):
-                        purpose = KEPT if holder.keeps else self._purpose
-                        raw = self._owned.reassign(
-                            _KIND, left.id, purpose, holder.uid, port_id=None
-                        )
+                        purpose = KEPT if owner.keeps_address else self._purpose
+                        raw = self._owned.reassign(_KIND, left.id, purpose, owner.uid, port_id=None)
                         LOG.info("Returned the floating IP %s to %s", left.address, name)
                         return self._parse(raw)
         return None
@@ -238,90 +238,88 @@ class FloatingIps(ResourceCache[FloatingIp]):
         return replace(known, tags=tags)
 
     def _choose(
-        self, known: Sequence[FloatingIp], holder: FloatingIpOwner, wish: FloatingIpSpec
+        self, known: Sequence[FloatingIp], owner: FloatingIpOwner, spec: FloatingIpSpec
     ) -> FloatingIp | None:
         def suits(each: FloatingIp) -> bool:
-            if each.owner == holder.uid:
-                return wish.address in (None, each.address)
-            return each.address == wish.address and self._is_offered(each.address)
+            if each.owner == owner.uid:
+                return spec.address in (None, each.address)
+            return each.address == spec.address and self._is_offered(each.address)
 
-        suitable = (each for each in known if each.network_id == wish.network_id and suits(each))
-        return max(suitable, key=lambda each: each.port_id in holder.port_ids, default=None)
+        suitable = (each for each in known if each.network_id == spec.network_id and suits(each))
+        return max(suitable, key=lambda each: each.port_id in owner.port_ids, default=None)
 
     def _is_offered(self, address: str) -> bool:
         return any(IPv4Address(address) in each for each in self._offered)
 
-    def _borrow(self, wish: FloatingIpSpec) -> FloatingIp | None:
-        if wish.address is None:
+    def _borrow(self, spec: FloatingIpSpec) -> FloatingIp | None:
+        if spec.address is None:
             return None
-        if not self._is_offered(wish.address):
+        if not self._is_offered(spec.address):
             fix = f"Remove that, or have the operator add the address to {FLOATING_OPTION}."
-            raise UnavailableError(f"{self._field} {wish.address} is not on offer. {fix}")
-        for found in self._search(floating_ip_address=wish.address):
-            if (found.address, found.network_id) == (wish.address, wish.network_id):
+            raise UnavailableError(f"{self._field} {spec.address} is not on offer. {fix}")
+        for found in self._search(floating_ip_address=spec.address):
+            if (found.address, found.network_id) == (spec.address, spec.network_id):
                 has_owner = found.owner and (
                     not found.is_kept_for_good or self._is_alive(found.owner)
                 )
                 if found.port_id or has_owner:
-                    raise self._in_use(wish.address)
+                    raise self._in_use(spec.address)
                 return found
         return None
 
-    def _create(self, holder: FloatingIpOwner, wish: FloatingIpSpec) -> FloatingIp:
-        asked = {"subnet_id": wish.subnet_id, "floating_ip_address": wish.address}
+    def _create(self, owner: FloatingIpOwner, spec: FloatingIpSpec) -> FloatingIp:
+        asked = {"subnet_id": spec.subnet_id, "floating_ip_address": spec.address}
         fields = {name: value for name, value in asked.items() if value}
-        purpose = KEPT if holder.keeps else self._purpose
+        purpose = KEPT if owner.keeps_address else self._purpose
         try:
             raw = self._owned.create(
-                _KIND, purpose, holder.uid, floating_network_id=wish.network_id, **fields
+                _KIND, purpose, owner.uid, floating_network_id=spec.network_id, **fields
             )
         except CloudError as error:
-            if wish.address is None:
+            if spec.address is None:
                 raise
-            flaw = f"{self._field} {wish.address} is no floating IP of the project. {error}"
+            flaw = f"{self._field} {spec.address} is no floating IP of the project. {error}"
             fix = "The cloud's administrator can create it there: openstack floating ip create "
-            fix += f"--project {self._neutron.project_name} --floating-ip-address {wish.address}"
-            raise UnavailableError(f"{flaw} {fix} {wish.network_id}") from None
+            fix += f"--project {self._neutron.project_name} --floating-ip-address {spec.address}"
+            raise UnavailableError(f"{flaw} {fix} {spec.network_id}") from None
         LOG.info("Created the floating IP %s", raw["floating_ip_address"])
         return self._parse(raw)
 
-    def _marked(self, known: FloatingIp, holder: FloatingIpOwner) -> FloatingIp:
-        if _is_mismarked(known, holder):
-            mark = Mark(self._owned.cluster, KEPT if holder.keeps else SERVICE, holder.uid)
+    def _marked(self, known: FloatingIp, owner: FloatingIpOwner) -> FloatingIp:
+        if _is_mismarked(known, owner):
+            mark = Mark(self._owned.cluster, KEPT if owner.keeps_address else SERVICE, owner.uid)
             # Without the port, some releases of Neutron take an update for a detachment.
             fields = {"description": str(mark), "port_id": known.port_id}
             known = self._parse(self._neutron.update(_KIND, known.id, **fields))
-        if known.owner == holder.uid:
-            name = self._name_of(holder.uid)
+        if known.owner == owner.uid:
+            name = self._name_of(owner.uid)
             expiry = None if name else known.expiry
             known = self._ensure_tags(known, name or known.owner_name, expiry)
         return known
 
-    def _detach(self, known: FloatingIp, holder: FloatingIpOwner) -> None:
-        if known.port_id in holder.port_ids and self._is_ours(known, holder):
+    def _detach(self, known: FloatingIp, owner: FloatingIpOwner) -> None:
+        if known.port_id in owner.port_ids and self._is_ours(known, owner):
             self._neutron.update(_KIND, known.id, port_id=None)
             LOG.info("Detached the floating IP %s", known.address)
 
-    def _is_ours(self, known: FloatingIp, holder: FloatingIpOwner) -> bool:
-        return bool(known.owner) or known.address in holder.named or self._is_offered(known.address)
+    def _is_ours(self, known: FloatingIp, owner: FloatingIpOwner) -> bool:
+        return bool(known.owner) or known.address in owner.named or self._is_offered(known.address)
 
     def _in_use(self, address: str) -> UnavailableError:
         fix = "Choose another, or free that one."
         return UnavailableError(f"{self._field} {address} is in use elsewhere. {fix}")
 
-    def _delete_unless_kept(self, known: FloatingIp, holder: FloatingIpOwner) -> bool:
-        if is_to_go := known.owner == holder.uid and not known.is_kept:
+    def _delete_unless_kept(self, known: FloatingIp, owner: FloatingIpOwner) -> bool:
+        if is_to_go := known.owner == owner.uid and not known.is_kept:
             self._neutron.delete_if_exists(_KIND, known.id)
             LOG.info("Deleted the floating IP %s", known.address)
         return is_to_go
 
-    def _find(self, holder: FloatingIpOwner) -> tuple[FloatingIp, ...]:
-        marks = [str(Mark(self._owned.cluster, each, holder.uid)) for each in self._purposes]
+    def _find(self, owner: FloatingIpOwner) -> tuple[FloatingIp, ...]:
+        marks = [str(Mark(self._owned.cluster, each, owner.uid)) for each in self._purposes]
         found = self._search(description=marks)
-        found += self._search(port_id=holder.port_ids) if holder.port_ids else []
-        its = (
-            each for each in found if each.owner == holder.uid or each.port_id in holder.port_ids
-        )
+        found += self._search(port_id=owner.port_ids) if owner.port_ids else []
+        its = (each for each in found if each.owner == owner.uid or each.port_id in owner.port_ids)
         return tuple(dict.fromkeys(its))
 
     def _search(self, **filters: object) -> list[FloatingIp]:
@@ -342,10 +340,10 @@ class FloatingIps(ResourceCache[FloatingIp]):
         )
 
 
-def _counts_against_quota(floating: FloatingIp, holder: FloatingIpOwner) -> bool:
+def _counts_against_quota(floating: FloatingIp, owner: FloatingIpOwner) -> bool:
     """A restore is not the tenant's doing, and the holder's own goes once it has the new one."""
-    return floating.is_kept_for_good or not (floating.is_kept or floating.owner == holder.uid)
+    return floating.is_kept_for_good or not (floating.is_kept or floating.owner == owner.uid)
 
 
-def _is_mismarked(known: FloatingIp, holder: FloatingIpOwner) -> bool:
-    return known.owner == holder.uid and holder.keeps not in (None, known.is_kept)
+def _is_mismarked(known: FloatingIp, owner: FloatingIpOwner) -> bool:
+    return known.owner == owner.uid and owner.keeps_address not in (None, known.is_kept)

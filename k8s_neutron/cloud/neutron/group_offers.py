@@ -24,7 +24,7 @@ class Offer(NamedTuple):
 class GroupOffers:
     named: tuple[Offer, ...] = ()
     floating: tuple[Offer, ...] = ()  # These come with a floating IP.
-    flaws: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def ids(self) -> frozenset[str]:
@@ -33,7 +33,7 @@ class GroupOffers:
 
 def resolve(neutron: Neutron, settings: PodAnnotationSettings) -> GroupOffers:
     """A group that is missing is the trouble of those pods alone that ask for it."""
-    flaws = []
+    warnings = []
 
     def offers(pairs: Iterable[tuple[str, str]], option: str) -> tuple[Offer, ...]:
         pairs, raws = list(pairs), {}
@@ -41,11 +41,11 @@ def resolve(neutron: Neutron, settings: PodAnnotationSettings) -> GroupOffers:
             try:
                 raws[name] = neutron.require("security_group", name, option)
             except BadSetting as flaw:
-                flaws.append(f"Not offering one of {flaw}")
+                warnings.append(f"Not offering one of {flaw}")
         found = ((namespace, raws[name]) for namespace, name in pairs if name in raws)
         return tuple(Offer(namespace, raw["id"], raw["name"]) for namespace, raw in found)
 
     named = offers(settings.groups, pod_annotations.GROUPS_OPTION)
     pairs = ((n, group) for n in settings.floating_namespaces for group in settings.floating_groups)
     floating = offers(pairs, pod_annotations.FLOATING_GROUPS_OPTION)
-    return GroupOffers(named, floating, tuple(flaws))
+    return GroupOffers(named, floating, tuple(warnings))

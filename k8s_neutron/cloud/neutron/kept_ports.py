@@ -60,15 +60,15 @@ class KeptPorts(OwnedPorts):
         super().__init__(owned, binder, KEPT)
         self._pod_ports = pod_ports
 
-    def put_aside(self, port: Port, key: str) -> None:
+    def keep(self, port: Port, key: str) -> None:
         """It stays bound: OVN would let any host claim a port that names none."""
-        self._binder.take_off_trunk(port.id)
+        self._binder.remove_from_trunk(port.id)
         fields: Json = {"admin_state_up": False, "security_groups": []}
         if port.binding.vlan is None and port.binding.host:
             fields |= {"device_owner": DEVICE_OWNER, "device_id": device_id(KEPT, key)}
         self.take_over(port, self._pod_ports, key, **fields)
 
-    def hand_out(self, port: Port, identity: str, host: str, placement: Placement) -> Port:
+    def assign_to_pod(self, port: Port, identity: str, host: str, placement: Placement) -> Port:
         """It is enabled only once it has left its last node."""
         self.set_unneeded_since(port, None)
         port = self.bind(port, host)

@@ -53,16 +53,16 @@ class NamespaceNetwork:
 @dataclass(frozen=True)
 class Occupants:
     pods: int  # With the warm and the kept ports.
-    strangers: tuple[str, ...]  # Each as "port ID" or "subnet ID".
+    foreign: tuple[str, ...]  # Each as "port ID" or "subnet ID".
 
 
 class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
     """Calls for one owner must not overlap. The work queue sees to that."""
 
-    def __init__(self, owned: OwnedResources, interfaces: routers.Memory) -> None:
+    def __init__(self, owned: OwnedResources, interfaces: routers.KnownInterfaces) -> None:
         super().__init__()
         self._interfaces = interfaces
-        self._doubted: set[str] = set()
+        self._maybe_stale: set[str] = set()
         self._owned = owned
         self._neutron = owned.neutron
 
@@ -79,12 +79,12 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
         self._interfaces.note(port for each in found for port in each.router_ports)
         self._store(owner, found or None)
-        self._doubted.discard(owner)
+        self._maybe_stale.discard(owner)
         return found
 
-    def is_doubted(self, owner: str) -> bool:
+    def may_be_stale(self, owner: str) -> bool:
         """A subnet may have been created since the last look."""
-        return owner in self._doubted
+        return owner in self._maybe_stale
 
     def ranges_outside(self, pools: Iterable[SubnetPool]) -> list[str]:
         """Of subnets from a pool that is no longer configured."""
@@ -108,9 +108,9 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         LOG.info("Created the network %s (%s)", name, raw["id"])
         return NamespaceNetwork(raw["id"], owner, raw["name"])
 
-    def hand_over(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
+    def assign_spare(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
         """One write, since the network's mark decides for its subnets. False if it has gone."""
-        self._doubted.add(spare.owner)
+        self._maybe_stale.add(spare.owner)
         found = self._neutron.search("network", id=spare.id)
         if [self._owner(each) for each in found] != [spare.owner]:
             return False
@@ -130,7 +130,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             "ip_version": pool.version,
             "enable_dhcp": False,  # And so no metadata port for pods to reach.
         }
-        self._doubted.add(network.owner)
+        self._maybe_stale.add(network.owner)
         try:
             subnet = Subnet.parse(
                 self._owned.create("subnet", NAMESPACE_PURPOSE, network.owner, **fields)
@@ -144,12 +144,12 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         former = self._interfaces.former
         routers.connect(self._owned, router_id, network.id, network.subnets, former=former)
 
-    def has_labels(self, network: NamespaceNetwork) -> bool:
+    def has_marks_and_tags(self, network: NamespaceNetwork) -> bool:
         tags = (network.tags, *(each.tags for each in network.subnets))
         owners = {self.owner_of(each) for each in network.subnets}
         return all(map(self._owned.has_tags, tags)) and owners <= {network.owner}
 
-    def ensure_labels(self, network: NamespaceNetwork) -> None:
+    def ensure_marks_and_tags(self, network: NamespaceNetwork) -> None:
         """Tags, and for the subnets of what was a spare, their new name and mark."""
         self._owned.ensure_tags("network", network.id, network.tags)
         for subnet in network.subnets:
@@ -182,11 +182,11 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             if ports.owner_of(self._owned, raw, purpose)
         }
         others = (raw for raw in raws if raw["device_owner"] not in NEUTRONS_OWN)
-        strangers = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
+        foreign = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
         # Deleting the network would take these along.
         subnets = self._neutron.search("subnet", network_id=network.id)
-        strangers += [f"subnet {raw['id']}" for raw in subnets if not self._owner(raw)]
-        return Occupants(len(pods), tuple(sorted(strangers)))
+        foreign += [f"subnet {raw['id']}" for raw in subnets if not self._owner(raw)]
+        return Occupants(len(pods), tuple(sorted(foreign)))
 
     def delete(self, network: NamespaceNetwork, router_id: str | None) -> None:
         known = self.cached(network.owner)

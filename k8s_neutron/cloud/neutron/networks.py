@@ -23,7 +23,9 @@ class Subnet:
     project_id: str = ""
     description: str = ""
     pool_id: str | None = None
-    spans: tuple[tuple[int, int], ...] = ()  # The first and last address of each allocation pool.
+    allocation_pools: tuple[
+        tuple[int, int], ...
+    ] = ()  # The first and last address of each allocation pool.
     tags: frozenset[str] = frozenset()
 
     @property
@@ -33,21 +35,21 @@ class Subnet:
 
     @property
     def size(self) -> int:
-        return sum(last - first + 1 for first, last in self.spans)
+        return sum(last - first + 1 for first, last in self.allocation_pools)
 
     @property
     def version(self) -> int:
         return 6 if ":" in self.cidr else 4
 
-    def hands_out(self, address: str) -> bool:
+    def can_allocate(self, address: str) -> bool:
         parsed = ip_address(address)
-        is_inside = any(first <= int(parsed) <= last for first, last in self.spans)
+        is_inside = any(first <= int(parsed) <= last for first, last in self.allocation_pools)
         return is_inside and parsed.version == self.version
 
     @classmethod
     def parse(cls, raw: Json) -> "Subnet":
         routes = tuple((each["destination"], each["nexthop"]) for each in raw["host_routes"])
-        spans = ((each["start"], each["end"]) for each in raw["allocation_pools"])
+        allocation_pools = ((each["start"], each["end"]) for each in raw["allocation_pools"])
         return cls(
             id=raw["id"],
             cidr=str(ip_network(raw["cidr"])),
@@ -57,7 +59,9 @@ class Subnet:
             project_id=raw["project_id"],
             description=raw.get("description") or "",
             pool_id=raw.get("subnetpool_id"),
-            spans=tuple((int(ip_address(first)), int(ip_address(last))) for first, last in spans),
+            allocation_pools=tuple(
+                (int(ip_address(first)), int(ip_address(last))) for first, last in allocation_pools
+            ),
             tags=frozenset(raw.get("tags") or ()),
         )
 
@@ -78,7 +82,7 @@ class Network:
             sizes[subnet.version] += subnet.size
         return min(sizes.values(), default=0)
 
-    def has(self, address: str) -> bool:
+    def has_address(self, address: str) -> bool:
         return any(ip_address(address) in ip_network(each.cidr) for each in self.subnets)
 
 
@@ -93,7 +97,7 @@ class Placement:
     lacks_security: bool = False
     # As a pod has asked, or as a lost port had them.
     addresses: tuple[str, ...] = ()
-    also_on: tuple[str, ...] = ()  # Subnets for the families that those addresses lack.
+    other_subnet_ids: tuple[str, ...] = ()  # Subnets for the families that those addresses lack.
     mac: str = ""
     vlan: int | None = None
 
@@ -140,7 +144,7 @@ def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) 
     if len(found) == 1 and not (found[0] and found[0]["project_id"] == neutron.project_id):
         network = neutron.named("network", names[0], option)
         if network and (found == [None] or network["project_id"] == neutron.project_id):
-            return whole(neutron, network, option)
+            return select_network(neutron, network, option)
     chosen = [each for each in found if each]
     if None in found:
         raise neutron.not_found("subnet", names[found.index(None)], option)
@@ -153,7 +157,7 @@ def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) 
     return selection
 
 
-def whole(neutron: Neutron, raw: Json, option: str) -> Selection:
+def select_network(neutron: Neutron, raw: Json, option: str) -> Selection:
     network = _with_subnets(neutron, raw)
     if not network.subnets:
         raise BadSetting(option, f"the network {network.name!r} has no subnet. Create one.")

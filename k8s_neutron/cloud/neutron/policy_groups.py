@@ -15,7 +15,9 @@ from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
-GROUP, SET, RULE = "security_group", "address_group", "security_group_rule"
+GROUP = "security_group"
+ADDRESS_GROUP = "address_group"
+RULE = "security_group_rule"
 # The reasons of the Problems by which Neutron refuses for quota, with the kind that has run out.
 QUOTA_REASONS: dict[str, str] = {
     Reason.SECURITY_GROUP_QUOTA_EXCEEDED: GROUP,
@@ -36,7 +38,7 @@ class NeutronGroup(NamedTuple):
     created_at: str = ""
 
 
-class Listing(NamedTuple):
+class GroupListing(NamedTuple):
     ours: list[
         tuple[str, str, NeutronGroup]
     ]  # With kind and owner. Sets come first, then the oldest.
@@ -49,14 +51,14 @@ class NeutronGroups:
         self._owned = owned
         self._neutron = owned.neutron
 
-    def list_all(self, more_ids: Iterable[str]) -> Listing:
+    def fetch_all(self, more_ids: Iterable[str]) -> GroupListing:
         """Of the project, and those named, which another project may have shared."""
         project_id = self._neutron.project_id
         groups = self._neutron.search(GROUP, project_id=project_id)
         if shared := set(more_ids) - {each["id"] for each in groups}:
             groups += self._neutron.search(GROUP, id=sorted(shared))
         ours, others = [], {}
-        for kind, raws in ((SET, self._list_sets(groups)), (GROUP, groups)):
+        for kind, raws in ((ADDRESS_GROUP, self._list_sets(groups)), (GROUP, groups)):
             for raw in sorted(raws, key=age):
                 if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
                     ours.append(
@@ -68,7 +70,7 @@ class NeutronGroups:
                 elif kind == GROUP:
                     others[raw["id"]] = SecurityGroup.parse(raw)
         defaults = (e for e in groups if (e["name"], e["project_id"]) == ("default", project_id))
-        return Listing(ours, others, next((each["id"] for each in defaults), None))
+        return GroupListing(ours, others, next((each["id"] for each in defaults), None))
 
     def read(self, kind: str, filter_id: str) -> NeutronGroup | None:
         try:
@@ -115,10 +117,10 @@ class NeutronGroups:
         self._neutron.delete_if_exists(RULE, rule_id)
 
     def add_addresses(self, set_id: str, cidrs: Collection[str]) -> None:
-        self._neutron.act(SET, set_id, "add_addresses", addresses=sorted(cidrs))
+        self._neutron.act(ADDRESS_GROUP, set_id, "add_addresses", addresses=sorted(cidrs))
 
     def remove_addresses(self, set_id: str, cidrs: Collection[str]) -> None:
-        self._neutron.act(SET, set_id, "remove_addresses", addresses=sorted(cidrs))
+        self._neutron.act(ADDRESS_GROUP, set_id, "remove_addresses", addresses=sorted(cidrs))
 
     def delete(self, kind: str, filter_id: str) -> None:
         self._neutron.delete_if_exists(kind, filter_id)
@@ -146,12 +148,12 @@ class NeutronGroups:
 
     def _list_sets(self, groups: list[Json]) -> list[Json]:
         try:
-            return self._neutron.search(SET, project_id=self._neutron.project_id)
+            return self._neutron.search(ADDRESS_GROUP, project_id=self._neutron.project_id)
         except CloudError as error:
             # The cloud may lack them, or keep them from us, but not while our rules name some.
             ours = (raw for raw in groups if self._owned.owner_of(raw, POLICY_PURPOSE))
             rules = (rule for raw in ours for rule in SecurityGroup.parse(raw).rules)
-            if error.status not in (403, 404) or any(rule.address_set for rule in rules):
+            if error.status not in (403, 404) or any(rule.address_group for rule in rules):
                 raise
             return []
 

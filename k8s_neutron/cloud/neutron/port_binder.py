@@ -53,7 +53,7 @@ class PortBinder:
 
     def binding_of(self, raw: Json) -> Binding:
         """A subport's own binding is hidden from a project's members, and tells a VM nothing."""
-        if raw["device_owner"] != DEVICE_OWNER and (trunk := self._trunks.holding(raw["id"])):
+        if raw["device_owner"] != DEVICE_OWNER and (trunk := self._trunks.with_subport(raw["id"])):
             vlan = trunk.vlans[raw["id"]]
             return Binding(trunk_host(trunk.id), None, vlan=vlan, parent_mac=trunk.mac)
         details = raw.get("binding:vif_details") or {}
@@ -66,10 +66,10 @@ class PortBinder:
             by_ovn="ovn" in (details.get("bound_drivers") or {}).values(),
         )
 
-    def fields_at_birth(self, host: str, device_id: str, network_id: str) -> Json:
+    def create_fields(self, host: str, device_id: str, network_id: str) -> Json:
         """Neutron takes only a port that belongs to no device for a subport."""
         if is_trunk(host):
-            self._trunks.require_room(host.removeprefix(_TRUNK), network_id)
+            self._trunks.require_capacity(host.removeprefix(_TRUNK), network_id)
             return {}
         return _on_host(host, device_id)
 
@@ -82,17 +82,17 @@ class PortBinder:
 
     def bind(self, port_id: str, host: str, device_id: str, vlan: int | None) -> Json:
         """Wherever it has been."""
-        if (trunk := self._trunks.holding(port_id)) and trunk_host(trunk.id) != host:
+        if (trunk := self._trunks.with_subport(port_id)) and trunk_host(trunk.id) != host:
             self._trunks.remove_if_added(port_id)
         if not is_trunk(host):
             return self._neutron.update("port", port_id, **_on_host(host, device_id))
         raw = self._neutron.get("port", port_id)
-        self._trunks.require_room(host.removeprefix(_TRUNK), raw["network_id"])
+        self._trunks.require_capacity(host.removeprefix(_TRUNK), raw["network_id"])
         if raw["device_owner"] != SUBPORT_OWNER and raw["device_id"]:
             self._detach(raw)
         return self.finish(raw, host, vlan)
 
-    def take_off_trunk(self, port_id: str) -> None:
+    def remove_from_trunk(self, port_id: str) -> None:
         self._trunks.remove_if_added(port_id)
 
     def delete_if_exists(self, port_id: str) -> None:

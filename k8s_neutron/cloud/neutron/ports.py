@@ -115,7 +115,7 @@ class OwnedPorts(ResourceCache[Port]):
         fields = {
             "name": name[:LONGEST_NAME],
             **_placement_fields(placement),
-            **self._binder.fields_at_birth(host, device, placement.network_id),
+            **self._binder.create_fields(host, device, placement.network_id),
         }
         try:
             with self._neutron.group_moves.moving(None, frozenset(placement.group_ids)):
@@ -146,7 +146,7 @@ class OwnedPorts(ResourceCache[Port]):
         source._forget(port)
         return taken
 
-    def tagged(self, tag: str) -> list[Port]:
+    def fetch_tagged(self, tag: str) -> list[Port]:
         """Asks Neutron."""
         raws = self._neutron.search("port", project_id=self._neutron.project_id, tags=tag)
         owners = ((self._owner_of(raw), raw) for raw in raws if tag in (raw.get("tags") or ()))
@@ -155,7 +155,7 @@ class OwnedPorts(ResourceCache[Port]):
     def is_plugged(self, owner: str) -> bool:
         return any(each.active for each in self.cached(owner))
 
-    def holder_of(self, network_id: str, address: str) -> str | None:
+    def port_id_at(self, network_id: str, address: str) -> str | None:
         found = self._neutron.port_at(network_id, address)
         return found["id"] if found else None
 
@@ -270,7 +270,7 @@ def _placement_fields(placement: Placement) -> Json:
         fields["mac_address"] = placement.mac
     if placement.addresses:
         fields["fixed_ips"] = [{"ip_address": each} for each in placement.addresses]
-        fields["fixed_ips"] += [{"subnet_id": each} for each in placement.also_on]
+        fields["fixed_ips"] += [{"subnet_id": each} for each in placement.other_subnet_ids]
     elif placement.subnet_ids:
         fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
     if placement.group_ids or placement.is_isolated:

@@ -78,9 +78,9 @@ class QosPolicies(ResourceCache[QosPolicy]):
         self._store(rates.owner, self.cached(rates.owner))
         policy = next(iter(self._find(rates.owner)), None) or self._create(rates)
         for limit in policy.rules.keys() - rates.rules:
-            self._neutron.delete_part(KIND, policy.id, _RULE, policy.rules[limit])
+            self._neutron.delete_child(KIND, policy.id, _RULE, policy.rules[limit])
         for limit in sorted(rates.rules - policy.rules.keys()):
-            self._neutron.create_part(KIND, policy.id, _RULE, **limit._asdict())
+            self._neutron.create_child(KIND, policy.id, _RULE, **limit._asdict())
         with contextlib.suppress(CloudError):  # Tags have a right of their own, and no folder.
             self._owned.ensure_tags("policy", policy.id, policy.tags)
         self._find(rates.owner)

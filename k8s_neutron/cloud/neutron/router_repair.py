@@ -15,7 +15,7 @@ LOG = logging.getLogger(__name__)
 
 
 class RouterRepair:
-    def __init__(self, owned: OwnedResources, memory: routers.Memory) -> None:
+    def __init__(self, owned: OwnedResources, memory: routers.KnownInterfaces) -> None:
         self._owned = owned
         self._memory = memory
 
@@ -31,7 +31,7 @@ class RouterRepair:
         self._memory.keep_only(subnets)
         try_all(partial(self._undo, port, subnets, raws) for port in ports)
 
-    def lacking(self, topology: Topology) -> list[Selection]:
+    def disconnected(self, topology: Topology) -> list[Selection]:
         """The subnets that bootstrap may have connected, and that are not on the router."""
         lacking = (
             each.only(s.id for s in each.subnets if self._is_owed(s) and not topology.is_routed(s))

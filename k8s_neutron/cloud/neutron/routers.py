@@ -43,22 +43,24 @@ class RouterPort:
         return self.router_id == router_id and not self.is_pending
 
 
-class Former(NamedTuple):
+class InterfaceAddress(NamedTuple):
     address: str
     mac: str
 
 
-class Memory:
+class KnownInterfaces:
     """Our interface on each subnet. A successor gets its MAC, which the neighbours have cached."""
 
     def __init__(self) -> None:
-        self.former: dict[str, Former] = {}  # By subnet.
+        self.former: dict[str, InterfaceAddress] = {}  # By subnet.
 
     def note(self, ports: Iterable[RouterPort]) -> None:
         for port in (
             each for each in ports if each.is_ours and each.serves(each.router_id or None)
         ):
-            self.former.update({s: Former(address, port.mac) for s, address in port.addresses})
+            self.former.update(
+                {s: InterfaceAddress(address, port.mac) for s, address in port.addresses}
+            )
 
     def keep_only(self, subnet_ids: Collection[str]) -> None:
         for gone in self.former.copy().keys() - subnet_ids:
@@ -92,7 +94,7 @@ def connect(
     network_id: str,
     subnets: Sequence[Subnet],
     beside: Collection[str] = (),
-    former: Mapping[str, Former] | None = None,
+    former: Mapping[str, InterfaceAddress] | None = None,
 ) -> None:
     """The router becomes each subnet's gateway. On those in beside, it takes another address."""
     neutron, known = owned.neutron, dict(former or {})
@@ -131,7 +133,7 @@ def connect(
         LOG.info("Connected %s to the router", " and ".join(each.cidr for each in missing))
 
 
-def _ask(subnet: Subnet, beside: Collection[str], former: Mapping[str, Former]) -> Json:
+def _ask(subnet: Subnet, beside: Collection[str], former: Mapping[str, InterfaceAddress]) -> Json:
     address = subnet.gateway
     if subnet.id in beside:
         address = former[subnet.id].address if subnet.id in former else None

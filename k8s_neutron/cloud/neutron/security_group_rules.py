@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     first: int | None = None
     last: int | None = None
     cidr: str | None = None
-    address_set: str | None = None
+    address_group: str | None = None
     group: str | None = None
 
     @classmethod
@@ -37,7 +37,7 @@ class Rule(NamedTuple):
             first=first,
             last=last,
             cidr=_cidr(prefix) if prefix else None,
-            address_set=raw.get("remote_address_group_id"),
+            address_group=raw.get("remote_address_group_id"),
             group=raw.get("remote_group_id"),
         )
 
@@ -50,7 +50,7 @@ class Rule(NamedTuple):
             "port_range_min": self.first,
             "port_range_max": self.last,
             "remote_ip_prefix": self.cidr,
-            "remote_address_group_id": self.address_set,
+            "remote_address_group_id": self.address_group,
             "remote_group_id": self.group,
         }
         return {name: value for name, value in fields.items() if value is not None}

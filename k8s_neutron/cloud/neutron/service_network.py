@@ -24,10 +24,10 @@ LAYOUT_FIX = (
 @dataclass(frozen=True)
 class ServiceNetwork:
     selection: Selection | None = None
-    flaw: str | None = None  # Why there is no selection.
+    error: str | None = None  # Why there is no selection.
     external_id: str | None = None
     external_subnet_id: str | None = None
-    external_flaw: str | None = None
+    external_error: str | None = None
 
     @property
     def subnets(self) -> tuple[Subnet, ...]:
@@ -44,11 +44,11 @@ def resolve(neutron: Neutron, settings: ServiceSettings) -> ServiceNetwork:
         if settings.subnets:
             found = ServiceNetwork(networks.select(neutron, settings.subnets, SUBNET_OPTION))
     except BadSetting as flaw:
-        return ServiceNetwork(flaw=str(flaw))
+        return ServiceNetwork(error=str(flaw))
     try:
         return _with_external(neutron, settings, found) if settings.external_network else found
     except BadSetting as flaw:
-        return replace(found, external_flaw=str(flaw))
+        return replace(found, external_error=str(flaw))
 
 
 def conflicts(subnets: Sequence[Subnet], service_ranges: Sequence[str]) -> Iterator[str]:
@@ -60,7 +60,7 @@ def conflicts(subnets: Sequence[Subnet], service_ranges: Sequence[str]) -> Itera
             if subnet.gateway and low <= int(ip_address(subnet.gateway)) <= high:
                 gateway = f"{subnet.gateway}, the gateway of {subnet.cidr},"
                 yield f"{SUBNET_OPTION}: {gateway} is in {where}"
-            if any(first <= high and low <= last for first, last in subnet.spans):
+            if any(first <= high and low <= last for first, last in subnet.allocation_pools):
                 yield f"{SUBNET_OPTION}: the allocation pool of {subnet.cidr} overlaps {where}"
 
 

@@ -64,7 +64,7 @@ class Topology:
     services: ServiceNetwork = field(default_factory=ServiceNetwork)
     service_ranges: tuple[str, ...] = ()
     more_ranges: Sequence[str] = ()
-    flaws: tuple[str, ...] = ()  # Worth a warning, but no reason to stop.
+    warnings: tuple[str, ...] = ()  # Worth a warning, but no reason to stop.
 
     def is_routed(self, subnet: Subnet) -> bool:
         """With no router named, the routing is the operator's."""
@@ -107,25 +107,25 @@ def resolve(
     group_ids = networks.group_ids(neutron, pods.security_groups, networks.GROUPS_OPTION)
     if shared and not given.per_namespace:
         shared.placement(group_ids)
-    offers, flaws = [], []
+    offers, warnings = [], []
     for name in given.offered:
         try:  # Its project may have withdrawn it, which must not stop the other namespaces.
             offer = networks.select(neutron, [name], OFFER_OPTION)
             offer.placement(group_ids, OFFER_OPTION)
             offers.append(offer)
         except BadSetting as flaw:
-            flaws.append(f"Not offering one of {flaw}")
+            warnings.append(f"Not offering one of {flaw}")
     attachable = []
     for name in pods.extra_interfaces.subnets:
         try:
             attachable.append(networks.select(neutron, [name], extra_interfaces.SUBNETS_OPTION))
         except BadSetting as flaw:
-            flaws.append(f"Not offering one of {flaw}")
+            warnings.append(f"Not offering one of {flaw}")
     extra_groups = networks.group_ids(
         neutron, pods.extra_interfaces.security_groups, extra_interfaces.GROUPS_OPTION
     )
     offered_groups = group_offers.resolve(neutron, pods.annotations)
-    flaws += offered_groups.flaws
+    warnings += offered_groups.warnings
     if given.per_namespace and not (given.router and given.pools):
         raise BadSetting(
             POOL_OPTION if given.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
@@ -133,8 +133,8 @@ def resolve(
     router_id = given.router and neutron.require("router", given.router, ROUTER_OPTION)["id"]
     nodes = select_for_nodes(neutron, given.node_subnets) if given.node_subnets else None
     services = service_network.resolve(neutron, for_services)
-    flaws += filter(None, (services.flaw, services.external_flaw))
-    flaws += service_network.conflicts(services.subnets, service_ranges)
+    warnings += filter(None, (services.error, services.external_error))
+    warnings += service_network.conflicts(services.subnets, service_ranges)
     named = list({each.network.id for each in (shared, *offers, nodes, services.selection) if each})
     raws = (
         neutron.search("port", device_id=router_id, network_id=named) if router_id and named else []
@@ -154,7 +154,7 @@ def resolve(
         node_placement=_node_placement(neutron, nodes, given.node_groups) if nodes else None,
         services=services,
         service_ranges=tuple(service_ranges),
-        flaws=tuple(flaws),
+        warnings=tuple(warnings),
     )
 
 

@@ -65,10 +65,10 @@ class Trunks(ResourceCache[Trunk]):
                 self._note_vacancies(trunk)
             self._mtus = {}
 
-    def holding(self, port_id: str) -> Trunk | None:
+    def with_subport(self, port_id: str) -> Trunk | None:
         return next((each for each in self.all() if port_id in each.vlans), None)
 
-    def require_room(self, trunk_id: str, network_id: str) -> None:
+    def require_capacity(self, trunk_id: str, network_id: str) -> None:
         """Before a port is made that Neutron would then refuse to add."""
         trunk = self._known_trunk(trunk_id)
         wanted, most = self._mtu(network_id), self._mtu(trunk.network_id)
@@ -92,7 +92,7 @@ class Trunks(ResourceCache[Trunk]):
                 self._act(trunk_id, "add_subports", subport)
 
     def remove_if_added(self, port_id: str) -> None:
-        if trunk := self.holding(port_id):
+        if trunk := self.with_subport(port_id):
             with self._locks.of(trunk.id):
                 try:
                     self._act(trunk.id, "remove_subports", {"port_id": port_id})

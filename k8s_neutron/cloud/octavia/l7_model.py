@@ -34,7 +34,7 @@ class L7ListenerSpec:
 
     protocol: str
     number: int
-    routes: tuple[L7PolicySpec, ...] = ()
+    policies: tuple[L7PolicySpec, ...] = ()
     default_pool: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     are_options_unknown: bool = False  # Then they stay, and a missing listener stays missing.

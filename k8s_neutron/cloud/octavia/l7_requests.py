@@ -16,10 +16,10 @@ from k8s_neutron.cloud.octavia.l7_model import (
 )
 from k8s_neutron.cloud.octavia.model import (
     Balancing,
+    Children,
     Listener,
     LoadBalancer,
     LoadBalancerSpec,
-    Parts,
     Pool,
 )
 from k8s_neutron.cloud.octavia.requests import LONGEST_NAME, OctaviaRequest
@@ -29,52 +29,54 @@ _BALANCING = Balancing("HTTP", "ROUND_ROBIN")
 _PERMANENT = 308  # Unlike 301, it keeps a request's method and body.
 
 
-def whole_balancer(plan: LoadBalancerSpec) -> Json:
+def create_fields(spec: LoadBalancerSpec) -> Json:
     """For the one call that creates it all."""
     pools = [
-        {**requests.pool_fields(name, _BALANCING), "members": requests.member_fields(plan, members)}
-        for name, members in plan.pools.items()
+        {**requests.pool_fields(name, _BALANCING), "members": requests.member_fields(spec, members)}
+        for name, members in spec.pools.items()
     ]
-    listeners = [_whole_listener(plan, e) for e in plan.doors if not e.are_options_unknown]
-    return {**requests.balancer_fields(plan), "pools": pools, "listeners": listeners}
+    listeners = [_whole_listener(spec, e) for e in spec.l7_listeners if not e.are_options_unknown]
+    return {**requests.load_balancer_fields(spec), "pools": pools, "listeners": listeners}
 
 
-def due(
-    load_balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec
+def changes(
+    load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
     """Each can be sent now."""
-    doors = {(each.protocol, each.number): each for each in plan.doors}
-    used = {each.pool_id for each in parts.listeners} | {each.target for each in parts.policies}
-    by_use = sorted(parts.pools, key=lambda each: (each.id in used, each.id))
-    pools = {each.name: each for each in by_use if each.name in plan.pools}
-    ready = {name: e.id for name, e in pools.items() if e.members or not plan.pools[name]}
-    for listener in parts.listeners:
-        if (door := doors.pop((listener.protocol, listener.number), None)) is None:
+    l7_listeners = {(each.protocol, each.number): each for each in spec.l7_listeners}
+    used = {each.pool_id for each in children.listeners} | {
+        each.target for each in children.policies
+    }
+    by_use = sorted(children.pools, key=lambda each: (each.id in used, each.id))
+    pools = {each.name: each for each in by_use if each.name in spec.pools}
+    ready = {name: e.id for name, e in pools.items() if e.members or not spec.pools[name]}
+    for listener in children.listeners:
+        if (door := l7_listeners.pop((listener.protocol, listener.number), None)) is None:
             yield requests.remove_listener(listener)
             continue
         is_as_wanted = listener.options == door.options and listener.is_enabled
         if not (is_as_wanted or door.are_options_unknown):
             yield requests.set_options(listener, door)
-        policies = (each for each in parts.policies if each.listener_id == listener.id)
+        policies = (each for each in children.policies if each.listener_id == listener.id)
         if step := _next_step(listener, sorted(policies, key=lambda e: e.position), door, ready):
             yield step
-    yield from _pool_changes(load_balancer, pools, plan)
-    yield from requests.other_pool_changes(parts, plan)
-    yield from requests.balancer_changes(load_balancer, plan)
-    for door in doors.values():
+    yield from _pool_changes(load_balancer, pools, spec)
+    yield from requests.other_pool_changes(children, spec)
+    yield from requests.load_balancer_changes(load_balancer, spec)
+    for door in l7_listeners.values():
         if not door.are_options_unknown:
-            yield requests.add_listener(load_balancer, door, plan)
-    for pool in parts.pools:
+            yield requests.add_listener(load_balancer, door, spec)
+    for pool in children.pools:
         if pool.id not in used and pools.get(pool.name) != pool:
             yield requests.remove_pool(pool)
 
 
 def _pool_changes(
-    load_balancer: LoadBalancer, pools: Mapping[str, Pool], plan: LoadBalancerSpec
+    load_balancer: LoadBalancer, pools: Mapping[str, Pool], spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
-    for name, members in plan.pools.items():
+    for name, members in spec.pools.items():
         if name in pools:
-            yield from requests.pool_changes(pools[name], name, _BALANCING, members, plan)
+            yield from requests.pool_changes(pools[name], name, _BALANCING, members, spec)
         else:
             fields = {**requests.pool_fields(name, _BALANCING), "loadbalancer_id": load_balancer.id}
             yield OctaviaRequest(f"add the pool {name}", "POST", "pools", {"pool": fields})
@@ -88,7 +90,7 @@ def _next_step(
 ) -> OctaviaRequest | None:
     """New routes from first to last, then the default, then old routes from last to first."""
     place, matched = 0, set()
-    for route in door.routes:
+    for route in door.policies:
         target = pool_ids.get(route.target) if route.action == TO_POOL else route.target
         if target is None:
             return None  # Its pool comes first.
@@ -144,15 +146,15 @@ def _complete(policy: L7Policy, route: L7PolicySpec, target: str) -> OctaviaRequ
     return None
 
 
-def _whole_listener(plan: LoadBalancerSpec, door: L7ListenerSpec) -> Json:
+def _whole_listener(spec: LoadBalancerSpec, door: L7ListenerSpec) -> Json:
     policies = []
-    for position, route in enumerate(door.routes, start=1):
+    for position, route in enumerate(door.policies, start=1):
         fields = {**_action(route, route.target), "name": _name(route), "position": position}
         if pool := fields.pop("redirect_pool_id", None):
             fields["redirect_pool"] = {"name": pool}
         policies.append({**fields, "rules": [each._asdict() for each in sorted(route.rules)]})
     default = {"default_pool": {"name": door.default_pool}} if door.default_pool else {}
-    return {**requests.listener_fields(plan, door), "l7policies": policies, **default}
+    return {**requests.listener_fields(spec, door), "l7policies": policies, **default}
 
 
 def _action(route: L7PolicySpec, target: str) -> Json:

@@ -11,10 +11,10 @@ from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.l7_model import L7Policy, version_of
 from k8s_neutron.cloud.octavia.model import (
     ACTIVE,
+    Children,
     Listener,
     LoadBalancer,
     LoadBalancerSpec,
-    Parts,
     Pool,
 )
 from k8s_neutron.cloud.octavia.requests import Batch, OctaviaRequest
@@ -22,7 +22,7 @@ from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import BadSetting
 
 
-class ChangedPart(NamedTuple):
+class ChangedChild(NamedTuple):
     """The one pool or L7 policy that a request has changed."""
 
     kind: Literal["pools", "l7policies"]
@@ -65,17 +65,17 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         self._store(owner, found or None)
         return found
 
-    def read_parts(self, load_balancer: LoadBalancer, before: Parts) -> Parts:
+    def read_children(self, load_balancer: LoadBalancer, before: Children) -> Children:
         listeners, pools = (self._children(kind, load_balancer) for kind in ("listeners", "pools"))
-        return Parts(
+        return Children(
             tuple(map(Listener.parse, listeners)),
             tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
             tuple(each for raw in listeners for each in self._policies(raw, before)),
         )
 
     def read_changed(
-        self, load_balancer: LoadBalancer, parts: Parts, part: ChangedPart
-    ) -> tuple[LoadBalancer, Parts]:
+        self, load_balancer: LoadBalancer, children: Children, part: ChangedChild
+    ) -> tuple[LoadBalancer, Children]:
         """Read the load balancer's status and, unless Octavia is at work, the one changed part.
 
         updated_at keeps its old value, so the next sweep reads all parts.
@@ -83,15 +83,15 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         raw = self._octavia.send("GET", f"loadbalancers/{load_balancer.id}")["loadbalancer"]
         now = replace(load_balancer, status=raw["provisioning_status"])
         if now.status != ACTIVE:
-            return now, parts
+            return now, children
         if part.kind == "pools":
             pool = self._octavia.send("GET", f"pools/{part.id}")["pool"]
-            return now, parts.with_pool(Pool.parse(pool, self._members(pool)))
-        return now, parts.with_policy(part.id, self._read_policy(part.id))
+            return now, children.with_pool(Pool.parse(pool, self._members(pool)))
+        return now, children.with_policy(part.id, self._read_policy(part.id))
 
-    def create(self, owner: str, plan: LoadBalancerSpec) -> LoadBalancer:
-        whole = l7_requests.whole_balancer if plan.doors else requests.whole_balancer
-        fields = whole(plan) | self._in_project | self._mark(owner)
+    def create(self, owner: str, spec: LoadBalancerSpec) -> LoadBalancer:
+        whole = l7_requests.create_fields if spec.l7_listeners else requests.create_fields
+        fields = whole(spec) | self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
         self._store(owner, ())
         answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
@@ -101,15 +101,15 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         if name not in (present := self._octavia.providers()):
             raise BadSetting(self._option, f"the cloud has no {name}, only: {', '.join(present)}.")
 
-    def change(self, request: OctaviaRequest) -> ChangedPart | None:
+    def change(self, request: OctaviaRequest) -> ChangedChild | None:
         """Send the request. Return the part that it changes, if read_changed can follow it."""
         body = request.body.to_json() if isinstance(request.body, Batch) else request.body
         answer = self._octavia.send(request.method, request.path, body)
         if request.pool_id:
-            return ChangedPart("pools", request.pool_id)
+            return ChangedChild("pools", request.pool_id)
         if request.path == "l7policies":
-            return ChangedPart("l7policies", answer["l7policy"]["id"])
-        return ChangedPart("l7policies", request.policy_id) if request.policy_id else None
+            return ChangedChild("l7policies", answer["l7policy"]["id"])
+        return ChangedChild("l7policies", request.policy_id) if request.policy_id else None
 
     def delete(self, load_balancer: LoadBalancer) -> None:
         self._octavia.send("DELETE", f"loadbalancers/{load_balancer.id}", cascade="true")
@@ -122,7 +122,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         # Were the filter ignored, we would prune other load balancers.
         return [raw for raw in raws if {"id": load_balancer.id} in raw["loadbalancers"]]
 
-    def _policies(self, listener: Json, before: Parts) -> Iterator[L7Policy]:
+    def _policies(self, listener: Json, before: Children) -> Iterator[L7Policy]:
         """Each one's rules cost a request, so those that have not changed are not read again."""
         if not listener.get("l7policies"):
             return

@@ -6,7 +6,7 @@ that. Any batch for the pool adds what OVN lacks, and changes nothing otherwise.
 
 from collections.abc import Callable
 
-from k8s_neutron.cloud.octavia.model import Parts, Pool
+from k8s_neutron.cloud.octavia.model import Children, Pool
 from k8s_neutron.cloud.octavia.requests import Batch
 
 SECONDS_BETWEEN_TURNS = 600
@@ -48,9 +48,9 @@ class MemberResends:
         else:
             self._grown.add(batch.pool.id)
 
-    def take_note_of(self, parts: Parts) -> None:
+    def take_note_of(self, children: Children) -> None:
         """Turn the flags into due pools, now that the load balancer's pools are known."""
-        pool_ids = {pool.id for pool in parts.pools if pool.members}
+        pool_ids = {pool.id for pool in children.pools if pool.members}
         if self._are_all_grown:
             self._grown, self._are_all_grown = set(pool_ids), False
         if self._has_sweep_passed:
@@ -62,5 +62,5 @@ class MemberResends:
             self._due |= pool_ids
         self._due &= pool_ids
 
-    def next_pool(self, parts: Parts) -> Pool | None:
-        return next((pool for pool in parts.pools if pool.id in self._due), None)
+    def next_pool(self, children: Children) -> Pool | None:
+        return next((pool for pool in children.pools if pool.id in self._due), None)

@@ -61,13 +61,15 @@ class LoadBalancerSpec:
     provider: Provider
     network_id: str
     vips: tuple[Vip, ...]
-    ports: tuple[ListenerSpec, ...]
+    listeners: tuple[ListenerSpec, ...]
     # Every member is given the VIP's subnet of its family, and is reached through the router.
     # With their own subnets, OVN drops the VIP from a network that loses its last member.
     member_subnets: Mapping[int, str]
-    keeps_sources: bool = False  # It may have a floating IP, so the ranges that it has must stay.
+    keeps_allowed_cidrs: bool = (
+        False  # It may have a floating IP, so the ranges that it has must stay.
+    )
     # Instead of ports, listeners that share their pools. These are by name.
-    doors: tuple[L7ListenerSpec, ...] = ()
+    l7_listeners: tuple[L7ListenerSpec, ...] = ()
     pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
     # The members, by pool id, of existing pools that neither ports nor pools describe. Such a
     # pool carries traffic until it is deleted, so it follows its endpoints meanwhile.
@@ -79,14 +81,14 @@ class LoadBalancerSpec:
     def for_members_only(
         cls,
         load_balancer: "LoadBalancer",
-        parts: "Parts",
+        children: "Children",
         provider: Provider,
         subnets: Mapping[int, str],
     ) -> "LoadBalancerSpec":
         """Return a plan that changes nothing, to which the caller adds other_pools."""
         in_use = {
             family_of(member.address): state.subnet_id
-            for pool in parts.pools
+            for pool in children.pools
             for member, state in pool.members.items()
             if state.subnet_id
         }
@@ -100,7 +102,7 @@ class LoadBalancerSpec:
 
     @property
     def addresses(self) -> frozenset[str]:
-        pools = *(port.members for port in self.ports), *self.pools.values()
+        pools = *(port.members for port in self.listeners), *self.pools.values()
         return frozenset(member.address for members in pools for member in members)
 
 
@@ -192,7 +194,7 @@ def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
 
 
 @dataclass(frozen=True)
-class Parts:
+class Children:
     listeners: tuple[Listener, ...] = ()
     pools: tuple[Pool, ...] = ()
     policies: tuple[L7Policy, ...] = ()
@@ -222,11 +224,11 @@ class Parts:
     def pool(self, pool_id: str) -> Pool | None:
         return next((pool for pool in self.pools if pool.id == pool_id), None)
 
-    def with_pool(self, changed: Pool) -> "Parts":
+    def with_pool(self, changed: Pool) -> "Children":
         pools = (changed if pool.id == changed.id else pool for pool in self.pools)
         return replace(self, pools=tuple(pools))
 
-    def with_policy(self, policy_id: str, changed: L7Policy | None) -> "Parts":
+    def with_policy(self, policy_id: str, changed: L7Policy | None) -> "Children":
         """Return the parts with this policy added, replaced or, if changed is None, removed.
 
         Octavia numbers each listener's policies from 1 without gaps, so the others move with it.
@@ -275,9 +277,9 @@ class LoadBalancer:
     def is_pending(self) -> bool:
         return self.status not in (ACTIVE, ERROR)
 
-    def fits(self, plan: LoadBalancerSpec) -> bool:
+    def fits(self, spec: LoadBalancerSpec) -> bool:
         """Octavia can change neither a load balancer's provider nor its VIPs."""
-        return (self.provider, len(self.vips)) == (plan.provider.name, len(plan.vips)) and all(
+        return (self.provider, len(self.vips)) == (spec.provider.name, len(spec.vips)) and all(
             mine.subnet_id == wanted.subnet_id and wanted.address in (None, mine.address)
-            for mine, wanted in zip(self.vips, plan.vips, strict=True)
+            for mine, wanted in zip(self.vips, spec.vips, strict=True)
         )

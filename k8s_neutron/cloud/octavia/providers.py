@@ -21,7 +21,7 @@ class Provider:
     can_be_enabled: bool  # OVN's says ACTIVE, and leaves a load balancer without its VIPs.
     # It may call a member ACTIVE that it has failed to add. Any batch for its pool adds it.
     loses_members: bool
-    patience: int  # Seconds in PENDING that are normal.
+    pending_timeout: int  # Seconds in PENDING that are normal.
 
 
 OVN = Provider(
@@ -34,7 +34,7 @@ OVN = Provider(
     needs_ipv4_vip=True,
     can_be_enabled=False,
     loses_members=True,
-    patience=60,
+    pending_timeout=60,
 )
 AMPHORA = Provider(
     name="amphora",
@@ -46,7 +46,7 @@ AMPHORA = Provider(
     needs_ipv4_vip=False,
     can_be_enabled=True,
     loses_members=False,
-    patience=600,
+    pending_timeout=600,
 )
 
 _BY_NAME = {

@@ -10,12 +10,12 @@ from k8s_neutron.cloud.octavia.model import (
     ERROR,
     PLAIN_MEMBER,
     Balancing,
+    Children,
     Listener,
     ListenerSpec,
     LoadBalancer,
     LoadBalancerSpec,
     Member,
-    Parts,
     Pool,
     describe_options,
 )
@@ -36,10 +36,10 @@ class Batch:
 
     pool: Pool
     members: frozenset[Member]
-    plan: LoadBalancerSpec
+    spec: LoadBalancerSpec
 
     def to_json(self) -> Json:
-        return {"members": member_fields(self.plan, self.members, self.pool)}
+        return {"members": member_fields(self.spec, self.members, self.pool)}
 
 
 @dataclass(frozen=True)
@@ -66,21 +66,21 @@ class OctaviaRequest:
         return rest[0] if kind == "l7policies" and rest else None
 
 
-def whole_balancer(plan: LoadBalancerSpec) -> Json:
+def create_fields(spec: LoadBalancerSpec) -> Json:
     """For the one call that creates it all."""
     listeners = [
         {
-            **listener_fields(plan, port),
-            "default_pool": {**_pool(plan, port), "members": member_fields(plan, port.members)},
+            **listener_fields(spec, port),
+            "default_pool": {**_pool(spec, port), "members": member_fields(spec, port.members)},
         }
-        for port in plan.ports
+        for port in spec.listeners
     ]
-    return {**balancer_fields(plan), "listeners": listeners}
+    return {**load_balancer_fields(spec), "listeners": listeners}
 
 
-def balancer_fields(plan: LoadBalancerSpec) -> Json:
-    first, *more = plan.vips
-    fields: Json = {"name": plan.name, "provider": plan.provider.name}
+def load_balancer_fields(spec: LoadBalancerSpec) -> Json:
+    first, *more = spec.vips
+    fields: Json = {"name": spec.name, "provider": spec.provider.name}
     fields["vip_subnet_id"] = first.subnet_id
     if first.address:
         fields["vip_address"] = first.address
@@ -89,15 +89,15 @@ def balancer_fields(plan: LoadBalancerSpec) -> Json:
     return fields
 
 
-def due(
-    load_balancer: LoadBalancer, parts: Parts, plan: LoadBalancerSpec
+def changes(
+    load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
     """Each can be sent now. What closes comes first, then members, then what opens."""
-    wanted = {(port.protocol, port.number): port for port in _ports(plan, parts)}
-    present = {(each.protocol, each.number): each for each in parts.listeners}
+    wanted = {(port.protocol, port.number): port for port in _ports(spec, children)}
+    present = {(each.protocol, each.number): each for each in children.listeners}
     kept = [(listener, wanted[key]) for key, listener in present.items() if key in wanted]
     port_of = {listener.pool_id: port for listener, port in kept}
-    spare_pools = _pools_to_delete(parts.pools, port_of, plan)
+    spare_pools = _pools_to_delete(children.pools, port_of, spec)
 
     for key, listener in present.items():
         if key not in wanted:
@@ -108,39 +108,39 @@ def due(
     for pool in spare_pools[:1]:
         yield remove_pool(pool)
     spare_ids = {pool.id for pool in spare_pools}
-    for pool in parts.pools:
+    for pool in children.pools:
         if pool.id not in spare_ids:
             port = port_of[pool.id]
-            yield from pool_changes(pool, _title(port), port.balancing, port.members, plan)
+            yield from pool_changes(pool, _title(port), port.balancing, port.members, spec)
     # Not while it admits more than it should, which may be why someone has disabled it.
     if all(listener.options == port.options for listener, port in kept):
-        yield from balancer_changes(load_balancer, plan)
-    if spare_pools and plan.provider.shares_affinity:
+        yield from load_balancer_changes(load_balancer, spec)
+    if spare_pools and spec.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
-    pool_ids = {pool.id for pool in parts.pools}
+    pool_ids = {pool.id for pool in children.pools}
     for listener, port in kept:
         if listener.pool_id not in pool_ids:  # It may name a deleted one.
-            body = {"pool": {**_pool(plan, port), "listener_id": listener.id}}
+            body = {"pool": {**_pool(spec, port), "listener_id": listener.id}}
             yield OctaviaRequest(f"add the pool of {_title(port)}", "POST", "pools", body)
     for key, port in wanted.items():
         if key not in present:
-            yield add_listener(load_balancer, port, plan)
+            yield add_listener(load_balancer, port, spec)
 
 
-def balancer_changes(
-    load_balancer: LoadBalancer, plan: LoadBalancerSpec
+def load_balancer_changes(
+    load_balancer: LoadBalancer, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
-    if load_balancer.name != plan.name or not load_balancer.is_enabled:
-        body = {"loadbalancer": {"name": plan.name, "admin_state_up": True}}
+    if load_balancer.name != spec.name or not load_balancer.is_enabled:
+        body = {"loadbalancer": {"name": spec.name, "admin_state_up": True}}
         yield OctaviaRequest(
             "be enabled under its name", "PUT", f"loadbalancers/{load_balancer.id}", body
         )
 
 
 def add_listener(
-    load_balancer: LoadBalancer, port: ListenerSpec | L7ListenerSpec, plan: LoadBalancerSpec
+    load_balancer: LoadBalancer, port: ListenerSpec | L7ListenerSpec, spec: LoadBalancerSpec
 ) -> OctaviaRequest:
-    body = {"listener": {**listener_fields(plan, port), "loadbalancer_id": load_balancer.id}}
+    body = {"listener": {**listener_fields(spec, port), "loadbalancer_id": load_balancer.id}}
     return OctaviaRequest(f"add {_title(port)}", "POST", "listeners", body)
 
 
@@ -152,9 +152,9 @@ def remove_pool(pool: Pool) -> OctaviaRequest:
     return OctaviaRequest("remove a pool", "DELETE", f"pools/{pool.id}")
 
 
-def member_repair(parts: Parts) -> OctaviaRequest | None:
+def member_repair(children: Children) -> OctaviaRequest | None:
     """The next batch brings it back. One without it would wait for ever, if OVN has lost it."""
-    for pool in (pool for pool in parts.pools if ERROR in pool.member_statuses):
+    for pool in (pool for pool in children.pools if ERROR in pool.member_statuses):
         for member, state in pool.members.items():
             if state.status == ERROR:
                 path = f"pools/{pool.id}/members/{state.id}"
@@ -162,27 +162,29 @@ def member_repair(parts: Parts) -> OctaviaRequest | None:
     return None
 
 
-def _ports(plan: LoadBalancerSpec, parts: Parts) -> Iterable[ListenerSpec]:
-    in_force = next(filter(None, (each.options.get(ALLOWED) for each in parts.listeners)), None)
-    if plan.keeps_sources and in_force:
-        return (replace(port, options={**port.options, ALLOWED: in_force}) for port in plan.ports)
-    return plan.ports
+def _ports(spec: LoadBalancerSpec, children: Children) -> Iterable[ListenerSpec]:
+    in_force = next(filter(None, (each.options.get(ALLOWED) for each in children.listeners)), None)
+    if spec.keeps_allowed_cidrs and in_force:
+        return (
+            replace(port, options={**port.options, ALLOWED: in_force}) for port in spec.listeners
+        )
+    return spec.listeners
 
 
-def _can_become(pool: Pool, port: ListenerSpec, plan: LoadBalancerSpec) -> bool:
+def _can_become(pool: Pool, port: ListenerSpec, spec: LoadBalancerSpec) -> bool:
     now, wanted = pool.balancing, port.balancing
     loses_affinity = now.affinity is not None and wanted.affinity is None
-    is_stuck_with_it = loses_affinity and plan.provider.shares_affinity
+    is_stuck_with_it = loses_affinity and spec.provider.shares_affinity
     return now.protocol == wanted.protocol and not is_stuck_with_it
 
 
 def _pools_to_delete(
-    pools: Collection[Pool], port_of: Mapping[str | None, ListenerSpec], plan: LoadBalancerSpec
+    pools: Collection[Pool], port_of: Mapping[str | None, ListenerSpec], spec: LoadBalancerSpec
 ) -> list[Pool]:
-    usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], plan)]
+    usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], spec)]
     usable_ids = {pool.id for pool in usable}
     spare = [pool for pool in pools if pool.id not in usable_ids]
-    if not plan.provider.shares_affinity:
+    if not spec.provider.shares_affinity:
         return spare
     # These would lose their affinity and still show it. They go first, so a crash cannot hide that.
     protocols = {pool.balancing.protocol for pool in spare}
@@ -191,15 +193,15 @@ def _pools_to_delete(
 
 
 def pool_changes(
-    pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], plan: LoadBalancerSpec
+    pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
-    if not members and len(pool.members) == 1 and plan.provider.loses_members:
+    if not members and len(pool.members) == 1 and spec.provider.loses_members:
         # If OVN has lost that member, an empty batch leaves the load balancer in PENDING for ever.
         (last,) = pool.members.values()
         path = f"pools/{pool.id}/members/{last.id}"
         yield OctaviaRequest(f"remove the last member of {title}", "DELETE", path)
     elif members != pool.member_set:
-        yield set_members(pool, title, _without_held_back(pool, members, plan), plan)
+        yield set_members(pool, title, _without_held_back(pool, members, spec), spec)
     for member in pool.edited_members:
         if member in members:
             path = f"pools/{pool.id}/members/{pool.members[member].id}"
@@ -214,19 +216,19 @@ def pool_changes(
         )
 
 
-def other_pool_changes(parts: Parts, plan: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
+def other_pool_changes(children: Children, spec: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
     """Yield the batches for the pools of which the plan gives only the members."""
-    for pool in parts.pools:
-        members = plan.other_pools.get(pool.id)
+    for pool in children.pools:
+        members = spec.other_pools.get(pool.id)
         if members is not None and members != pool.member_set:
-            yield set_members(pool, pool.name, members, plan)
+            yield set_members(pool, pool.name, members, spec)
 
 
 def set_members(
-    pool: Pool, title: str, members: frozenset[Member], plan: LoadBalancerSpec
+    pool: Pool, title: str, members: frozenset[Member], spec: LoadBalancerSpec
 ) -> OctaviaRequest:
     summary = f"give {title} {len(members)} members"
-    return OctaviaRequest(summary, "PUT", f"pools/{pool.id}/members", Batch(pool, members, plan))
+    return OctaviaRequest(summary, "PUT", f"pools/{pool.id}/members", Batch(pool, members, spec))
 
 
 def removals_of(request: OctaviaRequest) -> OctaviaRequest | None:
@@ -236,16 +238,16 @@ def removals_of(request: OctaviaRequest) -> OctaviaRequest | None:
     staying = batch.members & batch.pool.member_set
     if staying in (batch.members, batch.pool.member_set):
         return None
-    return set_members(batch.pool, batch.pool.name, staying, batch.plan)
+    return set_members(batch.pool, batch.pool.name, staying, batch.spec)
 
 
 def _without_held_back(
-    pool: Pool, members: frozenset[Member], plan: LoadBalancerSpec
+    pool: Pool, members: frozenset[Member], spec: LoadBalancerSpec
 ) -> frozenset[Member]:
     """Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
     network. Any new member brings it back, so one is left for the next batch."""
-    foreign = pool.subnet_ids - {None, *plan.member_subnets.values()}
-    if plan.provider.is_proxy or not foreign:
+    foreign = pool.subnet_ids - {None, *spec.member_subnets.values()}
+    if spec.provider.is_proxy or not foreign:
         return members
     staying = {state.subnet_id for member, state in pool.members.items() if member in members}
     if foreign <= staying:
@@ -266,9 +268,9 @@ def _title(port: ListenerSpec | L7ListenerSpec | Listener) -> str:
     return f"{port.protocol}:{port.number}"
 
 
-def listener_fields(plan: LoadBalancerSpec, port: ListenerSpec | L7ListenerSpec) -> Json:
+def listener_fields(spec: LoadBalancerSpec, port: ListenerSpec | L7ListenerSpec) -> Json:
     return {
-        "name": f"{plan.name}:{_title(port)}"[-LONGEST_NAME:],
+        "name": f"{spec.name}:{_title(port)}"[-LONGEST_NAME:],
         "description": describe_options(port.options),
         "protocol": port.protocol,
         "protocol_port": port.number,
@@ -276,8 +278,8 @@ def listener_fields(plan: LoadBalancerSpec, port: ListenerSpec | L7ListenerSpec)
     }
 
 
-def _pool(plan: LoadBalancerSpec, port: ListenerSpec) -> Json:
-    return pool_fields(f"{plan.name}:{_title(port)}", port.balancing)
+def _pool(spec: LoadBalancerSpec, port: ListenerSpec) -> Json:
+    return pool_fields(f"{spec.name}:{_title(port)}", port.balancing)
 
 
 def pool_fields(name: str, balancing: Balancing) -> Json:
@@ -293,7 +295,7 @@ def _balancing(balancing: Balancing) -> Json:
 
 
 def member_fields(
-    plan: LoadBalancerSpec, members: Collection[Member], pool: Pool | None = None
+    spec: LoadBalancerSpec, members: Collection[Member], pool: Pool | None = None
 ) -> list[Json]:
     """One that stays keeps its subnet. With another, OVN would keep it and Octavia forget it."""
     subnets = {each: state.subnet_id for each, state in pool.members.items()} if pool else {}
@@ -301,7 +303,7 @@ def member_fields(
         {
             "address": each.address,
             "protocol_port": each.port,
-            "subnet_id": subnets.get(each) or plan.member_subnets[family_of(each.address)],
+            "subnet_id": subnets.get(each) or spec.member_subnets[family_of(each.address)],
         }
         for each in sorted(members)
     ]

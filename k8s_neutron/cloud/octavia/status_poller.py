@@ -43,7 +43,7 @@ class StatusPoller:
         self._busy_since = None
 
 
-class Attempts:
+class AttemptBackoff:
     """Spaces out something dear that keeps being needed. The first is at once."""
 
     def __init__(self, longest_pause: float, clock: Callable[[], float]) -> None:

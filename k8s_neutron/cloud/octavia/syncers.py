@@ -14,7 +14,7 @@ _READ_IN_A_RESYNC = 5
 
 def _last_read(syncer: LoadBalancerSyncer) -> float:
     """One that has not answered its last turn must not take all later ones."""
-    return float("inf") if syncer.is_to_be_read else syncer.read_at
+    return float("inf") if syncer.needs_read else syncer.read_at
 
 
 def _schedule_resends(all_resends: list[MemberResends]) -> None:
@@ -31,19 +31,19 @@ class LoadBalancerSyncers:
         self,
         load_balancers: LoadBalancerCache,
         vip_ports: VipPorts,
-        patience: float,
+        pending_timeout: float,
         clock: Callable[[], float],
     ) -> None:
         self._load_balancers = load_balancers
         self._vip_ports = vip_ports
-        self._patience = patience
+        self._pending_timeout = pending_timeout
         self._clock = clock
         self._syncers: dict[str, LoadBalancerSyncer] = {}
 
     def syncer(self, owner: str) -> LoadBalancerSyncer:
         if owner not in self._syncers:
             self._syncers[owner] = LoadBalancerSyncer(
-                owner, self._load_balancers, self._vip_ports, self._patience, self._clock
+                owner, self._load_balancers, self._vip_ports, self._pending_timeout, self._clock
             )
         return self._syncers[owner]
 
@@ -54,12 +54,12 @@ class LoadBalancerSyncers:
             del self._syncers[owner]
         return wait
 
-    def doubt_some(self) -> None:
+    def schedule_rereads(self) -> None:
         """A change within the second of our last look leaves updated_at as it was. Members
         cannot be listed in bulk, so those that were read longest ago take their turn."""
         syncers = list(self._syncers.copy().values())
         for syncer in heapq.nsmallest(_READ_IN_A_RESYNC, syncers, _last_read):
-            syncer.is_to_be_read = True
+            syncer.needs_read = True
         _schedule_resends([syncer.resends for syncer in syncers])
 
     def senders_to(self, address: str) -> list[str]:

@@ -35,18 +35,22 @@ class ServedByOther(Problem):
 
 class VipPorts:
     def __init__(
-        self, owned: OwnedResources, octavia: Octavia, patience: float, clock: Callable[[], float]
+        self,
+        owned: OwnedResources,
+        octavia: Octavia,
+        pending_timeout: float,
+        clock: Callable[[], float],
     ) -> None:
         self._owned = owned
         self._neutron = owned.neutron
         self._octavia = octavia
-        self._patience = patience
+        self._pending_timeout = pending_timeout
         self._clock = clock
         self._orphan_since: dict[str, float] = {}
         self._in_the_way_since: dict[str, float] = {}
         self._suspects: set[str] = set()  # Load balancers.
 
-    def make_room(self, network_id: str, address: str) -> Requeue | None:
+    def free_address(self, network_id: str, address: str) -> Requeue | None:
         """None if the address is free."""
         if (port := self._holder(network_id, address)) is None:
             return None
@@ -57,7 +61,7 @@ class VipPorts:
             return None if is_gone else Requeue("a leaked port has the address", 1)
         # An address has one Service at a time, so one of ours is on its way out.
         since = self._in_the_way_since.setdefault(port["id"], self._clock())
-        if self._owned.mark_of(holder) and self._clock() - since < self._patience:
+        if self._owned.mark_of(holder) and self._clock() - since < self._pending_timeout:
             return Requeue("the address's last load balancer is being deleted", 1)
         if holder and not self._owned.mark_of(holder):
             fix = "Unless that serves this Service, delete it, or give the Service another address."
@@ -68,13 +72,13 @@ class VipPorts:
         fix = "Delete that port or its load balancer, or give the Service another address."
         raise Problem(Reason.CLUSTER_IP_TAKEN, f"The Neutron port {which} has {address}. {fix}")
 
-    def collect_of(self, balancer_id: str) -> None:
+    def delete_left_by(self, balancer_id: str) -> None:
         """For a load balancer of ours that has gone."""
         for port in self._list(name=[prefix + balancer_id for prefix in _PREFIXES]):
             if self._balancer_of(port) == balancer_id:
                 self._delete(port)
 
-    def survey(
+    def find_leaked(
         self, network: Network, known: Collection[str], ours: Iterable[LoadBalancer]
     ) -> list[Json]:
         """Returns the leaked ports of its subnets. known has load balancers that exist."""
@@ -99,7 +103,7 @@ class VipPorts:
         where = {"network_id": network.id} if network else {"project_id": self._neutron.project_id}
         return any(map(self._balancer_of, self._list(**where)))
 
-    def collect(self, leaked: Iterable[Json]) -> None:
+    def delete_leaked(self, leaked: Iterable[Json]) -> None:
         try_all(partial(self._delete_after, port, _SECONDS_IF_NOT) for port in leaked)
 
     def is_suspect(self, load_balancer: LoadBalancer) -> bool:

@@ -134,7 +134,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
 
     def _build_resources(self, context: Context) -> LoadBalancerResources:
         project = context.project
-        patience = self._settings.activation_timeout or providers.AMPHORA.patience
+        patience = self._settings.activation_timeout or providers.AMPHORA.pending_timeout
         return LoadBalancerResources(
             load_balancers=LoadBalancerCache(
                 project.owned, project.octavia, mark.INGRESS, INGRESS_PROVIDER_OPTION
@@ -181,7 +181,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         plan = self._plan(ingress, encryption, provider)
         syncer = self._resources.syncers.syncer(uid)
         outcome = syncer.ensure(plan, tell)
-        if load_balancer := syncer.finished(plan):
+        if load_balancer := syncer.ready_load_balancer(plan):
             steps.take(partial(self._expose, ingress, load_balancer, is_public, outcome is None))
         if outcome is None and encryption.refs is not None:
             self._certificates.keep_only(uid, encryption.refs)
@@ -197,7 +197,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
     def _plan(
         self, ingress: Ingress, encryption: Encryption, provider: Provider
     ) -> LoadBalancerSpec:
-        parts = self._resources.syncers.syncer(ingress.uid).last_read_parts
+        parts = self._resources.syncers.syncer(ingress.uid).last_read_children
         pools = l7_policies.backends_of_pools(ingress, parts)
         services = self._follow(ingress, [*ingress.backends, *pools.values()])
         facts = ingress, services, pools, encryption, provider, self._topology.latest.services
@@ -225,7 +225,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         # A route that the Ingress has dropped must not become public.
         routing = parts.listeners, parts.policies, pools
         is_as_asked = is_public and self._route_checks.call(uid, ingress, *routing)
-        if not (is_public and network.flaw) and not load_balancer.is_pending:
+        if not (is_public and network.error) and not load_balancer.is_pending:
             steps.take(partial(self._expose, ingress, load_balancer, is_public, is_as_asked))
         return outcome
 
@@ -257,8 +257,8 @@ class IngressReconciler(ObjectReconciler[Ingress]):
     ) -> None:
         """A new address leads only to a load balancer that is as planned."""
         network, address = self._topology.latest.services, str(load_balancer.vips[0].address)
-        if is_public and network.external_flaw:
-            raise Problem(Reason.BAD_SETTING, network.external_flaw)
+        if is_public and network.external_error:
+            raise Problem(Reason.BAD_SETTING, network.external_error)
         if is_public and network.external_id and ":" not in address:
             if not is_done and ingress.addresses in ((), (address,)):
                 return

@@ -60,7 +60,7 @@ class TlsUploader:
         self._read_secrets[ingress.uid] = secrets
         if not ingress.tls:
             return Encryption()
-        if not self.certificates.are_possible:
+        if not self.certificates.is_available:
             fix = "Remove spec.tls, or end TLS in the pods, behind a Service."
             flaw = "The cloud has no Barbican, from which a load balancer gets its certificates."
             tell(Problem(Reason.TLS_UNAVAILABLE, f"{flaw} {_CLOSED} {fix}"))

@@ -29,7 +29,7 @@ class NetworkBuilder:
     def ready(self, owner: str) -> NamespaceNetwork | None:
         """As far as is remembered."""
         known = self._networks.cached(owner)
-        if len(known) != 1 or self._networks.is_doubted(owner) or not self._is_routed(known[0]):
+        if len(known) != 1 or self._networks.may_be_stale(owner) or not self._is_routed(known[0]):
             return None
         families = {pool.version for pool in self._topology.latest.pools}
         return known[0] if families <= {each.version for each in known[0].subnets} else None
@@ -63,12 +63,12 @@ class NetworkBuilder:
 
     def label(self, owner: str) -> Outcome:
         """Names and tags are for people, so pods come first."""
-        if all(map(self._networks.has_labels, self._networks.cached(owner)[:1])):
+        if all(map(self._networks.has_marks_and_tags, self._networks.cached(owner)[:1])):
             return None
         if wait := self._starting_pods.defer():
             return wait
         for network in self._networks.fetch(owner)[:1]:
-            self._networks.ensure_labels(network)
+            self._networks.ensure_marks_and_tags(network)
         self._networks.fetch(owner)
         return None
 
@@ -77,13 +77,13 @@ class NetworkBuilder:
         router_id, are_gone = self._topology.latest.router_id, True
         for network in networks:
             occupants = self._networks.occupants(network, router_id)
-            if not occupants.pods and not occupants.strangers:
+            if not occupants.pods and not occupants.foreign:
                 self._networks.delete(network, router_id)
                 continue
             are_gone = False
             if occupants.pods:  # One may have come just after an earlier pass took the router.
                 self._route(network)
-            if strangers := occupants.strangers:
+            if strangers := occupants.foreign:
                 held = f"The network {network.id} is no longer needed, but holds what is not ours: "
                 more = f" and {len(strangers) - 5} more" if strangers[5:] else ""
                 fix = "It goes by itself once that has been deleted."

@@ -61,7 +61,7 @@ class SpareNetworks(Reconciler):
                     self.starting_pods.note(namespace.name)  # Its first pods are likely to follow.
                     self.enqueue(owner)
                     self._reserved[spare.id] = namespace.uid, self.clock()
-                    is_given = self.networks.hand_over(spare, namespace.uid, namespace.name)
+                    is_given = self.networks.assign_spare(spare, namespace.uid, namespace.name)
                     del self._reserved[spare.id]
                     if is_given:
                         return True

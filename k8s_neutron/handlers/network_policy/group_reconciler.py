@@ -2,7 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, QUOTA_REASONS, SET, Entry, NeutronGroups
+from k8s_neutron.cloud.neutron.policy_groups import (
+    ADDRESS_GROUP,
+    GROUP,
+    QUOTA_REASONS,
+    Entry,
+    NeutronGroups,
+)
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.handlers.network_policy.failures import Failures, is_quota
 from k8s_neutron.handlers.network_policy.observed_state import ObservedGroup
@@ -111,7 +117,7 @@ class GroupReconciler:
 
     def _prepare(self, key: str, step: PolicyStep) -> Callable[[], None]:
         """Under the lock. What it returns is to be called without."""
-        kind = GROUP if key.startswith(GROUP_KEY) else SET
+        kind = GROUP if key.startswith(GROUP_KEY) else ADDRESS_GROUP
         if step.verb is Verb.CREATE:
             wanted = self._state.wanted
             name = (wanted.groups.get(key) or wanted.sets[key]).name
@@ -124,7 +130,7 @@ class GroupReconciler:
             return lambda: self._delete(kind, key, unit)
         unit.doubtful = step.entries
         self._observed.review_unit(key, step.entries)
-        if kind == SET:
+        if kind == ADDRESS_GROUP:
             return lambda: self._change_addresses(key, unit, step)
         if step.verb is Verb.REMOVE:
             return lambda: self._remove_rules(key, unit, step.entries)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from ipaddress import ip_address
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, Listing
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, GroupListing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.security_group_choice import chosen
@@ -85,7 +85,7 @@ class PolicyInputs:
             self.pod(identity, pod)
             self._state.review_pod_later(identity)
 
-    def cloud(self, listing: Listing, topology: Topology, is_first: bool) -> None:
+    def cloud(self, listing: GroupListing, topology: Topology, is_first: bool) -> None:
         observed = self._observed
         with self._state.changing() as compiler:
             self._take_units(listing, is_first)
@@ -136,7 +136,7 @@ class PolicyInputs:
             if have_changed or not observed.is_at_rest(identity):
                 self._state.review_pod_later(identity)
 
-    def _take_units(self, listing: Listing, is_first: bool) -> None:
+    def _take_units(self, listing: GroupListing, is_first: bool) -> None:
         """Workers have gone on since a later listing began, so it only says what to read again."""
         observed, listed = self._observed, {}
         for kind, owner, found in listing.ours:

@@ -131,7 +131,7 @@ class ObservedState:
             return is_within(address, entry)
         if (entry.direction, entry.version, entry.group) != (EGRESS, family_of(address), None):
             return False
-        if (key := entry.address_set) is None:
+        if (key := entry.address_group) is None:
             return entry.cidr is None or is_within(address, entry.cidr)
         cidrs = self.units[key].entries if key in self.units else {}
         if key.startswith(BLOCKS_KEY):
@@ -215,12 +215,12 @@ class ObservedState:
 
 def _named_by(entries: Iterable[Entry]) -> Iterable[str]:
     rules = (entry for entry in entries if isinstance(entry, Rule))
-    return filter(None, (rule.address_set or rule.group for rule in rules))
+    return filter(None, (rule.address_group or rule.group for rule in rules))
 
 
 def _renamed(rule: Rule, rename: Callable[[str], str | None]) -> Rule:
-    if address_set := rule.address_set:
-        address_set = rename(address_set) or address_set
+    if address_group := rule.address_group:
+        address_group = rename(address_group) or address_group
     if group := rule.group:
         group = rename(group) or group
-    return Rule(*rule[:6], address_set, group) if address_set or group else rule
+    return Rule(*rule[:6], address_group, group) if address_group or group else rule

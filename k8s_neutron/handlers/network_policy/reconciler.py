@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, SET, NeutronGroups
+from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP, NeutronGroups
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
@@ -126,7 +126,9 @@ class NetworkPolicyReconciler(Reconciler):
     def unneeded_resources(self) -> list[CloudResource]:
         with self.state.lock:
             return [
-                CloudResource(GROUP if key.startswith(GROUP_KEY) else SET, group.id, key, _UNNEEDED)
+                CloudResource(
+                    GROUP if key.startswith(GROUP_KEY) else ADDRESS_GROUP, group.id, key, _UNNEEDED
+                )
                 for key, group in self.state.observed.units.items()
                 if self.state.wanted.entries(key) is None
             ]
@@ -155,7 +157,7 @@ class NetworkPolicyReconciler(Reconciler):
 
     def _list_groups(self, is_first: bool) -> None:
         topology = self._context.topology.latest
-        listing = self._groups.list_all((*topology.group_ids, *topology.group_offers.ids))
+        listing = self._groups.fetch_all((*topology.group_ids, *topology.group_offers.ids))
         self._inputs.cloud(listing, topology, is_first)
         self._quota_share.refresh()
 

@@ -69,7 +69,7 @@ class ServiceGate:
         if cleared is None:
             present = read_targets()
             cleared = self._cleared[uid] = frozenset(e for e in planned if e[1].address in present)
-        return replace(plan, ports=tuple(_held_back(each, cleared) for each in plan.ports))
+        return replace(plan, listeners=tuple(_held_back(each, cleared) for each in plan.listeners))
 
     def holds_back(self, uid: str) -> bool:
         return not self._planned.get(uid, frozenset()) <= self._cleared.get(uid, frozenset())

@@ -160,7 +160,7 @@ class StepPlanner:
         may_name = cache(partial(self._may_name, key))
         ready: list[Entry] = []
         for rule in missing:
-            named = (rule.address_set or rule.group) if isinstance(rule, Rule) else None
+            named = (rule.address_group or rule.group) if isinstance(rule, Rule) else None
             if named is None or may_name(named):
                 ready.append(rule)
                 if len(ready) == _RULES_AT_ONCE:
@@ -231,9 +231,9 @@ class StepPlanner:
         keys = (POD_KEY + pod for group in groups for pod in self._observed.leaving.to(group))
         return (each for each in keys if each not in self._waits.refused)
 
-    def _is_to_drop(self, group: str, address_set: str) -> bool:
+    def _is_to_drop(self, group: str, address_group: str) -> bool:
         rules = (each for each in self._observed.gap(group).excess if isinstance(each, Rule))
-        return any(each.address_set == address_set for each in rules) and self.is_in_use(group)
+        return any(each.address_group == address_group for each in rules) and self.is_in_use(group)
 
     def _is_short(self, key: str, waiter: str, own: Container[str | None] = ()) -> bool:
         """A pod's own addresses decide nothing between it and others."""
@@ -260,11 +260,11 @@ class StepPlanner:
                 yield other
 
     def _present_reach(self, entry: Entry) -> Iterable[Entry]:
-        unit = isinstance(entry, Rule) and self._observed.units.get(entry.address_set or "")
+        unit = isinstance(entry, Rule) and self._observed.units.get(entry.address_group or "")
         return unit.entries if unit else filter(None, [cidr_of(entry)])
 
     def _wanted_reach(self, entry: Entry) -> Iterable[Entry]:
-        members = isinstance(entry, Rule) and self._wanted.entries(entry.address_set or "")
+        members = isinstance(entry, Rule) and self._wanted.entries(entry.address_group or "")
         return members or filter(None, [cidr_of(entry)])
 
     def _before_leaving_kin(self, identity: str) -> Choice | Blocked | None:

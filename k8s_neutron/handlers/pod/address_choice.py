@@ -39,9 +39,9 @@ def check_address(address: str, subnets: Sequence[Subnet], offered: Sequence[Ran
     if offered is not None and not matching:
         raise AddressRefusedError(_not_offered(address, subnet, offered))
     is_reserved = any(not _overlaps_pools(offer, subnet) for offer in matching)
-    if not (subnet.hands_out(address) or (is_reserved and _is_host_address(address, subnet))):
+    if not (subnet.can_allocate(address) or (is_reserved and _is_host_address(address, subnet))):
         kind = IPv4Address if subnet.version == 4 else IPv6Address
-        pools = _listing([f"{kind(first)}-{kind(last)}" for first, last in subnet.spans])
+        pools = _listing([f"{kind(first)}-{kind(last)}" for first, last in subnet.allocation_pools])
         fix = f"Ask for one in {pools}." if pools else "Use another subnet."
         raise AddressRefusedError(f"{address} is outside the subnet's allocation pools. {fix}")
 
@@ -56,7 +56,9 @@ def _not_offered(address: str, subnet: Subnet, offered: Sequence[Range]) -> str:
 
 def _overlaps_pools(offer: Range, subnet: Subnet) -> bool:
     """A wide offer must not include what the subnet's owner holds back outside the pools."""
-    return any(first <= int(offer[-1]) and int(offer[0]) <= last for first, last in subnet.spans)
+    return any(
+        first <= int(offer[-1]) and int(offer[0]) <= last for first, last in subnet.allocation_pools
+    )
 
 
 def _is_host_address(address: str, subnet: Subnet) -> bool:

@@ -93,7 +93,7 @@ class PortRepair:
         if placement is None:
             raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
         for address in addresses:
-            holder = self.ports.holder_of(placement.network_id, address)
+            holder = self.ports.port_id_at(placement.network_id, address)
             if holder and warm_ports.evict(holder):
                 return Requeue("a warm port has the address, and is about to go", 2)
             if holder:

@@ -56,7 +56,7 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
 
 def _resources(context: Context, backends: ServiceBackends) -> LoadBalancerResources:
     project, settings = context.project, context.settings.services
-    patience = settings.activation_timeout or backends.provider.patience
+    patience = settings.activation_timeout or backends.provider.pending_timeout
     return LoadBalancerResources(
         load_balancers=LoadBalancerCache(
             project.owned, project.octavia, mark.SERVICE, PROVIDER_OPTION

@@ -131,7 +131,7 @@ class ExternalAccess:
         return replace(
             holder,
             named=[*service.ingress, service.load_balancer_ip],
-            keeps=case.annotations.keeps_address,
+            keeps_address=case.annotations.keeps_address,
             namespace=service.namespace,
             # A Service that says nothing of keeping would delete what was never to be deleted.
             takes_kept=service.annotations.get(KEEP, "").lower() in ("true", "false"),

@@ -25,7 +25,7 @@ class LeftoverReconciler(Reconciler):
         resources = self._resources
         try_all(
             [
-                lambda: resources.vip_ports.collect(resources.leaked_ports),
+                lambda: resources.vip_ports.delete_leaked(resources.leaked_ports),
                 lambda: resources.floating_ips.delete_expired(self._wall_clock()),
             ]
         )

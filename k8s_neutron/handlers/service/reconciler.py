@@ -90,7 +90,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
             outcome = steps.take(partial(self._serve, service, steps))
             if outcome is None and not self._load_balancers.is_absent(service.uid):
                 # No pod's port can be deleted until the members are known.
-                steps.take(self._syncers.syncer(service.uid).survey)
+                steps.take(self._syncers.syncer(service.uid).fetch_targets)
         else:
             steps.take(partial(self._withdraw, service))
             outcome = self._delete_load_balancer(service.uid, steps)
@@ -173,16 +173,16 @@ class ServiceReconciler(ObjectReconciler[Service]):
 
         facts = service, slices, given, exposure.sources, defaults, topology
         plan, flaws = self._plans.call(service.uid, *facts)
-        plan = replace(plan, keeps_sources=may_still_be_open)
+        plan = replace(plan, keeps_allowed_cidrs=may_still_be_open)
         for flaw in filter(None, (*flaws, exposure.problem)):
             self._warn(service, flaw)
         syncer = self._syncers.syncer(service.uid)
         outcome = steps.take(partial(self._ensure, service, floating, slices, plan))
 
         if syncer.admits_more(plan):
-            if outcome is None or syncer.pace.seconds_busy > _SECONDS_FOR_RANGES:
+            if outcome is None or syncer.poller.seconds_busy > _SECONDS_FOR_RANGES:
                 steps.take(partial(self._external_access.withdraw, case, ExposureMode.REFUSED))
-        elif load_balancer := syncer.finished(plan):
+        elif load_balancer := syncer.ready_load_balancer(plan):
             if address and not self._gate.holds_back(service.uid):
                 steps.take(
                     partial(self._external_access.expose, case, address, load_balancer, provider)
@@ -205,7 +205,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         plan: LoadBalancerSpec,
     ) -> Outcome:
         syncer = self._syncers.syncer(service.uid)
-        admitted = self._gate.admit(service, floating, slices, plan, syncer.survey)
+        admitted = self._gate.admit(service, floating, slices, plan, syncer.fetch_targets)
         is_at_rest = False
         try:
             outcome = self._keep(service, admitted)

@@ -2,19 +2,19 @@ import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from k8s_neutron.cloud.limiter import Exchange, Limiter, Window
+from k8s_neutron.cloud.limiter import ConcurrencyWindow, Limiter, RequestSample
 from k8s_neutron.runtime.outcome import Outage
 
 
 class WindowTest(unittest.TestCase):
     def setUp(self):
-        self.window, self.now = Window(16), 0
+        self.window, self.now = ConcurrencyWindow(16), 0
 
     def round(self, status=200, seconds=0.3, kind="POST", **more):
         """As many requests as may be under way together. Returns the size after them."""
         began, self.now = self.now + 0.01, self.now + 0.01 + seconds
         for _ in range(self.window.size):
-            self.window.learn(Exchange(kind, began, status, **more), self.now)
+            self.window.learn(RequestSample(kind, began, status, **more), self.now)
         return self.window.size
 
     def test_overload_halves_it_once_a_round_and_good_answers_bring_it_back(self):

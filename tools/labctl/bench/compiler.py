@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, cast
 
-from k8s_neutron.cloud.neutron.policy_groups import Entry, Listing, NeutronGroup
+from k8s_neutron.cloud.neutron.policy_groups import Entry, GroupListing, NeutronGroup
 from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
@@ -73,7 +73,7 @@ class _Cluster:
 
     def build(self) -> None:
         rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}
-        listing = Listing([], {"pods": SecurityGroup("pods", rules)}, "pods")
+        listing = GroupListing([], {"pods": SecurityGroup("pods", rules)}, "pods")
         with self._state.changing() as compiler:
             self._inputs.cloud(listing, Topology(service_ranges=("10.96.0.0/16",)), is_first=True)
             for n in range(_NODES):

@@ -12,7 +12,7 @@ from k8s_neutron.cloud.octavia.l7_model import (
     L7PolicySpec,
     L7Rule,
 )
-from k8s_neutron.cloud.octavia.model import Listener, Parts
+from k8s_neutron.cloud.octavia.model import Children, Listener
 from k8s_neutron.handlers.ingress.spec import patterns
 from k8s_neutron.kube.ingress import Backend, Ingress, Path
 from k8s_neutron.runtime.outcome import Problem
@@ -35,7 +35,7 @@ def pool_name(ingress: Ingress, backend: Backend) -> str:
     return f"{ingress.namespace}/{backend.service or '-'}:{backend.port}"
 
 
-def backends_of_pools(ingress: Ingress, parts: Parts) -> dict[str, Backend]:
+def backends_of_pools(ingress: Ingress, parts: Children) -> dict[str, Backend]:
     """Return the backend that each existing pool is named after, by the pool's id."""
     backends = {}
     for pool in parts.pools:

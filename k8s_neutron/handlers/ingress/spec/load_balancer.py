@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from k8s_neutron.cloud.neutron.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.cloud.octavia.l7_model import CERTIFICATE, MORE_CERTIFICATES, L7ListenerSpec
-from k8s_neutron.cloud.octavia.model import LoadBalancer, LoadBalancerSpec, Parts, Vip
+from k8s_neutron.cloud.octavia.model import Children, LoadBalancer, LoadBalancerSpec, Vip
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.cloud.octavia.requests import LONGEST_NAME
 from k8s_neutron.config.services import SUBNET_OPTION
@@ -40,7 +40,7 @@ def plan_balancer(
     """
     subnets = _subnets(network)
     doors = tuple(_doors(ingress, encryption))
-    used = {e.target for door in doors for e in door.routes} | {e.default_pool for e in doors}
+    used = {e.target for door in doors for e in door.policies} | {e.default_pool for e in doors}
     backends = [*ingress.backends, *existing_pools.values()]
     members, flaws = plan_backends(backends, services, list(subnets))
     pools = {l7_policies.pool_name(ingress, each): members[each] for each in ingress.backends}
@@ -50,9 +50,9 @@ def plan_balancer(
         provider=provider,
         network_id=network.selection.network.id,
         vips=(Vip(next(iter(subnets.values())), None),),
-        ports=(),
+        listeners=(),
         member_subnets=subnets,
-        doors=doors,
+        l7_listeners=doors,
         pools={name: found for name, found in pools.items() if name in used},
         other_pools={
             pool_id: members[backend]
@@ -65,7 +65,7 @@ def plan_balancer(
 
 def plan_members_only(
     load_balancer: LoadBalancer,
-    parts: Parts,
+    parts: Children,
     services: Services,
     existing_pools: Mapping[str, Backend],
     network: ServiceNetwork,
@@ -80,8 +80,8 @@ def plan_members_only(
 
 def require_network(network: ServiceNetwork) -> None:
     """Raise a Problem if the Services' network has no place for a VIP."""
-    if network.flaw:
-        raise Problem(Reason.BAD_SETTING, network.flaw)
+    if network.error:
+        raise Problem(Reason.BAD_SETTING, network.error)
     if not _subnets(network):
         raise BadSetting(SUBNET_OPTION, f"it has no allocation pool for a VIP. {LAYOUT_FIX}")
 
@@ -105,6 +105,6 @@ def _subnets(network: ServiceNetwork) -> Mapping[int, str]:
     """By family. The VIP is on the first, since a floating IP needs IPv4."""
     subnets: dict[int, str] = {}
     for each in sorted(network.subnets, key=lambda each: each.version):
-        if each.spans:
+        if each.allocation_pools:
             subnets.setdefault(each.version, each.id)
     return subnets

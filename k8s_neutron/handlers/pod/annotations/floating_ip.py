@@ -60,7 +60,7 @@ class Floating:
             )
         address, network = reading.floating_address(pod), self.topology.latest.services
         if network.external_id is None:
-            flaw = network.external_flaw or network.flaw or f"{EXTERNAL_OPTION} is not set."
+            flaw = network.external_error or network.error or f"{EXTERNAL_OPTION} is not set."
             raise Refusal(Reason.NOT_OFFERED, f"There is no network for floating IPs. {flaw}")
         return FloatingIpSpec(network.external_id, network.external_subnet_id, address)
 

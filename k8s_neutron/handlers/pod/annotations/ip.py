@@ -46,7 +46,7 @@ class Addresses:
 
     def create(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Requeue:
         for address in asked:
-            if holder := self.ports.holder_of(placement.network_id, address):
+            if holder := self.ports.port_id_at(placement.network_id, address):
                 return self._await_holder(pod, address, holder)
         families = set(map(family_of, asked))
         others = (each for each in self._subnets(placement) if each.version not in families)
@@ -55,10 +55,10 @@ class Addresses:
         placement = replace(placement, addresses=tuple(asked))
         for subnet_ids in sooner:
             try:
-                return self.allocator.create(pod, replace(placement, also_on=subnet_ids))
+                return self.allocator.create(pod, replace(placement, other_subnet_ids=subnet_ids))
             except SubnetFull:
                 continue
-        return self.allocator.create(pod, replace(placement, also_on=last))
+        return self.allocator.create(pod, replace(placement, other_subnet_ids=last))
 
     def _await_holder(self, pod: Pod, address: str, holder: str) -> Requeue:
         if self.allocator.warm_ports and self.allocator.warm_ports.evict(holder):

@@ -66,7 +66,7 @@ class KeptAddresses:
     def put_aside(self, port: Port, key: str) -> None:
         with self._locks.of(key):
             self.enqueue(key)  # Also if the reply is lost.
-            self.kept.put_aside(port, key)
+            self.kept.keep(port, key)
         LOG.info("Keeping port %s for the next %s", port.id, port.name)
 
     def obtain(self, pod: Pod, asked: Sequence[str], placement: Placement) -> Port | Requeue | None:
@@ -74,13 +74,13 @@ class KeptAddresses:
         if (key := self._key_for(pod.namespace, pod.name)) is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to tell")
         with self._locks.of(key):
-            for port in self.pod_ports.tagged(tag_for(key)):
+            for port in self.pod_ports.fetch_tagged(tag_for(key)):
                 return self._await_predecessor(pod, key, port)
             self._awaited_since.pop(key, None)
             for port in self.kept.fetch(key):
                 if _fits(port, placement) and has_all(port, asked):
                     host = self.allocator.hosts.require(str(pod.node))
-                    port = self.kept.hand_out(port, pod.identity, host, placement)
+                    port = self.kept.assign_to_pod(port, pod.identity, host, placement)
                     self._forget(key)
                     self.on_handed_out()
                     return port

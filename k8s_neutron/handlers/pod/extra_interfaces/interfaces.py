@@ -142,7 +142,9 @@ class ExtraInterfaces:
 
     def _placement_at(self, interface: Interface) -> Placement | None:
         topology, addresses = self.topology.latest, interface.bare_addresses
-        found = [each for each in topology.attachable if all(map(each.network.has, addresses))]
+        found = [
+            each for each in topology.attachable if all(map(each.network.has_address, addresses))
+        ]
         if len(found) != 1:
             return None
         placement = placement_on(found[0], topology)
@@ -151,7 +153,7 @@ class ExtraInterfaces:
     def _create(self, pod: Pod, name: str, placement: Placement) -> Port:
         host = self.hosts.require(str(pod.node))
         for address in placement.addresses:
-            if self.ports.holder_of(placement.network_id, address):
+            if self.ports.port_id_at(placement.network_id, address):
                 raise _taken(name, placement)
         try:
             port = self.ports.create(

@@ -59,7 +59,7 @@ def plan_exposure(
                     f"loadBalancerIP: an internal Service has its cluster IP. {fix}"
                 )
             return Exposure(ExposureMode.INTERNAL, sources)
-        if flaw := network.flaw or network.external_flaw:
+        if flaw := network.error or network.external_error:
             return Exposure(
                 ExposureMode.UNDECIDED, sources, problem=Problem(Reason.BAD_SETTING, flaw)
             )
@@ -74,7 +74,7 @@ def owns_status(service: Service, annotations: Annotations, network: ServiceNetw
     """With no external network, another controller may be meant to expose it."""
     if service.type != "LoadBalancer" or service.load_balancer_class:
         return service.load_balancer_class == OUR_CLASS
-    return bool(network.external_id or network.external_flaw or annotations.is_internal)
+    return bool(network.external_id or network.external_error or annotations.is_internal)
 
 
 def _sources(service: Service, annotations: Annotations, provider: Provider) -> tuple[str, ...]:

@@ -87,7 +87,7 @@ def plan_balancer(
         provider=defaults.provider,
         network_id=network.selection.network.id,
         vips=vips,
-        ports=tuple(ports),
+        listeners=tuple(ports),
         member_subnets=subnets,
         omits_members=chosen.omits_members,
     )
@@ -112,7 +112,7 @@ def shortfalls(service: Service, plan: LoadBalancerSpec) -> Iterator[str]:
     if len(service.ports) > MOST_PORTS:
         yield f"ports: only the first {MOST_PORTS} are served."
     counts = Counter(
-        (n, family_of(e.address)) for n, port in enumerate(plan.ports) for e in port.members
+        (n, family_of(e.address)) for n, port in enumerate(plan.listeners) for e in port.members
     )
     if MOST_MEMBERS in counts.values():
         yield f"endpoints: each port uses no more than {MOST_MEMBERS} of a family."
@@ -120,7 +120,9 @@ def shortfalls(service: Service, plan: LoadBalancerSpec) -> Iterator[str]:
         limit = f"all ports together use no more than {MOST_MEMBERS_IN_ALL} of a family"
         yield f"endpoints: {limit}, so each has an equal share. Split the Service."
     if service.type == "LoadBalancer" and not provider.is_proxy:
-        targets = {(port.protocol, member.port) for port in plan.ports for member in port.members}
+        targets = {
+            (port.protocol, member.port) for port in plan.listeners for member in port.members
+        }
         if len(targets) > MOST_OPENED_TARGETS:
             yield f"targetPort: only {MOST_OPENED_TARGETS} numbers are opened to the outside."
     for address in set(service.addresses) - {vip.address for vip in plan.vips}:
@@ -134,7 +136,7 @@ def subnet_conflict(service: Service, topology: Topology) -> str | None:
         subnet = topology.services.subnet_of(address)
         if flaw := _gateway_conflict(address, topology.services):
             return flaw
-        if subnet and subnet.hands_out(address):
+        if subnet and subnet.can_allocate(address):
             flaw = f"{address} is in the allocation pool of {subnet.cidr}, so Neutron may take"
             return f"{SUBNET_OPTION}: {flaw} the addresses of later Services. {LAYOUT_FIX}"
         if subnet and not topology.is_routed(subnet):
@@ -145,8 +147,8 @@ def subnet_conflict(service: Service, topology: Topology) -> str | None:
 
 def _vips(service: Service, network: ServiceNetwork, provider: Provider) -> tuple[Vip, ...]:
     """IPv4 comes first, since a floating IP leads to the first."""
-    if network.flaw:
-        raise Problem(Reason.BAD_SETTING, network.flaw)
+    if network.error:
+        raise Problem(Reason.BAD_SETTING, network.error)
     vips, conflicts = [], []
     for address in sorted(service.addresses, key=family_of):
         if conflict := _gateway_conflict(address, network):
@@ -159,7 +161,7 @@ def _vips(service: Service, network: ServiceNetwork, provider: Provider) -> tupl
     if not vips:
         flaw = f"none of its subnets has {' or '.join(service.addresses)}."
         raise Problem(Reason.SERVICE_SUBNET_CONFLICT, f"{SUBNET_OPTION}: {flaw} {LAYOUT_FIX}")
-    spare = [each for each in network.subnets if each.version == 4 and each.spans]
+    spare = [each for each in network.subnets if each.version == 4 and each.allocation_pools]
     if provider.needs_ipv4_vip and spare and family_of(str(vips[0].address)) == 6:
         vips.insert(0, Vip(spare[0].id, None))
     return tuple(vips)
