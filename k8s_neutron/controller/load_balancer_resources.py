@@ -92,7 +92,6 @@ class LoadBalancerResources:
                 network = selection.network if selection else None
                 self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
-        self.syncers.schedule_rereads()
         if selection:
             known, ours = self.load_balancers.ids_in_project, self.load_balancers.all()
             self.leaked_ports = self.vip_ports.find_leaked(selection.network, known, ours)

@@ -47,6 +47,13 @@ class ObjectReconciler(abc.ABC, Generic[T]):
     def object_paths(self, owner: str, /) -> Iterable[str]:
         """Return where the API server would have the owner, by the names of its resources."""
 
+    def obstacle(self, owner: str, /) -> Requeue | None:
+        """Return what finalize would wait for, if the caches alone can tell.
+
+        The API server is not asked about the owner meanwhile, since such a wait can be long.
+        """
+        return None
+
     def hold(self, owner: str, /) -> None:
         """Do what cannot wait, for a missing object whose resources have to stay for now."""
 
@@ -80,7 +87,7 @@ class GuardedReconciler(Reconciler, Generic[T]):
         if (found := self._informer.get(key)) is not None:
             return self._reconciler.reconcile(found)
         if self._reconciler.may_own(key):
-            requeue = self._permit(key) or self._await_watch(key)
+            requeue = self._permit(key) or self._reconciler.obstacle(key) or self._await_watch(key)
             if requeue:
                 self._reconciler.hold(key)
                 return requeue

@@ -12,6 +12,15 @@ class PoolMembership:
     def add(self, resources: LoadBalancerResources) -> None:
         self._kinds.append(resources)
 
+    def schedule_checks(self) -> None:
+        """Choose the load balancers whose members the next resync reads or sends again.
+
+        Only the periodic resync calls this. Load balancers are also listed whenever a pod's port
+        is replaced, and that must not multiply the requests to Octavia.
+        """
+        for resources in self._kinds:
+            resources.syncers.schedule_rereads()
+
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
         """Return True if the next holder of a departed pod's address could get its traffic."""
         return any(kind.may_wrongly_send_to(address, seconds_gone) for kind in self._kinds)

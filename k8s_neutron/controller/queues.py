@@ -1,3 +1,3 @@
 """The names of the queues that handlers of other kinds put keys on."""
 
-POD, NAMESPACE, NODE, SERVICE = "pod", "namespace", "node", "service"
+POD, NAMESPACE, NODE, SERVICE, POLICY = "pod", "namespace", "node", "service", "policy"

@@ -11,6 +11,7 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.controller import queues
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.project import Project
@@ -107,6 +108,7 @@ class ControllerApp:
         """List the cloud afresh, and have every object and resource checked against it."""
         context = self.context
         context.gc.require_same_cluster()
+        context.pool_membership.schedule_checks()
         try_all([context.topology.refresh, self._resync_project, context.gc.store_halt])
 
     def unneeded_resources(self) -> tuple[list[CloudResource], Problem | None]:
@@ -128,7 +130,12 @@ class ControllerApp:
 
     def _resync_project(self) -> None:
         context = self.context
-        ports = context.project.resync(context.hosts.refresh)
+        try:
+            ports = context.project.resync(context.hosts.refresh)
+        except Problem:
+            # Edited security groups are repaired even while the ports cannot be listed.
+            self.manager.request_resync(only=queues.POLICY)
+            raise
         if self._is_observer:
             context.key.read()
             return

@@ -5,7 +5,7 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconciler
 from k8s_neutron.runtime.manager import Manager
 
-_GROUPS_QUEUE, _PORTS_QUEUE = "policy", "policy-port"
+_GROUPS_QUEUE, _PORTS_QUEUE = queues.POLICY, "policy-port"
 
 
 def setup(manager: Manager, context: Context) -> NetworkPolicyReconciler:

@@ -40,8 +40,8 @@ class PortRelease:
 
     def release(self, identity: str, is_missing: bool) -> Outcome:
         kinds = [each for each in (self._extra_ports, self._ports) if each.may_exist(identity)]
-        if self._is_member(identity):
-            return Requeue("a load balancer may still send to the address", 2)
+        if requeue := self.await_load_balancers(identity):
+            return requeue
         # Asking again confirms that each still has our mark.
         found = [(kind, port) for kind in kinds for port in kind.fetch(identity)]
         ports = tuple(port for _, port in found)
@@ -57,6 +57,11 @@ class PortRelease:
                 LOG.info("Deleted port %s of %s", port.id, port.name)
         self._isolation.forget(identity)
         self.call_off(identity)
+        return None
+
+    def await_load_balancers(self, identity: str) -> Requeue | None:
+        if self._is_member(identity):
+            return Requeue("a load balancer may still send to the address", 2)
         return None
 
     def call_off(self, identity: str) -> None:

@@ -164,6 +164,9 @@ class PodReconciler(ObjectReconciler[Pod]):
             if name := split_name(port.name):
                 yield pod_path(*name)
 
+    def obstacle(self, identity: str) -> Requeue | None:
+        return self._release.await_load_balancers(identity)
+
     def hold(self, identity: str) -> None:
         self._forget(identity)
 
