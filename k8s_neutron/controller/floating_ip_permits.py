@@ -18,7 +18,7 @@ from k8s_neutron.controller.garbage_collector import SERVICE
 from k8s_neutron.kube import floating_ip_claims
 from k8s_neutron.kube.client import Kube, find
 from k8s_neutron.kube.floating_ip_claims import FloatingIpClaim
-from k8s_neutron.kube.service_quota import load_balancer_quota
+from k8s_neutron.kube.resource_quota import read_load_balancer_quota
 
 _MOST_NAMED = 5
 
@@ -55,7 +55,7 @@ class FloatingIpPermits:
     def require_quota(self, namespace: str, held: Sequence[FloatingIp]) -> None:
         """Refuse one more floating IP if the kept ones would take the namespace past its quota."""
         kept = [floating for floating in held if floating.is_kept]
-        quota = load_balancer_quota(self._kube, namespace) if kept else None
+        quota = read_load_balancer_quota(self._kube, namespace) if kept else None
         if quota and len(held) >= quota.limit:
             names = ", ".join(f"{one.address} for {one.owner_name}" for one in kept[:_MOST_NAMED])
             raise UnavailableError(
@@ -84,7 +84,7 @@ class FloatingIpPermits:
         earlier = sorted(address for address, claim in claims.items() if claim == wanted)
         if not earlier or self._kind != SERVICE:
             return []
-        quota = load_balancer_quota(self._kube, holder.namespace)
+        quota = read_load_balancer_quota(self._kube, holder.namespace)
         if quota is None or len(earlier) < quota.limit:
             return []
         listed = self._neutron.search("floatingip", project_id=self._neutron.project_id)

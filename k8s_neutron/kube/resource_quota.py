@@ -1,7 +1,7 @@
 """Reads how many pods and Services the ResourceQuotas of a namespace allow."""
 
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from kubernetes.utils import parse_quantity
 
@@ -12,36 +12,38 @@ _POD_RESOURCES = ("pods", "count/pods")
 _LOAD_BALANCER_RESOURCES = ("services.loadbalancers", "services", "count/services")
 
 
-@dataclass(frozen=True)
-class _ResourceQuota:
-    """The limits that one ResourceQuota puts on the number of such objects in its namespace."""
+class QuotaLimit(NamedTuple):
+    """The number of objects that the ResourceQuota with this name allows."""
 
+    limit: int
     name: str
-    limits: tuple[int, ...]
-
-    @classmethod
-    def parse(cls, resources: tuple[str, ...], raw: Json) -> "_ResourceQuota":
-        spec = raw.get("spec") or {}
-        # A quota with a scope counts only some pods, so it does not limit their number.
-        has_scope = spec.get("scopes") or (spec.get("scopeSelector") or {}).get("matchExpressions")
-        hard = {} if has_scope else spec.get("hard") or {}
-        texts = (hard[name] for name in resources if name in hard)
-        limits = (int(parse_quantity(text)) for text in texts)  # type: ignore[no-untyped-call]
-        return cls(raw["metadata"]["name"], tuple(limits))
 
 
 def read_pod_limit(kube: Kube, namespace: str) -> int | None:
-    """Ask the API server. Return None if the namespace may have any number of pods."""
-    return _read_limit(kube, namespace, _POD_RESOURCES)
+    """Return how many pods the namespace may have, or None if it may have any number."""
+    quota = _read_lowest(kube, namespace, _POD_RESOURCES)
+    return quota.limit if quota else None
 
 
-def read_load_balancer_limit(kube: Kube, namespace: str) -> int | None:
-    """Ask the API server. Return None if there may be any number of LoadBalancer Services."""
-    return _read_limit(kube, namespace, _LOAD_BALANCER_RESOURCES)
+def read_load_balancer_quota(kube: Kube, namespace: str) -> QuotaLimit | None:
+    """Return the namespace's lowest limit on LoadBalancer Services, or None if it has none."""
+    return _read_lowest(kube, namespace, _LOAD_BALANCER_RESOURCES)
 
 
-def _read_limit(kube: Kube, namespace: str, resources: tuple[str, ...]) -> int | None:
+def _read_lowest(kube: Kube, namespace: str, resources: tuple[str, ...]) -> QuotaLimit | None:
     path = f"/api/v1/namespaces/{namespace}/resourcequotas"
-    parse = partial(_ResourceQuota.parse, resources)
-    quotas, _ = read_all(kube, Kind(path, parse, lambda quota: quota.name))
-    return min((limit for quota in quotas.values() for limit in quota.limits), default=None)
+    kind = Kind(path, partial(_parse, resources), lambda quota: quota.name if quota else "")
+    quotas, _ = read_all(kube, kind)
+    return min((quota for quota in quotas.values() if quota), default=None)
+
+
+def _parse(resources: tuple[str, ...], raw: Json) -> QuotaLimit | None:
+    """Return the lowest limit that one ResourceQuota puts on any of the resources."""
+    spec = raw.get("spec") or {}
+    # A quota with a scope counts only some pods, and no Services. So it limits neither number.
+    if spec.get("scopes") or (spec.get("scopeSelector") or {}).get("matchExpressions"):
+        return None
+    hard = spec.get("hard") or {}
+    texts = (hard[name] for name in resources if name in hard)
+    limits = [int(parse_quantity(text)) for text in texts]  # type: ignore[no-untyped-call]
+    return QuotaLimit(min(limits), raw["metadata"]["name"]) if limits else None
