@@ -83,7 +83,7 @@ class AddCommand:
             undo.callback(self.detach, request.attachment)
             vif = self._await(call, watch.vif)
             has_extras = may_attach_extras and vif.extras and _is_first(request, vif)
-            require_no_refusal(each for each in vif.extras if each.is_forbidden)
+            require_no_refusal(extra for extra in vif.extras if extra.is_forbidden)
             if has_extras:
                 vif = self._await(
                     call, lambda: self.extras.require_attachable(request, watch.vif())
@@ -96,7 +96,7 @@ class AddCommand:
         return result
 
     def detach(self, attachment: str) -> None:
-        try_all(partial(each.detach, attachment) for each in (self.attachments, self.extras))
+        try_all(partial(part.detach, attachment) for part in (self.attachments, self.extras))
 
     def call_off(self, attachment: str, reason: str) -> list[threading.Event]:
         """Returns the events that tell when these calls have ended."""
@@ -115,7 +115,7 @@ class AddCommand:
     def _registered(self, call: _Call) -> Iterator[None]:
         attachment = call.request.attachment
         with self._lock:
-            if any(each.request.attachment == attachment for each in self._calls):
+            if any(other.request.attachment == attachment for other in self._calls):
                 raise CniError(executable.TRY_AGAIN, "An ADD for this interface is under way.")
             self._calls.append(call)
         try:
@@ -204,7 +204,7 @@ def _is_first(request: CniRequest, vif: Vif) -> bool:
     """As a delegate of Multus, we are called for each extra interface too."""
     name = request.sandbox.ifname
     names_network = request.config.get("subnet") or request.config.get("network")
-    is_extra = names_network or any(each.interface == name for each in vif.extras)
+    is_extra = names_network or any(extra.interface == name for extra in vif.extras)
     return name == vif.primary.name or not is_extra
 
 
@@ -212,6 +212,6 @@ def _extra_interface(request: CniRequest, vif: Vif) -> Interface:
     name = request.sandbox.ifname
     if interface := vif.extra_interface(name):
         return interface
-    require_no_refusal(each for each in vif.extras if each.interface in (name, ""))
+    require_no_refusal(extra for extra in vif.extras if extra.interface in (name, ""))
     fix = f"Name its definition in the pod's {NETWORKS_ANNOTATION}, and see the pod's Events."
     raise Problem("NoSuchInterface", f"The controller has made no port for {name}. {fix}")

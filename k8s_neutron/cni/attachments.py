@@ -60,7 +60,7 @@ class Attachments:
         port = interface.port
         with self.holding(port):
             is_parked = short_id(port) in self.parked()
-            if any(each.port == port for each in self._records.all()):
+            if any(record.port == port for record in self._records.all()):
                 return
             if is_parked and _is_sound_and_parked(self._wiring.plug_of(interface.ovs_device)):
                 self._wiring.finish_plugging(interface)
@@ -85,16 +85,16 @@ class Attachments:
 
     def parked_and_plugged(self) -> set[str]:
         parked = self.parked()
-        plugs = (each for each in self._wiring.plugs() if each.attachment == PARKED)
-        return {each.port for each in plugs if short_id(each.port) in parked}
+        plugs = (plug for plug in self._wiring.plugs() if plug.attachment == PARKED)
+        return {plug.port for plug in plugs if short_id(plug.port) in parked}
 
     def plugged(self) -> set[str]:
-        return {each.port for each in self._wiring.plugs()}
+        return {plug.port for plug in self._wiring.plugs()}
 
     def move(self, record: AttachmentRecord, successor: Interface) -> None:
         """Puts a running pod on the port that has replaced its own. Nothing changes inside it."""
         with self.holding(record.port), self.holding(successor.port):
-            is_free = all(each.port != successor.port for each in self._records.all())
+            is_free = all(other.port != successor.port for other in self._records.all())
             if is_free and self._is_running(record):
                 LOG.info("%s moves from port %s to %s", record.pod, record.port, successor.port)
                 moving = replace(record, interface=successor, former_port=record.port)
@@ -152,7 +152,7 @@ class Attachments:
     def resync(self, is_being_added: Callable[[str], bool]) -> None:
         """Removes what a crash, a reboot or a missed DEL has left. Running pods are not touched."""
         records = [
-            partial(self._resync_record, each, is_being_added) for each in self._records.all()
+            partial(self._resync_record, record, is_being_added) for record in self._records.all()
         ]
         try_all([*records, self._resync_rows])
 

@@ -34,7 +34,7 @@ class BridgeResources(PeriodicTask):
         self._read_at = float("-inf")
 
     def _converge(self, is_stopping: IsStopping) -> None:
-        wanted = {PREFIX + each: _QUANTITY for each in self._offered if self._exists(each)}
+        wanted = {PREFIX + bridge: _QUANTITY for bridge in self._offered if self._exists(bridge)}
         if wanted == self._advertised and self._clock() - self._read_at < _SECONDS_BETWEEN_READS:
             return
         try:
@@ -49,7 +49,9 @@ class BridgeResources(PeriodicTask):
         status, changes = self._kube.get(self._path).get("status") or {}, {}
         for part in ("capacity", "allocatable"):  # kubelet would copy it, up to 10 s later.
             present = {
-                k: each for k, each in (status.get(part) or {}).items() if k.startswith(PREFIX)
+                k: quantity
+                for k, quantity in (status.get(part) or {}).items()
+                if k.startswith(PREFIX)
             }
             if present != wanted:
                 changes[part] = {**dict.fromkeys(present), **wanted}

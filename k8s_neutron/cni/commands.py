@@ -104,7 +104,11 @@ class Commands:
 
     def _is_inherited(self, request: CniRequest) -> bool:
         """Return True for a pod that Kuryr has started, and that has no result of ours."""
-        inherited = {e.pod for e in self._records.all() if e.container == kuryrs_container(e.port)}
+        inherited = {
+            record.pod
+            for record in self._records.all()
+            if record.container == kuryrs_container(record.port)
+        }
         arguments = request.arguments
         return f"{arguments.get('K8S_POD_NAMESPACE')}/{arguments.get('K8S_POD_NAME')}" in inherited
 

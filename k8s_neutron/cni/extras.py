@@ -100,7 +100,7 @@ class Extras:
         proceed: Callable[[], object],
     ) -> Result:
         """In order, up to the first failure. Returns the result for the runtime."""
-        kinds = {each.interface: "ovs" if each.config else "neutron" for each in vif.extras}
+        kinds = {extra.interface: "ovs" if extra.config else "neutron" for extra in vif.extras}
         bundle = ExtrasRecord(request.container, str(request.pod()), vif.pod_uid, kinds, {}, [])
         status = [network_status.entry(request.network, request.sandbox.ifname, first, True)]
         with self._locks.of(request.attachment):
@@ -149,11 +149,9 @@ class Extras:
     def resync(self, is_wanted: Callable[[str], bool]) -> None:
         bundles = self._bundles.all()
         try:
-            try_all(
-                [*(partial(self._resync, each, is_wanted) for each in bundles), self._ovs.resync]
-            )
+            try_all([*(partial(self._resync, key, is_wanted) for key in bundles), self._ovs.resync])
         finally:
-            all(self._publish(key) for key, each in bundles.items() if each.unpublished)
+            all(self._publish(key) for key, record in bundles.items() if record.unpublished)
 
     def _resync(self, attachment: str, is_wanted: Callable[[str], bool]) -> None:
         with self._locks.attempt(attachment) as is_mine:
@@ -179,7 +177,9 @@ class Extras:
 
 
 def require_no_refusal(extras: Iterable[Extra]) -> None:
-    for extra in sorted((each for each in extras if each.refusal), key=lambda e: e.is_awaited):
+    for extra in sorted(
+        (extra for extra in extras if extra.refusal), key=lambda extra: extra.is_awaited
+    ):
         raise (Outage if extra.is_awaited else Problem)(Reason.NETWORK_REFUSED, extra.refusal)
 
 
@@ -211,12 +211,15 @@ def _gateways(extra: Extra, vif: Vif, result: Result) -> tuple[str, ...]:
     if extra.default_route is None:
         return ()
     interface = vif.extra_interface(extra.interface)
-    own = interface.gateways.values() if interface else (e.get("gateway") for e in result["ips"])
+    own = interface.gateways.values() if interface else (ip.get("gateway") for ip in result["ips"])
     if not (gateways := extra.default_route or tuple(dict.fromkeys(filter(None, own)))):
         raise Problem("NoGateway", 'Its network has no gateway. Name one in "default-route".')
     return gateways
 
 
 def _without_default_routes(result: Result, gateways: Iterable[str]) -> Result:
-    taken = {str(ip_network((ip_address(each), 0), strict=False)) for each in gateways}
-    return {**result, "routes": [each for each in result["routes"] if each.get("dst") not in taken]}
+    taken = {str(ip_network((ip_address(gateway), 0), strict=False)) for gateway in gateways}
+    return {
+        **result,
+        "routes": [route for route in result["routes"] if route.get("dst") not in taken],
+    }

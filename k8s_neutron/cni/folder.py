@@ -65,8 +65,8 @@ class Folder(Generic[T]):
         return (self._directory / f"{attachment}.json").exists()
 
     def all(self) -> dict[str, T]:
-        found = {each.stem: self.get(each.stem) for each in self._directory.glob("*.json")}
-        return {attachment: each for attachment, each in found.items() if each is not None}
+        found = {file.stem: self.get(file.stem) for file in self._directory.glob("*.json")}
+        return {attachment: record for attachment, record in found.items() if record is not None}
 
     def put(self, attachment: str, fields: Mapping[str, Any]) -> None:
         """No fsync: after a power cut the sandboxes are gone too, and OVS rows have their mark."""

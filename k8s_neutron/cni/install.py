@@ -58,13 +58,15 @@ def installed_files(directories: CniDirectories) -> list[Path]:
     """The configuration first, since the runtime takes it to mean that the plugin is there."""
     names = EXECUTABLE, "kuryr-cni", "ovs"
     programs = (directory / name for directory in directories.bin_dirs for name in names)
-    ours = (each for each in programs if each.is_file() and _is_ours(each))
+    ours = (program for program in programs if program.is_file() and _is_ours(program))
     return [*filter(Path.exists, [directories.conf_dir / CONFIG_NAME]), *ours]
 
 
 def first_config(directory: Path) -> Path:
     """The one that the runtime uses."""
-    return min(e for e in directory.iterdir() if e.suffix in (".conf", ".conflist", ".json"))
+    return min(
+        file for file in directory.iterdir() if file.suffix in (".conf", ".conflist", ".json")
+    )
 
 
 def _is_ours(program: Path) -> bool:
@@ -99,7 +101,7 @@ def versions_of(plugin: Path) -> list[str] | None:
             capture_output=True,
             timeout=30,
         )
-        return [str(each) for each in json.loads(done.stdout)["supportedVersions"]]
+        return [str(version) for version in json.loads(done.stdout)["supportedVersions"]]
     except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
         return None
 

@@ -32,9 +32,11 @@ class KuryrPortAdopter(PeriodicTask):
 
     def _converge(self, is_stopping: IsStopping) -> None:
         """The mark comes first, and the record at a later look, once OVS shows the mark."""
-        kuryrs = self._bridge.kuryrs_ports({e.uid for e in self._pods.pods.snapshot().values()})
-        recorded = {each.port for each in self._records.all()}
-        marked = {e.port: e.attachment for e in self._bridge.plugs() if e.port not in recorded}
+        kuryrs = self._bridge.kuryrs_ports({pod.uid for pod in self._pods.pods.snapshot().values()})
+        recorded = {record.port for record in self._records.all()}
+        marked = {
+            plug.port: plug.attachment for plug in self._bridge.plugs() if plug.port not in recorded
+        }
         heirs = {port for port, its in marked.items() if its == _attachment(port)}
         for record in self._records_for(kuryrs | heirs):
             with self._attachments.holding(record.port):
@@ -46,7 +48,7 @@ class KuryrPortAdopter(PeriodicTask):
 
     def _records_for(self, ports: set[str]) -> Iterator[AttachmentRecord]:
         for pod in self._pods.pods.snapshot().values() if ports else ():
-            if pod.vif_annotation and any(each in pod.vif_annotation for each in ports):
+            if pod.vif_annotation and any(port in pod.vif_annotation for port in ports):
                 with contextlib.suppress(Untrusted):
                     keys = self._pods.public_keys()
                     first = annotation.verify(

@@ -21,15 +21,19 @@ def entry(
 ) -> dict[str, Any]:
     """From the result of an ADD, whose last interface is the one that it has made."""
     place, device = len(result["interfaces"]) - 1, result["interfaces"][-1]
-    own = (each for each in result["ips"] if each.get("interface") == place)
+    own = (ip for ip in result["ips"] if ip.get("interface") == place)
     optional = {
-        "ips": [each["address"].partition("/")[0] for each in own],
+        "ips": [ip["address"].partition("/")[0] for ip in own],
         "mtu": device.get("mtu"),
         # The standard has one name for it, and its Go library another.
         **dict.fromkeys(("default-route", "gateway"), tuple(gateways)),
     }
     always = {"name": network, "interface": ifname, "mac": device["mac"], "default": is_default}
-    return {**always, **{key: each for key, each in optional.items() if each}, "dns": result["dns"]}
+    return {
+        **always,
+        **{key: value for key, value in optional.items() if value},
+        "dns": result["dns"],
+    }
 
 
 def publish(kube: Kube, pod: str, uid: str, entries: Sequence[dict[str, Any]]) -> None:

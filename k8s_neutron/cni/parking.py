@@ -45,9 +45,9 @@ class Parking(PeriodicTask):
         offered = self._offered()
         self._finished &= self._attachments.parked_and_plugged()
         steps: list[Callable[[], None]]
-        steps = [partial(self._attachments.unpark, each) for each in self._overdue(offered)]
-        steps += [partial(self._park, each) for each in offered if each not in self._finished]
-        try_all(each for each in steps if not is_stopping())
+        steps = [partial(self._attachments.unpark, short) for short in self._overdue(offered)]
+        steps += [partial(self._park, port) for port in offered if port not in self._finished]
+        try_all(step for step in steps if not is_stopping())
 
     def _offered(self) -> Mapping[str, str]:
         found = self._maps.get(node_map_name(self._pods.node))
@@ -57,12 +57,12 @@ class Parking(PeriodicTask):
         now, annotations = self._clock(), self._pods.awaited_annotations()
         unwanted = self._attachments.parked() - set(map(short_id, offered))
         self._unwanted_since = {
-            each: self._unwanted_since.get(each, now)
-            for each in unwanted
-            if not any(each in text for text in annotations)
+            short: self._unwanted_since.get(short, now)
+            for short in unwanted
+            if not any(short in text for text in annotations)
         }
         overdue_since = now - _SECONDS_FOR_ANNOTATION
-        return [each for each, since in self._unwanted_since.items() if since <= overdue_since]
+        return [short for short, since in self._unwanted_since.items() if since <= overdue_since]
 
     def _park(self, port: str) -> None:
         if text := self._offered().get(port):

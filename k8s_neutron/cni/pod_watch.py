@@ -37,10 +37,8 @@ class NodePods:
 
     def awaited_annotations(self) -> list[str]:
         """Of the pods for which an ADD may come. They are not verified."""
-        pods = (each for each in self.pods.snapshot().values() if each.needs_port)
-        return [
-            each.vif_annotation for each in pods if each.vif_annotation and not each.terminating
-        ]
+        pods = (pod for pod in self.pods.snapshot().values() if pod.needs_port)
+        return [pod.vif_annotation for pod in pods if pod.vif_annotation and not pod.terminating]
 
     @property
     def last_error(self) -> str | None:
@@ -76,7 +74,7 @@ class PodWatch:
             self._source.last_error or f"Kubernetes does not show {self._wanted} on this node."
         )
         found = []
-        for pod in (each for each in copies if each and self._is_wanted(each)):
+        for pod in (copy for copy in copies if copy and self._is_wanted(copy)):
             try:
                 found.append(self._vif_of(pod))
             except signing.Untrusted as flaw:
@@ -118,4 +116,4 @@ class PodWatch:
 
 
 def _pending(vif: Vif) -> int:
-    return sum(each.awaits_report for each in vif.interfaces)
+    return sum(interface.awaits_report for interface in vif.interfaces)

@@ -25,8 +25,8 @@ class PortReplugger(PeriodicTask):
 
     def _converge(self, is_stopping: IsStopping) -> None:
         plugged = self._attachments.plugged()
-        running = (each for each in self._records.all() if each.ready and not is_stopping())
-        try_all(partial(self._mend, each, each.port in plugged) for each in running)
+        running = (record for record in self._records.all() if record.ready and not is_stopping())
+        try_all(partial(self._mend, record, record.port in plugged) for record in running)
 
     def _mend(self, record: AttachmentRecord, is_plugged: bool) -> None:
         if not record.former_port and (successor := self._successor(record)):
@@ -42,9 +42,9 @@ class PortReplugger(PeriodicTask):
         with contextlib.suppress(Untrusted):
             keys = self._pods.public_keys()
             signed = annotation.verify(pod.vif_annotation, keys, pod.uid, self._pods.node)
-            for each in signed.interfaces:
-                if _inside(each) == _inside(present):
-                    return replace(each, mtu=present.mtu, routes=present.routes)
+            for interface in signed.interfaces:
+                if _inside(interface) == _inside(present):
+                    return replace(interface, mtu=present.mtu, routes=present.routes)
         return None
 
 

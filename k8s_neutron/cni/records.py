@@ -63,7 +63,11 @@ class Records:
             return list(self._records.values())
 
     def vlan_holders(self) -> list[VlanAttachment]:
-        return [VlanAttachment(e.attachment, e.interface, e.netns) for e in self.all() if e.netns]
+        return [
+            VlanAttachment(record.attachment, record.interface, record.netns)
+            for record in self.all()
+            if record.netns
+        ]
 
     def put(self, record: AttachmentRecord) -> None:
         optional = {"former_port": record.former_port, "netns": record.netns}

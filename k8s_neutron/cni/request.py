@@ -67,7 +67,7 @@ class CniRequest:
 
     @property
     def arguments(self) -> dict[str, str]:
-        pairs = (each.partition("=") for each in self.variables.get("CNI_ARGS", "").split(";"))
+        pairs = (pair.partition("=") for pair in self.variables.get("CNI_ARGS", "").split(";"))
         return {key: value for key, _, value in pairs}
 
     @property
@@ -109,11 +109,11 @@ class CniRequest:
         """None if the runtime has not said, which must not be read as "none are"."""
         lists = [self.config[key] for key in _ATTACHMENT_KEYS if key in self.config]
         valid = set()
-        for listed in (each for each in lists if each is not None):
+        for listed in (value for value in lists if value is not None):
             if not _is_list_of_objects(listed):
                 raise CniError(BAD_CONFIG, f'"{_ATTACHMENT_KEYS[0]}" must be a list of objects.')
-            for each in listed:
-                names = each.get("containerID"), each.get("ifname")
+            for attachment in listed:
+                names = attachment.get("containerID"), attachment.get("ifname")
                 if not all(isinstance(name, str) and name.isascii() and name for name in names):
                     raise CniError(BAD_CONFIG, 'Each attachment needs "containerID" and "ifname".')
                 valid.add(executable.attachment_id(*names))
@@ -121,4 +121,4 @@ class CniRequest:
 
 
 def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(each, dict) for each in value)
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)

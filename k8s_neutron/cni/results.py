@@ -25,7 +25,9 @@ class PodEnd(NamedTuple):
     @classmethod
     def of(cls, interface: Interface) -> "PodEnd":
         gateways = interface.gateways
-        addresses = {each: gateways.get(ip_interface(each).version) for each in interface.addresses}
+        addresses = {
+            address: gateways.get(ip_interface(address).version) for address in interface.addresses
+        }
         return cls(interface.mac, interface.mtu, addresses, interface.routes)
 
 
@@ -83,7 +85,7 @@ def faults(
 ) -> Iterator[str]:
     """Later plugins may have changed things, so only what the chain's result has must be there."""
     yield from _faults_of_link(result, ifname, link, interface.addresses)
-    destinations = [each.get("dst") for each in result.get("routes") or ()]
+    destinations = [route.get("dst") for route in result.get("routes") or ()]
     for route in interface.routes:
         if route.destination in destinations and route.destination not in link.routes:
             yield f"the route to {route.destination} is missing"
@@ -93,11 +95,9 @@ def faults_of_own(result: dict[str, Any], ifname: str, link: PodLink | None) -> 
     """For an interface whose addresses only the result tells."""
     devices = enumerate(result.get("interfaces") or ())
     places = [
-        place for place, each in devices if each.get("name") == ifname and each.get("sandbox")
+        place for place, device in devices if device.get("name") == ifname and device.get("sandbox")
     ]
-    own = [
-        each.get("address") for each in result.get("ips") or () if each.get("interface") in places
-    ]
+    own = [ip.get("address") for ip in result.get("ips") or () if ip.get("interface") in places]
     yield from _faults_of_link(result, ifname, link, own) if link else [f"{ifname} is missing"]
 
 
@@ -110,7 +110,7 @@ def _faults_of_link(
         is_ours = device.get("name") == ifname and device.get("sandbox")
         if is_ours and str(device.get("mac") or link.mac).lower() != link.mac:
             yield f"{ifname} has the MAC {link.mac}, not {device['mac']}"
-    reported = [each.get("address") for each in result.get("ips") or ()]
+    reported = [ip.get("address") for ip in result.get("ips") or ()]
     for address in addresses:
         if address in reported and address not in link.addresses:
             yield f"{ifname} has lost the address {address}"

@@ -62,7 +62,10 @@ def find_directories(bin_dir: Path | None = None, conf_dir: Path | None = None) 
         return CniDirectories([bin_dir], conf_dir)
     try:
         bin_dirs, configured = _of_runtime()
-        found = [on_host(each) for each in bin_dirs or [_BIN_DIR]], on_host(configured or _CONF_DIR)
+        found = (
+            [on_host(directory) for directory in bin_dirs or [_BIN_DIR]],
+            on_host(configured or _CONF_DIR),
+        )
     except (TypeError, AttributeError, argparse.ArgumentError) as error:
         flaw = f"The container runtime's CNI settings are malformed: {error}."
         raise Problem("BadRuntimeConfig", f"{flaw} {_FIX}") from None
@@ -150,7 +153,7 @@ def _with_imports(main: str) -> list[Toml]:
     for path in paths:  # The list grows meanwhile.
         files.append(_read(on_host(path)))
         for pattern in files[-1].get("imports", ()):
-            paths += [each for each in _matches(path.parent / pattern) if each not in paths]
+            paths += [match for match in _matches(path.parent / pattern) if match not in paths]
     return files
 
 
@@ -164,7 +167,7 @@ def _matches(pattern: Path) -> list[Path]:
         return [pattern]
     mounted = on_host(plain)
     found = sorted(mounted.glob(str(pattern.relative_to(plain))))
-    return [plain / each.relative_to(mounted) for each in found]
+    return [plain / file.relative_to(mounted) for file in found]
 
 
 def _is_containerd_2(process: _Process) -> bool:

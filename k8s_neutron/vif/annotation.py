@@ -17,7 +17,7 @@ _WARM = "k8s-neutron.io/warm"
 def sign(vif: Vif, key: Ed25519PrivateKey) -> str:
     interfaces = [interface.to_json() for interface in vif.interfaces]
     fields = {"pod": vif.pod_uid, "node": vif.node, "interfaces": interfaces}
-    extras = {"extras": [each.to_json() for each in vif.extras]} if vif.extras else {}
+    extras = {"extras": [extra.to_json() for extra in vif.extras]} if vif.extras else {}
     return seal(_POD, fields | extras, key)
 
 

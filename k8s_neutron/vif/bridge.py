@@ -106,8 +106,10 @@ class Bridge:
 
     def kuryrs_ports(self, pod_uids: Collection[str]) -> set[str]:
         """With hybrid plug, its rows have the pod's UID."""
-        rows = (e for e in self._ovsdb.rows() if e.instance == _KURYRS or e.instance in pod_uids)
-        return {each.port for each in rows if each.port}
+        rows = (
+            row for row in self._ovsdb.rows() if row.instance == _KURYRS or row.instance in pod_uids
+        )
+        return {row.port for row in rows if row.port}
 
     def unplug(self, plug: Plug) -> None:
         if bridge := self._ovsdb.bridge_of(plug.device):

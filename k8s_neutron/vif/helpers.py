@@ -30,7 +30,11 @@ def start() -> None:
     for context in _CONTEXTS:
         context.start(priv_context.Method.FORK)
     # OVSDB's socket may belong to the user openvswitch.
-    kept = [each for each in capabilities.get_caps()[1] if each == capabilities.CAP_DAC_OVERRIDE]
+    kept = [
+        capability
+        for capability in capabilities.get_caps()[1]
+        if capability == capabilities.CAP_DAC_OVERRIDE
+    ]
     capabilities.drop_all_caps_except(kept, kept, [])
 
 

@@ -82,11 +82,13 @@ class Interface:
 
     @property
     def bare_addresses(self) -> tuple[str, ...]:
-        return tuple(each.partition("/")[0] for each in self.addresses)
+        return tuple(address.partition("/")[0] for address in self.addresses)
 
     @property
     def without_default_routes(self) -> "Interface":
-        return dataclasses.replace(self, routes=tuple(e for e in self.routes if not e.is_default))
+        return dataclasses.replace(
+            self, routes=tuple(route for route in self.routes if not route.is_default)
+        )
 
     @property
     def awaits_report(self) -> bool:
@@ -110,7 +112,7 @@ class Interface:
 
     def address_of(self, version: int) -> str:
         addresses = map(ipaddress.ip_interface, self.addresses)
-        return next(str(each.ip) for each in addresses if each.version == version)
+        return next(str(address.ip) for address in addresses if address.version == version)
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
@@ -136,13 +138,13 @@ class Interface:
             port=str(uuid.UUID(raw["port"])),
             mac=raw["mac"],
             mtu=_typed(raw["mtu"], int),
-            addresses=tuple(str(ipaddress.ip_interface(each)) for each in raw["addresses"]),
+            addresses=tuple(str(ipaddress.ip_interface(address)) for address in raw["addresses"]),
             routes=tuple(
                 Route(
-                    str(ipaddress.ip_network(each["destination"])),
-                    str(ipaddress.ip_address(each["gateway"])) if each.get("gateway") else None,
+                    str(ipaddress.ip_network(route["destination"])),
+                    str(ipaddress.ip_address(route["gateway"])) if route.get("gateway") else None,
                 )
-                for each in raw["routes"]
+                for route in raw["routes"]
             ),
             bridge=_typed(raw["bridge"], str),
             datapath=_typed(raw["datapath"], str) if raw.get("datapath") else None,
@@ -168,7 +170,7 @@ class Extra:
 
     def to_json(self) -> dict[str, Any]:
         fields = dataclasses.asdict(self)
-        return {key: each for key, each in fields.items() if each not in (None, "", False)}
+        return {key: value for key, value in fields.items() if value not in (None, "", False)}
 
     @classmethod
     def from_json(cls, raw: Mapping[str, Any]) -> "Extra":
@@ -179,7 +181,7 @@ class Extra:
             config=_typed(raw.get("config", ""), str),
             default_route=None
             if gateways is None
-            else tuple(str(ipaddress.ip_address(each)) for each in gateways),
+            else tuple(str(ipaddress.ip_address(gateway)) for gateway in gateways),
             refusal=_typed(raw.get("refusal", ""), str),
             is_awaited=_typed(raw.get("is_awaited", False), bool),
             is_forbidden=_typed(raw.get("is_forbidden", False), bool),
@@ -194,7 +196,9 @@ class Vif:
     extras: tuple[Extra, ...] = ()
 
     def extra_interface(self, name: str) -> Interface | None:
-        return next((each for each in self.interfaces[1:] if each.name == name), None)
+        return next(
+            (interface for interface in self.interfaces[1:] if interface.name == name), None
+        )
 
     @property
     def primary(self) -> Interface:
@@ -216,7 +220,9 @@ class NodeVif:
     @classmethod
     def from_json(cls, raw: Mapping[str, Any]) -> "NodeVif":
         try:
-            forwarding = tuple(str(ipaddress.ip_interface(each)) for each in raw["forwarding"])
+            forwarding = tuple(
+                str(ipaddress.ip_interface(address)) for address in raw["forwarding"]
+            )
             return cls(_typed(raw["node"], str), Interface.from_json(raw["interface"]), forwarding)
         except (KeyError, TypeError) as error:
             raise ValueError(f"a field is missing or mistyped: {error}") from None

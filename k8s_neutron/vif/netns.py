@@ -49,7 +49,7 @@ def has_device(name: str) -> bool:
     with contextlib.suppress(OSError):
         return bool(socket.if_nametoindex(name))
     # That call fails alike for every cause, and only a missing device may read as "gone".
-    return any(each == name for _, each in socket.if_nameindex())
+    return any(device == name for _, device in socket.if_nameindex())
 
 
 def run_inside(descriptor: int, job: Callable[[], T]) -> T:

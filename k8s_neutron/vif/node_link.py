@@ -63,7 +63,7 @@ def first_clash(ranges: Iterable[str], others: Iterable[tuple[str, str]]) -> str
     """A route to a range that overlaps one of the node's own networks could cut the node off."""
     # A single address makes no network. kube-proxy's IPVS mode has one for each cluster IP.
     networks = [(device, ip_network(address, strict=False)) for device, address in others]
-    for wanted in (ip_network(each, strict=False) for each in ranges):
+    for wanted in (ip_network(cidr, strict=False) for cidr in ranges):
         for device, network in networks:
             is_comparable = network.version == wanted.version and network.num_addresses > 1
             if is_comparable and network.overlaps(wanted):

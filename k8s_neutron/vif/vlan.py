@@ -66,16 +66,25 @@ class VlanVifDriver(InsidePods):
                 vlan.delete_in_pod(holder.interface.vlan or 0, holder.netns)
 
     def has_device(self, port: str) -> bool:
-        return any(vlan.has_namespace(e.netns) for e in self._holders() if e.interface.port == port)
+        return any(
+            vlan.has_namespace(holder.netns)
+            for holder in self._holders()
+            if holder.interface.port == port
+        )
 
     def plugs(self) -> list[Plug]:
         return [
-            Plug(each.attachment, each.interface.port, each.interface.ovs_device, installed=True)
-            for each in self._holders()
+            Plug(
+                holder.attachment,
+                holder.interface.port,
+                holder.interface.ovs_device,
+                installed=True,
+            )
+            for holder in self._holders()
         ]
 
     def plug_of(self, device: str) -> Plug | None:
-        return next((each for each in self.plugs() if each.device == device), None)
+        return next((plug for plug in self.plugs() if plug.device == device), None)
 
     def is_isolated(self, device: str) -> bool:
         return False

@@ -108,7 +108,7 @@ def _trunks(items: object) -> tuple[int, ...]:
     if not isinstance(items, list) or len(items) > len(ALL_VLANS):
         raise _bad(form)
     vlans: set[int] = set()
-    for item in (_fields(each, 'Each part of "trunk"') for each in items):
+    for item in (_fields(raw, 'Each part of "trunk"') for raw in items):
         keys = [key for key in ("id", "minid", "maxid") if item.get(key) is not None]
         ids = {key: _number(item, key, ALL_VLANS) for key in keys}
         if not ids or ("minid" in ids) != ("maxid" in ids):
@@ -121,9 +121,9 @@ def _trunks(items: object) -> tuple[int, ...]:
 
 def _require_vlans(vlans: Iterable[int], bridge: str, offer: OvsOffer, because: str) -> None:
     offered = offer.vlans_on(bridge)
-    if (refused := next((each for each in vlans if each not in offered), None)) is not None:
+    if (refused := next((vlan for vlan in vlans if vlan not in offered), None)) is not None:
         spans = [span for where, span in offer.vlans if where in (None, bridge)]
-        known = [f"{e[0]}-{e[-1]}" if len(e) > 1 else str(e[0]) for e in spans]
+        known = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
         flaw = f"The VLAN {refused} is not on offer on {bridge}. {because}"
         raise _bad(flaw + _choice(known, "vlans"))
 
@@ -149,7 +149,7 @@ def _ipam_config(
     runtime = _fields(config.get("runtimeconfig"), '"runtimeConfig"')
     passed = {key: config[key] for key in ("ipam", "args", "dns") if config.get(key)}
     passed["runtimeConfig"] = {
-        e: runtime[e.lower()] for e in ("ips", "ipRanges") if e.lower() in runtime
+        key: runtime[key.lower()] for key in ("ips", "ipRanges") if key.lower() in runtime
     }
     for key in _path_keys(list(passed.values()), "", _DEEPEST):
         raise CniError(UNSUPPORTED_FIELD, f"{key[:60]!a} would name a path on the node. Remove it.")
@@ -165,16 +165,18 @@ def _path_keys(value: object, key: str, depth: int) -> Iterator[str]:
     if value and (is_path or _PATH_KEY.fullmatch(key.lower()) or not key.isascii()):
         yield key
     elif isinstance(value, dict):
-        yield from (e for name, one in value.items() for e in _path_keys(one, name, depth - 1))
+        yield from (
+            child for name, found in value.items() for child in _path_keys(found, name, depth - 1)
+        )
     elif isinstance(value, list):
-        yield from (each for one in value for each in _path_keys(one, key, depth - 1))
+        yield from (child for found in value for child in _path_keys(found, key, depth - 1))
 
 
 def _addresses(runtime: Mapping[str, Any]) -> tuple[str, ...]:
     listed = runtime.get("ips") or []
     try:
-        if isinstance(listed, list) and all(isinstance(each, str) for each in listed):
-            return tuple(str(ip_interface(each).ip) for each in listed)
+        if isinstance(listed, list) and all(isinstance(address, str) for address in listed):
+            return tuple(str(ip_interface(address).ip) for address in listed)
     except ValueError:
         pass
     raise _bad('"ips" must be a list of addresses.')
@@ -190,11 +192,11 @@ def _mac(text: str) -> str:
 def _fields(value: object, what: str) -> dict[str, Any]:
     if value is not None and not isinstance(value, dict):
         raise _bad(f"{what} must be a JSON object.")
-    return {key.lower(): each for key, each in (value or {}).items()}
+    return {key.lower(): field for key, field in (value or {}).items()}
 
 
 def _without(fields: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return {name: each for name, each in fields.items() if name.lower() != key}
+    return {name: field for name, field in fields.items() if name.lower() != key}
 
 
 def _text(fields: Mapping[str, Any], key: str) -> str:

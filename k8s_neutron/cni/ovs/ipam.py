@@ -27,7 +27,9 @@ class IpamResult:
 
 def program(variables: Mapping[str, str], config: Mapping[str, Any]) -> Path:
     name, folders = config["ipam"]["type"], variables.get("CNI_PATH", "")
-    for file in (on_host(Path(each, name)) for each in folders.split(":") if each.startswith("/")):
+    for file in (
+        on_host(Path(folder, name)) for folder in folders.split(":") if folder.startswith("/")
+    ):
         if file.is_file() and os.access(file, os.X_OK):
             return file
     raise CniError(BAD_CONFIG, f"The IPAM plugin {name} is not in {folders!a}. Install it there.")
@@ -76,13 +78,15 @@ def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
 
 
 def _lease(result: Any) -> IpamResult:
-    addresses = {str(ip_interface(e["address"])): _address(e.get("gateway")) for e in result["ips"]}
-    gateways = {ip_address(each).version: each for each in addresses.values() if each}
+    addresses = {
+        str(ip_interface(ip["address"])): _address(ip.get("gateway")) for ip in result["ips"]
+    }
+    gateways = {ip_address(gateway).version: gateway for gateway in addresses.values() if gateway}
     routes = []
-    for each in result.get("routes") or ():
-        destination = ip_network(each["dst"], strict=False)
+    for route in result.get("routes") or ():
+        destination = ip_network(route["dst"], strict=False)
         routes.append(
-            Route(str(destination), _address(each.get("gw")) or gateways.get(destination.version))
+            Route(str(destination), _address(route.get("gw")) or gateways.get(destination.version))
         )
     dns = result.get("dns")
     return IpamResult(addresses, tuple(routes), dns if isinstance(dns, dict) else None)

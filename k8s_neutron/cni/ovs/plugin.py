@@ -40,7 +40,7 @@ class OvsRecord:
 
     @classmethod
     def parse(cls, raw: Any) -> "OvsRecord":
-        seat = {each.name: raw["seat"][each.name] for each in dataclasses.fields(BridgePortSpec)}
+        seat = {field.name: raw["seat"][field.name] for field in dataclasses.fields(BridgePortSpec)}
         return cls(
             network=str(raw["network"]),
             seat=BridgePortSpec(**{**seat, "trunks": tuple(seat["trunks"])}),
@@ -120,7 +120,7 @@ class OvsPlugin:
 
     def devices(self) -> dict[str, str]:
         """By attachment."""
-        return {each: _device(each) for each in self._records.all()}
+        return {attachment: _device(attachment) for attachment in self._records.all()}
 
     def faults(self, request: CniRequest, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
@@ -141,11 +141,11 @@ class OvsPlugin:
             for attachment, record in self._records.all().items()
             if record.network == request.network and valid is not None and attachment not in valid
         )
-        try_all([*(partial(self.delete, each) for each in stale), self.resync])
+        try_all([*(partial(self.delete, attachment) for attachment in stale), self.resync])
 
     def resync(self) -> None:
         """Removes our rows whose device has gone, and puts back those that OVS has lost."""
-        records = {_device(key): each for key, each in self._records.all().items()}
+        records = {_device(key): record for key, record in self._records.all().items()}
         if not (records or self._offer.bridges):
             return
         with contextlib.suppress(Outage):
@@ -153,7 +153,7 @@ class OvsPlugin:
             for row in rows:
                 if not netns.has_device(row.device):
                     self._switch.unplug(row)
-            for device in records.keys() - {each.device for each in rows}:
+            for device in records.keys() - {row.device for row in rows}:
                 if records[device].ready and netns.has_device(device):
                     with contextlib.suppress(Problem):  # Its bridge is not back yet.
                         self._replug(device, records[device])
@@ -170,11 +170,11 @@ class OvsPlugin:
         if wanted.ipam_config is None:
             return ipam.IpamResult({})
         lease, sandbox = ipam.allocate(request.variables, wanted.ipam_config), request.sandbox
-        given = [each.partition("/")[0] for each in lease.addresses]
+        given = [address.partition("/")[0] for address in lease.addresses]
         for address in set(wanted.addresses).difference(given):
             flaw = f"The pod asks for {address}, and the IPAM plugin has given {', '.join(given)}."
             raise CniError(FAILED, f'{flaw} Use one that honours "ips".')
-        routes = [(each.destination, each.gateway) for each in lease.routes]
+        routes = [(route.destination, route.gateway) for route in lease.routes]
         bridged.configure(sandbox.netns, sandbox.ifname, list(lease.addresses), routes)
         pod.announce(mac, given, sandbox.netns, sandbox.ifname)
         return lease

@@ -33,21 +33,21 @@ class Switch:
     def datapaths(self) -> dict[str, str]:
         """By bridge."""
         (found,) = self._transact(_select("Bridge", [], "name", "datapath_type"))
-        return {each["name"]: each["datapath_type"] or "system" for each in found["rows"]}
+        return {row["name"]: row["datapath_type"] or "system" for row in found["rows"]}
 
     def settings(self) -> dict[str, str]:
         """The external ids of the switch itself, where OVN has its own."""
         (found,) = self._transact(_select("Open_vSwitch", [], "external_ids"))
-        return {key: value for each in found["rows"] for key, value in each["external_ids"][1]}
+        return {key: value for row in found["rows"] for key, value in row["external_ids"][1]}
 
     def managers(self) -> list[str]:
         (found,) = self._transact(_select("Manager", [], "target"))
-        return [each["target"] for each in found["rows"]]
+        return [row["target"] for row in found["rows"]]
 
     def rows(self) -> list[PortRow]:
         is_ours = ["external_ids", "includes", ["map", [_OWNER]]]
         (found,) = self._transact(_select("Port", [is_ours], "_uuid", "name"))
-        return [PortRow(each["_uuid"][1], each["name"]) for each in found["rows"]]
+        return [PortRow(row["_uuid"][1], row["name"]) for row in found["rows"]]
 
     def is_free(self, bridge: str, ofport: int) -> bool:
         """OVS would renumber a port that has this number without having asked for it."""
@@ -56,18 +56,21 @@ class Switch:
             _select("Port", [], "_uuid", "interfaces"),
             _select("Interface", [], "_uuid", "name", "ofport", "ofport_request"),
         )
-        own = [each for row in bridges["rows"] for each in _members(row["ports"])]
+        own = [port for row in bridges["rows"] for port in _members(row["ports"])]
         own = [
-            e for row in ports["rows"] if row["_uuid"] in own for e in _members(row["interfaces"])
+            interface
+            for row in ports["rows"]
+            if row["_uuid"] in own
+            for interface in _members(row["interfaces"])
         ]
-        rows = (each for each in interfaces["rows"] if each["_uuid"] in own)
-        return all(ofport not in (each["ofport"], each["ofport_request"]) for each in rows)
+        rows = (row for row in interfaces["rows"] if row["_uuid"] in own)
+        return all(ofport not in (row["ofport"], row["ofport_request"]) for row in rows)
 
     def require_number(self, device: str, seat: BridgePortSpec) -> None:
         """Of two that ask for one number at once, OVS gives one another."""
         if seat.ofport:
             (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport"))
-            if any(each["ofport"] != seat.ofport for each in found["rows"]):
+            if any(row["ofport"] != seat.ofport for row in found["rows"]):
                 raise ofport_taken(seat)
 
     def plug(self, device: str, seat: BridgePortSpec, labels: Mapping[str, str]) -> None:
@@ -95,7 +98,7 @@ class Switch:
         """None if OVS forwards its frames."""
         (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport", "error"))
         for row in found["rows"]:
-            has_number = any(each > 0 for each in _members(row["ofport"]))
+            has_number = any(ofport > 0 for ofport in _members(row["ofport"]))
             said = next(iter(_members(row["error"])), "ovs-vswitchd has not taken it")
             return None if has_number else str(said)
         return "it is on no bridge"
@@ -127,7 +130,7 @@ class Switch:
                 "OvsUnavailable", f"OVSDB does not answer at {self._address}. {fix}"
             ) from None
         results: list[Any] = answer.get("result") or [answer]
-        for failure in (each for each in results if each and each.get("error")):
+        for failure in (result for result in results if result and result.get("error")):
             raise Problem(
                 "OvsRefused", f"OVSDB refuses: {failure.get('details') or failure['error']}"
             )

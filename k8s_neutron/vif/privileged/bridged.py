@@ -55,12 +55,12 @@ def configure(
 
     def apply() -> None:
         index = socket.if_nametoindex(name)
-        if any(":" in each for each in addresses):
+        if any(":" in address for address in addresses):
             links.sysctl("ipv6", name, "disable_ipv6", 0)
         with IPRoute() as pod:
             for address in addresses:
                 pod.addr("add", index=index, **links.address_fields(address))
-            for route in links.in_order(Route(*each) for each in routes):
+            for route in links.in_order(Route(*pair) for pair in routes):
                 fields = links.route_fields(route)
                 pod.route("replace", oif=index, priority=_LOW_PRIORITY + index, **fields)
 

@@ -46,8 +46,8 @@ _RULES = """
 def replace_table(described: dict[str, Any]) -> None:
     """In one transaction. Connections keep the source that they have."""
     vif = NodeVif.from_json(described)
-    sources = [_snat("fib saddr type local", each) for each in vif.interface.addresses]
-    sources += [_snat("", each) for each in vif.forwarding]
+    sources = [_snat("fib saddr type local", address) for address in vif.interface.addresses]
+    sources += [_snat("", address) for address in vif.forwarding]
     detours = "\n".join(map(_masquerade_elsewhere, vif.interface.addresses))
     rules = _RULES.format(
         table=_TABLE, device=NODE_DEVICE, detours=detours, sources="\n".join(sources)

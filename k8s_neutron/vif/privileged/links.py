@@ -86,7 +86,7 @@ def deafen(host: IPRoute, device: str) -> None:
 
 def prepare_end(interface: Interface, name: str, computes_checksums: bool) -> None:
     """Readies the end that gets the addresses. Call it in that end's namespace."""
-    if any(ip_interface(each).version == 6 for each in interface.addresses):
+    if any(ip_interface(address).version == 6 for address in interface.addresses):
         sysctl("ipv6", name, "disable_ipv6", 0)
     # Neutron has chosen the addresses, and port security would drop any other.
     sysctl("ipv6", name, "accept_ra", 0)

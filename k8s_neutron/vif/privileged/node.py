@@ -43,8 +43,10 @@ def other_addresses() -> list[tuple[str, str]]:
     """Each device and address that the node has beside ours."""
     with doing("list the node's addresses"), IPRoute() as host:
         names = dict(socket.if_nameindex())
-        found = ((names.get(each["index"], ""), each) for each in host.get_addr())
-        return [(name, links.address_text(each)) for name, each in found if name != NODE_DEVICE]
+        found = ((names.get(address["index"], ""), address) for address in host.get_addr())
+        return [
+            (name, links.address_text(address)) for name, address in found if name != NODE_DEVICE
+        ]
 
 
 @CONTEXT.entrypoint
@@ -63,7 +65,9 @@ def configure(described: dict[str, Any], computes_checksums: bool) -> None:
 
 def _converge_addresses(host: IPRoute, index: int, wanted: tuple[str, ...]) -> None:
     def present() -> list[str]:
-        found = (each for each in host.get_addr(index=index) if each["scope"] == _SCOPE_GLOBAL)
+        found = (
+            address for address in host.get_addr(index=index) if address["scope"] == _SCOPE_GLOBAL
+        )
         return list(map(links.address_text, found))
 
     # Anew each time, since a primary address takes the others of its subnet along.
@@ -83,14 +87,14 @@ def _converge_routes(host: IPRoute, index: int, interface: Interface) -> None:
     present = {
         (
             Route(
-                f"{each.get_attr('RTA_DST') or anywhere}/{each['dst_len']}",
-                each.get_attr("RTA_GATEWAY"),
+                f"{raw.get_attr('RTA_DST') or anywhere}/{raw['dst_len']}",
+                raw.get_attr("RTA_GATEWAY"),
             ),
-            each.get_attr("RTA_PREFSRC"),
+            raw.get_attr("RTA_PREFSRC"),
         )
         for family, anywhere in links.FAMILIES
-        for each in host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
-        if each.get_attr("RTA_PRIORITY") == _METRIC
+        for raw in host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
+        if raw.get_attr("RTA_PRIORITY") == _METRIC
     }
     # The new ones first: two ranges may have become one.
     for route, source in wanted - present:

@@ -36,8 +36,8 @@ def take_parked(
     with doing("move the parked veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
         try:
             near, far = (
-                host.link("get", ifname=each)[0]
-                for each in (interface.host_device, interface.parked_device)
+                host.link("get", ifname=device)[0]
+                for device in (interface.host_device, interface.parked_device)
             )
         except NetlinkError:
             return None
@@ -99,9 +99,9 @@ def inspect(sandbox: str, name: str) -> dict[str, Any] | None:
                 "up": bool(link["flags"] & links.IFF_UP),
                 "addresses": list(map(links.address_text, pod.get_addr(index=index))),
                 "routes": [
-                    f"{each.get_attr('RTA_DST') or anywhere}/{each['dst_len']}"
+                    f"{route.get_attr('RTA_DST') or anywhere}/{route['dst_len']}"
                     for family, anywhere in links.FAMILIES
-                    for each in pod.get_routes(family=family, table=links.MAIN_TABLE)
+                    for route in pod.get_routes(family=family, table=links.MAIN_TABLE)
                 ],
             }
 
@@ -125,7 +125,7 @@ def _unanswered(link: socket.socket, gateways: list[str], seconds: float) -> lis
         while gateways and (left := deadline - time.monotonic()) > 0:
             link.settimeout(left)
             frame = link.recv(128)
-            gateways = [each for each in gateways if not neighbours.is_answer(frame, each)]
+            gateways = [gateway for gateway in gateways if not neighbours.is_answer(frame, gateway)]
     return gateways
 
 

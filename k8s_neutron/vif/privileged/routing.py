@@ -20,14 +20,14 @@ _RULE_PRIORITY = 32000  # Just before the main table's.
 def route_by_source(described: dict[str, Any], sandbox: str, name: str) -> None:
     """It may be repeated."""
     interface = Interface.from_json(described)
-    on_link = [Route(str(ip_interface(each).network)) for each in interface.addresses]
+    on_link = [Route(str(ip_interface(address).network)) for address in interface.addresses]
 
     def route() -> None:
         index = socket.if_nametoindex(name)
         table = _FIRST_TABLE + index
         with IPRoute() as pod:
-            for each in links.in_order((*on_link, *interface.routes)):
-                pod.route("replace", oif=index, table=table, **links.route_fields(each))
+            for entry in links.in_order((*on_link, *interface.routes)):
+                pod.route("replace", oif=index, table=table, **links.route_fields(entry))
             for address in interface.bare_addresses:
                 ensure_rule(pod, address, table)
 
@@ -43,10 +43,10 @@ def take_default_route(gateways: Sequence[str], sandbox: str, name: str) -> None
         index = socket.if_nametoindex(name)
         with IPRoute() as pod:
             for version, (family, anywhere) in zip((4, 6), links.FAMILIES, strict=True):
-                own = [each for each in gateways if ip_address(each).version == version]
+                own = [gateway for gateway in gateways if ip_address(gateway).version == version]
                 default = {"family": family, "dst": f"{anywhere}/0"}
-                for each in list(pod.get_routes(family=family, table=links.MAIN_TABLE)):
-                    if own and each["dst_len"] == 0:
+                for present in list(pod.get_routes(family=family, table=links.MAIN_TABLE)):
+                    if own and present["dst_len"] == 0:
                         pod.route("del", **default)
                 for place, gateway in enumerate(own):
                     pod.route("add", oif=index, gateway=gateway, priority=place + 1, **default)

@@ -20,10 +20,10 @@ _SCOPE_GLOBAL = 0
 def find_parent(mac: str, preferred: str | None) -> tuple[str, int] | None:
     """Its name and MTU. A bond or bridge has the MAC of a member, and so may a VLAN."""
     with doing("look for the trunk's interface"), IPRoute() as host:
-        found = [each for each in host.get_links() if _vlan_of(each) is None]
-    named = [each for each in found if each.get_attr("IFLA_IFNAME") == preferred]
-    having = [each for each in found if each.get_attr("IFLA_ADDRESS") == mac]
-    for link in named or sorted(having, key=lambda each: bool(each.get_attr("IFLA_MASTER"))):
+        found = [link for link in host.get_links() if _vlan_of(link) is None]
+    named = [link for link in found if link.get_attr("IFLA_IFNAME") == preferred]
+    having = [link for link in found if link.get_attr("IFLA_ADDRESS") == mac]
+    for link in named or sorted(having, key=lambda link: bool(link.get_attr("IFLA_MASTER"))):
         return link.get_attr("IFLA_IFNAME"), link.get_attr("IFLA_MTU")
     return None
 
@@ -100,7 +100,7 @@ def route_replies(described: dict[str, Any], parent: str) -> None:
         index = socket.if_nametoindex(parent)
         for family, _ in links.FAMILIES:
             routes = host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
-            defaults = (each.get_attr("RTA_GATEWAY") for each in routes if each["dst_len"] == 0)
+            defaults = (route.get_attr("RTA_GATEWAY") for route in routes if route["dst_len"] == 0)
             if gateway := next(filter(None, list(defaults)), None):
                 _route_replies(host, interface, index, family, gateway)
 
@@ -111,28 +111,37 @@ def delete_reply_routes() -> None:
         for family, _ in links.FAMILIES:
             for _ in list(host.get_rules(family=family, table=_REPLY_TABLE)):
                 host.rule("del", family=family, table=_REPLY_TABLE)
-            for each in _reply_destinations(host, family):
-                host.route("del", family=family, table=_REPLY_TABLE, dst=each)
+            for destination in _reply_destinations(host, family):
+                host.route("del", family=family, table=_REPLY_TABLE, dst=destination)
 
 
 def _route_replies(host: IPRoute, own: Interface, index: int, family: int, gateway: str) -> None:
     version = ip_address(gateway).version
-    ranges = (each.destination for each in own.routes)
-    wanted = {each for each in ranges if ip_network(each).version == version}
-    for each in wanted:
+    ranges = (route.destination for route in own.routes)
+    wanted = {cidr for cidr in ranges if ip_network(cidr).version == version}
+    for destination in wanted:
         host.route(
-            "replace", family=family, table=_REPLY_TABLE, dst=each, oif=index, gateway=gateway
+            "replace",
+            family=family,
+            table=_REPLY_TABLE,
+            dst=destination,
+            oif=index,
+            gateway=gateway,
         )
-    for each in _reply_destinations(host, family) - wanted:
-        host.route("del", family=family, table=_REPLY_TABLE, dst=each)
+    for destination in _reply_destinations(host, family) - wanted:
+        host.route("del", family=family, table=_REPLY_TABLE, dst=destination)
     for address in list(host.get_addr(family=family, index=index)):
         if address["scope"] == _SCOPE_GLOBAL:
             routing.ensure_rule(host, address.get_attr("IFA_ADDRESS"), _REPLY_TABLE)
 
 
 def _reply_destinations(host: IPRoute, family: int) -> set[str]:
-    found = (e for e in host.get_routes(family=family) if e.get_attr("RTA_TABLE") == _REPLY_TABLE)
-    return {f"{each.get_attr('RTA_DST')}/{each['dst_len']}" for each in found}
+    found = (
+        route
+        for route in host.get_routes(family=family)
+        if route.get_attr("RTA_TABLE") == _REPLY_TABLE
+    )
+    return {f"{route.get_attr('RTA_DST')}/{route['dst_len']}" for route in found}
 
 
 def _add(host: IPRoute, interface: Interface, parent: str, name: str, **where: int) -> bool:
