@@ -91,7 +91,7 @@ class ControllerApp:
     def start(self, process: Process) -> None:
         context = self.context
         metrics.HELD_ORPHANS.set_function(lambda: context.gc.held_count)
-        metrics.WARM_PORTS.set_function(lambda: len(self._port_pools.allocator.free_ports()))
+        metrics.WARM_PORTS.set_function(self._port_pools.count_free_ports)
         process.on_stop(context.events.close)
         process.spawn("events", context.events.deliver, awaited=True)
         for number, informer in enumerate(context.informers):

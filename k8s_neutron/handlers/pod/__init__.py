@@ -8,8 +8,8 @@ from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconcil
 from k8s_neutron.handlers.pod import annotations
 from k8s_neutron.handlers.pod.port_allocator import PortAllocator
 from k8s_neutron.handlers.pod.reconciler import PodReconciler, StrayPortReconciler
-from k8s_neutron.handlers.port_pool.allocator import STRAY_PREFIX
 from k8s_neutron.handlers.port_pool.reconciler import PortPoolReconciler
+from k8s_neutron.handlers.port_pool.strays import STRAY_PREFIX
 from k8s_neutron.kube.pod import is_newcomer
 from k8s_neutron.runtime.manager import Manager
 

@@ -23,7 +23,7 @@ from k8s_neutron.handlers.pod.port_allocator import PortAllocator, WaitsForNames
 from k8s_neutron.handlers.pod.port_release import PortRelease
 from k8s_neutron.handlers.pod.port_repair import PortRepair
 from k8s_neutron.handlers.pod.spec import Action, PodSpec
-from k8s_neutron.handlers.port_pool.allocator import is_stray
+from k8s_neutron.handlers.port_pool.strays import is_stray
 from k8s_neutron.kube.client import find
 from k8s_neutron.kube.pod import (
     VIF_ANNOTATION,

@@ -1,4 +1,4 @@
-"""Keeps warm ports: made, bound and plugged before a pod needs them."""
+"""Keeps warm ports, which are created, bound and plugged before a pod needs them."""
 
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.context import Context

@@ -1,7 +1,7 @@
-"""The entries of warm ports in their node's ConfigMap.
+"""Reads and writes the entries of warm ports in their node's ConfigMap.
 
-An entry says that no pod has ever had the port. It is written once, and taken out before a pod
-gets the port. Each write names the version that it changes, so none that comes late can undo that.
+An entry says that no pod has ever had the port. An entry is written once, and is removed before a
+pod gets the port. Each write names the version that it changes, so no late write can undo that.
 """
 
 import threading
@@ -19,104 +19,118 @@ from k8s_neutron.runtime.reasons import Reason
 from k8s_neutron.vif.model import Interface
 
 _TRIES = 3
-_SECONDS_OF_DISTRUST = 60
+_SECONDS_AFTER_FAILURE = 60
 
 
 class PortPoolEntries:
-    """Whoever calls it for a node holds that node's lock."""
+    """The entries on all nodes. Callers hold lock(node.uid), unless a method says otherwise."""
 
     def __init__(
         self, kube: Kube, maps: Informer[NodeMap], key: SigningKey, clock: Callable[[], float]
     ) -> None:
-        self._clock = clock
-        self._failed_at: dict[str, float] = {}  # By name.
         self._kube = kube
         self._maps = maps
         self._key = key
+        self._clock = clock
         self._locks = KeyedLocks()
-        self._newer: dict[str, NodeMap] = {}  # What the watch may have yet to show.
+        # Both are by the ConfigMap's name.
+        self._failed_at: dict[str, float] = {}
+        self._ahead_of_watch: dict[str, NodeMap] = {}
 
     def lock(self, node_uid: str) -> threading.RLock:
         return self._locks.of(node_uid)
 
-    def entries(self, node: Node) -> dict[str, bool]:
-        """For each port's id, whether its entry is really ours."""
+    def verify(self, node: Node) -> dict[str, bool]:
+        """Return for the port id of each entry whether the entry's signature is valid."""
         name = node_map_name(node.name)
-        if name in self._newer and self._newer[name] != self._maps.get(name):
-            self._read(node)
+        if name in self._ahead_of_watch and self._ahead_of_watch[name] != self._maps.get(name):
+            self._fetch(node)
         else:
-            self._newer.pop(name, None)
-        warm = self._shelf(node).warm
-        return {each: bool(self._key.warm_interface(warm[each], node.name, each)) for each in warm}
+            self._ahead_of_watch.pop(name, None)
+        node_map = self._latest(node)
+        return {port_id: bool(self._decode(node, node_map, port_id)) for port_id in node_map.warm}
 
-    def misdescribes(self, node: Node, port: Port) -> bool:
-        """Whether its entry names addresses or a VLAN that it does not have. This needs no lock."""
-        offered = self._key.warm_interface(
-            self._shelf(node).warm.get(port.id, ""), node.name, port.id
-        )
-        if offered is None:
+    def is_outdated(self, node: Node, port: Port) -> bool:
+        """Return True if the port's entry names other addresses or another VLAN. Needs no lock."""
+        entry = self._decode(node, self._latest(node), port.id)
+        if entry is None:
             return False
-        now = port.mac, port.binding.vlan, {each for _, each in port.addresses}
-        return (offered.mac, offered.vlan, set(offered.bare_addresses)) != now
+        actual = port.mac, port.binding.vlan, {address for _, address in port.addresses}
+        return (entry.mac, entry.vlan, set(entry.bare_addresses)) != actual
 
-    def has_entries(self, node: Node) -> bool:
-        """As the watch has it. This needs no lock."""
-        found = self._maps.get(node_map_name(node.name))
-        return bool(found and found.warm)
+    def has_any(self, node: Node) -> bool:
+        """Return True if the watch shows an entry on the node. Needs no lock."""
+        node_map = self._maps.get(node_map_name(node.name))
+        return bool(node_map and node_map.warm)
 
     def has_failed_lately(self, node: Node) -> bool:
-        """This needs no lock either, which a write that hangs may hold."""
+        """Return True just after a failed write. Needs no lock, which a hanging write may hold."""
         failed_at = self._failed_at.get(node_map_name(node.name), float("-inf"))
-        return self._clock() - failed_at < _SECONDS_OF_DISTRUST
+        return self._clock() - failed_at < _SECONDS_AFTER_FAILURE
 
-    def offer(self, node: Node, interface: Interface) -> None:
-        self._insist(node, {interface.port: self._key.sign_warm(node.name, interface)})
+    def add(self, node: Node, interface: Interface) -> None:
+        self._write(node, {interface.port: self._key.sign_warm(node.name, interface)})
 
-    def withdraw(self, node: Node, port_ids: Iterable[str]) -> None:
-        self._insist(node, dict.fromkeys(port_ids))
+    def remove(self, node: Node, port_ids: Iterable[str]) -> None:
+        self._write(node, dict.fromkeys(port_ids))
 
-    def take_one(self, node: Node, port_ids: Sequence[str]) -> str | None:
-        """The first that is on offer, which it then is no longer."""
+    def take_first(self, node: Node, port_ids: Sequence[str]) -> str | None:
+        """Remove the first valid entry that one of these ports has, and return that port's id."""
         for _ in range(_TRIES):
-            warm = self._shelf(node).warm
-            ours = (e for e in port_ids if self._key.warm_interface(warm.get(e, ""), node.name, e))
-            if (port_id := next(ours, None)) is None or self._write(node, {port_id: None}):
+            port_id = self._first_with_entry(node, port_ids)
+            if port_id is None:
+                return None
+            if self._try_write(node, {port_id: None}):
                 return port_id
         return None
 
-    def _insist(self, node: Node, change: Mapping[str, str | None]) -> None:
-        if not any(self._write(node, change) for _ in range(_TRIES)):
-            name = node_map_name(node.name)
-            raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"The ConfigMap {name} keeps changing.")
+    def _first_with_entry(self, node: Node, port_ids: Sequence[str]) -> str | None:
+        node_map = self._latest(node)
+        for port_id in port_ids:
+            if self._decode(node, node_map, port_id):
+                return port_id
+        return None
 
-    def _write(self, node: Node, change: Mapping[str, str | None]) -> bool:
-        """False if someone else has been quicker."""
-        shelf = self._shelf(node)
-        data = {WARM_ENTRY + port_id: text for port_id, text in change.items()}
+    def _decode(self, node: Node, node_map: NodeMap, port_id: str) -> Interface | None:
+        """Return what the port's entry describes, or None if it is missing or wrongly signed."""
+        return self._key.warm_interface(node_map.warm.get(port_id, ""), node.name, port_id)
+
+    def _write(self, node: Node, changes: Mapping[str, str | None]) -> None:
+        for _ in range(_TRIES):
+            if self._try_write(node, changes):
+                return
+        name = node_map_name(node.name)
+        raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"The ConfigMap {name} keeps changing.")
+
+    def _try_write(self, node: Node, changes: Mapping[str, str | None]) -> bool:
+        """Set entries by port id, or remove them with None. Return False after a conflict."""
+        node_map = self._latest(node)
+        data = {WARM_ENTRY + port_id: text for port_id, text in changes.items()}
         try:
-            if shelf.version:
-                metadata = {**node.map_metadata, "resourceVersion": shelf.version}
-                path = f"{CONFIG_MAPS}/{shelf.name}"
+            if node_map.version:
+                metadata = {**node.map_metadata, "resourceVersion": node_map.version}
+                path = f"{CONFIG_MAPS}/{node_map.name}"
                 raw = self._kube.patch(path, {"metadata": metadata, "data": data})
             elif all(data.values()):
                 raw = self._kube.create(CONFIG_MAPS, {"metadata": node.map_metadata, "data": data})
             else:
-                return True
+                return True  # A missing ConfigMap has no entry to remove.
         except Problem as error:
             if not isinstance(error, KubeError) or error.status not in (404, 409):
-                self._failed_at[shelf.name] = self._clock()
+                self._failed_at[node_map.name] = self._clock()
                 raise
-            self._read(node)
+            self._fetch(node)
             return False
-        self._failed_at.pop(shelf.name, None)
-        self._newer[shelf.name] = NodeMap.parse(raw)
+        self._failed_at.pop(node_map.name, None)
+        self._ahead_of_watch[node_map.name] = NodeMap.parse(raw)
         return True
 
-    def _read(self, node: Node) -> None:
+    def _fetch(self, node: Node) -> None:
         name = node_map_name(node.name)
         raw = find(self._kube, f"{CONFIG_MAPS}/{name}")
-        self._newer[name] = NodeMap.parse(raw) if raw else NodeMap(name, (), None)
+        self._ahead_of_watch[name] = NodeMap.parse(raw) if raw else NodeMap(name, (), None)
 
-    def _shelf(self, node: Node) -> NodeMap:
+    def _latest(self, node: Node) -> NodeMap:
+        """Return the newest known version of the node's ConfigMap, or else an empty one."""
         name = node_map_name(node.name)
-        return self._newer.get(name) or self._maps.get(name) or NodeMap(name, (), None)
+        return self._ahead_of_watch.get(name) or self._maps.get(name) or NodeMap(name, (), None)

@@ -3,181 +3,197 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Port, SubnetFull
 from k8s_neutron.cloud.neutron.warm_ports import node_of, warm_port_name
-from k8s_neutron.controller.pod_networks import PodNetworks
-from k8s_neutron.handlers.port_pool.allocator import SECONDS_OF_SHORTAGE, PortPoolAllocator
-from k8s_neutron.handlers.port_pool.pools import CLUSTER, PoolTarget
+from k8s_neutron.controller.context import Context
+from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
+from k8s_neutron.handlers.port_pool.free_ports import FreePorts
+from k8s_neutron.handlers.port_pool.pools import SECONDS_OF_SHORTAGE, PoolTarget, PortPools
+from k8s_neutron.handlers.port_pool.schedule import PortPoolSchedule
+from k8s_neutron.handlers.port_pool.spec import CLUSTER
+from k8s_neutron.handlers.port_pool.strays import StrayPorts
 from k8s_neutron.kube.node import Node
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
 LOG = logging.getLogger(__name__)
 
 _SECONDS_AFTER_REFUSAL = 1200
-_SECONDS_TO_TURN_ACTIVE = 60  # After that, only sweeps look.
-_SECONDS_FOR_ANNOTATION = 5  # A controller that has just ended may have sent one.
+_SECONDS_TO_TURN_ACTIVE = 60  # After that, only a resync reads the port's status.
 _NOT_WANTED = PoolTarget(0, None)
-_AWAITS_PLAN = Requeue("the pools are to be sized anew", 2, polls=False)
+_AWAITS_RESIZE = Requeue("the pools are to be resized", 2, polls=False)
 
 
-@dataclass
 class PortPoolFiller:
-    allocator: PortPoolAllocator
-    pod_networks: PodNetworks
-    total: int
-    defer: Callable[[], Requeue | None]
-    clock: Callable[[], float]
+    """Creates and deletes the warm ports of one node at a time, with their entries."""
 
-    def __post_init__(self) -> None:
-        self._warm, self._entries, self._pools = (
-            self.allocator.warm,
-            self.allocator.entries,
-            self.allocator.pools,
-        )
+    def __init__(
+        self,
+        context: Context,
+        *,
+        pools: PortPools,
+        free_ports: FreePorts,
+        entries: PortPoolEntries,
+        strays: StrayPorts,
+        schedule: PortPoolSchedule,
+    ) -> None:
+        self._nodes = context.nodes
+        self._hosts = context.hosts
+        self._pod_networks = context.pod_networks
+        self._warm_ports = context.project.warm_ports
+        self._total = context.settings.port_pool.total
+        self._clock = context.clock
+        self._pools = pools
+        self._free_ports = free_ports
+        self._entries = entries
+        self._strays = strays
+        self._schedule = schedule
         self._lock = threading.Lock()
-        self._doubted: set[str] = set()  # Pools for which a create has had no answer, or not yet.
-        self._unoffered = self.allocator.unoffered
-        self._suspects: dict[str, dict[str, float]] = {}  # By Node and port, since when.
-        self._inactive: dict[str, float] = {}  # New ports that an agent is to report, until when.
+        self._unanswered: set[str] = set()  # Pools whose last create has had no answer so far.
+        self._polled_until: dict[str, float] = {}  # New ports that an agent is to report, by id.
 
-    def reconcile(self, uid: str) -> Outcome:
-        node = self.allocator.nodes.get(uid)
-        for pool in [each for each in self._doubted.copy() if node_of(each) == uid]:
-            self._warm.fetch(pool)
-            self._doubted.remove(pool)
-        with self._entries.lock(uid):
-            entries = self._entries.entries(node) if node else {}
-            has_suspects = self._write_off_strays(uid, entries, is_gone=node is None)
-            if node and (
-                stale := entries.keys() - {each.id for each in self.allocator.free_ports(uid)}
-            ):
-                self._entries.withdraw(node, stale)
-        if has_suspects:
-            return Requeue("a pod may yet turn out to have a port that is not on offer", 1)
+    def reconcile(self, node_uid: str) -> Outcome:
+        node = self._nodes.get(node_uid)
+        self._find_unanswered_creates(node_uid)
+        if self._align_entries(node_uid, node):
+            return Requeue("a pod may yet turn out to have a port that has no entry", 1)
         if node is None:
             return None
-        if (step := next(self._steps(node), None)) is None:
-            return self._await_agent(uid)
-        return self.defer() or step() or Requeue("there may be more to do", 0, polls=False)
+        step = self._next_step(node)
+        if step is None:
+            return self._await_active(node_uid)
+        if requeue := self._schedule.defer():
+            return requeue
+        return step() or Requeue("there may be more to do", 0, polls=False)
 
-    def _write_off_strays(self, uid: str, entries: Mapping[str, bool], is_gone: bool) -> bool:
-        """Only a port with an entry is free. Tells whether any is still in its grace."""
-        self._unoffered.difference_update(each for each in entries if entries[each])
-        new = set() if is_gone else self._unoffered.copy()
-        strays = [
-            e for e in self.allocator.free_ports(uid) if not entries.get(e.id) and e.id not in new
-        ]
-        holders, now = self.allocator.holders(strays), self.clock()
-        known, suspects = self._suspects.pop(uid, {}), {}
-        for port in strays:
-            since = known.get(port.id, now)
-            holder = holders.get(port.id)
-            if holder:  # A pod is promised one port at a time.
-                is_due = not self.allocator.pod_ports.promised(holder.identity)
-            else:
-                is_due = now - since >= _SECONDS_FOR_ANNOTATION
-            if is_due:
-                self.allocator.write_off(port, holder)
-            else:
-                suspects[port.id] = since
-        if suspects:
-            self._suspects[uid] = suspects
-        return bool(suspects)
+    def _find_unanswered_creates(self, node_uid: str) -> None:
+        for pool in self._unanswered.copy():
+            if node_of(pool) == node_uid:
+                self._warm_ports.fetch(pool)
+                self._unanswered.remove(pool)
 
-    def _steps(self, node: Node) -> Iterator[Callable[[], Outcome]]:
+    def _align_entries(self, node_uid: str, node: Node | None) -> bool:
+        """Give up ports without an entry, and entries without a port. Return True if any waits."""
+        awaiting_entry = self._free_ports.awaiting_entry
+        with self._entries.lock(node_uid):
+            entries = self._entries.verify(node) if node else {}
+            unused = {port_id for port_id, is_valid in entries.items() if is_valid}
+            awaiting_entry.difference_update(unused)
+            if node:
+                unused |= awaiting_entry.copy()
+            strays = [port for port in self._free_ports.in_scope(node_uid) if port.id not in unused]
+            are_strays_waiting = self._strays.hand_over_when_due(node_uid, strays)
+            if node:
+                stale = entries.keys() - {port.id for port in self._free_ports.in_scope(node_uid)}
+                if stale:
+                    self._entries.remove(node, stale)
+        return are_strays_waiting
+
+    def _next_step(self, node: Node) -> Callable[[], Outcome] | None:
+        """Choose the most pressing change: a deletion, an entry, a new port, and lastly tags."""
         targets = self._pools.targets
-        free, held = self.allocator.free_ports(node.uid), Counter[str]()
+        free = self._free_ports.in_scope(node.uid)
+        sizes = Counter[str]()
         for port in free:
             target = targets.get(port.owner, _NOT_WANTED)
-            held[port.owner] += 1
-            if held[port.owner] > target.size or not self.allocator.fits(
-                port, node, target.placement
-            ):
-                yield partial(self._discard, node, port)
-        yield from (partial(self._offer, node, e) for e in free if e.id in self._unoffered)
-        for pool in sorted(
-            (each for each in targets if node_of(each) == node.uid), key=held.__getitem__
-        ):
-            size, placement = targets[pool]
-            if placement and held[pool] < size:
-                yield partial(self._create, node, pool, placement)
-        yield from (partial(self._warm.ensure_tags, e) for e in free if self._warm.lacks_tags(e))
+            sizes[port.owner] += 1
+            is_surplus = sizes[port.owner] > target.size
+            if is_surplus or not self._free_ports.is_usable(port, node, target.placement):
+                return partial(self._delete, node, port)
+        for port in free:
+            if port.id in self._free_ports.awaiting_entry:
+                return partial(self._add_entry, node, port)
+        pools_of_node = [pool for pool in targets if node_of(pool) == node.uid]
+        for pool in sorted(pools_of_node, key=lambda pool: sizes[pool]):
+            target = targets[pool]
+            if target.placement and sizes[pool] < target.size:
+                return partial(self._create, node, pool, target.placement)
+        for port in free:
+            if self._warm_ports.lacks_tags(port):
+                return partial(self._warm_ports.ensure_tags, port)
+        return None
 
     def _create(self, node: Node, pool: str, placement: Placement) -> Outcome:
         with self._lock:
-            if len(self.allocator.free_ports()) + len(self._doubted) >= self.total:
-                return Requeue("another node has yet to give ports back")
-            self._doubted.add(pool)
+            if len(self._free_ports.in_scope()) + len(self._unanswered) >= self._total:
+                return Requeue("another node has yet to delete its surplus ports")
+            self._unanswered.add(pool)
         try:
-            port = self._warm.create(
-                pool, warm_port_name(node.name), self.allocator.hosts.require(node.name), placement
-            )
+            host = self._hosts.require(node.name)
+            port = self._warm_ports.create(pool, warm_port_name(node.name), host, placement)
         except Outage:
             raise
         except Problem as problem:
-            self._refrain(problem, pool, placement)
-            return _AWAITS_PLAN
-        self._unoffered.add(port.id)
-        self._doubted.remove(pool)
+            self._stop_growing(problem, pool, placement)
+            return _AWAITS_RESIZE
+        self._free_ports.awaiting_entry.add(port.id)
+        self._unanswered.remove(pool)
         LOG.info("Created the warm port %s on %s", port.id, node.name)
         if not port.binding.by_ovn:
-            self._inactive[port.id] = self.clock() + _SECONDS_TO_TURN_ACTIVE
-        if not self.allocator.fits(port, node, placement):
+            self._polled_until[port.id] = self._clock() + _SECONDS_TO_TURN_ACTIVE
+        if not self._free_ports.is_usable(port, node, placement):
             LOG.warning("%s gets no warm ports for now: Neutron does not bind them", node.name)
-            self._hold_down(node.uid, 0, _SECONDS_AFTER_REFUSAL)
-            return self._discard(node, port) or _AWAITS_PLAN
-        return self._offer(node, port)
+            self._cap(node.uid, 0, _SECONDS_AFTER_REFUSAL)
+            self._delete(node, port)
+            return _AWAITS_RESIZE
+        return self._add_entry(node, port)
 
-    def _refrain(self, problem: Problem, pool: str, placement: Placement) -> None:
-        LOG.warning("A pool of warm ports stays short: %s", problem)
-        scope = placement.network_id if isinstance(problem, SubnetFull) else pool
-        scope = CLUSTER if problem.reason == QUOTA_EXCEEDED else scope
-        self._hold_down(scope, len(self.allocator.free_ports(scope)), SECONDS_OF_SHORTAGE)
+    def _stop_growing(self, refusal: Problem, pool: str, placement: Placement) -> None:
+        """Cap the scope that the refusal concerns at its present size."""
+        LOG.warning("A pool of warm ports stays short: %s", refusal)
+        if refusal.reason == QUOTA_EXCEEDED:
+            scope = CLUSTER
+        elif isinstance(refusal, SubnetFull):
+            scope = placement.network_id
+        else:
+            scope = pool
+        self._cap(scope, len(self._free_ports.in_scope(scope)), SECONDS_OF_SHORTAGE)
 
-    def _hold_down(self, scope: str, size: int, seconds: float) -> None:
-        self._pools.hold_down(scope, size, seconds)
-        self.allocator.request_resize(False)
+    def _cap(self, scope: str, size: int, seconds: float) -> None:
+        self._pools.cap(scope, size, seconds)
+        self._schedule.request_resize()
 
-    def _offer(self, node: Node, port: Port) -> Outcome:
+    def _add_entry(self, node: Node, port: Port) -> Outcome:
         try:
-            interface = self.pod_networks.describe(port)
+            interface = self._pod_networks.describe(port)
         except Outage:
             raise
         except Problem as problem:
             LOG.warning("A pool of warm ports stays empty: %s", problem)
-            self._hold_down(port.owner, 0, _SECONDS_AFTER_REFUSAL)
-            return self._discard(node, port) or _AWAITS_PLAN
+            self._cap(port.owner, 0, _SECONDS_AFTER_REFUSAL)
+            self._delete(node, port)
+            return _AWAITS_RESIZE
         with self._entries.lock(node.uid):
-            if port.id in self._unoffered:
-                self._entries.offer(node, interface)
-            self._unoffered.discard(port.id)
+            if port.id in self._free_ports.awaiting_entry:
+                self._entries.add(node, interface)
+            self._free_ports.awaiting_entry.discard(port.id)
         return None
 
-    def _discard(self, node: Node, port: Port) -> Outcome:
-        """The look comes first, so that an outage costs no port that a pod could use."""
-        if self._warm.read(port.id) is None:
-            return None
+    def _delete(self, node: Node, port: Port) -> None:
+        # The read comes first, so that an outage of Neutron costs no port that a pod could use.
+        if self._warm_ports.read(port.id) is None:
+            return
         with self._entries.lock(node.uid):
-            if not self._entries.take_one(node, [port.id]) and port.id not in self._unoffered:
-                return None
-            self._unoffered.discard(port.id)
-        self._warm.delete(port)
+            had_entry = self._entries.take_first(node, [port.id])
+            if not had_entry and port.id not in self._free_ports.awaiting_entry:
+                return  # A pod may have taken the port meanwhile.
+            self._free_ports.awaiting_entry.discard(port.id)
+        self._warm_ports.delete(port)
         LOG.info("Deleted the warm port %s on %s", port.id, node.name)
-        return None
 
-    def _await_agent(self, uid: str) -> Outcome:
-        """A pod could not start on a port without asking Neutron until that is known ACTIVE."""
-        for port_id, until in self._inactive.copy().items():
-            if until <= self.clock():
-                self._inactive.pop(port_id, None)
-        awaited = [
-            e for e in self.allocator.free_ports(uid) if e.id in self._inactive and not e.active
-        ]
-        for pool in {each.owner for each in awaited}:
-            self._warm.fetch(pool)
-        return Requeue("ports are not ACTIVE yet") if awaited else None
+    def _await_active(self, node_uid: str) -> Outcome:
+        """Poll new ports until they are ACTIVE, so that a pod need not ask Neutron for that."""
+        for port_id, until in self._polled_until.copy().items():
+            if until <= self._clock():
+                self._polled_until.pop(port_id, None)
+        pools = {
+            port.owner
+            for port in self._free_ports.in_scope(node_uid)
+            if port.id in self._polled_until and not port.active
+        }
+        for pool in pools:
+            self._warm_ports.fetch(pool)
+        return Requeue("ports are not ACTIVE yet") if pools else None

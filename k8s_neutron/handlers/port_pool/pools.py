@@ -1,4 +1,4 @@
-"""The pools that there is a use for, and the size that each is to have. No I/O."""
+"""Remembers the pools that have a use, and the size that each is to have. No I/O."""
 
 import threading
 from collections.abc import Callable, Container, Mapping
@@ -8,59 +8,74 @@ from typing import NamedTuple
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import node_of
 from k8s_neutron.config.port_pool import MOST_ON_A_NODE, PortPoolSettings
-from k8s_neutron.handlers.port_pool.spec import PoolDemand, PoolSizeRequest, share_out
+from k8s_neutron.handlers.port_pool.spec import CLUSTER, PoolDemand, PoolSizeRequest, share_out
 
-CLUSTER = "cluster"  # A scope, as are a network's id, a Node's UID and a pool's key.
+SECONDS_OF_SHORTAGE = 120  # How long a scope stays capped after a lack of quota or addresses.
 
 
 @dataclass
 class PortPool:
+    """What is known of the warm ports with one node, network and list of security groups."""
+
     network_id: str
-    placement: Placement | None  # After a start, until it has been recognised.
-    found: int | None = None  # Its size at the start, which it keeps to until someone asks for it.
+    placement: Placement | None  # None for a pool from before the start, until it is recognised.
+    size_at_start: int | None = None  # The pool does not outgrow this until someone asks for it.
     demand: PoolDemand = field(default_factory=PoolDemand)
 
 
 class PoolTarget(NamedTuple):
+    """The number of ports that a pool is to have, and how to create more."""
+
     size: int
     placement: Placement | None
 
 
-@dataclass
-class Survey:
-    """The cluster as it is, by pool."""
+class _Cap(NamedTuple):
+    """A temporary limit on the warm ports in a scope."""
 
-    held: Mapping[str, int]
-    asked: Mapping[str, int]
-    in_use: Container[str]  # A pod runs on a port like its own.
+    size: int
+    until: float
+
+
+@dataclass(frozen=True)
+class PoolUsage:
+    """The facts from the cluster and the cloud that a resize rests on."""
+
+    sizes: Mapping[str, int]  # The free ports of each pool.
+    annotated_sizes: Mapping[str, int]  # What namespaces ask of each pool, in sum.
+    in_use: Container[str]  # The pools whose ports are like that of a running pod.
     limits: Mapping[str, int]  # By scope.
 
 
 class PortPools:
+    """All pools by their key. Any thread may read targets, which is replaced as a whole."""
+
     def __init__(self, settings: PortPoolSettings, clock: Callable[[], float]) -> None:
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()
         self._pools: dict[str, PortPool] = {}
-        self._ceilings: dict[str, tuple[int, float]] = {}  # By scope, with the time of its end.
+        self._caps: dict[str, _Cap] = {}  # By scope.
         self.targets: Mapping[str, PoolTarget] = {}
 
-    def note_found(self, key: str, network_id: str, held: int) -> None:
-        """At the start. Its size stands for the bursts that are forgotten."""
+    def recover(self, key: str, network_id: str, size: int) -> None:
+        """Add a pool that was found at the start. Its size stands for the forgotten bursts."""
         with self._lock:
-            self._pools[key] = PortPool(network_id, None, found=held)
-            self._pools[key].demand.note_burst(held, self._clock())
-            self.targets = {**self.targets, key: PoolTarget(held, None)}
+            self._pools[key] = PortPool(network_id, None, size_at_start=size)
+            self._pools[key].demand.note_burst(size, self._clock())
+            self.targets = {**self.targets, key: PoolTarget(size, None)}
 
-    def note(self, key: str, placement: Placement, pod: str | None = None) -> None:
+    def note_use(self, key: str, placement: Placement, pod_identity: str | None = None) -> None:
+        """Record that a pod or a namespace's annotation asks for this pool, which may be new."""
         with self._lock:
             pool = self._pools.setdefault(key, PortPool(placement.network_id, None))
-            pool.placement, pool.found = placement, None
-            if pod:
-                pool.demand.observe_pod(pod, self._clock())
+            pool.placement = placement
+            pool.size_at_start = None
+            if pod_identity:
+                pool.demand.note_pod(pod_identity, self._clock())
 
     def recognise(self, placement_of: Callable[[str], Placement | None]) -> None:
-        """So that a pool from before the start can replace a port that it loses."""
+        """Fill in the placements of pools from before the start, so they can replace lost ports."""
         with self._lock:
             for key, pool in self._pools.items():
                 pool.placement = pool.placement or placement_of(key)
@@ -73,40 +88,54 @@ class PortPools:
             for key in useless:
                 del self._pools[key]
 
-    def hold_down(self, scope: str, size: int, seconds: float) -> None:
+    def cap(self, scope: str, size: int, seconds: float) -> None:
+        """Limit the warm ports in a scope for a time, from the next resize on."""
         with self._lock:
-            self._ceilings[scope] = size, self._clock() + seconds
+            self._caps[scope] = _Cap(size, self._clock() + seconds)
 
     def network_ids(self) -> set[str]:
         with self._lock:
-            return {each.network_id for each in self._pools.values()}
+            return {pool.network_id for pool in self._pools.values()}
 
-    def plan(self, survey: Survey) -> None:
+    def resize(self, usage: PoolUsage) -> None:
+        """Compute new targets, and forget the pools that want no port."""
         with self._lock:
-            wishes = [self._wish(key, pool, survey) for key, pool in self._pools.items()]
-            self._pools = {each.pool: self._pools[each.pool] for each in wishes if each.size}
-            shares = share_out(wishes, self._limits(survey))
+            requests = [self._size_request(key, pool, usage) for key, pool in self._pools.items()]
+            wanted = [request.pool for request in requests if request.size]
+            self._pools = {key: self._pools[key] for key in wanted}
+            shares = share_out(requests, self._limits(usage))
             self.targets = {
-                k: PoolTarget(shares[k], each.placement) for k, each in self._pools.items()
+                key: PoolTarget(shares[key], pool.placement) for key, pool in self._pools.items()
             }
 
-    def _wish(self, key: str, pool: PortPool, survey: Survey) -> PoolSizeRequest:
-        settings, held = self._settings, survey.held.get(key, 0)
+    def _size_request(self, key: str, pool: PortPool, usage: PoolUsage) -> PoolSizeRequest:
+        settings = self._settings
+        held = usage.sizes.get(key, 0)
         burst = pool.demand.largest_burst(since=self._clock() - settings.idle_seconds)
-        needed = max(burst, survey.asked.get(key, 0))
-        size = max(needed, settings.min_size) if needed or key in survey.in_use else 0
-        size = min(size, settings.max_size)
-        if pool.found is not None:
-            size = min(size, pool.found if pool.placement else held)
-        scopes = CLUSTER, pool.network_id, node_of(key), key
-        return PoolSizeRequest(key, size, scopes, burst, held, pool.demand.last, is_idle=not needed)
+        needed = max(burst, usage.annotated_sizes.get(key, 0))
+        size = 0
+        if needed or key in usage.in_use:
+            size = min(max(needed, settings.min_size), settings.max_size)
+        if pool.size_at_start is not None:
+            # A pool without a placement cannot create ports.
+            size = min(size, pool.size_at_start if pool.placement else held)
+        return PoolSizeRequest(
+            pool=key,
+            size=size,
+            scopes=(CLUSTER, pool.network_id, node_of(key), key),
+            burst=burst,
+            held=held,
+            last_used=pool.demand.last_used,
+            is_idle=not needed,
+        )
 
-    def _limits(self, survey: Survey) -> dict[str, int]:
+    def _limits(self, usage: PoolUsage) -> dict[str, int]:
+        """Return the lowest limit that applies to each scope."""
         now = self._clock()
-        self._ceilings = {scope: each for scope, each in self._ceilings.items() if each[1] > now}
-        limits = dict.fromkeys(map(node_of, self._pools), MOST_ON_A_NODE)
+        self._caps = {scope: cap for scope, cap in self._caps.items() if cap.until > now}
+        limits = {node_of(key): MOST_ON_A_NODE for key in self._pools}
         limits[CLUSTER] = self._settings.total
-        ceilings = ((scope, size) for scope, (size, _) in self._ceilings.items())
-        for scope, size in (*survey.limits.items(), *ceilings):
+        caps = [(scope, cap.size) for scope, cap in self._caps.items()]
+        for scope, size in (*usage.limits.items(), *caps):
             limits[scope] = min(size, limits.get(scope, size))
         return limits

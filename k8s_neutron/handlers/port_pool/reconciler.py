@@ -9,21 +9,18 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
 from k8s_neutron.handlers.port_pool.filler import PortPoolFiller
+from k8s_neutron.handlers.port_pool.free_ports import FreePorts
 from k8s_neutron.handlers.port_pool.pools import PortPools
+from k8s_neutron.handlers.port_pool.schedule import RESIZE_KEY, PortPoolSchedule
 from k8s_neutron.handlers.port_pool.sizer import PortPoolSizer
+from k8s_neutron.handlers.port_pool.strays import StrayPorts
 from k8s_neutron.runtime.controller import Reconciler
-from k8s_neutron.runtime.outcome import Outcome, Requeue
+from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.queue import WorkQueue
-
-PLAN = "plan"  # A key beside the Nodes' UIDs.
-
-_COALESCING_SECONDS = 0.25
-_SURVEYED_PER_SECOND = 2000  # A plan looks at every pod, so a large cluster gets fewer plans.
-_SECONDS_OF_URGENCY = 15
 
 
 class PortPoolReconciler(Reconciler):
-    """Takes the key PLAN to size all pools, and the UID of a Node to fill that node's pools."""
+    """Takes RESIZE_KEY to size all pools, and the UID of a Node to fill that node's pools."""
 
     def __init__(
         self,
@@ -33,95 +30,75 @@ class PortPoolReconciler(Reconciler):
         enqueue_pod: Callable[[str], object],
         is_group_current: Callable[[str], bool],
     ) -> None:
-        project, settings, clock = context.project, context.settings.port_pool, context.clock
+        self._nodes = context.nodes
         self._queue = queue
-        self._starting_pods = context.starting_pods
-        self._clock = clock
-        self._urgent_until = float("-inf")
-        self._vacated: set[str] = set()
-        self.allocator = PortPoolAllocator(
-            pods=context.pods,
-            nodes=context.nodes,
-            key=context.key,
-            warm=project.warm_ports,
-            pod_ports=project.pod_ports,
-            entries=PortPoolEntries(context.kube, context.node_maps, context.key, clock),
-            pools=PortPools(settings, clock),
-            hosts=context.hosts,
-            is_group_current=is_group_current,
-            request_resize=self.request_resize,
-            enqueue_pod=enqueue_pod,
-        )
-        self._sizer = PortPoolSizer(
-            self.allocator,
-            context.namespaces,
-            context.pod_networks,
-            project.neutron,
-            context.events,
-            settings,
-            clock,
-        )
+        self._draining_groups: set[str] = set()
+        self._schedule = PortPoolSchedule(context, queue)
+        self._pools = PortPools(context.settings.port_pool, context.clock)
+        self._entries = PortPoolEntries(context.kube, context.node_maps, context.key, context.clock)
+        self._free_ports = FreePorts(context, self._entries, is_group_current)
+        self._strays = StrayPorts(context, self._free_ports, enqueue_pod)
+        self._sizer = PortPoolSizer(context, self._pools, self._free_ports, is_group_current)
         self._filler = PortPoolFiller(
-            self.allocator, context.pod_networks, settings.total, self._defer, clock
+            context,
+            pools=self._pools,
+            free_ports=self._free_ports,
+            entries=self._entries,
+            strays=self._strays,
+            schedule=self._schedule,
         )
-
-    def recover(self) -> None:
-        """After the first listing, and before any pod is handled."""
-        allocator = self.allocator
-        holders = allocator.holders(allocator.free_ports())
-        for port in allocator.free_ports():
-            if port.id in holders:  # Whatever its entry says: a backup may have brought that back.
-                allocator.write_off(port, holders[port.id])
-        for (pool, network_id), held in Counter(
-            (e.owner, e.network_id) for e in allocator.free_ports()
-        ).items():
-            allocator.pools.note_found(pool, network_id, held)
-
-    def resync_keys(self) -> list[str]:
-        return [PLAN, *self._stocked_nodes()]
-
-    def unneeded_resources(self) -> Iterator[CloudResource]:
-        for port in self.allocator.free_ports():
-            if self.allocator.nodes.get(node_of(port.owner)) is None:
-                yield CloudResource("port", port.id, port.name, "its Node is gone")
-
-    def _stocked_nodes(self) -> set[str]:
-        allocator = self.allocator
-        offering = (
-            e.uid for e in allocator.nodes.snapshot().values() if allocator.entries.has_entries(e)
+        self.allocator = PortPoolAllocator(
+            context,
+            pools=self._pools,
+            free_ports=self._free_ports,
+            entries=self._entries,
+            strays=self._strays,
+            schedule=self._schedule,
         )
-        return {*offering, *(node_of(each.owner) for each in allocator.free_ports())}
-
-    def request_resize(self, is_urgent: bool = False) -> None:
-        if is_urgent:
-            self._urgent_until = self._clock() + _SECONDS_OF_URGENCY
-        pause = max(_COALESCING_SECONDS, self.allocator.pods.size / _SURVEYED_PER_SECOND)
-        self._queue.add(PLAN, 0 if is_urgent else pause)
-
-    def drain_group(self, group_id: str) -> bool:
-        """For a group that is to be deleted. Tells whether it must wait for warm ports to go."""
-        uids = {
-            node_of(each.owner)
-            for each in self.allocator.free_ports()
-            if group_id in each.group_ids
-        }
-        if not uids:
-            self._vacated.discard(group_id)
-        elif group_id not in self._vacated:
-            self._vacated.add(group_id)
-            self.request_resize()
-            for uid in uids:
-                self._queue.add(uid)
-        return bool(uids)
 
     def reconcile(self, key: str) -> Outcome:
-        if key != PLAN:
+        if key != RESIZE_KEY:
             return self._filler.reconcile(key)
-        if wait := self._defer():
-            return wait
-        for uid in self._sizer.plan():
-            self._queue.add(uid)
+        if requeue := self._schedule.defer():
+            return requeue
+        for node_uid in self._sizer.resize():
+            self._queue.add(node_uid)
         return None
 
-    def _defer(self) -> Requeue | None:
-        return None if self._clock() < self._urgent_until else self._starting_pods.defer()
+    def resync_keys(self) -> list[str]:
+        nodes = self._nodes.snapshot().values()
+        with_entries = {node.uid for node in nodes if self._entries.has_any(node)}
+        with_ports = {node_of(port.owner) for port in self._free_ports.in_scope()}
+        return [RESIZE_KEY, *(with_entries | with_ports)]
+
+    def recover(self) -> None:
+        """Rebuild the pools from the first listing. Call this before any pod is reconciled."""
+        self._strays.recover()
+        sizes = Counter((port.owner, port.network_id) for port in self._free_ports.in_scope())
+        for (pool, network_id), size in sizes.items():
+            self._pools.recover(pool, network_id, size)
+
+    def request_resize(self) -> None:
+        self._schedule.request_resize()
+
+    def drain_group(self, group_id: str) -> bool:
+        """Get rid of the warm ports in an outdated security group. Return True while any remain."""
+        free = self._free_ports.in_scope()
+        node_uids = {node_of(port.owner) for port in free if group_id in port.group_ids}
+        if not node_uids:
+            self._draining_groups.discard(group_id)
+            return False
+        if group_id not in self._draining_groups:
+            self._draining_groups.add(group_id)
+            self.request_resize()
+            for node_uid in node_uids:
+                self._queue.add(node_uid)
+        return True
+
+    def count_free_ports(self) -> int:
+        return len(self._free_ports.in_scope())
+
+    def unneeded_resources(self) -> Iterator[CloudResource]:
+        for port in self._free_ports.in_scope():
+            if self._nodes.get(node_of(port.owner)) is None:
+                yield CloudResource("port", port.id, port.name, "its Node is gone")

@@ -1,160 +1,173 @@
-"""Surveys the cluster and the cloud's limits, and has the pools sized by that."""
+"""Collects the demand for warm ports and the cloud's limits, and has the pools sized by them."""
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
 
-from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
-from k8s_neutron.config.port_pool import PortPoolSettings
-from k8s_neutron.controller.pod_networks import PodNetworks
-from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
-from k8s_neutron.handlers.port_pool.pools import CLUSTER, PortPool, Survey
-from k8s_neutron.kube.events import EventRecorder
-from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
+from k8s_neutron.controller.context import Context
+from k8s_neutron.handlers.port_pool import spec
+from k8s_neutron.handlers.port_pool.free_ports import FreePorts
+from k8s_neutron.handlers.port_pool.pools import PoolUsage, PortPool, PortPools
+from k8s_neutron.kube.namespace import WARM_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
 
-_QUOTA_SECONDS = 10
+_SECONDS_BETWEEN_QUOTA_READS = 10
 _SHARE_OF_QUOTA_LEFT_FREE = 0.1
-_LONGEST_NUMBER = 9
+_NOT_ALL_GRANTED = (
+    f"The annotation {WARM_ANNOTATION} asks for more ports than [vif_pool] ports_total_max, the "
+    "port quota, the subnet or a node leaves room for. Lower the number."
+)
 
-# By host and network, the groups of each pod's port there, with the pod's namespace.
-_Users = Mapping[tuple[str, str], set[tuple[frozenset[str], str]]]
+
+class _PortsOfPods:
+    """A count of the ports that pods have, which shows what kinds of port are in use."""
+
+    def __init__(self) -> None:
+        self.count_by_network: Counter[str] = Counter()
+        # By host and network, the security groups of each port there, with its pod's namespace.
+        self._users: dict[tuple[str, str], set[tuple[frozenset[str], str]]] = defaultdict(set)
+
+    def add(self, port: Port, namespace: str) -> None:
+        self._users[port.binding.host, port.network_id].add((port.group_ids, namespace))
+        self.count_by_network[port.network_id] += 1
+
+    def namespaces_with_ports_like(self, warm_port: Port) -> set[str]:
+        users = self._users.get((warm_port.binding.host, warm_port.network_id), ())
+        # Services add security groups to the ports of running pods, so a superset counts too.
+        return {namespace for group_ids, namespace in users if warm_port.group_ids <= group_ids}
 
 
-@dataclass
 class PortPoolSizer:
-    allocator: PortPoolAllocator
-    namespaces: Informer[Namespace]
-    pod_networks: PodNetworks
-    neutron: Neutron
-    events: EventRecorder
-    settings: PortPoolSettings
-    clock: Callable[[], float]
+    """Sets the target size of every pool. Its only request is a read of the port quota."""
 
-    def __post_init__(self) -> None:
-        self._quota_limit: dict[str, int] = {}
+    def __init__(
+        self,
+        context: Context,
+        pools: PortPools,
+        free_ports: FreePorts,
+        is_group_current: Callable[[str], bool],
+    ) -> None:
+        self._pods = context.pods
+        self._nodes = context.nodes
+        self._namespaces = context.namespaces
+        self._events = context.events
+        self._pod_networks = context.pod_networks
+        self._pod_ports = context.project.pod_ports
+        self._neutron = context.project.neutron
+        self._settings = context.settings.port_pool
+        self._clock = context.clock
+        self._pools = pools
+        self._free_ports = free_ports
+        self._is_group_current = is_group_current
+        self._quota_limit: int | None = None  # The most warm ports that the quota allows.
         self._quota_read_at = float("-inf")
 
-    def plan(self) -> set[str]:
-        """Returns the UIDs of the Nodes whose pools are to change."""
-        pools, free = self.allocator.pools, self.allocator.free_ports()
-        held, samples = Counter(each.owner for each in free), {each.owner: each for each in free}
-        plain = self._plain_placements()
-        usable = {each.network_id for each in plain.values()}
-        pools.recognise(lambda key: _placement_of(samples.get(key), plain.values()))
-        pools.keep_only(lambda key, pool: self._has_use(key, pool, usable))
-        users, occupancy = self._census() if pools.network_ids() else ({}, Counter())
-        used_by = {key: _namespaces_on_its_like(port, users) for key, port in samples.items()}
-        asks = self._asks(plain, used_by)
-        asked: Counter[str] = sum(map(Counter, asks.values()), Counter())
-        in_use = {key for key, namespaces in used_by.items() if namespaces}
-        pools.plan(Survey(held, asked, in_use, self._limits(occupancy)))
-        sizes = Counter({key: target.size for key, target in pools.targets.items()})
-        for uid, ask in asks.items():
-            if any(sizes[key] < size for key, size in ask.items()):
-                causes = "[vif_pool] ports_total_max, the port quota, the subnet or a node"
-                self._warn(uid, f"asks for more than {causes} leaves room for. Lower it.")
-        return {node_of(key) for key in (*held, *sizes) if held[key] != sizes[key]}
+    def resize(self) -> set[str]:
+        """Set new targets, and return the UIDs of the Nodes whose pools are to change."""
+        free = self._free_ports.in_scope()
+        sizes = Counter(port.owner for port in free)
+        samples = {port.owner: port for port in free}  # One port of each pool.
+        placements = self._default_placements()
+        network_ids = {placement.network_id for placement in placements.values()}
+        self._pools.recognise(lambda key: spec.placement_of(samples.get(key), placements.values()))
+        self._pools.keep_only(lambda key, pool: self._has_use(key, pool, network_ids))
 
-    def _plain_placements(self) -> dict[str, Placement]:
-        """By namespace, for pods that no policy selects."""
-        found = {}
-        for uid, namespace in self.namespaces.snapshot().items():
-            with contextlib.suppress(Problem):  # Its own handler tells of that.
-                if not namespace.terminating and (
-                    placement := self.pod_networks.default_placement(namespace)
-                ):
-                    found[uid] = placement
-        return found
+        ports_of_pods = self._ports_of_pods()
+        users = {
+            key: ports_of_pods.namespaces_with_ports_like(port) for key, port in samples.items()
+        }
+        annotated = self._annotated_sizes(placements, users)
+        annotated_sums: Counter[str] = Counter()
+        for sizes_of_namespace in annotated.values():
+            annotated_sums.update(sizes_of_namespace)
+        in_use = {key for key, namespaces in users.items() if namespaces}
+        limits = self._limits(ports_of_pods.count_by_network)
+        self._pools.resize(PoolUsage(sizes, annotated_sums, in_use, limits))
+
+        targets = Counter({key: target.size for key, target in self._pools.targets.items()})
+        for uid, sizes_of_namespace in annotated.items():
+            if any(targets[key] < size for key, size in sizes_of_namespace.items()):
+                self._warn(uid, _NOT_ALL_GRANTED)
+        return {node_of(key) for key in (*sizes, *targets) if sizes[key] != targets[key]}
+
+    def _default_placements(self) -> dict[str, Placement]:
+        """Return by namespace's UID the placement of pods that no policy selects."""
+        placements = {}
+        for uid, namespace in self._namespaces.snapshot().items():
+            if namespace.terminating:
+                continue
+            with contextlib.suppress(Problem):  # The namespace handler reports that.
+                if placement := self._pod_networks.default_placement(namespace):
+                    placements[uid] = placement
+        return placements
 
     def _has_use(self, key: str, pool: PortPool, network_ids: set[str]) -> bool:
         group_ids = pool.placement.group_ids if pool.placement else ()
-        is_current = all(map(self.allocator.is_group_current, group_ids))
-        has_node = self.allocator.nodes.get(node_of(key)) is not None
+        is_current = all(self._is_group_current(group_id) for group_id in group_ids)
+        has_node = self._nodes.get(node_of(key)) is not None
         return is_current and has_node and pool.network_id in network_ids
 
-    def _census(self) -> tuple[_Users, Counter[str]]:
-        """With the number of pods on each network."""
-        users: _Users = defaultdict(set)
-        occupancy: Counter[str] = Counter()
-        for identity, pod in self.allocator.pods.snapshot().items():
-            for port in self.allocator.pod_ports.cached(identity):
-                users[port.binding.host, port.network_id].add((port.group_ids, pod.namespace))
-                occupancy[port.network_id] += 1
-        return users, occupancy
+    def _ports_of_pods(self) -> _PortsOfPods:
+        ports = _PortsOfPods()
+        if not self._pools.network_ids():
+            return ports  # Without a pool, the walk over all pods would serve nothing.
+        for identity, pod in self._pods.snapshot().items():
+            for port in self._pod_ports.cached(identity):
+                ports.add(port, pod.namespace)
+        return ports
 
-    def _asks(
-        self, plain: Mapping[str, Placement], used_by: Mapping[str, set[str]]
+    def _annotated_sizes(
+        self, placements: Mapping[str, Placement], users: Mapping[str, set[str]]
     ) -> dict[str, dict[str, int]]:
-        """By namespace and pool: its plain one on each node, and those that its pods come from."""
-        asks = {}
-        for uid, namespace in self.namespaces.snapshot().items():
-            if (size := self._size_asked(namespace)) and uid in plain:
-                keys = [pool_key(each, plain[uid]) for each in self.allocator.nodes.snapshot()]
-                for key in keys:
-                    self.allocator.pools.note(key, plain[uid])
-                keys += [key for key, names in used_by.items() if namespace.name in names]
-                asks[uid] = dict.fromkeys(keys, size)
-        return asks
+        """Return the sizes that annotations ask for, by namespace's UID and pool.
 
-    def _size_asked(self, namespace: Namespace) -> int:
-        text, most = namespace.warm_ports or "0", self.settings.max_size
-        if not (text.isascii() and text.isdecimal()):
-            self._warn(namespace.uid, f'is {text[:40]!r}. Write a whole number, as in: "10"')
-            return 0
-        if len(text) > _LONGEST_NUMBER or int(text) > most:
-            fix = "Lower it, or have the operator raise [vif_pool] ports_pool_max."
-            self._warn(namespace.uid, f"counts as {most}, the most that a pool may have. {fix}")
-            return most
-        return int(text)
+        An annotation covers the namespace's default pool on every node, which is added here, and
+        each pool whose ports are like those of the namespace's pods.
+        """
+        annotated = {}
+        for uid, namespace in self._namespaces.snapshot().items():
+            size, warning = spec.annotated_size(namespace.warm_ports, self._settings.max_size)
+            if warning:
+                self._warn(uid, warning)
+            if not size or uid not in placements:
+                continue
+            keys = [pool_key(node_uid, placements[uid]) for node_uid in self._nodes.snapshot()]
+            for key in keys:
+                self._pools.note_use(key, placements[uid])
+            keys += [key for key, names in users.items() if namespace.name in names]
+            annotated[uid] = dict.fromkeys(keys, size)
+        return annotated
 
-    def _limits(self, occupancy: Counter[str]) -> dict[str, int]:
-        """Others need addresses and quota too, and cannot ask for them back."""
-        networks = list(
-            filter(None, map(self.pod_networks.network, self.allocator.pools.network_ids()))
-        )
-        if networks and self.settings.total:
-            self._read_quota()
-        halves = {each.id: (each.size - occupancy[each.id]) // 2 for each in networks}
-        return halves | self._quota_limit
+    def _limits(self, pods_by_network: Counter[str]) -> dict[str, int]:
+        """Return limits that leave addresses and quota to others, who cannot ask for them back."""
+        limits = {}
+        for network_id in self._pools.network_ids():
+            if network := self._pod_networks.network(network_id):
+                limits[network.id] = (network.size - pods_by_network[network.id]) // 2
+        if limits and self._settings.total:
+            self._refresh_quota_limit()
+        if self._quota_limit is not None:
+            limits[spec.CLUSTER] = self._quota_limit
+        return limits
 
-    def _read_quota(self) -> None:
-        if self.clock() - self._quota_read_at >= _QUOTA_SECONDS:
-            self._quota_read_at = self.clock()
-            with contextlib.suppress(Outage):
-                quota, self._quota_limit = self.neutron.quota("port"), {}
-                if quota:
-                    allowed = int(quota.limit * (1 - _SHARE_OF_QUOTA_LEFT_FREE))
-                    self._quota_limit = {
-                        CLUSTER: allowed - quota.used + len(self.allocator.free_ports())
-                    }
+    def _refresh_quota_limit(self) -> None:
+        if self._clock() - self._quota_read_at < _SECONDS_BETWEEN_QUOTA_READS:
+            return
+        self._quota_read_at = self._clock()
+        try:
+            quota = self._neutron.quota("port")
+        except Outage:
+            return
+        if quota:
+            allowed = int(quota.limit * (1 - _SHARE_OF_QUOTA_LEFT_FREE))
+            self._quota_limit = allowed - quota.used + len(self._free_ports.in_scope())
+        else:
+            self._quota_limit = None
 
-    def _warn(self, uid: str, flaw: str) -> None:
-        if namespace := self.namespaces.get(uid):
-            self.events.warn(
-                namespace.subject, Reason.FIELD_NOT_HONOURED, f"{WARM_ANNOTATION} {flaw}"
-            )
-
-
-def _placement_of(warm: Port | None, plain: Iterable[Placement]) -> Placement | None:
-    """A pool's key is a digest, so each placement that the port may have come from is tried."""
-    if warm is None:
-        return None
-    for each in (one for one in plain if one.network_id == warm.network_id):
-        guarded = replace(each, group_ids=tuple(sorted(warm.group_ids)))
-        for placement in (each, guarded, replace(guarded, is_isolated=True)):
-            if pool_key(node_of(warm.owner), placement) == warm.owner:
-                return placement
-    return None
-
-
-def _namespaces_on_its_like(warm: Port, users: _Users) -> set[str]:
-    """Services add groups to the ports of running pods."""
-    beside = users.get((warm.binding.host, warm.network_id), ())
-    return {namespace for group_ids, namespace in beside if warm.group_ids <= group_ids}
+    def _warn(self, namespace_uid: str, message: str) -> None:
+        if namespace := self._namespaces.get(namespace_uid):
+            self._events.warn(namespace.subject, Reason.FIELD_NOT_HONOURED, message)

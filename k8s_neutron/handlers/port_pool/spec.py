@@ -1,21 +1,41 @@
-"""How many ports a pool would like, and how many it gets. No I/O."""
+"""Decides how many ports a pool asks for, and how many it gets. No I/O.
+
+A scope is a part of the cluster whose warm ports can have a limit: CLUSTER, a network's id, a
+Node's UID or a pool's key.
+"""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from k8s_neutron.cloud.neutron.networks import Placement
+from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
+from k8s_neutron.kube.namespace import WARM_ANNOTATION
+
+CLUSTER = "cluster"
 BURST_SECONDS = 30  # Pods within this time count as one burst: no refill is sure to come sooner.
+
+_MOST_DIGITS = 9
+
+
+class _Burst(NamedTuple):
+    """The number of pods that came within BURST_SECONDS before a time."""
+
+    time: float
+    size: int
 
 
 class PoolDemand:
-    """The pods that have come for one pool."""
+    """Counts the bursts of pods that have asked for a port of one pool."""
 
     def __init__(self) -> None:
-        self.last = float("-inf")
-        self._arrivals: OrderedDict[str, float] = OrderedDict()
-        self._bursts: deque[tuple[float, int]] = deque()  # Each is later and smaller than the last.
+        self.last_used = float("-inf")
+        self._arrivals: OrderedDict[str, float] = OrderedDict()  # By pod, oldest first.
+        self._bursts: deque[_Burst] = deque()  # Each is later and smaller than the one before.
 
-    def observe_pod(self, identity: str, now: float) -> None:
+    def note_pod(self, identity: str, now: float) -> None:
         while self._arrivals and next(iter(self._arrivals.values())) <= now - BURST_SECONDS:
             self._arrivals.popitem(last=False)
         if identity not in self._arrivals:
@@ -23,49 +43,90 @@ class PoolDemand:
             self.note_burst(len(self._arrivals), now)
 
     def note_burst(self, size: int, now: float) -> None:
-        while self._bursts and self._bursts[-1][1] <= size:
+        while self._bursts and self._bursts[-1].size <= size:
             self._bursts.pop()
-        self._bursts.append((now, size))
-        self.last = now
+        self._bursts.append(_Burst(now, size))
+        self.last_used = now
 
     def largest_burst(self, since: float) -> int:
-        """What came before that time is forgotten."""
-        while self._bursts and self._bursts[0][0] <= since:
+        """Return the size of the largest burst after this time, and forget the earlier bursts."""
+        while self._bursts and self._bursts[0].time <= since:
             self._bursts.popleft()
-        return self._bursts[0][1] if self._bursts else 0
+        return self._bursts[0].size if self._bursts else 0
 
 
 @dataclass(frozen=True)
 class PoolSizeRequest:
+    """The size that a pool asks for, with the facts that rank it among other pools."""
+
     pool: str
     size: int
-    scopes: tuple[str, ...]  # Each that has a limit counts its ports.
+    scopes: tuple[str, ...]  # The pool's ports count against the limit of each.
     burst: int = 0
-    held: int = 0
+    held: int = 0  # The free ports that the pool has.
     last_used: float = 0
     is_idle: bool = False
 
 
-def share_out(wishes: Iterable[PoolSizeRequest], limits: Mapping[str, int]) -> dict[str, int]:
-    """A port at a time to each in turn. Idle pools get what the others leave.
+def share_out(requests: Iterable[PoolSizeRequest], limits: Mapping[str, int]) -> dict[str, int]:
+    """Return each pool's size within the limits, granting one port to each pool in turn.
 
-    Where a round cannot be finished, the pools that pods have come for are first. Among equals,
-    ports stay where they are, since moving one costs requests.
+    Idle pools get what the others leave. Where a round cannot be finished, the pools with the
+    largest bursts come first. Among equals, ports stay where they are, since moving one costs
+    requests.
     """
-    ordered = sorted(wishes, key=lambda e: (-e.burst, -e.held, -e.last_used, e.pool))
-    room, shares = dict(limits), {each.pool: 0 for each in ordered}
+    ordered = sorted(requests, key=_rank)
+    remaining = dict(limits)
+    shares = {request.pool: 0 for request in ordered}
 
-    def grant(wish: PoolSizeRequest) -> bool:
-        limited = [each for each in wish.scopes if each in room]
-        if shares[wish.pool] >= wish.size or any(room[each] <= 0 for each in limited):
+    def grant_port(request: PoolSizeRequest) -> bool:
+        limited = [scope for scope in request.scopes if scope in remaining]
+        if shares[request.pool] >= request.size or any(remaining[scope] <= 0 for scope in limited):
             return False
-        shares[wish.pool] += 1
-        for each in limited:
-            room[each] -= 1
+        shares[request.pool] += 1
+        for scope in limited:
+            remaining[scope] -= 1
         return True
 
     for is_idle in (False, True):
-        hungry = [each for each in ordered if each.is_idle == is_idle]
-        while hungry:
-            hungry = list(filter(grant, hungry))
+        growing = [request for request in ordered if request.is_idle == is_idle]
+        while growing:
+            growing = [request for request in growing if grant_port(request)]
     return shares
+
+
+def annotated_size(text: str | None, max_size: int) -> tuple[int, str | None]:
+    """Return the pool size that a namespace's annotation asks for, and a warning if one is due."""
+    if not text:
+        return 0, None
+    if not (text.isascii() and text.isdecimal()):
+        return 0, (
+            f'The annotation {WARM_ANNOTATION} is {text[:40]!r}. Write a whole number, as in: "10"'
+        )
+    if len(text) > _MOST_DIGITS or int(text) > max_size:
+        return max_size, (
+            f"The annotation {WARM_ANNOTATION} counts as {max_size}, the most that a port pool may "
+            "have. Lower the number, or have the operator raise [vif_pool] ports_pool_max."
+        )
+    return int(text), None
+
+
+def placement_of(warm_port: Port | None, defaults: Iterable[Placement]) -> Placement | None:
+    """Return the placement that a warm port was created with, given the namespaces' defaults.
+
+    A pool's key is a digest, so each placement that the port may have come from is tried.
+    """
+    if warm_port is None:
+        return None
+    for default in defaults:
+        if default.network_id != warm_port.network_id:
+            continue
+        with_groups = replace(default, group_ids=tuple(sorted(warm_port.group_ids)))
+        for placement in (default, with_groups, replace(with_groups, is_isolated=True)):
+            if pool_key(node_of(warm_port.owner), placement) == warm_port.owner:
+                return placement
+    return None
+
+
+def _rank(request: PoolSizeRequest) -> tuple[int, int, float, str]:
+    return -request.burst, -request.held, -request.last_used, request.pool
