@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from k8s_neutron.cni.network_status import lacks_rights
 from k8s_neutron.kube.client import Kube, KubeError
-from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
+from k8s_neutron.runtime.periodic_task import PeriodicTask
 
 PREFIX = "ovs-cni.network.kubevirt.io/"
 
@@ -24,7 +24,7 @@ class BridgeResources(PeriodicTask):
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """exists raises while OVS does not answer, and then nothing is withdrawn."""
-        super().__init__("This node's bridges are not advertised", _COALESCING_SECONDS)
+        super().__init__("bridges", "This node's bridges are not advertised", _COALESCING_SECONDS)
         self._kube = kube
         self._path = f"/api/v1/nodes/{node}"
         self._offered = offered
@@ -33,7 +33,7 @@ class BridgeResources(PeriodicTask):
         self._advertised: dict[str, str] | None = None
         self._read_at = float("-inf")
 
-    def _converge(self, is_stopping: IsStopping) -> None:
+    def _reconcile(self) -> None:
         wanted = {PREFIX + bridge: _QUANTITY for bridge in self._offered if self._exists(bridge)}
         if wanted == self._advertised and self._clock() - self._read_at < _SECONDS_BETWEEN_READS:
             return

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-from functools import partial
 from pathlib import Path
 
 from k8s_neutron.cni import executable
@@ -24,7 +23,7 @@ from k8s_neutron.kube import port_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.runtime.periodic_task import PeriodicTask
+from k8s_neutron.runtime.periodic_task import start_timer
 from k8s_neutron.runtime.process import Process
 from k8s_neutron.vif import helpers
 from k8s_neutron.vif.bridge import Bridge
@@ -92,8 +91,8 @@ class Daemon:
         needs_ovs, has_bridges = not self._settings.is_nested, self._settings.ovs_offer.bridges
         if needs_ovs or has_bridges:
             process.spawn("ovsdb", lambda: self._ovsdb.run(process.stopping))
-        process.every(lambda: _RESYNC_SECONDS, "resync", self._commands.resync)
-        _follow(process, "mending", self._mending)  # It too can do without Kubernetes.
+        start_timer(process, "resync", lambda: _RESYNC_SECONDS, self._commands.resync)
+        self._mending.start(process)  # It too can do without Kubernetes.
         process.retry_until_ready(self._pods.load)
         process.spawn("pods", lambda: self._pods.pods.run(process.stopping))
         process.spawn("keys", lambda: self._pods.keys.run(process.stopping))
@@ -103,19 +102,21 @@ class Daemon:
             process.retry_until_ready(self._require_ovsdb)
             process.ready_while(lambda: self._ovsdb.last_error)
             self._reporter.enqueue()
-            _follow(process, "port-reports", self._reporter)
+            self._reporter.start(process)
         if self._inheritance:
             self._inheritance.enqueue()
-            _follow(process, "inheritance", self._inheritance)
+            self._inheritance.start(process)
         if has_bridges:
             self._resources.enqueue()
-            _follow(process, "bridges", self._resources)
+            self._resources.start(process)
         with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
             self._commands.resync()
         process.ready_while(lambda: self._pods.last_error)
         self._follow_node_map(process)
         self._note_readiness()
-        process.every(lambda: _SECONDS_BETWEEN_READY_NOTES, "readiness", self._note_readiness)
+        start_timer(
+            process, "readiness", lambda: _SECONDS_BETWEEN_READY_NOTES, self._note_readiness
+        )
 
     def _note_readiness(self) -> None:
         with contextlib.suppress(CniError):
@@ -125,11 +126,11 @@ class Daemon:
     def _follow_node_map(self, process: Process) -> None:
         port = self._node_port
         process.retry_until_ready(port.maps.load)
-        port.converge()
+        port.run_once()
         process.spawn("node-map", lambda: port.maps.run(process.stopping))
-        _follow(process, "node-port", port)
+        port.start(process)
         if not self._settings.is_nested:
-            _follow(process, "parking", self._parking)
+            self._parking.start(process)
         process.ready_while(lambda: port.maps.last_error or port.last_error)
 
     def _note_change(self) -> None:
@@ -155,8 +156,3 @@ def choose_wiring(
         return VlanVifDriver(records.vlan_holders, device), VlanNodeVifDriver(device)
     wiring = OvsVifDriver(bridge)
     return wiring, OvsNodeVifDriver(wiring)
-
-
-def _follow(process: Process, name: str, chore: PeriodicTask) -> None:
-    process.on_stop(chore.enqueue)
-    process.spawn(name, partial(chore.run, process.stopping, _RESYNC_SECONDS), awaited=True)

@@ -11,7 +11,7 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import AttachmentRecord, Records
-from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
+from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.bridge import Bridge
 from k8s_neutron.vif.signing import Untrusted
@@ -24,13 +24,13 @@ class KuryrPortAdopter(PeriodicTask):
     def __init__(
         self, pods: NodePods, records: Records, attachments: Attachments, bridge: Bridge
     ) -> None:
-        super().__init__("Kuryr's pods are not all taken over", _COALESCING_SECONDS)
+        super().__init__("kuryr-ports", "Kuryr's pods are not all taken over", _COALESCING_SECONDS)
         self._pods = pods
         self._records = records
         self._attachments = attachments
         self._bridge = bridge
 
-    def _converge(self, is_stopping: IsStopping) -> None:
+    def _reconcile(self) -> None:
         """The mark comes first, and the record at a later look, once OVS shows the mark."""
         kuryrs = self._bridge.kuryrs_ports({pod.uid for pod in self._pods.pods.snapshot().values()})
         recorded = {record.port for record in self._records.all()}

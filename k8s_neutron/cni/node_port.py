@@ -9,7 +9,7 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import node_map_name, own_node_map
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
+from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import Interface, NodeVif
 from k8s_neutron.vif.signing import PublicKeys, Untrusted
@@ -37,7 +37,7 @@ class NodePort(PeriodicTask):
         holding: Callable[[str], AbstractContextManager[object]],
     ) -> None:
         """holding keeps the sweep of pods' leftovers away from a port."""
-        super().__init__("This node's own port")
+        super().__init__("node-port", "This node's own port")
         self._node = node
         self._keys = keys
         self._link = link
@@ -55,7 +55,7 @@ class NodePort(PeriodicTask):
         if self._document != before:
             self.enqueue()
 
-    def _converge(self, is_stopping: IsStopping) -> None:
+    def _reconcile(self) -> None:
         name = node_map_name(self._node)
         found = self.maps.get(name)
         if found and found.document:

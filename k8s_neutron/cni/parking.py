@@ -9,8 +9,8 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
+from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import short_id
 from k8s_neutron.vif.signing import Untrusted
@@ -29,7 +29,7 @@ class Parking(PeriodicTask):
         attachments: Attachments,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        super().__init__("Warm ports are not all parked", _COALESCING_SECONDS)
+        super().__init__("parking", "Warm ports are not all parked", _COALESCING_SECONDS)
         self._maps = maps
         self._pods = pods
         self._attachments = attachments
@@ -38,16 +38,16 @@ class Parking(PeriodicTask):
         self._finished: set[str] = set()  # A crash may have left the others half done.
         maps.add_batch_handler(lambda keys: self.enqueue())
 
-    def _is_waiting(self) -> bool:
-        return bool(self._unwanted_since)
-
-    def _converge(self, is_stopping: IsStopping) -> None:
+    def _reconcile(self) -> Outcome:
         offered = self._offered()
         self._finished &= self._attachments.parked_and_plugged()
         steps: list[Callable[[], None]]
         steps = [partial(self._attachments.unpark, short) for short in self._overdue(offered)]
         steps += [partial(self._park, port) for port in offered if port not in self._finished]
-        try_all(step for step in steps if not is_stopping())
+        try_all(step for step in steps if not self._is_stopping())
+        if self._unwanted_since:
+            return Requeue("a port that is not on offer may yet get a pod", 1, polls=False)
+        return None
 
     def _offered(self) -> Mapping[str, str]:
         found = self._maps.get(node_map_name(self._pods.node))

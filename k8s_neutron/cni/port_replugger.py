@@ -8,7 +8,7 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.runtime.errors import try_all
-from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
+from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif import annotation
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.signing import Untrusted
@@ -18,14 +18,16 @@ _COALESCING_SECONDS = 1  # Each pod's start wakes it several times.
 
 class PortReplugger(PeriodicTask):
     def __init__(self, pods: NodePods, records: Records, attachments: Attachments) -> None:
-        super().__init__("Running pods are not all plugged", _COALESCING_SECONDS)
+        super().__init__("replugger", "Running pods are not all plugged", _COALESCING_SECONDS)
         self._pods = pods
         self._records = records
         self._attachments = attachments
 
-    def _converge(self, is_stopping: IsStopping) -> None:
+    def _reconcile(self) -> None:
         plugged = self._attachments.plugged()
-        running = (record for record in self._records.all() if record.ready and not is_stopping())
+        running = (
+            record for record in self._records.all() if record.ready and not self._is_stopping()
+        )
         try_all(partial(self._mend, record, record.port in plugged) for record in running)
 
     def _mend(self, record: AttachmentRecord, is_plugged: bool) -> None:

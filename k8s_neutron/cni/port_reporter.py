@@ -9,7 +9,7 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.port_report import MOST_PORTS_IN_A_REPORT, ReportedPort
-from k8s_neutron.runtime.periodic_task import IsStopping, PeriodicTask
+from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 from k8s_neutron.vif.wiring import VifDriver
 
@@ -27,14 +27,14 @@ class PortReporter(PeriodicTask):
         node_port: Callable[[], tuple[str, Interface] | None],
     ) -> None:
         """node_port returns the Node's UID and its interface, if it has one."""
-        super().__init__("Unbound ports are not reported", _COALESCING_SECONDS)
+        super().__init__("port-reports", "Unbound ports are not reported", _COALESCING_SECONDS)
         self._pods = pods
         self._records = records
         self._wiring = wiring
         self._node_port = node_port
         self._reported: set[ReportedPort] = set()
 
-    def _converge(self, is_stopping: IsStopping) -> None:
+    def _reconcile(self) -> None:
         unbound = set(self._unbound())
         self._reported &= unbound
         while news := sorted(unbound - self._reported)[:MOST_PORTS_IN_A_REPORT]:

@@ -31,6 +31,7 @@ from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.manager import Manager
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.periodic_task import start_timer
 from k8s_neutron.runtime.process import Process
 
 LOG = logging.getLogger(__name__)
@@ -98,9 +99,10 @@ class ControllerApp:
             process.spawn(f"watch-{number}", partial(informer.run, process.stopping))
             process.ready_while(partial(getattr, informer, "last_error"))
         self.manager.start(process)
-        process.every(
-            lambda: context.settings.seconds_between_resyncs(context.pods.size),
+        start_timer(
+            process,
             "resync",
+            lambda: context.settings.seconds_between_resyncs(context.pods.size),
             self.resync,
         )
 

@@ -18,6 +18,8 @@ RESYNC_KEY = "resync"
 _KEYS_AT_ONCE = 20  # Waking a worker costs more than a reconcile that finds nothing to do.
 
 ReconcileFunction = Callable[[str], Outcome]
+# Takes a key, its error and its count of failures in a row. Returns the seconds until the retry.
+FailureHandler = Callable[[str, Exception, int], float]
 
 
 class Reconciler(abc.ABC):
@@ -56,11 +58,16 @@ class Controller:
         *,
         workers: int = 1,
         resync_keys_per_second: float = 1000,
+        on_failure: FailureHandler | None = None,
+        has_metrics: bool = True,
     ) -> None:
+        """By default, every failure is logged and retried with a growing pause."""
         self.name = name
         self.queue = queue
         self._workers = workers
         self._resync_keys_per_second = resync_keys_per_second
+        self._on_failure = on_failure or self._log_and_back_off
+        self._has_metrics = has_metrics
         self._routes: list[tuple[str, ReconcileFunction]] = []
         self._reconcilers: list[Reconciler] = []
         self._failures: Counter[str] = Counter()
@@ -96,18 +103,25 @@ class Controller:
         """Have each reconciler list its cloud resources again."""
         try_all(reconciler.resync for reconciler in self._reconcilers)
 
-    def start(self, process: Process) -> None:
-        metrics.QUEUE_DEPTH.labels(self.name).set_function(lambda: self.queue.unfinished)
+    def start(self, process: Process, *, awaited: bool = True) -> None:
+        """Start the workers. If they are awaited, a stop gives them time to finish their keys."""
+        if self._has_metrics:
+            metrics.QUEUE_DEPTH.labels(self.name).set_function(lambda: self.queue.unfinished)
         process.on_stop(self.queue.close)
+        if process.stopping.is_set():  # The stop came during the start, and has missed this queue.
+            self.queue.close()
         for number in range(self._workers):
-            process.spawn(f"{self.name}-{number}", self._work, awaited=True)
+            process.spawn(f"{self.name}-{number}", self._work, awaited=awaited)
 
     def process(self, key: str) -> None:
         """Reconcile a key that has been taken from the queue."""
         try:
-            with metrics.RECONCILE_SECONDS.labels(self.name).time():
-                result = self._attempt(key)
-            metrics.RECONCILES.labels(self.name, result).inc()
+            if self._has_metrics:
+                with metrics.RECONCILE_SECONDS.labels(self.name).time():
+                    result = self._attempt(key)
+                metrics.RECONCILES.labels(self.name, result).inc()
+            else:
+                self._attempt(key)
         finally:
             self.queue.done(key)
 
@@ -119,10 +133,8 @@ class Controller:
         try:
             requeue = self._reconcile(key)
         except Exception as error:
-            is_bug = not isinstance(error, Problem)
-            LOG.warning("%s %s will be retried: %s", self.name, key, error, exc_info=is_bug)
             self._failures[key] += 1
-            self.queue.add(key, backoff.after_failure(self._failures[key], error))
+            self.queue.add(key, self._on_failure(key, error, self._failures[key]))
             return "failed"
         del self._failures[key]
         if requeue is None:
@@ -135,6 +147,11 @@ class Controller:
             pause = backoff.between_looks(self._polls[key], longest=requeue.within)
         self.queue.add(key, pause)
         return "waiting"
+
+    def _log_and_back_off(self, key: str, error: Exception, failures: int) -> float:
+        is_bug = not isinstance(error, Problem)
+        LOG.warning("%s %s will be retried: %s", self.name, key, error, exc_info=is_bug)
+        return backoff.after_failure(failures, error)
 
     def _reconcile(self, key: str) -> Outcome:
         if key != RESYNC_KEY:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from k8s_neutron.runtime import backoff
-from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
+from k8s_neutron.runtime.outcome import Outage
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -88,25 +88,6 @@ class Process:
     def after_stop(self, action: Callable[[], object]) -> None:
         """Once the awaited threads have had their time."""
         self._after_stop.append(action)
-
-    def every(self, seconds: Callable[[], float], name: str, job: Callable[[], object]) -> None:
-        """Repeats a job on a timer, and sooner after it has met a problem."""
-
-        def repeat() -> None:
-            failures, pause = 0, seconds()
-            while not self.stopping.wait(pause):
-                try:
-                    job()
-                    failures, pause = 0, seconds()
-                except Fatal:
-                    raise
-                except Exception as error:
-                    is_bug = not isinstance(error, Problem)
-                    LOG.warning("The %s will be retried: %s", name, error, exc_info=is_bug)
-                    failures += 1
-                    pause = backoff.after_failure(failures, error)
-
-        self.spawn(name, repeat)
 
     def retry_until_ready(self, step: Callable[[], T]) -> T:
         """Takes a step of the start, and outlasts any outage that is in its way."""

@@ -146,7 +146,7 @@ class BridgeResourcesTest(unittest.TestCase):
             return name in bridges
 
         def offered_after_a_look():
-            resources.converge()
+            resources.run_once()
             return kube.objects[path]["status"]["capacity"]
 
         resources = BridgeResources(kube, "n1", ["br1", "br2"], exists, clock)

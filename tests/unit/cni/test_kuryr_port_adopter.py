@@ -33,7 +33,7 @@ class InheritanceTest(unittest.TestCase):
         for _ in range(2):  # A restart between the mark and the record loses nothing.
             node.restart()
             chore = KuryrPortAdopter(node.pods, node.records, node.commands.attachments, bridge)
-            chore.converge()
+            chore.run_once()
             self.assertIsNone(chore.last_error)
         (plug,), (record,) = bridge.plugs(), node.records.all()
         self.assertEqual((first, plug.attachment), (plug.port, record.attachment))

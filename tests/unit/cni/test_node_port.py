@@ -35,7 +35,7 @@ class NodePortTest(unittest.TestCase):
 
     def look(self):
         self.port.maps.load()
-        self.port.converge()
+        self.port.run_once()
         return self.link.vif
 
     def test_what_is_not_signed_for_this_node_changes_nothing(self):

@@ -23,7 +23,7 @@ class ParkingNode(Node):
             self.world.clock.now += 1
             self.maps.load()
             self.pods.load()
-            self.parking.converge()
+            self.parking.run_once()
 
     def schedule(self, name):
         """Returns its port."""
@@ -62,9 +62,9 @@ class ParkingTest(unittest.TestCase):
         port = self.node.schedule("c")
         self.node.pods.load()
         self.node.call("ADD", pod="c")
-        self.node.parking.converge()
+        self.node.parking.run_once()
         self.node.records.remove(self.node.records.all()[0].attachment)
-        self.node.parking.converge()
+        self.node.parking.run_once()
         self.assert_parked(self.warm - {port})
         self.assertEqual("/run/netns/c1", self.wiring.devices[port].netns)
 

@@ -16,7 +16,7 @@ class MendingTest(unittest.TestCase):
     def mend(self, node):
         node.pods.load()
         mending = PortReplugger(node.pods, node.records, node.commands.attachments)
-        mending.converge()
+        mending.run_once()
         return mending.last_error
 
     def replace_port(self, node):

@@ -28,7 +28,7 @@ class ReporterTest(unittest.TestCase):
 
     def reports_after(self, is_bound):
         self.node.wiring.installs = is_bound
-        self.reporter.converge()
+        self.reporter.run_once()
         return self.node.world.reasons().count("PortUnbound")
 
     def test_a_port_is_reported_once_each_time_that_it_loses_its_binding(self):
@@ -70,7 +70,7 @@ class RepairTest(unittest.TestCase):
 
     def report(self):
         self.node.wiring.installs = False
-        reporter_of(self.node).converge()
+        reporter_of(self.node).run_once()
         self.world.run()
 
     def test_a_deleted_port_is_made_again(self):
