@@ -1,39 +1,42 @@
-"""Decides when an orphan's resources may go: those of an object that no watch has seen deleted.
+"""Decides when the cloud resources of a missing object may be deleted.
 
-Such an object may be newer than our cache. And if very many are missing, the cluster may have been
-restored from a backup, or be another one.
+An object whose deletion the watch has shown is gone. Any other missing object is an orphan: it may
+be newer than the informer's copy, or lost with many others, which halts garbage collection.
 """
 
-import logging
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import filterfalse
 from typing import Any, TypeVar
 
 from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.collection_halt import (
+    SECONDS_BETWEEN_SYNCS,
+    CollectionHalt,
+    HaltStore,
+    Orphan,
+)
 from k8s_neutron.controller.object_reconciler import GuardedReconciler, ObjectReconciler
-from k8s_neutron.kube import cluster, gc_map
-from k8s_neutron.kube.client import Kube, KubeError
+from k8s_neutron.kube import cluster
+from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder, ObjectReference
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Fatal, Requeue
 from k8s_neutron.runtime.reasons import Reason
 
-LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
 POD, NAMESPACE, NODE, SERVICE, INGRESS = "Pod", "Namespace", "Node", "Service", "Ingress"
 SECONDS_OF_GRACE = 10
 
-_FEWEST_SUSPICIOUS = 10
-_SECONDS_IF_IDLE = 600
-_SECONDS_BETWEEN_LOOKS = 3
-_SECONDS_REMEMBERED = 600  # A create that was under way at a deletion shows within this time.
-_ADVICE = "Their resources stay. Has etcd been restored? Run k8s-neutron gc, then add --delete."
-_HELD = Requeue("collection is halted", _SECONDS_BETWEEN_LOOKS, polls=False)
+_FEWEST_FOR_A_HALT = 10
+_SECONDS_HELD_IF_IDLE = 600
+_SECONDS_TO_REMEMBER_DELETION = 600  # A create that was under way shows within this time.
+_HALTED = Requeue("garbage collection is halted", SECONDS_BETWEEN_SYNCS, polls=False)
+
+_Key = tuple[str, str]  # The kind and the owner.
 
 
 @dataclass(frozen=True)
@@ -43,38 +46,34 @@ class _GuardedKind:
     informer: Informer[Any]
     reconciler: ObjectReconciler[Any]
 
-
-@dataclass
-class _Orphan:
-    since: float
-    is_held: bool = False
-    idle_since: float | None = None
+    def is_missing(self, owner: str) -> bool:
+        return self.informer.get(owner) is None
 
 
 class GarbageCollector:
+    """Keeps track of the orphans of all kinds, and permits or delays each call of finalize."""
+
     def __init__(
         self,
         kube: Kube,
         cluster_id: str,
         events: EventRecorder,
-        most_percent: int,
+        max_percent: int,
         clock: Callable[[], float],
     ) -> None:
         self._kube = kube
         self._cluster_id = cluster_id
         self._events = events
-        self._most_percent = most_percent
+        self._max_percent = max_percent
         self._clock = clock
-        self._lock = threading.Lock()
         self._kinds: dict[str, _GuardedKind] = {}
         self._finders: list[Callable[[], Iterable[CloudResource]]] = []
-        self._seen_deleted: dict[tuple[str, str], float] = {}
-        self._orphans: dict[tuple[str, str], _Orphan] = {}
-        self._cause = ""  # Of the halt.
-        self._exchanging = threading.Lock()
-        self._exchanged_at = self._troubled_at = float("-inf")
-        self._verdicts = gc_map.Verdicts()
-        self._once_held: set[str] = set()  # At the last exchange.
+        self._lock = threading.Lock()
+        self._deleted_at: dict[_Key, float] = {}  # When the watch showed the deletion.
+        self._orphans: dict[_Key, Orphan] = {}
+        self._watch_failed_at = float("-inf")
+        self._halt = CollectionHalt(self._warn_of_halt)
+        self._halt_store = HaltStore(kube, self._held_owners, self._exists, clock)
 
     def guard(self, informer: Informer[T], reconciler: ObjectReconciler[T]) -> Reconciler:
         """Return the reconciler for a controller's keys, with this collector before finalize."""
@@ -91,135 +90,133 @@ class GarbageCollector:
         """Return all that a leader would delete, as the caches have it."""
         orphaned = [
             resource
-            for kind in self._kinds.values()
-            for owner in sorted(kind.reconciler.owners())
-            if kind.informer.get(owner) is None
-            for resource in kind.reconciler.resources(owner)
+            for guarded in self._kinds.values()
+            for owner in sorted(guarded.reconciler.owners())
+            if guarded.is_missing(owner)
+            for resource in guarded.reconciler.resources(owner)
         ]
         return orphaned + [resource for finder in self._finders for resource in finder()]
 
     @property
     def held_count(self) -> int:
-        return sum(each.is_held for each in list(self._orphans.values()))
-
-    def _permit(self, kind: str, owner: str) -> Requeue | None:
-        """Return None if the resources of an object that the informer lacks may be deleted."""
-        is_idle = self._kinds[kind].reconciler.is_idle(owner)
-        with self._lock:
-            if (kind, owner) in self._seen_deleted:
-                return None
-            if (kind, owner) not in self._orphans:
-                self._review()
-            if (orphan := self._orphans.get((kind, owner))) is None:
-                return (
-                    None if self._kinds[kind].informer.get(owner) is None else Requeue("it is back")
-                )
-        now = self._clock()
-        age, orphan.idle_since = now - orphan.since, (orphan.idle_since or now) if is_idle else None
-        if age < SECONDS_OF_GRACE:
-            return Requeue("its object may be new", SECONDS_OF_GRACE - age, polls=False)
-        if any(each.informer.last_error for each in self._kinds.values()):
-            self._troubled_at = now
-        if now - self._troubled_at < SECONDS_OF_GRACE:
-            return Requeue("a list that is yet to come may show that much more is missing", 2)
-        verdicts = self._exchange_verdicts()
-        if owner in verdicts.consented or now - (orphan.idle_since or now) >= _SECONDS_IF_IDLE:
-            orphan.is_held = False
-        elif orphan.is_held or owner in verdicts.held:
-            self._hold(orphan)
-            return _HELD
-        self.require_same_cluster()
-        return None
+        return sum(orphan.is_held for orphan in self._orphans.copy().values())
 
     def has_seen_deleted(self, kind: str, owner: str) -> bool:
         """Return True if this controller's watch has shown the deletion of the object."""
-        return (kind, owner) in self._seen_deleted
+        return (kind, owner) in self._deleted_at
 
     def review(self) -> None:
-        """After a listing."""
+        """Find the orphans again, after the cloud has been listed."""
         with self._lock:
             self._review()
 
     def store_halt(self) -> None:
-        """Also once there is no orphan, so that objects which have come back are let go."""
-        self._exchange_verdicts()
+        """Update the ConfigMap even without orphans, to drop the objects that have come back."""
+        self._halt_store.sync()
 
     def require_same_cluster(self) -> None:
-        """A kubeconfig may be replaced at any time."""
-        if (now := cluster.cluster_id(self._kube)) != self._cluster_id:
-            flaw = f"The API server is now that of the cluster {now}, not of {self._cluster_id}."
-            raise Fatal("ClusterChanged", f"{flaw} Check [kubernetes], and start this again.")
+        """Raise Fatal if the API server is another cluster's, as after a change of kubeconfig."""
+        current_id = cluster.cluster_id(self._kube)
+        if current_id != self._cluster_id:
+            raise Fatal(
+                "ClusterChanged",
+                f"The API server is now that of the cluster {current_id}, not of "
+                f"{self._cluster_id}. Check [kubernetes], and start the controller again.",
+            )
+
+    def _permit(self, kind: str, owner: str) -> Requeue | None:
+        """Return None if the resources of an object that the informer lacks may be deleted."""
+        guarded, key = self._kinds[kind], (kind, owner)
+        is_idle = guarded.reconciler.is_idle(owner)
+        with self._lock:
+            if key in self._deleted_at:
+                return None
+            if key not in self._orphans:
+                self._review()
+            orphan = self._orphans.get(key)
+            if orphan is None:  # No resource of the owner is known, or its object has come back.
+                return None if guarded.is_missing(owner) else Requeue("the object is back")
+
+        now = self._clock()
+        if not is_idle:
+            orphan.idle_since = None
+        elif orphan.idle_since is None:
+            orphan.idle_since = now
+        if requeue := self._await_grace(orphan, now) or self._await_halt(owner, orphan, now):
+            return requeue
+        self.require_same_cluster()
+        return None
+
+    def _await_grace(self, orphan: Orphan, now: float) -> Requeue | None:
+        """Wait until the orphan is old enough, and until all watches have worked for as long."""
+        age = now - orphan.since
+        if age < SECONDS_OF_GRACE:
+            return Requeue("its object may be new", SECONDS_OF_GRACE - age, polls=False)
+        if any(guarded.informer.last_error for guarded in self._kinds.values()):
+            self._watch_failed_at = now
+        if now - self._watch_failed_at < SECONDS_OF_GRACE:
+            return Requeue("a list that is yet to come may show that much more is missing", 2)
+        return None
+
+    def _await_halt(self, owner: str, orphan: Orphan, now: float) -> Requeue | None:
+        """Wait while the orphan is held. The operator's consent or a long idle time releases it."""
+        stored = self._halt_store.sync()
+        seconds_idle = 0 if orphan.idle_since is None else now - orphan.idle_since
+        if owner in stored.consented or seconds_idle >= _SECONDS_HELD_IF_IDLE:
+            orphan.is_held = False
+        elif orphan.is_held or owner in stored.held:
+            self._halt.hold(orphan)
+            return _HALTED
+        return None
 
     def _note_deletion(self, kind: str, owner: str) -> None:
         with self._lock:
-            self._seen_deleted[kind, owner] = self._clock()
+            self._deleted_at[kind, owner] = self._clock()
             self._orphans.pop((kind, owner), None)
 
     def _review(self) -> None:
-        now, owned = (
-            self._clock(),
-            {kind: set(e.reconciler.owners()) for kind, e in self._kinds.items()},
-        )
-        self._seen_deleted = {
+        """Compare the owners of cloud resources with the informers. The caller holds the lock."""
+        now = self._clock()
+        owners = {kind: set(guarded.reconciler.owners()) for kind, guarded in self._kinds.items()}
+        self._deleted_at = {
             (kind, owner): when
-            for (kind, owner), when in self._seen_deleted.items()
-            if owner in owned[kind] or now - when < _SECONDS_REMEMBERED
+            for (kind, owner), when in self._deleted_at.items()
+            if owner in owners[kind] or now - when < _SECONDS_TO_REMEMBER_DELETION
         }
-        known, causes = self._orphans, []
-        orphans: dict[tuple[str, str], _Orphan] = {}
-        for kind, owners in owned.items():
-            missing = (
-                (kind, each) for each in owners if self._kinds[kind].informer.get(each) is None
-            )
-            keys = [each for each in missing if each not in self._seen_deleted]
-            orphans |= {each: known.get(each) or _Orphan(now) for each in keys}
-            count = sum(self._kinds[kind].reconciler.is_suspicious(owner) for _, owner in keys)
-            if count >= _FEWEST_SUSPICIOUS and count > len(owners) * self._most_percent / 100:
-                causes.append(f"{count} of {len(owners)} {kind}{'es' if kind == INGRESS else 's'}")
+        orphans: dict[_Key, Orphan] = {}
+        mass_losses = []
+        for kind, owners_of_kind in owners.items():
+            missing = [owner for owner in owners_of_kind if self._is_orphan(kind, owner)]
+            for owner in missing:
+                orphans[kind, owner] = self._orphans.get((kind, owner)) or Orphan(since=now)
+            if mass_loss := self._describe_mass_loss(kind, missing, len(owners_of_kind)):
+                mass_losses.append(mass_loss)
+        new = [orphan for key, orphan in orphans.items() if key not in self._orphans]
         self._orphans = orphans
-        news = [orphans[each] for each in orphans.keys() - known.keys()]
-        if causes and news:
-            self._cause = f"The cluster lacks {' and '.join(causes)} that OpenStack serves."
-            LOG.warning("%s %s", self._cause, _ADVICE)
-            news = list(orphans.values())
-        elif not self.held_count:
-            self._cause = ""
-        if self._cause:
-            for orphan in news:
-                orphan.is_held = True
-            self._warn()
+        self._halt.review(orphans.values(), new, mass_losses)
 
-    def _hold(self, orphan: _Orphan) -> None:
-        if not orphan.is_held:
-            orphan.is_held = True
-            self._cause = self._cause or "An earlier controller has found too many objects missing."
-            self._warn()
+    def _is_orphan(self, kind: str, owner: str) -> bool:
+        return self._kinds[kind].is_missing(owner) and (kind, owner) not in self._deleted_at
 
-    def _warn(self) -> None:
-        self._events.warn(self._subject(), Reason.COLLECTION_HALTED, f"{self._cause} {_ADVICE}")
+    def _describe_mass_loss(self, kind: str, missing: list[str], total: int) -> str | None:
+        """Return a text such as "12 of 20 Pods" if so many are missing that collection halts."""
+        reconciler = self._kinds[kind].reconciler
+        count = sum(reconciler.is_suspicious(owner) for owner in missing)
+        if count < _FEWEST_FOR_A_HALT or count <= total * self._max_percent / 100:
+            return None
+        plural = "Ingresses" if kind == INGRESS else f"{kind}s"
+        return f"{count} of {total} {plural}"
 
-    def _subject(self) -> ObjectReference:
-        known = self._kinds[NAMESPACE].informer.snapshot() if NAMESPACE in self._kinds else {}
-        uid = next((each.uid for each in known.values() if each.name == cluster.NAMESPACE), "")
-        return ObjectReference("Namespace", cluster.NAMESPACE, uid, cluster.NAMESPACE)
+    def _held_owners(self) -> set[str]:
+        return {owner for (_, owner), orphan in self._orphans.copy().items() if orphan.is_held}
 
-    def _is_alive(self, owner: str) -> bool:
-        return any(each.informer.get(owner) for each in self._kinds.values())
+    def _exists(self, owner: str) -> bool:
+        return any(not guarded.is_missing(owner) for guarded in self._kinds.values())
 
-    def _exchange_verdicts(self) -> gc_map.Verdicts:
-        """New pods soon make the share of orphans small, so the next leader could not tell."""
-        with self._exchanging:
-            if self._clock() - self._exchanged_at >= _SECONDS_BETWEEN_LOOKS:
-                try:
-                    stored = gc_map.read(self._kube)
-                    held = {key[1] for key, each in self._orphans.copy().items() if each.is_held}
-                    # Those that we have not met may be of a kind that is not listed yet.
-                    unmet = filterfalse(self._is_alive, stored.held - self._once_held)
-                    if (wanted := held.union(unmet)) != stored.held:
-                        gc_map.write(self._kube, gc_map.HELD, wanted)
-                    self._verdicts, self._once_held = stored._replace(held=frozenset(wanted)), held
-                except KubeError as error:
-                    if error.status not in (413, 422):  # The ConfigMap has no room for them.
-                        raise
-                self._exchanged_at = self._clock()
-            return self._verdicts
+    def _warn_of_halt(self, message: str) -> None:
+        """Write the Event on the controller's own Namespace."""
+        namespaces = self._kinds[NAMESPACE].informer.snapshot() if NAMESPACE in self._kinds else {}
+        uids = {namespace.name: namespace.uid for namespace in namespaces.values()}
+        name = cluster.NAMESPACE
+        subject = ObjectReference("Namespace", name, uids.get(name, ""), name)
+        self._events.warn(subject, Reason.COLLECTION_HALTED, message)
