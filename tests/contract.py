@@ -146,8 +146,8 @@ class CloudContract:
     def test_that_qos_policies_in_use_stay(self):
         neutron, on = self.neutron, {"network_id": self.subnet("192.168.82.0/24")["network_id"]}
         policy = self.make("qos/policy", name="contract")["id"]
-        part = neutron.create_part, "qos/policy", policy, "bandwidth_limit_rule"
-        neutron.create_part(*part[1:], direction="egress", max_kbps=9)
+        part = neutron.create_child, "qos/policy", policy, "bandwidth_limit_rule"
+        neutron.create_child(*part[1:], direction="egress", max_kbps=9)
         self.assert_refused(409, "Conflict", *part, direction="egress", max_kbps=8)
         self.make("port", **on, qos_policy_id=policy)
         self.assert_refused(409, "InUse", neutron.delete_if_exists, "qos/policy", policy)

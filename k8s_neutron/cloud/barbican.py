@@ -58,9 +58,9 @@ class Certificates(ResourceCache[StoredCertificate]):
     def ensure(self, owner: str, bundle: Pkcs12Bundle) -> str:
         """Returns the reference that a listener takes."""
         for look in (self.cached, self._find):
-            for each in look(owner):
-                if each.digest == bundle.digest:
-                    return each.ref
+            for stored in look(owner):
+                if stored.digest == bundle.digest:
+                    return stored.ref
         known = self.cached(owner)
         self._store(owner, known)
         body = {
@@ -77,12 +77,14 @@ class Certificates(ResourceCache[StoredCertificate]):
 
     def keep_only(self, owner: str, refs: Collection[str]) -> None:
         known = self.cached(owner)
-        if not self.may_exist(owner) or (known and all(each.ref in refs for each in known)):
+        if not self.may_exist(owner) or (known and all(stored.ref in refs for stored in known)):
             return
-        for each in self._find(owner):
-            if each.ref not in refs:
-                self.delete(each.id)
-        self._store(owner, tuple(e for e in self.cached(owner) if e.ref in refs) or None)
+        for stored in self._find(owner):
+            if stored.ref not in refs:
+                self.delete(stored.id)
+        self._store(
+            owner, tuple(stored for stored in self.cached(owner) if stored.ref in refs) or None
+        )
 
     def delete(self, secret_id: str) -> None:
         try:
@@ -102,7 +104,7 @@ class Certificates(ResourceCache[StoredCertificate]):
             return []
 
     def _find(self, owner: str) -> tuple[StoredCertificate, ...]:
-        found = tuple(each for its_owner, each in self._search(owner) if its_owner == owner)
+        found = tuple(stored for its_owner, stored in self._search(owner) if its_owner == owner)
         self._store(owner, found or None)
         return found
 

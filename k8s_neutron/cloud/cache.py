@@ -41,7 +41,7 @@ class ResourceCache(Generic[T]):
 
     def all(self) -> list[T]:
         with self._lock:
-            return [each for resources in self._known.values() for each in resources]
+            return [resource for resources in self._known.values() for resource in resources]
 
     def may_exist(self, owner: str) -> bool:
         return owner in self._known

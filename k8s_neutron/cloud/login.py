@@ -111,7 +111,7 @@ def _plugin_from_options(settings: CloudSettings) -> Any:
             given[f"{owner}_domain_id"] = "default"
 
     def value_of(opt: loading.Opt) -> str | None:
-        names = (each.dest for each in (opt, *opt.deprecated))
+        names = (spelling.dest for spelling in (opt, *opt.deprecated))
         return next((given[name] for name in names if name in given), None)
 
     chosen = {opt.dest for opt in loader.get_options() if value_of(opt)}

@@ -56,7 +56,7 @@ class OwnedResources:
         mark = Mark(self.cluster, purpose, owner)
         found = self.neutron.search(kind, project_id=self.neutron.project_id, description=str(mark))
         # Neutron ignores a filter that it does not know, and MySQL ignores case.
-        return sorted((each for each in found if self.mark_of(each) == mark), key=age)
+        return sorted((raw for raw in found if self.mark_of(raw) == mark), key=age)
 
     def create(
         self, kind: str, purpose: str, owner: str | None = None, /, **fields: object

@@ -36,4 +36,4 @@ def _projects(session: Session, wanted: str) -> list[Json]:
         visible = session.keystone("projects", name=wanted)["projects"]
     except CloudError:
         visible = session.keystone("auth/projects")["projects"]
-    return [each for each in visible if wanted in (each["id"], each["name"])]
+    return [project for project in visible if wanted in (project["id"], project["name"])]

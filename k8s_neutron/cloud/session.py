@@ -56,7 +56,7 @@ class Session:
     def roles(self) -> set[str] | None:
         """None for a login that Keystone has not given."""
         access = self._access()
-        return {each.lower() for each in access.role_names} if access else None
+        return {role.lower() for role in access.role_names} if access else None
 
     def _access(self) -> Any:
         plugin: Any = self._login.session.auth

@@ -52,11 +52,13 @@ class Neutron:
         """Whoever's it is, as far as we may see."""
         asked = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}
         raws = self.search("port", fields=sorted({*fields, "fixed_ips"}), **asked)
-        having = (e for e in raws if any(one["ip_address"] == address for one in e["fixed_ips"]))
+        having = (
+            raw for raw in raws if any(fixed["ip_address"] == address for fixed in raw["fixed_ips"])
+        )
         return next(having, None)
 
     def extensions(self) -> set[str]:
-        return {each["alias"] for each in self._send("GET", "extensions")["extensions"]}
+        return {extension["alias"] for extension in self._send("GET", "extensions")["extensions"]}
 
     def named(self, kind: str, name_or_id: str, option: str) -> Json | None:
         """Of several with one name, that of our project wins."""
@@ -65,9 +67,9 @@ class Neutron:
         # A page that has lost rows gets no link to the next, so our project is asked by itself.
         found = found or self._with_name(kind, name_or_id, project_id=self.project_id)
         found = found or self._with_name(kind, name_or_id)
-        found = [each for each in found if each["project_id"] == self.project_id] or found
+        found = [raw for raw in found if raw["project_id"] == self.project_id] or found
         if len(found) > 1:
-            ids = ", ".join(each["id"] for each in found[:5])
+            ids = ", ".join(raw["id"] for raw in found[:5])
             many = f"{len(found)} {kind.replace('_', ' ')}s"
             raise BadSetting(option, f"{many} are called {name_or_id!r}. Write one id: {ids}")
         return found[0] if found else None
@@ -148,7 +150,11 @@ class Neutron:
     def quotas(self) -> dict[str, Quota]:
         try:
             told = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
-            return {k: Quota(e["used"], e["limit"]) for k, e in told.items() if e["limit"] >= 0}
+            return {
+                k: Quota(usage["used"], usage["limit"])
+                for k, usage in told.items()
+                if usage["limit"] >= 0
+            }
         except (CloudError, BadSetting, KeyError):
             return {}
 

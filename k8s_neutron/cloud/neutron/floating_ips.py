@@ -84,7 +84,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
     def has_ours(self, owner: FloatingIpOwner) -> bool:
         """As far as we remember. Someone else may have put one on its port."""
         known = self.cached(owner.uid)
-        is_any_ours = not known or any(self._is_ours(each, owner) for each in known)
+        is_any_ours = not known or any(self._is_ours(other, owner) for other in known)
         return self.may_exist(owner.uid) and is_any_ours
 
     def obtain(self, owner: FloatingIpOwner, spec: FloatingIpSpec) -> FloatingIp:
@@ -100,12 +100,12 @@ class FloatingIps(ResourceCache[FloatingIp]):
             self._permits.claim(owner, spec.address, chosen)
         if chosen is None:
             if self._permits:
-                counted = [one for one in in_namespace if _counts_against_quota(one, owner)]
+                counted = [other for other in in_namespace if _counts_against_quota(other, owner)]
                 self._permits.require_quota(owner.namespace, counted)
             self._store(owner.uid, known)  # The create may get through, and its reply be lost.
             chosen = self._create(owner, spec)
         chosen = self._marked(chosen, owner)
-        self._store(owner.uid, (chosen, *(each for each in known if each.id != chosen.id)))
+        self._store(owner.uid, (chosen, *(other for other in known if other.id != chosen.id)))
         return chosen
 
     def attach(self, owner: FloatingIpOwner, chosen: FloatingIp, port_id: str) -> None:
@@ -113,26 +113,28 @@ class FloatingIps(ResourceCache[FloatingIp]):
         if self.cached(owner.uid) == (chosen,) and chosen.port_id == port_id:
             return
         self._store(owner.uid, ())
-        others = [each for each in self._find(owner) if each.id != chosen.id]
-        for each in others:
-            self._detach(each, owner)
+        others = [other for other in self._find(owner) if other.id != chosen.id]
+        for other in others:
+            self._detach(other, owner)
         with self._neutron.floating_ip_locks.of(chosen.id):
             chosen = self._parse(self._neutron.get(_KIND, chosen.id))
             if chosen.port_id != port_id:
                 if chosen.port_id and chosen.owner != owner.uid:
                     raise self._in_use(chosen.address)
                 chosen = self._parse(self._neutron.update(_KIND, chosen.id, port_id=port_id))
-        for each in others:
-            self._delete_unless_kept(each, owner)
+        for other in others:
+            self._delete_unless_kept(other, owner)
         self._store(owner.uid, (chosen,))
 
     def detach(self, owner: FloatingIpOwner) -> None:
         """Its own address stays its own."""
         known = self.cached(owner.uid)
-        is_done = known and not any(each.port_id or _is_mismarked(each, owner) for each in known)
+        is_done = known and not any(
+            floating.port_id or _is_mismarked(floating, owner) for floating in known
+        )
         if not is_done and not self.is_absent(owner.uid):
-            for each in self._find(owner):
-                self._detach(self._marked(each, owner), owner)
+            for floating in self._find(owner):
+                self._detach(self._marked(floating, owner), owner)
             self._store(owner.uid, self._find(owner) or None)
 
     def release(self, owner: FloatingIpOwner) -> None:
@@ -142,12 +144,12 @@ class FloatingIps(ResourceCache[FloatingIp]):
         with self._neutron.floating_ip_locks.of(
             owner.uid
         ):  # A namesake may be taking the address over.
-            for each in self._find(owner):
-                each = self._marked(each, owner)
-                if expiry is not None and each.owner == owner.uid and not each.is_kept:
-                    self._keep_until(each, expiry)
-                elif not self._delete_unless_kept(each, owner):
-                    self._detach(each, owner)
+            for floating in self._find(owner):
+                floating = self._marked(floating, owner)
+                if expiry is not None and floating.owner == owner.uid and not floating.is_kept:
+                    self._keep_until(floating, expiry)
+                elif not self._delete_unless_kept(floating, owner):
+                    self._detach(floating, owner)
         self._store(owner.uid, None)
 
     def _list(
@@ -245,11 +247,15 @@ class FloatingIps(ResourceCache[FloatingIp]):
                 return spec.address in (None, each.address)
             return each.address == spec.address and self._is_offered(each.address)
 
-        suitable = (each for each in known if each.network_id == spec.network_id and suits(each))
-        return max(suitable, key=lambda each: each.port_id in owner.port_ids, default=None)
+        suitable = (
+            floating
+            for floating in known
+            if floating.network_id == spec.network_id and suits(floating)
+        )
+        return max(suitable, key=lambda floating: floating.port_id in owner.port_ids, default=None)
 
     def _is_offered(self, address: str) -> bool:
-        return any(IPv4Address(address) in each for each in self._offered)
+        return any(IPv4Address(address) in offer for offer in self._offered)
 
     def _borrow(self, spec: FloatingIpSpec) -> FloatingIp | None:
         if spec.address is None:
@@ -316,10 +322,14 @@ class FloatingIps(ResourceCache[FloatingIp]):
         return is_to_go
 
     def _find(self, owner: FloatingIpOwner) -> tuple[FloatingIp, ...]:
-        marks = [str(Mark(self._owned.cluster, each, owner.uid)) for each in self._purposes]
+        marks = [str(Mark(self._owned.cluster, purpose, owner.uid)) for purpose in self._purposes]
         found = self._search(description=marks)
         found += self._search(port_id=owner.port_ids) if owner.port_ids else []
-        its = (each for each in found if each.owner == owner.uid or each.port_id in owner.port_ids)
+        its = (
+            floating
+            for floating in found
+            if floating.owner == owner.uid or floating.port_id in owner.port_ids
+        )
         return tuple(dict.fromkeys(its))
 
     def _search(self, **filters: object) -> list[FloatingIp]:

@@ -28,7 +28,7 @@ class GroupOffers:
 
     @property
     def ids(self) -> frozenset[str]:
-        return frozenset(each.id for each in (*self.named, *self.floating))
+        return frozenset(offer.id for offer in (*self.named, *self.floating))
 
 
 def resolve(neutron: Neutron, settings: PodAnnotationSettings) -> GroupOffers:

@@ -27,8 +27,8 @@ def tag_for(key: str) -> str:
 
 def key_of(port: Port) -> str | None:
     """By the tag, which is all that tells of the wish once the pod has gone."""
-    keys = (each.removeprefix(_TAG) for each in port.tags if each.startswith(_TAG))
-    return min((each for each in keys if each.isalnum()), default=None)
+    keys = (tag.removeprefix(_TAG) for tag in port.tags if tag.startswith(_TAG))
+    return min((key for key in keys if key.isalnum()), default=None)
 
 
 def unneeded_since(tags: Iterable[str]) -> float | None:
@@ -94,4 +94,4 @@ class KeptPorts(OwnedPorts):
             return list(placement.group_ids)
         wanted = {"name": "default", "project_id": self._neutron.project_id}
         found = self._neutron.search("security_group", **wanted)
-        return [each["id"] for each in found if wanted.items() <= each.items()]
+        return [group["id"] for group in found if wanted.items() <= group.items()]

@@ -47,7 +47,7 @@ class NamespaceNetwork:
 
     def routed(self, router_id: str | None) -> list[Subnet]:
         served = routers.addresses_of(self.router_ports, router_id)
-        return [each for each in self.subnets if each.id in served]
+        return [subnet for subnet in self.subnets if subnet.id in served]
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         """Asks Neutron. Oldest first."""
         networks = self._owned.fetch("network", NAMESPACE_PURPOSE, owner)
         found: tuple[NamespaceNetwork, ...] = ()
-        if ids := [each["id"] for each in networks]:
+        if ids := [raw["id"] for raw in networks]:
             subnets = self._neutron.search("subnet", network_id=ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
-        self._interfaces.note(port for each in found for port in each.router_ports)
+        self._interfaces.note(port for network in found for port in network.router_ports)
         self._store(owner, found or None)
         self._maybe_stale.discard(owner)
         return found
@@ -89,16 +89,16 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
     def ranges_outside(self, pools: Iterable[SubnetPool]) -> list[str]:
         """Of subnets from a pool that is no longer configured."""
         known = {pool.id for pool in pools}
-        return sorted(each.cidr for each in self.subnets() if each.pool_id not in known)
+        return sorted(subnet.cidr for subnet in self.subnets() if subnet.pool_id not in known)
 
     def subnets(self) -> list[Subnet]:
-        return [subnet for each in self.all() for subnet in each.subnets]
+        return [subnet for network in self.all() for subnet in network.subnets]
 
     def owner_of(self, subnet: Subnet) -> str | None:
         return self._owner(subnet.ownership)
 
     def with_id(self, network_id: str) -> NamespaceNetwork | None:
-        return next((each for each in self.all() if each.id == network_id), None)
+        return next((network for network in self.all() if network.id == network_id), None)
 
     def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
         """For no namespace, a spare one."""
@@ -112,7 +112,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         """One write, since the network's mark decides for its subnets. False if it has gone."""
         self._maybe_stale.add(spare.owner)
         found = self._neutron.search("network", id=spare.id)
-        if [self._owner(each) for each in found] != [spare.owner]:
+        if [self._owner(raw) for raw in found] != [spare.owner]:
             return False
         self._store(owner, ())
         name = NAME_PREFIX + namespace
@@ -145,8 +145,8 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         routers.connect(self._owned, router_id, network.id, network.subnets, former=former)
 
     def has_marks_and_tags(self, network: NamespaceNetwork) -> bool:
-        tags = (network.tags, *(each.tags for each in network.subnets))
-        owners = {self.owner_of(each) for each in network.subnets}
+        tags = (network.tags, *(subnet.tags for subnet in network.subnets))
+        owners = {self.owner_of(subnet) for subnet in network.subnets}
         return all(map(self._owned.has_tags, tags)) and owners <= {network.owner}
 
     def ensure_marks_and_tags(self, network: NamespaceNetwork) -> None:
@@ -163,18 +163,18 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
     def full_families(self, network: NamespaceNetwork) -> set[int]:
         raws = self._neutron.search("port", network_id=network.id, fields=["id", "fixed_ips"])
         subnets = list(map(Subnet.parse, self._neutron.search("subnet", network_id=network.id)))
-        gateways = {each.gateway for each in subnets}  # They lie outside the allocation pools.
-        addresses = (each for raw in raws for each in raw["fixed_ips"])
+        gateways = {subnet.gateway for subnet in subnets}  # They lie outside the allocation pools.
+        addresses = (fixed for raw in raws for fixed in raw["fixed_ips"])
         used = Counter(
-            each["subnet_id"] for each in addresses if each["ip_address"] not in gateways
+            fixed["subnet_id"] for fixed in addresses if fixed["ip_address"] not in gateways
         )
-        roomy = {each.version for each in subnets if used[each.id] < each.size}
-        return {each.version for each in subnets} - roomy
+        roomy = {subnet.version for subnet in subnets if used[subnet.id] < subnet.size}
+        return {subnet.version for subnet in subnets} - roomy
 
     def occupants(self, network: NamespaceNetwork, router_id: str | None) -> Occupants:
         """What keeps it from being deleted."""
         raws = self._neutron.search("port", network_id=network.id)
-        ours = {each.id for each in _ours(routers.router_ports(self._owned, raws), router_id)}
+        ours = {port.id for port in _ours(routers.router_ports(self._owned, raws), router_id)}
         pods = {
             raw["id"]
             for raw in raws
@@ -192,11 +192,13 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         known = self.cached(network.owner)
         # If this stops halfway, the network must not pass for one that has its router.
         cut_off = replace(network, router_ports=())
-        self._store(network.owner, tuple(cut_off if e.id == network.id else e for e in known))
+        self._store(
+            network.owner, tuple(cut_off if other.id == network.id else other for other in known)
+        )
         for port in _ours(network.router_ports, router_id):
             routers.disconnect(self._owned, port)
         self._neutron.delete_if_exists("network", network.id)
-        others = tuple(each for each in known if each.id != network.id)
+        others = tuple(other for other in known if other.id != network.id)
         self._store(network.owner, others or None)
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
@@ -239,7 +241,7 @@ def _subnet_name(network: NamespaceNetwork, version: int) -> str:
 
 def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[RouterPort]:
     """One that the operator has added by hand, between our network and our router, counts too."""
-    return [each for each in router_ports if each.is_ours or each.router_id == router_id]
+    return [port for port in router_ports if port.is_ours or port.router_id == router_id]
 
 
 def _explained(error: CloudError, pool: SubnetPool) -> Problem:

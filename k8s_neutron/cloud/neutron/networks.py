@@ -48,8 +48,8 @@ class Subnet:
 
     @classmethod
     def parse(cls, raw: Json) -> "Subnet":
-        routes = tuple((each["destination"], each["nexthop"]) for each in raw["host_routes"])
-        allocation_pools = ((each["start"], each["end"]) for each in raw["allocation_pools"])
+        routes = tuple((route["destination"], route["nexthop"]) for route in raw["host_routes"])
+        allocation_pools = ((pool["start"], pool["end"]) for pool in raw["allocation_pools"])
         return cls(
             id=raw["id"],
             cidr=str(ip_network(raw["cidr"])),
@@ -83,7 +83,7 @@ class Network:
         return min(sizes.values(), default=0)
 
     def has_address(self, address: str) -> bool:
-        return any(ip_address(address) in ip_network(each.cidr) for each in self.subnets)
+        return any(ip_address(address) in ip_network(subnet.cidr) for subnet in self.subnets)
 
 
 @dataclass(frozen=True)
@@ -115,18 +115,20 @@ class Selection:
 
     @property
     def has_one_of_each_family(self) -> bool:
-        return len({each.version for each in self.subnets}) == len(self.subnets)
+        return len({subnet.version for subnet in self.subnets}) == len(self.subnets)
 
     def only(self, subnet_ids: Iterable[str]) -> "Selection":
-        by_id = {each.id: each for each in self.subnets}
-        subnets = tuple(by_id[each] for each in dict.fromkeys(subnet_ids) if each in by_id)
+        by_id = {subnet.id: subnet for subnet in self.subnets}
+        subnets = tuple(
+            by_id[subnet_id] for subnet_id in dict.fromkeys(subnet_ids) if subnet_id in by_id
+        )
         return Selection(replace(self.network, subnets=subnets), is_whole=False)
 
     def placement(self, group_ids: Sequence[str], option: str = GROUPS_OPTION) -> Placement:
         if group_ids and not self.network.has_port_security:
             fix = "Turn it on." if option != GROUPS_OPTION else "Turn it on, or remove the option."
             raise BadSetting(option, f"network {self.network.id} has port security off. {fix}")
-        subnet_ids = () if self.is_whole else tuple(each.id for each in self.subnets)
+        subnet_ids = () if self.is_whole else tuple(subnet.id for subnet in self.subnets)
         is_open = not self.network.has_port_security
         return Placement(self.network.id, subnet_ids, tuple(group_ids), lacks_security=is_open)
 
@@ -145,13 +147,13 @@ def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) 
         network = neutron.named("network", names[0], option)
         if network and (found == [None] or network["project_id"] == neutron.project_id):
             return select_network(neutron, network, option)
-    chosen = [each for each in found if each]
+    chosen = [raw for raw in found if raw]
     if None in found:
         raise neutron.not_found("subnet", names[found.index(None)], option)
-    if len({each["network_id"] for each in chosen}) > 1:
+    if len({raw["network_id"] for raw in chosen}) > 1:
         raise BadSetting(option, "these subnets are on several networks. Name those of one.")
     everything = Selection(read_network(neutron, chosen[0]["network_id"]), is_whole=True)
-    selection = everything.only(each["id"] for each in chosen)
+    selection = everything.only(raw["id"] for raw in chosen)
     if not selection.has_one_of_each_family:
         raise BadSetting(option, "name at most one IPv4 and one IPv6 subnet, or their network.")
     return selection
@@ -167,11 +169,13 @@ def select_network(neutron: Neutron, raw: Json, option: str) -> Selection:
 def merged(selections: Iterable[Selection]) -> tuple[Selection, ...]:
     """One for each network."""
     by_network: dict[str, Selection] = {}
-    for each in selections:
-        known = by_network.get(each.network.id, each)
-        subnets = tuple({one.id: one for one in (*known.subnets, *each.subnets)}.values())
-        network = replace(each.network, subnets=subnets)
-        by_network[network.id] = Selection(network, known.is_whole or each.is_whole)
+    for selection in selections:
+        known = by_network.get(selection.network.id, selection)
+        subnets = tuple(
+            {subnet.id: subnet for subnet in (*known.subnets, *selection.subnets)}.values()
+        )
+        network = replace(selection.network, subnets=subnets)
+        by_network[network.id] = Selection(network, known.is_whole or selection.is_whole)
     return tuple(by_network.values())
 
 
@@ -185,6 +189,6 @@ def mtu_of(raw: Json) -> int:
 
 def _with_subnets(neutron: Neutron, raw: Json) -> Network:
     found = map(Subnet.parse, neutron.search("subnet", network_id=raw["id"]))
-    subnets = tuple(sorted(found, key=lambda each: (each.version, each.cidr)))
+    subnets = tuple(sorted(found, key=lambda subnet: (subnet.version, subnet.cidr)))
     has_port_security = raw.get("port_security_enabled", True)
     return Network(raw["id"], mtu_of(raw), subnets, raw["name"], has_port_security)

@@ -45,7 +45,7 @@ class PodPorts(OwnedPorts):
     def cached(self, owner: str) -> tuple[Port, ...]:
         # In this order, since a promise ends only after its port has been remembered.
         promised, marked = self._promised.get(owner), super().cached(owner)
-        if promised is None or any(each.id == promised.id for each in marked):
+        if promised is None or any(port.id == promised.id for port in marked):
             return marked
         return (*marked, promised)
 
@@ -85,7 +85,7 @@ class PodPorts(OwnedPorts):
             self._replace(self._parse(raw, owner))
             return
         if raw and ports.owner_of(self._owned, raw, POD) == owner:
-            others = (each for each in self._known.get(owner, ()) if each.id != promised.id)
+            others = (port for port in self._known.get(owner, ()) if port.id != promised.id)
             self._store(owner, (*others, self._parse(raw, owner)))
         self._end_promise(promised.id)
 

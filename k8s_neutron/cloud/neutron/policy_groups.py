@@ -55,7 +55,7 @@ class NeutronGroups:
         """Of the project, and those named, which another project may have shared."""
         project_id = self._neutron.project_id
         groups = self._neutron.search(GROUP, project_id=project_id)
-        if shared := set(more_ids) - {each["id"] for each in groups}:
+        if shared := set(more_ids) - {group["id"] for group in groups}:
             groups += self._neutron.search(GROUP, id=sorted(shared))
         ours, others = [], {}
         for kind, raws in ((ADDRESS_GROUP, self._list_sets(groups)), (GROUP, groups)):
@@ -69,8 +69,12 @@ class NeutronGroups:
                     others[raw["id"]] = SecurityGroup(raw["id"], {Rule("ingress", 4): ""})
                 elif kind == GROUP:
                     others[raw["id"]] = SecurityGroup.parse(raw)
-        defaults = (e for e in groups if (e["name"], e["project_id"]) == ("default", project_id))
-        return GroupListing(ours, others, next((each["id"] for each in defaults), None))
+        defaults = (
+            group
+            for group in groups
+            if (group["name"], group["project_id"]) == ("default", project_id)
+        )
+        return GroupListing(ours, others, next((group["id"] for group in defaults), None))
 
     def read(self, kind: str, filter_id: str) -> NeutronGroup | None:
         try:
@@ -163,5 +167,7 @@ def _parse(kind: str, raw: Json) -> NeutronGroup:
         rules = SecurityGroup.parse(raw).rules
         return NeutronGroup(raw["id"], dict(rules.items()), raw.get("created_at") or "")
     # Neutron writes the end of some IPv6 addresses as IPv4.
-    cidrs = (str(ip_network(e)) if ":" in e and "." in e else e for e in raw["addresses"])
+    cidrs = (
+        str(ip_network(cidr)) if ":" in cidr and "." in cidr else cidr for cidr in raw["addresses"]
+    )
     return NeutronGroup(raw["id"], dict.fromkeys(cidrs, ""))

@@ -54,7 +54,9 @@ class Port:
             name=raw["name"],
             network_id=raw["network_id"],
             mac=raw["mac_address"].lower(),
-            addresses=tuple((each["subnet_id"], each["ip_address"]) for each in raw["fixed_ips"]),
+            addresses=tuple(
+                (fixed["subnet_id"], fixed["ip_address"]) for fixed in raw["fixed_ips"]
+            ),
             active=raw["status"] == "ACTIVE",
             binding=binder.binding_of(raw),
             tags=frozenset(raw.get("tags") or ()),
@@ -141,7 +143,7 @@ class OwnedPorts(ResourceCache[Port]):
         with source._locks.of(port.id), self._moving(port, fields):
             raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
         taken = self._parse(raw, owner)
-        others = (each for each in self._known.get(owner, ()) if each.id != port.id)
+        others = (other for other in self._known.get(owner, ()) if other.id != port.id)
         self._store(owner, (*others, taken))
         source._forget(port)
         return taken
@@ -153,7 +155,7 @@ class OwnedPorts(ResourceCache[Port]):
         return [self._parse(raw, owner) for owner, raw in owners if owner]
 
     def is_plugged(self, owner: str) -> bool:
-        return any(each.active for each in self.cached(owner))
+        return any(port.active for port in self.cached(owner))
 
     def port_id_at(self, network_id: str, address: str) -> str | None:
         found = self._neutron.port_at(network_id, address)
@@ -238,7 +240,9 @@ class OwnedPorts(ResourceCache[Port]):
     def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
         """A request replaces all tags, and several workers set some."""
         with self._locks.of(port.id):
-            latest = next((e for e in self.cached(self._key(port)) if e.id == port.id), port)
+            latest = next(
+                (cached for cached in self.cached(self._key(port)) if cached.id == port.id), port
+            )
             self._neutron.set_tags("port", port.id, tags := change(latest.tags))
             self._replace(replace(latest, tags=tags))
 
@@ -254,7 +258,7 @@ class OwnedPorts(ResourceCache[Port]):
         return owner_of(self._owned, raw, self._purpose)
 
     def _replace(self, port: Port) -> Port:
-        self._revise(self._key(port), lambda each: port if each.id == port.id else each)
+        self._revise(self._key(port), lambda cached: port if cached.id == port.id else cached)
         return port
 
 
@@ -269,10 +273,12 @@ def _placement_fields(placement: Placement) -> Json:
     if placement.mac:
         fields["mac_address"] = placement.mac
     if placement.addresses:
-        fields["fixed_ips"] = [{"ip_address": each} for each in placement.addresses]
-        fields["fixed_ips"] += [{"subnet_id": each} for each in placement.other_subnet_ids]
+        fields["fixed_ips"] = [{"ip_address": address} for address in placement.addresses]
+        fields["fixed_ips"] += [
+            {"subnet_id": subnet_id} for subnet_id in placement.other_subnet_ids
+        ]
     elif placement.subnet_ids:
-        fields["fixed_ips"] = [{"subnet_id": each} for each in placement.subnet_ids]
+        fields["fixed_ips"] = [{"subnet_id": subnet_id} for subnet_id in placement.subnet_ids]
     if placement.group_ids or placement.is_isolated:
         fields["security_groups"] = list(placement.group_ids)
     if placement.lacks_security and placement.is_isolated:

@@ -62,13 +62,13 @@ class QosPolicies(ResourceCache[QosPolicy]):
         self._resync(self._list)
 
     def is_cached(self, policy_id: str | None) -> bool:
-        return policy_id is not None and any(each.id == policy_id for each in self.all())
+        return policy_id is not None and any(policy.id == policy_id for policy in self.all())
 
     def is_ours(self, policy_id: str) -> bool:
         if self.is_cached(policy_id):
             return True
         found = self._neutron.search(KIND, id=policy_id)
-        return any(e["id"] == policy_id and self._owned.owner_of(e, _PURPOSE) for e in found)
+        return any(raw["id"] == policy_id and self._owned.owner_of(raw, _PURPOSE) for raw in found)
 
     def ensure(self, rates: Rates) -> str:
         """Returns the id of a policy with just these limits."""
@@ -94,7 +94,7 @@ class QosPolicies(ResourceCache[QosPolicy]):
                 raise
             return
         LOG.info("Deleted the QoS policy %s", policy.name)
-        others = tuple(each for each in self.cached(policy.owner) if each.id != policy.id)
+        others = tuple(other for other in self.cached(policy.owner) if other.id != policy.id)
         self._store(policy.owner, others or None)
 
     def _list(self) -> Iterator[tuple[str, QosPolicy]]:
@@ -123,6 +123,6 @@ class QosPolicies(ResourceCache[QosPolicy]):
 
 
 def _parse(raw: Json, owner: str) -> QosPolicy:
-    limits = (each for each in raw.get("rules") or () if each["type"] == _RULE_TYPE)
-    rules = {Limit(*(each[field] for field in Limit._fields)): each["id"] for each in limits}
+    limits = (rule for rule in raw.get("rules") or () if rule["type"] == _RULE_TYPE)
+    rules = {Limit(*(rule[field] for field in Limit._fields)): rule["id"] for rule in limits}
     return QosPolicy(raw["id"], raw["name"], owner, rules, frozenset(raw.get("tags") or ()))

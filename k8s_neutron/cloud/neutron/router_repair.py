@@ -24,9 +24,12 @@ class RouterRepair:
 
         In place, since Neutron lets no interface go that a floating IP needs.
         """
-        subnets = {e.id: e for e in (*more, *(s for c in topology.configured for s in c.subnets))}
+        subnets = {
+            subnet.id: subnet
+            for subnet in (*more, *(s for c in topology.configured for s in c.subnets))
+        }
         ports = routers.router_ports(self._owned, raws)
-        ports = [each for each in ports if each.is_ours and each.serves(topology.router_id)]
+        ports = [port for port in ports if port.is_ours and port.serves(topology.router_id)]
         self._memory.note(ports)
         self._memory.keep_only(subnets)
         try_all(partial(self._undo, port, subnets, raws) for port in ports)
@@ -34,10 +37,12 @@ class RouterRepair:
     def disconnected(self, topology: Topology) -> list[Selection]:
         """The subnets that bootstrap may have connected, and that are not on the router."""
         lacking = (
-            each.only(s.id for s in each.subnets if self._is_owed(s) and not topology.is_routed(s))
-            for each in networks.merged(topology.configured)
+            selection.only(
+                s.id for s in selection.subnets if self._is_owed(s) and not topology.is_routed(s)
+            )
+            for selection in networks.merged(topology.configured)
         )
-        return [each for each in lacking if each.subnets]
+        return [selection for selection in lacking if selection.subnets]
 
     def _undo(
         self, port: routers.RouterPort, subnets: dict[str, Subnet], raws: Sequence[Json]
@@ -65,22 +70,26 @@ class RouterRepair:
 
     def reconnect(self, router_id: str, lacking: Selection) -> None:
         raws = self._owned.neutron.search("port", network_id=lacking.network.id)
-        ours = {e.id: e.router_id for e in routers.router_ports(self._owned, raws) if e.is_ours}
+        ours = {
+            port.id: port.router_id
+            for port in routers.router_ports(self._owned, raws)
+            if port.is_ours
+        }
         if set(ours.values()) - {"", router_id}:
             return  # The option may name the wrong router. Only bootstrap moves a subnet.
-        others, former = [each for each in raws if each["id"] not in ours], self._memory.former
+        others, former = [raw for raw in raws if raw["id"] not in ours], self._memory.former
         places = {
-            each.id: former[each.id].address if each.id in former else each.gateway
-            for each in lacking.subnets
+            subnet.id: former[subnet.id].address if subnet.id in former else subnet.gateway
+            for subnet in lacking.subnets
         }
-        free = [e for e in lacking.subnets if places[e.id]]
-        free = [e for e in free if not _is_taken(e.id, places[e.id], others)]
+        free = [subnet for subnet in lacking.subnets if places[subnet.id]]
+        free = [subnet for subnet in free if not _is_taken(subnet.id, places[subnet.id], others)]
         if free:
             LOG.warning("%s is no longer on the router, and is connected again", free[0].cidr)
-            beside = [each.id for each in free if places[each.id] != each.gateway]
+            beside = [subnet.id for subnet in free if places[subnet.id] != subnet.gateway]
             routers.connect(self._owned, router_id, lacking.network.id, free, beside, former)
 
 
 def _is_taken(subnet_id: str, address: str | None, raws: Iterable[Json]) -> bool:
-    held = (each for raw in raws for each in raw["fixed_ips"])
-    return any((each["subnet_id"], each["ip_address"]) == (subnet_id, address) for each in held)
+    held = (fixed for raw in raws for fixed in raw["fixed_ips"])
+    return any((fixed["subnet_id"], fixed["ip_address"]) == (subnet_id, address) for fixed in held)

@@ -56,7 +56,7 @@ class KnownInterfaces:
 
     def note(self, ports: Iterable[RouterPort]) -> None:
         for port in (
-            each for each in ports if each.is_ours and each.serves(each.router_id or None)
+            port for port in ports if port.is_ours and port.serves(port.router_id or None)
         ):
             self.former.update(
                 {s: InterfaceAddress(address, port.mac) for s, address in port.addresses}
@@ -75,7 +75,9 @@ def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort
         mark = owned.mark_of(raw)
         is_ours = mark is not None and mark.purpose == _PURPOSE
         if is_attached or (is_ours and not raw["device_owner"]):
-            addresses = tuple((each["subnet_id"], each["ip_address"]) for each in raw["fixed_ips"])
+            addresses = tuple(
+                (fixed["subnet_id"], fixed["ip_address"]) for fixed in raw["fixed_ips"]
+            )
             router = raw["device_id"] if is_attached else ""
             is_pending = is_ours and raw["name"] == _PENDING
             facts = addresses, is_ours, is_pending, raw["mac_address"], is_enabled(raw)
@@ -103,8 +105,8 @@ def connect(
         # Neutron may have died halfway through a pending one, and nothing would show it.
         if port.is_ours and not port.serves(router_id):
             disconnect(owned, port)
-    ports = [each for each in ports if each.serves(router_id)]
-    missing = [each for each in subnets if each.id not in addresses_of(ports, router_id)]
+    ports = [port for port in ports if port.serves(router_id)]
+    missing = [subnet for subnet in subnets if subnet.id not in addresses_of(ports, router_id)]
     has_v6_port = any(":" in address for port in ports for _, address in port.addresses)
 
     def is_for_neutron(subnet: Subnet) -> bool:
@@ -113,24 +115,26 @@ def connect(
         is_foreign = subnet.project_id != neutron.project_id
         return subnet.id not in beside and (is_foreign or (has_v6_port and subnet.version == 6))
 
-    by_port = [each for each in missing if not is_for_neutron(each)]
-    v4, v6 = ([_ask(s, beside, known) for s in by_port if s.version == each] for each in (4, 6))
+    by_port = [subnet for subnet in missing if not is_for_neutron(subnet)]
+    v4, v6 = (
+        [_ask(s, beside, known) for s in by_port if s.version == version] for version in (4, 6)
+    )
     if v6 and has_v6_port:
         flaw = f"The router has an IPv6 port on the network {network_id}, and cannot get a second."
         raise Problem(
             Reason.SUBNET_NOT_ROUTED, f"{flaw} Add the subnet to that port, or remove the port."
         )
-    macs_in_use = {each.mac for each in ports}
+    macs_in_use = {port.mac for port in ports}
     # A router port has one IPv4 subnet at most.
-    for addresses in filter(None, ([*v4[:1], *v6], *([each] for each in v4[1:]))):
-        macs = (known[each["subnet_id"]].mac for each in addresses if each["subnet_id"] in known)
-        mac = next((each for each in macs if each not in macs_in_use), "")
+    for addresses in filter(None, ([*v4[:1], *v6], *([fixed] for fixed in v4[1:]))):
+        macs = (known[fixed["subnet_id"]].mac for fixed in addresses if fixed["subnet_id"] in known)
+        mac = next((candidate for candidate in macs if candidate not in macs_in_use), "")
         macs_in_use.add(mac)
         _attach(owned, router_id, network_id, addresses, mac)
     for subnet in filter(is_for_neutron, missing):
         neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
     if missing:
-        LOG.info("Connected %s to the router", " and ".join(each.cidr for each in missing))
+        LOG.info("Connected %s to the router", " and ".join(subnet.cidr for subnet in missing))
 
 
 def _ask(subnet: Subnet, beside: Collection[str], former: Mapping[str, InterfaceAddress]) -> Json:

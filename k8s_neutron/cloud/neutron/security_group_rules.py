@@ -63,7 +63,7 @@ class SecurityGroup(NamedTuple):
 
     @classmethod
     def parse(cls, raw: Json) -> "SecurityGroup":
-        rules = {Rule.parse(each): each["id"] for each in raw["security_group_rules"]}
+        rules = {Rule.parse(rule): rule["id"] for rule in raw["security_group_rules"]}
         return cls(raw["id"], rules, raw.get("stateful", True))
 
     @property
@@ -71,7 +71,7 @@ class SecurityGroup(NamedTuple):
         """Those in which a pod cannot be isolated while it has this group."""
         if not self.is_stateful:  # Neutron lets no port have it beside ours.
             return frozenset({"ingress", "egress"})
-        return frozenset(each.direction for each in self.rules)
+        return frozenset(rule.direction for rule in self.rules)
 
 
 @lru_cache(maxsize=2**15)  # Each sweep reads every rule again.

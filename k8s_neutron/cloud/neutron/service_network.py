@@ -34,7 +34,9 @@ class ServiceNetwork:
         return self.selection.subnets if self.selection else ()
 
     def subnet_of(self, address: str) -> Subnet | None:
-        inside = (each for each in self.subnets if ip_address(address) in ip_network(each.cidr))
+        inside = (
+            subnet for subnet in self.subnets if ip_address(address) in ip_network(subnet.cidr)
+        )
         return next(inside, None)
 
 
@@ -54,7 +56,9 @@ def resolve(neutron: Neutron, settings: ServiceSettings) -> ServiceNetwork:
 def conflicts(subnets: Sequence[Subnet], service_ranges: Sequence[str]) -> Iterator[str]:
     """Each way in which Neutron could take an address that is Kubernetes' to give."""
     for subnet in subnets:
-        for cidr in (e for e in map(ip_network, service_ranges) if e.version == subnet.version):
+        for cidr in (
+            parsed for parsed in map(ip_network, service_ranges) if parsed.version == subnet.version
+        ):
             low, high = int(cidr[0]) + 1, int(cidr[-1])  # Kubernetes never gives out the first.
             where = f"the Service range {cidr}. {LAYOUT_FIX}"
             if subnet.gateway and low <= int(ip_address(subnet.gateway)) <= high:

@@ -41,7 +41,7 @@ class SubnetPool:
 
     @classmethod
     def parse(cls, raw: Json, is_ours: bool) -> "SubnetPool":
-        prefixes = tuple(sorted(str(ip_network(each)) for each in raw["prefixes"]))
+        prefixes = tuple(sorted(str(ip_network(prefix)) for prefix in raw["prefixes"]))
         length = int(raw["default_prefixlen"])
         return cls(raw["id"], raw["name"], raw["ip_version"], prefixes, length, is_ours)
 
@@ -72,8 +72,15 @@ class Topology:
 
     @property
     def pod_families(self) -> frozenset[int]:
-        subnets = (one for each in (self.shared, *self.offers) if each for one in each.subnets)
-        return frozenset(each.version for each in subnets) | {each.version for each in self.pools}
+        subnets = (
+            subnet
+            for selection in (self.shared, *self.offers)
+            if selection
+            for subnet in selection.subnets
+        )
+        return frozenset(subnet.version for subnet in subnets) | {
+            pool.version for pool in self.pools
+        }
 
     @property
     def configured(self) -> list[Selection]:
@@ -90,7 +97,12 @@ class Topology:
     @property
     def ranges(self) -> list[str]:
         """All of the cluster that lies behind the router."""
-        subnets = (one.cidr for e in self.configured for one in e.subnets if self.is_routed(one))
+        subnets = (
+            subnet.cidr
+            for selection in self.configured
+            for subnet in selection.subnets
+            if self.is_routed(subnet)
+        )
         prefixes = (prefix for pool in self.pools for prefix in pool.prefixes)
         return sorted({*subnets, *prefixes, *self.service_ranges, *self.more_ranges})
 
@@ -135,7 +147,13 @@ def resolve(
     services = service_network.resolve(neutron, for_services)
     warnings += filter(None, (services.error, services.external_error))
     warnings += service_network.conflicts(services.subnets, service_ranges)
-    named = list({each.network.id for each in (shared, *offers, nodes, services.selection) if each})
+    named = list(
+        {
+            selection.network.id
+            for selection in (shared, *offers, nodes, services.selection)
+            if selection
+        }
+    )
     raws = (
         neutron.search("port", device_id=router_id, network_id=named) if router_id and named else []
     )
@@ -179,7 +197,7 @@ def select_for_nodes(neutron: Neutron, names: Sequence[str]) -> Selection:
     selection = networks.select(neutron, names, NODE_SUBNET_OPTION)
     if not selection.has_one_of_each_family:
         raise BadSetting(NODE_SUBNET_OPTION, "name at most one IPv4 and one IPv6 subnet.")
-    return selection.only(each.id for each in selection.subnets)
+    return selection.only(subnet.id for subnet in selection.subnets)
 
 
 def _shared(neutron: Neutron, pods: PodSettings, given: TopologySettings) -> Selection | None:

@@ -35,7 +35,9 @@ class Trunk:
             network_id=parent["network_id"],
             mac=parent["mac_address"].lower(),
             server=parent["device_id"],
-            addresses=tuple((e["subnet_id"], e["ip_address"]) for e in parent["fixed_ips"]),
+            addresses=tuple(
+                (fixed["subnet_id"], fixed["ip_address"]) for fixed in parent["fixed_ips"]
+            ),
             vlans=_vlans_of(raw),
         )
 
@@ -66,7 +68,7 @@ class Trunks(ResourceCache[Trunk]):
             self._mtus = {}
 
     def with_subport(self, port_id: str) -> Trunk | None:
-        return next((each for each in self.all() if port_id in each.vlans), None)
+        return next((trunk for trunk in self.all() if port_id in trunk.vlans), None)
 
     def require_capacity(self, trunk_id: str, network_id: str) -> None:
         """Before a port is made that Neutron would then refuse to add."""
@@ -99,7 +101,7 @@ class Trunks(ResourceCache[Trunk]):
                 except CloudError as error:
                     if error.status != 404:
                         raise
-                    self._revise(trunk.id, lambda each: _without(each, port_id))
+                    self._revise(trunk.id, lambda cached: _without(cached, port_id))
                     self._note_vacancies(trunk)
 
     def _list(self, ports: Iterable[Json]) -> list[tuple[str, Trunk]]:
@@ -135,7 +137,7 @@ class Trunks(ResourceCache[Trunk]):
         raise Problem(Reason.NO_TRUNK, f"The node's trunk {trunk_id} is gone. Give it another.")
 
     def _note_vacancies(self, before: Trunk) -> None:
-        used = {vlan for each in self.cached(before.id) for vlan in each.vlans.values()}
+        used = {vlan for trunk in self.cached(before.id) for vlan in trunk.vlans.values()}
         if vacant := set(before.vlans.values()) - used:
             now = self._clock()
             with self._lock:
@@ -158,7 +160,7 @@ class Trunks(ResourceCache[Trunk]):
 
 
 def _vlans_of(raw: Json) -> dict[str, int]:
-    return {each["port_id"]: each["segmentation_id"] for each in raw["sub_ports"]}
+    return {subport["port_id"]: subport["segmentation_id"] for subport in raw["sub_ports"]}
 
 
 def _without(trunk: Trunk, port_id: str) -> Trunk:

@@ -26,7 +26,7 @@ class Octavia:
         return pages.read_all("Octavia", kind, partial(self.send, "GET", path), filters)
 
     def providers(self) -> list[str]:
-        return [each["name"] for each in self.search("providers")]
+        return [provider["name"] for provider in self.search("providers")]
 
     def load_balancer(self, balancer_id: str) -> Json | None:
         """None if it does not exist, and empty if we may not see it."""

@@ -57,8 +57,8 @@ class L7Policy:
     def parse(cls, raw: Json, raw_rules: Iterable[Json]) -> "L7Policy":
         raw_rules = list(raw_rules)
         rules = (
-            L7Rule(each["type"], each["compare_type"], each["value"], each.get("invert", False))
-            for each in filter(is_enabled, raw_rules)
+            L7Rule(rule["type"], rule["compare_type"], rule["value"], rule.get("invert", False))
+            for rule in filter(is_enabled, raw_rules)
         )
         return cls(
             id=raw["id"],
@@ -68,7 +68,7 @@ class L7Policy:
             action=raw["action"],
             target=raw.get("redirect_pool_id") or raw.get("redirect_prefix") or "",
             rules=frozenset(rules),
-            statuses=frozenset(each["provisioning_status"] for each in (raw, *raw_rules)),
+            statuses=frozenset(child["provisioning_status"] for child in (raw, *raw_rules)),
             is_enabled=is_enabled(raw),
             version=version_of(raw),
         )

@@ -35,7 +35,11 @@ def create_fields(spec: LoadBalancerSpec) -> Json:
         {**requests.pool_fields(name, _BALANCING), "members": requests.member_fields(spec, members)}
         for name, members in spec.pools.items()
     ]
-    listeners = [_whole_listener(spec, e) for e in spec.l7_listeners if not e.are_options_unknown]
+    listeners = [
+        _whole_listener(spec, listener)
+        for listener in spec.l7_listeners
+        if not listener.are_options_unknown
+    ]
     return {**requests.load_balancer_fields(spec), "pools": pools, "listeners": listeners}
 
 
@@ -43,13 +47,13 @@ def changes(
     load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
     """Each can be sent now."""
-    l7_listeners = {(each.protocol, each.number): each for each in spec.l7_listeners}
-    used = {each.pool_id for each in children.listeners} | {
-        each.target for each in children.policies
+    l7_listeners = {(wanted.protocol, wanted.number): wanted for wanted in spec.l7_listeners}
+    used = {listener.pool_id for listener in children.listeners} | {
+        policy.target for policy in children.policies
     }
-    by_use = sorted(children.pools, key=lambda each: (each.id in used, each.id))
-    pools = {each.name: each for each in by_use if each.name in spec.pools}
-    ready = {name: e.id for name, e in pools.items() if e.members or not spec.pools[name]}
+    by_use = sorted(children.pools, key=lambda pool: (pool.id in used, pool.id))
+    pools = {pool.name: pool for pool in by_use if pool.name in spec.pools}
+    ready = {name: pool.id for name, pool in pools.items() if pool.members or not spec.pools[name]}
     for listener in children.listeners:
         if (door := l7_listeners.pop((listener.protocol, listener.number), None)) is None:
             yield requests.remove_listener(listener)
@@ -57,8 +61,10 @@ def changes(
         is_as_wanted = listener.options == door.options and listener.is_enabled
         if not (is_as_wanted or door.are_options_unknown):
             yield requests.set_options(listener, door)
-        policies = (each for each in children.policies if each.listener_id == listener.id)
-        if step := _next_step(listener, sorted(policies, key=lambda e: e.position), door, ready):
+        policies = (policy for policy in children.policies if policy.listener_id == listener.id)
+        if step := _next_step(
+            listener, sorted(policies, key=lambda policy: policy.position), door, ready
+        ):
             yield step
     yield from _pool_changes(load_balancer, pools, spec)
     yield from requests.other_pool_changes(children, spec)
@@ -152,7 +158,7 @@ def _whole_listener(spec: LoadBalancerSpec, door: L7ListenerSpec) -> Json:
         fields = {**_action(route, route.target), "name": _name(route), "position": position}
         if pool := fields.pop("redirect_pool_id", None):
             fields["redirect_pool"] = {"name": pool}
-        policies.append({**fields, "rules": [each._asdict() for each in sorted(route.rules)]})
+        policies.append({**fields, "rules": [rule._asdict() for rule in sorted(route.rules)]})
     default = {"default_pool": {"name": door.default_pool}} if door.default_pool else {}
     return {**requests.listener_fields(spec, door), "l7policies": policies, **default}
 

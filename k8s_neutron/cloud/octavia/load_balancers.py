@@ -70,7 +70,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         return Children(
             tuple(map(Listener.parse, listeners)),
             tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
-            tuple(each for raw in listeners for each in self._policies(raw, before)),
+            tuple(policy for raw in listeners for policy in self._policies(raw, before)),
         )
 
     def read_changed(
@@ -126,7 +126,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         """Each one's rules cost a request, so those that have not changed are not read again."""
         if not listener.get("l7policies"):
             return
-        known = {each.id: each for each in before.policies if each.statuses == {ACTIVE}}
+        known = {policy.id: policy for policy in before.policies if policy.statuses == {ACTIVE}}
         for raw in self._octavia.search("l7policies", listener_id=listener["id"]):
             if raw["listener_id"] != listener["id"]:
                 continue

@@ -124,7 +124,7 @@ class Listener:
         if options.get(MORE_CERTIFICATES):
             options[MORE_CERTIFICATES] = sorted(raw[MORE_CERTIFICATES])
         if raw.get(ALLOWED):
-            options[ALLOWED] = sorted(str(ip_network(each, strict=False)) for each in raw[ALLOWED])
+            options[ALLOWED] = sorted(str(ip_network(cidr, strict=False)) for cidr in raw[ALLOWED])
         return cls(
             id=raw["id"],
             status=raw["provisioning_status"],
@@ -202,8 +202,10 @@ class Children:
     @property
     def statuses(self) -> set[str]:
         """Of all but the members."""
-        own = {each.status for each in self.listeners} | {each.status for each in self.pools}
-        return own.union(*(each.statuses for each in self.policies))
+        own = {listener.status for listener in self.listeners} | {
+            pool.status for pool in self.pools
+        }
+        return own.union(*(policy.statuses for policy in self.policies))
 
     @property
     def member_statuses(self) -> set[str]:
@@ -261,7 +263,9 @@ class LoadBalancer:
     @classmethod
     def parse(cls, raw: Json) -> "LoadBalancer":
         vips = [(raw["vip_subnet_id"], raw["vip_address"])]
-        vips += [(e["subnet_id"], e.get("ip_address")) for e in raw.get("additional_vips") or ()]
+        vips += [
+            (vip["subnet_id"], vip.get("ip_address")) for vip in raw.get("additional_vips") or ()
+        ]
         return cls(
             id=raw["id"],
             name=raw["name"],

@@ -94,7 +94,7 @@ def changes(
 ) -> Iterator[OctaviaRequest]:
     """Each can be sent now. What closes comes first, then members, then what opens."""
     wanted = {(port.protocol, port.number): port for port in _ports(spec, children)}
-    present = {(each.protocol, each.number): each for each in children.listeners}
+    present = {(listener.protocol, listener.number): listener for listener in children.listeners}
     kept = [(listener, wanted[key]) for key, listener in present.items() if key in wanted]
     port_of = {listener.pool_id: port for listener, port in kept}
     spare_pools = _pools_to_delete(children.pools, port_of, spec)
@@ -163,7 +163,9 @@ def member_repair(children: Children) -> OctaviaRequest | None:
 
 
 def _ports(spec: LoadBalancerSpec, children: Children) -> Iterable[ListenerSpec]:
-    in_force = next(filter(None, (each.options.get(ALLOWED) for each in children.listeners)), None)
+    in_force = next(
+        filter(None, (listener.options.get(ALLOWED) for listener in children.listeners)), None
+    )
     if spec.keeps_allowed_cidrs and in_force:
         return (
             replace(port, options={**port.options, ALLOWED: in_force}) for port in spec.listeners
@@ -181,7 +183,9 @@ def _can_become(pool: Pool, port: ListenerSpec, spec: LoadBalancerSpec) -> bool:
 def _pools_to_delete(
     pools: Collection[Pool], port_of: Mapping[str | None, ListenerSpec], spec: LoadBalancerSpec
 ) -> list[Pool]:
-    usable = [e for e in pools if e.id in port_of and _can_become(e, port_of[e.id], spec)]
+    usable = [
+        pool for pool in pools if pool.id in port_of and _can_become(pool, port_of[pool.id], spec)
+    ]
     usable_ids = {pool.id for pool in usable}
     spare = [pool for pool in pools if pool.id not in usable_ids]
     if not spec.provider.shares_affinity:
@@ -298,12 +302,12 @@ def member_fields(
     spec: LoadBalancerSpec, members: Collection[Member], pool: Pool | None = None
 ) -> list[Json]:
     """One that stays keeps its subnet. With another, OVN would keep it and Octavia forget it."""
-    subnets = {each: state.subnet_id for each, state in pool.members.items()} if pool else {}
+    subnets = {member: state.subnet_id for member, state in pool.members.items()} if pool else {}
     return [
         {
-            "address": each.address,
-            "protocol_port": each.port,
-            "subnet_id": subnets.get(each) or spec.member_subnets[family_of(each.address)],
+            "address": member.address,
+            "protocol_port": member.port,
+            "subnet_id": subnets.get(member) or spec.member_subnets[family_of(member.address)],
         }
-        for each in sorted(members)
+        for member in sorted(members)
     ]

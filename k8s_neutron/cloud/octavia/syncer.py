@@ -101,9 +101,9 @@ class LoadBalancerSyncer:
 
     def admits_more(self, spec: LoadBalancerSpec) -> bool:
         """Whether it has been seen to admit sources that the plan does not."""
-        wanted = {each for port in spec.listeners for each in port.options.get(ALLOWED, ())}
-        present = (set(each.options.get(ALLOWED, ())) for each in self._latest.listeners)
-        return bool(wanted) and any(not each or not each <= wanted for each in present)
+        wanted = {cidr for port in spec.listeners for cidr in port.options.get(ALLOWED, ())}
+        present = (set(listener.options.get(ALLOWED, ())) for listener in self._latest.listeners)
+        return bool(wanted) and any(not cidrs or not cidrs <= wanted for cidrs in present)
 
     def _ensure(self, spec: LoadBalancerSpec, warn: Warn) -> Outcome:
         # Each sweep's list shows when a load balancer or any part of it was last changed.
@@ -124,20 +124,20 @@ class LoadBalancerSyncer:
         self._is_current, self._changed = False, None
         found = self._look()
         # An address has one port, so of two with one VIP the newer has it.
-        fitting = [each for each in found if each.fits(spec)][-1:]
-        spare = [each for each in found if each not in fitting]
+        fitting = [existing for existing in found if existing.fits(spec)][-1:]
+        spare = [existing for existing in found if existing not in fitting]
         if fitting:
             return self._tend(fitting[0], None, spec, warn) or self._delete(spare)
         self._seen = None
         if spec.members_only:
             return None
-        if any(each.provider != spec.provider.name for each in spare):
+        if any(existing.provider != spec.provider.name for existing in spare):
             self._load_balancers.require_provider(spec.provider.name)
         return self._delete(spare) or self._create(spec)
 
     def _look(self) -> tuple[LoadBalancer, ...]:
         found = self._load_balancers.fetch(self._owner)
-        for gone in self._deleted - {each.id for each in found}:
+        for gone in self._deleted - {existing.id for existing in found}:
             self._vip_ports.delete_left_by(gone)
             self._deleted.discard(gone)
         if not found:
@@ -148,8 +148,8 @@ class LoadBalancerSyncer:
         return found
 
     def _learn_targets(self, load_balancers: Sequence[LoadBalancer]) -> None:
-        for each in load_balancers if self.targets is None else ():
-            self._read_parts(each)
+        for load_balancer in load_balancers if self.targets is None else ():
+            self._read_parts(load_balancer)
 
     def _read_parts(self, load_balancer: LoadBalancer) -> Children:
         self._latest = self._load_balancers.read_children(load_balancer, self._latest)
@@ -232,7 +232,7 @@ class LoadBalancerSyncer:
         if not due:
             self._turns.clear()
             return self._resend_members(children, spec)
-        request = min(due, key=lambda each: self._turns.get(each.path, 0))
+        request = min(due, key=lambda request: self._turns.get(request.path, 0))
         self._turns[request.path] = max(self._turns.values(), default=0) + 1
         try:
             return self._send(request, spec)
@@ -277,7 +277,7 @@ class LoadBalancerSyncer:
         return self._delete([load_balancer], is_repair=True)
 
     def _delete(self, load_balancers: Sequence[LoadBalancer], is_repair: bool = False) -> Outcome:
-        idle = [each for each in load_balancers if not each.is_pending]
+        idle = [existing for existing in load_balancers if not existing.is_pending]
         if not idle:
             return self._await_octavia(load_balancers[0]) if load_balancers else None
         load_balancer = idle[0]
@@ -313,8 +313,8 @@ class LoadBalancerSyncer:
             raise Problem(
                 Reason.LOAD_BALANCER_STUCK,
                 f"The load balancer {load_balancer.id} has been in {load_balancer.status} for over "
-                f"{self._pending_timeout:.0f} s, and takes no change. Once the cloud's administrator has "
-                "set it to ERROR in Octavia's database, it is replaced.",
+                f"{self._pending_timeout:.0f} s, and takes no change. Once the cloud's "
+                "administrator has set it to ERROR in Octavia's database, it is replaced.",
             )
         return self.poller.still_busy()
 

@@ -82,17 +82,26 @@ class VipPorts:
         self, network: Network, known: Collection[str], ours: Iterable[LoadBalancer]
     ) -> list[Json]:
         """Returns the leaked ports of its subnets. known has load balancers that exist."""
-        ports, subnets = self._list(network_id=network.id), {each.id for each in network.subnets}
+        ports, subnets = (
+            self._list(network_id=network.id),
+            {subnet.id for subnet in network.subnets},
+        )
         for times in (self._orphan_since, self._in_the_way_since):
             for gone in times.copy().keys() - {port["id"] for port in ports}:
                 times.pop(gone, None)
-        holders = {each["ip_address"]: port for port in ports for each in port["fixed_ips"]}
-        here = (each for each in ours if each.vips[0].subnet_id in subnets)
-        self._suspects = {each.id for each in here if not self._has_its_ports(each, holders.get)}
+        holders = {fixed["ip_address"]: port for port in ports for fixed in port["fixed_ips"]}
+        here = (
+            load_balancer for load_balancer in ours if load_balancer.vips[0].subnet_id in subnets
+        )
+        self._suspects = {
+            load_balancer.id
+            for load_balancer in here
+            if not self._has_its_ports(load_balancer, holders.get)
+        }
         leaked = []
         for port in ports:
             balancer_id = self._balancer_of(port)
-            is_here = any(each["subnet_id"] in subnets for each in port["fixed_ips"])
+            is_here = any(fixed["subnet_id"] in subnets for fixed in port["fixed_ips"])
             is_unknown = is_here and balancer_id not in known
             if balancer_id and is_unknown and self._octavia.load_balancer(balancer_id) is None:
                 leaked.append(port)
@@ -122,8 +131,8 @@ class VipPorts:
     ) -> bool:
         holders = (holder_of(vip.address) for vip in load_balancer.vips if vip.address)
         return all(
-            e and (e["id"] == load_balancer.port_id or load_balancer.id in e["name"])
-            for e in holders
+            port and (port["id"] == load_balancer.port_id or load_balancer.id in port["name"])
+            for port in holders
         )
 
     def _holder(self, network_id: str, address: str) -> Json | None:
