@@ -12,20 +12,9 @@ from k8s_neutron.runtime.manager import Manager
 
 
 def setup(manager: Manager, context: Context, on_network: Callable[[], object]) -> None:
-    """on_network is called whenever a namespace's network has been made or extended."""
-    networks = context.project.networks
-    builder = NetworkBuilder(
-        context.topology, networks, context.network_waiters, context.starting_pods
-    )
-    spares = SpareNetworks(
-        count=context.settings.port_pool.spare_networks,
-        topology=context.topology,
-        networks=networks,
-        builder=builder,
-        starting_pods=context.starting_pods,
-        enqueue=manager.queue(queues.NAMESPACE).add,
-        clock=context.clock,
-    )
+    """Add the controller. It calls on_network after building or extending a namespace's network."""
+    builder = NetworkBuilder(context)
+    spares = SpareNetworks(context, builder, enqueue=manager.queue(queues.NAMESPACE).add)
     reconciler = NamespaceReconciler(context, builder, spares, on_network)
     guarded = context.gc.guard(context.namespaces, reconciler)
     controller = manager.add_controller(queues.NAMESPACE, guarded, workers=2)

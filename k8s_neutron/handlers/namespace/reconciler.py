@@ -3,11 +3,8 @@
 import contextlib
 import re
 from collections.abc import Callable, Iterable, Iterator
-from itertools import filterfalse
 
-from k8s_neutron.cloud.neutron.namespace_networks import (
-    is_spare,
-)
+from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import NAMESPACE
@@ -21,7 +18,8 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
 
-_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+# Spare networks may hold what a namespace lacks in these cases.
 _SHORTAGES = (
     Reason.SUBNET_POOL_EXHAUSTED,
     Reason.NETWORK_QUOTA_EXCEEDED,
@@ -53,27 +51,27 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
     def reconcile(self, namespace: Namespace) -> Outcome:
         warn_of_unknown_keys(self._events, namespace)
         with self._reporting_problems(namespace.uid, namespace.subject):
-            desired = spec.plan(namespace, self._topology.latest)
+            desired = spec.namespace_spec(namespace, self._topology.latest)
             if warning := desired.warning:
                 self._events.warn(namespace.subject, warning.reason, str(warning))
             if desired.needs_own_network:
-                self._provide(namespace)
+                self._ensure_network(namespace)
                 from_lost_replies = self._networks.cached(namespace.uid)[1:]
-                self._builder.retire(from_lost_replies)
-                return self._builder.label(namespace.uid)
+                self._builder.delete_if_empty(from_lost_replies)
+                return self._builder.ensure_marks_and_tags(namespace.uid)
             if desired.gives_up_own_network and self._networks.may_exist(namespace.uid):
-                self._builder.retire(self._networks.fetch(namespace.uid))
+                self._builder.delete_if_empty(self._networks.fetch(namespace.uid))
             return None
 
     def finalize(self, uid: str) -> Outcome:
         self._network_waiters.clear_full(uid)
-        with self._reporting_problems(uid, self._departed(uid)):
+        with self._reporting_problems(uid, self._reference_to_deleted(uid)):
             networks = self._networks.fetch(uid) if self._networks.may_exist(uid) else ()
-            are_gone = self._builder.retire(networks)
+            are_gone = self._builder.delete_if_empty(networks)
             return None if are_gone else Requeue("pods' ports are still on the network")
 
     def owners(self) -> Iterable[str]:
-        return filterfalse(is_spare, self._networks.owners())
+        return [owner for owner in self._networks.owners() if not is_spare(owner)]
 
     def may_own(self, uid: str) -> bool:
         return self._networks.may_exist(uid)
@@ -84,7 +82,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
 
     def object_paths(self, uid: str) -> Iterator[str]:
         for network in self._networks.cached(uid):
-            if _NAME.fullmatch(network.namespace):
+            if _NAMESPACE_NAME.fullmatch(network.namespace):
                 yield f"/api/v1/namespaces/{network.namespace}"
 
     def is_idle(self, uid: str) -> bool:
@@ -97,28 +95,32 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
             yield
         except Problem as problem:
             if problem.reason in _SHORTAGES:
-                self._spares.give_way()
+                self._spares.pause_all()
             self._network_waiters.set_last_error(uid, problem)
             if subject:
                 self._events.warn(subject, problem.reason, str(problem))
             raise
         self._network_waiters.set_last_error(uid, None)
 
-    def _provide(self, namespace: Namespace) -> None:
-        uid, wants_room = namespace.uid, self._network_waiters.recheck_full(namespace.uid)
-        if self._builder.ready(uid) and not wants_room:
+    def _ensure_network(self, namespace: Namespace) -> None:
+        uid = namespace.uid
+        may_be_full = self._network_waiters.recheck_full(uid)
+        if self._builder.ready_network(uid) and not may_be_full:
             return
-        network = next(iter(self._networks.fetch(uid)), None)
-        if network is None and self._spares.hand_one_to(namespace):
+        if networks := self._networks.fetch(uid):
+            self._builder.complete(networks[0], may_be_full)
+        elif self._spares.assign_to(namespace):
             self._network_waiters.enqueue_pods(uid)
         else:
-            self._builder.complete(
-                network or self._networks.create(uid, namespace.name), wants_room
-            )
+            self._builder.complete(self._networks.create(uid, namespace.name), may_be_full)
         self._on_network()
 
-    def _departed(self, uid: str) -> ObjectReference | None:
-        for network in self._networks.cached(uid)[:1]:
-            name = network.namespace
-            return ObjectReference("Namespace", name if _NAME.fullmatch(name) else network.id, uid)
-        return None
+    def _reference_to_deleted(self, uid: str) -> ObjectReference | None:
+        """Return the subject for Events about a deleted namespace, named after its network."""
+        networks = self._networks.cached(uid)
+        if not networks:
+            return None
+        name = networks[0].namespace
+        if not _NAMESPACE_NAME.fullmatch(name):  # Someone has renamed the network.
+            name = networks[0].id
+        return ObjectReference("Namespace", name, uid)

@@ -2,119 +2,144 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.namespace_networks import (
     SPARE_PREFIX,
     NamespaceNetwork,
-    NamespaceNetworks,
     is_spare,
 )
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
-from k8s_neutron.runtime.starting_pods import StartingPods
 
 LOG = logging.getLogger(__name__)
 
 _SECONDS_AFTER_REFUSAL = 600
 _SECONDS_RESERVED = 60
-_CONFLICT = 409  # It passes, unlike a quota.
+_CONFLICT = 409
 
 
-@dataclass
+class _Reservation(NamedTuple):
+    """A request that gives a spare network to a namespace, and has not been seen to succeed."""
+
+    namespace_uid: str
+    since: float
+
+
 class SpareNetworks(Reconciler):
-    count: int
-    topology: CurrentTopology
-    networks: NamespaceNetworks
-    builder: NetworkBuilder
-    starting_pods: StartingPods
-    enqueue: Callable[[str], object]
-    clock: Callable[[], float]
+    """Builds the configured number of spare networks, and gives them to new namespaces.
 
-    def __post_init__(self) -> None:
+    Each spare network has a key such as spare-0, which is also the owner in its mark.
+    """
+
+    def __init__(
+        self, context: Context, builder: NetworkBuilder, enqueue: Callable[[str], object]
+    ) -> None:
+        self._count = context.settings.port_pool.spare_networks
+        self._topology = context.topology
+        self._networks = context.project.networks
+        self._starting_pods = context.starting_pods
+        self._clock = context.clock
+        self._builder = builder
+        self._enqueue = enqueue
         self._locks = KeyedLocks()
         self._paused_until: dict[str, float] = {}
-        # A hand-over that has failed may yet arrive, so that network is for no other namespace.
-        self._reserved: dict[str, tuple[str, float]] = {}  # By id: for which, and since when.
-
-    def owners(self) -> list[str]:
-        """Of those that are wanted."""
-        now = self.clock()
-        return [each for each in self._configured() if self._paused_until.get(each, now) <= now]
-
-    def resync_keys(self) -> set[str]:
-        return {*self.owners(), *filter(is_spare, self.networks.owners())}
-
-    def _configured(self) -> list[str]:
-        count = self.count if self.topology.latest.per_namespace else 0
-        return [f"{SPARE_PREFIX}{number}" for number in range(count)]
-
-    def hand_one_to(self, namespace: Namespace) -> bool:
-        for owner in filter(is_spare, self.networks.owners()):
-            with self._locks.attempt(owner) as is_at_rest:
-                if is_at_rest and (spare := self._spare_for(namespace, owner)):
-                    self.starting_pods.note(namespace.name)  # Its first pods are likely to follow.
-                    self.enqueue(owner)
-                    self._reserved[spare.id] = namespace.uid, self.clock()
-                    is_given = self.networks.assign_spare(spare, namespace.uid, namespace.name)
-                    del self._reserved[spare.id]
-                    if is_given:
-                        return True
-        return False
-
-    def _spare_for(self, namespace: Namespace, owner: str) -> NamespaceNetwork | None:
-        for spare in self.networks.cached(owner):
-            if spare.id in self._reserved:
-                return spare if self._reserved[spare.id][0] == namespace.uid else None
-        return self.builder.ready(owner) if self._is_current(owner) else None
-
-    def give_way(self) -> None:
-        """A namespace lacks quota or addresses that a spare may hold."""
-        for owner in self._configured():
-            self._pause(owner)
-
-    def _pause(self, owner: str) -> None:
-        self._paused_until[owner] = self.clock() + _SECONDS_AFTER_REFUSAL
-        self.enqueue(owner)
+        # A request that has failed may yet arrive, so its network is for no other namespace.
+        self._reservations: dict[str, _Reservation] = {}  # By the network's id.
 
     def reconcile(self, owner: str) -> Outcome:
         with self._locks.of(owner):
-            if owner not in self.owners() or not self._is_current(owner):
-                return self._retire(owner)
-            if self.builder.ready(owner):
-                return self.builder.label(owner)
-            return self.starting_pods.defer() or self._build(owner)
+            if owner not in self._wanted_owners() or self._is_outdated(owner):
+                return self._delete(owner)
+            if self._builder.ready_network(owner):
+                return self._builder.ensure_marks_and_tags(owner)
+            return self._starting_pods.defer() or self._build(owner)
+
+    def resync_keys(self) -> set[str]:
+        return {*self._wanted_owners(), *self._existing_owners()}
+
+    def assign_to(self, namespace: Namespace) -> bool:
+        """Make a spare network the namespace's own. Return False if none is ready."""
+        for owner in self._existing_owners():
+            with self._locks.attempt(owner) as is_acquired:
+                if not is_acquired:
+                    continue  # A worker is changing this one.
+                spare = self._spare_for(namespace, owner)
+                if spare and self._assign(spare, namespace):
+                    return True
+        return False
+
+    def pause_all(self) -> None:
+        """Do without spare networks for a while, to free quota and addresses for a namespace."""
+        for owner in self._configured_owners():
+            self._pause(owner)
+
+    def _configured_owners(self) -> list[str]:
+        count = self._count if self._topology.latest.per_namespace else 0
+        return [f"{SPARE_PREFIX}{number}" for number in range(count)]
+
+    def _wanted_owners(self) -> list[str]:
+        now = self._clock()
+        configured = self._configured_owners()
+        return [owner for owner in configured if self._paused_until.get(owner, now) <= now]
+
+    def _existing_owners(self) -> list[str]:
+        return [owner for owner in self._networks.owners() if is_spare(owner)]
+
+    def _spare_for(self, namespace: Namespace, owner: str) -> NamespaceNetwork | None:
+        for spare in self._networks.cached(owner):
+            if reservation := self._reservations.get(spare.id):
+                return spare if reservation.namespace_uid == namespace.uid else None
+        return None if self._is_outdated(owner) else self._builder.ready_network(owner)
+
+    def _assign(self, spare: NamespaceNetwork, namespace: Namespace) -> bool:
+        self._starting_pods.note(namespace.name)  # Its first pods are likely to follow.
+        self._enqueue(spare.owner)
+        self._reservations[spare.id] = _Reservation(namespace.uid, self._clock())
+        is_assigned = self._networks.assign_spare(spare, namespace.uid, namespace.name)
+        del self._reservations[spare.id]  # After an exception, the reservation stays.
+        return is_assigned
+
+    def _pause(self, owner: str) -> None:
+        self._paused_until[owner] = self._clock() + _SECONDS_AFTER_REFUSAL
+        self._enqueue(owner)
 
     def _build(self, owner: str) -> Outcome:
         try:
-            found = self.networks.fetch(owner)
-            self.builder.complete(found[0] if found else self.networks.create(owner, None))
-            self.builder.retire(found[1:])  # From a lost reply.
+            networks = self._networks.fetch(owner)
+            self._builder.complete(networks[0] if networks else self._networks.create(owner, None))
+            from_lost_replies = networks[1:]
+            self._builder.delete_if_empty(from_lost_replies)
         except Outage:
             raise
         except Problem as problem:
             if isinstance(problem, CloudError) and problem.status == _CONFLICT:
-                raise
+                raise  # A conflict soon ends, unlike a lack of quota.
             LOG.warning("A spare network is missing for now: %s", problem)
             self._pause(owner)
             return None
-        return Requeue("it is to get its tags", 0, polls=False)
+        return Requeue("the network has yet to get its tags", 0, polls=False)
 
-    def _retire(self, owner: str) -> Outcome:
-        found = self.networks.fetch(owner) if self.networks.may_exist(owner) else ()
-        if not self.builder.retire(found):
+    def _delete(self, owner: str) -> Outcome:
+        networks = self._networks.fetch(owner) if self._networks.may_exist(owner) else ()
+        if not self._builder.delete_if_empty(networks):
             return Requeue("ports are still on the network")
-        return Requeue("another is to take its place", 0, False) if owner in self.owners() else None
+        if owner in self._wanted_owners():
+            return Requeue("another network is to take its place", 0, polls=False)
+        return None
 
-    def _is_current(self, owner: str) -> bool:
-        """A new namespace must not get a subnet from a pool that is no longer configured."""
-        found = self.networks.cached(owner)
-        pool_ids = {one.pool_id for each in found for one in each.subnets}
-        is_of_our_pools = pool_ids <= {each.id for each in self.topology.latest.pools}
-        reserved = (self._reserved[each.id][1] for each in found if each.id in self._reserved)
-        return is_of_our_pools and all(self.clock() - each < _SECONDS_RESERVED for each in reserved)
+    def _is_outdated(self, owner: str) -> bool:
+        """Return True if the network's subnet pool is not configured, or its reservation is old."""
+        pool_ids = {pool.id for pool in self._topology.latest.pools}
+        for network in self._networks.cached(owner):
+            if any(subnet.pool_id not in pool_ids for subnet in network.subnets):
+                return True
+            reservation = self._reservations.get(network.id)
+            if reservation and self._clock() - reservation.since >= _SECONDS_RESERVED:
+                return True
+        return False

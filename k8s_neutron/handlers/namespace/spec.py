@@ -1,8 +1,10 @@
-"""Decides which network a namespace's new pods are to be on. No I/O."""
+"""Decides whether a namespace needs a network of its own, and what a network lacks. No I/O."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
+from k8s_neutron.cloud.neutron.topology import SubnetPool, Topology
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Problem
@@ -19,8 +21,8 @@ class NamespaceSpec:
     warning: Problem | None = None
 
 
-def plan(namespace: Namespace, topology: Topology) -> NamespaceSpec:
-    """Raise a Problem if the namespace names a subnet that is not on offer."""
+def namespace_spec(namespace: Namespace, topology: Topology) -> NamespaceSpec:
+    """Return the desired state. Raise a Problem if the namespace names a subnet not on offer."""
     if namespace.terminating:
         return NamespaceSpec()  # Its pods may run for a long time yet.
     existing = choose_subnets(namespace.subnet, topology)
@@ -33,9 +35,27 @@ def plan(namespace: Namespace, topology: Topology) -> NamespaceSpec:
     return NamespaceSpec(gives_up_own_network=True, warning=warning)
 
 
+def is_routed(network: NamespaceNetwork, topology: Topology) -> bool:
+    """Return True if every subnet of the network is on the cluster's router."""
+    return len(network.routed(topology.router_id)) == len(network.subnets)
+
+
+def is_complete(network: NamespaceNetwork, topology: Topology) -> bool:
+    """Return True if the network is routed, and has a subnet of each configured family."""
+    return is_routed(network, topology) and not pools_for_new_subnets(network, topology)
+
+
+def pools_for_new_subnets(
+    network: NamespaceNetwork, topology: Topology, full_families: Set[int] = frozenset()
+) -> list[SubnetPool]:
+    """Return the subnet pool of each IP version in which the network has no address to give."""
+    served = {subnet.version for subnet in network.subnets} - full_families
+    return [pool for pool in topology.pools if pool.version not in served]
+
+
 def _not_routed(cidr: str) -> Problem:
     return Problem(
         Reason.SUBNET_NOT_ROUTED,
-        f"{cidr} is not on the cluster's router, so nodes and other namespaces may not reach "
-        "these pods. The operator can connect it: k8s-neutron bootstrap",
+        f"The subnet {cidr} is not on the cluster's router, so nodes and other namespaces may not "
+        "reach this namespace's pods. The operator can connect the subnet: k8s-neutron bootstrap",
     )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
@@ -25,13 +26,20 @@ LOG = logging.getLogger(__name__)
 _LONGEST_PAUSE = 1200
 
 
+class _BindingFailure(NamedTuple):
+    """The time since which Neutron has failed to bind a Node's port, and that of the next try."""
+
+    since: float
+    next_try: float
+
+
 class NodeReconciler(ObjectReconciler[Node]):
     """Keeps a Node's port bound and enabled, and its ConfigMap in step with the topology."""
 
     kind = NODE
 
     def __init__(self, context: Context, on_port: Callable[[str], object]) -> None:
-        """on_port gets the UID of each Node whose port may have changed."""
+        """The reconciler calls on_port with the UID of each Node whose port may have changed."""
         self._kube = context.kube
         self._nodes = context.nodes
         self._maps = context.node_maps
@@ -44,20 +52,22 @@ class NodeReconciler(ObjectReconciler[Node]):
         self._settings = context.settings.pods
         self._clock = context.clock
         self._on_port = on_port
-        self._unbound: dict[str, tuple[float, float]] = {}  # Since when, and the next try.
-        self._documents = Memo(self._document)
+        self._binding_failures: dict[str, _BindingFailure] = {}  # By UID.
+        self._documents = Memo(self._sign_document)
 
     def reconcile(self, node: Node) -> Outcome:
         warn_of_unknown_keys(self._events, node)
-        uid, placement = node.uid, self._topology.latest.node_placement
-        since, next_try = self._unbound.get(uid, (self._clock(), 0))
-        if (left := next_try - self._clock()) > 0:
-            return Requeue("Neutron could not bind the port", left, polls=False)
+        uid = node.uid
+        placement = self._topology.latest.node_placement
+        failure = self._binding_failures.get(uid, _BindingFailure(self._clock(), next_try=0))
+        seconds_left = failure.next_try - self._clock()
+        if seconds_left > 0:
+            return Requeue("Neutron could not bind the port", seconds_left, polls=False)
         try:
-            if placement is None:
+            if placement is None:  # The configuration gives nodes no port.
                 self.finalize(uid)
                 self._unpublish(node)
-                self._hosts.require(node.name)  # So that a missing trunk shows before any pod.
+                self._hosts.require(node.name)  # A missing trunk is to show before any pod comes.
             else:
                 self._connect(node, placement)
         except Problem as problem:
@@ -65,17 +75,20 @@ class NodeReconciler(ObjectReconciler[Node]):
             if problem.reason in (Reason.PORT_BINDING_FAILED, Reason.UNSUPPORTED_BINDING):
                 # A Node that is no hypervisor stays so, and each try is a write.
                 now = self._clock()
-                self._unbound[uid] = since, now + min((now - since) / 2, _LONGEST_PAUSE)
+                pause = min((now - failure.since) / 2, _LONGEST_PAUSE)
+                self._binding_failures[uid] = _BindingFailure(failure.since, now + pause)
             raise
         finally:
             self._on_port(uid)
-        self._unbound.pop(uid, None)
+        self._binding_failures.pop(uid, None)
         return None
 
     def finalize(self, uid: str) -> Outcome:
-        self._unbound.pop(uid, None)
+        self._binding_failures.pop(uid, None)
         self._documents.forget(uid)
-        for port in self._ports.fetch(uid) if self._ports.may_exist(uid) else ():
+        if not self._ports.may_exist(uid):
+            return None
+        for port in self._ports.fetch(uid):
             self._ports.delete(port)
             LOG.info("Deleted port %s of %s", port.id, port.name)
         return None
@@ -96,10 +109,12 @@ class NodeReconciler(ObjectReconciler[Node]):
                 yield f"/api/v1/nodes/{name}"
 
     def nodes_of_map(self, map_name: str) -> list[str]:
+        """Return the UIDs of the Nodes that the ConfigMap of this name belongs to."""
         nodes = self._nodes.snapshot().values()
         return [node.uid for node in nodes if node_map_name(node.name) == map_name]
 
     def _connect(self, node: Node, placement: Placement) -> None:
+        """Give the Node one bound port, and describe that port to the Node's daemon."""
         host = self._hosts.require(node.name)
         ports = self._ports.cached(node.uid)
         if not spec.is_settled(ports, placement, host):
@@ -115,20 +130,21 @@ class NodeReconciler(ObjectReconciler[Node]):
 
         topology = self._topology.latest
         topology = replace(topology, more_ranges=self._networks.ranges_outside(topology.pools))
-        self._publish(node, self._documents.call(node.uid, node.name, port, topology, self._key.id))
+        document = self._documents.call(node.uid, node.name, port, topology, self._key.id)
+        self._publish(node, document)
         for other in ports:
             if other.id != port.id:
                 self._ports.delete(other)
         self._ports.ensure_tags(port)
 
-    def _document(self, name: str, port: Port, topology: Topology, key_id: str) -> str:
-        """The key's id is there so that no document outlives the key."""
+    def _sign_document(self, name: str, port: Port, topology: Topology, key_id: str) -> str:
+        """Return the ConfigMap's content. The unused key_id makes the memo notice a new key."""
         return self._key.sign_node(build_node_vif(name, port, topology, self._settings))
 
     def _publish(self, node: Node, document: str) -> None:
         name = node_map_name(node.name)
-        known = self._maps.get(name)
-        if known and (known.owners, known.document) == ((node.uid,), document):
+        published = self._maps.get(name)
+        if published and published.owners == (node.uid,) and published.document == document:
             return
         put_config_map(self._kube, node.map_metadata, {NODE_MAP_ENTRY: document})
 
