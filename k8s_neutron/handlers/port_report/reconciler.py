@@ -1,7 +1,7 @@
 """Finds out within seconds that someone has deleted a port, from the reports of the daemons.
 
 Neutron may give a deleted port's address to anyone, while rules still admit it. A report is an
-untrusted hint: all that it can cause is a read of a port of ours, at a bounded rate.
+untrusted hint: all that it can cause is a read of one of this cluster's ports, at a bounded rate.
 """
 
 import logging
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
+from k8s_neutron.handlers.port_report.spec import UnreadPorts
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.port_report import PortReport, ReportedPort
 from k8s_neutron.runtime.errors import try_all
@@ -21,7 +22,7 @@ LOG = logging.getLogger(__name__)
 
 READS_PER_SECOND = 10
 
-_KEY = "reports"  # The queue's only key, so that one pass at a time spends the reads.
+_KEY = "reports"  # The queue's only key, so that one reconcile at a time spends the reads.
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,7 @@ class PortOwners:
 
 
 class PortReportReconciler:
-    """Reads each reported port from Neutron, and queues the owner of one that is deleted.
-
-    Hosts take turns, so one that reports all its ports does not delay the report of another.
-    """
+    """Reads each reported port from Neutron, and queues the owner of one that is deleted."""
 
     def __init__(
         self, reports: Informer[PortReport], owners: list[PortOwners], clock: Callable[[], float]
@@ -45,16 +43,17 @@ class PortReportReconciler:
         self._owners = owners
         self._clock = clock
         self._lock = threading.Lock()
-        # By the host that Neutron has the port on. The inner dicts are ordered sets.
-        self._unread: dict[str, dict[ReportedPort, None]] = {}
-        self._next_pass = float("-inf")
+        self._unread = UnreadPorts()
+        self._next_reads_at = float("-inf")
 
     def reconcile(self, key: str) -> Outcome:
-        if (pause := self._next_pass - self._clock()) > 0:
+        pause = self._next_reads_at - self._clock()
+        if pause > 0:
             return Requeue("this second's reads are spent", pause, polls=False)
-        self._next_pass = self._clock() + 1
-        turns = [self._take_turn() for _ in range(READS_PER_SECOND)]
-        try_all(partial(self._check, reported) for reported in turns if reported)
+        self._next_reads_at = self._clock() + 1
+        with self._lock:
+            due = self._unread.take(READS_PER_SECOND)
+        try_all(partial(self._check, reported) for reported in due)
         return Requeue("more ports are reported", 1, polls=False) if self._unread else None
 
     def take_report(self, name: str) -> list[str]:
@@ -68,35 +67,27 @@ class PortReportReconciler:
         return [_KEY] if self._unread else []
 
     def _add(self, reported: ReportedPort) -> None:
-        if found := self._cached(reported):
-            port, _ = found
-            with self._lock:
-                self._unread.setdefault(port.binding.host, {})[reported] = None
-
-    def _take_turn(self) -> ReportedPort | None:
-        """Take the oldest report of the first host, which then goes to the end of the line."""
+        found = self._cached(reported)
+        if found is None:
+            return
+        port, _ = found
         with self._lock:
-            if not self._unread:
-                return None
-            host = next(iter(self._unread))
-            of_host = self._unread.pop(host)
-            reported = next(iter(of_host))
-            del of_host[reported]
-            if of_host:
-                self._unread[host] = of_host
-            return reported
+            # The host comes from Neutron, since a report could name any.
+            self._unread.add(port.binding.host, reported)
 
     def _check(self, reported: ReportedPort) -> None:
-        if found := self._cached(reported):
-            port, owners = found
-            try:
-                is_deleted = owners.ports.forget_if_deleted(port)
-            except Problem:
-                self._add(reported)
-                raise
-            if is_deleted:
-                LOG.info("Port %s, which its node has reported, is deleted", port.id)
-                owners.queue.add(reported.owner)
+        found = self._cached(reported)
+        if found is None:
+            return
+        port, owners = found
+        try:
+            is_deleted = owners.ports.forget_if_deleted(port)
+        except Problem:
+            self._add(reported)
+            raise
+        if is_deleted:
+            LOG.info("Port %s, which its node has reported, is deleted", port.id)
+            owners.queue.add(reported.owner)
 
     def _cached(self, reported: ReportedPort) -> tuple[Port, PortOwners] | None:
         for owners in self._owners:
