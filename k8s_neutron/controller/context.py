@@ -1,6 +1,6 @@
 """What all handlers share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from k8s_neutron.config.controller import ControllerSettings
@@ -14,6 +14,8 @@ from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.controller.pool_membership import PoolMembership
 from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.signing_key import SigningKey
+from k8s_neutron.controller.unknown_keys import UnknownKeyWarner
+from k8s_neutron.kube.annotation_keys import RealKey
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer, Kind
@@ -43,6 +45,7 @@ class Context:
         clock: Callable[[], float],
         wall_clock: Callable[[], float],
         is_observer: bool,
+        pod_keys: Iterable[RealKey],
     ) -> None:
         self.kube = kube
         self.project = project
@@ -50,6 +53,7 @@ class Context:
         self.clock = clock
         self.wall_clock = wall_clock  # Seconds since 1970, for times that outlive this process.
         self.events = EventRecorder(kube, clock)
+        self.unknown_keys = UnknownKeyWarner(self.events, pod_keys)
         self.key = SigningKey(kube, clock)
 
         self.informers: list[Informer[Any]] = []

@@ -1,54 +1,83 @@
-"""Which of the offered security groups a pod joins. Its text is only compared with the offers."""
+"""Decides which of the offered security groups a pod joins. No I/O.
+
+Both the pod handler and the network_policy handler need this decision. A tenant's text is only
+compared with the offers, and is never sent to Neutron.
+"""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers, Offer
 from k8s_neutron.config.pod_annotations import GROUPS_OPTION
-from k8s_neutron.controller.annotation_values import Refusal, group_names
-from k8s_neutron.kube.pod import FLOATING_ANNOTATION, GROUPS_ANNOTATION, Pod
-from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.controller.annotation_values import Refusal, invalid, is_switched_on, value_of
+from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.reasons import Reason
 
-_LISTED = 10
+GROUPS_ANNOTATION = "k8s-neutron.io/security-groups"
+FLOATING_ANNOTATION = "k8s-neutron.io/floating-ip"
+
+_MOST_GROUPS = 16
+_MOST_LISTED = 10
 
 
-def named(pod: Pod, offers: GroupOffers) -> list[Offer]:
-    return [_called(name, pod, offers) for name in group_names(pod)]
+def group_names(pod: Pod) -> tuple[str, ...]:
+    """Return the names and ids in the pod's annotation, without duplicates."""
+    if GROUPS_ANNOTATION not in pod.annotations:
+        return ()
+    parts = [part.strip() for part in re.split(r"[,\n]", value_of(pod, GROUPS_ANNOTATION))]
+    names = tuple(dict.fromkeys(part for part in parts if part))
+    if not 1 <= len(names) <= _MOST_GROUPS:
+        fix = f"Name from 1 to {_MOST_GROUPS} security groups, with commas between them."
+        raise invalid(pod, GROUPS_ANNOTATION, fix)
+    return names
 
 
-def for_floating(pod: Pod, offers: GroupOffers) -> list[Offer]:
-    is_asked = FLOATING_ANNOTATION in pod.annotations
-    return [each for each in offers.floating if is_asked and each.is_for(pod.namespace)]
+def wants_floating_ip(pod: Pod) -> bool:
+    return is_switched_on(pod, FLOATING_ANNOTATION)
 
 
-def chosen(pod: Pod, offers: GroupOffers) -> frozenset[str]:
-    """A running pod does not lose its other groups to one name that is wrong."""
-
-    def granted() -> Iterator[Offer]:
-        yield from for_floating(pod, offers)
-        with contextlib.suppress(Problem):
-            for name in group_names(pod):
-                with contextlib.suppress(Problem):
-                    yield _called(name, pod, offers)
-
-    return frozenset(each.id for each in granted())
+def named_groups(pod: Pod, offers: GroupOffers) -> list[Offer]:
+    """Return the groups that the pod names, or raise a Refusal if one is not on offer to it."""
+    return [_find_offer(name, pod, offers) for name in group_names(pod)]
 
 
-def listing(offers: Iterable[Offer]) -> str:
-    return ", ".join(sorted({each.name or each.id for each in offers})[:_LISTED])
+def floating_ip_groups(pod: Pod, offers: GroupOffers) -> list[Offer]:
+    """Return the groups that the pod joins because it asks for a floating IP."""
+    if not wants_floating_ip(pod):
+        return []
+    return [offer for offer in offers.floating if offer.is_for(pod.namespace)]
 
 
-def _called(name: str, pod: Pod, offers: GroupOffers) -> Offer:
-    open_to_it = [each for each in offers.named if each.is_for(pod.namespace)]
-    found = {each.id: each for each in open_to_it if name.lower() == each.id or name == each.name}
+def chosen_group_ids(pod: Pod, offers: GroupOffers) -> frozenset[str]:
+    """Return all groups that the pod may join. One wrong name does not cost it the others."""
+    groups = floating_ip_groups(pod, offers)
+    try:
+        names = group_names(pod)
+    except Refusal:
+        names = ()
+    for name in names:
+        with contextlib.suppress(Refusal):
+            groups.append(_find_offer(name, pod, offers))
+    return frozenset(group.id for group in groups)
+
+
+def group_listing(offers: Iterable[Offer]) -> str:
+    """Return the first few names of the groups, for a message."""
+    return ", ".join(sorted({offer.name or offer.id for offer in offers})[:_MOST_LISTED])
+
+
+def _find_offer(name: str, pod: Pod, offers: GroupOffers) -> Offer:
+    offered = [offer for offer in offers.named if offer.is_for(pod.namespace)]
+    matches = {
+        offer.id: offer for offer in offered if name.lower() == offer.id or name == offer.name
+    }
     start = f"{GROUPS_ANNOTATION} names {name[:80]!r},"
-    if len(found) > 1:
-        raise Refusal(
-            Reason.NOT_OFFERED, f"{start} and several on offer are called that. Write the id."
-        )
-    if not found:
-        choice = f"Choose from: {listing(open_to_it)}; or have" if open_to_it else "Have"
+    if len(matches) > 1:
+        message = f"{start} and several security groups on offer are called that. Write the id."
+        raise Refusal(Reason.NOT_OFFERED, message)
+    if not matches:
+        choice = f"Choose from: {group_listing(offered)}; or have" if offered else "Have"
         fix = f"{choice} the operator add it to {GROUPS_OPTION}."
         raise Refusal(Reason.NOT_OFFERED, f"{start} which is not on offer to this namespace. {fix}")
-    return found.popitem()[1]
+    return matches.popitem()[1]

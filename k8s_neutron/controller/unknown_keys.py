@@ -1,20 +1,40 @@
-"""Tells the author of an object about keys with our prefix that have no effect."""
+"""Tells the author of an object about keys with k8s-neutron's prefix that have no effect."""
 
-from k8s_neutron.kube.annotation_keys import describe_unknown_keys
-from k8s_neutron.kube.events import EventRecorder
-from k8s_neutron.kube.ingress import Ingress
-from k8s_neutron.kube.namespace import Namespace
-from k8s_neutron.kube.node import Node
-from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.service import Service
+from collections.abc import Iterable
+from typing import Protocol
+
+from k8s_neutron.kube.annotation_keys import KeyCatalog, PrefixedKeys, RealKey
+from k8s_neutron.kube.events import EventRecorder, ObjectReference
 from k8s_neutron.runtime.reasons import Reason
 
 
-def warn_of_unknown_keys(
-    events: EventRecorder, found: Pod | Namespace | Node | Service | Ingress
-) -> None:
-    """Queue an Event if the object has unknown keys. Each resync repeats it."""
-    if found.unknown_keys:
-        events.warn(
-            found.subject, Reason.ANNOTATION_UNKNOWN, describe_unknown_keys(found.unknown_keys)
-        )
+class _ParsedObject(Protocol):
+    """A Pod, Namespace, Node, Service or Ingress."""
+
+    @property
+    def prefixed_keys(self) -> PrefixedKeys: ...
+
+    @property
+    def subject(self) -> ObjectReference: ...
+
+
+class UnknownKeyWarner:
+    """Writes the Event AnnotationUnknown, for objects of every kind."""
+
+    def __init__(self, events: EventRecorder, pod_keys: Iterable[RealKey]) -> None:
+        self._events = events
+        self._catalog = KeyCatalog(pod_keys)
+
+    def has_unknown_keys(self, parsed: _ParsedObject) -> bool:
+        return self._describe(parsed) is not None
+
+    def warn(self, parsed: _ParsedObject) -> None:
+        """Queue an Event if the object has unknown keys. Each resync repeats it."""
+        if message := self._describe(parsed):
+            self._events.warn(parsed.subject, Reason.ANNOTATION_UNKNOWN, message)
+
+    def _describe(self, parsed: _ParsedObject) -> str | None:
+        if not parsed.prefixed_keys:
+            return None
+        subject = parsed.subject
+        return self._catalog.describe_unknown(subject.kind, subject.name, parsed.prefixed_keys)

@@ -25,6 +25,7 @@ from k8s_neutron.handlers import (
     port_report,
     service,
 )
+from k8s_neutron.handlers.pod import annotations as pod_annotations
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.runtime import metrics
@@ -67,6 +68,7 @@ class ControllerApp:
             clock=clock,
             wall_clock=wall_clock,
             is_observer=is_observer,
+            pod_keys=pod_annotations.real_keys(),
         )
 
         self.policies = policies = network_policy.setup(manager, context)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
+from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
@@ -50,7 +50,7 @@ class Ingress:
     tls: tuple[IngressTls, ...] = ()
     annotations: Mapping[str, str] = field(default_factory=dict)  # With their values cut short.
     addresses: tuple[str, ...] = ()  # In its status.
-    unknown_keys: UnknownKeys | None = None
+    prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Ingress":
@@ -80,7 +80,7 @@ class Ingress:
             ),
             annotations={key: text.strip()[:_LONGEST_VALUE] for key, text in annotations.items()},
             addresses=tuple(each.get("ip") or each.get("hostname") or "" for each in shown),
-            unknown_keys=find_unknown_keys("Ingress", metadata),
+            prefixed_keys=find_prefixed_keys(metadata),
         )
 
     @property

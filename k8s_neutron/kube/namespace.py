@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
+from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json, Kube, find
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
@@ -22,7 +22,7 @@ class Namespace:
     subnet: str = ""  # The annotation: a tenant's text.
     labels: Mapping[str, str] = field(default_factory=dict)
     warm_ports: str = ""  # Another annotation.
-    unknown_keys: UnknownKeys | None = None
+    prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
@@ -35,7 +35,7 @@ class Namespace:
             subnet=annotations.get(SUBNET_ANNOTATION, "").strip(),
             labels=metadata.get("labels") or {},
             warm_ports=annotations.get(WARM_ANNOTATION, "").strip(),
-            unknown_keys=find_unknown_keys("Namespace", metadata),
+            prefixed_keys=find_prefixed_keys(metadata),
         )
 
     @property

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
+from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.events import ObjectReference
@@ -29,7 +29,7 @@ class Node:
     addresses: tuple[str, ...] = ()  # The internal ones.
     driver: str = ""  # Its label.
     server: str | None = None  # Nova's id, from the provider id.
-    unknown_keys: UnknownKeys | None = None
+    prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Node":
@@ -42,8 +42,8 @@ class Node:
         server = _PROVIDER_ID.fullmatch((raw.get("spec") or {}).get("providerID") or "")
         driver = (metadata.get("labels") or {}).get(DRIVER_LABEL, "")
         server_id = server[1].lower() if server else None
-        unknown = find_unknown_keys("Node", metadata)
-        return cls(metadata["name"], metadata["uid"], tuple(addresses), driver, server_id, unknown)
+        keys = find_prefixed_keys(metadata)
+        return cls(metadata["name"], metadata["uid"], tuple(addresses), driver, server_id, keys)
 
     @property
     def subject(self) -> ObjectReference:

@@ -5,21 +5,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
+from k8s_neutron.kube.annotation_keys import PREFIX, PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
-IP_ANNOTATION = "k8s-neutron.io/ip"
-KEEP_ANNOTATION = "k8s-neutron.io/keep-address"
-FLOATING_ANNOTATION = "k8s-neutron.io/floating-ip"
-FLOATING_ADDRESS_ANNOTATION = "k8s-neutron.io/floating-ip-address"  # We write this one.
-GROUPS_ANNOTATION = "k8s-neutron.io/security-groups"
-RATE_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
-_SWITCHES = (KEEP_ANNOTATION, FLOATING_ANNOTATION)
-_WISHES = (IP_ANNOTATION, GROUPS_ANNOTATION, *_SWITCHES, *RATE_ANNOTATIONS)
+BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+LONGEST_ANNOTATION = 2048
+
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _STATIC = "static-"
 _PORT_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)(?:/.*)?")
@@ -43,11 +38,11 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict)
     named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)  # By protocol too.
     networks: str = ""  # The annotation that asks for extra interfaces: a tenant's text.
-    annotations: Mapping[str, str] = field(default_factory=dict)  # More such annotations, by key.
-    floating_address: str | None = None
+    # The other annotations that may concern k8s-neutron. handlers/pod/annotations/ reads them.
+    annotations: Mapping[str, str] = field(default_factory=dict)
     # The UID of the StatefulSet that it names as its controller. A pod's author can write any.
     stateful_set: str | None = None
-    unknown_keys: UnknownKeys | None = None
+    prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Pod":
@@ -78,10 +73,9 @@ class Pod:
             labels=metadata.get("labels") or {},
             named_ports=_named_ports(spec),
             networks=annotations.get(NETWORKS_ANNOTATION, "").strip(),
-            annotations=_wishes(annotations),
-            floating_address=annotations.get(FLOATING_ADDRESS_ANNOTATION),
+            annotations=_relevant_annotations(annotations),
             stateful_set=_stateful_set(metadata),
-            unknown_keys=find_unknown_keys("Pod", metadata),
+            prefixed_keys=find_prefixed_keys(metadata, except_annotation=VIF_ANNOTATION),
         )
 
     @property
@@ -118,11 +112,18 @@ def _stateful_set(metadata: Json) -> str | None:
     return None
 
 
-def _wishes(annotations: Mapping[str, str]) -> dict[str, str]:
-    texts = ((key, annotations[key].strip()) for key in _WISHES if key in annotations)
-    return {
-        k: text for k, text in texts if text and (k not in _SWITCHES or text.lower() != "false")
-    }
+def _relevant_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
+    """Return those with k8s-neutron's prefix and those for bandwidth, unless they are empty.
+
+    A long value is cut, but stays over the limit, so that its reader refuses it.
+    """
+    relevant = {}
+    for key, value in annotations.items():
+        if key == VIF_ANNOTATION:
+            continue
+        if (key.startswith(PREFIX) or key in BANDWIDTH_ANNOTATIONS) and value.strip():
+            relevant[key] = value.strip()[: LONGEST_ANNOTATION + 1]
+    return relevant
 
 
 def annotate(kube: Kube, pod: Pod, key: str, text: str | None) -> bool:

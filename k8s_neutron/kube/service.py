@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from k8s_neutron.kube.annotation_keys import UnknownKeys, find_unknown_keys
+from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
@@ -53,7 +53,7 @@ class Service:
     ingress_mode: str | None = None  # Older API servers drop it.
     status_manager: str | None = None  # The field manager that has written those addresses.
     other_controller: str | None = None  # Its finalizer or annotation, in words.
-    unknown_keys: UnknownKeys | None = None
+    prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Service":
@@ -89,7 +89,7 @@ class Service:
             ingress_mode=next((each.get("ipMode") for each in ingress), None),
             status_manager=_status_manager(metadata) if ingress else None,
             other_controller=_other_controller(metadata),
-            unknown_keys=find_unknown_keys("Service", metadata),
+            prefixed_keys=find_prefixed_keys(metadata),
         )
 
     @property

@@ -12,8 +12,9 @@ from k8s_neutron.cli.trace.model import BLOCKED, ICMP, PASSES, UNKNOWN, End, Hop
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.octavia.model import ACTIVE
+from k8s_neutron.controller.security_group_choice import GROUPS_ANNOTATION
 from k8s_neutron.kube.network_policy import INGRESS
-from k8s_neutron.kube.pod import GROUPS_ANNOTATION, Pod
+from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.addresses import family_of
 
 _ECHO = {4: ("icmp", 8), 6: ("ipv6-icmp", 128)}  # Neutron's protocol, and the type.

@@ -6,9 +6,10 @@ from functools import partial
 from k8s_neutron.cli.cluster_view import Object, kind_of, name_of
 from k8s_neutron.cli.plan import CHANGE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
+from k8s_neutron.handlers.pod.annotations.floating_ip import FLOATING_ADDRESS_ANNOTATION
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.ingress import Ingress
-from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, VIF_ANNOTATION, Pod, annotate
+from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.kube.service import Service, set_status_addresses
 
 
@@ -34,7 +35,7 @@ def _shows_ours(snapshot: Snapshot, found: Service | Ingress) -> bool:
 
 
 def _strip(kube: Kube, pod: Pod) -> None:
-    if pod.floating_address:
+    if FLOATING_ADDRESS_ANNOTATION in pod.annotations:
         annotate(kube, pod, FLOATING_ADDRESS_ANNOTATION, None)
     annotate(kube, pod, VIF_ANNOTATION, None)
 

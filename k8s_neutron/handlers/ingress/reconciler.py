@@ -19,7 +19,6 @@ from k8s_neutron.controller.floating_ip_owners import FloatingIpOwners
 from k8s_neutron.controller.garbage_collector import INGRESS
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
-from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.ingress.spec import annotations, l7_policies
 from k8s_neutron.handlers.ingress.spec.backend_pools import Services
 from k8s_neutron.handlers.ingress.spec.load_balancer import (
@@ -61,6 +60,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         project = context.project
         self._kube = context.kube
         self._events = context.events
+        self._unknown_keys = context.unknown_keys
         self._topology = context.topology
         self._settings = context.settings.services
         self._ingresses = ingresses
@@ -167,7 +167,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
 
     def _serve(self, ingress: Ingress, steps: ErrorCollector) -> Outcome:
         uid, tell = ingress.uid, partial(self._warn, ingress)
-        warn_of_unknown_keys(self._events, ingress)
+        self._unknown_keys.warn(ingress)
         is_public, flaws = self._annotations.call(uid, ingress.annotations)
         for flaw in flaws:
             tell(flaw)

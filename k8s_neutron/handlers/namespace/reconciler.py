@@ -9,7 +9,6 @@ from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import NAMESPACE
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
-from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.namespace import spec
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
@@ -41,6 +40,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         on_network: Callable[[], object],
     ) -> None:
         self._events = context.events
+        self._unknown_keys = context.unknown_keys
         self._topology = context.topology
         self._networks = context.project.networks
         self._network_waiters = context.network_waiters
@@ -49,7 +49,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         self._on_network = on_network
 
     def reconcile(self, namespace: Namespace) -> Outcome:
-        warn_of_unknown_keys(self._events, namespace)
+        self._unknown_keys.warn(namespace)
         with self._reporting_problems(namespace.uid, namespace.subject):
             desired = spec.namespace_spec(namespace, self._topology.latest)
             if warning := desired.warning:

@@ -7,7 +7,7 @@ from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, GroupListing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.controller.security_group_choice import chosen
+from k8s_neutron.controller.security_group_choice import chosen_group_ids
 from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
 from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
@@ -118,7 +118,7 @@ class PolicyInputs:
         self._wishful.pop(identity, None)
         if pod and pod.annotations:
             self._wishful[identity] = pod
-            if ids := chosen(pod, self.group_offers):
+            if ids := chosen_group_ids(pod, self.group_offers):
                 self._observed.chosen[identity] = ids
         if before != self._observed.chosen.get(identity):
             self._state.review_pod_later(identity)

@@ -13,7 +13,6 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import NODE
 from k8s_neutron.controller.interface_spec import build_node_vif
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
-from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.node import spec
 from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, node_map_name
@@ -44,6 +43,7 @@ class NodeReconciler(ObjectReconciler[Node]):
         self._nodes = context.nodes
         self._maps = context.node_maps
         self._events = context.events
+        self._unknown_keys = context.unknown_keys
         self._key = context.key
         self._topology = context.topology
         self._ports = context.project.node_ports
@@ -56,7 +56,7 @@ class NodeReconciler(ObjectReconciler[Node]):
         self._documents = Memo(self._sign_document)
 
     def reconcile(self, node: Node) -> Outcome:
-        warn_of_unknown_keys(self._events, node)
+        self._unknown_keys.warn(node)
         uid = node.uid
         placement = self._topology.latest.node_placement
         failure = self._binding_failures.get(uid, _BindingFailure(self._clock(), next_try=0))

@@ -1,4 +1,4 @@
-"""Finds a new pod its port: a warm one, or else a new one once its place is ready."""
+"""Finds a pod its first port: a warm port, or else a new one once its network is ready."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -6,16 +6,11 @@ from dataclasses import replace
 
 from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.networks import Network, Placement
-from k8s_neutron.cloud.neutron.ports import (
-    QUOTA_EXCEEDED,
-    Port,
-    PortSecurity,
-    SubnetFull,
-)
+from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Port, PortSecurity, SubnetFull
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
-from k8s_neutron.kube.namespace import Namespace, read_namespace
+from k8s_neutron.kube.namespace import read_namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import Problem, Requeue
@@ -24,123 +19,176 @@ from k8s_neutron.vif.model import Interface
 
 LOG = logging.getLogger(__name__)
 
-_SECONDS_UNCALLED = 10
+# The namespace's handler enqueues the pods that wait for it. This is only a safety net.
+_SECONDS_UNTIL_RECHECK = 10
 
-Source = Callable[[Pod, Placement], Port | Requeue]
+PortSource = Callable[[Pod, Placement], Port | Requeue]
 
 
-class PortAllocator:
-    """Gives a pod its first port, and describes a port for the VIF annotation."""
+class AddressTakenError(Exception):
+    """Another port has an address that a pod needs."""
 
-    def __init__(self, context: Context, warm_ports: PortPoolAllocator) -> None:
-        self.kube = context.kube
-        self.topology = context.topology
-        self.pod_networks = context.pod_networks
-        self.networks = context.project.networks
-        self.ports = context.project.pod_ports
-        self.network_waiters = context.network_waiters
-        self.hosts = context.hosts
-        self.warm_ports = warm_ports
-
-    def port_for(
-        self, pod: Pod, guards: PortSecurity | None, may_create: bool, source: Source | None = None
-    ) -> Port | Requeue:
-        """guards replace the operator's groups. A source takes the place of the warm ports."""
-        namespace = self.namespace_named(pod.namespace)
-        if namespace is None:
-            return Requeue("the namespace is gone, which the pods' watch has yet to tell")
-        if is_own := self.pod_networks.has_own_network(namespace):
-            self.network_waiters.add(pod.identity, namespace.uid)
-        if (plain := self.pod_networks.default_placement(namespace)) is None:
-            return self._wait_for(namespace.uid)
-        placement = _guarded(plain, guards)
-        if not source and (port := self.warm_ports.take(pod, placement)):
-            return _counted(port, pod, "warm")
-        if not may_create:
-            return Requeue("there is no warm port for it")
-        if is_own and self.network_waiters.is_full(namespace.uid):
-            return self._wait_for(namespace.uid)
-        try:
-            made = (source or self.create)(pod, placement)
-            return _counted(made, pod, "cold") if isinstance(made, Port) else made
-        except SubnetFull:
-            is_relieved = self.warm_ports.shrink_by_half(placement.network_id)
-            if not is_own:
-                raise
-            if is_relieved:
-                return Requeue("warm ports have the last addresses", 1, polls=False)
-            self.network_waiters.mark_full(namespace.uid)
-            return self._wait_for(namespace.uid)
-
-    def placement_at(
-        self, pod: Pod, addresses: Sequence[str], guards: PortSecurity | None
-    ) -> Placement | None:
-        """For a port with these addresses. None if the pod's network cannot be told."""
-        namespace = self.namespace_named(pod.namespace)
-        plain = (
-            self.pod_networks.placement_with_addresses(namespace, addresses) if namespace else None
-        )
-        return _guarded(plain, guards) if plain else None
-
-    def describe(self, pod: Pod, port: Port) -> Interface | Requeue:
-        network = self.pod_networks.network_of(port)
-        interface = self.pod_networks.describe(port, network)
-        return self._await_router(pod, port, network) or interface
-
-    def _await_router(self, pod: Pod, port: Port, network: Network) -> Requeue | None:
-        """Neutron gives out a new subnet's addresses before the router has it."""
-        owner, router_id = self.pod_networks.owner_of(network), self.topology.latest.router_id
-        if owner is None or router_id is None:
-            return None
-        self.network_waiters.add(pod.identity, owner)
-        ports = (one for each in self.networks.cached(owner) for one in each.router_ports)
-        unrouted = dict(port.addresses).keys() - routers.addresses_of(ports, router_id).keys()
-        for subnet in network.subnets:
-            if subnet.id in unrouted and not self.networks.owner_of(subnet):
-                flaw = f"Its address is on {subnet.cidr}, which someone has added to our network."
-                fix = "Add that subnet to the router, or delete it and this pod."
-                raise Problem(Reason.SUBNET_NOT_ROUTED, f"{flaw} {fix}")
-        return self._wait_for(owner) if unrouted else None
-
-    def namespace_named(self, name: str) -> Namespace | None:
-        """Never from the cache: that might show a namesake, or miss a new annotation."""
-        return read_namespace(self.kube, name)
-
-    def create(self, pod: Pod, placement: Placement) -> Port:
-        host = self.hosts.require(str(pod.node))
-        try:
-            return self.ports.create(pod.identity, pod.full_name, host, placement)
-        except CloudError as refusal:
-            self.topology.refresh_if_outdated(refusal)
-            raise
-        except Problem as problem:
-            if problem.reason == QUOTA_EXCEEDED:
-                self.warm_ports.shrink_by_half()
-            raise
-
-    def _wait_for(self, namespace: str) -> Requeue:
-        if last_error := self.network_waiters.last_error(namespace):
-            raise WaitsForNamespace(last_error)
-        self.network_waiters.prioritize(namespace)
-        return Requeue("the namespace's network is not ready", _SECONDS_UNCALLED, polls=False)
+    def __init__(self, address: str, port_id: str) -> None:
+        super().__init__(f"The port {port_id} has {address} now.")
+        self.address = address
+        self.port_id = port_id
 
 
 class WaitsForNamespace(Problem):
-    """The namespace's trouble is the pod's too. Its handler does the retrying."""
+    """The failure of a namespace's network, as its pods see it. The namespace's handler retries."""
 
     def __init__(self, last_error: Problem) -> None:
         super().__init__(last_error.reason, str(last_error))
-        self.wait = Requeue(str(last_error), _SECONDS_UNCALLED, polls=False)
+        self.requeue = Requeue(str(last_error), _SECONDS_UNTIL_RECHECK, polls=False)
 
 
-def _guarded(plain: Placement, guards: PortSecurity | None) -> Placement:
-    if guards is None or (plain.lacks_security and not guards.needs_security):
-        return plain
-    group_ids = tuple(sorted(guards.group_ids))
-    return replace(plain, group_ids=group_ids, is_isolated=guards.needs_security)
+class PortAllocator:
+    """Gives a pod its first port, and describes a port for the VIF annotation.
+
+    A pod's namespace is read from the API server. The informer might show an earlier namespace of
+    the same name, or miss a new annotation.
+    """
+
+    def __init__(self, context: Context, warm_ports: PortPoolAllocator) -> None:
+        self._kube = context.kube
+        self._topology = context.topology
+        self._pod_networks = context.pod_networks
+        self._networks = context.project.networks
+        self._ports = context.project.pod_ports
+        self._network_waiters = context.network_waiters
+        self._hosts = context.hosts
+        self._warm_ports = warm_ports
+
+    def allocate(
+        self,
+        pod: Pod,
+        security: PortSecurity | None,
+        *,
+        may_create: bool,
+        source: PortSource | None = None,
+    ) -> Port | Requeue:
+        """Return a port for a new pod. Without may_create, this method never calls Neutron.
+
+        `security` replaces the operator's security groups. With a `source`, the port comes from
+        that function, and is never a warm one.
+        """
+        namespace = read_namespace(self._kube, pod.namespace)
+        if namespace is None:
+            return Requeue("the namespace is gone, which the pods' watch has yet to show")
+        has_own_network = self._pod_networks.has_own_network(namespace)
+        if has_own_network:
+            self._network_waiters.add(pod.identity, namespace.uid)
+        placement = self._pod_networks.default_placement(namespace)
+        if placement is None:
+            return self._await_network(namespace.uid)
+        placement = _with_security(placement, security)
+        if source is None and (warm_port := self._warm_ports.take(pod, placement)):
+            _count(warm_port, pod, "warm")
+            return warm_port
+        if not may_create:
+            return Requeue("there is no warm port for it")
+        if has_own_network and self._network_waiters.is_full(namespace.uid):
+            return self._await_network(namespace.uid)
+        try:
+            port = source(pod, placement) if source else self.create(pod, placement)
+        except SubnetFull:
+            frees_addresses = self._warm_ports.shrink_by_half(placement.network_id)
+            if not has_own_network:
+                raise
+            if frees_addresses:
+                return Requeue("warm ports have the last addresses", 1, polls=False)
+            self._network_waiters.mark_full(namespace.uid)
+            return self._await_network(namespace.uid)
+        if isinstance(port, Port):
+            _count(port, pod, "cold")
+        return port
+
+    def placement_with_addresses(
+        self, pod: Pod, addresses: Sequence[str], security: PortSecurity | None
+    ) -> Placement | None:
+        """Return the pod's network that has these addresses, or None if there is none."""
+        namespace = read_namespace(self._kube, pod.namespace)
+        if namespace is None:
+            return None
+        placement = self._pod_networks.placement_with_addresses(namespace, addresses)
+        return _with_security(placement, security) if placement else None
+
+    def create(self, pod: Pod, placement: Placement) -> Port:
+        """Create the pod's port, bound to its node."""
+        host = self._hosts.require(str(pod.node))
+        try:
+            return self._ports.create(pod.identity, pod.full_name, host, placement)
+        except CloudError as refusal:
+            self._topology.refresh_if_outdated(refusal)
+            raise
+        except Problem as problem:
+            if problem.reason == QUOTA_EXCEEDED:
+                self._warm_ports.shrink_by_half()
+            raise
+
+    def create_with_addresses(
+        self, pod: Pod, placement: Placement, other_subnet_ids: Sequence[str] = ()
+    ) -> Port | Requeue:
+        """Create the pod's port with the placement's addresses, or raise AddressTakenError.
+
+        A warm port gives way. The port also gets an address on the first of the other subnets
+        that has room, which is how a dual-stack pod gets the family that it has not named.
+        """
+        for address in placement.addresses:
+            if port_id := self._ports.port_id_at(placement.network_id, address):
+                if not self._warm_ports.evict(port_id):
+                    raise AddressTakenError(address, port_id)
+                return Requeue("a warm port has the address, and is about to go", 1)
+        for subnet_id in other_subnet_ids[:-1]:
+            try:
+                return self.create(pod, replace(placement, other_subnet_ids=(subnet_id,)))
+            except SubnetFull:
+                continue
+        return self.create(pod, replace(placement, other_subnet_ids=tuple(other_subnet_ids[-1:])))
+
+    def describe(self, pod: Pod, port: Port) -> Interface | Requeue:
+        """Return the port as an interface of the VIF annotation, once its subnets are routed."""
+        network = self._pod_networks.network_of(port)
+        interface = self._pod_networks.describe(port, network)
+        return self._await_router(pod, port, network) or interface
+
+    def _await_router(self, pod: Pod, port: Port, network: Network) -> Requeue | None:
+        """Wait for the router, since Neutron gives out a new subnet's addresses without it."""
+        namespace_uid = self._pod_networks.owner_of(network)
+        router_id = self._topology.latest.router_id
+        if namespace_uid is None or router_id is None:
+            return None
+        self._network_waiters.add(pod.identity, namespace_uid)
+        router_ports = [
+            router_port
+            for own_network in self._networks.cached(namespace_uid)
+            for router_port in own_network.router_ports
+        ]
+        routed_ids = routers.addresses_of(router_ports, router_id).keys()
+        unrouted_ids = {subnet_id for subnet_id, _ in port.addresses} - routed_ids
+        for subnet in network.subnets:
+            if subnet.id in unrouted_ids and not self._networks.owner_of(subnet):
+                message = (
+                    f"The pod's address is on {subnet.cidr}, which someone has added to the "
+                    "namespace's network. Add that subnet to the router, or delete it and this pod."
+                )
+                raise Problem(Reason.SUBNET_NOT_ROUTED, message)
+        return self._await_network(namespace_uid) if unrouted_ids else None
+
+    def _await_network(self, namespace_uid: str) -> Requeue:
+        if last_error := self._network_waiters.last_error(namespace_uid):
+            raise WaitsForNamespace(last_error)
+        self._network_waiters.prioritize(namespace_uid)
+        return Requeue("the namespace's network is not ready", _SECONDS_UNTIL_RECHECK, polls=False)
 
 
-def _counted(port: Port, pod: Pod, source: str) -> Port:
+def _with_security(placement: Placement, security: PortSecurity | None) -> Placement:
+    if security is None or (placement.lacks_security and not security.needs_security):
+        return placement
+    group_ids = tuple(sorted(security.group_ids))
+    return replace(placement, group_ids=group_ids, is_isolated=security.needs_security)
+
+
+def _count(port: Port, pod: Pod, source: str) -> None:
     LOG.info("%s gets the %s port %s", pod.full_name, source, port.id)
     metrics.POD_PORTS.labels(source).inc()
-    return port

@@ -20,7 +20,7 @@ _NESTED_GRACE_SECONDS = 600  # A subport is ACTIVE whether a pod uses it or not.
 class Retirement(Protocol):
     def is_kept(self, port: Port) -> bool: ...
 
-    def retire(self, port: Port) -> None: ...
+    def keep_or_delete(self, port: Port) -> None: ...
 
 
 class PortRelease:
@@ -52,7 +52,7 @@ class PortRelease:
         if any(map(self._isolation.revoke_addresses, first_ports)):
             return Requeue("a rule still admits the address", 2)
         for kind, port in found:
-            (self._retirement.retire if kind is self._ports else kind.delete)(port)
+            (self._retirement.keep_or_delete if kind is self._ports else kind.delete)(port)
             if not self._retirement.is_kept(port):
                 LOG.info("Deleted port %s of %s", port.id, port.name)
         self._isolation.forget(identity)

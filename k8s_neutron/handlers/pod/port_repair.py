@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, PortSecurity
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.handlers.pod import spec
-from k8s_neutron.handlers.pod.port_allocator import PortAllocator
+from k8s_neutron.handlers.pod.port_allocator import AddressTakenError, PortAllocator
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Requeue
@@ -88,20 +88,15 @@ class PortRepair:
     def _create(
         self, pod: Pod, announced: Interface, guards: PortSecurity | None
     ) -> Port | Requeue:
-        addresses, warm_ports = announced.bare_addresses, self.allocator.warm_ports
-        placement = self.allocator.placement_at(pod, addresses, guards)
+        addresses = announced.bare_addresses
+        placement = self.allocator.placement_with_addresses(pod, addresses, guards)
         if placement is None:
             raise _UnavailableError(f"No subnet that it may use has {addresses[0]} any more.")
-        for address in addresses:
-            holder = self.ports.port_id_at(placement.network_id, address)
-            if holder and warm_ports.evict(holder):
-                return Requeue("a warm port has the address, and is about to go", 2)
-            if holder:
-                raise _UnavailableError(f"The port {holder} has {address} now.")
         placement = replace(placement, addresses=addresses, mac=announced.mac, vlan=announced.vlan)
-        host = self.hosts.require(str(pod.node))
         try:
-            return self.ports.create(pod.identity, pod.full_name, host, placement)
+            return self.allocator.create_with_addresses(pod, placement)
+        except AddressTakenError as error:
+            raise _UnavailableError(error) from None
         except CloudError as error:
             if error.status in _CONFLICTS:
                 raise _UnavailableError(error) from None

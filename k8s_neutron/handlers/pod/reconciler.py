@@ -13,7 +13,6 @@ from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import POD
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
-from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
@@ -68,6 +67,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         self._kube = context.kube
         self._pods = context.pods
         self._events = context.events
+        self._unknown_keys = context.unknown_keys
         self._key = context.key
         self._ports = context.project.pod_ports
         self._extra_ports = context.project.extra_ports
@@ -110,7 +110,11 @@ class PodReconciler(ObjectReconciler[Pod]):
         try:
             with self._locks.attempt(identity) as is_mine, contextlib.suppress(Problem):
                 pod = self._pods.get(identity)
-                is_simple = pod and is_newcomer(pod) and not (pod.networks or pod.annotations)
+                is_simple = (
+                    pod
+                    and is_newcomer(pod)
+                    and not (pod.networks or self._annotations.requested_by(pod))
+                )
                 if is_mine and pod and is_simple and not self._ports.may_exist(identity):
                     self._starting_pods.note(identity)
                     has_port = isinstance(self._get_port(pod, may_create=False), Port)
@@ -188,7 +192,9 @@ class PodReconciler(ObjectReconciler[Pod]):
         ports = self._ports.cached(identity), self._extra_ports.cached(identity)
         if (self._pods.get(identity), ports, self._key.id) != (pod, ((port,), others), key_id):
             return False
-        is_plain = not (pod.unknown_keys or self._annotations.concerns(pod, port))
+        is_plain = not (
+            self._unknown_keys.has_unknown_keys(pod) or self._annotations.concerns(pod, port)
+        )
         return is_plain and self._isolation.is_port_observed(port)
 
     def _cached_ports(self, identity: str) -> tuple[Port, ...]:
@@ -209,7 +215,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         """Reconcile the pod as the informer has it now, since the lock may have taken a while."""
         if (pod := self._pods.get(identity)) is None:
             return None  # Its deletion has queued the key again.
-        warn_of_unknown_keys(self._events, pod)
+        self._unknown_keys.warn(pod)
         if not pod.needs_port:
             self._forget(identity)
             return self._release.release(identity, is_missing=False)
@@ -222,7 +228,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         except Problem as problem:
             self._events.warn(pod.subject, problem.reason, str(problem))
             if isinstance(problem, WaitsForNamespace):
-                return problem.wait
+                return problem.requeue
             self._network_waiters.remove(identity)
             raise
         if outcome is None or outcome.polls or outcome is _DEFINITIONS_MAY_CHANGE:
@@ -243,8 +249,10 @@ class PodReconciler(ObjectReconciler[Pod]):
         if (len(ports) > 1 or pod.identity in self._just_told) and not self._is_current(pod):
             return Requeue("an earlier pass may have chosen the pod's port")
 
-        if not announced and is_starting(pod) and (useless := self._annotations.check(pod, ports)):
-            return self._start_over(pod, useless)
+        if not announced and is_starting(pod):
+            self._annotations.validate(pod)
+            if useless := self._annotations.useless_ports(pod, ports):
+                return self._start_over(pod, useless)
         is_key_outdated = announced is not None and self._key.is_outdated(pod)
         desired = spec.plan(pod, ports, announced, is_key_outdated)
         port = self._carry_out(pod, desired, announced)
@@ -288,7 +296,7 @@ class PodReconciler(ObjectReconciler[Pod]):
                 self._enqueue_labels(pod.identity)  # Only that finds out if the port has gone.
             return wait
         if is_unbegun := is_new and is_starting(pod):
-            self._annotations.ensure(pod, port)
+            self._annotations.ensure_before_start(pod, port)
         whole = self._extras.complete(pod, interface, vif)
         if whole != vif and self._extras.has_duplicates(pod) and not self._is_current(pod):
             return Requeue("an earlier pass may have chosen among the pod's extra ports")
@@ -302,7 +310,7 @@ class PodReconciler(ObjectReconciler[Pod]):
             self._enqueue_labels(pod.identity)
         if self._annotations.concerns(pod, port):
             if not (is_unbegun or pod.terminating):
-                self._annotations.follow(pod, port)
+                self._annotations.ensure_while_running(pod, port)
         elif is_labelled and whole == vif and spec.is_sound(pod, port, interface):
             others = self._extras.ports.cached(pod.identity)
             if len(others) == len(whole.interfaces) - 1:
@@ -326,7 +334,7 @@ class PodReconciler(ObjectReconciler[Pod]):
             if self._isolation.revoke_addresses(port):
                 return Requeue("a rule still admits the address of a port that it does not use", 2)
             LOG.info("Deleting port %s, which %s does not use", port.id, pod.full_name)
-            self._annotations.delete(port)
+            self._annotations.delete_port(port)
         return None
 
     def _ports_of(self, pod: Pod, announced: Interface | None) -> tuple[Port, ...]:
@@ -347,8 +355,8 @@ class PodReconciler(ObjectReconciler[Pod]):
         guards = self._isolation.security_for_new_port(pod)
         if isinstance(guards, Requeue):
             return guards
-        source = self._annotations.obtain_port if pod.annotations else None
-        port = self._allocator.port_for(pod, guards, may_create, source)
+        source = self._annotations.obtain_port if self._annotations.requested_by(pod) else None
+        port = self._allocator.allocate(pod, guards, may_create=may_create, source=source)
         if isinstance(port, Port):
             self._starting_pods.note(pod.identity)
             self._starting_pods.end(

@@ -15,7 +15,6 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import SERVICE
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
-from k8s_neutron.controller.unknown_keys import warn_of_unknown_keys
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate, published
 from k8s_neutron.handlers.service import other_controllers
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
@@ -63,6 +62,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         gate: ServiceGate,
     ) -> None:
         self._events = context.events
+        self._unknown_keys = context.unknown_keys
         self._topology = context.topology
         self._settings = context.settings.services
         self._clock = context.clock
@@ -84,7 +84,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         self._plans = Memo(_plan)
 
     def reconcile(self, service: Service) -> Outcome:
-        warn_of_unknown_keys(self._events, service)
+        self._unknown_keys.warn(service)
         steps = ErrorCollector()
         if service.needs_load_balancer:
             outcome = steps.take(partial(self._serve, service, steps))

@@ -6,7 +6,7 @@ import yaml
 
 from k8s_neutron.cli.doctor import admission
 from k8s_neutron.cli.doctor.findings import OK
-from k8s_neutron.kube.annotation_keys import find_unknown_keys
+from k8s_neutron.kube.annotation_keys import KeyCatalog, find_prefixed_keys
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.external_ips import OFFER_ANNOTATION, OFFER_NAMESPACE, ExternalIpOffer
 from tests import admission as cases
@@ -80,7 +80,8 @@ class OfferTest(unittest.TestCase):
 
     def test_the_offer_is_no_unknown_key(self):
         metadata = {"name": OFFER_NAMESPACE, "annotations": {OFFER_ANNOTATION: ""}}
-        self.assertIsNone(find_unknown_keys("Namespace", metadata))
+        keys = find_prefixed_keys(metadata)
+        self.assertIsNone(KeyCatalog(()).describe_unknown("Namespace", metadata["name"], keys))
 
     def test_services_outside_the_offer_are_named(self):
         kube = FakeKube()

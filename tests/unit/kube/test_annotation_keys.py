@@ -1,13 +1,16 @@
+import sys
 import unittest
 
+from k8s_neutron.handlers.pod.annotations import ANNOTATIONS, real_keys
 from k8s_neutron.kube import namespace, node, pod
-from k8s_neutron.kube.annotation_keys import PREFIX, describe_unknown_keys, find_unknown_keys
+from k8s_neutron.kube.annotation_keys import PREFIX, KeyCatalog, find_prefixed_keys
+
+CATALOG = KeyCatalog(real_keys())
 
 
-def warning(kind, annotations=(), labels=()):
+def warning(kind, annotations=(), labels=(), name="a"):
     metadata = {"annotations": dict.fromkeys(annotations, ""), "labels": dict.fromkeys(labels, "")}
-    unknown = find_unknown_keys(kind, metadata)
-    return unknown and describe_unknown_keys(unknown)
+    return CATALOG.describe_unknown(kind, name, find_prefixed_keys(metadata))
 
 
 def keys_of(module):
@@ -17,14 +20,23 @@ def keys_of(module):
 
 class UnknownKeys(unittest.TestCase):
     def test_every_key_that_the_parsers_read_is_known(self):
-        self.assertGreater(len(keys_of(pod)), 5)
-        self.assertIsNone(warning("Pod", keys_of(pod)))
+        modules = pod, *(sys.modules[annotation.__module__] for annotation in ANNOTATIONS)
+        keys = {key for module in modules for key in keys_of(module)} - {PREFIX}
+        self.assertGreater(len(keys), 5)
+        metadata = {
+            "namespace": "a",
+            "name": "a",
+            "uid": "a",
+            "annotations": dict.fromkeys(keys, ""),
+        }
+        parsed = pod.Pod.parse({"metadata": metadata, "spec": {}})
+        self.assertIsNone(CATALOG.describe_unknown("Pod", "a", parsed.prefixed_keys))
         self.assertIsNone(warning("Namespace", keys_of(namespace)))
         self.assertIsNone(warning("Node", labels=keys_of(node)))
 
     def test_keys_of_others_are_left_alone(self):
         self.assertIsNone(warning("Pod", ["example.com/ip", "k8s-neutron", "ip"], ["app"]))
-        self.assertIsNone(find_unknown_keys("Pod", {"annotations": None}))
+        self.assertEqual((), find_prefixed_keys({"annotations": None}))
 
     def test_a_misspelt_key_gets_the_nearest_real_one(self):
         for written, meant in {
@@ -46,8 +58,7 @@ class UnknownKeys(unittest.TestCase):
 
     def test_the_offer_of_external_ips_counts_only_on_kube_system(self):
         key = PREFIX + "offered-external-ips"
-        metadata = {"name": "kube-system", "annotations": {key: ""}}
-        self.assertIsNone(find_unknown_keys("Namespace", metadata))
+        self.assertIsNone(warning("Namespace", [key], name="kube-system"))
         self.assertIn("of the Namespace kube-system.", warning("Namespace", [key]))
 
     def test_a_key_that_resembles_none_gets_those_of_its_kind(self):

@@ -1,10 +1,14 @@
-"""Pods' floating IPs. One belongs to a network and MAC, so it follows a kept or restored port."""
+"""The annotation k8s-neutron.io/floating-ip.
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+A floating IP belongs to a network and a MAC, so it follows a kept or restored port. The key is
+defined in controller/security_group_choice.py, since a floating IP brings security groups with it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from ipaddress import IPv4Address
 
-from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.floating_ip_model import (
     FloatingIp,
     FloatingIpOwner,
@@ -14,119 +18,168 @@ from k8s_neutron.cloud.neutron.floating_ip_model import (
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.neutron.ports import POD, Port
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.config import pod_annotations
-from k8s_neutron.config.pod_annotations import PodAnnotationSettings
-from k8s_neutron.config.services import EXTERNAL_OPTION, ServiceSettings
+from k8s_neutron.config.pod_annotations import FLOATING_NAMESPACES_OPTION
+from k8s_neutron.config.services import EXTERNAL_OPTION
 from k8s_neutron.controller import garbage_collector
-from k8s_neutron.controller.annotation_values import Refusal
-from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.annotation_values import Refusal, invalid, value_of
+from k8s_neutron.controller.cloud_resource import CloudResource
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.floating_ip_permits import FloatingIpPermits
-from k8s_neutron.handlers.pod.annotations import reading
-from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.pod import FLOATING_ADDRESS_ANNOTATION, FLOATING_ANNOTATION, Pod, annotate
+from k8s_neutron.controller.security_group_choice import FLOATING_ANNOTATION, wants_floating_ip
+from k8s_neutron.handlers.pod.annotations.annotation import (
+    Annotation,
+    PodCollaborators,
+    pod_and_kept_ports,
+)
+from k8s_neutron.kube.pod import Pod, annotate
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.reasons import Reason
 
-_SECONDS_WITHOUT_A_PORT = 120  # Its port may be about to be made again.
+FLOATING_ADDRESS_ANNOTATION = "k8s-neutron.io/floating-ip-address"
+
+_SECONDS_WITHOUT_A_PORT = 120  # The floating IP's port may be about to be restored.
+_RELEASE_UNUSED = "unused-floating-ips"  # The only key for reconcile.
 
 
-@dataclass
-class Floating:
-    kube: Kube
-    owned: OwnedResources
-    topology: CurrentTopology
-    settings: PodAnnotationSettings
-    for_services: ServiceSettings
-    clock: Callable[[], float]
+def parse(pod: Pod) -> str | None:
+    """Return the address that the pod names, or None if Neutron is to choose."""
+    text = value_of(pod, FLOATING_ANNOTATION)
+    if text.lower() == "auto":
+        return None
+    try:
+        return str(IPv4Address(text))
+    except ValueError:
+        raise invalid(pod, FLOATING_ANNOTATION, "Write auto, or an IPv4 address.") from None
 
-    def __post_init__(self) -> None:
-        offered = self.for_services.offered
-        permits = FloatingIpPermits(
-            self.kube, self.owned.neutron, self.for_services, garbage_collector.POD
+
+def floating_ip_spec(pod: Pod, context: Context) -> FloatingIpSpec:
+    """Return the floating IP that the pod asks for, or raise a Refusal if it may have none."""
+    if not context.settings.pods.annotations.offers_floating_to(pod.namespace):
+        cause = "Floating IPs are not on offer to this namespace."
+        fix = f"The operator can add it to {FLOATING_NAMESPACES_OPTION}."
+        raise Refusal(Reason.NOT_OFFERED, f"{cause} {fix}")
+    address = parse(pod)
+    network = context.topology.latest.services
+    if network.external_id is None:
+        cause = network.external_error or network.error or f"{EXTERNAL_OPTION} is not set."
+        raise Refusal(Reason.NOT_OFFERED, f"There is no network for floating IPs. {cause}")
+    return FloatingIpSpec(network.external_id, network.external_subnet_id, address)
+
+
+class FloatingIpAnnotation(Annotation):
+    """Attaches a floating IP to a pod's port, and shows its address in another annotation."""
+
+    keys = (FLOATING_ANNOTATION,)
+    written_keys = (FLOATING_ADDRESS_ANNOTATION,)
+
+    def __init__(self, context: Context, collaborators: PodCollaborators) -> None:
+        super().__init__(context, collaborators)
+        self._settings = context.settings.pods.annotations
+        project, services = context.project, context.settings.services
+        permits = FloatingIpPermits(context.kube, project.neutron, services, garbage_collector.POD)
+        self._floating_ips = FloatingIps(
+            project.owned, services.offered, POD, FLOATING_ANNOTATION, permits=permits
         )
-        self._ips = FloatingIps(self.owned, offered, POD, FLOATING_ANNOTATION, permits=permits)
+        # Both are by the floating IP's owner.
         self._locks = KeyedLocks()
         self._portless_since: dict[str, float] = {}
 
-    def wish_of(self, pod: Pod) -> FloatingIpSpec | None:
-        if FLOATING_ANNOTATION not in pod.annotations:
-            return None
-        if not self.settings.offers_floating_to(pod.namespace):
-            fix = f"The operator can add it to {pod_annotations.FLOATING_NAMESPACES_OPTION}."
-            raise Refusal(
-                Reason.NOT_OFFERED, f"Floating IPs are not on offer to this namespace. {fix}"
-            )
-        address, network = reading.floating_address(pod), self.topology.latest.services
-        if network.external_id is None:
-            flaw = network.external_error or network.error or f"{EXTERNAL_OPTION} is not set."
-            raise Refusal(Reason.NOT_OFFERED, f"There is no network for floating IPs. {flaw}")
-        return FloatingIpSpec(network.external_id, network.external_subnet_id, address)
+    def is_requested(self, pod: Pod) -> bool:
+        return wants_floating_ip(pod)
 
-    def concerns(self, pod: Pod, port: Port) -> bool:
-        return bool(pod.floating_address) or self._ips.has_ours(_holder(port))
+    def validate(self, pod: Pod) -> None:
+        floating_ip_spec(pod, self.context)
 
-    def ensure(self, pod: Pod, port: Port) -> None:
-        """An edit that is refused leaves the pod the address that it has."""
-        if not (
-            FLOATING_ANNOTATION in pod.annotations
-            and self.settings.offers_floating_to(pod.namespace)
-        ):
-            self.release(port)
-            self._show(pod, None)
-        if (wish := self.wish_of(pod)) is None:
-            return
+    def apply(self, pod: Pod, port: Port) -> None:
+        """Attach the floating IP. After a refused edit, the pod keeps the one that it has."""
+        if not self._settings.offers_floating_to(pod.namespace):
+            self.remove(pod, port)  # The operator has withdrawn the offer.
+        desired = floating_ip_spec(pod, self.context)
         if all(family_of(address) != 4 for _, address in port.addresses):
             fix = "Remove the annotation, or use a namespace with an IPv4 subnet."
             raise Refusal(Reason.ADDRESS_UNAVAILABLE, f"Floating IPs are for IPv4 alone. {fix}")
-        holder = replace(_holder(port), namespace=pod.namespace)
-        with self._locks.of(holder.uid):
+        owner = replace(_owner_of(port), namespace=pod.namespace)
+        with self._locks.of(owner.uid):
             try:
-                chosen = self._ips.obtain(holder, wish)
-                self._ips.attach(holder, chosen, port.id)
+                floating_ip = self._floating_ips.obtain(owner, desired)
+                self._floating_ips.attach(owner, floating_ip, port.id)
             except UnavailableError as error:
                 raise Refusal(error.reason, str(error)) from None
-        self._show(pod, chosen.address)
+        self._show_address(pod, floating_ip.address)
 
-    def release(self, port: Port) -> None:
-        holder = _holder(port)
-        with self._locks.of(holder.uid):
-            if self._ips.has_ours(holder):
-                self._ips.release(holder)
+    def is_applied(self, pod: Pod, port: Port) -> bool:
+        if FLOATING_ADDRESS_ANNOTATION in pod.annotations:
+            return True
+        return self._floating_ips.has_ours(_owner_of(port))
 
-    def list_cloud(self, ports: Collection[Port]) -> None:
-        """A cluster that has no use for them asks until it has had one answer."""
-        is_in_use = self.settings.floating_namespaces or self._ips.owners()
-        if is_in_use or not self._ips.is_listed:
-            try:
-                self._ips.resync(
-                    {port.id: _holder(port).uid for port in ports}, may_be_missing=True
-                )
-            except CloudError as error:
-                if is_in_use or error.status != 403:
-                    raise
+    def remove(self, pod: Pod, port: Port) -> None:
+        self._release(port)
+        self._show_address(pod, None)
 
-    def without_port(self, ports: Collection[Port]) -> Iterator[FloatingIp]:
-        owners = set(self._ips.owners())
-        for owner in owners and owners - {_holder(each).uid for each in ports}:
-            yield from (each for each in self._ips.cached(owner) if each.owner == owner)
+    def before_delete(self, port: Port) -> None:
+        self._release(port)
 
-    def collect(self, ports: Collection[Port]) -> None:
-        now, known = self.clock(), self._portless_since
-        owners = {str(each.owner) for each in self.without_port(ports)}
-        self._portless_since = since = {each: known.get(each, now) for each in owners}
-        due = (each for each in owners if now - since[each] >= _SECONDS_WITHOUT_A_PORT)
-        try_all(partial(self._release_portless, each) for each in due)
+    def resync(self) -> None:
+        """List the floating IPs. A cluster that has no use for them lists them only once."""
+        is_in_use = self._settings.floating_namespaces or self._floating_ips.owners()
+        if self._floating_ips.is_listed and not is_in_use:
+            return
+        ports = pod_and_kept_ports(self.context.project)
+        owners_by_port = {port.id: _owner_of(port).uid for port in ports}
+        try:
+            self._floating_ips.resync(owners_by_port, may_be_missing=True)
+        except CloudError as error:
+            if is_in_use or error.status != 403:
+                raise
+
+    def resync_keys(self) -> list[str]:
+        return [_RELEASE_UNUSED]
+
+    def reconcile(self, key: str) -> None:
+        """Release the floating IPs that have had no port for a while."""
+        now = self.context.clock()
+        portless = self._without_port(pod_and_kept_ports(self.context.project))
+        owners = {str(floating_ip.owner) for floating_ip in portless}
+        self._portless_since = {owner: self._portless_since.get(owner, now) for owner in owners}
+        try_all(
+            partial(self._release_portless, owner)
+            for owner, since in self._portless_since.items()
+            if now - since >= _SECONDS_WITHOUT_A_PORT
+        )
+
+    def unneeded_resources(self, staying: Sequence[Port]) -> Iterator[CloudResource]:
+        for floating_ip in self._without_port(staying):
+            yield CloudResource(
+                "floatingip", floating_ip.id, floating_ip.address, "its pod is gone"
+            )
+
+    def _without_port(self, ports: Sequence[Port]) -> list[FloatingIp]:
+        owners = set(self._floating_ips.owners())
+        if not owners:
+            return []
+        return [
+            floating_ip
+            for owner in owners - {_owner_of(port).uid for port in ports}
+            for floating_ip in self._floating_ips.cached(owner)
+            if floating_ip.owner == owner
+        ]
+
+    def _release(self, port: Port) -> None:
+        owner = _owner_of(port)
+        with self._locks.of(owner.uid):
+            if self._floating_ips.has_ours(owner):
+                self._floating_ips.release(owner)
 
     def _release_portless(self, owner: str) -> None:
         with self._locks.of(owner):
-            self._ips.release(FloatingIpOwner(owner))
+            self._floating_ips.release(FloatingIpOwner(owner))
 
-    def _show(self, pod: Pod, address: str | None) -> None:
-        if pod.floating_address != address:
-            annotate(self.kube, pod, FLOATING_ADDRESS_ANNOTATION, address)
+    def _show_address(self, pod: Pod, address: str | None) -> None:
+        if pod.annotations.get(FLOATING_ADDRESS_ANNOTATION) != address:
+            annotate(self.context.kube, pod, FLOATING_ADDRESS_ANNOTATION, address)
 
 
-def _holder(port: Port) -> FloatingIpOwner:
+def _owner_of(port: Port) -> FloatingIpOwner:
     return FloatingIpOwner(f"{port.network_id}/{port.mac}", [port.id])

@@ -5,58 +5,53 @@ pod has gone. A namespace without a limit on pods has none on kept ports either,
 take as many ports with pods.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
-from k8s_neutron.cloud.neutron.kept_ports import KeptPorts, unneeded_since
+from k8s_neutron.cloud.neutron.kept_ports import unneeded_since
 from k8s_neutron.cloud.neutron.ports import Port
-from k8s_neutron.handlers.pod.annotations.keep_address import KeptAddresses
-from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.events import EventRecorder
-from k8s_neutron.kube.informer import Informer
+from k8s_neutron.controller.context import Context
 from k8s_neutron.kube.namespace import read_namespace
-from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.resource_quota import read_pod_limit
 from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.reasons import Reason
 
 
-@dataclass
 class KeptPortQuota:
     """Deletes the kept ports for which a namespace's ResourceQuota has no room."""
 
-    kube: Kube
-    events: EventRecorder
-    pods: Informer[Pod]
-    kept: KeptPorts
-    keeping: KeptAddresses
+    def __init__(self, context: Context, delete_kept_port: Callable[[str], Outcome]) -> None:
+        self._kube = context.kube
+        self._events = context.events
+        self._pods = context.pods
+        self._kept_ports = context.project.kept_ports
+        self._delete_kept_port = delete_kept_port
 
     def reconcile(self, namespace: str) -> Outcome:
-        if (limit := read_pod_limit(self.kube, namespace)) is None:
+        if (limit := read_pod_limit(self._kube, namespace)) is None:
             return None
         pod_names = {
             pod.full_name
-            for pod in self.pods.snapshot().values()
+            for pod in self._pods.snapshot().values()
             if pod.namespace == namespace and pod.needs_port and not pod.terminating
         }
         without_pod = [
             port
-            for port in self.kept.all()
+            for port in self._kept_ports.all()
             if port.name.startswith(f"{namespace}/") and port.name not in pod_names
         ]
         outcome = None
         for port in ports_over_quota(without_pod, len(pod_names), limit):
-            outcome = self.keeping.delete_kept(port.owner) or outcome
-            if not self.kept.cached(port.owner):
+            outcome = self._delete_kept_port(port.owner) or outcome
+            if not self._kept_ports.cached(port.owner):
                 self._warn(namespace, port, limit)
         return outcome
 
     def _warn(self, namespace_name: str, port: Port, limit: int) -> None:
-        if namespace := read_namespace(self.kube, namespace_name):
-            said = f"The port that was kept for the pod {port.name} has been deleted."
+        if namespace := read_namespace(self._kube, namespace_name):
+            what = f"The port that was kept for the pod {port.name} has been deleted."
             cause = f"Kept ports count as pods, and this namespace's ResourceQuota allows {limit}."
             fix = "To keep more addresses, have the quota raised."
-            self.events.warn(namespace.subject, Reason.KEPT_PORT_DELETED, f"{said} {cause} {fix}")
+            self._events.warn(namespace.subject, Reason.KEPT_PORT_DELETED, f"{what} {cause} {fix}")
 
 
 def ports_over_quota(kept: Sequence[Port], pod_count: int, limit: int) -> list[Port]:

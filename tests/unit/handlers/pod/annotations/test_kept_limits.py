@@ -44,7 +44,7 @@ class OwnerTest(KeptPortTest):
         self.world.ask("a", {KEEP: "true"})
         said = self.world.told("a", "AnnotationInvalid")
         self.assertIn("no StatefulSet", said)
-        self.assertNotIn("will not do", said)
+        self.assertNotIn("is not valid", said)
 
 
 class QuotaTest(KeptPortTest):

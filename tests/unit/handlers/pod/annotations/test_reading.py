@@ -6,18 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kubernetes.utils import parse_quantity
 
-from k8s_neutron.controller import annotation_values
-from k8s_neutron.handlers.pod.annotations import reading
+from k8s_neutron.controller import annotation_values, security_group_choice
+from k8s_neutron.handlers.pod.annotations import bandwidth, floating_ip, ip, keep_address
 from k8s_neutron.kube.pod import Pod
 from tests.unit.handlers.pod.annotations.world import FLOATING, GROUPS, INWARDS, IP, KEEP
 from tests.unit.samples import ODD_TEXT
 
 READERS = {
-    IP: reading.addresses,
-    KEEP: reading.keeps_address,
-    FLOATING: reading.floating_address,
-    GROUPS: annotation_values.group_names,
-    INWARDS: reading.rates,
+    IP: ip.parse,
+    KEEP: keep_address.parse,
+    FLOATING: floating_ip.parse,
+    GROUPS: security_group_choice.group_names,
+    INWARDS: bandwidth.parse,
 }
 QUANTITIES = st.from_regex(r"[0-9]{1,4}(\.[0-9]{1,3})?([kMGTP]|[KMGTP]i|e[0-9])?", fullmatch=True)
 
