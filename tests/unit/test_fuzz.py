@@ -20,9 +20,10 @@ from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import NodeVif, Vif
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
-from tests.unit.handlers.network_policy.world import PolicyWorld
-from tests.unit.handlers.service.world import LONG
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import offer_storage, start_labelled_pods, vif_of
+from tests.unit.harness.policies import put_policy
+from tests.unit.harness.services import LONG, add_service, members_of, status_ingress
 from tests.unit.samples import ODD_TEXT
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(32))
@@ -153,19 +154,19 @@ class FuzzTest(unittest.TestCase):
     def test_damaged_wishes_and_definitions_get_an_annotation_that_a_node_can_read(
         self, part, data
     ):
-        wanted, world = WANTED | {part: data.draw(damaged(WANTED[part]))}, World()
-        world.offer_storage()
-        world.restart()
+        wanted, harness = WANTED | {part: data.draw(damaged(WANTED[part]))}, Harness()
+        offer_storage(harness)
+        harness.restart()
         for name in ("storage", "bridge"):
-            world.kube.define(name, json.dumps(wanted[name]))
+            harness.kube.define(name, json.dumps(wanted[name]))
         with tempfile.TemporaryDirectory() as folder, self.assertLogs(level="INFO") as logs:
-            node = Node(Path(folder), world=world)
-            node.uids["a"] = world.kube.add_pod(
+            node = Node(Path(folder), harness=harness)
+            node.uids["a"] = harness.kube.add_pod(
                 "a", "n1", samples.asking(json.dumps(wanted["wishes"]))
             )
-            world.run()
+            harness.run()
             node.restart()
-            self.assertEqual(node.uids["a"], world.announced("a")["pod"])
+            self.assertEqual(node.uids["a"], vif_of(harness, "a")["pod"])
             try:
                 node.call("ADD")
             except executable.CniError as refusal:
@@ -179,14 +180,18 @@ class FuzzTest(unittest.TestCase):
         st.lists(ODD_TEXT, min_size=6, max_size=6),
     )
     def test_any_value_of_any_annotation_or_field_hurts_only_its_own_object(self, given, texts):
-        world, (subnet, warm, vif, mirror, address, source) = PolicyWorld(), texts
+        harness, (subnet, warm, vif, mirror, address, source) = (
+            Harness(services=True, policies=True),
+            texts,
+        )
         on_namespace = {"k8s-neutron.io/subnet": subnet, "k8s-neutron.io/warm-ports": warm}
-        world.kube.add("namespaces", "odd", annotations=on_namespace)
+        harness.kube.add("namespaces", "odd", annotations=on_namespace)
         on_pod = {"k8s-neutron.io/vif": vif, "kubernetes.io/config.mirror": mirror}
         for namespace in ("odd", "default"):
-            world.kube.add_pod("odd", annotations=on_pod, namespace=namespace)
+            harness.kube.add_pod("odd", annotations=on_pod, namespace=namespace)
         fields = {"loadBalancerIP": address, "loadBalancerSourceRanges": [source][: len(given) % 2]}
-        world.add_service(
+        add_service(
+            harness,
             "odd",
             [address],
             addresses=["10.96.0.9"],
@@ -195,12 +200,16 @@ class FuzzTest(unittest.TestCase):
             **fields,
         )
         block = {"ipBlock": {"cidr": source, "except": [address]}}
-        world.put_policy(
-            "odd", "odd", podSelector={}, ingress=[{"from": [block], "ports": [{"port": vif}]}]
+        put_policy(
+            harness,
+            "odd",
+            "odd",
+            podSelector={},
+            ingress=[{"from": [block], "ports": [{"port": vif}]}],
         )
         with self.assertLogs(level="INFO") as logs:
-            (healthy,) = world.start("healthy")
-            world.add_service(endpoints=[healthy], type="LoadBalancer")
-            world.run(LONG)
-        self.assertEqual(({healthy}, 1), (world.members(), len(world.ingress())))
+            (healthy,) = start_labelled_pods(harness, "healthy")
+            add_service(harness, endpoints=[healthy], type="LoadBalancer")
+            harness.run(LONG)
+        self.assertEqual(({healthy}, 1), (members_of(harness), len(status_ingress(harness))))
         self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])

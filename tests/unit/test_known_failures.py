@@ -15,10 +15,14 @@ from k8s_neutron.cni.server import CniServer
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
-from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, admitting, to
-from tests.unit.handlers.port_pool.world import down
-from tests.unit.handlers.service.world import LONG, ServiceWorld
-from tests.unit.handlers.world import RoutedWorld, World
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_reasons
+from tests.unit.harness.namespaces import choose_subnet, networks_of
+from tests.unit.harness.pods import add_labelled_pod, interface_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, delete_policy, put_policy, to
+from tests.unit.harness.requests import neutron_outage, octavia_writes
+from tests.unit.harness.security_groups import EGRESS, INGRESS, passes
+from tests.unit.harness.services import LONG, add_service, delete_service, members_of, vip_ports
 
 CONFIG = json.dumps({"cniVersion": "1.1.0", "name": "net"}).encode()
 VIP = "10.96.0.5"
@@ -28,7 +32,7 @@ class DaemonTest(unittest.TestCase):
     def test_a_del_for_an_unknown_pod_neither_asks_kubernetes_nor_waits_for_news(self):
         node, asked = Node(samples.folder(self)), []
         node.call("ADD")
-        node.world.kube.before_request = lambda *request: asked.append(request)
+        node.harness.kube.before_request = lambda *request: asked.append(request)
         with mock.patch.object(node.changes, "wait") as wait:
             for _ in range(2):
                 self.assertIsNone(node.call("DEL", "old", pod="gone", uid="its-uid"))
@@ -37,7 +41,7 @@ class DaemonTest(unittest.TestCase):
     def test_an_add_that_waits_for_a_port_ends_when_its_pod_is_deleted(self):
         self.enterContext(mock.patch("k8s_neutron.cni.pod_watch._SECONDS_BETWEEN_QUESTIONS", 0))
         node, questions = Node(samples.folder(self), timeout=30), []
-        kube = node.world.kube
+        kube = node.harness.kube
         uid = kube.add_pod("brief")
         node.pods.load()
 
@@ -96,90 +100,94 @@ class DaemonTest(unittest.TestCase):
 
 class ControllerTest(unittest.TestCase):
     def test_the_wait_for_a_port_to_be_active_outlasts_an_outage(self):
-        world = World()
-        world.cloud.details = {"bound_drivers": {"0": "openvswitch"}}
-        world.kube.add_pod("a")
-        world.run()
-        (port,) = world.cloud.ports
-        world.cloud.before_request, port["status"] = down, "ACTIVE"
+        harness = Harness()
+        harness.cloud.details = {"bound_drivers": {"0": "openvswitch"}}
+        harness.kube.add_pod("a")
+        harness.run()
+        (port,) = harness.cloud.ports
+        harness.cloud.before_request, port["status"] = neutron_outage, "ACTIVE"
         with self.assertLogs(level="WARNING"):
-            world.run(LONG)
-        self.assertFalse(world.interface("a")["active"])
-        world.cloud.before_request = lambda *_: None
-        world.run(LONG)
-        self.assertEqual(([port], True), (world.cloud.ports, world.interface("a")["active"]))
+            harness.run(LONG)
+        self.assertFalse(interface_of(harness, "a")["active"])
+        harness.cloud.before_request = lambda *_: None
+        harness.run(LONG)
+        self.assertEqual(
+            ([port], True), (harness.cloud.ports, interface_of(harness, "a")["active"])
+        )
 
     def test_a_namespace_has_one_network_and_subnet_per_family_whichever_reply_is_lost(self):
         for lost in ("networks", "subnets", "/tags"):
             with self.subTest(lost):
-                world, failures = RoutedWorld(), [Outage("Away", "away")]
-                world.run(10)
+                harness, failures = Harness(routed=True), [Outage("Away", "away")]
+                harness.run(10)
 
                 def lose_once(method, path, lost=lost, failures=failures):
                     if method != "GET" and path.endswith(lost) and failures:
                         raise failures.pop()
 
-                world.cloud.after_request = lose_once
-                uid = world.kube.add("namespaces", "a")
-                world.run(10)
-                (network,) = world.networks_of(uid)
-                subnets = world.cloud.all("subnet", network_id=network["id"])
+                harness.cloud.after_request = lose_once
+                uid = harness.kube.add("namespaces", "a")
+                harness.run(10)
+                (network,) = networks_of(harness, uid)
+                subnets = harness.cloud.all("subnet", network_id=network["id"])
                 self.assertEqual(([], [4, 6]), (failures, sorted(e["ip_version"] for e in subnets)))
 
     def test_the_longest_names_fit_and_those_that_are_cut_alike_stay_apart(self):
-        world, namespace = PolicyWorld(), "n" * 63
+        harness, namespace = Harness(services=True, policies=True), "n" * 63
         names = ["p" * 252 + last for last in "ab"]
-        world.kube.add("namespaces", namespace)
+        harness.kube.add("namespaces", namespace)
         for name in names:
-            world.add_pod(name, {"app": name[-1]}, namespace)
-            world.put_policy(name, namespace, **admitting(name[-1], "a"))
-        world.run(10)
-        a, b = (world.cloud.store["port"][world.interface(e, namespace)["port"]] for e in names)
+            add_labelled_pod(harness, name, {"app": name[-1]}, namespace)
+            put_policy(harness, name, namespace, **admitting(name[-1], "a"))
+        harness.run(10)
+        a, b = (
+            harness.cloud.store["port"][interface_of(harness, e, namespace)["port"]] for e in names
+        )
         self.assertNotEqual(a["id"], b["id"])
         self.assertNotEqual(set(a["security_groups"]), set(b["security_groups"]))
-        everything = (each for kind in world.cloud.store.values() for each in kind.values())
+        everything = (each for kind in harness.cloud.store.values() for each in kind.values())
         texts = (text for e in everything for text in (e["name"], e["description"], *e["tags"]))
         self.assertEqual(255, max(map(len, texts)))
 
     def test_a_pod_recreated_after_its_namespace_has_moved_gets_a_port_on_the_new_subnet(self):
-        world = RoutedWorld()
-        world.kube.add_pod("db-0")
-        world.run(5)
-        (old,) = world.cloud.all("port", name="default/db-0")
-        world.annotate("default", "pods")
-        world.kube.delete_pod("db-0")
-        world.kube.add_pod("db-0")
-        world.run(5)
-        (new,) = world.cloud.all("port", name="default/db-0")
+        harness = Harness(routed=True)
+        harness.kube.add_pod("db-0")
+        harness.run(5)
+        (old,) = harness.cloud.all("port", name="default/db-0")
+        choose_subnet(harness, "default", "pods")
+        harness.kube.delete_pod("db-0")
+        harness.kube.add_pod("db-0")
+        harness.run(5)
+        (new,) = harness.cloud.all("port", name="default/db-0")
         self.assertNotEqual(old["network_id"], new["network_id"])
-        self.assertEqual(world.cloud.subnet["id"], new["fixed_ips"][0]["subnet_id"])
-        self.assertEqual(new["id"], world.interface("db-0")["port"])
+        self.assertEqual(harness.cloud.subnet["id"], new["fixed_ips"][0]["subnet_id"])
+        self.assertEqual(new["id"], interface_of(harness, "db-0")["port"])
 
 
 class BalancerTest(unittest.TestCase):
     def serve(self, provider="ovn", **more):
-        self.world = ServiceWorld(provider=provider)
-        self.octavia = self.world.octavia
-        self.world.add_service(**more)
-        self.world.run(LONG)
-        self.assertTrue(self.world.members())
+        self.harness = Harness(services={"provider": provider})
+        self.octavia = self.harness.octavia
+        add_service(self.harness, **more)
+        self.harness.run(LONG)
+        self.assertTrue(members_of(self.harness))
         return self.octavia.named("default/web")
 
     def mend(self):
-        self.world.resync()
-        self.world.run(LONG)
+        self.harness.resync()
+        self.harness.run(LONG)
 
     def test_the_members_go_with_their_endpoint_slice(self):
         self.serve()
-        self.world.kube.delete("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/web")
-        self.world.run(LONG)
-        self.assertEqual(set(), self.world.members())
+        self.harness.kube.delete("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/web")
+        self.harness.run(LONG)
+        self.assertEqual(set(), members_of(self.harness))
 
     def test_one_that_someone_deletes_is_back_at_its_address_after_one_sweep(self):
         balancer = self.serve()
         self.octavia.remove(balancer)
         self.mend()
-        self.assertEqual({"10.0.0.7"}, self.world.members(VIP))
+        self.assertEqual({"10.0.0.7"}, members_of(self.harness, VIP))
 
     def test_a_listener_or_pool_in_error_is_replaced(self):
         for kind in ("listeners", "pools"):
@@ -191,7 +199,7 @@ class BalancerTest(unittest.TestCase):
                 self.mend()
                 (part,) = self.octavia.store[kind].values()
                 self.assertNotEqual(broken["id"], part["id"])
-                self.assertEqual({"10.0.0.7"}, self.world.members())
+                self.assertEqual({"10.0.0.7"}, members_of(self.harness))
 
     def test_one_in_error_goes_with_its_service_after_a_conflict_or_if_it_is_gone_already(self):
         for status in (409, 404):
@@ -206,10 +214,10 @@ class BalancerTest(unittest.TestCase):
 
                 self.octavia.before_request = refuse_once
                 self.octavia.touch(balancer, "ERROR")
-                self.world.delete_service()
-                self.world.run(LONG)
-                left = refusals, self.octavia.balancers, self.world.vip_ports()
-                self.assertEqual((([], [], []), []), (left, self.world.reasons()))
+                delete_service(self.harness)
+                self.harness.run(LONG)
+                left = refusals, self.octavia.balancers, vip_ports(self.harness)
+                self.assertEqual((([], [], []), []), (left, event_reasons(self.harness)))
 
     def test_the_timeouts_that_octavia_fills_in_cause_no_write(self):
         balancer = self.serve("amphora")
@@ -223,31 +231,33 @@ class BalancerTest(unittest.TestCase):
         }
         listener.update({key: e for key, e in defaults.items() if listener.get(key) is None})
         self.octavia.requests.clear()
-        self.world.restart()
+        self.harness.restart()
         self.mend()
-        self.assertEqual([], self.world.octavia_writes())
+        self.assertEqual([], octavia_writes(self.harness))
 
     def test_of_two_for_one_service_the_second_is_deleted(self):
         first = self.serve()
         twin = {**first, "id": "twin", "vip_port_id": None, "created_at": "999999999"}
         self.octavia.store["loadbalancers"]["twin"] = twin
         self.mend()
-        self.assertEqual(([first], {"10.0.0.7"}), (self.octavia.balancers, self.world.members()))
+        self.assertEqual(
+            ([first], {"10.0.0.7"}), (self.octavia.balancers, members_of(self.harness))
+        )
 
     def test_a_create_whose_reply_is_lost_is_not_repeated(self):
-        world = ServiceWorld()
-        world.octavia.after_request = lambda method, path: method == "POST" and down()
-        world.add_service()
-        world.run(LONG)
-        self.assertEqual([("POST", "loadbalancers")], world.octavia_writes())
-        self.assertEqual({"10.0.0.7"}, world.members())
+        harness = Harness(services=True)
+        harness.octavia.after_request = lambda method, path: method == "POST" and neutron_outage()
+        add_service(harness)
+        harness.run(LONG)
+        self.assertEqual([("POST", "loadbalancers")], octavia_writes(harness))
+        self.assertEqual({"10.0.0.7"}, members_of(harness))
 
     def test_a_backend_on_the_hosts_network_is_a_member_on_a_subnet_that_exists(self):
         for provider in ("ovn", "amphora"):
             balancer = self.serve(provider, endpoints=["192.168.7.1"])
             ((member,),) = (each["members"] for each in self.octavia.parts("pools", balancer))
             self.assertEqual(
-                ("192.168.7.1", self.world.subnets[0]["id"]),
+                ("192.168.7.1", self.harness.service_subnets[0]["id"]),
                 (member["address"], member["subnet_id"]),
             )
 
@@ -255,28 +265,28 @@ class BalancerTest(unittest.TestCase):
 class PolicyTest(unittest.TestCase):
     def test_an_amphora_reaches_its_backend_again_once_the_policy_is_deleted(self):
         def is_served():
-            (listener,) = world.octavia.store["listeners"].values()
-            is_up = listener.get("admin_state_up", True) and world.members() == {address}
-            return is_up and world.passes("web", INGRESS, "10.97.0.7", 8080)
+            (listener,) = harness.octavia.store["listeners"].values()
+            is_up = listener.get("admin_state_up", True) and members_of(harness) == {address}
+            return is_up and passes(harness, "web", INGRESS, "10.97.0.7", 8080)
 
-        world = PolicyWorld(provider="amphora")
-        (address,) = world.start("web")
-        world.add_service(endpoints=[address])
-        world.put_policy("closed", **to(app="web"))
-        world.run(LONG)
+        harness = Harness(services={"provider": "amphora"}, policies=True)
+        (address,) = start_labelled_pods(harness, "web")
+        add_service(harness, endpoints=[address])
+        put_policy(harness, "closed", **to(app="web"))
+        harness.run(LONG)
         self.assertFalse(is_served())
-        world.delete_policy("closed")
-        world.run(10)
+        delete_policy(harness, "closed")
+        harness.run(10)
         self.assertTrue(is_served())
 
     def test_a_headless_service_and_an_unscheduled_pod_do_not_disturb_a_policy(self):
-        world = PolicyWorld()
-        _, db, other = world.start("web", "db", "other")
+        harness = Harness(services=True, policies=True)
+        _, db, other = start_labelled_pods(harness, "web", "db", "other")
         with self.assertNoLogs(level="WARNING"):
-            world.add_service("db", [db], addresses=["None"])
+            add_service(harness, "db", [db], addresses=["None"])
             for app in ("web", "db"):
-                world.add_pod(f"pending-{app}", {"app": app}, node=None)
-            world.put_policy("p", **to(app="web"), egress=[{"to": [to(app="db")]}])
-            world.run(10)
-        self.assertEqual([True, False], [world.passes("web", EGRESS, e) for e in (db, other)])
-        self.assertEqual(([], []), (world.octavia.balancers, world.reasons()))
+                add_labelled_pod(harness, f"pending-{app}", {"app": app}, node=None)
+            put_policy(harness, "p", **to(app="web"), egress=[{"to": [to(app="db")]}])
+            harness.run(10)
+        self.assertEqual([True, False], [passes(harness, "web", EGRESS, e) for e in (db, other)])
+        self.assertEqual(([], []), (harness.octavia.balancers, event_reasons(harness)))

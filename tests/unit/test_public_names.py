@@ -8,7 +8,10 @@ from k8s_neutron.cli import show, status
 from k8s_neutron.cli.topology import sketch
 from k8s_neutron.cli.trace import walk
 from tests.unit.cli.views import plug_all, snapshot_of
-from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import add_labelled_pod, start_labelled_pods
+from tests.unit.harness.policies import admitting, put_policy
+from tests.unit.harness.services import add_service
 
 HANDLERS = """
     pod arrival label wish warm namespace node service ingress policy policy-port port-report
@@ -27,25 +30,25 @@ def keys_of(document, prefix=""):
 
 class PublicNamesTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = PolicyWorld()
-        address, _ = world.start("web", "db")
-        world.add_service("web", [address], type="LoadBalancer")
-        world.put_policy("db", **admitting("db", "web"))
-        world.run(30)
-        plug_all(world)
+        self.harness = harness = Harness(services=True, policies=True)
+        address, _ = start_labelled_pods(harness, "web", "db")
+        add_service(harness, "web", [address], type="LoadBalancer")
+        put_policy(harness, "db", **admitting("db", "web"))
+        harness.run(30)
+        plug_all(harness)
 
     def assert_has_keys(self, text, top, **rows):
         promised = {f"{name}.{key}" for name, keys in rows.items() for key in keys.split()}
         self.assertEqual(set(), promised.union(top.split()) - keys_of(json.loads(text)))
 
     def test_the_handler_labels_of_the_metrics(self):
-        self.assertEqual(set(HANDLERS.split()), set(self.world.controller.manager.controllers))
+        self.assertEqual(set(HANDLERS.split()), set(self.harness.controllers))
 
     def test_the_keys_of_status(self):
-        self.world.add_pod("late")
-        self.world.cloud.quotas["port"] = 500
+        add_labelled_pod(self.harness, "late")
+        self.harness.cloud.quotas["port"] = 500
         self.assert_has_keys(
-            status.report(snapshot_of(self.world), "ctl").as_json(),
+            status.report(snapshot_of(self.harness), "ctl").as_json(),
             "summary leader held_orphans warm_pools warnings unreadable",
             nodes="name host port addresses pods warm_ports",
             subnet_pools="name ranges subnets limit",
@@ -55,7 +58,7 @@ class PublicNamesTest(unittest.TestCase):
 
     def test_the_keys_of_show(self):
         self.assert_has_keys(
-            show.of_text(snapshot_of(self.world), "10.96.0.5").as_json(),
+            show.of_text(snapshot_of(self.harness), "10.96.0.5").as_json(),
             "summary",
             objects="kind name uid",
             resources="kind id name ours status details",
@@ -64,7 +67,7 @@ class PublicNamesTest(unittest.TestCase):
     def test_the_keys_of_trace(self):
         question = walk.Question("pod/default/web", "pod/default/db:80", None, None, "default")
         self.assert_has_keys(
-            walk.report(snapshot_of(self.world), question).as_json(),
+            walk.report(snapshot_of(self.harness), question).as_json(),
             "summary verdict protocol port differences",
             hops="branch step at verdict why",
         )
@@ -72,7 +75,7 @@ class PublicNamesTest(unittest.TestCase):
     def test_the_keys_of_topology(self):
         tenants = "kind name id addresses host floating_ips status".split()
         self.assert_has_keys(
-            json.dumps(dataclasses.asdict(sketch.of(snapshot_of(self.world)))),
+            json.dumps(dataclasses.asdict(sketch.of(snapshot_of(self.harness)))),
             " ".join(f"networks.tenants.{key}" for key in tenants),
             routers="name id external_network external_addresses",
             networks="name id ranges router warm_ports",

@@ -26,12 +26,14 @@ from tests.fakes.clock import Clock
 from tests.fakes.kube import CLUSTER, FakeKube
 from tests.ingresses import backend, spec
 from tests.unit import samples
-from tests.unit.handlers.ingress.world import IngressWorld
-from tests.unit.handlers.network_policy.world import PolicyWorld
-from tests.unit.handlers.pod.annotations import world as wishes
-from tests.unit.handlers.port_pool.world import WarmWorld
-from tests.unit.handlers.service.world import LONG, ServiceWorld
-from tests.unit.handlers.world import RoutedWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.ingresses import pool_members, put_ingress, put_secret
+from tests.unit.harness.pod_annotations import FLOATING, INWARDS, add_replica
+from tests.unit.harness.pods import port_of, run_pods, start_labelled_pods
+from tests.unit.harness.policies import policy_groups
+from tests.unit.harness.port_pools import spare_networks, warm_harness, warm_ports
+from tests.unit.harness.security_groups import add_group, group_names
+from tests.unit.harness.services import LONG, add_service
 
 VERSION_1 = Path(__file__).parent / "released/1"
 VIF = Vif("uid", "n1", (samples.interface(),))
@@ -85,12 +87,12 @@ class VersionOneTest(unittest.TestCase):
         )
 
     def test_the_marks_and_names_of_a_routed_cluster(self):
-        world = RoutedWorld()
-        world.run()
+        harness = Harness(routed=True)
+        harness.run()
         kinds = ("network", "subnet", "port")
-        marks = ((kind, each) for kind in kinds for each in world.cloud.all(kind))
+        marks = ((kind, each) for kind in kinds for each in harness.cloud.all(kind))
         seen = {(kind, e["name"], e["description"].replace(CLUSTER, "c")) for kind, e in marks}
-        node = world.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
+        node = harness.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
         ours = "k8s-neutron/1 cluster=c purpose="
         expected = {
             ("network", "k8s-neutron-ns-kube-system", f"{ours}namespace owner=c"),
@@ -112,68 +114,70 @@ class VersionOneTest(unittest.TestCase):
         self.assertEqual(("k8swaaaaaaaa-bb", "f" * 18), (interface.parked_device, PARKED))
 
     def test_the_marks_of_warm_ports_and_spare_networks(self):
-        world = WarmWorld()
-        world.start("a")
-        node = world.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
+        harness = warm_harness()
+        run_pods(harness, "a")
+        node = harness.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
         ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
-        self.assertEqual(f"{ours}namespace owner=spare-0", world.spares()[0]["description"])
-        port = next(iter(world.warm().values()))
+        self.assertEqual(
+            f"{ours}namespace owner=spare-0", spare_networks(harness)[0]["description"]
+        )
+        port = next(iter(warm_ports(harness).values()))
         self.assertRegex(port["description"], f"^{ours}warm owner={node}/[0-9a-f]{{16}}$")
         self.assertEqual(
             "node/3d77219ae92e286c", pool_key("node", Placement("net", ("s",), ("b", "a")))
         )
 
     def test_the_marks_of_services(self):
-        world = ServiceWorld(provider="amphora", client_timeout=5)
+        harness = Harness(services={"provider": "amphora", "client_timeout": 5})
         keep = {"loadbalancer.openstack.org/keep-floatingip": "true"}
-        uid = world.add_service(type="LoadBalancer", annotations=keep)
-        world.run(LONG)
-        (listener,) = world.octavia.store["listeners"].values()
-        marked = (*world.octavia.balancers, *world.cloud.all("floatingip"), listener)
+        uid = add_service(harness, type="LoadBalancer", annotations=keep)
+        harness.run(LONG)
+        (listener,) = harness.octavia.store["listeners"].values()
+        marked = (*harness.octavia.balancers, *harness.cloud.all("floatingip"), listener)
         ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
         expected = [f"{ours}service owner={uid}", f"{ours}kept owner={uid}"]
         expected.append("k8s-neutron/1 sets=timeout_client_data")
         self.assertEqual(expected, [each["description"] for each in marked])
 
     def test_the_marks_of_policies(self):
-        world = PolicyWorld()
-        world.start("a", "b", "c")
+        harness = Harness(services=True, policies=True)
+        start_labelled_pods(harness, "a", "b", "c")
         mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=policy owner="
-        group = world.add_group("any", description=f"{mark}group/policy-gone")
-        world.cloud.add("address_group", description=f"{mark}set/peers-gone", addresses=[])
-        world.port("a").update(security_groups=[group])
-        world.port("b").update(security_groups=[], tags=["k8s-neutron-isolated"])
-        world.restart()
-        world.run()
-        self.assertEqual([{"pods"}] * 3, [world.group_names(each) for each in "abc"])
-        self.assertEqual([], world.ours() + world.ours("address_group"))
+        group = add_group(harness, "any", description=f"{mark}group/policy-gone")
+        harness.cloud.add("address_group", description=f"{mark}set/peers-gone", addresses=[])
+        port_of(harness, "a").update(security_groups=[group])
+        port_of(harness, "b").update(security_groups=[], tags=["k8s-neutron-isolated"])
+        harness.restart()
+        harness.run()
+        self.assertEqual([{"pods"}] * 3, [group_names(harness, each) for each in "abc"])
+        self.assertEqual([], policy_groups(harness) + policy_groups(harness, "address_group"))
 
     def test_the_marks_of_ingresses(self):
-        world = IngressWorld()
-        world.barbican.is_in_catalog = True
-        world.put_secret("key")
-        uid = world.put_ingress(spec(default=backend("a"), tls=[{"secretName": "key"}]))
-        world.run(LONG)
+        harness = Harness(services=True, ingresses=True)
+        harness.barbican.is_in_catalog = True
+        put_secret(harness, "key")
+        uid = put_ingress(harness, spec(default=backend("a"), tls=[{"secretName": "key"}]))
+        harness.run(LONG)
         mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=ingress owner={uid}"
-        marked = *world.octavia.balancers, *world.cloud.all("floatingip")
+        marked = *harness.octavia.balancers, *harness.cloud.all("floatingip")
         self.assertEqual([mark, mark], [each["description"] for each in marked])
-        (secret,) = world.barbican.secrets.values()
+        (secret,) = harness.barbican.secrets.values()
         self.assertRegex(secret["name"], f"^{mark}/[0-9a-f]{{32}}$")
-        self.assertEqual(["default/a:80"], list(world.pool_members()))
+        self.assertEqual(["default/a:80"], list(pool_members(harness)))
 
     def test_the_marks_of_what_pods_ask_for(self):
-        world = wishes.WishWorld()
-        world.add_replica(annotations={wishes.FLOATING: "auto", wishes.INWARDS: "1M"})
-        world.run(10)
+        harness = Harness(services=True, policies=True, annotations=True)
+        add_replica(harness, annotations={FLOATING: "auto", INWARDS: "1M"})
+        harness.run(10)
         port, (policy,), (floating,) = (
-            world.port("db-0"),
-            *map(world.cloud.all, ("policy", "floatingip")),
+            port_of(harness, "db-0"),
+            *map(harness.cloud.all, ("policy", "floatingip")),
         )
-        world.kube.delete_pod("db-0")
-        world.run(10)
+        harness.kube.delete_pod("db-0")
+        harness.run(10)
         ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
         key = kept_ports.key_for(
-            world.kube.objects["/api/v1/namespaces/default"]["metadata"]["uid"], "db-0"
+            harness.kube.objects["/api/v1/namespaces/default"]["metadata"]["uid"], "db-0"
         )
         expected = [
             f"{ours}kept owner={key}",
@@ -222,21 +226,21 @@ class VersionOneTest(unittest.TestCase):
         self.assertEqual({former, samples.interface().port}, Records(folder).all()[0].ports)
 
     def test_a_halt_and_the_consent_of_gc(self):
-        world = RoutedWorld()
-        uid = world.kube.add_pod("a")
-        world.run(5)
-        world.kube.delete_pod("a")
+        harness = Harness(routed=True)
+        uid = harness.kube.add_pod("a")
+        harness.run(5)
+        harness.kube.delete_pod("a")
         text = f'{{"version": 1, "owners": ["{uid}"]}}'
         path = "/api/v1/namespaces/k8s-neutron/configmaps/k8s-neutron-gc"
-        world.kube.put(
+        harness.kube.put(
             path, {"metadata": {"name": "k8s-neutron-gc"}, "data": {"held.v1.json": text}}
         )
-        world.restart()
-        world.run(20)
-        self.assertEqual(1, len(world.cloud.all("port", name="default/a")))
-        world.kube.patch(path, {"data": {"consented.v1.json": text}})
-        world.run(10)
-        self.assertEqual([], world.cloud.all("port", name="default/a"))
+        harness.restart()
+        harness.run(20)
+        self.assertEqual(1, len(harness.cloud.all("port", name="default/a")))
+        harness.kube.patch(path, {"data": {"consented.v1.json": text}})
+        harness.run(10)
+        self.assertEqual([], harness.cloud.all("port", name="default/a"))
 
     def test_a_record_of_a_later_release_is_left_alone(self):
         file = samples.folder(self) / "later.json"

@@ -4,25 +4,35 @@ from datetime import UTC, datetime
 from k8s_neutron.cli import show, status
 from k8s_neutron.runtime.outcome import NotFound
 from tests.unit.cli.views import snapshot_of
-from tests.unit.handlers.pod.annotations.world import FLOATING, IP, WishWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.events import all_events
+from tests.unit.harness.pod_annotations import (
+    FLOATING,
+    IP,
+    add_replica,
+    floating_ip_of,
+    run_annotated_pod,
+    scale_stateful_set,
+)
+from tests.unit.harness.pods import port_of
 
 
 class KeptPortTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = WishWorld()
-        world.add_replica(annotations={IP: "10.0.9.9", FLOATING: "auto"})
-        world.run(5)
-        self.floating = world.floating("db-0")
-        world.kube.delete_pod("db-0")
-        world.run(5)
+        self.harness = harness = Harness(services=True, policies=True, annotations=True)
+        add_replica(harness, annotations={IP: "10.0.9.9", FLOATING: "auto"})
+        harness.run(5)
+        self.floating = floating_ip_of(harness, "db-0")
+        harness.kube.delete_pod("db-0")
+        harness.run(5)
 
     def scale_down_at_noon(self):
-        self.world.clock.now = datetime(2030, 1, 2, 11, 59, 59, tzinfo=UTC).timestamp()
-        self.world.scale(0)
-        self.world.resync()
+        self.harness.clock.now = datetime(2030, 1, 2, 11, 59, 59, tzinfo=UTC).timestamp()
+        scale_stateful_set(self.harness, 0)
+        self.harness.resync()
 
     def summaries(self):
-        scene = snapshot_of(self.world)
+        scene = snapshot_of(self.harness)
         by_address = [show.of_text(scene, address) for address in ("10.0.9.9", self.floating)]
         by_name = [show.of_name(scene, "pod", name, "default") for name in ("db-0", "default/db-0")]
         return [report.summary for report in by_address + by_name]
@@ -33,34 +43,38 @@ class KeptPortTest(unittest.TestCase):
         self.scale_down_at_noon()
         for said in self.summaries():
             self.assertIn("kept for the pod default/db-0 until 2030-01-02T12:10:00Z.", said)
-        self.assertIn("k8s-neutron-unneeded.v1=20300102T120000Z", self.world.port("db-0")["tags"])
-        self.assertRaises(NotFound, show.of_name, snapshot_of(self.world), "pod", "db-1", "default")
+        self.assertIn(
+            "k8s-neutron-unneeded.v1=20300102T120000Z", port_of(self.harness, "db-0")["tags"]
+        )
+        self.assertRaises(
+            NotFound, show.of_name, snapshot_of(self.harness), "pod", "db-1", "default"
+        )
 
     def test_status_lists_it(self):
         def rows():
-            return status.report(snapshot_of(self.world), "ctl").sections["kept_ports"]
+            return status.report(snapshot_of(self.harness), "ctl").sections["kept_ports"]
 
-        row = {"pod": "default/db-0", "port": self.world.port("db-0")["id"]}
+        row = {"pod": "default/db-0", "port": port_of(self.harness, "db-0")["id"]}
         row["addresses"] = ["10.0.9.9"]
         self.assertEqual([row | {"until": None}], rows())
         self.scale_down_at_noon()
         self.assertEqual([row | {"until": "2030-01-02T12:10:00Z"}], rows())
 
     def test_an_unknown_key_does_not_hide_why_a_pod_waits(self):
-        self.world.ask("late", {IP: "10.0.9.9", "k8s-neutron.io/keep": "true"})
-        for event in self.world.events():
+        run_annotated_pod(self.harness, "late", {IP: "10.0.9.9", "k8s-neutron.io/keep": "true"})
+        for event in all_events(self.harness):
             if event["reason"] == "AnnotationUnknown":
                 event["lastTimestamp"] = "9999-01-01T00:00:00Z"
-        waiting = status.report(snapshot_of(self.world), "ctl").sections["waiting"]
+        waiting = status.report(snapshot_of(self.harness), "ctl").sections["waiting"]
         (why,) = (row["why"] for row in waiting if row["object"] == "pod/default/late")
         self.assertIn("AddressUnavailable", why)
 
     def test_show_namespace_lists_it(self):
-        report = show.of_name(snapshot_of(self.world), "namespace", "default", "")
+        report = show.of_name(snapshot_of(self.harness), "namespace", "default", "")
         details = {row["name"]: row["details"] for row in report.sections["resources"]}
         self.assertIn("kept", details["default/db-0"])
 
     def test_show_pod_says_why_a_pod_waits(self):
-        self.world.ask("late", {IP: "10.0.9.9"})
-        said = show.of_name(snapshot_of(self.world), "pod", "late", "default").summary
+        run_annotated_pod(self.harness, "late", {IP: "10.0.9.9"})
+        said = show.of_name(snapshot_of(self.harness), "pod", "late", "default").summary
         self.assertIn("AddressUnavailable: k8s-neutron.io/ip: 10.0.9.9 is kept for", said)

@@ -11,51 +11,54 @@ from k8s_neutron.kube import gc_map
 from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.manual import ROOT
 from tests.unit.cli.views import plug_all, snapshot_of
-from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
-from tests.unit.handlers.service.world import down
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import add_labelled_pod, port_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, put_policy
+from tests.unit.harness.requests import octavia_outage
+from tests.unit.harness.services import add_service
 
 
 class QuestionTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = PolicyWorld()
-        self.address, _ = world.start("web", "db")
-        world.add_service("web", [self.address], type="LoadBalancer")
-        world.put_policy("db", **admitting("db", "web"))
-        world.run(30)
-        plug_all(world)
+        self.harness = harness = Harness(services=True, policies=True)
+        self.address, _ = start_labelled_pods(harness, "web", "db")
+        add_service(harness, "web", [self.address], type="LoadBalancer")
+        put_policy(harness, "db", **admitting("db", "web"))
+        harness.run(30)
+        plug_all(harness)
 
     def status(self):
-        return status.report(snapshot_of(self.world), "ctl")
+        return status.report(snapshot_of(self.harness), "ctl")
 
     def objects(self, text):
-        found = show.of_text(snapshot_of(self.world), text).sections["objects"]
+        found = show.of_text(snapshot_of(self.harness), text).sections["objects"]
         return ["{kind}/{name}".format(**each) for each in found]
 
     def test_status_names_what_waits_and_why(self):
         self.assertTrue(self.status().is_good)
-        self.world.cloud.quotas["port"] = len(self.world.cloud.ports)
-        self.world.add_pod("late")
-        self.world.run(5)
+        self.harness.cloud.quotas["port"] = len(self.harness.cloud.ports)
+        add_labelled_pod(self.harness, "late")
+        self.harness.run(5)
         (only,) = self.status().sections["waiting"]
         self.assertEqual(("pod/default/late", "a port"), (only["object"], only["for"]))
         self.assertIn("PortQuotaExceeded", only["why"])
 
     def test_a_halt_counts_only_for_owners_that_still_have_something(self):
-        uid = self.world.kube.pod("web")["metadata"]["uid"]
-        gc_map.write(self.world.kube, gc_map.HELD, {uid, "cleared-by-hand"})
+        uid = self.harness.kube.pod("web")["metadata"]["uid"]
+        gc_map.write(self.harness.kube, gc_map.HELD, {uid, "cleared-by-hand"})
         self.assertEqual((False, 1), (self.status().is_good, self.status().facts["held_orphans"]))
 
     def test_status_shows_what_it_can_without_the_cloud(self):
-        self.world.add_pod("late")
-        self.world.cloud.before_request = down
+        add_labelled_pod(self.harness, "late")
+        self.harness.cloud.before_request = octavia_outage
         told = self.status()
         counts = [len(told.sections[each]) for each in ("waiting", "unreadable")]
         self.assertEqual((False, [1, 1]), (told.is_good, counts))
 
     def test_each_name_of_a_resource_leads_back_to_its_object(self):
-        port, (balancer,) = self.world.port("web"), self.world.octavia.balancers
-        (floating,) = self.world.cloud.all("floatingip")
-        (group,) = self.world.cloud.all("security_group", name="k8s-neutron-policy-default/db")
+        port, (balancer,) = port_of(self.harness, "web"), self.harness.octavia.balancers
+        (floating,) = self.harness.cloud.all("floatingip")
+        (group,) = self.harness.cloud.all("security_group", name="k8s-neutron-policy-default/db")
         of_pod = self.address, port["id"].upper(), f"tap{port['id'][:11]}", port["mac_address"]
         of_service = "10.96.0.5", balancer["id"], floating["floating_ip_address"]
         for texts, expected in (
@@ -70,12 +73,14 @@ class QuestionTest(unittest.TestCase):
         self.assertRaises(UsageError, self.objects, "web")
 
     def test_tenants_names_stay_text_in_a_terminal_and_in_the_picture(self):
-        name, network = "<script>&\x1b[2J\x00", self.world.port("web")["network_id"]
-        vm = self.world.cloud.add("port", name=name, network_id=network, device_owner="compute:az")
-        told = show.of_text(snapshot_of(self.world), vm["id"])
+        name, network = "<script>&\x1b[2J\x00", port_of(self.harness, "web")["network_id"]
+        vm = self.harness.cloud.add(
+            "port", name=name, network_id=network, device_owner="compute:az"
+        )
+        told = show.of_text(snapshot_of(self.harness), vm["id"])
         self.assertIn("<script>&?[2J?", told.as_tables())
         self.assertEqual(name, json.loads(told.as_json())["resources"][0]["name"])
-        picture = ElementTree.fromstring(svg.draw(sketch.of(snapshot_of(self.world))))
+        picture = ElementTree.fromstring(svg.draw(sketch.of(snapshot_of(self.harness))))
         self.assertIn("<script>&?[2J?", [each.text for each in picture.iterfind(".//{*}text")])
 
     def test_a_crowded_network_is_cut_short_and_says_so(self):

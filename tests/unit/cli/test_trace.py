@@ -6,7 +6,12 @@ from k8s_neutron.runtime.outcome import NotFound, UsageError
 from tests.policies.chance import PORTS
 from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.handlers.network_policy.history import History
-from tests.unit.handlers.network_policy.world import EGRESS, INGRESS, PolicyWorld, admitting
+from tests.unit.harness import Harness
+from tests.unit.harness.namespaces import choose_subnet
+from tests.unit.harness.pods import add_labelled_pod, port_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, put_policy
+from tests.unit.harness.security_groups import EGRESS, INGRESS
+from tests.unit.harness.services import add_service
 
 
 class RandomClusterTest(unittest.TestCase):
@@ -15,13 +20,13 @@ class RandomClusterTest(unittest.TestCase):
         for seed in range(100):
             if seed >= 8 and "partly" in seen:  # Few clusters have such a Service.
                 break
-            world = History(seed)
+            history = History(seed)
             for _ in range(3):
-                world.create_policy()
-            world.rest(20)
-            plug_all(world)
-            scene = snapshot_of(world)
-            for sender, address, protocol, number, expected in self.cases(world.scene):
+                history.create_policy()
+            history.rest(20)
+            plug_all(history.harness)
+            scene = snapshot_of(history.harness)
+            for sender, address, protocol, number, expected in self.cases(history.scene):
                 asked = walk.Question(f"pod/{sender}", f"[{address}]:{number}", protocol.lower())
                 told = walk.report(scene, asked)
                 found = told.facts["verdict"], told.sections["differences"]
@@ -48,18 +53,18 @@ class RandomClusterTest(unittest.TestCase):
 
 class TraceTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = PolicyWorld()
-        world.annotate("default", "pods")
-        world.kube.add("namespaces", "shop")
-        world.add_pod("far", namespace="shop")
-        self.web, self.db, _ = world.start("web", "db", "other")
-        world.add_service("db", [self.db])
-        world.put_policy("db", **admitting("db", "web"))
-        world.run(30)
-        plug_all(world)
+        self.harness = harness = Harness(services=True, policies=True)
+        choose_subnet(harness, "default", "pods")
+        harness.kube.add("namespaces", "shop")
+        add_labelled_pod(harness, "far", namespace="shop")
+        self.web, self.db, _ = start_labelled_pods(harness, "web", "db", "other")
+        add_service(harness, "db", [self.db])
+        put_policy(harness, "db", **admitting("db", "web"))
+        harness.run(30)
+        plug_all(harness)
 
     def trace(self, *words, **more):
-        told = walk.report(snapshot_of(self.world), walk.Question(*words, **more))
+        told = walk.report(snapshot_of(self.harness), walk.Question(*words, **more))
         return told.facts["verdict"], " ".join(e["message"] for e in told.sections["differences"])
 
     def assert_strays(self, verdict, words, *ends):
@@ -69,24 +74,24 @@ class TraceTest(unittest.TestCase):
 
     def test_a_group_that_is_taken_off_a_port(self):
         self.assertEqual(("passes", ""), self.trace("pod/web", "svc/db"))
-        self.world.port("db")["security_groups"] = []
+        port_of(self.harness, "db")["security_groups"] = []
         self.assert_strays("blocked", "ingress[0] of policy/default/db", "pod/web", "svc/db")
 
     def test_a_group_that_opens_what_the_policy_forbids(self):
         self.assertEqual(("blocked", ""), self.trace("pod/other", "pod/db:5432"))
-        self.world.port("db")["security_groups"].append(self.world.operator["pods"])
+        port_of(self.harness, "db")["security_groups"].append(self.harness.operator_groups["pods"])
         self.assert_strays("passes", "yet the cloud lets it through", "pod/other", "pod/db:5432")
 
     def test_a_deleted_port_member_and_router_interface(self):
-        cloud = self.world.cloud
-        (pool,) = self.world.octavia.store["pools"].values()
+        cloud = self.harness.cloud
+        (pool,) = self.harness.octavia.store["pools"].values()
         pool["members"] = []
         self.assert_strays("blocked", f"nothing to {self.db} 8080", "pod/web", "svc/db")
-        network = self.world.port("far", "shop")["network_id"]
-        for each in cloud.all("port", network_id=network, device_id=self.world.router):
-            cloud.remove_router_interface(self.world.router, each["id"])
+        network = port_of(self.harness, "far", "shop")["network_id"]
+        for each in cloud.all("port", network_id=network, device_id=self.harness.router):
+            cloud.remove_router_interface(self.harness.router, each["id"])
         self.assert_strays("blocked", "no working router interface", "pod/web", "pod/shop/far")
-        cloud.delete("port", self.world.port("web"))
+        cloud.delete("port", port_of(self.harness, "web"))
         self.assert_strays("blocked", f"No port has {self.web}", "pod/other", "pod/web")
 
     def test_what_cannot_be_seen_is_unknown(self):

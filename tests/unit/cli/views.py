@@ -1,30 +1,31 @@
-"""What the operator's commands see of a world."""
+"""What the operator's commands see of a harness."""
 
 from k8s_neutron.cli import plan
 from k8s_neutron.cli.cloud_view import CloudView
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.mark import OwnedResources
 from tests.fakes.kube import CLUSTER
+from tests.unit.harness.pods import report_address, vif_of
 
 
-def snapshot_of(world):
-    owned = OwnedResources(world.cloud.client, CLUSTER, world.settings.tags)
-    cloud = CloudView(owned, world.octavia.client, world.barbican, needs_octavia=True)
-    return Snapshot(world.kube, lambda: cloud, world.configuration)
+def snapshot_of(harness):
+    owned = OwnedResources(harness.cloud.client, CLUSTER, harness.pod_settings.tags)
+    cloud = CloudView(owned, harness.octavia.client, harness.barbican, needs_octavia=True)
+    return Snapshot(harness.kube, lambda: cloud, harness.settings)
 
 
-def plug_all(world):
+def plug_all(harness):
     """As the nodes do."""
-    for pod in [each for path, each in world.kube.objects.items() if "/pods/" in path]:
-        if world.announced(*(where := (pod["metadata"]["name"], pod["metadata"]["namespace"]))):
-            world.report_address(*where)
-    for port in world.cloud.ports:
+    for pod in [each for path, each in harness.kube.objects.items() if "/pods/" in path]:
+        if vif_of(harness, *(where := (pod["metadata"]["name"], pod["metadata"]["namespace"]))):
+            report_address(harness, *where)
+    for port in harness.cloud.ports:
         port["status"] = "ACTIVE"
 
 
-def sleeper(world):
+def sleeper(harness):
     def sleep(seconds):
-        world.clock.now += seconds
+        harness.clock.now += seconds
 
     return sleep
 

@@ -16,7 +16,9 @@ from tests.fakes.neutron import PROJECT, FakeNeutron
 from tests.unit import samples
 from tests.unit.cli.bootstrap import test_bootstrap
 from tests.unit.cli.views import snapshot_of
-from tests.unit.handlers.world import RoutedWorld, World
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_message
+from tests.unit.harness.namespaces import choose_subnet
 
 NO_SEGMENT = "Unable to create the network. No tenant network is available for allocation."
 
@@ -120,23 +122,25 @@ class CauseTest(unittest.TestCase):
             if (method, path) == ("POST", "networks"):
                 raise CloudError(503, "NoNetworkAvailable", NO_SEGMENT)
 
-        world = RoutedWorld()
-        world.cloud.before_request = refuse
-        world.kube.add("namespaces", "shop")
-        world.kube.add_pod("web", namespace="shop")
-        world.run(15)
+        harness = Harness(routed=True)
+        harness.cloud.before_request = refuse
+        harness.kube.add("namespaces", "shop")
+        harness.kube.add_pod("web", namespace="shop")
+        harness.run(15)
         for kind, name in (("Namespace", "shop"), ("Pod", "web")):
-            self.assertIn("vni_ranges", world.said(kind, name, "NetworkSegmentsExhausted"))
+            self.assertIn(
+                "vni_ranges", event_message(harness, kind, name, "NetworkSegmentsExhausted")
+            )
 
 
 class DeletionByAMemberTest(unittest.TestCase):
     """Neutron 29 lets a member delete a port only if its device_owner is not compute:*."""
 
     def setUp(self):
-        self.world = World()
-        self.cloud = self.world.cloud
-        self.world.kube.add_pod("web")
-        self.world.run()
+        self.harness = Harness()
+        self.cloud = self.harness.cloud
+        self.harness.kube.add_pod("web")
+        self.harness.run()
         (self.port,) = self.cloud.ports
         self.protected = "compute:"
         self.cloud.before_request = self.enforce_policy
@@ -149,11 +153,11 @@ class DeletionByAMemberTest(unittest.TestCase):
             )
 
     def delete(self):
-        snapshot_of(self.world).cloud.binder.delete_if_exists(self.port["id"])
+        snapshot_of(self.harness).cloud.binder.delete_if_exists(self.port["id"])
 
     def test_a_deleted_pods_port_goes(self):
-        self.world.kube.delete_pod("web")
-        self.world.run(10)
+        self.harness.kube.delete_pod("web")
+        self.harness.run(10)
         self.assertEqual([], self.cloud.ports)
 
     def test_a_port_goes_after_a_crash_between_the_two_requests(self):
@@ -164,9 +168,9 @@ class DeletionByAMemberTest(unittest.TestCase):
         self.cloud.after_request = crash
         self.assertRaises(Outage, self.delete)
         self.cloud.after_request = lambda method, path: None
-        self.world.kube.delete_pod("web")
-        self.world.restart()
-        self.world.wait(minutes=2)
+        self.harness.kube.delete_pod("web")
+        self.harness.restart()
+        self.harness.wait(minutes=2)
         self.assertEqual([], self.cloud.ports)
 
     def test_an_unused_port_of_kuryr_goes(self):
@@ -187,10 +191,10 @@ class DeletionByAMemberTest(unittest.TestCase):
 
 class RefusedPortTest(unittest.TestCase):
     def test_a_refusal_does_not_read_the_topology_again(self):
-        world = RoutedWorld()
-        world.annotate("default", "pods")
-        world.run(5)
-        subnet = world.cloud.subnet["id"]
+        harness = Harness(routed=True)
+        choose_subnet(harness, "default", "pods")
+        harness.run(5)
+        subnet = harness.cloud.subnet["id"]
         for number, error in enumerate(
             (
                 CloudError(409, "IpAddressAlreadyAllocated", f"It is taken in subnet {subnet}."),
@@ -203,28 +207,30 @@ class RefusedPortTest(unittest.TestCase):
                 if (method, path) == ("POST", "ports"):
                     raise error
 
-            world.cloud.before_request = refuse
-            world.cloud.requests.clear()
-            world.kube.add_pod(f"web{number}")
-            world.run(1)
-            self.assertEqual(str(error), world.said("Pod", f"web{number}", "NeutronRefused"))
-            self.assertEqual([], [path for _, path in world.cloud.requests if path != "ports"])
+            harness.cloud.before_request = refuse
+            harness.cloud.requests.clear()
+            harness.kube.add_pod(f"web{number}")
+            harness.run(1)
+            self.assertEqual(
+                str(error), event_message(harness, "Pod", f"web{number}", "NeutronRefused")
+            )
+            self.assertEqual([], [path for _, path in harness.cloud.requests if path != "ports"])
 
     def test_what_was_made_anew_under_its_name_is_found_without_a_sweep(self):
         for kinds in (["security_group"], ["subnet"], ["network", "subnet"]):
-            world = World()
-            cloud = world.cloud
+            harness = Harness()
+            cloud = harness.cloud
             cloud.add("security_group", name="web")
-            world.settings = replace(world.settings, security_groups=["web"])
-            world.restart()
-            world.kube.add_pod("first")
-            world.run()
+            harness.pod_settings = replace(harness.pod_settings, security_groups=["web"])
+            harness.restart()
+            harness.kube.add_pod("first")
+            harness.run()
             for kind in kinds:
                 _, old = cloud.store[kind].popitem()
                 home = {"network_id": cloud.all("network")[0]["id"]} if kind == "subnet" else {}
                 new = cloud.add(kind, name=old["name"], mtu=1442, **home)
-            world.kube.add_pod("web")
-            world.run(5)
+            harness.kube.add_pod("web")
+            harness.run(5)
             (port,) = cloud.all("port", name="default/web")
             self.assertIn(new["id"], str(port))
 
@@ -234,12 +240,12 @@ class RefusedPortTest(unittest.TestCase):
                 cloud.before_request = lambda method, path: None
                 raise CloudError(400, "InvalidInput", "IP allocation requires subnets for network.")
 
-        world = World()
-        cloud = world.cloud
+        harness = Harness()
+        cloud = harness.cloud
         cloud.store["subnet"].clear()
         network = cloud.add("network", name="new", mtu=1442)
         cloud.add("subnet", name="pods", network_id=network["id"])
         cloud.before_request = refuse_once
-        world.kube.add_pod("web")
-        world.run(5)
+        harness.kube.add_pod("web")
+        harness.run(5)
         self.assertEqual([network["id"]], [port["network_id"] for port in cloud.ports])

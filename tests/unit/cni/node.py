@@ -7,7 +7,7 @@ from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from tests.fakes.ovs import FakeOvsPlugin
 from tests.fakes.wiring import FakeWiring
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
 
 
 def variables(command, container="c1", pod="a", uid=""):
@@ -23,18 +23,18 @@ def variables(command, container="c1", pod="a", uid=""):
 class Node:
     first_arguments = ""
 
-    def __init__(self, folder, timeout=0, world=None, annotations=None):
+    def __init__(self, folder, timeout=0, harness=None, annotations=None):
         self.folder, self.timeout = folder, timeout
-        self.world, self.wiring = world or World(), FakeWiring()
+        self.harness, self.wiring = harness or Harness(), FakeWiring()
         self.ovs = FakeOvsPlugin(self.wiring)
-        self.uids = {name: self.world.kube.add_pod(name, "n1", annotations) for name in "ab"}
-        self.world.run()
+        self.uids = {name: self.harness.kube.add_pod(name, "n1", annotations) for name in "ab"}
+        self.harness.run()
         self.restart()
 
     def restart(self):
         self.changes = ChangeNotifier()
         self.records = Records(self.folder / "records")
-        self.pods = NodePods(self.world.kube, "n1", self.changes.notify)
+        self.pods = NodePods(self.harness.kube, "n1", self.changes.notify)
         self.pods.load()
         self.commands = Commands(
             pods=self.pods,

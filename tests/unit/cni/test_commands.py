@@ -15,6 +15,7 @@ from k8s_neutron.cni.executable import CniError
 from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
+from tests.unit.harness.pods import interface_of
 
 ACTIONS = "add add add del del gc sweep restart ovs".split()
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from(["a1", "a2", "a3", "b1", "b2"]))
@@ -129,37 +130,39 @@ class CommandsTest(unittest.TestCase):
         with ThreadPoolExecutor(1) as pool:
             adding = pool.submit(node.call, "ADD")
             until(lambda: node.wiring.rows)
-            del node.world.cloud.store["port"][node.world.interface("a")["port"]]
-            node.world.resync()
+            del node.harness.cloud.store["port"][interface_of(node.harness, "a")["port"]]
+            node.harness.resync()
             node.pods.pods.catch_up()
-            until(lambda: node.world.interface("a")["port"] in node.wiring.rows)
+            until(lambda: interface_of(node.harness, "a")["port"] in node.wiring.rows)
             node.wiring.installs = True
             result = adding.result()
-        self.assertEqual(node.world.interface("a")["addresses"][0], result["ips"][0]["address"])
+        self.assertEqual(
+            interface_of(node.harness, "a")["addresses"][0], result["ips"][0]["address"]
+        )
         self.assertEqual(1, len(node.wiring.rows))
 
     def test_a_stale_cache_cannot_give_a_pod_its_predecessors_port(self):
         node = self.node()
-        node.world.kube.delete_pod("a")
-        successor = node.world.kube.add_pod("a")
+        node.harness.kube.delete_pod("a")
+        successor = node.harness.kube.add_pod("a")
         for uid in (successor, ""):
             self.assertRaises(CniError, node.call, "ADD", uid=uid)
         self.assert_clean(node)
 
     def test_pods_that_can_never_get_a_port_here_fail_without_waiting(self):
         node = self.node(timeout=600)
-        node.world.kube.add_pod("elsewhere", "n2")
-        node.world.kube.add_pod("host", hostNetwork=True)
+        node.harness.kube.add_pod("elsewhere", "n2")
+        node.harness.kube.add_pod("host", hostNetwork=True)
         for pod, words in (("gone", "deleted"), ("elsewhere", "node_name"), ("host", "host's")):
             self.assertRaisesRegex(CniError, words, node.call, "ADD", pod=pod, uid="")
 
     def test_a_static_pod_is_known_by_its_own_uid(self):
         node = self.node()
-        node.world.kube.add_pod("s", annotations={"kubernetes.io/config.mirror": MIRROR_HASH})
-        node.world.run()
+        node.harness.kube.add_pod("s", annotations={"kubernetes.io/config.mirror": MIRROR_HASH})
+        node.harness.run()
         node.restart()
         node.call("ADD", pod="s", uid=MIRROR_HASH)
-        self.assertEqual([node.world.interface("s")["port"]], list(node.wiring.devices))
+        self.assertEqual([interface_of(node.harness, "s")["port"]], list(node.wiring.devices))
 
     def test_gc_needs_a_list_and_keeps_to_its_network(self):
         node = self.node()
@@ -176,7 +179,7 @@ class CommandsTest(unittest.TestCase):
         node = self.node()
         node.call("ADD", "stuck", "a")
         node.call("ADD", "other", "b")
-        node.wiring.stuck_ports.add(node.world.interface("a")["port"])
+        node.wiring.stuck_ports.add(interface_of(node.harness, "a")["port"])
         self.assertRaises(CniError, node.call, "GC", **{"cni.dev/valid-attachments": []})
         self.assertEqual(({"stuck"}, 1), (node.holders(), len(node.wiring.rows)))
 

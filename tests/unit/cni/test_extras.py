@@ -13,7 +13,8 @@ from tests.fakes.kube import FakeKube
 from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import offer_storage
 from tests.unit.samples import ON_BRIDGE, ON_STORAGE, asking
 
 DEFINITIONS = {
@@ -27,13 +28,13 @@ DEFINITIONS = {
 
 class ExtrasTest(unittest.TestCase):
     def node(self, wishes="storage, bridge, storage"):
-        world = World()
-        world.offer_storage()
-        world.restart()
+        harness = Harness()
+        offer_storage(harness)
+        harness.restart()
         for name, config in DEFINITIONS.items():
-            world.kube.define(name, config)
-            world.kube.define(name, config, "other")
-        return Node(samples.folder(self), world=world, annotations=asking(wishes))
+            harness.kube.define(name, config)
+            harness.kube.define(name, config, "other")
+        return Node(samples.folder(self), harness=harness, annotations=asking(wishes))
 
     def attached(self, node):
         return sorted(e.ifname for e in node.wiring.devices.values()), len(node.ovs.attached)
@@ -43,7 +44,9 @@ class ExtrasTest(unittest.TestCase):
         self.assertEqual((({}, {}, {}), []), (left, list(node.folder.rglob("*.json"))))
 
     def status(self, node):
-        return json.loads(node.world.kube.pod("a")["metadata"]["annotations"].get(ANNOTATION, "[]"))
+        return json.loads(
+            node.harness.kube.pod("a")["metadata"]["annotations"].get(ANNOTATION, "[]")
+        )
 
     def test_they_come_with_the_first_interface_and_go_with_its_del_or_gc(self):
         for command in ("DEL", "GC"):
@@ -107,11 +110,11 @@ class ExtrasTest(unittest.TestCase):
                 raise KubeError(403, "forbidden")
 
         node = self.node()
-        usual, node.world.kube.before_request = node.world.kube.before_request, refuse
+        usual, node.harness.kube.before_request = node.harness.kube.before_request, refuse
         with self.assertLogs(level="WARNING") as logs:
             node.call("ADD")
         self.assertIn("Apply etc/kubernetes/extra-interfaces.yaml", logs.output[0])
-        node.world.kube.before_request = usual
+        node.harness.kube.before_request = usual
         node.restart()
         node.commands.resync()
         self.assertEqual(
@@ -162,11 +165,15 @@ class BridgeResourcesTest(unittest.TestCase):
 
 class DeepDefinitionTest(unittest.TestCase):
     def test_a_deeply_nested_definition_is_refused_in_words_before_anything_is_made(self):
-        world = World()
+        harness = Harness()
         nested = "[" * 400 + "]" * 400
-        world.kube.define("deep", f'{{"type": "ovs", "bridge": "br1", "vlan": 100, "x": {nested}}}')
+        harness.kube.define(
+            "deep", f'{{"type": "ovs", "bridge": "br1", "vlan": 100, "x": {nested}}}'
+        )
         node = Node(
-            samples.folder(self), world=world, annotations={"k8s.v1.cni.cncf.io/networks": "deep"}
+            samples.folder(self),
+            harness=harness,
+            annotations={"k8s.v1.cni.cncf.io/networks": "deep"},
         )
         self.assertRaisesRegex(CniError, "net1 on default/deep: .* nested", node.call, "ADD")
         self.assertEqual({}, node.wiring.devices)

@@ -7,6 +7,7 @@ from k8s_neutron.vif.bridge import Bridge
 from k8s_neutron.vif.ovsdb import InterfaceRow
 from tests.unit import samples
 from tests.unit.cni.node import Node
+from tests.unit.harness.pods import interface_of
 
 
 class InheritanceTest(unittest.TestCase):
@@ -17,7 +18,7 @@ class InheritanceTest(unittest.TestCase):
                 self.check(node, node.uids["a"] if is_hybrid else "kuryr")
 
     def check(self, node, kuryrs):
-        first, second = (node.world.interface(each)["port"] for each in "ab")
+        first, second = (interface_of(node.harness, each)["port"] for each in "ab")
         instances = {first: kuryrs, second: "a-vm", samples.interface().port: "kuryr"}
         rows = {
             f"tap{e[:11]}": InterfaceRow(f"tap{e[:11]}", e, its, True, None)

@@ -5,7 +5,7 @@ from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.vif.node_link import first_clash
-from tests.unit.handlers.world import RoutedWorld
+from tests.unit.harness import Harness
 
 MAP = f"{CONFIG_MAPS}/k8s-neutron-node-"
 
@@ -25,9 +25,9 @@ class FakeLink:
 
 class NodePortTest(unittest.TestCase):
     def setUp(self):
-        world, self.link = RoutedWorld(), FakeLink()
-        world.run()
-        self.kube = world.kube
+        harness, self.link = Harness(routed=True), FakeLink()
+        harness.run()
+        self.kube = harness.kube
         pods = NodePods(self.kube, "n1", lambda: None)
         pods.load()
         self.port = NodePort(self.kube, "n1", pods.public_keys, self.link, contextlib.nullcontext)

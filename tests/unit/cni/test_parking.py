@@ -9,35 +9,36 @@ from k8s_neutron.vif.bridge import PARKED
 from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
-from tests.unit.handlers.port_pool.world import MAP, WarmWorld
+from tests.unit.harness.pods import interface_of
+from tests.unit.harness.port_pools import NODE_MAP, offered_ports, warm_harness, warm_ports
 
 
 class ParkingNode(Node):
     def restart(self):
         super().restart()
-        self.maps = Informer(self.world.kube, own_node_map("n1"))
-        self.parking = Parking(self.maps, self.pods, self.commands.attachments, self.world.clock)
+        self.maps = Informer(self.harness.kube, own_node_map("n1"))
+        self.parking = Parking(self.maps, self.pods, self.commands.attachments, self.harness.clock)
 
     def look(self, seconds=1):
         for _ in range(seconds):
-            self.world.clock.now += 1
+            self.harness.clock.now += 1
             self.maps.load()
             self.pods.load()
             self.parking.run_once()
 
     def schedule(self, name):
         """Returns its port."""
-        self.uids[name] = self.world.kube.add_pod(name)
-        self.world.run(1)
-        return self.world.interface(name)["port"]
+        self.uids[name] = self.harness.kube.add_pod(name)
+        self.harness.run(1)
+        return interface_of(self.harness, name)["port"]
 
 
 class ParkingTest(unittest.TestCase):
     def setUp(self):
-        self.node = ParkingNode(samples.folder(self), world=WarmWorld())
-        self.world, self.wiring = self.node.world, self.node.wiring
-        self.world.run(10)
-        self.warm = set(self.world.warm())
+        self.node = ParkingNode(samples.folder(self), harness=warm_harness())
+        self.harness, self.wiring = self.node.harness, self.node.wiring
+        self.harness.run(10)
+        self.warm = set(warm_ports(self.harness))
 
     def assert_parked(self, ports):
         self.assertEqual({each[:11] for each in ports}, self.wiring.parked())
@@ -71,7 +72,7 @@ class ParkingTest(unittest.TestCase):
     def test_one_that_no_pod_will_take_goes_after_a_grace(self):
         self.node.look()
         port = self.node.schedule("c")
-        self.world.kube.delete_pod("c")
+        self.harness.kube.delete_pod("c")
         self.node.look(2)
         self.assert_parked(self.warm)
         self.node.restart()
@@ -79,10 +80,10 @@ class ParkingTest(unittest.TestCase):
         self.assert_parked(self.warm - {port})
 
     def test_a_forged_or_moved_entry_parks_nothing_and_stalls_no_other(self):
-        data = self.world.kube.objects[MAP + "n1"]["data"]
+        data = self.harness.kube.objects[NODE_MAP + "n1"]["data"]
         first, second, third = sorted(self.warm)
         moved = {f"warm.v1.{first}": data[f"warm.v1.{third}"], f"warm.v1.{second}": "{"}
-        self.world.kube.patch(MAP + "n1", {"data": moved})
+        self.harness.kube.patch(NODE_MAP + "n1", {"data": moved})
         with self.assertLogs(level="WARNING") as logs:
             self.node.look(3)
         self.assertEqual(1, len(logs.output))
@@ -102,9 +103,9 @@ class ParkingTest(unittest.TestCase):
             self.node.restart()
             self.node.commands.resync()
             self.node.look()
-            self.assertLessEqual(self.world.offered(), set(self.wiring.rows))
+            self.assertLessEqual(offered_ports(self.harness), set(self.wiring.rows))
             if "c" in self.node.uids:
                 self.node.call("ADD", pod="c", again=True)
                 self.node.call("DEL", pod="c")
-            self.assert_parked(self.world.offered())
+            self.assert_parked(offered_ports(self.harness))
         self.assertGreater(steps, 10)

@@ -5,6 +5,7 @@ from k8s_neutron.cni.port_replugger import PortReplugger
 from tests.fakes.wiring import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
+from tests.unit.harness.pods import interface_of
 
 
 class MendingTest(unittest.TestCase):
@@ -20,10 +21,12 @@ class MendingTest(unittest.TestCase):
         return mending.last_error
 
     def replace_port(self, node):
-        world = node.world
-        world.cloud.delete("port", world.cloud.store["port"][world.interface("a")["port"]])
-        world.resync()
-        return world.interface("a")["port"]
+        harness = node.harness
+        harness.cloud.delete(
+            "port", harness.cloud.store["port"][interface_of(harness, "a")["port"]]
+        )
+        harness.resync()
+        return interface_of(harness, "a")["port"]
 
     def assert_on(self, node, port):
         wiring, (record,) = node.wiring, node.records.all()
@@ -78,9 +81,9 @@ class MendingTest(unittest.TestCase):
 
         node = self.start()
         before = dict(node.wiring.devices)
-        node.world.kube.delete_pod("a")
-        node.world.run()
-        node.world.kube.add_pod("a")
-        node.world.run()
+        node.harness.kube.delete_pod("a")
+        node.harness.run()
+        node.harness.kube.add_pod("a")
+        node.harness.run()
         self.mend(node)
         self.assertEqual(before, node.wiring.devices)

@@ -12,7 +12,8 @@ from k8s_neutron.cni.records import Records
 from k8s_neutron.kube.pod import NETWORKS_ANNOTATION
 from tests.unit import samples
 from tests.unit.cni.node import Node
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import offer_storage
 
 RELEASED = Path(__file__).parents[1] / "released/1"
 READERS = {
@@ -36,13 +37,13 @@ class UnreadableRecordsTest(unittest.TestCase):
         self.logs = self.enterContext(self.assertLogs("k8s_neutron.cni", "WARNING"))
 
     def start(self):
-        world = World()
-        world.offer_storage()
-        world.restart()
-        world.kube.define("storage", {"type": "k8s-neutron-cni", "subnet": "storage"})
-        world.kube.define("vlan", {"type": "ovs", "bridge": "br1", "vlan": 100})
+        harness = Harness()
+        offer_storage(harness)
+        harness.restart()
+        harness.kube.define("storage", {"type": "k8s-neutron-cni", "subnet": "storage"})
+        harness.kube.define("vlan", {"type": "ovs", "bridge": "br1", "vlan": 100})
         annotations = {NETWORKS_ANNOTATION: "storage,vlan"}
-        node = Node(samples.folder(self), world=world, annotations=annotations)
+        node = Node(samples.folder(self), harness=harness, annotations=annotations)
         node.call("ADD")
         return node
 

@@ -10,207 +10,220 @@ from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Fatal
 from tests.fakes.kube import FakeKube
-from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
-from tests.unit.handlers.port_pool.world import USUAL
-from tests.unit.handlers.service.world import LONG, down
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_message
+from tests.unit.harness.features import POOL_SETTINGS
+from tests.unit.harness.namespaces import choose_subnet, delete_namespace
+from tests.unit.harness.pods import add_labelled_pod, port_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, delete_policy, put_policy
+from tests.unit.harness.requests import neutron_writes, octavia_outage, octavia_writes
+from tests.unit.harness.services import LONG, add_service, delete_service
 
 NAMES = [f"p{number}" for number in range(12)]
 
 
-class Crowd(PolicyWorld):
-    """12 pods that run, and an exposed Service of the first."""
+def crowd():
+    """Return a harness with 12 pods that run, and an exposed Service of the first."""
+    harness = Harness(services=True, policies=True)
+    choose_subnet(harness, "default", "pods")
+    first, *_ = start_labelled_pods(harness, *NAMES)
+    add_service(harness, endpoints=[first], type="LoadBalancer")
+    harness.run(LONG)
+    for name in NAMES:
+        port_of(harness, name)["status"] = "ACTIVE"
+    harness.resync()
+    return harness
 
-    def __init__(self):
-        super().__init__()
-        self.annotate("default", "pods")
-        first, *_ = self.start(*NAMES)
-        self.add_service(endpoints=[first], type="LoadBalancer")
-        self.run(LONG)
-        for name in NAMES:
-            self.port(name)["status"] = "ACTIVE"
-        self.resync()
 
-    def lose(self, names=NAMES):
-        """As a restored etcd does."""
-        for name in names:
-            self.kube.delete_pod(name)
-        self.delete_service()
-        self.kube.forget_history()
+def lose(harness, names=NAMES):
+    """As a restored etcd does."""
+    for name in names:
+        harness.kube.delete_pod(name)
+    delete_service(harness)
+    harness.kube.forget_history()
 
-    def left(self):
-        pods = sum(bool(self.port(name)) for name in NAMES)
-        # A lost Service's floating IP is detached, and then kept for a day.
-        attached = sum(bool(floating["port_id"]) for floating in self.cloud.all("floatingip"))
-        return pods, len(self.octavia.balancers), attached
 
-    def unneeded_resources(self):
-        apis = self.kube, self.cloud.client, self.octavia.client
-        return ControllerApp(
-            *apis, self.configuration, self.clock, is_observer=True
-        ).unneeded_resources()[0]
+def left(harness):
+    pods = sum(bool(port_of(harness, name)) for name in NAMES)
+    # A lost Service's floating IP is detached, and then kept for a day.
+    attached = sum(bool(floating["port_id"]) for floating in harness.cloud.all("floatingip"))
+    return pods, len(harness.octavia.balancers), attached
 
-    def halt(self):
-        return self.said("Namespace", "k8s-neutron", "CollectionHalted")
+
+def unneeded_resources(harness):
+    apis = harness.kube, harness.cloud.client, harness.octavia.client
+    return ControllerApp(
+        *apis, harness.settings, harness.clock, is_observer=True
+    ).unneeded_resources()[0]
+
+
+def halt(harness):
+    return event_message(harness, "Namespace", "k8s-neutron", "CollectionHalted")
 
 
 class CollectionTest(unittest.TestCase):
     def test_what_the_watch_shows_deleted_goes_at_once_however_much_it_is(self):
-        world = Crowd()
+        harness = crowd()
         for name in NAMES:
-            world.kube.delete_pod(name)
-        world.delete_service()
-        world.run(8)
-        self.assertEqual(((0, 0, 0), None), (world.left(), world.halt()))
-        self.assertEqual([], world.cloud.all("floatingip"))
+            harness.kube.delete_pod(name)
+        delete_service(harness)
+        harness.run(8)
+        self.assertEqual(((0, 0, 0), None), (left(harness), halt(harness)))
+        self.assertEqual([], harness.cloud.all("floatingip"))
 
     def test_a_few_orphans_go_after_their_grace(self):
-        world = Crowd()
-        world.lose(NAMES[:9])
-        world.restart()
-        world.run(garbage_collector.SECONDS_OF_GRACE - 1)
-        self.assertEqual((12, 1, 1), world.left())
-        world.run(10)
-        self.assertEqual(((3, 0, 0), None), (world.left(), world.halt()))
+        harness = crowd()
+        lose(harness, NAMES[:9])
+        harness.restart()
+        harness.run(garbage_collector.SECONDS_OF_GRACE - 1)
+        self.assertEqual((12, 1, 1), left(harness))
+        harness.run(10)
+        self.assertEqual(((3, 0, 0), None), (left(harness), halt(harness)))
 
     def test_pods_that_their_nodes_have_unplugged_halt_nothing_however_many_they_are(self):
-        world = Crowd()
-        world.lose()
+        harness = crowd()
+        lose(harness)
         for name in NAMES:
-            world.port(name)["status"] = "DOWN"
-        world.restart()
-        world.wait(1)
-        self.assertEqual(((0, 0, 0), None), (world.left(), world.halt()))
+            port_of(harness, name)["status"] = "DOWN"
+        harness.restart()
+        harness.wait(1)
+        self.assertEqual(((0, 0, 0), None), (left(harness), halt(harness)))
 
     def test_too_many_halt_every_kind_with_or_without_a_restart_and_new_pods_come_and_go(self):
         for restarts in (False, True):
-            world = Crowd()
-            world.lose()
+            harness = crowd()
+            lose(harness)
             if restarts:
-                world.restart()
-            world.wait(1)
-            world.start(*(f"new{number}" for number in range(20)))
-            world.kube.delete_pod("new0")
-            world.wait(11)
-            self.assertEqual((12, 1, 1), world.left())
-            self.assertRegex(world.halt(), "12 of 12 Pods .* k8s-neutron gc")
-            self.assertEqual((None, True), (world.port("new0"), bool(world.port("new1"))))
+                harness.restart()
+            harness.wait(1)
+            start_labelled_pods(harness, *(f"new{number}" for number in range(20)))
+            harness.kube.delete_pod("new0")
+            harness.wait(11)
+            self.assertEqual((12, 1, 1), left(harness))
+            self.assertRegex(halt(harness), "12 of 12 Pods .* k8s-neutron gc")
+            self.assertEqual(
+                (None, True), (port_of(harness, "new0"), bool(port_of(harness, "new1")))
+            )
 
     def test_a_halt_outlasts_its_controller_although_new_pods_have_made_the_share_small(self):
-        world = Crowd()
-        world.lose()
-        world.wait(1)
-        world.start(*(f"new{number}" for number in range(20)))
-        world.restart()
-        world.wait(2)
-        self.assertEqual((12, 1, 1), world.left())
-        self.assertIn("An earlier controller", world.halt())
+        harness = crowd()
+        lose(harness)
+        harness.wait(1)
+        start_labelled_pods(harness, *(f"new{number}" for number in range(20)))
+        harness.restart()
+        harness.wait(2)
+        self.assertEqual((12, 1, 1), left(harness))
+        self.assertIn("An earlier controller", halt(harness))
 
     def test_nothing_goes_while_a_list_that_would_halt_it_is_yet_to_come(self):
-        world = Crowd()
-        world.lose()
-        pods = world.controller.context.informers.pop(0)
+        harness = crowd()
+        lose(harness)
+        pods = harness.context.pods
+        harness.context.informers.remove(pods)
         pods.last_error = "It does not answer."
-        world.wait(1)
-        world.controller.context.informers.append(pods)
-        world.wait(1)
-        self.assertEqual((12, 1, 1), world.left())
+        harness.wait(1)
+        harness.context.informers.append(pods)
+        harness.wait(1)
+        self.assertEqual((12, 1, 1), left(harness))
 
     def test_nothing_is_collected_while_an_earlier_leaders_halt_cannot_be_read(self):
         def refuse(method, path, query):
             if path.endswith("k8s-neutron-gc"):
                 raise KubeError(403, "forbidden")
 
-        world = Crowd()
-        world.kube.before_request = refuse
-        world.lose(NAMES[:2])
-        world.run(60)
-        self.assertEqual(12, world.left()[0])
-        world.kube.before_request = lambda *_: None
-        world.wait(1)
-        self.assertEqual(10, world.left()[0])
+        harness = crowd()
+        harness.kube.before_request = refuse
+        lose(harness, NAMES[:2])
+        harness.run(60)
+        self.assertEqual(12, left(harness)[0])
+        harness.kube.before_request = lambda *_: None
+        harness.wait(1)
+        self.assertEqual(10, left(harness)[0])
 
     def test_gc_shows_the_ports_while_octavia_is_down(self):
-        world = Crowd()
-        world.lose()
-        world.octavia.before_request = down
-        self.assertEqual(12, sum(each.kind == "port" for each in world.unneeded_resources()))
+        harness = crowd()
+        lose(harness)
+        harness.octavia.before_request = octavia_outage
+        self.assertEqual(12, sum(each.kind == "port" for each in unneeded_resources(harness)))
 
     def test_a_held_port_that_its_node_has_unplugged_goes_ten_minutes_later(self):
-        world = Crowd()
-        world.lose()
-        world.wait(11)
-        world.port("p5")["status"] = "DOWN"
-        world.wait(9)
-        self.assertEqual((12, 1, 1), world.left())
-        world.wait(2)
-        self.assertEqual((11, 1, 1), world.left())
+        harness = crowd()
+        lose(harness)
+        harness.wait(11)
+        port_of(harness, "p5")["status"] = "DOWN"
+        harness.wait(9)
+        self.assertEqual((12, 1, 1), left(harness))
+        harness.wait(2)
+        self.assertEqual((11, 1, 1), left(harness))
 
     def test_objects_that_come_back_have_all_that_they_had(self):
-        world = Crowd()
-        objects, writes = dict(world.kube.objects), world.octavia_writes()
-        ports = [world.port(name)["id"] for name in NAMES]
-        world.lose()
-        world.wait(1)
-        for path in objects.keys() - world.kube.objects.keys():
-            world.kube.put(path, objects[path])
-        world.wait(2)
-        self.assertEqual(ports, [world.port(name)["id"] for name in NAMES])
-        self.assertEqual(writes, world.octavia_writes())
-        self.assertEqual(0, world.controller.context.gc.held_count)
-        self.assertEqual(set(), gc_map.read(world.kube).held)
+        harness = crowd()
+        objects, writes = dict(harness.kube.objects), octavia_writes(harness)
+        ports = [port_of(harness, name)["id"] for name in NAMES]
+        lose(harness)
+        harness.wait(1)
+        for path in objects.keys() - harness.kube.objects.keys():
+            harness.kube.put(path, objects[path])
+        harness.wait(2)
+        self.assertEqual(ports, [port_of(harness, name)["id"] for name in NAMES])
+        self.assertEqual(writes, octavia_writes(harness))
+        self.assertEqual(0, harness.context.gc.held_count)
+        self.assertEqual(set(), gc_map.read(harness.kube).held)
 
     def test_the_option_turns_the_halt_off(self):
-        world = Crowd()
-        world.lose()
-        world.gc_max_percent = 100
-        world.restart()
-        world.wait(1)
-        self.assertEqual((0, 0, 0), world.left())
+        harness = crowd()
+        lose(harness)
+        harness.gc_max_percent = 100
+        harness.restart()
+        harness.wait(1)
+        self.assertEqual((0, 0, 0), left(harness))
 
     def test_nothing_goes_once_the_api_server_is_another_clusters(self):
-        world = Crowd()
-        world.lose(NAMES[:2])
-        world.kube.add("namespaces", "kube-system")
-        world.run(60)
-        self.assertEqual((12, 1, 1), world.left())
-        self.assertRaisesRegex(Fatal, "now that of the cluster", world.controller.resync)
+        harness = crowd()
+        lose(harness, NAMES[:2])
+        harness.kube.add("namespaces", "kube-system")
+        harness.run(60)
+        self.assertEqual((12, 1, 1), left(harness))
+        self.assertRaisesRegex(Fatal, "now that of the cluster", harness.app.resync)
 
     def test_gc_shows_every_kind_writes_nothing_and_its_consent_lifts_the_halt_for_just_those(self):
-        world = Crowd()
-        world.ahead = USUAL
-        world.restart()
+        harness = crowd()
+        harness.pool_settings = POOL_SETTINGS
+        harness.restart()
         for kind, name in (("namespaces", "own"), ("nodes", "n3")):
-            world.kube.add(kind, name)
-        world.add_pod("roamer", node="n3")
-        world.put_policy("guard", **admitting("p1", "p2"))
-        world.run(LONG)
-        vip = {"network_id": world.network, "name": f"ovn-lb-vip-{uuid.uuid4()}"}
-        world.cloud.add("port", **vip)
+            harness.kube.add(kind, name)
+        add_labelled_pod(harness, "roamer", node="n3")
+        put_policy(harness, "guard", **admitting("p1", "p2"))
+        harness.run(LONG)
+        vip = {"network_id": harness.service_network, "name": f"ovn-lb-vip-{uuid.uuid4()}"}
+        harness.cloud.add("port", **vip)
         self.assertEqual(
-            ["its load balancer is gone"], [e.cause for e in world.unneeded_resources()]
+            ["its load balancer is gone"], [e.cause for e in unneeded_resources(harness)]
         )
 
-        world.delete_policy("guard")
-        world.delete_namespace("own")
-        world.kube.delete("/api/v1/nodes/n3")
-        world.lose([*NAMES, "roamer"])
-        writes = world.kube.writes, world.cloud_writes(), world.octavia_writes()
-        shown = world.unneeded_resources()
-        self.assertEqual(writes, (world.kube.writes, world.cloud_writes(), world.octavia_writes()))
+        delete_policy(harness, "guard")
+        delete_namespace(harness, "own")
+        harness.kube.delete("/api/v1/nodes/n3")
+        lose(harness, [*NAMES, "roamer"])
+        writes = harness.kube.writes, neutron_writes(harness), octavia_writes(harness)
+        shown = unneeded_resources(harness)
+        self.assertEqual(
+            writes, (harness.kube.writes, neutron_writes(harness), octavia_writes(harness))
+        )
         kinds = "port network loadbalancer floatingip security_group address_group".split()
         self.assertEqual(set(kinds), {each.kind for each in shown})
 
-        world.restart()
-        spared = world.port("p3")
+        harness.restart()
+        spared = port_of(harness, "p3")
         owners = {each.owner for each in shown if each.id != spared["id"]}
-        gc_map.write(world.kube, gc_map.CONSENTED, owners)
-        world.wait(4)
-        left = still_there(shown, world.cloud.client, world.octavia.client, world.barbican)
+        gc_map.write(harness.kube, gc_map.CONSENTED, owners)
+        harness.wait(4)
+        left = still_there(shown, harness.cloud.client, harness.octavia.client, harness.barbican)
         self.assertEqual([spared["id"]], [each.id for each in left if each.kind == "port"])
-        gc_map.write(world.kube, gc_map.CONSENTED, {each.owner for each in shown})
-        world.wait(1)
+        gc_map.write(harness.kube, gc_map.CONSENTED, {each.owner for each in shown})
+        harness.wait(1)
         self.assertEqual(
-            [], still_there(shown, world.cloud.client, world.octavia.client, world.barbican)
+            [], still_there(shown, harness.cloud.client, harness.octavia.client, harness.barbican)
         )
 
     def test_two_clusters_with_equal_names_in_one_project_leave_each_other_alone(self):
@@ -222,8 +235,8 @@ class CollectionTest(unittest.TestCase):
             )
             return {each["id"]: str(each) for each in found}
 
-        first, second = Crowd(), PolicyWorld()
-        first.put_policy("guard", **admitting("p1", "p2"))
+        first, second = crowd(), Harness(services=True, policies=True)
+        put_policy(first, "guard", **admitting("p1", "p2"))
         first.wait(1)
         before = everything()
         second.kube = FakeKube()
@@ -231,18 +244,18 @@ class CollectionTest(unittest.TestCase):
         second.cloud, second.octavia, second.clock = first.cloud, first.octavia, first.clock
         second.restart()
         second.kube.add("namespaces", "own")
-        second.start("p1", "p2")
-        second.put_policy("guard", **admitting("p1", "p2"))
-        second.add_service(addresses=["10.96.0.6"], type="LoadBalancer")
-        for world in (second, first, second):
-            world.wait(1)
-            self.assertEqual([], Crowd.unneeded_resources(world))
+        start_labelled_pods(second, "p1", "p2")
+        put_policy(second, "guard", **admitting("p1", "p2"))
+        add_service(second, addresses=["10.96.0.6"], type="LoadBalancer")
+        for harness in (second, first, second):
+            harness.wait(1)
+            self.assertEqual([], unneeded_resources(harness))
         self.assertEqual(2, len(first.octavia.balancers))
         for path in [each for each in second.kube.objects if not each.endswith("/kube-system")]:
             second.kube.delete(path)
         second.restart()
-        for world in (second, first):
-            world.wait(2)
+        for harness in (second, first):
+            harness.wait(2)
         now = everything()
         self.assertEqual(before, {key: now.get(key) for key in before})
         self.assertEqual(1, len(first.octavia.balancers))

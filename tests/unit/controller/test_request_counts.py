@@ -6,42 +6,45 @@ from unittest import mock
 from k8s_neutron.controller import queues
 from k8s_neutron.kube.pod import pod_path
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.service.world import LONG, ServiceWorld, down
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import interface_of, start_pod
+from tests.unit.harness.requests import octavia_outage
+from tests.unit.harness.services import LONG, add_service, set_endpoints
 
 
 class RequestCountTest(unittest.TestCase):
     def setUp(self):
-        self.world = ServiceWorld()
+        self.harness = Harness(services=True)
 
     def test_only_the_periodic_resync_reads_and_resends_members(self):
-        world = self.world
-        world.add_service()
-        world.run(LONG)
-        world.octavia.requests.clear()
-        world.controller.manager.request_resync(only=queues.SERVICE)
-        world.run(LONG)
-        self.assertEqual(1, len(world.octavia.requests), "just the list of load balancers")
-        world.resync()
-        self.assertGreater(len(world.octavia.requests), 2)
+        harness = self.harness
+        add_service(harness)
+        harness.run(LONG)
+        harness.octavia.requests.clear()
+        harness.app.manager.request_resync(only=queues.SERVICE)
+        harness.run(LONG)
+        self.assertEqual(1, len(harness.octavia.requests), "just the list of load balancers")
+        harness.resync()
+        self.assertGreater(len(harness.octavia.requests), 2)
 
     def test_a_deleted_pod_is_looked_up_only_once_no_load_balancer_sends_to_it(self):
-        world, path, lookups = self.world, pod_path("default", "web"), []
-        world.add_service(endpoints=[world.start_pod("web")])
-        world.run(LONG)
-        port_id = world.interface("web")["port"]
-        world.kube.delete(path)
-        world.kube.before_request = lambda method, asked, query: lookups.append(asked)
-        world.run(5)
+        harness, path, lookups = self.harness, pod_path("default", "web"), []
+        add_service(harness, endpoints=[start_pod(harness, "web")])
+        harness.run(LONG)
+        port_id = interface_of(harness, "web")["port"]
+        harness.kube.delete(path)
+        harness.kube.before_request = lambda method, asked, query: lookups.append(asked)
+        harness.run(5)
         self.assertEqual(0, lookups.count(path))
-        world.set_endpoints("web", [])
-        world.run(LONG)
+        set_endpoints(harness, "web", [])
+        harness.run(LONG)
         self.assertGreater(lookups.count(path), 0)
-        self.assertNotIn(port_id, [port["id"] for port in world.cloud.ports])
+        self.assertNotIn(port_id, [port["id"] for port in harness.cloud.ports])
 
     def test_security_groups_are_listed_even_if_the_ports_cannot_be(self):
-        world = self.world
-        with mock.patch.object(world.controller.context.project, "resync", down):
-            self.assertRaises(Outage, world.controller.resync)
-        world.cloud.requests.clear()
-        world.run()
-        self.assertIn("security", str(world.cloud.requests))
+        harness = self.harness
+        with mock.patch.object(harness.context.project, "resync", octavia_outage):
+            self.assertRaises(Outage, harness.app.resync)
+        harness.cloud.requests.clear()
+        harness.run()
+        self.assertIn("security", str(harness.cloud.requests))

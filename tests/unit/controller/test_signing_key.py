@@ -5,94 +5,107 @@ import unittest
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.vif.model import Interface, Vif
-from tests.unit.handlers.port_pool.world import MAP, WarmWorld
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import interface_of, report_address, run_pods
+from tests.unit.harness.port_pools import (
+    NODE_MAP,
+    ask_for_warm_ports,
+    offered_ports,
+    stay_idle,
+    warm_harness,
+    warm_ports,
+)
 
 SECRET, PUBLIC = f"{SECRETS}/{SIGNING_KEY}", f"{CONFIG_MAPS}/{PUBLIC_KEYS}"
 
 
 class SigningKeyTest(unittest.TestCase):
     def setUp(self):
-        self.world = WarmWorld()
-        self.kube = self.world.kube
-        self.world.ask("2")
+        self.harness = warm_harness()
+        self.kube = self.harness.kube
+        ask_for_warm_ports(self.harness, "2")
 
     def published(self):
         return set(self.kube.objects[PUBLIC]["data"])
 
     def documents(self):
-        pod, node = self.kube.pod("web"), self.kube.objects[f"{MAP}n1"]
+        pod, node = self.kube.pod("web"), self.kube.objects[f"{NODE_MAP}n1"]
         return {pod["metadata"]["annotations"][VIF_ANNOTATION], node["data"]["v1.json"]}
 
     def test_a_new_one_signs_everything_anew_and_the_old_one_ends_after_two_minutes(self):
-        world = self.world
-        world.start("web")
-        world.report_address("web")
-        world.idle(1)
-        old, documents, offered = self.published(), self.documents(), world.offered()
-        interface = world.interface("web")
-        self.kube.put(SECRET, World().kube.objects[SECRET])
-        world.resync()
+        harness = self.harness
+        run_pods(harness, "web")
+        report_address(harness, "web")
+        stay_idle(harness, 1)
+        old, documents, offered = self.published(), self.documents(), offered_ports(harness)
+        interface = interface_of(harness, "web")
+        self.kube.put(SECRET, Harness().kube.objects[SECRET])
+        harness.resync()
         self.assertFalse(documents & self.documents())
-        self.assertEqual((interface, offered), (world.interface("web"), world.offered()))
+        self.assertEqual(
+            (interface, offered), (interface_of(harness, "web"), offered_ports(harness))
+        )
         self.assertLess(old, self.published())
-        world.idle(120)
+        stay_idle(harness, 120)
         self.assertEqual((1, set()), (len(self.published()), old & self.published()))
-        self.assertEqual((len(offered), set()), (len(world.offered()), offered & world.offered()))
+        self.assertEqual(
+            (len(offered), set()), (len(offered_ports(harness)), offered & offered_ports(harness))
+        )
 
     def test_a_pod_that_has_just_got_a_warm_port_keeps_it_through_a_crash_and_the_keys_loss(self):
-        self.world.start("web", seconds=1)
-        port = self.world.interface("web")["port"]
-        self.assertIn(port, self.world.warm())
+        run_pods(self.harness, "web", seconds=1)
+        port = interface_of(self.harness, "web")["port"]
+        self.assertIn(port, warm_ports(self.harness))
         self.kube.delete(SECRET)
-        self.world.restart()
-        self.world.run(30)
-        self.assertEqual(port, self.world.interface("web")["port"])
-        self.assertEqual(port, self.world.cloud.all("port", name="default/web")[0]["id"])
+        self.harness.restart()
+        self.harness.run(30)
+        self.assertEqual(port, interface_of(self.harness, "web")["port"])
+        self.assertEqual(port, self.harness.cloud.all("port", name="default/web")[0]["id"])
 
     def test_what_a_leaked_key_has_signed_does_not_get_the_new_signature(self):
-        world = self.world
-        world.start("web")
-        genuine, pod = world.interface("web"), self.kube.pod("web")["metadata"]
+        harness = self.harness
+        run_pods(harness, "web")
+        genuine, pod = interface_of(harness, "web"), self.kube.pod("web")["metadata"]
         forged = Vif(pod["uid"], "n1", (Interface.from_json(genuine | {"bridge": "br-ex"}),))
-        text = world.controller.context.key.sign(forged)
-        self.kube.put(SECRET, World().kube.objects[SECRET])
+        text = harness.context.key.sign(forged)
+        self.kube.put(SECRET, Harness().kube.objects[SECRET])
         self.kube.change_pod("web", {"metadata": {"annotations": {VIF_ANNOTATION: text}}})
-        world.resync()
-        self.assertEqual(genuine, world.interface("web"))
+        harness.resync()
+        self.assertEqual(genuine, interface_of(harness, "web"))
 
     def test_a_port_that_is_deleted_during_a_rotation_comes_back(self):
-        world = self.world
-        world.start("web")
-        world.report_address("web")
-        world.idle(1)
-        before = world.interface("web")
-        world.cloud.delete("port", world.cloud.store["port"][before["port"]])
-        self.kube.put(SECRET, World().kube.objects[SECRET])
-        world.idle(1)
-        (port,) = world.cloud.all("port", name="default/web")
-        self.assertEqual(before | {"port": port["id"]}, world.interface("web"))
+        harness = self.harness
+        run_pods(harness, "web")
+        report_address(harness, "web")
+        stay_idle(harness, 1)
+        before = interface_of(harness, "web")
+        harness.cloud.delete("port", harness.cloud.store["port"][before["port"]])
+        self.kube.put(SECRET, Harness().kube.objects[SECRET])
+        stay_idle(harness, 1)
+        (port,) = harness.cloud.all("port", name="default/web")
+        self.assertEqual(before | {"port": port["id"]}, interface_of(harness, "web"))
 
     def test_a_starting_pod_whose_port_is_deleted_during_a_rotation_awaits_kubelets_word(self):
-        world = self.world
-        world.start("built", "unbuilt")
-        built, unbuilt = before = world.interface("built"), world.interface("unbuilt")
+        harness = self.harness
+        run_pods(harness, "built", "unbuilt")
+        built, unbuilt = before = interface_of(harness, "built"), interface_of(harness, "unbuilt")
         for each in before:
-            world.cloud.delete("port", world.cloud.store["port"][each["port"]])
-        self.kube.put(SECRET, World().kube.objects[SECRET])
-        world.idle(1)
-        world.report_address("built")
-        world.run(10)
-        world.idle(120)
+            harness.cloud.delete("port", harness.cloud.store["port"][each["port"]])
+        self.kube.put(SECRET, Harness().kube.objects[SECRET])
+        stay_idle(harness, 1)
+        report_address(harness, "built")
+        harness.run(10)
+        stay_idle(harness, 120)
         ports = [
-            world.cloud.store["port"][world.interface(e)["port"]] for e in ("built", "unbuilt")
+            harness.cloud.store["port"][interface_of(harness, e)["port"]]
+            for e in ("built", "unbuilt")
         ]
         self.assertEqual(built["mac"], ports[0]["mac_address"])
         self.assertNotEqual(unbuilt["mac"], ports[1]["mac_address"])
 
     def test_a_key_that_someone_publishes_is_withdrawn(self):
-        self.world.resync()
+        self.harness.resync()
         ours = self.published()
-        self.kube.patch(PUBLIC, {"data": World().kube.objects[PUBLIC]["data"]})
-        self.world.resync()
+        self.kube.patch(PUBLIC, {"data": Harness().kube.objects[PUBLIC]["data"]})
+        self.harness.resync()
         self.assertEqual(ours, self.published())

@@ -10,40 +10,40 @@ class Crash(BaseException):
     pass
 
 
-def each_write_fails(test, make_world, chapters):
-    """A chapter gets the world, changes it, and returns the check for when it is at rest."""
+def each_write_fails(test, make_harness, chapters):
+    """A chapter gets the harness, changes it, and returns the check for when it is at rest."""
     for fault in (partial(Outage, "Lost", "The reply is lost."), Crash):
         for turn in itertools.count():
-            world, writes = make_world(), itertools.count()
+            harness, writes = make_harness(), itertools.count()
 
             def after(method, path, writes=writes, turn=turn, fault=fault):
                 if method != "GET" and "/events" not in path and next(writes) == turn:
                     raise fault()
 
-            world.kube.after_write = after
-            for api in (world.cloud, world.octavia, world.barbican):
+            harness.kube.after_write = after
+            for api in (harness.cloud, harness.octavia, harness.barbican):
                 api.after_request = after
             with test.subTest(fault=fault, write=turn):
                 for chapter in chapters:
-                    check = chapter(world)
-                    _come_to_rest(world)
+                    check = chapter(harness)
+                    _come_to_rest(harness)
                     check()
             if next(writes) <= turn:
                 test.assertGreater(turn, len(chapters))
                 break
 
 
-def _come_to_rest(world):
+def _come_to_rest(harness):
     for seconds in (20, 30, 130, 10):
-        for step in (world.resync, lambda seconds=seconds: _run(world, seconds)):
+        for step in (harness.resync, lambda seconds=seconds: _run(harness, seconds)):
             try:
                 step()
             except Crash:
-                world.restart()
+                harness.restart()
             except Outage:
                 pass
 
 
-def _run(world, seconds):
-    world.run(min(seconds, 30))
-    world.clock.now += max(seconds - 30, 0)
+def _run(harness, seconds):
+    harness.run(min(seconds, 30))
+    harness.clock.now += max(seconds - 30, 0)

@@ -1,4 +1,4 @@
-"""What can happen to a call. Each of these gets the world, the process, the API and the call."""
+"""What can happen to a call. Each fault gets the simulation, the process, API and call."""
 
 import contextlib
 
@@ -8,56 +8,56 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from tests.unit.simulation.process import Crash
 
 
-def lost(world, process, api, call):
+def lost(simulation, process, api, call):
     """As are 429, 5xx, a refused connection and a deadline that has passed."""
     raise Outage("Lost", f"The call to {api} is lost.")
 
 
-def lost_reply(world, process, api, call):
+def lost_reply(simulation, process, api, call):
     with contextlib.suppress(Problem):
         call()
-    lost(world, process, api, call)
+    lost(simulation, process, api, call)
 
 
-def crash_before(world, process, api, call):
+def crash_before(simulation, process, api, call):
     raise Crash
 
 
-def crash_after(world, process, api, call):
+def crash_after(simulation, process, api, call):
     with contextlib.suppress(Problem):
         call()
     raise Crash
 
 
-def conflict(world, process, api, call):
+def conflict(simulation, process, api, call):
     raise KubeError(409, "conflict") if api == "kube" else CloudError(409, "Conflict", "conflict")
 
 
 def refusal(status):
     """As from a server that has yet to read its roles, or from a proxy in front of it."""
 
-    def refuse(world, process, api, call):
+    def refuse(simulation, process, api, call):
         raise KubeError(status, "refused") if api == "kube" else CloudError(status, "", "refused")
 
     return refuse
 
 
-def late(world, process, api, call):
+def late(simulation, process, api, call):
     """It arrives after its sender has given up on it."""
-    world.under_way.append((world.clock() + world.chance.randint(1, 20), call))
-    lost(world, process, api, call)
+    simulation.under_way.append((simulation.clock() + simulation.chance.randint(1, 20), call))
+    lost(simulation, process, api, call)
 
 
-def outage(world, process, api, call):
-    world.down_until[api] = world.clock() + world.chance.randint(3, 25)
-    lost(world, process, api, call)
+def outage(simulation, process, api, call):
+    simulation.down_until[api] = simulation.clock() + simulation.chance.randint(3, 25)
+    lost(simulation, process, api, call)
 
 
-def hang(world, process, api, call):
+def hang(simulation, process, api, call):
     """For so long that the standby takes over, and then the call gets through after all."""
-    world.is_overlapping = process.is_hung = True
+    simulation.is_overlapping = process.is_hung = True
     try:
-        world.run(world.chance.randint(5, 20))
+        simulation.run(simulation.chance.randint(5, 20))
     finally:
         process.is_hung = False
     return call()

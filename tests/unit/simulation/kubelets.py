@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS
 from k8s_neutron.vif import annotation, signing
-from tests.unit.handlers.service.world import endpoint_slice
+from tests.unit.harness.services import endpoint_slice
 
 
 @dataclass
@@ -18,34 +18,39 @@ class Sandbox:
 
 
 class Kubelets:
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, simulation):
+        self._simulation = simulation
         self._checked = {}  # By UID, the annotation that was last looked at.
         self.sandboxes = {}  # By UID.
 
     def step(self):
-        world = self._world
-        pods = {each["metadata"]["uid"]: each for each in world.objects("pods")}
+        simulation = self._simulation
+        pods = {each["metadata"]["uid"]: each for each in simulation.objects("pods")}
         for uid in [e for e in self.sandboxes if e not in pods or has_ended(pods[e])]:
             self._set_status(self.sandboxes.pop(uid).port, "DOWN")
         for uid, pod in pods.items():
             if not has_ended(pod):
                 self._plug(uid, pod)
                 self._report(pod, self.sandboxes.get(uid))
-        owners = {e["metadata"]["uid"] for k in ("nodes", "statefulsets") for e in world.objects(k)}
-        for path, body in list(world.kube.objects.items()):
+        owners = {
+            e["metadata"]["uid"] for k in ("nodes", "statefulsets") for e in simulation.objects(k)
+        }
+        for path, body in list(simulation.kube.objects.items()):
             if any(
                 each["uid"] not in owners for each in body["metadata"].get("ownerReferences", ())
             ):
-                world.kube.delete(path)
-        for service in world.objects("services"):
+                simulation.kube.delete(path)
+        for service in simulation.objects("services"):
             self._list_endpoints(service["metadata"], service["spec"]["selector"])
 
     def _plug(self, uid, pod):
-        world, text = self._world, pod["metadata"]["annotations"].get("k8s-neutron.io/vif")
+        simulation, text = (
+            self._simulation,
+            pod["metadata"]["annotations"].get("k8s-neutron.io/vif"),
+        )
         if text == self._checked.get(uid):
             return
-        keys = world.kube.objects.get(f"{CONFIG_MAPS}/{PUBLIC_KEYS}", {}).get("data", {})
+        keys = simulation.kube.objects.get(f"{CONFIG_MAPS}/{PUBLIC_KEYS}", {}).get("data", {})
         try:
             vif = annotation.verify(text, signing.decode_keys(keys), uid, pod["spec"]["nodeName"])
         except signing.Untrusted:
@@ -53,29 +58,29 @@ class Kubelets:
         signed, sandbox = vif.primary, self.sandboxes.get(uid)
         addresses = [each.partition("/")[0] for each in signed.addresses]
         is_whole = sandbox or not any(each.refusal for each in vif.extras)
-        if signed.port not in world.cloud.store["port"] or not is_whole:
+        if signed.port not in simulation.cloud.store["port"] or not is_whole:
             return
         self._checked[uid] = text
         if sandbox is None:
-            delay = world.chance.choice((0, 0, 1, 8))
-            parts = addresses, world.clock() + delay, signed.vlan, vif.interfaces[1:]
+            delay = simulation.chance.choice((0, 0, 1, 8))
+            parts = addresses, simulation.clock() + delay, signed.vlan, vif.interfaces[1:]
             self.sandboxes[uid] = Sandbox(signed.port, signed.mac, *parts)
-            world.referee.check_start(pod["metadata"], self.sandboxes[uid])
+            simulation.referee.check_start(pod["metadata"], self.sandboxes[uid])
         elif (sandbox.mac, sandbox.addresses) == (signed.mac, addresses):
             sandbox.port = signed.port
         self._set_status(self.sandboxes[uid].port, "ACTIVE")
-        world.referee.check_traffic()
+        simulation.referee.check_traffic()
 
     def _report(self, pod, sandbox):
-        if sandbox and not pod["status"] and self._world.clock() >= sandbox.report_at:
-            self._world.put(
+        if sandbox and not pod["status"] and self._simulation.clock() >= sandbox.report_at:
+            self._simulation.put(
                 "pods", pod | {"status": {"podIPs": [{"ip": e} for e in sandbox.addresses]}}
             )
 
     def _list_endpoints(self, metadata, selector):
         addresses = sorted(
             each["status"]["podIPs"][0]["ip"]
-            for each in self._world.objects("pods")
+            for each in self._simulation.objects("pods")
             if each["metadata"]["namespace"] == metadata["namespace"]
             and selector.items() <= each["metadata"]["labels"].items()
             and each["status"].get("podIPs")
@@ -85,12 +90,12 @@ class Kubelets:
         wanted["metadata"]["namespace"] = metadata["namespace"]
         for each in wanted["endpoints"]:
             each["targetRef"] = {"kind": "Pod"}
-        present = self._world.find("endpointslices", metadata["name"])
+        present = self._simulation.find("endpointslices", metadata["name"])
         if present is None or present["endpoints"] != wanted["endpoints"]:
-            self._world.put("endpointslices", wanted)
+            self._simulation.put("endpointslices", wanted)
 
     def _set_status(self, port_id, status):
-        self._world.cloud.store["port"].get(port_id, {})["status"] = status
+        self._simulation.cloud.store["port"].get(port_id, {})["status"] = status
 
 
 def has_ended(pod):

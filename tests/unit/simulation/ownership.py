@@ -5,21 +5,23 @@ from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import PROJECT
 
 
-def ours(world, kind):
-    return list(filter(_is_ours, _all(world, kind)))
+def ours(simulation, kind):
+    return list(filter(_is_ours, _all(simulation, kind)))
 
 
-def by_owner(world, kind, extras=False):
+def by_owner(simulation, kind, extras=False):
     found = {}
-    for each in (e for e in ours(world, kind) if ("purpose=extra" in e["description"]) == extras):
+    for each in (
+        e for e in ours(simulation, kind) if ("purpose=extra" in e["description"]) == extras
+    ):
         found.setdefault(each["description"].partition(" owner=")[2], []).append(each)
     return found
 
 
-def not_ours(world):
+def not_ours(simulation):
     """Rules, subports and VIP ports belong to their parent."""
-    kinds = sorted(world.cloud.store.keys() - {"security_group_rule"})
-    found = (each for kind in kinds for each in _all(world, kind) if not _is_ours(each))
+    kinds = sorted(simulation.cloud.store.keys() - {"security_group_rule"})
+    found = (each for kind in kinds for each in _all(simulation, kind) if not _is_ours(each))
     return clone([each | {"sub_ports": None} for each in found if "-lb-" not in each["name"]])
 
 
@@ -27,16 +29,18 @@ def addresses_of(port):
     return [each["ip_address"] for each in port["fixed_ips"]]
 
 
-def is_whole(world, balancer):
-    pools = world.octavia.parts("pools", balancer)
-    parts = [balancer, *world.octavia.parts("listeners", balancer), *pools]
+def is_whole(simulation, balancer):
+    pools = simulation.octavia.parts("pools", balancer)
+    parts = [balancer, *simulation.octavia.parts("listeners", balancer), *pools]
     parts += [member for each in pools for member in each["members"]]
     states = {(each["provisioning_status"], each.get("admin_state_up", True)) for each in parts}
-    return states == {("ACTIVE", True)} and balancer["vip_port_id"] in world.cloud.store["port"]
+    return (
+        states == {("ACTIVE", True)} and balancer["vip_port_id"] in simulation.cloud.store["port"]
+    )
 
 
-def _all(world, kind):
-    return world.octavia.balancers if kind == "loadbalancer" else world.cloud.all(kind)
+def _all(simulation, kind):
+    return simulation.octavia.balancers if kind == "loadbalancer" else simulation.cloud.all(kind)
 
 
 def _is_ours(resource):

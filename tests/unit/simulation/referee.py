@@ -4,7 +4,9 @@ import contextlib
 import json
 from collections import Counter
 
-from tests.unit.handlers.pod.annotations.world import KEEP
+from tests.unit.harness.pod_annotations import KEEP
+from tests.unit.harness.security_groups import passing_packets
+from tests.unit.harness.services import members_of
 from tests.unit.simulation import granted, settled
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, not_ours, ours
@@ -15,8 +17,8 @@ class Breach(BaseException):
 
 
 class Referee:
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, simulation):
+        self._simulation = simulation
         self._others = None  # Until the lasting pods run.
         self.is_guarding = True  # Whether the server still has its policy.
         self.writes = 0
@@ -24,7 +26,7 @@ class Referee:
         self._kept = {}  # By a replica's name and StatefulSet, its last sandbox.
 
     def begin(self):
-        self._others = not_ours(self._world)
+        self._others = not_ours(self._simulation)
 
     @contextlib.contextmanager
     def watching(self, api, method, path):
@@ -33,7 +35,7 @@ class Referee:
             return
         self.writes += 1
         if (method, path.split("/")[0]) == ("DELETE", "ports"):
-            self._check_deletion(self._world.cloud.store["port"].get(path.split("/")[1]))
+            self._check_deletion(self._simulation.cloud.store["port"].get(path.split("/")[1]))
         hosts = self._hosts_of_live_replicas()
         yield
         if api != "kube":
@@ -41,11 +43,11 @@ class Referee:
             self.check_traffic()
 
     def check_leaders(self):
-        if sum(each.lease.allows_writing for each in self._world.processes) > 1:
+        if sum(each.lease.allows_writing for each in self._simulation.processes) > 1:
             raise Breach("two controllers may write")
 
     def check_start(self, pod, sandbox):
-        if KEEP in pod["annotations"] and not self._world.is_overlapping:
+        if KEEP in pod["annotations"] and not self._simulation.is_overlapping:
             replica = pod["name"], pod["ownerReferences"][0]["uid"]
             last = self._kept.get(replica, sandbox)
             self._kept[replica] = sandbox
@@ -55,48 +57,54 @@ class Referee:
 
     def check_traffic(self):
         """Only a sweep can mend a write that has overtaken another."""
-        if self._others and not self._world.is_overlapping:
+        if self._others and not self._simulation.is_overlapping:
             for flaw in self._traffic_flaws(is_at_rest=False):
                 raise Breach(flaw)
 
     def flaws(self):
         """Of a cluster that has had time to settle."""
-        looks = *settled.LOOKS, *(granted.LOOKS if self._world.has_wishes else ())
-        for look in (*looks, lambda world: self._traffic_flaws(is_at_rest=True)):
-            if found := list(look(self._world)):
+        looks = *settled.LOOKS, *(granted.LOOKS if self._simulation.has_wishes else ())
+        for look in (*looks, lambda simulation: self._traffic_flaws(is_at_rest=True)):
+            if found := list(look(self._simulation)):
                 return found
         self._check_history()
         return []
 
     def _hosts_of_live_replicas(self):
-        ports = (each for each in self._world.cloud.ports if each["name"].startswith("default/db-"))
+        ports = (
+            each for each in self._simulation.cloud.ports if each["name"].startswith("default/db-")
+        )
         return {e["id"]: e.get("binding:host_id") for e in ports if e["admin_state_up"]}
 
     def _check_moves(self, before):
         for port, host in self._hosts_of_live_replicas().items():
-            if host and (before.get(port) or host) != host and not self._world.is_overlapping:
+            if host and (before.get(port) or host) != host and not self._simulation.is_overlapping:
                 raise Breach(f"the port {port} has moved while it was enabled")
 
     def _check_deletion(self, port):
-        world = self._world
-        if port is None or world.is_overlapping:
+        simulation = self._simulation
+        if port is None or simulation.is_overlapping:
             return
-        if any(each.port == port["id"] for each in world.kubelets.sandboxes.values()):
+        if any(each.port == port["id"] for each in simulation.kubelets.sandboxes.values()):
             raise Breach(f"{port['name']} has lost the port that it runs on")
         if "purpose=pod" in port["description"]:
-            rules = (e for g in ours(world, "security_group") for e in g["security_group_rules"])
+            rules = (
+                e for g in ours(simulation, "security_group") for e in g["security_group_rules"]
+            )
             named = {each.get("remote_ip_prefix") for each in rules}
-            named.update(e for each in ours(world, "address_group") for e in each["addresses"])
-            named.update(f"{e}/32" for each in world.octavia.traffic().values() for e, _ in each)
+            named.update(e for each in ours(simulation, "address_group") for e in each["addresses"])
+            named.update(
+                f"{e}/32" for each in simulation.octavia.traffic().values() for e, _ in each
+            )
             for address in set(addresses_of(port)) - self.spoiled:
                 if f"{address}/32" in named:
                     raise Breach(f"{address} is given away while a pool or a rule has it")
 
     def _check_history(self):
-        if self._others and not_ours(self._world) != self._others:
+        if self._others and not_ours(self._simulation) != self._others:
             raise Breach("what is not ours has changed, or something new bears no mark")
         given = set()
-        for metadata in (body["metadata"] for _, _, body in self._world.kube.history):
+        for metadata in (body["metadata"] for _, _, body in self._simulation.kube.history):
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 signed = json.loads(metadata["annotations"]["k8s-neutron.io/vif"])
                 holder = metadata["name"] if KEEP in metadata["annotations"] else signed["pod"]
@@ -107,16 +115,16 @@ class Referee:
 
     def _traffic_flaws(self, is_at_rest):
         """Until it is at rest, only the lasting friend is owed a way to the lasting server."""
-        world, running = self._world, self._running()
+        simulation, running = self._simulation, self._running()
         senders = {
             (sandbox.addresses[0], "TCP", 80): pod
             for pod, sandbox in running
             if is_at_rest or sandbox.addresses[0] not in self.spoiled
         }
         for pod, sandbox in running:
-            port = world.cloud.store["port"].get(sandbox.port)
+            port = simulation.cloud.store["port"].get(sandbox.port)
             if port and (pod["namespace"], pod["labels"]["role"]) == ("default", "server"):
-                passing = world.passing(port, "ingress", tuple(senders))
+                passing = passing_packets(simulation.harness, port, "ingress", tuple(senders))
                 for packet, sender in senders.items():
                     role, names = sender["labels"]["role"], (sender["name"], pod["name"])
                     is_owed = role == "friend" and (is_at_rest or names == ("friend", "server"))
@@ -124,12 +132,14 @@ class Referee:
                         yield "the stranger {} gets into {}".format(*names)
                     if is_owed and packet not in passing:
                         yield "the friend {} is cut off from {}".format(*names)
-        server = world.kube.pod("server")["status"]["podIPs"][0]["ip"]
-        if server not in (world.members("10.96.0.20") or ()):
+        server = simulation.kube.pod("server")["status"]["podIPs"][0]["ip"]
+        if server not in (members_of(simulation.harness, "10.96.0.20") or ()):
             yield "the server has left its Service"
 
     def _running(self):
         """Each pod's metadata, with its sandbox."""
-        sandboxes = self._world.kubelets.sandboxes
-        pods = (each["metadata"] for each in self._world.objects("pods") if not has_ended(each))
+        sandboxes = self._simulation.kubelets.sandboxes
+        pods = (
+            each["metadata"] for each in self._simulation.objects("pods") if not has_ended(each)
+        )
         return [(each, sandboxes[each["uid"]]) for each in pods if each["uid"] in sandboxes]

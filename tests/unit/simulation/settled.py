@@ -2,6 +2,8 @@
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from tests.fakes.trunks import vlans_of
+from tests.unit.harness.namespaces import routed_addresses
+from tests.unit.harness.services import vip_ports
 from tests.unit.simulation.granted import exposure
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, ours
@@ -9,24 +11,26 @@ from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, ou
 _KINDS = ("port", "network", "floatingip", "security_group", "address_group", "loadbalancer")
 
 
-def pods_and_nodes(world):
-    ports = by_owner(world, "port")
-    for pod in (each for each in world.objects("pods") if not has_ended(each)):
+def pods_and_nodes(simulation):
+    ports = by_owner(simulation, "port")
+    for pod in (each for each in simulation.objects("pods") if not has_ended(each)):
         uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
-        sandbox = world.kubelets.sandboxes.get(uid)
+        sandbox = simulation.kubelets.sandboxes.get(uid)
         found = [(each["id"], sorted(addresses_of(each))) for each in ports.get(uid, ())]
         if not pod["status"] or found != [(sandbox.port, sorted(sandbox.addresses))]:
             yield f"the pod {name} runs on {sandbox}, and has {found}"
-    for node in (each["metadata"] for each in world.objects("nodes")):
+    for node in (each["metadata"] for each in simulation.objects("nodes")):
         if [each["admin_state_up"] for each in ports.get(node["uid"], ())] != [True]:
             yield f"the node {node['name']} has no single, enabled port"
 
 
-def extras_and_vlans(world):
+def extras_and_vlans(simulation):
     """Where no vandal has let an address or a VLAN go to another."""
-    extras, spoiled = by_owner(world, "port", extras=True), world.referee.spoiled
-    vlans = {key: e for trunk in world.cloud.all("trunk") for key, e in vlans_of(trunk).items()}
-    for uid, sandbox in world.kubelets.sandboxes.items():
+    extras, spoiled = by_owner(simulation, "port", extras=True), simulation.referee.spoiled
+    vlans = {
+        key: e for trunk in simulation.cloud.all("trunk") for key, e in vlans_of(trunk).items()
+    }
+    for uid, sandbox in simulation.kubelets.sandboxes.items():
         has = [(e["mac_address"], addresses_of(e), vlans.get(e["id"])) for e in extras.pop(uid, ())]
         needs = [(each.mac, list(each.bare_addresses), each.vlan) for each in sandbox.extras]
         if has != needs and not any(spoiled.intersection(each[1]) for each in needs):
@@ -36,8 +40,8 @@ def extras_and_vlans(world):
     yield from (f"leaked: the extra ports of {owner}" for owner in extras)
 
 
-def queues(world):
-    leader = next((e.controller for e in world.processes if e.lease.allows_writing), None)
+def queues(simulation):
+    leader = next((e.controller for e in simulation.processes if e.lease.allows_writing), None)
     if leader is None:
         yield "nobody leads"
     for name in leader.manager.controllers if leader else ():
@@ -45,59 +49,63 @@ def queues(world):
             yield f"the queue {name} has {list(leader.manager.queue(name)._due)}"
 
 
-def services(world):
-    expected, balancers = {}, by_owner(world, "loadbalancer")
-    for service in world.objects("services"):
+def services(simulation):
+    expected, balancers = {}, by_owner(simulation, "loadbalancer")
+    for service in simulation.objects("services"):
         uid, name = service["metadata"]["uid"], service["metadata"]["name"]
-        endpoints = world.find("endpointslices", name)["endpoints"]
+        endpoints = simulation.find("endpointslices", name)["endpoints"]
         members = {(each["addresses"][0], 8080) for each in endpoints}
         expected[service["spec"]["clusterIPs"][0], "TCP", 80] = members
         its = balancers.get(uid, ())
-        if len(its) != 1 or not is_whole(world, its[0]):
+        if len(its) != 1 or not is_whole(simulation, its[0]):
             yield f"{name} has no single, whole load balancer"
             continue
-        yield from exposure(world, service, its[0], service["spec"]["type"] == "LoadBalancer")
-    traffic = {key: each for key, each in world.octavia.traffic().items() if key[1] != "HTTP"}
+        yield from exposure(simulation, service, its[0], service["spec"]["type"] == "LoadBalancer")
+    traffic = {key: each for key, each in simulation.octavia.traffic().items() if key[1] != "HTTP"}
     if expected != traffic:
         yield f"Services lead to {traffic}, and not to {expected}"
 
 
-def leaks(world):
-    objects = [each for each in world.objects("pods") if not has_ended(each)]
+def leaks(simulation):
+    objects = [each for each in simulation.objects("pods") if not has_ended(each)]
     kinds = ("services", "ingresses", "nodes", "namespaces")
-    objects += [each for kind in kinds for each in world.objects(kind)]
+    objects += [each for kind in kinds for each in simulation.objects(kind)]
     needed = {"spare-0", *(each["metadata"]["uid"] for each in objects)}
-    if world.objects("networkpolicies"):
+    if simulation.objects("networkpolicies"):
         needed |= {"group", "set"}
     for kind in _KINDS:
-        for owner, resources in by_owner(world, kind).items():
+        for owner, resources in by_owner(simulation, kind).items():
             mark = resources[0]["description"]
             if "purpose=kept" in mark or (kind == "floatingip" and "purpose=pod" in mark):
                 continue  # Their owners are no objects.
             is_duplicate = len(resources) > 1 and "purpose=warm" not in mark
             if owner and (is_duplicate or owner.partition("/")[0] not in needed):
                 yield f"leaked: {len(resources)} {kind} {mark}"
-    for port in world.vip_ports():
-        if port["name"][-36:] not in world.octavia.store["loadbalancers"]:
+    for port in vip_ports(simulation.harness):
+        if port["name"][-36:] not in simulation.octavia.store["loadbalancers"]:
             yield f"leaked: {port['name']}"
 
 
-def warm_ports(world):
-    maps = (each for path, each in world.kube.objects.items() if path.startswith(CONFIG_MAPS))
+def warm_ports(simulation):
+    maps = (each for path, each in simulation.kube.objects.items() if path.startswith(CONFIG_MAPS))
     entries = (key for each in maps for key in each.get("data", ()) if key.startswith("warm."))
     offered = {each.removeprefix("warm.v1.") for each in entries}
-    warm = {each["id"] for each in ours(world, "port") if "purpose=warm" in each["description"]}
+    warm = {
+        each["id"] for each in ours(simulation, "port") if "purpose=warm" in each["description"]
+    }
     if offered != warm:
         yield f"{offered} are on offer, but {warm} are warm"
 
 
-def routes(world):
-    for port in (each for each in ours(world, "port") if "router-port" in each["description"]):
-        if port["id"] not in world.cloud.attached or not port["admin_state_up"]:
+def routes(simulation):
+    for port in (each for each in ours(simulation, "port") if "router-port" in each["description"]):
+        if port["id"] not in simulation.cloud.attached or not port["admin_state_up"]:
             yield f"the router's port {port['id']} does not serve"
-    for network in ours(world, "network"):
-        gateways = {e["gateway_ip"] for e in world.cloud.all("subnet", network_id=network["id"])}
-        if not gateways or not gateways <= world.routed_addresses():
+    for network in ours(simulation, "network"):
+        gateways = {
+            e["gateway_ip"] for e in simulation.cloud.all("subnet", network_id=network["id"])
+        }
+        if not gateways or not gateways <= routed_addresses(simulation.harness):
             yield f"{network['name']} is not routed"
 
 

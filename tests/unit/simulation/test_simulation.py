@@ -7,10 +7,11 @@ import unittest
 import uuid
 from unittest import mock
 
+from tests.unit.harness.policies import delete_policy
 from tests.unit.simulation import faults, users
 from tests.unit.simulation.referee import Breach
+from tests.unit.simulation.simulation import Simulation
 from tests.unit.simulation.wishers import Wishers
-from tests.unit.simulation.world import Simulation
 
 # A count, or FIRST:END.
 _ASKED = os.environ.get("K8S_NEUTRON_SEEDS", "200").rpartition(":")
@@ -39,24 +40,24 @@ def simulated(test, seed, **note):
             logging.getLogger().removeHandler(handler)
 
 
-def life(world):
+def life(simulation):
     """One of each kind comes, serves and goes."""
-    world.kube.add("namespaces", "own")
-    world.kube.add("nodes", "n3")
-    world.create_pod("own", "cold", "n2", "friend")
-    world.create_pod("default", "warm", "n1", "stranger")
-    world.guard("other", "stranger", "stranger", namespace="default")
-    world.create_service("own", "web", "friend", "LoadBalancer", 5)
-    world.run(12)
-    users.clear(world)
-    world.run(8)
+    simulation.kube.add("namespaces", "own")
+    simulation.kube.add("nodes", "n3")
+    simulation.create_pod("own", "cold", "n2", "friend")
+    simulation.create_pod("default", "warm", "n1", "stranger")
+    simulation.guard("other", "stranger", "stranger", namespace="default")
+    simulation.create_service("own", "web", "friend", "LoadBalancer", 5)
+    simulation.run(12)
+    users.clear(simulation)
+    simulation.run(8)
 
 
-def nested_life(world):
-    world.create_pod("default", "nested", "n2", "other")
-    world.run(6)
-    users.clear(world)
-    world.run(4)
+def nested_life(simulation):
+    simulation.create_pod("default", "nested", "n2", "other")
+    simulation.run(6)
+    users.clear(simulation)
+    simulation.run(4)
 
 
 class EveryCallTest(unittest.TestCase):
@@ -69,12 +70,12 @@ class EveryCallTest(unittest.TestCase):
                     hit.append(method)
                     return fault
 
-            with simulated(self, seed, call=turn) as world:
-                world.fault_for = fault_for
-                (nested_life if world.has_more_ways else life)(world)
-                world.settle()
+            with simulated(self, seed, call=turn) as simulation:
+                simulation.fault_for = fault_for
+                (nested_life if simulation.has_more_ways else life)(simulation)
+                simulation.settle()
             if not hit:
-                self.assertGreater(turn, 10 if world.has_more_ways else 50)
+                self.assertGreater(turn, 10 if simulation.has_more_ways else 50)
                 return
 
     def test_the_reply_to_each_even_call_is_lost(self):
@@ -96,10 +97,10 @@ class EveryCallTest(unittest.TestCase):
 class RefusedStartTest(unittest.TestCase):
     def refuse_each_in_turn(self, status, apis):
         """The referee judges every write that follows, and then the state at rest."""
-        with simulated(self, seed=1) as world:
-            leader, standby = world.processes
+        with simulated(self, seed=1) as simulation:
+            leader, standby = simulation.processes
             standby.end(seconds_away=10**6)
-            world.run(15)
+            simulation.run(15)
             for turn in itertools.count():
                 calls = itertools.count()
 
@@ -108,18 +109,18 @@ class RefusedStartTest(unittest.TestCase):
                         return faults.refusal(status)
 
                 leader.end(seconds_away=0)
-                world.fault_for = fault_for
-                self.replace_a_server(world, f"server-{turn}")
+                simulation.fault_for = fault_for
+                self.replace_a_server(simulation, f"server-{turn}")
                 if next(calls) <= turn:
                     self.assertGreater(turn, 10)
                     return
 
-    def replace_a_server(self, world, name):
+    def replace_a_server(self, simulation, name):
         """Its policy must isolate it, and its Service must have left it before its port goes."""
-        world.create_pod("default", name, "n1", "server")
-        world.run(5)
-        world.remove("pods", world.find("pods", name))
-        world.settle()
+        simulation.create_pod("default", name, "n1", "server")
+        simulation.run(5)
+        simulation.remove("pods", simulation.find("pods", name))
+        simulation.settle()
 
     def test_each_request_is_forbidden(self):
         self.refuse_each_in_turn(403, ("kube", "neutron", "octavia"))
@@ -131,42 +132,42 @@ class RefusedStartTest(unittest.TestCase):
 class RandomMixTest(unittest.TestCase):
     def live(self, seeds):
         for seed in seeds:
-            with simulated(self, seed) as world:
-                self.suffer(world, seed)
-                self.assert_rests(world)
-                users.clear(world)
-                world.settle()
-                self.assert_policies_leave_nothing(world)
+            with simulated(self, seed) as simulation:
+                self.suffer(simulation, seed)
+                self.assert_rests(simulation)
+                users.clear(simulation)
+                simulation.settle()
+                self.assert_policies_leave_nothing(simulation)
 
-    def suffer(self, world, seed):
-        chance, vandals = world.chance, users.Vandals(world)
-        people = (Wishers if world.has_wishes else users.Users)(world)
+    def suffer(self, simulation, seed):
+        chance, vandals = simulation.chance, users.Vandals(simulation)
+        people = (Wishers if simulation.has_wishes else users.Users)(simulation)
         kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
-        rate, world.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
-        world.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)
-        world.octavia.leaks_ports = chance.random() < 0.3
+        rate, simulation.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
+        simulation.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)
+        simulation.octavia.leaks_ports = chance.random() < 0.3
         for _ in range(25):
             (vandals if seed % 4 > 1 and chance.random() < 0.25 else people).change()
-            world.run(chance.choice((0, 1, 1, 2, 4)))
-        world.fault_for = lambda api, method: None
-        world.on_second = people.replace_lost_pods
-        world.settle()
+            simulation.run(chance.choice((0, 1, 1, 2, 4)))
+        simulation.fault_for = lambda api, method: None
+        simulation.on_second = people.replace_lost_pods
+        simulation.settle()
 
-    def assert_rests(self, world):
+    def assert_rests(self, simulation):
         """After a sweep, a change of leader and its first sweep."""
-        world.run(35)
-        world.settle()
-        writes = world.referee.writes
-        for process in world.processes:
-            process.end(seconds_away=world.seconds_after_crash())
-        world.run(40)
-        self.assertEqual(writes, world.referee.writes)
+        simulation.run(35)
+        simulation.settle()
+        writes = simulation.referee.writes
+        for process in simulation.processes:
+            process.end(seconds_away=simulation.seconds_after_crash())
+        simulation.run(40)
+        self.assertEqual(writes, simulation.referee.writes)
 
-    def assert_policies_leave_nothing(self, world):
+    def assert_policies_leave_nothing(self, simulation):
         """At any other time, the groups that are needed cannot be told without a compiler."""
-        world.referee.is_guarding = False
-        world.delete_policy("server")
-        world.settle()
+        simulation.referee.is_guarding = False
+        delete_policy(simulation.harness, "server")
+        simulation.settle()
 
     def test_faults_in_order(self):
         self.live(each for each in SEEDS if each % 4 == 0)

@@ -6,7 +6,8 @@ from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube.cluster import SECRETS, SIGNING_KEY
 from tests.fakes.trunks import SUBPORT
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
+from tests.unit.harness.events import all_events
 from tests.unit.simulation.kubelets import has_ended
 
 _LASTING = ("server", "friend", "stranger", "default", "kube-system", "n1", "n2")
@@ -29,22 +30,22 @@ _JUNK = (
 )
 
 
-def changeable(world, kind):
-    return [each for each in world.objects(kind) if each["metadata"]["name"] not in _LASTING]
+def changeable(simulation, kind):
+    return [each for each in simulation.objects(kind) if each["metadata"]["name"] not in _LASTING]
 
 
-def clear(world):
+def clear(simulation):
     namespaced = ("pods", "services", "networkpolicies", "ingresses", "statefulsets")
     for kind in (*namespaced, "namespaces", "nodes"):
-        for each in changeable(world, kind):
-            world.remove(kind, each)
+        for each in changeable(simulation, kind):
+            simulation.remove(kind, each)
 
 
 class Users:
     """Names are few, so that namesakes are many."""
 
-    def __init__(self, world):
-        self._world, self._chance = world, world.chance
+    def __init__(self, simulation):
+        self._simulation, self._chance = simulation, simulation.chance
 
     def change(self):
         changes = [self._pod] * 5 + [self._service, self._policy] * 2
@@ -52,30 +53,34 @@ class Users:
 
     def replace_lost_pods(self):
         """As their Events ask, where another has got the address of a port that was deleted."""
-        world = self._world
-        told = (e for e in world.events() if e["reason"] in ("PortLost", "ForeignAddress"))
+        simulation = self._simulation
+        told = (
+            e
+            for e in all_events(simulation.harness)
+            if e["reason"] in ("PortLost", "ForeignAddress")
+        )
         lost = {each["involvedObject"]["uid"] for each in told}
-        for pod in (e for e in changeable(world, "pods") if e["metadata"]["uid"] in lost):
-            sandbox = world.kubelets.sandboxes.get(pod["metadata"]["uid"])
+        for pod in (e for e in changeable(simulation, "pods") if e["metadata"]["uid"] in lost):
+            sandbox = simulation.kubelets.sandboxes.get(pod["metadata"]["uid"])
             extras = (e.bare_addresses[0] for e in (sandbox.extras if sandbox else ()))
-            if sandbox and world.referee.spoiled & {sandbox.addresses[0], *extras}:
-                world.remove("pods", pod)
+            if sandbox and simulation.referee.spoiled & {sandbox.addresses[0], *extras}:
+                simulation.remove("pods", pod)
 
     def _is_free(self, kind, name):
         """Or else it deletes that one, and sometimes makes way for a namesake at once."""
-        if found := self._world.find(kind, name):
-            self._world.remove(kind, found)
+        if found := self._simulation.find(kind, name):
+            self._simulation.remove(kind, found)
         return not found or self._chance.random() < 0.3
 
     def _a_namespace(self):
-        names = (each["metadata"]["name"] for each in changeable(self._world, "namespaces"))
+        names = (each["metadata"]["name"] for each in changeable(self._simulation, "namespaces"))
         return self._chance.choice(["default", *names])
 
     def _pod(self):
         chance = self._chance
         if self._is_free("pods", name := f"p{chance.randrange(6)}"):
             node, role = chance.choice(("n1", "n2")), chance.choice(ROLES)
-            self._world.create_pod(self._a_namespace(), name, node, role, self._wishes())
+            self._simulation.create_pod(self._a_namespace(), name, node, role, self._wishes())
 
     def _wishes(self):
         return {}
@@ -84,30 +89,30 @@ class Users:
         chance, number = self._chance, self._chance.choice((5, 6))
         if self._is_free("services", name := f"s{number}"):
             role, kind = chance.choice(ROLES[1:]), chance.choice(("ClusterIP", "LoadBalancer"))
-            self._world.create_service(self._a_namespace(), name, role, kind, number)
+            self._simulation.create_service(self._a_namespace(), name, role, kind, number)
 
     def _policy(self):
         chance = self._chance
         if self._is_free("networkpolicies", name := f"guard{chance.randrange(2)}"):
             roles = chance.choice(ROLES[1:]), chance.choice(ROLES)
-            self._world.guard(name, *roles, namespace=self._a_namespace())
+            self._simulation.guard(name, *roles, namespace=self._a_namespace())
 
     def _namespace(self):
         if self._is_free("namespaces", name := f"ns{self._chance.randrange(2)}"):
-            self._world.kube.add("namespaces", name)
+            self._simulation.kube.add("namespaces", name)
 
     def _node(self):
         if self._is_free("nodes", "n3"):
-            self._world.kube.add("nodes", "n3")
+            self._simulation.kube.add("nodes", "n3")
 
     def _finish(self):
-        for pod in self._some([e for e in changeable(self._world, "pods") if e["status"]]):
-            self._world.put("pods", pod | {"status": pod["status"] | {"phase": "Succeeded"}})
-            self._world.kubelets.step()
+        for pod in self._some([e for e in changeable(self._simulation, "pods") if e["status"]]):
+            self._simulation.put("pods", pod | {"status": pod["status"] | {"phase": "Succeeded"}})
+            self._simulation.kubelets.step()
 
     def _scribble(self):
         """On what can be wrong without stopping its own object."""
-        world, chance = self._world, self._chance
+        simulation, chance = self._simulation, self._chance
         kind, key = chance.choice(
             (
                 ("pods", "k8s-neutron.io/vif"),
@@ -115,12 +120,12 @@ class Users:
                 ("services", "loadbalancer.openstack.org/connection-limit"),
             )
         )
-        found = [each for each in changeable(world, kind) if kind != "pods" or each["status"]]
+        found = [each for each in changeable(simulation, kind) if kind != "pods" or each["status"]]
         for each in self._some(found):
             annotations = each["metadata"].get("annotations", {}) if kind == "pods" else {}
             metadata = each["metadata"] | {"annotations": annotations | {key: chance.choice(_JUNK)}}
-            if kind != "pods" or not (has_ended(each) or world.referee.spoiled):
-                world.put(kind, each | {"metadata": metadata})
+            if kind != "pods" or not (has_ended(each) or simulation.referee.spoiled):
+                simulation.put(kind, each | {"metadata": metadata})
 
     def _some(self, choices):
         return self._chance.sample(choices, min(1, len(choices)))
@@ -135,22 +140,26 @@ class Vandals(Users):
             self._chance.choice([*acts, self._port, self._balancer])()
 
     def _port(self):
-        world = self._world
-        spared = {each.port for uid, each in world.kubelets.sandboxes.items() if self._lasts(uid)}
-        ours = (e for e in world.cloud.ports if e["device_owner"] in (DEVICE_OWNER, SUBPORT))
+        simulation = self._simulation
+        spared = {
+            each.port for uid, each in simulation.kubelets.sandboxes.items() if self._lasts(uid)
+        }
+        ours = (e for e in simulation.cloud.ports if e["device_owner"] in (DEVICE_OWNER, SUBPORT))
         ours = [e for e in ours if e["name"] != "neighbour" and e["id"] not in spared]
         for port in self._some(ours):
             if "purpose=node" in port["description"]:
                 port["admin_state_up"] = False
             else:
-                world.referee.spoiled.update(each["ip_address"] for each in port["fixed_ips"])
-                world.cloud.destroy_port(port)
+                simulation.referee.spoiled.update(each["ip_address"] for each in port["fixed_ips"])
+                simulation.cloud.destroy_port(port)
 
     def _lasts(self, uid):
-        return any(self._world.kube.pod(name)["metadata"]["uid"] == uid for name in _LASTING[:3])
+        return any(
+            self._simulation.kube.pod(name)["metadata"]["uid"] == uid for name in _LASTING[:3]
+        )
 
     def _balancer(self):
-        cloud, octavia = self._world.cloud, self._world.octavia
+        cloud, octavia = self._simulation.cloud, self._simulation.octavia
         at_rest = [each for each in octavia.balancers if each["id"] not in octavia._work]
         for balancer in self._some([each for each in at_rest if each["name"] != "default/server"]):
             pools, how = octavia.parts("pools", balancer), self._chance.randrange(5)
@@ -170,7 +179,7 @@ class Vandals(Users):
                     pool["members"] = []
 
     def _floating_ip(self):
-        cloud = self._world.cloud
+        cloud = self._simulation.cloud
         for each in self._some([e for e in cloud.all("floatingip") if e["name"] != "neighbour"]):
             if self._chance.random() < 0.5:
                 each["port_id"] = None
@@ -178,19 +187,19 @@ class Vandals(Users):
                 cloud.delete("floatingip", each)
 
     def _router(self):
-        cloud = self._world.cloud
+        cloud = self._simulation.cloud
         for port in self._some(cloud.all("port", name="k8s-neutron-router")):
             if self._chance.random() < 0.5:
                 port["admin_state_up"] = False
             else:
-                cloud.remove_router_interface(self._world.router, port["id"])
+                cloud.remove_router_interface(self._simulation.harness.router, port["id"])
 
     def _key(self):
-        kube, path = self._world.kube, f"{SECRETS}/{SIGNING_KEY}"
+        kube, path = self._simulation.kube, f"{SECRETS}/{SIGNING_KEY}"
         if path in kube.objects and self._chance.random() < 0.5:
             kube.delete(path)
         else:
-            kube.put(path, World().kube.objects[path])
+            kube.put(path, Harness().kube.objects[path])
 
     def _history(self):
-        self._world.kube.forget_history()
+        self._simulation.kube.forget_history()

@@ -3,7 +3,7 @@
 import uuid
 
 from tests import ingresses
-from tests.unit.handlers.pod.annotations.world import FLOATING, GROUPS, INWARDS, KEEP, STATEFUL_SET
+from tests.unit.harness.pod_annotations import FLOATING, GROUPS, INWARDS, KEEP, STATEFUL_SET
 from tests.unit.simulation.users import ROLES, Users, changeable
 
 _WISHES = {FLOATING: ("auto",), GROUPS: ("label", "open"), INWARDS: ("1M", "2M")}
@@ -19,44 +19,44 @@ class Wishers(Users):
         return {key: chance.choice(each) for key, each in _WISHES.items() if chance.random() < 0.5}
 
     def _replica(self):
-        world, chance = self._world, self._chance
-        if STATEFUL_SET not in world.kube.objects:
+        simulation, chance = self._simulation, self._chance
+        if STATEFUL_SET not in simulation.kube.objects:
             self._stateful_set()
-        if found := world.find("pods", name := chance.choice(("db-0", "db-0", "db-1"))):
-            world.remove("pods", found)
-            world.run(chance.choice((0, 0, 3)))
+        if found := simulation.find("pods", name := chance.choice(("db-0", "db-0", "db-1"))):
+            simulation.remove("pods", found)
+            simulation.run(chance.choice((0, 0, 3)))
         node, role = chance.choice(("n1", "n2")), chance.choice(ROLES)
-        uid = world.kube.objects[STATEFUL_SET]["metadata"]["uid"]
+        uid = simulation.kube.objects[STATEFUL_SET]["metadata"]["uid"]
         owners = [{"kind": "StatefulSet", "controller": True, "uid": uid}]
         wishes = self._wishes() | {KEEP: "true"}
-        world.create_pod("default", name, node, role, wishes, ownerReferences=owners)
+        simulation.create_pod("default", name, node, role, wishes, ownerReferences=owners)
 
     def _stateful_set(self):
-        world = self._world
-        if found := world.find("statefulsets", "db"):
-            for pod in world.objects("pods"):
+        simulation = self._simulation
+        if found := simulation.find("statefulsets", "db"):
+            for pod in simulation.objects("pods"):
                 if KEEP in pod["metadata"]["annotations"]:
-                    world.remove("pods", pod)
-            world.remove("statefulsets", found)
+                    simulation.remove("pods", pod)
+            simulation.remove("statefulsets", found)
         else:
             metadata = {"namespace": "default", "name": "db", "uid": str(uuid.uuid4())}
-            world.put("statefulsets", {"metadata": metadata, "spec": {"replicas": 2}})
+            simulation.put("statefulsets", {"metadata": metadata, "spec": {"replicas": 2}})
 
     def _edit(self):
-        for pod in self._some(changeable(self._world, "pods")):
+        for pod in self._some(changeable(self._simulation, "pods")):
             annotations = pod["metadata"]["annotations"]
             others = {key: text for key, text in annotations.items() if key not in _WISHES}
             metadata = pod["metadata"] | {"annotations": others | self._wishes()}
-            self._world.put("pods", pod | {"metadata": metadata})
+            self._simulation.put("pods", pod | {"metadata": metadata})
 
     def _ingress(self):
         """Each path is named after its Service, which may be missing."""
-        world, chance = self._world, self._chance
-        found = world.find("ingresses", name := f"door{chance.randrange(2)}")
+        simulation, chance = self._simulation, self._chance
+        found = simulation.find("ingresses", name := f"door{chance.randrange(2)}")
         if found and chance.random() < 0.4:
-            world.remove("ingresses", found)
+            simulation.remove("ingresses", found)
             return
         names = chance.sample(("server", "s5", "s6"), chance.randint(1, 3))
         paths = (("", f"/{each}", "Prefix", ingresses.backend(each)) for each in names)
         new = {"metadata": {"namespace": "default", "name": name, "uid": str(uuid.uuid4())}}
-        world.put("ingresses", (found or new) | {"spec": ingresses.spec(*paths)})
+        simulation.put("ingresses", (found or new) | {"spec": ingresses.spec(*paths)})

@@ -1,19 +1,27 @@
 from k8s_neutron.handlers.ingress.spec import annotations
 from tests.ingresses import spec
 from tests.unit.handlers.ingress.test_reconciler import A, IngressCase
+from tests.unit.harness.events import ingress_event
+from tests.unit.harness.ingresses import ingress_addresses, route_of
 
 
 class AnnotationsTest(IngressCase):
     def test_an_unknown_key_of_ours_is_named_with_the_nearest_real_one(self):
         self.serve(spec(default=A), annotations={"k8s-neutron.io/floatingip": "true"})
-        self.assertIn("k8s-neutron.io/floating-ip", self.world.told("AnnotationUnknown"))
-        self.assertEqual("a", self.world.outcome())
+        self.assertIn(
+            "k8s-neutron.io/floating-ip", ingress_event(self.harness, "AnnotationUnknown")
+        )
+        self.assertEqual("a", route_of(self.harness))
 
     def test_a_misspelt_internal_annotation_gives_no_public_address(self):
         self.serve(spec(default=A), annotations={"octavia.ingress.kubernetes.io/intenal": "true"})
-        self.assertEqual([], self.world.cloud.all("floatingip"))
-        self.assertEqual([self.world.octavia.balancers[0]["vip_address"]], self.world.shown())
-        self.assertIn(f"Did you mean {annotations.INTERNAL}?", self.world.told("NotExposed"))
+        self.assertEqual([], self.harness.cloud.all("floatingip"))
+        self.assertEqual(
+            [self.harness.octavia.balancers[0]["vip_address"]], ingress_addresses(self.harness)
+        )
+        self.assertIn(
+            f"Did you mean {annotations.INTERNAL}?", ingress_event(self.harness, "NotExposed")
+        )
 
     def test_which_keys_count_as_a_misspelling(self):
         for key in (

@@ -10,7 +10,9 @@ from hypothesis import strategies as st
 
 from k8s_neutron.handlers.ingress.spec import patterns
 from tests.ingresses import backend, backend_for, is_host, spec
-from tests.unit.handlers.ingress.world import IngressWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.ingresses import put_ingress, put_secret, route_of
+from tests.unit.harness.requests import octavia_writes
 
 HOSTS = ("", "a.x", "b.x", "*.x", "a.a.x", "*.a.x", "a-x")
 PATHS = ("/", "/a", "/a/", "/ab", "/a/b", "/a/b/", "/a.b", "/a+", "/A", "/(a|b)$")
@@ -50,53 +52,55 @@ def specified(wanted):
 
 
 class RoutingTest(unittest.TestCase):
-    def settle(self, world):
+    def settle(self, harness):
         for _ in range(100):
-            before = len(world.octavia_writes())
-            world.run(6)
-            if len(world.octavia_writes()) == before:
+            before = len(octavia_writes(harness))
+            harness.run(6)
+            if len(octavia_writes(harness)) == before:
                 return
         self.fail("It does not come to rest.")
 
-    def edit(self, world, old, new):
+    def edit(self, harness, old, new):
         strays = []
 
         def check(method, path):
             for request, *allowed in zip(REQUESTS, *tables, strict=True) if method != "GET" else ():
-                if (outcome := world.outcome(*request)) not in allowed:
+                if (outcome := route_of(harness, *request)) not in allowed:
                     strays.append((request, outcome, allowed))
 
-        tables, world.octavia.after_request = [specified(old), specified(new)], check
-        world.put_ingress(new)
-        self.settle(world)
+        tables, harness.octavia.after_request = [specified(old), specified(new)], check
+        put_ingress(harness, new)
+        self.settle(harness)
         self.assertEqual([], strays[:3])
-        self.assertEqual(tables[1], [world.outcome(*each) for each in REQUESTS])
+        self.assertEqual(tables[1], [route_of(harness, *each) for each in REQUESTS])
 
     def test_at_each_step_of_an_edit_a_request_goes_where_the_old_or_the_new_spec_says(self):
         for seed in range(40):
-            chance, world = random.Random(seed), IngressWorld()
+            chance, harness = random.Random(seed), Harness(services=True, ingresses=True)
             specs = [any_spec(chance) for _ in range(4)]
             with self.subTest(seed=seed):
                 for old, new in itertools.pairwise([specs[0], *specs]):
-                    self.edit(world, old, new)
+                    self.edit(harness, old, new)
 
     def test_no_request_for_a_tls_host_reaches_a_pod_in_the_clear(self):
         for seed in range(60):
-            chance, world = random.Random(seed), IngressWorld()
-            world.barbican.is_in_catalog = has_barbican = seed % 2 == 0
-            world.put_secret("key")
+            chance, harness = random.Random(seed), Harness(services=True, ingresses=True)
+            harness.barbican.is_in_catalog = has_barbican = seed % 2 == 0
+            put_secret(harness, "key")
             secured = chance.sample(HOSTS[1:], chance.choice((0, 1, 1, 2, 3)))
             wanted = any_spec(chance) | {"tls": [{"hosts": secured, "secretName": "key"}]}
-            world.put_ingress(wanted)
-            self.settle(world)
+            put_ingress(harness, wanted)
+            self.settle(harness)
             for (host, path), target in zip(REQUESTS, specified(wanted), strict=True):
-                plain, note = world.outcome(host, path), (seed, host, path)
+                plain, note = route_of(harness, host, path), (seed, host, path)
                 if any(is_host(each, host) for each in secured or [""]):
                     name = host.partition(":")[0].lower().removesuffix(".")
                     self.assertIn(plain, (403, has_barbican and f"https://{name}{path}"), note)
                 else:
                     self.assertEqual(target, plain, note)
-                self.assertEqual(target if has_barbican else None, world.outcome(host, path, 443))
+                self.assertEqual(
+                    target if has_barbican else None, route_of(harness, host, path, 443)
+                )
 
     @given(st.text(max_size=12), st.text("a.*\\ '#/%", max_size=3), st.booleans())
     def test_any_text_stays_text(self, text, other, is_exact):

@@ -4,43 +4,57 @@ import itertools
 
 from k8s_neutron.kube.pod import pod_path
 from tests.policies.chance import NAMESPACES, PORTS, Chance
-from tests.unit.handlers.network_policy.shuffled import ShuffledWorld
-from tests.unit.handlers.network_policy.world import EGRESS, INGRESS
+from tests.unit.harness import Harness
+from tests.unit.harness.nodes import node_addresses
+from tests.unit.harness.pods import (
+    add_labelled_pod,
+    interface_of,
+    pod_addresses,
+    port_of,
+    set_labels,
+)
+from tests.unit.harness.policies import delete_policy, put_policy
+from tests.unit.harness.security_groups import EGRESS, INGRESS, passing_packets
+from tests.unit.harness.services import add_service, set_endpoints
+from tests.unit.harness.workers import ShuffledWorkers
 from tests.unit.policy.scene import OPERATORS, Scene
 
 _FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
 
 
-class History(ShuffledWorld):
+class History:
     def __init__(self, seed):
-        chance = Chance(seed)
+        self.chance = chance = Chance(seed)
         self.scene = scene = Scene(chance, OPERATORS[seed % len(OPERATORS)])
-        super().__init__(chance, scene.operator, address_groups=seed % 3 != 0)
-        scene.nodes = {node: self.node_addresses(node)[0] for node in ("n1", "n2")}
+        self.workers = ShuffledWorkers(chance)
+        policies = {"operator": scene.operator, "address_groups": seed % 3 != 0}
+        self.harness = Harness(services=True, policies=policies, work=self.workers.work)
+        self.workers.interleave(self.harness)
+        scene.nodes = {node: node_addresses(self.harness, node)[0] for node in ("n1", "n2")}
         for name, labels in scene.namespaces.items():
-            self.kube.add("namespaces", name, labels=labels)
+            self.harness.kube.add("namespaces", name, labels=labels)
         for _ in range(4):
             self.create_pod()
         self.rest()
         for name, front in _FRONTS:
-            self.add_service(name, (), addresses=front[:1])
+            add_service(self.harness, name, (), addresses=front[:1])
             self.change_service((name, front))
         self.rest()
 
     def rest(self, seconds=12):
-        self.run(seconds)
+        self.harness.run(seconds)
         for pod in self.scene.pods:
-            pod.addresses = self.addresses(pod.name, pod.namespace)
+            pod.addresses = pod_addresses(self.harness, pod.name, pod.namespace)
 
     def create_pod(self):
         pod = self.scene.new_pod()
-        self.add_pod(pod.name, pod.labels, pod.namespace, pod.node, pod.ports)
+        add_labelled_pod(self.harness, pod.name, pod.labels, pod.namespace, pod.node, pod.ports)
 
     def remove_pod(self):
         scene = self.scene
         if len(scene.pods) > 3:
             pod = scene.pods.pop(self.chance.randrange(len(scene.pods)))
-            self.kube.delete_pod(pod.name, pod.namespace)
+            self.harness.kube.delete_pod(pod.name, pod.namespace)
             for name, front in _FRONTS:
                 self._serve(
                     name, front, [e for e in scene.services[front] if e[0] not in pod.addresses]
@@ -49,26 +63,26 @@ class History(ShuffledWorld):
     def label_pod(self):
         pod = self.chance.choice(self.scene.pods)
         pod.labels = self.chance.labels()
-        self.label(pod_path(pod.namespace, pod.name), pod.labels)
+        set_labels(self.harness, pod_path(pod.namespace, pod.name), pod.labels)
 
     def label_namespace(self):
         name = self.chance.choice(NAMESPACES)
         self.scene.namespaces[name] = self.chance.labels()
-        self.label(f"/api/v1/namespaces/{name}", self.scene.namespaces[name])
+        set_labels(self.harness, f"/api/v1/namespaces/{name}", self.scene.namespaces[name])
 
     def create_policy(self):
         namespace, name = key = self.scene.new_policy()
-        self.put_policy(name, namespace, **self.scene.policies[key])
+        put_policy(self.harness, name, namespace, **self.scene.policies[key])
 
     def edit_policy(self):
         for key in self._a_policy():
             self.scene.policies[key] = self.chance.edited(self.scene.policies[key])
-            self.put_policy(key[1], key[0], **self.scene.policies[key])
+            put_policy(self.harness, key[1], key[0], **self.scene.policies[key])
 
     def remove_policy(self):
         for key in self._a_policy():
             del self.scene.policies[key]
-            self.delete_policy(key[1], key[0])
+            delete_policy(self.harness, key[1], key[0])
 
     def change_service(self, which=None):
         name, front = which or self.chance.choice(_FRONTS)
@@ -91,7 +105,7 @@ class History(ShuffledWorld):
     def _serve(self, name, front, backends):
         self.scene.services[front] = backends
         ports = [("TCP80", "TCP", port) for _, port in backends[:1]]
-        self.set_endpoints(name, [address for address, _ in backends], ports=ports)
+        set_endpoints(self.harness, name, [address for address, _ in backends], ports=ports)
 
     def expectations(self, packets):
         """For each pod and direction, the packets that must pass and those that must not."""
@@ -107,9 +121,11 @@ class History(ShuffledWorld):
         """What passes although all the states forbid it, and what is cut although all allow it."""
         opened, cut = set(), set()
         for pod, direction in states[-1]:
-            if not self.interface(pod.name, pod.namespace):
+            if not interface_of(self.harness, pod.name, pod.namespace):
                 continue
-            passing = self.passing(self.port(pod.name, pod.namespace), direction, packets)
+            passing = passing_packets(
+                self.harness, port_of(self.harness, pod.name, pod.namespace), direction, packets
+            )
             known = [each[pod, direction] for each in states if (pod, direction) in each]
             allowed, forbidden = (set.intersection(*each) for each in zip(*known, strict=True))
             opened.update((pod, direction, *each) for each in passing & forbidden)

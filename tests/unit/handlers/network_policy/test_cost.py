@@ -7,7 +7,12 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
 from k8s_neutron.kube.network_policy import POLICIES_BY_UID
 from k8s_neutron.kube.selector import Selector
-from tests.unit.handlers.network_policy.world import INGRESS, PolicyWorld, admitting
+from tests.unit.harness import Harness
+from tests.unit.harness.events import policy_event
+from tests.unit.harness.pods import add_labelled_pod, interface_of, port_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, put_policy
+from tests.unit.harness.requests import neutron_writes
+from tests.unit.harness.security_groups import INGRESS, passes
 
 POST_RULES = "POST", "security-group-rules"
 
@@ -18,69 +23,69 @@ def on_ports(count):
 
 class LargePolicyTest(unittest.TestCase):
     def setUp(self):
-        self.world = PolicyWorld()
-        _, self.peer = self.world.start("a", "b")
-        self.world.put_policy("p", **on_ports(1))
-        self.world.run()
-        self.world.cloud.requests.clear()
+        self.harness = Harness(services=True, policies=True)
+        _, self.peer = start_labelled_pods(self.harness, "a", "b")
+        put_policy(self.harness, "p", **on_ports(1))
+        self.harness.run()
+        self.harness.cloud.requests.clear()
 
     def rules(self):
-        (group,) = self.world.cloud.all("security_group", name="k8s-neutron-policy-default/p")
+        (group,) = self.harness.cloud.all("security_group", name="k8s-neutron-policy-default/p")
         return group["security_group_rules"]
 
     def test_its_rules_are_created_in_bulk(self):
-        self.world.put_policy("p", **on_ports(101))
-        self.world.run()
+        put_policy(self.harness, "p", **on_ports(101))
+        self.harness.run()
         self.assertEqual(202, len(self.rules()))
-        self.assertTrue(self.world.passes("a", INGRESS, self.peer, 201))
-        self.assertEqual(4, self.world.cloud.requests.count(POST_RULES))
+        self.assertTrue(passes(self.harness, "a", INGRESS, self.peer, 201))
+        self.assertEqual(4, self.harness.cloud.requests.count(POST_RULES))
 
     def test_neither_adding_nor_removing_plans_once_for_each_rule(self):
         for count in (101, 1):
             with mock.patch.object(StepPlanner, "step_for", autospec=True) as planned:
                 planned.side_effect = _STEP_FOR
-                self.world.put_policy("p", **on_ports(count))
-                self.world.run()
+                put_policy(self.harness, "p", **on_ports(count))
+                self.harness.run()
             self.assertEqual(2 * count, len(self.rules()))
             self.assertLess(planned.call_count, 20)
 
     def test_at_the_quota_it_gets_every_rule_that_fits(self):
-        cloud = self.world.cloud
+        cloud = self.harness.cloud
         cloud.quotas["security_group_rule"] = len(cloud.all("security_group_rule")) + 30
-        self.world.put_policy("p", **on_ports(101))
-        self.world.run(1)
+        put_policy(self.harness, "p", **on_ports(101))
+        self.harness.run(1)
         self.assertEqual(32, len(self.rules()))
         self.assertLess(cloud.requests.count(POST_RULES), 6)
 
     def test_a_rule_that_neutron_rejects_does_not_keep_out_the_rest_of_its_request(self):
-        add = self.world.cloud.add
+        add = self.harness.cloud.add
 
         def reject_one(kind, /, **fields):
             if fields.get("port_range_min") == 5:
                 raise CloudError(400, "BadRequest", "not this port")
             return add(kind, **fields)
 
-        self.world.cloud.add = reject_one
-        self.world.put_policy("p", **on_ports(10))
-        self.world.run(5)
+        self.harness.cloud.add = reject_one
+        put_policy(self.harness, "p", **on_ports(10))
+        self.harness.run(5)
         self.assertEqual(18, len(self.rules()))
-        self.assertIn("not this port", self.world.told_policy("p", "NeutronRefused"))
+        self.assertIn("not this port", policy_event(self.harness, "p", "NeutronRefused"))
 
     def test_a_rule_that_is_wanted_again_during_a_removal_stays(self):
-        world = self.world
-        world.put_policy("p", **on_ports(10))
-        world.run()
+        harness = self.harness
+        put_policy(harness, "p", **on_ports(10))
+        harness.run()
 
         def undo_the_edit(method, path):
             if method == "DELETE":
-                world.put_policy("p", **on_ports(10))
-                world.controller.context.informer(POLICIES_BY_UID).catch_up()
+                put_policy(harness, "p", **on_ports(10))
+                harness.context.informer(POLICIES_BY_UID).catch_up()
 
-        world.cloud.after_request = undo_the_edit
-        world.cloud.requests.clear()
-        world.put_policy("p", **on_ports(1))
-        world.run()
-        self.assertEqual(["DELETE", "POST"], [method for method, _ in world.cloud_writes()])
+        harness.cloud.after_request = undo_the_edit
+        harness.cloud.requests.clear()
+        put_policy(harness, "p", **on_ports(1))
+        harness.run()
+        self.assertEqual(["DELETE", "POST"], [method for method, _ in neutron_writes(harness)])
 
 
 _STEP_FOR = StepPlanner.step_for
@@ -88,37 +93,39 @@ _STEP_FOR = StepPlanner.step_for
 
 class PodStartTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = PolicyWorld()
-        world.kube.page = 500
+        self.harness = harness = Harness(services=True, policies=True)
+        harness.kube.page = 500
         for number in range(10):
-            world.put_policy(f"p{number}", **admitting(f"app{number}", "b"))
-        world.start("app0")
+            put_policy(harness, f"p{number}", **admitting(f"app{number}", "b"))
+        start_labelled_pods(harness, "app0")
         self.lists = 0
-        world.kube.before_request = self.count
+        harness.kube.before_request = self.count
 
     def count(self, method, path, query):
         self.lists += (method, path.endswith("/default/networkpolicies")) == ("GET", True)
 
     def test_pods_that_start_together_list_the_policies_once_each_and_once_for_all(self):
-        self.world.start("app1", "app2", "app3")
+        start_labelled_pods(self.harness, "app1", "app2", "app3")
         self.assertEqual(4, self.lists)
 
     def test_policies_that_have_not_changed_are_not_parsed_again(self):
         with mock.patch.object(Selector, "parse", wraps=Selector.parse) as parse:
-            self.world.start("app1")
+            start_labelled_pods(self.harness, "app1")
         self.assertEqual(0, parse.call_count)
 
     def test_a_policy_that_comes_while_the_port_is_made_holds_back_the_announcement(self):
-        world = self.world
+        harness = self.harness
 
         def edit_a_policy(method, path):
             if (method, path) == ("POST", "ports"):
-                world.put_policy("p1", **admitting("late", "b"))
+                put_policy(harness, "p1", **admitting("late", "b"))
 
-        world.cloud.after_request = edit_a_policy
-        world.add_pod("late")
-        world.run(1)
-        self.assertEqual((True, None), (bool(world.port("late")), world.interface("late")))
-        world.run(5)
-        self.assertTrue(world.interface("late"))
-        self.assertFalse(world.passes("late", INGRESS, "10.0.0.200"))
+        harness.cloud.after_request = edit_a_policy
+        add_labelled_pod(harness, "late")
+        harness.run(1)
+        self.assertEqual(
+            (True, None), (bool(port_of(harness, "late")), interface_of(harness, "late"))
+        )
+        harness.run(5)
+        self.assertTrue(interface_of(harness, "late"))
+        self.assertFalse(passes(harness, "late", INGRESS, "10.0.0.200"))

@@ -5,58 +5,62 @@ import unittest
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.network_policy.world import PolicyWorld, to
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import port_of, start_labelled_pods
+from tests.unit.harness.policies import delete_policy, policy_groups, put_policy, to
+from tests.unit.harness.security_groups import group_names
+from tests.unit.harness.services import add_service, change_service
 
 
 class GroupMovesTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = PolicyWorld()
-        world.add_service(endpoints=world.start("a"), type="LoadBalancer")
-        world.run(10)
-        (opening,) = world.cloud.all("security_group", name="k8s-neutron-service-default/web")
+        self.harness = harness = Harness(services=True, policies=True)
+        add_service(harness, endpoints=start_labelled_pods(harness, "a"), type="LoadBalancer")
+        harness.run(10)
+        (opening,) = harness.cloud.all("security_group", name="k8s-neutron-service-default/web")
         self.opening = opening["id"]
-        self.change = "PUT", f"ports/{world.port('a')['id']}"
+        self.change = "PUT", f"ports/{port_of(harness, 'a')['id']}"
         self.deletion = "DELETE", f"security-groups/{self.opening}"
         self.sent_meanwhile = None
 
     def isolate(self):
-        self.world.put_policy("p", **to(app="a"))
-        self.world.run(10)
+        put_policy(self.harness, "p", **to(app="a"))
+        self.harness.run(10)
 
     def unexpose(self):
-        self.world.change_service(type="ClusterIP")
+        change_service(self.harness, type="ClusterIP")
 
     def during(self, request, hook, meanwhile, when=lambda: True):
         """The other workers go on while this request is under way."""
-        world = self.world
+        harness = self.harness
 
         def interleave(*sent):
             if sent == request and self.sent_meanwhile is None and when():
-                self.sent_meanwhile, first = [], len(world.cloud.requests)
+                self.sent_meanwhile, first = [], len(harness.cloud.requests)
                 meanwhile()
-                self.sent_meanwhile = world.cloud.requests[first:]
+                self.sent_meanwhile = harness.cloud.requests[first:]
 
-        setattr(world.cloud, hook, interleave)
+        setattr(harness.cloud, hook, interleave)
 
     def unexpose_and_run(self):
         self.unexpose()
-        self.world.run(5)
+        self.harness.run(5)
 
     def assert_ends_unexposed(self, without):
-        self.world.wait(1)
+        self.harness.wait(1)
         self.assertNotIn(without, self.sent_meanwhile)
-        self.assertNotIn(self.opening, self.world.cloud.store["security_group"])
+        self.assertNotIn(self.opening, self.harness.cloud.store["security_group"])
 
     def test_not_while_a_port_gets_it(self):
         self.isolate()
         self.during(self.change, "before_request", self.unexpose_and_run)
-        self.world.delete_policy("p")
+        delete_policy(self.harness, "p")
         self.assert_ends_unexposed(without=self.deletion)
-        self.assertEqual({"pods"}, self.world.group_names("a"))
+        self.assertEqual({"pods"}, group_names(self.harness, "a"))
 
     def test_not_while_a_port_loses_it(self):
         def has_lost_it():
-            return self.opening not in self.world.port("a")["security_groups"]
+            return self.opening not in port_of(self.harness, "a")["security_groups"]
 
         self.during(self.change, "after_request", self.unexpose_and_run, has_lost_it)
         self.isolate()
@@ -64,7 +68,7 @@ class GroupMovesTest(unittest.TestCase):
 
     def test_no_port_is_given_or_made_with_one_that_is_going(self):
         self.isolate()
-        world, ports = self.world, self.world.controller.context.project.pod_ports
+        harness, ports = self.harness, self.harness.context.project.pod_ports
         (port,), refusals = ports.all(), []
 
         def attempt():
@@ -80,21 +84,23 @@ class GroupMovesTest(unittest.TestCase):
 
         self.during(self.deletion, "before_request", attempt)
         self.unexpose()
-        world.run(10)
+        harness.run(10)
         self.assertEqual([], self.sent_meanwhile)
         self.assertEqual([True] * 2, ["is being deleted" in each for each in refusals])
 
     def test_after_a_lost_reply_the_port_is_told_again_before_its_old_groups_go(self):
-        world = self.world
+        harness = self.harness
         self.isolate()
 
         def lose():
             raise Outage("Lost", "The reply is lost.")
 
-        first = len(world.cloud.requests)
+        first = len(harness.cloud.requests)
         self.during(self.change, "after_request", lose)
-        world.delete_policy("p")
-        world.wait(1)
-        writes = [each for each in world.cloud.requests[first:] if each[0] != "GET"]
+        delete_policy(harness, "p")
+        harness.wait(1)
+        writes = [each for each in harness.cloud.requests[first:] if each[0] != "GET"]
         self.assertEqual([self.change] * 2, writes[:2])
-        self.assertEqual(({"DELETE"}, []), ({each[0] for each in writes[2:]}, world.ours()))
+        self.assertEqual(
+            ({"DELETE"}, []), ({each[0] for each in writes[2:]}, policy_groups(harness))
+        )

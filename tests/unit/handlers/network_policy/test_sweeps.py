@@ -2,52 +2,55 @@
 
 import unittest
 
-from tests.unit.handlers.network_policy.world import EGRESS, PolicyWorld, admitting, to
-from tests.unit.handlers.service.world import LONG
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import pod_addresses, port_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, put_policy, to
+from tests.unit.harness.security_groups import EGRESS, add_group, add_rule, group_names
+from tests.unit.harness.services import LONG, add_service
 
 _NAME = "k8s-neutron-service-default/web"
 
 
 def exposing(**policy):
-    world = PolicyWorld()
+    harness = Harness(services=True, policies=True)
     if policy:
-        world.put_policy("guard", **policy)
-    address, _ = world.start("web", "other")
-    world.add_service(endpoints=[address], type="LoadBalancer")
-    world.run(LONG)
-    world.resync()
-    return world
+        put_policy(harness, "guard", **policy)
+    address, _ = start_labelled_pods(harness, "web", "other")
+    add_service(harness, endpoints=[address], type="LoadBalancer")
+    harness.run(LONG)
+    harness.resync()
+    return harness
 
 
-def openings(world):
+def openings(harness):
     def of(group):
         rules = [(e["direction"], e.get("port_range_max")) for e in group["security_group_rules"]]
-        ports = [e["name"] for e in world.cloud.ports if group["id"] in e["security_groups"]]
+        ports = [e["name"] for e in harness.cloud.ports if group["id"] in e["security_groups"]]
         return rules, ports, sorted(group["tags"])
 
-    return [of(e) for e in world.cloud.all("security_group") if "=service" in e["description"]]
+    return [of(e) for e in harness.cloud.all("security_group") if "=service" in e["description"]]
 
 
 class OpeningsTest(unittest.TestCase):
     def test_one_that_is_intact_costs_no_request_of_its_own(self):
         for policy in ({}, admitting("web")):
             with self.subTest(policy=policy):
-                world = exposing(**policy)
+                harness = exposing(**policy)
                 costs = []
                 for number in (6, 7):
-                    world.cloud.requests.clear()
-                    world.resync()
-                    costs.append(len(world.cloud.requests))
+                    harness.cloud.requests.clear()
+                    harness.resync()
+                    costs.append(len(harness.cloud.requests))
                     more = {"addresses": [f"10.96.0.{number}"], "type": "LoadBalancer"}
-                    world.add_service(f"web{number}", world.addresses("web")[:1], **more)
-                    world.run(LONG)
-                    world.resync()  # It reads the port that has got another group.
-                self.assertEqual((3, costs[0]), (len(openings(world)), costs[1]))
+                    add_service(harness, f"web{number}", pod_addresses(harness, "web")[:1], **more)
+                    harness.run(LONG)
+                    harness.resync()  # It reads the port that has got another group.
+                self.assertEqual((3, costs[0]), (len(openings(harness)), costs[1]))
 
     def test_each_outside_change_is_undone_by_one_sweep(self):
-        def lose_group(world, group):
-            world.port("web")["security_groups"].remove(group["id"])
-            world.cloud.delete("security_group", group)
+        def lose_group(harness, group):
+            port_of(harness, "web")["security_groups"].remove(group["id"])
+            harness.cloud.delete("security_group", group)
 
         changes = {
             "a rule has gone": lambda w, group: w.cloud.delete(
@@ -62,24 +65,24 @@ class OpeningsTest(unittest.TestCase):
         }
         for name, change in changes.items():
             with self.subTest(name):
-                world = exposing()
-                before = openings(world)
-                change(world, *world.cloud.all("security_group", name=_NAME))
-                self.assertNotEqual(before, openings(world))
-                world.resync()
-                self.assertEqual(before, openings(world))
+                harness = exposing()
+                before = openings(harness)
+                change(harness, *harness.cloud.all("security_group", name=_NAME))
+                self.assertNotEqual(before, openings(harness))
+                harness.resync()
+                self.assertEqual(before, openings(harness))
 
 
 class PortsTest(unittest.TestCase):
     def test_a_group_of_others_is_taken_away_once_it_has_a_rule_for_the_isolated_direction(self):
-        world = exposing(**to(app="web"), policyTypes=["Ingress"])
-        group_id = world.add_group("label")
-        world.port("web")["security_groups"].append(group_id)
-        world.resync()
-        world.resync()
-        self.assertIn("label", world.group_names("web"))
+        harness = exposing(**to(app="web"), policyTypes=["Ingress"])
+        group_id = add_group(harness, "label")
+        port_of(harness, "web")["security_groups"].append(group_id)
+        harness.resync()
+        harness.resync()
+        self.assertIn("label", group_names(harness, "web"))
 
-        world.add_rule(group_id, direction="ingress", ethertype="IPv4")
-        world.controller.manager.request_resync("policy")
-        world.run()
-        self.assertNotIn("label", world.group_names("web"))
+        add_rule(harness, group_id, direction="ingress", ethertype="IPv4")
+        harness.app.manager.request_resync("policy")
+        harness.run()
+        self.assertNotIn("label", group_names(harness, "web"))

@@ -5,16 +5,18 @@ from dataclasses import replace
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.node import node_map_name
 from k8s_neutron.runtime.outcome import BadSetting, Outage
-from tests.unit.handlers.world import RoutedWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_message
+from tests.unit.harness.requests import neutron_writes
 
 MAP = f"{CONFIG_MAPS}/k8s-neutron-node-n1"
 
 
 class NodeHandlerTest(unittest.TestCase):
     def setUp(self):
-        self.world = RoutedWorld()
-        self.kube, self.cloud = self.world.kube, self.world.cloud
-        self.world.run()
+        self.harness = Harness(routed=True)
+        self.kube, self.cloud = self.harness.kube, self.harness.cloud
+        self.harness.run()
 
     def ports(self):
         return self.cloud.all("port", name="k8s-neutron-node-n1")
@@ -23,9 +25,9 @@ class NodeHandlerTest(unittest.TestCase):
         return json.loads(self.kube.objects[MAP]["data"]["v1.json"])
 
     def reconfigure(self, **changes):
-        self.world.layout = replace(self.world.layout, **changes)
-        self.world.restart()
-        self.world.run()
+        self.harness.topology_settings = replace(self.harness.topology_settings, **changes)
+        self.harness.restart()
+        self.harness.run()
 
     def routes(self):
         return {
@@ -46,13 +48,13 @@ class NodeHandlerTest(unittest.TestCase):
     def test_the_order_in_which_neutron_lists_addresses_changes_nothing(self):
         before = self.document()
         self.ports()[0]["fixed_ips"].reverse()
-        self.world.resync()
+        self.harness.resync()
         self.assertEqual(before, self.document())
 
     def test_a_subnet_from_a_pools_new_range_is_routed_without_a_sweep(self):
-        self.world.pool["prefixes"].insert(0, "10.5.0.0/24")
+        self.harness.subnet_pool["prefixes"].insert(0, "10.5.0.0/24")
         self.kube.add("namespaces", "a")
-        self.world.run()
+        self.harness.run()
         self.assertIn("10.5.0.0/24", self.routes())
 
     def test_subnets_of_a_pool_that_is_no_longer_named_keep_their_routes(self):
@@ -65,18 +67,18 @@ class NodeHandlerTest(unittest.TestCase):
         for _ in range(2):
             self.cloud.requests.clear()
             for _ in range(30):
-                self.world.clock.now += 60
-                self.world.resync()
-        self.assertIn(len(self.world.cloud_writes()), (1, 2))
-        self.assertIn("host_map", self.world.said("Node", "n1", "PortBindingFailed"))
+                self.harness.clock.now += 60
+                self.harness.resync()
+        self.assertIn(len(neutron_writes(self.harness)), (1, 2))
+        self.assertIn("host_map", event_message(self.harness, "Node", "n1", "PortBindingFailed"))
 
     def test_a_host_port_on_a_node_without_a_port_is_pointed_out(self):
         for name, changes in (("served", {}), ("unserved", {"node_subnets": []})):
             self.reconfigure(**changes)
             self.kube.add_pod(name, containers=[{"ports": [{"hostPort": 80}]}])
-            self.world.run()
+            self.harness.run()
             self.assertEqual(
-                bool(changes), bool(self.world.said("Pod", name, "HostPortUnreachable"))
+                bool(changes), bool(event_message(self.harness, "Pod", name, "HostPortUnreachable"))
             )
 
     def test_groups_change_in_place_and_a_change_of_subnet_replaces_the_port(self):
@@ -98,7 +100,7 @@ class NodeHandlerTest(unittest.TestCase):
         self.cloud.after_request = lose_once
         self.kube.delete("/api/v1/nodes/n1")
         uid = self.kube.add("nodes", "n1")
-        self.world.run()
+        self.harness.run()
         (port,) = self.ports()
         self.assertEqual(
             (f"node:{uid}", port["id"]), (port["device_id"], self.document()["interface"]["port"])
@@ -112,10 +114,10 @@ class NodeHandlerTest(unittest.TestCase):
             lambda path: self.kube.patch(path, {"data": {"v1.json": "{"}}),
         ):
             damage(MAP)
-            self.world.run()
+            self.harness.run()
             self.assertEqual(before, self.document())
         del self.cloud.store["port"][before["interface"]["port"]]
-        self.world.resync()
+        self.harness.resync()
         self.assertEqual(self.ports()[0]["id"], self.document()["interface"]["port"])
 
     def test_without_a_node_subnet_the_ports_go(self):
@@ -128,9 +130,10 @@ class NodeHandlerTest(unittest.TestCase):
         anycast = self.cloud.add(
             "subnet", network_id=network["id"], cidr="fd07::/64", gateway_ip="fd07::"
         )
-        self.cloud.add_router_interface(self.world.router, subnet_id=anycast["id"])
+        self.cloud.add_router_interface(self.harness.router, subnet_id=anycast["id"])
         usual = replace(
-            self.world.layout, node_subnets=[self.ports()[0]["fixed_ips"][0]["subnet_id"]]
+            self.harness.topology_settings,
+            node_subnets=[self.ports()[0]["fixed_ips"][0]["subnet_id"]],
         )
         for changes, words in (
             ({"node_groups": []}, "node_security_groups: is not set"),
@@ -138,10 +141,10 @@ class NodeHandlerTest(unittest.TestCase):
             ({"node_subnets": [lonely["id"]]}, "not on the pods' router"),
             ({"node_subnets": [anycast["id"]]}, "such as fd07::1"),
         ):
-            self.world.layout = replace(usual, **changes)
-            self.assertRaisesRegex(BadSetting, words, self.world.restart)
-        self.world.layout, network["port_security_enabled"] = usual, False
-        self.assertRaisesRegex(BadSetting, "port security off", self.world.restart)
+            self.harness.topology_settings = replace(usual, **changes)
+            self.assertRaisesRegex(BadSetting, words, self.harness.restart)
+        self.harness.topology_settings, network["port_security_enabled"] = usual, False
+        self.assertRaisesRegex(BadSetting, "port security off", self.harness.restart)
 
     def test_the_longest_node_names_get_valid_and_distinct_config_maps(self):
         names = {node_map_name("a" * 182 + "." + "b" * 69 + end) for end in "xy"}

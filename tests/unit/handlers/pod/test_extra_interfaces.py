@@ -4,26 +4,29 @@ from ipaddress import ip_network
 
 from k8s_neutron.config.address_offers import AddressOffers
 from k8s_neutron.kube.network_attachment_definition import KURYR_ANNOTATION, definition_path
-from tests.unit.handlers.world import RoutedWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_message, event_reasons
+from tests.unit.harness.pods import offer_storage, report_address, vif_of
+from tests.unit.harness.requests import neutron_writes
 from tests.unit.samples import ON_BRIDGE, ON_STORAGE, asking
 
 
 class ExtrasTest(unittest.TestCase):
     def setUp(self):
-        self.world = world = RoutedWorld()
-        self.kube, self.cloud = world.kube, world.cloud
+        self.harness = harness = Harness(routed=True)
+        self.kube, self.cloud = harness.kube, harness.cloud
         ranges = [("default", ip_network("10.30.0.0/28")), ("other", ip_network("10.30.0.16/28"))]
         offers = AddressOffers(ranges, [("default", "02:00:00:00"), ("other", "*")])
-        self.subnet = world.offer_storage(shared=["infra/open", "common"], address_offers=offers)
+        self.subnet = offer_storage(harness, shared=["infra/open", "common"], address_offers=offers)
         self.kube.define("storage", ON_STORAGE)
         self.kube.define("bridge", ON_BRIDGE)
-        world.restart()
-        world.run(5)
+        harness.restart()
+        harness.run(5)
 
     def start(self, wishes, name="a"):
         self.kube.add_pod(name, annotations=asking(wishes))
-        self.world.run(5)
-        return self.world.announced(name)
+        self.harness.run(5)
+        return vif_of(self.harness, name)
 
     def refusal(self, wishes, name="a"):
         return self.start(wishes, name)["extras"][-1].get("refusal")
@@ -38,7 +41,7 @@ class ExtrasTest(unittest.TestCase):
         self.assertEqual({name: each["id"] for name, each in self.ports().items()}, named)
         self.assertEqual(["default/a/net1", "default/a/again"], list(named))
         self.kube.delete_pod("a")
-        self.world.run(5)
+        self.harness.run(5)
         self.assertEqual({}, self.ports())
 
     def test_a_definition_for_kuryr_works_unchanged(self):
@@ -53,9 +56,9 @@ class ExtrasTest(unittest.TestCase):
             (["10.30.0.9/24"], "02:00:00:00:00:0a"), (extra["addresses"], extra["mac"])
         )
         self.assertIsNone(self.start(wish, "b"))
-        self.assertIn("10.30.0.9", self.world.said("Pod", "b", "AddressUnavailable"))
+        self.assertIn("10.30.0.9", event_message(self.harness, "Pod", "b", "AddressUnavailable"))
         self.kube.delete_pod("a")
-        self.world.wait(1)
+        self.harness.wait(1)
         self.assertEqual(["default/b/net1"], list(self.ports()))
 
     def test_only_shared_definitions_of_other_namespaces_may_be_used(self):
@@ -94,50 +97,50 @@ class ExtrasTest(unittest.TestCase):
         both = {"name": "storage", "interface": "new", "interfaceRequest": "old"}
         announced = self.start([{"name": "storage", "interfaceRequest": "data"}, both])
         self.assertEqual(["eth0", "data", "new"], [e["name"] for e in announced["interfaces"]])
-        self.assertEqual([], self.world.reasons())
+        self.assertEqual([], event_reasons(self.harness))
 
     def test_an_unknown_key_is_reported_and_the_pod_gets_its_interface(self):
         self.assertIsNone(self.refusal([{"name": "storage", "macRequest": "x", "Ips": [], "z": 1}]))
-        said = self.world.said("Pod", "a", "FieldNotHonoured")
+        said = event_message(self.harness, "Pod", "a", "FieldNotHonoured")
         for words in ("'macRequest' (did you mean mac?)", "'Ips' (did you mean ips?)", "'z'"):
             self.assertIn(words, said)
 
     def test_a_malformed_annotation_is_void_and_reported(self):
         self.assertNotIn("extras", self.start("[{"))
-        self.assertIn("is not JSON", self.world.said("Pod", "a", "NetworksInvalid"))
+        self.assertIn("is not JSON", event_message(self.harness, "Pod", "a", "NetworksInvalid"))
 
     def test_a_pod_waits_for_its_definition_and_then_outlives_it(self):
         self.assertTrue(self.start("late")["extras"][0]["is_awaited"])
-        self.assertIn("does not exist", self.world.said("Pod", "a", "NetworkRefused"))
+        self.assertIn("does not exist", event_message(self.harness, "Pod", "a", "NetworkRefused"))
         self.kube.define("late", ON_STORAGE)
-        self.world.run(5)
-        self.world.report_address("a")
-        before = self.world.announced("a"), self.ports().keys()
+        self.harness.run(5)
+        report_address(self.harness, "a")
+        before = vif_of(self.harness, "a"), self.ports().keys()
         self.kube.delete(definition_path("default", "late"))
         self.kube.change_pod("a", {"metadata": {"annotations": asking("bridge")}})
-        self.world.restart()
-        self.world.wait(2)
-        self.assertEqual(before, (self.world.announced("a"), {"default/a/net1"}))
+        self.harness.restart()
+        self.harness.wait(2)
+        self.assertEqual(before, (vif_of(self.harness, "a"), {"default/a/net1"}))
         self.assertEqual(before[1], self.ports().keys())
 
     def test_a_running_pods_deleted_port_comes_back_as_it_was(self):
         before = self.start("storage")["interfaces"][1]
-        self.world.report_address("a")
-        self.world.run()
+        report_address(self.harness, "a")
+        self.harness.run()
         del self.cloud.store["port"][before["port"]]
-        self.world.resync()
-        now = self.world.announced("a")["interfaces"][1]
+        self.harness.resync()
+        now = vif_of(self.harness, "a")["interfaces"][1]
         self.assertEqual(before | {"port": self.ports()["default/a/net1"]["id"]}, now)
 
     def test_nothing_is_written_for_a_deleted_port_whose_address_is_taken(self):
         lost = self.cloud.store["port"].pop(self.start("storage")["interfaces"][1]["port"])
         self.cloud.add("port", network_id=lost["network_id"], fixed_ips=lost["fixed_ips"])
-        self.world.report_address("a")
-        self.world.wait(1)
+        report_address(self.harness, "a")
+        self.harness.wait(1)
         self.cloud.requests.clear()
-        self.world.wait(1)
-        self.assertIn("another port has", self.world.said("Pod", "a", "PortLost"))
-        self.assertEqual([], self.world.cloud_writes())
+        self.harness.wait(1)
+        self.assertIn("another port has", event_message(self.harness, "Pod", "a", "PortLost"))
+        self.assertEqual([], neutron_writes(self.harness))
 
     def test_a_pod_whose_default_route_moves_keeps_routes_to_the_cluster(self):
         first = self.start([{"name": "storage", "default-route": []}])["interfaces"][0]
@@ -147,7 +150,7 @@ class ExtrasTest(unittest.TestCase):
     def test_the_routes_of_a_subnet_do_not_take_the_clusters_traffic_off_eth0(self):
         goals = "10.96.0.0/16", "10.1.0.8/29", "10.0.0.0/8"
         self.subnet["host_routes"] = [{"destination": e, "nexthop": "10.30.0.7"} for e in goals]
-        self.world.resync()
+        self.harness.resync()
         first, extra = (json.dumps(e["routes"]) for e in self.start("storage")["interfaces"])
         self.assertEqual([False, False, True], [each in extra for each in goals])
         self.assertIn("10.96.0.0/16", first)

@@ -10,8 +10,12 @@ from k8s_neutron.runtime.outcome import Problem
 from tests.fakes.clock import Clock
 from tests.fakes.neutron import FakeNeutron
 from tests.fakes.trunks import vlans_of
-from tests.unit.handlers.port_pool.world import WarmWorld, down
-from tests.unit.handlers.world import RoutedWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_message, event_reasons
+from tests.unit.harness.nodes import add_worker_network
+from tests.unit.harness.pods import interface_of, report_address
+from tests.unit.harness.port_pools import offered_ports, warm_harness
+from tests.unit.harness.requests import neutron_outage, neutron_writes
 
 SERVER = "5e27e200-0000-4000-8000-000000000001"
 
@@ -21,22 +25,22 @@ def subports(vlans):
 
 
 class NestedTest(unittest.TestCase):
-    def prepare(self, world):
+    def prepare(self, harness):
         """n2 is a VM with a trunk."""
-        self.world, self.kube, self.cloud = world, world.kube, world.cloud
-        self.workers = world.add_workers()
+        self.harness, self.kube, self.cloud = harness, harness.kube, harness.cloud
+        self.workers = add_worker_network(harness)
         self.trunk = self.cloud.add_trunk("10.20.0.12", self.workers, SERVER)
         self.kube.make_nested("n2", "10.20.0.12")
-        world.restart()
-        world.run(5)
+        harness.restart()
+        harness.run(5)
 
     def setUp(self):
-        self.prepare(RoutedWorld())
+        self.prepare(Harness(routed=True))
 
     def start(self, name, node="n2"):
         self.kube.add_pod(name, node)
-        self.world.run(10)
-        return self.world.interface(name)
+        self.harness.run(10)
+        return interface_of(self.harness, name)
 
     def test_one_cluster_mixes_both_kinds_of_node(self):
         nested, bare = self.start("nested"), self.start("bare", "n1")
@@ -52,22 +56,24 @@ class NestedTest(unittest.TestCase):
         self.start("a")
         self.kube.delete_pod("a")
         self.kube.delete("/api/v1/nodes/n2")
-        self.world.wait(3)
+        self.harness.wait(3)
         self.assertEqual(subports([5]), self.trunk["sub_ports"])
         self.assertEqual([], [e for e in self.cloud.ports if e["name"].endswith(("/a", "-n2"))])
 
     def test_a_members_rights_are_enough_and_a_warm_start_needs_no_neutron(self):
-        world = WarmWorld()
-        world.kube.delete("/api/v1/nodes/n1")
-        world.cloud.is_member = True
-        self.prepare(world)
+        harness = warm_harness()
+        harness.kube.delete("/api/v1/nodes/n1")
+        harness.cloud.is_member = True
+        self.prepare(harness)
         self.assertEqual("vlan", self.start("first")["kind"])
-        world.report_address("first")
-        world.run(10)
-        ready_made = world.offered() & vlans_of(self.trunk).keys()
-        self.cloud.before_request = down
+        report_address(harness, "first")
+        harness.run(10)
+        ready_made = offered_ports(harness) & vlans_of(self.trunk).keys()
+        self.cloud.before_request = neutron_outage
         self.assertIn(self.start("second")["port"], ready_made)
-        self.assertEqual([], [each for each in world.reasons() if each != "NeutronUnavailable"])
+        self.assertEqual(
+            [], [each for each in event_reasons(harness) if each != "NeutronUnavailable"]
+        )
 
     def test_the_provider_id_outranks_the_address(self):
         self.cloud.add_trunk("10.20.0.13", self.workers)
@@ -80,18 +86,20 @@ class NestedTest(unittest.TestCase):
         self.kube.make_nested("n1", "10.20.0.11")
         self.assertIsNone(self.start("a", "n1"))
         for kind, name in (("Pod", "a"), ("Node", "n1")):
-            self.assertIn(f"--parent-port {parent} n1", self.world.said(kind, name, "NoTrunk"))
+            self.assertIn(
+                f"--parent-port {parent} n1", event_message(self.harness, kind, name, "NoTrunk")
+            )
         self.assertTrue(self.start("b"))
         trunk = self.cloud.add("trunk", port_id=parent)
-        self.world.wait(1)
-        self.assertIn(self.world.interface("a")["port"], vlans_of(trunk))
+        self.harness.wait(1)
+        self.assertIn(interface_of(self.harness, "a")["port"], vlans_of(trunk))
 
     def test_the_search_for_a_missing_trunk_costs_no_more_among_many(self):
         def requests_for_a_retry():
-            self.world.resync()
+            self.harness.resync()
             self.cloud.requests.clear()
             with self.assertRaises(Problem):
-                self.world.controller.context.hosts.require("n1")
+                self.harness.context.hosts.require("n1")
             return len(self.cloud.requests)
 
         self.cloud.page = 500
@@ -105,49 +113,55 @@ class NestedTest(unittest.TestCase):
         other = self.cloud.add_trunk("10.0.0.99", self.cloud.network["id"])
         self.kube.make_nested("n1", "10.0.0.99")
         self.assertIsNone(self.start("a", "n1"))
-        self.assertIn("Add that to [pod_vif_nested]", self.world.said("Pod", "a", "NoTrunk"))
+        self.assertIn(
+            "Add that to [pod_vif_nested]", event_message(self.harness, "Pod", "a", "NoTrunk")
+        )
         self.assertEqual([], other["sub_ports"])
 
     def test_the_option_makes_every_node_nested_but_those_with_the_other_label(self):
-        world, labels = self.world, {"k8s-neutron.io/vif-driver": "neutron-vif"}
-        world.settings = replace(world.settings, nested=NestedSettings(True, ["workers"]))
+        harness, labels = self.harness, {"k8s-neutron.io/vif-driver": "neutron-vif"}
+        harness.pod_settings = replace(
+            harness.pod_settings, nested=NestedSettings(True, ["workers"])
+        )
         self.kube.patch("/api/v1/nodes/n1", {"metadata": {"labels": labels}})
         self.kube.patch("/api/v1/nodes/n2", {"metadata": {"labels": None}})
-        world.restart()
+        harness.restart()
         self.assertEqual(["ovs", "vlan"], [self.start(e, e)["kind"] for e in ("n1", "n2")])
 
     def test_too_large_an_mtu_is_refused_before_any_port_is_made(self):
         self.cloud.store["network"][self.workers]["mtu"] = 1400
-        self.world.resync()
+        self.harness.resync()
         self.assertIsNone(self.start("a"))
-        self.assertIn("network set --mtu 1400", self.world.said("Pod", "a", "MtuTooLarge"))
+        self.assertIn(
+            "network set --mtu 1400", event_message(self.harness, "Pod", "a", "MtuTooLarge")
+        )
         self.assertEqual([], self.cloud.all("port", name="default/a"))
 
     def test_a_running_pod_gets_its_vlan_back_or_is_told_that_it_cannot(self):
         before = {name: self.start(name) for name in ("removed", "deleted", "taken")}
         for name in before:
-            self.world.report_address(name)
-        self.world.run()
+            report_address(self.harness, name)
+        self.harness.run()
         for name, interface in before.items():
             self.cloud.remove_subports(self.trunk, [{"port_id": interface["port"]}])
             if name == "deleted":
                 del self.cloud.store["port"][interface["port"]]
         self.trunk["sub_ports"] += subports([before["taken"]["vlan"]])
-        self.world.wait(1)
+        self.harness.wait(1)
         for name in ("removed", "deleted"):
-            now = self.world.interface(name)
+            now = interface_of(self.harness, name)
             self.assertEqual(before[name] | {"port": now["port"]}, now)
             self.assertEqual(now["vlan"], vlans_of(self.trunk)[now["port"]])
-        self.assertIn("lost its VLAN", self.world.said("Pod", "taken", "PortLost"))
+        self.assertIn("lost its VLAN", event_message(self.harness, "Pod", "taken", "PortLost"))
 
     def test_at_rest_it_writes_nothing(self):
         self.start("a")
-        self.world.report_address("a")
-        self.world.run()
-        before = self.world.cloud_writes(), self.kube.writes
-        self.world.restart()
-        self.world.wait(2)
-        self.assertEqual(before, (self.world.cloud_writes(), self.kube.writes))
+        report_address(self.harness, "a")
+        self.harness.run()
+        before = neutron_writes(self.harness), self.kube.writes
+        self.harness.restart()
+        self.harness.wait(2)
+        self.assertEqual(before, (neutron_writes(self.harness), self.kube.writes))
 
 
 class VlanChoiceTest(unittest.TestCase):

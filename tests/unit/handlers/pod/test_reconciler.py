@@ -9,7 +9,10 @@ from k8s_neutron.config.pods import HostMap
 from k8s_neutron.kube.cluster import CONFIG_MAPS, PUBLIC_KEYS, SECRETS, SIGNING_KEY
 from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.world import World
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_reasons
+from tests.unit.harness.pods import interface_of
+from tests.unit.harness.requests import neutron_writes
 
 MIRROR = {"kubernetes.io/config.mirror": "0123456789abcdef0123456789abcdef"}
 ACTIONS = "toggle toggle toggle finish deface restart sweep forget run run work".split()
@@ -18,19 +21,19 @@ STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("abcd"))
 
 class PodHandlerTest(unittest.TestCase):
     def setUp(self):
-        self.world = World()
-        self.kube, self.cloud = self.world.kube, self.world.cloud
+        self.harness = Harness()
+        self.kube, self.cloud = self.harness.kube, self.harness.cloud
 
     def start_pod(self, name="a", **more):
         self.kube.add_pod(name, **more)
-        self.world.run()
+        self.harness.run()
         return self.cloud.ports[-1]
 
     @settings(max_examples=60)
     @given(st.lists(STEPS, min_size=10, max_size=40), st.randoms(use_true_random=False))
     def test_any_history_with_faults_ends_with_one_port_for_each_pod(self, steps, random):
         self.setUp()
-        world, pods, finished, promised = self.world, {}, set(), {}
+        harness, pods, finished, promised = self.harness, {}, set(), {}
         vm = self.cloud.add("port", name="default/a", device_owner="compute:nova")
         chance = random.choice([0, 0.1, 0.3])
 
@@ -53,16 +56,16 @@ class PodHandlerTest(unittest.TestCase):
                 self.kube.forget_history()
             elif action in ("restart", "resync", "run", "work"):
                 with contextlib.suppress(Outage):
-                    getattr(world, action)()
+                    getattr(harness, action)()
             for each, uid in pods.items():
-                if uid not in finished and (interface := world.interface(each)):
+                if uid not in finished and (interface := interface_of(harness, each)):
                     self.assertEqual(promised.setdefault(uid, interface["port"]), interface["port"])
                     self.assertIn(interface["port"], self.cloud.store["port"])
 
         chance = 0
-        world.run(20)
+        harness.run(20)
         wanted = {
-            world.interface(name)["port"]: f"pod:{uid}"
+            interface_of(harness, name)["port"]: f"pod:{uid}"
             for name, uid in pods.items()
             if uid not in finished
         }
@@ -71,23 +74,23 @@ class PodHandlerTest(unittest.TestCase):
 
     def test_a_steady_state_writes_nothing(self):
         self.start_pod()
-        self.world.run(6)  # Tags wait for the pod to start.
+        self.harness.run(6)  # Tags wait for the pod to start.
         writes = self.kube.writes
-        self.world.restart()
+        self.harness.restart()
         self.cloud.requests.clear()
-        self.world.run()
-        self.world.resync()
-        self.assertEqual(([], writes), (self.world.cloud_writes(), self.kube.writes))
+        self.harness.run()
+        self.harness.resync()
+        self.assertEqual(([], writes), (neutron_writes(self.harness), self.kube.writes))
 
     def test_a_port_that_another_controller_has_just_made_is_not_collected(self):
-        first = self.world.controller
-        self.world.restart()
-        lagging, self.world.controller = self.world.controller, first
+        first = self.harness.app
+        self.harness.restart()
+        lagging, self.harness.app = self.harness.app, first
         port = self.start_pod()
-        self.world.controller = lagging
+        self.harness.app = lagging
         lagging.resync()
-        self.world.clock.now += 1
-        self.world.work()
+        self.harness.clock.now += 1
+        self.harness.work()
         self.assertEqual([port], self.cloud.ports)
 
     def test_a_port_made_while_the_sweep_lists_is_not_forgotten(self):
@@ -97,9 +100,9 @@ class PodHandlerTest(unittest.TestCase):
                 self.start_pod()
 
         self.cloud.after_request = start_pod_once
-        self.world.controller.resync()
+        self.harness.app.resync()
         self.kube.delete_pod("a")
-        self.world.run()
+        self.harness.run()
         self.assertEqual([], self.cloud.ports)
 
     def test_of_duplicates_the_one_that_the_pod_runs_on_stays(self):
@@ -107,17 +110,17 @@ class PodHandlerTest(unittest.TestCase):
         used = self.cloud.add("port", description=older["description"])
         status = {"podIPs": [{"ip": used["fixed_ips"][0]["ip_address"]}]}
         self.kube.change_pod("a", {"status": status})
-        self.world.run()
-        self.world.resync()
+        self.harness.run()
+        self.harness.resync()
         self.assertEqual(
-            ([used], used["id"]), (self.cloud.ports, self.world.interface("a")["port"])
+            ([used], used["id"]), (self.cloud.ports, interface_of(self.harness, "a")["port"])
         )
 
     def test_a_port_whose_mark_was_removed_is_not_deleted(self):
         port = self.start_pod()
         port["description"] = "kept by the operator"
         self.kube.delete_pod("a")
-        self.world.run()
+        self.harness.run()
         self.assertEqual([port], self.cloud.ports)
 
     def test_a_terminating_pod_keeps_its_port_but_gets_no_new_one(self):
@@ -125,47 +128,49 @@ class PodHandlerTest(unittest.TestCase):
         self.kube.add_pod("b")
         for name in "ab":
             self.kube.change_pod(name, {"metadata": {"deletionTimestamp": "now"}})
-        self.world.run()
+        self.harness.run()
         self.assertEqual([port], self.cloud.ports)
 
     def test_a_pod_that_starts_on_another_cni_after_all_is_told(self):
         self.start_pod()
         self.kube.change_pod("a", {"status": {"podIPs": [{"ip": "192.0.2.1"}]}})
-        self.world.run()
-        self.assertEqual(["ForeignAddress"], self.world.reasons())
+        self.harness.run()
+        self.assertEqual(["ForeignAddress"], event_reasons(self.harness))
 
     def test_a_corrected_host_map_moves_the_ports_of_waiting_pods_only(self):
         waiting, running = self.start_pod("a"), self.start_pod("b")
         address = running["fixed_ips"][0]["ip_address"]
         self.kube.change_pod("b", {"status": {"podIPs": [{"ip": address}]}})
         running["status"] = "ACTIVE"
-        self.world.settings = replace(self.world.settings, host_map=HostMap({"n1": "cmp1"}))
-        self.world.restart()
-        self.world.run()
+        self.harness.pod_settings = replace(
+            self.harness.pod_settings, host_map=HostMap({"n1": "cmp1"})
+        )
+        self.harness.restart()
+        self.harness.run()
         self.assertEqual(["cmp1", "n1"], [each["binding:host_id"] for each in (waiting, running)])
 
     def test_tags_of_others_stay(self):
         port = self.start_pod()
-        self.world.run(6)
+        self.harness.run(6)
         port["tags"] = ["theirs"]
-        self.world.resync()
+        self.harness.resync()
         self.assertLessEqual({"theirs", "k8s-neutron"}, set(port["tags"]))
 
     def test_without_ovn_the_annotation_tells_when_the_port_is_active(self):
         self.cloud.details = {"bound_drivers": {"0": "openvswitch"}}
         port = self.start_pod()
-        self.world.run(60)
-        self.assertFalse(self.world.interface("a")["active"])
+        self.harness.run(60)
+        self.assertFalse(interface_of(self.harness, "a")["active"])
         port["status"] = "ACTIVE"
-        self.world.run(3)
-        self.assertTrue(self.world.interface("a")["active"])
-        self.assertEqual(0, len(self.world.controller.manager.queue("pod")))
+        self.harness.run(3)
+        self.assertTrue(interface_of(self.harness, "a")["active"])
+        self.assertEqual(0, len(self.harness.app.manager.queue("pod")))
 
     def test_a_subnet_made_anew_under_its_name_is_found(self):
         old = self.cloud.store["subnet"].pop(self.cloud.subnet["id"])
         self.cloud.subnet = self.cloud.add("subnet", name="pods", network_id=old["network_id"])
         self.assertEqual(self.cloud.subnet["id"], self.start_pod()["fixed_ips"][0]["subnet_id"])
-        self.assertEqual(["NeutronRefused"], self.world.reasons())
+        self.assertEqual(["NeutronRefused"], event_reasons(self.harness))
 
     def test_lost_key_objects_come_back_with_the_same_key(self):
         self.start_pod()
@@ -174,7 +179,7 @@ class PodHandlerTest(unittest.TestCase):
         before = [self.kube.objects[path]["data"] for path in paths]
         self.kube.delete(paths[0])
         self.kube.patch(paths[1], {"data": {"v1.intruder": "x"}})
-        self.world.resync()
+        self.harness.resync()
         self.assertEqual(before, [self.kube.objects[path]["data"] for path in paths])
         self.assertEqual(signed, self.kube.pod("a"))
 
@@ -185,11 +190,11 @@ class PodHandlerTest(unittest.TestCase):
         ):
             self.start_pod(annotations=MIRROR)["status"] = "ACTIVE"
             self.kube.delete_pod("a")
-            self.world.restart()
-            self.world.run(60)
+            self.harness.restart()
+            self.harness.run(60)
             self.assertEqual(1, len(self.cloud.ports))
             end()
-            self.world.run(10)
+            self.harness.run(10)
             self.assertEqual([], self.cloud.ports)
 
     def test_a_new_mirror_gets_the_port_and_an_impostor_does_not(self):
@@ -197,5 +202,5 @@ class PodHandlerTest(unittest.TestCase):
         self.kube.delete_pod("a")
         self.start_pod("impostor", annotations=MIRROR)
         self.start_pod(annotations=MIRROR)
-        self.assertEqual(port["id"], self.world.interface("a")["port"])
-        self.assertNotEqual(port["id"], self.world.interface("impostor")["port"])
+        self.assertEqual(port["id"], interface_of(self.harness, "a")["port"])
+        self.assertNotEqual(port["id"], interface_of(self.harness, "impostor")["port"])

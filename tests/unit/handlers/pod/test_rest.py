@@ -2,53 +2,56 @@
 
 import unittest
 
-from tests.unit.handlers.network_policy.world import PolicyWorld, admitting
+from tests.unit.harness import Harness
+from tests.unit.harness.pods import pod_addresses, port_of, start_labelled_pods
+from tests.unit.harness.policies import admitting, put_policy
+from tests.unit.harness.security_groups import group_names
 
 
 def running():
-    world = PolicyWorld()
-    world.start("web")
-    status = {"podIPs": [{"ip": each} for each in world.addresses("web")]}
-    world.kube.change_pod("web", {"status": status})
-    world.run(5)
-    world.resync()
-    return world
+    harness = Harness(services=True, policies=True)
+    start_labelled_pods(harness, "web")
+    status = {"podIPs": [{"ip": each} for each in pod_addresses(harness, "web")]}
+    harness.kube.change_pod("web", {"status": status})
+    harness.run(5)
+    harness.resync()
+    return harness
 
 
 class RestTest(unittest.TestCase):
     def test_a_sweep_queues_just_the_pod_that_does_not_run_yet(self):
-        world = running()
-        world.start("new")
-        world.controller.resync()
-        pods = world.controller.manager.controllers["pod"]
+        harness = running()
+        start_labelled_pods(harness, "new")
+        harness.app.resync()
+        pods = harness.controllers["pod"]
         pods.process(pods.queue.poll())  # The resync's own key.
         self.assertEqual(1, len(pods.queue))
 
     def test_lost_tags_come_back(self):
-        world = running()
-        world.port("web")["tags"] = []
-        world.resync()
-        self.assertIn("k8s-neutron", world.port("web")["tags"])
+        harness = running()
+        port_of(harness, "web")["tags"] = []
+        harness.resync()
+        self.assertIn("k8s-neutron", port_of(harness, "web")["tags"])
 
     def test_a_second_port_is_deleted_and_a_lost_one_comes_back(self):
-        world = running()
-        port = world.port("web")
-        world.cloud.add("port", **{e: port[e] for e in ("name", "network_id", "description")})
-        world.resync()
-        self.assertEqual([port], world.cloud.all("port", name=port["name"]))
+        harness = running()
+        port = port_of(harness, "web")
+        harness.cloud.add("port", **{e: port[e] for e in ("name", "network_id", "description")})
+        harness.resync()
+        self.assertEqual([port], harness.cloud.all("port", name=port["name"]))
 
-        world.cloud.delete("port", port)
-        world.resync()
-        self.assertEqual(port["fixed_ips"], world.port("web")["fixed_ips"])
+        harness.cloud.delete("port", port)
+        harness.resync()
+        self.assertEqual(port["fixed_ips"], port_of(harness, "web")["fixed_ips"])
 
     def test_groups_that_someone_has_put_back_as_they_were_are_taken_away_again(self):
-        world = running()
-        plain = list(world.port("web")["security_groups"])
-        world.put_policy("guard", **admitting("web"))
-        world.run(10)
-        guarded = world.group_names("web")
-        world.port("web")["security_groups"] = plain
-        self.assertNotEqual(guarded, world.group_names("web"))
-        world.resync()
-        world.run(10)
-        self.assertEqual(guarded, world.group_names("web"))
+        harness = running()
+        plain = list(port_of(harness, "web")["security_groups"])
+        put_policy(harness, "guard", **admitting("web"))
+        harness.run(10)
+        guarded = group_names(harness, "web")
+        port_of(harness, "web")["security_groups"] = plain
+        self.assertNotEqual(guarded, group_names(harness, "web"))
+        harness.resync()
+        harness.run(10)
+        self.assertEqual(guarded, group_names(harness, "web"))

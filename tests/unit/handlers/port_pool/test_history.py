@@ -9,7 +9,15 @@ from unittest import mock
 
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.port_pool.world import WarmWorld
+from tests.unit.harness.pods import interface_of, report_address
+from tests.unit.harness.port_pools import (
+    offered_ports,
+    ports_given_twice,
+    spare_networks,
+    stay_idle,
+    warm_harness,
+    warm_ports,
+)
 
 HISTORIES = int(os.environ.get("K8S_NEUTRON_WARM_HISTORIES", 15))
 
@@ -18,15 +26,17 @@ class Crash(BaseException):
     pass
 
 
-class History(WarmWorld):
+class History:
     """Any request may be lost, lose its reply, or be the last. Kubernetes may get a write late."""
 
     def __init__(self, seed):
-        super().__init__(total=8)
+        self.harness = warm_harness(total=8)
         self.chance, self.pods, self.late, self.is_calm = random.Random(seed), {}, [], True
-        self.kube.add("namespaces", "own")
-        self.cloud.before_request = self.cloud.after_request = self.kube.after_write = self.fail
-        self.patch, self.kube.patch = self.kube.patch, self.patch_now_or_later
+        self.harness.kube.add("namespaces", "own")
+        self.harness.cloud.before_request = self.harness.cloud.after_request = (
+            self.harness.kube.after_write
+        ) = self.fail
+        self.patch, self.harness.kube.patch = self.harness.kube.patch, self.patch_now_or_later
 
     def fail(self, *_):
         if not self.is_calm and self.chance.random() < 0.12:
@@ -48,27 +58,27 @@ class History(WarmWorld):
                 self.patch(*self.late.pop(chance.randrange(len(self.late))))
         if chance.random() < 0.6:
             self.pods[name] = namespace = chance.choice(("default", "default", "own"))
-            self.kube.add_pod(name, chance.choice(("n1", "n2")), namespace=namespace)
+            self.harness.kube.add_pod(name, chance.choice(("n1", "n2")), namespace=namespace)
         for each, namespace in list(self.pods.items()):
             if chance.random() < 0.1:
-                self.kube.delete_pod(each, self.pods.pop(each))
-            elif self.interface(each, namespace) and chance.random() < 0.7:
-                self.report_address(each, namespace)
+                self.harness.kube.delete_pod(each, self.pods.pop(each))
+            elif interface_of(self.harness, each, namespace) and chance.random() < 0.7:
+                report_address(self.harness, each, namespace)
 
     def suffer(self):
         self.is_calm = False
         try:
             if self.chance.random() < 0.2:
-                self.work()  # With a watch that lags.
-            self.run(self.chance.choice((1, 1, 2, 7)))
+                self.harness.work()  # With a watch that lags.
+            self.harness.run(self.chance.choice((1, 1, 2, 7)))
             with contextlib.suppress(Outage):
                 if self.chance.random() < 0.1:
-                    self.controller.resync()
+                    self.harness.app.resync()
         except Crash:
             self.is_calm = True
             for name in [each for each in list(self.pods)[-3:] if self.chance.random() < 0.5]:
-                self.kube.delete_pod(name, self.pods.pop(name))
-            self.restart()
+                self.harness.kube.delete_pod(name, self.pods.pop(name))
+            self.harness.restart()
         self.is_calm = True
 
 
@@ -83,22 +93,27 @@ class HistoryTest(unittest.TestCase):
                 self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
                 logging.getLogger().warning("A history may have no warning of its own.")
 
-    def live(self, world):
+    def live(self, history):
+        harness = history.harness
         for number in range(50):
-            world.change(f"p{number}")
-            world.suffer()
-            for name, namespace in world.pods.items():
-                if interface := world.interface(name, namespace):
-                    self.assertIn(interface["port"], world.cloud.store["port"])
-        world.run(70)
-        world.idle(60)
-        self.assertEqual([], world.ports_given_twice())
-        self.assertEqual(set(world.warm()), world.offered())
-        self.assertLessEqual(len(world.warm()), 8)
-        owned = [(e["name"], e["id"]) for e in world.cloud.ports if e["device_id"][:4] == "pod:"]
-        expected = [(f"{ns}/{e}", world.interface(e, ns)["port"]) for e, ns in world.pods.items()]
+            history.change(f"p{number}")
+            history.suffer()
+            for name, namespace in history.pods.items():
+                if interface := interface_of(harness, name, namespace):
+                    self.assertIn(interface["port"], harness.cloud.store["port"])
+        harness.run(70)
+        stay_idle(harness, 60)
+        self.assertEqual([], ports_given_twice(harness))
+        self.assertEqual(set(warm_ports(harness)), offered_ports(harness))
+        self.assertLessEqual(len(warm_ports(harness)), 8)
+        owned = [(e["name"], e["id"]) for e in harness.cloud.ports if e["device_id"][:4] == "pod:"]
+        expected = [
+            (f"{ns}/{e}", interface_of(harness, e, ns)["port"]) for e, ns in history.pods.items()
+        ]
         self.assertCountEqual(expected, owned)
-        world.ahead = replace(world.ahead, total=0, spare_networks=0)
-        world.restart()
-        world.run(20)
-        self.assertEqual(({}, set(), []), (world.warm(), world.offered(), world.spares()))
+        harness.pool_settings = replace(harness.pool_settings, total=0, spare_networks=0)
+        harness.restart()
+        harness.run(20)
+        self.assertEqual(
+            ({}, set(), []), (warm_ports(harness), offered_ports(harness), spare_networks(harness))
+        )

@@ -9,7 +9,20 @@ from k8s_neutron.cloud.octavia.providers import AMPHORA, OVN
 from k8s_neutron.handlers.service.spec import annotations
 from k8s_neutron.handlers.service.spec.annotations import INTERNAL, PREFIX, SOURCE_RANGES
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.service.world import LONG, ServiceWorld, down
+from tests.unit.harness import Harness
+from tests.unit.harness.events import service_event
+from tests.unit.harness.pods import start_pod
+from tests.unit.harness.requests import octavia_outage
+from tests.unit.harness.services import (
+    LONG,
+    add_service,
+    change_service,
+    delete_service,
+    members_of,
+    service_groups,
+    set_endpoints,
+    status_ingress,
+)
 
 NAMES = """
     timeout-client-data connection-limit keep-floatingip floating-network-id hostname lb-method
@@ -18,15 +31,15 @@ NAMES = """
 KEYS = st.sampled_from([INTERNAL, SOURCE_RANGES, *(PREFIX + each for each in NAMES)])
 
 
-def exposed(world, **more):
-    world.add_service(type="LoadBalancer", **more)
-    world.run(LONG)
-    return world
+def exposed(harness, **more):
+    add_service(harness, type="LoadBalancer", **more)
+    harness.run(LONG)
+    return harness
 
 
-def attached(world):
+def attached(harness):
     return [
-        each["floating_ip_address"] for each in world.cloud.all("floatingip") if each["port_id"]
+        each["floating_ip_address"] for each in harness.cloud.all("floatingip") if each["port_id"]
     ]
 
 
@@ -41,200 +54,214 @@ class ExposureTest(unittest.TestCase):
             ({"annotations": {f"{PREFIX}floating-network-id": "other"}}, "no network on offer"),
             ({"loadBalancerIP": "nonsense"}, "loadBalancerIP"),
         ):
-            world = exposed(ServiceWorld(), **fields)
-            self.assertIn(words, world.told("NotExposed"))
+            harness = exposed(Harness(services=True), **fields)
+            self.assertIn(words, service_event(harness, "NotExposed"))
             self.assertEqual(
-                ([], [], {"10.0.0.7"}), (attached(world), world.ingress(), world.members())
+                ([], [], {"10.0.0.7"}),
+                (attached(harness), status_ingress(harness), members_of(harness)),
             )
 
     def test_without_an_external_network_the_status_is_left_to_others(self):
-        world = exposed(ServiceWorld(external_network=None))
+        harness = exposed(Harness(services={"external_network": None}))
         status = {"status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.9"}]}}}
-        world.kube.patch("/api/v1/namespaces/default/services/web", status)
-        world.run(LONG)
-        self.assertIn("external_svc_net is not set", world.told("NotExposed"))
-        self.assertEqual([{"ip": "192.0.2.9"}], world.ingress())
+        harness.kube.patch("/api/v1/namespaces/default/services/web", status)
+        harness.run(LONG)
+        self.assertIn("external_svc_net is not set", service_event(harness, "NotExposed"))
+        self.assertEqual([{"ip": "192.0.2.9"}], status_ingress(harness))
 
     def test_a_mistyped_external_network_takes_no_service_off_its_address(self):
-        world = exposed(ServiceWorld())
-        before = world.ingress(), attached(world), world.service_groups()
-        world.for_services = replace(world.for_services, external_network="pubic")
-        world.restart()
-        world.run(LONG)
-        self.assertIn("external_svc_net", world.told("BadSetting"))
-        self.assertEqual(before, (world.ingress(), attached(world), world.service_groups()))
+        harness = exposed(Harness(services=True))
+        before = status_ingress(harness), attached(harness), service_groups(harness)
+        harness.service_settings = replace(harness.service_settings, external_network="pubic")
+        harness.restart()
+        harness.run(LONG)
+        self.assertIn("external_svc_net", service_event(harness, "BadSetting"))
+        self.assertEqual(
+            before, (status_ingress(harness), attached(harness), service_groups(harness))
+        )
 
     def test_only_pods_of_its_namespace_are_opened_and_before_they_are_members(self):
-        world = ServiceWorld()
-        ours, theirs = world.start_pod("ours"), world.start_pod("theirs", "kube-system")
+        harness = Harness(services=True)
+        ours, theirs = start_pod(harness, "ours"), start_pod(harness, "theirs", "kube-system")
 
         def opened():
-            groups = {each["id"] for each in world.service_groups()}
-            return [p["name"] for p in world.cloud.ports if groups & set(p["security_groups"])]
+            groups = {each["id"] for each in service_groups(harness)}
+            return [p["name"] for p in harness.cloud.ports if groups & set(p["security_groups"])]
 
         def check(method, path):
             self.assertTrue(method == "GET" or opened())
 
-        world.cloud.first_rules = [{"direction": "egress", "ethertype": "IPv4"}]
-        world.octavia.before_request = check
-        exposed(world, endpoints=[ours, theirs])
-        self.assertEqual((["default/ours"], {ours, theirs}), (opened(), world.members()))
-        (rule,) = world.service_groups()[0]["security_group_rules"]
+        harness.cloud.first_rules = [{"direction": "egress", "ethertype": "IPv4"}]
+        harness.octavia.before_request = check
+        exposed(harness, endpoints=[ours, theirs])
+        self.assertEqual((["default/ours"], {ours, theirs}), (opened(), members_of(harness)))
+        (rule,) = service_groups(harness)[0]["security_group_rules"]
         self.assertEqual(("ingress", 8080), (rule["direction"], rule["port_range_max"]))
 
-        world.octavia.before_request = lambda *_: None
-        world.delete_service()
-        world.restart()
-        world.run(LONG)
-        self.assertEqual(([], []), (world.service_groups(), attached(world)))
+        harness.octavia.before_request = lambda *_: None
+        delete_service(harness)
+        harness.restart()
+        harness.run(LONG)
+        self.assertEqual(([], []), (service_groups(harness), attached(harness)))
 
     def test_quotas_are_named_and_leave_the_cluster_ip(self):
-        world = ServiceWorld()
-        world.cloud.quotas = {"security_group": 1, "floatingip": 0}
-        exposed(world)
-        self.assertIn("quota set --floating-ips N", world.told("FloatingIPQuotaExceeded"))
-        del world.cloud.quotas["floatingip"]
-        world.run(LONG)
-        self.assertIn("quota set --secgroups N", world.told("SecurityGroupQuotaExceeded"))
-        self.assertEqual(([], {"10.0.0.7"}), (world.ingress(), world.members()))
+        harness = Harness(services=True)
+        harness.cloud.quotas = {"security_group": 1, "floatingip": 0}
+        exposed(harness)
+        self.assertIn(
+            "quota set --floating-ips N", service_event(harness, "FloatingIPQuotaExceeded")
+        )
+        del harness.cloud.quotas["floatingip"]
+        harness.run(LONG)
+        self.assertIn(
+            "quota set --secgroups N", service_event(harness, "SecurityGroupQuotaExceeded")
+        )
+        self.assertEqual(([], {"10.0.0.7"}), (status_ingress(harness), members_of(harness)))
 
     def test_a_lent_address_is_detached_after_a_restart_and_never_deleted(self):
-        world = ServiceWorld(offered=[ip_network("203.0.113.0/24")])
-        lent = world.cloud.add("floatingip", floating_network_id=world.public)
-        exposed(world, loadBalancerIP=lent["floating_ip_address"])
-        self.assertEqual([lent["floating_ip_address"]], attached(world))
-        world.change_service(type="ClusterIP")
-        world.restart()
-        world.run(LONG)
-        self.assertEqual(([], [lent]), (attached(world), world.cloud.all("floatingip")))
+        harness = Harness(services={"offered": [ip_network("203.0.113.0/24")]})
+        lent = harness.cloud.add("floatingip", floating_network_id=harness.public_network)
+        exposed(harness, loadBalancerIP=lent["floating_ip_address"])
+        self.assertEqual([lent["floating_ip_address"]], attached(harness))
+        change_service(harness, type="ClusterIP")
+        harness.restart()
+        harness.run(LONG)
+        self.assertEqual(([], [lent]), (attached(harness), harness.cloud.all("floatingip")))
 
     def test_an_address_whose_offer_ends_is_given_back(self):
-        world = ServiceWorld(offered=[ip_network("203.0.113.0/24")])
-        lent = world.cloud.add("floatingip", floating_network_id=world.public)
-        exposed(world, loadBalancerIP=lent["floating_ip_address"])
-        world.for_services = replace(world.for_services, offered=())
-        world.restart()
-        world.run(LONG)
-        self.assertIn("not on offer", world.told("AddressUnavailable"))
-        self.assertEqual(([], [], []), (attached(world), world.ingress(), world.service_groups()))
+        harness = Harness(services={"offered": [ip_network("203.0.113.0/24")]})
+        lent = harness.cloud.add("floatingip", floating_network_id=harness.public_network)
+        exposed(harness, loadBalancerIP=lent["floating_ip_address"])
+        harness.service_settings = replace(harness.service_settings, offered=())
+        harness.restart()
+        harness.run(LONG)
+        self.assertIn("not on offer", service_event(harness, "AddressUnavailable"))
+        self.assertEqual(
+            ([], [], []), (attached(harness), status_ingress(harness), service_groups(harness))
+        )
 
     def test_one_that_someone_else_has_put_on_the_vip_stays(self):
-        world = ServiceWorld()
-        world.add_service()
-        world.run(LONG)
-        port = world.octavia.named("default/web")["vip_port_id"]
-        world.cloud.add("floatingip", floating_network_id=world.public, port_id=port)
-        world.resync()
-        self.assertEqual(1, len(attached(world)))
+        harness = Harness(services=True)
+        add_service(harness)
+        harness.run(LONG)
+        port = harness.octavia.named("default/web")["vip_port_id"]
+        harness.cloud.add("floatingip", floating_network_id=harness.public_network, port_id=port)
+        harness.resync()
+        self.assertEqual(1, len(attached(harness)))
 
     def test_an_address_is_kept_even_if_that_is_asked_as_it_goes_and_is_not_lent_meanwhile(self):
-        world = exposed(ServiceWorld(offered=[ip_network("203.0.113.0/24")]))
-        (address,) = attached(world)
-        world.change_service(annotations={f"{PREFIX}keep-floatingip": "true"}, type="ClusterIP")
-        exposed(world, name="rival", addresses=["10.96.0.6"], loadBalancerIP=address)
-        self.assertIn("in use", world.told("AddressUnavailable", "rival"))
-        world.delete_service()
-        world.run(LONG)
-        self.assertEqual(([address], address), (attached(world), world.ingress("rival")[0]["ip"]))
+        harness = exposed(Harness(services={"offered": [ip_network("203.0.113.0/24")]}))
+        (address,) = attached(harness)
+        change_service(harness, annotations={f"{PREFIX}keep-floatingip": "true"}, type="ClusterIP")
+        exposed(harness, name="rival", addresses=["10.96.0.6"], loadBalancerIP=address)
+        self.assertIn("in use", service_event(harness, "AddressUnavailable", "rival"))
+        delete_service(harness)
+        harness.run(LONG)
+        self.assertEqual(
+            ([address], address), (attached(harness), status_ingress(harness, "rival")[0]["ip"])
+        )
 
     def test_the_status_follows_a_change_of_provider_and_of_proxy(self):
-        world = exposed(ServiceWorld())
-        world.for_services = replace(world.for_services, provider="amphora")
-        world.restart()
-        world.run(LONG)
-        self.assertEqual([{"ip": attached(world)[0], "ipMode": "Proxy"}], world.ingress())
+        harness = exposed(Harness(services=True))
+        harness.service_settings = replace(harness.service_settings, provider="amphora")
+        harness.restart()
+        harness.run(LONG)
+        self.assertEqual([{"ip": attached(harness)[0], "ipMode": "Proxy"}], status_ingress(harness))
         labels = {"labels": {"service.kubernetes.io/service-proxy-name": "other"}}
-        world.kube.patch("/api/v1/namespaces/default/services/web", {"metadata": labels})
-        world.run(LONG)
-        self.assertEqual(([], []), (world.ingress(), world.cloud.all("floatingip")))
+        harness.kube.patch("/api/v1/namespaces/default/services/web", {"metadata": labels})
+        harness.run(LONG)
+        self.assertEqual(([], []), (status_ingress(harness), harness.cloud.all("floatingip")))
 
     def test_a_floating_ip_follows_a_rebuilt_load_balancer(self):
-        world = exposed(ServiceWorld())
-        before = attached(world)
-        world.octavia.touch(world.octavia.named("default/web"), "ERROR")
-        world.resync()
-        world.run(LONG)
+        harness = exposed(Harness(services=True))
+        before = attached(harness)
+        harness.octavia.touch(harness.octavia.named("default/web"), "ERROR")
+        harness.resync()
+        harness.run(LONG)
         self.assertEqual(
-            ([{"ip": before[0], "ipMode": "VIP"}], before), (world.ingress(), attached(world))
+            ([{"ip": before[0], "ipMode": "VIP"}], before),
+            (status_ingress(harness), attached(harness)),
         )
 
 
 class AmphoraTest(unittest.TestCase):
     def setUp(self):
-        self.world = ServiceWorld(provider="amphora", client_timeout=1000)
+        self.harness = Harness(services={"provider": "amphora", "client_timeout": 1000})
 
     def listener(self):
-        (only,) = self.world.octavia.store["listeners"].values()
+        (only,) = self.harness.octavia.store["listeners"].values()
         return only
 
     def test_the_address_is_never_open_to_more_than_both_the_old_and_the_new_ranges_allow(self):
-        world = self.world
+        harness = self.harness
 
         def check(*_):
-            self.assertFalse(attached(world) and not self.listener().get("allowed_cidrs"))
+            self.assertFalse(attached(harness) and not self.listener().get("allowed_cidrs"))
 
-        world.add_service()
-        world.run(LONG)
-        world.cloud.after_request = world.octavia.after_request = check
-        world.change_service(
-            type="LoadBalancer", loadBalancerSourceRanges=[" 192.0.2.1/24", "fd::/8"]
+        add_service(harness)
+        harness.run(LONG)
+        harness.cloud.after_request = harness.octavia.after_request = check
+        change_service(
+            harness, type="LoadBalancer", loadBalancerSourceRanges=[" 192.0.2.1/24", "fd::/8"]
         )
-        world.run(LONG)
-        self.assertEqual((1, []), (len(attached(world)), world.service_groups()))
+        harness.run(LONG)
+        self.assertEqual((1, []), (len(attached(harness)), service_groups(harness)))
         self.assertLess({"192.0.2.0/24", "10.1.0.0/24"}, set(self.listener()["allowed_cidrs"]))
 
         def refuse_deletes(method, path):
             if method == "DELETE":
                 raise Outage("NeutronUnavailable", "It is down.")
 
-        world.cloud.before_request = refuse_deletes
-        world.change_service(type="ClusterIP", loadBalancerSourceRanges=None)
-        world.set_endpoints("web", ["10.0.0.8"])
-        world.run(LONG)
+        harness.cloud.before_request = refuse_deletes
+        change_service(harness, type="ClusterIP", loadBalancerSourceRanges=None)
+        set_endpoints(harness, "web", ["10.0.0.8"])
+        harness.run(LONG)
         check()
-        self.assertEqual({"10.0.0.8"}, world.members())
-        world.cloud.before_request = lambda *_: None
-        world.run(LONG)
-        self.assertEqual(([], []), (attached(world), self.listener()["allowed_cidrs"]))
+        self.assertEqual({"10.0.0.8"}, members_of(harness))
+        harness.cloud.before_request = lambda *_: None
+        harness.run(LONG)
+        self.assertEqual(([], []), (attached(harness), self.listener()["allowed_cidrs"]))
 
     def test_ranges_that_cannot_be_put_in_force_close_it(self):
-        world = exposed(self.world)
-        before = attached(world)
-        balancer = world.octavia.named("default/web")
-        world.octavia.touch(balancer, "PENDING_UPDATE")
-        world.change_service(loadBalancerSourceRanges=["192.0.2.0/24"])
-        world.run(2 * LONG)
-        self.assertEqual(([], []), (attached(world), world.ingress()))
-        world.octavia.touch(balancer)
-        world.run(LONG)
-        self.assertEqual(before, attached(world))
+        harness = exposed(self.harness)
+        before = attached(harness)
+        balancer = harness.octavia.named("default/web")
+        harness.octavia.touch(balancer, "PENDING_UPDATE")
+        change_service(harness, loadBalancerSourceRanges=["192.0.2.0/24"])
+        harness.run(2 * LONG)
+        self.assertEqual(([], []), (attached(harness), status_ingress(harness)))
+        harness.octavia.touch(balancer)
+        harness.run(LONG)
+        self.assertEqual(before, attached(harness))
 
     def test_a_lent_address_keeps_its_ranges_through_a_start_without_octavia(self):
-        world = self.world = ServiceWorld(
-            provider="amphora", offered=[ip_network("203.0.113.0/24")]
+        harness = self.harness = Harness(
+            services={"provider": "amphora", "offered": [ip_network("203.0.113.0/24")]}
         )
-        lent = world.cloud.add("floatingip", floating_network_id=world.public)[
+        lent = harness.cloud.add("floatingip", floating_network_id=harness.public_network)[
             "floating_ip_address"
         ]
-        exposed(world, loadBalancerIP=lent, loadBalancerSourceRanges=["192.0.2.0/24"])
+        exposed(harness, loadBalancerIP=lent, loadBalancerSourceRanges=["192.0.2.0/24"])
 
-        world.octavia.before_request = down
-        world.restart()
-        world.run(20)
-        world.octavia.before_request = lambda *_: None
-        world.change_service(type="ClusterIP", loadBalancerSourceRanges=None, loadBalancerIP=None)
+        harness.octavia.before_request = octavia_outage
+        harness.restart()
+        harness.run(20)
+        harness.octavia.before_request = lambda *_: None
+        change_service(
+            harness, type="ClusterIP", loadBalancerSourceRanges=None, loadBalancerIP=None
+        )
         for _ in range(LONG):
-            world.run(1)
-            self.assertFalse(attached(world) and not self.listener().get("allowed_cidrs"))
-        self.assertEqual([], attached(world))
+            harness.run(1)
+            self.assertFalse(attached(harness) and not self.listener().get("allowed_cidrs"))
+        self.assertEqual([], attached(harness))
 
     def test_an_outage_of_octavia_closes_nothing_whose_ranges_are_as_they_were(self):
-        world = exposed(self.world, loadBalancerSourceRanges=["192.0.2.0/24"])
+        harness = exposed(self.harness, loadBalancerSourceRanges=["192.0.2.0/24"])
 
-        world.octavia.before_request = down
-        world.restart()
-        world.run(2 * LONG)
-        self.assertEqual(1, len(attached(world)))
+        harness.octavia.before_request = octavia_outage
+        harness.restart()
+        harness.run(2 * LONG)
+        self.assertEqual(1, len(attached(harness)))
 
     def test_an_annotation_beats_the_configuration_and_takes_its_value_along(self):
         given = {
@@ -242,11 +269,11 @@ class AmphoraTest(unittest.TestCase):
             "openstack.org/kuryr-timeout-member-data": "3000",
             f"{PREFIX}timeout-member-data": "4000",
         }
-        exposed(self.world, annotations=given)
+        exposed(self.harness, annotations=given)
         fields = ("timeout_client_data", "timeout_member_data")
         self.assertEqual([2000, 4000], [self.listener()[each] for each in fields])
-        self.world.change_service(annotations=dict.fromkeys(given))
-        self.world.run(LONG)
+        change_service(self.harness, annotations=dict.fromkeys(given))
+        self.harness.run(LONG)
         self.assertEqual([1000, None], [self.listener()[each] for each in fields])
 
 

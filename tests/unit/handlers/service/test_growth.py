@@ -9,7 +9,19 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube import endpoint_choice
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import ServicePort
-from tests.unit.handlers.service.world import LONG, ServiceWorld, endpoint_slice
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_reasons, service_event
+from tests.unit.harness.pods import start_pod
+from tests.unit.harness.requests import octavia_writes
+from tests.unit.harness.services import (
+    LONG,
+    add_service,
+    change_service,
+    endpoint_slice,
+    members_of,
+    service_groups,
+    set_endpoints,
+)
 
 
 def addresses(count, first=0):
@@ -26,33 +38,35 @@ def spy(owner, name):
 
 class GrowthTest(unittest.TestCase):
     def serve(self, ports, endpoints, **more):
-        world = ServiceWorld()
-        world.add_service(ports=range(1, ports + 1), **more)
-        world.set_endpoints("web", endpoints, ports=targets(ports))
-        world.run(10)
-        return world
+        harness = Harness(services=True)
+        add_service(harness, ports=range(1, ports + 1), **more)
+        set_endpoints(harness, "web", endpoints, ports=targets(ports))
+        harness.run(10)
+        return harness
 
     def test_a_new_endpoint_reads_and_sends_each_pool_a_fixed_number_of_times(self):
         ports = 20
-        world = self.serve(ports, addresses(10))
-        world.octavia.requests.clear()
+        harness = self.serve(ports, addresses(10))
+        harness.octavia.requests.clear()
         with spy(model, "parse_members") as parsed, spy(requests, "member_fields") as built:
-            world.set_endpoints("web", addresses(10, first=1), ports=targets(ports))
-            world.run(3 * ports)
-        self.assertEqual(set(addresses(10, first=1)), world.members(number=ports))
-        self.assertEqual((ports, ports), (len(world.octavia_writes()), built.call_count))
+            set_endpoints(harness, "web", addresses(10, first=1), ports=targets(ports))
+            harness.run(3 * ports)
+        self.assertEqual(set(addresses(10, first=1)), members_of(harness, number=ports))
+        self.assertEqual((ports, ports), (len(octavia_writes(harness)), built.call_count))
         self.assertIn(parsed.call_count, range(ports, 2 * ports + 1))
-        self.assertLessEqual(len(world.octavia.requests), 8 * ports)
+        self.assertLessEqual(len(harness.octavia.requests), 8 * ports)
 
     def test_past_the_limit_on_all_members_each_port_has_a_share_and_follows_its_endpoints(self):
         self.enterContext(mock.patch.object(endpoint_choice, "MOST_MEMBERS_IN_ALL", 12))
-        world = self.serve(4, addresses(3))
-        self.assertEqual([], world.reasons())
-        world.set_endpoints("web", addresses(5, first=1), ports=targets(4))
-        world.run(LONG)
-        members = [world.members(number=number) for number in range(1, 5)]
+        harness = self.serve(4, addresses(3))
+        self.assertEqual([], event_reasons(harness))
+        set_endpoints(harness, "web", addresses(5, first=1), ports=targets(4))
+        harness.run(LONG)
+        members = [members_of(harness, number=number) for number in range(1, 5)]
         self.assertEqual([set(addresses(3, first=1))] * 4, members)
-        self.assertIn("all ports together use no more than 10000", world.told("FieldNotHonoured"))
+        self.assertIn(
+            "all ports together use no more than 10000", service_event(harness, "FieldNotHonoured")
+        )
 
     def test_the_largest_service_has_ten_thousand_members_and_no_more_are_made(self):
         slices = [EndpointSlice.parse(endpoint_slice("web", addresses(1000), targets(256)))]
@@ -69,24 +83,24 @@ class GrowthTest(unittest.TestCase):
         for module in ("backend_ports", "spec.load_balancer"):
             limit = f"k8s_neutron.handlers.service.{module}.MOST_OPENED_TARGETS"
             self.enterContext(mock.patch(limit, 3))
-        world = self.serve(4, [], type="LoadBalancer")
-        world.set_endpoints("web", [world.start_pod("pod")], ports=targets(4))
-        world.run(10)
-        (group,) = world.service_groups()
-        rules = world.cloud.all("security_group_rule", security_group_id=group["id"])
+        harness = self.serve(4, [], type="LoadBalancer")
+        set_endpoints(harness, "web", [start_pod(harness, "pod")], ports=targets(4))
+        harness.run(10)
+        (group,) = service_groups(harness)
+        rules = harness.cloud.all("security_group_rule", security_group_id=group["id"])
         self.assertEqual([8001, 8002, 8003], sorted(rule["port_range_min"] for rule in rules))
-        self.assertIn("only 3 numbers are opened", world.told("FieldNotHonoured"))
+        self.assertIn("only 3 numbers are opened", service_event(harness, "FieldNotHonoured"))
 
     def test_an_exposed_service_looks_at_no_pod_but_its_own(self):
-        world = self.serve(1, [], type="LoadBalancer")
+        harness = self.serve(1, [], type="LoadBalancer")
         for number in range(20):
-            world.kube.add_pod(f"other-{number}")
-        address = world.start_pod("pod")
-        world.run(10)
+            harness.kube.add_pod(f"other-{number}")
+        address = start_pod(harness, "pod")
+        harness.run(10)
         with spy(PodPorts, "cached") as looked:
-            world.set_endpoints("web", [address], ports=targets(1))
-            world.run(10)
-        (group,), (port,) = world.service_groups(), world.cloud.all("port", name="default/pod")
+            set_endpoints(harness, "web", [address], ports=targets(1))
+            harness.run(10)
+        (group,), (port,) = service_groups(harness), harness.cloud.all("port", name="default/pod")
         self.assertIn(group["id"], port["security_groups"])
         self.assertLessEqual(len({call.args[1] for call in looked.call_args_list}), 1)
 
@@ -95,31 +109,33 @@ class PastALimitTest(unittest.TestCase):
     """A Service that cannot have all that it asks for holds no port of a pod that has gone."""
 
     def setUp(self):
-        self.world = world = ServiceWorld()
-        world.add_service(endpoints=[world.start_pod("pod"), "10.7.0.1"])
-        world.run(10)
+        self.harness = harness = Harness(services=True)
+        add_service(harness, endpoints=[start_pod(harness, "pod"), "10.7.0.1"])
+        harness.run(10)
 
     def replace_pod(self):
-        self.world.kube.delete_pod("pod")
-        self.world.set_endpoints("web", addresses(3))
-        self.world.run(LONG)
-        self.assertEqual([], self.world.cloud.all("port", name="default/pod"))
+        self.harness.kube.delete_pod("pod")
+        set_endpoints(self.harness, "web", addresses(3))
+        self.harness.run(LONG)
+        self.assertEqual([], self.harness.cloud.all("port", name="default/pod"))
 
     def test_past_the_quota_of_members_those_that_are_to_leave_still_do(self):
-        answer = self.world.octavia.octavia
+        answer = self.harness.octavia.octavia
 
         def with_quota(method, path, body=None, **query):
             if len((body or {}).get("members", ())) > 2:
                 raise CloudError(403, "", "Quota has been met for resources: Member", "Octavia")
             return answer(method, path, body, **query)
 
-        self.world.octavia.octavia = with_quota
+        self.harness.octavia.octavia = with_quota
         self.replace_pod()
-        self.assertEqual({"10.7.0.1"}, self.world.members())
-        self.assertIn("quota set", self.world.told("LoadBalancerQuotaExceeded"))
+        self.assertEqual({"10.7.0.1"}, members_of(self.harness))
+        self.assertIn("quota set", service_event(self.harness, "LoadBalancerQuotaExceeded"))
 
     def test_a_second_cluster_ip_that_is_a_gateway_does_not_stop_the_first(self):
-        self.world.change_service(clusterIPs=["10.96.0.5", "fd96::1:fffe"])
+        change_service(self.harness, clusterIPs=["10.96.0.5", "fd96::1:fffe"])
         self.replace_pod()
-        self.assertEqual(set(addresses(3)), self.world.members())
-        self.assertIn("fd96::1:fffe is the gateway", self.world.told("ServiceSubnetConflict"))
+        self.assertEqual(set(addresses(3)), members_of(self.harness))
+        self.assertIn(
+            "fd96::1:fffe is the gateway", service_event(self.harness, "ServiceSubnetConflict")
+        )

@@ -6,7 +6,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.handlers.service.world import PORTS, TARGETS, ServiceWorld, down, service
+from tests.unit.harness import Harness
+from tests.unit.harness.requests import neutron_writes, octavia_outage, octavia_writes
+from tests.unit.harness.services import (
+    PORTS,
+    TARGETS,
+    add_service,
+    change_service,
+    delete_service,
+    service_groups,
+    service_manifest,
+    set_endpoints,
+    status_ingress,
+    vip_ports,
+)
 
 ADDRESSES = {"a": ["10.96.0.5", "fd96::5"], "b": ["10.96.0.6", "fd96::6"]}
 WISHES = st.fixed_dictionaries(
@@ -33,80 +46,83 @@ class HistoryTest(unittest.TestCase):
     def test_any_history_of_changes_and_faults_ends_as_the_services_say(
         self, steps, seed, provider
     ):
-        world, wanted, dice = ServiceWorld(provider=provider), {}, random.Random(seed)
+        harness, wanted, dice = Harness(services={"provider": provider}), {}, random.Random(seed)
 
         def flaky(*_):
             if dice.random() < 0.05:
-                down()
+                octavia_outage()
 
-        for api in (world.octavia, world.cloud):
+        for api in (harness.octavia, harness.cloud):
             api.before_request = api.after_request = flaky
-        world.octavia.after_vip_port = lambda: [flaky() for _ in range(4)]
-        world.octavia.leaks_ports = dice.random() < 0.5
+        harness.octavia.after_vip_port = lambda: [flaky() for _ in range(4)]
+        harness.octavia.leaks_ports = dice.random() < 0.5
         for verb, *args in steps:
             try:
-                self.take(world, wanted, verb, *args)
+                self.take(harness, wanted, verb, *args)
             except Outage:
-                world.run(1)
-        for api in (world.octavia, world.cloud):
+                harness.run(1)
+        for api in (harness.octavia, harness.cloud):
             api.before_request = api.after_request = lambda *_: None
-        world.octavia.after_vip_port = lambda: None
+        harness.octavia.after_vip_port = lambda: None
         for _ in range(3):
-            world.resync()
-            world.run(65)
+            harness.resync()
+            harness.run(65)
 
         traffic = {
-            key: found for key, found in world.octavia.traffic().items() if "10.97." not in key[0]
+            key: found for key, found in harness.octavia.traffic().items() if "10.97." not in key[0]
         }
         self.assertEqual(expected_traffic(wanted), traffic)
-        balancers = {each["id"]: each for each in world.octavia.balancers}
+        balancers = {each["id"]: each for each in harness.octavia.balancers}
         self.assertEqual(sum(bool(wish["families"]) for wish in wanted.values()), len(balancers))
-        self.assertEqual(set(balancers), {port["name"][-36:] for port in world.vip_ports()})
+        self.assertEqual(set(balancers), {port["name"][-36:] for port in vip_ports(harness)})
         outward = [
             n for n, wish in wanted.items() if wish["type"] == "LoadBalancer" and wish["families"]
         ]
         exposed = [name for name in outward if 0 in wanted[name]["families"]]
         # A restart can hide a deletion, and that Service's address is then kept for a day.
-        world.clock.now += 24 * 3600
-        world.resync()
-        self.assertLessEqual(len(world.cloud.all("floatingip")), len(outward))
-        self.assertEqual(len(exposed) * (provider == "ovn"), len(world.service_groups()))
+        harness.clock.now += 24 * 3600
+        harness.resync()
+        self.assertLessEqual(len(harness.cloud.all("floatingip")), len(outward))
+        self.assertEqual(len(exposed) * (provider == "ovn"), len(service_groups(harness)))
         self.assertCountEqual(
             [
-                (world.ingress(n)[0]["ip"], world.octavia.named(f"default/{n}")["vip_port_id"])
+                (
+                    status_ingress(harness, n)[0]["ip"],
+                    harness.octavia.named(f"default/{n}")["vip_port_id"],
+                )
                 for n in exposed
             ],
             [
                 (each["floating_ip_address"], each["port_id"])
-                for each in world.cloud.all("floatingip")
+                for each in harness.cloud.all("floatingip")
                 if each["port_id"]
             ],
         )
-        writes = world.octavia_writes(), world.cloud_writes()
-        world.restart()
-        world.run(5)
-        world.resync()
-        self.assertEqual(writes, (world.octavia_writes(), world.cloud_writes()))
+        writes = octavia_writes(harness), neutron_writes(harness)
+        harness.restart()
+        harness.run(5)
+        harness.resync()
+        self.assertEqual(writes, (octavia_writes(harness), neutron_writes(harness)))
 
-    def take(self, world, wanted, verb, name=None, wish=None):
+    def take(self, harness, wanted, verb, name=None, wish=None):
         if verb in ("delete", "recreate") and wanted.pop(name, None):
-            world.delete_service(name)
+            delete_service(harness, name)
         if wish:
             fields = {key: wish[key] for key in ("ports", "type", "sessionAffinity")}
             fields["addresses"] = [ADDRESSES[name][each] for each in wish["families"]] or ["None"]
             if name in wanted:
-                world.change_service(name, **service(name, **fields)["spec"])
+                change_service(harness, name, **service_manifest(name, **fields)["spec"])
             else:
-                world.add_service(name, **fields)
-            world.set_endpoints(name, sorted(wish["endpoints"]), ports=TARGETS)
+                add_service(harness, name, **fields)
+            set_endpoints(harness, name, sorted(wish["endpoints"]), ports=TARGETS)
             wanted[name] = wish
         elif verb in ("restart", "resync"):
-            getattr(world, verb)()
-        elif verb == "break" and world.octavia.balancers:
-            world.octavia.touch(world.octavia.balancers[0], "ERROR")
-        elif verb == "vanish" and world.octavia.balancers:
-            world.octavia.remove(world.octavia.balancers[0])
-        world.run(1)
+            getattr(harness, verb)()
+        elif verb == "break" and harness.octavia.balancers:
+            harness.octavia.touch(harness.octavia.balancers[0], "ERROR")
+        elif verb == "vanish" and harness.octavia.balancers:
+            harness.octavia.remove(harness.octavia.balancers[0])
+        harness.run(1)
 
 
 def expected_traffic(wanted):

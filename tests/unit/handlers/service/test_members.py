@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from k8s_neutron.kube.endpoint_choice import choose_members
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import ServicePort
-from tests.unit.handlers.service.world import endpoint_slice
+from tests.unit.harness.services import endpoint_slice
 
 TRUTHS = st.none() | st.booleans()
 CONDITIONS = st.fixed_dictionaries(

@@ -7,32 +7,39 @@ from k8s_neutron.handlers.service.spec import annotations
 from k8s_neutron.handlers.service.spec.annotations import INTERNAL, KEEP, PREFIX, SOURCE_RANGES
 from k8s_neutron.kube.service import service_path
 from tests.unit.handlers.service.test_exposure import attached, exposed
-from tests.unit.handlers.service.world import ServiceWorld
+from tests.unit.harness import Harness
+from tests.unit.harness.events import event_reasons, service_event
+from tests.unit.harness.services import add_service, members_of, service_groups, status_ingress
 
 FINALIZER = {"finalizers": ["service.kubernetes.io/load-balancer-cleanup"]}
 POOL = {"annotations": {"metallb.io/address-pool": "private"}}
 THEIRS = [{"ip": "192.168.1.240"}]
 
 
-def mark(world, metadata, name="web"):
-    world.kube.patch(service_path("default", name), {"metadata": metadata})
+def mark(harness, metadata, name="web"):
+    harness.kube.patch(service_path("default", name), {"metadata": metadata})
 
 
-def write_status(world, manager, ingress, name="web"):
+def write_status(harness, manager, ingress, name="web"):
     """The API server records the writer, which the fake leaves to its caller."""
     fields = {"f:status": {"f:loadBalancer": {"f:ingress": {}}}}
     entries = [{"manager": "kubectl", "fieldsV1": {"f:spec": {}}}]
     entries.append({"manager": manager, "subresource": "status", "fieldsV1": fields})
     change = {"metadata": {"managedFields": entries}}
     change["status"] = {"loadBalancer": {"ingress": ingress}}
-    world.kube.patch(service_path("default", name), change)
+    harness.kube.patch(service_path("default", name), change)
 
 
 class OtherControllersTest(unittest.TestCase):
-    def assert_left_alone(self, world, status):
+    def assert_left_alone(self, harness, status):
         self.assertEqual(
             (status, [], [], {"10.0.0.7"}),
-            (world.ingress(), attached(world), world.service_groups(), world.members()),
+            (
+                status_ingress(harness),
+                attached(harness),
+                service_groups(harness),
+                members_of(harness),
+            ),
         )
 
     def test_a_service_that_another_serves_gets_only_its_cluster_ip(self):
@@ -43,77 +50,79 @@ class OtherControllersTest(unittest.TestCase):
             ({}, {}),
         ):
             with self.subTest(metadata=metadata, fields=fields):
-                world = ServiceWorld()
-                world.add_service(type="LoadBalancer", **fields)
-                mark(world, metadata)
-                write_status(world, "controller", THEIRS)
-                world.run(10)
-                world.restart()
-                world.run(40)
-                self.assert_left_alone(world, THEIRS)
-                self.assertEqual(([], []), (world.cloud.all("floatingip"), world.reasons()))
+                harness = Harness(services=True)
+                add_service(harness, type="LoadBalancer", **fields)
+                mark(harness, metadata)
+                write_status(harness, "controller", THEIRS)
+                harness.run(10)
+                harness.restart()
+                harness.run(40)
+                self.assert_left_alone(harness, THEIRS)
+                self.assertEqual(
+                    ([], []), (harness.cloud.all("floatingip"), event_reasons(harness))
+                )
 
     def test_a_new_service_is_not_touched_in_the_moment_before_its_finalizer(self):
-        world = ServiceWorld()
-        world.add_service(type="LoadBalancer")
+        harness = Harness(services=True)
+        add_service(harness, type="LoadBalancer")
         for _ in range(3):
-            world.clock.now += 0.2
-            for cache in world.controller.context.informers:
+            harness.clock.now += 0.2
+            for cache in harness.context.informers:
                 cache.catch_up()
-            world.work()
-        mark(world, FINALIZER)
-        world.run(10)
-        self.assert_left_alone(world, [])
-        self.assertEqual([], world.cloud.all("floatingip"))
+            harness.work()
+        mark(harness, FINALIZER)
+        harness.run(10)
+        self.assert_left_alone(harness, [])
+        self.assertEqual([], harness.cloud.all("floatingip"))
 
     def test_beside_a_known_controller_a_new_service_waits_longer_and_is_then_ours(self):
-        world = ServiceWorld()
-        world.add_service("old", type="LoadBalancer", addresses=["10.96.0.6"])
-        write_status(world, "controller", THEIRS, "old")
-        world.run(5)
-        world.add_service(type="LoadBalancer")
-        world.run(25)
-        self.assert_left_alone(world, [])
-        world.run(10)
-        self.assertEqual([world.ingress()[0]["ip"]], attached(world))
+        harness = Harness(services=True)
+        add_service(harness, "old", type="LoadBalancer", addresses=["10.96.0.6"])
+        write_status(harness, "controller", THEIRS, "old")
+        harness.run(5)
+        add_service(harness, type="LoadBalancer")
+        harness.run(25)
+        self.assert_left_alone(harness, [])
+        harness.run(10)
+        self.assertEqual([status_ingress(harness)[0]["ip"]], attached(harness))
 
     def test_a_controller_that_comes_late_gets_the_service(self):
-        world = exposed(ServiceWorld())
-        write_status(world, "controller", THEIRS)
-        world.run(5)
-        self.assert_left_alone(world, THEIRS)
+        harness = exposed(Harness(services=True))
+        write_status(harness, "controller", THEIRS)
+        harness.run(5)
+        self.assert_left_alone(harness, THEIRS)
 
     def test_a_mark_that_nobody_acts_on_is_named_and_can_be_removed(self):
-        world = ServiceWorld()
-        world.add_service(type="LoadBalancer")
-        mark(world, POOL)
-        world.run(35)
-        self.assert_left_alone(world, [])
-        self.assertIn("metallb.io/address-pool", world.told("NotExposed"))
-        mark(world, {"annotations": {"metallb.io/address-pool": None}})
-        world.run(5)
-        self.assertEqual(1, len(attached(world)))
+        harness = Harness(services=True)
+        add_service(harness, type="LoadBalancer")
+        mark(harness, POOL)
+        harness.run(35)
+        self.assert_left_alone(harness, [])
+        self.assertIn("metallb.io/address-pool", service_event(harness, "NotExposed"))
+        mark(harness, {"annotations": {"metallb.io/address-pool": None}})
+        harness.run(5)
+        self.assertEqual(1, len(attached(harness)))
 
     def test_our_class_is_ours_whatever_else_the_service_has(self):
         ours = {"loadBalancerClass": "k8s-neutron.io/octavia"}
-        self.assertEqual(1, len(attached(exposed(ServiceWorld(), **POOL, **ours))))
+        self.assertEqual(1, len(attached(exposed(Harness(services=True), **POOL, **ours))))
 
     def test_a_service_that_shows_our_address_stays_ours_whoever_has_written_it(self):
-        world = exposed(ServiceWorld())
-        before = world.ingress(), attached(world)
-        mark(world, FINALIZER)
-        write_status(world, "a-backup-tool", world.ingress())
-        world.restart()
-        world.run(10)
-        self.assertEqual(before, (world.ingress(), attached(world)))
+        harness = exposed(Harness(services=True))
+        before = status_ingress(harness), attached(harness)
+        mark(harness, FINALIZER)
+        write_status(harness, "a-backup-tool", status_ingress(harness))
+        harness.restart()
+        harness.run(10)
+        self.assertEqual(before, (status_ingress(harness), attached(harness)))
 
     def test_a_stale_address_that_we_or_kuryr_have_written_is_replaced(self):
         for manager in ("k8s-neutron", "python-requests"):
-            world = ServiceWorld()
-            world.add_service(type="LoadBalancer", **POOL)
-            write_status(world, manager, [{"ip": "198.51.100.1"}])
-            world.run(10)
-            self.assertEqual([world.ingress()[0]["ip"]], attached(world))
+            harness = Harness(services=True)
+            add_service(harness, type="LoadBalancer", **POOL)
+            write_status(harness, manager, [{"ip": "198.51.100.1"}])
+            harness.run(10)
+            self.assertEqual([status_ingress(harness)[0]["ip"]], attached(harness))
 
 
 class MisspeltAnnotationsTest(unittest.TestCase):
@@ -127,11 +136,11 @@ class MisspeltAnnotationsTest(unittest.TestCase):
             ("service.beta.kubernetes.io/loadbalancer-source-range", SOURCE_RANGES),
         ):
             with self.subTest(key=key):
-                world = ServiceWorld()
-                world.add_service(type="LoadBalancer", annotations={key: "true"})
-                world.run(10)
-                self.assertEqual(([], {"10.0.0.7"}), (attached(world), world.members()))
-                self.assertIn(f"Did you mean {meant}?", world.told("NotExposed"))
+                harness = Harness(services=True)
+                add_service(harness, type="LoadBalancer", annotations={key: "true"})
+                harness.run(10)
+                self.assertEqual(([], {"10.0.0.7"}), (attached(harness), members_of(harness)))
+                self.assertIn(f"Did you mean {meant}?", service_event(harness, "NotExposed"))
 
     def test_a_near_miss_that_restricts_nothing_is_only_named(self):
         typo = "service.beta.kubernetes.io/openstack-internal-loadbalancer"
@@ -160,7 +169,7 @@ class MisspeltAnnotationsTest(unittest.TestCase):
         self.assertIn("Over 50", found.obstacle)
 
     def test_a_key_with_our_prefix_is_named_even_on_a_headless_service(self):
-        world = ServiceWorld()
-        world.add_service(addresses=["None"], annotations={"k8s-neutron.io/floating-ip": "auto"})
-        world.run()
-        self.assertIn("k8s-neutron.io/floating-ip", world.told("AnnotationUnknown"))
+        harness = Harness(services=True)
+        add_service(harness, addresses=["None"], annotations={"k8s-neutron.io/floating-ip": "auto"})
+        harness.run()
+        self.assertIn("k8s-neutron.io/floating-ip", service_event(harness, "AnnotationUnknown"))

@@ -9,7 +9,7 @@ from kubernetes.utils import parse_quantity
 from k8s_neutron.controller import annotation_values, security_group_choice
 from k8s_neutron.handlers.pod.annotations import bandwidth, floating_ip, ip, keep_address
 from k8s_neutron.kube.pod import Pod
-from tests.unit.handlers.pod.annotations.world import FLOATING, GROUPS, INWARDS, IP, KEEP
+from tests.unit.harness.pod_annotations import FLOATING, GROUPS, INWARDS, IP, KEEP
 from tests.unit.samples import ODD_TEXT
 
 READERS = {

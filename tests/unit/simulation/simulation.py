@@ -8,15 +8,18 @@ from collections import Counter
 from dataclasses import replace
 
 from k8s_neutron.config.pod_annotations import PodAnnotationSettings
-from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.runtime.outcome import Problem
 from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import PROJECT
 from tests.unit import samples
-from tests.unit.handlers.ingress.world import CLASSES, OURS
-from tests.unit.handlers.network_policy.world import PolicyWorld
-from tests.unit.handlers.pod.annotations.world import add_groups_to_offer
-from tests.unit.handlers.service.world import service
+from tests.unit.harness import Harness
+from tests.unit.harness.ingresses import CLASSES, INGRESS_CONTROLLER
+from tests.unit.harness.namespaces import choose_subnet, delete_namespace
+from tests.unit.harness.nodes import add_worker_network
+from tests.unit.harness.pod_annotations import add_groups_to_offer
+from tests.unit.harness.pods import offer_storage
+from tests.unit.harness.policies import put_policy
+from tests.unit.harness.services import service_manifest
 from tests.unit.simulation import faults
 from tests.unit.simulation.kubelets import Kubelets
 from tests.unit.simulation.process import Process
@@ -30,10 +33,8 @@ _GROUPS = {
 }
 
 
-class Simulation(PolicyWorld):
+class Simulation:
     """The pods server, friend and stranger stay throughout, with a policy and a Service."""
-
-    ahead = PortPoolSettings(min_size=1, max_size=2, total=4, idle_seconds=600, spare_networks=1)
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
@@ -47,20 +48,25 @@ class Simulation(PolicyWorld):
         self.has_wishes = seed % 11 > 7  # And Ingresses.
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
-        super().__init__(
-            address_groups=seed % 3 != 0, provider="amphora" if seed % 7 == 6 else "ovn"
+        self.harness = harness = Harness(
+            services={"provider": "amphora" if seed % 7 == 6 else "ovn"},
+            policies={"address_groups": seed % 3 != 0},
+            port_pools={"min_size": 1, "max_size": 2, "total": 4},
+            start=False,  # Each process builds a controller of its own.
         )
+        self.kube, self.cloud, self.octavia = harness.kube, harness.cloud, harness.octavia
+        self.clock = harness.clock
         self.kube.page = 500
         if self.has_more_ways:
-            self.cloud.add_trunk("10.20.0.12", self.add_workers())
+            self.cloud.add_trunk("10.20.0.12", add_worker_network(self.harness))
             self.kube.make_nested("n2", "10.20.0.12")
-            self.offer_storage(shared=["default"])
+            offer_storage(self.harness, shared=["default"])
             self.kube.define("storage", samples.ON_STORAGE)
         if self.has_wishes:
             self._offer()
         self.referee, self.kubelets = Referee(self), Kubelets(self)
         self.processes = [Process(self, name) for name in "ab"]
-        self.annotate("default", "pods")
+        choose_subnet(self.harness, "default", "pods")
         self.guard("server", "server", "friend")
         for role, node in (("server", "n2"), ("friend", "n1"), ("stranger", "n1")):
             self.create_pod("default", role, node, role)
@@ -69,10 +75,7 @@ class Simulation(PolicyWorld):
         self._add_neighbours()
         self.referee.begin()
 
-    def restart(self):
-        """The processes see to that."""
-
-    def run(self, seconds=0):
+    def run(self, seconds):
         for _ in range(seconds):
             self.clock.now += 1
             for entry in [each for each in self.under_way if each[0] <= self.clock()]:
@@ -136,7 +139,7 @@ class Simulation(PolicyWorld):
 
     def remove(self, kind, body):
         if kind == "namespaces":
-            self.delete_namespace(body["metadata"]["name"])
+            delete_namespace(self.harness, body["metadata"]["name"])
             return
         self.kube.delete(_path(kind, body))
         if kind == "services" and (its := self.find("endpointslices", body["metadata"]["name"])):
@@ -151,22 +154,22 @@ class Simulation(PolicyWorld):
 
     def create_service(self, namespace, name, role, kind="ClusterIP", number=None):
         address = f"10.96.0.{number or next(self._numbers)}"
-        wanted = service(name, [address], type=kind, selector={"role": role})
+        wanted = service_manifest(name, [address], type=kind, selector={"role": role})
         wanted["metadata"]["namespace"] = namespace
         self.put("services", wanted)
 
     def guard(self, name, selected, admitted, namespace="default"):
         peers = {"namespaceSelector": {}, "podSelector": {"matchLabels": {"role": admitted}}}
         spec = {"podSelector": {"matchLabels": {"role": selected}}, "ingress": [{"from": [peers]}]}
-        self.put_policy(name, namespace, **spec)
+        put_policy(self.harness, name, namespace, **spec)
 
     def _offer(self):
-        self.offered = add_groups_to_offer(self)
+        self.offered = add_groups_to_offer(self.harness)
         wishes = PodAnnotationSettings(
             [("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40
         )
-        self.settings = replace(self.settings, annotations=wishes)
-        ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": OURS}}
+        self.harness.pod_settings = replace(self.harness.pod_settings, annotations=wishes)
+        ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": INGRESS_CONTROLLER}}
         self.kube.put(f"{CLASSES}/k8s-neutron", ours)
 
     def _add_neighbours(self):
@@ -181,7 +184,7 @@ class Simulation(PolicyWorld):
             for purpose in ("pod", "node", "warm", "extra"):
                 add("port", device_owner="compute:k8s-neutron", **mark(purpose))
             add("network", **mark("namespace"))
-            add("floatingip", floating_network_id=self.public, **mark("service"))
+            add("floatingip", floating_network_id=self.harness.public_network, **mark("service"))
             add("security_group", **mark("service"))
             add("security_group", **mark("policy", "group/isolated"))
             add("address_group", addresses=["192.0.2.1/32"], **mark("policy", "set/x"))

@@ -1,0 +1,32 @@
+"""NetworkPolicies, and the groups that the controller creates for them."""
+
+import uuid
+
+
+def policy_path(namespace, name):
+    return f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{name}"
+
+
+def to(**labels):
+    return {"podSelector": {"matchLabels": labels}}
+
+
+def admitting(selected, *peers, **more):
+    """Return the spec of a policy that admits these apps to the selected app."""
+    return {**to(app=selected), "ingress": [{"from": [to(app=peer) for peer in peers], **more}]}
+
+
+def put_policy(harness, name, namespace="default", **spec):
+    """Create or replace a policy. A replaced policy keeps its UID."""
+    path = policy_path(namespace, name)
+    metadata = {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
+    metadata = harness.kube.objects.get(path, {}).get("metadata", metadata)
+    harness.kube.put(path, {"metadata": metadata, "spec": spec})
+
+
+def delete_policy(harness, name, namespace="default"):
+    harness.kube.delete(policy_path(namespace, name))
+
+
+def policy_groups(harness, kind="security_group"):
+    return [group for group in harness.cloud.all(kind) if "purpose=policy" in group["description"]]
