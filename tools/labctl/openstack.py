@@ -35,9 +35,9 @@ def _config(name: str) -> list[Word]:
     return ["--config-file", ETC / f"{name}.conf"]
 
 
-def _gunicorn(port: int, module: str) -> list[Word]:
+def _gunicorn(port: int, module: str, threads: int = 4) -> list[Word]:
     # One process: Keystone's cache and Octavia's message transport live in its memory.
-    options = ["--threads", "4", "--timeout", "120", "--graceful-timeout", "3"]
+    options = ["--threads", str(threads), "--timeout", "120", "--graceful-timeout", "3"]
     return [_BIN / "gunicorn", "--bind", f"{CTL}:{port}", *options, "--pythonpath", ETC, module]
 
 
@@ -90,7 +90,8 @@ _OCTAVIA_API = Service(
 _BARBICAN = Service(
     "barbican",
     "ctl",
-    _gunicorn(9311, "barbican_app"),
+    # Barbican registers its policy rules at the first request, and a second thread may miss them.
+    _gunicorn(9311, "barbican_app", threads=1),
     answers(f"{BARBICAN}/healthcheck"),
     {"BARBICAN_PASTE": str(OPENSTACK_VENV / "etc/barbican/barbican-api-paste.ini")},
 )
