@@ -1,4 +1,4 @@
-"""What the cloud holds for objects that the cluster lacks, as k8s-neutron gc shows it."""
+"""A cloud resource that no object of the cluster needs, as k8s-neutron gc shows it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,29 +13,33 @@ LOAD_BALANCER, SECRET = "loadbalancer", "secret"
 
 
 class CloudResource(NamedTuple):
-    kind: str  # As its API calls it.
+    """One line of the output of k8s-neutron gc. The field names are keys of its JSON."""
+
+    kind: str  # The name that its API has for the kind.
     id: str
     name: str
     cause: str
-    owner: str = ""  # Where a halt can hold it.
+    owner: str = ""  # Set only if a halt of garbage collection can hold the resource.
 
 
 def still_there(
     leftovers: Sequence[CloudResource], neutron: Neutron, octavia: Octavia, barbican: Barbican
 ) -> list[CloudResource]:
-    in_project, marks = {"project_id": neutron.project_id}, dict[str, Mark | None]()
-    for kind in {each.kind for each in leftovers}:
+    """Return the resources that the leader has neither deleted nor turned into kept ports."""
+    marks: dict[str, Mark | None] = {}
+    for kind in {leftover.kind for leftover in leftovers}:
         if kind == LOAD_BALANCER:
-            raws = octavia.search("loadbalancers", **in_project)
+            raws = octavia.search("loadbalancers", project_id=neutron.project_id)
         elif kind == SECRET:
-            ids = (each.id for each in leftovers if each.kind == SECRET)
-            raws = [{"id": each} for each in ids if exists(barbican, each)]
+            ids = (leftover.id for leftover in leftovers if leftover.kind == SECRET)
+            raws = [{"id": secret_id} for secret_id in ids if exists(barbican, secret_id)]
         else:
-            raws = neutron.search(kind, fields=["id", "description"], **in_project)
+            raws = neutron.search(kind, fields=["id", "description"], project_id=neutron.project_id)
         marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}
 
-    def is_put_aside(leftover: CloudResource) -> bool:
+    def has_become_kept(leftover: CloudResource) -> bool:
         mark = marks[leftover.id]
         return bool(leftover.owner and mark and mark.purpose == KEPT)
 
-    return [each for each in leftovers if each.id in marks and not is_put_aside(each)]
+    existing = [leftover for leftover in leftovers if leftover.id in marks]
+    return [leftover for leftover in existing if not has_become_kept(leftover)]

@@ -1,4 +1,4 @@
-"""What all handlers share."""
+"""The Context, which holds everything that all handlers share."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -71,7 +71,7 @@ class Context:
             kube,
             project.owned,
             settings.pods,
-            _layout_in_use(settings),
+            _topology_in_use(settings),
             settings.services,
             repair=None if is_observer else project.router_repair,
             on_change=manager.request_resync,
@@ -94,7 +94,7 @@ class Context:
         return self.informers[-1]
 
 
-def _layout_in_use(settings: ControllerSettings) -> TopologySettings:
+def _topology_in_use(settings: ControllerSettings) -> TopologySettings:
     """Leave out a flat cluster's router, since a kuryr.conf may name one that it never used."""
     if not settings.topology.is_flat:
         return settings.topology

@@ -2,9 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import topology
@@ -25,6 +24,11 @@ _NO_SUBNET = ("requires subnets for network", "included invalid subnet")
 
 
 class CurrentTopology:
+    """Holds the topology in the attribute latest, and calls on_change when it has changed.
+
+    With a RouterRepair, each read also reconnects subnets to the router. An observer has none.
+    """
+
     def __init__(
         self,
         kube: Kube,
@@ -43,7 +47,7 @@ class CurrentTopology:
         self._services = services
         self._on_change = on_change
         self._lock = threading.Lock()
-        self.latest = self._read(known_flaws=())
+        self.latest = self._read(known_warnings=())
         if settings.node_subnets and not self.latest.service_ranges:
             LOG.warning("Nodes get no route to the cluster IPs until %s is set", SERVICE_OPTION)
 
@@ -58,37 +62,47 @@ class CurrentTopology:
 
         A subnet or group may have been made anew under its name. Other refusals cost no request.
         """
-        said = str(refusal)
-        is_missing = refusal.status == 404 and any(one in said for one in self.latest.ids_for_ports)
+        message = str(refusal)
+        names_known_id = any(known_id in message for known_id in self.latest.ids_for_ports)
+        is_missing = refusal.status == 404 and names_known_id
         # Neutron answers this if the network has no subnet any more, or not the one that was named.
-        lacks_subnet = refusal.kind == "InvalidInput" and any(words in said for words in _NO_SUBNET)
+        is_invalid = refusal.kind == "InvalidInput"
+        lacks_subnet = is_invalid and any(words in message for words in _NO_SUBNET)
         if is_missing or lacks_subnet:
             self.refresh()
 
-    def _read(self, known_flaws: tuple[str, ...]) -> Topology:
-        given = self._settings
-        needs_ranges = not given.is_flat or self._services.subnets
-        ranges = given.service_ranges or service_ranges(self._kube) if needs_ranges else ()
-        resolve = partial(topology.resolve, self._owned, self._pods, given, self._services, ranges)
-        found = resolve()
-        if self._repair and (lacking := self._repair.disconnected(found)):
-            reconnect = partial(self._repair.reconnect, str(found.router_id))
-            refusals = [refusal for each in lacking for refusal in _refusal_of(reconnect, each)]
-            found = resolve()
+    def _read(self, known_warnings: tuple[str, ...]) -> Topology:
+        ranges = self._service_ranges()
+        found = self._resolve(ranges)
+        if self._repair and (disconnected := self._repair.disconnected(found)):
+            refusals = _reconnect(self._repair, str(found.router_id), disconnected)
+            found = self._resolve(ranges)
             found = replace(found, warnings=(*found.warnings, *refusals))
-        for flaw in found.warnings:
-            if flaw not in known_flaws:
-                LOG.warning("%s", flaw)
-        if self._repair:  # An observer leaves that to a leader, who may be able to mend it.
+        for warning in found.warnings:
+            if warning not in known_warnings:
+                LOG.warning("%s", warning)
+        if self._repair:  # An observer leaves this check to the leader, which may repair the cause.
             topology.require_way_out(found)
         return found
 
+    def _service_ranges(self) -> Sequence[str]:
+        """Return the ranges of cluster IPs, unless a flat cluster without Services has no need."""
+        if self._settings.is_flat and not self._services.subnets:
+            return ()
+        return self._settings.service_ranges or service_ranges(self._kube)
 
-def _refusal_of(reconnect: Callable[[Selection], None], lacking: Selection) -> list[str]:
-    try:
-        reconnect(lacking)
-    except Outage:
-        raise
-    except Problem as refusal:
-        return [f"{lacking.subnets[0].cidr} stays off the router: {refusal}"]
-    return []
+    def _resolve(self, ranges: Sequence[str]) -> Topology:
+        return topology.resolve(self._owned, self._pods, self._settings, self._services, ranges)
+
+
+def _reconnect(repair: RouterRepair, router_id: str, selections: Iterable[Selection]) -> list[str]:
+    """Connect the subnets to the router, and return a warning for each refusal."""
+    warnings = []
+    for selection in selections:
+        try:
+            repair.reconnect(router_id, selection)
+        except Outage:
+            raise
+        except Problem as refusal:
+            warnings.append(f"{selection.subnets[0].cidr} stays off the router: {refusal}")
+    return warnings

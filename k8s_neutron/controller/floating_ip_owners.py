@@ -17,7 +17,7 @@ class FloatingIpOwners:
     """The Services or the Ingresses of the cluster, looked up by UID."""
 
     context: Context
-    kind: str  # As the collector calls it.
+    kind: str  # SERVICE or INGRESS, as the garbage collector has them.
     cached: Callable[[str], Service | Ingress | None]
 
     def name_of(self, uid: str) -> OwnerName | None:
@@ -25,11 +25,13 @@ class FloatingIpOwners:
         return OwnerName.of(self.kind.lower(), owner.namespace, owner.name) if owner else None
 
     def is_confirmed(self, uid: str) -> bool:
+        """Return True if the API server, and not just the informer, has the owner."""
         owner = self.cached(uid)
         raw = find(self.context.kube, owner.path) if owner else None
         return raw is not None and raw["metadata"]["uid"] == uid
 
     def expiry_if_lost(self, uid: str) -> int | None:
+        """Return until when to keep the address of an owner that is missing but not deleted."""
         if self.cached(uid) or self.context.gc.has_seen_deleted(self.kind, uid):
             return None
         return int(self.context.wall_clock()) + _SECONDS_KEPT

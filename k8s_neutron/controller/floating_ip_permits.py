@@ -31,7 +31,7 @@ class FloatingIpPermits:
         self._neutron = neutron
         self._settings = settings
         self._kind = kind
-        self._recorded_holders: dict[str, str] = {}  # By address. It saves reading the claims.
+        self._recorded_holders: dict[str, str] = {}  # By address, to save reads of the claims.
 
     def claim(self, holder: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
         """Reserve an offered address for the holder's namespace, unless it is another's."""
@@ -39,17 +39,20 @@ class FloatingIpPermits:
             if holder.namespace not in named:
                 raise _taken(address, holder)
             return
-        has_it = existing and (existing.port_id in holder.port_ids or existing.owner == holder.uid)
-        if has_it and self._recorded_holders.get(address) == holder.uid:
+        is_attached = existing is not None and existing.port_id in holder.port_ids
+        is_held = is_attached or (existing is not None and existing.owner == holder.uid)
+        if is_held and self._recorded_holders.get(address) == holder.uid:
             return
         with self._neutron.floating_ip_locks.of(address):
             claims = floating_ip_claims.read(self._kube)
-            if not has_it and self._is_anothers(holder, claims.get(address), existing):
+            if not is_held and self._belongs_to_another_namespace(
+                holder, claims.get(address), existing
+            ):
                 raise _taken(address, holder)
             wanted = FloatingIpClaim(holder.namespace, self._kind)
             if claims.get(address) != wanted:
-                given_up = dict.fromkeys(self._claims_over_quota(holder, wanted, claims))
-                floating_ip_claims.write(self._kube, {**given_up, address: wanted})
+                released = dict.fromkeys(self._claims_over_quota(holder, wanted, claims))
+                floating_ip_claims.write(self._kube, {**released, address: wanted})
             self._recorded_holders[address] = holder.uid
 
     def require_quota(self, namespace: str, held: Sequence[FloatingIp]) -> None:
@@ -57,7 +60,7 @@ class FloatingIpPermits:
         kept = [floating for floating in held if floating.is_kept]
         quota = read_load_balancer_quota(self._kube, namespace) if kept else None
         if quota and len(held) >= quota.limit:
-            names = ", ".join(f"{one.address} for {one.owner_name}" for one in kept[:_MOST_NAMED])
+            names = ", ".join(f"{ip.address} for {ip.owner_name}" for ip in kept[:_MOST_NAMED])
             raise UnavailableError(
                 f"The ResourceQuota {quota.name} allows {quota.limit} floating IPs, and this "
                 f"namespace has {len(held)}, since it keeps {names}. To take one over, set "
@@ -65,7 +68,7 @@ class FloatingIpPermits:
                 "have it deleted with this Service."
             )
 
-    def _is_anothers(
+    def _belongs_to_another_namespace(
         self, holder: FloatingIpOwner, claim: FloatingIpClaim | None, existing: FloatingIp | None
     ) -> bool:
         """Return True if another namespace has claimed or kept the address, and still exists."""

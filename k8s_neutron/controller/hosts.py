@@ -1,4 +1,4 @@
-"""The host of each node's ports: the node itself under Neutron's name, or its trunk."""
+"""Finds the host that a node's ports are bound to: its name in Neutron, or its trunk."""
 
 from collections.abc import Sequence
 
@@ -17,6 +17,8 @@ _ADDRESSES_TRIED = 4
 
 
 class Hosts:
+    """Maps each Node's name to a host. The host of a nested node stands for the VM's trunk."""
+
     def __init__(self, owned: OwnedResources, trunks: Trunks, settings: PodSettings) -> None:
         self._owned = owned
         self._neutron = owned.neutron
@@ -25,42 +27,47 @@ class Hosts:
         self._settings = settings.nested
         self._nodes: dict[str, Node] = {}  # By name.
         self._subnet_ids: frozenset[str] = frozenset()
-        self._found: dict[Node, str] = {}  # Since the last listing.
+        self._host_by_node: dict[Node, str] = {}  # Emptied when the trunks are read.
 
     def set_node(self, uid: str, node: Node | None) -> None:
-        others = {name: each for name, each in self._nodes.items() if each.uid != uid}
-        self._nodes = others | ({node.name: node} if node else {})
+        """Record a Node that has come or changed. None records that it has gone."""
+        nodes = {name: known for name, known in self._nodes.items() if known.uid != uid}
+        if node:
+            nodes[node.name] = node
+        self._nodes = nodes
 
     def refresh(self, ports: Sequence[Json]) -> None:
-        """With all of the project's ports. A cluster without VMs asks nothing."""
-        subports = (each for each in ports if each["device_owner"] == SUBPORT_OWNER)
-        if any(map(self.is_nested, self._nodes)) or any(map(self._owned.mark_of, subports)):
-            self._look(ports)
+        """Read the trunks again, given all of the project's ports, if the cluster has VMs."""
+        subports = (port for port in ports if port["device_owner"] == SUBPORT_OWNER)
+        has_nested_node = any(self.is_nested(name) for name in self._nodes)
+        if has_nested_node or any(self._owned.mark_of(port) for port in subports):
+            self._read_trunks(ports)
 
     def is_nested(self, name: str) -> bool:
-        return self._settings.applies_to(node.driver if (node := self._nodes.get(name)) else "")
+        node = self._nodes.get(name)
+        return self._settings.applies_to(node.driver if node else "")
 
     def host_of(self, name: str) -> str:
-        """Asks nothing. For a VM with no known trunk, it is one that no port has."""
+        """Return the host without a request. A VM with no known trunk gets one that no port has."""
         if not self.is_nested(name):
             return self._host_map.host_of(name)
         if (node := self._nodes.get(name)) is None:
             return _NO_TRUNK
-        found = self._found
-        if node not in found:
+        hosts = self._host_by_node  # Another thread may replace the attribute.
+        if node not in hosts:
             trunks = self._trunks_of(node)
-            found[node] = trunk_host(trunks[0].id) if len(trunks) == 1 else _NO_TRUNK
-        return found[node]
+            hosts[node] = trunk_host(trunks[0].id) if len(trunks) == 1 else _NO_TRUNK
+        return hosts[node]
 
     def has_host(self, name: str) -> bool:
         return self.host_of(name) != _NO_TRUNK
 
     def require(self, name: str) -> str:
-        """For a port that is to be made or bound."""
+        """Return the host to create or bind a port on, or raise a Problem that says what to do."""
         node = self._nodes.get(name)
         if node and node.driver not in ("", ON_HOST, NESTED):
-            flaw = f"The label {DRIVER_LABEL} of {name} is {node.driver!r}."
-            raise Problem(Reason.NO_TRUNK, f"{flaw} Write {ON_HOST} or {NESTED}.")
+            message = f"The label {DRIVER_LABEL} of {name} is {node.driver!r}."
+            raise Problem(Reason.NO_TRUNK, f"{message} Write {ON_HOST} or {NESTED}.")
         if self.has_host(name):
             return self.host_of(name)
         if node is None:
@@ -69,55 +76,75 @@ class Hosts:
             )
         if not self._settings.subnets:
             raise BadSetting(WORKERS_OPTION, f"is not set, but {name} is a VM. Name its subnet.")
-        self._look(())
+        self._read_trunks(())
         if self.has_host(name):
             return self.host_of(name)
         raise Problem(Reason.NO_TRUNK, self._explain(node))
 
-    def _look(self, ports: Sequence[Json]) -> None:
-        """A subnet that is missing is the trouble of its nodes alone."""
-        found = (self._neutron.named("subnet", e, WORKERS_OPTION) for e in self._settings.subnets)
-        self._subnet_ids = frozenset(each["id"] for each in found if each)
+    def _read_trunks(self, ports: Sequence[Json]) -> None:
+        """Read the workers' subnets and the trunks. A missing subnet fails only its own nodes."""
+        found = (
+            self._neutron.named("subnet", name, WORKERS_OPTION) for name in self._settings.subnets
+        )
+        self._subnet_ids = frozenset(subnet["id"] for subnet in found if subnet)
         self._trunks.resync(ports)
-        self._found = {}
+        self._host_by_node = {}
 
     def _trunks_of(self, node: Node) -> list[Trunk]:
-        """A node says itself who it is, so only the operator's subnets count."""
+        """Return the trunks that may be the node's.
+
+        A node reports its own addresses and server, so only trunks on the operator's subnets count.
+        """
 
         def offered_addresses(trunk: Trunk) -> set[str]:
             return {address for subnet, address in trunk.addresses if subnet in self._subnet_ids}
 
-        offered = list(filter(offered_addresses, self._trunks.all()))
-        of_server = [each for each in offered if each.server == node.server]
-        at_address = [e for e in of_server or offered if offered_addresses(e) & {*node.addresses}]
+        offered = [trunk for trunk in self._trunks.all() if offered_addresses(trunk)]
+        of_server = [trunk for trunk in offered if trunk.server == node.server]
+        candidates, addresses = of_server or offered, set(node.addresses)
+        at_address = [trunk for trunk in candidates if offered_addresses(trunk) & addresses]
         return at_address or of_server
 
     def _explain(self, node: Node) -> str:
+        """Say why the node has no trunk, and what the operator can do."""
         if trunks := self._trunks_of(node):
-            ids = ", ".join(each.id for each in trunks[:5])
+            ids = ", ".join(trunk.id for trunk in trunks[:5])
             return f"Several trunks fit {node.name}: {ids}. Take all but one off {WORKERS_OPTION}."
-        ports = self._ports_of(node)
-        for port in ports:
-            if any(each["subnet_id"] in self._subnet_ids for each in port["fixed_ips"]):
-                fix = f"openstack network trunk create --parent-port {port['id']} {node.name}"
-                return f"The port of {node.name} has no trunk in our project. Make one: {fix}"
-        for fixed in (each for port in ports for each in port["fixed_ips"]):
-            flaw = f"The port of {node.name} is on the subnet {fixed['subnet_id']}."
-            return f"{flaw} Add that to {WORKERS_OPTION}."
+        subnets_and_ports = [
+            (fixed_ip["subnet_id"], port["id"])
+            for port in self._ports_of(node)
+            for fixed_ip in port["fixed_ips"]
+        ]
+        for subnet_id, port_id in subnets_and_ports:
+            if subnet_id in self._subnet_ids:
+                return (
+                    f"The port of {node.name} has no trunk in the cluster's project. Make one: "
+                    f"openstack network trunk create --parent-port {port_id} {node.name}"
+                )
+        if subnets_and_ports:
+            subnet_id, _ = subnets_and_ports[0]
+            return (
+                f"The port of {node.name} is on the subnet {subnet_id}. "
+                f"Add that to {WORKERS_OPTION}."
+            )
         facts = " or ".join(filter(None, (node.server, *node.addresses[:_ADDRESSES_TRIED])))
         return (
             f"No port of project {self._neutron.project_name} belongs to {node.name} "
             f"({facts or 'which has no provider id and no address'}). Check kubelet's --node-ip. "
-            f"If it is no VM, label it {DRIVER_LABEL}={ON_HOST}."
+            f"If the node is not a VM, label it {DRIVER_LABEL}={ON_HOST}."
         )
 
     def _ports_of(self, node: Node) -> list[Json]:
+        """Ask Neutron for the ports that have the node's server or one of its addresses."""
+
         def belongs(port: Json) -> bool:
-            addresses = {each["ip_address"] for each in port["fixed_ips"]}
+            addresses = {fixed_ip["ip_address"] for fixed_ip in port["fixed_ips"]}
             return port["device_id"] == node.server or bool(addresses & {*node.addresses})
 
         queries = [{"device_id": node.server}] if node.server else []
-        queries += [{"fixed_ips": f"ip_address={e}"} for e in node.addresses[:_ADDRESSES_TRIED]]
+        queries += [
+            {"fixed_ips": f"ip_address={address}"} for address in node.addresses[:_ADDRESSES_TRIED]
+        ]
         project = self._neutron.project_id
-        found = (self._neutron.search("port", project_id=project, **each) for each in queries)
+        found = (self._neutron.search("port", project_id=project, **query) for query in queries)
         return [port for ports in found for port in ports if belongs(port)]

@@ -1,4 +1,4 @@
-"""A controller's way from standby to leader, and its hold on the Lease from then on."""
+"""Takes a controller from standby to leader, and renews its Lease from then on."""
 
 import logging
 import time
@@ -13,6 +13,8 @@ LOG = logging.getLogger(__name__)
 
 
 class LeaderElector:
+    """Waits for the Lease, and reports through the process whether the Lease can be reached."""
+
     def __init__(self, process: Process, lease: Lease) -> None:
         self._process = process
         self._lease = lease
@@ -20,9 +22,9 @@ class LeaderElector:
         metrics.LEADER.set_function(lambda: lease.allows_writing)
 
     def win(self, rehearse: Callable[[], object]) -> bool:
-        """False if the process is stopping.
+        """Block until this controller is the leader. Return False if the process stops first.
 
-        A standby first rehearses, so that a wrong setting shows now and not when it is needed.
+        A standby first rehearses, so that a wrong setting shows at once and not at a takeover.
         """
         process, lease = self._process, self._lease
         process.after_stop(self._give_up)
@@ -38,11 +40,11 @@ class LeaderElector:
                 self._renew_or_acquire()
             process.report_obstacle("Taking over.")
             LOG.info("Taking over")
-        process.spawn("lease", self._keep)
+        process.spawn("lease", self._keep_renewing)
         return True
 
-    def _keep(self) -> None:
-        """Also while the process is stopping, since its workers finish what they have begun."""
+    def _keep_renewing(self) -> None:
+        """Renew the Lease even while the process stops, since its workers finish their work."""
         while True:
             time.sleep(self._lease.pause)
             self._renew_or_acquire()

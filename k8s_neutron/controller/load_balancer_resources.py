@@ -10,15 +10,19 @@ from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, CloudResource
 from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.kube.endpoints import EndpointSlice
+from k8s_neutron.kube.endpoints import Endpoint, EndpointSlice
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
 
-_SECONDS_TO_LEAVE = 10  # For a departed pod's address, its slices.
-_SECONDS_FOR_A_POD = 600  # If the slice names a pod, its controller or our watch is just late.
+# The time that a deleted pod's address gets to leave the EndpointSlices.
+_SECONDS_TO_LEAVE_SLICES = 10
+# If the slice names a pod, the slice's controller or the watch is probably just late.
+_SECONDS_IF_SLICE_NAMES_POD = 600
 
 
 class LoadBalancerResources:
+    """The caches and syncers for the load balancers of Services, or for those of Ingresses."""
+
     def __init__(
         self,
         *,
@@ -41,7 +45,7 @@ class LoadBalancerResources:
 
     def resync(self) -> None:
         self.leaked_ports = []
-        try_all([self._list_balancers, self._list_floating_ips])
+        try_all([self._list_load_balancers, self._list_floating_ips])
 
     def owners(self) -> set[str]:
         return {*self.load_balancers.owners(), *self.floating_ips.owners()}
@@ -50,19 +54,23 @@ class LoadBalancerResources:
         return self.load_balancers.may_exist(owner) or self.floating_ips.may_exist(owner)
 
     def floating_ip_owner(self, owner: str) -> FloatingIpOwner:
-        """A lent address has no mark, and is found by the VIP's port."""
+        """Return the owner with its VIP ports, by which an offered address is found.
+
+        An offered floating IP is the operator's, and has no mark.
+        """
         load_balancers = self.load_balancers.cached(owner)
         if not load_balancers and not self.load_balancers.is_absent(owner):
             load_balancers = self.load_balancers.fetch(owner)
-        return FloatingIpOwner(owner, [each.port_id for each in load_balancers if each.port_id])
+        return FloatingIpOwner(owner, [found.port_id for found in load_balancers if found.port_id])
 
     def resources_of(self, owner: str, cause: str) -> Iterator[CloudResource]:
+        """Describe the cached resources of an owner that is gone, for k8s-neutron gc."""
         for load_balancer in self.load_balancers.cached(owner):
             yield CloudResource(LOAD_BALANCER, load_balancer.id, load_balancer.name, cause, owner)
-        for each in self.floating_ips.cached(owner):
-            if each.owner == owner and not each.is_kept:
+        for floating_ip in self.floating_ips.cached(owner):
+            if floating_ip.owner == owner and not floating_ip.is_kept:
                 fate = f"{cause}, so it is to be detached and kept for a day"
-                yield CloudResource("floatingip", each.id, each.address, fate, owner)
+                yield CloudResource("floatingip", floating_ip.id, floating_ip.address, fate, owner)
 
     def read_members(self, owner: str) -> None:
         """Read a load balancer's members. Until they are known, no pod's port can be deleted."""
@@ -70,19 +78,21 @@ class LoadBalancerResources:
             self.syncers.syncer(owner).fetch_targets()
 
     def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
-        """For the address of a pod that has gone."""
+        """Return True if a load balancer may still send to the address of a deleted pod."""
+        if not (self.load_balancers.is_listed or self._has_no_vip_ports):
+            return True
         senders = self.syncers.senders_to(address)
-        are_meant = all(self._is_meant(owner, address, seconds_gone) for owner in senders)
-        return not (self.load_balancers.is_listed or self._has_no_vip_ports) or not are_meant
+        return not all(self._is_intended_member(owner, address, seconds_gone) for owner in senders)
 
-    def _is_meant(self, owner: str, address: str, seconds_gone: float) -> bool:
-        """An address that stays in a slice is meant to get the traffic."""
-        slices = self._slices_of(owner)
-        endpoints = (one for each in slices for one in each.endpoints if one.address == address)
-        graces = (_SECONDS_FOR_A_POD if each.names_pod else _SECONDS_TO_LEAVE for each in endpoints)
-        return any(seconds_gone >= each for each in graces)
+    def _is_intended_member(self, owner: str, address: str, seconds_gone: float) -> bool:
+        """Return True if the address has stayed in a slice so long that it is meant to be there."""
+        for endpoint_slice in self._slices_of(owner):
+            for endpoint in endpoint_slice.endpoints:
+                if endpoint.address == address and seconds_gone >= _seconds_to_leave(endpoint):
+                    return True
+        return False
 
-    def _list_balancers(self) -> None:
+    def _list_load_balancers(self) -> None:
         selection = self._topology.latest.services.selection
         try:
             self.load_balancers.resync()
@@ -93,11 +103,20 @@ class LoadBalancerResources:
                 self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
         if selection:
-            known, ours = self.load_balancers.ids_in_project, self.load_balancers.all()
-            self.leaked_ports = self.vip_ports.find_leaked(selection.network, known, ours)
+            known, owned = self.load_balancers.ids_in_project, self.load_balancers.all()
+            self.leaked_ports = self.vip_ports.find_leaked(selection.network, known, owned)
 
     def _list_floating_ips(self) -> None:
-        if self.load_balancers.is_listed:  # Lent addresses are known by the VIPs' ports.
-            owners = self.load_balancers.owners()
-            ports = ((e.port_id, uid) for uid in owners for e in self.load_balancers.cached(uid))
-            self.floating_ips.resync({port: uid for port, uid in ports if port})
+        if not self.load_balancers.is_listed:
+            return  # Offered addresses are recognised by the VIP ports that they are attached to.
+        owner_by_port = {
+            load_balancer.port_id: owner
+            for owner in self.load_balancers.owners()
+            for load_balancer in self.load_balancers.cached(owner)
+            if load_balancer.port_id
+        }
+        self.floating_ips.resync(owner_by_port)
+
+
+def _seconds_to_leave(endpoint: Endpoint) -> float:
+    return _SECONDS_IF_SLICE_NAMES_POD if endpoint.names_pod else _SECONDS_TO_LEAVE_SLICES

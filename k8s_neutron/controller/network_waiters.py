@@ -1,4 +1,4 @@
-"""Pods that wait for their namespace's network, and what its handler has to tell them."""
+"""The pods that wait for their namespace's network."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,10 @@ _OVERDUE = -86400.0  # The queue serves first what has been due longest.
 
 
 class NetworkWaiters:
-    """Pods go by identity, and namespaces by UID."""
+    """Lets the reconcilers of pods and namespaces queue each other's keys, so that no pod polls.
+
+    A pod is known by its identity, and a namespace by its UID.
+    """
 
     def __init__(
         self,
@@ -22,11 +25,11 @@ class NetworkWaiters:
         self._clock = clock
         self._lock = threading.Lock()
         self._pods: dict[str, tuple[str, float]] = {}  # For which namespace, and since when.
-        self._troubles: dict[str, Problem] = {}
+        self._last_errors: dict[str, Problem] = {}
         self._full: set[str] = set()
 
     def add(self, pod: str, namespace: str) -> None:
-        """Before the look at the network, so that no change to it can slip through."""
+        """Record a waiting pod. Call this before reading the network, so no change is missed."""
         with self._lock:
             waits_for, _ = self._pods.get(pod, (None, 0))
             if waits_for != namespace:
@@ -41,21 +44,23 @@ class NetworkWaiters:
             return self._clock() - self._pods[pod][1] if pod in self._pods else 0
 
     def last_error(self, namespace: str) -> Problem | None:
-        return self._troubles.get(namespace)
+        """Return the failure of the namespace's last reconcile, for its pods' Events."""
+        return self._last_errors.get(namespace)
 
     def mark_full(self, namespace: str) -> None:
+        """Record that the namespace's subnets have no free address, and ask for another."""
         self._full.add(namespace)
         self.prioritize(namespace)
 
     def prioritize(self, namespace: str) -> None:
-        """A network takes seconds, so one that a pod waits for comes before all others."""
+        """Put the namespace first in its queue, since each network takes seconds to build."""
         self._enqueue_namespace(namespace, _OVERDUE)
 
     def is_full(self, namespace: str) -> bool:
         return namespace in self._full
 
     def recheck_full(self, namespace: str) -> bool:
-        """Not once the pods that found it full have gone."""
+        """Clear the mark of a full namespace if no pod waits. Return True if the mark stays."""
         if namespace in self._full and not self._pods_of(namespace):
             self._full.discard(namespace)
         return namespace in self._full
@@ -68,11 +73,12 @@ class NetworkWaiters:
         self._full.discard(namespace)
 
     def set_last_error(self, namespace: str, last_error: Problem | None) -> None:
-        before = self._troubles.get(namespace)
+        """Record how the namespace's reconcile has ended, and queue its pods if that is new."""
+        before = self._last_errors.get(namespace)
         if last_error is None:
-            self._troubles.pop(namespace, None)
+            self._last_errors.pop(namespace, None)
         else:
-            self._troubles[namespace] = last_error
+            self._last_errors[namespace] = last_error
         if str(before) != str(last_error):
             self.enqueue_pods(namespace)
 

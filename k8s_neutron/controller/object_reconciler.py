@@ -18,7 +18,7 @@ class ObjectReconciler(abc.ABC, Generic[T]):
     An owner is the key of an object, as the marks of its cloud resources have it.
     """
 
-    kind: str  # As Kubernetes calls it.
+    kind: str  # The name that Kubernetes has for the kind.
 
     @abc.abstractmethod
     def reconcile(self, wanted_by: T, /) -> Outcome:
@@ -101,7 +101,7 @@ class GuardedReconciler(Reconciler, Generic[T]):
         return [key for key in keys if not self._reconciler.is_at_rest(key)]
 
     def _await_watch(self, key: str) -> Requeue | None:
-        """The informer may lag behind the controller that has made the resources."""
+        """Ask the API server, since the informer may lag behind an earlier leader's."""
         paths = set(self._reconciler.object_paths(key))
         if any(self._informer.is_live(key, path) for path in paths):
             return Requeue(f"the {self._reconciler.kind} exists, which the watch has yet to show")

@@ -1,4 +1,4 @@
-"""The networks that pods can be on, as the last sweep has found them."""
+"""The networks that pods can be on, as the last resync has found them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,73 +17,91 @@ from k8s_neutron.vif.model import Interface
 
 
 class PodNetworks:
+    """Looks networks up among the topology's shared ones and those made for namespaces."""
+
     def __init__(
         self,
         neutron: Neutron,
         topology: CurrentTopology,
-        own: NamespaceNetworks,
+        namespace_networks: NamespaceNetworks,
         settings: PodSettings,
     ) -> None:
         self._neutron = neutron
         self._topology = topology
-        self._own = own
+        self._namespace_networks = namespace_networks
         self._settings = settings
 
     def has_own_network(self, namespace: Namespace) -> bool:
-        """Or is to have."""
+        """Return True if the namespace has, or is to get, a network of its own."""
         return choose_subnets(namespace.subnet, self._topology.latest) is None
 
     def default_placement(self, namespace: Namespace) -> Placement | None:
-        """For a pod that no policy selects. None until the namespace's own network is ready."""
+        """Return where a pod goes that no policy selects, or None until its network is ready."""
         topology = self._topology.latest
         if existing := choose_subnets(namespace.subnet, topology):
             return existing.placement(topology.group_ids)
-        for network in self._own.cached(namespace.uid)[:1]:
-            families = {each.version for each in network.routed(topology.router_id)}
+        for network in self._namespace_networks.cached(namespace.uid)[:1]:
+            families = {subnet.version for subnet in network.routed(topology.router_id)}
             if families >= {pool.version for pool in topology.pools}:
-                # Neutron chooses among the subnets, so none of us need count addresses.
+                # Neutron chooses among the subnets, so the controller counts no addresses.
                 return Placement(network.id, (), topology.group_ids)
         return None
 
     def placement_with_addresses(
         self, namespace: Namespace, addresses: Sequence[str]
     ) -> Placement | None:
-        """As plain, on the network of a pod with these addresses. Its namespace may have moved."""
+        """Return a placement on the network that has a running pod's addresses.
+
+        The namespace may have moved to another network since the pod started.
+        """
         topology = self._topology.latest
-        own = (Selection(each.for_pods, True) for each in self._own.cached(namespace.uid))
+        own_networks = self._namespace_networks.cached(namespace.uid)
+        own = [Selection(network.for_pods, True) for network in own_networks]
         usable = networks.merged(filter(None, (*own, topology.shared, *topology.offers)))
-        found = [each for each in usable if all(map(each.network.has_address, addresses))]
-        if len(found) > 1:  # Networks on offer may overlap.
-            chosen = self.default_placement(namespace)
-            found = [each for each in found if chosen and each.network.id == chosen.network_id]
-        return found[0].placement(topology.group_ids) if found else None
+        matches = [
+            selection
+            for selection in usable
+            if all(selection.network.has_address(address) for address in addresses)
+        ]
+        if len(matches) > 1:  # Offered networks may overlap.
+            default = self.default_placement(namespace)
+            default_id = default.network_id if default else None
+            matches = [selection for selection in matches if selection.network.id == default_id]
+        return matches[0].placement(topology.group_ids) if matches else None
 
     def network(self, network_id: str) -> Network | None:
+        """Return the network with the subnets that pods may use, without a request."""
         topology = self._topology.latest
-        named = (each for each in (topology.shared, *topology.offers, *topology.attachable) if each)
-        for selection in networks.merged(each for each in named if each.network.id == network_id):
-            return selection.network
-        own = self._own.with_id(network_id)
+        configured = filter(None, (topology.shared, *topology.offers, *topology.attachable))
+        matches = [selection for selection in configured if selection.network.id == network_id]
+        if matches:
+            return networks.merged(matches)[0].network
+        own = self._namespace_networks.with_id(network_id)
         return own.for_pods if own else None
 
     def network_of(self, port: Port) -> Network:
-        """Asks Neutron only for a subnet that is news."""
+        """Return the port's network. Neutron is asked only if a subnet of the port is unknown."""
         known = self.network(port.network_id)
-        if known and dict(port.addresses).keys() <= {each.id for each in known.subnets}:
+        if known and dict(port.addresses).keys() <= {subnet.id for subnet in known.subnets}:
             return known
         return networks.read_network(self._neutron, port.network_id)
 
     def owner_of(self, network: Network) -> str | None:
-        """The namespace for which we have made it."""
-        if own := self._own.with_id(network.id):
+        """Return the UID of the namespace that the controller has made the network for."""
+        if own := self._namespace_networks.with_id(network.id):
             return own.owner
-        return next(filter(None, map(self._own.owner_of, network.subnets)), None)
+        for subnet in network.subnets:
+            if owner := self._namespace_networks.owner_of(subnet):
+                return owner
+        return None
 
     def describe(self, port: Port, network: Network | None = None) -> Interface:
+        """Return the interface that a VIF annotation is to have for the port."""
         network = network or self.network_of(port)
         interface = build_interface(port, network, self._topology.latest, self._settings)
+        router_addresses = self._topology.latest.router_addresses
+        on_subnets = {router_addresses.get(subnet_id) for subnet_id, _ in port.addresses}
+        uses_cluster_router = set(interface.gateways.values()) <= on_subnets
         # Only its gateway's answer shows a VM that a new subport carries packets.
-        gateways, ours = set(interface.gateways.values()), self._topology.latest.router_addresses
-        is_ours = gateways <= {ours.get(subnet) for subnet, _ in port.addresses}
-        is_awaited = self.owner_of(network) or (interface.vlan and is_ours)
+        is_awaited = self.owner_of(network) or (interface.vlan and uses_cluster_router)
         return replace(interface, await_gateway=bool(is_awaited))

@@ -1,4 +1,4 @@
-"""The controller's key. The Secret is the truth, and nodes read its public half."""
+"""The controller's signing key. A Secret holds it, and nodes read its public half."""
 
 import base64
 import json
@@ -28,10 +28,13 @@ LOG = logging.getLogger(__name__)
 
 _ENTRY = "v1.pem"
 _SECONDS_OF_OVERLAP = 120
-_OFFERS_REMEMBERED = 2048  # Each look at a node's warm ports would check all their signatures.
+# Without a cache, each reconcile of a node's warm ports would check all their signatures.
+_CACHED_WARM_ENTRIES = 2048
 
 
 class SigningKey:
+    """Signs and verifies VIF annotations, the nodes' VIFs and the entries of warm ports."""
+
     def __init__(self, kube: Kube, clock: Callable[[], float]) -> None:
         self._kube = kube
         self._clock = clock
@@ -39,36 +42,42 @@ class SigningKey:
         self._public: signing.PublicKeys = {}
         self._former_until: dict[str, float] = {}
         self._own_id = ""
-        self.id = ""  # Changes whenever what is trusted does.
-        self._offer = lru_cache(_OFFERS_REMEMBERED)(self._check_offer)
+        self.id = ""  # Changes whenever the trusted keys change.
+        self._cached_verify_warm = lru_cache(_CACHED_WARM_ENTRIES)(self._verify_warm)
 
     def read(self) -> None:
-        """For one who only checks signatures."""
-        self._public = signing.decode_keys(self._published() or {})
+        """Read the public keys, for a process that only verifies signatures."""
+        self._public = signing.decode_keys(self._read_public_keys() or {})
 
     def synchronise(self) -> None:
-        """Takes the Secret's key, and puts back whichever of the two objects is missing."""
-        key, published = _parse(self._secret()), self._published()
+        """Take the Secret's key, and restore the Secret or the public keys if they are missing."""
+        key, published = _parse(self._ensure_secret()), self._read_public_keys()
         own_id = signing.key_id(key.public_key())
-        public = {**self._former(own_id, published or {}), own_id: key.public_key()}
+        public = {**self._former_keys(own_id, published or {}), own_id: key.public_key()}
         if published != (wanted := signing.encode_keys(public)):
             change = {**dict.fromkeys(published or ()), **wanted}
             put_config_map(self._kube, {"name": PUBLIC_KEYS}, change)
         self._public, self._key, self._own_id = public, key, own_id
-        self.id = " ".join([own_id, *sorted(public)])  # Last, so no answer is newer than its key.
+        # The id is set last, so that no result of the old keys is cached under the new id.
+        self.id = " ".join([own_id, *sorted(public)])
 
-    def _former(self, own_id: str, published: Mapping[str, str]) -> signing.PublicKeys:
-        """A replaced or lost key counts for a while, or pods that have just started would seem
-        to have no port. At any other time, a further key is someone else's."""
+    def _former_keys(self, own_id: str, published: Mapping[str, str]) -> signing.PublicKeys:
+        """Return the replaced or lost keys that are still trusted, and drop the expired ones.
+
+        Such a key counts for a while, or pods that have just started would seem to have no port. A
+        further key that appears at any other time is someone else's.
+        """
         found, now = signing.decode_keys(published), self._clock()
         until = self._former_until
         if own_id != self._own_id:
             until = dict.fromkeys(found, now + _SECONDS_OF_OVERLAP) | until
-        self._former_until = {k: end for k, end in until.items() if end > now and k != own_id}
+        self._former_until = {
+            key_id: end for key_id, end in until.items() if end > now and key_id != own_id
+        }
         known = {**found, **self._public}
-        return {each: known[each] for each in self._former_until if each in known}
+        return {key_id: known[key_id] for key_id in self._former_until if key_id in known}
 
-    def _published(self) -> Mapping[str, str] | None:
+    def _read_public_keys(self) -> Mapping[str, str] | None:
         found = find(self._kube, f"{CONFIG_MAPS}/{PUBLIC_KEYS}")
         return None if found is None else found.get("data") or {}
 
@@ -82,27 +91,28 @@ class SigningKey:
         return annotation.sign_warm(node, interface, self._key)
 
     def warm_interface(self, text: str, node: str, port_id: str) -> Interface | None:
-        """What a warm port's entry says, if it is really ours."""
-        return self._offer(text, node, port_id, self.id)
+        """Return the interface in a warm port's entry, or None if the signature is not valid."""
+        return self._cached_verify_warm(text, node, port_id, self.id)
 
-    def _check_offer(self, text: str, node: str, port_id: str, key_id: str) -> Interface | None:
-        """The key's id is there so that no answer outlives the key."""
+    def _verify_warm(self, text: str, node: str, port_id: str, key_id: str) -> Interface | None:
+        """Verify an entry. The argument key_id keeps a cached result from outliving the keys."""
         try:
             return annotation.verify_warm(text, self._public, node, port_id)
         except signing.Untrusted:
             return None
 
     def is_outdated(self, pod: Pod) -> bool:
-        """For an annotation that has passed the check."""
+        """Return True if a former key has signed the pod's annotation, which must be valid."""
         return str(json.loads(str(pod.vif_annotation))["key"]) != self._own_id
 
     def vif_of(self, pod: Pod) -> Vif | None:
+        """Return the VIF in the pod's annotation, or None if it has no valid signature."""
         try:
             return annotation.verify(pod.vif_annotation, self._public, pod.uid, pod.node)
         except signing.Untrusted:
             return None
 
-    def _secret(self) -> Json:
+    def _ensure_secret(self) -> Json:
         if present := find(self._kube, f"{SECRETS}/{SIGNING_KEY}"):
             return present
         LOG.info("Creating the Secret %s", SIGNING_KEY)

@@ -1,1 +1,1 @@
-"""The Kubernetes API: client, watch cache, Events, and the objects that we read."""
+"""The Kubernetes API: the client, informers, Events, and a parsed type for each kind."""

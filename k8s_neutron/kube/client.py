@@ -21,16 +21,21 @@ Json = dict[str, Any]
 _CONNECT_SECONDS = 5
 # OpenSSL's codes for a certificate that is out of date, and for one that is for another name.
 _OUT_OF_DATE, _WRONG_NAME = (9, 10), (62, 64)
-_NO_SUCH_KIND = b"404 page not found"  # Its whole answer, as for a CRD that is not installed.
+# The whole answer for an unknown kind, such as a CRD that is not installed.
+_NO_SUCH_KIND = b"404 page not found"
 
 
 class KubeError(Problem):
+    """The API server has refused a request with this HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(Reason.KUBERNETES_REFUSED, message)
         self.status = status
 
 
 class Kube(Protocol):
+    """The requests that the rest of the code sends to the API server."""
+
     def get(self, path: str, query: Mapping[str, str] | None = None) -> Json: ...
 
     def create(self, path: str, body: Json) -> Json: ...
@@ -43,6 +48,7 @@ class Kube(Protocol):
 
 
 def find(kube: Kube, path: str) -> Json | None:
+    """Return the object, or None if the API server answers 404."""
     try:
         return kube.get(path)
     except KubeError as error:
@@ -52,17 +58,19 @@ def find(kube: Kube, path: str) -> Json | None:
 
 
 class KubeClient:
+    """Sends requests over HTTP, and turns each failure into a Problem that says what to do."""
+
     def __init__(
         self,
-        access: Credentials,
+        credentials: Credentials,
         *,
         before_write: Callable[[], object] = lambda: None,
         api: str = "kubernetes",
         answer_seconds: float = 30,
         watch_grace: float = 5,
     ) -> None:
-        """before_write may refuse by raising. api is a label of the metrics."""
-        self._access = access
+        """The hook before_write may refuse a write by raising. api is a label of the metrics."""
+        self._credentials = credentials
         self._before_write = before_write
         self._api = api
         self._answer_seconds = answer_seconds
@@ -75,14 +83,14 @@ class KubeClient:
         return self._call("POST", path, {}, body)
 
     def patch(self, path: str, change: Json) -> Json:
-        """A merge patch. With metadata.uid in it, it cannot hit a namesake."""
+        """Send a merge patch. With metadata.uid, it cannot hit a new object of the same name."""
         return self._call("PATCH", path, {}, change)
 
     def delete(self, path: str) -> Json:
         return self._call("DELETE", path, {}, None)
 
     def watch(self, path: str, query: Mapping[str, str], seconds: int) -> Iterator[Json]:
-        """Yields events until the server ends the watch. A silent connection is an outage."""
+        """Yield events until the server ends the watch. A silent connection is an outage."""
         query = {**query, "watch": "true", "timeoutSeconds": str(seconds)}
         with self._open("GET", path, query, None, seconds + self._watch_grace) as reply:
             unfinished = b""
@@ -102,72 +110,73 @@ class KubeClient:
         self, method: str, path: str, query: Mapping[str, str], body: Json | None, seconds: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         target = f"{path}?{urllib.parse.urlencode(query)}" if query else path
-        route = self._access.endpoint()
+        endpoint = self._credentials.endpoint()
         try:
-            reply = self._send(route, method, target, body, seconds)
+            reply = self._send(endpoint, method, target, body, seconds)
             if reply.status == 401:
                 reply.drain_conn()
-                reply = self._send(
-                    self._access.endpoint(reload=True), method, target, body, seconds
-                )
+                reloaded = self._credentials.endpoint(reload=True)
+                reply = self._send(reloaded, method, target, body, seconds)
             with contextlib.closing(reply):
                 if reply.status >= 300:
                     raise self._refusal(reply, f"{method} {path}")
                 yield reply
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
-            raise self._failure(route, error) from None
+            raise self._failure(endpoint, error) from None
 
     def _refusal(self, reply: urllib3.BaseHTTPResponse, request: str) -> Problem:
         content = reply.read()
         try:
-            said = str(decode(content)["message"])[:500]
+            detail = str(decode(content)["message"])[:500]
         except (ValueError, KeyError, TypeError):
             if content.strip() == _NO_SUCH_KIND and " /apis/" in request:
                 return KubeError(404, f"Kubernetes has no such kind of object: {request}.")
             if reply.status < 500 and reply.status not in (401, 403, 429):
                 return self._not_kubernetes(reply.status)
-            said = str(reply.reason)
-        is_early = reply.status in (401, 403) and self._access.may_be_starting
+            detail = str(reply.reason)
+        is_early = reply.status in (401, 403) and self._credentials.may_be_starting
         if reply.status == 429 or reply.status >= 500 or is_early:
-            message = f"Kubernetes answers {reply.status}: {said}"
+            message = f"Kubernetes answers {reply.status}: {detail}"
             return Outage(Reason.KUBERNETES_UNAVAILABLE, message, _retry_after(reply))
+        token_option = self._credentials.option("token_file")
         if reply.status == 401:
-            fix = "Give it a valid token or client certificate."
-            message = f"{self._access.option('token_file')}: Kubernetes refuses the login. {fix}"
+            fix = "Provide a valid token or client certificate."
+            message = f"{token_option}: Kubernetes refuses the login. {fix}"
         elif reply.status == 403:
-            fix = f"Apply etc/kubernetes/rbac.yaml, and check {self._access.option('token_file')}."
-            message = f"Kubernetes refuses {request}: {said}. {fix}"
+            fix = f"Apply etc/kubernetes/rbac.yaml, and check {token_option}."
+            message = f"Kubernetes refuses {request}: {detail}. {fix}"
         else:
-            message = f"Kubernetes answers {request} with {reply.status}: {said}."
+            message = f"Kubernetes answers {request} with {reply.status}: {detail}."
         return KubeError(reply.status, message)
 
     def _not_kubernetes(self, status: int) -> Problem:
-        message = f"{self._access.endpoint().server} answers {status}, and not as Kubernetes."
-        return BadSetting(self._access.option("api_root"), f"{message} Name the API server's URL.")
+        server = self._credentials.endpoint().server
+        message = f"{server} answers {status}, and not as Kubernetes. Name the API server's URL."
+        return BadSetting(self._credentials.option("api_root"), message)
 
-    def _failure(self, route: ApiEndpoint, error: Exception) -> Problem:
+    def _failure(self, endpoint: ApiEndpoint, error: Exception) -> Problem:
         cause = error.args[0] if error.args else None
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return self._unverified(route, cause)
-        self._access.note_silence()
+            return self._unverified(endpoint, cause)
+        self._credentials.note_silence()
         detail = getattr(error.__cause__, "strerror", None) or type(error).__name__
         return Outage(
             Reason.KUBERNETES_UNAVAILABLE,
-            f"Kubernetes at {route.server} does not answer ({detail}). "
-            f"If it is up, check {self._access.option('api_root')}.",
+            f"Kubernetes at {endpoint.server} does not answer ({detail}). "
+            f"If the API server is up, check {self._credentials.option('api_root')}.",
         )
 
-    def _unverified(self, route: ApiEndpoint, error: ssl.SSLCertVerificationError) -> Problem:
+    def _unverified(self, endpoint: ApiEndpoint, error: ssl.SSLCertVerificationError) -> Problem:
         option, fix = "ssl_ca_crt_file", "Name the authority that has signed its certificate."
         if error.verify_code in _OUT_OF_DATE:
             fix = "Check this machine's clock, and renew that certificate or its authority's."
         elif error.verify_code in _WRONG_NAME:
             option, fix = "api_root", "Use a name or an address that its certificate holds."
-        said = f"cannot verify {route.server}: {error.verify_message.rstrip('.')}. {fix}"
-        return BadSetting(self._access.option(option), said)
+        detail = f"cannot verify {endpoint.server}: {error.verify_message.rstrip('.')}. {fix}"
+        return BadSetting(self._credentials.option(option), detail)
 
     def _send(
-        self, route: ApiEndpoint, method: str, target: str, body: Json | None, seconds: float
+        self, endpoint: ApiEndpoint, method: str, target: str, body: Json | None, seconds: float
     ) -> urllib3.BaseHTTPResponse:
         if method != "GET":
             self._before_write()
@@ -177,13 +186,13 @@ class KubeClient:
             "Content-Type": kind,
             "User-Agent": f"k8s-neutron/{__version__}",
         }
-        if route.authorization:
-            headers["Authorization"] = route.authorization
+        if endpoint.authorization:
+            headers["Authorization"] = endpoint.authorization
         status = 0
         try:
-            reply = route.pool.request(
+            reply = endpoint.pool.request(
                 method,
-                route.server + target,
+                endpoint.server + target,
                 body=None if body is None else json.dumps(body).encode(),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=min(_CONNECT_SECONDS, seconds), read=seconds),

@@ -1,4 +1,4 @@
-"""The cluster's own objects: its id, its address ranges, and where our keys are."""
+"""The cluster's id and address ranges, and the controller's own Secret and ConfigMaps."""
 
 from collections.abc import Mapping
 
@@ -24,18 +24,6 @@ PUBLIC_KEY_DATA: Kind[Mapping[str, str]] = Kind(
 _SERVICE_CIDRS: Kind[tuple[str, ...]] = Kind(
     "/apis/networking.k8s.io/v1/servicecidrs", lambda raw: tuple(raw["spec"]["cidrs"]), str
 )
-_NODE_ADDRESSES: Kind[tuple[str, list[str]]] = Kind(
-    "/api/v1/nodes",
-    lambda raw: (
-        raw["metadata"]["name"],
-        [
-            each["address"]
-            for each in (raw.get("status") or {}).get("addresses") or ()
-            if each["type"] in ("InternalIP", "ExternalIP")
-        ],
-    ),
-    lambda pair: pair[0],
-)
 
 
 def service_ranges(kube: Kube) -> list[str]:
@@ -50,11 +38,20 @@ def service_ranges(kube: Kube) -> list[str]:
 
 
 def node_addresses(kube: Kube) -> dict[str, list[str]]:
-    return dict(read_all(kube, _NODE_ADDRESSES)[0].values())
+    """Return the internal and external addresses of each Node, by its name."""
+    listed, _ = read_all(kube, Kind("/api/v1/nodes", _name_and_addresses, lambda pair: pair[0]))
+    return dict(listed.values())
+
+
+def _name_and_addresses(node: Json) -> tuple[str, list[str]]:
+    entries = (node.get("status") or {}).get("addresses") or ()
+    types = "InternalIP", "ExternalIP"
+    addresses = [entry["address"] for entry in entries if entry["type"] in types]
+    return node["metadata"]["name"], addresses
 
 
 def put_config_map(kube: Kube, metadata: Json, data: Mapping[str, str | None]) -> None:
-    """None removes an entry, and the others stay."""
+    """Create or update a ConfigMap. None removes an entry, and entries not named stay."""
     try:
         kube.patch(f"{CONFIG_MAPS}/{metadata['name']}", {"metadata": metadata, "data": data})
     except KubeError as error:
@@ -65,6 +62,7 @@ def put_config_map(kube: Kube, metadata: Json, data: Mapping[str, str | None]) -
 
 
 def cluster_id(kube: Kube) -> str:
+    """Return the UID of the Namespace kube-system, which every mark has."""
     try:
         return str(kube.get("/api/v1/namespaces/kube-system")["metadata"]["uid"])
     except KubeError as error:

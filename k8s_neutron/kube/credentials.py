@@ -1,4 +1,4 @@
-"""Where the API server is, and how we prove to it who we are."""
+"""Finds the API server and the credentials for it, in a kubeconfig or in the options."""
 
 import os
 import ssl
@@ -25,6 +25,8 @@ _CONNECTIONS = 32
 
 @dataclass(frozen=True, repr=False)
 class ApiEndpoint:
+    """The API server's URL, with the connections and the Authorization header to use."""
+
     server: str
     pool: urllib3.PoolManager
     authorization: str | None
@@ -40,20 +42,21 @@ class Credentials:
         self._kubeconfig = settings.kubeconfig
         if not self._kubeconfig and not _api_root(settings):
             self._kubeconfig = os.environ.get("KUBECONFIG")
-        self._route = self._load()
+        self._endpoint = self._load()
         self._loaded_at = clock()
         self._silent_at = float("-inf")
 
     def option(self, name: str) -> str:
-        """The option to look at for this aspect of the connection."""
+        """Return the option that an error is to name: this one, or the kubeconfig in use."""
         return f"[kubernetes] {'kubeconfig' if self._kubeconfig else name}"
 
     def note_silence(self) -> None:
+        """Record that the API server has not answered."""
         self._silent_at = self._clock()
 
     @property
     def may_be_starting(self) -> bool:
-        """An API server refuses everyone until it has read its roles."""
+        """Return True soon after a silence. A new API server refuses all until it has its roles."""
         return self._clock() - self._silent_at < _SECONDS_TO_START
 
     def endpoint(self, *, reload: bool = False) -> ApiEndpoint:
@@ -61,17 +64,17 @@ class Credentials:
             if reload or self._clock() - self._loaded_at > _RELOAD_SECONDS:
                 self._loaded_at = self._clock()
                 try:
-                    self._route = self._load()
+                    self._endpoint = self._load()
                 except Problem:
                     if reload:  # Otherwise the old credentials serve while a file is replaced.
                         raise
-            return self._route
+            return self._endpoint
 
     def _load(self) -> ApiEndpoint:
         client = Configuration()
         if self._kubeconfig:
             _read_kubeconfig(self._kubeconfig, client)
-            # Its name depends on the library's version.
+            # The key's name depends on the library's version.
             authorization = client.api_key.get("BearerToken") or client.api_key.get("authorization")
         else:
             authorization = _read_options(self._settings, client)
@@ -87,7 +90,10 @@ class Credentials:
 
 
 def _verify_as_kubectl_does(pool: urllib3.PoolManager) -> None:
-    """Python 3.13 would refuse the certificates of older clusters for lacking a key identifier."""
+    """Accept certificates without a key identifier, as older clusters have them.
+
+    Python 3.13 would refuse those.
+    """
     options = pool.connection_pool_kw
     context = urllib3.util.create_urllib3_context(cert_reqs=options["cert_reqs"])
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -128,6 +134,7 @@ def _read_kubeconfig(paths: str, client: Configuration) -> None:
 
 
 def _read_options(settings: KubeSettings, client: Configuration) -> str | None:
+    """Configure the client from the options, and return the Authorization header."""
     root = _api_root(settings)
     if not root:
         message = "is not set. Set it to the API server's URL, or set [kubernetes] kubeconfig."

@@ -1,7 +1,7 @@
 """Decodes the API server's JSON, so that no single object can make a list or a watch unreadable.
 
 The API server stores parts of an object, such as managedFields, as their author wrote them. Such a
-part can be nested deeper than Python's decoder goes, and we read none of them.
+part can be nested deeper than Python's decoder goes, and the parsers read none of them.
 """
 
 import json

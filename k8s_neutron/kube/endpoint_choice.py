@@ -37,13 +37,16 @@ class Candidates:
     def __init__(self, slices: Iterable[EndpointSlice], family: int) -> None:
         self._ready: dict[tuple[str, str], list[_Source]] = {}
         self._draining: dict[tuple[str, str], list[_Source]] = {}
-        for each in slices:
-            endpoints = [one for one in each.endpoints if family_of(one.address) == family]
-            ready = sorted({one.address for one in endpoints if one.ready})
-            draining = sorted({one.address for one in endpoints if one.draining})
+        for endpoint_slice in slices:
+            listed = endpoint_slice.endpoints
+            endpoints = [endpoint for endpoint in listed if family_of(endpoint.address) == family]
+            ready = sorted({endpoint.address for endpoint in endpoints if endpoint.ready})
+            draining = sorted({endpoint.address for endpoint in endpoints if endpoint.draining})
             for addresses, sources in ((ready, self._ready), (draining, self._draining)):
+                if not addresses:
+                    continue
                 # A slice holds the target port, which a name may resolve to differently.
-                for target in each.ports if addresses else ():
+                for target in endpoint_slice.ports:
                     source = _Source(addresses, target.number)
                     sources.setdefault((target.name, target.protocol), []).append(source)
 
@@ -52,6 +55,7 @@ class Candidates:
         return sum(len(source.addresses) for source in self._sources(port))
 
     def in_order(self, port: ServicePort) -> Iterator[EndpointTarget]:
+        """Yield the port's endpoints in sorted order, without duplicates."""
         pairs = (zip(addresses, repeat(number)) for addresses, number in self._sources(port))
         return (EndpointTarget(*pair) for pair, _ in groupby(heapq.merge(*pairs)))
 
@@ -72,14 +76,14 @@ def share_members(pools: Sequence[tuple[Candidates, ServicePort]]) -> PoolMember
     """Choose the members of one load balancer's pools. The largest pools are cut, and equally."""
     counts = [min(candidates.count(port), MOST_MEMBERS) for candidates, port in pools]
     chosen: list[frozenset[EndpointTarget]] = [frozenset()] * len(pools)
-    room, omits_members = MOST_MEMBERS_IN_ALL, False
+    remaining, omits_members = MOST_MEMBERS_IN_ALL, False
     for done, index in enumerate(sorted(range(len(pools)), key=counts.__getitem__)):
         candidates, port = pools[index]
-        share = min(room // (len(pools) - done), MOST_MEMBERS)
+        share = min(remaining // (len(pools) - done), MOST_MEMBERS)
         members = candidates.in_order(port)
         chosen[index] = frozenset(islice(members, share))
         omits_members |= share < MOST_MEMBERS and next(members, None) is not None
-        room -= len(chosen[index])
+        remaining -= len(chosen[index])
     return PoolMembers(chosen, omits_members)
 
 

@@ -1,4 +1,4 @@
-"""What we need to know of an EndpointSlice."""
+"""The parsed form of an EndpointSlice."""
 
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -12,14 +12,18 @@ _SERVICE_LABEL = "kubernetes.io/service-name"
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """One backend of a Service, with its conditions."""
+
     address: str
     ready: bool = True
-    draining: bool = False  # It is terminating, and still serves.
+    draining: bool = False  # The endpoint is terminating, and still serves.
     names_pod: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class EndpointSlice:
+    """The usable ports and endpoints of one slice. A slice of FQDNs has no endpoints."""
+
     uid: str
     service: str  # As namespace/name.
     ports: tuple[ServicePort, ...] = ()
@@ -30,19 +34,20 @@ class EndpointSlice:
         metadata = raw["metadata"]
         service = (metadata.get("labels") or {}).get(_SERVICE_LABEL, "")
         listed = () if raw["addressType"] == "FQDN" else raw.get("endpoints") or ()
+        parsed = (_parse_endpoint(entry) for entry in listed)
         return cls(
             uid=metadata["uid"],
             service=f"{metadata['namespace']}/{service}",
             ports=tuple(
-                ServicePort(each.get("name") or "", each.get("protocol") or "TCP", each["port"])
-                for each in raw.get("ports") or ()
-                if 0 < (each.get("port") or 0) < 65536
+                ServicePort(port.get("name") or "", port.get("protocol") or "TCP", port["port"])
+                for port in raw.get("ports") or ()
+                if 0 < (port.get("port") or 0) < 65536
             ),
-            endpoints=tuple(filter(None, map(_endpoint, listed))),
+            endpoints=tuple(endpoint for endpoint in parsed if endpoint),
         )
 
 
-def _endpoint(raw: Json) -> Endpoint | None:
+def _parse_endpoint(raw: Json) -> Endpoint | None:
     try:
         address = ip_address(raw["addresses"][0])
     except (ValueError, IndexError):
@@ -57,5 +62,5 @@ def _endpoint(raw: Json) -> Endpoint | None:
 
 
 ENDPOINT_SLICES_BY_UID = Kind(
-    "/apis/discovery.k8s.io/v1/endpointslices", EndpointSlice.parse, lambda each: each.uid
+    "/apis/discovery.k8s.io/v1/endpointslices", EndpointSlice.parse, lambda found: found.uid
 )

@@ -1,4 +1,4 @@
-"""Warnings on users' objects. Writing one never holds up a handler."""
+"""Warning Events on users' objects. Writing one never holds up a reconciler."""
 
 import hashlib
 import logging
@@ -16,12 +16,14 @@ from k8s_neutron.runtime.outcome import Problem
 LOG = logging.getLogger(__name__)
 
 _REPEAT_SECONDS = 1800  # The API server drops an Event after an hour.
-_REMEMBERED = 10_000
+_MOST_EVENTS = 10_000
 _LONGEST_MESSAGE = 1000
 
 
 @dataclass(frozen=True)
 class ObjectReference:
+    """The object that an Event is about. Without a namespace, the Event goes to default."""
+
     kind: str
     name: str
     uid: str
@@ -30,39 +32,38 @@ class ObjectReference:
 
 
 class EventRecorder:
+    """Queues Events for one thread to write, and drops those that would repeat a recent one."""
+
     def __init__(self, kube: Kube, clock: Callable[[], float] = time.monotonic) -> None:
         self._kube = kube
         self._clock = clock
         self._lock = threading.Lock()
-        self._said: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        self._last_sent: OrderedDict[str, tuple[str, float]] = OrderedDict()
         self._outbox: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
 
     def warn(self, subject: ObjectReference, reason: str, message: str) -> None:
-        """An object has one Event for each reason, with the latest message."""
-        digest = hashlib.sha256(f"{subject.uid}/{subject.namespace}/{reason}".encode()).hexdigest()[
-            :16
-        ]
-        name = f"{subject.name[:200].rstrip('.-')}.{digest}"
+        """Queue an Event. An object has one Event for each reason, with the latest message."""
+        name = _event_name(subject, reason)
         with self._lock:
-            said, when = self._said.get(name, (None, 0.0))
-            is_fresh = said == message and self._clock() - when < _REPEAT_SECONDS
-            if is_fresh or self._outbox.qsize() >= _REMEMBERED:
+            last_message, when = self._last_sent.get(name, (None, 0.0))
+            is_fresh = last_message == message and self._clock() - when < _REPEAT_SECONDS
+            if is_fresh or self._outbox.qsize() >= _MOST_EVENTS:
                 return
-            self._said[name] = (message, self._clock())
-            self._said.move_to_end(name)
-            if len(self._said) > _REMEMBERED:
-                self._said.popitem(last=False)
+            self._last_sent[name] = (message, self._clock())
+            self._last_sent.move_to_end(name)
+            if len(self._last_sent) > _MOST_EVENTS:
+                self._last_sent.popitem(last=False)
         self._outbox.put(_event(name, subject, reason, message[:_LONGEST_MESSAGE]))
 
     def deliver(self) -> None:
-        """Writes Events until close() is called and all earlier ones are written."""
+        """Write Events until close() is called and all earlier ones are written."""
         while (event := self._outbox.get()) is not None:
             try:
                 self._write(event)
             except Problem as problem:
                 LOG.warning("Cannot write the Event %s: %s", event["metadata"]["name"], problem)
                 with self._lock:
-                    self._said.pop(event["metadata"]["name"], None)
+                    self._last_sent.pop(event["metadata"]["name"], None)
 
     def close(self) -> None:
         self._outbox.put(None)
@@ -76,6 +77,11 @@ class EventRecorder:
                 raise
             latest = {field: event[field] for field in ("message", "lastTimestamp")}
             self._kube.patch(f"{path}/{event['metadata']['name']}", latest)
+
+
+def _event_name(subject: ObjectReference, reason: str) -> str:
+    digest = hashlib.sha256(f"{subject.uid}/{subject.namespace}/{reason}".encode()).hexdigest()
+    return f"{subject.name[:200].rstrip('.-')}.{digest[:16]}"
 
 
 def _event(name: str, subject: ObjectReference, reason: str, message: str) -> Json:

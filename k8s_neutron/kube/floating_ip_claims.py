@@ -1,6 +1,6 @@
 """The ConfigMap that records which namespace has used each offered floating IP.
 
-An offered floating IP is the operator's, so we do not mark or tag it in Neutron. docs/formats.md
+An offered floating IP is the operator's, so it gets no mark or tag in Neutron. docs/formats.md
 defines the ConfigMap.
 """
 

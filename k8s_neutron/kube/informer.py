@@ -28,6 +28,8 @@ _GONE, _OVERLOADED = 410, 429
 
 @dataclass(frozen=True)
 class Kind(Generic[T]):
+    """Where the objects of one kind are listed, how each is parsed, and what its key is."""
+
     path: str
     parse: Callable[[Json], T]
     key: Callable[[T], str]
@@ -83,12 +85,14 @@ class Informer(Generic[T]):
         return raw["metadata"]["uid"] == key or self.kind.key(self.kind.parse(raw)) == key
 
     def load(self) -> None:
+        """List all objects, and tell the handlers of those that differ from the copy."""
         listed, self._version = read_all(self._kube, self.kind)
         before, self._objects = self._objects, listed
         self.last_error = None
-        self._announce([key for key in {**before, **listed} if before.get(key) != listed.get(key)])
+        self._notify([key for key in {**before, **listed} if before.get(key) != listed.get(key)])
 
     def run(self, stopping: threading.Event) -> None:
+        """Watch until the process stops, and reconnect after each failure."""
         failures = 0
         while not stopping.is_set():
             started = time.monotonic()
@@ -106,7 +110,7 @@ class Informer(Generic[T]):
             stopping.wait(pause)
 
     def catch_up(self) -> None:
-        """Applies one watch to its end, after a list if the history is lost."""
+        """Apply one watch to its end, after a list if the history is lost."""
         try:
             if self._version is None:
                 self.load()
@@ -119,7 +123,7 @@ class Informer(Generic[T]):
             self._version = None
 
     def _probe(self) -> None:
-        """A quiet watch shows neither that the server is back, nor that etcd was restored."""
+        """Check that the server is back and etcd was not restored. A quiet watch shows neither."""
         page = self._kube.get(self.kind.path, {**self.kind.query, "limit": "1"})
         now, known = page["metadata"]["resourceVersion"], str(self._version)
         if now.isdigit() and known.isdigit() and int(now) < int(known):
@@ -135,16 +139,16 @@ class Informer(Generic[T]):
         for event in self._kube.watch(self.kind.path, query, random.randint(*_WATCH_SECONDS)):
             raw = event["object"]
             if event["type"] == "ERROR":
-                raise self._ending(raw)
-            if event["type"] != "BOOKMARK" and (parsed := _parse(self.kind, raw)) is not None:
-                key, is_deleted = self.kind.key(parsed), event["type"] == "DELETED"
-                for handler in self._deletion_handlers if is_deleted else ():
-                    handler(key)
-                self._store(key, None if is_deleted else parsed)
+                raise self._handle_watch_error(raw)
+            if event["type"] != "BOOKMARK":
+                self._apply(raw, is_deleted=event["type"] == "DELETED")
             self._version = raw["metadata"]["resourceVersion"]
 
-    def _ending(self, status: Json) -> Problem:
-        """A server that is only overloaded still has our history, and a list would add load."""
+    def _handle_watch_error(self, status: Json) -> Problem:
+        """Return the error that has ended the watch, and have a list follow unless it is a 429.
+
+        A server that is only overloaded still has the history, and a list would add load.
+        """
         message = f"The watch ended: {status.get('message')}"
         if status.get("code") == _OVERLOADED:
             seconds = (status.get("details") or {}).get("retryAfterSeconds", 0)
@@ -152,15 +156,24 @@ class Informer(Generic[T]):
         self._version = None
         return KubeError(status.get("code", 0), message)
 
+    def _apply(self, raw: Json, is_deleted: bool) -> None:
+        if (parsed := _parse(self.kind, raw)) is None:
+            return
+        key = self.kind.key(parsed)
+        if is_deleted:
+            for handler in self._deletion_handlers:
+                handler(key)
+        self._store(key, None if is_deleted else parsed)
+
     def _store(self, key: str, parsed: T | None) -> None:
         if self._objects.get(key) != parsed:
             if parsed is None:
                 del self._objects[key]
             else:
                 self._objects[key] = parsed
-            self._announce([key])
+            self._notify([key])
 
-    def _announce(self, keys: Sequence[str]) -> None:
+    def _notify(self, keys: Sequence[str]) -> None:
         try:
             for batch_handler in self._batch_handlers:
                 batch_handler(keys)
@@ -173,7 +186,7 @@ class Informer(Generic[T]):
 
 
 def read_all(kube: Kube, kind: Kind[T]) -> tuple[dict[str, T], str]:
-    """Every page, with the list's version."""
+    """List every page. Return the parsed objects by key, with the list's resourceVersion."""
     listed: dict[str, T] = {}
     query = {**kind.query, "limit": str(_PAGE)}
     while True:

@@ -1,4 +1,4 @@
-"""What we need to know of an Ingress and its class."""
+"""The parsed forms of an Ingress and an IngressClass."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ _LONGEST_VALUE = 16  # Only true and false are told apart, and some values are w
 
 
 class Backend(NamedTuple):
+    """The Service and port that a path of an Ingress leads to."""
+
     service: str = ""  # Empty for a backend that is some other resource.
     port: str | int = ""
 
@@ -28,19 +30,25 @@ class Backend(NamedTuple):
 
 
 class Path(NamedTuple):
-    host: str  # Empty for any.
+    """One path of an Ingress's rule, with the rule's host."""
+
+    host: str  # Empty for any host.
     path: str
     is_exact: bool
     backend: Backend
 
 
 class IngressTls(NamedTuple):
-    hosts: tuple[str, ...]  # None of them: all.
+    """One item of spec.tls: a Secret and the hosts that it is for."""
+
+    hosts: tuple[str, ...]  # Empty for all hosts.
     secret: str
 
 
 @dataclass(frozen=True, slots=True)
 class Ingress:
+    """The fields of an Ingress that the controller reads."""
+
     namespace: str
     name: str
     uid: str
@@ -56,7 +64,7 @@ class Ingress:
     def parse(cls, raw: Json) -> "Ingress":
         metadata, spec = raw["metadata"], raw.get("spec") or {}
         annotations = metadata.get("annotations") or {}
-        shown = ((raw.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+        in_status = ((raw.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
         default = spec.get("defaultBackend")
         return cls(
             namespace=metadata["namespace"],
@@ -66,20 +74,20 @@ class Ingress:
             paths=tuple(
                 Path(
                     rule.get("host") or "",
-                    each.get("path") or "/",
-                    each.get("pathType") == "Exact",
-                    Backend.parse(each["backend"]),
+                    path.get("path") or "/",
+                    path.get("pathType") == "Exact",
+                    Backend.parse(path["backend"]),
                 )
                 for rule in spec.get("rules") or ()
-                for each in (rule.get("http") or {}).get("paths") or ()
+                for path in (rule.get("http") or {}).get("paths") or ()
             ),
             default=Backend.parse(default) if default else None,
             tls=tuple(
-                IngressTls(tuple(each.get("hosts") or ()), each.get("secretName") or "")
-                for each in spec.get("tls") or ()
+                IngressTls(tuple(entry.get("hosts") or ()), entry.get("secretName") or "")
+                for entry in spec.get("tls") or ()
             ),
             annotations={key: text.strip()[:_LONGEST_VALUE] for key, text in annotations.items()},
-            addresses=tuple(each.get("ip") or each.get("hostname") or "" for each in shown),
+            addresses=tuple(entry.get("ip") or entry.get("hostname") or "" for entry in in_status),
             prefixed_keys=find_prefixed_keys(metadata),
         )
 
@@ -97,10 +105,13 @@ class Ingress:
 
     @property
     def backends(self) -> list[Backend]:
-        return [*(path.backend for path in self.paths), *filter(None, [self.default])]
+        backends = [path.backend for path in self.paths]
+        return [*backends, self.default] if self.default else backends
 
 
 class IngressClass(NamedTuple):
+    """An IngressClass, with the controller that serves it."""
+
     name: str
     controller: str
     is_default: bool
@@ -119,7 +130,7 @@ def subject(name: str, uid: str, namespace: str | None = None) -> ObjectReferenc
     return ObjectReference("Ingress", name, uid, namespace, _API)
 
 
-INGRESSES_BY_UID = Kind(f"/apis/{_API}/ingresses", Ingress.parse, lambda each: each.uid)
+INGRESSES_BY_UID = Kind(f"/apis/{_API}/ingresses", Ingress.parse, lambda ingress: ingress.uid)
 INGRESS_CLASSES_BY_NAME = Kind(
-    f"/apis/{_API}/ingressclasses", IngressClass.parse, lambda each: each.name
+    f"/apis/{_API}/ingressclasses", IngressClass.parse, lambda found: found.name
 )

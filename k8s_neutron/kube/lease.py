@@ -20,33 +20,35 @@ SECONDS_FOR_ANSWER = 3
 _DURATION = 12
 _SECONDS_OF_WRITING = 8  # After a renewal. The rest is for requests that are under way.
 _SECONDS_BETWEEN_RENEWALS = 2
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_POLLS = 0.5
 
 
 class Lease:
+    """Acquires and renews the Lease, and knows until when this controller may write."""
+
     def __init__(self, kube: Kube, identity: str, clock: Callable[[], float]) -> None:
-        """No other living process may have the identity."""
+        """The identity must be one that no other running process has."""
         self._kube = kube
         self._identity = identity
         self._clock = clock
         self._lock = threading.Lock()
-        self._term: int | None = None  # The Lease's count of transitions when we took it.
+        self._term: int | None = None  # The Lease's count of transitions when this took it.
         self._writes_until = float("-inf")
         self._is_over = False
         self._requested_pause = 0.0
         self._unchanged: tuple[str, float] | None = None  # Its version, and since when.
-        self.holder = ""  # The last one seen.
+        self.holder = ""  # The last holder that was seen.
 
     @property
     def is_acquired(self) -> bool:
-        """From the taking on, also while it cannot be renewed."""
+        """Return True once this process has taken the Lease, even while renewals fail."""
         return self._term is not None
 
     @property
     def pause(self) -> float:
-        """Until tend is due again."""
-        is_at_ease = self._writes_until - self._clock() > _SECONDS_OF_WRITING / 2
-        usual = _SECONDS_BETWEEN_RENEWALS if is_at_ease else _SECONDS_BETWEEN_LOOKS
+        """Return the seconds until renew_or_acquire is due again."""
+        has_time = self._writes_until - self._clock() > _SECONDS_OF_WRITING / 2
+        usual = _SECONDS_BETWEEN_RENEWALS if has_time else _SECONDS_BETWEEN_POLLS
         return max(usual, self._requested_pause)
 
     @property
@@ -54,13 +56,13 @@ class Lease:
         return self._clock() < self._writes_until
 
     def require(self) -> None:
-        """Just before each write."""
+        """Raise an Outage unless this controller may write. Each write calls this first."""
         if not self.allows_writing:
-            said = "The controller writes nothing until it has renewed its Lease."
-            raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"{said} Check the API server.")
+            message = "The controller writes nothing until it has renewed its Lease."
+            raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"{message} Check the API server.")
 
     def renew_or_acquire(self) -> None:
-        """Renews it, or takes it if it is free. Raises Fatal once another has had it after us."""
+        """Renew the Lease, or take it if free. Raise Fatal if another has taken it over."""
         with self._lock:
             if self._is_over:
                 return
@@ -73,11 +75,11 @@ class Lease:
                 status = problem.status if isinstance(problem, KubeError) else 0
                 if status == 404:
                     raise KubeError(404, f"{problem} Apply etc/kubernetes/rbac.yaml.") from None
-                if status != 409:  # Another has been quicker, and the next look shows who.
+                if status != 409:  # Another has been quicker, and the next read shows who.
                     raise
 
     def give_up(self) -> None:
-        """For good. A standby then need not wait."""
+        """Release the Lease for good, so that a standby need not wait."""
         self._is_over, self._writes_until = True, float("-inf")
         with self._lock:
             self._writes_until = float("-inf")
@@ -92,10 +94,10 @@ class Lease:
         if self._term is not None:
             is_kept = (holder, term) == (self._identity, self._term)
             if not is_kept and (found or not self.allows_writing):
-                raise self._deposed(holder)
-            term, news = self._term, {}
+                raise self._step_down(holder)
+            term, extra = self._term, {}
         elif self._is_free(found, holder):
-            term, news = term + bool(found), {"acquireTime": _now()}
+            term, extra = term + bool(found), {"acquireTime": _now()}
         else:
             self.holder = holder or self.holder
             return
@@ -106,15 +108,20 @@ class Lease:
                 "leaseDurationSeconds": _DURATION,
                 "leaseTransitions": term,
                 "renewTime": _now(),
-                **news,
+                **extra,
             },
         )
         self._term, self.holder = term, self._identity
         self._writes_until = began + _SECONDS_OF_WRITING
 
     def _is_free(self, found: Json | None, holder: str) -> bool:
-        """One that someone has deleted is not: its holder is about to put it back."""
-        if holder == self._identity or not (holder if found else self.holder):
+        """Return True if the Lease may be taken.
+
+        A Lease that someone has deleted is not free at once, since its holder is about to restore
+        it.
+        """
+        last_holder = holder if found else self.holder
+        if holder == self._identity or not last_holder:
             return True
         version = found["metadata"]["resourceVersion"] if found else ""
         if self._unchanged is None or self._unchanged[0] != version:
@@ -122,11 +129,11 @@ class Lease:
         duration = (found["spec"].get("leaseDurationSeconds") if found else 0) or _DURATION
         return self._clock() - self._unchanged[1] >= duration
 
-    def _deposed(self, holder: str) -> Fatal:
-        """What this process remembers of the cloud is then out of date."""
+    def _step_down(self, holder: str) -> Fatal:
+        """Stop writing for good, since this process's caches of the cloud are out of date."""
         self._is_over, self._writes_until = True, float("-inf")
-        said = f"{holder[:100] or 'Another controller'} has had the Lease since this one."
-        return Fatal("LeaseLost", f"{said} Start this again, and it stands by.")
+        message = f"{holder[:100] or 'Another controller'} has had the Lease since this one."
+        return Fatal("LeaseLost", f"{message} Start this controller again, as a standby.")
 
     def _read(self) -> Json | None:
         found = find(self._kube, f"{LEASES}/{NAME}")

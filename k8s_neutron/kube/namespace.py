@@ -1,4 +1,4 @@
-"""The little that we need to know of a namespace."""
+"""The parsed form of a Namespace."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,12 +16,14 @@ _PATH = "/api/v1/namespaces"
 
 @dataclass(frozen=True, slots=True)
 class Namespace:
+    """The fields of a Namespace that the controller reads."""
+
     name: str
     uid: str
     terminating: bool = False
-    subnet: str = ""  # The annotation: a tenant's text.
+    subnet: str = ""  # The value of SUBNET_ANNOTATION, which a tenant may write.
     labels: Mapping[str, str] = field(default_factory=dict)
-    warm_ports: str = ""  # Another annotation.
+    warm_ports: str = ""  # The value of WARM_ANNOTATION.
     prefixed_keys: PrefixedKeys = ()
 
     @classmethod
@@ -40,7 +42,7 @@ class Namespace:
 
     @property
     def subject(self) -> ObjectReference:
-        """Its Events are inside it, where its users can see them, for as long as it takes any."""
+        """Put Events inside the namespace, where its users see them, until it is terminating."""
         return ObjectReference(
             "Namespace", self.name, self.uid, None if self.terminating else self.name
         )

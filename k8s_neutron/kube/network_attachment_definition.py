@@ -11,7 +11,7 @@ _API = "/apis/k8s.cni.cncf.io/v1"
 
 @dataclass(frozen=True)
 class NetworkAttachmentDefinition:
-    """Both are a tenant's text, and meant to be JSON."""
+    """The CNI configuration and Kuryr's annotation. Both are a tenant's text, meant as JSON."""
 
     config: str = ""
     kuryr_config: str = ""

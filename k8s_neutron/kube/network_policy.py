@@ -16,37 +16,41 @@ INGRESS, EGRESS = "ingress", "egress"
 
 _API = "networking.k8s.io/v1"
 _EVERY_POD = Selector()
-_LIMITS = {
-    (_PAIRS := "pairs of a peer and a port"): 2000,
-    (_SELECTORS := "peers with selectors or named ports"): 100,
-    (_VALUES := "values in selectors"): 1000,
-    (_EXCEPTIONS := "exceptions in blocks"): 200,
-}
+_PAIRS = "pairs of a peer and a port"
+_SELECTORS = "peers with selectors or named ports"
+_VALUES = "values in selectors"
+_EXCEPTIONS = "exceptions in blocks"
+_LIMITS = {_PAIRS: 2000, _SELECTORS: 100, _VALUES: 1000, _EXCEPTIONS: 200}
 _LEADING_ZEROS = re.compile(r"(?<![\w:])0+(?=\d)")  # Kubernetes reads 010.0.0.0 as 10.0.0.0.
-_PEERS = {INGRESS: "from", EGRESS: "to"}
+_PEERS_FIELD = {INGRESS: "from", EGRESS: "to"}
 
 
 class PodPeer(NamedTuple):
-    namespace: str | None = None  # If None, each that the next field matches.
+    """A peer that selects pods, in one namespace or in those that a selector matches."""
+
+    namespace: str | None = None  # None stands for all that the next field matches.
     namespaces: Selector = Selector()
     pods: Selector = Selector()
 
 
 class Block(NamedTuple):
+    """An ipBlock: a range, without the ranges in its exceptions."""
+
     cidr: str
     exceptions: tuple[str, ...] = ()
 
 
 class Ports(NamedTuple):
+    """One item of ports: a range of numbers, a name, or all ports."""
+
     protocol: str | None = None  # In lower case. None is every protocol.
     first: int | None = None  # None is every port, unless there is a name.
     last: int | None = None
     name: str | None = None
 
     def include(self, protocol: str, number: int) -> bool:
-        return self.protocol in (None, protocol) and (self.first or 0) <= number <= (
-            self.last or 65535
-        )
+        first, last = self.first or 0, self.last or 65535
+        return self.protocol in (None, protocol) and first <= number <= last
 
 
 class Clause(NamedTuple):
@@ -60,29 +64,41 @@ class Clause(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NetworkPolicy:
+    """A parsed NetworkPolicy. With an error, it has no clauses."""
+
     namespace: str
     name: str
     uid: str
     directions: frozenset[str]
     selector: Selector = _EVERY_POD
     clauses: tuple[Clause, ...] = ()
-    error: str | None = None
+    error: str | None = None  # Why the policy cannot be read.
     created: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "NetworkPolicy":
         metadata, spec = raw["metadata"], raw.get("spec") or {}
-        types = spec.get("policyTypes") or [INGRESS, *([EGRESS] if spec.get(EGRESS) else [])]
-        directions = frozenset(each.lower() for each in types).intersection(_PEERS)
-        policy = cls(metadata["namespace"], metadata["name"], metadata["uid"], directions)
-        policy = replace(policy, created=metadata.get("creationTimestamp") or "")
-        items = [(way, each or {}) for way in sorted(directions) for each in spec.get(way) or ()]
+        directions = _directions(spec)
+        policy = cls(
+            namespace=metadata["namespace"],
+            name=metadata["name"],
+            uid=metadata["uid"],
+            directions=directions,
+            created=metadata.get("creationTimestamp") or "",
+        )
+        items = [
+            (direction, item or {})
+            for direction in sorted(directions)
+            for item in spec.get(direction) or ()
+        ]
         try:
+            # The selector is set first, so that a policy with a wrong rule isolates its own pods.
             policy = replace(policy, selector=Selector.parse(spec.get("podSelector")))
             _require_small(items, policy.selector)
-            return replace(policy, clauses=tuple(_clause(policy.namespace, *e) for e in items))
-        except (ValueError, KeyError) as flaw:
-            return replace(policy, error=str(flaw)[:200])
+            clauses = (_clause(policy.namespace, direction, item) for direction, item in items)
+            return replace(policy, clauses=tuple(clauses))
+        except (ValueError, KeyError) as error:
+            return replace(policy, error=str(error)[:200])
 
     @property
     def full_name(self) -> str:
@@ -90,7 +106,7 @@ class NetworkPolicy:
 
     @property
     def age(self) -> tuple[str, str, str]:
-        """A key that sorts the policies of a namespace from the oldest to the newest."""
+        """Return a key that sorts the policies of a namespace from the oldest to the newest."""
         return self.created, self.name, self.uid
 
     @property
@@ -98,17 +114,25 @@ class NetworkPolicy:
         return ObjectReference("NetworkPolicy", self.name, self.uid, self.namespace, _API)
 
 
+def _directions(spec: Json) -> frozenset[str]:
+    default = [INGRESS, EGRESS] if spec.get(EGRESS) else [INGRESS]
+    types = spec.get("policyTypes") or default
+    return frozenset(policy_type.lower() for policy_type in types).intersection(_PEERS_FIELD)
+
+
 def _require_small(items: Sequence[tuple[str, Json]], selector: Selector) -> None:
-    """One policy is compiled while all others wait."""
+    """Raise ValueError for a huge policy, since all others wait while one is compiled."""
     sizes: Counter[str] = Counter({_VALUES: selector.size})
     for direction, raw in items:
-        peers, ports = raw.get(_PEERS[direction]) or (), raw.get("ports") or ()
+        peers, ports = raw.get(_PEERS_FIELD[direction]) or (), raw.get("ports") or ()
         sizes[_PAIRS] += (len(peers) or 1) * (len(ports) or 1)
-        names = sum(isinstance(each.get("port"), str) for each in ports) * (direction == EGRESS)
+        named_ports = sum(isinstance(port.get("port"), str) for port in ports)
+        names = named_ports if direction == EGRESS else 0
         sizes[_SELECTORS] += names
         for peer in peers:
             sizes[_EXCEPTIONS] += len((peer.get("ipBlock") or {}).get("except") or ())
-            sizes[_SELECTORS] += 0 if peer.get("ipBlock") else names or 1
+            if not peer.get("ipBlock"):
+                sizes[_SELECTORS] += names or 1
             for field in ("podSelector", "namespaceSelector"):
                 sizes[_VALUES] += Selector.parse(peer.get(field)).size
     for what, most in _LIMITS.items():
@@ -117,11 +141,11 @@ def _require_small(items: Sequence[tuple[str, Json]], selector: Selector) -> Non
 
 
 def _clause(namespace: str, direction: str, raw: Json) -> Clause:
-    listed = raw.get(_PEERS[direction]) or ()
-    blocks = tuple(_block(each["ipBlock"]) for each in listed if each.get("ipBlock"))
+    listed = raw.get(_PEERS_FIELD[direction]) or ()
+    blocks = tuple(_block(peer["ipBlock"]) for peer in listed if peer.get("ipBlock"))
     return Clause(
         direction,
-        tuple(_pod_peer(namespace, each) for each in listed if not each.get("ipBlock")),
+        tuple(_pod_peer(namespace, peer) for peer in listed if not peer.get("ipBlock")),
         blocks if listed else (Block("0.0.0.0/0"), Block("::/0")),
         tuple(map(_ports, raw.get("ports") or ())) or (Ports(),),
     )
@@ -137,8 +161,8 @@ def _pod_peer(namespace: str, raw: Json) -> PodPeer:
 
 
 def _block(raw: Json) -> Block:
-    texts = (_LEADING_ZEROS.sub("", each) for each in (raw["cidr"], *(raw.get("except") or ())))
-    cidr, *exceptions = (str(ip_network(each, strict=False)) for each in texts)
+    texts = (_LEADING_ZEROS.sub("", text) for text in (raw["cidr"], *(raw.get("except") or ())))
+    cidr, *exceptions = (str(ip_network(text, strict=False)) for text in texts)
     return Block(cidr, tuple(exceptions))
 
 
@@ -150,7 +174,9 @@ def _ports(raw: Json) -> Ports:
     return Ports(protocol) if (port, last) == (1, 65535) else Ports(protocol, port, last)
 
 
-POLICIES_BY_UID = Kind(f"/apis/{_API}/networkpolicies", NetworkPolicy.parse, lambda each: each.uid)
+POLICIES_BY_UID = Kind(
+    f"/apis/{_API}/networkpolicies", NetworkPolicy.parse, lambda policy: policy.uid
+)
 
 
 def policies_in(namespace: str) -> Kind[NetworkPolicy]:

@@ -1,5 +1,6 @@
-"""What a pod's annotation k8s.v1.cni.cncf.io/networks asks for, in either of its forms. No I/O."""
+"""Parses a pod's annotation k8s.v1.cni.cncf.io/networks, in either of its forms. No I/O."""
 
+import contextlib
 import difflib
 import json
 import re
@@ -29,19 +30,21 @@ _MOST_NAMED = 5
 
 
 class InvalidError(ValueError):
-    """Says what is wrong, in words that follow the annotation's name."""
+    """A wrong annotation. The message continues the annotation's name."""
 
 
 @dataclass(frozen=True)
 class NetworkSelection:
+    """One entry of the annotation, which asks for one extra interface."""
+
     namespace: str
     name: str
     interface: str
     addresses: tuple[str, ...] = ()  # With a prefix length, if one was written.
     mac: str = ""
-    default_route: tuple[str, ...] | None = None  # With no gateway, that of the network.
+    default_route: tuple[str, ...] | None = None  # Empty for the network's own gateway.
     arguments: Mapping[str, Any] = field(default_factory=dict)
-    unhonoured: tuple[str, ...] = ()  # Keys.
+    unhonoured: tuple[str, ...] = ()  # The keys that only other plugins act on.
     unknown_keys: tuple[str, ...] = ()
 
     @property
@@ -55,16 +58,18 @@ def parse(text: str, namespace: str) -> tuple[NetworkSelection, ...]:
     if text.lstrip().startswith(("[", "{", '"')):
         entries = _from_json(text)
     else:
-        entries = [_from_words(word) for each in text.split(",") if (word := each.strip())]
-    wishes = tuple(_wish(each, namespace, place) for place, each in enumerate(entries, 1))
-    if sum(each.default_route is not None for each in wishes) > 1:
+        entries = [_from_words(word) for part in text.split(",") if (word := part.strip())]
+    selections = tuple(
+        _parse_entry(entry, namespace, position) for position, entry in enumerate(entries, 1)
+    )
+    if sum(selection.default_route is not None for selection in selections) > 1:
         raise InvalidError('has "default-route" more than once')
-    return wishes
+    return selections
 
 
-def name_unknown_keys(wishes: tuple[NetworkSelection, ...]) -> str:
+def name_unknown_keys(selections: tuple[NetworkSelection, ...]) -> str:
     """List the first few unknown keys, each with the nearest real one. Empty if there are none."""
-    keys = list(dict.fromkeys(key for wish in wishes for key in wish.unknown_keys))
+    keys = list(dict.fromkeys(key for selection in selections for key in selection.unknown_keys))
     named = []
     for key in keys[:_MOST_NAMED]:
         # Early versions of Multus had the keys ipRequest and macRequest.
@@ -80,7 +85,7 @@ def _from_json(text: str) -> list[Json]:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"is not JSON: {error}") from None
-    if not isinstance(entries, list) or not all(isinstance(each, dict) for each in entries):
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InvalidError('is no list of objects, such as [{"name": "storage"}]')
     return entries
 
@@ -93,13 +98,13 @@ def _from_words(word: str) -> Json:
     return {"namespace": namespace.strip(), "name": name.strip(), "interface": interface.strip()}
 
 
-def _wish(entry: Json, namespace: str, place: int) -> NetworkSelection:
+def _parse_entry(entry: Json, namespace: str, position: int) -> NetworkSelection:
     arguments, mac = entry.get("cni-args") or {}, entry.get("mac")
     if not isinstance(arguments, dict):
         raise InvalidError('has "cni-args" that are no object')
     mac = mac.lower().replace("-", ":") if isinstance(mac, str) else mac
     gateways = entry.get("default-route")
-    interface = entry.get("interface") or entry.get(_OLD_INTERFACE_KEY) or f"net{place}"
+    interface = entry.get("interface") or entry.get(_OLD_INTERFACE_KEY) or f"net{position}"
     return NetworkSelection(
         namespace=_text(entry.get("namespace") or namespace, _NAMESPACE, "a namespace's name"),
         name=_text(entry.get("name"), _NAME, "a definition's name"),
@@ -120,12 +125,16 @@ def _text(value: object, form: re.Pattern[str], what: str) -> str:
 
 
 def _addresses(values: object, key: str, may_have_prefix: bool = False) -> tuple[str, ...]:
-    try:
-        if isinstance(values, list) and all(type(e) is str and "%" not in e for e in values):
-            read = (
-                ip_interface(e) if may_have_prefix and "/" in e else ip_address(e) for e in values
-            )
-            return tuple(dict.fromkeys(map(str, read)))
-    except ValueError:
-        pass
+    if isinstance(values, list):
+        with contextlib.suppress(ValueError):
+            return tuple(dict.fromkeys(_address(value, may_have_prefix) for value in values))
     raise InvalidError(f'has {values!a:.60} as "{key}", which is not a list of addresses')
+
+
+def _address(value: object, may_have_prefix: bool) -> str:
+    # Python would also accept a number, and an address with a zone.
+    if not isinstance(value, str) or "%" in value:
+        raise ValueError(value)
+    if may_have_prefix and "/" in value:
+        return str(ip_interface(value))
+    return str(ip_address(value))

@@ -1,4 +1,4 @@
-"""The little that we need to know of a Node, and the ConfigMap that carries its ports to it."""
+"""The parsed forms of a Node and of the ConfigMap that describes its ports to its daemon."""
 
 import contextlib
 import hashlib
@@ -24,20 +24,22 @@ _PROVIDER_ID = re.compile(r"openstack://[^/]*/([0-9a-fA-F-]{36})")
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """The fields of a Node that the controller reads."""
+
     name: str
     uid: str
-    addresses: tuple[str, ...] = ()  # The internal ones.
-    driver: str = ""  # Its label.
+    addresses: tuple[str, ...] = ()  # Only those of the type InternalIP.
+    driver: str = ""  # The value of DRIVER_LABEL.
     server: str | None = None  # Nova's id, from the provider id.
     prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Node":
         addresses = []
-        for each in (raw.get("status") or {}).get("addresses") or ():
-            if each.get("type") == "InternalIP":
+        for entry in (raw.get("status") or {}).get("addresses") or ():
+            if entry.get("type") == "InternalIP":
                 with contextlib.suppress(ValueError):  # Kubernetes does not check them.
-                    addresses.append(str(ip_address(each["address"].partition("%")[0])))
+                    addresses.append(str(ip_address(entry["address"].partition("%")[0])))
         metadata = raw["metadata"]
         server = _PROVIDER_ID.fullmatch((raw.get("spec") or {}).get("providerID") or "")
         driver = (metadata.get("labels") or {}).get(DRIVER_LABEL, "")
@@ -51,23 +53,25 @@ class Node:
 
     @property
     def map_metadata(self) -> Json:
-        """As its ConfigMap's owner, the Node takes that along."""
+        """Return its ConfigMap's metadata. Kubernetes deletes the ConfigMap with the Node."""
         owner = {"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.uid}
         return {"name": node_map_name(self.name), "ownerReferences": [owner]}
 
 
 @dataclass(frozen=True, slots=True)
 class NodeMap:
+    """A node's ConfigMap, with the signed documents for its own port and its warm ports."""
+
     name: str
     owners: tuple[str, ...]  # Kubernetes deletes it with the last of these.
-    document: str | None  # Of the node's own port.
-    warm: Mapping[str, str] = field(default_factory=dict)  # Those of its warm ports, by id.
+    document: str | None  # The VIF of the node's Neutron port.
+    warm: Mapping[str, str] = field(default_factory=dict)  # The entries, by port id.
     version: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "NodeMap":
         metadata, data = raw["metadata"], raw.get("data") or {}
-        owners = tuple(each["uid"] for each in metadata.get("ownerReferences") or ())
+        owners = tuple(owner["uid"] for owner in metadata.get("ownerReferences") or ())
         warm = {
             key.removeprefix(WARM_ENTRY): text
             for key, text in data.items()
@@ -89,9 +93,9 @@ def node_map_name(node: str) -> str:
 
 
 NODES_BY_UID = Kind("/api/v1/nodes", Node.parse, lambda node: node.uid)
-NODE_MAPS = Kind(CONFIG_MAPS, NodeMap.parse, lambda each: each.name)
+NODE_MAPS = Kind(CONFIG_MAPS, NodeMap.parse, lambda node_map: node_map.name)
 
 
 def own_node_map(node: str) -> Kind[NodeMap]:
     named = {"fieldSelector": f"metadata.name={node_map_name(node)}"}
-    return Kind(CONFIG_MAPS, NodeMap.parse, lambda each: each.name, named)
+    return Kind(CONFIG_MAPS, NodeMap.parse, lambda node_map: node_map.name, named)

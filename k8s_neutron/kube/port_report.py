@@ -33,7 +33,7 @@ class ReportedPort(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class PortReport:
-    """One such Event, as the controller reads it."""
+    """The ports in one report, as the controller reads them."""
 
     name: str
     ports: tuple[ReportedPort, ...]

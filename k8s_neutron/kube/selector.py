@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from k8s_neutron.kube.client import Json
 
-# Whether each has values, and whether it is negated.
+# For each operator: whether it has values, and whether it is negated.
 _OPERATORS = {
     "In": (True, False),
     "NotIn": (True, True),
@@ -15,17 +15,21 @@ _OPERATORS = {
 
 
 class Requirement(NamedTuple):
+    """One condition on a label, from matchLabels or matchExpressions."""
+
     key: str
     values: tuple[str, ...]  # With none, any value will do.
     is_negated: bool
 
 
 class Selector(NamedTuple):
+    """A label selector, which matches the labels that meet all of its requirements."""
+
     requirements: tuple[Requirement, ...] = ()
 
     @classmethod
     def parse(cls, raw: Json | None) -> "Selector":
-        """Raises ValueError."""
+        """Return the selector in a sorted form. Raise ValueError for an unknown operator."""
         labels = (raw or {}).get("matchLabels") or {}
         found = {Requirement(key, (value,), False) for key, value in labels.items()}
         found.update(map(_requirement, (raw or {}).get("matchExpressions") or ()))
@@ -33,17 +37,18 @@ class Selector(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(len(each.values) or 1 for each in self.requirements)
+        return sum(len(requirement.values) or 1 for requirement in self.requirements)
 
     @property
     def required_labels(self) -> list[tuple[str, tuple[str, ...]]]:
-        """The labels that a match must have, each with the values that it may have."""
+        """Return the labels that a match must have, each with the values that it may have."""
         requirements = self.requirements
         return [(key, values) for key, values, negated in requirements if values and not negated]
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         for key, values, is_negated in self.requirements:
-            if (key in labels and (not values or labels[key] in values)) == is_negated:
+            has_label = key in labels and (not values or labels[key] in values)
+            if has_label == is_negated:
                 return False
         return True
 

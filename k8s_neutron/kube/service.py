@@ -1,4 +1,4 @@
-"""What we need to know of a Service."""
+"""The parsed form of a Service."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ DEFAULT_AFFINITY_SECONDS = 10800
 MOST_PORTS = 256  # A Service's further ports are not served.
 
 _OTHER_PROXY = "service.kubernetes.io/service-proxy-name"
-# Keys with these words are kept, since one may be a misspelling of a key that we know.
+# Keys with these words are kept, since one may be a misspelling of a known key.
 _ANNOTATION_WORDS = ("openstack", "balanc", "internal")
 # Kubernetes' service controller adds this for every cloud provider, before it does anything else.
 _CLOUD_PROVIDER_FINALIZER = "service.kubernetes.io/load-balancer-cleanup"
@@ -27,6 +27,8 @@ _OTHER_CONTROLLERS_ANNOTATIONS = (
 
 @dataclass(frozen=True, slots=True)
 class ServicePort:
+    """One port of a Service or of an EndpointSlice."""
+
     name: str
     protocol: str
     number: int
@@ -34,6 +36,8 @@ class ServicePort:
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """The fields of a Service that the controller reads."""
+
     namespace: str
     name: str
     uid: str
@@ -42,23 +46,23 @@ class Service:
     ports: tuple[ServicePort, ...] = ()
     has_other_proxy: bool = False
     affinity_seconds: int | None = None
-    is_local_inside: bool = False
-    is_local_outside: bool = False
+    is_local_inside: bool = False  # Its internalTrafficPolicy is Local.
+    is_local_outside: bool = False  # Its externalTrafficPolicy is Local.
     has_external_ips: bool = False
     load_balancer_class: str | None = None
     load_balancer_ip: str = ""  # Kubernetes does not check this text.
     source_ranges: tuple[str, ...] = ()
     annotations: Mapping[str, str] = field(default_factory=dict)
     ingress: tuple[str, ...] = ()  # The addresses and host names in its status.
-    ingress_mode: str | None = None  # Older API servers drop it.
+    ingress_mode: str | None = None  # The ipMode, which older API servers drop.
     status_manager: str | None = None  # The field manager that has written those addresses.
-    other_controller: str | None = None  # Its finalizer or annotation, in words.
+    other_controller: str | None = None  # The finalizer or annotation that shows one, in words.
     prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "Service":
         metadata, spec = raw["metadata"], raw["spec"]
-        addresses = (each for each in spec.get("clusterIPs") or () if each != "None")
+        addresses = (address for address in spec.get("clusterIPs") or () if address != "None")
         affinity = (spec.get("sessionAffinityConfig") or {}).get("clientIP") or {}
         seconds = affinity.get("timeoutSeconds") or DEFAULT_AFFINITY_SECONDS
         ingress = ((raw.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
@@ -67,10 +71,10 @@ class Service:
             name=metadata["name"],
             uid=metadata["uid"],
             type=spec.get("type") or "ClusterIP",
-            addresses=tuple(str(ip_address(each)) for each in addresses),
+            addresses=tuple(str(ip_address(address)) for address in addresses),
             ports=tuple(
-                ServicePort(each.get("name") or "", each.get("protocol") or "TCP", each["port"])
-                for each in spec.get("ports") or ()
+                ServicePort(port.get("name") or "", port.get("protocol") or "TCP", port["port"])
+                for port in spec.get("ports") or ()
             ),
             has_other_proxy=_OTHER_PROXY in (metadata.get("labels") or {}),
             affinity_seconds=seconds if spec.get("sessionAffinity") == "ClientIP" else None,
@@ -85,8 +89,8 @@ class Service:
                 for key, value in (metadata.get("annotations") or {}).items()
                 if value.strip() and any(word in key.lower() for word in _ANNOTATION_WORDS)
             },
-            ingress=tuple(each.get("ip") or each.get("hostname") or "" for each in ingress),
-            ingress_mode=next((each.get("ipMode") for each in ingress), None),
+            ingress=tuple(entry.get("ip") or entry.get("hostname") or "" for entry in ingress),
+            ingress_mode=next((entry.get("ipMode") for entry in ingress), None),
             status_manager=_status_manager(metadata) if ingress else None,
             other_controller=_other_controller(metadata),
             prefixed_keys=find_prefixed_keys(metadata),
@@ -106,7 +110,10 @@ class Service:
 
     @property
     def is_api(self) -> bool:
-        """An installer may have given it a load balancer, as Kuryr's do."""
+        """Return True for the API server's Service, which an installer may serve already.
+
+        Kuryr's installers give that Service a load balancer of their own.
+        """
         return self.full_name == "default/kubernetes"
 
     @property
@@ -138,12 +145,12 @@ def service_path(namespace: str, name: str) -> str:
 
 
 def set_status_addresses(kube: Kube, path: str, uid: str, entries: list[Json]) -> None:
-    """In the status of a Service or an Ingress."""
+    """Write the addresses into the status of a Service or an Ingress."""
     status = {"loadBalancer": {"ingress": entries or None}}
     try:
         kube.patch(f"{path}/status", {"metadata": {"uid": uid}, "status": status})
     except KubeError as error:
-        # It has gone or changed its type, and the watch will tell.
+        # The object has gone or changed its type, which the watch will show.
         if error.status not in (404, 409, 422):
             raise
 
