@@ -1,6 +1,6 @@
 """What the product takes for granted of Neutron and Octavia.
 
-The unit tests run it against the cloud in memory, and the end-to-end tests against the real one.
+The unit tests run it against both fake clouds, and the end-to-end tests against the real one.
 """
 
 import uuid

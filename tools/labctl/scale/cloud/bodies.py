@@ -17,7 +17,7 @@ def _unset(names: str) -> Json:
 
 
 def binding(host: str) -> Json:
-    """No node plugs a port here, so one that is bound counts as plugged."""
+    """Return a port's binding. No node plugs a port here, so a bound port counts as plugged."""
     return {
         "status": "ACTIVE" if host else "DOWN",
         "binding:host_id": host,

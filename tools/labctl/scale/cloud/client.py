@@ -13,7 +13,7 @@ def listed(path: str) -> list[Json]:
 
 
 def tally() -> Counter[str]:
-    """Requests so far, refused ones too, by names such as "GET Neutron ports"."""
+    """Count the requests so far, refused ones too, by names such as "GET Neutron ports"."""
     return Counter(_get("tally"))
 
 

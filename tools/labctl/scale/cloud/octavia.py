@@ -1,20 +1,24 @@
-"""Octavia with OVN's provider: whole load balancers, and batches of members."""
+"""The scale benchmark's Octavia, with OVN's provider."""
 
 from ...rest import Json
 from .bodies import DEFAULTS
 from .neutron import Neutron
 from .table import Query, Table
 
+_VIP_PORT, _ADDITIONAL_VIP_PORT = "ovn-lb-vip-", "ovn-lb-vip-additional-1-"
+
 
 class Octavia:
+    """Creates and deletes whole load balancers, and changes their members."""
+
     def __init__(self, neutron: Neutron) -> None:
         self._neutron = neutron
-        self._balancers = Table("loadbalancer")
+        self._load_balancers = Table("loadbalancer")
         self._listeners = Table("listener", "loadbalancer_id")
         self._pools = Table("pool", "loadbalancer_id")
         self._members = Table("member", "pool_id")
-        tables = self._balancers, self._listeners, self._pools, self._members
-        self._by_path = {f"{each.kind}s": each for each in tables}
+        tables = self._load_balancers, self._listeners, self._pools, self._members
+        self._by_path = {f"{table.kind}s": table for table in tables}
 
     def answer(self, method: str, path: list[str], query: Query, body: Json) -> Json:
         match method, path:
@@ -22,28 +26,41 @@ class Octavia:
                 return {"providers": [{"name": "ovn"}]}
             case "GET", [kind]:
                 return self._by_path[kind].page(query)
-            case "GET", ["loadbalancers", balancer_id]:
-                return {"loadbalancer": self._balancers.get(balancer_id)}
+            case "GET", ["loadbalancers", load_balancer_id]:
+                return {"loadbalancer": self._load_balancers.get(load_balancer_id)}
             case "GET", ["pools", pool_id]:
                 return {"pool": self._pools.get(pool_id)}
             case "GET", ["pools", pool_id, "members"]:
                 return self._members.page({**query, "pool_id": [pool_id]})
             case "POST", ["loadbalancers"]:
-                return {"loadbalancer": self._create(body["loadbalancer"])}
+                created = self._create(body["loadbalancer"])
+                # Only this answer is pending. The next request finds the work done.
+                return {"loadbalancer": created | {"provisioning_status": "PENDING_CREATE"}}
+            case "DELETE", ["loadbalancers", load_balancer_id]:
+                self._delete(load_balancer_id)
+                return {}
             case "PUT", ["pools", pool_id, "members"]:
                 self._set_members(pool_id, body["members"])
+                return {}
+            case "PUT", ["pools", pool_id, "members", member_id]:
+                self._members.update(member_id, body["member"])
+                self._note_members(pool_id)
+                return {}
+            case "DELETE", ["pools", pool_id, "members", member_id]:
+                self._members.remove(member_id)
+                self._note_members(pool_id)
                 return {}
         raise NotImplementedError
 
     def _create(self, fields: Json) -> Json:
         listeners = fields.pop("listeners")
-        balancer_id = _add(self._balancers, fields)
+        load_balancer_id = _add(self._load_balancers, fields)
         first = {"subnet_id": fields["vip_subnet_id"], "ip_address": fields.get("vip_address")}
-        port = self._vip_port(f"ovn-lb-vip-{balancer_id}", first)
+        port = self._vip_port(_VIP_PORT + load_balancer_id, first)
         for vip in fields.get("additional_vips", ()):
-            self._vip_port(f"ovn-lb-vip-additional-1-{balancer_id}", vip)
+            self._vip_port(_ADDITIONAL_VIP_PORT + load_balancer_id, vip)
         made: Json = {"listeners": [], "pools": [], "vip_network_id": port["network_id"]}
-        parent = {"loadbalancer_id": balancer_id, "loadbalancers": [{"id": balancer_id}]}
+        parent = {"loadbalancer_id": load_balancer_id, "loadbalancers": [{"id": load_balancer_id}]}
         for listener in listeners:
             pool = listener.pop("default_pool")
             pool_id = _add(self._pools, pool | parent)
@@ -52,7 +69,18 @@ class Octavia:
             made["listeners"].append({"id": listener_id})
             made["pools"].append({"id": pool_id})
         made |= {"vip_port_id": port["id"], "vip_address": port["fixed_ips"][0]["ip_address"]}
-        return self._balancers.update(balancer_id, made)
+        return self._load_balancers.update(load_balancer_id, made)
+
+    def _delete(self, load_balancer_id: str) -> None:
+        load_balancer = self._load_balancers.remove(load_balancer_id)
+        for listener in load_balancer["listeners"]:
+            self._listeners.remove(listener["id"])
+        for pool in load_balancer["pools"]:
+            for member in self._pools.remove(pool["id"])["members"]:
+                self._members.remove(member["id"])
+        for prefix in (_VIP_PORT, _ADDITIONAL_VIP_PORT):
+            for port in self._neutron.tables["port"].having("name", prefix + load_balancer_id):
+                self._neutron.delete("port", port["id"])
 
     def _vip_port(self, name: str, vip: Json) -> Json:
         network_id = self._neutron.tables["subnet"].get(vip["subnet_id"])["network_id"]
@@ -62,9 +90,15 @@ class Octavia:
     def _set_members(self, pool_id: str, members: list[Json]) -> None:
         for member in self._members.having("pool_id", pool_id):
             self._members.remove(member["id"])
-        made = [{"id": _add(self._members, each | {"pool_id": pool_id})} for each in members]
-        pool = self._pools.update(pool_id, {"members": made})
-        self._balancers.update(pool["loadbalancer_id"], {})
+        for member in members:
+            _add(self._members, member | {"pool_id": pool_id})
+        self._note_members(pool_id)
+
+    def _note_members(self, pool_id: str) -> None:
+        """List the members in their pool, and move the load balancer's updated_at on."""
+        members = [{"id": member["id"]} for member in self._members.having("pool_id", pool_id)]
+        pool = self._pools.update(pool_id, {"members": members})
+        self._load_balancers.update(pool["loadbalancer_id"], {})
 
 
 def _add(table: Table, fields: Json) -> str:

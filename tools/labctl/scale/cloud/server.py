@@ -16,11 +16,14 @@ _ADDRESS = ("127.0.0.1", 9696)
 URL = "http://{}:{}".format(*_ADDRESS)
 
 
-class _Cloud(ThreadingHTTPServer):
+class CloudServer(ThreadingHTTPServer):
+    """Serves Keystone, Neutron and Octavia on one port, and counts the requests."""
+
     request_queue_size = 128
 
-    def __init__(self) -> None:
-        super().__init__(_ADDRESS, _Handler)
+    def __init__(self, address: tuple[str, int]) -> None:
+        super().__init__(address, _Handler)
+        self.url = f"http://{address[0]}:{self.server_port}"
         self.lock = threading.Lock()
         self._neutron = Neutron()
         self._octavia = Octavia(self._neutron)
@@ -31,7 +34,7 @@ class _Cloud(ThreadingHTTPServer):
             case ["tally"]:
                 return self._tally
             case ["v3", "auth", "tokens"]:
-                return _token()
+                return _token(self.url)
             case ["v2.0", "lbaas", *rest]:
                 self._tally[f"{method} Octavia {rest[0]}"] += 1
                 return self._octavia.answer(method, rest, query, body)
@@ -42,7 +45,9 @@ class _Cloud(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Cloud
+    """Answers one connection's requests, whatever their method."""
+
+    server: CloudServer
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     wbufsize = 1 << 16
@@ -72,20 +77,20 @@ class _Handler(BaseHTTPRequestHandler):
             return refusal.status, {"error": {"type": refusal.kind, "message": str(refusal)}}
         except Exception:
             traceback.print_exc()
-            said = f"The cloud in memory cannot answer {self.command} {url.path}"
-            return 501, {"error": {"message": said}}
+            message = f"The cloud in memory cannot answer {self.command} {url.path}"
+            return 501, {"error": {"message": message}}
 
     def log_message(self, format: str, *args: object) -> None:
         """There are too many requests."""
 
 
-def _token() -> Json:
-    endpoints = [{"interface": "public", "region_id": "RegionOne", "url": URL}]
+def _token(url: str) -> Json:
+    endpoints = [{"interface": "public", "region_id": "RegionOne", "url": url}]
     named = {"id": PROJECT, "name": "scale", "domain": {"id": "default", "name": "Default"}}
-    catalog = [{"type": each, "endpoints": endpoints} for each in ("network", "load-balancer")]
+    catalog = [{"type": api, "endpoints": endpoints} for api in ("network", "load-balancer")]
     token = {"methods": ["password"], "expires_at": "2999-01-01T00:00:00Z", "catalog": catalog}
     return {"token": token | {"user": named, "project": named}}
 
 
 if __name__ == "__main__":
-    _Cloud().serve_forever()
+    CloudServer(_ADDRESS).serve_forever()

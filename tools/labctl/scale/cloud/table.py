@@ -15,6 +15,8 @@ _NO_FILTERS = ("fields", "limit", "marker")
 
 
 class Refusal(Exception):
+    """An error that the cloud answers with. kind is Neutron's name for it."""
+
     def __init__(self, status: int, kind: str, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -22,6 +24,8 @@ class Refusal(Exception):
 
 
 class Table:
+    """The rows of one kind by id, with an index for each field that requests filter on."""
+
     def __init__(self, kind: str, *indexed: str) -> None:
         self.kind = kind
         self.rows: dict[str, Json] = {}
@@ -72,9 +76,10 @@ class Table:
             for name, values in filters.items()
             if name in self._indexed
         ]
-        found = [self.rows[each] for each in sorted(set.intersection(*hits) if hits else self.rows)]
+        row_ids = sorted(set.intersection(*hits) if hits else self.rows)
+        found = [self.rows[row_id] for row_id in row_ids]
         for name in filters.keys() - self._indexed:
-            wanted = {each.lower() for each in filters[name]}
+            wanted = {value.lower() for value in filters[name]}
             found = [row for row in found if str(row.get(name)).lower() in wanted]
         return found
 
@@ -85,11 +90,11 @@ class Table:
     def _keys(self, row: Json) -> Iterator[tuple[str, str]]:
         for name in self._indexed:
             value = row.get(name)
-            for each in value if isinstance(value, list) else [value]:
-                if isinstance(each, dict):  # As in the filter fixed_ips=ip_address=10.0.0.1
-                    yield from ((name, f"{part}={text}") for part, text in each.items())
-                elif each is not None:
-                    yield name, each
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, dict):  # The filter is fixed_ips=ip_address=10.0.0.1.
+                    yield from ((name, f"{part}={text}") for part, text in item.items())
+                elif item is not None:
+                    yield name, item
 
 
 def shown(row: Json, query: Query) -> Json:
