@@ -66,22 +66,22 @@ class Harness:
         self.pool_settings = PortPoolSettings()
         self.gc_max_percent = 50
 
-        if policies:
+        if policies is not False:
             self._prepare_policies(**_changes(policies))
         if ingresses:
             features.add_ingress_class_and_backends(self)
-        if routed or services:
+        if routed or services is not False:
             self._prepare_routing()
-        if services:
+        if services is not False:
             self._prepare_services(**_changes(services))
-        if port_pools:
+        if port_pools is not False:
             self.pool_settings = replace(features.POOL_SETTINGS, **_changes(port_pools))
         if annotations:
             self._prepare_annotations()
 
         if start:
             self.restart()
-            if services:
+            if services is not False:
                 self.run()  # The nodes get their ports, and the load balancers are listed.
 
     @property

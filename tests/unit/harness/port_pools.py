@@ -14,7 +14,7 @@ NODE_MAP = f"{CONFIG_MAPS}/k8s-neutron-node-"
 
 def warm_harness(**pool_settings):
     """Return a harness at rest with port pools, whose namespace default is on a large subnet."""
-    harness = Harness(routed=True, port_pools=pool_settings or True)
+    harness = Harness(routed=True, port_pools=pool_settings)
     harness.cloud.page = 500
     choose_subnet(harness, "default", "pods")
     harness.run(10)

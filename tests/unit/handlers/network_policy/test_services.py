@@ -26,8 +26,8 @@ def sending_to(*peers):
 
 
 class ServicesTest(unittest.TestCase):
-    def begin(self, **more):
-        self.harness = harness = Harness(services=True, policies=more)
+    def begin(self, provider="ovn", **policies):
+        self.harness = harness = Harness(services={"provider": provider}, policies=policies)
         self.a, self.b, self.c = start_labelled_pods(harness, "a", "b", "c")
         add_service(harness, endpoints=[self.b])
         put_policy(harness, "p", **sending_to(to(app="b")))

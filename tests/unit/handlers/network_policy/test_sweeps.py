@@ -52,15 +52,26 @@ class OpeningsTest(unittest.TestCase):
             port_of(harness, "web")["security_groups"].remove(group["id"])
             harness.cloud.delete("security_group", group)
 
+        def groups_of(harness, pod):
+            return port_of(harness, pod)["security_groups"]
+
         changes = {
-            "a rule has gone": lambda w, group: w.cloud.delete(
+            "a rule has gone": lambda harness, group: harness.cloud.delete(
                 "security_group_rule", group["security_group_rules"][0]
             ),
-            "a rule has come": lambda w, g: w.add_rule(g["id"], direction=EGRESS, ethertype="IPv4"),
-            "a port has lost it": lambda w, g: w.port("web")["security_groups"].remove(g["id"]),
-            "a port has got it": lambda w, g: w.port("other")["security_groups"].append(g["id"]),
-            "its tags have gone": lambda w, group: group.update(tags=[]),
-            "it has a twin": lambda w, g: w.add_group("twin", description=g["description"]),
+            "a rule has come": lambda harness, group: add_rule(
+                harness, group["id"], direction=EGRESS, ethertype="IPv4"
+            ),
+            "a port has lost it": lambda harness, group: groups_of(harness, "web").remove(
+                group["id"]
+            ),
+            "a port has got it": lambda harness, group: groups_of(harness, "other").append(
+                group["id"]
+            ),
+            "its tags have gone": lambda harness, group: group.update(tags=[]),
+            "it has a twin": lambda harness, group: add_group(
+                harness, "twin", description=group["description"]
+            ),
             "it has gone": lose_group,
         }
         for name, change in changes.items():
