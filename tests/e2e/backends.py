@@ -62,10 +62,10 @@ class ServiceTest(LabTest):
 
         def is_so():
             heard[:] = self.answers(*where, **how) or ()
-            return {(each.name, each.port) for each in heard} == set(backends)
+            return {(reply.name, reply.port) for reply in heard} == set(backends)
 
         lab.eventually(f"{backends} to answer at {where}", is_so, 60)
-        return {each.client for each in heard}
+        return {reply.client for reply in heard}
 
     def assert_silent(self, address, port=80, protocol="TCP", source=None):
         def is_so():

@@ -146,8 +146,8 @@ class LabTest(unittest.TestCase):
         LabTest._last_footprint = None
         try:
             policy.delete_all()
-            for each in self._services:
-                each.delete()
+            for created in self._services:
+                created.delete()
             for name in self._namespaces:
                 _delete_pods(name)  # Kubernetes would wait 5 s before it does.
                 with contextlib.suppress(shell.LabError):  # It may be on its way already.
@@ -169,5 +169,5 @@ class LabTest(unittest.TestCase):
         LabTest._last_footprint = now
 
     def _require_all_running(self):
-        dead = [each.name for each in lifecycle.services() if not process.pid(each.name)]
+        dead = [service.name for service in lifecycle.services() if not process.pid(service.name)]
         self.assertEqual([], dead, "these do not run; see tools/lab logs")

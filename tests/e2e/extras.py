@@ -44,16 +44,16 @@ def host_local(cidr):
     return {"type": "host-local", "subnet": cidr}
 
 
-def asking(wishes):
+def asking(selections):
     """The arguments for a pod."""
-    text = wishes if isinstance(wishes, str) else json.dumps(wishes)
+    text = selections if isinstance(selections, str) else json.dumps(selections)
     return {"annotations": {"k8s.v1.cni.cncf.io/networks": text}}
 
 
 def status(pod):
     """By interface."""
     text = lab.eventually(STATUS, lambda: pod.read()["metadata"]["annotations"].get(STATUS))
-    return {each["interface"]: each for each in json.loads(text)}
+    return {entry["interface"]: entry for entry in json.loads(text)}
 
 
 class Wire:

@@ -15,7 +15,7 @@ def _project():
 
 
 def _listed(kind, *fields):
-    query = [("project_id", _project()), *(("fields", each) for each in fields)]
+    query = [("project_id", _project()), *(("fields", field) for field in fields)]
     return neutron.call("GET", f"{kind.replace('_', '-')}s?{urllib.parse.urlencode(query)}")[
         f"{kind}s"
     ]
@@ -26,18 +26,22 @@ def _on_nodes():
     for node in layout.NODES:
         own, parked = lab.own_tap(node), lab.parked(node)
         for look in (lab.devices, lab.rows, lab.bridged, lab.leases, lab.records):
-            names = (each for each in look(node) if each[-11:] not in parked)
-            yield from (f"{look.__name__} {node} {'own' if e == own else e}" for e in names)
+            names = (name for name in look(node) if name[-11:] not in parked)
+            yield from (
+                f"{look.__name__} {node} {'own' if name == own else name}" for name in names
+            )
 
 
 def _ports():
     """Pools grow and shrink. But each warm port is parked, and nothing else is."""
     ports = _listed("port", "id", "name", "device_owner", "fixed_ips")
     on_guests = f"{lab.WARM_NAME}{lab.GUEST}"  # There we cannot see what is parked.
-    ports = [each for each in ports if not each["name"].startswith(on_guests)]
-    warm = {each["id"][:11] for each in ports if each["name"].startswith(lab.WARM_NAME)}
-    yield from (f"stray {each}" for each in warm ^ set().union(*map(lab.parked, layout.NODES)))
-    for port in (each for each in ports if each["id"][:11] not in warm):
+    ports = [port for port in ports if not port["name"].startswith(on_guests)]
+    warm = {port["id"][:11] for port in ports if port["name"].startswith(lab.WARM_NAME)}
+    yield from (
+        f"stray {port_id}" for port_id in warm ^ set().union(*map(lab.parked, layout.NODES))
+    )
+    for port in (port for port in ports if port["id"][:11] not in warm):
         if "-lb-" in port["name"]:
             yield f"VIP {port['fixed_ips'][0]['ip_address']}"
         elif port["device_owner"] in ("compute:k8s-neutron", "trunk:subport"):
@@ -46,13 +50,15 @@ def _ports():
 
 def _others():
     for kind in ("network", "security_group", "address_group"):
-        names = (each["name"] for each in _listed(kind, "name"))
+        names = (resource["name"] for resource in _listed(kind, "name"))
         ours = Counter(name for name in names if name.startswith("k8s-neutron-"))
         ours["k8s-neutron-spare"] -= 1  # It may be there or not.
         yield from (f"{kind} {name}" for name in ours.elements())
-    yield from filter(None, (each["description"] for each in _listed("floatingip", "description")))
-    yield from (each["name"] for each in neutron.call("GET", "qos/policies")["policies"])
-    yield from (f"{each['provider']} {each['name']}" for each in octavia.find("loadbalancer"))
+    yield from filter(
+        None, (floating_ip["description"] for floating_ip in _listed("floatingip", "description"))
+    )
+    yield from (policy["name"] for policy in neutron.call("GET", "qos/policies")["policies"])
+    yield from (f"{found['provider']} {found['name']}" for found in octavia.find("loadbalancer"))
 
 
 def _parts():
@@ -68,9 +74,9 @@ def take():
     def look():
         earlier, now = Counter(_on_nodes()), _whole()
         # A row goes a moment after its device.
-        taps = (each for each in now if each.startswith("rows ") and " tap" in each)
-        is_whole = all(each.replace("rows", "devices", 1) in now for each in taps)
-        is_settled = is_whole and not any(each.startswith("stray ") for each in now)
+        taps = (line for line in now if line.startswith("rows ") and " tap" in line)
+        is_whole = all(tap.replace("rows", "devices", 1) in now for tap in taps)
+        is_settled = is_whole and not any(line.startswith("stray ") for line in now)
         return now if is_settled and earlier == Counter(_on_nodes()) and earlier <= now else None
 
     lab.await_rest()

@@ -28,7 +28,9 @@ class Grid(Cluster):
         self.prober, self.running, self.cluster_ips = Prober(PORTS), {}, {}
         quota, before = f"quotas/{seed.project_id(seed.PROJECT)}", footprint.take()
         usual = neutron.call("GET", quota)["quota"]
-        undo.callback(neutron.call, "PUT", quota, {"quota": {e: usual[e] for e in _QUOTAS}})
+        undo.callback(
+            neutron.call, "PUT", quota, {"quota": {quota: usual[quota] for quota in _QUOTAS}}
+        )
         neutron.call("PUT", quota, {"quota": dict.fromkeys(_QUOTAS, 1000)})
         undo.callback(footprint.await_no_more_than, before)
         for number, (namespace, name) in enumerate(itertools.product(NAMESPACES, "abc")):
@@ -56,7 +58,7 @@ class Grid(Cluster):
         self.cluster_ips[pod] = service.ip
 
     def pod(self, namespace, name):
-        return next(each for each in self.pods if (each.namespace, each.name) == (namespace, name))
+        return next(pod for pod in self.pods if (pod.namespace, pod.name) == (namespace, name))
 
     def label_pod(self, pod, labels):
         pod.labels = _relabel(f"namespaces/{pod.namespace}/pods/{pod.name}", pod.labels, labels)
@@ -122,7 +124,9 @@ class GridTest(LabTest):
             outcomes = self.grid.prober.run(probes)
             wrong.clear()
             wrong.update(
-                (e, o) for e, o in outcomes.items() if o != (SILENT, ANSWERED)[expected[e]]
+                (probe, o)
+                for probe, o in outcomes.items()
+                if o != (SILENT, ANSWERED)[expected[probe]]
             )
             return not wrong
 

@@ -74,20 +74,20 @@ def _clear(router, pool, network):
     for node in layout.NODES:
         layout.on_disk(node, CNI_CONFIG).unlink(missing_ok=True)
         layout.on_disk(node, "/opt/cni/bin/kuryr-cni").unlink(missing_ok=True)
-    for each in octavia.find("loadbalancer", vip_network_id=network["id"]):
-        octavia.call("DELETE", f"loadbalancers/{each['id']}?cascade=true")
+    for found in octavia.find("loadbalancer", vip_network_id=network["id"]):
+        octavia.call("DELETE", f"loadbalancers/{found['id']}?cascade=true")
     lab.eventually(
         "its VIPs", lambda: not octavia.find("loadbalancer", vip_network_id=network["id"])
     )
-    for each in neutron.find("floatingip", description="kuryr_lb"):
-        neutron.call("DELETE", f"floatingips/{each['id']}")
-    for each in neutron.find(
+    for floating_ip in neutron.find("floatingip", description="kuryr_lb"):
+        neutron.call("DELETE", f"floatingips/{floating_ip['id']}")
+    for port in neutron.find(
         "port", device_id=router["id"], device_owner="network:router_interface"
     ):
         path = f"routers/{router['id']}/remove_router_interface"
-        neutron.call("PUT", path, {"port_id": each["id"]})
+        neutron.call("PUT", path, {"port_id": port["id"]})
     for subnet in neutron.find("subnet", subnetpool_id=pool["id"]):
-        for each in neutron.find("port", network_id=subnet["network_id"]):
-            if each["device_owner"] != "network:distributed":
-                neutron.call("DELETE", f"ports/{each['id']}")
+        for port in neutron.find("port", network_id=subnet["network_id"]):
+            if port["device_owner"] != "network:distributed":
+                neutron.call("DELETE", f"ports/{port['id']}")
         neutron.call("DELETE", f"networks/{subnet['network_id']}")

@@ -14,7 +14,7 @@ NAMESPACE = "e2e"
 OPERATOR = layout.PRODUCT_VENV / "bin/k8s-neutron"
 SHARED_MODE = "[kubernetes]\npod_subnets_driver = default\n[neutron_defaults]\n"
 NO_WARM_PORTS = "[vif_pool]\nports_total_max = 0\n"
-QUICK_SWEEPS = "[controller]\nsweep_interval = 4\n"
+QUICK_RESYNCS = "[controller]\nsweep_interval = 4\n"
 # So pods start both ways, and no test waits for large pools to fill and drain.
 _SMALL_POOLS = "[vif_pool]\nports_pool_max = 1\n[namespace_subnet]\nspare_networks = 0\n"
 WARM_NAME = "k8s-neutron-warm-"
@@ -132,8 +132,10 @@ def node_port(node):
 
 
 def addresses(port):
-    found = (ip_address(each["ip_address"]) for each in port["fixed_ips"])
-    return [str(each) for each in sorted(found, key=lambda each: (each.version, each))]
+    found = (ip_address(fixed_ip["ip_address"]) for fixed_ip in port["fixed_ips"])
+    return [
+        str(address) for address in sorted(found, key=lambda address: (address.version, address))
+    ]
 
 
 def node_addresses(node):
@@ -153,12 +155,12 @@ def devices(node):
 
 def parked(node):
     """The first 11 characters of each port's id."""
-    return {each.removeprefix("k8sw") for each in devices(node) if each.startswith("k8sw")}
+    return {device.removeprefix("k8sw") for device in devices(node) if device.startswith("k8sw")}
 
 
 def warm_ports(**filters):
     found = neutron.find("port", device_owner="compute:k8s-neutron", **filters)
-    return [each for each in found if each["name"].startswith(WARM_NAME)]
+    return [port for port in found if port["name"].startswith(WARM_NAME)]
 
 
 def own_tap(node):
@@ -166,7 +168,14 @@ def own_tap(node):
     net = Path(f"/proc/{hosts.holder(node)}/root/sys/class/net")
     with contextlib.suppress(OSError):  # It may be missing, or go as we read.
         peer = (net / "k8s-neutron0/iflink").read_text()
-        return next((e.name for e in net.glob("tap*") if (e / "ifindex").read_text() == peer), None)
+        return next(
+            (
+                device.name
+                for device in net.glob("tap*")
+                if (device / "ifindex").read_text() == peer
+            ),
+            None,
+        )
 
 
 def rows(node):
@@ -202,17 +211,21 @@ def metric(host, name, *labels):
     """The sum of the samples whose labels include all of these."""
     _, text = http(host, 9654 if host == "ctl" else 9655, "/metrics")
     samples = (line.rpartition(" ") for line in text.splitlines() if line.startswith(name + "{"))
-    return sum(float(value) for key, _, value in samples if all(each in key for each in labels))
+    return sum(float(value) for key, _, value in samples if all(label in key for label in labels))
 
 
 def await_rest():
     """Until the controller has done what it does after a pod's start."""
-    handlers = [f'"{each}"' for each in ("namespace", "warm", "label")]
+    handlers = [f'"{handler}"' for handler in ("namespace", "warm", "label")]
 
     def is_at_rest():
         lines = http("ctl", 9654, "/metrics")[1].splitlines()
-        depths = (each for each in lines if each.startswith("k8s_neutron_queue_depth"))
-        return all(e.endswith(" 0.0") for e in depths if any(one in e for one in handlers))
+        depths = (line for line in lines if line.startswith("k8s_neutron_queue_depth"))
+        return all(
+            depth.endswith(" 0.0")
+            for depth in depths
+            if any(handler in depth for handler in handlers)
+        )
 
     # Twice, since work may pass from one queue to another during a look.
     eventually("the controller's rest", lambda: is_at_rest() and is_at_rest(), 150, 0.3)
@@ -221,6 +234,10 @@ def await_rest():
 def controller_writes():
     """But for those of its Lease."""
     lines = http("ctl", 9654, "/metrics")[1].splitlines()
-    requests = (each for each in lines if each.startswith("k8s_neutron_api_requests_total{"))
-    writes = (e for e in requests if 'method="GET"' not in e and 'api="lease"' not in e)
-    return sum(float(each.split()[-1]) for each in writes)
+    requests = (line for line in lines if line.startswith("k8s_neutron_api_requests_total{"))
+    writes = (
+        request
+        for request in requests
+        if 'method="GET"' not in request and 'api="lease"' not in request
+    )
+    return sum(float(line.split()[-1]) for line in writes)

@@ -22,7 +22,7 @@ class Namespace:
 
     def networks(self):
         found = neutron.find("network", name=f"k8s-neutron-ns-{self.name}")
-        return [each for each in found if each["description"].endswith(self.uid)]
+        return [network for network in found if network["description"].endswith(self.uid)]
 
     def network(self):
         (only,) = lab.eventually(f"the network of {self.name}", self.networks)

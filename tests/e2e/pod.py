@@ -22,7 +22,7 @@ _SYSTEM = ("usr", "lib", "lib64")
 
 def python(program, *more_folders):
     """What makes a pod run a program with the machine's Python, which busybox lacks."""
-    paths = [*(f"/{each}" for each in _SYSTEM), *map(str, more_folders)]
+    paths = [*(f"/{folder}" for folder in _SYSTEM), *map(str, more_folders)]
     mounts = [{"name": f"v{n}", "mountPath": p, "readOnly": True} for n, p in enumerate(paths)]
     return {
         "container": {"command": ["/usr/bin/python3", "-Ic", program], "volumeMounts": mounts},
@@ -110,7 +110,7 @@ class Pod:
 
     @property
     def ips(self):
-        return [each["ip"] for each in self.read()["status"]["podIPs"]]
+        return [entry["ip"] for entry in self.read()["status"]["podIPs"]]
 
     def annotation(self):
         return ((self.read() or {}).get("metadata", {}).get("annotations") or {}).get(ANNOTATION)
@@ -148,7 +148,14 @@ class Pod:
         labels += ',labels."io.cri-containerd.kind"==sandbox'
         tasks = dict(re.findall(r"(\w+) +(\d+) +RUNNING", hosts.on(self.node, *ctr, "tasks", "ls")))
         ids = hosts.on(self.node, *ctr, "containers", "ls", "-q", labels).split()
-        return next(((each, int(tasks[each])) for each in ids if each in tasks), None)
+        return next(
+            (
+                (container_id, int(tasks[container_id]))
+                for container_id in ids
+                if container_id in tasks
+            ),
+            None,
+        )
 
     @property
     def netns(self):

@@ -20,8 +20,8 @@ def delete(namespace, name):
 
 
 def delete_all():
-    for each in lab.get(_ALL)["items"]:
-        delete(each["metadata"]["namespace"], each["metadata"]["name"])
+    for item in lab.get(_ALL)["items"]:
+        delete(item["metadata"]["namespace"], item["metadata"]["name"])
 
 
 def pods(**labels):
@@ -42,7 +42,9 @@ def on(port=None, protocol="TCP", **more):
 
 def rule(*parts):
     """Of peers and ports, in any order."""
-    return [e for e in parts if "protocol" not in e], [e for e in parts if "protocol" in e]
+    return [part for part in parts if "protocol" not in part], [
+        part for part in parts if "protocol" in part
+    ]
 
 
 def spec(selected, ingress=None, egress=None):

@@ -53,8 +53,8 @@ class Prober:
         for key in list(self._selector.get_map().values()):
             key.fileobj.close()
         self._selector.close()
-        for each in self._threads.values():
-            each.shutdown()
+        for thread in self._threads.values():
+            thread.shutdown()
 
     def run(self, probes, awaited=(), patience=0.6):
         """A busy machine may answer late, so those that are awaited get much longer."""
@@ -89,7 +89,7 @@ class Prober:
     def _turn(self, seconds, awaited):
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0 and any(
-            self._outcomes[e] != ANSWERED for e in awaited
+            self._outcomes[probe] != ANSWERED for probe in awaited
         ):
             for key, _ in self._selector.select(left):
                 with contextlib.suppress(OSError):

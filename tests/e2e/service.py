@@ -16,7 +16,7 @@ class Service:
     def __init__(self, name, ports, namespace=lab.NAMESPACE, annotations=None, **spec):
         self.name, self.namespace = name, namespace
         self._path = f"namespaces/{namespace}/services/{name}"
-        spec["ports"] = [port(each) if isinstance(each, int) else each for each in ports]
+        spec["ports"] = [port(entry) if isinstance(entry, int) else entry for entry in ports]
         wanted = {"metadata": {"name": name, "annotations": annotations or {}}, "spec": spec}
         self.uid = lab.create(f"namespaces/{namespace}/services", wanted)["metadata"]["uid"]
 
@@ -57,28 +57,30 @@ class Service:
 
     def ingress(self):
         return [
-            e.get("ip") or e["hostname"]
-            for e in self.read()["status"]["loadBalancer"].get("ingress", ())
+            entry.get("ip") or entry["hostname"]
+            for entry in self.read()["status"]["loadBalancer"].get("ingress", ())
         ]
 
     def external_ip(self):
         (only,) = lab.eventually(f"the address of {self.name}", self.ingress)
         return only
 
-    def balancers(self):
+    def load_balancers(self):
         found = octavia.find("loadbalancer", name=f"{self.namespace}/{self.name}")
-        return [each for each in found if each["description"].endswith(self.uid)]
+        return [resource for resource in found if resource["description"].endswith(self.uid)]
 
-    def balancer(self):
+    def load_balancer(self):
         def active():
-            return [each for each in self.balancers() if each["provisioning_status"] == "ACTIVE"]
+            return [
+                found for found in self.load_balancers() if found["provisioning_status"] == "ACTIVE"
+            ]
 
         (only,) = lab.eventually(f"the load balancer of {self.name}", active)
         return only
 
     def listeners(self):
-        found = octavia.find("listener", loadbalancer_id=self.balancer()["id"])
-        return {(each["protocol"], each["protocol_port"]): each for each in found}
+        found = octavia.find("listener", loadbalancer_id=self.load_balancer()["id"])
+        return {(listener["protocol"], listener["protocol_port"]): listener for listener in found}
 
     def pool(self, protocol="TCP", number=80):
         pool_id = self.listeners().get((protocol, number), {}).get("default_pool_id")
@@ -87,14 +89,14 @@ class Service:
     def members(self, *listener):
         pool = self.pool(*listener)
         found = octavia.call("GET", f"pools/{pool['id']}/members")["members"] if pool else []
-        return {(each["address"], each["protocol_port"]) for each in found}
+        return {(member["address"], member["protocol_port"]) for member in found}
 
     def warnings(self):
         return lab.warnings(self.uid)
 
     def warning(self, reason, words=""):
-        def said():
+        def message():
             message = self.warnings().get(reason)
             return message if message and words in message else None
 
-        return lab.eventually(f"{reason} with {words!r} on {self.name}", said)
+        return lab.eventually(f"{reason} with {words!r} on {self.name}", message)

@@ -22,7 +22,7 @@ def apply_rbac():
 
 
 def withdraw(role, resource):
-    rules = [each for each in lab.get(role)["rules"] if resource not in each["resources"]]
+    rules = [rule for rule in lab.get(role)["rules"] if resource not in rule["resources"]]
     kube_api.call("PATCH", role, {"rules": rules})
 
 

@@ -55,8 +55,10 @@ class ClusterServicesTest(LabTest):
         where = {"namespace": self.namespace("new").name, "restartPolicy": "Never"}
         pod = self.pod("client", "n2", **usual, **where, **python(CLIENT))
         pod.ended()
-        said = kubectl("logs", "-n", pod.namespace, pod.name)
-        self.assertEqual(["200", "200", layout.CLUSTER_DNS, layout.CLUSTER_DNS], said.split(), said)
+        output = kubectl("logs", "-n", pod.namespace, pod.name)
+        self.assertEqual(
+            ["200", "200", layout.CLUSTER_DNS, layout.CLUSTER_DNS], output.split(), output
+        )
 
     @thorough
     def test_it_starts_from_cold_under_a_webhook_whose_own_pod_has_no_port_yet(self):

@@ -50,7 +50,7 @@ class CniTest(LabTest):
             self.assertEqual(version, result["cniVersion"])
             self.assertEqual(version < "1", "version" in address)
             self.assertEqual(
-                self.interface["addresses"], [each["address"] for each in result["ips"]]
+                self.interface["addresses"], [entry["address"] for entry in result["ips"]]
             )
             self.assertEqual(("eth0", self.sandbox.netns), (inside["name"], inside["sandbox"]))
             checked = self.sandbox.call("CHECK", cniVersion=version, prevResult=result)
@@ -98,7 +98,7 @@ class CniTest(LabTest):
         for damage, words in (
             ((*inside, "route", "del", "default"), "route to 0.0.0.0/0"),
             ((*inside, "address", "flush", "eth0"), "lost the address"),
-            # The second, if the daemon's sweep gets there first.
+            # The second, if the daemon's own cleanup gets there first.
             ((*inside, "link", "del", "eth0"), "eth0 is missing|has no eth0"),
             # A missing row would be put back too soon.
             (("ovs-vsctl", "set", "Interface", self.tap, "type=unknown"), "not on br-int"),
@@ -190,14 +190,14 @@ class CniTest(LabTest):
         (port,) = neutron.find("port", id=self.interface["port"])
         on_network = {"network_id": port["network_id"], "name": "k8s-neutron-router"}
         (gateway,) = neutron.find("port", **on_network)
-        # What Neutron's race does to a new interface. Neutron is paused, or it would mend it.
+        # What Neutron's race does to a new interface. Neutron is paused, or it would repair it.
         row = ("Logical_Switch_Port", gateway["id"])
         nbctl = partial(hosts.on, "ctl", "ovn-nbctl", "--wait=hv")
-        mend = partial(nbctl, "set", *row, f"options:router-port=lrp-{gateway['id']}")
+        repair = partial(nbctl, "set", *row, f"options:router-port=lrp-{gateway['id']}")
         for pid in cgroups.members("neutron"):
             self.addCleanup(os.kill, pid, signal.SIGCONT)
             os.kill(pid, signal.SIGSTOP)
-        self.addCleanup(mend)
+        self.addCleanup(repair)
         nbctl("remove", *row, "options", "router-port")
 
         def is_installed():
@@ -208,7 +208,7 @@ class CniTest(LabTest):
             adding = thread.submit(self.sandbox.add)
             lab.eventually("the port to be installed", is_installed)
             self.assertRaises(TimeoutError, adding.result, 1)
-            mend()
+            repair()
             adding.result()
         self.assertTrue(self.sandbox.reaches("203.0.113.1"))
 
@@ -244,7 +244,7 @@ class CniTest(LabTest):
 
     def test_a_daemon_that_has_lost_its_records_still_cleans_up(self):
         self.sandbox.add()
-        cni.call("GC", cniVersion="1.1.0")  # Its sweep marks a row that was parked.
+        cni.call("GC", cniVersion="1.1.0")  # The cleanup marks a row that was parked.
         mark = ("ovs-vsctl", "get", "Interface", self.tap, "external_ids:vm-uuid")
         lab.eventually("the mark", lambda: "-ffffffffffff" not in hosts.on("n1", *mark))
         self.stop("daemon-n1")

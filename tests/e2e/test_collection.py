@@ -29,8 +29,8 @@ class CollectionTest(LabTest):
         made = neutron.call("POST", "ports", {"ports": asked})["ports"]
         self.at_the_end(
             lambda: [
-                neutron.call("DELETE", f"ports/{e['id']}")
-                for e in neutron.find("port", network_id=network)
+                neutron.call("DELETE", f"ports/{port['id']}")
+                for port in neutron.find("port", network_id=network)
             ]
         )
         group = self.create("security_group", **mark("service"))["id"]
@@ -41,11 +41,15 @@ class CollectionTest(LabTest):
         )
         kinds = {network: "network", group: "security_group", floating["id"]: "floatingip"}
         kinds |= dict.fromkeys(more, "network")
-        return kinds | {each["id"]: "port" for each in made}
+        return kinds | {resource["id"]: "port" for resource in made}
 
     def existing(self, planted):
-        found = (each for kind in set(planted.values()) for each in neutron.find(kind, fields="id"))
-        return {each["id"] for each in found} & planted.keys()
+        found = (
+            resource
+            for kind in set(planted.values())
+            for resource in neutron.find(kind, fields="id")
+        )
+        return {resource["id"] for resource in found} & planted.keys()
 
     @thorough
     def test_too_many_orphans_stay_until_gc_is_told_and_another_clusters_stay_for_good(self):
@@ -53,15 +57,19 @@ class CollectionTest(LabTest):
         ours = self.plant(lab.get("namespaces/kube-system")["metadata"]["uid"], networks=10)
         theirs = self.plant(uuid.uuid4(), networks=1)
         lab.start("controller")
-        said = lab.warning(lab.get("namespaces/k8s-neutron")["metadata"]["uid"], "CollectionHalted")
-        self.assertIn("k8s-neutron gc", said)
+        message = lab.warning(
+            lab.get("namespaces/k8s-neutron")["metadata"]["uid"], "CollectionHalted"
+        )
+        self.assertIn("k8s-neutron gc", message)
 
         shown = gc()
         self.assertEqual(
             ours, {line.split()[1]: line.split()[0] for line in shown.stdout.splitlines()}
         )
         self.assertIn("add --delete", shown.stderr)
-        self.assertEqual(ours.keys(), {each["id"] for each in lab.ask("gc")[1]["leftovers"]})
+        self.assertEqual(
+            ours.keys(), {leftover["id"] for leftover in lab.ask("gc")[1]["leftovers"]}
+        )
         waits = ("ctl", "k8s_neutron_reconciles_total", '"namespace"', '"waiting"')
         lab.eventually("their grace to end", lambda: lab.metric(*waits) >= 3 * 10)
         self.assertEqual(ours.keys(), self.existing(ours))
@@ -71,7 +79,9 @@ class CollectionTest(LabTest):
         done = gc("--delete")
         self.assertEqual(0, done.returncode, done.stderr)
         planted = ours | theirs
-        floating = {each for each in planted if planted[each] == "floatingip"}  # Ours is kept.
+        floating = {
+            resource_id for resource_id in planted if planted[resource_id] == "floatingip"
+        }  # Ours is kept.
         self.assertEqual(theirs.keys() | floating, self.existing(planted))
         self.assertEqual((0, ""), ((again := gc()).returncode, again.stdout))
         for resource_id in floating:

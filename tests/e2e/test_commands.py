@@ -153,10 +153,10 @@ class CommandsTest(LabTest):
         ):
             flags = self.flags(f"[{section}]\n{setting}\n")
             done = lab.attempt("ctl", "timeout", "60", BIN / "k8s-neutron-controller", *flags)
-            said = done.stdout + done.stderr
-            self.assertEqual((1, 1), (done.returncode, len(said.splitlines())), said)
-            self.assertIn(words, said)
-            self.assertNotIn("not-the-", said)
+            output = done.stdout + done.stderr
+            self.assertEqual((1, 1), (done.returncode, len(output.splitlines())), output)
+            self.assertIn(words, output)
+            self.assertNotIn("not-the-", output)
 
     @thorough
     def test_application_credentials_work_from_options_and_from_clouds_yaml(self):
@@ -207,8 +207,8 @@ class CommandsTest(LabTest):
             return {kind: neutron.find(kind, project_id=project) for kind in kinds}
 
         def revisions():
-            found = (each for listed in resources().values() for each in listed)
-            return {each["id"]: each["revision_number"] for each in found}
+            found = (resource for listed in resources().values() for resource in listed)
+            return {resource["id"]: resource["revision_number"] for resource in found}
 
         def delete_resources():
             for port in neutron.find("port", project_id=project):
@@ -218,8 +218,8 @@ class CommandsTest(LabTest):
                 else:
                     neutron.call("DELETE", f"ports/{port['id']}")
             for kind in ("router", "network", "security_group"):
-                for each in resources()[kind]:
-                    neutron.call("DELETE", f"{kind.replace('_', '-')}s/{each['id']}")
+                for resource in resources()[kind]:
+                    neutron.call("DELETE", f"{kind.replace('_', '-')}s/{resource['id']}")
 
         self.at_the_end(delete_resources)
         user = keystone.find("user", name=seed.CONTROLLER_USER)[0]["id"]
@@ -229,14 +229,16 @@ class CommandsTest(LabTest):
         login = f"[neutron]\nproject_name = {self.unique('new')}\n"
         unset = "project pod_security_groups offered_subnets node_subnet node_security_groups"
         unset += " service_subnet"
-        login += lab.SHARED_MODE + "".join(f"{each} =\n" for each in unset.split())
+        login += lab.SHARED_MODE + "".join(f"{option} =\n" for option in unset.split())
         fresh = login = f"{login}[namespace_subnet]\npod_router =\npod_subnet_pool =\n"
         ranges = ("--cidr", "10.79.0.0/24", "--cidr", "fd79::/64")
 
         first = self.bootstrap(fresh, *ranges, deployed=True)
         self.assertEqual(0, first.returncode, first.stderr)
         created = revisions()
-        self.assertEqual([False, False], [each["enable_dhcp"] for each in resources()["subnet"]])
+        self.assertEqual(
+            [False, False], [subnet["enable_dhcp"] for subnet in resources()["subnet"]]
+        )
         for text, argv in ((fresh, ranges), (fresh, ()), (login + first.stdout, ())):
             again = self.bootstrap(text, *argv, deployed=True)
             self.assertEqual((first.stdout, ""), (again.stdout, again.stderr))
@@ -259,10 +261,10 @@ class CommandsTest(LabTest):
         lab.await_rest()
         no_services = "[neutron_defaults]\nservice_subnet =\n"
         self.configure("controller", f"{login}{routed.stdout}{no_services}{lab.NO_WARM_PORTS}")
-        one, other = self.pod("a", "n1", script=SERVE, container=PROBED), self.pod("b", "n2")
+        client, other = self.pod("a", "n1", script=SERVE, container=PROBED), self.pod("b", "n2")
         for address in (*other.ready().ips, "203.0.113.1"):
-            self.assert_reaches(one.ready(), address)
-        one.delete()
+            self.assert_reaches(client.ready(), address)
+        client.delete()
         other.delete()
 
     def test_the_daemon_has_no_more_than_it_needs(self):

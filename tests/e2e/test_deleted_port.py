@@ -1,4 +1,4 @@
-"""Someone deletes a pod's port, and no sweep comes to notice it."""
+"""Someone deletes a pod's port, and no resync comes to notice it."""
 
 import sys
 import time

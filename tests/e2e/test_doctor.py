@@ -15,7 +15,7 @@ LEVEL = "pod-security.kubernetes.io/enforce"
 
 
 class DoctorTest(LabTest):
-    def flaws(self, *scopes, host="ctl", config="", through=()):
+    def problems(self, *scopes, host="ctl", config="", through=()):
         """What is not in order, by check and result."""
         file = Path(self.enterContext(tempfile.TemporaryDirectory()), "more.conf")
         file.write_text(config)
@@ -23,10 +23,12 @@ class DoctorTest(LabTest):
         done = lab.attempt(host, *through, lab.OPERATOR, "doctor", *scopes, *flags)
         self.assertNotRegex(done.stdout + done.stderr, f"Traceback|{layout.PASSWORD}")
         found = {}
-        for each in (e for e in json.loads(done.stdout)["checks"] if e["result"] != "ok"):
-            key = "{check} {result}".format(**each)
-            found[key] = found.get(key, "") + each["message"]
-        self.assertEqual(3 * any(each.endswith("fail") for each in found), done.returncode)
+        for check in (
+            entry for entry in json.loads(done.stdout)["checks"] if entry["result"] != "ok"
+        ):
+            key = "{check} {result}".format(**check)
+            found[key] = found.get(key, "") + check["message"]
+        self.assertEqual(3 * any(key.endswith("fail") for key in found), done.returncode)
         return found
 
     def assert_says(self, found, **expected):
@@ -34,9 +36,9 @@ class DoctorTest(LabTest):
         wanted = {
             f"{key.replace('_', '-')} {result}": fix for key, (result, fix) in expected.items()
         }
-        said = {key: each for key, each in found.items() if not key.endswith("skip")}
+        outcomes = {key: outcome for key, outcome in found.items() if not key.endswith("skip")}
         self.assertEqual(
-            wanted, {k: wanted[k] if wanted.get(k, "\0") in v else v for k, v in said.items()}
+            wanted, {k: wanted[k] if wanted.get(k, "\0") in v else v for k, v in outcomes.items()}
         )
 
     def label(self, namespace, level):
@@ -47,27 +49,29 @@ class DoctorTest(LabTest):
         hosts.on("n1", "ovs-vsctl", "--timeout=30", *argv)
 
     def test_a_sound_lab_has_only_the_warning_of_privileged_pods(self):
-        self.assert_says(self.flaws(), privileged_pods=("warn", f"{LEVEL}=baseline"))
-        for name in (each["metadata"]["name"] for each in lab.get("namespaces")["items"]):
+        self.assert_says(self.problems(), privileged_pods=("warn", f"{LEVEL}=baseline"))
+        for name in (namespace["metadata"]["name"] for namespace in lab.get("namespaces")["items"]):
             self.addCleanup(self.label, name, None)
             self.label(name, "baseline")
-        self.assertEqual({}, self.flaws("cluster"))
-        self.assertEqual({}, self.flaws(host="n1"))
+        self.assertEqual({}, self.problems("cluster"))
+        self.assertEqual({}, self.problems(host="n1"))
 
     def test_credentials(self):
         wrong = "[neutron]\npassword = wrong\n[kubernetes]\napi_root = https://127.0.0.1:1\n"
-        found = self.flaws(config=wrong)
+        found = self.problems(config=wrong)
         self.assert_says(found, login=("fail", "[neutron]"), kubernetes=("fail", "api_root"))
         self.assertIn("login", found["roles skip"])
 
         weak = f"[neutron]\nusername = {seed.MEMBER_USER}\n[kubernetes]\n"
         weak += f"token_file = {layout.on_disk('n1', '/etc/k8s-neutron/token')}\n"
-        found = self.flaws(config=weak)
+        found = self.problems(config=weak)
         self.assertIn("service", found["roles fail"])
         self.assertIn("rbac.yaml", found["rbac fail"])
 
         swapped = f"[kubernetes]\ntoken_file = {self.token_of_default_account()}\n"
-        found = self.flaws(host="n1", config=swapped + "[os_vif_ovs]\novsdb_connection = /run/no\n")
+        found = self.problems(
+            host="n1", config=swapped + "[os_vif_ovs]\novsdb_connection = /run/no\n"
+        )
         self.assert_says(found, node_rbac=("fail", "rbac.yaml"), ovsdb=("fail", "ovsdb_connection"))
 
     def token_of_default_account(self):
@@ -88,7 +92,7 @@ class DoctorTest(LabTest):
         self.change("quota", self.project, security_group=used)
         config = f"[neutron_defaults]\noffered_subnets = {subnet['id']}\n"
         self.assert_says(
-            self.flaws(config=config),
+            self.problems(config=config),
             controller=("fail", "Start k8s-neutron-controller"),
             privileged_pods=("warn", lab.NAMESPACE),
             quotas=("fail", "openstack quota set --secgroups N k8s"),
@@ -111,7 +115,9 @@ class DoctorTest(LabTest):
         earlier.write_text(ours.read_text())
         hiding = "unshare", "--mount", "sh", "-c", 'mount --bind /dev/null /usr/sbin/nft; exec "$@"'
         self.assert_says(
-            self.flaws(host="n1", config="[kubernetes]\nnode_name = x\n", through=(*hiding, "sh")),
+            self.problems(
+                host="n1", config="[kubernetes]\nnode_name = x\n", through=(*hiding, "sh")
+            ),
             node_name=("warn", "node_name"),
             ovsdb_tcp=("warn", "TCP port 6640"),
             host_name=("warn", "host_map = x:n1"),
@@ -126,7 +132,7 @@ class DoctorTest(LabTest):
         self.stop("ovn-controller-n1", "kill")  # It would make the bridge.
         self.addCleanup(self.ovs, "remove", "Open_vSwitch", ".", "external_ids", "ovn-bridge")
         self.ovs("set", "Open_vSwitch", ".", "external_ids:ovn-bridge=br-gone")
-        self.assert_says(self.flaws(host="n1"), bridge=("fail", "ovn-controller"))
+        self.assert_says(self.problems(host="n1"), bridge=("fail", "ovn-controller"))
 
         self.stop("controller")
         for name, part in (("neutron", ",trunk"), ("octavia", "ovn:OVN,")):
@@ -136,7 +142,7 @@ class DoctorTest(LabTest):
             file.write_text(usual.replace(part, ""))
             lab.restart(name)
         self.assert_says(
-            self.flaws("cloud"),
+            self.problems("cloud"),
             extensions=("fail", "trunk"),
             provider=("fail", "endpoints_driver_octavia_provider"),
         )
@@ -152,10 +158,10 @@ class DoctorTest(LabTest):
         ):
             with self.subTest(name):
                 self.stop(name)
-                found = self.flaws(scope, host=host)
+                found = self.problems(scope, host=host)
                 lab.start(name)
                 self.assertIn(words, found.get(f"{check} fail", found))
-        lab.eventually("the node to be well", lambda: not self.flaws(host="n1"))
+        lab.eventually("the node to be well", lambda: not self.problems(host="n1"))
 
     @thorough
     def test_each_way_in_which_the_cni_files_go_wrong(self):
@@ -171,16 +177,16 @@ class DoctorTest(LabTest):
             with self.subTest(words), contextlib.ExitStack() as undo:
                 undo.callback(file.write_text, usual)
                 file.write_text(usual.replace(old, new, 1))
-                self.assert_says(self.flaws(host="n1"), cni_files=(result, words))
+                self.assert_says(self.problems(host="n1"), cni_files=(result, words))
         self.addCleanup(config.rename(config.with_suffix(".away")).rename, config)
-        self.assert_says(self.flaws(host="n1"), cni_files=("fail", "This node lacks"))
+        self.assert_says(self.problems(host="n1"), cni_files=("fail", "This node lacks"))
 
     @thorough
     def test_a_quota_that_runs_short_and_an_mtu_too_small_for_ipv6(self):
         used = len(neutron.find("port", project_id=self.project))
         self.change("quota", self.project, port=used + 1)
         self.assert_says(
-            self.flaws("cloud", config="[neutron_defaults]\nnetwork_device_mtu = 1200\n"),
+            self.problems("cloud", config="[neutron_defaults]\nnetwork_device_mtu = 1200\n"),
             quotas=("warn", "openstack quota set --ports N k8s"),
             network_mtu=("fail", "too small for IPv6"),
         )

@@ -12,7 +12,7 @@ from tools.labctl.rest import neutron
 class DriftTest(ServiceTest):
     def setUp(self):
         super().setUp()
-        self.configure("controller", lab.QUICK_SWEEPS)
+        self.configure("controller", lab.QUICK_RESYNCS)
 
     def test_a_running_pod_gets_its_port_back_and_all_else_is_put_right_at_the_same_time(self):
         admitted = rule({"namespaceSelector": {}, **pods(app="client")})
@@ -23,7 +23,7 @@ class DriftTest(ServiceTest):
         self.assert_served_by(its, service.ip)
         before, inside = pod.port(), pod.run("ip", "-o", "address")
 
-        damage.disable_parts(service.balancer())
+        damage.disable_parts(service.load_balancer())
         damage.delete_rules("k8s-neutron-policy-e2e/guard")
         damage.remove_router_interface(before["network_id"])
         neutron.call("DELETE", f"ports/{before['id']}")
@@ -44,17 +44,22 @@ class DriftTest(ServiceTest):
             lab.netns("outside"),
         )
         self.assert_served_by([A, B], service.external_ip(), source=outside)
-        for harm in (damage.disable_balancer, damage.delete_vip_port, damage.delete_balancer):
-            old = service.balancer()
+        for harm in (
+            damage.disable_load_balancer,
+            damage.delete_vip_port,
+            damage.delete_load_balancer,
+        ):
+            old = service.load_balancer()
             harm(old)
             lab.eventually(
-                "a new one", lambda old=old: {e["id"] for e in service.balancers()} - {old["id"]}
+                "a new one",
+                lambda old=old: {found["id"] for found in service.load_balancers()} - {old["id"]},
             )
             self.assert_served_by([A, B], service.external_ip(), source=outside)
-        damage.delete_floating_ip(service.balancer())
+        damage.delete_floating_ip(service.load_balancer())
         lab.eventually(
             "a new one",
-            lambda: neutron.find("floatingip", port_id=service.balancer()["vip_port_id"]),
+            lambda: neutron.find("floatingip", port_id=service.load_balancer()["vip_port_id"]),
         )
         lab.eventually(
             "its status",

@@ -25,8 +25,8 @@ class ExtraInterfacesTest(LabTest):
             for name, node, n in places
         ]
         pods.append(self.pod("trunk", "n2", **asking("trunk")))
-        spaces = [each.ready().netns for each in pods]
-        a, b, c, d, trunk = wires = [Wire(self, each) for each in spaces]
+        spaces = [started.ready().netns for started in pods]
+        a, b, c, d, trunk = wires = [Wire(self, netns) for netns in spaces]
         self.assert_tcp(spaces[0], spaces[1], "192.168.9.2", sender="192.168.9.1")
         self.assert_tcp(spaces[2], spaces[3], "192.168.9.4", sender="192.168.9.3")
         expected = [
@@ -47,7 +47,7 @@ class ExtraInterfacesTest(LabTest):
             return all(wire.heard() >= words for wire, words in zip(wires, expected, strict=True))
 
         lab.eventually("the frames", speak_and_listen)
-        self.assertEqual(expected, [each.heard() for each in wires])
+        self.assertEqual(expected, [wire.heard() for wire in wires])
 
     def test_a_pod_gets_all_that_it_asks_for_and_its_status_says_so(self):
         (subnet,) = neutron.find("subnet", name="pod-subnet")
@@ -59,7 +59,7 @@ class ExtraInterfacesTest(LabTest):
         )
         offers = "addresses = e2e:10.10.3.77\nmac_addresses = e2e:02:00:00:00:77"
         self.configure("controller", f"[pod_annotations]\n{offers}\n")
-        wishes = [
+        selections = [
             {"name": "vms", "default-route": ["10.10.0.1"]},
             {
                 "name": "vms",
@@ -70,21 +70,26 @@ class ExtraInterfacesTest(LabTest):
             {"name": "br", "mac": "02:00:00:00:77:02"},
             {"name": "kuryr"},
         ]
-        pod, peer = self.pod("pod", **asking(wishes)), self.pod("peer", "n2", namespace="default")
+        pod, peer = (
+            self.pod("pod", **asking(selections)),
+            self.pod("peer", "n2", namespace="default"),
+        )
         status, netns = extras.status(pod), pod.ready().netns
         names = {"eth0": "k8s-neutron", "net1": "e2e/vms", "fixed": "e2e/vms", "net3": "e2e/br"}
         names["net4"] = "e2e/kuryr"
-        self.assertEqual(names, {key: each["name"] for key, each in status.items()})
-        self.assertEqual(["eth0"], [key for key, each in status.items() if each["default"]])
+        self.assertEqual(names, {key: entry["name"] for key, entry in status.items()})
+        self.assertEqual(["eth0"], [key for key, entry in status.items() if entry["default"]])
         self.assertEqual(pod.ips, status["eth0"]["ips"])
         self.assertEqual(["10.10.3.77"], status["fixed"]["ips"])
-        macs = [status[each]["mac"] for each in ("fixed", "net3")]
+        macs = [status[interface]["mac"] for interface in ("fixed", "net3")]
         self.assertEqual(["02:00:00:00:77:01", "02:00:00:00:77:02"], macs)
 
         seen = json.loads(shell.run("nsenter", f"--net={netns}", "ip", "-json", "addr"))
-        for link in (each for each in seen if each["ifname"] in names):
+        for link in (device for device in seen if device["ifname"] in names):
             entry = status[link["ifname"]]
-            addresses = [each["local"] for each in link["addr_info"] if each["scope"] == "global"]
+            addresses = [
+                address["local"] for address in link["addr_info"] if address["scope"] == "global"
+            ]
             self.assertEqual((entry["mac"], entry["ips"]), (link["address"], addresses))
             self.assertEqual(1400 if link["ifname"] == "net3" else lab.MTU, link["mtu"])
         find = ("ovs-vsctl", "--bare", "--columns=name", "find", "Interface", "ofport=77")
@@ -110,7 +115,7 @@ class ExtraInterfacesTest(LabTest):
         self.assertIn("net3 on e2e/third: The IPAM plugin static", sandbox.call("ADD")["msg"])
         self.assertEqual(set(), sandbox.devices())
         self.assertEqual(before, (lab.bridged("n1"), lab.leases("n1"), lab.records("n1")))
-        taps = {f"tap{each['id'][:11]}" for each in (pod.port(), *ports_of(pod, "net1"))}
+        taps = {f"tap{port['id'][:11]}" for port in (pod.port(), *ports_of(pod, "net1"))}
         self.assertEqual(2, len(taps))
         self.assertEqual(set(), taps & (lab.rows("n1") | lab.devices("n1")))
 
@@ -124,8 +129,10 @@ class ExtraInterfacesTest(LabTest):
 
     def test_the_scheduler_places_a_pod_by_the_bridge_and_the_offer_ends_with_it(self):
         def offers():
-            found = {e["metadata"]["name"]: e["status"] for e in lab.get("nodes")["items"]}
-            return {key: each["allocatable"].get(f"{RESOURCE}br2") for key, each in found.items()}
+            found = {node["metadata"]["name"]: node["status"] for node in lab.get("nodes")["items"]}
+            return {
+                key: status["allocatable"].get(f"{RESOURCE}br2") for key, status in found.items()
+            }
 
         define(self, "br2", on_br1(bridge="br2", vlan=5))
         container = {"resources": {"limits": {f"{RESOURCE}br2": "1"}}}
@@ -148,7 +155,7 @@ class ExtraInterfacesTest(LabTest):
             "inner": "The bridge 'br-int' is not on offer",
             "public": "[extra_interfaces] subnets",
         }
-        pods = [self.pod(f"p{n}", **asking(each)) for n, each in enumerate(words)]
+        pods = [self.pod(f"p{n}", **asking(word)) for n, word in enumerate(words)]
         for pod, said in zip(pods, words.values(), strict=True):
             self.assertIn(said, pod.warning("FailedCreatePodSandBox"))
 
@@ -168,7 +175,9 @@ class ExtraInterfacesTest(LabTest):
         (port,) = ports_of(pod, "net1")
         self.assertEqual(port["mac_address"], sandbox.ip("link", "show", "net1")[0]["address"])
         self.assertTrue(sandbox.reaches("10.10.0.1"))
-        self.assertEqual(["eth0"], [each["dev"] for each in sandbox.ip("route", "show", "default")])
+        self.assertEqual(
+            ["eth0"], [route["dev"] for route in sandbox.ip("route", "show", "default")]
+        )
         self.assertNotIn(extras.STATUS, pod.read()["metadata"]["annotations"])
         for name, config in reversed(calls.items()):
             sandbox.through_cnitool("check", name, config)
@@ -195,7 +204,7 @@ class ExtraInterfacesTest(LabTest):
         define(self, "vms", on_neutron(subnet="pod-subnet"))
         define(self, "br", on_br1(vlan=7, ipam=host_local("10.7.0.0/24")))
         pod, peer = (self.pod(name, **asking("vms, br")) for name in ("pod", "peer"))
-        status, spaces = extras.status(pod), [each.ready().netns for each in (peer, pod)]
+        status, spaces = extras.status(pod), [started.ready().netns for started in (peer, pod)]
         rows, (port,) = lab.bridged("n1"), ports_of(pod, "net1")
         neutron.call("DELETE", f"ports/{port['id']}")
         self.stop("daemon-n1", "kill")

@@ -37,19 +37,21 @@ class InClusterTest(upheaval.UpheavalTest):
         self.assertIn("0 failures", self.run_in(self.pods("controller")[0], "doctor"))
         lab.eventually("its member", service.members)
         lab.eventually("a calm status", self.status, 180, 1)
-        said = self.follow(manual.example(PAGE, "sh", "k8s-neutron status"))
-        self.assertIn("0 failures, 0 warnings", said)
+        output = self.follow(manual.example(PAGE, "sh", "k8s-neutron status"))
+        self.assertIn("0 failures, 0 warnings", output)
 
         with traffic.Stream(client.netns, server) as stream:
             first = self.status()["leader"]
-            (leading,) = (e for e in self.pods("controller") if first.startswith(self.node_of(e)))
+            (leading,) = (
+                pod for pod in self.pods("controller") if first.startswith(self.node_of(pod))
+            )
             kubectl("-n", "k8s-neutron", "delete", "pod", leading["metadata"]["name"])
             self.assert_reaches(self.pod("after", "n2", namespace=home).ready(), server.ip)
-            before = {each["metadata"]["uid"] for each in self.pods("controller", "daemon")}
+            before = {pod["metadata"]["uid"] for pod in self.pods("controller", "daemon")}
             for name in ("controller.conf", "daemon.conf"):
                 self.append(name, "\n# Changed.\n")
             self.apply()
-            now = {each["metadata"]["uid"] for each in self.pods("controller", "daemon")}
+            now = {pod["metadata"]["uid"] for pod in self.pods("controller", "daemon")}
             self.assertEqual((4, set()), (len(now), before & now))
         self.assertEqual([], stream.lost)
         last = self.pod("last", "n1", namespace=home).ready()
@@ -59,9 +61,9 @@ class InClusterTest(upheaval.UpheavalTest):
         lab.eventually(
             "its port and row to go", lambda: not (last.ports() or tap in lab.rows("n1"))
         )
-        for each in self.pods("controller", "daemon"):
-            self.assertEqual(0, each["status"]["containerStatuses"][0]["restartCount"])
-            log = kubectl("-n", "k8s-neutron", "logs", each["metadata"]["name"])
+        for pod in self.pods("controller", "daemon"):
+            self.assertEqual(0, pod["status"]["containerStatuses"][0]["restartCount"])
+            log = kubectl("-n", "k8s-neutron", "logs", pod["metadata"]["name"])
             self.assertNotRegex(log, f"Traceback|{layout.PASSWORD}")
 
         kubectl("-n", home, "delete", "pods", "--all")
@@ -69,9 +71,9 @@ class InClusterTest(upheaval.UpheavalTest):
         self.apply()
         self.assert_a_control_plane_node_needs_the_label()
         self.run_in(self.pods("controller")[0], "uninstall", "--yes")
-        for each in self.pods("daemon"):
-            self.run_in(each, "uninstall", "--node", "--yes")
-            node = self.node_of(each)
+        for pod in self.pods("daemon"):
+            self.run_in(pod, "uninstall", "--node", "--yes")
+            node = self.node_of(pod)
             self.assertEqual([], list(layout.on_disk(node, "/etc/cni/net.d").iterdir()))
             self.assertNotIn("k8s-neutron0", lab.devices(node))
         self.assertEqual([], neutron.find("port", device_owner="compute:k8s-neutron"))
@@ -112,14 +114,14 @@ class InClusterTest(upheaval.UpheavalTest):
 
     def apply(self):
         kubectl("apply", "-k", self.folder)
-        for each in WORKLOADS:
-            kubectl("-n", "k8s-neutron", "rollout", "status", each)
+        for workload in WORKLOADS:
+            kubectl("-n", "k8s-neutron", "rollout", "status", workload)
 
     def pods(self, *roles):
-        names = ",".join(f"k8s-neutron-{each}" for each in roles)
+        names = ",".join(f"k8s-neutron-{role}" for role in roles)
         selector = f"app.kubernetes.io/name in ({names})"
         found = lab.get("namespaces/k8s-neutron/pods", labelSelector=selector)["items"]
-        return [each for each in found if not each["metadata"].get("deletionTimestamp")]
+        return [pod for pod in found if not pod["metadata"].get("deletionTimestamp")]
 
     def node_of(self, pod):
         return pod["spec"]["nodeName"]

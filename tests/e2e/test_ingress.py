@@ -126,8 +126,8 @@ class IngressTest(ServiceTest):
 
             def agrees(verdict=verdict):
                 is_served = self.outcome(address, "any") == "a"
-                said = lab.ask("trace", "203.0.113.1", name)[1]
-                seen = is_served, said["verdict"], said["differences"]
+                answer = lab.ask("trace", "203.0.113.1", name)[1]
+                seen = is_served, answer["verdict"], answer["differences"]
                 return seen == (verdict == "passes", verdict, [])
 
             lab.eventually(f"requests and trace to say {verdict}", agrees)
@@ -138,7 +138,7 @@ class IngressTest(ServiceTest):
         (barbican := openstack.with_barbican()).__enter__()
         self.at_the_end(lambda: barbican.__exit__(None, None, None))
         lab.restart("octavia-api")  # Its login has a catalog too.
-        self.configure("controller", lab.QUICK_SWEEPS)
+        self.configure("controller", lab.QUICK_RESYNCS)
         hosts = {"shop.example": self.to_a, "blog.example": self.to_b}
         trusting = {host: self.put_certificate(host) for host in hosts}
         secured = [{"hosts": [host], "secretName": host} for host in hosts]

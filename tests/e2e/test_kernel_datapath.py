@@ -18,7 +18,7 @@ class KernelDatapathTest(GuestTest):
 
         def parked():
             devices = guest_node.on(lab.GUEST, "ls", "/sys/class/net").split()
-            return {each[4:] for each in devices if each.startswith("k8sw")}
+            return {device[4:] for device in devices if device.startswith("k8sw")}
 
         ready_made = lab.eventually("a parked port", parked)
         warm = self.guest_pod("warm").ready()

@@ -88,7 +88,9 @@ class KuryrTest(upheaval.UpheavalTest):
         wanted = {probe: (SILENT, ANSWERED)[is_allowed] for probe, is_allowed in expected.items()}
         with contextlib.suppress(shell.LabError):
             lab.eventually("the probes", lambda: prober.run(expected) == wanted, 90)
-        self.assertEqual(wanted, prober.run(expected, [e for e in expected if expected[e]]))
+        self.assertEqual(
+            wanted, prober.run(expected, [probe for probe in expected if expected[probe]])
+        )
 
     def is_refused_while_kuryr_runs(self):
         refused = lab.operate(*self.adopt, "--yes")
@@ -115,7 +117,9 @@ class KuryrTest(upheaval.UpheavalTest):
             layout.on_disk(node, kuryr_cluster.CNI_CONFIG).unlink()
 
     def kuryrs_groups(self):
-        return [each for each in neutron.find("security_group") if each["name"].startswith("sg/")]
+        return [
+            group for group in neutron.find("security_group") if group["name"].startswith("sg/")
+        ]
 
     def kuryrs_rows(self, node):
         find = "--bare", "--columns=name", "find", "Interface", "external_ids:vm-uuid=kuryr"
@@ -123,31 +127,35 @@ class KuryrTest(upheaval.UpheavalTest):
 
     def assert_kept(self, planned, before):
         now = upheaval.everything()
-        adopted = [each for each in planned if each["action"] == "adopt"]
+        adopted = [step for step in planned if step["action"] == "adopt"]
         kinds = {"port", "network", "subnet", "security_group", "loadbalancer", "floatingip"}
-        self.assertEqual(kinds, {each["kind"] for each in adopted})
+        self.assertEqual(kinds, {step["kind"] for step in adopted})
         fields = "fixed_ips", "mac_address", "cidr", "vip_address", "floating_ip_address", "port_id"
-        for key in (each["id"] for each in adopted if each["kind"] != "security_group"):
-            self.assertEqual(*([each[key].get(one) for one in fields] for each in (before, now)))
+        for key in (step["id"] for step in adopted if step["kind"] != "security_group"):
+            self.assertEqual(
+                *([state[key].get(field) for field in fields] for state in (before, now))
+            )
             self.assertIn("k8s-neutron/1 ", now[key]["description"])
-        pooled = {e["id"] for e in planned if (e["action"], e["kind"]) == ("delete", "port")}
+        pooled = {
+            step["id"] for step in planned if (step["action"], step["kind"]) == ("delete", "port")
+        }
         self.assertEqual((True, set()), (bool(pooled), pooled & now.keys()))
         self.assertEqual([], neutron.find("port", device_owner="compute:kuryr"))
 
     def assert_no_trace_of_kuryr(self, server):
         policies, definitions = (
-            f"/apis/{each}"
-            for each in (
+            f"/apis/{api}"
+            for api in (
                 "networking.k8s.io/v1/networkpolicies",
                 "apiextensions.k8s.io/v1/customresourcedefinitions",
             )
         )
         for path in ("pods", "services", "namespaces", policies, definitions):
-            for metadata in (each["metadata"] for each in lab.get(path)["items"]):
-                own = [metadata.get(each) for each in ("name", "finalizers", "annotations")]
+            for metadata in (item["metadata"] for item in lab.get(path)["items"]):
+                own = [metadata.get(key) for key in ("name", "finalizers", "annotations")]
                 self.assertNotRegex(json.dumps(own), r"(?i)kuryr(?!-config)")
         records = json.loads(self.saved.read_text())
-        self.assertIn(server.name, [each["metadata"]["name"] for each in records["kuryrports"]])
+        self.assertIn(server.name, [record["metadata"]["name"] for record in records["kuryrports"]])
 
     def works_as_ours(self, service, server, client):
         """A new pod joins the adopted load balancer, and an adopted pod leaves nothing behind."""
@@ -161,7 +169,7 @@ class KuryrTest(upheaval.UpheavalTest):
         self.assertIn(tap, lab.rows("n1"))
         server.delete()
         lab.eventually("its member to go", lambda: service.members() == {(heir.ip, TARGET)})
-        probes = (Probe(client.name, service.ip, each, 80) for each in ("TCP", "UDP"))
+        probes = (Probe(client.name, service.ip, protocol, 80) for protocol in ("TCP", "UDP"))
         self.await_probes(prober, dict.fromkeys(probes, True))
         lab.eventually("its port to go", lambda: not server.ports())
         in_ovn = hosts.on("ctl", "ovn-nbctl", "--bare", "--columns=vips", "list", "Load_Balancer")

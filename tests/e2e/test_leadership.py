@@ -17,8 +17,8 @@ class LeadershipTest(LabTest):
         peer = self.pod("peer", "n2").ready()
         self.assertEqual(["controller"], leaders())
         counted = metrics_of("standby").splitlines()
-        requests = [each for each in counted if each.startswith("k8s_neutron_api_requests_total")]
-        self.assertEqual([], [each for each in requests if 'method="GET"' not in each])
+        requests = [line for line in counted if line.startswith("k8s_neutron_api_requests_total")]
+        self.assertEqual([], [request for request in requests if 'method="GET"' not in request])
 
         hung = process.pid("controller")
         os.kill(hung, signal.SIGSTOP)

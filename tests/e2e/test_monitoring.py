@@ -28,15 +28,15 @@ REQUESTS = 'k8s_neutron_api_requests_total{api="neutron", code="%s"}'
 ADDS = 'k8s_neutron_cni_requests_total{command="ADD", code="%s"}'
 QUICK_ADDS = 'k8s_neutron_cni_seconds_bucket{command="ADD", le="%s"}'
 DEPTH = 'k8s_neutron_queue_depth{handler="pod"}'
-PASSES = 'k8s_neutron_reconciles_total{handler="pod", result="%s"}'
-ZERO, ONE, SELDOM, OFTEN = (f"{each}x90" for each in ("0+0", "1+0", "0+1", "0+20"))
+RECONCILES = 'k8s_neutron_reconciles_total{handler="pod", result="%s"}'
+ZERO, ONE, SELDOM, OFTEN = (f"{series}x90" for series in ("0+0", "1+0", "0+1", "0+20"))
 HEALTHY = {
     "k8s_neutron_leader": ONE,
     "k8s_neutron_held_orphans": ZERO,
-    **{f'up{{job="k8s-neutron-{each}"}}': ONE for each in ("controller", "daemon")},
+    **{f'up{{job="k8s-neutron-{program}"}}': ONE for program in ("controller", "daemon")},
     **dict.fromkeys((REQUESTS % 200, REQUESTS % 404, ADDS % 0), OFTEN),
-    **dict.fromkeys((REQUESTS % 503, ADDS % 11, PASSES % "failed"), SELDOM),
-    **dict.fromkeys((QUICK_ADDS % each for each in ("10.0", "30.0", "+Inf")), OFTEN),
+    **dict.fromkeys((REQUESTS % 503, ADDS % 11, RECONCILES % "failed"), SELDOM),
+    **dict.fromkeys((QUICK_ADDS % bound for bound in ("10.0", "30.0", "+Inf")), OFTEN),
     DEPTH: "0 3 3 3 3 3 3 3 3 " * 10,
 }
 FAULTS = {
@@ -54,9 +54,9 @@ FAULTS = {
 
 class AlertTest(unittest.TestCase):
     def test_each_fires_for_its_own_fault_alone(self):
-        names = {f"K8sNeutron{each}" for each in FAULTS if each}
-        self.assertEqual(names, {each["alert"] for each in RULES})
-        cases = [self.case(*each) for each in FAULTS.items()]
+        names = {f"K8sNeutron{alert}" for alert in FAULTS if alert}
+        self.assertEqual(names, {rule["alert"] for rule in RULES})
+        cases = [self.case(*fault) for fault in FAULTS.items()]
         file = Path(self.enterContext(tempfile.TemporaryDirectory()), "cases.yaml")
         file.write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": cases}))
         done = lab.attempt("ctl", BIN / "promtool", "test", "rules", file)
@@ -80,13 +80,15 @@ class ScrapeTest(LabTest):
         self.start_prometheus()
         self.pod("one").ready()
         dashboard = json.loads(ALERTS.with_name("dashboard.json").read_text())
-        shown = [e["expr"] for panel in dashboard["panels"] for e in panel["targets"]]
-        queries = {each.replace("$__rate_interval", "1m") for each in shown}
+        shown = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+        queries = {query.replace("$__rate_interval", "1m") for query in shown}
         # Nothing fails now, so the labels that tell of a failure may have any value.
-        selectors = re.findall(SELECTOR, " ".join(each["expr"] for each in RULES))
-        queries |= {re.sub(r'(code|result)[=!~]+"[^"]*"', r'\1=~".+"', e) for e in selectors}
-        for each in queries:
-            lab.eventually(f"data for {each}", lambda each=each: self.query(each), 30)
+        selectors = re.findall(SELECTOR, " ".join(rule["expr"] for rule in RULES))
+        queries |= {
+            re.sub(r'(code|result)[=!~]+"[^"]*"', r'\1=~".+"', selector) for selector in selectors
+        }
+        for query in queries:
+            lab.eventually(f"data for {query}", lambda query=query: self.query(query), 30)
         lab.eventually("no alert", lambda: not self.alerts())
         self.stop("daemon-n2")
         lab.eventually("the alert", lambda: self.alerts() == {"K8sNeutronDaemonDown"})
@@ -111,5 +113,6 @@ class ScrapeTest(LabTest):
     def alerts(self):
         """Of those that no earlier test can have set off."""
         return {
-            e["metric"]["alertname"] for e in self.query('ALERTS{alertname=~".*(Down|Leader)"}')
+            sample["metric"]["alertname"]
+            for sample in self.query('ALERTS{alertname=~".*(Down|Leader)"}')
         }

@@ -16,13 +16,14 @@ def census():
     project = seed.project_id(seed.PROJECT)
     kinds = "network subnet port router subnetpool security_group security_group_rule".split()
     found = {
-        kind: {each["id"] for each in neutron.find(kind, project_id=project)} for kind in kinds
+        kind: {resource["id"] for resource in neutron.find(kind, project_id=project)}
+        for kind in kinds
     }
     for table in ("Logical_Switch", "Logical_Switch_Port", "Logical_Router_Port", "NAT"):
         column = "_uuid" if table == "NAT" else "name"
         rows = hosts.on("ctl", "ovn-nbctl", "--bare", f"--columns={column}", "list", table)
         found[table] = set(rows.split())
-    warm = {each["id"] for each in lab.warm_ports()}
+    warm = {port["id"] for port in lab.warm_ports()}
     return {kind: ids - warm for kind, ids in found.items()}
 
 
@@ -35,25 +36,27 @@ class NamespacesTest(LabTest):
             self.pod("beside-vms", "n1", namespace="default"),
         ]
         ends = [(pod.ready().netns, pod.ips) for pod in pods]
-        subnets = sorted(namespace.subnets(), key=lambda each: each["ip_version"])
+        subnets = sorted(namespace.subnets(), key=lambda subnet: subnet["ip_version"])
         for ranges, (_, addresses) in zip(
-            ([each["cidr"] for each in subnets], layout.POOLS, layout.POD_NETWORK_RANGES),
+            ([subnet["cidr"] for subnet in subnets], layout.POOLS, layout.POD_NETWORK_RANGES),
             ends,
             strict=True,
         ):
             for cidr, address in zip(ranges, addresses, strict=True):
                 self.assertIn(ip_address(address), ip_network(cidr))
         self.assertEqual(3, len({pod.port()["network_id"] for pod in pods}))
-        self.assertEqual([False, False], [each["enable_dhcp"] for each in subnets])
+        self.assertEqual([False, False], [subnet["enable_dhcp"] for subnet in subnets])
         cluster = lab.get("namespaces/kube-system")["metadata"]["uid"]
         mark = f"k8s-neutron/1 cluster={cluster} purpose=namespace owner={namespace.uid}"
-        self.assertEqual({mark}, {each["description"] for each in (namespace.network(), *subnets)})
+        self.assertEqual(
+            {mark}, {resource["description"] for resource in (namespace.network(), *subnets)}
+        )
 
         gateway = lab.router()["external_gateway_info"]["external_fixed_ips"]
-        (snat,) = (each["ip_address"] for each in gateway if "." in each["ip_address"])
-        outside = [each.partition("/")[0] for each in layout.OUTSIDE_ADDRESSES]
+        (snat,) = (fixed_ip["ip_address"] for fixed_ip in gateway if "." in fixed_ip["ip_address"])
+        outside = [address.partition("/")[0] for address in layout.OUTSIDE_ADDRESSES]
         for source, (v4, v6) in ends:
-            for target, addresses in (each for each in ends if each[0] != source):
+            for target, addresses in (end for end in ends if end[0] != source):
                 for sender, address in zip((v4, v6), addresses, strict=True):
                     self.assert_tcp(source, target, address, sender)
             for sender, address in zip((snat, v6), outside, strict=True):
@@ -73,7 +76,9 @@ class NamespacesTest(LabTest):
         pods = [self.pod(f"p{n}", f"n{n % 2 + 1}", namespace=namespace.name) for n in range(3)]
         ends = [(pod.ready().netns, pod.ips) for pod in pods]
         # One pod fits into a /30, and two into a /126.
-        self.assertEqual([4, 4, 4, 6, 6], sorted(e["ip_version"] for e in namespace.subnets()))
+        self.assertEqual(
+            [4, 4, 4, 6, 6], sorted(subnet["ip_version"] for subnet in namespace.subnets())
+        )
         for (source, senders), (target, addresses) in zip(ends, ends[1:] + ends[:1], strict=True):
             for sender, address in zip(senders, addresses, strict=True):
                 self.assert_tcp(source, target, address, sender)
@@ -93,7 +98,7 @@ class NamespacesTest(LabTest):
         lab.eventually(
             "the pod's port to go", lambda: len(neutron.find("port", network_id=old)) < 3
         )
-        owners = [each["device_owner"] for each in neutron.find("port", network_id=old)]
+        owners = [port["device_owner"] for port in neutron.find("port", network_id=old)]
         self.assertEqual(["", "network:router_interface"], sorted(owners))
         neutron.call("DELETE", f"ports/{stranger['id']}")
         lab.eventually("the old network to go", lambda: not first.networks())
@@ -113,7 +118,7 @@ class NamespacesTest(LabTest):
 
         def phases():
             listed = lab.get("pods", fieldSelector=f"metadata.name={self.unique('first')}")["items"]
-            now = [each["status"]["phase"] for each in listed]
+            now = [item["status"]["phase"] for item in listed]
             return set(now) <= {"Succeeded", "Failed"} and now
 
         self.assertEqual(["Succeeded"] * MANY, lab.eventually("the pods to end", phases, 600, 3))
@@ -133,5 +138,5 @@ class NamespacesTest(LabTest):
         for address in layout.OUTSIDE_ADDRESSES:
             self.assert_reaches(pod.ready(), address.partition("/")[0])
         ports = neutron.find("port", network_id=pod.port()["network_id"])
-        others = [each["name"] for each in ports if each["device_owner"] != "compute:k8s-neutron"]
+        others = [port["name"] for port in ports if port["device_owner"] != "compute:k8s-neutron"]
         self.assertEqual(["k8s-neutron-router"], others)

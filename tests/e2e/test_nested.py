@@ -15,7 +15,7 @@ VM = "e2e-vm"
 
 def vlans():
     (trunk,) = neutron.find("trunk", name=lab.GUEST)
-    return {each["port_id"]: each["segmentation_id"] for each in trunk["sub_ports"]}
+    return {subport["port_id"]: subport["segmentation_id"] for subport in trunk["sub_ports"]}
 
 
 def role(name):
@@ -69,7 +69,7 @@ class NestedTest(GuestTest):
 
         def warm_ids():
             found = lab.ports_named(f"{lab.WARM_NAME}{lab.GUEST}")
-            return {e["id"] for e in found if e["network_id"] == cold.port()["network_id"]}
+            return {port["id"] for port in found if port["network_id"] == cold.port()["network_id"]}
 
         ready_made = lab.eventually("a warm subport", lambda: warm_ids() & vlans().keys())
         lab.await_rest()
@@ -98,8 +98,8 @@ class NestedTest(GuestTest):
         self.assert_talk(pod, bare)
         restored = pod.port()
         pod.delete()
-        for each in (own, restored):
-            self.await_no_trace_of(each)
+        for subport in (own, restored):
+            self.await_no_trace_of(subport)
 
 
 class MissingTrunkTest(LabTest):

@@ -37,7 +37,7 @@ class NodeFaultsTest(LabTest):
         )
 
     def test_after_the_loss_of_ovs_database_ours_are_plugged_again_and_the_vm_is_left_to_nova(self):
-        ours = {each for each in lab.rows(NODE) if each.startswith("tap")} - {self.vm_tap}
+        ours = {row for row in lab.rows(NODE) if row.startswith("tap")} - {self.vm_tap}
         ovn.wipe_chassis(NODE)
         lab.eventually("our rows", lambda: ours <= lab.rows(NODE))
         self.assertNotIn(self.vm_tap, lab.rows(NODE))
@@ -53,7 +53,7 @@ class NodeFaultsTest(LabTest):
 
         address, stale = self.near.ip, f"tap{doomed.port()['id'][:11]}"
         restarts = self.near.read()["status"]["containerStatuses"][0]["restartCount"]
-        programs = [f"{each}-{NODE}" for each in ("daemon", "containerd", "kubelet")]
+        programs = [f"{program}-{NODE}" for program in ("daemon", "containerd", "kubelet")]
         for name in reversed(programs):
             self.stop(name, "kill")
         cgroups.kill(f"pods-{NODE}")

@@ -29,7 +29,7 @@ def routes(node):
         hosts.on(node, "ip", "-json", family, "route", "show", "dev", DEVICE)
         for family in ("-4", "-6")
     )
-    return {each["dst"] for text in listed for each in json.loads(text) if "gateway" in each}
+    return {route["dst"] for text in listed for route in json.loads(text) if "gateway" in route}
 
 
 class NodesTest(LabTest):

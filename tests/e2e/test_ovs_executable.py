@@ -8,7 +8,7 @@ from tools.labctl import hosts
 
 class OvsExecutableTest(LabTest):
     def left(self):
-        devices = {each for each in lab.devices("n1") if each.startswith("k8sb")}
+        devices = {device for device in lab.devices("n1") if device.startswith("k8sb")}
         return devices | lab.bridged("n1") | lab.leases("n1") | lab.records("n1")
 
     def test_it_serves_beside_another_cni_with_no_daemon(self):

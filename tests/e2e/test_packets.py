@@ -20,9 +20,9 @@ def ip(pod, *argv):
 class PacketsTest(LabTest):
     def test_tcp_and_udp_cross_nodes_at_full_mtu(self):
         pods = [self.pod("a", "n1"), self.pod("b", "n2")]
-        one, other = (pod.ready() for pod in pods)
+        first, other = (pod.ready() for pod in pods)
         payload = random.Random(1).randbytes(2_000_000)
-        for source, target in ((one, other), (other, one)):
+        for source, target in ((first, other), (other, first)):
             arrived, sender = traffic.send_over_tcp(source.netns, target.netns, target.ip, payload)
             self.assertTrue(arrived == payload)
             self.assertEqual(source.ip, sender)
@@ -144,7 +144,7 @@ class PacketsTest(LabTest):
                     break
             self.assertEqual({}, unheard)
 
-        self.assertEqual({v4, v6}, {each["ip_address"] for each in port["fixed_ips"]})
+        self.assertEqual({v4, v6}, {fixed_ip["ip_address"] for fixed_ip in port["fixed_ips"]})
         (link,) = ip(pod, "link", "show", "eth0")
         self.assertEqual((port["mac_address"], 1400), (link["address"], link["mtu"]))
         self.assertEqual(

@@ -10,7 +10,7 @@ from tools.labctl import kube_api, seed
 from tools.labctl.rest import neutron
 
 IP, KEEP, FLOATING, GROUPS = (
-    f"k8s-neutron.io/{each}" for each in ("ip", "keep-address", "floating-ip", "security-groups")
+    f"k8s-neutron.io/{key}" for key in ("ip", "keep-address", "floating-ip", "security-groups")
 )
 SETS = "/apis/apps/v1/namespaces/default/statefulsets"
 VM = "e2e-db"
@@ -90,11 +90,11 @@ class PodAnnotationsTest(LabTest):
         )
         pod = Pod(pod.name, "n2", "default").ready()
         after, same = pod.port(), ("id", "mac_address", "fixed_ips")
-        self.assertEqual([before[each] for each in same], [after[each] for each in same])
+        self.assertEqual([before[field] for field in same], [after[field] for field in same])
         self.assertEqual((lab.addresses(before), public), (pod.ips, floating_address(pod)))
         self.assertNotIn(f"tap{before['id'][:11]}", lab.devices("n1") | lab.rows("n1"))
         self.respond(pod.netns, "second")
-        for source, address in ((outside, public), *((peer.netns, each) for each in pod.ips)):
+        for source, address in ((outside, public), *((peer.netns, address) for address in pod.ips)):
             self.assertEqual("second", self.await_answer(source, address).name)
 
         kube_api.call("PATCH", f"{SETS}/{name}", {"spec": {"replicas": 0}})
@@ -110,7 +110,7 @@ class PodAnnotationsTest(LabTest):
             "exec", VM, "sh", "-c", "mkdir /w; echo the-vm >/w/index.html; httpd -p 80 -h /w"
         )
         ports = neutron.find("port", network_id=vm_port["network_id"])
-        taken = {each for port in ports for each in lab.addresses(port)}
+        taken = {address for port in ports for address in lab.addresses(port)}
         free = next(e for n in range(200) if (e := str(ip_address("10.10.2.1") + n)) not in taken)
         member = self.pod("member", "n2", namespace="default", annotations={GROUPS: "db-clients"})
         other = self.pod("other", "n2", namespace="default", annotations={IP: vm_ip})
@@ -168,14 +168,14 @@ class PodAnnotationsTest(LabTest):
         self.restart("controller")
         lab.await_rest()
         self.assertEqual(before, time_tags())
-        said = lab.ask("show", address)[1]["summary"]
-        self.assertIn(f"is kept for the pod default/{pod.name} until 2", said)
-        self.assertIn(said, lab.ask("show", "pod", f"default/{pod.name}")[1]["summary"])
+        summary = lab.ask("show", address)[1]["summary"]
+        self.assertIn(f"is kept for the pod default/{pod.name} until 2", summary)
+        self.assertIn(summary, lab.ask("show", "pod", f"default/{pod.name}")[1]["summary"])
 
         quotas = "namespaces/default/resourcequotas"
         self.addCleanup(kube_api.call, "DELETE", f"{quotas}/{name}")
         lab.create(quotas, {"metadata": {"name": name}, "spec": {"hard": {"pods": "0"}}})
-        self.restart("controller")  # It sweeps at its start.
+        self.restart("controller")  # It resyncs at its start.
         lab.eventually("its port to go", lambda: not neutron.find("port", id=port_id))
         uid = lab.get("namespaces/default")["metadata"]["uid"]
         self.assertIn(pod.name, lab.warning(uid, "KeptPortDeleted"))
@@ -184,7 +184,7 @@ class PodAnnotationsTest(LabTest):
         limits = {"kubernetes.io/ingress-bandwidth": "2M", "kubernetes.io/egress-bandwidth": "1M"}
         pod, peer = self.pod("slow", annotations=limits), self.pod("peer", "n2")
         bound = neutron.call("GET", f"qos/policies/{pod.ready().port()['qos_policy_id']}")["policy"]
-        rules = {each["direction"]: each["max_kbps"] for each in bound["rules"]}
+        rules = {rule["direction"]: rule["max_kbps"] for rule in bound["rules"]}
         self.assertEqual({"ingress": 2000, "egress": 1000}, rules)
         for source, target, kbps in ((pod, peer.ready(), 1000), (peer, pod, 2000)):
             began, kbits = time.monotonic(), 3 * kbps

@@ -40,7 +40,7 @@ class PodLifeTest(LabTest):
         }
         self.assertEqual(expected, {key: port[key] for key in expected})
         self.assertCountEqual(["k8s-neutron", f"k8s-neutron-cluster={cluster}"], port["tags"])
-        self.assertCountEqual(pod.ips, [each["ip_address"] for each in port["fixed_ips"]])
+        self.assertCountEqual(pod.ips, [fixed_ip["ip_address"] for fixed_ip in port["fixed_ips"]])
         self.assertIn(f"tap{port['id'][:11]}", lab.devices("n2") & lab.rows("n2"))
         self.assertNotIn("finalizers", pod.read()["metadata"])
         pod.delete()
@@ -114,12 +114,12 @@ class PodLifeTest(LabTest):
         lab.eventually("ACTIVE", lambda: pod.port()["status"] == "ACTIVE")
         peer.ready()
 
-        # With kubelet away the mirror stays gone, even through a controller's first sweep.
+        # With kubelet away the mirror stays gone, even through a controller's first resync.
         self.stop("kubelet-n1")
         pod.delete("--force", "--grace-period=0")
         self.restart("controller")
         waits = ("ctl", "k8s_neutron_reconciles_total", 'result="waiting"', 'handler="pod"')
-        lab.eventually("more passes than the grace takes", lambda: lab.metric(*waits) > 12)
+        lab.eventually("more reconciles than the grace takes", lambda: lab.metric(*waits) > 12)
         self.assertEqual(port["id"], pod.port()["id"])
         self.assert_reaches(peer, address)
 

@@ -32,12 +32,14 @@ class PolicyQuotaTest(LabTest):
         self.assertNotIn("probes", late.warning(reason))
 
         def causes():
-            code, told = lab.ask("status")
-            return code == 3 and [e["why"] for e in told["waiting"] if reason in e["why"]]
+            code, status = lab.ask("status")
+            return code == 3 and [
+                entry["why"] for entry in status["waiting"] if reason in entry["why"]
+            ]
 
         def raise_the_quota_as_told():
             found = re.findall(r"--(secgroup\S+) (\d+)", " ".join(causes() or ()))
-            for flag, number in sorted(found, key=lambda each: int(each[1])):
+            for flag, number in sorted(found, key=lambda pair: int(pair[1])):
                 neutron.call("PUT", f"quotas/{self.project}", {"quota": {FLAGS[flag]: int(number)}})
             return found
 
@@ -66,15 +68,15 @@ class PolicyQuotaTest(LabTest):
         port = pod.port()
         path, old = f"ports/{port['id']}", port["security_groups"]
         self.stop("controller")
-        holders = [each for each in neutron.find("port") if each["security_groups"] == old]
-        for each in holders:
-            neutron.call("PUT", f"ports/{each['id']}", {"port": {"security_groups": []}})
+        holders = [port for port in neutron.find("port") if port["security_groups"] == old]
+        for holder in holders:
+            neutron.call("PUT", f"ports/{holder['id']}", {"port": {"security_groups": []}})
         for group_id in old:
             neutron.call(
                 "PUT", f"security-groups/{group_id}", {"security_group": {"stateful": False}}
             )
-        for each in holders:
-            neutron.call("PUT", f"ports/{each['id']}", {"port": {"security_groups": old}})
+        for holder in holders:
+            neutron.call("PUT", f"ports/{holder['id']}", {"port": {"security_groups": old}})
         lab.eventually("the replies to be dropped", lambda: not self.fetches("n1", pod))
 
         lab.start("controller")

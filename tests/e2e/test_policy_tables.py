@@ -14,7 +14,7 @@ from tests.e2e.policy import block, namespaces, on, pods, rule, spec
 from tests.policies.chance import Chance
 
 RANDOM_TABLES = int(os.environ.get("K8S_NEUTRON_POLICY_TABLES", 1))
-A, B, C = (pods(pod=each) for each in "abc")
+A, B, C = (pods(pod=name) for name in "abc")
 EVERY = pods()
 
 
@@ -25,7 +25,7 @@ def expression(field, key, operator, *values):
 class TableTest(GridTest):
     def check(self, *cases):
         """Each is a namespace and a spec. Later tables edit the policies of earlier ones."""
-        self.grid.set_policies({(ns, f"p{n}"): each for n, (ns, each) in enumerate(cases)})
+        self.grid.set_policies({(ns, f"p{n}"): spec for n, (ns, spec) in enumerate(cases)})
         self.check_again()
 
     def check_again(self):
@@ -102,7 +102,7 @@ class TableTest(GridTest):
 
     def blocks(self):
         (a, a6), (b, _), (c, _) = (self.grid.pod(Y, name).addresses for name in "abc")
-        shared, shared6 = (str(ip_network(e, strict=False)) for e in (f"{a}/22", f"{a6}/64"))
+        shared, shared6 = (str(ip_network(cidr, strict=False)) for cidr in (f"{a}/22", f"{a6}/64"))
         self.check(
             (X, spec(A, ingress=[rule(block(shared, f"{a}/32", f"{b}/32"), block(f"{a6}/128"))])),
             (
@@ -124,11 +124,11 @@ class TableTest(GridTest):
                 grid.label_pod(pod, chance.labels())
             for name in NAMESPACES:
                 grid.label_namespace(name, chance.labels())
-            drawn = ([(each, chance.policy()) for each in NAMESPACES] for _ in range(100))
+            drawn = ([(namespace, chance.policy()) for namespace in NAMESPACES] for _ in range(100))
             with self.subTest(seed):
                 self.check(*next(filter(self.forbids_much, drawn)))
 
     def forbids_much(self, cases):
         trial = copy.copy(self.grid)
-        trial.policies = {(namespace, ""): each for namespace, each in cases}
+        trial.policies = {(namespace, ""): spec for namespace, spec in cases}
         return statistics.mean(trial.table().values()) < 0.75

@@ -15,21 +15,21 @@ from tests.e2e.service import port
 from tools.labctl import layout, seed
 from tools.labctl.rest import neutron
 
-A, B, C = (pods(pod=each) for each in "abc")
+A, B, C = (pods(pod=name) for name in "abc")
 OUTSIDE = layout.OUTSIDE_ADDRESSES[0].partition("/")[0]
 VM = "traced"
 
 
 def verdicts(probes):
     """In this process, since a command for each would take half an hour."""
-    scene = Connections(loader.load([Path("/etc/k8s-neutron/k8s-neutron.conf")])).snapshot
+    snapshot = Connections(loader.load([Path("/etc/k8s-neutron/k8s-neutron.conf")])).snapshot
     found = {}
-    for each in probes:
-        kind = "pod/" if "/" in each.source else "node/"
-        source = OUTSIDE if each.source == "outside" else kind + each.source
-        asked = walk.Question(source, f"[{each.address}]:{each.port}", each.protocol.lower())
-        told = walk.report(scene, asked)
-        found[each] = told.facts["verdict"], told.sections["differences"]
+    for probe in probes:
+        kind = "pod/" if "/" in probe.source else "node/"
+        source = OUTSIDE if probe.source == "outside" else kind + probe.source
+        asked = walk.Question(source, f"[{probe.address}]:{probe.port}", probe.protocol.lower())
+        report = walk.report(snapshot, asked)
+        found[probe] = report.facts["verdict"], report.sections["differences"]
     return found
 
 
@@ -51,17 +51,20 @@ class TraceTest(GridTest):
         )
         expected = grid.table()
         for node in layout.NODES:
-            expected |= {Probe(node, each, "TCP", 80): node == a.node for each in a.addresses}
+            expected |= {Probe(node, address, "TCP", 80): node == a.node for address in a.addresses}
         for sender in ("outside", self.b, self.c):
             expected[Probe(str(sender), exposed.external_ip(), "TCP", 80)] = sender is not self.c
         expected[Probe("outside", exposed.external_ip(), "TCP", 81)] = False
         self.assert_probes(expected)
-        told = {probe: ("passes" if e else "blocked", []) for probe, e in expected.items()}
-        self.assertEqual({}, {k: v for k, v in verdicts(expected).items() if told[k] != v})
+        wanted = {
+            probe: ("passes" if is_allowed else "blocked", [])
+            for probe, is_allowed in expected.items()
+        }
+        self.assertEqual({}, {k: v for k, v in verdicts(expected).items() if wanted[k] != v})
 
-        status, said = lab.ask("trace", f"pod/{self.b}", f"pod/{a}:web")
-        self.assertEqual((0, "passes", 80), (status, said["verdict"], said["port"]))
-        self.assertIn(f"Ingress[0] of policy/{X}/in allows it", said["hops"][-1]["why"])
+        status, answer = lab.ask("trace", f"pod/{self.b}", f"pod/{a}:web")
+        self.assertEqual((0, "passes", 80), (status, answer["verdict"], answer["port"]))
+        self.assertIn(f"Ingress[0] of policy/{X}/in allows it", answer["hops"][-1]["why"])
         done = lab.operate("trace", "-n", X, "pod/c", "svc/a:8080")
         self.assertEqual(3, done.returncode, done.stderr)
         self.assertIn(f"policy/{X}/out", done.stdout)
@@ -85,33 +88,33 @@ class TraceTest(GridTest):
 
         self.stop("controller")
         (group,) = neutron.find("security_group", name=f"k8s-neutron-policy-{X}/a")
-        opening = neutron.create(
+        extra_rule = neutron.create(
             "security_group_rule", security_group_id=group["id"], direction="ingress"
         )
         self.assert_probes({forbidden: True})
-        status, said = lab.ask("trace", f"pod/{self.c}", f"pod/{self.a}:80")
-        self.assertEqual((0, 1), (status, len(said["differences"])))
-        self.assertIn(opening["id"], said["hops"][-1]["why"])
-        self.assertIn(f"policy/{X}/a", said["differences"][0]["message"])
+        status, answer = lab.ask("trace", f"pod/{self.c}", f"pod/{self.a}:80")
+        self.assertEqual((0, 1), (status, len(answer["differences"])))
+        self.assertIn(extra_rule["id"], answer["hops"][-1]["why"])
+        self.assertIn(f"policy/{X}/a", answer["differences"][0]["message"])
 
         late, unserved = self.pod("late"), self.service("late")
-        status, said = lab.ask("status")
-        waits = {each["object"]: each["for"] for each in said["waiting"]}
+        status, answer = lab.ask("status")
+        waits = {entry["object"]: entry["for"] for entry in answer["waiting"]}
         wanted = {
             f"pod/{X}/{late.name}": "a port",
             f"service/{X}/{unserved.name}": "a load balancer",
         }
-        self.assertEqual((3, None, wanted), (status, said["leader"], waits))
-        self.assertEqual(list(layout.NODES), [each["name"] for each in said["nodes"]])
+        self.assertEqual((3, None, wanted), (status, answer["leader"], waits))
+        self.assertEqual(list(layout.NODES), [node["name"] for node in answer["nodes"]])
 
     def check_services_as_sources(self):
         """Packets have shown that b gets in, and that c does not."""
         both = self.service("both")
-        both.set_endpoints(*((each.addresses[0], {}) for each in (self.b, self.c)))
-        both.balancer()
+        both.set_endpoints(*((pod.addresses[0], {}) for pod in (self.b, self.c)))
+        both.load_balancer()
         for name, verdict in (("b", "passes"), ("c", "blocked"), (both.name, "partly")):
-            said = lab.ask("trace", f"svc/{X}/{name}", f"pod/{self.a}:80")[1]
-            self.assertEqual(verdict, said["verdict"], name)
+            answer = lab.ask("trace", f"svc/{X}/{name}", f"pod/{self.a}:80")[1]
+            self.assertEqual(verdict, answer["verdict"], name)
 
     def check_vm_as_destination(self):
         (own,), sender = lab.ports_named(VM), self.grid.running[self.b]
@@ -131,18 +134,20 @@ class TraceTest(GridTest):
             (("policy", "a", "-n", X), group["id"]),
         ):
             self.assertIn(
-                resource, [each["id"] for each in lab.ask("show", *words)[1]["resources"]]
+                resource, [resource["id"] for resource in lab.ask("show", *words)[1]["resources"]]
             )
         members = (
-            e for e in lab.ask("show", f"svc/{X}/a")[1]["resources"] if e["kind"] == "member"
+            resource
+            for resource in lab.ask("show", f"svc/{X}/a")[1]["resources"]
+            if resource["kind"] == "member"
         )
-        self.assertEqual({f"{X}/a"}, {each["name"] for each in members})
+        self.assertEqual({f"{X}/a"}, {member["name"] for member in members})
         pod_uid = self.grid.running[self.a].uid
         for text, uid in ((self.a.addresses[1], pod_uid), (group["id"], policy_uid)):
-            self.assertEqual([uid], [each["uid"] for each in lab.ask("show", text)[1]["objects"]])
+            self.assertEqual([uid], [found["uid"] for found in lab.ask("show", text)[1]["objects"]])
 
     def check_topology(self):
         picture = ElementTree.fromstring(lab.operate("topology").stdout)
-        names = {each.text for each in picture.iterfind(".//{*}text")}
+        names = {element.text for element in picture.iterfind(".//{*}text")}
         self.assertLessEqual({VM, *layout.NODES, *map(str, self.grid.pods)}, names)
         self.assertIn("router k8s-neutron", names)

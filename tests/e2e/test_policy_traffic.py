@@ -13,17 +13,21 @@ from tests.e2e.service import port
 from tools.labctl import layout
 from tools.labctl.rest import neutron
 
-A, B, C = (pods(pod=each) for each in "abc")
+A, B, C = (pods(pod=name) for name in "abc")
 DNS = namespaces(**{"kubernetes.io/metadata.name": "kube-system"}), on(53, "UDP"), on(53)
 OUTSIDE = layout.OUTSIDE_ADDRESSES[0].partition("/")[0]
 
 
 def ours(kind):
-    return [each for each in neutron.find(kind) if "purpose=policy" in each["description"]]
+    return [
+        resource for resource in neutron.find(kind) if "purpose=policy" in resource["description"]
+    ]
 
 
 def addresses_in_sets():
-    return {cidr.partition("/")[0] for each in ours("address_group") for cidr in each["addresses"]}
+    return {
+        cidr.partition("/")[0] for group in ours("address_group") for cidr in group["addresses"]
+    }
 
 
 class PolicyTrafficTest(GridTest):
@@ -69,27 +73,32 @@ class PolicyTrafficTest(GridTest):
             return False
 
     def test_only_its_own_node_gets_in_for_free_and_an_exposed_service_opens_nothing(self):
-        a, other = self.a, next(each for each in layout.NODES if each != self.a.node)
+        a, other = self.a, next(node for node in layout.NODES if node != self.a.node)
         service = self.service("open", [port(80, 80)], selector={"pod": "a"}, type="LoadBalancer")
         node_port = service.read()["spec"]["ports"][0]["nodePort"]
         floating = Probe("outside", service.external_ip(), "TCP", 80)
         forwarded = Probe(other, layout.ADDRESS[a.node], "TCP", node_port)
-        own = [self.to(a, a.node, family=each) for each in (0, 1)]
-        probes = [floating, forwarded, *own, *(self.to(a, other, family=each) for each in (0, 1))]
+        own = [self.to(a, a.node, family=family) for family in (0, 1)]
+        probes = [
+            floating,
+            forwarded,
+            *own,
+            *(self.to(a, other, family=family) for family in (0, 1)),
+        ]
         self.assert_probes(dict.fromkeys(probes, True))
         policy.put(X, "a", spec(A, ingress=[]))
         policy.put(X, "b", spec(B, egress=[rule(A)]))
         policy.put(X, "c", spec(C, egress=[rule(block(layout.EXTERNAL_RANGE))]))
-        self.assert_probes({each: each in own for each in probes})
+        self.assert_probes({probe: probe in own for probe in probes})
         policy.put(X, "a", spec(A, ingress=[rule(block(f"{OUTSIDE}/32"), pods())]))
-        by_pods = {floating._replace(source=str(e)): e is self.b for e in (self.b, self.c)}
-        self.assert_probes({each: each in (*own, floating) for each in probes} | by_pods)
+        by_pods = {floating._replace(source=str(pod)): pod is self.b for pod in (self.b, self.c)}
+        self.assert_probes({probe: probe in (*own, floating) for probe in probes} | by_pods)
         policy.delete(X, "a")
         self.assert_probes(dict.fromkeys(probes, True))
 
     @thorough
-    def test_a_pod_whose_policy_and_opening_go_together_stays_reachable(self):
-        """It is given the opening back while that is being deleted."""
+    def test_a_pod_whose_policy_and_service_group_go_together_stays_reachable(self):
+        """The port gets the Service's security group back while that is being deleted."""
         service = self.service("open", [port(80, 80)], selector={"pod": "a"})
         probe, groups = self.to(self.a, self.b), self.grid.running[self.a].port()["security_groups"]
         for step in range(40):
@@ -128,8 +137,8 @@ class PolicyTrafficTest(GridTest):
         self.assert_probes(dict.fromkeys(probes, False))
         self.stop("controller")
         (group,) = neutron.find("security_group", name=f"k8s-neutron-policy-{X}/b")
-        opening = {"direction": "egress", "remote_ip_prefix": f"{service.ip}/32"}
-        neutron.create("security_group_rule", security_group_id=group["id"], **opening)
+        rule_fields = {"direction": "egress", "remote_ip_prefix": f"{service.ip}/32"}
+        neutron.create("security_group_rule", security_group_id=group["id"], **rule_fields)
         run = self.grid.prober.run
         lab.eventually("both to leak", lambda: SILENT not in run(probes).values())
         self.assertEqual(ARRIVED, run(probes)[probes[0]])
@@ -147,7 +156,7 @@ class PolicyTrafficTest(GridTest):
         grid.set_policies({(X, "one"): spec(A, ingress=[rule(B), rule(pods(pod="d"))])})
         self.assert_probes({self.to(a, b): True, self.to(a, self.stranger): False})
         with self.watching(
-            {self.to(a, e, "UDP", WATCHED_PORT): e is b for e in (b, self.stranger)}
+            {self.to(a, peer, "UDP", WATCHED_PORT): peer is b for peer in (b, self.stranger)}
         ):
             grid.label_pod(b, {"pod": "d"})
             for policies in (
@@ -157,7 +166,10 @@ class PolicyTrafficTest(GridTest):
             ):
                 grid.set_policies(policies)
                 self.assert_probes(
-                    {self.to(a, e, "UDP"): grid.connects(e, a, 0, "UDP", 80) for e in (b, c)}
+                    {
+                        self.to(a, peer, "UDP"): grid.connects(peer, a, 0, "UDP", 80)
+                        for peer in (b, c)
+                    }
                 )
             lab.eventually("one set for each peer", lambda: len(ours("address_group")) == 2)
             self.configure("controller", "[neutron_defaults]\nuse_address_groups = false\n")
@@ -169,8 +181,8 @@ class PolicyTrafficTest(GridTest):
         used = len(neutron.find("security_group", project_id=self.project, fields="id"))
         self.change("quota", self.project, security_group=used)
         uid = policy.put(X, "a", spec(A, ingress=[rule(B)]))
-        said = lab.warning(uid, "SecurityGroupQuotaExceeded")
-        self.assertRegex(said, r"openstack quota set --secgroups \d+ k8s")
+        message = lab.warning(uid, "SecurityGroupQuotaExceeded")
+        self.assertRegex(message, r"openstack quota set --secgroups \d+ k8s")
         allowed, forbidden = self.to(self.a, self.b), self.to(self.a, self.c)
         self.assert_probes({allowed: False, forbidden: False, self.to(self.b, self.c): True})
         neutron.call("PUT", f"quotas/{self.project}", {"quota": {"security_group": 1000}})

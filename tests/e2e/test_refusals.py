@@ -31,7 +31,7 @@ class RefusalsTest(LabTest):
         project = seed.project_id(seed.PROJECT)
         (pool,) = neutron.find("subnetpool", ip_version="4")
         hog = {"network_id": self.create("network")["id"], "subnetpool_id": pool["id"]}
-        taken = [each["cidr"] for each in neutron.find("subnet", subnetpool_id=pool["id"])]
+        taken = [subnet["cidr"] for subnet in neutron.find("subnet", subnetpool_id=pool["id"])]
         free = set(ip_network(layout.POOLS[0]).subnets(new_prefix=24)) - set(map(ip_network, taken))
         for cidr in collapse_addresses(free):
             self.create("subnet", ip_version=4, cidr=str(cidr), enable_dhcp=False, **hog)
@@ -47,8 +47,8 @@ class RefusalsTest(LabTest):
                 self.assertEqual(expected, waiting.warning(f"{kind.title()}QuotaExceeded"))
             neutron.call("PUT", f"quotas/{project}", {"quota": {kind: 100}})
         for waiting in (namespace, pod):
-            said = waiting.warning("SubnetPoolExhausted")
-            self.assertRegex(said, r"10\.244\.0\.0/16.* /24.*k8s-neutron bootstrap --pool")
+            message = waiting.warning("SubnetPoolExhausted")
+            self.assertRegex(message, r"10\.244\.0\.0/16.* /24.*k8s-neutron bootstrap --pool")
 
         def shrink(more="10.246.0.0/24"):
             neutron.call("PUT", f"subnetpools/{pool['id']}/remove_prefixes", {"prefixes": [more]})

@@ -8,7 +8,7 @@ from tools.labctl import cgroups, hosts, layout, process, seed, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
-PASSES = ("ctl", "k8s_neutron_reconciles_total", 'result="done"')
+RECONCILES = ("ctl", "k8s_neutron_reconciles_total", 'result="done"')
 
 
 class RestartsTest(LabTest):
@@ -21,7 +21,7 @@ class RestartsTest(LabTest):
         lab.await_rest()
         lab.eventually(
             "the warm ports to be parked",
-            lambda: all(each["status"] == "ACTIVE" for each in lab.warm_ports()),
+            lambda: all(port["status"] == "ACTIVE" for port in lab.warm_ports()),
         )
 
         def state():
@@ -41,25 +41,25 @@ class RestartsTest(LabTest):
                 shell.together(*(partial(self.restart, name, how) for name in OURS))
                 self.assertGreater(stream.answered, answered)
         self.assertEqual(([], []), (stream.lost, from_node.lost))
-        lab.eventually("a pass over everything", lambda: lab.metric(*PASSES) >= 2 + 2 + 6)
-        lab.eventually("one over the Services", lambda: lab.metric(*PASSES, '"service"') >= 3)
+        lab.eventually("a reconcile of everything", lambda: lab.metric(*RECONCILES) >= 2 + 2 + 6)
+        lab.eventually("one of the Services", lambda: lab.metric(*RECONCILES, '"service"') >= 3)
         self.assertEqual(0, lab.controller_writes())
         self.assertEqual(before, state())
         for name in OURS:
             self.assertEqual(1, self.log(name).count("Stopped"), "one clean stop")
 
     @thorough
-    def test_the_first_sweep_collects_the_port_of_a_pod_deleted_meanwhile(self):
+    def test_the_first_resync_collects_the_port_of_a_pod_deleted_meanwhile(self):
         pod = self.pod("pod").ready()
         pod.port()
         self.stop("controller", "kill")
         pod.delete()
         self.assertEqual(1, len(pod.ports()))
         lab.start("controller")
-        lab.eventually("the sweep", lambda: not pod.ports(), 30)
+        lab.eventually("the resync", lambda: not pod.ports(), 30)
 
     @thorough
-    def test_the_timed_sweep_collects_ours_and_nothing_else(self):
+    def test_the_timed_resync_collects_ours_and_nothing_else(self):
         self.configure("controller", "[controller]\nsweep_interval = 1\n")
         pod = self.pod("pod").ready()
         genuine = pod.port()
@@ -79,8 +79,8 @@ class RestartsTest(LabTest):
             port("", name=genuine["name"] + "-gone"),
         ]
         for ours in (port(orphaned), port(genuine["description"])):
-            lab.eventually("the sweep", lambda ours=ours: not neutron.find("port", id=ours))
-        left = [each["id"] for each in neutron.find("port", network_id=network["id"])]
+            lab.eventually("the resync", lambda ours=ours: not neutron.find("port", id=ours))
+        left = [port["id"] for port in neutron.find("port", network_id=network["id"])]
         self.assertCountEqual(others, left)
         self.assertEqual(genuine["id"], pod.port()["id"])
 
@@ -96,7 +96,7 @@ class RestartsTest(LabTest):
 
     @thorough
     def test_a_rotated_and_a_lost_signing_key_disturb_no_pod(self):
-        self.configure("controller", lab.QUICK_SWEEPS)
+        self.configure("controller", lab.QUICK_RESYNCS)
         pod = self.pod("pod").ready()
         port, old = pod.port()["id"], pod.annotation()
         rotation = manual.example("reliability.md", "sh", "openssl genpkey")

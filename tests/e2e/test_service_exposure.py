@@ -38,8 +38,13 @@ class ExposureTest(ServiceTest):
         self.assertCountEqual(
             [("ingress", "tcp", 7000, 7000), ("ingress", "udp", 7000, 7000)],
             [
-                (e["direction"], e["protocol"], e["port_range_min"], e["port_range_max"])
-                for e in rules
+                (
+                    rule["direction"],
+                    rule["protocol"],
+                    rule["port_range_min"],
+                    rule["port_range_max"],
+                )
+                for rule in rules
             ],
         )
         self.assertEqual({}, service.warnings())
@@ -74,21 +79,23 @@ class ExposureTest(ServiceTest):
         self.addCleanup(neutron.call, "DELETE", f"floatingips/{kept['id']}")
         self.assert_served_by([A, B], kept["floating_ip_address"], **self.outside)
         service.delete()
-        lab.eventually("the load balancer to go", lambda: not service.balancers())
+        lab.eventually("the load balancer to go", lambda: not service.load_balancers())
         self.assertIsNone(floating(kept["floating_ip_address"])["port_id"])
 
     @thorough
     def test_only_an_offered_address_is_taken_and_it_is_given_back(self):
         public = neutron.find("network", name="public")[0]["id"]
         taken = {
-            e["ip_address"] for p in neutron.find("port", network_id=public) for e in p["fixed_ips"]
+            fixed_ip["ip_address"]
+            for p in neutron.find("port", network_id=public)
+            for fixed_ip in p["fixed_ips"]
         }
         lent, private, missing, *_ = (
             e for n in range(10, 20) if (e := f"203.0.113.{n}") not in taken
         )
         before = [
-            self.create("floatingip", floating_network_id=public, floating_ip_address=each)
-            for each in (lent, private)
+            self.create("floatingip", floating_network_id=public, floating_ip_address=address)
+            for address in (lent, private)
         ]
         self.configure(
             "controller", f"[neutron_defaults]\noffered_floating_ips = {lent}, {missing}\n"
@@ -138,7 +145,10 @@ class ExposureTest(ServiceTest):
 
         typo = self.service("typo", annotations={INTERNAL.replace("d-b", "db"): "true"}, **EXPOSED)
         typo.warning("NotExposed", f"Did you mean {INTERNAL}?")
-        self.assertEqual([address], [e["floating_ip_address"] for e in neutron.find("floatingip")])
+        self.assertEqual(
+            [address],
+            [floating_ip["floating_ip_address"] for floating_ip in neutron.find("floatingip")],
+        )
 
     @thorough
     def test_an_address_waits_for_a_service_that_went_unseen_and_counts_if_it_is_kept(self):
@@ -147,7 +157,7 @@ class ExposureTest(ServiceTest):
         self.stop("controller")
         lost.delete()
         lab.start("controller")
-        lab.eventually("the load balancer to go", lambda: not lost.balancers())
+        lab.eventually("the load balancer to go", lambda: not lost.load_balancers())
         self.assertIsNone(floating(address)["port_id"])
         (row,) = lab.ask("status")[1]["kept_floating_ips"]
         self.assertEqual(f"service/{lost.namespace}/{lost.name}", row["for"])

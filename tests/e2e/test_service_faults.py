@@ -10,9 +10,9 @@ from tools.labctl import openstack
 from tools.labctl.rest import neutron
 
 
-def set_status(balancer, status):
+def set_status(load_balancer, status):
     """As Octavia's own faults do. The id is Octavia's UUID."""
-    row = f"id = '{uuid.UUID(balancer['id'])}'"
+    row = f"id = '{uuid.UUID(load_balancer['id'])}'"
     openstack.sql(f"update octavia.load_balancer set provisioning_status = '{status}' where {row}")
 
 
@@ -23,9 +23,9 @@ class ServiceFaultsTest(ServiceTest):
         service = self.service("stuck", selector={"name": "a"}, type="LoadBalancer")
         address, outside = service.external_ip(), lab.netns("outside")
         self.assert_served_by([A], address, source=outside)
-        old = service.balancer()
+        old = service.load_balancer()
         set_status(old, "PENDING_UPDATE")
-        self.addCleanup(lambda: service.balancers() == [old] and set_status(old, "ERROR"))
+        self.addCleanup(lambda: service.load_balancers() == [old] and set_status(old, "ERROR"))
         service.change(selector={"name": "b"})
         self.assert_served_by([A, B], self.service("other", selector=BOTH).ip)
         service.warning("LoadBalancerStuck", f"{old['id']} has been in PENDING_UPDATE")
@@ -34,7 +34,7 @@ class ServiceFaultsTest(ServiceTest):
         service.warning("LoadBalancerFailed", old["id"])
         self.assert_served_by([B], service.ip)
         self.assert_served_by([B], address, source=outside)
-        self.assertNotEqual(old["id"], service.balancer()["id"])
+        self.assertNotEqual(old["id"], service.load_balancer()["id"])
 
     @thorough
     def test_a_leaked_vip_port_is_recovered_and_another_port_is_named(self):
@@ -78,7 +78,7 @@ class ServiceFaultsTest(ServiceTest):
         self.assertEqual(1, len(doomed.ports()), "the old load balancer still sends to it")
         lab.start("octavia-api")
         self.assert_served_by([B], cluster_ip)
-        self.assertEqual([], old.balancers())
+        self.assertEqual([], old.load_balancers())
 
     @thorough
     def test_amphora_gets_each_field_in_its_api_and_a_change_of_provider_replaces_all(self):
@@ -86,7 +86,7 @@ class ServiceFaultsTest(ServiceTest):
         prefix = "loadbalancer.openstack.org/"
         self.configure("controller", "[kubernetes]\nendpoints_driver_octavia_provider = amphora\n")
         self.addCleanup(lab.configure, "controller", None)
-        given = {
+        asked = {
             "openstack.org/kuryr-timeout-client-data": "70000",
             f"{prefix}connection-limit": "500",
             f"{prefix}lb-method": "least_connections",
@@ -95,7 +95,7 @@ class ServiceFaultsTest(ServiceTest):
         service = self.service(
             "web",
             [port(80), port(53, protocol="UDP"), port(54, protocol="SCTP")],
-            annotations=given,
+            annotations=asked,
             selector=BOTH,
             type="LoadBalancer",
             sessionAffinity="ClientIP",
@@ -104,7 +104,8 @@ class ServiceFaultsTest(ServiceTest):
         self.addCleanup(service.delete)
         (floating,) = neutron.find("floatingip", floating_ip_address=service.external_ip())
         self.assertEqual(
-            (service.ip, "amphora"), (floating["fixed_ip_address"], service.balancer()["provider"])
+            (service.ip, "amphora"),
+            (floating["fixed_ip_address"], service.load_balancer()["provider"]),
         )
         listener, pool = service.listeners()["TCP", 80], service.pool()
         self.assertEqual(
@@ -120,7 +121,7 @@ class ServiceFaultsTest(ServiceTest):
         self.assertEqual({}, service.warnings())
 
         service.change(
-            annotations={**dict.fromkeys(given), f"{prefix}x-forwarded-for": "true"},
+            annotations={**dict.fromkeys(asked), f"{prefix}x-forwarded-for": "true"},
             ports=[port(80), port(53, protocol="UDP")],
             loadBalancerSourceRanges=None,
             sessionAffinity="None",

@@ -33,10 +33,10 @@ class ClusterIpTest(ServiceTest):
         members = {(address, 7000) for pod in (self.a, self.b) for address in pod.ips}
         lab.eventually("the members for SCTP", lambda: service.members("SCTP", 82) == members)
 
-        balancer = service.balancer()
+        load_balancer = service.load_balancer()
         cluster = lab.get("namespaces/kube-system")["metadata"]["uid"]
         mark = f"k8s-neutron/1 cluster={cluster} purpose=service owner={service.uid}"
-        self.assertEqual((v4, mark), (balancer["vip_address"], balancer["description"]))
+        self.assertEqual((v4, mark), (load_balancer["vip_address"], load_balancer["description"]))
         self.assertEqual({}, service.warnings())
 
     def test_an_ipv6_service_is_reached_from_a_network_without_its_pods(self):
@@ -48,23 +48,23 @@ class ClusterIpTest(ServiceTest):
         headless = self.service("headless", selector=BOTH, clusterIP="None")
         service = self.service("web", selector={"name": "a"})
         self.assert_served_by([A], service.ip)
-        first = service.balancer()["id"]
+        first = service.load_balancer()["id"]
         service.change(selector={"name": "b"}, ports=[port(80, 7001), port(53, protocol="UDP")])
         self.assert_served_by([("b", 7001)], service.ip)
         self.assert_served_by([B], service.ip, 53, "UDP")
         service.change(ports=[port(53, protocol="UDP")])
         self.assert_silent(service.ip)
         self.assert_served_by([B], service.ip, 53, "UDP")
-        self.assertEqual(first, service.balancer()["id"])
+        self.assertEqual(first, service.load_balancer()["id"])
 
         service.change(**DUAL)
         for address in reversed(service.ips):
             self.assert_served_by([B], address, 53, "UDP")
         service.change(type="ExternalName", externalName="example.org", ipFamilyPolicy=None)
-        lab.eventually("the load balancer to go", lambda: not service.balancers())
+        lab.eventually("the load balancer to go", lambda: not service.load_balancers())
         service.change(type="ClusterIP", externalName=None)
         self.assert_served_by([B], service.ip, 53, "UDP")
-        self.assertEqual(([], {}), (headless.balancers(), headless.warnings()))
+        self.assertEqual(([], {}), (headless.load_balancers(), headless.warnings()))
 
     @thorough
     def test_endpoints_of_ones_own_count_by_their_conditions_wherever_they_are(self):
@@ -90,9 +90,9 @@ class ClusterIpTest(ServiceTest):
         fields = {"sessionAffinity": "ClientIP", "internalTrafficPolicy": "Local"}
         timeout = {"openstack.org/kuryr-timeout-client-data": "70000"}
         service = self.service("sticky", [80, *udp], selector=BOTH, annotations=timeout, **fields)
-        said = service.warning("FieldNotHonoured")
+        message = service.warning("FieldNotHonoured")
         for words in ("sessionAffinity: ovn has none for TCP", "internalTrafficPolicy", *timeout):
-            self.assertIn(words, said)
+            self.assertIn(words, message)
 
         def is_sticky():
             return len(self.answers(service.ip, 53, "UDP") or ()) == 1
@@ -157,7 +157,7 @@ class ClusterIpTest(ServiceTest):
             thread.join()
         self.assertEqual({"old", "new"}, set(heard[::2]))
         # From outside, OVN cuts the connection that is open at the moment of a member's removal.
-        failed = [each for each in heard[1::2] if each not in ("old", "new")]
+        failed = [name for name in heard[1::2] if name not in ("old", "new")]
         self.assertEqual([], failed[len(old) :])
         self.assertEqual({"new"}, set(heard[-20:]).difference(failed))
 
@@ -171,12 +171,12 @@ class ClusterIpTest(ServiceTest):
         self.addCleanup(hosts.on, "n1", "nft", "delete", "table", "inet", "e2e")
         own, forwarding = lab.node_addresses("n1")
         fronts = layout.ADDRESS["n1"], layout.ADDRESS_V6["n1"]
-        for each in service.read()["spec"]["ports"]:
+        for service_port in service.read()["spec"]["ports"]:
             for family, address in enumerate(service.ips):
-                where = address, each["port"], each["protocol"]
+                where = address, service_port["port"], service_port["protocol"]
                 seen = self.assert_served_by([A, B], *where, source=lab.netns("n1"))
                 self.assertEqual({own[family]}, seen)
-                where = fronts[family], each["nodePort"], each["protocol"]
+                where = fronts[family], service_port["nodePort"], service_port["protocol"]
                 seen = self.assert_served_by([A, B], *where, source=lab.netns("ctl"))
                 self.assertEqual({forwarding[family]}, seen)
         self.assertIn("packets 0 ", hosts.on("n1", "nft", "list", "table", "inet", "e2e"))

@@ -46,7 +46,7 @@ class UninstallTest(UpheavalTest):
         self.assertEqual([], changes(before, everything()))
 
         self.uninstall()
-        staying = {each["name"] for each in planned if each["action"] == "leave"}
+        staying = {step["name"] for step in planned if step["action"] == "leave"}
         gateway = "10.10.0.1, fd00:10::1"  # The VM's.
         pools = {"k8s-neutron-pods-v4", "k8s-neutron-pods-v6"}
         self.assertEqual({home.network()["name"], "k8s-neutron", gateway, *pools}, staying)
@@ -59,13 +59,13 @@ class UninstallTest(UpheavalTest):
         vm.delete(self.unique("vm"))
         del before[guest["id"]]
         self.succeed("uninstall", "--yes", "--cluster-id", self.cluster_id)
-        marked = {key for key, each in before.items() if self.is_marked(each)}
+        marked = {key for key, resource in before.items() if self.is_marked(resource)}
         others = {
-            key: each
-            for key, each in before.items()
-            if not (self.is_marked(each) or each.get("network_id") in marked)
-            and each.get("device_id") not in marked
-            and each.get("device_owner") != "network:floatingip"
+            key: resource
+            for key, resource in before.items()
+            if not (self.is_marked(resource) or resource.get("network_id") in marked)
+            and resource.get("device_id") not in marked
+            and resource.get("device_owner") != "network:floatingip"
         }
         self.assertEqual([], changes(others, everything()))
         self.assertIn("nothing to do", self.succeed("uninstall", "--yes").stdout)
@@ -73,13 +73,13 @@ class UninstallTest(UpheavalTest):
     def assert_nodes_have_only(self, guest):
         for node, rows in (("n1", {vm.tap_name(guest)}), ("n2", set())):
             ours = {
-                each for each in lab.rows(node) | lab.devices(node) if each[:3] in ("tap", "k8s")
+                name for name in lab.rows(node) | lab.devices(node) if name[:3] in ("tap", "k8s")
             }
             self.assertEqual(rows, ours - self.taps_of_vms(but=guest))
             self.assertEqual(set(), lab.records(node))
             self.assertNotIn("k8s-neutron", hosts.on(node, "nft", "list", "tables"))
             self.assertEqual([], list(layout.on_disk(node, "/etc/cni/net.d").iterdir()))
-            programs = {each.name for each in layout.on_disk(node, "/opt/cni/bin").iterdir()}
+            programs = {path.name for path in layout.on_disk(node, "/opt/cni/bin").iterdir()}
             self.assertEqual(
                 {"portmap"}, programs & {"portmap", "k8s-neutron-cni", "kuryr-cni", "ovs"}
             )
@@ -93,4 +93,4 @@ class UninstallTest(UpheavalTest):
 
     def taps_of_vms(self, but):
         found = neutron.find("port", device_owner="compute:nova")
-        return {vm.tap_name(each) for each in found if each["id"] != but["id"]}
+        return {vm.tap_name(port) for port in found if port["id"] != but["id"]}

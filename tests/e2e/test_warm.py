@@ -17,8 +17,8 @@ from tools.labctl.rest import neutron
 def await_ready_ports(network_id, node, count):
     def look():
         found, parked = lab.warm_ports(network_id=network_id), lab.parked(node)
-        found = [each for each in found if each["binding:host_id"] == node]
-        are_ready = all(e["status"] == "ACTIVE" and e["id"][:11] in parked for e in found)
+        found = [port for port in found if port["binding:host_id"] == node]
+        are_ready = all(port["status"] == "ACTIVE" and port["id"][:11] in parked for port in found)
         return found if are_ready and len(found) >= count else None
 
     lab.await_rest()
@@ -35,7 +35,7 @@ class WarmTest(LabTest):
 
     def test_pods_start_with_neutron_down_while_ports_last_and_the_controller_dies(self):
         peer, (_, warm) = self.pod("peer", "n2").ready(), self.pool()
-        taps = [f"tap{each['id'][:11]}" for each in warm]
+        taps = [f"tap{port['id'][:11]}" for port in warm]
         numbers = ("ovs-vsctl", "--bare", "--columns=_uuid,ofport", "list", "Interface", *taps)
         before = hosts.on("n1", *numbers)
         self.stop("neutron", "kill")
@@ -46,8 +46,8 @@ class WarmTest(LabTest):
         self.assertEqual(before, hosts.on("n1", *numbers), "nothing has been plugged anew")
 
         held = [self.held_pod(f"held-{number}") for number in range(len(warm) - 1)]
-        given = [each.interface()["port"] for each in (pod, *held)]
-        self.assertCountEqual([each["id"] for each in warm], given)
+        port_ids = [started.interface()["port"] for started in (pod, *held)]
+        self.assertCountEqual([port["id"] for port in warm], port_ids)
         late = self.held_pod("late")
         self.assertIn("does not answer", late.warning("NeutronUnavailable"))
 
@@ -55,8 +55,8 @@ class WarmTest(LabTest):
         self.stop("controller", "kill")
         lab.start("neutron")
         lab.start("controller")
-        self.assertNotIn(late.interface()["port"], given)
-        self.assertEqual(given, [each.port()["id"] for each in (pod, *held)])
+        self.assertNotIn(late.interface()["port"], port_ids)
+        self.assertEqual(port_ids, [started.port()["id"] for started in (pod, *held)])
         self.assertEqual(f"pod:{pod.uid}", pod.port()["device_id"])
         self.assert_reaches(peer, pod.ip)
 
@@ -75,7 +75,7 @@ class WarmTest(LabTest):
     def test_a_parked_port_that_is_damaged_is_parked_anew_or_plugged_for_its_pod(self):
         peer, warm = self.pool()
         self.stop("daemon-n1", "kill")
-        first, second = (each["id"][:11] for each in warm[:2])
+        first, second = (port["id"][:11] for port in warm[:2])
         hosts.on("n1", "ip", "link", "del", f"k8sw{first}")
         hosts.on("n1", "ovs-vsctl", "del-port", f"tap{second}")
         lab.start("daemon-n1")
@@ -107,7 +107,7 @@ class WarmTest(LabTest):
         self.assertEqual(8, len(lab.warm_ports(network_id=spare["id"])))
         pods = {node: self.pod(node, node, namespace=namespace.name) for node in warm}
         for node, pod in pods.items():
-            self.assertIn(pod.interface()["port"], [each["id"] for each in warm[node]])
+            self.assertIn(pod.interface()["port"], [port["id"] for port in warm[node]])
         self.assert_reaches(pods["n1"].ready(), pods["n2"].ready().ip)
         (successor,) = neutron.find("network", name="k8s-neutron-spare")
         self.assertNotEqual(spare["id"], successor["id"])

@@ -106,12 +106,12 @@ class Responder:
         self._name = name
         self._sockets = []
         for family, kind, port in itertools.product(_FAMILIES, _KINDS.values(), ports):
-            self._sockets.append(each := reusable(socket_in(netns, family, kind)))
+            self._sockets.append(listener := reusable(socket_in(netns, family, kind)))
             if family == socket.AF_INET6:
-                each.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-            each.bind(("", port))
+                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            listener.bind(("", port))
             if kind == socket.SOCK_STREAM:
-                each.listen()
+                listener.listen()
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -119,8 +119,8 @@ class Responder:
     def close(self):
         self._ending.set()
         self._thread.join()
-        for each in self._sockets:
-            each.close()
+        for connection in self._sockets:
+            connection.close()
 
     def _run(self):
         while not self._ending.is_set():

@@ -14,11 +14,11 @@ _KINDS = "port network subnet router subnetpool security_group address_group flo
 
 def everything():
     """Each resource of the cloud, in whichever project, by its id."""
-    found = [each for kind in _KINDS for each in neutron.find(kind)]
+    found = [resource for kind in _KINDS for resource in neutron.find(kind)]
     found += [*neutron.call("GET", "qos/policies")["policies"], *octavia.find("loadbalancer")]
-    for each in found:  # Neutron lists them in any order.
-        each.get("security_group_rules", []).sort(key=lambda rule: rule["id"])
-    return {each["id"]: each for each in found}
+    for resource in found:  # Neutron lists them in any order.
+        resource.get("security_group_rules", []).sort(key=lambda rule: rule["id"])
+    return {resource["id"]: resource for resource in found}
 
 
 def changes(before, now):
@@ -42,8 +42,8 @@ def drain():
 
 
 def _delete_pods():
-    for each in lab.get("pods")["items"]:
-        path = "namespaces/{namespace}/pods/{name}".format(**each["metadata"])
+    for pod in lab.get("pods")["items"]:
+        path = "namespaces/{namespace}/pods/{name}".format(**pod["metadata"])
         kube_api.call("DELETE", path, gracePeriodSeconds="0")
 
 
@@ -74,8 +74,8 @@ class UpheavalTest(LabTest):
         kubectl("annotate", "namespace", "--all", f"{product.SUBNET_ANNOTATION}-")
 
     def _deploy_afresh(self):
-        for each in self._services:
-            each.delete()
+        for service in self._services:
+            service.delete()
         for name in self._namespaces:
             kube_api.call("DELETE", f"namespaces/{name}")
         _delete_pods()

@@ -16,7 +16,9 @@ def watching(test, prober, expected):
 
     def watch():
         while not ending.is_set() and len(rounds) < _MOST_ROUNDS:
-            rounds.append(prober.run(expected, [e for e in expected if expected[e]], 0.05))
+            rounds.append(
+                prober.run(expected, [probe for probe in expected if expected[probe]], 0.05)
+            )
 
     with ThreadPoolExecutor(1) as thread:
         watcher = thread.submit(watch)
@@ -26,6 +28,11 @@ def watching(test, prober, expected):
             ending.set()
         watcher.result()
     wanted = {probe: (SILENT, ANSWERED)[is_allowed] for probe, is_allowed in expected.items()}
-    wrong = [(n, *e) for n, each in enumerate(rounds) for e in each.items() if e[1] != wanted[e[0]]]
+    wrong = [
+        (n, *pair)
+        for n, outcomes in enumerate(rounds)
+        for pair in outcomes.items()
+        if pair[1] != wanted[pair[0]]
+    ]
     test.assertEqual([], wrong, f"in {len(rounds)} rounds")
     test.assertGreater(len(rounds), 10)

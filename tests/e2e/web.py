@@ -16,8 +16,8 @@ def serve(test, netns, name, port):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
-            for each in ("X-Forwarded-For", "X-Forwarded-Proto"):
-                self.send_header(each, self.headers.get(each, ""))
+            for header in ("X-Forwarded-For", "X-Forwarded-Proto"):
+                self.send_header(header, self.headers.get(header, ""))
             self.end_headers()
             self.wfile.write(name.encode())
 

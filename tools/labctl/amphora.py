@@ -44,8 +44,10 @@ def _plug(port_id: str) -> None:
     link += f"link set {device} arp off addrgenmode none\nlink set {device} up\n"
     hosts.on(_NODE, "ip", "-batch", "-", stdin=link)
     lines = ["link set lo up", "link set eth0 up"]
-    lines += [f"addr add {each} dev eth0{' nodad' * (':' in each)}" for each in nic.addresses]
-    lines += [f"route add default via {each}" for each in nic.gateways]
+    lines += [
+        f"addr add {address} dev eth0{' nodad' * (':' in address)}" for address in nic.addresses
+    ]
+    lines += [f"route add default via {gateway}" for gateway in nic.gateways]
     run(*_inside(name), "ip", "-batch", "-", stdin="\n".join(lines) + "\n")
     run(*_inside(name), "ethtool", "-K", "eth0", "tx", "off")  # For the userspace datapath.
     add_port = ["ovs-vsctl", "--timeout=30", "--may-exist", "add-port", "br-int", device]

@@ -58,7 +58,9 @@ def _delegate_controllers(group: Path) -> None:
     wanted = {"cpu", "cpuset", "memory", "pids", "hugetlb"}
     offered = wanted.intersection((group / "cgroup.controllers").read_text().split())
     try:
-        (group / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in offered))
+        (group / "cgroup.subtree_control").write_text(
+            " ".join(f"+{controller}" for controller in offered)
+        )
     except OSError as error:
         raise LabError(
             f"Cannot hand the controllers of {group} to kubelet: {error}. "

@@ -106,10 +106,10 @@ def _exec(host: str, argv: list[str]) -> int:
 
 def _logs(name: str) -> None:
     is_other_log = "/" not in name and process.log_file(name).exists()
-    for each in [name] if is_other_log else [service.name for service in lifecycle.named(name)]:
-        if not process.log_file(each).exists():
-            raise LabError(f"{each} has not run yet. Start the lab with: tools/lab up")
-        sys.stdout.buffer.write(process.log_file(each).read_bytes())
+    for log_name in [name] if is_other_log else [service.name for service in lifecycle.named(name)]:
+        if not process.log_file(log_name).exists():
+            raise LabError(f"{log_name} has not run yet. Start the lab with: tools/lab up")
+        sys.stdout.buffer.write(process.log_file(log_name).read_bytes())
 
 
 def _dispatch(args: argparse.Namespace) -> int:
@@ -125,7 +125,7 @@ def _dispatch(args: argparse.Namespace) -> int:
         case "chaos":
             lifecycle.up()
             print(report := chaos.run(args.seed, args.faults, args.only or TARGETS))
-            return 1 if report.flaws else 0
+            return 1 if report.problems else 0
         case "cni":
             lifecycle.switch_network(args.name)
         case "up":

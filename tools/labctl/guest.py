@@ -24,6 +24,8 @@ _NO_OFFLOAD = "csum=off,host_tso4=off,host_tso6=off,host_ufo=off"
 
 @dataclass(frozen=True)
 class Nic:
+    """One network interface of a guest, with the tap device that backs it."""
+
     tap: str
     mac: str
     mtu: int
@@ -108,8 +110,8 @@ def _network_script(nics: Sequence[Nic]) -> str:
     lines = []
     for number, nic in enumerate(nics):
         lines.append(f"ip link set eth{number} mtu {nic.mtu} up")
-        lines += [f"ip addr add {each} dev eth{number}" for each in nic.addresses]
-        lines += [f"ip route add default via {each}" for each in nic.gateways]
+        lines += [f"ip addr add {address} dev eth{number}" for address in nic.addresses]
+        lines += [f"ip route add default via {gateway}" for gateway in nic.gateways]
     return "\n".join(lines)
 
 

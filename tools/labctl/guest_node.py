@@ -127,7 +127,12 @@ def _start_chassis(name: str) -> None:
     socket = "--remote=punix:/run/openvswitch/db.sock"
     _spawn(name, "ovsdb", ["ovsdb-server", "/run/conf.db", "--pidfile", socket])
     ids = ovn.chassis_ids(name, _KERNEL_TUNNEL_ADDRESS)
-    settings = ["set", "Open_vSwitch", ".", *(f"external_ids:{k}={e}" for k, e in ids.items())]
+    settings = [
+        "set",
+        "Open_vSwitch",
+        ".",
+        *(f"external_ids:{k}={value}" for k, value in ids.items()),
+    ]
     on(name, "ovs-vsctl", "--retry", "--timeout=120", "--no-wait", "init", "--", *settings)
     _spawn(name, "vswitchd", ["ovs-vswitchd", "--pidfile"])
     _spawn(name, "ovn-controller", ["ovn-controller", "--pidfile"])
@@ -158,7 +163,9 @@ def _is_ready(name: str) -> bool:
     process.require_alive(f"vm-{name}")
     node = kube_api.call("GET", f"nodes/{name}") or {}
     conditions = node.get("status", {}).get("conditions", ())
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
+    return any(
+        (condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions
+    )
 
 
 def _has_own_port(name: str) -> bool:
@@ -166,7 +173,7 @@ def _has_own_port(name: str) -> bool:
 
 
 def _has_ports(name: str) -> bool:
-    subports = (each["sub_ports"] for each in neutron.find("trunk", name=name))
+    subports = (trunk["sub_ports"] for trunk in neutron.find("trunk", name=name))
     return any(subports) or bool(neutron.find("port", **{"binding:host_id": name}))
 
 
@@ -196,8 +203,8 @@ def _workers_network() -> Json:
 def _delete_workers_network_if_unused() -> None:
     for network in neutron.find("network", name=WORKERS):
         ports = neutron.find("port", network_id=network["id"])
-        if all(each["device_owner"].startswith("network:") for each in ports):
-            for port in (each for each in ports if "router" in each["device_owner"]):
+        if all(port["device_owner"].startswith("network:") for port in ports):
+            for port in (port for port in ports if "router" in port["device_owner"]):
                 interface = {"port_id": port["id"]}
                 neutron.call("PUT", f"{_router_path()}/remove_router_interface", interface)
             neutron.call("DELETE", f"networks/{network['id']}")

@@ -161,7 +161,7 @@ def _cable(host: str, bridge: str, node: str, interface: str) -> None:
 def _make_mount_points() -> None:
     """A private mount needs a folder on the machine too. Those that we add are removed again."""
     paths = [Path(path) for path in PRIVATE_PATHS]
-    missing = {each for path in paths for each in (path, *path.parents) if not each.exists()}
+    missing = {folder for path in paths for folder in (path, *path.parents) if not folder.exists()}
     write(_MOUNT_POINTS_MADE, "\n".join(sorted(map(str, missing), reverse=True)))
     for path in paths:
         path.mkdir(parents=True, exist_ok=True)

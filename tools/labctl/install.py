@@ -158,7 +158,9 @@ def _commands() -> None:
     # OVS is from another release, so it runs with that release's loader and libraries.
     libraries = OVS / "usr/lib/x86_64-linux-gnu"
     for folder in ("bin", "sbin", "lib/openvswitch-switch"):
-        for program in (e for name in _FROM_OVS_RELEASE for e in (OVS / "usr" / folder).glob(name)):
+        for program in (
+            program for name in _FROM_OVS_RELEASE for program in (OVS / "usr" / folder).glob(name)
+        ):
             if not program.is_symlink() and _is_binary(program):
                 loader = libraries / "ld-linux-x86-64.so.2"
                 _wrap(program.name, loader, "--library-path", libraries, program)

@@ -44,7 +44,7 @@ def named(name: str) -> list[Service]:
     if name not in _GROUPS and name not in _SERVICES:
         known = ", ".join(sorted([*_GROUPS, *_SERVICES, product.STANDBY.name]))
         raise LabError(f"The lab has no {name}. It has: {known}.")
-    return [_SERVICES[each] for each in _GROUPS.get(name, (name,))]
+    return [_SERVICES[member] for member in _GROUPS.get(name, (name,))]
 
 
 @contextlib.contextmanager

@@ -64,7 +64,7 @@ STANDBY = Service(
     "ctl",
     [
         _BIN / "k8s-neutron-controller",
-        *(f"--config-file={each}" for each in (_CONFIG, _STANDBY_CONFIG)),
+        *(f"--config-file={path}" for path in (_CONFIG, _STANDBY_CONFIG)),
         f"--config-dir={_CONFIG}.d",
     ],
     answers(f"http://{ADDRESS['ctl']}:{HEALTH_PORTS['standby']}/ready"),
@@ -124,8 +124,11 @@ def forget_deployment() -> None:
 
 def await_networks(timeout: float = 240) -> None:
     """Until each namespace that is to have a network has it. Neutron is busy before that."""
-    listed = (each["metadata"] for each in json.loads(kubectl("get", "ns", "-o", "json"))["items"])
-    wanted = sum(SUBNET_ANNOTATION not in each.get("annotations", {}) for each in listed)
+    listed = (
+        namespace["metadata"]
+        for namespace in json.loads(kubectl("get", "ns", "-o", "json"))["items"]
+    )
+    wanted = sum(SUBNET_ANNOTATION not in metadata.get("annotations", {}) for metadata in listed)
     wanted += 3  # The nodes' network, the Services', and pod-net.
     connected = {
         "name": "k8s-neutron-router",
@@ -134,15 +137,15 @@ def await_networks(timeout: float = 240) -> None:
     }
 
     def are_all_connected() -> bool:
-        spare = {each["id"] for each in neutron.find("network", name="k8s-neutron-spare")}
+        spare = {network["id"] for network in neutron.find("network", name="k8s-neutron-spare")}
         ports = neutron.find("port", **connected)
-        return sum(each["network_id"] not in spare for each in ports) >= wanted
+        return sum(port["network_id"] not in spare for port in ports) >= wanted
 
     wait_for("the namespaces' networks", are_all_connected, timeout, timeout / 600)
 
 
 def _configure() -> None:
-    kubectl("apply", *(f"-f={CHECKOUT}/etc/kubernetes/{each}.yaml" for each in _MANIFESTS))
+    kubectl("apply", *(f"-f={CHECKOUT}/etc/kubernetes/{manifest}.yaml" for manifest in _MANIFESTS))
     controller = _kubernetes_access("ctl", "controller") + (
         f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
@@ -152,7 +155,7 @@ def _configure() -> None:
         f"[extra_interfaces]\nsubnets = {POD_NETWORK}\n\n"
     )
     write(on_disk("ctl", _CONFIG), controller, 0o600)
-    flags = [*(f"--pool={each}" for each in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
+    flags = [*(f"--pool={pool}" for pool in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]
     networks = hosts.on("ctl", _BIN / "k8s-neutron", "bootstrap", *flags)
     write(on_disk("ctl", _CONFIG), controller + networks, 0o600)
     ports = f"[health_server]\nport = {HEALTH_PORTS['standby']}\n"
@@ -185,9 +188,9 @@ def configure_node(node: str, settings: str, *flags: str) -> None:
 def _route_ipv6_back(router: Json) -> None:
     """The part of the external network's operator. Neutron has no SNAT for IPv6."""
     addresses = (
-        each["ip_address"] for each in router["external_gateway_info"]["external_fixed_ips"]
+        fixed_ip["ip_address"] for fixed_ip in router["external_gateway_info"]["external_fixed_ips"]
     )
-    (hop,) = (each for each in addresses if ":" in each)
+    (hop,) = (address for address in addresses if ":" in address)
     for cidr in (POOLS[1], POD_NETWORK_RANGES[1]):
         hosts.on("outside", "ip", "route", "replace", cidr, "via", hop)
 

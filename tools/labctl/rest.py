@@ -36,6 +36,8 @@ def _token() -> str:
 
 
 class Api:
+    """A client for one OpenStack API, with the admin's token."""
+
     def __init__(self, root: str) -> None:
         self._root = root
 

@@ -33,7 +33,7 @@ def seed_identity() -> None:
     keystone.create("role", name="load-balancer_member")
     # "service" is what lets a non-admin bind a port to a host.
     ours, demo = (
-        keystone.create("project", name=e, domain_id="default") for e in (PROJECT, "demo")
+        keystone.create("project", name=name, domain_id="default") for name in (PROJECT, "demo")
     )
     _user(ours["id"], CONTROLLER_USER, "member", "service", "load-balancer_member")
     _user(ours["id"], MEMBER_USER, "member", "load-balancer_member")

@@ -10,6 +10,8 @@ from .shell import LabError, Word, wait_for
 
 @dataclass(frozen=True)
 class Service:
+    """A program that the lab runs on one of its hosts, with a check that it is ready."""
+
     name: str
     host: str
     argv: Sequence[Word]

@@ -14,7 +14,7 @@ _STARTED = time.monotonic()
 
 
 class LabError(Exception):
-    """Ends the command with a message instead of a traceback."""
+    """A failure that ends the command with a message instead of a traceback."""
 
 
 def step(text: str) -> None:

@@ -56,8 +56,8 @@ def delete(name: str) -> None:
 
 def first_address(port: Json) -> str:
     """IPv4, if it has one."""
-    addresses: list[str] = [each["ip_address"] for each in port["fixed_ips"]]
-    return min(addresses, key=lambda each: ":" in each)
+    addresses: list[str] = [fixed_ip["ip_address"] for fixed_ip in port["fixed_ips"]]
+    return min(addresses, key=lambda address: ":" in address)
 
 
 def tap_name(port: Json) -> str:
@@ -74,7 +74,7 @@ def _recorded_port(name: str) -> Json | None:
 def _network(name: str) -> Json:
     found = neutron.find("network", name=name) or neutron.find("network", id=name)
     if len(found) != 1:
-        known = ", ".join(each["name"] or each["id"] for each in neutron.find("network"))
+        known = ", ".join(network["name"] or network["id"] for network in neutron.find("network"))
         raise LabError(f"{len(found)} networks are called {name}. There are: {known}.")
     if not found[0]["subnets"]:
         raise LabError(f"The network {name} has no subnet to give a VM an address.")

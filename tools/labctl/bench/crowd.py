@@ -57,5 +57,5 @@ def _add_service(number: int) -> str:
 
 
 def _with_members() -> int:
-    ours = (each for each in octavia.find("pool") if "bench-0/" in each["name"])
-    return sum(each["provisioning_status"] == "ACTIVE" and bool(each["members"]) for each in ours)
+    ours = (pool for pool in octavia.find("pool") if "bench-0/" in pool["name"])
+    return sum(pool["provisioning_status"] == "ACTIVE" and bool(pool["members"]) for pool in ours)

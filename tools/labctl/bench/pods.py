@@ -99,9 +99,9 @@ def await_running(names: Sequence[str], namespace: str) -> list[Json]:
 def delete_pods(prefix: str = "") -> None:
     def paths() -> list[str]:
         listed = (kube_api.call("GET", "pods", labelSelector=LABEL) or {})["items"]
-        found = (each["metadata"] for each in listed)
-        ours = (each for each in found if each["name"].startswith(f"bench-{prefix}"))
-        return [f"namespaces/{each['namespace']}/pods/{each['name']}" for each in ours]
+        found = (pod["metadata"] for pod in listed)
+        ours = (metadata for metadata in found if metadata["name"].startswith(f"bench-{prefix}"))
+        return [f"namespaces/{metadata['namespace']}/pods/{metadata['name']}" for metadata in ours]
 
     for path in paths():
         kube_api.call("DELETE", path)
@@ -145,8 +145,10 @@ def _ticks() -> tuple[int, int]:
 
 
 def _leftovers() -> list[str]:
-    found = (each for kind in ("port", "network") for each in neutron.find(kind, fields="name"))
-    return [each["name"] for each in found if re.search("(/|-ns-)bench", each["name"])]
+    found = (
+        resource for kind in ("port", "network") for resource in neutron.find(kind, fields="name")
+    )
+    return [resource["name"] for resource in found if re.search("(/|-ns-)bench", resource["name"])]
 
 
 def _answered(name: str, namespace: str) -> float:

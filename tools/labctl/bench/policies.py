@@ -23,8 +23,8 @@ def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
     """The pods are in the namespace default, and listen on port 8080. The client is there too."""
     step(f"Making, editing and deleting a policy on {len(pods)} pods, {_ROUNDS} times")
     change = {"metadata": {"labels": {"guarded": "yes"}}}
-    found = (kube_api.call("PATCH", f"namespaces/default/pods/{each}", change) for each in pods)
-    addresses = [each["status"]["podIP"] for each in found if each]
+    found = (kube_api.call("PATCH", f"namespaces/default/pods/{name}", change) for name in pods)
+    addresses = [pod["status"]["podIP"] for pod in found if pod]
     first, second = f"{_POLICIES}/bench-first", f"{_POLICIES}/bench-second"
     times: dict[str, list[float]] = {}
     with ThreadPoolExecutor(len(pods), initializer=partial(hosts.join_network, client)) as probers:
@@ -42,19 +42,19 @@ def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
                 timed("one more policy", True, "POST", _POLICIES, body=_policy("second", 8080))
                 timed("edited policy", False, "PATCH", second, body=_policy("second", 2))
                 kube_api.call("DELETE", second)
-                wait_for("its group to go", lambda: not any("second" in e for e in _groups()))
+                wait_for("its group to go", lambda: not any("second" in name for name in _groups()))
                 timed("last policy deleted", True, "DELETE", first)
                 wait_for("the groups to go", lambda: not any(_groups()))
                 times.setdefault("the ports' updates alone", []).append(_update_ports(pods))
         finally:
-            for each in (first, second):
-                kube_api.call("DELETE", each)
+            for policy_path in (first, second):
+                kube_api.call("DELETE", policy_path)
     return times
 
 
 def _update_ports(pods: Sequence[str]) -> float:
     """What Neutron needs for any change of these ports' groups, two at a time."""
-    ports = [neutron.find("port", name=f"default/{each}")[0] for each in pods]
+    ports = [neutron.find("port", name=f"default/{name}")[0] for name in pods]
     (extra,) = neutron.find("security_group", name=VM_GROUP)
 
     def update(more: list[str], port: Json) -> None:
@@ -77,7 +77,7 @@ def _policy(name: str, port: int) -> Json:
 
 def _groups() -> Iterator[str]:
     groups = neutron.find("security_group")
-    return (each["name"] for each in groups if "purpose=policy" in each["description"])
+    return (group["name"] for group in groups if "purpose=policy" in group["description"])
 
 
 def _await_change(is_open: bool, address: str) -> float:

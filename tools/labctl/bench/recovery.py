@@ -37,7 +37,7 @@ def measure_takeover() -> None:
 
 
 def measure_drift() -> None:
-    """Each damage comes just after a sweep, which is the worst moment."""
+    """Each damage comes just after a resync, which is the worst moment."""
     try:
         with ovn.without_flow_cache(), Probes(stage.build()) as probes:
             timed = partial(_time_repair, probes)
@@ -48,14 +48,16 @@ def measure_drift() -> None:
             timed("a set's addresses deleted", _empty_sets)
             for network in (f"ns-{stage.NAMESPACE}", "services"):
                 timed(f"the router taken off {network}", partial(_disconnect, network))
-            timed("a member deleted", lambda: damage.delete_member(_balancer()))
-            timed("every part disabled", lambda: damage.disable_parts(_balancer()))
-            timed("a load balancer disabled", lambda: damage.disable_balancer(_balancer()))
+            timed("a member deleted", lambda: damage.delete_member(_load_balancer()))
+            timed("every part disabled", lambda: damage.disable_parts(_load_balancer()))
+            timed(
+                "a load balancer disabled", lambda: damage.disable_load_balancer(_load_balancer())
+            )
             exposed = {"spec": {"type": "LoadBalancer"}}
             kube_api.call("PATCH", f"namespaces/{stage.NAMESPACE}/services/server", exposed)
-            timed("a floating IP deleted", lambda: damage.delete_floating_ip(_balancer()))
-            timed("a VIP port deleted", lambda: damage.delete_vip_port(_balancer()))
-            timed("a load balancer deleted", lambda: damage.delete_balancer(_balancer()))
+            timed("a floating IP deleted", lambda: damage.delete_floating_ip(_load_balancer()))
+            timed("a VIP port deleted", lambda: damage.delete_vip_port(_load_balancer()))
+            timed("a load balancer deleted", lambda: damage.delete_load_balancer(_load_balancer()))
     finally:
         stage.clear()
 
@@ -63,10 +65,10 @@ def measure_drift() -> None:
 def _time_repair(probes: Probes, title: str, act: Callable[[], object]) -> None:
     """Until the API shows all that it did before, and a connection through the Service works."""
     step(title)
-    wait_for("rest", lambda: not audit.flaws(controllers=["controller"]), 120, 1)
+    wait_for("rest", lambda: not audit.problems(controllers=["controller"]), 120, 1)
     shape = partial(_shape, with_warm_ports="warm" in title)  # Pools shrink by themselves too.
-    before, sweeps = shape(), _sweeps()
-    wait_for("a sweep", lambda: _sweeps() > sweeps, 120, 0.2)
+    before, resyncs = shape(), _resyncs()
+    wait_for("a resync", lambda: _resyncs() > resyncs, 120, 0.2)
     time.sleep(1)  # For that of the Services, which follows.
     began = time.monotonic()
     act()
@@ -80,19 +82,26 @@ def _time_repair(probes: Probes, title: str, act: Callable[[], object]) -> None:
 def _shape(with_warm_ports: bool) -> list[str]:
     """What is ours, without the ids that a repair changes."""
     ports, found = neutron.find("port"), list[object]()
-    ports = [each for each in ports if with_warm_ports or "-warm-" not in each["name"]]
-    found += [(e["name"], len(e["security_groups"])) for e in ports if "-lb-" not in e["name"]]
-    found += [sum("-lb-" in each["name"] for each in ports)]
-    found += [(e["name"], len(e["security_group_rules"])) for e in neutron.find("security_group")]
-    found += [sorted(each["addresses"]) for each in neutron.find("address_group")]
-    found += [bool(each["port_id"]) for each in neutron.find("floatingip")]
-    for balancer in octavia.find("loadbalancer", name=f"{stage.NAMESPACE}/server"):
-        parts = [balancer]
+    ports = [port for port in ports if with_warm_ports or "-warm-" not in port["name"]]
+    found += [
+        (port["name"], len(port["security_groups"])) for port in ports if "-lb-" not in port["name"]
+    ]
+    found += [sum("-lb-" in port["name"] for port in ports)]
+    found += [
+        (group["name"], len(group["security_group_rules"]))
+        for group in neutron.find("security_group")
+    ]
+    found += [sorted(group["addresses"]) for group in neutron.find("address_group")]
+    found += [bool(floating_ip["port_id"]) for floating_ip in neutron.find("floatingip")]
+    for load_balancer in octavia.find("loadbalancer", name=f"{stage.NAMESPACE}/server"):
+        parts = [load_balancer]
         for kind in ("listener", "pool"):
-            parts += octavia.find(kind, loadbalancer_id=balancer["id"])
-        for pool in balancer["pools"] if balancer["provisioning_status"] == "ACTIVE" else ():
+            parts += octavia.find(kind, loadbalancer_id=load_balancer["id"])
+        for pool in (
+            load_balancer["pools"] if load_balancer["provisioning_status"] == "ACTIVE" else ()
+        ):
             parts += octavia.call("GET", f"pools/{pool['id']}/members")["members"]
-        found += [(each["provisioning_status"], each["admin_state_up"]) for each in parts]
+        found += [(part["provisioning_status"], part["admin_state_up"]) for part in parts]
     return sorted(map(str, found))
 
 
@@ -101,16 +110,16 @@ def _is_at_work(name: str) -> bool:
     return "k8s_neutron_queue_depth{" in audit.metrics_of(name) and answers(url)()
 
 
-def _sweeps() -> float:
-    """Each has every Node checked."""
+def _resyncs() -> float:
+    """Return a count that grows with each resync, since each reconciles every Node."""
     lines = audit.metrics_of("controller").splitlines()
-    passes = (
-        each for each in lines if each.startswith('k8s_neutron_reconciles_total{handler="node"')
+    reconciles = (
+        line for line in lines if line.startswith('k8s_neutron_reconciles_total{handler="node"')
     )
-    return sum(float(each.split()[-1]) for each in passes)
+    return sum(float(line.split()[-1]) for line in reconciles)
 
 
-def _balancer() -> Json:
+def _load_balancer() -> Json:
     return octavia.find("loadbalancer", name=f"{stage.NAMESPACE}/server")[0]
 
 
@@ -123,14 +132,14 @@ def _strip_port() -> None:
         neutron.find("port", name=_SERVER),
         neutron.find("security_group", name=_POLICY),
     )
-    others = [each for each in port["security_groups"] if each != group["id"]]
+    others = [group_id for group_id in port["security_groups"] if group_id != group["id"]]
     neutron.call("PUT", f"ports/{port['id']}", {"port": {"security_groups": others}})
 
 
 def _empty_sets() -> None:
-    for each in neutron.find("address_group"):
-        path = f"address-groups/{each['id']}/remove_addresses"
-        neutron.call("PUT", path, {"addresses": each["addresses"]})
+    for address_group in neutron.find("address_group"):
+        path = f"address-groups/{address_group['id']}/remove_addresses"
+        neutron.call("PUT", path, {"addresses": address_group["addresses"]})
 
 
 def _disconnect(name: str) -> None:

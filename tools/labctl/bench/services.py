@@ -46,7 +46,7 @@ def measure(client: str, node: str, pods: Sequence[str]) -> dict[str, list[float
                     timed(f"{count} endpoints added at once", act, backends, count)
                 kube_api.call("DELETE", f"{_SERVICES}/{name}")
                 _choose([extra], None)
-                wait_for("the load balancer to go", lambda: not _balancers(), _PATIENCE, 0.5)
+                wait_for("the load balancer to go", lambda: not _load_balancers(), _PATIENCE, 0.5)
     return times
 
 
@@ -67,14 +67,16 @@ def _choose(pods: Sequence[str], value: str | None) -> None:
         kube_api.call("PATCH", f"namespaces/default/pods/{pod}", change)
 
 
-def _balancers() -> list[str]:
-    return [each["id"] for each in octavia.find("loadbalancer") if "/bench-" in each["name"]]
+def _load_balancers() -> list[str]:
+    return [found["id"] for found in octavia.find("loadbalancer") if "/bench-" in found["name"]]
 
 
 def _await_rest(members: int | None = None) -> None:
     def statuses() -> Iterator[str]:
-        for each in _balancers():
-            tree = octavia.call("GET", f"loadbalancers/{each}/status")["statuses"]["loadbalancer"]
+        for found_id in _load_balancers():
+            tree = octavia.call("GET", f"loadbalancers/{found_id}/status")["statuses"][
+                "loadbalancer"
+            ]
             pools = [pool for listener in tree["listeners"] for pool in listener["pools"]]
             found = [member for pool in pools for member in pool["members"]]
             yield from (part["provisioning_status"] for part in (tree, *pools, *found))

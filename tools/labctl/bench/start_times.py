@@ -34,7 +34,7 @@ def measure(networks: Sequence[str]) -> None:
     finally:
         peers.switch(peers.OURS)
     for name in times:
-        pods.report({f"{name}, {title}": each for title, each in times[name].items()})
+        pods.report({f"{name}, {title}": seconds for title, seconds in times[name].items()})
     if len(times) == len(peers.NAMES):
         _compare(times)
 
@@ -65,7 +65,7 @@ def _with_ours() -> Times:
 def _warm_ports(namespace: str) -> int:
     (network,) = neutron.find("network", name=f"k8s-neutron-ns-{namespace}")
     ports = neutron.find("port", network_id=network["id"], status="ACTIVE", fields="name")
-    return sum(each["name"].startswith("k8s-neutron-warm-") for each in ports)
+    return sum(port["name"].startswith("k8s-neutron-warm-") for port in ports)
 
 
 def first_pod(namespace: str, node: str, probe: str, rests: bool = True) -> float:
@@ -97,7 +97,7 @@ def _burst(probe: str, namespace: str) -> list[float]:
 
 def _compare(times: Mapping[str, Times]) -> None:
     bridge, kuryr, ours = (
-        {title: statistics.median(each) for title, each in times[name].items()}
+        {title: statistics.median(seconds) for title, seconds in times[name].items()}
         for name in peers.NAMES
     )
     for title, theirs in ((ONE, ONE), (WARM, "burst of 30"), (COLD, "burst of 30")):

@@ -15,17 +15,19 @@ from .churn import Churn
 from .faults import OURS, Faults
 from .probes import Probes
 
-_SECONDS_TO_CONVERGE = 600  # Neutron mends what its own crash has left every 5 minutes.
+_SECONDS_TO_CONVERGE = 600  # Neutron repairs what its own crash has left every 5 minutes.
 
 
 @dataclass
 class Report:
+    """The figures of one run, and the problems that make it a failure."""
+
     figures: dict[str, object] = field(default_factory=dict)
-    flaws: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
         lines = [f"{name}: {value}" for name, value in self.figures.items()]
-        return "\n".join([*lines, *(f"FLAW: {each}" for each in self.flaws)])
+        return "\n".join([*lines, *(f"PROBLEM: {problem}" for problem in self.problems)])
 
 
 def run(seed: int, count: int, targets: Sequence[str]) -> Report:
@@ -42,7 +44,7 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
         step("Deleting everything")
         stage.clear()
         report.figures["seconds to clean up"] = _converge(report, faults, administrator)
-    lost = [each for each in probes.lost if not faults.excuses(each)]
+    lost = [loss for loss in probes.lost if not faults.excuses(loss)]
     report.figures |= {
         "faults": f"{faults.done.total()} {dict(sorted(faults.done.items()))}",
         "changes to the cluster": churn.changes,
@@ -53,10 +55,12 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
         "forbidden packets that arrived": len(probes.intruders),
         "load balancers that Octavia's crash left in PENDING": len(administrator.failed),
     }
-    report.flaws += [f"lost at {each}" for each in Counter(map(faults.moment, lost)).items()]
-    report.flaws += [f"{each} got in" for each in sorted(set(probes.intruders))]
-    report.flaws += [*probes.flaws, *sorted(churn.duplicates), *faults.deaths]
-    report.flaws += [f"{e} has a traceback" for e in OURS if "Traceback" in _log(e)[len(logs[e]) :]]
+    report.problems += [f"lost at {moment}" for moment in Counter(map(faults.moment, lost)).items()]
+    report.problems += [f"{intruder} got in" for intruder in sorted(set(probes.intruders))]
+    report.problems += [*probes.problems, *sorted(churn.duplicates), *faults.deaths]
+    report.problems += [
+        f"{name} has a traceback" for name in OURS if "Traceback" in _log(name)[len(logs[name]) :]
+    ]
     return report
 
 
@@ -75,15 +79,15 @@ def _converge(report: Report, faults: Faults, administrator: Administrator) -> i
         faults.supervise()
         try:
             administrator.answer_events()
-            flaws = audit.flaws()
+            problems = audit.problems()
         except LabError as error:
-            flaws = [str(error)]
-        if not flaws or time.monotonic() - began > _SECONDS_TO_CONVERGE:
-            report.flaws += flaws
+            problems = [str(error)]
+        if not problems or time.monotonic() - began > _SECONDS_TO_CONVERGE:
+            report.problems += problems
             return round(time.monotonic() - began)
         if time.monotonic() - told_at > 30:
             told_at = time.monotonic()
-            step(f"Not yet: {'; '.join(flaws[:3])}")
+            step(f"Not yet: {'; '.join(problems[:3])}")
         time.sleep(1)
 
 

@@ -15,7 +15,7 @@ from .repeating import repeating
 
 
 class Administrator:
-    """Acts only on what the controller's Events ask for."""
+    """Plays the cloud's administrator, who acts only on what the controller's Events ask for."""
 
     def __init__(self) -> None:
         self.failed: set[str] = set()
@@ -26,10 +26,13 @@ class Administrator:
     def answer_events(self) -> None:
         with contextlib.suppress(LabError):
             events = kube_api.call("GET", "events", fieldSelector="reason=LoadBalancerStuck") or {}
-            said = " ".join(each["message"] for each in events.get("items") or ())
-            for named in set(re.findall(r"load balancer ([0-9a-f-]{36})", said)) - self.failed:
+            messages = " ".join(event["message"] for event in events.get("items") or ())
+            for named in set(re.findall(r"load balancer ([0-9a-f-]{36})", messages)) - self.failed:
                 found = octavia.find("loadbalancer", id=named)
-                if any(each["provisioning_status"].startswith("PENDING") for each in found):
+                if any(
+                    load_balancer["provisioning_status"].startswith("PENDING")
+                    for load_balancer in found
+                ):
                     step(f"Setting the stuck load balancer {named} to ERROR")
                     change = "update octavia.load_balancer set provisioning_status = 'ERROR'"
                     openstack.sql(f"{change} where id = '{uuid.UUID(named)}'")

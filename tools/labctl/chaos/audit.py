@@ -15,7 +15,7 @@ _MARK = re.compile(r"k8s-neutron/1 cluster=\S+ purpose=(\S+)(?: owner=(\S+))?")
 _OF_BOOTSTRAP = ("pods", "nodes", "services", "pool", "router")
 
 
-def flaws(controllers: Iterable[str] = product.HEALTH_PORTS) -> list[str]:
+def problems(controllers: Iterable[str] = product.HEALTH_PORTS) -> list[str]:
     """The cheap looks come first, and the dear ones only once those find nothing."""
     if found := [*_unfinished_objects(), *_unfinished_work(controllers)]:
         return found
@@ -27,11 +27,11 @@ def flaws(controllers: Iterable[str] = product.HEALTH_PORTS) -> list[str]:
 
 
 def _unfinished_objects() -> Iterator[str]:
-    for each in (*items("namespaces"), *items("pods")):
-        if each["metadata"].get("deletionTimestamp"):
-            yield f"{_name(each)} does not go"
-        elif each["status"]["phase"] not in ("Active", "Running"):
-            yield f"{_name(each)} does not start"
+    for item in (*items("namespaces"), *items("pods")):
+        if item["metadata"].get("deletionTimestamp"):
+            yield f"{_name(item)} does not go"
+        elif item["status"]["phase"] not in ("Active", "Running"):
+            yield f"{_name(item)} does not start"
 
 
 def _unfinished_work(controllers: Iterable[str]) -> Iterator[str]:
@@ -45,7 +45,7 @@ def _unfinished_work(controllers: Iterable[str]) -> Iterator[str]:
 
 
 def leaders() -> list[str]:
-    return [each for each in product.HEALTH_PORTS if "\nk8s_neutron_leader 1.0" in metrics_of(each)]
+    return [name for name in product.HEALTH_PORTS if "\nk8s_neutron_leader 1.0" in metrics_of(name)]
 
 
 def metrics_of(controller: str) -> str:
@@ -59,38 +59,45 @@ def metrics_of(controller: str) -> str:
 
 
 class _State:
+    """One listing of the cloud and the cluster. Each method yields the problems of one kind."""
+
     def __init__(self) -> None:
         in_project = {"project_id": project_id(PROJECT)}
         kinds = "port network subnet floatingip security_group address_group".split()
         self._cloud = {kind: neutron.find(kind, **in_project) for kind in kinds}
         self._cloud["loadbalancer"] = octavia.find("loadbalancer", **in_project)
-        self._pods = [each for each in items("pods") if not each["spec"].get("hostNetwork")]
-        self._services = [e for e in items("services") if e["spec"]["clusterIP"] != "None"]
+        self._pods = [pod for pod in items("pods") if not pod["spec"].get("hostNetwork")]
+        self._services = [
+            service for service in items("services") if service["spec"]["clusterIP"] != "None"
+        ]
         objects = (*self._pods, *self._services, *items("nodes"), *items("namespaces"))
-        self._uids = {each["metadata"]["uid"] for each in objects}
+        self._uids = {item["metadata"]["uid"] for item in objects}
 
     def leaks(self) -> Iterator[str]:
         for kind, resources in self._cloud.items():
-            counts = Counter(each["description"] for each in resources)
-            for each in resources:
-                purpose, owner = _mark(each)
+            counts = Counter(resource["description"] for resource in resources)
+            for resource in resources:
+                purpose, owner = _mark(resource)
                 is_single = kind not in ("subnet", "port") or purpose in ("pod", "node")
-                if not self._is_needed(kind, each, purpose, owner):
-                    yield f"leaked: {kind} {each['id']} {each.get('name')} {each['description']}"
-                elif purpose and is_single and counts[each["description"]] > 1:
-                    yield f"a duplicate: {kind} {each['id']} {each['description']}"
+                if not self._is_needed(kind, resource, purpose, owner):
+                    yield (
+                        f"leaked: {kind} {resource['id']} {resource.get('name')} "
+                        f"{resource['description']}"
+                    )
+                elif purpose and is_single and counts[resource["description"]] > 1:
+                    yield f"a duplicate: {kind} {resource['id']} {resource['description']}"
 
     def _is_needed(self, kind: str, resource: Json, purpose: str, owner: str) -> bool:
         if kind == "floatingip" and any("-expires=" in tag for tag in resource["tags"]):
             return not resource["port_id"]  # Its Service went while no controller was watching.
         if kind == "port" and "-lb-" in resource["name"]:
-            return any(each["id"] in resource["name"] for each in self._cloud["loadbalancer"])
+            return any(found["id"] in resource["name"] for found in self._cloud["loadbalancer"])
         if purpose == "router-port":
             return bool(resource["device_id"]) and "pending" not in resource["name"]
         if purpose == "policy":
             users = (*self._cloud["port"], *self._cloud["security_group"])
             has_policies = items("/apis/networking.k8s.io/v1/networkpolicies")
-            is_named = any(resource["id"] in str(each) for each in users if each is not resource)
+            is_named = any(resource["id"] in str(user) for user in users if user is not resource)
             return bool(has_policies) and (is_named or kind == "security_group")
         if purpose == "warm":
             return resource["id"] in str(items("namespaces/k8s-neutron/configmaps"))
@@ -98,42 +105,54 @@ class _State:
 
     def pods(self) -> Iterator[str]:
         for pod in self._pods:
-            addresses = {each["ip"] for each in pod["status"].get("podIPs", ())}
+            addresses = {entry["ip"] for entry in pod["status"].get("podIPs", ())}
             ports = self._of(pod, "port")
-            if [{one["ip_address"] for one in e["fixed_ips"]} for e in ports] != [addresses]:
+            if [{fixed_ip["ip_address"] for fixed_ip in port["fixed_ips"]} for port in ports] != [
+                addresses
+            ]:
                 yield f"{_name(pod)} runs on {addresses}, which its port does not have"
 
     def services(self) -> Iterator[str]:
         slices = items("/apis/discovery.k8s.io/v1/endpointslices")
         for service in self._services:
-            balancers = self._of(service, "loadbalancer")
-            if [each["provisioning_status"] for each in balancers] != ["ACTIVE"]:
+            load_balancers = self._of(service, "loadbalancer")
+            if [found["provisioning_status"] for found in load_balancers] != ["ACTIVE"]:
                 yield f"{_name(service)} has no ACTIVE load balancer"
                 continue
             wanted = _ready_endpoints(service, slices)
-            pools = (f"pools/{each['id']}/members" for each in balancers[0]["pools"])
-            members = [{e["address"] for e in octavia.call("GET", p)["members"]} for p in pools]
+            pools = (f"pools/{pool['id']}/members" for pool in load_balancers[0]["pools"])
+            members = [
+                {member["address"] for member in octavia.call("GET", p)["members"]} for p in pools
+            ]
             if members != [wanted] * len(service["spec"]["ports"]):
                 yield f"{_name(service)} has the members {members}, and not {wanted}"
-            shown = [e["ip"] for e in service["status"]["loadBalancer"].get("ingress", ())]
-            attached = [e for e in self._of(service, "floatingip") if e["port_id"]]
+            shown = [entry["ip"] for entry in service["status"]["loadBalancer"].get("ingress", ())]
+            attached = [
+                floating_ip
+                for floating_ip in self._of(service, "floatingip")
+                if floating_ip["port_id"]
+            ]
             is_owed = service["spec"]["type"] == "LoadBalancer"
-            if shown != [each["floating_ip_address"] for each in attached] or is_owed != bool(
-                shown
-            ):
+            if shown != [
+                floating_ip["floating_ip_address"] for floating_ip in attached
+            ] or is_owed != bool(shown):
                 yield f"{_name(service)} shows {shown}, and has {len(attached)} floating IPs"
 
     def nodes(self) -> Iterator[str]:
         for node in NODES:
-            ports = [e for e in self._cloud["port"] if e["binding:host_id"] == node and _mark(e)[1]]
-            wanted = {f"tap{each['id'][:11]}" for each in ports}
+            ports = [
+                port
+                for port in self._cloud["port"]
+                if port["binding:host_id"] == node and _mark(port)[1]
+            ]
+            wanted = {f"tap{port['id'][:11]}" for port in ports}
             rows = hosts.on(node, "ovs-vsctl", "list-ports", "br-int")
             for kind, text in (("row", rows), ("device", hosts.on(node, "ip", "-o", "link"))):
                 for name in set(re.findall(r"\btap[0-9a-f-]{11}", text)) ^ wanted:
                     if name in wanted or not self._is_a_vms(name):
                         yield f"{node} {'lacks' if name in wanted else 'keeps'} the {kind} {name}"
             records = len(list(on_disk(node, "/var/lib/k8s-neutron").rglob("*.json")))
-            if records != sum(_mark(each)[0] == "pod" for each in ports):
+            if records != sum(_mark(port)[0] == "pod" for port in ports):
                 yield f"{node} has {records} records"
 
     def silent_pods(self) -> Iterator[str]:
@@ -145,10 +164,14 @@ class _State:
 
     def _is_a_vms(self, device: str) -> bool:
         found = neutron.find("port", device_owner="compute:nova")
-        return any(device == f"tap{each['id'][:11]}" for each in found)
+        return any(device == f"tap{port['id'][:11]}" for port in found)
 
     def _of(self, owner: Json, kind: str) -> list[Json]:
-        return [each for each in self._cloud[kind] if _mark(each)[1] == owner["metadata"]["uid"]]
+        return [
+            resource
+            for resource in self._cloud[kind]
+            if _mark(resource)[1] == owner["metadata"]["uid"]
+        ]
 
 
 def _ready_endpoints(service: Json, slices: list[Json]) -> set[str]:
@@ -157,9 +180,14 @@ def _ready_endpoints(service: Json, slices: list[Json]) -> set[str]:
         return f"{metadata['namespace']}/{name}" == _name(service)
 
     endpoints = (
-        one for each in slices if is_its(each["metadata"]) for one in each["endpoints"] or ()
+        endpoint
+        for endpoint_slice in slices
+        if is_its(endpoint_slice["metadata"])
+        for endpoint in endpoint_slice["endpoints"] or ()
     )
-    return {each["addresses"][0] for each in endpoints if each["conditions"].get("ready")}
+    return {
+        endpoint["addresses"][0] for endpoint in endpoints if endpoint["conditions"].get("ready")
+    }
 
 
 def _mark(resource: Json) -> tuple[str, str]:
@@ -168,4 +196,4 @@ def _mark(resource: Json) -> tuple[str, str]:
 
 
 def _name(found: Json) -> str:
-    return "/".join(filter(None, (found["metadata"].get(each) for each in ("namespace", "name"))))
+    return "/".join(filter(None, (found["metadata"].get(field) for field in ("namespace", "name"))))

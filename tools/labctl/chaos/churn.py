@@ -24,6 +24,8 @@ _KNOCKING = (
 
 
 class Churn:
+    """Changes the cluster at random, and records any address that two pods have at once."""
+
     def __init__(self, chance: random.Random) -> None:
         self._chance = chance
         self._names = (f"{_CHURNED}-{number}" for number in itertools.count())
@@ -80,26 +82,32 @@ class Churn:
 
     def _deletes(self, kind: str, everything: list[Json], collection: str) -> bool:
         """The more there are, the likelier. Tells whether it has."""
-        ours = [each for each in everything if each["metadata"]["name"].startswith(_CHURNED)]
+        ours = [item for item in everything if item["metadata"]["name"].startswith(_CHURNED)]
         if self._chance.random() >= (len(ours) / _MOST[kind]) ** 2:
             return False
-        for each in self._one_of(ours):
-            kube_api.call("DELETE", _path(collection, each))
+        for item in self._one_of(ours):
+            kube_api.call("DELETE", _path(collection, item))
         return True
 
     def _a_namespace(self) -> str:
         listed = self._one_of(stage.items("namespaces", stage.LABEL))
-        return self._chance.choice([stage.NAMESPACE, *(e["metadata"]["name"] for e in listed)])
+        return self._chance.choice(
+            [stage.NAMESPACE, *(item["metadata"]["name"] for item in listed)]
+        )
 
     def _one_of(self, objects: list[Json]) -> list[Json]:
-        living = [each for each in objects if not each["metadata"].get("deletionTimestamp")]
+        living = [item for item in objects if not item["metadata"].get("deletionTimestamp")]
         return self._chance.sample(living, min(1, len(living)))
 
     def _note_duplicates(self, pods: list[Json]) -> None:
-        running = (e for e in pods if e["status"].get("phase") == "Running")
-        on_ports = (each for each in running if not each["spec"].get("hostNetwork"))
-        counts = Counter(one["ip"] for each in on_ports for one in each["status"].get("podIPs", ()))
-        self.duplicates |= {f"two pods have had {each}" for each in counts if counts[each] > 1}
+        running = (pod for pod in pods if pod["status"].get("phase") == "Running")
+        on_ports = (pod for pod in running if not pod["spec"].get("hostNetwork"))
+        counts = Counter(
+            entry["ip"] for pod in on_ports for entry in pod["status"].get("podIPs", ())
+        )
+        self.duplicates |= {
+            f"two pods have had {address}" for address in counts if counts[address] > 1
+        }
 
 
 def _path(collection: str, found: Json) -> str:

@@ -6,9 +6,9 @@ from ..rest import Json, neutron, octavia
 from ..shell import LabError, wait_for
 
 
-def disable_parts(balancer: Json) -> None:
+def disable_parts(load_balancer: Json) -> None:
     """A member, its pool and a listener."""
-    pool, listener = balancer["pools"][0]["id"], balancer["listeners"][0]["id"]
+    pool, listener = load_balancer["pools"][0]["id"], load_balancer["listeners"][0]["id"]
     member = octavia.call("GET", f"pools/{pool}/members")["members"][0]["id"]
     for path in (
         f"pools/{pool}/members/{member}",
@@ -19,25 +19,27 @@ def disable_parts(balancer: Json) -> None:
         _insist("PUT", path, {kind: {"admin_state_up": False}})
 
 
-def disable_balancer(balancer: Json) -> None:
-    _insist("PUT", f"loadbalancers/{balancer['id']}", {"loadbalancer": {"admin_state_up": False}})
+def disable_load_balancer(load_balancer: Json) -> None:
+    _insist(
+        "PUT", f"loadbalancers/{load_balancer['id']}", {"loadbalancer": {"admin_state_up": False}}
+    )
 
 
-def delete_member(balancer: Json) -> None:
-    members = f"pools/{balancer['pools'][0]['id']}/members"
+def delete_member(load_balancer: Json) -> None:
+    members = f"pools/{load_balancer['pools'][0]['id']}/members"
     _insist("DELETE", f"{members}/{octavia.call('GET', members)['members'][0]['id']}")
 
 
-def delete_balancer(balancer: Json) -> None:
-    _insist("DELETE", f"loadbalancers/{balancer['id']}?cascade=true")
+def delete_load_balancer(load_balancer: Json) -> None:
+    _insist("DELETE", f"loadbalancers/{load_balancer['id']}?cascade=true")
 
 
-def delete_vip_port(balancer: Json) -> None:
-    neutron.call("DELETE", f"ports/{balancer['vip_port_id']}")
+def delete_vip_port(load_balancer: Json) -> None:
+    neutron.call("DELETE", f"ports/{load_balancer['vip_port_id']}")
 
 
-def delete_floating_ip(balancer: Json) -> None:
-    (floating,) = neutron.find("floatingip", port_id=balancer["vip_port_id"])
+def delete_floating_ip(load_balancer: Json) -> None:
+    (floating,) = neutron.find("floatingip", port_id=load_balancer["vip_port_id"])
     neutron.call("DELETE", f"floatingips/{floating['id']}")
 
 

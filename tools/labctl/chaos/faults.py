@@ -16,7 +16,7 @@ from ..layout import NODES
 from ..shell import step, together, wait_for
 from .repeating import repeating
 
-OURS = tuple(each.name for each in (product.STANDBY, *product.SERVICES))
+OURS = tuple(service.name for service in (product.STANDBY, *product.SERVICES))
 _DATAPATH = tuple(f"{part}-{node}" for node in NODES for part in ("ovs", "ovsdb", "ovn-controller"))
 _KUBELETS = tuple(f"kubelet-{node}" for node in NODES)
 _APIS = ("neutron", "octavia-api", "keystone", "apiserver")
@@ -31,13 +31,15 @@ _LOST_LEASE = "has had the Lease since this one"
 
 
 class _Fault(NamedTuple):
+    """Which program fails, in which way, and for how long."""
+
     name: str
     how: str
     seconds: float
 
 
 class Faults:
-    """Ours and the others fail side by side, each one at a time."""
+    """Makes k8s-neutron's programs and the others fail side by side, one of each at a time."""
 
     def __init__(self, chance: random.Random, targets: Sequence[str]) -> None:
         self._chance = chance
@@ -50,39 +52,46 @@ class Faults:
         self.deaths: list[str] = []
 
     def inflict(self, count: int) -> None:
-        lanes = [[e for e in self._targets if (e in OURS) == is_ours] for is_ours in (True, False)]
+        lanes = [
+            [target for target in self._targets if (target in OURS) == is_ours]
+            for is_ours in (True, False)
+        ]
         lanes = list(filter(None, lanes))
         shares = (len(range(place, count, len(lanes))) for place in range(len(lanes)))
         plans = [self._plan(lane, share) for lane, share in zip(lanes, shares, strict=True)]
         with repeating(self.supervise, 1):
-            together(*(partial(self._follow, each) for each in plans))
+            together(*(partial(self._follow, plan) for plan in plans))
 
     def supervise(self) -> None:
         """Only a controller that has lost its Lease may end by itself."""
         for service in (product.STANDBY, *lifecycle.services()):
             with self._lock:
                 if service.name not in self._down and not process.pid(service.name):
-                    said = process.log_file(service.name).read_text(errors="replace")[-300:]
-                    if service.name in OURS and _LOST_LEASE not in said:
-                        self.deaths.append(f"{service.name} has ended: {said}")
+                    output = process.log_file(service.name).read_text(errors="replace")[-300:]
+                    if service.name in OURS and _LOST_LEASE not in output:
+                        self.deaths.append(f"{service.name} has ended: {output}")
                     step(f"{service.name} has ended, and is started again")
                     service.launch()
 
     def excuses(self, moment: float) -> bool:
         """Whether a node's OVS, or the program that fills it, was down or not yet at work."""
-        spans = (each[:2] for each in self._spans if each[2].name in _DATAPATH)
+        spans = (span[:2] for span in self._spans if span[2].name in _DATAPATH)
         return any(start - _SECONDS_IN_FLIGHT <= moment <= end for start, end in spans)
 
     def moment(self, when: float) -> str:
         """With the faults around it."""
-        near = (f"{e.how} {e.name}" for start, end, e in self._spans if start <= when <= end + 5)
+        near = (
+            f"{fault.how} {fault.name}"
+            for start, end, fault in self._spans
+            if start <= when <= end + 5
+        )
         return f"{when - self._began:.0f} s ({', '.join(near)})"
 
     def _plan(self, lane: Sequence[str], count: int) -> list[_Fault]:
         """Each has its turn before any has another, but for the APIs, which get two."""
         chance, names, plan = self._chance, list[str](), []
         while len(names) < count:
-            deck = [*lane, *(each for each in lane if each in _APIS)]
+            deck = [*lane, *(target for target in lane if target in _APIS)]
             names += chance.sample(deck, len(deck))
         for name in names[:count]:
             how = chance.choice(
@@ -114,7 +123,7 @@ class Faults:
     def _end(self, fault: _Fault) -> None:
         services = lifecycle.named(fault.name)
         with self._lock:
-            self._down.update(each.name for each in services)
+            self._down.update(service.name for service in services)
         try:
             for service in reversed(services):
                 (process.stop if fault.how == "stop" else process.kill)(service.name)
@@ -124,7 +133,7 @@ class Faults:
                 # Ours may wait for an API that the other lane has taken away.
                 service.launch() if service.name in OURS else service.start()
             with self._lock:
-                self._down.difference_update(each.name for each in services)
+                self._down.difference_update(service.name for service in services)
         if fault.name in _DATAPATH:
             _await_flows(fault.name.rpartition("-")[2])
 
@@ -143,8 +152,8 @@ def _await_flows(node: str) -> None:
 
     def is_filled() -> bool:
         time.sleep(1)
-        said = hosts.on(node, "ovs-ofctl", "-O", "OpenFlow15", "dump-aggregate", "br-int")
-        counts.append(int(said.rpartition("flow_count=")[2]))
+        output = hosts.on(node, "ovs-ofctl", "-O", "OpenFlow15", "dump-aggregate", "br-int")
+        counts.append(int(output.rpartition("flow_count=")[2]))
         return min(counts[-3:]) > 100
 
     wait_for(f"the flows of {node}", is_filled)

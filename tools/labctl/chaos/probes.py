@@ -20,7 +20,10 @@ _KINDS = (socket.SOCK_DGRAM, socket.SOCK_STREAM)
 
 
 class Probes:
-    """Four of five are a datagram, which is never sent again, so each lost packet shows."""
+    """Sends traffic throughout a run, and records what is lost or wrongly admitted.
+
+    Four of five probes are a datagram, which is never sent again, so each lost packet shows.
+    """
 
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
@@ -33,7 +36,7 @@ class Probes:
         self.last_answered = 0.0  # When that began.
         self.lost: list[float] = []  # When each began.
         self.intruders: list[str] = []
-        self.flaws: list[str] = []
+        self.problems: list[str] = []
 
     def __enter__(self) -> "Probes":
         self._stack.callback(self._close)
@@ -57,7 +60,7 @@ class Probes:
             self._probing.close()
             self._drain(_SECONDS_FOR_ANSWER)
             if not self._is_in_order():
-                self.flaws.append(
+                self.problems.append(
                     "in the end, a friend's packet does not reach the strangers' port"
                 )
 
@@ -103,7 +106,7 @@ class Probes:
         self._give_up_on(float("inf"))
 
     def _give_up_on(self, begun_before: float) -> None:
-        for client in [each for each, began in self._open.items() if began < begun_before]:
+        for client in [probe for probe, began in self._open.items() if began < begun_before]:
             self._end(client, is_answered=False)
 
     def _hear(self, client: socket.socket) -> None:
@@ -149,5 +152,5 @@ class Probes:
             if isinstance(key.fileobj, socket.socket):
                 key.fileobj.close()
         self._selector.close()
-        for each in self._threads.values():
-            each.shutdown()
+        for thread in self._threads.values():
+            thread.shutdown()

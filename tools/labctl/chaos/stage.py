@@ -20,6 +20,8 @@ IDLE = 'trap "exit 0" TERM; sleep 7200 & wait'
 
 @dataclass(frozen=True)
 class Stage:
+    """The Service and the three pods that the probes use."""
+
     address: str  # The cluster IP.
     server: Path  # Each is a network namespace.
     friend: Path
@@ -37,7 +39,7 @@ def more_quota() -> Iterator[None]:
         yield
     finally:
         neutron.call(
-            "PUT", path, {"quota": {each: usual[each] for each in kinds} | {"force": True}}
+            "PUT", path, {"quota": {kind: usual[kind] for kind in kinds} | {"force": True}}
         )
 
 
@@ -60,13 +62,15 @@ def build() -> Stage:
     always = {"publishNotReadyAddresses": True}
     service = add_service(NAMESPACE, "server", {"role": "server"}, ports, **always)
     wait_for("the pods", lambda: all(_netns(f"chaos-{role}") for role in nodes))
-    return Stage(service["spec"]["clusterIP"], *(_netns(f"chaos-{e}") or Path() for e in nodes))
+    return Stage(
+        service["spec"]["clusterIP"], *(_netns(f"chaos-{node}") or Path() for node in nodes)
+    )
 
 
 def clear() -> None:
-    for each in items("namespaces", LABEL):
-        if not each["metadata"].get("deletionTimestamp"):
-            name = each["metadata"]["name"]
+    for namespace in items("namespaces", LABEL):
+        if not namespace["metadata"].get("deletionTimestamp"):
+            name = namespace["metadata"]["name"]
             kube_api.call("DELETE", f"namespaces/{name}/pods")  # Kubernetes would wait 5 s.
             kube_api.call("DELETE", f"namespaces/{name}")
 

@@ -28,8 +28,10 @@ def write(path, content):
 
 
 class Agent:
-    def __init__(self, balancer):
-        self._port = balancer.vip.port_id
+    """Stands in for the REST client of one amphora's agent."""
+
+    def __init__(self, load_balancer):
+        self._port = load_balancer.vip.port_id
         self._config = FOLDER / self._port / "haproxy.cfg"
 
     def get_api_version(self, *_, **__):
@@ -45,13 +47,13 @@ class Agent:
     def get_cert_md5sum(self, *_, **__):
         return None
 
-    def upload_cert_pem(self, amphora, balancer_id, name, pem):
-        write(CERTIFICATES / balancer_id / name, pem)
+    def upload_cert_pem(self, amphora, load_balancer_id, name, pem):
+        write(CERTIFICATES / load_balancer_id / name, pem)
 
-    def delete_cert_pem(self, amphora, balancer_id, name):
-        (CERTIFICATES / balancer_id / name).unlink(missing_ok=True)
+    def delete_cert_pem(self, amphora, load_balancer_id, name):
+        (CERTIFICATES / load_balancer_id / name).unlink(missing_ok=True)
 
-    def upload_config(self, amphora, balancer_id, text, **_):
+    def upload_config(self, amphora, load_balancer_id, text, **_):
         write(self._config, text.encode())
 
     def reload_listener(self, *_, **__):
@@ -61,12 +63,12 @@ class Agent:
         lab(self._port)
 
 
-def also_for_real(method, balancer_of):
+def also_for_real(method, load_balancer_of):
     def call(self, subject, *args):
-        balancer = balancer_of(subject)
-        if (balancer.name or "").startswith("ingress/"):
+        load_balancer = load_balancer_of(subject)
+        if (load_balancer.name or "").startswith("ingress/"):
             driver = HaproxyAmphoraLoadBalancerDriver()
-            driver.clients = dict.fromkeys(driver.clients, Agent(balancer))
+            driver.clients = dict.fromkeys(driver.clients, Agent(load_balancer))
             getattr(driver, method)(subject, *args)
 
     setattr(NoopAmphoraLoadBalancerDriver, method, call)
@@ -79,7 +81,7 @@ def deallocate_vip(self, vip):
 
 
 def install():
-    also_for_real("update", lambda balancer: balancer)
-    also_for_real("update_amphora_listeners", lambda balancer: balancer)
+    also_for_real("update", lambda load_balancer: load_balancer)
+    also_for_real("update_amphora_listeners", lambda load_balancer: load_balancer)
     also_for_real("delete", lambda listener: listener.load_balancer)
     NoopNetworkDriver.deallocate_vip = deallocate_vip

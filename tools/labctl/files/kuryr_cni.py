@@ -23,7 +23,7 @@ def ask_daemon(command, variables):
 
 
 def result(answer, variables):
-    vif = json.loads(answer, object_hook=lambda each: each.get("versioned_object.data", each))
+    vif = json.loads(answer, object_hook=lambda value: value.get("versioned_object.data", value))
     subnet = vif["network"]["subnets"]["objects"][0]
     address = f"{subnet['ips']['objects'][0]['address']}/{subnet['cidr'].partition('/')[2]}"
     name, sandbox = variables["CNI_IFNAME"], variables["CNI_NETNS"]

@@ -9,6 +9,8 @@ folder, address, port = sys.argv[1:]
 
 
 class Registry(BaseHTTPRequestHandler):
+    """Answers the requests for the manifest and the blobs of one image."""
+
     def do_GET(self):
         wanted = re.match(r"/v2/(?:library/busybox/(?:manifests|blobs)/([\w:]+))?(\?|$)", self.path)
         if not wanted or not Path(folder, wanted[1] or "").exists():

@@ -63,5 +63,8 @@ def _enter(name: str) -> None:
 
 def _pods() -> dict[str, str]:
     """Paths by UID."""
-    found = (each["metadata"] for each in (kube_api.call("GET", "pods") or {})["items"])
-    return {each["uid"]: f"namespaces/{each['namespace']}/pods/{each['name']}" for each in found}
+    found = (pod["metadata"] for pod in (kube_api.call("GET", "pods") or {})["items"])
+    return {
+        metadata["uid"]: f"namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+        for metadata in found
+    }

@@ -149,8 +149,8 @@ def down() -> None:
                 neutron.call("DELETE", f"ports/{port['id']}")
                 _unplug(port)
         neutron.call("DELETE", f"networks/{network['id']}")
-    for each in neutron.find("security_group", name=_NAME):
-        neutron.call("DELETE", f"security-groups/{each['id']}")
+    for group in neutron.find("security_group", name=_NAME):
+        neutron.call("DELETE", f"security-groups/{group['id']}")
 
 
 def _install() -> None:
@@ -177,10 +177,12 @@ def _make_network() -> tuple[str, str]:
 
 
 def _drop_finalizers(api: str, kind: str) -> None:
-    for each in (kube_api.call("GET", f"{api}/{kind}") or {}).get("items", ()):
-        metadata = each["metadata"]
+    for item in (kube_api.call("GET", f"{api}/{kind}") or {}).get("items", ()):
+        metadata = item["metadata"]
         if "kuryr" in json.dumps(finalizers := metadata.get("finalizers", [])):
-            change = {"finalizers": [one for one in finalizers if "kuryr" not in one]}
+            change = {
+                "finalizers": [finalizer for finalizer in finalizers if "kuryr" not in finalizer]
+            }
             path = f"{api}/namespaces/{metadata['namespace']}/{kind}/{metadata['name']}"
             kube_api.call("PATCH", path, {"metadata": change})
 

@@ -37,7 +37,7 @@ _CONTROLLERS_WRITES = {
 
 
 class Cluster:
-    """As its administrator."""
+    """A client for the trial's API server, with an administrator's rights."""
 
     def __init__(self, folder: Path, token: str) -> None:
         self._folder = folder
@@ -88,7 +88,9 @@ class Cluster:
         """The controller's, by the audit log. That has refused and idle ones too."""
         lines = (self._folder / "audit.json").read_text().split("\n")[:-1]
         events = map(json.loads, lines)
-        return Counter(f"{e['verb']} Kubernetes {e['objectRef']['resource']}" for e in events)
+        return Counter(
+            f"{event['verb']} Kubernetes {event['objectRef']['resource']}" for event in events
+        )
 
     def _own_connection(self) -> http.client.HTTPSConnection:
         """The server closes an idle one, and a write must not be sent twice."""

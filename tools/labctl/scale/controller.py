@@ -13,7 +13,7 @@ from .programs import Program
 
 _HEALTH = "http://127.0.0.1:8082"
 _SECONDS_OF_CALM = 1
-_SWEEPS_SIGN = "GET Neutron routers"  # Among a sweep's first requests, and made just once in it.
+_RESYNC_SIGN = "GET Neutron routers"  # Among a resync's first requests, and made just once in it.
 _SETTINGS = f"""
 [DEFAULT]
 http_address = 127.0.0.1
@@ -34,7 +34,7 @@ def configure(cluster: Cluster, binary: Path, folder: Path) -> Path:
     """Through the bootstrap command that lies beside the binary."""
     config, text = folder / "k8s-neutron.conf", cluster.admit_controller() + _SETTINGS
     write(config, text)
-    flags = [f"--config-file={config}", *(f"--pool={each}" for each in POOLS)]
+    flags = [f"--config-file={config}", *(f"--pool={pool}" for pool in POOLS)]
     write(config, text + run(binary.with_name("k8s-neutron"), "bootstrap", *flags, env={}))
     return config
 
@@ -44,14 +44,14 @@ def await_ready(controller: Program) -> None:
 
 
 def await_rest(controller: Program, timeout: float) -> float:
-    """Returns since when, on the monotonic clock, the queues are empty and no pass has ended."""
-    passes, since = -1.0, 0.0
+    """Returns since when, on the monotonic clock, the queues are empty and no reconcile ends."""
+    reconciles, since = -1.0, 0.0
 
     def is_at_rest() -> bool:
-        nonlocal passes, since
+        nonlocal reconciles, since
         metrics = _get("metrics")
-        before, passes = passes, _total(metrics, "reconciles_total")
-        if passes != before or _total(metrics, "queue_depth"):
+        before, reconciles = reconciles, _total(metrics, "reconciles_total")
+        if reconciles != before or _total(metrics, "queue_depth"):
             since = time.monotonic()
         return time.monotonic() - since >= _SECONDS_OF_CALM
 
@@ -59,19 +59,19 @@ def await_rest(controller: Program, timeout: float) -> float:
     return since
 
 
-def await_sweep(controller: Program) -> tuple[float, float]:
-    """Returns the monotonic clock and the CPU time, from just before the next sweep began."""
-    sweeps, moment = client.tally()[_SWEEPS_SIGN], (time.monotonic(), controller.cpu_seconds())
+def await_resync(controller: Program) -> tuple[float, float]:
+    """Returns the monotonic clock and the CPU time, from just before the next resync began."""
+    resyncs, moment = client.tally()[_RESYNC_SIGN], (time.monotonic(), controller.cpu_seconds())
 
     def has_begun() -> bool:
         nonlocal moment
         now = time.monotonic(), controller.cpu_seconds()
-        if client.tally()[_SWEEPS_SIGN] > sweeps:
+        if client.tally()[_RESYNC_SIGN] > resyncs:
             return True
         moment = now
         return False
 
-    controller.wait_until("a sweep", has_begun)
+    controller.wait_until("a resync", has_begun)
     return moment
 
 

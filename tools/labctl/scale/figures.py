@@ -8,7 +8,7 @@ from .workload import Size
 
 @dataclass(frozen=True)
 class FirstRun:
-    """Of a controller that finds a full cluster and an empty cloud."""
+    """The cost of a controller that finds a full cluster and an empty cloud."""
 
     seconds: float
     cpu_seconds: float
@@ -18,6 +18,8 @@ class FirstRun:
 
 @dataclass(frozen=True)
 class Restart:
+    """The cost of a controller that starts with everything in place, and then stays idle."""
+
     ready_seconds: float
     drained_seconds: float
     cpu_seconds: float  # Until drained.
@@ -28,33 +30,35 @@ class Restart:
 
 @dataclass(frozen=True)
 class Figures:
+    """All that the trial of one size has measured."""
+
     size: Size
     first: FirstRun
     restart: Restart
 
 
 _ROWS: dict[str, Callable[[Figures], float]] = {
-    "pods": lambda each: each.size.pods,
-    "nodes": lambda each: each.size.nodes,
-    "namespaces": lambda each: each.size.namespaces,
-    "Services, and as many policies": lambda each: len(each.size.apps),
-    "first run: converged after, s": lambda each: each.first.seconds,
-    "first run: CPU, s": lambda each: each.first.cpu_seconds,
-    "first run: peak RSS, MiB": lambda each: each.first.peak_rss_mib,
-    "first run: writes": lambda each: each.first.writes,
-    "restart: /ready after, s": lambda each: each.restart.ready_seconds,
-    "restart: queues drained after, s": lambda each: each.restart.drained_seconds,
-    "restart: CPU until then, s": lambda each: each.restart.cpu_seconds,
-    "restart: peak RSS, MiB": lambda each: each.restart.peak_rss_mib,
-    "restart and idle: writes": lambda each: sum(each.restart.writes.values()),
-    "idle with sweeps: % of a core": lambda each: 100 * each.restart.idle_share,
+    "pods": lambda trial: trial.size.pods,
+    "nodes": lambda trial: trial.size.nodes,
+    "namespaces": lambda trial: trial.size.namespaces,
+    "Services, and as many policies": lambda trial: len(trial.size.apps),
+    "first run: converged after, s": lambda trial: trial.first.seconds,
+    "first run: CPU, s": lambda trial: trial.first.cpu_seconds,
+    "first run: peak RSS, MiB": lambda trial: trial.first.peak_rss_mib,
+    "first run: writes": lambda trial: trial.first.writes,
+    "restart: /ready after, s": lambda trial: trial.restart.ready_seconds,
+    "restart: queues drained after, s": lambda trial: trial.restart.drained_seconds,
+    "restart: CPU until then, s": lambda trial: trial.restart.cpu_seconds,
+    "restart: peak RSS, MiB": lambda trial: trial.restart.peak_rss_mib,
+    "restart and idle: writes": lambda trial: sum(trial.restart.writes.values()),
+    "idle with resyncs: % of a core": lambda trial: 100 * trial.restart.idle_share,
 }
 _LIMITS = {
     "first run: peak RSS, MiB": 400,
     "restart: /ready after, s": 30,
     "restart: peak RSS, MiB": 400,
     "restart and idle: writes": 0,
-    "idle with sweeps: % of a core": 2,
+    "idle with resyncs: % of a core": 2,
 }
 # Time is CPU time, since the clock also counts the servers and whatever else the machine does.
 _AT_MOST_LINEAR = (
@@ -62,16 +66,16 @@ _AT_MOST_LINEAR = (
     "first run: peak RSS, MiB",
     "restart: CPU until then, s",
     "restart: peak RSS, MiB",
-    "idle with sweeps: % of a core",
+    "idle with resyncs: % of a core",
 )
 
 
 def misses(trials: Sequence[Figures]) -> Iterator[str]:
     for title, limit in _LIMITS.items():
-        for each in trials:
-            if _ROWS[title](each) > limit:
-                yield f"{title}: over {limit} with {each.size.pods} pods"
-    small, large = (pick(trials, key=lambda each: each.size.pods) for pick in (min, max))
+        for trial in trials:
+            if _ROWS[title](trial) > limit:
+                yield f"{title}: over {limit} with {trial.size.pods} pods"
+    small, large = (pick(trials, key=lambda trial: trial.size.pods) for pick in (min, max))
     for title in _AT_MOST_LINEAR:
         if _ROWS[title](large) * small.size.pods > _ROWS[title](small) * large.size.pods:
             yield f"{title}: grows faster than the number of pods"
@@ -82,11 +86,11 @@ def table(trials: Sequence[Figures]) -> str:
     lines = []
     for title, read in _ROWS.items():
         values = list(map(read, trials))
-        cells = [f"{e:10}" if isinstance(e, int) else f"{e:10.2f}" for e in values]
+        cells = [f"{value:10}" if isinstance(value, int) else f"{value:10.2f}" for value in values]
         growth = f"{values[-1] / values[0]:8.1f}x" if values[1:] and values[0] else ""
         lines.append(f"{title:34}{''.join(cells)}{growth}")
-    for each in trials:
-        writes = each.restart.writes.items()
-        lines += [f"With {each.size.pods} pods, it sent {n} times: {name}" for name, n in writes]
-    lines += [f"Missed: {each}" for each in misses(trials)] or ["No target is missed."]
+    for trial in trials:
+        writes = trial.restart.writes.items()
+        lines += [f"With {trial.size.pods} pods, it sent {n} times: {name}" for name, n in writes]
+    lines += [f"Missed: {miss}" for miss in misses(trials)] or ["No target is missed."]
     return "\n".join(lines)

@@ -36,7 +36,7 @@ def interface_of(pod: Json) -> Json | None:
 
 def addresses_of(pod: Json) -> list[str]:
     """As annotated, IPv4 first."""
-    return [each.partition("/")[0] for each in (interface_of(pod) or {}).get("addresses", ())]
+    return [address.partition("/")[0] for address in (interface_of(pod) or {}).get("addresses", ())]
 
 
 def _start(cluster: Cluster, pod: Json) -> Json:
@@ -56,9 +56,10 @@ def _start(cluster: Cluster, pod: Json) -> Json:
         "phase": "Running",
         "startTime": now,
         "podIP": addresses_of(pod)[0],
-        "podIPs": [{"ip": each} for each in addresses_of(pod)],
+        "podIPs": [{"ip": address} for address in addresses_of(pod)],
         "conditions": [
-            {"type": e, "status": "True", "lastTransitionTime": now} for e in _CONDITIONS
+            {"type": condition, "status": "True", "lastTransitionTime": now}
+            for condition in _CONDITIONS
         ],
         "containerStatuses": [state],
     }
@@ -78,7 +79,7 @@ def _publish(cluster: Cluster, pods: list[Json]) -> None:
             "metadata": {"generateName": f"{app}-", "labels": labels},
             "addressType": family,
             "ports": [{"name": "http", "port": POD_PORT}],
-            "endpoints": [_endpoint(each, addresses_of(each)[place]) for each in pods],
+            "endpoints": [_endpoint(pod, addresses_of(pod)[place]) for pod in pods],
         }
         cluster.call("POST", path, body, agent="kube-controller-manager")
 

@@ -21,6 +21,8 @@ _RUN_MODULE = (
 
 @dataclass(frozen=True)
 class Program:
+    """A running process of the trial, with its log."""
+
     process: subprocess.Popen[bytes]
     log: Path
 

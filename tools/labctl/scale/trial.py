@@ -27,6 +27,8 @@ _SECONDS_TO_CONVERGE = 3600
 
 @dataclass(frozen=True)
 class Stage:
+    """The cluster and the files with which a trial starts its controllers."""
+
     size: Size
     folder: Path
     cluster: Cluster
@@ -41,8 +43,8 @@ class Stage:
         return self.cluster.writes() + client.writes()
 
     def require_convergence(self) -> None:
-        if flaws := list(itertools.islice(convergence.flaws(self.cluster, self.size), 5)):
-            raise LabError(f"The controller is at rest, but {'; '.join(flaws)}.")
+        if problems := list(itertools.islice(convergence.problems(self.cluster, self.size), 5)):
+            raise LabError(f"The controller is at rest, but {'; '.join(problems)}.")
 
 
 @contextlib.contextmanager
@@ -59,7 +61,7 @@ def staged(size: Size, binary: Path, folder: Path) -> Iterator[Stage]:
         step(f"Creating {size.pods} pods with all that goes with them")
         with ThreadPoolExecutor(8) as pool:
             for objects in (workload.surroundings(size), workload.contents(size)):
-                list(pool.map(lambda each: cluster.call("POST", *each), objects))
+                list(pool.map(lambda request: cluster.call("POST", *request), objects))
         yield Stage(size, folder, cluster, binary, config)
 
 
@@ -85,8 +87,8 @@ def restart(stage: Stage) -> Restart:
         ready = time.monotonic() - began
         drained = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
         cpu = process.cpu_seconds()
-        step(f"Leaving it idle for {_IDLE_PERIODS} whole sweep periods")
-        first, *_, last = (controller.await_sweep(process) for _ in range(_IDLE_PERIODS + 1))
+        step(f"Leaving it idle for {_IDLE_PERIODS} whole resync periods")
+        first, *_, last = (controller.await_resync(process) for _ in range(_IDLE_PERIODS + 1))
         controller.await_rest(process, _SECONDS_TO_CONVERGE)
         memory = process.peak_rss_mib()
     stage.require_convergence()

@@ -18,6 +18,8 @@ _NAMESPACES_OF_A_TEAM = 10
 
 @dataclass(frozen=True)
 class App:
+    """One application: a set of pods behind a Service."""
+
     namespace: str
     name: str
     team: str
@@ -31,6 +33,8 @@ class App:
 
 @dataclass(frozen=True)
 class Size:
+    """The size of a cluster. The number of pods determines all other numbers."""
+
     pods: int
 
     @property
@@ -78,7 +82,7 @@ def _node(number: int) -> Json:
     labels = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
     addresses = f"172.16.{number // 250}.{number % 250 + 1}", f"fd00:16::{number + 1:x}"
     status = {
-        "addresses": [{"type": "InternalIP", "address": each} for each in addresses],
+        "addresses": [{"type": "InternalIP", "address": address} for address in addresses],
         "capacity": {"cpu": "64", "memory": "256Gi", "pods": "110"},
         "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
         "images": [{"names": [f"registry.example/app-{n}@sha256:{n:064}"]} for n in range(30)],
