@@ -1,4 +1,4 @@
-"""The project's resources. Each kind is listed once, when it is first asked for."""
+"""Reads the project's resources for one command. Each kind is listed once, on first use."""
 
 import time
 from collections.abc import Iterable
@@ -16,11 +16,11 @@ from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import Outage, Problem
 
-PORT, NETWORK, SUBNET, ROUTER, POOL = "port", "network", "subnet", "router", "subnetpool"
-FLOATING, QOS = "floatingip", qos.KIND
-# Each may hold on to those after it.
-KINDS = (
-    FLOATING,
+PORT, NETWORK, SUBNET, ROUTER, SUBNET_POOL = "port", "network", "subnet", "router", "subnetpool"
+FLOATING_IP, QOS = "floatingip", qos.KIND
+# A resource can use only resources of the kinds after its own.
+RESOURCE_KINDS = (
+    FLOATING_IP,
     LOAD_BALANCER,
     SECRET,
     PORT,
@@ -30,23 +30,22 @@ KINDS = (
     NETWORK,
     SUBNET,
     ROUTER,
-    POOL,
+    SUBNET_POOL,
 )
-_OPTIONAL = (
-    FLOATING,
-    QOS,
-    ADDRESS_GROUP,
-    ROUTER,
-    POOL,
-)  # A cloud may lack them, or keep them from us.
+DISABLED = "DISABLED"  # The commands show this status for a resource whose admin state is down.
+
+# A cloud may lack these kinds, or hide them from the project.
+_OPTIONAL = (FLOATING_IP, QOS, ADDRESS_GROUP, ROUTER, SUBNET_POOL)
 _IDS_IN_A_URL = 100
 
 
 @dataclass(frozen=True)
 class Resource:
-    kind: str  # As its API calls it.
+    """An OpenStack resource of any kind, with the body that its API has returned."""
+
+    kind: str  # This is the API's word for the kind.
     id: str
-    mark: Mark | None = field(compare=False)  # None unless it is ours.
+    mark: Mark | None = field(compare=False)  # None unless the resource is this cluster's.
     raw: Json = field(compare=False, repr=False)
 
     @property
@@ -68,13 +67,27 @@ class Resource:
     @property
     def status(self) -> str:
         if self.raw.get("admin_state_up") is False:
-            return "DISABLED"
+            return DISABLED
         return str(self.raw.get("provisioning_status") or self.raw.get("status") or "")
 
     @property
+    def tags(self) -> frozenset[str]:
+        return frozenset(self.raw.get("tags") or ())
+
+    @property
+    def network_id(self) -> str:
+        """The network of a port or a subnet."""
+        return str(self.raw["network_id"])
+
+    @property
     def is_of_instance(self) -> bool:
-        """The port of a VM, or of a pod on a hypervisor."""
+        """True for the port of a VM, or of a pod on a hypervisor."""
         return str(self.raw.get("device_owner")).startswith("compute:")
+
+    @property
+    def is_of_neutron(self) -> bool:
+        """True for a port that Neutron itself uses, such as a router interface."""
+        return str(self.raw.get("device_owner")).startswith("network:")
 
     @property
     def host(self) -> str:
@@ -82,23 +95,41 @@ class Resource:
 
     @property
     def addresses(self) -> list[str]:
-        """IPv4 first, and the lower first."""
-        raw = self.raw
-        listed = (*raw.get("fixed_ips", ()), *(raw.get("additional_vips") or ()))
-        texts = raw.get("floating_ip_address"), raw.get("vip_address")
-        found = map(ip_address, filter(None, (*texts, *(e.get("ip_address") for e in listed))))
-        return [str(each) for each in sorted(found, key=lambda each: (each.version, each))]
+        """The addresses of a port, a floating IP or a load balancer, sorted with IPv4 first."""
+        entries = (*self.raw.get("fixed_ips", ()), *(self.raw.get("additional_vips") or ()))
+        texts = [self.raw.get("floating_ip_address"), self.raw.get("vip_address")]
+        texts += [entry.get("ip_address") for entry in entries]
+        addresses = [ip_address(text) for text in texts if text]
+        addresses.sort(key=lambda address: (address.version, address))
+        return [str(address) for address in addresses]
+
+    @property
+    def node_addresses(self) -> list[str]:
+        """The addresses from which a node sends its own traffic through this port.
+
+        A node's port has two addresses of each family. The higher one is for forwarded traffic.
+        """
+        return self.addresses[::2]
 
     @property
     def ranges(self) -> list[str]:
+        """The CIDRs of a subnet or a subnet pool."""
         return [self.raw["cidr"]] if self.kind == SUBNET else list(self.raw.get("prefixes", ()))
 
     @property
     def group_ids(self) -> list[str]:
+        """The security groups of a port."""
         return list(self.raw.get("security_groups") or ())
+
+    @property
+    def external_gateway(self) -> Json:
+        """The external_gateway_info of a router, which is empty if the router has no gateway."""
+        return self.raw.get("external_gateway_info") or {}
 
 
 class CloudView:
+    """The project's resources as one command sees them, with the clients that can change them."""
+
     def __init__(
         self,
         owned: OwnedResources,
@@ -106,44 +137,53 @@ class CloudView:
         barbican: Barbican | None,
         needs_octavia: bool,
     ) -> None:
+        """Unless needs_octavia is set, an Octavia that refuses counts as one without resources."""
         self.owned = owned
         self.neutron = owned.neutron
         self.octavia = octavia
         self.certificates = Certificates(barbican, owned.cluster)
-        self.trunks = Trunks(owned.neutron, time.monotonic)  # Empty until they are refreshed.
+        self.trunks = Trunks(owned.neutron, time.monotonic)  # Empty until its first resync.
         self.binder = PortBinder(owned.neutron, self.trunks)
         self._needs_octavia = needs_octavia
         self._listed: dict[str, list[Resource]] = {}
-        self._known: dict[tuple[str, str], Resource | None] = {}
+        self._by_id: dict[tuple[str, str], Resource | None] = {}
 
     def all(self, kind: str) -> list[Resource]:
-        """Oldest first."""
+        """Return the project's resources of this kind, with the oldest first."""
         if kind not in self._listed:
-            self._listed[kind] = self._secrets() if kind == SECRET else self._list(kind)
-            self._known |= {(kind, each.id): each for each in self._listed[kind]}
+            self._listed[kind] = self._list(kind)
+            self._by_id |= {(kind, resource.id): resource for resource in self._listed[kind]}
         return self._listed[kind]
 
-    def ours(self, kind: str, *purposes: str) -> list[Resource]:
-        marked = (each for each in self.all(kind) if each.mark)
-        return [each for each in marked if not purposes or each.purpose in purposes]
+    def marked(self, kind: str, *purposes: str) -> list[Resource]:
+        """Return the resources with this cluster's mark, for the given purposes or for any."""
+        marked = (resource for resource in self.all(kind) if resource.mark)
+        return [resource for resource in marked if not purposes or resource.purpose in purposes]
 
     def get(self, kind: str, resource_id: str | None) -> Resource | None:
-        """Of whichever project, as far as we may see."""
+        """Return a resource by its id. Neutron may also show one of another project."""
         self.all(kind)
-        if resource_id and (kind, resource_id) not in self._known:
-            is_neutrons = kind not in (LOAD_BALANCER, SECRET)
-            found = self.search(kind, id=resource_id) if is_neutrons else []
-            self._known[kind, resource_id] = next((e for e in found if e.id == resource_id), None)
-        return self._known.get((kind, resource_id or ""))
+        if not resource_id:
+            return None
+        if (kind, resource_id) not in self._by_id and kind not in (LOAD_BALANCER, SECRET):
+            found = {resource.id: resource for resource in self.search(kind, id=resource_id)}
+            self._by_id[kind, resource_id] = found.get(resource_id)
+        return self._by_id.get((kind, resource_id))
+
+    def get_many(self, kind: str, resource_ids: Iterable[str]) -> list[Resource]:
+        """Return the resources with these ids, without those that cannot be read."""
+        resources = (self.get(kind, resource_id) for resource_id in resource_ids)
+        return [resource for resource in resources if resource]
 
     def on_networks(self, kind: str, network_ids: Iterable[str]) -> list[Resource]:
-        """Ports or subnets, of whichever project."""
-        ids, found = sorted(set(network_ids)), []
+        """Return the ports or the subnets of these networks, whichever project has them."""
+        ids, resources = sorted(set(network_ids)), []
         for first in range(0, len(ids), _IDS_IN_A_URL):
-            found += self.search(kind, network_id=ids[first : first + _IDS_IN_A_URL])
-        return found
+            resources += self.search(kind, network_id=ids[first : first + _IDS_IN_A_URL])
+        return resources
 
     def search(self, kind: str, /, **filters: object) -> list[Resource]:
+        """Ask Neutron, without the cache."""
         try:
             return self._parse(kind, self.neutron.search(kind, **filters))
         except CloudError as error:
@@ -152,13 +192,16 @@ class CloudView:
             return []
 
     def _list(self, kind: str) -> list[Resource]:
-        project = self.neutron.project_id
-        found = (
-            self._balancers() if kind == LOAD_BALANCER else self.search(kind, project_id=project)
-        )
-        return [each for each in found if each.raw["project_id"] == project]
+        if kind == SECRET:
+            return self._list_secrets()
+        project_id = self.neutron.project_id
+        if kind == LOAD_BALANCER:
+            resources = self._list_load_balancers()
+        else:
+            resources = self.search(kind, project_id=project_id)
+        return [resource for resource in resources if resource.raw["project_id"] == project_id]
 
-    def _balancers(self) -> list[Resource]:
+    def _list_load_balancers(self) -> list[Resource]:
         try:
             raws = self.octavia.search("loadbalancers", project_id=self.neutron.project_id)
         except Problem as problem:
@@ -167,13 +210,14 @@ class CloudView:
             return []
         return self._parse(LOAD_BALANCER, raws)
 
-    def _secrets(self) -> list[Resource]:
+    def _list_secrets(self) -> list[Resource]:
         self.certificates.resync()
         return [
-            Resource(SECRET, each.id, Mark(self.owned.cluster, INGRESS, owner), {})
+            Resource(SECRET, secret.id, Mark(self.owned.cluster, INGRESS, owner), {})
             for owner in self.certificates.owners()
-            for each in self.certificates.cached(owner)
+            for secret in self.certificates.cached(owner)
         ]
 
     def _parse(self, kind: str, raws: Iterable[Json]) -> list[Resource]:
-        return [Resource(kind, e["id"], self.owned.mark_of(e), e) for e in sorted(raws, key=age)]
+        oldest_first = sorted(raws, key=age)
+        return [Resource(kind, raw["id"], self.owned.mark_of(raw), raw) for raw in oldest_first]

@@ -1,163 +1,149 @@
-"""The cluster's objects. Each kind is listed once, when it is first asked for."""
+"""Reads the cluster's objects for one command. Each kind is listed once, on first use."""
 
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from k8s_neutron.cli import kinds
+from k8s_neutron.cli.kinds import LoadBalanced, Object, ObjectKind, name_of
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.informer import Kind, read_all
-from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
-from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, Namespace
-from k8s_neutron.kube.network_policy import POLICIES_BY_UID, NetworkPolicy
-from k8s_neutron.kube.node import NODES_BY_UID, Node
-from k8s_neutron.kube.pod import PODS_BY_IDENTITY, Pod
-from k8s_neutron.kube.service import SERVICES_BY_UID, Service
+from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.network_policy import NetworkPolicy
+from k8s_neutron.kube.node import Node
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import NotFound
 
 T = TypeVar("T")
+ObjectT = TypeVar("ObjectT", bound=Object)
 
-Object = Pod | Service | Ingress | NetworkPolicy | Namespace | Node
-POD, SERVICE, INGRESS, POLICY = "pod", "service", "ingress", "policy"
-NAMESPACE, NODE = "namespace", "node"
-SANDBOX_FAILED = "FailedCreatePodSandBox"  # kubelet's.
-_KINDS = {
-    Pod: POD,
-    Service: SERVICE,
-    Ingress: INGRESS,
-    NetworkPolicy: POLICY,
-    Namespace: NAMESPACE,
-    Node: NODE,
-}
-_SPELLINGS = {  # As kubectl has them.
-    POD: "pod pods po",
-    SERVICE: "service services svc",
-    INGRESS: "ingress ingresses ing",
-    POLICY: "policy policies networkpolicy networkpolicies netpol",
-    NAMESPACE: "namespace namespaces ns",
-    NODE: "node nodes no",
-}
+SANDBOX_FAILED = "FailedCreatePodSandBox"  # kubelet reports a failed CNI ADD with this reason.
 
 
-class Notice(NamedTuple):
-    """An Event of the type Warning."""
+class WarningEvent(NamedTuple):
+    """A Kubernetes Event of the type Warning. Such Events sort by their time."""
 
     time: str
     key: str
-    uid: str
+    object_uid: str
     reason: str
     message: str
-    is_ours: bool
+    is_from_k8s_neutron: bool
 
     @classmethod
-    def parse(cls, raw: Json) -> "Notice":
+    def parse(cls, raw: Json) -> "WarningEvent":
         metadata = raw["metadata"]
         return cls(
             time=raw.get("lastTimestamp") or raw.get("eventTime") or "",
             key=f"{metadata.get('namespace')}/{metadata['name']}",
-            uid=raw["involvedObject"].get("uid") or "",
+            object_uid=raw["involvedObject"].get("uid") or "",
             reason=raw.get("reason") or "",
             message=raw.get("message") or "",
-            is_ours=(raw.get("source") or {}).get("component") == "k8s-neutron",
+            is_from_k8s_neutron=(raw.get("source") or {}).get("component") == "k8s-neutron",
         )
 
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
 
-_NOTICES = Kind("/api/v1/events", Notice.parse, lambda e: e.key, {"fieldSelector": "type=Warning"})
+
+_WARNINGS = Kind(
+    "/api/v1/events", WarningEvent.parse, lambda event: event.key, {"fieldSelector": "type=Warning"}
+)
 
 
 class ClusterView:
-    """Objects are by the owner that our marks name."""
+    """The cluster's objects as one command sees them, by the key that marks name as the owner."""
 
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
+        self._listed: dict[str, dict[str, Any]] = {}
 
-    @cached_property
+    def all(self, kind: ObjectKind[ObjectT]) -> dict[str, ObjectT]:
+        if kind.name not in self._listed:
+            self._listed[kind.name] = self._list(kind.source)
+        return self._listed[kind.name]
+
+    @property
     def pods(self) -> dict[str, Pod]:
-        return self._list(PODS_BY_IDENTITY)
+        return self.all(kinds.POD)
 
-    @cached_property
+    @property
     def namespaces(self) -> dict[str, Namespace]:
-        return self._list(NAMESPACES_BY_UID)
+        return self.all(kinds.NAMESPACE)
 
-    @cached_property
+    @property
     def nodes(self) -> dict[str, Node]:
-        return self._list(NODES_BY_UID)
+        return self.all(kinds.NODE)
 
-    @cached_property
+    @property
     def services(self) -> dict[str, Service]:
-        return self._list(SERVICES_BY_UID)
+        return self.all(kinds.SERVICE)
 
-    @cached_property
-    def ingresses(self) -> dict[str, Ingress]:
-        return self._list(INGRESSES_BY_UID)
-
-    @cached_property
+    @property
     def policies(self) -> dict[str, NetworkPolicy]:
-        return self._list(POLICIES_BY_UID)
-
-    @cached_property
-    def notices(self) -> dict[str, list[Notice]]:
-        """Those about the network, by their object's UID. The latest is last."""
-        found: dict[str, list[Notice]] = {}
-        for each in sorted(self._list(_NOTICES).values()):
-            if each.is_ours or each.reason == SANDBOX_FAILED:
-                found.setdefault(each.uid, []).append(each)
-        return found
+        return self.all(kinds.POLICY)
 
     @cached_property
     def pod_at(self) -> dict[str, Pod]:
-        """By address."""
-        pods = (each for each in self.pods.values() if each.needs_port)
+        """The pods that need a port, by each of their addresses."""
+        pods = (pod for pod in self.pods.values() if pod.needs_port)
         return {address: pod for pod in pods for address in pod.addresses}
 
     @cached_property
     def namespace_called(self) -> dict[str, Namespace]:
-        return {each.name: each for each in self.namespaces.values()}
+        return {namespace.name: namespace for namespace in self.namespaces.values()}
+
+    def load_balanced(self) -> list[LoadBalanced]:
+        """Return the objects of every kind that can have a load balancer."""
+        objects: list[Any] = []
+        for kind in kinds.KINDS:
+            if issubclass(kind.parsed_type, LoadBalanced):
+                objects += self.all(kind).values()
+        return objects
+
+    def warnings_of(self, obj: Object) -> list[WarningEvent]:
+        """Return the object's warnings that concern the network, with the latest one last."""
+        return self._warnings.get(obj.subject.uid, [])
+
+    def slices_of(self, service: Service) -> list[EndpointSlice]:
+        return [slice_ for slice_ in self._slices if slice_.service == service.full_name]
+
+    def policies_of(self, pod: Pod) -> list[NetworkPolicy]:
+        """Return the policies that select the pod, sorted by name."""
+        policies = (policy for policy in self.policies.values() if selects(policy, pod))
+        return sorted(policies, key=lambda policy: policy.name)
+
+    def require(self, kind: ObjectKind[ObjectT], name: str, namespace: str) -> ObjectT:
+        """Return the object of this name, which may be NAMESPACE/NAME, or raise NotFound."""
+        wanted = f"{namespace}/{name}" if kind.is_namespaced and "/" not in name else name
+        by_name = {name_of(obj): obj for obj in self.all(kind).values()}
+        if wanted in by_name:
+            return by_name[wanted]
+        short_name = name.rpartition("/")[2]
+        namesakes = [other for other, obj in by_name.items() if obj.name == short_name]
+        fix = f"Did you mean {namesakes[0]}?" if namesakes else "Check its name with kubectl get."
+        raise NotFound(f"The cluster has no {kind.name} {wanted[:300]}. {fix}")
+
+    @cached_property
+    def _warnings(self) -> dict[str, list[WarningEvent]]:
+        by_uid: dict[str, list[WarningEvent]] = {}
+        for event in sorted(self._list(_WARNINGS).values()):
+            if event.is_from_k8s_neutron or event.reason == SANDBOX_FAILED:
+                by_uid.setdefault(event.object_uid, []).append(event)
+        return by_uid
 
     @cached_property
     def _slices(self) -> list[EndpointSlice]:
         return list(self._list(ENDPOINT_SLICES_BY_UID).values())
 
-    def slices_of(self, service: Service) -> list[EndpointSlice]:
-        return [each for each in self._slices if each.service == service.full_name]
-
-    def policies_of(self, pod: Pod) -> list[NetworkPolicy]:
-        found = (each for each in self.policies.values() if selects(each, pod))
-        return sorted(found, key=lambda each: each.name)
-
-    def of_kind(self, kind: str) -> list[Object]:
-        return list(getattr(self, _SPELLINGS[kind].split()[1]).values())
-
-    def require(self, kind: str, name: str, namespace: str) -> Object:
-        """The name may begin with its namespace."""
-        is_whole = kind in (NAMESPACE, NODE) or "/" in name
-        wanted = name if is_whole else f"{namespace}/{name}"
-        known = {name_of(each): each for each in self.of_kind(kind)}
-        if wanted in known:
-            return known[wanted]
-        elsewhere = [e for e in known if e.rpartition("/")[2] == name.rpartition("/")[2]]
-        fix = f"Did you mean {elsewhere[0]}?" if elsewhere else "Check its name with kubectl get."
-        raise NotFound(f"The cluster has no {kind} {wanted[:300]}. {fix}")
-
     def _list(self, kind: Kind[T]) -> dict[str, T]:
-        return read_all(self.kube, kind)[0]
+        objects, _ = read_all(self.kube, kind)
+        return objects
 
 
 def selects(policy: NetworkPolicy, pod: Pod) -> bool:
-    is_near = pod.needs_port and pod.namespace == policy.namespace
-    return is_near and policy.selector.matches(pod.labels)
-
-
-def kind_called(word: str) -> str | None:
-    return next((kind for kind, words in _SPELLINGS.items() if word.lower() in words.split()), None)
-
-
-def kind_of(found: Object) -> str:
-    return _KINDS[type(found)]
-
-
-def name_of(found: Object) -> str:
-    return found.name if isinstance(found, Namespace | Node) else found.full_name
-
-
-def title_of(found: Object) -> str:
-    return f"{kind_of(found)}/{name_of(found)}"
+    """Return True if the policy applies to the pod. None applies to a pod without a port."""
+    if not pod.needs_port or pod.namespace != policy.namespace:
+        return False
+    return policy.selector.matches(pod.labels)

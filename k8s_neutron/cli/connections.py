@@ -1,4 +1,4 @@
-"""The ways to the cluster and the cloud that a configuration names. Each opens when first used."""
+"""Opens the clients for the cluster and the cloud that a configuration names."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -22,6 +22,8 @@ from k8s_neutron.kube.credentials import Credentials
 
 
 class Connections:
+    """The clients of one command. Each opens on first use, so an unneeded API may be down."""
+
     def __init__(self, config: Config, kubeconfig: Path | None = None) -> None:
         self.config = config
         self._kubeconfig = kubeconfig
@@ -32,10 +34,10 @@ class Connections:
 
     @cached_property
     def kube(self) -> KubeClient:
-        given = KubeSettings.read(self.config)
+        settings = KubeSettings.read(self.config)
         if self._kubeconfig:
-            given = replace(given, kubeconfig=str(self._kubeconfig.expanduser()))
-        return KubeClient(Credentials(given))
+            settings = replace(settings, kubeconfig=str(self._kubeconfig.expanduser()))
+        return KubeClient(Credentials(settings))
 
     @cached_property
     def session(self) -> Session:
@@ -50,6 +52,7 @@ class Connections:
         return Snapshot(self.kube, lambda: self.cloud(cluster_id(self.kube)), self.settings)
 
     def cloud(self, cluster: str) -> CloudView:
+        """Return a new view of the cloud, in which marks count if they name this cluster id."""
         owned = OwnedResources(self.neutron, cluster, self.settings.pods.tags)
         octavia = Octavia(self.session, self.neutron.project_name)
         return CloudView(owned, octavia, self.session, bool(self.settings.services.subnets))

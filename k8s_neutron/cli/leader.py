@@ -1,4 +1,4 @@
-"""Whether a controller is at work, as its Lease shows."""
+"""Finds out from the Lease whether a controller is running."""
 
 import time
 from collections.abc import Callable
@@ -8,23 +8,24 @@ from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import Json, Kube, find
 from k8s_neutron.runtime.outcome import Problem
 
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 10, 0.5  # Time for two renewals.
+_POLLS, _POLL_SECONDS = 10, 0.5  # A leader renews its Lease twice in this time.
 
 
 def live_leader(kube: Kube, sleep: Callable[[float], object] = time.sleep) -> str | None:
-    """Clocks may differ, so a Lease that looks old is watched for a while."""
+    """Return the leader's name. Clocks may differ, so a Lease that looks old is polled a while."""
     first = latest = _read(kube)
-    for _ in range(_LOOKS):
+    for _ in range(_POLLS):
         if not latest.get("holderIdentity"):
             break
         if latest != first or _looks_fresh(latest):
             return str(latest["holderIdentity"])
-        sleep(_SECONDS_BETWEEN_LOOKS)
+        sleep(_POLL_SECONDS)
         latest = _read(kube)
     return None
 
 
 def require_none(kube: Kube, sleep: Callable[[float], object]) -> None:
+    """Raise a Problem if a controller is running."""
     if leader := live_leader(kube, sleep):
         fix = "Stop every k8s-neutron-controller, and run this again."
         raise Problem("ControllerRuns", f"The controller {leader[:100]} is at work. {fix}")

@@ -1,4 +1,4 @@
-"""Changes to a load balancer that wait until Octavia has made them."""
+"""Deletes or updates a load balancer, and waits until Octavia has finished."""
 
 import time
 from collections.abc import Callable
@@ -11,42 +11,45 @@ from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
 Sleep = Callable[[float], object]
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 300, 1
+_POLLS, _POLL_SECONDS = 300, 1
 
 
 def vip_ports(cloud: CloudView) -> VipPorts:
     return VipPorts(cloud.owned, cloud.octavia, 0, time.monotonic)
 
 
-def delete(cloud: CloudView, balancer_id: str, sleep: Sleep) -> None:
-    if _at_rest(cloud, balancer_id, sleep):
-        cloud.octavia.send("DELETE", f"loadbalancers/{balancer_id}", cascade="true")
-        if _at_rest(cloud, balancer_id, sleep):
-            raise _failed(balancer_id, "delete")
-    vip_ports(cloud).delete_left_by(balancer_id)
+def delete(cloud: CloudView, load_balancer_id: str, sleep: Sleep) -> None:
+    """Delete the load balancer, and any VIP port that its provider leaves behind."""
+    if _await_settled(cloud, load_balancer_id, sleep):
+        cloud.octavia.send("DELETE", f"loadbalancers/{load_balancer_id}", cascade="true")
+        if _await_settled(cloud, load_balancer_id, sleep):
+            raise _failure(load_balancer_id, "delete")
+    vip_ports(cloud).delete_left_by(load_balancer_id)
 
 
-def update(cloud: CloudView, balancer_id: str, fields: Json, sleep: Sleep) -> None:
-    if _at_rest(cloud, balancer_id, sleep):
-        cloud.octavia.send("PUT", f"loadbalancers/{balancer_id}", {"loadbalancer": fields})
-        if (now := _at_rest(cloud, balancer_id, sleep)) and now.status == ERROR:
-            raise _failed(balancer_id, "change")
+def update(cloud: CloudView, load_balancer_id: str, fields: Json, sleep: Sleep) -> None:
+    if _await_settled(cloud, load_balancer_id, sleep):
+        cloud.octavia.send("PUT", f"loadbalancers/{load_balancer_id}", {"loadbalancer": fields})
+        updated = _await_settled(cloud, load_balancer_id, sleep)
+        if updated and updated.status == ERROR:
+            raise _failure(load_balancer_id, "change")
 
 
-def _at_rest(cloud: CloudView, balancer_id: str, sleep: Sleep) -> LoadBalancer | None:
-    """None once it has gone."""
-    for _ in range(_LOOKS):
-        raws = cloud.octavia.search("loadbalancers", id=balancer_id)
-        found = [LoadBalancer.parse(each) for each in raws if each["id"] == balancer_id]
-        if not found or not found[0].is_pending:
-            return next(iter(found), None)
-        sleep(_SECONDS_BETWEEN_LOOKS)
-    flaw = f"The load balancer {balancer_id} stays in {found[0].status}."
+def _await_settled(cloud: CloudView, load_balancer_id: str, sleep: Sleep) -> LoadBalancer | None:
+    """Return the load balancer once it is not pending, or None once it has gone."""
+    for _ in range(_POLLS):
+        raws = cloud.octavia.search("loadbalancers", id=load_balancer_id)
+        found = [LoadBalancer.parse(raw) for raw in raws if raw["id"] == load_balancer_id]
+        if not found:
+            return None
+        if not found[0].is_pending:
+            return found[0]
+        sleep(_POLL_SECONDS)
+    message = f"The load balancer {load_balancer_id} stays in {found[0].status}."
     fix = "The cloud's administrator can set it to ERROR in Octavia's database."
-    raise Problem(Reason.LOAD_BALANCER_STUCK, f"{flaw} {fix}")
+    raise Problem(Reason.LOAD_BALANCER_STUCK, f"{message} {fix}")
 
 
-def _failed(balancer_id: str, verb: str) -> Problem:
-    return Problem(
-        Reason.LOAD_BALANCER_FAILED, f"Octavia has failed to {verb} {balancer_id}. See its log."
-    )
+def _failure(load_balancer_id: str, verb: str) -> Problem:
+    message = f"Octavia has failed to {verb} {load_balancer_id}. See its log."
+    return Problem(Reason.LOAD_BALANCER_FAILED, message)

@@ -1,4 +1,4 @@
-"""How much the project has left of each quota that a cluster draws on."""
+"""Reads the project's use of each quota that a cluster draws on."""
 
 import contextlib
 from typing import NamedTuple
@@ -12,19 +12,26 @@ _OF_NEUTRON = "port network subnet router floatingip security_group security_gro
 
 
 class Usage(NamedTuple):
+    """The project's use of one quota."""
+
     resource: str
     used: int
     limit: int
-    command: str  # It raises the limit.
+    command: str  # This command raises the limit.
 
 
 def read(cloud: CloudView) -> list[Usage]:
-    """Of those that have a limit."""
-    project, told = cloud.neutron.project_name, cloud.neutron.quotas()
-    found = [Usage(e, *told[e], quota_command(e, project)) for e in _OF_NEUTRON if e in told]
-    with contextlib.suppress(Problem):  # The cloud may have no Octavia, or keep its quotas.
+    """Return the use of each quota that has a limit."""
+    project, quotas = cloud.neutron.project_name, cloud.neutron.quotas()
+    usages = [
+        Usage(resource, *quotas[resource], quota_command(resource, project))
+        for resource in _OF_NEUTRON
+        if resource in quotas
+    ]
+    with contextlib.suppress(Problem):  # The cloud may have no Octavia, or hide its quotas.
         quota = cloud.octavia.send("GET", f"quotas/{cloud.neutron.project_id}")["quota"]
-        if (limit := quota.get("load_balancer")) is not None and limit >= 0:
+        limit = quota.get("load_balancer")
+        if limit is not None and limit >= 0:
             command = f"openstack loadbalancer quota set --loadbalancer N {project}"
-            found.append(Usage(LOAD_BALANCER, len(cloud.all(LOAD_BALANCER)), limit, command))
-    return found
+            usages.append(Usage(LOAD_BALANCER, len(cloud.all(LOAD_BALANCER)), limit, command))
+    return usages

@@ -1,4 +1,4 @@
-"""What a command has found: tables for people, or JSON for scripts."""
+"""Formats what a command has found, as tables for people or as JSON for scripts."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,10 +9,12 @@ Row = Mapping[str, object]
 
 @dataclass(frozen=True)
 class Report:
+    """A command's answer. The keys of its sections, rows and facts become JSON keys."""
+
     sections: Mapping[str, Sequence[Row]]
     summary: str = ""
     is_good: bool = True  # If not, the command's answer is "no".
-    facts: Row = field(default_factory=dict)  # For scripts: what the summary says in words.
+    facts: Row = field(default_factory=dict)  # Only JSON has these. The summary tells them.
 
     def as_json(self) -> str:
         return json.dumps({**self.facts, **self.sections, "summary": self.summary}, indent=2)
@@ -20,14 +22,20 @@ class Report:
     def as_tables(self) -> str:
         blocks = []
         for title, rows in self.sections.items():
-            heading = [f"{title.replace('_', ' ').capitalize()}:"] * (len(self.sections) > 1)
-            blocks += ["\n".join([*heading, *_table(rows)])] if rows else []
-        return "\n\n".join(filter(None, [*blocks, printable(self.summary)]))
+            if not rows:
+                continue
+            lines = list(_table(rows))
+            if len(self.sections) > 1:
+                lines.insert(0, f"{title.replace('_', ' ').capitalize()}:")
+            blocks.append("\n".join(lines))
+        if self.summary:
+            blocks.append(printable(self.summary))
+        return "\n\n".join(blocks)
 
 
 def printable(text: str) -> str:
-    """Tenants write names and messages, and a terminal obeys some characters."""
-    return "".join(each if each.isprintable() else "?" for each in text)
+    """Replace control characters, which a tenant could put in a name and a terminal would obey."""
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def counted(number: int, noun: str) -> str:
@@ -35,6 +43,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
+    """Join the first few names, and count the rest."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -1,13 +1,13 @@
-"""The cluster beside its cloud, and which resource stands for which object."""
+"""Relates the cluster's objects to the cloud's resources, in both directions."""
 
 from collections.abc import Callable
 from functools import cached_property
 
-from k8s_neutron.cli.cloud_view import FLOATING, NETWORK, PORT, SUBNET, CloudView, Resource
-from k8s_neutron.cli.cluster_view import ClusterView, Object
-from k8s_neutron.cloud.mark import INGRESS, SERVICE
+from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, SUBNET, CloudView, Resource
+from k8s_neutron.cli.cluster_view import ClusterView
+from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_with_purpose
+from k8s_neutron.cloud.mark import SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
-from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -20,17 +20,19 @@ from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.kube import policy_report
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import service_ranges
-from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.service import Service
 from k8s_neutron.policy.model import GROUP_KEY, SET_KEY
 
-_LENGTH_OF_A_UID = 36
+_UID_LENGTH = 36
+_PURPOSES_OF_PODS_AND_NODES = ports.POD, ports.EXTRA, ports.WARM, ports.NODE
 
 
 class Snapshot:
-    """The cloud is opened only when it is needed, since it may be what is down."""
+    """The cluster and the cloud as one command sees them.
+
+    The cloud is opened only on first use, since the cloud may be what is down.
+    """
 
     def __init__(
         self, kube: Kube, open_cloud: Callable[[], CloudView], settings: ControllerSettings
@@ -38,7 +40,7 @@ class Snapshot:
         self.cluster = ClusterView(kube)
         self.settings = settings
         self._open_cloud = open_cloud
-        self._parts: dict[str, Children] = {}
+        self._children: dict[str, Children] = {}
 
     @cached_property
     def cloud(self) -> CloudView:
@@ -46,151 +48,161 @@ class Snapshot:
 
     @cached_property
     def topology(self) -> Topology:
-        given = self.settings
-        ranges = given.topology.service_ranges or service_ranges(self.cluster.kube)
+        settings = self.settings
+        ranges = settings.topology.service_ranges or service_ranges(self.cluster.kube)
         return topology.resolve(
-            self.cloud.owned, given.pods, given.topology, given.services, ranges
+            self.cloud.owned, settings.pods, settings.topology, settings.services, ranges
         )
 
     @cached_property
     def policies_not_in_force(self) -> dict[str, str]:
-        """The cause for each policy's UID, as the leader has reported it."""
+        """Why each such policy is not in force, by its UID, as the leader has reported it."""
         return policy_report.read(self.cluster.kube)
 
     @cached_property
     def network_ids(self) -> set[str]:
-        """The cluster's, and the others that its router serves."""
+        """The cluster's networks, and the other networks on the cluster's router."""
         named = (*self.topology.configured, *self.topology.attachable)
-        own = (each.raw["network_id"] for each in self.cloud.ours(PORT))
-        return {
-            *(each.network.id for each in named),
-            *(each.id for each in self.cloud.ours(NETWORK)),
-            *own,
-            *(
-                each.network_id
-                for each in self._interfaces(self.cloud.all(PORT))
-                if each.router_id == self.topology.router_id
-            ),
-        }
+        ids = {selection.network.id for selection in named}
+        ids |= {port.network_id for port in self.cloud.marked(PORT)}
+        ids |= {network.id for network in self.cloud.marked(NETWORK)}
+        for interface in self._router_interfaces(self.cloud.all(PORT)):
+            if interface.router_id == self.topology.router_id:
+                ids.add(interface.network_id)
+        return ids
 
     @cached_property
     def ports(self) -> list[Resource]:
-        """On those networks, whoever's they are."""
-        shared = self.network_ids - {each.id for each in self.cloud.all(NETWORK)}
-        found = dict.fromkeys([*self.cloud.all(PORT), *self.cloud.on_networks(PORT, shared)])
-        return [each for each in found if each.raw["network_id"] in self.network_ids]
+        """The ports on the networks of network_ids, whichever project has them."""
+        foreign_ids = self.network_ids - {network.id for network in self.cloud.all(NETWORK)}
+        visible = dict.fromkeys([*self.cloud.all(PORT), *self.cloud.on_networks(PORT, foreign_ids)])
+        return [port for port in visible if port.network_id in self.network_ids]
 
     @cached_property
     def port_at(self) -> dict[str, Resource]:
-        """By address. Networks for extra interfaces may overlap the others, and then lose."""
-        ordered = sorted(self.ports, key=lambda each: each.purpose not in (None, ports.EXTRA))
-        return {address: each for each in ordered for address in each.addresses}
+        """The ports by address. Where networks overlap, an extra interface's port loses."""
+        ordered = sorted(self.ports, key=lambda port: port.purpose not in (None, ports.EXTRA))
+        return {address: port for port in ordered for address in port.addresses}
 
     @cached_property
     def router_ports(self) -> list[RouterPort]:
-        return self._interfaces(list(dict.fromkeys([*self.ports, *self.cloud.all(PORT)])))
+        return self._router_interfaces(list(dict.fromkeys([*self.ports, *self.cloud.all(PORT)])))
 
     @cached_property
     def hosts(self) -> Hosts:
         hosts = Hosts(self.cloud.owned, self.cloud.trunks, self.settings.pods)
         for node in self.cluster.nodes.values():
             hosts.set_node(node.uid, node)
-        hosts.refresh([each.raw for each in self.cloud.all(PORT)])
+        hosts.refresh([port.raw for port in self.cloud.all(PORT)])
         return hosts
 
     def subnets_of(self, network_id: str) -> list[Resource]:
-        own = [each for each in self.cloud.all(SUBNET) if each.raw["network_id"] == network_id]
+        own = [subnet for subnet in self.cloud.all(SUBNET) if subnet.network_id == network_id]
         return own or self.cloud.on_networks(SUBNET, [network_id])
 
+    def project_subnets(self) -> list[Resource]:
+        """Return the project's subnets on the networks of network_ids."""
+        subnets = self.cloud.all(SUBNET)
+        return [subnet for subnet in subnets if subnet.network_id in self.network_ids]
+
     def ports_of(self, owner: Pod | Node) -> list[Resource]:
-        """A pod's first is that of its first interface."""
+        """Return the owner's ports. A pod's extra interfaces come last."""
         return self._ports_by_owner.get(owner.identity if isinstance(owner, Pod) else owner.uid, [])
 
     def port_of(self, owner: Pod | Node) -> Resource | None:
-        own = (each for each in self.ports_of(owner) if each.purpose != ports.EXTRA)
-        return next(own, None)
+        """Return a node's port, or the port of a pod's first interface."""
+        return next((port for port in self.ports_of(owner) if port.purpose != ports.EXTRA), None)
 
-    def balancer_of(self, owner: Service | Ingress) -> Resource | None:
-        return self._balancers_by_owner.get(owner.uid)
+    def load_balancer_of(self, owner: LoadBalanced) -> Resource | None:
+        return self._load_balancers_by_owner.get(owner.uid)
 
-    def balancer_at(self, address: str) -> Resource | None:
-        return next(
-            (each for each in self.cloud.all(LOAD_BALANCER) if address in each.addresses), None
-        )
-
-    def parts_of(self, balancer: Resource) -> Children:
-        if balancer.id not in self._parts:
-            reader = LoadBalancerCache(
-                self.cloud.owned, self.cloud.octavia, SERVICE, PROVIDER_OPTION
-            )
-            self._parts[balancer.id] = reader.read_children(
-                LoadBalancer.parse(balancer.raw), Children()
-            )
-        return self._parts[balancer.id]
-
-    def balancer_on(self, port: Resource) -> Resource | None:
-        """The one whose VIP this port holds."""
-        for each in self.cloud.all(LOAD_BALANCER):
-            if port.id == each.raw["vip_port_id"] or port.name.endswith(each.id):
-                return each
+    def load_balancer_at(self, address: str) -> Resource | None:
+        for load_balancer in self.cloud.all(LOAD_BALANCER):
+            if address in load_balancer.addresses:
+                return load_balancer
         return None
 
+    def load_balancer_on(self, port: Resource) -> Resource | None:
+        """Return the load balancer whose VIP this port holds."""
+        for load_balancer in self.cloud.all(LOAD_BALANCER):
+            if port.id == load_balancer.raw["vip_port_id"] or port.name.endswith(load_balancer.id):
+                return load_balancer
+        return None
+
+    def children_of(self, load_balancer: Resource) -> Children:
+        """Return the load balancer's listeners, pools and members."""
+        if load_balancer.id not in self._children:
+            cloud = self.cloud
+            reader = LoadBalancerCache(cloud.owned, cloud.octavia, SERVICE, PROVIDER_OPTION)
+            parsed = LoadBalancer.parse(load_balancer.raw)
+            self._children[load_balancer.id] = reader.read_children(parsed, Children())
+        return self._children[load_balancer.id]
+
     def floating_ips_on(self, port_id: str | None) -> list[Resource]:
-        return [e for e in self.cloud.all(FLOATING) if port_id and e.raw.get("port_id") == port_id]
+        return [
+            floating_ip
+            for floating_ip in self.cloud.all(FLOATING_IP)
+            if port_id and floating_ip.raw.get("port_id") == port_id
+        ]
+
+    def floating_ips_of(self, load_balancer: Resource) -> list[Resource]:
+        return self.floating_ips_on(load_balancer.raw["vip_port_id"])
 
     def pod_on(self, port: Resource) -> Pod | None:
+        """Return the pod that uses this port."""
         if port.purpose in (ports.POD, ports.EXTRA):
             return self.cluster.pods.get(port.owner)
-        # A warm port gets its pod's mark some time after the start.
-        running = map(self.cluster.pod_at.get, port.addresses if port.purpose == ports.WARM else ())
-        return next(filter(None, running), None)
+        if port.purpose == ports.WARM:  # A warm port gets its pod's mark some time after the start.
+            for address in port.addresses:
+                if pod := self.cluster.pod_at.get(address):
+                    return pod
+        return None
 
     def object_of(self, resource: Resource) -> Object | None:
-        """None if it serves the whole cluster, has outlived its object, or is not ours."""
-        cluster, owner = self.cluster, resource.owner
+        """Return the object that a resource serves.
+
+        Return None if it serves the whole cluster, is an orphan, or is not this cluster's.
+        """
         if resource.kind == PORT:
             return self._object_of_port(resource)
-        if resource.kind == FLOATING and resource.purpose in (None, ports.POD):
+        if resource.kind == FLOATING_IP and resource.purpose in (None, ports.POD):
             port = self.cloud.get(PORT, resource.raw.get("port_id"))
             return self._object_of_port(port) if port else None
         if resource.kind == SUBNET:  # The network's mark decides.
-            network = self.cloud.get(NETWORK, resource.raw["network_id"])
-            return self.object_of(network) if network else None
+            return self._object_of_network(resource.network_id)
         if resource.purpose == POLICY_PURPOSE:
-            uid = owner.removeprefix(GROUP_KEY).removeprefix(SET_KEY).removeprefix("policy-")
-            return cluster.policies.get(uid[:_LENGTH_OF_A_UID])
-        if resource.purpose == NAMESPACE_PURPOSE:
-            return cluster.namespaces.get(owner)
-        if resource.purpose == INGRESS:
-            return cluster.ingresses.get(owner)
-        return cluster.services.get(owner) if resource.purpose in (SERVICE, ports.KEPT) else None
+            key = resource.owner.removeprefix(GROUP_KEY).removeprefix(SET_KEY)
+            return self.cluster.policies.get(key.removeprefix("policy-")[:_UID_LENGTH])
+        kind = kind_with_purpose(resource.purpose)
+        return self.cluster.all(kind).get(resource.owner) if kind else None
 
     def _object_of_port(self, port: Resource) -> Object | None:
-        if port.purpose in (ports.POD, ports.EXTRA, ports.WARM, ports.NODE):
+        if port.purpose in _PURPOSES_OF_PODS_AND_NODES:
             return self.pod_on(port) or self.cluster.nodes.get(warm_ports.node_of(port.owner))
-        if self._interfaces([port]):
-            network = self.cloud.get(NETWORK, port.raw["network_id"])
-            return self.object_of(network) if network else None
-        balancer = None if port.is_of_instance else self.balancer_on(port)
-        return self.object_of(balancer) if balancer else None
+        if self._router_interfaces([port]):
+            return self._object_of_network(port.network_id)
+        load_balancer = None if port.is_of_instance else self.load_balancer_on(port)
+        return self.object_of(load_balancer) if load_balancer else None
+
+    def _object_of_network(self, network_id: str) -> Object | None:
+        network = self.cloud.get(NETWORK, network_id)
+        return self.object_of(network) if network else None
 
     @cached_property
     def _ports_by_owner(self) -> dict[str, list[Resource]]:
         def rank(port: Resource) -> tuple[bool, bool]:
-            return port.purpose == ports.EXTRA, self.cluster.pod_at.keys().isdisjoint(
-                port.addresses
-            )
+            is_unused = self.cluster.pod_at.keys().isdisjoint(port.addresses)
+            return port.purpose == ports.EXTRA, is_unused
 
-        found: dict[str, list[Resource]] = {}
-        purposes = ports.POD, ports.EXTRA, ports.WARM, ports.NODE
-        for port in sorted(self.cloud.ours(PORT, *purposes), key=rank):
+        by_owner: dict[str, list[Resource]] = {}
+        for port in sorted(self.cloud.marked(PORT, *_PURPOSES_OF_PODS_AND_NODES), key=rank):
             pod = self.pod_on(port)
-            found.setdefault(pod.identity if pod else port.owner, []).append(port)
-        return found
+            by_owner.setdefault(pod.identity if pod else port.owner, []).append(port)
+        return by_owner
 
     @cached_property
-    def _balancers_by_owner(self) -> dict[str, Resource]:
-        return {each.owner: each for each in self.cloud.ours(LOAD_BALANCER)}
+    def _load_balancers_by_owner(self) -> dict[str, Resource]:
+        return {resource.owner: resource for resource in self.cloud.marked(LOAD_BALANCER)}
 
-    def _interfaces(self, among: list[Resource]) -> list[RouterPort]:
-        return routers.router_ports(self.cloud.owned, (each.raw for each in among))
+    def _router_interfaces(self, among: list[Resource]) -> list[RouterPort]:
+        return routers.router_ports(self.cloud.owned, (port.raw for port in among))

@@ -130,7 +130,7 @@ def _add_node_flags(made: dict[str, argparse.ArgumentParser]) -> None:
 def _add_question_flags(made: dict[str, argparse.ArgumentParser]) -> None:
     text = "any of cloud, cluster and node (default: what this host has)"
     made["doctor"].add_argument("scopes", nargs="*", type=_scope, metavar="SCOPE", help=text)
-    text = "pod, service, ingress, namespace, policy or node; or an address, a MAC or an id"
+    text = "a kind, such as pod, service, policy, namespace or node; or an address, a MAC or an id"
     made["show"].add_argument("what", metavar="WHAT", help=text)
     made["show"].add_argument("name", nargs="?", metavar="NAME", help="may be NAMESPACE/NAME")
     trace = made["trace"]

@@ -6,7 +6,7 @@ from functools import partial
 from k8s_neutron.cli.adopt_kuryr import records, stamp
 from k8s_neutron.cli.adopt_kuryr.records import Records, full_name, text_at
 from k8s_neutron.cli.cloud_view import PORT, Resource
-from k8s_neutron.cli.cluster_view import title_of
+from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.plan import DELETE, LEAVE, REFUSE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports

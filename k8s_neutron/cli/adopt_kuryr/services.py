@@ -8,7 +8,7 @@ from k8s_neutron.cli import load_balancer_steps
 from k8s_neutron.cli.adopt_kuryr import stamp
 from k8s_neutron.cli.adopt_kuryr.records import full_name, text_at
 from k8s_neutron.cli.cloud_view import Resource
-from k8s_neutron.cli.cluster_view import title_of
+from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import ADOPT, DELETE, LEAVE, REFUSE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
@@ -79,29 +79,29 @@ def _balancer(snapshot: Snapshot, service: Service, found: Resource, sleep: Slee
     return PlanStep.on(ADOPT, found, f"For {title_of(service)}", update)
 
 
-def _misfit(snapshot: Snapshot, service: Service, balancer: LoadBalancer) -> str | None:
+def _misfit(snapshot: Snapshot, service: Service, load_balancer: LoadBalancer) -> str | None:
     """Why the controller would replace it."""
     if not snapshot.settings.services.subnets:
-        return f"Set {SUBNET_OPTION} = {balancer.vips[0].subnet_id}"
+        return f"Set {SUBNET_OPTION} = {load_balancer.vips[0].subnet_id}"
     try:
         defaults = Defaults.read(snapshot.settings.services)
         given = annotations.read(service.annotations, defaults.provider)
         wanted = plan_balancer(service, (), given, (), defaults, snapshot.topology)
     except Problem as problem:
         return str(problem)
-    if balancer.provider != wanted.provider.name:
-        return f"Set {PROVIDER_OPTION} = {balancer.provider}"
-    if not balancer.fits(wanted):
+    if load_balancer.provider != wanted.provider.name:
+        return f"Set {PROVIDER_OPTION} = {load_balancer.provider}"
+    if not load_balancer.fits(wanted):
         fix = f"Have {SUBNET_OPTION} name only the subnet that Kuryr has used."
         return f"Its VIP is not what the controller would give {title_of(service)}. {fix}"
     return None
 
 
 def _floating_ips(
-    snapshot: Snapshot, service: Service, balancer: Resource, record: Json
+    snapshot: Snapshot, service: Service, load_balancer: Resource, record: Json
 ) -> Iterator[PlanStep]:
     cloud, network = snapshot.cloud, snapshot.topology.services
-    for found in snapshot.floating_ips_on(balancer.raw["vip_port_id"]):
+    for found in snapshot.floating_ips_on(load_balancer.raw["vip_port_id"]):
         address, is_kuryrs = found.addresses[0], _is_kuryrs(found, record)
         if found.mark or not (is_kuryrs or address in service.ingress):
             continue

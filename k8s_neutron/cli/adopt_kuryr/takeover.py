@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from k8s_neutron.cli.adopt_kuryr import networks, pods, records, services, traces
-from k8s_neutron.cli.cloud_view import FLOATING, NETWORK, PORT, SUBNET
+from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, SUBNET
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import DELETE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import GROUP
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 
-_ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING, LOAD_BALANCER
+_ORDER = SUBNET, NETWORK, GROUP, PORT, FLOATING_IP, LOAD_BALANCER
 
 
 def plan(snapshot: Snapshot, file: Path, sleep: Sleep, may_narrow: bool = False) -> list[PlanStep]:

@@ -16,23 +16,29 @@ _SHARE_THAT_WARNS = 0.8
 _NO_CLUSTER = ""  # These checks read no mark, and so need no Kubernetes.
 
 
-def examine(chart: Chart, ways: Connections) -> None:
-    lacking = None if chart.check("login", lambda: _login(ways)) else "login"
-    chart.check("roles", lambda: _roles(ways, ways.cloud(_NO_CLUSTER)), lacking)
-    chart.check("extensions", lambda: _extensions(ways.cloud(_NO_CLUSTER), ways.settings), lacking)
-    chart.check("provider", lambda: _provider(ways.cloud(_NO_CLUSTER), ways.settings), lacking)
-    chart.check("quotas", lambda: _quotas(ways.cloud(_NO_CLUSTER)), lacking)
-    layout.examine(chart, ways, lacking)
+def examine(chart: Chart, connections: Connections) -> None:
+    lacking = None if chart.check("login", lambda: _login(connections)) else "login"
+    chart.check("roles", lambda: _roles(connections, connections.cloud(_NO_CLUSTER)), lacking)
+    chart.check(
+        "extensions",
+        lambda: _extensions(connections.cloud(_NO_CLUSTER), connections.settings),
+        lacking,
+    )
+    chart.check(
+        "provider", lambda: _provider(connections.cloud(_NO_CLUSTER), connections.settings), lacking
+    )
+    chart.check("quotas", lambda: _quotas(connections.cloud(_NO_CLUSTER)), lacking)
+    layout.examine(chart, connections, lacking)
 
 
-def _login(ways: Connections) -> Findings:
-    ways.neutron.extensions()
-    yield Finding(OK, f"Neutron answers for the project {ways.neutron.project_name}.")
+def _login(connections: Connections) -> Findings:
+    connections.neutron.extensions()
+    yield Finding(OK, f"Neutron answers for the project {connections.neutron.project_name}.")
 
 
-def _roles(ways: Connections, cloud: CloudView) -> Findings:
+def _roles(connections: Connections, cloud: CloudView) -> Findings:
     """A cloud's policy may give the rights to other roles, so what can be seen counts first."""
-    roles = ways.session.roles()
+    roles = connections.session.roles()
     if roles is None:
         yield Finding(SKIP, "This kind of login shows no roles.")
         return
@@ -43,11 +49,11 @@ def _roles(ways: Connections, cloud: CloudView) -> Findings:
     if lacks("member"):
         add = f"openstack role add --user USER --project {cloud.neutron.project_name} member"
         yield Finding(FAIL, f"The user is no member of the project. Add the role: {add}")
-    if not ways.settings.pods.nested.is_default:
+    if not connections.settings.pods.nested.is_default:
         shown = ["binding:vif_type" in each.raw for each in cloud.all(PORT)]
         if not any(shown) and (shown or lacks("service")):
             yield Finding(FAIL, f"The user may not bind ports to hosts. {ROLE_FIX}")
-    if ways.settings.services.subnets:
+    if connections.settings.services.subnets:
         cloud.octavia.send("GET", "loadbalancers", project_id=cloud.neutron.project_id, limit=1)
     yield Finding(OK, f"The user has: {', '.join(sorted(roles))}.")
 

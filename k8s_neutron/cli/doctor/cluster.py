@@ -13,27 +13,27 @@ _LEVEL = "pod-security.kubernetes.io/enforce"
 _OPERATORS_OWN = (NAMESPACE, "kube-system", "kube-public", "kube-node-lease")
 
 
-def examine(chart: Chart, ways: Connections) -> None:
-    lacking = None if chart.check("kubernetes", lambda: _reach(ways)) else "kubernetes"
-    if not chart.check("rbac", lambda: _rights(ways), lacking):
+def examine(chart: Chart, connections: Connections) -> None:
+    lacking = None if chart.check("kubernetes", lambda: _reach(connections)) else "kubernetes"
+    if not chart.check("rbac", lambda: _rights(connections), lacking):
         lacking = lacking or "rbac"
-    chart.check("controller", lambda: _controller(ways.snapshot), lacking)
-    chart.check("admission", lambda: admission.check_policies(ways.kube), lacking)
-    chart.check("external-ips", lambda: admission.check_external_ips(ways.kube), lacking)
-    chart.check("privileged-pods", lambda: _privileged_pods(ways.snapshot), lacking)
+    chart.check("controller", lambda: _controller(connections.snapshot), lacking)
+    chart.check("admission", lambda: admission.check_policies(connections.kube), lacking)
+    chart.check("external-ips", lambda: admission.check_external_ips(connections.kube), lacking)
+    chart.check("privileged-pods", lambda: _privileged_pods(connections.snapshot), lacking)
 
 
-def _reach(ways: Connections) -> Findings:
+def _reach(connections: Connections) -> Findings:
     try:
-        yield Finding(OK, f"The cluster's id is {cluster_id(ways.kube)}.")
+        yield Finding(OK, f"The cluster's id is {cluster_id(connections.kube)}.")
     except KubeError as error:
         if error.status != 403:  # The next check says more.
             raise
         yield Finding(OK, "The API server answers.")
 
 
-def _rights(ways: Connections) -> Findings:
-    return rights.check(ways.kube, rights.CONTROLLER, "controller")
+def _rights(connections: Connections) -> Findings:
+    return rights.check(connections.kube, rights.CONTROLLER, "controller")
 
 
 def _controller(snapshot: Snapshot) -> Findings:

@@ -23,24 +23,24 @@ _SMALLEST_FOR_IPV6 = 1280
 _SERVICES = "services"  # Their subnet holds their range.
 
 
-def examine(chart: Chart, ways: Connections, lacking: str | None) -> None:
-    is_resolved = chart.check("settings", lambda: _settings(ways), lacking)
-    unresolved = lacking or (None if is_resolved and _names_pods_place(ways) else "settings")
-    chart.check("ranges", lambda: _ranges(ways.snapshot), unresolved)
-    chart.check("network-mtu", lambda: _mtu(ways.snapshot), unresolved)
-    chart.check("hosts", lambda: _hosts(ways.snapshot), lacking)
+def examine(chart: Chart, connections: Connections, lacking: str | None) -> None:
+    is_resolved = chart.check("settings", lambda: _settings(connections), lacking)
+    unresolved = lacking or (None if is_resolved and _names_pods_place(connections) else "settings")
+    chart.check("ranges", lambda: _ranges(connections.snapshot), unresolved)
+    chart.check("network-mtu", lambda: _mtu(connections.snapshot), unresolved)
+    chart.check("hosts", lambda: _hosts(connections.snapshot), lacking)
 
 
-def _names_pods_place(ways: Connections) -> bool:
-    return bool(ways.settings.pods.subnets or ways.settings.topology.per_namespace)
+def _names_pods_place(connections: Connections) -> bool:
+    return bool(connections.settings.pods.subnets or connections.settings.topology.per_namespace)
 
 
-def _settings(ways: Connections) -> Findings:
-    if not _names_pods_place(ways):
+def _settings(connections: Connections) -> Findings:
+    if not _names_pods_place(connections):
         yield Finding(WARN, "No network is named for pods yet. Run: k8s-neutron bootstrap")
         return
-    found = ways.snapshot.topology
-    yield from (Finding(WARN, each) for each in (*ways.config.warnings, *found.warnings))
+    found = connections.snapshot.topology
+    yield from (Finding(WARN, each) for each in (*connections.config.warnings, *found.warnings))
     topology.require_way_out(found)
     for subnet in (one for each in found.configured for one in each.subnets):
         if not found.is_routed(subnet):
@@ -94,7 +94,7 @@ def _claims(snapshot: Snapshot) -> Iterator[NamedRange]:
 def _mtu(snapshot: Snapshot) -> Findings:
     largest, found = snapshot.settings.pods.largest_mtu, snapshot.topology
     ids = {e.network.id for e in (found.shared, *found.offers, found.nodes) if e}
-    ids |= {each.id for each in snapshot.cloud.ours(NETWORK, NAMESPACE_PURPOSE)}
+    ids |= {each.id for each in snapshot.cloud.marked(NETWORK, NAMESPACE_PURPOSE)}
     networks = list(filter(None, (snapshot.cloud.get(NETWORK, each) for each in sorted(ids))))
     mtus = {each: min(mtu_of(each.raw), largest or mtu_of(each.raw)) for each in networks}
     if not mtus:

@@ -23,11 +23,15 @@ from k8s_neutron.vif.privileged import forwarding
 _INSTALL = "Run: k8s-neutron install-cni"
 
 
-def examine(chart: Chart, ways: Connections, bin_dir: Path | None, conf_dir: Path | None) -> None:
-    settings, options = NodeSettings.read(ways.config), ways.config.options
-    is_granted = chart.check("node-rbac", lambda: rights.check(ways.kube, rights.DAEMON, "daemon"))
+def examine(
+    chart: Chart, connections: Connections, bin_dir: Path | None, conf_dir: Path | None
+) -> None:
+    settings, options = NodeSettings.read(connections.config), connections.config.options
+    is_granted = chart.check(
+        "node-rbac", lambda: rights.check(connections.kube, rights.DAEMON, "daemon")
+    )
     lacking = None if is_granted else "node-rbac"
-    chart.check("node-name", lambda: _node_name(ways.kube, settings.name), lacking)
+    chart.check("node-name", lambda: _node_name(connections.kube, settings.name), lacking)
     if not settings.is_nested:
         ovs, usual = Switch(settings.ovsdb), options.neutron_defaults.ovs_bridge
         lacking = None if chart.check("ovsdb", lambda: _ovsdb(ovs, settings)) else "ovsdb"

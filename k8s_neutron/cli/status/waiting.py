@@ -1,9 +1,10 @@
-"""The objects that the cloud does not serve yet, and what each lacks."""
+"""Finds the objects that the cloud does not serve yet, and what each of them lacks."""
 
 from collections.abc import Iterator
 
 from k8s_neutron.cli.cloud_view import NETWORK, Resource
-from k8s_neutron.cli.cluster_view import SANDBOX_FAILED, ClusterView, Object, selects
+from k8s_neutron.cli.cluster_view import SANDBOX_FAILED, ClusterView, selects
+from k8s_neutron.cli.kinds import LoadBalanced, Object
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
@@ -13,19 +14,23 @@ from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG
 from k8s_neutron.handlers.service.spec.exposure import OUR_CLASS
 from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import Problem
 
-Waits = Iterator[tuple[Object, str]]
+Waits = Iterator[tuple[Object, str]]  # Each object comes with what it waits for.
 
 
 def new_pods(cluster: ClusterView) -> Waits:
-    """It asks no cloud. A pod that has its port may wait for an image or a volume, too."""
+    """Yield the pods that have no address yet, without a request to the cloud.
+
+    A pod that has its port may wait for an image or a volume, so it counts only if ADD has failed.
+    """
     for pod in cluster.pods.values():
         if pod.needs_port and not (pod.addresses or pod.terminating):
-            reasons = [each.reason for each in cluster.notices.get(pod.subject.uid, ())]
             if not pod.vif_annotation:
                 yield pod, "a port"
-            elif SANDBOX_FAILED in reasons:
+            elif any(event.reason == SANDBOX_FAILED for event in cluster.warnings_of(pod)):
                 yield pod, f"its interface on {pod.node}"
 
 
@@ -39,82 +44,105 @@ def in_neutron(snapshot: Snapshot) -> Waits:
 def in_octavia(snapshot: Snapshot) -> Waits:
     if not snapshot.settings.services.subnets:
         return
-    is_exposer = bool(snapshot.settings.services.external_network)
-    for service in snapshot.cluster.services.values():
-        is_ours = service.load_balancer_class == OUR_CLASS or (
-            is_exposer and not service.load_balancer_class
-        )
-        balancer = snapshot.balancer_of(service)
-        if service.is_api and service.addresses:
-            balancer = balancer or snapshot.balancer_at(service.addresses[0])
-        if service.needs_load_balancer and (lack := _lack_of(balancer)):
-            yield service, lack
-        elif service.type == "LoadBalancer" and is_ours and not service.ingress:
-            yield service, "an external address"
-    for ingress in snapshot.cluster.ingresses.values():
-        balancer = snapshot.balancer_of(ingress)
-        is_ours = bool(
-            balancer or (ingress.uid in snapshot.cluster.notices and not ingress.addresses)
-        )
-        if is_ours and (lack := _lack_of(balancer) or ("" if ingress.addresses else "an address")):
-            yield ingress, lack
+    for obj in snapshot.cluster.load_balanced():
+        if lack := _lack_in_octavia(snapshot, obj):
+            yield obj, lack
 
 
-def _lack_of(balancer: Resource | None) -> str:
-    if balancer is None:
+def _lack_in_octavia(snapshot: Snapshot, obj: LoadBalanced) -> str | None:
+    if isinstance(obj, Service):
+        return _lack_of_service(snapshot, obj)
+    load_balancer = snapshot.load_balancer_of(obj)
+    # Without a load balancer, only a warning shows that the object is not another controller's.
+    if load_balancer is None and (obj.addresses or not snapshot.cluster.warnings_of(obj)):
+        return None
+    if lack := _lack_of_load_balancer(load_balancer):
+        return lack
+    return None if obj.addresses else "an address"
+
+
+def _lack_of_service(snapshot: Snapshot, service: Service) -> str | None:
+    load_balancer = snapshot.load_balancer_of(service)
+    if load_balancer is None and service.is_api and service.addresses:
+        load_balancer = snapshot.load_balancer_at(service.addresses[0])
+    if service.needs_load_balancer and (lack := _lack_of_load_balancer(load_balancer)):
+        return lack
+    if service.load_balancer_class:
+        is_served = service.load_balancer_class == OUR_CLASS
+    else:
+        is_served = bool(snapshot.settings.services.external_network)
+    if service.type == "LoadBalancer" and is_served and not service.ingress:
+        return "an external address"
+    return None
+
+
+def _lack_of_load_balancer(load_balancer: Resource | None) -> str | None:
+    if load_balancer is None:
         return "a load balancer"
-    return "" if balancer.status == ACTIVE else f"its load balancer, which is {balancer.status}"
+    if load_balancer.status != ACTIVE:
+        return f"its load balancer, which is {load_balancer.status}"
+    return None
 
 
 def _running_pods(snapshot: Snapshot) -> Waits:
     for pod in snapshot.cluster.pods.values():
         if pod.needs_port and pod.addresses and not pod.terminating:
-            if (port := snapshot.port_of(pod)) is None:
+            port = snapshot.port_of(pod)
+            if port is None:
                 yield pod, f"a port with {pod.addresses[0]}"
             elif port.status != ACTIVE:
                 yield pod, f"its port, which is {port.status}"
 
 
 def _nodes(snapshot: Snapshot) -> Waits:
-    for node in snapshot.cluster.nodes.values() if snapshot.topology.nodes else ():
-        if (port := snapshot.port_of(node)) is None:
+    if not snapshot.topology.nodes:
+        return
+    for node in snapshot.cluster.nodes.values():
+        port = snapshot.port_of(node)
+        if port is None:
             yield node, "a port"
         elif port.status != ACTIVE:
             yield node, f"its port, which is {port.status}"
 
 
 def _namespaces(snapshot: Snapshot) -> Waits:
-    routed = {e.network_id for e in snapshot.router_ports if e.serves(snapshot.topology.router_id)}
-    networks = snapshot.cloud.ours(NETWORK, NAMESPACE_PURPOSE)
-    built, served = ({e.owner for e in networks}, {e.owner for e in networks if e.id in routed})
+    router_id = snapshot.topology.router_id
+    routed_ids = {port.network_id for port in snapshot.router_ports if port.serves(router_id)}
+    networks = snapshot.cloud.marked(NETWORK, NAMESPACE_PURPOSE)
+    with_network = {network.owner for network in networks}
+    with_router = {network.owner for network in networks if network.id in routed_ids}
 
-    def lack_of(namespace: Namespace) -> str:
+    def lack_of(namespace: Namespace) -> str | None:
         try:
-            if choose_subnets(namespace.subnet, snapshot.topology) or namespace.uid in served:
-                return ""
+            if choose_subnets(namespace.subnet, snapshot.topology) or namespace.uid in with_router:
+                return None
         except Problem:
             return "a subnet that is on offer"
-        return "its router interface" if namespace.uid in built else "a network"
+        return "its router interface" if namespace.uid in with_network else "a network"
 
-    for each in snapshot.cluster.namespaces.values():
-        if not each.terminating and (lack := lack_of(each)):
-            yield each, lack
+    for namespace in snapshot.cluster.namespaces.values():
+        if not namespace.terminating and (lack := lack_of(namespace)):
+            yield namespace, lack
 
 
 def _policies(snapshot: Snapshot) -> Waits:
-    groups = {each.id for each in snapshot.cloud.ours(GROUP, POLICY_PURPOSE)}
-    open_pods = [
-        pod
-        for pod in snapshot.cluster.pods.values()
-        if (port := snapshot.port_of(pod))
-        and groups.isdisjoint(port.group_ids)
-        and STRIPPED_TAG not in port.raw.get("tags", ())
-    ]
+    open_pods = _pods_not_isolated(snapshot)
     not_in_force = snapshot.policies_not_in_force
     for policy in snapshot.cluster.policies.values():
         if policy.error:
             yield policy, "a correction"
         elif policy.uid in not_in_force:
             yield policy, "its security groups"
-        elif names := [each.name for each in open_pods if selects(policy, each)]:
+        elif names := [pod.name for pod in open_pods if selects(policy, pod)]:
             yield policy, f"the isolation of {some(names)}"
+
+
+def _pods_not_isolated(snapshot: Snapshot) -> list[Pod]:
+    """Return the pods whose ports show no effect of any policy."""
+    policy_group_ids = {group.id for group in snapshot.cloud.marked(GROUP, POLICY_PURPOSE)}
+    pods = []
+    for pod in snapshot.cluster.pods.values():
+        port = snapshot.port_of(pod)
+        if port and policy_group_ids.isdisjoint(port.group_ids) and STRIPPED_TAG not in port.tags:
+            pods.append(pod)
+    return pods

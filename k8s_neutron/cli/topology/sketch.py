@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
-from k8s_neutron.cli.cluster_view import name_of
+from k8s_neutron.cli.kinds import name_of
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.kube.ingress import Ingress
+from k8s_neutron.kube.service import Service
 
 NODE, POD, VM, LOAD_BALANCER = ORDER = "node", "pod", "vm", "loadbalancer"
 
@@ -55,10 +55,10 @@ def of(snapshot: Snapshot) -> Sketch:
             tenants[port.raw["network_id"]].append(tenant)
         elif port.purpose == ports.WARM:
             warm[port.raw["network_id"]] += 1
-    for balancer in snapshot.cloud.all(LOAD_BALANCER):
-        subnet = snapshot.cloud.get(SUBNET, balancer.raw["vip_subnet_id"])
+    for load_balancer in snapshot.cloud.all(LOAD_BALANCER):
+        subnet = snapshot.cloud.get(SUBNET, load_balancer.raw["vip_subnet_id"])
         if subnet and subnet.raw["network_id"] in tenants:
-            tenants[subnet.raw["network_id"]].append(_of_balancer(snapshot, balancer))
+            tenants[subnet.raw["network_id"]].append(_of_balancer(snapshot, load_balancer))
 
     # The cluster's own router wins where a network has several.
     interfaces = sorted(
@@ -97,12 +97,20 @@ def _on_port(snapshot: Snapshot, port: Resource) -> Tenant | None:
     return Tenant(kind, name, port.id, addresses, host, floating, port.status)
 
 
-def _of_balancer(snapshot: Snapshot, balancer: Resource) -> Tenant:
-    found = snapshot.object_of(balancer)
-    name = name_of(found) if found and not isinstance(found, Ingress) else balancer.title
-    floating = [each.addresses[0] for each in snapshot.floating_ips_on(balancer.raw["vip_port_id"])]
+def _of_balancer(snapshot: Snapshot, load_balancer: Resource) -> Tenant:
+    found = snapshot.object_of(load_balancer)
+    name = name_of(found) if isinstance(found, Service) else load_balancer.title
+    floating = [
+        each.addresses[0] for each in snapshot.floating_ips_on(load_balancer.raw["vip_port_id"])
+    ]
     return Tenant(
-        LOAD_BALANCER, name, balancer.id, balancer.addresses, "", floating, balancer.status
+        LOAD_BALANCER,
+        name,
+        load_balancer.id,
+        load_balancer.addresses,
+        "",
+        floating,
+        load_balancer.status,
     )
 
 

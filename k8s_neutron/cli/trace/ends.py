@@ -6,13 +6,12 @@ import re
 from dataclasses import replace
 from ipaddress import ip_address
 
-from k8s_neutron.cli.cloud_view import FLOATING, PORT, Resource
-from k8s_neutron.cli.cluster_view import NODE, Object, kind_called, title_of
+from k8s_neutron.cli.cloud_view import FLOATING_IP, PORT, Resource
+from k8s_neutron.cli.kinds import NODE, LoadBalanced, Object, kind_called, title_of
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import ICMP, End, Traffic
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
@@ -54,7 +53,7 @@ def sources(snapshot: Snapshot, text: str, namespace: str) -> list[_Choices]:
         if not by_title:
             raise UsageError(f"{first.title} has no endpoint to send from. Name a pod.")
         return list(by_title.values())
-    if first.front_of or first.balancer:
+    if first.front_of or first.load_balancer:
         raise UsageError(f"{first.title} opens no connection. Name a pod, a VM or an address.")
     if first.node and not first.port:  # At another of its addresses.
         return [_of_object(snapshot, first.node)]
@@ -105,9 +104,9 @@ def traffic_to(end: End, port: str | None, protocol: str | None) -> Traffic:
 
 def at_address(snapshot: Snapshot, address: str) -> End:
     cluster = snapshot.cluster
-    for floating in (each for each in snapshot.cloud.all(FLOATING) if address in each.addresses):
+    for floating in (each for each in snapshot.cloud.all(FLOATING_IP) if address in each.addresses):
         inside = behind(snapshot, floating)
-        if inside and inside.balancer:
+        if inside and inside.load_balancer:
             return replace(inside, address=address, floating_ip=floating)
         return End(inside.title if inside else address, address, floating_ip=floating)
     for service in cluster.services.values():
@@ -141,7 +140,7 @@ def _of_object(snapshot: Snapshot, found: Object) -> _Choices:
         if found.needs_load_balancer:
             return [_front(snapshot, found, each) for each in found.addresses]
         raise UsageError(f"{title_of(found)} has no cluster IP of ours. Name one of its pods.")
-    if isinstance(found, Ingress):
+    if isinstance(found, LoadBalanced):
         ends = [at_address(snapshot, e) for e in filter(None, map(_address, found.addresses))]
     elif isinstance(found, Pod):
         port = snapshot.port_of(found)
@@ -160,8 +159,8 @@ def _of_object(snapshot: Snapshot, found: Object) -> _Choices:
 
 def _front(snapshot: Snapshot, service: Service, address: str) -> End:
     """Its load balancer may be someone else's, as that of the API server often is."""
-    balancer = snapshot.balancer_of(service) or snapshot.balancer_at(address)
-    return End(title_of(service), address, balancer=balancer, front_of=service)
+    load_balancer = snapshot.load_balancer_of(service) or snapshot.load_balancer_at(address)
+    return End(title_of(service), address, load_balancer=load_balancer, front_of=service)
 
 
 def _on_port(snapshot: Snapshot, port: Resource, address: str) -> End:
@@ -171,14 +170,16 @@ def _on_port(snapshot: Snapshot, port: Resource, address: str) -> End:
         return End(title_of(found), address, port, pod=first)
     if isinstance(found, Node) and port.purpose == ports.NODE:
         return End(title_of(found), address, port, node=found)
-    if isinstance(found, Service | Ingress):
-        return End(title_of(found), address, balancer=snapshot.balancer_of(found), front_of=found)
+    if isinstance(found, LoadBalanced):
+        return End(
+            title_of(found), address, load_balancer=snapshot.load_balancer_of(found), front_of=found
+        )
     if pod := snapshot.cluster.pod_at.get(address):  # On a port that is not ours.
         return End(title_of(pod), address, port, pod=pod)
     if port.is_of_instance:
         return End(f"{'port' if port.mark else 'vm'}/{port.title}", address, port)
-    if balancer := snapshot.balancer_on(port):
-        return End(f"load balancer {balancer.title}", address, balancer=balancer)
+    if load_balancer := snapshot.load_balancer_on(port):
+        return End(f"load balancer {load_balancer.title}", address, load_balancer=load_balancer)
     return End(f"port/{port.title}", address, port)
 
 

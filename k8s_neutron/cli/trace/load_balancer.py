@@ -27,14 +27,14 @@ def _as_it_is(
     snapshot: Snapshot, front: End, client: str, traffic: Traffic
 ) -> tuple[str, str, list[Member] | None]:
     """The members are None where they have no say."""
-    if not snapshot.settings.services.subnets and front.balancer is None:
+    if not snapshot.settings.services.subnets and front.load_balancer is None:
         return UNKNOWN, "service_subnet is not set, so Services are not ours", None
-    if (balancer := front.balancer) is None:
+    if (load_balancer := front.load_balancer) is None:
         return BLOCKED, "It has no load balancer", []
-    named = f"Load balancer {balancer.id}"
-    if balancer.status == "DISABLED":
+    named = f"Load balancer {load_balancer.id}"
+    if load_balancer.status == "DISABLED":
         return BLOCKED, f"{named} is disabled", []
-    parts = snapshot.parts_of(balancer)
+    parts = snapshot.children_of(load_balancer)
     listener = next((each for each in parts.listeners if _hears(each, traffic)), None)
     if listener is None or not listener.is_enabled:
         return BLOCKED, f"{named} has no working listener for {traffic}", []
@@ -44,7 +44,7 @@ def _as_it_is(
     members = _members(parts, listener, family_of(front.address))
     if not members:
         return BLOCKED, f"{named} has no member for {traffic}", []
-    if balancer.status == ERROR:
+    if load_balancer.status == ERROR:
         return UNKNOWN, f"{named} is in ERROR", members
     whom = f"one of {len(members)} members" if members[1:] else "its only member"
     return PASSES, f"{named} sends it to {whom}", members

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from k8s_neutron.cli.cloud_view import Resource
-from k8s_neutron.kube.ingress import Ingress
+from k8s_neutron.cli.kinds import LoadBalanced
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.kube.service import Service
 
 PASSES, BLOCKED, PARTLY, UNKNOWN = "passes", "blocked", "partly", "unknown"
 ICMP = "icmp"
@@ -21,8 +20,8 @@ class End:
     port: Resource | None = None  # With none of these, it lies outside the cloud.
     pod: Pod | None = None  # Only where the address is that of its first interface.
     node: Node | None = None
-    balancer: Resource | None = None
-    front_of: Service | Ingress | None = None
+    load_balancer: Resource | None = None
+    front_of: LoadBalanced | None = None
     floating_ip: Resource | None = None
 
 

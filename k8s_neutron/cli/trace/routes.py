@@ -43,8 +43,8 @@ def address_outside(snapshot: Snapshot, sender: End) -> str:
 
 
 def subnet_of(snapshot: Snapshot, end: End) -> Resource | None:
-    if end.balancer and end.floating_ip:
-        return snapshot.cloud.get(SUBNET, end.balancer.raw["vip_subnet_id"])
+    if end.load_balancer and end.floating_ip:
+        return snapshot.cloud.get(SUBNET, end.load_balancer.raw["vip_subnet_id"])
     fixed = end.port.raw["fixed_ips"] if end.port else ()
     for each in (e for e in fixed if ip_address(e["ip_address"]) == ip_address(end.address)):
         return snapshot.cloud.get(SUBNET, each["subnet_id"])

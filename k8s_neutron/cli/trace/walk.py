@@ -83,7 +83,7 @@ def report(snapshot: Snapshot, asked: Question) -> Report:
 def follow(snapshot: Snapshot, sender: End, receiver: End, traffic: Traffic) -> TracePath:
     if sender.address == receiver.address and not receiver.floating_ip:
         return TracePath([Hop("local", sender.title, PASSES, "It never leaves its own interface")])
-    if receiver.balancer or receiver.front_of:
+    if receiver.load_balancer or receiver.front_of:
         return _to_front(snapshot, sender, receiver, traffic)
     if receiver.floating_ip:
         return _to_floating_ip(snapshot, sender, receiver, traffic)
@@ -160,10 +160,10 @@ def _intent_for_front(
 def _to_member(
     snapshot: Snapshot, sender: End, front: End, member: End, traffic: Traffic
 ) -> TracePath:
-    if member.balancer or member.front_of or member.floating_ip:
+    if member.load_balancer or member.front_of or member.floating_ip:
         return TracePath([Hop(INGRESS, member.title, UNKNOWN, f"Trace on to {member.address}")])
-    assert front.balancer
-    if front.balancer.raw["provider"] != providers.OVN.name:
+    assert front.load_balancer
+    if front.load_balancer.raw["provider"] != providers.OVN.name:
         proxy = _proxy_of(snapshot, front)
         return TracePath(
             [routes.between(snapshot, proxy, member), *_arrive(snapshot, member, proxy, traffic)]

@@ -8,13 +8,13 @@ from functools import partial
 from k8s_neutron.cli import load_balancer_steps
 from k8s_neutron.cli.bootstrap.services import SERVICES
 from k8s_neutron.cli.cloud_view import (
-    FLOATING,
+    FLOATING_IP,
     NETWORK,
-    POOL,
     PORT,
     QOS,
     ROUTER,
     SUBNET,
+    SUBNET_POOL,
     CloudView,
     Resource,
 )
@@ -42,7 +42,7 @@ def plan(cloud: CloudView, settings: ControllerSettings, sleep: Sleep) -> list[P
 
 def require_dead(cloud: CloudView) -> None:
     """For a cluster that is known only by its id, which may be that of a living neighbour."""
-    live = (each for each in cloud.ours(PORT, *_PORTS) if each.status == ACTIVE)
+    live = (each for each in cloud.marked(PORT, *_PORTS) if each.status == ACTIVE)
     if names := [each.title for each in live]:
         flaw = f"That cluster seems to live: {some(names, 3)} of its ports are ACTIVE."
         fix = "Leave out --cluster-id, or first run k8s-neutron uninstall --node on its nodes."
@@ -58,27 +58,27 @@ class _Removal:
 
     def steps(self) -> Iterator[PlanStep]:
         cloud = self._cloud
-        for each in cloud.ours(FLOATING):
+        for each in cloud.marked(FLOATING_IP):
             # One that waits for a lost Service goes, since nothing would delete it later.
             expiry = floating_ip_tags.read_expiry(frozenset(each.raw.get("tags") or ()))
             if each.purpose == ports.KEPT and expiry is None:
                 yield PlanStep.on(LEAVE, each, "It was to outlive its Service")
             else:
                 yield self._unless_used(each, ())
-        yield from map(self._balancer, cloud.ours(LOAD_BALANCER))
-        for each in cloud.ours(SECRET):
+        yield from map(self._balancer, cloud.marked(LOAD_BALANCER))
+        for each in cloud.marked(SECRET):
             yield PlanStep.on(DELETE, each, run=partial(cloud.certificates.delete, each.id))
         yield from self._ports()
-        holders = [*cloud.all(PORT), *cloud.all(NETWORK), *cloud.all(FLOATING)]
+        holders = [*cloud.all(PORT), *cloud.all(NETWORK), *cloud.all(FLOATING_IP)]
         yield from self._networks()
-        for each in cloud.ours(QOS):
+        for each in cloud.marked(QOS):
             yield self._unless_used(each, _with(holders, "qos_policy_id", each.id))
         yield from self._groups()
-        for each in cloud.ours(ROUTER):
+        for each in cloud.marked(ROUTER):
             interfaces = {e.id for e in self._interfaces(cloud.search(PORT, device_id=each.id))}
             users = filter(None, (cloud.get(PORT, one) for one in sorted(interfaces)))
             yield self._unless_used(each, users)
-        for each in cloud.ours(POOL):
+        for each in cloud.marked(SUBNET_POOL):
             yield self._unless_used(each, _with(cloud.all(SUBNET), "subnetpool_id", each.id))
 
     def _unless_used(self, found: Resource, users: Iterable[Resource]) -> PlanStep:
@@ -99,12 +99,12 @@ class _Removal:
 
     def _ports(self) -> Iterator[PlanStep]:
         cloud = self._cloud
-        marked = cloud.ours(PORT, *_PORTS)
+        marked = cloud.marked(PORT, *_PORTS)
         doomed = [e for e in marked if ports.owner_of(cloud.owned, e.raw, str(e.purpose))]
         if any(each.raw["device_owner"] == SUBPORT_OWNER for each in doomed):
             cloud.trunks.resync()
         known = {each.id for each in cloud.all(LOAD_BALANCER)}
-        for home in cloud.ours(NETWORK, SERVICES):
+        for home in cloud.marked(NETWORK, SERVICES):
             network = networks.read_network(cloud.neutron, home.id)
             leaked = load_balancer_steps.vip_ports(cloud).find_leaked(network, known, ())
             doomed += filter(None, (cloud.get(PORT, each["id"]) for each in leaked))
@@ -116,7 +116,7 @@ class _Removal:
 
     def _networks(self) -> Iterator[PlanStep]:
         """One that stays keeps its router interface, since a VM there may need it."""
-        cloud, own = self._cloud, self._cloud.ours(NETWORK)
+        cloud, own = self._cloud, self._cloud.marked(NETWORK)
         ids = [each.id for each in own]
         on_them, subnets = cloud.on_networks(PORT, ids), cloud.on_networks(SUBNET, ids)
         everywhere = list(dict.fromkeys([*on_them, *cloud.all(PORT)]))
@@ -154,7 +154,7 @@ class _Removal:
     def _removable(self, interfaces: list[RouterPort], own: set[str]) -> list[RouterPort]:
         """Neutron makes some for us without a mark: on our networks, and on offers of others."""
         neutron, layout = self._cloud.neutron, self._settings.topology
-        ours = {each.id for each in self._cloud.ours(ROUTER)}
+        ours = {each.id for each in self._cloud.marked(ROUTER)}
         named = neutron.named(ROUTER, layout.router, ROUTER_OPTION) if layout.router else None
         configured, offered = ours | {named["id"]} if named else ours, set()
         for name in (*layout.offered, *self._settings.pods.subnets):
@@ -183,7 +183,7 @@ class _Removal:
             ):
                 for rule in group.raw["security_group_rules"]:
                     namers.setdefault(rule.get(field), {})[group] = None
-            for each in cloud.ours(kind):
+            for each in cloud.marked(kind):
                 yield self._unless_used(each, (*members.get(each.id, ()), *namers.get(each.id, ())))
 
 
