@@ -22,7 +22,7 @@ from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import service_ranges
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
-from k8s_neutron.policy.model import GROUP_KEY, SET_KEY
+from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, SECURITY_GROUP_KEY
 
 _UID_LENGTH = 36
 _PURPOSES_OF_PODS_AND_NODES = ports.POD, ports.EXTRA, ports.WARM, ports.NODE
@@ -171,7 +171,7 @@ class Snapshot:
         if resource.kind == SUBNET:  # The network's mark decides.
             return self._object_of_network(resource.network_id)
         if resource.purpose == POLICY_PURPOSE:
-            key = resource.owner.removeprefix(GROUP_KEY).removeprefix(SET_KEY)
+            key = resource.owner.removeprefix(SECURITY_GROUP_KEY).removeprefix(ADDRESS_GROUP_KEY)
             return self.cluster.policies.get(key.removeprefix("policy-")[:_UID_LENGTH])
         kind = kind_with_purpose(resource.purpose)
         return self.cluster.all(kind).get(resource.owner) if kind else None

@@ -11,8 +11,8 @@ from typing import TypeVar
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.demand import Audience, Demand
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.policy.policy_group import Numbers
-from k8s_neutron.policy.reading import Reading
+from k8s_neutron.policy.normalized_policy import NormalizedPolicy
+from k8s_neutron.policy.policy_group import NamedPortNumbers
 
 K = TypeVar("K", bound=Hashable)
 
@@ -20,9 +20,11 @@ K = TypeVar("K", bound=Hashable)
 class PolicyClaim:
     """What a policy needs for the pods that it selects now."""
 
-    def __init__(self, reading: Reading, demand: Demand, groups: Mapping[str, Numbers]) -> None:
-        self.reading, self.demand, self.groups = reading, demand, groups
-        self.age = reading.policy.age
+    def __init__(
+        self, normalized: NormalizedPolicy, demand: Demand, groups: Mapping[str, NamedPortNumbers]
+    ) -> None:
+        self.normalized, self.demand, self.groups = normalized, demand, groups
+        self.age = normalized.policy.age
         self.rules_by_group = {key: demand.rules(numbers) for key, numbers in groups.items()}
         self.rules = sum(self.rules_by_group.values())
 

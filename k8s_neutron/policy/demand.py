@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from k8s_neutron.kube.network_policy import INGRESS, PodPeer
-from k8s_neutron.policy.model import Surroundings
-from k8s_neutron.policy.policy_group import Numbers
+from k8s_neutron.policy.model import NetworkFacts
+from k8s_neutron.policy.normalized_policy import NormalizedPolicy, PeerQuery
+from k8s_neutron.policy.policy_group import NamedPortNumbers
 from k8s_neutron.policy.ranges import Ranges
-from k8s_neutron.policy.reading import Query, Reading
 
 
 class Audience(NamedTuple):
@@ -26,26 +26,26 @@ class Audience(NamedTuple):
 class Demand:
     """The least that one policy needs. Rules for the addresses of its peers come on top."""
 
-    def __init__(self, reading: Reading, around: Surroundings) -> None:
+    def __init__(self, normalized: NormalizedPolicy, network: NetworkFacts) -> None:
         self.block_cidrs: dict[Ranges, int] = {}  # Of the blocks that need an address group.
-        self.uses: Counter[Query] = Counter()  # For how many ports each selector is a peer.
+        self.uses: Counter[PeerQuery] = Counter()  # For how many ports each selector is a peer.
         self._rules: Counter[tuple[str, str] | None] = Counter()  # By named ingress port.
         counts: dict[Ranges, list[int]] = {}
-        for direction, remote, ports in reading.grants:
+        for direction, remote, ports in normalized.grants:
             name = (str(ports.protocol), ports.name) if ports.name else None
             name = name if direction == INGRESS else None
-            if isinstance(remote, Query):
+            if isinstance(remote, PeerQuery):
                 self.uses[remote] += 1
-                self._rules[name] += len(around.families)
+                self._rules[name] += len(network.families)
                 continue
             if remote not in counts:
-                counts[remote] = [remote.count_cidrs(version) for version in around.families]
+                counts[remote] = [remote.count_cidrs(version) for version in network.families]
                 self.block_cidrs[remote] = sum(count for count in counts[remote] if count > 1)
             for count in counts[remote]:
-                self._rules[name] += min(count, 1) if around.has_address_groups else count
+                self._rules[name] += min(count, 1) if network.has_address_groups else count
         self.audiences = {query: tuple(_audiences(query.peer)) for query in self.uses}
 
-    def rules(self, numbers: Numbers) -> int:
+    def rules(self, numbers: NamedPortNumbers) -> int:
         """Return the least number of rules in the group of the pods that have these numbers."""
         return self._rules[None] + sum(self._rules[name] for name in numbers)
 

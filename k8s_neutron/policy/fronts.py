@@ -9,31 +9,33 @@ from collections.abc import Set as AbstractSet
 from functools import cache
 
 from k8s_neutron.kube.network_policy import EGRESS, Ports
-from k8s_neutron.policy.links import Links
 from k8s_neutron.policy.model import Routes, Target
-from k8s_neutron.policy.peers import ANY_PORT, Match, Peers
-from k8s_neutron.policy.reading import Grant, Query, Reading
+from k8s_neutron.policy.normalized_policy import Grant, NormalizedPolicy, PeerQuery
+from k8s_neutron.policy.peers import ANY_PORT, PeerMatch, Peers
+from k8s_neutron.policy.relation import Relation
 
-_Way = tuple[Match, Ports]
+_Way = tuple[PeerMatch, Ports]
 
 
 class Fronts:
     def __init__(self, peers: Peers) -> None:
-        self.open: Links[Target, str] = Links()  # To the policies that allow every backend.
-        self.mixed: Links[Target, str] = Links()  # To those that allow just some.
-        self.live: Links[Target, Target] = Links()  # To the backends that have not departed.
-        self.owners: Links[str, Target] = Links()
+        self.open: Relation[Target, str] = Relation()  # To the policies that allow every backend.
+        self.mixed: Relation[Target, str] = Relation()  # To those that allow just some.
+        self.live: Relation[Target, Target] = Relation()  # To the backends that have not departed.
+        self.owners: Relation[str, Target] = Relation()
         self._peers = peers
         self._routes: dict[str, Routes] = {}
-        self._backends: Links[Target, Target] = Links()
-        self._address_of: Links[Target, str] = Links()
+        self._backends: Relation[Target, Target] = Relation()
+        self._address_of: Relation[Target, str] = Relation()
         self._allowers: dict[Target, frozenset[str]] = {}  # Of each live backend that is not stale.
-        self._holders: Links[str, str] = Links()  # From pods, departed or not, to addresses.
-        self._live_at: Links[Target, str] = Links()  # From fronts with backends to cluster IPs.
-        self._blocks: Links[str, Grant] = Links()  # From policies, as is the next.
-        self._sends: Links[str, _Way] = Links()
+        self._holders: Relation[str, str] = Relation()  # From pods, departed or not, to addresses.
+        self._live_at: Relation[Target, str] = (
+            Relation()
+        )  # From fronts with backends to cluster IPs.
+        self._blocks: Relation[str, Grant] = Relation()  # From policies, as is the next.
+        self._sends: Relation[str, _Way] = Relation()
         self._under: dict[Grant, set[Target]] = {}  # The fronts with backends in each block.
-        self._match_of: Links[_Way, Match] = Links()
+        self._match_of: Relation[_Way, PeerMatch] = Relation()
         self._stale: set[Target] = set()
 
     def set_routes(self, owner: str, routes: Routes) -> None:
@@ -61,17 +63,17 @@ class Fronts:
             self._allowers.pop(backend, None)
             self._stale.update(self._backends.to(backend))
 
-    def set_policy(self, uid: str, reading: Reading | None) -> None:
-        grants = reading.grants if reading else ()
+    def set_policy(self, uid: str, normalized: NormalizedPolicy | None) -> None:
+        grants = normalized.grants if normalized else ()
         ways = {
             (self._peers.match(remote), ports)
             for direction, remote, ports in grants
-            if direction == EGRESS and isinstance(remote, Query)
+            if direction == EGRESS and isinstance(remote, PeerQuery)
         }
         changed = self._sends.put(uid, ways)
         for way in changed:
             self._match_of.put(way, way[:1] if self._sends.to(way) else ())
-        blocks = reading.egress_blocks if reading else ()
+        blocks = normalized.egress_blocks if normalized else ()
         changed_blocks = self._blocks.put(uid, blocks)
         for block in changed_blocks:
             if not self._blocks.to(block):

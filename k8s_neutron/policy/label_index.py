@@ -9,15 +9,15 @@ from collections.abc import Set as AbstractSet
 from typing import Generic, NamedTuple, TypeVar
 
 from k8s_neutron.kube.network_policy import PodPeer
-from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.model import Workload
+from k8s_neutron.policy.model import PodFacts
+from k8s_neutron.policy.relation import Relation
 
 K = TypeVar("K", bound=Hashable)
 
 Label = tuple[str, str]
 
 
-class Heading(NamedTuple):
+class IndexKey(NamedTuple):
     """The pods under which a selector is filed. A field that is None does not narrow them."""
 
     namespace: str | None = None
@@ -29,13 +29,13 @@ class PodIndex:
     """The pods of the cluster, by namespace, by their own labels and by their namespace's."""
 
     def __init__(self) -> None:
-        self.pods: dict[str, Workload] = {}
+        self.pods: dict[str, PodFacts] = {}
         self.namespace_labels: dict[str, Mapping[str, str]] = {}
-        self.namespace_of: Links[str, str] = Links()
-        self._labels_of_pod: Links[str, Label] = Links()
-        self._labels_of_namespace: Links[str, Label] = Links()
+        self.namespace_of: Relation[str, str] = Relation()
+        self._labels_of_pod: Relation[str, Label] = Relation()
+        self._labels_of_namespace: Relation[str, Label] = Relation()
 
-    def set_pod(self, identity: str, pod: Workload | None) -> None:
+    def set_pod(self, identity: str, pod: PodFacts | None) -> None:
         self.pods.pop(identity, None)
         if pod:
             self.pods[identity] = pod
@@ -48,15 +48,15 @@ class PodIndex:
             self.namespace_labels[name] = labels
         self._labels_of_namespace.put(name, labels.items() if labels else ())
 
-    def headings_of(self, pod: Workload) -> Iterator[Heading]:
+    def headings_of(self, pod: PodFacts) -> Iterator[IndexKey]:
         for namespace in (pod.namespace, None):
-            yield Heading(namespace)
+            yield IndexKey(namespace)
             for label in pod.labels.items():
-                yield Heading(namespace, pod_label=label)
+                yield IndexKey(namespace, pod_label=label)
         for label in self._labels_of_namespace.of(pod.namespace):
-            yield Heading(namespace_label=label)
+            yield IndexKey(namespace_label=label)
 
-    def pods_under(self, heading: Heading) -> AbstractSet[str]:
+    def pods_under(self, heading: IndexKey) -> AbstractSet[str]:
         if heading.namespace_label:
             namespaces = self._labels_of_namespace.to(heading.namespace_label)
             return set().union(*map(self.namespace_of.to, namespaces))
@@ -72,19 +72,21 @@ class SelectorIndex(Generic[K]):
 
     def __init__(self, pods: PodIndex) -> None:
         self._pods = pods
-        self._headings: Links[K, Heading] = Links()
+        self._headings: Relation[K, IndexKey] = Relation()
 
     def add(self, key: K, selector: PodPeer) -> None:
         """File the selector under the requirement that the fewest pods and selectors share."""
         choices = [
-            [Heading(selector.namespace, pod_label=(label, value)) for value in values]
+            [IndexKey(selector.namespace, pod_label=(label, value)) for value in values]
             for label, values in selector.pods.required_labels
         ]
         choices += [
-            [Heading(namespace_label=(label, value)) for value in values]
+            [IndexKey(namespace_label=(label, value)) for value in values]
             for label, values in selector.namespaces.required_labels
         ]
-        self._headings.put(key, min(choices, key=self._size, default=[Heading(selector.namespace)]))
+        self._headings.put(
+            key, min(choices, key=self._size, default=[IndexKey(selector.namespace)])
+        )
 
     def remove(self, key: K) -> None:
         self._headings.put(key, ())
@@ -92,9 +94,9 @@ class SelectorIndex(Generic[K]):
     def candidate_pods(self, key: K) -> set[str]:
         return set().union(*map(self._pods.pods_under, self._headings.of(key)))
 
-    def candidate_selectors(self, pod: Workload) -> set[K]:
+    def candidate_selectors(self, pod: PodFacts) -> set[K]:
         return set().union(*map(self._headings.to, self._pods.headings_of(pod)))
 
-    def _size(self, headings: list[Heading]) -> int:
+    def _size(self, headings: list[IndexKey]) -> int:
         pods = sum(len(self._pods.pods_under(heading)) for heading in headings)
         return pods + sum(len(self._headings.to(heading)) for heading in headings)

@@ -11,11 +11,11 @@ from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.policy.ranges import Ranges
 
 # A key begins with its kind.
-GROUP_KEY, SET_KEY, POD_KEY = "group/", "set/", "pod/"
-BLOCKS_KEY = f"{SET_KEY}blocks-"  # The only sets that hold more than single addresses.
+SECURITY_GROUP_KEY, ADDRESS_GROUP_KEY, POD_KEY = "group/", "set/", "pod/"
+BLOCKS_KEY = f"{ADDRESS_GROUP_KEY}blocks-"  # The only sets that hold more than single addresses.
 
 
-class Workload(NamedTuple):
+class PodFacts(NamedTuple):
     """A pod that has a port, or is to get one."""
 
     namespace: str
@@ -38,7 +38,7 @@ Routes = Mapping[Target, frozenset[Target]]
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class NetworkFacts:
     families: frozenset[int] = frozenset()
     has_address_groups: bool = False
     pod_groups: tuple[SecurityGroup, ...] = ()  # The operator's.
@@ -48,22 +48,22 @@ class Surroundings:
     service_pools: Ranges = field(default_factory=Ranges)
 
 
-class AddressSet(NamedTuple):
+class DesiredAddressGroup(NamedTuple):
     name: str
     cidrs: AbstractSet[str]
 
 
 @dataclass(frozen=True)
-class Group:
+class DesiredSecurityGroup:
     """Its rules name our sets and groups by their keys."""
 
     name: str
     rules: frozenset[Rule] = frozenset()
-    sets: Mapping[str, AddressSet] = field(default_factory=dict)
+    address_groups: Mapping[str, DesiredAddressGroup] = field(default_factory=dict)
     is_cut_short: bool = False  # It lacks rules, since there would be too many.
 
 
-class Attachment(NamedTuple):
+class DesiredPort(NamedTuple):
     isolated: frozenset[str] = frozenset()  # Directions.
     groups: frozenset[str] = frozenset()
 

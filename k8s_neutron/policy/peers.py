@@ -5,50 +5,50 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
-from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.model import SET_KEY, AddressSet, Workload, digest
+from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, DesiredAddressGroup, PodFacts, digest
+from k8s_neutron.policy.normalized_policy import PeerQuery
 from k8s_neutron.policy.ranges import EVERYWHERE, host_cidr
-from k8s_neutron.policy.reading import Query
+from k8s_neutron.policy.relation import Relation
 
 ANY_PORT = 0
 
 
 @dataclass(eq=False)
-class Match:
-    query: Query
+class PeerMatch:
+    query: PeerQuery
     name: str
     # By port number. Two pods may have one address, for instance on networks that overlap.
     cidrs: dict[int, Counter[str]] = field(default_factory=dict)
-    sets: dict[int, AddressSet] = field(default_factory=dict)  # A view of each of those.
+    sets: dict[int, DesiredAddressGroup] = field(default_factory=dict)  # A view of each of those.
     pods: dict[str, tuple[int, tuple[str, ...]]] = field(default_factory=dict)
 
     def add_number(self, number: int) -> None:
         self.cidrs[number] = Counter()
-        self.sets[number] = AddressSet(self.name[:14], self.cidrs[number].keys())
+        self.sets[number] = DesiredAddressGroup(self.name[:14], self.cidrs[number].keys())
 
     def key(self, number: int) -> str:
-        return SET_KEY + (f"{self.name}-{number}" if number else self.name)
+        return ADDRESS_GROUP_KEY + (f"{self.name}-{number}" if number else self.name)
 
 
 class Peers:
     def __init__(self) -> None:
         self.index = PodIndex()
         self.pods = self.index.pods
-        self.uses: Links[str, Match] = Links()  # From policies.
-        self.changed: dict[tuple[Match, int], set[str]] = {}  # With the CIDRs concerned.
-        self.renumbered: set[Match] = set()
+        self.uses: Relation[str, PeerMatch] = Relation()  # From policies.
+        self.changed: dict[tuple[PeerMatch, int], set[str]] = {}  # With the CIDRs concerned.
+        self.renumbered: set[PeerMatch] = set()
         self._labels = self.index.namespace_labels
-        self._matches: dict[Query, Match] = {}
-        self._selectors: SelectorIndex[Match] = SelectorIndex(self.index)
-        self._hits: dict[str, set[Match]] = {}
+        self._matches: dict[PeerQuery, PeerMatch] = {}
+        self._selectors: SelectorIndex[PeerMatch] = SelectorIndex(self.index)
+        self._hits: dict[str, set[PeerMatch]] = {}
 
-    def match(self, query: Query) -> Match:
+    def match(self, query: PeerQuery) -> PeerMatch:
         return self._matches[query]
 
-    def matches_of(self, identity: str) -> Iterable[Match]:
+    def matches_of(self, identity: str) -> Iterable[PeerMatch]:
         return self._hits.get(identity, ())
 
-    def set_pod(self, identity: str, pod: Workload | None) -> None:
+    def set_pod(self, identity: str, pod: PodFacts | None) -> None:
         self.index.set_pod(identity, pod)
         self._review_pod(identity)
         if pod is None:
@@ -64,7 +64,7 @@ class Peers:
             self._review_pod(identity)
         return pods
 
-    def set_queries(self, user: str, queries: Iterable[Query]) -> None:
+    def set_queries(self, user: str, queries: Iterable[PeerQuery]) -> None:
         matches = [self._matches.get(each) or self._begin(each) for each in queries]
         for match in self.uses.put(user, matches):
             if not self.uses.to(match):
@@ -73,8 +73,8 @@ class Peers:
                 for identity in match.pods:
                     self._hits[identity].remove(match)
 
-    def _begin(self, query: Query) -> Match:
-        match = self._matches[query] = Match(query, f"peers-{digest(query)}")
+    def _begin(self, query: PeerQuery) -> PeerMatch:
+        match = self._matches[query] = PeerMatch(query, f"peers-{digest(query)}")
         if not query.named_port:
             match.add_number(ANY_PORT)
         self._selectors.add(match, query.peer)
@@ -88,7 +88,7 @@ class Peers:
         for match in candidates | self._hits.setdefault(identity, set()):
             self._review(match, identity)
 
-    def _review(self, match: Match, identity: str) -> None:
+    def _review(self, match: PeerMatch, identity: str) -> None:
         before, now = match.pods.get(identity), self._hit(match, self.pods.get(identity))
         if before == now:
             return
@@ -102,7 +102,7 @@ class Peers:
         if before:
             self._count(match, *before, step=-1)
 
-    def _count(self, match: Match, number: int, addresses: tuple[str, ...], step: int) -> None:
+    def _count(self, match: PeerMatch, number: int, addresses: tuple[str, ...], step: int) -> None:
         if number not in match.cidrs:
             match.add_number(number)
             self.renumbered.add(match)
@@ -116,7 +116,7 @@ class Peers:
             self.renumbered.add(match)
         self.changed.setdefault((match, number), set()).update(map(host_cidr, addresses))
 
-    def _hit(self, match: Match, pod: Workload | None) -> tuple[int, tuple[str, ...]] | None:
+    def _hit(self, match: PeerMatch, pod: PodFacts | None) -> tuple[int, tuple[str, ...]] | None:
         peer, within, named_port = match.query
         if pod is None or not pod.addresses or not peer.pods.matches(pod.labels):
             return None
@@ -131,7 +131,7 @@ class Peers:
         return (number, addresses) if number is not None and addresses else None
 
 
-def _has_namespace(match: Match, labels: Mapping[str, str] | None) -> bool:
+def _has_namespace(match: PeerMatch, labels: Mapping[str, str] | None) -> bool:
     """One that the watch has yet to show may have any labels."""
     selector = match.query.peer.namespaces
     return not selector.requirements if labels is None else selector.matches(labels)

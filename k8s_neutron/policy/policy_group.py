@@ -12,39 +12,41 @@ from k8s_neutron.kube.network_policy import EGRESS, Ports
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.model import (
+    ADDRESS_GROUP_KEY,
     BLOCKS_KEY,
-    GROUP_KEY,
-    SET_KEY,
-    AddressSet,
-    Group,
-    Surroundings,
+    SECURITY_GROUP_KEY,
+    DesiredAddressGroup,
+    DesiredSecurityGroup,
+    NetworkFacts,
     digest,
 )
+from k8s_neutron.policy.normalized_policy import Grant, NormalizedPolicy, PeerQuery
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges, host_cidr
-from k8s_neutron.policy.reading import Grant, Query, Reading
 from k8s_neutron.runtime.addresses import family_of
 
 # A named egress port has one for each number that any pod gives it, which has no other bound.
 _MOST_ALLOWANCES = 2 * limits.MOST_RULES
 
-Numbers = Mapping[tuple[str, str], int]  # What a pod calls the ports that the policy names.
+NamedPortNumbers = Mapping[
+    tuple[str, str], int
+]  # What a pod calls the ports that the policy names.
 
 
-def group_key(reading: Reading, numbers: Numbers) -> str:
-    variant = f"-{digest(sorted(numbers.items()))}" if reading.own_ports else ""
-    return f"{GROUP_KEY}policy-{reading.policy.uid}{variant}"
+def group_key(normalized: NormalizedPolicy, numbers: NamedPortNumbers) -> str:
+    variant = f"-{digest(sorted(numbers.items()))}" if normalized.own_ports else ""
+    return f"{SECURITY_GROUP_KEY}policy-{normalized.policy.uid}{variant}"
 
 
-def group_name(reading: Reading) -> str:
-    return f"policy-{reading.policy.full_name}"
+def group_name(normalized: NormalizedPolicy) -> str:
+    return f"policy-{normalized.policy.full_name}"
 
 
 class _Remote(NamedTuple):
     """Addresses that a group admits: through an address group with this key, or a rule for each."""
 
     key: str | None
-    members: AddressSet
+    members: DesiredAddressGroup
     families: AbstractSet[int]
 
 
@@ -60,15 +62,15 @@ class PolicyRules:
     """Compiles the groups of one policy as the cluster is now. What they share is made once."""
 
     def __init__(
-        self, reading: Reading, peers: Peers, fronts: Fronts, around: Surroundings
+        self, normalized: NormalizedPolicy, peers: Peers, fronts: Fronts, network: NetworkFacts
     ) -> None:
-        self._reading = reading
+        self._reading = normalized
         self._peers = peers
         self._fronts = fronts
-        self._around = around
+        self._network = network
         self._blocks: dict[Ranges, list[_Remote]] = {}
 
-    def compile_group(self, numbers: Numbers, room: int) -> Group:
+    def compile_group(self, numbers: NamedPortNumbers, room: int) -> DesiredSecurityGroup:
         """Return the group for pods with these numbers, with at most room rules.
 
         Small peers come first, so that one large peer does not take the place of all the others.
@@ -80,13 +82,15 @@ class PolicyRules:
             for allowance in self._allowances(grant._replace(ports=Ports(name[0], number, number)))
         ]
         shared, is_complete = self._shared_allowances
-        draft = _Draft(room, self._around.has_address_groups)
+        draft = _Draft(room, self._network.has_address_groups)
         for allowance in heapq.merge(shared, sorted(own, key=self._size_of), key=self._size_of):
             draft.add(allowance)
             if draft.is_cut_short:
                 break
         is_cut_short = draft.is_cut_short or not is_complete
-        return Group(group_name(self._reading), frozenset(draft.rules), draft.sets, is_cut_short)
+        return DesiredSecurityGroup(
+            group_name(self._reading), frozenset(draft.rules), draft.sets, is_cut_short
+        )
 
     @cached_property
     def _shared_allowances(self) -> tuple[list[_Allowance], bool]:
@@ -95,26 +99,26 @@ class PolicyRules:
         found = chain(self._cluster_ips, chain.from_iterable(map(self._allowances, grants)))
         allowances = list(islice(found, _MOST_ALLOWANCES))
         allowances.sort(key=self._size_of)
-        if not self._around.has_address_groups:
+        if not self._network.has_address_groups:
             allowances = list(_without_repeats(allowances))
         return allowances, next(found, None) is None
 
     def _size_of(self, allowance: _Allowance) -> int:
         key, members, families = allowance.remote
-        return len(families if key and self._around.has_address_groups else members.cidrs)
+        return len(families if key and self._network.has_address_groups else members.cidrs)
 
     def _allowances(self, grant: Grant) -> Iterator[_Allowance]:
         direction, remote, ports = grant
         if isinstance(remote, Ranges):
             if remote not in self._blocks:
-                versions = sorted(self._around.families)
+                versions = sorted(self._network.families)
                 self._blocks[remote] = [_block(remote, version) for version in versions]
             yield from (_Allowance(direction, ports, block) for block in self._blocks[remote])
             return
         match = self._peers.match(remote)
         for number, members in sorted(match.sets.items()):
             numbered = Ports(ports.protocol, number, number) if number else ports
-            pods = _Remote(match.key(number), members, self._around.families)
+            pods = _Remote(match.key(number), members, self._network.families)
             yield _Allowance(direction, numbered, pods)
 
     @cached_property
@@ -126,10 +130,10 @@ class PolicyRules:
         """
         uid, grants = self._reading.policy.uid, self._reading.egress_blocks
         closed = [self._fronts.closed_under(grant, uid) for grant in grants]
-        leaks: dict[Query | Ranges, set[str]] = {}
+        leaks: dict[PeerQuery | Ranges, set[str]] = {}
         for grant, fronts in zip(grants, closed, strict=True):
             leaks.setdefault(grant.remote, set()).update(front.address for front in fronts)
-        holed: dict[Query | Ranges, Ranges] = {
+        holed: dict[PeerQuery | Ranges, Ranges] = {
             block: block.without(self._holes(addresses))
             for block, addresses in leaks.items()
             if addresses and isinstance(block, Ranges)
@@ -141,7 +145,7 @@ class PolicyRules:
 
     def _holes(self, leaks: AbstractSet[str]) -> Ranges:
         families = set(map(family_of, leaks))
-        ranges = (cidr for cidr in self._around.service_ranges if family_of(cidr) in families)
+        ranges = (cidr for cidr in self._network.service_ranges if family_of(cidr) in families)
         return Ranges.of([*leaks, *ranges])
 
     @cached_property
@@ -162,8 +166,11 @@ class PolicyRules:
         allowances = []
         for ports, cidrs in sorted(by_ports.items(), key=lambda item: str(item[0])):
             suffix = f"-{ports.protocol}-{ports.first}" if ports.protocol else ""
-            members = AddressSet(f"services-{policy.full_name}", cidrs)
-            key, families = f"{SET_KEY}policy-{policy.uid}{suffix}", set(map(family_of, cidrs))
+            members = DesiredAddressGroup(f"services-{policy.full_name}", cidrs)
+            key, families = (
+                f"{ADDRESS_GROUP_KEY}policy-{policy.uid}{suffix}",
+                set(map(family_of, cidrs)),
+            )
             allowances.append(_Allowance(EGRESS, ports, _Remote(key, members, families)))
         return allowances
 
@@ -188,7 +195,7 @@ def _block(ranges: Ranges, version: int) -> _Remote:
     cidrs = list(ranges.cidrs(version))
     name = digest(cidrs)
     key = BLOCKS_KEY + name if len(cidrs) > 1 else None
-    return _Remote(key, AddressSet(f"blocks-{name[:8]}", frozenset(cidrs)), {version})
+    return _Remote(key, DesiredAddressGroup(f"blocks-{name[:8]}", frozenset(cidrs)), {version})
 
 
 class _Draft:
@@ -199,7 +206,7 @@ class _Draft:
 
     def __init__(self, room: int, has_address_groups: bool) -> None:
         self.rules: set[Rule] = set()
-        self.sets: dict[str, AddressSet] = {}
+        self.sets: dict[str, DesiredAddressGroup] = {}
         self.is_cut_short = False
         self._room = room
         self._has_address_groups = has_address_groups

@@ -5,20 +5,20 @@ from collections.abc import Set as AbstractSet
 
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy, PodPeer
 from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
-from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.policy_group import Numbers, group_key
-from k8s_neutron.policy.reading import Reading
+from k8s_neutron.policy.normalized_policy import NormalizedPolicy
+from k8s_neutron.policy.policy_group import NamedPortNumbers, group_key
+from k8s_neutron.policy.relation import Relation
 
 
 class _Numberings:
     """The numbers that a policy's pods give to its named ingress ports. Each needs a group."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.key_of: Links[str, str] = Links()  # From a pod to its group.
-        self.numbers: dict[str, Numbers] = {}  # By group.
-        self._reading = reading
+    def __init__(self, normalized: NormalizedPolicy) -> None:
+        self.key_of: Relation[str, str] = Relation()  # From a pod to its group.
+        self.numbers: dict[str, NamedPortNumbers] = {}  # By group.
+        self._reading = normalized
 
-    def set_pod(self, identity: str, named_ports: Numbers | None) -> bool:
+    def set_pod(self, identity: str, named_ports: NamedPortNumbers | None) -> bool:
         """Return True if a numbering has come or gone. A pod that has left has None."""
         keys = []
         if named_ports is not None:
@@ -40,7 +40,7 @@ class SelectedPods:
     """Follows the podSelector of every policy, and notes the pods and policies that it affects."""
 
     def __init__(self, index: PodIndex) -> None:
-        self.selected_by: Links[str, str] = Links()  # From pods to policies.
+        self.selected_by: Relation[str, str] = Relation()  # From pods to policies.
         self.changed_pods: set[str] = set()  # They may need other groups or other isolation.
         self.changed_policies: set[str] = set()  # They need more or fewer groups.
         self._pods = index.pods
@@ -48,7 +48,7 @@ class SelectedPods:
         self._policies: dict[str, NetworkPolicy] = {}
         self._numberings: dict[str, _Numberings] = {}
         self._own_ports: dict[str, AbstractSet[tuple[str, str]]] = {}
-        self._directions: Links[str, str] = Links()
+        self._directions: Relation[str, str] = Relation()
 
     def set_pod(self, identity: str) -> None:
         """Match a pod again after it has changed in the index."""
@@ -64,17 +64,20 @@ class SelectedPods:
             self._renumber(uid, identity, self._pods[identity].named_ports)
         self.changed_pods.add(identity)
 
-    def set_policy(self, uid: str, reading: Reading | None) -> None:
+    def set_policy(self, uid: str, normalized: NormalizedPolicy | None) -> None:
         """Match a policy again, unless the edit has left its pods and their groups as they were."""
-        if reading and self._selects_alike(reading):
-            self._policies[uid] = reading.policy
+        if normalized and self._selects_alike(normalized):
+            self._policies[uid] = normalized.policy
             return
         before, now = set(self.selected_by.to(uid)), set()
-        self._directions.put(uid, reading.policy.directions if reading else ())
+        self._directions.put(uid, normalized.policy.directions if normalized else ())
         self._selectors.remove(uid)
-        if reading:
-            policy = self._policies[uid] = reading.policy
-            self._own_ports[uid], self._numberings[uid] = reading.own_ports, _Numberings(reading)
+        if normalized:
+            policy = self._policies[uid] = normalized.policy
+            self._own_ports[uid], self._numberings[uid] = (
+                normalized.own_ports,
+                _Numberings(normalized),
+            )
             self._selectors.add(uid, PodPeer(policy.namespace, pods=policy.selector))
             candidates = self._selectors.candidate_pods(uid)
             now = {pod for pod in candidates if policy.selector.matches(self._pods[pod].labels)}
@@ -94,7 +97,7 @@ class SelectedPods:
         directions = INGRESS, EGRESS
         return frozenset(d for d in directions if not policies.isdisjoint(self._directions.to(d)))
 
-    def groups_of_policy(self, uid: str) -> Mapping[str, Numbers]:
+    def groups_of_policy(self, uid: str) -> Mapping[str, NamedPortNumbers]:
         """Return the numbers for each group that a pod of the policy needs, by the group's key."""
         return dict(self._numberings[uid].numbers)
 
@@ -102,13 +105,13 @@ class SelectedPods:
         (key,) = self._numberings[uid].key_of.of(identity)
         return key
 
-    def _selects_alike(self, reading: Reading) -> bool:
-        policy = reading.policy
+    def _selects_alike(self, normalized: NormalizedPolicy) -> bool:
+        policy = normalized.policy
         if (known := self._policies.get(policy.uid)) is None:
             return False
         is_alike = (known.selector, known.directions) == (policy.selector, policy.directions)
-        return is_alike and self._own_ports[policy.uid] == reading.own_ports
+        return is_alike and self._own_ports[policy.uid] == normalized.own_ports
 
-    def _renumber(self, uid: str, identity: str, named_ports: Numbers | None) -> None:
+    def _renumber(self, uid: str, identity: str, named_ports: NamedPortNumbers | None) -> None:
         if self._numberings[uid].set_pod(identity, named_ports):
             self.changed_policies.add(uid)

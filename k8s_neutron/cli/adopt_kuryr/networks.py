@@ -14,7 +14,7 @@ from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
 from k8s_neutron.config.topology import DRIVER_OPTION, ROUTER_OPTION
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.network_policy import INGRESS, Ports
-from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 
 _ALIKE = 200  # Kuryr cuts long names.
 
@@ -69,7 +69,7 @@ def plan_groups(snapshot: Snapshot, records: list[Json], may_narrow: bool) -> It
                 fix = "Add an ipBlock of it, or accept that with --narrow-policies"
                 yield PlanStep.on(REFUSE, group, f"{flaw} {fix}")
                 continue
-            key = f"{GROUP_KEY}kuryr-{group.id}"
+            key = f"{SECURITY_GROUP_KEY}kuryr-{group.id}"
             yield stamp.step(cloud, group, POLICY_PURPOSE, key, f"{whose}, until ours replaces it")
         else:
             flaw = f"It is not Kuryr's group for {whose} in our project."

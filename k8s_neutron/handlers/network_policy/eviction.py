@@ -9,7 +9,7 @@ from typing import NamedTuple
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceGroup
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from k8s_neutron.handlers.network_policy.priority import Priority, is_membership_group, priority_of
-from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 
 
 class EvictionCandidate(NamedTuple):
@@ -30,15 +30,17 @@ def candidates(
         EvictionCandidate(group.owner, Priority.TENANT, group.created_at, group.rule_count, True)
         for group in of_services
     ]
-    for key, unit in observed.units.items():
-        if not key.startswith(GROUP_KEY) or not observed.is_usable(key):
+    for key, group in observed.groups.items():
+        if not key.startswith(SECURITY_GROUP_KEY) or not observed.is_usable(key):
             continue
-        priority = priority_of(key, observed.wanted)
-        is_idle = priority is Priority.UNUSED and not observed.holds.to(key)
-        is_named = bool(observed.names.to(key) - {key}) or is_membership_group(key, observed.wanted)
+        priority = priority_of(key, observed.desired)
+        is_idle = priority is Priority.UNUSED and not observed.attached.to(key)
+        is_named = bool(observed.remotes.to(key) - {key}) or is_membership_group(
+            key, observed.desired
+        )
         if priority < claimant and (is_idle or claimant >= Priority.SHARED) and not is_named:
-            rule_count = len(unit.entries) - len(observed.evicted_rules.get(key, ()))
-            found.append(EvictionCandidate(key, priority, unit.created_at, rule_count))
+            rule_count = len(group.entries) - len(observed.evicted_rules.get(key, ()))
+            found.append(EvictionCandidate(key, priority, group.created_at, rule_count))
     return found
 
 

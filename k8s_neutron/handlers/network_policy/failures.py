@@ -12,7 +12,7 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 _FAILURES_BY_CHANCE = 2  # So few cut no traffic.
 
 
-class Failures:
+class FailureTracker:
     def __init__(self, state: PolicyState, events: EventRecorder) -> None:
         self._state = state
         self._events = events
@@ -23,7 +23,7 @@ class Failures:
         with self._state.lock:
             self._counts.pop(key, None)
             self.problems.pop(key, None)
-            self._state.waits.has_recovered(key)
+            self._state.wait_graph.has_recovered(key)
 
     def count(self, key: str, problem: Problem) -> bool:
         """Returns whether it is past being chance."""
@@ -31,11 +31,11 @@ class Failures:
             self._counts[key] += 1
             if not is_quota(problem) and self._counts[key] <= _FAILURES_BY_CHANCE:
                 return False
-            self._state.waits.has_failed(key, is_refused=not isinstance(problem, Outage))
+            self._state.wait_graph.has_failed(key, is_refused=not isinstance(problem, Outage))
             self.problems[key] = problem
             self._state.request_report()
             policies = self._state.policies_behind(key)
-            is_of_node = priority_of(key, self._state.wanted) is Priority.NODE
+            is_of_node = priority_of(key, self._state.desired) is Priority.NODE
         if isinstance(problem, Outage) or key.startswith(POD_KEY):
             effect = "It is not in force yet. Running pods keep their rules, and new ones wait."
         elif is_of_node:

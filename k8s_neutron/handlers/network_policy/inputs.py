@@ -15,7 +15,7 @@ from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy import hairpin
-from k8s_neutron.policy.model import GROUP_KEY, SET_KEY, Surroundings, Workload
+from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, SECURITY_GROUP_KEY, NetworkFacts, PodFacts
 from k8s_neutron.policy.ranges import host_cidr
 
 
@@ -61,7 +61,7 @@ class PolicyInputs:
             addresses = self._addresses.get(identity, ())
             if pod and pod.needs_port:
                 facts = pod.namespace, pod.name, str(pod.node), pod.labels, pod.named_ports
-                compiler.set_pod(identity, Workload(*facts, addresses))
+                compiler.set_pod(identity, PodFacts(*facts, addresses))
             else:
                 compiler.set_pod(identity, None, addresses)
             self._choose_groups(identity, pod)
@@ -69,7 +69,7 @@ class PolicyInputs:
     def port(self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool) -> None:
         """A port that differs from ours may be the older news, so it is read again."""
         with self._state.changing():
-            holdings = self._observed.holdings
+            holdings = self._observed.ports
             known = holdings.get(identity)
             if port is None:
                 holdings.pop(identity, None)
@@ -90,7 +90,7 @@ class PolicyInputs:
         with self._state.changing() as compiler:
             self._take_units(listing, is_first)
             ids = topology.group_ids or filter(None, [listing.default_id])
-            observed.others, observed.pod_group_ids = listing.others, frozenset(ids)
+            observed.other_groups, observed.pod_group_ids = listing.others, frozenset(ids)
             self.group_offers, observed.offered_ids = (
                 topology.group_offers,
                 topology.group_offers.ids,
@@ -98,8 +98,8 @@ class PolicyInputs:
             for identity, pod in list(self._wishful.items()):
                 self._choose_groups(identity, pod)
             groups = sorted(observed.pod_group_ids & listing.others.keys())
-            compiler.set_surroundings(
-                Surroundings(
+            compiler.set_network(
+                NetworkFacts(
                     families=topology.pod_families,
                     has_address_groups=self.has_address_groups,
                     pod_groups=tuple(listing.others[each] for each in groups),
@@ -110,29 +110,29 @@ class PolicyInputs:
                 )
             )
             self._review_pods()
-            for uid in compiler.readings:
+            for uid in compiler.policies:
                 self._state.enqueue(NOTICE_KEY + uid)
 
     def _choose_groups(self, identity: str, pod: Pod | None) -> None:
-        before = self._observed.chosen.pop(identity, None)
+        before = self._observed.chosen_group_ids.pop(identity, None)
         self._wishful.pop(identity, None)
         if pod and pod.annotations:
             self._wishful[identity] = pod
             if ids := chosen_group_ids(pod, self.group_offers):
-                self._observed.chosen[identity] = ids
-        if before != self._observed.chosen.get(identity):
+                self._observed.chosen_group_ids[identity] = ids
+        if before != self._observed.chosen_group_ids.get(identity):
             self._state.review_pod_later(identity)
 
     def _review_pods(self) -> None:
         observed = self._observed
         groups = (
-            observed.others,
+            observed.other_groups,
             observed.pod_group_ids,
             observed.offered_ids,
             observed.key_of.copy(),
         )
         have_changed, self._groups_at_last_resync = groups != self._groups_at_last_resync, groups
-        for identity in observed.holdings:
+        for identity in observed.ports:
             if have_changed or not observed.is_at_rest(identity):
                 self._state.review_pod_later(identity)
 
@@ -140,18 +140,18 @@ class PolicyInputs:
         """Workers have gone on since a later listing began, so it only says what to read again."""
         observed, listed = self._observed, {}
         for kind, owner, found in listing.ours:
-            prefix = GROUP_KEY if kind == GROUP else SET_KEY
+            prefix = SECURITY_GROUP_KEY if kind == GROUP else ADDRESS_GROUP_KEY
             key = observed.key_of.get(found.id)
             if key is None:
-                is_spare = owner in observed.units or not owner.startswith(prefix)
+                is_spare = owner in observed.groups or not owner.startswith(prefix)
                 key = f"{prefix}spare-{found.id}" if is_spare else owner
                 observed.record(key, found)
-                observed.units[key].is_suspect = not is_first
+                observed.groups[key].is_suspect = not is_first
                 self._state.enqueue(key)
             listed[key] = found
-        for key, unit in observed.units.items():
-            if key not in listed or observed.keyed(listed[key]) != unit.entries:
-                unit.is_suspect = True
+        for key, group in observed.groups.items():
+            if key not in listed or observed.keyed(listed[key]) != group.entries:
+                group.is_suspect = True
                 self._state.enqueue(key)
 
 

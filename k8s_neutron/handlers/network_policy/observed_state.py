@@ -10,10 +10,10 @@ from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
 from k8s_neutron.policy.desired_state import DesiredState
-from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.model import BLOCKS_KEY, GROUP_KEY
+from k8s_neutron.policy.model import BLOCKS_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.policy.ranges import host_cidr, is_within
-from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+from k8s_neutron.policy.relation import Relation
+from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS
 from k8s_neutron.runtime.addresses import family_of
 
 STRIPPED_TAG = "k8s-neutron-isolated"
@@ -55,23 +55,25 @@ class GroupDiff(NamedTuple):
 
 @dataclass
 class ObservedState:
-    wanted: DesiredState
+    desired: DesiredState
     openings_of: Callable[[str], Iterable[str]]
-    others: Mapping[str, SecurityGroup] = field(default_factory=dict)
+    other_groups: Mapping[str, SecurityGroup] = field(default_factory=dict)
     pod_group_ids: frozenset[str] = frozenset()
     offered_ids: frozenset[str] = frozenset()  # A pod has just those of them that it has chosen.
 
     def __post_init__(self) -> None:
-        self.units: dict[str, ObservedGroup] = {}
+        self.groups: dict[str, ObservedGroup] = {}
         self.key_of: dict[str, str] = {}
-        self.gaps: dict[str, GroupDiff] = {}  # Of the wanted units that have one.
-        self.names: Links[str, str] = Links()  # From groups to the units that their rules name.
-        self.holdings: dict[str, ObservedPort] = {}
-        self.chosen: dict[str, frozenset[str]] = {}  # By pod, if it has chosen any.
-        self.holds: Links[str, str] = Links()  # From pods, departed ones too, to groups.
+        self.diffs: dict[str, GroupDiff] = {}  # Of the wanted units that have one.
+        self.remotes: Relation[str, str] = (
+            Relation()
+        )  # From groups to the units that their rules name.
+        self.ports: dict[str, ObservedPort] = {}
+        self.chosen_group_ids: dict[str, frozenset[str]] = {}  # By pod, if it has chosen any.
+        self.attached: Relation[str, str] = Relation()  # From pods, departed ones too, to groups.
         self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
-        self.moving: Links[str, str] = Links()  # From those to the groups that they hold.
-        self.leaving: Links[str, str] = Links()  # And to those of them that they are to lose.
+        self.moving: Relation[str, str] = Relation()  # From those to the groups that they hold.
+        self.leaving: Relation[str, str] = Relation()  # And to those of them that they are to lose.
         self.without_kin: set[str] = set()  # Unsettled pods that admit no isolated kin yet.
         self.unverified: dict[str, float] = {}  # Cluster IPs with unknown members, until when.
         self.retired: set[str] = set()  # CIDRs of ports that wait to be deleted.
@@ -85,41 +87,41 @@ class ObservedState:
         return {_renamed(e, self.key_of.get) if isinstance(e, Rule) else e: n for e, n in entries}
 
     def with_ids(self, rule: Rule) -> Rule:
-        return _renamed(rule, lambda key: self.units[key].id if key in self.units else None)
+        return _renamed(rule, lambda key: self.groups[key].id if key in self.groups else None)
 
     def record(self, key: str, found: NeutronGroup | None) -> None:
-        if before := self.units.pop(key, None):
+        if before := self.groups.pop(key, None):
             self.key_of.pop(before.id, None)
         if found:
             self.key_of[found.id] = key
-            self.units[key] = ObservedGroup(
+            self.groups[key] = ObservedGroup(
                 found.id, self.keyed(found), created_at=found.created_at
             )
         else:
             self.evicted.discard(key)
-        self.review_unit(key)
+        self.review_group(key)
 
-    def review_unit(self, key: str, only: Collection[Entry] | None = None) -> None:
+    def review_group(self, key: str, only: Collection[Entry] | None = None) -> None:
         """With only, nothing else has changed, and a large set or gap costs no more."""
-        unit, wanted = self.units.get(key), self.wanted.entries(key)
-        present = unit.entries.keys() if unit else frozenset[Entry]()
-        doubtful = unit.doubtful if unit else frozenset()
-        before = self.gaps.pop(key, None)
-        if wanted is not None:
-            gap = before if before and only is not None else GroupDiff(set(), set())
-            missing, excess = cast(tuple[set[Entry], set[Entry]], gap)
-            for entry in (wanted ^ present) | doubtful if only is None else only:
+        group, desired = self.groups.get(key), self.desired.entries(key)
+        present = group.entries.keys() if group else frozenset[Entry]()
+        doubtful = group.doubtful if group else frozenset()
+        before = self.diffs.pop(key, None)
+        if desired is not None:
+            diff = before if before and only is not None else GroupDiff(set(), set())
+            missing, excess = cast(tuple[set[Entry], set[Entry]], diff)
+            for entry in (desired ^ present) | doubtful if only is None else only:
                 missing.discard(entry)
                 excess.discard(entry)
-                if entry in doubtful or (entry in wanted) != (entry in present):
-                    (missing if entry in wanted else excess).add(entry)
+                if entry in doubtful or (entry in desired) != (entry in present):
+                    (missing if entry in desired else excess).add(entry)
             if missing or excess:
-                self.gaps[key] = gap
-        if key.startswith(GROUP_KEY):
+                self.diffs[key] = diff
+        if key.startswith(SECURITY_GROUP_KEY):
             if only is not None and all(each in present or each in doubtful for each in only):
-                self.names.put(key, self.names.of(key).union(_named_by(only)))
+                self.remotes.put(key, self.remotes.of(key).union(_named_by(only)))
             else:
-                self.names.put(key, _named_by((*present, *doubtful)))
+                self.remotes.put(key, _named_by((*present, *doubtful)))
         if key in self.evicted_rules:
             self.evicted_rules[key] &= present
             if not self.evicted_rules[key]:
@@ -133,64 +135,72 @@ class ObservedState:
             return False
         if (key := entry.address_group) is None:
             return entry.cidr is None or is_within(address, entry.cidr)
-        cidrs = self.units[key].entries if key in self.units else {}
+        cidrs = self.groups[key].entries if key in self.groups else {}
         if key.startswith(BLOCKS_KEY):
             return any(is_within(address, str(each)) for each in cidrs)
         return host_cidr(address) in cidrs
 
     def is_usable(self, key: str) -> bool:
-        return key in self.units and not self.units[key].is_doomed and key not in self.evicted
+        return key in self.groups and not self.groups[key].is_doomed and key not in self.evicted
 
-    def gap(self, key: str) -> GroupDiff:
-        return self.gaps.get(key) or GroupDiff()
+    def diff_of(self, key: str) -> GroupDiff:
+        return self.diffs.get(key) or GroupDiff()
 
     def review_pod(self, identity: str) -> None:
-        holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
-        sure = self._keys_of(holding.port.group_ids) if holding else set()
-        held = sure | self._keys_of(holding.doubtful) if holding else sure
-        self.holds.put(identity, held)
+        observed_port, desired_port = self.ports.get(identity), self.desired.ports.get(identity)
+        sure = self._keys_of(observed_port.port.group_ids) if observed_port else set()
+        held = sure | self._keys_of(observed_port.doubtful) if observed_port else sure
+        self.attached.put(identity, held)
         self.unsettled.discard(identity)
         self.without_kin.discard(identity)
-        if holding and attachment and (attachment.isolated or holding.port.has_security):
-            is_tagged = STRIPPED_TAG in holding.port.tags
-            holding.is_stripped |= bool(attachment.isolated or held - KIN_KEYS or is_tagged)
-            is_settled = held == attachment.groups and not holding.doubtful
+        if (
+            observed_port
+            and desired_port
+            and (desired_port.isolated or observed_port.port.has_security)
+        ):
+            is_tagged = STRIPPED_TAG in observed_port.port.tags
+            observed_port.is_stripped |= bool(
+                desired_port.isolated or held - ISOLATED_PEERS_KEYS or is_tagged
+            )
+            is_settled = held == desired_port.groups and not observed_port.doubtful
             is_settled &= held.isdisjoint(self.evicted)
-            if is_settled and self.is_as_wanted(identity, holding.port, held):
-                holding.is_stripped = bool(attachment.isolated)
+            if is_settled and self.is_as_wanted(identity, observed_port.port, held):
+                observed_port.is_stripped = bool(desired_port.isolated)
             else:
                 self.unsettled.add(identity)
-                is_plain = self.pod_group_ids <= holding.port.group_ids
-                if is_plain and sure.isdisjoint({ISOLATED, *KIN_KEYS}):
+                is_plain = self.pod_group_ids <= observed_port.port.group_ids
+                if is_plain and sure.isdisjoint({ISOLATED_KEY, *ISOLATED_PEERS_KEYS}):
                     self.without_kin.add(identity)
         moving = held if identity in self.unsettled else set()
         self.moving.put(identity, moving)
-        self.leaving.put(identity, moving - attachment.groups if attachment else ())
+        self.leaving.put(identity, moving - desired_port.groups if desired_port else ())
 
     def is_at_rest(self, identity: str) -> bool:
         """A review would find nothing, unless the groups that exist have changed since the last."""
-        holding, attachment = self.holdings[identity], self.wanted.attachments.get(identity)
-        if attachment is None or holding.is_suspect or identity in self.unsettled:
+        observed_port, desired_port = self.ports[identity], self.desired.ports.get(identity)
+        if desired_port is None or observed_port.is_suspect or identity in self.unsettled:
             return False
-        is_owed_openings = holding.is_stripped and INGRESS not in attachment.isolated
-        return not (is_owed_openings or holding.doubtful or STRIPPED_TAG in holding.port.tags)
+        is_owed_openings = observed_port.is_stripped and INGRESS not in desired_port.isolated
+        return not (
+            is_owed_openings or observed_port.doubtful or STRIPPED_TAG in observed_port.port.tags
+        )
 
     def tag_is_due(self, identity: str) -> bool:
         """To come or to go. It stands in for a group of ours that the port has to do without."""
-        holding, attachment = self.holdings.get(identity), self.wanted.attachments.get(identity)
-        if holding is None or attachment is None:
+        observed_port, desired_port = self.ports.get(identity), self.desired.ports.get(identity)
+        if observed_port is None or desired_port is None:
             return False
-        if STRIPPED_TAG in holding.port.tags:
+        if STRIPPED_TAG in observed_port.port.tags:
             return identity not in self.unsettled
-        is_bare = self.holds.of(identity) <= KIN_KEYS and not holding.doubtful
+        is_bare = self.attached.of(identity) <= ISOLATED_PEERS_KEYS and not observed_port.doubtful
         return (
             is_bare
-            and bool(attachment.isolated)
-            and self.is_as_wanted(identity, holding.port, self.holds.of(identity))
+            and bool(desired_port.isolated)
+            and self.is_as_wanted(identity, observed_port.port, self.attached.of(identity))
         )
 
     def is_as_wanted(self, identity: str, port: Port, keys: Iterable[str]) -> bool:
-        is_unguarded = self.wanted.attachments[identity].isolated and not port.has_security
+        is_unguarded = self.desired.ports[identity].isolated and not port.has_security
         return not is_unguarded and port.group_ids == self.group_ids(identity, port, keys)
 
     def _keys_of(self, ids: Iterable[str]) -> set[str]:
@@ -198,19 +208,19 @@ class ObservedState:
 
     def group_ids(self, identity: str, port: Port | None, keys: Iterable[str]) -> frozenset[str]:
         """Those of ours, with what the pod keeps or gets back of the others."""
-        isolated, holding = self.wanted.attachments[identity].isolated, self.holdings.get(identity)
+        isolated, observed_port = self.desired.ports[identity].isolated, self.ports.get(identity)
         foreign = {each for each in (port.group_ids if port else ()) if each not in self.key_of}
         foreign -= self.offered_ids - self.pod_group_ids
-        foreign |= self.chosen.get(identity, frozenset()).intersection(self.others)
-        is_owed = bool(isolated) or holding is None or holding.is_stripped
+        foreign |= self.chosen_group_ids.get(identity, frozenset()).intersection(self.other_groups)
+        is_owed = bool(isolated) or observed_port is None or observed_port.is_stripped
         if is_owed:
             foreign |= self.pod_group_ids
         if isolated:  # One that no listing has shown yet may have any rule.
-            known = (self.others[each] for each in foreign if each in self.others)
+            known = (self.other_groups[each] for each in foreign if each in self.other_groups)
             foreign = {each.id for each in known if isolated.isdisjoint(each.directions)}
         if is_owed and port and INGRESS not in isolated:
             foreign.update(self.openings_of(port.id))
-        return frozenset(foreign.union(self.units[key].id for key in keys))
+        return frozenset(foreign.union(self.groups[key].id for key in keys))
 
 
 def _named_by(entries: Iterable[Entry]) -> Iterable[str]:

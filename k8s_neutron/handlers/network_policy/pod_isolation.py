@@ -7,7 +7,7 @@ from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.network_policy.state import PolicyState
-from k8s_neutron.handlers.network_policy.step_planner import Blocked, Choice, cidr_of
+from k8s_neutron.handlers.network_policy.step_planner import Blocked, GroupChoice, cidr_of
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
@@ -64,16 +64,16 @@ class PodIsolation:
 
     def _groups(self, pod: Pod) -> PortSecurity | Requeue | None:
         with self._state.lock:
-            attachment = self._state.wanted.attachments.get(pod.identity)
-            if attachment is None or not (
-                attachment.groups or pod.identity in self._observed.chosen
+            desired_port = self._state.desired.ports.get(pod.identity)
+            if desired_port is None or not (
+                desired_port.groups or pod.identity in self._observed.chosen_group_ids
             ):
                 return None
-            choice = self._state.order.choice_for(pod.identity, is_running=False)
+            choice = self._state.planner.choice_for(pod.identity, is_running=False)
             if isinstance(choice, Blocked):
                 return self._hold(pod, _NOT_READY)
             group_ids = self._observed.group_ids(pod.identity, None, choice.keys)
-            return PortSecurity(group_ids, needs_security=bool(attachment.isolated))
+            return PortSecurity(group_ids, needs_security=bool(desired_port.isolated))
 
     @property
     def group_offers(self) -> GroupOffers:
@@ -82,11 +82,11 @@ class PodIsolation:
     def dropped_groups(self, pod: Pod) -> tuple[frozenset[str], frozenset[str]]:
         """The directions in which it is isolated, and the chosen groups that this costs it."""
         with self._state.lock:
-            if (attachment := self._state.wanted.attachments.get(pod.identity)) is None:
+            if (desired_port := self._state.desired.ports.get(pod.identity)) is None:
                 return frozenset(), frozenset()
-            chosen = self._observed.chosen.get(pod.identity, frozenset())
+            chosen = self._observed.chosen_group_ids.get(pod.identity, frozenset())
             dropped = chosen - self._observed.group_ids(pod.identity, None, ())
-            return attachment.isolated, dropped if attachment.isolated else frozenset()
+            return desired_port.isolated, dropped if desired_port.isolated else frozenset()
 
     def forget(self, identity: str) -> None:
         """Once its ports are deleted."""
@@ -98,8 +98,8 @@ class PodIsolation:
             self._inputs.port(identity, self._pods.get(identity), port, is_stripped)
 
     def is_port_observed(self, port: Port) -> bool:
-        holding = self._observed.holdings.get(port.owner)
-        return holding is not None and holding.matches(port)
+        observed_port = self._observed.ports.get(port.owner)
+        return observed_port is not None and observed_port.matches(port)
 
     def observe_cached_ports(self, identity: str, ports: Sequence[Port]) -> None:
         """At the start. Of several ports, the pod's handler will tell which stays."""
@@ -129,22 +129,22 @@ class PodIsolation:
         live = self._live.listed_after(moment, pod.namespace)
         with self._state.lock:
             compiler = self._state.compiler
-            known = [compiler.readings[e].policy for e in compiler.namespace_of.to(pod.namespace)]
+            known = [compiler.policies[e].policy for e in compiler.namespace_of.to(pod.namespace)]
         return _selecting(live, pod) == _selecting(known, pod)
 
     def _is_isolated(self, identity: str) -> bool:
         """As far as its policies ask, even if it has to do without some of what they allow."""
-        holding, attachment = (
-            self._observed.holdings.get(identity),
-            self._state.wanted.attachments.get(identity),
+        observed_port, desired_port = (
+            self._observed.ports.get(identity),
+            self._state.desired.ports.get(identity),
         )
-        if holding is None or attachment is None or holding.doubtful:
+        if observed_port is None or desired_port is None or observed_port.doubtful:
             return False
-        if not attachment.isolated and identity not in self._observed.unsettled:
+        if not desired_port.isolated and identity not in self._observed.unsettled:
             return True
-        choice = self._state.order.choice_for(identity, is_running=False)
-        return isinstance(choice, Choice) and self._observed.is_as_wanted(
-            identity, holding.port, choice.keys
+        choice = self._state.planner.choice_for(identity, is_running=False)
+        return isinstance(choice, GroupChoice) and self._observed.is_as_wanted(
+            identity, observed_port.port, choice.keys
         )
 
     def _hold(self, pod: Pod, reason: str) -> Requeue:
@@ -164,10 +164,14 @@ class PodIsolation:
         """
         cidrs = {host_cidr(address) for _, address in port.addresses}
         with self._state.lock:
-            observed, wanted = self._observed, self._state.wanted
-            stale = {key: gap.excess for key, gap in observed.gaps.items()}
-            for key in observed.units.keys() - wanted.groups.keys() - wanted.sets.keys():
-                stale[key] = observed.units[key].doubtful.union(observed.units[key].entries)
+            observed, desired = self._observed, self._state.desired
+            stale = {key: diff.excess for key, diff in observed.diffs.items()}
+            for key in (
+                observed.groups.keys()
+                - desired.security_groups.keys()
+                - desired.address_groups.keys()
+            ):
+                stale[key] = observed.groups[key].doubtful.union(observed.groups[key].entries)
             keys = [key for key, each in stale.items() if not cidrs.isdisjoint(map(cidr_of, each))]
             is_news = not cidrs <= observed.retired
             if not keys:

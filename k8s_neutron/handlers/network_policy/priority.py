@@ -3,10 +3,12 @@
 from enum import IntEnum
 
 from k8s_neutron.policy.desired_state import DesiredState
-from k8s_neutron.policy.model import GROUP_KEY
-from k8s_neutron.policy.side_groups import ISOLATED, KIN_KEYS
+from k8s_neutron.policy.model import SECURITY_GROUP_KEY
+from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS
 
-_NODE_KEY, _DEFAULT_KEY, _POLICY_KEY = (f"{GROUP_KEY}{e}-" for e in ("node", "default", "policy"))
+_NODE_KEY, _DEFAULT_KEY, _POLICY_KEY = (
+    f"{SECURITY_GROUP_KEY}{e}-" for e in ("node", "default", "policy")
+)
 
 
 class Priority(IntEnum):
@@ -19,10 +21,10 @@ class Priority(IntEnum):
     NODE = 4  # It admits a node, and so kubelet's probes.
 
 
-def priority_of(key: str, wanted: DesiredState) -> Priority:
-    if is_membership_group(key, wanted):
+def priority_of(key: str, desired: DesiredState) -> Priority:
+    if is_membership_group(key, desired):
         return Priority.SHARED
-    if not wanted.joins.to(key):
+    if not desired.attached.to(key):
         return Priority.UNUSED
     if key.startswith(_NODE_KEY):
         return Priority.NODE
@@ -31,6 +33,8 @@ def priority_of(key: str, wanted: DesiredState) -> Priority:
     return Priority.TENANT if key.startswith(_POLICY_KEY) else Priority.EXTRA
 
 
-def is_membership_group(key: str, wanted: DesiredState) -> bool:
+def is_membership_group(key: str, desired: DesiredState) -> bool:
     """Return True for the groups by which pods that are not isolated admit those that are."""
-    return key in (ISOLATED, *KIN_KEYS) and not KIN_KEYS.isdisjoint(wanted.groups)
+    return key in (ISOLATED_KEY, *ISOLATED_PEERS_KEYS) and not ISOLATED_PEERS_KEYS.isdisjoint(
+        desired.security_groups
+    )

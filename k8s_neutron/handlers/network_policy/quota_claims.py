@@ -15,7 +15,7 @@ from k8s_neutron.handlers.network_policy import eviction
 from k8s_neutron.handlers.network_policy.eviction import EvictionCandidate
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
 from k8s_neutron.handlers.network_policy.state import PolicyState
-from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
+from k8s_neutron.policy.model import POD_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.runtime.outcome import Problem
 
 # Pods wait this long for an eviction. After that they are isolated without the refused group.
@@ -115,7 +115,7 @@ class QuotaClaims:
                 self._state.enqueue(max(self._claims, key=self._priority))
 
     def _priority(self, key: str) -> Priority:
-        return priority_of(key, self._state.wanted)
+        return priority_of(key, self._state.desired)
 
     def _claim_above(self, priority: Priority, is_new: bool) -> _Claim | None:
         """A new group takes rules too, but a new rule takes no group."""
@@ -129,13 +129,13 @@ class QuotaClaims:
         observed = self._observed
         if kind == GROUP:
             return len(observed.evicted)
-        of_groups = sum(len(observed.units[key].entries) for key in observed.evicted)
+        of_groups = sum(len(observed.groups[key].entries) for key in observed.evicted)
         return of_groups + sum(map(len, observed.evicted_rules.values()))
 
     def _lacking(self, key: str, claim: _Claim, quota: Quota | None, coming: int) -> int:
         """Return how many groups or rules must still be evicted for this group to fit."""
-        needed = 1 if claim.kind == GROUP else len(self._observed.gap(key).missing)
-        if claim.kind == RULE and key not in self._observed.units:
+        needed = 1 if claim.kind == GROUP else len(self._observed.diff_of(key).missing)
+        if claim.kind == RULE and key not in self._observed.groups:
             needed = max(needed, _FIRST_RULES)
         if quota and quota.used + needed > quota.limit:
             return quota.used + needed - quota.limit - coming
@@ -167,14 +167,14 @@ class QuotaClaims:
     def _begin_eviction(self, group: EvictionCandidate, rule_count: int | None) -> None:
         """Without a count, the whole group goes. Its own worker and those of ports do the rest."""
         observed, key = self._observed, group.key
-        if rule_count is None or observed.wanted.entries(key) is None:
+        if rule_count is None or observed.desired.entries(key) is None:
             observed.evicted.add(key)
-            for identity in list(observed.holds.to(key)):
+            for identity in list(observed.attached.to(key)):
                 self._state.review_pod(identity)
                 self._state.enqueue(POD_KEY + identity)
         else:
             evicted = observed.evicted_rules.setdefault(key, set())
-            evicted.update(islice(observed.units[key].entries.keys() - evicted, rule_count))
+            evicted.update(islice(observed.groups[key].entries.keys() - evicted, rule_count))
         self._state.enqueue(key)
 
     def _call_off_evictions(self) -> None:
@@ -190,9 +190,13 @@ class QuotaClaims:
         kind, project = QUOTA_REASONS[refusal.reason], self._neutron.project_name
         if kind not in quotas:
             return refusal
-        gaps = (gap for key, gap in self._observed.gaps.items() if key.startswith(GROUP_KEY))
-        rules = sum(len(gap.missing) for gap in gaps) + sum(self._service_groups.unbuilt().values())
-        groups = len(self._state.wanted.groups.keys() - self._observed.units.keys())
+        diffs = (
+            diff for key, diff in self._observed.diffs.items() if key.startswith(SECURITY_GROUP_KEY)
+        )
+        rules = sum(len(diff.missing) for diff in diffs) + sum(
+            self._service_groups.unbuilt().values()
+        )
+        groups = len(self._state.desired.security_groups.keys() - self._observed.groups.keys())
         groups += len(self._service_groups.unbuilt())
         lacking = {GROUP: groups, RULE: rules + _FIRST_RULES * groups}
         commands = [

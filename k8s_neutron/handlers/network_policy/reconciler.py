@@ -8,11 +8,11 @@ from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP, Neutro
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
-from k8s_neutron.handlers.network_policy.failures import Failures
+from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
-from k8s_neutron.handlers.network_policy.notices import Notices
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
+from k8s_neutron.handlers.network_policy.policy_warnings import PolicyWarnings
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
@@ -23,7 +23,7 @@ from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
-from k8s_neutron.policy.model import GROUP_KEY
+from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.queue import WorkQueue
@@ -70,10 +70,10 @@ class NetworkPolicyReconciler(Reconciler):
         self._quota_share = QuotaShare(
             project.neutron, state, context.settings.policy_quota_percent, clock
         )
-        self._notices = Notices(
+        self._notices = PolicyWarnings(
             state, events, self.service_gate.names, self._quota_share.refresh_if_old, clock
         )
-        failures = Failures(state, events)
+        failures = FailureTracker(state, events)
         self._report = PolicyReport(state, failures, kube, context.pods, events)
         quota = QuotaClaims(state, project.neutron, self.service_groups, clock)
         self._group_reconciler = GroupReconciler(state, self._groups, failures, quota)
@@ -127,10 +127,13 @@ class NetworkPolicyReconciler(Reconciler):
         with self.state.lock:
             return [
                 CloudResource(
-                    GROUP if key.startswith(GROUP_KEY) else ADDRESS_GROUP, group.id, key, _UNNEEDED
+                    GROUP if key.startswith(SECURITY_GROUP_KEY) else ADDRESS_GROUP,
+                    group.id,
+                    key,
+                    _UNNEEDED,
                 )
-                for key, group in self.state.observed.units.items()
-                if self.state.wanted.entries(key) is None
+                for key, group in self.state.observed.groups.items()
+                if self.state.desired.entries(key) is None
             ]
 
     def observe_node(self, uid: str) -> None:
@@ -147,7 +150,7 @@ class NetworkPolicyReconciler(Reconciler):
         observed = self.state.observed
         if key := observed.key_of.get(group_id):
             with self.state.lock:
-                return key in self.state.wanted.groups and key not in observed.evicted
+                return key in self.state.desired.security_groups and key not in observed.evicted
         configured = self._context.topology.latest.group_ids
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
@@ -171,5 +174,5 @@ class NetworkPolicyReconciler(Reconciler):
 
     def _isolates_ingress(self, identity: str) -> bool:
         with self.state.lock:
-            attachment = self.state.wanted.attachments.get(identity)
-            return attachment is None or INGRESS in attachment.isolated
+            desired_port = self.state.desired.ports.get(identity)
+            return desired_port is None or INGRESS in desired_port.isolated

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from k8s_neutron.handlers.network_policy.failures import Failures
+from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube import policy_report
@@ -22,7 +22,7 @@ class PolicyReport:
     def __init__(
         self,
         state: PolicyState,
-        failures: Failures,
+        failures: FailureTracker,
         kube: Kube,
         pods: Informer[Pod],
         events: EventRecorder,
@@ -58,7 +58,7 @@ class PolicyReport:
         state, problems = self._state, self._failures.problems
         of_policies: dict[str, str] = {}
         of_pods: dict[str, Problem] = {}
-        for key in sorted(problems, key=lambda key: (priority_of(key, state.wanted), key)):
+        for key in sorted(problems, key=lambda key: (priority_of(key, state.desired), key)):
             problem, pods = problems[key], state.pods_behind(key)
             if not pods:
                 continue
@@ -72,22 +72,22 @@ class PolicyReport:
     def _effect_on_pods(self, key: str) -> str:
         if key.startswith(POD_KEY):
             return "Its port cannot get the security groups of its NetworkPolicies."
-        wanted = self._state.wanted
-        if priority_of(key, wanted) is Priority.NODE:
+        desired = self._state.desired
+        if priority_of(key, desired) is Priority.NODE:
             return "kubelet's probes cannot reach it, since its node's security group is missing."
-        needed = wanted.groups.get(key) or wanted.sets[key]
+        needed = desired.security_groups.get(key) or desired.address_groups[key]
         return f"Some of its allowed traffic is dropped: k8s-neutron-{needed.name} is incomplete."
 
     def _too_large(self) -> Iterator[str]:
-        wanted = self._state.wanted
-        for key, group in wanted.groups.items():
-            if group.is_cut_short and wanted.joins.to(key):
+        desired = self._state.desired
+        for key, group in desired.security_groups.items():
+            if group.is_cut_short and desired.attached.to(key):
                 yield from self._state.compiler.policy_of.of(key)
 
     def _has_work_left(self, uid: str) -> bool:
-        observed, wanted = self._state.observed, self._state.wanted
+        observed, desired = self._state.observed, self._state.desired
         pods = self._state.compiler.selected_by.to(uid)
-        groups = set[str]().union(*map(wanted.joins.of, pods))
+        groups = set[str]().union(*map(desired.attached.of, pods))
         own = {key for key in groups if self._state.compiler.policy_of.of(key) <= {uid}}
-        keys = own.union(*map(wanted.uses.of, own))
-        return any(key in observed.gaps or not observed.is_usable(key) for key in keys)
+        keys = own.union(*map(desired.remotes.of, own))
+        return any(key in observed.diffs or not observed.is_usable(key) for key in keys)

@@ -43,7 +43,7 @@ class ServiceGate:
         self._state.observed.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
         self._announce(service, self._pairs.call(service.uid, service, addresses, slices))
         # An earlier run has admitted an address only after its load balancer was seen to hold it.
-        known = self._state.observed.units.get(HAIRPIN_KEY)
+        known = self._state.observed.groups.get(HAIRPIN_KEY)
         rules = {Rule(INGRESS, family_of(a), cidr=host_cidr(a)): a for a in service.addresses}
         self._hold(service.uid, [rules[rule] for rule in rules if known and rule in known.entries])
 
@@ -122,13 +122,15 @@ class ServiceGate:
 
     def _would_leak(self, pairs: Pairs) -> bool:
         """Through something that pods are about to lose, and that does not allow the backend."""
-        observed, refused = self._state.observed, self._state.waits.refused
+        observed, refused = self._state.observed, self._state.wait_graph.refused
         stale = [
-            gap.excess for key, gap in observed.gaps.items() if self._state.order.is_in_use(key)
+            diff.excess
+            for key, diff in observed.diffs.items()
+            if self._state.planner.is_in_use(key)
         ]
-        for key in observed.leaving.rights() & observed.units.keys():
+        for key in observed.leaving.rights() & observed.groups.keys():
             if any(POD_KEY + each not in refused for each in observed.leaving.to(key)):
-                stale.append(frozenset(observed.units[key].entries))
+                stale.append(frozenset(observed.groups[key].entries))
 
         def reaches(entry: Entry, target: Target) -> bool:
             ports = Ports(*entry[2:5]) if isinstance(entry, Rule) else Ports()

@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
-from k8s_neutron.handlers.network_policy.waits import Waits
+from k8s_neutron.handlers.network_policy.wait_graph import WaitGraph
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.policy.compiler import Compiler
-from k8s_neutron.policy.model import GROUP_KEY, POD_KEY
-from k8s_neutron.policy.side_groups import ISOLATED
+from k8s_neutron.policy.model import POD_KEY, SECURITY_GROUP_KEY
+from k8s_neutron.policy.supporting_groups import ISOLATED_KEY
 from k8s_neutron.runtime.queue import WorkQueue
 
 NOTICE_KEY, REPORT_KEY = "notice/", "report"
-SECONDS_UNCALLED = 30  # A key that waits is woken by what it waits for, or else after this.
+SECONDS_UNTIL_RECHECK = 30  # A key that waits is woken by what it waits for, or else after this.
 
 
 class PolicyState:
@@ -27,10 +27,10 @@ class PolicyState:
     ) -> None:
         self.lock = threading.RLock()
         self.compiler = Compiler()
-        self.wanted = self.compiler.wanted
-        self.observed = ObservedState(self.wanted, openings_of)
-        self.waits = Waits(self.enqueue)
-        self.order = StepPlanner(self.compiler, self.observed, self.waits, clock)
+        self.desired = self.compiler.desired
+        self.observed = ObservedState(self.desired, openings_of)
+        self.wait_graph = WaitGraph(self.enqueue)
+        self.planner = StepPlanner(self.compiler, self.observed, self.wait_graph, clock)
         self._for_units = for_units
         self._for_ports = for_ports
         self._depth = 0
@@ -47,7 +47,7 @@ class PolicyState:
                 self._depth -= 1
                 if not self._depth:
                     self._settle()
-                    if self.compiler.set_lingering(bool(self.observed.holds.to(ISOLATED))):
+                    if self.compiler.set_lingering(bool(self.observed.attached.to(ISOLATED_KEY))):
                         self._settle()
 
     def enqueue(self, key: str) -> None:
@@ -59,20 +59,20 @@ class PolicyState:
 
     def review_pod(self, identity: str) -> None:
         observed, key = self.observed, POD_KEY + identity
-        was_unsettled, held = identity in observed.unsettled, observed.holds.of(identity)
+        was_unsettled, held = identity in observed.unsettled, observed.attached.of(identity)
         observed.review_pod(identity)
-        holding = observed.holdings.get(identity)
-        if identity in observed.unsettled or (holding and holding.is_suspect):
+        observed_port = observed.ports.get(identity)
+        if identity in observed.unsettled or (observed_port and observed_port.is_suspect):
             self.enqueue(key)
         else:
             if observed.tag_is_due(identity):
                 self.enqueue(key)
-            self.waits.end(key)
-            self.waits.has_recovered(key)
-            if holding or identity not in self.wanted.attachments:
-                self.order.note_done(key)
-        if was_unsettled or held != observed.holds.of(identity):
-            self.waits.has_moved(key)
+            self.wait_graph.end(key)
+            self.wait_graph.has_recovered(key)
+            if observed_port or identity not in self.desired.ports:
+                self.planner.note_done(key)
+        if was_unsettled or held != observed.attached.of(identity):
+            self.wait_graph.has_moved(key)
 
     def review_pod_later(self, identity: str) -> None:
         """At the end of this change."""
@@ -80,36 +80,37 @@ class PolicyState:
 
     def policies_behind(self, key: str) -> list[NetworkPolicy]:
         """Those that are not fully in force while this key's work is undone."""
-        compiler, wanted = self.compiler, self.wanted
+        compiler, desired = self.compiler, self.desired
         uids = set(compiler.selected_by.of(key.removeprefix(POD_KEY)))
-        for group in [key] if key.startswith(GROUP_KEY) else wanted.uses.to(key):
+        for group in [key] if key.startswith(SECURITY_GROUP_KEY) else desired.remotes.to(key):
             owners = compiler.policy_of.of(group)
             uids.update(
-                owners or (u for e in wanted.joins.to(group) for u in compiler.selected_by.of(e))
+                owners
+                or (u for e in desired.attached.to(group) for u in compiler.selected_by.of(e))
             )
-        return [compiler.readings[uid].policy for uid in uids]
+        return [compiler.policies[uid].policy for uid in uids]
 
     def pods_behind(self, key: str) -> set[str]:
         """Return the pods that lack something while this key's work is undone."""
         if key.startswith(POD_KEY):
             return {key.removeprefix(POD_KEY)} & self.observed.unsettled
-        groups = [key] if key.startswith(GROUP_KEY) else self.wanted.uses.to(key)
-        return set[str]().union(*map(self.wanted.joins.to, groups))
+        groups = [key] if key.startswith(SECURITY_GROUP_KEY) else self.desired.remotes.to(key)
+        return set[str]().union(*map(self.desired.attached.to, groups))
 
     def _settle(self) -> None:
         changed = self.compiler.settle()
         units = [key for key in changed if not key.startswith(POD_KEY)]
         for key in units:
-            self.observed.review_unit(key, changed[key])
-        self.order.note_changes(changed)
+            self.observed.review_group(key, changed[key])
+        self.planner.note_changes(changed)
         for key in changed:
-            self.waits.end(key)
+            self.wait_graph.end(key)
             if key.startswith(POD_KEY):
                 self._unreviewed.add(key.removeprefix(POD_KEY))
         while self._unreviewed:
             self.review_pod(self._unreviewed.pop())
         for key in units:
-            self.waits.has_moved(key)
+            self.wait_graph.has_moved(key)
             self.enqueue(key)
-        for uid in self.compiler.take_noteworthy():
+        for uid in self.compiler.take_policies_to_warn():
             self.enqueue(NOTICE_KEY + uid)

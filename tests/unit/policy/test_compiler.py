@@ -9,7 +9,7 @@ from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.policy.model import Surroundings, Target, Workload
+from k8s_neutron.policy.model import NetworkFacts, PodFacts, Target
 from tests.policies import firewall
 from tests.policies.chance import NAMESPACES, PORTS, Chance
 from tests.unit.policy.scene import OPERATORS, SERVICE_RANGES, STRANGERS, Scene
@@ -38,7 +38,7 @@ class Trial:
         )
         groups = tuple(map(SecurityGroup.parse, raws))
         around = frozenset({4, 6}), self.has_address_groups, groups, SERVICE_RANGES, True
-        compiler.set_surroundings(Surroundings(*around))
+        compiler.set_network(NetworkFacts(*around))
         compiler.set_limits(self.limits)
         for name, addresses in scene.nodes.items():
             compiler.set_node(name, addresses)
@@ -57,7 +57,7 @@ class Trial:
         metadata = {"namespace": pod.namespace, "name": pod.name, "uid": "", "labels": pod.labels}
         parsed = Pod.parse({"metadata": metadata, "spec": {"containers": [{"ports": pod.ports}]}})
         facts = pod.namespace, pod.name, pod.node, parsed.labels, parsed.named_ports
-        (compiler or self.compiler).set_pod(pod.name, Workload(*facts, tuple(pod.addresses)))
+        (compiler or self.compiler).set_pod(pod.name, PodFacts(*facts, tuple(pod.addresses)))
 
     def tell_policy(self, key, compiler=None):
         spec = self.scene.policies.get(key)
@@ -120,18 +120,18 @@ class Trial:
 
     def groups_of(self, pod):
         """Ours, and those of the operator that have no rule in an isolated direction."""
-        isolated, keys = self.compiler.wanted.attachments[pod.name]
+        isolated, keys = self.compiler.desired.ports[pod.name]
         kept = {
             name: rules
             for name, rules in self.scene.operator.items()
             if not any(each["direction"] in isolated for each in rules)
         }
-        ours = self.compiler.wanted.groups
+        ours = self.compiler.desired.security_groups
         return kept | {key: [each.fields for each in ours[key].rules] for key in keys}
 
     def verdicts(self, count):
         """Each with what was expected. Every port of a Service is among them."""
-        scene, sets = self.scene, self.compiler.wanted.sets
+        scene, sets = self.scene, self.compiler.desired.address_groups
         groups = {pod: self.groups_of(pod) for pod in scene.pods}
 
         def members(key):
@@ -151,9 +151,12 @@ class Trial:
 
 
 def _output(compiler):
-    wanted = compiler.wanted
-    entries = {key: set(wanted.entries(key)) for key in (*wanted.groups, *wanted.sets)}
-    return entries | {f"pod/{key}": each for key, each in wanted.attachments.items()}
+    desired = compiler.desired
+    entries = {
+        key: set(desired.entries(key))
+        for key in (*desired.security_groups, *desired.address_groups)
+    }
+    return entries | {f"pod/{key}": each for key, each in desired.ports.items()}
 
 
 class CompilerTest(unittest.TestCase):
@@ -192,19 +195,21 @@ class CompilerTest(unittest.TestCase):
                 trial.compiler.settle()
                 self.assertEqual(_output(trial.compiled_afresh()), _output(trial.compiler), seed)
                 self.check_limits(trial, limits)
-                tenants, uids = trial.compiler.tenants, trial.compiler.readings
-                refused += any(map(tenants.refusal_of, uids))
-                cut_short += any(map(tenants.shortfall_of, uids))
+                admission, uids = trial.compiler.admission, trial.compiler.policies
+                refused += any(map(admission.refusal_of, uids))
+                cut_short += any(map(admission.shortfall_of, uids))
                 for case, expected, got in trial.verdicts(20):
                     own = trial.compiler.selected_by.of(case[0].name)
-                    is_told = any(tenants.refusal_of(u) or tenants.shortfall_of(u) for u in own)
+                    is_told = any(admission.refusal_of(u) or admission.shortfall_of(u) for u in own)
                     self.assertTrue(got == expected or (expected and is_told), (seed, case))
         self.assertGreater(min(refused, cut_short), CLUSTERS // 100)
 
     def check_limits(self, trial, limits):
-        wanted, prefixes = trial.compiler.wanted, ("policy-", "to-services-", "to-itself-")
+        desired, prefixes = trial.compiler.desired, ("policy-", "to-services-", "to-itself-")
         for name in NAMESPACES:
             names = tuple(prefix + name for prefix in prefixes)
-            groups = [group for group in wanted.groups.values() if group.name.startswith(names)]
+            groups = [
+                group for group in desired.security_groups.values() if group.name.startswith(names)
+            ]
             self.assertLessEqual(len(groups), limits.groups)
             self.assertLessEqual(sum(len(group.rules) for group in groups), limits.rules)

@@ -8,7 +8,7 @@ from k8s_neutron.kube.selector import Selector
 from k8s_neutron.policy import policy_group
 from k8s_neutron.policy.compiler import Compiler
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.policy.model import Surroundings, Target, Workload
+from k8s_neutron.policy.model import NetworkFacts, PodFacts, Target
 from k8s_neutron.policy.ranges import Ranges
 
 
@@ -30,7 +30,7 @@ class CostTest(unittest.TestCase):
 
     def use(self, has_address_groups):
         self.compiler, self.pods = Compiler(), 0
-        self.compiler.set_surroundings(Surroundings(frozenset({4, 6}), has_address_groups))
+        self.compiler.set_network(NetworkFacts(frozenset({4, 6}), has_address_groups))
 
     def put_policy(self, name, namespace="x", created="", **spec):
         metadata = {"namespace": namespace, "name": name, "uid": name, "creationTimestamp": created}
@@ -41,7 +41,7 @@ class CostTest(unittest.TestCase):
         named = {("tcp", port): number for port, number in numbers.items()}
         address = f"10.0.{self.pods // 250}.{self.pods % 250}"
         labels = {"all": "yes", "app": name}
-        self.compiler.set_pod(address, Workload(namespace, name, "n1", labels, named, (address,)))
+        self.compiler.set_pod(address, PodFacts(namespace, name, "n1", labels, named, (address,)))
         return address
 
     def calls(self, owner, method, change):
@@ -55,11 +55,11 @@ class CostTest(unittest.TestCase):
 
     def rules(self):
         self.compiler.settle()
-        return sum(len(group.rules) for group in self.compiler.wanted.groups.values())
+        return sum(len(group.rules) for group in self.compiler.desired.security_groups.values())
 
     def refusal(self, name):
         self.compiler.settle()
-        return self.compiler.tenants.refusal_of(name) or ""
+        return self.compiler.admission.refusal_of(name) or ""
 
     def test_the_cidrs_of_a_block_are_listed_once_for_all_ports_and_compilations(self):
         block = block_with_holes("0.0.0.0/0", "{}.1.2.3/32", 20)
@@ -85,7 +85,7 @@ class CostTest(unittest.TestCase):
             calls = self.calls(Ranges, "cidrs", lambda r=rule: self.put_policy("p", ingress=[r]))
             self.assertEqual((0, 0), (calls, self.rules()))
             self.assertIn(words, self.refusal("p"))
-            self.assertEqual({"ingress"}, self.compiler.wanted.attachments[pod].isolated)
+            self.assertEqual({"ingress"}, self.compiler.desired.ports[pod].isolated)
 
     def test_a_change_is_matched_with_as_little_in_a_large_cluster_as_in_a_small_one(self):
         def costs(count, namespace_of):
@@ -103,7 +103,7 @@ class CostTest(unittest.TestCase):
                 lambda: self.add_pod("a2", home),
             )
             found = [self.calls(Selector, "matches", change) for change in changes]
-            self.assertEqual(count + 1, len(self.compiler.tenants.admitted) + (home != "x"))
+            self.assertEqual(count + 1, len(self.compiler.admission.admitted) + (home != "x"))
             return found
 
         for namespace_of in (lambda n: "x", lambda n: f"x{n}"):
@@ -127,11 +127,11 @@ class CostTest(unittest.TestCase):
         for number in range(1, 101):
             self.add_pod("a", http=number)
         self.assertEqual(5000, self.rules())
-        self.assertIn("over 5000", self.compiler.tenants.shortfall_of("p"))
+        self.assertIn("over 5000", self.compiler.admission.shortfall_of("p"))
         for number in range(101, 502):
             self.add_pod("a", http=number)
         self.assertIn("in over 500 ways", self.refusal("p"))
-        self.assertEqual((0, {}), (self.rules(), self.compiler.wanted.sets))
+        self.assertEqual((0, {}), (self.rules(), self.compiler.desired.address_groups))
 
     def test_the_groups_of_a_policy_share_its_set_of_cluster_ips(self):
         self.put_policy("p", ingress=[{"ports": [{"port": "http"}]}], egress=[{"to": [app("a")]}])
@@ -145,7 +145,7 @@ class CostTest(unittest.TestCase):
         for n in range(60):
             self.put_policy(f"p{n:02}", egress=[{"to": [app("a")], "ports": [{"port": f"n{n}"}]}])
         self.assertIn("over 50 address groups", self.refusal("p50"))
-        self.assertEqual(50, len(self.compiler.wanted.sets))
+        self.assertEqual(50, len(self.compiler.desired.address_groups))
 
     def test_peers_that_match_the_same_pods_count_across_policies_and_equal_ones_count_once(self):
         self.add_pod("a")
@@ -167,7 +167,7 @@ class CostTest(unittest.TestCase):
             self.put_policy(name, created=created, ingress=[{}])
             self.compiler.settle()
         self.assertIn("over 2 security groups", self.refusal("a"))
-        self.assertEqual({"b", "c", "elsewhere"}, self.compiler.tenants.admitted.keys())
+        self.assertEqual({"b", "c", "elsewhere"}, self.compiler.admission.admitted.keys())
         self.compiler.set_policy("c", None)
         self.assertEqual("", self.refusal("a"))
 
@@ -178,5 +178,5 @@ class CostTest(unittest.TestCase):
             backends = frozenset({Target(self.add_pod("a"), "tcp", 80)})
             self.compiler.set_routes(f"s{n}", {Target(f"10.96.0.{n}", "tcp", 80): backends})
         self.assertEqual(3 * 2, self.rules())
-        self.assertIn("deny", self.compiler.take_noteworthy())
-        self.assertIn("over 3 security groups", self.compiler.tenants.shortfall_of("deny"))
+        self.assertIn("deny", self.compiler.take_policies_to_warn())
+        self.assertIn("over 3 security groups", self.compiler.admission.shortfall_of("deny"))

@@ -18,7 +18,7 @@ from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.handlers.network_policy.failures import Failures
+from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
@@ -67,7 +67,7 @@ class _Cluster:
         self._inputs = PolicyInputs(self._state)
         self._inputs.has_address_groups = self._inputs.has_hairpin = True
         cloud = cast(Any, self._cloud)
-        parts = self._state, cloud, Failures(self._state, cloud)
+        parts = self._state, cloud, FailureTracker(self._state, cloud)
         units = GroupReconciler(*parts, QuotaClaims(self._state, cloud, cloud, time.monotonic))
         self._handles = units.reconcile, PortGroupsReconciler(*parts, lambda pod: None).reconcile
 
@@ -121,7 +121,7 @@ class _Cluster:
                         queue.add(key)
                     queue.done(key)
                     is_busy = True
-        assert not self._state.observed.gaps and not self._state.observed.unsettled
+        assert not self._state.observed.diffs and not self._state.observed.unsettled
 
 
 def _addresses(number: int) -> tuple[str, str]:

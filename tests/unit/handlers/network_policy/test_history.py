@@ -114,16 +114,16 @@ class HistoryTest(unittest.TestCase):
                     self.assert_exact(history, number)
                 self.assert_leaves_nothing(history, seed)
 
-    def test_gaps_that_are_kept_a_change_at_a_time_are_what_a_full_comparison_gives(self):
-        def review_twice(ledger, key, only=None):
-            review(ledger, key, only)
-            kept = ledger.gaps.pop(key, None)
-            review(ledger, key)
-            if kept != ledger.gaps.get(key):
-                flaws.append(f"{key}: {kept}, and not {ledger.gaps.get(key)}")
+    def test_diffs_that_are_kept_a_change_at_a_time_are_what_a_full_comparison_gives(self):
+        def review_twice(observed, key, only=None):
+            review(observed, key, only)
+            kept = observed.diffs.pop(key, None)
+            review(observed, key)
+            if kept != observed.diffs.get(key):
+                flaws.append(f"{key}: {kept}, and not {observed.diffs.get(key)}")
 
-        flaws, review = [], ObservedState.review_unit
-        self.enterContext(mock.patch.object(ObservedState, "review_unit", review_twice))
+        flaws, review = [], ObservedState.review_group
+        self.enterContext(mock.patch.object(ObservedState, "review_group", review_twice))
         for seed in range(1 + HISTORIES // 2):
             history = self.new_history(seed)
             for _ in range(4):

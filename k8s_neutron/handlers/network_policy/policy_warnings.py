@@ -12,7 +12,7 @@ from k8s_neutron.runtime.reasons import Reason
 _MOST_NAMED = 5
 
 
-class Notices:
+class PolicyWarnings:
     def __init__(
         self,
         state: PolicyState,
@@ -32,23 +32,23 @@ class Notices:
     def give(self, uid: str) -> Outcome:
         compiler = self._state.compiler
         with self._state.lock:
-            is_limited = compiler.tenants.refusal_of(uid) or compiler.tenants.shortfall_of(uid)
+            is_limited = compiler.admission.refusal_of(uid) or compiler.admission.shortfall_of(uid)
         if is_limited:  # The operator may have raised the quota since the last sweep.
             self._refresh_limits()
         with self._state.lock:
-            reading = compiler.readings.get(uid)
+            normalized = compiler.policies.get(uid)
             closed = [
                 f"{self._service_names.get(owner, front.address)}:{front.port}"
                 for front in compiler.closed_fronts(uid)
                 for owner in compiler.fronts.owners.to(front)
             ]
-            refusal = compiler.tenants.refusal_of(uid)
-            shortfall = compiler.tenants.shortfall_of(uid)
+            refusal = compiler.admission.refusal_of(uid)
+            shortfall = compiler.admission.shortfall_of(uid)
         if not closed:
             self._closed_since.pop(uid, None)
-        if reading is None:
+        if normalized is None:
             return None
-        policy = reading.policy
+        policy = normalized.policy
         if policy.error:
             said = f"It isolates its pods and allows nothing, since {policy.error}. Correct that."
             self._events.warn(policy.subject, Reason.POLICY_INVALID, said)
@@ -57,7 +57,7 @@ class Notices:
             self._events.warn(policy.subject, Reason.POLICY_TOO_LARGE, said)
         elif shortfall:
             said = f"The policy allows less than it says, since {shortfall}"
-            if not compiler.around.has_address_groups:
+            if not compiler.network.has_address_groups:
                 said += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
             self._events.warn(policy.subject, Reason.POLICY_TOO_LARGE, said)
         if self.is_behind_proxy and any(e.peers and e.direction == INGRESS for e in policy.clauses):

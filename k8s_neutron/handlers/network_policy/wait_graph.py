@@ -2,35 +2,35 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from k8s_neutron.policy.links import Links
+from k8s_neutron.policy.relation import Relation
 
 
-class Waits:
+class WaitGraph:
     def __init__(self, enqueue: Callable[[str], object]) -> None:
         self.failed: set[str] = set()
         self.refused: set[str] = set()  # Those of them that no outage explains.
-        self._waits: Links[str, str] = Links()
+        self._wait_graph: Relation[str, str] = Relation()
         self._forgiven: set[str] = set()
         self._enqueue = enqueue
 
     def is_futile(self, waiter: str, awaited: str) -> bool:
         """The awaited key waits for the waiter in turn, or for something that has failed."""
         return any(
-            each == waiter or each in self.failed for each in _reach(awaited, self._waits.of)
+            each == waiter or each in self.failed for each in _reach(awaited, self._wait_graph.of)
         )
 
     def begin(self, waiter: str, awaited: Iterable[str]) -> None:
-        before = self._waits.of(waiter)
-        self._waits.put(waiter, awaited)
-        if any(self.is_futile(waiter, each) for each in self._waits.of(waiter) - before):
+        before = self._wait_graph.of(waiter)
+        self._wait_graph.put(waiter, awaited)
+        if any(self.is_futile(waiter, each) for each in self._wait_graph.of(waiter) - before):
             self._wake_all_behind(waiter)
 
     def end(self, waiter: str) -> None:
-        self._waits.put(waiter, ())
+        self._wait_graph.put(waiter, ())
 
     def has_moved(self, key: str) -> None:
-        for waiter in list(self._waits.to(key)):
-            self._waits.put(waiter, self._waits.of(waiter) - {key})
+        for waiter in list(self._wait_graph.to(key)):
+            self._wait_graph.put(waiter, self._wait_graph.of(waiter) - {key})
             self._enqueue(waiter)
 
     def has_failed(self, key: str, is_refused: bool) -> None:
@@ -53,7 +53,7 @@ class Waits:
         self.refused.discard(key)
 
     def _wake_all_behind(self, key: str) -> None:
-        for each in _reach(key, self._waits.to):
+        for each in _reach(key, self._wait_graph.to):
             if each != key:
                 self._enqueue(each)
 

@@ -8,7 +8,7 @@ L = TypeVar("L", bound=Hashable)
 R = TypeVar("R", bound=Hashable)
 
 
-class Links(Generic[L, R]):
+class Relation(Generic[L, R]):
     def __init__(self) -> None:
         self._forward: dict[L, frozenset[R]] = {}
         self._backward: dict[R, set[L]] = {}

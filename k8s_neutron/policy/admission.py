@@ -10,16 +10,16 @@ from k8s_neutron.policy.demand import Demand
 from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.policy.links import Links
-from k8s_neutron.policy.model import Group, Surroundings
+from k8s_neutron.policy.model import DesiredSecurityGroup, NetworkFacts
 from k8s_neutron.policy.namespace_groups import NamespaceGroups
+from k8s_neutron.policy.normalized_policy import NormalizedPolicy
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.policy_group import PolicyRules
-from k8s_neutron.policy.reading import Reading
+from k8s_neutron.policy.relation import Relation
 from k8s_neutron.policy.selected_pods import SelectedPods
 
 
-class Tenants:
+class Admission:
     """The policies that are in force in each namespace, and the groups that they get.
 
     A policy is admitted if it selects a pod and fits within its namespace's limits. The peers of
@@ -27,40 +27,42 @@ class Tenants:
     """
 
     def __init__(
-        self, selected: SelectedPods, peers: Peers, fronts: Fronts, wanted: DesiredState
+        self, selected: SelectedPods, peers: Peers, fronts: Fronts, desired: DesiredState
     ) -> None:
-        self.admitted: dict[str, Reading] = {}
-        self.policy_of: Links[str, str] = Links()  # From the groups of policies.
-        self.asks: Links[str, str] = Links()  # From pods to the groups that lead them to Services.
+        self.admitted: dict[str, NormalizedPolicy] = {}
+        self.policy_of: Relation[str, str] = Relation()  # From the groups of policies.
+        self.asks: Relation[str, str] = (
+            Relation()
+        )  # From pods to the groups that lead them to Services.
         self.noteworthy: set[str] = set()  # The policies that may do less than they say.
         self._selected = selected
         self._peers = peers
         self._fronts = fronts
-        self._wanted = wanted
-        self._around, self._limits = Surroundings(), Limits()
+        self._desired = desired
+        self._network, self._limits = NetworkFacts(), Limits()
         self._namespaces: dict[str, NamespaceGroups] = {}
         self._namespace_of: dict[str, str] = {}  # By policy, and by group that leads to Services.
-        self._demands: dict[str, tuple[Reading, Demand]] = {}
+        self._demands: dict[str, tuple[NormalizedPolicy, Demand]] = {}
         self._stale_namespaces: set[str] = set()
 
-    def reset(self, around: Surroundings, allowed: Limits) -> None:
+    def reset(self, network: NetworkFacts, allowed: Limits) -> None:
         """Count everything afresh. The caller then passes every policy to admit()."""
-        self._around, self._limits = around, allowed
+        self._network, self._limits = network, allowed
         self._demands.clear()
         for name, before in self._namespaces.items():
-            groups = self._namespaces[name] = NamespaceGroups(allowed, around.has_address_groups)
+            groups = self._namespaces[name] = NamespaceGroups(allowed, network.has_address_groups)
             groups.groups, groups.for_services = before.groups, before.for_services
         self._stale_namespaces.update(self._namespaces)
 
-    def admit(self, readings: Mapping[str, Reading | None]) -> set[str]:
+    def admit(self, policies: Mapping[str, NormalizedPolicy | None]) -> set[str]:
         """Judge the policies that have changed. Return those that have gained or lost admission."""
         claims: defaultdict[str, dict[str, PolicyClaim | None]] = defaultdict(dict)
-        for uid, reading in readings.items():
-            if reading:
-                self._namespace_of[uid] = reading.policy.namespace
+        for uid, normalized in policies.items():
+            if normalized:
+                self._namespace_of[uid] = normalized.policy.namespace
             if name := self._namespace_of.get(uid):
-                claims[name][uid] = self._claim(self._groups_in(name), uid, reading)
-            if reading is None:
+                claims[name][uid] = self._claim(self._groups_in(name), uid, normalized)
+            if normalized is None:
                 self._namespace_of.pop(uid, None)
                 self._demands.pop(uid, None)
         flipped = set()
@@ -73,10 +75,12 @@ class Tenants:
                     flipped.add(uid)
                 if uid in budget.refusals:
                     self.noteworthy.add(uid)
-                self._follow(uid, claim.reading if claim else None)
+                self._follow(uid, claim.normalized if claim else None)
         return flipped
 
-    def ask(self, identity: str, namespace: str, groups: Mapping[str, Group]) -> None:
+    def ask(
+        self, identity: str, namespace: str, groups: Mapping[str, DesiredSecurityGroup]
+    ) -> None:
         """Note the groups that a pod needs in order to reach Services."""
         for key in self.asks.put(identity, groups):
             if not self.asks.to(key):
@@ -125,40 +129,40 @@ class Tenants:
 
     def _groups_in(self, name: str) -> NamespaceGroups:
         if name not in self._namespaces:
-            self._namespaces[name] = NamespaceGroups(self._limits, self._around.has_address_groups)
+            self._namespaces[name] = NamespaceGroups(self._limits, self._network.has_address_groups)
         return self._namespaces[name]
 
     def _claim(
-        self, groups: NamespaceGroups, uid: str, reading: Reading | None
+        self, groups: NamespaceGroups, uid: str, normalized: NormalizedPolicy | None
     ) -> PolicyClaim | None:
         groups.idle.pop(uid, None)
-        if reading is None or not reading.grants:
+        if normalized is None or not normalized.grants:
             return None
         if not (numberings := self._selected.groups_of_policy(uid)):
-            if not reading.own_ports:
-                groups.idle[uid] = reading
+            if not normalized.own_ports:
+                groups.idle[uid] = normalized
             return None
-        if uid not in self._demands or self._demands[uid][0] is not reading:
-            self._demands[uid] = reading, Demand(reading, self._around)
-        return PolicyClaim(reading, self._demands[uid][1], numberings)
+        if uid not in self._demands or self._demands[uid][0] is not normalized:
+            self._demands[uid] = normalized, Demand(normalized, self._network)
+        return PolicyClaim(normalized, self._demands[uid][1], numberings)
 
-    def _follow(self, uid: str, reading: Reading | None) -> None:
-        if self.admitted.get(uid) is reading:
+    def _follow(self, uid: str, normalized: NormalizedPolicy | None) -> None:
+        if self.admitted.get(uid) is normalized:
             return
         self.admitted.pop(uid, None)
-        if reading:
-            self.admitted[uid] = reading
-        self._peers.set_queries(uid, reading.queries if reading else ())
-        self._fronts.set_policy(uid, reading)
+        if normalized:
+            self.admitted[uid] = normalized
+        self._peers.set_queries(uid, normalized.queries if normalized else ())
+        self._fronts.set_policy(uid, normalized)
 
-    def _rules_of(self, reading: Reading) -> PolicyRules:
-        return PolicyRules(reading, self._peers, self._fronts, self._around)
+    def _rules_of(self, normalized: NormalizedPolicy) -> PolicyRules:
+        return PolicyRules(normalized, self._peers, self._fronts, self._network)
 
-    def _publish(self, before: Mapping[str, Group], now: NamespaceGroups) -> None:
+    def _publish(self, before: Mapping[str, DesiredSecurityGroup], now: NamespaceGroups) -> None:
         for key, group in now.groups.items():
             if group is not before.get(key):
-                self._wanted.put_group(key, group)
+                self._desired.put_group(key, group)
                 self.policy_of.put(key, [now.policy_of[key]] if key in now.policy_of else ())
         for key in before.keys() - now.groups.keys():
-            self._wanted.put_group(key, None)
+            self._desired.put_group(key, None)
             self.policy_of.put(key, ())

@@ -8,7 +8,7 @@ from k8s_neutron.policy.model import Target
 from k8s_neutron.policy.ranges import EVERYWHERE, Ranges
 
 
-class Query(NamedTuple):
+class PeerQuery(NamedTuple):
     """Pods whose addresses are wanted. With a port's name, by the number that each gives it."""
 
     peer: PodPeer
@@ -20,7 +20,7 @@ class Grant(NamedTuple):
     """One remote at one range of ports. A name in an ingress grant is the selected pod's own."""
 
     direction: str
-    remote: Query | Ranges
+    remote: PeerQuery | Ranges
     ports: Ports
 
     def is_block_over(self, target: Target) -> bool:
@@ -29,7 +29,7 @@ class Grant(NamedTuple):
 
 
 @dataclass
-class Reading:
+class NormalizedPolicy:
     policy: NetworkPolicy
     grants: list[Grant] = field(init=False)
     egress_blocks: list[Grant] = field(init=False)
@@ -53,8 +53,8 @@ class Reading:
         self.own_ports = frozenset(self.grants_by_own_port)
 
     @property
-    def queries(self) -> set[Query]:
-        return {each.remote for each in self.grants if isinstance(each.remote, Query)}
+    def queries(self) -> set[PeerQuery]:
+        return {each.remote for each in self.grants if isinstance(each.remote, PeerQuery)}
 
 
 def _grants(clause: Clause) -> list[Grant]:
@@ -64,13 +64,13 @@ def _grants(clause: Clause) -> list[Grant]:
     )
     grants = []
     for ports in clause.ports:
-        remotes: list[Query | Ranges]
+        remotes: list[PeerQuery | Ranges]
         if ports.name and clause.direction == EGRESS:
             # Only pods have names for ports, so a block stands for the pods in it.
             named = str(ports.protocol), ports.name
-            remotes = [Query(peer, EVERYWHERE, named) for peer in clause.peers]
-            remotes += [Query(PodPeer(), ranges, named)] if ranges.spans else []
+            remotes = [PeerQuery(peer, EVERYWHERE, named) for peer in clause.peers]
+            remotes += [PeerQuery(PodPeer(), ranges, named)] if ranges.spans else []
         else:
-            remotes = [*map(Query, clause.peers), *([ranges] if ranges.spans else [])]
+            remotes = [*map(PeerQuery, clause.peers), *([ranges] if ranges.spans else [])]
         grants += [Grant(clause.direction, remote, ports) for remote in remotes]
     return grants
