@@ -1,4 +1,4 @@
-"""The little that we need to know of a pod."""
+"""The parsed Pod, with only the fields that k8s-neutron reads."""
 
 import hashlib
 import re
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from k8s_neutron.kube.annotation_keys import PREFIX, PrefixedKeys, find_prefixed_keys
-from k8s_neutron.kube.client import Json, Kube, KubeError
+from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
@@ -22,6 +22,8 @@ _PORT_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9.-]*)(?:/.*)?")
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """A pod, as the controller and the daemon cache it. A tenant has written most of it."""
+
     namespace: str
     name: str
     uid: str
@@ -29,18 +31,19 @@ class Pod:
     host_network: bool = False
     terminating: bool = False
     finished: bool = False
-    # Only for the mirror of a static pod: the UID by which kubelet knows that pod.
+    # Only the mirror of a static pod has this. It is the UID by which kubelet knows that pod.
     static_uid: str | None = None
-    # Those of its present sandbox, whichever CNI gave them.
+    # The addresses of the pod's present sandbox, whichever CNI plugin gave them.
     addresses: tuple[str, ...] = ()
     vif_annotation: str | None = None
     has_host_ports: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
-    named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)  # By protocol too.
-    networks: str = ""  # The annotation that asks for extra interfaces: a tenant's text.
+    # The numbers of container ports, by protocol and name.
+    named_ports: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    networks: str = ""  # The annotation that asks for extra interfaces.
     # The other annotations that may concern k8s-neutron. handlers/pod/annotations/ reads them.
     annotations: Mapping[str, str] = field(default_factory=dict)
-    # The UID of the StatefulSet that it names as its controller. A pod's author can write any.
+    # The UID of the StatefulSet that the pod names as its controller. Its author can write any.
     stateful_set: str | None = None
     prefixed_keys: PrefixedKeys = ()
 
@@ -63,7 +66,7 @@ class Pod:
             terminating=bool(metadata.get("deletionTimestamp")),
             finished=status.get("phase") in ("Succeeded", "Failed"),
             static_uid=annotations.get(_MIRROR_ANNOTATION),
-            addresses=tuple(each["ip"] for each in addresses if each.get("ip")),
+            addresses=tuple(address["ip"] for address in addresses if address.get("ip")),
             vif_annotation=annotations.get(VIF_ANNOTATION),
             has_host_ports=any(
                 port.get("hostPort")
@@ -93,10 +96,13 @@ class Pod:
 
     @property
     def identity(self) -> str:
-        """What a port belongs to: the UID, except that a static pod outlives its mirrors."""
+        """Return the owner of the pod's ports: its UID, unless it is a static pod's mirror.
+
+        A static pod outlives its mirrors, each of which has another UID.
+        """
         if self.static_uid is None:
             return self.uid
-        # With the names, since a tenant can copy the mirror annotation to a pod of their own.
+        # The names count too, since a tenant can copy the mirror annotation to another pod.
         facts = f"{self.node}/{self.full_name}/{self.static_uid}"
         return _STATIC + hashlib.sha256(facts.encode(errors="replace")).hexdigest()[:32]
 
@@ -127,7 +133,10 @@ def _relevant_annotations(annotations: Mapping[str, str]) -> dict[str, str]:
 
 
 def annotate(kube: Kube, pod: Pod, key: str, text: str | None) -> bool:
-    """Through status, past the webhooks for pods: it may serve them. False if it has gone."""
+    """Set or remove an annotation, and return False if the pod has gone.
+
+    The patch goes through the status, past the webhooks for pods, since this pod may serve one.
+    """
     change = {"metadata": {"uid": pod.uid, "annotations": {key: text}}}
     try:
         kube.patch(f"{pod.path}/status", change)
@@ -138,15 +147,26 @@ def annotate(kube: Kube, pod: Pod, key: str, text: str | None) -> bool:
     return True
 
 
+def is_up_to_date(kube: Kube, pod: Pod) -> bool:
+    """Ask the API server whether it still has the pod exactly as it is cached."""
+    live = find(kube, pod.path)
+    return live is not None and Pod.parse(live) == pod
+
+
 def _named_ports(spec: Json) -> dict[tuple[str, str], int]:
-    """Of two with one name the first counts, as it does for a Service."""
-    sidecars = (e for e in spec.get("initContainers") or () if e.get("restartPolicy") == "Always")
-    ports = (p for e in (*(spec.get("containers") or ()), *sidecars) for p in e.get("ports") or ())
-    return {
-        ((port.get("protocol") or "TCP").lower(), port["name"]): port["containerPort"]
-        for port in reversed(list(ports))
-        if port.get("name")
-    }
+    """Return the named ports. Of two with one name the first counts, as it does for a Service."""
+    sidecars = [
+        container
+        for container in spec.get("initContainers") or ()
+        if container.get("restartPolicy") == "Always"
+    ]
+    numbers: dict[tuple[str, str], int] = {}
+    for container in (*(spec.get("containers") or ()), *sidecars):
+        for port in container.get("ports") or ():
+            if port.get("name"):
+                protocol = (port.get("protocol") or "TCP").lower()
+                numbers.setdefault((protocol, port["name"]), port["containerPort"])
+    return numbers
 
 
 def pod_path(namespace: str, name: str) -> str:
@@ -154,7 +174,7 @@ def pod_path(namespace: str, name: str) -> str:
 
 
 def split_name(text: str) -> tuple[str, str] | None:
-    """The namespace and name in that of a port, which anyone in the project may have changed."""
+    """Return the pod's namespace and name from a port's name, which anyone may have changed."""
     found = _PORT_NAME.fullmatch(text)
     return (found[1], found[2]) if found else None
 
@@ -177,5 +197,6 @@ PODS_BY_IDENTITY = Kind("/api/v1/pods", Pod.parse, lambda pod: pod.identity)
 
 
 def pods_by_name(node: str) -> Kind[Pod]:
+    """Return the kind for an informer of one node's pods."""
     on_node = {"fieldSelector": f"spec.nodeName={node}"}
     return Kind("/api/v1/pods", Pod.parse, lambda pod: pod.full_name, on_node)

@@ -7,7 +7,9 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconciler
 from k8s_neutron.handlers.pod import annotations
 from k8s_neutron.handlers.pod.port_allocator import PortAllocator
-from k8s_neutron.handlers.pod.reconciler import PodReconciler, StrayPortReconciler
+from k8s_neutron.handlers.pod.primary_ports import PrimaryPorts
+from k8s_neutron.handlers.pod.reconciler import PodReconciler
+from k8s_neutron.handlers.pod.stray_ports import StrayPortReconciler
 from k8s_neutron.handlers.port_pool.reconciler import PortPoolReconciler
 from k8s_neutron.handlers.port_pool.strays import STRAY_PREFIX
 from k8s_neutron.kube.pod import is_newcomer
@@ -24,15 +26,16 @@ def setup(
 ) -> None:
     # An exposed Service's security group belongs on the port that a backend has now.
     on_port_replaced = partial(manager.request_resync, only=queues.SERVICE)
+    isolation = policies.pod_isolation
     allocator = PortAllocator(context, port_pools.allocator)
+    pod_annotations = annotations.setup(manager, context, allocator, isolation, on_port_replaced)
     reconciler = PodReconciler(
         context,
-        allocator,
-        policies.pod_isolation,
-        annotations.setup(manager, context, allocator, policies.pod_isolation, on_port_replaced),
+        PrimaryPorts(context, allocator, isolation, pod_annotations, on_port_replaced),
+        isolation,
+        pod_annotations,
         enqueue=manager.queue(queues.POD).add,
         enqueue_labels=manager.queue(_LABELS_QUEUE).add,
-        on_port_replaced=on_port_replaced,
     )
     guarded = context.gc.guard(context.pods, reconciler)
     pods = manager.add_controller(queues.POD, guarded, workers=context.settings.workers)

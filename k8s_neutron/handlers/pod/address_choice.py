@@ -1,6 +1,6 @@
 """Decides whether a pod may ask for a given address, on any of its interfaces. No I/O.
 
-Neutron would give us any free address. On a network that a namespace shares with others or with
+Neutron would give out any free address. On a network that a namespace shares with others or with
 VMs, a free address may have been another's a moment ago, and rules and clients may still trust it.
 """
 
@@ -50,12 +50,15 @@ def _not_offered(address: str, subnet: Subnet, offered: Sequence[Range]) -> str:
     cidr = ip_network(subnet.cidr)
     usable = _listing([str(offer) for offer in offered if offer.overlaps(cidr)])
     choice = f"Ask for one in {usable}, or have" if usable else "Have"
-    said = f"{address} is on a shared subnet, and is not on offer to this namespace."
-    return f"{said} {choice} the operator add it to {ADDRESSES_OPTION}."
+    cause = f"{address} is on a shared subnet, and is not on offer to this namespace."
+    return f"{cause} {choice} the operator add it to {ADDRESSES_OPTION}."
 
 
 def _overlaps_pools(offer: Range, subnet: Subnet) -> bool:
-    """A wide offer must not include what the subnet's owner holds back outside the pools."""
+    """Return True if the offer overlaps an allocation pool, and so counts only inside the pools.
+
+    A wide offer must not include what the subnet's owner holds back outside the pools.
+    """
     return any(
         first <= int(offer[-1]) and int(offer[0]) <= last for first, last in subnet.allocation_pools
     )

@@ -1,24 +1,22 @@
 """Keeps a port for each of a pod's extra interfaces on a Neutron network.
 
-Until the pod runs, its extras follow their definitions, but a port that has been announced stays:
-the sandbox may exist already. After that, nothing changes but what is repaired.
+Until the pod runs, its extra interfaces follow their NetworkAttachmentDefinitions. But a port that
+is in the VIF annotation stays, since the sandbox may exist already. Once the pod runs, its ports
+are only repaired.
 """
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port, extra_port_name
+from k8s_neutron.cloud.neutron.ports import Port, extra_port_name
 from k8s_neutron.cloud.session import CloudError
-from k8s_neutron.controller.current_topology import CurrentTopology
-from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.interface_spec import with_routes_to_cluster, without_routes_to_cluster
-from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.handlers.pod import spec
-from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraPlanner
+from k8s_neutron.handlers.pod.extra_interfaces.planner import ExtraInterfacePlanner
 from k8s_neutron.handlers.pod.extra_interfaces.spec import ExtraInterfaceSpec, placement_on
-from k8s_neutron.handlers.pod.port_repair import rebound
-from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.handlers.pod.port_repair import rebind_if_moved
 from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
@@ -26,165 +24,192 @@ from k8s_neutron.vif.model import Extra, Interface, Vif
 
 LOG = logging.getLogger(__name__)
 
-_TAKEN = ("IpAddressAlreadyAllocated", "IpAddressInUse", "MacAddressInUse")
+_TAKEN_ERRORS = ("IpAddressAlreadyAllocated", "IpAddressInUse", "MacAddressInUse")
 
 
-@dataclass
 class ExtraInterfaces:
-    ports: OwnedPorts
-    planner: ExtraPlanner
-    pod_networks: PodNetworks
-    topology: CurrentTopology
-    hosts: Hosts
-    events: EventRecorder
+    """Creates, repairs and deletes the ports of a pod's extra interfaces."""
 
-    def complete(self, pod: Pod, primary: Interface, announced: Vif | None) -> Vif:
-        """All that is to be announced."""
+    def __init__(self, context: Context) -> None:
+        self._ports = context.project.extra_ports
+        self._pod_networks = context.pod_networks
+        self._topology = context.topology
+        self._hosts = context.hosts
+        self._events = context.events
+        self._planner = ExtraInterfacePlanner(context)
+
+    def desired_vif(self, pod: Pod, primary: Interface, before: Vif | None) -> Vif:
+        """Ensure the extra ports, and return all that the VIF annotation is to say.
+
+        `before` is what the annotation says now.
+        """
         vif = Vif(pod.uid, str(pod.node), (primary,))
-        if not (pod.networks or (announced and announced.extras)):
+        if not (pod.networks or (before and before.extras)):
             return vif
-        ports = self._ports_of(pod, announced)
-        if announced and not is_starting(pod):
-            kept = (self._keep(pod, each, ports) for each in announced.interfaces[1:])
-            return replace(announced, interfaces=(primary, *kept))
+        ports = self._ports_of(pod, before)
+        if before and not is_starting(pod):
+            repaired = [self._repair(pod, annotated, ports) for annotated in before.interfaces[1:]]
+            return replace(before, interfaces=(primary, *repaired))
         interfaces, extras = [], []
-        for plan in self.planner.plans(pod):
-            extra, interface = self._settle(pod, plan, announced, ports)
+        for desired in self._planner.plan(pod):
+            extra, interface = self._ensure(pod, desired, before, ports)
             extras.append(extra)
-            interfaces += [interface] if interface else []
-        has_routes = any(each.without_default_routes.routes for each in interfaces)
-        if has_routes or any(each.default_route is not None for each in extras):
-            primary = with_routes_to_cluster(primary, self.topology.latest)
+            if interface:
+                interfaces.append(interface)
+        has_routes = any(interface.without_default_routes.routes for interface in interfaces)
+        if has_routes or any(extra.default_route is not None for extra in extras):
+            primary = with_routes_to_cluster(primary, self._topology.latest)
         return replace(vif, interfaces=(primary, *interfaces), extras=tuple(extras))
 
     def has_duplicates(self, pod: Pod) -> bool:
-        names = [each.name for each in self.ports.cached(pod.identity)]
+        """Return True if one of the pod's extra interfaces has several ports."""
+        names = [port.name for port in self._ports.cached(pod.identity)]
         return len(set(names)) < len(names)
 
-    def tidy(self, pod: Pod, announced: Vif) -> None:
-        """A running pod's port that is not announced may be one whose definition has gone."""
+    def clean_up(self, pod: Pod, vif: Vif) -> None:
+        """Tag the extra ports that are in the VIF, and delete those that the pod cannot be using.
+
+        A running pod loses only duplicates. It may be using a port whose definition has gone.
+        """
         names = {
-            each.port: extra_port_name(pod.full_name, each.name) for each in announced.interfaces
+            interface.port: extra_port_name(pod.full_name, interface.name)
+            for interface in vif.interfaces
         }
-        for port in self.ports.cached(pod.identity):
+        for port in self._ports.cached(pod.identity):
             if port.id in names:
-                self.ports.ensure_tags(port)
+                self._ports.ensure_tags(port)
             elif is_starting(pod) or port.name in names.values():
                 LOG.info("Deleting port %s, which %s does not need", port.id, pod.full_name)
-                self.ports.delete(port)
+                self._ports.delete(port)
 
-    def _ports_of(self, pod: Pod, announced: Vif | None) -> tuple[Port, ...]:
-        """Asks Neutron only if it may know better."""
-        ports, interfaces = (
-            self.ports.cached(pod.identity),
-            announced.interfaces[1:] if announced else (),
-        )
-        if not interfaces and not self.ports.may_exist(pod.identity):
+    def _ports_of(self, pod: Pod, before: Vif | None) -> tuple[Port, ...]:
+        """Return the pod's extra ports. Neutron is asked only if it may know better."""
+        ports = self._ports.cached(pod.identity)
+        interfaces = before.interfaces[1:] if before else ()
+        if not interfaces and not self._ports.may_exist(pod.identity):
             return ()
-        is_settled = {each.id for each in ports} == {each.port for each in interfaces}
-        is_known = (
-            is_settled and not is_starting(pod) and not any(e.awaits_report for e in interfaces)
-        )
-        return ports if is_known else self.ports.fetch(pod.identity)
+        are_annotated = {port.id for port in ports} == {interface.port for interface in interfaces}
+        awaits_report = any(interface.awaits_report for interface in interfaces)
+        if are_annotated and not awaits_report and not is_starting(pod):
+            return ports
+        return self._ports.fetch(pod.identity)
 
-    def _settle(
-        self, pod: Pod, plan: ExtraInterfaceSpec, announced: Vif | None, ports: tuple[Port, ...]
+    def _ensure(
+        self, pod: Pod, desired: ExtraInterfaceSpec, before: Vif | None, ports: tuple[Port, ...]
     ) -> tuple[Extra, Interface | None]:
-        name = plan.extra.interface
-        for before in announced.extras if announced else ():
-            interface = announced.extra_interface(name) if announced else None
-            if interface and (before.interface, before.network) == (name, plan.extra.network):
-                is_there = any(each.id == interface.port for each in ports)
-                if is_there or self._placement_at(interface):
-                    extra = plan.extra if plan.placement else before
-                    return extra, self._keep(pod, interface, ports)
-        if plan.placement is None:
-            return plan.extra, None
-        wanted = extra_port_name(pod.full_name, name)
-        port = next((e for e in ports if e.name == wanted and _fits(e, plan.placement)), None)
+        """Return one extra interface for the annotation, with its port if it is on Neutron."""
+        name = desired.extra.interface
+        if before and (annotated := before.extra_interface(name)):
+            for earlier in before.extras:
+                if (earlier.interface, earlier.network) != (name, desired.extra.network):
+                    continue
+                has_port = any(port.id == annotated.port for port in ports)
+                if has_port or self._placement_of(annotated):
+                    extra = desired.extra if desired.placement else earlier
+                    return extra, self._repair(pod, annotated, ports)
+        if desired.placement is None:
+            return desired.extra, None
+        port = _fitting_port(ports, extra_port_name(pod.full_name, name), desired.placement)
         if port is None and is_starting(pod):
-            port = self._create(pod, name, plan.placement)
+            port = self._create(pod, name, desired.placement)
         if port is None:
-            return replace(plan.extra, refusal=f"{name} has no port.", is_awaited=True), None
-        return plan.extra, self._describe(pod, name, port)
+            return replace(desired.extra, refusal=f"{name} has no port.", is_awaited=True), None
+        return desired.extra, self._describe(pod, name, port)
 
-    def _keep(self, pod: Pod, announced: Interface, ports: tuple[Port, ...]) -> Interface:
+    def _repair(self, pod: Pod, annotated: Interface, ports: tuple[Port, ...]) -> Interface:
+        """Undo the drift of an annotated interface's port, and return the interface."""
         if pod.terminating:
-            return announced
-        fitting = (each for each in ports if spec.is_as_announced(each, announced))
-        port = next((e for e in ports if e.id == announced.port), None) or next(fitting, None)
-        if (port := port or self._restore(pod, announced)) is None:
-            return announced
-        port = rebound(self.ports, self.hosts, pod, port, announced)
-        if not (port.is_enabled and spec.is_as_announced(port, announced)):
-            said = f"Someone has disabled the port {port.id} of {announced.name}, or changed it."
-            self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} Undo that, or delete the pod.")
-        is_placed = not port.binding.is_missing and spec.is_reached_as_announced(port, announced)
-        if port.id != announced.port or not (is_placed or pod.addresses):
-            return self._describe(pod, announced.name, port)
-        return replace(announced, active=port.active) if announced.awaits_report else announced
+            return annotated
+        port = _annotated_port(ports, annotated) or self._restore(pod, annotated)
+        if port is None:
+            return annotated
+        port = rebind_if_moved(self._ports, self._hosts, pod, port, annotated)
+        if not (port.is_enabled and spec.matches_annotation(port, annotated)):
+            cause = f"Someone has disabled the port {port.id} of {annotated.name}, or changed it."
+            fix = "Undo that, or delete the pod."
+            self._events.warn(pod.subject, Reason.PORT_LOST, f"{cause} {fix}")
+        is_bound = not port.binding.is_missing and spec.has_annotated_vlan(port, annotated)
+        if port.id != annotated.port or not (is_bound or pod.addresses):
+            return self._describe(pod, annotated.name, port)
+        return replace(annotated, active=port.active) if annotated.awaits_report else annotated
 
-    def _restore(self, pod: Pod, announced: Interface) -> Port | None:
-        said = f"Someone has deleted the Neutron port of {announced.name}."
+    def _restore(self, pod: Pod, annotated: Interface) -> Port | None:
+        cause = f"Someone has deleted the Neutron port of {annotated.name}."
         try:
-            if (placement := self._placement_at(announced)) is None:
-                raise Problem(Reason.ADDRESS_UNAVAILABLE, "Its subnet is no longer on offer.")
-            port = self._create(pod, announced.name, placement)
+            placement = self._placement_of(annotated)
+            if placement is None:
+                raise Problem(Reason.ADDRESS_UNAVAILABLE, "The subnet is no longer on offer.")
+            port = self._create(pod, annotated.name, placement)
         except Problem as problem:
             if problem.reason != Reason.ADDRESS_UNAVAILABLE:
                 raise
-            self.events.warn(pod.subject, Reason.PORT_LOST, f"{said} {problem} Delete the pod.")
+            self._events.warn(pod.subject, Reason.PORT_LOST, f"{cause} {problem} Delete the pod.")
             return None
-        self.events.warn(
-            pod.subject, Reason.PORT_RESTORED, f"{said} It gets one with the same addresses."
-        )
+        result = "The interface gets a new port with the same addresses."
+        self._events.warn(pod.subject, Reason.PORT_RESTORED, f"{cause} {result}")
         return port
 
-    def _placement_at(self, interface: Interface) -> Placement | None:
-        topology, addresses = self.topology.latest, interface.bare_addresses
-        found = [
-            each for each in topology.attachable if all(map(each.network.has_address, addresses))
+    def _placement_of(self, annotated: Interface) -> Placement | None:
+        """Return where the interface's port would be restored, if one offer has its addresses."""
+        topology = self._topology.latest
+        addresses = annotated.bare_addresses
+        offers = [
+            offer
+            for offer in topology.attachable
+            if all(offer.network.has_address(address) for address in addresses)
         ]
-        if len(found) != 1:
+        if len(offers) != 1:
             return None
-        placement = placement_on(found[0], topology)
-        return replace(placement, addresses=addresses, mac=interface.mac, vlan=interface.vlan)
+        placement = placement_on(offers[0], topology)
+        return replace(placement, addresses=addresses, mac=annotated.mac, vlan=annotated.vlan)
 
     def _create(self, pod: Pod, name: str, placement: Placement) -> Port:
-        host = self.hosts.require(str(pod.node))
+        host = self._hosts.require(str(pod.node))
         for address in placement.addresses:
-            if self.ports.port_id_at(placement.network_id, address):
+            if self._ports.port_id_at(placement.network_id, address):
                 raise _taken(name, placement)
+        port_name = extra_port_name(pod.full_name, name)
         try:
-            port = self.ports.create(
-                pod.identity, extra_port_name(pod.full_name, name), host, placement
-            )
+            port = self._ports.create(pod.identity, port_name, host, placement)
         except CloudError as error:
-            if error.kind not in _TAKEN:
+            if error.kind not in _TAKEN_ERRORS:
                 raise
             raise _taken(name, placement) from None
         LOG.info("%s gets the port %s for %s", pod.full_name, port.id, name)
         return port
 
     def _describe(self, pod: Pod, name: str, port: Port) -> Interface:
+        """Bind the port if need be, and return it as an interface of this name."""
         node = str(pod.node)
-        is_elsewhere = port.binding.host != self.hosts.host_of(node) and is_starting(pod)
+        is_elsewhere = port.binding.host != self._hosts.host_of(node) and is_starting(pod)
         if port.binding.is_missing or is_elsewhere:
-            port = self.ports.bind(port, self.hosts.require(node))
-        described = replace(self.pod_networks.describe(port), name=name)
-        return without_routes_to_cluster(described, self.topology.latest)
+            port = self._ports.bind(port, self._hosts.require(node))
+        interface = replace(self._pod_networks.describe(port), name=name)
+        return without_routes_to_cluster(interface, self._topology.latest)
 
 
 def _taken(name: str, placement: Placement) -> Problem:
-    asked = " or ".join(filter(None, (*placement.addresses, placement.mac)))
-    return Problem(Reason.ADDRESS_UNAVAILABLE, f"{name} needs {asked}, which another port has.")
+    needed = " or ".join(filter(None, (*placement.addresses, placement.mac)))
+    return Problem(Reason.ADDRESS_UNAVAILABLE, f"{name} needs {needed}, which another port has.")
 
 
-def _fits(port: Port, placement: Placement) -> bool:
-    subnets, addresses = ({each[part] for each in port.addresses} for part in (0, 1))
-    return (
-        port.network_id == placement.network_id
-        and placement.mac in ("", port.mac)
-        and addresses >= set(placement.addresses)
-        and (not placement.subnet_ids or subnets <= set(placement.subnet_ids))
-    )
+def _annotated_port(ports: tuple[Port, ...], annotated: Interface) -> Port | None:
+    """Return the port that the interface names, or else one that was restored in its place."""
+    named = [port for port in ports if port.id == annotated.port]
+    candidates = named or [port for port in ports if spec.matches_annotation(port, annotated)]
+    return candidates[0] if candidates else None
+
+
+def _fitting_port(ports: tuple[Port, ...], name: str, placement: Placement) -> Port | None:
+    for port in ports:
+        subnet_ids = {subnet_id for subnet_id, _ in port.addresses}
+        addresses = {address for _, address in port.addresses}
+        if (
+            port.name == name
+            and port.network_id == placement.network_id
+            and placement.mac in ("", port.mac)
+            and addresses >= set(placement.addresses)
+            and (not placement.subnet_ids or subnet_ids <= set(placement.subnet_ids))
+        ):
+            return port
+    return None
