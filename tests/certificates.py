@@ -23,7 +23,10 @@ def without_key_identifiers(address):
 
 
 def _certificate(name, key, issuer, issuer_key, extension, last_year=2999):
-    names = (x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, e)]) for e in (issuer, name))
+    names = (
+        x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
+        for common_name in (issuer, name)
+    )
     validity = datetime(2020, 1, 1), datetime(last_year, 1, 1)
     builder = x509.CertificateBuilder(*names, key.public_key(), 1, *validity)
     signed = builder.add_extension(extension, critical=False).sign(issuer_key, hashes.SHA256())
@@ -35,5 +38,5 @@ def _private(key):
 
 
 def secret_data(certificate, key):
-    encoded = (base64.b64encode(each).decode() for each in (certificate, key))
+    encoded = (base64.b64encode(pem).decode() for pem in (certificate, key))
     return dict(zip(("tls.crt", "tls.key"), encoded, strict=True))

@@ -50,7 +50,9 @@ class CloudContract:
             [{"subnet_id": subnet["id"], "ip_address": "192.168.77.5"}], port["fixed_ips"]
         )
         self.assertEqual(("DOWN", True), (port["status"], port["admin_state_up"]))
-        self.assertEqual(["a mark"], [each["description"] for each in neutron.search("port", **on)])
+        self.assertEqual(
+            ["a mark"], [found["description"] for found in neutron.search("port", **on)]
+        )
 
         create = neutron.create
         self.assert_refused(
@@ -63,7 +65,7 @@ class CloudContract:
         self.assert_refused(409, "InUse", neutron.delete_if_exists, "network", on["network_id"])
 
         moved = neutron.update("port", port["id"], fixed_ips=[{"ip_address": "192.168.77.6"}])
-        self.assertEqual(["192.168.77.6"], [each["ip_address"] for each in moved["fixed_ips"]])
+        self.assertEqual(["192.168.77.6"], [entry["ip_address"] for entry in moved["fixed_ips"]])
         others = [self.make("port", **on) for _ in range(4)]
         self.assert_refused(409, "IpAddressGenerationFailure", create, "port", **on)
         self.assertEqual(1 + len(others), len(neutron.search("port", **on)))
@@ -178,7 +180,7 @@ class CloudContract:
         path = f"pools/{pool.id}/members/{state.id}"
         self.octavia.send("PUT", path, {"member": {"admin_state_up": False}})
         self.eventually(
-            lambda: at_rest_with(lambda found: all(e.is_edited for e in found.values()))
+            lambda: at_rest_with(lambda found: all(member.is_edited for member in found.values()))
         )
         self.assert_refused(
             404, "", self.octavia.send, "DELETE", f"pools/{pool.id}/members/{NOBODY}"

@@ -28,11 +28,11 @@ def backend_for(wanted, host, path):
     """The most specific host counts first, then the longest path, then Exact, then the order."""
     best, best_rank = wanted["defaultBackend"], None
     for rule in wanted["rules"]:
-        (each,) = rule["http"]["paths"]
-        elements = each["path"].rstrip("/").split("/")
-        is_exact = each["pathType"] == "Exact"
-        fits = path == each["path"] if is_exact else path.split("/")[: len(elements)] == elements
+        (entry,) = rule["http"]["paths"]
+        elements = entry["path"].rstrip("/").split("/")
+        is_exact = entry["pathType"] == "Exact"
+        fits = path == entry["path"] if is_exact else path.split("/")[: len(elements)] == elements
         rank = bool(rule["host"]), "*" not in rule["host"], len(elements), is_exact
         if fits and is_host(rule["host"], host) and (best_rank is None or rank > best_rank):
-            best, best_rank = each["backend"], rank
+            best, best_rank = entry["backend"], rank
     return best

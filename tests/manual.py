@@ -10,10 +10,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(language, pages=PAGES):
     fenced = re.compile(rf"^ *```{language}\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
-    return [textwrap.dedent(each) for page in pages for each in fenced.findall(page.read_text())]
+    return [textwrap.dedent(block) for page in pages for block in fenced.findall(page.read_text())]
 
 
 def example(page, language, words):
     """The only block of the page that has these words."""
-    (only,) = (each for each in blocks(language, [ROOT / "docs" / page]) if words in each)
+    (only,) = (block for block in blocks(language, [ROOT / "docs" / page]) if words in block)
     return only

@@ -78,7 +78,7 @@ class FakeKube:
             if path not in self.objects:
                 raise KubeError(404, "not found")
             return clone(self.objects[path])
-        items = [each for at, each in self.objects.items() if _selects(path, query, at, each)]
+        items = [body for at, body in self.objects.items() if _selects(path, query, at, body)]
         start = int(query.get("continue", 0))
         end = start + min(int(query["limit"]), self.page)
         metadata = {"resourceVersion": str(len(self.history))}
@@ -103,7 +103,7 @@ class FakeKube:
         merged = _merged(self.objects[path], change)
         if merged["metadata"].get("uid") != self.objects[path]["metadata"].get("uid"):
             raise KubeError(422, "metadata.uid: field is immutable")
-        versions = {each["metadata"]["resourceVersion"] for each in (merged, self.objects[path])}
+        versions = {body["metadata"]["resourceVersion"] for body in (merged, self.objects[path])}
         if len(versions) > 1:
             raise KubeError(409, "the object has been modified")
         self.put(path, merged)

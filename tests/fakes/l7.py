@@ -34,11 +34,11 @@ class FakeL7:
 
     def route(self, listener, host, path):
         """As HAProxy does: a pool's name, a URL, or a status."""
-        policies = (self.store["l7policies"][each["id"]] for each in listener["l7policies"])
-        fitting = [each for each in policies if _fits(each, host, path)]
-        if any(each["action"] == "REJECT" for each in fitting):
+        policies = (self.store["l7policies"][link["id"]] for link in listener["l7policies"])
+        fitting = [policy for policy in policies if _fits(policy, host, path)]
+        if any(policy["action"] == "REJECT" for policy in fitting):
             return 403
-        for prefix in filter(None, (each.get("redirect_prefix") for each in fitting)):
+        for prefix in filter(None, (policy.get("redirect_prefix") for policy in fitting)):
             return prefix + path
         pool_id = fitting[0]["redirect_pool_id"] if fitting else listener["default_pool_id"]
         return self.store["pools"][pool_id]["name"] if pool_id else 503
@@ -49,7 +49,7 @@ class FakeL7:
         self._begin(self.store["loadbalancers"][listener["loadbalancers"][0]["id"]], lambda: None)
 
     def _add_policy(self, listener, fields):
-        rules = [_rule(each) for each in fields.get("rules", ())]
+        rules = [_rule(rule) for rule in fields.get("rules", ())]
         own = {"listener_id": listener["id"], "provisioning_status": "ACTIVE", "rules": rules}
         policy = self._part("l7policies", listener["loadbalancers"][0], fields | own)
         listener["l7policies"].insert(fields["position"] - 1, {"id": policy["id"]})
@@ -57,9 +57,9 @@ class FakeL7:
 
     def _numbered(self):
         return [
-            {**self.store["l7policies"][each["id"]], "position": position}
+            {**self.store["l7policies"][link["id"]], "position": position}
             for listener in self.store["listeners"].values()
-            for position, each in enumerate(listener["l7policies"], start=1)
+            for position, link in enumerate(listener["l7policies"], start=1)
         ]
 
 

@@ -46,7 +46,9 @@ class FakeNeutron(FakeTrunks, FakeQos):
         return self.all("port")
 
     def all(self, kind, **wanted):
-        return [each for each in self.store[kind].values() if wanted.items() <= each.items()]
+        return [
+            resource for resource in self.store[kind].values() if wanted.items() <= resource.items()
+        ]
 
     def add(self, kind, /, **fields):
         if len(self.store[kind]) >= self.quotas.get(kind, 10**6):
@@ -88,20 +90,22 @@ class FakeNeutron(FakeTrunks, FakeQos):
             for fields in items:
                 made.append(self.add(kind, **fields))
         except CloudError:
-            for each in made:
-                self.delete(kind, each)
+            for resource in made:
+                self.delete(kind, resource)
             raise
         return made
 
     def _check_statefulness(self, fields):
-        groups = (self.store["security_group"][e] for e in fields.get("security_groups", ()))
-        if len({each["stateful"] for each in groups}) > 1:
+        groups = (
+            self.store["security_group"][group_id] for group_id in fields.get("security_groups", ())
+        )
+        if len({group["stateful"] for group in groups}) > 1:
             raise CloudError(409, "SecurityGroupConflict", "both stateful and stateless")
 
     def _check_references(self, fields):
         groups = [fields.get("security_group_id"), fields.get("remote_group_id")]
-        for each in filter(None, (*groups, *fields.get("security_groups", ()))):
-            self._require("security_group", each)
+        for group_id in filter(None, (*groups, *fields.get("security_groups", ()))):
+            self._require("security_group", group_id)
         self._check_statefulness(fields)
         if fields.get("qos_policy_id"):
             self._require("policy", fields["qos_policy_id"])
@@ -109,7 +113,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
             self._require("address_group", fields["remote_address_group_id"])
         if "ethertype" in fields:
             rules = self.store["security_group"][groups[0]]["security_group_rules"]
-            if any(all(e.get(name) == fields.get(name) for name in _RULE) for e in rules):
+            if any(all(rule.get(name) == fields.get(name) for name in _RULE) for rule in rules):
                 raise CloudError(409, "SecurityGroupRuleExists", "it is there")
 
     def _defaults(self, kind, serial):
@@ -136,12 +140,14 @@ class FakeNeutron(FakeTrunks, FakeQos):
 
     def _lay_out(self, subnet):
         if pool := self.store["subnetpool"].get(subnet.get("subnetpool_id")):
-            taken = [ip_network(each["cidr"]) for each in self.all("subnet")]
+            taken = [ip_network(other["cidr"]) for other in self.all("subnet")]
             length = pool["default_prefixlen"]
             parts = (
-                p for each in pool["prefixes"] for p in ip_network(each).subnets(new_prefix=length)
+                p
+                for prefix in pool["prefixes"]
+                for p in ip_network(prefix).subnets(new_prefix=length)
             )
-            if (free := next((each for each in parts if each not in taken), None)) is None:
+            if (free := next((part for part in parts if part not in taken), None)) is None:
                 raise CloudError(500, "SubnetAllocationError", "no space")
             subnet["cidr"] = str(free)
         cidr = ip_network(subnet.setdefault("cidr", "10.0.0.0/16"))
@@ -150,8 +156,8 @@ class FakeNeutron(FakeTrunks, FakeQos):
         subnet.setdefault("allocation_pools", [{"start": str(cidr[2]), "end": str(cidr[-2])}])
 
     def _addresses(self, network_id, asked, own=None):
-        others = (each for each in self.ports if each is not own)
-        taken = {one["ip_address"] for port in others for one in port["fixed_ips"]}
+        others = (other for other in self.ports if other is not own)
+        taken = {entry["ip_address"] for port in others for entry in port["fixed_ips"]}
 
         def subnet_for(fixed):
             if "subnet_id" in fixed:
@@ -168,15 +174,19 @@ class FakeNeutron(FakeTrunks, FakeQos):
                 first, last = (
                     int(ip_address(end)) for end in subnet["allocation_pools"][0].values()
                 )
-                pool = (str(ip_address(each)) for each in range(first, last + 1))
-                if free := address or next((each for each in pool if each not in taken), None):
+                pool = (str(ip_address(number)) for number in range(first, last + 1))
+                if free := address or next(
+                    (candidate for candidate in pool if candidate not in taken), None
+                ):
                     taken.add(free)
                     return {"subnet_id": subnet["id"], "ip_address": free}
             raise CloudError(409, "IpAddressGenerationFailure", "full")
 
         if asked:
-            return [allocate([subnet_for(each)], each.get("ip_address")) for each in asked]
-        families = (self.all("subnet", network_id=network_id, ip_version=each) for each in (4, 6))
+            return [allocate([subnet_for(entry)], entry.get("ip_address")) for entry in asked]
+        families = (
+            self.all("subnet", network_id=network_id, ip_version=version) for version in (4, 6)
+        )
         return [allocate(subnets) for subnets in families if subnets]
 
     def _require(self, kind, resource_id):
@@ -193,7 +203,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
             raise CloudError(403, "PolicyNotAuthorized", "forbidden")
         answer = clone(self._answer(method, path, body, query))
         for port in (*answer.get("ports", ()), answer.get("port", {})) if self.is_member else ():
-            for key in [each for each in port if each.startswith("binding:")]:
+            for key in [field for field in port if field.startswith("binding:")]:
                 del port[key]
         self.after_request(method, path)
         return answer
@@ -209,7 +219,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
             counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
             return {"quota": counts}
         if kind == "extension":
-            return {"extensions": [{"alias": each} for each in self.extensions]}
+            return {"extensions": [{"alias": alias} for alias in self.extensions]}
         if not rest and f"{kind}s" in (body or {}):
             return {f"{kind}s": self._add_all(kind, body[f"{kind}s"])}
         if not rest:
@@ -225,12 +235,12 @@ class FakeNeutron(FakeTrunks, FakeQos):
         else:
             if kind == "floatingip" and (port_id := (body or {}).get(kind, {}).get("port_id")):
                 self._require("port", port_id)
-                if any(each is not resource for each in self.all(kind, port_id=port_id)):
+                if any(other is not resource for other in self.all(kind, port_id=port_id)):
                     raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
             fields = dict(body.get(kind, body) if body else {})
             self._check_references(fields)
             is_flipped = "stateful" in fields and fields["stateful"] != resource["stateful"]
-            if is_flipped and any(resource["id"] in e["security_groups"] for e in self.ports):
+            if is_flipped and any(resource["id"] in port["security_groups"] for port in self.ports):
                 raise CloudError(409, "SecurityGroupInUse", "in use")
             if asked := fields.get("fixed_ips"):
                 fields["fixed_ips"] = self._addresses(resource["network_id"], asked, resource)
@@ -247,7 +257,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
         group = self.store["address_group"][group_id]
         if set(addresses) - set(group["addresses"]):
             raise CloudError(404, "AddressesNotFound", "they are not there")
-        group["addresses"] = [each for each in group["addresses"] if each not in addresses]
+        group["addresses"] = [address for address in group["addresses"] if address not in addresses]
 
     def add_router_interface(self, router_id, port_id=None, subnet_id=None):
         if port_id:
@@ -260,7 +270,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
                 v6_ports[0]["fixed_ips"].append(gateway)
                 return
             port = self.add("port", network_id=subnet["network_id"], fixed_ips=[gateway])
-        families = [ip_address(each["ip_address"]).version for each in port["fixed_ips"]]
+        families = [ip_address(fixed["ip_address"]).version for fixed in port["fixed_ips"]]
         has_second_v6 = 6 in families and self._v6_ports(router_id, port["network_id"])
         if port["device_id"] or families.count(4) > 1 or has_second_v6:
             raise CloudError(400, "BadRequest", "cannot attach")
@@ -270,7 +280,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
     def _v6_ports(self, router_id, network_id):
         ports = self.all("port", device_id=router_id, network_id=network_id)
         return [
-            each for each in ports if any(":" in one["ip_address"] for one in each["fixed_ips"])
+            port for port in ports if any(":" in fixed["ip_address"] for fixed in port["fixed_ips"])
         ]
 
     def remove_router_interface(self, router_id, port_id):
@@ -283,7 +293,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
         if self.trunk_of(resource["id"]):
             raise CloudError(409, "PortInUseAsSubPort", "it is on a trunk")
         is_busy = kind == "network" and self.all("port", network_id=resource["id"])
-        is_busy = is_busy or any(resource["id"] in each["security_groups"] for each in self.ports)
+        is_busy = is_busy or any(resource["id"] in port["security_groups"] for port in self.ports)
         is_busy = is_busy or self.all("security_group_rule", remote_address_group_id=resource["id"])
         if is_busy or resource.get("device_owner") == INTERFACE:
             raise CloudError(409, "InUse", "in use")
@@ -299,11 +309,13 @@ class FakeNeutron(FakeTrunks, FakeQos):
         del self.store[kind][resource["id"]]
 
     def _page(self, kind, query):
-        found = sorted(self.all(kind), key=lambda each: each["created_at"])
+        found = sorted(self.all(kind), key=lambda resource: resource["created_at"])
         for key in set(_FILTERS).intersection(query):
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
-            found = [each for each in found if each.get(key) in allowed]
-        found = [each for each in found if each["created_at"] > query.get("marker", "")]
+            found = [resource for resource in found if resource.get(key) in allowed]
+        found = [resource for resource in found if resource["created_at"] > query.get("marker", "")]
         last = found[self.page - 1 : self.page]
-        link = [{"rel": "next", "href": f"//x?marker={each['created_at']}"} for each in last]
+        link = [
+            {"rel": "next", "href": f"//x?marker={resource['created_at']}"} for resource in last
+        ]
         return {f"{kind}s": found[: self.page], f"{kind}s_links": link}

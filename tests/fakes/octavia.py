@@ -34,12 +34,12 @@ class FakeOctavia(FakeL7):
         return list(self.store["loadbalancers"].values())
 
     def named(self, name):
-        (only,) = (each for each in self.balancers if each["name"] == name)
+        (only,) = (balancer for balancer in self.balancers if balancer["name"] == name)
         return only
 
     def parts(self, kind, balancer):
         mine = [{"id": balancer["id"]}]
-        return [each for each in self.store[kind].values() if each["loadbalancers"] == mine]
+        return [part for part in self.store[kind].values() if part["loadbalancers"] == mine]
 
     def traffic(self):
         """Where packets go: the members for each VIP, protocol and port."""
@@ -95,7 +95,7 @@ class FakeOctavia(FakeL7):
             (fields,) = body.values()
             return getattr(self, f"_post_{kind}")(fields)
         if kind == "providers":
-            return {kind: [{"name": each} for each in self.providers]}
+            return {kind: [{"name": provider} for provider in self.providers]}
         if not rest:
             return {kind: list(self.store[kind].values())}
         found = self._require(kind, rest[0])
@@ -105,13 +105,13 @@ class FakeOctavia(FakeL7):
             self._begin(found, lambda: self.remove(found), "PENDING_DELETE")
             return {}
         balancer = self._require("loadbalancers", found.get("loadbalancers", [found])[0]["id"])
-        if rest[2:] and all(each["id"] != rest[2] for each in found["members"]):
+        if rest[2:] and all(member["id"] != rest[2] for member in found["members"]):
             raise CloudError(404, "", "not found", "Octavia")
         if rest[2:] and method == "PUT":
-            member = next(each for each in found["members"] if each["id"] == rest[2])
+            member = next(member for member in found["members"] if member["id"] == rest[2])
             self._begin(balancer, lambda: member.update(body["member"]))
         elif rest[2:]:
-            others = [each for each in found["members"] if each["id"] != rest[2]]
+            others = [member for member in found["members"] if member["id"] != rest[2]]
             self._begin(balancer, lambda: found.update(members=others))
         elif method == "DELETE":
             self._begin(balancer, lambda: self._remove_part(kind, found))
@@ -131,21 +131,22 @@ class FakeOctavia(FakeL7):
                 member.pop("is_lost", None)
 
         self._begin(balancer, finish)
-        if not asked and pool["members"] and all("is_lost" in each for each in pool["members"]):
+        if not asked and pool["members"] and all("is_lost" in member for member in pool["members"]):
             del self._work[balancer["id"]]  # The provider sees nothing to do, and never reports.
-        old = {(each["address"], each["protocol_port"]): each for each in pool["members"]}
-        for each in asked:
-            kept = old.get((each["address"], each["protocol_port"]), each)
-            assert kept.get("subnet_id") in (None, each.get("subnet_id")), "OVN would leak it"
+        old = {(member["address"], member["protocol_port"]): member for member in pool["members"]}
+        for entry in asked:
+            kept = old.get((entry["address"], entry["protocol_port"]), entry)
+            assert kept.get("subnet_id") in (None, entry.get("subnet_id")), "OVN would leak it"
         members = [
-            old.get((each["address"], each["protocol_port"])) or {**each, "id": str(uuid.uuid4())}
-            for each in asked
+            old.get((entry["address"], entry["protocol_port"]))
+            or {**entry, "id": str(uuid.uuid4())}
+            for entry in asked
         ]
-        new = [each for each in members if each not in pool["members"]]
+        new = [member for member in members if member not in pool["members"]]
         pending = members if members == pool["members"] else new
         pool["members"], activate = [*pool["members"], *new], _activating(pending)
-        for each in pending if not new else ():
-            each["provisioning_status"] = "PENDING_UPDATE"
+        for changed in pending if not new else ():
+            changed["provisioning_status"] = "PENDING_UPDATE"
 
     def _require(self, kind, key):
         if key not in self.store.get(kind, ()):
@@ -186,18 +187,20 @@ class FakeOctavia(FakeL7):
         self.store["loadbalancers"][key] = balancer
         made, pool_ids = [], {None: None}
         own = (
-            each["default_pool"] for each in listeners if "members" in each.get("default_pool", ())
+            listener["default_pool"]
+            for listener in listeners
+            if "members" in listener.get("default_pool", ())
         )
-        for each in (*shared, *own):
-            pool = self._part("pools", balancer, each)
-            pool["members"] = [{**e, "id": str(uuid.uuid4())} for e in pool["members"]]
+        for pool_fields in (*shared, *own):
+            pool = self._part("pools", balancer, pool_fields)
+            pool["members"] = [{**member, "id": str(uuid.uuid4())} for member in pool["members"]]
             made += [pool, *pool["members"]]
             pool_ids[pool["name"]] = pool["id"]
-        for each in listeners:
-            default = pool_ids[each.pop("default_pool", {}).get("name")]
+        for listener in listeners:
+            default = pool_ids[listener.pop("default_pool", {}).get("name")]
             links = {"default_pool_id": default, "l7policies": []}
-            made.append(self._part("listeners", balancer, each | links))
-            for policy in each.get("l7policies", ()):
+            made.append(self._part("listeners", balancer, listener | links))
+            for policy in listener.get("l7policies", ()):
                 target = pool_ids[policy.pop("redirect_pool", {}).get("name")]
                 self._add_policy(made[-1], {**policy, "redirect_pool_id": target})
         self.touch(balancer)
@@ -232,8 +235,8 @@ class FakeOctavia(FakeL7):
     def _remove_part(self, kind, part):
         """A listener goes on naming its deleted pool, as one read a moment earlier does."""
         self.store[kind].pop(part["id"], None)
-        for each in part.get("l7policies", ()):
-            self.store["l7policies"].pop(each["id"], None)
+        for policy in part.get("l7policies", ()):
+            self.store["l7policies"].pop(policy["id"], None)
 
     def remove(self, balancer):
         for kind in ("listeners", "pools"):
@@ -247,20 +250,22 @@ class FakeOctavia(FakeL7):
 
 def _activating(parts):
     """They are pending until what it returns is called."""
-    for each in parts:
-        each["provisioning_status"] = "PENDING_CREATE"
-    return lambda: [each.update(provisioning_status="ACTIVE") for each in parts]
+    for part in parts:
+        part["provisioning_status"] = "PENDING_CREATE"
+    return lambda: [part.update(provisioning_status="ACTIVE") for part in parts]
 
 
 def _in_force(pool):
     """Not those that a batch is still adding."""
-    members = [each for each in pool["members"] if "is_lost" not in each] if pool else ()
+    members = [member for member in pool["members"] if "is_lost" not in member] if pool else ()
     is_new = pool and pool["provisioning_status"] == "PENDING_CREATE"
-    return [each for each in members if is_new or each["provisioning_status"] != "PENDING_CREATE"]
+    return [
+        member for member in members if is_new or member["provisioning_status"] != "PENDING_CREATE"
+    ]
 
 
 def _vips(balancer):
     return [
         balancer["vip_address"],
-        *(e["ip_address"] for e in balancer.get("additional_vips", ())),
+        *(vip["ip_address"] for vip in balancer.get("additional_vips", ())),
     ]

@@ -24,11 +24,11 @@ class FakeQos:
         elif method == "POST":
             rule = {"id": str(uuid.uuid4()), "type": "bandwidth_limit"}
             rule |= body["bandwidth_limit_rule"]
-            if any(each["direction"] == rule["direction"] for each in policy["rules"]):
+            if any(other["direction"] == rule["direction"] for other in policy["rules"]):
                 raise CloudError(409, "QoSRulesConflict", "it has one")
             policy["rules"].append(rule)
         elif rest[1:]:
-            policy["rules"] = [each for each in policy["rules"] if each["id"] != rest[2]]
+            policy["rules"] = [kept for kept in policy["rules"] if kept["id"] != rest[2]]
         elif self.all("port", qos_policy_id=policy["id"]):
             raise CloudError(409, "QosPolicyInUse", "in use")
         else:
@@ -37,4 +37,4 @@ class FakeQos:
 
     def limits_of(self, port):
         policy = self.store["policy"].get(port.get("qos_policy_id"), {"rules": ()})
-        return {each["direction"]: each["max_kbps"] for each in policy["rules"]}
+        return {rule["direction"]: rule["max_kbps"] for rule in policy["rules"]}

@@ -12,7 +12,7 @@ class FakeTrunks:
         return self.add("trunk", port_id=parent["id"])
 
     def trunk_of(self, port_id):
-        holding = (e for e in self.all("trunk") if port_id in vlans_of(e))
+        holding = (trunk for trunk in self.all("trunk") if port_id in vlans_of(trunk))
         return next(holding, None)
 
     def add_subports(self, trunk, sub_ports):
@@ -21,7 +21,9 @@ class FakeTrunks:
             self._require("port", wanted["port_id"]),
             self.store["port"][trunk["port_id"]],
         )
-        own, most = (self.store["network"][e["network_id"]].get("mtu", 0) for e in (port, parent))
+        own, most = (
+            self.store["network"][end["network_id"]].get("mtu", 0) for end in (port, parent)
+        )
         for kind, applies in (
             ("TrunkPortInUse", self.trunk_of(port["id"])),
             ("PortInUse", port["device_id"]),
@@ -37,7 +39,9 @@ class FakeTrunks:
         port_id = sub_ports[0]["port_id"]
         if port_id not in vlans_of(trunk):
             raise CloudError(404, "SubPortNotFound", "not on the trunk")
-        trunk["sub_ports"] = [each for each in trunk["sub_ports"] if each["port_id"] != port_id]
+        trunk["sub_ports"] = [
+            subport for subport in trunk["sub_ports"] if subport["port_id"] != port_id
+        ]
         self.store["port"][port_id].update(device_owner="", status="DOWN")
 
     def destroy_port(self, port):
@@ -48,4 +52,4 @@ class FakeTrunks:
 
 
 def vlans_of(trunk):
-    return {each["port_id"]: each["segmentation_id"] for each in trunk["sub_ports"]}
+    return {subport["port_id"]: subport["segmentation_id"] for subport in trunk["sub_ports"]}

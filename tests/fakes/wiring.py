@@ -84,8 +84,8 @@ class FakeWiring:
         self.step()
         if port in self.stuck_ports:
             raise Problem("LinkError", "Cannot delete the veth.")
-        for each in [each for each in self.devices.copy() if each.startswith(port)]:
-            del self.devices[each]
+        for device in [known for known in self.devices.copy() if known.startswith(port)]:
+            del self.devices[device]
 
     def has_device(self, port):
         return port in self.devices

@@ -72,15 +72,19 @@ class Chance(random.Random):
         fields = self.choice(
             (["podSelector"], ["namespaceSelector"], ["podSelector", "namespaceSelector"], [])
         )
-        return {each: self.selector() for each in fields} or {"ipBlock": self._block()}
+        return {field: self.selector() for field in fields} or {"ipBlock": self._block()}
 
     def _block(self):
         block = self._around(self.choice(self.addresses), (0, 0.25, 0.25, 0.75, 0.9, 1))
-        holes = (self._around(each, (0.5, 0.95, 1)) for each in self.sample(self.addresses, 4))
+        holes = (
+            self._around(address, (0.5, 0.95, 1)) for address in self.sample(self.addresses, 4)
+        )
         inside = [
-            e for e in holes if e.version == block.version and e != block and e.subnet_of(block)
+            hole
+            for hole in holes
+            if hole.version == block.version and hole != block and hole.subnet_of(block)
         ]
-        return {"cidr": str(block), "except": [str(each) for each in inside[: self.randint(0, 2)]]}
+        return {"cidr": str(block), "except": [str(hole) for hole in inside[: self.randint(0, 2)]]}
 
     def _around(self, address, shares):
         bits = 128 if ":" in address else 32

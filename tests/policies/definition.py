@@ -25,7 +25,7 @@ class Cluster:
     policies: dict = field(default_factory=dict)  # Specs, by namespace and name.
 
     def pod_at(self, address):
-        return next((each for each in self.pods if address in each.addresses), None)
+        return next((pod for pod in self.pods if address in pod.addresses), None)
 
     def verdict(self, pod, direction, remote, protocol, port):
         """None if no policy isolates the pod in that direction."""
@@ -42,9 +42,9 @@ class Cluster:
         receiver, side = (pod, "from") if direction == "ingress" else (other, "to")
         for rule in (rule for spec in specs for rule in spec.get(direction, [])):
             ports, peers = rule.get("ports"), rule.get(side)
-            if ports and not any(_has_port(each, protocol, port, receiver) for each in ports):
+            if ports and not any(_has_port(entry, protocol, port, receiver) for entry in ports):
                 continue
-            if not peers or any(self._has_peer(each, pod, remote, other) for each in peers):
+            if not peers or any(self._has_peer(peer, pod, remote, other) for peer in peers):
                 return True
         return False
 
@@ -56,7 +56,7 @@ class Cluster:
 
     def _has_peer(self, peer, pod, remote, other):
         if block := peer.get("ipBlock"):
-            is_excepted = any(lies_in(remote, each) for each in block.get("except", []))
+            is_excepted = any(lies_in(remote, hole) for hole in block.get("except", []))
             return lies_in(remote, block["cidr"]) and not is_excepted
         if other is None or not selects(peer.get("podSelector", {}), other.labels):
             return False
@@ -74,15 +74,15 @@ def selects(selector, labels):
     for key, value in selector.get("matchLabels", {}).items():
         if labels.get(key) != value:
             return False
-    for each in selector.get("matchExpressions", []):
-        value = labels.get(each["key"])
+    for expression in selector.get("matchExpressions", []):
+        value = labels.get(expression["key"])
         holds = {
-            "In": value in each.get("values", []),
-            "NotIn": value not in each.get("values", []),
+            "In": value in expression.get("values", []),
+            "NotIn": value not in expression.get("values", []),
             "Exists": value is not None,
             "DoesNotExist": value is None,
         }
-        if not holds[each["operator"]]:
+        if not holds[expression["operator"]]:
             return False
     return True
 
@@ -101,5 +101,6 @@ def _has_port(entry, protocol, port, receiver):
     wanted = entry["port"], protocol, port
     declared = receiver.ports if receiver else []
     return any(
-        (e["name"], e.get("protocol", "TCP"), e["containerPort"]) == wanted for e in declared
+        (entry["name"], entry.get("protocol", "TCP"), entry["containerPort"]) == wanted
+        for entry in declared
     )

@@ -12,7 +12,7 @@ def remotes_of(rule, members):
 
 def has_remote(rule, remotes, address):
     is_of_family = rule["ethertype"] == ("IPv6" if ":" in address else "IPv4")
-    return is_of_family and (remotes is None or any(lies_in(address, each) for each in remotes))
+    return is_of_family and (remotes is None or any(lies_in(address, remote) for remote in remotes))
 
 
 def has_port(rule, protocol, port):

@@ -32,8 +32,8 @@ INTERFACE = samples.interface()
 ANYTHING = samples.ANY_JSON | ODD_TEXT | st.floats() | st.just("\ud800")
 SERVICE_KEYS = [
     *(
-        f"loadbalancer.openstack.org/{each}"
-        for each in """class hostname lb-method connection-limit keep-floatingip proxy-protocol
+        f"loadbalancer.openstack.org/{name}"
+        for name in """class hostname lb-method connection-limit keep-floatingip proxy-protocol
         floating-network-id floating-subnet-id timeout-client-data x-forwarded-for""".split()
     ),
     "service.beta.kubernetes.io/openstack-internal-load-balancer",
@@ -139,7 +139,7 @@ class FuzzTest(unittest.TestCase):
                 )
 
     @settings(max_examples=400)
-    @given(damaged(OVS).filter(lambda each: isinstance(each, dict)))
+    @given(damaged(OVS).filter(lambda value: isinstance(value, dict)))
     def test_a_damaged_ovs_definition_is_refused_or_stays_within_the_offer(self, config):
         offer = OvsOffer(["br1"], [(None, range(100, 200))], ["static"])
         with contextlib.suppress(executable.CniError):
@@ -172,7 +172,7 @@ class FuzzTest(unittest.TestCase):
             except executable.CniError as refusal:
                 self.assertIn("default/" if part != "wishes" else "/", str(refusal))
                 self.assertEqual({}, node.wiring.devices)
-        self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
+        self.assertEqual([], [record.exc_info for record in logs.records if record.exc_info])
 
     @settings(max_examples=40)
     @given(
@@ -212,4 +212,4 @@ class FuzzTest(unittest.TestCase):
             add_service(harness, endpoints=[healthy], type="LoadBalancer")
             harness.run(LONG)
         self.assertEqual(({healthy}, 1), (members_of(harness), len(status_ingress(harness))))
-        self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
+        self.assertEqual([], [record.exc_info for record in logs.records if record.exc_info])

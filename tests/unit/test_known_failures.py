@@ -130,7 +130,9 @@ class ControllerTest(unittest.TestCase):
                 harness.run(10)
                 (network,) = networks_of(harness, uid)
                 subnets = harness.cloud.all("subnet", network_id=network["id"])
-                self.assertEqual(([], [4, 6]), (failures, sorted(e["ip_version"] for e in subnets)))
+                self.assertEqual(
+                    ([], [4, 6]), (failures, sorted(subnet["ip_version"] for subnet in subnets))
+                )
 
     def test_the_longest_names_fit_and_those_that_are_cut_alike_stay_apart(self):
         harness, namespace = Harness(services=True, policies=True), "n" * 63
@@ -141,12 +143,19 @@ class ControllerTest(unittest.TestCase):
             put_policy(harness, name, namespace, **admitting(name[-1], "a"))
         harness.run(10)
         a, b = (
-            harness.cloud.store["port"][interface_of(harness, e, namespace)["port"]] for e in names
+            harness.cloud.store["port"][interface_of(harness, name, namespace)["port"]]
+            for name in names
         )
         self.assertNotEqual(a["id"], b["id"])
         self.assertNotEqual(set(a["security_groups"]), set(b["security_groups"]))
-        everything = (each for kind in harness.cloud.store.values() for each in kind.values())
-        texts = (text for e in everything for text in (e["name"], e["description"], *e["tags"]))
+        everything = (
+            resource for kind in harness.cloud.store.values() for resource in kind.values()
+        )
+        texts = (
+            text
+            for resource in everything
+            for text in (resource["name"], resource["description"], *resource["tags"])
+        )
         self.assertEqual(255, max(map(len, texts)))
 
     def test_a_pod_recreated_after_its_namespace_has_moved_gets_a_port_on_the_new_subnet(self):
@@ -229,7 +238,9 @@ class BalancerTest(unittest.TestCase):
             "timeout_tcp_inspect": 0,
             "connection_limit": -1,
         }
-        listener.update({key: e for key, e in defaults.items() if listener.get(key) is None})
+        listener.update(
+            {key: value for key, value in defaults.items() if listener.get(key) is None}
+        )
         self.octavia.requests.clear()
         self.harness.restart()
         self.mend()
@@ -255,7 +266,7 @@ class BalancerTest(unittest.TestCase):
     def test_a_backend_on_the_hosts_network_is_a_member_on_a_subnet_that_exists(self):
         for provider in ("ovn", "amphora"):
             balancer = self.serve(provider, endpoints=["192.168.7.1"])
-            ((member,),) = (each["members"] for each in self.octavia.parts("pools", balancer))
+            ((member,),) = (pool["members"] for pool in self.octavia.parts("pools", balancer))
             self.assertEqual(
                 ("192.168.7.1", self.harness.service_subnets[0]["id"]),
                 (member["address"], member["subnet_id"]),
@@ -288,5 +299,7 @@ class PolicyTest(unittest.TestCase):
                 add_labelled_pod(harness, f"pending-{app}", {"app": app}, node=None)
             put_policy(harness, "p", **to(app="web"), egress=[{"to": [to(app="db")]}])
             harness.run(10)
-        self.assertEqual([True, False], [passes(harness, "web", EGRESS, e) for e in (db, other)])
+        self.assertEqual(
+            [True, False], [passes(harness, "web", EGRESS, remote) for remote in (db, other)]
+        )
         self.assertEqual(([], []), (harness.octavia.balancers, event_reasons(harness)))

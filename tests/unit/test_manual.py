@@ -19,7 +19,7 @@ from tests.unit import samples
 def anchors(page):
     prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in titles}
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 class ManualTest(unittest.TestCase):
@@ -36,14 +36,14 @@ class ManualTest(unittest.TestCase):
 
     def test_the_readme_lists_every_page(self):
         listed = re.findall(r"^\| \[.*\]\(docs/(.*)\) \|", PAGES[0].read_text(), re.MULTILINE)
-        self.assertCountEqual([each.name for each in PAGES[1:]], listed)
+        self.assertCountEqual([page.name for page in PAGES[1:]], listed)
 
     def test_every_command_line_is_understood(self):
         parser = flags.parser()
-        (commands,) = (each.choices for each in parser._actions if each.dest == "command")
-        text = "\n".join([*blocks("sh"), *(each.epilog for each in commands.values())])
+        (commands,) = (action.choices for action in parser._actions if action.dest == "command")
+        text = "\n".join([*blocks("sh"), *(command.epilog for command in commands.values())])
         lines = re.findall(r"(?:^ *|bin/|-- )k8s-neutron ([^>\n]*)", text, re.MULTILINE)
-        used = {parser.parse_args(shlex.split(each, comments=True)).command for each in lines}
+        used = {parser.parse_args(shlex.split(line, comments=True)).command for line in lines}
         self.assertEqual(set(commands), used)
 
     def test_every_configuration_is_read_without_a_warning(self):

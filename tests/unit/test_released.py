@@ -90,8 +90,11 @@ class VersionOneTest(unittest.TestCase):
         harness = Harness(routed=True)
         harness.run()
         kinds = ("network", "subnet", "port")
-        marks = ((kind, each) for kind in kinds for each in harness.cloud.all(kind))
-        seen = {(kind, e["name"], e["description"].replace(CLUSTER, "c")) for kind, e in marks}
+        marks = ((kind, resource) for kind in kinds for resource in harness.cloud.all(kind))
+        seen = {
+            (kind, resource["name"], resource["description"].replace(CLUSTER, "c"))
+            for kind, resource in marks
+        }
         node = harness.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
         ours = "k8s-neutron/1 cluster=c purpose="
         expected = {
@@ -137,7 +140,7 @@ class VersionOneTest(unittest.TestCase):
         ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
         expected = [f"{ours}service owner={uid}", f"{ours}kept owner={uid}"]
         expected.append("k8s-neutron/1 sets=timeout_client_data")
-        self.assertEqual(expected, [each["description"] for each in marked])
+        self.assertEqual(expected, [resource["description"] for resource in marked])
 
     def test_the_marks_of_policies(self):
         harness = Harness(services=True, policies=True)
@@ -149,7 +152,7 @@ class VersionOneTest(unittest.TestCase):
         port_of(harness, "b").update(security_groups=[], tags=["k8s-neutron-isolated"])
         harness.restart()
         harness.run()
-        self.assertEqual([{"pods"}] * 3, [group_names(harness, each) for each in "abc"])
+        self.assertEqual([{"pods"}] * 3, [group_names(harness, name) for name in "abc"])
         self.assertEqual([], policy_groups(harness) + policy_groups(harness, "address_group"))
 
     def test_the_marks_of_ingresses(self):
@@ -160,7 +163,7 @@ class VersionOneTest(unittest.TestCase):
         harness.run(LONG)
         mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=ingress owner={uid}"
         marked = *harness.octavia.balancers, *harness.cloud.all("floatingip")
-        self.assertEqual([mark, mark], [each["description"] for each in marked])
+        self.assertEqual([mark, mark], [resource["description"] for resource in marked])
         (secret,) = harness.barbican.secrets.values()
         self.assertRegex(secret["name"], f"^{mark}/[0-9a-f]{{32}}$")
         self.assertEqual(["default/a:80"], list(pool_members(harness)))
@@ -184,7 +187,9 @@ class VersionOneTest(unittest.TestCase):
             f"{ours}bandwidth owner=1000/0",
             f"{ours}pod owner={port['network_id']}/{port['mac_address']}",
         ]
-        self.assertEqual(expected, [each["description"] for each in (port, policy, floating)])
+        self.assertEqual(
+            expected, [resource["description"] for resource in (port, policy, floating)]
+        )
         self.assertIn(f"k8s-neutron-keep={key}", port["tags"])
         self.assertEqual("513845c2ba25a23cc37a380e50d22daf", kept_ports.key_for("uid", "db-0"))
 

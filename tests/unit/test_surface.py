@@ -19,7 +19,9 @@ ROOT = Path(__file__).parents[2]
 
 
 def source(*packages):
-    files = (file for each in packages for file in (ROOT / "k8s_neutron" / each).rglob("*.py"))
+    files = (
+        file for package in packages for file in (ROOT / "k8s_neutron" / package).rglob("*.py")
+    )
     texts = [file.read_text() for file in files]
     assert all((ROOT / "k8s_neutron" / package).is_dir() for package in packages), packages
     return texts

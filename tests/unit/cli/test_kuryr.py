@@ -51,7 +51,9 @@ class TakeoverTest(unittest.TestCase):
         return takeover.plan(snapshot_of(self.harness), self.file, sleeper(self.harness), **more)
 
     def step_for(self, resource):
-        return next(((e.action, e.note) for e in self.plan() if e.id == resource["id"]), None)
+        return next(
+            ((step.action, step.note) for step in self.plan() if step.id == resource["id"]), None
+        )
 
     def assert_step(self, resource, action, words):
         found, note = self.step_for(resource)
@@ -68,7 +70,7 @@ class TakeoverTest(unittest.TestCase):
             carry_out(self.plan())
             self.assertEqual([], self.plan())
             saved = json.loads(self.file.read_text())
-            self.assertEqual([2, 1, 1, 1], [len(saved[each]) for each in records.KINDS])
+            self.assertEqual([2, 1, 1, 1], [len(saved[kind]) for kind in records.KINDS])
             self.kuryr.start_controller()
             self.assert_taken_over(harness, before)
             if done == len(steps):
@@ -79,7 +81,9 @@ class TakeoverTest(unittest.TestCase):
             self.assertEqual(port["id"], interface_of(harness, name)["port"])
             self.assertEqual(port["fixed_ips"], port_of(harness, name)["fixed_ips"])
             self.assertEqual(["other.io/x"], harness.kube.pod(name)["metadata"]["finalizers"])
-        self.assertEqual([self.kuryr.balancer["id"]], [e["id"] for e in harness.octavia.balancers])
+        self.assertEqual(
+            [self.kuryr.balancer["id"]], [balancer["id"] for balancer in harness.octavia.balancers]
+        )
         self.assertEqual([self.kuryr.floating], harness.cloud.all("floatingip"))
         self.assertEqual(
             [{"ip": self.kuryr.floating["floating_ip_address"]}], status_ingress(harness)
@@ -89,8 +93,8 @@ class TakeoverTest(unittest.TestCase):
         self.assertNotIn(self.kuryr.pooled, harness.cloud.ports)
         self.assertNotIn(self.kuryr.group, harness.cloud.store["security_group"])
         admitted = [
-            passes(harness, "web", INGRESS, e)
-            for e in (*pod_addresses(harness, "client"), "10.0.0.9")
+            passes(harness, "web", INGRESS, sender)
+            for sender in (*pod_addresses(harness, "client"), "10.0.0.9")
         ]
         self.assertEqual(([True, False], []), (admitted, event_reasons(harness)))
 
@@ -151,11 +155,13 @@ class TakeoverTest(unittest.TestCase):
             self.kuryr.start_controller()
             addresses = {"old": pod_addresses(harness, "web")[0], "new": "10.0.0.9"}
             for names in stages:
-                set_endpoints(harness, "web", [addresses[each] for each in names])
+                set_endpoints(harness, "web", [addresses[name] for name in names])
                 for _ in range(15):
                     harness.run(1)
                     seen.append(members_of(harness))
-            self.assertEqual([set(), {"10.0.0.9"}], [e for e, _ in itertools.groupby(seen)][-2:])
+            self.assertEqual(
+                [set(), {"10.0.0.9"}], [members for members, _ in itertools.groupby(seen)][-2:]
+            )
 
     def test_a_policy_that_would_stop_admitting_amphoras_or_nodes_needs_consent(self):
         for cidr in ("10.96.0.0/15", "192.0.2.0/24"):
@@ -170,7 +176,7 @@ class TakeoverTest(unittest.TestCase):
                 remote_ip_prefix=cidr,
             )
             self.assert_step({"id": self.kuryr.group}, "refuse", cidr)
-            self.assertNotIn("refuse", [each.action for each in self.plan(may_narrow=True)])
+            self.assertNotIn("refuse", [step.action for step in self.plan(may_narrow=True)])
             put_policy(
                 harness, "web", podSelector={}, ingress=[{"from": [{"ipBlock": {"cidr": cidr}}]}]
             )
@@ -209,9 +215,9 @@ class TakeoverTest(unittest.TestCase):
         self.assert_step(self.kuryr.balancer, "refuse", "PENDING_UPDATE")
 
     def test_a_kuryr_without_custom_resources_is_refused(self):
-        for path in [each for each in self.harness.kube.objects if "openstack.org" in each]:
+        for path in [known for known in self.harness.kube.objects if "openstack.org" in known]:
             self.harness.kube.delete(path)
-        refused = [each.name for each in self.plan() if each.action == "refuse"]
+        refused = [step.name for step in self.plan() if step.action == "refuse"]
         self.assertCountEqual(["default/web", "default/client"], refused)
 
     def test_a_nested_pod_keeps_its_vlan_and_a_loose_port_goes_only_by_its_tags(self):

@@ -32,7 +32,7 @@ class QuestionTest(unittest.TestCase):
 
     def objects(self, text):
         found = show.of_text(snapshot_of(self.harness), text).sections["objects"]
-        return ["{kind}/{name}".format(**each) for each in found]
+        return ["{kind}/{name}".format(**owner) for owner in found]
 
     def test_status_names_what_waits_and_why(self):
         self.assertTrue(self.status().is_good)
@@ -52,7 +52,7 @@ class QuestionTest(unittest.TestCase):
         add_labelled_pod(self.harness, "late")
         self.harness.cloud.before_request = octavia_outage
         told = self.status()
-        counts = [len(told.sections[each]) for each in ("waiting", "unreadable")]
+        counts = [len(told.sections[section]) for section in ("waiting", "unreadable")]
         self.assertEqual((False, [1, 1]), (told.is_good, counts))
 
     def test_each_name_of_a_resource_leads_back_to_its_object(self):
@@ -81,7 +81,9 @@ class QuestionTest(unittest.TestCase):
         self.assertIn("<script>&?[2J?", told.as_tables())
         self.assertEqual(name, json.loads(told.as_json())["resources"][0]["name"])
         picture = ElementTree.fromstring(svg.draw(sketch.of(snapshot_of(self.harness))))
-        self.assertIn("<script>&?[2J?", [each.text for each in picture.iterfind(".//{*}text")])
+        self.assertIn(
+            "<script>&?[2J?", [element.text for element in picture.iterfind(".//{*}text")]
+        )
 
     def test_a_crowded_network_is_cut_short_and_says_so(self):
         many = [sketch.Tenant("pod", f"p{n}", str(n), ["10.0.0.1"]) for n in range(5000)]

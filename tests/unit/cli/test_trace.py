@@ -65,7 +65,9 @@ class TraceTest(unittest.TestCase):
 
     def trace(self, *words, **more):
         told = walk.report(snapshot_of(self.harness), walk.Question(*words, **more))
-        return told.facts["verdict"], " ".join(e["message"] for e in told.sections["differences"])
+        return told.facts["verdict"], " ".join(
+            difference["message"] for difference in told.sections["differences"]
+        )
 
     def assert_strays(self, verdict, words, *ends):
         found, difference = self.trace(*ends)
@@ -88,8 +90,8 @@ class TraceTest(unittest.TestCase):
         pool["members"] = []
         self.assert_strays("blocked", f"nothing to {self.db} 8080", "pod/web", "svc/db")
         network = port_of(self.harness, "far", "shop")["network_id"]
-        for each in cloud.all("port", network_id=network, device_id=self.harness.router):
-            cloud.remove_router_interface(self.harness.router, each["id"])
+        for port in cloud.all("port", network_id=network, device_id=self.harness.router):
+            cloud.remove_router_interface(self.harness.router, port["id"])
         self.assert_strays("blocked", "no working router interface", "pod/web", "pod/shop/far")
         cloud.delete("port", port_of(self.harness, "web"))
         self.assert_strays("blocked", f"No port has {self.web}", "pod/other", "pod/web")

@@ -75,11 +75,11 @@ class UninstallTest(unittest.TestCase):
         network = port_of(harness, "far", "shop")["network_id"]
         harness.cloud.add("port", name="vm", network_id=network, security_groups=[group["id"]])
         others, interfaces = not_ours(harness), harness.cloud.all("port", device_id=harness.router)
-        gateways = [each for each in interfaces if each["network_id"] == network]
+        gateways = [port for port in interfaces if port["network_id"] == network]
         carry_out(self.plan())
-        notes = {each.id: (each.action, each.note) for each in self.plan()}
-        for each in (network, group["id"]):
-            self.assertEqual(("leave", "In use by port vm"), notes[each])
+        notes = {step.id: (step.action, step.note) for step in self.plan()}
+        for resource_id in (network, group["id"]):
+            self.assertEqual(("leave", "In use by port vm"), notes[resource_id])
         self.assertEqual(others, not_ours(harness))
         self.assertEqual(
             gateways, harness.cloud.all("port", device_id=harness.router, network_id=network)

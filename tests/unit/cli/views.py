@@ -16,7 +16,7 @@ def snapshot_of(harness):
 
 def plug_all(harness):
     """As the nodes do."""
-    for pod in [each for path, each in harness.kube.objects.items() if "/pods/" in path]:
+    for pod in [body for path, body in harness.kube.objects.items() if "/pods/" in path]:
         if vif_of(harness, *(where := (pod["metadata"]["name"], pod["metadata"]["namespace"]))):
             report_address(harness, *where)
     for port in harness.cloud.ports:
@@ -32,5 +32,5 @@ def sleeper(harness):
 
 def carry_out(steps):
     """One at a time, since the fakes have no locks."""
-    for each in steps:
-        plan.carry_out([each], is_best_effort=False)
+    for step in steps:
+        plan.carry_out([step], is_best_effort=False)

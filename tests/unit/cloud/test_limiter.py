@@ -18,7 +18,9 @@ class WindowTest(unittest.TestCase):
         return self.window.size
 
     def test_overload_halves_it_once_a_round_and_good_answers_bring_it_back(self):
-        self.assertEqual([8, 4, 2, 1, 1], [self.round(each) for each in (429, 503, 429, 503, 503)])
+        self.assertEqual(
+            [8, 4, 2, 1, 1], [self.round(status) for status in (429, 503, 429, 503, 503)]
+        )
         sizes = [self.round() for _ in range(25)]
         self.assertEqual((sorted(sizes), 2, 16), (sizes, sizes[0], sizes[-1]))
 

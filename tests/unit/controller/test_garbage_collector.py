@@ -144,7 +144,9 @@ class CollectionTest(unittest.TestCase):
         harness = crowd()
         lose(harness)
         harness.octavia.before_request = octavia_outage
-        self.assertEqual(12, sum(each.kind == "port" for each in unneeded_resources(harness)))
+        self.assertEqual(
+            12, sum(resource.kind == "port" for resource in unneeded_resources(harness))
+        )
 
     def test_a_held_port_that_its_node_has_unplugged_goes_ten_minutes_later(self):
         harness = crowd()
@@ -198,7 +200,8 @@ class CollectionTest(unittest.TestCase):
         vip = {"network_id": harness.service_network, "name": f"ovn-lb-vip-{uuid.uuid4()}"}
         harness.cloud.add("port", **vip)
         self.assertEqual(
-            ["its load balancer is gone"], [e.cause for e in unneeded_resources(harness)]
+            ["its load balancer is gone"],
+            [resource.cause for resource in unneeded_resources(harness)],
         )
 
         delete_policy(harness, "guard")
@@ -211,16 +214,18 @@ class CollectionTest(unittest.TestCase):
             writes, (harness.kube.writes, neutron_writes(harness), octavia_writes(harness))
         )
         kinds = "port network loadbalancer floatingip security_group address_group".split()
-        self.assertEqual(set(kinds), {each.kind for each in shown})
+        self.assertEqual(set(kinds), {resource.kind for resource in shown})
 
         harness.restart()
         spared = port_of(harness, "p3")
-        owners = {each.owner for each in shown if each.id != spared["id"]}
+        owners = {resource.owner for resource in shown if resource.id != spared["id"]}
         gc_map.write(harness.kube, gc_map.CONSENTED, owners)
         harness.wait(4)
         left = still_there(shown, harness.cloud.client, harness.octavia.client, harness.barbican)
-        self.assertEqual([spared["id"]], [each.id for each in left if each.kind == "port"])
-        gc_map.write(harness.kube, gc_map.CONSENTED, {each.owner for each in shown})
+        self.assertEqual(
+            [spared["id"]], [resource.id for resource in left if resource.kind == "port"]
+        )
+        gc_map.write(harness.kube, gc_map.CONSENTED, {resource.owner for resource in shown})
         harness.wait(1)
         self.assertEqual(
             [], still_there(shown, harness.cloud.client, harness.octavia.client, harness.barbican)
@@ -230,10 +235,10 @@ class CollectionTest(unittest.TestCase):
         def everything():
             kinds = "port network subnet floatingip security_group address_group".split()
             found = (
-                *(e for kind in kinds for e in first.cloud.all(kind)),
+                *(resource for kind in kinds for resource in first.cloud.all(kind)),
                 *first.octavia.balancers,
             )
-            return {each["id"]: str(each) for each in found}
+            return {resource["id"]: str(resource) for resource in found}
 
         first, second = crowd(), Harness(services=True, policies=True)
         put_policy(first, "guard", **admitting("p1", "p2"))
@@ -251,7 +256,7 @@ class CollectionTest(unittest.TestCase):
             harness.wait(1)
             self.assertEqual([], unneeded_resources(harness))
         self.assertEqual(2, len(first.octavia.balancers))
-        for path in [each for each in second.kube.objects if not each.endswith("/kube-system")]:
+        for path in [known for known in second.kube.objects if not known.endswith("/kube-system")]:
             second.kube.delete(path)
         second.restart()
         for harness in (second, first):

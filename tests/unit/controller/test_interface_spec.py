@@ -45,7 +45,7 @@ class InterfacePlanTest(unittest.TestCase):
     def test_packets_go_where_the_subnet_says(self, host_routes, gateway):
         routes = build_routes([Subnet("s", "10.0.0.0/24", gateway, tuple(host_routes))])
         connected = [("10.0.0.0/24", "0.0.0.0")]
-        planned = connected + [(each.destination, each.gateway or "0.0.0.0") for each in routes]
+        planned = connected + [(route.destination, route.gateway or "0.0.0.0") for route in routes]
         meant = connected + host_routes + ([("0.0.0.0/0", gateway)] if gateway else [])
         self.assertEqual(len(planned), len(dict(planned)))
         for address in ("10.0.0.9", "10.0.0.200", "10.1.0.1", "11.0.0.1", "12.0.0.1"):
@@ -69,7 +69,7 @@ class InterfacePlanTest(unittest.TestCase):
                 router_addresses=ours, service_ranges=("10.96.0.0/16", "fd96::/112")
             )
             routes = plan(topology=topology).routes
-            self.assertEqual(expected, {each.destination: each.gateway for each in routes})
+            self.assertEqual(expected, {route.destination: route.gateway for route in routes})
 
     def test_ipv4_comes_first_and_the_mtu_never_exceeds_the_networks(self):
         for limit, mtu in ((0, 1442), (1500, 1442), (1300, 1300)):

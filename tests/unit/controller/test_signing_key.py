@@ -89,16 +89,16 @@ class SigningKeyTest(unittest.TestCase):
         harness = self.harness
         run_pods(harness, "built", "unbuilt")
         built, unbuilt = before = interface_of(harness, "built"), interface_of(harness, "unbuilt")
-        for each in before:
-            harness.cloud.delete("port", harness.cloud.store["port"][each["port"]])
+        for interface in before:
+            harness.cloud.delete("port", harness.cloud.store["port"][interface["port"]])
         self.kube.put(SECRET, Harness().kube.objects[SECRET])
         stay_idle(harness, 1)
         report_address(harness, "built")
         harness.run(10)
         stay_idle(harness, 120)
         ports = [
-            harness.cloud.store["port"][interface_of(harness, e)["port"]]
-            for e in ("built", "unbuilt")
+            harness.cloud.store["port"][interface_of(harness, name)["port"]]
+            for name in ("built", "unbuilt")
         ]
         self.assertEqual(built["mac"], ports[0]["mac_address"])
         self.assertNotEqual(unbuilt["mac"], ports[1]["mac_address"])

@@ -44,7 +44,8 @@ def plug_pods(harness, *names):
     start_labelled_pods(harness, *names)
     for name in names:
         harness.kube.change_pod(
-            name, {"status": {"podIPs": [{"ip": e} for e in pod_addresses(harness, name)]}}
+            name,
+            {"status": {"podIPs": [{"ip": address} for address in pod_addresses(harness, name)]}},
         )
         port_of(harness, name)["status"] = "ACTIVE"
     harness.run(5)
@@ -126,7 +127,7 @@ class PodPortTest(unittest.TestCase):
         harness.cloud.delete("port", lost)
         ask_for_warm_ports(harness, "4")
         self.assertIn(
-            lost["fixed_ips"], [each["fixed_ips"] for each in warm_ports(harness).values()]
+            lost["fixed_ips"], [port["fixed_ips"] for port in warm_ports(harness).values()]
         )
         mend(harness)
         found = harness.cloud.store["port"][interface_of(harness, "web")["port"]]
@@ -172,7 +173,7 @@ class PodPortTest(unittest.TestCase):
         self.port.update({"fixed_ips": usual[1:], "binding:host_id": "n2", "status": "DOWN"})
         self.port["admin_state_up"] = False
         mend(self.harness)
-        found = [self.port[e] for e in ("fixed_ips", "binding:host_id", "admin_state_up")]
+        found = [self.port[field] for field in ("fixed_ips", "binding:host_id", "admin_state_up")]
         self.assertEqual([usual, "n1", False], found)
         self.assertIn(self.port["id"], event_message(self.harness, "Pod", "web", "PortDisabled"))
 
@@ -208,8 +209,8 @@ class OtherPortsTest(unittest.TestCase):
         harness.wait(1)
 
         def pools():
-            ports = (each for each in harness.cloud.ports if "purpose=warm" in each["description"])
-            return sorted(ports, key=lambda each: each["description"])
+            ports = (port for port in harness.cloud.ports if "purpose=warm" in port["description"])
+            return sorted(ports, key=lambda port: port["description"])
 
         before = pools()
         harness.restart()
@@ -217,8 +218,8 @@ class OtherPortsTest(unittest.TestCase):
         for port in (before[0], before[-1]):
             harness.cloud.delete("port", port)
         mend(harness)
-        self.assertEqual(2, len({each["description"] for each in before}))
-        self.assertEqual(*([e["description"] for e in each] for each in (before, pools())))
+        self.assertEqual(2, len({port["description"] for port in before}))
+        self.assertEqual(*([port["description"] for port in ports] for ports in (before, pools())))
 
     def test_a_nodes_is_enabled_again(self):
         harness = Harness(services=True)
@@ -236,7 +237,8 @@ class RouterTest(unittest.TestCase):
     def interfaces(self):
         ports = self.cloud.all("port", name="k8s-neutron-router", device_id=self.harness.router)
         return [
-            {key: e[key] for key in ("fixed_ips", "mac_address", "admin_state_up")} for e in ports
+            {key: port[key] for key in ("fixed_ips", "mac_address", "admin_state_up")}
+            for port in ports
         ]
 
     def connect_as_bootstrap_does(self, network_id, beside=()):
@@ -314,7 +316,7 @@ class BalancerTest(unittest.TestCase):
     def test_each_part_that_is_disabled_or_edited_is_put_right_in_place(self):
         self.setUp(provider="amphora")
         (listener,), (pool,) = (
-            self.octavia.parts(e, self.balancer) for e in ("listeners", "pools")
+            self.octavia.parts(kind, self.balancer) for kind in ("listeners", "pools")
         )
         (member,) = pool["members"]
         for part in (self.balancer, listener, pool, member):
@@ -325,7 +327,7 @@ class BalancerTest(unittest.TestCase):
         mend(self.harness)
         self.assertIs(self.balancer, self.octavia.named("default/web"))
         self.assertEqual(
-            [True] * 4, [e["admin_state_up"] for e in (self.balancer, listener, pool, member)]
+            [True] * 4, [part["admin_state_up"] for part in (self.balancer, listener, pool, member)]
         )
         self.assertEqual((1, False), (member["weight"], member["backup"]))
 
@@ -350,7 +352,7 @@ class BalancerTest(unittest.TestCase):
             harness.resync()
             harness.run(LONG)
             counts.append(
-                sum(bool(members_of(harness, each)) for each in ("10.96.0.5", *addresses))
+                sum(bool(members_of(harness, address)) for address in ("10.96.0.5", *addresses))
             )
         self.assertEqual([5, 10, 13], counts)
 

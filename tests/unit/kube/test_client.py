@@ -163,7 +163,9 @@ class ClientTest(unittest.TestCase):
         def respond(request):
             if "watch" not in request.path:
                 return 200, b'{"metadata":{"resourceVersion":"1"},"items":[%s]}' % pod("a", 9990)
-            lines = (b'{"type":"ADDED","object":%s}\n' % e for e in (pod("b", 1100), pod("c", 1)))
+            lines = (
+                b'{"type":"ADDED","object":%s}\n' % body for body in (pod("b", 1100), pod("c", 1))
+            )
             stream(request, *lines, b"")
 
         cache = Informer(self.client(respond), PODS_BY_IDENTITY)
@@ -176,7 +178,8 @@ class ClientTest(unittest.TestCase):
 
         methods = []
         client = self.client(
-            lambda e: methods.append(e.command) or echo_token(e), before_write=refuse
+            lambda request: methods.append(request.command) or echo_token(request),
+            before_write=refuse,
         )
         client.get("/x")
         for write in (client.create, client.patch):

@@ -18,7 +18,7 @@ class EventsTest(unittest.TestCase):
             self.events.warn(POD.subject, "Reason", message)
         self.events.close()
         self.events.deliver()
-        return [each for path, each in self.kube.objects.items() if "/events/" in path]
+        return [event for path, event in self.kube.objects.items() if "/events/" in path]
 
     def test_repeats_are_dropped_and_a_new_message_replaces_the_old(self):
         self.say("one", "one", "one")

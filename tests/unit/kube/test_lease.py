@@ -56,11 +56,11 @@ class LeaseTest(unittest.TestCase):
     def test_a_leader_outlasts_an_outage_of_the_api_server_and_no_standby_uses_it(self):
         self.kube.before_request = raising(Outage("KubernetesUnavailable", "down"))
         self.clock.now += 100
-        for each in (self.first, self.second):
-            self.assertRaises(Outage, each.renew_or_acquire)
+        for candidate in (self.first, self.second):
+            self.assertRaises(Outage, candidate.renew_or_acquire)
         self.kube.before_request = lambda *_: None
-        for each in (self.second, self.first):
-            each.renew_or_acquire()
+        for candidate in (self.second, self.first):
+            candidate.renew_or_acquire()
         self.assertEqual((True, False), (self.first.allows_writing, self.second.is_acquired))
 
     def test_one_that_has_slept_through_anothers_term_ends_although_the_lease_is_free(self):
@@ -70,17 +70,17 @@ class LeaseTest(unittest.TestCase):
 
     def test_a_deleted_lease_is_put_back_by_its_holder(self):
         self.kube.delete(PATH)
-        for each in (self.second, self.first, self.second):
-            each.renew_or_acquire()
+        for candidate in (self.second, self.first, self.second):
+            candidate.renew_or_acquire()
         self.assertEqual("first", self.kube.objects[PATH]["spec"]["holderIdentity"])
         self.assertFalse(self.second.is_acquired)
 
     def test_a_refusal_lets_nobody_write(self):
         self.kube.before_request = raising(KubeError(403, "forbidden"))
-        for each in (self.second, self.lease("newcomer")):
-            self.assertRaises(KubeError, each.renew_or_acquire)
-            self.assertRaises(Outage, each.require)
-            self.assertFalse(each.is_acquired)
+        for candidate in (self.second, self.lease("newcomer")):
+            self.assertRaises(KubeError, candidate.renew_or_acquire)
+            self.assertRaises(Outage, candidate.require)
+            self.assertFalse(candidate.is_acquired)
 
     def test_no_history_of_pauses_and_lost_calls_lets_two_write(self):
         leaders = set()
@@ -90,7 +90,9 @@ class LeaseTest(unittest.TestCase):
 
             def suffer(*_, chance=chance, leases=leases):
                 self.clock.now += chance.choice((0, 0, 0, 0.5, 3, 13))
-                self.assertLessEqual(sum(each.allows_writing for each in leases.values()), 1)
+                self.assertLessEqual(
+                    sum(candidate.allows_writing for candidate in leases.values()), 1
+                )
                 if chance.random() < 0.1:
                     raise Outage("KubernetesUnavailable", "lost")
 
@@ -103,7 +105,7 @@ class LeaseTest(unittest.TestCase):
                 except Problem as problem:
                     if isinstance(problem, Fatal):
                         leases[name] = self.lease(name)
-                leaders |= {(seed, each) for each in leases if leases[each].allows_writing}
+                leaders |= {(seed, name) for name in leases if leases[name].allows_writing}
         self.assertGreater(len(leaders), 100)
 
 

@@ -19,10 +19,18 @@ class NetworksTest(unittest.TestCase):
         ]
         words = (f"{a or ''}/{b}@{c or ''}".strip("/@") for a, b, c in wishes)
         keys = "namespace", "name", "interface"
-        objects = [{k: e for k, e in zip(keys, each, strict=True) if e} for each in wishes]
+        objects = [
+            {k: value for k, value in zip(keys, values, strict=True) if value} for values in wishes
+        ]
         for text in (comma.join(words), json.dumps(objects, indent=1)):
             parsed = network_selection.parse(f" {text}\n", "own")
-            self.assertEqual(expected, [(e.namespace, e.name, e.interface) for e in parsed])
+            self.assertEqual(
+                expected,
+                [
+                    (selection.namespace, selection.name, selection.interface)
+                    for selection in parsed
+                ],
+            )
 
     def test_what_is_wrong_is_named(self):
         for text, words in (

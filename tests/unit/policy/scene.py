@@ -49,7 +49,7 @@ class Scene(Cluster):
         return key
 
     def remotes(self):
-        own = (*(each.addresses for each in self.pods), *self.nodes.values())
+        own = (*(pod.addresses for pod in self.pods), *self.nodes.values())
         fronts = (address for address, _, _ in self.services)
         return list(dict.fromkeys(itertools.chain(*own, STRANGERS, fronts)))
 
@@ -63,15 +63,19 @@ class Scene(Cluster):
         verdict = self.verdict(pod, direction, remote, protocol, port)
         if verdict is None:
             rules = itertools.chain(*self.operator.values())
-            everyone = [address for each in self.pods for address in each.addresses]
+            everyone = [address for pod in self.pods for address in pod.addresses]
             return firewall.passes(rules, lambda _: everyone, direction, remote, protocol, port)
-        is_cluster_ip = any(lies_in(remote, each) for each in SERVICE_RANGES)
+        is_cluster_ip = any(lies_in(remote, cidr) for cidr in SERVICE_RANGES)
         if direction == "ingress":
             return verdict or is_cluster_ip or remote in self.nodes[pod.node]
         if not is_cluster_ip:
             return verdict
         backends = self.services.get((remote, protocol, port))
-        return all(self.may_send(pod, protocol, *each) for each in backends) if backends else None
+        return (
+            all(self.may_send(pod, protocol, *backend) for backend in backends)
+            if backends
+            else None
+        )
 
     def may_send(self, pod, protocol, address, port):
         is_allowed = self.verdict(pod, "egress", address, protocol, port) is not False

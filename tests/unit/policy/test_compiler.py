@@ -33,7 +33,7 @@ class Trial:
     def compiled_afresh(self):
         compiler, scene = Compiler(), self.scene
         raws = (
-            {"id": name, "security_group_rules": [{"id": "", **each} for each in rules]}
+            {"id": name, "security_group_rules": [{"id": "", **rule} for rule in rules]}
             for name, rules in scene.operator.items()
         )
         groups = tuple(map(SecurityGroup.parse, raws))
@@ -108,9 +108,12 @@ class Trial:
             chance.choice(("TCP", "UDP")),
             chance.choice(PORTS),
         )
-        addresses = [*(each.addresses[family] for each in self.scene.pods), STRANGERS[2 + family]]
+        addresses = [
+            *(member.addresses[family] for member in self.scene.pods),
+            STRANGERS[2 + family],
+        ]
         chosen = chance.sample(addresses, chance.choice((0, 1, 1, 2, 2, 3)))
-        self.scene.services[front] = [(each, chance.choice(PORTS)) for each in chosen]
+        self.scene.services[front] = [(address, chance.choice(PORTS)) for address in chosen]
         self.tell_service(front)
 
     def change(self):
@@ -124,10 +127,10 @@ class Trial:
         kept = {
             name: rules
             for name, rules in self.scene.operator.items()
-            if not any(each["direction"] in isolated for each in rules)
+            if not any(rule["direction"] in isolated for rule in rules)
         }
         ours = self.compiler.desired.security_groups
-        return kept | {key: [each.fields for each in ours[key].rules] for key in keys}
+        return kept | {key: [rule.fields for rule in ours[key].rules] for key in keys}
 
     def verdicts(self, count):
         """Each with what was expected. Every port of a Service is among them."""
@@ -136,7 +139,11 @@ class Trial:
 
         def members(key):
             holders = (pod for pod in scene.pods if key in groups[pod])
-            return sets[key].cidrs if key in sets else [a for e in holders for a in e.addresses]
+            return (
+                sets[key].cidrs
+                if key in sets
+                else [a for holder in holders for a in holder.addresses]
+            )
 
         choice, packets = self.chance.choice, scene.packets()
         cases = [
@@ -146,7 +153,7 @@ class Trial:
         cases += [(pod, "egress", *front) for pod in scene.pods for front in scene.services]
         for pod, *packet in cases:
             if (expected := scene.expected(pod, *packet)) is not None:
-                rules = (rule for each in groups[pod].values() for rule in each)
+                rules = (rule for group_rules in groups[pod].values() for rule in group_rules)
                 yield (pod, *packet), expected, firewall.passes(rules, members, *packet)
 
 
@@ -156,7 +163,7 @@ def _output(compiler):
         key: set(desired.entries(key))
         for key in (*desired.security_groups, *desired.address_groups)
     }
-    return entries | {f"pod/{key}": each for key, each in desired.ports.items()}
+    return entries | {f"pod/{key}": port for key, port in desired.ports.items()}
 
 
 class CompilerTest(unittest.TestCase):

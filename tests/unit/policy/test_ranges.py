@@ -9,9 +9,10 @@ from tests.policies.definition import lies_in
 
 # Both ends of both families, where one line of numbers could go wrong.
 CORNERS = [
-    ip_network(e) for e in ("0.0.0.0/29", "255.255.255.248/29", "::/125", "ffff:" * 7 + "fff8/125")
+    ip_network(cidr)
+    for cidr in ("0.0.0.0/29", "255.255.255.248/29", "::/125", "ffff:" * 7 + "fff8/125")
 ]
-ADDRESSES = [str(each) for corner in CORNERS for each in corner]
+ADDRESSES = [str(address) for corner in CORNERS for address in corner]
 CIDRS = st.lists(
     st.builds(
         lambda address, spare: str(
@@ -25,7 +26,7 @@ CIDRS = st.lists(
 
 
 def covered(cidrs):
-    return {e for e in ADDRESSES if any(lies_in(e, each) for each in cidrs)}
+    return {address for address in ADDRESSES if any(lies_in(address, cidr) for cidr in cidrs)}
 
 
 class RangesTest(unittest.TestCase):

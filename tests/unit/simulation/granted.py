@@ -7,14 +7,19 @@ from tests.unit.simulation.ownership import by_owner, is_whole, ours
 
 def wishes(simulation):
     cloud = simulation.cloud
-    for pod in (each for each in simulation.objects("pods") if not has_ended(each)):
+    for pod in (found for found in simulation.objects("pods") if not has_ended(found)):
         metadata = pod["metadata"]
         asked = metadata["annotations"]
         port = cloud.store["port"][simulation.kubelets.sandboxes[metadata["uid"]].port]
         groups = {
-            name for name, each in simulation.offered.items() if each in port["security_groups"]
+            name
+            for name, group_id in simulation.offered.items()
+            if group_id in port["security_groups"]
         }
-        floating = [e["floating_ip_address"] for e in cloud.all("floatingip", port_id=port["id"])]
+        floating = [
+            floating_ip["floating_ip_address"]
+            for floating_ip in cloud.all("floatingip", port_id=port["id"])
+        ]
         shown = asked.get(f"{FLOATING}-address")
         has = port["admin_state_up"], cloud.limits_of(port), floating, bool(shown)
         limits = {"ingress": int(asked[INWARDS][0]) * 1000} if INWARDS in asked else {}
@@ -27,16 +32,20 @@ def wishes(simulation):
 
 def leavings_of_wishes(simulation):
     """A kept port waits, closed, for a replica that is missing."""
-    places = {f"{each['network_id']}/{each['mac_address']}" for each in ours(simulation, "port")}
+    places = {f"{port['network_id']}/{port['mac_address']}" for port in ours(simulation, "port")}
     for owner, found in by_owner(simulation, "floatingip").items():
         if "purpose=pod" in found[0]["description"] and (len(found) > 1 or owner not in places):
             yield f"leaked: {len(found)} floating IPs of {owner}"
-    used = {each.get("qos_policy_id") for each in simulation.cloud.ports}
-    yield from (f"leaked: {e['name']}" for e in ours(simulation, "policy") if e["id"] not in used)
-    running = (each["metadata"] for each in simulation.objects("pods") if not has_ended(each))
-    taken = {f"default/{each['name']}" for each in running if KEEP in each["annotations"]}
+    used = {port.get("qos_policy_id") for port in simulation.cloud.ports}
+    yield from (
+        f"leaked: {policy['name']}"
+        for policy in ours(simulation, "policy")
+        if policy["id"] not in used
+    )
+    running = (pod["metadata"] for pod in simulation.objects("pods") if not has_ended(pod))
+    taken = {f"default/{pod['name']}" for pod in running if KEEP in pod["annotations"]}
     for port in (
-        each for each in ours(simulation, "port") if "purpose=kept" in each["description"]
+        found for found in ours(simulation, "port") if "purpose=kept" in found["description"]
     ):
         is_closed = not (port["admin_state_up"] or port["security_groups"])
         if port["name"] in taken or not (is_closed and simulation.find("statefulsets", "db")):
@@ -53,15 +62,22 @@ def ingresses(simulation):
             yield f"{name} has no single, whole load balancer"
             continue
         yield from exposure(simulation, ingress, its[0], is_public=True)
-        pools = {each["name"]: each["members"] for each in octavia.parts("pools", its[0])}
+        pools = {pool["name"]: pool["members"] for pool in octavia.parts("pools", its[0])}
         routed = {rule["http"]["paths"][0]["path"][1:] for rule in ingress["spec"]["rules"]}
         listeners = octavia.parts("listeners", its[0])
         for service in ("server", "s5", "s6"):
-            reached = (pools.get(octavia.route(e, "any", f"/{service}"), ()) for e in listeners)
-            has = {member["address"] for each in reached for member in each}
+            reached = (
+                pools.get(octavia.route(listener, "any", f"/{service}"), ())
+                for listener in listeners
+            )
+            has = {member["address"] for members in reached for member in members}
             found = simulation.find("endpointslices", service)
             is_routed = service in routed and found and found["metadata"]["namespace"] == "default"
-            owed = {each["addresses"][0] for each in found["endpoints"]} if is_routed else set()
+            owed = (
+                {endpoint["addresses"][0] for endpoint in found["endpoints"]}
+                if is_routed
+                else set()
+            )
             if has != owed:
                 yield f"{name} leads /{service} to {has}, and not to {owed}"
 
@@ -69,9 +85,9 @@ def ingresses(simulation):
 def exposure(simulation, owner, balancer, is_public):
     """Of a Service or an Ingress."""
     shown = owner.get("status", {}).get("loadBalancer", {}).get("ingress", ())
-    owed = [(each["ip"], balancer["vip_port_id"]) for each in shown]
+    owed = [(entry["ip"], balancer["vip_port_id"]) for entry in shown]
     floating = by_owner(simulation, "floatingip").get(owner["metadata"]["uid"], ())
-    has = [(each["floating_ip_address"], each["port_id"]) for each in floating]
+    has = [(floating_ip["floating_ip_address"], floating_ip["port_id"]) for floating_ip in floating]
     if owed != has or len(has) != is_public:
         yield f"{owner['metadata']['name']} shows {owed}, and has {has}"
 
@@ -81,7 +97,7 @@ LOOKS = wishes, leavings_of_wishes, ingresses
 
 def _is_isolated(simulation, pod):
     return any(
-        each["metadata"]["namespace"] == pod["namespace"]
-        and each["spec"]["podSelector"]["matchLabels"] == pod["labels"]
-        for each in simulation.objects("networkpolicies")
+        policy["metadata"]["namespace"] == pod["namespace"]
+        and policy["spec"]["podSelector"]["matchLabels"] == pod["labels"]
+        for policy in simulation.objects("networkpolicies")
     )

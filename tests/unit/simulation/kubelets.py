@@ -25,19 +25,24 @@ class Kubelets:
 
     def step(self):
         simulation = self._simulation
-        pods = {each["metadata"]["uid"]: each for each in simulation.objects("pods")}
-        for uid in [e for e in self.sandboxes if e not in pods or has_ended(pods[e])]:
+        pods = {pod["metadata"]["uid"]: pod for pod in simulation.objects("pods")}
+        for uid in [
+            known for known in self.sandboxes if known not in pods or has_ended(pods[known])
+        ]:
             self._set_status(self.sandboxes.pop(uid).port, "DOWN")
         for uid, pod in pods.items():
             if not has_ended(pod):
                 self._plug(uid, pod)
                 self._report(pod, self.sandboxes.get(uid))
         owners = {
-            e["metadata"]["uid"] for k in ("nodes", "statefulsets") for e in simulation.objects(k)
+            owner["metadata"]["uid"]
+            for k in ("nodes", "statefulsets")
+            for owner in simulation.objects(k)
         }
         for path, body in list(simulation.kube.objects.items()):
             if any(
-                each["uid"] not in owners for each in body["metadata"].get("ownerReferences", ())
+                reference["uid"] not in owners
+                for reference in body["metadata"].get("ownerReferences", ())
             ):
                 simulation.kube.delete(path)
         for service in simulation.objects("services"):
@@ -56,8 +61,8 @@ class Kubelets:
         except signing.Untrusted:
             return
         signed, sandbox = vif.primary, self.sandboxes.get(uid)
-        addresses = [each.partition("/")[0] for each in signed.addresses]
-        is_whole = sandbox or not any(each.refusal for each in vif.extras)
+        addresses = [cidr.partition("/")[0] for cidr in signed.addresses]
+        is_whole = sandbox or not any(extra.refusal for extra in vif.extras)
         if signed.port not in simulation.cloud.store["port"] or not is_whole:
             return
         self._checked[uid] = text
@@ -74,22 +79,23 @@ class Kubelets:
     def _report(self, pod, sandbox):
         if sandbox and not pod["status"] and self._simulation.clock() >= sandbox.report_at:
             self._simulation.put(
-                "pods", pod | {"status": {"podIPs": [{"ip": e} for e in sandbox.addresses]}}
+                "pods",
+                pod | {"status": {"podIPs": [{"ip": address} for address in sandbox.addresses]}},
             )
 
     def _list_endpoints(self, metadata, selector):
         addresses = sorted(
-            each["status"]["podIPs"][0]["ip"]
-            for each in self._simulation.objects("pods")
-            if each["metadata"]["namespace"] == metadata["namespace"]
-            and selector.items() <= each["metadata"]["labels"].items()
-            and each["status"].get("podIPs")
-            and not has_ended(each)
+            pod["status"]["podIPs"][0]["ip"]
+            for pod in self._simulation.objects("pods")
+            if pod["metadata"]["namespace"] == metadata["namespace"]
+            and selector.items() <= pod["metadata"]["labels"].items()
+            and pod["status"].get("podIPs")
+            and not has_ended(pod)
         )
         wanted = endpoint_slice(metadata["name"], addresses, uid=metadata["uid"])
         wanted["metadata"]["namespace"] = metadata["namespace"]
-        for each in wanted["endpoints"]:
-            each["targetRef"] = {"kind": "Pod"}
+        for endpoint in wanted["endpoints"]:
+            endpoint["targetRef"] = {"kind": "Pod"}
         present = self._simulation.find("endpointslices", metadata["name"])
         if present is None or present["endpoints"] != wanted["endpoints"]:
             self._simulation.put("endpointslices", wanted)

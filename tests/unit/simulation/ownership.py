@@ -11,29 +11,35 @@ def ours(simulation, kind):
 
 def by_owner(simulation, kind, extras=False):
     found = {}
-    for each in (
-        e for e in ours(simulation, kind) if ("purpose=extra" in e["description"]) == extras
+    for resource in (
+        candidate
+        for candidate in ours(simulation, kind)
+        if ("purpose=extra" in candidate["description"]) == extras
     ):
-        found.setdefault(each["description"].partition(" owner=")[2], []).append(each)
+        found.setdefault(resource["description"].partition(" owner=")[2], []).append(resource)
     return found
 
 
 def not_ours(simulation):
     """Rules, subports and VIP ports belong to their parent."""
     kinds = sorted(simulation.cloud.store.keys() - {"security_group_rule"})
-    found = (each for kind in kinds for each in _all(simulation, kind) if not _is_ours(each))
-    return clone([each | {"sub_ports": None} for each in found if "-lb-" not in each["name"]])
+    found = (
+        resource for kind in kinds for resource in _all(simulation, kind) if not _is_ours(resource)
+    )
+    return clone(
+        [resource | {"sub_ports": None} for resource in found if "-lb-" not in resource["name"]]
+    )
 
 
 def addresses_of(port):
-    return [each["ip_address"] for each in port["fixed_ips"]]
+    return [fixed["ip_address"] for fixed in port["fixed_ips"]]
 
 
 def is_whole(simulation, balancer):
     pools = simulation.octavia.parts("pools", balancer)
     parts = [balancer, *simulation.octavia.parts("listeners", balancer), *pools]
-    parts += [member for each in pools for member in each["members"]]
-    states = {(each["provisioning_status"], each.get("admin_state_up", True)) for each in parts}
+    parts += [member for pool in pools for member in pool["members"]]
+    states = {(part["provisioning_status"], part.get("admin_state_up", True)) for part in parts}
     return (
         states == {("ACTIVE", True)} and balancer["vip_port_id"] in simulation.cloud.store["port"]
     )

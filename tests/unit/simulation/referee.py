@@ -43,7 +43,7 @@ class Referee:
             self.check_traffic()
 
     def check_leaders(self):
-        if sum(each.lease.allows_writing for each in self._simulation.processes) > 1:
+        if sum(process.lease.allows_writing for process in self._simulation.processes) > 1:
             raise Breach("two controllers may write")
 
     def check_start(self, pod, sandbox):
@@ -72,9 +72,9 @@ class Referee:
 
     def _hosts_of_live_replicas(self):
         ports = (
-            each for each in self._simulation.cloud.ports if each["name"].startswith("default/db-")
+            port for port in self._simulation.cloud.ports if port["name"].startswith("default/db-")
         )
-        return {e["id"]: e.get("binding:host_id") for e in ports if e["admin_state_up"]}
+        return {port["id"]: port.get("binding:host_id") for port in ports if port["admin_state_up"]}
 
     def _check_moves(self, before):
         for port, host in self._hosts_of_live_replicas().items():
@@ -85,16 +85,22 @@ class Referee:
         simulation = self._simulation
         if port is None or simulation.is_overlapping:
             return
-        if any(each.port == port["id"] for each in simulation.kubelets.sandboxes.values()):
+        if any(sandbox.port == port["id"] for sandbox in simulation.kubelets.sandboxes.values()):
             raise Breach(f"{port['name']} has lost the port that it runs on")
         if "purpose=pod" in port["description"]:
             rules = (
-                e for g in ours(simulation, "security_group") for e in g["security_group_rules"]
+                rule
+                for g in ours(simulation, "security_group")
+                for rule in g["security_group_rules"]
             )
-            named = {each.get("remote_ip_prefix") for each in rules}
-            named.update(e for each in ours(simulation, "address_group") for e in each["addresses"])
+            named = {rule.get("remote_ip_prefix") for rule in rules}
             named.update(
-                f"{e}/32" for each in simulation.octavia.traffic().values() for e, _ in each
+                cidr for group in ours(simulation, "address_group") for cidr in group["addresses"]
+            )
+            named.update(
+                f"{member}/32"
+                for members in simulation.octavia.traffic().values()
+                for member, _ in members
             )
             for address in set(addresses_of(port)) - self.spoiled:
                 if f"{address}/32" in named:
@@ -139,7 +145,5 @@ class Referee:
     def _running(self):
         """Each pod's metadata, with its sandbox."""
         sandboxes = self._simulation.kubelets.sandboxes
-        pods = (
-            each["metadata"] for each in self._simulation.objects("pods") if not has_ended(each)
-        )
-        return [(each, sandboxes[each["uid"]]) for each in pods if each["uid"] in sandboxes]
+        pods = (pod["metadata"] for pod in self._simulation.objects("pods") if not has_ended(pod))
+        return [(pod, sandboxes[pod["uid"]]) for pod in pods if pod["uid"] in sandboxes]

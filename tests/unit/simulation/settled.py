@@ -13,14 +13,14 @@ _KINDS = ("port", "network", "floatingip", "security_group", "address_group", "l
 
 def pods_and_nodes(simulation):
     ports = by_owner(simulation, "port")
-    for pod in (each for each in simulation.objects("pods") if not has_ended(each)):
+    for pod in (found for found in simulation.objects("pods") if not has_ended(found)):
         uid, name = pod["metadata"]["uid"], pod["metadata"]["name"]
         sandbox = simulation.kubelets.sandboxes.get(uid)
-        found = [(each["id"], sorted(addresses_of(each))) for each in ports.get(uid, ())]
+        found = [(port["id"], sorted(addresses_of(port))) for port in ports.get(uid, ())]
         if not pod["status"] or found != [(sandbox.port, sorted(sandbox.addresses))]:
             yield f"the pod {name} runs on {sandbox}, and has {found}"
-    for node in (each["metadata"] for each in simulation.objects("nodes")):
-        if [each["admin_state_up"] for each in ports.get(node["uid"], ())] != [True]:
+    for node in (found["metadata"] for found in simulation.objects("nodes")):
+        if [port["admin_state_up"] for port in ports.get(node["uid"], ())] != [True]:
             yield f"the node {node['name']} has no single, enabled port"
 
 
@@ -28,12 +28,17 @@ def extras_and_vlans(simulation):
     """Where no vandal has let an address or a VLAN go to another."""
     extras, spoiled = by_owner(simulation, "port", extras=True), simulation.referee.spoiled
     vlans = {
-        key: e for trunk in simulation.cloud.all("trunk") for key, e in vlans_of(trunk).items()
+        key: vlan
+        for trunk in simulation.cloud.all("trunk")
+        for key, vlan in vlans_of(trunk).items()
     }
     for uid, sandbox in simulation.kubelets.sandboxes.items():
-        has = [(e["mac_address"], addresses_of(e), vlans.get(e["id"])) for e in extras.pop(uid, ())]
-        needs = [(each.mac, list(each.bare_addresses), each.vlan) for each in sandbox.extras]
-        if has != needs and not any(spoiled.intersection(each[1]) for each in needs):
+        has = [
+            (port["mac_address"], addresses_of(port), vlans.get(port["id"]))
+            for port in extras.pop(uid, ())
+        ]
+        needs = [(extra.mac, list(extra.bare_addresses), extra.vlan) for extra in sandbox.extras]
+        if has != needs and not any(spoiled.intersection(needed[1]) for needed in needs):
             yield f"the pod {uid} needs {needs}, and has {has}"
         if vlans.get(sandbox.port) != sandbox.vlan:
             yield f"the pod {uid} runs on {sandbox}, and has the VLAN {vlans.get(sandbox.port)}"
@@ -41,7 +46,10 @@ def extras_and_vlans(simulation):
 
 
 def queues(simulation):
-    leader = next((e.controller for e in simulation.processes if e.lease.allows_writing), None)
+    leader = next(
+        (process.controller for process in simulation.processes if process.lease.allows_writing),
+        None,
+    )
     if leader is None:
         yield "nobody leads"
     for name in leader.manager.controllers if leader else ():
@@ -54,23 +62,25 @@ def services(simulation):
     for service in simulation.objects("services"):
         uid, name = service["metadata"]["uid"], service["metadata"]["name"]
         endpoints = simulation.find("endpointslices", name)["endpoints"]
-        members = {(each["addresses"][0], 8080) for each in endpoints}
+        members = {(endpoint["addresses"][0], 8080) for endpoint in endpoints}
         expected[service["spec"]["clusterIPs"][0], "TCP", 80] = members
         its = balancers.get(uid, ())
         if len(its) != 1 or not is_whole(simulation, its[0]):
             yield f"{name} has no single, whole load balancer"
             continue
         yield from exposure(simulation, service, its[0], service["spec"]["type"] == "LoadBalancer")
-    traffic = {key: each for key, each in simulation.octavia.traffic().items() if key[1] != "HTTP"}
+    traffic = {
+        key: members for key, members in simulation.octavia.traffic().items() if key[1] != "HTTP"
+    }
     if expected != traffic:
         yield f"Services lead to {traffic}, and not to {expected}"
 
 
 def leaks(simulation):
-    objects = [each for each in simulation.objects("pods") if not has_ended(each)]
+    objects = [pod for pod in simulation.objects("pods") if not has_ended(pod)]
     kinds = ("services", "ingresses", "nodes", "namespaces")
-    objects += [each for kind in kinds for each in simulation.objects(kind)]
-    needed = {"spare-0", *(each["metadata"]["uid"] for each in objects)}
+    objects += [body for kind in kinds for body in simulation.objects(kind)]
+    needed = {"spare-0", *(body["metadata"]["uid"] for body in objects)}
     if simulation.objects("networkpolicies"):
         needed |= {"group", "set"}
     for kind in _KINDS:
@@ -87,23 +97,28 @@ def leaks(simulation):
 
 
 def warm_ports(simulation):
-    maps = (each for path, each in simulation.kube.objects.items() if path.startswith(CONFIG_MAPS))
-    entries = (key for each in maps for key in each.get("data", ()) if key.startswith("warm."))
-    offered = {each.removeprefix("warm.v1.") for each in entries}
+    maps = (body for path, body in simulation.kube.objects.items() if path.startswith(CONFIG_MAPS))
+    entries = (
+        key for config_map in maps for key in config_map.get("data", ()) if key.startswith("warm.")
+    )
+    offered = {entry.removeprefix("warm.v1.") for entry in entries}
     warm = {
-        each["id"] for each in ours(simulation, "port") if "purpose=warm" in each["description"]
+        port["id"] for port in ours(simulation, "port") if "purpose=warm" in port["description"]
     }
     if offered != warm:
         yield f"{offered} are on offer, but {warm} are warm"
 
 
 def routes(simulation):
-    for port in (each for each in ours(simulation, "port") if "router-port" in each["description"]):
+    for port in (
+        found for found in ours(simulation, "port") if "router-port" in found["description"]
+    ):
         if port["id"] not in simulation.cloud.attached or not port["admin_state_up"]:
             yield f"the router's port {port['id']} does not serve"
     for network in ours(simulation, "network"):
         gateways = {
-            e["gateway_ip"] for e in simulation.cloud.all("subnet", network_id=network["id"])
+            subnet["gateway_ip"]
+            for subnet in simulation.cloud.all("subnet", network_id=network["id"])
         }
         if not gateways or not gateways <= routed_addresses(simulation.harness):
             yield f"{network['name']} is not routed"

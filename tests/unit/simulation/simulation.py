@@ -78,7 +78,7 @@ class Simulation:
     def run(self, seconds):
         for _ in range(seconds):
             self.clock.now += 1
-            for entry in [each for each in self.under_way if each[0] <= self.clock()]:
+            for entry in [pending for pending in self.under_way if pending[0] <= self.clock()]:
                 self.under_way.remove(entry)
                 self.is_overlapping = True
                 with contextlib.suppress(Problem):
@@ -128,11 +128,11 @@ class Simulation:
 
     def objects(self, kind):
         inside = f"/{kind}/"
-        found = (each for each in self.kube.objects.items() if inside in each[0])
+        found = (item for item in self.kube.objects.items() if inside in item[0])
         return [body for path, body in found if path.split("/")[-2] == kind]
 
     def find(self, kind, name):
-        return next((each for each in self.objects(kind) if each["metadata"]["name"] == name), None)
+        return next((body for body in self.objects(kind) if body["metadata"]["name"] == name), None)
 
     def put(self, kind, body):
         self.kube.put(_path(kind, body), body)

@@ -87,11 +87,15 @@ class EveryCallTest(unittest.TestCase):
     def test_a_crash_follows_each_write(self):
         """One at a read leaves what one after the write before it does."""
         for share in (0, 1):
-            self.fail_each_in_turn(faults.crash_after, lambda e: e not in ("GET", "WATCH"), share)
+            self.fail_each_in_turn(
+                faults.crash_after, lambda method: method not in ("GET", "WATCH"), share
+            )
 
     def test_each_write_for_a_nested_pod_with_an_extra_interface_fails(self):
         for fault, share in itertools.product((faults.lost_reply, faults.crash_after), (0, 1)):
-            self.fail_each_in_turn(fault, lambda e: e not in ("GET", "WATCH"), share, seed=4)
+            self.fail_each_in_turn(
+                fault, lambda method: method not in ("GET", "WATCH"), share, seed=4
+            )
 
 
 class RefusedStartTest(unittest.TestCase):
@@ -170,13 +174,13 @@ class RandomMixTest(unittest.TestCase):
         simulation.settle()
 
     def test_faults_in_order(self):
-        self.live(each for each in SEEDS if each % 4 == 0)
+        self.live(seed for seed in SEEDS if seed % 4 == 0)
 
     def test_faults_and_late_writes(self):
-        self.live(each for each in SEEDS if each % 4 == 1)
+        self.live(seed for seed in SEEDS if seed % 4 == 1)
 
     def test_faults_and_vandals(self):
-        self.live(each for each in SEEDS if each % 4 == 2)
+        self.live(seed for seed in SEEDS if seed % 4 == 2)
 
     def test_faults_late_writes_and_vandals(self):
-        self.live(each for each in SEEDS if each % 4 == 3)
+        self.live(seed for seed in SEEDS if seed % 4 == 3)

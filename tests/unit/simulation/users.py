@@ -31,14 +31,14 @@ _JUNK = (
 
 
 def changeable(simulation, kind):
-    return [each for each in simulation.objects(kind) if each["metadata"]["name"] not in _LASTING]
+    return [body for body in simulation.objects(kind) if body["metadata"]["name"] not in _LASTING]
 
 
 def clear(simulation):
     namespaced = ("pods", "services", "networkpolicies", "ingresses", "statefulsets")
     for kind in (*namespaced, "namespaces", "nodes"):
-        for each in changeable(simulation, kind):
-            simulation.remove(kind, each)
+        for body in changeable(simulation, kind):
+            simulation.remove(kind, body)
 
 
 class Users:
@@ -55,14 +55,16 @@ class Users:
         """As their Events ask, where another has got the address of a port that was deleted."""
         simulation = self._simulation
         told = (
-            e
-            for e in all_events(simulation.harness)
-            if e["reason"] in ("PortLost", "ForeignAddress")
+            event
+            for event in all_events(simulation.harness)
+            if event["reason"] in ("PortLost", "ForeignAddress")
         )
-        lost = {each["involvedObject"]["uid"] for each in told}
-        for pod in (e for e in changeable(simulation, "pods") if e["metadata"]["uid"] in lost):
+        lost = {event["involvedObject"]["uid"] for event in told}
+        for pod in (
+            found for found in changeable(simulation, "pods") if found["metadata"]["uid"] in lost
+        ):
             sandbox = simulation.kubelets.sandboxes.get(pod["metadata"]["uid"])
-            extras = (e.bare_addresses[0] for e in (sandbox.extras if sandbox else ()))
+            extras = (extra.bare_addresses[0] for extra in (sandbox.extras if sandbox else ()))
             if sandbox and simulation.referee.spoiled & {sandbox.addresses[0], *extras}:
                 simulation.remove("pods", pod)
 
@@ -73,7 +75,10 @@ class Users:
         return not found or self._chance.random() < 0.3
 
     def _a_namespace(self):
-        names = (each["metadata"]["name"] for each in changeable(self._simulation, "namespaces"))
+        names = (
+            namespace["metadata"]["name"]
+            for namespace in changeable(self._simulation, "namespaces")
+        )
         return self._chance.choice(["default", *names])
 
     def _pod(self):
@@ -106,7 +111,9 @@ class Users:
             self._simulation.kube.add("nodes", "n3")
 
     def _finish(self):
-        for pod in self._some([e for e in changeable(self._simulation, "pods") if e["status"]]):
+        for pod in self._some(
+            [found for found in changeable(self._simulation, "pods") if found["status"]]
+        ):
             self._simulation.put("pods", pod | {"status": pod["status"] | {"phase": "Succeeded"}})
             self._simulation.kubelets.step()
 
@@ -120,12 +127,14 @@ class Users:
                 ("services", "loadbalancer.openstack.org/connection-limit"),
             )
         )
-        found = [each for each in changeable(simulation, kind) if kind != "pods" or each["status"]]
-        for each in self._some(found):
-            annotations = each["metadata"].get("annotations", {}) if kind == "pods" else {}
-            metadata = each["metadata"] | {"annotations": annotations | {key: chance.choice(_JUNK)}}
-            if kind != "pods" or not (has_ended(each) or simulation.referee.spoiled):
-                simulation.put(kind, each | {"metadata": metadata})
+        found = [body for body in changeable(simulation, kind) if kind != "pods" or body["status"]]
+        for chosen in self._some(found):
+            annotations = chosen["metadata"].get("annotations", {}) if kind == "pods" else {}
+            metadata = chosen["metadata"] | {
+                "annotations": annotations | {key: chance.choice(_JUNK)}
+            }
+            if kind != "pods" or not (has_ended(chosen) or simulation.referee.spoiled):
+                simulation.put(kind, chosen | {"metadata": metadata})
 
     def _some(self, choices):
         return self._chance.sample(choices, min(1, len(choices)))
@@ -142,15 +151,23 @@ class Vandals(Users):
     def _port(self):
         simulation = self._simulation
         spared = {
-            each.port for uid, each in simulation.kubelets.sandboxes.items() if self._lasts(uid)
+            sandbox.port
+            for uid, sandbox in simulation.kubelets.sandboxes.items()
+            if self._lasts(uid)
         }
-        ours = (e for e in simulation.cloud.ports if e["device_owner"] in (DEVICE_OWNER, SUBPORT))
-        ours = [e for e in ours if e["name"] != "neighbour" and e["id"] not in spared]
+        ours = (
+            port
+            for port in simulation.cloud.ports
+            if port["device_owner"] in (DEVICE_OWNER, SUBPORT)
+        )
+        ours = [port for port in ours if port["name"] != "neighbour" and port["id"] not in spared]
         for port in self._some(ours):
             if "purpose=node" in port["description"]:
                 port["admin_state_up"] = False
             else:
-                simulation.referee.spoiled.update(each["ip_address"] for each in port["fixed_ips"])
+                simulation.referee.spoiled.update(
+                    fixed["ip_address"] for fixed in port["fixed_ips"]
+                )
                 simulation.cloud.destroy_port(port)
 
     def _lasts(self, uid):
@@ -160,11 +177,13 @@ class Vandals(Users):
 
     def _balancer(self):
         cloud, octavia = self._simulation.cloud, self._simulation.octavia
-        at_rest = [each for each in octavia.balancers if each["id"] not in octavia._work]
-        for balancer in self._some([each for each in at_rest if each["name"] != "default/server"]):
+        at_rest = [found for found in octavia.balancers if found["id"] not in octavia._work]
+        for balancer in self._some(
+            [found for found in at_rest if found["name"] != "default/server"]
+        ):
             pools, how = octavia.parts("pools", balancer), self._chance.randrange(5)
             parts = [balancer, *pools, *octavia.parts("listeners", balancer)]
-            parts += [member for each in pools for member in each["members"]]
+            parts += [member for pool in pools for member in pool["members"]]
             if how == 0:
                 octavia.remove(balancer)
             elif how == 1:
@@ -180,11 +199,13 @@ class Vandals(Users):
 
     def _floating_ip(self):
         cloud = self._simulation.cloud
-        for each in self._some([e for e in cloud.all("floatingip") if e["name"] != "neighbour"]):
+        for floating_ip in self._some(
+            [found for found in cloud.all("floatingip") if found["name"] != "neighbour"]
+        ):
             if self._chance.random() < 0.5:
-                each["port_id"] = None
+                floating_ip["port_id"] = None
             else:
-                cloud.delete("floatingip", each)
+                cloud.delete("floatingip", floating_ip)
 
     def _router(self):
         cloud = self._simulation.cloud

@@ -16,7 +16,9 @@ class Wishers(Users):
 
     def _wishes(self):
         chance = self._chance
-        return {key: chance.choice(each) for key, each in _WISHES.items() if chance.random() < 0.5}
+        return {
+            key: chance.choice(values) for key, values in _WISHES.items() if chance.random() < 0.5
+        }
 
     def _replica(self):
         simulation, chance = self._simulation, self._chance
@@ -57,6 +59,6 @@ class Wishers(Users):
             simulation.remove("ingresses", found)
             return
         names = chance.sample(("server", "s5", "s6"), chance.randint(1, 3))
-        paths = (("", f"/{each}", "Prefix", ingresses.backend(each)) for each in names)
+        paths = (("", f"/{service}", "Prefix", ingresses.backend(service)) for service in names)
         new = {"metadata": {"namespace": "default", "name": name, "uid": str(uuid.uuid4())}}
         simulation.put("ingresses", (found or new) | {"spec": ingresses.spec(*paths)})

@@ -52,12 +52,12 @@ def cloud_with_a_way_out():
 
 def router_addresses(cloud):
     ports = cloud.all("port", device_id=cloud.all("router", name="k8s-neutron")[0]["id"])
-    return [each["ip_address"] for port in ports for each in port["fixed_ips"]]
+    return [fixed["ip_address"] for port in ports for fixed in port["fixed_ips"]]
 
 
 def census(cloud):
     return {
-        kind: sorted((each["name"], each["tags"]) for each in resources.values())
+        kind: sorted((resource["name"], resource["tags"]) for resource in resources.values())
         for kind, resources in cloud.store.items()
         if resources
     }
@@ -89,8 +89,8 @@ class BootstrapTest(unittest.TestCase):
 
     def test_two_clusters_in_one_project_share_nothing(self):
         cloud = FakeNeutron()
-        one, other = (set(run(cloud, cluster=name).splitlines()[3:]) for name in ("one", "other"))
-        self.assertEqual(set(), one & other)
+        first, other = (set(run(cloud, cluster=name).splitlines()[3:]) for name in ("one", "other"))
+        self.assertEqual(set(), first & other)
 
     def test_the_operators_own_subnet_and_group_are_left_as_they_are(self):
         cloud = FakeNeutron()
@@ -117,12 +117,12 @@ class BootstrapTest(unittest.TestCase):
         printed = run(cloud, POOLS)
         (router,), (public,) = cloud.all("router"), cloud.all("network", name="public")
         self.assertEqual({"network_id": public["id"]}, router["external_gateway_info"])
-        self.assertEqual([24, 64], [each["default_prefixlen"] for each in cloud.all("subnetpool")])
+        self.assertEqual([24, 64], [pool["default_prefixlen"] for pool in cloud.all("subnetpool")])
         self.assertRegex(
             " ".join(router_addresses(cloud)), r"^10\.243\.0\.1 fd[0-9a-f:]+::1 10\.97\.255\.254$"
         )
-        pods, nodes = (each["security_group_rules"] for each in cloud.all("security_group"))
-        admitted = [each["remote_ip_prefix"] for each in pods]
+        pods, nodes = (group["security_group_rules"] for group in cloud.all("security_group"))
+        admitted = [rule["remote_ip_prefix"] for rule in pods]
         self.assertEqual((["10.1.0.0/16", "fd01::/48", "10.243.0.0/20"], []), (admitted[:3], nodes))
         self.assertEqual(printed, run(cloud, BootstrapFlags()))
 
@@ -158,7 +158,7 @@ class BootstrapTest(unittest.TestCase):
         cloud.first_rules = [ssh, {"direction": "egress"}]
         run(cloud, POOLS)
         (group,) = cloud.all("security_group", name="k8s-neutron-nodes")
-        self.assertEqual(["egress"], [each["direction"] for each in group["security_group_rules"]])
+        self.assertEqual(["egress"], [rule["direction"] for rule in group["security_group_rules"]])
         cloud.add("security_group_rule", security_group_id=group["id"], **ssh)
         run(cloud, POOLS)
         self.assertEqual(2, len(group["security_group_rules"]))
@@ -236,7 +236,7 @@ class BootstrapTest(unittest.TestCase):
 
     @given(st.lists(SMALL_RANGES, max_size=5))
     def test_ranges_overlap_exactly_when_they_share_an_address(self, chosen):
-        claims = [ranges.NamedRange(each, str(n), "option") for n, each in enumerate(chosen)]
+        claims = [ranges.NamedRange(cidr, str(n), "option") for n, cidr in enumerate(chosen)]
         pairs = itertools.combinations(claims, 2)
-        sharing = {(one, other) for one, other in pairs if set(one.range) & set(other.range)}
+        sharing = {(first, other) for first, other in pairs if set(first.range) & set(other.range)}
         self.assertEqual(sharing, set(ranges.overlaps(claims)))

@@ -19,7 +19,7 @@ RANGES = st.builds(
 
 def admitted(cloud):
     (group,) = cloud.all("security_group", name="k8s-neutron-pods")
-    return [each["remote_ip_prefix"] for each in group["security_group_rules"]]
+    return [rule["remote_ip_prefix"] for rule in group["security_group_rules"]]
 
 
 class ServiceSubnetTest(unittest.TestCase):
@@ -29,7 +29,7 @@ class ServiceSubnetTest(unittest.TestCase):
         (pool,) = subnet.fields["allocation_pools"]
         first, last, gateway = map(ip_address, (*pool.values(), subnet.fields["gateway_ip"]))
         neutrons = {gateway, *map(ip_address, range(int(first), int(last) + 1))}
-        kubernetes = {address for each in ranges for address in each.hosts()}
+        kubernetes = {address for cidr in ranges for address in cidr.hosts()}
         self.assertTrue(first <= last < gateway)
         self.assertEqual(set(), neutrons & kubernetes)
         self.assertLessEqual(neutrons | kubernetes, set(subnet.range.hosts()))

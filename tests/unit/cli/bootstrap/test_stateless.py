@@ -30,7 +30,7 @@ def state(cloud):
 def admitted(cloud, port):
     groups = (cloud.store["security_group"][group_id] for group_id in port["security_groups"])
     return frozenset(
-        e["remote_ip_prefix"] for group in groups for e in group["security_group_rules"]
+        rule["remote_ip_prefix"] for group in groups for rule in group["security_group_rules"]
     )
 
 

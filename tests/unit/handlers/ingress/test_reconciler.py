@@ -71,7 +71,7 @@ class HandlerTest(IngressCase):
 
         def served():
             harness.run(LONG)
-            return {each["name"].rpartition("/")[2] for each in harness.octavia.balancers}
+            return {balancer["name"].rpartition("/")[2] for balancer in harness.octavia.balancers}
 
         self.assertEqual({"ours"}, served())
         put_ingress_class(harness, "k8s-neutron", INGRESS_CONTROLLER, is_default=True)
@@ -133,7 +133,9 @@ class HandlerTest(IngressCase):
         self.serve(spec(default=A))
         self.serve(spec(default=A), annotations={"nginx.ingress.kubernetes.io/auth-url": "x"})
         self.assertIn("auth-url", ingress_event(self.harness, "NotExposed"))
-        self.assertEqual([None], [each["port_id"] for each in self.harness.cloud.all("floatingip")])
+        self.assertEqual(
+            [None], [floating_ip["port_id"] for floating_ip in self.harness.cloud.all("floatingip")]
+        )
         self.assertEqual(
             [self.harness.octavia.balancers[0]["vip_address"]], ingress_addresses(self.harness)
         )
@@ -163,7 +165,7 @@ class HandlerTest(IngressCase):
             harness.octavia.touch(harness.octavia.balancers[0])
             harness.wait(minutes=1)
             asked = ("a.x", "/b"), ("a.x", "/"), ("b.x", "/b")
-            self.assertEqual(list("baa"), [route_of(harness, *each) for each in asked])
+            self.assertEqual(list("baa"), [route_of(harness, *request) for request in asked])
 
 
 class TlsTest(IngressCase):
@@ -217,10 +219,14 @@ class TlsTest(IngressCase):
         left, _ = ControllerApp(
             *apis, barbican=harness.barbican, is_observer=True
         ).unneeded_resources()
-        self.assertEqual(["loadbalancer", "floatingip", "secret"], [each.kind for each in left])
+        self.assertEqual(
+            ["loadbalancer", "floatingip", "secret"], [resource.kind for resource in left]
+        )
         harness.restart()
         harness.wait(minutes=3)
-        self.assertEqual([theirs["name"]], [e["name"] for e in harness.barbican.secrets.values()])
+        self.assertEqual(
+            [theirs["name"]], [secret["name"] for secret in harness.barbican.secrets.values()]
+        )
         harness.clock.now += 24 * 3600  # The floating IP is kept for so long.
         harness.resync()
         self.assertEqual(1, len(ingress_resources(harness)))
@@ -228,7 +234,7 @@ class TlsTest(IngressCase):
     def test_any_write_may_lose_its_reply_or_be_the_last(self):
         def is_served(harness, *outcomes):
             asked = ("a.x", "/", 443), ("a.x", "/b", 443), ("b.x", "/b", 80)
-            self.assertEqual(outcomes, tuple(route_of(harness, *each) for each in asked))
+            self.assertEqual(outcomes, tuple(route_of(harness, *request) for request in asked))
             (stored,), (floating,) = (
                 harness.barbican.secrets.values(),
                 harness.cloud.all("floatingip"),

@@ -47,8 +47,8 @@ def any_spec(chance):
 
 
 def specified(wanted):
-    targets = (backend_for(wanted, *each) for each in REQUESTS)
-    return [each["service"]["name"] if each else 503 for each in targets]
+    targets = (backend_for(wanted, *request) for request in REQUESTS)
+    return [target["service"]["name"] if target else 503 for target in targets]
 
 
 class RoutingTest(unittest.TestCase):
@@ -72,7 +72,7 @@ class RoutingTest(unittest.TestCase):
         put_ingress(harness, new)
         self.settle(harness)
         self.assertEqual([], strays[:3])
-        self.assertEqual(tables[1], [route_of(harness, *each) for each in REQUESTS])
+        self.assertEqual(tables[1], [route_of(harness, *request) for request in REQUESTS])
 
     def test_at_each_step_of_an_edit_a_request_goes_where_the_old_or_the_new_spec_says(self):
         for seed in range(40):
@@ -93,7 +93,7 @@ class RoutingTest(unittest.TestCase):
             self.settle(harness)
             for (host, path), target in zip(REQUESTS, specified(wanted), strict=True):
                 plain, note = route_of(harness, host, path), (seed, host, path)
-                if any(is_host(each, host) for each in secured or [""]):
+                if any(is_host(pattern, host) for pattern in secured or [""]):
                     name = host.partition(":")[0].lower().removesuffix(".")
                     self.assertIn(plain, (403, has_barbican and f"https://{name}{path}"), note)
                 else:

@@ -22,7 +22,7 @@ class UnservableTest(IngressCase):
         self.serve(spec(ADMIN))
 
     def is_attached(self):
-        return any(each["port_id"] for each in self.harness.cloud.all("floatingip"))
+        return any(floating_ip["port_id"] for floating_ip in self.harness.cloud.all("floatingip"))
 
     def assert_follows_its_endpoints(self):
         harness = self.harness

@@ -42,7 +42,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         return uid
 
     def assert_routed(self, interface):
-        gateways = {each["gateway"] for each in interface["routes"]}
+        gateways = {route["gateway"] for route in interface["routes"]}
         self.assertEqual(len(interface["addresses"]), len(gateways))
         self.assertLessEqual(gateways, routed_addresses(self.harness))
 
@@ -108,7 +108,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.harness.run(20)
         (network,) = networks_of(self.harness, uid)
         subnets = self.cloud.all("subnet", network_id=network["id"])
-        self.assertEqual([4, 4, 4, 6], sorted(each["ip_version"] for each in subnets))
+        self.assertEqual([4, 4, 4, 6], sorted(subnet["ip_version"] for subnet in subnets))
         for number in range(11):
             self.assert_routed(interface_of(self.harness, f"p{number}", "a"))
             self.assertTrue(interface_of(self.harness, f"p{number}", "a")["await_gateway"])
@@ -234,7 +234,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.harness.run()
         port = self.cloud.store["port"][interface_of(self.harness, "p0", "a")["port"]]
         self.assertEqual(
-            [port["network_id"]], [each["id"] for each in networks_of(self.harness, uid)]
+            [port["network_id"]], [network["id"] for network in networks_of(self.harness, uid)]
         )
         self.assertNotIn(old["id"], self.cloud.store["network"])
 
@@ -345,7 +345,7 @@ class NamespaceHandlerTest(unittest.TestCase):
             self.kube.add("namespaces", f"idle-{number}")
         self.harness.context.namespaces.catch_up()
         self.start("busy")
-        made = [each["name"] for each in self.cloud.all("network")][-9:]
+        made = [network["name"] for network in self.cloud.all("network")][-9:]
         self.assertIn("k8s-neutron-ns-busy", made[:2])
 
     def test_a_pod_that_waits_long_for_the_network_is_told(self):

@@ -57,7 +57,13 @@ class History:
             self.harness.kube.delete_pod(pod.name, pod.namespace)
             for name, front in _FRONTS:
                 self._serve(
-                    name, front, [e for e in scene.services[front] if e[0] not in pod.addresses]
+                    name,
+                    front,
+                    [
+                        backend
+                        for backend in scene.services[front]
+                        if backend[0] not in pod.addresses
+                    ],
                 )
 
     def label_pod(self):
@@ -86,12 +92,12 @@ class History:
 
     def change_service(self, which=None):
         name, front = which or self.chance.choice(_FRONTS)
-        running = [each for each in self.scene.pods if each.addresses]
+        running = [pod for pod in self.scene.pods if pod.addresses]
         pods, port = (
             self.chance.sample(running, self.chance.randint(1, 2)),
             self.chance.choice(PORTS),
         )
-        self._serve(name, front, [(each.addresses[0], port) for each in pods])
+        self._serve(name, front, [(pod.addresses[0], port) for pod in pods])
 
     def change(self):
         changes = [self.create_pod, self.remove_pod, self.label_namespace, self.remove_policy]
@@ -111,9 +117,9 @@ class History:
         """For each pod and direction, the packets that must pass and those that must not."""
         found = {}
         for pod, direction in itertools.product(self.scene.pods, (INGRESS, EGRESS)):
-            verdicts = {each: self.scene.expected(pod, direction, *each) for each in packets}
+            verdicts = {packet: self.scene.expected(pod, direction, *packet) for packet in packets}
             found[pod, direction] = [
-                {p for p in packets if verdicts[p] is e} for e in (True, False)
+                {p for p in packets if verdicts[p] is verdict} for verdict in (True, False)
             ]
         return found
 
@@ -126,10 +132,14 @@ class History:
             passing = passing_packets(
                 self.harness, port_of(self.harness, pod.name, pod.namespace), direction, packets
             )
-            known = [each[pod, direction] for each in states if (pod, direction) in each]
-            allowed, forbidden = (set.intersection(*each) for each in zip(*known, strict=True))
-            opened.update((pod, direction, *each) for each in passing & forbidden)
+            known = [state[pod, direction] for state in states if (pod, direction) in state]
+            allowed, forbidden = (
+                set.intersection(*packet_sets) for packet_sets in zip(*known, strict=True)
+            )
+            opened.update((pod, direction, *packet) for packet in passing & forbidden)
             cut.update(
-                (pod, direction, *each) for each in allowed - passing if len(known) == len(states)
+                (pod, direction, *packet)
+                for packet in allowed - passing
+                if len(known) == len(states)
             )
         return opened, cut

@@ -23,30 +23,32 @@ class AddressGroupsTest(unittest.TestCase):
         harness.restart()
         _, address = start_labelled_pods(harness, "a", "b")
         self.assertEqual([], policy_groups(harness, "address_group"))
-        verdicts = [passes(harness, "a", INGRESS, each) for each in (address, "10.0.0.200")]
+        verdicts = [passes(harness, "a", INGRESS, sender) for sender in (address, "10.0.0.200")]
         self.assertEqual([True, False], verdicts)
 
     def test_a_cluster_that_has_had_them_changes_over_without_a_lost_or_forbidden_packet(self):
         for seed in (1, 2, 4, 7):
             with self.subTest(seed):
-                random.seed(seed)
-                history, breaches = History(seed), []
-                while len(policy_groups(history.harness, "address_group")) < 2:
-                    history.create_policy()
-                    history.rest()
-                packets = tuple(history.scene.packets())
-                expected = history.expectations(packets)
-                history.harness.pod_settings = replace(
-                    history.harness.pod_settings, address_groups=False
-                )
-                history.harness.restart()
-                history.workers.after_write = lambda h=history, p=packets, e=expected, b=breaches: (
-                    b.extend(set.union(*h.breaches(p, e)))
-                )
-                history.rest()
-                self.assertEqual(
-                    ([], []), (breaches, policy_groups(history.harness, "address_group"))
-                )
+                self.change_over(seed)
+
+    def change_over(self, seed):
+        random.seed(seed)
+        history, breaches = History(seed), []
+        harness = history.harness
+        while len(policy_groups(harness, "address_group")) < 2:
+            history.create_policy()
+            history.rest()
+        packets = tuple(history.scene.packets())
+        expected = history.expectations(packets)
+
+        def note_breaches():
+            breaches.extend(set.union(*history.breaches(packets, expected)))
+
+        harness.pod_settings = replace(harness.pod_settings, address_groups=False)
+        harness.restart()
+        history.workers.after_write = note_breaches
+        history.rest()
+        self.assertEqual(([], []), (breaches, policy_groups(harness, "address_group")))
 
     def test_a_refused_list_of_them_does_not_mean_that_there_are_none(self):
         def forbid(method, path):

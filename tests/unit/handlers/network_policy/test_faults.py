@@ -33,8 +33,8 @@ class FaultsTest(unittest.TestCase):
     def admitted(self, name):
         sources = {"a": self.a, "b": self.b, "c": self.c, "vm": VM}
         return {
-            each
-            for each, address in sources.items()
+            source
+            for source, address in sources.items()
             if passes(self.harness, name, INGRESS, address)
         }
 
@@ -104,7 +104,9 @@ class FaultsTest(unittest.TestCase):
         harness, cloud = self.harness, self.harness.cloud
         put_policy(harness, "p", **admitting("a", "b"))
         harness.run()
-        (group,) = (each for each in policy_groups(harness) if "policy-default/p" in each["name"])
+        (group,) = (
+            found for found in policy_groups(harness) if "policy-default/p" in found["name"]
+        )
         twin = add_group(harness, "twin", description=group["description"])
         foreign = add_group(harness, "copy", description=group["description"], project_id="theirs")
         for damage in (
@@ -124,7 +126,8 @@ class FaultsTest(unittest.TestCase):
             harness.resync()
             self.assertEqual({"b"}, self.admitted("a"))
         self.assertEqual(
-            [foreign], [e for e in (twin, foreign) if e in cloud.store["security_group"]]
+            [foreign],
+            [group_id for group_id in (twin, foreign) if group_id in cloud.store["security_group"]],
         )
 
     def test_a_policy_that_cannot_be_read_or_is_too_large_allows_nothing(self):
@@ -203,5 +206,6 @@ class FaultsTest(unittest.TestCase):
         put_policy(self.harness, "p", ingress=[{"from": [{"ipBlock": block}]}])
         self.harness.run()
         self.assertEqual(
-            [True, False], [passes(self.harness, "a", INGRESS, e) for e in (VM, "10.0.1.1")]
+            [True, False],
+            [passes(self.harness, "a", INGRESS, sender) for sender in (VM, "10.0.1.1")],
         )

@@ -86,7 +86,7 @@ class GroupMovesTest(unittest.TestCase):
         self.unexpose()
         harness.run(10)
         self.assertEqual([], self.sent_meanwhile)
-        self.assertEqual([True] * 2, ["is being deleted" in each for each in refusals])
+        self.assertEqual([True] * 2, ["is being deleted" in refusal for refusal in refusals])
 
     def test_after_a_lost_reply_the_port_is_told_again_before_its_old_groups_go(self):
         harness = self.harness
@@ -99,8 +99,8 @@ class GroupMovesTest(unittest.TestCase):
         self.during(self.change, "after_request", lose)
         delete_policy(harness, "p")
         harness.wait(1)
-        writes = [each for each in harness.cloud.requests[first:] if each[0] != "GET"]
+        writes = [request for request in harness.cloud.requests[first:] if request[0] != "GET"]
         self.assertEqual([self.change] * 2, writes[:2])
         self.assertEqual(
-            ({"DELETE"}, []), ({each[0] for each in writes[2:]}, policy_groups(harness))
+            ({"DELETE"}, []), ({request[0] for request in writes[2:]}, policy_groups(harness))
         )

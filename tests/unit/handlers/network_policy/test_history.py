@@ -28,7 +28,9 @@ class HistoryTest(unittest.TestCase):
             (set(), set()), history.breaches(packets, history.expectations(packets)), note
         )
         self.assertTrue(
-            all(interface_of(history.harness, e.name, e.namespace) for e in history.scene.pods),
+            all(
+                interface_of(history.harness, pod.name, pod.namespace) for pod in history.scene.pods
+            ),
             note,
         )
 
@@ -48,14 +50,14 @@ class HistoryTest(unittest.TestCase):
 
     def take_one_change(self, history, note):
         scene, packets = history.scene, tuple(history.scene.packets())
-        targets = [each for each in packets if each[1] == "TCP"]
+        targets = [packet for packet in packets if packet[1] == "TCP"]
 
         def reach():
             return {
-                (pod, e)
+                (pod, packet)
                 for pod in scene.pods
-                for e in targets
-                if scene.may_send(pod, e[1], e[0], e[2])
+                for packet in targets
+                if scene.may_send(pod, packet[1], packet[0], packet[2])
             }
 
         before, known, reached = history.expectations(packets), set(scene.pods), reach()
@@ -67,8 +69,10 @@ class HistoryTest(unittest.TestCase):
         def look():
             opened, cut = history.breaches(packets, before, after)
             # A cluster IP is judged by where the load balancer sends now.
-            breaches.extend(("opened", *e) for e in opened if e[2:] not in scene.services)
-            breaches.extend(("cut", *e) for e in cut if e[2] not in departed)
+            breaches.extend(
+                ("opened", *packet) for packet in opened if packet[2:] not in scene.services
+            )
+            breaches.extend(("cut", *packet) for packet in cut if packet[2] not in departed)
             for front, members in history.harness.octavia.traffic().items():
                 for pod in known.intersection(scene.pods):
                     if passing_packets(
@@ -78,7 +82,9 @@ class HistoryTest(unittest.TestCase):
                         (front,),
                     ):
                         live = ((a, "TCP", n) for a, n in members if a not in departed)
-                        breaches.extend(("leak", pod, e) for e in live if (pod, e) not in reached)
+                        breaches.extend(
+                            ("leak", pod, packet) for packet in live if (pod, packet) not in reached
+                        )
 
         history.workers.after_write = look
         history.rest()

@@ -21,7 +21,10 @@ def ports(count):
 def everyone_but(count):
     """Return peers that differ, and that each match every pod."""
     absent = ({"key": f"k{n}", "operator": "DoesNotExist"} for n in range(count))
-    return [{"namespaceSelector": {}, "podSelector": {"matchExpressions": [e]}} for e in absent]
+    return [
+        {"namespaceSelector": {}, "podSelector": {"matchExpressions": [expression]}}
+        for expression in absent
+    ]
 
 
 class LimitsTest(unittest.TestCase):
@@ -65,7 +68,7 @@ class LimitsTest(unittest.TestCase):
                 ([], []), (self.rules_of(harness, "p"), policy_groups(harness, "address_group"))
             )
             self.assertIn(
-                group["id"], [each["id"] for each in policy_groups(harness)]
+                group["id"], [group["id"] for group in policy_groups(harness)]
             )  # For warm ports.
 
     def test_peers_that_would_cost_every_pod_many_writes_are_refused(self):

@@ -26,12 +26,16 @@ class OrderTest(unittest.TestCase):
 
             def look(harness=harness, seen=seen, addresses=addresses):
                 flows = (*always, *never)
-                seen.update((e, passes(harness, e[0], e[1], addresses[e[2]])) for e in flows)
+                seen.update(
+                    (flow, passes(harness, flow[0], flow[1], addresses[flow[2]])) for flow in flows
+                )
 
             workers.after_write = look
             change(harness)
             harness.run()
-            self.assertEqual({*((e, True) for e in always), *((e, False) for e in never)}, seen)
+            self.assertEqual(
+                {*((flow, True) for flow in always), *((flow, False) for flow in never)}, seen
+            )
 
     def test_a_policy_gets_other_pods_and_other_peers_at_once(self):
         self.check(

@@ -127,7 +127,7 @@ class PodsTest(unittest.TestCase):
         put_policy(harness, "p", **NO_EGRESS)
         start_labelled_pods(harness, "a")
         self.assertEqual(
-            (True, False), tuple(passes(harness, "a", INGRESS, e) for e in (VM, OUTSIDE))
+            (True, False), tuple(passes(harness, "a", INGRESS, sender) for sender in (VM, OUTSIDE))
         )
         add_rule(
             harness,
@@ -150,7 +150,7 @@ class PodsTest(unittest.TestCase):
         harness.resync()
         delete_policy(harness, "p")
         harness.resync()
-        self.assertEqual([{"pods"}, set()], [group_names(harness, each) for each in "ab"])
+        self.assertEqual([{"pods"}, set()], [group_names(harness, name) for name in "ab"])
 
     def test_a_port_without_port_security_gets_it(self):
         harness = Harness(services=True, policies=True)
@@ -178,7 +178,9 @@ class PodsTest(unittest.TestCase):
         start_labelled_pods(harness, "a")
         own, forwarded = node_addresses(harness, "n1")
         addresses = *own, *forwarded, *node_addresses(harness, "n2")[0]
-        self.assertEqual(own, [each for each in addresses if passes(harness, "a", INGRESS, each)])
+        self.assertEqual(
+            own, [address for address in addresses if passes(harness, "a", INGRESS, address)]
+        )
 
     def test_host_network_and_unscheduled_pods_are_no_peers(self):
         harness = Harness(services=True, policies=True)
@@ -190,5 +192,5 @@ class PodsTest(unittest.TestCase):
         start_labelled_pods(harness, "a")
         (only,) = policy_groups(harness, "address_group")
         self.assertCountEqual(
-            pod_addresses(harness, "a"), [e.split("/")[0] for e in only["addresses"]]
+            pod_addresses(harness, "a"), [cidr.split("/")[0] for cidr in only["addresses"]]
         )

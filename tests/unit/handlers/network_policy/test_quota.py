@@ -29,7 +29,9 @@ def fill(harness, kind, spare=0):
 
 
 def probes(harness, pod, node):
-    return all(passes(harness, pod, INGRESS, each) for each in node_addresses(harness, node)[0])
+    return all(
+        passes(harness, pod, INGRESS, address) for address in node_addresses(harness, node)[0]
+    )
 
 
 def with_two_policies(harness):
@@ -59,13 +61,15 @@ class ProbesTest(unittest.TestCase):
             [False, False], [probes(harness, "late", "n1"), probes(harness, "old", "n3")]
         )
         self.assertTrue(probes(harness, "new", "n1"))
-        admits = [passes(harness, each, INGRESS, peer) for each in ("old", "late", "new")]
+        admits = [passes(harness, name, INGRESS, peer) for name in ("old", "late", "new")]
         self.assertEqual([True, True, False], admits)
         self.assertFalse(passes(harness, "new", INGRESS, VM))
         self.assertIn("Raise it", policy_event(harness, "new", GROUPS_EXCEEDED))
-        writes = [each for each in neutron_writes(harness) if each[0] != "POST"]
+        writes = [request for request in neutron_writes(harness) if request[0] != "POST"]
         harness.run(40)
-        self.assertEqual(writes, [each for each in neutron_writes(harness) if each[0] != "POST"])
+        self.assertEqual(
+            writes, [request for request in neutron_writes(harness) if request[0] != "POST"]
+        )
 
     def test_no_running_pod_misses_a_probe_in_any_order_of_work(self):
         for seed in range(8):
@@ -102,7 +106,9 @@ class ProbesTest(unittest.TestCase):
         add_labelled_pod(harness, "late", {"app": "new"}, node="n2")
         harness.run(10)
         self.assertTrue(probes(harness, "late", "n2"))
-        sizes = {each["name"]: len(each["security_group_rules"]) for each in policy_groups(harness)}
+        sizes = {
+            group["name"]: len(group["security_group_rules"]) for group in policy_groups(harness)
+        }
         for_node = sizes["k8s-neutron-from-node-n2"]
         self.assertEqual(20 - for_node, sizes["k8s-neutron-policy-default/old"])
         self.assertEqual(2, sizes["k8s-neutron-policy-default/new"])
@@ -159,7 +165,7 @@ class ProbesTest(unittest.TestCase):
         add_labelled_pod(harness, "late", {"app": "old"}, node="n2")
         harness.run(5)
         self.assertTrue(
-            all(passes(harness, each, INGRESS, peer) for each in ("old", "new", "late"))
+            all(passes(harness, name, INGRESS, peer) for name in ("old", "new", "late"))
         )
         self.assertIn("probes", event_message(harness, "Pod", "late", GROUPS_EXCEEDED))
 
@@ -197,7 +203,7 @@ class TellingTest(unittest.TestCase):
     def waiting(self):
         told = status.report(snapshot_of(self.harness), "ctl")
         self.assertEqual(told.is_good, not told.sections["waiting"])
-        return {each["object"]: each["why"] for each in told.sections["waiting"]}
+        return {row["object"]: row["why"] for row in told.sections["waiting"]}
 
     def test_the_quota_in_the_message_is_enough_and_status_fails_until_it_is_set(self):
         for kind, reason, flag in (
@@ -213,7 +219,7 @@ class TellingTest(unittest.TestCase):
             self.assertIsNone(event_message(harness, "Pod", "old", reason))
             harness.cloud.quotas[kind] = int(re.search(rf"--{flag} (\d+) ours", said)[1])
             harness.run(20)
-            self.assertTrue(all(passes(harness, each, INGRESS, self.peer) for each in "xy"))
+            self.assertTrue(all(passes(harness, name, INGRESS, self.peer) for name in "xy"))
             self.assertEqual({}, self.waiting())
             spare = harness.cloud.quotas[kind] - len(harness.cloud.all(kind))
             self.assertEqual(0 if kind == GROUP else 4, spare)  # A new group begins with 2 rules.

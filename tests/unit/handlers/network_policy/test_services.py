@@ -67,10 +67,10 @@ class ServicesTest(unittest.TestCase):
         for name in ("d", "e"):
             add_labelled_pod(harness, name, {"app": "b"})
         harness.run(5)
-        d, e = (pod_addresses(harness, name)[0] for name in "de")
+        self.d, self.e = (pod_addresses(harness, name)[0] for name in "de")
         for change, endpoints in (
-            (lambda: None, [self.b, d, e]),
-            (lambda: harness.kube.delete_pod("d"), [self.b, e]),
+            (lambda: None, [self.b, self.d, self.e]),
+            (lambda: harness.kube.delete_pod("d"), [self.b, self.e]),
             (lambda: set_labels(harness, pod_path("default", "e"), {}), [self.b]),
         ):
             change()
@@ -97,7 +97,8 @@ class ServicesTest(unittest.TestCase):
             )
             harness.run(10)
             self.assertEqual(
-                [is_open] * 2, [passes(harness, "a", EGRESS, e) for e in (VIP, "10.96.9.9")]
+                [is_open] * 2,
+                [passes(harness, "a", EGRESS, address) for address in (VIP, "10.96.9.9")],
             )
 
     def test_an_exposed_services_opening_is_off_while_ingress_is_isolated(self):
@@ -118,7 +119,9 @@ class ServicesTest(unittest.TestCase):
         harness = self.begin(provider="amphora")
         put_policy(harness, "q", **to(app="b"), ingress=[{"from": [to(app="a")]}])
         harness.run()
-        self.assertFalse(any(passes(harness, "b", INGRESS, each) for each in (VIP, "10.97.0.7")))
+        self.assertFalse(
+            any(passes(harness, "b", INGRESS, address) for address in (VIP, "10.97.0.7"))
+        )
         self.assertIn("amphora", policy_event(harness, "q", "FieldNotHonoured"))
         self.assertTrue(passes(harness, "a", EGRESS, VIP))
 
@@ -142,7 +145,7 @@ class ServicesTest(unittest.TestCase):
         harness.run(15)
         self.assertEqual({self.c}, members_of(harness))
         self.assertEqual(
-            [True, False], [passes(harness, "a", EGRESS, e) for e in (VIP, "10.96.9.9")]
+            [True, False], [passes(harness, "a", EGRESS, address) for address in (VIP, "10.96.9.9")]
         )
 
     def test_a_switch_to_cidr_rules_keeps_it_open(self):
@@ -151,7 +154,8 @@ class ServicesTest(unittest.TestCase):
         harness.restart()
         harness.run(10)
         self.assertEqual(
-            ([], {True}), (policy_groups(harness, "address_group"), {e for e, _ in self.seen})
+            ([], {True}),
+            (policy_groups(harness, "address_group"), {is_open for is_open, _ in self.seen}),
         )
 
     def test_services_that_are_open_at_every_port_share_one_rule(self):
@@ -182,9 +186,9 @@ class ServicesTest(unittest.TestCase):
         seen = set()
 
         def look(*_):
-            for each in harness.cloud.all("floatingip"):
-                if each["port_id"]:
-                    seen.add(passes(harness, "c", EGRESS, each["floating_ip_address"]))
+            for floating_ip in harness.cloud.all("floatingip"):
+                if floating_ip["port_id"]:
+                    seen.add(passes(harness, "c", EGRESS, floating_ip["floating_ip_address"]))
 
         harness.cloud.after_request = look
         change_service(harness, type="LoadBalancer")

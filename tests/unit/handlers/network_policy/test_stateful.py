@@ -15,7 +15,7 @@ VM = "10.0.0.200"
 
 def kinds(harness):
     groups = harness.cloud.all("security_group")
-    return {each["stateful"] for each in groups if each["description"]}
+    return {group["stateful"] for group in groups if group["description"]}
 
 
 class StatefulTest(unittest.TestCase):

@@ -24,11 +24,20 @@ def exposing(**policy):
 
 def openings(harness):
     def of(group):
-        rules = [(e["direction"], e.get("port_range_max")) for e in group["security_group_rules"]]
-        ports = [e["name"] for e in harness.cloud.ports if group["id"] in e["security_groups"]]
+        rules = [
+            (rule["direction"], rule.get("port_range_max"))
+            for rule in group["security_group_rules"]
+        ]
+        ports = [
+            port["name"] for port in harness.cloud.ports if group["id"] in port["security_groups"]
+        ]
         return rules, ports, sorted(group["tags"])
 
-    return [of(e) for e in harness.cloud.all("security_group") if "=service" in e["description"]]
+    return [
+        of(group)
+        for group in harness.cloud.all("security_group")
+        if "=service" in group["description"]
+    ]
 
 
 class OpeningsTest(unittest.TestCase):

@@ -31,16 +31,17 @@ class NodeHandlerTest(unittest.TestCase):
 
     def routes(self):
         return {
-            each["destination"]: each["gateway"] for each in self.document()["interface"]["routes"]
+            route["destination"]: route["gateway"]
+            for route in self.document()["interface"]["routes"]
         }
 
     def test_a_node_gets_two_addresses_of_each_family_and_routes_to_the_cluster_alone(self):
         (port,), document = self.ports(), self.document()
         addresses = [*document["interface"]["addresses"], *document["forwarding"]]
-        self.assertEqual([False, True, False, True], [":" in each for each in addresses])
+        self.assertEqual([False, True, False, True], [":" in cidr for cidr in addresses])
         self.assertCountEqual(
-            [each["ip_address"] for each in port["fixed_ips"]],
-            [each.partition("/")[0] for each in addresses],
+            [fixed["ip_address"] for fixed in port["fixed_ips"]],
+            [cidr.partition("/")[0] for cidr in addresses],
         )
         v4 = dict.fromkeys(("10.0.0.0/16", "10.1.0.0/24", "10.96.0.0/16"), "10.2.0.1")
         self.assertEqual({**v4, "fd01::/56": "fd02::1"}, self.routes())

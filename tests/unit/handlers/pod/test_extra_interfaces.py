@@ -32,13 +32,22 @@ class ExtrasTest(unittest.TestCase):
         return self.start(wishes, name)["extras"][-1].get("refusal")
 
     def ports(self):
-        return {e["name"]: e for e in self.cloud.ports if "purpose=extra" in e["description"]}
+        return {
+            port["name"]: port
+            for port in self.cloud.ports
+            if "purpose=extra" in port["description"]
+        }
 
     def test_each_interface_on_neutron_has_a_port_that_goes_with_its_pod(self):
         announced = self.start("storage, bridge, default/storage@again")
-        self.assertEqual(["net1", "net2", "again"], [e["interface"] for e in announced["extras"]])
-        named = {f"default/a/{e['name']}": e["port"] for e in announced["interfaces"][1:]}
-        self.assertEqual({name: each["id"] for name, each in self.ports().items()}, named)
+        self.assertEqual(
+            ["net1", "net2", "again"], [extra["interface"] for extra in announced["extras"]]
+        )
+        named = {
+            f"default/a/{interface['name']}": interface["port"]
+            for interface in announced["interfaces"][1:]
+        }
+        self.assertEqual({name: port["id"] for name, port in self.ports().items()}, named)
         self.assertEqual(["default/a/net1", "default/a/again"], list(named))
         self.kube.delete_pod("a")
         self.harness.run(5)
@@ -96,7 +105,9 @@ class ExtrasTest(unittest.TestCase):
     def test_the_older_key_for_an_interfaces_name_is_honoured(self):
         both = {"name": "storage", "interface": "new", "interfaceRequest": "old"}
         announced = self.start([{"name": "storage", "interfaceRequest": "data"}, both])
-        self.assertEqual(["eth0", "data", "new"], [e["name"] for e in announced["interfaces"]])
+        self.assertEqual(
+            ["eth0", "data", "new"], [interface["name"] for interface in announced["interfaces"]]
+        )
         self.assertEqual([], event_reasons(self.harness))
 
     def test_an_unknown_key_is_reported_and_the_pod_gets_its_interface(self):
@@ -144,13 +155,17 @@ class ExtrasTest(unittest.TestCase):
 
     def test_a_pod_whose_default_route_moves_keeps_routes_to_the_cluster(self):
         first = self.start([{"name": "storage", "default-route": []}])["interfaces"][0]
-        destinations = {each["destination"] for each in first["routes"]}
+        destinations = {route["destination"] for route in first["routes"]}
         self.assertLessEqual({"10.96.0.0/16", "10.1.0.0/24", "10.2.0.0/24"}, destinations)
 
     def test_the_routes_of_a_subnet_do_not_take_the_clusters_traffic_off_eth0(self):
         goals = "10.96.0.0/16", "10.1.0.8/29", "10.0.0.0/8"
-        self.subnet["host_routes"] = [{"destination": e, "nexthop": "10.30.0.7"} for e in goals]
+        self.subnet["host_routes"] = [
+            {"destination": goal, "nexthop": "10.30.0.7"} for goal in goals
+        ]
         self.harness.resync()
-        first, extra = (json.dumps(e["routes"]) for e in self.start("storage")["interfaces"])
-        self.assertEqual([False, False, True], [each in extra for each in goals])
+        first, extra = (
+            json.dumps(interface["routes"]) for interface in self.start("storage")["interfaces"]
+        )
+        self.assertEqual([False, False, True], [goal in extra for goal in goals])
         self.assertIn("10.96.0.0/16", first)

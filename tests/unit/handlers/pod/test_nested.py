@@ -21,7 +21,7 @@ SERVER = "5e27e200-0000-4000-8000-000000000001"
 
 
 def subports(vlans):
-    return [{"port_id": f"theirs-{each}", "segmentation_id": each} for each in vlans]
+    return [{"port_id": f"theirs-{vlan}", "segmentation_id": vlan} for vlan in vlans]
 
 
 class NestedTest(unittest.TestCase):
@@ -58,7 +58,9 @@ class NestedTest(unittest.TestCase):
         self.kube.delete("/api/v1/nodes/n2")
         self.harness.wait(3)
         self.assertEqual(subports([5]), self.trunk["sub_ports"])
-        self.assertEqual([], [e for e in self.cloud.ports if e["name"].endswith(("/a", "-n2"))])
+        self.assertEqual(
+            [], [port for port in self.cloud.ports if port["name"].endswith(("/a", "-n2"))]
+        )
 
     def test_a_members_rights_are_enough_and_a_warm_start_needs_no_neutron(self):
         harness = warm_harness()
@@ -72,7 +74,7 @@ class NestedTest(unittest.TestCase):
         self.cloud.before_request = neutron_outage
         self.assertIn(self.start("second")["port"], ready_made)
         self.assertEqual(
-            [], [each for each in event_reasons(harness) if each != "NeutronUnavailable"]
+            [], [reason for reason in event_reasons(harness) if reason != "NeutronUnavailable"]
         )
 
     def test_the_provider_id_outranks_the_address(self):
@@ -126,7 +128,7 @@ class NestedTest(unittest.TestCase):
         self.kube.patch("/api/v1/nodes/n1", {"metadata": {"labels": labels}})
         self.kube.patch("/api/v1/nodes/n2", {"metadata": {"labels": None}})
         harness.restart()
-        self.assertEqual(["ovs", "vlan"], [self.start(e, e)["kind"] for e in ("n1", "n2")])
+        self.assertEqual(["ovs", "vlan"], [self.start(node, node)["kind"] for node in ("n1", "n2")])
 
     def test_too_large_an_mtu_is_refused_before_any_port_is_made(self):
         self.cloud.store["network"][self.workers]["mtu"] = 1400

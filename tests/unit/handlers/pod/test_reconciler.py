@@ -57,8 +57,8 @@ class PodHandlerTest(unittest.TestCase):
             elif action in ("restart", "resync", "run", "work"):
                 with contextlib.suppress(Outage):
                     getattr(harness, action)()
-            for each, uid in pods.items():
-                if uid not in finished and (interface := interface_of(harness, each)):
+            for pod_name, uid in pods.items():
+                if uid not in finished and (interface := interface_of(harness, pod_name)):
                     self.assertEqual(promised.setdefault(uid, interface["port"]), interface["port"])
                     self.assertIn(interface["port"], self.cloud.store["port"])
 
@@ -147,7 +147,7 @@ class PodHandlerTest(unittest.TestCase):
         )
         self.harness.restart()
         self.harness.run()
-        self.assertEqual(["cmp1", "n1"], [each["binding:host_id"] for each in (waiting, running)])
+        self.assertEqual(["cmp1", "n1"], [port["binding:host_id"] for port in (waiting, running)])
 
     def test_tags_of_others_stay(self):
         port = self.start_pod()

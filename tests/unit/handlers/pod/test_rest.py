@@ -11,7 +11,7 @@ from tests.unit.harness.security_groups import group_names
 def running():
     harness = Harness(services=True, policies=True)
     start_labelled_pods(harness, "web")
-    status = {"podIPs": [{"ip": each} for each in pod_addresses(harness, "web")]}
+    status = {"podIPs": [{"ip": address} for address in pod_addresses(harness, "web")]}
     harness.kube.change_pod("web", {"status": status})
     harness.run(5)
     harness.resync()
@@ -36,7 +36,9 @@ class RestTest(unittest.TestCase):
     def test_a_second_port_is_deleted_and_a_lost_one_comes_back(self):
         harness = running()
         port = port_of(harness, "web")
-        harness.cloud.add("port", **{e: port[e] for e in ("name", "network_id", "description")})
+        harness.cloud.add(
+            "port", **{field: port[field] for field in ("name", "network_id", "description")}
+        )
         harness.resync()
         self.assertEqual([port], harness.cloud.all("port", name=port["name"]))
 

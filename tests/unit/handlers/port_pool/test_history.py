@@ -59,11 +59,11 @@ class History:
         if chance.random() < 0.6:
             self.pods[name] = namespace = chance.choice(("default", "default", "own"))
             self.harness.kube.add_pod(name, chance.choice(("n1", "n2")), namespace=namespace)
-        for each, namespace in list(self.pods.items()):
+        for pod_name, namespace in list(self.pods.items()):
             if chance.random() < 0.1:
-                self.harness.kube.delete_pod(each, self.pods.pop(each))
-            elif interface_of(self.harness, each, namespace) and chance.random() < 0.7:
-                report_address(self.harness, each, namespace)
+                self.harness.kube.delete_pod(pod_name, self.pods.pop(pod_name))
+            elif interface_of(self.harness, pod_name, namespace) and chance.random() < 0.7:
+                report_address(self.harness, pod_name, namespace)
 
     def suffer(self):
         self.is_calm = False
@@ -76,7 +76,9 @@ class History:
                     self.harness.app.resync()
         except Crash:
             self.is_calm = True
-            for name in [each for each in list(self.pods)[-3:] if self.chance.random() < 0.5]:
+            for name in [
+                pod_name for pod_name in list(self.pods)[-3:] if self.chance.random() < 0.5
+            ]:
                 self.harness.kube.delete_pod(name, self.pods.pop(name))
             self.harness.restart()
         self.is_calm = True
@@ -90,7 +92,9 @@ class HistoryTest(unittest.TestCase):
             random.seed(seed)
             with self.subTest(seed), seeded, self.assertLogs(level="WARNING") as logs:
                 self.live(History(seed))
-                self.assertEqual([], [each.exc_info for each in logs.records if each.exc_info])
+                self.assertEqual(
+                    [], [record.exc_info for record in logs.records if record.exc_info]
+                )
                 logging.getLogger().warning("A history may have no warning of its own.")
 
     def live(self, history):
@@ -106,9 +110,14 @@ class HistoryTest(unittest.TestCase):
         self.assertEqual([], ports_given_twice(harness))
         self.assertEqual(set(warm_ports(harness)), offered_ports(harness))
         self.assertLessEqual(len(warm_ports(harness)), 8)
-        owned = [(e["name"], e["id"]) for e in harness.cloud.ports if e["device_id"][:4] == "pod:"]
+        owned = [
+            (port["name"], port["id"])
+            for port in harness.cloud.ports
+            if port["device_id"][:4] == "pod:"
+        ]
         expected = [
-            (f"{ns}/{e}", interface_of(harness, e, ns)["port"]) for e, ns in history.pods.items()
+            (f"{ns}/{pod_name}", interface_of(harness, pod_name, ns)["port"])
+            for pod_name, ns in history.pods.items()
         ]
         self.assertCountEqual(expected, owned)
         harness.pool_settings = replace(harness.pool_settings, total=0, spare_networks=0)

@@ -16,7 +16,7 @@ class WarmPortsAndPoliciesTest(unittest.TestCase):
         self.harness.run(10)
 
     def assert_isolated(self, name):
-        verdicts = [admits(self.harness, name, each) for each in (self.friend, self.stranger)]
+        verdicts = [admits(self.harness, name, sender) for sender in (self.friend, self.stranger)]
         self.assertEqual([True, False], verdicts)
 
     def test_a_selected_pod_gets_a_warm_port_with_its_groups_which_go_with_the_policy(self):
@@ -53,7 +53,7 @@ class WarmPortsAndPoliciesTest(unittest.TestCase):
         harness.kube.before_request = refuse
         add_labelled_pod(harness, "db")
         harness.run(1)
-        for port in [each for each in harness.cloud.ports if "purpose=warm" in each["description"]]:
+        for port in [port for port in harness.cloud.ports if "purpose=warm" in port["description"]]:
             harness.cloud.delete("port", port)
         put_policy(harness, "p", **admitting("db", "friend"))
         harness.run(1)

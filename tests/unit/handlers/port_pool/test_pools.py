@@ -48,7 +48,7 @@ class TakingTest(unittest.TestCase):
         self.cloud.before_request = neutron_outage
         with self.assertLogs(level="WARNING"):
             run_pods(self.harness, *names(4), seconds=60)
-        given = {each: (interface_of(self.harness, each) or {}).get("port") for each in names(4)}
+        given = {name: (interface_of(self.harness, name) or {}).get("port") for name in names(4)}
         self.assertCountEqual([None, *self.warm], given.values())
         self.cloud.before_request = lambda method, path: None
         self.harness.restart()
@@ -94,9 +94,9 @@ class TakingTest(unittest.TestCase):
         self.harness.resync()
         run_pods(self.harness, *names(3))
         self.assertFalse(
-            {interface_of(self.harness, each)["port"] for each in names(3)} & set(self.warm)
+            {interface_of(self.harness, name)["port"] for name in names(3)} & set(self.warm)
         )
-        left = [each for each in self.cloud.ports if each["id"] in self.warm]
+        left = [port for port in self.cloud.ports if port["id"] in self.warm]
         self.assertEqual([taken], left)
 
     def test_a_pod_that_has_taken_a_deleted_port_gets_another(self):
@@ -161,7 +161,7 @@ class TakingTest(unittest.TestCase):
         self.assertNotEqual(given, interface_of(harness, "a"))
         harness.kube.patch(path, {"status": status})
         harness.run(20)
-        ports = [each["id"] for each in self.cloud.all("port", name="default/a")]
+        ports = [port["id"] for port in self.cloud.all("port", name="default/a")]
         self.assertEqual((given, [given["port"]]), (interface_of(harness, "a"), ports))
 
     def test_pods_that_never_stop_coming_do_not_keep_a_pool_empty(self):
@@ -207,7 +207,7 @@ class SizeTest(unittest.TestCase):
             self.assertEqual({"n1": size}, pool_sizes(harness))
         stay_idle(harness, 600)
         self.assertEqual({"n1": 3}, pool_sizes(harness))
-        for path in [each for each in harness.kube.objects if "/pods/" in each]:
+        for path in [known for known in harness.kube.objects if "/pods/" in known]:
             harness.kube.delete(path)
         harness.run()
         stay_idle(harness, 60)
@@ -223,9 +223,9 @@ class SizeTest(unittest.TestCase):
         stay_idle(harness, 600)
         run_pods(harness, *names(5), seconds=20)
         shared = [
-            e
-            for e in warm_ports(harness).values()
-            if e["network_id"] == harness.cloud.network["id"]
+            port
+            for port in warm_ports(harness).values()
+            if port["network_id"] == harness.cloud.network["id"]
         ]
         self.assertEqual((5, 7), (len(shared), len(warm_ports(harness))))
 
@@ -297,7 +297,7 @@ class SizeTest(unittest.TestCase):
         run_pods(harness, "a", namespace="small")
         self.assertEqual({"n1": 2}, pool_sizes(harness), "half of the 4 free addresses")
         run_pods(harness, *names(4), node="n2", namespace="small", seconds=20)
-        self.assertTrue(all(interface_of(harness, each, "small") for each in names(4)))
+        self.assertTrue(all(interface_of(harness, name, "small") for name in names(4)))
         (network,) = networks_of(harness, uid)
         self.assertEqual(
             1, len(harness.cloud.all("subnet", network_id=network["id"], ip_version=4))

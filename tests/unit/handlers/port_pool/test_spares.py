@@ -39,7 +39,9 @@ class SpareNetworksTest(unittest.TestCase):
         with self.assertLogs(level="WARNING"):
             self.harness.run(20)
         found = [networks_of(self.harness, uid) for uid in uids]
-        self.assertEqual([1, 1, 1], [len(each) for each in (*found, spare_networks(self.harness))])
+        self.assertEqual(
+            [1, 1, 1], [len(networks) for networks in (*found, spare_networks(self.harness))]
+        )
         self.assertIn([self.spare], found)
 
     def test_a_hand_over_that_may_yet_arrive_reserves_the_network(self):
@@ -94,6 +96,10 @@ class SpareNetworksTest(unittest.TestCase):
             self.harness.pool_settings = replace(self.harness.pool_settings, spare_networks=count)
             self.harness.restart()
             self.harness.run(20)
-            ids = [each["id"] for each in spare_networks(self.harness)]
-            pools = [e["subnetpool_id"] for e in self.cloud.all("subnet") if e["network_id"] in ids]
+            ids = [network["id"] for network in spare_networks(self.harness)]
+            pools = [
+                subnet["subnetpool_id"]
+                for subnet in self.cloud.all("subnet")
+                if subnet["network_id"] in ids
+            ]
             self.assertEqual([more["id"]] * count, pools)

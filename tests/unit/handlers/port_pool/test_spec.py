@@ -20,7 +20,9 @@ class DemandTest(unittest.TestCase):
                     demand.note_pod(str(number), now)
                 now += chance.choice((0, 0, 100))
                 ends = (end for end in times if end > now - 120)
-                counts = (sum(end - BURST_SECONDS < e <= end for e in times) for end in ends)
+                counts = (
+                    sum(end - BURST_SECONDS < moment <= end for moment in times) for end in ends
+                )
                 self.assertEqual(max(counts, default=0), demand.largest_burst(now - 120), seed)
 
 
@@ -43,7 +45,10 @@ class ShareOutTest(unittest.TestCase):
                 self.check(wishes, limits, share_out(wishes, limits))
 
     def check(self, wishes, limits, shares):
-        used = {name: sum(shares[e.pool] for e in wishes if name in e.scopes) for name in limits}
+        used = {
+            name: sum(shares[request.pool] for request in wishes if name in request.scopes)
+            for name in limits
+        }
         for name, limit in limits.items():
             self.assertLessEqual(used[name], max(limit, 0))
         full = {name for name, limit in limits.items() if used[name] >= limit}
@@ -51,7 +56,7 @@ class ShareOutTest(unittest.TestCase):
             self.assertLessEqual(shares[wish.pool], wish.size)
             if shares[wish.pool] < wish.size:
                 self.assertTrue(full.intersection(wish.scopes))
-                for other in (each for each in wishes if each.scopes == wish.scopes):
+                for other in (other for other in wishes if other.scopes == wish.scopes):
                     if other.is_idle == wish.is_idle:
                         self.assertLessEqual(shares[other.pool], shares[wish.pool] + 1)
                     elif other.is_idle:

@@ -128,9 +128,9 @@ class BalancerTest(unittest.TestCase):
         for _ in range(10):
             self.harness.resync()
             for _ in range(60):
-                for each in self.octavia.balancers:
-                    if each["provisioning_status"] != "PENDING_DELETE":
-                        self.octavia.touch(each, "ERROR")
+                for present in self.octavia.balancers:
+                    if present["provisioning_status"] != "PENDING_DELETE":
+                        self.octavia.touch(present, "ERROR")
                 self.harness.run(1)
         self.assertIn("is in ERROR", service_event(self.harness, "LoadBalancerFailed"))
         self.assertIn(octavia_writes(self.harness).count(("POST", "loadbalancers")), range(5, 10))
@@ -142,7 +142,9 @@ class BalancerTest(unittest.TestCase):
         self.octavia.touch(balancer)
         self.harness.resync()
         self.harness.run(LONG)
-        self.assertEqual(["ACTIVE"] * 2, [each["provisioning_status"] for each in pool["members"]])
+        self.assertEqual(
+            ["ACTIVE"] * 2, [member["provisioning_status"] for member in pool["members"]]
+        )
         self.assertEqual([balancer], self.octavia.balancers)
 
     def test_a_stuck_one_is_reported_and_holds_up_no_other(self):
@@ -196,7 +198,7 @@ class BalancerTest(unittest.TestCase):
             {**mine, "id": str(uuid.uuid4()), **change}
             for change in ({"project_id": "theirs"}, {"description": ""})
         ]
-        self.octavia.store["loadbalancers"].update({each["id"]: each for each in others})
+        self.octavia.store["loadbalancers"].update({port["id"]: port for port in others})
 
         def port(number, balancer=None, subnet=self.harness.service_subnets[0], **more):
             fixed = [{"subnet_id": subnet["id"], "ip_address": f"10.96.1.{number}"}]

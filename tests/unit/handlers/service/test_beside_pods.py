@@ -61,8 +61,11 @@ class PodsBesideServicesTest(unittest.TestCase):
 
     def test_a_slice_that_names_the_pod_is_late_and_holds_its_port_much_longer(self):
         kube = self.harness.kube
-        (path,) = (each for each in kube.objects if "/endpointslices/" in each)
-        named = [each | {"targetRef": {"kind": "Pod"}} for each in kube.objects[path]["endpoints"]]
+        (path,) = (known for known in kube.objects if "/endpointslices/" in known)
+        named = [
+            endpoint | {"targetRef": {"kind": "Pod"}}
+            for endpoint in kube.objects[path]["endpoints"]
+        ]
         kube.patch(path, {"endpoints": named})
         kube.delete_pod("pod")
         self.harness.wait(9)

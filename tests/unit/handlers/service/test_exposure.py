@@ -28,7 +28,7 @@ NAMES = """
     timeout-client-data connection-limit keep-floatingip floating-network-id hostname lb-method
     proxy-protocol x-forwarded-for enable-health-monitor class flavor-id
 """.split()
-KEYS = st.sampled_from([INTERNAL, SOURCE_RANGES, *(PREFIX + each for each in NAMES)])
+KEYS = st.sampled_from([INTERNAL, SOURCE_RANGES, *(PREFIX + name for name in NAMES)])
 
 
 def exposed(harness, **more):
@@ -39,7 +39,9 @@ def exposed(harness, **more):
 
 def attached(harness):
     return [
-        each["floating_ip_address"] for each in harness.cloud.all("floatingip") if each["port_id"]
+        floating_ip["floating_ip_address"]
+        for floating_ip in harness.cloud.all("floatingip")
+        if floating_ip["port_id"]
     ]
 
 
@@ -85,7 +87,7 @@ class ExposureTest(unittest.TestCase):
         ours, theirs = start_pod(harness, "ours"), start_pod(harness, "theirs", "kube-system")
 
         def opened():
-            groups = {each["id"] for each in service_groups(harness)}
+            groups = {group["id"] for group in service_groups(harness)}
             return [p["name"] for p in harness.cloud.ports if groups & set(p["security_groups"])]
 
         def check(method, path):
@@ -271,10 +273,10 @@ class AmphoraTest(unittest.TestCase):
         }
         exposed(self.harness, annotations=given)
         fields = ("timeout_client_data", "timeout_member_data")
-        self.assertEqual([2000, 4000], [self.listener()[each] for each in fields])
+        self.assertEqual([2000, 4000], [self.listener()[field] for field in fields])
         change_service(self.harness, annotations=dict.fromkeys(given))
         self.harness.run(LONG)
-        self.assertEqual([1000, None], [self.listener()[each] for each in fields])
+        self.assertEqual([1000, None], [self.listener()[field] for field in fields])
 
 
 class AnnotationsTest(unittest.TestCase):

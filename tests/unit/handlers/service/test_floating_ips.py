@@ -300,8 +300,8 @@ class RestoreTest(unittest.TestCase):
         )
 
     def test_the_longest_names_fit_in_a_tag_and_stay_apart(self):
-        one, other = (OwnerName.of("ingress", "n" * 63, "a" * 252 + last) for last in "bc")
-        tags = floating_ip_tags.rewrite(frozenset(), one, None)
+        first, other = (OwnerName.of("ingress", "n" * 63, "a" * 252 + last) for last in "bc")
+        tags = floating_ip_tags.rewrite(frozenset(), first, None)
         self.assertLessEqual(max(map(len, tags)), 255)
-        self.assertEqual(one, floating_ip_tags.read_owner_name(tags))
-        self.assertNotEqual(one, other)
+        self.assertEqual(first, floating_ip_tags.read_owner_name(tags))
+        self.assertNotEqual(first, other)

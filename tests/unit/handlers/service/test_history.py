@@ -72,7 +72,7 @@ class HistoryTest(unittest.TestCase):
             key: found for key, found in harness.octavia.traffic().items() if "10.97." not in key[0]
         }
         self.assertEqual(expected_traffic(wanted), traffic)
-        balancers = {each["id"]: each for each in harness.octavia.balancers}
+        balancers = {balancer["id"]: balancer for balancer in harness.octavia.balancers}
         self.assertEqual(sum(bool(wish["families"]) for wish in wanted.values()), len(balancers))
         self.assertEqual(set(balancers), {port["name"][-36:] for port in vip_ports(harness)})
         outward = [
@@ -93,9 +93,9 @@ class HistoryTest(unittest.TestCase):
                 for n in exposed
             ],
             [
-                (each["floating_ip_address"], each["port_id"])
-                for each in harness.cloud.all("floatingip")
-                if each["port_id"]
+                (floating_ip["floating_ip_address"], floating_ip["port_id"])
+                for floating_ip in harness.cloud.all("floatingip")
+                if floating_ip["port_id"]
             ],
         )
         writes = octavia_writes(harness), neutron_writes(harness)
@@ -109,7 +109,9 @@ class HistoryTest(unittest.TestCase):
             delete_service(harness, name)
         if wish:
             fields = {key: wish[key] for key in ("ports", "type", "sessionAffinity")}
-            fields["addresses"] = [ADDRESSES[name][each] for each in wish["families"]] or ["None"]
+            fields["addresses"] = [ADDRESSES[name][family] for family in wish["families"]] or [
+                "None"
+            ]
             if name in wanted:
                 change_service(harness, name, **service_manifest(name, **fields)["spec"])
             else:

@@ -74,7 +74,7 @@ class LostMemberTest(unittest.TestCase):
         harness.run(10)
         self.sweep_after(0)
         harness.octavia.lose_member("10.0.0.7")
-        self.assertEqual([1, 1, 1, 0], [self.sweep_after(each) for each in (600, 0, 0, 0)])
+        self.assertEqual([1, 1, 1, 0], [self.sweep_after(seconds) for seconds in (600, 0, 0, 0)])
         for number in (5, 6, 7):
             self.assertIn("10.0.0.7", members_of(harness, f"10.96.0.{number}"))
 

@@ -19,7 +19,7 @@ PORTS = st.tuples(
 
 def slices_of(addresses):
     endpoints = st.lists(st.tuples(st.sampled_from(addresses), CONDITIONS), max_size=3)
-    ports = st.lists(PORTS, max_size=3, unique_by=lambda each: each[0])
+    ports = st.lists(PORTS, max_size=3, unique_by=lambda endpoint: endpoint[0])
     return st.lists(st.builds(endpoint_slice, st.just("s"), endpoints, ports), max_size=3)
 
 
@@ -52,5 +52,7 @@ class MembersTest(unittest.TestCase):
     def test_only_an_endpoints_first_address_counts_and_none_that_is_local_or_a_name(self):
         raw = endpoint_slice("s", ["FD00:0::1", "fe80::1", "::1", "169.254.0.9", "010.0.0.1"])
         raw["endpoints"][0]["addresses"].append("fd00::2")
-        self.assertEqual(["fd00::1"], [each.address for each in EndpointSlice.parse(raw).endpoints])
+        self.assertEqual(
+            ["fd00::1"], [endpoint.address for endpoint in EndpointSlice.parse(raw).endpoints]
+        )
         self.assertEqual((), EndpointSlice.parse({**raw, "addressType": "FQDN"}).endpoints)

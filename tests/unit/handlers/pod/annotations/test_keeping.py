@@ -26,7 +26,7 @@ EVERYTHING = {FLOATING: "auto", GROUPS: "label", INWARDS: "1M"}
 
 
 def identity(harness):
-    return [interface_of(harness, "db-0")[each] for each in ("port", "mac", "addresses")]
+    return [interface_of(harness, "db-0")[field] for field in ("port", "mac", "addresses")]
 
 
 class KeepingTest(unittest.TestCase):
@@ -51,7 +51,9 @@ class KeepingTest(unittest.TestCase):
         )
         self.assertEqual(before, self.replace("n2"))
         expected = [("n1", False), ("n2", False), ("n2", True)]
-        self.assertEqual(expected, [e for e in dict.fromkeys(states) if e != ("n1", True)])
+        self.assertEqual(
+            expected, [state for state in dict.fromkeys(states) if state != ("n1", True)]
+        )
 
     def test_it_waits_for_as_long_as_its_set_wants_it_and_then_for_the_set_time(self):
         harness = self.harness
