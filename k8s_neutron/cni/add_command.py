@@ -21,8 +21,8 @@ from k8s_neutron.kube.pod import NETWORKS_ANNOTATION
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import Interface, Vif
-from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class AddCommand:
     records: Records
     attachments: Attachments
     extras: Extras
-    wiring: VifDriver
+    drivers: VifDrivers
     changes: ChangeNotifier
     timeout: float
     _calls: list[_Call] = field(default_factory=list, init=False)
@@ -130,7 +130,7 @@ class AddCommand:
         earlier = self.records.get(request.attachment)
         if earlier and (request.again or not earlier.ready):
             self.detach(request.attachment)
-        results.require_absent(request.sandbox, self.wiring.inspect(request.sandbox))
+        results.require_absent(request.sandbox, self.drivers.inspect(request.sandbox))
         self.detach(request.attachment)
 
     def _overtake_others(self, call: _Call) -> None:
@@ -168,18 +168,15 @@ class AddCommand:
         vif, request = call.watch.vif(), progress.request
         interface = vif.primary if _is_first(request, vif) else _extra_interface(request, vif)
         record = progress.record
-        if record is None or (record.port, record.interface.vlan) != (
-            interface.port,
-            interface.vlan,
-        ):
+        if record is None or not record.interface.has_same_link(interface):
             progress.record = None
             record = progress.record = self._attach(call, progress, vif, interface)
-        require_live(self.wiring, interface, request.attachment)
+        require_live(self.drivers, interface, request.attachment)
         is_new = time.monotonic() < min(
             progress.attached_at + _SECONDS_FOR_STRANGE_GATEWAY, call.deadline
         )
-        if interface.await_gateway or (interface.vlan and is_new):
-            require_gateways(self.wiring, interface, request.sandbox)
+        if interface.await_gateway or (self.drivers.of(interface).probes_gateway and is_new):
+            require_gateways(self.drivers, interface, request.sandbox)
         return record
 
     def _attach(
@@ -189,14 +186,14 @@ class AddCommand:
         if self.records.get(request.attachment):
             self.attachments.detach(request.attachment)
         built = interface if interface is vif.primary else interface.without_default_routes
-        netns = sandbox.netns if interface.vlan else None
+        netns = None if self.drivers.of(interface).has_host_end else sandbox.netns
         record = AttachmentRecord(
             request.container, sandbox.ifname, request.network, str(call.pod), built, netns=netns
         )
         progress.host_mac = self.attachments.attach(record, sandbox, call.proceed)
         progress.attached_at = time.monotonic()
         if len(vif.interfaces) > 1:
-            self.wiring.route_by_source(interface, sandbox)
+            self.drivers.route_by_source(interface, sandbox)
         return record
 
 

@@ -15,10 +15,10 @@ from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif.bridge import PARKED, Plug
+from k8s_neutron.vif.drivers.protocol import PARKED, Plug
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import Interface, short_id
 from k8s_neutron.vif.sandbox import Sandbox
-from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ _SECONDS_FOR_OVS = 3
 
 
 class Attachments:
-    def __init__(self, records: Records, wiring: VifDriver) -> None:
+    def __init__(self, records: Records, drivers: VifDrivers) -> None:
         self._records = records
-        self._wiring = wiring
+        self._drivers = drivers
         self._locks = KeyedLocks()
 
     def attach(
@@ -37,23 +37,24 @@ class Attachments:
         """Returns the MAC of the host's end. proceed raises if the call has been overtaken."""
         with self.holding(record.port):
             proceed()
-            datapath = self._wiring.prepare(record.interface)
+            driver = self._drivers.of(record.interface)
+            prepared = driver.prepare(record.interface)
             for holder in self._records.all():
                 if holder.port == record.port:
-                    if holder.container == record.container and self._wiring.has_device(
+                    if holder.container == record.container and self._drivers.has_device(
                         holder.port
                     ):
                         flaw = f"This container has that port already, as {holder.ifname}."
                         raise Problem("PortInUse", f"{flaw} A port serves one interface.")
                     LOG.info("A new sandbox of %s takes port %s", record.pod, record.port)
                     self._cut(holder)
-            if _is_sound_and_parked(self._wiring.plug_of(record.interface.ovs_device)):
+            if _is_sound_and_parked(self._drivers.plug_of(record.interface)):
                 self._records.put(record)
-                if mac := self._wiring.take_parked(record.interface, sandbox, datapath):
+                if mac := driver.take_parked(record.interface, sandbox, prepared):
                     return mac
             self._clear(record.port)
             self._records.put(record)
-            return self._wiring.connect(record.interface, sandbox, record.attachment, datapath)
+            return driver.connect(record.interface, sandbox, record.attachment, prepared)
 
     def park(self, interface: Interface) -> None:
         """Unless a pod has the port: the news that it is on offer may be old."""
@@ -62,34 +63,37 @@ class Attachments:
             is_parked = short_id(port) in self.parked()
             if any(record.port == port for record in self._records.all()):
                 return
-            if is_parked and _is_sound_and_parked(self._wiring.plug_of(interface.ovs_device)):
-                self._wiring.finish_plugging(interface)
-            elif is_parked or not self._wiring.has_device(port):
-                datapath = self._wiring.prepare(interface)
+            if is_parked and _is_sound_and_parked(self._drivers.plug_of(interface)):
+                self._drivers.of(interface).finish_plugging(interface)
+            elif is_parked or not self._drivers.has_device(port):
+                driver = self._drivers.of(interface)
+                prepared = driver.prepare(interface)
                 self._clear(port)
                 try:
-                    self._wiring.park(interface, datapath)
+                    driver.park(interface, prepared)
                 except Problem:
-                    self._wiring.cut(port)  # Half of a hybrid plug lets frames reach the host.
+                    self._drivers.delete_devices(
+                        port
+                    )  # Half of a hybrid plug lets frames reach the host.
                     raise
 
     def unpark(self, short: str) -> None:
         with self.holding(short):
             if short in self.parked():
-                self._wiring.cut(short)
+                self._drivers.delete_devices(short)
                 self._unplug(short)
 
     def parked(self) -> set[str]:
         """Short ids."""
-        return self._wiring.parked()
+        return self._drivers.parked()
 
     def parked_and_plugged(self) -> set[str]:
         parked = self.parked()
-        plugs = (plug for plug in self._wiring.plugs() if plug.attachment == PARKED)
+        plugs = (plug for plug in self._drivers.plugs() if plug.attachment == PARKED)
         return {plug.port for plug in plugs if short_id(plug.port) in parked}
 
     def plugged(self) -> set[str]:
-        return {plug.port for plug in self._wiring.plugs()}
+        return {plug.port for plug in self._drivers.plugs()}
 
     def move(self, record: AttachmentRecord, successor: Interface) -> None:
         """Puts a running pod on the port that has replaced its own. Nothing changes inside it."""
@@ -107,19 +111,20 @@ class Attachments:
             if not self._is_running(record):
                 return
             interface, former = record.interface, record.former_port or record.port
-            datapath = self._wiring.prepare(interface)
+            driver = self._drivers.of(interface)
+            prepared = driver.prepare(interface)
             self._records.put(replace(record, former_port=former))
             if former != record.port:
-                self._wiring.rename(former, interface)
-                self._wiring.cut(former)
+                driver.rename(former, interface)
+                self._drivers.delete_devices(former)
                 self._unplug(former)
-            self._wiring.plug(interface, record.attachment, datapath)
+            driver.plug(interface, record.attachment, prepared)
             self._records.put(replace(record, former_port=None))
             LOG.info("Plugged port %s of %s again", record.port, record.pod)
 
     def _is_running(self, record: AttachmentRecord) -> bool:
         is_current = self._records.get(record.attachment) == record
-        return is_current and record.ready and any(map(self._wiring.has_device, record.ports))
+        return is_current and record.ready and any(map(self._drivers.has_device, record.ports))
 
     def confirm(
         self, record: AttachmentRecord, sandbox: Sandbox, proceed: Callable[[], object]
@@ -128,7 +133,7 @@ class Attachments:
             proceed()
             if self._records.get(record.attachment) != record:
                 raise Problem("SandboxReplaced", f"Another sandbox has taken port {record.port}.")
-            self._wiring.announce(record.interface, sandbox)
+            self._drivers.announce_addresses(record.interface, sandbox)
             self._records.put(replace(record, ready=True))
 
     def detach(self, attachment: str) -> None:
@@ -141,7 +146,7 @@ class Attachments:
                     if record := self._records.get(attachment):
                         self._cut(record)
                     else:
-                        self._wiring.cut(port)
+                        self._drivers.delete_devices(port)
                     break
         else:
             return
@@ -168,11 +173,12 @@ class Attachments:
             elif is_whole:
                 # ADD has had no time for this. The mark stands in for a record that gets lost.
                 with contextlib.suppress(Outage):
-                    self._wiring.mark_taken(record.interface, record.attachment)
+                    driver = self._drivers.of(record.interface)
+                    driver.mark_taken(record.interface, record.attachment)
 
     def _resync_rows(self) -> None:
         with contextlib.suppress(Outage):
-            for plug in self._wiring.plugs():
+            for plug in self._drivers.plugs():
                 self._tidy(plug.port)
 
     def _port_of(self, attachment: str) -> str | None:
@@ -181,34 +187,34 @@ class Attachments:
         with contextlib.suppress(Outage):
             # Records can be lost. A row counts unless a record gives its port to someone else.
             held = {record.port for record in self._records.all()}
-            for plug in self._wiring.plugs():
+            for plug in self._drivers.plugs():
                 if plug.attachment == attachment and plug.port not in held:
                     return plug.port
         return None
 
     def _cut(self, record: AttachmentRecord) -> None:
         for port in record.ports:
-            self._wiring.cut(port)
+            self._drivers.delete_devices(port)
         self._records.remove(record.attachment)
 
     def _clear(self, port: str) -> None:
-        self._wiring.cut(port)
+        self._drivers.delete_devices(port)
         self._unplug(port)  # A row that stayed would still say ovn-installed.
-        if any(plug.port == port for plug in self._wiring.plugs()):
+        if any(plug.port == port for plug in self._drivers.plugs()):
             raise Outage("OvsUnavailable", f"OVS has yet to drop the old row of {port}.")
 
     def _tidy(self, port: str) -> None:
         try:
             with self.holding(port):
-                if not self._wiring.has_device(port):
+                if not self._drivers.has_device(port):
                     self._unplug(port)
         except Problem as problem:
             LOG.warning("A sweep will remove the OVS row of port %s: %s", port, problem)
 
     def _unplug(self, port: str) -> None:
-        for plug in self._wiring.plugs():
+        for plug in self._drivers.plugs():
             if plug.port.startswith(port):
-                self._wiring.unplug(plug)
+                self._drivers.unplug(plug)
 
     def holding(self, port: str) -> threading.RLock:
         return self._locks.of(short_id(port))

@@ -22,7 +22,7 @@ from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
-from k8s_neutron.vif.wiring import VifDriver
+from k8s_neutron.vif.drivers.table import VifDrivers
 
 LOG = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Commands:
         *,
         pods: NodePods,
         records: Records,
-        wiring: VifDriver,
+        drivers: VifDrivers,
         ovs: OvsPlugin,
         bundles: Path,
         changes: ChangeNotifier,
@@ -44,13 +44,13 @@ class Commands:
     ) -> None:
         self._pods = pods
         self._records = records
-        self._wiring = wiring
+        self._drivers = drivers
         self._missed_dels = missed_dels
         self._catching_up = threading.Lock()
-        self.attachments = Attachments(records, wiring)
-        self._extras = extras = Extras(pods.kube, self.attachments, ovs, wiring, bundles)
+        self.attachments = Attachments(records, drivers)
+        self._extras = extras = Extras(pods.kube, self.attachments, ovs, drivers, bundles)
         self._adder = AddCommand(
-            pods, records, self.attachments, extras, wiring, changes, add_timeout
+            pods, records, self.attachments, extras, drivers, changes, add_timeout
         )
 
     def run(self, request: CniRequest, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
@@ -116,18 +116,18 @@ class Commands:
         record, sandbox = self._records.get(request.attachment), request.sandbox
         if self._records.is_unreadable(request.attachment):
             return list(
-                results.faults_of_own(result, sandbox.ifname, self._wiring.inspect(sandbox))
+                results.faults_of_own(result, sandbox.ifname, self._drivers.inspect(sandbox))
             )
         if record is None or not record.ready:
             raise results.unknown_container(request)
         interface = record.interface
-        link = self._wiring.inspect(sandbox)
+        link = self._drivers.inspect(sandbox)
         faults = list(results.faults(result, sandbox.ifname, interface, link)) if link else []
-        if link is None or not any(map(self._wiring.has_device, record.ports)):
+        if link is None or not any(map(self._drivers.has_device, record.ports)):
             faults.append(f"{sandbox.ifname} is missing")
         # A restart of OVS or OVN takes rows and bindings away, and they come back by themselves.
         with contextlib.suppress(Outage):
-            if (plug := self._wiring.plug_of(interface.ovs_device)) and plug.error:
+            if (plug := self._drivers.plug_of(interface)) and plug.error:
                 faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
         return faults
 
@@ -150,7 +150,7 @@ class Commands:
         NotReady together, and take every pod out of its Services when Kubernetes is back.
         """
         try:
-            self._wiring.require_switch()
+            self._drivers.require_switch()
         except Outage as outage:
             raise CniError(executable.NOT_AVAILABLE_AND_DEGRADED, str(outage)) from None
         if not self._pods.is_loaded:

@@ -1,4 +1,4 @@
-"""The daemon's parts, put together."""
+"""Puts the daemon's parts together, and starts them in order."""
 
 import contextlib
 import logging
@@ -26,22 +26,25 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.periodic_task import start_timer
 from k8s_neutron.runtime.process import Process
 from k8s_neutron.vif import helpers
-from k8s_neutron.vif.bridge import Bridge
-from k8s_neutron.vif.node_cable import NodeVifDriver, OvsNodeVifDriver, VlanNodeVifDriver
+from k8s_neutron.vif.drivers.protocol import DriverInputs
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
-from k8s_neutron.vif.vlan import VlanVifDriver
-from k8s_neutron.vif.wiring import OvsVifDriver, VifDriver
 
 LOG = logging.getLogger(__name__)
 
 _RESYNC_SECONDS = 10
-_SECONDS_BETWEEN_READY_NOTES = 5
+_READY_NOTE_SECONDS = 5
+_SECONDS_FOR_OVSDB = 2
 
 
 class Daemon:
+    """All parts of a node's daemon.
+
+    Building it forks the privileged helpers, so no thread may have been started before.
+    """
+
     def __init__(self, kube: Kube, settings: NodeSettings) -> None:
-        """Forks the privileged helpers, so no thread may have been started."""
         if settings.ignored_ovsdb:
             LOG.warning(
                 "[os_vif_ovs] ovsdb_connection: using %s, not %s, which is no unix socket",
@@ -50,109 +53,103 @@ class Daemon:
             )
         helpers.start()
         lock_directory(Path(executable.SOCKET).parent)
-        self._changes = changes = ChangeNotifier()
+        self._changes = ChangeNotifier()
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
-        self._pods = NodePods(kube, settings.name, self._note_change)
+        self._pods = pods = NodePods(kube, settings.name, self._note_change)
         records = Records(settings.state / "attachments")
         records.remove_drafts()
-        self._settings = settings
-        bridge = None if settings.is_nested else Bridge(self._ovsdb, settings.ovsdb)
-        wiring, cable = choose_wiring(settings, records, bridge)
+        drivers = VifDrivers(DriverInputs(settings, records.sandbox_devices, lambda: self._ovsdb))
+        self._bridge = drivers.bridge
+        self._offered_bridges = settings.ovs_offer.bridges
         self._commands = Commands(
-            pods=self._pods,
+            pods=pods,
             records=records,
-            wiring=wiring,
+            drivers=drivers,
             ovs=OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs"),
             bundles=settings.state / "extras",
-            changes=changes,
+            changes=self._changes,
             add_timeout=settings.add_timeout,
             missed_dels=Path(executable.missed_dels(executable.SOCKET)),
         )
-        self._node_port = NodePort(
-            kube,
-            settings.name,
-            self._pods.public_keys,
-            NodeLink(cable),
-            self._commands.attachments.holding,
-        )
-        self._parking = Parking(self._node_port.maps, self._pods, self._commands.attachments)
-        self._mending = PortReplugger(self._pods, records, self._commands.attachments)
-        self._reporter = PortReporter(self._pods, records, wiring, lambda: self._node_port.plugged)
         attachments = self._commands.attachments
-        self._inheritance = bridge and KuryrPortAdopter(self._pods, records, attachments, bridge)
-        bridges = settings.ovs_offer.bridges
-        self._resources = BridgeResources(kube, settings.name, bridges, self._ovsdb.datapath_of)
+        self._node_port = NodePort(
+            kube, settings.name, pods.public_keys, NodeLink(drivers), attachments.holding
+        )
+        self._parking = Parking(self._node_port.maps, pods, attachments)
+        self._replugger = PortReplugger(pods, records, attachments)
+        self._reporter = PortReporter(pods, records, drivers, lambda: self._node_port.plugged)
+        self._kuryr_adopter: KuryrPortAdopter | None = None
+        if self._bridge:
+            self._kuryr_adopter = KuryrPortAdopter(pods, records, attachments, self._bridge)
+        self._bridge_resources = BridgeResources(
+            kube, settings.name, self._offered_bridges, self._ovsdb.datapath_of
+        )
 
     def start(self, process: Process) -> None:
+        self._start_without_kubernetes(process)
+        process.retry_until_ready(self._pods.load)
+        process.spawn("pods", lambda: self._pods.pods.run(process.stopping))
+        process.spawn("keys", lambda: self._pods.keys.run(process.stopping))
+        self._start_ovs_tasks(process)
+        with contextlib.suppress(Problem, OSError):  # The resync's timer reports it, and retries.
+            self._commands.resync()
+        process.ready_while(lambda: self._pods.last_error)
+        self._start_node_map_tasks(process)
+        self._note_readiness()
+        start_timer(process, "readiness", lambda: _READY_NOTE_SECONDS, self._note_readiness)
+
+    def _start_without_kubernetes(self, process: Process) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
         server = CniServer(Path(executable.SOCKET), self._commands.run, process.stopping)
         process.spawn("cni", server.serve, awaited=True)
         process.spawn("helpers", lambda: helpers.guard(process.stopping))
-        needs_ovs, has_bridges = not self._settings.is_nested, self._settings.ovs_offer.bridges
-        if needs_ovs or has_bridges:
+        if self._bridge or self._offered_bridges:
             process.spawn("ovsdb", lambda: self._ovsdb.run(process.stopping))
         start_timer(process, "resync", lambda: _RESYNC_SECONDS, self._commands.resync)
-        self._mending.start(process)  # It too can do without Kubernetes.
-        process.retry_until_ready(self._pods.load)
-        process.spawn("pods", lambda: self._pods.pods.run(process.stopping))
-        process.spawn("keys", lambda: self._pods.keys.run(process.stopping))
-        if needs_ovs:
+        self._replugger.start(process)
+
+    def _start_ovs_tasks(self, process: Process) -> None:
+        if self._bridge:
             kube, node = self._pods.kube, self._pods.node
             process.retry_until_ready(lambda: port_report.require_right_to_send(kube, node))
             process.retry_until_ready(self._require_ovsdb)
             process.ready_while(lambda: self._ovsdb.last_error)
             self._reporter.enqueue()
             self._reporter.start(process)
-        if self._inheritance:
-            self._inheritance.enqueue()
-            self._inheritance.start(process)
-        if has_bridges:
-            self._resources.enqueue()
-            self._resources.start(process)
-        with contextlib.suppress(Problem, OSError):  # The timed sweep reports it, and retries.
-            self._commands.resync()
-        process.ready_while(lambda: self._pods.last_error)
-        self._follow_node_map(process)
-        self._note_readiness()
-        start_timer(
-            process, "readiness", lambda: _SECONDS_BETWEEN_READY_NOTES, self._note_readiness
-        )
+        if self._kuryr_adopter:
+            self._kuryr_adopter.enqueue()
+            self._kuryr_adopter.start(process)
+        if self._offered_bridges:
+            self._bridge_resources.enqueue()
+            self._bridge_resources.start(process)
+
+    def _start_node_map_tasks(self, process: Process) -> None:
+        """Start what follows the node's ConfigMap: the node's own port, and the warm ports."""
+        node_port = self._node_port
+        process.retry_until_ready(node_port.maps.load)
+        node_port.run_once()
+        process.spawn("node-map", lambda: node_port.maps.run(process.stopping))
+        node_port.start(process)
+        if self._bridge:
+            self._parking.start(process)
+        process.ready_while(lambda: node_port.maps.last_error or node_port.last_error)
 
     def _note_readiness(self) -> None:
+        """Touch the file from which the CNI plugin answers STATUS, if the node can take pods."""
         with contextlib.suppress(CniError):
             self._commands.require_ready()
             executable.note_ready(executable.SOCKET)
 
-    def _follow_node_map(self, process: Process) -> None:
-        port = self._node_port
-        process.retry_until_ready(port.maps.load)
-        port.run_once()
-        process.spawn("node-map", lambda: port.maps.run(process.stopping))
-        port.start(process)
-        if not self._settings.is_nested:
-            self._parking.start(process)
-        process.ready_while(lambda: port.maps.last_error or port.last_error)
-
     def _note_change(self) -> None:
+        """Have every ADD and task look again, since OVSDB, a pod or the keys have changed."""
         self._changes.notify()
-        self._mending.enqueue()
+        self._replugger.enqueue()
         self._reporter.enqueue()
-        self._resources.enqueue()
-        if self._inheritance:
-            self._inheritance.enqueue()
+        self._bridge_resources.enqueue()
+        if self._kuryr_adopter:
+            self._kuryr_adopter.enqueue()
 
     def _require_ovsdb(self) -> None:
-        self._ovsdb.has_answered.wait(2)
+        self._ovsdb.has_answered.wait(_SECONDS_FOR_OVSDB)
         if last_error := self._ovsdb.last_error:
             raise Outage("OvsUnavailable", last_error)
-
-
-def choose_wiring(
-    settings: NodeSettings, records: Records, bridge: Bridge | None
-) -> tuple[VifDriver, NodeVifDriver]:
-    """A node that is a VM has no bridge."""
-    if bridge is None:
-        device = settings.trunk_device
-        return VlanVifDriver(records.vlan_holders, device), VlanNodeVifDriver(device)
-    wiring = OvsVifDriver(bridge)
-    return wiring, OvsNodeVifDriver(wiring)

@@ -25,8 +25,8 @@ from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import Extra, Vif
-from k8s_neutron.vif.wiring import VifDriver
 
 LOG = logging.getLogger(__name__)
 
@@ -65,13 +65,13 @@ class Extras:
         kube: Kube,
         attachments: Attachments,
         ovs: OvsPlugin,
-        wiring: VifDriver,
+        drivers: VifDrivers,
         directory: Path,
     ) -> None:
         self._kube = kube
         self._attachments = attachments
         self._ovs = ovs
-        self._wiring = wiring
+        self._drivers = drivers
         self._bundles = Folder(
             directory, ExtrasRecord.parse
         )  # By the first interface's attachment.
@@ -87,7 +87,7 @@ class Extras:
                 own = _request_for(request, extra)
                 if extra.config:
                     self._ovs.validate(own)
-                if self._wiring.inspect(own.sandbox) or extra.interface == request.sandbox.ifname:
+                if self._drivers.inspect(own.sandbox) or extra.interface == request.sandbox.ifname:
                     raise Problem("NameTaken", "The pod has an interface of that name already.")
         return vif
 
@@ -113,8 +113,8 @@ class Extras:
                         self._ovs.add if extra.config else plug
                     )(own)
                     if gateways := _gateways(extra, vif, result):
-                        self._wiring.route_by_source(vif.primary, request.sandbox)
-                        self._wiring.take_default_route(gateways, own.sandbox)
+                        self._drivers.route_by_source(vif.primary, request.sandbox)
+                        self._drivers.take_default_route(gateways, own.sandbox)
                         first = _without_default_routes(first, gateways)
                 status.append(
                     network_status.entry(extra.network, extra.interface, result, False, gateways)

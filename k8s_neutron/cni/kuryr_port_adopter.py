@@ -13,7 +13,7 @@ from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import AttachmentRecord, Records
 from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif import annotation
-from k8s_neutron.vif.bridge import Bridge
+from k8s_neutron.vif.drivers.ovs_bridge import Bridge
 from k8s_neutron.vif.signing import Untrusted
 
 _COALESCING_SECONDS = 1
@@ -40,7 +40,7 @@ class KuryrPortAdopter(PeriodicTask):
         heirs = {port for port, its in marked.items() if its == _attachment(port)}
         for record in self._records_for(kuryrs | heirs):
             with self._attachments.holding(record.port):
-                plug = self._bridge.plug_of(record.interface.ovs_device)
+                plug = self._bridge.plug_of(record.interface)
                 if plug is None:
                     self._bridge.take_from_kuryr(record.interface, record.attachment)
                 elif plug.attachment == record.attachment:

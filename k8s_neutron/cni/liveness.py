@@ -1,16 +1,16 @@
 """Whether a plugged interface carries packets. An Outage says what it still waits for."""
 
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif.bridge import PARKED
+from k8s_neutron.vif.drivers.protocol import PARKED
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 from k8s_neutron.vif.sandbox import Sandbox
-from k8s_neutron.vif.wiring import VifDriver
 
 
-def require_gateways(wiring: VifDriver, interface: Interface, sandbox: Sandbox) -> None:
+def require_gateways(drivers: VifDrivers, interface: Interface, sandbox: Sandbox) -> None:
     """Nothing in Neutron's API tells when a new router interface carries packets."""
     try:
-        silent = wiring.silent_gateways(interface, sandbox)
+        silent = drivers.silent_gateways(interface, sandbox)
     except Problem as problem:  # A DEL or a newer sandbox may just have taken the device.
         raise Outage("NoGateway", str(problem)) from None
     if silent:
@@ -18,10 +18,10 @@ def require_gateways(wiring: VifDriver, interface: Interface, sandbox: Sandbox) 
         raise Outage("NoGateway", f"The gateway {silent[0]} does not answer. {fix}")
 
 
-def require_live(wiring: VifDriver, interface: Interface, attachment: str) -> None:
-    if not wiring.has_device(interface.port):
+def require_live(drivers: VifDrivers, interface: Interface, attachment: str) -> None:
+    if not drivers.has_device(interface.port):
         raise Problem("SandboxGone", "The pod's network namespace has been removed.")
-    plug = wiring.plug_of(interface.ovs_device)
+    plug = drivers.plug_of(interface)
     if plug is None or plug.attachment not in (attachment, PARKED) or plug.error:
         said = plug.error if plug and plug.error else "it has no row"
         raise Outage("NotPlugged", f"OVS has not taken {interface.ovs_device}: {said}.")
@@ -32,7 +32,7 @@ def require_live(wiring: VifDriver, interface: Interface, attachment: str) -> No
     elif interface.awaits_report:
         fix = "Check Neutron's agent for this node, and that k8s-neutron-controller runs."
         raise Outage("NotLive", f"Port {interface.port} is not reported ACTIVE. {fix}")
-    elif not plug.installed and wiring.is_isolated(plug.device):
+    elif not plug.installed and drivers.is_isolated(plug):
         # The report is made once, so for a second sandbox it is about the first.
         fix = "Check it on this node."
         raise Outage("NotLive", f"Neutron's agent has not wired port {interface.port}. {fix}")

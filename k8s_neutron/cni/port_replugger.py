@@ -45,11 +45,6 @@ class PortReplugger(PeriodicTask):
             keys = self._pods.public_keys()
             signed = annotation.verify(pod.vif_annotation, keys, pod.uid, self._pods.node)
             for interface in signed.interfaces:
-                if _inside(interface) == _inside(present):
+                if interface.is_same_in_pod(present):
                     return replace(interface, mtu=present.mtu, routes=present.routes)
         return None
-
-
-def _inside(interface: Interface) -> object:
-    """What a running pod's interface cannot change."""
-    return interface.mac, set(interface.addresses), interface.vlan

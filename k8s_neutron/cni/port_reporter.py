@@ -10,8 +10,8 @@ from k8s_neutron.cni.records import Records
 from k8s_neutron.kube import port_report
 from k8s_neutron.kube.port_report import MOST_PORTS_IN_A_REPORT, ReportedPort
 from k8s_neutron.runtime.periodic_task import PeriodicTask
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
-from k8s_neutron.vif.wiring import VifDriver
 
 _COALESCING_SECONDS = 0.5  # A restart of ovn-controller unbinds all ports, for one report.
 
@@ -23,14 +23,14 @@ class PortReporter(PeriodicTask):
         self,
         pods: NodePods,
         records: Records,
-        wiring: VifDriver,
+        drivers: VifDrivers,
         node_port: Callable[[], tuple[str, Interface] | None],
     ) -> None:
         """node_port returns the Node's UID and its interface, if it has one."""
         super().__init__("port-reports", "Unbound ports are not reported", _COALESCING_SECONDS)
         self._pods = pods
         self._records = records
-        self._wiring = wiring
+        self._drivers = drivers
         self._node_port = node_port
         self._reported: set[ReportedPort] = set()
 
@@ -42,12 +42,12 @@ class PortReporter(PeriodicTask):
             self._reported.update(news)
 
     def _unbound(self) -> Iterator[ReportedPort]:
-        plugs = {plug.port: plug for plug in self._wiring.plugs()}
+        plugs = {plug.port: plug for plug in self._drivers.plugs()}
         for owner, interface in self._interfaces():
             plug = plugs.get(interface.port)
             if plug is None or plug.installed:
                 continue
-            if interface.liveness == OVN_INSTALLED or self._wiring.is_isolated(plug.device):
+            if interface.liveness == OVN_INSTALLED or self._drivers.is_isolated(plug):
                 yield ReportedPort(owner, interface.port)
 
     def _interfaces(self) -> Iterator[tuple[str, Interface]]:

@@ -11,8 +11,8 @@ from typing import Any
 
 from k8s_neutron.cni.executable import attachment_id
 from k8s_neutron.cni.folder import Folder, field_of
+from k8s_neutron.vif.drivers.protocol import SandboxDevice
 from k8s_neutron.vif.model import Interface
-from k8s_neutron.vif.vlan import VlanAttachment
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class AttachmentRecord:
     ready: bool = False  # Its ADD has succeeded.
     # While it is plugged again: the port that its devices may still be named after.
     former_port: str | None = None
-    netns: str | None = None  # Of a VLAN interface, which has no end on the node.
+    netns: str | None = None  # Only an interface with no end on the node has this.
 
     @property
     def attachment(self) -> str:
@@ -62,9 +62,10 @@ class Records:
         with self._lock:
             return list(self._records.values())
 
-    def vlan_holders(self) -> list[VlanAttachment]:
+    def sandbox_devices(self) -> list[SandboxDevice]:
+        """Return the interfaces that have no end on the node."""
         return [
-            VlanAttachment(record.attachment, record.interface, record.netns)
+            SandboxDevice(record.attachment, record.interface, record.netns)
             for record in self.all()
             if record.netns
         ]

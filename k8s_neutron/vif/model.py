@@ -110,6 +110,15 @@ class Interface:
     def hybrid_bridge(self) -> str:
         return device_name("qbr", self.port)
 
+    def has_same_link(self, other: "Interface") -> bool:
+        """Return True if the devices that were built for one interface also serve the other."""
+        return (self.port, self.vlan) == (other.port, other.vlan)
+
+    def is_same_in_pod(self, other: "Interface") -> bool:
+        """Return True if the two agree in all that a running pod's interface cannot change."""
+        has_same_addresses = set(self.addresses) == set(other.addresses)
+        return has_same_addresses and (self.mac, self.vlan) == (other.mac, other.vlan)
+
     def address_of(self, version: int) -> str:
         addresses = map(ipaddress.ip_interface, self.addresses)
         return next(str(address.ip) for address in addresses if address.version == version)

@@ -7,8 +7,8 @@ from ipaddress import ip_interface, ip_network
 from pathlib import Path
 
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
-from k8s_neutron.vif.node_cable import NodeVifDriver
 from k8s_neutron.vif.privileged import forwarding, node
 
 LOG = logging.getLogger(__name__)
@@ -19,8 +19,9 @@ _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 class NodeLink:
     """Calls must not overlap. One that finds all in order changes nothing."""
 
-    def __init__(self, cable: NodeVifDriver) -> None:
-        self._cable = cable
+    def __init__(self, drivers: VifDrivers) -> None:
+        self._drivers = drivers
+        self._node_driver = drivers.node_driver
         self._table: tuple[NodeVif, str] | None = None  # What we wrote, and how nft lists it.
 
     def ensure(self, vif: NodeVif) -> None:
@@ -29,23 +30,23 @@ class NodeLink:
             raise _overlap(clash)
         clashes = {route: first_clash([route.destination], others) for route in interface.routes}
         routes = tuple(route for route in interface.routes if not clashes[route])
-        computes_checksums = self._cable.prepare(interface)
+        self._drivers.require_driver(interface)
+        prepared = self._node_driver.prepare(interface)
         self._ensure_table(vif)  # First: without it, anyone could pass for the node.
-        if not self._cable.is_built(interface):
-            self._cable.remove()
-            self._cable.build(interface)
+        if not self._node_driver.is_built(interface, prepared):
+            self._node_driver.remove()
+            self._node_driver.build(interface, prepared)
             LOG.info("This node is on port %s with %s", interface.port, *interface.addresses[:1])
         safe = replace(vif, interface=replace(interface, routes=routes))
-        node.configure(safe.to_json(), computes_checksums)
-        self._cable.connect(safe.interface)
+        self._node_driver.connect(safe, prepared)
         if clash := next(filter(None, clashes.values()), None):
             raise _overlap(clash)
 
     def is_served_by_ovn(self) -> bool:
-        return self._cable.is_served_by_ovn()
+        return self._node_driver.is_served_by_ovn()
 
     def remove(self) -> None:
-        self._cable.remove()
+        self._node_driver.remove()
         forwarding.delete_table_if_exists()
         self._table = None
 

@@ -38,8 +38,10 @@ class InsidePods:
     def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:
         return pod.silent_gateways(interface.to_json(), sandbox.netns, sandbox.ifname)
 
-    def announce(self, interface: Interface, sandbox: Sandbox) -> None:
-        pod.announce(interface.mac, interface.bare_addresses, sandbox.netns, sandbox.ifname)
+    def announce_addresses(self, interface: Interface, sandbox: Sandbox) -> None:
+        pod.announce_addresses(
+            interface.mac, interface.bare_addresses, sandbox.netns, sandbox.ifname
+        )
 
     def route_by_source(self, interface: Interface, sandbox: Sandbox) -> None:
         routing.route_by_source(interface.to_json(), sandbox.netns, sandbox.ifname)

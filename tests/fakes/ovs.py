@@ -7,8 +7,8 @@ from k8s_neutron.config.extra_interfaces import OvsOffer
 class FakeOvsPlugin:
     """It checks definitions as the real one does. br2 is on offer, and missing."""
 
-    def __init__(self, wiring):
-        self._wiring = wiring
+    def __init__(self, drivers):
+        self._drivers = drivers
         self.attached = {}
 
     def validate(self, request):
@@ -18,13 +18,13 @@ class FakeOvsPlugin:
         wanted = self.validate(request)
         if wanted.seat.bridge != "br1":
             raise no_bridge(wanted.seat.bridge)
-        self._wiring.step()
+        self._drivers.step()
         self.attached[request.attachment] = wanted
         end = results.PodEnd(wanted.mac or "02:00:00:00:00:02", 1500, {}, ())
         return results.add_result(request, end, None)
 
     def delete(self, attachment):
-        self._wiring.step()
+        self._drivers.step()
         self.attached.pop(attachment, None)
 
     def resync(self):

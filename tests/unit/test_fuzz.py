@@ -171,7 +171,7 @@ class FuzzTest(unittest.TestCase):
                 node.call("ADD")
             except executable.CniError as refusal:
                 self.assertIn("default/" if part != "wishes" else "/", str(refusal))
-                self.assertEqual({}, node.wiring.devices)
+                self.assertEqual({}, node.drivers.devices)
         self.assertEqual([], [record.exc_info for record in logs.records if record.exc_info])
 
     @settings(max_examples=40)

@@ -53,7 +53,7 @@ class DaemonTest(unittest.TestCase):
 
         kube.before_request = delete_at_the_second_question
         self.assertRaisesRegex(CniError, "deleted", node.call, "ADD", pod="brief", uid=uid)
-        left = node.wiring.devices, node.wiring.rows, list(node.records.all())
+        left = node.drivers.devices, node.drivers.rows, list(node.records.all())
         self.assertEqual((2, ({}, {}, [])), (len(questions), left))
 
     def test_calls_are_served_without_a_child_process(self):

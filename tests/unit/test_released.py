@@ -20,7 +20,7 @@ from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.kube.node import NodeMap, node_map_name
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.vif import annotation, signing
-from k8s_neutron.vif.bridge import PARKED
+from k8s_neutron.vif.drivers.protocol import PARKED
 from k8s_neutron.vif.model import Extra, NodeVif, Vif
 from tests.fakes.clock import Clock
 from tests.fakes.kube import CLUSTER, FakeKube

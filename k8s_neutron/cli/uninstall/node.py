@@ -9,7 +9,6 @@ from pathlib import Path
 
 from k8s_neutron.cli.plan import DELETE, PlanStep
 from k8s_neutron.cni import executable, install
-from k8s_neutron.cni.daemon import choose_wiring
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.records import Records
@@ -18,12 +17,12 @@ from k8s_neutron.cni.server import lock_directory
 from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import helpers, netns
-from k8s_neutron.vif.bridge import Bridge, Plug
+from k8s_neutron.vif.drivers.protocol import DriverInputs, Plug
+from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import NODE_DEVICE
 from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
 from k8s_neutron.vif.privileged import forwarding
-from k8s_neutron.vif.wiring import VifDriver
 
 _RUN = Path(executable.SOCKET).parent
 _SECONDS_FOR_OVSDB = 10
@@ -36,15 +35,15 @@ def plan(settings: NodeSettings, bin_dir: Path | None, conf_dir: Path | None) ->
     for file in install.installed_files(find_directories(bin_dir, conf_dir)):
         yield PlanStep(DELETE, "file", str(file), "", run=partial(file.unlink, missing_ok=True))
     records = Records(settings.state / "attachments")
-    bridge = None if settings.is_nested else _bridge(settings.ovsdb)
-    wiring, cable = choose_wiring(settings, records, bridge)
+    open_ovsdb = partial(_open_ovsdb, settings.ovsdb)
+    drivers = VifDrivers(DriverInputs(settings, records.sandbox_devices, open_ovsdb))
     if netns.has_device(NODE_DEVICE) or forwarding.read_table():
         note = "With its routes and its nftables table"
-        yield PlanStep(DELETE, "device", NODE_DEVICE, "", note, NodeLink(cable).remove)
+        yield PlanStep(DELETE, "device", NODE_DEVICE, "", note, NodeLink(drivers).remove)
     pods = {each.port: each.pod for each in records.all()}
-    for plug in wiring.plugs():
+    for plug in drivers.plugs():
         note = "It loses its network" if plug.port in pods else ""
-        remove = partial(_unplug, wiring, plug)
+        remove = partial(_unplug, drivers, plug)
         yield PlanStep(DELETE, "interface", plug.device, pods.get(plug.port, ""), note, remove)
     bridged = OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs")
     for attachment, device in bridged.devices().items():
@@ -58,17 +57,17 @@ def require_no_daemon() -> None:
     lock_directory(_RUN)
 
 
-def _bridge(address: str) -> Bridge:
+def _open_ovsdb(address: str) -> Ovsdb:
     ovsdb = Ovsdb(address, lambda: None)
     threading.Thread(target=ovsdb.run, args=[threading.Event()], daemon=True).start()
     if not ovsdb.has_answered.wait(_SECONDS_FOR_OVSDB):
         raise Outage("OvsUnavailable", str(ovsdb.last_error))
-    return Bridge(ovsdb, address)
+    return ovsdb
 
 
-def _unplug(wiring: VifDriver, plug: Plug) -> None:
-    wiring.cut(plug.port)
-    wiring.unplug(plug)
+def _unplug(drivers: VifDrivers, plug: Plug) -> None:
+    drivers.delete_devices(plug.port)
+    drivers.unplug(plug)
 
 
 def _empty(directory: Path) -> None:

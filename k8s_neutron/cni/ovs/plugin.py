@@ -176,7 +176,7 @@ class OvsPlugin:
             raise CniError(FAILED, f'{flaw} Use one that honours "ips".')
         routes = [(route.destination, route.gateway) for route in lease.routes]
         bridged.configure(sandbox.netns, sandbox.ifname, list(lease.addresses), routes)
-        pod.announce(mac, given, sandbox.netns, sandbox.ifname)
+        pod.announce_addresses(mac, given, sandbox.netns, sandbox.ifname)
         return lease
 
     def _undo(self, attachment: str) -> None:

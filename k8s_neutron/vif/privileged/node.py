@@ -6,7 +6,7 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
-from k8s_neutron.vif.model import NODE_DEVICE, VLAN, Interface, NodeVif, Route
+from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
 _METRIC = 4096  # A route of the operator's to the same place wins.
@@ -50,12 +50,12 @@ def other_addresses() -> list[tuple[str, str]]:
 
 
 @CONTEXT.entrypoint
-def configure(described: dict[str, Any], computes_checksums: bool) -> None:
+def configure(described: dict[str, Any], computes_checksums: bool, is_veth: bool) -> None:
     vif = NodeVif.from_json(described)
     with doing(f"configure {NODE_DEVICE}"), IPRoute() as host:
         index = socket.if_nametoindex(NODE_DEVICE)
         links.prepare_end(vif.interface, NODE_DEVICE, computes_checksums)
-        if vif.interface.kind != VLAN:
+        if is_veth:
             links.deafen(host, vif.interface.host_device)
             host.link("set", ifname=vif.interface.host_device, state="up")
         host.link("set", index=index, state="up")

@@ -53,7 +53,7 @@ def take_parked(
 
 
 @CONTEXT.entrypoint
-def announce(mac: str, addresses: Sequence[str], sandbox: str, name: str) -> None:
+def announce_addresses(mac: str, addresses: Sequence[str], sandbox: str, name: str) -> None:
     def send() -> None:
         with _raw_socket(name, 0) as link:
             for address in addresses:

@@ -1,4 +1,4 @@
-"""The daemon's real logic over fake wiring, fed by the real controller."""
+"""The daemon's real logic over fake VIF drivers, fed by the real controller."""
 
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.pod_watch import NodePods
@@ -6,7 +6,7 @@ from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from tests.fakes.ovs import FakeOvsPlugin
-from tests.fakes.wiring import FakeWiring
+from tests.fakes.vif_drivers import FakeVifDrivers
 from tests.unit.harness import Harness
 
 
@@ -25,8 +25,8 @@ class Node:
 
     def __init__(self, folder, timeout=0, harness=None, annotations=None):
         self.folder, self.timeout = folder, timeout
-        self.harness, self.wiring = harness or Harness(), FakeWiring()
-        self.ovs = FakeOvsPlugin(self.wiring)
+        self.harness, self.drivers = harness or Harness(), FakeVifDrivers()
+        self.ovs = FakeOvsPlugin(self.drivers)
         self.uids = {name: self.harness.kube.add_pod(name, "n1", annotations) for name in "ab"}
         self.harness.run()
         self.restart()
@@ -39,7 +39,7 @@ class Node:
         self.commands = Commands(
             pods=self.pods,
             records=self.records,
-            wiring=self.wiring,
+            drivers=self.drivers,
             ovs=self.ovs,
             bundles=self.folder / "extras",
             changes=self.changes,
@@ -55,4 +55,4 @@ class Node:
         return self.commands.run(request, lambda: False)
 
     def holders(self):
-        return {sandbox.netns.split("/")[-1] for sandbox in self.wiring.devices.values()}
+        return {sandbox.netns.split("/")[-1] for sandbox in self.drivers.devices.values()}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from k8s_neutron.cni import executable
 from k8s_neutron.cni.executable import CniError
-from tests.fakes.wiring import Crash
+from tests.fakes.vif_drivers import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
 from tests.unit.harness.pods import interface_of
@@ -35,7 +35,7 @@ class CommandsTest(unittest.TestCase):
         return Node(samples.folder(self), timeout)
 
     def assert_clean(self, node):
-        left = (node.wiring.devices, node.wiring.rows, list(node.folder.rglob("*.json")))
+        left = (node.drivers.devices, node.drivers.rows, list(node.folder.rglob("*.json")))
         self.assertEqual(({}, {}, []), left)
 
     @settings(max_examples=60)
@@ -45,7 +45,7 @@ class CommandsTest(unittest.TestCase):
             node, holder = Node(Path(folder)), {}
             for action, container in steps:
                 pod = container[0]
-                if action == "add" and node.wiring.ovs_is_up and holder.get(pod) != container:
+                if action == "add" and node.drivers.ovs_is_up and holder.get(pod) != container:
                     node.call("ADD", container, pod)
                     holder[pod] = container
                 elif action == "add":
@@ -58,22 +58,22 @@ class CommandsTest(unittest.TestCase):
                     node.call("GC", **{"cni.dev/valid-attachments": valid})
                     holder = {key: each for key, each in holder.items() if each == container}
                 elif action == "ovs":
-                    node.wiring.ovs_is_up ^= True
+                    node.drivers.ovs_is_up ^= True
                 else:
                     node.restart() if action == "restart" else node.commands.resync()
                 self.assertEqual(set(holder.values()), node.holders())
-            node.wiring.ovs_is_up = True
+            node.drivers.ovs_is_up = True
             node.commands.resync()
-            self.assertEqual(node.wiring.devices.keys(), node.wiring.rows.keys())
+            self.assertEqual(node.drivers.devices.keys(), node.drivers.rows.keys())
 
     def test_a_crash_at_any_step_of_add_is_swept_up_or_redone(self):
         for steps in itertools.count():
             for is_retried in (False, True):
                 node = self.node()
-                node.wiring.steps_left = steps
+                node.drivers.steps_left = steps
                 with contextlib.suppress(Crash):
                     node.call("ADD")
-                has_crashed, node.wiring.steps_left = node.wiring.steps_left < 0, None
+                has_crashed, node.drivers.steps_left = node.drivers.steps_left < 0, None
                 node.restart()
                 if is_retried:
                     node.call("ADD", again=True)
@@ -88,7 +88,7 @@ class CommandsTest(unittest.TestCase):
     def test_a_reboot_leaves_no_row_or_record(self):
         node = self.node()
         node.call("ADD")
-        node.wiring.devices.clear()
+        node.drivers.devices.clear()
         node.restart()
         node.commands.resync()
         self.assert_clean(node)
@@ -106,40 +106,40 @@ class CommandsTest(unittest.TestCase):
 
     def test_an_add_that_gives_up_says_why_and_leaves_nothing(self):
         node = self.node()
-        node.wiring.installs = False
+        node.drivers.installs = False
         self.assertRaisesRegex(CniError, "ovn-controller", node.call, "ADD")
         self.assert_clean(node)
 
     def test_a_newer_sandbox_ends_an_add_that_waits_and_a_sweep_does_not(self):
         node = self.node(timeout=60)
-        node.wiring.installs = False
+        node.drivers.installs = False
         with ThreadPoolExecutor(2) as pool:
             older = pool.submit(node.call, "ADD", "older")
-            until(lambda: node.wiring.rows)
+            until(lambda: node.drivers.rows)
             node.commands.resync()
             self.assertEqual({"older"}, node.holders())
             newer = pool.submit(node.call, "ADD", "newer")
             self.assertRaises(CniError, older.result)
-            node.wiring.installs = True
+            node.drivers.installs = True
             newer.result()
         self.assertEqual({"newer"}, node.holders())
 
     def test_an_add_that_waits_follows_the_pod_to_a_new_port(self):
         node = self.node(timeout=60)
-        node.wiring.installs = False
+        node.drivers.installs = False
         with ThreadPoolExecutor(1) as pool:
             adding = pool.submit(node.call, "ADD")
-            until(lambda: node.wiring.rows)
+            until(lambda: node.drivers.rows)
             del node.harness.cloud.store["port"][interface_of(node.harness, "a")["port"]]
             node.harness.resync()
             node.pods.pods.catch_up()
-            until(lambda: interface_of(node.harness, "a")["port"] in node.wiring.rows)
-            node.wiring.installs = True
+            until(lambda: interface_of(node.harness, "a")["port"] in node.drivers.rows)
+            node.drivers.installs = True
             result = adding.result()
         self.assertEqual(
             interface_of(node.harness, "a")["addresses"][0], result["ips"][0]["address"]
         )
-        self.assertEqual(1, len(node.wiring.rows))
+        self.assertEqual(1, len(node.drivers.rows))
 
     def test_a_stale_cache_cannot_give_a_pod_its_predecessors_port(self):
         node = self.node()
@@ -162,7 +162,7 @@ class CommandsTest(unittest.TestCase):
         node.harness.run()
         node.restart()
         node.call("ADD", pod="s", uid=MIRROR_HASH)
-        self.assertEqual([interface_of(node.harness, "s")["port"]], list(node.wiring.devices))
+        self.assertEqual([interface_of(node.harness, "s")["port"]], list(node.drivers.devices))
 
     def test_gc_needs_a_list_and_keeps_to_its_network(self):
         node = self.node()
@@ -179,9 +179,9 @@ class CommandsTest(unittest.TestCase):
         node = self.node()
         node.call("ADD", "stuck", "a")
         node.call("ADD", "other", "b")
-        node.wiring.stuck_ports.add(interface_of(node.harness, "a")["port"])
+        node.drivers.stuck_ports.add(interface_of(node.harness, "a")["port"])
         self.assertRaises(CniError, node.call, "GC", **{"cni.dev/valid-attachments": []})
-        self.assertEqual(({"stuck"}, 1), (node.holders(), len(node.wiring.rows)))
+        self.assertEqual(({"stuck"}, 1), (node.holders(), len(node.drivers.rows)))
 
     def test_earlier_plugins_keep_their_place_in_the_result(self):
         earlier = {

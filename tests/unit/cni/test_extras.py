@@ -10,7 +10,7 @@ from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.clock import Clock
 from tests.fakes.kube import FakeKube
-from tests.fakes.wiring import Crash
+from tests.fakes.vif_drivers import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
 from tests.unit.harness import Harness
@@ -37,10 +37,10 @@ class ExtrasTest(unittest.TestCase):
         return Node(samples.folder(self), harness=harness, annotations=asking(wishes))
 
     def attached(self, node):
-        return sorted(e.ifname for e in node.wiring.devices.values()), len(node.ovs.attached)
+        return sorted(e.ifname for e in node.drivers.devices.values()), len(node.ovs.attached)
 
     def assert_clean(self, node):
-        left = node.wiring.devices, node.wiring.rows, node.ovs.attached
+        left = node.drivers.devices, node.drivers.rows, node.ovs.attached
         self.assertEqual((({}, {}, {}), []), (left, list(node.folder.rglob("*.json"))))
 
     def status(self, node):
@@ -75,10 +75,10 @@ class ExtrasTest(unittest.TestCase):
         for steps in itertools.count():
             for is_retried in (False, True):
                 node = self.node()
-                node.wiring.steps_left = steps
+                node.drivers.steps_left = steps
                 with contextlib.suppress(Crash):
                     node.call("ADD")
-                has_crashed, node.wiring.steps_left = node.wiring.steps_left < 0, None
+                has_crashed, node.drivers.steps_left = node.drivers.steps_left < 0, None
                 node.restart()
                 node.call("ADD", again=True) if is_retried else node.call("DEL")
                 node.commands.resync()
@@ -101,7 +101,7 @@ class ExtrasTest(unittest.TestCase):
     def test_the_default_route_moves_and_the_result_and_the_status_say_so(self):
         node = self.node([{"name": "storage", "default-route": []}])
         self.assertNotIn("0.0.0.0/0", [each["dst"] for each in node.call("ADD")["routes"]])
-        self.assertEqual(("net1", ("10.30.0.1",)), node.wiring.default_route)
+        self.assertEqual(("net1", ("10.30.0.1",)), node.drivers.default_route)
         self.assertEqual([None, ["10.30.0.1"]], [e.get("default-route") for e in self.status(node)])
 
     def test_a_pod_does_not_wait_for_its_status_to_be_written(self):
@@ -176,4 +176,4 @@ class DeepDefinitionTest(unittest.TestCase):
             annotations={"k8s.v1.cni.cncf.io/networks": "deep"},
         )
         self.assertRaisesRegex(CniError, "net1 on default/deep: .* nested", node.call, "ADD")
-        self.assertEqual({}, node.wiring.devices)
+        self.assertEqual({}, node.drivers.devices)

@@ -3,7 +3,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 from k8s_neutron.cni.kuryr_port_adopter import KuryrPortAdopter
-from k8s_neutron.vif.bridge import Bridge
+from k8s_neutron.vif.drivers.ovs_bridge import Bridge
 from k8s_neutron.vif.ovsdb import InterfaceRow
 from tests.unit import samples
 from tests.unit.cni.node import Node

@@ -5,8 +5,8 @@ import unittest
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import own_node_map
-from k8s_neutron.vif.bridge import PARKED
-from tests.fakes.wiring import Crash
+from k8s_neutron.vif.drivers.protocol import PARKED
+from tests.fakes.vif_drivers import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
 from tests.unit.harness.pods import interface_of
@@ -36,13 +36,13 @@ class ParkingNode(Node):
 class ParkingTest(unittest.TestCase):
     def setUp(self):
         self.node = ParkingNode(samples.folder(self), harness=warm_harness())
-        self.harness, self.wiring = self.node.harness, self.node.wiring
+        self.harness, self.drivers = self.node.harness, self.node.drivers
         self.harness.run(10)
         self.warm = set(warm_ports(self.harness))
 
     def assert_parked(self, ports):
-        self.assertEqual({each[:11] for each in ports}, self.wiring.parked())
-        self.assertEqual(ports, {k for k, e in self.wiring.rows.items() if e.attachment == PARKED})
+        self.assertEqual({each[:11] for each in ports}, self.drivers.parked())
+        self.assertEqual(ports, {k for k, e in self.drivers.rows.items() if e.attachment == PARKED})
 
     def test_add_plugs_nothing_however_late_it_comes_and_a_sweep_marks_the_row(self):
         self.node.look()
@@ -51,12 +51,12 @@ class ParkingTest(unittest.TestCase):
         self.assert_parked(self.warm)
         self.node.call("ADD", pod="c")
         self.assertEqual(
-            (3, "/run/netns/c1"), (self.wiring.plugged, self.wiring.devices[port].netns)
+            (3, "/run/netns/c1"), (self.drivers.plugged, self.drivers.devices[port].netns)
         )
         self.node.commands.resync()
         self.assert_parked(self.warm - {port})
         self.node.call("DEL", pod="c")
-        self.assertNotIn(port, {*self.wiring.devices, *self.wiring.rows})
+        self.assertNotIn(port, {*self.drivers.devices, *self.drivers.rows})
 
     def test_old_news_of_an_offer_leave_a_pods_port_alone_even_without_its_record(self):
         self.node.maps.load()
@@ -67,7 +67,7 @@ class ParkingTest(unittest.TestCase):
         self.node.records.remove(self.node.records.all()[0].attachment)
         self.node.parking.run_once()
         self.assert_parked(self.warm - {port})
-        self.assertEqual("/run/netns/c1", self.wiring.devices[port].netns)
+        self.assertEqual("/run/netns/c1", self.drivers.devices[port].netns)
 
     def test_one_that_no_pod_will_take_goes_after_a_grace(self):
         self.node.look()
@@ -92,18 +92,18 @@ class ParkingTest(unittest.TestCase):
     def test_a_crash_at_any_step_is_mended(self):
         for steps in itertools.count():
             self.setUp()
-            self.wiring.steps_left = steps
+            self.drivers.steps_left = steps
             with contextlib.suppress(Crash):
                 self.node.look()
                 self.node.schedule("c")
                 self.node.look()
                 self.node.call("ADD", pod="c")
                 break
-            self.wiring.steps_left = None
+            self.drivers.steps_left = None
             self.node.restart()
             self.node.commands.resync()
             self.node.look()
-            self.assertLessEqual(offered_ports(self.harness), set(self.wiring.rows))
+            self.assertLessEqual(offered_ports(self.harness), set(self.drivers.rows))
             if "c" in self.node.uids:
                 self.node.call("ADD", pod="c", again=True)
                 self.node.call("DEL", pod="c")

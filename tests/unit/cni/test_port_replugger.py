@@ -2,7 +2,7 @@ import contextlib
 import unittest
 
 from k8s_neutron.cni.port_replugger import PortReplugger
-from tests.fakes.wiring import Crash
+from tests.fakes.vif_drivers import Crash
 from tests.unit import samples
 from tests.unit.cni.node import Node
 from tests.unit.harness.pods import interface_of
@@ -29,44 +29,44 @@ class MendingTest(unittest.TestCase):
         return interface_of(harness, "a")["port"]
 
     def assert_on(self, node, port):
-        wiring, (record,) = node.wiring, node.records.all()
+        drivers, (record,) = node.drivers, node.records.all()
         self.assertEqual(
-            ([port], [port], {port}), ([*wiring.devices], [*wiring.rows], record.ports)
+            ([port], [port], {port}), ([*drivers.devices], [*drivers.rows], record.ports)
         )
-        self.assertEqual(record.attachment, wiring.rows[port].attachment)
+        self.assertEqual(record.attachment, drivers.rows[port].attachment)
 
     def test_rows_that_ovs_has_lost_come_back_once_it_is_up_and_nothing_else_is_plugged(self):
         node = self.start()
-        (port,) = node.wiring.rows
-        self.assertEqual((None, 1), (self.mend(node), node.wiring.plugged))
-        node.wiring.rows.clear()
-        node.wiring.ovs_is_up = False
+        (port,) = node.drivers.rows
+        self.assertEqual((None, 1), (self.mend(node), node.drivers.plugged))
+        node.drivers.rows.clear()
+        node.drivers.ovs_is_up = False
         self.assertIn("OVSDB", self.mend(node))
-        node.wiring.ovs_is_up = True
+        node.drivers.ovs_is_up = True
         self.mend(node)
         self.assert_on(node, port)
 
     def test_after_a_reboot_nothing_is_plugged(self):
         node = self.start()
-        node.wiring.rows.clear()
-        node.wiring.devices.clear()
+        node.drivers.rows.clear()
+        node.drivers.devices.clear()
         self.mend(node)
-        self.assertEqual({}, node.wiring.rows)
+        self.assertEqual({}, node.drivers.rows)
 
     def test_a_pod_moves_to_its_new_port_or_is_deleted_whole_after_a_crash_at_any_step(self):
         for steps in range(5):
             for is_deleted in (False, True):
                 node = self.start()
-                port, node.wiring.steps_left = self.replace_port(node), steps
+                port, node.drivers.steps_left = self.replace_port(node), steps
                 with contextlib.suppress(Crash):
                     self.mend(node)
-                node.wiring.steps_left = None
+                node.drivers.steps_left = None
                 node.restart()
                 node.commands.resync()
                 if is_deleted:
                     node.call("DEL")
                     node.commands.resync()
-                    self.assertEqual(({}, {}), (node.wiring.devices, node.wiring.rows))
+                    self.assertEqual(({}, {}), (node.drivers.devices, node.drivers.rows))
                 else:
                     self.mend(node)
                     self.assert_on(node, port)
@@ -77,13 +77,13 @@ class MendingTest(unittest.TestCase):
         node.pods.load()
         node.call("ADD", "c2")
         self.mend(node)
-        self.assertTrue(node.wiring.devices[port].netns.endswith("c2"))
+        self.assertTrue(node.drivers.devices[port].netns.endswith("c2"))
 
         node = self.start()
-        before = dict(node.wiring.devices)
+        before = dict(node.drivers.devices)
         node.harness.kube.delete_pod("a")
         node.harness.run()
         node.harness.kube.add_pod("a")
         node.harness.run()
         self.mend(node)
-        self.assertEqual(before, node.wiring.devices)
+        self.assertEqual(before, node.drivers.devices)

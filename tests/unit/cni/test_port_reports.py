@@ -20,7 +20,7 @@ from tests.unit.harness.security_groups import INGRESS, passes
 
 def reporter_of(node):
     node.pods.load()
-    return PortReporter(node.pods, node.records, node.wiring, lambda: None)
+    return PortReporter(node.pods, node.records, node.drivers, lambda: None)
 
 
 class ReporterTest(unittest.TestCase):
@@ -30,7 +30,7 @@ class ReporterTest(unittest.TestCase):
         self.reporter = reporter_of(self.node)
 
     def reports_after(self, is_bound):
-        self.node.wiring.installs = is_bound
+        self.node.drivers.installs = is_bound
         self.reporter.run_once()
         return event_reasons(self.node.harness).count("PortUnbound")
 
@@ -53,7 +53,7 @@ class ReporterTest(unittest.TestCase):
         interface = replace(record.interface, liveness="active")
         self.node.records.put(replace(record, interface=interface))
         self.assertEqual(0, self.reports_after(False))
-        self.node.wiring.isolates = True
+        self.node.drivers.isolates = True
         self.assertEqual(1, self.reports_after(False))
 
 
@@ -72,7 +72,7 @@ class RepairTest(unittest.TestCase):
         self.assertTrue(passes(harness, "a", INGRESS, self.address))
 
     def report(self):
-        self.node.wiring.installs = False
+        self.node.drivers.installs = False
         reporter_of(self.node).run_once()
         self.harness.run()
 

@@ -28,21 +28,21 @@ class CheckTest(unittest.TestCase):
         self.assertEqual((0, None), executable.forward(variables("CHECK"), CONFIG, path))
 
     def test_it_passes_at_each_stage_of_a_restart_of_ovs(self):
-        wiring = self.node.wiring
-        wiring.ovs_is_up = False
+        drivers = self.node.drivers
+        drivers.ovs_is_up = False
         self.check()
-        wiring.ovs_is_up, wiring.installs = True, False
+        drivers.ovs_is_up, drivers.installs = True, False
         self.check()
-        wiring.rows.clear()
+        drivers.rows.clear()
         self.check()
 
     def test_it_fails_for_what_only_a_new_sandbox_mends(self):
-        wiring = self.node.wiring
-        ((port, row),) = wiring.rows.items()
-        wiring.rows[port] = replace(row, error="could not open network device")
+        drivers = self.node.drivers
+        ((port, row),) = drivers.rows.items()
+        drivers.rows[port] = replace(row, error="could not open network device")
         self.assertRaisesRegex(CniError, "not on br-int", self.check)
-        wiring.ovs_is_up = False
-        wiring.devices.clear()
+        drivers.ovs_is_up = False
+        drivers.devices.clear()
         self.assertRaisesRegex(CniError, "eth0 is missing", self.check)
 
     def test_it_passes_for_a_pod_that_kuryr_has_started(self):
@@ -76,7 +76,7 @@ class StatusTest(unittest.TestCase):
         self.node.call("STATUS")
         self.node.pods.is_loaded = False
         self.assertRaisesRegex(CniError, "Kubernetes", self.node.call, "STATUS")
-        self.node.wiring.ovs_is_up = False
+        self.node.drivers.ovs_is_up = False
         self.assertRaisesRegex(CniError, "OVSDB", self.node.call, "STATUS")
 
     def test_a_dead_vswitchd_is_told_from_one_whose_sockets_are_elsewhere(self):

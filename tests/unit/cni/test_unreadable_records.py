@@ -64,7 +64,7 @@ class UnreadableRecordsTest(unittest.TestCase):
                 file.write_text(text)
                 node.restart()
                 node.commands.resync()
-                left = len(node.wiring.devices), len(node.ovs.attached)
+                left = len(node.drivers.devices), len(node.ovs.attached)
                 self.assertEqual((2, 1), left, text[:500])
                 self.assertEqual(files, sorted(node.folder.rglob("*.json")))
             file.write_text(usual)
@@ -82,7 +82,7 @@ class UnreadableRecordsTest(unittest.TestCase):
             file.write_text('{"version": 2}')
         node.restart()
         node.call("DEL")
-        left = node.wiring.devices, node.ovs.attached, list(node.folder.rglob("*.json"))
+        left = node.drivers.devices, node.ovs.attached, list(node.folder.rglob("*.json"))
         self.assertEqual(({}, {}, []), left)
 
     def test_a_file_is_named_once_and_only_one_without_content_is_removed(self):

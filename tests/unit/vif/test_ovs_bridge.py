@@ -2,7 +2,8 @@ import unittest
 from types import SimpleNamespace
 
 from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.vif.bridge import Bridge, Plug
+from k8s_neutron.vif.drivers.ovs_bridge import Bridge
+from k8s_neutron.vif.drivers.protocol import Plug
 from k8s_neutron.vif.ovsdb import InterfaceRow
 from tests.unit import samples
 
@@ -26,4 +27,4 @@ class BridgeTest(unittest.TestCase):
         for instance in (None, "6b38736e-0001-4012-8345-6789abcdef01"):
             bridge = bridge_with(instance)
             self.assertEqual([], bridge.plugs())
-            self.assertRaisesRegex(Problem, "Someone else", bridge.require_room, INTERFACE)
+            self.assertRaisesRegex(Problem, "Someone else", bridge.require_pluggable, INTERFACE)

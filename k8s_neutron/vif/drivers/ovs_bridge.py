@@ -7,7 +7,6 @@ that of Kuryr on a port that the controller has signed for a pod.
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import os_vif
@@ -15,27 +14,15 @@ from os_vif import exception, objects
 from oslo_config import cfg
 
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif.drivers.protocol import PARKED, Plug
 from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface, device_name
 from k8s_neutron.vif.ovsdb import InterfaceRow, Ovsdb
 from k8s_neutron.vif.vswitchd import Vswitchd
-
-PARKED = "f" * 18  # In place of an attachment's id.
 
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
 _KURYRS = "kuryr"  # In place of our mark.
 _TRANSACTION_SECONDS = 10
 _DEAD_VLAN = 4095
-
-
-@dataclass(frozen=True)
-class Plug:
-    """A row of ours."""
-
-    attachment: str
-    port: str
-    device: str
-    installed: bool = False
-    error: str | None = None
 
 
 class Bridge:
@@ -58,14 +45,14 @@ class Bridge:
     def plugs(self) -> list[Plug]:
         return list(filter(None, map(_as_plug, self._ovsdb.rows())))
 
-    def plug_of(self, device: str) -> Plug | None:
-        row = self._ovsdb.row(device)
+    def plug_of(self, interface: Interface) -> Plug | None:
+        row = self._ovsdb.row(interface.ovs_device)
         return _as_plug(row) if row else None
 
     def is_isolated(self, device: str) -> bool:
         return self._ovsdb.vlan_of(device) == _DEAD_VLAN
 
-    def require_room(self, interface: Interface) -> str:
+    def require_pluggable(self, interface: Interface) -> str:
         """Returns the datapath type. os-vif would create a missing bridge, or change its type."""
         datapath = self._ovsdb.datapath_of(interface.bridge)
         if datapath is None:

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from k8s_neutron.runtime.outcome import Outage, Problem
-from k8s_neutron.vif.bridge import PARKED, Plug
+from k8s_neutron.vif.drivers.protocol import PARKED, Plug
 from k8s_neutron.vif.sandbox import PodLink
 
 
@@ -9,7 +9,11 @@ class Crash(BaseException):
     """The daemon's end. Once it is raised, every further step raises it too."""
 
 
-class FakeWiring:
+class FakeVifDrivers:
+    """Stands for the drivers of a node, and for the one driver among them."""
+
+    has_host_end, probes_gateway = True, False
+
     def __init__(self):
         self.devices = {}  # By port: the sandbox that has its other end, or None if parked.
         self.rows = {}
@@ -21,6 +25,9 @@ class FakeWiring:
         self.steps_left = None
         self.source_routed = set()
         self.default_route = None
+
+    def of(self, interface):
+        return self
 
     def inspect(self, sandbox):
         return PodLink("", True, (), ()) if sandbox in self.devices.values() else None
@@ -69,7 +76,7 @@ class FakeWiring:
     def silent_gateways(self, interface, sandbox):
         return []
 
-    def announce(self, interface, sandbox):
+    def announce_addresses(self, interface, sandbox):
         self.step()
 
     def route_by_source(self, interface, sandbox):
@@ -80,7 +87,7 @@ class FakeWiring:
         self.step()
         self.default_route = sandbox.ifname, gateways
 
-    def cut(self, port):
+    def delete_devices(self, port):
         self.step()
         if port in self.stuck_ports:
             raise Problem("LinkError", "Cannot delete the veth.")
@@ -97,10 +104,11 @@ class FakeWiring:
         self._require_ovs()
         return [replace(plug, installed=self.installs) for plug in list(self.rows.values())]
 
-    def plug_of(self, device):
+    def plug_of(self, interface):
+        device = interface.ovs_device
         return next((plug for plug in self.plugs() if plug.device == device), None)
 
-    def is_isolated(self, device):
+    def is_isolated(self, plug):
         return self.isolates
 
     def unplug(self, plug):
