@@ -21,7 +21,7 @@ from tests.unit.harness import features
 from tests.unit.harness.namespaces import choose_subnet
 from tests.unit.harness.pod_annotations import OFFERED_FLOATING_IP
 from tests.unit.harness.workers import work_in_turn
-from tests.unit.policy.scene import OPERATORS
+from tests.unit.policy.random_cluster import OPERATORS
 
 
 class Harness:

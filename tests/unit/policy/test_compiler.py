@@ -12,7 +12,7 @@ from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import NetworkFacts, PodFacts, Target
 from tests.policies import firewall
 from tests.policies.chance import NAMESPACES, PORTS, Chance
-from tests.unit.policy.scene import OPERATORS, SERVICE_RANGES, STRANGERS, Scene
+from tests.unit.policy.random_cluster import OPERATORS, SERVICE_RANGES, STRANGERS, Scene
 
 CLUSTERS = int(os.environ.get("K8S_NEUTRON_POLICY_CLUSTERS", 2000))
 

@@ -7,7 +7,7 @@ from collections import Counter
 from tests.unit.harness.pod_annotations import KEEP
 from tests.unit.harness.security_groups import passing_packets
 from tests.unit.harness.services import members_of
-from tests.unit.simulation import granted, settled
+from tests.unit.simulation import settled, settled_features
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, not_ours, ours
 
@@ -63,7 +63,7 @@ class Referee:
 
     def flaws(self):
         """Of a cluster that has had time to settle."""
-        looks = *settled.LOOKS, *(granted.LOOKS if self._simulation.has_wishes else ())
+        looks = *settled.LOOKS, *(settled_features.LOOKS if self._simulation.has_wishes else ())
         for look in (*looks, lambda simulation: self._traffic_flaws(is_at_rest=True)):
             if found := list(look(self._simulation)):
                 return found

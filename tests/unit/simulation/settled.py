@@ -4,9 +4,9 @@ from k8s_neutron.kube.cluster import CONFIG_MAPS
 from tests.fakes.trunks import vlans_of
 from tests.unit.harness.namespaces import routed_addresses
 from tests.unit.harness.services import vip_ports
-from tests.unit.simulation.granted import exposure
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, ours
+from tests.unit.simulation.settled_features import exposure
 
 _KINDS = ("port", "network", "floatingip", "security_group", "address_group", "loadbalancer")
 

@@ -9,9 +9,9 @@ from unittest import mock
 
 from tests.unit.harness.policies import delete_policy
 from tests.unit.simulation import faults, users
+from tests.unit.simulation.advanced_users import Wishers
 from tests.unit.simulation.referee import Breach
 from tests.unit.simulation.simulation import Simulation
-from tests.unit.simulation.wishers import Wishers
 
 # A count, or FIRST:END.
 _ASKED = os.environ.get("K8S_NEUTRON_SEEDS", "200").rpartition(":")

@@ -3,9 +3,9 @@ import unittest
 from k8s_neutron.handlers.app import ControllerApp
 from tests import certificates
 from tests.ingresses import backend, spec
-from tests.unit.handlers.faults import each_write_fails
 from tests.unit.harness import Harness
 from tests.unit.harness.events import all_events, event_reasons, ingress_event
+from tests.unit.harness.faults import each_write_fails
 from tests.unit.harness.ingresses import (
     CLASSES,
     INGRESS_CONTROLLER,

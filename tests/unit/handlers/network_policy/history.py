@@ -17,7 +17,7 @@ from tests.unit.harness.policies import delete_policy, put_policy
 from tests.unit.harness.security_groups import EGRESS, INGRESS, passing_packets
 from tests.unit.harness.services import add_service, set_endpoints
 from tests.unit.harness.workers import ShuffledWorkers
-from tests.unit.policy.scene import OPERATORS, Scene
+from tests.unit.policy.random_cluster import OPERATORS, Scene
 
 _FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
 

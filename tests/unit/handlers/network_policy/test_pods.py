@@ -24,7 +24,7 @@ from tests.unit.harness.security_groups import (
     group_names,
     passes,
 )
-from tests.unit.policy.scene import OPERATORS
+from tests.unit.policy.random_cluster import OPERATORS
 
 FROM_B = {**to(app="a"), "ingress": [{"from": [to(app="b")]}]}
 NO_EGRESS = {**to(app="a"), "policyTypes": ["Egress"]}

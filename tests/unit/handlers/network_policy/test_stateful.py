@@ -8,7 +8,7 @@ from tests.unit.harness.pods import port_of, start_labelled_pods
 from tests.unit.harness.policies import admitting, policy_groups, put_policy
 from tests.unit.harness.security_groups import INGRESS, group_names, passes
 from tests.unit.harness.services import add_service
-from tests.unit.policy.scene import OPERATORS
+from tests.unit.policy.random_cluster import OPERATORS
 
 VM = "10.0.0.200"
 

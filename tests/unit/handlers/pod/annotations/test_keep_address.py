@@ -1,8 +1,8 @@
 import unittest
 
 from tests.fakes.trunks import vlans_of
-from tests.unit.handlers.faults import each_write_fails
 from tests.unit.harness import Harness
+from tests.unit.harness.faults import each_write_fails
 from tests.unit.harness.namespaces import choose_subnet, delete_namespace
 from tests.unit.harness.nodes import add_worker_network
 from tests.unit.harness.pod_annotations import (

@@ -13,7 +13,7 @@ from k8s_neutron.runtime.outcome import BadSetting, Problem
 from tests.fakes.copies import clone
 from tests.fakes.kube import CLUSTER
 from tests.unit import samples
-from tests.unit.cli.kuryr_leftovers import DEFINITIONS, KuryrLeftovers
+from tests.unit.cli.adopt_kuryr.leftovers import DEFINITIONS, KuryrLeftovers
 from tests.unit.cli.views import carry_out, plug_all, sleeper, snapshot_of
 from tests.unit.harness.events import event_reasons
 from tests.unit.harness.nodes import add_worker_network
@@ -30,7 +30,7 @@ from tests.unit.harness.services import (
     status_ingress,
 )
 
-RELEASED = Path(__file__).parents[1] / "released/1/kuryr-records.json"
+RELEASED = Path(__file__).parents[2] / "released/1/kuryr-records.json"
 
 
 class TakeoverTest(unittest.TestCase):

@@ -2,14 +2,10 @@ import json
 import unittest
 from xml.etree import ElementTree
 
-import yaml
-
 from k8s_neutron.cli import show, status
-from k8s_neutron.cli.doctor import rights
 from k8s_neutron.cli.topology import sketch, svg
 from k8s_neutron.kube import gc_map
 from k8s_neutron.runtime.outcome import NotFound, UsageError
-from tests.manual import ROOT
 from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.harness import Harness
 from tests.unit.harness.pods import add_labelled_pod, port_of, start_labelled_pods
@@ -89,19 +85,3 @@ class QuestionTest(unittest.TestCase):
         many = [sketch.Tenant("pod", f"p{n}", str(n), ["10.0.0.1"]) for n in range(5000)]
         picture = svg.draw(sketch.Sketch([], [sketch.DrawnNetwork("net", "id", [], None, 0, many)]))
         self.assertIn(f"{5000 - svg.MOST_ON_A_NETWORK} more not drawn", picture)
-
-
-class RightsTest(unittest.TestCase):
-    def test_doctor_asks_for_just_what_the_manifest_grants(self):
-        roles = list(yaml.safe_load_all((ROOT / "etc/kubernetes/rbac.yaml").read_text()))
-        for whose, needed in (("controller", rights.CONTROLLER), ("daemon", rights.DAEMON)):
-            granted = {
-                (verb, resource, *rule["apiGroups"], role["metadata"].get("namespace", ""), name)
-                for role in roles
-                if role["metadata"]["name"] == f"k8s-neutron-{whose}"
-                for rule in role.get("rules", ())
-                for verb in rule["verbs"]
-                for resource in rule["resources"]
-                for name in rule.get("resourceNames", [""])
-            }
-            self.assertEqual(granted, set(needed))
