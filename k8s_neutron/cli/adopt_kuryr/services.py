@@ -22,8 +22,8 @@ from k8s_neutron.config.services import (
 )
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.handlers.service.spec import annotations
-from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode, plan_exposure
-from k8s_neutron.handlers.service.spec.load_balancer import Defaults, plan_balancer
+from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode, choose_exposure
+from k8s_neutron.handlers.service.spec.load_balancer import Defaults, load_balancer_spec
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import Problem
@@ -86,7 +86,7 @@ def _misfit(snapshot: Snapshot, service: Service, load_balancer: LoadBalancer) -
     try:
         defaults = Defaults.read(snapshot.settings.services)
         given = annotations.read(service.annotations, defaults.provider)
-        wanted = plan_balancer(service, (), given, (), defaults, snapshot.topology)
+        wanted = load_balancer_spec(service, (), given, (), defaults, snapshot.topology)
     except Problem as problem:
         return str(problem)
     if load_balancer.provider != wanted.provider.name:
@@ -107,7 +107,7 @@ def _floating_ips(
             continue
         provider = Defaults.read(snapshot.settings.services).provider
         given = annotations.read(service.annotations, provider)
-        refusal = _loss(plan_exposure(service, given, provider, network), address)
+        refusal = _loss(choose_exposure(service, given, provider, network), address)
         settings = snapshot.settings.services
         is_offered = any(IPv4Address(address) in each for each in settings.offered)
         if namespaces := settings.namespaces_offered(address):
@@ -142,9 +142,9 @@ def _loss(exposure: Exposure, address: str) -> str | None:
     """Kuryr ignores these fields, and the controller would follow them."""
     if exposure.problem:
         return str(exposure.problem)
-    if exposure.way is not ExposureMode.FLOATING:
+    if exposure.mode is not ExposureMode.FLOATING:
         return "Its type, class or annotations ask for none. Correct them, or detach it."
-    if exposure.wish and exposure.wish.address not in (None, address):
+    if exposure.floating_ip and exposure.floating_ip.address not in (None, address):
         return "Its loadBalancerIP is another. Correct that, or detach this one."
     return None
 

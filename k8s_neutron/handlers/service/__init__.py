@@ -5,8 +5,6 @@ import logging
 from k8s_neutron.cloud import mark
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.octavia import providers
-from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
-from k8s_neutron.cloud.octavia.vip_ports import VipPorts
 from k8s_neutron.config.services import PROVIDER_OPTION, ServiceSettings
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.context import Context
@@ -18,6 +16,7 @@ from k8s_neutron.handlers.network_policy.reconciler import NetworkPolicyReconcil
 from k8s_neutron.handlers.service.backends import COALESCING_SECONDS, ServiceBackends
 from k8s_neutron.handlers.service.leftovers import LEFTOVERS_KEY, LeftoverReconciler
 from k8s_neutron.handlers.service.reconciler import ServiceReconciler
+from k8s_neutron.handlers.service.resources import add_load_balancer_resources
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
 from k8s_neutron.kube.indexed_informer import IndexedInformer
@@ -29,14 +28,14 @@ LOG = logging.getLogger(__name__)
 
 
 def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler) -> ServiceBackends:
-    services, slices = context.informer(SERVICES_BY_UID), context.informer(ENDPOINT_SLICES_BY_UID)
+    services = context.informer(SERVICES_BY_UID)
+    slices = context.informer(ENDPOINT_SLICES_BY_UID)
     backends = ServiceBackends(
         IndexedInformer(services, lambda service: service.full_name),
         IndexedInformer(slices, lambda endpoint_slice: endpoint_slice.service),
         _provider(context.settings.services),
     )
     resources = _resources(context, backends)
-    context.pool_membership.add(resources)
     reconciler = ServiceReconciler(
         context, backends, resources, policies.service_groups, policies.service_gate
     )
@@ -56,27 +55,23 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
 
 def _resources(context: Context, backends: ServiceBackends) -> LoadBalancerResources:
     project, settings = context.project, context.settings.services
-    patience = settings.activation_timeout or backends.provider.pending_timeout
-    return LoadBalancerResources(
-        load_balancers=LoadBalancerCache(
-            project.owned, project.octavia, mark.SERVICE, PROVIDER_OPTION
-        ),
+    return add_load_balancer_resources(
+        context,
+        purpose=mark.SERVICE,
+        provider=backends.provider,
+        provider_option=PROVIDER_OPTION,
         floating_ips=FloatingIps(
             project.owned,
             settings.offered,
             owners=FloatingIpOwners(context, SERVICE, backends.services.informer.get),
             permits=FloatingIpPermits(context.kube, project.neutron, settings, SERVICE),
         ),
-        vip_ports=VipPorts(project.owned, project.octavia, patience, context.clock),
-        topology=context.topology,
         slices_of=backends.slices_of,
-        patience=patience,
-        clock=context.clock,
     )
 
 
 def _provider(settings: ServiceSettings) -> providers.Provider:
-    """A wrong provider stops no pod: each Service gets the Event instead."""
+    """Return the configured provider. A wrong setting stops no pod, and Services get an Event."""
     try:
         return Defaults.read(settings).provider
     except BadSetting as error:

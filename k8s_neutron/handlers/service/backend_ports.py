@@ -1,4 +1,4 @@
-"""Which pods' ports an exposed Service needs opened."""
+"""Finds the pods' ports that need the security group of an exposed Service."""
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.neutron.port_lookup import PortLookup
 from k8s_neutron.cloud.neutron.ports import OwnedPorts
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceGroupSpec
-from k8s_neutron.handlers.service.spec.load_balancer import MOST_OPENED_TARGETS
+from k8s_neutron.handlers.service.spec.limitations import MOST_OPENED_TARGETS
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.pod import Pod
@@ -21,30 +21,32 @@ class BackendPorts:
         self._pods = pods
         self._ports = PortLookup(ports)
 
-    def opening(self, service: Service, slices: Sequence[EndpointSlice]) -> ServiceGroupSpec:
-        """Ready or not, so that a pod is open for as long as it serves."""
+    def group_spec(self, service: Service, slices: Sequence[EndpointSlice]) -> ServiceGroupSpec:
+        """Return the target ports to admit, and the Neutron ports that get the security group.
+
+        Endpoints that are not ready count too, so that a pod admits clients as long as it serves.
+        """
         served = {(port.name, port.protocol) for port in service.ports[:MOST_PORTS]}
         targets: set[tuple[str, int]] = set()
         port_ids: set[str] = set()
-        for each in slices:
-            its_targets = {
+        for endpoint_slice in slices:
+            slice_targets = {
                 (port.protocol, port.number)
-                for port in each.ports
+                for port in endpoint_slice.ports
                 if (port.name, port.protocol) in served
             }
-            its_port_ids = set(self._port_ids(each, service.namespace))
-            if its_targets and its_port_ids:
-                targets |= its_targets
-                port_ids |= its_port_ids
-        return ServiceGroupSpec(
-            frozenset(sorted(targets)[:MOST_OPENED_TARGETS]), frozenset(port_ids)
-        )
+            slice_port_ids = set(self._port_ids(endpoint_slice, service.namespace))
+            if slice_targets and slice_port_ids:
+                targets |= slice_targets
+                port_ids |= slice_port_ids
+        admitted = sorted(targets)[:MOST_OPENED_TARGETS]
+        return ServiceGroupSpec(frozenset(admitted), frozenset(port_ids))
 
-    def doomed(self) -> Container[str]:
-        return _DoomedPorts(self._pods, self._ports)
+    def ports_of_departing_pods(self) -> Container[str]:
+        return _PortsOfDepartingPods(self._pods, self._ports)
 
     def _port_ids(self, endpoint_slice: EndpointSlice, namespace: str) -> Iterator[str]:
-        """Anyone can write a slice with the pods of another namespace, so those do not count."""
+        """Yield the ports of this namespace's pods only, since a slice may name any address."""
         for endpoint in endpoint_slice.endpoints:
             if family_of(endpoint.address) == 4:
                 for port in self._ports.with_address(endpoint.address):
@@ -54,7 +56,7 @@ class BackendPorts:
 
 
 @dataclass(frozen=True)
-class _DoomedPorts:
+class _PortsOfDepartingPods:
     """Contains the id of each port whose pod has gone or is terminating."""
 
     pods: Informer[Pod]

@@ -13,14 +13,15 @@ COALESCING_SECONDS = 0.1  # A Service and its slices often change together.
 
 @dataclass(frozen=True)
 class ServiceBackends:
-    """Both indexes are by the Service's namespace and name."""
+    """Looks up Services and their EndpointSlices by a Service's full name: namespace/name."""
 
     services: IndexedInformer[Service]
     slices: IndexedInformer[EndpointSlice]
     provider: Provider
 
     def named(self, full_name: str) -> tuple[Service | None, list[EndpointSlice]]:
-        return next(iter(self.services.of(full_name)), None), self.slices.of(full_name)
+        services = self.services.of(full_name)
+        return services[0] if services else None, self.slices.of(full_name)
 
     def uids_named(self, full_name: str) -> list[str]:
         return [service.uid for service in self.services.of(full_name)]

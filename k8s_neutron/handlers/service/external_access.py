@@ -1,7 +1,8 @@
-"""Carries out a Service's exposure: its floating IP, the opening of its pods, and its status."""
+"""Carries out a Service's exposure: its floating IP, its security group and its status."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from k8s_neutron.cloud.neutron.floating_ip_model import (
     FloatingIp,
@@ -10,26 +11,28 @@ from k8s_neutron.cloud.neutron.floating_ip_model import (
 )
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.cloud.octavia.model import LoadBalancer
-from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
-from k8s_neutron.handlers.service.spec.annotations import KEEP, Annotations
-from k8s_neutron.handlers.service.spec.exposure import Exposure, ExposureMode
+from k8s_neutron.handlers.service.spec.annotations import KEEP
+from k8s_neutron.handlers.service.spec.exposure import ExposureMode
+from k8s_neutron.handlers.service.spec.service import ServiceSpec
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.service import Service, set_status_addresses
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem
 
-
-@dataclass(frozen=True)
-class Case:
-    service: Service
-    annotations: Annotations
-    owns_status: bool
+_MODES_WITHOUT_FLOATING_IP = (
+    ExposureMode.NONE,
+    ExposureMode.OTHER_CONTROLLER,
+    ExposureMode.INTERNAL,
+    ExposureMode.REFUSED,
+)
 
 
 class ExternalAccess:
+    """Opens a Service to clients outside the cluster, and closes it again."""
+
     def __init__(
         self,
         *,
@@ -44,104 +47,119 @@ class ExternalAccess:
         self._floating_ips = resources.floating_ips
         self._service_groups = service_groups
 
-    def shows_our_address(self, service: Service) -> bool:
-        """Return True if the status shows a floating IP that we have put on the Service's VIP."""
+    def shows_own_floating_ip(self, service: Service) -> bool:
+        """Return True if the status shows a floating IP that is attached to the Service's VIP."""
         if not service.ingress:
             return False
         attached = self._floating_ips.attached_to(self._resources.floating_ip_owner(service.uid))
         return not set(attached).isdisjoint(service.ingress)
 
-    def prepare(
-        self, case: Case, exposure: Exposure, slices: Sequence[EndpointSlice], provider: Provider
-    ) -> FloatingIp | None:
-        """What must come before the load balancer's change. Returns the address to attach."""
-        service, address = case.service, None
-        if exposure.way in (
-            ExposureMode.NONE,
-            ExposureMode.OTHERS,
-            ExposureMode.INTERNAL,
-            ExposureMode.REFUSED,
-        ):
-            self.withdraw(case, exposure.way)
+    def prepare(self, desired: ServiceSpec, slices: Sequence[EndpointSlice]) -> FloatingIp | None:
+        """Do what must precede any change of the load balancer. Return the floating IP to attach.
+
+        Access that is to end is withdrawn, and pods get the security group before they are members.
+        """
+        service, exposure = desired.service, desired.exposure
+        if exposure.mode in _MODES_WITHOUT_FLOATING_IP:
+            self.withdraw(desired, exposure.mode)
             return None
-        if exposure.wish:
+        floating_ip = None
+        if exposure.floating_ip:
             try:
-                address = self._floating_ips.obtain(self._holder(service.uid, case), exposure.wish)
+                owner = self._owner(service.uid, desired)
+                floating_ip = self._floating_ips.obtain(owner, exposure.floating_ip)
             except UnavailableError:
-                self.withdraw(case, ExposureMode.REFUSED)
+                self.withdraw(desired, ExposureMode.REFUSED)
                 raise
-        if provider.is_proxy:
+        if desired.provider.is_proxy:  # Pods see the proxy's address, and not the client's.
             self._service_groups.release(service.uid)
-        elif address or service.ingress:
-            opening = self._backends.opening(service, slices)
+        elif floating_ip or service.ingress:
+            group = self._backends.group_spec(service, slices)
             self._service_groups.ensure(
-                service.uid, service.full_name, opening, self._backends.doomed
+                service.uid, service.full_name, group, self._backends.ports_of_departing_pods
             )
-        return address
+        return floating_ip
 
     def expose(
-        self, case: Case, address: FloatingIp, load_balancer: LoadBalancer, provider: Provider
+        self, desired: ServiceSpec, floating_ip: FloatingIp, load_balancer: LoadBalancer
     ) -> None:
-        self._floating_ips.attach(
-            self._holder(case.service.uid, case), address, str(load_balancer.port_id)
-        )
+        """Attach the floating IP to the load balancer, and show it in the status."""
+        owner = self._owner(desired.service.uid, desired)
+        self._floating_ips.attach(owner, floating_ip, str(load_balancer.port_id))
         # With VIP, kube-proxy serves the address on its own host, and skips the load balancer.
-        self._publish(case, [address.address], "Proxy" if provider.is_proxy else "VIP")
+        ip_mode = "Proxy" if desired.provider.is_proxy else "VIP"
+        self._set_status(desired, [floating_ip.address], ip_mode)
 
-    def expose_inside(self, case: Case, load_balancer: LoadBalancer) -> None:
+    def expose_internally(self, desired: ServiceSpec, load_balancer: LoadBalancer) -> None:
+        """Show in the status those cluster IPs that the load balancer serves."""
         vips = {vip.address for vip in load_balancer.vips}
-        self._publish(case, [each for each in case.service.addresses if each in vips], "Proxy")
+        served = [address for address in desired.service.addresses if address in vips]
+        self._set_status(desired, served, "Proxy")
 
-    def withdraw(self, case: Case, way: ExposureMode) -> None:
-        uid = case.service.uid
-        had_address = any(each.port_id for each in self._floating_ips.cached(uid))
-        may_resume = way in (ExposureMode.REFUSED, ExposureMode.OTHERS)
-        let_go = self._floating_ips.detach if may_resume else self._floating_ips.release
-        try_all(
-            [lambda: self._let_go(let_go, uid, case), lambda: self._service_groups.release(uid)]
-        )
-        if (case.owns_status or had_address) and way not in (
-            ExposureMode.INTERNAL,
-            ExposureMode.OTHERS,
-        ):
-            self._publish(case, [], None)
+    def withdraw(self, desired: ServiceSpec, mode: ExposureMode) -> None:
+        """Close the Service to the outside. The mode decides on its floating IP and its status."""
+        uid = desired.service.uid
+        was_attached = any(floating_ip.port_id for floating_ip in self._floating_ips.cached(uid))
+        may_resume = mode in (ExposureMode.REFUSED, ExposureMode.OTHER_CONTROLLER)
+        self._close(uid, desired, may_resume)
+        if mode in (ExposureMode.INTERNAL, ExposureMode.OTHER_CONTROLLER):
+            return  # The status is to show other addresses.
+        if desired.owns_status or was_attached:
+            self._set_status(desired, [], None)
 
     def release(self, uid: str) -> None:
-        """For a Service that has gone."""
-        let_go = self._floating_ips.release
+        """Give up the floating IP and the security group of a Service that is gone."""
+        self._close(uid, None, may_resume=False)
+
+    def _close(self, uid: str, desired: ServiceSpec | None, may_resume: bool) -> None:
         try_all(
-            [lambda: self._let_go(let_go, uid, None), lambda: self._service_groups.release(uid)]
+            [
+                partial(self._remove_floating_ip, uid, desired, may_resume),
+                partial(self._service_groups.release, uid),
+            ]
         )
 
-    def _let_go(
-        self, action: Callable[[FloatingIpOwner], None], uid: str, case: Case | None
-    ) -> None:
+    def _remove_floating_ip(self, uid: str, desired: ServiceSpec | None, may_resume: bool) -> None:
         try:
-            holder = self._holder(uid, case)
+            owner = self._owner(uid, desired)
         except Problem:
-            action(FloatingIpOwner(uid))  # What has our mark can go without Octavia.
+            # Octavia does not answer, but an address with a mark can be found without it.
+            self._detach_or_release(FloatingIpOwner(uid), may_resume)
             raise
-        action(holder)
+        self._detach_or_release(owner, may_resume)
 
-    def _holder(self, uid: str, case: Case | None) -> FloatingIpOwner:
-        holder = self._resources.floating_ip_owner(uid)
-        if case is None:
-            return holder
-        service = case.service
+    def _detach_or_release(self, owner: FloatingIpOwner, may_resume: bool) -> None:
+        if may_resume:
+            self._floating_ips.detach(owner)
+        else:
+            self._floating_ips.release(owner)
+
+    def _owner(self, uid: str, desired: ServiceSpec | None) -> FloatingIpOwner:
+        """Describe the Service as the owner of a floating IP. A deleted Service has no spec."""
+        owner = self._resources.floating_ip_owner(uid)
+        if desired is None:
+            return owner
+        service = desired.service
         return replace(
-            holder,
+            owner,
             named=[*service.ingress, service.load_balancer_ip],
-            keeps_address=case.annotations.keeps_address,
+            keeps_address=desired.annotations.keeps_address,
             namespace=service.namespace,
             # A Service that says nothing of keeping would delete what was never to be deleted.
             takes_kept=service.annotations.get(KEEP, "").lower() in ("true", "false"),
         )
 
-    def _publish(self, case: Case, addresses: Sequence[str], mode: str | None) -> None:
-        service, name = case.service, case.annotations.host_name
-        ingress: list[Json] = [{"ip": each, "ipMode": mode} for each in addresses]
-        if addresses and name:
-            addresses, ingress = [name], [{"hostname": name}]
-        if service.ingress == tuple(addresses) and service.ingress_mode in (None, mode):
+    def _set_status(
+        self, desired: ServiceSpec, addresses: Sequence[str], ip_mode: str | None
+    ) -> None:
+        service, host_name = desired.service, desired.annotations.host_name
+        entries: list[Json]
+        if addresses and host_name:
+            shown = [host_name]
+            entries = [{"hostname": host_name}]
+        else:
+            shown = list(addresses)
+            entries = [{"ip": address, "ipMode": ip_mode} for address in addresses]
+        if service.ingress == tuple(shown) and service.ingress_mode in (None, ip_mode):
             return
-        set_status_addresses(self._kube, service.path, service.uid, ingress)
+        set_status_addresses(self._kube, service.path, service.uid, entries)

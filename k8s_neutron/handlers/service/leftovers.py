@@ -14,7 +14,8 @@ LEFTOVERS_KEY = "leftovers"
 class LeftoverReconciler(Reconciler):
     """Deletes the VIP ports that a provider has leaked, and kept floating IPs that have expired.
 
-    Those of Ingresses are included, since Ingresses are listed only while the cluster has one.
+    This covers the leftovers of Ingresses too, because the Ingress handler lists the cloud only
+    while the cluster has an Ingress.
     """
 
     def __init__(self, resources: LoadBalancerResources, wall_clock: Callable[[], float]) -> None:

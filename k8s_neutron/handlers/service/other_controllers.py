@@ -1,8 +1,9 @@
 """Recognises the LoadBalancer Services without a class that another controller exposes.
 
 Every load balancer controller takes such Services by default, and Kubernetes does not arbitrate.
-We give way to cloud-provider-openstack, MetalLB and the like, since taking over a private Service
-would put it on the Internet. A Service whose status shows our address stays ours.
+This controller gives way to cloud-provider-openstack, MetalLB and the like, since taking over a
+private Service would put it on the Internet. The exception is a Service whose status already shows
+this controller's floating IP.
 """
 
 from collections.abc import Callable
@@ -26,14 +27,14 @@ def has_foreign_status(service: Service) -> bool:
 
 
 def seems_served_by_another(service: Service) -> bool:
-    """Judge by the object alone. The caller can still find that the address shown is ours."""
+    """Return True if the object shows another controller. The cloud may yet prove that wrong."""
     has_our_status = bool(service.ingress) and service.status_manager in _OUR_MANAGERS
     is_marked = bool(service.other_controller) and not has_our_status
     return is_open_to_others(service) and (is_marked or has_foreign_status(service))
 
 
 class OtherControllers:
-    """Gives other controllers time to take a new Service before we expose it."""
+    """Gives other controllers time to take a new Service before this controller exposes it."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -56,8 +57,8 @@ class OtherControllers:
         self._served_by_others.discard(uid)
         self._unserved_since.pop(uid, None)
 
-    def seconds_until_first_pass(self, service: Service) -> float:
-        """Return how long the whole Service still waits, so that one pass can do everything."""
+    def seconds_until_first_reconcile(self, service: Service) -> float:
+        """Return how long the whole Service still waits, so that one reconcile can do it all."""
         return self._seconds_left(service, _SECONDS_IF_ALONE)
 
     def seconds_until_exposure(self, service: Service) -> float:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.cloud.octavia.model import LoadBalancerSpec
 from k8s_neutron.cloud.octavia.vip_ports import ServedByOther
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -19,21 +19,15 @@ from k8s_neutron.handlers.network_policy.service_gate import ServiceGate, publis
 from k8s_neutron.handlers.service import other_controllers
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
 from k8s_neutron.handlers.service.backends import ServiceBackends
-from k8s_neutron.handlers.service.external_access import Case, ExternalAccess
+from k8s_neutron.handlers.service.external_access import ExternalAccess
 from k8s_neutron.handlers.service.other_controllers import OtherControllers
-from k8s_neutron.handlers.service.spec import annotations
-from k8s_neutron.handlers.service.spec.annotations import Annotations
-from k8s_neutron.handlers.service.spec.exposure import (
-    Exposure,
-    ExposureMode,
-    owns_status,
-    plan_exposure,
-)
-from k8s_neutron.handlers.service.spec.load_balancer import (
-    Defaults,
-    plan_balancer,
-    shortfalls,
-    subnet_conflict,
+from k8s_neutron.handlers.service.spec.exposure import ExposureMode
+from k8s_neutron.handlers.service.spec.load_balancer import Defaults
+from k8s_neutron.handlers.service.spec.service import (
+    ServiceSpec,
+    load_balancer_with_warnings,
+    service_spec,
+    spec_without_load_balancer,
 )
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.events import ObjectReference
@@ -41,9 +35,8 @@ from k8s_neutron.kube.service import Service, service_path
 from k8s_neutron.runtime.errors import ErrorCollector, try_all
 from k8s_neutron.runtime.memo import Memo
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
-from k8s_neutron.runtime.reasons import Reason
 
-_SECONDS_FOR_FIRST_SLICE = 0.5  # With it, one call creates all.
+_SECONDS_FOR_FIRST_SLICE = 0.5  # With the endpoints known, one request creates everything.
 _SECONDS_FOR_RANGES = 30  # A Service whose new source ranges take longer is closed meanwhile.
 _SERVICE_NAME = re.compile(r"([a-z0-9][a-z0-9-]*)/([a-z0-9][a-z0-9-]*)")
 
@@ -78,21 +71,22 @@ class ServiceReconciler(ObjectReconciler[Service]):
             resources=resources,
             service_groups=service_groups,
         )
-        self._group_owners: dict[str, str] = {}  # By security group, at the last resync.
-        self._first_seen: dict[str, float] = {}
+        self._group_owners: dict[str, str] = {}  # By security group's id, at the last resync.
+        self._first_seen: dict[str, float] = {}  # By UID.
         self._others = OtherControllers(context.clock)
-        self._plans = Memo(_plan)
+        self._load_balancer_specs = Memo(load_balancer_with_warnings)
 
     def reconcile(self, service: Service) -> Outcome:
         self._unknown_keys.warn(service)
         steps = ErrorCollector()
         if service.needs_load_balancer:
-            outcome = steps.take(partial(self._serve, service, steps))
+            outcome = steps.take(partial(self._ensure, service, steps))
             if outcome is None and not self._load_balancers.is_absent(service.uid):
                 # No pod's port can be deleted until the members are known.
                 steps.take(self._syncers.syncer(service.uid).fetch_targets)
         else:
-            steps.take(partial(self._withdraw, service))
+            desired = spec_without_load_balancer(service)
+            steps.take(partial(self._external_access.withdraw, desired, ExposureMode.NONE))
             outcome = self._delete_load_balancer(service.uid, steps)
         for problem in steps.problems:
             self._warn(service, problem)
@@ -104,7 +98,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         outcome = self._delete_load_balancer(uid, steps)
         for problem in steps.problems:
             if not isinstance(problem, Outage):
-                self._events.warn(self._departed(uid), problem.reason, str(problem))
+                self._events.warn(self._reference_to_deleted(uid), problem.reason, str(problem))
         return steps.finish(outcome)
 
     def resync(self) -> None:
@@ -134,137 +128,150 @@ class ServiceReconciler(ObjectReconciler[Service]):
 
     def _delete_load_balancer(self, uid: str, steps: ErrorCollector) -> Outcome:
         self._first_seen.pop(uid, None)
-        self._plans.forget(uid)
+        self._load_balancer_specs.forget(uid)
         self._others.forget(uid)
         outcome = steps.take(partial(self._syncers.release, uid))
         if outcome is None and not steps.last_has_failed:
             self._gate.forget(uid)
         return outcome
 
-    def _serve(self, service: Service, steps: ErrorCollector) -> Outcome:
-        topology, slices = self._topology.latest, self._slices.of(service.full_name)
-        first_seen = self._first_seen.setdefault(service.uid, self._clock())
-        is_anothers = self._is_served_by_another(service)
-        self._others.note(service, is_anothers)
-        if left := self._others.seconds_until_first_pass(service):
-            return Requeue("another load balancer controller may take it", left, polls=False)
-        if not slices and (left := first_seen + _SECONDS_FOR_FIRST_SLICE - self._clock()) > 0:
-            return Requeue("its endpoints may follow", left, polls=False)
-        defaults = Defaults.read(self._settings)
-        provider, network = defaults.provider, topology.services
-        given = annotations.read(service.annotations, provider)
+    def _ensure(self, service: Service, steps: ErrorCollector) -> Outcome:
+        """Converge a Service that needs a load balancer. A failed step does not stop the rest."""
+        topology = self._topology.latest
+        slices = self._slices.of(service.full_name)
+        self._first_seen.setdefault(service.uid, self._clock())
+        is_served_by_another = self._is_served_by_another(service)
+        self._others.note(service, is_served_by_another)
+        if requeue := self._delay_if_new(service, slices):
+            return requeue
         seconds_for_others = self._others.seconds_until_exposure(service)
-        if is_anothers or seconds_for_others:
-            given = replace(given, ignored=[])  # The other controller may honour those.
-            case = Case(service, given, owns_status=False)
-            is_overdue = not (service.ingress or seconds_for_others)
-            exposure = Exposure(
-                ExposureMode.OTHERS, problem=_left_to_another(service) if is_overdue else None
-            )
-        else:
-            case = Case(service, given, owns_status(service, given, network))
-            exposure = plan_exposure(service, given, provider, network)
-        address = steps.take(
-            partial(self._external_access.prepare, case, exposure, slices, provider)
+
+        defaults = Defaults.read(self._settings)
+        desired = service_spec(
+            service,
+            defaults.provider,
+            topology.services,
+            is_served_by_another=is_served_by_another,
+            waits_for_another=seconds_for_others > 0,
         )
-        may_still_be_open = steps.last_has_failed and exposure.wish is None
-        is_unknown = steps.last_has_failed and case.owns_status
-        floating = [address.address] if address else published(service) if is_unknown else []
 
-        facts = service, slices, given, exposure.sources, defaults, topology
-        plan, flaws = self._plans.call(service.uid, *facts)
-        plan = replace(plan, keeps_allowed_cidrs=may_still_be_open)
-        for flaw in filter(None, (*flaws, exposure.problem)):
-            self._warn(service, flaw)
-        syncer = self._syncers.syncer(service.uid)
-        outcome = steps.take(partial(self._ensure, service, floating, slices, plan))
+        # This comes first, so that a Service is closed even if it can have no load balancer.
+        floating_ip = steps.take(partial(self._external_access.prepare, desired, slices))
+        prepare_failed = steps.last_has_failed
+        spec = self._load_balancer_spec(desired, slices, defaults, topology)
+        if prepare_failed and desired.exposure.floating_ip is None:
+            spec = replace(spec, keeps_allowed_cidrs=True)  # A floating IP may still lead there.
+        addresses = _floating_addresses(desired, floating_ip, prepare_failed)
+        outcome = steps.take(partial(self._ensure_through_gate, service, addresses, slices, spec))
+        steps.take(partial(self._expose_if_safe, desired, floating_ip, spec, outcome))
 
-        if syncer.admits_more(plan):
-            if outcome is None or syncer.poller.seconds_busy > _SECONDS_FOR_RANGES:
-                steps.take(partial(self._external_access.withdraw, case, ExposureMode.REFUSED))
-        elif load_balancer := syncer.ready_load_balancer(plan):
-            if address and not self._gate.holds_back(service.uid):
-                steps.take(
-                    partial(self._external_access.expose, case, address, load_balancer, provider)
-                )
-            elif exposure.way is ExposureMode.INTERNAL:
-                steps.take(partial(self._external_access.expose_inside, case, load_balancer))
         if outcome is None and seconds_for_others and not steps.problems:
             return Requeue("another controller may yet expose it", seconds_for_others, polls=False)
         return outcome
 
     def _is_served_by_another(self, service: Service) -> bool:
         seems_so = other_controllers.seems_served_by_another(service)
-        return seems_so and not self._external_access.shows_our_address(service)
+        return seems_so and not self._external_access.shows_own_floating_ip(service)
 
-    def _ensure(
+    def _delay_if_new(self, service: Service, slices: Sequence[EndpointSlice]) -> Requeue | None:
+        if seconds := self._others.seconds_until_first_reconcile(service):
+            return Requeue("another load balancer controller may take it", seconds, polls=False)
+        seconds = self._first_seen[service.uid] + _SECONDS_FOR_FIRST_SLICE - self._clock()
+        if not slices and seconds > 0:
+            return Requeue("its endpoints may follow", seconds, polls=False)
+        return None
+
+    def _load_balancer_spec(
+        self,
+        desired: ServiceSpec,
+        slices: Sequence[EndpointSlice],
+        defaults: Defaults,
+        topology: Topology,
+    ) -> LoadBalancerSpec:
+        """Return the load balancer's spec, and warn of all that the Service asks for in vain."""
+        service, exposure = desired.service, desired.exposure
+        inputs = service, slices, desired.annotations, exposure.source_ranges, defaults, topology
+        spec, warnings = self._load_balancer_specs.call(service.uid, *inputs)
+        for warning in warnings:
+            self._warn(service, warning)
+        if exposure.problem:
+            self._warn(service, exposure.problem)
+        return spec
+
+    def _ensure_through_gate(
         self,
         service: Service,
-        floating: Sequence[str],
+        floating_addresses: Sequence[str],
         slices: Sequence[EndpointSlice],
-        plan: LoadBalancerSpec,
+        spec: LoadBalancerSpec,
     ) -> Outcome:
+        """Bring the load balancer to as much of the spec as the NetworkPolicies allow so far."""
         syncer = self._syncers.syncer(service.uid)
-        admitted = self._gate.admit(service, floating, slices, plan, syncer.fetch_targets)
+        admitted = self._gate.admit(service, floating_addresses, slices, spec, syncer.fetch_targets)
         is_at_rest = False
         try:
-            outcome = self._keep(service, admitted)
+            outcome = self._ensure_load_balancer(service, admitted)
             is_at_rest = outcome is None
-            if self._gate.holds_back(service.uid):
-                outcome = outcome or Requeue(
-                    "policies first close the cluster IP to some pods", 0.5
-                )
+            if is_at_rest and self._gate.holds_back(service.uid):
+                return Requeue("policies first close the cluster IP to some pods", 0.5)
             return outcome
         finally:
             self._gate.report(service.uid, syncer.targets, is_at_rest)
 
-    def _keep(self, service: Service, plan: LoadBalancerSpec) -> Outcome:
+    def _ensure_load_balancer(self, service: Service, spec: LoadBalancerSpec) -> Outcome:
         try:
-            return self._syncers.syncer(service.uid).ensure(plan, partial(self._warn, service))
+            return self._syncers.syncer(service.uid).ensure(spec, partial(self._warn, service))
         except ServedByOther:
             if not service.is_api:
                 raise
-            return None
+            return None  # An installer has given the API server's Service a load balancer.
 
-    def _withdraw(self, service: Service) -> None:
-        given = annotations.read(service.annotations, providers.AMPHORA)
-        self._external_access.withdraw(Case(service, given, owns_status=False), ExposureMode.NONE)
+    def _expose_if_safe(
+        self,
+        desired: ServiceSpec,
+        floating_ip: FloatingIp | None,
+        spec: LoadBalancerSpec,
+        load_balancer_outcome: Outcome,
+    ) -> None:
+        """Expose a load balancer that is ready, or close one that admits too many sources."""
+        uid = desired.service.uid
+        syncer = self._syncers.syncer(uid)
+        if syncer.admits_more(spec):
+            is_overdue = syncer.poller.seconds_busy > _SECONDS_FOR_RANGES
+            if load_balancer_outcome is None or is_overdue:
+                self._external_access.withdraw(desired, ExposureMode.REFUSED)
+            return
+        load_balancer = syncer.ready_load_balancer(spec)
+        if load_balancer is None:
+            return
+        if floating_ip and not self._gate.holds_back(uid):
+            self._external_access.expose(desired, floating_ip, load_balancer)
+        elif desired.exposure.mode is ExposureMode.INTERNAL:
+            self._external_access.expose_internally(desired, load_balancer)
 
     def _warn(self, service: Service, problem: Problem) -> None:
         self._events.warn(service.subject, problem.reason, str(problem))
 
-    def _departed(self, uid: str) -> ObjectReference:
-        """Its Events are in default, since its namespace may have gone too."""
-        names = self._names(uid)
-        return ObjectReference("Service", names[0][1] if names else uid, uid)
+    def _reference_to_deleted(self, uid: str) -> ObjectReference:
+        """Return a subject for Events in the namespace default, since the Service's may be gone."""
+        names = [name for _, name in self._names(uid)]
+        return ObjectReference("Service", names[0] if names else uid, uid)
 
     def _names(self, uid: str) -> list[tuple[str, str]]:
         """Return the namespace and name that each of the owner's load balancers is named after."""
-        matches = (
-            _SERVICE_NAME.fullmatch(found.name) for found in self._load_balancers.cached(uid)
-        )
-        return [(match[1], match[2]) for match in matches if match]
+        names = []
+        for load_balancer in self._load_balancers.cached(uid):
+            if match := _SERVICE_NAME.fullmatch(load_balancer.name):
+                names.append((match[1], match[2]))
+        return names
 
 
-def _left_to_another(service: Service) -> Problem:
-    flaw = (
-        f"It is left to another load balancer controller, since it has {service.other_controller}."
-    )
-    return Problem(Reason.NOT_EXPOSED, f"{flaw} If there is no such controller, remove that.")
-
-
-def _plan(
-    service: Service,
-    slices: Sequence[EndpointSlice],
-    given: Annotations,
-    sources: Sequence[str],
-    defaults: Defaults,
-    topology: Topology,
-) -> tuple[LoadBalancerSpec, list[Problem]]:
-    """With the flaws that it has to live with."""
-    plan, flaws = plan_balancer(service, slices, given, sources, defaults, topology), []
-    if sentences := [*shortfalls(service, plan), *given.ignored]:
-        flaws.append(Problem(Reason.FIELD_NOT_HONOURED, " ".join(sentences)))
-    if conflict := subnet_conflict(service, topology):
-        flaws.append(Problem(Reason.SERVICE_SUBNET_CONFLICT, conflict))
-    return plan, flaws
+def _floating_addresses(
+    desired: ServiceSpec, floating_ip: FloatingIp | None, lookup_failed: bool
+) -> list[str]:
+    """Return the floating IP that the NetworkPolicies have to guard, as far as it is known."""
+    if floating_ip:
+        return [floating_ip.address]
+    if lookup_failed and desired.owns_status:
+        return published(desired.service)
+    return []

@@ -1,4 +1,4 @@
-"""Whether and where a Service of the type LoadBalancer is to be reached from outside."""
+"""Decides whether a Service is to be reached from outside, and at which address. No I/O."""
 
 import enum
 import re
@@ -22,70 +22,82 @@ _ID = re.compile(r"[0-9a-f-]{36}")
 
 
 class ExposureMode(enum.Enum):
-    NONE = enum.auto()  # It has another type or class.
-    OTHERS = enum.auto()  # Another controller exposes it, or may be about to.
-    INTERNAL = enum.auto()
-    FLOATING = enum.auto()
-    REFUSED = enum.auto()  # It gets the same address back, once the refusal ends.
-    UNDECIDED = enum.auto()  # The configuration is wrong, and it stays as it is.
+    """The ways in which the controller exposes a Service, or declines to."""
+
+    NONE = enum.auto()  # The Service has another type or class.
+    OTHER_CONTROLLER = enum.auto()  # Another controller exposes the Service, or may be about to.
+    INTERNAL = enum.auto()  # The status shows the cluster IPs.
+    FLOATING = enum.auto()  # The status shows a floating IP.
+    REFUSED = enum.auto()  # The Service gets the same address back, once the refusal ends.
+    UNDECIDED = enum.auto()  # The configuration is wrong, so the Service stays as it is.
 
 
 @dataclass(frozen=True)
 class Exposure:
-    way: ExposureMode
-    sources: tuple[str, ...] = ()  # None of them: anyone.
-    wish: FloatingIpSpec | None = None
+    """How a Service is to be reached from outside, with the Event if that is not as it asks."""
+
+    mode: ExposureMode
+    source_ranges: tuple[str, ...] = ()  # Without any, all sources are admitted.
+    floating_ip: FloatingIpSpec | None = None
     problem: Problem | None = None
 
 
 class _RefusalError(Exception):
-    pass
+    """Says why a Service cannot be exposed in the way that it asks for."""
 
 
-def plan_exposure(
+def choose_exposure(
     service: Service, annotations: Annotations, provider: Provider, network: ServiceNetwork
 ) -> Exposure:
+    """Return the exposure of a Service that no other controller serves."""
     if service.type != "LoadBalancer" or service.load_balancer_class not in (None, OUR_CLASS):
         return Exposure(ExposureMode.NONE)
-    sources: tuple[str, ...] = ()
+    ranges: tuple[str, ...] = ()
     try:
-        sources = _sources(service, annotations, provider)
+        ranges = _source_ranges(service, annotations, provider)
         if annotations.obstacle:
             raise _RefusalError(annotations.obstacle)
         if annotations.is_internal:
-            if service.load_balancer_ip not in ("", *service.addresses):
-                fix = "Set clusterIP instead."
-                raise _RefusalError(
-                    f"loadBalancerIP: an internal Service has its cluster IP. {fix}"
-                )
-            return Exposure(ExposureMode.INTERNAL, sources)
-        if flaw := network.error or network.external_error:
-            return Exposure(
-                ExposureMode.UNDECIDED, sources, problem=Problem(Reason.BAD_SETTING, flaw)
-            )
-        return Exposure(ExposureMode.FLOATING, sources, _wish(service, annotations, network))
+            _require_no_other_address(service)
+            return Exposure(ExposureMode.INTERNAL, ranges)
+        if message := network.error or network.external_error:
+            problem = Problem(Reason.BAD_SETTING, message)
+            return Exposure(ExposureMode.UNDECIDED, ranges, problem=problem)
+        return Exposure(ExposureMode.FLOATING, ranges, _floating_ip(service, annotations, network))
     except _RefusalError as refusal:
-        return Exposure(
-            ExposureMode.REFUSED, sources, problem=Problem(Reason.NOT_EXPOSED, str(refusal))
-        )
+        problem = Problem(Reason.NOT_EXPOSED, str(refusal))
+        return Exposure(ExposureMode.REFUSED, ranges, problem=problem)
 
 
 def owns_status(service: Service, annotations: Annotations, network: ServiceNetwork) -> bool:
-    """With no external network, another controller may be meant to expose it."""
+    """Return True if this controller is the one to write the Service's status."""
     if service.type != "LoadBalancer" or service.load_balancer_class:
         return service.load_balancer_class == OUR_CLASS
+    # Without an external network, another controller may be meant to expose the Service.
     return bool(network.external_id or network.external_error or annotations.is_internal)
 
 
-def _sources(service: Service, annotations: Annotations, provider: Provider) -> tuple[str, ...]:
+def _require_no_other_address(service: Service) -> None:
+    if service.load_balancer_ip not in ("", *service.addresses):
+        raise _RefusalError(
+            "loadBalancerIP: the address of an internal Service is its cluster IP. "
+            "Set clusterIP instead."
+        )
+
+
+def _source_ranges(
+    service: Service, annotations: Annotations, provider: Provider
+) -> tuple[str, ...]:
     field = "loadBalancerSourceRanges"
     texts = service.source_ranges or annotations.source_ranges
     if len(texts) > _MOST_RANGES:
         raise _RefusalError(f"{field} has over {_MOST_RANGES} ranges. Merge some.")
     try:
-        ranges = {str(ip_network(each.strip(), strict=False)) for each in texts}
+        ranges = {str(ip_network(text.strip(), strict=False)) for text in texts}
     except ValueError:
-        raise _RefusalError(f"{field} has what is no range. Write like 192.0.2.0/24") from None
+        raise _RefusalError(
+            f"An entry of {field} is no range of addresses. Write each like 192.0.2.0/24"
+        ) from None
     if "0.0.0.0/0" in ranges:
         return ()
     if ranges and not provider.filters_sources:
@@ -94,23 +106,39 @@ def _sources(service: Service, annotations: Annotations, provider: Provider) -> 
     return tuple(sorted(ranges))
 
 
-def _wish(service: Service, annotations: Annotations, network: ServiceNetwork) -> FloatingIpSpec:
+def _floating_ip(
+    service: Service, annotations: Annotations, network: ServiceNetwork
+) -> FloatingIpSpec:
     if network.external_id is None:
         fix = "The operator can name an external network there."
         raise _RefusalError(f"{EXTERNAL_OPTION} is not set. {fix}")
-    if not any(family_of(each) == 4 and network.subnet_of(each) for each in service.addresses):
+    served = [address for address in service.addresses if network.subnet_of(address)]
+    if not any(family_of(address) == 4 for address in served):
         fix = f"Add IPv4 to ipFamilies, or set the annotation {INTERNAL} to true."
-        raise _RefusalError(f"Floating IPs are for IPv4 alone. {fix}")
+        raise _RefusalError(f"A floating IP needs an IPv4 cluster IP. {fix}")
     if annotations.floating_network not in (None, network.external_id):
-        fix = f"Remove it, or write {network.external_id}"
+        fix = f"Remove the annotation, or write {network.external_id}"
         raise _RefusalError(f"{PREFIX}floating-network-id names no network on offer. {fix}")
-    subnet = annotations.floating_subnet
-    if subnet and (not _ID.fullmatch(subnet) or network.external_subnet_id not in (None, subnet)):
-        fix = f"Remove it, or ask the operator about {EXTERNAL_SUBNET_OPTION}."
+    subnet_id = _floating_subnet_id(annotations, network)
+    return FloatingIpSpec(network.external_id, subnet_id, _requested_address(service))
+
+
+def _floating_subnet_id(annotations: Annotations, network: ServiceNetwork) -> str | None:
+    subnet_id = annotations.floating_subnet
+    if not subnet_id:
+        return network.external_subnet_id
+    if not _ID.fullmatch(subnet_id) or network.external_subnet_id not in (None, subnet_id):
+        fix = f"Remove the annotation, or ask the operator about {EXTERNAL_SUBNET_OPTION}."
         raise _RefusalError(f"{PREFIX}floating-subnet-id names no subnet on offer. {fix}")
+    return subnet_id
+
+
+def _requested_address(service: Service) -> str | None:
+    if not service.load_balancer_ip:
+        return None
     try:
-        address = str(IPv4Address(service.load_balancer_ip)) if service.load_balancer_ip else None
+        return str(IPv4Address(service.load_balancer_ip))
     except ValueError:
-        raise _RefusalError("loadBalancerIP is no IPv4 address. Correct or remove it.") from None
-    subnet = subnet or network.external_subnet_id
-    return FloatingIpSpec(network.external_id, subnet, address)
+        raise _RefusalError(
+            "loadBalancerIP is not an IPv4 address. Correct or remove the field."
+        ) from None

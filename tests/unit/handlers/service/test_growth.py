@@ -80,7 +80,7 @@ class GrowthTest(unittest.TestCase):
         self.assertLessEqual(made.call_count, 10_000 + 256)
 
     def test_the_rules_of_an_exposed_service_are_bounded(self):
-        for module in ("backend_ports", "spec.load_balancer"):
+        for module in ("backend_ports", "spec.limitations"):
             limit = f"k8s_neutron.handlers.service.{module}.MOST_OPENED_TARGETS"
             self.enterContext(mock.patch(limit, 3))
         harness = self.serve(4, [], type="LoadBalancer")
