@@ -1,1 +1,4 @@
-"""OpenStack resources and our mark on them. Only the controller's host runs this."""
+"""OpenStack's resources, and the mark that shows which of them belong to this cluster.
+
+Only the controller and the operator's commands import this package. Nodes have no credentials.
+"""

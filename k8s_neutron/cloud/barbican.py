@@ -1,8 +1,11 @@
-"""Ingresses' certificates in Barbican. A secret has no description, so its name is the mark."""
+"""Stores the certificates of Ingresses in Barbican.
+
+A secret has no description, so its name holds the mark.
+"""
 
 import base64
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from k8s_neutron.cloud.cache import ResourceCache
@@ -14,24 +17,30 @@ from k8s_neutron.runtime.reasons import Reason
 LOG = logging.getLogger(__name__)
 
 _PAGE = 100
-_MOST_PAGES = 1000
+_MAX_PAGES = 1000
 
 
 class Barbican(Protocol):
+    """The part of a Session that sends requests to Barbican."""
+
     def has_barbican(self) -> bool: ...
 
     def barbican(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
 
 
 class Pkcs12Bundle(NamedTuple):
-    digest: str  # Of its certificates.
+    """A certificate chain with its private key, in the format that Octavia reads."""
+
+    digest: str  # The hash of the certificate chain.
     pkcs12: bytes
 
     def __repr__(self) -> str:
-        return f"Bundle({self.digest})"  # The rest holds a private key.
+        return f"Pkcs12Bundle({self.digest})"  # The rest holds a private key.
 
 
 class StoredCertificate(NamedTuple):
+    """A Barbican secret that holds a Pkcs12Bundle with this digest."""
+
     ref: str
     digest: str
 
@@ -41,7 +50,7 @@ class StoredCertificate(NamedTuple):
 
 
 class Certificates(ResourceCache[StoredCertificate]):
-    """Calls for one owner must not overlap."""
+    """The Barbican secrets of each Ingress. Calls for one owner must not overlap."""
 
     def __init__(self, barbican: Barbican | None, cluster: str) -> None:
         super().__init__()
@@ -56,13 +65,13 @@ class Certificates(ResourceCache[StoredCertificate]):
         self._resync(self._list)
 
     def ensure(self, owner: str, bundle: Pkcs12Bundle) -> str:
-        """Returns the reference that a listener takes."""
-        for look in (self.cached, self._find):
-            for stored in look(owner):
-                if stored.digest == bundle.digest:
-                    return stored.ref
-        known = self.cached(owner)
-        self._store(owner, known)
+        """Store the bundle unless Barbican has it, and return the reference for a listener."""
+        if ref := _ref_of(bundle, self.cached(owner)):
+            return ref
+        known = self._fetch(owner)
+        if ref := _ref_of(bundle, known):
+            return ref
+        self._store(owner, known)  # The create may succeed, and its answer be lost.
         body = {
             "name": str(Mark(self._cluster, INGRESS, f"{owner}/{bundle.digest}")),
             "secret_type": "opaque",
@@ -70,16 +79,18 @@ class Certificates(ResourceCache[StoredCertificate]):
             "payload_content_type": "application/octet-stream",
             "payload_content_encoding": "base64",
         }
-        made = StoredCertificate(self._send("POST", "secrets", body)["secret_ref"], bundle.digest)
-        LOG.info("Stored a certificate as the secret %s", made.id)
-        self._store(owner, (*known, made))
-        return made.ref
+        secret_ref = self._send("POST", "secrets", body)["secret_ref"]
+        created = StoredCertificate(secret_ref, bundle.digest)
+        LOG.info("Stored a certificate as the secret %s", created.id)
+        self._store(owner, (*known, created))
+        return created.ref
 
     def keep_only(self, owner: str, refs: Collection[str]) -> None:
+        """Delete each secret of the owner that is not among these references."""
         known = self.cached(owner)
         if not self.may_exist(owner) or (known and all(stored.ref in refs for stored in known)):
             return
-        for stored in self._find(owner):
+        for stored in self._fetch(owner):
             if stored.ref not in refs:
                 self.delete(stored.id)
         self._store(
@@ -103,15 +114,18 @@ class Certificates(ResourceCache[StoredCertificate]):
                 raise
             return []
 
-    def _find(self, owner: str) -> tuple[StoredCertificate, ...]:
+    def _fetch(self, owner: str) -> tuple[StoredCertificate, ...]:
         found = tuple(stored for its_owner, stored in self._search(owner) if its_owner == owner)
         self._store(owner, found or None)
         return found
 
     def _search(self, owner: str) -> list[tuple[str, StoredCertificate]]:
-        """Barbican lists those of the login's project alone, the oldest first."""
+        """Return the secrets whose owner starts with this text, each with its owner.
+
+        Barbican lists only the secrets of the login's project, the oldest first.
+        """
         pattern, found = str(Mark(self._cluster, INGRESS, f"{owner}%")), []
-        for offset in range(0, _PAGE * _MOST_PAGES, _PAGE):
+        for offset in range(0, _PAGE * _MAX_PAGES, _PAGE):
             page = self._send("GET", "secrets", name=pattern, limit=_PAGE, offset=offset)
             if "secrets" not in page:
                 break
@@ -122,10 +136,10 @@ class Certificates(ResourceCache[StoredCertificate]):
                     found.append((its_owner, StoredCertificate(raw["secret_ref"], digest)))
             if not page.get("next"):
                 return found
-        raise Outage(Reason.BARBICAN_UNAVAILABLE, "Barbican's list of secrets is not one.")
+        raise Outage(Reason.BARBICAN_UNAVAILABLE, "Barbican gives no complete list of secrets.")
 
     def _send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
-        assert self._barbican  # Or else there is nothing to send.
+        assert self._barbican  # Callers have checked is_available, or have a secret from it.
         return self._barbican.barbican(method, path, body, **query)
 
 
@@ -136,3 +150,7 @@ def exists(barbican: Barbican, secret_id: str) -> bool:
         if error.status != 404:
             raise
         return False
+
+
+def _ref_of(bundle: Pkcs12Bundle, certificates: Iterable[StoredCertificate]) -> str | None:
+    return next((stored.ref for stored in certificates if stored.digest == bundle.digest), None)

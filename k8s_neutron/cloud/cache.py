@@ -44,10 +44,11 @@ class ResourceCache(Generic[T]):
             return [resource for resources in self._known.values() for resource in resources]
 
     def may_exist(self, owner: str) -> bool:
+        """Return True if the owner has a resource, or a create that got no answer."""
         return owner in self._known
 
     def is_absent(self, owner: str) -> bool:
-        """For an index that is in use before its first listing."""
+        """Return True if the owner surely has nothing. That is unknown before the first listing."""
         return self.is_listed and owner not in self._known
 
     def cached(self, owner: str) -> tuple[T, ...]:
@@ -83,7 +84,11 @@ class ResourceCache(Generic[T]):
             self._notify(owner)
 
     def _revise(self, owner: str, change: Callable[[T], T]) -> None:
-        """Safe beside other calls for that owner, since it brings nothing back."""
+        """Apply the change to each cached resource of the owner.
+
+        This is safe beside other calls for that owner, since it never brings a deleted resource
+        back.
+        """
         with self._lock:
             if owner in self._known:
                 self._stored_at[owner] = next_sequence_number()
@@ -91,6 +96,7 @@ class ResourceCache(Generic[T]):
         self._notify(owner)
 
     def _store(self, owner: str, resources: tuple[T, ...] | None) -> None:
+        """Replace the owner's resources. None removes the owner from the cache."""
         with self._lock:
             self._stored_at[owner] = next_sequence_number()
             if resources is None:

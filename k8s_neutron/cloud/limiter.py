@@ -1,6 +1,6 @@
-"""Bounds the requests that are with Neutron at one time, and lowers the bound when it struggles.
+"""Limits the number of concurrent requests to Neutron, and lowers the limit under overload.
 
-As in TCP, trouble halves the bound, and each round of good answers raises it by one.
+As in TCP, a sign of overload halves the limit, and each round of good answers raises it by one.
 """
 
 import contextlib
@@ -19,25 +19,28 @@ _SLOW_SECONDS = 1
 _SLOW_FACTOR = 4
 # Slowness may have causes that fewer requests do not cure, and one long request must not stop all.
 _LEAST_WHEN_SLOW = 3
-_DRIFT = 1.01  # Of the usual time with each answer, since a cloud that grows gets slower for good.
+# The usual time may rise by this factor with each answer, since a growing cloud gets slower.
+_DRIFT = 1.01
 
 
 @dataclass
 class RequestSample:
+    """The start and the result of one request, from which the window learns Neutron's load."""
+
     kind: str  # Requests of one kind take about equally long.
     began: float
-    status: int = 0  # With no answer.
+    status: int = 0  # This stays 0 if no answer comes.
     retry_after: float = 0
     is_refusal: bool = False  # Neutron has refused this request, which says nothing of its load.
 
 
 class ConcurrencyWindow:
-    """The bound itself. No I/O."""
+    """The number of requests that may be in flight. This class does no I/O."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
-        self._size = float(most)
-        self._usual: dict[str, float] = {}
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._size = float(limit)
+        self._usual_seconds: dict[str, float] = {}
         self._halved_at = float("-inf")
         self.paused_until = float("-inf")
 
@@ -45,67 +48,69 @@ class ConcurrencyWindow:
     def size(self) -> int:
         return int(self._size)
 
-    def learn(self, exchange: RequestSample, now: float) -> None:
-        seconds = now - exchange.began
-        usual = self._usual.get(exchange.kind, seconds)
-        if exchange.status in _OVERLOADED and not exchange.is_refusal:
-            pause = min(exchange.retry_after, _LONGEST_PAUSE)
+    def learn(self, sample: RequestSample, now: float) -> None:
+        """Shrink or grow the window after a request has ended."""
+        seconds = now - sample.began
+        usual = self._usual_seconds.get(sample.kind, seconds)
+        if sample.status in _OVERLOADED and not sample.is_refusal:
+            pause = min(sample.retry_after, _LONGEST_PAUSE)
             self.paused_until = max(self.paused_until, now + pause)
-            self._halve(exchange, now, least=1)
+            self._halve(sample, now, least=1)
         elif seconds > max(_SLOW_SECONDS, _SLOW_FACTOR * usual):
-            self._halve(exchange, now, least=min(_LEAST_WHEN_SLOW, self._size))
-        elif exchange.status:
-            self._size = min(self._size + 1 / self._size, self._most)
-        if 200 <= exchange.status < 300:
-            self._usual[exchange.kind] = min(seconds, usual * _DRIFT)
+            self._halve(sample, now, least=min(_LEAST_WHEN_SLOW, self._size))
+        elif sample.status:
+            self._size = min(self._size + 1 / self._size, self._limit)
+        if 200 <= sample.status < 300:
+            self._usual_seconds[sample.kind] = min(seconds, usual * _DRIFT)
 
-    def _halve(self, exchange: RequestSample, now: float, least: float) -> None:
-        if exchange.began > self._halved_at:  # Those that were under way tell the same news.
+    def _halve(self, sample: RequestSample, now: float, least: float) -> None:
+        # A request that was in flight at the last halving shows the same overload again.
+        if sample.began > self._halved_at:
             self._size, self._halved_at = max(self._size / 2, least), now
 
 
 class Limiter:
-    """First come, first served."""
+    """Lets requests through in their order of arrival, as far as the window allows."""
 
     def __init__(
-        self, most: int, patience: float, clock: Callable[[], float] = time.monotonic
+        self, limit: int, timeout: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.window = ConcurrencyWindow(most)
-        self._patience = patience
+        self.window = ConcurrencyWindow(limit)
+        self._timeout = timeout
         self._clock = clock
         self._changed = threading.Condition()
-        self._line: deque[object] = deque()
-        self._under_way = 0
+        self._waiting: deque[object] = deque()
+        self._in_flight = 0
 
     @contextlib.contextmanager
     def turn(self, kind: str) -> Iterator[RequestSample]:
-        """The caller enters the answer in what this yields."""
+        """Wait for a free slot, and hold it. The caller records the answer in the sample."""
         self._await_turn()
-        exchange = RequestSample(kind, self._clock())
+        sample = RequestSample(kind, self._clock())
         try:
-            yield exchange
+            yield sample
         finally:
             with self._changed:
-                self._under_way -= 1
-                self.window.learn(exchange, self._clock())
+                self._in_flight -= 1
+                self.window.learn(sample, self._clock())
                 self._changed.notify_all()
 
     def _await_turn(self) -> None:
-        ticket, deadline = object(), self._clock() + self._patience
+        ticket, deadline = object(), self._clock() + self._timeout
         with self._changed:
-            self._line.append(ticket)
+            self._waiting.append(ticket)
             try:
                 while True:
                     now = self._clock()
                     pause = self.window.paused_until - now
-                    has_room = self._under_way < self.window.size
-                    if pause <= 0 and has_room and self._line[0] is ticket:
+                    has_slot = self._in_flight < self.window.size
+                    if pause <= 0 and has_slot and self._waiting[0] is ticket:
                         break
                     if now >= deadline:
-                        said = "Neutron is overloaded, or does not answer earlier requests."
-                        raise Outage(Reason.NEUTRON_UNAVAILABLE, f"{said} Check its servers.")
+                        message = "Neutron is overloaded, or does not answer earlier requests."
+                        raise Outage(Reason.NEUTRON_UNAVAILABLE, f"{message} Check its servers.")
                     self._changed.wait(min(pause, deadline - now) if pause > 0 else deadline - now)
-                self._under_way += 1
+                self._in_flight += 1
             finally:
-                self._line.remove(ticket)
+                self._waiting.remove(ticket)
                 self._changed.notify_all()

@@ -1,4 +1,4 @@
-"""From settings to a Keystone session. No request is made here."""
+"""Builds a keystoneauth session from the settings. This module sends no request."""
 
 import os
 from dataclasses import dataclass
@@ -19,15 +19,18 @@ _EXAMPLE_URL = "https://keystone.example.org:5000/v3"
 
 @dataclass(frozen=True, repr=False)
 class Login:
+    """A keystoneauth session, with the settings that choose endpoints from its catalog."""
+
     session: session.Session
     source: str  # Where the credentials came from, for messages.
     region: str | None
     interface: str
     endpoint: str | None
-    secret_hint: str = ""  # A likely cause, to be told if Keystone refuses the credentials.
+    secret_hint: str = ""  # A likely cause, for the message if Keystone refuses the credentials.
 
 
 def prepare(settings: CloudSettings) -> Login:
+    """Take the credentials from the options, or else from clouds.yaml or the OS_ variables."""
     verify: bool | str | None = None
     certificate: Any = None
     secret_hint = ""
@@ -52,8 +55,9 @@ def prepare(settings: CloudSettings) -> Login:
         verify = values.authority_file("[neutron] cafile", settings.ca_file)
     if settings.client_certificate:
         options = ("[neutron] certfile", "[neutron] keyfile")
-        given = (settings.client_certificate, settings.client_key)
-        certificate = values.client_certificate(options, *given)
+        certificate = values.client_certificate(
+            options, settings.client_certificate, settings.client_key
+        )
     if endpoint:
         example = "https://neutron.example.org:9696"
         endpoint = values.http_url("[neutron] endpoint_override", endpoint, example)
@@ -70,6 +74,7 @@ def prepare(settings: CloudSettings) -> Login:
 
 
 def _hint_about_comments(settings: CloudSettings) -> str:
+    """Return a hint for each secret whose end the configuration's parser took for a comment."""
     return " ".join(
         f'In {where}, " #" ends the {key} and starts a comment, unlike in other OpenStack '
         "services. If the rest belongs to it, put the whole value in quotes."
@@ -85,34 +90,37 @@ def _http_session() -> requests.Session:
 
 
 class _Adapter(session.TCPKeepAliveAdapter):
-    def init_poolmanager(self, *args: Any, **more: Any) -> None:
-        super().init_poolmanager(*args, **more)
+    """An HTTP adapter whose timeout covers a whole request, also through a proxy."""
+
+    def init_poolmanager(self, *args: Any, **kwargs: Any) -> None:
+        super().init_poolmanager(*args, **kwargs)
         deadlines.enforce(self.poolmanager)
 
-    def proxy_manager_for(self, proxy: str, **more: Any) -> Any:
-        return deadlines.enforce(super().proxy_manager_for(proxy, **more))
+    def proxy_manager_for(self, proxy: str, **kwargs: Any) -> Any:
+        return deadlines.enforce(super().proxy_manager_for(proxy, **kwargs))
 
 
 def _plugin_from_options(settings: CloudSettings) -> Any:
-    section, given = f"[{settings.auth_section}]", dict(settings.auth)
-    implied = "v3applicationcredential" if "application_credential_secret" in given else "password"
-    kind = (given.get("auth_type") or given.get("auth_plugin") or implied).lower()
+    """Return keystoneauth's plugin for the auth section, or raise for a missing option."""
+    section, auth = f"[{settings.auth_section}]", dict(settings.auth)
+    implied = "v3applicationcredential" if "application_credential_secret" in auth else "password"
+    kind = (auth.get("auth_type") or auth.get("auth_plugin") or implied).lower()
     try:
         loader: Any = loading.get_plugin_loader(kind)
     except exceptions.NoMatchingPlugin:
         fix = "Write password, v3applicationcredential or another keystoneauth plugin."
         raise BadSetting(f"{section} auth_type", f"there is no {kind[:40]!r}. {fix}") from None
-    if "auth_url" in given:
-        values.http_url(f"{section} auth_url", given["auth_url"], _EXAMPLE_URL)
-    # Not through default_domain_id, which would beat a domain that is given by name.
+    if "auth_url" in auth:
+        values.http_url(f"{section} auth_url", auth["auth_url"], _EXAMPLE_URL)
+    # Setting default_domain_id instead would override a domain that is given by name.
     for owner, names in (("user", ("username",)), ("project", ("project_name", "tenant_name"))):
-        has_domain = any(key.startswith((f"{owner}_domain", "default_domain")) for key in given)
-        if given.keys() & names and not has_domain:
-            given[f"{owner}_domain_id"] = "default"
+        has_domain = any(key.startswith((f"{owner}_domain", "default_domain")) for key in auth)
+        if auth.keys() & names and not has_domain:
+            auth[f"{owner}_domain_id"] = "default"
 
     def value_of(opt: loading.Opt) -> str | None:
         names = (spelling.dest for spelling in (opt, *opt.deprecated))
-        return next((given[name] for name in names if name in given), None)
+        return next((auth[name] for name in names if name in auth), None)
 
     chosen = {opt.dest for opt in loader.get_options() if value_of(opt)}
     for opt in loader.get_options():
@@ -125,11 +133,12 @@ def _plugin_from_options(settings: CloudSettings) -> Any:
     try:
         return loader.load_from_options_getter(value_of)
     except (exceptions.ClientException, ValueError) as error:
-        raise BadSetting(f"{section} auth_type", f"{kind} lacks something: {error}") from None
+        raise BadSetting(f"{section} auth_type", f"{kind} lacks an option: {error}") from None
 
 
 def _cloud(name: str | None) -> tuple[str, Any]:
-    import openstack.config  # Only here: it takes half of the controller's start.
+    """Return the source of the credentials for messages, and openstacksdk's cloud region."""
+    import openstack.config  # This import takes half of the controller's start, so it is lazy.
 
     if name:
         source = f"[neutron] cloud ({name})"

@@ -1,4 +1,4 @@
-"""Lists, which Neutron and Octavia page in the same way."""
+"""Reads the lists of Neutron and Octavia, which both split them into pages in the same way."""
 
 import urllib.parse
 from collections.abc import Callable
@@ -14,7 +14,7 @@ def plural(kind: str) -> str:
 
 
 def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> list[Json]:
-    """Every page, or an error."""
+    """Return the resources of all pages. A list that cannot be read to its end raises."""
     found: list[Json] = []
     kinds = plural(kind)
     markers: set[str] = set()
@@ -25,17 +25,18 @@ def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) 
         except CloudError as error:
             if "marker" not in filters:
                 raise
-            # The last page's last one has gone. That must not pass for a refusal, or for "none".
-            raise Outage(f"{api}Unavailable", f"Its list of {kinds} broke off. {error}") from None
+            # The marker's resource has been deleted. That is neither a refusal nor an empty list.
+            message = f"{api}'s list of {kinds} broke off. {error}"
+            raise Outage(f"{api}Unavailable", message) from None
         if kinds not in page:
-            raise Outage(f"{api}Unavailable", f"{api}'s list of {kinds} is not one.")
+            raise Outage(f"{api}Unavailable", f"{api}'s answer has no list of {kinds}.")
         found += page[kinds]
         links = {link["rel"]: link["href"] for link in page.get(f"{kinds}_links", ())}
-        # Just the marker: behind a proxy, the link's host may be the wrong one.
+        # Only the link's marker is used, since its host may be wrong behind a proxy.
         query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
         if "marker" not in query:
             return found
         if (marker := query["marker"][0]) in markers:
-            raise Outage(f"{api}Unavailable", f"{api}'s list of {kinds} goes round in a circle.")
+            raise Outage(f"{api}Unavailable", f"{api}'s list of {kinds} repeats a page.")
         markers.add(marker)
         filters["marker"] = marker

@@ -1,4 +1,4 @@
-"""Authenticated requests, with each way of failing put into one line."""
+"""Sends authenticated requests to OpenStack, and turns each failure into a one-line Problem."""
 
 import re
 from collections.abc import Callable
@@ -15,9 +15,9 @@ from k8s_neutron.runtime.reasons import Reason
 
 Json = dict[str, Any]
 
-# Refusals, although their status is 500.
+# These errors are refusals, although their status is 500.
 POOL_EXHAUSTED, BROKEN_POLICY = "SubnetAllocationError", "PolicyCheckError"
-NO_SEGMENT = "NoNetworkAvailable"  # A refusal, although its status is 503.
+NO_SEGMENT = "NoNetworkAvailable"  # This is a refusal, although its status is 503.
 _REFUSALS = (POOL_EXHAUSTED, BROKEN_POLICY, NO_SEGMENT)
 _NOT_IMPLEMENTED = 501
 _ID = re.compile(r"/[^/]*\d[^/]*")
@@ -33,28 +33,31 @@ class CloudError(Problem):
 
 
 class Session:
+    """Sends requests to Neutron, Octavia, Barbican and Keystone with one login."""
+
     def __init__(
         self,
         login: Login,
         limiter: Limiter | None = None,
         before_write: Callable[[], object] = lambda: None,
     ) -> None:
-        """before_write may refuse by raising."""
+        """Call before_write ahead of each request but a GET. It stops the request by raising."""
         self._login = login
         self._before_write = before_write
         self._limiter = limiter
 
     @property
     def source(self) -> str:
+        """Where the credentials came from, for messages."""
         return self._login.source
 
     def scope(self) -> tuple[str | None, str | None]:
-        """Logs in if need be. Returns the id and name of the login's project."""
+        """Log in if necessary, and return the id and name of the login's project."""
         access = self._access()
         return (access.project_id, access.project_name) if access else (None, None)
 
     def roles(self) -> set[str] | None:
-        """None for a login that Keystone has not given."""
+        """Return the login's roles, or None if the login does not come from Keystone."""
         access = self._access()
         return {role.lower() for role in access.role_names} if access else None
 
@@ -68,24 +71,24 @@ class Session:
             raise self._login_failure(error) from None
         except Exception as error:
             # keystoneauth has no type for a missing password, or for an answer that is no token.
-            said = error if type(error) is Exception else "the answer is not Keystone's"
+            detail = error if type(error) is Exception else "the answer is not Keystone's"
             fix = "Check auth_url and the credentials."
-            raise BadSetting(self.source, f"cannot log in: {said}. {fix}") from None
+            raise BadSetting(self.source, f"cannot log in: {detail}. {fix}") from None
 
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
         root = self._login.endpoint or self._endpoint("network")
         url = f"{root.rstrip('/').removesuffix('/v2.0')}/v2.0/{path}"
         if self._limiter is None:
             return self._request("Neutron", method, url, body, query)
-        with self._limiter.turn(f"{method} {_ID.sub('', path)} {sorted(query)}") as exchange:
+        with self._limiter.turn(f"{method} {_ID.sub('', path)} {sorted(query)}") as sample:
             reply = self._send("Neutron", method, url, body, query)
             pause = reply.headers.get("Retry-After", "")
-            exchange.status = reply.status_code
-            exchange.retry_after = float(pause) if pause.isdecimal() else 0
+            sample.status = reply.status_code
+            sample.retry_after = float(pause) if pause.isdecimal() else 0
             try:
                 return _answer("Neutron", reply)
             except CloudError:
-                exchange.is_refusal = True
+                sample.is_refusal = True
                 raise
 
     def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
@@ -137,7 +140,10 @@ class Session:
     def _send(
         self, api: str, method: str, url: str, body: Json | None, query: Json
     ) -> requests.Response:
-        """keystoneauth would send it again with a new token by itself, and without asking."""
+        """Send the request, and repeat it once with a new token after a 401.
+
+        keystoneauth could repeat it by itself, but would not call before_write again.
+        """
         reply = self._send_once(api, method, url, body, query)
         if reply.status_code == 401 and self._login.session.invalidate():
             reply = self._send_once(api, method, url, body, query)
@@ -150,8 +156,8 @@ class Session:
         if method != "GET":
             self._before_write()
         status = 0
-        # Our pauses between looks at Octavia are as long as servers keep an idle connection, and
-        # a request that meets its closing would pass for an outage.
+        # The pauses between polls of Octavia are about as long as servers keep an idle connection.
+        # A request that meets the closing of its connection would look like an outage.
         headers = {"Connection": "close"} if api == "Octavia" else {}
         try:
             # Without log=False, debug logs would hold whole bodies.
@@ -182,19 +188,20 @@ class Session:
         return reply
 
     def _login_failure(self, error: exceptions.ClientException) -> Problem:
+        """Return an Outage if Keystone is down, and otherwise the setting that is wrong."""
         source = self._login.source
         status = getattr(error, "http_status", 0)
         url = getattr(self._login.session.auth, "auth_url", "its URL")
         if _is_untrusted(error):
             return self._untrusted("Keystone")
         if status in (400, 401, 403):
-            said = str(getattr(error, "message", "")).partition(" (HTTP")[0]
+            detail = str(getattr(error, "message", "")).partition(" (HTTP")[0]
             fix = "Check the user, the password or secret, the project and their domains."
             hint = self._login.secret_hint if status == 401 else ""
-            return BadSetting(source, f"Keystone refuses the login: {said} {fix} {hint}")
+            return BadSetting(source, f"Keystone refuses the login: {detail} {fix} {hint}")
         if isinstance(error, exceptions.DiscoveryFailure):
             status = self._status_of(url)
-        if status == 429 or status >= 500 or (not status and _is_silence(error)):
+        if status == 429 or status >= 500 or (not status and _is_unanswered(error)):
             message = f"Keystone at {url} does not answer. If it is up, check {source} auth_url."
             return Outage(Reason.KEYSTONE_UNAVAILABLE, message)
         fix = "Check auth_url, which usually ends in /v3, and the options of auth_type."
@@ -213,15 +220,19 @@ class Session:
 
 
 def _is_untrusted(error: Exception) -> bool:
-    """By its words, since version discovery wraps it. Other TLS failures can be outages."""
+    """Return True if the server's certificate was rejected. Other TLS failures can be outages.
+
+    The error's text decides, since version discovery wraps the original exception.
+    """
     return any(words in str(error) for words in ("CERTIFICATE_VERIFY_FAILED", "doesn't match"))
 
 
-def _is_silence(error: Exception) -> bool:
+def _is_unanswered(error: Exception) -> bool:
     return isinstance(error, exceptions.ConnectionError | exceptions.DiscoveryFailure)
 
 
 def _answer(api: str, reply: requests.Response) -> Json:
+    """Return the body of a successful reply, or raise the Problem that the reply stands for."""
     status = reply.status_code
     try:
         answer = reply.json() if reply.content else {}
@@ -229,20 +240,27 @@ def _answer(api: str, reply: requests.Response) -> Json:
         answer = None
     if status < 300 and isinstance(answer, dict):
         return answer
-    error = answer.get("NeutronError") or answer.get("error") if isinstance(answer, dict) else None
-    details = error if isinstance(error, dict) else {}
-    if isinstance(answer, dict) and answer.get("faultstring"):
-        details = {"message": answer["faultstring"]}
-    if api == "Barbican" and isinstance(answer, dict) and answer.get("description"):
-        details = {"message": answer["description"]}
-    said = str(details.get("message") or reply.reason)[:500].rstrip(".")
+    details = _error_details(api, answer)
+    cause = str(details.get("message") or reply.reason)[:500].rstrip(".")
     kind = str(details.get("type", ""))
     is_refusal = kind in _REFUSALS or (status == _NOT_IMPLEMENTED and details)
     if status < 300 or status == 429 or (status >= 500 and not is_refusal):
-        raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {said}).")
+        raise Outage(f"{api}Unavailable", f"{api} gives no usable answer ({status} {cause}).")
     if not details and status not in (401, 403):
         option = {"Neutron": "endpoint_override", "Keystone": "auth_url"}.get(api, "endpoint_type")
         where = reply.url.partition("?")[0]
         message = f"{where} answers {status}, and not as {api}. Check this URL and the catalog's."
         raise BadSetting(f"[neutron] {option}", message)
-    raise CloudError(status, kind, f"{api} answers {status}: {said}.", api)
+    raise CloudError(status, kind, f"{api} answers {status}: {cause}.", api)
+
+
+def _error_details(api: str, answer: object) -> Json:
+    """Return an error's message and type, which each API puts in another place of the body."""
+    if not isinstance(answer, dict):
+        return {}
+    if api == "Barbican" and answer.get("description"):
+        return {"message": answer["description"]}
+    if answer.get("faultstring"):
+        return {"message": answer["faultstring"]}
+    error = answer.get("NeutronError") or answer.get("error")
+    return error if isinstance(error, dict) else {}

@@ -1,1 +1,1 @@
-"""Neutron's resources, with a module for each. Nothing here knows of Kubernetes."""
+"""Neutron's resources, with a module for each. Nothing here calls Kubernetes."""

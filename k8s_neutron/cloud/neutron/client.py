@@ -1,4 +1,4 @@
-"""Neutron's resources, which all have the same verbs, as seen from our project."""
+"""The client for Neutron's API, in which all kinds of resource have the same verbs."""
 
 import contextlib
 import re
@@ -22,21 +22,30 @@ _NO_SEGMENT_MESSAGE = (
 
 
 class NeutronTransport(Protocol):
+    """The part of a Session that sends requests to Neutron."""
+
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
 
 
 class Quota(NamedTuple):
+    """The project's use and limit of one kind of resource."""
+
     used: int
     limit: int
 
 
 class Neutron:
+    """Sends requests to Neutron on behalf of the cluster's project.
+
+    A kind is Neutron's singular name for a resource, such as security_group.
+    """
+
     def __init__(self, transport: NeutronTransport, project_id: str, project_name: str) -> None:
         self._send = transport.neutron
         self.project_id = project_id
         self.project_name = project_name
-        self.group_moves = GroupMoves(self._repeat_port)
-        self.floating_ip_locks = KeyedLocks()  # By floating IP. Any two handlers may ask for one.
+        self.group_moves = GroupMoves(self._touch_port)
+        self.floating_ip_locks = KeyedLocks()  # Two handlers may ask for the same floating IP.
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))
@@ -49,22 +58,24 @@ class Neutron:
     def port_at(
         self, network_id: str, address: str, fields: Sequence[str] = ("id",)
     ) -> Json | None:
-        """Whoever's it is, as far as we may see."""
-        asked = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}
-        raws = self.search("port", fields=sorted({*fields, "fixed_ips"}), **asked)
-        having = (
-            raw for raw in raws if any(fixed["ip_address"] == address for fixed in raw["fixed_ips"])
-        )
-        return next(having, None)
+        """Return the port that has the address, in any project that the user can see."""
+        filters = {"network_id": network_id, "fixed_ips": f"ip_address={address}"}
+        for raw in self.search("port", fields=sorted({*fields, "fixed_ips"}), **filters):
+            if any(fixed["ip_address"] == address for fixed in raw["fixed_ips"]):
+                return raw
+        return None
 
     def extensions(self) -> set[str]:
         return {extension["alias"] for extension in self._send("GET", "extensions")["extensions"]}
 
     def named(self, kind: str, name_or_id: str, option: str) -> Json | None:
-        """Of several with one name, that of our project wins."""
+        """Return the resource with this name or id, as the option gives it.
+
+        Of several with one name, the one in the cluster's project wins.
+        """
         found = self.search(kind, id=name_or_id.lower()) if _ID.fullmatch(name_or_id) else []
         # For the role service, Neutron fills a page from all projects and then hides others' rows.
-        # A page that has lost rows gets no link to the next, so our project is asked by itself.
+        # A page that has lost rows gets no link to the next, so the project is asked by itself.
         found = found or self._with_name(kind, name_or_id, project_id=self.project_id)
         found = found or self._with_name(kind, name_or_id)
         found = [raw for raw in found if raw["project_id"] == self.project_id] or found
@@ -78,6 +89,7 @@ class Neutron:
         return [raw for raw in self.search(kind, name=name, **filters) if raw["name"] == name]
 
     def require(self, kind: str, name_or_id: str, option: str) -> Json:
+        """Return the resource with this name or id, or raise a BadSetting for the option."""
         if found := self.named(kind, name_or_id, option):
             return found
         raise self.not_found(kind, name_or_id, option)
@@ -89,18 +101,18 @@ class Neutron:
 
     def create(self, kind: str, /, **fields: Any) -> Json:
         body = {_key(kind): {"project_id": self.project_id, **fields}}
-        made: Json = self._post(kind, body)[_key(kind)]
-        return made
+        created: Json = self._post(kind, body)[_key(kind)]
+        return created
 
     def create_all(self, kind: str, items: Iterable[Json]) -> list[Json]:
         """Create several resources in one request. Neutron creates all of them or none."""
         plural = pages.plural(_key(kind))
         body = {plural: [{"project_id": self.project_id, **fields} for fields in items]}
-        made: list[Json] = self._post(kind, body)[plural]
-        return made
+        created: list[Json] = self._post(kind, body)[plural]
+        return created
 
     def _post(self, kind: str, body: Json) -> Json:
-        """Send a request to create resources, and explain a refusal for lack of room."""
+        """Send a request to create resources, and explain a refusal for quota or segments."""
         try:
             return self._send("POST", _path(kind), body)
         except CloudError as error:
@@ -112,28 +124,33 @@ class Neutron:
                 raise Problem(Reason.NETWORK_SEGMENTS_EXHAUSTED, _NO_SEGMENT_MESSAGE) from None
             raise
 
-    def create_child(self, kind: str, resource_id: str, part: str, /, **fields: Any) -> None:
-        self._send("POST", f"{_path(kind)}/{resource_id}/{part}s", {part: fields})
+    def create_child(self, kind: str, resource_id: str, child: str, /, **fields: Any) -> None:
+        self._send("POST", f"{_path(kind)}/{resource_id}/{child}s", {child: fields})
 
-    def delete_child(self, kind: str, resource_id: str, part: str, part_id: str) -> None:
-        self.delete_if_exists(kind, f"{resource_id}/{part}s/{part_id}")
+    def delete_child(self, kind: str, resource_id: str, child: str, child_id: str) -> None:
+        self.delete_if_exists(kind, f"{resource_id}/{child}s/{child_id}")
 
     def update(self, kind: str, resource_id: str, /, **fields: Any) -> Json:
         updated: Json = self._send("PUT", f"{_path(kind)}/{resource_id}", {kind: fields})[kind]
         return updated
 
     def act(self, kind: str, resource_id: str, action: str, /, **fields: Any) -> Json:
+        """Call one of a resource's actions, such as add_router_interface."""
         return self._send("PUT", f"{_path(kind)}/{resource_id}/{action}", fields)
 
     def set_tags(self, kind: str, resource_id: str, tags: Iterable[str]) -> None:
         self.act(kind, resource_id, "tags", tags=sorted(tags))
 
     def delete_if_exists(self, kind: str, resource_id: str) -> None:
-        is_group = kind == "security_group"
-        with self.group_moves.deleting(resource_id) if is_group else contextlib.nullcontext():
-            self._send_if_exists("DELETE", f"{_path(kind)}/{resource_id}")
+        path = f"{_path(kind)}/{resource_id}"
+        if kind == "security_group":
+            with self.group_moves.deleting(resource_id):
+                self._send_if_exists("DELETE", path)
+        else:
+            self._send_if_exists("DELETE", path)
 
-    def _repeat_port(self, port_id: str) -> None:
+    def _touch_port(self, port_id: str) -> None:
+        """Send an empty update, which makes Neutron write the port to OVN again."""
         self._send_if_exists("PUT", f"ports/{port_id}", {"port": {}})
 
     def _send_if_exists(self, method: str, path: str, body: Json | None = None) -> None:
@@ -144,15 +161,16 @@ class Neutron:
                 raise
 
     def quota(self, kind: str) -> Quota | None:
-        """None if there is no limit, or the cloud does not tell it."""
+        """Return the kind's quota, or None if there is no limit or the cloud hides it."""
         return self.quotas().get(kind)
 
     def quotas(self) -> dict[str, Quota]:
+        """Return the quota of each kind that has a limit, or nothing if the cloud hides them."""
         try:
-            told = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
+            details = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
             return {
-                k: Quota(usage["used"], usage["limit"])
-                for k, usage in told.items()
+                kind: Quota(usage["used"], usage["limit"])
+                for kind, usage in details.items()
                 if usage["limit"] >= 0
             }
         except (CloudError, BadSetting, KeyError):
@@ -166,12 +184,12 @@ class Neutron:
         fix = f"Raise it: {quota_command(kind, self.project_name)}"
         words = kind.replace("_", " ").replace("floatingip", "floating IP")
         message = f"Project {self.project_name} has used {used} {words}s. {fix}"
-        return Problem(
-            f"{words.title().replace('Ip', 'IP').replace(' ', '')}QuotaExceeded", message
-        )
+        camel_case = words.title().replace("Ip", "IP").replace(" ", "")
+        return Problem(f"{camel_case}QuotaExceeded", message)
 
 
 def quota_command(kind: str, project: str, limit: int | None = None) -> str:
+    """Return the command by which an administrator raises the quota of this kind."""
     flag = _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
     return f"openstack quota set --{flag} {limit or 'N'} {project}"
 
@@ -185,5 +203,5 @@ def _path(kind: str) -> str:
 
 
 def _key(kind: str) -> str:
-    """A kind may lie in a folder, as qos/policy does."""
+    """Return the kind's key in a JSON body, which lacks a prefix such as that of qos/policy."""
     return kind.rpartition("/")[2]

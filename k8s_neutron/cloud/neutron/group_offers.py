@@ -1,6 +1,7 @@
 """The security groups that the operator lets pods join."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from k8s_neutron.runtime.outcome import BadSetting
 
 
 class Offer(NamedTuple):
+    """A security group that the pods of a namespace may join."""
+
     namespace: str
     id: str
     name: str
@@ -22,7 +25,9 @@ class Offer(NamedTuple):
 
 @dataclass(frozen=True)
 class GroupOffers:
-    named: tuple[Offer, ...] = ()
+    """All security groups that the configuration offers to pods, as found in Neutron."""
+
+    named: tuple[Offer, ...] = ()  # A pod may name these in an annotation.
     floating: tuple[Offer, ...] = ()  # These come with a floating IP.
     warnings: tuple[str, ...] = ()
 
@@ -32,20 +37,26 @@ class GroupOffers:
 
 
 def resolve(neutron: Neutron, settings: PodAnnotationSettings) -> GroupOffers:
-    """A group that is missing is the trouble of those pods alone that ask for it."""
-    warnings = []
+    """Look up the offered groups. A missing one fails only the pods that ask for it."""
+    named, named_warnings = _look_up(neutron, settings.groups, pod_annotations.GROUPS_OPTION)
+    pairs = list(itertools.product(settings.floating_namespaces, settings.floating_groups))
+    floating, floating_warnings = _look_up(neutron, pairs, pod_annotations.FLOATING_GROUPS_OPTION)
+    return GroupOffers(named, floating, (*named_warnings, *floating_warnings))
 
-    def offers(pairs: Iterable[tuple[str, str]], option: str) -> tuple[Offer, ...]:
-        pairs, raws = list(pairs), {}
-        for name in dict.fromkeys(name for _, name in pairs):
-            try:
-                raws[name] = neutron.require("security_group", name, option)
-            except BadSetting as flaw:
-                warnings.append(f"Not offering one of {flaw}")
-        found = ((namespace, raws[name]) for namespace, name in pairs if name in raws)
-        return tuple(Offer(namespace, raw["id"], raw["name"]) for namespace, raw in found)
 
-    named = offers(settings.groups, pod_annotations.GROUPS_OPTION)
-    pairs = ((n, group) for n in settings.floating_namespaces for group in settings.floating_groups)
-    floating = offers(pairs, pod_annotations.FLOATING_GROUPS_OPTION)
-    return GroupOffers(named, floating, tuple(warnings))
+def _look_up(
+    neutron: Neutron, pairs: Collection[tuple[str, str]], option: str
+) -> tuple[tuple[Offer, ...], list[str]]:
+    """Return an offer for each pair of namespace and group, and a warning for each bad group."""
+    groups, warnings = {}, []
+    for name in dict.fromkeys(name for _, name in pairs):
+        try:
+            groups[name] = neutron.require("security_group", name, option)
+        except BadSetting as error:
+            warnings.append(f"Not offering one of {error}")
+    offers = tuple(
+        Offer(namespace, groups[name]["id"], groups[name]["name"])
+        for namespace, name in pairs
+        if name in groups
+    )
+    return offers, warnings

@@ -18,6 +18,7 @@ _LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 def key_for(namespace_uid: str, pod_name: str) -> str:
+    """Return the owner in a kept port's mark, which all pods of this name share."""
     return hashlib.sha256(f"{namespace_uid}/{pod_name}".encode()).hexdigest()[:32]
 
 
@@ -26,7 +27,7 @@ def tag_for(key: str) -> str:
 
 
 def key_of(port: Port) -> str | None:
-    """By the tag, which is all that tells of the wish once the pod has gone."""
+    """Return the key in the port's tag. Once the pod is gone, only the tag says to keep it."""
     keys = (tag.removeprefix(_TAG) for tag in port.tags if tag.startswith(_TAG))
     return min((key for key in keys if key.isalnum()), default=None)
 
@@ -56,12 +57,17 @@ def describe_expiry(tags: Iterable[str], keep_seconds: int) -> str:
 
 
 class KeptPorts(OwnedPorts):
+    """The ports that have outlived their pods, cached by the key of the pod's name."""
+
     def __init__(self, owned: OwnedResources, binder: PortBinder, pod_ports: OwnedPorts) -> None:
         super().__init__(owned, binder, KEPT)
         self._pod_ports = pod_ports
 
     def keep(self, port: Port, key: str) -> None:
-        """It stays bound: OVN would let any host claim a port that names none."""
+        """Take the port from its pod, disable it and remove its security groups.
+
+        The port stays bound, since OVN would let any host claim a port that names none.
+        """
         self._binder.remove_from_trunk(port.id)
         fields: Json = {"admin_state_up": False, "security_groups": []}
         if port.binding.vlan is None and port.binding.host:
@@ -69,7 +75,7 @@ class KeptPorts(OwnedPorts):
         self.take_over(port, self._pod_ports, key, **fields)
 
     def assign_to_pod(self, port: Port, identity: str, host: str, placement: Placement) -> Port:
-        """It is enabled only once it has left its last node."""
+        """Give the port to a new pod. The port is enabled only once it has left its last node."""
         self.set_unneeded_since(port, None)
         port = self.bind(port, host)
         fields: Json = {"admin_state_up": True, "security_groups": self._groups_for(placement)}
@@ -89,7 +95,7 @@ class KeptPorts(OwnedPorts):
             self._retag(port, lambda tags: (tags - old) | new)
 
     def _groups_for(self, placement: Placement) -> list[str]:
-        """Neutron chooses the default group for a new port alone."""
+        """Return the groups that a new port would get, since only a create adds the default."""
         if placement.group_ids or placement.is_isolated or placement.lacks_security:
             return list(placement.group_ids)
         wanted = {"name": "default", "project_id": self._neutron.project_id}

@@ -1,4 +1,4 @@
-"""The network of a namespace, with its subnets and their way to the router."""
+"""The networks of namespaces, with their subnets and router interfaces."""
 
 import logging
 from collections import Counter, defaultdict
@@ -28,11 +28,13 @@ NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centraliz
 
 @dataclass(frozen=True)
 class NamespaceNetwork:
+    """A network that has this cluster's mark, for one namespace or as a spare."""
+
     id: str
     owner: str
     name: str
     tags: frozenset[str] = frozenset()
-    subnets: tuple[Subnet, ...] = ()  # Ours, oldest first.
+    subnets: tuple[Subnet, ...] = ()  # Those with our mark, the oldest first.
     router_ports: tuple[RouterPort, ...] = ()
     mtu: int = 1500
 
@@ -42,22 +44,28 @@ class NamespaceNetwork:
 
     @property
     def namespace(self) -> str:
-        """Unless someone has renamed the network."""
+        """The name of the namespace, which is wrong if someone has renamed the network."""
         return self.name.removeprefix(NAME_PREFIX)
 
     def routed(self, router_id: str | None) -> list[Subnet]:
+        """Return the subnets that are connected to this router."""
         served = routers.addresses_of(self.router_ports, router_id)
         return [subnet for subnet in self.subnets if subnet.id in served]
 
 
 @dataclass(frozen=True)
 class Occupants:
-    pods: int  # With the warm and the kept ports.
-    foreign: tuple[str, ...]  # Each as "port ID" or "subnet ID".
+    """The ports and subnets that keep a network from being deleted."""
+
+    pods: int  # The number of pods' ports, including warm and kept ones.
+    foreign: tuple[str, ...]  # What others have added, as "port ID" or "subnet ID".
 
 
 class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
-    """Calls for one owner must not overlap. The work queue sees to that."""
+    """The networks of namespaces and the spare ones, cached by the owner in their mark.
+
+    Calls for one owner must not overlap, which the work queue ensures.
+    """
 
     def __init__(self, owned: OwnedResources, interfaces: routers.KnownInterfaces) -> None:
         super().__init__()
@@ -71,23 +79,23 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         self._resync(partial(self._list, listing.raws), listing.began_at)
 
     def fetch(self, owner: str) -> tuple[NamespaceNetwork, ...]:
-        """Asks Neutron. Oldest first."""
+        """Ask Neutron for the owner's networks, and cache them. The oldest comes first."""
         networks = self._owned.fetch("network", NAMESPACE_PURPOSE, owner)
         found: tuple[NamespaceNetwork, ...] = ()
         if ids := [raw["id"] for raw in networks]:
             subnets = self._neutron.search("subnet", network_id=ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
-        self._interfaces.note(port for network in found for port in network.router_ports)
+        self._interfaces.record(port for network in found for port in network.router_ports)
         self._store(owner, found or None)
         self._maybe_stale.discard(owner)
         return found
 
     def may_be_stale(self, owner: str) -> bool:
-        """A subnet may have been created since the last look."""
+        """Return True if a write since the last fetch, such as a new subnet, may not be cached."""
         return owner in self._maybe_stale
 
     def ranges_outside(self, pools: Iterable[SubnetPool]) -> list[str]:
-        """Of subnets from a pool that is no longer configured."""
+        """Return the ranges of the subnets that come from none of these pools."""
         known = {pool.id for pool in pools}
         return sorted(subnet.cidr for subnet in self.subnets() if subnet.pool_id not in known)
 
@@ -101,7 +109,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return next((network for network in self.all() if network.id == network_id), None)
 
     def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
-        """For no namespace, a spare one."""
+        """Create a network without subnets. Without a namespace, it is a spare network."""
         self._store(owner, ())
         name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
         raw = self._owned.create("network", NAMESPACE_PURPOSE, owner, name=name)
@@ -109,7 +117,10 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return NamespaceNetwork(raw["id"], owner, raw["name"])
 
     def assign_spare(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
-        """One write, since the network's mark decides for its subnets. False if it has gone."""
+        """Give the spare network to a namespace. Return False if the spare is gone.
+
+        One write is enough, since the network's mark decides who owns its subnets.
+        """
         self._maybe_stale.add(spare.owner)
         found = self._neutron.search("network", id=spare.id)
         if [self._owner(raw) for raw in found] != [spare.owner]:
@@ -128,7 +139,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             "network_id": network.id,
             "subnetpool_id": pool.id,
             "ip_version": pool.version,
-            "enable_dhcp": False,  # And so no metadata port for pods to reach.
+            "enable_dhcp": False,  # Without DHCP, there is no metadata port for pods to reach.
         }
         self._maybe_stale.add(network.owner)
         try:
@@ -141,8 +152,8 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return subnet
 
     def connect(self, network: NamespaceNetwork, router_id: str) -> None:
-        former = self._interfaces.former
-        routers.connect(self._owned, router_id, network.id, network.subnets, former=former)
+        previous = self._interfaces.by_subnet
+        routers.connect(self._owned, router_id, network.id, network.subnets, previous=previous)
 
     def has_marks_and_tags(self, network: NamespaceNetwork) -> bool:
         tags = (network.tags, *(subnet.tags for subnet in network.subnets))
@@ -150,7 +161,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return all(map(self._owned.has_tags, tags)) and owners <= {network.owner}
 
     def ensure_marks_and_tags(self, network: NamespaceNetwork) -> None:
-        """Tags, and for the subnets of what was a spare, their new name and mark."""
+        """Tag the network and its subnets. A former spare's subnets get their name and mark."""
         self._owned.ensure_tags("network", network.id, network.tags)
         for subnet in network.subnets:
             if self.owner_of(subnet) != network.owner:
@@ -161,6 +172,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             self._owned.ensure_tags("subnet", subnet.id, subnet.tags)
 
     def full_families(self, network: NamespaceNetwork) -> set[int]:
+        """Ask Neutron for the IP versions in which the network has no free address."""
         raws = self._neutron.search("port", network_id=network.id, fields=["id", "fixed_ips"])
         subnets = list(map(Subnet.parse, self._neutron.search("subnet", network_id=network.id)))
         gateways = {subnet.gateway for subnet in subnets}  # They lie outside the allocation pools.
@@ -168,13 +180,13 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         used = Counter(
             fixed["subnet_id"] for fixed in addresses if fixed["ip_address"] not in gateways
         )
-        roomy = {subnet.version for subnet in subnets if used[subnet.id] < subnet.size}
-        return {subnet.version for subnet in subnets} - roomy
+        with_free = {subnet.version for subnet in subnets if used[subnet.id] < subnet.size}
+        return {subnet.version for subnet in subnets} - with_free
 
     def occupants(self, network: NamespaceNetwork, router_id: str | None) -> Occupants:
-        """What keeps it from being deleted."""
+        """Ask Neutron what keeps the network from being deleted."""
         raws = self._neutron.search("port", network_id=network.id)
-        ours = {port.id for port in _ours(routers.router_ports(self._owned, raws), router_id)}
+        ours = {port.id for port in _removable(routers.router_ports(self._owned, raws), router_id)}
         pods = {
             raw["id"]
             for raw in raws
@@ -183,19 +195,19 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         }
         others = (raw for raw in raws if raw["device_owner"] not in NEUTRONS_OWN)
         foreign = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
-        # Deleting the network would take these along.
+        # Deleting the network would also delete the subnets that others have added.
         subnets = self._neutron.search("subnet", network_id=network.id)
         foreign += [f"subnet {raw['id']}" for raw in subnets if not self._owner(raw)]
         return Occupants(len(pods), tuple(sorted(foreign)))
 
     def delete(self, network: NamespaceNetwork, router_id: str | None) -> None:
         known = self.cached(network.owner)
-        # If this stops halfway, the network must not pass for one that has its router.
+        # If this stops halfway, the network must not seem to have its router interface.
         cut_off = replace(network, router_ports=())
         self._store(
             network.owner, tuple(cut_off if other.id == network.id else other for other in known)
         )
-        for port in _ours(network.router_ports, router_id):
+        for port in _removable(network.router_ports, router_id):
             routers.disconnect(self._owned, port)
         self._neutron.delete_if_exists("network", network.id)
         others = tuple(other for other in known if other.id != network.id)
@@ -239,16 +251,21 @@ def _subnet_name(network: NamespaceNetwork, version: int) -> str:
     return f"{network.name[:250]}-v{version}"
 
 
-def _ours(router_ports: Iterable[RouterPort], router_id: str | None) -> list[RouterPort]:
-    """One that the operator has added by hand, between our network and our router, counts too."""
+def _removable(router_ports: Iterable[RouterPort], router_id: str | None) -> list[RouterPort]:
+    """Return the interfaces that go with the network: ours, and any on the cluster's router.
+
+    The operator may have added one of the latter by hand.
+    """
     return [port for port in router_ports if port.is_ours or port.router_id == router_id]
 
 
 def _explained(error: CloudError, pool: SubnetPool) -> Problem:
     which = f"The subnet pool {pool.name} ({', '.join(pool.prefixes)})"
     if error.kind == POOL_EXHAUSTED:
-        grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}; k8s-neutron bootstrap"
-        grow = "k8s-neutron bootstrap --pool RANGE" if pool.is_ours else grow
+        if pool.is_ours:
+            grow = "k8s-neutron bootstrap --pool RANGE"
+        else:
+            grow = f"openstack subnet pool set --pool-prefix RANGE {pool.id}; k8s-neutron bootstrap"
         fix = f"Delete namespaces, or add a range: {grow}"
         return Problem(
             Reason.SUBNET_POOL_EXHAUSTED, f"{which} has no free /{pool.prefix_length}. {fix}"

@@ -1,4 +1,4 @@
-"""Networks, subnets and security groups that the operator names."""
+"""Looks up the networks, subnets and security groups that the operator names."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,8 @@ GROUPS_OPTION = "[neutron_defaults] pod_security_groups"
 
 @dataclass(frozen=True)
 class Subnet:
+    """A Neutron subnet."""
+
     id: str
     cidr: str
     gateway: str | None
@@ -30,11 +32,12 @@ class Subnet:
 
     @property
     def ownership(self) -> Json:
-        """The fields that tell whether it is ours."""
+        """The fields from which OwnedResources reads the subnet's mark."""
         return {"description": self.description, "project_id": self.project_id}
 
     @property
     def size(self) -> int:
+        """The number of addresses in the allocation pools."""
         return sum(last - first + 1 for first, last in self.allocation_pools)
 
     @property
@@ -42,6 +45,7 @@ class Subnet:
         return 6 if ":" in self.cidr else 4
 
     def can_allocate(self, address: str) -> bool:
+        """Return True if the address is in one of the allocation pools."""
         parsed = ip_address(address)
         is_inside = any(first <= int(parsed) <= last for first, last in self.allocation_pools)
         return is_inside and parsed.version == self.version
@@ -68,6 +72,8 @@ class Subnet:
 
 @dataclass(frozen=True)
 class Network:
+    """A Neutron network with its subnets."""
+
     id: str
     mtu: int
     subnets: tuple[Subnet, ...]
@@ -76,7 +82,7 @@ class Network:
 
     @property
     def size(self) -> int:
-        """How many ports it has addresses for."""
+        """The number of ports that can get an address of each family."""
         sizes: Counter[int] = Counter()
         for subnet in self.subnets:
             sizes[subnet.version] += subnet.size
@@ -88,14 +94,14 @@ class Network:
 
 @dataclass(frozen=True)
 class Placement:
-    """Where a new port goes."""
+    """The network, subnets, security groups and addresses that a new port is to get."""
 
     network_id: str
-    subnet_ids: tuple[str, ...] = ()  # None of them: Neutron chooses among the network's.
-    group_ids: tuple[str, ...] = ()  # None of them: Neutron gives the project's default group.
-    is_isolated: bool = False  # It gets just those groups, and port security on any network.
-    lacks_security: bool = False
-    # As a pod has asked, or as a lost port had them.
+    subnet_ids: tuple[str, ...] = ()  # If empty, Neutron chooses among the network's subnets.
+    group_ids: tuple[str, ...] = ()  # If empty, Neutron gives the project's default group.
+    is_isolated: bool = False  # The port gets just those groups, and always port security.
+    lacks_security: bool = False  # The network has port security off.
+    # The remaining fields are what a pod has asked for, or what a lost port had.
     addresses: tuple[str, ...] = ()
     other_subnet_ids: tuple[str, ...] = ()  # Subnets for the families that those addresses lack.
     mac: str = ""
@@ -118,6 +124,7 @@ class Selection:
         return len({subnet.version for subnet in self.subnets}) == len(self.subnets)
 
     def only(self, subnet_ids: Iterable[str]) -> "Selection":
+        """Return a selection of just these subnets, in this order."""
         by_id = {subnet.id: subnet for subnet in self.subnets}
         subnets = tuple(
             by_id[subnet_id] for subnet_id in dict.fromkeys(subnet_ids) if subnet_id in by_id
@@ -125,6 +132,7 @@ class Selection:
         return Selection(replace(self.network, subnets=subnets), is_whole=False)
 
     def placement(self, group_ids: Sequence[str], option: str = GROUPS_OPTION) -> Placement:
+        """Return the placement of a port with these groups. Groups need port security."""
         if group_ids and not self.network.has_port_security:
             fix = "Turn it on." if option != GROUPS_OPTION else "Turn it on, or remove the option."
             raise BadSetting(option, f"network {self.network.id} has port security off. {fix}")
@@ -138,28 +146,30 @@ def read_network(neutron: Neutron, network_id: str) -> Network:
 
 
 def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) -> Selection:
-    """One network, or up to one subnet of each family on it."""
+    """Look up an option that names one network, or up to one subnet of each family on it."""
     if not names:
         fix = "Name a subnet, or let k8s-neutron bootstrap create one and print this option."
         raise BadSetting(option, f"is not set. {fix}")
     found = [neutron.named("subnet", name, option) for name in names]
-    if len(found) == 1 and not (found[0] and found[0]["project_id"] == neutron.project_id):
+    if len(names) == 1 and not _is_in_project(neutron, found[0]):
+        # One name may mean a network. The project's own network wins over another's subnet.
         network = neutron.named("network", names[0], option)
-        if network and (found == [None] or network["project_id"] == neutron.project_id):
+        if network and (found[0] is None or _is_in_project(neutron, network)):
             return select_network(neutron, network, option)
-    chosen = [raw for raw in found if raw]
     if None in found:
         raise neutron.not_found("subnet", names[found.index(None)], option)
-    if len({raw["network_id"] for raw in chosen}) > 1:
-        raise BadSetting(option, "these subnets are on several networks. Name those of one.")
-    everything = Selection(read_network(neutron, chosen[0]["network_id"]), is_whole=True)
-    selection = everything.only(raw["id"] for raw in chosen)
+    subnets = [raw for raw in found if raw]
+    if len({raw["network_id"] for raw in subnets}) > 1:
+        raise BadSetting(option, "these subnets are on several networks. Name subnets of one.")
+    everything = Selection(read_network(neutron, subnets[0]["network_id"]), is_whole=True)
+    selection = everything.only(raw["id"] for raw in subnets)
     if not selection.has_one_of_each_family:
         raise BadSetting(option, "name at most one IPv4 and one IPv6 subnet, or their network.")
     return selection
 
 
 def select_network(neutron: Neutron, raw: Json, option: str) -> Selection:
+    """Return a selection of the network with all of its subnets."""
     network = _with_subnets(neutron, raw)
     if not network.subnets:
         raise BadSetting(option, f"the network {network.name!r} has no subnet. Create one.")
@@ -167,7 +177,7 @@ def select_network(neutron: Neutron, raw: Json, option: str) -> Selection:
 
 
 def merged(selections: Iterable[Selection]) -> tuple[Selection, ...]:
-    """One for each network."""
+    """Merge the selections that are on the same network into one."""
     by_network: dict[str, Selection] = {}
     for selection in selections:
         known = by_network.get(selection.network.id, selection)
@@ -180,7 +190,9 @@ def merged(selections: Iterable[Selection]) -> tuple[Selection, ...]:
 
 
 def group_ids(neutron: Neutron, names: Sequence[str], option: str) -> tuple[str, ...]:
-    return tuple({neutron.require("security_group", name, option)["id"]: None for name in names})
+    """Return the ids of the named security groups, in their order and without duplicates."""
+    ids = (neutron.require("security_group", name, option)["id"] for name in names)
+    return tuple(dict.fromkeys(ids))
 
 
 def mtu_of(raw: Json) -> int:
@@ -192,3 +204,7 @@ def _with_subnets(neutron: Neutron, raw: Json) -> Network:
     subnets = tuple(sorted(found, key=lambda subnet: (subnet.version, subnet.cidr)))
     has_port_security = raw.get("port_security_enabled", True)
     return Network(raw["id"], mtu_of(raw), subnets, raw["name"], has_port_security)
+
+
+def _is_in_project(neutron: Neutron, raw: Json | None) -> bool:
+    return raw is not None and raw["project_id"] == neutron.project_id

@@ -26,59 +26,62 @@ QUOTA_REASONS: dict[str, str] = {
 
 POLICY_PURPOSE = "policy"
 _LONGEST_NAME = 255
-_MOST_REJECTIONS = 5  # In one batch of rules. The rest of the batch waits for the next try.
+_MAX_REJECTIONS = 5  # In one batch of rules. The rest of the batch waits for the next try.
 _STATELESS = "stateless"  # In place of an owner, it makes the controller replace the group.
 
-Entry = Rule | str
+Entry = Rule | str  # A security group's rule, or an address group's CIDR.
 
 
 class NeutronGroup(NamedTuple):
+    """A security group or an address group that enforces policies."""
+
     id: str
-    entries: dict[Entry, str]  # A group's rules with their ids, or a set's CIDRs.
+    entries: dict[Entry, str]  # Rules with their ids, or an address group's CIDRs.
     created_at: str = ""
 
 
 class GroupListing(NamedTuple):
-    ours: list[
-        tuple[str, str, NeutronGroup]
-    ]  # With kind and owner. Sets come first, then the oldest.
+    """The project's groups: those that enforce policies, and all other security groups."""
+
+    # Each has its kind and owner. Address groups come first, and of each kind the oldest.
+    ours: list[tuple[str, str, NeutronGroup]]
     others: dict[str, SecurityGroup]
-    default_id: str | None
+    default_id: str | None  # The project's default security group.
 
 
 class NeutronGroups:
+    """Sends the requests for the policies' groups. The caller keeps track of their state."""
+
     def __init__(self, owned: OwnedResources) -> None:
         self._owned = owned
         self._neutron = owned.neutron
 
     def fetch_all(self, more_ids: Iterable[str]) -> GroupListing:
-        """Of the project, and those named, which another project may have shared."""
+        """List the project's groups, and those with these ids, which others may have shared."""
         project_id = self._neutron.project_id
         groups = self._neutron.search(GROUP, project_id=project_id)
         if shared := set(more_ids) - {group["id"] for group in groups}:
             groups += self._neutron.search(GROUP, id=sorted(shared))
-        ours, others = [], {}
-        for kind, raws in ((ADDRESS_GROUP, self._list_sets(groups)), (GROUP, groups)):
-            for raw in sorted(raws, key=age):
-                if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
-                    ours.append(
-                        (kind, owner if is_stateful(raw) else _STATELESS, _parse(kind, raw))
-                    )
-                elif kind == GROUP and self._owned.owner_of(raw, SERVICE):
-                    # It may be half built, and is about to let the outside in.
-                    others[raw["id"]] = SecurityGroup(raw["id"], {Rule("ingress", 4): ""})
-                elif kind == GROUP:
-                    others[raw["id"]] = SecurityGroup.parse(raw)
-        defaults = (
-            group
-            for group in groups
-            if (group["name"], group["project_id"]) == ("default", project_id)
-        )
-        return GroupListing(ours, others, next((group["id"] for group in defaults), None))
+        ours, others, default_id = [], {}, None
+        for raw in sorted(self._list_address_groups(groups), key=age):
+            if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
+                ours.append((ADDRESS_GROUP, owner, _parse(ADDRESS_GROUP, raw)))
+        for raw in sorted(groups, key=age):
+            if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
+                ours.append((GROUP, owner if is_stateful(raw) else _STATELESS, _parse(GROUP, raw)))
+            elif self._owned.owner_of(raw, SERVICE):
+                # A Service's group may be half built, and is about to let the outside in.
+                others[raw["id"]] = SecurityGroup(raw["id"], {Rule("ingress", 4): ""})
+            else:
+                others[raw["id"]] = SecurityGroup.parse(raw)
+            if (raw["name"], raw["project_id"]) == ("default", project_id):
+                default_id = default_id or raw["id"]
+        return GroupListing(ours, others, default_id)
 
-    def read(self, kind: str, filter_id: str) -> NeutronGroup | None:
+    def read(self, kind: str, group_id: str) -> NeutronGroup | None:
+        """Return the group, or None if it is gone or has lost its mark."""
         try:
-            raw = self._neutron.get(kind, filter_id)
+            raw = self._neutron.get(kind, group_id)
         except CloudError as error:
             if error.status != 404:
                 raise
@@ -86,9 +89,14 @@ class NeutronGroups:
         return _parse(kind, raw) if self._owned.owner_of(raw, POLICY_PURPOSE) else None
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> NeutronGroup:
-        """A new group has the cloud's first rules, which usually let everything out."""
-        if found := list(filter(is_stateful, self._owned.fetch(kind, POLICY_PURPOSE, owner))):
-            return _parse(kind, found[0])
+        """Return the owner's group, which is created if it is missing.
+
+        A new address group has the CIDRs. A new security group has the cloud's first rules, which
+        usually let everything out.
+        """
+        for raw in self._owned.fetch(kind, POLICY_PURPOSE, owner):
+            if is_stateful(raw):
+                return _parse(kind, raw)
         name = f"k8s-neutron-{name}"[:_LONGEST_NAME]
         if kind == GROUP:
             raw = stateful_groups.create(self._owned, POLICY_PURPOSE, owner, name)
@@ -99,6 +107,7 @@ class NeutronGroups:
         return _parse(kind, raw)
 
     def tag(self, group_id: str) -> None:
+        """Give a new security group the cluster's tags."""
         self._owned.ensure_tags(GROUP, group_id, frozenset())
 
     def add_rules(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
@@ -112,49 +121,51 @@ class NeutronGroups:
             if is_rejected:
                 return self._create_rules_singly(group_id, rules)
             quota = self._neutron.quota(RULE)
-            room = quota.limit - quota.used if quota else 1
-            if room <= 0:
+            free = quota.limit - quota.used if quota else 1
+            if free <= 0:
                 raise
-        return self._create_rules(group_id, rules[:room])
+        return self._create_rules(group_id, rules[:free])
 
     def delete_rule(self, rule_id: str) -> None:
         self._neutron.delete_if_exists(RULE, rule_id)
 
-    def add_addresses(self, set_id: str, cidrs: Collection[str]) -> None:
-        self._neutron.act(ADDRESS_GROUP, set_id, "add_addresses", addresses=sorted(cidrs))
+    def add_addresses(self, address_group_id: str, cidrs: Collection[str]) -> None:
+        self._neutron.act(ADDRESS_GROUP, address_group_id, "add_addresses", addresses=sorted(cidrs))
 
-    def remove_addresses(self, set_id: str, cidrs: Collection[str]) -> None:
-        self._neutron.act(ADDRESS_GROUP, set_id, "remove_addresses", addresses=sorted(cidrs))
+    def remove_addresses(self, address_group_id: str, cidrs: Collection[str]) -> None:
+        self._neutron.act(
+            ADDRESS_GROUP, address_group_id, "remove_addresses", addresses=sorted(cidrs)
+        )
 
-    def delete(self, kind: str, filter_id: str) -> None:
-        self._neutron.delete_if_exists(kind, filter_id)
-        LOG.info("Deleted the %s %s", kind.replace("_", " "), filter_id)
+    def delete(self, kind: str, group_id: str) -> None:
+        self._neutron.delete_if_exists(kind, group_id)
+        LOG.info("Deleted the %s %s", kind.replace("_", " "), group_id)
 
     def _create_rules(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
         items = ({"security_group_id": group_id, **rule.fields} for rule in rules)
-        made = self._neutron.create_all(RULE, items)
-        return {rule: raw["id"] for rule, raw in zip(rules, made, strict=True)}
+        created = self._neutron.create_all(RULE, items)
+        return {rule: raw["id"] for rule, raw in zip(rules, created, strict=True)}
 
     def _create_rules_singly(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
-        """One rule that Neutron rejects must not keep out the others of its batch."""
-        made: dict[Entry, str] = {}
+        """Create each rule by itself, so that a rejected one does not keep out the others."""
+        created: dict[Entry, str] = {}
         errors: list[Problem] = []
         for rule in rules:
             try:
-                made |= self._create_rules(group_id, [rule])
+                created |= self._create_rules(group_id, [rule])
             except Problem as problem:
                 errors.append(problem)
-                if len(errors) == _MOST_REJECTIONS or not isinstance(problem, CloudError):
+                if len(errors) == _MAX_REJECTIONS or not isinstance(problem, CloudError):
                     break
-        if errors and not (made and errors[-1].reason in QUOTA_REASONS):
+        if errors and not (created and errors[-1].reason in QUOTA_REASONS):
             raise errors[-1]
-        return made
+        return created
 
-    def _list_sets(self, groups: list[Json]) -> list[Json]:
+    def _list_address_groups(self, groups: list[Json]) -> list[Json]:
         try:
             return self._neutron.search(ADDRESS_GROUP, project_id=self._neutron.project_id)
         except CloudError as error:
-            # The cloud may lack them, or keep them from us, but not while our rules name some.
+            # The cloud may lack address groups or forbid them, but not while our rules name some.
             ours = (raw for raw in groups if self._owned.owner_of(raw, POLICY_PURPOSE))
             rules = (rule for raw in ours for rule in SecurityGroup.parse(raw).rules)
             if error.status not in (403, 404) or any(rule.address_group for rule in rules):

@@ -1,4 +1,4 @@
-"""Ties a port to its node: bound to a Neutron host, or as a subport of a VM's trunk.
+"""Ties a port to its node: by binding it to a Neutron host, or as a subport of a VM's trunk.
 
 Either is called the port's host, so that the handlers need not tell them apart.
 """
@@ -13,12 +13,13 @@ from k8s_neutron.runtime.reasons import Reason
 
 DEVICE_OWNER = "compute:k8s-neutron"  # Distributed routers serve only "compute:" ports.
 KURYR_OWNER = "compute:kuryr"
-SUBPORT_OWNER = "trunk:subport"  # Neutron's doing.
+SUBPORT_OWNER = "trunk:subport"  # Neutron sets this itself.
 
 _TRUNK = "trunk:"  # No host's name has a colon.
 
 
 def trunk_host(trunk_id: str) -> str:
+    """Return the host that stands for this trunk."""
     return _TRUNK + trunk_id
 
 
@@ -28,13 +29,15 @@ def is_trunk(host: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Binding:
+    """Where a port is bound, and what its node needs to know to plug it."""
+
     host: str
-    vif_type: str | None  # None if Neutron hides it from us.
+    vif_type: str | None  # This is None if Neutron hides it from the user.
     bridge: str | None = None
     datapath: str | None = None
     hybrid: bool = False
     by_ovn: bool = False
-    vlan: int | None = None  # Of a subport, as is the next.
+    vlan: int | None = None  # Only a subport has this field and the next.
     parent_mac: str | None = None
 
     @property
@@ -47,12 +50,17 @@ class Binding:
 
 
 class PortBinder:
+    """Binds, moves and deletes ports, on Neutron hosts and on trunks alike."""
+
     def __init__(self, neutron: Neutron, trunks: Trunks) -> None:
         self._neutron = neutron
         self._trunks = trunks
 
     def binding_of(self, raw: Json) -> Binding:
-        """A subport's own binding is hidden from a project's members, and tells a VM nothing."""
+        """Return the port's binding. A subport's is taken from its trunk.
+
+        Neutron hides a subport's own binding from a project's members, and it tells a VM nothing.
+        """
         if raw["device_owner"] != DEVICE_OWNER and (trunk := self._trunks.with_subport(raw["id"])):
             vlan = trunk.vlans[raw["id"]]
             return Binding(trunk_host(trunk.id), None, vlan=vlan, parent_mac=trunk.mac)
@@ -67,21 +75,24 @@ class PortBinder:
         )
 
     def create_fields(self, host: str, device_id: str, network_id: str) -> Json:
-        """Neutron takes only a port that belongs to no device for a subport."""
+        """Return the fields that bind a new port to the host.
+
+        A trunk needs none, since Neutron accepts only a port without a device as a subport.
+        """
         if is_trunk(host):
             self._trunks.require_capacity(host.removeprefix(_TRUNK), network_id)
             return {}
         return _on_host(host, device_id)
 
-    def finish(self, raw: Json, host: str, vlan: int | None) -> Json:
-        """For a port that has just been made."""
+    def finish_create(self, raw: Json, host: str, vlan: int | None) -> Json:
+        """Add a new port to the host's trunk, if the host is one, and return the port as it is."""
         if not is_trunk(host):
             return raw
         self._trunks.add(host.removeprefix(_TRUNK), raw["id"], vlan)
         return self._neutron.get("port", raw["id"])
 
     def bind(self, port_id: str, host: str, device_id: str, vlan: int | None) -> Json:
-        """Wherever it has been."""
+        """Move the port to the host, from whichever host or trunk has it."""
         if (trunk := self._trunks.with_subport(port_id)) and trunk_host(trunk.id) != host:
             self._trunks.remove_if_added(port_id)
         if not is_trunk(host):
@@ -90,7 +101,7 @@ class PortBinder:
         self._trunks.require_capacity(host.removeprefix(_TRUNK), raw["network_id"])
         if raw["device_owner"] != SUBPORT_OWNER and raw["device_id"]:
             self._detach(raw)
-        return self.finish(raw, host, vlan)
+        return self.finish_create(raw, host, vlan)
 
     def remove_from_trunk(self, port_id: str) -> None:
         self._trunks.remove_if_added(port_id)
@@ -102,12 +113,12 @@ class PortBinder:
         except CloudError as error:
             if error.kind != "PortInUseAsSubPort":
                 raise
-            self._trunks.resync()  # The reply to its addition was lost.
+            self._trunks.resync()  # The answer to the subport's addition was lost.
             self._trunks.remove_if_added(port_id)
             self._delete(port_id)
 
     def _delete(self, port_id: str) -> None:
-        """Neutron 29 lets a member delete a "compute:" port only after clearing its owner."""
+        """Delete the port. Neutron 29 makes a member clear a "compute:" device owner first."""
         try:
             self._neutron.delete_if_exists("port", port_id)
         except CloudError as error:
@@ -133,7 +144,7 @@ class PortBinder:
                 raise
 
     def _detach(self, raw: Json) -> None:
-        """Make the port belong to no device and no host. It keeps our mark."""
+        """Make the port belong to no device and no host. The port keeps its mark."""
         unbound = {"binding:host_id": ""} if raw.get("binding:host_id") else {}
         self._neutron.update("port", raw["id"], device_owner="", device_id="", **unbound)
 

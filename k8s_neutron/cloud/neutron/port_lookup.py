@@ -1,4 +1,4 @@
-"""Finds remembered ports by address or by id, without a search through all of them."""
+"""Finds cached ports by address or by id, without a search through all of them."""
 
 import threading
 
@@ -32,7 +32,8 @@ class PortLookup:
             # Each key is written once, so a reader never misses a port that stays.
             for key in {key for port in (*before, *now) for key in _keys(port)}:
                 others = (port for port in self._by_key.get(key, ()) if port not in before)
-                if ports := (*others, *(port for port in now if key in _keys(port))):
+                current = (port for port in now if key in _keys(port))
+                if ports := (*others, *current):
                     self._by_key[key] = ports
                 else:
                     self._by_key.pop(key, None)

@@ -1,4 +1,4 @@
-"""The ports of pods and of nodes."""
+"""Creates, changes and caches the Neutron ports of pods and nodes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -17,8 +17,9 @@ from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
 ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
-QUOTA_EXCEEDED = Reason.PORT_QUOTA_EXCEEDED  # A Problem's reason.
-POD, NODE, WARM, EXTRA, KEPT = "pod", "node", "warm", "extra", "kept"  # Purposes.
+QUOTA_EXCEEDED = Reason.PORT_QUOTA_EXCEEDED  # This is the reason of a Problem.
+# These are the purposes in the marks of ports.
+POD, NODE, WARM, EXTRA, KEPT = "pod", "node", "warm", "extra", "kept"
 LONGEST_NAME = 255
 
 _FIELDS = """
@@ -30,6 +31,8 @@ _FIELDS = """
 
 @dataclass(frozen=True, slots=True)
 class Port:
+    """A Neutron port that has this cluster's mark."""
+
     id: str
     owner: str
     name: str
@@ -70,6 +73,8 @@ class Port:
 
 
 class PortSecurity(NamedTuple):
+    """The security groups that a port is to have, and whether port security must be on."""
+
     group_ids: frozenset[str]
     needs_security: bool = False
 
@@ -82,7 +87,11 @@ class PortListing(NamedTuple):
 
 
 class OwnedPorts(ResourceCache[Port]):
-    """Calls for one owner must not overlap. The work queue sees to that. Only regroup may."""
+    """The ports of one purpose, cached by the owner in their mark.
+
+    Calls for one owner must not overlap, which the work queue ensures. Only update_security_groups
+    and forget_if_deleted may overlap other calls.
+    """
 
     def __init__(
         self,
@@ -102,10 +111,10 @@ class OwnedPorts(ResourceCache[Port]):
 
     def resync(self, listing: PortListing) -> None:
         """Take the ports of this purpose from a listing that all caches of ports share."""
-        self._resync(partial(self._pick, listing.raws), listing.began_at)
+        self._resync(partial(self._of_purpose, listing.raws), listing.began_at)
 
     def fetch(self, owner: str) -> tuple[Port, ...]:
-        """Asks Neutron. Oldest first."""
+        """Ask Neutron for the owner's ports, and cache them. The oldest comes first."""
         ports = self._search(owner)
         self._store(owner, ports or None)
         return ports
@@ -124,23 +133,23 @@ class OwnedPorts(ResourceCache[Port]):
                 raw = self._owned.create("port", self._purpose, owner, **fields)
         except CloudError as error:
             raise _explained(error, is_bound="binding:host_id" in fields) from None
-        port = self._parse(self._binder.finish(raw, host, placement.vlan), owner)
+        port = self._parse(self._binder.finish_create(raw, host, placement.vlan), owner)
         self._store(self._key(port), (*others, port))
         return port
 
     def bind(self, port: Port, host: str, vlan: int | None = None) -> Port:
         raw = self._binder.bind(port.id, host, device_id(self._purpose, port.owner), vlan)
-        return self._replace(self._parse(raw, port.owner))
+        return self._update_cached(self._parse(raw, port.owner))
 
     def change(self, port: Port, /, **fields: object) -> Port:
-        with self._locks.of(port.id), self._moving(port, fields):
+        with self._locks.of(port.id), self._guard_groups(port, fields):
             raw = self._neutron.update("port", port.id, **fields)
-            return self._replace(self._parse(raw, port.owner))
+            return self._update_cached(self._parse(raw, port.owner))
 
     def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
-        """Gives a port of another purpose the mark of this one."""
-        self._store(owner, self._known.get(owner, ()))
-        with source._locks.of(port.id), self._moving(port, fields):
+        """Move a port from the source's purpose to this one, by giving it a new mark."""
+        self._store(owner, self._known.get(owner, ()))  # The answer may be lost.
+        with source._locks.of(port.id), self._guard_groups(port, fields):
             raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
         taken = self._parse(raw, owner)
         others = (other for other in self._known.get(owner, ()) if other.id != port.id)
@@ -149,22 +158,29 @@ class OwnedPorts(ResourceCache[Port]):
         return taken
 
     def fetch_tagged(self, tag: str) -> list[Port]:
-        """Asks Neutron."""
-        raws = self._neutron.search("port", project_id=self._neutron.project_id, tags=tag)
-        owners = ((self._owner_of(raw), raw) for raw in raws if tag in (raw.get("tags") or ()))
-        return [self._parse(raw, owner) for owner, raw in owners if owner]
+        """Ask Neutron for the ports of this purpose that have the tag."""
+        found = []
+        for raw in self._neutron.search("port", project_id=self._neutron.project_id, tags=tag):
+            if tag in (raw.get("tags") or ()) and (owner := self._owner_of(raw)):
+                found.append(self._parse(raw, owner))
+        return found
 
     def is_plugged(self, owner: str) -> bool:
+        """Return True if a cached port of the owner is ACTIVE."""
         return any(port.active for port in self.cached(owner))
 
     def port_id_at(self, network_id: str, address: str) -> str | None:
+        """Ask Neutron for the port that has this address, with or without a mark."""
         found = self._neutron.port_at(network_id, address)
         return found["id"] if found else None
 
     def update_security_groups(
         self, port_id: str, choose: Callable[[Port], PortSecurity | None]
     ) -> Port | None:
-        """Reads the port, and gives it what is chosen from that. None if it is gone or not ours."""
+        """Read the port, and give it the groups that choose returns for it, if any.
+
+        Return None if the port is gone or is not ours.
+        """
         with self._locks.of(port_id):
             try:
                 raw = self._neutron.get("port", port_id)
@@ -175,16 +191,19 @@ class OwnedPorts(ResourceCache[Port]):
                     fields: Json = {"security_groups": sorted(chosen.group_ids)}
                     if chosen.needs_security and not port.has_security:
                         fields["port_security_enabled"] = True
-                    with self._moving(port, fields):
+                    with self._guard_groups(port, fields):
                         port = self._parse(self._neutron.update("port", port_id, **fields), owner)
             except CloudError as error:
                 if error.kind != "PortNotFound":
                     raise
                 return None
-            return self._replace(port)
+            return self._update_cached(port)
 
     def set_tag(self, port: Port, tag: str, is_on: bool) -> None:
-        self._retag(port, lambda tags: tags | {tag} if is_on else tags - {tag})
+        if is_on:
+            self._retag(port, lambda tags: tags | {tag})
+        else:
+            self._retag(port, lambda tags: tags - {tag})
 
     def lacks_tags(self, port: Port) -> bool:
         return not self._owned.has_tags(port.tags)
@@ -208,10 +227,12 @@ class OwnedPorts(ResourceCache[Port]):
                 self._forget(port)
             return is_deleted
 
-    def _pick(self, raws: Iterable[Json]) -> Iterator[tuple[str, Port]]:
-        """Yield the key and the port for each one that has this purpose, oldest first."""
-        owners = ((raw, owner_of(self._owned, raw, self._purpose)) for raw in raws)
-        marked = [(raw, owner) for raw, owner in owners if owner]
+    def _of_purpose(self, raws: Iterable[Json]) -> Iterator[tuple[str, Port]]:
+        """Yield each port that has this purpose with its key, the oldest first."""
+        marked = []
+        for raw in raws:
+            if owner := owner_of(self._owned, raw, self._purpose):
+                marked.append((raw, owner))
         for raw, owner in sorted(marked, key=lambda pair: age(pair[0])):
             port = self._parse(raw, owner)
             yield self._key(port), port
@@ -233,18 +254,20 @@ class OwnedPorts(ResourceCache[Port]):
         self._store(owner, others)
         return others
 
-    def _moving(self, port: Port, fields: Json) -> AbstractContextManager[None]:
+    def _guard_groups(self, port: Port, fields: Json) -> AbstractContextManager[None]:
+        """Hold off the deletion of the groups that these fields add to the port or remove."""
         moved = port.group_ids.symmetric_difference(fields.get("security_groups", port.group_ids))
         return self._neutron.group_moves.moving(port.id, moved)
 
     def _retag(self, port: Port, change: Callable[[frozenset[str]], frozenset[str]]) -> None:
-        """A request replaces all tags, and several workers set some."""
+        """Change the port's latest tags under its lock, since a request replaces all tags."""
         with self._locks.of(port.id):
             latest = next(
                 (cached for cached in self.cached(self._key(port)) if cached.id == port.id), port
             )
-            self._neutron.set_tags("port", port.id, tags := change(latest.tags))
-            self._replace(replace(latest, tags=tags))
+            tags = change(latest.tags)
+            self._neutron.set_tags("port", port.id, tags)
+            self._update_cached(replace(latest, tags=tags))
 
     def _forget(self, port: Port) -> None:
         key = self._key(port)
@@ -257,12 +280,14 @@ class OwnedPorts(ResourceCache[Port]):
     def _owner_of(self, raw: Json) -> str | None:
         return owner_of(self._owned, raw, self._purpose)
 
-    def _replace(self, port: Port) -> Port:
+    def _update_cached(self, port: Port) -> Port:
         self._revise(self._key(port), lambda cached: port if cached.id == port.id else cached)
         return port
 
 
 class SubnetFull(Problem):
+    """A port cannot be created, because its subnet has no free address."""
+
     def __init__(self, error: CloudError) -> None:
         fix = "Delete pods or ports, or widen the subnet's allocation pool."
         super().__init__(Reason.SUBNET_FULL, f"{error} {fix}")
@@ -292,10 +317,11 @@ def extra_port_name(pod: str, interface: str) -> str:
 
 
 def device_id(purpose: str, owner: str) -> str:
-    return f"{purpose}:{owner}"  # A bare UUID would notify Nova.
+    return f"{purpose}:{owner}"  # Neutron would take a bare UUID for a VM, and notify Nova.
 
 
 def read(neutron: Neutron, port_id: str) -> Json | None:
+    """Return the port as Neutron has it, or None if it is gone."""
     try:
         return neutron.get("port", port_id)
     except CloudError as error:
@@ -311,6 +337,7 @@ def list_ports(neutron: Neutron) -> PortListing:
 
 
 def owner_of(owned: OwnedResources, raw: Json, purpose: str) -> str | None:
+    """Return the owner in the port's mark, if the port is ours and has this purpose."""
     owner = owned.owner_of(raw, purpose)
     return owner if owner and not _is_taken_over(raw) else None
 
@@ -324,5 +351,5 @@ def _explained(error: CloudError, is_bound: bool) -> Problem:
 
 
 def _is_taken_over(raw: Json) -> bool:
-    """A VM's or a router's port is never ours, whatever its description says."""
+    """Return True for a VM's or a router's port, which is never ours, whatever its mark says."""
     return raw["device_owner"] not in ("", DEVICE_OWNER, SUBPORT_OWNER)

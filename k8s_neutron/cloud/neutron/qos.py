@@ -16,26 +16,29 @@ KIND = "qos/policy"
 MOST_KBPS = 2**31 - 1
 _PURPOSE = "bandwidth"
 _RULE, _RULE_TYPE = "bandwidth_limit_rule", "bandwidth_limit"
-_BURST = 0.8  # Of a second's worth, as Neutron advises for TCP.
+_BURST = 0.8  # The burst is this share of a second's traffic, as Neutron advises for TCP.
 
 
 class Rates(NamedTuple):
-    """In kbit/s. 0 is no limit."""
+    """A port's bandwidth limits in kbit/s, where 0 means no limit."""
 
     ingress: int = 0
     egress: int = 0
 
     @property
     def owner(self) -> str:
+        """The owner in the mark of the policy with these limits."""
         return f"{self.ingress}/{self.egress}"
 
     @property
     def rules(self) -> set["Limit"]:
-        limited = ((way, kbps) for way, kbps in self._asdict().items() if kbps)
-        return {Limit(way, kbps, max(int(kbps * _BURST), 1)) for way, kbps in limited}
+        limited = ((direction, kbps) for direction, kbps in self._asdict().items() if kbps)
+        return {Limit(direction, kbps, max(int(kbps * _BURST), 1)) for direction, kbps in limited}
 
 
 class Limit(NamedTuple):
+    """A bandwidth limit rule. The names of the fields are Neutron's."""
+
     direction: str
     max_kbps: int
     max_burst_kbps: int
@@ -43,6 +46,8 @@ class Limit(NamedTuple):
 
 @dataclass(frozen=True)
 class QosPolicy:
+    """A QoS policy that has this cluster's mark."""
+
     id: str
     name: str
     owner: str
@@ -51,7 +56,7 @@ class QosPolicy:
 
 
 class QosPolicies(ResourceCache[QosPolicy]):
-    """Calls for one owner must not overlap."""
+    """The QoS policies, cached by their rates. Calls for one owner must not overlap."""
 
     def __init__(self, owned: OwnedResources) -> None:
         super().__init__()
@@ -65,25 +70,28 @@ class QosPolicies(ResourceCache[QosPolicy]):
         return policy_id is not None and any(policy.id == policy_id for policy in self.all())
 
     def is_ours(self, policy_id: str) -> bool:
+        """Return True if the policy has our mark. Neutron is asked unless the policy is cached."""
         if self.is_cached(policy_id):
             return True
         found = self._neutron.search(KIND, id=policy_id)
         return any(raw["id"] == policy_id and self._owned.owner_of(raw, _PURPOSE) for raw in found)
 
     def ensure(self, rates: Rates) -> str:
-        """Returns the id of a policy with just these limits."""
-        for policy in self.cached(rates.owner)[:1]:
-            if policy.rules.keys() == rates.rules:
-                return policy.id
-        self._store(rates.owner, self.cached(rates.owner))
-        policy = next(iter(self._find(rates.owner)), None) or self._create(rates)
+        """Return the id of a policy with just these limits, after creating or repairing it."""
+        cached = self.cached(rates.owner)
+        if cached and cached[0].rules.keys() == rates.rules:
+            return cached[0].id
+        self._store(rates.owner, cached)  # A create may succeed, and its answer be lost.
+        found = self._fetch(rates.owner)
+        policy = found[0] if found else self._create(rates)
         for limit in policy.rules.keys() - rates.rules:
             self._neutron.delete_child(KIND, policy.id, _RULE, policy.rules[limit])
         for limit in sorted(rates.rules - policy.rules.keys()):
             self._neutron.create_child(KIND, policy.id, _RULE, **limit._asdict())
-        with contextlib.suppress(CloudError):  # Tags have a right of their own, and no folder.
+        # Tagging needs a right of its own, and its path lacks the prefix qos/.
+        with contextlib.suppress(CloudError):
             self._owned.ensure_tags("policy", policy.id, policy.tags)
-        self._find(rates.owner)
+        self._fetch(rates.owner)
         return policy.id
 
     def delete_unless_used(self, policy: QosPolicy) -> None:
@@ -109,7 +117,7 @@ class QosPolicies(ResourceCache[QosPolicy]):
             if owner := self._owned.owner_of(raw, _PURPOSE):
                 yield owner, _parse(raw, owner)
 
-    def _find(self, owner: str) -> tuple[QosPolicy, ...]:
+    def _fetch(self, owner: str) -> tuple[QosPolicy, ...]:
         found = tuple(_parse(raw, owner) for raw in self._owned.fetch(KIND, _PURPOSE, owner))
         self._store(owner, found)
         return found
@@ -118,8 +126,9 @@ class QosPolicies(ResourceCache[QosPolicy]):
         name = f"k8s-neutron-kbps-in-{rates.ingress or 'any'}-out-{rates.egress or 'any'}"
         raw = self._owned.create(KIND, _PURPOSE, rates.owner, name=name)
         LOG.info("Created the QoS policy %s (%s)", name, raw["id"])
-        self._store(rates.owner, (made := _parse(raw, rates.owner),))
-        return made
+        policy = _parse(raw, rates.owner)
+        self._store(rates.owner, (policy,))
+        return policy
 
 
 def _parse(raw: Json, owner: str) -> QosPolicy:

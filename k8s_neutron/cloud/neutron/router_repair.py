@@ -1,7 +1,7 @@
-"""Puts back what someone has done to the router interfaces that we have made."""
+"""Repairs drift in the router interfaces that have this cluster's mark."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from k8s_neutron.cloud.mark import OwnedResources
@@ -15,81 +15,98 @@ LOG = logging.getLogger(__name__)
 
 
 class RouterRepair:
-    def __init__(self, owned: OwnedResources, memory: routers.KnownInterfaces) -> None:
+    """Restores router interfaces that someone has disabled, given another address or removed."""
+
+    def __init__(self, owned: OwnedResources, interfaces: routers.KnownInterfaces) -> None:
         self._owned = owned
-        self._memory = memory
+        self._interfaces = interfaces
 
-    def undo_edits(self, raws: Sequence[Json], topology: Topology, more: Iterable[Subnet]) -> None:
-        """With all of the project's ports, and the namespaces' subnets.
+    def undo_edits(
+        self, raw_ports: Sequence[Json], topology: Topology, namespace_subnets: Iterable[Subnet]
+    ) -> None:
+        """Enable each interface, and give it its gateway address, given all ports of the project.
 
-        In place, since Neutron lets no interface go that a floating IP needs.
+        An interface is repaired in place, since Neutron removes none that a floating IP needs.
         """
-        subnets = {
-            subnet.id: subnet
-            for subnet in (*more, *(s for c in topology.configured for s in c.subnets))
-        }
-        ports = routers.router_ports(self._owned, raws)
+        subnets = {subnet.id: subnet for subnet in namespace_subnets}
+        for selection in topology.configured:
+            subnets |= {subnet.id: subnet for subnet in selection.subnets}
+        ports = routers.router_ports(self._owned, raw_ports)
         ports = [port for port in ports if port.is_ours and port.serves(topology.router_id)]
-        self._memory.note(ports)
-        self._memory.keep_only(subnets)
-        try_all(partial(self._undo, port, subnets, raws) for port in ports)
+        self._interfaces.record(ports)
+        self._interfaces.keep_only(subnets)
+        try_all(partial(self._undo, port, subnets, raw_ports) for port in ports)
 
     def disconnected(self, topology: Topology) -> list[Selection]:
-        """The subnets that bootstrap may have connected, and that are not on the router."""
-        lacking = (
-            selection.only(
-                s.id for s in selection.subnets if self._is_owed(s) and not topology.is_routed(s)
-            )
-            for selection in networks.merged(topology.configured)
-        )
-        return [selection for selection in lacking if selection.subnets]
+        """Return the subnets that bootstrap may have connected, and that are not on the router."""
+        found = []
+        for selection in networks.merged(topology.configured):
+            subnet_ids = [
+                subnet.id
+                for subnet in selection.subnets
+                if self._should_be_connected(subnet) and not topology.is_routed(subnet)
+            ]
+            if subnet_ids:
+                found.append(selection.only(subnet_ids))
+        return found
+
+    def reconnect(self, router_id: str, selection: Selection) -> None:
+        """Connect each subnet again, unless another port has taken the interface's address."""
+        network_id, previous = selection.network.id, self._interfaces.by_subnet
+        raw_ports = self._owned.neutron.search("port", network_id=network_id)
+        ours = [port for port in routers.router_ports(self._owned, raw_ports) if port.is_ours]
+        if any(port.router_id not in ("", router_id) for port in ours):
+            return  # The option may name the wrong router. Only bootstrap moves a subnet.
+        our_ids = {port.id for port in ours}
+        others = [raw for raw in raw_ports if raw["id"] not in our_ids]
+        subnets, not_as_gateway = [], []
+        for subnet in selection.subnets:
+            address = previous[subnet.id].address if subnet.id in previous else subnet.gateway
+            if address and not _is_taken(subnet.id, address, others):
+                subnets.append(subnet)
+                if address != subnet.gateway:
+                    not_as_gateway.append(subnet.id)
+        if subnets:
+            LOG.warning("%s was taken off the router, and is connected again", subnets[0].cidr)
+            routers.connect(self._owned, router_id, network_id, subnets, not_as_gateway, previous)
 
     def _undo(
-        self, port: routers.RouterPort, subnets: dict[str, Subnet], raws: Sequence[Json]
+        self, port: routers.RouterPort, subnets: Mapping[str, Subnet], raw_ports: Sequence[Json]
     ) -> None:
-        def proper(subnet_id: str, address: str) -> str:
-            subnet = subnets.get(subnet_id)
-            gateway = subnet.gateway if subnet and self._is_ours(subnet) else None
-            is_due = gateway not in (None, address) and not _is_taken(subnet_id, gateway, raws)
-            return str(gateway) if is_due else address
-
         fields: Json = {} if port.is_enabled else {"admin_state_up": True}
-        wanted = tuple((subnet, proper(subnet, address)) for subnet, address in port.addresses)
+        wanted = tuple(
+            (subnet_id, self._proper_address(subnets.get(subnet_id), address, raw_ports))
+            for subnet_id, address in port.addresses
+        )
         if wanted != port.addresses:
-            fields["fixed_ips"] = [{"subnet_id": s, "ip_address": address} for s, address in wanted]
+            fields["fixed_ips"] = [
+                {"subnet_id": subnet_id, "ip_address": address} for subnet_id, address in wanted
+            ]
         if fields:
             self._owned.neutron.update("port", port.id, **fields)
-            LOG.warning("Someone had changed the router's port %s, which is put right", port.id)
+            LOG.warning("Undid someone's change to the router's port %s", port.id)
+
+    def _proper_address(
+        self, subnet: Subnet | None, address: str, raw_ports: Sequence[Json]
+    ) -> str:
+        """Return the gateway of a subnet of ours if it is free, and otherwise the given address."""
+        if subnet is None or subnet.gateway is None or not self._is_ours(subnet):
+            return address
+        if subnet.gateway == address or _is_taken(subnet.id, subnet.gateway, raw_ports):
+            return address
+        return subnet.gateway
 
     def _is_ours(self, subnet: Subnet) -> bool:
         return self._owned.mark_of(subnet.ownership) is not None
 
-    def _is_owed(self, subnet: Subnet) -> bool:
-        """Of another's subnet, only our memory tells whether we were on it, and where."""
-        return self._is_ours(subnet) or subnet.id in self._memory.former
-
-    def reconnect(self, router_id: str, lacking: Selection) -> None:
-        raws = self._owned.neutron.search("port", network_id=lacking.network.id)
-        ours = {
-            port.id: port.router_id
-            for port in routers.router_ports(self._owned, raws)
-            if port.is_ours
-        }
-        if set(ours.values()) - {"", router_id}:
-            return  # The option may name the wrong router. Only bootstrap moves a subnet.
-        others, former = [raw for raw in raws if raw["id"] not in ours], self._memory.former
-        places = {
-            subnet.id: former[subnet.id].address if subnet.id in former else subnet.gateway
-            for subnet in lacking.subnets
-        }
-        free = [subnet for subnet in lacking.subnets if places[subnet.id]]
-        free = [subnet for subnet in free if not _is_taken(subnet.id, places[subnet.id], others)]
-        if free:
-            LOG.warning("%s is no longer on the router, and is connected again", free[0].cidr)
-            beside = [subnet.id for subnet in free if places[subnet.id] != subnet.gateway]
-            routers.connect(self._owned, router_id, lacking.network.id, free, beside, former)
+    def _should_be_connected(self, subnet: Subnet) -> bool:
+        """Return True for a subnet of ours, or another one that our interface was seen on."""
+        return self._is_ours(subnet) or subnet.id in self._interfaces.by_subnet
 
 
-def _is_taken(subnet_id: str, address: str | None, raws: Iterable[Json]) -> bool:
-    held = (fixed for raw in raws for fixed in raw["fixed_ips"])
-    return any((fixed["subnet_id"], fixed["ip_address"]) == (subnet_id, address) for fixed in held)
+def _is_taken(subnet_id: str, address: str, raw_ports: Iterable[Json]) -> bool:
+    return any(
+        (fixed["subnet_id"], fixed["ip_address"]) == (subnet_id, address)
+        for raw in raw_ports
+        for fixed in raw["fixed_ips"]
+    )

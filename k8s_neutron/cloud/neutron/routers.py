@@ -1,7 +1,7 @@
-"""The ports that join subnets to the cluster's router.
+"""The ports that connect subnets to the cluster's router.
 
-We create each port, then hand it to the router. So it is marked at birth, and one port serves
-both families: a router interface is the dearest thing that we ask of Neutron.
+Each port is created first and then added to the router. So it has its mark from the start, and one
+port serves both families: adding a router interface is Neutron's most expensive request.
 """
 
 import logging
@@ -30,9 +30,11 @@ _INTERFACES = (
 
 @dataclass(frozen=True)
 class RouterPort:
+    """A router's interface, or a port of ours that is to become one."""
+
     id: str
     network_id: str
-    router_id: str  # Empty until the router has it.
+    router_id: str  # This is empty until a router has the port.
     addresses: tuple[tuple[str, str], ...]  # Subnet id and address.
     is_ours: bool
     is_pending: bool  # Nobody has seen its attachment finish.
@@ -44,49 +46,57 @@ class RouterPort:
 
 
 class InterfaceAddress(NamedTuple):
+    """The address and MAC that a router interface has had on a subnet."""
+
     address: str
     mac: str
 
 
 class KnownInterfaces:
-    """Our interface on each subnet. A successor gets its MAC, which the neighbours have cached."""
+    """The last address and MAC of our router interface on each subnet.
+
+    An interface that replaces a deleted one gets its MAC, which the neighbours have cached.
+    """
 
     def __init__(self) -> None:
-        self.former: dict[str, InterfaceAddress] = {}  # By subnet.
+        self.by_subnet: dict[str, InterfaceAddress] = {}
 
-    def note(self, ports: Iterable[RouterPort]) -> None:
-        for port in (
-            port for port in ports if port.is_ours and port.serves(port.router_id or None)
-        ):
-            self.former.update(
-                {s: InterfaceAddress(address, port.mac) for s, address in port.addresses}
-            )
+    def record(self, ports: Iterable[RouterPort]) -> None:
+        for port in ports:
+            if port.is_ours and port.router_id and not port.is_pending:
+                for subnet_id, address in port.addresses:
+                    self.by_subnet[subnet_id] = InterfaceAddress(address, port.mac)
 
     def keep_only(self, subnet_ids: Collection[str]) -> None:
-        for gone in self.former.copy().keys() - subnet_ids:
-            self.former.pop(gone, None)
+        for gone in self.by_subnet.copy().keys() - subnet_ids:
+            self.by_subnet.pop(gone, None)
 
 
 def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort]:
-    """Of any ports, routers' interfaces and those that we have made to become one."""
+    """Pick out the interfaces of any router, and our ports that are yet to become one."""
     found = []
     for raw in raws:
         is_attached = raw["device_owner"] in _INTERFACES
         mark = owned.mark_of(raw)
         is_ours = mark is not None and mark.purpose == _PURPOSE
         if is_attached or (is_ours and not raw["device_owner"]):
-            addresses = tuple(
-                (fixed["subnet_id"], fixed["ip_address"]) for fixed in raw["fixed_ips"]
+            fixed_ips = raw["fixed_ips"]
+            port = RouterPort(
+                id=raw["id"],
+                network_id=raw["network_id"],
+                router_id=raw["device_id"] if is_attached else "",
+                addresses=tuple((fixed["subnet_id"], fixed["ip_address"]) for fixed in fixed_ips),
+                is_ours=is_ours,
+                is_pending=is_ours and raw["name"] == _PENDING,
+                mac=raw["mac_address"],
+                is_enabled=is_enabled(raw),
             )
-            router = raw["device_id"] if is_attached else ""
-            is_pending = is_ours and raw["name"] == _PENDING
-            facts = addresses, is_ours, is_pending, raw["mac_address"], is_enabled(raw)
-            found.append(RouterPort(raw["id"], raw["network_id"], router, *facts))
+            found.append(port)
     return found
 
 
 def addresses_of(ports: Iterable[RouterPort], router_id: str | None) -> dict[str, str]:
-    """The router's address on each subnet that it serves."""
+    """Return the router's address on each subnet that it serves."""
     return dict(pair for port in ports if port.serves(router_id) for pair in port.addresses)
 
 
@@ -95,56 +105,76 @@ def connect(
     router_id: str,
     network_id: str,
     subnets: Sequence[Subnet],
-    beside: Collection[str] = (),
-    former: Mapping[str, InterfaceAddress] | None = None,
+    not_as_gateway: Collection[str] = (),
+    previous: Mapping[str, InterfaceAddress] | None = None,
 ) -> None:
-    """The router becomes each subnet's gateway. On those in beside, it takes another address."""
-    neutron, known = owned.neutron, dict(former or {})
+    """Connect the subnets to the router, which becomes the gateway of each.
+
+    On the subnets whose ids are in not_as_gateway, the router takes another address. previous has
+    the interfaces that the new ones replace, by subnet.
+    """
+    neutron, previous = owned.neutron, dict(previous or {})
     ports = router_ports(owned, neutron.search("port", network_id=network_id))
     for port in ports:
-        # Neutron may have died halfway through a pending one, and nothing would show it.
+        # Neutron may have died halfway through attaching a pending port, and nothing shows that.
         if port.is_ours and not port.serves(router_id):
             disconnect(owned, port)
     ports = [port for port in ports if port.serves(router_id)]
     missing = [subnet for subnet in subnets if subnet.id not in addresses_of(ports, router_id)]
     has_v6_port = any(":" in address for port in ports for _, address in port.addresses)
 
-    def is_for_neutron(subnet: Subnet) -> bool:
-        """Another project's gateway address is not ours to put on a port, and a router has just
-        one IPv6 port on a network, which Neutron extends."""
+    by_port, by_subnet = [], []
+    for subnet in missing:
+        # Only Neutron may put another project's gateway address on a port. And a router has just
+        # one IPv6 port on a network, which Neutron extends.
         is_foreign = subnet.project_id != neutron.project_id
-        return subnet.id not in beside and (is_foreign or (has_v6_port and subnet.version == 6))
+        needs_second_v6_port = has_v6_port and subnet.version == 6
+        if subnet.id not in not_as_gateway and (is_foreign or needs_second_v6_port):
+            by_subnet.append(subnet)
+        elif needs_second_v6_port:
+            raise Problem(
+                Reason.SUBNET_NOT_ROUTED,
+                f"The router has an IPv6 port on the network {network_id}, and cannot get a "
+                "second. Add the subnet to that port, or remove the port.",
+            )
+        else:
+            by_port.append(subnet)
 
-    by_port = [subnet for subnet in missing if not is_for_neutron(subnet)]
-    v4, v6 = (
-        [_ask(s, beside, known) for s in by_port if s.version == version] for version in (4, 6)
-    )
-    if v6 and has_v6_port:
-        flaw = f"The router has an IPv6 port on the network {network_id}, and cannot get a second."
-        raise Problem(
-            Reason.SUBNET_NOT_ROUTED, f"{flaw} Add the subnet to that port, or remove the port."
-        )
     macs_in_use = {port.mac for port in ports}
-    # A router port has one IPv4 subnet at most.
-    for addresses in filter(None, ([*v4[:1], *v6], *([fixed] for fixed in v4[1:]))):
-        macs = (known[fixed["subnet_id"]].mac for fixed in addresses if fixed["subnet_id"] in known)
-        mac = next((candidate for candidate in macs if candidate not in macs_in_use), "")
+    for group in _group_by_port(by_port):
+        fixed_ips = [_fixed_ip(subnet, not_as_gateway, previous) for subnet in group]
+        old_macs = [previous[subnet.id].mac for subnet in group if subnet.id in previous]
+        mac = next((old for old in old_macs if old not in macs_in_use), "")
         macs_in_use.add(mac)
-        _attach(owned, router_id, network_id, addresses, mac)
-    for subnet in filter(is_for_neutron, missing):
+        _attach(owned, router_id, network_id, fixed_ips, mac)
+    for subnet in by_subnet:
         neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
     if missing:
         LOG.info("Connected %s to the router", " and ".join(subnet.cidr for subnet in missing))
 
 
-def _ask(subnet: Subnet, beside: Collection[str], former: Mapping[str, InterfaceAddress]) -> Json:
+def _group_by_port(subnets: Sequence[Subnet]) -> list[list[Subnet]]:
+    """Return the subnets for each new port. A router port has one IPv4 subnet at most."""
+    v4 = [subnet for subnet in subnets if subnet.version == 4]
+    v6 = [subnet for subnet in subnets if subnet.version == 6]
+    if not subnets:
+        return []
+    return [[*v4[:1], *v6], *([subnet] for subnet in v4[1:])]
+
+
+def _fixed_ip(
+    subnet: Subnet, not_as_gateway: Collection[str], previous: Mapping[str, InterfaceAddress]
+) -> Json:
     address = subnet.gateway
-    if subnet.id in beside:
-        address = former[subnet.id].address if subnet.id in former else None
-    return {"subnet_id": subnet.id, **({"ip_address": address} if address else {})}
+    if subnet.id in not_as_gateway:
+        address = previous[subnet.id].address if subnet.id in previous else None
+    if not address:
+        return {"subnet_id": subnet.id}
+    return {"subnet_id": subnet.id, "ip_address": address}
 
 
 def disconnect(owned: OwnedResources, port: RouterPort) -> None:
+    """Take the port off its router, if it has one, and delete it."""
     neutron = owned.neutron
     if port.router_id:
         try:
@@ -155,7 +185,7 @@ def disconnect(owned: OwnedResources, port: RouterPort) -> None:
                 raise
         if not neutron.search("port", id=port.id):
             return
-        # The router never got it, yet Neutron refuses to delete a port that names a router.
+        # The router never got the port, yet Neutron refuses to delete a port that names a router.
         neutron.update("port", port.id, device_owner="", device_id="")
     neutron.delete_if_exists("port", port.id)
 
@@ -164,7 +194,8 @@ def _attach(
     owned: OwnedResources, router_id: str, network_id: str, addresses: list[Json], mac: str
 ) -> None:
     fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
-    fields |= {"mac_address": mac} if mac else {}
+    if mac:
+        fields["mac_address"] = mac
     port = owned.create("port", _PURPOSE, name=_PENDING, **fields)
     owned.neutron.act("router", router_id, "add_router_interface", port_id=port["id"])
     # With OVN, the port's change to ACTIVE races the attachment and can undo it for seconds.

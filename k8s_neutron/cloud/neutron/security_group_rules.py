@@ -11,12 +11,12 @@ _ICMP_OF_V6 = ("icmp", "icmpv6", "1", "58")
 
 
 class Rule(NamedTuple):
-    """With none of the three remotes, it admits anyone."""
+    """A security group rule. A rule without a CIDR, address group or group admits anyone."""
 
     direction: str
     version: int
     protocol: str | None = None
-    first: int | None = None
+    first: int | None = None  # This field and the next are the range of ports.
     last: int | None = None
     cidr: str | None = None
     address_group: str | None = None
@@ -43,6 +43,7 @@ class Rule(NamedTuple):
 
     @property
     def fields(self) -> Json:
+        """The fields of a request that creates this rule."""
         fields = {
             "direction": self.direction,
             "ethertype": f"IPv{self.version}",
@@ -57,6 +58,8 @@ class Rule(NamedTuple):
 
 
 class SecurityGroup(NamedTuple):
+    """A Neutron security group with its rules."""
+
     id: str
     rules: dict[Rule, str]  # With their ids.
     is_stateful: bool = True
@@ -68,13 +71,14 @@ class SecurityGroup(NamedTuple):
 
     @property
     def directions(self) -> frozenset[str]:
-        """Those in which a pod cannot be isolated while it has this group."""
+        """The directions in which a pod cannot be isolated while it has this group."""
         if not self.is_stateful:  # Neutron lets no port have it beside ours.
             return frozenset({"ingress", "egress"})
         return frozenset(rule.direction for rule in self.rules)
 
 
-@lru_cache(maxsize=2**15)  # Each sweep reads every rule again.
+@lru_cache(maxsize=2**15)  # Each resync reads every rule again.
 def _cidr(prefix: str) -> str | None:
+    """Return the prefix in its normal form, or None if it covers all addresses."""
     network = ip_network(prefix, strict=False)
     return str(network) if network.prefixlen else None

@@ -23,11 +23,13 @@ LAYOUT_FIX = (
 
 @dataclass(frozen=True)
 class ServiceNetwork:
+    """The Services' subnets and the external network, or the reasons why they are unusable."""
+
     selection: Selection | None = None
     error: str | None = None  # Why there is no selection.
     external_id: str | None = None
     external_subnet_id: str | None = None
-    external_error: str | None = None
+    external_error: str | None = None  # Why there is no external network.
 
     @property
     def subnets(self) -> tuple[Subnet, ...]:
@@ -41,24 +43,25 @@ class ServiceNetwork:
 
 
 def resolve(neutron: Neutron, settings: ServiceSettings) -> ServiceNetwork:
+    """Look up the Services' options. A wrong one is recorded, since it must not stop pods."""
     found = ServiceNetwork()
     try:
         if settings.subnets:
             found = ServiceNetwork(networks.select(neutron, settings.subnets, SUBNET_OPTION))
-    except BadSetting as flaw:
-        return ServiceNetwork(error=str(flaw))
+    except BadSetting as error:
+        return ServiceNetwork(error=str(error))
     try:
         return _with_external(neutron, settings, found) if settings.external_network else found
-    except BadSetting as flaw:
-        return replace(found, external_error=str(flaw))
+    except BadSetting as error:
+        return replace(found, external_error=str(error))
 
 
 def conflicts(subnets: Sequence[Subnet], service_ranges: Sequence[str]) -> Iterator[str]:
-    """Each way in which Neutron could take an address that is Kubernetes' to give."""
+    """Yield a warning for each way in which Neutron could take an address of the Service range."""
     for subnet in subnets:
-        for cidr in (
-            parsed for parsed in map(ip_network, service_ranges) if parsed.version == subnet.version
-        ):
+        for cidr in map(ip_network, service_ranges):
+            if cidr.version != subnet.version:
+                continue
             low, high = int(cidr[0]) + 1, int(cidr[-1])  # Kubernetes never gives out the first.
             where = f"the Service range {cidr}. {LAYOUT_FIX}"
             if subnet.gateway and low <= int(ip_address(subnet.gateway)) <= high:

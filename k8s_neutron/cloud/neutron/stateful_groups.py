@@ -15,7 +15,7 @@ _KIND = "security_group"
 
 
 def is_stateful(group: Json) -> bool:
-    """A cloud without the extension stateful-security-group has only stateful groups."""
+    """Return True for a stateful group. Without stateful-security-group, a cloud has no others."""
     return group.get("stateful") is not False
 
 

@@ -1,7 +1,7 @@
-"""What the configuration names, as it is in Neutron now."""
+"""Looks up in Neutron the networks, pools, router and groups that the configuration names."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
@@ -32,6 +32,8 @@ _BOOTSTRAP = "k8s-neutron bootstrap --pool RANGE creates it, and prints this opt
 
 @dataclass(frozen=True)
 class SubnetPool:
+    """A Neutron subnet pool, from which namespaces get their subnets."""
+
     id: str
     name: str
     version: int
@@ -48,42 +50,42 @@ class SubnetPool:
 
 @dataclass(frozen=True)
 class Topology:
+    """All that the configuration names, as Neutron had it at the last resync."""
+
     per_namespace: bool = False
     group_ids: tuple[str, ...] = ()
     shared: Selection | None = None
     offers: tuple[Selection, ...] = ()
-    attachable: tuple[Selection, ...] = ()  # For extra interfaces, as are these groups.
+    attachable: tuple[Selection, ...] = ()  # This field and the next are for extra interfaces.
     extra_group_ids: tuple[str, ...] = ()
     group_offers: GroupOffers = field(default_factory=GroupOffers)
     pools: tuple[SubnetPool, ...] = ()
     router_id: str | None = None
-    # Its address on each shared, offered, node or Service subnet that it serves.
+    # The router's address on each shared, offered, node or Service subnet that it serves.
     router_addresses: dict[str, str] = field(default_factory=dict)
     nodes: Selection | None = None
     node_placement: Placement | None = None
     services: ServiceNetwork = field(default_factory=ServiceNetwork)
     service_ranges: tuple[str, ...] = ()
     more_ranges: Sequence[str] = ()
-    warnings: tuple[str, ...] = ()  # Worth a warning, but no reason to stop.
+    warnings: tuple[str, ...] = ()  # These are no reason to stop the controller.
 
     def is_routed(self, subnet: Subnet) -> bool:
-        """With no router named, the routing is the operator's."""
+        """Return True if the subnet is on the router, or the operator does the routing."""
         return self.router_id is None or subnet.id in self.router_addresses
 
     @property
     def pod_families(self) -> frozenset[int]:
-        subnets = (
-            subnet
-            for selection in (self.shared, *self.offers)
-            if selection
-            for subnet in selection.subnets
-        )
-        return frozenset(subnet.version for subnet in subnets) | {
-            pool.version for pool in self.pools
-        }
+        """The IP versions in which a pod can get an address."""
+        versions = {pool.version for pool in self.pools}
+        for selection in (self.shared, *self.offers):
+            if selection:
+                versions.update(subnet.version for subnet in selection.subnets)
+        return frozenset(versions)
 
     @property
     def configured(self) -> list[Selection]:
+        """The selections of the shared, offered, node and Service subnets."""
         return list(filter(None, (self.shared, *self.offers, self.nodes, self.services.selection)))
 
     @property
@@ -96,7 +98,7 @@ class Topology:
 
     @property
     def ranges(self) -> list[str]:
-        """All of the cluster that lies behind the router."""
+        """The ranges of the cluster that lie behind the router."""
         subnets = (
             subnet.cidr
             for selection in self.configured
@@ -110,66 +112,59 @@ class Topology:
 def resolve(
     owned: OwnedResources,
     pods: PodSettings,
-    given: TopologySettings,
-    for_services: ServiceSettings,
+    layout: TopologySettings,
+    service_settings: ServiceSettings,
     service_ranges: Sequence[str],
 ) -> Topology:
+    """Look up the options. A wrong one raises a BadSetting if no pod could start with it."""
     neutron = owned.neutron
-    shared = _shared(neutron, pods, given)
+    shared = _shared(neutron, pods, layout)
     group_ids = networks.group_ids(neutron, pods.security_groups, networks.GROUPS_OPTION)
-    if shared and not given.per_namespace:
-        shared.placement(group_ids)
+    if shared and not layout.per_namespace:
+        shared.placement(group_ids)  # This raises if the network cannot have security groups.
     offers, warnings = [], []
-    for name in given.offered:
-        try:  # Its project may have withdrawn it, which must not stop the other namespaces.
+    for name in layout.offered:
+        try:  # The subnet's project may have withdrawn it, which must not stop other namespaces.
             offer = networks.select(neutron, [name], OFFER_OPTION)
             offer.placement(group_ids, OFFER_OPTION)
             offers.append(offer)
-        except BadSetting as flaw:
-            warnings.append(f"Not offering one of {flaw}")
+        except BadSetting as error:
+            warnings.append(f"Not offering one of {error}")
     attachable = []
     for name in pods.extra_interfaces.subnets:
         try:
             attachable.append(networks.select(neutron, [name], extra_interfaces.SUBNETS_OPTION))
-        except BadSetting as flaw:
-            warnings.append(f"Not offering one of {flaw}")
+        except BadSetting as error:
+            warnings.append(f"Not offering one of {error}")
     extra_groups = networks.group_ids(
         neutron, pods.extra_interfaces.security_groups, extra_interfaces.GROUPS_OPTION
     )
     offered_groups = group_offers.resolve(neutron, pods.annotations)
     warnings += offered_groups.warnings
-    if given.per_namespace and not (given.router and given.pools):
+    if layout.per_namespace and not (layout.router and layout.pools):
         raise BadSetting(
-            POOL_OPTION if given.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
+            POOL_OPTION if layout.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
         )
-    router_id = given.router and neutron.require("router", given.router, ROUTER_OPTION)["id"]
-    nodes = select_for_nodes(neutron, given.node_subnets) if given.node_subnets else None
-    services = service_network.resolve(neutron, for_services)
+    router_id = layout.router and neutron.require("router", layout.router, ROUTER_OPTION)["id"]
+    nodes = select_for_nodes(neutron, layout.node_subnets) if layout.node_subnets else None
+    services = service_network.resolve(neutron, service_settings)
     warnings += filter(None, (services.error, services.external_error))
     warnings += service_network.conflicts(services.subnets, service_ranges)
-    named = list(
-        {
-            selection.network.id
-            for selection in (shared, *offers, nodes, services.selection)
-            if selection
-        }
-    )
-    raws = (
-        neutron.search("port", device_id=router_id, network_id=named) if router_id and named else []
-    )
+    on_router = (shared, *offers, nodes, services.selection)
+    router_addresses = _router_addresses(owned, router_id, on_router) if router_id else {}
     return Topology(
-        per_namespace=given.per_namespace,
+        per_namespace=layout.per_namespace,
         group_ids=group_ids,
         shared=shared,
         offers=networks.merged(offers),
         attachable=networks.merged(attachable),
         extra_group_ids=extra_groups or group_ids,
         group_offers=offered_groups,
-        pools=select_pools(owned, given.pools),
+        pools=select_pools(owned, layout.pools),
         router_id=router_id or None,
-        router_addresses=routers.addresses_of(routers.router_ports(owned, raws), router_id),
+        router_addresses=router_addresses,
         nodes=nodes,
-        node_placement=_node_placement(neutron, nodes, given.node_groups) if nodes else None,
+        node_placement=_node_placement(neutron, nodes, layout.node_groups) if nodes else None,
         services=services,
         service_ranges=tuple(service_ranges),
         warnings=tuple(warnings),
@@ -177,17 +172,17 @@ def resolve(
 
 
 def require_way_out(topology: Topology) -> None:
-    """For the nodes' own ports."""
+    """Raise a BadSetting unless the nodes' Neutron ports can reach the pods through the router."""
     for subnet in topology.nodes.subnets if topology.nodes else ():
         _require_way_out(topology, subnet)
 
 
 def select_pools(owned: OwnedResources, names: Sequence[str]) -> tuple[SubnetPool, ...]:
-    raws = {
-        raw["id"]: raw
-        for raw in (owned.neutron.require("subnetpool", n, POOL_OPTION) for n in names)
-    }
-    pools = [SubnetPool.parse(raw, owned.mark_of(raw) is not None) for raw in raws.values()]
+    by_id = {}
+    for name in names:
+        raw = owned.neutron.require("subnetpool", name, POOL_OPTION)
+        by_id[raw["id"]] = SubnetPool.parse(raw, is_ours=owned.mark_of(raw) is not None)
+    pools = by_id.values()
     if len({pool.version for pool in pools}) < len(pools):
         raise BadSetting(POOL_OPTION, "name at most one IPv4 and one IPv6 pool.")
     return tuple(sorted(pools, key=lambda pool: pool.version))
@@ -200,8 +195,19 @@ def select_for_nodes(neutron: Neutron, names: Sequence[str]) -> Selection:
     return selection.only(subnet.id for subnet in selection.subnets)
 
 
-def _shared(neutron: Neutron, pods: PodSettings, given: TopologySettings) -> Selection | None:
-    if not given.per_namespace:
+def _router_addresses(
+    owned: OwnedResources, router_id: str, selections: Iterable[Selection | None]
+) -> dict[str, str]:
+    network_ids = list({selection.network.id for selection in selections if selection})
+    if not network_ids:
+        return {}
+    raws = owned.neutron.search("port", device_id=router_id, network_id=network_ids)
+    return routers.addresses_of(routers.router_ports(owned, raws), router_id)
+
+
+def _shared(neutron: Neutron, pods: PodSettings, layout: TopologySettings) -> Selection | None:
+    """Return the subnet that all pods share, which is optional if namespaces have their own."""
+    if not layout.per_namespace:
         return networks.select(neutron, pods.subnets)
     with contextlib.suppress(BadSetting):  # Pods from before a change of mode may still be on it.
         return networks.select(neutron, pods.subnets)
@@ -226,5 +232,5 @@ def _require_way_out(topology: Topology, subnet: Subnet) -> None:
         raise BadSetting(NODE_SUBNET_OPTION, f"{subnet.cidr} is not on the pods' router. {fix}")
     if ip_address(hop) == ip_network(subnet.cidr).network_address:
         fix = f"Use a subnet whose gateway is another, such as {ip_address(hop) + 1}."
-        flaw = f"a node that forwards takes the gateway {hop} for its own address."
-        raise BadSetting(NODE_SUBNET_OPTION, f"{flaw} {fix}")
+        cause = f"a node that forwards takes the gateway {hop} for its own address."
+        raise BadSetting(NODE_SUBNET_OPTION, f"{cause} {fix}")

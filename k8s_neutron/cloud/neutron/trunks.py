@@ -1,4 +1,4 @@
-"""The trunks of nodes that are VMs. They are the operator's: only subports of ours come and go."""
+"""The trunks of nested nodes. They belong to the operator, so only their subports are changed."""
 
 import itertools
 import threading
@@ -15,18 +15,20 @@ from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
 _VLANS = range(1, 4095)
-# Time for a node to delete the interface of a pod that was deleted by force.
+# A freed VLAN rests, so that the node can remove the interface of a pod that was deleted by force.
 _SECONDS_OF_REST = 600
 
 
 @dataclass(frozen=True)
 class Trunk:
+    """A Neutron trunk, with the facts of its parent port that identify the VM."""
+
     id: str
-    network_id: str  # This and the next three are its parent port's.
+    network_id: str  # This field and the next three come from the parent port.
     mac: str
     server: str
     addresses: tuple[tuple[str, str], ...]  # Subnet id and address.
-    vlans: Mapping[str, int]  # By subport, whoever's it is.
+    vlans: Mapping[str, int]  # By subport, including the subports of others.
 
     @classmethod
     def parse(cls, raw: Json, parent: Json) -> "Trunk":
@@ -43,52 +45,55 @@ class Trunk:
 
 
 class Trunks(ResourceCache[Trunk]):
-    """Those of our project, by id."""
+    """The trunks of the project, cached by their ids. This class also chooses subports' VLANs."""
 
     def __init__(self, neutron: Neutron, clock: Callable[[], float]) -> None:
         super().__init__()
         self._neutron = neutron
         self._clock = clock
         self._locks = KeyedLocks()
-        self._listing = threading.Lock()
+        self._resync_lock = threading.Lock()
         self._resting: dict[tuple[str, int], float] = {}  # By trunk and VLAN, until when.
         self._mtus: dict[str, int] = {}  # By network.
-        self._parents: dict[str, Json] = {}
+        self._parents: dict[str, Json] = {}  # The parent ports, by id.
 
     def resync(self, ports: Iterable[Json] = ()) -> None:
         """List the trunks, and take their parent ports from the project's ports.
 
         Without those, Neutron is asked for the parents of new trunks alone.
         """
-        with self._listing:
+        with self._resync_lock:
             before = self.all()
             self._resync(partial(self._list, ports))
             for trunk in before:
-                self._note_vacancies(trunk)
+                self._rest_freed_vlans(trunk)
             self._mtus = {}
 
     def with_subport(self, port_id: str) -> Trunk | None:
         return next((trunk for trunk in self.all() if port_id in trunk.vlans), None)
 
     def require_capacity(self, trunk_id: str, network_id: str) -> None:
-        """Before a port is made that Neutron would then refuse to add."""
+        """Raise if the trunk has no free VLAN, or too small an MTU for a port on this network.
+
+        This runs before a port is created that Neutron would then refuse to add.
+        """
         trunk = self._known_trunk(trunk_id)
-        wanted, most = self._mtu(network_id), self._mtu(trunk.network_id)
-        if wanted > most:
+        wanted, limit = self._mtu(network_id), self._mtu(trunk.network_id)
+        if wanted > limit:
             raise Problem(
                 Reason.MTU_TOO_LARGE,
                 f"The network {network_id} has the MTU {wanted}, and that of the node's trunk only "
-                f"{most}. Lower it: openstack network set --mtu {most} {network_id}",
+                f"{limit}. Lower it: openstack network set --mtu {limit} {network_id}",
             )
         self._free_vlan(trunk, start=0)
 
     def add(self, trunk_id: str, port_id: str, vlan: int | None = None) -> None:
-        """With that VLAN if it is free: a running pod's interface has it."""
+        """Add the port as a subport. It gets the given VLAN, which a running pod uses, if free."""
         with self._locks.of(trunk_id):
-            trunk = self._take(self._neutron.get("trunk", trunk_id))
+            trunk = self._update(self._neutron.get("trunk", trunk_id))
             if port_id not in trunk.vlans:
                 if vlan is None or vlan in trunk.vlans.values():
-                    # Not the lowest, which after a restart would be one that was just given up.
+                    # After a restart, the lowest free VLAN could be one that should be resting.
                     vlan = self._free_vlan(trunk, start=int(port_id[:8], 16))
                 subport = {"port_id": port_id, "segmentation_type": "vlan", "segmentation_id": vlan}
                 self._act(trunk_id, "add_subports", subport)
@@ -102,7 +107,7 @@ class Trunks(ResourceCache[Trunk]):
                     if error.status != 404:
                         raise
                     self._revise(trunk.id, lambda cached: _without(cached, port_id))
-                    self._note_vacancies(trunk)
+                    self._rest_freed_vlans(trunk)
 
     def _list(self, ports: Iterable[Json]) -> list[tuple[str, Trunk]]:
         raws = self._search()
@@ -122,36 +127,39 @@ class Trunks(ResourceCache[Trunk]):
             return []  # This Neutron has no trunks.
 
     def _act(self, trunk_id: str, action: str, subport: Json) -> None:
-        self._take(self._neutron.act("trunk", trunk_id, action, sub_ports=[subport]))
+        self._update(self._neutron.act("trunk", trunk_id, action, sub_ports=[subport]))
 
-    def _take(self, raw: Json) -> Trunk:
+    def _update(self, raw: Json) -> Trunk:
+        """Cache the subports that Neutron's answer shows, and return the trunk."""
         before = self._known_trunk(raw["id"])
         trunk = replace(before, vlans=_vlans_of(raw))
         self._store(trunk.id, (trunk,))
-        self._note_vacancies(before)
+        self._rest_freed_vlans(before)
         return trunk
 
     def _known_trunk(self, trunk_id: str) -> Trunk:
-        for trunk in self.cached(trunk_id):
-            return trunk
-        raise Problem(Reason.NO_TRUNK, f"The node's trunk {trunk_id} is gone. Give it another.")
+        if cached := self.cached(trunk_id):
+            return cached[0]
+        raise Problem(Reason.NO_TRUNK, f"The node's trunk {trunk_id} is gone. Create a new one.")
 
-    def _note_vacancies(self, before: Trunk) -> None:
+    def _rest_freed_vlans(self, before: Trunk) -> None:
         used = {vlan for trunk in self.cached(before.id) for vlan in trunk.vlans.values()}
-        if vacant := set(before.vlans.values()) - used:
+        if freed := set(before.vlans.values()) - used:
             now = self._clock()
             with self._lock:
                 resting = {key: until for key, until in self._resting.items() if until > now}
-                keys = ((before.id, vlan) for vlan in vacant)
+                keys = ((before.id, vlan) for vlan in freed)
                 self._resting = resting | dict.fromkeys(keys, now + _SECONDS_OF_REST)
 
     def _free_vlan(self, trunk: Trunk, start: int) -> int:
-        used, now, start = set(trunk.vlans.values()), self._clock(), start % len(_VLANS)
+        """Return the first VLAN from the index start on that is neither in use nor resting."""
+        used, now = set(trunk.vlans.values()), self._clock()
+        start %= len(_VLANS)
         for vlan in itertools.chain(_VLANS[start:], _VLANS[:start]):
             if vlan not in used and self._resting.get((trunk.id, vlan), now) <= now:
                 return vlan
-        flaw = f"Each VLAN of the trunk {trunk.id} is in use, or was so in the last 10 minutes."
-        raise Problem(Reason.TRUNK_FULL, f"{flaw} Wait, or remove subports that are not needed.")
+        cause = f"Each VLAN of the trunk {trunk.id} is in use, or was in the last 10 minutes."
+        raise Problem(Reason.TRUNK_FULL, f"{cause} Wait, or remove subports that are not needed.")
 
     def _mtu(self, network_id: str) -> int:
         if (mtu := self._mtus.get(network_id)) is None:

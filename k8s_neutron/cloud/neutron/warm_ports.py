@@ -14,13 +14,14 @@ _NAME_PREFIX = "k8s-neutron-warm-"
 
 
 def pool_key(node_uid: str, placement: Placement) -> str:
-    """The owner in the mark. Ports with the same one can stand in for each other."""
+    """Return the owner in a warm port's mark. Ports with the same one are interchangeable."""
     subnets, groups = sorted(placement.subnet_ids), sorted(placement.group_ids)
     facts = json.dumps([placement.network_id, subnets, groups, placement.is_isolated])
     return f"{node_uid}/{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
 
 def node_of(pool: str) -> str:
+    """Return the UID of the pool's Node."""
     return pool.partition("/")[0]
 
 

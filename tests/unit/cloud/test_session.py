@@ -54,7 +54,7 @@ class SessionTest(unittest.TestCase):
         self.assertEqual("/networking/v2.0/ports?name=a%26b", self.paths[-1])
 
     def test_an_overloaded_neutron_gets_fewer_requests_and_the_pause_that_it_asks_for(self):
-        limiter = Limiter(8, patience=0)
+        limiter = Limiter(8, timeout=0)
         session = self.session(limiter)
         for status, pause, size in ((503, "Fri, 01 Jan 2100 00:00:00 GMT", 4), (429, "30", 2)):
             self.neutron_reply = (status, {}, ("Retry-After", pause))

@@ -69,7 +69,7 @@ class SearchByNameTest(unittest.TestCase):
 class CauseTest(unittest.TestCase):
     def setUp(self):
         samples.environment(self)
-        self.limiter = Limiter(16, patience=0)
+        self.limiter = Limiter(16, timeout=0)
         settings = CloudSettings(
             auth={"auth_type": "none"}, endpoint=http.serve(self, self.respond)
         )
