@@ -43,7 +43,7 @@ class FloatingIp:
 
     @property
     def expiry(self) -> int | None:
-        """When a floating IP that waits for its lost owner is deleted, in seconds since 1970."""
+        """The time at which a floating IP with a lost owner is deleted, in seconds since 1970."""
         return floating_ip_tags.read_expiry(self.tags) if self.is_kept else None
 
     @property
@@ -56,23 +56,22 @@ class FloatingIpOwner:
     """A Service, an Ingress or a pod, as far as its floating IPs are concerned."""
 
     uid: str
-    port_ids: Sequence[str] = ()  # Its own, or those of its VIPs.
-    named: Sequence[str] = ()  # Addresses in its spec and status. Their offer may have ended.
-    keeps_address: bool | None = (
-        None  # Whether its own is to outlive it. None leaves that as it is.
-    )
+    port_ids: Sequence[str] = ()  # The pod's port, or the ports of the load balancer's VIPs.
+    named: Sequence[str] = ()  # The addresses in its spec and status, whose offer may have ended.
+    # True makes the owner's floating IP outlive it. None leaves the floating IP's mark as it is.
+    keeps_address: bool | None = None
     namespace: str = ""
-    takes_kept: bool = False  # Whether it takes over what a predecessor has kept for good.
+    takes_kept: bool = False  # The owner may take over what a predecessor has kept for good.
 
 
 class OwnerLookup(Protocol):
     """What the cluster knows of the Services or the Ingresses, by their UIDs."""
 
     def name_of(self, uid: str) -> OwnerName | None:
-        """Return None if the cache lacks the object."""
+        """Return the object's name, or None if the informer lacks the object."""
 
     def is_confirmed(self, uid: str) -> bool:
-        """Return True if the API server has the object now, whatever the cache says."""
+        """Return True if the API server has the object now, whatever the informer says."""
 
     def expiry_if_lost(self, uid: str) -> int | None:
         """Return until when to keep the address of an object that is gone, but not seen deleted."""
@@ -82,14 +81,14 @@ class PermitChecker(Protocol):
     """Decides which floating IPs a namespace may have. A refusal is an UnavailableError."""
 
     def claim(self, owner: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
-        """Reserve an offered address for the holder's namespace."""
+        """Reserve an offered address for the owner's namespace."""
 
     def require_quota(self, namespace: str, held: Sequence[FloatingIp]) -> None:
         """Check that a namespace which has these floating IPs may get one more."""
 
 
 class UnavailableError(Problem):
-    """The holder cannot have the floating IP that it asks for."""
+    """The owner cannot have the floating IP that it asks for."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Reason.ADDRESS_UNAVAILABLE, message)

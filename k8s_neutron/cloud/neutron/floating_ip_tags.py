@@ -1,7 +1,7 @@
-"""The tags that say whose name a floating IP of ours has served, and when it expires.
+"""The tags that say whose name a floating IP with our mark has served, and when it expires.
 
-The mark names an owner by its UID, which tells nothing once that object is gone. These tags let
-the address return to a successor of the same name. docs/formats.md defines them.
+The mark names an owner by its UID, which tells nothing once that object is gone. These tags let the
+address return to a successor of the same name. docs/formats.md defines them.
 """
 
 import hashlib
