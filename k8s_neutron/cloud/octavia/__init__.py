@@ -1,1 +1,1 @@
-"""Octavia's load balancers. Nothing here knows of Kubernetes."""
+"""Octavia's load balancers. Nothing here calls Kubernetes."""

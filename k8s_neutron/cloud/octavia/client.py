@@ -1,4 +1,4 @@
-"""Requests to Octavia, with its refusals explained."""
+"""The client for Octavia's API."""
 
 import re
 from functools import partial
@@ -13,10 +13,14 @@ _FULL_QUOTA = re.compile(r"for resources: ([\w ]+)")  # As in "Load Balancer" or
 
 
 class OctaviaTransport(Protocol):
+    """The part of a Session that sends requests to Octavia."""
+
     def octavia(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json: ...
 
 
 class Octavia:
+    """Sends requests to Octavia, and explains a refusal for lack of quota or of a role."""
+
     def __init__(self, transport: OctaviaTransport, project_name: str) -> None:
         self._transport = transport
         self._project_name = project_name
@@ -28,10 +32,10 @@ class Octavia:
     def providers(self) -> list[str]:
         return [provider["name"] for provider in self.search("providers")]
 
-    def load_balancer(self, balancer_id: str) -> Json | None:
-        """None if it does not exist, and empty if we may not see it."""
+    def load_balancer(self, load_balancer_id: str) -> Json | None:
+        """Return the load balancer, None if it does not exist, or {} if the user may not see it."""
         try:
-            answer = self._transport.octavia("GET", f"loadbalancers/{balancer_id}")
+            answer = self._transport.octavia("GET", f"loadbalancers/{load_balancer_id}")
         except CloudError as error:
             return None if error.status == 404 else {}
         return dict(answer["loadbalancer"])

@@ -1,4 +1,4 @@
-"""L7 policies as we want them, and as Octavia has them. No I/O."""
+"""L7 policies, as they are desired and as Octavia has them. This module does no I/O."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,6 +12,8 @@ CERTIFICATE, MORE_CERTIFICATES = "default_tls_container_ref", "sni_container_ref
 
 
 class L7Rule(NamedTuple):
+    """One condition of an L7 policy. The names of the fields are Octavia's."""
+
     type: str
     compare_type: str
     value: str
@@ -20,7 +22,7 @@ class L7Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class L7PolicySpec:
-    """What becomes of a request that meets all of its rules."""
+    """A desired L7 policy, whose action applies to a request that meets all of its rules."""
 
     name: str
     rules: frozenset[L7Rule]
@@ -30,28 +32,31 @@ class L7PolicySpec:
 
 @dataclass(frozen=True)
 class L7ListenerSpec:
-    """A listener. Of its routes, the first that fits a request counts."""
+    """A desired HTTP or HTTPS listener. The first policy that matches a request applies."""
 
     protocol: str
     number: int
     policies: tuple[L7PolicySpec, ...] = ()
     default_pool: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    are_options_unknown: bool = False  # Then they stay, and a missing listener stays missing.
+    # If so, an existing listener keeps its options, and a missing one is not created.
+    are_options_unknown: bool = False
 
 
 @dataclass(frozen=True)
 class L7Policy:
+    """An L7 policy with its rules, as Octavia has it."""
+
     id: str
     name: str
     listener_id: str
     position: int
     action: str
     target: str  # The id of a pool, or the start of a URL.
-    rules: frozenset[L7Rule]  # Those in force.
-    statuses: frozenset[str]  # With those of its rules.
+    rules: frozenset[L7Rule]  # Only the enabled rules.
+    statuses: frozenset[str]  # The provisioning status of the policy and of each rule.
     is_enabled: bool
-    version: object  # It changes with the policy and with any of its rules.
+    version: object  # This changes with the policy and with any of its rules.
 
     @classmethod
     def parse(cls, raw: Json, raw_rules: Iterable[Json]) -> "L7Policy":
@@ -75,5 +80,6 @@ class L7Policy:
 
 
 def version_of(raw: Json) -> object:
+    """Return a value that changes with the policy's content, but not with its position."""
     rule_ids = sorted(rule["id"] for rule in raw["rules"])
     return {**raw, "rules": rule_ids, "operating_status": None, "position": None}

@@ -1,4 +1,4 @@
-"""Load balancers: what we remember of them, and each call that changes one."""
+"""Caches the load balancers, and sends each request that reads or changes one."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,10 +30,13 @@ class ChangedChild(NamedTuple):
 
 
 class LoadBalancerCache(ResourceCache[LoadBalancer]):
-    """Calls for one owner must not overlap. The work queue sees to that."""
+    """The load balancers of one purpose, cached by the owner in their mark.
+
+    Calls for one owner must not overlap, which the work queue ensures.
+    """
 
     def __init__(self, owned: OwnedResources, octavia: Octavia, purpose: str, option: str) -> None:
-        """option is the one that names their provider."""
+        """Messages quote the option as the one that names the provider."""
         super().__init__()
         self._purpose = purpose
         self._option = option
@@ -58,7 +61,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         return found
 
     def fetch(self, owner: str) -> tuple[LoadBalancer, ...]:
-        """Asks Octavia. Oldest first."""
+        """Ask Octavia for the owner's load balancers, and cache them. The oldest comes first."""
         raws = self._octavia.search("loadbalancers", **self._in_project, **self._mark(owner))
         ours = (raw for raw in raws if self._owner_of(raw) == owner)
         found = tuple(map(LoadBalancer.parse, sorted(ours, key=age)))
@@ -66,7 +69,9 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         return found
 
     def read_children(self, load_balancer: LoadBalancer, before: Children) -> Children:
-        listeners, pools = (self._children(kind, load_balancer) for kind in ("listeners", "pools"))
+        """Read all children. The rules of an L7 policy that has not changed come from before."""
+        listeners = self._search_children("listeners", load_balancer)
+        pools = self._search_children("pools", load_balancer)
         return Children(
             tuple(map(Listener.parse, listeners)),
             tuple(Pool.parse(raw, self._members(raw)) for raw in pools),
@@ -74,26 +79,30 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         )
 
     def read_changed(
-        self, load_balancer: LoadBalancer, children: Children, part: ChangedChild
+        self, load_balancer: LoadBalancer, children: Children, child: ChangedChild
     ) -> tuple[LoadBalancer, Children]:
-        """Read the load balancer's status and, unless Octavia is at work, the one changed part.
+        """Read the load balancer's status and, if that is ACTIVE, the one changed child.
 
-        updated_at keeps its old value, so the next sweep reads all parts.
+        updated_at keeps its old value, so the next resync reads all children.
         """
         raw = self._octavia.send("GET", f"loadbalancers/{load_balancer.id}")["loadbalancer"]
         now = replace(load_balancer, status=raw["provisioning_status"])
         if now.status != ACTIVE:
             return now, children
-        if part.kind == "pools":
-            pool = self._octavia.send("GET", f"pools/{part.id}")["pool"]
+        if child.kind == "pools":
+            pool = self._octavia.send("GET", f"pools/{child.id}")["pool"]
             return now, children.with_pool(Pool.parse(pool, self._members(pool)))
-        return now, children.with_policy(part.id, self._read_policy(part.id))
+        return now, children.with_policy(child.id, self._read_policy(child.id))
 
     def create(self, owner: str, spec: LoadBalancerSpec) -> LoadBalancer:
-        whole = l7_requests.create_fields if spec.l7_listeners else requests.create_fields
-        fields = whole(spec) | self._in_project | self._mark(owner)
+        """Create the load balancer with all of its children in one request."""
+        if spec.l7_listeners:
+            fields = l7_requests.create_fields(spec)
+        else:
+            fields = requests.create_fields(spec)
+        fields |= self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
-        self._store(owner, ())
+        self._store(owner, ())  # The create may succeed, and its answer be lost.
         answer = self._octavia.send("POST", "loadbalancers", {"loadbalancer": fields})
         return LoadBalancer.parse(answer["loadbalancer"])
 
@@ -102,7 +111,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
             raise BadSetting(self._option, f"the cloud has no {name}, only: {', '.join(present)}.")
 
     def change(self, request: OctaviaRequest) -> ChangedChild | None:
-        """Send the request. Return the part that it changes, if read_changed can follow it."""
+        """Send the request. Return the child that it changes, if read_changed can follow it."""
         body = request.body.to_json() if isinstance(request.body, Batch) else request.body
         answer = self._octavia.send(request.method, request.path, body)
         if request.pool_id:
@@ -117,13 +126,13 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
     def _mark(self, owner: str) -> Json:
         return {"description": str(Mark(self._owned.cluster, self._purpose, owner))}
 
-    def _children(self, kind: str, load_balancer: LoadBalancer) -> list[Json]:
+    def _search_children(self, kind: str, load_balancer: LoadBalancer) -> list[Json]:
         raws = self._octavia.search(kind, loadbalancer_id=load_balancer.id, **self._in_project)
-        # Were the filter ignored, we would prune other load balancers.
+        # If Octavia ignored the filter, the children of other load balancers would be deleted.
         return [raw for raw in raws if {"id": load_balancer.id} in raw["loadbalancers"]]
 
     def _policies(self, listener: Json, before: Children) -> Iterator[L7Policy]:
-        """Each one's rules cost a request, so those that have not changed are not read again."""
+        """Yield the listener's L7 policies. Rules cost a request, so only changed ones are read."""
         if not listener.get("l7policies"):
             return
         known = {policy.id: policy for policy in before.policies if policy.statuses == {ACTIVE}}

@@ -1,4 +1,4 @@
-"""A load balancer as we want it, and as Octavia has it. No I/O."""
+"""A load balancer, as it is desired and as Octavia has it. This module does no I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,16 +16,20 @@ ACTIVE, ERROR = "ACTIVE", "ERROR"
 ALLOWED = "allowed_cidrs"
 PLAIN_MEMBER = {"admin_state_up": True, "weight": 1, "backup": False}
 
-# Octavia shows a default like any other value, so a listener's description lists what we have set.
+# Octavia shows a default like any other value, so a listener's description names what was set.
 _SETS = "k8s-neutron/1 sets="
 
 
 class Member(NamedTuple):
+    """The address and port of one backend."""
+
     address: str
     port: int
 
 
 class MemberState(NamedTuple):
+    """A member as Octavia has it. An edited one has been disabled, reweighted or made a backup."""
+
     id: str
     status: str
     is_edited: bool = False
@@ -33,20 +37,24 @@ class MemberState(NamedTuple):
 
 
 class Vip(NamedTuple):
+    """An address of a load balancer, with its subnet."""
+
     subnet_id: str
-    address: str | None  # In a plan, None leaves the choice to Neutron.
+    address: str | None  # In a spec, None leaves the choice to Neutron.
 
 
 @dataclass(frozen=True)
 class Balancing:
+    """How a pool spreads connections over its members."""
+
     protocol: str
     algorithm: str
-    affinity: int | None = None  # In seconds. 0 has no limit.
+    affinity: int | None = None  # The timeout in seconds. 0 means no limit, and None no affinity.
 
 
 @dataclass(frozen=True)
 class ListenerSpec:
-    """A listener with its pool."""
+    """A desired listener for one port of a Service, with its pool."""
 
     protocol: str
     number: int
@@ -57,6 +65,8 @@ class ListenerSpec:
 
 @dataclass(frozen=True)
 class LoadBalancerSpec:
+    """A desired load balancer, with its listeners, pools and members."""
+
     name: str
     provider: Provider
     network_id: str
@@ -65,13 +75,12 @@ class LoadBalancerSpec:
     # Every member is given the VIP's subnet of its family, and is reached through the router.
     # With their own subnets, OVN drops the VIP from a network that loses its last member.
     member_subnets: Mapping[int, str]
-    keeps_allowed_cidrs: bool = (
-        False  # It may have a floating IP, so the ranges that it has must stay.
-    )
-    # Instead of ports, listeners that share their pools. These are by name.
+    # The load balancer may have a floating IP, so its present allowed_cidrs must stay.
+    keeps_allowed_cidrs: bool = False
+    # An Ingress has these instead of listeners. They share the pools, which are by name.
     l7_listeners: tuple[L7ListenerSpec, ...] = ()
     pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
-    # The members, by pool id, of existing pools that neither ports nor pools describe. Such a
+    # The members, by pool id, of existing pools that the fields above do not describe. Such a
     # pool carries traffic until it is deleted, so it follows its endpoints meanwhile.
     other_pools: Mapping[str, frozenset[Member]] = field(default_factory=dict)
     members_only: bool = False  # Only other_pools applies, and all else stays as it is.
@@ -85,7 +94,7 @@ class LoadBalancerSpec:
         provider: Provider,
         subnets: Mapping[int, str],
     ) -> "LoadBalancerSpec":
-        """Return a plan that changes nothing, to which the caller adds other_pools."""
+        """Return a spec that changes nothing, to which the caller adds other_pools."""
         in_use = {
             family_of(member.address): state.subnet_id
             for pool in children.pools
@@ -102,12 +111,15 @@ class LoadBalancerSpec:
 
     @property
     def addresses(self) -> frozenset[str]:
-        pools = *(port.members for port in self.listeners), *self.pools.values()
+        """The addresses of all desired members."""
+        pools = *(listener.members for listener in self.listeners), *self.pools.values()
         return frozenset(member.address for members in pools for member in members)
 
 
 @dataclass(frozen=True)
 class Listener:
+    """A listener as Octavia has it. Its options are those set by the controller, and its CIDRs."""
+
     id: str
     status: str
     protocol: str
@@ -137,11 +149,14 @@ class Listener:
 
 
 def describe_options(options: Mapping[str, Any]) -> str:
+    """Return the description by which a listener records which options have been set."""
     return _SETS + ",".join(sorted(options))
 
 
 @dataclass(frozen=True)
 class Pool:
+    """A pool with its members, as Octavia has it."""
+
     id: str
     status: str
     balancing: Balancing
@@ -152,7 +167,7 @@ class Pool:
     @classmethod
     def parse(cls, raw: Json, raw_members: list[Json]) -> "Pool":
         persistence = raw.get("session_persistence")
-        affinity = persistence.get("persistence_timeout") or 0 if persistence else None
+        affinity = (persistence.get("persistence_timeout") or 0) if persistence else None
         balancing = Balancing(raw["protocol"], raw["lb_algorithm"], affinity)
         members = parse_members(raw_members)
         status, name = raw["provisioning_status"], raw.get("name") or ""
@@ -195,17 +210,18 @@ def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
 
 @dataclass(frozen=True)
 class Children:
+    """The listeners, pools and L7 policies of one load balancer, as Octavia has them."""
+
     listeners: tuple[Listener, ...] = ()
     pools: tuple[Pool, ...] = ()
     policies: tuple[L7Policy, ...] = ()
 
     @property
     def statuses(self) -> set[str]:
-        """Of all but the members."""
-        own = {listener.status for listener in self.listeners} | {
-            pool.status for pool in self.pools
-        }
-        return own.union(*(policy.statuses for policy in self.policies))
+        """The provisioning statuses of all children but the members."""
+        statuses = {listener.status for listener in self.listeners}
+        statuses.update(pool.status for pool in self.pools)
+        return statuses.union(*(policy.statuses for policy in self.policies))
 
     @property
     def member_statuses(self) -> set[str]:
@@ -213,6 +229,7 @@ class Children:
 
     @property
     def size(self) -> int:
+        """The number of listeners, pools and members."""
         return len(self.listeners) + sum(1 + len(pool.members) for pool in self.pools)
 
     @property
@@ -231,7 +248,7 @@ class Children:
         return replace(self, pools=tuple(pools))
 
     def with_policy(self, policy_id: str, changed: L7Policy | None) -> "Children":
-        """Return the parts with this policy added, replaced or, if changed is None, removed.
+        """Return the children with this policy added, replaced or, if changed is None, removed.
 
         Octavia numbers each listener's policies from 1 without gaps, so the others move with it.
         """
@@ -251,12 +268,14 @@ class Children:
 
 @dataclass(frozen=True)
 class LoadBalancer:
+    """A load balancer without its children, as Octavia lists it."""
+
     id: str
     name: str
     provider: str
     status: str
     vips: tuple[Vip, ...]
-    port_id: str | None  # Of the first VIP.
+    port_id: str | None  # The Neutron port of the first VIP.
     updated_at: str | None
     is_enabled: bool = True
 
@@ -282,8 +301,10 @@ class LoadBalancer:
         return self.status not in (ACTIVE, ERROR)
 
     def fits(self, spec: LoadBalancerSpec) -> bool:
-        """Octavia can change neither a load balancer's provider nor its VIPs."""
-        return (self.provider, len(self.vips)) == (spec.provider.name, len(spec.vips)) and all(
-            mine.subnet_id == wanted.subnet_id and wanted.address in (None, mine.address)
-            for mine, wanted in zip(self.vips, spec.vips, strict=True)
+        """Return True if the provider and VIPs are the spec's. Octavia can change neither."""
+        if self.provider != spec.provider.name or len(self.vips) != len(spec.vips):
+            return False
+        return all(
+            vip.subnet_id == wanted.subnet_id and wanted.address in (None, vip.address)
+            for vip, wanted in zip(self.vips, spec.vips, strict=True)
         )

@@ -1,4 +1,4 @@
-"""All that differs between Octavia's providers."""
+"""Holds all that differs between the providers of Octavia."""
 
 from dataclasses import dataclass, replace
 
@@ -8,20 +8,23 @@ from k8s_neutron.runtime.outcome import BadSetting
 
 @dataclass(frozen=True)
 class Provider:
+    """What an Octavia provider can do, and the faults that the controller has to work around."""
+
     name: str
     algorithms: tuple[str, ...]  # The first is the default.
-    # Members see its address and not the client's. It has timeouts, limits and HTTP.
+    # Members see a proxy's address instead of the client's. A proxy has timeouts, limits and HTTP.
     is_proxy: bool
-    filters_sources: bool
-    affinity_protocols: tuple[str, ...]  # Where it works. OVN accepts it for TCP, to no effect.
+    filters_sources: bool  # The provider enforces a listener's allowed_cidrs.
+    affinity_protocols: tuple[str, ...]  # Affinity works for these. OVN ignores it for TCP.
     # The pools of a protocol share their affinity, and only deleting one of them ends it.
     shares_affinity: bool
-    # It attaches to just those networks whose first address has the family of the first VIP.
+    # The provider attaches only to networks whose first address has the family of the first VIP.
     needs_ipv4_vip: bool
-    can_be_enabled: bool  # OVN's says ACTIVE, and leaves a load balancer without its VIPs.
-    # It may call a member ACTIVE that it has failed to add. Any batch for its pool adds it.
+    # When asked to enable a load balancer, OVN's provider says ACTIVE, but restores no VIP.
+    can_be_enabled: bool
+    # The provider may call a member ACTIVE that it has failed to add. Any batch adds that member.
     loses_members: bool
-    pending_timeout: int  # Seconds in PENDING that are normal.
+    pending_timeout: int  # A PENDING status is normal for this many seconds.
 
 
 OVN = Provider(
@@ -52,7 +55,7 @@ AMPHORA = Provider(
 _BY_NAME = {
     "ovn": OVN,
     "amphora": AMPHORA,
-    "default": AMPHORA,  # As in Kuryr.
+    "default": AMPHORA,  # Kuryr has the same default.
     "amphorav2": replace(AMPHORA, name="amphorav2"),
     "octavia": replace(AMPHORA, name="octavia"),
 }

@@ -1,4 +1,4 @@
-"""The requests that take a load balancer to its plan. No I/O."""
+"""Builds the requests that bring a load balancer to its spec. This module does no I/O."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.addresses import family_of
 
 LONGEST_NAME = 255
-# For the others it is null.
+# These values unset a listener's option. Null unsets any other.
 _UNSET: dict[str, Any] = {ALLOWED: [], MORE_CERTIFICATES: [], "insert_headers": {}}
 
 
@@ -44,6 +44,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class OctaviaRequest:
+    """One change to a load balancer. The summary ends the sentence "Asked the load balancer to"."""
+
     summary: str
     method: str
     path: str
@@ -67,13 +69,16 @@ class OctaviaRequest:
 
 
 def create_fields(spec: LoadBalancerSpec) -> Json:
-    """For the one call that creates it all."""
+    """Return the fields that create a Service's load balancer with all of its children."""
     listeners = [
         {
-            **listener_fields(spec, port),
-            "default_pool": {**_pool(spec, port), "members": member_fields(spec, port.members)},
+            **listener_fields(spec, listener_spec),
+            "default_pool": {
+                **_default_pool_fields(spec, listener_spec),
+                "members": member_fields(spec, listener_spec.members),
+            },
         }
-        for port in spec.listeners
+        for listener_spec in spec.listeners
     ]
     return {**load_balancer_fields(spec), "listeners": listeners}
 
@@ -92,44 +97,55 @@ def load_balancer_fields(spec: LoadBalancerSpec) -> Json:
 def changes(
     load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
-    """Each can be sent now. What closes comes first, then members, then what opens."""
-    wanted = {(port.protocol, port.number): port for port in _ports(spec, children)}
+    """Yield the requests that are due, any of which can be sent now.
+
+    What closes comes first, then the members, then what opens.
+    """
+    wanted = {
+        (listener_spec.protocol, listener_spec.number): listener_spec
+        for listener_spec in _wanted_listeners(spec, children)
+    }
     present = {(listener.protocol, listener.number): listener for listener in children.listeners}
     kept = [(listener, wanted[key]) for key, listener in present.items() if key in wanted]
-    port_of = {listener.pool_id: port for listener, port in kept}
-    spare_pools = _pools_to_delete(children.pools, port_of, spec)
+    spec_of = {listener.pool_id: listener_spec for listener, listener_spec in kept}
+    spare_pools = _pools_to_delete(children.pools, spec_of, spec)
 
     for key, listener in present.items():
         if key not in wanted:
             yield remove_listener(listener)
-    for listener, port in kept:
-        if listener.options != port.options or not listener.is_enabled:
-            yield set_options(listener, port)
-    for pool in spare_pools[:1]:
-        yield remove_pool(pool)
+    for listener, listener_spec in kept:
+        if listener.options != listener_spec.options or not listener.is_enabled:
+            yield set_options(listener, listener_spec)
+    if spare_pools:
+        yield remove_pool(spare_pools[0])
     spare_ids = {pool.id for pool in spare_pools}
     for pool in children.pools:
         if pool.id not in spare_ids:
-            port = port_of[pool.id]
-            yield from pool_changes(pool, _title(port), port.balancing, port.members, spec)
-    # Not while it admits more than it should, which may be why someone has disabled it.
-    if all(listener.options == port.options for listener, port in kept):
+            listener_spec = spec_of[pool.id]
+            yield from pool_changes(
+                pool, _title(listener_spec), listener_spec.balancing, listener_spec.members, spec
+            )
+    # A load balancer is not enabled while it admits too much, which may be why it was disabled.
+    if all(listener.options == listener_spec.options for listener, listener_spec in kept):
         yield from load_balancer_changes(load_balancer, spec)
     if spare_pools and spec.provider.shares_affinity:
         return  # A new pool would lose its affinity to the next delete.
     pool_ids = {pool.id for pool in children.pools}
-    for listener, port in kept:
-        if listener.pool_id not in pool_ids:  # It may name a deleted one.
-            body = {"pool": {**_pool(spec, port), "listener_id": listener.id}}
-            yield OctaviaRequest(f"add the pool of {_title(port)}", "POST", "pools", body)
-    for key, port in wanted.items():
+    for listener, listener_spec in kept:
+        if listener.pool_id not in pool_ids:  # The listener may name a deleted pool.
+            body = {
+                "pool": {**_default_pool_fields(spec, listener_spec), "listener_id": listener.id}
+            }
+            yield OctaviaRequest(f"add the pool of {_title(listener_spec)}", "POST", "pools", body)
+    for key, listener_spec in wanted.items():
         if key not in present:
-            yield add_listener(load_balancer, port, spec)
+            yield add_listener(load_balancer, listener_spec, spec)
 
 
 def load_balancer_changes(
     load_balancer: LoadBalancer, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
+    """Yield the request that restores the load balancer's name and enables it, if that is due."""
     if load_balancer.name != spec.name or not load_balancer.is_enabled:
         body = {"loadbalancer": {"name": spec.name, "admin_state_up": True}}
         yield OctaviaRequest(
@@ -138,10 +154,14 @@ def load_balancer_changes(
 
 
 def add_listener(
-    load_balancer: LoadBalancer, port: ListenerSpec | L7ListenerSpec, spec: LoadBalancerSpec
+    load_balancer: LoadBalancer,
+    listener_spec: ListenerSpec | L7ListenerSpec,
+    spec: LoadBalancerSpec,
 ) -> OctaviaRequest:
-    body = {"listener": {**listener_fields(spec, port), "loadbalancer_id": load_balancer.id}}
-    return OctaviaRequest(f"add {_title(port)}", "POST", "listeners", body)
+    body = {
+        "listener": {**listener_fields(spec, listener_spec), "loadbalancer_id": load_balancer.id}
+    }
+    return OctaviaRequest(f"add {_title(listener_spec)}", "POST", "listeners", body)
 
 
 def remove_listener(listener: Listener) -> OctaviaRequest:
@@ -153,8 +173,13 @@ def remove_pool(pool: Pool) -> OctaviaRequest:
 
 
 def member_repair(children: Children) -> OctaviaRequest | None:
-    """The next batch brings it back. One without it would wait for ever, if OVN has lost it."""
-    for pool in (pool for pool in children.pools if ERROR in pool.member_statuses):
+    """Return the request that deletes a member in ERROR, which the next batch adds again.
+
+    A batch without that member would stay PENDING for ever if OVN has lost the member.
+    """
+    for pool in children.pools:
+        if ERROR not in pool.member_statuses:
+            continue
         for member, state in pool.members.items():
             if state.status == ERROR:
                 path = f"pools/{pool.id}/members/{state.id}"
@@ -162,35 +187,38 @@ def member_repair(children: Children) -> OctaviaRequest | None:
     return None
 
 
-def _ports(spec: LoadBalancerSpec, children: Children) -> Iterable[ListenerSpec]:
-    in_force = next(
-        filter(None, (listener.options.get(ALLOWED) for listener in children.listeners)), None
-    )
-    if spec.keeps_allowed_cidrs and in_force:
-        return (
-            replace(port, options={**port.options, ALLOWED: in_force}) for port in spec.listeners
-        )
+def _wanted_listeners(spec: LoadBalancerSpec, children: Children) -> Iterable[ListenerSpec]:
+    """Return the spec's listeners, with the present allowed_cidrs if the spec keeps those."""
+    if spec.keeps_allowed_cidrs:
+        for listener in children.listeners:
+            if in_force := listener.options.get(ALLOWED):
+                return [
+                    replace(wanted, options={**wanted.options, ALLOWED: in_force})
+                    for wanted in spec.listeners
+                ]
     return spec.listeners
 
 
-def _can_become(pool: Pool, port: ListenerSpec, spec: LoadBalancerSpec) -> bool:
-    now, wanted = pool.balancing, port.balancing
+def _can_become(pool: Pool, listener_spec: ListenerSpec, spec: LoadBalancerSpec) -> bool:
+    """Return True if an update can turn the pool into the one that this listener needs."""
+    now, wanted = pool.balancing, listener_spec.balancing
     loses_affinity = now.affinity is not None and wanted.affinity is None
     is_stuck_with_it = loses_affinity and spec.provider.shares_affinity
     return now.protocol == wanted.protocol and not is_stuck_with_it
 
 
 def _pools_to_delete(
-    pools: Collection[Pool], port_of: Mapping[str | None, ListenerSpec], spec: LoadBalancerSpec
+    pools: Collection[Pool], spec_of: Mapping[str | None, ListenerSpec], spec: LoadBalancerSpec
 ) -> list[Pool]:
     usable = [
-        pool for pool in pools if pool.id in port_of and _can_become(pool, port_of[pool.id], spec)
+        pool for pool in pools if pool.id in spec_of and _can_become(pool, spec_of[pool.id], spec)
     ]
     usable_ids = {pool.id for pool in usable}
     spare = [pool for pool in pools if pool.id not in usable_ids]
     if not spec.provider.shares_affinity:
         return spare
-    # These would lose their affinity and still show it. They go first, so a crash cannot hide that.
+    # The other pools of these protocols would lose their affinity, and still show it. They are
+    # deleted first, so that a crash cannot hide the loss.
     protocols = {pool.balancing.protocol for pool in spare}
     sticky = (pool for pool in usable if pool.balancing.affinity is not None)
     return [*(pool for pool in sticky if pool.balancing.protocol in protocols), *spare]
@@ -199,6 +227,7 @@ def _pools_to_delete(
 def pool_changes(
     pool: Pool, title: str, balancing: Balancing, members: frozenset[Member], spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
+    """Yield the requests that give an existing pool these members and this balancing."""
     if not members and len(pool.members) == 1 and spec.provider.loses_members:
         # If OVN has lost that member, an empty batch leaves the load balancer in PENDING for ever.
         (last,) = pool.members.values()
@@ -214,14 +243,18 @@ def pool_changes(
             )
     if pool.balancing != balancing or not pool.is_enabled:
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
-        fields = {"session_persistence": None, **_balancing(balancing), "admin_state_up": True}
+        fields = {
+            "session_persistence": None,
+            **_balancing_fields(balancing),
+            "admin_state_up": True,
+        }
         yield OctaviaRequest(
             f"change the pool of {title}", "PUT", f"pools/{pool.id}", {"pool": fields}
         )
 
 
 def other_pool_changes(children: Children, spec: LoadBalancerSpec) -> Iterator[OctaviaRequest]:
-    """Yield the batches for the pools of which the plan gives only the members."""
+    """Yield the batches for the pools of which the spec gives only the members."""
     for pool in children.pools:
         members = spec.other_pools.get(pool.id)
         if members is not None and members != pool.member_set:
@@ -248,49 +281,54 @@ def removals_of(request: OctaviaRequest) -> OctaviaRequest | None:
 def _without_held_back(
     pool: Pool, members: frozenset[Member], spec: LoadBalancerSpec
 ) -> frozenset[Member]:
-    """Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
-    network. Any new member brings it back, so one is left for the next batch."""
+    """Return the members for this batch, which may leave one for the next batch.
+
+    Kuryr's members have their own subnet, and with the last of them OVN drops the VIP from that
+    network. Any new member brings the VIP back.
+    """
     foreign = pool.subnet_ids - {None, *spec.member_subnets.values()}
     if spec.provider.is_proxy or not foreign:
         return members
     staying = {state.subnet_id for member, state in pool.members.items() if member in members}
     if foreign <= staying:
         return members
-    return members.difference(sorted(members - pool.member_set or members)[:1])
+    candidates = (members - pool.member_set) or members
+    return members.difference(sorted(candidates)[:1])
 
 
-def set_options(listener: Listener, port: ListenerSpec | L7ListenerSpec) -> OctaviaRequest:
+def set_options(listener: Listener, listener_spec: ListenerSpec | L7ListenerSpec) -> OctaviaRequest:
     fields = {name: _UNSET.get(name) for name in listener.options}
-    fields |= {**port.options, "description": describe_options(port.options)}
-    fields |= {} if listener.is_enabled else {"admin_state_up": True}
+    fields |= {**listener_spec.options, "description": describe_options(listener_spec.options)}
+    if not listener.is_enabled:
+        fields["admin_state_up"] = True
     return OctaviaRequest(
-        f"change {_title(port)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
+        f"change {_title(listener_spec)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
     )
 
 
-def _title(port: ListenerSpec | L7ListenerSpec | Listener) -> str:
-    return f"{port.protocol}:{port.number}"
+def _title(listener_spec: ListenerSpec | L7ListenerSpec | Listener) -> str:
+    return f"{listener_spec.protocol}:{listener_spec.number}"
 
 
-def listener_fields(spec: LoadBalancerSpec, port: ListenerSpec | L7ListenerSpec) -> Json:
+def listener_fields(spec: LoadBalancerSpec, listener_spec: ListenerSpec | L7ListenerSpec) -> Json:
     return {
-        "name": f"{spec.name}:{_title(port)}"[-LONGEST_NAME:],
-        "description": describe_options(port.options),
-        "protocol": port.protocol,
-        "protocol_port": port.number,
-        **port.options,
+        "name": f"{spec.name}:{_title(listener_spec)}"[-LONGEST_NAME:],
+        "description": describe_options(listener_spec.options),
+        "protocol": listener_spec.protocol,
+        "protocol_port": listener_spec.number,
+        **listener_spec.options,
     }
 
 
-def _pool(spec: LoadBalancerSpec, port: ListenerSpec) -> Json:
-    return pool_fields(f"{spec.name}:{_title(port)}", port.balancing)
+def _default_pool_fields(spec: LoadBalancerSpec, listener_spec: ListenerSpec) -> Json:
+    return pool_fields(f"{spec.name}:{_title(listener_spec)}", listener_spec.balancing)
 
 
 def pool_fields(name: str, balancing: Balancing) -> Json:
-    return {"name": name, "protocol": balancing.protocol, **_balancing(balancing)}
+    return {"name": name, "protocol": balancing.protocol, **_balancing_fields(balancing)}
 
 
-def _balancing(balancing: Balancing) -> Json:
+def _balancing_fields(balancing: Balancing) -> Json:
     fields: Json = {"lb_algorithm": balancing.algorithm}
     if balancing.affinity is not None:
         limit = {"persistence_timeout": balancing.affinity} if balancing.affinity else {}
@@ -301,7 +339,10 @@ def _balancing(balancing: Balancing) -> Json:
 def member_fields(
     spec: LoadBalancerSpec, members: Collection[Member], pool: Pool | None = None
 ) -> list[Json]:
-    """One that stays keeps its subnet. With another, OVN would keep it and Octavia forget it."""
+    """Return the members for a request. A member that stays keeps its subnet.
+
+    With another subnet, OVN would keep the member and Octavia would forget it.
+    """
     subnets = {member: state.subnet_id for member, state in pool.members.items()} if pool else {}
     return [
         {

@@ -1,4 +1,4 @@
-"""The keepers of all load balancers."""
+"""Holds a LoadBalancerSyncer for each owner."""
 
 import heapq
 from collections.abc import Callable
@@ -12,13 +12,13 @@ from k8s_neutron.runtime.outcome import Outcome
 _READ_IN_A_RESYNC = 5
 
 
-def _last_read(syncer: LoadBalancerSyncer) -> float:
-    """One that has not answered its last turn must not take all later ones."""
+def _read_order(syncer: LoadBalancerSyncer) -> float:
+    """Return the sort key for rereads. A syncer whose reread is still due must not block others."""
     return float("inf") if syncer.needs_read else syncer.read_at
 
 
 def _schedule_resends(all_resends: list[MemberResends]) -> None:
-    """Tell each load balancer of the sweep, and give a turn to one at most."""
+    """Tell each load balancer of the resync, and give a turn to one at most."""
     for resends in all_resends:
         resends.note_resync()
     oldest = min(all_resends, key=lambda resends: resends.last_turn, default=None)
@@ -27,6 +27,8 @@ def _schedule_resends(all_resends: list[MemberResends]) -> None:
 
 
 class LoadBalancerSyncers:
+    """The syncers of one kind of owner, and the upkeep that takes turns among them."""
+
     def __init__(
         self,
         load_balancers: LoadBalancerCache,
@@ -41,6 +43,7 @@ class LoadBalancerSyncers:
         self._syncers: dict[str, LoadBalancerSyncer] = {}
 
     def syncer(self, owner: str) -> LoadBalancerSyncer:
+        """Return the owner's syncer, which is created at the first call."""
         if owner not in self._syncers:
             self._syncers[owner] = LoadBalancerSyncer(
                 owner, self._load_balancers, self._vip_ports, self._pending_timeout, self._clock
@@ -48,6 +51,7 @@ class LoadBalancerSyncers:
         return self._syncers[owner]
 
     def release(self, owner: str) -> Outcome:
+        """Delete the owner's load balancers, and drop its syncer once they are gone."""
         if self._load_balancers.is_absent(owner) and owner not in self._syncers:
             return None
         if (wait := self.syncer(owner).release()) is None:
@@ -55,15 +59,18 @@ class LoadBalancerSyncers:
         return wait
 
     def schedule_rereads(self) -> None:
-        """A change within the second of our last look leaves updated_at as it was. Members
-        cannot be listed in bulk, so those that were read longest ago take their turn."""
+        """Have the load balancers that were read longest ago read again. Call this at a resync.
+
+        A change within the second of the last read leaves updated_at as it was, and members cannot
+        be listed in bulk. So the load balancers take turns.
+        """
         syncers = list(self._syncers.copy().values())
-        for syncer in heapq.nsmallest(_READ_IN_A_RESYNC, syncers, _last_read):
+        for syncer in heapq.nsmallest(_READ_IN_A_RESYNC, syncers, _read_order):
             syncer.needs_read = True
         _schedule_resends([syncer.resends for syncer in syncers])
 
     def senders_to(self, address: str) -> list[str]:
-        """The owners whose load balancer has this member, or has not been read yet."""
+        """Return the owners whose load balancer has this member, or has not been read yet."""
 
         def may_send(owner: str) -> bool:
             syncer = self._syncers.get(owner)
