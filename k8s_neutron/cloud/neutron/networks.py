@@ -107,6 +107,22 @@ class Placement:
     mac: str = ""
     vlan: int | None = None
 
+    def port_fields(self) -> Json:
+        """Return the fields that place a new port. The VLAN is not among them."""
+        fields: Json = {"network_id": self.network_id}
+        if self.mac:
+            fields["mac_address"] = self.mac
+        if self.addresses:
+            fields["fixed_ips"] = [{"ip_address": address} for address in self.addresses]
+            fields["fixed_ips"] += [{"subnet_id": subnet_id} for subnet_id in self.other_subnet_ids]
+        elif self.subnet_ids:
+            fields["fixed_ips"] = [{"subnet_id": subnet_id} for subnet_id in self.subnet_ids]
+        if self.group_ids or self.is_isolated:
+            fields["security_groups"] = list(self.group_ids)
+        if self.lacks_security and self.is_isolated:
+            fields["port_security_enabled"] = True
+        return fields
+
 
 @dataclass(frozen=True)
 class Selection:

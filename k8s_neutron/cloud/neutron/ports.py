@@ -125,7 +125,7 @@ class OwnedPorts(ResourceCache[Port]):
         device = device_id(self._purpose, owner)
         fields = {
             "name": name[:LONGEST_NAME],
-            **_placement_fields(placement),
+            **placement.port_fields(),
             **self._binder.create_fields(host, device, placement.network_id),
         }
         try:
@@ -291,24 +291,6 @@ class SubnetFull(Problem):
     def __init__(self, error: CloudError) -> None:
         fix = "Delete pods or ports, or widen the subnet's allocation pool."
         super().__init__(Reason.SUBNET_FULL, f"{error} {fix}")
-
-
-def _placement_fields(placement: Placement) -> Json:
-    fields: Json = {"network_id": placement.network_id}
-    if placement.mac:
-        fields["mac_address"] = placement.mac
-    if placement.addresses:
-        fields["fixed_ips"] = [{"ip_address": address} for address in placement.addresses]
-        fields["fixed_ips"] += [
-            {"subnet_id": subnet_id} for subnet_id in placement.other_subnet_ids
-        ]
-    elif placement.subnet_ids:
-        fields["fixed_ips"] = [{"subnet_id": subnet_id} for subnet_id in placement.subnet_ids]
-    if placement.group_ids or placement.is_isolated:
-        fields["security_groups"] = list(placement.group_ids)
-    if placement.lacks_security and placement.is_isolated:
-        fields["port_security_enabled"] = True
-    return fields
 
 
 def extra_port_name(pod: str, interface: str) -> str:

@@ -8,6 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 from k8s_neutron.cloud.octavia import requests
+from k8s_neutron.cloud.octavia.fields import (
+    LONGEST_NAME,
+    listener_fields,
+    load_balancer_fields,
+    member_fields,
+    pool_fields,
+)
 from k8s_neutron.cloud.octavia.l7_model import (
     TO_POOL,
     TO_PREFIX,
@@ -23,7 +30,7 @@ from k8s_neutron.cloud.octavia.model import (
     LoadBalancerSpec,
     Pool,
 )
-from k8s_neutron.cloud.octavia.requests import LONGEST_NAME, OctaviaRequest
+from k8s_neutron.cloud.octavia.requests import OctaviaRequest
 from k8s_neutron.cloud.session import Json
 
 _BALANCING = Balancing("HTTP", "ROUND_ROBIN")
@@ -33,7 +40,7 @@ _PERMANENT = 308  # Unlike 301, this redirect keeps a request's method and body.
 def create_fields(spec: LoadBalancerSpec) -> Json:
     """Return the fields that create an Ingress's load balancer with all of its children."""
     pools = [
-        {**requests.pool_fields(name, _BALANCING), "members": requests.member_fields(spec, members)}
+        {**pool_fields(name, _BALANCING), "members": member_fields(spec, members)}
         for name, members in spec.pools.items()
     ]
     listeners = [
@@ -41,7 +48,7 @@ def create_fields(spec: LoadBalancerSpec) -> Json:
         for listener in spec.l7_listeners
         if not listener.are_options_unknown
     ]
-    return {**requests.load_balancer_fields(spec), "pools": pools, "listeners": listeners}
+    return {**load_balancer_fields(spec), "pools": pools, "listeners": listeners}
 
 
 def changes(
@@ -86,7 +93,7 @@ def _pool_changes(
         if name in pools:
             yield from requests.pool_changes(pools[name], name, _BALANCING, members, spec)
         else:
-            fields = {**requests.pool_fields(name, _BALANCING), "loadbalancer_id": load_balancer.id}
+            fields = {**pool_fields(name, _BALANCING), "loadbalancer_id": load_balancer.id}
             yield OctaviaRequest(f"add the pool {name}", "POST", "pools", {"pool": fields})
 
 
@@ -189,7 +196,7 @@ def _listener_with_policies(spec: LoadBalancerSpec, listener_spec: L7ListenerSpe
     default = (
         {"default_pool": {"name": listener_spec.default_pool}} if listener_spec.default_pool else {}
     )
-    return {**requests.listener_fields(spec, listener_spec), "l7policies": policies, **default}
+    return {**listener_fields(spec, listener_spec), "l7policies": policies, **default}
 
 
 def _action(policy_spec: L7PolicySpec, target: str) -> Json:

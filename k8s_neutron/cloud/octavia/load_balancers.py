@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import Mark, OwnedResources, age
-from k8s_neutron.cloud.octavia import l7_requests, requests
+from k8s_neutron.cloud.octavia import l7_requests
 from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.octavia.fields import create_fields
 from k8s_neutron.cloud.octavia.l7_model import L7Policy, version_of
 from k8s_neutron.cloud.octavia.model import (
     ACTIVE,
@@ -99,7 +100,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         if spec.l7_listeners:
             fields = l7_requests.create_fields(spec)
         else:
-            fields = requests.create_fields(spec)
+            fields = create_fields(spec)
         fields |= self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
         self._store(owner, ())  # The create may succeed, and its answer be lost.

@@ -4,6 +4,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from k8s_neutron.cloud.octavia.fields import (
+    balancing_fields,
+    default_pool_fields,
+    listener_fields,
+    listener_title,
+    member_fields,
+)
 from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, L7ListenerSpec
 from k8s_neutron.cloud.octavia.model import (
     ALLOWED,
@@ -20,9 +27,7 @@ from k8s_neutron.cloud.octavia.model import (
     describe_options,
 )
 from k8s_neutron.cloud.session import Json
-from k8s_neutron.runtime.addresses import family_of
 
-LONGEST_NAME = 255
 # These values unset a listener's option. Null unsets any other.
 _UNSET: dict[str, Any] = {ALLOWED: [], MORE_CERTIFICATES: [], "insert_headers": {}}
 
@@ -68,32 +73,6 @@ class OctaviaRequest:
         return rest[0] if kind == "l7policies" and rest else None
 
 
-def create_fields(spec: LoadBalancerSpec) -> Json:
-    """Return the fields that create a Service's load balancer with all of its children."""
-    listeners = [
-        {
-            **listener_fields(spec, listener_spec),
-            "default_pool": {
-                **_default_pool_fields(spec, listener_spec),
-                "members": member_fields(spec, listener_spec.members),
-            },
-        }
-        for listener_spec in spec.listeners
-    ]
-    return {**load_balancer_fields(spec), "listeners": listeners}
-
-
-def load_balancer_fields(spec: LoadBalancerSpec) -> Json:
-    first, *more = spec.vips
-    fields: Json = {"name": spec.name, "provider": spec.provider.name}
-    fields["vip_subnet_id"] = first.subnet_id
-    if first.address:
-        fields["vip_address"] = first.address
-    if more:
-        fields["additional_vips"] = [{"subnet_id": s, "ip_address": address} for s, address in more]
-    return fields
-
-
 def changes(
     load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
 ) -> Iterator[OctaviaRequest]:
@@ -123,7 +102,11 @@ def changes(
         if pool.id not in spare_ids:
             listener_spec = spec_of[pool.id]
             yield from pool_changes(
-                pool, _title(listener_spec), listener_spec.balancing, listener_spec.members, spec
+                pool,
+                listener_title(listener_spec),
+                listener_spec.balancing,
+                listener_spec.members,
+                spec,
             )
     # A load balancer is not enabled while it admits too much, which may be why it was disabled.
     if all(listener.options == listener_spec.options for listener, listener_spec in kept):
@@ -134,9 +117,11 @@ def changes(
     for listener, listener_spec in kept:
         if listener.pool_id not in pool_ids:  # The listener may name a deleted pool.
             body = {
-                "pool": {**_default_pool_fields(spec, listener_spec), "listener_id": listener.id}
+                "pool": {**default_pool_fields(spec, listener_spec), "listener_id": listener.id}
             }
-            yield OctaviaRequest(f"add the pool of {_title(listener_spec)}", "POST", "pools", body)
+            yield OctaviaRequest(
+                f"add the pool of {listener_title(listener_spec)}", "POST", "pools", body
+            )
     for key, listener_spec in wanted.items():
         if key not in present:
             yield add_listener(load_balancer, listener_spec, spec)
@@ -161,11 +146,13 @@ def add_listener(
     body = {
         "listener": {**listener_fields(spec, listener_spec), "loadbalancer_id": load_balancer.id}
     }
-    return OctaviaRequest(f"add {_title(listener_spec)}", "POST", "listeners", body)
+    return OctaviaRequest(f"add {listener_title(listener_spec)}", "POST", "listeners", body)
 
 
 def remove_listener(listener: Listener) -> OctaviaRequest:
-    return OctaviaRequest(f"remove {_title(listener)}", "DELETE", f"listeners/{listener.id}")
+    return OctaviaRequest(
+        f"remove {listener_title(listener)}", "DELETE", f"listeners/{listener.id}"
+    )
 
 
 def remove_pool(pool: Pool) -> OctaviaRequest:
@@ -245,7 +232,7 @@ def pool_changes(
         # Without admin_state_up, OVN's provider puts the pool in ERROR.
         fields = {
             "session_persistence": None,
-            **_balancing_fields(balancing),
+            **balancing_fields(balancing),
             "admin_state_up": True,
         }
         yield OctaviaRequest(
@@ -302,53 +289,8 @@ def set_options(listener: Listener, listener_spec: ListenerSpec | L7ListenerSpec
     if not listener.is_enabled:
         fields["admin_state_up"] = True
     return OctaviaRequest(
-        f"change {_title(listener_spec)}", "PUT", f"listeners/{listener.id}", {"listener": fields}
+        f"change {listener_title(listener_spec)}",
+        "PUT",
+        f"listeners/{listener.id}",
+        {"listener": fields},
     )
-
-
-def _title(listener_spec: ListenerSpec | L7ListenerSpec | Listener) -> str:
-    return f"{listener_spec.protocol}:{listener_spec.number}"
-
-
-def listener_fields(spec: LoadBalancerSpec, listener_spec: ListenerSpec | L7ListenerSpec) -> Json:
-    return {
-        "name": f"{spec.name}:{_title(listener_spec)}"[-LONGEST_NAME:],
-        "description": describe_options(listener_spec.options),
-        "protocol": listener_spec.protocol,
-        "protocol_port": listener_spec.number,
-        **listener_spec.options,
-    }
-
-
-def _default_pool_fields(spec: LoadBalancerSpec, listener_spec: ListenerSpec) -> Json:
-    return pool_fields(f"{spec.name}:{_title(listener_spec)}", listener_spec.balancing)
-
-
-def pool_fields(name: str, balancing: Balancing) -> Json:
-    return {"name": name, "protocol": balancing.protocol, **_balancing_fields(balancing)}
-
-
-def _balancing_fields(balancing: Balancing) -> Json:
-    fields: Json = {"lb_algorithm": balancing.algorithm}
-    if balancing.affinity is not None:
-        limit = {"persistence_timeout": balancing.affinity} if balancing.affinity else {}
-        fields["session_persistence"] = {"type": "SOURCE_IP", **limit}
-    return fields
-
-
-def member_fields(
-    spec: LoadBalancerSpec, members: Collection[Member], pool: Pool | None = None
-) -> list[Json]:
-    """Return the members for a request. A member that stays keeps its subnet.
-
-    With another subnet, OVN would keep the member and Octavia would forget it.
-    """
-    subnets = {member: state.subnet_id for member, state in pool.members.items()} if pool else {}
-    return [
-        {
-            "address": member.address,
-            "protocol_port": member.port,
-            "subnet_id": subnets.get(member) or spec.member_subnets[family_of(member.address)],
-        }
-        for member in sorted(members)
-    ]

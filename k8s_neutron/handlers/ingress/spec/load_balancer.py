@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from k8s_neutron.cloud.neutron.service_network import LAYOUT_FIX, ServiceNetwork
 from k8s_neutron.cloud.octavia import providers
+from k8s_neutron.cloud.octavia.fields import LONGEST_NAME
 from k8s_neutron.cloud.octavia.l7_model import CERTIFICATE, MORE_CERTIFICATES, L7ListenerSpec
 from k8s_neutron.cloud.octavia.model import Children, LoadBalancer, LoadBalancerSpec, Vip
 from k8s_neutron.cloud.octavia.providers import Provider
-from k8s_neutron.cloud.octavia.requests import LONGEST_NAME
 from k8s_neutron.config.services import SUBNET_OPTION
 from k8s_neutron.handlers.ingress.spec import l7_policies
 from k8s_neutron.handlers.ingress.spec.backend_pools import Services, plan_backends
