@@ -97,10 +97,7 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
 
     def create(self, owner: str, spec: LoadBalancerSpec) -> LoadBalancer:
         """Create the load balancer with all of its children in one request."""
-        if spec.l7_listeners:
-            fields = l7_requests.create_fields(spec)
-        else:
-            fields = create_fields(spec)
+        fields = l7_requests.create_fields(spec) if spec.l7_listeners else create_fields(spec)
         fields |= self._in_project | self._mark(owner)
         fields["tags"] = sorted(self._owned.tags)
         self._store(owner, ())  # The create may succeed, and its answer be lost.
