@@ -23,6 +23,8 @@ from k8s_neutron.runtime.change_notifier import ChangeNotifier
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.vif.drivers.table import VifDrivers
+from k8s_neutron.vif.model import Vif
+from k8s_neutron.vif.signing import Untrusted
 
 LOG = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ class Commands:
                     self._catch_up_on(request.attachment)
                     return self._adder.add(request, caller_is_gone)
                 case "DEL":
-                    self._delete(request.attachment)
+                    self._delete_as_asked(request)
                 case "CHECK":
                     self._check(request)
                 case "GC":
@@ -88,10 +90,29 @@ class Commands:
                     self._adder.detach(attachment)
                     note.unlink()
 
+    def _delete_as_asked(self, request: CniRequest) -> None:
+        self._end_adds(request.attachment)
+        has_unreadable_record = self._extras.has_unreadable_record(request.attachment)
+        if has_unreadable_record and (vif := self._annotated_vif(request)):
+            self._extras.detach_as_annotated(request, vif)
+        self._adder.detach(request.attachment)
+
     def _delete(self, attachment: str) -> None:
+        self._end_adds(attachment)
+        self._adder.detach(attachment)
+
+    def _end_adds(self, attachment: str) -> None:
         for ended in self._adder.call_off(attachment, "a DEL has come"):
             ended.wait(_SECONDS_FOR_ADD_TO_END)
-        self._adder.detach(attachment)
+
+    def _annotated_vif(self, request: CniRequest) -> Vif | None:
+        """Return the VIF of the request's pod, if the informer still has that very pod."""
+        with contextlib.suppress(CniError, Untrusted):
+            name = request.pod()
+            pod = self._pods.pods.get(str(name))
+            if pod and name.uid in (None, pod.uid, pod.static_uid):
+                return self._pods.verified_vif(pod)
+        return None
 
     def _check(self, request: CniRequest) -> None:
         """Fail only for what a new sandbox would mend, since CRI-O then has the pod restarted."""

@@ -137,6 +137,38 @@ class Extras:
                 )
                 self._bundles.remove(attachment)
 
+    def has_unreadable_record(self, attachment: str) -> bool:
+        """Return True if detach() lacks a record that it needs to release all addresses."""
+        bundle = self._bundles.get(attachment)
+        if bundle is None:
+            return self._bundles.has_file(attachment)
+        return any(
+            self._ovs.is_unreadable(attachment_id(bundle.container, ifname))
+            for ifname, kind in bundle.kinds.items()
+            if kind == "ovs"
+        )
+
+    def detach_as_annotated(self, request: CniRequest, vif: Vif) -> None:
+        """Remove the extra interfaces that the VIF annotation lists, in place of the records.
+
+        The DEL has only the first interface's configuration. The annotation has those of the rest.
+        """
+        with self._locks.of(request.attachment):
+            extras = [extra for extra in reversed(vif.extras) if not extra.refusal]
+            try_all(partial(self._detach_extra, request, extra) for extra in extras)
+            if self._bundles.get(request.attachment) is None:
+                self._bundles.remove(request.attachment)
+
+    def _detach_extra(self, request: CniRequest, extra: Extra) -> None:
+        if not extra.config:
+            self._attachments.detach(attachment_id(request.container, extra.interface))
+            return
+        try:
+            extra_request = _request_for(request, extra)
+        except CniError:
+            return  # No ADD can have accepted this configuration.
+        self._ovs.delete_as_asked(extra_request)
+
     def faults(
         self, request: CniRequest, of_port: Callable[[CniRequest, Result], list[str]]
     ) -> list[str]:

@@ -35,6 +35,10 @@ class NodePods:
     def public_keys(self) -> signing.PublicKeys:
         return signing.decode_keys(self.keys.get(PUBLIC_KEYS) or {})
 
+    def verified_vif(self, pod: Pod) -> Vif:
+        """Return the VIF in the pod's annotation. Raise Untrusted unless it is signed for it."""
+        return annotation.verify(pod.vif_annotation, self.public_keys(), pod.uid, self.node)
+
     def awaited_annotations(self) -> list[str]:
         """Of the pods for which an ADD may come. They are not verified."""
         pods = (pod for pod in self.pods.snapshot().values() if pod.needs_port)
@@ -89,8 +93,7 @@ class PodWatch:
     def _vif_of(self, pod: Pod) -> Vif:
         if not pod.needs_port or pod.terminating:
             raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
-        keys = self._source.public_keys()
-        return annotation.verify(pod.vif_annotation, keys, pod.uid, self._source.node)
+        return self._source.verified_vif(pod)
 
     def _is_wanted(self, pod: Pod) -> bool:
         return self._wanted.uid is not None and self._wanted.uid in (pod.uid, pod.static_uid)

@@ -27,5 +27,11 @@ class FakeOvsPlugin:
         self._drivers.step()
         self.attached.pop(attachment, None)
 
+    def delete_as_asked(self, request):
+        self.delete(request.attachment)
+
+    def is_unreadable(self, attachment):
+        return False
+
     def resync(self):
         pass

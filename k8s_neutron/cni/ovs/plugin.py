@@ -111,12 +111,28 @@ class OvsPlugin:
             self._records.remove(attachment)
 
     def delete_as_asked(self, request: CniRequest) -> None:
-        """With no record, ovs-cni may have attached it, and its address is still to be released."""
-        if self._records.get(request.attachment) is None:
-            with contextlib.suppress(CniError):
-                if config := self.validate(request).ipam_config:
-                    ipam.release(request.variables, config)
-        self.delete(request.attachment)
+        """Delete the attachment. With no record to go by, release the address as the request says.
+
+        The record may be unreadable, or ovs-cni may have made the attachment. An unreadable record
+        stays unless the address has been released.
+        """
+        attachment = request.attachment
+        has_record = self._records.get(attachment) is not None
+        self.delete(attachment)
+        if has_record:
+            return
+        try:
+            if ipam_config := self.validate(request).ipam_config:
+                ipam.release(request.variables, ipam_config)
+        except CniError as error:
+            if error.code == TRY_AGAIN and self.is_unreadable(attachment):
+                raise
+            return
+        self._records.remove(attachment)
+
+    def is_unreadable(self, attachment: str) -> bool:
+        """Return True if the attachment has a record that this release cannot read."""
+        return self._records.get(attachment) is None and self._records.has_file(attachment)
 
     def devices(self) -> dict[str, str]:
         """By attachment."""
