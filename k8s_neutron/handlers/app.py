@@ -1,4 +1,4 @@
-"""Puts the handlers together. This is the only list of them."""
+"""Puts the handlers together. This module has the only list of them."""
 
 import logging
 import time
@@ -56,7 +56,7 @@ class ControllerApp:
         is_observer: bool = False,
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
-        """An observer writes nothing, and is never started."""
+        """With is_observer, the app only reads, as k8s-neutron gc needs, and is never started."""
         self._is_observer = is_observer
         owned = OwnedResources(neutron, cluster_id(kube), settings.pods.tags)
         self.manager = manager = Manager(clock)
@@ -92,6 +92,7 @@ class ControllerApp:
             policies.recover(is_behind_proxy=None, services=())
 
     def start(self, process: Process) -> None:
+        """Start the threads: the Events' sender, the watches, the workers and the resync timer."""
         context = self.context
         metrics.HELD_ORPHANS.set_function(lambda: context.gc.held_count)
         metrics.WARM_PORTS.set_function(self._port_pools.count_free_ports)
@@ -133,6 +134,7 @@ class ControllerApp:
             informer.load()
 
     def _resync_project(self) -> None:
+        """List the project's ports for all caches, and then queue every controller's resync."""
         context = self.context
         try:
             ports = context.project.resync(context.hosts.refresh)
@@ -155,4 +157,4 @@ class ControllerApp:
         try:
             project.router_repair.undo_edits(ports, topology, project.networks.subnets())
         except CloudError as refusal:
-            LOG.warning("A router interface stays as someone has changed it: %s", refusal)
+            LOG.warning("A change to a router interface could not be undone: %s", refusal)

@@ -1,4 +1,4 @@
-"""From an Ingress's backends to the members of its pools. No I/O."""
+"""Turns the backends of an Ingress into the members of its pools. No I/O."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -23,6 +23,10 @@ _MOST_NAMED = 5
 Services = Mapping[str, tuple[Service | None, Sequence[EndpointSlice]]]
 
 
+class _NoPortError(Exception):
+    """Says in a sentence why a backend leads to no port of a Service."""
+
+
 class BackendMembers(NamedTuple):
     """The members of each backend, and the Events that they call for."""
 
@@ -30,50 +34,63 @@ class BackendMembers(NamedTuple):
     problems: list[Problem]
 
 
-def plan_backends(
+def members_of_backends(
     backends: Collection[Backend], services: Services, families: Sequence[int]
 ) -> BackendMembers:
-    """A pod with two addresses is one member, so a pool uses the first family that has any."""
+    """Choose each backend's members from the first IP family in which the backend has any.
+
+    A pool uses only one family, so that a pod with two addresses is one member.
+    """
 
     @cache
     def candidates_of(name: str) -> list[Candidates]:
-        return [Candidates(services[name][1], family) for family in families]
+        _, slices = services[name]
+        return [Candidates(slices, family) for family in families]
 
     pools: dict[Backend, tuple[Candidates, ServicePort]] = {}
-    lacking = []
+    missing = []
     for backend in dict.fromkeys(backends):
-        port = _service_port(backend, services)
-        if isinstance(port, str):
-            lacking.append(port)
-        elif usable := [found for found in candidates_of(backend.service) if found.count(port)]:
-            pools[backend] = usable[0], port
+        try:
+            port = _service_port(backend, services)
+        except _NoPortError as error:
+            missing.append(str(error))
+            continue
+        for candidates in candidates_of(backend.service):
+            if candidates.count(port):
+                pools[backend] = candidates, port
+                break
+
     chosen = share_members(list(pools.values()))
-    problems = []
-    if lacking:
-        said = f"Requests get 503 for these backends. {' '.join(lacking[:_MOST_NAMED])}"
-        problems.append(Problem(Reason.BACKEND_MISSING, said))
-    if chosen.omits_members or MOST_MEMBERS in map(len, chosen.pools):
-        limits = f"{MOST_MEMBERS} endpoints, and all together no more than {MOST_MEMBERS_IN_ALL}"
-        said = f"Each backend uses no more than {limits}. Any others get no requests."
-        problems.append(
-            Problem(Reason.TOO_MANY_ENDPOINTS, f"{said} Split the Ingress or its Services.")
-        )
     members = dict.fromkeys(backends, frozenset[Member]())
     for backend, targets in zip(pools, chosen.pools, strict=True):
-        members[backend] = frozenset(map(Member._make, targets))
+        members[backend] = frozenset(Member(*target) for target in targets)
+
+    problems = []
+    if missing:
+        message = (
+            f"Requests for some backends get the status 503. {' '.join(missing[:_MOST_NAMED])}"
+        )
+        problems.append(Problem(Reason.BACKEND_MISSING, message))
+    if chosen.omits_members or any(len(targets) == MOST_MEMBERS for targets in chosen.pools):
+        message = (
+            f"Each backend uses no more than {MOST_MEMBERS} endpoints, and all together no more "
+            f"than {MOST_MEMBERS_IN_ALL}. Any other endpoints get no requests. "
+            "Split the Ingress or its Services."
+        )
+        problems.append(Problem(Reason.TOO_MANY_ENDPOINTS, message))
     return BackendMembers(members, problems)
 
 
-def _service_port(backend: Backend, services: Services) -> ServicePort | str:
-    """Return the backend's port, or a sentence on why it has none."""
-    if not backend.service:
-        return "One is a resource, and only Services are supported."
-    service, _ = services[backend.service]
+def _service_port(backend: Backend, services: Services) -> ServicePort:
+    name = backend.service
+    if not name:
+        raise _NoPortError("A backend is a resource, and only Services are supported.")
+    service, _ = services[name]
     if service is None:
-        return f"There is no Service {backend.service}: create it."
+        raise _NoPortError(f"There is no Service {name}: create it.")
     if service.type == "ExternalName":
-        return f"{backend.service} is an ExternalName, which has no pods."
+        raise _NoPortError(f"The Service {name} is an ExternalName, which has no pods.")
     for port in service.ports:
         if port.protocol == "TCP" and backend.port in (port.name, port.number):
             return port
-    return f"{backend.service} has no TCP port {backend.port}: name one that it has."
+    raise _NoPortError(f"The Service {name} has no TCP port {backend.port}: name one that it has.")
