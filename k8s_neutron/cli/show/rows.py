@@ -29,9 +29,17 @@ def _of_port(snapshot: Snapshot, port: Resource) -> Row:
     details = [*port.addresses, *filter(None, (port.raw["mac_address"], port.host))]
     if port.purpose == KEPT:
         details.append("kept")
-    if port.status == "DOWN" and not port.is_of_instance and snapshot.load_balancer_on(port):
-        details.append("Octavia's, and never plugged")
+    if load_balancer := _load_balancer_with_vip_on(snapshot, port):
+        # Octavia makes this port without a mark, and never plugs it, so its status means nothing.
+        details.append("reserves the load balancer's address")
+        return _row(PORT, port.id, port.name, load_balancer, "", details)
     return _row(PORT, port.id, port.name, port, port.status, details)
+
+
+def _load_balancer_with_vip_on(snapshot: Snapshot, port: Resource) -> Resource | None:
+    if port.mark or port.is_of_instance or port.is_of_neutron:
+        return None  # These are no VIP ports, so they can be shown while Octavia is down.
+    return snapshot.load_balancer_on(port)
 
 
 def _of_children(snapshot: Snapshot, load_balancer: Resource) -> Iterator[Row]:

@@ -1,9 +1,10 @@
-"""What a port and its security groups do with one packet."""
+"""Works out what a port and its security groups do with one packet."""
 
 from collections.abc import Iterable
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cli.cloud_view import CloudView, Resource
+from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import intent
@@ -17,8 +18,8 @@ from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.addresses import family_of
 
-_ECHO = {4: ("icmp", 8), 6: ("ipv6-icmp", 128)}  # Neutron's protocol, and the type.
-_SOON = "The controller mends that at its next sweep. If not, see: k8s-neutron status"
+_ECHO_REQUEST = {4: ("icmp", 8), 6: ("ipv6-icmp", 128)}  # Neutron's protocol, and the ICMP type.
+_REPAIR = "The controller repairs that at its next resync. If not, see: k8s-neutron status"
 
 
 def at_port(
@@ -27,85 +28,100 @@ def at_port(
     direction: str,
     peer: End,
     traffic: Traffic,
-    wanted: Intent | None = None,
+    intended: Intent | None = None,
 ) -> Hop:
-    """wanted takes the place of what the policies say of this very packet."""
+    """Return the hop at an end's port. intended replaces what the policies say of this packet."""
     where, port, pod = f"{end.title} ({end.address})", end.port, end.pod
     if port is None:
-        flaw = f"No port has {end.address}"
-        return Hop(direction, where, BLOCKED, flaw, f"{flaw}, which {end.title} runs on. {_SOON}")
+        why = f"No port has {end.address}, the address of {end.title}"
+        return Hop(direction, where, BLOCKED, why, f"{why}. {_REPAIR}")
     if port.status != ACTIVE:
-        flaw = f"Its port {port.id} is {port.status}"
-        return Hop(direction, where, BLOCKED, flaw, f"{end.title}: {flaw}." if pod else "")
+        why = f"The port {port.id} of {end.title} is {port.status}"
+        return Hop(direction, where, BLOCKED, why, f"{why}." if pod else "")
+
     verdict, why = _by_port(snapshot.cloud, port, direction, peer, traffic)
-    if pod is None:
-        return Hop(direction, where, verdict, why)
-    wanted = wanted or intent.of_policies(snapshot.cluster, pod, direction, peer, traffic)
-    if wanted is None and verdict == BLOCKED:
-        wanted = _by_configuration(snapshot, pod, direction, peer, traffic)
-    if wanted is None or verdict == UNKNOWN:
-        return Hop(direction, where, verdict, why)
-    if wanted.allows == (verdict == PASSES):
-        return Hop(direction, where, verdict, f"{wanted.why[0].upper()}{wanted.why[1:]}. {why}")
-    does = "lets it through" if verdict == PASSES else "blocks it"
-    difference = f"For {direction} at {end.title}, {wanted.why}, yet the cloud {does}."
-    return Hop(direction, where, verdict, why, f"{difference} {_outlook(snapshot, pod)}")
+    hop = Hop(direction, where, verdict, why)
+    if verdict == BLOCKED:
+        packet = _describe_packet(direction, peer, traffic)
+        hop = hop._replace(cause=f"No security group of {end.title} allows {packet}")
+    if pod is None or verdict == UNKNOWN:
+        return hop
+
+    intended = intended or intent.of_policies(snapshot.cluster, pod, direction, peer, traffic)
+    if intended is None and verdict == BLOCKED:
+        intended = _by_configuration(snapshot, pod, direction, peer, traffic)
+    if intended is None:
+        return hop
+    if intended.allows == (verdict == PASSES):
+        cause = intended.why[0].upper() + intended.why[1:]
+        return hop._replace(why=". ".join(filter(None, (cause, intended.note, why))), cause=cause)
+    deed = "lets it through" if verdict == PASSES else "blocks it"
+    difference = f"For {direction} at {end.title}, {intended.why}, yet the cloud {deed}."
+    return hop._replace(difference=f"{difference} {_remedy(snapshot, pod)}")
 
 
-def _outlook(snapshot: Snapshot, pod: Pod) -> str:
-    """A sweep mends nothing while Neutron refuses what the pod's policies need."""
+def _remedy(snapshot: Snapshot, pod: Pod) -> str:
+    """Say what ends a difference. No resync does while one of the pod's policies is refused."""
     for policy in snapshot.cluster.policies_of(pod):
         if policy.error:
-            return f"Correct policy/{policy.full_name}, which allows nothing since {policy.error}."
+            return f"Correct {title_of(policy)}, which allows nothing since {policy.error}."
         if cause := snapshot.policies_not_in_force.get(policy.uid):
-            return f"The controller cannot put policy/{policy.full_name} in force. {cause}"
-    return _SOON
+            return f"The controller cannot put {title_of(policy)} in force. {cause}"
+    return _REPAIR
 
 
 def _by_configuration(
     snapshot: Snapshot, pod: Pod, direction: str, peer: End, traffic: Traffic
 ) -> Intent | None:
-    group_ids = () if GROUPS_ANNOTATION in pod.annotations else snapshot.topology.group_ids
-    is_allowed = _by_groups(snapshot.cloud, group_ids, direction, peer, traffic)[0] == PASSES
-    return Intent(True, "pod_security_groups allow it") if is_allowed else None
+    """Return an intent if the pod should have the configured groups, and they allow the packet."""
+    if GROUPS_ANNOTATION in pod.annotations:
+        return None
+    verdict, _ = _by_groups(snapshot.cloud, snapshot.topology.group_ids, direction, peer, traffic)
+    return Intent(True, "pod_security_groups allow it") if verdict == PASSES else None
 
 
 def _by_port(
     cloud: CloudView, port: Resource, direction: str, peer: End, traffic: Traffic
 ) -> tuple[str, str]:
-    if port.raw["device_owner"].startswith("network:"):
-        is_ping = traffic.protocol == ICMP
-        return (PASSES, "It answers pings") if is_ping else (UNKNOWN, "It is Neutron's own")
+    """Return the port's verdict, and the reason for it."""
+    if port.is_of_neutron and traffic.protocol == ICMP:
+        return PASSES, "Neutron's own port answers pings"
+    if port.is_of_neutron:
+        return UNKNOWN, "The port is Neutron's own, so security groups do not decide"
     if not port.raw.get("port_security_enabled", True):
-        return PASSES, "Its port has port security off"
+        return PASSES, "The port has port security off"
     return _by_groups(cloud, port.group_ids, direction, peer, traffic)
 
 
 def _by_groups(
     cloud: CloudView, group_ids: Iterable[str], direction: str, peer: End, traffic: Traffic
 ) -> tuple[str, str]:
-    names, hidden = [], []
+    """Return the verdict of these security groups, and the reason for it."""
+    names, unreadable_ids = [], []
     for group_id in group_ids:
-        if (found := cloud.get(GROUP, group_id)) is None:
-            hidden.append(group_id)
+        resource = cloud.get(GROUP, group_id)
+        if resource is None:
+            unreadable_ids.append(group_id)
             continue
-        names.append(found.title)
-        group = SecurityGroup.parse(found.raw)
+        names.append(resource.title)
+        group = SecurityGroup.parse(resource.raw)
         for rule, rule_id in group.rules.items():
-            if rule.direction == direction and _has_traffic(rule, peer, traffic):
-                if (has_peer := _has_peer(cloud, rule, peer)) is None:
-                    hidden.append(str(rule.address_group))
-                elif has_peer:
-                    said = f"Group {found.title}, rule {rule_id}: {_in_words(cloud, rule)}"
-                    if group.is_stateful:
-                        return PASSES, said
-                    return UNKNOWN, f"{said}. It is stateless, so replies need a rule too"
-    if hidden:
-        return UNKNOWN, f"This user may not read the group {some(hidden)}"
+            if rule.direction != direction or not _has_traffic(rule, peer, traffic):
+                continue
+            has_peer = _has_peer(cloud, rule, peer)
+            if has_peer is None:
+                unreadable_ids.append(str(rule.address_group))
+            elif has_peer:
+                why = f"Group {resource.title}, rule {rule_id}: {_describe_rule(cloud, rule)}"
+                if group.is_stateful:
+                    return PASSES, why
+                return UNKNOWN, f"{why}. The group is stateless, so replies need a rule too"
+    if unreadable_ids:
+        return UNKNOWN, f"This user may not read the group {some(unreadable_ids)}"
     if not names:
-        return BLOCKED, "Its port has no security group"
-    way = "from" if direction == INGRESS else "to"
-    return BLOCKED, f"No rule for {traffic} {way} {peer.address} in: {some(sorted(names))}"
+        return BLOCKED, "The port has no security group"
+    packet = _describe_packet(direction, peer, traffic)
+    return BLOCKED, f"The port's security groups ({some(sorted(names))}) have no rule for {packet}"
 
 
 def _has_traffic(rule: Rule, peer: End, traffic: Traffic) -> bool:
@@ -113,30 +129,46 @@ def _has_traffic(rule: Rule, peer: End, traffic: Traffic) -> bool:
         return False
     if rule.protocol is None:
         return True
-    if traffic.number is None:  # The two numbers of such a rule are a type and a code.
-        protocol, echo = _ECHO[rule.version]
-        return rule.protocol == protocol and rule.first in (None, echo) and not rule.last
+    if traffic.number is None:  # The two numbers of an ICMP rule are a type and a code.
+        protocol, icmp_type = _ECHO_REQUEST[rule.version]
+        return rule.protocol == protocol and rule.first in (None, icmp_type) and not rule.last
     is_in_range = (rule.first or 0) <= traffic.number <= (rule.last or rule.first or 65535)
     return rule.protocol == traffic.protocol and is_in_range
 
 
 def _has_peer(cloud: CloudView, rule: Rule, peer: End) -> bool | None:
-    """None if that cannot be seen."""
+    """Return True if the rule's remote includes the peer, or None if the remote cannot be read."""
     if rule.group:
         return peer.port is not None and rule.group in peer.port.group_ids
-    cidrs = [rule.cidr] if rule.cidr else None
     if rule.address_group:
-        if (members := cloud.get(ADDRESS_GROUP, rule.address_group)) is None:
+        address_group = cloud.get(ADDRESS_GROUP, rule.address_group)
+        if address_group is None:
             return None
-        cidrs = members.raw["addresses"]
+        cidrs = address_group.raw["addresses"]
+    elif rule.cidr:
+        cidrs = [rule.cidr]
+    else:
+        return True
     address = ip_address(peer.address)
-    return cidrs is None or any(address in ip_network(each, strict=False) for each in cidrs)
+    return any(address in ip_network(cidr, strict=False) for cidr in cidrs)
 
 
-def _in_words(cloud: CloudView, rule: Rule) -> str:
-    numbers = "-".join(map(str, dict.fromkeys(filter(None, (rule.first, rule.last)))))
-    named = cloud.get(GROUP, rule.group) if rule.group else None
-    named = cloud.get(ADDRESS_GROUP, rule.address_group) if rule.address_group else named
-    remote = named.title if named else rule.group or rule.cidr or "anywhere"
-    way = "from" if rule.direction == INGRESS else "to"
-    return " ".join(filter(None, (rule.protocol or "all", numbers, way, remote)))
+def _describe_packet(direction: str, peer: End, traffic: Traffic) -> str:
+    return f"{traffic} {_preposition(direction)} {peer.address}"
+
+
+def _describe_rule(cloud: CloudView, rule: Rule) -> str:
+    """Return words such as: tcp 80-90 from 10.0.0.0/8."""
+    numbers = dict.fromkeys(str(number) for number in (rule.first, rule.last) if number)
+    remote_group = None
+    if rule.address_group:
+        remote_group = cloud.get(ADDRESS_GROUP, rule.address_group)
+    elif rule.group:
+        remote_group = cloud.get(GROUP, rule.group)
+    remote = remote_group.title if remote_group else rule.group or rule.cidr or "anywhere"
+    words = rule.protocol or "all", "-".join(numbers), _preposition(rule.direction), remote
+    return " ".join(filter(None, words))
+
+
+def _preposition(direction: str) -> str:
+    return "from" if direction == INGRESS else "to"

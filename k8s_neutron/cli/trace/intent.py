@@ -1,26 +1,34 @@
-"""What the NetworkPolicies say of one packet. No I/O, and no use of the compiler that it checks."""
+"""Works out what the NetworkPolicies say about one packet.
 
+This module asks no cloud, and does not use the policy compiler, since `trace` checks the compiler.
+"""
+
+from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
 from typing import NamedTuple
 
 from k8s_neutron.cli.cluster_view import ClusterView
+from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.trace.model import End, Traffic
 from k8s_neutron.cloud.neutron import ports
-from k8s_neutron.kube.network_policy import INGRESS, Block, Clause, PodPeer, Ports
+from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Block, Clause, PodPeer, Ports
 from k8s_neutron.kube.pod import Pod
 
 
 class Intent(NamedTuple):
+    """Says whether the cluster means a packet to pass a pod's port, and why."""
+
     allows: bool
-    why: str
+    why: str  # This clause can stand inside a sentence.
+    note: str = ""  # This sentence explains the clause.
 
 
 def of_policies(
     cluster: ClusterView, pod: Pod, direction: str, peer: End, traffic: Traffic
 ) -> Intent | None:
-    """None if no policy isolates the pod in that direction."""
-    policies = [each for each in cluster.policies_of(pod) if direction in each.directions]
+    """Return what the policies intend, or None if none isolates the pod in that direction."""
+    policies = [policy for policy in cluster.policies_of(pod) if direction in policy.directions]
     if not policies:
         return None
     if peer.pod is pod:
@@ -29,43 +37,66 @@ def of_policies(
         return Intent(True, "a pod's own node always gets in")
     receiver = pod if direction == INGRESS else peer.pod
     for policy in policies:
-        clauses = (each for each in policy.clauses if each.direction == direction)
+        clauses = (clause for clause in policy.clauses if clause.direction == direction)
         for number, clause in enumerate(clauses):
-            has_port = any(_has_port(each, traffic, receiver) for each in clause.ports)
+            has_port = any(_has_port(item, traffic, receiver) for item in clause.ports)
             if has_port and _has_peer(cluster, clause, peer):
-                return Intent(True, f"{direction}[{number}] of policy/{policy.full_name} allows it")
-    names = some([f"policy/{each.full_name}" for each in policies])
-    return Intent(False, f"no {direction} rule of {names} allows it")
+                return Intent(True, f"{direction}[{number}] of {title_of(policy)} allows it")
+    names = some([title_of(policy) for policy in policies], last_joint=" or ")
+    peer_words = f"{'from' if direction == INGRESS else 'to'} {peer.title}"
+    return Intent(False, f"no {direction} rule of {names} allows {traffic} {peer_words}")
+
+
+def for_service(
+    cluster: ClusterView, pod: Pod, backends: Sequence[tuple[End, Traffic]]
+) -> Intent | None:
+    """Return what the policies intend for a pod's egress to a Service with these backends.
+
+    The pod's rules see the Service's address, which is open only if every backend is allowed.
+    """
+    intents = [of_policies(cluster, pod, EGRESS, end, traffic) for end, traffic in backends]
+    for intended in intents:
+        if intended and not intended.allows:
+            note = "A pod may use a Service only if its policies allow every backend"
+            return Intent(False, f"{intended.why}, a backend of the Service", note)
+    return intents[0] if intents else None
 
 
 def _is_own_node(pod: Pod, peer: End) -> bool:
-    """Not at the address that it forwards from."""
+    """Return True if the peer is the pod's node, but not at the address that it forwards from."""
     if peer.node is None or peer.node.name != pod.node:
         return False
     port = peer.port
-    return port is None or (port.purpose == ports.NODE and peer.address in port.addresses[::2])
+    return port is None or (port.purpose == ports.NODE and peer.address in port.node_addresses)
 
 
-def _has_port(ports: Ports, traffic: Traffic, receiver: Pod | None) -> bool:
-    if ports.name:
-        named = receiver.named_ports if receiver and ports.protocol == traffic.protocol else {}
-        return named.get((traffic.protocol, ports.name), -1) == traffic.number
-    return ports.include(traffic.protocol, traffic.number or 0)
+def _has_port(item: Ports, traffic: Traffic, receiver: Pod | None) -> bool:
+    if not item.name:
+        return item.include(traffic.protocol, traffic.number or 0)
+    if receiver is None or item.protocol != traffic.protocol:
+        return False
+    return receiver.named_ports.get((traffic.protocol, item.name), -1) == traffic.number
 
 
 def _has_peer(cluster: ClusterView, clause: Clause, peer: End) -> bool:
-    if any(_lies_in(peer.address, each) for each in clause.blocks):
+    if any(_lies_in(peer.address, block) for block in clause.blocks):
         return True
-    return peer.pod is not None and any(_matches(cluster, e, peer.pod) for e in clause.peers)
+    if peer.pod is None:
+        return False
+    return any(_matches(cluster, selector, peer.pod) for selector in clause.peers)
 
 
 def _lies_in(address: str, block: Block) -> bool:
-    inside = (ip_address(address) in ip_network(each) for each in (block.cidr, *block.exceptions))
-    return next(inside) and not any(inside)
+    parsed = ip_address(address)
+    if parsed not in ip_network(block.cidr):
+        return False
+    return not any(parsed in ip_network(exception) for exception in block.exceptions)
 
 
-def _matches(cluster: ClusterView, wanted: PodPeer, pod: Pod) -> bool:
-    home = cluster.namespace_called.get(pod.namespace)
-    is_near = wanted.namespace in (None, pod.namespace)
-    is_near = is_near and wanted.namespaces.matches(home.labels if home else {})
-    return is_near and wanted.pods.matches(pod.labels)
+def _matches(cluster: ClusterView, selector: PodPeer, pod: Pod) -> bool:
+    namespace = cluster.namespace_called.get(pod.namespace)
+    return (
+        selector.namespace in (None, pod.namespace)
+        and selector.namespaces.matches(namespace.labels if namespace else {})
+        and selector.pods.matches(pod.labels)
+    )

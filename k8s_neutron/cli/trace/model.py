@@ -1,6 +1,6 @@
-"""A connection's ends, its packets, and what each hop does with them."""
+"""The ends of a connection, its traffic, and the hops between the ends."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,40 +15,77 @@ ICMP = "icmp"
 
 @dataclass(frozen=True)
 class End:
+    """One end of a connection: an address, and what the cloud and the cluster have there."""
+
     title: str
     address: str
-    port: Resource | None = None  # With none of these, it lies outside the cloud.
-    pod: Pod | None = None  # Only where the address is that of its first interface.
+    port: Resource | None = None
+    pod: Pod | None = None  # This is set only for the address of a pod's first interface.
     node: Node | None = None
     load_balancer: Resource | None = None
-    front_of: LoadBalanced | None = None
+    front_of: LoadBalanced | None = None  # The object whose clients connect to this address.
     floating_ip: Resource | None = None
+
+    @property
+    def is_front(self) -> bool:
+        """True if a load balancer has this address, or should have it."""
+        return bool(self.load_balancer or self.front_of)
 
 
 class Traffic(NamedTuple):
+    """The protocol and the destination port of a connection."""
+
     protocol: str  # In lower case.
-    number: int | None  # None for ICMP, which is a ping.
+    number: int | None  # None for ICMP, which stands for a ping.
 
     def __str__(self) -> str:
         return f"{self.protocol} {self.number}" if self.number else self.protocol
 
 
 class Hop(NamedTuple):
+    """What one port, router or load balancer does with a connection."""
+
     step: str
     where: str
     verdict: str
     why: str
-    difference: str = ""  # From what the cluster intends.
+    difference: str = ""  # This says how the hop differs from what the cluster intends.
+    cause: str = ""  # The summary quotes this short sentence, or else `why`.
 
 
-def in_series(verdicts: Iterable[str]) -> str:
-    found = set(verdicts)
-    return next((each for each in (BLOCKED, UNKNOWN, PARTLY) if each in found), PASSES)
+@dataclass(frozen=True)
+class TracePath:
+    """A series of hops, after which a connection takes one of the branches, if there are any."""
+
+    hops: Sequence[Hop]
+    branches: Sequence["TracePath"] = ()
+
+    @property
+    def verdict(self) -> str:
+        """The worst verdict of the hops, and of the branches taken together."""
+        verdicts = {hop.verdict for hop in self.hops}
+        if self.branches:
+            verdicts.add(_verdict_of_alternatives(branch.verdict for branch in self.branches))
+        for verdict in (BLOCKED, UNKNOWN, PARTLY):
+            if verdict in verdicts:
+                return verdict
+        return PASSES
+
+    def numbered(self, prefix: str = "") -> list[tuple[str, Hop]]:
+        """Return each hop with its branch's number: none at first, and then 1, 1.1, 1.2, 2."""
+        hops = [(prefix, hop) for hop in self.hops]
+        for number, branch in enumerate(self.branches, 1):
+            hops += branch.numbered(f"{prefix}.{number}".lstrip("."))
+        return hops
+
+    def deciding_hop(self) -> Hop | None:
+        """Return the first hop that explains the verdict, or None if the connection passes."""
+        wanted = UNKNOWN if self.verdict == UNKNOWN else BLOCKED
+        return next((hop for _, hop in self.numbered() if hop.verdict == wanted), None)
 
 
-def side_by_side(verdicts: Iterable[str]) -> str:
-    """Of ways among which each connection takes one."""
-    found = set(verdicts) or {BLOCKED}
-    if len(found) == 1:
-        return found.pop()
-    return PARTLY if PARTLY in found or {PASSES, BLOCKED} <= found else UNKNOWN
+def _verdict_of_alternatives(verdicts: Iterable[str]) -> str:
+    distinct = set(verdicts)
+    if len(distinct) == 1:
+        return distinct.pop()
+    return PARTLY if PARTLY in distinct or {PASSES, BLOCKED} <= distinct else UNKNOWN

@@ -1,8 +1,8 @@
-"""The networks and routers between two addresses."""
+"""Finds the network or the router between two addresses, and what NAT does on the way out."""
 
 from ipaddress import ip_address, ip_network
 
-from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
+from k8s_neutron.cli.cloud_view import DISABLED, NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop
 from k8s_neutron.runtime.addresses import family_of
@@ -11,99 +11,145 @@ _STEP = "route"
 
 
 def between(snapshot: Snapshot, sender: End, receiver: End) -> Hop:
-    here, there = subnet_of(snapshot, sender), subnet_of(snapshot, receiver)
-    if here and there:
-        if here.id == there.id:
-            network = snapshot.cloud.get(NETWORK, here.raw["network_id"])
-            where = f"network {network.title if network else here.title}"
-            return Hop(_STEP, where, PASSES, f"Both are on {here.ranges[0]}")
-        return _through_router(snapshot, here, there)
-    if here:
-        return _outwards(snapshot, here, receiver)
-    if there and receiver.floating_ip:
-        return _at_gateway(snapshot, there, "It comes in at the floating IP")
-    if there:
-        hop = _at_gateway(
-            snapshot, there, "It comes in only if your network routes it to the router"
-        )
-        return hop._replace(verdict=UNKNOWN) if hop.verdict == PASSES else hop
+    source, destination = subnet_of(snapshot, sender), subnet_of(snapshot, receiver)
+    if source and destination and source.id == destination.id:
+        network = snapshot.cloud.get(NETWORK, source.network_id)
+        where = f"network {network.title if network else source.title}"
+        return Hop(_STEP, where, PASSES, f"Both are on {source.ranges[0]}")
+    if source and destination:
+        return _through_router(snapshot, source, destination)
+    if source:
+        return _outwards(snapshot, source, sender)
+    if destination:
+        return _inwards(snapshot, destination, receiver)
     return Hop(_STEP, "outside", UNKNOWN, "Neither address is on a network of the cluster")
 
 
+def is_outside(snapshot: Snapshot, end: End) -> bool:
+    """Return True if the end is no pod, node or port, and is on no network of the cluster."""
+    return not (end.port or end.pod or end.node or subnet_of(snapshot, end))
+
+
 def address_outside(snapshot: Snapshot, sender: End) -> str:
-    """As which it comes back in, at a floating IP."""
-    for floating in snapshot.floating_ips_on(sender.port.id if sender.port else None):
-        return floating.addresses[0]
-    subnet = subnet_of(snapshot, sender)
-    for router in _routers_of(snapshot, subnet) if subnet else ():
-        for each in (router.raw.get("external_gateway_info") or {}).get("external_fixed_ips", ()):
-            if family_of(each["ip_address"]) == family_of(sender.address):
-                return str(each["ip_address"])
-    return sender.address
+    """Return the source address that the sender's connections have beyond the router."""
+    return _floating_address(snapshot, sender) or _snat_address(snapshot, sender) or sender.address
 
 
 def subnet_of(snapshot: Snapshot, end: End) -> Resource | None:
+    """Return the subnet that the end is on, or None if it is on no network of the cluster."""
+    cloud, address = snapshot.cloud, ip_address(end.address)
     if end.load_balancer and end.floating_ip:
-        return snapshot.cloud.get(SUBNET, end.load_balancer.raw["vip_subnet_id"])
-    fixed = end.port.raw["fixed_ips"] if end.port else ()
-    for each in (e for e in fixed if ip_address(e["ip_address"]) == ip_address(end.address)):
-        return snapshot.cloud.get(SUBNET, each["subnet_id"])
-    ids = {each.id for one in snapshot.topology.configured for each in one.subnets}
-    ids |= {e.id for e in snapshot.cloud.all(SUBNET) if e.raw["network_id"] in snapshot.network_ids}
-    subnets = filter(None, (snapshot.cloud.get(SUBNET, each) for each in sorted(ids)))
-    return next((e for e in subnets if ip_address(end.address) in ip_network(e.ranges[0])), None)
+        return cloud.get(SUBNET, end.load_balancer.raw["vip_subnet_id"])
+    if end.port:
+        for fixed_ip in end.port.raw["fixed_ips"]:
+            if ip_address(fixed_ip["ip_address"]) == address:
+                return cloud.get(SUBNET, fixed_ip["subnet_id"])
+    ids = {subnet.id for selection in snapshot.topology.configured for subnet in selection.subnets}
+    ids |= {subnet.id for subnet in snapshot.project_subnets()}
+    for subnet_id in sorted(ids):
+        subnet = cloud.get(SUBNET, subnet_id)
+        if subnet and address in ip_network(subnet.ranges[0]):
+            return subnet
+    return None
+
+
+def _floating_address(snapshot: Snapshot, sender: End) -> str | None:
+    """Return the floating IP of the sender's address, which takes the place of SNAT."""
+    if sender.port is None or family_of(sender.address) != 4:
+        return None
+    for floating_ip in snapshot.floating_ips_on(sender.port.id):
+        if floating_ip.raw.get("fixed_ip_address") in (None, sender.address):
+            return floating_ip.addresses[0]
+    return None
+
+
+def _snat_address(snapshot: Snapshot, sender: End) -> str | None:
+    """Return the router's external address, if the router translates the sender's to that."""
+    subnet = subnet_of(snapshot, sender)
+    if subnet is None or family_of(sender.address) != 4:
+        return None
+    for router in _routers_of(snapshot, subnet):
+        gateway = router.external_gateway
+        for fixed_ip in gateway.get("external_fixed_ips", ()):
+            if family_of(fixed_ip["ip_address"]) == 4:
+                return str(fixed_ip["ip_address"]) if gateway.get("enable_snat", True) else None
+    return None
 
 
 def _routers_of(snapshot: Snapshot, subnet: Resource) -> list[Resource]:
-    """The gateway first."""
-    found = sorted(
+    """Return the routers on a subnet, with its gateway first. An unreadable router has no body."""
+    ranked = sorted(
         (address != subnet.raw["gateway_ip"], port.router_id)
         for port in snapshot.router_ports
         for subnet_id, address in port.addresses
         if subnet_id == subnet.id and port.router_id and port.is_enabled
     )
     return [
-        snapshot.cloud.get(ROUTER, each) or Resource(ROUTER, each, None, {}) for _, each in found
+        snapshot.cloud.get(ROUTER, router_id) or Resource(ROUTER, router_id, None, {})
+        for _, router_id in ranked
     ]
 
 
-def _through_router(snapshot: Snapshot, here: Resource, there: Resource) -> Hop:
-    near, far = _routers_of(snapshot, here), _routers_of(snapshot, there)
-    joining = f"{here.ranges[0]} and {there.ranges[0]}"
-    for router in (each for each in near if each in far):
-        if router.status == "DISABLED":
-            return Hop(_STEP, f"router {router.title}", BLOCKED, "It is disabled")
-        return Hop(_STEP, f"router {router.title}", PASSES, f"It joins {joining}")
-    for subnet in (here, there):
-        if cut_off := _cut_off(snapshot, subnet):
-            return cut_off
-    return Hop(_STEP, "no router", UNKNOWN, f"No one Neutron router joins {joining}")
+def _through_router(snapshot: Snapshot, source: Resource, destination: Resource) -> Hop:
+    source_routers = _routers_of(snapshot, source)
+    destination_routers = _routers_of(snapshot, destination)
+    both = f"{source.ranges[0]} and {destination.ranges[0]}"
+    for router in source_routers:
+        if router in destination_routers:
+            where = f"router {router.title}"
+            if router.status == DISABLED:
+                return Hop(_STEP, where, BLOCKED, f"The {where} is disabled")
+            return Hop(_STEP, where, PASSES, f"The router joins {both}")
+    for subnet in (source, destination):
+        if hop := _missing_interface(snapshot, subnet):
+            return hop
+    return Hop(_STEP, "no router", UNKNOWN, f"No single Neutron router joins {both}")
 
 
-def _cut_off(snapshot: Snapshot, subnet: Resource) -> Hop | None:
-    """The gateway of a subnet that is not ours may be a physical router."""
+def _missing_interface(snapshot: Snapshot, subnet: Resource) -> Hop | None:
+    """Return a blocking hop if one of the cluster's own subnets has lost its router.
+
+    The gateway of any other subnet may be a physical router.
+    """
     if subnet.mark is None or snapshot.topology.router_id is None or _routers_of(snapshot, subnet):
         return None
-    flaw = f"{subnet.ranges[0]} has no working router interface"
-    fix = "The controller mends that at its next sweep."
-    return Hop(_STEP, "no router", BLOCKED, flaw, f"{flaw}. {fix}")
+    why = f"The subnet {subnet.ranges[0]} has no working router interface"
+    difference = f"{why}. The controller repairs that at its next resync."
+    return Hop(_STEP, "no router", BLOCKED, why, difference)
 
 
-def _outwards(snapshot: Snapshot, subnet: Resource, receiver: End) -> Hop:
-    how = "It leaves through SNAT" if family_of(receiver.address) == 4 else "It leaves without NAT"
-    return _at_gateway(snapshot, subnet, f"{how}. What lies beyond is not seen")
+def _outwards(snapshot: Snapshot, subnet: Resource, sender: End) -> Hop:
+    if address := _floating_address(snapshot, sender):
+        source = f"the floating IP {address}"
+    elif address := _snat_address(snapshot, sender):
+        source = f"the router's address {address}, through SNAT"
+    else:
+        source = f"{sender.address}, without NAT"
+    why = f"The connection leaves from {source}. trace cannot see beyond the router"
+    return _at_gateway(snapshot, subnet, PASSES, why)
 
 
-def _at_gateway(snapshot: Snapshot, subnet: Resource, why: str) -> Hop:
-    for router in _routers_of(snapshot, subnet)[:1]:
-        where = f"router {router.title}"
-        if not router.raw:
-            return Hop(_STEP, where, UNKNOWN, "This user may not read it")
-        if router.status == "DISABLED":
-            return Hop(_STEP, where, BLOCKED, "It is disabled")
-        if router.raw.get("external_gateway_info"):
-            return Hop(_STEP, where, PASSES, why)
-        verdict = UNKNOWN if router.raw.get("routes") else BLOCKED
-        return Hop(_STEP, where, verdict, "It has no external gateway")
-    unseen = Hop(_STEP, "no router", UNKNOWN, f"No Neutron router serves {subnet.ranges[0]}")
-    return _cut_off(snapshot, subnet) or unseen
+def _inwards(snapshot: Snapshot, subnet: Resource, receiver: End) -> Hop:
+    if receiver.floating_ip:
+        why = f"The connection comes in at the floating IP {receiver.floating_ip.addresses[0]}"
+        return _at_gateway(snapshot, subnet, PASSES, why)
+    why = f"The connection comes in only if your network routes {receiver.address} to the router"
+    return _at_gateway(snapshot, subnet, UNKNOWN, why)
+
+
+def _at_gateway(snapshot: Snapshot, subnet: Resource, verdict: str, why: str) -> Hop:
+    """Return the hop at the subnet's router. It has the given verdict if its gateway works."""
+    routers = _routers_of(snapshot, subnet)
+    if not routers:
+        unknown = Hop(_STEP, "no router", UNKNOWN, f"No Neutron router serves {subnet.ranges[0]}")
+        return _missing_interface(snapshot, subnet) or unknown
+    router = routers[0]
+    where = f"router {router.title}"
+    if not router.raw:
+        return Hop(_STEP, where, UNKNOWN, f"This user may not read the {where}")
+    if router.status == DISABLED:
+        return Hop(_STEP, where, BLOCKED, f"The {where} is disabled")
+    if router.external_gateway:
+        return Hop(_STEP, where, verdict, why)
+    without_gateway = UNKNOWN if router.raw.get("routes") else BLOCKED
+    return Hop(_STEP, where, without_gateway, f"The {where} has no external gateway")

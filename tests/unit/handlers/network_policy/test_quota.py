@@ -229,7 +229,7 @@ class TellingTest(unittest.TestCase):
         told = walk.report(snapshot_of(self.harness), walk.Question("pod/peer", "pod/x:80", "tcp"))
         said = str(told.sections["differences"])
         self.assertIn("--secgroups", said)
-        self.assertNotIn("next sweep", said)
+        self.assertNotIn("next resync", said)
 
     def test_a_pod_that_starts_later_gets_the_event_too(self):
         self.refuse_two_policies(GROUP)
