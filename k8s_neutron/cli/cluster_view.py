@@ -10,7 +10,7 @@ from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
-from k8s_neutron.kube.node import Node
+from k8s_neutron.kube.node import DRIVER_LABEL, NODES_BY_UID, Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import NotFound
@@ -19,6 +19,7 @@ T = TypeVar("T")
 ObjectT = TypeVar("ObjectT", bound=Object)
 
 SANDBOX_FAILED = "FailedCreatePodSandBox"  # kubelet reports a failed CNI ADD with this reason.
+_CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
 class WarningEvent(NamedTuple):
@@ -49,6 +50,9 @@ class WarningEvent(NamedTuple):
 
 _WARNINGS = Kind(
     "/api/v1/events", WarningEvent.parse, lambda event: event.key, {"fieldSelector": "type=Warning"}
+)
+_NODE_METADATA = Kind(
+    NODES_BY_UID.path, lambda raw: raw["metadata"], lambda metadata: metadata["uid"]
 )
 
 
@@ -102,6 +106,16 @@ class ClusterView:
                 objects += self.all(kind).values()
         return objects
 
+    def needs_port(self, node: Node) -> bool:
+        """Return False for a node that runs neither the daemon nor a pod that needs a port.
+
+        The daemon's DaemonSet leaves out a control-plane node that lacks the driver label.
+        """
+        labels = self._node_metadata.get(node.uid, {}).get("labels") or {}
+        if _CONTROL_PLANE_LABEL not in labels or DRIVER_LABEL in labels:
+            return True
+        return any(pod.needs_port and pod.node == node.name for pod in self.pods.values())
+
     def warnings_of(self, obj: Object) -> list[WarningEvent]:
         """Return the object's warnings that concern the network, with the latest one last."""
         return self._warnings.get(obj.subject.uid, [])
@@ -132,6 +146,11 @@ class ClusterView:
             if event.is_from_k8s_neutron or event.reason == SANDBOX_FAILED:
                 by_uid.setdefault(event.object_uid, []).append(event)
         return by_uid
+
+    @cached_property
+    def _node_metadata(self) -> dict[str, Json]:
+        """The metadata of each Node by its UID. A parsed Node does not keep its labels."""
+        return self._list(_NODE_METADATA)
 
     @cached_property
     def _slices(self) -> list[EndpointSlice]:

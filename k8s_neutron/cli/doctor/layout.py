@@ -128,7 +128,8 @@ def _hosts(snapshot: Snapshot) -> Findings:
     for port in (e for e in snapshot.cloud.all(PORT) if e.raw["device_owner"] != SUBPORT_OWNER):
         bindings.setdefault(port.host, set()).add(port.raw.get("binding:vif_type"))
     unknown = []
-    for node in sorted(snapshot.cluster.nodes.values(), key=lambda each: each.name):
+    nodes = [node for node in snapshot.cluster.nodes.values() if snapshot.cluster.needs_port(node)]
+    for node in sorted(nodes, key=lambda each: each.name):
         try:
             host = hosts.require(node.name)
         except Problem as problem:
@@ -144,7 +145,7 @@ def _hosts(snapshot: Snapshot) -> Findings:
     if unknown:
         fix = "Run k8s-neutron doctor node there, or this as the cloud's administrator."
         yield Finding(SKIP, f"Nothing shows yet whether Neutron knows {some(unknown)}. {fix}")
-    yield Finding(OK, f"Neutron knows each of {counted(len(snapshot.cluster.nodes), 'node')}.")
+    yield Finding(OK, f"Neutron knows each of {counted(len(nodes), 'node')} that can run pods.")
 
 
 def _agents(snapshot: Snapshot) -> dict[str, bool]:

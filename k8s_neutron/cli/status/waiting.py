@@ -99,10 +99,9 @@ def _nodes(snapshot: Snapshot) -> Waits:
         return
     for node in snapshot.cluster.nodes.values():
         port = snapshot.port_of(node)
-        if port is None:
-            yield node, "a port"
-        elif port.status != ACTIVE:
-            yield node, f"its port, which is {port.status}"
+        is_active = port is not None and port.status == ACTIVE
+        if not is_active and snapshot.cluster.needs_port(node):
+            yield node, f"its port, which is {port.status}" if port else "a port"
 
 
 def _namespaces(snapshot: Snapshot) -> Waits:
