@@ -44,9 +44,11 @@ class PodAnnotations:
 
     def concerns(self, pod: Pod, port: Port) -> bool:
         """Return True if there is anything to apply or to remove."""
-        if self.requested_by(pod):
-            return True
-        return any(annotation.is_applied(pod, port) for annotation in self.all)
+        # Each resync asks this about every pod, and a plain loop is quicker than any().
+        for annotation in self.all:
+            if annotation.is_applied(pod, port):
+                return True
+        return bool(pod.annotations and self.requested_by(pod))
 
     def validate(self, pod: Pod) -> None:
         for annotation in self.requested_by(pod):
