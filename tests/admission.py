@@ -1,4 +1,4 @@
-"""Cases that the API server's admission policies and our own code must judge alike."""
+"""Cases that the API server's admission policies and the controller must judge alike."""
 
 OFFER = """203.0.113.7,203.0.113.65/28 ,
     2001:DB8::/64 2001:db8:1:0::1, 198.51.100.0/255.255.255.0 192.0.2.0/024 ::ffff:192.0.2.9 any"""

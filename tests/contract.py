@@ -77,7 +77,7 @@ class CloudContract:
         )
         self.assertNotEqual(port["id"], again["id"])
 
-    def test_groups_rules_and_sets(self):
+    def test_groups_rules_and_address_groups(self):
         neutron, on = self.neutron, {"network_id": self.subnet("192.168.78.0/24")["network_id"]}
         peers = self.make("address_group", name="contract", addresses=["192.0.2.1/32"])["id"]
         group = self.make("security_group", name="contract")
@@ -156,23 +156,25 @@ class CloudContract:
 
     def test_a_load_balancer(self):
         subnet, owner = self.subnet("192.168.80.0/24"), str(uuid.uuid4())
-        balancers = LoadBalancerCache(
+        load_balancers = LoadBalancerCache(
             OwnedResources(self.neutron, "contract"), self.octavia, "service", "an option"
         )
         members = frozenset({Member("192.168.80.20", 8080)})
         port = ListenerSpec("TCP", 80, Balancing("TCP", "SOURCE_IP_PORT"), members)
         vips = (Vip(subnet["id"], "192.168.80.9"),)
-        plan = LoadBalancerSpec(
+        spec = LoadBalancerSpec(
             "contract", providers.OVN, subnet["network_id"], vips, (port,), {4: subnet["id"]}
         )
 
         def at_rest_with(is_done):
-            (balancer,) = balancers.fetch(owner)
-            parts = balancers.read_children(balancer, Children())
-            is_at_rest = not balancer.is_pending and not parts.is_pending
-            return is_at_rest and is_done(parts.pools[0].members) and (balancer, parts.pools[0])
+            (load_balancer,) = load_balancers.fetch(owner)
+            parts = load_balancers.read_children(load_balancer, Children())
+            is_at_rest = not load_balancer.is_pending and not parts.is_pending
+            return (
+                is_at_rest and is_done(parts.pools[0].members) and (load_balancer, parts.pools[0])
+            )
 
-        made = balancers.create(owner, plan)
+        made = load_balancers.create(owner, spec)
         self.assertEqual(("PENDING_CREATE", vips), (made.status, made.vips))
         self.assertEqual(f"ovn-lb-vip-{made.id}", self.neutron.get("port", made.port_id)["name"])
         _, pool = self.eventually(lambda: at_rest_with(lambda found: found.keys() == members))
@@ -188,10 +190,10 @@ class CloudContract:
 
         other = {"address": "192.168.80.21", "protocol_port": 8080, "subnet_id": subnet["id"]}
         self.octavia.send("PUT", f"pools/{pool.id}/members", {"members": [other]})
-        self.assertIn(other["address"], balancers.read_children(made, Children()).addresses)
+        self.assertIn(other["address"], load_balancers.read_children(made, Children()).addresses)
         self.eventually(lambda: at_rest_with(lambda found: len(found) == 1))
 
-        balancers.delete(made)
-        self.eventually(lambda: not balancers.fetch(owner))
+        load_balancers.delete(made)
+        self.eventually(lambda: not load_balancers.fetch(owner))
         self.assertIsNone(self.octavia.load_balancer(made.id))
         self.assertEqual([], self.neutron.search("port", id=made.port_id))

@@ -29,16 +29,18 @@ class FakeOctavia(FakeL7):
         return Octavia(self, "ours")
 
     @property
-    def balancers(self):
+    def load_balancers(self):
         self._advance()
         return list(self.store["loadbalancers"].values())
 
     def named(self, name):
-        (only,) = (balancer for balancer in self.balancers if balancer["name"] == name)
+        (only,) = (
+            load_balancer for load_balancer in self.load_balancers if load_balancer["name"] == name
+        )
         return only
 
-    def parts(self, kind, balancer):
-        mine = [{"id": balancer["id"]}]
+    def parts(self, kind, load_balancer):
+        mine = [{"id": load_balancer["id"]}]
         return [part for part in self.store[kind].values() if part["loadbalancers"] == mine]
 
     def traffic(self):
@@ -49,13 +51,13 @@ class FakeOctavia(FakeL7):
                 for member in _in_force(self.store["pools"].get(listener["default_pool_id"]))
                 if (":" in member["address"]) == (":" in vip)
             }
-            for balancer in self.balancers
-            for vip in _vips(balancer)
-            for listener in self.parts("listeners", balancer)
+            for load_balancer in self.load_balancers
+            for vip in _vips(load_balancer)
+            for listener in self.parts("listeners", load_balancer)
         }
 
-    def touch(self, balancer, status="ACTIVE"):
-        balancer.update(provisioning_status=status, updated_at=str(next(self._serial)))
+    def touch(self, load_balancer, status="ACTIVE"):
+        load_balancer.update(provisioning_status=status, updated_at=str(next(self._serial)))
 
     def lose_member(self, address):
         """As OVN's provider may: the member is ACTIVE, and gets no packet until the next batch."""
@@ -74,17 +76,20 @@ class FakeOctavia(FakeL7):
 
     def _advance(self):
         for key, (began, finish) in list(self._work.items()):
-            balancer = self.store["loadbalancers"].get(key)
-            if balancer is None or balancer["provisioning_status"] == "ERROR":
+            load_balancer = self.store["loadbalancers"].get(key)
+            if load_balancer is None or load_balancer["provisioning_status"] == "ERROR":
                 del self._work[key]
-            elif balancer["name"] in self.frozen:
+            elif load_balancer["name"] in self.frozen:
                 continue
             elif self._clock() >= began + 2:
                 del self._work[key]
-                self.touch(balancer)
+                self.touch(load_balancer)
                 finish()
-            elif self._clock() >= began + 1 and balancer["provisioning_status"] != "PENDING_DELETE":
-                balancer["provisioning_status"] = "ACTIVE"
+            elif (
+                self._clock() >= began + 1
+                and load_balancer["provisioning_status"] != "PENDING_DELETE"
+            ):
+                load_balancer["provisioning_status"] = "ACTIVE"
 
     def _answer(self, method, path, body):
         """It ignores every filter."""
@@ -104,24 +109,24 @@ class FakeOctavia(FakeL7):
         if kind == "loadbalancers" and method == "DELETE":
             self._begin(found, lambda: self.remove(found), "PENDING_DELETE")
             return {}
-        balancer = self._require("loadbalancers", found.get("loadbalancers", [found])[0]["id"])
+        load_balancer = self._require("loadbalancers", found.get("loadbalancers", [found])[0]["id"])
         if rest[2:] and all(member["id"] != rest[2] for member in found["members"]):
             raise CloudError(404, "", "not found", "Octavia")
         if rest[2:] and method == "PUT":
             member = next(member for member in found["members"] if member["id"] == rest[2])
-            self._begin(balancer, lambda: member.update(body["member"]))
+            self._begin(load_balancer, lambda: member.update(body["member"]))
         elif rest[2:]:
             others = [member for member in found["members"] if member["id"] != rest[2]]
-            self._begin(balancer, lambda: found.update(members=others))
+            self._begin(load_balancer, lambda: found.update(members=others))
         elif method == "DELETE":
-            self._begin(balancer, lambda: self._remove_part(kind, found))
+            self._begin(load_balancer, lambda: self._remove_part(kind, found))
         elif rest[1:]:
-            self._begin_batch(balancer, found, body["members"])
+            self._begin_batch(load_balancer, found, body["members"])
         else:
-            self._begin(balancer, lambda: found.update(body[kind[:-1]]))
+            self._begin(load_balancer, lambda: found.update(body[kind[:-1]]))
         return {}
 
-    def _begin_batch(self, balancer, pool, asked):
+    def _begin_batch(self, load_balancer, pool, asked):
         """New members show at once, and are pending. So are those of an unchanged batch."""
 
         def finish():
@@ -130,9 +135,11 @@ class FakeOctavia(FakeL7):
             for member in members:
                 member.pop("is_lost", None)
 
-        self._begin(balancer, finish)
+        self._begin(load_balancer, finish)
         if not asked and pool["members"] and all("is_lost" in member for member in pool["members"]):
-            del self._work[balancer["id"]]  # The provider sees nothing to do, and never reports.
+            del self._work[
+                load_balancer["id"]
+            ]  # The provider sees nothing to do, and never reports.
         old = {(member["address"], member["protocol_port"]): member for member in pool["members"]}
         for entry in asked:
             kept = old.get((entry["address"], entry["protocol_port"]), entry)
@@ -153,17 +160,17 @@ class FakeOctavia(FakeL7):
             raise CloudError(404, "", "not found", "Octavia")
         return self.store[kind][key]
 
-    def _begin(self, balancer, finish, status="PENDING_UPDATE"):
-        if balancer["provisioning_status"] not in (
+    def _begin(self, load_balancer, finish, status="PENDING_UPDATE"):
+        if load_balancer["provisioning_status"] not in (
             "ACTIVE",
             "ERROR" * (status == "PENDING_DELETE"),
         ):
             raise CloudError(409, "", "immutable", "Octavia")
-        if balancer["id"] in self._work and balancer["provisioning_status"] != "ERROR":
-            self.overlaps.append(balancer["name"])
-            self._work.pop(balancer["id"])[1]()
-        self.touch(balancer, status)
-        self._work[balancer["id"]] = self._clock(), finish
+        if load_balancer["id"] in self._work and load_balancer["provisioning_status"] != "ERROR":
+            self.overlaps.append(load_balancer["name"])
+            self._work.pop(load_balancer["id"])[1]()
+        self.touch(load_balancer, status)
+        self._work[load_balancer["id"]] = self._clock(), finish
 
     def _post_loadbalancers(self, fields):
         key, ports = str(uuid.uuid4()), []
@@ -181,10 +188,10 @@ class FakeOctavia(FakeL7):
                 raise Outage("OctaviaUnavailable", "500: the address is taken") from None
         self.after_vip_port()
         listeners, shared = fields.pop("listeners"), fields.pop("pools", [])
-        balancer = {**fields, "id": key, "vip_port_id": ports[0]["id"]}
-        balancer["vip_address"] = ports[0]["fixed_ips"][0]["ip_address"]
-        balancer["created_at"] = f"{next(self._serial):09}"
-        self.store["loadbalancers"][key] = balancer
+        load_balancer = {**fields, "id": key, "vip_port_id": ports[0]["id"]}
+        load_balancer["vip_address"] = ports[0]["fixed_ips"][0]["ip_address"]
+        load_balancer["created_at"] = f"{next(self._serial):09}"
+        self.store["loadbalancers"][key] = load_balancer
         made, pool_ids = [], {None: None}
         own = (
             listener["default_pool"]
@@ -192,26 +199,28 @@ class FakeOctavia(FakeL7):
             if "members" in listener.get("default_pool", ())
         )
         for pool_fields in (*shared, *own):
-            pool = self._part("pools", balancer, pool_fields)
+            pool = self._part("pools", load_balancer, pool_fields)
             pool["members"] = [{**member, "id": str(uuid.uuid4())} for member in pool["members"]]
             made += [pool, *pool["members"]]
             pool_ids[pool["name"]] = pool["id"]
         for listener in listeners:
             default = pool_ids[listener.pop("default_pool", {}).get("name")]
             links = {"default_pool_id": default, "l7policies": []}
-            made.append(self._part("listeners", balancer, listener | links))
+            made.append(self._part("listeners", load_balancer, listener | links))
             for policy in listener.get("l7policies", ()):
                 target = pool_ids[policy.pop("redirect_pool", {}).get("name")]
                 self._add_policy(made[-1], {**policy, "redirect_pool_id": target})
-        self.touch(balancer)
-        self._begin(balancer, _activating(made), "PENDING_CREATE")
-        return {"loadbalancer": balancer}
+        self.touch(load_balancer)
+        self._begin(load_balancer, _activating(made), "PENDING_CREATE")
+        return {"loadbalancer": load_balancer}
 
     def _post_listeners(self, fields):
-        balancer, made = self._require("loadbalancers", fields["loadbalancer_id"]), []
-        self._begin(balancer, lambda: _activating(made)())
+        load_balancer, made = self._require("loadbalancers", fields["loadbalancer_id"]), []
+        self._begin(load_balancer, lambda: _activating(made)())
         made.append(
-            self._part("listeners", balancer, {**fields, "default_pool_id": None, "l7policies": []})
+            self._part(
+                "listeners", load_balancer, {**fields, "default_pool_id": None, "l7policies": []}
+            )
         )
         _activating(made)
         return {}
@@ -220,15 +229,15 @@ class FakeOctavia(FakeL7):
         listener, made = {"loadbalancers": [{"id": fields.get("loadbalancer_id")}]}, []
         if "listener_id" in fields:
             listener = self._require("listeners", fields["listener_id"])
-        balancer = self._require("loadbalancers", listener["loadbalancers"][0]["id"])
-        self._begin(balancer, lambda: _activating(made)())
-        made.append(self._part("pools", balancer, {**fields, "members": []}))
+        load_balancer = self._require("loadbalancers", listener["loadbalancers"][0]["id"])
+        self._begin(load_balancer, lambda: _activating(made)())
+        made.append(self._part("pools", load_balancer, {**fields, "members": []}))
         listener["default_pool_id"] = made[0]["id"]
         _activating(made)
         return {}
 
-    def _part(self, kind, balancer, fields):
-        part = {**fields, "id": str(uuid.uuid4()), "loadbalancers": [{"id": balancer["id"]}]}
+    def _part(self, kind, load_balancer, fields):
+        part = {**fields, "id": str(uuid.uuid4()), "loadbalancers": [{"id": load_balancer["id"]}]}
         self.store[kind][part["id"]] = part
         return part
 
@@ -238,13 +247,13 @@ class FakeOctavia(FakeL7):
         for policy in part.get("l7policies", ()):
             self.store["l7policies"].pop(policy["id"], None)
 
-    def remove(self, balancer):
+    def remove(self, load_balancer):
         for kind in ("listeners", "pools"):
-            for part in self.parts(kind, balancer):
+            for part in self.parts(kind, load_balancer):
                 self._remove_part(kind, part)
-        del self.store["loadbalancers"][balancer["id"]]
+        del self.store["loadbalancers"][load_balancer["id"]]
         for port in self._neutron.ports:
-            if port["name"].endswith(balancer["id"]) and not self.leaks_ports:
+            if port["name"].endswith(load_balancer["id"]) and not self.leaks_ports:
                 self._neutron.delete("port", port)
 
 
@@ -264,8 +273,8 @@ def _in_force(pool):
     ]
 
 
-def _vips(balancer):
+def _vips(load_balancer):
     return [
-        balancer["vip_address"],
-        *(vip["ip_address"] for vip in balancer.get("additional_vips", ())),
+        load_balancer["vip_address"],
+        *(vip["ip_address"] for vip in load_balancer.get("additional_vips", ())),
     ]

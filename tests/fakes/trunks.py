@@ -12,8 +12,8 @@ class FakeTrunks:
         return self.add("trunk", port_id=parent["id"])
 
     def trunk_of(self, port_id):
-        holding = (trunk for trunk in self.all("trunk") if port_id in vlans_of(trunk))
-        return next(holding, None)
+        trunks = (trunk for trunk in self.all("trunk") if port_id in vlans_of(trunk))
+        return next(trunks, None)
 
     def add_subports(self, trunk, sub_ports):
         (wanted,) = sub_ports

@@ -1,1 +1,1 @@
-"""What the unit tests and the end-to-end tests of policies share. It imports none of our code."""
+"""What the unit tests and the end-to-end tests of policies share. It imports no product code."""

@@ -47,9 +47,9 @@ def environment(test, **variables):
     test.enterContext(mock.patch.dict(os.environ, variables, clear=True))
 
 
-def asking(wishes):
+def asking(selections):
     """A pod's annotations."""
-    text = wishes if isinstance(wishes, str) else json.dumps(wishes)
+    text = selections if isinstance(selections, str) else json.dumps(selections)
     return {"k8s.v1.cni.cncf.io/networks": text}
 
 

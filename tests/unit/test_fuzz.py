@@ -86,7 +86,7 @@ CALL = {
         "cni.dev/valid-attachments": [{"containerID": "c1", "ifname": "eth0"}],
     },
 }
-WISHES = [
+SELECTIONS = [
     {"name": "storage", "ips": ["10.30.0.9/24"], "mac": "02:00:00:00:00:09", "default-route": []},
     {"name": "bridge", "namespace": "default", "interface": "x", "cni-args": {"a": 1}},
 ]
@@ -101,7 +101,7 @@ OVS = {
     "args": {"cni": {"mac": "02:00:00:00:00:01"}},
     "ipam": {"type": "static", "addresses": [{"address": "10.7.0.9/24"}]},
 }
-WANTED = {"wishes": WISHES, "storage": {"plugins": [samples.ON_STORAGE]}, "bridge": OVS}
+WANTED = {"selections": SELECTIONS, "storage": {"plugins": [samples.ON_STORAGE]}, "bridge": OVS}
 
 
 class FuzzTest(unittest.TestCase):
@@ -130,12 +130,12 @@ class FuzzTest(unittest.TestCase):
             self.assertIn(refusal.code, (1, 4, 6, 7))
 
     @settings(max_examples=400)
-    @given(damaged(WISHES).map(json.dumps) | st.text("ab/@, .[", max_size=12))
+    @given(damaged(SELECTIONS).map(json.dumps) | st.text("ab/@, .[", max_size=12))
     def test_a_damaged_list_of_networks_is_understood_or_called_invalid(self, text):
         with contextlib.suppress(network_selection.InvalidError):
-            for wish in network_selection.parse(text, "own"):
+            for selection in network_selection.parse(text, "own"):
                 self.assertRegex(
-                    f"{wish.full_name} {wish.interface}", r"^[\w-]+/\w[\w.-]* [\w.-]+$"
+                    f"{selection.full_name} {selection.interface}", r"^[\w-]+/\w[\w.-]* [\w.-]+$"
                 )
 
     @settings(max_examples=400)
@@ -151,7 +151,7 @@ class FuzzTest(unittest.TestCase):
 
     @settings(max_examples=150)
     @given(st.sampled_from(sorted(WANTED)), st.data())
-    def test_damaged_wishes_and_definitions_get_an_annotation_that_a_node_can_read(
+    def test_damaged_selections_and_definitions_get_an_annotation_that_a_node_can_read(
         self, part, data
     ):
         wanted, harness = WANTED | {part: data.draw(damaged(WANTED[part]))}, Harness()
@@ -162,7 +162,7 @@ class FuzzTest(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder, self.assertLogs(level="INFO") as logs:
             node = Node(Path(folder), harness=harness)
             node.uids["a"] = harness.kube.add_pod(
-                "a", "n1", samples.asking(json.dumps(wanted["wishes"]))
+                "a", "n1", samples.asking(json.dumps(wanted["selections"]))
             )
             harness.run()
             node.restart()
@@ -170,7 +170,7 @@ class FuzzTest(unittest.TestCase):
             try:
                 node.call("ADD")
             except executable.CniError as refusal:
-                self.assertIn("default/" if part != "wishes" else "/", str(refusal))
+                self.assertIn("default/" if part != "selections" else "/", str(refusal))
                 self.assertEqual({}, node.drivers.devices)
         self.assertEqual([], [record.exc_info for record in logs.records if record.exc_info])
 

@@ -173,7 +173,7 @@ class ControllerTest(unittest.TestCase):
         self.assertEqual(new["id"], interface_of(harness, "db-0")["port"])
 
 
-class BalancerTest(unittest.TestCase):
+class LoadBalancerTest(unittest.TestCase):
     def serve(self, provider="ovn", **more):
         self.harness = Harness(services={"provider": provider})
         self.octavia = self.harness.octavia
@@ -182,7 +182,7 @@ class BalancerTest(unittest.TestCase):
         self.assertTrue(members_of(self.harness))
         return self.octavia.named("default/web")
 
-    def mend(self):
+    def repair(self):
         self.harness.resync()
         self.harness.run(LONG)
 
@@ -192,20 +192,20 @@ class BalancerTest(unittest.TestCase):
         self.harness.run(LONG)
         self.assertEqual(set(), members_of(self.harness))
 
-    def test_one_that_someone_deletes_is_back_at_its_address_after_one_sweep(self):
-        balancer = self.serve()
-        self.octavia.remove(balancer)
-        self.mend()
+    def test_one_that_someone_deletes_is_back_at_its_address_after_one_resync(self):
+        load_balancer = self.serve()
+        self.octavia.remove(load_balancer)
+        self.repair()
         self.assertEqual({"10.0.0.7"}, members_of(self.harness, VIP))
 
     def test_a_listener_or_pool_in_error_is_replaced(self):
         for kind in ("listeners", "pools"):
             with self.subTest(kind):
-                balancer = self.serve()
-                (broken,) = self.octavia.parts(kind, balancer)
+                load_balancer = self.serve()
+                (broken,) = self.octavia.parts(kind, load_balancer)
                 broken["provisioning_status"] = "ERROR"
-                self.octavia.touch(balancer)
-                self.mend()
+                self.octavia.touch(load_balancer)
+                self.repair()
                 (part,) = self.octavia.store[kind].values()
                 self.assertNotEqual(broken["id"], part["id"])
                 self.assertEqual({"10.0.0.7"}, members_of(self.harness))
@@ -213,24 +213,24 @@ class BalancerTest(unittest.TestCase):
     def test_one_in_error_goes_with_its_service_after_a_conflict_or_if_it_is_gone_already(self):
         for status in (409, 404):
             with self.subTest(status):
-                balancer, refusals = self.serve(), [CloudError(status, "", "No.", "Octavia")]
+                load_balancer, refusals = self.serve(), [CloudError(status, "", "No.", "Octavia")]
 
-                def refuse_once(method, path, balancer=balancer, refusals=refusals):
+                def refuse_once(method, path, load_balancer=load_balancer, refusals=refusals):
                     if method == "DELETE" and refusals:
                         if refusals[0].status == 404:
-                            self.octavia.remove(balancer)
+                            self.octavia.remove(load_balancer)
                         raise refusals.pop()
 
                 self.octavia.before_request = refuse_once
-                self.octavia.touch(balancer, "ERROR")
+                self.octavia.touch(load_balancer, "ERROR")
                 delete_service(self.harness)
                 self.harness.run(LONG)
-                left = refusals, self.octavia.balancers, vip_ports(self.harness)
+                left = refusals, self.octavia.load_balancers, vip_ports(self.harness)
                 self.assertEqual((([], [], []), []), (left, event_reasons(self.harness)))
 
     def test_the_timeouts_that_octavia_fills_in_cause_no_write(self):
-        balancer = self.serve("amphora")
-        (listener,) = self.octavia.parts("listeners", balancer)
+        load_balancer = self.serve("amphora")
+        (listener,) = self.octavia.parts("listeners", load_balancer)
         defaults = {
             "timeout_client_data": 50000,
             "timeout_member_data": 50000,
@@ -243,16 +243,16 @@ class BalancerTest(unittest.TestCase):
         )
         self.octavia.requests.clear()
         self.harness.restart()
-        self.mend()
+        self.repair()
         self.assertEqual([], octavia_writes(self.harness))
 
     def test_of_two_for_one_service_the_second_is_deleted(self):
         first = self.serve()
         twin = {**first, "id": "twin", "vip_port_id": None, "created_at": "999999999"}
         self.octavia.store["loadbalancers"]["twin"] = twin
-        self.mend()
+        self.repair()
         self.assertEqual(
-            ([first], {"10.0.0.7"}), (self.octavia.balancers, members_of(self.harness))
+            ([first], {"10.0.0.7"}), (self.octavia.load_balancers, members_of(self.harness))
         )
 
     def test_a_create_whose_reply_is_lost_is_not_repeated(self):
@@ -265,8 +265,8 @@ class BalancerTest(unittest.TestCase):
 
     def test_a_backend_on_the_hosts_network_is_a_member_on_a_subnet_that_exists(self):
         for provider in ("ovn", "amphora"):
-            balancer = self.serve(provider, endpoints=["192.168.7.1"])
-            ((member,),) = (pool["members"] for pool in self.octavia.parts("pools", balancer))
+            load_balancer = self.serve(provider, endpoints=["192.168.7.1"])
+            ((member,),) = (pool["members"] for pool in self.octavia.parts("pools", load_balancer))
             self.assertEqual(
                 ("192.168.7.1", self.harness.service_subnets[0]["id"]),
                 (member["address"], member["subnet_id"]),
@@ -302,4 +302,4 @@ class PolicyTest(unittest.TestCase):
         self.assertEqual(
             [True, False], [passes(harness, "web", EGRESS, remote) for remote in (db, other)]
         )
-        self.assertEqual(([], []), (harness.octavia.balancers, event_reasons(harness)))
+        self.assertEqual(([], []), (harness.octavia.load_balancers, event_reasons(harness)))

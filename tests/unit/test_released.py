@@ -96,12 +96,12 @@ class VersionOneTest(unittest.TestCase):
             for kind, resource in marks
         }
         node = harness.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
-        ours = "k8s-neutron/1 cluster=c purpose="
+        prefix = "k8s-neutron/1 cluster=c purpose="
         expected = {
-            ("network", "k8s-neutron-ns-kube-system", f"{ours}namespace owner=c"),
-            ("subnet", "k8s-neutron-ns-kube-system-v4", f"{ours}namespace owner=c"),
-            ("port", "k8s-neutron-router", f"{ours}router-port"),
-            ("port", "k8s-neutron-node-n1", f"{ours}node owner={node}"),
+            ("network", "k8s-neutron-ns-kube-system", f"{prefix}namespace owner=c"),
+            ("subnet", "k8s-neutron-ns-kube-system-v4", f"{prefix}namespace owner=c"),
+            ("port", "k8s-neutron-router", f"{prefix}router-port"),
+            ("port", "k8s-neutron-node-n1", f"{prefix}node owner={node}"),
         }
         self.assertLessEqual(expected, seen)
 
@@ -120,12 +120,12 @@ class VersionOneTest(unittest.TestCase):
         harness = warm_harness()
         run_pods(harness, "a")
         node = harness.kube.objects["/api/v1/nodes/n1"]["metadata"]["uid"]
-        ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
+        prefix = f"k8s-neutron/1 cluster={CLUSTER} purpose="
         self.assertEqual(
-            f"{ours}namespace owner=spare-0", spare_networks(harness)[0]["description"]
+            f"{prefix}namespace owner=spare-0", spare_networks(harness)[0]["description"]
         )
         port = next(iter(warm_ports(harness).values()))
-        self.assertRegex(port["description"], f"^{ours}warm owner={node}/[0-9a-f]{{16}}$")
+        self.assertRegex(port["description"], f"^{prefix}warm owner={node}/[0-9a-f]{{16}}$")
         self.assertEqual(
             "node/3d77219ae92e286c", pool_key("node", Placement("net", ("s",), ("b", "a")))
         )
@@ -136,9 +136,9 @@ class VersionOneTest(unittest.TestCase):
         uid = add_service(harness, type="LoadBalancer", annotations=keep)
         harness.run(LONG)
         (listener,) = harness.octavia.store["listeners"].values()
-        marked = (*harness.octavia.balancers, *harness.cloud.all("floatingip"), listener)
-        ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
-        expected = [f"{ours}service owner={uid}", f"{ours}kept owner={uid}"]
+        marked = (*harness.octavia.load_balancers, *harness.cloud.all("floatingip"), listener)
+        prefix = f"k8s-neutron/1 cluster={CLUSTER} purpose="
+        expected = [f"{prefix}service owner={uid}", f"{prefix}kept owner={uid}"]
         expected.append("k8s-neutron/1 sets=timeout_client_data")
         self.assertEqual(expected, [resource["description"] for resource in marked])
 
@@ -162,7 +162,7 @@ class VersionOneTest(unittest.TestCase):
         uid = put_ingress(harness, spec(default=backend("a"), tls=[{"secretName": "key"}]))
         harness.run(LONG)
         mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=ingress owner={uid}"
-        marked = *harness.octavia.balancers, *harness.cloud.all("floatingip")
+        marked = *harness.octavia.load_balancers, *harness.cloud.all("floatingip")
         self.assertEqual([mark, mark], [resource["description"] for resource in marked])
         (secret,) = harness.barbican.secrets.values()
         self.assertRegex(secret["name"], f"^{mark}/[0-9a-f]{{32}}$")
@@ -178,14 +178,14 @@ class VersionOneTest(unittest.TestCase):
         )
         harness.kube.delete_pod("db-0")
         harness.run(10)
-        ours = f"k8s-neutron/1 cluster={CLUSTER} purpose="
+        prefix = f"k8s-neutron/1 cluster={CLUSTER} purpose="
         key = kept_ports.key_for(
             harness.kube.objects["/api/v1/namespaces/default"]["metadata"]["uid"], "db-0"
         )
         expected = [
-            f"{ours}kept owner={key}",
-            f"{ours}bandwidth owner=1000/0",
-            f"{ours}pod owner={port['network_id']}/{port['mac_address']}",
+            f"{prefix}kept owner={key}",
+            f"{prefix}bandwidth owner=1000/0",
+            f"{prefix}pod owner={port['network_id']}/{port['mac_address']}",
         ]
         self.assertEqual(
             expected, [resource["description"] for resource in (port, policy, floating)]

@@ -32,17 +32,19 @@ class KeptPortTest(unittest.TestCase):
         self.harness.resync()
 
     def summaries(self):
-        scene = snapshot_of(self.harness)
-        by_address = [show.of_text(scene, address) for address in ("10.0.9.9", self.floating)]
-        by_name = [show.of_name(scene, "pod", name, "default") for name in ("db-0", "default/db-0")]
+        snapshot = snapshot_of(self.harness)
+        by_address = [show.of_text(snapshot, address) for address in ("10.0.9.9", self.floating)]
+        by_name = [
+            show.of_name(snapshot, "pod", name, "default") for name in ("db-0", "default/db-0")
+        ]
         return [report.summary for report in by_address + by_name]
 
     def test_show_says_for_whom_and_until_when(self):
-        for said in self.summaries():
-            self.assertIn("kept for the pod default/db-0 for as long as its StatefulSet", said)
+        for message in self.summaries():
+            self.assertIn("kept for the pod default/db-0 for as long as its StatefulSet", message)
         self.scale_down_at_noon()
-        for said in self.summaries():
-            self.assertIn("kept for the pod default/db-0 until 2030-01-02T12:10:00Z.", said)
+        for message in self.summaries():
+            self.assertIn("kept for the pod default/db-0 until 2030-01-02T12:10:00Z.", message)
         self.assertIn(
             "k8s-neutron-unneeded.v1=20300102T120000Z", port_of(self.harness, "db-0")["tags"]
         )
@@ -76,5 +78,5 @@ class KeptPortTest(unittest.TestCase):
 
     def test_show_pod_says_why_a_pod_waits(self):
         run_annotated_pod(self.harness, "late", {IP: "10.0.9.9"})
-        said = show.of_name(snapshot_of(self.harness), "pod", "late", "default").summary
-        self.assertIn("AddressUnavailable: k8s-neutron.io/ip: 10.0.9.9 is kept for", said)
+        message = show.of_name(snapshot_of(self.harness), "pod", "late", "default").summary
+        self.assertIn("AddressUnavailable: k8s-neutron.io/ip: 10.0.9.9 is kept for", message)

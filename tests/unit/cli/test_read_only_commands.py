@@ -14,7 +14,7 @@ from tests.unit.harness.requests import octavia_outage
 from tests.unit.harness.services import add_service
 
 
-class QuestionTest(unittest.TestCase):
+class ReadOnlyCommandsTest(unittest.TestCase):
     def setUp(self):
         self.harness = harness = Harness(services=True, policies=True)
         self.address, _ = start_labelled_pods(harness, "web", "db")
@@ -47,19 +47,19 @@ class QuestionTest(unittest.TestCase):
     def test_status_shows_what_it_can_without_the_cloud(self):
         add_labelled_pod(self.harness, "late")
         self.harness.cloud.before_request = octavia_outage
-        told = self.status()
-        counts = [len(told.sections[section]) for section in ("waiting", "unreadable")]
-        self.assertEqual((False, [1, 1]), (told.is_good, counts))
+        report = self.status()
+        counts = [len(report.sections[section]) for section in ("waiting", "unreadable")]
+        self.assertEqual((False, [1, 1]), (report.is_good, counts))
 
     def test_each_name_of_a_resource_leads_back_to_its_object(self):
-        port, (balancer,) = port_of(self.harness, "web"), self.harness.octavia.balancers
+        port, (load_balancer,) = port_of(self.harness, "web"), self.harness.octavia.load_balancers
         (floating,) = self.harness.cloud.all("floatingip")
         (group,) = self.harness.cloud.all("security_group", name="k8s-neutron-policy-default/db")
         of_pod = self.address, port["id"].upper(), f"tap{port['id'][:11]}", port["mac_address"]
-        of_service = "10.96.0.5", balancer["id"], floating["floating_ip_address"]
+        of_service = "10.96.0.5", load_balancer["id"], floating["floating_ip_address"]
         for texts, expected in (
             (of_pod, "pod/default/web"),
-            ((*of_service, balancer["vip_port_id"]), "service/default/web"),
+            ((*of_service, load_balancer["vip_port_id"]), "service/default/web"),
             ((group["id"], group["security_group_rules"][0]["id"]), "policy/default/db"),
             ((port["network_id"], port["fixed_ips"][0]["subnet_id"]), "namespace/default"),
         ):
@@ -68,14 +68,14 @@ class QuestionTest(unittest.TestCase):
         self.assertRaises(NotFound, self.objects, "192.0.2.77")
         self.assertRaises(UsageError, self.objects, "web")
 
-    def test_tenants_names_stay_text_in_a_terminal_and_in_the_picture(self):
+    def test_tenants_names_stay_text_in_a_terminal_and_in_the_drawing(self):
         name, network = "<script>&\x1b[2J\x00", port_of(self.harness, "web")["network_id"]
         vm = self.harness.cloud.add(
             "port", name=name, network_id=network, device_owner="compute:az"
         )
-        told = show.of_text(snapshot_of(self.harness), vm["id"])
-        self.assertIn("<script>&?[2J?", told.as_tables())
-        self.assertEqual(name, json.loads(told.as_json())["resources"][0]["name"])
+        report = show.of_text(snapshot_of(self.harness), vm["id"])
+        self.assertIn("<script>&?[2J?", report.as_tables())
+        self.assertEqual(name, json.loads(report.as_json())["resources"][0]["name"])
         picture = ElementTree.fromstring(svg.draw(sketch.of(snapshot_of(self.harness))))
         self.assertIn(
             "<script>&?[2J?", [element.text for element in picture.iterfind(".//{*}text")]

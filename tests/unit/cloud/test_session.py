@@ -112,14 +112,14 @@ class SessionTest(unittest.TestCase):
 
     def test_octavias_refusals_are_told_from_its_outages(self):
         octavia = Octavia(self.session(), "p")
-        for status, said, reason in (
+        for status, message, reason in (
             (403, "Quota has been met for resources: Pool", "LoadBalancerQuotaExceeded"),
             (403, "Policy does not allow this request", "LoadBalancerForbidden"),
             (501, "Provider 'ovn' does not support it", "OctaviaRefused"),
             (500, "Provider 'ovn' reports error", "OctaviaUnavailable"),
         ):
-            self.neutron_reply = (status, {"faultcode": "Client", "faultstring": said})
-            with self.assertRaisesRegex(Problem, said) as raised:
+            self.neutron_reply = (status, {"faultcode": "Client", "faultstring": message})
+            with self.assertRaisesRegex(Problem, message) as raised:
                 octavia.providers()
             self.assertEqual(reason, raised.exception.reason)
         self.assertEqual("/lb/v2.0/lbaas/providers?limit=500", self.paths[-1])

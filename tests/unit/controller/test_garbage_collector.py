@@ -47,7 +47,7 @@ def left(harness):
     pods = sum(bool(port_of(harness, name)) for name in NAMES)
     # A lost Service's floating IP is detached, and then kept for a day.
     attached = sum(bool(floating["port_id"]) for floating in harness.cloud.all("floatingip"))
-    return pods, len(harness.octavia.balancers), attached
+    return pods, len(harness.octavia.load_balancers), attached
 
 
 def unneeded_resources(harness):
@@ -61,7 +61,7 @@ def halt(harness):
     return event_message(harness, "Namespace", "k8s-neutron", "CollectionHalted")
 
 
-class CollectionTest(unittest.TestCase):
+class GarbageCollectorTest(unittest.TestCase):
     def test_what_the_watch_shows_deleted_goes_at_once_however_much_it_is(self):
         harness = crowd()
         for name in NAMES:
@@ -236,7 +236,7 @@ class CollectionTest(unittest.TestCase):
             kinds = "port network subnet floatingip security_group address_group".split()
             found = (
                 *(resource for kind in kinds for resource in first.cloud.all(kind)),
-                *first.octavia.balancers,
+                *first.octavia.load_balancers,
             )
             return {resource["id"]: str(resource) for resource in found}
 
@@ -255,7 +255,7 @@ class CollectionTest(unittest.TestCase):
         for harness in (second, first, second):
             harness.wait(1)
             self.assertEqual([], unneeded_resources(harness))
-        self.assertEqual(2, len(first.octavia.balancers))
+        self.assertEqual(2, len(first.octavia.load_balancers))
         for path in [known for known in second.kube.objects if not known.endswith("/kube-system")]:
             second.kube.delete(path)
         second.restart()
@@ -263,4 +263,4 @@ class CollectionTest(unittest.TestCase):
             harness.wait(2)
         now = everything()
         self.assertEqual(before, {key: now.get(key) for key in before})
-        self.assertEqual(1, len(first.octavia.balancers))
+        self.assertEqual(1, len(first.octavia.load_balancers))

@@ -1,4 +1,4 @@
-"""What someone deletes or edits in the cloud, and what one sweep makes of that."""
+"""What someone deletes or edits in the cloud, and what one resync makes of that."""
 
 import unittest
 from dataclasses import replace
@@ -52,7 +52,7 @@ def plug_pods(harness, *names):
     harness.resync()
 
 
-def mend(harness):
+def repair(harness):
     harness.resync()
     harness.run(LONG)
     for api in (harness.cloud, harness.octavia):
@@ -68,7 +68,7 @@ class PodPortTest(unittest.TestCase):
         plug_pods(self.harness, "web", "db")
         self.port = port_of(self.harness, "web")
 
-    def test_a_deleted_one_comes_back_with_its_addresses_groups_and_place_in_sets(self):
+    def test_a_deleted_one_comes_back_with_its_addresses_groups_and_place_in_address_groups(self):
         harness, (address, _) = self.harness, pod_addresses(self.harness, "web")
         put_policy(harness, "db", **admitting("db", "web"))
         put_policy(harness, "web", **to_egress("web"))
@@ -76,7 +76,7 @@ class PodPortTest(unittest.TestCase):
         harness.run(LONG)
         groups, signed = group_names(harness, "web"), interface_of(harness, "web")
         harness.cloud.delete("port", self.port)
-        mend(harness)
+        repair(harness)
         self.assertEqual(
             signed | {"port": port_of(harness, "web")["id"]}, interface_of(harness, "web")
         )
@@ -93,7 +93,7 @@ class PodPortTest(unittest.TestCase):
         harness.cloud.delete("port", port_of(harness, "new"))
         harness.app.resync()
         harness.work()
-        mend(harness)
+        repair(harness)
         self.assertEqual(
             signed | {"port": port_of(harness, "new")["id"]}, interface_of(harness, "new")
         )
@@ -101,7 +101,7 @@ class PodPortTest(unittest.TestCase):
     def test_it_comes_back_on_its_own_network_although_its_namespace_has_moved(self):
         choose_subnet(self.harness, "default", "pods")
         self.harness.cloud.delete("port", self.port)
-        mend(self.harness)
+        repair(self.harness)
         self.assertEqual(self.port["fixed_ips"], port_of(self.harness, "web")["fixed_ips"])
 
     def test_a_pod_whose_address_is_taken_is_told_and_gets_it_once_it_is_free(self):
@@ -109,12 +109,12 @@ class PodPortTest(unittest.TestCase):
         harness.cloud.delete("port", self.port)
         place = {key: self.port[key] for key in ("network_id", "fixed_ips")}
         thief = harness.cloud.add("port", **place)
-        mend(harness)
+        repair(harness)
         self.assertRegex(
             event_message(harness, "Pod", "web", "PortLost"), f"{thief['id']}.* Delete the pod"
         )
         harness.cloud.delete("port", thief)
-        mend(harness)
+        repair(harness)
         self.assertEqual(self.port["fixed_ips"], port_of(harness, "web")["fixed_ips"])
 
     def test_a_warm_port_gives_the_address_back(self):
@@ -129,7 +129,7 @@ class PodPortTest(unittest.TestCase):
         self.assertIn(
             lost["fixed_ips"], [port["fixed_ips"] for port in warm_ports(harness).values()]
         )
-        mend(harness)
+        repair(harness)
         found = harness.cloud.store["port"][interface_of(harness, "web")["port"]]
         self.assertEqual((lost["fixed_ips"], 8), (found["fixed_ips"], len(offered_ports(harness))))
 
@@ -146,14 +146,14 @@ class PodPortTest(unittest.TestCase):
         harness.wait(2)
         self.assertEqual(1, len(harness.cloud.all("port", name="default/new")))
 
-    def test_one_of_two_addresses_that_is_taken_is_told_of_and_comes_back_once_it_is_free(self):
+    def test_one_of_two_addresses_that_is_taken_is_reported_and_comes_back_once_it_is_free(self):
         harness, usual = self.harness, list(self.port["fixed_ips"])
         self.port["fixed_ips"] = usual[1:]
         thief = harness.cloud.add("port", network_id=self.port["network_id"], fixed_ips=usual[:1])
         harness.wait(2)
         self.assertIn("cannot be put back", event_message(harness, "Pod", "web", "PortLost"))
         harness.cloud.delete("port", thief)
-        mend(harness)
+        repair(harness)
         self.assertEqual(usual, self.port["fixed_ips"])
 
     def test_none_comes_back_for_a_pod_that_is_ending_or_that_the_watch_has_yet_to_show_gone(self):
@@ -168,11 +168,11 @@ class PodPortTest(unittest.TestCase):
         harness.work()
         self.assertEqual((None, None), (port_of(harness, "web"), port_of(harness, "db")))
 
-    def test_its_address_and_host_are_put_back_and_one_that_is_disabled_is_told_of(self):
+    def test_its_address_and_host_are_put_back_and_one_that_is_disabled_is_reported(self):
         usual = list(self.port["fixed_ips"])
         self.port.update({"fixed_ips": usual[1:], "binding:host_id": "n2", "status": "DOWN"})
         self.port["admin_state_up"] = False
-        mend(self.harness)
+        repair(self.harness)
         found = [self.port[field] for field in ("fixed_ips", "binding:host_id", "admin_state_up")]
         self.assertEqual([usual, "n1", False], found)
         self.assertIn(self.port["id"], event_message(self.harness, "Pod", "web", "PortDisabled"))
@@ -194,7 +194,7 @@ class OtherPortsTest(unittest.TestCase):
             ask_for_warm_ports(harness, "1")
             port, other = warm_ports(harness).values()
             port.update(change)
-            mend(harness)
+            repair(harness)
             self.assertEqual(2, len(offered_ports(harness)))
             self.assertEqual(
                 {other["id"]}, {port["id"], other["id"]} & offered_ports(harness), change
@@ -217,7 +217,7 @@ class OtherPortsTest(unittest.TestCase):
         harness.run()
         for port in (before[0], before[-1]):
             harness.cloud.delete("port", port)
-        mend(harness)
+        repair(harness)
         self.assertEqual(2, len({port["description"] for port in before}))
         self.assertEqual(*([port["description"] for port in ports] for ports in (before, pools())))
 
@@ -225,7 +225,7 @@ class OtherPortsTest(unittest.TestCase):
         harness = Harness(services=True)
         (port,) = harness.cloud.all("port", name="k8s-neutron-node-n1")
         port["admin_state_up"] = False
-        mend(harness)
+        repair(harness)
         self.assertTrue(port["admin_state_up"])
 
 
@@ -259,12 +259,12 @@ class RouterTest(unittest.TestCase):
         for port in self.cloud.all("port", name="k8s-neutron-router"):
             self.cloud.remove_router_interface(self.harness.router, port["id"])
 
-    def test_each_interface_that_we_have_made_comes_back_with_its_address_and_mac(self):
+    def test_each_interface_that_the_controller_has_made_comes_back_with_its_address_and_mac(self):
         self.connect_as_bootstrap_does(self.harness.service_network)
         self.connect_as_bootstrap_does(self.cloud.network["id"], beside=[self.cloud.subnet["id"]])
         before = self.interfaces()
         self.remove_all()
-        mend(self.harness)
+        repair(self.harness)
         self.assertCountEqual(before, self.interfaces())
 
     def test_one_on_a_subnet_of_ours_comes_back_at_a_start_and_the_operators_own_does_not(self):
@@ -292,59 +292,60 @@ class RouterTest(unittest.TestCase):
         first, *rest = port["fixed_ips"]
         moved = first | {"ip_address": first["ip_address"] + "00"}
         port.update(admin_state_up=False, fixed_ips=[moved, *rest])
-        mend(self.harness)
+        repair(self.harness)
         self.assertEqual(before, self.interfaces())
         self.assertIn(port["id"], self.cloud.attached)
 
 
-class BalancerTest(unittest.TestCase):
+class LoadBalancerTest(unittest.TestCase):
     def setUp(self, provider="ovn"):
         self.harness = Harness(services={"provider": provider})
         add_service(self.harness, type="LoadBalancer")
         self.harness.run(LONG)
-        self.octavia, self.balancer = (
+        self.octavia, self.load_balancer = (
             self.harness.octavia,
             self.harness.octavia.named("default/web"),
         )
 
     def test_one_of_ovn_that_is_disabled_is_rebuilt(self):
-        self.balancer["admin_state_up"] = False
-        self.octavia.touch(self.balancer)
-        mend(self.harness)
-        self.assertIsNot(self.balancer, self.octavia.named("default/web"))
+        self.load_balancer["admin_state_up"] = False
+        self.octavia.touch(self.load_balancer)
+        repair(self.harness)
+        self.assertIsNot(self.load_balancer, self.octavia.named("default/web"))
 
     def test_each_part_that_is_disabled_or_edited_is_put_right_in_place(self):
         self.setUp(provider="amphora")
         (listener,), (pool,) = (
-            self.octavia.parts(kind, self.balancer) for kind in ("listeners", "pools")
+            self.octavia.parts(kind, self.load_balancer) for kind in ("listeners", "pools")
         )
         (member,) = pool["members"]
-        for part in (self.balancer, listener, pool, member):
+        for part in (self.load_balancer, listener, pool, member):
             part["admin_state_up"] = False
         member.update(weight=0, backup=True)
-        self.balancer["name"] = "renamed"
-        self.octavia.touch(self.balancer)
-        mend(self.harness)
-        self.assertIs(self.balancer, self.octavia.named("default/web"))
+        self.load_balancer["name"] = "renamed"
+        self.octavia.touch(self.load_balancer)
+        repair(self.harness)
+        self.assertIs(self.load_balancer, self.octavia.named("default/web"))
         self.assertEqual(
-            [True] * 4, [part["admin_state_up"] for part in (self.balancer, listener, pool, member)]
+            [True] * 4,
+            [part["admin_state_up"] for part in (self.load_balancer, listener, pool, member)],
         )
         self.assertEqual((1, False), (member["weight"], member["backup"]))
 
     def test_one_whose_vip_port_is_deleted_is_rebuilt_under_its_floating_ip(self):
         ingress = status_ingress(self.harness)
         self.harness.cloud.delete("port", vip_ports(self.harness)[0])
-        mend(self.harness)
+        repair(self.harness)
         (floating,), (port,) = self.harness.cloud.all("floatingip"), vip_ports(self.harness)
         self.assertEqual((ingress, port["id"]), (status_ingress(self.harness), floating["port_id"]))
         self.assertIn("lost its port", service_event(self.harness, "LoadBalancerFailed"))
 
-    def test_changes_that_no_list_shows_are_found_five_load_balancers_a_sweep(self):
+    def test_changes_that_no_list_shows_are_found_five_load_balancers_a_resync(self):
         harness, addresses = self.harness, [f"10.96.1.{number}" for number in range(12)]
         for number, address in enumerate(addresses):
             add_service(harness, f"s{number}", addresses=[address])
         harness.run(LONG)
-        mend(harness)
+        repair(harness)
         for pool in self.octavia.store["pools"].values():
             pool["members"] = []
         counts = []
@@ -357,7 +358,7 @@ class BalancerTest(unittest.TestCase):
         self.assertEqual([5, 10, 13], counts)
 
     def test_one_that_is_stuck_is_reported_after_its_service_has_gone(self):
-        self.octavia.touch(self.balancer, "PENDING_UPDATE")
+        self.octavia.touch(self.load_balancer, "PENDING_UPDATE")
         delete_service(self.harness)
         self.harness.run(80)
-        self.assertIn(self.balancer["id"], service_event(self.harness, "LoadBalancerStuck"))
+        self.assertIn(self.load_balancer["id"], service_event(self.harness, "LoadBalancerStuck"))

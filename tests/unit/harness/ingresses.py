@@ -64,4 +64,8 @@ def pool_members(harness):
 
 def ingress_resources(harness):
     """Return all cloud resources of the kinds that an Ingress gets."""
-    return [*harness.octavia.balancers, *harness.cloud.all("floatingip"), *harness.barbican.secrets]
+    return [
+        *harness.octavia.load_balancers,
+        *harness.cloud.all("floatingip"),
+        *harness.barbican.secrets,
+    ]

@@ -18,7 +18,7 @@ def keys_of(module):
     return [text for text in texts if text.startswith(PREFIX)]
 
 
-class UnknownKeys(unittest.TestCase):
+class UnknownKeysTest(unittest.TestCase):
     def test_every_key_that_the_parsers_read_is_known(self):
         modules = pod, *(sys.modules[annotation.__module__] for annotation in ANNOTATIONS)
         keys = {key for module in modules for key in keys_of(module)} - {PREFIX}
@@ -66,6 +66,6 @@ class UnknownKeys(unittest.TestCase):
         self.assertIn("no Ingress takes", warning("Ingress", [PREFIX + "rewrite"]))
 
     def test_very_many_keys_fit_one_event(self):
-        said = warning("Pod", [f"{PREFIX}{number:063}" for number in range(3000)])
-        self.assertLess(len(said), 1000)
-        self.assertIn("not named here: 2995.", said)
+        message = warning("Pod", [f"{PREFIX}{number:063}" for number in range(3000)])
+        self.assertLess(len(message), 1000)
+        self.assertIn("not named here: 2995.", message)

@@ -168,9 +168,9 @@ class ClientTest(unittest.TestCase):
             )
             stream(request, *lines, b"")
 
-        cache = Informer(self.client(respond), PODS_BY_IDENTITY)
-        cache.catch_up()
-        self.assertEqual(list("abc"), list(cache.snapshot()))
+        informer = Informer(self.client(respond), PODS_BY_IDENTITY)
+        informer.catch_up()
+        self.assertEqual(list("abc"), list(informer.snapshot()))
 
     def test_no_write_is_sent_without_leave(self):
         def refuse():

@@ -36,7 +36,7 @@ def as_kube_proxy_does(raws, name):
     return {(a, p) for a, p, has in rows if has("serving") in (None, True) and has("terminating")}
 
 
-class MembersTest(unittest.TestCase):
+class EndpointChoiceTest(unittest.TestCase):
     @given(
         slices_of(["10.0.0.1", "10.0.0.2", "10.0.0.3"]),
         slices_of(["fd00::1", "fd00::2"]),

@@ -27,7 +27,7 @@ class EventsTest(unittest.TestCase):
         self.assertEqual("two", event["message"])
         self.assertRegex(event["metadata"]["name"], r"^a{199}\.[0-9a-f]{16}$")
 
-    def test_an_event_that_could_not_be_written_is_not_taken_as_said(self):
+    def test_an_event_that_could_not_be_written_is_not_taken_as_written(self):
         def fail(*_):
             raise Outage("Away", "away")
 

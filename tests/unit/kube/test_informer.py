@@ -15,14 +15,14 @@ STEPS = st.tuples(
 )
 
 
-class CacheTest(unittest.TestCase):
+class InformerTest(unittest.TestCase):
     def setUp(self):
         self.kube, self.changed = FakeKube(), []
-        self.cache = Informer(self.kube, PODS_BY_IDENTITY)
-        self.cache.add_handler(self.changed.append)
+        self.informer = Informer(self.kube, PODS_BY_IDENTITY)
+        self.informer.add_handler(self.changed.append)
 
     @given(st.lists(STEPS, min_size=10, max_size=50))
-    def test_it_ends_equal_to_the_server_and_has_told_of_every_difference(self, steps):
+    def test_it_ends_equal_to_the_server_and_has_reported_every_difference(self, steps):
         self.setUp()
         truth, uids, known = {}, {}, {}
         for step, name in [*steps, ("look", "")]:
@@ -38,9 +38,9 @@ class CacheTest(unittest.TestCase):
             elif step == "forget":
                 self.kube.forget_history()
             elif step == "look":
-                self.cache.catch_up()
-                self.cache.catch_up()
-                seen = {uid: pod.finished for uid, pod in self.cache.snapshot().items()}
+                self.informer.catch_up()
+                self.informer.catch_up()
+                seen = {uid: pod.finished for uid, pod in self.informer.snapshot().items()}
                 self.assertEqual(truth, seen)
                 self.assertLessEqual({k for k, _ in known.items() ^ truth.items()}, {*self.changed})
                 known = dict(truth)
@@ -48,7 +48,7 @@ class CacheTest(unittest.TestCase):
 
     def test_a_list_that_fails_half_way_changes_nothing(self):
         uids = {self.kube.add_pod(name) for name in "abcde"}
-        self.cache.load()
+        self.informer.load()
         for error in (Outage("Away", "away"), KubeError(410, "the continue token has expired")):
 
             def fail(method, path, query, error=error):
@@ -56,32 +56,32 @@ class CacheTest(unittest.TestCase):
                     raise error
 
             self.kube.before_request = fail
-            self.assertRaises(type(error), self.cache.load)
-            self.assertEqual(uids, set(self.cache.snapshot()))
+            self.assertRaises(type(error), self.informer.load)
+            self.assertEqual(uids, set(self.informer.snapshot()))
 
     def test_a_bookmark_saves_a_quiet_watch_from_listing_again(self):
-        self.cache.catch_up()
+        self.informer.catch_up()
         self.kube.put("/api/v1/nodes/n3", {"metadata": {"name": "n3"}})
-        self.cache.catch_up()
+        self.informer.catch_up()
         self.kube.forget_history()
         methods = []
         self.kube.before_request = lambda method, path, query: methods.append(method)
-        self.cache.catch_up()
-        self.cache.catch_up()
+        self.informer.catch_up()
+        self.informer.catch_up()
         self.assertEqual(["WATCH", "WATCH"], methods)
 
-    def test_changes_that_do_not_matter_wake_nobody(self):
+    def test_changes_that_do_not_matter_enqueue_nothing(self):
         self.kube.add_pod("a")
-        self.cache.load()
+        self.informer.load()
         self.kube.change_pod("a", {"metadata": {"annotations": {"a": "b"}}})
-        self.cache.catch_up()
+        self.informer.catch_up()
         self.assertEqual(1, len(self.changed))
 
     def test_an_unreadable_object_hides_no_other(self):
         self.kube.put("/api/v1/namespaces/default/pods/odd", {"metadata": {"name": "odd"}})
         uid = self.kube.add_pod("a")
-        self.cache.load()
-        self.assertEqual([uid], list(self.cache.snapshot()))
+        self.informer.load()
+        self.assertEqual([uid], list(self.informer.snapshot()))
 
     def test_a_change_that_cannot_be_noted_hides_no_other(self):
         def note(key):
@@ -96,25 +96,25 @@ class CacheTest(unittest.TestCase):
         self.assertEqual(uids, self.changed)
 
     def test_a_watch_that_ends_for_overload_is_resumed_without_a_list(self):
-        self.cache.load()
+        self.informer.load()
         status = {"code": 429, "details": {"retryAfterSeconds": 4}}
         ending = [{"type": "ERROR", "object": status}]
         with (
             mock.patch.object(self.kube, "watch", return_value=ending),
             self.assertRaises(Outage) as outage,
         ):
-            self.cache.catch_up()
+            self.informer.catch_up()
         self.assertEqual(4, outage.exception.retry_after)
         methods = []
         self.kube.before_request = lambda method, path, query: methods.append(method)
-        self.cache.catch_up()
+        self.informer.catch_up()
         self.assertEqual(["WATCH"], methods)
 
     def test_a_cluster_restored_from_backup_is_listed_again(self):
         self.kube.add_pod("after-the-backup")
-        self.cache.load()
+        self.informer.load()
         self.kube.__init__()
-        self.cache.last_error = "The server was away."
-        self.cache.catch_up()
-        self.cache.catch_up()
-        self.assertEqual(({}, None), (self.cache.snapshot(), self.cache.last_error))
+        self.informer.last_error = "The server was away."
+        self.informer.catch_up()
+        self.informer.catch_up()
+        self.assertEqual(({}, None), (self.informer.snapshot(), self.informer.last_error))

@@ -49,7 +49,7 @@ class LeaseTest(unittest.TestCase):
         self.assertRaises(Outage, self.first.require)
         self.assertEqual(0.5, self.seconds_until_taken(self.second))
 
-    def test_a_successor_in_the_same_seat_need_not_wait(self):
+    def test_a_successor_with_the_same_identity_need_not_wait(self):
         (successor := self.lease("first")).renew_or_acquire()
         successor.require()
 
@@ -109,7 +109,7 @@ class LeaseTest(unittest.TestCase):
         self.assertGreater(len(leaders), 100)
 
 
-class SeatTest(unittest.TestCase):
+class LeaderIdentityTest(unittest.TestCase):
     def test_the_living_differ_and_a_successor_inherits(self):
         first, second = LeaderIdentity(self.id()[-60:]), LeaderIdentity(self.id()[-60:])
         first.leave()

@@ -7,20 +7,21 @@ from hypothesis import strategies as st
 from k8s_neutron.kube import network_selection
 
 NAMES = st.from_regex(r"[a-z][a-z0-9-]{0,5}[a-z0-9]", fullmatch=True)
-WISHES = st.lists(st.tuples(st.none() | NAMES, NAMES, st.none() | NAMES), max_size=5)
+SELECTIONS = st.lists(st.tuples(st.none() | NAMES, NAMES, st.none() | NAMES), max_size=5)
 
 
-class NetworksTest(unittest.TestCase):
-    @given(WISHES, st.sampled_from([",", ", ", " ,\n"]))
-    def test_both_forms_say_the_same(self, wishes, comma):
+class NetworkSelectionTest(unittest.TestCase):
+    @given(SELECTIONS, st.sampled_from([",", ", ", " ,\n"]))
+    def test_both_forms_say_the_same(self, selections, comma):
         expected = [
             (namespace or "own", name, interface or f"net{place + 1}")
-            for place, (namespace, name, interface) in enumerate(wishes)
+            for place, (namespace, name, interface) in enumerate(selections)
         ]
-        words = (f"{a or ''}/{b}@{c or ''}".strip("/@") for a, b, c in wishes)
+        words = (f"{a or ''}/{b}@{c or ''}".strip("/@") for a, b, c in selections)
         keys = "namespace", "name", "interface"
         objects = [
-            {k: value for k, value in zip(keys, values, strict=True) if value} for values in wishes
+            {k: value for k, value in zip(keys, values, strict=True) if value}
+            for values in selections
         ]
         for text in (comma.join(words), json.dumps(objects, indent=1)):
             parsed = network_selection.parse(f" {text}\n", "own")

@@ -27,7 +27,7 @@ OPERATORS = (
 )
 
 
-class Scene(Cluster):
+class RandomCluster(Cluster):
     def __init__(self, chance, operator):
         super().__init__({name: chance.labels() for name in NAMESPACES})
         self.chance, self.operator = chance, operator

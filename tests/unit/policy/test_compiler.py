@@ -12,7 +12,7 @@ from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import NetworkFacts, PodFacts, Target
 from tests.policies import firewall
 from tests.policies.chance import NAMESPACES, PORTS, Chance
-from tests.unit.policy.random_cluster import OPERATORS, SERVICE_RANGES, STRANGERS, Scene
+from tests.unit.policy.random_cluster import OPERATORS, SERVICE_RANGES, STRANGERS, RandomCluster
 
 CLUSTERS = int(os.environ.get("K8S_NEUTRON_POLICY_CLUSTERS", 2000))
 
@@ -21,8 +21,8 @@ class Trial:
     def __init__(self, seed, limits=None):
         self.limits = limits or Limits()
         self.chance = chance = Chance(seed)
-        self.scene = scene = Scene(chance, chance.choice(OPERATORS))
-        scene.nodes = {"n1": ["10.2.0.1", "fd02::1"], "n2": ["10.2.0.3", "fd02::3"]}
+        self.cluster = cluster = RandomCluster(chance, chance.choice(OPERATORS))
+        cluster.nodes = {"n1": ["10.2.0.1", "fd02::1"], "n2": ["10.2.0.3", "fd02::3"]}
         self.has_address_groups = seed % 3 != 0
         self.compiler = Compiler()
         for make in (*[self.add_pod] * 5, self.change_service, self.change_service):
@@ -31,75 +31,75 @@ class Trial:
         self.compiler = self.compiled_afresh()
 
     def compiled_afresh(self):
-        compiler, scene = Compiler(), self.scene
+        compiler, cluster = Compiler(), self.cluster
         raws = (
             {"id": name, "security_group_rules": [{"id": "", **rule} for rule in rules]}
-            for name, rules in scene.operator.items()
+            for name, rules in cluster.operator.items()
         )
         groups = tuple(map(SecurityGroup.parse, raws))
         around = frozenset({4, 6}), self.has_address_groups, groups, SERVICE_RANGES, True
         compiler.set_network(NetworkFacts(*around))
         compiler.set_limits(self.limits)
-        for name, addresses in scene.nodes.items():
+        for name, addresses in cluster.nodes.items():
             compiler.set_node(name, addresses)
-        for name, labels in scene.namespaces.items():
+        for name, labels in cluster.namespaces.items():
             compiler.set_namespace(name, labels)
-        for key in scene.policies:
-            self.tell_policy(key, compiler)
-        for pod in scene.pods:
-            self.tell_pod(pod, compiler)
-        for front in scene.services:
-            self.tell_service(front, compiler)
+        for key in cluster.policies:
+            self.feed_policy(key, compiler)
+        for pod in cluster.pods:
+            self.feed_pod(pod, compiler)
+        for front in cluster.services:
+            self.feed_service(front, compiler)
         compiler.settle()
         return compiler
 
-    def tell_pod(self, pod, compiler=None):
+    def feed_pod(self, pod, compiler=None):
         metadata = {"namespace": pod.namespace, "name": pod.name, "uid": "", "labels": pod.labels}
         parsed = Pod.parse({"metadata": metadata, "spec": {"containers": [{"ports": pod.ports}]}})
         facts = pod.namespace, pod.name, pod.node, parsed.labels, parsed.named_ports
         (compiler or self.compiler).set_pod(pod.name, PodFacts(*facts, tuple(pod.addresses)))
 
-    def tell_policy(self, key, compiler=None):
-        spec = self.scene.policies.get(key)
+    def feed_policy(self, key, compiler=None):
+        spec = self.cluster.policies.get(key)
         raw = {"metadata": {"namespace": key[0], "name": key[1], "uid": key[1]}, "spec": spec}
         (compiler or self.compiler).set_policy(key[1], spec and NetworkPolicy.parse(raw))
 
-    def tell_service(self, front, compiler=None):
+    def feed_service(self, front, compiler=None):
         address, protocol, port = front[0], front[1].lower(), front[2]
-        backends = frozenset(Target(a, protocol, n) for a, n in self.scene.services[front])
+        backends = frozenset(Target(a, protocol, n) for a, n in self.cluster.services[front])
         routes = {Target(address, protocol, port): backends}
         (compiler or self.compiler).set_routes(str(front), routes)
 
     def add_pod(self):
-        pod = self.scene.new_pod()
+        pod = self.cluster.new_pod()
         pod.addresses = [f"10.0.0.{pod.name[1:]}", f"fd00::{pod.name[1:]}"]
-        self.tell_pod(pod)
+        self.feed_pod(pod)
 
     def delete_pod(self):
-        if len(self.scene.pods) > 2:
-            pod = self.scene.pods.pop(self.chance.randrange(len(self.scene.pods)))
+        if len(self.cluster.pods) > 2:
+            pod = self.cluster.pods.pop(self.chance.randrange(len(self.cluster.pods)))
             self.compiler.set_pod(pod.name, None)
 
     def label_pod(self):
-        pod = self.chance.choice(self.scene.pods)
+        pod = self.chance.choice(self.cluster.pods)
         pod.labels = self.chance.labels()
-        self.tell_pod(pod)
+        self.feed_pod(pod)
 
     def label_namespace(self):
         name = self.chance.choice(NAMESPACES)
-        self.scene.namespaces[name] = self.chance.labels()
-        self.compiler.set_namespace(name, self.scene.namespaces[name])
+        self.cluster.namespaces[name] = self.chance.labels()
+        self.compiler.set_namespace(name, self.cluster.namespaces[name])
 
     def add_policy(self):
-        self.tell_policy(self.scene.new_policy())
+        self.feed_policy(self.cluster.new_policy())
 
     def change_policy(self):
-        policies = self.scene.policies
+        policies = self.cluster.policies
         for key in self.chance.sample(sorted(policies), min(1, len(policies))):
             spec = policies.pop(key)
             if self.chance.random() < 0.7:
                 policies[key] = self.chance.edited(spec)
-            self.tell_policy(key)
+            self.feed_policy(key)
 
     def change_service(self):
         chance, family = self.chance, self.chance.randrange(2)
@@ -109,12 +109,12 @@ class Trial:
             chance.choice(PORTS),
         )
         addresses = [
-            *(member.addresses[family] for member in self.scene.pods),
+            *(member.addresses[family] for member in self.cluster.pods),
             STRANGERS[2 + family],
         ]
         chosen = chance.sample(addresses, chance.choice((0, 1, 1, 2, 2, 3)))
-        self.scene.services[front] = [(address, chance.choice(PORTS)) for address in chosen]
-        self.tell_service(front)
+        self.cluster.services[front] = [(address, chance.choice(PORTS)) for address in chosen]
+        self.feed_service(front)
 
     def change(self):
         changes = self.add_pod, self.delete_pod, self.label_pod, self.label_namespace
@@ -122,11 +122,11 @@ class Trial:
         self.chance.choice(changes)()
 
     def groups_of(self, pod):
-        """Ours, and those of the operator that have no rule in an isolated direction."""
+        """Return the compiled groups, and the operator's without a rule for an isolated side."""
         isolated, keys = self.compiler.desired.ports[pod.name]
         kept = {
             name: rules
-            for name, rules in self.scene.operator.items()
+            for name, rules in self.cluster.operator.items()
             if not any(rule["direction"] in isolated for rule in rules)
         }
         ours = self.compiler.desired.security_groups
@@ -134,25 +134,25 @@ class Trial:
 
     def verdicts(self, count):
         """Each with what was expected. Every port of a Service is among them."""
-        scene, sets = self.scene, self.compiler.desired.address_groups
-        groups = {pod: self.groups_of(pod) for pod in scene.pods}
+        cluster, sets = self.cluster, self.compiler.desired.address_groups
+        groups = {pod: self.groups_of(pod) for pod in cluster.pods}
 
         def members(key):
-            holders = (pod for pod in scene.pods if key in groups[pod])
+            holders = (pod for pod in cluster.pods if key in groups[pod])
             return (
                 sets[key].cidrs
                 if key in sets
                 else [a for holder in holders for a in holder.addresses]
             )
 
-        choice, packets = self.chance.choice, scene.packets()
+        choice, packets = self.chance.choice, cluster.packets()
         cases = [
-            (choice(scene.pods), choice(("ingress", "egress")), *choice(packets))
+            (choice(cluster.pods), choice(("ingress", "egress")), *choice(packets))
             for _ in range(count)
         ]
-        cases += [(pod, "egress", *front) for pod in scene.pods for front in scene.services]
+        cases += [(pod, "egress", *front) for pod in cluster.pods for front in cluster.services]
         for pod, *packet in cases:
-            if (expected := scene.expected(pod, *packet)) is not None:
+            if (expected := cluster.expected(pod, *packet)) is not None:
                 rules = (rule for group_rules in groups[pod].values() for rule in group_rules)
                 yield (pod, *packet), expected, firewall.passes(rules, members, *packet)
 
@@ -169,9 +169,11 @@ def _output(compiler):
 class CompilerTest(unittest.TestCase):
     def check(self, seed, trial, seen):
         for case, expected, got in trial.verdicts(40):
-            seen[trial.scene.verdict(*case) is None, expected] += 1
+            seen[trial.cluster.verdict(*case) is None, expected] += 1
             if expected != got:
-                self.fail(f"Seed {seed}: {case} should be {expected} under {trial.scene.policies}")
+                self.fail(
+                    f"Seed {seed}: {case} should be {expected} under {trial.cluster.policies}"
+                )
 
     def test_random_clusters_match_the_definition(self):
         seen = Counter()
@@ -207,8 +209,10 @@ class CompilerTest(unittest.TestCase):
                 cut_short += any(map(admission.shortfall_of, uids))
                 for case, expected, got in trial.verdicts(20):
                     own = trial.compiler.selected_by.of(case[0].name)
-                    is_told = any(admission.refusal_of(u) or admission.shortfall_of(u) for u in own)
-                    self.assertTrue(got == expected or (expected and is_told), (seed, case))
+                    is_reported = any(
+                        admission.refusal_of(u) or admission.shortfall_of(u) for u in own
+                    )
+                    self.assertTrue(got == expected or (expected and is_reported), (seed, case))
         self.assertGreater(min(refused, cut_short), CLUSTERS // 100)
 
     def check_limits(self, trial, limits):

@@ -133,14 +133,14 @@ class CostTest(unittest.TestCase):
         self.assertIn("in over 500 ways", self.refusal("p"))
         self.assertEqual((0, {}), (self.rules(), self.compiler.desired.address_groups))
 
-    def test_the_groups_of_a_policy_share_its_set_of_cluster_ips(self):
+    def test_the_groups_of_a_policy_share_its_address_group_of_cluster_ips(self):
         self.put_policy("p", ingress=[{"ports": [{"port": "http"}]}], egress=[{"to": [app("a")]}])
         backends = frozenset(Target(self.add_pod("a", http=n), "tcp", 1) for n in (1, 2, 3))
         self.compiler.settle()
         self.compiler.set_routes("s", {Target("10.96.0.5", "tcp", 80): backends})
         self.assertEqual(1, sum(key.startswith("set/") for key in self.compiler.settle()))
 
-    def test_a_pod_with_many_named_ports_cannot_be_put_into_a_set_for_each(self):
+    def test_a_pod_with_many_named_ports_cannot_be_put_into_an_address_group_for_each(self):
         self.add_pod("a", **{f"n{n}": n + 1 for n in range(60)})
         for n in range(60):
             self.put_policy(f"p{n:02}", egress=[{"to": [app("a")], "ports": [{"port": f"n{n}"}]}])
@@ -158,7 +158,7 @@ class CostTest(unittest.TestCase):
         self.add_pod("stranger", "y")
         self.assertEqual(20, sum(key.startswith("set/") for key in self.compiler.settle()))
 
-    def test_older_policies_come_first_and_freed_room_goes_to_the_next(self):
+    def test_older_policies_come_first_and_freed_quota_goes_to_the_next(self):
         self.compiler.set_limits(Limits(groups=2))
         self.add_pod("a")
         self.add_pod("a", "y")

@@ -6,18 +6,20 @@ from tests import ingresses
 from tests.unit.harness.pod_annotations import FLOATING, GROUPS, INWARDS, KEEP, STATEFUL_SET
 from tests.unit.simulation.users import ROLES, Users, changeable
 
-_WISHES = {FLOATING: ("auto",), GROUPS: ("label", "open"), INWARDS: ("1M", "2M")}
+_ANNOTATIONS = {FLOATING: ("auto",), GROUPS: ("label", "open"), INWARDS: ("1M", "2M")}
 
 
-class Wishers(Users):
+class AdvancedUsers(Users):
     def change(self):
         own = [self._replica] * 3 + [self._ingress] * 2 + [self._stateful_set, self._edit]
         self._chance.choice(own + [super().change] * 7)()
 
-    def _wishes(self):
+    def _annotations(self):
         chance = self._chance
         return {
-            key: chance.choice(values) for key, values in _WISHES.items() if chance.random() < 0.5
+            key: chance.choice(values)
+            for key, values in _ANNOTATIONS.items()
+            if chance.random() < 0.5
         }
 
     def _replica(self):
@@ -30,8 +32,8 @@ class Wishers(Users):
         node, role = chance.choice(("n1", "n2")), chance.choice(ROLES)
         uid = simulation.kube.objects[STATEFUL_SET]["metadata"]["uid"]
         owners = [{"kind": "StatefulSet", "controller": True, "uid": uid}]
-        wishes = self._wishes() | {KEEP: "true"}
-        simulation.create_pod("default", name, node, role, wishes, ownerReferences=owners)
+        annotations = self._annotations() | {KEEP: "true"}
+        simulation.create_pod("default", name, node, role, annotations, ownerReferences=owners)
 
     def _stateful_set(self):
         simulation = self._simulation
@@ -47,14 +49,14 @@ class Wishers(Users):
     def _edit(self):
         for pod in self._some(changeable(self._simulation, "pods")):
             annotations = pod["metadata"]["annotations"]
-            others = {key: text for key, text in annotations.items() if key not in _WISHES}
-            metadata = pod["metadata"] | {"annotations": others | self._wishes()}
+            others = {key: text for key, text in annotations.items() if key not in _ANNOTATIONS}
+            metadata = pod["metadata"] | {"annotations": others | self._annotations()}
             self._simulation.put("pods", pod | {"metadata": metadata})
 
     def _ingress(self):
         """Each path is named after its Service, which may be missing."""
         simulation, chance = self._simulation, self._chance
-        found = simulation.find("ingresses", name := f"door{chance.randrange(2)}")
+        found = simulation.find("ingresses", name := f"ingress{chance.randrange(2)}")
         if found and chance.random() < 0.4:
             simulation.remove("ingresses", found)
             return

@@ -5,26 +5,26 @@ from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import PROJECT
 
 
-def ours(simulation, kind):
-    return list(filter(_is_ours, _all(simulation, kind)))
+def owned_resources(simulation, kind):
+    return list(filter(_is_owned, _all(simulation, kind)))
 
 
 def by_owner(simulation, kind, extras=False):
     found = {}
     for resource in (
         candidate
-        for candidate in ours(simulation, kind)
+        for candidate in owned_resources(simulation, kind)
         if ("purpose=extra" in candidate["description"]) == extras
     ):
         found.setdefault(resource["description"].partition(" owner=")[2], []).append(resource)
     return found
 
 
-def not_ours(simulation):
+def foreign_resources(simulation):
     """Rules, subports and VIP ports belong to their parent."""
     kinds = sorted(simulation.cloud.store.keys() - {"security_group_rule"})
     found = (
-        resource for kind in kinds for resource in _all(simulation, kind) if not _is_ours(resource)
+        resource for kind in kinds for resource in _all(simulation, kind) if not _is_owned(resource)
     )
     return clone(
         [resource | {"sub_ports": None} for resource in found if "-lb-" not in resource["name"]]
@@ -35,20 +35,23 @@ def addresses_of(port):
     return [fixed["ip_address"] for fixed in port["fixed_ips"]]
 
 
-def is_whole(simulation, balancer):
-    pools = simulation.octavia.parts("pools", balancer)
-    parts = [balancer, *simulation.octavia.parts("listeners", balancer), *pools]
+def is_whole(simulation, load_balancer):
+    pools = simulation.octavia.parts("pools", load_balancer)
+    parts = [load_balancer, *simulation.octavia.parts("listeners", load_balancer), *pools]
     parts += [member for pool in pools for member in pool["members"]]
     states = {(part["provisioning_status"], part.get("admin_state_up", True)) for part in parts}
     return (
-        states == {("ACTIVE", True)} and balancer["vip_port_id"] in simulation.cloud.store["port"]
+        states == {("ACTIVE", True)}
+        and load_balancer["vip_port_id"] in simulation.cloud.store["port"]
     )
 
 
 def _all(simulation, kind):
-    return simulation.octavia.balancers if kind == "loadbalancer" else simulation.cloud.all(kind)
+    return (
+        simulation.octavia.load_balancers if kind == "loadbalancer" else simulation.cloud.all(kind)
+    )
 
 
-def _is_ours(resource):
+def _is_owned(resource):
     is_marked = resource["description"].startswith(f"k8s-neutron/1 cluster={CLUSTER} ")
     return is_marked and resource["project_id"] == PROJECT

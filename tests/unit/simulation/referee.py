@@ -9,7 +9,7 @@ from tests.unit.harness.security_groups import passing_packets
 from tests.unit.harness.services import members_of
 from tests.unit.simulation import settled, settled_features
 from tests.unit.simulation.kubelets import has_ended
-from tests.unit.simulation.ownership import addresses_of, not_ours, ours
+from tests.unit.simulation.ownership import addresses_of, foreign_resources, owned_resources
 
 
 class Breach(BaseException):
@@ -26,7 +26,7 @@ class Referee:
         self._kept = {}  # By a replica's name and StatefulSet, its last sandbox.
 
     def begin(self):
-        self._others = not_ours(self._simulation)
+        self._others = foreign_resources(self._simulation)
 
     @contextlib.contextmanager
     def watching(self, api, method, path):
@@ -56,16 +56,19 @@ class Referee:
                 raise Breach(f"{pod['name']} has had {last}, and now has {sandbox}")
 
     def check_traffic(self):
-        """Only a sweep can mend a write that has overtaken another."""
+        """Only a resync can repair a write that has overtaken another."""
         if self._others and not self._simulation.is_overlapping:
-            for flaw in self._traffic_flaws(is_at_rest=False):
-                raise Breach(flaw)
+            for violation in self._traffic_violations(is_at_rest=False):
+                raise Breach(violation)
 
-    def flaws(self):
-        """Of a cluster that has had time to settle."""
-        looks = *settled.LOOKS, *(settled_features.LOOKS if self._simulation.has_wishes else ())
-        for look in (*looks, lambda simulation: self._traffic_flaws(is_at_rest=True)):
-            if found := list(look(self._simulation)):
+    def violations(self):
+        """Return what is wrong with a cluster that has had time to settle."""
+        checks = (
+            *settled.CHECKS,
+            *(settled_features.CHECKS if self._simulation.has_advanced_users else ()),
+        )
+        for check in (*checks, lambda simulation: self._traffic_violations(is_at_rest=True)):
+            if found := list(check(self._simulation)):
                 return found
         self._check_history()
         return []
@@ -90,12 +93,14 @@ class Referee:
         if "purpose=pod" in port["description"]:
             rules = (
                 rule
-                for g in ours(simulation, "security_group")
+                for g in owned_resources(simulation, "security_group")
                 for rule in g["security_group_rules"]
             )
             named = {rule.get("remote_ip_prefix") for rule in rules}
             named.update(
-                cidr for group in ours(simulation, "address_group") for cidr in group["addresses"]
+                cidr
+                for group in owned_resources(simulation, "address_group")
+                for cidr in group["addresses"]
             )
             named.update(
                 f"{member}/32"
@@ -107,8 +112,8 @@ class Referee:
                     raise Breach(f"{address} is given away while a pool or a rule has it")
 
     def _check_history(self):
-        if self._others and not_ours(self._simulation) != self._others:
-            raise Breach("what is not ours has changed, or something new bears no mark")
+        if self._others and foreign_resources(self._simulation) != self._others:
+            raise Breach("a foreign resource has changed, or something new bears no mark")
         given = set()
         for metadata in (body["metadata"] for _, _, body in self._simulation.kube.history):
             with contextlib.suppress(ValueError, LookupError, TypeError):
@@ -119,7 +124,7 @@ class Referee:
             if count > 1:
                 raise Breach(f"the port {port} has been given to {count} pods")
 
-    def _traffic_flaws(self, is_at_rest):
+    def _traffic_violations(self, is_at_rest):
         """Until it is at rest, only the lasting friend is owed a way to the lasting server."""
         simulation, running = self._simulation, self._running()
         senders = {

@@ -1,11 +1,11 @@
-"""What the cloud must be like once the faults are over. Each look yields its flaws."""
+"""What the cloud must be like once the faults are over. Each check yields what is wrong."""
 
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from tests.fakes.trunks import vlans_of
 from tests.unit.harness.namespaces import routed_addresses
 from tests.unit.harness.services import vip_ports
 from tests.unit.simulation.kubelets import has_ended
-from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, ours
+from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, owned_resources
 from tests.unit.simulation.settled_features import exposure
 
 _KINDS = ("port", "network", "floatingip", "security_group", "address_group", "loadbalancer")
@@ -58,13 +58,13 @@ def queues(simulation):
 
 
 def services(simulation):
-    expected, balancers = {}, by_owner(simulation, "loadbalancer")
+    expected, load_balancers = {}, by_owner(simulation, "loadbalancer")
     for service in simulation.objects("services"):
         uid, name = service["metadata"]["uid"], service["metadata"]["name"]
         endpoints = simulation.find("endpointslices", name)["endpoints"]
         members = {(endpoint["addresses"][0], 8080) for endpoint in endpoints}
         expected[service["spec"]["clusterIPs"][0], "TCP", 80] = members
-        its = balancers.get(uid, ())
+        its = load_balancers.get(uid, ())
         if len(its) != 1 or not is_whole(simulation, its[0]):
             yield f"{name} has no single, whole load balancer"
             continue
@@ -103,7 +103,9 @@ def warm_ports(simulation):
     )
     offered = {entry.removeprefix("warm.v1.") for entry in entries}
     warm = {
-        port["id"] for port in ours(simulation, "port") if "purpose=warm" in port["description"]
+        port["id"]
+        for port in owned_resources(simulation, "port")
+        if "purpose=warm" in port["description"]
     }
     if offered != warm:
         yield f"{offered} are on offer, but {warm} are warm"
@@ -111,11 +113,13 @@ def warm_ports(simulation):
 
 def routes(simulation):
     for port in (
-        found for found in ours(simulation, "port") if "router-port" in found["description"]
+        found
+        for found in owned_resources(simulation, "port")
+        if "router-port" in found["description"]
     ):
         if port["id"] not in simulation.cloud.attached or not port["admin_state_up"]:
             yield f"the router's port {port['id']} does not serve"
-    for network in ours(simulation, "network"):
+    for network in owned_resources(simulation, "network"):
         gateways = {
             subnet["gateway_ip"]
             for subnet in simulation.cloud.all("subnet", network_id=network["id"])
@@ -124,4 +128,4 @@ def routes(simulation):
             yield f"{network['name']} is not routed"
 
 
-LOOKS = pods_and_nodes, extras_and_vlans, queues, services, leaks, warm_ports, routes
+CHECKS = pods_and_nodes, extras_and_vlans, queues, services, leaks, warm_ports, routes

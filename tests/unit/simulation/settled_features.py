@@ -1,11 +1,11 @@
-"""What Ingresses and pods' wishes must have led to once the faults are over."""
+"""What Ingresses and pods' annotations must have led to once the faults are over."""
 
 from tests.unit.harness.pod_annotations import FLOATING, GROUPS, INWARDS, KEEP
 from tests.unit.simulation.kubelets import has_ended
-from tests.unit.simulation.ownership import by_owner, is_whole, ours
+from tests.unit.simulation.ownership import by_owner, is_whole, owned_resources
 
 
-def wishes(simulation):
+def pod_annotations(simulation):
     cloud = simulation.cloud
     for pod in (found for found in simulation.objects("pods") if not has_ended(found)):
         metadata = pod["metadata"]
@@ -30,22 +30,27 @@ def wishes(simulation):
             yield f"{metadata['name']} is owed {owed} and {due}, and has {has} and {groups}"
 
 
-def leavings_of_wishes(simulation):
+def leaks_of_pod_annotations(simulation):
     """A kept port waits, closed, for a replica that is missing."""
-    places = {f"{port['network_id']}/{port['mac_address']}" for port in ours(simulation, "port")}
+    places = {
+        f"{port['network_id']}/{port['mac_address']}"
+        for port in owned_resources(simulation, "port")
+    }
     for owner, found in by_owner(simulation, "floatingip").items():
         if "purpose=pod" in found[0]["description"] and (len(found) > 1 or owner not in places):
             yield f"leaked: {len(found)} floating IPs of {owner}"
     used = {port.get("qos_policy_id") for port in simulation.cloud.ports}
     yield from (
         f"leaked: {policy['name']}"
-        for policy in ours(simulation, "policy")
+        for policy in owned_resources(simulation, "policy")
         if policy["id"] not in used
     )
     running = (pod["metadata"] for pod in simulation.objects("pods") if not has_ended(pod))
     taken = {f"default/{pod['name']}" for pod in running if KEEP in pod["annotations"]}
     for port in (
-        found for found in ours(simulation, "port") if "purpose=kept" in found["description"]
+        found
+        for found in owned_resources(simulation, "port")
+        if "purpose=kept" in found["description"]
     ):
         is_closed = not (port["admin_state_up"] or port["security_groups"])
         if port["name"] in taken or not (is_closed and simulation.find("statefulsets", "db")):
@@ -54,10 +59,10 @@ def leavings_of_wishes(simulation):
 
 
 def ingresses(simulation):
-    octavia, balancers = simulation.octavia, by_owner(simulation, "loadbalancer")
+    octavia, load_balancers = simulation.octavia, by_owner(simulation, "loadbalancer")
     for ingress in simulation.objects("ingresses"):
         uid, name = ingress["metadata"]["uid"], ingress["metadata"]["name"]
-        its = balancers.get(uid, ())
+        its = load_balancers.get(uid, ())
         if len(its) != 1 or not is_whole(simulation, its[0]):
             yield f"{name} has no single, whole load balancer"
             continue
@@ -82,17 +87,17 @@ def ingresses(simulation):
                 yield f"{name} leads /{service} to {has}, and not to {owed}"
 
 
-def exposure(simulation, owner, balancer, is_public):
-    """Of a Service or an Ingress."""
+def exposure(simulation, owner, load_balancer, is_public):
+    """Compare the status of a Service or an Ingress with its floating IPs."""
     shown = owner.get("status", {}).get("loadBalancer", {}).get("ingress", ())
-    owed = [(entry["ip"], balancer["vip_port_id"]) for entry in shown]
+    owed = [(entry["ip"], load_balancer["vip_port_id"]) for entry in shown]
     floating = by_owner(simulation, "floatingip").get(owner["metadata"]["uid"], ())
     has = [(floating_ip["floating_ip_address"], floating_ip["port_id"]) for floating_ip in floating]
     if owed != has or len(has) != is_public:
         yield f"{owner['metadata']['name']} shows {owed}, and has {has}"
 
 
-LOOKS = wishes, leavings_of_wishes, ingresses
+CHECKS = pod_annotations, leaks_of_pod_annotations, ingresses
 
 
 def _is_isolated(simulation, pod):

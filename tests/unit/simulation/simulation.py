@@ -1,4 +1,4 @@
-"""A cluster with all that we serve, in a project that it shares with others."""
+"""A cluster with every feature, in a project that it shares with others."""
 
 import contextlib
 import itertools
@@ -44,8 +44,8 @@ class Simulation:
         self.under_way, self.down_until = [], {}
         self.is_overlapping = False
         self.processes = ()
-        self.has_more_ways = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
-        self.has_wishes = seed % 11 > 7  # And Ingresses.
+        self.has_nested_node = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
+        self.has_advanced_users = seed % 11 > 7  # And Ingresses.
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
         self.harness = harness = Harness(
@@ -57,12 +57,12 @@ class Simulation:
         self.kube, self.cloud, self.octavia = harness.kube, harness.cloud, harness.octavia
         self.clock = harness.clock
         self.kube.page = 500
-        if self.has_more_ways:
+        if self.has_nested_node:
             self.cloud.add_trunk("10.20.0.12", add_worker_network(self.harness))
             self.kube.make_nested("n2", "10.20.0.12")
             offer_storage(self.harness, shared=["default"])
             self.kube.define("storage", samples.ON_STORAGE)
-        if self.has_wishes:
+        if self.has_advanced_users:
             self._offer()
         self.referee, self.kubelets = Referee(self), Kubelets(self)
         self.processes = [Process(self, name) for name in "ab"]
@@ -96,11 +96,11 @@ class Simulation:
         seen = set()
         while True:
             self.run(4)
-            flaws = self.under_way or self.referee.flaws()
-            if not flaws:
+            violations = self.under_way or self.referee.violations()
+            if not violations:
                 return self.clock() - began
             if self.clock() - began > 1160:
-                seen.update(flaws)
+                seen.update(violations)
             if self.clock() - began > 1200:
                 raise AssertionError(sorted(seen))
 
@@ -145,9 +145,9 @@ class Simulation:
         if kind == "services" and (its := self.find("endpointslices", body["metadata"]["name"])):
             self.remove("endpointslices", its)
 
-    def create_pod(self, namespace, name, node, role, wishes=None, **metadata):
-        has_extra = self.has_more_ways and node == "n2"
-        annotations = (samples.asking("default/storage") if has_extra else {}) | (wishes or {})
+    def create_pod(self, namespace, name, node, role, asked=None, **metadata):
+        has_extra = self.has_nested_node and node == "n2"
+        annotations = (samples.asking("default/storage") if has_extra else {}) | (asked or {})
         metadata |= {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
         metadata |= {"labels": {"role": role}, "annotations": annotations}
         self.put("pods", {"metadata": metadata, "spec": {"nodeName": node}, "status": {}})
@@ -165,15 +165,18 @@ class Simulation:
 
     def _offer(self):
         self.offered = add_groups_to_offer(self.harness)
-        wishes = PodAnnotationSettings(
+        settings = PodAnnotationSettings(
             [("*", "label"), ("*", "open")], ["*"], ["public"], keep_seconds=40
         )
-        self.harness.pod_settings = replace(self.harness.pod_settings, annotations=wishes)
-        ours = {"metadata": {"name": "k8s-neutron"}, "spec": {"controller": INGRESS_CONTROLLER}}
-        self.kube.put(f"{CLASSES}/k8s-neutron", ours)
+        self.harness.pod_settings = replace(self.harness.pod_settings, annotations=settings)
+        ingress_class = {
+            "metadata": {"name": "k8s-neutron"},
+            "spec": {"controller": INGRESS_CONTROLLER},
+        }
+        self.kube.put(f"{CLASSES}/k8s-neutron", ingress_class)
 
     def _add_neighbours(self):
-        """What looks like ours, and is not."""
+        """Add resources that look like this cluster's, and are not."""
         add, cluster = self.cloud.add, CLUSTER
         for project, its_cluster in ((PROJECT, uuid.uuid4()), ("theirs", cluster)):
 

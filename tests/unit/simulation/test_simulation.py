@@ -9,7 +9,7 @@ from unittest import mock
 
 from tests.unit.harness.policies import delete_policy
 from tests.unit.simulation import faults, users
-from tests.unit.simulation.advanced_users import Wishers
+from tests.unit.simulation.advanced_users import AdvancedUsers
 from tests.unit.simulation.referee import Breach
 from tests.unit.simulation.simulation import Simulation
 
@@ -72,10 +72,10 @@ class EveryCallTest(unittest.TestCase):
 
             with simulated(self, seed, call=turn) as simulation:
                 simulation.fault_for = fault_for
-                (nested_life if simulation.has_more_ways else life)(simulation)
+                (nested_life if simulation.has_nested_node else life)(simulation)
                 simulation.settle()
             if not hit:
-                self.assertGreater(turn, 10 if simulation.has_more_ways else 50)
+                self.assertGreater(turn, 10 if simulation.has_nested_node else 50)
                 return
 
     def test_the_reply_to_each_even_call_is_lost(self):
@@ -145,7 +145,7 @@ class RandomMixTest(unittest.TestCase):
 
     def suffer(self, simulation, seed):
         chance, vandals = simulation.chance, users.Vandals(simulation)
-        people = (Wishers if simulation.has_wishes else users.Users)(simulation)
+        people = (AdvancedUsers if simulation.has_advanced_users else users.Users)(simulation)
         kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
         rate, simulation.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
         simulation.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)
@@ -158,7 +158,7 @@ class RandomMixTest(unittest.TestCase):
         simulation.settle()
 
     def assert_rests(self, simulation):
-        """After a sweep, a change of leader and its first sweep."""
+        """After a resync, a change of leader and its first resync."""
         simulation.run(35)
         simulation.settle()
         writes = simulation.referee.writes

@@ -54,12 +54,12 @@ class Users:
     def replace_lost_pods(self):
         """As their Events ask, where another has got the address of a port that was deleted."""
         simulation = self._simulation
-        told = (
+        events = (
             event
             for event in all_events(simulation.harness)
             if event["reason"] in ("PortLost", "ForeignAddress")
         )
-        lost = {event["involvedObject"]["uid"] for event in told}
+        lost = {event["involvedObject"]["uid"] for event in events}
         for pod in (
             found for found in changeable(simulation, "pods") if found["metadata"]["uid"] in lost
         ):
@@ -85,9 +85,9 @@ class Users:
         chance = self._chance
         if self._is_free("pods", name := f"p{chance.randrange(6)}"):
             node, role = chance.choice(("n1", "n2")), chance.choice(ROLES)
-            self._simulation.create_pod(self._a_namespace(), name, node, role, self._wishes())
+            self._simulation.create_pod(self._a_namespace(), name, node, role, self._annotations())
 
-    def _wishes(self):
+    def _annotations(self):
         return {}
 
     def _service(self):
@@ -144,9 +144,16 @@ class Vandals(Users):
     """They spare what the lasting pods need."""
 
     def change(self):
-        acts = self._port, self._balancer, self._floating_ip, self._router, self._key, self._history
+        acts = (
+            self._port,
+            self._load_balancer,
+            self._floating_ip,
+            self._router,
+            self._key,
+            self._history,
+        )
         with contextlib.suppress(CloudError):
-            self._chance.choice([*acts, self._port, self._balancer])()
+            self._chance.choice([*acts, self._port, self._load_balancer])()
 
     def _port(self):
         simulation = self._simulation
@@ -155,13 +162,13 @@ class Vandals(Users):
             for uid, sandbox in simulation.kubelets.sandboxes.items()
             if self._lasts(uid)
         }
-        ours = (
+        ports = (
             port
             for port in simulation.cloud.ports
             if port["device_owner"] in (DEVICE_OWNER, SUBPORT)
         )
-        ours = [port for port in ours if port["name"] != "neighbour" and port["id"] not in spared]
-        for port in self._some(ours):
+        ports = [port for port in ports if port["name"] != "neighbour" and port["id"] not in spared]
+        for port in self._some(ports):
             if "purpose=node" in port["description"]:
                 port["admin_state_up"] = False
             else:
@@ -175,21 +182,21 @@ class Vandals(Users):
             self._simulation.kube.pod(name)["metadata"]["uid"] == uid for name in _LASTING[:3]
         )
 
-    def _balancer(self):
+    def _load_balancer(self):
         cloud, octavia = self._simulation.cloud, self._simulation.octavia
-        at_rest = [found for found in octavia.balancers if found["id"] not in octavia._work]
-        for balancer in self._some(
+        at_rest = [found for found in octavia.load_balancers if found["id"] not in octavia._work]
+        for load_balancer in self._some(
             [found for found in at_rest if found["name"] != "default/server"]
         ):
-            pools, how = octavia.parts("pools", balancer), self._chance.randrange(5)
-            parts = [balancer, *pools, *octavia.parts("listeners", balancer)]
+            pools, how = octavia.parts("pools", load_balancer), self._chance.randrange(5)
+            parts = [load_balancer, *pools, *octavia.parts("listeners", load_balancer)]
             parts += [member for pool in pools for member in pool["members"]]
             if how == 0:
-                octavia.remove(balancer)
+                octavia.remove(load_balancer)
             elif how == 1:
-                octavia.touch(balancer, "ERROR")
+                octavia.touch(load_balancer, "ERROR")
             elif how == 2:
-                for port in cloud.all("port", id=balancer["vip_port_id"]):
+                for port in cloud.all("port", id=load_balancer["vip_port_id"]):
                     cloud.delete("port", port)
             elif how == 3:
                 self._chance.choice(parts)["admin_state_up"] = False

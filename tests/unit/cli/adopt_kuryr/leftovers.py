@@ -71,7 +71,7 @@ class KuryrLeftovers:
         self.record(records.PORTS, name, {"podUid": uid}, vifs={"eth0": vif})
         return port
 
-    def add_balancer(self, name, vip, backend):
+    def add_load_balancer(self, name, vip, backend):
         pool = {"name": name, "protocol": "TCP", "lb_algorithm": "SOURCE_IP_PORT"}
         pool["members"] = [{"address": backend, "protocol_port": 8080, "subnet_id": "the pods'"}]
         fields = {"name": name, "description": "", "project_id": PROJECT, "provider": "ovn"}
@@ -87,12 +87,12 @@ class KuryrLeftovers:
 
     def serve(self, name, backend):
         add_service(self.harness, name, [backend], type="LoadBalancer")
-        self.balancer = self.add_balancer(f"default/{name}", "10.96.0.5", backend)
-        self.record(records.BALANCERS, name, loadbalancer={"id": self.balancer["id"]})
+        self.load_balancer = self.add_load_balancer(f"default/{name}", "10.96.0.5", backend)
+        self.record(records.BALANCERS, name, loadbalancer={"id": self.load_balancer["id"]})
         self.floating = self.harness.cloud.add(
             "floatingip",
             description="kuryr_lb",
-            port_id=self.balancer["vip_port_id"],
+            port_id=self.load_balancer["vip_port_id"],
             floating_network_id=self.harness.public_network,
         )
         shown = {"loadBalancer": {"ingress": [{"ip": self.floating["floating_ip_address"]}]}}

@@ -82,7 +82,8 @@ class TakeoverTest(unittest.TestCase):
             self.assertEqual(port["fixed_ips"], port_of(harness, name)["fixed_ips"])
             self.assertEqual(["other.io/x"], harness.kube.pod(name)["metadata"]["finalizers"])
         self.assertEqual(
-            [self.kuryr.balancer["id"]], [balancer["id"] for balancer in harness.octavia.balancers]
+            [self.kuryr.load_balancer["id"]],
+            [load_balancer["id"] for load_balancer in harness.octavia.load_balancers],
         )
         self.assertEqual([self.kuryr.floating], harness.cloud.all("floatingip"))
         self.assertEqual(
@@ -108,7 +109,7 @@ class TakeoverTest(unittest.TestCase):
         self.assert_step({"id": harness.operator_groups["pods"]}, "refuse", "not Kuryr's group")
         self.kuryr.record(records.NETWORKS, "default", netId=harness.cloud.network["id"])
         self.assert_step(harness.cloud.network, "refuse", "not Kuryr's network")
-        others = self.kuryr.add_balancer("accounting", "10.96.0.9", "10.0.0.9")
+        others = self.kuryr.add_load_balancer("accounting", "10.96.0.9", "10.0.0.9")
         self.kuryr.record(records.BALANCERS, "gone", loadbalancer={"id": others["id"]})
         self.assert_step(others, "refuse", "not Kuryr's for")
 
@@ -125,16 +126,16 @@ class TakeoverTest(unittest.TestCase):
         harness = self.harness
         add_service(harness, "api", addresses=["10.96.0.1"])
         self.assert_step(
-            self.kuryr.add_balancer("api", "10.96.0.1", "10.0.0.9"), "leave", "no record"
+            self.kuryr.add_load_balancer("api", "10.96.0.1", "10.0.0.9"), "leave", "no record"
         )
-        orphan = self.kuryr.add_balancer("default/gone", "10.96.0.9", "10.0.0.9")
+        orphan = self.kuryr.add_load_balancer("default/gone", "10.96.0.9", "10.0.0.9")
         self.kuryr.record(records.BALANCERS, "gone", loadbalancer={"id": orphan["id"]})
         self.assert_step(orphan, "delete", "Service has gone")
 
     def test_the_apis_own_load_balancer_counts_as_serving_it(self):
         harness = self.harness
         add_service(harness, "kubernetes", addresses=["10.96.0.1"])
-        installers = clone(self.kuryr.add_balancer("api", "10.96.0.1", "10.0.0.9"))
+        installers = clone(self.kuryr.add_load_balancer("api", "10.96.0.1", "10.0.0.9"))
         carry_out(self.plan())
         self.kuryr.start_controller()
         plug_all(harness)
@@ -197,22 +198,22 @@ class TakeoverTest(unittest.TestCase):
     def test_a_floating_ip_that_the_user_has_brought_stays_theirs(self):
         harness, brought = self.harness, {"service_pub_ip_info": {"alloc_method": "user"}}
         self.kuryr.record(
-            records.BALANCERS, "web", loadbalancer={"id": self.kuryr.balancer["id"]}, **brought
+            records.BALANCERS, "web", loadbalancer={"id": self.kuryr.load_balancer["id"]}, **brought
         )
         self.assert_step(self.kuryr.floating, "refuse", "offered_floating_ips")
         delete_service(harness)
         self.assertIsNone(self.step_for(self.kuryr.floating))
 
-    def test_a_load_balancer_that_is_pending_or_not_for_us_to_serve_is_not_touched(self):
+    def test_a_load_balancer_that_is_pending_or_not_for_the_controller_is_not_touched(self):
         harness = self.harness
         set_labels(
             harness,
             service_path("default", "web"),
             {"service.kubernetes.io/service-proxy-name": "x"},
         )
-        self.assert_step(self.kuryr.balancer, "leave", "do not serve")
+        self.assert_step(self.kuryr.load_balancer, "leave", "do not serve")
         harness.octavia.touch(harness.octavia.named("default/web"), "PENDING_UPDATE")
-        self.assert_step(self.kuryr.balancer, "refuse", "PENDING_UPDATE")
+        self.assert_step(self.kuryr.load_balancer, "refuse", "PENDING_UPDATE")
 
     def test_a_kuryr_without_custom_resources_is_refused(self):
         for path in [known for known in self.harness.kube.objects if "openstack.org" in known]:
@@ -240,13 +241,15 @@ class TakeoverTest(unittest.TestCase):
             self.assert_step(loose, "delete", "No pod has it")
             carry_out(self.plan())
             self.kuryr.start_controller()
-            announced = interface_of(harness, "nested")
-            self.assertEqual((port["id"], 7), (announced["port"], announced["vlan"]))
+            interface = interface_of(harness, "nested")
+            self.assertEqual((port["id"], 7), (interface["port"], interface["vlan"]))
 
     def test_a_configuration_under_which_the_controller_would_replace_things_is_refused(self):
         harness = self.harness
         harness.service_settings = replace(harness.service_settings, provider="amphora")
-        self.assert_step(self.kuryr.balancer, "refuse", "endpoints_driver_octavia_provider = ovn")
+        self.assert_step(
+            self.kuryr.load_balancer, "refuse", "endpoints_driver_octavia_provider = ovn"
+        )
         harness.topology_settings = replace(harness.topology_settings, per_namespace=False)
         self.assert_step({"id": self.kuryr.home}, "refuse", "pod_subnets_driver = namespace")
 

@@ -29,7 +29,7 @@ SMALL_RANGES = st.builds(
 
 def run(
     cloud,
-    wishes=DUAL_STACK,
+    flags=DUAL_STACK,
     cluster="one",
     layout=None,
     services=None,
@@ -39,7 +39,7 @@ def run(
     settings = PodSettings(**configured), layout or TopologySettings()
     for_services = services or ServiceSettings(), providers
     return build.ensure(
-        OwnedResources(cloud.client, cluster), wishes, *settings, FACTS, *for_services
+        OwnedResources(cloud.client, cluster), flags, *settings, FACTS, *for_services
     )
 
 
@@ -65,12 +65,12 @@ def census(cloud):
 
 class BootstrapTest(unittest.TestCase):
     def test_a_rerun_finishes_the_job_whichever_reply_was_lost(self):
-        for wishes in (DUAL_STACK, replace(POOLS, offers=["pods"], free_gateway="take")):
-            self.lose_each_reply(wishes)
+        for flags in (DUAL_STACK, replace(POOLS, offers=["pods"], free_gateway="take")):
+            self.lose_each_reply(flags)
 
-    def lose_each_reply(self, wishes):
+    def lose_each_reply(self, flags):
         undisturbed = cloud_with_a_way_out()
-        run(undisturbed, wishes)
+        run(undisturbed, flags)
         for lost in (n for n, (method, _) in enumerate(undisturbed.requests) if method != "GET"):
             cloud, count = cloud_with_a_way_out(), itertools.count()
 
@@ -80,11 +80,11 @@ class BootstrapTest(unittest.TestCase):
 
             cloud.after_request = lose
             with contextlib.suppress(Outage):  # Among the Services, it gives only a warning.
-                self.assertNotIn("service_subnet", run(cloud, wishes))
-            printed = run(cloud, wishes)
+                self.assertNotIn("service_subnet", run(cloud, flags))
+            printed = run(cloud, flags)
             self.assertEqual(census(undisturbed), census(cloud))
             cloud.requests.clear()
-            self.assertEqual(printed, run(cloud, wishes))
+            self.assertEqual(printed, run(cloud, flags))
             self.assertEqual({"GET"}, {method for method, _ in cloud.requests})
 
     def test_two_clusters_in_one_project_share_nothing(self):
@@ -102,14 +102,14 @@ class BootstrapTest(unittest.TestCase):
         self.assertEqual({"GET"}, {method for method, _ in cloud.requests})
 
     def test_the_first_releases_flags_still_create_no_router(self):
-        for wishes in (
+        for flags in (
             BootstrapFlags(),
             DUAL_STACK,
             BootstrapFlags(network="net"),
             BootstrapFlags(subnets=["pods"]),
         ):
             cloud = cloud_with_a_way_out()
-            self.assertEqual(5, len(run(cloud, wishes).splitlines()))
+            self.assertEqual(5, len(run(cloud, flags).splitlines()))
             self.assertEqual(([], []), (cloud.all("router"), cloud.ports))
 
     def test_a_pool_brings_a_router_and_a_node_network_that_admits_nothing(self):
@@ -141,7 +141,7 @@ class BootstrapTest(unittest.TestCase):
         self.assertEqual({"GET"}, {method for method, _ in cloud.requests})
 
     def test_the_gateway_of_the_operators_subnet_is_taken_only_when_told(self):
-        for is_held, wish, expected in (
+        for is_held, free_gateway, expected in (
             (False, "take", "10.0.0.1"),
             (False, "leave", "10.0.0.2"),
             (True, "take", "10.0.0.2"),
@@ -150,7 +150,7 @@ class BootstrapTest(unittest.TestCase):
             cloud = cloud_with_a_way_out()
             if is_held:
                 cloud.add_router_interface("theirs", subnet_id=cloud.subnet["id"])
-            run(cloud, replace(POOLS, offers=["net"], free_gateway=wish))
+            run(cloud, replace(POOLS, offers=["net"], free_gateway=free_gateway))
             self.assertIn(expected, router_addresses(cloud))
 
     def test_the_node_group_loses_the_clouds_own_ingress_rules_but_not_the_operators(self):
@@ -216,7 +216,7 @@ class BootstrapTest(unittest.TestCase):
         def pool(text, **more):
             return BootstrapFlags(pools=[ip_network(text)], **more)
 
-        for wishes, words in (
+        for flags, words in (
             (pool("10.96.0.0/12"), "--pool: .*the Service range"),
             (pool("10.240.0.0/12"), "--pool: .*the nodes' subnet"),
             (pool("192.0.0.0/16"), "the node n1"),
@@ -231,7 +231,7 @@ class BootstrapTest(unittest.TestCase):
             (BootstrapFlags(subnets=["pods"], prefix_length=26), "Add --pool"),
         ):
             cloud = cloud_with_a_way_out()
-            self.assertRaisesRegex(BadSetting, words, run, cloud, wishes)
+            self.assertRaisesRegex(BadSetting, words, run, cloud, flags)
             self.assertEqual({"GET"}, {method for method, _ in cloud.requests})
 
     @given(st.lists(SMALL_RANGES, max_size=5))

@@ -61,7 +61,7 @@ class BootstrapServicesTest(unittest.TestCase):
         def down():
             raise Outage("OctaviaUnavailable", "Octavia is down.")
 
-        for wishes, more, words in (
+        for flags, more, words in (
             (POOLS, {"providers": down}, "Octavia is down"),
             (replace(POOLS, pools=[ip_network("10.97.0.0/16")]), {}, "overlaps 10.97.0.0/16"),
             (replace(POOLS, pools=[ip_network("fd01::/48")]), {}, "no Service range"),
@@ -69,7 +69,7 @@ class BootstrapServicesTest(unittest.TestCase):
         ):
             cloud = cloud_with_a_way_out()
             with self.assertLogs("k8s_neutron", "WARNING") as logged:
-                printed = run(cloud, wishes, **more)
+                printed = run(cloud, flags, **more)
             self.assertIn(words, logged.output[0])
             self.assertEqual((True, False), ("pod_router" in printed, "service_" in printed))
             self.assertEqual([], cloud.all("network", name="k8s-neutron-services"))

@@ -29,14 +29,14 @@ def cluster_as_shipped():
     return kube
 
 
-def flaws(findings):
+def problems(findings):
     return [f"{result}: {message}" for result, message in findings if result != OK]
 
 
 class PoliciesTest(unittest.TestCase):
     def test_the_shipped_manifest_passes_and_reads_the_same_offer(self):
         kube = cluster_as_shipped()
-        self.assertEqual([], flaws(admission.check_policies(kube)))
+        self.assertEqual([], problems(admission.check_policies(kube)))
         self.assertEqual(OFFER_NAMESPACE, kube.get(BINDING)["spec"]["paramRef"]["name"])
         self.assertIn(
             f'"{OFFER_ANNOTATION}"', kube.get(POLICY)["spec"]["variables"][0]["expression"]
@@ -57,8 +57,8 @@ class PoliciesTest(unittest.TestCase):
                 kube.patch(path, {"spec": change})
             else:
                 kube.delete(path)
-            (flaw,) = flaws(admission.check_policies(kube))
-            self.assertRegex(flaw, expected)
+            (problem,) = problems(admission.check_policies(kube))
+            self.assertRegex(problem, expected)
 
     def test_an_old_cluster_is_told_of_the_admission_plugin_and_a_refusal_is_not(self):
         def refuse(method, path, query):
@@ -66,8 +66,8 @@ class PoliciesTest(unittest.TestCase):
 
         kube, status = FakeKube(), 404
         kube.before_request = refuse
-        (flaw,) = flaws(admission.check_policies(kube))
-        self.assertRegex(flaw, "^warn: .*DenyServiceExternalIPs")
+        (problem,) = problems(admission.check_policies(kube))
+        self.assertRegex(problem, "^warn: .*DenyServiceExternalIPs")
         status = 403
         self.assertRaises(KubeError, list, admission.check_policies(kube))
 
@@ -96,6 +96,6 @@ class OfferTest(unittest.TestCase):
         ):
             change = {"metadata": {"annotations": {OFFER_ANNOTATION: offer}}}
             kube.patch("/api/v1/namespaces/kube-system", change)
-            found = flaws(admission.check_external_ips(kube))
-            for flaw, pattern in zip(found, expected, strict=True):
-                self.assertRegex(flaw, pattern)
+            found = problems(admission.check_external_ips(kube))
+            for problem, pattern in zip(found, expected, strict=True):
+                self.assertRegex(problem, pattern)

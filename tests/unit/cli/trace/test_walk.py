@@ -25,12 +25,12 @@ class RandomClusterTest(unittest.TestCase):
                 history.create_policy()
             history.rest(20)
             plug_all(history.harness)
-            scene = snapshot_of(history.harness)
-            for sender, address, protocol, number, expected in self.cases(history.scene):
+            snapshot = snapshot_of(history.harness)
+            for sender, address, protocol, number, expected in self.cases(history.cluster):
                 asked = walk.Question(f"pod/{sender}", f"[{address}]:{number}", protocol.lower())
-                told = walk.report(scene, asked)
-                found = told.facts["verdict"], told.sections["differences"]
-                self.assertEqual((expected, []), found, f"{seed}: {told.as_tables()}")
+                report = walk.report(snapshot, asked)
+                found = report.facts["verdict"], report.sections["differences"]
+                self.assertEqual((expected, []), found, f"{seed}: {report.as_tables()}")
                 seen.add(expected)
         self.assertEqual({"passes", "blocked", "partly"}, seen)
 
@@ -64,9 +64,9 @@ class TraceTest(unittest.TestCase):
         plug_all(harness)
 
     def trace(self, *words, **more):
-        told = walk.report(snapshot_of(self.harness), walk.Question(*words, **more))
-        return told.facts["verdict"], " ".join(
-            difference["message"] for difference in told.sections["differences"]
+        report = walk.report(snapshot_of(self.harness), walk.Question(*words, **more))
+        return report.facts["verdict"], " ".join(
+            difference["message"] for difference in report.sections["differences"]
         )
 
     def assert_strays(self, verdict, words, *ends):

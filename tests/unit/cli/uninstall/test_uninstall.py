@@ -18,7 +18,7 @@ from tests.unit.harness.pods import add_labelled_pod, pod_addresses, port_of, vi
 from tests.unit.harness.policies import admitting, put_policy
 from tests.unit.harness.requests import neutron_writes
 from tests.unit.harness.services import add_service, status_ingress, vip_ports
-from tests.unit.simulation.ownership import not_ours, ours
+from tests.unit.simulation.ownership import foreign_resources, owned_resources
 
 KINDS = "port network subnet security_group address_group floatingip policy loadbalancer".split()
 
@@ -40,21 +40,21 @@ class UninstallTest(unittest.TestCase):
         harness.run(30)
 
     def plan(self):
-        scene = snapshot_of(self.harness)
+        snapshot = snapshot_of(self.harness)
         return [
-            *cluster.plan(scene),
-            *cloud.plan(scene.cloud, scene.settings, sleeper(self.harness)),
+            *cluster.plan(snapshot),
+            *cloud.plan(snapshot.cloud, snapshot.settings, sleeper(self.harness)),
         ]
 
     def left(self):
-        return {kind for kind in KINDS if ours(self.harness, kind)}
+        return {kind for kind in KINDS if owned_resources(self.harness, kind)}
 
     def test_all_that_is_ours_goes_wherever_an_earlier_run_has_ended(self):
         self.assertEqual(set(KINDS), self.left())
         for done in itertools.count():
             self.setUp()
             others, writes, steps = (
-                not_ours(self.harness),
+                foreign_resources(self.harness),
                 neutron_writes(self.harness),
                 self.plan(),
             )
@@ -62,7 +62,7 @@ class UninstallTest(unittest.TestCase):
             carry_out(steps[:done])
             carry_out(self.plan())
             self.assertEqual((set(), [], []), (self.left(), self.plan(), vip_ports(self.harness)))
-            self.assertEqual(others, not_ours(self.harness))
+            self.assertEqual(others, foreign_resources(self.harness))
             self.assertEqual(
                 (None, []), (vif_of(self.harness, "web"), status_ingress(self.harness))
             )
@@ -74,13 +74,16 @@ class UninstallTest(unittest.TestCase):
         (group,) = harness.cloud.all("security_group", name="k8s-neutron-policy-default/web")
         network = port_of(harness, "far", "shop")["network_id"]
         harness.cloud.add("port", name="vm", network_id=network, security_groups=[group["id"]])
-        others, interfaces = not_ours(harness), harness.cloud.all("port", device_id=harness.router)
+        others, interfaces = (
+            foreign_resources(harness),
+            harness.cloud.all("port", device_id=harness.router),
+        )
         gateways = [port for port in interfaces if port["network_id"] == network]
         carry_out(self.plan())
         notes = {step.id: (step.action, step.note) for step in self.plan()}
         for resource_id in (network, group["id"]):
             self.assertEqual(("leave", "In use by port vm"), notes[resource_id])
-        self.assertEqual(others, not_ours(harness))
+        self.assertEqual(others, foreign_resources(harness))
         self.assertEqual(
             gateways, harness.cloud.all("port", device_id=harness.router, network_id=network)
         )

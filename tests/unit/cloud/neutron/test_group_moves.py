@@ -17,10 +17,12 @@ class GroupMovesTest(unittest.TestCase):
         self.harness = harness = Harness(services=True, policies=True)
         add_service(harness, endpoints=start_labelled_pods(harness, "a"), type="LoadBalancer")
         harness.run(10)
-        (opening,) = harness.cloud.all("security_group", name="k8s-neutron-service-default/web")
-        self.opening = opening["id"]
+        (service_group,) = harness.cloud.all(
+            "security_group", name="k8s-neutron-service-default/web"
+        )
+        self.service_group = service_group["id"]
         self.change = "PUT", f"ports/{port_of(harness, 'a')['id']}"
-        self.deletion = "DELETE", f"security-groups/{self.opening}"
+        self.deletion = "DELETE", f"security-groups/{self.service_group}"
         self.sent_meanwhile = None
 
     def isolate(self):
@@ -49,7 +51,7 @@ class GroupMovesTest(unittest.TestCase):
     def assert_ends_unexposed(self, without):
         self.harness.wait(1)
         self.assertNotIn(without, self.sent_meanwhile)
-        self.assertNotIn(self.opening, self.harness.cloud.store["security_group"])
+        self.assertNotIn(self.service_group, self.harness.cloud.store["security_group"])
 
     def test_not_while_a_port_gets_it(self):
         self.isolate()
@@ -60,7 +62,7 @@ class GroupMovesTest(unittest.TestCase):
 
     def test_not_while_a_port_loses_it(self):
         def has_lost_it():
-            return self.opening not in port_of(self.harness, "a")["security_groups"]
+            return self.service_group not in port_of(self.harness, "a")["security_groups"]
 
         self.during(self.change, "after_request", self.unexpose_and_run, has_lost_it)
         self.isolate()
@@ -72,9 +74,9 @@ class GroupMovesTest(unittest.TestCase):
         (port,), refusals = ports.all(), []
 
         def attempt():
-            placement = Placement(port.network_id, group_ids=(self.opening,))
+            placement = Placement(port.network_id, group_ids=(self.service_group,))
             for call in (
-                lambda: ports.change(port, security_groups=[self.opening]),
+                lambda: ports.change(port, security_groups=[self.service_group]),
                 lambda: ports.create("uid", "default/b", "n1", placement),
             ):
                 try:

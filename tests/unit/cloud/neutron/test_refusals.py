@@ -89,12 +89,12 @@ class CauseTest(unittest.TestCase):
         return raised.exception
 
     def test_the_quota_that_is_named_is_the_one_that_is_full(self):
-        for said, reason, words in (
+        for resources, reason, words in (
             ("['security_group_rule']", "SecurityGroupRule", "99 of 100 .* --secgroup-rules N"),
             ("['security_group']", "SecurityGroup", "30 of 200 .* --secgroups N"),
             ("no list", "SecurityGroup", "30 of 200 .* --secgroups N"),
         ):
-            message = f"Quota exceeded for resources: {said}."
+            message = f"Quota exceeded for resources: {resources}."
             refusal = self.refusal("security_group", 409, "OverQuota", message)
             self.assertEqual(f"{reason}QuotaExceeded", refusal.reason)
             self.assertRegex(str(refusal), words)
@@ -216,7 +216,7 @@ class RefusedPortTest(unittest.TestCase):
             )
             self.assertEqual([], [path for _, path in harness.cloud.requests if path != "ports"])
 
-    def test_what_was_made_anew_under_its_name_is_found_without_a_sweep(self):
+    def test_what_was_made_anew_under_its_name_is_found_without_a_resync(self):
         for kinds in (["security_group"], ["subnet"], ["network", "subnet"]):
             harness = Harness()
             cloud = harness.cloud

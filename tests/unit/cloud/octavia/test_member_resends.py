@@ -17,26 +17,26 @@ class LostMemberTest(unittest.TestCase):
         harness.run(10)
         return harness
 
-    def sweep_after(self, seconds):
-        """Return the number of writes to Octavia that the sweep causes."""
+    def resync_after(self, seconds):
+        """Return the number of writes to Octavia that the resync causes."""
         before = len(octavia_writes(self.harness))
         self.harness.clock.now += seconds
         self.harness.resync()
         self.harness.run(6)
         return len(octavia_writes(self.harness)) - before
 
-    def test_one_that_is_lost_in_a_create_or_a_change_comes_back_at_the_next_sweep(self):
+    def test_one_that_is_lost_in_a_create_or_a_change_comes_back_at_the_next_resync(self):
         harness = self.serve()
         harness.octavia.lose_member("10.0.0.7")
         self.assertEqual({"10.0.0.8"}, members_of(harness))
-        self.assertEqual((1, BOTH), (self.sweep_after(0), members_of(harness)))
+        self.assertEqual((1, BOTH), (self.resync_after(0), members_of(harness)))
 
         set_endpoints(harness, "web", ["10.0.0.9"])
         harness.run(10)
         harness.octavia.lose_member("10.0.0.9")
-        self.assertEqual((1, {"10.0.0.9"}), (self.sweep_after(0), members_of(harness)))
+        self.assertEqual((1, {"10.0.0.9"}), (self.resync_after(0), members_of(harness)))
         self.assertEqual(
-            (0, [], []), (self.sweep_after(0), event_reasons(harness), harness.octavia.overlaps)
+            (0, [], []), (self.resync_after(0), event_reasons(harness), harness.octavia.overlaps)
         )
 
     def test_the_removal_of_a_last_member_that_is_lost_does_not_leave_it_pending(self):
@@ -53,7 +53,7 @@ class LostMemberTest(unittest.TestCase):
         harness = self.serve()
         harness.octavia.lose_member("10.0.0.7")
         harness.octavia.before_request = lambda method, path: method == "PUT" and octavia_outage()
-        self.sweep_after(0)
+        self.resync_after(0)
         harness.octavia.before_request = lambda *_: None
         harness.run(LONG)
         self.assertEqual(BOTH, members_of(harness))
@@ -63,26 +63,26 @@ class LostMemberTest(unittest.TestCase):
         harness.restart()
         harness.run(5)
         harness.octavia.lose_member("10.0.0.7")
-        self.assertEqual([0, 0], [self.sweep_after(0), self.sweep_after(500)])
-        self.assertEqual((1, BOTH), (self.sweep_after(100), members_of(harness)))
-        self.assertEqual(0, self.sweep_after(500))
+        self.assertEqual([0, 0], [self.resync_after(0), self.resync_after(500)])
+        self.assertEqual((1, BOTH), (self.resync_after(100), members_of(harness)))
+        self.assertEqual(0, self.resync_after(500))
 
-    def test_a_sweep_gives_a_turn_to_one_load_balancer_and_none_is_left_out(self):
+    def test_a_resync_gives_a_turn_to_one_load_balancer_and_none_is_left_out(self):
         harness = self.serve()
         for number in (6, 7):
             add_service(harness, f"s{number}", addresses=[f"10.96.0.{number}"])
         harness.run(10)
-        self.sweep_after(0)
+        self.resync_after(0)
         harness.octavia.lose_member("10.0.0.7")
-        self.assertEqual([1, 1, 1, 0], [self.sweep_after(seconds) for seconds in (600, 0, 0, 0)])
+        self.assertEqual([1, 1, 1, 0], [self.resync_after(seconds) for seconds in (600, 0, 0, 0)])
         for number in (5, 6, 7):
             self.assertIn("10.0.0.7", members_of(harness, f"10.96.0.{number}"))
 
     def test_neither_a_removal_nor_amphora_needs_a_second_batch(self):
         harness = self.serve()
-        self.sweep_after(0)
+        self.resync_after(0)
         set_endpoints(harness, "web", ["10.0.0.7"])
         harness.run(10)
-        self.assertEqual(0, self.sweep_after(0))
+        self.assertEqual(0, self.resync_after(0))
         self.serve(provider="amphora")
-        self.assertEqual([0, 0], [self.sweep_after(0), self.sweep_after(3600)])
+        self.assertEqual([0, 0], [self.resync_after(0), self.resync_after(3600)])

@@ -17,7 +17,7 @@ class AnnotationsTest(IngressCase):
         self.serve(spec(default=A), annotations={"octavia.ingress.kubernetes.io/intenal": "true"})
         self.assertEqual([], self.harness.cloud.all("floatingip"))
         self.assertEqual(
-            [self.harness.octavia.balancers[0]["vip_address"]], ingress_addresses(self.harness)
+            [self.harness.octavia.load_balancers[0]["vip_address"]], ingress_addresses(self.harness)
         )
         self.assertIn(
             f"Did you mean {annotations.INTERNAL}?", ingress_event(self.harness, "NotExposed")

@@ -32,7 +32,7 @@ class GrowthTest(IngressCase):
         self.assertLessEqual(len(harness.octavia.requests) - writes, 4 * writes)
         self.assertNotIn(("GET", "l7policies"), harness.octavia.requests)
 
-    def test_secrets_are_read_once_a_sweep_and_bundled_only_when_they_change(self):
+    def test_secrets_are_read_once_a_resync_and_bundled_only_when_they_change(self):
         harness, names, read = self.harness, ["k1", "k2", "k3"], []
         harness.barbican.is_in_catalog = True
         for name in names:

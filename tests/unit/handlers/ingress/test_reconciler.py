@@ -37,13 +37,16 @@ class IngressCase(unittest.TestCase):
         return uid
 
 
-class HandlerTest(IngressCase):
-    def test_one_call_makes_it_and_neither_a_sweep_nor_a_restart_writes(self):
+class IngressReconcilerTest(IngressCase):
+    def test_one_call_makes_it_and_neither_a_resync_nor_a_restart_writes(self):
         harness = self.harness
         self.serve(spec(("a.x", "/b", "Prefix", B), default=A))
-        (floating,), (balancer,) = harness.cloud.all("floatingip"), harness.octavia.balancers
+        (floating,), (load_balancer,) = (
+            harness.cloud.all("floatingip"),
+            harness.octavia.load_balancers,
+        )
         self.assertEqual([floating["floating_ip_address"]], ingress_addresses(harness))
-        self.assertEqual(balancer["vip_port_id"], floating["port_id"])
+        self.assertEqual(load_balancer["vip_port_id"], floating["port_id"])
         members = {"default/a:80": {("10.0.0.7", 8080)}, "default/b:TCP80": {("10.0.0.8", 8080)}}
         self.assertEqual(members, pool_members(harness))
         writes = neutron_writes(harness), harness.kube.writes
@@ -71,7 +74,10 @@ class HandlerTest(IngressCase):
 
         def served():
             harness.run(LONG)
-            return {balancer["name"].rpartition("/")[2] for balancer in harness.octavia.balancers}
+            return {
+                load_balancer["name"].rpartition("/")[2]
+                for load_balancer in harness.octavia.load_balancers
+            }
 
         self.assertEqual({"ours"}, served())
         put_ingress_class(harness, "k8s-neutron", INGRESS_CONTROLLER, is_default=True)
@@ -137,7 +143,7 @@ class HandlerTest(IngressCase):
             [None], [floating_ip["port_id"] for floating_ip in self.harness.cloud.all("floatingip")]
         )
         self.assertEqual(
-            [self.harness.octavia.balancers[0]["vip_address"]], ingress_addresses(self.harness)
+            [self.harness.octavia.load_balancers[0]["vip_address"]], ingress_addresses(self.harness)
         )
 
     def test_a_pods_port_outlives_its_membership(self):
@@ -162,7 +168,7 @@ class HandlerTest(IngressCase):
             lambda policy: policy.update(redirect_pool_id=listener_on(harness)["default_pool_id"]),
         ):
             edit(*harness.octavia.store["l7policies"].values())
-            harness.octavia.touch(harness.octavia.balancers[0])
+            harness.octavia.touch(harness.octavia.load_balancers[0])
             harness.wait(minutes=1)
             asked = ("a.x", "/b"), ("a.x", "/"), ("b.x", "/b")
             self.assertEqual(list("baa"), [route_of(harness, *request) for request in asked])

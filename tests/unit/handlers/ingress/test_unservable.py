@@ -37,7 +37,9 @@ class UnservableTest(IngressCase):
         harness, public = self.harness, ingress_addresses(self.harness)
         self.serve(wanted, annotations=GUARD)
         self.assertFalse(self.is_attached())
-        self.assertEqual([harness.octavia.balancers[0]["vip_address"]], ingress_addresses(harness))
+        self.assertEqual(
+            [harness.octavia.load_balancers[0]["vip_address"]], ingress_addresses(harness)
+        )
         self.assertIn("whitelist-source-range", ingress_event(harness, "NotExposed"))
         self.serve(wanted)
         self.assertEqual((True, public), (self.is_attached(), ingress_addresses(harness)))
@@ -87,10 +89,10 @@ class UnservableTest(IngressCase):
     def test_a_failed_load_balancer_is_not_deleted_until_another_can_be_made(self):
         harness = self.harness
         self.serve(spec(ADMIN, TOO_LONG))
-        (failed,) = harness.octavia.balancers
+        (failed,) = harness.octavia.load_balancers
         harness.octavia.touch(failed, "ERROR")
         harness.wait(minutes=1)
-        self.assertEqual([failed], harness.octavia.balancers)
+        self.assertEqual([failed], harness.octavia.load_balancers)
         self.assertIn("is in ERROR", ingress_event(harness, "LoadBalancerFailed"))
         self.serve(spec(ADMIN))
-        self.assertNotEqual(failed["id"], harness.octavia.balancers[0]["id"])
+        self.assertNotEqual(failed["id"], harness.octavia.load_balancers[0]["id"])

@@ -25,7 +25,7 @@ ACTIONS = "namespace namespace pods pods pods unpod annotate restart sweep run r
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("ab"))
 
 
-class NamespaceHandlerTest(unittest.TestCase):
+class NamespaceReconcilerTest(unittest.TestCase):
     def setUp(self):
         self.harness = Harness(routed=True)
         self.kube, self.cloud = self.harness.kube, self.harness.cloud
@@ -151,8 +151,8 @@ class NamespaceHandlerTest(unittest.TestCase):
         for kind in list(self.cloud.quotas):
             self.harness.run(20)
             for subject in (("Namespace", "a"), ("Pod", "p0")):
-                said = event_message(self.harness, *subject, f"{kind.title()}QuotaExceeded")
-                self.assertIn(f"quota set --{kind}s", said)
+                message = event_message(self.harness, *subject, f"{kind.title()}QuotaExceeded")
+                self.assertIn(f"quota set --{kind}s", message)
             del self.cloud.quotas[kind]
         self.harness.run(20)
         self.assert_routed(interface_of(self.harness, "p0", "a"))
@@ -189,7 +189,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.harness.resync()
         self.assert_routed(interface_of(self.harness, "late", "a"))
 
-    def test_a_pod_is_called_when_the_count_finds_room_after_all(self):
+    def test_a_pod_is_called_when_the_count_finds_a_free_address_after_all(self):
         def free_an_address(method, path):
             if method == "GET" and self.cloud.requests.count(("POST", "ports")) == 1:
                 self.cloud.store["port"].pop(interface_of(self.harness, "p0", "a")["port"], None)
@@ -296,7 +296,7 @@ class NamespaceHandlerTest(unittest.TestCase):
         self.harness.resync()
         self.assertEqual([], networks_of(self.harness, uid))
 
-    def test_an_offer_that_is_gone_or_off_the_router_troubles_only_its_namespaces(self):
+    def test_an_offer_that_is_gone_or_off_the_router_affects_only_its_namespaces(self):
         far = self.cloud.add("network")["id"]
         self.cloud.add("subnet", name="far", network_id=far, cidr="10.8.0.0/24")
         self.harness.topology_settings = replace(

@@ -17,7 +17,7 @@ from tests.unit.harness.policies import delete_policy, put_policy
 from tests.unit.harness.security_groups import EGRESS, INGRESS, passing_packets
 from tests.unit.harness.services import add_service, set_endpoints
 from tests.unit.harness.workers import ShuffledWorkers
-from tests.unit.policy.random_cluster import OPERATORS, Scene
+from tests.unit.policy.random_cluster import OPERATORS, RandomCluster
 
 _FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
 
@@ -25,13 +25,13 @@ _FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
 class History:
     def __init__(self, seed):
         self.chance = chance = Chance(seed)
-        self.scene = scene = Scene(chance, OPERATORS[seed % len(OPERATORS)])
+        self.cluster = cluster = RandomCluster(chance, OPERATORS[seed % len(OPERATORS)])
         self.workers = ShuffledWorkers(chance)
-        policies = {"operator": scene.operator, "address_groups": seed % 3 != 0}
+        policies = {"operator": cluster.operator, "address_groups": seed % 3 != 0}
         self.harness = Harness(services=True, policies=policies, work=self.workers.work)
         self.workers.interleave(self.harness)
-        scene.nodes = {node: node_addresses(self.harness, node)[0] for node in ("n1", "n2")}
-        for name, labels in scene.namespaces.items():
+        cluster.nodes = {node: node_addresses(self.harness, node)[0] for node in ("n1", "n2")}
+        for name, labels in cluster.namespaces.items():
             self.harness.kube.add("namespaces", name, labels=labels)
         for _ in range(4):
             self.create_pod()
@@ -43,17 +43,17 @@ class History:
 
     def rest(self, seconds=12):
         self.harness.run(seconds)
-        for pod in self.scene.pods:
+        for pod in self.cluster.pods:
             pod.addresses = pod_addresses(self.harness, pod.name, pod.namespace)
 
     def create_pod(self):
-        pod = self.scene.new_pod()
+        pod = self.cluster.new_pod()
         add_labelled_pod(self.harness, pod.name, pod.labels, pod.namespace, pod.node, pod.ports)
 
     def remove_pod(self):
-        scene = self.scene
-        if len(scene.pods) > 3:
-            pod = scene.pods.pop(self.chance.randrange(len(scene.pods)))
+        cluster = self.cluster
+        if len(cluster.pods) > 3:
+            pod = cluster.pods.pop(self.chance.randrange(len(cluster.pods)))
             self.harness.kube.delete_pod(pod.name, pod.namespace)
             for name, front in _FRONTS:
                 self._serve(
@@ -61,38 +61,38 @@ class History:
                     front,
                     [
                         backend
-                        for backend in scene.services[front]
+                        for backend in cluster.services[front]
                         if backend[0] not in pod.addresses
                     ],
                 )
 
     def label_pod(self):
-        pod = self.chance.choice(self.scene.pods)
+        pod = self.chance.choice(self.cluster.pods)
         pod.labels = self.chance.labels()
         set_labels(self.harness, pod_path(pod.namespace, pod.name), pod.labels)
 
     def label_namespace(self):
         name = self.chance.choice(NAMESPACES)
-        self.scene.namespaces[name] = self.chance.labels()
-        set_labels(self.harness, f"/api/v1/namespaces/{name}", self.scene.namespaces[name])
+        self.cluster.namespaces[name] = self.chance.labels()
+        set_labels(self.harness, f"/api/v1/namespaces/{name}", self.cluster.namespaces[name])
 
     def create_policy(self):
-        namespace, name = key = self.scene.new_policy()
-        put_policy(self.harness, name, namespace, **self.scene.policies[key])
+        namespace, name = key = self.cluster.new_policy()
+        put_policy(self.harness, name, namespace, **self.cluster.policies[key])
 
     def edit_policy(self):
         for key in self._a_policy():
-            self.scene.policies[key] = self.chance.edited(self.scene.policies[key])
-            put_policy(self.harness, key[1], key[0], **self.scene.policies[key])
+            self.cluster.policies[key] = self.chance.edited(self.cluster.policies[key])
+            put_policy(self.harness, key[1], key[0], **self.cluster.policies[key])
 
     def remove_policy(self):
         for key in self._a_policy():
-            del self.scene.policies[key]
+            del self.cluster.policies[key]
             delete_policy(self.harness, key[1], key[0])
 
     def change_service(self, which=None):
         name, front = which or self.chance.choice(_FRONTS)
-        running = [pod for pod in self.scene.pods if pod.addresses]
+        running = [pod for pod in self.cluster.pods if pod.addresses]
         pods, port = (
             self.chance.sample(running, self.chance.randint(1, 2)),
             self.chance.choice(PORTS),
@@ -106,18 +106,20 @@ class History:
         return chosen.__name__
 
     def _a_policy(self):
-        return self.chance.sample(sorted(self.scene.policies), min(1, len(self.scene.policies)))
+        return self.chance.sample(sorted(self.cluster.policies), min(1, len(self.cluster.policies)))
 
     def _serve(self, name, front, backends):
-        self.scene.services[front] = backends
+        self.cluster.services[front] = backends
         ports = [("TCP80", "TCP", port) for _, port in backends[:1]]
         set_endpoints(self.harness, name, [address for address, _ in backends], ports=ports)
 
     def expectations(self, packets):
         """For each pod and direction, the packets that must pass and those that must not."""
         found = {}
-        for pod, direction in itertools.product(self.scene.pods, (INGRESS, EGRESS)):
-            verdicts = {packet: self.scene.expected(pod, direction, *packet) for packet in packets}
+        for pod, direction in itertools.product(self.cluster.pods, (INGRESS, EGRESS)):
+            verdicts = {
+                packet: self.cluster.expected(pod, direction, *packet) for packet in packets
+            }
             found[pod, direction] = [
                 {p for p in packets if verdicts[p] is verdict} for verdict in (True, False)
             ]

@@ -38,7 +38,7 @@ class AddressGroupsTest(unittest.TestCase):
         while len(policy_groups(harness, "address_group")) < 2:
             history.create_policy()
             history.rest()
-        packets = tuple(history.scene.packets())
+        packets = tuple(history.cluster.packets())
         expected = history.expectations(packets)
 
         def note_breaches():

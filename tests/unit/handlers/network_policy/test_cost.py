@@ -113,7 +113,7 @@ class PodStartTest(unittest.TestCase):
             start_labelled_pods(self.harness, "app1")
         self.assertEqual(0, parse.call_count)
 
-    def test_a_policy_that_comes_while_the_port_is_made_holds_back_the_announcement(self):
+    def test_a_policy_that_comes_while_the_port_is_made_holds_back_the_annotation(self):
         harness = self.harness
 
         def edit_a_policy(method, path):

@@ -73,7 +73,7 @@ class FaultsTest(unittest.TestCase):
         harness.run()
         self.assertEqual(["ab", "a", "ac"], list(dict.fromkeys(seen)))
 
-    def test_an_outage_is_told_and_starts_no_pod(self):
+    def test_an_outage_is_reported_and_starts_no_pod(self):
         harness = self.harness
         harness.cloud.before_request = down
         put_policy(harness, "p", **admitting("a", "b"))
@@ -100,7 +100,7 @@ class FaultsTest(unittest.TestCase):
         (address,) = start_labelled_pods(harness, "d")
         self.assertTrue(passes(harness, "b", INGRESS, address))
 
-    def test_what_someone_has_changed_is_put_right_by_the_sweep(self):
+    def test_what_someone_has_changed_is_put_right_by_the_resync(self):
         harness, cloud = self.harness, self.harness.cloud
         put_policy(harness, "p", **admitting("a", "b"))
         harness.run()
@@ -193,11 +193,11 @@ class FaultsTest(unittest.TestCase):
         harness.run()
         put_policy(harness, "p", **admitting("a", "b"))
         add_labelled_pod(harness, "new", {"app": "a"})
-        keeper = harness.controllers.pop("policy")
+        controller = harness.controllers.pop("policy")
         harness.run(25)
         self.assertIsNone(interface_of(harness, "new"))
         self.assertIn("not ready", event_message(harness, "Pod", "new", "PolicyPending"))
-        harness.controllers["policy"] = keeper
+        harness.controllers["policy"] = controller
         harness.run()
         self.assertEqual((True, {"b"}), (bool(interface_of(harness, "new")), self.admitted("new")))
 

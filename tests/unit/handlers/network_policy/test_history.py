@@ -23,19 +23,20 @@ class HistoryTest(unittest.TestCase):
         return History(seed)
 
     def assert_exact(self, history, note):
-        packets = tuple(history.scene.packets())
+        packets = tuple(history.cluster.packets())
         self.assertEqual(
             (set(), set()), history.breaches(packets, history.expectations(packets)), note
         )
         self.assertTrue(
             all(
-                interface_of(history.harness, pod.name, pod.namespace) for pod in history.scene.pods
+                interface_of(history.harness, pod.name, pod.namespace)
+                for pod in history.cluster.pods
             ),
             note,
         )
 
     def assert_leaves_nothing(self, history, note):
-        while history.scene.policies:
+        while history.cluster.policies:
             history.remove_policy()
         history.rest(20)
         history.harness.resync()  # For a group whose creation has had no answer.
@@ -44,37 +45,37 @@ class HistoryTest(unittest.TestCase):
             policy_groups(history.harness) + policy_groups(history.harness, "address_group"),
             note,
         )
-        for pod in history.scene.pods:
+        for pod in history.cluster.pods:
             groups = port_of(history.harness, pod.name, pod.namespace)["security_groups"]
             self.assertCountEqual(history.harness.operator_groups.values(), groups, note)
 
     def take_one_change(self, history, note):
-        scene, packets = history.scene, tuple(history.scene.packets())
+        cluster, packets = history.cluster, tuple(history.cluster.packets())
         targets = [packet for packet in packets if packet[1] == "TCP"]
 
         def reach():
             return {
                 (pod, packet)
-                for pod in scene.pods
+                for pod in cluster.pods
                 for packet in targets
-                if scene.may_send(pod, packet[1], packet[0], packet[2])
+                if cluster.may_send(pod, packet[1], packet[0], packet[2])
             }
 
-        before, known, reached = history.expectations(packets), set(scene.pods), reach()
+        before, known, reached = history.expectations(packets), set(cluster.pods), reach()
         note = f"{note}, {history.change()}"
         after, reached = history.expectations(packets), reached | reach()
-        departed = {address for pod in known - set(scene.pods) for address in pod.addresses}
+        departed = {address for pod in known - set(cluster.pods) for address in pod.addresses}
         breaches = []
 
         def look():
             opened, cut = history.breaches(packets, before, after)
             # A cluster IP is judged by where the load balancer sends now.
             breaches.extend(
-                ("opened", *packet) for packet in opened if packet[2:] not in scene.services
+                ("opened", *packet) for packet in opened if packet[2:] not in cluster.services
             )
             breaches.extend(("cut", *packet) for packet in cut if packet[2] not in departed)
             for front, members in history.harness.octavia.traffic().items():
-                for pod in known.intersection(scene.pods):
+                for pod in known.intersection(cluster.pods):
                     if passing_packets(
                         history.harness,
                         port_of(history.harness, pod.name, pod.namespace),
@@ -126,9 +127,9 @@ class HistoryTest(unittest.TestCase):
             kept = observed.diffs.pop(key, None)
             review(observed, key)
             if kept != observed.diffs.get(key):
-                flaws.append(f"{key}: {kept}, and not {observed.diffs.get(key)}")
+                mismatches.append(f"{key}: {kept}, and not {observed.diffs.get(key)}")
 
-        flaws, review = [], ObservedState.review_group
+        mismatches, review = [], ObservedState.review_group
         self.enterContext(mock.patch.object(ObservedState, "review_group", review_twice))
         for seed in range(1 + HISTORIES // 2):
             history = self.new_history(seed)
@@ -139,4 +140,4 @@ class HistoryTest(unittest.TestCase):
                     history.harness.run(1)
                 history.workers.failure_rate = 0
                 history.rest(60)
-        self.assertEqual([], flaws[:1])
+        self.assertEqual([], mismatches[:1])

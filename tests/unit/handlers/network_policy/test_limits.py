@@ -99,7 +99,7 @@ class LimitsTest(unittest.TestCase):
         harness.resync()
         self.assertTrue(passes(harness, "a", INGRESS, self.b, 60))
 
-    def test_a_quota_that_was_just_raised_counts_before_the_next_sweep(self):
+    def test_a_quota_that_was_just_raised_counts_before_the_next_resync(self):
         harness = self.harness_with(security_group_rule=100)
         harness.cloud.quotas[RULES] = 1000
         put_policy(harness, "p", **admitting("a", "b", ports=ports(30)))
@@ -127,9 +127,9 @@ class LimitsTest(unittest.TestCase):
         harness.run(10)
         self.assertEqual(50, len(self.rules_of(harness, "p")))
         self.assertTrue(all(passes(harness, "a", INGRESS, self.b, n) for n in range(1, 11)))
-        said = policy_event(harness, "p", "PolicyTooLarge")
-        self.assertIn("over 50 security group rules", said)
-        self.assertIn("use_address_groups", said)
+        message = policy_event(harness, "p", "PolicyTooLarge")
+        self.assertIn("over 50 security group rules", message)
+        self.assertIn("use_address_groups", message)
 
     def test_the_numberings_of_a_named_port_cannot_take_the_groups(self):
         harness = self.harness_with(security_group=10)

@@ -58,7 +58,7 @@ class OrderTest(unittest.TestCase):
             always=[("a", EGRESS, "c"), ("a", INGRESS, "b")],
         )
 
-    def test_a_set_gains_a_pod_just_after_a_policy_has_let_go_of_it(self):
+    def test_an_address_group_gains_a_pod_just_after_a_policy_has_let_go_of_it(self):
         def change(harness):
             delete_policy(harness, "p")
             set_labels(harness, pod_path("default", "c"), {"app": "b"})
@@ -66,7 +66,7 @@ class OrderTest(unittest.TestCase):
         policies = {"p": admitting("a", "b"), "q": admitting("d", "b"), "all": {"podSelector": {}}}
         self.check(policies, change, never=[("a", INGRESS, "c")])
 
-    def test_a_policy_takes_up_a_set_just_after_that_has_lost_a_pod(self):
+    def test_a_policy_takes_up_an_address_group_just_after_that_has_lost_a_pod(self):
         def change(harness):
             set_labels(harness, pod_path("default", "b"), {})
             put_policy(harness, "p", **admitting("a", "b"))
@@ -75,7 +75,7 @@ class OrderTest(unittest.TestCase):
         policies = {"p": admitting("a", "d"), "q": admitting("d", "b"), "all": {"podSelector": {}}}
         self.check(policies, change, never=[("a", INGRESS, "b"), ("c", INGRESS, "b")])
 
-    def test_a_set_gains_a_pod_just_after_a_rule_has_let_go_of_it(self):
+    def test_an_address_group_gains_a_pod_just_after_a_rule_has_let_go_of_it(self):
         def change(harness):
             put_policy(harness, "p", **admitting("a", "d"))
             set_labels(harness, pod_path("default", "c"), {"app": "b"})

@@ -50,7 +50,7 @@ class PodsTest(unittest.TestCase):
         harness.run(5)
         self.assertTrue(interface_of(harness, "a"))
 
-    def test_an_arrival_costs_one_call_for_each_set_which_equal_selectors_share(self):
+    def test_an_arrival_costs_one_call_for_each_address_group_which_equal_selectors_share(self):
         harness = Harness(services=True, policies=True)
         written_out = {"matchExpressions": [{"key": "app", "operator": "In", "values": ["b"]}]}
         put_policy(harness, "p", **FROM_B)
@@ -67,7 +67,7 @@ class PodsTest(unittest.TestCase):
             passes(harness, "a", INGRESS, address) and passes(harness, "c", EGRESS, address)
         )
 
-    def test_an_address_has_left_every_rule_and_set_when_its_port_is_deleted(self):
+    def test_an_address_has_left_every_rule_and_address_group_when_its_port_is_deleted(self):
         named = [{"name": "web", "containerPort": 80}]
         for address_groups in (True, False):
             for finishes in (True, False):

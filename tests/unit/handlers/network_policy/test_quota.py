@@ -1,4 +1,4 @@
-"""Who gets room at the project's quota, and what users are told meanwhile."""
+"""Which groups come first when the project's quota is full, and what users are told meanwhile."""
 
 import random
 import re
@@ -44,19 +44,19 @@ def with_two_policies(harness):
 
 
 class ProbesTest(unittest.TestCase):
-    def test_a_node_that_joins_at_the_quota_takes_the_room_of_the_newest_policy(self):
+    def test_a_node_that_joins_at_the_quota_takes_the_quota_of_the_newest_policy(self):
         harness = Harness(services=True, policies=True)
         peer = with_two_policies(harness)
         fill(harness, GROUP)
         harness.kube.add("nodes", "n3")
         harness.run()
-        at_announcement = []
+        at_annotation = []
         harness.kube.after_write = lambda method, path: (
-            "/pods/late" in path and at_announcement.append(probes(harness, "late", "n3"))
+            "/pods/late" in path and at_annotation.append(probes(harness, "late", "n3"))
         )
         add_labelled_pod(harness, "late", {"app": "old"}, node="n3")
         harness.run(8)
-        self.assertEqual([True], at_announcement)
+        self.assertEqual([True], at_annotation)
         self.assertEqual(
             [False, False], [probes(harness, "late", "n1"), probes(harness, "old", "n3")]
         )
@@ -141,7 +141,7 @@ class ProbesTest(unittest.TestCase):
         harness.run(12)
         self.assertTrue(admits(harness, "late", node_addresses(harness, "n2")[0][0]))
 
-    def test_freed_room_goes_to_the_node_first_and_to_a_pod_that_calls_itself_last(self):
+    def test_freed_quota_goes_to_the_node_first_and_to_a_pod_that_calls_itself_last(self):
         for seed in range(4):
             random.seed(seed)
             harness = Harness(services=True, policies=True)
@@ -158,7 +158,7 @@ class ProbesTest(unittest.TestCase):
                 names.add(name)
                 self.assertEqual(names, group_names(harness, "a"))
 
-    def test_nothing_is_taken_away_if_that_cannot_make_room(self):
+    def test_nothing_is_taken_away_if_that_cannot_free_enough(self):
         harness = Harness(services=True, policies=True)
         peer = with_two_policies(harness)
         fill(harness, GROUP, spare=-4)
@@ -187,7 +187,7 @@ class ProbesTest(unittest.TestCase):
         self.assertFalse(passes(harness, "far", INGRESS, VM))
 
 
-class TellingTest(unittest.TestCase):
+class QuotaMessagesTest(unittest.TestCase):
     def setUp(self):
         self.harness = harness = Harness(services=True, policies=True)
         self.peer = with_two_policies(harness)
@@ -201,9 +201,9 @@ class TellingTest(unittest.TestCase):
         self.harness.run(5)
 
     def waiting(self):
-        told = status.report(snapshot_of(self.harness), "ctl")
-        self.assertEqual(told.is_good, not told.sections["waiting"])
-        return {row["object"]: row["why"] for row in told.sections["waiting"]}
+        report = status.report(snapshot_of(self.harness), "ctl")
+        self.assertEqual(report.is_good, not report.sections["waiting"])
+        return {row["object"]: row["why"] for row in report.sections["waiting"]}
 
     def test_the_quota_in_the_message_is_enough_and_status_fails_until_it_is_set(self):
         for kind, reason, flag in (
@@ -215,9 +215,9 @@ class TellingTest(unittest.TestCase):
             self.refuse_two_policies(kind)
             self.assertCountEqual(["policy/default/x", "policy/default/y"], self.waiting())
             self.assertIn(reason, self.waiting()["policy/default/x"])
-            said = event_message(harness, "Pod", "x", reason)
+            message = event_message(harness, "Pod", "x", reason)
             self.assertIsNone(event_message(harness, "Pod", "old", reason))
-            harness.cloud.quotas[kind] = int(re.search(rf"--{flag} (\d+) ours", said)[1])
+            harness.cloud.quotas[kind] = int(re.search(rf"--{flag} (\d+) ours", message)[1])
             harness.run(20)
             self.assertTrue(all(passes(harness, name, INGRESS, self.peer) for name in "xy"))
             self.assertEqual({}, self.waiting())
@@ -226,10 +226,12 @@ class TellingTest(unittest.TestCase):
 
     def test_trace_names_the_quota_and_promises_no_repair(self):
         self.refuse_two_policies(GROUP)
-        told = walk.report(snapshot_of(self.harness), walk.Question("pod/peer", "pod/x:80", "tcp"))
-        said = str(told.sections["differences"])
-        self.assertIn("--secgroups", said)
-        self.assertNotIn("next resync", said)
+        report = walk.report(
+            snapshot_of(self.harness), walk.Question("pod/peer", "pod/x:80", "tcp")
+        )
+        message = str(report.sections["differences"])
+        self.assertIn("--secgroups", message)
+        self.assertNotIn("next resync", message)
 
     def test_a_pod_that_starts_later_gets_the_event_too(self):
         self.refuse_two_policies(GROUP)

@@ -1,4 +1,4 @@
-"""A sweep skips what is as it should be, and still repairs what is not."""
+"""A resync skips what is as it should be, and still repairs what is not."""
 
 import unittest
 
@@ -22,7 +22,7 @@ def exposing(**policy):
     return harness
 
 
-def openings(harness):
+def service_group_states(harness):
     def of(group):
         rules = [
             (rule["direction"], rule.get("port_range_max"))
@@ -40,7 +40,7 @@ def openings(harness):
     ]
 
 
-class OpeningsTest(unittest.TestCase):
+class ServiceSecurityGroupsTest(unittest.TestCase):
     def test_one_that_is_intact_costs_no_request_of_its_own(self):
         for policy in ({}, admitting("web")):
             with self.subTest(policy=policy):
@@ -54,9 +54,9 @@ class OpeningsTest(unittest.TestCase):
                     add_service(harness, f"web{number}", pod_addresses(harness, "web")[:1], **more)
                     harness.run(LONG)
                     harness.resync()  # It reads the port that has got another group.
-                self.assertEqual((3, costs[0]), (len(openings(harness)), costs[1]))
+                self.assertEqual((3, costs[0]), (len(service_group_states(harness)), costs[1]))
 
-    def test_each_outside_change_is_undone_by_one_sweep(self):
+    def test_each_outside_change_is_undone_by_one_resync(self):
         def lose_group(harness, group):
             port_of(harness, "web")["security_groups"].remove(group["id"])
             harness.cloud.delete("security_group", group)
@@ -86,11 +86,11 @@ class OpeningsTest(unittest.TestCase):
         for name, change in changes.items():
             with self.subTest(name):
                 harness = exposing()
-                before = openings(harness)
+                before = service_group_states(harness)
                 change(harness, *harness.cloud.all("security_group", name=_NAME))
-                self.assertNotEqual(before, openings(harness))
+                self.assertNotEqual(before, service_group_states(harness))
                 harness.resync()
-                self.assertEqual(before, openings(harness))
+                self.assertEqual(before, service_group_states(harness))
 
 
 class PortsTest(unittest.TestCase):

@@ -101,7 +101,7 @@ class ServicesTest(unittest.TestCase):
                 [passes(harness, "a", EGRESS, address) for address in (VIP, "10.96.9.9")],
             )
 
-    def test_an_exposed_services_opening_is_off_while_ingress_is_isolated(self):
+    def test_an_exposed_services_security_group_is_off_while_ingress_is_isolated(self):
         harness = self.begin()
         change_service(harness, type="LoadBalancer")
         put_policy(harness, "q", **to(app="b"), policyTypes=["Egress"])

@@ -1,4 +1,4 @@
-"""Our security groups on a cloud whose new groups are stateless."""
+"""The controller's security groups on a cloud whose new groups are stateless."""
 
 import unittest
 
@@ -45,7 +45,7 @@ class StatefulTest(unittest.TestCase):
         self.assertEqual(({True}, {(True, False)}), (kinds(harness), seen))
         self.assertEqual(names, group_names(harness, "a"))
 
-    def test_a_services_stateless_group_that_no_port_could_take_is_mended(self):
+    def test_a_services_stateless_group_that_no_port_could_take_is_repaired(self):
         harness = Harness(services=True, policies=True)
         add_service(harness, "web", start_labelled_pods(harness, "a"), type="LoadBalancer")
         harness.run(30)

@@ -12,7 +12,7 @@ from tests.unit.harness.requests import neutron_writes
 MAP = f"{CONFIG_MAPS}/k8s-neutron-node-n1"
 
 
-class NodeHandlerTest(unittest.TestCase):
+class NodeReconcilerTest(unittest.TestCase):
     def setUp(self):
         self.harness = Harness(routed=True)
         self.kube, self.cloud = self.harness.kube, self.harness.cloud
@@ -52,7 +52,7 @@ class NodeHandlerTest(unittest.TestCase):
         self.harness.resync()
         self.assertEqual(before, self.document())
 
-    def test_a_subnet_from_a_pools_new_range_is_routed_without_a_sweep(self):
+    def test_a_subnet_from_a_pools_new_range_is_routed_without_a_resync(self):
         self.harness.subnet_pool["prefixes"].insert(0, "10.5.0.0/24")
         self.kube.add("namespaces", "a")
         self.harness.run()

@@ -19,7 +19,7 @@ ACTIONS = "toggle toggle toggle finish deface restart sweep forget run run work"
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("abcd"))
 
 
-class PodHandlerTest(unittest.TestCase):
+class PodReconcilerTest(unittest.TestCase):
     def setUp(self):
         self.harness = Harness()
         self.kube, self.cloud = self.harness.kube, self.harness.cloud
@@ -93,7 +93,7 @@ class PodHandlerTest(unittest.TestCase):
         self.harness.work()
         self.assertEqual([port], self.cloud.ports)
 
-    def test_a_port_made_while_the_sweep_lists_is_not_forgotten(self):
+    def test_a_port_made_while_the_resync_lists_is_not_forgotten(self):
         def start_pod_once(method, path):
             if path == "ports":
                 self.cloud.after_request = lambda *_: None

@@ -1,4 +1,4 @@
-"""A sweep leaves out the pods that are at rest."""
+"""A resync leaves out the pods that are at rest."""
 
 import unittest
 
@@ -18,8 +18,8 @@ def running():
     return harness
 
 
-class RestTest(unittest.TestCase):
-    def test_a_sweep_queues_just_the_pod_that_does_not_run_yet(self):
+class RestingPodsTest(unittest.TestCase):
+    def test_a_resync_queues_just_the_pod_that_does_not_run_yet(self):
         harness = running()
         start_labelled_pods(harness, "new")
         harness.app.resync()

@@ -48,12 +48,12 @@ class TakingTest(unittest.TestCase):
         self.cloud.before_request = neutron_outage
         with self.assertLogs(level="WARNING"):
             run_pods(self.harness, *names(4), seconds=60)
-        given = {name: (interface_of(self.harness, name) or {}).get("port") for name in names(4)}
-        self.assertCountEqual([None, *self.warm], given.values())
+        assigned = {name: (interface_of(self.harness, name) or {}).get("port") for name in names(4)}
+        self.assertCountEqual([None, *self.warm], assigned.values())
         self.cloud.before_request = lambda method, path: None
         self.harness.restart()
         self.harness.run(20)
-        for name, port_id in given.items():
+        for name, port_id in assigned.items():
             (port,) = self.cloud.all("port", name=f"default/{name}")
             self.assertEqual(
                 [port["id"]] * 2, [port_id or port["id"], interface_of(self.harness, name)["port"]]
@@ -77,14 +77,14 @@ class TakingTest(unittest.TestCase):
 
     def test_a_running_pod_keeps_its_port_when_its_annotation_is_lost_before_the_renaming(self):
         run_pods(self.harness, "a", seconds=1)
-        given = interface_of(self.harness, "a")
+        assigned = interface_of(self.harness, "a")
         report_address(self.harness, "a")
         self.harness.kube.change_pod(
             "a", {"metadata": {"annotations": {"k8s-neutron.io/vif": None}}}
         )
         self.harness.restart()
         self.harness.run(10)
-        self.assertEqual(given, interface_of(self.harness, "a"))
+        self.assertEqual(assigned, interface_of(self.harness, "a"))
 
     def test_a_port_that_someone_has_changed_goes_to_no_pod(self):
         moved, taken, opened = self.warm.values()
@@ -139,30 +139,30 @@ class TakingTest(unittest.TestCase):
         harness.restart()
         incoming, harness.app = harness.app, outgoing
         run_pods(harness, "a", seconds=1)
-        given, harness.app = interface_of(harness, "a"), incoming
+        assigned, harness.app = interface_of(harness, "a"), incoming
         for informer in incoming.context.informers:
             if informer is not incoming.context.pods:
                 informer.catch_up()
         harness.work()
         harness.run(20)
-        self.assertEqual(given, interface_of(harness, "a"))
-        self.assertEqual("default/a", self.cloud.store["port"][given["port"]]["name"])
+        self.assertEqual(assigned, interface_of(harness, "a"))
+        self.assertEqual("default/a", self.cloud.store["port"][assigned["port"]]["name"])
 
     def test_a_pod_keeps_the_port_that_it_runs_on_when_two_controllers_gave_it_one(self):
         harness, path = self.harness, "/api/v1/namespaces/default/pods/a"
         run_pods(harness, "a", seconds=1)
-        given = interface_of(harness, "a")
+        assigned = interface_of(harness, "a")
         report_address(harness, "a")
         status = harness.kube.pod("a")["status"]
         unaware = {"metadata": {"annotations": {"k8s-neutron.io/vif": None}}, "status": None}
         harness.kube.patch(path, unaware)
         harness.restart()
         harness.run(1)
-        self.assertNotEqual(given, interface_of(harness, "a"))
+        self.assertNotEqual(assigned, interface_of(harness, "a"))
         harness.kube.patch(path, {"status": status})
         harness.run(20)
         ports = [port["id"] for port in self.cloud.all("port", name="default/a")]
-        self.assertEqual((given, [given["port"]]), (interface_of(harness, "a"), ports))
+        self.assertEqual((assigned, [assigned["port"]]), (interface_of(harness, "a"), ports))
 
     def test_pods_that_never_stop_coming_do_not_keep_a_pool_empty(self):
         for name in names(40):
@@ -255,8 +255,8 @@ class SizeTest(unittest.TestCase):
                 self.assertEqual(
                     dict.fromkeys(("n1", "n2") if size else (), size), pool_sizes(harness)
                 )
-                said = event_message(harness, "Namespace", "default", "FieldNotHonoured")
-                self.assertRegex(str(said), words or "^None$")
+                message = event_message(harness, "Namespace", "default", "FieldNotHonoured")
+                self.assertRegex(str(message), words or "^None$")
 
     def test_ports_go_with_their_node_their_namespace_and_the_option(self):
         harness = warm_harness()

@@ -27,10 +27,10 @@ class DemandTest(unittest.TestCase):
 
 
 class ShareOutTest(unittest.TestCase):
-    def test_shares_keep_every_limit_waste_no_room_and_are_fair(self):
+    def test_shares_keep_every_limit_waste_no_quota_and_are_fair(self):
         for seed in range(300):
             chance = random.Random(seed)
-            wishes = [
+            requests = [
                 PoolSizeRequest(
                     pool=str(number),
                     size=chance.randint(0, 9),
@@ -42,29 +42,29 @@ class ShareOutTest(unittest.TestCase):
             ]
             limits = {"all": chance.randint(0, 30), "a": chance.randint(-2, 12), "x": 10}
             with self.subTest(seed):
-                self.check(wishes, limits, share_out(wishes, limits))
+                self.check(requests, limits, share_out(requests, limits))
 
-    def check(self, wishes, limits, shares):
+    def check(self, requests, limits, shares):
         used = {
-            name: sum(shares[request.pool] for request in wishes if name in request.scopes)
+            name: sum(shares[request.pool] for request in requests if name in request.scopes)
             for name in limits
         }
         for name, limit in limits.items():
             self.assertLessEqual(used[name], max(limit, 0))
         full = {name for name, limit in limits.items() if used[name] >= limit}
-        for wish in wishes:
-            self.assertLessEqual(shares[wish.pool], wish.size)
-            if shares[wish.pool] < wish.size:
-                self.assertTrue(full.intersection(wish.scopes))
-                for other in (other for other in wishes if other.scopes == wish.scopes):
-                    if other.is_idle == wish.is_idle:
-                        self.assertLessEqual(shares[other.pool], shares[wish.pool] + 1)
+        for request in requests:
+            self.assertLessEqual(shares[request.pool], request.size)
+            if shares[request.pool] < request.size:
+                self.assertTrue(full.intersection(request.scopes))
+                for other in (other for other in requests if other.scopes == request.scopes):
+                    if other.is_idle == request.is_idle:
+                        self.assertLessEqual(shares[other.pool], shares[request.pool] + 1)
                     elif other.is_idle:
                         self.assertEqual(0, shares[other.pool])
 
     def test_the_last_port_stays_where_it_is(self):
-        wishes = [
+        requests = [
             PoolSizeRequest("new", 3, ("all",), last_used=9),
             PoolSizeRequest("old", 3, ("all",), held=1),
         ]
-        self.assertEqual({"old": 1, "new": 0}, share_out(wishes, {"all": 1}))
+        self.assertEqual({"old": 1, "new": 0}, share_out(requests, {"all": 1}))

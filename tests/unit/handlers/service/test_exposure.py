@@ -120,7 +120,7 @@ class ExposureTest(unittest.TestCase):
         )
         self.assertEqual(([], {"10.0.0.7"}), (status_ingress(harness), members_of(harness)))
 
-    def test_a_lent_address_is_detached_after_a_restart_and_never_deleted(self):
+    def test_an_offered_floating_ip_is_detached_after_a_restart_and_never_deleted(self):
         harness = Harness(services={"offered": [ip_network("203.0.113.0/24")]})
         lent = harness.cloud.add("floatingip", floating_network_id=harness.public_network)
         exposed(harness, loadBalancerIP=lent["floating_ip_address"])
@@ -227,16 +227,16 @@ class AmphoraTest(unittest.TestCase):
     def test_ranges_that_cannot_be_put_in_force_close_it(self):
         harness = exposed(self.harness)
         before = attached(harness)
-        balancer = harness.octavia.named("default/web")
-        harness.octavia.touch(balancer, "PENDING_UPDATE")
+        load_balancer = harness.octavia.named("default/web")
+        harness.octavia.touch(load_balancer, "PENDING_UPDATE")
         change_service(harness, loadBalancerSourceRanges=["192.0.2.0/24"])
         harness.run(2 * LONG)
         self.assertEqual(([], []), (attached(harness), status_ingress(harness)))
-        harness.octavia.touch(balancer)
+        harness.octavia.touch(load_balancer)
         harness.run(LONG)
         self.assertEqual(before, attached(harness))
 
-    def test_a_lent_address_keeps_its_ranges_through_a_start_without_octavia(self):
+    def test_an_offered_floating_ip_keeps_its_ranges_through_a_start_without_octavia(self):
         harness = self.harness = Harness(
             services={"provider": "amphora", "offered": [ip_network("203.0.113.0/24")]}
         )

@@ -184,7 +184,7 @@ class OfferTest(unittest.TestCase):
 
 
 class KeepTest(unittest.TestCase):
-    def test_a_namesake_gets_the_kept_address_and_can_end_the_keeping(self):
+    def test_a_namesake_gets_the_kept_address_and_can_release_it(self):
         harness = Harness(services=True)
         for _ in range(3):
             kept = expose(harness, annotations={KEEP: "true"})
@@ -225,7 +225,7 @@ class RestoreTest(unittest.TestCase):
     def test_the_address_is_detached_and_kept_for_a_day_across_restarts(self):
         harness = self.harness
         harness.run(LONG)
-        self.assertEqual(([], []), (attached(harness), harness.octavia.balancers))
+        self.assertEqual(([], []), (attached(harness), harness.octavia.load_balancers))
         pass_hours(harness, 23)
         harness.restart()
         harness.run(LONG)
@@ -279,11 +279,11 @@ class RestoreTest(unittest.TestCase):
     def test_status_names_it_and_uninstall_deletes_it(self):
         harness = self.harness
         harness.run(LONG)
-        scene = snapshot_of(harness)
-        (row,) = kept_floating_ips(scene)
+        snapshot = snapshot_of(harness)
+        (row,) = kept_floating_ips(snapshot)
         self.assertEqual((self.address, "service/default/web"), (row["address"], row["for"]))
         self.assertRegex(row["until"], "^1970-01-02T00:")
-        steps = cloud.plan(scene.cloud, scene.settings, sleeper(harness))
+        steps = cloud.plan(snapshot.cloud, snapshot.settings, sleeper(harness))
         self.assertEqual(
             [plan.DELETE], [step.action for step in steps if step.kind == "floatingip"]
         )

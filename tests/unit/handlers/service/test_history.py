@@ -22,7 +22,7 @@ from tests.unit.harness.services import (
 )
 
 ADDRESSES = {"a": ["10.96.0.5", "fd96::5"], "b": ["10.96.0.6", "fd96::6"]}
-WISHES = st.fixed_dictionaries(
+SERVICES = st.fixed_dictionaries(
     {
         "ports": st.lists(st.sampled_from(PORTS), min_size=1, unique=True),
         "families": st.sampled_from([(0,), (0, 1), (1, 0), (1,), ()]),
@@ -32,7 +32,7 @@ WISHES = st.fixed_dictionaries(
     }
 )
 STEPS = st.one_of(
-    st.tuples(st.sampled_from(["set", "set", "recreate"]), st.sampled_from("ab"), WISHES),
+    st.tuples(st.sampled_from(["set", "set", "recreate"]), st.sampled_from("ab"), SERVICES),
     st.tuples(st.just("delete"), st.sampled_from("ab")),
     st.tuples(st.sampled_from(["run", "run", "run", "restart", "resync", "break", "vanish"])),
 )
@@ -72,11 +72,17 @@ class HistoryTest(unittest.TestCase):
             key: found for key, found in harness.octavia.traffic().items() if "10.97." not in key[0]
         }
         self.assertEqual(expected_traffic(wanted), traffic)
-        balancers = {balancer["id"]: balancer for balancer in harness.octavia.balancers}
-        self.assertEqual(sum(bool(wish["families"]) for wish in wanted.values()), len(balancers))
-        self.assertEqual(set(balancers), {port["name"][-36:] for port in vip_ports(harness)})
+        load_balancers = {
+            load_balancer["id"]: load_balancer for load_balancer in harness.octavia.load_balancers
+        }
+        self.assertEqual(
+            sum(bool(service["families"]) for service in wanted.values()), len(load_balancers)
+        )
+        self.assertEqual(set(load_balancers), {port["name"][-36:] for port in vip_ports(harness)})
         outward = [
-            n for n, wish in wanted.items() if wish["type"] == "LoadBalancer" and wish["families"]
+            n
+            for n, service in wanted.items()
+            if service["type"] == "LoadBalancer" and service["families"]
         ]
         exposed = [name for name in outward if 0 in wanted[name]["families"]]
         # A restart can hide a deletion, and that Service's address is then kept for a day.
@@ -104,34 +110,34 @@ class HistoryTest(unittest.TestCase):
         harness.resync()
         self.assertEqual(writes, (octavia_writes(harness), neutron_writes(harness)))
 
-    def take(self, harness, wanted, verb, name=None, wish=None):
+    def take(self, harness, wanted, verb, name=None, service=None):
         if verb in ("delete", "recreate") and wanted.pop(name, None):
             delete_service(harness, name)
-        if wish:
-            fields = {key: wish[key] for key in ("ports", "type", "sessionAffinity")}
-            fields["addresses"] = [ADDRESSES[name][family] for family in wish["families"]] or [
+        if service:
+            fields = {key: service[key] for key in ("ports", "type", "sessionAffinity")}
+            fields["addresses"] = [ADDRESSES[name][family] for family in service["families"]] or [
                 "None"
             ]
             if name in wanted:
                 change_service(harness, name, **service_manifest(name, **fields)["spec"])
             else:
                 add_service(harness, name, **fields)
-            set_endpoints(harness, name, sorted(wish["endpoints"]), ports=TARGETS)
-            wanted[name] = wish
+            set_endpoints(harness, name, sorted(service["endpoints"]), ports=TARGETS)
+            wanted[name] = service
         elif verb in ("restart", "resync"):
             getattr(harness, verb)()
-        elif verb == "break" and harness.octavia.balancers:
-            harness.octavia.touch(harness.octavia.balancers[0], "ERROR")
-        elif verb == "vanish" and harness.octavia.balancers:
-            harness.octavia.remove(harness.octavia.balancers[0])
+        elif verb == "break" and harness.octavia.load_balancers:
+            harness.octavia.touch(harness.octavia.load_balancers[0], "ERROR")
+        elif verb == "vanish" and harness.octavia.load_balancers:
+            harness.octavia.remove(harness.octavia.load_balancers[0])
         harness.run(1)
 
 
 def expected_traffic(wanted):
     return {
         (ADDRESSES[name][family], protocol, number): {
-            (address, number + 1) for address in wish["endpoints"] if family == 0
+            (address, number + 1) for address in service["endpoints"] if family == 0
         }
-        for name, wish in wanted.items()
-        for family, (protocol, number) in itertools.product(wish["families"], wish["ports"])
+        for name, service in wanted.items()
+        for family, (protocol, number) in itertools.product(service["families"], service["ports"])
     }

@@ -67,8 +67,8 @@ class OtherControllersTest(unittest.TestCase):
         add_service(harness, type="LoadBalancer")
         for _ in range(3):
             harness.clock.now += 0.2
-            for cache in harness.context.informers:
-                cache.catch_up()
+            for informer in harness.context.informers:
+                informer.catch_up()
             harness.work()
         mark(harness, FINALIZER)
         harness.run(10)
@@ -116,7 +116,7 @@ class OtherControllersTest(unittest.TestCase):
         harness.run(10)
         self.assertEqual(before, (status_ingress(harness), attached(harness)))
 
-    def test_a_stale_address_that_we_or_kuryr_have_written_is_replaced(self):
+    def test_a_stale_address_that_the_controller_or_kuryr_has_written_is_replaced(self):
         for manager in ("k8s-neutron", "python-requests"):
             harness = Harness(services=True)
             add_service(harness, type="LoadBalancer", **POOL)

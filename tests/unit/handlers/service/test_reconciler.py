@@ -20,7 +20,7 @@ from tests.unit.harness.services import (
 )
 
 
-class BalancerTest(unittest.TestCase):
+class LoadBalancerTest(unittest.TestCase):
     def setUp(self):
         self.harness = Harness(services=True)
         self.octavia = self.harness.octavia
@@ -51,7 +51,7 @@ class BalancerTest(unittest.TestCase):
         for name in ("web", "brief"):
             delete_service(self.harness, name)
         self.harness.run(LONG)
-        self.assertEqual(([], []), (self.octavia.overlaps, self.octavia.balancers))
+        self.assertEqual(([], []), (self.octavia.overlaps, self.octavia.load_balancers))
 
     def test_endless_churn_starves_neither_another_port_nor_a_new_one(self):
         self.serve(ports=PORTS[:2])
@@ -101,24 +101,24 @@ class BalancerTest(unittest.TestCase):
         self.assertEqual([], vip_ports(self.harness))
 
     def test_parts_that_stay_pending_get_time_by_their_number_and_are_then_rebuilt(self):
-        balancer = self.serve(endpoints=[f"10.0.1.{n}" for n in range(100)])
-        self.octavia.parts("pools", balancer)[0]["provisioning_status"] = "PENDING_CREATE"
-        self.octavia.touch(balancer)
+        load_balancer = self.serve(endpoints=[f"10.0.1.{n}" for n in range(100)])
+        self.octavia.parts("pools", load_balancer)[0]["provisioning_status"] = "PENDING_CREATE"
+        self.octavia.touch(load_balancer)
         self.harness.resync()
         self.harness.run(150)
-        self.assertEqual([balancer], self.octavia.balancers)
+        self.assertEqual([load_balancer], self.octavia.load_balancers)
         self.harness.run(LONG)
-        self.assertNotEqual(balancer["id"], self.octavia.named("default/web")["id"])
+        self.assertNotEqual(load_balancer["id"], self.octavia.named("default/web")["id"])
 
-    def test_a_sweep_reads_only_the_list_unless_one_has_changed_or_has_its_turn(self):
+    def test_a_resync_reads_only_the_list_unless_one_has_changed_or_has_its_turn(self):
         self.enterContext(mock.patch("k8s_neutron.cloud.octavia.syncers._READ_IN_A_RESYNC", 0))
-        balancer = self.serve()
-        self.harness.wait(minutes=2)  # The first sweep sends its new members again.
+        load_balancer = self.serve()
+        self.harness.wait(minutes=2)  # The first resync sends its new members again.
         self.octavia.requests.clear()
         self.harness.resync()
         self.assertEqual([("GET", "loadbalancers")], self.octavia.requests)
-        self.octavia.parts("pools", balancer)[0]["members"] = []
-        self.octavia.touch(balancer)
+        self.octavia.parts("pools", load_balancer)[0]["members"] = []
+        self.octavia.touch(load_balancer)
         self.harness.resync()
         self.harness.run(LONG)
         self.assertEqual({"10.0.0.7"}, members_of(self.harness))
@@ -128,7 +128,7 @@ class BalancerTest(unittest.TestCase):
         for _ in range(10):
             self.harness.resync()
             for _ in range(60):
-                for present in self.octavia.balancers:
+                for present in self.octavia.load_balancers:
                     if present["provisioning_status"] != "PENDING_DELETE":
                         self.octavia.touch(present, "ERROR")
                 self.harness.run(1)
@@ -136,16 +136,16 @@ class BalancerTest(unittest.TestCase):
         self.assertIn(octavia_writes(self.harness).count(("POST", "loadbalancers")), range(5, 10))
 
     def test_a_member_in_error_is_replaced_and_the_load_balancer_stays(self):
-        balancer = self.serve(endpoints=["10.0.0.7", "10.0.0.8"])
-        (pool,) = self.octavia.parts("pools", balancer)
+        load_balancer = self.serve(endpoints=["10.0.0.7", "10.0.0.8"])
+        (pool,) = self.octavia.parts("pools", load_balancer)
         pool["members"][0]["provisioning_status"] = "ERROR"
-        self.octavia.touch(balancer)
+        self.octavia.touch(load_balancer)
         self.harness.resync()
         self.harness.run(LONG)
         self.assertEqual(
             ["ACTIVE"] * 2, [member["provisioning_status"] for member in pool["members"]]
         )
-        self.assertEqual([balancer], self.octavia.balancers)
+        self.assertEqual([load_balancer], self.octavia.load_balancers)
 
     def test_a_stuck_one_is_reported_and_holds_up_no_other(self):
         self.octavia.frozen.add("default/web")
@@ -200,9 +200,9 @@ class BalancerTest(unittest.TestCase):
         ]
         self.octavia.store["loadbalancers"].update({port["id"]: port for port in others})
 
-        def port(number, balancer=None, subnet=self.harness.service_subnets[0], **more):
+        def port(number, load_balancer=None, subnet=self.harness.service_subnets[0], **more):
             fixed = [{"subnet_id": subnet["id"], "ip_address": f"10.96.1.{number}"}]
-            name = f"ovn-lb-vip-{balancer or uuid.uuid4()}"
+            name = f"ovn-lb-vip-{load_balancer or uuid.uuid4()}"
             fields = {"name": name, "network_id": subnet["network_id"], "fixed_ips": fixed}
             return cloud.add("port", **fields | more)
 
@@ -218,13 +218,13 @@ class BalancerTest(unittest.TestCase):
         self.assertIn(leaked, vip_ports(self.harness))  # Its load balancer may be in the making.
         self.harness.run(120)
         self.harness.resync()
-        self.assertEqual((others, kept), (self.octavia.balancers, vip_ports(self.harness)))
+        self.assertEqual((others, kept), (self.octavia.load_balancers, vip_ports(self.harness)))
 
         add_service(self.harness, addresses=["10.96.1.2"])
         self.harness.run(LONG)
         self.assertIn(kept[1]["id"], service_event(self.harness, "ClusterIPTaken"))
 
-    def test_a_service_that_the_cache_has_yet_to_see_keeps_its_load_balancer(self):
+    def test_a_service_that_the_informer_has_yet_to_see_keeps_its_load_balancer(self):
         self.serve()
         path = "/api/v1/namespaces/default/services/web"
         hidden = self.harness.kube.objects.pop(path)
@@ -238,7 +238,7 @@ class BalancerTest(unittest.TestCase):
         labels = {"labels": {"service.kubernetes.io/service-proxy-name": ""}}
         self.harness.kube.patch("/api/v1/namespaces/default/services/web", {"metadata": labels})
         self.harness.run(LONG)
-        self.assertEqual([], self.octavia.balancers)
+        self.assertEqual([], self.octavia.load_balancers)
 
     def test_past_the_limits_the_first_ports_and_endpoints_are_served(self):
         endpoints = [f"10.0.{n // 250}.{n % 250}" for n in range(1001)]

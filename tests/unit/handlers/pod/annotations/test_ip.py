@@ -12,8 +12,8 @@ from tests.unit.harness.pods import interface_of, pod_addresses, report_address,
 
 def offer(harness, *ranges):
     offers = AddressOffers([(namespace, ip_network(cidr)) for namespace, cidr in ranges])
-    wishes = replace(harness.pod_settings.annotations, address_offers=offers)
-    harness.pod_settings = replace(harness.pod_settings, annotations=wishes)
+    settings = replace(harness.pod_settings.annotations, address_offers=offers)
+    harness.pod_settings = replace(harness.pod_settings, annotations=settings)
     harness.restart()
 
 
@@ -25,7 +25,7 @@ def ask(harness, name, address, namespace="default"):
     return interface and interface["addresses"][0].partition("/")[0]
 
 
-class GivenAddressTest(unittest.TestCase):
+class IpAnnotationTest(unittest.TestCase):
     def test_by_default_no_address_of_a_shared_subnet_can_be_asked_for(self):
         on_offered_subnet = Harness(routed=True)
         choose_subnet(on_offered_subnet, "default", "pods")
@@ -75,7 +75,7 @@ class GivenAddressTest(unittest.TestCase):
             (["10.0.9.9"], ""), (pod_addresses(harness, "a"), pod_event(harness, "a", "NotOffered"))
         )
 
-    def test_the_keeper_of_an_address_is_named_only_to_its_own_namespace(self):
+    def test_the_owner_of_a_kept_address_is_named_only_to_its_own_namespace(self):
         harness = Harness(services=True, policies=True, annotations=True)
         choose_subnet(harness, "kube-system", "pods")
         offer(harness, ("*", "10.0.9.9"))

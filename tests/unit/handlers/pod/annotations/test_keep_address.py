@@ -29,7 +29,7 @@ def identity(harness):
     return [interface_of(harness, "db-0")[field] for field in ("port", "mac", "addresses")]
 
 
-class KeepingTest(unittest.TestCase):
+class KeepAddressTest(unittest.TestCase):
     def setUp(self):
         self.harness = Harness(services=True, policies=True, annotations=True)
 
@@ -55,7 +55,7 @@ class KeepingTest(unittest.TestCase):
             expected, [state for state in dict.fromkeys(states) if state != ("n1", True)]
         )
 
-    def test_it_waits_for_as_long_as_its_set_wants_it_and_then_for_the_set_time(self):
+    def test_it_waits_for_as_long_as_its_statefulset_wants_it_and_then_for_the_set_time(self):
         harness = self.harness
         self.start(annotations=EVERYTHING)
         harness.kube.delete_pod("db-0")
@@ -79,7 +79,7 @@ class KeepingTest(unittest.TestCase):
         self.assertEqual(before, self.replace("n2"))
         self.assertFalse(passes(harness, "db-0", INGRESS, "10.0.0.99"))
 
-    def test_another_address_or_the_end_of_the_wish_frees_it(self):
+    def test_another_address_or_the_end_of_the_annotation_frees_it(self):
         harness = self.harness
         self.start()
         self.assertEqual(["10.0.9.9/16"], self.replace(annotations={IP: "10.0.9.9"})[2])

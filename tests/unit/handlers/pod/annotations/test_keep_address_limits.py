@@ -55,9 +55,9 @@ class OwnerTest(KeptPortTest):
 
     def test_a_bare_pod_is_not_told_that_its_value_is_wrong(self):
         run_annotated_pod(self.harness, "a", {KEEP: "true"})
-        said = pod_event(self.harness, "a", "AnnotationInvalid")
-        self.assertIn("no StatefulSet", said)
-        self.assertNotIn("is not valid", said)
+        message = pod_event(self.harness, "a", "AnnotationInvalid")
+        self.assertIn("no StatefulSet", message)
+        self.assertNotIn("is not valid", message)
 
 
 class QuotaTest(KeptPortTest):

@@ -29,11 +29,11 @@ from tests.unit.harness.security_groups import INGRESS, add_rule, group_names, p
 from tests.unit.harness.services import add_service, delete_service, status_ingress
 
 
-class WishTest(unittest.TestCase):
+class PodAnnotationsTest(unittest.TestCase):
     def setUp(self):
         self.harness = Harness(services=True, policies=True, annotations=True)
 
-    def test_a_pod_waits_with_the_cause_until_its_annotation_is_mended(self):
+    def test_a_pod_waits_with_the_cause_until_its_annotation_is_corrected(self):
         harness = self.harness
         (taken,) = start_labelled_pods(harness, "holder")
         cases = (
@@ -90,7 +90,7 @@ class WishTest(unittest.TestCase):
         )
         self.assertEqual([], harness.cloud.all("floatingip"))
 
-    def test_a_lent_address_serves_one_at_a_time_and_is_given_back(self):
+    def test_an_offered_floating_ip_serves_one_at_a_time_and_is_given_back(self):
         harness = self.harness
         fields = {
             "floating_network_id": harness.public_network,

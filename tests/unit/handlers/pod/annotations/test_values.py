@@ -28,7 +28,7 @@ def read(key, text):
     )
 
 
-class ReadingTest(unittest.TestCase):
+class ValuesTest(unittest.TestCase):
     @given(QUANTITIES)
     def test_a_rate_is_what_kubernetes_own_client_reads(self, text):
         bits = math.ceil(parse_quantity(text))

@@ -11,7 +11,7 @@ from tests.unit.harness.requests import neutron_writes
 from tests.unit.samples import ON_BRIDGE, ON_STORAGE, asking
 
 
-class ExtrasTest(unittest.TestCase):
+class ExtraInterfacesTest(unittest.TestCase):
     def setUp(self):
         self.harness = harness = Harness(routed=True)
         self.kube, self.cloud = harness.kube, harness.cloud
@@ -23,13 +23,13 @@ class ExtrasTest(unittest.TestCase):
         harness.restart()
         harness.run(5)
 
-    def start(self, wishes, name="a"):
-        self.kube.add_pod(name, annotations=asking(wishes))
+    def start(self, selections, name="a"):
+        self.kube.add_pod(name, annotations=asking(selections))
         self.harness.run(5)
         return vif_of(self.harness, name)
 
-    def refusal(self, wishes, name="a"):
-        return self.start(wishes, name)["extras"][-1].get("refusal")
+    def refusal(self, selections, name="a"):
+        return self.start(selections, name)["extras"][-1].get("refusal")
 
     def ports(self):
         return {
@@ -39,13 +39,11 @@ class ExtrasTest(unittest.TestCase):
         }
 
     def test_each_interface_on_neutron_has_a_port_that_goes_with_its_pod(self):
-        announced = self.start("storage, bridge, default/storage@again")
-        self.assertEqual(
-            ["net1", "net2", "again"], [extra["interface"] for extra in announced["extras"]]
-        )
+        vif = self.start("storage, bridge, default/storage@again")
+        self.assertEqual(["net1", "net2", "again"], [extra["interface"] for extra in vif["extras"]])
         named = {
             f"default/a/{interface['name']}": interface["port"]
-            for interface in announced["interfaces"][1:]
+            for interface in vif["interfaces"][1:]
         }
         self.assertEqual({name: port["id"] for name, port in self.ports().items()}, named)
         self.assertEqual(["default/a/net1", "default/a/again"], list(named))
@@ -59,12 +57,12 @@ class ExtrasTest(unittest.TestCase):
         self.assertRegex(self.start("old")["interfaces"][1]["addresses"][0], r"^10\.30\.0\.")
 
     def test_a_taken_address_is_named_and_given_once_it_is_free(self):
-        wish = [{"name": "storage", "ips": ["10.30.0.9/24"], "mac": "02-00-00-00-00-0A"}]
-        extra = self.start(wish)["interfaces"][1]
+        selection = [{"name": "storage", "ips": ["10.30.0.9/24"], "mac": "02-00-00-00-00-0A"}]
+        extra = self.start(selection)["interfaces"][1]
         self.assertEqual(
             (["10.30.0.9/24"], "02:00:00:00:00:0a"), (extra["addresses"], extra["mac"])
         )
-        self.assertIsNone(self.start(wish, "b"))
+        self.assertIsNone(self.start(selection, "b"))
         self.assertIn("10.30.0.9", event_message(self.harness, "Pod", "b", "AddressUnavailable"))
         self.kube.delete_pod("a")
         self.harness.wait(1)
@@ -75,12 +73,12 @@ class ExtrasTest(unittest.TestCase):
         for number, (place, is_shared) in enumerate(places.items()):
             namespace, name = place.split("/")
             self.kube.define(name, ON_STORAGE, namespace)
-            said = self.refusal(place, f"p{number}")
-            self.assertEqual(is_shared, said is None, said)
+            message = self.refusal(place, f"p{number}")
+            self.assertEqual(is_shared, message is None, message)
             self.assertEqual(is_shared, f"default/p{number}/net1" in self.ports())
 
     def test_each_refusal_names_its_cause_and_makes_no_port(self):
-        for number, (config, wish, words) in enumerate(
+        for number, (config, selection, words) in enumerate(
             (
                 ("{", {}, "has no JSON in spec.config"),
                 ("", {}, "has no plugin"),
@@ -98,23 +96,23 @@ class ExtrasTest(unittest.TestCase):
             )
         ):
             self.kube.define(f"d{number}", config)
-            self.assertIn(words, self.refusal([{"name": f"d{number}", **wish}], f"p{number}"))
+            self.assertIn(words, self.refusal([{"name": f"d{number}", **selection}], f"p{number}"))
         self.assertIn("may have 16", self.refusal("storage," * 17))
         self.assertEqual({}, self.ports())
 
     def test_the_older_key_for_an_interfaces_name_is_honoured(self):
         both = {"name": "storage", "interface": "new", "interfaceRequest": "old"}
-        announced = self.start([{"name": "storage", "interfaceRequest": "data"}, both])
+        vif = self.start([{"name": "storage", "interfaceRequest": "data"}, both])
         self.assertEqual(
-            ["eth0", "data", "new"], [interface["name"] for interface in announced["interfaces"]]
+            ["eth0", "data", "new"], [interface["name"] for interface in vif["interfaces"]]
         )
         self.assertEqual([], event_reasons(self.harness))
 
     def test_an_unknown_key_is_reported_and_the_pod_gets_its_interface(self):
         self.assertIsNone(self.refusal([{"name": "storage", "macRequest": "x", "Ips": [], "z": 1}]))
-        said = event_message(self.harness, "Pod", "a", "FieldNotHonoured")
+        message = event_message(self.harness, "Pod", "a", "FieldNotHonoured")
         for words in ("'macRequest' (did you mean mac?)", "'Ips' (did you mean ips?)", "'z'"):
-            self.assertIn(words, said)
+            self.assertIn(words, message)
 
     def test_a_malformed_annotation_is_void_and_reported(self):
         self.assertNotIn("extras", self.start("[{"))
