@@ -21,7 +21,7 @@ from tests.unit.harness.namespaces import (
 from tests.unit.harness.pods import interface_of
 from tests.unit.harness.requests import neutron_writes
 
-ACTIONS = "namespace namespace pods pods pods unpod annotate restart sweep run run work".split()
+ACTIONS = "namespace namespace pods pods pods unpod annotate restart resync run run work".split()
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("ab"))
 
 

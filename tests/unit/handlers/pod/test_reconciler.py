@@ -15,7 +15,7 @@ from tests.unit.harness.pods import interface_of
 from tests.unit.harness.requests import neutron_writes
 
 MIRROR = {"kubernetes.io/config.mirror": "0123456789abcdef0123456789abcdef"}
-ACTIONS = "toggle toggle toggle finish deface restart sweep forget run run work".split()
+ACTIONS = "toggle toggle toggle finish deface restart resync forget run run work".split()
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from("abcd"))
 
 
