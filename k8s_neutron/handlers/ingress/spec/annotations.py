@@ -28,7 +28,7 @@ _MOST_NAMED = 5
 
 
 class IngressAnnotations(NamedTuple):
-    """Whether an Ingress may have a floating IP, and the Events that its annotations call for."""
+    """Says whether an Ingress may have a floating IP, with the Events for its annotations."""
 
     is_public: bool
     problems: list[Problem]
