@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import re
 import unittest
@@ -33,7 +34,9 @@ class _Fixture:
     def __init__(self):
         self._undo = contextlib.ExitStack()
         self._start = self._value = None
-        atexit.register(self._undo.close)
+
+    def close(self):
+        self._undo.close()
 
     def use(self, start):
         if start is not self._start:
@@ -43,8 +46,14 @@ class _Fixture:
         return self._value
 
 
-atexit.register(lab.keep_pools_small, False)
 _FIXTURE = _Fixture()
+
+
+@functools.cache
+def _restore_the_lab_at_exit():
+    """Only a run that has begun a test does this, since an import must not touch the lab."""
+    atexit.register(lab.keep_pools_small, False)
+    atexit.register(_FIXTURE.close)
 
 
 class LabTest(unittest.TestCase):
@@ -55,6 +64,7 @@ class LabTest(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
+        _restore_the_lab_at_exit()
         LabTest._last_footprint = None
         cls.project = seed.project_id(seed.PROJECT)
         lab.keep_pools_small(cls.has_small_pools)

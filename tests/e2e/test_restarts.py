@@ -41,8 +41,11 @@ class RestartsTest(LabTest):
                 shell.together(*(partial(self.restart, name, how) for name in OURS))
                 self.assertGreater(stream.answered, answered)
         self.assertEqual(([], []), (stream.lost, from_node.lost))
-        lab.eventually("a reconcile of everything", lambda: lab.metric(*RECONCILES) >= 2 + 2 + 6)
-        lab.eventually("one of the Services", lambda: lab.metric(*RECONCILES, '"service"') >= 3)
+        objects, resync_keys = 2 + 2 + 6, 9
+        lab.eventually(
+            "a reconcile of everything", lambda: lab.metric(*RECONCILES) >= objects + resync_keys
+        )
+        lab.eventually("one of the Services", lambda: lab.metric(*RECONCILES, '"service"') >= 3 + 2)
         self.assertEqual(0, lab.controller_writes())
         self.assertEqual(before, state())
         for name in OURS:
