@@ -1,4 +1,4 @@
-"""The scale benchmark's Neutron. It has no quotas, trunks or QoS policies.
+"""The scale benchmark's Neutron. It has no limits, trunks or QoS policies.
 
 No check may read a whole table, or the cloud's own time would grow with the size of the cluster.
 """
@@ -61,6 +61,8 @@ class Neutron:
                 return {"extensions": [{"alias": "address-group"}]}
             case "GET", _, ["policies"]:
                 return {"policies": []}
+            case "GET", "quota", [_]:
+                return {"quota": dict.fromkeys(self.tables, -1)}
             case "GET", "quota", [_, "details"]:
                 return {"quota": {name: _usage(table) for name, table in self.tables.items()}}
             case "GET", _, []:
