@@ -1,8 +1,9 @@
-"""Keeps the groups of every namespace within its limits, and writes them to the wanted state."""
+"""Keeps the groups of every namespace within its limits, and writes them to the desired state."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from collections.abc import Set as AbstractSet
+from typing import NamedTuple
 
 from k8s_neutron.kube.network_policy import EGRESS
 from k8s_neutron.policy.budget import PolicyClaim
@@ -19,8 +20,17 @@ from k8s_neutron.policy.relation import Relation
 from k8s_neutron.policy.selected_pods import SelectedPods
 
 
+class LimitedPolicy(NamedTuple):
+    """A policy that is past a limit, with the pods whose allowed traffic is dropped for that."""
+
+    uid: str
+    cause: str
+    is_refused: bool  # A refused policy allows nothing. Any other allows a part.
+    pods: AbstractSet[str]
+
+
 class Admission:
-    """The policies that are in force in each namespace, and the groups that they get.
+    """Decides which policies of each namespace are in force, and which groups they get.
 
     A policy is admitted if it selects a pod and fits within its namespace's limits. The peers of
     other policies are not followed, so those cost nothing when a pod or a Service changes.
@@ -30,29 +40,29 @@ class Admission:
         self, selected: SelectedPods, peers: Peers, fronts: Fronts, desired: DesiredState
     ) -> None:
         self.admitted: dict[str, NormalizedPolicy] = {}
-        self.policy_of: Relation[str, str] = Relation()  # From the groups of policies.
-        self.asks: Relation[str, str] = (
-            Relation()
-        )  # From pods to the groups that lead them to Services.
-        self.noteworthy: set[str] = set()  # The policies that may do less than they say.
+        # From the security groups of policies to those policies.
+        self.policy_of: Relation[str, str] = Relation()
+        # From pods to the groups that they need in order to reach cluster IPs.
+        self.cluster_ip_groups: Relation[str, str] = Relation()
         self._selected = selected
         self._peers = peers
         self._fronts = fronts
         self._desired = desired
-        self._network, self._limits = NetworkFacts(), Limits()
+        self._network = NetworkFacts()
+        self._limits = Limits()
         self._namespaces: dict[str, NamespaceGroups] = {}
-        self._namespace_of: dict[str, str] = {}  # By policy, and by group that leads to Services.
+        self._namespace_of: dict[str, str] = {}  # By policy, and by cluster IP group.
         self._demands: dict[str, tuple[NormalizedPolicy, Demand]] = {}
         self._stale_namespaces: set[str] = set()
+        self._policies_to_warn: set[str] = set()
 
-    def reset(self, network: NetworkFacts, allowed: Limits) -> None:
+    def reset(self, network: NetworkFacts, limits: Limits) -> None:
         """Count everything afresh. The caller then passes every policy to admit()."""
-        self._network, self._limits = network, allowed
+        self._network, self._limits = network, limits
         self._demands.clear()
-        for name, before in self._namespaces.items():
-            groups = self._namespaces[name] = NamespaceGroups(allowed, network.has_address_groups)
-            groups.groups, groups.for_services = before.groups, before.for_services
-        self._stale_namespaces.update(self._namespaces)
+        for name, namespace in self._namespaces.items():
+            namespace.reset(limits, network.has_address_groups)
+            self._stale_namespaces.add(name)
 
     def admit(self, policies: Mapping[str, NormalizedPolicy | None]) -> set[str]:
         """Judge the policies that have changed. Return those that have gained or lost admission."""
@@ -61,92 +71,130 @@ class Admission:
             if normalized:
                 self._namespace_of[uid] = normalized.policy.namespace
             if name := self._namespace_of.get(uid):
-                claims[name][uid] = self._claim(self._groups_in(name), uid, normalized)
+                claims[name][uid] = self._claim(self._namespace(name), uid, normalized)
             if normalized is None:
                 self._namespace_of.pop(uid, None)
                 self._demands.pop(uid, None)
         flipped = set()
-        for name, changed in claims.items():
+        for name, changed_claims in claims.items():
             self._stale_namespaces.add(name)
             budget = self._namespaces[name].budget
-            for uid in budget.update(changed):
+            for uid in budget.update(changed_claims):
                 claim = budget.admitted.get(uid)
                 if bool(claim) != (uid in self.admitted):
                     flipped.add(uid)
                 if uid in budget.refusals:
-                    self.noteworthy.add(uid)
-                self._follow(uid, claim.normalized if claim else None)
+                    self._policies_to_warn.add(uid)
+                self._follow_peers(uid, claim.normalized if claim else None)
         return flipped
 
-    def ask(
+    def set_cluster_ip_groups(
         self, identity: str, namespace: str, groups: Mapping[str, DesiredSecurityGroup]
     ) -> None:
-        """Note the groups that a pod needs in order to reach Services."""
-        for key in self.asks.put(identity, groups):
-            if not self.asks.to(key):
+        """Record the groups that a pod needs in order to reach cluster IPs."""
+        for key in self.cluster_ip_groups.put(identity, groups):
+            if not self.cluster_ip_groups.to(key):
                 name = self._namespace_of.pop(key)
-                del self._namespaces[name].for_services[key]
+                del self._namespaces[name].cluster_ip_groups[key]
                 self._stale_namespaces.add(name)
         for key, group in groups.items():
-            asked = self._groups_in(namespace).for_services
-            if asked.get(key) != group:
-                asked[key], self._namespace_of[key] = group, namespace
+            requested = self._namespace(namespace).cluster_ip_groups
+            if requested.get(key) != group:
+                requested[key] = group
+                self._namespace_of[key] = namespace
                 self._stale_namespaces.add(namespace)
 
-    def compile(self, stale: AbstractSet[str]) -> set[str]:
-        """Update the wanted groups. Return the pods that gain or lose a group for Services."""
-        names = {self.admitted[uid].policy.namespace for uid in stale if uid in self.admitted}
-        names, self._stale_namespaces = names | self._stale_namespaces, set()
+    def compile(self, stale_policies: AbstractSet[str]) -> set[str]:
+        """Update the desired groups. Return the pods that gain or lose a cluster IP group."""
+        names, self._stale_namespaces = self._stale_namespaces, set()
+        for uid in stale_policies:
+            if uid in self.admitted:
+                names.add(self.admitted[uid].policy.namespace)
         pods: set[str] = set()
         for name in names:
-            groups = self._namespaces[name]
-            before, were_cut_short, were_left_out = groups.groups, groups.cut_short, groups.left_out
-            groups.share_out(stale, self._rules_of)
-            self._publish(before, groups)
-            self.noteworthy.update(groups.cut_short.keys() - were_cut_short.keys())
-            for key in groups.left_out.keys() - were_left_out.keys():
-                self.noteworthy.update(*map(self._selected.selected_by.of, self.asks.to(key)))
-            pods.update(*map(self.asks.to, before.keys() ^ groups.groups.keys()))
-            if groups.is_empty:
+            namespace = self._namespaces[name]
+            for key in self._compile_namespace(namespace, stale_policies):
+                pods |= self.cluster_ip_groups.to(key)
+            if namespace.is_empty:
                 del self._namespaces[name]
         return pods
 
+    def take_policies_to_warn(self) -> set[str]:
+        """Return the policies that may have gone past a limit since the last call."""
+        uids, self._policies_to_warn = self._policies_to_warn, set()
+        return uids
+
     def refusal_of(self, uid: str) -> str | None:
         """Return why a policy that selects pods allows nothing, if it is past a limit."""
-        groups = self._namespaces.get(self._namespace_of.get(uid, ""))
-        return groups.budget.refusals.get(uid) if groups else None
+        namespace = self._namespaces.get(self._namespace_of.get(uid, ""))
+        return namespace.budget.refusals.get(uid) if namespace else None
 
     def shortfall_of(self, uid: str) -> str | None:
         """Return why a policy's pods lack some of what they may reach or admit, if they do."""
-        groups = self._namespaces.get(self._namespace_of.get(uid, ""))
-        if groups is None:
+        namespace = self._namespaces.get(self._namespace_of.get(uid, ""))
+        if namespace is None:
             return None
-        if uid in groups.cut_short or not self._selected.isolates(uid, EGRESS):
-            return groups.cut_short.get(uid)
+        if uid in namespace.cut_short or not self._selected.isolates(uid, EGRESS):
+            return namespace.cut_short.get(uid)
         pods = self._selected.selected_by.to(uid)
-        reasons = (why for key, why in groups.left_out.items() if self.asks.to(key) & pods)
-        return next(reasons, None)
+        for key, cause in namespace.left_out.items():
+            if not pods.isdisjoint(self.cluster_ip_groups.to(key)):
+                return cause
+        return None
 
-    def _groups_in(self, name: str) -> NamespaceGroups:
+    def limited_policies(self) -> Iterator[LimitedPolicy]:
+        """Yield each policy for which refusal_of or shortfall_of has a cause."""
+        for namespace in self._namespaces.values():
+            for uid, cause in namespace.budget.refusals.items():
+                yield LimitedPolicy(uid, cause, True, self._selected.selected_by.to(uid))
+            for uid, cause in namespace.cut_short.items():
+                yield LimitedPolicy(uid, cause, False, self._pods_in_groups_cut_short(uid))
+            yield from self._without_cluster_ip_groups(namespace)
+
+    def _pods_in_groups_cut_short(self, uid: str) -> set[str]:
+        pods: set[str] = set()
+        for key in self.policy_of.to(uid):
+            if self._desired.security_groups[key].is_cut_short:
+                pods |= self._desired.attached.to(key)
+        return pods
+
+    def _without_cluster_ip_groups(self, namespace: NamespaceGroups) -> Iterator[LimitedPolicy]:
+        """Yield the other egress policies of the pods whose cluster IP group does not fit."""
+        cause_by_pod = {
+            identity: cause
+            for key, cause in namespace.left_out.items()
+            for identity in self.cluster_ip_groups.to(key)
+        }
+        uids = set[str]().union(*map(self._selected.selected_by.of, cause_by_pod))
+        for uid in uids.difference(namespace.budget.refusals, namespace.cut_short):
+            if self._selected.isolates(uid, EGRESS):
+                pods = cause_by_pod.keys() & self._selected.selected_by.to(uid)
+                yield LimitedPolicy(uid, cause_by_pod[min(pods)], False, pods)
+
+    def _namespace(self, name: str) -> NamespaceGroups:
         if name not in self._namespaces:
             self._namespaces[name] = NamespaceGroups(self._limits, self._network.has_address_groups)
         return self._namespaces[name]
 
     def _claim(
-        self, groups: NamespaceGroups, uid: str, normalized: NormalizedPolicy | None
+        self, namespace: NamespaceGroups, uid: str, normalized: NormalizedPolicy | None
     ) -> PolicyClaim | None:
-        groups.idle.pop(uid, None)
+        """Return what a policy needs, or record it as idle if it selects no pod."""
+        namespace.idle.pop(uid, None)
         if normalized is None or not normalized.grants:
             return None
-        if not (numberings := self._selected.groups_of_policy(uid)):
+        numberings = self._selected.groups_of_policy(uid)
+        if not numberings:
             if not normalized.own_ports:
-                groups.idle[uid] = normalized
+                namespace.idle[uid] = normalized
             return None
         if uid not in self._demands or self._demands[uid][0] is not normalized:
             self._demands[uid] = normalized, Demand(normalized, self._network)
-        return PolicyClaim(normalized, self._demands[uid][1], numberings)
+        _, demand = self._demands[uid]
+        return PolicyClaim(normalized, demand, numberings)
 
-    def _follow(self, uid: str, normalized: NormalizedPolicy | None) -> None:
+    def _follow_peers(self, uid: str, normalized: NormalizedPolicy | None) -> None:
+        """Start to follow an admitted policy's peers and Services. None stops that."""
         if self.admitted.get(uid) is normalized:
             return
         self.admitted.pop(uid, None)
@@ -155,14 +203,31 @@ class Admission:
         self._peers.set_queries(uid, normalized.queries if normalized else ())
         self._fronts.set_policy(uid, normalized)
 
+    def _compile_namespace(
+        self, namespace: NamespaceGroups, stale_policies: AbstractSet[str]
+    ) -> set[str]:
+        """Share out the namespace's limits again. Return the groups that have come or gone."""
+        old_groups = namespace.groups
+        were_cut_short, were_left_out = namespace.cut_short, namespace.left_out
+        namespace.share_out(stale_policies, self._rules_of)
+        self._publish(old_groups, namespace)
+        self._policies_to_warn |= namespace.cut_short.keys() - were_cut_short.keys()
+        for key in namespace.left_out.keys() - were_left_out.keys():
+            for identity in self.cluster_ip_groups.to(key):
+                self._policies_to_warn |= self._selected.selected_by.of(identity)
+        return old_groups.keys() ^ namespace.groups.keys()
+
     def _rules_of(self, normalized: NormalizedPolicy) -> PolicyRules:
         return PolicyRules(normalized, self._peers, self._fronts, self._network)
 
-    def _publish(self, before: Mapping[str, DesiredSecurityGroup], now: NamespaceGroups) -> None:
-        for key, group in now.groups.items():
-            if group is not before.get(key):
+    def _publish(
+        self, old_groups: Mapping[str, DesiredSecurityGroup], namespace: NamespaceGroups
+    ) -> None:
+        for key, group in namespace.groups.items():
+            if group is not old_groups.get(key):
                 self._desired.put_group(key, group)
-                self.policy_of.put(key, [now.policy_of[key]] if key in now.policy_of else ())
-        for key in before.keys() - now.groups.keys():
+                uid = namespace.policy_of.get(key)
+                self.policy_of.put(key, [uid] if uid else ())
+        for key in old_groups.keys() - namespace.groups.keys():
             self._desired.put_group(key, None)
             self.policy_of.put(key, ())

@@ -148,8 +148,8 @@ class Compiler:
 
     def take_policies_to_warn(self) -> set[str]:
         """The policies that may have come to do less than they say."""
-        found = self._noteworthy | self.admission.noteworthy
-        self._noteworthy, self.admission.noteworthy = set(), set()
+        found = self._noteworthy | self.admission.take_policies_to_warn()
+        self._noteworthy = set()
         return found
 
     def _count_afresh(self) -> None:
@@ -183,7 +183,7 @@ class Compiler:
         if pod and EGRESS in self._selected.isolated_directions(identity):
             policies = self._admitted_policies_of(identity)
             groups = dict(supporting_groups.for_services(identity, pod, policies, self.fronts))
-        self.admission.ask(identity, pod.namespace if pod else "", groups)
+        self.admission.set_cluster_ip_groups(identity, pod.namespace if pod else "", groups)
 
     def _attach(self, identity: str) -> frozenset[str]:
         """Set a pod's groups. Return the groups of no namespace that it has joined or left."""
@@ -195,7 +195,10 @@ class Compiler:
         shared = dict(self._supporting_groups(pod, isolated))
         for key, group in shared.items():
             self.desired.put_group(key, group)
-        keys = {*shared, *(self.desired.security_groups.keys() & self.admission.asks.of(identity))}
+        keys = {
+            *shared,
+            *(self.desired.security_groups.keys() & self.admission.cluster_ip_groups.of(identity)),
+        }
         for uid in self._admitted_policies_of(identity):
             keys.add(self._selected.group_of_pod(uid, identity))
         if isolated and (self._kin or not keys):

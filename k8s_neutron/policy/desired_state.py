@@ -24,6 +24,9 @@ class DesiredState:
             return self.security_groups[key].rules
         return self.address_groups[key].cidrs if key in self.address_groups else None
 
+    def name_of(self, key: str) -> str:
+        return (self.security_groups.get(key) or self.address_groups[key]).name
+
     def touch(self, key: str, cidrs: set[str]) -> None:
         """A set of peers is a view, and has changed by itself."""
         if (

@@ -46,6 +46,7 @@ class NetworkFacts:
     has_hairpin: bool = False  # A pod that calls itself through a Service sees the cluster IP.
     # The allocation pools and gateways of the Services' subnets. An amphora may be in there.
     service_pools: Ranges = field(default_factory=Ranges)
+    is_behind_proxy: bool = False  # Pods see an amphora in place of a Service's client.
 
 
 class DesiredAddressGroup(NamedTuple):

@@ -34,7 +34,7 @@ class FailureTracker:
             self._state.wait_graph.has_failed(key, is_refused=not isinstance(problem, Outage))
             self.problems[key] = problem
             self._state.request_report()
-            policies = self._state.policies_behind(key)
+            policies = self._state.policies_affected_by(key)
             is_of_node = priority_of(key, self._state.desired) is Priority.NODE
         if isinstance(problem, Outage) or key.startswith(POD_KEY):
             effect = "It is not in force yet. Running pods keep their rules, and new ones wait."

@@ -9,7 +9,7 @@ from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.security_group_choice import chosen_group_ids
 from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.state import WARNINGS_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -21,7 +21,7 @@ from k8s_neutron.policy.ranges import host_cidr
 
 class PolicyInputs:
     def __init__(self, state: PolicyState) -> None:
-        self.has_address_groups = self.has_hairpin = False
+        self.has_address_groups = self.has_hairpin = self.is_behind_proxy = False
         self.group_offers = GroupOffers()
         self._state = state
         self._observed = state.observed
@@ -34,7 +34,7 @@ class PolicyInputs:
     def policy(self, uid: str, policy: NetworkPolicy | None) -> None:
         with self._state.changing() as compiler:
             compiler.set_policy(uid, policy)
-            self._state.enqueue(NOTICE_KEY + uid)
+            self._state.enqueue(WARNINGS_KEY + uid)
 
     def namespace(self, uid: str, namespace: Namespace | None) -> None:
         with self._state.changing() as compiler:
@@ -106,12 +106,13 @@ class PolicyInputs:
                     service_ranges=topology.service_ranges
                     or tuple(each.cidr for each in topology.services.subnets),
                     has_hairpin=self.has_hairpin,
+                    is_behind_proxy=self.is_behind_proxy,
                     service_pools=hairpin.given_by_neutron(topology.services.subnets),
                 )
             )
             self._review_pods()
             for uid in compiler.policies:
-                self._state.enqueue(NOTICE_KEY + uid)
+                self._state.enqueue(WARNINGS_KEY + uid)
 
     def _choose_groups(self, identity: str, pod: Pod | None) -> None:
         before = self._observed.chosen_group_ids.pop(identity, None)

@@ -1,18 +1,41 @@
-"""Events for what a policy asks and does not get, although nothing has failed."""
+"""Gives a policy the Events for what it asks and does not get, although no request has failed."""
 
 from collections.abc import Callable, Mapping
 
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.step_planner import MIXED_GRACE_SECONDS
 from k8s_neutron.kube.events import EventRecorder
-from k8s_neutron.kube.network_policy import INGRESS
-from k8s_neutron.runtime.outcome import Outcome, Requeue
+from k8s_neutron.kube.network_policy import INGRESS, NetworkPolicy
+from k8s_neutron.policy.model import NetworkFacts
+from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
 
-_MOST_NAMED = 5
+_MOST_NAMED_SERVICES = 5
+
+
+def invalid_policy(policy: NetworkPolicy) -> Problem:
+    """Return the Event for a policy that cannot be interpreted, and for its pods."""
+    effect = f"The policy {policy.full_name} isolates its pods and allows nothing"
+    return Problem(Reason.POLICY_INVALID, f"{effect}, since {policy.error}. Correct the policy.")
+
+
+def refused_policy(policy: NetworkPolicy, cause: str) -> Problem:
+    """Return the Event for a policy that is past a limit and gets no rules, and for its pods."""
+    effect = f"The policy {policy.full_name} isolates its pods and allows nothing"
+    return Problem(Reason.POLICY_TOO_LARGE, f"{effect}, since {cause}")
+
+
+def incomplete_policy(policy: NetworkPolicy, cause: str, network: NetworkFacts) -> Problem:
+    """Return the Event for a policy that gets only some of its rules, and for its pods."""
+    message = f"The policy {policy.full_name} allows less than it says, since {cause}"
+    if not network.has_address_groups:
+        message += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
+    return Problem(Reason.POLICY_TOO_LARGE, message)
 
 
 class PolicyWarnings:
+    """Warns of a policy that is invalid, is past a limit, or does not work through a Service."""
+
     def __init__(
         self,
         state: PolicyState,
@@ -22,54 +45,67 @@ class PolicyWarnings:
         clock: Callable[[], float],
     ) -> None:
         self._state = state
+        self._compiler = state.compiler
         self._events = events
         self._service_names = service_names
-        self.is_behind_proxy = False
         self._refresh_limits = refresh_limits
         self._clock = clock
         self._closed_since: dict[str, float] = {}
 
-    def give(self, uid: str) -> Outcome:
-        compiler = self._state.compiler
+    def reconcile(self, uid: str) -> Outcome:
+        admission = self._compiler.admission
         with self._state.lock:
-            is_limited = compiler.admission.refusal_of(uid) or compiler.admission.shortfall_of(uid)
-        if is_limited:  # The operator may have raised the quota since the last sweep.
+            is_limited = admission.refusal_of(uid) or admission.shortfall_of(uid)
+        if is_limited:  # The operator may have raised the quota since the last resync.
             self._refresh_limits()
         with self._state.lock:
-            normalized = compiler.policies.get(uid)
-            closed = [
-                f"{self._service_names.get(owner, front.address)}:{front.port}"
-                for front in compiler.closed_fronts(uid)
-                for owner in compiler.fronts.owners.to(front)
-            ]
-            refusal = compiler.admission.refusal_of(uid)
-            shortfall = compiler.admission.shortfall_of(uid)
-        if not closed:
+            normalized = self._compiler.policies.get(uid)
+            closed_ports = self._closed_service_ports(uid)
+            refusal, shortfall = admission.refusal_of(uid), admission.shortfall_of(uid)
+        if not closed_ports:
             self._closed_since.pop(uid, None)
         if normalized is None:
             return None
-        policy = normalized.policy
+        policy, network = normalized.policy, self._compiler.network
         if policy.error:
-            said = f"It isolates its pods and allows nothing, since {policy.error}. Correct that."
-            self._events.warn(policy.subject, Reason.POLICY_INVALID, said)
+            self._warn(policy, invalid_policy(policy))
         if refusal:
-            said = f"The policy isolates its pods and allows nothing, since {refusal}"
-            self._events.warn(policy.subject, Reason.POLICY_TOO_LARGE, said)
+            self._warn(policy, refused_policy(policy, refusal))
         elif shortfall:
-            said = f"The policy allows less than it says, since {shortfall}"
-            if not compiler.network.has_address_groups:
-                said += " Each peer pod needs rules without [neutron_defaults] use_address_groups."
-            self._events.warn(policy.subject, Reason.POLICY_TOO_LARGE, said)
-        if self.is_behind_proxy and any(e.peers and e.direction == INGRESS for e in policy.clauses):
-            flaw = "Through a Service, pods see the amphora's address, which no selector matches."
-            fix = "An ipBlock of service_subnet admits every client of that Service."
-            self._events.warn(policy.subject, Reason.FIELD_NOT_HONOURED, f"{flaw} {fix}")
-        if closed:
-            since = self._closed_since.setdefault(uid, self._clock())
-            if (left := since + MIXED_GRACE_SECONDS - self._clock()) > 0:
-                return Requeue("a load balancer may be about to drop a backend", left, polls=False)
-            names = ", ".join(sorted(set(closed))[:_MOST_NAMED])
-            flaw = f"Its pods cannot use the cluster IP of {names}: it allows only some backends,"
-            fix = "and first packets would reach the others. Allow them all, or split the Service."
-            self._events.warn(policy.subject, Reason.SERVICE_CLOSED, f"{flaw} {fix}")
+            self._warn(policy, incomplete_policy(policy, shortfall, network))
+        if network.is_behind_proxy:
+            self._warn_of_ingress_selectors(policy)
+        return self._warn_of_closed_ports(policy, closed_ports) if closed_ports else None
+
+    def _closed_service_ports(self, uid: str) -> set[str]:
+        return {
+            f"{self._service_names.get(owner, front.address)}:{front.port}"
+            for front in self._compiler.closed_fronts(uid)
+            for owner in self._compiler.fronts.owners.to(front)
+        }
+
+    def _warn_of_ingress_selectors(self, policy: NetworkPolicy) -> None:
+        if any(clause.peers and clause.direction == INGRESS for clause in policy.clauses):
+            message = (
+                "Through a Service, pods see the amphora's address, which no selector matches. "
+                "An ipBlock of service_subnet admits every client of that Service."
+            )
+            self._warn(policy, Problem(Reason.FIELD_NOT_HONOURED, message))
+
+    def _warn_of_closed_ports(self, policy: NetworkPolicy, closed_ports: set[str]) -> Outcome:
+        since = self._closed_since.setdefault(policy.uid, self._clock())
+        seconds_left = since + MIXED_GRACE_SECONDS - self._clock()
+        if seconds_left > 0:
+            reason = "a load balancer may be about to drop a backend"
+            return Requeue(reason, seconds_left, polls=False)
+        names = ", ".join(sorted(closed_ports)[:_MOST_NAMED_SERVICES])
+        message = (
+            f"The policy's pods cannot use the cluster IP of {names}. The policy allows only some "
+            "backends, and the first packet of a connection would reach the others. "
+            "Allow all backends, or split the Service."
+        )
+        self._warn(policy, Problem(Reason.SERVICE_CLOSED, message))
         return None
+
+    def _warn(self, policy: NetworkPolicy, problem: Problem) -> None:
+        self._events.warn(policy.subject, problem.reason, str(problem))

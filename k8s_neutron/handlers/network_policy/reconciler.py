@@ -18,7 +18,7 @@ from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, REPORT_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.state import REPORT_KEY, WARNINGS_KEY, PolicyState
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
@@ -70,7 +70,7 @@ class NetworkPolicyReconciler(Reconciler):
         self._quota_share = QuotaShare(
             project.neutron, state, context.settings.policy_quota_percent, clock
         )
-        self._notices = PolicyWarnings(
+        self._warnings = PolicyWarnings(
             state, events, self.service_gate.names, self._quota_share.refresh_if_old, clock
         )
         failures = FailureTracker(state, events)
@@ -93,7 +93,7 @@ class NetworkPolicyReconciler(Reconciler):
         LOG.info("Policies' peers are %s", "address groups" if address_groups else "CIDR rules")
         self._inputs.has_address_groups = address_groups
         self._inputs.has_hairpin = is_behind_proxy is False
-        self._notices.is_behind_proxy = bool(is_behind_proxy)
+        self._inputs.is_behind_proxy = bool(is_behind_proxy)
         with self.state.changing():
             self._list_groups(is_first=True)
             self._follow(self._policies, self._inputs.policy)
@@ -109,9 +109,9 @@ class NetworkPolicyReconciler(Reconciler):
     def reconcile(self, key: str) -> Outcome:
         if key == REPORT_KEY:
             return self._report.reconcile()
-        if key.startswith(NOTICE_KEY):
+        if key.startswith(WARNINGS_KEY):
             self.state.request_report()
-            return self._notices.give(key.removeprefix(NOTICE_KEY))
+            return self._warnings.reconcile(key.removeprefix(WARNINGS_KEY))
         return self._group_reconciler.reconcile(key)
 
     def resync(self) -> None:

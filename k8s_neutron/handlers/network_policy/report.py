@@ -1,7 +1,10 @@
 """Tells pods, and k8s-neutron status, which NetworkPolicies are not fully in force."""
 
 from collections.abc import Iterator
+from collections.abc import Set as AbstractSet
+from typing import NamedTuple
 
+from k8s_neutron.handlers.network_policy import policy_warnings
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
 from k8s_neutron.handlers.network_policy.state import PolicyState
@@ -13,7 +16,14 @@ from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
 
-_TOO_LARGE = "PolicyTooLarge: It needs too many rules, so some of its peers are not admitted."
+
+class _Cause(NamedTuple):
+    """One reason why some policies are not fully in force, and the Event for the pods concerned."""
+
+    policy_uids: list[str]
+    problem: Problem
+    pods: AbstractSet[str]
+    pod_message: str
 
 
 class PolicyReport:
@@ -28,6 +38,7 @@ class PolicyReport:
         events: EventRecorder,
     ) -> None:
         self._state = state
+        self._compiler = state.compiler
         self._failures = failures
         self._kube = kube
         self._pods = pods
@@ -36,58 +47,78 @@ class PolicyReport:
 
     def reconcile(self) -> Outcome:
         stored = {} if self._is_known_empty else policy_report.read(self._kube)
+        # Of several causes the last one wins, so the gravest come last.
+        pod_messages: dict[str, dict[str, str]] = {}  # By reason and pod.
         with self._state.lock:
             # After a restart, a policy stays listed until its failure recurs or its work is done.
-            causes = {uid: cause for uid, cause in stored.items() if self._has_work_left(uid)}
-            causes |= dict.fromkeys(self._too_large(), _TOO_LARGE)
-            of_policies, of_pods = self._failed()
-        causes |= of_policies
-        for identity, problem in of_pods.items():
-            if pod := self._pods.get(identity):
-                self._events.warn(pod.subject, problem.reason, str(problem))
-        listed = sorted(causes)[: policy_report.MOST_POLICIES]
-        causes = {uid: causes[uid][: policy_report.LONGEST_CAUSE] for uid in listed}
-        if causes != stored:
-            self._is_known_empty = False
-            policy_report.write(self._kube, causes)
-        self._is_known_empty = not causes
-        return Requeue("some policies are not in force", 2, polls=False) if causes else None
+            entries = {uid: text for uid, text in stored.items() if self._has_work_left(uid)}
+            for cause in (*self._invalid(), *self._past_a_limit(), *self._failed()):
+                reason = cause.problem.reason
+                entries |= dict.fromkeys(cause.policy_uids, f"{reason}: {cause.problem}")
+                messages = pod_messages.setdefault(reason, {})
+                messages |= dict.fromkeys(cause.pods, cause.pod_message)
+        for reason, messages in pod_messages.items():
+            self._warn_pods(reason, messages)
+        self._store(entries, stored)
+        return Requeue("some policies are not in force", 2, polls=False) if entries else None
 
-    def _failed(self) -> tuple[dict[str, str], dict[str, Problem]]:
-        """Return the cause for each policy, and the Event for each pod. The gravest one wins."""
+    def _warn_pods(self, reason: str, messages: dict[str, str]) -> None:
+        for identity, message in messages.items():
+            if pod := self._pods.get(identity):
+                self._events.warn(pod.subject, reason, message)
+
+    def _store(self, entries: dict[str, str], stored: dict[str, str]) -> None:
+        uids = sorted(entries)[: policy_report.MOST_POLICIES]
+        bounded = {uid: entries[uid][: policy_report.LONGEST_CAUSE] for uid in uids}
+        if bounded != stored:
+            self._is_known_empty = False
+            policy_report.write(self._kube, bounded)
+        self._is_known_empty = not bounded
+
+    def _invalid(self) -> Iterator[_Cause]:
+        policies = self._compiler.policies
+        for uid in sorted(uid for uid in policies if policies[uid].policy.error):
+            problem = policy_warnings.invalid_policy(policies[uid].policy)
+            yield _Cause([uid], problem, self._compiler.selected_by.to(uid), str(problem))
+
+    def _past_a_limit(self) -> Iterator[_Cause]:
+        compiler = self._compiler
+        limited_policies = compiler.admission.limited_policies()
+        for limited in sorted(limited_policies, key=lambda found: (found.is_refused, found.uid)):
+            policy = compiler.policies[limited.uid].policy
+            if limited.is_refused:
+                problem = policy_warnings.refused_policy(policy, limited.cause)
+            else:
+                problem = policy_warnings.incomplete_policy(policy, limited.cause, compiler.network)
+            yield _Cause([limited.uid], problem, limited.pods, str(problem))
+
+    def _failed(self) -> Iterator[_Cause]:
+        """Yield the requests that keep failing, those for the highest priority last."""
         state, problems = self._state, self._failures.problems
-        of_policies: dict[str, str] = {}
-        of_pods: dict[str, Problem] = {}
         for key in sorted(problems, key=lambda key: (priority_of(key, state.desired), key)):
-            problem, pods = problems[key], state.pods_behind(key)
+            problem, pods = problems[key], state.pods_affected_by(key)
             if not pods:
                 continue
-            cause = f"{problem.reason}: {problem}"
-            of_policies.update((policy.uid, cause) for policy in state.policies_behind(key))
-            if not isinstance(problem, Outage):  # An Event for every pod would only add load.
-                told = Problem(problem.reason, f"{self._effect_on_pods(key)} {problem}")
-                of_pods |= dict.fromkeys(pods, told)
-        return of_policies, of_pods
+            uids = [policy.uid for policy in state.policies_affected_by(key)]
+            if isinstance(problem, Outage):  # An Event for every pod would only add load.
+                yield _Cause(uids, problem, frozenset(), "")
+            else:
+                yield _Cause(uids, problem, pods, f"{self._effect_on_pods(key)} {problem}")
 
     def _effect_on_pods(self, key: str) -> str:
         if key.startswith(POD_KEY):
-            return "Its port cannot get the security groups of its NetworkPolicies."
+            return "The pod's port cannot get the security groups of its NetworkPolicies."
         desired = self._state.desired
         if priority_of(key, desired) is Priority.NODE:
-            return "kubelet's probes cannot reach it, since its node's security group is missing."
-        needed = desired.security_groups.get(key) or desired.address_groups[key]
-        return f"Some of its allowed traffic is dropped: k8s-neutron-{needed.name} is incomplete."
-
-    def _too_large(self) -> Iterator[str]:
-        desired = self._state.desired
-        for key, group in desired.security_groups.items():
-            if group.is_cut_short and desired.attached.to(key):
-                yield from self._state.compiler.policy_of.of(key)
+            return "kubelet's probes cannot reach the pod: its node's security group is missing."
+        name = f"k8s-neutron-{desired.name_of(key)}"
+        return f"Some of the pod's allowed traffic is dropped, since {name} is incomplete."
 
     def _has_work_left(self, uid: str) -> bool:
+        """Return True if Neutron lacks part of the policy's groups, or of its pods' shared ones."""
         observed, desired = self._state.observed, self._state.desired
-        pods = self._state.compiler.selected_by.to(uid)
-        groups = set[str]().union(*map(desired.attached.of, pods))
-        own = {key for key in groups if self._state.compiler.policy_of.of(key) <= {uid}}
-        keys = own.union(*map(desired.remotes.of, own))
+        pods = self._compiler.selected_by.to(uid)
+        groups_of_pods = set[str]().union(*map(desired.attached.of, pods))
+        groups = {key for key in groups_of_pods if self._compiler.policy_of.of(key) <= {uid}}
+        keys = groups.union(*map(desired.remotes.of, groups))
         return any(key in observed.diffs or not observed.is_usable(key) for key in keys)

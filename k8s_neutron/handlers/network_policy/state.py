@@ -13,7 +13,7 @@ from k8s_neutron.policy.model import POD_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.policy.supporting_groups import ISOLATED_KEY
 from k8s_neutron.runtime.queue import WorkQueue
 
-NOTICE_KEY, REPORT_KEY = "notice/", "report"
+WARNINGS_KEY, REPORT_KEY = "notice/", "report"
 SECONDS_UNTIL_RECHECK = 30  # A key that waits is woken by what it waits for, or else after this.
 
 
@@ -78,7 +78,7 @@ class PolicyState:
         """At the end of this change."""
         self._unreviewed.add(identity)
 
-    def policies_behind(self, key: str) -> list[NetworkPolicy]:
+    def policies_affected_by(self, key: str) -> list[NetworkPolicy]:
         """Those that are not fully in force while this key's work is undone."""
         compiler, desired = self.compiler, self.desired
         uids = set(compiler.selected_by.of(key.removeprefix(POD_KEY)))
@@ -90,7 +90,7 @@ class PolicyState:
             )
         return [compiler.policies[uid].policy for uid in uids]
 
-    def pods_behind(self, key: str) -> set[str]:
+    def pods_affected_by(self, key: str) -> set[str]:
         """Return the pods that lack something while this key's work is undone."""
         if key.startswith(POD_KEY):
             return {key.removeprefix(POD_KEY)} & self.observed.unsettled
@@ -113,4 +113,4 @@ class PolicyState:
             self.wait_graph.has_moved(key)
             self.enqueue(key)
         for uid in self.compiler.take_policies_to_warn():
-            self.enqueue(NOTICE_KEY + uid)
+            self.enqueue(WARNINGS_KEY + uid)

@@ -23,7 +23,7 @@ from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
-from k8s_neutron.handlers.network_policy.state import NOTICE_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.state import WARNINGS_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -116,7 +116,7 @@ class _Cluster:
             is_busy = False
             for queue, handle in zip(self._queues, self._handles, strict=True):
                 while key := queue.poll():
-                    wait = None if key.startswith(NOTICE_KEY) else handle(key)
+                    wait = None if key.startswith(WARNINGS_KEY) else handle(key)
                     if wait and not wait.within:
                         queue.add(key)
                     queue.done(key)

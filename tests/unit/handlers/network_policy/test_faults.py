@@ -144,8 +144,10 @@ class FaultsTest(unittest.TestCase):
             harness.run()
             self.assertIn(words, policy_event(harness, "p", "PolicyInvalid"))
             self.assertEqual(set(), self.admitted("a"))
+        subjects = (event["involvedObject"] for event in all_events(harness))
         self.assertEqual(
-            "networking.k8s.io/v1", all_events(harness)[-1]["involvedObject"]["apiVersion"]
+            {("NetworkPolicy", "networking.k8s.io/v1"), ("Pod", "v1")},
+            {(subject["kind"], subject["apiVersion"]) for subject in subjects},
         )
 
     def test_changes_that_a_lost_watch_has_missed_count_as_one(self):
