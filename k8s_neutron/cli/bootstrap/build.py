@@ -1,4 +1,4 @@
-"""Creates what the plan lacks, and writes the configuration that matches."""
+"""Creates what the plan lacks, and returns the configuration that matches."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -39,50 +39,57 @@ _NAMES = {
 
 def ensure(
     owned: OwnedResources,
-    wishes: BootstrapFlags,
-    pods: PodSettings,
-    given: TopologySettings,
+    flags: BootstrapFlags,
+    pod_settings: PodSettings,
+    topology_settings: TopologySettings,
     facts: ClusterFacts,
-    for_services: ServiceSettings,
+    service_settings: ServiceSettings,
     list_providers: Callable[[], Sequence[str]],
 ) -> str:
-    """Returns the configuration that matches what now exists."""
-    plan = planning.make(owned, wishes, pods, given)
+    """Create what is missing, and return the configuration that matches what then exists."""
+    plan = planning.make(owned, flags, pod_settings, topology_settings)
     checks.require_distinct_ranges(owned, plan, facts)
     stateless.convert(owned)
-    head = f"[neutron_defaults]\nproject = {owned.neutron.project_id}\n"
-    if plan.nodes:
-        router, text = _ensure_routed(owned, plan, plan.nodes, wishes.free_gateway)
-        try:  # They come last, and the rest is of use without them.
-            wanted = services.make(owned, plan, facts, for_services, list_providers)
-            text += _ensure_services(owned, plan, router, wanted, for_services)
-        except Problem as problem:
-            LOG.warning("Services are not set up: %s", problem)
-        return head + text
+    text = f"[neutron_defaults]\nproject = {owned.neutron.project_id}\n"
+    if not plan.nodes:
+        return text + _ensure_flat(owned, plan)
+    router, routing_text = _ensure_routed(owned, plan, plan.nodes, flags.free_gateway)
+    text += routing_text
+    try:  # Services come last, since the rest is of use without them.
+        service_plan = services.make(owned, plan, facts, service_settings, list_providers)
+        text += _ensure_services(owned, plan, router, service_plan, service_settings)
+    except Problem as problem:
+        LOG.warning("Services are not set up: %s", problem)
+    return text
+
+
+def _ensure_flat(owned: OwnedResources, plan: BootstrapPlan) -> str:
+    """Set up a cluster without a router, and return its options."""
     assert plan.shared
     shared = _ensure_subnets(owned, PODS, plan.shared)
     groups = plan.pod_groups
     if shared.network.has_port_security:
         groups = _ensure_pod_groups(owned, plan, _cidrs(shared))
-    return f"{head}{_option('pod_subnet', shared)}pod_security_groups = {', '.join(groups)}\n"
+    return f"{_option('pod_subnet', shared)}pod_security_groups = {', '.join(groups)}\n"
 
 
 def _ensure_routed(
     owned: OwnedResources, plan: BootstrapPlan, for_nodes: Subnets, free_gateway: str | None
 ) -> tuple[Json, str]:
-    named = [each.given for each in (plan.shared, for_nodes) if each]
-    for selection in filter(None, (*named, plan.former, *plan.offers)):
-        checks.with_other_gateway(owned, plan, selection, free_gateway)  # It may refuse.
+    """Set up a cluster with a router, and return the router and the cluster's options."""
+    existing = [subnets.existing for subnets in (plan.shared, for_nodes) if subnets]
+    for selection in filter(None, (*existing, plan.former, *plan.offers)):
+        # An unclear gateway is refused here, before anything is created.
+        checks.with_other_gateway(owned, plan, selection, free_gateway)
     router = _ensure_router(owned, plan)
-    pools = [_ensure_pool(owned, pool) for pool in plan.pools]
+    pool_ids = [_ensure_pool(owned, pool) for pool in plan.pools]
     shared = _ensure_subnets(owned, PODS, plan.shared) if plan.shared else None
     nodes = _ensure_subnets(owned, NODES, for_nodes)
     connected = networks.merged(filter(None, (shared, plan.former, *plan.offers, nodes)))
     prefixes = [prefix for pool in plan.pools for prefix in pool.prefixes]
-    everyone = [*prefixes, *_cidrs(*connected)]
     pod_groups = plan.pod_groups
     if not shared or shared.network.has_port_security:
-        pod_groups = _ensure_pod_groups(owned, plan, everyone)
+        pod_groups = _ensure_pod_groups(owned, plan, [*prefixes, *_cidrs(*connected)])
     node_groups = plan.node_groups or [_ensure_node_group(owned)]
     for selection in connected:
         beside = checks.with_other_gateway(owned, plan, selection, free_gateway)
@@ -90,61 +97,64 @@ def _ensure_routed(
 
     text = _option("pod_subnet", shared) if shared else ""
     text += f"pod_security_groups = {', '.join(pod_groups)}\n"
-    text += _option("offered_subnets", *plan.offers) if plan.offers else ""
+    if plan.offers:
+        text += _option("offered_subnets", *plan.offers)
     text += f"{_option('node_subnet', nodes)}node_security_groups = {', '.join(node_groups)}\n"
     text += f"[namespace_subnet]\npod_router = {router['id']}\n"
-    text += f"pod_subnet_pool = {', '.join(pools)}\n" if pools else ""
-    return (
-        router,
-        f"{text}[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n",
-    )
+    if pool_ids:
+        text += f"pod_subnet_pool = {', '.join(pool_ids)}\n"
+    text += f"[kubernetes]\npod_subnets_driver = {'default' if shared else 'namespace'}\n"
+    return router, text
 
 
 def _ensure_services(
     owned: OwnedResources,
     plan: BootstrapPlan,
     router: Json,
-    wanted: ServicePlan,
+    service_plan: ServicePlan,
     settings: ServiceSettings,
 ) -> str:
-    """The text follows that of _ensure_routed, which ends in [kubernetes]."""
-    text = f"endpoints_driver_octavia_provider = {wanted.provider}\n"
-    vips = wanted.given
-    if vips is None:
-        vips = _ensure_network(owned, SERVICES, {each.range: each.fields for each in wanted.new})
-        routers.connect(owned, router["id"], vips.network.id, vips.subnets)
-        text += f"[neutron_defaults]\n{_option('service_subnet', vips)}"
-        way_out = (router.get("external_gateway_info") or {}).get("network_id")
-        if external := settings.external_network or way_out:
+    """Set up Services, and return their options, which continue the section [kubernetes]."""
+    text = f"endpoints_driver_octavia_provider = {service_plan.provider}\n"
+    selection = service_plan.existing
+    if selection is None:
+        subnet_fields = {subnet.range: subnet.fields for subnet in service_plan.new}
+        selection = _ensure_network(owned, SERVICES, subnet_fields)
+        routers.connect(owned, router["id"], selection.network.id, selection.subnets)
+        text += f"[neutron_defaults]\n{_option('service_subnet', selection)}"
+        gateway = router.get("external_gateway_info") or {}
+        if external := settings.external_network or gateway.get("network_id"):
             text += f"external_svc_net = {external}\n"
     if plan.pod_groups or owned.fetch("security_group", PODS):
-        _ensure_pod_groups(owned, plan, _cidrs(vips))
-    if wanted.new and wanted.provider == "ovn":
+        _ensure_pod_groups(owned, plan, _cidrs(selection))
+    if service_plan.new and service_plan.provider == "ovn":
         services.warn_of_snat_fault(router["id"])
     return text
 
 
 def _option(name: str, *selections: Selection) -> str:
+    """Return an option that names these subnets, after a comment with their ranges."""
     ids = []
-    for each in selections:
-        is_network = each.is_whole and (len(each.subnets) > 1 or name != "pod_subnet")
-        ids += [each.network.id] if is_network else [subnet.id for subnet in each.subnets]
+    for selection in selections:
+        if selection.is_whole and (len(selection.subnets) > 1 or name != "pod_subnet"):
+            ids.append(selection.network.id)
+        else:
+            ids += [subnet.id for subnet in selection.subnets]
     return f"# {', '.join(_cidrs(*selections))}\n{name} = {', '.join(ids)}\n"
 
 
 def _cidrs(*selections: Selection) -> list[str]:
-    return [subnet.cidr for each in selections for subnet in each.subnets]
+    return [subnet.cidr for selection in selections for subnet in selection.subnets]
 
 
 def _ensure_router(owned: OwnedResources, plan: BootstrapPlan) -> Json:
-    router = plan.router
-    way_out = (
-        {"external_gateway_info": {"network_id": plan.external["id"]}} if plan.external else {}
-    )
+    router, gateway = plan.router, {}
+    if plan.external:
+        gateway["external_gateway_info"] = {"network_id": plan.external["id"]}
     if router is None:
-        router = _create(owned, "router", ROUTER, name=_NAMES[ROUTER], **way_out)
-    elif way_out:
-        router = owned.neutron.update("router", router["id"], **way_out)
+        router = _create(owned, "router", ROUTER, name=_NAMES[ROUTER], **gateway)
+    elif gateway:
+        router = owned.neutron.update("router", router["id"], **gateway)
         LOG.info("Gave the router %s its external gateway", router["name"])
     if owned.mark_of(router):
         _tag(owned, "router", router)
@@ -169,31 +179,33 @@ def _ensure_pool(owned: OwnedResources, pool: SubnetPool) -> str:
 
 
 def _ensure_subnets(owned: OwnedResources, purpose: str, wanted: Subnets) -> Selection:
-    if wanted.given:
-        return wanted.given
-    # Neutron's choice for IPv6 is the address that a forwarding host takes for itself.
-    layouts = {e: {"gateway_ip": str(e[1])} if purpose == NODES else {} for e in wanted.ours}
-    return _ensure_network(owned, purpose, layouts)
+    if wanted.existing:
+        return wanted.existing
+    subnet_fields: dict[Range, Json] = {cidr: {} for cidr in wanted.own_ranges}
+    if purpose == NODES:
+        # Neutron's own gateway for IPv6 is the address that a forwarding host takes for itself.
+        subnet_fields = {cidr: {"gateway_ip": str(cidr[1])} for cidr in wanted.own_ranges}
+    return _ensure_network(owned, purpose, subnet_fields)
 
 
 def _ensure_network(
-    owned: OwnedResources, purpose: str, layouts: Mapping[Range, Json]
+    owned: OwnedResources, purpose: str, subnet_fields: Mapping[Range, Json]
 ) -> Selection:
-    """With a subnet for each range whose family it lacks."""
-    by_family = {each["ip_version"]: each for each in reversed(owned.fetch("subnet", purpose))}
+    """Ensure the network of this purpose, with a subnet for each range whose family it lacks."""
+    by_family = {raw["ip_version"]: raw for raw in reversed(owned.fetch("subnet", purpose))}
     network = _ensure(owned, "network", purpose)
-    for each, layout in layouts.items():
-        if each.version not in by_family:
-            by_family[each.version] = _create(
+    for cidr, fields in subnet_fields.items():
+        if cidr.version not in by_family:
+            by_family[cidr.version] = _create(
                 owned,
                 "subnet",
                 purpose,
-                name=f"{_NAMES[purpose]}-v{each.version}",
+                name=f"{_NAMES[purpose]}-v{cidr.version}",
                 network_id=network["id"],
-                ip_version=each.version,
-                cidr=str(each),
-                enable_dhcp=False,  # And so no metadata port for pods to reach.
-                **layout,
+                ip_version=cidr.version,
+                cidr=str(cidr),
+                enable_dhcp=False,  # Without DHCP, there is no metadata port for pods to reach.
+                **fields,
             )
     for subnet in by_family.values():
         _tag(owned, "subnet", subnet)
@@ -204,9 +216,12 @@ def _ensure_network(
 def _ensure_pod_groups(
     owned: OwnedResources, plan: BootstrapPlan, ranges: Iterable[str]
 ) -> Sequence[str]:
-    """Ours admits the cluster's subnets, VMs included. Neutron's own rules let everything out."""
-    ours = {each["id"] for each in owned.fetch("security_group", PODS)}
-    if plan.pod_groups and ours.isdisjoint(plan.pod_groups):
+    """Return the pods' security groups. Make the cluster's own group admit these ranges.
+
+    The ranges include their VMs. Neutron's default rules let everything out.
+    """
+    marked_ids = {group["id"] for group in owned.fetch("security_group", PODS)}
+    if plan.pod_groups and marked_ids.isdisjoint(plan.pod_groups):
         if plan.nodes:
             LOG.warning("Check that pod_security_groups admit: %s", ", ".join(ranges))
         return plan.pod_groups
@@ -230,7 +245,11 @@ def _ensure_pod_groups(
 
 
 def _ensure_node_group(owned: OwnedResources) -> str:
-    """A cloud may start each group with ingress rules. Those added later are the operator's."""
+    """Return the id of the nodes' security group, which starts without ingress rules.
+
+    A cloud may give each new group ingress rules, so the group has a temporary name until those
+    are deleted. Rules that are added later are the operator's, and stay.
+    """
     kind, unfinished = "security_group", f"{_NAMES[NODES]}-pending"
     found = owned.fetch(kind, NODES)
     group = found[0] if found else stateful_groups.create(owned, NODES, None, unfinished)

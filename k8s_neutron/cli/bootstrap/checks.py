@@ -1,4 +1,4 @@
-"""Refusals that come before anything is created."""
+"""Checks the plan for overlapping ranges and unclear gateways, before anything is created."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,6 +21,8 @@ _IDS_IN_A_URL = 50
 
 @dataclass(frozen=True)
 class ClusterFacts:
+    """The addresses that Kubernetes already uses, which the plan must not overlap."""
+
     service_ranges: Sequence[str] = ()
     node_addresses: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
@@ -30,46 +32,49 @@ def require_distinct_ranges(
 ) -> None:
     if plan.nodes and not facts.service_ranges:
         LOG.warning("The Service range is unknown, and so not checked. Set %s.", SERVICE_OPTION)
-    for choice, other in overlaps([*_choices(plan), *_givens(owned, plan, facts)]):
-        clash = f"{choice.range} ({choice.holder}) overlaps {other.range} ({other.holder})."
+    for planned, other in overlaps([*_planned_ranges(plan), *_other_ranges(owned, plan, facts)]):
+        message = f"{planned} overlaps {other}."
         if plan.nodes:
-            raise BadSetting(str(choice.option), f"{clash} Choose another range.")
-        LOG.warning("%s", clash)  # With no router, nothing of ours leads from one to the other.
+            raise BadSetting(str(planned.option), f"{message} Choose another range.")
+        LOG.warning("%s", message)  # Without a router, the cluster routes nothing between the two.
 
 
 def holder_of(
     owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts, wanted: Range
 ) -> str | None:
-    """What has a part of this range, other than the Service ranges."""
-    claims = (*_choices(plan), *_givens(owned, plan, replace(facts, service_ranges=())))
-    clashes = overlaps(
-        [NamedRange(wanted, "", "wanted"), *(replace(e, option=None) for e in claims)]
-    )
-    return next((f"{other.range} ({other.holder})" for _, other in clashes), None)
+    """Describe the first range that overlaps this one, apart from the Service ranges."""
+    without_services = replace(facts, service_ranges=())
+    taken = [*_planned_ranges(plan), *_other_ranges(owned, plan, without_services)]
+    # Only the wanted range gets an option, so that overlaps among the others do not count.
+    fixed = [replace(named, option=None) for named in taken]
+    for _, other in overlaps([NamedRange(wanted, "", "wanted"), *fixed]):
+        return str(other)
+    return None
 
 
 def with_other_gateway(
-    owned: OwnedResources, plan: BootstrapPlan, given: Selection, wish: str | None
+    owned: OwnedResources, plan: BootstrapPlan, selection: Selection, free_gateway: str | None
 ) -> set[str]:
-    """The subnets that the router is to join without becoming their gateway.
+    """Return the ids of the subnets that the router is to join without becoming their gateway.
 
-    A gateway that has no port may be free, or a physical router. Only the operator can tell.
+    A gateway that has no port may be free, or a physical router. Only the operator can tell, with
+    --free-gateway.
     """
-    raws = owned.neutron.search("port", network_id=given.network.id)
+    raws = owned.neutron.search("port", network_id=selection.network.id)
     ports = routers.router_ports(owned, raws)
-    served = routers.addresses_of(ports, (plan.router or {}).get("id"))
-    ours = {address for port in ports if port.is_ours for _, address in port.addresses}
-    held = {each["ip_address"] for raw in raws for each in raw["fixed_ips"]}
-    beside = set()
-    for subnet in given.subnets:
-        if subnet.id in served or subnet.gateway in ours:
+    connected = routers.addresses_of(ports, (plan.router or {}).get("id"))
+    own_addresses = {address for port in ports if port.is_ours for _, address in port.addresses}
+    used_addresses = {fixed_ip["ip_address"] for raw in raws for fixed_ip in raw["fixed_ips"]}
+    subnet_ids = set()
+    for subnet in selection.subnets:
+        if subnet.id in connected or subnet.gateway in own_addresses:
             continue
-        if subnet.gateway is None or subnet.gateway in held:
-            beside.add(subnet.id)
-        elif wish == "take" or owned.mark_of(subnet.ownership):
+        if subnet.gateway is None or subnet.gateway in used_addresses:
+            subnet_ids.add(subnet.id)
+        elif free_gateway == "take" or owned.mark_of(subnet.ownership):
             continue
-        elif wish == "leave":
-            beside.add(subnet.id)
+        elif free_gateway == "leave":
+            subnet_ids.add(subnet.id)
         else:
             raise BadSetting(
                 "--free-gateway",
@@ -77,68 +82,74 @@ def with_other_gateway(
                 "Write take to make the cluster's router that gateway, "
                 "or leave if a physical router has the address.",
             )
-    return beside
+    return subnet_ids
 
 
-def _choices(plan: BootstrapPlan) -> Iterator[NamedRange]:
+def _planned_ranges(plan: BootstrapPlan) -> Iterator[NamedRange]:
+    """Yield the ranges that the operator has chosen, and so can change."""
     for pool in plan.pools:
         for prefix in pool.prefixes:
             yield NamedRange(ip_network(prefix), "the pods' pool", "--pool", pool.id or pool.name)
     for subnets, holder in ((plan.shared, "the pods' subnet"), (plan.nodes, "the nodes' subnet")):
         if subnets:
-            yield from (NamedRange(each, holder, subnets.option) for each in subnets.ours)
+            yield from (NamedRange(cidr, holder, subnets.option) for cidr in subnets.own_ranges)
     for subnet, option in _named_subnets(plan).values():
-        yield _claim(subnet, option)
+        yield _range_of(subnet, option)
 
 
 def _named_subnets(plan: BootstrapPlan) -> dict[str, tuple[Subnet, str]]:
+    """Return the operator's subnets by id, each with the flag or option that names it."""
     selections = [(offer, "--offer") for offer in plan.offers]
-    selections += [(e.given, e.option) for e in (plan.shared, plan.nodes) if e and e.given]
-    return {one.id: (one, option) for each, option in selections for one in each.subnets}
+    for subnets in (plan.shared, plan.nodes):
+        if subnets and subnets.existing:
+            selections.append((subnets.existing, subnets.option))
+    return {
+        subnet.id: (subnet, option)
+        for selection, option in selections
+        for subnet in selection.subnets
+    }
 
 
-def _givens(
+def _other_ranges(
     owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts
 ) -> Iterator[NamedRange]:
-    for each in facts.service_ranges:
-        yield NamedRange(ip_network(each), "the Service range")
+    """Yield the ranges that are in use, and that the plan does not name."""
+    for cidr in facts.service_ranges:
+        yield NamedRange(ip_network(cidr), "the Service range")
     for node, addresses in facts.node_addresses.items():
-        yield from (NamedRange(ip_network(each), f"the node {node}") for each in addresses)
-    named = _named_subnets(plan)
-    ours = {each for one in (plan.shared, plan.nodes) if one for each in one.ours}
-    # Pods may still run on what the other mode has used.
+        yield from (NamedRange(ip_network(address), f"the node {node}") for address in addresses)
+    # After a change between pools and a shared subnet, pods may still run on the earlier kind.
     if plan.shared:
-        for raw in owned.fetch("subnetpool", POOL_PURPOSE):
-            yield from (
-                NamedRange(ip_network(each), "the pods' pool", family=raw["id"])
-                for each in raw["prefixes"]
-            )
-    earlier = [
-        *map(Subnet.parse, owned.fetch("subnet", PODS)),
-        *(plan.former.subnets if plan.former else ()),
-    ]
+        for pool in owned.fetch("subnetpool", POOL_PURPOSE):
+            for prefix in pool["prefixes"]:
+                yield NamedRange(ip_network(prefix), "the pods' pool", group=pool["id"])
+    earlier = [Subnet.parse(raw) for raw in owned.fetch("subnet", PODS)]
+    if plan.former:
+        earlier += plan.former.subnets
+    named = _named_subnets(plan)
+    own = {cidr for subnets in (plan.shared, plan.nodes) if subnets for cidr in subnets.own_ranges}
     for subnet in (*earlier, *_subnets_at_router(owned, plan)):
-        is_planned = ip_network(subnet.cidr) in ours and owned.mark_of(subnet.ownership)
+        is_planned = ip_network(subnet.cidr) in own and owned.mark_of(subnet.ownership)
         if subnet.id not in named and not is_planned:
-            yield _claim(subnet, None)
+            yield _range_of(subnet, None)
 
 
 def _subnets_at_router(owned: OwnedResources, plan: BootstrapPlan) -> list[Subnet]:
     neutron, router = owned.neutron, plan.router or {}
     ports = neutron.search("port", device_id=router["id"]) if router else []
-    attached = {each["subnet_id"] for port in ports for each in port["fixed_ips"]}
-    way_out = (plan.external or {}).get("id")
-    way_out = way_out or (router.get("external_gateway_info") or {}).get("network_id")
+    attached = {fixed_ip["subnet_id"] for port in ports for fixed_ip in port["fixed_ips"]}
+    external_id = (plan.external or {}).get("id")
+    external_id = external_id or (router.get("external_gateway_info") or {}).get("network_id")
     # For the role service, a list of all subnets can end early, behind other projects' hidden ones.
     ids, raws = sorted(attached), []
     for first in range(0, len(ids), _IDS_IN_A_URL):
         raws += neutron.search("subnet", id=ids[first : first + _IDS_IN_A_URL])
-    if way_out:
-        external = neutron.search("subnet", network_id=way_out)
+    if external_id:
+        external = neutron.search("subnet", network_id=external_id)
         raws += [raw for raw in external if raw["id"] not in attached]
     return [Subnet.parse(raw) for raw in raws]
 
 
-def _claim(subnet: Subnet, option: str | None) -> NamedRange:
+def _range_of(subnet: Subnet, option: str | None) -> NamedRange:
     holder = f"the subnet {subnet.name or subnet.id}"
     return NamedRange(ip_network(subnet.cidr), holder, option, subnet.pool_id)

@@ -1,4 +1,4 @@
-"""From flags, the configuration and what earlier runs have made, to what should exist."""
+"""Decides what should exist, from the flags, the configuration and what earlier runs have made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from k8s_neutron.config.topology import (
 )
 from k8s_neutron.runtime.outcome import BadSetting
 
-PODS, NODES, ROUTER = "pods", "nodes", "router"  # Purposes.
+PODS, NODES, ROUTER = "pods", "nodes", "router"  # These are purposes in marks.
 
 _DEFAULT_RANGE = ip_network("10.244.0.0/16")
 _DEFAULT_LENGTHS = {4: 24, 6: 64}
@@ -27,7 +27,7 @@ _DEFAULT_LENGTHS = {4: 24, 6: 64}
 
 @dataclass(frozen=True)
 class BootstrapFlags:
-    """The flags."""
+    """The flags of `bootstrap`."""
 
     network: str | None = None
     subnets: Sequence[str] = ()
@@ -41,187 +41,211 @@ class BootstrapFlags:
     free_gateway: str | None = None
 
     @property
-    def name_a_shared_subnet(self) -> bool:
+    def has_shared_subnet(self) -> bool:
         return bool(self.network or self.subnets or self.ranges)
 
     @property
-    def need_a_router(self) -> bool:
+    def needs_router(self) -> bool:
         return any((self.pools, self.offers, self.node_ranges, self.router, self.external_network))
 
 
 @dataclass
 class Subnets:
-    """Either the operator's, or on a network of ours."""
+    """The subnets for pods or for nodes: either the operator's, or the cluster's own."""
 
-    option: str
-    given: Selection | None = None
-    ours: Sequence[Range] = ()
+    option: str  # This flag or option has chosen them.
+    existing: Selection | None = None  # The operator's subnets.
+    own_ranges: Sequence[Range] = ()  # The ranges of subnets that bootstrap creates and marks.
 
     @property
     def ranges(self) -> list[Range]:
-        return (
-            [ip_network(each.cidr) for each in self.given.subnets] if self.given else [*self.ours]
-        )
+        if self.existing:
+            return [ip_network(subnet.cidr) for subnet in self.existing.subnets]
+        return list(self.own_ranges)
 
 
-@dataclass
+@dataclass(frozen=True)
 class BootstrapPlan:
-    shared: Subnets | None = None  # None for a network for each namespace.
-    pools: Sequence[SubnetPool] = ()  # One that is yet to be made has no id.
-    former: Selection | None = None  # The shared subnet of pods from before the pools.
+    """The networks, subnet pools, router and security groups that the cluster is to have."""
+
+    shared: Subnets | None = None  # None means that each namespace gets a network.
+    pools: Sequence[SubnetPool] = ()  # A pool that is yet to be made has no id.
+    former: Selection | None = None  # Pods used this shared subnet before there were pools.
     offers: Sequence[Selection] = ()
-    nodes: Subnets | None = None  # None for a cluster without a router of ours.
-    router: Json | None = None  # None if it is yet to be made.
-    external: Json | None = None  # The network that is to become the router's way out.
+    nodes: Subnets | None = None  # None means that the cluster has no router.
+    router: Json | None = None  # None means that any router is yet to be made.
+    external: Json | None = None  # This network is to become the router's external gateway.
     pod_groups: Sequence[str] = ()
     node_groups: Sequence[str] = ()
 
 
 def make(
-    owned: OwnedResources, wishes: BootstrapFlags, pods: PodSettings, given: TopologySettings
+    owned: OwnedResources, flags: BootstrapFlags, pods: PodSettings, settings: TopologySettings
 ) -> BootstrapPlan:
-    neutron, plan = owned.neutron, BootstrapPlan()
-    if given.is_flat and not wishes.need_a_router:
-        given = TopologySettings()  # A kuryr.conf may name a router that it never used.
-    plan.router = _router(owned, wishes, given)
-    is_routed = bool(wishes.need_a_router or plan.router or not given.is_flat)
-    if _is_per_namespace(owned, wishes, pods, given, is_routed):
-        plan.pools = _pools(owned, wishes, given)
+    neutron = owned.neutron
+    if settings.is_flat and not flags.needs_router:
+        settings = TopologySettings()  # A kuryr.conf may name a router that it never used.
+    router = _router(owned, flags, settings)
+    is_routed = bool(flags.needs_router or router or not settings.is_flat)
+    shared, former = None, None
+    pools: Sequence[SubnetPool] = ()
+    if _is_per_namespace(owned, flags, pods, settings, is_routed):
+        pools = _pools(owned, flags, settings)
         is_routed = True
-        if pods.subnets and not given.per_namespace:
-            plan.former = networks.select(neutron, pods.subnets)
-    elif wishes.prefix_length:
-        raise BadSetting("--prefix-length", "it is for the subnets of a pool. Add --pool.")
+        if pods.subnets and not settings.per_namespace:
+            former = networks.select(neutron, pods.subnets)
+    elif flags.prefix_length:
+        raise BadSetting("--prefix-length", "this flag is for the subnets of a pool. Add --pool.")
     else:
-        plan.shared = _shared(owned, wishes, pods)
-    plan.pod_groups = networks.group_ids(neutron, pods.security_groups, networks.GROUPS_OPTION)
-    if plan.shared and plan.shared.given:
-        plan.shared.given.placement(plan.pod_groups)
-    if not is_routed:
-        return plan
+        shared = _shared(owned, flags, pods)
+    pod_groups = networks.group_ids(neutron, pods.security_groups, networks.GROUPS_OPTION)
+    if shared and shared.existing:
+        shared.existing.placement(pod_groups)  # This raises if port security is off.
+    plan = BootstrapPlan(shared, pools, former, router=router, pod_groups=pod_groups)
+    return _with_routing(owned, flags, settings, plan) if is_routed else plan
 
-    offers = [(name, OFFER_OPTION) for name in given.offered]
-    offers += [(name, "--offer") for name in wishes.offers]
-    plan.offers = networks.merged(networks.select(neutron, [n], option) for n, option in offers)
-    for offer in plan.offers:
-        offer.placement(["any"], "--offer")
+
+def _with_routing(
+    owned: OwnedResources, flags: BootstrapFlags, settings: TopologySettings, plan: BootstrapPlan
+) -> BootstrapPlan:
+    """Return the plan with the offered subnets, the nodes' subnets and the external network."""
+    neutron = owned.neutron
+    named = [(name, OFFER_OPTION) for name in settings.offered]
+    named += [(name, "--offer") for name in flags.offers]
+    offers = networks.merged(networks.select(neutron, [name], option) for name, option in named)
+    for offer in offers:
+        offer.placement(["any"], "--offer")  # This raises if port security is off.
     families = {pool.version for pool in plan.pools}
-    families |= {each.version for each in (plan.shared.ranges if plan.shared else ())}
-    families |= {each.version for offer in plan.offers for each in offer.subnets}
-    plan.nodes = _nodes(owned, wishes, given, families)
-    plan.node_groups = networks.group_ids(neutron, given.node_groups, NODE_GROUPS_OPTION)
-    plan.external = _external(owned, wishes, plan.router)
-    return plan
+    if plan.shared:
+        families |= {cidr.version for cidr in plan.shared.ranges}
+    families |= {subnet.version for offer in offers for subnet in offer.subnets}
+    return replace(
+        plan,
+        offers=offers,
+        nodes=_nodes(owned, flags, settings, families),
+        node_groups=networks.group_ids(neutron, settings.node_groups, NODE_GROUPS_OPTION),
+        external=_external(owned, flags, plan.router),
+    )
 
 
 def _is_per_namespace(
     owned: OwnedResources,
-    wishes: BootstrapFlags,
+    flags: BootstrapFlags,
     pods: PodSettings,
-    given: TopologySettings,
+    settings: TopologySettings,
     is_routed: bool,
 ) -> bool:
-    if wishes.pools or wishes.name_a_shared_subnet:
-        return bool(wishes.pools)
-    if given.per_namespace or pods.subnets:
-        return given.per_namespace
+    """Return True for a network for each namespace. Flags win over settings and earlier runs."""
+    if flags.pools or flags.has_shared_subnet:
+        return bool(flags.pools)
+    if settings.per_namespace or pods.subnets:
+        return settings.per_namespace
     return is_routed and bool(
         owned.fetch("subnetpool", POOL_PURPOSE) or not owned.fetch("subnet", PODS)
     )
 
 
-def _shared(owned: OwnedResources, wishes: BootstrapFlags, pods: PodSettings) -> Subnets:
+def _shared(owned: OwnedResources, flags: BootstrapFlags, pods: PodSettings) -> Subnets:
     neutron = owned.neutron
-    if wishes.network:
-        network = neutron.require("network", wishes.network, "--network")
+    if flags.network:
+        network = neutron.require("network", flags.network, "--network")
         return Subnets("--network", networks.select_network(neutron, network, "--network"))
-    if wishes.subnets:
-        return Subnets("--subnet", networks.select(neutron, wishes.subnets, "--subnet"))
-    if pods.subnets and not wishes.ranges:
+    if flags.subnets:
+        return Subnets("--subnet", networks.select(neutron, flags.subnets, "--subnet"))
+    if pods.subnets and not flags.ranges:
         return Subnets(networks.SUBNET_OPTION, networks.select(neutron, pods.subnets))
-    ours = _kept_and_new(owned, PODS, "--cidr", wishes.ranges)
-    return Subnets("--cidr", ours=list(ours.values()) or [_DEFAULT_RANGE])
+    by_family = _kept_and_new(owned, PODS, "--cidr", flags.ranges)
+    return Subnets("--cidr", own_ranges=list(by_family.values()) or [_DEFAULT_RANGE])
 
 
 def _nodes(
-    owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettings, families: set[int]
+    owned: OwnedResources, flags: BootstrapFlags, settings: TopologySettings, families: set[int]
 ) -> Subnets:
-    if given.node_subnets and not wishes.node_ranges:
-        selection = topology.select_for_nodes(owned.neutron, given.node_subnets)
-        if selection.network.id not in (each["id"] for each in owned.fetch("network", NODES)):
+    if settings.node_subnets and not flags.node_ranges:
+        selection = topology.select_for_nodes(owned.neutron, settings.node_subnets)
+        if selection.network.id not in (network["id"] for network in owned.fetch("network", NODES)):
             return Subnets("node_subnet", selection)
     defaults = {version: default_for_nodes(version, owned.cluster) for version in sorted(families)}
-    ours = defaults | _kept_and_new(owned, NODES, "--node-cidr", wishes.node_ranges)
-    return Subnets("--node-cidr", ours=list(ours.values()))
+    by_family = defaults | _kept_and_new(owned, NODES, "--node-cidr", flags.node_ranges)
+    return Subnets("--node-cidr", own_ranges=list(by_family.values()))
 
 
 def _kept_and_new(
     owned: OwnedResources, purpose: str, flag: str, new: Sequence[Range]
 ) -> dict[int, Range]:
-    present = {each["ip_version"]: each for each in reversed(owned.fetch("subnet", purpose))}
-    if len({each.version for each in new}) < len(new):
+    """Return a range for each family: that of an earlier run's subnet, or else the new one."""
+    present = {subnet["ip_version"]: subnet for subnet in reversed(owned.fetch("subnet", purpose))}
+    if len({cidr.version for cidr in new}) < len(new):
         raise BadSetting(flag, "give at most one IPv4 and one IPv6 range.")
     for wanted in new:
-        if (kept := present.get(wanted.version)) and ip_network(kept["cidr"]) != wanted:
+        kept = present.get(wanted.version)
+        if kept and ip_network(kept["cidr"]) != wanted:
             fix = f"Keep that, or first delete the subnet {kept['id']}."
             raise BadSetting(flag, f"this cluster's {purpose} have {kept['cidr']}. {fix}")
-    ranges = [*(ip_network(each["cidr"]) for each in present.values()), *new]
-    return {each.version: each for each in ranges}
+    ranges = [*(ip_network(subnet["cidr"]) for subnet in present.values()), *new]
+    return {cidr.version: cidr for cidr in ranges}
 
 
 def _pools(
-    owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettings
+    owned: OwnedResources, flags: BootstrapFlags, settings: TopologySettings
 ) -> list[SubnetPool]:
-    """Ours only ever grow."""
-    configured = topology.select_pools(owned, given.pools)
-    ours = [
+    """Return a subnet pool for each family. The cluster's own pools only ever grow."""
+    configured = topology.select_pools(owned, settings.pools)
+    marked = [
         SubnetPool.parse(raw, True) for raw in reversed(owned.fetch("subnetpool", POOL_PURPOSE))
     ]
-    pools = {each.version: each for each in (*ours, *configured)}
-    for wanted in wishes.pools or ([] if pools else [_DEFAULT_RANGE]):
+    pools = {pool.version: pool for pool in (*marked, *configured)}
+    added = flags.pools if flags.pools or pools else [_DEFAULT_RANGE]
+    for wanted in added:
         version = wanted.version
-        new = SubnetPool(
-            "", f"k8s-neutron-pods-v{version}", version, (), _DEFAULT_LENGTHS[version], True
-        )
-        pool = _require_ours(pools.get(version, new), "--pool")
+        name = f"k8s-neutron-pods-v{version}"
+        new = SubnetPool("", name, version, (), _DEFAULT_LENGTHS[version], True)
+        pool = _require_marked(pools.get(version, new), "--pool")
         pools[version] = replace(pool, prefixes=joined([*pool.prefixes, str(wanted)]))
-    if wishes.prefix_length:
-        if 4 not in pools:
-            raise BadSetting("--prefix-length", "it is for IPv4 subnets. Add an IPv4 --pool.")
-        pool = _require_ours(pools[4], "--prefix-length")
-        pools[4] = replace(pool, prefix_length=wishes.prefix_length)
-        if all(ip_network(each).prefixlen > wishes.prefix_length for each in pool.prefixes):
-            message = (
-                f"the pool's {', '.join(pool.prefixes)} cannot hold a /{wishes.prefix_length}."
-            )
-            raise BadSetting("--prefix-length", f"{message} Write a higher number.")
-    for wanted in wishes.pools:
-        if wanted.prefixlen > (length := pools[wanted.version].prefix_length):
+    if flags.prefix_length:
+        pools[4] = _with_prefix_length(pools.get(4), flags.prefix_length)
+    for wanted in flags.pools:
+        length = pools[wanted.version].prefix_length
+        if wanted.prefixlen > length:
             fix = "Give a larger range" + (", or --prefix-length." if wanted.version == 4 else ".")
             raise BadSetting("--pool", f"{wanted} cannot hold a namespace's /{length}. {fix}")
     return [pools[version] for version in sorted(pools)]
 
 
-def _require_ours(pool: SubnetPool, flag: str) -> SubnetPool:
+def _with_prefix_length(pool: SubnetPool | None, length: int) -> SubnetPool:
+    flag = "--prefix-length"
+    if pool is None:
+        raise BadSetting(flag, "this flag is for IPv4 subnets. Add an IPv4 --pool.")
+    _require_marked(pool, flag)
+    if all(ip_network(prefix).prefixlen > length for prefix in pool.prefixes):
+        message = f"the pool's {', '.join(pool.prefixes)} cannot hold a /{length}."
+        raise BadSetting(flag, f"{message} Write a higher number.")
+    return replace(pool, prefix_length=length)
+
+
+def _require_marked(pool: SubnetPool, flag: str) -> SubnetPool:
     if not pool.is_ours:
         fix = "Change it with: openstack subnet pool set"
         raise BadSetting(flag, f"the configured pool {pool.name} is not this cluster's own. {fix}")
     return pool
 
 
-def _router(owned: OwnedResources, wishes: BootstrapFlags, given: TopologySettings) -> Json | None:
-    if wishes.router:
-        return owned.neutron.require("router", wishes.router, "--router")
-    if given.router:
-        return owned.neutron.require("router", given.router, ROUTER_OPTION)
+def _router(
+    owned: OwnedResources, flags: BootstrapFlags, settings: TopologySettings
+) -> Json | None:
+    if flags.router:
+        return owned.neutron.require("router", flags.router, "--router")
+    if settings.router:
+        return owned.neutron.require("router", settings.router, ROUTER_OPTION)
     return next(iter(owned.fetch("router", ROUTER)), None)
 
 
-def _external(owned: OwnedResources, wishes: BootstrapFlags, router: Json | None) -> Json | None:
+def _external(owned: OwnedResources, flags: BootstrapFlags, router: Json | None) -> Json | None:
+    """Return the network that is to become the router's gateway, or None to change nothing."""
     flag, neutron = "--external-network", owned.neutron
     present = ((router or {}).get("external_gateway_info") or {}).get("network_id")
-    if wishes.external_network:
-        wanted = neutron.require("network", wishes.external_network, flag)
+    if flags.external_network:
+        wanted = neutron.require("network", flags.external_network, flag)
         if not wanted.get("router:external"):
             fix = "Choose from: openstack network list --external"
             raise BadSetting(flag, f"{wanted['name']!r} is not an external network. {fix}")
@@ -231,9 +255,9 @@ def _external(owned: OwnedResources, wishes: BootstrapFlags, router: Json | None
         return None if present else wanted
     if router:
         return None
-    found = neutron.search("network", **{"router:external": True})
-    found = [each for each in found if each.get("is_default")] or found
-    if len(found) > 1:
-        names = ", ".join(sorted(each["name"] or each["id"] for each in found)[:10])
+    externals = neutron.search("network", **{"router:external": True})
+    candidates = [network for network in externals if network.get("is_default")] or externals
+    if len(candidates) > 1:
+        names = ", ".join(sorted(network["name"] or network["id"] for network in candidates)[:10])
         raise BadSetting(flag, f"this cloud has several. Name the pods' way out: {names}")
-    return next(iter(found), None)
+    return candidates[0] if candidates else None

@@ -1,4 +1,4 @@
-"""The Services' part of the plan."""
+"""Plans the Services' subnets, and chooses their Octavia provider."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -19,13 +19,15 @@ from k8s_neutron.runtime.reasons import Reason
 
 LOG = logging.getLogger(__name__)
 
-SERVICES = "services"  # A purpose.
+SERVICES = "services"  # This is a purpose in marks.
 
 
 @dataclass(frozen=True)
 class ServicePlan:
+    """The provider and the subnets that the Services' load balancers are to use."""
+
     provider: str
-    given: Selection | None = None  # The operator's, which we leave as it is.
+    existing: Selection | None = None  # The operator's subnets stay as they are.
     new: Sequence[ServiceSubnet] = ()
 
 
@@ -42,41 +44,42 @@ def make(
     for conflict in service_network.conflicts(named.subnets, facts.service_ranges):
         LOG.warning("%s", conflict)
     provider = _provider(settings, list_providers)
-    if named.selection and not all(owned.mark_of(each.ownership) for each in named.subnets):
+    if named.selection and not all(owned.mark_of(subnet.ownership) for subnet in named.subnets):
         return ServicePlan(provider, named.selection)
     return ServicePlan(provider, new=_new_subnets(owned, plan, facts))
 
 
 def _provider(settings: ServiceSettings, list_providers: Callable[[], Sequence[str]]) -> str:
     if settings.provider or settings.subnets:
-        return settings.provider or "amphora"  # As it is in force. A change replaces everything.
+        # The provider in force stays, since a change would replace every load balancer.
+        return settings.provider or "amphora"
     return "ovn" if "ovn" in list_providers() else "amphora"
 
 
 def _new_subnets(
     owned: OwnedResources, plan: BootstrapPlan, facts: ClusterFacts
 ) -> list[ServiceSubnet]:
-    assert plan.nodes  # They have each family that pods have.
-    present = {each["ip_version"] for each in owned.fetch("subnet", SERVICES)}
+    assert plan.nodes  # The nodes have each family that pods have.
+    present = {subnet["ip_version"] for subnet in owned.fetch("subnet", SERVICES)}
     new = []
-    for version in sorted({each.version for each in plan.nodes.ranges} - present):
-        if ranges := [e for e in map(ip_network, facts.service_ranges) if e.version == version]:
-            subnet = ServiceSubnet.around(ranges)
-            if holder := checks.holder_of(owned, plan, facts, subnet.range):
-                flaw = f"their subnet, {subnet.range}, overlaps {holder}."
-                raise Problem(
-                    Reason.BAD_SETTING, f"{flaw} Name one as service_subnet: see docs/services.md"
-                )
-            new.append(subnet)
+    for version in sorted({cidr.version for cidr in plan.nodes.ranges} - present):
+        ranges = [cidr for cidr in map(ip_network, facts.service_ranges) if cidr.version == version]
+        if not ranges:
+            continue
+        subnet = ServiceSubnet.around(ranges)
+        if holder := checks.holder_of(owned, plan, facts, subnet.range):
+            message = f"their subnet, {subnet.range}, overlaps {holder}."
+            fix = "Name one as service_subnet: see docs/services.md"
+            raise Problem(Reason.BAD_SETTING, f"{message} {fix}")
+        new.append(subnet)
     if not new and not present:
-        raise Problem(
-            Reason.BAD_SETTING, f"no Service range has the pods' family. Set {SERVICE_OPTION}."
-        )
+        message = f"no Service range has the pods' family. Set {SERVICE_OPTION}."
+        raise Problem(Reason.BAD_SETTING, message)
     return new
 
 
 def warn_of_snat_fault(router_id: str) -> None:
-    """Neither Neutron nor Octavia can set the option, or show OVN's version."""
+    """Name the router option for OVN. No OpenStack API can set it, or show OVN's version."""
     LOG.warning(
         "With OVN 25.03, pods lose every endpoint beyond the router's gateway, the API server "
         "included, unless the cloud's administrator first runs: "

@@ -17,7 +17,7 @@ from k8s_neutron.runtime.outcome import Problem
 
 LOG = logging.getLogger(__name__)
 
-COPY = "group-copy"  # A mark's purpose.
+COPY = "group-copy"  # This is a purpose in marks.
 _KIND, _RULE = "security_group", "security_group_rule"
 
 
@@ -38,8 +38,10 @@ def convert(owned: OwnedResources) -> None:
         _move_ports(owned, {group["id"]: copies[group["id"]]["id"] for group in in_use})
     for group in in_use:
         if not stateful_groups.convert_if_unused(owned, group):
-            flaw = f"A port got the stateless security group {group['name']} during its conversion."
-            raise Problem("GroupStateless", f"{flaw} Stop the controller, and run this again.")
+            message = (
+                f"A port got the stateless security group {group['name']} during its conversion."
+            )
+            raise Problem("GroupStateless", f"{message} Stop the controller, and run this again.")
     _move_ports(owned, {copy["id"]: original for original, copy in copies.items()})
     for copy in copies.values():
         owned.neutron.delete_if_exists(_KIND, copy["id"])
@@ -48,18 +50,18 @@ def convert(owned: OwnedResources) -> None:
 def _require_movable_ports(
     owned: OwnedResources, converted: list[Json], groups: list[Json]
 ) -> None:
-    """Refuse before any change if a port is not ours, or has another stateless group."""
+    """Refuse before any change if a port lacks the mark, or has another stateless group."""
     ids = {group["id"] for group in converted}
     others = {group["id"] for group in groups if not stateful_groups.is_stateful(group)} - ids
     for port in _ports_with(owned, ids):
         if not owned.mark_of(port):
-            fix = "It is not this cluster's: take our group off it"
+            fix = "The port is not this cluster's: take that group off it"
         elif mixed := others.intersection(port["security_groups"]):
-            fix = f"It also has the stateless group {min(mixed)}: take that off it"
+            fix = f"The port also has the stateless group {min(mixed)}: take that off it"
         else:
             continue
-        flaw = f"The port {port['id']} keeps a stateless group of ours from becoming stateful."
-        raise Problem("GroupStateless", f"{flaw} {fix}, and run this again.")
+        message = f"The port {port['id']} keeps a group of this cluster from becoming stateful."
+        raise Problem("GroupStateless", f"{message} {fix}, and run this again.")
 
 
 def _ensure_copy(owned: OwnedResources, group: Json, found: Json | None) -> Json:
@@ -77,7 +79,7 @@ def _ensure_copy(owned: OwnedResources, group: Json, found: Json | None) -> Json
 
 
 def _move_ports(owned: OwnedResources, replacements: Mapping[str, str]) -> None:
-    """Each port changes all its groups in one request, since it may not have both kinds."""
+    """Swap each port's groups in one request, since it may not mix stateless and stateful ones."""
     for port in filter(owned.mark_of, _ports_with(owned, set(replacements))):
         group_ids = {replacements.get(group_id, group_id) for group_id in port["security_groups"]}
         owned.neutron.update("port", port["id"], security_groups=sorted(group_ids))

@@ -5,7 +5,7 @@ import os
 
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.doctor import cloud, cluster, node
-from k8s_neutron.cli.doctor.findings import Chart
+from k8s_neutron.cli.doctor.findings import Checklist
 from k8s_neutron.cli.report import Report
 from k8s_neutron.cni import executable
 from k8s_neutron.config.cloud import CloudSettings
@@ -13,15 +13,15 @@ from k8s_neutron.config.sections import Config
 
 
 def run(config: Config, args: argparse.Namespace) -> Report:
-    connections, chart = Connections(config), Chart()
+    connections, checklist = Connections(config), Checklist()
     scopes = args.scopes or _default_scopes(config)
     if "cluster" in scopes:
-        cluster.examine(chart, connections)
+        cluster.examine(checklist, connections)
     if "cloud" in scopes:
-        cloud.examine(chart, connections)
+        cloud.examine(checklist, connections)
     if "node" in scopes:
-        node.examine(chart, connections, args.bin_dir, args.conf_dir)
-    return chart.report()
+        node.examine(checklist, connections, args.bin_dir, args.conf_dir)
+    return checklist.report()
 
 
 def _default_scopes(config: Config) -> list[str]:

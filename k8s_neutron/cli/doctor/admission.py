@@ -1,4 +1,4 @@
-"""Checks of the admission policies in etc/kubernetes/rbac.yaml, and of what predates them."""
+"""Checks the admission policies of etc/kubernetes/rbac.yaml, and the Services that predate them."""
 
 from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Finding, Findings
 from k8s_neutron.cli.report import counted, some
@@ -68,7 +68,7 @@ def check_external_ips(kube: Kube) -> Findings:
             yield Finding(
                 FAIL,
                 f"The Service {name} has externalIPs that are not offered: {some(refused)}. "
-                "kube-proxy gives it the nodes' own connections to them. "
+                "kube-proxy gives the Service the nodes' own connections to them. "
                 f"Remove them from the Service, or add them to {place}.",
             )
     offered = counted(len(offer.ranges), "offered range")

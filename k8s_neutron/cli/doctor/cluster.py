@@ -1,33 +1,34 @@
-"""Checks of Kubernetes, with the controller's credentials."""
+"""Checks the Kubernetes cluster, with the controller's credentials."""
 
 from k8s_neutron.cli import leader
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.doctor import admission, rights
-from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Chart, Finding, Findings
+from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Checklist, Finding, Findings
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.kube.client import KubeError, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, NAMESPACE, PUBLIC_KEYS, cluster_id
 
 _LEVEL = "pod-security.kubernetes.io/enforce"
-_OPERATORS_OWN = (NAMESPACE, "kube-system", "kube-public", "kube-node-lease")
+_SYSTEM_NAMESPACES = (NAMESPACE, "kube-system", "kube-public", "kube-node-lease")
 
 
-def examine(chart: Chart, connections: Connections) -> None:
-    lacking = None if chart.check("kubernetes", lambda: _reach(connections)) else "kubernetes"
-    if not chart.check("rbac", lambda: _rights(connections), lacking):
-        lacking = lacking or "rbac"
-    chart.check("controller", lambda: _controller(connections.snapshot), lacking)
-    chart.check("admission", lambda: admission.check_policies(connections.kube), lacking)
-    chart.check("external-ips", lambda: admission.check_external_ips(connections.kube), lacking)
-    chart.check("privileged-pods", lambda: _privileged_pods(connections.snapshot), lacking)
+def examine(checklist: Checklist, connections: Connections) -> None:
+    is_reached = checklist.check("kubernetes", lambda: _reach(connections))
+    failed = None if is_reached else "kubernetes"
+    if not checklist.check("rbac", lambda: _rights(connections), failed):
+        failed = failed or "rbac"
+    checklist.check("controller", lambda: _controller(connections.snapshot), failed)
+    checklist.check("admission", lambda: admission.check_policies(connections.kube), failed)
+    checklist.check("external-ips", lambda: admission.check_external_ips(connections.kube), failed)
+    checklist.check("privileged-pods", lambda: _privileged_pods(connections.snapshot), failed)
 
 
 def _reach(connections: Connections) -> Findings:
     try:
         yield Finding(OK, f"The cluster's id is {cluster_id(connections.kube)}.")
     except KubeError as error:
-        if error.status != 403:  # The next check says more.
+        if error.status != 403:  # The check rbac explains a 403.
             raise
         yield Finding(OK, "The API server answers.")
 
@@ -47,18 +48,18 @@ def _controller(snapshot: Snapshot) -> Findings:
 
 
 def _privileged_pods(snapshot: Snapshot) -> Findings:
-    """A default of the API server's admission configuration cannot be seen."""
-    nodes = snapshot.cluster.nodes.values()
-    if nodes and all(snapshot.settings.pods.nested.applies_to(each.driver) for each in nodes):
+    """Check the namespaces' labels. No API shows a default level of the API server."""
+    nodes, nested = snapshot.cluster.nodes.values(), snapshot.settings.pods.nested
+    if nodes and all(nested.applies_to(node.driver) for node in nodes):
         yield Finding(OK, "No node is a hypervisor.")
         return
     names = sorted(
-        each.name
-        for each in snapshot.cluster.namespaces.values()
-        if each.name not in _OPERATORS_OWN
-        and each.labels.get(_LEVEL) not in ("baseline", "restricted")
+        namespace.name
+        for namespace in snapshot.cluster.namespaces.values()
+        if namespace.name not in _SYSTEM_NAMESPACES
+        and namespace.labels.get(_LEVEL) not in ("baseline", "restricted")
     )
     if names:
-        flaw = f"Pods in {some(names, 10)} may be privileged, and so root on a hypervisor."
-        yield Finding(WARN, f"{flaw} Forbid it: kubectl label namespace NAME {_LEVEL}=baseline")
+        message = f"Pods in {some(names, 10)} may be privileged, and so root on a hypervisor."
+        yield Finding(WARN, f"{message} Forbid it: kubectl label namespace NAME {_LEVEL}=baseline")
     yield Finding(OK, "Each tenant's namespace enforces a Pod Security level.")

@@ -1,4 +1,4 @@
-"""Checks of this node, with the daemon's configuration."""
+"""Checks this node, with the daemon's configuration."""
 
 import json
 from pathlib import Path
@@ -7,7 +7,7 @@ import urllib3
 
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.doctor import rights, switch
-from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Chart, Finding, Findings
+from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Checklist, Finding, Findings
 from k8s_neutron.cli.report import some
 from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.executable import CniError
@@ -24,50 +24,56 @@ _INSTALL = "Run: k8s-neutron install-cni"
 
 
 def examine(
-    chart: Chart, connections: Connections, bin_dir: Path | None, conf_dir: Path | None
+    checklist: Checklist, connections: Connections, bin_dir: Path | None, conf_dir: Path | None
 ) -> None:
     settings, options = NodeSettings.read(connections.config), connections.config.options
-    is_granted = chart.check(
+    has_rights = checklist.check(
         "node-rbac", lambda: rights.check(connections.kube, rights.DAEMON, "daemon")
     )
-    lacking = None if is_granted else "node-rbac"
-    chart.check("node-name", lambda: _node_name(connections.kube, settings.name), lacking)
+    failed_check = None if has_rights else "node-rbac"
+    checklist.check("node-name", lambda: _node_name(connections.kube, settings.name), failed_check)
     if not settings.is_nested:
-        ovs, usual = Switch(settings.ovsdb), options.neutron_defaults.ovs_bridge
-        lacking = None if chart.check("ovsdb", lambda: _ovsdb(ovs, settings)) else "ovsdb"
-        chart.check("ovsdb-tcp", lambda: switch.tcp_listeners(ovs, settings.ovsdb), lacking)
-        chart.check("bridge", lambda: switch.bridge(ovs, usual), lacking)
-        chart.check("host-name", lambda: switch.host_name(ovs, settings.name), lacking)
-        chart.check("tunnel-mtu", lambda: switch.tunnel_mtu(ovs), lacking)
-    chart.check("nft", _nft)
-    if_absent = _if_absent(bin_dir, conf_dir)
-    chart.check("cni-files", lambda: _cni_files(find_directories(bin_dir, conf_dir), if_absent))
-    where = options.http_address or "", options.cni_health_server.port
-    chart.check("daemon", lambda: _daemon(*where, if_absent))
+        _examine_switch(checklist, settings, options.neutron_defaults.ovs_bridge)
+    checklist.check("nft", _nft)
+    if_absent = _result_if_absent(bin_dir, conf_dir)
+    checklist.check("cni-files", lambda: _cni_files(find_directories(bin_dir, conf_dir), if_absent))
+    address, port = options.http_address or "", options.cni_health_server.port
+    checklist.check("daemon", lambda: _daemon(address, port, if_absent))
+
+
+def _examine_switch(checklist: Checklist, settings: NodeSettings, default_bridge: str) -> None:
+    ovs = Switch(settings.ovsdb)
+    has_ovsdb = checklist.check("ovsdb", lambda: _ovsdb(ovs, settings))
+    failed_check = None if has_ovsdb else "ovsdb"
+    checklist.check("ovsdb-tcp", lambda: switch.tcp_listeners(ovs, settings.ovsdb), failed_check)
+    checklist.check("bridge", lambda: switch.bridge(ovs, default_bridge), failed_check)
+    checklist.check("host-name", lambda: switch.host_name(ovs, settings.name), failed_check)
+    checklist.check("tunnel-mtu", lambda: switch.tunnel_mtu(ovs), failed_check)
 
 
 def _node_name(kube: Kube, name: str) -> Findings:
-    """A daemon may read no Node, so it goes by what a Node has."""
+    """Look for the node's ConfigMap or pods, since the daemon may not read a Node."""
     kinds = own_node_map(name), pods_by_name(name)
-    if not any(kube.get(each.path, {**each.query, "limit": "1"})["items"] for each in kinds):
-        fix = "If kubectl get nodes calls it something else, set [kubernetes] node_name."
+    if not any(kube.get(kind.path, {**kind.query, "limit": "1"})["items"] for kind in kinds):
+        fix = "If kubectl get nodes calls this node something else, set [kubernetes] node_name."
         yield Finding(WARN, f"The cluster has no pod and no port for a node {name}. {fix}")
     yield Finding(OK, f"Kubernetes calls this node {name}.")
 
 
 def _ovsdb(ovs: Switch, settings: NodeSettings) -> Findings:
     ovs.datapaths()
-    yield Finding(OK, f"It answers at {settings.ovsdb}.")
+    yield Finding(OK, f"OVSDB answers at {settings.ovsdb}.")
 
 
 def _nft() -> Findings:
-    if not (found := forwarding.find_nft()):
+    path = forwarding.find_nft()
+    if not path:
         yield Finding(FAIL, "There is no nft, so this node gets no port. Install nftables.")
-    yield Finding(OK, f"It is {found}.")
+    yield Finding(OK, f"nft is at {path}.")
 
 
-def _if_absent(bin_dir: Path | None, conf_dir: Path | None) -> str:
-    """What was never installed is a step to come, and no fault."""
+def _result_if_absent(bin_dir: Path | None, conf_dir: Path | None) -> str:
+    """Return the result for a missing CNI file or daemon: only a warning before install-cni."""
     try:
         directories = find_directories(bin_dir, conf_dir)
     except Problem:  # The check cni-files reports it.
@@ -79,36 +85,37 @@ def _if_absent(bin_dir: Path | None, conf_dir: Path | None) -> str:
 def _cni_files(directories: CniDirectories, if_absent: str) -> Findings:
     program = directories.place_for(install.EXECUTABLE)
     config = directories.conf_dir / install.CONFIG_NAME
-    if missing := [str(each) for each in (program, config) if not each.exists()]:
+    if missing := [str(file) for file in (program, config) if not file.exists()]:
         yield Finding(if_absent, f"This node lacks {' and '.join(missing)}. {_INSTALL}")
         return
     if not install.versions_of(program):
         yield Finding(FAIL, f"{program} does not run. Its Python may have gone. {_INSTALL}")
     elif not program.read_text(errors="replace").endswith(install.source()):
-        yield Finding(WARN, f"{program} is that of another release. {_INSTALL}")
+        yield Finding(WARN, f"{program} comes from another release. {_INSTALL}")
     try:
         chain = json.loads(config.read_bytes())
-        types = [str(each["type"]) for each in chain["plugins"]]
-        has_status = install.VERSION_WITH_STATUS in (
-            chain.get("cniVersion"),
-            *chain.get("cniVersions", ()),
-        )
+        types = [str(plugin["type"]) for plugin in chain["plugins"]]
+        versions = chain.get("cniVersion"), *chain.get("cniVersions", ())
     except (ValueError, LookupError, TypeError, RecursionError):
         yield Finding(FAIL, f"{config} is no list of plugins in JSON. Delete it. {_INSTALL}")
         return
+    has_status = install.VERSION_WITH_STATUS in versions
     for name in types:
         yield from _chained_plugin(directories, name, has_status)
     first = install.first_config(directories.conf_dir)
-    if first != config and b"multus" not in first.read_bytes():  # That one delegates to us.
+    if first != config and b"multus" not in first.read_bytes():  # Multus calls k8s-neutron.
         yield Finding(FAIL, f"The runtime uses {first}, which sorts first. Move it away.")
-    status = "It offers CNI 1.1." if has_status else "Without CNI 1.1, no runtime asks for STATUS."
+    if has_status:
+        status = "The file offers CNI 1.1."
+    else:
+        status = "Without CNI 1.1, no runtime asks for STATUS."
     yield Finding(OK, f"{config} chains {', '.join(types)}. {status}")
 
 
 def _chained_plugin(directories: CniDirectories, name: str, has_status: bool) -> Findings:
     config = directories.conf_dir / install.CONFIG_NAME
     if (plugin := directories.find_plugin(name)) is None:
-        searched = some([str(each) for each in directories.bin_dirs])
+        searched = some([str(directory) for directory in directories.bin_dirs])
         yield Finding(FAIL, f"{config} names {name}, which {searched} lacks. Install it.")
     elif has_status:
         versions = install.versions_of(plugin)
@@ -118,20 +125,20 @@ def _chained_plugin(directories: CniDirectories, name: str, has_status: bool) ->
 
 
 def _daemon(address: str, port: int, if_absent: str) -> Findings:
-    status = {"cniVersion": executable.VERSIONS[-1], "name": "k8s-neutron"}
+    config = {"cniVersion": executable.VERSIONS[-1], "name": "k8s-neutron"}
     try:
-        _, answer = executable.forward({"CNI_COMMAND": "STATUS"}, dict(status))
+        _, answer = executable.forward({"CNI_COMMAND": "STATUS"}, dict(config))
     except CniError as error:
         yield Finding(if_absent if error.code == executable.NOT_AVAILABLE else FAIL, str(error))
         return
     if isinstance(answer, dict):
         yield Finding(FAIL, str(answer.get("msg")))
-    elif port and (last_error := _unreadiness(address, port)):
-        yield Finding(FAIL, f"It is not ready: {last_error}")
-    yield Finding(OK, "It answers, and is ready.")
+    elif port and (cause := _why_not_ready(address, port)):
+        yield Finding(FAIL, f"The daemon is not ready: {cause}")
+    yield Finding(OK, "The daemon answers, and is ready.")
 
 
-def _unreadiness(address: str, port: int) -> str | None:
+def _why_not_ready(address: str, port: int) -> str | None:
     host = "127.0.0.1" if address in ("", "0.0.0.0", "::") else address
     try:
         with urllib3.HTTPConnectionPool(host, port, timeout=10, retries=False) as daemon:

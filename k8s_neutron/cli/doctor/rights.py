@@ -1,4 +1,4 @@
-"""What etc/kubernetes/rbac.yaml grants, and whether the API server agrees."""
+"""Lists what etc/kubernetes/rbac.yaml grants, and checks that the API server agrees."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,6 +15,8 @@ _ADMISSION = "admissionregistration.k8s.io"
 
 
 class Right(NamedTuple):
+    """One RBAC permission. The field names are those of Kubernetes' ResourceAttributes."""
+
     verb: str
     resource: str
     group: str = ""
@@ -22,8 +24,11 @@ class Right(NamedTuple):
     name: str = ""
 
 
-def _rights(verbs: str, resources: str, *where: str) -> Iterator[Right]:
-    return (Right(verb, each, *where) for each in resources.split() for verb in verbs.split())
+def _rights(verbs: str, resources: str, *scope: str) -> Iterator[Right]:
+    """Yield each verb on each resource. The scope is an API group, a namespace and a name."""
+    for resource in resources.split():
+        for verb in verbs.split():
+            yield Right(verb, resource, *scope)
 
 
 CONTROLLER = (
@@ -54,15 +59,16 @@ DAEMON = (
 )
 
 
-def check(kube: Kube, needed: tuple[Right, ...], whose: str) -> Findings:
-    if lacking := [f"{e.verb} {e.resource}" for e in needed if not _is_granted(kube, e)]:
-        fix = f"Apply etc/kubernetes/rbac.yaml, and use the token of k8s-neutron-{whose}."
-        yield Finding(FAIL, f"This account may not {some(lacking)}. {fix}")
-    yield Finding(OK, f"This account has the {len(needed)} rights of the {whose}.")
+def check(kube: Kube, needed: tuple[Right, ...], process: str) -> Findings:
+    missing = [f"{right.verb} {right.resource}" for right in needed if not _is_granted(kube, right)]
+    if missing:
+        fix = f"Apply etc/kubernetes/rbac.yaml, and use the token of k8s-neutron-{process}."
+        yield Finding(FAIL, f"This account may not {some(missing)}. {fix}")
+    yield Finding(OK, f"This account has the {len(needed)} rights of the {process}.")
 
 
 def _is_granted(kube: Kube, right: Right) -> bool:
-    resource, _, part = right.resource.partition("/")
-    asked = {**right._asdict(), "resource": resource, "subresource": part}
-    review = kube.create(_REVIEWS, {"spec": {"resourceAttributes": asked}})
+    resource, _, subresource = right.resource.partition("/")
+    attributes = {**right._asdict(), "resource": resource, "subresource": subresource}
+    review = kube.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
     return bool(review["status"]["allowed"])

@@ -1,10 +1,10 @@
-"""Checks of this node's Open vSwitch."""
+"""Checks this node's Open vSwitch."""
 
 import contextlib
 import re
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pyroute2 import IPRoute
@@ -14,21 +14,27 @@ from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.vif.model import NODE_DEVICE, SHORT_ID
 
 _OVERHEAD = {("geneve", 4): 58, ("geneve", 6): 78, ("vxlan", 4): 50, ("vxlan", 6): 70}
-_LISTENING = "0A"  # In /proc/net/tcp.
+_LISTENING = "0A"  # This is the state LISTEN in /proc/net/tcp.
+_DEFAULT_OVSDB_PORT = "6640"
 
 
-def bridge(switch: Switch, usual: str) -> Findings:
-    name = switch.settings().get("ovn-bridge", usual)
-    if name not in (datapaths := switch.datapaths()):
+def bridge(switch: Switch, default_name: str) -> Findings:
+    name = switch.settings().get("ovn-bridge", default_name)
+    datapaths = switch.datapaths()
+    if name not in datapaths:
         yield Finding(FAIL, f"There is no bridge {name}. Start ovn-controller or Neutron's agent.")
     else:
         yield Finding(OK, f"{name} is on the {datapaths[name]} datapath.")
 
 
 def host_name(switch: Switch, node: str) -> Findings:
-    """host_map is in the controller's file, but a port that OVN serves shows that it is right."""
+    """Compare OVN's name for this host with the node's name.
+
+    Only the controller's file has host_map. If the node's Neutron port exists, that is right.
+    """
     settings = switch.settings()
-    if "ovn-remote" not in settings or not (host := settings.get("hostname")):
+    host = settings.get("hostname")
+    if "ovn-remote" not in settings or not host:
         yield Finding(SKIP, "OVS does not tell Neutron's name for this host. See doctor cloud.")
     elif host == node or any(name == NODE_DEVICE for _, name in socket.if_nameindex()):
         yield Finding(OK, f"Neutron calls this node {host}.")
@@ -40,54 +46,69 @@ def host_name(switch: Switch, node: str) -> Findings:
 def tunnel_mtu(switch: Switch) -> Findings:
     settings = switch.settings()
     address = settings.get("ovn-encap-ip", "").partition(",")[0]
-    kind = settings.get("ovn-encap-type", "").partition(",")[0]
-    with IPRoute() as host:
+    encapsulation = settings.get("ovn-encap-type", "").partition(",")[0]
+    with IPRoute() as netlink:
         links = {
-            e["index"]: (e.get_attr("IFLA_IFNAME"), e.get_attr("IFLA_MTU"))
-            for e in host.get_links()
+            link["index"]: (link.get_attr("IFLA_IFNAME"), link.get_attr("IFLA_MTU"))
+            for link in netlink.get_links()
         }
-        holders = [e["index"] for e in host.get_addr() if e.get_attr("IFA_ADDRESS") == address]
-    overhead = _OVERHEAD.get((kind, 6 if ":" in address else 4))
-    if overhead is None or not holders:
+        indexes_with_address = [
+            entry["index"]
+            for entry in netlink.get_addr()
+            if entry.get_attr("IFA_ADDRESS") == address
+        ]
+    overhead = _OVERHEAD.get((encapsulation, 6 if ":" in address else 4))
+    if overhead is None or not indexes_with_address:
         yield Finding(SKIP, "OVS names no tunnel address that this host has.")
         return
-    device, mtu = links[holders[0]]
-    # Other ports may be on a provider network, which has no tunnel. The node's own is not.
-    ours = [its for name, its in links.values() if name == NODE_DEVICE]
-    taps = [its for name, its in links.values() if re.fullmatch(f"tap{SHORT_ID}", name)]
-    if (needed := min(ours or taps or [0]) + overhead) > mtu:
-        flaw = f"Ports here need the MTU {needed} on {device} for {kind}, and it has {mtu}."
-        yield Finding(FAIL, f"{flaw} Raise it, or lower global_physnet_mtu and the networks' MTU.")
-    yield Finding(OK, f"{device} carries pods' packets of up to {mtu - overhead} bytes.")
+    device, device_mtu = links[indexes_with_address[0]]
+    # A tap may be on a provider network, which has no tunnel. The node's Neutron port is not.
+    node_mtus = [mtu for name, mtu in links.values() if name == NODE_DEVICE]
+    tap_mtus = [mtu for name, mtu in links.values() if re.fullmatch(f"tap{SHORT_ID}", name)]
+    needed = min(node_mtus or tap_mtus, default=0) + overhead
+    if needed > device_mtu:
+        message = f"Ports here need the MTU {needed} on {device} for {encapsulation}, "
+        fix = "Raise it, or lower global_physnet_mtu and the networks' MTU."
+        yield Finding(FAIL, f"{message}and {device} has {device_mtu}. {fix}")
+    yield Finding(OK, f"{device} carries pods' packets of up to {device_mtu - overhead} bytes.")
 
 
 def tcp_listeners(switch: Switch, address: str) -> Findings:
-    targets = [each.split(":") for each in switch.managers()]
-    ports = {
-        way: {(e[1:] or [""])[0] or "6640" for e in targets if e[0] == way}
-        for way in ("ptcp", "pssl")
-    }
+    managers = switch.managers()
+    plain_ports, tls_ports = _manager_ports(managers, "ptcp"), _manager_ports(managers, "pssl")
     with contextlib.suppress(OSError):  # The server may be in a container.
-        ports["ptcp"] |= set(map(str, _ports_of_server(address))) - ports["pssl"]
-    if ports["ptcp"]:
-        flaw = f"OVSDB listens on the TCP port {', '.join(sorted(ports['ptcp']))}, where any "
-        flaw += "process or hostNetwork pod can rewire the VMs."
+        plain_ports |= set(map(str, _ports_of_server(address))) - tls_ports
+    if plain_ports:
+        message = f"OVSDB listens on the TCP port {', '.join(sorted(plain_ports))}, where any "
+        message += "process or hostNetwork pod can rewire the VMs."
         fix = "Point Nova and Neutron's agents at its unix socket, then: ovs-vsctl del-manager"
-        yield Finding(WARN, f"{flaw} {fix}, or drop the --remote of ovsdb-server.")
+        yield Finding(WARN, f"{message} {fix}, or drop the --remote of ovsdb-server.")
     yield Finding(OK, "OVSDB has no TCP listener.")
 
 
+def _manager_ports(managers: Iterable[str], method: str) -> set[str]:
+    """Return the ports of the managers with this method. A manager is METHOD[:PORT[:ADDRESS]]."""
+    ports = set()
+    for manager in managers:
+        its_method, _, rest = manager.partition(":")
+        if its_method == method:
+            ports.add(rest.partition(":")[0] or _DEFAULT_OVSDB_PORT)
+    return ports
+
+
 def _ports_of_server(address: str) -> Iterator[int]:
-    """A remote on its command line shows in no table."""
-    with socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(5)
-        link.connect(address.removeprefix("unix:"))
-        (pid,) = struct.unpack("i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
-    process, opened = Path("/proc", str(pid)), set()
+    """Yield the TCP ports that ovsdb-server listens on. No table shows those of --remote."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(5)
+        connection.connect(address.removeprefix("unix:"))
+        (pid,) = struct.unpack("i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4))
+    process, open_files = Path("/proc", str(pid)), set()
     for descriptor in (process / "fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            opened.add(str(descriptor.readlink()))
+            open_files.add(str(descriptor.readlink()))
     for table in process.glob("net/tcp*"):
-        for fields in map(str.split, table.read_text().splitlines()[1:]):
-            if fields[3] == _LISTENING and f"socket:[{fields[9]}]" in opened:
-                yield int(fields[1].rpartition(":")[2], 16)
+        for line in table.read_text().splitlines()[1:]:
+            fields = line.split()
+            local_address, state, inode = fields[1], fields[3], fields[9]
+            if state == _LISTENING and f"socket:[{inode}]" in open_files:
+                yield int(local_address.rpartition(":")[2], 16)

@@ -5,7 +5,7 @@ import unittest
 import yaml
 
 from k8s_neutron.cli import status
-from k8s_neutron.cli.doctor import layout
+from k8s_neutron.cli.doctor import hosts
 from k8s_neutron.cli.doctor.findings import FAIL
 from k8s_neutron.kube.node import DRIVER_LABEL
 from tests.manual import ROOT
@@ -33,7 +33,7 @@ class ControlPlaneTest(unittest.TestCase):
 
     def doctor_fails(self):
         self.port["binding:vif_type"] = "binding_failed"
-        return FAIL in [finding.result for finding in layout._hosts(snapshot_of(self.harness))]
+        return FAIL in [finding.result for finding in hosts.check(snapshot_of(self.harness))]
 
     def test_it_does_not_wait_for_a_port_that_is_down_or_missing(self):
         add_labelled_pod(self.harness, "etcd", node="cp", hostNetwork=True)
