@@ -1,4 +1,4 @@
-"""k8s-neutron-daemon"""
+"""The entry point of k8s-neutron-daemon, which connects the pods of one node."""
 
 import argparse
 

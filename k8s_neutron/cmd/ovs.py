@@ -17,7 +17,7 @@ from k8s_neutron.vif import privileged
 
 def main() -> None:
     logging.basicConfig(level=logging.ERROR)
-    privileged.CONTEXT.set_client_mode(False)  # The runtime has started us as root.
+    privileged.CONTEXT.set_client_mode(False)  # The runtime runs this program as root.
     executable.main(_answer)
 
 
@@ -27,6 +27,7 @@ def _answer(variables: dict[str, str], config: dict[str, Any]) -> tuple[int, obj
 
 
 def _run(request: CniRequest) -> dict[str, Any] | None:
+    """Run one CNI command. With no daemon to run resyncs, ADD and CHECK each begin with one."""
     settings = NodeSettings.read(loader.load(loader.find_files((), ())))
     switch = Switch(settings.ovsdb)
     plugin = OvsPlugin(settings.ovs_offer, switch, settings.state / "ovs")

@@ -27,29 +27,35 @@ from k8s_neutron.vif.model import Interface, Vif
 LOG = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_SECONDS_BETWEEN_LOOKS = 0.25  # A caller that hangs up gives no signal.
-_SECONDS_FOR_STRANGE_GATEWAY = 5  # It is all that tells a VM of a new subport, but may not exist.
+_SECONDS_BETWEEN_POLLS = 0.25  # A caller that hangs up gives no signal.
+_SECONDS_FOR_PROBED_GATEWAY = 5  # A gateway that the controller has not made may not exist.
 
 
 @dataclass(eq=False)
 class _Call:
+    """One ADD that is under way."""
+
     request: CniRequest
     pod: PodName
     watch: PodWatch
     deadline: float
     caller_is_gone: Callable[[], bool]
-    attachments: set[str]  # Its own, and those of the pod's extra interfaces.
-    called_off: str | None = None
+    attachments: set[str]  # These are its own, and those of the pod's extra interfaces.
+    cancelled_because: str | None = None
     ended: threading.Event = field(default_factory=threading.Event)
 
-    def proceed(self) -> None:
-        if reason := self.called_off or (self.caller_is_gone() and "its caller has hung up"):
+    def check_cancelled(self) -> None:
+        """Raise if the ADD is to end without a result."""
+        reason = self.cancelled_because
+        if not reason and self.caller_is_gone():
+            reason = "its caller has hung up"
+        if reason:
             raise CniError(executable.TRY_AGAIN, f"The ADD for {self.pod} ends because {reason}.")
 
 
 @dataclass
 class _Progress:
-    """Of one interface."""
+    """How far an ADD has got with one interface."""
 
     request: CniRequest
     record: AttachmentRecord | None = None
@@ -59,6 +65,8 @@ class _Progress:
 
 @dataclass
 class AddCommand:
+    """Runs ADDs, and knows which are under way, so that a DEL or a newer sandbox can end them."""
+
     pods: NodePods
     records: Records
     attachments: Attachments
@@ -70,10 +78,9 @@ class AddCommand:
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def add(self, request: CniRequest, caller_is_gone: Callable[[], bool]) -> dict[str, Any]:
-        request.previous_result()
-        if isinstance(ipam := request.config.get("ipam"), dict) and ipam.get("type"):
-            message = f'"ipam": {str(ipam)[:200]} is not supported: Neutron gives the addresses.'
-            raise CniError(executable.UNSUPPORTED_FIELD, f"{message} Remove it.")
+        """Connect the pod and return the CNI result. A failure undoes the call's changes."""
+        request.previous_result()  # A malformed one is refused before anything is made.
+        _require_no_ipam(request)
         pod, deadline = request.pod(), time.monotonic() + self.timeout
         watch, may_attach_extras = PodWatch(self.pods, pod), request.attaches_extras
         call = _Call(request, pod, watch, deadline, caller_is_gone, {request.attachment})
@@ -91,19 +98,20 @@ class AddCommand:
             result = self._plug(call, request)
             if has_extras:
                 plug = partial(self._plug, call)
-                result = self.extras.attach(request, vif, result, plug, call.proceed)
+                result = self.extras.attach(request, vif, result, plug, call.check_cancelled)
             undo.pop_all()
         return result
 
     def detach(self, attachment: str) -> None:
+        """Remove an attachment, together with any extra interfaces that came with it."""
         try_all(partial(part.detach, attachment) for part in (self.attachments, self.extras))
 
-    def call_off(self, attachment: str, reason: str) -> list[threading.Event]:
-        """Returns the events that tell when these calls have ended."""
+    def cancel(self, attachment: str, reason: str) -> list[threading.Event]:
+        """End the attachment's ADDs. Return events that are set once they have ended."""
         with self._lock:
             calls = [call for call in self._calls if call.request.attachment == attachment]
         for call in calls:
-            call.called_off = reason
+            call.cancelled_because = reason
         self.changes.notify()
         return [call.ended for call in calls]
 
@@ -126,7 +134,10 @@ class AddCommand:
             call.ended.set()
 
     def _require_free(self, request: CniRequest) -> None:
-        """Refusals come before any change, so a repeated ADD leaves the first one's work alone."""
+        """Refuse if the interface exists, and otherwise remove what an earlier ADD has left.
+
+        The refusal comes before any change, so a repeated ADD leaves the first one's work alone.
+        """
         earlier = self.records.get(request.attachment)
         if earlier and (request.again or not earlier.ready):
             self.detach(request.attachment)
@@ -134,16 +145,18 @@ class AddCommand:
         self.detach(request.attachment)
 
     def _overtake_others(self, call: _Call) -> None:
+        """Cancel the earlier ADDs for other sandboxes of the same pod."""
         with self._lock:
             for other in self._calls[: self._calls.index(call)]:
                 if other.pod == call.pod and other.request.container != call.request.container:
-                    other.called_off = "the pod has a newer sandbox"
+                    other.cancelled_because = "the pod has a newer sandbox"
 
     def _plug(self, call: _Call, request: CniRequest) -> dict[str, Any]:
+        """Connect one interface on a Neutron port, wait until it is live, and return its result."""
         call.attachments.add(request.attachment)
         progress = _Progress(request)
         record = self._await(call, lambda: self._advance(call, progress))
-        self.attachments.confirm(record, request.sandbox, call.proceed)
+        self.attachments.confirm(record, request.sandbox, call.check_cancelled)
         interface = record.interface
         LOG.info("%s is on port %s with %s", call.pod, record.port, *interface.addresses[:1])
         host_end = results.Device(interface.host_device, progress.host_mac)
@@ -152,19 +165,20 @@ class AddCommand:
         )
 
     def _await(self, call: _Call, step: Callable[[], T]) -> T:
-        """The step goes as far as it can, and raises an Outage that says what it waits for."""
+        """Repeat the step after each change, while it raises an Outage and time is left."""
         while True:
             seen = self.changes.count
-            call.proceed()
+            call.check_cancelled()
             try:
                 return step()
             except Outage as obstacle:
                 if time.monotonic() > call.deadline:
                     message = f"Gave up after {self.timeout:.0f} s. {obstacle}"
                     raise CniError(executable.TRY_AGAIN, message) from None
-            self.changes.wait(seen, _SECONDS_BETWEEN_LOOKS)
+            self.changes.wait(seen, _SECONDS_BETWEEN_POLLS)
 
     def _advance(self, call: _Call, progress: _Progress) -> AttachmentRecord:
+        """Take one interface as far as it can go. Raise an Outage that says what it waits for."""
         vif, request = call.watch.vif(), progress.request
         interface = vif.primary if _is_first(request, vif) else _extra_interface(request, vif)
         record = progress.record
@@ -172,10 +186,9 @@ class AddCommand:
             progress.record = None
             record = progress.record = self._attach(call, progress, vif, interface)
         require_live(self.drivers, interface, request.attachment)
-        is_new = time.monotonic() < min(
-            progress.attached_at + _SECONDS_FOR_STRANGE_GATEWAY, call.deadline
-        )
-        if interface.await_gateway or (self.drivers.of(interface).probes_gateway and is_new):
+        probe_until = min(progress.attached_at + _SECONDS_FOR_PROBED_GATEWAY, call.deadline)
+        is_probing = self.drivers.of(interface).probes_gateway and time.monotonic() < probe_until
+        if interface.await_gateway or is_probing:
             require_gateways(self.drivers, interface, request.sandbox)
         return record
 
@@ -190,15 +203,22 @@ class AddCommand:
         record = AttachmentRecord(
             request.container, sandbox.ifname, request.network, str(call.pod), built, netns=netns
         )
-        progress.host_mac = self.attachments.attach(record, sandbox, call.proceed)
+        progress.host_mac = self.attachments.attach(record, sandbox, call.check_cancelled)
         progress.attached_at = time.monotonic()
         if len(vif.interfaces) > 1:
             self.drivers.route_by_source(interface, sandbox)
         return record
 
 
+def _require_no_ipam(request: CniRequest) -> None:
+    ipam = request.config.get("ipam")
+    if isinstance(ipam, dict) and ipam.get("type"):
+        message = f'"ipam": {str(ipam)[:200]} is not supported: Neutron gives the addresses.'
+        raise CniError(executable.UNSUPPORTED_FIELD, f"{message} Remove it.")
+
+
 def _is_first(request: CniRequest, vif: Vif) -> bool:
-    """As a delegate of Multus, we are called for each extra interface too."""
+    """Return True if the call is for the pod's first interface. Multus calls for the others too."""
     name = request.sandbox.ifname
     names_network = request.config.get("subnet") or request.config.get("network")
     is_extra = names_network or any(extra.interface == name for extra in vif.extras)

@@ -15,6 +15,8 @@ _COALESCING_SECONDS = 0.5
 
 
 class BridgeResources(PeriodicTask):
+    """Keeps the Node's extended resources in step with the node's bridges, as ovs-cni does."""
+
     def __init__(
         self,
         kube: Kube,
@@ -23,7 +25,7 @@ class BridgeResources(PeriodicTask):
         exists: Callable[[str], object],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """exists raises while OVS does not answer, and then nothing is withdrawn."""
+        """Take exists to look for a bridge. It raises while OVS is down, so none is withdrawn."""
         super().__init__("bridges", "This node's bridges are not advertised", _COALESCING_SECONDS)
         self._kube = kube
         self._path = f"/api/v1/nodes/{node}"
@@ -34,26 +36,24 @@ class BridgeResources(PeriodicTask):
         self._read_at = float("-inf")
 
     def _reconcile(self) -> None:
-        wanted = {PREFIX + bridge: _QUANTITY for bridge in self._offered if self._exists(bridge)}
-        if wanted == self._advertised and self._clock() - self._read_at < _SECONDS_BETWEEN_READS:
+        desired = {PREFIX + bridge: _QUANTITY for bridge in self._offered if self._exists(bridge)}
+        if desired == self._advertised and self._clock() - self._read_at < _SECONDS_BETWEEN_READS:
             return
         try:
-            self._advertise(wanted)
+            self._advertise(desired)
         except KubeError as error:
             if error.status == 403:
                 raise lacks_rights("change its Node's resources") from None
             raise
-        self._advertised, self._read_at = wanted, self._clock()
+        self._advertised, self._read_at = desired, self._clock()
 
-    def _advertise(self, wanted: dict[str, str]) -> None:
+    def _advertise(self, desired: dict[str, str]) -> None:
         status, changes = self._kube.get(self._path).get("status") or {}, {}
-        for part in ("capacity", "allocatable"):  # kubelet would copy it, up to 10 s later.
-            present = {
-                k: quantity
-                for k, quantity in (status.get(part) or {}).items()
-                if k.startswith(PREFIX)
-            }
-            if present != wanted:
-                changes[part] = {**dict.fromkeys(present), **wanted}
+        for part in ("capacity", "allocatable"):  # kubelet would copy capacity, up to 10 s later.
+            listed = status.get(part) or {}
+            present = {name: listed[name] for name in listed if name.startswith(PREFIX)}
+            if present != desired:
+                # A value of None deletes a resource.
+                changes[part] = {**dict.fromkeys(present), **desired}
         if changes:
             self._kube.patch(f"{self._path}/status", {"status": changes})

@@ -14,7 +14,7 @@ from k8s_neutron.cni.attachments import Attachments
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras
 from k8s_neutron.cni.failures import as_cni_errors
-from k8s_neutron.cni.kuryr_port_adopter import kuryrs_container
+from k8s_neutron.cni.kuryr_port_adopter import kuryr_container
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
@@ -32,6 +32,8 @@ _SECONDS_FOR_ADD_TO_END = 1
 
 
 class Commands:
+    """Runs the CNI commands of this node, and the resync that cleans up after them."""
+
     def __init__(
         self,
         *,
@@ -39,7 +41,7 @@ class Commands:
         records: Records,
         drivers: VifDrivers,
         ovs: OvsPlugin,
-        bundles: Path,
+        extras_directory: Path,
         changes: ChangeNotifier,
         add_timeout: float,
         missed_dels: Path,
@@ -48,19 +50,20 @@ class Commands:
         self._records = records
         self._drivers = drivers
         self._missed_dels = missed_dels
-        self._catching_up = threading.Lock()
+        self._missed_del_lock = threading.Lock()
         self.attachments = Attachments(records, drivers)
-        self._extras = extras = Extras(pods.kube, self.attachments, ovs, drivers, bundles)
-        self._adder = AddCommand(
+        self._extras = extras = Extras(pods.kube, self.attachments, ovs, drivers, extras_directory)
+        self._add_command = AddCommand(
             pods, records, self.attachments, extras, drivers, changes, add_timeout
         )
 
     def run(self, request: CniRequest, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:
+        """Run one command. Return its result if it has one, or raise a CniError."""
         with as_cni_errors():
             match request.command:
                 case "ADD":
-                    self._catch_up_on(request.attachment)
-                    return self._adder.add(request, caller_is_gone)
+                    self._run_missed_del(request.attachment)
+                    return self._add_command.add(request, caller_is_gone)
                 case "DEL":
                     self._delete_as_asked(request)
                 case "CHECK":
@@ -72,22 +75,24 @@ class Commands:
         return None
 
     def resync(self) -> None:
-        dels = [partial(self._catch_up_on, note.name) for note in self._missed_dels.glob("*")]
-        ports = partial(self.attachments.resync, self._adder.is_adding)
+        """Catch up on missed DELs, and remove what no pod uses."""
+        dels = [partial(self._run_missed_del, note.name) for note in self._missed_dels.glob("*")]
+        ports = partial(self.attachments.resync, self._add_command.is_adding)
         try_all([*dels, ports, partial(self._extras.resync, self._is_held)])
 
     def _is_held(self, attachment: str) -> bool:
-        if self._adder.is_adding(attachment) or self._records.is_unreadable(attachment):
+        """Return True if the attachment is being added or has a record, even an unreadable one."""
+        if self._add_command.is_adding(attachment) or self._records.is_unreadable(attachment):
             return True
         return self._records.get(attachment) is not None
 
-    def _catch_up_on(self, attachment: str) -> None:
-        """A DEL that came while no daemon ran must not hit a later ADD."""
+    def _run_missed_del(self, attachment: str) -> None:
+        """Run a DEL that came while no daemon ran, so that it cannot hit a later ADD."""
         note = self._missed_dels / attachment
         if note.exists():
-            with self._catching_up:
+            with self._missed_del_lock:
                 if note.exists():
-                    self._adder.detach(attachment)
+                    self._add_command.detach(attachment)
                     note.unlink()
 
     def _delete_as_asked(self, request: CniRequest) -> None:
@@ -95,14 +100,14 @@ class Commands:
         has_unreadable_record = self._extras.has_unreadable_record(request.attachment)
         if has_unreadable_record and (vif := self._annotated_vif(request)):
             self._extras.detach_as_annotated(request, vif)
-        self._adder.detach(request.attachment)
+        self._add_command.detach(request.attachment)
 
     def _delete(self, attachment: str) -> None:
         self._end_adds(attachment)
-        self._adder.detach(attachment)
+        self._add_command.detach(attachment)
 
     def _end_adds(self, attachment: str) -> None:
-        for ended in self._adder.call_off(attachment, "a DEL has come"):
+        for ended in self._add_command.cancel(attachment, "a DEL has come"):
             ended.wait(_SECONDS_FOR_ADD_TO_END)
 
     def _annotated_vif(self, request: CniRequest) -> Vif | None:
@@ -115,30 +120,28 @@ class Commands:
         return None
 
     def _check(self, request: CniRequest) -> None:
-        """Fail only for what a new sandbox would mend, since CRI-O then has the pod restarted."""
-        if self._is_inherited(request):
+        """Fail only for what a new sandbox would repair, since CRI-O then restarts the pod."""
+        if self._is_started_by_kuryr(request):
             return
         faults = self._faults(request, request.required_result())
         faults += self._extras.faults(request, self._faults)
         record = self._records.get(request.attachment)
         results.require_no_faults(record.pod if record else request.container, faults)
 
-    def _is_inherited(self, request: CniRequest) -> bool:
-        """Return True for a pod that Kuryr has started, and that has no result of ours."""
-        inherited = {
-            record.pod
-            for record in self._records.all()
-            if record.container == kuryrs_container(record.port)
-        }
+    def _is_started_by_kuryr(self, request: CniRequest) -> bool:
+        """Return True for a pod that Kuryr has started, so that the CNI result is Kuryr's."""
         arguments = request.arguments
-        return f"{arguments.get('K8S_POD_NAMESPACE')}/{arguments.get('K8S_POD_NAME')}" in inherited
+        pod = f"{arguments.get('K8S_POD_NAMESPACE')}/{arguments.get('K8S_POD_NAME')}"
+        return any(
+            record.pod == pod and record.container == kuryr_container(record.port)
+            for record in self._records.all()
+        )
 
     def _faults(self, request: CniRequest, result: dict[str, Any]) -> list[str]:
         record, sandbox = self._records.get(request.attachment), request.sandbox
         if self._records.is_unreadable(request.attachment):
-            return list(
-                results.faults_of_own(result, sandbox.ifname, self._drivers.inspect(sandbox))
-            )
+            link = self._drivers.inspect(sandbox)
+            return list(results.faults_by_result(result, sandbox.ifname, link))
         if record is None or not record.ready:
             raise results.unknown_container(request)
         interface = record.interface
@@ -148,21 +151,20 @@ class Commands:
             faults.append(f"{sandbox.ifname} is missing")
         # A restart of OVS or OVN takes rows and bindings away, and they come back by themselves.
         with contextlib.suppress(Outage):
-            if (plug := self._drivers.plug_of(interface)) and plug.error:
+            plug = self._drivers.plug_of(interface)
+            if plug and plug.error:
                 faults.append(f"{interface.ovs_device} is not on {interface.bridge}")
         return faults
 
     def _collect(self, request: CniRequest) -> None:
-        valid, dels = request.valid_attachments(), []
+        """Do a CNI GC: delete this network's attachments that the runtime does not list."""
+        valid, deletions = request.valid_attachments(), []
         for record in self._records.all():
-            if (
-                record.network == request.network
-                and valid is not None
-                and record.attachment not in valid
-            ):
+            is_forgotten = valid is not None and record.attachment not in valid
+            if is_forgotten and record.network == request.network:
                 LOG.info("The runtime no longer knows the sandbox of %s", record.pod)
-                dels.append(partial(self._delete, record.attachment))
-        try_all([*dels, self.resync])
+                deletions.append(partial(self._delete, record.attachment))
+        try_all([*deletions, self.resync])
 
     def require_ready(self) -> None:
         """Raise the answer to STATUS unless this node can take pods.

@@ -66,14 +66,14 @@ class Daemon:
             records=records,
             drivers=drivers,
             ovs=OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs"),
-            bundles=settings.state / "extras",
+            extras_directory=settings.state / "extras",
             changes=self._changes,
             add_timeout=settings.add_timeout,
             missed_dels=Path(executable.missed_dels(executable.SOCKET)),
         )
         attachments = self._commands.attachments
         self._node_port = NodePort(
-            kube, settings.name, pods.public_keys, NodeLink(drivers), attachments.holding
+            kube, settings.name, pods.public_keys, NodeLink(drivers), attachments.lock_port
         )
         self._parking = Parking(self._node_port.maps, pods, attachments)
         self._replugger = PortReplugger(pods, records, attachments)

@@ -22,7 +22,7 @@ PROTOCOL = 1
 VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
 LARGEST_CONFIG = 1 << 20
 
-# The specification's error codes, then ours.
+# The specification's error codes. The last one is this plugin's own.
 INCOMPATIBLE_VERSION = 1
 UNSUPPORTED_FIELD = 2
 UNKNOWN_CONTAINER = 3
@@ -58,6 +58,8 @@ _DEEPEST_CONFIG = 64
 
 
 class CniError(Exception):
+    """A failure, with the CNI error code that the runtime is to get."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -74,7 +76,7 @@ def attachment_id(container: str, ifname: str) -> str:
 
 
 def missed_dels(socket_path: str) -> str:
-    """The directory in which a DEL that found no daemon leaves its attachment's id."""
+    """Return the directory in which a DEL that found no daemon leaves its attachment's id."""
     return socket_path.rpartition("/")[0] + "/missed-dels"
 
 
@@ -109,6 +111,7 @@ def decode(content: bytes) -> dict[str, object]:
 
 
 def validate(variables: dict[str, str], config: dict[str, object]) -> None:
+    """Raise a CniError unless the variables and the configuration suit the command."""
     command = _command(variables)
     since, needed = _COMMANDS[command]
     if missing := [name for name in needed if not variables.get(name)]:
@@ -117,12 +120,12 @@ def validate(variables: dict[str, str], config: dict[str, object]) -> None:
         pattern, form = _FORMS[name]
         if not re.fullmatch(pattern, variables[name]):
             raise CniError(BAD_ENVIRONMENT, f"{name} must be {form}.")
-    name_given, version = config.get("name"), config.get("cniVersion")
+    network, version = config.get("name"), config.get("cniVersion")
     usable = VERSIONS[VERSIONS.index(since) :]
     if version not in usable:
         message = f"{command} needs cniVersion {', '.join(usable)}, not {str(version)[:20]}."
         raise CniError(INCOMPATIBLE_VERSION, message)
-    if not isinstance(name_given, str) or not re.fullmatch(_IDENTIFIER, name_given):
+    if not isinstance(network, str) or not re.fullmatch(_IDENTIFIER, network):
         raise CniError(BAD_CONFIG, f'The network\'s "name" must be {_FORMS["CNI_CONTAINERID"][1]}.')
     if _is_too_deep(config):
         message = f"The network configuration is nested over {_DEEPEST_CONFIG} levels deep."
@@ -149,7 +152,7 @@ def _command(variables: dict[str, str]) -> str:
 
 
 def call(variables: dict[str, str], content: bytes, answer: "Answer") -> tuple[int, object]:
-    """Returns the exit status, and what to print unless that is None."""
+    """Answer a call. Return the exit status, and what to print unless that is None."""
     config: dict[str, object] = {}
     try:
         if variables.get("CNI_COMMAND") == "VERSION":
@@ -178,18 +181,19 @@ def answer_runtime(
 def forward(
     variables: dict[str, str], config: dict[str, object], path: str = SOCKET
 ) -> tuple[int, object]:
+    """Send the call to the daemon, and return the exit status and output of its answer."""
     command = variables["CNI_COMMAND"]
     request = {"protocol": PROTOCOL, "variables": variables, "config": config, "again": False}
     give_up = None
     while True:
         try:
-            with socket.socket(socket.AF_UNIX) as link:
-                link.settimeout(_SECONDS_FOR_ANSWER.get(command, 30))
-                link.connect(path)
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(_SECONDS_FOR_ANSWER.get(command, 30))
+                connection.connect(path)
                 line = json.dumps(request).encode() + b"\n"
                 request["again"] = True
-                link.sendall(line)
-                answer = json.loads(link.makefile("rb").readline())
+                connection.sendall(line)
+                answer = json.loads(connection.makefile("rb").readline())
                 return answer["status"], answer["output"]
         except PermissionError:
             raise CniError(IO_FAILURE, f"Only root may use {path}.") from None

@@ -1,6 +1,6 @@
 """A pod's extra interfaces, where no Multus attaches them. They come and go with its first one.
 
-Each is an attachment of its own, and a bundle lists them before the first is made.
+Each is an attachment of its own, and a record lists them all before any is made.
 """
 
 import contextlib
@@ -32,17 +32,20 @@ LOG = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 
-_VERSION = executable.VERSIONS[-1]  # Whatever a definition says: no other program reads these.
+# A definition's own version does not matter, since no other program reads these results.
+_VERSION = executable.VERSIONS[-1]
 
 
 @dataclass(frozen=True)
 class ExtrasRecord:
+    """The list of a sandbox's extra interfaces. The field names are stored: see docs/formats.md."""
+
     container: str
     pod: str
     uid: str
-    kinds: dict[str, str]  # By interface, in order: neutron or ovs.
+    kinds: dict[str, str]  # Each interface is neutron or ovs. They are in the order of the ADD.
     results: dict[str, Result]
-    unpublished: list[dict[str, Any]]  # Its network-status, until Kubernetes has it.
+    unpublished: list[dict[str, Any]]  # This is the network-status, until Kubernetes has it.
 
     @classmethod
     def parse(cls, raw: Any) -> "ExtrasRecord":
@@ -60,6 +63,8 @@ class ExtrasRecord:
 
 
 class Extras:
+    """Attaches, checks and removes extra interfaces, and publishes the pod's network-status."""
+
     def __init__(
         self,
         kube: Kube,
@@ -72,22 +77,22 @@ class Extras:
         self._attachments = attachments
         self._ovs = ovs
         self._drivers = drivers
-        self._bundles = Folder(
-            directory, ExtrasRecord.parse
-        )  # By the first interface's attachment.
-        self._bundles.remove_drafts()
+        # A record is kept under the attachment of the pod's first interface.
+        self._records = Folder(directory, ExtrasRecord.parse)
+        self._records.remove_drafts()
         self._locks = KeyedLocks()
         self._last_error = ""
 
     def require_attachable(self, request: CniRequest, vif: Vif) -> Vif:
-        """So that nothing is made for a pod that cannot have it all."""
+        """Return the VIF if all its extras can be attached. Call this before anything is made."""
         require_no_refusal(vif.extras)
         for extra in vif.extras:
             with _naming(extra):
-                own = _request_for(request, extra)
+                extra_request = _request_for(request, extra)
                 if extra.config:
-                    self._ovs.validate(own)
-                if self._drivers.inspect(own.sandbox) or extra.interface == request.sandbox.ifname:
+                    self._ovs.validate(extra_request)
+                link = self._drivers.inspect(extra_request.sandbox)
+                if link or extra.interface == request.sandbox.ifname:
                     raise Problem("NameTaken", "The pod has an interface of that name already.")
         return vif
 
@@ -95,56 +100,60 @@ class Extras:
         self,
         request: CniRequest,
         vif: Vif,
-        first: Result,
+        first_result: Result,
         plug: Callable[[CniRequest], Result],
-        proceed: Callable[[], object],
+        check_cancelled: Callable[[], object],
     ) -> Result:
-        """In order, up to the first failure. Returns the result for the runtime."""
+        """Attach the interfaces in order, up to the first failure. Return the runtime's result.
+
+        plug connects an interface on a Neutron port.
+        """
         kinds = {extra.interface: "ovs" if extra.config else "neutron" for extra in vif.extras}
-        bundle = ExtrasRecord(request.container, str(request.pod()), vif.pod_uid, kinds, {}, [])
-        status = [network_status.entry(request.network, request.sandbox.ifname, first, True)]
+        record = ExtrasRecord(request.container, str(request.pod()), vif.pod_uid, kinds, {}, [])
+        status = [network_status.entry(request.network, request.sandbox.ifname, first_result, True)]
         with self._locks.of(request.attachment):
-            self._bundles.put(request.attachment, dataclasses.asdict(bundle))
+            self._records.put(request.attachment, dataclasses.asdict(record))
             for extra in vif.extras:
-                proceed()
+                check_cancelled()
                 with _naming(extra):
-                    own = _request_for(request, extra)
-                    result = bundle.results[extra.interface] = (
-                        self._ovs.add if extra.config else plug
-                    )(own)
+                    extra_request = _request_for(request, extra)
+                    result = self._ovs.add(extra_request) if extra.config else plug(extra_request)
+                    record.results[extra.interface] = result
                     if gateways := _gateways(extra, vif, result):
                         self._drivers.route_by_source(vif.primary, request.sandbox)
-                        self._drivers.take_default_route(gateways, own.sandbox)
-                        first = _without_default_routes(first, gateways)
+                        self._drivers.take_default_route(gateways, extra_request.sandbox)
+                        first_result = _without_default_routes(first_result, gateways)
                 status.append(
                     network_status.entry(extra.network, extra.interface, result, False, gateways)
                 )
-            proceed()
-            self._bundles.put(
-                request.attachment, dataclasses.asdict(replace(bundle, unpublished=status))
+            check_cancelled()
+            self._records.put(
+                request.attachment, dataclasses.asdict(replace(record, unpublished=status))
             )
         self._publish(request.attachment)
-        return first
+        return first_result
 
     def detach(self, attachment: str) -> None:
-        """Tries them all, and then reports."""
+        """Remove each extra interface of this first interface, and then raise any failure."""
         with self._locks.of(attachment):
-            if bundle := self._bundles.get(attachment):
-                removals = {"ovs": self._ovs.delete, "neutron": self._attachments.detach}
-                try_all(
-                    partial(removals[kind], attachment_id(bundle.container, name))
-                    for name, kind in reversed(bundle.kinds.items())
-                )
-                self._bundles.remove(attachment)
+            record = self._records.get(attachment)
+            if record is None:
+                return
+            removals = {"ovs": self._ovs.delete, "neutron": self._attachments.detach}
+            try_all(
+                partial(removals[kind], attachment_id(record.container, ifname))
+                for ifname, kind in reversed(record.kinds.items())
+            )
+            self._records.remove(attachment)
 
     def has_unreadable_record(self, attachment: str) -> bool:
         """Return True if detach() lacks a record that it needs to release all addresses."""
-        bundle = self._bundles.get(attachment)
-        if bundle is None:
-            return self._bundles.has_file(attachment)
+        record = self._records.get(attachment)
+        if record is None:
+            return self._records.has_file(attachment)
         return any(
-            self._ovs.is_unreadable(attachment_id(bundle.container, ifname))
-            for ifname, kind in bundle.kinds.items()
+            self._ovs.is_unreadable(attachment_id(record.container, ifname))
+            for ifname, kind in record.kinds.items()
             if kind == "ovs"
         )
 
@@ -156,8 +165,8 @@ class Extras:
         with self._locks.of(request.attachment):
             extras = [extra for extra in reversed(vif.extras) if not extra.refusal]
             try_all(partial(self._detach_extra, request, extra) for extra in extras)
-            if self._bundles.get(request.attachment) is None:
-                self._bundles.remove(request.attachment)
+            if self._records.get(request.attachment) is None:
+                self._records.remove(request.attachment)
 
     def _detach_extra(self, request: CniRequest, extra: Extra) -> None:
         if not extra.config:
@@ -170,53 +179,71 @@ class Extras:
         self._ovs.delete_as_asked(extra_request)
 
     def faults(
-        self, request: CniRequest, of_port: Callable[[CniRequest, Result], list[str]]
+        self, request: CniRequest, faults_of_port: Callable[[CniRequest, Result], list[str]]
     ) -> list[str]:
-        bundle, faults = self._bundles.get(request.attachment), []
-        for name, result in bundle.results.items() if bundle else ():
-            check = self._ovs.faults if bundle and bundle.kinds[name] == "ovs" else of_port
-            faults += check(request.for_extra(name, request.config), result)
+        """Return what CHECK finds wrong. faults_of_port checks an interface on a Neutron port."""
+        record = self._records.get(request.attachment)
+        if record is None:
+            return []
+        faults = []
+        for ifname, result in record.results.items():
+            extra_request = request.for_extra(ifname, request.config)
+            if record.kinds[ifname] == "ovs":
+                faults += self._ovs.faults(extra_request, result)
+            else:
+                faults += faults_of_port(extra_request, result)
         return faults
 
     def resync(self, is_wanted: Callable[[str], bool]) -> None:
-        bundles = self._bundles.all()
+        """Remove extra interfaces whose first interface has gone, and publish what is pending."""
+        records = self._records.all()
+        removals = [partial(self._detach_unless, is_wanted, attachment) for attachment in records]
         try:
-            try_all([*(partial(self._resync, key, is_wanted) for key in bundles), self._ovs.resync])
+            try_all([*removals, self._ovs.resync])
         finally:
-            all(self._publish(key) for key, record in bundles.items() if record.unpublished)
+            for attachment, record in records.items():
+                if record.unpublished and not self._publish(attachment):
+                    break  # Kubernetes would fail the others too.
 
-    def _resync(self, attachment: str, is_wanted: Callable[[str], bool]) -> None:
-        with self._locks.attempt(attachment) as is_mine:
-            if is_mine and not is_wanted(attachment):
+    def _detach_unless(self, is_wanted: Callable[[str], bool], attachment: str) -> None:
+        with self._locks.attempt(attachment) as has_lock:
+            if has_lock and not is_wanted(attachment):
                 self.detach(attachment)
 
     def _publish(self, attachment: str) -> bool:
-        """A pod does not wait for this to succeed. No DEL waits for Kubernetes either."""
-        bundle = self._bundles.get(attachment)
-        if bundle is None or not bundle.unpublished:
+        """Write a pending network-status. Return False if that has failed.
+
+        A pod does not wait for this to succeed, and no DEL waits for Kubernetes either.
+        """
+        record = self._records.get(attachment)
+        if record is None or not record.unpublished:
             return True
         try:
-            network_status.publish(self._kube, bundle.pod, bundle.uid, bundle.unpublished)
+            network_status.publish(self._kube, record.pod, record.uid, record.unpublished)
         except Problem as problem:
             if self._last_error != str(problem):
-                LOG.warning("The network-status of %s is to follow: %s", bundle.pod, problem)
+                LOG.warning("The network-status of %s is to follow: %s", record.pod, problem)
             self._last_error = str(problem)
             return False
         with self._locks.of(attachment):
-            if self._bundles.get(attachment) == bundle:
-                self._bundles.put(attachment, dataclasses.asdict(replace(bundle, unpublished=[])))
+            if self._records.get(attachment) == record:
+                self._records.put(attachment, dataclasses.asdict(replace(record, unpublished=[])))
         return True
 
 
 def require_no_refusal(extras: Iterable[Extra]) -> None:
-    for extra in sorted(
-        (extra for extra in extras if extra.refusal), key=lambda extra: extra.is_awaited
-    ):
-        raise (Outage if extra.is_awaited else Problem)(Reason.NETWORK_REFUSED, extra.refusal)
+    """Raise a Problem for a final refusal, or else an Outage for one that may still pass."""
+    refused = [extra for extra in extras if extra.refusal]
+    for extra in refused:
+        if not extra.is_awaited:
+            raise Problem(Reason.NETWORK_REFUSED, extra.refusal)
+    if refused:
+        raise Outage(Reason.NETWORK_REFUSED, refused[0].refusal)
 
 
 @contextlib.contextmanager
 def _naming(extra: Extra) -> Iterator[None]:
+    """Begin the message of any failure with the extra interface and its network."""
     try:
         with as_cni_errors():
             yield
@@ -225,8 +252,9 @@ def _naming(extra: Extra) -> Iterator[None]:
 
 
 def _request_for(request: CniRequest, extra: Extra) -> CniRequest:
+    """Return the request that a runtime would make for this extra interface."""
     if not extra.config:
-        # No runtime's network has such a name, so its GC leaves this attachment to its bundle.
+        # No runtime's network has such a name, so its GC leaves this attachment to its record.
         name = f"{request.network}/{extra.interface}"
         return request.for_extra(extra.interface, {"cniVersion": _VERSION, "name": name})
     config = {
@@ -234,19 +262,24 @@ def _request_for(request: CniRequest, extra: Extra) -> CniRequest:
         "cniVersion": _VERSION,
         "prevResult": None,
     }
-    own = request.for_extra(extra.interface, config)
-    executable.validate(own.variables, own.config)
-    return own
+    extra_request = request.for_extra(extra.interface, config)
+    executable.validate(extra_request.variables, extra_request.config)
+    return extra_request
 
 
 def _gateways(extra: Extra, vif: Vif, result: Result) -> tuple[str, ...]:
+    """Return the gateways through which this interface is to take the pod's default routes."""
     if extra.default_route is None:
         return ()
-    interface = vif.extra_interface(extra.interface)
-    own = interface.gateways.values() if interface else (ip.get("gateway") for ip in result["ips"])
-    if not (gateways := extra.default_route or tuple(dict.fromkeys(filter(None, own)))):
+    if extra.default_route:
+        return extra.default_route
+    if interface := vif.extra_interface(extra.interface):
+        gateways = list(interface.gateways.values())
+    else:
+        gateways = [ip["gateway"] for ip in result["ips"] if ip.get("gateway")]
+    if not gateways:
         raise Problem("NoGateway", 'Its network has no gateway. Name one in "default-route".')
-    return gateways
+    return tuple(dict.fromkeys(gateways))
 
 
 def _without_default_routes(result: Result, gateways: Iterable[str]) -> Result:

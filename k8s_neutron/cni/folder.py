@@ -21,7 +21,7 @@ def field_of(document: Any, name: str, kind: type[T]) -> T:
 
 
 class Folder(Generic[T]):
-    """Calls that change one attachment must not overlap."""
+    """Reads and writes one directory's records. Calls that change one record must not overlap."""
 
     def __init__(self, directory: Path, parse: Callable[[Any], T]) -> None:
         self._directory = directory
@@ -40,11 +40,11 @@ class Folder(Generic[T]):
             document = json.loads(content)
             if document["version"] == _VERSION:
                 return self._parse(document)
-            flaw = "a newer release has written it"
+            cause = "a newer release has written it"
         except FileNotFoundError:
             return None
         except KeyError as field:
-            flaw = f"it lacks the field {field}"
+            cause = f"it lacks the field {field}"
         except (
             OSError,
             ValueError,
@@ -53,11 +53,11 @@ class Folder(Generic[T]):
             AttributeError,
             RecursionError,
         ) as error:
-            flaw = f"it cannot be read ({error})"
+            cause = f"it cannot be read ({error})"
         if attachment not in self._warned_of:
             self._warned_of.add(attachment)
-            fix = "If it outlasts its pod, delete it."
-            LOG.warning("Leaving %s and its interfaces alone, since %s. %s", file, flaw, fix)
+            fix = "If the file outlasts its pod, delete it."
+            LOG.warning("Leaving %s and its interfaces alone, since %s. %s", file, cause, fix)
         return None
 
     def has_file(self, attachment: str) -> bool:
@@ -65,11 +65,16 @@ class Folder(Generic[T]):
         return (self._directory / f"{attachment}.json").exists()
 
     def all(self) -> dict[str, T]:
+        """Return the records that can be read, by attachment."""
         found = {file.stem: self.get(file.stem) for file in self._directory.glob("*.json")}
         return {attachment: record for attachment, record in found.items() if record is not None}
 
     def put(self, attachment: str, fields: Mapping[str, Any]) -> None:
-        """No fsync: after a power cut the sandboxes are gone too, and OVS rows have their mark."""
+        """Write a record by renaming a draft.
+
+        There is no fsync: after a power cut the sandboxes are gone too, and OVS rows have their
+        mark.
+        """
         self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = self._directory / f"{attachment}.new"
         draft.write_text(json.dumps({"version": _VERSION, **fields}, indent=1))
@@ -79,6 +84,6 @@ class Folder(Generic[T]):
         (self._directory / f"{attachment}.json").unlink(missing_ok=True)
 
     def remove_drafts(self) -> None:
-        """Only while nobody writes."""
+        """Delete the drafts that a crash has left. Call this only while nobody writes."""
         for unfinished in self._directory.glob("*.new"):
             unfinished.unlink()

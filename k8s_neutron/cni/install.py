@@ -23,54 +23,63 @@ CONFIG_NAME = "10-k8s-neutron.conflist"
 EXECUTABLE = "k8s-neutron-cni"
 VERSION_WITH_STATUS = "1.1.0"
 _VERSION = "1.0.0"
-_OURS = {"type": EXECUTABLE}
+_OWN_PLUGIN = {"type": EXECUTABLE}
 _PORTMAP = {"type": "portmap", "capabilities": {"portMappings": True}}
-_SIGN = "# Installed by k8s-neutron install-cni."
+_MARK = "# Installed by k8s-neutron install-cni."
 _LONGEST_SHEBANG = 127
 _OVS_SCRIPT = "from k8s_neutron.cmd.ovs import main\n\nmain()\n"
 
 
 def install(directories: CniDirectories, python: Path, replace_kuryr: bool) -> None:
-    script = f"{_shebang(python, '-IS')}\n{_SIGN}\n{source()}"
+    """Install k8s-neutron-cni, its copy under Kuryr's name, and the CNI configuration."""
+    script = f"{_shebang(python, '-IS')}\n{_MARK}\n{source()}"
     with _writing():
         _write(directories.place_for(EXECUTABLE), script, 0o755)
         alias = directories.place_for("kuryr-cni")
-        if replace_kuryr or not alias.exists() or _is_ours(alias):
+        if replace_kuryr or not alias.exists() or _has_mark(alias):
             _write(alias, script, 0o755)
         else:
             LOG.info("Kept Kuryr's own %s. To replace it, add --replace-kuryr-cni.", alias)
-        # Last, since the runtime takes a configuration to mean that the plugin is there.
+        # The configuration comes last, since the runtime takes it to mean that the plugin is there.
         _install_config(directories.conf_dir, directories.find_plugin("portmap"))
 
 
 def install_ovs(directories: CniDirectories) -> None:
-    """It imports this package, so its interpreter is the one that runs now."""
+    """Install the ovs executable. It imports this package, so it gets the running interpreter."""
     shebang = _shebang(Path(sys.executable), "-I")
     with _writing():
-        _write(directories.place_for("ovs"), f"{shebang}\n{_SIGN}\n{_OVS_SCRIPT}", 0o755)
+        _write(directories.place_for("ovs"), f"{shebang}\n{_MARK}\n{_OVS_SCRIPT}", 0o755)
 
 
 def source() -> str:
+    """Return the text of executable.py."""
     return resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
 
 
 def installed_files(directories: CniDirectories) -> list[Path]:
-    """The configuration first, since the runtime takes it to mean that the plugin is there."""
-    names = EXECUTABLE, "kuryr-cni", "ovs"
-    programs = (directory / name for directory in directories.bin_dirs for name in names)
-    ours = (program for program in programs if program.is_file() and _is_ours(program))
-    return [*filter(Path.exists, [directories.conf_dir / CONFIG_NAME]), *ours]
+    """Return the files that install-cni has written, in the order in which to delete them.
+
+    The configuration comes first, since the runtime takes it to mean that the plugin is there.
+    """
+    config = directories.conf_dir / CONFIG_NAME
+    files = [config] if config.exists() else []
+    for directory in directories.bin_dirs:
+        for name in (EXECUTABLE, "kuryr-cni", "ovs"):
+            program = directory / name
+            if program.is_file() and _has_mark(program):
+                files.append(program)
+    return files
 
 
 def first_config(directory: Path) -> Path:
-    """The one that the runtime uses."""
+    """Return the configuration file that the runtime uses."""
     return min(
         file for file in directory.iterdir() if file.suffix in (".conf", ".conflist", ".json")
     )
 
 
-def _is_ours(program: Path) -> bool:
-    return _SIGN.encode() in program.read_bytes()
+def _has_mark(program: Path) -> bool:
+    return _MARK.encode() in program.read_bytes()
 
 
 def _shebang(python: Path, flags: str) -> str:
@@ -107,18 +116,24 @@ def versions_of(plugin: Path) -> list[str] | None:
 
 
 def _chain(has_portmap: bool, has_status: bool) -> str:
-    """A runtime that knows cniVersions takes the latest of them, and any other cniVersion."""
+    """Return the CNI configuration's text.
+
+    A runtime that knows cniVersions takes the latest of them. Any other takes cniVersion.
+    """
     config = {
         "cniVersion": _VERSION,
         **({"cniVersions": [_VERSION, VERSION_WITH_STATUS]} if has_status else {}),
         "name": "k8s-neutron",
-        "plugins": [_OURS, _PORTMAP] if has_portmap else [_OURS],
+        "plugins": [_OWN_PLUGIN, _PORTMAP] if has_portmap else [_OWN_PLUGIN],
     }
     return json.dumps(config, indent=2) + "\n"
 
 
 def _chain_for(portmap_versions: Sequence[str]) -> str:
-    """All plugins of a chain get one version, and one that lacks it would fail every pod."""
+    """Return the configuration that this portmap can serve.
+
+    All plugins of a chain get one version, and one that lacks it would fail every pod.
+    """
     if _VERSION not in portmap_versions:
         LOG.warning("hostPorts need portmap 1.0 or later. Install it, and run this again.")
         return _chain(has_portmap=False, has_status=True)
@@ -151,7 +166,7 @@ def _install_config(directory: Path, portmap: Path | None) -> None:
 
 
 def _write(file: Path, text: str, mode: int) -> None:
-    """By renaming, since the runtime may read or run the file at any moment."""
+    """Write by renaming, since the runtime may read or run the file at any moment."""
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = file.with_name(f".{file.name}.new")
     draft.write_text(text)

@@ -1,4 +1,4 @@
-"""The annotation k8s.v1.cni.cncf.io/network-status."""
+"""Builds and writes a pod's annotation k8s.v1.cni.cncf.io/network-status."""
 
 import json
 from collections.abc import Sequence
@@ -19,25 +19,23 @@ def entry(
     is_default: bool,
     gateways: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """From the result of an ADD, whose last interface is the one that it has made."""
-    place, device = len(result["interfaces"]) - 1, result["interfaces"][-1]
-    own = (ip for ip in result["ips"] if ip.get("interface") == place)
-    optional = {
-        "ips": [ip["address"].partition("/")[0] for ip in own],
-        "mtu": device.get("mtu"),
-        # The standard has one name for it, and its Go library another.
-        **dict.fromkeys(("default-route", "gateway"), tuple(gateways)),
-    }
-    always = {"name": network, "interface": ifname, "mac": device["mac"], "default": is_default}
-    return {
-        **always,
-        **{key: value for key, value in optional.items() if value},
-        "dns": result["dns"],
-    }
+    """Return the entry for an ADD's result, whose last interface is the one that the ADD made."""
+    index, device = len(result["interfaces"]) - 1, result["interfaces"][-1]
+    status = {"name": network, "interface": ifname, "mac": device["mac"], "default": is_default}
+    ips = [ip["address"].partition("/")[0] for ip in result["ips"] if ip.get("interface") == index]
+    if ips:
+        status["ips"] = ips
+    if device.get("mtu"):
+        status["mtu"] = device["mtu"]
+    if gateways:
+        # The standard has one name for them, and its Go library another.
+        status["default-route"] = status["gateway"] = tuple(gateways)
+    status["dns"] = result["dns"]
+    return status
 
 
 def publish(kube: Kube, pod: str, uid: str, entries: Sequence[dict[str, Any]]) -> None:
-    """Done as well if the pod has gone."""
+    """Write the annotation. A pod that has gone counts as done."""
     change = {"metadata": {"uid": uid, "annotations": {ANNOTATION: json.dumps(entries, indent=2)}}}
     try:
         kube.patch(f"{pod_path(*pod.split('/'))}/status", change)
@@ -48,6 +46,6 @@ def publish(kube: Kube, pod: str, uid: str, entries: Sequence[dict[str, Any]]) -
             raise
 
 
-def lacks_rights(deed: str) -> Problem:
+def lacks_rights(action: str) -> Problem:
     fix = "Apply etc/kubernetes/extra-interfaces.yaml."
-    return Problem(Reason.KUBERNETES_REFUSED, f"The daemon may not {deed}. {fix}")
+    return Problem(Reason.KUBERNETES_REFUSED, f"The daemon may not {action}. {fix}")

@@ -18,6 +18,8 @@ LOG = logging.getLogger(__name__)
 
 
 class NodeDevice(Protocol):
+    """What NodePort needs of vif.node_link.NodeLink."""
+
     def ensure(self, vif: NodeVif) -> None: ...
 
     def is_served_by_ovn(self) -> bool: ...
@@ -26,7 +28,7 @@ class NodeDevice(Protocol):
 
 
 class NodePort(PeriodicTask):
-    """Its failure is just logged: pods can be plugged without the node's port."""
+    """Follows the node's ConfigMap. A failure stops no ADD, since pods do not need this port."""
 
     def __init__(
         self,
@@ -34,44 +36,45 @@ class NodePort(PeriodicTask):
         node: str,
         keys: Callable[[], PublicKeys],
         link: NodeDevice,
-        holding: Callable[[str], AbstractContextManager[object]],
+        lock_port: Callable[[str], AbstractContextManager[object]],
     ) -> None:
-        """holding keeps the sweep of pods' leftovers away from a port."""
+        """Take lock_port to keep a resync away from the port while it is being connected."""
         super().__init__("node-port", "This node's own port")
         self._node = node
         self._keys = keys
         self._link = link
-        self._holding = holding
+        self._lock_port = lock_port
         self._is_known_absent = False
         self._document: str | None = None
-        self.plugged: tuple[str, Interface] | None = None  # With the Node's UID.
+        self.plugged: tuple[str, Interface] | None = None  # The Node's UID and its interface.
         self.maps = Informer(kube, own_node_map(node))
         self.maps.add_handler(self._note_change)
 
     def _note_change(self, name: str) -> None:
-        """Most are to the warm ports, and come just when pods are starting."""
-        found = self.maps.get(name)
-        before, self._document = self._document, found.document if found else None
-        if self._document != before:
+        """Ignore changes to the warm ports, which are frequent just when pods are starting."""
+        node_map = self.maps.get(name)
+        document = node_map.document if node_map else None
+        if document != self._document:
+            self._document = document
             self.enqueue()
 
     def _reconcile(self) -> None:
         name = node_map_name(self._node)
-        found = self.maps.get(name)
-        if found and found.document:
+        node_map = self.maps.get(name)
+        if node_map and node_map.document:
             try:
-                vif = annotation.verify_node(found.document, self._keys(), self._node)
-            except Untrusted as flaw:
+                vif = annotation.verify_node(node_map.document, self._keys(), self._node)
+            except Untrusted as error:
                 fix = "Check that k8s-neutron-controller runs."
-                raise Problem("BadNodeMap", f"The ConfigMap {name} {flaw}. {fix}") from None
+                raise Problem("BadNodeMap", f"The ConfigMap {name} {error}. {fix}") from None
             self._is_known_absent = False
-            with self._holding(vif.interface.port):
+            with self._lock_port(vif.interface.port):
                 self._link.ensure(vif)
-            self.plugged = (found.owners[0], vif.interface) if found.owners else None
+            self.plugged = (node_map.owners[0], vif.interface) if node_map.owners else None
         elif self._is_known_absent:
             return
         elif self._link.is_served_by_ovn():
-            # Then only the ConfigMap is gone, or the port is about to go. Probes need the port.
+            # So only the ConfigMap is gone, or the port is about to go. Probes need the port.
             LOG.debug("Keeping this node's port, although the ConfigMap %s has none", name)
         else:
             self._link.remove()

@@ -20,7 +20,7 @@ _COALESCING_SECONDS = 0.1
 
 
 class Parking(PeriodicTask):
-    """Its failure is just logged: ADD plugs a port that is not parked."""
+    """Parks the warm ports in the node's ConfigMap. After a failure, ADD plugs the port itself."""
 
     def __init__(
         self,
@@ -34,8 +34,8 @@ class Parking(PeriodicTask):
         self._pods = pods
         self._attachments = attachments
         self._clock = clock
-        self._unwanted_since: dict[str, float] = {}  # By short id.
-        self._finished: set[str] = set()  # A crash may have left the others half done.
+        self._unwanted_since: dict[str, float] = {}  # The keys are short ids.
+        self._finished: set[str] = set()  # A crash may have left any other port half plugged.
         maps.add_batch_handler(lambda keys: self.enqueue())
 
     def _reconcile(self) -> Outcome:
@@ -50,10 +50,12 @@ class Parking(PeriodicTask):
         return None
 
     def _offered(self) -> Mapping[str, str]:
-        found = self._maps.get(node_map_name(self._pods.node))
-        return found.warm if found else {}
+        """Return the signed entries of the node's warm ports, by port."""
+        node_map = self._maps.get(node_map_name(self._pods.node))
+        return node_map.warm if node_map else {}
 
     def _overdue(self, offered: Mapping[str, str]) -> list[str]:
+        """Note which parked ports are neither warm nor a pod's. Return those past their grace."""
         now, annotations = self._clock(), self._pods.awaited_annotations()
         unwanted = self._attachments.parked() - set(map(short_id, offered))
         self._unwanted_since = {
@@ -69,7 +71,7 @@ class Parking(PeriodicTask):
             keys, node = self._pods.public_keys(), self._pods.node
             try:
                 interface = annotation.verify_warm(text, keys, node, port)
-            except Untrusted as flaw:
-                raise Problem("BadNodeMap", f"The entry of {port[:36]!r} {flaw}.") from None
+            except Untrusted as error:
+                raise Problem("BadNodeMap", f"The entry of {port[:36]!r} {error}.") from None
             self._attachments.park(interface)
             self._finished.add(port)

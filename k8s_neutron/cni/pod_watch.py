@@ -14,10 +14,12 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import Vif
 
-_SECONDS_BETWEEN_QUESTIONS = 2
+_SECONDS_BETWEEN_GETS = 2
 
 
 class NodePods:
+    """The informers of this node's pods, and of the keys that verify their annotations."""
+
     def __init__(self, kube: Kube, node: str, on_change: Callable[[], object]) -> None:
         self.kube = kube
         self.node = node
@@ -40,7 +42,7 @@ class NodePods:
         return annotation.verify(pod.vif_annotation, self.public_keys(), pod.uid, self.node)
 
     def awaited_annotations(self) -> list[str]:
-        """Of the pods for which an ADD may come. They are not verified."""
+        """Return the unverified VIF annotations of the pods for which an ADD may come."""
         pods = (pod for pod in self.pods.snapshot().values() if pod.needs_port)
         return [pod.vif_annotation for pod in pods if pod.vif_annotation and not pod.terminating]
 
@@ -50,73 +52,76 @@ class NodePods:
 
 
 class PodWatch:
-    """One ADD's view of its pod. The cache may lag, so a longer wait asks the API server too."""
+    """One ADD's view of its pod. The informer may lag, so a longer wait asks the API server too."""
 
     def __init__(
-        self, source: NodePods, wanted: PodName, clock: Callable[[], float] = time.monotonic
+        self, pods: NodePods, name: PodName, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._source = source
-        self._wanted = wanted
+        self._pods = pods
+        self._name = name
         self._clock = clock
-        self._asked: Pod | None = None
-        # Without a UID, the cache's pod might be a predecessor.
-        self._next_question = clock() + (_SECONDS_BETWEEN_QUESTIONS if wanted.uid else 0)
+        self._fetched: Pod | None = None
+        # Without a UID, the informer's pod might be a predecessor.
+        self._next_get = clock() + (_SECONDS_BETWEEN_GETS if name.uid else 0)
 
     def vif(self) -> Vif:
-        """Raises Outage while there is hope, and another Problem once there is none."""
-        cached = self._source.pods.get(str(self._wanted))
+        """Return the pod's VIF. Raise an Outage while it may yet come, or else another Problem."""
+        cached = self._pods.pods.get(str(self._name))
         with contextlib.suppress(Outage):
-            if not _pending(vif := self._best_of(cached)):
-                self._asked = None
+            vif = self._best_of(cached)
+            if not _unreported_ports(vif):
+                self._fetched = None
                 return vif
-        if self._clock() >= self._next_question:
-            self._ask()
-        return self._best_of(cached, self._asked)
+        if self._clock() >= self._next_get:
+            self._fetch()
+        return self._best_of(cached, self._fetched)
 
     def _best_of(self, *copies: Pod | None) -> Vif:
-        waiting = (
-            self._source.last_error or f"Kubernetes does not show {self._wanted} on this node."
-        )
+        """Return the VIF of the copy of the pod that has the fewest ports still to turn ACTIVE."""
+        waiting = self._pods.last_error or f"Kubernetes does not show {self._name} on this node."
         found = []
-        for pod in (copy for copy in copies if copy and self._is_wanted(copy)):
+        for pod in copies:
+            if pod is None or not self._is_wanted(pod):
+                continue
             try:
                 found.append(self._vif_of(pod))
-            except signing.Untrusted as flaw:
+            except signing.Untrusted as error:
                 waiting = (
-                    f"The annotation {VIF_ANNOTATION} of {self._wanted} {flaw}. "
+                    f"The annotation {VIF_ANNOTATION} of {self._name} {error}. "
                     "See the pod's other Events, and check that k8s-neutron-controller runs."
                 )
         if not found:
             raise Outage("NoPortYet", waiting)
-        return min(found, key=_pending)
+        return min(found, key=_unreported_ports)
 
     def _vif_of(self, pod: Pod) -> Vif:
         if not pod.needs_port or pod.terminating:
-            raise Problem("PodNeedsNoPort", f"{self._wanted} is ending, or on the host's network.")
-        return self._source.verified_vif(pod)
+            raise Problem("PodNeedsNoPort", f"{self._name} is ending, or on the host's network.")
+        return self._pods.verified_vif(pod)
 
     def _is_wanted(self, pod: Pod) -> bool:
-        return self._wanted.uid is not None and self._wanted.uid in (pod.uid, pod.static_uid)
+        return self._name.uid is not None and self._name.uid in (pod.uid, pod.static_uid)
 
-    def _ask(self) -> None:
-        wanted, node = self._wanted, self._source.node
+    def _fetch(self) -> None:
+        """Get the pod from the API server. Raise if it has gone, or is on another node."""
+        name, node = self._name, self._pods.node
         try:
-            raw = find(self._source.kube, pod_path(wanted.namespace, wanted.name))
+            raw = find(self._pods.kube, pod_path(name.namespace, name.name))
         except (Outage, KubeError):
-            return  # The cache will have to do.
+            return  # The informer will have to do.
         finally:
-            self._next_question = self._clock() + _SECONDS_BETWEEN_QUESTIONS
-        pod = self._asked = Pod.parse(raw) if raw else None
-        if pod and wanted.uid is None:
-            self._wanted = replace(wanted, uid=pod.static_uid or pod.uid)
+            self._next_get = self._clock() + _SECONDS_BETWEEN_GETS
+        pod = self._fetched = Pod.parse(raw) if raw else None
+        if pod and name.uid is None:
+            self._name = replace(name, uid=pod.static_uid or pod.uid)
         if pod is None or not self._is_wanted(pod):
             # Waiting for a mirror would be in vain: kubelet makes none while this ADD lasts.
-            message = f"The pod {wanted} has been deleted, or is a static pod with no mirror yet."
+            message = f"The pod {name} has been deleted, or is a static pod with no mirror yet."
             raise Problem("PodGone", message)
         if pod.node and pod.node != node:
             fix = "If that is this node, set [kubernetes] node_name for its daemon."
-            raise Problem("WrongNode", f"{wanted} is on {pod.node}, but this is {node}. {fix}")
+            raise Problem("WrongNode", f"{name} is on {pod.node}, but this is {node}. {fix}")
 
 
-def _pending(vif: Vif) -> int:
+def _unreported_ports(vif: Vif) -> int:
     return sum(interface.awaits_report for interface in vif.interfaces)

@@ -13,7 +13,7 @@ from k8s_neutron.runtime.periodic_task import PeriodicTask
 from k8s_neutron.vif.drivers.table import VifDrivers
 from k8s_neutron.vif.model import OVN_INSTALLED, Interface
 
-_COALESCING_SECONDS = 0.5  # A restart of ovn-controller unbinds all ports, for one report.
+_COALESCING_SECONDS = 0.5  # A restart of ovn-controller unbinds all ports. They share a report.
 
 
 class PortReporter(PeriodicTask):
@@ -26,7 +26,7 @@ class PortReporter(PeriodicTask):
         drivers: VifDrivers,
         node_port: Callable[[], tuple[str, Interface] | None],
     ) -> None:
-        """node_port returns the Node's UID and its interface, if it has one."""
+        """Take node_port to return the Node's UID and its interface, if it has one."""
         super().__init__("port-reports", "Unbound ports are not reported", _COALESCING_SECONDS)
         self._pods = pods
         self._records = records
@@ -37,9 +37,9 @@ class PortReporter(PeriodicTask):
     def _reconcile(self) -> None:
         unbound = set(self._unbound())
         self._reported &= unbound
-        while news := sorted(unbound - self._reported)[:MOST_PORTS_IN_A_REPORT]:
-            port_report.send(self._pods.kube, self._pods.node, news)
-            self._reported.update(news)
+        while batch := sorted(unbound - self._reported)[:MOST_PORTS_IN_A_REPORT]:
+            port_report.send(self._pods.kube, self._pods.node, batch)
+            self._reported.update(batch)
 
     def _unbound(self) -> Iterator[ReportedPort]:
         plugs = {plug.port: plug for plug in self._drivers.plugs()}
@@ -51,8 +51,9 @@ class PortReporter(PeriodicTask):
                 yield ReportedPort(owner, interface.port)
 
     def _interfaces(self) -> Iterator[tuple[str, Interface]]:
+        """Yield each interface that should be bound, with the owner that its port's mark names."""
         for record in self._records.all():
             if record.ready and (pod := self._pods.pods.get(record.pod)):
                 yield pod.identity, record.interface
-        if own := self._node_port():
-            yield own
+        if node_port := self._node_port():
+            yield node_port

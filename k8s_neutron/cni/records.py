@@ -17,13 +17,15 @@ from k8s_neutron.vif.model import Interface
 
 @dataclass(frozen=True)
 class AttachmentRecord:
+    """What the node knows of one sandbox's interface on a Neutron port."""
+
     container: str
     ifname: str
     network: str
     pod: str
     interface: Interface
     ready: bool = False  # Its ADD has succeeded.
-    # While it is plugged again: the port that its devices may still be named after.
+    # While the pod is plugged again, its devices may still be named after this port.
     former_port: str | None = None
     netns: str | None = None  # Only an interface with no end on the node has this.
 
@@ -37,17 +39,20 @@ class AttachmentRecord:
 
     @property
     def ports(self) -> set[str]:
+        """The ports after which this attachment's devices may be named."""
         return {self.port, self.former_port or self.port}
 
 
 class Records:
+    """Keeps the attachments' records in memory, and writes each change to its file."""
+
     def __init__(self, directory: Path) -> None:
         self._folder = Folder(directory, _parse)
         self._lock = threading.Lock()
         self._records = {record.attachment: record for record in self._folder.all().values()}
 
     def remove_drafts(self) -> None:
-        """Only while nobody writes."""
+        """Delete the drafts that a crash has left. Call this only while nobody writes."""
         self._folder.remove_drafts()
 
     def get(self, attachment: str) -> AttachmentRecord | None:

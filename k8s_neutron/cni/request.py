@@ -15,6 +15,8 @@ _ATTACHMENT_KEYS = ("cni.dev/valid-attachments", "cni.dev/attachments")
 
 @dataclass(frozen=True)
 class PodName:
+    """The pod that a call's CNI_ARGS name."""
+
     namespace: str
     name: str
     uid: str | None  # Old runtimes do not tell.
@@ -25,18 +27,24 @@ class PodName:
 
 @dataclass(frozen=True)
 class CniRequest:
+    """The environment variables and the network configuration of one CNI call."""
+
     variables: dict[str, str]
     config: dict[str, Any]
     again: bool = False  # An earlier daemon may have acted on it.
 
     @classmethod
     def parse(cls, message: Any) -> "CniRequest":
+        """Parse what the CNI plugin has sent to the daemon, or raise a CniError."""
         if not isinstance(message, dict) or message.get("protocol") != executable.PROTOCOL:
             fix = "Run k8s-neutron install-cni, and restart the daemon."
             raise CniError(UNDECODABLE, f"The daemon cannot read this request. {fix}")
         variables, config = message.get("variables"), message.get("config")
-        is_text = isinstance(variables, dict) and all(type(v) is str for v in variables.values())
-        if not (isinstance(variables, dict) and is_text and isinstance(config, dict)):
+        if not (
+            isinstance(variables, dict)
+            and isinstance(config, dict)
+            and all(type(value) is str for value in variables.values())
+        ):
             raise CniError(UNDECODABLE, "The request lacks its variables or its configuration.")
         executable.validate(variables, config)
         return cls(variables, config, message.get("again") is True)
@@ -67,12 +75,17 @@ class CniRequest:
 
     @property
     def arguments(self) -> dict[str, str]:
+        """The pairs in CNI_ARGS."""
         pairs = (pair.partition("=") for pair in self.variables.get("CNI_ARGS", "").split(";"))
         return {key: value for key, _, value in pairs}
 
     @property
     def attaches_extras(self) -> bool:
-        """Multus attaches them itself. It puts IgnoreUnknown=true before the runtime's 1."""
+        """True if this ADD is to attach the pod's extra interfaces. Multus does that itself.
+
+        Multus is recognised by the IgnoreUnknown=true that it puts before the runtime's
+        IgnoreUnknown=1.
+        """
         chosen = self.config.get("extraInterfaces")
         if not isinstance(chosen, bool | None):
             raise CniError(BAD_CONFIG, '"extraInterfaces" must be true or false, without quotes.')
@@ -106,10 +119,15 @@ class CniRequest:
         return result
 
     def valid_attachments(self) -> set[str] | None:
-        """None if the runtime has not said, which must not be read as "none are"."""
+        """Return the attachments that a GC is to keep.
+
+        Return None if the runtime has not said, which must not be read as "keep none".
+        """
         lists = [self.config[key] for key in _ATTACHMENT_KEYS if key in self.config]
         valid = set()
-        for listed in (value for value in lists if value is not None):
+        for listed in lists:
+            if listed is None:
+                continue
             if not _is_list_of_objects(listed):
                 raise CniError(BAD_CONFIG, f'"{_ATTACHMENT_KEYS[0]}" must be a list of objects.')
             for attachment in listed:

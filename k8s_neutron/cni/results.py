@@ -11,14 +11,18 @@ from k8s_neutron.vif.sandbox import PodLink, Sandbox
 
 
 class Device(NamedTuple):
+    """The host end of a veth, as a result lists it."""
+
     name: str
     mac: str
 
 
 class PodEnd(NamedTuple):
+    """All that a result tells of the interface in the pod."""
+
     mac: str
     mtu: int
-    addresses: Mapping[str, str | None]  # Each with its gateway.
+    addresses: Mapping[str, str | None]  # Each address maps to its gateway.
     routes: Sequence[Route]
     dns: Mapping[str, Any] | None = None
 
@@ -32,14 +36,13 @@ class PodEnd(NamedTuple):
 
 
 def add_result(request: CniRequest, end: PodEnd, host_end: Device | None) -> dict[str, Any]:
-    """What earlier plugins of the chain have reported stays as it is, and comes first."""
+    """Return an ADD's result. What earlier plugins have reported is kept, and comes first."""
     previous, sandbox = request.previous_result() or {}, request.sandbox
     mtu = {"mtu": end.mtu} if request.version >= "1.1.0" else {}
-    devices = [
-        *(previous.get("interfaces") or []),
-        *([{"name": host_end.name, "mac": host_end.mac, **mtu}] if host_end else []),
-        {"name": sandbox.ifname, "mac": end.mac, "sandbox": sandbox.netns, **mtu},
-    ]
+    devices = list(previous.get("interfaces") or [])
+    if host_end:
+        devices.append({"name": host_end.name, "mac": host_end.mac, **mtu})
+    devices.append({"name": sandbox.ifname, "mac": end.mac, "sandbox": sandbox.netns, **mtu})
     ips = []
     for address, gateway in end.addresses.items():
         ip: dict[str, Any] = {"address": address, "interface": len(devices) - 1}
@@ -63,7 +66,7 @@ def add_result(request: CniRequest, end: PodEnd, host_end: Device | None) -> dic
 
 
 def unknown_container(request: CniRequest) -> CniError:
-    message = f"The container {request.container} has no {request.sandbox.ifname} of ours."
+    message = f"The container {request.container} has no {request.sandbox.ifname} from this plugin."
     return CniError(UNKNOWN_CONTAINER, message)
 
 
@@ -83,7 +86,10 @@ def require_no_faults(subject: str, faults: Sequence[str]) -> None:
 def faults(
     result: dict[str, Any], ifname: str, interface: Interface, link: PodLink
 ) -> Iterator[str]:
-    """Later plugins may have changed things, so only what the chain's result has must be there."""
+    """Yield what is wrong with an interface on a Neutron port.
+
+    Later plugins may have changed things, so only what the chain's result has must be there.
+    """
     yield from _faults_of_link(result, ifname, link, interface.addresses)
     destinations = [route.get("dst") for route in result.get("routes") or ()]
     for route in interface.routes:
@@ -91,14 +97,19 @@ def faults(
             yield f"the route to {route.destination} is missing"
 
 
-def faults_of_own(result: dict[str, Any], ifname: str, link: PodLink | None) -> Iterator[str]:
-    """For an interface whose addresses only the result tells."""
+def faults_by_result(result: dict[str, Any], ifname: str, link: PodLink | None) -> Iterator[str]:
+    """Yield what is wrong with an interface whose addresses only the result tells."""
+    if link is None:
+        yield f"{ifname} is missing"
+        return
     devices = enumerate(result.get("interfaces") or ())
-    places = [
-        place for place, device in devices if device.get("name") == ifname and device.get("sandbox")
-    ]
-    own = [ip.get("address") for ip in result.get("ips") or () if ip.get("interface") in places]
-    yield from _faults_of_link(result, ifname, link, own) if link else [f"{ifname} is missing"]
+    indexes = [index for index, device in devices if _is_pod_end(device, ifname)]
+    ips = [ip for ip in result.get("ips") or () if ip.get("interface") in indexes]
+    yield from _faults_of_link(result, ifname, link, [ip.get("address") for ip in ips])
+
+
+def _is_pod_end(device: Mapping[str, Any], ifname: str) -> bool:
+    return device.get("name") == ifname and bool(device.get("sandbox"))
 
 
 def _faults_of_link(
@@ -107,8 +118,7 @@ def _faults_of_link(
     if not link.up:
         yield f"{ifname} is down"
     for device in result.get("interfaces") or ():
-        is_ours = device.get("name") == ifname and device.get("sandbox")
-        if is_ours and str(device.get("mac") or link.mac).lower() != link.mac:
+        if _is_pod_end(device, ifname) and str(device.get("mac") or link.mac).lower() != link.mac:
             yield f"{ifname} has the MAC {link.mac}, not {device['mac']}"
     reported = [ip.get("address") for ip in result.get("ips") or ()]
     for address in addresses:

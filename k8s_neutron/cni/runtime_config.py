@@ -31,7 +31,7 @@ Toml = dict[str, Any]
 class CniDirectories:
     """Where the runtime looks for CNI files, as this process reaches those places."""
 
-    bin_dirs: Sequence[Path]  # In the order in which the runtime searches them.
+    bin_dirs: Sequence[Path]  # The runtime searches them in this order.
     conf_dir: Path
 
     def find_plugin(self, name: str) -> Path | None:
@@ -49,11 +49,11 @@ class CniDirectories:
 
 
 @dataclass(frozen=True)
-class _Process:
+class _Runtime:
     """A runtime that runs on this node, or with no directory, one that is only installed."""
 
     arguments: Sequence[str] = ()
-    directory: Path | None = None  # In /proc.
+    directory: Path | None = None  # This is the process's directory in /proc.
 
 
 def find_directories(bin_dir: Path | None = None, conf_dir: Path | None = None) -> CniDirectories:
@@ -61,48 +61,49 @@ def find_directories(bin_dir: Path | None = None, conf_dir: Path | None = None) 
     if bin_dir and conf_dir:
         return CniDirectories([bin_dir], conf_dir)
     try:
-        bin_dirs, configured = _of_runtime()
-        found = (
-            [on_host(directory) for directory in bin_dirs or [_BIN_DIR]],
-            on_host(configured or _CONF_DIR),
-        )
+        bin_paths, conf_path = _of_runtime()
+        found_bin_dirs = [on_host(path) for path in bin_paths or [_BIN_DIR]]
+        found_conf_dir = on_host(conf_path or _CONF_DIR)
     except (TypeError, AttributeError, argparse.ArgumentError) as error:
-        flaw = f"The container runtime's CNI settings are malformed: {error}."
-        raise Problem("BadRuntimeConfig", f"{flaw} {_FIX}") from None
-    return CniDirectories([bin_dir] if bin_dir else found[0], conf_dir or found[1])
+        message = f"The container runtime's CNI settings are malformed: {error}."
+        raise Problem("BadRuntimeConfig", f"{message} {_FIX}") from None
+    return CniDirectories([bin_dir] if bin_dir else found_bin_dirs, conf_dir or found_conf_dir)
 
 
 def _of_runtime() -> tuple[Sequence[str], str | None]:
-    """CRI-O comes first, since only Kubernetes uses it, while containerd may be Docker's."""
-    for process in _processes("crio"):
-        return _of_crio(process)
-    for process in _processes("containerd"):
-        if found := _of_containerd(process):
+    """Return the runtime's plugin directories and its configuration directory, as far as set.
+
+    CRI-O comes first, since only Kubernetes uses it, while containerd may be Docker's.
+    """
+    for runtime in _running("crio"):
+        return _of_crio(runtime)
+    for runtime in _running("containerd"):
+        if found := _of_containerd(runtime):
             return found
     if on_host(_CRIO_CONFIG).exists() or on_host(_CRIO_DROP_INS).exists():
-        return _of_crio(_Process())
-    return _of_containerd(_Process()) or ((), None)
+        return _of_crio(_Runtime())
+    return _of_containerd(_Runtime()) or ((), None)
 
 
-def _processes(name: str) -> Iterator[_Process]:
-    """Yield those in our network namespace. Any other runs inside a container."""
-    ours = Path("/proc/self/ns/net").readlink()
+def _running(name: str) -> Iterator[_Runtime]:
+    """Yield the runtimes of this name in this network namespace. Any other runs in a container."""
+    own_namespace = Path("/proc/self/ns/net").readlink()
     for directory in sorted(on_host("/proc").glob("[0-9]*")):
-        with contextlib.suppress(OSError):  # It has ended, or we are not root.
+        with contextlib.suppress(OSError):  # The process has ended, or this one is not root.
             program, *arguments = os.fsdecode((directory / "cmdline").read_bytes()).split("\0")
-            if Path(program).name == name and (directory / "ns/net").readlink() == ours:
-                yield _Process(arguments, directory)
+            if Path(program).name == name and (directory / "ns/net").readlink() == own_namespace:
+                yield _Runtime(arguments, directory)
 
 
-def _flags(process: _Process, *flags: str) -> list[str]:
+def _flags(runtime: _Runtime, *flags: str) -> list[str]:
     """Return the values of one flag that has these spellings."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument(*flags, action="append", dest="values", default=[])
-    return list(parser.parse_known_args(process.arguments)[0].values)
+    return list(parser.parse_known_args(runtime.arguments)[0].values)
 
 
-def _flag(process: _Process, *flags: str, default: str) -> str:
-    return [default, *_flags(process, *flags)][-1]
+def _flag(runtime: _Runtime, *flags: str, default: str) -> str:
+    return [default, *_flags(runtime, *flags)][-1]
 
 
 def _read(file: Path) -> Toml:
@@ -114,20 +115,22 @@ def _read(file: Path) -> Toml:
         raise Problem("BadRuntimeConfig", f"Cannot read {file}: {error}. {_FIX}") from None
 
 
-def _of_crio(process: _Process) -> tuple[Sequence[str], str | None]:
-    main = _flag(process, "--config", "-config", "-c", default=_CRIO_CONFIG)
-    drop_ins = _flag(process, "--config-dir", "-d", default=_CRIO_DROP_INS)
-    files = [on_host(main), *(sorted(on_host(drop_ins).rglob("*")) if drop_ins else ())]
+def _of_crio(runtime: _Runtime) -> tuple[Sequence[str], str | None]:
+    main = _flag(runtime, "--config", "-config", "-c", default=_CRIO_CONFIG)
+    drop_ins = _flag(runtime, "--config-dir", "-d", default=_CRIO_DROP_INS)
+    files = [on_host(main)]
+    if drop_ins:
+        files += sorted(on_host(drop_ins).rglob("*"))
     network: Toml = {}
     for file in filter(Path.is_file, files):
         network |= _read(file).get("crio", {}).get("network", {})
-    bin_dirs = _flags(process, "--cni-plugin-dir") or network.get("plugin_dirs", ())
-    return bin_dirs, _flag(process, "--cni-config-dir", default=network.get("network_dir", ""))
+    bin_dirs = _flags(runtime, "--cni-plugin-dir") or network.get("plugin_dirs", ())
+    return bin_dirs, _flag(runtime, "--cni-config-dir", default=network.get("network_dir", ""))
 
 
-def _of_containerd(process: _Process) -> tuple[Sequence[str], str | None] | None:
+def _of_containerd(runtime: _Runtime) -> tuple[Sequence[str], str | None] | None:
     """Return None for a containerd that does not serve Kubernetes, such as Docker's."""
-    files = _with_imports(_flag(process, "--config", "-config", "-c", default=_CONTAINERD_CONFIG))
+    files = _with_imports(_flag(runtime, "--config", "-config", "-c", default=_CONTAINERD_CONFIG))
     disabled = {name for file in files for name in file.get("disabled_plugins", ())}
     if disabled & set(_CRI_SECTIONS.values()):
         return None
@@ -138,7 +141,7 @@ def _of_containerd(process: _Process) -> tuple[Sequence[str], str | None] | None
         name = _CRI_SECTIONS.get(version, _CRI_SECTIONS[3])
         if name in file.get("plugins", {}):
             sections.append(file["plugins"][name])
-    if len(sections) > 1 and main_version < 3 and not _is_containerd_2(process):
+    if len(sections) > 1 and main_version < 3 and not _is_containerd_2(runtime):
         sections = sections[-1:]  # In containerd 1, an import replaces a plugin's whole section.
     cni: Toml = {}
     for section in sections:
@@ -170,11 +173,11 @@ def _matches(pattern: Path) -> list[Path]:
     return [plain / file.relative_to(mounted) for file in found]
 
 
-def _is_containerd_2(process: _Process) -> bool:
+def _is_containerd_2(runtime: _Runtime) -> bool:
     """Ask the program, since containerd 2 also reads files of the earlier versions."""
-    program = process.directory / "exe" if process.directory else on_host("/usr/bin/containerd")
+    program = runtime.directory / "exe" if runtime.directory else on_host("/usr/bin/containerd")
     try:
-        said = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
+        output = subprocess.run([program, "--version"], capture_output=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
         return False
-    return bool(re.search(rb"\sv?[2-9]\.\d+\.\d+", said))
+    return bool(re.search(rb"\sv?[2-9]\.\d+\.\d+", output))

@@ -30,7 +30,7 @@ _SECONDS_TO_ASK = 5
 
 
 def lock_directory(directory: Path) -> None:
-    """Held until the process ends."""
+    """Lock the socket's directory until this process ends, so that only one daemon runs."""
     directory.mkdir(parents=True, exist_ok=True)
     directory.chmod(0o700)
     try:
@@ -42,6 +42,8 @@ def lock_directory(directory: Path) -> None:
 
 
 class CniServer(socketserver.ThreadingUnixStreamServer):
+    """Answers each connection in a thread of its own."""
+
     request_queue_size = 1024
 
     def __init__(self, path: Path, run: Run, stopping: threading.Event) -> None:
@@ -55,7 +57,7 @@ class CniServer(socketserver.ThreadingUnixStreamServer):
         path.chmod(0o600)
 
     def serve(self) -> None:
-        """Returns once the daemon is stopping and the calls under way have ended."""
+        """Serve until the daemon is stopping and the calls under way have ended."""
         self.timeout = 0.2
         while not self.stopping.is_set():
             self.handle_request()
@@ -70,6 +72,8 @@ class CniServer(socketserver.ThreadingUnixStreamServer):
 
 
 class _Connection(socketserver.BaseRequestHandler):
+    """Reads one call, runs it, and sends the answer."""
+
     server: CniServer
     request: socket.socket
 

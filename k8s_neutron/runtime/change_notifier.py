@@ -4,6 +4,8 @@ import threading
 
 
 class ChangeNotifier:
+    """Counts changes, and wakes the threads that wait for the next one."""
+
     def __init__(self) -> None:
         self._condition = threading.Condition()
         self.count = 0
@@ -14,6 +16,9 @@ class ChangeNotifier:
             self._condition.notify_all()
 
     def wait(self, seen: int, seconds: float) -> None:
-        """Take seen from count before looking at the state, and no change can slip through."""
+        """Sleep until count differs from seen, or for so many seconds.
+
+        Take seen from count before looking at the state, so that no change can slip through.
+        """
         with self._condition:
             self._condition.wait_for(lambda: self.count != seen, seconds)

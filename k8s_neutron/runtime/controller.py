@@ -130,6 +130,7 @@ class Controller:
             self.process(key)
 
     def _attempt(self, key: str) -> str:
+        """Reconcile the key, queue it again if needed, and return the metrics' result label."""
         try:
             requeue = self._reconcile(key)
         except Exception as error:
@@ -144,7 +145,7 @@ class Controller:
         self._polls[key] += 1
         pause = requeue.within
         if requeue.polls:
-            pause = backoff.between_looks(self._polls[key], longest=requeue.within)
+            pause = backoff.between_polls(self._polls[key], longest=requeue.within)
         self.queue.add(key, pause)
         return "waiting"
 

@@ -1,6 +1,6 @@
 """Makes an HTTP request's read timeout count for its whole answer.
 
-By itself it counts for each read, so a byte now and then would hold a worker for ever.
+The timeout normally counts for each read, so a byte now and then would hold a worker for ever.
 """
 
 import http.client
@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 import urllib3
 
-Manager = TypeVar("Manager", bound=urllib3.PoolManager)
+PoolManager = TypeVar("PoolManager", bound=urllib3.PoolManager)
 
 
-def enforce(manager: Manager) -> Manager:
-    """Before its first request. A second call changes nothing."""
+def enforce(manager: PoolManager) -> PoolManager:
+    """Change a manager that has made no request yet. A second call changes nothing."""
     classes = manager.pool_classes_by_scheme
     manager.pool_classes_by_scheme = {scheme: _bounded(classes[scheme]) for scheme in classes}
     return manager
@@ -24,6 +24,7 @@ def enforce(manager: Manager) -> Manager:
 
 @cache
 def _bounded(pool: Any) -> Any:
+    """Return a subclass of a connection pool's class whose responses have a deadline."""
     usual = pool.ConnectionCls
     if usual.response_class is _Response:
         return pool
@@ -32,16 +33,20 @@ def _bounded(pool: Any) -> Any:
 
 
 class _Response(http.client.HTTPResponse):
-    def __init__(self, link: socket.socket, *args: Any, **more: Any) -> None:
-        super().__init__(link, *args, **more)
-        if seconds := link.gettimeout():
-            self.fp = io.BufferedReader(_Reader(self.fp.detach(), link, seconds))
+    """An HTTP response that must arrive whole within its socket's timeout."""
+
+    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
+        super().__init__(sock, *args, **kwargs)
+        if seconds := sock.gettimeout():
+            self.fp = io.BufferedReader(_Reader(self.fp.detach(), sock, seconds))
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, source: Any, link: socket.socket, seconds: float) -> None:
+    """Reads from a socket, and gives each read only the time that is left."""
+
+    def __init__(self, source: Any, sock: socket.socket, seconds: float) -> None:
         self._source = source
-        self._link = link
+        self._socket = sock
         self._deadline = time.monotonic() + seconds
 
     def readable(self) -> bool:
@@ -50,7 +55,7 @@ class _Reader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (left := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError("the answer has outlived its time")
-        self._link.settimeout(left)
+        self._socket.settimeout(left)
         return int(self._source.readinto(buffer))
 
     def fileno(self) -> int:

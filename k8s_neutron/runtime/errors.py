@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def try_all(jobs: Iterable[Callable[[], object]]) -> None:
-    """Raises the first failure, once every job has had its turn."""
+    """Run every job, and then raise the first failure."""
     failures: list[Exception] = []
     for job in jobs:
         try:
@@ -28,6 +28,7 @@ class ErrorCollector:
         self.last_has_failed = False
 
     def take(self, step: Callable[[], T]) -> T | None:
+        """Run a step and return its result. If it raises a Problem, keep that and return None."""
         self.last_has_failed = False
         try:
             return step()

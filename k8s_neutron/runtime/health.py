@@ -11,16 +11,21 @@ import prometheus_client
 
 from k8s_neutron.runtime.outcome import BadSetting
 
-# Tells why the process cannot do its work, or None if it can.
+# Returns why the process cannot do its work, or None if it can.
 Readiness = Callable[[], str | None]
 
 
 class HealthServer(socketserver.ThreadingTCPServer):
+    """Answers probes and Prometheus on one port."""
+
     allow_reuse_address = True
     daemon_threads = True
 
     def __init__(self, address: str, port: int, option: str, readiness: Readiness) -> None:
-        """An empty address means all, of both families where the machine has both."""
+        """Listen on the address. An empty one means all, of both families if there are both.
+
+        option names the port's setting in an error.
+        """
         self.readiness = readiness
         if ":" in address or (not address and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
@@ -41,6 +46,8 @@ class HealthServer(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers one HTTP request."""
+
     server: HealthServer
     timeout = 10
 
@@ -68,4 +75,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Probes would drown the log."""
+        """Log nothing, since probes would drown the log."""

@@ -7,6 +7,8 @@ from weakref import WeakValueDictionary
 
 
 class KeyedLocks:
+    """Hands out one reentrant lock for each key."""
+
     def __init__(self) -> None:
         self._guard = threading.Lock()
         self._locks: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
@@ -17,7 +19,7 @@ class KeyedLocks:
 
     @contextlib.contextmanager
     def attempt(self, key: str) -> Iterator[bool]:
-        """Never waits. Yields whether it has got the lock."""
+        """Take the lock without waiting. Yield True if that has succeeded."""
         lock = self.of(key)
         is_held = lock.acquire(blocking=False)
         try:

@@ -8,10 +8,10 @@ QUEUE_DEPTH = Gauge(
     "k8s_neutron_queue_depth", "Objects that wait for a handler, retries included.", ["handler"]
 )
 RECONCILES = Counter(
-    "k8s_neutron_reconciles_total", "Passes of a handler, by result.", ["handler", "result"]
+    "k8s_neutron_reconciles_total", "Reconciles of a handler, by result.", ["handler", "result"]
 )
 RECONCILE_SECONDS = Histogram(
-    "k8s_neutron_reconcile_seconds", "Time of a handler's pass.", ["handler"], buckets=_BUCKETS
+    "k8s_neutron_reconcile_seconds", "Time of one reconcile.", ["handler"], buckets=_BUCKETS
 )
 API_REQUESTS = Counter(
     "k8s_neutron_api_requests_total",

@@ -22,14 +22,14 @@ class Problem(Exception):
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(" ".join(message.split()))
-        self.reason = reason  # In CamelCase, as an Event's reason.
+        self.reason = reason  # It is in CamelCase, as an Event's reason.
 
 
 class Outage(Problem):
     """A service does not answer. Even a process that is starting waits for it."""
 
     def __init__(self, reason: str, message: str, retry_after: float = 0) -> None:
-        """retry_after is the number of seconds for which the service has asked to be left alone."""
+        """Take as retry_after the seconds for which the service has asked to be left alone."""
         super().__init__(reason, message)
         self.retry_after = retry_after
 
@@ -39,6 +39,8 @@ class Fatal(Problem):
 
 
 class BadSetting(Problem):
+    """An option or a flag has a value that cannot be used."""
+
     def __init__(self, option: str, message: str) -> None:
         super().__init__(Reason.BAD_SETTING, f"{option}: {message}")
 

@@ -21,6 +21,8 @@ _SECONDS_TO_FINISH = 10.0
 
 
 class Process:
+    """Runs the threads of the controller or the daemon, and stops them in order."""
+
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._obstacle: str | None = "Starting."
@@ -32,7 +34,10 @@ class Process:
         self._awaited: list[threading.Thread] = []
 
     def run(self, start: Callable[["Process"], object]) -> None:
-        """Returns after SIGTERM or SIGINT, and raises what has ended a thread."""
+        """Call start in a thread, and return after SIGTERM or SIGINT.
+
+        If a thread fails, stop the process and raise that failure.
+        """
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: self.finish())
 
@@ -50,7 +55,7 @@ class Process:
         LOG.info("Stopped")
 
     def finish(self) -> None:
-        """As SIGTERM does."""
+        """Stop the process, as SIGTERM does."""
         self._endings.put(None)
 
     def report_ready(self, status: str) -> None:
@@ -58,18 +63,28 @@ class Process:
         notify_systemd(f"READY=1\nSTATUS={status}")
 
     def report_obstacle(self, obstacle: str) -> None:
+        """Tell systemd and /ready why the process cannot work yet."""
         self._obstacle = obstacle
         notify_systemd(f"STATUS={obstacle}")
 
     def readiness(self) -> str | None:
-        """Why the process cannot do its work, or None if it can."""
-        return self._obstacle or next(filter(None, (check() for check in self._checks)), None)
+        """Return why the process cannot do its work, or None if it can."""
+        if self._obstacle:
+            return self._obstacle
+        for check in self._checks:
+            if obstacle := check():
+                return obstacle
+        return None
 
     def ready_while(self, check: Callable[[], str | None]) -> None:
+        """Add a check to /ready. The check returns an obstacle, or None."""
         self._checks.append(check)
 
     def spawn(self, name: str, job: Callable[[], object], *, awaited: bool = False) -> None:
-        """A job that fails ends the process. An awaited one gets time to finish at a stop."""
+        """Run a job in a thread. Its failure ends the process.
+
+        An awaited job gets time to finish at a stop.
+        """
 
         def guarded() -> None:
             try:
@@ -83,14 +98,15 @@ class Process:
             self._awaited.append(thread)
 
     def on_stop(self, action: Callable[[], object]) -> None:
+        """Run the action when the stop begins. The action that was added last runs first."""
         self._on_stop.append(action)
 
     def after_stop(self, action: Callable[[], object]) -> None:
-        """Once the awaited threads have had their time."""
+        """Run the action once the awaited threads have had their time to finish."""
         self._after_stop.append(action)
 
     def retry_until_ready(self, step: Callable[[], T]) -> T:
-        """Takes a step of the start, and outlasts any outage that is in its way."""
+        """Take a step of the start, and repeat it for as long as it raises an Outage."""
         failures = itertools.count(1)
         while True:
             try:
@@ -116,10 +132,12 @@ class Process:
 
 
 def notify_systemd(state: str) -> None:
+    """Send a state as sd_notify does, if systemd has started this process."""
     if address := os.environ.get("NOTIFY_SOCKET"):
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as link:
-            link.settimeout(1)
+        path = "\0" + address[1:] if address.startswith("@") else address  # @ means abstract.
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
+            connection.settimeout(1)
             try:
-                link.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+                connection.sendto(state.encode(), path)
             except OSError as error:
                 LOG.warning("Cannot notify systemd at %s: %s", address, error)

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 
 class WorkQueue:
+    """Holds keys until they are due, like client-go's delaying work queue."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._changed = threading.Condition()
@@ -17,7 +19,7 @@ class WorkQueue:
         self._closed = False
 
     def add(self, key: str, delay: float = 0.0) -> None:
-        """Of two requests for one key, the earlier time holds."""
+        """Make the key due after the delay. If it is queued already, the earlier time holds."""
         with self._changed:
             due = self._clock() + delay
             if key not in self._due or due < self._due[key]:
@@ -25,7 +27,7 @@ class WorkQueue:
                 self._offer(key)
 
     def take(self) -> str | None:
-        """Blocks until a key is due. Returns None once the queue is closed."""
+        """Wait until a key is due, and return it. Return None once the queue is closed."""
         with self._changed:
             while not self._closed:
                 if (key := self.poll()) is not None:
@@ -34,7 +36,7 @@ class WorkQueue:
             return None
 
     def poll(self) -> str | None:
-        """The key that has been due longest, if any is."""
+        """Take the key that has been due longest, or return None if none is due."""
         with self._changed:
             while self._heap and self._heap[0][0] <= self._clock():
                 due, key = heapq.heappop(self._heap)
@@ -47,6 +49,7 @@ class WorkQueue:
             return None
 
     def done(self, key: str) -> None:
+        """Hand a taken key back, so that a worker can take it again."""
         with self._changed:
             self._taken.discard(key)
             if key in self._due:
@@ -59,6 +62,7 @@ class WorkQueue:
 
     @property
     def unfinished(self) -> int:
+        """The number of keys that are queued or with a worker."""
         with self._changed:
             return len(self._taken.union(self._due))
 

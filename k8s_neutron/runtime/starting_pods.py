@@ -6,44 +6,49 @@ from collections.abc import Callable
 
 from k8s_neutron.runtime.outcome import Requeue
 
-_SECONDS_WITHOUT_PROGRESS = 5  # Then a pod is stuck, and holds nothing back.
-_SECONDS_MORE_FOR_EACH = 0.4  # In a burst, kubelet reports no pod until it has got far with all.
-_LONGEST = 30  # Pods may never stop coming, and pools must be refilled all the same.
+_SECONDS_WITHOUT_PROGRESS = 5  # After that, a pod is stuck and holds nothing back.
+_SECONDS_FOR_EACH_POD = 0.4  # In a burst, kubelet reports no pod until it has got far with all.
+_LONGEST_HOLD = 30  # Pods may never stop coming, and port pools must be refilled all the same.
 
 
 class StartingPods:
+    """Knows which pods are starting, and tells background work to wait for them."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._moved_at: OrderedDict[str, float] = OrderedDict()
+        self._progressed_at: OrderedDict[str, float] = OrderedDict()
         self._held_since = self._held_last = float("-inf")
 
     def note(self, key: str) -> None:
-        """It has begun to start, or has got a step further."""
+        """Record that a pod has begun to start, or has got a step further."""
         with self._lock:
             self._forget_stuck()
-            self._moved_at[key] = self._clock()
-            self._moved_at.move_to_end(key)
+            self._progressed_at[key] = self._clock()
+            self._progressed_at.move_to_end(key)
 
     def end(self, key: str) -> None:
+        """Record that a pod has started, or has gone."""
         with self._lock:
-            self._moved_at.pop(key, None)
+            self._progressed_at.pop(key, None)
 
     def defer(self) -> Requeue | None:
-        """For a chore, before each of its requests."""
+        """Return a Requeue if background work is to wait. Call this before each of its requests."""
         with self._lock:
             self._forget_stuck()
-            if not self._moved_at:
+            if not self._progressed_at:
                 self._held_last = float("-inf")
                 return None
             now = self._clock()
             if now - self._held_last > _SECONDS_WITHOUT_PROGRESS:
                 self._held_since = now
             self._held_last = now
-            return Requeue("pods are starting", 1) if now - self._held_since < _LONGEST else None
+            if now - self._held_since >= _LONGEST_HOLD:
+                return None
+            return Requeue("pods are starting", 1)
 
     def _forget_stuck(self) -> None:
-        patience = _SECONDS_MORE_FOR_EACH * len(self._moved_at)
-        stuck_since = self._clock() - min(max(patience, _SECONDS_WITHOUT_PROGRESS), _LONGEST)
-        while self._moved_at and next(iter(self._moved_at.values())) <= stuck_since:
-            self._moved_at.popitem(last=False)
+        patience = _SECONDS_FOR_EACH_POD * len(self._progressed_at)
+        stuck_since = self._clock() - min(max(patience, _SECONDS_WITHOUT_PROGRESS), _LONGEST_HOLD)
+        while self._progressed_at and next(iter(self._progressed_at.values())) <= stuck_since:
+            self._progressed_at.popitem(last=False)

@@ -16,12 +16,14 @@ _WARM = "k8s-neutron.io/warm"
 
 def sign(vif: Vif, key: Ed25519PrivateKey) -> str:
     interfaces = [interface.to_json() for interface in vif.interfaces]
-    fields = {"pod": vif.pod_uid, "node": vif.node, "interfaces": interfaces}
-    extras = {"extras": [extra.to_json() for extra in vif.extras]} if vif.extras else {}
-    return seal(_POD, fields | extras, key)
+    fields: dict[str, object] = {"pod": vif.pod_uid, "node": vif.node, "interfaces": interfaces}
+    if vif.extras:
+        fields["extras"] = [extra.to_json() for extra in vif.extras]
+    return seal(_POD, fields, key)
 
 
 def verify(text: str | None, keys: PublicKeys, pod_uid: str, node: str | None) -> Vif:
+    """Return the VIF in a pod's annotation. Raise Untrusted unless it is for this pod and node."""
     document = unseal(_POD, text, keys)
     if (document.get("pod"), document.get("node")) != (pod_uid, node):
         raise Untrusted("was written for another pod")
@@ -40,6 +42,7 @@ def sign_node(vif: NodeVif, key: Ed25519PrivateKey) -> str:
 
 
 def verify_node(text: str | None, keys: PublicKeys, node: str) -> NodeVif:
+    """Return the VIF in a node's ConfigMap. Raise Untrusted unless it is for this node."""
     document = unseal(_NODE, text, keys)
     if document.get("node") != node:
         raise Untrusted("was written for another node")
@@ -54,6 +57,7 @@ def sign_warm(node: str, interface: Interface, key: Ed25519PrivateKey) -> str:
 
 
 def verify_warm(text: str, keys: PublicKeys, node: str, port: str) -> Interface:
+    """Return a warm port's interface. Raise Untrusted unless it is for this node and port."""
     document = unseal(_WARM, text, keys)
     try:
         interface = Interface.from_json(document.get("interface") or {})

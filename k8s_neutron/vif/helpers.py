@@ -12,40 +12,37 @@ from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import privileged
 
 _CONTEXTS = (privileged.CONTEXT, os_vif_privsep.vif_plug)
-_THREADS = 512  # Started only as needed.
+_THREADS = 512  # They are started only as needed.
 
 
 def start() -> None:
-    """Forks, so it must come before any thread or socket of ours."""
+    """Fork the helpers. Call this before any thread is started or any socket is opened."""
     needed = set(privileged.CONTEXT.conf.capabilities)
     if os.geteuid() != 0 or not needed <= set(capabilities.get_caps()[1]):
         raise Problem(
             "NotPrivileged",
-            "It must run as root, with CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and "
+            "The daemon must run as root, with CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and "
             "CAP_SYS_PTRACE. Use etc/systemd/k8s-neutron-daemon.service.",
         )
-    # By default one for each core, and ADDs that wait for a gateway would hold up a DEL.
+    # With the default of one thread for each core, ADDs that await a gateway would hold up a DEL.
     cfg.CONF.set_override("thread_pool_size", _THREADS, privileged.CONTEXT.cfg_section)
-    gc.freeze()  # Or each process's collector would copy the pages that they share.
+    gc.freeze()  # Otherwise each process's collector would copy the pages that they share.
     for context in _CONTEXTS:
         context.start(priv_context.Method.FORK)
     # OVSDB's socket may belong to the user openvswitch.
-    kept = [
-        capability
-        for capability in capabilities.get_caps()[1]
-        if capability == capabilities.CAP_DAC_OVERRIDE
-    ]
+    permitted = capabilities.get_caps()[1]
+    kept = [capabilities.CAP_DAC_OVERRIDE] if capabilities.CAP_DAC_OVERRIDE in permitted else []
     capabilities.drop_all_caps_except(kept, kept, [])
 
 
 def do_without() -> None:
-    """For a command that root has started, and that soon ends."""
+    """Run the privileged functions in this process, which root has started and which soon ends."""
     for context in _CONTEXTS:
         context.set_client_mode(False)
 
 
 def guard(stopping: threading.Event) -> None:
-    """Without privileges we cannot start another helper. A restart of the daemon can."""
+    """Raise if a helper dies. Only a restarted daemon has the privileges to start another."""
     channels = [context.channel for context in _CONTEXTS]
     while not stopping.wait(0.5):
         if not all(channel and channel.running for channel in channels):

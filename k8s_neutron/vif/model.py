@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Kinds of interface.
+# The kinds of interface. vif/drivers/table.py lists the drivers that serve them.
 OVS = "ovs"
 HYBRID = "hybrid"
 VLAN = "vlan"
@@ -21,30 +21,32 @@ REPORTED_ACTIVE = "active"
 
 
 NODE_DEVICE = "k8s-neutron0"  # The node's own end of its port.
-BRIDGED_PREFIX = "k8sb"  # Of the node's end of an interface on a plain OVS bridge.
-SHORT_ID = "[0-9a-f]{8}-[0-9a-f]{2}"  # A pattern.
+BRIDGED_PREFIX = "k8sb"  # It begins the host end's name of an interface on a plain OVS bridge.
+SHORT_ID = "[0-9a-f]{8}-[0-9a-f]{2}"  # The pattern of what short_id() returns.
 
 _PARKED = "k8sw"
 
 
 def short_id(port: str) -> str:
-    """All that a device's name tells of its port."""
+    """Return the part of a port's id that fits into a device's name."""
     return port[:11]
 
 
 def device_name(prefix: str, port: str) -> str:
-    """As Nova names a VM's, which Neutron's iptables firewall relies on."""
+    """Name a device as Nova names a VM's, which Neutron's iptables firewall relies on."""
     return prefix + short_id(port)
 
 
 def parked_id(device: str) -> str | None:
-    """The short id of the warm port whose far end this is."""
+    """Return the short id of the warm port whose parked end this device is, or None."""
     found = re.fullmatch(f"{_PARKED}({SHORT_ID})", device)
     return found[1] if found else None
 
 
 @dataclass(frozen=True)
 class Route:
+    """A route through an interface."""
+
     destination: str
     gateway: str | None = None  # None for a destination on the link itself.
 
@@ -52,9 +54,17 @@ class Route:
     def is_default(self) -> bool:
         return self.destination.endswith("/0")
 
+    @classmethod
+    def from_json(cls, raw: Mapping[str, Any]) -> "Route":
+        destination = str(ipaddress.ip_network(raw["destination"]))
+        gateway = str(ipaddress.ip_address(raw["gateway"])) if raw.get("gateway") else None
+        return cls(destination, gateway)
+
 
 @dataclass(frozen=True)
 class Interface:
+    """One interface on a Neutron port. The field names are stored: see docs/formats.md."""
+
     name: str
     kind: str
     port: str
@@ -65,15 +75,15 @@ class Interface:
     bridge: str
     datapath: str | None
     liveness: str
-    active: bool = False  # Kept up only where liveness depends on it.
-    await_gateway: bool = False  # The gateway is ours, and may be younger than the port.
-    # Of the kind vlan: its id, and the MAC of the node's interface that carries it.
+    active: bool = False  # The controller updates this only where liveness depends on it.
+    await_gateway: bool = False  # The controller made the gateway, perhaps after the port.
+    # Only the kind vlan has these: its id, and the MAC of the node's interface that carries it.
     vlan: int | None = None
     parent_mac: str | None = None
 
     @property
     def gateways(self) -> dict[int, str]:
-        """Of the default routes, by IP version."""
+        """The gateways of the default routes, by IP version."""
         return {
             ipaddress.ip_address(route.gateway).version: route.gateway
             for route in self.routes
@@ -82,6 +92,7 @@ class Interface:
 
     @property
     def bare_addresses(self) -> tuple[str, ...]:
+        """The addresses without their prefix lengths."""
         return tuple(address.partition("/")[0] for address in self.addresses)
 
     @property
@@ -92,18 +103,22 @@ class Interface:
 
     @property
     def awaits_report(self) -> bool:
+        """True while the node waits for the controller to report the port ACTIVE."""
         return self.liveness != OVN_INSTALLED and not self.active
 
     @property
     def host_device(self) -> str:
+        """The name of the veth's end on the node."""
         return device_name("tap", self.port)
 
     @property
     def ovs_device(self) -> str:
+        """The name of the device that is on the OVS bridge."""
         return device_name("qvo", self.port) if self.kind == HYBRID else self.host_device
 
     @property
     def parked_device(self) -> str:
+        """The name that the pod's end has while the port is parked."""
         return device_name(_PARKED, self.port)
 
     @property
@@ -120,6 +135,7 @@ class Interface:
         return has_same_addresses and (self.mac, self.vlan) == (other.mac, other.vlan)
 
     def address_of(self, version: int) -> str:
+        """Return the first address of this IP version, without its prefix length."""
         addresses = map(ipaddress.ip_interface, self.addresses)
         return next(str(address.ip) for address in addresses if address.version == version)
 
@@ -131,7 +147,7 @@ class Interface:
 
     @classmethod
     def from_json(cls, raw: Mapping[str, Any]) -> "Interface":
-        """Ignores fields that it does not know. Raises ValueError for a bad one."""
+        """Parse an interface. Ignore unknown fields, and raise ValueError for a bad one."""
         try:
             return cls._from_json(raw)
         except (KeyError, TypeError, AttributeError) as error:
@@ -140,7 +156,7 @@ class Interface:
     @classmethod
     def _from_json(cls, raw: Mapping[str, Any]) -> "Interface":
         if not re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", raw["mac"]):
-            raise ValueError("the MAC address is not one")
+            raise ValueError("the MAC address is malformed")
         return cls(
             name=_typed(raw["name"], str),
             kind=_typed(raw["kind"], str),
@@ -148,13 +164,7 @@ class Interface:
             mac=raw["mac"],
             mtu=_typed(raw["mtu"], int),
             addresses=tuple(str(ipaddress.ip_interface(address)) for address in raw["addresses"]),
-            routes=tuple(
-                Route(
-                    str(ipaddress.ip_network(route["destination"])),
-                    str(ipaddress.ip_address(route["gateway"])) if route.get("gateway") else None,
-                )
-                for route in raw["routes"]
-            ),
+            routes=tuple(Route.from_json(route) for route in raw["routes"]),
             bridge=_typed(raw["bridge"], str),
             datapath=_typed(raw["datapath"], str) if raw.get("datapath") else None,
             liveness=_typed(raw["liveness"], str),
@@ -167,14 +177,14 @@ class Interface:
 
 @dataclass(frozen=True)
 class Extra:
-    """One that the pod has asked for. On a Neutron network, an Interface has its name."""
+    """An extra interface that a pod asks for. On a Neutron network, an Interface has its name."""
 
     network: str
     interface: str
-    config: str = ""  # Of the type ovs: a tenant's JSON, for the node to check.
-    default_route: tuple[str, ...] | None = None  # With no gateway, that of the network.
+    config: str = ""  # The type ovs has a tenant's JSON here, which the node checks.
+    default_route: tuple[str, ...] | None = None  # An empty tuple means the network's gateway.
     refusal: str = ""  # Why the daemon cannot attach it. Multus may be able to.
-    is_awaited: bool = False  # What it lacks is often made just after the pod.
+    is_awaited: bool = False  # What the refusal misses is often made just after the pod.
     is_forbidden: bool = False  # Not even Multus is to attach it.
 
     def to_json(self) -> dict[str, Any]:
@@ -184,13 +194,13 @@ class Extra:
     @classmethod
     def from_json(cls, raw: Mapping[str, Any]) -> "Extra":
         gateways = _typed(raw, dict).get("default_route")
+        if gateways is not None:
+            gateways = tuple(str(ipaddress.ip_address(gateway)) for gateway in gateways)
         return cls(
             network=_typed(raw.get("network", ""), str),
             interface=_typed(raw.get("interface", ""), str),
             config=_typed(raw.get("config", ""), str),
-            default_route=None
-            if gateways is None
-            else tuple(str(ipaddress.ip_address(gateway)) for gateway in gateways),
+            default_route=gateways,
             refusal=_typed(raw.get("refusal", ""), str),
             is_awaited=_typed(raw.get("is_awaited", False), bool),
             is_forbidden=_typed(raw.get("is_forbidden", False), bool),
@@ -199,15 +209,18 @@ class Extra:
 
 @dataclass(frozen=True)
 class Vif:
+    """The content of a pod's VIF annotation. The first interface is the pod's primary one."""
+
     pod_uid: str
     node: str
     interfaces: tuple[Interface, ...]
     extras: tuple[Extra, ...] = ()
 
     def extra_interface(self, name: str) -> Interface | None:
-        return next(
-            (interface for interface in self.interfaces[1:] if interface.name == name), None
-        )
+        for interface in self.interfaces[1:]:
+            if interface.name == name:
+                return interface
+        return None
 
     @property
     def primary(self) -> Interface:
@@ -216,11 +229,11 @@ class Vif:
 
 @dataclass(frozen=True)
 class NodeVif:
-    """A node's own way into the pod network."""
+    """The node's Neutron port, through which the node itself reaches pods."""
 
     node: str
     interface: Interface
-    # One for each of the interface's addresses: the source of what the node forwards for others.
+    # The sources of what the node forwards for others, one for each of the interface's addresses.
     forwarding: tuple[str, ...]
 
     def to_json(self) -> dict[str, Any]:

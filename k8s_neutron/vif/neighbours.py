@@ -14,7 +14,7 @@ _OVERRIDE = 0x20000000
 
 
 def announcement(mac: str, address: str) -> bytes:
-    """Tells an address's new MAC. Its last holder may be in the neighbours' caches."""
+    """Return a frame that tells an address's new MAC, since neighbours may have cached the last."""
     sender, ip = _octets(mac), ip_address(address)
     if isinstance(ip, IPv4Address):
         return _arp_request(sender, ip.packed, ip.packed)
@@ -22,7 +22,8 @@ def announcement(mac: str, address: str) -> bytes:
     return _icmpv6(sender, ip, _ALL_NODES, _ADVERTISEMENT, body)
 
 
-def question(mac: str, address: str, neighbour: str) -> bytes:
+def solicitation(mac: str, address: str, neighbour: str) -> bytes:
+    """Return a frame that asks for a neighbour's MAC."""
     sender, ip, target = _octets(mac), ip_address(address), ip_address(neighbour)
     if isinstance(ip, IPv4Address):
         return _arp_request(sender, ip.packed, target.packed)
@@ -31,7 +32,8 @@ def question(mac: str, address: str, neighbour: str) -> bytes:
     return _icmpv6(sender, ip, group, _SOLICITATION, body)
 
 
-def is_answer(frame: bytes, neighbour: str) -> bool:
+def is_reply(frame: bytes, neighbour: str) -> bool:
+    """Return True if the frame tells the neighbour's MAC."""
     target = ip_address(neighbour)
     if isinstance(target, IPv4Address):
         return (frame[12:14], frame[20:22], frame[28:32]) == (_ARP, b"\0\x02", target.packed)

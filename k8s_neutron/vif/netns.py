@@ -1,4 +1,4 @@
-"""Entering a pod's network namespace."""
+"""Opens a pod's network namespace, and runs work inside it."""
 
 import contextlib
 import ctypes
@@ -18,16 +18,16 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class NotANamespace(Exception):
-    pass
+    """A path does not lead to a network namespace. The argument is that path."""
 
 
 class NodesOwnNamespace(Exception):
-    pass
+    """A path leads to the node's own network namespace. The argument is that path."""
 
 
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[int]:
-    """Yields a descriptor that is certain to be a network namespace, and not the node's."""
+    """Yield a descriptor that is certain to be a network namespace, and not the node's."""
     with contextlib.ExitStack() as stack:
         try:
             # Opening a device can have effects. A namespace looks like a plain file.
@@ -45,7 +45,7 @@ def opened(path: str) -> Iterator[int]:
 
 
 def has_device(name: str) -> bool:
-    """In this thread's namespace."""
+    """Return True if this thread's network namespace has a device of that name."""
     with contextlib.suppress(OSError):
         return bool(socket.if_nametoindex(name))
     # That call fails alike for every cause, and only a missing device may read as "gone".
@@ -53,7 +53,7 @@ def has_device(name: str) -> bool:
 
 
 def run_inside(descriptor: int, job: Callable[[], T]) -> T:
-    """In a thread that then ends, so that no other work can land in the pod by mistake."""
+    """Run the job in a thread that then ends, so that no other work lands in the pod by mistake."""
 
     def enter_and_run() -> T:
         if _LIBC.setns(descriptor, _CLONE_NEWNET):

@@ -17,30 +17,38 @@ _FORWARDING = {4: "net.ipv4.ip_forward", 6: "net.ipv6.conf.all.forwarding"}
 
 
 class NodeLink:
-    """Calls must not overlap. One that finds all in order changes nothing."""
+    """Connects the node to its Neutron port.
+
+    Calls must not overlap. A call that finds everything in order changes nothing.
+    """
 
     def __init__(self, drivers: VifDrivers) -> None:
         self._drivers = drivers
         self._node_driver = drivers.node_driver
-        self._table: tuple[NodeVif, str] | None = None  # What we wrote, and how nft lists it.
+        self._table: tuple[NodeVif, str] | None = None  # What was written, and how nft lists it.
 
     def ensure(self, vif: NodeVif) -> None:
-        interface, others = vif.interface, node.other_addresses()
-        if clash := first_clash(interface.addresses, others):
-            raise _overlap(clash)
-        clashes = {route: first_clash([route.destination], others) for route in interface.routes}
-        routes = tuple(route for route in interface.routes if not clashes[route])
+        """Connect the node. A route that overlaps one of its networks is left out, and reported."""
+        interface, other_addresses = vif.interface, node.other_addresses()
+        if overlap := first_overlap(interface.addresses, other_addresses):
+            raise _overlap_problem(overlap)
+        safe_routes, overlaps = [], []
+        for route in interface.routes:
+            if overlap := first_overlap([route.destination], other_addresses):
+                overlaps.append(overlap)
+            else:
+                safe_routes.append(route)
         self._drivers.require_driver(interface)
         prepared = self._node_driver.prepare(interface)
-        self._ensure_table(vif)  # First: without it, anyone could pass for the node.
+        self._ensure_table(vif)  # It comes first, since without it anyone could pass for the node.
         if not self._node_driver.is_built(interface, prepared):
             self._node_driver.remove()
             self._node_driver.build(interface, prepared)
             LOG.info("This node is on port %s with %s", interface.port, *interface.addresses[:1])
-        safe = replace(vif, interface=replace(interface, routes=routes))
-        self._node_driver.connect(safe, prepared)
-        if clash := next(filter(None, clashes.values()), None):
-            raise _overlap(clash)
+        safe_interface = replace(interface, routes=tuple(safe_routes))
+        self._node_driver.connect(replace(vif, interface=safe_interface), prepared)
+        if overlaps:
+            raise _overlap_problem(overlaps[0])
 
     def is_served_by_ovn(self) -> bool:
         return self._node_driver.is_served_by_ovn()
@@ -51,7 +59,7 @@ class NodeLink:
         self._table = None
 
     def _ensure_table(self, vif: NodeVif) -> None:
-        """A reload of the node's firewall may flush it."""
+        """Write the nftables table if it differs. A reload of the node's firewall may flush it."""
         if self._table != (vif, forwarding.read_table()):
             forwarding.replace_table(vif.to_json())
             listed = forwarding.read_table()
@@ -60,8 +68,11 @@ class NodeLink:
                 _warn_unless_forwarding(_FORWARDING[ip_interface(address).version])
 
 
-def first_clash(ranges: Iterable[str], others: Iterable[tuple[str, str]]) -> str | None:
-    """A route to a range that overlaps one of the node's own networks could cut the node off."""
+def first_overlap(ranges: Iterable[str], others: Iterable[tuple[str, str]]) -> str | None:
+    """Describe the first range that overlaps a network of the node's, or return None.
+
+    A route to such a range could cut the node off. others has pairs of device and address.
+    """
     # A single address makes no network. kube-proxy's IPVS mode has one for each cluster IP.
     networks = [(device, ip_network(address, strict=False)) for device, address in others]
     for wanted in (ip_network(cidr, strict=False) for cidr in ranges):
@@ -72,12 +83,12 @@ def first_clash(ranges: Iterable[str], others: Iterable[tuple[str, str]]) -> str
     return None
 
 
-def _overlap(clash: str) -> Problem:
+def _overlap_problem(overlap: str) -> Problem:
     fix = "Renumber one of them, or remove that device if it is a leftover."
-    return Problem("RangesOverlap", f"{clash}, so {NODE_DEVICE} does not lead there. {fix}")
+    return Problem("RangesOverlap", f"{overlap}, so {NODE_DEVICE} does not lead there. {fix}")
 
 
 def _warn_unless_forwarding(sysctl: str) -> None:
-    """It is the operator's to turn on: it changes how the whole hypervisor behaves."""
+    """Only warn, since forwarding changes the whole hypervisor and is the operator's to turn on."""
     if Path("/proc/sys", *sysctl.split(".")).read_text().strip() == "0":
         LOG.warning("Other machines cannot reach hostPorts here until %s is 1", sysctl)

@@ -22,14 +22,18 @@ _INSTANCE = "vm-uuid"
 
 @dataclass(frozen=True)
 class InterfaceRow:
+    """The part of a row of OVSDB's table Interface that the daemon reads."""
+
     name: str
     port: str | None
-    instance: str | None  # Whose it is: a VM's UUID, or our mark.
+    instance: str | None  # The row's owner: a VM's UUID, or k8s-neutron's mark.
     installed: bool
     error: str | None
 
 
 class Ovsdb:
+    """Keeps a copy of the bridges, ports and interfaces. A read of a stale copy is an Outage."""
+
     def __init__(self, address: str, on_change: Callable[[], object]) -> None:
         self._address = address
         self._on_change = on_change
@@ -38,6 +42,7 @@ class Ovsdb:
         self.has_answered = threading.Event()
 
     def run(self, stopping: threading.Event) -> None:
+        """Follow the database until the process stops, and call on_change after each change."""
         while self._idl is None:
             try:
                 self._idl = self._open()
@@ -69,19 +74,19 @@ class Ovsdb:
 
     def row(self, name: str) -> InterfaceRow | None:
         with self._lock:
-            return next((_parse(row) for row in self._table("Interface") if row.name == name), None)
+            row = self._find("Interface", name)
+            return None if row is None else _parse(row)
 
     def datapath_of(self, bridge: str) -> str | None:
-        """None if there is no such bridge."""
+        """Return the bridge's datapath type, or None if there is no such bridge."""
         with self._lock:
-            found = (row for row in self._table("Bridge") if row.name == bridge)
-            return next((row.datapath_type or "system" for row in found), None)
+            row = self._find("Bridge", bridge)
+            return None if row is None else str(row.datapath_type or "system")
 
     def vlan_of(self, name: str) -> int | None:
         with self._lock:
-            return next(
-                (tag for row in self._table("Port") if row.name == name for tag in row.tag), None
-            )
+            row = self._find("Port", name)
+            return None if row is None else next(iter(row.tag), None)
 
     def bridge_of(self, name: str) -> str | None:
         with self._lock:
@@ -91,7 +96,7 @@ class Ovsdb:
             return None
 
     def replace_instance(self, name: str, old: str, new: str) -> None:
-        """Only sends the request, so the caller looks again later."""
+        """Ask OVSDB to change a row's owner, without waiting. The caller looks again later."""
         with self._lock:
             for row in self._table("Interface"):
                 if row.name == name and row.external_ids.get(_INSTANCE) == old:
@@ -100,6 +105,10 @@ class Ovsdb:
                     row.external_ids = {**row.external_ids, _INSTANCE: new}
                     change.commit()
                     return
+
+    def _find(self, table: str, name: str) -> Any:
+        """Return the row of that name, or None. Each of these tables has unique names."""
+        return next((row for row in self._table(table) if row.name == name), None)
 
     def _table(self, name: str) -> Any:
         if last_error := self.last_error:
@@ -116,7 +125,7 @@ class Ovsdb:
 
 
 def _reconnect_soon(view: Any) -> None:
-    """By default the library pauses for up to 8 s, and pods would wait as long."""
+    """Shorten the library's pause of up to 8 s, since pods would wait as long."""
     view._session.reconnect.set_backoff(_RECONNECT_MILLISECONDS // 4, _RECONNECT_MILLISECONDS)
 
 

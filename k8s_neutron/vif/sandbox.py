@@ -9,6 +9,8 @@ from k8s_neutron.vif.privileged import pod, routing
 
 @dataclass(frozen=True)
 class Sandbox:
+    """Where an interface is: the path of a pod's network namespace, and its name there."""
+
     netns: str
     ifname: str
 
@@ -24,27 +26,34 @@ class PodLink:
 
 
 def leaves_checksums_open(datapath: str) -> bool:
-    """The userspace datapath does not finish the checksums that a veth leaves open."""
+    """Return True for the userspace datapath, which does not finish a veth's checksums."""
     return datapath != "system"
 
 
 class InsidePods:
+    """The steps inside a pod that are the same for every VIF type."""
+
     def inspect(self, sandbox: Sandbox) -> PodLink | None:
+        """Return the state of the interface, or None if the pod has none of that name."""
         seen = pod.inspect(sandbox.netns, sandbox.ifname)
         if seen is None:
             return None
         return PodLink(seen["mac"], seen["up"], tuple(seen["addresses"]), tuple(seen["routes"]))
 
     def silent_gateways(self, interface: Interface, sandbox: Sandbox) -> Sequence[str]:
+        """Return the interface's gateways that do not answer ARP or neighbour discovery."""
         return pod.silent_gateways(interface.to_json(), sandbox.netns, sandbox.ifname)
 
     def announce_addresses(self, interface: Interface, sandbox: Sandbox) -> None:
+        """Tell the neighbours which MAC has the interface's addresses."""
         pod.announce_addresses(
             interface.mac, interface.bare_addresses, sandbox.netns, sandbox.ifname
         )
 
     def route_by_source(self, interface: Interface, sandbox: Sandbox) -> None:
+        """Send what has this interface's address through it. Port security drops it elsewhere."""
         routing.route_by_source(interface.to_json(), sandbox.netns, sandbox.ifname)
 
     def take_default_route(self, gateways: Sequence[str], sandbox: Sandbox) -> None:
+        """Move the pod's default routes of these gateways' families to this interface."""
         routing.take_default_route(gateways, sandbox.netns, sandbox.ifname)

@@ -18,7 +18,7 @@ _KEY_ENTRY = "v1."
 
 
 class Untrusted(Exception):
-    """Says what is wrong, in words that follow the document's name."""
+    """A document cannot be trusted. The message says why, and follows the document's name."""
 
 
 def key_id(key: Ed25519PublicKey) -> str:
@@ -43,13 +43,17 @@ def decode_keys(data: Mapping[str, str]) -> PublicKeys:
 
 
 def seal(purpose: str, fields: Mapping[str, Any], key: Ed25519PrivateKey) -> str:
-    """The purpose is signed too, so that no document can pass for one of another kind."""
+    """Return the fields as a signed JSON document.
+
+    The purpose is signed too, so that no document can pass for one of another kind.
+    """
     document = {"version": _VERSION, **fields, "key": key_id(key.public_key())}
     signature = base64.b64encode(key.sign(_signed_bytes(purpose, document))).decode()
     return json.dumps({**document, "signature": signature})
 
 
 def unseal(purpose: str, text: str | None, keys: PublicKeys) -> dict[str, Any]:
+    """Return the fields of a signed document, or raise Untrusted."""
     if text is None:
         raise Untrusted("is missing")
     if len(text) > _LONGEST:

@@ -1,4 +1,4 @@
-"""Whether ovs-vswitchd runs. OVSDB is another process, and answers without it."""
+"""Tells if ovs-vswitchd runs. OVSDB is another process, and answers without it."""
 
 import socket
 from pathlib import Path
@@ -19,10 +19,10 @@ class Vswitchd:
 
 
 def _has_listener(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as link:
-        link.setblocking(False)
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.setblocking(False)
         try:
-            link.connect(str(path))
+            connection.connect(str(path))
         except OSError as error:  # A full backlog, for one, shows a listener that is busy.
             return not isinstance(error, ConnectionRefusedError | FileNotFoundError)
     return True

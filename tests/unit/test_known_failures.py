@@ -39,7 +39,7 @@ class DaemonTest(unittest.TestCase):
         self.assertEqual(([], [], {"c1"}), (asked, wait.mock_calls, node.holders()))
 
     def test_an_add_that_waits_for_a_port_ends_when_its_pod_is_deleted(self):
-        self.enterContext(mock.patch("k8s_neutron.cni.pod_watch._SECONDS_BETWEEN_QUESTIONS", 0))
+        self.enterContext(mock.patch("k8s_neutron.cni.pod_watch._SECONDS_BETWEEN_GETS", 0))
         node, questions = Node(samples.folder(self), timeout=30), []
         kube = node.harness.kube
         uid = kube.add_pod("brief")

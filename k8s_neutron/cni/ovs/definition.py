@@ -1,6 +1,6 @@
 """A configuration of the type ovs, checked against what the operator offers. No I/O.
 
-It is a tenant's text. As for plugins written in Go, the case of its keys does not matter.
+The configuration is a tenant's text. As for plugins in Go, the case of its keys does not matter.
 """
 
 import re
@@ -14,7 +14,7 @@ from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.config.extra_interfaces import ALL_VLANS, OvsOffer
 
 _PATHS = ("socket_file", "configuration_path", "deviceid")
-# Such as dataDir, resolvConf, daemonSocketPath, log_file and kubeconfig.
+# This matches keys such as dataDir, resolvConf, daemonSocketPath, log_file and kubeconfig.
 _PATH_KEY = re.compile(r".*(dir|path|file|conf|config|socket)", re.DOTALL)
 _MAC = re.compile(r"[0-9a-f][02468ace](:[0-9a-f]{2}){5}")
 _OVN_PORT = re.compile(r"[\w.:-]{1,255}", re.ASCII)
@@ -26,11 +26,11 @@ _OVNS_BRIDGE = "br-int"
 
 @dataclass(frozen=True)
 class BridgePortSpec:
-    """An interface's place on its bridge."""
+    """An interface's place on its bridge. The field names are stored in the attachment's record."""
 
     bridge: str
-    tag: int | None = None  # Without one, it is a trunk.
-    trunks: tuple[int, ...] = ()  # Without any, of every VLAN.
+    tag: int | None = None  # Without a tag, the port is a trunk.
+    trunks: tuple[int, ...] = ()  # A trunk without any has every VLAN.
     ofport: int | None = None
     interface_type: str = ""
     ovn_port: str = ""
@@ -38,15 +38,18 @@ class BridgePortSpec:
 
 @dataclass(frozen=True)
 class OvsNetConf:
-    seat: BridgePortSpec
+    """A configuration that has passed every check."""
+
+    port_spec: BridgePortSpec
     mtu: int
     mac: str
-    addresses: tuple[str, ...]  # Those that the pod asks for.
+    addresses: tuple[str, ...]  # The pod asks for these.
     link_seconds: float
-    ipam_config: dict[str, Any] | None  # All that its plugin is to read.
+    ipam_config: dict[str, Any] | None  # This is all that the IPAM plugin gets to read.
 
 
 def parse(request: CniRequest, offer: OvsOffer) -> OvsNetConf:
+    """Return the request's configuration, or raise a CniError that says what to change."""
     config = _fields(request.config, "The configuration")
     for key in _PATHS:
         if config.get(key):
@@ -62,7 +65,7 @@ def parse(request: CniRequest, offer: OvsOffer) -> OvsNetConf:
     if addresses and not ipam_config:
         raise _bad('The pod asks for "ips", but there is no "ipam". Add one, such as static.')
     return OvsNetConf(
-        seat=_seat(config, _text(asked, "ovnport"), offer),
+        port_spec=_port_spec(config, _text(asked, "ovnport"), offer),
         mtu=_mtu(config, offer),
         mac=_mac(_text(asked, "mac")),
         addresses=addresses,
@@ -71,13 +74,14 @@ def parse(request: CniRequest, offer: OvsOffer) -> OvsNetConf:
     )
 
 
-def _seat(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> BridgePortSpec:
+def _port_spec(config: Mapping[str, Any], ovn_port: str, offer: OvsOffer) -> BridgePortSpec:
     if ovn_port and not offer.allows_ovn_port:
         fix = "Remove it, or have the operator set [ovs_networks] allow_ovn_port."
         raise _bad(f'"ovnPort" is off, since it would let a pod take a VM\'s port. {fix}')
     if ovn_port and not _OVN_PORT.fullmatch(ovn_port):
         raise _bad('"ovnPort" must be the name of a logical port.')
-    if not (bridge := _text(config, "bridge") or (ovn_port and _OVNS_BRIDGE)):
+    bridge = _text(config, "bridge") or (_OVNS_BRIDGE if ovn_port else "")
+    if not bridge:
         raise _bad('The configuration has no "bridge". Name one.')
     _require_listed("bridge", bridge, offer.bridges, "bridges")
     interface_type = _text(config, "interface_type")
@@ -108,7 +112,8 @@ def _trunks(items: object) -> tuple[int, ...]:
     if not isinstance(items, list) or len(items) > len(ALL_VLANS):
         raise _bad(form)
     vlans: set[int] = set()
-    for item in (_fields(raw, 'Each part of "trunk"') for raw in items):
+    for raw in items:
+        item = _fields(raw, 'Each part of "trunk"')
         keys = [key for key in ("id", "minid", "maxid") if item.get(key) is not None]
         ids = {key: _number(item, key, ALL_VLANS) for key in keys}
         if not ids or ("minid" in ids) != ("maxid" in ids):
@@ -121,11 +126,12 @@ def _trunks(items: object) -> tuple[int, ...]:
 
 def _require_vlans(vlans: Iterable[int], bridge: str, offer: OvsOffer, because: str) -> None:
     offered = offer.vlans_on(bridge)
-    if (refused := next((vlan for vlan in vlans if vlan not in offered), None)) is not None:
-        spans = [span for where, span in offer.vlans if where in (None, bridge)]
-        known = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
-        flaw = f"The VLAN {refused} is not on offer on {bridge}. {because}"
-        raise _bad(flaw + _choice(known, "vlans"))
+    for vlan in vlans:
+        if vlan not in offered:
+            spans = [span for where, span in offer.vlans if where in (None, bridge)]
+            known = [f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+            message = f"The VLAN {vlan} is not on offer on {bridge}. {because}"
+            raise _bad(message + _choice(known, "vlans"))
 
 
 def _require_listed(key: str, value: str, listed: Iterable[str], option: str) -> None:
@@ -141,7 +147,7 @@ def _choice(known: list[str], option: str) -> str:
 def _ipam_config(
     request: CniRequest, config: Mapping[str, Any], offer: OvsOffer
 ) -> dict[str, Any] | None:
-    """Built anew, so that the plugin finds no second "IPAM" that we have not looked at."""
+    """Build the IPAM plugin's configuration anew, so that it finds no second, unchecked "IPAM"."""
     program = _text(_fields(config.get("ipam"), '"ipam"'), "type")
     if not program:
         return None
@@ -158,6 +164,7 @@ def _ipam_config(
 
 
 def _path_keys(value: object, key: str, depth: int) -> Iterator[str]:
+    """Yield each key below this value that could name a path on the node."""
     if depth == 0:
         raise _bad("The configuration is nested too deeply.")
     is_path = isinstance(value, str) and (value.startswith("/") or "../" in value)
@@ -165,11 +172,11 @@ def _path_keys(value: object, key: str, depth: int) -> Iterator[str]:
     if value and (is_path or _PATH_KEY.fullmatch(key.lower()) or not key.isascii()):
         yield key
     elif isinstance(value, dict):
-        yield from (
-            child for name, found in value.items() for child in _path_keys(found, name, depth - 1)
-        )
+        for child_key, child in value.items():
+            yield from _path_keys(child, child_key, depth - 1)
     elif isinstance(value, list):
-        yield from (child for found in value for child in _path_keys(found, key, depth - 1))
+        for child in value:
+            yield from _path_keys(child, key, depth - 1)
 
 
 def _addresses(runtime: Mapping[str, Any]) -> tuple[str, ...]:
@@ -190,6 +197,7 @@ def _mac(text: str) -> str:
 
 
 def _fields(value: object, what: str) -> dict[str, Any]:
+    """Return a JSON object with its keys in lower case. what names the object in an error."""
     if value is not None and not isinstance(value, dict):
         raise _bad(f"{what} must be a JSON object.")
     return {key.lower(): field for key, field in (value or {}).items()}

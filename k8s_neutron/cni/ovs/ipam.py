@@ -14,37 +14,40 @@ from k8s_neutron.cni.host_files import on_host
 from k8s_neutron.vif.model import Route
 
 _SECONDS = 60
-_VERSION = "0.4.0"  # Spoken by old plugins and new ones, whatever the runtime speaks.
-_FOLDERS = "/usr/sbin:/usr/bin:/sbin:/bin"
+_VERSION = "0.4.0"  # Old plugins and new ones speak this, whatever the runtime speaks.
+_SEARCH_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 @dataclass(frozen=True)
 class IpamResult:
-    addresses: Mapping[str, str | None]  # Each with its prefix length, and its gateway.
+    """What an IPAM plugin has allocated for an interface."""
+
+    addresses: Mapping[str, str | None]  # Each has its prefix length, and maps to its gateway.
     routes: tuple[Route, ...] = ()
     dns: Mapping[str, Any] | None = None
 
 
 def program(variables: Mapping[str, str], config: Mapping[str, Any]) -> Path:
+    """Return the IPAM plugin's file in CNI_PATH, or raise a CniError."""
     name, folders = config["ipam"]["type"], variables.get("CNI_PATH", "")
-    for file in (
-        on_host(Path(folder, name)) for folder in folders.split(":") if folder.startswith("/")
-    ):
-        if file.is_file() and os.access(file, os.X_OK):
-            return file
+    for folder in folders.split(":"):
+        if folder.startswith("/"):
+            file = on_host(Path(folder, name))
+            if file.is_file() and os.access(file, os.X_OK):
+                return file
     raise CniError(BAD_CONFIG, f"The IPAM plugin {name} is not in {folders!a}. Install it there.")
 
 
 def allocate(variables: Mapping[str, str], config: Mapping[str, Any]) -> IpamResult:
     output = _run("ADD", variables, config)
     try:
-        lease = _lease(json.loads(output))
+        result = _parse(json.loads(output))
     except (ValueError, LookupError, TypeError, AttributeError):
-        lease = IpamResult({})
-    if not lease.addresses:
+        result = IpamResult({})
+    if not result.addresses:
         name = config["ipam"]["type"]
         raise CniError(FAILED, f'The IPAM plugin {name} has given no address. Check "ipam".')
-    return lease
+    return result
 
 
 def release(variables: Mapping[str, str], config: Mapping[str, Any]) -> None:
@@ -57,7 +60,7 @@ def _run(command: str, variables: Mapping[str, str], config: Mapping[str, Any]) 
     try:
         done = subprocess.run(
             [program(variables, config)],
-            env={**variables, "CNI_COMMAND": command, "CNI_ARGS": arguments, "PATH": _FOLDERS},
+            env={**variables, "CNI_COMMAND": command, "CNI_ARGS": arguments, "PATH": _SEARCH_PATH},
             input=json.dumps({**config, "cniVersion": _VERSION}).encode(),
             capture_output=True,
             timeout=_SECONDS,
@@ -66,18 +69,18 @@ def _run(command: str, variables: Mapping[str, str], config: Mapping[str, Any]) 
     except (subprocess.TimeoutExpired, OSError) as error:
         raise CniError(TRY_AGAIN, f"The IPAM plugin {name} does not answer: {error}") from None
     if done.returncode:
-        raise CniError(FAILED, f"The IPAM plugin {name} says: {_complaint(done)[:500]}")
+        raise CniError(FAILED, f"The IPAM plugin {name} says: {_error_text(done)[:500]}")
     return done.stdout
 
 
-def _complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+def _error_text(done: subprocess.CompletedProcess[bytes]) -> str:
     try:
         return str(json.loads(done.stdout)["msg"])
     except (ValueError, LookupError, TypeError):
         return (done.stderr or done.stdout).decode(errors="replace")
 
 
-def _lease(result: Any) -> IpamResult:
+def _parse(result: Any) -> IpamResult:
     addresses = {
         str(ip_interface(ip["address"])): _address(ip.get("gateway")) for ip in result["ips"]
     }

@@ -31,19 +31,21 @@ LOG = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class OvsRecord:
+    """What the node needs in order to plug an attachment again, and to release its address."""
+
     network: str
-    seat: BridgePortSpec
-    labels: dict[str, str]  # Of its row.
+    seat: BridgePortSpec  # The field names are stored, so this one keeps its name.
+    labels: dict[str, str]  # These are the external ids of its OVS row.
     variables: dict[str, str]
     ipam_config: dict[str, Any] | None
     ready: bool = False  # Its ADD has succeeded.
 
     @classmethod
     def parse(cls, raw: Any) -> "OvsRecord":
-        seat = {field.name: raw["seat"][field.name] for field in dataclasses.fields(BridgePortSpec)}
+        spec = {field.name: raw["seat"][field.name] for field in dataclasses.fields(BridgePortSpec)}
         return cls(
             network=str(raw["network"]),
-            seat=BridgePortSpec(**{**seat, "trunks": tuple(seat["trunks"])}),
+            seat=BridgePortSpec(**{**spec, "trunks": tuple(spec["trunks"])}),
             labels=dict(raw["labels"]),
             variables=dict(raw["variables"]),
             ipam_config=raw["ipam_config"],
@@ -52,7 +54,7 @@ class OvsRecord:
 
 
 class OvsPlugin:
-    """Calls for one attachment must not overlap."""
+    """Runs the CNI commands of the type ovs. Calls for one attachment must not overlap."""
 
     def __init__(self, offer: OvsOffer, switch: Switch, directory: Path) -> None:
         self._offer = offer
@@ -60,46 +62,51 @@ class OvsPlugin:
         self._records = Folder(directory, OvsRecord.parse)
 
     def validate(self, request: CniRequest) -> OvsNetConf:
-        """All that can be refused without a look at the node."""
-        wanted = definition.parse(request, self._offer)
-        if wanted.ipam_config:
-            ipam.program(request.variables, wanted.ipam_config)
-        return wanted
+        """Parse the configuration, and refuse all that can be refused without a look at OVS."""
+        conf = definition.parse(request, self._offer)
+        if conf.ipam_config:
+            ipam.program(request.variables, conf.ipam_config)
+        return conf
 
     def add(self, request: CniRequest) -> dict[str, Any]:
-        wanted, sandbox, attachment = self.validate(request), request.sandbox, request.attachment
+        conf, sandbox, attachment = self.validate(request), request.sandbox, request.attachment
         request.previous_result()
-        seat, device = wanted.seat, _device(attachment)
-        if (datapath := self._switch.datapaths().get(seat.bridge)) is None:
-            raise no_bridge(seat.bridge)
+        spec, device = conf.port_spec, _device(attachment)
+        if (datapath := self._switch.datapaths().get(spec.bridge)) is None:
+            raise no_bridge(spec.bridge)
         if (earlier := self._records.get(attachment)) and not earlier.ready:
             self.delete(attachment)
         results.require_absent(sandbox, InsidePods().inspect(sandbox))
         self.delete(attachment)
-        if seat.ofport and not self._switch.is_free(seat.bridge, seat.ofport):
-            raise ofport_taken(seat)
+        if spec.ofport and not self._switch.is_free(spec.bridge, spec.ofport):
+            raise ofport_taken(spec)
         record = OvsRecord(
-            request.network, seat, _labels(request), request.variables, wanted.ipam_config
+            request.network, spec, _labels(request), request.variables, conf.ipam_config
         )
         with contextlib.ExitStack() as undo:
             undo.callback(self._undo, attachment)
             self._records.put(attachment, dataclasses.asdict(record))
-            in_pod = leaves_checksums_open(datapath)
-            made = bridged.create_veth(
-                device, sandbox.netns, sandbox.ifname, wanted.mac, wanted.mtu, in_pod
+            checksum_in_pod = leaves_checksums_open(datapath)
+            veth = bridged.create_veth(
+                device, sandbox.netns, sandbox.ifname, conf.mac, conf.mtu, checksum_in_pod
             )
-            self._switch.plug(device, seat, record.labels)
-            self._switch.await_forwarding(device, wanted.link_seconds)
-            self._switch.require_number(device, seat)
-            lease = self._configure(request, wanted, made["mac"])
+            self._switch.plug(device, spec, record.labels)
+            self._switch.await_forwarding(device, conf.link_seconds)
+            self._switch.require_number(device, spec)
+            allocated = self._configure(request, conf, veth["mac"])
             self._records.put(attachment, {**dataclasses.asdict(record), "ready": True})
             undo.pop_all()
-        host_end = results.Device(device, made["host_mac"])
-        end = results.PodEnd(made["mac"], made["mtu"], lease.addresses, lease.routes, lease.dns)
+        host_end = results.Device(device, veth["host_mac"])
+        end = results.PodEnd(
+            veth["mac"], veth["mtu"], allocated.addresses, allocated.routes, allocated.dns
+        )
         return results.add_result(request, end, host_end)
 
     def delete(self, attachment: str) -> None:
-        """Needs neither the pod's namespace nor OVS: a row without its device is harmless."""
+        """Remove the attachment, even if the pod's namespace is gone or OVS is down.
+
+        A row without its device is harmless, and a resync removes it.
+        """
         device = _device(attachment)
         bridged.delete_veth_if_exists(device)
         with contextlib.suppress(Outage):
@@ -135,22 +142,25 @@ class OvsPlugin:
         return self._records.get(attachment) is None and self._records.has_file(attachment)
 
     def devices(self) -> dict[str, str]:
-        """By attachment."""
+        """Return the name of each host end, by attachment."""
         return {attachment: _device(attachment) for attachment in self._records.all()}
 
     def faults(self, request: CniRequest, result: dict[str, Any]) -> list[str]:
+        """Return what CHECK finds wrong with the attachment."""
         record, sandbox = self._records.get(request.attachment), request.sandbox
         is_known = record.ready if record else self._records.has_file(request.attachment)
         if not is_known:
             raise results.unknown_container(request)
         link, device = InsidePods().inspect(sandbox), _device(request.attachment)
-        faults = list(results.faults_of_own(result, sandbox.ifname, link))
-        with contextlib.suppress(Outage):  # OVS may be restarting, and a sweep puts lost rows back.
+        faults = list(results.faults_by_result(result, sandbox.ifname, link))
+        # OVS may be restarting, and a resync puts lost rows back.
+        with contextlib.suppress(Outage):
             if error := self._switch.error_of(device):
                 faults.append(f"OVS does not serve {device}: {error}")
         return faults
 
     def collect(self, request: CniRequest) -> None:
+        """Do a CNI GC: delete this network's attachments that the runtime does not list."""
         valid = request.valid_attachments()
         stale = (
             attachment
@@ -160,7 +170,7 @@ class OvsPlugin:
         try_all([*(partial(self.delete, attachment) for attachment in stale), self.resync])
 
     def resync(self) -> None:
-        """Removes our rows whose device has gone, and puts back those that OVS has lost."""
+        """Remove the marked rows whose device has gone, and put back those that OVS has lost."""
         records = {_device(key): record for key, record in self._records.all().items()}
         if not (records or self._offer.bridges):
             return
@@ -175,25 +185,28 @@ class OvsPlugin:
                         self._replug(device, records[device])
 
     def _replug(self, device: str, record: OvsRecord) -> None:
-        seat = record.seat
-        if seat.ofport and not self._switch.is_free(seat.bridge, seat.ofport):
-            LOG.warning("%s has lost the OpenFlow port %d to another", device, seat.ofport)
-            seat = dataclasses.replace(seat, ofport=None)
-        self._switch.plug(device, seat, record.labels)
-        LOG.info("Put %s on %s again", device, seat.bridge)
+        spec = record.seat
+        if spec.ofport and not self._switch.is_free(spec.bridge, spec.ofport):
+            LOG.warning("%s has lost the OpenFlow port %d to another", device, spec.ofport)
+            spec = dataclasses.replace(spec, ofport=None)
+        self._switch.plug(device, spec, record.labels)
+        LOG.info("Put %s on %s again", device, spec.bridge)
 
-    def _configure(self, request: CniRequest, wanted: OvsNetConf, mac: str) -> ipam.IpamResult:
-        if wanted.ipam_config is None:
+    def _configure(self, request: CniRequest, conf: OvsNetConf, mac: str) -> ipam.IpamResult:
+        """Allocate the addresses, and give them to the pod's interface."""
+        if conf.ipam_config is None:
             return ipam.IpamResult({})
-        lease, sandbox = ipam.allocate(request.variables, wanted.ipam_config), request.sandbox
-        given = [address.partition("/")[0] for address in lease.addresses]
-        for address in set(wanted.addresses).difference(given):
-            flaw = f"The pod asks for {address}, and the IPAM plugin has given {', '.join(given)}."
-            raise CniError(FAILED, f'{flaw} Use one that honours "ips".')
-        routes = [(route.destination, route.gateway) for route in lease.routes]
-        bridged.configure(sandbox.netns, sandbox.ifname, list(lease.addresses), routes)
-        pod.announce_addresses(mac, given, sandbox.netns, sandbox.ifname)
-        return lease
+        allocated, sandbox = ipam.allocate(request.variables, conf.ipam_config), request.sandbox
+        addresses = [address.partition("/")[0] for address in allocated.addresses]
+        for address in set(conf.addresses).difference(addresses):
+            message = (
+                f"The pod asks for {address}, and the IPAM plugin has given {', '.join(addresses)}."
+            )
+            raise CniError(FAILED, f'{message} Use one that honours "ips".')
+        routes = [(route.destination, route.gateway) for route in allocated.routes]
+        bridged.configure(sandbox.netns, sandbox.ifname, list(allocated.addresses), routes)
+        pod.announce_addresses(mac, addresses, sandbox.netns, sandbox.ifname)
+        return allocated
 
     def _undo(self, attachment: str) -> None:
         try:
@@ -216,6 +229,6 @@ def _device(attachment: str) -> str:
 
 
 def _labels(request: CniRequest) -> dict[str, str]:
-    """For people, under ovs-cni's names."""
+    """Return the row's external ids. They are for people, and have ovs-cni's names."""
     sandbox, uid = request.sandbox, request.arguments.get("K8S_POD_UID", "")
     return {"contNetns": sandbox.netns, "contIface": sandbox.ifname, "contPodUid": uid}

@@ -1,7 +1,7 @@
-"""Our ports on plain OVS bridges. docs/formats.md defines their mark.
+"""k8s-neutron's ports on plain OVS bridges. docs/formats.md defines their mark.
 
-Each call is one transaction on a connection of its own. A standalone executable has no time for
-a copy of the database, and VLANs must be set in the transaction that makes the port.
+Each call is one transaction on a connection of its own. A standalone executable has no time for a
+copy of the database, and VLANs must be set in the transaction that makes the port.
 """
 
 import contextlib
@@ -17,26 +17,30 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 
 _OWNER = ["owner", "k8s-neutron/1"]
 _SECONDS_FOR_ANSWER = 5
-_SECONDS_BETWEEN_LOOKS = 0.02
+_SECONDS_BETWEEN_POLLS = 0.02
 
 
 @dataclass(frozen=True)
 class PortRow:
+    """A row of OVSDB's table Port that has the mark."""
+
     uuid: str
     device: str
 
 
 class Switch:
+    """Sends single transactions to OVSDB. Each call raises an Outage if OVSDB does not answer."""
+
     def __init__(self, address: str) -> None:
         self._address = address
 
     def datapaths(self) -> dict[str, str]:
-        """By bridge."""
+        """Return the datapath type of each bridge."""
         (found,) = self._transact(_select("Bridge", [], "name", "datapath_type"))
         return {row["name"]: row["datapath_type"] or "system" for row in found["rows"]}
 
     def settings(self) -> dict[str, str]:
-        """The external ids of the switch itself, where OVN has its own."""
+        """Return the external ids of the switch itself, where OVN keeps its settings."""
         (found,) = self._transact(_select("Open_vSwitch", [], "external_ids"))
         return {key: value for row in found["rows"] for key, value in row["external_ids"][1]}
 
@@ -45,62 +49,64 @@ class Switch:
         return [row["target"] for row in found["rows"]]
 
     def rows(self) -> list[PortRow]:
-        is_ours = ["external_ids", "includes", ["map", [_OWNER]]]
-        (found,) = self._transact(_select("Port", [is_ours], "_uuid", "name"))
+        has_mark = ["external_ids", "includes", ["map", [_OWNER]]]
+        (found,) = self._transact(_select("Port", [has_mark], "_uuid", "name"))
         return [PortRow(row["_uuid"][1], row["name"]) for row in found["rows"]]
 
     def is_free(self, bridge: str, ofport: int) -> bool:
-        """OVS would renumber a port that has this number without having asked for it."""
+        """Return True if no interface on the bridge has this OpenFlow port, or asks for it.
+
+        OVS would renumber a port that has this number without having asked for it.
+        """
         bridges, ports, interfaces = self._transact(
             _select("Bridge", [["name", "==", bridge]], "ports"),
             _select("Port", [], "_uuid", "interfaces"),
             _select("Interface", [], "_uuid", "name", "ofport", "ofport_request"),
         )
-        own = [port for row in bridges["rows"] for port in _members(row["ports"])]
-        own = [
-            interface
-            for row in ports["rows"]
-            if row["_uuid"] in own
-            for interface in _members(row["interfaces"])
-        ]
-        rows = (row for row in interfaces["rows"] if row["_uuid"] in own)
+        port_ids = [port for row in bridges["rows"] for port in _members(row["ports"])]
+        bridge_ports = [row for row in ports["rows"] if row["_uuid"] in port_ids]
+        interface_ids = [uuid for row in bridge_ports for uuid in _members(row["interfaces"])]
+        rows = [row for row in interfaces["rows"] if row["_uuid"] in interface_ids]
         return all(ofport not in (row["ofport"], row["ofport_request"]) for row in rows)
 
-    def require_number(self, device: str, seat: BridgePortSpec) -> None:
-        """Of two that ask for one number at once, OVS gives one another."""
-        if seat.ofport:
-            (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport"))
-            if any(row["ofport"] != seat.ofport for row in found["rows"]):
-                raise ofport_taken(seat)
+    def require_number(self, device: str, spec: BridgePortSpec) -> None:
+        """Raise unless the device has the OpenFlow port that it has asked for.
 
-    def plug(self, device: str, seat: BridgePortSpec, labels: Mapping[str, str]) -> None:
-        interface: dict[str, Any] = {"name": device, "type": seat.interface_type}
-        if seat.ofport:
-            interface["ofport_request"] = seat.ofport
-        if seat.ovn_port:
-            interface["external_ids"] = ["map", [["iface-id", seat.ovn_port]]]
-        vlans = {"vlan_mode": "trunk", "trunks": ["set", seat.trunks]}
+        Of two devices that ask for one number at once, OVS gives one another number.
+        """
+        if spec.ofport:
+            (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport"))
+            if any(row["ofport"] != spec.ofport for row in found["rows"]):
+                raise ofport_taken(spec)
+
+    def plug(self, device: str, spec: BridgePortSpec, labels: Mapping[str, str]) -> None:
+        interface: dict[str, Any] = {"name": device, "type": spec.interface_type}
+        if spec.ofport:
+            interface["ofport_request"] = spec.ofport
+        if spec.ovn_port:
+            interface["external_ids"] = ["map", [["iface-id", spec.ovn_port]]]
+        vlans = {"vlan_mode": "trunk", "trunks": ["set", spec.trunks]}
         port = {
             "name": device,
             "interfaces": ["named-uuid", "interface"],
             "external_ids": ["map", [_OWNER, *labels.items()]],
-            **(vlans if seat.tag is None else {"vlan_mode": "access", "tag": seat.tag}),
+            **(vlans if spec.tag is None else {"vlan_mode": "access", "tag": spec.tag}),
         }
         *_, joined = self._transact(
             {"op": "insert", "table": "Interface", "row": interface, "uuid-name": "interface"},
             {"op": "insert", "table": "Port", "row": port, "uuid-name": "port"},
-            _change_ports([["name", "==", seat.bridge]], "insert", ["named-uuid", "port"]),
+            _change_ports([["name", "==", spec.bridge]], "insert", ["named-uuid", "port"]),
         )
         if not joined["count"]:  # OVSDB has dropped the two rows, which nothing refers to.
-            raise no_bridge(seat.bridge)
+            raise no_bridge(spec.bridge)
 
-    def trouble_of(self, device: str) -> str | None:
-        """None if OVS forwards its frames."""
+    def obstacle_of(self, device: str) -> str | None:
+        """Return why OVS does not forward the device's frames, or None if it does."""
         (found,) = self._transact(_select("Interface", [["name", "==", device]], "ofport", "error"))
         for row in found["rows"]:
             has_number = any(ofport > 0 for ofport in _members(row["ofport"]))
-            said = next(iter(_members(row["error"])), "ovs-vswitchd has not taken it")
-            return None if has_number else str(said)
+            cause = next(iter(_members(row["error"])), "ovs-vswitchd has not taken it")
+            return None if has_number else str(cause)
         return "it is on no bridge"
 
     def error_of(self, device: str) -> str | None:
@@ -111,10 +117,11 @@ class Switch:
 
     def await_forwarding(self, device: str, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        while last_error := self.trouble_of(device):
+        while obstacle := self.obstacle_of(device):
             if time.monotonic() > deadline:
-                raise Outage("NotPlugged", f"OVS does not serve {device}: {last_error}. Check it.")
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+                message = f"OVS does not serve {device}: {obstacle}. Check Open vSwitch."
+                raise Outage("NotPlugged", message)
+            time.sleep(_SECONDS_BETWEEN_POLLS)
 
     def unplug(self, row: PortRow) -> None:
         port = ["uuid", row.uuid]
@@ -123,28 +130,28 @@ class Switch:
     def _transact(self, *operations: Mapping[str, Any]) -> list[Any]:
         request = {"method": "transact", "params": ["Open_vSwitch", *operations], "id": 0}
         try:
-            answer = self._ask(json.dumps(request).encode())
+            answer = self._exchange(json.dumps(request).encode())
         except OSError:
             fix = "Start Open vSwitch, or set [os_vif_ovs] ovsdb_connection."
             raise Outage(
                 "OvsUnavailable", f"OVSDB does not answer at {self._address}. {fix}"
             ) from None
         results: list[Any] = answer.get("result") or [answer]
-        for failure in (result for result in results if result and result.get("error")):
-            raise Problem(
-                "OvsRefused", f"OVSDB refuses: {failure.get('details') or failure['error']}"
-            )
+        for result in results:
+            if result and result.get("error"):
+                cause = result.get("details") or result["error"]
+                raise Problem("OvsRefused", f"OVSDB refuses: {cause}")
         return results
 
-    def _ask(self, request: bytes) -> Any:
-        with socket.socket(socket.AF_UNIX) as link:
-            link.settimeout(_SECONDS_FOR_ANSWER)
-            link.connect(self._address.removeprefix("unix:"))
-            link.sendall(request)
+    def _exchange(self, request: bytes) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_SECONDS_FOR_ANSWER)
+            connection.connect(self._address.removeprefix("unix:"))
+            connection.sendall(request)
             received = b""
-            while chunk := link.recv(1 << 20):
+            while chunk := connection.recv(1 << 20):
                 received += chunk
-                with contextlib.suppress(ValueError):  # Nothing marks the end but its wholeness.
+                with contextlib.suppress(ValueError):  # The answer ends where its JSON is whole.
                     return json.loads(received)
         raise ConnectionResetError
 
@@ -154,9 +161,9 @@ def no_bridge(name: str) -> Problem:
     return Problem("NoBridge", f"This node has no bridge {name}. {fix}")
 
 
-def ofport_taken(seat: BridgePortSpec) -> Problem:
-    flaw = f"The OpenFlow port {seat.ofport} of {seat.bridge} is taken."
-    return Problem("OfportTaken", f'{flaw} Choose another "ofport_request".')
+def ofport_taken(spec: BridgePortSpec) -> Problem:
+    message = f"The OpenFlow port {spec.ofport} of {spec.bridge} is taken."
+    return Problem("OfportTaken", f'{message} Choose another "ofport_request".')
 
 
 def _select(table: str, where: list[Any], *columns: str) -> dict[str, Any]:
@@ -168,5 +175,5 @@ def _change_ports(where: list[Any], how: str, port: list[str]) -> dict[str, Any]
 
 
 def _members(value: Any) -> list[Any]:
-    """OVSDB writes a set of one as that one."""
+    """Return the members of an OVSDB set. OVSDB writes a set of one as that member alone."""
     return list(value[1]) if isinstance(value, list) and value[0] == "set" else [value]

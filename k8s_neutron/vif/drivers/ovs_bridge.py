@@ -1,8 +1,8 @@
-"""Our ports on the OVS bridge, which VMs share. os-vif plugs and unplugs them.
+"""k8s-neutron's ports on Neutron's OVS bridge, which VMs share. os-vif plugs and unplugs them.
 
-The transaction that makes a row also marks it: the field in which Nova puts a VM's UUID holds
-one of ours. docs/formats.md defines it. A row without the mark is never touched, but for
-that of Kuryr on a port that the controller has signed for a pod.
+The transaction that makes a row also marks it, in the field in which Nova puts a VM's UUID.
+docs/formats.md defines the mark. A row without the mark is never touched, except for Kuryr's row of
+a port that the controller has signed for a pod.
 """
 
 import re
@@ -20,12 +20,14 @@ from k8s_neutron.vif.ovsdb import InterfaceRow, Ovsdb
 from k8s_neutron.vif.vswitchd import Vswitchd
 
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
-_KURYRS = "kuryr"  # In place of our mark.
+_KURYR_INSTANCE = "kuryr"  # Kuryr's rows have this in place of the mark.
 _TRANSACTION_SECONDS = 10
 _DEAD_VLAN = 4095
 
 
 class Bridge:
+    """Reads the marked rows from the live view of OVSDB, and changes them through os-vif."""
+
     def __init__(self, ovsdb: Ovsdb, address: str) -> None:
         self._ovsdb = ovsdb
         self._vswitchd = Vswitchd(address)
@@ -36,14 +38,16 @@ class Bridge:
         os_vif.initialize(reset=True)
 
     def require_switch(self) -> None:
+        """Raise an Outage unless both OVSDB and ovs-vswitchd run."""
         if last_error := self._ovsdb.last_error:
             raise Outage("OvsUnavailable", last_error)
         if self._vswitchd.is_dead():
-            flaw = "ovs-vswitchd does not run, or has no bridge."
-            raise Outage("OvsUnavailable", f"{flaw} Check Open vSwitch on this node.")
+            message = "ovs-vswitchd does not run, or has no bridge."
+            raise Outage("OvsUnavailable", f"{message} Check Open vSwitch on this node.")
 
     def plugs(self) -> list[Plug]:
-        return list(filter(None, map(_as_plug, self._ovsdb.rows())))
+        plugs = (_as_plug(row) for row in self._ovsdb.rows())
+        return [plug for plug in plugs if plug]
 
     def plug_of(self, interface: Interface) -> Plug | None:
         row = self._ovsdb.row(interface.ovs_device)
@@ -53,7 +57,10 @@ class Bridge:
         return self._ovsdb.vlan_of(device) == _DEAD_VLAN
 
     def require_pluggable(self, interface: Interface) -> str:
-        """Returns the datapath type. os-vif would create a missing bridge, or change its type."""
+        """Raise unless the interface's bridge can take it. Return the bridge's datapath type.
+
+        Without this check, os-vif would create a missing bridge, or change its type.
+        """
         datapath = self._ovsdb.datapath_of(interface.bridge)
         if datapath is None:
             fix = "Start ovn-controller or Neutron's agent on this node."
@@ -82,21 +89,22 @@ class Bridge:
             raise _failure("plug", interface.port, error) from None
 
     def mark_taken(self, device: str, attachment: str) -> None:
-        """For a row that was parked. Plugging it again might change its VLAN."""
+        """Give a parked row the attachment's mark. Plugging it again might change its VLAN."""
         self._ovsdb.replace_instance(device, _mark(PARKED), _mark(attachment))
 
     def take_from_kuryr(self, interface: Interface, attachment: str) -> None:
-        """For a port that kuryrs_ports has named."""
+        """Put the attachment's mark on the row of a port that kuryr_ports() has returned."""
         row = self._ovsdb.row(interface.ovs_device)
         if row and row.instance and row.port == interface.port:
             self._ovsdb.replace_instance(row.name, row.instance, _mark(attachment))
 
-    def kuryrs_ports(self, pod_uids: Collection[str]) -> set[str]:
-        """With hybrid plug, its rows have the pod's UID."""
-        rows = (
-            row for row in self._ovsdb.rows() if row.instance == _KURYRS or row.instance in pod_uids
-        )
-        return {row.port for row in rows if row.port}
+    def kuryr_ports(self, pod_uids: Collection[str]) -> set[str]:
+        """Return the ports that Kuryr has plugged. With hybrid plug, its rows have a pod's UID."""
+        return {
+            row.port
+            for row in self._ovsdb.rows()
+            if row.port and (row.instance == _KURYR_INSTANCE or row.instance in pod_uids)
+        }
 
     def unplug(self, plug: Plug) -> None:
         if bridge := self._ovsdb.bridge_of(plug.device):
@@ -109,6 +117,7 @@ class Bridge:
 
 
 def _as_plug(row: InterfaceRow) -> Plug | None:
+    """Return None unless the row has the mark, and is named after its port."""
     mark = _MARK.fullmatch(row.instance or "")
     if mark and row.port and row.name in (device_name(end, row.port) for end in ("tap", "qvo")):
         return Plug("".join(mark.groups()), row.port, row.name, row.installed, row.error)

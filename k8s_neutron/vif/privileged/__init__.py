@@ -1,7 +1,10 @@
 """All that the daemon does with privileges of its own. It runs in an oslo.privsep helper.
 
-On the node, it touches only devices that are named after a port's or an attachment's id, the
-node's own end of its port, and our nftables table and routes.
+On the node, this code touches only devices that are named after a port's or an attachment's id, the
+node's own end of its port, and k8s-neutron's nftables table and routes.
+
+privsep calls an entrypoint by its module and name, and passes only plain values. So an Interface
+travels as JSON, and `sandbox` is the path of a pod's network namespace.
 """
 
 import contextlib
@@ -27,7 +30,10 @@ CONTEXT = priv_context.PrivContext(
 
 
 class LinkError(Problem):
-    """privsep rebuilds an exception from its arguments, so this one takes just its message."""
+    """A change to a device, a route or the nftables table has failed.
+
+    privsep rebuilds an exception from its arguments, so this one takes just its message.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__("LinkError", message)
@@ -35,6 +41,7 @@ class LinkError(Problem):
 
 @contextlib.contextmanager
 def doing(what: str) -> Iterator[None]:
+    """Turn a failure of the kernel's into a LinkError that says "Cannot <what>"."""
     try:
         yield
     except (OSError, NetlinkError) as error:

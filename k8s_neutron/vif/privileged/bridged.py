@@ -11,15 +11,18 @@ from k8s_neutron.vif import netns
 from k8s_neutron.vif.model import BRIDGED_PREFIX, Route
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
-_LOW_PRIORITY = 2000  # Behind the kernel's default for IPv6 too.
+_LOW_PRIORITY = 2000  # This is behind the kernel's default for IPv6 too.
 
 
 @CONTEXT.entrypoint
 def create_veth(
     device: str, sandbox: str, name: str, mac: str, mtu: int, checksum_in_pod: bool
 ) -> dict[str, Any]:
-    """Returns the MACs of both ends, and the MTU. An empty MAC or an MTU of 0 is the kernel's."""
-    _require_ours(device)
+    """Create the veth, and return the MACs of both ends and the MTU.
+
+    With an empty MAC or an MTU of 0, the kernel chooses.
+    """
+    _require_bridged_name(device)
     size = {"mtu": mtu} if mtu else {}
 
     def finish() -> str:
@@ -30,20 +33,17 @@ def create_veth(
             return str(pod.link("get", ifname=name)[0].get_attr("IFLA_ADDRESS"))
 
     with doing("create the veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
-        peer = {
-            "ifname": name,
-            "net_ns_fd": descriptor,
-            **size,
-            **({"address": mac} if mac else {}),
-        }
+        peer: dict[str, Any] = {"ifname": name, "net_ns_fd": descriptor, **size}
+        if mac:
+            peer["address"] = mac
         host.link("add", kind="veth", ifname=device, peer=peer, **size)
-        links.deafen(host, device)
+        links.mute_kernel(host, device)
         host.link("set", ifname=device, state="up")
-        near = host.link("get", ifname=device)[0]
+        host_end = host.link("get", ifname=device)[0]
         return {
-            "host_mac": near.get_attr("IFLA_ADDRESS"),
+            "host_mac": host_end.get_attr("IFLA_ADDRESS"),
             "mac": netns.run_inside(descriptor, finish),
-            "mtu": near.get_attr("IFLA_MTU"),
+            "mtu": host_end.get_attr("IFLA_MTU"),
         }
 
 
@@ -51,7 +51,7 @@ def create_veth(
 def configure(
     sandbox: str, name: str, addresses: Sequence[str], routes: Sequence[tuple[str, str | None]]
 ) -> None:
-    """A route to where another interface leads already comes behind that one's."""
+    """Add addresses and routes. Another interface's route to the same place stays preferred."""
 
     def apply() -> None:
         index = socket.if_nametoindex(name)
@@ -70,11 +70,11 @@ def configure(
 
 @CONTEXT.entrypoint
 def delete_veth_if_exists(device: str) -> None:
-    _require_ours(device)
+    _require_bridged_name(device)
     with doing("delete the veth"), IPRoute() as host:
         links.delete_if_exists(host, device)
 
 
-def _require_ours(device: str) -> None:
+def _require_bridged_name(device: str) -> None:
     if not re.fullmatch(BRIDGED_PREFIX + "[0-9a-f]{11}", device):
-        raise ValueError("not a device of ours")
+        raise ValueError("not the name of a device of k8s-neutron")

@@ -1,7 +1,7 @@
-"""Our nftables table: which source a packet gets as it leaves the node through its port.
+"""The nftables table that sets a packet's source as it leaves the node through its Neutron port.
 
-Port security admits only the port's addresses. What the node forwards gets the second of them,
-so that a security group can tell it from the node's own traffic.
+Port security admits only the port's addresses. What the node forwards gets the second of them, so
+that a security group can tell it from the node's own traffic.
 """
 
 import shutil
@@ -13,8 +13,9 @@ from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
 from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing
 
 _TABLE = "table inet k8s-neutron"
-_DELETE = f"{_TABLE}\ndelete {_TABLE}\n"  # Made first, since deleting a missing one fails.
-_FOLDERS = "/usr/sbin:/sbin:/usr/bin:/usr/local/sbin"
+# The table is made first, since deleting a missing one fails.
+_DELETE = f"{_TABLE}\ndelete {_TABLE}\n"
+_SEARCH_PATH = "/usr/sbin:/sbin:/usr/bin:/usr/local/sbin"
 
 # A port mapping, such as a hostPort, is the only way through the node.
 # The NAT comes before that of portmap and kube-proxy, and the first one counts.
@@ -43,9 +44,9 @@ _RULES = """
 
 
 @CONTEXT.entrypoint
-def replace_table(described: dict[str, Any]) -> None:
-    """In one transaction. Connections keep the source that they have."""
-    vif = NodeVif.from_json(described)
+def replace_table(raw_vif: dict[str, Any]) -> None:
+    """Replace the table in one transaction. Connections keep the source that they have."""
+    vif = NodeVif.from_json(raw_vif)
     sources = [_snat("fib saddr type local", address) for address in vif.interface.addresses]
     sources += [_snat("", address) for address in vif.forwarding]
     detours = "\n".join(map(_masquerade_elsewhere, vif.interface.addresses))
@@ -57,7 +58,7 @@ def replace_table(described: dict[str, Any]) -> None:
 
 @CONTEXT.entrypoint
 def read_table() -> str:
-    """Empty if there is none."""
+    """Return the table as nft lists it, or "" if there is none."""
     return _nft(f"list {_TABLE}").stdout if find_nft() else ""
 
 
@@ -74,19 +75,22 @@ def _snat(condition: str, text: str) -> str:
 
 
 def _masquerade_elsewhere(text: str) -> str:
-    """kube-proxy may send what set out for a cluster IP to a host, which knows no way back."""
+    """Return the rule for packets with the port's address that leave through another device.
+
+    kube-proxy may send what set out for a cluster IP to a host, which knows no way back.
+    """
     address = ip_interface(text).ip
     source = f"{'ip' if address.version == 4 else 'ip6'} saddr {address}"
     return f'oifname != {{ "{NODE_DEVICE}", "lo" }} {source} ct status dnat masquerade'
 
 
 def find_nft() -> str | None:
-    return shutil.which("nft", path=_FOLDERS)
+    return shutil.which("nft", path=_SEARCH_PATH)
 
 
 def _nft(script: str) -> subprocess.CompletedProcess[str]:
     if (program := find_nft()) is None:
-        raise LinkError("The port needs the program nft. Install the package nftables.")
+        raise LinkError("The node's port needs the program nft. Install the package nftables.")
     with doing("run nft"):
         try:
             argv = [program, "--file", "-"]
@@ -97,5 +101,5 @@ def _nft(script: str) -> subprocess.CompletedProcess[str]:
 
 def _require_success(done: subprocess.CompletedProcess[str]) -> None:
     if done.returncode:
-        said = done.stderr.partition("\n")[0][:300]
-        raise LinkError(f"nft refuses our table: {said}. It needs Linux 5.2 or later.")
+        first_line = done.stderr.partition("\n")[0][:300]
+        raise LinkError(f"nft refuses the table: {first_line}. The table needs Linux 5.2 or later.")

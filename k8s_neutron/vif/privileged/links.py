@@ -27,18 +27,19 @@ _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
 
 
 @CONTEXT.entrypoint
-def join_hybrid_bridge(described: dict[str, Any]) -> None:
-    interface = Interface.from_json(described)
+def join_hybrid_bridge(raw_interface: dict[str, Any]) -> None:
+    """Put the veth's host end on the Linux bridge that os-vif has made for hybrid plug."""
+    interface = Interface.from_json(raw_interface)
     with doing("join the Linux bridge"), IPRoute() as host:
         for prefix in ("qvo", "qvb", "qbr"):
-            deafen(host, device_name(prefix, interface.port))
+            mute_kernel(host, device_name(prefix, interface.port))
         bridge = socket.if_nametoindex(interface.hybrid_bridge)
         host.link("set", ifname=interface.host_device, master=bridge)
 
 
 @CONTEXT.entrypoint
 def delete_devices_if_exist(port: str) -> None:
-    """A veth takes its other end along, so the pod's namespace need not exist."""
+    """Delete a port's devices. A veth takes its other end along, so no sandbox need exist."""
     _require_port_id(port)
     with doing("delete the veth"), IPRoute() as host:
         for prefix in ("tap", "qvo", "qbr"):
@@ -46,10 +47,13 @@ def delete_devices_if_exist(port: str) -> None:
 
 
 @CONTEXT.entrypoint
-def rename_veth(former_port: str, described: dict[str, Any]) -> None:
-    """Before Linux 6.2, only a device that is down can be renamed."""
+def rename_veth(former_port: str, raw_interface: dict[str, Any]) -> None:
+    """Name a former port's host end after another port.
+
+    Before Linux 6.2, only a device that is down can be renamed.
+    """
     _require_port_id(former_port)
-    name = Interface.from_json(described).host_device
+    name = Interface.from_json(raw_interface).host_device
     with doing("rename the veth"), IPRoute() as host:
         for index in host.link_lookup(ifname=device_name("tap", former_port)):
             host.link("set", index=index, state="down")
@@ -73,19 +77,22 @@ def delete_if_exists(host: IPRoute, device: str) -> None:
 def add_veth(host: IPRoute, interface: Interface, name: str, **where: int) -> None:
     peer = {"ifname": name, "address": interface.mac, "mtu": interface.mtu, **where}
     host.link("add", kind="veth", peer=peer, ifname=interface.host_device, mtu=interface.mtu)
-    deafen(host, interface.host_device)
+    mute_kernel(host, interface.host_device)
     host.link("set", ifname=interface.host_device, state="up")
 
 
-def deafen(host: IPRoute, device: str) -> None:
-    """With the userspace datapath, the node's kernel also gets the pod's frames."""
+def mute_kernel(host: IPRoute, device: str) -> None:
+    """Keep the node's kernel from acting on the frames that arrive on this device.
+
+    With the userspace datapath, the kernel gets a pod's frames too.
+    """
     host.link("set", ifname=device, flags=IFF_NOARP, change=IFF_NOARP)
     sysctl("ipv4", device, "rp_filter", 1)
     sysctl("ipv6", device, "disable_ipv6", 1)
 
 
 def prepare_end(interface: Interface, name: str, computes_checksums: bool) -> None:
-    """Readies the end that gets the addresses. Call it in that end's namespace."""
+    """Ready the end that gets the addresses. Call this in that end's namespace."""
     if any(ip_interface(address).version == 6 for address in interface.addresses):
         sysctl("ipv6", name, "disable_ipv6", 0)
     # Neutron has chosen the addresses, and port security would drop any other.
@@ -97,6 +104,7 @@ def prepare_end(interface: Interface, name: str, computes_checksums: bool) -> No
 
 
 def address_fields(text: str) -> dict[str, Any]:
+    """Return pyroute2's arguments for an address with its prefix length."""
     address = ip_interface(text)
     flags = {"flags": _IFA_F_NODAD} if address.version == 6 else {}
     return {"address": str(address.ip), "prefixlen": address.network.prefixlen, **flags}
@@ -107,11 +115,12 @@ def address_text(raw: Any) -> str:
 
 
 def in_order(routes: Iterable[Route]) -> list[Route]:
-    """A gateway may be reached by one of the others."""
+    """Put the routes without a gateway first, since a gateway may be reached by one of them."""
     return sorted(routes, key=lambda route: route.gateway is not None)
 
 
 def route_fields(route: Route) -> dict[str, Any]:
+    """Return pyroute2's arguments for a route."""
     destination = ip_network(route.destination)
     family = socket.AF_INET if destination.version == 4 else socket.AF_INET6
     fields: dict[str, Any] = {"family": family, "dst": route.destination}
@@ -130,7 +139,8 @@ def turn_off_checksum_offload(name: str) -> None:
 
 
 def sysctl(family: str, device: str, name: str, value: int) -> None:
-    with contextlib.suppress(FileNotFoundError):  # A kernel without IPv6.
+    """Set one of a device's sysctls, if it differs."""
+    with contextlib.suppress(FileNotFoundError):  # The kernel may lack IPv6.
         file = Path("/proc/sys/net", family, "conf", device, name)
         if file.read_text().strip() != str(value):
             file.write_text(str(value))

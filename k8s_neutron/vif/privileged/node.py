@@ -14,21 +14,23 @@ _SCOPE_GLOBAL = 0
 
 
 @CONTEXT.entrypoint
-def is_built(described: dict[str, Any]) -> bool:
-    interface = Interface.from_json(described)
+def is_built(raw_interface: dict[str, Any]) -> bool:
+    """Return True if the node's device is a veth with the interface's host end, MAC and MTU."""
+    interface = Interface.from_json(raw_interface)
     with doing(f"look at {NODE_DEVICE}"), IPRoute() as host:
-        ends = [host.link_lookup(ifname=name) for name in (NODE_DEVICE, interface.host_device)]
-        if not all(ends):
+        node_ends = host.link_lookup(ifname=NODE_DEVICE)
+        host_ends = host.link_lookup(ifname=interface.host_device)
+        if not (node_ends and host_ends):
             return False
-        link = host.link("get", index=ends[0][0])[0]
+        link = host.link("get", index=node_ends[0])[0]
         seen = [link.get_attr(f"IFLA_{name}") for name in ("LINK", "ADDRESS", "MTU")]
-        return seen == [ends[1][0], interface.mac, interface.mtu]
+        return seen == [host_ends[0], interface.mac, interface.mtu]
 
 
 @CONTEXT.entrypoint
-def create_veth(described: dict[str, Any]) -> None:
+def create_veth(raw_interface: dict[str, Any]) -> None:
     with doing(f"create {NODE_DEVICE}"), IPRoute() as host:
-        links.add_veth(host, Interface.from_json(described), NODE_DEVICE)
+        links.add_veth(host, Interface.from_json(raw_interface), NODE_DEVICE)
 
 
 @CONTEXT.entrypoint
@@ -40,7 +42,7 @@ def delete_device_if_exists() -> None:
 
 @CONTEXT.entrypoint
 def other_addresses() -> list[tuple[str, str]]:
-    """Each device and address that the node has beside ours."""
+    """Return the device and address of each of the node's addresses, except those of its port."""
     with doing("list the node's addresses"), IPRoute() as host:
         names = dict(socket.if_nameindex())
         found = ((names.get(address["index"], ""), address) for address in host.get_addr())
@@ -50,27 +52,28 @@ def other_addresses() -> list[tuple[str, str]]:
 
 
 @CONTEXT.entrypoint
-def configure(described: dict[str, Any], computes_checksums: bool, is_veth: bool) -> None:
-    vif = NodeVif.from_json(described)
+def configure(raw_vif: dict[str, Any], computes_checksums: bool, is_veth: bool) -> None:
+    """Switch the node's device on, with its host end if any, and set its addresses and routes."""
+    vif = NodeVif.from_json(raw_vif)
     with doing(f"configure {NODE_DEVICE}"), IPRoute() as host:
         index = socket.if_nametoindex(NODE_DEVICE)
         links.prepare_end(vif.interface, NODE_DEVICE, computes_checksums)
         if is_veth:
-            links.deafen(host, vif.interface.host_device)
+            links.mute_kernel(host, vif.interface.host_device)
             host.link("set", ifname=vif.interface.host_device, state="up")
         host.link("set", index=index, state="up")
-        _converge_addresses(host, index, (*vif.interface.addresses, *vif.forwarding))
-        _converge_routes(host, index, vif.interface)
+        _ensure_addresses(host, index, (*vif.interface.addresses, *vif.forwarding))
+        _ensure_routes(host, index, vif.interface)
 
 
-def _converge_addresses(host: IPRoute, index: int, wanted: tuple[str, ...]) -> None:
+def _ensure_addresses(host: IPRoute, index: int, wanted: tuple[str, ...]) -> None:
     def present() -> list[str]:
         found = (
             address for address in host.get_addr(index=index) if address["scope"] == _SCOPE_GLOBAL
         )
         return list(map(links.address_text, found))
 
-    # Anew each time, since a primary address takes the others of its subnet along.
+    # The list is read anew each time, since a primary address takes the others of its subnet along.
     while stale := set(present()).difference(wanted):
         host.addr("del", index=index, **links.address_fields(stale.pop()))
     there = present()
@@ -79,7 +82,7 @@ def _converge_addresses(host: IPRoute, index: int, wanted: tuple[str, ...]) -> N
             host.addr("add", index=index, **links.address_fields(address))
 
 
-def _converge_routes(host: IPRoute, index: int, interface: Interface) -> None:
+def _ensure_routes(host: IPRoute, index: int, interface: Interface) -> None:
     wanted = {
         (route, interface.address_of(ip_network(route.destination).version))
         for route in interface.routes
@@ -96,7 +99,7 @@ def _converge_routes(host: IPRoute, index: int, interface: Interface) -> None:
         for raw in host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
         if raw.get_attr("RTA_PRIORITY") == _METRIC
     }
-    # The new ones first: two ranges may have become one.
+    # The new routes come first, since two ranges may have become one.
     for route, source in wanted - present:
         fields = links.route_fields(route)
         host.route("replace", oif=index, priority=_METRIC, prefsrc=source, **fields)

@@ -1,4 +1,4 @@
-"""The veth of a warm port. Its far end lies on the node, switched off, until a pod takes it."""
+"""The veth of a warm port. Its pod's end lies on the node, switched off, until a pod takes it."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
 
 @CONTEXT.entrypoint
-def create_veth(described: dict[str, Any]) -> None:
-    interface = Interface.from_json(described)
+def create_veth(raw_interface: dict[str, Any]) -> None:
+    interface = Interface.from_json(raw_interface)
     with doing("park the veth"), IPRoute() as host:
         links.add_veth(host, interface, interface.parked_device)
-        links.deafen(host, interface.parked_device)  # In case a network manager switches it on.
+        links.mute_kernel(host, interface.parked_device)  # A network manager may switch it on.

@@ -18,9 +18,11 @@ _SECONDS_FOR_ANSWERS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.16)
 
 
 @CONTEXT.entrypoint
-def create_veth(described: dict[str, Any], sandbox: str, name: str, checksum_in_pod: bool) -> str:
-    """Builds the pod's interface, all but its place on a bridge. Returns the host end's MAC."""
-    interface = Interface.from_json(described)
+def create_veth(
+    raw_interface: dict[str, Any], sandbox: str, name: str, checksum_in_pod: bool
+) -> str:
+    """Build the pod's interface, all but its place on a bridge. Return the host end's MAC."""
+    interface = Interface.from_json(raw_interface)
     with doing("create the veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
         links.add_veth(host, interface, name, net_ns_fd=descriptor)
         netns.run_inside(descriptor, lambda: configure(interface, name, checksum_in_pod))
@@ -29,31 +31,32 @@ def create_veth(described: dict[str, Any], sandbox: str, name: str, checksum_in_
 
 @CONTEXT.entrypoint
 def take_parked(
-    described: dict[str, Any], sandbox: str, name: str, checksum_in_pod: bool
+    raw_interface: dict[str, Any], sandbox: str, name: str, checksum_in_pod: bool
 ) -> str | None:
-    """Like create_veth, with a warm port's veth. None if there is none that fits."""
-    interface = Interface.from_json(described)
+    """Do as create_veth does, with a warm port's veth. Return None if there is none that fits."""
+    interface = Interface.from_json(raw_interface)
     with doing("move the parked veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
         try:
-            near, far = (
-                host.link("get", ifname=device)[0]
-                for device in (interface.host_device, interface.parked_device)
-            )
+            host_end = host.link("get", ifname=interface.host_device)[0]
+            parked_end = host.link("get", ifname=interface.parked_device)[0]
         except NetlinkError:
             return None
-        found = far.get_attr("IFLA_ADDRESS"), far.get_attr("IFLA_MTU"), near.get_attr("IFLA_MTU")
-        if found != (interface.mac, interface.mtu, interface.mtu):
+        if parked_end.get_attr("IFLA_ADDRESS") != interface.mac:
             return None
-        if not near["flags"] & links.IFF_UP:
+        if any(end.get_attr("IFLA_MTU") != interface.mtu for end in (parked_end, host_end)):
+            return None
+        if not host_end["flags"] & links.IFF_UP:
             return None
         flags = {"flags": 0, "change": links.IFF_NOARP}
-        host.link("set", index=far["index"], net_ns_fd=descriptor, ifname=name, **flags)
+        host.link("set", index=parked_end["index"], net_ns_fd=descriptor, ifname=name, **flags)
         netns.run_inside(descriptor, lambda: configure(interface, name, checksum_in_pod))
-        return str(near.get_attr("IFLA_ADDRESS"))
+        return str(host_end.get_attr("IFLA_ADDRESS"))
 
 
 @CONTEXT.entrypoint
 def announce_addresses(mac: str, addresses: Sequence[str], sandbox: str, name: str) -> None:
+    """Send a gratuitous ARP or an unsolicited neighbour advertisement for each address."""
+
     def send() -> None:
         with _raw_socket(name, 0) as link:
             for address in addresses:
@@ -64,9 +67,12 @@ def announce_addresses(mac: str, addresses: Sequence[str], sandbox: str, name: s
 
 
 @CONTEXT.entrypoint
-def silent_gateways(described: dict[str, Any], sandbox: str, name: str) -> list[str]:
-    """Asks each gateway for its MAC, soon again at first: the link has only just come up."""
-    interface = Interface.from_json(described)
+def silent_gateways(raw_interface: dict[str, Any], sandbox: str, name: str) -> list[str]:
+    """Ask each gateway for its MAC, and return those that do not answer.
+
+    The first questions follow each other closely, since the link has only just come up.
+    """
+    interface = Interface.from_json(raw_interface)
 
     def ask() -> list[str]:
         silent = list(interface.gateways.values())
@@ -75,7 +81,7 @@ def silent_gateways(described: dict[str, Any], sandbox: str, name: str) -> list[
                 for version, gateway in interface.gateways.items():
                     if gateway in silent:
                         address = interface.address_of(version)
-                        link.send(neighbours.question(interface.mac, address, gateway))
+                        link.send(neighbours.solicitation(interface.mac, address, gateway))
                 silent = _unanswered(link, silent, seconds)
         return silent
 
@@ -85,7 +91,7 @@ def silent_gateways(described: dict[str, Any], sandbox: str, name: str) -> list[
 
 @CONTEXT.entrypoint
 def inspect(sandbox: str, name: str) -> dict[str, Any] | None:
-    """The state of an interface in a pod, or None if there is none."""
+    """Return the state of an interface in a pod, or None if there is none."""
 
     def look() -> dict[str, Any] | None:
         try:
@@ -120,17 +126,18 @@ def _raw_socket(device: str, protocol: int) -> Iterator[socket.socket]:
 
 
 def _unanswered(link: socket.socket, gateways: list[str], seconds: float) -> list[str]:
+    """Read frames for so many seconds, and return the gateways that have not replied."""
     deadline = time.monotonic() + seconds
     with contextlib.suppress(TimeoutError):
         while gateways and (left := deadline - time.monotonic()) > 0:
             link.settimeout(left)
             frame = link.recv(128)
-            gateways = [gateway for gateway in gateways if not neighbours.is_answer(frame, gateway)]
+            gateways = [gateway for gateway in gateways if not neighbours.is_reply(frame, gateway)]
     return gateways
 
 
 def configure(interface: Interface, name: str, checksum_in_pod: bool) -> None:
-    """Call it in the pod's namespace."""
+    """Switch the interface on, with its addresses and routes. Call this in the pod's namespace."""
     links.prepare_end(interface, name, checksum_in_pod)
     index = socket.if_nametoindex(name)
     with IPRoute() as pod:

@@ -17,9 +17,9 @@ _RULE_PRIORITY = 32000  # Just before the main table's.
 
 
 @CONTEXT.entrypoint
-def route_by_source(described: dict[str, Any], sandbox: str, name: str) -> None:
-    """It may be repeated."""
-    interface = Interface.from_json(described)
+def route_by_source(raw_interface: dict[str, Any], sandbox: str, name: str) -> None:
+    """Give the interface a routing table for packets from its addresses. This may be repeated."""
+    interface = Interface.from_json(raw_interface)
     on_link = [Route(str(ip_interface(address).network)) for address in interface.addresses]
 
     def route() -> None:
@@ -37,7 +37,7 @@ def route_by_source(described: dict[str, Any], sandbox: str, name: str) -> None:
 
 @CONTEXT.entrypoint
 def take_default_route(gateways: Sequence[str], sandbox: str, name: str) -> None:
-    """For the families of these gateways. Of several, the first is preferred."""
+    """Replace the default routes of these gateways' families. The first gateway is preferred."""
 
     def route() -> None:
         index = socket.if_nametoindex(name)
@@ -57,6 +57,7 @@ def take_default_route(gateways: Sequence[str], sandbox: str, name: str) -> None
 
 
 def ensure_rule(routes: IPRoute, source: str, table: int) -> None:
+    """Have packets from this source look up this routing table."""
     address = ip_address(source)
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
     fields = {"src": source, "src_len": address.max_prefixlen, "priority": _RULE_PRIORITY}

@@ -18,20 +18,26 @@ _SCOPE_GLOBAL = 0
 
 @CONTEXT.entrypoint
 def find_parent(mac: str, preferred: str | None) -> tuple[str, int] | None:
-    """Its name and MTU. A bond or bridge has the MAC of a member, and so may a VLAN."""
+    """Return the name and MTU of the device that has the preferred name, or else the MAC.
+
+    A bond or bridge has the MAC of a member, and wins over that. A VLAN may have it too, and never
+    counts.
+    """
     with doing("look for the trunk's interface"), IPRoute() as host:
-        found = [link for link in host.get_links() if _vlan_of(link) is None]
-    named = [link for link in found if link.get_attr("IFLA_IFNAME") == preferred]
-    having = [link for link in found if link.get_attr("IFLA_ADDRESS") == mac]
-    for link in named or sorted(having, key=lambda link: bool(link.get_attr("IFLA_MASTER"))):
-        return link.get_attr("IFLA_IFNAME"), link.get_attr("IFLA_MTU")
-    return None
+        devices = [link for link in host.get_links() if _vlan_of(link) is None]
+    with_name = [link for link in devices if link.get_attr("IFLA_IFNAME") == preferred]
+    with_mac = [link for link in devices if link.get_attr("IFLA_ADDRESS") == mac]
+    with_mac.sort(key=lambda link: bool(link.get_attr("IFLA_MASTER")))
+    candidates = with_name or with_mac
+    if not candidates:
+        return None
+    return candidates[0].get_attr("IFLA_IFNAME"), candidates[0].get_attr("IFLA_MTU")
 
 
 @CONTEXT.entrypoint
-def create_in_pod(described: dict[str, Any], parent: str, sandbox: str, name: str) -> bool:
-    """False while another interface has its VLAN."""
-    interface = Interface.from_json(described)
+def create_in_pod(raw_interface: dict[str, Any], parent: str, sandbox: str, name: str) -> bool:
+    """Create and configure the pod's interface. Return False while another one has its VLAN."""
+    interface = Interface.from_json(raw_interface)
 
     def finish() -> None:
         with IPRoute() as inside:
@@ -39,7 +45,7 @@ def create_in_pod(described: dict[str, Any], parent: str, sandbox: str, name: st
         pod.configure(interface, name, checksum_in_pod=False)
 
     with doing("create the VLAN interface"), netns.opened(sandbox) as descriptor, IPRoute() as host:
-        # Under another name at first: older kernels would find the node's own eth0 in the way.
+        # It gets another name at first, since older kernels find the node's own eth0 in the way.
         if not _add(host, interface, parent, interface.host_device, net_ns_fd=descriptor):
             return False
         netns.run_inside(descriptor, finish)
@@ -48,7 +54,10 @@ def create_in_pod(described: dict[str, Any], parent: str, sandbox: str, name: st
 
 @CONTEXT.entrypoint
 def delete_in_pod(vlan: int, sandbox: str) -> None:
-    """Whatever the pod has called it. It goes by itself with a namespace that has gone."""
+    """Delete the VLAN's interface, whatever the pod has called it.
+
+    If the namespace has gone, the interface has gone with it.
+    """
 
     def delete() -> None:
         with IPRoute() as inside:
@@ -71,8 +80,8 @@ def has_namespace(sandbox: str) -> bool:
 
 
 @CONTEXT.entrypoint
-def is_built_on_node(described: dict[str, Any], parent: str) -> bool:
-    interface = Interface.from_json(described)
+def is_built_on_node(raw_interface: dict[str, Any], parent: str) -> bool:
+    interface = Interface.from_json(raw_interface)
     with doing(f"look at {NODE_DEVICE}"), IPRoute() as host:
         for index in host.link_lookup(ifname=NODE_DEVICE):
             link = host.link("get", index=index)[0]
@@ -83,26 +92,28 @@ def is_built_on_node(described: dict[str, Any], parent: str) -> bool:
 
 
 @CONTEXT.entrypoint
-def create_on_node(described: dict[str, Any], parent: str) -> bool:
-    """False while another interface has its VLAN."""
+def create_on_node(raw_interface: dict[str, Any], parent: str) -> bool:
+    """Create the node's own interface. Return False while another one has its VLAN."""
     with doing(f"create {NODE_DEVICE}"), IPRoute() as host:
-        return _add(host, Interface.from_json(described), parent, NODE_DEVICE)
+        return _add(host, Interface.from_json(raw_interface), parent, NODE_DEVICE)
 
 
 @CONTEXT.entrypoint
-def route_replies(described: dict[str, Any], parent: str) -> None:
-    """What the node sends from its parent port's addresses must leave through that port.
+def route_replies(raw_interface: dict[str, Any], parent: str) -> None:
+    """Make what the node sends from its parent port's addresses leave through that port.
 
     Otherwise its answers to pods would take its routes to the cluster, and be dropped as spoofed.
     """
-    interface = Interface.from_json(described)
+    interface = Interface.from_json(raw_interface)
     with doing(f"route the replies of {parent}"), IPRoute() as host:
         index = socket.if_nametoindex(parent)
         for family, _ in links.FAMILIES:
             routes = host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
-            defaults = (route.get_attr("RTA_GATEWAY") for route in routes if route["dst_len"] == 0)
-            if gateway := next(filter(None, list(defaults)), None):
-                _route_replies(host, interface, index, family, gateway)
+            default_routes = [route for route in routes if route["dst_len"] == 0]
+            for route in default_routes:
+                if gateway := route.get_attr("RTA_GATEWAY"):
+                    _route_replies(host, interface, index, family, gateway)
+                    break
 
 
 @CONTEXT.entrypoint
@@ -145,6 +156,7 @@ def _reply_destinations(host: IPRoute, family: int) -> set[str]:
 
 
 def _add(host: IPRoute, interface: Interface, parent: str, name: str, **where: int) -> bool:
+    """Add a VLAN interface. Return False if another one has its VLAN or its name."""
     fields = {"ifname": name, "address": interface.mac, "mtu": interface.mtu, **where}
     try:
         host.link(

@@ -41,7 +41,7 @@ class Node:
             records=self.records,
             drivers=self.drivers,
             ovs=self.ovs,
-            bundles=self.folder / "extras",
+            extras_directory=self.folder / "extras",
             changes=self.changes,
             add_timeout=self.timeout,
             missed_dels=self.folder / "missed-dels",

@@ -4,7 +4,7 @@ import unittest
 from k8s_neutron.cni.node_port import NodePort
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.kube.cluster import CONFIG_MAPS
-from k8s_neutron.vif.node_link import first_clash
+from k8s_neutron.vif.node_link import first_overlap
 from tests.unit.harness import Harness
 
 MAP = f"{CONFIG_MAPS}/k8s-neutron-node-"
@@ -63,4 +63,4 @@ class NodePortTest(unittest.TestCase):
             ("10.96.0.0/16", False),
             ("10.5.1.0/24", False),
         ):
-            self.assertEqual(clashes, first_clash([destination], own) is not None, destination)
+            self.assertEqual(clashes, first_overlap([destination], own) is not None, destination)

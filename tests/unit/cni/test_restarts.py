@@ -48,7 +48,7 @@ class CheckTest(unittest.TestCase):
     def test_it_passes_for_a_pod_that_kuryr_has_started(self):
         (record,) = self.node.records.all()
         self.node.records.remove(record.attachment)
-        self.assertRaisesRegex(CniError, "no eth0 of ours", self.check)
+        self.assertRaisesRegex(CniError, "no eth0 from this plugin", self.check)
         self.node.records.put(replace(record, container=f"kuryr-{record.port}", network=""))
         self.node.call("CHECK")
 

@@ -45,4 +45,4 @@ class ReconcilerTest(unittest.TestCase):
 
     def test_years_of_failure_do_not_overflow(self):
         self.assertLessEqual(backoff.after_failure(10**7), 15)
-        self.assertEqual(5, backoff.between_looks(10**7, 5))
+        self.assertEqual(5, backoff.between_polls(10**7, 5))

@@ -26,7 +26,7 @@ class NeighboursTest(unittest.TestCase):
 
     @given(st.ip_addresses(v=6), st.ip_addresses(v=6))
     def test_a_solicitation_goes_to_its_targets_group_as_rfc_4861_says(self, address, target):
-        frame = neighbours.question(MAC, str(address), str(target))
+        frame = neighbours.solicitation(MAC, str(address), str(target))
         header, message = frame[14:54], frame[54:]
         group = bytes.fromhex("ff02 0000 0000 0000 0000 0001 ff") + target.packed[-3:]
         self.assertEqual((b"\x33\x33" + group[-4:], group), (frame[:6], header[24:]))
@@ -39,9 +39,9 @@ class NeighboursTest(unittest.TestCase):
             (reply, "10.0.0.1", True),
             (reply, "10.0.0.2", False),
             (reply[:20], "10.0.0.1", False),
-            (neighbours.question(MAC, "10.0.0.1", "10.0.0.1"), "10.0.0.1", False),
+            (neighbours.solicitation(MAC, "10.0.0.1", "10.0.0.1"), "10.0.0.1", False),
             (neighbours.announcement(MAC, "fd00::1"), "fd00::1", True),
             (neighbours.announcement(MAC, "fd00::2"), "fd00::1", False),
-            (neighbours.question(MAC, "fd00::2", "fd00::1"), "fd00::1", False),
+            (neighbours.solicitation(MAC, "fd00::2", "fd00::1"), "fd00::1", False),
         ):
-            self.assertEqual(expected, neighbours.is_answer(frame, neighbour))
+            self.assertEqual(expected, neighbours.is_reply(frame, neighbour))
