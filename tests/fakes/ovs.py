@@ -16,8 +16,8 @@ class FakeOvsPlugin:
 
     def add(self, request):
         wanted = self.validate(request)
-        if wanted.seat.bridge != "br1":
-            raise no_bridge(wanted.seat.bridge)
+        if wanted.port_spec.bridge != "br1":
+            raise no_bridge(wanted.port_spec.bridge)
         self._drivers.step()
         self.attached[request.attachment] = wanted
         end = results.PodEnd(wanted.mac or "02:00:00:00:00:02", 1500, {}, ())

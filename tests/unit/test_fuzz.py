@@ -143,11 +143,11 @@ class FuzzTest(unittest.TestCase):
     def test_a_damaged_ovs_definition_is_refused_or_stays_within_the_offer(self, config):
         offer = OvsOffer(["br1"], [(None, range(100, 200))], ["static"])
         with contextlib.suppress(executable.CniError):
-            seat = definition.parse(
+            port_spec = definition.parse(
                 CniRequest(variables("ADD"), config | {"name": "n"}), offer
-            ).seat
-            self.assertEqual("br1", seat.bridge)
-            self.assertLessEqual(set(seat.trunks or [seat.tag]), set(range(100, 200)))
+            ).port_spec
+            self.assertEqual("br1", port_spec.bridge)
+            self.assertLessEqual(set(port_spec.trunks or [port_spec.tag]), set(range(100, 200)))
 
     @settings(max_examples=150)
     @given(st.sampled_from(sorted(WANTED)), st.data())

@@ -52,11 +52,11 @@ class CommandsTest(unittest.TestCase):
                     self.assertRaises(CniError, node.call, "ADD", container, pod)
                 elif action == "del":
                     node.call("DEL", container, pod)
-                    holder = {key: each for key, each in holder.items() if each != container}
+                    holder = {key: owner for key, owner in holder.items() if owner != container}
                 elif action == "gc":
                     valid = [{"containerID": container, "ifname": "eth0"}]
                     node.call("GC", **{"cni.dev/valid-attachments": valid})
-                    holder = {key: each for key, each in holder.items() if each == container}
+                    holder = {key: owner for key, owner in holder.items() if owner == container}
                 elif action == "ovs":
                     node.drivers.ovs_is_up ^= True
                 else:
@@ -110,7 +110,7 @@ class CommandsTest(unittest.TestCase):
         self.assertRaisesRegex(CniError, "ovn-controller", node.call, "ADD")
         self.assert_clean(node)
 
-    def test_a_newer_sandbox_ends_an_add_that_waits_and_a_sweep_does_not(self):
+    def test_a_newer_sandbox_ends_an_add_that_waits_and_a_resync_does_not(self):
         node = self.node(timeout=60)
         node.drivers.installs = False
         with ThreadPoolExecutor(2) as pool:
@@ -191,7 +191,7 @@ class CommandsTest(unittest.TestCase):
             "dns": {"nameservers": ["10.0.0.2"]},
         }
         result = self.node().call("ADD", prevResult=earlier)
-        names = [result["interfaces"][each["interface"]]["name"] for each in result["ips"]]
+        names = [result["interfaces"][ip["interface"]]["name"] for ip in result["ips"]]
         self.assertEqual(["lo", "eth0"], names)
         self.assertEqual(
             (1442, "10.0.0.1"), (result["interfaces"][2]["mtu"], result["ips"][1]["gateway"])

@@ -37,7 +37,9 @@ class ExtrasTest(unittest.TestCase):
         return Node(samples.folder(self), harness=harness, annotations=asking(wishes))
 
     def attached(self, node):
-        return sorted(e.ifname for e in node.drivers.devices.values()), len(node.ovs.attached)
+        return sorted(sandbox.ifname for sandbox in node.drivers.devices.values()), len(
+            node.ovs.attached
+        )
 
     def assert_clean(self, node):
         left = node.drivers.devices, node.drivers.rows, node.ovs.attached
@@ -100,9 +102,11 @@ class ExtrasTest(unittest.TestCase):
 
     def test_the_default_route_moves_and_the_result_and_the_status_say_so(self):
         node = self.node([{"name": "storage", "default-route": []}])
-        self.assertNotIn("0.0.0.0/0", [each["dst"] for each in node.call("ADD")["routes"]])
+        self.assertNotIn("0.0.0.0/0", [route["dst"] for route in node.call("ADD")["routes"]])
         self.assertEqual(("net1", ("10.30.0.1",)), node.drivers.default_route)
-        self.assertEqual([None, ["10.30.0.1"]], [e.get("default-route") for e in self.status(node)])
+        self.assertEqual(
+            [None, ["10.30.0.1"]], [entry.get("default-route") for entry in self.status(node)]
+        )
 
     def test_a_pod_does_not_wait_for_its_status_to_be_written(self):
         def refuse(method, path, query):
@@ -118,7 +122,7 @@ class ExtrasTest(unittest.TestCase):
         node.restart()
         node.commands.resync()
         self.assertEqual(
-            ["eth0", "net1", "net2", "net3"], [e["interface"] for e in self.status(node)]
+            ["eth0", "net1", "net2", "net3"], [entry["interface"] for entry in self.status(node)]
         )
 
     def test_the_configuration_can_leave_them_to_another_plugin(self):

@@ -64,7 +64,11 @@ class InstallTest(unittest.TestCase):
         return json.loads((self.folder / install.CONFIG_NAME).read_text())
 
     def findings(self):
-        return [each for each in doctor._cni_files(self.directories, FAIL) if each.result == FAIL]
+        return [
+            finding
+            for finding in doctor._cni_files(self.directories, FAIL)
+            if finding.result == FAIL
+        ]
 
     def test_cni_1_1_is_offered_only_if_the_whole_chain_speaks_it(self):
         self.install()

@@ -10,7 +10,7 @@ from tests.unit.cni.node import Node
 from tests.unit.harness.pods import interface_of
 
 
-class InheritanceTest(unittest.TestCase):
+class KuryrPortAdopterTest(unittest.TestCase):
     def test_only_kuryrs_row_on_a_port_that_is_signed_for_a_pod_becomes_ours(self):
         for is_hybrid in (False, True):
             with self.subTest(is_hybrid=is_hybrid):
@@ -18,11 +18,11 @@ class InheritanceTest(unittest.TestCase):
                 self.check(node, node.uids["a"] if is_hybrid else "kuryr")
 
     def check(self, node, kuryrs):
-        first, second = (interface_of(node.harness, each)["port"] for each in "ab")
+        first, second = (interface_of(node.harness, name)["port"] for name in "ab")
         instances = {first: kuryrs, second: "a-vm", samples.interface().port: "kuryr"}
         rows = {
-            f"tap{e[:11]}": InterfaceRow(f"tap{e[:11]}", e, its, True, None)
-            for e, its in instances.items()
+            f"tap{port[:11]}": InterfaceRow(f"tap{port[:11]}", port, its, True, None)
+            for port, its in instances.items()
         }
 
         def replace_instance(name, old, new):
@@ -33,9 +33,9 @@ class InheritanceTest(unittest.TestCase):
         bridge = Bridge(view, "unix:/missing")
         for _ in range(2):  # A restart between the mark and the record loses nothing.
             node.restart()
-            chore = KuryrPortAdopter(node.pods, node.records, node.commands.attachments, bridge)
-            chore.run_once()
-            self.assertIsNone(chore.last_error)
+            adopter = KuryrPortAdopter(node.pods, node.records, node.commands.attachments, bridge)
+            adopter.run_once()
+            self.assertIsNone(adopter.last_error)
         (plug,), (record,) = bridge.plugs(), node.records.all()
         self.assertEqual((first, plug.attachment), (plug.port, record.attachment))
         self.assertEqual((f"kuryr-{first}", "default/a"), (record.container, record.pod))

@@ -28,10 +28,10 @@ class DefinitionTest(unittest.TestCase):
 
         trunk = [{"minID": a, "maxID": a + n} if n else {"id": a} for a, n in asked]
         offer = replace(OFFER, vlans=[("br1", range(a, a + n + 1)) for a, n in offered])
-        vlans = tuple(each for each in range(20) if covers(asked, each))
-        if all(covers(offered, each) for each in vlans):
-            seat = parse(offer, trunk=trunk, vlan=None).seat
-            self.assertEqual((None, vlans), (seat.tag, seat.trunks))
+        vlans = tuple(vlan for vlan in range(20) if covers(asked, vlan))
+        if all(covers(offered, vlan) for vlan in vlans):
+            port_spec = parse(offer, trunk=trunk, vlan=None).port_spec
+            self.assertEqual((None, vlans), (port_spec.tag, port_spec.trunks))
         else:
             self.assertRaisesRegex(CniError, "not on offer", parse, offer, trunk=trunk, vlan=None)
 
@@ -79,7 +79,7 @@ class DefinitionTest(unittest.TestCase):
         self.assertRaisesRegex(CniError, "it has them all", parse, offer, "OvnPort=x", vlan=None)
 
     def test_what_the_operator_has_opened_is_accepted(self):
-        self.assertEqual(definition.BridgePortSpec("br2"), parse(bridge="br2", vlan=None).seat)
+        self.assertEqual(definition.BridgePortSpec("br2"), parse(bridge="br2", vlan=None).port_spec)
         offer = replace(OFFER, bridges=["br-int"], allows_ovn_port=True)
-        seat = parse(offer, "OvnPort=vm", bridge="", vlan=None).seat
-        self.assertEqual(definition.BridgePortSpec("br-int", ovn_port="vm"), seat)
+        port_spec = parse(offer, "OvnPort=vm", bridge="", vlan=None).port_spec
+        self.assertEqual(definition.BridgePortSpec("br-int", ovn_port="vm"), port_spec)

@@ -41,10 +41,12 @@ class ParkingTest(unittest.TestCase):
         self.warm = set(warm_ports(self.harness))
 
     def assert_parked(self, ports):
-        self.assertEqual({each[:11] for each in ports}, self.drivers.parked())
-        self.assertEqual(ports, {k for k, e in self.drivers.rows.items() if e.attachment == PARKED})
+        self.assertEqual({port[:11] for port in ports}, self.drivers.parked())
+        self.assertEqual(
+            ports, {k for k, row in self.drivers.rows.items() if row.attachment == PARKED}
+        )
 
-    def test_add_plugs_nothing_however_late_it_comes_and_a_sweep_marks_the_row(self):
+    def test_add_plugs_nothing_however_late_it_comes_and_a_resync_marks_the_row(self):
         self.node.look()
         port = self.node.schedule("c")
         self.node.look(60)
@@ -89,7 +91,7 @@ class ParkingTest(unittest.TestCase):
         self.assertEqual(1, len(logs.output))
         self.assert_parked({third})
 
-    def test_a_crash_at_any_step_is_mended(self):
+    def test_a_crash_at_any_step_is_repaired(self):
         for steps in itertools.count():
             self.setUp()
             self.drivers.steps_left = steps

@@ -8,17 +8,17 @@ from tests.unit.cni.node import Node
 from tests.unit.harness.pods import interface_of
 
 
-class MendingTest(unittest.TestCase):
+class PortRepluggerTest(unittest.TestCase):
     def start(self):
         node = Node(samples.folder(self))
         node.call("ADD")
         return node
 
-    def mend(self, node):
+    def replug(self, node):
         node.pods.load()
-        mending = PortReplugger(node.pods, node.records, node.commands.attachments)
-        mending.run_once()
-        return mending.last_error
+        replugger = PortReplugger(node.pods, node.records, node.commands.attachments)
+        replugger.run_once()
+        return replugger.last_error
 
     def replace_port(self, node):
         harness = node.harness
@@ -38,19 +38,19 @@ class MendingTest(unittest.TestCase):
     def test_rows_that_ovs_has_lost_come_back_once_it_is_up_and_nothing_else_is_plugged(self):
         node = self.start()
         (port,) = node.drivers.rows
-        self.assertEqual((None, 1), (self.mend(node), node.drivers.plugged))
+        self.assertEqual((None, 1), (self.replug(node), node.drivers.plugged))
         node.drivers.rows.clear()
         node.drivers.ovs_is_up = False
-        self.assertIn("OVSDB", self.mend(node))
+        self.assertIn("OVSDB", self.replug(node))
         node.drivers.ovs_is_up = True
-        self.mend(node)
+        self.replug(node)
         self.assert_on(node, port)
 
     def test_after_a_reboot_nothing_is_plugged(self):
         node = self.start()
         node.drivers.rows.clear()
         node.drivers.devices.clear()
-        self.mend(node)
+        self.replug(node)
         self.assertEqual({}, node.drivers.rows)
 
     def test_a_pod_moves_to_its_new_port_or_is_deleted_whole_after_a_crash_at_any_step(self):
@@ -59,7 +59,7 @@ class MendingTest(unittest.TestCase):
                 node = self.start()
                 port, node.drivers.steps_left = self.replace_port(node), steps
                 with contextlib.suppress(Crash):
-                    self.mend(node)
+                    self.replug(node)
                 node.drivers.steps_left = None
                 node.restart()
                 node.commands.resync()
@@ -68,7 +68,7 @@ class MendingTest(unittest.TestCase):
                     node.commands.resync()
                     self.assertEqual(({}, {}), (node.drivers.devices, node.drivers.rows))
                 else:
-                    self.mend(node)
+                    self.replug(node)
                     self.assert_on(node, port)
 
     def test_an_old_sandbox_takes_no_port_from_a_newer_one_or_from_a_namesake(self):
@@ -76,7 +76,7 @@ class MendingTest(unittest.TestCase):
         port = self.replace_port(node)
         node.pods.load()
         node.call("ADD", "c2")
-        self.mend(node)
+        self.replug(node)
         self.assertTrue(node.drivers.devices[port].netns.endswith("c2"))
 
         node = self.start()
@@ -85,5 +85,5 @@ class MendingTest(unittest.TestCase):
         node.harness.run()
         node.harness.kube.add_pod("a")
         node.harness.run()
-        self.mend(node)
+        self.replug(node)
         self.assertEqual(before, node.drivers.devices)

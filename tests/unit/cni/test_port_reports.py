@@ -1,4 +1,4 @@
-"""A deleted port, from the daemon's report to the controller's repair, with no sweep."""
+"""A deleted port, from the daemon's report to the controller's repair, with no resync."""
 
 import unittest
 from dataclasses import replace
@@ -35,7 +35,7 @@ class ReporterTest(unittest.TestCase):
         return event_reasons(self.node.harness).count("PortUnbound")
 
     def test_a_port_is_reported_once_each_time_that_it_loses_its_binding(self):
-        counts = [self.reports_after(each) for each in (True, False, False, True, False)]
+        counts = [self.reports_after(is_bound) for is_bound in (True, False, False, True, False)]
         self.assertEqual([0, 1, 1, 1, 2], counts)
 
     def test_a_refused_report_is_sent_again(self):
@@ -136,7 +136,11 @@ class UntrustedReportsTest(unittest.TestCase):
             port_report.send(self.harness.kube, "n1", flood)
         self.delete_and_report(lost)
         self.harness.run(1)
-        read = [e for e in flood if any(e.port_id in str(r) for r in self.harness.cloud.requests)]
+        read = [
+            report
+            for report in flood
+            if any(report.port_id in str(r) for r in self.harness.cloud.requests)
+        ]
         self.assertEqual(READS_PER_SECOND - 1, len(read))
         self.assertNotEqual(lost.port_id, interface_of(self.harness, "lost")["port"])
 

@@ -42,7 +42,7 @@ class RuntimeConfigTest(unittest.TestCase):
     def found(self, **flags):
         directories = find_directories(**flags)
         paths = *directories.bin_dirs, directories.conf_dir
-        return [str(each).removeprefix(str(self.root)) for each in paths]
+        return [str(path).removeprefix(str(self.root)) for path in paths]
 
     def test_each_version_of_containerds_configuration(self):
         self.assertEqual(["/opt/cni/bin", NET_D], self.found())
@@ -103,7 +103,7 @@ class RuntimeConfigTest(unittest.TestCase):
             with self.assertLogs(install.LOG):
                 install.install(find_directories(**flags), Path(sys.executable), False)
             findings = doctor._cni_files(find_directories(), FAIL)
-            return str([each for each in findings if each.result == FAIL])
+            return str([finding for finding in findings if finding.result == FAIL])
 
         self.put(CONTAINERD, DEBIANS)
         said = install_and_examine(bin_dir=self.root / "opt/cni/bin")

@@ -91,5 +91,5 @@ class UnreadableRecordsTest(unittest.TestCase):
             (directory / f"{name}.json").write_bytes(content)
         folder = Folder(directory, ExtrasRecord.parse)
         self.assertEqual([{}, {}], [folder.all(), folder.all()])
-        self.assertEqual(["lacking.json"], [each.name for each in directory.iterdir()])
+        self.assertEqual(["lacking.json"], [file.name for file in directory.iterdir()])
         self.assertEqual(1, sum("lacking.json" in line for line in self.logs.output))

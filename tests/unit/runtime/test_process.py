@@ -12,7 +12,7 @@ from k8s_neutron.runtime.process import Process
 from tests.unit import samples
 
 
-class ServiceTest(unittest.TestCase):
+class ProcessTest(unittest.TestCase):
     def setUp(self):
         for number in (signal.SIGTERM, signal.SIGINT):
             self.addCleanup(signal.signal, number, signal.getsignal(number))

@@ -29,10 +29,14 @@ class WorkQueueTest(unittest.TestCase):
                 queue.done(key)
                 taken.remove(key)
             elif step == "poll":
-                due = [each for each in requests if each[0] <= clock.now and each[1] not in taken]
+                due = [
+                    request
+                    for request in requests
+                    if request[0] <= clock.now and request[1] not in taken
+                ]
                 expected = min(due)[1] if due else None
                 self.assertEqual(expected, queue.poll())
-                requests = [each for each in requests if each[1] != expected]
+                requests = [request for request in requests if request[1] != expected]
                 taken.add(expected)
             self.assertEqual(len({key for _, key in requests}), len(queue))
 

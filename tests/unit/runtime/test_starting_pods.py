@@ -4,32 +4,32 @@ from k8s_neutron.runtime.starting_pods import StartingPods
 from tests.fakes.clock import Clock
 
 
-class RushTest(unittest.TestCase):
+class StartingPodsTest(unittest.TestCase):
     def setUp(self):
         self.clock = Clock()
-        self.rush = StartingPods(self.clock)
+        self.starting_pods = StartingPods(self.clock)
 
     def seconds_deferred(self, each_second):
         for second in range(100):
             each_second()
-            if not self.rush.defer():
+            if not self.starting_pods.defer():
                 return second
             self.clock.now += 1
         return None
 
     def test_a_stuck_pod_holds_chores_back_briefly(self):
-        self.rush.note("a")
+        self.starting_pods.note("a")
         self.assertEqual(5, self.seconds_deferred(lambda: None))
 
     def test_a_burst_gets_longer(self):
         for number in range(30):
-            self.rush.note(str(number))
+            self.starting_pods.note(str(number))
         self.assertEqual(12, self.seconds_deferred(lambda: None))
 
     def test_gaps_that_no_chore_sees_do_not_prolong_the_wait_and_a_later_rush_counts_anew(self):
         def another_pod():
-            self.rush.end("a")
-            self.rush.note("a")
+            self.starting_pods.end("a")
+            self.starting_pods.note("a")
 
         for _ in range(2):
             self.assertEqual(30, self.seconds_deferred(another_pod))
