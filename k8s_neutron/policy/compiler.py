@@ -51,7 +51,7 @@ class Compiler:
         self._cluster_groups: Relation[str, str] = (
             Relation()
         )  # From pods to groups of no namespace.
-        self._is_lingering = self._wants_kin = False
+        self._has_isolated_ports = self._wants_kin = False
         self._stale_policies: set[str] = set()
         self._stale_pods: set[str] = set()
         self._noteworthy: set[str] = set()
@@ -100,10 +100,10 @@ class Compiler:
         self._selected.set_policy(uid, self.policies.get(uid))
         self._stale_policies.add(uid)
 
-    def set_lingering(self, is_lingering: bool) -> bool:
+    def set_has_isolated_ports(self, has_isolated_ports: bool) -> bool:
         """Whether a port is still isolated, so that kin must admit it. True if that is news."""
-        before, self._is_lingering = self._is_lingering, is_lingering
-        return before != is_lingering
+        before, self._has_isolated_ports = self._has_isolated_ports, has_isolated_ports
+        return before != has_isolated_ports
 
     def set_routes(self, owner: str, routes: Routes) -> None:
         self.fronts.set_routes(owner, routes)
@@ -115,7 +115,7 @@ class Compiler:
 
     def settle(self) -> Changes:
         self._keep_hairpin()
-        if self._wants_kin != bool(self._kin and (self.policies or self._is_lingering)):
+        if self._wants_kin != bool(self._kin and (self.policies or self._has_isolated_ports)):
             self._wants_kin = not self._wants_kin
             self._stale_pods.update(self.peers.pods)
         self._admit_policies()

@@ -1,4 +1,11 @@
-"""Applies what the policy compiler wants, in an order that is safe at every step."""
+"""Enforces NetworkPolicies: applies the compiler's output in an order that is safe at every step.
+
+The package k8s_neutron.policy is this handler's spec. A change passes through these modules:
+1. inputs feeds the compiler, and state enqueues each key that differs from observed_state.
+2. step_planner and port_planner choose the next request, or the keys that it must wait for.
+3. group_reconciler and port_groups_reconciler send the request.
+4. failures, policy_warnings and report tell users what is not in force.
+"""
 
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.context import Context

@@ -13,7 +13,7 @@ from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 
 
 class EvictionCandidate(NamedTuple):
-    """A group that may give way. Its key is the ledger's, or else the UID of a Service."""
+    """A group that may give way. Its key is the compiler's, or else the UID of a Service."""
 
     key: str
     priority: Priority
@@ -25,37 +25,44 @@ class EvictionCandidate(NamedTuple):
 def candidates(
     observed: ObservedState, claimant: Priority, of_services: Iterable[ServiceGroup]
 ) -> list[EvictionCandidate]:
-    """One tenant never takes from another, so its groups displace only those that no port has."""
+    """Return the groups that may give way to a group with the claimant's priority.
+
+    One tenant never takes from another, so a tenant's group displaces only groups on no port.
+    """
     found = [
-        EvictionCandidate(group.owner, Priority.TENANT, group.created_at, group.rule_count, True)
+        EvictionCandidate(
+            group.owner, Priority.TENANT, group.created_at, group.rule_count, is_of_service=True
+        )
         for group in of_services
     ]
     for key, group in observed.groups.items():
         if not key.startswith(SECURITY_GROUP_KEY) or not observed.is_usable(key):
             continue
+        if observed.remotes.to(key) - {key} or is_membership_group(key, observed.desired):
+            continue  # The rules of other groups depend on this group.
         priority = priority_of(key, observed.desired)
         is_idle = priority is Priority.UNUSED and not observed.attached.to(key)
-        is_named = bool(observed.remotes.to(key) - {key}) or is_membership_group(
-            key, observed.desired
-        )
-        if priority < claimant and (is_idle or claimant >= Priority.SHARED) and not is_named:
+        if priority < claimant and (is_idle or claimant >= Priority.SHARED):
             rule_count = len(group.entries) - len(observed.evicted_rules.get(key, ()))
             found.append(EvictionCandidate(key, priority, group.created_at, rule_count))
     return found
 
 
-def for_groups(among: list[EvictionCandidate], count: int) -> list[EvictionCandidate]:
-    """The newest go, which would not have fitted had the claimant come first.
+def choose_groups(among: list[EvictionCandidate], count: int) -> list[EvictionCandidate]:
+    """Return the newest groups of the lowest priority, or none if there are too few.
 
-    None goes if all of them together would not make room.
+    The newest are those that would not have fitted if the claimant had come first.
     """
     newest_first = sorted(among, key=lambda group: (group.created_at, group.key), reverse=True)
     chosen = sorted(newest_first, key=lambda group: group.priority)[:count]
     return chosen if len(chosen) == count else []
 
 
-def for_rules(among: list[EvictionCandidate], count: int) -> list[tuple[EvictionCandidate, int]]:
-    """The largest groups give up rules. Return each with the number that it loses."""
+def choose_rules(among: list[EvictionCandidate], count: int) -> list[tuple[EvictionCandidate, int]]:
+    """Return the largest groups of the lowest priority, each with the number of rules to lose.
+
+    Return none if all groups together have too few rules.
+    """
     chosen = []
     for group in sorted(among, key=lambda group: (group.priority, -group.rule_count, group.key)):
         if lost := min(count, group.rule_count):

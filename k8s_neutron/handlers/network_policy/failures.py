@@ -1,4 +1,4 @@
-"""When a key's failures count, and what the policies behind it are told."""
+"""Decides when a key's failures count, and gives the policies concerned an Event."""
 
 from collections import Counter
 
@@ -9,44 +9,52 @@ from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.policy.model import POD_KEY
 from k8s_neutron.runtime.outcome import Outage, Problem
 
-_FAILURES_BY_CHANCE = 2  # So few cut no traffic.
+_TOLERATED_FAILURES = 2  # So few may be chance, and must cut no traffic.
 
 
 class FailureTracker:
+    """Counts each key's failures in a row. Once they count, other keys stop waiting for it."""
+
     def __init__(self, state: PolicyState, events: EventRecorder) -> None:
+        self.problems: dict[str, Problem] = {}  # The latest of each key whose failures count.
         self._state = state
         self._events = events
         self._counts: Counter[str] = Counter()
-        self.problems: dict[str, Problem] = {}  # The latest of each key whose failures count.
 
     def forget(self, key: str) -> None:
         with self._state.lock:
             self._counts.pop(key, None)
             self.problems.pop(key, None)
-            self._state.wait_graph.has_recovered(key)
+            self._state.wait_graph.record_recovery(key)
 
-    def count(self, key: str, problem: Problem) -> bool:
-        """Returns whether it is past being chance."""
+    def record(self, key: str, problem: Problem) -> bool:
+        """Record a failure, and return True if the key's failures count from here on."""
         with self._state.lock:
             self._counts[key] += 1
-            if not is_quota(problem) and self._counts[key] <= _FAILURES_BY_CHANCE:
+            if not is_quota_refusal(problem) and self._counts[key] <= _TOLERATED_FAILURES:
                 return False
-            self._state.wait_graph.has_failed(key, is_refused=not isinstance(problem, Outage))
+            self._state.wait_graph.record_failure(key, is_refused=not isinstance(problem, Outage))
             self.problems[key] = problem
             self._state.request_report()
             policies = self._state.policies_affected_by(key)
-            is_of_node = priority_of(key, self._state.desired) is Priority.NODE
-        if isinstance(problem, Outage) or key.startswith(POD_KEY):
-            effect = "It is not in force yet. Running pods keep their rules, and new ones wait."
-        elif is_of_node:
-            effect = "Its pods are isolated, and on some nodes kubelet's probes cannot reach them."
-        else:
-            effect = "Its pods are isolated, and lack some of what it allows."
+            effect = self._effect_of(key, problem)
         for policy in policies:
             self._events.warn(policy.subject, problem.reason, f"{effect} {problem}")
         return True
 
+    def _effect_of(self, key: str, problem: Problem) -> str:
+        if isinstance(problem, Outage) or key.startswith(POD_KEY):
+            return (
+                "The policy is not in force yet. Running pods keep their rules, and new pods wait."
+            )
+        if priority_of(key, self._state.desired) is Priority.NODE:
+            return (
+                "The policy's pods are isolated, and on some nodes kubelet's probes cannot reach "
+                "them."
+            )
+        return "The policy's pods are isolated, and lack some of what the policy allows."
 
-def is_quota(problem: Problem) -> bool:
-    """Such a refusal leaves no doubt about what Neutron has, and comes again."""
+
+def is_quota_refusal(problem: Problem) -> bool:
+    """Return True for a refusal for quota, which has changed nothing and will come again."""
     return not isinstance(problem, Outage | CloudError)

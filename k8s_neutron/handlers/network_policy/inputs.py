@@ -1,6 +1,5 @@
-"""Tells the board what the caches and the sweeps have found."""
+"""Passes what the informers and the resyncs have found on to the desired and the observed state."""
 
-from collections.abc import Mapping
 from ipaddress import ip_address
 
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
@@ -8,7 +7,7 @@ from k8s_neutron.cloud.neutron.policy_groups import GROUP, GroupListing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.security_group_choice import chosen_group_ids
-from k8s_neutron.handlers.network_policy.observed_state import ObservedPort
+from k8s_neutron.handlers.network_policy.observed_state import ObservedPort, OtherGroups
 from k8s_neutron.handlers.network_policy.state import WARNINGS_KEY, PolicyState
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
@@ -20,144 +19,172 @@ from k8s_neutron.policy.ranges import host_cidr
 
 
 class PolicyInputs:
-    def __init__(self, state: PolicyState) -> None:
-        self.has_address_groups = self.has_hairpin = self.is_behind_proxy = False
+    """Has a setter for each kind of input. A setter takes None for an object that has gone."""
+
+    def __init__(self, state: PolicyState, has_address_groups: bool) -> None:
         self.group_offers = GroupOffers()
         self._state = state
         self._observed = state.observed
-        self._namespaces: dict[str, Namespace] = {}  # By UID, as are the nodes.
-        self._nodes: dict[str, str] = {}
+        self._has_address_groups = has_address_groups
+        self._is_behind_proxy: bool | None = None
+        self._namespace_names: dict[str, str] = {}  # By UID.
+        self._node_names: dict[str, str] = {}  # By UID.
         self._addresses: dict[str, tuple[str, ...]] = {}  # By pod.
-        self._wishful: dict[str, Pod] = {}
-        self._groups_at_last_resync: object = None
+        self._annotated_pods: dict[str, Pod] = {}
+        self._groups_at_last_resync: tuple[OtherGroups, dict[str, str]] | None = None
 
-    def policy(self, uid: str, policy: NetworkPolicy | None) -> None:
+    def set_provider(self, is_proxy: bool | None) -> None:
+        """Say whether the Services' provider is a proxy, or None in a cluster without Services."""
+        self._is_behind_proxy = is_proxy
+
+    def set_policy(self, uid: str, policy: NetworkPolicy | None) -> None:
         with self._state.changing() as compiler:
             compiler.set_policy(uid, policy)
             self._state.enqueue(WARNINGS_KEY + uid)
 
-    def namespace(self, uid: str, namespace: Namespace | None) -> None:
+    def set_namespace(self, uid: str, namespace: Namespace | None) -> None:
         with self._state.changing() as compiler:
-            before = self._namespaces.pop(uid, None)
+            old_name = self._namespace_names.pop(uid, None)
             if namespace:
-                self._namespaces[uid] = namespace
+                self._namespace_names[uid] = namespace.name
                 compiler.set_namespace(namespace.name, namespace.labels)
-            elif before and all(each.name != before.name for each in self._namespaces.values()):
-                compiler.set_namespace(before.name, None)
+            elif old_name and old_name not in self._namespace_names.values():
+                compiler.set_namespace(old_name, None)
 
-    def node(self, uid: str, node: Node | None, port: Port | None, has_ports: bool) -> None:
-        """Without ports, nodes come from their own addresses, by the operator's routes."""
+    def set_node(self, uid: str, node: Node | None, port: Port | None, has_ports: bool) -> None:
+        """Record where a node's probes come from.
+
+        If nodes have no Neutron ports, they use their own addresses, over the operator's routes.
+        """
         with self._state.changing() as compiler:
-            before = self._nodes.pop(uid, None)
+            old_name = self._node_names.pop(uid, None)
             if node:
-                addresses = _own_addresses(port) if has_ports else list(node.addresses)
-                self._nodes[uid] = node.name
+                addresses = _own_addresses(port) if has_ports else node.addresses
+                self._node_names[uid] = node.name
                 compiler.set_node(node.name, tuple(addresses))
-            elif before and before not in self._nodes.values():
-                compiler.set_node(before, ())
+            elif old_name and old_name not in self._node_names.values():
+                compiler.set_node(old_name, ())
 
-    def pod(self, identity: str, pod: Pod | None) -> None:
+    def set_pod(self, identity: str, pod: Pod | None) -> None:
         with self._state.changing() as compiler:
             addresses = self._addresses.get(identity, ())
             if pod and pod.needs_port:
-                facts = pod.namespace, pod.name, str(pod.node), pod.labels, pod.named_ports
-                compiler.set_pod(identity, PodFacts(*facts, addresses))
+                facts = PodFacts(
+                    pod.namespace, pod.name, str(pod.node), pod.labels, pod.named_ports, addresses
+                )
+                compiler.set_pod(identity, facts)
             else:
                 compiler.set_pod(identity, None, addresses)
-            self._choose_groups(identity, pod)
+            self._update_chosen_groups(identity, pod)
 
-    def port(self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool) -> None:
-        """A port that differs from ours may be the older news, so it is read again."""
+    def set_port(
+        self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool
+    ) -> None:
+        """Record a pod's port. If it differs from the observed one, either may be the older."""
         with self._state.changing():
-            holdings = self._observed.ports
-            known = holdings.get(identity)
+            ports = self._observed.ports
+            known = ports.get(identity)
             if port is None:
-                holdings.pop(identity, None)
+                ports.pop(identity, None)
                 self._addresses.pop(identity, None)
             elif known is None or known.port.id != port.id:
-                holdings[identity] = ObservedPort(port, is_stripped=is_stripped)
+                ports[identity] = ObservedPort(port, is_stripped=is_stripped)
             elif not known.matches(port):
-                known.is_suspect = True
+                known.needs_read = True
             if port:
                 self._addresses[identity] = tuple(address for _, address in port.addresses)
             if pod and pod.needs_port:  # A static pod's mirror may have come back.
-                self._observed.retired -= set(map(host_cidr, self._addresses.get(identity, ())))
-            self.pod(identity, pod)
+                cidrs = map(host_cidr, self._addresses.get(identity, ()))
+                self._observed.revoked_cidrs.difference_update(cidrs)
+            self.set_pod(identity, pod)
             self._state.review_pod_later(identity)
 
-    def cloud(self, listing: GroupListing, topology: Topology, is_first: bool) -> None:
-        observed = self._observed
+    def set_cloud(self, listing: GroupListing, topology: Topology, is_first: bool) -> None:
+        """Take a listing of the project's groups, and the topology as it was at that time."""
         with self._state.changing() as compiler:
-            self._take_units(listing, is_first)
-            ids = topology.group_ids or filter(None, [listing.default_id])
-            observed.other_groups, observed.pod_group_ids = listing.others, frozenset(ids)
-            self.group_offers, observed.offered_ids = (
-                topology.group_offers,
-                topology.group_offers.ids,
+            self._compare_groups(listing, is_first)
+            self.group_offers = topology.group_offers
+            self._observed.other_groups = OtherGroups(
+                listing.others, _pod_group_ids(listing, topology), self.group_offers.ids
             )
-            for identity, pod in list(self._wishful.items()):
-                self._choose_groups(identity, pod)
-            groups = sorted(observed.pod_group_ids & listing.others.keys())
-            compiler.set_network(
-                NetworkFacts(
-                    families=topology.pod_families,
-                    has_address_groups=self.has_address_groups,
-                    pod_groups=tuple(listing.others[each] for each in groups),
-                    service_ranges=topology.service_ranges
-                    or tuple(each.cidr for each in topology.services.subnets),
-                    has_hairpin=self.has_hairpin,
-                    is_behind_proxy=self.is_behind_proxy,
-                    service_pools=hairpin.given_by_neutron(topology.services.subnets),
-                )
-            )
+            for identity, pod in list(self._annotated_pods.items()):
+                self._update_chosen_groups(identity, pod)
+            compiler.set_network(self._network_facts(topology))
             self._review_pods()
             for uid in compiler.policies:
                 self._state.enqueue(WARNINGS_KEY + uid)
 
-    def _choose_groups(self, identity: str, pod: Pod | None) -> None:
-        before = self._observed.chosen_group_ids.pop(identity, None)
-        self._wishful.pop(identity, None)
+    def _network_facts(self, topology: Topology) -> NetworkFacts:
+        listed, pod_group_ids, _ = self._observed.other_groups
+        pod_groups = (listed[group_id] for group_id in sorted(pod_group_ids & listed.keys()))
+        subnets = topology.services.subnets
+        return NetworkFacts(
+            families=topology.pod_families,
+            has_address_groups=self._has_address_groups,
+            pod_groups=tuple(pod_groups),
+            service_ranges=topology.service_ranges or tuple(subnet.cidr for subnet in subnets),
+            has_hairpin=self._is_behind_proxy is False,
+            service_pools=hairpin.given_by_neutron(subnets),
+            is_behind_proxy=self._is_behind_proxy is True,
+        )
+
+    def _update_chosen_groups(self, identity: str, pod: Pod | None) -> None:
+        """Record which of the offered security groups a pod's annotation asks for."""
+        chosen = self._observed.chosen_group_ids
+        before = chosen.pop(identity, None)
+        self._annotated_pods.pop(identity, None)
         if pod and pod.annotations:
-            self._wishful[identity] = pod
-            if ids := chosen_group_ids(pod, self.group_offers):
-                self._observed.chosen_group_ids[identity] = ids
-        if before != self._observed.chosen_group_ids.get(identity):
+            self._annotated_pods[identity] = pod
+            if group_ids := chosen_group_ids(pod, self.group_offers):
+                chosen[identity] = group_ids
+        if before != chosen.get(identity):
             self._state.review_pod_later(identity)
 
     def _review_pods(self) -> None:
+        """Review the pods that are not at rest, or all pods if the existing groups have changed."""
         observed = self._observed
-        groups = (
-            observed.other_groups,
-            observed.pod_group_ids,
-            observed.offered_ids,
-            observed.key_of.copy(),
-        )
-        have_changed, self._groups_at_last_resync = groups != self._groups_at_last_resync, groups
+        groups = observed.other_groups, observed.key_of.copy()
+        have_changed = groups != self._groups_at_last_resync
+        self._groups_at_last_resync = groups
         for identity in observed.ports:
             if have_changed or not observed.is_at_rest(identity):
                 self._state.review_pod_later(identity)
 
-    def _take_units(self, listing: GroupListing, is_first: bool) -> None:
-        """Workers have gone on since a later listing began, so it only says what to read again."""
+    def _compare_groups(self, listing: GroupListing, is_first: bool) -> None:
+        """Record the listed groups that are unknown, and have those that differ read again.
+
+        Workers go on during every listing but the first, so such a listing may be out of date.
+        """
         observed, listed = self._observed, {}
         for kind, owner, found in listing.ours:
-            prefix = SECURITY_GROUP_KEY if kind == GROUP else ADDRESS_GROUP_KEY
             key = observed.key_of.get(found.id)
             if key is None:
+                prefix = SECURITY_GROUP_KEY if kind == GROUP else ADDRESS_GROUP_KEY
+                # The compiler desires no such key, so a duplicate or a stray group gets deleted.
                 is_spare = owner in observed.groups or not owner.startswith(prefix)
                 key = f"{prefix}spare-{found.id}" if is_spare else owner
                 observed.record(key, found)
-                observed.groups[key].is_suspect = not is_first
+                observed.groups[key].needs_read = not is_first
                 self._state.enqueue(key)
             listed[key] = found
         for key, group in observed.groups.items():
-            if key not in listed or observed.keyed(listed[key]) != group.entries:
-                group.is_suspect = True
+            if key not in listed or observed.entries_with_keys(listed[key]) != group.entries:
+                group.needs_read = True
                 self._state.enqueue(key)
 
 
+def _pod_group_ids(listing: GroupListing, topology: Topology) -> frozenset[str]:
+    """Return pod_security_groups, or else the default group, which Neutron then gives to ports."""
+    if topology.group_ids or not listing.default_id:
+        return frozenset(topology.group_ids)
+    return frozenset({listing.default_id})
+
+
 def _own_addresses(port: Port | None) -> list[str]:
-    """The lower of each family. The higher is for what the node forwards."""
-    ordered = sorted((ip_address(each) for _, each in (port.addresses if port else ())), key=int)
-    lowest: Mapping[int, str] = {each.version: str(each) for each in reversed(ordered)}
+    """Return the lowest address of each family. The higher is for what the node forwards."""
+    if port is None:
+        return []
+    lowest: dict[int, str] = {}
+    for address in sorted((ip_address(address) for _, address in port.addresses), key=int):
+        lowest.setdefault(address.version, str(address))
     return sorted(lowest.values())

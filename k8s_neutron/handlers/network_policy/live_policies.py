@@ -25,7 +25,7 @@ class _List(NamedTuple):
 
 
 class LivePolicies:
-    """Remembers the latest list of each namespace in which pods have started lately."""
+    """Caches the latest list of each namespace in which pods have started lately."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
@@ -34,13 +34,13 @@ class LivePolicies:
         self._guard = threading.Lock()
         self._lists: OrderedDict[str, _List] = OrderedDict()
 
-    def now(self) -> int:
+    def next_moment(self) -> int:
         """Return a number that is higher than all returned before."""
         with self._guard:
             return next(self._moments)
 
     def listed_after(self, moment: int, namespace: str) -> list[NetworkPolicy]:
-        """Return the policies from a list that began after this value of now()."""
+        """Return the policies from a list that began after this value of next_moment()."""
         with self._locks.of(namespace):
             latest = self._lists.get(namespace, _List(0, {}))
             if latest.begun < moment:
@@ -53,7 +53,7 @@ class LivePolicies:
             return list(latest.policies.values())
 
     def _fetch(self, namespace: str, previous: _List) -> _List:
-        kind, fetched = policies_in(namespace), _List(self.now(), {})
+        kind, fetched = policies_in(namespace), _List(self.next_moment(), {})
 
         def parse_if_changed(raw: Json) -> NetworkPolicy:
             version = raw["metadata"]["uid"], raw["metadata"]["resourceVersion"]

@@ -1,236 +1,331 @@
-"""What Neutron has of our groups and sets, and how that differs from what is wanted. No I/O."""
+"""What Neutron has of the policies' groups and the pods' ports, beside what is desired. No I/O.
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+A group is a security group or an address group, and its entries are its rules or its CIDRs.
+A request without an answer counts both as done and as not done, until the next read.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from k8s_neutron.cloud.neutron.policy_groups import Entry, NeutronGroup
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
+from k8s_neutron.handlers.network_policy.service_group_ports import ServiceGroupPorts
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
 from k8s_neutron.policy.desired_state import DesiredState
-from k8s_neutron.policy.model import BLOCKS_KEY, SECURITY_GROUP_KEY
+from k8s_neutron.policy.model import BLOCKS_KEY, SECURITY_GROUP_KEY, DesiredPort
 from k8s_neutron.policy.ranges import host_cidr, is_within
 from k8s_neutron.policy.relation import Relation
 from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS
 from k8s_neutron.runtime.addresses import family_of
 
+# This tag marks an isolated port on which no group of a policy shows that it is isolated.
 STRIPPED_TAG = "k8s-neutron-isolated"
 
 
 @dataclass
 class ObservedGroup:
-    """A group or a set."""
+    """A security group or an address group in Neutron."""
 
     id: str
-    entries: dict[Entry, str]
-    doubtful: frozenset[Entry] = frozenset()  # A request for these has had no answer.
-    is_suspect: bool = False  # A listing has shown something else.
-    is_doomed: bool = False  # Its deletion has been asked for.
+    entries: dict[Entry, str]  # With the id of each rule.
+    unanswered: frozenset[Entry] = frozenset()  # A request for these has had no answer.
+    needs_read: bool = False  # A listing has shown something else.
+    is_being_deleted: bool = False
     created_at: str = ""
 
 
 @dataclass
 class ObservedPort:
-    """A pod's port."""
+    """A pod's port in Neutron."""
 
     port: Port
-    doubtful: frozenset[str] = frozenset()  # Ids of groups.
-    is_suspect: bool = False
-    is_stripped: bool = False  # The operator's groups are owed to it.
+    unanswered: frozenset[str] = frozenset()  # A request for these group ids has had no answer.
+    needs_read: bool = False
+    is_stripped: bool = False  # Isolation has taken pod_security_groups, which it must get back.
 
     def matches(self, port: Port) -> bool:
-        """In all that decides what the port lets through."""
+        """Return True if the port is the same in all that decides what it lets through."""
         own = self.port.id, self.port.group_ids, self.port.has_security
         return own == (port.id, port.group_ids, port.has_security)
 
 
 class GroupDiff(NamedTuple):
-    """The ledger changes it in place, so it is read only under the board's lock."""
+    """What a group lacks and has in excess. It changes in place, so read it under the lock."""
 
     missing: AbstractSet[Entry] = frozenset()
     excess: AbstractSet[Entry] = frozenset()
 
 
-@dataclass
-class ObservedState:
-    desired: DesiredState
-    openings_of: Callable[[str], Iterable[str]]
-    other_groups: Mapping[str, SecurityGroup] = field(default_factory=dict)
-    pod_group_ids: frozenset[str] = frozenset()
-    offered_ids: frozenset[str] = frozenset()  # A pod has just those of them that it has chosen.
+class OtherGroups(NamedTuple):
+    """The security groups that belong to no policy, as the last listing has shown them."""
 
-    def __post_init__(self) -> None:
+    by_id: Mapping[str, SecurityGroup]
+    pod_group_ids: frozenset[str] = frozenset()  # The option pod_security_groups.
+    offered_ids: frozenset[str] = frozenset()  # A pod has just those of these that it has chosen.
+
+
+class ObservedState:
+    """Holds the groups by the compiler's keys, and the ports by their pods' identities."""
+
+    def __init__(self, desired: DesiredState) -> None:
+        self.desired = desired
+        self.other_groups = OtherGroups({})
+        self.service_group_ports = ServiceGroupPorts()
+
         self.groups: dict[str, ObservedGroup] = {}
-        self.key_of: dict[str, str] = {}
-        self.diffs: dict[str, GroupDiff] = {}  # Of the wanted units that have one.
-        self.remotes: Relation[str, str] = (
-            Relation()
-        )  # From groups to the units that their rules name.
-        self.ports: dict[str, ObservedPort] = {}
-        self.chosen_group_ids: dict[str, frozenset[str]] = {}  # By pod, if it has chosen any.
-        self.attached: Relation[str, str] = Relation()  # From pods, departed ones too, to groups.
-        self.unsettled: set[str] = set()  # Pods whose port is to get other groups.
-        self.moving: Relation[str, str] = Relation()  # From those to the groups that they hold.
-        self.leaving: Relation[str, str] = Relation()  # And to those of them that they are to lose.
-        self.without_kin: set[str] = set()  # Unsettled pods that admit no isolated kin yet.
-        self.unverified: dict[str, float] = {}  # Cluster IPs with unknown members, until when.
-        self.retired: set[str] = set()  # CIDRs of ports that wait to be deleted.
-        # These groups, and these rules of groups, go to free quota, although they may be wanted.
+        self.key_of: dict[str, str] = {}  # By the group's id.
+        self.diffs: dict[str, GroupDiff] = {}  # Only desired groups that differ have one.
+        # From security groups to the groups that their rules name.
+        self.remotes: Relation[str, str] = Relation()
+        # These groups, and these rules of groups, go to free quota, although they may be desired.
         self.evicted: set[str] = set()
         self.evicted_rules: dict[str, set[Entry]] = {}
+        # Until each of these times, the members behind that Service address are unknown.
+        self.unverified_addresses: dict[str, float] = {}
+        self.revoked_cidrs: set[str] = set()  # Their ports wait to be deleted.
 
-    def keyed(self, found: NeutronGroup) -> dict[Entry, str]:
-        """With our keys in place of ids."""
-        entries = found.entries.items()
-        return {_renamed(e, self.key_of.get) if isinstance(e, Rule) else e: n for e, n in entries}
+        self.ports: dict[str, ObservedPort] = {}
+        self.chosen_group_ids: dict[str, frozenset[str]] = {}  # From each pod's annotation.
+        # From pods, departed ones too, to the security groups on their ports.
+        self.attached: Relation[str, str] = Relation()
+        self.unsettled: set[str] = set()  # The policies ask for other groups on these pods' ports.
+        # From unsettled pods to the groups that they have, and to those that they are to lose.
+        self.groups_of_unsettled: Relation[str, str] = Relation()
+        self.groups_to_detach: Relation[str, str] = Relation()
+        # These unsettled pods do not yet admit isolated pods as members of pod_security_groups.
+        self.without_isolated_peers: set[str] = set()
 
-    def with_ids(self, rule: Rule) -> Rule:
-        return _renamed(rule, lambda key: self.groups[key].id if key in self.groups else None)
+    def is_usable(self, key: str) -> bool:
+        group = self.groups.get(key)
+        return group is not None and not group.is_being_deleted and key not in self.evicted
+
+    def is_in_use(self, key: str) -> bool:
+        """Return True if the group has an effect on some port."""
+        return any(map(self.attached.to, self.security_groups_of(key)))
+
+    def security_groups_of(self, key: str) -> AbstractSet[str]:
+        """Return the security groups through which this group has an effect."""
+        return {key} if key.startswith(SECURITY_GROUP_KEY) else self.remotes.to(key)
+
+    def diff_of(self, key: str) -> GroupDiff:
+        return self.diffs.get(key) or GroupDiff()
+
+    def ids_of(self, keys: Iterable[str]) -> set[str]:
+        return {self.groups[key].id for key in keys}
+
+    def entries_with_keys(self, found: NeutronGroup) -> dict[Entry, str]:
+        """Return the group's entries, with keys in place of the ids that its rules name."""
+        return {
+            _with_remotes(entry, self.key_of.get) if isinstance(entry, Rule) else entry: rule_id
+            for entry, rule_id in found.entries.items()
+        }
+
+    def rule_with_ids(self, rule: Rule) -> Rule:
+        return _with_remotes(rule, lambda key: self.groups[key].id if key in self.groups else None)
 
     def record(self, key: str, found: NeutronGroup | None) -> None:
+        """Record a group as Neutron has just shown it, or None if it does not exist."""
         if before := self.groups.pop(key, None):
             self.key_of.pop(before.id, None)
         if found:
             self.key_of[found.id] = key
-            self.groups[key] = ObservedGroup(
-                found.id, self.keyed(found), created_at=found.created_at
-            )
+            entries = self.entries_with_keys(found)
+            self.groups[key] = ObservedGroup(found.id, entries, created_at=found.created_at)
         else:
             self.evicted.discard(key)
         self.review_group(key)
 
     def review_group(self, key: str, only: Collection[Entry] | None = None) -> None:
-        """With only, nothing else has changed, and a large set or gap costs no more."""
-        group, desired = self.groups.get(key), self.desired.entries(key)
+        """Compare a group with the desired one again.
+
+        If only these entries have changed, the cost does not grow with the size of the group.
+        """
+        group = self.groups.get(key)
         present = group.entries.keys() if group else frozenset[Entry]()
-        doubtful = group.doubtful if group else frozenset()
-        before = self.diffs.pop(key, None)
-        if desired is not None:
-            diff = before if before and only is not None else GroupDiff(set(), set())
-            missing, excess = cast(tuple[set[Entry], set[Entry]], diff)
-            for entry in (desired ^ present) | doubtful if only is None else only:
-                missing.discard(entry)
-                excess.discard(entry)
-                if entry in doubtful or (entry in desired) != (entry in present):
-                    (missing if entry in desired else excess).add(entry)
-            if missing or excess:
-                self.diffs[key] = diff
+        unanswered = group.unanswered if group else frozenset()
+        self._update_diff(key, present, unanswered, only)
         if key.startswith(SECURITY_GROUP_KEY):
-            if only is not None and all(each in present or each in doubtful for each in only):
-                self.remotes.put(key, self.remotes.of(key).union(_named_by(only)))
+            if only is not None and all(rule in present or rule in unanswered for rule in only):
+                self.remotes.put(key, self.remotes.of(key).union(_remotes_of(only)))
             else:
-                self.remotes.put(key, _named_by((*present, *doubtful)))
+                self.remotes.put(key, _remotes_of((*present, *unanswered)))
         if key in self.evicted_rules:
             self.evicted_rules[key] &= present
             if not self.evicted_rules[key]:
                 del self.evicted_rules[key]
 
     def leads_to(self, entry: Entry, address: str) -> bool:
-        """Whether this CIDR, or this rule at some port, would let a pod send to the address."""
+        """Return True if this CIDR, or this rule at some port, lets a pod send to the address."""
         if not isinstance(entry, Rule):
             return is_within(address, entry)
         if (entry.direction, entry.version, entry.group) != (EGRESS, family_of(address), None):
             return False
-        if (key := entry.address_group) is None:
+        key = entry.address_group
+        if key is None:
             return entry.cidr is None or is_within(address, entry.cidr)
         cidrs = self.groups[key].entries if key in self.groups else {}
         if key.startswith(BLOCKS_KEY):
-            return any(is_within(address, str(each)) for each in cidrs)
+            return any(is_within(address, str(cidr)) for cidr in cidrs)
         return host_cidr(address) in cidrs
 
-    def is_usable(self, key: str) -> bool:
-        return key in self.groups and not self.groups[key].is_doomed and key not in self.evicted
-
-    def diff_of(self, key: str) -> GroupDiff:
-        return self.diffs.get(key) or GroupDiff()
-
     def review_pod(self, identity: str) -> None:
+        """Compare a pod's port with the desired one again."""
         observed_port, desired_port = self.ports.get(identity), self.desired.ports.get(identity)
-        sure = self._keys_of(observed_port.port.group_ids) if observed_port else set()
-        held = sure | self._keys_of(observed_port.doubtful) if observed_port else sure
-        self.attached.put(identity, held)
+        attached: set[str] = set()
+        if observed_port:
+            attached = self._keys_of(observed_port.port.group_ids | observed_port.unanswered)
+        self.attached.put(identity, attached)
         self.unsettled.discard(identity)
-        self.without_kin.discard(identity)
-        if (
-            observed_port
-            and desired_port
-            and (desired_port.isolated or observed_port.port.has_security)
-        ):
-            is_tagged = STRIPPED_TAG in observed_port.port.tags
-            observed_port.is_stripped |= bool(
-                desired_port.isolated or held - ISOLATED_PEERS_KEYS or is_tagged
-            )
-            is_settled = held == desired_port.groups and not observed_port.doubtful
-            is_settled &= held.isdisjoint(self.evicted)
-            if is_settled and self.is_as_wanted(identity, observed_port.port, held):
-                observed_port.is_stripped = bool(desired_port.isolated)
-            else:
-                self.unsettled.add(identity)
-                is_plain = self.pod_group_ids <= observed_port.port.group_ids
-                if is_plain and sure.isdisjoint({ISOLATED_KEY, *ISOLATED_PEERS_KEYS}):
-                    self.without_kin.add(identity)
-        moving = held if identity in self.unsettled else set()
-        self.moving.put(identity, moving)
-        self.leaving.put(identity, moving - desired_port.groups if desired_port else ())
+        self.without_isolated_peers.discard(identity)
+        if observed_port and desired_port:
+            self._review_port(identity, observed_port, desired_port)
+        if desired_port and identity in self.unsettled:
+            self.groups_of_unsettled.put(identity, attached)
+            self.groups_to_detach.put(identity, attached - desired_port.groups)
+        else:
+            self.groups_of_unsettled.put(identity, ())
+            self.groups_to_detach.put(identity, ())
 
     def is_at_rest(self, identity: str) -> bool:
-        """A review would find nothing, unless the groups that exist have changed since the last."""
-        observed_port, desired_port = self.ports[identity], self.desired.ports.get(identity)
-        if desired_port is None or observed_port.is_suspect or identity in self.unsettled:
+        """Return True if a review can find nothing, unless the existing groups have changed."""
+        observed_port = self.ports[identity]
+        if identity not in self.desired.ports or identity in self.unsettled:
             return False
-        is_owed_openings = observed_port.is_stripped and INGRESS not in desired_port.isolated
-        return not (
-            is_owed_openings or observed_port.doubtful or STRIPPED_TAG in observed_port.port.tags
-        )
+        is_in_doubt = observed_port.needs_read or observed_port.unanswered
+        return not is_in_doubt and STRIPPED_TAG not in observed_port.port.tags
 
-    def tag_is_due(self, identity: str) -> bool:
-        """To come or to go. It stands in for a group of ours that the port has to do without."""
+    def needs_tag_change(self, identity: str) -> bool:
+        """Return True if the pod's port is to get or to lose STRIPPED_TAG."""
         observed_port, desired_port = self.ports.get(identity), self.desired.ports.get(identity)
         if observed_port is None or desired_port is None:
             return False
         if STRIPPED_TAG in observed_port.port.tags:
             return identity not in self.unsettled
-        is_bare = self.attached.of(identity) <= ISOLATED_PEERS_KEYS and not observed_port.doubtful
-        return (
-            is_bare
-            and bool(desired_port.isolated)
-            and self.is_as_wanted(identity, observed_port.port, self.attached.of(identity))
-        )
+        if observed_port.unanswered or not desired_port.isolated:
+            return False
+        attached = self.attached.of(identity)
+        shows_isolation = not attached <= ISOLATED_PEERS_KEYS
+        return not shows_isolation and self.has_exactly(identity, observed_port.port, attached)
 
-    def is_as_wanted(self, identity: str, port: Port, keys: Iterable[str]) -> bool:
-        is_unguarded = self.desired.ports[identity].isolated and not port.has_security
-        return not is_unguarded and port.group_ids == self.group_ids(identity, port, keys)
+    def needs_other_service_groups(self, identity: str) -> bool:
+        if (observed_port := self.ports.get(identity)) is None:
+            return False
+        port = observed_port.port
+        return self.with_service_groups(port, port.group_ids) != port.group_ids
 
-    def _keys_of(self, ids: Iterable[str]) -> set[str]:
-        return {self.key_of[each] for each in ids if each in self.key_of}
+    def has_exactly(self, identity: str, port: Port, keys: Iterable[str]) -> bool:
+        """Return True if the port has the groups with these keys, and the right other groups."""
+        if self.desired.ports[identity].isolated and not port.has_security:
+            return False
+        return port.group_ids == self.group_ids(identity, port, keys)
 
     def group_ids(self, identity: str, port: Port | None, keys: Iterable[str]) -> frozenset[str]:
-        """Those of ours, with what the pod keeps or gets back of the others."""
+        """Return the ids for these keys, and of the other groups that the pod keeps or regains."""
         isolated, observed_port = self.desired.ports[identity].isolated, self.ports.get(identity)
-        foreign = {each for each in (port.group_ids if port else ()) if each not in self.key_of}
-        foreign -= self.offered_ids - self.pod_group_ids
-        foreign |= self.chosen_group_ids.get(identity, frozenset()).intersection(self.other_groups)
-        is_owed = bool(isolated) or observed_port is None or observed_port.is_stripped
-        if is_owed:
-            foreign |= self.pod_group_ids
-        if isolated:  # One that no listing has shown yet may have any rule.
-            known = (self.other_groups[each] for each in foreign if each in self.other_groups)
-            foreign = {each.id for each in known if isolated.isdisjoint(each.directions)}
-        if is_owed and port and INGRESS not in isolated:
-            foreign.update(self.openings_of(port.id))
-        return frozenset(foreign.union(self.groups[key].id for key in keys))
+        listed, pod_group_ids, offered_ids = self.other_groups
+        present = port.group_ids if port else frozenset()
+        others = {group_id for group_id in present if group_id not in self.key_of}
+        others -= offered_ids - pod_group_ids
+        others |= self.chosen_group_ids.get(identity, frozenset()).intersection(listed)
+        if isolated or observed_port is None or observed_port.is_stripped:
+            others |= pod_group_ids
+        if isolated:  # A group that no listing has shown yet may have any rule, so it goes too.
+            known = (listed[group_id] for group_id in others if group_id in listed)
+            others = {group.id for group in known if isolated.isdisjoint(group.directions)}
+            if INGRESS not in isolated:
+                others |= self.service_group_ports.among(present)
+        return frozenset(others | self.ids_of(keys))
+
+    def with_service_groups(self, port: Port, group_ids: frozenset[str]) -> frozenset[str]:
+        """Add the Services' groups that the port needs to these, and remove those that it does not.
+
+        A pod that is isolated for ingress gets none, since its policies decide who may connect.
+        """
+        if not port.has_security:
+            return group_ids
+        needed = self.service_group_ports.needed_by(port.id)
+        if unneeded := self.service_group_ports.among(group_ids) - needed:
+            group_ids -= unneeded
+        desired_port = self.desired.ports.get(port.owner)
+        if needed and desired_port and INGRESS not in desired_port.isolated:
+            group_ids |= needed
+        return group_ids
+
+    def _update_diff(
+        self,
+        key: str,
+        present: AbstractSet[Entry],
+        unanswered: frozenset[Entry],
+        only: Collection[Entry] | None,
+    ) -> None:
+        diff = self.diffs.pop(key, None)
+        desired = self.desired.entries(key)
+        if desired is None:
+            return
+        if diff is None or only is None:
+            diff = GroupDiff(set(), set())
+        missing, excess = cast(tuple[set[Entry], set[Entry]], diff)
+        changed = (desired ^ present) | unanswered if only is None else only
+        for entry in changed:
+            missing.discard(entry)
+            excess.discard(entry)
+            if entry in desired:
+                if entry in unanswered or entry not in present:
+                    missing.add(entry)
+            elif entry in unanswered or entry in present:
+                excess.add(entry)
+        if missing or excess:
+            self.diffs[key] = diff
+
+    def _review_port(
+        self, identity: str, observed_port: ObservedPort, desired_port: DesiredPort
+    ) -> None:
+        port, attached = observed_port.port, self.attached.of(identity)
+        if not desired_port.isolated and not port.has_security:
+            return
+        if desired_port.isolated or attached - ISOLATED_PEERS_KEYS or STRIPPED_TAG in port.tags:
+            observed_port.is_stripped = True
+        if (
+            attached == desired_port.groups
+            and not observed_port.unanswered
+            and attached.isdisjoint(self.evicted)
+            and self.has_exactly(identity, port, attached)
+        ):
+            observed_port.is_stripped = bool(desired_port.isolated)
+            return
+        self.unsettled.add(identity)
+        has_pod_groups = self.other_groups.pod_group_ids <= port.group_ids
+        confirmed = self._keys_of(port.group_ids)
+        if has_pod_groups and confirmed.isdisjoint({ISOLATED_KEY, *ISOLATED_PEERS_KEYS}):
+            self.without_isolated_peers.add(identity)
+
+    def _keys_of(self, group_ids: Iterable[str]) -> set[str]:
+        return {self.key_of[group_id] for group_id in group_ids if group_id in self.key_of}
 
 
-def _named_by(entries: Iterable[Entry]) -> Iterable[str]:
-    rules = (entry for entry in entries if isinstance(entry, Rule))
-    return filter(None, (rule.address_group or rule.group for rule in rules))
+def cidr_of(entry: Entry) -> str | None:
+    return entry.cidr if isinstance(entry, Rule) else entry
 
 
-def _renamed(rule: Rule, rename: Callable[[str], str | None]) -> Rule:
-    if address_group := rule.address_group:
+def remote_of(entry: Entry) -> str | None:
+    """Return the address group or security group that a rule names, if any."""
+    return entry.address_group or entry.group if isinstance(entry, Rule) else None
+
+
+def _remotes_of(entries: Iterable[Entry]) -> Iterator[str]:
+    return filter(None, map(remote_of, entries))
+
+
+def _with_remotes(rule: Rule, rename: Callable[[str], str | None]) -> Rule:
+    """Rename the groups that a rule names. A name that rename does not know stays."""
+    address_group, group = rule.address_group, rule.group
+    if not address_group and not group:
+        return rule
+    if address_group:
         address_group = rename(address_group) or address_group
-    if group := rule.group:
+    if group:
         group = rename(group) or group
-    return Rule(*rule[:6], address_group, group) if address_group or group else rule
+    return Rule(*rule[:6], address_group, group)

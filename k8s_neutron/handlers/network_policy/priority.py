@@ -1,4 +1,4 @@
-"""Which security group matters most when the project's quota cannot hold them all. No I/O."""
+"""Ranks the security groups, for when the project's quota cannot hold them all. No I/O."""
 
 from enum import IntEnum
 
@@ -6,19 +6,19 @@ from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS
 
-_NODE_KEY, _DEFAULT_KEY, _POLICY_KEY = (
-    f"{SECURITY_GROUP_KEY}{e}-" for e in ("node", "default", "policy")
-)
+_NODE_KEY = f"{SECURITY_GROUP_KEY}node-"
+_DEFAULT_KEY = f"{SECURITY_GROUP_KEY}default-"
+_POLICY_KEY = f"{SECURITY_GROUP_KEY}policy-"
 
 
 class Priority(IntEnum):
-    """What a group is for. A higher value gets room first."""
+    """What a security group is for. A group with a higher value gets quota first."""
 
-    UNUSED = 0  # No pod is to have it.
-    EXTRA = 1  # It opens a Service to a few pods, or only marks a port as isolated.
-    TENANT = 2  # It holds a policy's rules, or lets a Service's clients in.
-    SHARED = 3  # It keeps a direction open for the pods of all namespaces.
-    NODE = 4  # It admits a node, and so kubelet's probes.
+    UNUSED = 0  # No pod is to have the group.
+    EXTRA = 1  # The group opens a Service to a few pods, or only marks a port as isolated.
+    TENANT = 2  # The group holds a policy's rules, or lets a Service's clients in.
+    SHARED = 3  # The group keeps a direction open for the pods of all namespaces.
+    NODE = 4  # The group admits a node, and so kubelet's probes.
 
 
 def priority_of(key: str, desired: DesiredState) -> Priority:
@@ -35,6 +35,6 @@ def priority_of(key: str, desired: DesiredState) -> Priority:
 
 def is_membership_group(key: str, desired: DesiredState) -> bool:
     """Return True for the groups by which pods that are not isolated admit those that are."""
-    return key in (ISOLATED_KEY, *ISOLATED_PEERS_KEYS) and not ISOLATED_PEERS_KEYS.isdisjoint(
-        desired.security_groups
-    )
+    if key != ISOLATED_KEY and key not in ISOLATED_PEERS_KEYS:
+        return False
+    return not ISOLATED_PEERS_KEYS.isdisjoint(desired.security_groups)

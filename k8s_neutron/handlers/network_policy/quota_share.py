@@ -42,5 +42,5 @@ class QuotaShare:
     def refresh_if_old(self) -> None:
         """Read the quotas unless that has just been done, so that many policies cost one read."""
         if self._clock() - self._read_at >= _SECONDS_BETWEEN_READS:
-            with contextlib.suppress(Outage):  # The next sweep reads them.
+            with contextlib.suppress(Outage):  # The next resync reads them.
                 self.refresh()

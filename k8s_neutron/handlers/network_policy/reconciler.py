@@ -1,15 +1,17 @@
-"""Enforces NetworkPolicies. The package policy is its spec."""
+"""Puts the parts that enforce NetworkPolicies together, and routes each key to its part."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP, NeutronGroups
+from k8s_neutron.cloud.neutron.policy_groups import NeutronGroups
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
+from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
+from k8s_neutron.handlers.network_policy.group_requests import kind_of
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.network_policy.policy_warnings import PolicyWarnings
@@ -18,12 +20,12 @@ from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate
+from k8s_neutron.handlers.network_policy.service_group_reconciler import ServiceGroupReconciler
 from k8s_neutron.handlers.network_policy.state import REPORT_KEY, WARNINGS_KEY, PolicyState
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
+from k8s_neutron.kube.network_policy import POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
-from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Outcome
 from k8s_neutron.runtime.queue import WorkQueue
@@ -54,30 +56,33 @@ class NetworkPolicyReconciler(Reconciler):
         self._policies = context.informer(POLICIES_BY_UID)
         self._groups = NeutronGroups(project.owned)
         self._has_resynced = False
-        self.service_groups = ServiceSecurityGroups(
-            project.owned,
-            project.pod_ports,
-            is_shut=self._isolates_ingress,
-            require_turn=lambda is_new: quota.require_turn_of_service(is_new),
-        )
-        self.state = state = PolicyState(
-            groups_queue, ports_queue, self.service_groups.groups_of, clock
-        )
-        self._inputs = PolicyInputs(state)
-        self.pod_isolation = PodIsolation(kube, context.pods, state, self._inputs, events, clock)
-        self.service_gate = ServiceGate(state)
-
+        self.state = state = PolicyState(groups_queue, ports_queue, clock)
+        self._inputs = PolicyInputs(state, context.settings.pods.address_groups)
         self._quota_share = QuotaShare(
             project.neutron, state, context.settings.policy_quota_percent, clock
+        )
+        failures = FailureTracker(state, events)
+        quota_claims = QuotaClaims(state, clock)
+
+        self.pod_isolation = PodIsolation(kube, context.pods, state, self._inputs, events, clock)
+        self.port_groups = PortGroupsReconciler(state, project.pod_ports, failures, enqueue_pod)
+        self.service_gate = ServiceGate(state)
+        self.service_groups = ServiceGroupReconciler(
+            state,
+            ServiceSecurityGroups(project.owned),
+            project.pod_ports,
+            self.port_groups,
+            quota_claims,
+        )
+
+        evictor = Evictor(state, quota_claims, project.neutron, self.service_groups, clock)
+        self._group_reconciler = GroupReconciler(
+            state, self._groups, failures, quota_claims, evictor
         )
         self._warnings = PolicyWarnings(
             state, events, self.service_gate.names, self._quota_share.refresh_if_old, clock
         )
-        failures = FailureTracker(state, events)
         self._report = PolicyReport(state, failures, kube, context.pods, events)
-        quota = QuotaClaims(state, project.neutron, self.service_groups, clock)
-        self._group_reconciler = GroupReconciler(state, self._groups, failures, quota)
-        self.port_groups = PortGroupsReconciler(state, project.pod_ports, failures, enqueue_pod)
 
     def recover(
         self,
@@ -91,13 +96,11 @@ class NetworkPolicyReconciler(Reconciler):
         context, pod_ports = self._context, self._context.project.pod_ports
         address_groups = context.settings.pods.address_groups
         LOG.info("Policies' peers are %s", "address groups" if address_groups else "CIDR rules")
-        self._inputs.has_address_groups = address_groups
-        self._inputs.has_hairpin = is_behind_proxy is False
-        self._inputs.is_behind_proxy = bool(is_behind_proxy)
+        self._inputs.set_provider(is_behind_proxy)
         with self.state.changing():
             self._list_groups(is_first=True)
-            self._follow(self._policies, self._inputs.policy)
-            self._follow(context.namespaces, self._inputs.namespace)
+            self._follow(self._policies, self._inputs.set_policy)
+            self._follow(context.namespaces, self._inputs.set_namespace)
             self._follow(context.nodes, lambda uid, node: self.observe_node(uid))
             self._follow(context.pods, self.pod_isolation.observe_pod)
             for identity in pod_ports.owners():
@@ -115,7 +118,7 @@ class NetworkPolicyReconciler(Reconciler):
         return self._group_reconciler.reconcile(key)
 
     def resync(self) -> None:
-        """The resync that follows the start lists nothing, since recover has just done that."""
+        """List the groups again. The first resync lists nothing, since recover has just listed."""
         if self._has_resynced:
             self._list_groups(is_first=False)
         self._has_resynced = True
@@ -126,12 +129,7 @@ class NetworkPolicyReconciler(Reconciler):
     def unneeded_resources(self) -> list[CloudResource]:
         with self.state.lock:
             return [
-                CloudResource(
-                    GROUP if key.startswith(SECURITY_GROUP_KEY) else ADDRESS_GROUP,
-                    group.id,
-                    key,
-                    _UNNEEDED,
-                )
+                CloudResource(kind_of(key), group.id, key, _UNNEEDED)
                 for key, group in self.state.observed.groups.items()
                 if self.state.desired.entries(key) is None
             ]
@@ -143,7 +141,7 @@ class NetworkPolicyReconciler(Reconciler):
             ports = context.project.node_ports.cached(uid)
             port = max(ports, key=lambda port: port.active, default=None)
             has_ports = context.topology.latest.nodes is not None
-            self._inputs.node(uid, context.nodes.get(uid), port, has_ports)
+            self._inputs.set_node(uid, context.nodes.get(uid), port, has_ports)
 
     def is_group_current(self, group_id: str) -> bool:
         """Return True if new pods may still get this security group."""
@@ -156,12 +154,12 @@ class NetworkPolicyReconciler(Reconciler):
 
     def add_group_user(self, vacate: Callable[[str], bool]) -> None:
         """Call vacate before a group is deleted. The deletion waits while it returns True."""
-        self._group_reconciler.users.append(vacate)
+        self._group_reconciler.add_user(vacate)
 
     def _list_groups(self, is_first: bool) -> None:
         topology = self._context.topology.latest
         listing = self._groups.fetch_all((*topology.group_ids, *topology.group_offers.ids))
-        self._inputs.cloud(listing, topology, is_first)
+        self._inputs.set_cloud(listing, topology, is_first)
         self._quota_share.refresh()
 
     def _follow(self, informer: Informer[T], take: Callable[[str, T | None], None]) -> None:
@@ -171,8 +169,3 @@ class NetworkPolicyReconciler(Reconciler):
                     take(key, informer.get(key))
 
         informer.add_batch_handler(take_all)
-
-    def _isolates_ingress(self, identity: str) -> bool:
-        with self.state.lock:
-            desired_port = self.state.desired.ports.get(identity)
-            return desired_port is None or INGRESS in desired_port.isolated

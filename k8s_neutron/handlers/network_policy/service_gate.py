@@ -28,6 +28,8 @@ Pairs = frozenset[tuple[Target, Target]]  # A front and one of its backends.
 
 
 class ServiceGate:
+    """Holds back a new member of a load balancer while a stale rule would let pods reach it."""
+
     def __init__(self, state: PolicyState) -> None:
         self._state = state
         self._cleared: dict[str, Pairs] = {}  # All that each load balancer may have.
@@ -40,7 +42,9 @@ class ServiceGate:
     def seed(self, service: Service, slices: Sequence[EndpointSlice], now: float) -> None:
         """At the start, so that a restart neither closes a cluster IP nor opens one too early."""
         addresses = self._addresses[service.uid] = (*service.addresses, *published(service))
-        self._state.observed.unverified.update(dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY))
+        self._state.observed.unverified_addresses.update(
+            dict.fromkeys(addresses, now + _SECONDS_TO_VERIFY)
+        )
         self._announce(service, self._pairs.call(service.uid, service, addresses, slices))
         # An earlier run has admitted an address only after its load balancer was seen to hold it.
         known = self._state.observed.groups.get(HAIRPIN_KEY)
@@ -80,7 +84,7 @@ class ServiceGate:
         with self._state.lock:
             # Also while members are held back, since they may wait for just these rules.
             for address in self._addresses.pop(uid, ()) if is_at_rest else ():
-                self._state.observed.unverified.pop(address, None)
+                self._state.observed.unverified_addresses.pop(address, None)
         if targets is not None and (is_at_rest or not targets):
             fronts = self._planned.get(uid, ()) if targets else ()
             self._hold(uid, {front.address for front, _ in fronts})
@@ -123,13 +127,9 @@ class ServiceGate:
     def _would_leak(self, pairs: Pairs) -> bool:
         """Through something that pods are about to lose, and that does not allow the backend."""
         observed, refused = self._state.observed, self._state.wait_graph.refused
-        stale = [
-            diff.excess
-            for key, diff in observed.diffs.items()
-            if self._state.planner.is_in_use(key)
-        ]
-        for key in observed.leaving.rights() & observed.groups.keys():
-            if any(POD_KEY + each not in refused for each in observed.leaving.to(key)):
+        stale = [diff.excess for key, diff in observed.diffs.items() if observed.is_in_use(key)]
+        for key in observed.groups_to_detach.rights() & observed.groups.keys():
+            if any(POD_KEY + each not in refused for each in observed.groups_to_detach.to(key)):
                 stale.append(frozenset(observed.groups[key].entries))
 
         def reaches(entry: Entry, target: Target) -> bool:

@@ -1,10 +1,12 @@
-"""What the watches and the workers share about policies, behind one lock. No I/O."""
+"""What the informers' handlers and the workers share about policies, behind one lock. No I/O."""
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState
+from k8s_neutron.handlers.network_policy.pending_changes import PendingChanges
+from k8s_neutron.handlers.network_policy.port_planner import PortPlanner
 from k8s_neutron.handlers.network_policy.step_planner import StepPlanner
 from k8s_neutron.handlers.network_policy.wait_graph import WaitGraph
 from k8s_neutron.kube.network_policy import NetworkPolicy
@@ -13,32 +15,33 @@ from k8s_neutron.policy.model import POD_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.policy.supporting_groups import ISOLATED_KEY
 from k8s_neutron.runtime.queue import WorkQueue
 
-WARNINGS_KEY, REPORT_KEY = "notice/", "report"
-SECONDS_UNTIL_RECHECK = 30  # A key that waits is woken by what it waits for, or else after this.
+WARNINGS_KEY, REPORT_KEY = "warnings/", "report"
+# A key that waits is enqueued by what it waits for, or else after this many seconds.
+SECONDS_UNTIL_RECHECK = 30
 
 
 class PolicyState:
+    """Holds the desired and the observed state, and enqueues each key for which they differ."""
+
     def __init__(
-        self,
-        for_units: WorkQueue,
-        for_ports: WorkQueue,
-        openings_of: Callable[[str], Iterable[str]],
-        clock: Callable[[], float],
+        self, groups_queue: WorkQueue, ports_queue: WorkQueue, clock: Callable[[], float]
     ) -> None:
         self.lock = threading.RLock()
-        self.compiler = Compiler()
-        self.desired = self.compiler.desired
-        self.observed = ObservedState(self.desired, openings_of)
-        self.wait_graph = WaitGraph(self.enqueue)
-        self.planner = StepPlanner(self.compiler, self.observed, self.wait_graph, clock)
-        self._for_units = for_units
-        self._for_ports = for_ports
+        self.compiler = compiler = Compiler()
+        self.desired = compiler.desired
+        self.observed = observed = ObservedState(self.desired)
+        self.wait_graph = wait_graph = WaitGraph(self.enqueue)
+        self._pending = pending = PendingChanges(observed, compiler.fronts)
+        self.step_planner = StepPlanner(compiler, observed, pending, wait_graph, clock)
+        self.port_planner = PortPlanner(compiler, observed, pending, wait_graph)
+        self._groups_queue = groups_queue
+        self._ports_queue = ports_queue
         self._depth = 0
         self._unreviewed: set[str] = set()
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[Compiler]:
-        """The outermost of these compiles, so that what lies within it counts as one change."""
+        """Hold the lock, and compile at the end. Nested calls count as one change."""
         with self.lock:
             self._depth += 1
             try:
@@ -47,70 +50,78 @@ class PolicyState:
                 self._depth -= 1
                 if not self._depth:
                     self._settle()
-                    if self.compiler.set_lingering(bool(self.observed.attached.to(ISOLATED_KEY))):
+                    has_isolated_ports = bool(self.observed.attached.to(ISOLATED_KEY))
+                    if self.compiler.set_has_isolated_ports(has_isolated_ports):
                         self._settle()
 
     def enqueue(self, key: str) -> None:
-        (self._for_ports if key.startswith(POD_KEY) else self._for_units).add(key)
+        if key.startswith(POD_KEY):
+            self._ports_queue.add(key)
+        else:
+            self._groups_queue.add(key)
 
     def request_report(self) -> None:
-        """The pause lets one report cover many changes."""
-        self._for_units.add(REPORT_KEY, 1)
+        """Enqueue the report after a pause, so that one report covers many changes."""
+        self._groups_queue.add(REPORT_KEY, 1)
 
     def review_pod(self, identity: str) -> None:
+        """Compare a pod's port with the desired one, and enqueue the pod if there is work."""
         observed, key = self.observed, POD_KEY + identity
-        was_unsettled, held = identity in observed.unsettled, observed.attached.of(identity)
+        was_unsettled, old_groups = identity in observed.unsettled, observed.attached.of(identity)
         observed.review_pod(identity)
         observed_port = observed.ports.get(identity)
-        if identity in observed.unsettled or (observed_port and observed_port.is_suspect):
+        if identity in observed.unsettled or (observed_port and observed_port.needs_read):
             self.enqueue(key)
         else:
-            if observed.tag_is_due(identity):
+            if observed.needs_tag_change(identity) or observed.needs_other_service_groups(identity):
                 self.enqueue(key)
             self.wait_graph.end(key)
-            self.wait_graph.has_recovered(key)
+            self.wait_graph.record_recovery(key)
             if observed_port or identity not in self.desired.ports:
-                self.planner.note_done(key)
-        if was_unsettled or held != observed.attached.of(identity):
-            self.wait_graph.has_moved(key)
+                self._pending.forget(key)
+        if was_unsettled or old_groups != observed.attached.of(identity):
+            self.wait_graph.record_progress(key)
 
     def review_pod_later(self, identity: str) -> None:
-        """At the end of this change."""
+        """Have the pod reviewed at the end of the present change."""
         self._unreviewed.add(identity)
 
     def policies_affected_by(self, key: str) -> list[NetworkPolicy]:
-        """Those that are not fully in force while this key's work is undone."""
-        compiler, desired = self.compiler, self.desired
+        """Return the policies that are not fully in force while this key's work is undone."""
+        compiler = self.compiler
         uids = set(compiler.selected_by.of(key.removeprefix(POD_KEY)))
-        for group in [key] if key.startswith(SECURITY_GROUP_KEY) else desired.remotes.to(key):
-            owners = compiler.policy_of.of(group)
-            uids.update(
-                owners
-                or (u for e in desired.attached.to(group) for u in compiler.selected_by.of(e))
-            )
+        for group in self._desired_security_groups_of(key):
+            if owners := compiler.policy_of.of(group):
+                uids |= owners
+            else:  # A shared group affects every policy of its pods.
+                uids.update(*map(compiler.selected_by.of, self.desired.attached.to(group)))
         return [compiler.policies[uid].policy for uid in uids]
 
     def pods_affected_by(self, key: str) -> set[str]:
         """Return the pods that lack something while this key's work is undone."""
         if key.startswith(POD_KEY):
             return {key.removeprefix(POD_KEY)} & self.observed.unsettled
-        groups = [key] if key.startswith(SECURITY_GROUP_KEY) else self.desired.remotes.to(key)
+        groups = self._desired_security_groups_of(key)
         return set[str]().union(*map(self.desired.attached.to, groups))
 
+    def _desired_security_groups_of(self, key: str) -> list[str]:
+        return [key] if key.startswith(SECURITY_GROUP_KEY) else list(self.desired.remotes.to(key))
+
     def _settle(self) -> None:
-        changed = self.compiler.settle()
-        units = [key for key in changed if not key.startswith(POD_KEY)]
-        for key in units:
-            self.observed.review_group(key, changed[key])
-        self.planner.note_changes(changed)
-        for key in changed:
+        """Compile what has changed, compare it with the observed state, and enqueue the work."""
+        changes = self.compiler.settle()
+        group_keys = [key for key in changes if not key.startswith(POD_KEY)]
+        for key in group_keys:
+            self.observed.review_group(key, changes[key])
+        self._pending.record(changes)
+        for key in changes:
             self.wait_graph.end(key)
             if key.startswith(POD_KEY):
                 self._unreviewed.add(key.removeprefix(POD_KEY))
         while self._unreviewed:
             self.review_pod(self._unreviewed.pop())
-        for key in units:
-            self.wait_graph.has_moved(key)
+        for key in group_keys:
+            self.wait_graph.record_progress(key)
             self.enqueue(key)
         for uid in self.compiler.take_policies_to_warn():
             self.enqueue(WARNINGS_KEY + uid)

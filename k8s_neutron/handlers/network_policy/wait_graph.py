@@ -1,67 +1,90 @@
-"""Which keys wait for which, and which have failed. No I/O."""
+"""Records which keys wait for which, and which have failed. No I/O."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from k8s_neutron.policy.relation import Relation
 
 
+class Blocked(NamedTuple):
+    """Work cannot go on until these keys make progress. With no key, it waits for time to pass."""
+
+    by: frozenset[str]
+
+
+BLOCKED_BY_TIME = Blocked(frozenset())
+
+
 class WaitGraph:
+    """Enqueues a key when what it waits for has made progress, or the wait has become futile."""
+
     def __init__(self, enqueue: Callable[[str], object]) -> None:
         self.failed: set[str] = set()
-        self.refused: set[str] = set()  # Those of them that no outage explains.
-        self._wait_graph: Relation[str, str] = Relation()
-        self._forgiven: set[str] = set()
+        self.refused: set[str] = set()  # The failed keys whose failure is no outage.
+        self._waits: Relation[str, str] = Relation()  # From waiters to what they wait for.
+        self._retried_after_outage: set[str] = set()
         self._enqueue = enqueue
 
     def is_futile(self, waiter: str, awaited: str) -> bool:
-        """The awaited key waits for the waiter in turn, or for something that has failed."""
-        return any(
-            each == waiter or each in self.failed for each in _reach(awaited, self._wait_graph.of)
-        )
+        """Return True if the awaited key waits for the waiter in turn, or for a failed key."""
+        return any(key == waiter or key in self.failed for key in _reach(awaited, self._waits.of))
+
+    def worth_awaiting(self, waiter: str, keys: Iterable[str]) -> Iterator[str]:
+        return (key for key in keys if not self.is_futile(waiter, key))
+
+    def block_on_one(self, waiter: str, keys: Iterable[str]) -> Blocked | None:
+        """Return a wait for the first key that is worth it. The rest are looked at after that."""
+        key = next(self.worth_awaiting(waiter, keys), None)
+        return None if key is None else Blocked(frozenset({key}))
 
     def begin(self, waiter: str, awaited: Iterable[str]) -> None:
-        before = self._wait_graph.of(waiter)
-        self._wait_graph.put(waiter, awaited)
-        if any(self.is_futile(waiter, each) for each in self._wait_graph.of(waiter) - before):
-            self._wake_all_behind(waiter)
+        before = self._waits.of(waiter)
+        self._waits.put(waiter, awaited)
+        if any(self.is_futile(waiter, key) for key in self._waits.of(waiter) - before):
+            self._enqueue_all_behind(waiter)
 
     def end(self, waiter: str) -> None:
-        self._wait_graph.put(waiter, ())
+        self._waits.put(waiter, ())
 
-    def has_moved(self, key: str) -> None:
-        for waiter in list(self._wait_graph.to(key)):
-            self._wait_graph.put(waiter, self._wait_graph.of(waiter) - {key})
+    def record_progress(self, key: str) -> None:
+        for waiter in list(self._waits.to(key)):
+            self._waits.put(waiter, self._waits.of(waiter) - {key})
             self._enqueue(waiter)
 
-    def has_failed(self, key: str, is_refused: bool) -> None:
-        is_news = key not in self.failed or is_refused != (key in self.refused)
+    def record_failure(self, key: str, is_refused: bool) -> None:
+        has_changed = key not in self.failed or is_refused != (key in self.refused)
         self.failed.add(key)
-        (self.refused.add if is_refused else self.refused.discard)(key)
-        if is_news:
-            self._wake_all_behind(key)
+        if is_refused:
+            self.refused.add(key)
+        else:
+            self.refused.discard(key)
+        if has_changed:
+            self._enqueue_all_behind(key)
 
-    def outage_is_over(self) -> None:
-        """Each that it has stopped is worth waiting for again, once."""
-        for key in self.failed - self.refused - self._forgiven:
+    def record_end_of_outage(self) -> None:
+        """Make each key that an outage has stopped worth waiting for again, but only once."""
+        for key in self.failed - self.refused - self._retried_after_outage:
             self.failed.remove(key)
-            self._forgiven.add(key)
+            self._retried_after_outage.add(key)
             self._enqueue(key)
 
-    def has_recovered(self, key: str) -> None:
-        self._forgiven.discard(key)
+    def record_recovery(self, key: str) -> None:
+        self._retried_after_outage.discard(key)
         self.failed.discard(key)
         self.refused.discard(key)
 
-    def _wake_all_behind(self, key: str) -> None:
-        for each in _reach(key, self._wait_graph.to):
-            if each != key:
-                self._enqueue(each)
+    def _enqueue_all_behind(self, key: str) -> None:
+        for waiter in _reach(key, self._waits.to):
+            if waiter != key:
+                self._enqueue(waiter)
 
 
 def _reach(start: str, neighbours: Callable[[str], Iterable[str]]) -> Iterator[str]:
-    seen, left = {start}, [start]
-    while left:
-        yield (key := left.pop())
-        fresh = set(neighbours(key)) - seen
-        seen |= fresh
-        left += fresh
+    """Yield the start, and once each key that can be reached from it."""
+    seen, unvisited = {start}, [start]
+    while unvisited:
+        key = unvisited.pop()
+        yield key
+        new_keys = set(neighbours(key)) - seen
+        seen |= new_keys
+        unvisited += new_keys

@@ -9,9 +9,9 @@ from k8s_neutron.cloud.neutron.floating_ip_model import (
     FloatingIpOwner,
     UnavailableError,
 )
-from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.cloud.octavia.model import LoadBalancer
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
+from k8s_neutron.handlers.network_policy.service_group_reconciler import ServiceGroupReconciler
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
 from k8s_neutron.handlers.service.spec.annotations import KEEP
 from k8s_neutron.handlers.service.spec.exposure import ExposureMode
@@ -39,7 +39,7 @@ class ExternalAccess:
         kube: Kube,
         backends: BackendPorts,
         resources: LoadBalancerResources,
-        service_groups: ServiceSecurityGroups,
+        service_groups: ServiceGroupReconciler,
     ) -> None:
         self._kube = kube
         self._backends = backends
@@ -75,9 +75,7 @@ class ExternalAccess:
             self._service_groups.release(service.uid)
         elif floating_ip or service.ingress:
             group = self._backends.group_spec(service, slices)
-            self._service_groups.ensure(
-                service.uid, service.full_name, group, self._backends.ports_of_departing_pods
-            )
+            self._service_groups.ensure(service, group, self._backends.ports_of_departing_pods())
         return floating_ip
 
     def expose(

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp
-from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia.model import LoadBalancerSpec
 from k8s_neutron.cloud.octavia.vip_ports import ServedByOther
@@ -16,6 +15,7 @@ from k8s_neutron.controller.garbage_collector import SERVICE
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
 from k8s_neutron.handlers.network_policy.service_gate import ServiceGate, published
+from k8s_neutron.handlers.network_policy.service_group_reconciler import ServiceGroupReconciler
 from k8s_neutron.handlers.service import other_controllers
 from k8s_neutron.handlers.service.backend_ports import BackendPorts
 from k8s_neutron.handlers.service.backends import ServiceBackends
@@ -51,7 +51,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         context: Context,
         backends: ServiceBackends,
         resources: LoadBalancerResources,
-        service_groups: ServiceSecurityGroups,
+        service_groups: ServiceGroupReconciler,
         gate: ServiceGate,
     ) -> None:
         self._events = context.events
@@ -71,7 +71,6 @@ class ServiceReconciler(ObjectReconciler[Service]):
             resources=resources,
             service_groups=service_groups,
         )
-        self._group_owners: dict[str, str] = {}  # By security group's id, at the last resync.
         self._first_seen: dict[str, float] = {}  # By UID.
         self._others = OtherControllers(context.clock)
         self._load_balancer_specs = Memo(load_balancer_with_warnings)
@@ -102,7 +101,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         return steps.finish(outcome)
 
     def resync(self) -> None:
-        try_all([self._resources.resync, self._resync_service_groups])
+        try_all([self._resources.resync, self._service_groups.resync])
 
     def owners(self) -> set[str]:
         return self._resources.owners().union(self._service_groups.owners())
@@ -113,18 +112,14 @@ class ServiceReconciler(ObjectReconciler[Service]):
     def resources(self, uid: str) -> Iterator[CloudResource]:
         cause = "its Service is gone"
         yield from self._resources.resources_of(uid, cause)
-        for group_id, owner in self._group_owners.items():
-            if owner == uid:
-                yield CloudResource("security_group", group_id, f"service/{uid}", cause, uid)
+        for group_id in self._service_groups.cached_group_ids(uid):
+            yield CloudResource("security_group", group_id, f"service/{uid}", cause, uid)
 
     def object_paths(self, uid: str) -> list[str]:
         return [service_path(namespace, name) for namespace, name in self._names(uid)]
 
     def hold(self, uid: str) -> None:
         self._resources.read_members(uid)
-
-    def _resync_service_groups(self) -> None:
-        self._group_owners = self._service_groups.resync()
 
     def _delete_load_balancer(self, uid: str, steps: ErrorCollector) -> Outcome:
         self._first_seen.pop(uid, None)

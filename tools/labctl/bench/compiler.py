@@ -18,6 +18,7 @@ from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
@@ -36,6 +37,8 @@ _EVENTS = 200
 
 
 class _Cloud:
+    """Stands in for the groups and the ports in Neutron, and accepts every request."""
+
     def __init__(self) -> None:
         self.ports: dict[str, Port] = {}
         self._ids = map(str, itertools.count())
@@ -63,60 +66,66 @@ class _Cluster:
     def __init__(self) -> None:
         self._queues = WorkQueue(), WorkQueue()
         self._cloud = _Cloud()
-        self._state = PolicyState(*self._queues, lambda port: (), time.monotonic)
-        self._inputs = PolicyInputs(self._state)
-        self._inputs.has_address_groups = self._inputs.has_hairpin = True
+        self._state = state = PolicyState(*self._queues, time.monotonic)
+        self._inputs = PolicyInputs(state, has_address_groups=True)
+        self._inputs.set_provider(is_proxy=False)
         cloud = cast(Any, self._cloud)
-        parts = self._state, cloud, FailureTracker(self._state, cloud)
-        units = GroupReconciler(*parts, QuotaClaims(self._state, cloud, cloud, time.monotonic))
-        self._handles = units.reconcile, PortGroupsReconciler(*parts, lambda pod: None).reconcile
+        failures, claims = FailureTracker(state, cloud), QuotaClaims(state, time.monotonic)
+        evictor = Evictor(state, claims, cloud, cloud, time.monotonic)
+        groups = GroupReconciler(state, cloud, failures, claims, evictor)
+        ports = PortGroupsReconciler(state, cloud, failures, lambda identity: None)
+        self._reconcilers = groups.reconcile, ports.reconcile
 
     def build(self) -> None:
-        rules = {Rule(way, n): "" for way in ("ingress", "egress") for n in (4, 6)}
+        rules = {Rule(direction, n): "" for direction in ("ingress", "egress") for n in (4, 6)}
         listing = GroupListing([], {"pods": SecurityGroup("pods", rules)}, "pods")
         with self._state.changing() as compiler:
-            self._inputs.cloud(listing, Topology(service_ranges=("10.96.0.0/16",)), is_first=True)
+            self._inputs.set_cloud(
+                listing, Topology(service_ranges=("10.96.0.0/16",)), is_first=True
+            )
             for n in range(_NODES):
-                self._inputs.node(f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False)
+                self._inputs.set_node(
+                    f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False
+                )
             for n in range(_NAMESPACES):
                 self.label_namespace(n, n % 10)
             for app in range(_NAMESPACES * _APPS):
-                self._inputs.policy(f"policy{app}", NetworkPolicy.parse(_policy(app)))
+                self._inputs.set_policy(f"policy{app}", NetworkPolicy.parse(_policy(app)))
                 pods = range(app * _REPLICAS, (app + 1) * _REPLICAS)
                 for number in pods:
                     self.add_pod(number, app)
-                backends = frozenset(Target(_addresses(each)[0], "tcp", 8080) for each in pods)
+                backends = frozenset(Target(_addresses(pod)[0], "tcp", 8080) for pod in pods)
                 front = Target(f"10.96.{app // 250}.{app % 250}", "tcp", 80)
                 compiler.set_routes(f"service{app}", {front: backends})
         self.work()
 
     def label_namespace(self, number: int, team: int) -> None:
         name = f"ns{number}"
-        self._inputs.namespace(name, Namespace(name, name, labels={"team": str(team)}))
+        self._inputs.set_namespace(name, Namespace(name, name, labels={"team": str(team)}))
 
     def add_pod(self, number: int, app: int) -> None:
         name = f"pod{number}"
-        addresses = tuple(("", each) for each in _addresses(number))
+        addresses = tuple(("", address) for address in _addresses(number))
         port = Port(name, name, name, "", "", addresses, True, Binding("", "ovs"))
         self._cloud.ports[name] = port = replace(port, group_ids=frozenset({"pods"}))
         self.label_pod(number, app, "web")
-        self._inputs.port(name, Pod.parse(_pod(number, app, "web")), port, False)
+        self._inputs.set_port(name, Pod.parse(_pod(number, app, "web")), port, False)
 
     def label_pod(self, number: int, app: int, tier: str) -> None:
-        self._inputs.pod(f"pod{number}", Pod.parse(_pod(number, app, tier)))
+        self._inputs.set_pod(f"pod{number}", Pod.parse(_pod(number, app, tier)))
 
     def delete_pod(self, number: int) -> None:
-        self._inputs.pod(f"pod{number}", None)
+        self._inputs.set_pod(f"pod{number}", None)
         self.work()
-        self._inputs.port(f"pod{number}", None, None, False)
+        self._inputs.set_port(f"pod{number}", None, None, False)
 
     def work(self) -> None:
         is_busy = True
         while is_busy:
             is_busy = False
-            for queue, handle in zip(self._queues, self._handles, strict=True):
+            for queue, reconcile in zip(self._queues, self._reconcilers, strict=True):
                 while key := queue.poll():
-                    wait = None if key.startswith(WARNINGS_KEY) else handle(key)
+                    wait = None if key.startswith(WARNINGS_KEY) else reconcile(key)
                     if wait and not wait.within:
                         queue.add(key)
                     queue.done(key)

@@ -1,0 +1,187 @@
+"""Keeps the security group of each exposed Service, and has it put on the ports of its pods."""
+
+from collections.abc import Container, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from k8s_neutron.cloud.neutron.ports import OwnedPorts
+from k8s_neutron.cloud.neutron.service_security_groups import (
+    ServiceGroup,
+    ServiceGroupSpec,
+    ServiceSecurityGroups,
+)
+from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
+from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
+from k8s_neutron.handlers.network_policy.state import PolicyState
+from k8s_neutron.kube.service import Service
+from k8s_neutron.runtime.errors import try_all
+from k8s_neutron.runtime.locks import KeyedLocks
+
+
+class _Applied(NamedTuple):
+    """A spec that has been carried out completely, with the group that it has led to."""
+
+    group_id: str
+    spec: ServiceGroupSpec
+
+
+class ServiceGroupReconciler:
+    """Keeps each exposed Service's group, and tells PortGroupsReconciler which ports need it.
+
+    The Service handler calls this class on its own workers. When ensure returns, the ports have
+    the group, so the Service's address can be attached. A failure reaches that handler too.
+    """
+
+    def __init__(
+        self,
+        state: PolicyState,
+        groups: ServiceSecurityGroups,
+        pod_ports: OwnedPorts,
+        port_groups: PortGroupsReconciler,
+        quota_claims: QuotaClaims,
+    ) -> None:
+        self._state = state
+        self._group_ports = state.observed.service_group_ports
+        self._groups = groups
+        self._pod_ports = pod_ports
+        self._port_groups = port_groups
+        self._quota_claims = quota_claims
+        self._locks = KeyedLocks()  # By Service, since a policy's worker may evict its group.
+        self._needing_group: set[str] = set()
+        self._applied: dict[str, _Applied] = {}
+        self._unbuilt: dict[str, int] = {}
+
+    def ensure(
+        self, service: Service, spec: ServiceGroupSpec, departing_ports: Container[str]
+    ) -> None:
+        """Bring the group, its rules and its ports to the spec. A second call sends no request.
+
+        The departing ports are about to be deleted, so taking the group off them is not worth it.
+        """
+        owner = service.uid
+        with self._locks.of(owner):
+            self._needing_group.add(owner)
+            applied = self._applied.get(owner)
+            if applied and applied.spec == spec:
+                return
+            self._applied.pop(owner, None)
+            self._unbuilt[owner] = len(spec.targets)
+            group, *duplicates = self._fetch(owner) or [self._create(service)]
+            self._groups.make_stateful(group)
+            for target in self._groups.delete_other_rules(group, spec.targets):
+                self._quota_claims.require_turn_of_service(is_new=False)
+                self._groups.add_rule(group, target)
+            del self._unbuilt[owner]
+            self._set_ports(group, spec.port_ids, departing_ports)
+            for duplicate in duplicates:
+                self._delete(duplicate)
+            self._groups.ensure_tags(group)
+            self._applied[owner] = _Applied(group.id, spec)
+
+    def release(self, owner: str) -> None:
+        """Delete the group of a Service that has gone, or that needs none any more."""
+        with self._locks.of(owner):
+            self._needing_group.discard(owner)
+            self._unbuilt.pop(owner, None)
+            self._delete_all(owner)
+
+    def evict(self, owner: str) -> None:
+        """Delete a Service's group to free quota. The Service asks again at its next reconcile."""
+        with self._locks.of(owner):
+            applied = self._applied.get(owner)
+            self._delete_all(owner)
+            if applied:
+                self._unbuilt[owner] = len(applied.spec.targets)
+
+    def resync(self) -> None:
+        """List the groups, and have each that has drifted applied again. Ports are listed first."""
+        applied = self._applied.copy()
+        self._groups.resync()
+        for owner in applied.keys() - self._intact_owners(applied):
+            self._applied.pop(owner, None)
+
+    def owners(self) -> set[str]:
+        return self._needing_group.union(self._groups.owners())
+
+    def may_exist(self, owner: str) -> bool:
+        return owner in self._needing_group or self._groups.may_exist(owner)
+
+    def cached_group_ids(self, owner: str) -> tuple[str, ...]:
+        return self._groups.cached(owner)
+
+    def fetch_groups(self) -> list[ServiceGroup]:
+        return self._groups.fetch_all()
+
+    def unbuilt(self) -> dict[str, int]:
+        """Return the number of rules of each Service whose group is needed and not complete."""
+        return self._unbuilt.copy()
+
+    def _fetch(self, owner: str) -> list[ServiceGroup]:
+        groups = self._groups.fetch(owner)
+        self._forget_deleted(owner)
+        return groups
+
+    def _create(self, service: Service) -> ServiceGroup:
+        self._quota_claims.require_turn_of_service(is_new=True)
+        return self._groups.create(service.uid, service.full_name)
+
+    def _delete_all(self, owner: str) -> None:
+        self._applied.pop(owner, None)
+        with self._state.lock:
+            self._group_ports.clear_ports(owner)
+        if self._groups.is_absent(owner):
+            self._forget_deleted(owner)
+            return
+        for group in self._fetch(owner):
+            self._delete(group)
+
+    def _delete(self, group: ServiceGroup) -> None:
+        """Take the group off every port, a departing one too, and then delete it."""
+        self._set_ports(group, frozenset(), departing_ports=())
+        self._groups.delete(group)
+        self._forget_deleted(group.owner)
+
+    def _forget_deleted(self, owner: str) -> None:
+        """Keep a deleted group from being given to a port, which Neutron would refuse."""
+        with self._state.lock:
+            self._group_ports.forget_all_but(owner, self._groups.cached(owner))
+
+    def _set_ports(
+        self, group: ServiceGroup, port_ids: frozenset[str], departing_ports: Container[str]
+    ) -> None:
+        present = self._groups.fetch_port_ids(group.id)
+        left_alone = {port_id for port_id in present - port_ids if port_id in departing_ports}
+        with self._state.lock:
+            self._group_ports.set_ports(group.owner, group.id, port_ids | left_alone)
+        gaining, losing = port_ids - present, present - port_ids - left_alone
+        try_all(
+            partial(self._port_groups.update_service_groups, port_id)
+            for port_id in (*sorted(gaining), *sorted(losing))
+        )
+
+    def _intact_owners(self, applied: Mapping[str, _Applied]) -> set[str]:
+        """Return the Services for which applying the spec again would change nothing."""
+        if not applied:
+            return set()
+        misplaced = self._misplaced_group_ids()
+        owner_by_id = {
+            group_id: owner
+            for owner, (group_id, spec) in applied.items()
+            if self._groups.cached(owner) == (group_id,)
+            and group_id not in misplaced
+            # A port that seemed to depart may stay, as that of a static pod does.
+            and self._group_ports.ports_of(group_id) == spec.port_ids
+        }
+        targets = {group_id: applied[owner].spec.targets for group_id, owner in owner_by_id.items()}
+        return {owner_by_id[group_id] for group_id in self._groups.fetch_intact(targets)}
+
+    def _misplaced_group_ids(self) -> set[str]:
+        """Return the Services' groups that some port lacks, or has without need."""
+        pods = self._pod_ports.owners()
+        ports = [port for identity in pods for port in self._pod_ports.cached(identity)]
+        misplaced: set[str] = set()
+        with self._state.lock:
+            for port in ports:
+                needed = self._state.observed.with_service_groups(port, port.group_ids)
+                misplaced |= needed ^ port.group_ids
+        return misplaced
