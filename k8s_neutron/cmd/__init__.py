@@ -1,1 +1,1 @@
-"""Entry points. They wire things together and hold no logic."""
+"""The entry points. Each parses its flags, and calls code of the layers below."""

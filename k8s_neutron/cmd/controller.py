@@ -1,4 +1,4 @@
-"""k8s-neutron-controller"""
+"""The entry point of k8s-neutron-controller."""
 
 import argparse
 import gc
@@ -8,7 +8,7 @@ from k8s_neutron.cmd import frame
 from k8s_neutron.runtime.process import Process
 
 _NAME = "k8s-neutron-controller"
-# With Python's 700, each sweep's lists would make the collector walk all that we remember.
+# With Python's default of 700, each resync's lists would make its collector walk all the caches.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 

@@ -1,4 +1,4 @@
-"""The subcommands of k8s-neutron, with their flags and their help."""
+"""Defines the subcommands of k8s-neutron, with their flags and their help."""
 
 import argparse
 import ipaddress
@@ -14,7 +14,7 @@ from k8s_neutron.cmd import frame
 SCOPES = "cloud", "cluster", "node"
 _EXIT_STATUS = """exit status: 0 for success, 1 for a failure, 2 for wrong flags, and 3 where
 the answer is no: a failed check, a wait, a blocked connection, an unknown name, a refused plan"""
-# Each command's summary, and its examples with what they do.
+# Each command has a summary, and then examples with what they do.
 _COMMANDS: dict[str, tuple[Any, ...]] = {
     "doctor": (
         "check a cloud, a cluster or a node, before or after installing",
@@ -86,10 +86,10 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=__version__)
     frame.add_config_flags(top)
     commands = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
-    made = {}
+    parsers = {}
     for name, (summary, *examples) in _COMMANDS.items():
         shown = "".join(f"\n  k8s-neutron {line}\n      {what}" for line, what in examples)
-        made[name] = commands.add_parser(
+        parsers[name] = commands.add_parser(
             name,
             help=summary,
             description=summary,
@@ -98,42 +98,44 @@ def parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         if name != "install-cni":
-            frame.add_config_flags(made[name], unset=argparse.SUPPRESS)
+            frame.add_config_flags(parsers[name], unset=argparse.SUPPRESS)
         if name not in ("bootstrap", "install-cni"):
-            forms = ("svg" if name == "topology" else "table", "json")
+            formats = ("svg" if name == "topology" else "table", "json")
             text = "default: %(default)s"
-            made[name].add_argument("-f", "--format", choices=forms, default=forms[0], help=text)
-    _add_bootstrap_flags(made["bootstrap"])
-    _add_node_flags(made)
-    _add_question_flags(made)
-    _add_change_flags(made)
+            parsers[name].add_argument(
+                "-f", "--format", choices=formats, default=formats[0], help=text
+            )
+    _add_bootstrap_flags(parsers["bootstrap"])
+    _add_node_flags(parsers)
+    _add_read_only_flags(parsers)
+    _add_change_flags(parsers)
     return top
 
 
-def _add_node_flags(made: dict[str, argparse.ArgumentParser]) -> None:
+def _add_node_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
     for name in ("install-cni", "doctor", "uninstall"):
         for flag, what in (("--bin-dir", "executable"), ("--conf-dir", "configuration")):
-            text = f"of the CNI {what} (default: the one that containerd or CRI-O reads)"
-            made[name].add_argument(flag, type=Path, metavar="PATH", help=text)
+            text = f"the directory of the CNI {what} (default: as containerd or CRI-O has it)"
+            parsers[name].add_argument(flag, type=Path, metavar="PATH", help=text)
     text = "the executable's interpreter (default: %(default)s)"
-    made["install-cni"].add_argument(
+    parsers["install-cni"].add_argument(
         "--python", type=Path, default=sys.executable, metavar="PATH", help=text
     )
     for flag, text in (
         ("--replace-kuryr-cni", "overwrite Kuryr's own kuryr-cni"),
         ("--ovs", "also install the executable ovs, for Multus; it replaces that of ovs-cni"),
-        ("--only-ovs", "install nothing but that, beside another CNI"),
+        ("--only-ovs", "install only the executable ovs, beside another CNI"),
     ):
-        made["install-cni"].add_argument(flag, action="store_true", help=text)
+        parsers["install-cni"].add_argument(flag, action="store_true", help=text)
 
 
-def _add_question_flags(made: dict[str, argparse.ArgumentParser]) -> None:
+def _add_read_only_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
     text = "any of cloud, cluster and node (default: what this host has)"
-    made["doctor"].add_argument("scopes", nargs="*", type=_scope, metavar="SCOPE", help=text)
+    parsers["doctor"].add_argument("scopes", nargs="*", type=_scope, metavar="SCOPE", help=text)
     text = "a kind, such as pod, service, policy, namespace or node; or an address, a MAC or an id"
-    made["show"].add_argument("what", metavar="WHAT", help=text)
-    made["show"].add_argument("name", nargs="?", metavar="NAME", help="may be NAMESPACE/NAME")
-    trace = made["trace"]
+    parsers["show"].add_argument("what", metavar="WHAT", help=text)
+    parsers["show"].add_argument("name", nargs="?", metavar="NAME", help="may be NAMESPACE/NAME")
+    trace = parsers["trace"]
     text = "pod/NS/NAME, service/NS/NAME, node/NAME, vm/NAME or an address"
     trace.add_argument("source", metavar="SOURCE", help=text)
     text = "the same, or ingress/NS/NAME; with no port, a ping or a Service's only port"
@@ -142,26 +144,26 @@ def _add_question_flags(made: dict[str, argparse.ArgumentParser]) -> None:
     trace.add_argument("--protocol", type=str.lower, choices=protocols, help="default: the port's")
     trace.add_argument("--family", type=int, choices=(4, 6), help="default: the first in common")
     for name in ("show", "trace"):
-        text = "for names without one (default: default)"
-        made[name].add_argument("-n", "--namespace", default="default", help=text)
+        text = "the namespace of names without one (default: default)"
+        parsers[name].add_argument("-n", "--namespace", default="default", help=text)
     text = "write to this file, and not to the standard output"
-    made["topology"].add_argument("-o", "--output", type=Path, metavar="PATH", help=text)
+    parsers["topology"].add_argument("-o", "--output", type=Path, metavar="PATH", help=text)
 
 
-def _add_change_flags(made: dict[str, argparse.ArgumentParser]) -> None:
-    text = "have it deleted, even if collection is halted, and wait for that"
-    made["gc"].add_argument("--delete", action="store_true", help=text)
+def _add_change_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
+    text = "have the listed resources deleted, even if garbage collection is halted, and wait"
+    parsers["gc"].add_argument("--delete", action="store_true", help=text)
     for name in ("adopt-kuryr", "uninstall"):
-        made[name].add_argument("--yes", action="store_true", help="carry out the plan")
-    adopt = made["adopt-kuryr"]
-    text = "the administrator's, in place of the configured credentials"
+        parsers[name].add_argument("--yes", action="store_true", help="carry out the plan")
+    adopt = parsers["adopt-kuryr"]
+    text = "the administrator's kubeconfig, in place of the configured credentials"
     adopt.add_argument("--kubeconfig", type=Path, metavar="PATH", help=text)
-    text = "for Kuryr's records (default: %(default)s)"
+    text = "the file for Kuryr's records (default: %(default)s)"
     adopt.add_argument("--save", type=Path, default="kuryr-records.json", metavar="PATH", help=text)
     text = "accept that policies no longer admit all nodes and amphoras, as Kuryr's groups do"
     adopt.add_argument("--narrow-policies", action="store_true", help=text)
-    which = made["uninstall"].add_mutually_exclusive_group()
-    which.add_argument("--node", action="store_true", help="this node's devices and files instead")
+    which = parsers["uninstall"].add_mutually_exclusive_group()
+    which.add_argument("--node", action="store_true", help="remove this node's devices and files")
     text = "for a cluster that is gone: the UID in the descriptions of its resources"
     which.add_argument("--cluster-id", type=_uid, metavar="UID", help=text)
 
@@ -203,7 +205,7 @@ def _add_bootstrap_flags(bootstrap: argparse.ArgumentParser) -> None:
     routing.add_argument("--node-cidr", help=text, **ranges)
     text = "whether the router becomes the gateway of an existing subnet where no port is"
     routing.add_argument("--free-gateway", choices=("take", "leave"), help=text)
-    text = "of a namespace's IPv4 subnets, from 8 to 29 (default: 24)"
+    text = "the prefix length of a namespace's IPv4 subnets, from 8 to 29 (default: 24)"
     routing.add_argument("--prefix-length", type=_prefix_length, metavar="N", help=text)
 
 

@@ -1,4 +1,4 @@
-"""What the commands share: their flags, their log, and the way they end."""
+"""Sets up what all entry points share: the common flags, the log, HTTP and the exit status."""
 
 import argparse
 import io
@@ -26,11 +26,12 @@ LOG = logging.getLogger("k8s_neutron")
 ANSWER_IS_NO = 3
 _LOG_LINE = "%(asctime)s %(process)d %(levelname)s %(name)s %(message)s"
 _LOG_OPTIONS = ("log_config_append", "log_file", "log_dir", "use_journal", "use_syslog")
-# Their debug logs can hold secrets, and their errors repeat ours with a traceback.
+# These libraries' debug logs can hold secrets, and their errors repeat a Problem with a traceback.
 _QUIET = ("keystoneauth", "keystoneauth1", "openstack", "urllib3", "os_vif", "ovsdbapp")
 
 
 def add_config_flags(parser: argparse.ArgumentParser, unset: object = None) -> None:
+    """Add --config-file and --config-dir, with unset as their default."""
     for flag, text in (
         ("--config-file", f"read this file, not {loader.DEFAULT_FILE}; may be repeated"),
         ("--config-dir", "then read each *.conf in this directory"),
@@ -69,12 +70,12 @@ def start_service_log(name: str, config: Config, args: argparse.Namespace) -> No
         # A kuryr.conf's log directory may well be missing. That is no reason to have no network.
         level = logging.DEBUG if options.debug else logging.INFO
         logging.basicConfig(level=level, format=_LOG_LINE, force=True)
-        named = " or ".join(each for each in _LOG_OPTIONS if options[each]) or "default_log_levels"
+        named = " or ".join(key for key in _LOG_OPTIONS if options[key]) or "default_log_levels"
         LOG.warning("[DEFAULT] %s cannot be used, so the log is here: %s", named, error)
     if not options.log_config_append:
         for handler in logging.getLogger().handlers:
             if type(handler.formatter) is formatters.ContextFormatter:
-                # That one adds to each line whatever exception is being handled.
+                # That formatter adds to each line whatever exception is being handled.
                 handler.setFormatter(logging.Formatter(_LOG_LINE))
     logging.getLogger("oslo.privsep").setLevel(logging.WARNING)
     logging.getLogger("oslo_privsep").setLevel(logging.WARNING)
@@ -94,13 +95,15 @@ def _finish_log(config: Config) -> None:
 
 
 def serve_http(process: Process, config: Config, ports: Mapping[str, int]) -> None:
-    """Takes the ports by their options' names."""
-    for port, option in {port: option for option, port in ports.items() if port}.items():
+    """Start one server for each distinct port other than 0. The keys are the options' names."""
+    option_of_port = {port: option for option, port in ports.items() if port}
+    for port, option in option_of_port.items():
         server = HealthServer(config.options.http_address or "", port, option, process.readiness)
         process.spawn(f"http-{port}", server.serve_forever)
 
 
 def run(name: str, command: Callable[[], object]) -> NoReturn:
+    """Run the command and exit. A Problem becomes one line on stderr, and the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may lack a name's letters.
     try:

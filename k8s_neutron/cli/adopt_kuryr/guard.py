@@ -1,4 +1,7 @@
-"""Whether Kuryr's controller runs. It would delete each resource whose record we remove."""
+"""Makes sure that Kuryr's controller has stopped.
+
+Kuryr's controller would delete each resource whose record the takeover removes.
+"""
 
 import logging
 
@@ -19,21 +22,24 @@ _DECOY = {
     "spec": {"podUid": "none", "podNodeName": "none"},
     "status": {"vifs": {}},
 }
-_LOOKS, _SECONDS_BETWEEN_LOOKS = 20, 0.5
+_POLLS, _POLL_SECONDS = 20, 0.5
 
 
 def require_no_pod(kube: Kube) -> None:
+    """Raise a Problem if a pod runs Kuryr's controller."""
     for pod in map(Pod.parse, list_raw(kube, "/api/v1/pods")):
-        is_called = pod.name.startswith(_NAME) or _NAME in map(pod.labels.get, ("name", "app"))
-        # Only on the host's network, so that no tenant's pod can hold up the takeover.
-        if is_called and pod.host_network and not pod.finished:
-            raise _runs(f"as the pod {pod.full_name}")
+        labels = pod.labels.get("name"), pod.labels.get("app")
+        has_name = pod.name.startswith(_NAME) or _NAME in labels
+        # Only pods on the host's network count, so that no tenant can hold up the takeover.
+        if has_name and pod.host_network and not pod.finished:
+            raise _kuryr_is_running(f"as the pod {pod.full_name}")
 
 
 def require_silence(kube: Kube, sleep: Sleep) -> None:
-    """It may run anywhere, and has no Lease. But it deletes a KuryrPort that has no pod.
+    """Raise a Problem if Kuryr's controller deletes a decoy, which is a KuryrPort without a pod.
 
-    The decoy is new, since Kuryr may be minutes behind with an object that it knows.
+    That controller may run anywhere, and has no Lease. The decoy is new, since Kuryr may be
+    minutes behind with an object that it knows.
     """
     try:
         kube.create(_PORTS, _DECOY)
@@ -42,15 +48,15 @@ def require_silence(kube: Kube, sleep: Sleep) -> None:
             return
         if error.status != 409:
             raise
-    LOG.info("Listening for Kuryr's controller for %d s", _LOOKS * _SECONDS_BETWEEN_LOOKS)
+    LOG.info("Listening for Kuryr's controller for %d s", _POLLS * _POLL_SECONDS)
     path = f"{_PORTS}/{_DECOY_NAME}"
-    for _ in range(_LOOKS):
-        sleep(_SECONDS_BETWEEN_LOOKS)
+    for _ in range(_POLLS):
+        sleep(_POLL_SECONDS)
         if find(kube, path) is None:
-            raise _runs("since it has just deleted a decoy")
+            raise _kuryr_is_running("since it has just deleted a decoy")
     kube.delete(path)
 
 
-def _runs(how: str) -> Problem:
+def _kuryr_is_running(how: str) -> Problem:
     fix = "Stop it so that nothing starts it again, and run this again."
     return Problem("KuryrRuns", f"Kuryr's controller runs, {how}. {fix}")

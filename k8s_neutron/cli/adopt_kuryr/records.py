@@ -1,6 +1,7 @@
-"""Kuryr's custom resources, and the file that outlives them. docs/formats.md defines it.
+"""Reads Kuryr's records (its custom resources), and saves them in a file that outlives them.
 
-Whoever may write one of them can name any resource in it, so the cloud confirms each.
+docs/formats.md defines the file. Whoever may write a record can name any resource in it, so the
+takeover confirms each record in the cloud.
 """
 
 import json
@@ -15,18 +16,18 @@ from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 API = "/apis/openstack.org/v1"
 PORTS, NETWORKS = "kuryrports", "kuryrnetworks"
-BALANCERS, POLICIES = "kuryrloadbalancers", "kuryrnetworkpolicies"
-KINDS = PORTS, NETWORKS, BALANCERS, POLICIES
+LOAD_BALANCERS, POLICIES = "kuryrloadbalancers", "kuryrnetworkpolicies"
+KINDS = PORTS, NETWORKS, LOAD_BALANCERS, POLICIES
 _VERSION = 1
 
-Records = dict[str, list[Json]]  # By kind. One whose definition has gone is left out.
+Records = dict[str, list[Json]]  # By kind. A kind whose definition has gone is left out.
 
 
 def read(kube: Kube) -> Records:
-    found = {}
+    records = {}
     for kind in KINDS:
         try:
-            found[kind] = list_raw(kube, f"{API}/{kind}")
+            records[kind] = list_raw(kube, f"{API}/{kind}")
         except KubeError as error:
             if error.status == 403:
                 fix = "Name the kubeconfig of the cluster's administrator."
@@ -35,7 +36,7 @@ def read(kube: Kube) -> Records:
                 ) from None
             if error.status != 404:
                 raise
-    return found
+    return records
 
 
 def list_raw(kube: Kube, path: str) -> list[Json]:
@@ -47,40 +48,41 @@ def full_name(raw: Json) -> str:
 
 
 def text_at(raw: Any, *path: str) -> str:
-    """Empty where a record lacks it, as one does that Kuryr had not finished."""
+    """Return the string at this path, or "" if it is missing, as in an unfinished record."""
     for key in path:
         raw = raw.get(key) if isinstance(raw, dict) else None
     return raw if isinstance(raw, str) else ""
 
 
 def ports_of(record: Json) -> Iterator[tuple[str, bool]]:
-    """Of a KuryrPort: each id, and whether it is that of the pod's first interface."""
+    """Yield each port id of a KuryrPort, with True for that of the pod's first interface."""
     for entry in ((record.get("status") or {}).get("vifs") or {}).values():
         if port_id := text_at(entry, "vif", "versioned_object.data", "id"):
             yield port_id, bool(entry.get("default"))
 
 
 def with_saved(live: Records, file: Path, cluster: str) -> Records:
-    """An earlier run may have deleted some."""
+    """Return the live records and the saved ones, since an earlier run may have deleted some."""
     try:
         saved = json.loads(file.read_bytes())
         if (saved["version"], saved["cluster"]) != (_VERSION, cluster):
             raise ValueError
-        return {
-            kind: list({full_name(e): e for e in (*saved[kind], *live.get(kind, ()))}.values())
-            for kind in KINDS
-        }
+        merged = {}
+        for kind in KINDS:
+            by_name = {full_name(record): record for record in (*saved[kind], *live.get(kind, ()))}
+            merged[kind] = list(by_name.values())
+        return merged
     except FileNotFoundError:
         return {kind: live.get(kind, []) for kind in KINDS}
     except OSError as error:
         raise BadSetting("--save", f"cannot read {file}: {error.strerror}. Name another.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        flaw = f"{file} holds something else than this cluster's records."
-        raise BadSetting("--save", f"{flaw} Name another file.") from None
+        message = f"{file} holds something other than this cluster's records."
+        raise BadSetting("--save", f"{message} Name another file.") from None
 
 
 def save(records: Records, file: Path, cluster: str) -> None:
-    """It is whole on the disk before anything changes."""
+    """Write the file atomically, so that it is whole on the disk before anything changes."""
     draft = file.with_name(f".{file.name}.new")
     try:
         draft.unlink(missing_ok=True)

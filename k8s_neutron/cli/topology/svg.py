@@ -1,5 +1,6 @@
-"""Draws a sketch. It grows downwards, so that a large cluster stays legible. No I/O."""
+"""Draws a Sketch as an SVG. The picture grows downwards, so that a large cluster stays legible."""
 
+import math
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
@@ -10,19 +11,19 @@ from k8s_neutron.cli.topology.sketch import (
     POD,
     VM,
     DrawnNetwork,
+    DrawnResource,
     Router,
     Sketch,
-    Tenant,
 )
 from k8s_neutron.cloud.octavia.model import ACTIVE
 
 MOST_ON_A_NETWORK = 60
 _WIDTH, _MARGIN, _GAP = 920, 16, 10
-_TRUNK, _LEFT = 40, 72  # Where a router's line runs, and where its networks begin.
-_COLUMNS, _TENANT_HEIGHT, _HEADING_HEIGHT = 3, 44, 32
-_TENANT_WIDTH = (_WIDTH - _MARGIN - _LEFT - _GAP) // _COLUMNS - _GAP
+_ROUTER_LINE_X, _LEFT = 40, 72  # A router's line runs left of its networks.
+_COLUMNS, _BOX_HEIGHT, _HEADING_HEIGHT = 3, 44, 32
+_BOX_WIDTH = (_WIDTH - _MARGIN - _LEFT - _GAP) // _COLUMNS - _GAP
 _INK, _FAINT, _LINE, _ALARM = "#1f2933", "#52606d", "#7b8794", "#c62828"
-_LOOKS = {  # Label, fill and stroke.
+_STYLES = {  # Each kind has a label, a fill and a stroke.
     NODE: ("node", "#eceff1", "#607d8b"),
     POD: ("pod", "#e3f2fd", "#1e6fba"),
     VM: ("VM", "#fff3e0", "#d9730d"),
@@ -31,23 +32,27 @@ _LOOKS = {  # Label, fill and stroke.
 
 
 def draw(sketch: Sketch) -> str:
-    sheet = _Sheet()
+    canvas = _Canvas()
     for router in sketch.routers:
-        sheet.router(router, [each for each in sketch.networks if each.router == router.id])
-    for network in (each for each in sketch.networks if each.router is None):
-        sheet.network(network)
-    return sheet.finish()
+        canvas.router(router, [net for net in sketch.networks if net.router == router.id])
+    for network in sketch.networks:
+        if network.router is None:
+            canvas.network(network)
+    return canvas.finish()
 
 
-class _Sheet:
+class _Canvas:
+    """An SVG to which each call adds a router or a network, below what it has so far."""
+
     def __init__(self) -> None:
         fields = {"xmlns": "http://www.w3.org/2000/svg", "font-family": "sans-serif"}
         self._root = ElementTree.Element("svg", fields)
-        self._paper = self._add(self._root, "rect", width=_WIDTH, fill="white")
+        self._background = self._add(self._root, "rect", width=_WIDTH, fill="white")
         self._y = _MARGIN
 
     def router(self, router: Router, networks: Sequence[DrawnNetwork]) -> None:
-        lines, joints = self._add(self._root, "path", stroke=_LINE, stroke_width=2, fill="none"), []
+        lines = self._add(self._root, "path", stroke=_LINE, stroke_width=2, fill="none")
+        joints = []
         top = self._y + _HEADING_HEIGHT
         if router.external_network:
             self._banner(f"external network {router.external_network}", "", _FAINT)
@@ -55,12 +60,12 @@ class _Sheet:
         for network in networks:
             joints.append(self._y + _HEADING_HEIGHT // 2)
             self.network(network)
-        trunk = f"M{_TRUNK} {top}V{max(joints, default=self._y - _MARGIN)}"
-        lines.set("d", trunk + "".join(f"M{_TRUNK} {y}H{_LEFT}" for y in joints))
+        vertical = f"M{_ROUTER_LINE_X} {top}V{max(joints, default=self._y - _MARGIN)}"
+        lines.set("d", vertical + "".join(f"M{_ROUTER_LINE_X} {y}H{_LEFT}" for y in joints))
 
     def network(self, network: DrawnNetwork) -> None:
         shown = network.tenants[:MOST_ON_A_NETWORK]
-        height = _HEADING_HEIGHT + -(-len(shown) // _COLUMNS) * (_TENANT_HEIGHT + _GAP)
+        height = _HEADING_HEIGHT + math.ceil(len(shown) / _COLUMNS) * (_BOX_HEIGHT + _GAP)
         width, top = _WIDTH - _MARGIN - _LEFT, self._y
         group = self._box(_LEFT, top, width, height, "#fafbfc", _LINE, network.name, network.id)
         notes = [counted(network.warm_ports, "warm port")] if network.warm_ports else []
@@ -69,15 +74,15 @@ class _Sheet:
         self._text(group, _LEFT + _GAP, top + 21, network.name, 40, font_weight="bold")
         right = "  ·  ".join([*notes, *network.ranges[:3]])
         self._text(group, _LEFT + width - _GAP, top + 21, right, 76, 12, _FAINT, text_anchor="end")
-        for number, tenant in enumerate(shown):
+        for number, resource in enumerate(shown):
             row, column = divmod(number, _COLUMNS)
-            x = _LEFT + _GAP + column * (_TENANT_WIDTH + _GAP)
-            self._tenant(tenant, x, top + _HEADING_HEIGHT + row * (_TENANT_HEIGHT + _GAP))
+            x = _LEFT + _GAP + column * (_BOX_WIDTH + _GAP)
+            self._resource(resource, x, top + _HEADING_HEIGHT + row * (_BOX_HEIGHT + _GAP))
         self._y += height + _GAP
 
     def finish(self) -> str:
         height = self._y + _MARGIN - _GAP
-        self._paper.set("height", str(height))
+        self._background.set("height", str(height))
         size = {"width": _WIDTH, "height": height, "viewBox": f"0 0 {_WIDTH} {height}"}
         self._root.attrib |= {name: str(value) for name, value in size.items()}
         ElementTree.indent(self._root)
@@ -92,24 +97,35 @@ class _Sheet:
         )
         self._y += _HEADING_HEIGHT + _MARGIN
 
-    def _tenant(self, tenant: Tenant, x: int, y: int) -> None:
-        label, fill, stroke = _LOOKS[tenant.kind]
-        facts = tenant.name, tenant.id, tenant.status, *tenant.addresses, *tenant.floating_ips
-        is_well = tenant.status == ACTIVE
-        edge = stroke if is_well else _ALARM
-        group = self._box(x, y, _TENANT_WIDTH, _TENANT_HEIGHT, fill, edge, *facts)
-        self._text(group, x + 8, y + 18, tenant.name, 30, 12, font_weight="bold")
-        beside = [f"on {tenant.host}"] if tenant.host else []
-        beside = tenant.floating_ips[:1] or beside if is_well else [tenant.status]
-        note = " ".join([*tenant.addresses[:1], *beside])
-        self._text(group, x + 8, y + 35, note, 34, 11, _FAINT if is_well else _ALARM)
-        self._text(group, x + _TENANT_WIDTH - 6, y + 35, label, 4, 11, stroke, text_anchor="end")
+    def _resource(self, resource: DrawnResource, x: int, y: int) -> None:
+        label, fill, stroke = _STYLES[resource.kind]
+        facts = (
+            resource.name,
+            resource.id,
+            resource.status,
+            *resource.addresses,
+            *resource.floating_ips,
+        )
+        is_active = resource.status == ACTIVE
+        edge = stroke if is_active else _ALARM
+        group = self._box(x, y, _BOX_WIDTH, _BOX_HEIGHT, fill, edge, *facts)
+        self._text(group, x + 8, y + 18, resource.name, 30, 12, font_weight="bold")
+        words = resource.addresses[:1]
+        if not is_active:
+            words.append(resource.status)
+        elif resource.floating_ips:
+            words.append(resource.floating_ips[0])
+        elif resource.host:
+            words.append(f"on {resource.host}")
+        note = " ".join(words)
+        self._text(group, x + 8, y + 35, note, 34, 11, _FAINT if is_active else _ALARM)
+        self._text(group, x + _BOX_WIDTH - 6, y + 35, label, 4, 11, stroke, text_anchor="end")
 
     def _box(
-        self, x: int, y: int, width: int, height: int, fill: str, stroke: str, *tip: str
+        self, x: int, y: int, width: int, height: int, fill: str, stroke: str, *tooltip: str
     ) -> ElementTree.Element:
         group = self._add(self._root, "g")
-        self._add(group, "title").text = "\n".join(map(printable, tip))
+        self._add(group, "title").text = "\n".join(map(printable, tooltip))
         size = {"x": x, "y": y, "width": width, "height": height}
         self._add(group, "rect", **size, rx=6, fill=fill, stroke=stroke)
         return group
@@ -125,7 +141,7 @@ class _Sheet:
         fill: str = _INK,
         **more: str,
     ) -> None:
-        """A long name loses its middle: both ends tell it from its siblings."""
+        """Add a text. A long one loses its middle, since names differ at both ends."""
         if len(text) > most:
             tail = most // 4
             text = f"{text[: most - tail - 1]}…{text[-tail:]}"

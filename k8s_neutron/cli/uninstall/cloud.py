@@ -1,4 +1,7 @@
-"""Removes what has the cluster's mark. What someone else still uses stays, with what it needs."""
+"""Plans the removal of the resources that have the cluster's mark.
+
+A resource that someone else still uses stays, and so does everything that it needs.
+"""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -32,169 +35,233 @@ from k8s_neutron.config.topology import ROUTER_OPTION
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
-_PORTS = ports.POD, ports.EXTRA, ports.WARM, ports.KEPT, ports.NODE
-_OF_AN_AMPHORA = "octavia-lb-vrrp-"
+_PORT_PURPOSES = ports.POD, ports.EXTRA, ports.WARM, ports.KEPT, ports.NODE
+_AMPHORA_PORT_PREFIX = "octavia-lb-vrrp-"
 
 
 def plan(cloud: CloudView, settings: ControllerSettings, sleep: Sleep) -> list[PlanStep]:
-    return list(_Removal(cloud, settings, sleep).steps())
+    return list(_RemovalPlanner(cloud, settings, sleep).steps())
 
 
 def require_dead(cloud: CloudView) -> None:
-    """For a cluster that is known only by its id, which may be that of a living neighbour."""
-    live = (each for each in cloud.marked(PORT, *_PORTS) if each.status == ACTIVE)
-    if names := [each.title for each in live]:
-        flaw = f"That cluster seems to live: {some(names, 3)} of its ports are ACTIVE."
+    """Raise a Problem if the cluster has ACTIVE ports: the id may be that of a live neighbour."""
+    names = [port.title for port in cloud.marked(PORT, *_PORT_PURPOSES) if port.status == ACTIVE]
+    if names:
+        message = f"That cluster seems to live: {some(names, 3)} of its ports are ACTIVE."
         fix = "Leave out --cluster-id, or first run k8s-neutron uninstall --node on its nodes."
-        raise Problem("ClusterLives", f"{flaw} {fix}")
+        raise Problem("ClusterLives", f"{message} {fix}")
 
 
-class _Removal:
+class _RemovalPlanner:
+    """Plans each kind after the kinds that can use it, and so knows which of its users stay."""
+
     def __init__(self, cloud: CloudView, settings: ControllerSettings, sleep: Sleep) -> None:
         self._cloud = cloud
         self._settings = settings
         self._sleep = sleep
-        self._going: set[str] = set()  # Ids, with those of what goes along.
+        # The steps so far delete these resources, directly or along with another resource.
+        self._deleted_ids: set[str] = set()
 
     def steps(self) -> Iterator[PlanStep]:
         cloud = self._cloud
-        for each in cloud.marked(FLOATING_IP):
-            # One that waits for a lost Service goes, since nothing would delete it later.
-            expiry = floating_ip_tags.read_expiry(frozenset(each.raw.get("tags") or ()))
-            if each.purpose == ports.KEPT and expiry is None:
-                yield PlanStep.on(LEAVE, each, "It was to outlive its Service")
-            else:
-                yield self._unless_used(each, ())
-        yield from map(self._balancer, cloud.marked(LOAD_BALANCER))
-        for each in cloud.marked(SECRET):
-            yield PlanStep.on(DELETE, each, run=partial(cloud.certificates.delete, each.id))
+        yield from map(self._floating_ip, cloud.marked(FLOATING_IP))
+        yield from map(self._load_balancer, cloud.marked(LOAD_BALANCER))
+        for secret in cloud.marked(SECRET):
+            yield PlanStep.on(DELETE, secret, run=partial(cloud.certificates.delete, secret.id))
         yield from self._ports()
-        holders = [*cloud.all(PORT), *cloud.all(NETWORK), *cloud.all(FLOATING_IP)]
+        qos_users = [*cloud.all(PORT), *cloud.all(NETWORK), *cloud.all(FLOATING_IP)]
         yield from self._networks()
-        for each in cloud.marked(QOS):
-            yield self._unless_used(each, _with(holders, "qos_policy_id", each.id))
+        for policy in cloud.marked(QOS):
+            yield self._delete_unless_used(policy, _having(qos_users, "qos_policy_id", policy.id))
         yield from self._groups()
-        for each in cloud.marked(ROUTER):
-            interfaces = {e.id for e in self._interfaces(cloud.search(PORT, device_id=each.id))}
-            users = filter(None, (cloud.get(PORT, one) for one in sorted(interfaces)))
-            yield self._unless_used(each, users)
-        for each in cloud.marked(SUBNET_POOL):
-            yield self._unless_used(each, _with(cloud.all(SUBNET), "subnetpool_id", each.id))
+        for router in cloud.marked(ROUTER):
+            interfaces = self._router_interfaces(cloud.search(PORT, device_id=router.id))
+            port_ids = sorted({interface.id for interface in interfaces})
+            yield self._delete_unless_used(router, cloud.get_many(PORT, port_ids))
+        for pool in cloud.marked(SUBNET_POOL):
+            subnets = _having(cloud.all(SUBNET), "subnetpool_id", pool.id)
+            yield self._delete_unless_used(pool, subnets)
 
-    def _unless_used(self, found: Resource, users: Iterable[Resource]) -> PlanStep:
-        if staying := self._staying(users):
-            return PlanStep.on(LEAVE, found, f"In use by {staying}")
-        self._going.add(found.id)
-        delete = partial(self._cloud.neutron.delete_if_exists, found.kind, found.id)
-        return PlanStep.on(DELETE, found, run=delete)
+    def _delete_unless_used(self, resource: Resource, users: Iterable[Resource]) -> PlanStep:
+        if staying := self._describe_staying(users):
+            return PlanStep.on(LEAVE, resource, f"In use by {staying}")
+        self._deleted_ids.add(resource.id)
+        delete = partial(self._cloud.neutron.delete_if_exists, resource.kind, resource.id)
+        return PlanStep.on(DELETE, resource, run=delete)
 
-    def _staying(self, users: Iterable[Resource]) -> str:
-        return some([f"{e.kind} {e.title}" for e in users if e.id not in self._going], 3)
+    def _describe_staying(self, users: Iterable[Resource]) -> str:
+        """Name those of the users that no step deletes. Return "" if there are none."""
+        staying = (user for user in users if user.id not in self._deleted_ids)
+        return some([f"{user.kind} {user.title}" for user in staying], 3)
 
-    def _balancer(self, found: Resource) -> PlanStep:
-        self._going |= {e.id for e in self._cloud.all(PORT) if e.name.endswith(found.id)}
-        self._going.add(found.raw["vip_port_id"])
-        delete = partial(load_balancer_steps.delete, self._cloud, found.id, self._sleep)
-        return PlanStep.on(DELETE, found, run=delete)
+    def _floating_ip(self, floating_ip: Resource) -> PlanStep:
+        # A floating IP with an expiry is deleted now, since nothing would delete it later.
+        expiry = floating_ip_tags.read_expiry(floating_ip.tags)
+        if floating_ip.purpose == ports.KEPT and expiry is None:
+            return PlanStep.on(LEAVE, floating_ip, "The address was kept to outlive its Service")
+        return self._delete_unless_used(floating_ip, ())
+
+    def _load_balancer(self, load_balancer: Resource) -> PlanStep:
+        for port in self._cloud.all(PORT):
+            if port.name.endswith(load_balancer.id):
+                self._deleted_ids.add(port.id)
+        self._deleted_ids.add(load_balancer.raw["vip_port_id"])
+        delete = partial(load_balancer_steps.delete, self._cloud, load_balancer.id, self._sleep)
+        return PlanStep.on(DELETE, load_balancer, run=delete)
 
     def _ports(self) -> Iterator[PlanStep]:
         cloud = self._cloud
-        marked = cloud.marked(PORT, *_PORTS)
-        doomed = [e for e in marked if ports.owner_of(cloud.owned, e.raw, str(e.purpose))]
-        if any(each.raw["device_owner"] == SUBPORT_OWNER for each in doomed):
+        marked = cloud.marked(PORT, *_PORT_PURPOSES)
+        own = [port for port in marked if ports.owner_of(cloud.owned, port.raw, str(port.purpose))]
+        if any(port.raw["device_owner"] == SUBPORT_OWNER for port in own):
             cloud.trunks.resync()
-        known = {each.id for each in cloud.all(LOAD_BALANCER)}
-        for home in cloud.marked(NETWORK, SERVICES):
-            network = networks.read_network(cloud.neutron, home.id)
-            leaked = load_balancer_steps.vip_ports(cloud).find_leaked(network, known, ())
-            doomed += filter(None, (cloud.get(PORT, each["id"]) for each in leaked))
-        for port in doomed:
-            self._going.add(port.id)
+        for port in (*own, *self._leaked_vip_ports()):
+            self._deleted_ids.add(port.id)
             yield PlanStep.on(DELETE, port, run=partial(cloud.binder.delete_if_exists, port.id))
-        for port in (each for each in marked if each.id not in self._going):
-            yield PlanStep.on(LEAVE, port, f"{port.raw['device_owner']} has taken it over")
+        for port in marked:
+            if port.id not in self._deleted_ids:
+                yield PlanStep.on(LEAVE, port, f"{port.raw['device_owner']} has taken it over")
+
+    def _leaked_vip_ports(self) -> list[Resource]:
+        cloud = self._cloud
+        existing_ids = {load_balancer.id for load_balancer in cloud.all(LOAD_BALANCER)}
+        leaked = []
+        for marked in cloud.marked(NETWORK, SERVICES):
+            network = networks.read_network(cloud.neutron, marked.id)
+            raws = load_balancer_steps.vip_ports(cloud).find_leaked(network, existing_ids, ())
+            leaked += cloud.get_many(PORT, (raw["id"] for raw in raws))
+        return leaked
 
     def _networks(self) -> Iterator[PlanStep]:
-        """One that stays keeps its router interface, since a VM there may need it."""
-        cloud, own = self._cloud, self._cloud.marked(NETWORK)
-        ids = [each.id for each in own]
-        on_them, subnets = cloud.on_networks(PORT, ids), cloud.on_networks(SUBNET, ids)
-        everywhere = list(dict.fromkeys([*on_them, *cloud.all(PORT)]))
-        interfaces = self._removable(self._interfaces(everywhere), set(ids))
-        along = {each.id for each in interfaces} | {each.id for each in subnets if each.mark}
-        along |= {each.id for each in on_them if _goes_by_itself(each)}
-        steps = []
-        for network in own:
-            parts = _with([*on_them, *subnets], "network_id", network.id)
-            steps.append(self._unless_used(network, (e for e in parts if e.id not in along)))
-            self._going |= {each.id for each in parts if network.id in self._going}
-        for each in interfaces:
-            if each.network_id in self._going or each.network_id not in ids:
-                yield self._interface(each)
-        for step in steps:
-            count = len(_with(subnets, "network_id", step.id))
+        """Yield the steps for router interfaces, and then those for networks.
+
+        A network that stays keeps its router interface, since a VM there may need it.
+        """
+        cloud, own_networks = self._cloud, self._cloud.marked(NETWORK)
+        own_ids = {network.id for network in own_networks}
+        ports_on_them = cloud.on_networks(PORT, own_ids)
+        subnets = cloud.on_networks(SUBNET, own_ids)
+        all_ports = list(dict.fromkeys([*ports_on_them, *cloud.all(PORT)]))
+        interfaces = self._removable(self._router_interfaces(all_ports), own_ids)
+
+        # These ports and subnets do not keep their network from being deleted.
+        harmless_ids = {interface.id for interface in interfaces}
+        harmless_ids |= {subnet.id for subnet in subnets if subnet.mark}
+        harmless_ids |= {port.id for port in ports_on_them if _goes_by_itself(port)}
+        network_steps = []
+        for network in own_networks:
+            parts = _having([*ports_on_them, *subnets], "network_id", network.id)
+            users = [part for part in parts if part.id not in harmless_ids]
+            network_steps.append(self._delete_unless_used(network, users))
+            if network.id in self._deleted_ids:
+                self._deleted_ids |= {part.id for part in parts}
+
+        for interface in interfaces:
+            if interface.network_id in self._deleted_ids or interface.network_id not in own_ids:
+                yield self._interface(interface)
+        for step in network_steps:
+            count = len(_having(subnets, "network_id", step.id))
             yield step if step.note else replace(step, note=f"With {counted(count, 'subnet')}")
 
-    def _interface(self, found: RouterPort) -> PlanStep:
-        named = "router_interface", found.id, ", ".join(address for _, address in found.addresses)
-        if found.network_id not in self._going and self._is_gateway(found):
-            near = self._cloud.on_networks(PORT, [found.network_id])
-            if vms := self._staying(e for e in near if _is_vm_on(e, found.network_id)):
-                return PlanStep(LEAVE, *named, f"It is the gateway of {vms}")
-        self._going.add(found.id)
-        return PlanStep(DELETE, *named, run=partial(routers.disconnect, self._cloud.owned, found))
+    def _interface(self, interface: RouterPort) -> PlanStep:
+        kind, name = "router_interface", ", ".join(address for _, address in interface.addresses)
+        network_id = interface.network_id
+        if network_id not in self._deleted_ids and self._is_gateway(interface):
+            neighbours = self._cloud.on_networks(PORT, [network_id])
+            vms = self._describe_staying(port for port in neighbours if _is_vm_on(port, network_id))
+            if vms:
+                note = f"The interface is the gateway of {vms}"
+                return PlanStep(LEAVE, kind, interface.id, name, note)
+        self._deleted_ids.add(interface.id)
+        disconnect = partial(routers.disconnect, self._cloud.owned, interface)
+        return PlanStep(DELETE, kind, interface.id, name, run=disconnect)
 
-    def _is_gateway(self, found: RouterPort) -> bool:
-        subnets = ((self._cloud.get(SUBNET, key), address) for key, address in found.addresses)
-        return any(subnet and subnet.raw["gateway_ip"] == address for subnet, address in subnets)
+    def _is_gateway(self, interface: RouterPort) -> bool:
+        for subnet_id, address in interface.addresses:
+            subnet = self._cloud.get(SUBNET, subnet_id)
+            if subnet and subnet.raw["gateway_ip"] == address:
+                return True
+        return False
 
-    def _interfaces(self, among: Iterable[Resource]) -> list[RouterPort]:
-        return routers.router_ports(self._cloud.owned, (each.raw for each in among))
+    def _router_interfaces(self, among: Iterable[Resource]) -> list[RouterPort]:
+        return routers.router_ports(self._cloud.owned, (port.raw for port in among))
 
-    def _removable(self, interfaces: list[RouterPort], own: set[str]) -> list[RouterPort]:
-        """Neutron makes some for us without a mark: on our networks, and on offers of others."""
-        neutron, layout = self._cloud.neutron, self._settings.topology
-        ours = {each.id for each in self._cloud.marked(ROUTER)}
-        named = neutron.named(ROUTER, layout.router, ROUTER_OPTION) if layout.router else None
-        configured, offered = ours | {named["id"]} if named else ours, set()
-        for name in (*layout.offered, *self._settings.pods.subnets):
+    def _removable(
+        self, interfaces: list[RouterPort], own_network_ids: set[str]
+    ) -> list[RouterPort]:
+        """Return those of the router interfaces that are the cluster's.
+
+        Neutron creates some of them without a mark: on the cluster's networks, and on the offered
+        subnets of other projects.
+        """
+        neutron, router_name = self._cloud.neutron, self._settings.topology.router
+        own_router_ids = {router.id for router in self._cloud.marked(ROUTER)}
+        router_ids = set(own_router_ids)
+        if router_name and (configured := neutron.named(ROUTER, router_name, ROUTER_OPTION)):
+            router_ids.add(configured["id"])
+        foreign_subnet_ids = self._offered_subnets_of_other_projects()
+
+        def is_removable(interface: RouterPort) -> bool:
+            if interface.is_ours:
+                return True
+            if interface.network_id in own_network_ids and interface.router_id in router_ids:
+                return True
+            subnet_ids = {subnet_id for subnet_id, _ in interface.addresses}
+            return interface.router_id in own_router_ids and subnet_ids <= foreign_subnet_ids
+
+        return [interface for interface in interfaces if is_removable(interface)]
+
+    def _offered_subnets_of_other_projects(self) -> set[str]:
+        neutron, ids = self._cloud.neutron, set()
+        for name in (*self._settings.topology.offered, *self._settings.pods.subnets):
             with contextlib.suppress(BadSetting):
                 subnets = networks.select(neutron, [name]).subnets
-                offered |= {each.id for each in subnets if each.project_id != neutron.project_id}
-        return [
-            each
-            for each in interfaces
-            if each.is_ours
-            or (each.network_id in own and each.router_id in configured)
-            or (each.router_id in ours and dict(each.addresses).keys() <= offered)
-        ]
+                ids |= {subnet.id for subnet in subnets if subnet.project_id != neutron.project_id}
+        return ids
 
     def _groups(self) -> Iterator[PlanStep]:
-        """Deleting a group would also delete others' rules that name it."""
+        """Yield the steps for security groups, and then those for address groups.
+
+        A group stays if someone else's rule names it, since Neutron would delete that rule too.
+        """
         cloud = self._cloud
         members: dict[str, list[Resource]] = {}
-        for port in (each for each in cloud.all(PORT) if each.id not in self._going):
-            for group_id in port.group_ids:
-                members.setdefault(group_id, []).append(port)
-        for kind, field in ((GROUP, "remote_group_id"), (ADDRESS_GROUP, "remote_address_group_id")):
-            namers: dict[str, dict[Resource, None]] = {}
-            for group in (
-                each for each in cloud.all(GROUP) if kind == ADDRESS_GROUP or not each.mark
-            ):
-                for rule in group.raw["security_group_rules"]:
-                    namers.setdefault(rule.get(field), {})[group] = None
-            for each in cloud.marked(kind):
-                yield self._unless_used(each, (*members.get(each.id, ()), *namers.get(each.id, ())))
+        for port in cloud.all(PORT):
+            if port.id not in self._deleted_ids:
+                for group_id in port.group_ids:
+                    members.setdefault(group_id, []).append(port)
+
+        unmarked = [group for group in cloud.all(GROUP) if not group.mark]
+        referrers = _by_remote(unmarked, "remote_group_id")
+        for group in cloud.marked(GROUP):
+            users = *members.get(group.id, ()), *referrers.get(group.id, ())
+            yield self._delete_unless_used(group, users)
+
+        referrers = _by_remote(cloud.all(GROUP), "remote_address_group_id")
+        for address_group in cloud.marked(ADDRESS_GROUP):
+            yield self._delete_unless_used(address_group, referrers.get(address_group.id, ()))
 
 
-def _with(resources: Iterable[Resource], field: str, value: str) -> list[Resource]:
-    return [each for each in resources if each.raw.get(field) == value]
+def _having(resources: Iterable[Resource], field: str, value: str) -> list[Resource]:
+    return [resource for resource in resources if resource.raw.get(field) == value]
+
+
+def _by_remote(groups: Iterable[Resource], field: str) -> dict[str, list[Resource]]:
+    """Return the security groups by each id that one of their rules has in this field."""
+    by_remote: dict[str, list[Resource]] = {}
+    for group in groups:
+        for remote_id in {rule.get(field) for rule in group.raw["security_group_rules"]}:
+            by_remote.setdefault(remote_id, []).append(group)
+    return by_remote
 
 
 def _goes_by_itself(port: Resource) -> bool:
-    """An amphora goes with its load balancer, whose own port decides."""
-    return port.raw["device_owner"] in NEUTRONS_OWN or port.name.startswith(_OF_AN_AMPHORA)
+    """Return True for Neutron's own ports, and for an amphora's.
+
+    An amphora goes with its load balancer, whose VIP port decides whether the network stays.
+    """
+    return port.raw["device_owner"] in NEUTRONS_OWN or port.name.startswith(_AMPHORA_PORT_PREFIX)
 
 
 def _is_vm_on(port: Resource, network_id: str) -> bool:
-    return port.is_of_instance and port.raw["network_id"] == network_id
+    return port.is_of_instance and port.network_id == network_id

@@ -1,4 +1,4 @@
-"""Removes our devices, OVS rows and files from this node. Rows go by their mark."""
+"""Plans the removal of k8s-neutron's devices, files and marked OVS rows from this node."""
 
 import os
 import shutil
@@ -40,20 +40,21 @@ def plan(settings: NodeSettings, bin_dir: Path | None, conf_dir: Path | None) ->
     if netns.has_device(NODE_DEVICE) or forwarding.read_table():
         note = "With its routes and its nftables table"
         yield PlanStep(DELETE, "device", NODE_DEVICE, "", note, NodeLink(drivers).remove)
-    pods = {each.port: each.pod for each in records.all()}
+    pods = {record.port: record.pod for record in records.all()}
     for plug in drivers.plugs():
-        note = "It loses its network" if plug.port in pods else ""
+        note = "The pod loses its network" if plug.port in pods else ""
         remove = partial(_unplug, drivers, plug)
         yield PlanStep(DELETE, "interface", plug.device, pods.get(plug.port, ""), note, remove)
-    bridged = OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs")
-    for attachment, device in bridged.devices().items():
-        yield PlanStep(DELETE, "interface", device, "", run=partial(bridged.delete, attachment))
-    for each in (e for e in (settings.state, _RUN) if e.exists() and any(e.iterdir())):
-        yield PlanStep(DELETE, "state", str(each), "", run=partial(_empty, each))
+    ovs_plugin = OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs")
+    for attachment, device in ovs_plugin.devices().items():
+        yield PlanStep(DELETE, "interface", device, "", run=partial(ovs_plugin.delete, attachment))
+    for directory in (settings.state, _RUN):
+        if directory.exists() and any(directory.iterdir()):
+            yield PlanStep(DELETE, "state", str(directory), "", run=partial(_empty, directory))
 
 
 def require_no_daemon() -> None:
-    """None can start until this process ends."""
+    """Take the daemon's lock, or raise a Problem. No daemon can start until this process ends."""
     lock_directory(_RUN)
 
 
@@ -71,6 +72,9 @@ def _unplug(drivers: VifDrivers, plug: Plug) -> None:
 
 
 def _empty(directory: Path) -> None:
-    """The directory itself may be a mount point."""
-    for each in directory.iterdir():
-        shutil.rmtree(each) if each.is_dir() and not each.is_symlink() else each.unlink()
+    """Delete the directory's content. The directory itself stays, as it may be a mount point."""
+    for path in directory.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

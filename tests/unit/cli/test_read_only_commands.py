@@ -82,6 +82,6 @@ class ReadOnlyCommandsTest(unittest.TestCase):
         )
 
     def test_a_crowded_network_is_cut_short_and_says_so(self):
-        many = [sketch.Tenant("pod", f"p{n}", str(n), ["10.0.0.1"]) for n in range(5000)]
+        many = [sketch.DrawnResource("pod", f"p{n}", str(n), ["10.0.0.1"]) for n in range(5000)]
         picture = svg.draw(sketch.Sketch([], [sketch.DrawnNetwork("net", "id", [], None, 0, many)]))
         self.assertIn(f"{5000 - svg.MOST_ON_A_NETWORK} more not drawn", picture)

@@ -1,10 +1,13 @@
 """What trace and show say to an operator."""
 
+import ast
+import re
 import unittest
 
 from k8s_neutron.cli import kinds, show
 from k8s_neutron.cli.trace import walk
 from k8s_neutron.runtime.outcome import UsageError
+from tests.manual import ROOT
 from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.harness import Harness
 from tests.unit.harness.pods import port_of, start_labelled_pods
@@ -123,3 +126,15 @@ class WordingTest(unittest.TestCase):
             show.of_name(snapshot_of(self.harness), "deployment", "web", "default")
         for kind in kinds.KINDS:
             self.assertIn(kind.name, str(caught.exception))
+
+
+class SentenceTest(unittest.TestCase):
+    def test_no_sentence_speaks_of_us(self):
+        texts = [
+            node.value
+            for folder in ("cli", "cmd")
+            for file in (ROOT / "k8s_neutron" / folder).rglob("*.py")
+            for node in ast.walk(ast.parse(file.read_text()))
+            if isinstance(node, ast.Constant) and " " in str(node.value)
+        ]
+        self.assertEqual([], [text for text in texts if re.search(r"(?i)\b(ours?|we)\b", text)])

@@ -88,7 +88,7 @@ class KuryrLeftovers:
     def serve(self, name, backend):
         add_service(self.harness, name, [backend], type="LoadBalancer")
         self.load_balancer = self.add_load_balancer(f"default/{name}", "10.96.0.5", backend)
-        self.record(records.BALANCERS, name, loadbalancer={"id": self.load_balancer["id"]})
+        self.record(records.LOAD_BALANCERS, name, loadbalancer={"id": self.load_balancer["id"]})
         self.floating = self.harness.cloud.add(
             "floatingip",
             description="kuryr_lb",

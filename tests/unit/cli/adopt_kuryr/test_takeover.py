@@ -110,11 +110,11 @@ class TakeoverTest(unittest.TestCase):
         self.kuryr.record(records.NETWORKS, "default", netId=harness.cloud.network["id"])
         self.assert_step(harness.cloud.network, "refuse", "not Kuryr's network")
         others = self.kuryr.add_load_balancer("accounting", "10.96.0.9", "10.0.0.9")
-        self.kuryr.record(records.BALANCERS, "gone", loadbalancer={"id": others["id"]})
-        self.assert_step(others, "refuse", "not Kuryr's for")
+        self.kuryr.record(records.LOAD_BALANCERS, "gone", loadbalancer={"id": others["id"]})
+        self.assert_step(others, "refuse", "not Kuryr's load balancer for")
 
     def test_only_ports_that_surely_are_idle_and_this_clusters_are_deleted(self):
-        self.assert_step(self.kuryr.pooled, "delete", "No pod has it")
+        self.assert_step(self.kuryr.pooled, "delete", "No pod has this port")
         self.assert_step(self.kuryr.add_port(status="ACTIVE"), "leave", "plugged")
         self.assert_step(
             self.kuryr.add_port(**{"binding:host_id": "far"}), "leave", "another cluster's"
@@ -129,7 +129,7 @@ class TakeoverTest(unittest.TestCase):
             self.kuryr.add_load_balancer("api", "10.96.0.1", "10.0.0.9"), "leave", "no record"
         )
         orphan = self.kuryr.add_load_balancer("default/gone", "10.96.0.9", "10.0.0.9")
-        self.kuryr.record(records.BALANCERS, "gone", loadbalancer={"id": orphan["id"]})
+        self.kuryr.record(records.LOAD_BALANCERS, "gone", loadbalancer={"id": orphan["id"]})
         self.assert_step(orphan, "delete", "Service has gone")
 
     def test_the_apis_own_load_balancer_counts_as_serving_it(self):
@@ -193,12 +193,15 @@ class TakeoverTest(unittest.TestCase):
         ):
             self.setUp()
             change_service(self.harness, **change)
-            self.assert_step(self.kuryr.floating, "refuse", "would lose it")
+            self.assert_step(self.kuryr.floating, "refuse", "would lose this address")
 
     def test_a_floating_ip_that_the_user_has_brought_stays_theirs(self):
         harness, brought = self.harness, {"service_pub_ip_info": {"alloc_method": "user"}}
         self.kuryr.record(
-            records.BALANCERS, "web", loadbalancer={"id": self.kuryr.load_balancer["id"]}, **brought
+            records.LOAD_BALANCERS,
+            "web",
+            loadbalancer={"id": self.kuryr.load_balancer["id"]},
+            **brought,
         )
         self.assert_step(self.kuryr.floating, "refuse", "offered_floating_ips")
         delete_service(harness)
@@ -211,7 +214,7 @@ class TakeoverTest(unittest.TestCase):
             service_path("default", "web"),
             {"service.kubernetes.io/service-proxy-name": "x"},
         )
-        self.assert_step(self.kuryr.load_balancer, "leave", "do not serve")
+        self.assert_step(self.kuryr.load_balancer, "leave", "does not serve")
         harness.octavia.touch(harness.octavia.named("default/web"), "PENDING_UPDATE")
         self.assert_step(self.kuryr.load_balancer, "refuse", "PENDING_UPDATE")
 
@@ -238,7 +241,7 @@ class TakeoverTest(unittest.TestCase):
             harness.kube.change_pod("nested", {"spec": {"nodeName": "n2"}})
             self.assert_step(loose, "leave", "no owner")
             harness.pod_settings = replace(harness.pod_settings, tags=["kuryr"])
-            self.assert_step(loose, "delete", "No pod has it")
+            self.assert_step(loose, "delete", "No pod has this port")
             carry_out(self.plan())
             self.kuryr.start_controller()
             interface = interface_of(harness, "nested")
