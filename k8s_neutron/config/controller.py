@@ -44,7 +44,7 @@ OPTIONS: Sections = {
             min=1,
             max=100,
             help="The share of the project's quotas of security groups and rules that the "
-            "NetworkPolicies of one namespace may take.",
+            "NetworkPolicies and LoadBalancer Services of one namespace may take.",
         ),
     ],
 }

@@ -58,6 +58,7 @@ class Service:
     status_manager: str | None = None  # The field manager that has written those addresses.
     other_controller: str | None = None  # The finalizer or annotation that shows one, in words.
     prefixed_keys: PrefixedKeys = ()
+    created: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "Service":
@@ -70,6 +71,7 @@ class Service:
             namespace=metadata["namespace"],
             name=metadata["name"],
             uid=metadata["uid"],
+            created=metadata.get("creationTimestamp") or "",
             type=spec.get("type") or "ClusterIP",
             addresses=tuple(str(ip_address(address)) for address in addresses),
             ports=tuple(

@@ -11,7 +11,7 @@ from k8s_neutron.policy.demand import Demand
 from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.fronts import Fronts
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.policy.model import DesiredSecurityGroup, NetworkFacts
+from k8s_neutron.policy.model import DesiredSecurityGroup, NetworkFacts, ServiceClaim
 from k8s_neutron.policy.namespace_groups import NamespaceGroups
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy
 from k8s_neutron.policy.peers import Peers
@@ -51,10 +51,11 @@ class Admission:
         self._network = NetworkFacts()
         self._limits = Limits()
         self._namespaces: dict[str, NamespaceGroups] = {}
-        self._namespace_of: dict[str, str] = {}  # By policy, and by cluster IP group.
+        self._namespace_of: dict[str, str] = {}  # By policy, Service and cluster IP group.
         self._demands: dict[str, tuple[NormalizedPolicy, Demand]] = {}
         self._stale_namespaces: set[str] = set()
         self._policies_to_warn: set[str] = set()
+        self._flipped_services: set[str] = set()
 
     def reset(self, network: NetworkFacts, limits: Limits) -> None:
         """Count everything afresh. The caller then passes every policy to admit()."""
@@ -104,6 +105,16 @@ class Admission:
                 self._namespace_of[key] = namespace
                 self._stale_namespaces.add(namespace)
 
+    def set_service_claim(self, uid: str, claim: ServiceClaim | None) -> None:
+        """Record what an exposed Service needs, or None once it needs no group."""
+        if name := self._namespace_of.pop(uid, None):
+            del self._namespaces[name].service_claims[uid]
+            self._stale_namespaces.add(name)
+        if claim:
+            self._namespace_of[uid] = claim.namespace
+            self._namespace(claim.namespace).service_claims[uid] = claim
+            self._stale_namespaces.add(claim.namespace)
+
     def compile(self, stale_policies: AbstractSet[str]) -> set[str]:
         """Update the desired groups. Return the pods that gain or lose a cluster IP group."""
         names, self._stale_namespaces = self._stale_namespaces, set()
@@ -123,6 +134,16 @@ class Admission:
         """Return the policies that may have gone past a limit since the last call."""
         uids, self._policies_to_warn = self._policies_to_warn, set()
         return uids
+
+    def take_flipped_services(self) -> set[str]:
+        """Return the Services whose refusal has begun or ended since the last call."""
+        uids, self._flipped_services = self._flipped_services, set()
+        return uids
+
+    def refusal_of_service(self, uid: str) -> str | None:
+        """Return why an exposed Service gets no security group, if it is past a limit."""
+        namespace = self._namespaces.get(self._namespace_of.get(uid, ""))
+        return namespace.refused_services.get(uid) if namespace else None
 
     def refusal_of(self, uid: str) -> str | None:
         """Return why a policy that selects pods allows nothing, if it is past a limit."""
@@ -207,10 +228,11 @@ class Admission:
         self, namespace: NamespaceGroups, stale_policies: AbstractSet[str]
     ) -> set[str]:
         """Share out the namespace's limits again. Return the groups that have come or gone."""
-        old_groups = namespace.groups
+        old_groups, were_refused = namespace.groups, namespace.refused_services
         were_cut_short, were_left_out = namespace.cut_short, namespace.left_out
         namespace.share_out(stale_policies, self._rules_of)
         self._publish(old_groups, namespace)
+        self._flipped_services |= were_refused.keys() ^ namespace.refused_services.keys()
         self._policies_to_warn |= namespace.cut_short.keys() - were_cut_short.keys()
         for key in namespace.left_out.keys() - were_left_out.keys():
             for identity in self.cluster_ip_groups.to(key):

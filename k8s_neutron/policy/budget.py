@@ -117,8 +117,8 @@ class Budget:
         bounds = [(self._foreign_writes, limits.MOST_RULES_FOR_ANY_POD)]
         if self._has_address_groups:
             bounds = [
-                (self._foreign_writes, limits.MOST_SETS_FOR_ANY_POD),
-                (self._local_writes, limits.MOST_SETS_FOR_A_LOCAL_POD),
+                (self._foreign_writes, limits.MOST_ADDRESS_GROUPS_FOR_ANY_POD),
+                (self._local_writes, limits.MOST_ADDRESS_GROUPS_FOR_A_LOCAL_POD),
             ]
         for writes, most in bounds:
             if writes.most > most:

@@ -18,6 +18,7 @@ from k8s_neutron.policy.model import (
     NetworkFacts,
     PodFacts,
     Routes,
+    ServiceClaim,
     Target,
 )
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy
@@ -112,6 +113,9 @@ class Compiler:
         """Note the addresses that a Service's load balancer is known to hold."""
         changed = self._vips.put(owner, addresses)
         self._is_hairpin_stale |= any(map(self.network.service_pools.has, changed))
+
+    def set_service_claim(self, uid: str, claim: ServiceClaim | None) -> None:
+        self.admission.set_service_claim(uid, claim)
 
     def settle(self) -> Changes:
         self._keep_hairpin()

@@ -1,6 +1,7 @@
-"""How much the policies of one namespace may take, and the words for a policy that is past that.
+"""How much one namespace may take, and the words for a policy or a Service that is past that.
 
 All namespaces share the project's quotas, the controller's time and its requests to Neutron.
+Each text completes a sentence such as "The policy allows nothing, since".
 """
 
 from dataclasses import dataclass
@@ -8,16 +9,17 @@ from dataclasses import dataclass
 MOST_RULES = 5000  # In all the groups of one policy.
 MOST_BLOCK_CIDRS = 10_000
 # The writes that one pod's start may cost because of one namespace's policies.
-MOST_SETS_FOR_A_LOCAL_POD, MOST_SETS_FOR_ANY_POD, MOST_RULES_FOR_ANY_POD = 50, 20, 100
+MOST_ADDRESS_GROUPS_FOR_A_LOCAL_POD = 50
+MOST_ADDRESS_GROUPS_FOR_ANY_POD = 20
+MOST_RULES_FOR_ANY_POD = 100
 
 _MOST_GROUPS, _MOST_NAMESPACE_RULES = 1000, 20_000
 _LEAST_GROUPS, _LEAST_RULES = 10, 50  # A small application fits in these.
-_RAISE = "or have the operator raise the project's quota: openstack quota set --{} N PROJECT."
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The security groups and rules that the policies of each namespace may have together."""
+    """The security groups and rules that each namespace's policies and Services may have in all."""
 
     groups: int = _MOST_GROUPS
     rules: int = _MOST_NAMESPACE_RULES
@@ -38,36 +40,61 @@ class Limits:
 
     @property
     def too_many_groups(self) -> str:
-        flaw = f"its namespace's policies need over {self.groups} security groups"
-        more = f", {_RAISE.format('secgroups')}" if self.groups < _MOST_GROUPS else "."
-        return f"{flaw}, the limit for one namespace. Merge some policies{more}"
+        fix = "Merge some policies or Services"
+        if self.groups < _MOST_GROUPS:
+            fix += _or_raise_quota("secgroups")
+        return _past_the_share(f"{self.groups} security groups", fix)
 
     @property
     def too_many_rules(self) -> str:
-        flaw = f"its namespace's policies need over {self.rules} security group rules"
-        more = f", {_RAISE.format('secgroup-rules')}" if self.rules < _MOST_NAMESPACE_RULES else "."
-        return f"{flaw}, the limit for one namespace. Name fewer ports or peers{more}"
+        fix = "Name fewer ports or peers"
+        if self.rules < _MOST_NAMESPACE_RULES:
+            fix += _or_raise_quota("secgroup-rules")
+        return _past_the_share(f"{self.rules} security group rules", fix)
 
     @property
     def too_many_numberings(self) -> str:
-        flaw = f"its pods number its named ports in over {self.groups_of_a_policy} ways"
-        limit = "and each way needs a security group. That is the limit for one policy"
-        return f"{flaw}, {limit}. Write the ports as numbers, or select fewer pods."
+        return (
+            f"its pods number its named ports in over {self.groups_of_a_policy} ways, and each way "
+            "needs a security group. That is the limit for one policy. "
+            "Write the ports as numbers, or select fewer pods."
+        )
 
 
 def too_many_rules_in_a_policy() -> str:
-    flaw = f"it needs over {MOST_RULES} security group rules, the limit for one policy"
-    return f"{flaw}. Name fewer ports or peers."
+    return (
+        f"it needs over {MOST_RULES} security group rules, the limit for one policy. "
+        "Name fewer ports or peers."
+    )
 
 
 def too_many_block_cidrs() -> str:
-    flaw = f"the ipBlocks of its namespace's policies come to over {MOST_BLOCK_CIDRS} CIDRs"
-    return f"{flaw}, the limit for one namespace. Write fewer or larger exceptions."
+    return (
+        f"the ipBlocks of its namespace's policies come to over {MOST_BLOCK_CIDRS} CIDRs, "
+        "the limit for one namespace. Write fewer or larger exceptions."
+    )
 
 
 def too_many_writes(most: int, has_address_groups: bool) -> str:
-    what = "address groups" if has_address_groups else "rules"
-    flaw = f"one pod could be a peer in over {most} {what} of its namespace's policies"
-    fix = "Use fewer peers that can match the same pod, or write them alike in every policy."
-    fix = fix if has_address_groups else "Name fewer ports for peers with a namespaceSelector."
-    return f"{flaw}, the limit for one namespace. {fix}"
+    if has_address_groups:
+        what = "address groups"
+        fix = "Use fewer peers that can match the same pod, or write them alike in every policy."
+    else:
+        what = "rules"
+        fix = "Name fewer ports for peers with a namespaceSelector."
+    return (
+        f"one pod could be a peer in over {most} {what} of its namespace's policies, "
+        f"the limit for one namespace. {fix}"
+    )
+
+
+def _past_the_share(limit: str, fix: str) -> str:
+    return (
+        f"its namespace's policies and LoadBalancer Services need over {limit}, "
+        f"the limit for one namespace. {fix}."
+    )
+
+
+def _or_raise_quota(flag: str) -> str:
+    command = f"openstack quota set --{flag} N PROJECT"
+    return f", or have the operator raise the project's quota: {command}"

@@ -26,6 +26,14 @@ class PodFacts(NamedTuple):
     addresses: tuple[str, ...]
 
 
+class ServiceClaim(NamedTuple):
+    """What an exposed Service needs of its namespace's limits: one group with so many rules."""
+
+    namespace: str
+    age: tuple[str, str]  # The time of creation and the name, so that the oldest sorts first.
+    rules: int
+
+
 class Target(NamedTuple):
     """A port of a cluster IP, which is a front, or of one of its backends."""
 

@@ -1,9 +1,10 @@
 """Shares out one namespace's security groups and rules.
 
 Each admitted policy is sure of the rules that it has claimed. What is left goes, in this order, to:
-1. the addresses of the policies' peers, oldest policy first;
-2. the groups that pods need in order to reach cluster IPs;
-3. an empty group for each policy that selects no pod.
+1. the groups that admit outside clients to LoadBalancer Services, oldest Service first;
+2. the addresses of the policies' peers, oldest policy first;
+3. the groups that pods need in order to reach cluster IPs;
+4. an empty group for each policy that selects no pod.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from k8s_neutron.policy.budget import Budget, PolicyClaim
 from k8s_neutron.policy.limits import MOST_RULES, Limits, too_many_rules_in_a_policy
-from k8s_neutron.policy.model import DesiredSecurityGroup
+from k8s_neutron.policy.model import DesiredSecurityGroup, ServiceClaim
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy
 from k8s_neutron.policy.policy_group import PolicyRules, group_key, group_name
 
@@ -38,18 +39,21 @@ class NamespaceGroups:
         self.budget = Budget(limits, has_address_groups)
         self.idle: dict[str, NormalizedPolicy] = {}  # The policies that select no pod.
         self.cluster_ip_groups: dict[str, DesiredSecurityGroup] = {}
+        self.service_claims: dict[str, ServiceClaim] = {}
         # What share_out has given it.
         self.groups: dict[str, DesiredSecurityGroup] = {}
         self.policy_of: dict[str, str] = {}  # By group.
         self.cut_short: dict[str, str] = {}  # Why a policy lacks some of its rules.
         self.left_out: dict[str, str] = {}  # Why a cluster IP group is not among the groups.
+        self.refused_services: dict[str, str] = {}  # Why a Service gets no group.
         self._limits = limits
         self._compiled: dict[str, _Compiled] = {}
         self._spare_groups = self._spare_rules = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.groups or self.idle or self.cluster_ip_groups or self.budget.refusals)
+        has_requests = self.idle or self.cluster_ip_groups or self.service_claims
+        return not (has_requests or self.groups or self.budget.refusals)
 
     def reset(self, limits: Limits, has_address_groups: bool) -> None:
         """Forget the policies and their verdicts, which are to be judged by these limits."""
@@ -67,6 +71,7 @@ class NamespaceGroups:
         self.policy_of, self.cut_short, self.left_out = {}, {}, {}
         self._spare_groups = self._limits.groups - self.budget.groups
         self._spare_rules = self._limits.rules - self.budget.rules
+        self._reserve_for_services()
         for uid, claim in sorted(self.budget.admitted.items(), key=lambda item: item[1].age):
             reusable = {} if uid in stale_policies else old_compiled
             self._add_policy(claim, reusable, rules_of(claim.normalized))
@@ -76,6 +81,13 @@ class NamespaceGroups:
             else:
                 self.groups[key] = group
         self._add_idle_policies(old_groups)
+
+    def _reserve_for_services(self) -> None:
+        """Set each Service's claim aside. The compiler does not make the groups themselves."""
+        self.refused_services = {}
+        for uid, claim in sorted(self.service_claims.items(), key=lambda item: item[1].age):
+            if cause := self._reserve_group(claim.rules):
+                self.refused_services[uid] = cause
 
     def _reserve_group(self, rule_count: int) -> str | None:
         """Take one group and its rules from what is spare, or return why they do not fit."""

@@ -21,6 +21,7 @@ def setup(manager: Manager, context: Context) -> NetworkPolicyReconciler:
         groups_queue=manager.queue(_GROUPS_QUEUE),
         ports_queue=manager.queue(_PORTS_QUEUE),
         enqueue_pod=manager.queue(queues.POD).add,
+        enqueue_service=manager.queue(queues.SERVICE).add,
     )
     manager.add_controller(_GROUPS_QUEUE, reconciler, workers=3)
     manager.add_controller(_PORTS_QUEUE, reconciler.port_groups.reconcile, workers=4)

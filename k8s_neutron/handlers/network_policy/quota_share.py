@@ -1,4 +1,4 @@
-"""Tells the compiler how much of the project's quotas the policies of one namespace may take."""
+"""Tells the compiler how much of the project's quotas one namespace may take."""
 
 import contextlib
 import logging
@@ -33,7 +33,7 @@ class QuotaShare:
         try:
             quotas = self._neutron.get("quota", self._neutron.project_id)
         except CloudError as error:
-            LOG.warning("Cannot read the quotas that limit each namespace's policies: %s", error)
+            LOG.warning("Cannot read the quotas that limit each namespace: %s", error)
             return
         groups, rules = (quotas.get(kind, -1) for kind in ("security_group", "security_group_rule"))
         with self._state.changing() as compiler:

@@ -50,13 +50,14 @@ class NetworkPolicyReconciler(Reconciler):
         groups_queue: WorkQueue,
         ports_queue: WorkQueue,
         enqueue_pod: Callable[[str], object],
+        enqueue_service: Callable[[str], object],
     ) -> None:
         kube, events, clock, project = context.kube, context.events, context.clock, context.project
         self._context = context
         self._policies = context.informer(POLICIES_BY_UID)
         self._groups = NeutronGroups(project.owned)
         self._has_resynced = False
-        self.state = state = PolicyState(groups_queue, ports_queue, clock)
+        self.state = state = PolicyState(groups_queue, ports_queue, enqueue_service, clock)
         self._inputs = PolicyInputs(state, context.settings.pods.address_groups)
         self._quota_share = QuotaShare(
             project.neutron, state, context.settings.policy_quota_percent, clock
@@ -73,6 +74,7 @@ class NetworkPolicyReconciler(Reconciler):
             project.pod_ports,
             self.port_groups,
             quota_claims,
+            self._quota_share,
         )
 
         evictor = Evictor(state, quota_claims, project.neutron, self.service_groups, clock)
@@ -105,8 +107,10 @@ class NetworkPolicyReconciler(Reconciler):
             self._follow(context.pods, self.pod_isolation.observe_pod)
             for identity in pod_ports.owners():
                 self.pod_isolation.observe_cached_ports(identity, pod_ports.cached(identity))
+            services = list(services)
             for service, slices in services:
                 self.service_gate.seed(service, slices, context.clock())
+            self.service_groups.recover(service for service, _ in services)
         self.state.request_report()
 
     def reconcile(self, key: str) -> Outcome:

@@ -1,6 +1,6 @@
 """Keeps the security group of each exposed Service, and has it put on the ports of its pods."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +12,14 @@ from k8s_neutron.cloud.neutron.service_security_groups import (
 )
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
 from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
+from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.model import ServiceClaim
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.locks import KeyedLocks
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 
 class _Applied(NamedTuple):
@@ -39,6 +43,7 @@ class ServiceGroupReconciler:
         pod_ports: OwnedPorts,
         port_groups: PortGroupsReconciler,
         quota_claims: QuotaClaims,
+        quota_share: QuotaShare,
     ) -> None:
         self._state = state
         self._group_ports = state.observed.service_group_ports
@@ -46,10 +51,23 @@ class ServiceGroupReconciler:
         self._pod_ports = pod_ports
         self._port_groups = port_groups
         self._quota_claims = quota_claims
+        self._quota_share = quota_share
         self._locks = KeyedLocks()  # By Service, since a policy's worker may evict its group.
-        self._needing_group: set[str] = set()
+        self._claims: dict[str, ServiceClaim] = {}
         self._applied: dict[str, _Applied] = {}
         self._unbuilt: dict[str, int] = {}
+
+    def recover(self, services: Iterable[Service]) -> None:
+        """Count the existing groups against their namespaces' limits, at the start.
+
+        Otherwise a restart would give their share to others, until each Service is reconciled.
+        """
+        exposed = {service.uid: service for service in services if service.type == "LoadBalancer"}
+        if not exposed:
+            return
+        for group in self._groups.fetch_all():
+            if service := exposed.get(group.owner):
+                self._claim(service, group.rule_count)
 
     def ensure(
         self, service: Service, spec: ServiceGroupSpec, departing_ports: Container[str]
@@ -60,7 +78,8 @@ class ServiceGroupReconciler:
         """
         owner = service.uid
         with self._locks.of(owner):
-            self._needing_group.add(owner)
+            self._claim(service, len(spec.targets))
+            self._delete_if_past_limit(owner)
             applied = self._applied.get(owner)
             if applied and applied.spec == spec:
                 return
@@ -81,7 +100,9 @@ class ServiceGroupReconciler:
     def release(self, owner: str) -> None:
         """Delete the group of a Service that has gone, or that needs none any more."""
         with self._locks.of(owner):
-            self._needing_group.discard(owner)
+            if self._claims.pop(owner, None):
+                with self._state.changing() as compiler:
+                    compiler.set_service_claim(owner, None)
             self._unbuilt.pop(owner, None)
             self._delete_all(owner)
 
@@ -101,10 +122,10 @@ class ServiceGroupReconciler:
             self._applied.pop(owner, None)
 
     def owners(self) -> set[str]:
-        return self._needing_group.union(self._groups.owners())
+        return {*self._claims.copy(), *self._groups.owners()}
 
     def may_exist(self, owner: str) -> bool:
-        return owner in self._needing_group or self._groups.may_exist(owner)
+        return owner in self._claims or self._groups.may_exist(owner)
 
     def cached_group_ids(self, owner: str) -> tuple[str, ...]:
         return self._groups.cached(owner)
@@ -115,6 +136,28 @@ class ServiceGroupReconciler:
     def unbuilt(self) -> dict[str, int]:
         """Return the number of rules of each Service whose group is needed and not complete."""
         return self._unbuilt.copy()
+
+    def _claim(self, service: Service, rule_count: int) -> None:
+        claim = ServiceClaim(service.namespace, (service.created, service.name), rule_count)
+        if self._claims.get(service.uid) != claim:
+            self._claims[service.uid] = claim
+            with self._state.changing() as compiler:
+                compiler.set_service_claim(service.uid, claim)
+
+    def _delete_if_past_limit(self, owner: str) -> None:
+        """Delete the group and raise, if its claim does not fit in the namespace's limits."""
+        if self._refusal_of(owner) is None:
+            return
+        self._quota_share.refresh_if_old()  # The operator may have raised the quota.
+        if cause := self._refusal_of(owner):
+            self._unbuilt.pop(owner, None)
+            self._delete_all(owner)
+            message = f"The Service is closed to outside clients, since {cause}"
+            raise Problem(Reason.NOT_EXPOSED, message)
+
+    def _refusal_of(self, owner: str) -> str | None:
+        with self._state.lock:
+            return self._state.compiler.admission.refusal_of_service(owner)
 
     def _fetch(self, owner: str) -> list[ServiceGroup]:
         groups = self._groups.fetch(owner)

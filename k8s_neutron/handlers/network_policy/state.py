@@ -24,7 +24,11 @@ class PolicyState:
     """Holds the desired and the observed state, and enqueues each key for which they differ."""
 
     def __init__(
-        self, groups_queue: WorkQueue, ports_queue: WorkQueue, clock: Callable[[], float]
+        self,
+        groups_queue: WorkQueue,
+        ports_queue: WorkQueue,
+        enqueue_service: Callable[[str], object],
+        clock: Callable[[], float],
     ) -> None:
         self.lock = threading.RLock()
         self.compiler = compiler = Compiler()
@@ -36,6 +40,7 @@ class PolicyState:
         self.port_planner = PortPlanner(compiler, observed, pending, wait_graph)
         self._groups_queue = groups_queue
         self._ports_queue = ports_queue
+        self._enqueue_service = enqueue_service
         self._depth = 0
         self._unreviewed: set[str] = set()
 
@@ -125,3 +130,5 @@ class PolicyState:
             self.enqueue(key)
         for uid in self.compiler.take_policies_to_warn():
             self.enqueue(WARNINGS_KEY + uid)
+        for uid in self.compiler.admission.take_flipped_services():
+            self._enqueue_service(uid)

@@ -66,7 +66,7 @@ class _Cluster:
     def __init__(self) -> None:
         self._queues = WorkQueue(), WorkQueue()
         self._cloud = _Cloud()
-        self._state = state = PolicyState(*self._queues, time.monotonic)
+        self._state = state = PolicyState(*self._queues, lambda uid: None, time.monotonic)
         self._inputs = PolicyInputs(state, has_address_groups=True)
         self._inputs.set_provider(is_proxy=False)
         cloud = cast(Any, self._cloud)
