@@ -26,7 +26,7 @@ OPTIONS: Sections = {
             "sweep_interval",
             min=1,
             max=86400,
-            help="Seconds between sweeps, which compare the cloud with the cluster. "
+            help="Seconds between resyncs, which compare the cloud with the cluster. "
             "By default 30, or 60 with over 1000 pods.",
         ),
         cfg.IntOpt(

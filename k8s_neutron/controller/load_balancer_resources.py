@@ -31,13 +31,13 @@ class LoadBalancerResources:
         vip_ports: VipPorts,
         topology: CurrentTopology,
         slices_of: Callable[[str], Iterable[EndpointSlice]],
-        patience: float,
+        pending_timeout: float,
         clock: Callable[[], float],
     ) -> None:
         self.load_balancers = load_balancers
         self.floating_ips = floating_ips
         self.vip_ports = vip_ports
-        self.syncers = LoadBalancerSyncers(load_balancers, vip_ports, patience, clock)
+        self.syncers = LoadBalancerSyncers(load_balancers, vip_ports, pending_timeout, clock)
         self.leaked_ports: list[Json] = []  # Of any load balancer on the Services' network.
         self._topology = topology
         self._slices_of = slices_of

@@ -24,7 +24,7 @@ def anchors(page):
 
 class ManualTest(unittest.TestCase):
     def test_every_link_and_every_named_file_is_there(self):
-        for page in PAGES:
+        for page in (*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"):
             text = page.read_text()
             for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
                 with self.subTest(page=page.name, path=path, anchor=anchor):

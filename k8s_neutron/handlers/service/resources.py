@@ -32,7 +32,7 @@ def add_load_balancer_resources(
         vip_ports=VipPorts(project.owned, project.octavia, pending_timeout, context.clock),
         topology=context.topology,
         slices_of=slices_of,
-        patience=pending_timeout,
+        pending_timeout=pending_timeout,
         clock=context.clock,
     )
     context.pool_membership.add(resources)

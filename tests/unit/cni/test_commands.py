@@ -17,7 +17,7 @@ from tests.unit import samples
 from tests.unit.cni.node import Node, variables
 from tests.unit.harness.pods import interface_of
 
-ACTIONS = "add add add del del gc sweep restart ovs".split()
+ACTIONS = "add add add del del gc resync restart ovs".split()
 STEPS = st.tuples(st.sampled_from(ACTIONS), st.sampled_from(["a1", "a2", "a3", "b1", "b2"]))
 MIRROR_HASH = "0123456789abcdef0123456789abcdef"
 
@@ -66,7 +66,7 @@ class CommandsTest(unittest.TestCase):
             node.commands.resync()
             self.assertEqual(node.drivers.devices.keys(), node.drivers.rows.keys())
 
-    def test_a_crash_at_any_step_of_add_is_swept_up_or_redone(self):
+    def test_a_crash_at_any_step_of_add_is_cleaned_up_or_redone(self):
         for steps in itertools.count():
             for is_retried in (False, True):
                 node = self.node()

@@ -73,7 +73,7 @@ class ExtrasTest(unittest.TestCase):
             self.assert_clean(node)
             self.assertEqual([], self.status(node))
 
-    def test_a_crash_at_any_step_is_swept_up_or_redone(self):
+    def test_a_crash_at_any_step_is_cleaned_up_or_redone(self):
         for steps in itertools.count():
             for is_retried in (False, True):
                 node = self.node()
