@@ -206,7 +206,7 @@ class Admission:
             return None
         numberings = self._selected.groups_of_policy(uid)
         if not numberings:
-            if not normalized.own_ports:
+            if not normalized.named_ingress_ports:
                 namespace.idle[uid] = normalized
             return None
         if uid not in self._demands or self._demands[uid][0] is not normalized:

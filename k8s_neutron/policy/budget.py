@@ -11,8 +11,8 @@ from typing import TypeVar
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.demand import Audience, Demand
 from k8s_neutron.policy.limits import Limits
+from k8s_neutron.policy.model import NamedPortNumbers
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy
-from k8s_neutron.policy.policy_group import NamedPortNumbers
 
 K = TypeVar("K", bound=Hashable)
 
@@ -23,25 +23,31 @@ class PolicyClaim:
     def __init__(
         self, normalized: NormalizedPolicy, demand: Demand, groups: Mapping[str, NamedPortNumbers]
     ) -> None:
-        self.normalized, self.demand, self.groups = normalized, demand, groups
+        self.normalized = normalized
+        self.demand = demand
+        self.groups = groups
         self.age = normalized.policy.age
         self.rules_by_group = {key: demand.rules(numbers) for key, numbers in groups.items()}
         self.rules = sum(self.rules_by_group.values())
 
 
-class _Writes:
-    """An upper bound for the writes that one pod's start costs, kept as selectors come and go."""
+class _WriteBound:
+    """An upper bound for the writes that one pod's start costs, kept as selectors come and go.
+
+    Of the audiences with the same list of labels, a pod is in at most one. So the bound is the sum,
+    over those lists, of the largest number of writes for one audience.
+    """
 
     def __init__(self) -> None:
-        self._loads: Counter[Audience] = Counter()
-        # For each list of labels, how many of its audiences have each load.
+        self._writes: Counter[Audience] = Counter()
+        # For each list of labels, how many of its audiences cost each number of writes.
         self._histograms: defaultdict[Hashable, Counter[int]] = defaultdict(Counter)
 
     def add(self, audience: Audience, writes: int) -> None:
         histogram = self._histograms[audience.labels]
-        if before := self._loads[audience]:
+        if before := self._writes[audience]:
             _add(histogram, before, -1)
-        if after := _add(self._loads, audience, writes):
+        if after := _add(self._writes, audience, writes):
             _add(histogram, after, 1)
         if not histogram:
             del self._histograms[audience.labels]
@@ -54,34 +60,41 @@ class _Writes:
 class Budget:
     """The claims of one namespace's policies, with the reason why each refused one is refused."""
 
-    def __init__(self, allowed: Limits, has_address_groups: bool) -> None:
+    def __init__(self, namespace_limits: Limits, has_address_groups: bool) -> None:
         self.admitted: dict[str, PolicyClaim] = {}
         self.refusals: dict[str, str] = {}
-        self.groups = self.rules = 0  # Of the admitted claims.
+        self.groups = self.rules = 0  # The sums of the admitted claims.
         self._claims: dict[str, PolicyClaim] = {}
-        self._limits = allowed
+        self._limits = namespace_limits
         self._has_address_groups = has_address_groups
         self._block_cidrs = 0
-        self._users: Counter[Hashable] = Counter()  # Equal blocks and selectors share a set.
-        self._local_writes, self._foreign_writes = _Writes(), _Writes()
+        # Equal blocks, and equal selectors, share one address group.
+        self._users: Counter[Hashable] = Counter()
+        # A local pod is in this namespace, and a foreign pod may be in any.
+        self._local_writes, self._foreign_writes = _WriteBound(), _WriteBound()
 
     def update(self, claims: Mapping[str, PolicyClaim | None]) -> set[str]:
         """Replace these claims, and return the policies whose verdict may have changed."""
-        before = [self._claims.pop(uid) for uid in claims if uid in self._claims]
-        now = {uid: claim for uid, claim in claims.items() if claim}
+        old_claims = [self._claims.pop(uid) for uid in claims if uid in self._claims]
+        new_claims = {uid: claim for uid, claim in claims.items() if claim}
         self._withdraw(claims)
-        self._claims.update(now)
-        if not self.refusals and all(self._try(uid) for uid in now):
+        self._claims.update(new_claims)
+        # While all policies fit, their ages do not matter.
+        if not self.refusals and all(self._judge(uid) for uid in new_claims):
             return set(claims)
-        oldest = min((claim.age for claim in (*before, *now.values())), default=None)
-        if oldest is None:
+        ages = [claim.age for claim in (*old_claims, *new_claims.values())]
+        if not ages:
             return set(claims)
-        later = sorted((c.age, uid) for uid, c in self._claims.items() if c.age >= oldest)
-        verdicts = {uid: self.refusals.get(uid) for _, uid in later}
-        self._withdraw(verdicts)
-        for _, uid in later:
-            self._try(uid)
-        return {*claims, *(uid for uid in verdicts if verdicts[uid] != self.refusals.get(uid))}
+        return self._judge_again_from(min(ages)).union(claims)
+
+    def _judge_again_from(self, age: tuple[str, str, str]) -> set[str]:
+        """Judge the policy of this age and all newer ones. Return those with another verdict."""
+        newer = sorted((claim.age, uid) for uid, claim in self._claims.items() if claim.age >= age)
+        old_refusals = {uid: self.refusals.get(uid) for _, uid in newer}
+        self._withdraw(old_refusals)
+        for _, uid in newer:
+            self._judge(uid)
+        return {uid for uid, refusal in old_refusals.items() if refusal != self.refusals.get(uid)}
 
     def _withdraw(self, uids: Iterable[str]) -> None:
         for uid in uids:
@@ -89,11 +102,14 @@ class Budget:
             if claim := self.admitted.pop(uid, None):
                 self._count(claim, -1)
 
-    def _try(self, uid: str) -> bool:
+    def _judge(self, uid: str) -> bool:
+        """Admit a policy and return True, or record why it is refused."""
         claim = self._claims[uid]
-        if not (refusal := self._refusal_by_size(claim)):
+        refusal = self._refusal_by_size(claim)
+        if refusal is None:
             self._count(claim, 1)
-            if not (refusal := self._refusal_by_peers()):
+            refusal = self._refusal_by_peers()
+            if refusal is None:
                 self.admitted[uid] = claim
                 return True
             self._count(claim, -1)
@@ -126,6 +142,7 @@ class Budget:
         return None
 
     def _count(self, claim: PolicyClaim, sign: int) -> None:
+        """Add a claim to the sums if the sign is 1, or take it out if the sign is -1."""
         self.groups += sign * len(claim.groups)
         self.rules += sign * claim.rules
         for block, cidrs in claim.demand.block_cidrs.items():
@@ -135,12 +152,14 @@ class Budget:
                 writes = self._count_user(query, sign)
             else:
                 writes = sign * uses * len(claim.groups)
-            for audience in claim.demand.audiences[query] if writes else ():
+            if not writes:
+                continue
+            for audience in claim.demand.audiences[query]:
                 bound = self._local_writes if audience.is_local else self._foreign_writes
                 bound.add(audience, writes)
 
     def _count_user(self, shared: Hashable, sign: int) -> int:
-        """Return 1 for the first user of a set, -1 for the loss of its last, and otherwise 0."""
+        """Return 1 for the first user of a block or selector, -1 for its last to go, or else 0."""
         was_used = shared in self._users
         return bool(_add(self._users, shared, sign)) - was_used
 

@@ -1,9 +1,6 @@
-"""Keeps the wanted groups and sets in step with the cluster, a change at a time.
+"""Keeps the desired groups in step with the cluster, a change at a time."""
 
-The setters only note what is stale. settle() compiles just that.
-"""
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, NetworkPolicy
@@ -25,44 +22,49 @@ from k8s_neutron.policy.normalized_policy import NormalizedPolicy
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.relation import Relation
 from k8s_neutron.policy.selected_pods import SelectedPods
-from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS
+from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS, GroupsByKey
 from k8s_neutron.runtime.addresses import family_of
 
 
 class Compiler:
+    """An incremental compiler. The setters only record what is stale, and settle() compiles that.
+
+    A setter takes None, or no addresses, for an object that has gone.
+    """
+
     def __init__(self) -> None:
         self.desired = DesiredState()
-        self.policies: dict[str, NormalizedPolicy] = {}
+        self.policies: dict[str, NormalizedPolicy] = {}  # By UID.
         self.peers = Peers()
         self.fronts = Fronts(self.peers)
         self.network = NetworkFacts()
         self.limits = Limits()
         self._selected = SelectedPods(self.peers.index)
         self.admission = Admission(self._selected, self.peers, self.fronts, self.desired)
-        self.namespace_of: Relation[str, str] = Relation()  # From policies.
+        self.namespace_of: Relation[str, str] = Relation()  # From policies to their namespaces.
         self.selected_by = self._selected.selected_by  # From pods to policies.
-        self.policy_of = self.admission.policy_of  # From the groups of policies.
-        self._nodes: dict[str, Sequence[str]] = {}
-        self._kin: dict[str, DesiredSecurityGroup] = {}
-        self._vips: Relation[str, str] = (
-            Relation()
-        )  # From Services to what their load balancers hold.
-        self._hairpin: DesiredSecurityGroup | None = None
+        self.policy_of = self.admission.policy_of  # From security groups to policies.
+        self._node_addresses: dict[str, Sequence[str]] = {}
+        # From pods to their groups that belong to no namespace.
+        self._shared_groups: Relation[str, str] = Relation()
+        # These groups admit isolated pods wherever pod_security_groups admit their own members.
+        self._isolated_peers: dict[str, DesiredSecurityGroup] = {}
+        self._needs_isolated_peers = False
+        self._has_isolated_ports = False
+        # From Services to the addresses that their load balancers hold.
+        self._vips: Relation[str, str] = Relation()
+        self._hairpin_group: DesiredSecurityGroup | None = None
         self._is_hairpin_stale = False
-        self._cluster_groups: Relation[str, str] = (
-            Relation()
-        )  # From pods to groups of no namespace.
-        self._has_isolated_ports = self._wants_kin = False
         self._stale_policies: set[str] = set()
         self._stale_pods: set[str] = set()
-        self._noteworthy: set[str] = set()
+        self._policies_to_warn: set[str] = set()
 
     def set_network(self, network: NetworkFacts) -> None:
-        """A family stays, since pods may have addresses from an earlier configuration."""
+        # An IP family stays, since pods may have addresses from an earlier configuration.
         network = replace(network, families=network.families | self.network.families)
         if network != self.network:
             self.network = network
-            self._kin = dict(supporting_groups.for_open_directions(set(), network))
+            self._isolated_peers = supporting_groups.for_open_directions(set(), network)
             self._is_hairpin_stale = True
             self._count_afresh()
             self._stale_pods.update(self.peers.pods)
@@ -73,21 +75,23 @@ class Compiler:
             self._count_afresh()
 
     def set_node(self, name: str, addresses: Sequence[str]) -> None:
-        if self._nodes.pop(name, ()) != addresses:
+        if self._node_addresses.pop(name, ()) != addresses:
             self._stale_pods.update(key for key, pod in self.peers.pods.items() if pod.node == name)
         if addresses:
-            self._nodes[name] = addresses
+            self._node_addresses[name] = addresses
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         for identity in self.peers.set_namespace(name, labels):
             self.fronts.set_addresses(identity, self.fronts.addresses_of(identity))
 
-    def set_pod(self, identity: str, pod: PodFacts | None, left: Sequence[str] = ()) -> None:
-        """A pod that has gone has left addresses, until its port is deleted."""
+    def set_pod(
+        self, identity: str, pod: PodFacts | None, departed_addresses: Sequence[str] = ()
+    ) -> None:
+        """Record a pod. A pod that has gone keeps departed_addresses until its port is deleted."""
         if pod is not None and pod == self.peers.pods.get(identity):
             return
         self.peers.set_pod(identity, pod)
-        self.fronts.set_addresses(identity, pod.addresses if pod else left)
+        self.fronts.set_addresses(identity, pod.addresses if pod else departed_addresses)
         self._selected.set_pod(identity)
         families = frozenset(map(family_of, pod.addresses if pod else ()))
         if not families <= self.network.families:
@@ -102,7 +106,10 @@ class Compiler:
         self._stale_policies.add(uid)
 
     def set_has_isolated_ports(self, has_isolated_ports: bool) -> bool:
-        """Whether a port is still isolated, so that kin must admit it. True if that is news."""
+        """Record whether Neutron still has an isolated port, and return True if that has changed.
+
+        The other pods must go on admitting such a port, even after the last policy has gone.
+        """
         before, self._has_isolated_ports = self._has_isolated_ports, has_isolated_ports
         return before != has_isolated_ports
 
@@ -110,7 +117,7 @@ class Compiler:
         self.fronts.set_routes(owner, routes)
 
     def set_vips(self, owner: str, addresses: Iterable[str]) -> None:
-        """Note the addresses that a Service's load balancer is known to hold."""
+        """Record the addresses that a Service's load balancer is known to hold."""
         changed = self._vips.put(owner, addresses)
         self._is_hairpin_stale |= any(map(self.network.service_pools.has, changed))
 
@@ -118,121 +125,129 @@ class Compiler:
         self.admission.set_service_claim(uid, claim)
 
     def settle(self) -> Changes:
-        self._keep_hairpin()
-        if self._wants_kin != bool(self._kin and (self.policies or self._has_isolated_ports)):
-            self._wants_kin = not self._wants_kin
+        """Compile what is stale, and return what that has changed in the desired state."""
+        self._update_hairpin_group()
+        may_be_isolated = self.policies or self._has_isolated_ports
+        if self._needs_isolated_peers != bool(self._isolated_peers and may_be_isolated):
+            self._needs_isolated_peers = not self._needs_isolated_peers
             self._stale_pods.update(self.peers.pods)
         self._admit_policies()
-        policies, mixers, pods = self.fronts.settle()
+
+        # A mixed policy allows only some of a Service's backends.
+        policies, mixed_policies, pods = self.fronts.settle()
         policies |= self._stale_policies | self._take_peer_changes()
-        pods = pods.union(self._stale_pods, *map(self.selected_by.to, mixers))
+        pods = pods.union(self._stale_pods, *map(self.selected_by.to, mixed_policies))
         self._stale_policies, self._stale_pods = set(), set()
-        self._noteworthy |= mixers
+        self._policies_to_warn |= mixed_policies
+
         for identity in pods:
-            self._ask_for_services(identity)
+            self._update_cluster_ip_groups(identity)
         pods |= self.admission.compile(policies)
-        for key in set().union(*map(self._attach, pods)):
-            if not self._cluster_groups.to(key):
-                self.desired.put_group(key, None)
-        self._keep_kin()
-        changed, self.desired.changes = self.desired.changes, {}
-        return changed
+        self._attach_all(pods)
+        self._update_membership_groups()
+        return self.desired.take_changes()
 
     def closed_fronts(self, uid: str) -> list[Target]:
-        """Those that a pod of this policy cannot use, although the policy allows some backend."""
+        """Return the Service ports closed to a policy's pod, though some backend is allowed."""
 
         def is_closed(front: Target, identity: str) -> bool:
+            own_addresses = self.peers.pods[identity].addresses
             forbidden = self.fronts.forbidden(front, self.selected_by.of(identity))
-            return any(
-                each.address not in self.peers.pods[identity].addresses for each in forbidden
-            )
+            return any(backend.address not in own_addresses for backend in forbidden)
 
         pods, mixed = self.selected_by.to(uid), self.fronts.mixed.to(uid)
-        return [front for front in mixed if any(is_closed(front, each) for each in pods)]
+        return [front for front in mixed if any(is_closed(front, identity) for identity in pods)]
 
     def take_policies_to_warn(self) -> set[str]:
-        """The policies that may have come to do less than they say."""
-        found = self._noteworthy | self.admission.take_policies_to_warn()
-        self._noteworthy = set()
-        return found
+        """Return the policies that may have come to allow less than they say."""
+        uids = self._policies_to_warn | self.admission.take_policies_to_warn()
+        self._policies_to_warn = set()
+        return uids
 
     def _count_afresh(self) -> None:
         self.admission.reset(self.network, self.limits)
         self._stale_policies.update(self.policies)
 
     def _admit_policies(self) -> None:
-        selected = self._selected
-        uids = self._stale_policies | selected.changed_policies
+        changed_pods, changed_policies = self._selected.take_changes()
+        uids = self._stale_policies | changed_policies
         flipped = self.admission.admit({uid: self.policies.get(uid) for uid in uids})
-        self._stale_pods.update(selected.changed_pods, *map(self.selected_by.to, flipped))
-        selected.changed_pods, selected.changed_policies = set(), set()
+        self._stale_pods.update(changed_pods, *map(self.selected_by.to, flipped))
 
     def _take_peer_changes(self) -> set[str]:
-        """Returns the policies whose rules change with them."""
-        peers = self.peers
+        """Pass on the peers' changed addresses. Return the policies whose rules change too."""
+        changed_cidrs, renumbered = self.peers.take_changes()
         if self.network.has_address_groups:
-            for (match, number), cidrs in peers.changed.items():
-                self.desired.touch(match.key(number), cidrs)
-            matches = peers.renumbered
+            for (match, number), cidrs in changed_cidrs.items():
+                self.desired.record_changed_cidrs(match.key(number), cidrs)
+            matches = renumbered
         else:
-            matches = {match for match, _ in peers.changed}
-        peers.changed, peers.renumbered = {}, set()
-        return set().union(*map(peers.uses.to, matches))
+            matches = {match for match, _ in changed_cidrs}
+        return set().union(*map(self.peers.uses.to, matches))
 
     def _admitted_policies_of(self, identity: str) -> frozenset[str]:
         return frozenset(self.admission.admitted.keys() & self.selected_by.of(identity))
 
-    def _ask_for_services(self, identity: str) -> None:
+    def _update_cluster_ip_groups(self, identity: str) -> None:
         pod, groups = self.peers.pods.get(identity), {}
         if pod and EGRESS in self._selected.isolated_directions(identity):
             policies = self._admitted_policies_of(identity)
-            groups = dict(supporting_groups.for_services(identity, pod, policies, self.fronts))
+            groups = supporting_groups.for_cluster_ips(identity, pod, policies, self.fronts)
         self.admission.set_cluster_ip_groups(identity, pod.namespace if pod else "", groups)
 
+    def _attach_all(self, pods: Iterable[str]) -> None:
+        """Set these pods' groups, and remove each shared group that has lost its last pod."""
+        changed_keys: set[str] = set()
+        for identity in pods:
+            changed_keys |= self._attach(identity)
+        for key in changed_keys:
+            if not self._shared_groups.to(key):
+                self.desired.put_group(key, None)
+
     def _attach(self, identity: str) -> frozenset[str]:
-        """Set a pod's groups. Return the groups of no namespace that it has joined or left."""
+        """Set a pod's groups. Return the shared groups that it has gained or lost."""
         pod = self.peers.pods.get(identity)
         if pod is None:
             self.desired.attach(identity, None)
-            return self._cluster_groups.put(identity, ())
+            return self._shared_groups.put(identity, ())
         isolated = self._selected.isolated_directions(identity)
-        shared = dict(self._supporting_groups(pod, isolated))
+        shared = self._shared_groups_for(pod, isolated)
         for key, group in shared.items():
             self.desired.put_group(key, group)
-        keys = {
-            *shared,
-            *(self.desired.security_groups.keys() & self.admission.cluster_ip_groups.of(identity)),
-        }
+        requested = self.admission.cluster_ip_groups.of(identity)
+        keys = {*shared, *(self.desired.security_groups.keys() & requested)}
         for uid in self._admitted_policies_of(identity):
             keys.add(self._selected.group_of_pod(uid, identity))
-        if isolated and (self._kin or not keys):
+        if isolated and (self._isolated_peers or not keys):
             keys.add(ISOLATED_KEY)
         self.desired.attach(identity, DesiredPort(isolated, frozenset(keys)))
-        return self._cluster_groups.put(identity, shared)
+        return self._shared_groups.put(identity, shared)
 
-    def _supporting_groups(
-        self, pod: PodFacts, isolated: frozenset[str]
-    ) -> Iterator[tuple[str, DesiredSecurityGroup]]:
-        if isolated or self._wants_kin:
-            yield from supporting_groups.for_open_directions(isolated, self.network)
+    def _shared_groups_for(self, pod: PodFacts, isolated: frozenset[str]) -> GroupsByKey:
+        groups: GroupsByKey = {}
+        if isolated or self._needs_isolated_peers:
+            groups |= supporting_groups.for_open_directions(isolated, self.network)
         if INGRESS in isolated:
-            yield from supporting_groups.for_node(
-                pod.node, self._nodes.get(pod.node, ()), self.network
-            )
-        if INGRESS in isolated and self._hairpin:
-            yield hairpin.HAIRPIN_KEY, self._hairpin
+            addresses = self._node_addresses.get(pod.node, ())
+            groups |= supporting_groups.for_node(pod.node, addresses, self.network)
+            if self._hairpin_group:
+                groups[hairpin.HAIRPIN_KEY] = self._hairpin_group
+        return groups
 
-    def _keep_hairpin(self) -> None:
-        if self._is_hairpin_stale:
-            self._is_hairpin_stale = False
-            self._hairpin = hairpin.group_for_shared_ranges(self.network, self._vips.rights())
-            if self._cluster_groups.to(hairpin.HAIRPIN_KEY):
-                self.desired.put_group(hairpin.HAIRPIN_KEY, self._hairpin)
+    def _update_hairpin_group(self) -> None:
+        if not self._is_hairpin_stale:
+            return
+        self._is_hairpin_stale = False
+        self._hairpin_group = hairpin.group_for_shared_ranges(self.network, self._vips.rights())
+        if self._shared_groups.to(hairpin.HAIRPIN_KEY):
+            self.desired.put_group(hairpin.HAIRPIN_KEY, self._hairpin_group)
 
-    def _keep_kin(self) -> None:
+    def _update_membership_groups(self) -> None:
+        """Set the group that marks isolated pods, and the groups that admit its members."""
         for key in ISOLATED_PEERS_KEYS:
-            self.desired.put_group(key, self._kin.get(key) if self._wants_kin else None)
-        is_needed = self._wants_kin or self.desired.attached.to(ISOLATED_KEY)
-        self.desired.put_group(
-            ISOLATED_KEY, DesiredSecurityGroup("isolated") if is_needed else None
-        )
+            group = self._isolated_peers.get(key) if self._needs_isolated_peers else None
+            self.desired.put_group(key, group)
+        if self._needs_isolated_peers or self.desired.attached.to(ISOLATED_KEY):
+            self.desired.put_group(ISOLATED_KEY, DesiredSecurityGroup("isolated"))
+        else:
+            self.desired.put_group(ISOLATED_KEY, None)

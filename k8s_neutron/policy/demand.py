@@ -1,13 +1,12 @@
-"""What a policy asks of Neutron, counted from its text alone and before anything is compiled."""
+"""Counts what a policy asks of Neutron, from its text alone and before anything is compiled."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from k8s_neutron.kube.network_policy import INGRESS, PodPeer
-from k8s_neutron.policy.model import NetworkFacts
+from k8s_neutron.policy.model import NamedPortNumbers, NetworkFacts, PortName
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy, PeerQuery
-from k8s_neutron.policy.policy_group import NamedPortNumbers
 from k8s_neutron.policy.ranges import Ranges
 
 
@@ -27,13 +26,15 @@ class Demand:
     """The least that one policy needs. Rules for the addresses of its peers come on top."""
 
     def __init__(self, normalized: NormalizedPolicy, network: NetworkFacts) -> None:
-        self.block_cidrs: dict[Ranges, int] = {}  # Of the blocks that need an address group.
+        # The number of CIDRs in each block that would need an address group.
+        self.block_cidrs: dict[Ranges, int] = {}
         self.uses: Counter[PeerQuery] = Counter()  # For how many ports each selector is a peer.
-        self._rules: Counter[tuple[str, str] | None] = Counter()  # By named ingress port.
-        counts: dict[Ranges, list[int]] = {}
+        self._rules: Counter[PortName | None] = Counter()  # By named ingress port, if any.
+        counts: dict[Ranges, list[int]] = {}  # The number of CIDRs for each IP family.
         for direction, remote, ports in normalized.grants:
-            name = (str(ports.protocol), ports.name) if ports.name else None
-            name = name if direction == INGRESS else None
+            name = None
+            if ports.name and direction == INGRESS:
+                name = str(ports.protocol), ports.name
             if isinstance(remote, PeerQuery):
                 self.uses[remote] += 1
                 self._rules[name] += len(network.families)
@@ -55,8 +56,12 @@ def _audiences(peer: PodPeer) -> Iterator[Audience]:
     required = [(("pod", key), values) for key, values in peer.pods.required_labels]
     required += [(("namespace", key), values) for key, values in peer.namespaces.required_labels]
     fixed = [(label, values[0]) for label, values in required if len(values) == 1]
-    # Only one requirement with several values counts, since more would multiply the audiences.
-    label, values = next((pair for pair in required if len(pair[1]) > 1), (None, ()))
-    for pairs in [[*fixed, (label, value)] for value in values] if label else [fixed]:
+    several = [(label, values) for label, values in required if len(values) > 1]
+    variants = [fixed]
+    if several:
+        # Only one requirement with several values counts, since more would multiply the audiences.
+        varying, choices = several[0]
+        variants = [[*fixed, (varying, value)] for value in choices]
+    for pairs in variants:
         labels = tuple(label for label, _ in pairs)
         yield Audience(peer.namespace is not None, labels, tuple(value for _, value in pairs))

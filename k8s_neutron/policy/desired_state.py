@@ -10,16 +10,19 @@ Changes = dict[str, set[str] | None]  # By key, the CIDRs concerned. None stands
 
 
 class DesiredState:
+    """The security groups, address groups and ports' groups that Neutron is to have."""
+
     def __init__(self) -> None:
         self.security_groups: dict[str, DesiredSecurityGroup] = {}
         self.address_groups: dict[str, DesiredAddressGroup] = {}
         self.ports: dict[str, DesiredPort] = {}  # By the pod's identity.
-        self.remotes: Relation[str, str] = Relation()  # From groups to sets.
-        self.attached: Relation[str, str] = Relation()  # From pods to groups.
-        self.changes: Changes = {}
+        # From security groups to the address groups that their rules name.
+        self.remotes: Relation[str, str] = Relation()
+        self.attached: Relation[str, str] = Relation()  # From pods to security groups.
+        self._changes: Changes = {}
 
     def entries(self, key: str) -> AbstractSet[Entry] | None:
-        """None if the group or set is not wanted."""
+        """Return a group's rules or CIDRs, or None if the group is not desired."""
         if key in self.security_groups:
             return self.security_groups[key].rules
         return self.address_groups[key].cidrs if key in self.address_groups else None
@@ -27,35 +30,41 @@ class DesiredState:
     def name_of(self, key: str) -> str:
         return (self.security_groups.get(key) or self.address_groups[key]).name
 
-    def touch(self, key: str, cidrs: set[str]) -> None:
-        """A set of peers is a view, and has changed by itself."""
-        if (
-            key in self.address_groups
-            and (known := self.changes.setdefault(key, set())) is not None
-        ):
+    def take_changes(self) -> Changes:
+        """Return what has changed since the last call."""
+        changes, self._changes = self._changes, {}
+        return changes
+
+    def record_changed_cidrs(self, key: str, cidrs: set[str]) -> None:
+        """Record a change to an address group of peers, which is a live view of their addresses."""
+        if key not in self.address_groups:
+            return
+        known = self._changes.setdefault(key, set())
+        if known is not None:
             known |= cidrs
 
     def put_group(self, key: str, group: DesiredSecurityGroup | None) -> None:
+        """Set or remove a security group, and with it the address groups that it names."""
         before = self.security_groups.pop(key, None)
         if group:
             self.security_groups[key] = group
         if (before and before.rules) != (group and group.rules):
-            self.changes[key] = None
-        sets = group.address_groups if group else {}
-        for set_key, members in sets.items():
-            known = self.address_groups.get(set_key)
+            self._changes[key] = None
+        address_groups = group.address_groups if group else {}
+        for remote, members in address_groups.items():
+            known = self.address_groups.get(remote)
             # A view may have every pod, and comparing it with itself would read them all.
             if known is None or (known is not members and known.cidrs != members.cidrs):
-                self.changes[set_key] = None
-            self.address_groups[set_key] = members
-        for set_key in self.remotes.put(key, sets):
-            if not self.remotes.to(set_key):
-                del self.address_groups[set_key]
-                self.changes[set_key] = None
+                self._changes[remote] = None
+            self.address_groups[remote] = members
+        for remote in self.remotes.put(key, address_groups):
+            if not self.remotes.to(remote):
+                del self.address_groups[remote]
+                self._changes[remote] = None
 
     def attach(self, identity: str, desired_port: DesiredPort | None) -> None:
         if self.ports.pop(identity, None) != desired_port:
-            self.changes[POD_KEY + identity] = None
+            self._changes[POD_KEY + identity] = None
         if desired_port:
             self.ports[identity] = desired_port
         self.attached.put(identity, desired_port.groups if desired_port else ())

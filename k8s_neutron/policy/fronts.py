@@ -18,6 +18,8 @@ _Way = tuple[PeerMatch, Ports]
 
 
 class Fronts:
+    """Tracks which policies allow all, or just some, backends of each port of a cluster IP."""
+
     def __init__(self, peers: Peers) -> None:
         self.open: Relation[Target, str] = Relation()  # To the policies that allow every backend.
         self.mixed: Relation[Target, str] = Relation()  # To those that allow just some.

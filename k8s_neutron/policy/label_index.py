@@ -18,7 +18,7 @@ Label = tuple[str, str]
 
 
 class IndexKey(NamedTuple):
-    """The pods under which a selector is filed. A field that is None does not narrow them."""
+    """A set of pods under which selectors are filed. A field that is None does not narrow it."""
 
     namespace: str | None = None
     pod_label: Label | None = None
@@ -48,7 +48,8 @@ class PodIndex:
             self.namespace_labels[name] = labels
         self._labels_of_namespace.put(name, labels.items() if labels else ())
 
-    def headings_of(self, pod: PodFacts) -> Iterator[IndexKey]:
+    def index_keys_of(self, pod: PodFacts) -> Iterator[IndexKey]:
+        """Yield every index key whose pods include this pod."""
         for namespace in (pod.namespace, None):
             yield IndexKey(namespace)
             for label in pod.labels.items():
@@ -56,15 +57,17 @@ class PodIndex:
         for label in self._labels_of_namespace.of(pod.namespace):
             yield IndexKey(namespace_label=label)
 
-    def pods_under(self, heading: IndexKey) -> AbstractSet[str]:
-        if heading.namespace_label:
-            namespaces = self._labels_of_namespace.to(heading.namespace_label)
+    def pods_under(self, index_key: IndexKey) -> AbstractSet[str]:
+        if index_key.namespace_label:
+            namespaces = self._labels_of_namespace.to(index_key.namespace_label)
             return set().union(*map(self.namespace_of.to, namespaces))
-        pods = self.namespace_of.to(heading.namespace) if heading.namespace else self.pods.keys()
-        if heading.pod_label is None:
+        pods = (
+            self.namespace_of.to(index_key.namespace) if index_key.namespace else self.pods.keys()
+        )
+        if index_key.pod_label is None:
             return pods
-        labelled = self._labels_of_pod.to(heading.pod_label)
-        return labelled & pods if heading.namespace else labelled
+        labelled = self._labels_of_pod.to(index_key.pod_label)
+        return labelled & pods if index_key.namespace else labelled
 
 
 class SelectorIndex(Generic[K]):
@@ -72,7 +75,7 @@ class SelectorIndex(Generic[K]):
 
     def __init__(self, pods: PodIndex) -> None:
         self._pods = pods
-        self._headings: Relation[K, IndexKey] = Relation()
+        self._index_keys: Relation[K, IndexKey] = Relation()
 
     def add(self, key: K, selector: PodPeer) -> None:
         """File the selector under the requirement that the fewest pods and selectors share."""
@@ -84,19 +87,19 @@ class SelectorIndex(Generic[K]):
             [IndexKey(namespace_label=(label, value)) for value in values]
             for label, values in selector.namespaces.required_labels
         ]
-        self._headings.put(
+        self._index_keys.put(
             key, min(choices, key=self._size, default=[IndexKey(selector.namespace)])
         )
 
     def remove(self, key: K) -> None:
-        self._headings.put(key, ())
+        self._index_keys.put(key, ())
 
     def candidate_pods(self, key: K) -> set[str]:
-        return set().union(*map(self._pods.pods_under, self._headings.of(key)))
+        return set().union(*map(self._pods.pods_under, self._index_keys.of(key)))
 
     def candidate_selectors(self, pod: PodFacts) -> set[K]:
-        return set().union(*map(self._headings.to, self._pods.headings_of(pod)))
+        return set().union(*map(self._index_keys.to, self._pods.index_keys_of(pod)))
 
-    def _size(self, headings: list[IndexKey]) -> int:
-        pods = sum(len(self._pods.pods_under(heading)) for heading in headings)
-        return pods + sum(len(self._headings.to(heading)) for heading in headings)
+    def _size(self, index_keys: list[IndexKey]) -> int:
+        pods = sum(len(self._pods.pods_under(index_key)) for index_key in index_keys)
+        return pods + sum(len(self._index_keys.to(index_key)) for index_key in index_keys)

@@ -1,4 +1,4 @@
-"""What the compiler is told, besides the policies, and what it makes."""
+"""The values that the compiler takes besides the policies, and the values that it makes."""
 
 import hashlib
 import json
@@ -10,9 +10,13 @@ from typing import NamedTuple
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.policy.ranges import Ranges
 
-# A key begins with its kind.
+# A key begins with its kind. The keys of groups are stored in marks, and must not change.
 SECURITY_GROUP_KEY, ADDRESS_GROUP_KEY, POD_KEY = "group/", "set/", "pod/"
-BLOCKS_KEY = f"{ADDRESS_GROUP_KEY}blocks-"  # The only sets that hold more than single addresses.
+# The address groups of ipBlocks are the only ones that hold more than single addresses.
+BLOCKS_KEY = f"{ADDRESS_GROUP_KEY}blocks-"
+
+PortName = tuple[str, str]  # A named port's protocol and name.
+NamedPortNumbers = Mapping[PortName, int]
 
 
 class PodFacts(NamedTuple):
@@ -22,7 +26,7 @@ class PodFacts(NamedTuple):
     name: str
     node: str
     labels: Mapping[str, str]
-    named_ports: Mapping[tuple[str, str], int]  # By protocol and name.
+    named_ports: NamedPortNumbers
     addresses: tuple[str, ...]
 
 
@@ -42,14 +46,16 @@ class Target(NamedTuple):
     port: int
 
 
-Routes = Mapping[Target, frozenset[Target]]
+Routes = Mapping[Target, frozenset[Target]]  # The backends of each front.
 
 
 @dataclass(frozen=True)
 class NetworkFacts:
+    """What the compiler needs to know of the cloud and of the configuration."""
+
     families: frozenset[int] = frozenset()
     has_address_groups: bool = False
-    pod_groups: tuple[SecurityGroup, ...] = ()  # The operator's.
+    pod_groups: tuple[SecurityGroup, ...] = ()  # The option pod_security_groups.
     service_ranges: tuple[str, ...] = ()
     has_hairpin: bool = False  # A pod that calls itself through a Service sees the cluster IP.
     # The allocation pools and gateways of the Services' subnets. An amphora may be in there.
@@ -58,24 +64,29 @@ class NetworkFacts:
 
 
 class DesiredAddressGroup(NamedTuple):
+    """The CIDRs that an address group is to hold."""
+
     name: str
     cidrs: AbstractSet[str]
 
 
 @dataclass(frozen=True)
 class DesiredSecurityGroup:
-    """Its rules name our sets and groups by their keys."""
+    """The rules that a security group is to have. They name other groups by key, not by id."""
 
     name: str
     rules: frozenset[Rule] = frozenset()
     address_groups: Mapping[str, DesiredAddressGroup] = field(default_factory=dict)
-    is_cut_short: bool = False  # It lacks rules, since there would be too many.
+    is_cut_short: bool = False  # Some rules are left out, since there would be too many.
 
 
 class DesiredPort(NamedTuple):
-    isolated: frozenset[str] = frozenset()  # Directions.
+    """The directions in which a pod is isolated, and the keys of the groups on its port."""
+
+    isolated: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
 
 
 def digest(facts: object) -> str:
+    """Return a hash for use in a key. Marks store it, so it must stay the same in every release."""
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

@@ -1,76 +1,85 @@
-"""A policy in the terms that the compiler asks in: which pods, which addresses, which ports."""
+"""Flattens a NetworkPolicy into grants: one for each direction, peer and range of ports."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Clause, NetworkPolicy, PodPeer, Ports
-from k8s_neutron.policy.model import Target
+from k8s_neutron.policy.model import PortName, Target
 from k8s_neutron.policy.ranges import EVERYWHERE, Ranges
 
 
 class PeerQuery(NamedTuple):
-    """Pods whose addresses are wanted. With a port's name, by the number that each gives it."""
+    """Asks for the addresses of the pods that a peer matches, within some ranges.
+
+    With a named port, the addresses are grouped by the number that each pod gives that port.
+    A hash of the fields is stored in marks, so their order must not change.
+    """
 
     peer: PodPeer
     within: Ranges = EVERYWHERE
-    named_port: tuple[str, str] | None = None
+    named_port: PortName | None = None
 
 
 class Grant(NamedTuple):
-    """One remote at one range of ports. A name in an ingress grant is the selected pod's own."""
+    """Allows one remote at one range of ports. A named ingress port is the selected pod's own."""
 
     direction: str
     remote: PeerQuery | Ranges
     ports: Ports
 
     def is_block_over(self, target: Target) -> bool:
+        """Return True if this grant is an ipBlock that covers the target's address and port."""
         has_port = self.ports.include(target.protocol, target.port)
         return has_port and isinstance(self.remote, Ranges) and self.remote.has(target.address)
 
 
-@dataclass
 class NormalizedPolicy:
-    policy: NetworkPolicy
-    grants: list[Grant] = field(init=False)
-    egress_blocks: list[Grant] = field(init=False)
-    # The ingress grants at named ports, by protocol and name. Each pod has its own numbers.
-    grants_by_own_port: dict[tuple[str, str], list[Grant]] = field(init=False)
-    grants_for_any_pod: list[Grant] = field(init=False)  # Those in neither of the two above.
-    own_ports: frozenset[tuple[str, str]] = field(init=False)
+    """A policy with its distinct grants, sorted into the three kinds that compile differently."""
 
-    def __post_init__(self) -> None:
-        grants = (grant for clause in self.policy.clauses for grant in _grants(clause))
+    def __init__(self, policy: NetworkPolicy) -> None:
+        self.policy = policy
+        grants = (grant for clause in policy.clauses for grant in _grants(clause))
         self.grants = list(dict.fromkeys(grants))
-        self.egress_blocks, self.grants_by_own_port, self.grants_for_any_pod = [], {}, []
+        self.egress_blocks: list[Grant] = []  # These may need holes for cluster IPs.
+        # These are the ingress grants at named ports, for which each pod has its own numbers.
+        self.grants_by_named_port: dict[PortName, list[Grant]] = {}
+        self.other_grants: list[Grant] = []
         for grant in self.grants:
             if grant.direction == EGRESS and isinstance(grant.remote, Ranges):
                 self.egress_blocks.append(grant)
             elif grant.direction == INGRESS and grant.ports.name:
                 name = str(grant.ports.protocol), grant.ports.name
-                self.grants_by_own_port.setdefault(name, []).append(grant)
+                self.grants_by_named_port.setdefault(name, []).append(grant)
             else:
-                self.grants_for_any_pod.append(grant)
-        self.own_ports = frozenset(self.grants_by_own_port)
+                self.other_grants.append(grant)
+        self.named_ingress_ports = frozenset(self.grants_by_named_port)
 
     @property
     def queries(self) -> set[PeerQuery]:
-        return {each.remote for each in self.grants if isinstance(each.remote, PeerQuery)}
+        return {grant.remote for grant in self.grants if isinstance(grant.remote, PeerQuery)}
 
 
 def _grants(clause: Clause) -> list[Grant]:
     # An exception narrows only its own block.
-    ranges = Ranges.union(
-        Ranges.of([e.cidr]).without(Ranges.of(e.exceptions)) for e in clause.blocks
+    blocks = Ranges.union(
+        Ranges.of([block.cidr]).without(Ranges.of(block.exceptions)) for block in clause.blocks
     )
-    grants = []
-    for ports in clause.ports:
-        remotes: list[PeerQuery | Ranges]
-        if ports.name and clause.direction == EGRESS:
-            # Only pods have names for ports, so a block stands for the pods in it.
-            named = str(ports.protocol), ports.name
-            remotes = [PeerQuery(peer, EVERYWHERE, named) for peer in clause.peers]
-            remotes += [PeerQuery(PodPeer(), ranges, named)] if ranges.spans else []
-        else:
-            remotes = [*map(PeerQuery, clause.peers), *([ranges] if ranges.spans else [])]
-        grants += [Grant(clause.direction, remote, ports) for remote in remotes]
-    return grants
+    return [
+        Grant(clause.direction, remote, ports)
+        for ports in clause.ports
+        for remote in _remotes(clause, ports, blocks)
+    ]
+
+
+def _remotes(clause: Clause, ports: Ports, blocks: Ranges) -> list[PeerQuery | Ranges]:
+    named_port = None
+    if ports.name and clause.direction == EGRESS:
+        named_port = str(ports.protocol), ports.name
+    remotes: list[PeerQuery | Ranges] = [
+        PeerQuery(peer, EVERYWHERE, named_port) for peer in clause.peers
+    ]
+    if blocks.spans and named_port:
+        # Only pods have names for ports, so a block stands for the pods in it.
+        remotes.append(PeerQuery(PodPeer(), blocks, named_port))
+    elif blocks.spans:
+        remotes.append(blocks)
+    return remotes

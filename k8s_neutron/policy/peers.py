@@ -1,62 +1,75 @@
-"""Which pods each query matches. A change looks only at the pods and queries that it concerns."""
+"""Finds the pods that each peer matches. A change looks only at the pods and peers concerned."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from k8s_neutron.kube.network_policy import PodPeer
 from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
 from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, DesiredAddressGroup, PodFacts, digest
 from k8s_neutron.policy.normalized_policy import PeerQuery
 from k8s_neutron.policy.ranges import EVERYWHERE, host_cidr
 from k8s_neutron.policy.relation import Relation
 
-ANY_PORT = 0
+ANY_PORT = 0  # This stands for the port number in a query without a named port.
+_NAME_LENGTH = 14  # An address group's name has only the start of its query's hash.
+
+# A matching pod's number for the query's named port, and its addresses within the query's ranges.
+_Member = tuple[int, tuple[str, ...]]
 
 
 @dataclass(eq=False)
 class PeerMatch:
+    """The pods that match one query. All policies with an equal query share it."""
+
     query: PeerQuery
     name: str
-    # By port number. Two pods may have one address, for instance on networks that overlap.
+    # By port number. CIDRs are counted, since pods on overlapping networks may have one address.
     cidrs: dict[int, Counter[str]] = field(default_factory=dict)
-    sets: dict[int, DesiredAddressGroup] = field(default_factory=dict)  # A view of each of those.
-    pods: dict[str, tuple[int, tuple[str, ...]]] = field(default_factory=dict)
+    # By port number too. Each is a live view of those CIDRs.
+    address_groups: dict[int, DesiredAddressGroup] = field(default_factory=dict)
+    pods: dict[str, _Member] = field(default_factory=dict)
 
     def add_number(self, number: int) -> None:
-        self.cidrs[number] = Counter()
-        self.sets[number] = DesiredAddressGroup(self.name[:14], self.cidrs[number].keys())
+        counts = self.cidrs[number] = Counter()
+        self.address_groups[number] = DesiredAddressGroup(self.name[:_NAME_LENGTH], counts.keys())
 
     def key(self, number: int) -> str:
         return ADDRESS_GROUP_KEY + (f"{self.name}-{number}" if number else self.name)
 
 
+ChangedCidrs = dict[tuple[PeerMatch, int], set[str]]  # By match and port number.
+
+
 class Peers:
+    """Keeps a PeerMatch for each query of an admitted policy, as pods and namespaces change."""
+
     def __init__(self) -> None:
         self.index = PodIndex()
         self.pods = self.index.pods
-        self.uses: Relation[str, PeerMatch] = Relation()  # From policies.
-        self.changed: dict[tuple[PeerMatch, int], set[str]] = {}  # With the CIDRs concerned.
-        self.renumbered: set[PeerMatch] = set()
-        self._labels = self.index.namespace_labels
+        self.uses: Relation[str, PeerMatch] = Relation()  # From policies to their matches.
+        self._namespace_labels = self.index.namespace_labels
         self._matches: dict[PeerQuery, PeerMatch] = {}
         self._selectors: SelectorIndex[PeerMatch] = SelectorIndex(self.index)
-        self._hits: dict[str, set[PeerMatch]] = {}
+        self._matches_of_pod: dict[str, set[PeerMatch]] = {}
+        self._changed_cidrs: ChangedCidrs = {}
+        self._renumbered: set[PeerMatch] = set()
 
     def match(self, query: PeerQuery) -> PeerMatch:
         return self._matches[query]
 
     def matches_of(self, identity: str) -> Iterable[PeerMatch]:
-        return self._hits.get(identity, ())
+        return self._matches_of_pod.get(identity, ())
 
     def set_pod(self, identity: str, pod: PodFacts | None) -> None:
         self.index.set_pod(identity, pod)
         self._review_pod(identity)
         if pod is None:
-            del self._hits[identity]
+            del self._matches_of_pod[identity]
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> set[str]:
-        """Returns the pods that may be matched differently."""
-        if self._labels.get(name) == labels:
+        """Record a namespace's labels, and return the pods that may be matched differently."""
+        if self._namespace_labels.get(name) == labels:
             return set()
         self.index.set_namespace(name, labels)
         pods = set(self.index.namespace_of.to(name))
@@ -64,16 +77,23 @@ class Peers:
             self._review_pod(identity)
         return pods
 
-    def set_queries(self, user: str, queries: Iterable[PeerQuery]) -> None:
-        matches = [self._matches.get(each) or self._begin(each) for each in queries]
-        for match in self.uses.put(user, matches):
+    def set_queries(self, uid: str, queries: Iterable[PeerQuery]) -> None:
+        """Record a policy's queries, and drop the matches that no policy uses any more."""
+        matches = [self._matches.get(query) or self._add_match(query) for query in queries]
+        for match in self.uses.put(uid, matches):
             if not self.uses.to(match):
                 del self._matches[match.query]
                 self._selectors.remove(match)
                 for identity in match.pods:
-                    self._hits[identity].remove(match)
+                    self._matches_of_pod[identity].remove(match)
 
-    def _begin(self, query: PeerQuery) -> PeerMatch:
+    def take_changes(self) -> tuple[ChangedCidrs, set[PeerMatch]]:
+        """Return the CIDRs that have come or gone, and the matches with other port numbers."""
+        changes = self._changed_cidrs, self._renumbered
+        self._changed_cidrs, self._renumbered = {}, set()
+        return changes
+
+    def _add_match(self, query: PeerQuery) -> PeerMatch:
         match = self._matches[query] = PeerMatch(query, f"peers-{digest(query)}")
         if not query.named_port:
             match.add_number(ANY_PORT)
@@ -85,53 +105,58 @@ class Peers:
     def _review_pod(self, identity: str) -> None:
         pod = self.pods.get(identity)
         candidates = self._selectors.candidate_selectors(pod) if pod else set()
-        for match in candidates | self._hits.setdefault(identity, set()):
+        for match in candidates | self._matches_of_pod.setdefault(identity, set()):
             self._review(match, identity)
 
     def _review(self, match: PeerMatch, identity: str) -> None:
-        before, now = match.pods.get(identity), self._hit(match, self.pods.get(identity))
-        if before == now:
+        old_member = match.pods.get(identity)
+        member = self._as_member(match.query, self.pods.get(identity))
+        if member == old_member:
             return
-        if now:
-            match.pods[identity] = now
-            self._hits[identity].add(match)
-            self._count(match, *now, step=1)
+        if member:
+            match.pods[identity] = member
+            self._matches_of_pod[identity].add(match)
+            self._count(match, member, step=1)
         else:
             del match.pods[identity]
-            self._hits[identity].remove(match)
-        if before:
-            self._count(match, *before, step=-1)
+            self._matches_of_pod[identity].remove(match)
+        if old_member:
+            self._count(match, old_member, step=-1)
 
-    def _count(self, match: PeerMatch, number: int, addresses: tuple[str, ...], step: int) -> None:
+    def _count(self, match: PeerMatch, member: _Member, step: int) -> None:
+        number, addresses = member
         if number not in match.cidrs:
             match.add_number(number)
-            self.renumbered.add(match)
+            self._renumbered.add(match)
         counts = match.cidrs[number]
         for cidr in map(host_cidr, addresses):
             counts[cidr] += step
             if not counts[cidr]:
                 del counts[cidr]
         if not counts and number != ANY_PORT:
-            del match.cidrs[number], match.sets[number]
-            self.renumbered.add(match)
-        self.changed.setdefault((match, number), set()).update(map(host_cidr, addresses))
+            del match.cidrs[number], match.address_groups[number]
+            self._renumbered.add(match)
+        self._changed_cidrs.setdefault((match, number), set()).update(map(host_cidr, addresses))
 
-    def _hit(self, match: PeerMatch, pod: PodFacts | None) -> tuple[int, tuple[str, ...]] | None:
-        peer, within, named_port = match.query
+    def _as_member(self, query: PeerQuery, pod: PodFacts | None) -> _Member | None:
+        """Return what a pod adds to the query's answer, or None if the pod does not match."""
+        peer, within, named_port = query
         if pod is None or not pod.addresses or not peer.pods.matches(pod.labels):
             return None
-        if peer.namespace not in (None, pod.namespace):
-            return None
-        if peer.namespace is None and not _has_namespace(match, self._labels.get(pod.namespace)):
+        if not self._is_namespace_matched(peer, pod.namespace):
             return None
         number = pod.named_ports.get(named_port) if named_port else ANY_PORT
-        addresses = (
-            pod.addresses if within == EVERYWHERE else tuple(filter(within.has, pod.addresses))
-        )
-        return (number, addresses) if number is not None and addresses else None
+        addresses = pod.addresses
+        if within != EVERYWHERE:
+            addresses = tuple(filter(within.has, addresses))
+        if number is None or not addresses:
+            return None
+        return number, addresses
 
-
-def _has_namespace(match: PeerMatch, labels: Mapping[str, str] | None) -> bool:
-    """One that the watch has yet to show may have any labels."""
-    selector = match.query.peer.namespaces
-    return not selector.requirements if labels is None else selector.matches(labels)
+    def _is_namespace_matched(self, peer: PodPeer, namespace: str) -> bool:
+        if peer.namespace is not None:
+            return peer.namespace == namespace
+        labels = self._namespace_labels.get(namespace)
+        if labels is None:  # A namespace that the watch has yet to show may have any labels.
+            return not peer.namespaces.requirements
+        return peer.namespaces.matches(labels)

@@ -1,7 +1,7 @@
-"""The security groups of one policy."""
+"""Makes the security groups of one policy, with their rules and address groups."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from functools import cache, cached_property, lru_cache
 from itertools import chain, islice
@@ -17,6 +17,7 @@ from k8s_neutron.policy.model import (
     SECURITY_GROUP_KEY,
     DesiredAddressGroup,
     DesiredSecurityGroup,
+    NamedPortNumbers,
     NetworkFacts,
     digest,
 )
@@ -25,16 +26,13 @@ from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges, host_cidr
 from k8s_neutron.runtime.addresses import family_of
 
-# A named egress port has one for each number that any pod gives it, which has no other bound.
+# A named egress port has an allowance for each number that any pod gives it. This bounds them.
 _MOST_ALLOWANCES = 2 * limits.MOST_RULES
-
-NamedPortNumbers = Mapping[
-    tuple[str, str], int
-]  # What a pod calls the ports that the policy names.
 
 
 def group_key(normalized: NormalizedPolicy, numbers: NamedPortNumbers) -> str:
-    variant = f"-{digest(sorted(numbers.items()))}" if normalized.own_ports else ""
+    """Return the key of the policy's group for pods that give its named ports these numbers."""
+    variant = f"-{digest(sorted(numbers.items()))}" if normalized.named_ingress_ports else ""
     return f"{SECURITY_GROUP_KEY}policy-{normalized.policy.uid}{variant}"
 
 
@@ -51,7 +49,7 @@ class _Remote(NamedTuple):
 
 
 class _Allowance(NamedTuple):
-    """One remote at one range of port numbers."""
+    """A grant with its remote resolved to addresses, and its ports to numbers."""
 
     direction: str
     ports: Ports
@@ -64,38 +62,38 @@ class PolicyRules:
     def __init__(
         self, normalized: NormalizedPolicy, peers: Peers, fronts: Fronts, network: NetworkFacts
     ) -> None:
-        self._reading = normalized
+        self._normalized = normalized
         self._peers = peers
         self._fronts = fronts
         self._network = network
         self._blocks: dict[Ranges, list[_Remote]] = {}
 
-    def compile_group(self, numbers: NamedPortNumbers, room: int) -> DesiredSecurityGroup:
-        """Return the group for pods with these numbers, with at most room rules.
+    def compile_group(self, numbers: NamedPortNumbers, most_rules: int) -> DesiredSecurityGroup:
+        """Return the group for pods with these numbers, with at most so many rules.
 
         Small peers come first, so that one large peer does not take the place of all the others.
         """
-        own = [
-            allowance
-            for name, number in sorted(numbers.items())
-            for grant in self._reading.grants_by_own_port[name]
-            for allowance in self._allowances(grant._replace(ports=Ports(name[0], number, number)))
-        ]
+        own = sorted(self._named_port_allowances(numbers), key=self._size_of)
         shared, is_complete = self._shared_allowances
-        draft = _Draft(room, self._network.has_address_groups)
-        for allowance in heapq.merge(shared, sorted(own, key=self._size_of), key=self._size_of):
+        draft = _Draft(most_rules, self._network.has_address_groups)
+        for allowance in heapq.merge(shared, own, key=self._size_of):
             draft.add(allowance)
             if draft.is_cut_short:
                 break
         is_cut_short = draft.is_cut_short or not is_complete
         return DesiredSecurityGroup(
-            group_name(self._reading), frozenset(draft.rules), draft.sets, is_cut_short
+            group_name(self._normalized), frozenset(draft.rules), draft.address_groups, is_cut_short
         )
+
+    def _named_port_allowances(self, numbers: NamedPortNumbers) -> Iterator[_Allowance]:
+        for (protocol, name), number in sorted(numbers.items()):
+            for grant in self._normalized.grants_by_named_port[protocol, name]:
+                yield from self._allowances(grant._replace(ports=Ports(protocol, number, number)))
 
     @cached_property
     def _shared_allowances(self) -> tuple[list[_Allowance], bool]:
-        """What all of the policy's groups allow, smallest first, and whether that is all of it."""
-        grants = chain(self._egress_blocks, self._reading.grants_for_any_pod)
+        """Return what all the policy's groups allow, smallest first, and True if that is all."""
+        grants = chain(self._egress_blocks, self._normalized.other_grants)
         found = chain(self._cluster_ips, chain.from_iterable(map(self._allowances, grants)))
         allowances = list(islice(found, _MOST_ALLOWANCES))
         allowances.sort(key=self._size_of)
@@ -104,6 +102,7 @@ class PolicyRules:
         return allowances, next(found, None) is None
 
     def _size_of(self, allowance: _Allowance) -> int:
+        """Return the number of rules that an allowance takes."""
         key, members, families = allowance.remote
         return len(families if key and self._network.has_address_groups else members.cidrs)
 
@@ -116,50 +115,56 @@ class PolicyRules:
             yield from (_Allowance(direction, ports, block) for block in self._blocks[remote])
             return
         match = self._peers.match(remote)
-        for number, members in sorted(match.sets.items()):
+        for number, members in sorted(match.address_groups.items()):
             numbered = Ports(ports.protocol, number, number) if number else ports
             pods = _Remote(match.key(number), members, self._network.families)
             yield _Allowance(direction, numbered, pods)
 
     @cached_property
     def _egress_blocks(self) -> list[Grant]:
-        """The egress blocks, with holes for the Services that have a forbidden backend.
+        """Return the egress blocks, with holes for the Services that have a forbidden backend.
 
         A hole makes many CIDRs. So a block has it only at ports where a packet could leak, and has
         the same holes at all of those.
         """
-        uid, grants = self._reading.policy.uid, self._reading.egress_blocks
+        uid, grants = self._normalized.policy.uid, self._normalized.egress_blocks
         closed = [self._fronts.closed_under(grant, uid) for grant in grants]
         leaks: dict[PeerQuery | Ranges, set[str]] = {}
         for grant, fronts in zip(grants, closed, strict=True):
             leaks.setdefault(grant.remote, set()).update(front.address for front in fronts)
-        holed: dict[PeerQuery | Ranges, Ranges] = {
+        with_holes: dict[PeerQuery | Ranges, Ranges] = {
             block: block.without(self._holes(addresses))
             for block, addresses in leaks.items()
             if addresses and isinstance(block, Ranges)
         }
         return [
-            grant._replace(remote=holed[grant.remote]) if fronts else grant
+            grant._replace(remote=with_holes[grant.remote]) if fronts else grant
             for grant, fronts in zip(grants, closed, strict=True)
         ]
 
     def _holes(self, leaks: AbstractSet[str]) -> Ranges:
+        """Return these addresses, and the whole Service ranges of their IP families."""
         families = set(map(family_of, leaks))
         ranges = (cidr for cidr in self._network.service_ranges if family_of(cidr) in families)
         return Ranges.of([*leaks, *ranges])
 
     @cached_property
     def _cluster_ips(self) -> list[_Allowance]:
-        """The open Services that no block covers. Most are open at every port, and share a rule."""
+        """Return allowances for the open Service ports that no block covers.
+
+        Most Services are open at every port, and those share one allowance.
+        """
 
         @cache
         def blocks_at(protocol: str, port: int) -> list[Grant]:
             return [grant for grant in self._egress_blocks if grant.ports.include(protocol, port)]
 
-        policy = self._reading.policy
+        policy = self._normalized.policy
         by_ports: dict[Ports, set[str]] = {}
         for front in self._fronts.open.to(policy.uid):
-            if not any(grant.is_block_over(front) for grant in blocks_at(*front[1:])):
+            if not any(
+                grant.is_block_over(front) for grant in blocks_at(front.protocol, front.port)
+            ):
                 is_whole = self._fronts.is_wholly_open(front.address, policy.uid)
                 ports = Ports() if is_whole else Ports(front.protocol, front.port, front.port)
                 by_ports.setdefault(ports, set()).add(host_cidr(front.address))
@@ -167,16 +172,14 @@ class PolicyRules:
         for ports, cidrs in sorted(by_ports.items(), key=lambda item: str(item[0])):
             suffix = f"-{ports.protocol}-{ports.first}" if ports.protocol else ""
             members = DesiredAddressGroup(f"services-{policy.full_name}", cidrs)
-            key, families = (
-                f"{ADDRESS_GROUP_KEY}policy-{policy.uid}{suffix}",
-                set(map(family_of, cidrs)),
-            )
+            key = f"{ADDRESS_GROUP_KEY}policy-{policy.uid}{suffix}"
+            families = set(map(family_of, cidrs))
             allowances.append(_Allowance(EGRESS, ports, _Remote(key, members, families)))
         return allowances
 
 
 def _without_repeats(allowances: Iterable[_Allowance]) -> Iterator[_Allowance]:
-    """Leave out those that add no CIDR, and stop once there are more rules than any group has."""
+    """Leave out the allowances that add no CIDR. Stop at more rules than any group may have."""
     admitted: dict[tuple[str, Ports], set[str]] = {}
     count = 0
     for allowance in allowances:
@@ -204,28 +207,43 @@ class _Draft:
     Neutron reads a rule without a remote as "anyone", so no addresses must yield no rule.
     """
 
-    def __init__(self, room: int, has_address_groups: bool) -> None:
+    def __init__(self, most_rules: int, has_address_groups: bool) -> None:
         self.rules: set[Rule] = set()
-        self.sets: dict[str, DesiredAddressGroup] = {}
+        self.address_groups: dict[str, DesiredAddressGroup] = {}
         self.is_cut_short = False
-        self._room = room
+        self._most_rules = most_rules
         self._has_address_groups = has_address_groups
         self._admitted: dict[tuple[str, Ports], set[str]] = {}
 
     def add(self, allowance: _Allowance) -> None:
-        direction, ports, (key, members, families) = allowance
-        free = self._room - len(self.rules)
-        if key and self._has_address_groups:
-            rules = {Rule(direction, family, *ports[:3], address_group=key) for family in families}
-            self.is_cut_short = len(rules - self.rules) > free
-            if not self.is_cut_short:
-                self.rules |= rules
-                self.sets[key] = members
-            return
+        if allowance.remote.key and self._has_address_groups:
+            self._add_address_group(allowance, allowance.remote.key)
+        else:
+            self._add_cidrs(allowance)
+
+    def _add_address_group(self, allowance: _Allowance, key: str) -> None:
+        """Add a rule for each IP family, or none if they do not all fit."""
+        direction, ports, remote = allowance
+        rules = {
+            Rule(direction, family, ports.protocol, ports.first, ports.last, address_group=key)
+            for family in remote.families
+        }
+        self.is_cut_short = len(rules - self.rules) > self._most_rules - len(self.rules)
+        if not self.is_cut_short:
+            self.rules |= rules
+            self.address_groups[key] = remote.members
+
+    def _add_cidrs(self, allowance: _Allowance) -> None:
+        """Add a rule for each new CIDR, or for as many as fit. The same ones fit every time."""
+        direction, ports, remote = allowance
         admitted = self._admitted.setdefault((direction, ports), set())
-        cidrs = set(members.cidrs) - admitted
+        cidrs = set(remote.members.cidrs) - admitted
         admitted |= cidrs
+        free = self._most_rules - len(self.rules)
         self.is_cut_short = len(cidrs) > free
-        for cidr in heapq.nsmallest(free, cidrs) if self.is_cut_short else cidrs:
-            remote = None if cidr.endswith("/0") else cidr
-            self.rules.add(Rule(direction, family_of(cidr), *ports[:3], cidr=remote))
+        if self.is_cut_short:
+            cidrs = set(heapq.nsmallest(free, cidrs))
+        protocol, first, last = ports.protocol, ports.first, ports.last
+        for cidr in cidrs:
+            prefix = None if cidr.endswith("/0") else cidr
+            self.rules.add(Rule(direction, family_of(cidr), protocol, first, last, prefix))

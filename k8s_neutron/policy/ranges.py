@@ -6,11 +6,15 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network, summarize_address_range
 from typing import NamedTuple
 
-_START_OF_V6 = 2**32 + 1  # With a gap, so that no span has both families.
+_START_OF_V6 = 2**32 + 1  # The gap after IPv4 means that no span has both families.
 
 
 class Ranges(NamedTuple):
-    spans: tuple[tuple[int, int], ...] = ()  # In order and apart, each with its first and last.
+    """A set of IP addresses. A hash of it is stored in marks, so its form must not change."""
+
+    spans: tuple[
+        tuple[int, int], ...
+    ] = ()  # Each is a first and a last. They are sorted and apart.
 
     @classmethod
     def of(cls, cidrs: Iterable[str]) -> "Ranges":
@@ -18,7 +22,7 @@ class Ranges(NamedTuple):
 
     @classmethod
     def union(cls, parts: Iterable["Ranges"]) -> "Ranges":
-        return cls._merged(span for each in parts for span in each.spans)
+        return cls._merged(span for part in parts for span in part.spans)
 
     @classmethod
     def _merged(cls, spans: Iterable[tuple[int, int]]) -> "Ranges":
@@ -31,14 +35,16 @@ class Ranges(NamedTuple):
         return cls(tuple(merged))
 
     def without(self, other: "Ranges") -> "Ranges":
-        left = []
+        remaining = []
         for first, last in self.spans:
             for start, end in other.spans:
                 if start <= last and first <= end:
-                    left += [(first, start - 1)] if first < start else []
+                    if first < start:
+                        remaining.append((first, start - 1))
                     first = end + 1
-            left += [(first, last)] if first <= last else []
-        return Ranges(tuple(left))
+            if first <= last:
+                remaining.append((first, last))
+        return Ranges(tuple(remaining))
 
     def has(self, address: str) -> bool:
         number = _span(address)[0]

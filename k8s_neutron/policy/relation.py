@@ -1,4 +1,4 @@
-"""A relation of many to many, to be read from either side."""
+"""A many-to-many relation with an index in each direction."""
 
 from collections.abc import Hashable, Iterable
 from collections.abc import Set as AbstractSet
@@ -9,6 +9,11 @@ R = TypeVar("R", bound=Hashable)
 
 
 class Relation(Generic[L, R]):
+    """Pairs of a left and a right value. A declaration says what they are: "From pods to groups".
+
+    In that example, of(pod) gives the groups of a pod, and to(group) the pods that have a group.
+    """
+
     def __init__(self) -> None:
         self._forward: dict[L, frozenset[R]] = {}
         self._backward: dict[R, set[L]] = {}
@@ -17,6 +22,7 @@ class Relation(Generic[L, R]):
         return self._forward.get(left, frozenset())
 
     def to(self, right: R) -> AbstractSet[L]:
+        """Return the left values that lead to this one. Copy the result before calling put."""
         return self._backward.get(right, frozenset())
 
     def lefts(self) -> AbstractSet[L]:
@@ -26,7 +32,7 @@ class Relation(Generic[L, R]):
         return self._backward.keys()
 
     def put(self, left: L, rights: Iterable[R]) -> frozenset[R]:
-        """Returns those that have come or gone."""
+        """Replace all right values of a left one, and return those that have come or gone."""
         before, now = self._forward.pop(left, frozenset()), frozenset(rights)
         if now:
             self._forward[left] = now

@@ -1,6 +1,6 @@
-"""The groups that a pod needs beside those of its policies."""
+"""The security groups that a pod needs beside those of its policies."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
 
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
@@ -18,74 +18,88 @@ from k8s_neutron.policy.model import (
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.runtime.addresses import family_of
 
-# It has no rules. On a port, it shows that the operator's groups have been taken away.
+# This group has no rules. On a port, it shows that pod_security_groups have been taken away.
 ISOLATED_KEY = f"{SECURITY_GROUP_KEY}isolated"
-ISOLATED_PEERS_KEYS = frozenset(f"{SECURITY_GROUP_KEY}kin-{each}" for each in (INGRESS, EGRESS))
+# These groups admit isolated pods in each direction in which pod_security_groups admit members.
+_ISOLATED_PEERS_KEY = {
+    INGRESS: f"{SECURITY_GROUP_KEY}kin-{INGRESS}",
+    EGRESS: f"{SECURITY_GROUP_KEY}kin-{EGRESS}",
+}
+ISOLATED_PEERS_KEYS = frozenset(_ISOLATED_PEERS_KEY.values())
 
-Keyed = Iterator[tuple[str, DesiredSecurityGroup]]
+GroupsByKey = dict[str, DesiredSecurityGroup]
 
 
-def for_node(name: str, addresses: Iterable[str], network: NetworkFacts) -> Keyed:
-    """What reaches a pod whatever its policies say: its node, and itself through a Service."""
+def for_node(name: str, addresses: Iterable[str], network: NetworkFacts) -> GroupsByKey:
+    """Return the group for what no policy can forbid: the node, and a pod's own Service calls."""
     cidrs = [*map(host_cidr, addresses), *hairpin.whole_ranges(network)]
-    if rules := frozenset(Rule(INGRESS, family_of(each), cidr=each) for each in cidrs):
-        yield (
-            f"{SECURITY_GROUP_KEY}node-{digest(name)}",
-            DesiredSecurityGroup(f"from-node-{name}", rules),
-        )
+    if not cidrs:
+        return {}
+    rules = frozenset(Rule(INGRESS, family_of(cidr), cidr=cidr) for cidr in cidrs)
+    key = f"{SECURITY_GROUP_KEY}node-{digest(name)}"
+    return {key: DesiredSecurityGroup(f"from-node-{name}", rules)}
 
 
-def for_open_directions(isolated: AbstractSet[str], network: NetworkFacts) -> Keyed:
-    """What the operator's groups allow in each direction that no policy isolates."""
-    # Our groups are stateful, and Neutron lets no port have one beside a stateless group.
-    can_have_kin = all(each.is_stateful for each in network.pod_groups)
-    removable = {each.id for each in network.pod_groups if each.directions and can_have_kin}
-    lost = [each for each in network.pod_groups if each.directions & isolated]
+def for_open_directions(isolated: AbstractSet[str], network: NetworkFacts) -> GroupsByKey:
+    """Return groups that allow what pod_security_groups do, where no policy isolates the pod."""
+    groups = {}
+    lost = [group for group in network.pod_groups if group.directions & isolated]
     for direction in sorted({INGRESS, EGRESS} - isolated):
         copies = (rule for group in lost for rule in group.rules if rule.direction == direction)
         if rules := frozenset(copies):
-            yield (
-                f"{SECURITY_GROUP_KEY}default-{direction}",
-                DesiredSecurityGroup(f"default-{direction}", rules),
-            )
-        # A rule that admits the members of such a group means isolated pods as well.
-        if rules := frozenset(
-            rule._replace(group=ISOLATED_KEY)
-            for group in network.pod_groups
-            for rule in group.rules
-            if rule.direction == direction and rule.group in removable
-        ):
-            yield (
-                f"{SECURITY_GROUP_KEY}kin-{direction}",
-                DesiredSecurityGroup(f"isolated-peers-{direction}", rules),
-            )
+            name = f"default-{direction}"
+            groups[SECURITY_GROUP_KEY + name] = DesiredSecurityGroup(name, rules)
+        if rules := _rules_for_isolated_peers(direction, network):
+            name = f"isolated-peers-{direction}"
+            groups[_ISOLATED_PEERS_KEY[direction]] = DesiredSecurityGroup(name, rules)
+    return groups
 
 
-def for_services(identity: str, pod: PodFacts, policies: frozenset[str], fronts: Fronts) -> Keyed:
-    """For fronts that no one policy opens: several do, or the other backend is the pod itself."""
-    own = fronts.backends_at(pod.addresses)
-    likely = set().union(*map(fronts.mixed.to, policies), *map(fronts.live.to, own))
-    together, alone = [], []
-    for front in likely:
-        if policies.isdisjoint(fronts.open.of(front)):
-            forbidden = fronts.forbidden(front, policies)
-            if not forbidden:
-                together.append(front)
-            elif all(each.address in pod.addresses for each in forbidden):
-                alone += [front, *forbidden]
-    if together:
+def for_cluster_ips(
+    identity: str, pod: PodFacts, policies: frozenset[str], fronts: Fronts
+) -> GroupsByKey:
+    """Return the groups for the Service ports that a pod may use, though no one policy opens them.
+
+    Either several policies together allow all backends, or the only other is the pod itself.
+    """
+    own_backends = fronts.backends_at(pod.addresses)
+    candidates = set().union(*map(fronts.mixed.to, policies), *map(fronts.live.to, own_backends))
+    allowed_together, to_itself = [], []
+    for front in candidates:
+        if not policies.isdisjoint(fronts.open.of(front)):
+            continue
+        forbidden = fronts.forbidden(front, policies)
+        if not forbidden:
+            allowed_together.append(front)
+        elif all(backend.address in pod.addresses for backend in forbidden):
+            to_itself += [front, *forbidden]
+    groups = {}
+    if allowed_together:
         key = f"{SECURITY_GROUP_KEY}services-{digest(sorted(policies))}"
-        yield key, DesiredSecurityGroup(f"to-services-{pod.namespace}", _egress_to(together))
-    if alone:
-        name = f"to-itself-{pod.namespace}/{pod.name}"
-        yield (
-            f"{SECURITY_GROUP_KEY}itself-{identity}",
-            DesiredSecurityGroup(name, _egress_to(alone)),
-        )
+        groups[key] = _egress_group(f"to-services-{pod.namespace}", allowed_together)
+    if to_itself:
+        key = f"{SECURITY_GROUP_KEY}itself-{identity}"
+        groups[key] = _egress_group(f"to-itself-{pod.namespace}/{pod.name}", to_itself)
+    return groups
 
 
-def _egress_to(targets: Collection[Target]) -> frozenset[Rule]:
+def _rules_for_isolated_peers(direction: str, network: NetworkFacts) -> frozenset[Rule]:
+    """Copy each rule that admits the members of a group which isolation can take away."""
+    # The copies are in a stateful group, and Neutron lets no port have one beside a stateless one.
+    if not all(group.is_stateful for group in network.pod_groups):
+        return frozenset()
+    removable = {group.id for group in network.pod_groups if group.directions}
     return frozenset(
+        rule._replace(group=ISOLATED_KEY)
+        for group in network.pod_groups
+        for rule in group.rules
+        if rule.direction == direction and rule.group in removable
+    )
+
+
+def _egress_group(name: str, targets: Iterable[Target]) -> DesiredSecurityGroup:
+    rules = frozenset(
         Rule(EGRESS, family_of(address), protocol, port, port, host_cidr(address))
         for address, protocol, port in targets
     )
+    return DesiredSecurityGroup(name, rules)
