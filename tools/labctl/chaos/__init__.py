@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from .. import ovn, process, product
+from ..rest import neutron
 from ..shell import LabError, step
 from . import audit, stage
 from .administrator import Administrator
@@ -34,6 +35,7 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
     """The seed decides the faults and the churn, though not how they interleave."""
     report, administrator = Report({"seed": seed}), Administrator()
     logs = {name: _log(name) for name in OURS}
+    kept_before = stage.kept_floating_ips()
     with stage.more_quota(), ovn.without_flow_cache(), _with_standby():
         with Probes(stage.build()) as probes:
             churn, faults = Churn(random.Random(seed)), Faults(random.Random(seed), targets)
@@ -44,6 +46,9 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
         step("Deleting everything")
         stage.clear()
         report.figures["seconds to clean up"] = _converge(report, faults, administrator)
+    kept = stage.kept_floating_ips() - kept_before
+    for floating_ip in kept:
+        neutron.call("DELETE", f"floatingips/{floating_ip}")
     lost = [loss for loss in probes.lost if not faults.excuses(loss)]
     report.figures |= {
         "faults": f"{faults.done.total()} {dict(sorted(faults.done.items()))}",
@@ -53,6 +58,7 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
         "lost otherwise": len(lost),
         "forbidden packets sent": probes.forbidden,
         "forbidden packets that arrived": len(probes.intruders),
+        "floating IPs that were kept for a day": len(kept),
         "load balancers that Octavia's crash left in PENDING": len(administrator.failed),
     }
     report.problems += [f"lost at {moment}" for moment in Counter(map(faults.moment, lost)).items()]

@@ -9,7 +9,7 @@ from ..layout import NODES, on_disk
 from ..rest import DIRECT, Json, neutron, octavia
 from ..seed import PROJECT, project_id
 from ..service import command_succeeds
-from .stage import items
+from .stage import is_kept_for_a_day, items
 
 _MARK = re.compile(r"k8s-neutron/1 cluster=\S+ purpose=(\S+)(?: owner=(\S+))?")
 _OF_BOOTSTRAP = ("pods", "nodes", "services", "pool", "router")
@@ -88,7 +88,7 @@ class _State:
                     yield f"a duplicate: {kind} {resource['id']} {resource['description']}"
 
     def _is_needed(self, kind: str, resource: Json, purpose: str, owner: str) -> bool:
-        if kind == "floatingip" and any("-expires=" in tag for tag in resource["tags"]):
+        if kind == "floatingip" and is_kept_for_a_day(resource):
             return not resource["port_id"]  # Its Service went while no controller was watching.
         if kind == "port" and "-lb-" in resource["name"]:
             return any(found["id"] in resource["name"] for found in self._cloud["loadbalancer"])

@@ -75,6 +75,16 @@ def clear() -> None:
             kube_api.call("DELETE", f"namespaces/{name}")
 
 
+def kept_floating_ips() -> set[str]:
+    """Return the ids of the addresses whose Service was deleted while no controller watched."""
+    floating_ips = neutron.find("floatingip", project_id=project_id(PROJECT))
+    return {found["id"] for found in floating_ips if is_kept_for_a_day(found)}
+
+
+def is_kept_for_a_day(floating_ip: Json) -> bool:
+    return any("-expires=" in tag for tag in floating_ip["tags"])
+
+
 def items(path: str, label: str = "") -> list[Json]:
     if (found := kube_api.call("GET", path, labelSelector=label)) is None:
         raise LabError(f"Kubernetes has no {path}.")
