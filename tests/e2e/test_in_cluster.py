@@ -10,7 +10,7 @@ from pathlib import Path
 from tests import manual
 from tests.e2e import lab, traffic, upheaval
 from tests.e2e.case import thorough
-from tools.labctl import hosts, layout, product, product_image, shell
+from tools.labctl import hosts, layout, ovn, product, product_image, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
@@ -40,7 +40,7 @@ class InClusterTest(upheaval.UpheavalTest):
         output = self.follow(manual.example(PAGE, "sh", "k8s-neutron status"))
         self.assertIn("0 failures, 0 warnings", output)
 
-        with traffic.Stream(client.netns, server) as stream:
+        with ovn.without_flow_cache(), traffic.Stream(client.netns, server) as stream:
             first = self.status()["leader"]
             (leading,) = (
                 pod for pod in self.pods("controller") if first.startswith(self.node_of(pod))
@@ -147,4 +147,6 @@ class InClusterTest(upheaval.UpheavalTest):
         )
         kubectl("label", "namespace", "k8s-neutron", "pod-security.kubernetes.io/enforce-")
         kubectl("apply", "-f", layout.CHECKOUT / "etc/kubernetes/rbac.yaml")
+        # After a failure, a controller that was deleted by force holds the Lease for a while.
+        lab.eventually("no leader", lambda: not lab.operate("uninstall", "--yes").returncode, 90, 1)
         self.uninstall()
