@@ -173,6 +173,7 @@ class ExposureTest(ServiceTest):
         lab.create(quotas, {"metadata": {"name": "one"}, "spec": {"hard": hard}})
         self.addCleanup(kube_api.call, "DELETE", f"{quotas}/one")
         other = self.service("other", **EXPOSED)
-        other.warning("AddressUnavailable", "ResourceQuota one", address)
+        other.warning("AddressUnavailable", "ResourceQuota one")
+        other.warning("AddressUnavailable", address)
         other.change(annotations={keep: "false"}, loadBalancerIP=address)
         self.assertEqual(address, other.external_ip())
