@@ -101,8 +101,14 @@ class ServiceFaultsTest(ServiceTest):
             sessionAffinity="ClientIP",
             loadBalancerSourceRanges=["192.0.2.0/24"],
         )
-        self.addCleanup(service.delete)
         (floating,) = neutron.find("floatingip", floating_ip_address=service.external_ip())
+
+        # A controller that starts after the deletion would keep the floating IP for a day.
+        def is_deleted():
+            return not neutron.find("floatingip", id=floating["id"])
+
+        self.addCleanup(lab.eventually, "the floating IP to go", is_deleted)
+        self.addCleanup(service.delete)
         self.assertEqual(
             (service.ip, "amphora"),
             (floating["fixed_ip_address"], service.load_balancer()["provider"]),
