@@ -103,11 +103,13 @@ class ServiceFaultsTest(ServiceTest):
         )
         (floating,) = neutron.find("floatingip", floating_ip_address=service.external_ip())
 
-        # A controller that starts after the deletion would keep the floating IP for a day.
+        # A restart during the deletion would keep the floating IP for a day, and the VIP's port
+        # for two minutes.
         def is_deleted():
-            return not neutron.find("floatingip", id=floating["id"])
+            vip = neutron.find("port", fixed_ips=f"ip_address={floating['fixed_ip_address']}")
+            return not (vip or neutron.find("floatingip", id=floating["id"]))
 
-        self.addCleanup(lab.eventually, "the floating IP to go", is_deleted)
+        self.addCleanup(lab.eventually, "the floating IP and the VIP's port to go", is_deleted)
         self.addCleanup(service.delete)
         self.assertEqual(
             (service.ip, "amphora"),
