@@ -13,10 +13,10 @@ from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.node import Node, node_map_name
+from k8s_neutron.runtime.protocols import PORT_PROTOCOLS
 
 ACCESS_LABEL = "k8s-neutron.io/node-access"
 ACCESS_ENTRY = "access.v1.json"
-DNS_PORT = 53
 
 
 class OpenPort(NamedTuple):
@@ -127,7 +127,7 @@ def _parse_host_port(raw: Json) -> HostPort:
 
 
 def _checked_port(protocol: str, port: int) -> tuple[str, int]:
-    if protocol not in ("TCP", "UDP", "SCTP") or port not in range(1, 65536):
+    if protocol not in PORT_PROTOCOLS or port not in range(1, 65536):
         raise ValueError(f"{protocol} {port} is no port")
     return protocol, int(port)
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Block, Ports
-from k8s_neutron.kube.node_access import DNS_PORT
 from k8s_neutron.policy.model import NetworkFacts, NodeFacts
 from k8s_neutron.policy.normalized_policy import Grant, ranges_of
 from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.protocols import DNS_PORT
 
 _DNS_PORTS = Ports("tcp", DNS_PORT, DNS_PORT), Ports("udp", DNS_PORT, DNS_PORT)
 

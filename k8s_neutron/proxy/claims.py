@@ -10,10 +10,11 @@ from typing import NamedTuple
 from k8s_neutron.kube.endpoint_choice import EndpointTarget
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.external_ips import ExternalIpOffer
-from k8s_neutron.kube.node_access import DNS_PORT, NodeAccess
+from k8s_neutron.kube.node_access import NodeAccess
 from k8s_neutron.kube.service import MOST_PORTS, Service, ServicePort
 from k8s_neutron.proxy.backends import Place, cluster_backends, local_backends
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.protocols import DNS_PORT
 from k8s_neutron.vif.service_table import ANY_NODE, Affinity, Backend, Frontend, Translation
 
 MOST_SOURCE_RANGES = 100

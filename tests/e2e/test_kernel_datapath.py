@@ -33,3 +33,10 @@ class KernelDatapathTest(GuestTest):
         own = cold.port()
         cold.delete()
         self.await_no_trace_of(own)
+
+    @thorough
+    def test_udp_flows_follow_their_backends_and_pods_reach_the_node(self):
+        pod, other = self.guest_pod("pod"), self.pod("other", "n2")
+        self.assert_udp_flows_follow(pod.ready())
+        # The kernel's datapath reassembles a datagram before it applies a rule for one port.
+        self.assert_node_is_reached(pod, other.ready(), query_size=4000)

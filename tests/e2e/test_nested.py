@@ -101,6 +101,12 @@ class NestedTest(GuestTest):
         for subport in (own, restored):
             self.await_no_trace_of(subport)
 
+    @thorough
+    def test_udp_flows_follow_their_backends_and_pods_reach_the_node(self):
+        pod, other = self.guest_pod("pod"), self.pod("other", "n2")
+        self.assert_udp_flows_follow(pod.ready())
+        self.assert_node_is_reached(pod, other.ready(), query_size=1400)
+
 
 class MissingTrunkTest(LabTest):
     @thorough

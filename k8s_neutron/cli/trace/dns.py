@@ -8,8 +8,8 @@ from typing import NamedTuple
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace import ends, service_table, walk
 from k8s_neutron.cli.trace.model import BLOCKED, PARTLY, End, Hop, TracePath, Traffic
-from k8s_neutron.kube.node_access import DNS_PORT
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.protocols import DNS_PORT
 
 QUERY = Traffic("udp", DNS_PORT)
 

@@ -13,9 +13,9 @@ from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import AMPHORA, End, Traffic
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Block, Clause, PodPeer, Ports
-from k8s_neutron.kube.node_access import DNS_PORT
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.protocols import DNS_PORT
 
 
 class Intent(NamedTuple):

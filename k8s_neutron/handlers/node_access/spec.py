@@ -13,16 +13,16 @@ from typing import NamedTuple
 from k8s_neutron.config.node_access import MOST_OPEN_PORTS, NodeAccessSettings
 from k8s_neutron.kube.endpoints import EndpointSlice
 from k8s_neutron.kube.node import Node
-from k8s_neutron.kube.node_access import DNS_PORT, HostPort, NodeAccess, OpenPort
+from k8s_neutron.kube.node_access import HostPort, NodeAccess, OpenPort
 from k8s_neutron.kube.pod import ContainerPort, Pod
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.addresses import family_of, unicast_addresses
+from k8s_neutron.runtime.protocols import DNS_PORT, PORT_PROTOCOLS
 
 API_SERVICE = "default/kubernetes"
 MOST_HOST_PORTS = 64  # Of one node. Every pod of the cluster has an entry for each.
 
 _API_SLICE = "kubernetes"  # The API server writes this one. Anyone may label another.
-_PROTOCOLS = ("TCP", "UDP", "SCTP")
 
 
 class LeftOut(NamedTuple):
@@ -93,7 +93,7 @@ def describe(ports: Sequence[OpenPort]) -> str:
 
 
 def _is_valid(port: OpenPort) -> bool:
-    return port.protocol in _PROTOCOLS and 0 < port.port < 65536
+    return port.protocol in PORT_PROTOCOLS and 0 < port.port < 65536
 
 
 def _api_ports(node: Node, slices: Iterable[EndpointSlice]) -> Iterator[OpenPort]:

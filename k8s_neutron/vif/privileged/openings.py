@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_interface
 
+from k8s_neutron.runtime.protocols import DNS_PORT, PORT_PROTOCOLS
 from k8s_neutron.vif.model import NodeVif
 
 _Address = IPv4Address | IPv6Address
-_PROTOCOLS = {"TCP": "tcp", "UDP": "udp", "SCTP": "sctp"}
-_DNS_PORT = 53
+_PROTOCOLS = {name: name.lower() for name in PORT_PROTOCOLS}
 
 
 @dataclass
@@ -57,7 +57,7 @@ def opening_rules(
             add(called, listening, _PROTOCOLS[protocol], port)
     for called, listening in _pairs(vif.forwarding, dns_addresses):
         for protocol in ("tcp", "udp"):
-            rules.rewrite(called, listening, protocol, _DNS_PORT)
+            rules.rewrite(called, listening, protocol, DNS_PORT)
     return rules
 
 

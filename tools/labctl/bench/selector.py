@@ -1,6 +1,7 @@
 """The time that a load balancer of many ports takes to follow a new selector.
 
-For comparison, a bare client makes the same change as fast as Octavia accepts its requests.
+For comparison, a bare client makes the same change twice: as fast as Octavia accepts its
+requests, and as fast as the provider finishes them.
 """
 
 import time
@@ -42,7 +43,8 @@ def measure(client: Path, pods: Sequence[str]) -> dict[str, list[float]]:
     step(f"Changing the selector of a Service with {len(_PORTS)} ports")
     times = {"by the controller": [timed(_select, pods[1])]}
     with stopped("controller"):
-        times["by a bare client"] = [timed(_send_batches, pods[0])]
+        times["by a bare client that waits"] = [timed(partial(_send_batches, waits=True), pods[0])]
+        times["by a bare client that overlaps"] = [timed(_send_batches, pods[1])]
         kube_api.call("DELETE", _SERVICE)
     wait_for("the load balancer to go", lambda: not load_balancer_ids(), _PATIENCE, 0.5)
     return times
@@ -72,12 +74,26 @@ def _select(pod: str) -> None:
     kube_api.call("PATCH", _SERVICE, {"spec": {"selector": {"backend": pod}}})
 
 
-def _send_batches(pod: str) -> None:
+def _send_batches(pod: str, waits: bool = False) -> None:
     (load_balancer,) = octavia.find("loadbalancer", name="default/bench-ports")
     subnet_id = load_balancer["vip_subnet_id"]
     member = {"address": _address_of(pod), "protocol_port": 8080, "subnet_id": subnet_id}
     for pool in load_balancer["pools"]:
+        leaving = _member_ids(pool["id"]) if waits else set()
         wait_for("Octavia to accept", partial(_try_batch, pool["id"], member), _PATIENCE, 0.2)
+        if waits:
+            wait_for(
+                "the old member to go", partial(_have_left, pool["id"], leaving), _PATIENCE, 0.1
+            )
+
+
+def _member_ids(pool_id: str) -> set[str]:
+    (pool,) = octavia.find("pool", id=pool_id)
+    return {member["id"] for member in pool["members"]}
+
+
+def _have_left(pool_id: str, member_ids: set[str]) -> bool:
+    return not member_ids & _member_ids(pool_id)
 
 
 def _try_batch(pool_id: str, member: dict[str, object]) -> bool:
