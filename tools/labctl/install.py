@@ -19,6 +19,7 @@ from .layout import (
     DEBS,
     FILES,
     GUEST,
+    HELM,
     INSTALLED,
     OPENSTACK_VENV,
     OVS,
@@ -45,6 +46,7 @@ _CONDA = (
     "coredns ==1.8.4",
     "python 3.11.*",
 )
+_HELM = "kubernetes-helm ==4.2.0"
 # Debian 12's OVS 3.1 aborts in its userspace conntrack under load balancer traffic.
 _OVS_RELEASE = "trixie"
 _OVS_PACKAGES = "openvswitch-switch,ovn-host,ovn-central,haproxy"
@@ -92,7 +94,8 @@ def _debian_parts() -> None:
 
 def _python_parts() -> None:
     part("uv and tox", TOOLS_VENV, _TOOLS, _tools)
-    part("Kubernetes", CONDA, _CONDA, _conda)
+    part("Kubernetes", CONDA, _CONDA, lambda: _conda(CONDA, *_CONDA))
+    part("Helm", HELM, _HELM, lambda: _conda(HELM, _HELM))
     requirements = FILES / "openstack-requirements.txt"
     part(
         "OpenStack",
@@ -145,9 +148,9 @@ def _tools() -> None:
     run(TOOLS_VENV / "bin/pip", "install", "--quiet", *_TOOLS)
 
 
-def _conda() -> None:
+def _conda(prefix: Path, *specs: str) -> None:
     with tempfile.TemporaryDirectory(dir=INSTALLED) as downloads:
-        run(TOOLS_VENV / "bin/python", FILES / "conda_install.py", CONDA, downloads, *_CONDA)
+        run(TOOLS_VENV / "bin/python", FILES / "conda_install.py", prefix, downloads, *specs)
 
 
 def _commands() -> None:
@@ -167,6 +170,7 @@ def _commands() -> None:
 
     for client in (
         CONDA / "bin/kubectl",
+        HELM / "bin/helm",
         OPENSTACK_VENV / "bin/openstack",
         *(PRODUCT_VENV / f"bin/k8s-neutron{end}" for end in ("", "-controller", "-daemon")),
     ):
