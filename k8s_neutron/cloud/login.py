@@ -35,16 +35,16 @@ def prepare(settings: CloudSettings) -> Login:
     certificate: Any = None
     secret_hint = ""
     region, interface, endpoint = settings.region, settings.interface, settings.endpoint
-    if not settings.cloud and settings.auth.keys() & {"auth_type", "auth_plugin", "auth_url"}:
+    if settings.has_login and not (settings.cloud or settings.clouds_file):
         source, plugin = f"[{settings.auth_section}]", _plugin_from_options(settings)
         secret_hint = _hint_about_comments(settings)
     else:
-        source, cloud = _cloud(settings.cloud)
+        source, cloud = _cloud(settings.cloud, settings.clouds_file)
         plugin = cloud.get_auth()
         verify, certificate = cloud.get_requests_verify_args()
-        if isinstance(verify, str):
+        if isinstance(verify, str) and not settings.ca_file:
             verify = values.authority_file(f"{source} cacert", verify)
-        if certificate:
+        if certificate and not settings.client_certificate:
             files = certificate if isinstance(certificate, tuple) else (certificate, None)
             certificate = values.client_certificate((f"{source} cert", "key"), *files)
         region = region or cloud.get_region_name("network")
@@ -136,11 +136,14 @@ def _plugin_from_options(settings: CloudSettings) -> Any:
         raise BadSetting(f"{section} auth_type", f"{kind} lacks an option: {error}") from None
 
 
-def _cloud(name: str | None) -> tuple[str, Any]:
+def _cloud(name: str | None, file: str | None) -> tuple[str, Any]:
     """Return the source of the credentials for messages, and openstacksdk's cloud region."""
     import openstack.config  # This import takes half of the controller's start, so it is lazy.
 
-    if name:
+    if file:
+        source = f"[neutron] clouds_file ({file})"
+        file = values.readable_file("[neutron] clouds_file", file)
+    elif name:
         source = f"[neutron] cloud ({name})"
     elif os.environ.get("OS_CLOUD") or os.environ.get("OS_AUTH_URL"):
         source = "$OS_CLOUD" if os.environ.get("OS_CLOUD") else "the OS_ variables"
@@ -148,9 +151,17 @@ def _cloud(name: str | None) -> tuple[str, Any]:
         fix = "Set it with the credentials, or set [neutron] cloud to an entry of clouds.yaml."
         raise BadSetting("[neutron] auth_url", f"is not set. {fix}")
     try:
-        return source, openstack.config.OpenStackConfig().get_one(name)
+        if not file:
+            return source, openstack.config.OpenStackConfig().get_one(name)
+        clouds = openstack.config.OpenStackConfig([file], secure_files=[], load_envvars=False)
+        names = sorted(clouds.get_cloud_names())
+        if not name and len(names) > 1:
+            raise BadSetting(source, f"set [neutron] cloud to one of: {', '.join(names[:10])}.")
+        return source, clouds.get_one(name)
+    except BadSetting:
+        raise
     except (openstack.exceptions.ConfigException, exceptions.ClientException) as error:
-        files = "/etc/openstack/clouds.yaml or $OS_CLIENT_CONFIG_FILE"
+        files = file or "/etc/openstack/clouds.yaml or $OS_CLIENT_CONFIG_FILE"
         fix = f"Check that {files} has it, is readable, and is valid YAML."
         raise BadSetting(source, f"{str(error).rstrip('.')}. {fix}") from None
     except Exception:

@@ -20,6 +20,10 @@ OPTIONS: Sections = {
             "auth_type, auth_url, and those of that type. With neither, the OS_ variables count.",
         ),
         cfg.StrOpt(
+            "clouds_file",
+            help="The clouds.yaml to read, and no other. If it has one entry, cloud may be unset.",
+        ),
+        cfg.StrOpt(
             "auth_type",
             deprecated_name="auth_plugin",
             help="A keystoneauth plugin, such as password or v3applicationcredential. "
@@ -59,6 +63,7 @@ class CloudSettings:
     """The credentials for OpenStack, and how to find Neutron."""
 
     cloud: str | None = None
+    clouds_file: str | None = None
     auth_section: str = "neutron"
     auth: Mapping[str, str] = field(default_factory=dict, repr=False)
     ca_file: str | None = None
@@ -72,6 +77,12 @@ class CloudSettings:
     project: str | None = None
     # The file and line of each secret in auth that has lost its end as a comment, by key.
     cut_secrets: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def has_login(self) -> bool:
+        """Return True if the options give credentials, so that the OS_ variables do not count."""
+        in_section = self.auth.keys() & {"auth_type", "auth_plugin", "auth_url"}
+        return bool(self.cloud or self.clouds_file or in_section)
 
     @classmethod
     def read(cls, config: Config) -> "CloudSettings":
@@ -88,6 +99,7 @@ class CloudSettings:
         auth = {**config.sections.get(section, {}), **exported}
         return cls(
             cloud=options.cloud,
+            clouds_file=options.clouds_file,
             auth_section=section,
             auth={key: value for key, value in auth.items() if value},
             ca_file=options.cafile,

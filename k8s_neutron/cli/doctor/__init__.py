@@ -26,9 +26,8 @@ def run(config: Config, args: argparse.Namespace) -> Report:
 
 def _default_scopes(config: Config) -> list[str]:
     """Return what this host can check. Only a controller's host has the cloud's credentials."""
-    settings = CloudSettings.read(config)
     has_daemon = os.access(executable.SOCKET, os.F_OK)
-    login_is_configured = settings.cloud or settings.auth.keys() & {"auth_url", "auth_type"}
+    login_is_configured = CloudSettings.read(config).has_login
     login_is_exported = "OS_CLOUD" in os.environ or "OS_AUTH_URL" in os.environ
     if login_is_configured and has_daemon:
         return ["cloud", "cluster", "node"]

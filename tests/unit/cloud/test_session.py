@@ -203,6 +203,18 @@ class SessionTest(unittest.TestCase):
         samples.environment(self, OS_CLIENT_CONFIG_FILE=str(file))
         self.assertEqual(("1", "p"), Session(login.prepare(CloudSettings(cloud="a"))).scope())
 
+    def test_a_named_clouds_file_needs_no_name_for_its_only_cloud(self):
+        folder = samples.folder(self)
+        file, auth = folder / "mine.yaml", {"auth_url": f"{self.url}/v3", **PASSWORD}
+        entry = {"auth_type": auth.pop("auth_type"), "auth": auth, "cacert": "/missing"}
+        samples.environment(self, OS_CLOUD="other", OS_CONTROLLER__WORKERS="2")
+        named = {"clouds_file": str(file), "ca_file": http.certificate(folder, "ca")}
+        file.write_text(json.dumps({"clouds": {"a": entry}}))
+        self.assertEqual(("1", "p"), Session(login.prepare(CloudSettings(**named))).scope())
+        file.write_text(json.dumps({"clouds": {"a": {}, "b": entry}}))
+        self.assertRaisesRegex(BadSetting, "one of: a, b", login.prepare, CloudSettings(**named))
+        self.assertEqual(("1", "p"), Session(login.prepare(CloudSettings("b", **named))).scope())
+
     def test_a_wrong_clouds_yaml_is_named_and_not_quoted(self):
         file = samples.folder(self) / "clouds.yaml"
         samples.environment(self, OS_CLIENT_CONFIG_FILE=str(file))
