@@ -15,11 +15,12 @@ from k8s_neutron.kube import cluster
 
 
 def run(config: Config, args: argparse.Namespace) -> None:
-    connections = Connections(config)
-    settings, kube = connections.settings, connections.kube
-    connections.session.scope()  # A wrong login is reported before any other failure.
-    cloud = connections.snapshot.cloud
-    flags = BootstrapFlags(
+    text = ensure(Connections(config), flags_of(args))
+    print(f"\n{text}", end="")  # The line break suits ">>" to a file whose last line lacks one.
+
+
+def flags_of(args: argparse.Namespace) -> BootstrapFlags:
+    return BootstrapFlags(
         network=args.network,
         subnets=args.subnet or (),
         ranges=args.cidr or (),
@@ -31,10 +32,17 @@ def run(config: Config, args: argparse.Namespace) -> None:
         external_network=args.external_network,
         free_gateway=args.free_gateway,
     )
+
+
+def ensure(connections: Connections, flags: BootstrapFlags) -> str:
+    """Create what is missing, and return the options that name it."""
+    settings, kube = connections.settings, connections.kube
+    connections.session.scope()  # A wrong login is reported before any other failure.
+    cloud = connections.snapshot.cloud
     service_ranges = settings.topology.service_ranges or cluster.service_ranges(kube)
     facts = ClusterFacts(service_ranges, cluster.node_addresses(kube))
     list_providers = cloud.octavia.providers
-    text = build.ensure(
+    return build.ensure(
         cloud.owned,
         flags,
         settings.pods,
@@ -43,4 +51,3 @@ def run(config: Config, args: argparse.Namespace) -> None:
         settings.services,
         list_providers,
     )
-    print(f"\n{text}", end="")  # The line break suits ">>" to a file whose last line lacks one.

@@ -25,7 +25,7 @@ from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.outcome import Outage, Problem
 
 LOG = logging.getLogger(__name__)
 
@@ -59,6 +59,8 @@ def ensure(
         service_plan = services.make(owned, plan, facts, service_settings, list_providers)
         text += _ensure_services(owned, plan, router, service_plan, service_settings)
     except Problem as problem:
+        if flags.is_result_final and isinstance(problem, Outage):
+            raise
         LOG.warning("Only pods and nodes will reach Services, without load balancers: %s", problem)
     return text
 

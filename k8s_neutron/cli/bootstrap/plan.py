@@ -27,7 +27,7 @@ _DEFAULT_LENGTHS = {4: 24, 6: 64}
 
 @dataclass(frozen=True)
 class BootstrapFlags:
-    """The flags of `bootstrap`."""
+    """The flags of `bootstrap`, and at the end what only the installers ask for."""
 
     network: str | None = None
     subnets: Sequence[str] = ()
@@ -39,6 +39,8 @@ class BootstrapFlags:
     router: str | None = None
     external_network: str | None = None
     free_gateway: str | None = None
+    is_routed: bool = False  # A first run then gives each namespace a network, with no flag.
+    is_result_final: bool = False  # No one will run it again, so an outage must not leave gaps.
 
     @property
     def has_shared_subnet(self) -> bool:
@@ -46,7 +48,8 @@ class BootstrapFlags:
 
     @property
     def needs_router(self) -> bool:
-        return any((self.pools, self.offers, self.node_ranges, self.router, self.external_network))
+        routing = self.pools, self.offers, self.node_ranges, self.router, self.external_network
+        return self.is_routed or any(routing)
 
 
 @dataclass
