@@ -1,5 +1,5 @@
 # The accounts of the controller and the daemons, with no more than they need, and at the end
-# the admission policies that keep tenants from harming the nodes.
+# the admission policies that keep tenants from harming the nodes, and nodes from harming each other.
 # Nobody else should be able to write in this namespace: its keys decide who gets which port.
 apiVersion: v1
 kind: Namespace
@@ -154,14 +154,13 @@ metadata:
   annotations:
     kubernetes.io/service-account.name: k8s-neutron-daemon
 ---
+# All nodes share this account, so it reads no pod and writes nothing. For those, each daemon logs
+# in as its node's kubelet.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: k8s-neutron-daemon
+  name: k8s-neutron-daemon-services
 rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch]
   # For the pods' Service tables. The Namespace has the operator's offer of external IPs.
   - apiGroups: [""]
     resources: [services]
@@ -177,8 +176,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: k8s-neutron-daemon
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: k8s-neutron-daemon}
+  name: k8s-neutron-daemon-services
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: k8s-neutron-daemon-services}
 subjects:
   - {kind: ServiceAccount, name: k8s-neutron-daemon, namespace: k8s-neutron}
 ---
@@ -191,10 +190,6 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
-  # To report ports that have lost their binding, and how current the Service tables are.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -306,4 +301,51 @@ metadata:
   name: k8s-neutron-bandwidth
 spec:
   policyName: k8s-neutron-bandwidth
+  validationActions: [Deny]
+---
+# Every kubelet, and kube-proxy, may write any Event. So only a node itself may write its daemon's
+# reports, or take the name of its report on the Service tables.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: k8s-neutron-reports
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: k8s-neutron}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [events]
+  matchConditions:
+    - name: report
+      expression: >-
+        object != oldObject && [object, oldObject].exists(event, event != null &&
+          (event.?reason.orValue("") in ["PortUnbound", "ServicesTranslated"] ||
+            event.metadata.name.startsWith("services-")))
+  variables:
+    - name: node
+      expression: object.?source.?host.orValue("")
+    - name: name
+      expression: object.metadata.name
+  validations:
+    - message: Only a node's own kubelet may write that node's reports.
+      expression: >-
+        request.userInfo.username == "system:node:" + variables.node &&
+          (oldObject == null || oldObject.?source.?host.orValue("") == variables.node)
+    # A name that would be too long is cut, and ends with a hash.
+    - message: An Event whose name begins with services- must be named after its own node.
+      expression: >-
+        !variables.name.startsWith("services-") || (size(variables.node) > 244
+          ? variables.name.startsWith("services-" + variables.node.substring(0, 128))
+          : variables.name == "services-" + variables.node)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: k8s-neutron-reports
+spec:
+  policyName: k8s-neutron-reports
   validationActions: [Deny]

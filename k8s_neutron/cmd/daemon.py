@@ -4,6 +4,7 @@ import argparse
 
 from k8s_neutron.cmd import frame
 from k8s_neutron.cni.daemon import Daemon
+from k8s_neutron.cni.kubelet_credentials import KubeletCredentials
 from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.kube.client import KubeClient
@@ -23,7 +24,8 @@ def _serve(args: argparse.Namespace) -> None:
     frame.start_service_log(_NAME, config, args)
     options = config.options
     kube = KubeClient(Credentials(KubeSettings.read(config)))
-    daemon = Daemon(kube, NodeSettings.read(config))
+    settings = NodeSettings.read(config)
+    daemon = Daemon(kube, KubeClient(KubeletCredentials(settings.kubelet_kubeconfig)), settings)
     ports = {
         "[cni_health_server] port": options.cni_health_server.port,
         "[prometheus_exporter] cni_exporter_port": options.prometheus_exporter.cni_exporter_port,

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from k8s_neutron.cni.network_status import lacks_rights
-from k8s_neutron.kube.client import Kube, KubeError
+from k8s_neutron.kube.client import Kube
 from k8s_neutron.runtime.periodic_task import PeriodicTask
 
 PREFIX = "ovs-cni.network.kubevirt.io/"
@@ -39,12 +38,7 @@ class BridgeResources(PeriodicTask):
         desired = {PREFIX + bridge: _QUANTITY for bridge in self._offered if self._exists(bridge)}
         if desired == self._advertised and self._clock() - self._read_at < _SECONDS_BETWEEN_READS:
             return
-        try:
-            self._advertise(desired)
-        except KubeError as error:
-            if error.status == 403:
-                raise lacks_rights("change its Node's resources") from None
-            raise
+        self._advertise(desired)
         self._advertised, self._read_at = desired, self._clock()
 
     def _advertise(self, desired: dict[str, str]) -> None:

@@ -54,7 +54,9 @@ class Commands:
         self._missed_dels = missed_dels
         self._missed_del_lock = threading.Lock()
         self.attachments = Attachments(records, drivers)
-        self._extras = extras = Extras(pods.kube, self.attachments, ovs, drivers, extras_directory)
+        self._extras = extras = Extras(
+            pods.as_kubelet, self.attachments, ovs, drivers, extras_directory
+        )
         self._add_command = AddCommand(
             pods, records, self.attachments, extras, drivers, service_proxy, changes, add_timeout
         )

@@ -51,7 +51,8 @@ class Daemon:
     Building it forks the privileged helpers, so no thread may have been started before.
     """
 
-    def __init__(self, kube: Kube, settings: NodeSettings) -> None:
+    def __init__(self, kube: Kube, as_kubelet: Kube, settings: NodeSettings) -> None:
+        """Take kube for what all nodes may read, and as_kubelet for pods and for every write."""
         if settings.ignored_ovsdb:
             LOG.warning(
                 "[os_vif_ovs] ovsdb_connection: using %s, not %s, which is no unix socket",
@@ -62,7 +63,7 @@ class Daemon:
         lock_directory(Path(executable.SOCKET).parent)
         self._changes = ChangeNotifier()
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
-        self._pods = pods = NodePods(kube, settings.name, self._note_change)
+        self._pods = pods = NodePods(kube, as_kubelet, settings.name, self._note_change)
         records = Records(settings.state / "attachments")
         records.remove_drafts()
         drivers = VifDrivers(DriverInputs(settings, records.sandbox_devices, lambda: self._ovsdb))
@@ -73,7 +74,7 @@ class Daemon:
         self._proxy = proxy = ServiceProxy(services, ServiceTable(settings.name), pod_tables)
         self._table_repair = ServiceTableRepair(proxy, records, pod_tables)
         self._proxy_reporter = ProxyReporter(
-            kube, settings.name, proxy, lambda: services.node_access.size
+            as_kubelet, settings.name, proxy, lambda: services.node_access.size
         )
         self._commands = Commands(
             pods=pods,
@@ -102,7 +103,7 @@ class Daemon:
         if self._bridge:
             self._kuryr_adopter = KuryrPortAdopter(pods, records, attachments, self._bridge)
         self._bridge_resources = BridgeResources(
-            kube, settings.name, self._offered_bridges, self._ovsdb.datapath_of
+            as_kubelet, settings.name, self._offered_bridges, self._ovsdb.datapath_of
         )
 
     def start(self, process: Process) -> None:
@@ -142,7 +143,7 @@ class Daemon:
 
     def _start_ovs_tasks(self, process: Process) -> None:
         if self._bridge:
-            kube, node = self._pods.kube, self._pods.node
+            kube, node = self._pods.as_kubelet, self._pods.node
             process.retry_until_ready(lambda: port_report.require_right_to_send(kube, node))
             process.retry_until_ready(self._require_ovsdb)
             process.ready_while(lambda: self._ovsdb.last_error)

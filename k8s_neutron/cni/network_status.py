@@ -6,8 +6,6 @@ from typing import Any
 
 from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.kube.pod import pod_path
-from k8s_neutron.runtime.outcome import Problem
-from k8s_neutron.runtime.reasons import Reason
 
 ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
 
@@ -40,12 +38,7 @@ def publish(kube: Kube, pod: str, uid: str, entries: Sequence[dict[str, Any]]) -
     try:
         kube.patch(f"{pod_path(*pod.split('/'))}/status", change)
     except KubeError as error:
-        if error.status == 403:
-            raise lacks_rights("write network-status") from None
-        if error.status not in (404, 409) and "metadata.uid" not in str(error):
+        # A successor of the same name has another UID, and may be on another node.
+        is_replaced = "metadata.uid" in str(error) or "spec.nodeName" in str(error)
+        if error.status not in (404, 409) and not is_replaced:
             raise
-
-
-def lacks_rights(action: str) -> Problem:
-    fix = "Apply etc/kubernetes/extra-interfaces.yaml."
-    return Problem(Reason.KUBERNETES_REFUSED, f"The daemon may not {action}. {fix}")

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from k8s_neutron.cni.request import PodName
-from k8s_neutron.kube.client import Kube, KubeError, find
+from k8s_neutron.kube.client import Kube, KubeError
 from k8s_neutron.kube.cluster import PUBLIC_KEY_DATA, PUBLIC_KEYS
 from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, pod_path, pods_by_name
+from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, find_on_node, pods_by_name
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.model import Vif
@@ -20,10 +20,12 @@ _SECONDS_BETWEEN_GETS = 2
 class NodePods:
     """The informers of this node's pods, and of the keys that verify their annotations."""
 
-    def __init__(self, kube: Kube, node: str, on_change: Callable[[], object]) -> None:
-        self.kube = kube
+    def __init__(
+        self, kube: Kube, as_kubelet: Kube, node: str, on_change: Callable[[], object]
+    ) -> None:
+        self.as_kubelet = as_kubelet
         self.node = node
-        self.pods = Informer(kube, pods_by_name(node))
+        self.pods = Informer(as_kubelet, pods_by_name(node))
         self.keys = Informer(kube, PUBLIC_KEY_DATA)
         for informer in (self.pods, self.keys):
             informer.add_handler(lambda key: on_change())
@@ -106,21 +108,21 @@ class PodWatch:
         """Get the pod from the API server. Raise if it has gone, or is on another node."""
         name, node = self._name, self._pods.node
         try:
-            raw = find(self._pods.kube, pod_path(name.namespace, name.name))
+            pod = find_on_node(self._pods.as_kubelet, node, name.namespace, name.name)
         except (Outage, KubeError):
             return  # The informer will have to do.
         finally:
             self._next_get = self._clock() + _SECONDS_BETWEEN_GETS
-        pod = self._fetched = Pod.parse(raw) if raw else None
+        self._fetched = pod
         if pod and name.uid is None:
             self._name = replace(name, uid=pod.static_uid or pod.uid)
         if pod is None or not self._is_wanted(pod):
             # Waiting for a mirror would be in vain: kubelet makes none while this ADD lasts.
-            message = f"The pod {name} has been deleted, or is a static pod with no mirror yet."
-            raise Problem("PodGone", message)
-        if pod.node and pod.node != node:
-            fix = "If that is this node, set [kubernetes] node_name for its daemon."
-            raise Problem("WrongNode", f"{name} is on {pod.node}, but this is {node}. {fix}")
+            raise Problem(
+                "PodGone",
+                f"The pod {name} has been deleted, or is a static pod with no mirror yet. "
+                f"If this node's name is not {node}, set [kubernetes] node_name for its daemon.",
+            )
 
 
 def _unreported_ports(vif: Vif) -> int:

@@ -38,7 +38,7 @@ class PortReporter(PeriodicTask):
         unbound = set(self._unbound())
         self._reported &= unbound
         while batch := sorted(unbound - self._reported)[:MOST_PORTS_IN_A_REPORT]:
-            port_report.send(self._pods.kube, self._pods.node, batch)
+            port_report.send(self._pods.as_kubelet, self._pods.node, batch)
             self._reported.update(batch)
 
     def _unbound(self) -> Iterator[ReportedPort]:

@@ -4,17 +4,17 @@ Distributions differ: Debian's containerd, for one, is configured with /usr/lib/
 """
 
 import argparse
-import contextlib
 import os
 import re
 import subprocess
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from k8s_neutron.cni.host_files import on_host
+from k8s_neutron.cni.host_processes import HostProcess, running
 from k8s_neutron.runtime.outcome import Problem
 
 _BIN_DIR, _CONF_DIR = "/opt/cni/bin", "/etc/cni/net.d"
@@ -48,14 +48,6 @@ class CniDirectories:
         return self.find_plugin(name) or directory / name
 
 
-@dataclass(frozen=True)
-class _Runtime:
-    """A runtime that runs on this node, or with no directory, one that is only installed."""
-
-    arguments: Sequence[str] = ()
-    directory: Path | None = None  # This is the process's directory in /proc.
-
-
 def find_directories(bin_dir: Path | None = None, conf_dir: Path | None = None) -> CniDirectories:
     """Return the runtime's directories, with any that the operator has named in their place."""
     if bin_dir and conf_dir:
@@ -75,35 +67,14 @@ def _of_runtime() -> tuple[Sequence[str], str | None]:
 
     CRI-O comes first, since only Kubernetes uses it, while containerd may be Docker's.
     """
-    for runtime in _running("crio"):
+    for runtime in running("crio"):
         return _of_crio(runtime)
-    for runtime in _running("containerd"):
+    for runtime in running("containerd"):
         if found := _of_containerd(runtime):
             return found
     if on_host(_CRIO_CONFIG).exists() or on_host(_CRIO_DROP_INS).exists():
-        return _of_crio(_Runtime())
-    return _of_containerd(_Runtime()) or ((), None)
-
-
-def _running(name: str) -> Iterator[_Runtime]:
-    """Yield the runtimes of this name in this network namespace. Any other runs in a container."""
-    own_namespace = Path("/proc/self/ns/net").readlink()
-    for directory in sorted(on_host("/proc").glob("[0-9]*")):
-        with contextlib.suppress(OSError):  # The process has ended, or this one is not root.
-            program, *arguments = os.fsdecode((directory / "cmdline").read_bytes()).split("\0")
-            if Path(program).name == name and (directory / "ns/net").readlink() == own_namespace:
-                yield _Runtime(arguments, directory)
-
-
-def _flags(runtime: _Runtime, *flags: str) -> list[str]:
-    """Return the values of one flag that has these spellings."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument(*flags, action="append", dest="values", default=[])
-    return list(parser.parse_known_args(runtime.arguments)[0].values)
-
-
-def _flag(runtime: _Runtime, *flags: str, default: str) -> str:
-    return [default, *_flags(runtime, *flags)][-1]
+        return _of_crio(HostProcess())
+    return _of_containerd(HostProcess()) or ((), None)
 
 
 def _read(file: Path) -> Toml:
@@ -115,22 +86,22 @@ def _read(file: Path) -> Toml:
         raise Problem("BadRuntimeConfig", f"Cannot read {file}: {error}. {_FIX}") from None
 
 
-def _of_crio(runtime: _Runtime) -> tuple[Sequence[str], str | None]:
-    main = _flag(runtime, "--config", "-config", "-c", default=_CRIO_CONFIG)
-    drop_ins = _flag(runtime, "--config-dir", "-d", default=_CRIO_DROP_INS)
+def _of_crio(runtime: HostProcess) -> tuple[Sequence[str], str | None]:
+    main = runtime.flag("--config", "-config", "-c", default=_CRIO_CONFIG)
+    drop_ins = runtime.flag("--config-dir", "-d", default=_CRIO_DROP_INS)
     files = [on_host(main)]
     if drop_ins:
         files += sorted(on_host(drop_ins).rglob("*"))
     network: Toml = {}
     for file in filter(Path.is_file, files):
         network |= _read(file).get("crio", {}).get("network", {})
-    bin_dirs = _flags(runtime, "--cni-plugin-dir") or network.get("plugin_dirs", ())
-    return bin_dirs, _flag(runtime, "--cni-config-dir", default=network.get("network_dir", ""))
+    bin_dirs = runtime.flags("--cni-plugin-dir") or network.get("plugin_dirs", ())
+    return bin_dirs, runtime.flag("--cni-config-dir", default=network.get("network_dir", ""))
 
 
-def _of_containerd(runtime: _Runtime) -> tuple[Sequence[str], str | None] | None:
+def _of_containerd(runtime: HostProcess) -> tuple[Sequence[str], str | None] | None:
     """Return None for a containerd that does not serve Kubernetes, such as Docker's."""
-    files = _with_imports(_flag(runtime, "--config", "-config", "-c", default=_CONTAINERD_CONFIG))
+    files = _with_imports(runtime.flag("--config", "-config", "-c", default=_CONTAINERD_CONFIG))
     disabled = {name for file in files for name in file.get("disabled_plugins", ())}
     if disabled & set(_CRI_SECTIONS.values()):
         return None
@@ -173,7 +144,7 @@ def _matches(pattern: Path) -> list[Path]:
     return [plain / file.relative_to(mounted) for file in found]
 
 
-def _is_containerd_2(runtime: _Runtime) -> bool:
+def _is_containerd_2(runtime: HostProcess) -> bool:
     """Ask the program, since containerd 2 also reads files of the earlier versions."""
     program = runtime.directory / "exe" if runtime.directory else on_host("/usr/bin/containerd")
     try:

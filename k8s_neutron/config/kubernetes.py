@@ -34,6 +34,11 @@ OPTIONS: Sections = {
             "else the host name in lower case.",
         ),
         cfg.StrOpt(
+            "kubelet_kubeconfig",
+            help="Daemon only: the kubelet's kubeconfig, as an absolute path on the node. By "
+            "default the running kubelet's --kubeconfig, else that of kubeadm, k3s or RKE2.",
+        ),
+        cfg.StrOpt(
             "pod_subnets_driver",
             default="default",
             help="namespace: each namespace gets a network of its own, from [namespace_subnet]. "

@@ -49,6 +49,7 @@ class NodeSettings:
     is_nested: bool
     trunk_device: str | None
     ovs_offer: OvsOffer
+    kubelet_kubeconfig: str | None = None
     state: Path = Path("/var/lib/k8s-neutron")
 
     @classmethod
@@ -59,6 +60,10 @@ class NodeSettings:
         if not is_local and not ovsdb.startswith(("tcp:", "ssl:")):
             message = f"{ovsdb[:60]!r} is no socket. Write one, as in: {DEFAULT_OVSDB}"
             raise BadSetting("[os_vif_ovs] ovsdb_connection", message)
+        kubelet_kubeconfig = config.options.kubernetes.kubelet_kubeconfig or None
+        if kubelet_kubeconfig and not kubelet_kubeconfig.startswith("/"):
+            message = "write an absolute path, as in: /etc/kubernetes/kubelet.conf"
+            raise BadSetting("[kubernetes] kubelet_kubeconfig", message)
         return cls(
             name=config.options.kubernetes.node_name
             or os.environ.get("KUBERNETES_NODE_NAME")
@@ -69,4 +74,5 @@ class NodeSettings:
             is_nested=is_nested(config),
             trunk_device=config.options.binding.link_iface,
             ovs_offer=OvsOffer.read(config),
+            kubelet_kubeconfig=kubelet_kubeconfig,
         )

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import urllib3
 
 from k8s_neutron import __version__
-from k8s_neutron.kube.credentials import ApiEndpoint, Credentials
+from k8s_neutron.kube.credentials import ApiEndpoint, ReloadedCredentials
 from k8s_neutron.kube.decoding import decode
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
@@ -62,7 +62,7 @@ class KubeClient:
 
     def __init__(
         self,
-        credentials: Credentials,
+        credentials: ReloadedCredentials,
         *,
         before_write: Callable[[], object] = lambda: None,
         api: str = "kubernetes",
@@ -138,12 +138,12 @@ class KubeClient:
         if reply.status == 429 or reply.status >= 500 or is_early:
             message = f"Kubernetes answers {reply.status}: {detail}"
             return Outage(Reason.KUBERNETES_UNAVAILABLE, message, _retry_after(reply))
-        token_option = self._credentials.option("token_file")
         if reply.status == 401:
-            fix = "Provide a valid token or client certificate."
-            message = f"{token_option}: Kubernetes refuses the login. {fix}"
+            message = self._credentials.refused_login()
+            if self._credentials.renews_itself:
+                return Outage(Reason.KUBERNETES_UNAVAILABLE, message)
         elif reply.status == 403:
-            fix = f"Apply etc/kubernetes/rbac.yaml, and check {token_option}."
+            fix = self._credentials.fix_for_forbidden()
             message = f"Kubernetes refuses {request}: {detail}. {fix}"
         else:
             message = f"Kubernetes answers {request} with {reply.status}: {detail}."

@@ -4,6 +4,7 @@ import os
 import ssl
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,23 +33,31 @@ class ApiEndpoint:
     authorization: str | None
 
 
-class Credentials:
-    """Reads the credentials again every minute, and when they have been refused."""
+class ReloadedCredentials(ABC):
+    """Reads credentials again every minute, and when they have been refused."""
 
-    def __init__(self, settings: KubeSettings, clock: Callable[[], float] = time.monotonic) -> None:
-        self._settings = settings
+    renews_itself = False  # If so, a refused login is an outage, and no reason to stop.
+
+    def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._lock = threading.Lock()
-        self._kubeconfig = settings.kubeconfig
-        if not self._kubeconfig and not _api_root(settings):
-            self._kubeconfig = os.environ.get("KUBECONFIG")
-        self._endpoint = self._load()
-        self._loaded_at = clock()
-        self._silent_at = float("-inf")
+        self._endpoint: ApiEndpoint | None = None
+        self._loaded_at = self._silent_at = float("-inf")
 
+    @abstractmethod
     def option(self, name: str) -> str:
-        """Return the option that an error is to name: this one, or the kubeconfig in use."""
-        return f"[kubernetes] {'kubeconfig' if self._kubeconfig else name}"
+        """Return what an error is to name: this option, or the kubeconfig in use."""
+
+    @abstractmethod
+    def refused_login(self) -> str:
+        """Return the message for the status 401."""
+
+    @abstractmethod
+    def fix_for_forbidden(self) -> str:
+        """Return what to do about the status 403."""
+
+    @abstractmethod
+    def _load(self) -> ApiEndpoint: ...
 
     def note_silence(self) -> None:
         """Record that the API server has not answered."""
@@ -61,32 +70,61 @@ class Credentials:
 
     def endpoint(self, *, reload: bool = False) -> ApiEndpoint:
         with self._lock:
-            if reload or self._clock() - self._loaded_at > _RELOAD_SECONDS:
+            is_old = self._clock() - self._loaded_at > _RELOAD_SECONDS
+            if reload or is_old or self._endpoint is None:
                 self._loaded_at = self._clock()
                 try:
                     self._endpoint = self._load()
                 except Problem:
-                    if reload:  # Otherwise the old credentials serve while a file is replaced.
+                    # Otherwise the old credentials serve while a file is replaced.
+                    if reload or self._endpoint is None:
                         raise
             return self._endpoint
+
+
+class Credentials(ReloadedCredentials):
+    """The credentials that the section [kubernetes] or the environment names."""
+
+    def __init__(self, settings: KubeSettings, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__(clock)
+        self._settings = settings
+        self._kubeconfig = settings.kubeconfig
+        if not self._kubeconfig and not _api_root(settings):
+            self._kubeconfig = os.environ.get("KUBECONFIG")
+        self.endpoint()
+
+    def option(self, name: str) -> str:
+        return f"[kubernetes] {'kubeconfig' if self._kubeconfig else name}"
+
+    def refused_login(self) -> str:
+        fix = "Provide a valid token or client certificate."
+        return f"{self.option('token_file')}: Kubernetes refuses the login. {fix}"
+
+    def fix_for_forbidden(self) -> str:
+        return f"Apply etc/kubernetes/rbac.yaml, and check {self.option('token_file')}."
 
     def _load(self) -> ApiEndpoint:
         client = Configuration()
         if self._kubeconfig:
             _read_kubeconfig(self._kubeconfig, client)
-            # The key's name depends on the library's version.
-            authorization = client.api_key.get("BearerToken") or client.api_key.get("authorization")
-        else:
-            authorization = _read_options(self._settings, client)
-        if authorization:
-            authorization = authorization.strip()
-            if not (authorization.isascii() and authorization.isprintable()):
-                raise BadSetting(self.option("token_file"), "the token must be one line of text.")
-        server = values.http_url(self.option("api_root"), client.host, "https://192.0.2.1:6443")
-        client.connection_pool_maxsize = _CONNECTIONS
-        pool = deadlines.enforce(rest.RESTClientObject(client).pool_manager)
-        _verify_as_kubectl_does(pool)
-        return ApiEndpoint(server, pool, authorization)
+        elif authorization := _read_options(self._settings, client):
+            client.api_key["authorization"] = authorization
+        return open_endpoint(client, self.option)
+
+
+def open_endpoint(client: Configuration, option: Callable[[str], str]) -> ApiEndpoint:
+    """Return the endpoint for a configuration. Take option to name a setting that is wrong."""
+    # The key's name depends on the library's version.
+    authorization = client.api_key.get("BearerToken") or client.api_key.get("authorization")
+    if authorization:
+        authorization = authorization.strip()
+        if not (authorization.isascii() and authorization.isprintable()):
+            raise BadSetting(option("token_file"), "the token must be one line of text.")
+    server = values.http_url(option("api_root"), client.host, "https://192.0.2.1:6443")
+    client.connection_pool_maxsize = _CONNECTIONS
+    pool = deadlines.enforce(rest.RESTClientObject(client).pool_manager)
+    _verify_as_kubectl_does(pool)
+    return ApiEndpoint(server, pool, authorization)
 
 
 def _verify_as_kubectl_does(pool: urllib3.PoolManager) -> None:

@@ -230,3 +230,10 @@ def pods_by_name(node: str) -> Kind[Pod]:
     """Return the kind for an informer of one node's pods."""
     on_node = {"fieldSelector": f"spec.nodeName={node}"}
     return Kind("/api/v1/pods", Pod.parse, lambda pod: pod.full_name, on_node)
+
+
+def find_on_node(kube: Kube, node: str, namespace: str, name: str) -> Pod | None:
+    """Return a pod of this node. It lists, since a kubelet's get of a deleted pod is forbidden."""
+    query = {"fieldSelector": f"spec.nodeName={node},metadata.name={name}", "limit": "1"}
+    items = kube.get(f"/api/v1/namespaces/{namespace}/pods", query)["items"]
+    return Pod.parse(items[0]) if items else None

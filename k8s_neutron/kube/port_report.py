@@ -1,6 +1,6 @@
 """The Event by which a daemon tells the controller that ports have lost their binding.
 
-docs/formats.md defines it. All daemons share one account, so a report proves nothing: it only
+docs/formats.md defines it. A node can name any port, so a report proves nothing: it only
 says which ports are worth reading from Neutron.
 """
 

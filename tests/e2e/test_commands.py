@@ -273,20 +273,12 @@ class CommandsTest(LabTest):
         account = "--as=system:serviceaccount:k8s-neutron:k8s-neutron-daemon"
         rules = kubectl("auth", "can-i", "--list", "--no-headers", "-n", "k8s-neutron", account)
         granted = {" ".join(line.split()) for line in rules.splitlines() if line[0] != " "}
-        for_extras = {
-            "pods/status [] [] [patch]",
-            "nodes [] [] [get]",
-            "nodes/status [] [] [patch]",
-        }
         self.assertEqual(
             {
-                "pods [] [] [get list watch]",
                 "configmaps [] [] [list watch]",
-                "events [] [] [create patch]",
                 "endpointslices.discovery.k8s.io [] [] [list watch]",
                 "namespaces [] [kube-system] [list watch]",
                 "services [] [] [list watch]",
-                *for_extras,
             },
             {rule for rule in granted if not rule.startswith("selfsubject")},
         )

@@ -122,7 +122,7 @@ class DoctorTest(LabTest):
             self.problems(
                 host="n1", config="[kubernetes]\nnode_name = x\n", through=(*hiding, "sh")
             ),
-            node_name=("warn", "node_name"),
+            node_name=("fail", "node_name"),
             ovsdb_tcp=("warn", "TCP port 6640"),
             host_name=("warn", "host_map = x:n1"),
             tunnel_mtu=("fail", "the MTU 1500 on br-phy"),

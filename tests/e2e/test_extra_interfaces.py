@@ -3,10 +3,8 @@ import json
 from tests.e2e import cni, extras, lab
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.extras import RESOURCE, Wire, asking, define, host_local, on_br1, on_neutron
-from tools.labctl import hosts, kube_api, layout, seed, shell
+from tools.labctl import hosts, layout, seed, shell
 from tools.labctl.rest import neutron
-
-DAEMON = "system:serviceaccount:k8s-neutron:k8s-neutron-daemon"
 
 
 def ports_of(pod, name):
@@ -184,20 +182,6 @@ class ExtraInterfacesTest(LabTest):
             sandbox.through_cnitool("del", name, config)
             attached.remove(name)
             self.assertEqual(attached, sandbox.devices())
-
-    def test_a_daemon_can_write_its_annotation_and_resources_and_nothing_else(self):
-        pod = f"namespaces/e2e/pods/{self.held_pod('pod').name}"
-        for target, change in (
-            (pod, {"metadata": {"labels": {"role": "admin"}}}),
-            (pod, {"metadata": {"labels": None}}),
-            (pod, {"metadata": {"annotations": {"other": "x"}}}),
-            (pod, {"status": {"podIP": "10.0.0.1", "podIPs": [{"ip": "10.0.0.1"}]}}),
-            ("nodes/n2", {"status": {"capacity": {"cpu": "99"}}}),
-            ("nodes/n2", {"status": {"addresses": None}}),
-            ("nodes/n2", {"metadata": {"labels": {"k8s-neutron.io/vif-driver": "nested-vlan"}}}),
-        ):
-            with self.subTest(change), self.assertRaisesRegex(shell.LabError, "may change no"):
-                kube_api.call("PATCH", f"{target}/status", change, user=DAEMON, dryRun="All")
 
     @thorough
     def test_extra_interfaces_come_back_after_a_deleted_port_a_lost_row_and_a_restart(self):

@@ -62,7 +62,7 @@ class ManualTest(LabTest):
         )
 
         (self.folder / "etc").symlink_to(layout.CHECKOUT / "etc")
-        self.follow("extra-interfaces.md", "extra-interfaces.yaml")
+        self.follow("extra-interfaces.md", "network-attachment-definitions.yaml")
         path = "/apis/networking.k8s.io/v1/namespaces/default/ingresses/shop"
         self.addCleanup(kube_api.call, "DELETE", path)
         self.follow("ingress.md", "create ingress")

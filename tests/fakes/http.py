@@ -32,7 +32,7 @@ def drip(request, beginning):
 DRIPS = (b"HTTP/1.1 200 OK\r\nX-Slow:", b"HTTP/1.1 200 OK\r\nContent-Length: 99999\r\n\r\n")
 
 
-def serve(test, respond, certificate_file=None):
+def serve(test, respond, certificate_file=None, tls=None):
     """Returns the URL of a loopback server. respond returns status, body, headers; or writes."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -63,8 +63,9 @@ def serve(test, respond, certificate_file=None):
     if certificate_file:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate_file)
+    if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     test.addCleanup(server.server_close)
     test.addCleanup(server.shutdown)
-    return f"http{'s' if certificate_file else ''}://127.0.0.1:{server.server_port}"
+    return f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"

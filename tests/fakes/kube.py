@@ -141,8 +141,8 @@ def _selects(collection, query, path, body):
     label = query.get("labelSelector")
     if label and label not in body["metadata"].get("labels", ()):
         return False
-    field, _, wanted = query.get("fieldSelector", "").partition("=")
-    return not field or reduce(getitem, field.split("."), body) == wanted
+    terms = (term.split("=") for term in query.get("fieldSelector", "").split(",") if term)
+    return all(reduce(getitem, field.split("."), body) == wanted for field, wanted in terms)
 
 
 def _merged(original, change):

@@ -15,7 +15,6 @@ from .layout import (
     GUEST,
     HOSTS,
     LOGS,
-    PKI,
     PRODUCT_VENV,
     WORKERS,
     WORKERS_RANGE,
@@ -145,7 +144,7 @@ def _start_services(name: str, address: str, *kubelet_flags: str) -> None:
     on(name, *ctr, "images", "import", on_disk(name, "images.tar"))
     flags = [
         f"--config={on_disk(name, 'kubelet.yaml')}",
-        f"--kubeconfig={PKI / name}.conf",
+        f"--kubeconfig={pki.KUBELET_KUBECONFIG}",
         f"--node-ip={address}",
         f"--register-with-taints={TAINT}=:NoSchedule",
         "--protect-kernel-defaults=false",

@@ -32,6 +32,7 @@ def call(
     target = f"{posixpath.join('/api/v1', path)}?{urllib.parse.urlencode(query)}"
     headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
     headers |= {"Impersonate-User": user} if user else {}
+    headers |= {"Impersonate-Group": "system:nodes"} if user.startswith("system:node:") else {}
     try:
         connection.request(method, target, json.dumps(body) if body else None, headers)
         reply = connection.getresponse()

@@ -108,7 +108,7 @@ _CONTROL_PLANE = (
 def _node(node: str) -> tuple[Service, Service, Service]:
     kubelet = _flags(
         config=on_disk(node, "kubelet.yaml"),
-        kubeconfig=PKI / f"{node}.conf",
+        kubeconfig=pki.KUBELET_KUBECONFIG,
         node_ip=f"{ADDRESS[node]},{ADDRESS_V6[node]}",
     )
     proxy = _flags(
@@ -170,6 +170,7 @@ def write_node_files(node: str, address: str, cgroup: str) -> None:
     only_ours = f'server = "{_REGISTRY_URL}"\n[host."{_REGISTRY_URL}"]\n'
     write(on_disk(node, "registries/_default/hosts.toml"), only_ours)
     on_disk(node, "/etc/kubernetes/manifests").mkdir(parents=True, exist_ok=True)
+    pki.give_to_kubelet(node)
 
 
 def _node_up(node: str) -> None:

@@ -3,10 +3,13 @@
 import json
 from pathlib import Path
 
-from .layout import ADDRESS, API_SERVER, CTL, NODES, PKI
+from .layout import ADDRESS, API_SERVER, CTL, NODES, PKI, on_disk
 from .shell import run, write
 
 CA = PKI / "ca.crt"
+KUBELET_KUBECONFIG = "/etc/kubernetes/kubelet.conf"
+
+_KUBELET_CERTIFICATE = Path("/var/lib/kubelet/pki/kubelet-client-current.pem")
 
 
 def make_all() -> None:
@@ -43,7 +46,21 @@ def identity(name: str, subject: str, other_names: str = "") -> None:
     if other_names:
         options += ["-addext", f"subjectAltName={other_names}"]
     _certificate(name, subject, *options)
-    user = {"client-certificate": f"{PKI}/{name}.crt", "client-key": f"{PKI}/{name}.key"}
+    _write_kubeconfig(PKI / f"{name}.conf", f"{PKI}/{name}.crt", f"{PKI}/{name}.key")
+
+
+def give_to_kubelet(node: str) -> None:
+    """Puts a node's identity where kubeadm does, with the link that a rotation replaces."""
+    first = _KUBELET_CERTIFICATE.with_name("kubelet-client-first.pem")
+    pair = "".join((PKI / f"{node}.{part}").read_text() for part in ("crt", "key"))
+    write(on_disk(node, str(first)), pair, 0o600)
+    on_disk(node, str(_KUBELET_CERTIFICATE)).symlink_to(first)
+    current = str(_KUBELET_CERTIFICATE)
+    _write_kubeconfig(on_disk(node, KUBELET_KUBECONFIG), current, current)
+
+
+def _write_kubeconfig(path: Path, certificate: str, key: str) -> None:
+    user = {"client-certificate": certificate, "client-key": key}
     cluster = {"server": API_SERVER, "certificate-authority": str(CA)}
     kubeconfig = {
         "apiVersion": "v1",
@@ -53,4 +70,4 @@ def identity(name: str, subject: str, other_names: str = "") -> None:
         "clusters": [{"name": "lab", "cluster": cluster}],
         "users": [{"name": "lab", "user": user}],
     }
-    write(PKI / f"{name}.conf", json.dumps(kubeconfig, indent=2), 0o600)
+    write(path, json.dumps(kubeconfig, indent=2), 0o600)

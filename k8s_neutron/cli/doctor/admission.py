@@ -10,6 +10,7 @@ from k8s_neutron.kube.informer import Kind, read_all
 POLICIES = {
     "k8s-neutron-external-ips": "any Service can take the nodes' connections with externalIPs",
     "k8s-neutron-bandwidth": "a malformed bandwidth makes a pod that cannot be deleted",
+    "k8s-neutron-reports": "a node can forge another node's reports",
 }
 
 _API = "/apis/admissionregistration.k8s.io/v1"

@@ -11,12 +11,11 @@ from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Checklist, Finding, 
 from k8s_neutron.cli.report import some
 from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.executable import CniError
+from k8s_neutron.cni.kubelet_credentials import KubeletCredentials
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.runtime_config import CniDirectories, find_directories
 from k8s_neutron.config.node import NodeSettings
-from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.node import own_node_map
-from k8s_neutron.kube.pod import pods_by_name
+from k8s_neutron.kube.client import Kube, KubeClient, find
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif.privileged import forwarding
 
@@ -30,14 +29,25 @@ def examine(
     has_rights = checklist.check(
         "node-rbac", lambda: rights.check(connections.kube, rights.DAEMON, "daemon")
     )
-    failed_check = None if has_rights else "node-rbac"
-    checklist.check("node-name", lambda: _node_name(connections.kube, settings.name), failed_check)
+    credentials = KubeletCredentials(settings.kubelet_kubeconfig)
+    as_kubelet = KubeClient(credentials)
+    is_logged_in = checklist.check("kubelet-login", lambda: _kubelet_login(as_kubelet, credentials))
+    failed_check = None if is_logged_in else "kubelet-login"
+    checklist.check(
+        "other-pods",
+        lambda: rights.check_other_pods(connections.kube, as_kubelet),
+        failed_check if has_rights else "node-rbac",
+    )
+    if not checklist.check(
+        "node-name", lambda: _node_name(as_kubelet, settings.name), failed_check
+    ):
+        failed_check = failed_check or "node-name"
     if not settings.is_nested:
         _examine_switch(checklist, settings, options.neutron_defaults.ovs_bridge)
     if not checklist.check("nft", _nft):
         failed_check = failed_check or "nft"
     checklist.check(
-        "pod-tables", lambda: sandboxes.check_tables(connections.kube, settings.name), failed_check
+        "pod-tables", lambda: sandboxes.check_tables(as_kubelet, settings.name), failed_check
     )
     if_absent = _result_if_absent(bin_dir, conf_dir)
     checklist.check("cni-files", lambda: _cni_files(find_directories(bin_dir, conf_dir), if_absent))
@@ -60,12 +70,16 @@ def _examine_switch(checklist: Checklist, settings: NodeSettings, default_bridge
     )
 
 
-def _node_name(kube: Kube, name: str) -> Findings:
-    """Look for the node's ConfigMap or pods, since the daemon may not read a Node."""
-    kinds = own_node_map(name), pods_by_name(name)
-    if not any(kube.get(kind.path, {**kind.query, "limit": "1"})["items"] for kind in kinds):
+def _kubelet_login(as_kubelet: Kube, credentials: KubeletCredentials) -> Findings:
+    as_kubelet.get("/api/v1/services", {"limit": "1"})  # Every kubelet may, and no stranger.
+    yield Finding(OK, f"Kubernetes accepts the login of {credentials.kubeconfig}.")
+
+
+def _node_name(as_kubelet: Kube, name: str) -> Findings:
+    """Read the Node. Kubernetes refuses that if the kubelet has another name."""
+    if find(as_kubelet, f"/api/v1/nodes/{name}") is None:
         fix = "If kubectl get nodes calls this node something else, set [kubernetes] node_name."
-        yield Finding(WARN, f"The cluster has no pod and no port for a node {name}. {fix}")
+        yield Finding(WARN, f"The cluster has no Node {name}. {fix}")
     yield Finding(OK, f"Kubernetes calls this node {name}.")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from k8s_neutron.cli.doctor.findings import FAIL, OK, Finding, Findings
+from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Finding, Findings
 from k8s_neutron.cli.report import some
 from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import Kube
@@ -54,13 +54,14 @@ CONTROLLER = (
     *_rights("get patch", "leases", _COORDINATION, NAMESPACE, lease.NAME),
 )
 DAEMON = (
-    *_rights("get list watch", "pods"),
     *_rights("list watch", "services"),
     *_rights("list watch", "endpointslices", "discovery.k8s.io"),
     *_rights("list watch", "namespaces", "", "", OFFER_NAMESPACE),
     *_rights("list watch", "configmaps", "", NAMESPACE),
-    *_rights("create patch", "events", "", NAMESPACE),
 )
+# The answer to a patch is the whole pod.
+_WAYS_TO_READ_PODS = (*_rights("get list watch", "pods"), *_rights("patch", "pods/status"))
+_FORMER_ROLES = "k8s-neutron-daemon k8s-neutron-daemon-extras"
 
 
 def check(kube: Kube, needed: tuple[Right, ...], process: str) -> Findings:
@@ -69,6 +70,27 @@ def check(kube: Kube, needed: tuple[Right, ...], process: str) -> Findings:
         fix = f"Apply etc/kubernetes/rbac.yaml, and use the token of k8s-neutron-{process}."
         yield Finding(FAIL, f"This account may not {some(missing)}. {fix}")
     yield Finding(OK, f"This account has the {len(needed)} rights of the {process}.")
+
+
+def check_other_pods(kube: Kube, as_kubelet: Kube) -> Findings:
+    """Check that neither of the daemon's two logins can read the pods of other nodes."""
+    if _is_granted(kube, Right("get", "secrets", "", NAMESPACE, SIGNING_KEY)):
+        fix = "Run doctor node with the daemon's file, which needs k8s-neutron-daemon's token."
+        yield Finding(WARN, f"This account has the controller's rights, and reads all pods. {fix}")
+    elif any(_is_granted(kube, right) for right in _WAYS_TO_READ_PODS):
+        yield Finding(
+            FAIL,
+            "The daemons' account can read every pod, with its environment. Once all daemons are "
+            "upgraded, remove any such role of your own, and run: kubectl delete "
+            f"--ignore-not-found clusterrolebinding,clusterrole {_FORMER_ROLES}",
+        )
+    if _is_granted(as_kubelet, Right("list", "pods")):
+        yield Finding(
+            WARN,
+            "This node's kubelet can read every pod, with its environment. Use Kubernetes 1.32 or "
+            "later with the Node authorizer, and bind no role that reads pods to system:nodes.",
+        )
+    yield Finding(OK, "This node's credentials can read no pod of another node.")
 
 
 def _is_granted(kube: Kube, right: Right) -> bool:

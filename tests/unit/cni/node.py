@@ -38,7 +38,7 @@ class Node:
     def restart(self, lists_services=True):
         self.changes = ChangeNotifier()
         self.records = Records(self.folder / "records")
-        self.pods = NodePods(self.harness.kube, "n1", self.changes.notify)
+        self.pods = NodePods(self.harness.kube, self.harness.kube, "n1", self.changes.notify)
         self.pods.load()
         self.services, self.pod_tables = (
             ServiceWatch(self.harness.kube),

@@ -7,9 +7,11 @@ from inspect import signature
 from types import SimpleNamespace
 from unittest import mock
 
+from k8s_neutron.cli.doctor import rights
 from k8s_neutron.cni import daemon, executable
 from k8s_neutron.config.extra_interfaces import OvsOffer
 from k8s_neutron.config.node import NodeSettings
+from k8s_neutron.kube.client import KubeError
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.runtime.process import Process
 from k8s_neutron.vif import privileged
@@ -18,6 +20,18 @@ from tests.unit import samples
 from tests.unit.harness import Harness
 
 ANSWERS = {"other_addresses": [], "read_table": "", "is_built": False, "check": {}}
+
+
+class SharedAccount:
+    """Lists only what rbac.yaml grants, and has no way to write."""
+
+    def __init__(self, kube):
+        self._kube = kube
+
+    def get(self, path, query):
+        if path.split("/")[-1] not in {right.resource for right in rights.DAEMON}:
+            raise KubeError(403, f"{path} is forbidden")
+        return self._kube.get(path, query)
 
 
 class DaemonTest(unittest.TestCase):
@@ -60,7 +74,7 @@ class DaemonTest(unittest.TestCase):
             ovs_offer=OvsOffer(),
             state=self.folder / "state",
         )
-        started, seen = daemon.Daemon(harness.kube, settings), []
+        started, seen = daemon.Daemon(SharedAccount(harness.kube), harness.kube, settings), []
 
         def start(process):
             started.start(process)

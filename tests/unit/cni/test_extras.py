@@ -117,7 +117,7 @@ class ExtrasTest(unittest.TestCase):
         usual, node.harness.kube.before_request = node.harness.kube.before_request, refuse
         with self.assertLogs(level="WARNING") as logs:
             node.call("ADD")
-        self.assertIn("Apply etc/kubernetes/extra-interfaces.yaml", logs.output[0])
+        self.assertIn("is to follow: forbidden", logs.output[0])
         node.harness.kube.before_request = usual
         node.restart()
         node.commands.resync()

@@ -30,7 +30,7 @@ class NodePortTest(unittest.TestCase):
         harness, self.link = Harness(routed=True), FakeLink()
         harness.run()
         self.kube = harness.kube
-        pods = NodePods(self.kube, "n1", lambda: None)
+        pods = NodePods(self.kube, self.kube, "n1", lambda: None)
         pods.load()
         self.access = Informer(self.kube, NODE_ACCESS)
         self.port = NodePort(

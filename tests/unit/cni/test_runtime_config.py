@@ -13,6 +13,7 @@ from k8s_neutron.cni.host_files import ROOT_VARIABLE
 from k8s_neutron.cni.ovs import ipam
 from k8s_neutron.cni.runtime_config import find_directories
 from k8s_neutron.runtime.outcome import Problem
+from tests.fakes.processes import add_process
 from tests.unit import samples
 
 CONTAINERD, NET_D = "/etc/containerd/config.toml", "/etc/cni/net.d"
@@ -32,12 +33,9 @@ class RuntimeConfigTest(unittest.TestCase):
         file.chmod(0o755)
         return file
 
-    def run_process(self, pid, *argv, version="1.6.20", netns=None):
-        self.put(f"/proc/{pid}/cmdline", "\0".join(argv) + "\0")
+    def run_process(self, pid, *argv, version="1.6.20", **where):
+        add_process(self.root, pid, *argv, **where)
         self.put(f"/proc/{pid}/exe", f"#!/bin/sh\necho containerd example.org/x v{version} abc\n")
-        link = self.root / f"proc/{pid}/ns/net"
-        link.parent.mkdir()
-        link.symlink_to(netns or Path("/proc/self/ns/net").readlink())
 
     def found(self, **flags):
         directories = find_directories(**flags)
@@ -69,7 +67,7 @@ class RuntimeConfigTest(unittest.TestCase):
         self.put("/docker.toml", 'disabled_plugins = ["cri"]')
         self.put("/k8s.toml", DEBIANS)
         self.run_process(1, "containerd", "--config", "/docker.toml")
-        self.run_process(2, "containerd", netns="net:[1]")
+        self.run_process(2, "containerd", own_network=True)
         self.run_process(3, "containerd", "--log-level", "info", "--config=/k8s.toml")
         self.assertEqual(["/usr/lib/cni", NET_D], self.found())
 
