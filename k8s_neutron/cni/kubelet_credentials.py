@@ -75,13 +75,13 @@ class KubeletCredentials(ReloadedCredentials):
         except BadSetting as error:
             raise _unavailable(str(error)) from None
         except OSError as error:
-            cause = f"cannot be used: {error.filename or 'its certificate'}: {error.strerror}"
-        except ConfigException as error:
-            is_missing = str(error).startswith("File does not exist")
-            cause = f"cannot be used: {error}" if is_missing else "has no usable current context"
-        except Exception:  # The message may quote the file, secrets included.
-            cause = "is malformed"
-        raise _unavailable(f"The kubelet's kubeconfig {path} {cause}. {_FIX}")
+            cause = f"{error.filename or 'its certificate'}: {error.strerror}. {_FIX}"
+        except Exception as error:
+            if isinstance(error, ConfigException) and str(error).startswith("File does not exist"):
+                cause = f"{error}. {_FIX}"
+            else:  # The message may quote the file, secrets included.
+                cause = f"it is malformed. Check it with: kubectl --kubeconfig {path} version"
+        raise _unavailable(f"The kubelet's kubeconfig {path} cannot be used: {cause}")
 
 
 def _unavailable(message: str) -> Outage:

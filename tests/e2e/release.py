@@ -3,6 +3,7 @@
 import configparser
 import dataclasses
 
+from tests import manual
 from tests.e2e import lab
 from tools.labctl import hosts, layout, product, seed, shell
 from tools.labctl.kubernetes import kubectl
@@ -16,7 +17,8 @@ def deploy(folder):
     archive = folder / "release.tar"
     shell.run("git", "archive", "-o", archive, COMMIT, "k8s_neutron", "etc", cwd=layout.CHECKOUT)
     shell.run("tar", "-xf", archive, cwd=folder)
-    kubectl("apply", "-f", folder / "etc/kubernetes/rbac.yaml")
+    for manifest in ("rbac", "extra-interfaces"):
+        kubectl("apply", "-f", folder / f"etc/kubernetes/{manifest}.yaml")
     operator = "env", f"PYTHONPATH={folder}", lab.OPERATOR
     config, access = layout.on_disk("ctl", _CONFIG), _access()
     shell.write(config, access, 0o600)
@@ -30,6 +32,11 @@ def deploy(folder):
         dataclasses.replace(service, env={"PYTHONPATH": str(folder)}).launch()
     for service in product.SERVICES:
         service.await_ready()
+
+
+def delete_old_roles():
+    script = manual.example("../CHANGELOG.md", "sh", "k8s-neutron-daemon-extras")
+    hosts.on("ctl", "env", f"KUBECONFIG={layout.KUBECONFIG}", "sh", "-ec", script)
 
 
 def remove_router_option():

@@ -101,8 +101,10 @@ class UpgradeTest(upheaval.UpheavalTest):
         with ovn.without_flow_cache(), requests.running():
             requests.step = "permissions"
             kubectl("apply", "-f", layout.CHECKOUT / "etc/kubernetes/rbac.yaml")
+            self.assertEqual("fail", self.verdict_on_other_pods())
             for node in layout.NODES:
                 requests.go_on()
+                self.start_a_pod(f"released-{node}", node)
                 requests.step = f"daemon-{node}"
                 lab.restart(f"daemon-{node}")
                 self.succeed("install-cni", *release.cni_folders(node))
@@ -115,6 +117,10 @@ class UpgradeTest(upheaval.UpheavalTest):
             lab.await_calm()
             requests.go_on()
             self.assert_open(held)
+            requests.step = "old roles"
+            release.delete_old_roles()
+            self.assertEqual("ok", self.verdict_on_other_pods())
+            self.start_a_pod("confined", "n1")
             requests.step = "router option"
             release.remove_router_option()
             requests.go_on()
@@ -128,12 +134,23 @@ class UpgradeTest(upheaval.UpheavalTest):
         for name, size in logs.items():
             self.assertNotIn(b"Traceback", process.log_file(name).read_bytes()[size:])
 
+    def verdict_on_other_pods(self):
+        checks = lab.ask("doctor", "node", host="n1")[1]["checks"]
+        (result,) = (check["result"] for check in checks if check["check"] == "other-pods")
+        return result
+
+    def start_a_pod(self, name, node):
+        pod = self.pod(name, node).ready()
+        self.assert_reaches(pod, self.plain.ip)
+        self.assertNotIn("FailedCreatePodSandBox", str(lab.warnings(pod.uid)))
+
     def deploy_the_release(self):
         folder = Path(self.enterClassContext(tempfile.TemporaryDirectory()))
         self.enterContext(more_quota())
         upheaval.drain()
         self.uninstall()
         self.at_the_end(policy.delete_all)
+        self.at_the_end(release.delete_old_roles)
         release.deploy(folder)
         self.at_the_end(release.remove_router_option)
         product.await_networks()

@@ -125,6 +125,16 @@ class ExtrasTest(unittest.TestCase):
             ["eth0", "net1", "net2", "net3"], [entry["interface"] for entry in self.status(node)]
         )
 
+    def test_the_status_of_a_pod_with_a_successor_on_another_node_counts_as_written(self):
+        def refuse(method, path, query):
+            if method == "PATCH":
+                raise KubeError(403, "can only update pod status for pods with spec.nodeName set")
+
+        node = self.node()
+        node.harness.kube.before_request = refuse
+        with self.assertNoLogs(level="WARNING"):
+            node.call("ADD")
+
     def test_the_configuration_can_leave_them_to_another_plugin(self):
         node = self.node("storage, foreign")
         node.call("ADD", extraInterfaces=False)

@@ -115,6 +115,12 @@ class FixedChoicesTest(FileTest):
                 with self.assertRaisesRegex(BadSetting, rf"^\[{section}\] {option}: .*[Ww]rite"):
                     self.start_controller(section, f"{option} = {wrong}")
 
+    def test_the_kubelets_kubeconfig_needs_an_absolute_path(self):
+        config = self.load("[kubernetes]\nkubelet_kubeconfig = ~/kubelet.conf")
+        self.assertRaisesRegex(
+            BadSetting, "kubelet_kubeconfig: .*absolute", NodeSettings.read, config
+        )
+
     def test_a_misspelt_ovsdb_scheme_does_not_pass_for_tcp(self):
         config = self.load("[os_vif_ovs]\novsdb_connection = unx:/run/other.sock")
         self.assertRaisesRegex(BadSetting, "ovsdb_connection: .*unix:", NodeSettings.read, config)
