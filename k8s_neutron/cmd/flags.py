@@ -20,6 +20,7 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         "check a cloud, a cluster or a node, before or after installing",
         ("doctor", "all that this host's configuration reaches"),
         ("doctor node -f json", "this node, for a script"),
+        ("doctor --connectivity --kubeconfig admin.conf", "start a few pods, and send packets"),
     ),
     "bootstrap": (
         "create what a new cluster needs in OpenStack, and print the options to add",
@@ -111,6 +112,7 @@ def parser() -> argparse.ArgumentParser:
     _add_bootstrap_flags(parsers["bootstrap"])
     _add_node_flags(parsers)
     _add_read_only_flags(parsers)
+    _add_connectivity_flags(parsers["doctor"])
     _add_change_flags(parsers)
     return top
 
@@ -151,6 +153,23 @@ def _add_read_only_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
         parsers[name].add_argument("-n", "--namespace", default="default", help=text)
     text = "write to this file, and not to the standard output"
     parsers["topology"].add_argument("-o", "--output", type=Path, metavar="PATH", help=text)
+
+
+def _add_connectivity_flags(doctor: argparse.ArgumentParser) -> None:
+    group = doctor.add_argument_group("checks with packets")
+    text = "in place of the other checks, start a few pods, send packets, and remove the pods"
+    group.add_argument("--connectivity", action="store_true", help=text)
+    text = "an administrator's kubeconfig (default: as kubectl finds it)"
+    group.add_argument("--kubeconfig", type=Path, metavar="PATH", help=text)
+    group.add_argument("--image", help="the pods' busybox image (default: busybox)")
+    text = "use this node, even if it is tainted; may be repeated (default: up to 3 nodes)"
+    group.add_argument("--node", action="append", metavar="NAME", help=text)
+    text = "an outside TCP server; may be repeated (default: the external subnets' gateways)"
+    group.add_argument("--outside", action="append", metavar="ADDRESS:PORT", help=text)
+    text = "the time for all checks, without the cleanup (default: 300)"
+    group.add_argument("--timeout", type=int, metavar="SECONDS", help=text)
+    text = "leave the pods running for an hour, for trace"
+    group.add_argument("--keep", action="store_true", default=None, help=text)
 
 
 def _add_change_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:

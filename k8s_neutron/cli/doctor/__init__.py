@@ -1,10 +1,14 @@
-"""k8s-neutron doctor: checks the cloud, the cluster and this node, and changes nothing."""
+"""k8s-neutron doctor: checks the cloud, the cluster and this node, and changes nothing.
+
+Only --connectivity creates something: a namespace with a few pods, which it removes again.
+"""
 
 import argparse
 import os
 
 from k8s_neutron.cli.connections import Connections
-from k8s_neutron.cli.doctor import cloud, cluster, node
+from k8s_neutron.cli.doctor import cloud, cluster, connectivity, node
+from k8s_neutron.cli.doctor.connectivity.request import refuse_flags
 from k8s_neutron.cli.doctor.findings import Checklist
 from k8s_neutron.cli.report import Report
 from k8s_neutron.cni import executable
@@ -13,6 +17,9 @@ from k8s_neutron.config.sections import Config
 
 
 def run(config: Config, args: argparse.Namespace) -> Report:
+    if args.connectivity:
+        return connectivity.run(config, args)
+    refuse_flags(args)
     connections, checklist = Connections(config), Checklist()
     scopes = args.scopes or _default_scopes(config)
     if "cluster" in scopes:

@@ -65,7 +65,7 @@ _FORMER_ROLES = "k8s-neutron-daemon k8s-neutron-daemon-extras"
 
 
 def check(kube: Kube, needed: tuple[Right, ...], process: str) -> Findings:
-    missing = [f"{right.verb} {right.resource}" for right in needed if not _is_granted(kube, right)]
+    missing = [f"{right.verb} {right.resource}" for right in needed if not is_granted(kube, right)]
     if missing:
         fix = f"Apply etc/kubernetes/rbac.yaml, and use the token of k8s-neutron-{process}."
         yield Finding(FAIL, f"This account may not {some(missing)}. {fix}")
@@ -74,17 +74,17 @@ def check(kube: Kube, needed: tuple[Right, ...], process: str) -> Findings:
 
 def check_other_pods(kube: Kube, as_kubelet: Kube) -> Findings:
     """Check that neither of the daemon's two logins can read the pods of other nodes."""
-    if _is_granted(kube, Right("get", "secrets", "", NAMESPACE, SIGNING_KEY)):
+    if is_granted(kube, Right("get", "secrets", "", NAMESPACE, SIGNING_KEY)):
         fix = "Run doctor node with the daemon's file, which needs k8s-neutron-daemon's token."
         yield Finding(WARN, f"This account has the controller's rights, and reads all pods. {fix}")
-    elif any(_is_granted(kube, right) for right in _WAYS_TO_READ_PODS):
+    elif any(is_granted(kube, right) for right in _WAYS_TO_READ_PODS):
         yield Finding(
             FAIL,
             "The daemons' account can read every pod, with its environment. Once all daemons are "
             "upgraded, remove any such role of your own, and run: kubectl delete "
             f"--ignore-not-found clusterrolebinding,clusterrole {_FORMER_ROLES}",
         )
-    if _is_granted(as_kubelet, Right("list", "pods")):
+    if is_granted(as_kubelet, Right("list", "pods")):
         yield Finding(
             WARN,
             "This node's kubelet can read every pod, with its environment. Use Kubernetes 1.32 or "
@@ -93,7 +93,7 @@ def check_other_pods(kube: Kube, as_kubelet: Kube) -> Findings:
     yield Finding(OK, "This node's credentials can read no pod of another node.")
 
 
-def _is_granted(kube: Kube, right: Right) -> bool:
+def is_granted(kube: Kube, right: Right) -> bool:
     resource, _, subresource = right.resource.partition("/")
     attributes = {**right._asdict(), "resource": resource, "subresource": subresource}
     review = kube.create(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
