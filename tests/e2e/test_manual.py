@@ -36,7 +36,7 @@ class ManualTest(LabTest):
         lab.eventually("the member", self._services[0].members)
         lab.await_calm()
         for words, expected in (
-            ("doctor", "0 failures"),
+            ("doctor cloud", "0 failures"),
             ("status", "Waiting: 0 objects"),
             ("show", "kube-system/kube-dns"),
             ("trace", "policy/shop/web allows it"),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Finding
-from k8s_neutron.cli.report import some
+from k8s_neutron.cli.report import counted, some
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.node import Node
@@ -15,6 +15,8 @@ _CONDITION_TAINTS = "node.kubernetes.io/not-ready", "node.kubernetes.io/unreacha
 
 
 class _Candidate(NamedTuple):
+    """A node that could be chosen."""
+
     node: Node
     is_reserved: bool  # Ordinary Linux pods are not scheduled there, even while it is ready.
 
@@ -41,7 +43,8 @@ def choose(kube: Kube, names: Sequence[str]) -> tuple[list[Node], list[Finding]]
         findings.append(Finding(FAIL, "The cluster has no node. Join one."))
     chosen = ready if names else _varied(ready)[:_USUAL_COUNT]
     listed = some([node.name for node in chosen], len(chosen), " and ")
-    findings.append(Finding(OK, f"The pods go on {listed}: {len(chosen)} of {len(candidates)}."))
+    total = counted(len(candidates), "node")
+    findings.append(Finding(OK, f"The checks use {len(chosen)} of {total}: {listed}."))
     return chosen, findings
 
 

@@ -110,7 +110,9 @@ class PolicyTrial:
                 "The controller or Neutron may be slow or down. If trace says blocked, the cloud "
                 "does not enforce security groups. If use_address_groups is on, turn it off."
             )
-            message = f"A policy does not block {_named(leaking)} after {seconds} s. {event or likely}"
+            message = (
+                f"A policy does not block {_named(leaking)} after {seconds} s. {event or likely}"
+            )
             return self._failure(message, server, DENIED, min(leaking))
         if cut := self._families - self._passing(ALLOWED):
             likely = "The cloud may not enforce the policy's rules as Neutron stores them."

@@ -48,7 +48,9 @@ class Cluster(FakeKube):
         metadata = {"name": "dns", "namespace": "kube-system", "uid": "dns", "labels": labels}
         backends = {"endpoints": [{"addresses": ["10.244.0.9"]}], "ports": [{"port": 53}]}
         self.put(DNS_SLICE, {"metadata": metadata, "addressType": "IPv4", **backends})
-        subnet = self.cloud.add("subnet", cidr="203.0.113.0/24", network_id=self.cloud.network["id"])
+        subnet = self.cloud.add(
+            "subnet", cidr="203.0.113.0/24", network_id=self.cloud.network["id"]
+        )
         external = {"external_fixed_ips": [{"subnet_id": subnet["id"]}]}
         self.router = self.cloud.add("router", name="edge", external_gateway_info=external)
 
