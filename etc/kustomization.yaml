@@ -1,4 +1,4 @@
-# k8s-neutron inside the cluster. Yours names the image and adds two Secrets: docs/in-cluster.md.
+# k8s-neutron inside the cluster. Yours names the image and adds two Secrets: docs/kustomize.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

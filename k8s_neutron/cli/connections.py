@@ -1,5 +1,6 @@
 """Opens the clients for the cluster and the cloud that a configuration names."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,9 +25,15 @@ from k8s_neutron.kube.credentials import Credentials
 class Connections:
     """The clients of one command. Each opens on first use, so an unneeded API may be down."""
 
-    def __init__(self, config: Config, kubeconfig: Path | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        kubeconfig: Path | None = None,
+        before_cloud_write: Callable[[], object] = lambda: None,
+    ) -> None:
         self.config = config
         self._kubeconfig = kubeconfig
+        self._before_cloud_write = before_cloud_write
 
     @cached_property
     def settings(self) -> ControllerSettings:
@@ -41,7 +48,8 @@ class Connections:
 
     @cached_property
     def session(self) -> Session:
-        return Session(login.prepare(CloudSettings.read(self.config)))
+        prepared = login.prepare(CloudSettings.read(self.config))
+        return Session(prepared, before_write=self._before_cloud_write)
 
     @cached_property
     def neutron(self) -> Neutron:

@@ -31,6 +31,10 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         ("bootstrap --offer apps", "let namespaces join the VMs of an existing network"),
         ("bootstrap --network apps --router edge", "all pods on one network, behind one router"),
     ),
+    "init-controller": (
+        "in a controller's pod: wait for the daemons' upgrade, and bootstrap once for all pods",
+        ("init-controller --output 10-bootstrap.conf --router edge", "as the Helm chart does"),
+    ),
     "install-cni": (
         "put the CNI executable and its configuration on this node",
         ("install-cni", "where containerd and CRI-O look for them"),
@@ -103,18 +107,29 @@ def parser() -> argparse.ArgumentParser:
         )
         if name != "install-cni":
             frame.add_config_flags(parsers[name], unset=argparse.SUPPRESS)
-        if name not in ("bootstrap", "install-cni"):
+        if name not in ("bootstrap", "init-controller", "install-cni"):
             formats = ("svg" if name == "topology" else "table", "json")
             text = "default: %(default)s"
             parsers[name].add_argument(
                 "-f", "--format", choices=formats, default=formats[0], help=text
             )
     _add_bootstrap_flags(parsers["bootstrap"])
+    _add_init_flags(parsers["init-controller"])
     _add_node_flags(parsers)
     _add_read_only_flags(parsers)
     _add_connectivity_flags(parsers["doctor"])
     _add_change_flags(parsers)
     return top
+
+
+def _add_init_flags(init: argparse.ArgumentParser) -> None:
+    text = "write the options that bootstrap has chosen to this file"
+    init.add_argument("--output", type=Path, required=True, metavar="PATH", help=text)
+    text = "if this image is new to the cluster, first wait until all daemons are ready with it"
+    init.add_argument("--await-daemons", metavar="IMAGE", help=text)
+    text = "write only what earlier runs have chosen, and create nothing"
+    init.add_argument("--no-bootstrap", action="store_true", help=text)
+    _add_bootstrap_flags(init)
 
 
 def _add_node_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:

@@ -52,13 +52,19 @@ def _name_and_addresses(node: Json) -> tuple[str, list[str]]:
 
 def put_config_map(kube: Kube, metadata: Json, data: Mapping[str, str | None]) -> None:
     """Create or update a ConfigMap. None removes an entry, and entries not named stay."""
+    path, change = f"{CONFIG_MAPS}/{metadata['name']}", {"metadata": metadata, "data": data}
     try:
-        kube.patch(f"{CONFIG_MAPS}/{metadata['name']}", {"metadata": metadata, "data": data})
+        kube.patch(path, change)
     except KubeError as error:
         if error.status != 404:
             raise
         present = {name: text for name, text in data.items() if text is not None}
-        kube.create(CONFIG_MAPS, {"metadata": metadata, "data": present})
+        try:
+            kube.create(CONFIG_MAPS, {"metadata": metadata, "data": present})
+        except KubeError as error:
+            if error.status != 409:  # Another process has been quicker.
+                raise
+            kube.patch(path, change)
 
 
 def cluster_id(kube: Kube) -> str:

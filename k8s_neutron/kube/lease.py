@@ -26,9 +26,12 @@ _SECONDS_BETWEEN_POLLS = 0.5
 class Lease:
     """Acquires and renews the Lease, and knows until when this controller may write."""
 
-    def __init__(self, kube: Kube, identity: str, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, kube: Kube, identity: str, clock: Callable[[], float], name: str = NAME
+    ) -> None:
         """The identity must be one that no other running process has."""
         self._kube = kube
+        self._name = name
         self._identity = identity
         self._clock = clock
         self._lock = threading.Lock()
@@ -136,15 +139,15 @@ class Lease:
         return Fatal("LeaseLost", f"{message} Start this controller again, as a standby.")
 
     def _read(self) -> Json | None:
-        found = find(self._kube, f"{LEASES}/{NAME}")
+        found = find(self._kube, f"{LEASES}/{self._name}")
         return found and {"spec": {}, **found}
 
     def _write(self, found: Json | None, spec: Json) -> None:
         if found:
             metadata = {"resourceVersion": found["metadata"]["resourceVersion"]}
-            self._kube.patch(f"{LEASES}/{NAME}", {"metadata": metadata, "spec": spec})
+            self._kube.patch(f"{LEASES}/{self._name}", {"metadata": metadata, "spec": spec})
         else:
-            self._kube.create(LEASES, {"metadata": {"name": NAME}, "spec": spec})
+            self._kube.create(LEASES, {"metadata": {"name": self._name}, "spec": spec})
 
 
 def _now() -> str:

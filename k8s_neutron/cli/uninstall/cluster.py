@@ -1,4 +1,4 @@
-"""Plans the removal of what the controller has written on users' objects."""
+"""Plans the removal of what the controller has stored in Kubernetes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,6 +7,7 @@ from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_of, name_of
 from k8s_neutron.cli.plan import CHANGE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.handlers.pod.annotations.floating_ip import FLOATING_ADDRESS_ANNOTATION
+from k8s_neutron.kube import init_map
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.kube.service import Service, set_status_addresses
@@ -15,6 +16,9 @@ from k8s_neutron.kube.service import Service, set_status_addresses
 def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
     """Yield the steps. They come before the cloud's, as load balancers show who wrote a status."""
     cluster, kube = snapshot.cluster, snapshot.cluster.kube
+    if init_map.is_in_use(kube):
+        note = "The result of bootstrap is forgotten, so that a new installation runs it again"
+        yield PlanStep(CHANGE, "configmap", "", init_map.NAME, note, partial(init_map.clear, kube))
     for obj in cluster.load_balanced():
         if _has_status_from_controller(snapshot, obj):
             clear = partial(set_status_addresses, kube, obj.path, obj.uid, [])
