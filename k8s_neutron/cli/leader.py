@@ -24,6 +24,13 @@ def live_leader(kube: Kube, sleep: Callable[[float], object] = time.sleep) -> st
     return None
 
 
+def is_waiting_for_cloud(kube: Kube, leader: str) -> bool:
+    """Return True if the leader says in the Lease that its start waits for the cloud."""
+    found = find(kube, f"{lease.LEASES}/{lease.NAME}")
+    annotations = (found["metadata"].get("annotations") if found else None) or {}
+    return bool(annotations.get(lease.WAITING_ANNOTATION) == leader)
+
+
 def require_none(kube: Kube, sleep: Callable[[float], object]) -> None:
     """Raise a Problem if a controller is running."""
     if leader := live_leader(kube, sleep):

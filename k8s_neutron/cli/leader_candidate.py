@@ -14,8 +14,10 @@ from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.config.sections import Config
+from k8s_neutron.controller.cloud_wait import CloudWait
 from k8s_neutron.controller.leader_election import LeaderElector
 from k8s_neutron.handlers.app import ControllerApp
+from k8s_neutron.handlers.offline.supervisor import OfflineSupervisor
 from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.credentials import Credentials
@@ -52,8 +54,15 @@ class LeaderCandidate:
         return ControllerApp(*apis, self._settings, barbican=barbican, is_observer=is_observer)
 
     def start(self, process: Process) -> None:
-        """Wait for the Lease, and start the controller."""
-        # A process that cannot log in must not take the Lease.
-        process.retry_until_ready(self.open_cloud)
-        if LeaderElector(process, self.lease).win(rehearse=partial(self.build, is_observer=True)):
-            process.retry_until_ready(self.build).start(process)
+        """Wait for the Lease and the cloud, and start the controller."""
+        cloud = CloudWait(process, self._session.open_requests)
+        offline = OfflineSupervisor(process, self._kube, self._settings, self.lease, cloud)
+        process.spawn("offline", offline.run)
+        elector = LeaderElector(process, self.lease, cloud)
+        if not elector.win(self.open_cloud, rehearse=partial(self.build, is_observer=True)):
+            return
+        app = cloud.take(self.build)
+        if offline.end():
+            process.retry_until_ready(app.catch_up_with_offline_app)
+        app.start(process)
+        self.lease.end_break()

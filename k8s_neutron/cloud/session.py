@@ -9,6 +9,7 @@ from keystoneauth1 import exceptions
 
 from k8s_neutron.cloud.limiter import Limiter
 from k8s_neutron.cloud.login import Login
+from k8s_neutron.cloud.open_requests import OpenRequests
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import BadSetting, Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
@@ -49,6 +50,7 @@ class Session:
         self._login = login
         self._before_write = before_write
         self._limiter = limiter
+        self.open_requests = OpenRequests()
 
     @property
     def source(self) -> str:
@@ -70,7 +72,8 @@ class Session:
         if not hasattr(plugin, "get_access"):
             return None
         try:
-            return plugin.get_access(self._login.session)
+            with self.open_requests.waiting_for("Keystone"):
+                return plugin.get_access(self._login.session)
         except exceptions.ClientException as error:
             raise self._login_failure(error) from None
         except Exception as error:
@@ -164,17 +167,18 @@ class Session:
         # A request that meets the closing of its connection would look like an outage.
         headers = {"Connection": "close"} if api == "Octavia" else {}
         try:
-            # Without log=False, debug logs would hold whole bodies.
-            reply = self._login.session.request(
-                url,
-                method,
-                json=body,
-                params=query,
-                headers=headers,
-                raise_exc=False,
-                log=False,
-                allow_reauth=False,
-            )
+            with self.open_requests.waiting_for(api):
+                # Without log=False, debug logs would hold whole bodies.
+                reply = self._login.session.request(
+                    url,
+                    method,
+                    json=body,
+                    params=query,
+                    headers=headers,
+                    raise_exc=False,
+                    log=False,
+                    allow_reauth=False,
+                )
             status = reply.status_code
         except (exceptions.ConnectionError, requests.RequestException) as error:
             if _is_untrusted(error):
@@ -213,7 +217,9 @@ class Session:
 
     def _status_of(self, url: str) -> int:
         try:
-            reply = self._login.session.get(url, authenticated=False, raise_exc=False, log=False)
+            with self.open_requests.waiting_for("Keystone"):
+                http = self._login.session
+                reply = http.get(url, authenticated=False, raise_exc=False, log=False)
         except exceptions.ClientException:
             return 0
         return reply.status_code

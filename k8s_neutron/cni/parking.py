@@ -70,8 +70,8 @@ class Parking(PeriodicTask):
         if text := self._offered().get(port):
             keys, node = self._pods.public_keys(), self._pods.node
             try:
-                interface = annotation.verify_warm(text, keys, node, port)
+                entry = annotation.verify_warm(text, keys, node, port)
             except Untrusted as error:
                 raise Problem("BadNodeMap", f"The entry of {port[:36]!r} {error}.") from None
-            self._attachments.park(interface)
+            self._attachments.park(entry.interface)
             self._finished.add(port)

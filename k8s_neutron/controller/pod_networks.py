@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from k8s_neutron.cloud.neutron import networks
+from k8s_neutron.cloud.neutron import networks, routers
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Network, Placement, Selection
-from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.interface_spec import build_interface
@@ -95,6 +95,19 @@ class PodNetworks:
                 return owner
         return None
 
+    def unrouted_subnet_ids(self, port: Port, network: Network) -> set[str]:
+        """Return the port's subnets that are not on the router, if the network is a namespace's."""
+        namespace_uid, router_id = self.owner_of(network), self._topology.latest.router_id
+        if namespace_uid is None or router_id is None:
+            return set()
+        router_ports = [
+            router_port
+            for own_network in self._namespace_networks.cached(namespace_uid)
+            for router_port in own_network.router_ports
+        ]
+        routed_ids = routers.addresses_of(router_ports, router_id).keys()
+        return {subnet_id for subnet_id, _ in port.addresses} - routed_ids
+
     def describe(self, port: Port, network: Network | None = None) -> Interface:
         """Return the interface that a VIF annotation is to have for the port."""
         network = network or self.network_of(port)
@@ -105,3 +118,11 @@ class PodNetworks:
         # Only its gateway's answer shows a VM that a new subport carries packets.
         is_awaited = self.owner_of(network) or (interface.vlan and uses_cluster_router)
         return replace(interface, await_gateway=bool(is_awaited))
+
+
+def with_security(placement: Placement, security: PortSecurity | None) -> Placement:
+    """Return the placement with the policies' groups in place of the operator's, if any."""
+    if security is None or (placement.lacks_security and not security.needs_security):
+        return placement
+    group_ids = tuple(sorted(security.group_ids))
+    return replace(placement, group_ids=group_ids, is_isolated=security.needs_security)

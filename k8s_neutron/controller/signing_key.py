@@ -22,7 +22,8 @@ from k8s_neutron.kube.cluster import (
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import annotation, signing
-from k8s_neutron.vif.model import Interface, NodeVif, Vif
+from k8s_neutron.vif.annotation import WarmEntry
+from k8s_neutron.vif.model import NodeVif, Vif
 
 LOG = logging.getLogger(__name__)
 
@@ -48,6 +49,16 @@ class SigningKey:
     def read(self) -> None:
         """Read the public keys, for a process that only verifies signatures."""
         self._public = signing.decode_keys(self._read_public_keys() or {})
+
+    def load(self) -> bool:
+        """Trust only the Secret's key, and write nothing. Return False if there is no Secret."""
+        if (secret := find(self._kube, f"{SECRETS}/{SIGNING_KEY}")) is None:
+            return False
+        self._key = _parse(secret)
+        self._own_id = signing.key_id(self._key.public_key())
+        self._public = {self._own_id: self._key.public_key()}
+        self.id = self._own_id
+        return True
 
     def synchronise(self) -> None:
         """Take the Secret's key, and restore the Secret or the public keys if they are missing."""
@@ -87,14 +98,14 @@ class SigningKey:
     def sign_node(self, vif: NodeVif) -> str:
         return annotation.sign_node(vif, self._key)
 
-    def sign_warm(self, node: str, interface: Interface) -> str:
-        return annotation.sign_warm(node, interface, self._key)
+    def sign_warm(self, node: str, entry: WarmEntry) -> str:
+        return annotation.sign_warm(node, entry, self._key)
 
-    def warm_interface(self, text: str, node: str, port_id: str) -> Interface | None:
-        """Return the interface in a warm port's entry, or None if the signature is not valid."""
+    def warm_entry(self, text: str, node: str, port_id: str) -> WarmEntry | None:
+        """Return what a warm port's entry says, or None if the signature is not valid."""
         return self._cached_verify_warm(text, node, port_id, self.id)
 
-    def _verify_warm(self, text: str, node: str, port_id: str, key_id: str) -> Interface | None:
+    def _verify_warm(self, text: str, node: str, port_id: str, key_id: str) -> WarmEntry | None:
         """Verify an entry. The argument key_id keeps a cached result from outliving the keys."""
         try:
             return annotation.verify_warm(text, self._public, node, port_id)
@@ -103,7 +114,11 @@ class SigningKey:
 
     def is_outdated(self, pod: Pod) -> bool:
         """Return True if a former key has signed the pod's annotation, which must be valid."""
-        return str(json.loads(str(pod.vif_annotation))["key"]) != self._own_id
+        return not self.is_by_own_key(str(pod.vif_annotation))
+
+    def is_by_own_key(self, document: str) -> bool:
+        """Return True unless a former key has signed the document, which must be valid."""
+        return str(json.loads(document)["key"]) == self._own_id
 
     def vif_of(self, pod: Pod) -> Vif | None:
         """Return the VIF in the pod's annotation, or None if it has no valid signature."""

@@ -113,6 +113,14 @@ class ControllerApp:
             self.resync,
         )
 
+    def catch_up_with_offline_app(self) -> None:
+        """List again what the OfflineApp may have written since this app was built.
+
+        Otherwise a pod that has just got a port would seem to need one.
+        """
+        self.context.node_maps.load()
+        self.context.pods.load()
+
     def resync(self) -> None:
         """List the cloud afresh, and have every object and resource checked against it."""
         context = self.context

@@ -4,7 +4,7 @@ Each side measures time by its own clock, from when it saw the Lease change, so 
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
@@ -16,11 +16,16 @@ from k8s_neutron.runtime.reasons import Reason
 LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
 NAME = "k8s-neutron-controller"
 SECONDS_FOR_ANSWER = 3
+WAITING_ANNOTATION = "k8s-neutron.io/waiting-for-cloud.v1"
+BREAK_ANNOTATION = "k8s-neutron.io/break-since.v1"
 
 _DURATION = 12
 _SECONDS_OF_WRITING = 8  # After a renewal. The rest is for requests that are under way.
 _SECONDS_BETWEEN_RENEWALS = 2
 _SECONDS_BETWEEN_POLLS = 0.5
+_SECONDS_OF_HEAD_START = 2  # What others get of a controller that gives way.
+_SECONDS_OF_A_TURN = 120
+_SECONDS_OF_A_BREAK = 600
 
 
 class Lease:
@@ -41,11 +46,32 @@ class Lease:
         self._requested_pause = 0.0
         self._unchanged: tuple[str, float] | None = None  # Its version, and since when.
         self.holder = ""  # The last holder that was seen.
+        # While this is set, the Lease is taken late and released in turns, so that others get it.
+        self.gives_way = False
+        self.waits_for_cloud = False  # The Lease shows this, for k8s-neutron status.
+        self._acquired_at = float("-inf")
+        self._break_since: str | None = None
 
     @property
     def is_acquired(self) -> bool:
         """Return True once this process has taken the Lease, even while renewals fail."""
         return self._term is not None
+
+    @property
+    def has_other_holder(self) -> bool:
+        return self.holder not in ("", self._identity)
+
+    @property
+    def follows_break(self) -> bool:
+        """Return True if the Lease has gone unrenewed for long, and no leader has started since.
+
+        A restore of etcd looks like that, after which the cluster may have forgotten pods.
+        """
+        return self._break_since is not None
+
+    def end_break(self) -> None:
+        """Record that this leader has compared the cluster with the cloud."""
+        self._break_since = None
 
     @property
     def pause(self) -> float:
@@ -98,9 +124,14 @@ class Lease:
             is_kept = (holder, term) == (self._identity, self._term)
             if not is_kept and (found or not self.allows_writing):
                 raise self._step_down(holder)
+            if self.gives_way and found and began - self._acquired_at >= _SECONDS_OF_A_TURN:
+                self._term, self._writes_until = None, float("-inf")
+                self._write(found, {"holderIdentity": ""})
+                return
             term, extra = self._term, {}
         elif self._is_free(found, holder):
             term, extra = term + bool(found), {"acquireTime": _now()}
+            self._acquired_at, self._break_since = began, _start_of_break(found)
         else:
             self.holder = holder or self.holder
             return
@@ -113,6 +144,10 @@ class Lease:
                 "renewTime": _now(),
                 **extra,
             },
+            {
+                WAITING_ANNOTATION: self._identity if self.waits_for_cloud else None,
+                BREAK_ANNOTATION: self._break_since,
+            },
         )
         self._term, self.holder = term, self._identity
         self._writes_until = began + _SECONDS_OF_WRITING
@@ -124,13 +159,14 @@ class Lease:
         it.
         """
         last_holder = holder if found else self.holder
-        if holder == self._identity or not last_holder:
+        if holder == self._identity or not (last_holder or self.gives_way):
             return True
         version = found["metadata"]["resourceVersion"] if found else ""
         if self._unchanged is None or self._unchanged[0] != version:
             self._unchanged = version, self._clock()
         duration = (found["spec"].get("leaseDurationSeconds") if found else 0) or _DURATION
-        return self._clock() - self._unchanged[1] >= duration
+        wait = (duration if last_holder else 0) + (_SECONDS_OF_HEAD_START if self.gives_way else 0)
+        return self._clock() - self._unchanged[1] >= wait
 
     def _step_down(self, holder: str) -> Fatal:
         """Stop writing for good, since this process's caches of the cloud are out of date."""
@@ -142,12 +178,34 @@ class Lease:
         found = find(self._kube, f"{LEASES}/{self._name}")
         return found and {"spec": {}, **found}
 
-    def _write(self, found: Json | None, spec: Json) -> None:
+    def _write(
+        self, found: Json | None, spec: Json, annotations: Mapping[str, str | None] | None = None
+    ) -> None:
+        """Write the Lease. An annotation with the value None is removed."""
         if found:
             metadata = {"resourceVersion": found["metadata"]["resourceVersion"]}
+            present = _annotations(found)
+            if any(present.get(key) != value for key, value in (annotations or {}).items()):
+                metadata["annotations"] = annotations
             self._kube.patch(f"{LEASES}/{self._name}", {"metadata": metadata, "spec": spec})
         else:
             self._kube.create(LEASES, {"metadata": {"name": self._name}, "spec": spec})
+
+
+def _annotations(found: Json) -> Mapping[str, str]:
+    return found["metadata"].get("annotations") or {}
+
+
+def _start_of_break(found: Json | None) -> str | None:
+    """Return the last renewal before a break. Only this compares the clocks of two machines."""
+    if found is None:
+        return None
+    if earlier := _annotations(found).get(BREAK_ANNOTATION):
+        return earlier
+    if renewed := found["spec"].get("renewTime"):
+        age = datetime.now(UTC) - datetime.fromisoformat(renewed)
+        return str(renewed) if age.total_seconds() > _SECONDS_OF_A_BREAK else None
+    return None
 
 
 def _now() -> str:

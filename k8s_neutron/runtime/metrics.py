@@ -22,6 +22,9 @@ NEUTRON_LIMIT = Gauge(
     "k8s_neutron_neutron_request_limit", "Requests that may now be with Neutron at one time."
 )
 LEADER = Gauge("k8s_neutron_leader", "1 while this controller may write, else 0.")
+WAITING_FOR_CLOUD = Gauge(
+    "k8s_neutron_waiting_for_cloud", "1 while this controller's start waits for OpenStack, else 0."
+)
 HELD_ORPHANS = Gauge(
     "k8s_neutron_held_orphans", "Missing objects whose resources stay, since collection is halted."
 )

@@ -26,6 +26,8 @@ class Process:
     def __init__(self) -> None:
         self.stopping = threading.Event()
         self._obstacle: str | None = "Starting."
+        self._status = "Starting."
+        self._degraded: str | None = None
         # Unlike an Event, a SimpleQueue is safe to use from a signal handler.
         self._endings: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
         self._on_stop: list[Callable[[], object]] = []
@@ -60,15 +62,27 @@ class Process:
 
     def report_ready(self, status: str) -> None:
         self._obstacle = None
-        notify_systemd(f"READY=1\nSTATUS={status}")
+        self._status = status
+        notify_systemd(f"READY=1\nSTATUS={self._degraded or status}")
 
     def report_obstacle(self, obstacle: str) -> None:
         """Tell systemd and /ready why the process cannot work yet."""
-        self._obstacle = obstacle
-        notify_systemd(f"STATUS={obstacle}")
+        self._obstacle = self._status = obstacle
+        notify_systemd(f"STATUS={self._degraded or obstacle}")
+
+    def report_degraded(self, state: str | None) -> None:
+        """Say that the process does only a part of its work, or with None that this is over.
+
+        /ready fails meanwhile. For systemd the start is done, or it would kill the process.
+        """
+        if state != self._degraded:
+            self._degraded = state
+            notify_systemd(f"READY=1\nSTATUS={state}" if state else f"STATUS={self._status}")
 
     def readiness(self) -> str | None:
         """Return why the process cannot do its work, or None if it can."""
+        if self._degraded and not self.stopping.is_set():
+            return self._degraded
         if self._obstacle:
             return self._obstacle
         for check in self._checks:

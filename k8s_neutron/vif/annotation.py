@@ -4,6 +4,8 @@ A pod's author can write any annotation, so one counts only with the controller'
 over this very pod and node.
 """
 
+from typing import NamedTuple
+
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from k8s_neutron.vif.model import Extra, Interface, NodeVif, Vif
@@ -12,6 +14,13 @@ from k8s_neutron.vif.signing import PublicKeys, Untrusted, seal, unseal
 _POD = "k8s-neutron.io/vif"
 _NODE = "k8s-neutron.io/node"
 _WARM = "k8s-neutron.io/warm"
+
+
+class WarmEntry(NamedTuple):
+    """What a node's ConfigMap says of a warm port."""
+
+    interface: Interface
+    audiences: tuple[str, ...] = ()  # A controller may give these pods the port without Neutron.
 
 
 def sign(vif: Vif, key: Ed25519PrivateKey) -> str:
@@ -52,12 +61,15 @@ def verify_node(text: str | None, keys: PublicKeys, node: str) -> NodeVif:
         raise Untrusted(f"cannot be read: {error}") from None
 
 
-def sign_warm(node: str, interface: Interface, key: Ed25519PrivateKey) -> str:
-    return seal(_WARM, {"node": node, "interface": interface.to_json()}, key)
+def sign_warm(node: str, entry: WarmEntry, key: Ed25519PrivateKey) -> str:
+    fields: dict[str, object] = {"node": node, "interface": entry.interface.to_json()}
+    if entry.audiences:
+        fields["audiences"] = list(entry.audiences)
+    return seal(_WARM, fields, key)
 
 
-def verify_warm(text: str, keys: PublicKeys, node: str, port: str) -> Interface:
-    """Return a warm port's interface. Raise Untrusted unless it is for this node and port."""
+def verify_warm(text: str, keys: PublicKeys, node: str, port: str) -> WarmEntry:
+    """Return a warm port's entry. Raise Untrusted unless it is for this node and port."""
     document = unseal(_WARM, text, keys)
     try:
         interface = Interface.from_json(document.get("interface") or {})
@@ -65,4 +77,5 @@ def verify_warm(text: str, keys: PublicKeys, node: str, port: str) -> Interface:
         raise Untrusted(f"cannot be read: {error}") from None
     if (document.get("node"), interface.port) != (node, port):
         raise Untrusted("was written for another node or port")
-    return interface
+    audiences = document.get("audiences")
+    return WarmEntry(interface, tuple(map(str, audiences)) if isinstance(audiences, list) else ())

@@ -66,7 +66,7 @@ def signed_anew(purpose, document):
 
 POD = json.loads(annotation.sign(Vif("uid", "n1", (INTERFACE,)), KEY))
 NODE = json.loads(annotation.sign_node(NodeVif("n1", INTERFACE, ("10.0.0.6/24",)), KEY))
-WARM = json.loads(annotation.sign_warm("n1", INTERFACE, KEY))
+WARM = json.loads(annotation.sign_warm("n1", annotation.WarmEntry(INTERFACE, ("a",)), KEY))
 CHECKS = {
     "vif": (POD, lambda text: annotation.verify(text, KEYS, "uid", "n1").primary),
     "node": (NODE, lambda text: annotation.verify_node(text, KEYS, "n1").interface),

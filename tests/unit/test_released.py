@@ -110,7 +110,7 @@ class VersionOneTest(unittest.TestCase):
         text, interface = (VERSION_1 / "warm.json").read_text(), samples.interface()
         stored = {"metadata": {"name": "map"}, "data": {f"warm.v1.{interface.port}": text}}
         self.assertEqual({interface.port: text}, NodeMap.parse(stored).warm)
-        self.assertEqual(interface, annotation.verify_warm(text, keys, "n1", interface.port))
+        self.assertEqual((interface, ()), annotation.verify_warm(text, keys, "n1", interface.port))
         self.assertRaises(
             signing.Untrusted, annotation.verify_warm, text, keys, "n2", interface.port
         )

@@ -11,7 +11,7 @@ from k8s_neutron.cli import kept_ports
 from k8s_neutron.cli.cloud_view import RESOURCE_KINDS
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.kinds import KINDS, Object, title_of
-from k8s_neutron.cli.leader import live_leader
+from k8s_neutron.cli.leader import is_waiting_for_cloud, live_leader
 from k8s_neutron.cli.report import Report, Row, counted
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.status import capacity, waiting
@@ -66,13 +66,17 @@ def report(snapshot: Snapshot, leader: str | None) -> Report:
     sections["unreadable"] = [{"message": error} for error in errors]
 
     summary = f"The leader is {leader}." if leader else "No controller is running: start one."
+    is_offline = leader is not None and is_waiting_for_cloud(snapshot.cluster.kube, leader)
+    if is_offline:
+        summary += " It waits for the cloud, and at most hands out warm ports: see its log."
     summary += f" Waiting: {counted(len(waits), 'object')}."
     if held:
         summary += (
             f" Garbage collection is halted for {counted(held, 'object')}: see k8s-neutron gc."
         )
-    is_good = bool(leader) and not (waits or errors or held)
-    return Report(sections, summary, is_good, {"leader": leader, "held_orphans": held})
+    is_good = bool(leader) and not (waits or errors or held or is_offline)
+    facts = {"leader": leader, "leader_waits_for_cloud": is_offline, "held_orphans": held}
+    return Report(sections, summary, is_good, facts)
 
 
 def _owners_with_resources(snapshot: Snapshot) -> Iterator[str]:

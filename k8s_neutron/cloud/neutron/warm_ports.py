@@ -15,9 +15,17 @@ _NAME_PREFIX = "k8s-neutron-warm-"
 
 def pool_key(node_uid: str, placement: Placement) -> str:
     """Return the owner in a warm port's mark. Ports with the same one are interchangeable."""
+    return f"{node_uid}/{placement_digest(placement)}"
+
+
+def placement_digest(placement: Placement) -> str:
     subnets, groups = sorted(placement.subnet_ids), sorted(placement.group_ids)
     facts = json.dumps([placement.network_id, subnets, groups, placement.is_isolated])
-    return f"{node_uid}/{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+    return hashlib.sha256(facts.encode()).hexdigest()[:16]
+
+
+def placement_digest_of(pool: str) -> str:
+    return pool.partition("/")[2]
 
 
 def node_of(pool: str) -> str:

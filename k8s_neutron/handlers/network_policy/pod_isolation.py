@@ -15,6 +15,7 @@ from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.policy.supporting_groups import ISOLATED_PEERS_KEYS
 from k8s_neutron.runtime.outcome import Requeue
 from k8s_neutron.runtime.reasons import Reason
 
@@ -90,6 +91,17 @@ class PodIsolation:
         if arrived_at and self._is_watch_current(pod, arrived_at):
             return self._plan_new_port(pod)
         return self._await_watch(pod) or self._plan_new_port(pod)
+
+    def security_without_policy(self) -> PortSecurity | None:
+        """Return what security_for_new_port gives any pod that no policy selects."""
+        observed = self._observed
+        with self._state.lock:
+            if not (keys := ISOLATED_PEERS_KEYS & self._desired.security_groups.keys()):
+                return None
+            safe = [
+                key for key in keys if observed.is_usable(key) and not observed.diff_of(key).excess
+            ]
+            return PortSecurity(observed.other_groups.pod_group_ids | observed.ids_of(safe))
 
     def await_isolation(self, pod: Pod) -> Requeue | None:
         """Return a Requeue until the pod's port is isolated, and may go into its VIF annotation.

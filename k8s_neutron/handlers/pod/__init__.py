@@ -15,7 +15,7 @@ from k8s_neutron.handlers.port_pool.strays import STRAY_PREFIX
 from k8s_neutron.kube.pod import is_newcomer
 from k8s_neutron.runtime.manager import Manager
 
-_NEW_PODS_QUEUE, _LABELS_QUEUE = "arrival", "label"
+_LABELS_QUEUE = "label"
 
 
 def setup(
@@ -40,7 +40,7 @@ def setup(
     guarded = context.gc.guard(context.pods, reconciler)
     pods = manager.add_controller(queues.POD, guarded, workers=context.settings.workers)
     pods.route(STRAY_PREFIX, StrayPortReconciler(context.project.pod_ports, reconciler))
-    new_pods = manager.add_controller(_NEW_PODS_QUEUE, reconciler.reconcile_new_pod, workers=4)
+    new_pods = manager.add_controller(queues.NEW_PODS, reconciler.reconcile_new_pod, workers=4)
     manager.add_controller(_LABELS_QUEUE, reconciler.reconcile_labels, workers=2)
     context.gc.add_unneeded(reconciler.unneeded_resources)
 

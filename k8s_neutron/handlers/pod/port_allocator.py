@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from k8s_neutron.cloud.neutron import routers
 from k8s_neutron.cloud.neutron.networks import Network, Placement
 from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Port, PortSecurity, SubnetFull
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.pod_networks import with_security
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
 from k8s_neutron.kube.namespace import read_namespace
 from k8s_neutron.kube.pod import Pod
@@ -81,7 +81,7 @@ class PortAllocator:
         placement = self._pod_networks.default_placement(namespace)
         if placement is None:
             return self._await_network(namespace.uid)
-        placement = _with_security(placement, security)
+        placement = with_security(placement, security)
         if source is None and (warm_port := self._warm_ports.take(pod, placement)):
             _count(warm_port, pod, "warm")
             return warm_port
@@ -111,7 +111,7 @@ class PortAllocator:
         if namespace is None:
             return None
         placement = self._pod_networks.placement_with_addresses(namespace, addresses)
-        return _with_security(placement, security) if placement else None
+        return with_security(placement, security) if placement else None
 
     def create(self, pod: Pod, placement: Placement) -> Port:
         """Create the pod's port, bound to its node."""
@@ -155,17 +155,10 @@ class PortAllocator:
     def _await_router(self, pod: Pod, port: Port, network: Network) -> Requeue | None:
         """Wait for the router, since Neutron gives out a new subnet's addresses without it."""
         namespace_uid = self._pod_networks.owner_of(network)
-        router_id = self._topology.latest.router_id
-        if namespace_uid is None or router_id is None:
+        if namespace_uid is None or self._topology.latest.router_id is None:
             return None
         self._network_waiters.add(pod.identity, namespace_uid)
-        router_ports = [
-            router_port
-            for own_network in self._networks.cached(namespace_uid)
-            for router_port in own_network.router_ports
-        ]
-        routed_ids = routers.addresses_of(router_ports, router_id).keys()
-        unrouted_ids = {subnet_id for subnet_id, _ in port.addresses} - routed_ids
+        unrouted_ids = self._pod_networks.unrouted_subnet_ids(port, network)
         for subnet in network.subnets:
             if subnet.id in unrouted_ids and not self._networks.owner_of(subnet):
                 message = (
@@ -180,13 +173,6 @@ class PortAllocator:
             raise WaitsForNamespace(last_error)
         self._network_waiters.prioritize(namespace_uid)
         return Requeue("the namespace's network is not ready", _SECONDS_UNTIL_RECHECK, polls=False)
-
-
-def _with_security(placement: Placement, security: PortSecurity | None) -> Placement:
-    if security is None or (placement.lacks_security and not security.needs_security):
-        return placement
-    group_ids = tuple(sorted(security.group_ids))
-    return replace(placement, group_ids=group_ids, is_isolated=security.needs_security)
 
 
 def _count(port: Port, pod: Pod, source: str) -> None:

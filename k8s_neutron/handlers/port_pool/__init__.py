@@ -17,6 +17,7 @@ def setup(
         manager.queue(_QUEUE),
         enqueue_pod=manager.queue(queues.POD).add,
         is_group_current=policies.is_group_current,
+        security_without_policy=policies.pod_isolation.security_without_policy,
     )
     manager.add_controller(_QUEUE, reconciler, workers=2)
     for informer in (context.nodes, context.namespaces):

@@ -1,6 +1,6 @@
 """Reads and writes the entries of warm ports in their node's ConfigMap.
 
-An entry says that no pod has ever had the port. An entry is written once, and is removed before a
+An entry says that no pod has ever had the port. An entry is added once, and is removed before a
 pod gets the port. Each write names the version that it changes, so no late write can undo that.
 """
 
@@ -16,7 +16,7 @@ from k8s_neutron.kube.node import WARM_ENTRY, Node, NodeMap, node_map_name
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
-from k8s_neutron.vif.model import Interface
+from k8s_neutron.vif.annotation import WarmEntry
 
 _TRIES = 3
 _SECONDS_AFTER_FAILURE = 60
@@ -56,7 +56,12 @@ class PortPoolEntries:
         if entry is None:
             return False
         actual = port.mac, port.binding.vlan, {address for _, address in port.addresses}
-        return (entry.mac, entry.vlan, set(entry.bare_addresses)) != actual
+        interface = entry.interface
+        return (interface.mac, interface.vlan, set(interface.bare_addresses)) != actual
+
+    def with_own_key(self, node: Node) -> dict[str, WarmEntry]:
+        """Return by port id the valid entries that no former key has signed. Needs no lock."""
+        return self._with_own_key(node, self._latest(node))
 
     def has_any(self, node: Node) -> bool:
         """Return True if the watch shows an entry on the node. Needs no lock."""
@@ -68,8 +73,20 @@ class PortPoolEntries:
         failed_at = self._failed_at.get(node_map_name(node.name), float("-inf"))
         return self._clock() - failed_at < _SECONDS_AFTER_FAILURE
 
-    def add(self, node: Node, interface: Interface) -> None:
-        self._write(node, {interface.port: self._key.sign_warm(node.name, interface)})
+    def add(self, node: Node, entry: WarmEntry) -> None:
+        self._write(node, {entry.interface.port: self._key.sign_warm(node.name, entry)})
+
+    def revise(self, node: Node, entries: Iterable[WarmEntry]) -> None:
+        """Replace those of these entries that are still there. A conflict changes nothing."""
+        node_map = self._latest(node)
+        present = self._with_own_key(node, node_map)
+        changes = {
+            entry.interface.port: self._key.sign_warm(node.name, entry)
+            for entry in entries
+            if entry.interface.port in present
+        }
+        if changes:
+            self._try_write(node, node_map, changes)
 
     def remove(self, node: Node, port_ids: Iterable[str]) -> None:
         self._write(node, dict.fromkeys(port_ids))
@@ -77,34 +94,34 @@ class PortPoolEntries:
     def take_first(self, node: Node, port_ids: Sequence[str]) -> str | None:
         """Remove the first valid entry that one of these ports has, and return that port's id."""
         for _ in range(_TRIES):
-            port_id = self._first_with_entry(node, port_ids)
-            if port_id is None:
+            node_map = self._latest(node)
+            with_entry = (port_id for port_id in port_ids if self._decode(node, node_map, port_id))
+            if (port_id := next(with_entry, None)) is None:
                 return None
-            if self._try_write(node, {port_id: None}):
+            if self._try_write(node, node_map, {port_id: None}):
                 return port_id
         return None
 
-    def _first_with_entry(self, node: Node, port_ids: Sequence[str]) -> str | None:
-        node_map = self._latest(node)
-        for port_id in port_ids:
-            if self._decode(node, node_map, port_id):
-                return port_id
-        return None
+    def _with_own_key(self, node: Node, node_map: NodeMap) -> dict[str, WarmEntry]:
+        return {
+            port_id: entry
+            for port_id, text in node_map.warm.items()
+            if (entry := self._decode(node, node_map, port_id)) and self._key.is_by_own_key(text)
+        }
 
-    def _decode(self, node: Node, node_map: NodeMap, port_id: str) -> Interface | None:
-        """Return what the port's entry describes, or None if it is missing or wrongly signed."""
-        return self._key.warm_interface(node_map.warm.get(port_id, ""), node.name, port_id)
+    def _decode(self, node: Node, node_map: NodeMap, port_id: str) -> WarmEntry | None:
+        """Return what the port's entry says, or None if it is missing or wrongly signed."""
+        return self._key.warm_entry(node_map.warm.get(port_id, ""), node.name, port_id)
 
     def _write(self, node: Node, changes: Mapping[str, str | None]) -> None:
         for _ in range(_TRIES):
-            if self._try_write(node, changes):
+            if self._try_write(node, self._latest(node), changes):
                 return
         name = node_map_name(node.name)
         raise Outage(Reason.KUBERNETES_UNAVAILABLE, f"The ConfigMap {name} keeps changing.")
 
-    def _try_write(self, node: Node, changes: Mapping[str, str | None]) -> bool:
+    def _try_write(self, node: Node, node_map: NodeMap, changes: Mapping[str, str | None]) -> bool:
         """Set entries by port id, or remove them with None. Return False after a conflict."""
-        node_map = self._latest(node)
         data = {WARM_ENTRY + port_id: text for port_id, text in changes.items()}
         try:
             if node_map.version:

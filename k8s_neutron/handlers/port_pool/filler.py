@@ -11,6 +11,7 @@ from k8s_neutron.cloud.neutron.ports import QUOTA_EXCEEDED, Port, SubnetFull
 from k8s_neutron.cloud.neutron.warm_ports import node_of, warm_port_name
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
+from k8s_neutron.handlers.port_pool.entry_contents import EntryContents
 from k8s_neutron.handlers.port_pool.free_ports import FreePorts
 from k8s_neutron.handlers.port_pool.pools import SECONDS_OF_SHORTAGE, PoolTarget, PortPools
 from k8s_neutron.handlers.port_pool.schedule import PortPoolSchedule
@@ -18,6 +19,7 @@ from k8s_neutron.handlers.port_pool.spec import CLUSTER
 from k8s_neutron.handlers.port_pool.strays import StrayPorts
 from k8s_neutron.kube.node import Node
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
+from k8s_neutron.vif.annotation import WarmEntry
 
 LOG = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ class PortPoolFiller:
         self._pools = pools
         self._free_ports = free_ports
         self._entries = entries
+        self._contents = EntryContents(context, pools)
         self._strays = strays
         self._schedule = schedule
         self._lock = threading.Lock()
@@ -93,7 +96,7 @@ class PortPoolFiller:
         return are_strays_waiting
 
     def _next_step(self, node: Node) -> Callable[[], Outcome] | None:
-        """Choose the most pressing change: a deletion, an entry, a new port, and lastly tags."""
+        """Choose the most pressing change: a deletion, an entry, a new port, tags, a revision."""
         targets = self._pools.targets
         free = self._free_ports.in_scope(node.uid)
         sizes = Counter[str]()
@@ -114,7 +117,18 @@ class PortPoolFiller:
         for port in free:
             if self._warm_ports.lacks_tags(port):
                 return partial(self._warm_ports.ensure_tags, port)
-        return None
+        entries = self._entries.with_own_key(node)
+        revisions = [
+            revision
+            for port in free
+            if port.id in entries
+            and (revision := self._contents.revision(node, port, entries[port.id]))
+        ]
+        return partial(self._revise_entries, node, revisions) if revisions else None
+
+    def _revise_entries(self, node: Node, revisions: list[WarmEntry]) -> None:
+        with self._entries.lock(node.uid):
+            self._entries.revise(node, revisions)
 
     def _create(self, node: Node, pool: str, placement: Placement) -> Outcome:
         with self._lock:
@@ -168,7 +182,7 @@ class PortPoolFiller:
             return _AWAITS_RESIZE
         with self._entries.lock(node.uid):
             if port.id in self._free_ports.awaiting_entry:
-                self._entries.add(node, interface)
+                self._entries.add(node, self._contents.for_new_port(node, port, interface))
             self._free_ports.awaiting_entry.discard(port.id)
         return None
 

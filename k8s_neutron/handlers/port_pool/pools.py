@@ -8,6 +8,7 @@ from typing import NamedTuple
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import node_of
 from k8s_neutron.config.port_pool import MOST_ON_A_NODE, PortPoolSettings
+from k8s_neutron.handlers.port_pool.audience import ChoicesByPlacement
 from k8s_neutron.handlers.port_pool.spec import CLUSTER, PoolDemand, PoolSizeRequest, share_out
 
 SECONDS_OF_SHORTAGE = 120  # How long a scope stays capped after a lack of quota or addresses.
@@ -48,7 +49,7 @@ class PoolUsage:
 
 
 class PortPools:
-    """All pools by their key. Any thread may read targets, which is replaced as a whole."""
+    """All pools by their key. Any thread may read targets and choices, which are only replaced."""
 
     def __init__(self, settings: PortPoolSettings, clock: Callable[[], float]) -> None:
         self._settings = settings
@@ -57,6 +58,7 @@ class PortPools:
         self._pools: dict[str, PortPool] = {}
         self._caps: dict[str, _Cap] = {}  # By scope.
         self.targets: Mapping[str, PoolTarget] = {}
+        self.choices: ChoicesByPlacement | None = None  # They are unknown until the first resize.
 
     def recover(self, key: str, network_id: str, size: int) -> None:
         """Add a pool that was found at the start. Its size stands for the forgotten bursts."""

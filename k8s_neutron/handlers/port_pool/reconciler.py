@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from k8s_neutron.cloud.neutron.ports import PortSecurity
 from k8s_neutron.cloud.neutron.warm_ports import node_of
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
@@ -29,6 +30,7 @@ class PortPoolReconciler(Reconciler):
         *,
         enqueue_pod: Callable[[str], object],
         is_group_current: Callable[[str], bool],
+        security_without_policy: Callable[[], PortSecurity | None],
     ) -> None:
         self._nodes = context.nodes
         self._queue = queue
@@ -38,7 +40,9 @@ class PortPoolReconciler(Reconciler):
         self._entries = PortPoolEntries(context.kube, context.node_maps, context.key, context.clock)
         self._free_ports = FreePorts(context, self._entries, is_group_current)
         self._strays = StrayPorts(context, self._free_ports, enqueue_pod)
-        self._sizer = PortPoolSizer(context, self._pools, self._free_ports, is_group_current)
+        self._sizer = PortPoolSizer(
+            context, self._pools, self._free_ports, is_group_current, security_without_policy
+        )
         self._filler = PortPoolFiller(
             context,
             pools=self._pools,

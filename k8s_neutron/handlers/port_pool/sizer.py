@@ -2,16 +2,18 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.ports import Port
-from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
+from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
+from k8s_neutron.cloud.neutron.warm_ports import node_of, placement_digest_of, pool_key
 from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.pod_networks import with_security
 from k8s_neutron.handlers.port_pool import spec
+from k8s_neutron.handlers.port_pool.audience import NetworkChoice, group_choices
 from k8s_neutron.handlers.port_pool.free_ports import FreePorts
 from k8s_neutron.handlers.port_pool.pools import PoolUsage, PortPool, PortPools
-from k8s_neutron.kube.namespace import WARM_ANNOTATION
+from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
 
@@ -50,6 +52,7 @@ class PortPoolSizer:
         pools: PortPools,
         free_ports: FreePorts,
         is_group_current: Callable[[str], bool],
+        security_without_policy: Callable[[], PortSecurity | None],
     ) -> None:
         self._pods = context.pods
         self._nodes = context.nodes
@@ -63,6 +66,8 @@ class PortPoolSizer:
         self._pools = pools
         self._free_ports = free_ports
         self._is_group_current = is_group_current
+        self._security_without_policy = security_without_policy
+        self._all_settings = context.settings
         self._quota_limit: int | None = None  # The most warm ports that the quota allows.
         self._quota_read_at = float("-inf")
 
@@ -71,10 +76,12 @@ class PortPoolSizer:
         free = self._free_ports.in_scope()
         sizes = Counter(port.owner for port in free)
         samples = {port.owner: port for port in free}  # One port of each pool.
-        placements = self._default_placements()
+        namespaces = self._namespaces.snapshot()
+        placements = self._default_placements(namespaces)
         network_ids = {placement.network_id for placement in placements.values()}
         self._pools.recognise(lambda key: spec.placement_of(samples.get(key), placements.values()))
         self._pools.keep_only(lambda key, pool: self._has_use(key, pool, network_ids))
+        with_other_audience = self._update_choices(namespaces, placements, sizes)
 
         ports_of_pods = self._ports_of_pods()
         users = {
@@ -92,12 +99,36 @@ class PortPoolSizer:
         for uid, sizes_of_namespace in annotated.items():
             if any(targets[key] < size for key, size in sizes_of_namespace.items()):
                 self._warn(uid, _NOT_ALL_GRANTED)
-        return {node_of(key) for key in (*sizes, *targets) if sizes[key] != targets[key]}
+        with_other_size = [key for key in (*sizes, *targets) if sizes[key] != targets[key]]
+        return {node_of(key) for key in (*with_other_size, *with_other_audience)}
 
-    def _default_placements(self) -> dict[str, Placement]:
+    def _update_choices(
+        self,
+        namespaces: Mapping[str, Namespace],
+        placements: Mapping[str, Placement],
+        pools: Iterable[str],
+    ) -> list[str]:
+        """Note where each namespace's unselected pods go. Return the pools that this changes."""
+        security = self._security_without_policy()
+        before = self._pools.choices
+        self._pools.choices = choices = group_choices(
+            (
+                NetworkChoice.of(namespaces[uid], self._all_settings),
+                with_security(default, security),
+            )
+            for uid, default in placements.items()
+        )
+        digests = {key: placement_digest_of(key) for key in pools}
+        return [
+            key
+            for key, digest in digests.items()
+            if before is None or before.get(digest) != choices.get(digest)
+        ]
+
+    def _default_placements(self, namespaces: Mapping[str, Namespace]) -> dict[str, Placement]:
         """Return by namespace's UID the placement of pods that no policy selects."""
         placements = {}
-        for uid, namespace in self._namespaces.snapshot().items():
+        for uid, namespace in namespaces.items():
             if namespace.terminating:
                 continue
             with contextlib.suppress(Problem):  # The namespace handler reports that.
