@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: No controller is at work, so new pods, load balancers and policies wait.
           description: Run k8s-neutron doctor on a controller's host, and see the controller's log.
+      - alert: K8sNeutronWaitingForCloud
+        expr: k8s_neutron_waiting_for_cloud == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller at {{ $labels.instance }} cannot reach OpenStack for its start.
+          description: As the leader, it at most hands out warm ports. Its /ready names the cause.
       - alert: K8sNeutronControllerDown
         expr: up{job="k8s-neutron-controller"} == 0
         for: 10m

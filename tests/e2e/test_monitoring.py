@@ -36,6 +36,7 @@ ZERO, ONE, SELDOM, OFTEN = (f"{series}x90" for series in ("0+0", "1+0", "0+1", "
 HEALTHY = {
     "k8s_neutron_leader": ONE,
     "k8s_neutron_held_orphans": ZERO,
+    "k8s_neutron_waiting_for_cloud": ZERO,
     **{f'up{{job="k8s-neutron-{program}"}}': ONE for program in ("controller", "daemon")},
     **dict.fromkeys((REQUESTS % 200, REQUESTS % 404, ADDS % 0), OFTEN),
     **dict.fromkeys((REQUESTS % 503, ADDS % 11, RECONCILES % "failed"), SELDOM),
@@ -49,6 +50,7 @@ HEALTHY = {
 FAULTS = {
     None: {},
     "NoLeader": {"k8s_neutron_leader": ZERO},
+    "WaitingForCloud": {"k8s_neutron_waiting_for_cloud": ONE},
     "ControllerDown": {'up{job="k8s-neutron-controller"}': ZERO},
     "DaemonDown": {'up{job="k8s-neutron-daemon"}': ZERO},
     "ApiFailing": {REQUESTS % 503: OFTEN},

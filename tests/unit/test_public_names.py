@@ -50,7 +50,7 @@ class PublicNamesTest(unittest.TestCase):
         self.harness.cloud.quotas["port"] = 500
         self.assert_has_keys(
             status.report(snapshot_of(self.harness), "ctl").as_json(),
-            "summary leader held_orphans warm_pools warnings unreadable",
+            "summary leader leader_waits_for_cloud held_orphans warm_pools warnings unreadable",
             nodes="name host port addresses pods warm_ports",
             subnet_pools="name ranges subnets limit",
             quotas="resource used limit",

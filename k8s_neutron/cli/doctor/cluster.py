@@ -53,7 +53,10 @@ def _rights(connections: Connections) -> Findings:
 
 def _controller(snapshot: Snapshot) -> Findings:
     kube, fix = snapshot.cluster.kube, "Start k8s-neutron-controller, and see its log."
-    if name := leader.live_leader(kube):
+    name = leader.live_leader(kube)
+    if name and leader.is_waiting_for_cloud(kube, name):
+        yield Finding(FAIL, f"The leader {name} cannot reach the cloud. Its log names the cause.")
+    elif name:
         yield Finding(OK, f"The leader is {name}.")
     elif find(kube, f"{CONFIG_MAPS}/{PUBLIC_KEYS}"):
         yield Finding(FAIL, f"No controller renews the Lease. {fix}")

@@ -53,6 +53,20 @@ class SessionTest(unittest.TestCase):
         self.session().neutron("GET", "ports", name="a&b")
         self.assertEqual("/networking/v2.0/ports?name=a%26b", self.paths[-1])
 
+    def test_a_request_counts_as_open_until_its_answer(self):
+        awaited = []
+
+        def respond(request):
+            awaited.append(session.open_requests.api_silent_for(0))
+            return self.respond(request)
+
+        url = http.serve(self, respond)
+        self.keystone_reply[1]["token"]["catalog"][0]["endpoints"][0]["url"] = url
+        session = self.session(auth_url=f"{url}/v3")
+        session.neutron("GET", "ports")
+        self.assertEqual(["Keystone", "Neutron"], awaited)
+        self.assertIsNone(session.open_requests.api_silent_for(0))
+
     def test_an_overloaded_neutron_gets_fewer_requests_and_the_pause_that_it_asks_for(self):
         limiter = Limiter(8, timeout=0)
         session = self.session(limiter)

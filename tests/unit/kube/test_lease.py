@@ -43,6 +43,34 @@ class LeaseTest(unittest.TestCase):
         self.assertEqual(4, self.seconds_until_taken(self.second))
         self.assertRaisesRegex(Fatal, "second has had the Lease", self.first.renew_or_acquire)
 
+    def test_one_that_gives_way_comes_late_and_lets_a_standby_have_the_lease_after_its_turn(self):
+        self.first.give_up()
+        self.second.gives_way = True
+        self.assertEqual(2.5, self.seconds_until_taken(self.second))
+        third, began = self.lease("third"), self.clock.now
+        while not third.is_acquired and self.clock.now < began + 200:
+            self.clock.now += 0.5
+            for lease in (self.second, third):
+                lease.renew_or_acquire()
+        self.assertEqual(120, self.clock.now - began)
+        self.assertRaises(Outage, self.second.require)
+        third.give_up()
+        self.assertEqual(2.5, self.seconds_until_taken(self.second))
+
+    def test_a_long_break_passes_from_leader_to_leader_until_one_ends_it(self):
+        self.first.give_up()
+        self.kube.patch(PATH, {"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}})
+        breaks = []
+        for name in ("in-outage", "with-cloud", "later"):
+            lease = self.lease(name)
+            lease.renew_or_acquire()
+            breaks.append(lease.follows_break)
+            if name == "with-cloud":
+                lease.end_break()
+            lease.renew_or_acquire()
+            lease.give_up()
+        self.assertEqual([True, True, False], breaks)
+
     def test_one_that_is_given_up_is_taken_at_the_next_look(self):
         self.first.give_up()
         self.first.renew_or_acquire()

@@ -10,6 +10,7 @@ from k8s_neutron.kube.lease import Lease
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 from tests.fakes.copies import clone
 from tests.fakes.neutron import PROJECT
+from tests.unit.harness.offline import build_offline_app, work_offline
 from tests.unit.harness.workers import work_in_turn
 
 
@@ -66,7 +67,7 @@ class Process:
 
     def end(self, seconds_away):
         self.lease = Lease(_Wire(self, lambda: None), self._name, self.simulation.clock)
-        self.controller = None
+        self.controller = self._offline = None
         self._next_look = self.simulation.clock() + seconds_away
 
     def step(self):
@@ -92,15 +93,31 @@ class Process:
     def _start(self):
         wire, simulation = _Wire(self, self.lease.require), self.simulation
         apis = wire, Neutron(wire, PROJECT, "ours"), Octavia(wire, "ours")
+        settings, clock = simulation.harness.settings, simulation.clock
         try:
-            self.controller = ControllerApp(
-                *apis, simulation.harness.settings, simulation.clock, wall_clock=simulation.clock
-            )
+            try:
+                controller = ControllerApp(*apis, settings, clock, wall_clock=clock)
+            except Outage:
+                self._offline = self._offline or build_offline_app(wire, settings, clock)
+                self._work_offline()
+                return
+            if self._offline:
+                self._work_offline()  # Its workers go on during the first lists.
+                controller.catch_up_with_offline_app()
+            self.controller, self._offline = controller, None
         except Outage:
             return
         except Problem as refusal:
             raise Crash from refusal
         self._next_resync, self._watched = simulation.clock() + 30, {}
+
+    def _work_offline(self):
+        if self._offline:
+            for informer in self._offline.informers:
+                if not self.simulation.lags():
+                    with _retried_later():
+                        informer.catch_up()
+            work_offline(self._offline)
 
     def _watch(self):
         for informer in self.controller.context.informers:

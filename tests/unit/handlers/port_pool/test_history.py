@@ -9,6 +9,7 @@ from unittest import mock
 
 from k8s_neutron.kube.client import KubeError
 from k8s_neutron.runtime.outcome import Outage
+from tests.unit.harness.offline import OfflineController
 from tests.unit.harness.pods import interface_of, report_address
 from tests.unit.harness.port_pools import (
     offered_ports,
@@ -27,12 +28,16 @@ class Crash(BaseException):
 
 
 class History:
-    """Any request may be lost, lose its reply, or be the last. Kubernetes may get a write late."""
+    """Any request may be lost, lose its reply, or be the last. Kubernetes may get a write late.
+
+    Half of the restarts fall into an outage of the cloud, which may see further restarts.
+    """
 
     def __init__(self, seed):
         self.harness = warm_harness(total=8)
         self.chance, self.pods, self.late, self.is_calm = random.Random(seed), {}, [], True
         self.harness.kube.add("namespaces", "own")
+        self.offline, self.offline_starts = None, 0
         self.harness.cloud.before_request = self.harness.cloud.after_request = (
             self.harness.kube.after_write
         ) = self.fail
@@ -68,34 +73,72 @@ class History:
     def suffer(self):
         self.is_calm = False
         try:
-            if self.chance.random() < 0.2:
-                self.harness.work()  # With a watch that lags.
-            self.harness.run(self.chance.choice((1, 1, 2, 7)))
-            with contextlib.suppress(Outage):
-                if self.chance.random() < 0.1:
-                    self.harness.app.resync()
+            if self.offline:
+                self.suffer_offline()
+            else:
+                self.suffer_online()
         except Crash:
             self.is_calm = True
             for name in [
                 pod_name for pod_name in list(self.pods)[-3:] if self.chance.random() < 0.5
             ]:
                 self.harness.kube.delete_pod(name, self.pods.pop(name))
-            self.harness.restart()
+            self.restart()
         self.is_calm = True
+
+    def suffer_online(self):
+        if self.chance.random() < 0.2:
+            self.harness.work()  # With a watch that lags.
+        self.harness.run(self.chance.choice((1, 1, 2, 7)))
+        with contextlib.suppress(Outage):
+            if self.chance.random() < 0.1:
+                self.harness.app.resync()
+
+    def suffer_offline(self):
+        if self.chance.random() < 0.6:
+            self.run_offline()
+            return
+
+        def meanwhile():
+            self.is_calm = False
+            self.run_offline()
+            self.is_calm = True
+
+        self.is_calm = True
+        self.offline.come_online(meanwhile)
+        self.offline = None
+        self.harness.work()
+
+    def run_offline(self):
+        before = self.count_started()
+        self.offline.run(self.chance.choice((1, 1, 2, 20)))
+        self.offline_starts += self.count_started() - before
+
+    def count_started(self):
+        return sum(bool(interface_of(self.harness, *pod)) for pod in self.pods.items())
+
+    def restart(self):
+        self.offline = OfflineController(self.harness) if self.chance.random() < 0.5 else None
+        if self.offline is None:
+            self.harness.restart()
 
 
 class HistoryTest(unittest.TestCase):
     def test_no_fault_gives_a_port_to_two_pods_takes_one_from_its_pod_or_leaves_one_behind(self):
+        offline_starts = 0
         for seed in range(HISTORIES):
             ids = random.Random(seed)
             seeded = mock.patch("uuid.uuid4", lambda ids=ids: uuid.UUID(int=ids.getrandbits(128)))
             random.seed(seed)
             with self.subTest(seed), seeded, self.assertLogs(level="WARNING") as logs:
-                self.live(History(seed))
+                history = History(seed)
+                self.live(history)
+                offline_starts += history.offline_starts
                 self.assertEqual(
                     [], [record.exc_info for record in logs.records if record.exc_info]
                 )
                 logging.getLogger().warning("A history may have no warning of its own.")
+        self.assertGreater(offline_starts, 0)
 
     def live(self, history):
         harness = history.harness
@@ -105,6 +148,13 @@ class HistoryTest(unittest.TestCase):
             for name, namespace in history.pods.items():
                 if interface := interface_of(harness, name, namespace):
                     self.assertIn(interface["port"], harness.cloud.store["port"])
+                    port = harness.cloud.store["port"][interface["port"]]
+                    is_shared = port["network_id"] == harness.cloud.network["id"]
+                    self.assertEqual(namespace == "default", is_shared)
+                    node = harness.kube.pod(name, namespace)["spec"]["nodeName"]
+                    self.assertEqual(node, port["binding:host_id"])
+        if history.offline:
+            history.offline.come_online()
         harness.run(70)
         stay_idle(harness, 60)
         self.assertEqual([], ports_given_twice(harness))
