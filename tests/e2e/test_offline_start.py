@@ -6,7 +6,7 @@ from tests.e2e import lab, policy
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.pod import LABEL
 from tools.labctl import lifecycle, product
-from tools.labctl.chaos.audit import leaders
+from tools.labctl.chaos.audit import leaders, metrics_of
 
 
 def ready_answer(controller):
@@ -49,7 +49,7 @@ class OfflineStartTest(LabTest):
         lab.start("keystone")
         lab.start("neutron")
         lab.eventually("a ready controller", lambda: ready_answer("controller")[0] == 200)
-        self.assertEqual(0, lab.metric("ctl", "k8s_neutron_waiting_for_cloud"))
+        self.assertIn("\nk8s_neutron_waiting_for_cloud 0.0", metrics_of("controller"))
         ping = ("sh", "-c", f"ping -c 2 -W 2 {guarded.ready().ip} || true")
         self.assertIn("100% packet loss", peer.run(*ping))
         self.assert_reaches(guarded, peer.ip)
@@ -80,6 +80,7 @@ class OfflineStartTest(LabTest):
         code, text = ready_answer(controller)
         self.assertEqual((503, [controller]), (code, leaders()), text)
         self.assertRegex(text, f"only hands out warm ports. {api}")
+        self.assertIn("\nk8s_neutron_waiting_for_cloud 1.0", metrics_of(controller))
         self.assertEqual(200, lab.http("ctl", product.HEALTH_PORTS[controller], "/alive")[0])
         pod.ready()
         for source, target in ((pod, peer), (peer, pod)):

@@ -70,7 +70,7 @@ WARM = json.loads(annotation.sign_warm("n1", annotation.WarmEntry(INTERFACE, ("a
 CHECKS = {
     "vif": (POD, lambda text: annotation.verify(text, KEYS, "uid", "n1").primary),
     "node": (NODE, lambda text: annotation.verify_node(text, KEYS, "n1").interface),
-    "warm": (WARM, lambda text: annotation.verify_warm(text, KEYS, "n1", INTERFACE.port)),
+    "warm": (WARM, lambda text: annotation.verify_warm(text, KEYS, "n1", INTERFACE.port).interface),
 }
 CALL = {
     "protocol": 1,
