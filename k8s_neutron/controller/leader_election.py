@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from k8s_neutron.cloud.open_requests import OpenRequests
 from k8s_neutron.controller.cloud_wait import CloudWait
 from k8s_neutron.kube.lease import Lease
 from k8s_neutron.runtime import metrics
@@ -18,14 +19,18 @@ LOG = logging.getLogger(__name__)
 class LeaderElector:
     """Waits for the Lease, and reports through the process whether the Lease can be reached."""
 
-    def __init__(self, process: Process, lease: Lease, cloud: CloudWait) -> None:
-        self._cloud = cloud
+    def __init__(self, process: Process, lease: Lease, cloud: CloudWait | None = None) -> None:
         self._process = process
         self._lease = lease
+        self._cloud = cloud or CloudWait(process, OpenRequests())
         self._last_error: str | None = None
         metrics.LEADER.set_function(lambda: lease.allows_writing)
 
-    def win(self, log_in: Callable[[], object], rehearse: Callable[[], object]) -> bool:
+    def win(
+        self,
+        log_in: Callable[[], object] = lambda: None,
+        rehearse: Callable[[], object] = lambda: None,
+    ) -> bool:
         """Block until this controller has logged in and leads. False if the process stops first.
 
         A process whose login is refused ends before it takes the Lease. One whose login gets no

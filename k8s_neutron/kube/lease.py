@@ -131,7 +131,8 @@ class Lease:
             term, extra = self._term, {}
         elif self._is_free(found, holder):
             term, extra = term + bool(found), {"acquireTime": _now()}
-            self._acquired_at, self._break_since = began, _start_of_break(found)
+            self._acquired_at = began
+            self._break_since = _start_of_break(found) if self._name == NAME else None
         else:
             self.holder = holder or self.holder
             return

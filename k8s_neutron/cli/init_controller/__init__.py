@@ -43,7 +43,7 @@ def run(config: Config, args: argparse.Namespace) -> None:
     turn = lease.Lease(lease_client, identity.name, time.monotonic, LEASE)
 
     def await_turn() -> None:
-        if not turn.is_acquired and not LeaderElector(process, turn).win(rehearse=lambda: None):
+        if not turn.is_acquired and not LeaderElector(process, turn).win():
             raise _interrupted()
 
     def start(process: Process) -> None:
