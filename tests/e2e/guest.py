@@ -122,6 +122,7 @@ class GuestTest(LabTest):
         endpoint = self.pod("host", lab.GUEST, script=script, **on_host)
         service = self.service("host", [port(80, 8080)], selector=selector)
         for argv in (
+            ("sysctl", "-w", "net.ipv4.conf.all.rp_filter=1"),  # As on Red Hat's systems.
             ("modprobe", "dummy"),
             ("ip", "link", "add", "nodelocaldns", "type", "dummy"),
             ("ip", "address", "add", f"{_DNS_CACHE}/32", "dev", "nodelocaldns"),
@@ -131,6 +132,7 @@ class GuestTest(LabTest):
         self.pod("cache", lab.GUEST, hostNetwork=True, **answering("cache", _DNS_CACHE, 53))
 
         host_ip = endpoint.ready().read()["status"]["hostIP"]
+        self.pod("udp", lab.GUEST, hostNetwork=True, **answering("host", host_ip, 8125))
         for client in (pod, other):
             lab.eventually("the endpoint", lambda c=client: self.page(c, service.ip, 80, 5), 150)
             self.assertEqual("host", self.page(client, service.ip, 80))
@@ -139,6 +141,7 @@ class GuestTest(LabTest):
                 # Only kubelet's TLS server is there to call plain HTTP a bad request.
                 fetch = f"timeout 20 wget -qO- http://{address}:10250 2>&1; true"
                 self.assertIn("400 Bad Request", client.run("sh", "-c", fetch))
+        self.await_udp("host 100", pod, host_ip, 8125)
         self.await_udp(f"cache {query_size}", pod, _DNS_CACHE, 53, query_size)
 
     def await_no_trace_of(self, port):

@@ -14,6 +14,8 @@ from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
 from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing
 from k8s_neutron.vif.privileged.openings import opening_rules
 
+REPLY_MARK = 0x1000  # kube-proxy and portmap use the three bits above.
+
 _TABLE = "table inet k8s-neutron"
 # The table is made first, since deleting a missing one fails.
 _DELETE = f"{_TABLE}\ndelete {_TABLE}\n"
@@ -55,6 +57,20 @@ _RULES = """
   }}
 }}
 """
+# A nested node routes by source address, and a reply from an open port is routed while it still
+# has the InternalIP. The mark sends it back through the port by which its connection has come.
+_MARKING_RULES = f"""
+{_TABLE} {{
+  chain marking {{
+    type filter hook prerouting priority -150
+    iifname "{NODE_DEVICE}" ct state new ct mark set ct mark | {REPLY_MARK}
+  }}
+  chain replying {{
+    type route hook output priority -150
+    ct mark & {REPLY_MARK} != 0 meta mark set meta mark | {REPLY_MARK}
+  }}
+}}
+"""
 
 
 @CONTEXT.entrypoint
@@ -79,6 +95,8 @@ def replace_table(
         translated="\n".join(openings.translated),
         leaving="\n".join(openings.leaving),
     )
+    if vif.interface.vlan is not None:
+        rules += _MARKING_RULES
     _require_success(_nft(_DELETE + rules))
 
 

@@ -13,7 +13,7 @@ from k8s_neutron.vif.model import Interface, Route
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
 _FIRST_TABLE = 1000  # The interface's index is added.
-_RULE_PRIORITY = 32000  # Just before the main table's.
+RULE_PRIORITY = 32000  # Just before the main table's.
 
 
 @CONTEXT.entrypoint
@@ -60,9 +60,14 @@ def ensure_rule(routes: IPRoute, source: str, table: int) -> None:
     """Have packets from this source look up this routing table."""
     address = ip_address(source)
     family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-    fields = {"src": source, "src_len": address.max_prefixlen, "priority": _RULE_PRIORITY}
+    fields = {"src": source, "src_len": address.max_prefixlen, "priority": RULE_PRIORITY}
+    add_rule(routes, family=family, table=table, **fields)
+
+
+def add_rule(routes: IPRoute, **fields: Any) -> None:
+    """Add a routing rule, unless it exists."""
     try:
-        routes.rule("add", family=family, table=table, **fields)
+        routes.rule("add", **fields)
     except NetlinkError as error:
         if error.code != errno.EEXIST:
             raise

@@ -11,9 +11,17 @@ from pyroute2 import IPRoute, NetlinkError
 from k8s_neutron.vif import netns
 from k8s_neutron.vif.model import NODE_DEVICE, Interface
 from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing, links, pod, routing
+from k8s_neutron.vif.privileged.forwarding import REPLY_MARK
 
 _REPLY_TABLE = 0x6B38  # "k8"
 _SCOPE_GLOBAL = 0
+_LOOSE = 2  # A value of rp_filter.
+_MARKED_REPLIES = {
+    "fwmark": REPLY_MARK,
+    "fwmask": REPLY_MARK,
+    "priority": routing.RULE_PRIORITY - 1,
+    "table": links.MAIN_TABLE,
+}
 
 
 @CONTEXT.entrypoint
@@ -103,10 +111,13 @@ def route_replies(raw_interface: dict[str, Any], parent: str) -> None:
     """Make what the node sends from its parent port's addresses leave through that port.
 
     Otherwise its answers to pods would take its routes to the cluster, and be dropped as spoofed.
+    Marked replies are exempt, since their connections have come through the node's own port.
     """
     interface = Interface.from_json(raw_interface)
     with doing(f"route the replies of {parent}"), IPRoute() as host:
         index = socket.if_nametoindex(parent)
+        # A strict check would expect a packet for an open port on the parent.
+        links.sysctl("ipv4", NODE_DEVICE, "rp_filter", _LOOSE)
         for family, _ in links.FAMILIES:
             routes = host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
             default_routes = [route for route in routes if route["dst_len"] == 0]
@@ -122,6 +133,8 @@ def delete_reply_routes() -> None:
         for family, _ in links.FAMILIES:
             for _ in list(host.get_rules(family=family, table=_REPLY_TABLE)):
                 host.rule("del", family=family, table=_REPLY_TABLE)
+            for _ in list(host.get_rules(family=family, **_MARKED_REPLIES)):
+                host.rule("del", family=family, **_MARKED_REPLIES)
             for destination in _reply_destinations(host, family):
                 host.route("del", family=family, table=_REPLY_TABLE, dst=destination)
 
@@ -141,6 +154,7 @@ def _route_replies(host: IPRoute, own: Interface, index: int, family: int, gatew
         )
     for destination in _reply_destinations(host, family) - wanted:
         host.route("del", family=family, table=_REPLY_TABLE, dst=destination)
+    routing.add_rule(host, family=family, **_MARKED_REPLIES)
     for address in list(host.get_addr(family=family, index=index)):
         if address["scope"] == _SCOPE_GLOBAL:
             routing.ensure_rule(host, address.get_attr("IFA_ADDRESS"), _REPLY_TABLE)
