@@ -2,13 +2,14 @@
 
 from tests.e2e import lab, policy
 from tests.e2e.case import thorough
-from tests.e2e.guest import GuestTest, node_of_kind
-from tests.e2e.pod import SERVE
+from tests.e2e.guest import node_of_kind
+from tests.e2e.guest_services import GuestServiceTest
+from tests.e2e.pod import LABEL, SERVE
 from tests.e2e.policy import pods, spec
 from tools.labctl import guest_node
 
 
-class KernelDatapathTest(GuestTest):
+class KernelDatapathTest(GuestServiceTest):
     fixture = node_of_kind(guest_node.KERNEL)
 
     @thorough
@@ -35,8 +36,10 @@ class KernelDatapathTest(GuestTest):
         self.await_no_trace_of(own)
 
     @thorough
-    def test_udp_flows_follow_their_backends_and_pods_reach_the_node(self):
-        pod, other = self.guest_pod("pod"), self.pod("other", "n2")
+    def test_a_pod_reaches_its_node_and_the_right_backends_over_tcp_and_udp(self):
+        pod = self.guest_pod("pod", labels={LABEL: "", "role": "client"})
+        other = self.pod("other", "n2")
         self.assert_udp_flows_follow(pod.ready())
         # The kernel's datapath reassembles a datagram before it applies a rule for one port.
         self.assert_node_is_reached(pod, other.ready(), query_size=4000)
+        self.assert_backends_are_chosen(pod)

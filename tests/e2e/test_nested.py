@@ -3,7 +3,8 @@
 from tests.e2e import extras, lab, policy
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.extras import asking, define, on_neutron
-from tests.e2e.guest import GuestTest, node_of_kind
+from tests.e2e.guest import node_of_kind
+from tests.e2e.guest_services import GuestServiceTest
 from tests.e2e.pod import LABEL, SERVE
 from tests.e2e.policy import pods, rule, spec
 from tests.e2e.service import port
@@ -22,7 +23,7 @@ def role(name):
     return {"labels": {LABEL: "", "role": name}}
 
 
-class NestedTest(GuestTest):
+class NestedTest(GuestServiceTest):
     fixture = node_of_kind(guest_node.NESTED)
 
     def test_a_nested_pod_talks_to_a_pod_a_vm_and_a_service_until_a_policy_stops_it(self):
@@ -102,10 +103,12 @@ class NestedTest(GuestTest):
             self.await_no_trace_of(subport)
 
     @thorough
-    def test_udp_flows_follow_their_backends_and_pods_reach_the_node(self):
-        pod, other = self.guest_pod("pod"), self.pod("other", "n2")
+    def test_a_pod_reaches_its_node_and_the_right_backends_over_tcp_and_udp(self):
+        pod = self.guest_pod("pod", labels={LABEL: "", "role": "client"})
+        other = self.pod("other", "n2")
         self.assert_udp_flows_follow(pod.ready())
         self.assert_node_is_reached(pod, other.ready(), query_size=1400)
+        self.assert_backends_are_chosen(pod)
 
 
 class MissingTrunkTest(LabTest):

@@ -1,0 +1,146 @@
+"""What a pod on a guest must find behind Services and on its node, whatever the guest's kind."""
+
+from pathlib import Path
+
+from tests.e2e import datagrams, lab, policy, traffic
+from tests.e2e.guest import GuestTest
+from tests.e2e.pod import IDLE, LABEL, SERVE, python
+from tests.e2e.policy import pods, rule, spec
+from tests.e2e.service import DRAINING, DUAL, UNREADY, port
+from tools.labctl import guest_node, layout
+from tools.labctl.kubernetes import kubectl
+
+_DNS_CACHE = "169.254.25.10"
+_HOST_PORT = 19103
+
+
+def answering(name, address, number):
+    """What makes a pod answer datagrams at a port, which it declares."""
+    wanted = python(Path(datagrams.__file__).read_text())
+    wanted["container"]["command"] += ["serve", name, address, str(number)]
+    wanted["container"]["ports"] = [{"containerPort": number, "protocol": "UDP"}]
+    return wanted
+
+
+class GuestServiceTest(GuestTest):
+    def assert_translates(self, pod, other):
+        """The pod on the guest follows Services that no load balancer would serve that way."""
+        ports = [port(80, 8080), port(81, "nobody")]
+        selector = {LABEL: "", "behind": pod.name}
+        for each in (pod, other):
+            kubectl("label", "-n", each.namespace, "pod", each.name, f"behind={pod.name}")
+        service = self.service("table", ports, selector=selector, type="NodePort", **DUAL)
+
+        def names(address, number=80):
+            host = f"[{address}]" if ":" in address else address
+            loop = f"for _ in $(seq 12); do wget -qO- http://{host}:{number} 2>&1; done; true"
+            return set(pod.run("timeout", "60", "sh", "-c", loop).splitlines())
+
+        def await_names(what, is_wanted, *where):
+            lab.eventually(what, lambda: is_wanted(names(*where)), 150)
+
+        both, node_port = {pod.name, other.name}, service.read()["spec"]["ports"][0]["nodePort"]
+        for address, node in zip(service.ips, (layout.ADDRESS, layout.ADDRESS_V6), strict=True):
+            await_names("both backends", both.__eq__, address)
+            await_names("both at a node port", both.__eq__, node["n1"], node_port)
+            self.assertIn("Connection refused", names(address, 81).pop())
+        service.change(sessionAffinity="ClientIP")
+        await_names("affinity", lambda heard: len(heard) == 1 and heard < both, service.ip)
+        service.change(
+            sessionAffinity="None", sessionAffinityConfig=None, internalTrafficPolicy="Local"
+        )
+        await_names("the local backend", {pod.name}.__eq__, service.ip)
+        service.change(internalTrafficPolicy="Cluster")
+        await_names("both again", both.__eq__, service.ip)
+        service.change(trafficDistribution="PreferSameNode")
+        await_names("the near backend", {pod.name}.__eq__, service.ip)
+        service.change(selector={**selector, "nothing": ""})
+        await_names("a refusal", lambda heard: "refused" in heard.pop(), service.ip)
+
+    def await_page(self, expected, pod, *where):
+        lab.eventually(f"{expected} at {where}", lambda: self.page(pod, *where, 5) == expected, 90)
+
+    def await_udp(self, expected, pod, *where):
+        lab.eventually(f"{expected} at {where}", lambda: pod.ask_udp(*where) == expected, 150)
+
+    def assert_udp_flows_follow(self, pod):
+        """A flow of the pod on the guest gets its first backend, and moves when that one goes."""
+        for name in ("first", "second"):
+            self.pod(name, "n2", labels={LABEL: "", "udp": name}, **answering(name, "::", 7000))
+        service = self.service("udp", [port(80, protocol="UDP")], selector={"udp": "none"}, **DUAL)
+        for name, heard in (("none", "refused"), ("first", "first 100"), ("second", "second 100")):
+            service.change(selector={"udp": name})
+            for address in service.ips:
+                self.await_udp(heard, pod, address, 80)
+        for address in service.ips:
+            for size in (1500, 4000):
+                self.await_udp(f"second {size}", pod, address, 80, size)
+
+    def assert_node_is_reached(self, pod, other, query_size):
+        """Pods here and elsewhere reach the guest's kubelet, a hostNetwork endpoint and no more."""
+        selector = {LABEL: "", "on": "host"}
+        script = f"mkdir /w; cd /w; echo host >index.html; httpd -p 8080; httpd -p 8081; {IDLE}"
+        on_host = {"hostNetwork": True, "labels": selector}
+        endpoint = self.pod("host", lab.GUEST, script=script, **on_host)
+        service = self.service("host", [port(80, 8080)], selector=selector)
+        for argv in (
+            ("sysctl", "-w", "net.ipv4.conf.all.rp_filter=1"),  # As on Red Hat's systems.
+            ("modprobe", "dummy"),
+            ("ip", "link", "add", "nodelocaldns", "type", "dummy"),
+            ("ip", "address", "add", f"{_DNS_CACHE}/32", "dev", "nodelocaldns"),
+        ):
+            guest_node.on(lab.GUEST, *argv)
+        self.addCleanup(guest_node.on, lab.GUEST, "ip", "link", "del", "nodelocaldns")
+        self.pod("cache", lab.GUEST, hostNetwork=True, **answering("cache", _DNS_CACHE, 53))
+
+        host_ip = endpoint.ready().read()["status"]["hostIP"]
+        mapping = {"ports": [{"containerPort": 8080, "hostPort": _HOST_PORT}]}
+        mapped = self.pod("mapped", lab.GUEST, script=SERVE, container=mapping)
+        self.pod("udp", lab.GUEST, hostNetwork=True, **answering("host", host_ip, 8125))
+        for client in (pod, other):
+            self.await_page("host", client, service.ip, 80)
+            self.await_page(mapped.name, client, host_ip, _HOST_PORT)
+            self.assertIsNone(self.page(client, host_ip, 8081, seconds=3))
+            for address in (host_ip, layout.ADDRESS["n1"]):
+                # Only kubelet's TLS server is there to call plain HTTP a bad request.
+                fetch = f"timeout 20 wget -qO- http://{address}:10250 2>&1; true"
+                self.assertIn("400 Bad Request", client.run("sh", "-c", fetch))
+        self.await_udp("host 100", pod, host_ip, 8125)
+        self.await_udp(f"cache {query_size}", pod, _DNS_CACHE, 53, query_size)
+
+    def assert_backends_are_chosen(self, pod):
+        """The pod has the label role=client. Its backends are on another node."""
+        selector = {LABEL: "", "app": "chosen"}
+        a, b = (self.pod(name, "n2", labels={**selector, "name": name}) for name in "ab")
+        for name, backend in (("a", a), ("b", b)):
+            self.addCleanup(traffic.Responder(backend.ready().netns, name, [7000]).close)
+        from_a, from_b = (f"{name} 7000 {pod.ip}" for name in "ab")
+
+        def await_answers(what, expected, address):
+            loop = (
+                f"for _ in $(seq 10); do timeout 2 nc {address} 80 </dev/null && echo; done; true"
+            )
+
+            def heard():
+                return set(pod.run("sh", "-c", loop).splitlines()) - {""}
+
+            lab.eventually(what, lambda: heard() == expected, 150)
+
+        offered = layout.OFFERED_EXTERNAL_IP
+        exposed = self.service("web", selector=selector, type="LoadBalancer", externalIPs=[offered])
+        for address in (exposed.ip, offered, exposed.external_ip()):
+            await_answers(f"both backends at {address}", {from_a, from_b}, address)
+
+        own = self.service("own")
+        own.set_endpoints((a.ip, DRAINING), (b.ip, UNREADY))
+        await_answers("the terminating backend", {from_a}, own.ip)
+
+        # A sidecar's rule matches only if it comes before the pod's Service table.
+        hook = "type nat hook output priority -100"
+        to_sidecar = f"ip daddr {own.ip} tcp dport 80 redirect to :8080"
+        pod.run_in_network("nft", f"table ip mesh {{ chain c {{ {hook}; {to_sidecar}; }}; }}")
+        self.assertEqual(pod.name, self.page(pod, own.ip, 80))
+
+        policy.put(lab.NAMESPACE, "to-b", spec(pods(role="client"), egress=[rule(pods(name="b"))]))
+        lab.eventually("the policy", lambda: pod.ask_udp(a.ip, 7000) == "silent", 150)
+        await_answers("the allowed backend alone", {from_b}, exposed.ip)
