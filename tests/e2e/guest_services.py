@@ -77,7 +77,10 @@ class GuestServiceTest(GuestTest):
                 self.await_udp(f"second {size}", pod, address, 80, size)
 
     def assert_node_is_reached(self, pod, other, query_size):
-        """Pods here and elsewhere reach the guest's kubelet, a hostNetwork endpoint and no more."""
+        """Both pods reach the guest's kubelet, a hostNetwork endpoint and a hostPort.
+
+        Returns the guest's address, at which port 8081 is served but not open.
+        """
         selector = {LABEL: "", "on": "host"}
         script = f"mkdir /w; cd /w; echo host >index.html; httpd -p 8080; httpd -p 8081; {IDLE}"
         on_host = {"hostNetwork": True, "labels": selector}
@@ -94,19 +97,21 @@ class GuestServiceTest(GuestTest):
         self.pod("cache", lab.GUEST, hostNetwork=True, **answering("cache", _DNS_CACHE, 53))
 
         host_ip = endpoint.ready().read()["status"]["hostIP"]
+        lower_address = lab.node_addresses(lab.GUEST)[0][0]
         mapping = {"ports": [{"containerPort": 8080, "hostPort": _HOST_PORT}]}
         mapped = self.pod("mapped", lab.GUEST, script=SERVE, container=mapping)
         self.pod("udp", lab.GUEST, hostNetwork=True, **answering("host", host_ip, 8125))
         for client in (pod, other):
             self.await_page("host", client, service.ip, 80)
             self.await_page(mapped.name, client, host_ip, _HOST_PORT)
-            self.assertIsNone(self.page(client, host_ip, 8081, seconds=3))
+            self.assertIsNone(self.page(client, lower_address, 8081, seconds=3))
             for address in (host_ip, layout.ADDRESS["n1"]):
                 # Only kubelet's TLS server is there to call plain HTTP a bad request.
                 fetch = f"timeout 20 wget -qO- http://{address}:10250 2>&1; true"
                 self.assertIn("400 Bad Request", client.run("sh", "-c", fetch))
         self.await_udp("host 100", pod, host_ip, 8125)
         self.await_udp(f"cache {query_size}", pod, _DNS_CACHE, 53, query_size)
+        return host_ip
 
     def assert_backends_are_chosen(self, pod):
         """The pod has the label role=client. Its backends are on another node."""

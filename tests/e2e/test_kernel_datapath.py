@@ -41,5 +41,6 @@ class KernelDatapathTest(GuestServiceTest):
         other = self.pod("other", "n2")
         self.assert_udp_flows_follow(pod.ready())
         # The kernel's datapath reassembles a datagram before it applies a rule for one port.
-        self.assert_node_is_reached(pod, other.ready(), query_size=4000)
+        host_ip = self.assert_node_is_reached(pod, other.ready(), query_size=4000)
+        self.assertIsNone(self.page(other, host_ip, 8081, seconds=3))
         self.assert_backends_are_chosen(pod)

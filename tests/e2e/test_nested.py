@@ -107,7 +107,9 @@ class NestedTest(GuestServiceTest):
         pod = self.guest_pod("pod", labels={LABEL: "", "role": "client"})
         other = self.pod("other", "n2")
         self.assert_udp_flows_follow(pod.ready())
-        self.assert_node_is_reached(pod, other.ready(), query_size=1400)
+        host_ip = self.assert_node_is_reached(pod, other.ready(), query_size=1400)
+        # This port is not open. The router leads to it, and the VM's own group admits pods.
+        self.assertEqual("host", self.page(other, host_ip, 8081))
         self.assert_backends_are_chosen(pod)
 
 
