@@ -94,6 +94,10 @@ rules:
     resources: [secrets]
     resourceNames: [k8s-neutron-signing-key]
     verbs: [get]
+  # Before Kubernetes 1.33, only the refusal of a dry run tells the Service range.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [create]
   # The public keys, one for each node, and that of k8s-neutron gc.
   - apiGroups: [""]
     resources: [configmaps]

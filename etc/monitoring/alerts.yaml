@@ -66,6 +66,18 @@ groups:
         annotations:
           summary: The handler {{ $labels.handler }} keeps failing for some objects.
           description: k8s-neutron status lists them, with why.
+      - alert: K8sNeutronQuotaNearlyFull
+        # Only bootstrap creates a router.
+        expr: |
+          max by (api, resource)
+            (k8s_neutron_quota_used{resource!="router"} / k8s_neutron_quota_limit) >= 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The project uses {{ $value | humanizePercentage }} of its quota
+            {{ $labels.resource }} in {{ $labels.api }}.
+          description: Have the cloud's administrator run k8s-neutron prepare-cloud --quotas-only.
       - alert: K8sNeutronCollectionHalted
         expr: max(k8s_neutron_held_orphans) > 0
         for: 5m

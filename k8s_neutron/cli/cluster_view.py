@@ -10,7 +10,7 @@ from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
-from k8s_neutron.kube.node import DRIVER_LABEL, NODES_BY_UID, Node
+from k8s_neutron.kube.node import DRIVER_LABEL, NODE_MAPS, NODES_BY_UID, Node, NodeMap
 from k8s_neutron.kube.node_access import NODE_ACCESS, NodeAccess
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
@@ -104,6 +104,10 @@ class ClusterView:
     def node_access(self) -> dict[str, NodeAccess]:
         """What the controller has published for the daemons, by each Node's name."""
         return self._list(NODE_ACCESS)
+
+    @cached_property
+    def node_maps(self) -> dict[str, NodeMap]:
+        return self._list(NODE_MAPS)
 
     @cached_property
     def namespace_called(self) -> dict[str, Namespace]:

@@ -4,11 +4,9 @@ import contextlib
 from typing import NamedTuple
 
 from k8s_neutron.cli.cloud_view import CloudView
-from k8s_neutron.cloud.neutron.client import quota_command
-from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
+from k8s_neutron.cloud.neutron.client import USED_QUOTAS, quota_command
+from k8s_neutron.cloud.octavia import quotas as octavia_quotas
 from k8s_neutron.runtime.outcome import Problem
-
-_OF_NEUTRON = "port network subnet router floatingip security_group security_group_rule".split()
 
 
 class Usage(NamedTuple):
@@ -25,13 +23,12 @@ def read(cloud: CloudView) -> list[Usage]:
     project, quotas = cloud.neutron.project_name, cloud.neutron.quotas()
     usages = [
         Usage(resource, *quotas[resource], quota_command(resource, project))
-        for resource in _OF_NEUTRON
+        for resource in USED_QUOTAS
         if resource in quotas
     ]
     with contextlib.suppress(Problem):  # The cloud may have no Octavia, or hide its quotas.
-        quota = cloud.octavia.send("GET", f"quotas/{cloud.neutron.project_id}")["quota"]
-        limit = quota.get("load_balancer")
-        if limit is not None and limit >= 0:
-            command = f"openstack loadbalancer quota set --loadbalancer N {project}"
-            usages.append(Usage(LOAD_BALANCER, len(cloud.all(LOAD_BALANCER)), limit, command))
+        for resource, quota in octavia_quotas.read(cloud.octavia, cloud.neutron.project_id).items():
+            flag = octavia_quotas.flag(resource)
+            command = f"openstack loadbalancer quota set {flag} N {project}"
+            usages.append(Usage(resource, *quota, command))
     return usages

@@ -18,9 +18,8 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.kube import policy_report
+from k8s_neutron.kube import policy_report, service_ranges
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.cluster import service_ranges
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, SECURITY_GROUP_KEY
@@ -51,7 +50,7 @@ class Snapshot:
     @cached_property
     def topology(self) -> Topology:
         settings = self.settings
-        ranges = settings.topology.service_ranges or service_ranges(self.cluster.kube)
+        ranges = settings.topology.service_ranges or service_ranges.read(self.cluster.kube)
         return topology.resolve(
             self.cloud.owned, settings.pods, settings.topology, settings.services, ranges
         )
@@ -95,6 +94,8 @@ class Snapshot:
         hosts = Hosts(self.cloud.owned, self.cloud.trunks, self.settings.pods)
         for node in self.cluster.nodes.values():
             hosts.set_node(node.uid, node)
+        for node_map in self.cluster.node_maps.values():
+            hosts.set_map(node_map)
         hosts.refresh([port.raw for port in self.cloud.all(PORT)])
         return hosts
 

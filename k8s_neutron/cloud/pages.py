@@ -6,7 +6,7 @@ from collections.abc import Callable
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
 
-_PAGE = 500
+PAGE = 500
 
 
 def plural(kind: str) -> str:
@@ -18,7 +18,7 @@ def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) 
     found: list[Json] = []
     kinds = plural(kind)
     markers: set[str] = set()
-    filters = {**filters, "limit": _PAGE}
+    filters = {**filters, "limit": PAGE}
     while True:
         try:
             page = get_page(**filters)

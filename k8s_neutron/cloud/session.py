@@ -110,8 +110,14 @@ class Session:
         return self._request("Barbican", method, f"{root}/v1/{path}", body, query)
 
     def keystone(self, path: str, **query: Any) -> Json:
+        return self._request("Keystone", "GET", self._keystone_url(path), None, query)
+
+    def change_keystone(self, method: str, path: str, body: Json | None = None) -> Json:
+        return self._request("Keystone", method, self._keystone_url(path), body, {})
+
+    def _keystone_url(self, path: str) -> str:
         root = self._endpoint("identity").rstrip("/").removesuffix("/v3").removesuffix("/v2.0")
-        return self._request("Keystone", "GET", f"{root}/v3/{path}", None, query)
+        return f"{root}/v3/{path}"
 
     def _endpoint(self, service: str) -> str:
         if url := self._catalog_entry(service):

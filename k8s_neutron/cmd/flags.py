@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron import __version__
-from k8s_neutron.cmd import frame
+from k8s_neutron.cmd import frame, prepare_cloud_flags
 
 SCOPES = "cloud", "cluster", "node"
+WITHOUT_CONFIG = "install-cni", "prepare-cloud"  # These commands read no configuration.
 _EXIT_STATUS = """exit status: 0 for success, 1 for a failure, 2 for wrong flags, and 3 where
 the answer is no: a failed check, a wait, a blocked connection, an unknown name, a refused plan"""
 # Each command has a summary, and then examples with what they do.
@@ -21,6 +22,17 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         ("doctor", "all that this host's configuration reaches"),
         ("doctor node -f json", "this node, for a script"),
         ("doctor --connectivity --kubeconfig admin.conf", "start a few pods, and send packets"),
+    ),
+    "prepare-cloud": (
+        "for the cloud's administrator: a project, a user, its credential, and all quotas",
+        (
+            "prepare-cloud --nodes 10 --namespaces 100 --pods 800 --services 150",
+            "print the openstack commands",
+        ),
+        (
+            "prepare-cloud --nodes 10 --namespaces 100 --pods 800 --services 150 --apply",
+            "make the changes, and write clouds.yaml; again to grow",
+        ),
     ),
     "bootstrap": (
         "create what a new cluster needs in OpenStack, and print the options to add",
@@ -105,9 +117,9 @@ def parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        if name != "install-cni":
+        if name not in WITHOUT_CONFIG:
             frame.add_config_flags(parsers[name], unset=argparse.SUPPRESS)
-        if name not in ("bootstrap", "init-controller", "install-cni"):
+        if name not in ("bootstrap", "init-controller", *WITHOUT_CONFIG):
             formats = ("svg" if name == "topology" else "table", "json")
             text = "default: %(default)s"
             parsers[name].add_argument(
@@ -115,6 +127,7 @@ def parser() -> argparse.ArgumentParser:
             )
     _add_bootstrap_flags(parsers["bootstrap"])
     _add_init_flags(parsers["init-controller"])
+    prepare_cloud_flags.add_to(parsers["prepare-cloud"])
     _add_node_flags(parsers)
     _add_read_only_flags(parsers)
     _add_connectivity_flags(parsers["doctor"])

@@ -82,15 +82,15 @@ def start_service_log(name: str, config: Config, args: argparse.Namespace) -> No
     _finish_log(config)
 
 
-def start_command_log(config: Config) -> None:
+def start_command_log(config: Config | None) -> None:
     logging.basicConfig(level=logging.INFO, format="%(message)s", force=True)
     _finish_log(config)
 
 
-def _finish_log(config: Config) -> None:
+def _finish_log(config: Config | None) -> None:
     for library in _QUIET:
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    for warning in config.warnings:
+    for warning in config.warnings if config else ():
         LOG.warning("%s", warning)
 
 

@@ -1,7 +1,6 @@
 """The entry point of k8s-neutron, the operator's command."""
 
 import argparse
-import logging
 import sys
 from importlib import import_module
 
@@ -17,8 +16,8 @@ def main() -> None:
 def _run(args: argparse.Namespace) -> None:
     """Run the subcommand, and import no other, since OpenStack's libraries are slow to load."""
     module_name = f"k8s_neutron.cli.{args.command.replace('-', '_')}"
-    if args.command == "install-cni":  # This one reads no configuration.
-        logging.basicConfig(level=logging.INFO, format="%(message)s")
+    if args.command in flags.WITHOUT_CONFIG:
+        frame.start_command_log(None)
         import_module(module_name).run(args)
         return
     config = frame.read_config(args)

@@ -11,6 +11,8 @@ from k8s_neutron.config.sections import Config, Sections
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import TopologySettings
 
+POLICY_QUOTA_PERCENT = 50  # This is the default.
+
 _PODS_OF_A_SMALL_CLUSTER = 1000
 
 OPTIONS: Sections = {
@@ -41,7 +43,7 @@ OPTIONS: Sections = {
         ),
         cfg.IntOpt(
             "policy_quota_percent",
-            default=50,
+            default=POLICY_QUOTA_PERCENT,
             min=1,
             max=100,
             help="The share of the project's quotas of security groups and rules that the "
@@ -64,7 +66,7 @@ class ControllerSettings:
     neutron_requests: int = 8
     sweep_interval: int | None = None
     gc_max_percent: int = 50
-    policy_quota_percent: int = 50
+    policy_quota_percent: int = POLICY_QUOTA_PERCENT
 
     @classmethod
     def read(cls, config: Config) -> "ControllerSettings":

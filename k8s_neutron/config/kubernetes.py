@@ -53,8 +53,7 @@ OPTIONS: Sections = {
         ),
         list_option(
             "service_cidrs",
-            "The ranges of cluster IPs. By default the cluster's ServiceCIDRs, "
-            "which Kubernetes has since 1.33.",
+            "The ranges of cluster IPs. By default the API server is asked.",
         ),
         cfg.StrOpt(
             "endpoints_driver_octavia_provider",

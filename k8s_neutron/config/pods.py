@@ -80,7 +80,8 @@ OPTIONS: Sections = {
         ),
         list_option(
             "host_map",
-            "Neutron's host name for each node, where it differs, as NODE:HOST pairs. "
+            "Neutron's host name for each node, as NODE:HOST pairs. Without it, the controller "
+            "finds a host whose name differs only by a domain. "
             "* matches the other nodes, as in: n1:cmp1, *:{node}.example.org",
         ),
         cfg.StrOpt(
@@ -113,6 +114,9 @@ class HostMap:
                 raise invalid_value("[neutron_defaults] host_map", pair, fix)
             hosts[node] = host
         return cls(hosts)
+
+    def covers(self, node: str) -> bool:
+        return node in self.hosts or "*" in self.hosts
 
     def host_of(self, node: str) -> str:
         return self.hosts.get(node, self.hosts.get("*", node)).replace("{node}", node)

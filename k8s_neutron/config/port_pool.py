@@ -8,6 +8,7 @@ from k8s_neutron.config.sections import Config, Sections
 
 # So many warm ports fit into a node's ConfigMap, and a node runs fewer pods than that.
 MOST_ON_A_NODE = 200
+WARM_PORTS = 100  # This is the default for the whole cluster.
 
 OPTIONS: Sections = {
     "vif_pool": [
@@ -24,7 +25,7 @@ OPTIONS: Sections = {
         ),
         cfg.IntOpt(
             "ports_total_max",
-            default=100,
+            default=WARM_PORTS,
             min=0,
             help="The most warm ports in the cluster. 0 turns them off.",
         ),

@@ -16,6 +16,7 @@ OFFER_OPTION = "[neutron_defaults] offered_subnets"
 NODE_SUBNET_OPTION = "[neutron_defaults] node_subnet"
 NODE_GROUPS_OPTION = "[neutron_defaults] node_security_groups"
 SERVICE_OPTION = "[kubernetes] service_cidrs"
+SPARE_NETWORKS = 1  # This is the default.
 
 OPTIONS: Sections = {
     "namespace_subnet": [
@@ -29,7 +30,7 @@ OPTIONS: Sections = {
         ),
         cfg.IntOpt(
             "spare_networks",
-            default=1,
+            default=SPARE_NETWORKS,
             min=0,
             max=100,
             help="Networks that are kept ready for new namespaces.",

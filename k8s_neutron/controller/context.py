@@ -71,6 +71,7 @@ class Context:
 
         self.hosts = Hosts(project.owned, project.trunks, settings.pods)
         self.nodes.add_handler(lambda uid: self.hosts.set_node(uid, self.nodes.get(uid)))
+        self.node_maps.add_handler(lambda name: self.hosts.set_map(self.node_maps.get(name)))
         self.topology = CurrentTopology(
             kube,
             project.owned,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from k8s_neutron.cloud.mark import OwnedResources
-from k8s_neutron.cloud.neutron import topology
+from k8s_neutron.cloud.neutron import topology, trunk_mtu
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.cloud.neutron.router_repair import RouterRepair
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -14,8 +14,8 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import SERVICE_OPTION, TopologySettings
+from k8s_neutron.kube import service_ranges
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.cluster import service_ranges
 from k8s_neutron.runtime.outcome import Outage, Problem
 
 LOG = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ _NO_SUBNET = ("requires subnets for network", "included invalid subnet")
 class CurrentTopology:
     """Holds the topology in the attribute latest, and calls on_change when it has changed.
 
-    With a RouterRepair, each read also reconnects subnets to the router. An observer has none.
+    With a RouterRepair, each read also reconnects subnets to the router, and fits the cluster's
+    networks to the trunks. An observer has none.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class CurrentTopology:
         self._services = services
         self._on_change = on_change
         self._lock = threading.Lock()
+        self._ranges: Sequence[str] = ()
         self.latest = self._read(known_warnings=())
         if settings.node_subnets and not self.latest.service_ranges:
             LOG.warning("Nodes get no route to the cluster IPs until %s is set", SERVICE_OPTION)
@@ -74,6 +76,8 @@ class CurrentTopology:
     def _read(self, known_warnings: tuple[str, ...]) -> Topology:
         ranges = self._service_ranges()
         found = self._resolve(ranges)
+        if self._repair and self._fit_to_trunks(found):
+            found = self._resolve(ranges)
         if self._repair and (disconnected := self._repair.disconnected(found)):
             refusals = _reconnect(self._repair, str(found.router_id), disconnected)
             found = self._resolve(ranges)
@@ -89,7 +93,16 @@ class CurrentTopology:
         """Return the ranges of cluster IPs, unless a flat cluster without Services has no need."""
         if self._settings.is_flat and not self._services.subnets:
             return ()
-        return self._settings.service_ranges or service_ranges(self._kube)
+        self._ranges = self._settings.service_ranges or service_ranges.read(
+            self._kube, self._ranges
+        )
+        return self._ranges
+
+    def _fit_to_trunks(self, found: Topology) -> bool:
+        """Lower the MTU of the pods' and the nodes' network. Return True if one has changed."""
+        networks = (selection.network for selection in (found.shared, found.nodes) if selection)
+        changed = [trunk_mtu.lower_if_ours(self._owned, each, found.trunk_mtu) for each in networks]
+        return any(changed)
 
     def _resolve(self, ranges: Sequence[str]) -> Topology:
         return topology.resolve(self._owned, self._pods, self._settings, self._services, ranges)

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.cloud.neutron.host_search import bound_hosts
 from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER, trunk_host
 from k8s_neutron.cloud.neutron.trunks import Trunk, Trunks
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.config.nested import NESTED, ON_HOST, WORKERS_OPTION
 from k8s_neutron.config.pods import PodSettings
-from k8s_neutron.kube.node import DRIVER_LABEL, Node
+from k8s_neutron.kube.node import DRIVER_LABEL, Node, NodeMap
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 from k8s_neutron.runtime.reasons import Reason
 
@@ -28,16 +29,47 @@ class Hosts:
         self._nodes: dict[str, Node] = {}  # By name.
         self._subnet_ids: frozenset[str] = frozenset()
         self._host_by_node: dict[Node, str] = {}  # Emptied when the trunks are read.
+        self._found: dict[str, str] = {}  # The hosts that handlers/node has found, by Node UID.
+        self._failed_networks: dict[str, str] = {}  # By a host on which no port is bound.
 
     def set_node(self, uid: str, node: Node | None) -> None:
         """Record a Node that has come or changed. None records that it has gone."""
         nodes = {name: known for name, known in self._nodes.items() if known.uid != uid}
         if node:
             nodes[node.name] = node
+        else:
+            self._found.pop(uid, None)
         self._nodes = nodes
 
+    def set_map(self, node_map: NodeMap | None) -> None:
+        """Record the host that a Node's ConfigMap names. Only the controller can write there."""
+        if node_map and node_map.host:
+            self._found.update(dict.fromkeys(node_map.owners, node_map.host))
+
+    def set_found(self, uid: str, host: str) -> None:
+        self._found[uid] = host
+
+    def found(self, uid: str) -> str | None:
+        return self._found.get(uid)
+
+    def is_taken_from_name(self, node: Node) -> bool:
+        """Return True if nothing but the Node's own name tells its host."""
+        is_told = self._host_map.covers(node.name) or node.uid in self._found
+        return not is_told and not self.is_nested(node.name)
+
+    def network_of_failed_binding(self, host: str) -> str | None:
+        """Return the network of a port of ours, if Neutron has bound none of them on this host."""
+        return self._failed_networks.get(host)
+
     def refresh(self, ports: Sequence[Json]) -> None:
-        """Read the trunks again, given all of the project's ports, if the cluster has VMs."""
+        """Note failed bindings among all of the project's ports, and read the VMs' trunks again."""
+        failed = [port for port in ports if port.get("binding:vif_type") == "binding_failed"]
+        working = bound_hosts(ports) if failed else set()
+        self._failed_networks = {
+            port["binding:host_id"]: port["network_id"]
+            for port in failed
+            if self._owned.mark_of(port) and port["binding:host_id"] not in working
+        }
         subports = (port for port in ports if port["device_owner"] == SUBPORT_OWNER)
         has_nested_node = any(self.is_nested(name) for name in self._nodes)
         if has_nested_node or any(self._owned.mark_of(port) for port in subports):
@@ -49,9 +81,11 @@ class Hosts:
 
     def host_of(self, name: str) -> str:
         """Return the host without a request. A VM with no known trunk gets one that no port has."""
+        node = self._nodes.get(name)
         if not self.is_nested(name):
-            return self._host_map.host_of(name)
-        if (node := self._nodes.get(name)) is None:
+            found = self._found.get(node.uid) if node and not self._host_map.covers(name) else None
+            return found or self._host_map.host_of(name)
+        if node is None:
             return _NO_TRUNK
         hosts = self._host_by_node  # Another thread may replace the attribute.
         if node not in hosts:

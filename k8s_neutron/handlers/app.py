@@ -15,6 +15,7 @@ from k8s_neutron.controller import queues
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.project import Project
+from k8s_neutron.controller.quota_metrics import QuotaMetrics
 from k8s_neutron.handlers import (
     ingress,
     namespace,
@@ -73,6 +74,7 @@ class ControllerApp:
             pod_keys=pod_annotations.real_keys(),
         )
 
+        self.quota_metrics = QuotaMetrics(neutron, octavia if settings.services.subnets else None)
         self.policies = policies = network_policy.setup(manager, context)
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
@@ -112,6 +114,8 @@ class ControllerApp:
             lambda: context.settings.seconds_between_resyncs(context.pods.size),
             self.resync,
         )
+        quotas = self.quota_metrics
+        start_timer(process, "read of the quotas", quotas.seconds_to_next_read, quotas.read)
 
     def catch_up_with_offline_app(self) -> None:
         """List again what the OfflineApp may have written since this app was built.

@@ -1,4 +1,4 @@
-"""The cluster's id and address ranges, and the controller's own Secret and ConfigMaps."""
+"""The cluster's id and its Nodes' addresses, and the controller's own Secret and ConfigMaps."""
 
 from collections.abc import Mapping
 
@@ -19,22 +19,6 @@ PUBLIC_KEY_DATA: Kind[Mapping[str, str]] = Kind(
     lambda data: PUBLIC_KEYS,
     {"fieldSelector": f"metadata.name={PUBLIC_KEYS}"},
 )
-
-
-_SERVICE_CIDRS: Kind[tuple[str, ...]] = Kind(
-    "/apis/networking.k8s.io/v1/servicecidrs", lambda raw: tuple(raw["spec"]["cidrs"]), str
-)
-
-
-def service_ranges(kube: Kube) -> list[str]:
-    """Return the ranges of cluster IPs. Kubernetes before 1.33 does not tell them."""
-    try:
-        listed, _ = read_all(kube, _SERVICE_CIDRS)
-    except KubeError as error:
-        if error.status != 404:
-            raise
-        return []
-    return sorted({cidr for cidrs in listed.values() for cidr in cidrs})
 
 
 def node_addresses(kube: Kube) -> dict[str, list[str]]:

@@ -14,6 +14,7 @@ from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 NODE_MAP_ENTRY = "v1.json"
+HOST_ENTRY = "host.v1"
 DRIVER_LABEL = "k8s-neutron.io/vif-driver"
 WARM_ENTRY = "warm.v1."  # Followed by the port's id.
 
@@ -80,6 +81,7 @@ class NodeMap:
     document: str | None  # The VIF of the node's Neutron port.
     warm: Mapping[str, str] = field(default_factory=dict)  # The entries, by port id.
     version: str = ""
+    host: str | None = None  # Neutron's name for the node, if the controller had to find it.
 
     @classmethod
     def parse(cls, raw: Json) -> "NodeMap":
@@ -91,7 +93,8 @@ class NodeMap:
             if key.startswith(WARM_ENTRY)
         }
         version = metadata.get("resourceVersion", "")
-        return cls(metadata["name"], owners, data.get(NODE_MAP_ENTRY), warm, version)
+        document, host = data.get(NODE_MAP_ENTRY), data.get(HOST_ENTRY)
+        return cls(metadata["name"], owners, document, warm, version, host)
 
 
 def _addresses(status: Json, address_type: str) -> tuple[str, ...]:

@@ -31,6 +31,10 @@ HELD_ORPHANS = Gauge(
 SERVICES_LEFT_OUT = Gauge(
     "k8s_neutron_services_left_out", "Services that do not fit into the pods' Service tables."
 )
+QUOTA_USED = Gauge(
+    "k8s_neutron_quota_used", "The project's use of a quota that has a limit.", ["api", "resource"]
+)
+QUOTA_LIMIT = Gauge("k8s_neutron_quota_limit", "The limit of that quota.", ["api", "resource"])
 WARM_PORTS = Gauge("k8s_neutron_warm_ports", "Warm ports that no pod has got yet.")
 POD_PORTS = Counter(
     "k8s_neutron_pod_ports_total", "Ports given to pods: warm, or cold and made for it.", ["source"]

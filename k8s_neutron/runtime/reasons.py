@@ -52,6 +52,7 @@ class Reason(enum.StrEnum):
     PREDECESSOR_PENDING = "PredecessorPending"
     BANDWIDTH_NOT_LIMITED = "BandwidthNotLimited"
     KEPT_PORT_DELETED = "KeptPortDeleted"
+    AMBIGUOUS_HOST = "AmbiguousHost"
     MTU_TOO_LARGE = "MtuTooLarge"
     TOO_MANY_OPEN_PORTS = "TooManyOpenPorts"
 

@@ -56,10 +56,9 @@ class ManualTest(LabTest):
         self.assertIn("k8s-neutron-node-n1", self.follow("openstack.md", "port list"))
         quotas = "network subnet port floatingip security_group security_group_rule".split()
         self.change("quota", self.project, **dict.fromkeys(quotas, 1000))
-        self.follow("limits.md", "openstack quota set")
-        self.assertEqual(
-            200, neutron.call("GET", f"quotas/{self.project}")["quota"]["security_group"]
-        )
+        self.follow("limits.md", "--quotas-only")
+        raised = neutron.call("GET", f"quotas/{self.project}")["quota"]
+        self.assertEqual((True, 1000), (raised["port"] > 2000, raised["network"]))
 
         (self.folder / "etc").symlink_to(layout.CHECKOUT / "etc")
         self.follow("extra-interfaces.md", "network-attachment-definitions.yaml")

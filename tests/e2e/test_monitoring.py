@@ -32,6 +32,7 @@ RECONCILES = 'k8s_neutron_reconciles_total{handler="pod", result="%s"}'
 TABLE_ENTRIES = "k8s_neutron_service_table_entries"
 TABLE_FAILURES = "k8s_neutron_service_table_failures_total"
 QUICK_UPDATES = 'k8s_neutron_service_table_update_seconds_bucket{le="%s"}'
+QUOTA = 'k8s_neutron_quota_%s{api="neutron", resource="%s"}'
 ZERO, ONE, SELDOM, OFTEN = (f"{series}x90" for series in ("0+0", "1+0", "0+1", "0+20"))
 HEALTHY = {
     "k8s_neutron_leader": ONE,
@@ -45,6 +46,10 @@ HEALTHY = {
     "k8s_neutron_services_left_out": ZERO,
     TABLE_ENTRIES: "80000+0x90",
     TABLE_FAILURES: "0+0x58 1+0x30",  # One failure is retried, and is no reason for an alert.
+    QUOTA % ("used", "port"): "79+0x90",
+    QUOTA % ("limit", "port"): "100+0x90",
+    **{QUOTA % (which, "router"): ONE for which in ("used", "limit")},
+    **{QUOTA % (which, "floatingip"): ZERO for which in ("used", "limit")},
     DEPTH: "0 3 3 3 3 3 3 3 3 " * 10,
 }
 FAULTS = {
@@ -57,6 +62,7 @@ FAULTS = {
     "PodsFailToStart": {ADDS % 11: OFTEN},
     "PodsStartSlowly": {QUICK_ADDS % "10.0": SELDOM},
     "WorkIsStuck": {DEPTH: ONE},
+    "QuotaNearlyFull": {QUOTA % ("used", "port"): "80+0x90"},
     "CollectionHalted": {"k8s_neutron_held_orphans": ONE},
     "ServiceTableFailing": {TABLE_FAILURES: OFTEN},
     "ServiceTableSlow": {QUICK_UPDATES % "2.5": SELDOM},

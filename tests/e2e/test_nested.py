@@ -1,5 +1,8 @@
 """A node that is a VM on a trunk, in one cluster with n1 and n2."""
 
+import json
+from functools import partial
+
 from tests.e2e import extras, lab, policy
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.extras import asking, define, on_neutron
@@ -115,7 +118,8 @@ class NestedTest(GuestServiceTest):
 
 class MissingTrunkTest(LabTest):
     @thorough
-    def test_each_step_towards_a_trunk_is_named(self):
+    def test_each_step_towards_a_trunk_is_named_and_the_networks_get_its_mtu(self):
+        self.at_the_end(self.restore_mtus)
         name = self.unique("vm")
         network = self.create("network", name=layout.WORKERS, mtu=1300)["id"]
         fields = {"network_id": network, "ip_version": 4, "enable_dhcp": False}
@@ -129,4 +133,23 @@ class MissingTrunkTest(LabTest):
         uid = lab.create("nodes", node)["metadata"]["uid"]
         self.assertIn(f"trunk create --parent-port {parent['id']}", lab.warning(uid, "NoTrunk"))
         self.create("trunk", port_id=parent["id"])
-        self.assertIn("openstack network set --mtu 1300", lab.warning(uid, "MtuTooLarge"))
+        self.restart("controller")  # Instead of a wait for the next resync.
+        maps = f"namespaces/k8s-neutron/configmaps/k8s-neutron-node-{name}"
+        document = lab.eventually("its port", lambda: (lab.get(maps) or {}).get("data"))["v1.json"]
+        self.assertEqual(1300, json.loads(document)["interface"]["mtu"])
+        # Neutron adds no subport whose network has a larger MTU than the trunk's.
+        pod = self.pod("pod", name, namespace=self.namespace("new").name)
+        self.addCleanup(pod.delete, "--force", "--grace-period=0")
+        self.assertEqual(("vlan", 1300), (pod.interface()["kind"], pod.interface()["mtu"]))
+        (operators,) = neutron.find("network", name=seed.POD_NETWORK)
+        self.assertEqual(lab.MTU, operators["mtu"])
+
+    def restore_mtus(self):
+        """The controller never raises an MTU."""
+        lab.stop("controller")
+        for network in neutron.find("network", project_id=self.project, mtu="1300"):
+            neutron.call("PUT", f"networks/{network['id']}", {"network": {"mtu": lab.MTU}})
+        lab.start("controller")
+        for node in layout.NODES:
+            look = partial(lab.attempt, node, "cat", "/sys/class/net/k8s-neutron0/mtu")
+            lab.eventually(f"{node}'s MTU", lambda look=look: look().stdout == f"{lab.MTU}\n")

@@ -20,6 +20,7 @@ class FakeKube:
         self.oldest_version = 0
         self.page = 3
         self.writes = 0
+        self.service_ranges = {}  # By family. They show only in a refusal, as before 1.33.
         self.before_request = lambda method, path, query: None
         self.after_write = lambda method, path: None
         self.add("namespaces", "kube-system", uid=CLUSTER)
@@ -87,6 +88,9 @@ class FakeKube:
 
     def create(self, path, body):
         self.before_request("POST", path, {})
+        if path.endswith("/services?dryRun=All"):
+            cidr = self.service_ranges.get(body["spec"]["ipFamilies"][0])
+            raise KubeError(422, f"The range of valid IPs is {cidr}." if cidr else "not configured")
         self.writes += 1
         path = f"{path}/{body['metadata']['name']}"
         if path in self.objects:

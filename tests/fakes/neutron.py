@@ -30,6 +30,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
         self.extensions = []
         self.page = 3
         self.is_member = False  # Then the user may neither bind ports nor see their bindings.
+        self.live_hosts = None  # If set, ports bind only on these hosts.
         self.attached = set()  # The ports that a router really has.
         self.before_request = self.after_request = lambda method, path: None
         self.details = {"bound_drivers": {"0": "ovn"}}
@@ -130,7 +131,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
                 "binding:vif_details": dict(self.details),
             }
         return {
-            "network": {"router:external": False},
+            "network": {"router:external": False, "mtu": 1500},
             "floatingip": {"floating_ip_address": f"203.0.113.{serial % 256}", "port_id": None},
             "trunk": {"sub_ports": []},
             "subnet": {"host_routes": [], "ip_version": 4},
@@ -223,7 +224,9 @@ class FakeNeutron(FakeTrunks, FakeQos):
         if not rest and f"{kind}s" in (body or {}):
             return {f"{kind}s": self._add_all(kind, body[f"{kind}s"])}
         if not rest:
-            return {kind: self.add(kind, **body[kind])} if body else self._page(kind, query)
+            if not body:
+                return self._page(kind, query)
+            return {kind: self.add(kind, **self._with_binding(body[kind]))}
         resource = self._require(kind, rest[0])
         if method == "DELETE":
             self.delete(kind, resource)
@@ -244,8 +247,14 @@ class FakeNeutron(FakeTrunks, FakeQos):
                 raise CloudError(409, "SecurityGroupInUse", "in use")
             if asked := fields.get("fixed_ips"):
                 fields["fixed_ips"] = self._addresses(resource["network_id"], asked, resource)
-            resource.update(fields)
+            resource.update(self._with_binding(fields))
         return {kind: resource}
+
+    def _with_binding(self, fields):
+        if self.live_hosts is None or not fields.get("binding:host_id"):
+            return fields
+        is_live = fields["binding:host_id"] in self.live_hosts
+        return fields | {"binding:vif_type": "ovs" if is_live else "binding_failed"}
 
     def add_addresses(self, group_id, addresses):
         present = self.store["address_group"][group_id]["addresses"]

@@ -18,6 +18,7 @@ class FakeOctavia(FakeL7):
         self.overlaps = []  # Changes that came while another was unfinished.
         self.frozen = set()  # Names of load balancers whose work does not go on.
         self.providers = ["ovn", "amphora"]
+        self.quotas = {"load_balancer": -1, "pool": -1}
         self.leaks_ports = False
         self.before_request = self.after_request = lambda method, path: None
         self.after_vip_port = lambda: None
@@ -99,6 +100,8 @@ class FakeOctavia(FakeL7):
         if method == "POST":
             (fields,) = body.values()
             return getattr(self, f"_post_{kind}")(fields)
+        if kind == "quotas":
+            return {"quota": self.quotas}
         if kind == "providers":
             return {kind: [{"name": provider} for provider in self.providers]}
         if not rest:

@@ -11,7 +11,7 @@ from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.config.sections import Config
-from k8s_neutron.kube import cluster
+from k8s_neutron.kube import cluster, service_ranges
 
 
 def run(config: Config, args: argparse.Namespace) -> None:
@@ -39,8 +39,8 @@ def ensure(connections: Connections, flags: BootstrapFlags) -> str:
     settings, kube = connections.settings, connections.kube
     connections.session.scope()  # A wrong login is reported before any other failure.
     cloud = connections.snapshot.cloud
-    service_ranges = settings.topology.service_ranges or cluster.service_ranges(kube)
-    facts = ClusterFacts(service_ranges, cluster.node_addresses(kube))
+    ranges = settings.topology.service_ranges or service_ranges.read(kube)
+    facts = ClusterFacts(ranges, cluster.node_addresses(kube))
     list_providers = cloud.octavia.providers
     return build.ensure(
         cloud.owned,

@@ -12,6 +12,7 @@ from k8s_neutron.cli.bootstrap.ranges import ServiceSubnet
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import service_network
 from k8s_neutron.cloud.neutron.networks import Selection
+from k8s_neutron.cloud.octavia import providers
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import SERVICE_OPTION
 from k8s_neutron.runtime.outcome import Problem
@@ -20,6 +21,8 @@ from k8s_neutron.runtime.reasons import Reason
 LOG = logging.getLogger(__name__)
 
 SERVICES = "services"  # This is a purpose in marks.
+
+_EXPOSED = "[octavia_defaults] load_balancers_for = exposed"
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,14 @@ def _provider(settings: ServiceSettings, list_providers: Callable[[], Sequence[s
     if settings.provider or settings.subnets:
         # The provider in force stays, since a change would replace every load balancer.
         return settings.provider or "amphora"
-    return "ovn" if "ovn" in list_providers() else "amphora"
+    present = list_providers()
+    provider = providers.preferred(present)
+    if provider is None:
+        message = f"Octavia has neither the provider ovn nor amphora, only: {', '.join(present)}."
+        raise Problem(Reason.BAD_SETTING, message)
+    if providers.named(provider).is_proxy and not settings.is_for_exposed_only:
+        LOG.warning("With %s, every Service costs a VM. To avoid that, set %s.", provider, _EXPOSED)
+    return provider
 
 
 def _new_subnets(

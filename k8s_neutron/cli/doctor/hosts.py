@@ -4,6 +4,7 @@ from k8s_neutron.cli.cloud_view import PORT
 from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, Finding, Findings
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cli.snapshot import Snapshot
+from k8s_neutron.cloud.neutron.host_search import differ_by_domain
 from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.kube.node import DRIVER_LABEL, Node
@@ -27,6 +28,9 @@ def check(snapshot: Snapshot) -> Findings:
             continue
         types_on_host = vif_types.get(host, set())
         is_known = agents.get(host, False) if agents else "ovs" in types_on_host
+        if agents and host not in agents and hosts.is_taken_from_name(node):
+            # The controller has yet to run, and then finds the only host that fits.
+            is_known = [agents[name] for name in agents if differ_by_domain(host, name)] == [True]
         if is_known or hosts.is_nested(node.name):
             continue
         if agents or "binding_failed" in types_on_host:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pyroute2 import IPRoute
 
 from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Findings
+from k8s_neutron.cloud.neutron.host_search import differ_by_domain
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.vif.model import NODE_DEVICE, SHORT_ID
 
@@ -38,6 +39,8 @@ def host_name(switch: Switch, node: str) -> Findings:
         yield Finding(SKIP, "OVS does not tell Neutron's name for this host. See doctor cloud.")
     elif host == node or any(name == NODE_DEVICE for _, name in socket.if_nameindex()):
         yield Finding(OK, f"Neutron calls this node {host}.")
+    elif differ_by_domain(node, host):
+        yield Finding(OK, f"Neutron calls this host {host}, which the controller can find.")
     else:
         fix = f"Check that the controller has [neutron_defaults] host_map = {node}:{host}"
         yield Finding(WARN, f"Neutron calls this host {host}, and Kubernetes {node}. {fix}")

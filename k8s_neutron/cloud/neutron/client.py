@@ -13,6 +13,8 @@ from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 from k8s_neutron.runtime.reasons import Reason
 
+USED_QUOTAS = "port network subnet router floatingip security_group security_group_rule".split()
+
 _ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _FULL_QUOTA = re.compile(r"\['(\w+)'")  # As in: Quota exceeded for resources: ['port'].
 _NO_SEGMENT_MESSAGE = (
@@ -50,6 +52,11 @@ class Neutron:
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))
         return pages.read_all("Neutron", _key(kind), get_page, filters)
+
+    def first_page(self, kind: str, /, **filters: Any) -> list[Json]:
+        """Return a sample of a list that may be as long as the cloud is large."""
+        page = self._send("GET", _path(kind), limit=pages.PAGE, **filters)
+        return list(page.get(pages.plural(_key(kind)), ()))
 
     def get(self, kind: str, resource_id: str) -> Json:
         found: Json = self._send("GET", f"{_path(kind)}/{resource_id}")[_key(kind)]
@@ -190,8 +197,13 @@ class Neutron:
 
 def quota_command(kind: str, project: str, limit: int | None = None) -> str:
     """Return the command by which an administrator raises the quota of this kind."""
-    flag = _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
-    return f"openstack quota set --{flag} {limit or 'N'} {project}"
+    return f"openstack quota set {quota_flag(kind)} {limit or 'N'} {project}"
+
+
+def quota_flag(kind: str) -> str:
+    """Return the kind's flag of `openstack quota set`."""
+    name = _path(kind).replace("security-group", "secgroup").replace("floatingip", "floating-ip")
+    return f"--{name}"
 
 
 def is_enabled(raw: Json) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 
 from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import OwnedResources, age
-from k8s_neutron.cloud.neutron import ports, routers
+from k8s_neutron.cloud.neutron import ports, routers, trunk_mtu
 from k8s_neutron.cloud.neutron.networks import Network, Subnet, mtu_of
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import SubnetPool
@@ -114,7 +114,16 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
         raw = self._owned.create("network", NAMESPACE_PURPOSE, owner, name=name)
         LOG.info("Created the network %s (%s)", name, raw["id"])
-        return NamespaceNetwork(raw["id"], owner, raw["name"])
+        return NamespaceNetwork(raw["id"], owner, raw["name"], mtu=mtu_of(raw))
+
+    def lower_mtu(self, network: NamespaceNetwork, mtu: int) -> None:
+        """The cache changes first, so that no pod that a trunk then accepts gets the old MTU."""
+        self._maybe_stale.add(network.owner)
+        self._revise(
+            network.owner,
+            lambda known: replace(known, mtu=mtu) if known.id == network.id else known,
+        )
+        trunk_mtu.lower(self._neutron, network.for_pods, mtu)
 
     def assign_spare(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
         """Give the spare network to a namespace. Return False if the spare is gone.

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field, replace
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.mark import OwnedResources
-from k8s_neutron.cloud.neutron import group_offers, networks, router_reach, routers, service_network
+from k8s_neutron.cloud.neutron import (
+    group_offers,
+    networks,
+    router_reach,
+    routers,
+    service_network,
+    trunk_mtu,
+)
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.networks import Placement, Selection, Subnet
@@ -71,6 +78,7 @@ class Topology:
     member_reach: RouterReach = field(default_factory=RouterReach)
     service_ranges: tuple[str, ...] = ()
     more_ranges: Sequence[str] = ()
+    trunk_mtu: int | None = None  # The cluster's own networks are to have no larger MTU.
     warnings: tuple[str, ...] = ()  # These are no reason to stop the controller.
 
     def is_routed(self, subnet: Subnet) -> bool:
@@ -172,6 +180,7 @@ def resolve(
         service_ranges=tuple(service_ranges),
         warnings=tuple(warnings),
     )
+    found = replace(found, trunk_mtu=trunk_mtu.read(neutron, pods.nested, found.pod_families))
     if services.selection is None or service_settings.allows_members_beyond_gateway:
         return found
     reach = router_reach.resolve(neutron, services.selection.network.id, found.ranges)

@@ -79,6 +79,9 @@ class Trunks(ResourceCache[Trunk]):
         """
         trunk = self._known_trunk(trunk_id)
         wanted, limit = self._mtu(network_id), self._mtu(trunk.network_id)
+        if wanted > limit:  # The network may have been lowered since it was read.
+            self._mtus.pop(network_id, None)
+            wanted = self._mtu(network_id)
         if wanted > limit:
             raise Problem(
                 Reason.MTU_TOO_LARGE,

@@ -1,5 +1,6 @@
 """Holds all that differs between the providers of Octavia."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from k8s_neutron.config.services import PROVIDER_OPTION
@@ -56,13 +57,18 @@ AMPHORA = Provider(
     pending_timeout=600,
 )
 
-_BY_NAME = {
+_BY_NAME = {  # The best comes first.
     "ovn": OVN,
     "amphora": AMPHORA,
     "default": AMPHORA,  # Kuryr has the same default.
     "amphorav2": replace(AMPHORA, name="amphorav2"),
     "octavia": replace(AMPHORA, name="octavia"),
 }
+
+
+def preferred(present: Sequence[str]) -> str | None:
+    """Return the best of a cloud's providers for Services, or None if none is supported."""
+    return next((each.name for each in _BY_NAME.values() if each.name in present), None)
 
 
 def named(name: str | None, option: str = PROVIDER_OPTION) -> Provider:

@@ -41,6 +41,8 @@ class NetworkBuilder:
         counted, and each family that has none left gets another subnet.
         """
         topology = self._topology.latest
+        if topology.trunk_mtu and network.mtu > topology.trunk_mtu:
+            self._networks.lower_mtu(network, topology.trunk_mtu)
         full_families = self._networks.full_families(network) if may_be_full else set()
         pools = spec.pools_for_new_subnets(network, topology, full_families)
         was_ready = spec.is_routed(network, topology) and not pools

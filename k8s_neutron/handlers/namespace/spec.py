@@ -3,6 +3,7 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
+from k8s_neutron.cloud.neutron import trunk_mtu
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
 from k8s_neutron.cloud.neutron.topology import SubnetPool, Topology
 from k8s_neutron.controller.subnet_choice import choose_subnets
@@ -41,8 +42,10 @@ def is_routed(network: NamespaceNetwork, topology: Topology) -> bool:
 
 
 def is_complete(network: NamespaceNetwork, topology: Topology) -> bool:
-    """Return True if the network is routed, and has a subnet of each configured family."""
-    return is_routed(network, topology) and not pools_for_new_subnets(network, topology)
+    """Return True if the network is routed, has a subnet of each family, and fits the trunks."""
+    has_subnets = not pools_for_new_subnets(network, topology)
+    fits_trunks = not trunk_mtu.exceeds(network.mtu, topology.trunk_mtu)
+    return is_routed(network, topology) and has_subnets and fits_trunks
 
 
 def pools_for_new_subnets(

@@ -14,6 +14,7 @@ from k8s_neutron.controller.garbage_collector import NODE
 from k8s_neutron.controller.interface_spec import build_node_vif
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
 from k8s_neutron.handlers.node import spec
+from k8s_neutron.handlers.node.host_finder import HostFinder
 from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
 from k8s_neutron.kube.node import NODE_MAP_ENTRY, Node, node_map_name
 from k8s_neutron.runtime.memo import Memo
@@ -23,6 +24,7 @@ from k8s_neutron.runtime.reasons import Reason
 LOG = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 1200
+_NO_HOST = Reason.PORT_BINDING_FAILED, Reason.UNSUPPORTED_BINDING, Reason.AMBIGUOUS_HOST
 
 
 class _BindingFailure(NamedTuple):
@@ -50,6 +52,7 @@ class NodeReconciler(ObjectReconciler[Node]):
         self._open_port_groups = context.project.open_port_groups
         self._networks = context.project.networks
         self._hosts = context.hosts
+        self._host_finder = HostFinder(context)
         self._settings = context.settings.pods
         self._clock = context.clock
         self._on_port = on_port
@@ -65,15 +68,17 @@ class NodeReconciler(ObjectReconciler[Node]):
         if seconds_left > 0:
             return Requeue("Neutron could not bind the port", seconds_left, polls=False)
         try:
+            self._host_finder.republish(node)
             if placement is None:  # The configuration gives nodes no port.
                 self.finalize(uid)
                 self._unpublish(node)
                 self._hosts.require(node.name)  # A missing trunk is to show before any pod comes.
+                self._host_finder.find_for_pods(node)
             else:
                 self._connect(node, placement)
         except Problem as problem:
             self._events.warn(node.subject, problem.reason, str(problem))
-            if problem.reason in (Reason.PORT_BINDING_FAILED, Reason.UNSUPPORTED_BINDING):
+            if problem.reason in _NO_HOST:
                 # A Node that is no hypervisor stays so, and each try is a write.
                 now = self._clock()
                 pause = min((now - failure.since) / 2, _LONGEST_PAUSE)
@@ -128,6 +133,8 @@ class NodeReconciler(ObjectReconciler[Node]):
             port = self._ports.change(port, **changes)
         if spec.needs_binding(port, host):
             port = self._ports.bind(port, host)
+        if port.binding.is_missing and (found := self._host_finder.find(node, port.network_id)):
+            port = self._ports.bind(port, found)
 
         topology = self._topology.latest
         topology = replace(topology, more_ranges=self._networks.ranges_outside(topology.pools))

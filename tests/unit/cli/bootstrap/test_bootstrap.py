@@ -34,12 +34,13 @@ def run(
     layout=None,
     services=None,
     providers=lambda: ["amphora", "ovn"],
+    facts=FACTS,
     **configured,
 ):
     settings = PodSettings(**configured), layout or TopologySettings()
     for_services = services or ServiceSettings(), providers
     return build.ensure(
-        OwnedResources(cloud.client, cluster), flags, *settings, FACTS, *for_services
+        OwnedResources(cloud.client, cluster), flags, *settings, facts, *for_services
     )
 
 

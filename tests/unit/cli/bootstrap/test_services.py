@@ -5,10 +5,11 @@ from ipaddress import ip_address, ip_network
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cli.bootstrap.ranges import ServiceSubnet
 from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.runtime.outcome import Outage
-from tests.unit.cli.bootstrap.test_bootstrap import POOLS, cloud_with_a_way_out, run
+from tests.unit.cli.bootstrap.test_bootstrap import FACTS, POOLS, cloud_with_a_way_out, run
 
 RANGES = st.builds(
     lambda start, length: ip_network((0x0A600000 + start, length), strict=False),
@@ -51,6 +52,24 @@ class BootstrapServicesTest(unittest.TestCase):
             self.assertIn(line, printed.splitlines())
         self.assertIn("10.96.0.0/15", admitted(self.cloud))
 
+    def test_it_takes_the_best_provider_that_the_cloud_has(self):
+        self.assertIn(
+            "provider = ovn", run(self.cloud, POOLS, providers=lambda: ["amphora", "ovn"])
+        )
+        with self.assertLogs("k8s_neutron", "WARNING") as logged:
+            printed = run(self.cloud, POOLS, providers=lambda: ["f5", "amphorav2"])
+        self.assertIn("provider = amphorav2", printed)
+        self.assertIn("load_balancers_for = exposed", logged.output[0])
+
+    def test_kubeadms_default_range_fits_beside_the_default_pool_and_nodes(self):
+        facts = replace(FACTS, service_ranges=["10.96.0.0/12"])
+        with self.assertNoLogs("k8s_neutron", "WARNING"):
+            printed = run(self.cloud, BootstrapFlags(is_routed=True), facts=facts)
+        self.assertIn("# 10.96.0.0/11", printed)
+        self.assertEqual(
+            {"10.244.0.0/16", "10.243.0.0/20", "10.96.0.0/11"}, {*admitted(self.cloud)}
+        )
+
     def test_the_provider_in_force_is_never_changed(self):
         run(self.cloud, POOLS)
         in_force = ServiceSettings(subnets=["k8s-neutron-services"])
@@ -61,6 +80,7 @@ class BootstrapServicesTest(unittest.TestCase):
             raise Outage("OctaviaUnavailable", "Octavia is down.")
 
         for flags, more, words in (
+            (POOLS, {"providers": lambda: ["f5"]}, "only: f5"),
             (POOLS, {"providers": down}, "Octavia is down"),
             (replace(POOLS, pools=[ip_network("10.97.0.0/16")]), {}, "overlaps 10.97.0.0/16"),
             (replace(POOLS, pools=[ip_network("fd01::/48")]), {}, "no Service range"),

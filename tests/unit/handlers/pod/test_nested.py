@@ -8,10 +8,12 @@ from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.config.nested import NestedSettings
 from k8s_neutron.runtime.outcome import Problem
 from tests.fakes.clock import Clock
+from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import FakeNeutron
 from tests.fakes.trunks import vlans_of
 from tests.unit.harness import Harness
 from tests.unit.harness.events import event_message, event_reasons
+from tests.unit.harness.namespaces import choose_subnet
 from tests.unit.harness.nodes import add_worker_network
 from tests.unit.harness.pods import interface_of, report_address
 from tests.unit.harness.port_pools import offered_ports, warm_harness
@@ -130,14 +132,50 @@ class NestedTest(unittest.TestCase):
         harness.restart()
         self.assertEqual(["ovs", "vlan"], [self.start(node, node)["kind"] for node in ("n1", "n2")])
 
-    def test_too_large_an_mtu_is_refused_before_any_port_is_made(self):
+    def mtus(self):
+        return {network["name"]: network["mtu"] for network in self.cloud.all("network")}
+
+    def test_namespaces_networks_get_the_mtu_of_the_trunks(self):
         self.cloud.store["network"][self.workers]["mtu"] = 1400
+        self.harness.resync()
+        self.kube.add("namespaces", "new")
+        self.kube.add_pod("b", "n2", namespace="new")
+        self.assertEqual(1400, self.start("a")["mtu"])
+        self.assertEqual(1400, interface_of(self.harness, "b", "new")["mtu"])
+        self.assertEqual(1400, self.mtus()["k8s-neutron-ns-new"])
+        self.cloud.requests.clear()
+        self.harness.resync()
+        self.assertNotIn("PUT", [verb for verb, path in self.cloud.requests if "networks" in path])
+
+    def test_the_nodes_network_is_lowered_only_if_it_is_the_clusters_own(self):
+        self.cloud.store["network"][self.workers]["mtu"] = 1400
+        (nodes,) = self.cloud.all("network", name="nodes")
+        mark = f"k8s-neutron/1 cluster={CLUSTER} purpose=nodes"
+        for marked, mtu in (
+            (self.cloud.all("subnet", network_id=nodes["id"]), 1442),
+            ([nodes], 1400),
+        ):
+            for resource in marked:
+                resource["description"] = mark
+            self.harness.resync()
+            self.assertEqual(mtu, self.harness.context.topology.latest.nodes.network.mtu)
+            self.assertEqual(mtu, nodes["mtu"])
+
+    def test_no_network_with_ipv6_is_lowered_below_1280(self):
+        self.cloud.store["network"][self.workers]["mtu"] = 1200
+        before = self.mtus()
+        self.harness.resync()
+        self.assertEqual(before, self.mtus())
+
+    def test_too_large_an_mtu_of_the_operators_network_is_refused_before_any_port_is_made(self):
+        self.cloud.store["network"][self.workers]["mtu"] = 1400
+        choose_subnet(self.harness, "default", "pods")
         self.harness.resync()
         self.assertIsNone(self.start("a"))
         self.assertIn(
             "network set --mtu 1400", event_message(self.harness, "Pod", "a", "MtuTooLarge")
         )
-        self.assertEqual([], self.cloud.all("port", name="default/a"))
+        self.assertEqual(([], 1442), (self.cloud.all("port", name="default/a"), self.mtus()["net"]))
 
     def test_a_running_pod_gets_its_vlan_back_or_is_told_that_it_cannot(self):
         before = {name: self.start(name) for name in ("removed", "deleted", "taken")}
