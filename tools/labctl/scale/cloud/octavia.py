@@ -24,6 +24,8 @@ class Octavia:
         match method, path:
             case "GET", ["providers"]:
                 return {"providers": [{"name": "ovn"}]}
+            case "GET", ["quotas", _]:
+                return {"quota": {"load_balancer": -1}}
             case "GET", [kind]:
                 return self._by_path[kind].page(query)
             case "GET", ["loadbalancers", load_balancer_id]:
