@@ -122,9 +122,8 @@ class GuestServiceTest(GuestTest):
         from_a, from_b = (f"{name} 7000 {pod.ip}" for name in "ab")
 
         def await_answers(what, expected, address):
-            loop = (
-                f"for _ in $(seq 10); do timeout 2 nc {address} 80 </dev/null && echo; done; true"
-            )
+            connect = f"timeout 2 nc {address} 80 </dev/null"
+            loop = f"for _ in $(seq 10); do {connect} && echo; done 2>/dev/null; true"
 
             def heard():
                 return set(pod.run("sh", "-c", loop).splitlines()) - {""}
