@@ -11,7 +11,17 @@ import uuid
 from tests.e2e import footprint, lab, policy, service, traffic
 from tests.e2e.namespace import Namespace
 from tests.e2e.pod import LABEL, Pod, manifest
-from tools.labctl import kube_api, layout, lifecycle, process, product, seed, shell, suite
+from tools.labctl import (
+    kube_api,
+    layout,
+    lifecycle,
+    openstack,
+    process,
+    product,
+    seed,
+    shell,
+    suite,
+)
 from tools.labctl.rest import neutron
 
 OURS = ("controller", "daemon-n1", "daemon-n2")
@@ -125,6 +135,12 @@ class LabTest(unittest.TestCase):
 
     def at_the_end(self, action):
         self._undo_last.append(action)
+
+    def allow_qos(self):
+        """Neutron has our QoS policy file until the test's pods and QoS policies have gone."""
+        undo = contextlib.ExitStack()
+        self.at_the_end(undo.close)
+        undo.enter_context(openstack.with_qos_policy())
 
     def stop(self, name, how="stop"):
         self.addCleanup(lab.start, name)

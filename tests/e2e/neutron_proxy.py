@@ -6,7 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.e2e import lab
-from tools.labctl import layout
+from tools.labctl import layout, rest
 
 
 class NeutronProxy(ThreadingHTTPServer):
@@ -29,7 +29,8 @@ class NeutronProxy(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def forward(self):
-        neutron = http.client.HTTPConnection(layout.NEUTRON.removeprefix("http://"), timeout=120)
+        connect = rest.connect if layout.CLOUD_CA else http.client.HTTPConnection
+        neutron = connect(layout.NEUTRON.partition("//")[2], timeout=120)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.before_request(self.command, self.path)
         neutron.request(self.command, self.path, body, dict(self.headers))

@@ -9,7 +9,7 @@ from tests.e2e import cni, lab
 from tests.e2e.case import LabTest, thorough
 from tests.e2e.cni import Sandbox
 from tests.e2e.pod import Pod, manifest
-from tools.labctl import cgroups, hosts, layout, shell
+from tools.labctl import cgroups, hosts, layout, openstack, shell
 from tools.labctl.rest import neutron
 
 
@@ -195,9 +195,10 @@ class CniTest(LabTest):
         row = ("Logical_Switch_Port", gateway["id"])
         nbctl = partial(hosts.on, "ctl", "ovn-nbctl", "--wait=hv")
         repair = partial(nbctl, "set", *row, f"options:router-port=lrp-{gateway['id']}")
-        for pid in cgroups.members("neutron"):
-            self.addCleanup(os.kill, pid, signal.SIGCONT)
-            os.kill(pid, signal.SIGSTOP)
+        for service in openstack.NEUTRON_SERVICES:
+            for pid in cgroups.members(service.name):
+                self.addCleanup(os.kill, pid, signal.SIGCONT)
+                os.kill(pid, signal.SIGSTOP)
         self.addCleanup(repair)
         nbctl("remove", *row, "options", "router-port")
 

@@ -49,7 +49,7 @@ password = {layout.PASSWORD}
 project_name = {seed.PROJECT}
 project_domain_name = Default
 user_domain_name = Default
-cafile = ""
+cafile = "{layout.CLOUD_CA}"
 signing_dir = /var/cache/kuryr
 memcached_servers = localhost:11211
 
@@ -130,7 +130,9 @@ class CommandsTest(LabTest):
     @thorough
     def test_each_wrong_setting_stops_the_start_with_one_line(self):
         daemons = layout.on_disk("n1", "/etc/k8s-neutron/token")
+        untrusted = [("neutron", "cafile =", "cafile: cannot verify")] if layout.CLOUD_CA else []
         for section, setting, words in (
+            *untrusted,
             ("neutron", "password = not-the-password", "[neutron]: Keystone refuses the login"),
             ("neutron", f"auth_url = {layout.NEUTRON}/nothing", "auth_url"),
             ("neutron", "user_domain_name = Atlantis", "Keystone refuses the login"),
@@ -162,6 +164,7 @@ class CommandsTest(LabTest):
     def test_application_credentials_work_from_options_and_from_clouds_yaml(self):
         login = {
             "OS_AUTH_URL": layout.KEYSTONE,
+            "OS_CACERT": layout.CLOUD_CA,
             "OS_USERNAME": seed.CONTROLLER_USER,
             "OS_PASSWORD": layout.PASSWORD,
             "OS_PROJECT_NAME": seed.PROJECT,
@@ -183,7 +186,9 @@ class CommandsTest(LabTest):
             "application_credential_secret": secret,
         }
         options = "".join(f"{key} = {value}\n" for key, value in auth.items())
-        clouds = {"clouds": {"lab": {"auth_type": "v3applicationcredential", "auth": auth}}}
+        options += f"cafile = {layout.CLOUD_CA}\n"
+        cloud = {"auth_type": "v3applicationcredential", "auth": auth, "cacert": layout.CLOUD_CA}
+        clouds = {"clouds": {"lab": cloud}}
         from_file = {"OS_CLIENT_CONFIG_FILE": str(self.file("clouds.yaml", json.dumps(clouds)))}
         for text, env in ((options, {}), ("cloud = lab\n", from_file), ("", login)):
             done = self.bootstrap(f"{KUBECONFIG}[neutron]\n{text}", "--offer", "pod-net", env=env)

@@ -181,6 +181,7 @@ class PodAnnotationsTest(LabTest):
         self.assertIn(pod.name, lab.warning(uid, "KeptPortDeleted"))
 
     def test_bandwidth_is_limited_each_way(self):
+        self.allow_qos()
         limits = {"kubernetes.io/ingress-bandwidth": "2M", "kubernetes.io/egress-bandwidth": "1M"}
         pod, peer = self.pod("slow", annotations=limits), self.pod("peer", "n2")
         bound = neutron.call("GET", f"qos/policies/{pod.ready().port()['qos_policy_id']}")["policy"]

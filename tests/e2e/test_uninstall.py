@@ -10,6 +10,7 @@ from tools.labctl.rest import neutron
 class UninstallTest(UpheavalTest):
     def furnish(self):
         """Some of each kind. Returns their namespace, and an exposed Service."""
+        self.allow_qos()
         home = self.namespace("shop")
         asks = {"kubernetes.io/egress-bandwidth": "1M"}
         self.pod("web", namespace=home.name, labels={"app": "web"}, annotations=asks).ready()

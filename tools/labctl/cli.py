@@ -21,6 +21,7 @@ from . import (
     lifecycle,
     peers,
     process,
+    profiles,
     suite,
     vm,
 )
@@ -40,7 +41,11 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     add = commands.add_parser
     add("demo", help="up, then a pod pings a VM")
-    add("up", help="install what is missing, and start what does not run")
+    start = add("up", help="install what is missing, and start what does not run")
+    text = f"default: {profiles.DEFAULT.name}; a lab that has another profile is rebuilt"
+    start.add_argument(
+        "--profile", choices=profiles.BY_NAME, default=profiles.DEFAULT.name, help=text
+    )
     add("down", help="stop everything and drop its state")
     add("status", help="list the services; fails unless all of them serve")
     add("env", help='print exports, for: eval "$(tools/lab env)"')
@@ -84,7 +89,10 @@ def _parser() -> argparse.ArgumentParser:
     network.add_argument("name", choices=peers.NAMES)
     test = add("test", help="what tools/test runs")
     test.add_argument("--only", choices=suite.PARTS, help="run just this part")
-    test.add_argument("--thorough", action="store_true", help="add the slowest tests")
+    text = "add the slowest tests, and the tests with packets on the other profiles"
+    test.add_argument("--thorough", action="store_true", help=text)
+    text = f"use just this profile of the lab; default: {profiles.DEFAULT.name}"
+    test.add_argument("--profile", choices=profiles.BY_NAME, help=text)
     test.add_argument("filters", nargs="*", metavar="REGEX", help="with --only: choose tests")
     return parser
 
@@ -122,7 +130,9 @@ def _dispatch(args: argparse.Namespace) -> int:
             demo.show()
         case "bench":
             parts, networks = [args.only] if args.only else bench.PARTS, args.cni or peers.NAMES
-            lifecycle.install_needs(with_kuryr="pods" in parts and "kuryr" in networks)
+            lifecycle.install_needs(
+                layout.PROFILE, with_kuryr="pods" in parts and "kuryr" in networks
+            )
             lifecycle.up()
             bench.measure(parts, networks)
         case "chaos":
@@ -131,6 +141,9 @@ def _dispatch(args: argparse.Namespace) -> int:
             return 1 if report.problems else 0
         case "cni":
             lifecycle.switch_network(args.name)
+        case "up" if args.profile != layout.PROFILE.name:
+            lifecycle.change_profile(profiles.BY_NAME[args.profile])
+            os.execv(sys.executable, sys.orig_argv)
         case "up":
             lifecycle.up()
         case "down":
@@ -152,7 +165,8 @@ def _dispatch(args: argparse.Namespace) -> int:
         case "test":
             if args.thorough:
                 os.environ[suite.THOROUGH] = "1"
-            return 0 if suite.main([args.only] if args.only else suite.PARTS, args.filters) else 1
+            parts = [args.only] if args.only else suite.PARTS
+            return 0 if suite.main(parts, args.filters, profiles.BY_NAME.get(args.profile)) else 1
         case "logs":
             _logs(args.name)
         case "node":

@@ -21,12 +21,12 @@ from .layout import (
     GUEST,
     HELM,
     INSTALLED,
-    OPENSTACK_VENV,
     OVS,
     PRODUCT_VENV,
     STATE,
     TOOLS_VENV,
 )
+from .profiles import Profile
 from .shell import LabError, Word, run, step, together, write
 
 _APT = """
@@ -53,12 +53,13 @@ _OVS_PACKAGES = "openvswitch-switch,ovn-host,ovn-central,haproxy"
 _FROM_OVS_RELEASE = ("ov[sn]*", "haproxy")
 
 
-def everything() -> None:
+def everything(profile: Profile) -> None:
+    """But for what only other profiles need."""
     if platform.machine() != "x86_64" or not shutil.which("apt-get"):
         raise LabError("The lab needs Debian 12 or 13 on x86-64.")
     apt_packages(*_APT)
-    together(_debian_parts, _python_parts)
-    _commands()
+    together(_debian_parts, lambda: _python_parts(profile))
+    _commands(profile)
 
 
 def uv_environment() -> dict[str, str]:
@@ -92,17 +93,16 @@ def _debian_parts() -> None:
     part("the guests' kernel", GUEST, "linux-image-amd64", _guest_kernel)
 
 
-def _python_parts() -> None:
+def _python_parts(profile: Profile) -> None:
     part("uv and tox", TOOLS_VENV, _TOOLS, _tools)
     part("Kubernetes", CONDA, _CONDA, lambda: _conda(CONDA, *_CONDA))
     part("Helm", HELM, _HELM, lambda: _conda(HELM, _HELM))
-    requirements = FILES / "openstack-requirements.txt"
-    part(
-        "OpenStack",
-        OPENSTACK_VENV,
-        requirements.read_text(),
-        lambda: make_venv(OPENSTACK_VENV, "-r", requirements),
-    )
+    _openstack(profile)
+
+
+def _openstack(profile: Profile) -> None:
+    venv, pins = INSTALLED / profile.openstack, FILES / f"{profile.openstack}-requirements.txt"
+    part("OpenStack", venv, pins.read_text(), lambda: make_venv(venv, "-r", pins))
 
 
 @cache
@@ -153,7 +153,7 @@ def _conda(prefix: Path, *specs: str) -> None:
         run(TOOLS_VENV / "bin/python", FILES / "conda_install.py", prefix, downloads, *specs)
 
 
-def _commands() -> None:
+def _commands(profile: Profile) -> None:
     """Fills BIN with just the programs that belong on the PATH."""
     for program in (*DEBS.glob("usr/bin/containerd*"), DEBS / "usr/bin/ctr", CONDA / "bin/cnitool"):
         _wrap(program.name, program)
@@ -171,7 +171,7 @@ def _commands() -> None:
     for client in (
         CONDA / "bin/kubectl",
         HELM / "bin/helm",
-        OPENSTACK_VENV / "bin/openstack",
+        INSTALLED / profile.openstack / "bin/openstack",
         *(PRODUCT_VENV / f"bin/k8s-neutron{end}" for end in ("", "-controller", "-daemon")),
     ):
         # Called on the machine itself, a client would send the lab's addresses to the real network.

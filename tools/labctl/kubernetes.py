@@ -140,7 +140,6 @@ def kubectl(*argv: Word, stdin: str = "") -> str:
 
 
 def up() -> None:
-    pki.make_all()
     images.write_archive(STATE / "images.tar")
     images.write_registry(STATE / "registry")
     for service in _CONTROL_PLANE:

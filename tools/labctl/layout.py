@@ -1,7 +1,9 @@
-"""Where the lab keeps its files, and the addresses of its hosts."""
+"""Where the lab keeps its files, which profile it has, and the addresses of its hosts."""
 
 import os
 from pathlib import Path
+
+from . import profiles
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 FILES = Path(__file__).resolve().parent / "files"
@@ -17,7 +19,6 @@ HELM = INSTALLED / "helm"
 OVS = INSTALLED / "ovs"
 DEBS = INSTALLED / "debs"
 GUEST = INSTALLED / "guest"
-OPENSTACK_VENV = INSTALLED / "openstack"
 PRODUCT_VENV = INSTALLED / "product"
 
 # One run of the lab. Its logs stay until the next one.
@@ -26,6 +27,19 @@ LOGS = HOME / "logs"
 ETC = STATE / "etc"
 PKI = STATE / "pki"
 KUBECONFIG = PKI / "admin.conf"
+PROFILE_FILE = STATE / "profile"
+
+
+def _remembered_profile() -> profiles.Profile:
+    try:
+        return profiles.BY_NAME[PROFILE_FILE.read_text()]
+    except (OSError, KeyError):  # The lab is down, or another checkout has built it.
+        return profiles.DEFAULT
+
+
+# It is fixed for the life of a process, so that addresses and services can be constants.
+PROFILE = _remembered_profile()
+OPENSTACK_VENV = INSTALLED / PROFILE.openstack
 
 NODES = ("n1", "n2")
 HOSTS = ("ctl", *NODES, "outside")
@@ -44,10 +58,12 @@ POD_NETWORK_RANGES = ("10.10.0.0/22", "fd00:10::/64")
 
 CTL = ADDRESS["ctl"]
 API_SERVER = f"https://{CTL}:6443"
-KEYSTONE = f"http://{CTL}:5000/v3"
-NEUTRON = f"http://{CTL}:9696"
-OCTAVIA = f"http://{CTL}:9876"
-BARBICAN = f"http://{CTL}:9311"
+_CLOUD = f"{'https' if PROFILE.has_tls else 'http'}://{CTL}"
+KEYSTONE = f"{_CLOUD}:5000/v3"
+NEUTRON = f"{_CLOUD}:9696"
+OCTAVIA = f"{_CLOUD}:9876"
+BARBICAN = f"{_CLOUD}:9311"
+CLOUD_CA = str(PKI / "ca.crt") if PROFILE.has_tls else ""  # For cafile, cacert and OS_CACERT.
 OVN_NB = f"tcp:{CTL}:6641"
 OVN_SB = f"tcp:{CTL}:6642"
 
@@ -68,6 +84,7 @@ def environment() -> dict[str, str]:
         "PATH": ":".join(dict.fromkeys(filter(None, first + inherited + system))),
         "KUBECONFIG": str(KUBECONFIG),
         "OS_AUTH_URL": KEYSTONE,
+        **({"OS_CACERT": CLOUD_CA} if CLOUD_CA else {}),
         "OS_REGION_NAME": "RegionOne",
         "OS_USERNAME": "admin",
         "OS_PASSWORD": PASSWORD,

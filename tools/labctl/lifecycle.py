@@ -14,11 +14,13 @@ from . import (
     openstack,
     ovn,
     peers,
+    pki,
     process,
     product,
     product_image,
 )
-from .layout import CHECKOUT, FILES, HOME, HOSTS, LOGS, NODES, STATE
+from .layout import CHECKOUT, FILES, HOME, HOSTS, LOGS, NODES, PROFILE, PROFILE_FILE, STATE
+from .profiles import Profile
 from .service import Service
 from .shell import LabError, step, together, write
 
@@ -26,6 +28,7 @@ _INFRASTRUCTURE = (*ovn.SERVICES, *openstack.SERVICES, *kubernetes.SERVICES)
 _SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *product.SERVICES)}
 _GROUPS = {
     "kube-proxy": tuple(f"kube-proxy-{node}" for node in NODES),
+    "neutron": tuple(service.name for service in openstack.NEUTRON_SERVICES),
     "octavia": ("octavia-agent", "octavia-api"),
     **{f"ovs-{node}": (f"ovsdb-{node}", f"vswitchd-{node}") for node in NODES},
 }
@@ -65,23 +68,30 @@ def is_built() -> bool:
     return _BUILT_BY.exists() and all(hosts.holder(host) for host in HOSTS)
 
 
-def install_needs(with_kuryr: bool = False, with_image: bool = False) -> None:
+def install_needs(profile: Profile, with_kuryr: bool = False, with_image: bool = False) -> None:
     with _alone():
-        install.everything()
+        install.everything(profile)
         if with_kuryr:
             peers.kuryr.download()
         if with_image:
             product_image.build()
 
 
-def up() -> None:
-    """Leaves the calling thread in ctl's network."""
+def change_profile(profile: Profile) -> None:
+    """Takes the lab down. Only a process that starts after this has the new profile."""
     with _alone():
-        recipe = product.fingerprint(*sorted(_CODE.glob("*.py")), FILES)
+        _tear_down()
+        _make_state(profile)
+
+
+def up() -> None:
+    """With this process's profile. Leaves the calling thread in ctl's network."""
+    with _alone():
+        recipe = PROFILE.name + product.fingerprint(*sorted(_CODE.glob("*.py")), FILES)
         reusable = is_built() and _BUILT_BY.read_text() == recipe
         if not reusable:
             _tear_down()
-        install.everything()
+        install.everything(PROFILE)
         product.install_checkout()
         if reusable:
             hosts.join_control_network()
@@ -91,7 +101,7 @@ def up() -> None:
             _build()
             write(_BUILT_BY, recipe)
         peers.switch(peers.OURS)
-        step("The lab is up")
+        step(f"The lab is up, with {PROFILE.summary}")
 
 
 def switch_network(name: str) -> None:
@@ -104,9 +114,15 @@ def switch_network(name: str) -> None:
         peers.switch(name)
 
 
+def _make_state(profile: Profile) -> None:
+    STATE.mkdir(mode=0o700)
+    write(PROFILE_FILE, profile.name)
+
+
 def _build() -> None:
     shutil.rmtree(LOGS, ignore_errors=True)
-    STATE.mkdir(mode=0o700)
+    _make_state(PROFILE)
+    pki.make_all()
     step("Making the hosts, OVS and OVN")
     hosts.up()
     hosts.join_control_network()
@@ -136,6 +152,7 @@ def status() -> bool:
         print("The lab is down. Start it with: tools/lab up")
         return False
     hosts.join_control_network()
+    print(f"Profile {PROFILE.name}: {PROFILE.summary}")
     states = []
     network = peers.current()
     of_network = {peers.OURS: product.SERVICES, "kuryr": peers.kuryr.SERVICES}.get(network, ())

@@ -10,6 +10,7 @@ from . import hosts, ovn, process
 from .layout import (
     BARBICAN,
     CHECKOUT,
+    CLOUD_CA,
     CTL,
     ETC,
     FILES,
@@ -19,6 +20,8 @@ from .layout import (
     OCTAVIA,
     OPENSTACK_VENV,
     PASSWORD,
+    PKI,
+    PROFILE,
     STATE,
 )
 from .rest import keystone
@@ -29,15 +32,30 @@ from .shell import Word, together, write
 _BIN = OPENSTACK_VENV / "bin"
 _SOCKET = "/run/mysql.sock"
 _SQL = ("mariadb", "--no-defaults", "--socket", _SOCKET, "--execute")
+_TLS = [f"--certfile={PKI}/openstack.crt", f"--keyfile={PKI}/openstack.key"] if CLOUD_CA else []
+# For calls between the services, in place of the trust store of their machine.
+_TRUST = {"REQUESTS_CA_BUNDLE": CLOUD_CA} if CLOUD_CA else {}
+_NEUTRON_WORKERS = 2
+_POLICIES = ETC / "neutron-policy.d"
+_QOS_POLICY = CHECKOUT / "etc/neutron/k8s-neutron-qos.yaml"
 
 
 def _config(name: str) -> list[Word]:
     return ["--config-file", ETC / f"{name}.conf"]
 
 
-def _gunicorn(port: int, module: str, threads: int = 4) -> list[Word]:
-    # One process: Keystone's cache and Octavia's message transport live in its memory.
-    options = ["--threads", str(threads), "--timeout", "120", "--graceful-timeout", "3"]
+def _gunicorn(port: int, module: str, *more: str, threads: int = 4) -> list[Word]:
+    # One process by default: Keystone's cache and Octavia's message transport live in its memory.
+    options = [
+        "--threads",
+        str(threads),
+        "--timeout",
+        "120",
+        "--graceful-timeout",
+        "3",
+        *_TLS,
+        *more,
+    ]
     return [_BIN / "gunicorn", "--bind", f"{CTL}:{port}", *options, "--pythonpath", ETC, module]
 
 
@@ -66,14 +84,44 @@ _KEYSTONE = Service(
     answers(KEYSTONE),
     {"OS_KEYSTONE_CONFIG_DIR": str(ETC)},
 )
-_NEUTRON = Service(
-    "neutron", "ctl", [_BIN / "neutron-server", *_config("neutron")], answers(NEUTRON)
+_NEUTRON_SERVER = Service(
+    "neutron", "ctl", [_BIN / "neutron-server", *_config("neutron")], answers(NEUTRON), _TRUST
+)
+_NEUTRON_API = Service(
+    "neutron",
+    "ctl",
+    _gunicorn(
+        9696,
+        "neutron_app",
+        f"--workers={_NEUTRON_WORKERS}",
+        "--access-logfile=-",
+        "--keep-alive=900",  # This limit and the next are those of neutron-server.
+        "--limit-request-line=8190",
+    ),
+    answers(NEUTRON),
+    {
+        "OS_NEUTRON_CONFIG_FILES": str(ETC / "neutron.conf"),
+        "ASGI_WORKERS": str(_NEUTRON_WORKERS),  # Neutron can ask only uWSGI and mod_wsgi.
+        "TMPDIR": "/run",  # The workers elect their first in a file, which they never delete.
+        **_TRUST,
+    },
+)
+_NEUTRON_HELPERS = tuple(
+    Service(name, "ctl", [_BIN / program, *_config("neutron")], env=_TRUST)
+    for name, program in (
+        ("neutron-periodic", "neutron-periodic-workers"),
+        ("neutron-maintenance", "neutron-ovn-maintenance-worker"),
+    )
+)
+NEUTRON_SERVICES = (
+    (_NEUTRON_SERVER,) if PROFILE.has_neutron_server else (_NEUTRON_API, *_NEUTRON_HELPERS)
 )
 _OCTAVIA_AGENT = Service(
     "octavia-agent",
     "ctl",
     [_BIN / "octavia-driver-agent", *_config("octavia")],
     command_succeeds("ctl", "test", "-S", "/run/octavia/get.sock"),
+    _TRUST,
 )
 _OCTAVIA_API = Service(
     "octavia-api",
@@ -84,6 +132,7 @@ _OCTAVIA_API = Service(
         "OCTAVIA_CONF": str(ETC / "octavia.conf"),
         "LAB_COMMAND": str(CHECKOUT / "tools/lab"),
         "K8S_NEUTRON_LAB_DIR": str(HOME),
+        **_TRUST,
     },
 )
 
@@ -93,9 +142,9 @@ _BARBICAN = Service(
     # Barbican registers its policy rules at the first request, and a second thread may miss them.
     _gunicorn(9311, "barbican_app", threads=1),
     answers(f"{BARBICAN}/healthcheck"),
-    {"BARBICAN_PASTE": str(OPENSTACK_VENV / "etc/barbican/barbican-api-paste.ini")},
+    {"BARBICAN_PASTE": str(OPENSTACK_VENV / "etc/barbican/barbican-api-paste.ini"), **_TRUST},
 )
-SERVICES = (_MARIADB, _KEYSTONE, _NEUTRON, _OCTAVIA_AGENT, _OCTAVIA_API)
+SERVICES = (_MARIADB, _KEYSTONE, *NEUTRON_SERVICES, _OCTAVIA_AGENT, _OCTAVIA_API)
 
 
 def sql(statement: str) -> str:
@@ -115,6 +164,27 @@ def with_barbican() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def with_qos_policy() -> Iterator[None]:
+    """Neutron has the policy file that bandwidth limits need, whether or not the profile has."""
+    with contextlib.ExitStack() as undo:
+        if not PROFILE.has_qos_policy:
+            undo.callback(_restart_neutron_api)
+            undo.callback((_POLICIES / _QOS_POLICY.name).unlink)
+            _add_qos_policy()
+            _restart_neutron_api()
+        yield
+
+
+def _add_qos_policy() -> None:
+    write(_POLICIES / _QOS_POLICY.name, _QOS_POLICY.read_text())
+
+
+def _restart_neutron_api() -> None:
+    process.stop(NEUTRON_SERVICES[0].name)
+    NEUTRON_SERVICES[0].start()
+
+
 def up() -> None:
     _write_configuration()
     install = ["mariadb-install-db", "--no-defaults", "--force", "--skip-test-db"]
@@ -128,7 +198,8 @@ def up() -> None:
 
 def _neutron_up() -> None:
     hosts.on("ctl", _BIN / "neutron-db-manage", *_config("neutron"), "upgrade", "heads")
-    _NEUTRON.start()
+    for service in NEUTRON_SERVICES:
+        service.start()
 
 
 def _keystone_and_octavia_up() -> None:
@@ -166,10 +237,11 @@ def _write_configuration() -> None:
             venv=OPENSTACK_VENV,
         )
         write(ETC / f"{name}.conf", text)
-    for module in ("keystone_app.py", "octavia_app.py", "amphora_stand_in.py", "barbican_app.py"):
-        write(ETC / module, (FILES / module).read_text())
-    for shipped in (CHECKOUT / "etc/neutron").iterdir():
-        write(ETC / "neutron-policy.d" / shipped.name, shipped.read_text())
+    for module in (*FILES.glob("*_app.py"), FILES / "amphora_stand_in.py"):
+        write(ETC / module.name, module.read_text())
+    _POLICIES.mkdir()
+    if PROFILE.has_qos_policy:
+        _add_qos_policy()
     (ETC / "fernet").mkdir(mode=0o700)
     for key in ("0", "1"):
         write(ETC / "fernet" / key, base64.urlsafe_b64encode(os.urandom(32)).decode(), 0o600)

@@ -1,4 +1,4 @@
-"""The cluster's certificate authority and identities."""
+"""The lab's certificate authority, the cluster's identities, and the cloud's certificate."""
 
 import json
 from pathlib import Path
@@ -18,6 +18,7 @@ def make_all() -> None:
     # Python 3.13 and later refuse a CA that has no keyUsage.
     _certificate("ca", "/CN=lab-ca", "-addext", "keyUsage=critical,keyCertSign")
     identity("apiserver", "/CN=apiserver", f"IP:{CTL},IP:10.96.0.1,DNS:kubernetes.default.svc")
+    _issue("openstack", "/CN=openstack", f"IP:{CTL}")
     identity("admin", "/O=system:masters/CN=admin")
     for name in ("kube-controller-manager", "kube-scheduler", "kube-proxy"):
         identity(name, f"/CN=system:{name}")
@@ -40,12 +41,16 @@ def _certificate(name: str, subject: str, *options: str) -> None:
     run(*request, "-key", _key(name), "-out", PKI / f"{name}.crt")
 
 
-def identity(name: str, subject: str, other_names: str = "") -> None:
-    """A certificate, and a kubeconfig that uses it."""
+def _issue(name: str, subject: str, other_names: str) -> None:
     options = ["-CA", str(CA), "-CAkey", f"{PKI}/ca.key", "-addext", "basicConstraints=CA:FALSE"]
     if other_names:
         options += ["-addext", f"subjectAltName={other_names}"]
     _certificate(name, subject, *options)
+
+
+def identity(name: str, subject: str, other_names: str = "") -> None:
+    """A certificate, and a kubeconfig that uses it."""
+    _issue(name, subject, other_names)
     _write_kubeconfig(PKI / f"{name}.conf", f"{PKI}/{name}.crt", f"{PKI}/{name}.key")
 
 

@@ -12,6 +12,7 @@ from .layout import (
     ADDRESS,
     API_SERVER,
     CHECKOUT,
+    CLOUD_CA,
     KEYSTONE,
     NODES,
     OFFERED_EXTERNAL_IP,
@@ -30,6 +31,7 @@ from .shell import step, wait_for, write
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
+CLOUD_CA_FILE = "/etc/k8s-neutron/cloud-ca.crt"
 
 _BIN = PRODUCT_VENV / "bin"
 _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
@@ -151,7 +153,7 @@ def _configure() -> None:
     controller = _kubernetes_access("ctl", "controller") + (
         f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
-        "user_domain_name = Default\nproject_domain_name = Default\n\n"
+        f"user_domain_name = Default\nproject_domain_name = Default\n{_cloud_authority()}\n"
         "[neutron_defaults]\nuse_address_groups = true\n\n"
         f"[pod_vif_nested]\nworker_nodes_subnets = {WORKERS}\n\n"
         f"[extra_interfaces]\nsubnets = {POD_NETWORK}\n\n"
@@ -172,6 +174,14 @@ def _configure() -> None:
     kubectl("annotate", "--overwrite", "namespace", "kube-system", _EXTERNAL_IP_OFFER)
     for node in NODES:
         configure_node(node, _OVS_OFFER, "--ovs")
+
+
+def _cloud_authority() -> str:
+    """Gives ctl the certificate of the cloud's authority, if any, and returns its option."""
+    if not CLOUD_CA:
+        return ""
+    write(on_disk("ctl", CLOUD_CA_FILE), Path(CLOUD_CA).read_text())
+    return f"cafile = {CLOUD_CA_FILE}\n"
 
 
 def configure_node(node: str, settings: str, *flags: str) -> None:

@@ -1,18 +1,36 @@
 """The lab cloud's APIs as its admin. The calling thread must be in ctl's network."""
 
+import http.client
 import json
+import ssl
 import urllib.error
 import urllib.parse
 import urllib.request
 from functools import cache
 from typing import Any
 
+from . import pki
 from .layout import KEYSTONE, NEUTRON, OCTAVIA, PASSWORD
 from .shell import LabError
 
 Json = dict[str, Any]
 
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # No proxy reaches the lab.
+
+def connect(host: str, **options: Any) -> http.client.HTTPSConnection:
+    """Trusts only the lab's authority, which may not exist yet when this module is imported."""
+    context = ssl.create_default_context(cafile=pki.CA)
+    return http.client.HTTPSConnection(host, context=context, **options)
+
+
+class _LabTls(urllib.request.HTTPSHandler):
+    """Opens https URLs with the lab's authority."""
+
+    def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(connect, req)
+
+
+# No proxy reaches the lab.
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}), _LabTls)
 
 
 def _send(method: str, url: str, body: Json | None, headers: dict[str, str]) -> Any:

@@ -3,29 +3,46 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 
-from . import install, lifecycle
-from .layout import CHECKOUT, INSTALLED, TOOLS_VENV
+from . import install, lifecycle, profiles
+from .layout import CHECKOUT, HOME, INSTALLED, LOGS, TOOLS_VENV
+from .profiles import Profile
 from .shell import LabError, run, step
 
 PARTS = ("lint", "unit", "e2e")
 THOROUGH = "K8S_NEUTRON_THOROUGH"  # Tells the tests.
+# The modules of tests/e2e that a thorough run repeats on each of the other profiles.
+ON_EVERY_PROFILE = (
+    "test_beside_a_vm",
+    "test_contract",
+    "test_load_balancers",
+    "test_namespaces",
+    "test_packets",
+    "test_pod_annotations",
+    "test_pod_life",
+    "test_policy_traffic",
+    "test_services",
+    "test_services_for_vms",
+)
 
+_Run = tuple[Profile, Sequence[str]]  # With the filters that choose its tests.
+
+_LAB = CHECKOUT / "tools/lab"
 _TOTAL = re.compile(r" - (Passed|Skipped|Expected Fail|Unexpected Success|Failed): (\d+)")
 
 
-def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
+def main(parts: Sequence[str], filters: Sequence[str], only: Profile | None) -> bool:
+    is_thorough, profile = THOROUGH in os.environ, only or profiles.DEFAULT
+    runs = e2e_runs(filters, only, is_thorough)
     try:
-        is_thorough = THOROUGH in os.environ
-        lifecycle.install_needs(with_kuryr=is_thorough, with_image=is_thorough)
-        with _lab_coming_up() if "e2e" in parts else contextlib.nullcontext() as coming:
-            results = [
-                _e2e(coming, filters) if coming and part == "e2e" else _tox(part, filters)
-                for part in parts
-            ]
+        lifecycle.install_needs(profile, with_kuryr=is_thorough, with_image=is_thorough)
+        with _lab_coming_up(runs[0][0]) if "e2e" in parts else contextlib.nullcontext() as coming:
+            results = [_tox(part, filters) for part in parts if part != "e2e"]
+            results += _e2e(coming, runs) if coming else []
     except LabError as error:
         print(f"tools/test: {error}", file=sys.stderr)
         results = [(0, 1)]
@@ -34,21 +51,43 @@ def main(parts: Sequence[str], filters: Sequence[str]) -> bool:
     return not failed
 
 
+def e2e_runs(filters: Sequence[str], only: Profile | None, is_thorough: bool) -> list[_Run]:
+    """The whole suite comes last, so that the lab and its logs end as those of its profile."""
+    whole = (only or profiles.DEFAULT, filters)
+    if only or filters or not is_thorough:
+        return [whole]
+    chosen = [rf"\.{module}\." for module in ON_EVERY_PROFILE]
+    others = (profile for profile in profiles.BY_NAME.values() if profile != profiles.DEFAULT)
+    return [*((profile, chosen) for profile in others), whole]
+
+
+def _up(profile: Profile) -> subprocess.Popen[bytes]:
+    return subprocess.Popen([_LAB, "up", f"--profile={profile.name}"], stdin=subprocess.DEVNULL)
+
+
 @contextlib.contextmanager
-def _lab_coming_up() -> Iterator[subprocess.Popen[bytes]]:
+def _lab_coming_up(profile: Profile) -> Iterator[subprocess.Popen[bytes]]:
     """Beside the parts that need no lab. One that was up stays up."""
-    lab = CHECKOUT / "tools/lab"
     was_up = lifecycle.is_built()
     try:
-        with subprocess.Popen([lab, "up"], stdin=subprocess.DEVNULL) as coming:
+        with _up(profile) as coming:
             yield coming
     finally:
         if not was_up:
-            run(lab, "down")
+            run(_LAB, "down")
 
 
-def _e2e(coming: subprocess.Popen[bytes], filters: Sequence[str]) -> tuple[int, int]:
-    return (0, 1) if coming.wait() else _tox("e2e", filters)
+def _e2e(coming: subprocess.Popen[bytes], runs: Sequence[_Run]) -> Iterator[tuple[int, int]]:
+    """The lab that is coming up has the first run's profile."""
+    for number, (profile, filters) in enumerate(runs, start=1):
+        with coming if number == 1 else _up(profile) as lab:
+            passed, failed = (0, 1) if lab.wait() else _tox("e2e", filters)
+        step(f"On the profile {profile.name}, {passed} passed and {failed} failed")
+        if failed and number < len(runs) and LOGS.exists():
+            kept = HOME / f"logs-{profile.name}"  # The next profile's lab would delete them.
+            shutil.copytree(LOGS, kept, dirs_exist_ok=True)
+            step(f"Its logs are in {kept}")
+        yield passed, failed
 
 
 def _tox(part: str, filters: Sequence[str]) -> tuple[int, int]:

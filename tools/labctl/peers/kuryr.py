@@ -9,6 +9,7 @@ from .. import hosts, install, kube_api, pki, process
 from ..kubernetes import kubectl
 from ..layout import (
     API_SERVER,
+    CLOUD_CA,
     ETC,
     FILES,
     INSTALLED,
@@ -61,6 +62,7 @@ vif_pool_driver = neutron
 [neutron]
 auth_type = password
 auth_url = {KEYSTONE}
+cafile = {CLOUD_CA}
 password = {PASSWORD}
 user_domain_name = Default
 project_domain_name = Default
