@@ -15,7 +15,7 @@ from tools.labctl.rest import neutron
 DEPLOYED = "/etc/k8s-neutron/k8s-neutron.conf"
 LEVEL = "pod-security.kubernetes.io/enforce"
 # The lab has Neutron's default, so each node warns of it.
-UNTUNED = {"need_to_frag": ("warn", "ovn_emit_need_to_frag")}
+UNTUNED = {} if layout.PROFILE.has_need_to_frag else {"need_to_frag": ("warn", "ovn_emit_need_to_frag")}
 
 
 class DoctorTest(LabTest):
@@ -180,9 +180,8 @@ class DoctorTest(LabTest):
                 found = self.problems(scope, host=host)
                 lab.start(name)
                 self.assertIn(words, found.get(f"{check} fail", found))
-        lab.eventually(
-            "the node to be well", lambda: self.problems(host="n1").keys() == {"need-to-frag warn"}
-        )
+        usual = {"need-to-frag warn"} if UNTUNED else set()
+        lab.eventually("the node to be well", lambda: self.problems(host="n1").keys() == usual)
 
     @thorough
     def test_each_way_in_which_the_cni_files_go_wrong(self):

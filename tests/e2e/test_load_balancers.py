@@ -103,9 +103,10 @@ class LoadBalancersTest(LoadBalancerTest):
                 is_told = failure.exception.errno == errno.EMSGSIZE
                 return is_told and client.getsockopt(socket.IPPROTO_IP, IP_MTU)
 
-        self.assertEqual((False, "warn"), (mtu_told(), need_to_frag()))
-        self.set_in_neutron("[ovn]\novn_emit_need_to_frag = true\n")
-        self.namespace("new")  # Neutron applies the option when a router gains an interface.
+        if not layout.PROFILE.has_need_to_frag:
+            self.assertEqual((False, "warn"), (mtu_told(), need_to_frag()))
+            self.set_in_neutron("[ovn]\novn_emit_need_to_frag = true\n")
+            self.namespace("new")  # Neutron applies the option when a router gains an interface.
         lab.eventually("doctor to see it", lambda: need_to_frag() == "ok", 30)
         self.assertEqual(lab.MTU, lab.eventually("the sender to be told", mtu_told, 20))
 

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from string import Template
 
 from . import hosts, ovn, process
@@ -169,10 +169,8 @@ def with_qos_policy() -> Iterator[None]:
     """Neutron has the policy file that bandwidth limits need, whether or not the profile has."""
     with contextlib.ExitStack() as undo:
         if not PROFILE.has_qos_policy:
-            undo.callback(_restart_neutron_api)
-            undo.callback((_POLICIES / _QOS_POLICY.name).unlink)
-            _add_qos_policy()
-            _restart_neutron_api()
+            undo.callback(_restart_neutron_api, (_POLICIES / _QOS_POLICY.name).unlink)
+            _restart_neutron_api(_add_qos_policy)
         yield
 
 
@@ -180,8 +178,9 @@ def _add_qos_policy() -> None:
     write(_POLICIES / _QOS_POLICY.name, _QOS_POLICY.read_text())
 
 
-def _restart_neutron_api() -> None:
+def _restart_neutron_api(change: Callable[[], None]) -> None:
     process.stop(NEUTRON_SERVICES[0].name)
+    change()
     NEUTRON_SERVICES[0].start()
 
 

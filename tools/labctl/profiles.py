@@ -13,6 +13,7 @@ class Profile:
     has_tls: bool  # On every OpenStack API.
     has_neutron_server: bool  # Later releases have a WSGI application and separate workers.
     has_qos_policy: bool  # Our file for Neutron's policy.d, even while no test asks for it.
+    has_need_to_frag: bool  # Neutron's routers tell senders the MTU, with no option set.
 
 
 OLDEST = Profile(
@@ -22,6 +23,7 @@ OLDEST = Profile(
     has_tls=False,
     has_neutron_server=True,
     has_qos_policy=True,
+    has_need_to_frag=False,
 )
 NEWEST = Profile(
     "newest",
@@ -30,6 +32,7 @@ NEWEST = Profile(
     has_tls=True,
     has_neutron_server=False,
     has_qos_policy=False,
+    has_need_to_frag=True,
 )
 
 BY_NAME = {profile.name: profile for profile in (OLDEST, NEWEST)}
