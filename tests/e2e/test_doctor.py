@@ -15,7 +15,9 @@ from tools.labctl.rest import neutron
 DEPLOYED = "/etc/k8s-neutron/k8s-neutron.conf"
 LEVEL = "pod-security.kubernetes.io/enforce"
 # The lab has Neutron's default, so each node warns of it.
-UNTUNED = {} if layout.PROFILE.has_need_to_frag else {"need_to_frag": ("warn", "ovn_emit_need_to_frag")}
+UNTUNED = (
+    {} if layout.PROFILE.has_need_to_frag else {"need_to_frag": ("warn", "ovn_emit_need_to_frag")}
+)
 
 
 class DoctorTest(LabTest):

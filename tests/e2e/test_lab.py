@@ -1,11 +1,13 @@
 """The lab's own interface, which the README promises."""
 
+import re
 import subprocess
 
 from tests.e2e import lab
 from tests.e2e.case import LabTest
 from tests.e2e.pod import IDLE
 from tools.labctl import layout, process
+from tools.labctl.rest import keystone
 
 
 class LabInterfaceTest(LabTest):
@@ -22,6 +24,15 @@ class LabInterfaceTest(LabTest):
         for host in layout.HOSTS:
             seen = lab.command("exec", host, "sh", "-c", "hostname; pwd; ip route show default")
             self.assertEqual([host, str(layout.CHECKOUT)], seen.splitlines())
+
+    def test_the_cloud_is_what_its_profile_says(self):
+        profile = layout.PROFILE
+        self.assertIn(f"Profile {profile.name}:", lab.command("status"))
+        pins = (layout.FILES / f"{profile.openstack}-requirements.txt").read_text().split()
+        version = re.search(r" version (\S+)", process.log_file("neutron").read_text())[1]
+        self.assertIn(f"neutron=={version}", pins)
+        schemes = {found["url"].partition(":")[0] for found in keystone.find("endpoint")}
+        self.assertEqual({"https" if profile.has_tls else "http"}, schemes)
 
     def test_status_tells_a_death_from_a_stop(self):
         def status():

@@ -1,6 +1,7 @@
 """Checks that an outside sender is told when its packet is too large for a pod.
 
-With OVN that takes an option of Neutron, which no API shows. Only a compute node sees its effect.
+With OVN, Neutron 2024.2 needs an option for that, and 2026.2 has dropped the option and always does
+it. No API shows which. Only a compute node sees the effect.
 """
 
 import shutil
@@ -24,8 +25,8 @@ def check_networks(external_mtu: int, pod_mtu: int) -> Findings:
         yield Finding(OK, "No packet from an external network is too large for a pod.")
         return
     message = f"The external network has the MTU {external_mtu}, and pods have {pod_mtu}."
-    fix = f"With OVN, Neutron then needs {_OPTION}. Only doctor on a compute node can check that."
-    yield Finding(SKIP, f"{message} {fix}")
+    fix = f"With OVN, an older Neutron then needs {_OPTION}."
+    yield Finding(SKIP, f"{message} {fix} Only doctor on a compute node can check that.")
 
 
 def check_flows(switch: Switch, ovsdb: str, default_bridge: str) -> Findings:
