@@ -9,6 +9,7 @@ FROM base AS build
 RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev python3-dev python3-venv
 COPY README.md constraints.txt pyproject.toml setup.py /source/
+COPY etc /source/etc
 COPY k8s_neutron /source/k8s_neutron
 RUN python3 -m venv /opt/k8s-neutron \
     && /opt/k8s-neutron/bin/pip wheel --no-deps --wheel-dir /wheel /source \

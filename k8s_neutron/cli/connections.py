@@ -47,6 +47,10 @@ class Connections:
         return KubeClient(Credentials(settings))
 
     @cached_property
+    def daemon_kube(self) -> KubeClient:
+        return KubeClient(Credentials(KubeSettings.read(self.config, is_daemon=True)))
+
+    @cached_property
     def session(self) -> Session:
         prepared = login.prepare(CloudSettings.read(self.config))
         return Session(prepared, before_write=self._before_cloud_write)

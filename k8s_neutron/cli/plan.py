@@ -31,6 +31,7 @@ class PlanStep:
     name: str
     note: str = ""
     run: Callable[[], object] | None = None
+    is_final: bool = False  # It removes what a second run needs, so any failure cancels it.
 
     @classmethod
     def on(
@@ -105,8 +106,9 @@ def carry_out(steps: Sequence[PlanStep], is_best_effort: bool) -> None:
 
     failures: list[Problem] = []
     with ThreadPoolExecutor(_WORKERS) as workers:
-        for _, batch in itertools.groupby(runnable, key=lambda step: (step.action, step.kind)):
-            if is_best_effort or not failures:
+        batches = itertools.groupby(runnable, lambda step: (step.is_final, step.action, step.kind))
+        for (is_final, *_), batch in batches:
+            if not failures or (is_best_effort and not is_final):
                 failures += filter(None, workers.map(run_step, list(batch)))
     if failures:
         count = f"{len(failures)} of {len(runnable)} steps"

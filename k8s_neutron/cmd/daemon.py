@@ -23,7 +23,7 @@ def _serve(args: argparse.Namespace) -> None:
     config = frame.read_config(args)
     frame.start_service_log(_NAME, config, args)
     options = config.options
-    kube = KubeClient(Credentials(KubeSettings.read(config)))
+    kube = KubeClient(Credentials(KubeSettings.read(config, is_daemon=True)))
     settings = NodeSettings.read(config)
     daemon = Daemon(kube, KubeClient(KubeletCredentials(settings.kubelet_kubeconfig)), settings)
     ports = {

@@ -9,14 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron import __version__
-from k8s_neutron.cmd import frame, prepare_cloud_flags
+from k8s_neutron.cmd import frame, install_flags, prepare_cloud_flags
 
 SCOPES = "cloud", "cluster", "node"
-WITHOUT_CONFIG = "install-cni", "prepare-cloud"  # These commands read no configuration.
+WITHOUT_CONFIG = "install-cni", "prepare-cloud", "print-file"  # These read no configuration.
 _EXIT_STATUS = """exit status: 0 for success, 1 for a failure, 2 for wrong flags, and 3 where
 the answer is no: a failed check, a wait, a blocked connection, an unknown name, a refused plan"""
 # Each command has a summary, and then examples with what they do.
 _COMMANDS: dict[str, tuple[Any, ...]] = {
+    "install": (
+        "set up the controller or the daemon on this host, under systemd; also after an upgrade",
+        ("install controller --clouds-yaml clouds.yaml", "RBAC, bootstrap, configuration and unit"),
+        ("install node", "the daemon and the CNI files, with the kubelet's credentials"),
+        ("install node --nested --dry-run", "show what that would do on a VM"),
+    ),
     "doctor": (
         "check a cloud, a cluster or a node, before or after installing",
         ("doctor", "all that this host's configuration reaches"),
@@ -51,6 +57,11 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         "put the CNI executable and its configuration on this node",
         ("install-cni", "where containerd and CRI-O look for them"),
         ("install-cni --replace-kuryr-cni", "after adopt-kuryr"),
+    ),
+    "print-file": (
+        "print a manifest, a unit or another file that comes with the package",
+        ("print-file", "list them"),
+        ("print-file ingress.yaml", "for kubectl apply -f -"),
     ),
     "status": (
         "show the leader, nodes, pools and quotas, and all that is waiting, with why",
@@ -88,10 +99,11 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         ("adopt-kuryr --config-file kuryr.conf --kubeconfig admin.conf --yes", "carry it out"),
     ),
     "uninstall": (
-        "remove all that this cluster owns in OpenStack, or on this node",
+        "remove all that this cluster owns in OpenStack, or on this host",
         ("uninstall", "show what would go"),
         ("uninstall --yes", "remove it from OpenStack"),
         ("uninstall --node --yes", "remove it from this node"),
+        ("uninstall --controller --yes", "remove this host's controller, and nothing in OpenStack"),
     ),
 }
 
@@ -117,9 +129,9 @@ def parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        if name not in WITHOUT_CONFIG:
+        if name not in ("install", *WITHOUT_CONFIG):
             frame.add_config_flags(parsers[name], unset=argparse.SUPPRESS)
-        if name not in ("bootstrap", "init-controller", *WITHOUT_CONFIG):
+        if name not in ("bootstrap", "init-controller", "install", *WITHOUT_CONFIG):
             formats = ("svg" if name == "topology" else "table", "json")
             text = "default: %(default)s"
             parsers[name].add_argument(
@@ -128,6 +140,9 @@ def parser() -> argparse.ArgumentParser:
     _add_bootstrap_flags(parsers["bootstrap"])
     _add_init_flags(parsers["init-controller"])
     prepare_cloud_flags.add_to(parsers["prepare-cloud"])
+    install_controller, install_node = install_flags.add_to(parsers["install"])
+    _add_bootstrap_flags(install_controller, default="--pool")
+    _add_directory_flags(install_node)
     _add_node_flags(parsers)
     _add_read_only_flags(parsers)
     _add_connectivity_flags(parsers["doctor"])
@@ -145,11 +160,15 @@ def _add_init_flags(init: argparse.ArgumentParser) -> None:
     _add_bootstrap_flags(init)
 
 
+def _add_directory_flags(command: argparse.ArgumentParser) -> None:
+    for flag, what in (("--bin-dir", "executable"), ("--conf-dir", "configuration")):
+        text = f"the directory of the CNI {what} (default: as containerd or CRI-O has it)"
+        command.add_argument(flag, type=Path, metavar="PATH", help=text)
+
+
 def _add_node_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
     for name in ("install-cni", "doctor", "uninstall"):
-        for flag, what in (("--bin-dir", "executable"), ("--conf-dir", "configuration")):
-            text = f"the directory of the CNI {what} (default: as containerd or CRI-O has it)"
-            parsers[name].add_argument(flag, type=Path, metavar="PATH", help=text)
+        _add_directory_flags(parsers[name])
     text = "the executable's interpreter (default: %(default)s)"
     parsers["install-cni"].add_argument(
         "--python", type=Path, default=sys.executable, metavar="PATH", help=text
@@ -165,6 +184,7 @@ def _add_node_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
 def _add_read_only_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
     text = "any of cloud, cluster and node (default: what this host has)"
     parsers["doctor"].add_argument("scopes", nargs="*", type=_scope, metavar="SCOPE", help=text)
+    parsers["print-file"].add_argument("name", nargs="?", metavar="NAME", help="such as rbac.yaml")
     text = "a kind, such as pod, service, policy, namespace or node; or an address, a MAC or an id"
     parsers["show"].add_argument("what", metavar="WHAT", help=text)
     parsers["show"].add_argument("name", nargs="?", metavar="NAME", help="may be NAMESPACE/NAME")
@@ -214,6 +234,10 @@ def _add_change_flags(parsers: dict[str, argparse.ArgumentParser]) -> None:
     adopt.add_argument("--narrow-policies", action="store_true", help=text)
     which = parsers["uninstall"].add_mutually_exclusive_group()
     which.add_argument("--node", action="store_true", help="remove this node's devices and files")
+    text = "remove what install controller has written on this host"
+    which.add_argument("--controller", action="store_true", help=text)
+    text = "an administrator's kubeconfig, to delete the objects of rbac.yaml too"
+    which.add_argument("--kubeconfig", type=Path, metavar="PATH", help=text)
     text = "for a cluster that is gone: the UID in the descriptions of its resources"
     which.add_argument("--cluster-id", type=_uid, metavar="UID", help=text)
 
@@ -232,9 +256,9 @@ def _uid(text: str) -> str:
         raise argparse.ArgumentTypeError(f"that is no UID. {fix}") from None
 
 
-def _add_bootstrap_flags(bootstrap: argparse.ArgumentParser) -> None:
+def _add_bootstrap_flags(bootstrap: argparse.ArgumentParser, default: str = "--cidr") -> None:
     ranges: dict[str, Any] = {"action": "append", "type": _range, "metavar": "RANGE"}
-    text = "by default as configured, or as an earlier run had it, else --cidr 10.244.0.0/16"
+    text = f"by default as configured, or as an earlier run had it, else {default} 10.244.0.0/16"
     where = bootstrap.add_argument_group("where pods go", text).add_mutually_exclusive_group()
     text = "a network for each namespace, from this range; again for IPv6, or to add a range"
     where.add_argument("--pool", help=text, **ranges)

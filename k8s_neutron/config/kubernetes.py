@@ -22,6 +22,10 @@ OPTIONS: Sections = {
             help="File with a bearer token, which may be replaced at any time. "
             "By default the pod's service account token, if there is one.",
         ),
+        cfg.StrOpt(
+            "daemon_token_file",
+            help="Daemon only: replaces token_file, on a host that also has a controller.",
+        ),
         cfg.StrOpt("ssl_client_crt_file", help="Client certificate, instead of a token."),
         cfg.StrOpt("ssl_client_key_file", help="Key of the client certificate."),
         cfg.StrOpt("ssl_ca_crt_file", help="Certificate of the cluster's authority."),
@@ -78,12 +82,13 @@ class KubeSettings:
     verify: bool = True
 
     @classmethod
-    def read(cls, config: Config) -> "KubeSettings":
+    def read(cls, config: Config, is_daemon: bool = False) -> "KubeSettings":
         options = config.options.kubernetes
+        own_token_file = options.daemon_token_file if is_daemon else None
         return cls(
             kubeconfig=options.kubeconfig,
             api_root=options.api_root,
-            token_file=options.token_file,
+            token_file=own_token_file or options.token_file,
             client_certificate=options.ssl_client_crt_file,
             client_key=options.ssl_client_key_file,
             ca_file=options.ssl_ca_crt_file,

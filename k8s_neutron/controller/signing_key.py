@@ -20,6 +20,7 @@ from k8s_neutron.kube.cluster import (
     put_config_map,
 )
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.runtime import shipped
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import annotation, signing
 from k8s_neutron.vif.annotation import WarmEntry
@@ -143,7 +144,7 @@ class SigningKey:
             if error.status == 409:
                 return self._kube.get(f"{SECRETS}/{SIGNING_KEY}")
             if error.status == 404:
-                raise KubeError(404, f"{error} Apply etc/kubernetes/rbac.yaml.") from None
+                raise KubeError(404, f"{error} {shipped.apply_advice()}.") from None
             raise
 
 

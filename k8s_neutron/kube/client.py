@@ -18,6 +18,8 @@ from k8s_neutron.runtime.reasons import Reason
 
 Json = dict[str, Any]
 
+_APPLY = "APPLY"  # It is a PATCH of another content type.
+_CONTENT_TYPES = {"PATCH": "application/merge-patch+json", _APPLY: "application/apply-patch+yaml"}
 _CONNECT_SECONDS = 5
 # OpenSSL's codes for a certificate that is out of date, and for one that is for another name.
 _OUT_OF_DATE, _WRONG_NAME = (9, 10), (62, 64)
@@ -85,6 +87,10 @@ class KubeClient:
     def patch(self, path: str, change: Json) -> Json:
         """Send a merge patch. With metadata.uid, it cannot hit a new object of the same name."""
         return self._call("PATCH", path, {}, change)
+
+    def apply(self, path: str, body: Json, query: Mapping[str, str]) -> Json:
+        """Send a server-side apply. The query must have a fieldManager."""
+        return self._call(_APPLY, path, query, body)
 
     def delete(self, path: str) -> Json:
         return self._call("DELETE", path, {}, None)
@@ -180,7 +186,8 @@ class KubeClient:
     ) -> urllib3.BaseHTTPResponse:
         if method != "GET":
             self._before_write()
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        kind = _CONTENT_TYPES.get(method, "application/json")
+        method = "PATCH" if method == _APPLY else method
         headers = {
             "Accept": "application/json",
             "Content-Type": kind,

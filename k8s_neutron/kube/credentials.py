@@ -15,7 +15,7 @@ from kubernetes.config import kube_config
 
 from k8s_neutron.config import ini, values
 from k8s_neutron.config.kubernetes import KubeSettings
-from k8s_neutron.runtime import deadlines
+from k8s_neutron.runtime import deadlines, shipped
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -101,7 +101,7 @@ class Credentials(ReloadedCredentials):
         return f"{self.option('token_file')}: Kubernetes refuses the login. {fix}"
 
     def fix_for_forbidden(self) -> str:
-        return f"Apply etc/kubernetes/rbac.yaml, and check {self.option('token_file')}."
+        return f"{shipped.apply_advice()}, and check {self.option('token_file')}."
 
     def _load(self) -> ApiEndpoint:
         client = Configuration()

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.cluster import NAMESPACE
-from k8s_neutron.runtime import backoff
+from k8s_neutron.runtime import backoff, shipped
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
 
@@ -103,7 +103,7 @@ class Lease:
                 self._unchanged = None  # The holder may be just as unable to reach it.
                 status = problem.status if isinstance(problem, KubeError) else 0
                 if status == 404:
-                    raise KubeError(404, f"{problem} Apply etc/kubernetes/rbac.yaml.") from None
+                    raise KubeError(404, f"{problem} {shipped.apply_advice()}.") from None
                 if status != 409:  # Another has been quicker, and the next read shows who.
                     raise
 

@@ -50,7 +50,7 @@ def start() -> None:
         raise Problem(
             "NotPrivileged",
             "The daemon must run as root, with CAP_NET_ADMIN, CAP_NET_RAW, CAP_SYS_ADMIN and "
-            "CAP_SYS_PTRACE. Use etc/systemd/k8s-neutron-daemon.service.",
+            "CAP_SYS_PTRACE. Use the unit that k8s-neutron install node writes.",
         )
     # With the default of one thread for each core, ADDs that await a gateway would hold up a DEL.
     cfg.CONF.set_override("thread_pool_size", _THREADS, privileged.CONTEXT.cfg_section)

@@ -44,7 +44,7 @@ class ApiServerTest(LabTest):
             controller.launch()
             lab.eventually("the controller to end", lambda: not process.pid("controller"))
             last_line = self.log("controller").splitlines()[-1]
-            self.assertRegex(last_line, f"{resource}.*Apply etc/kubernetes/rbac.yaml")
+            self.assertRegex(last_line, f"{resource}.*print-file rbac.yaml")
             self.assertNotIn("k8s-neutron.io/vif", pod.read()["metadata"].get("annotations", {}))
             apply_rbac()
         lab.start("controller")

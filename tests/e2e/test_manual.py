@@ -52,7 +52,6 @@ class ManualTest(LabTest):
             deployed = Path("/etc/k8s-neutron", name).read_text()
             self.assertEqual(deployed, (self.folder / name).read_text())
 
-        self.follow("install.md", "role add")
         self.assertIn("k8s-neutron-node-n1", self.follow("openstack.md", "port list"))
         quotas = "network subnet port floatingip security_group security_group_rule".split()
         self.change("quota", self.project, **dict.fromkeys(quotas, 1000))

@@ -6,13 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+from k8s_neutron.runtime import shipped
 from tests.e2e import lab
 from tests.e2e.case import LabTest, thorough
 from tools.labctl import layout
 from tools.labctl.shell import run
 
 UV = (layout.TOOLS_VENV / "bin/uv", "--quiet", "--offline", "--no-cache")
-SOURCE = ("k8s_neutron", "pyproject.toml", "setup.py", "README.md")
+SOURCE = ("etc", "k8s_neutron", "MANIFEST.in", "pyproject.toml", "setup.py", "README.md")
 
 
 class PackagingTest(LabTest):
@@ -34,16 +35,19 @@ class PackagingTest(LabTest):
         self.assertTrue(where.startswith(str(self.venv)), where)
         for name in ("k8s-neutron-controller", "k8s-neutron-daemon"):
             self.assertRegex(run(self.venv / "bin" / name, "--version"), r"^\d+\.\d+")
-        self.assertIn("pod_subnet_pool = ", run(self.venv / "bin/k8s-neutron", "bootstrap"))
+        operator = self.venv / "bin/k8s-neutron"
+        self.assertEqual(list(shipped.files()), run(operator, "print-file").split())
+        self.assertEqual(shipped.read("rbac.yaml"), run(operator, "print-file", "rbac.yaml"))
+        self.assertIn("pod_subnet_pool = ", run(operator, "bootstrap"))
         folders = ("--bin-dir", self.folder / "bin", "--conf-dir", self.folder / "net.d")
-        run(self.venv / "bin/k8s-neutron", "install-cni", *folders)
+        run(operator, "install-cni", *folders)
         for plugin in (self.folder / "bin/k8s-neutron-cni", self.venv / "bin/k8s-neutron-cni"):
             status = '{"cniVersion": "1.1.0", "name": "n"}'
             done = lab.attempt("n1", plugin, stdin=status, env={"CNI_COMMAND": "STATUS"})
             self.assertEqual((0, "", ""), (done.returncode, done.stdout, done.stderr))
 
-    def test_it_runs_from_a_wheel(self):
-        build = ("build", "--wheel", "--no-build-isolation", "-p", self.venv / "bin/python")
+    def test_it_runs_from_a_wheel_that_is_built_from_the_sdist(self):
+        build = ("build", "--no-build-isolation", "-p", self.venv / "bin/python")
         run(*UV, *build, "--out-dir", self.folder, self.source)
         self.install_and_use(*self.folder.glob("*.whl"))
 

@@ -37,6 +37,7 @@ def serve(test, respond, certificate_file=None, tls=None):
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def answer(self):
             self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

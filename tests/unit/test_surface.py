@@ -36,7 +36,7 @@ def missing_from(page, names):
 def flags_of(parser):
     for action in parser._actions:
         yield from (flag for flag in action.option_strings if flag.startswith("--"))
-        for subparser in action.choices.values() if action.dest == "command" else ():
+        for subparser in action.choices.values() if action.dest in ("command", "role") else ():
             yield from flags_of(subparser)
 
 

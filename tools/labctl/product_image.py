@@ -23,7 +23,9 @@ _AUTHORITIES = "/run/authorities.crt"  # The machine's, since pip may go through
 def build() -> None:
     """On the machine itself, since it downloads."""
     install.apt_packages("buildah")
-    code = fingerprint(*(CHECKOUT / name for name in ("Containerfile", "k8s_neutron", *PACKAGING)))
+    code = fingerprint(
+        *(CHECKOUT / name for name in ("Containerfile", "etc", "k8s_neutron", *PACKAGING))
+    )
     install.part("the image of the Containerfile", _FOLDER, code, _build)
 
 

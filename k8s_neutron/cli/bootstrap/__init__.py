@@ -6,7 +6,7 @@ a second run finishes what an interrupted run began.
 
 import argparse
 
-from k8s_neutron.cli.bootstrap import build
+from k8s_neutron.cli.bootstrap import build, checks, plan
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cli.connections import Connections
@@ -36,18 +36,29 @@ def flags_of(args: argparse.Namespace) -> BootstrapFlags:
 
 def ensure(connections: Connections, flags: BootstrapFlags) -> str:
     """Create what is missing, and return the options that name it."""
-    settings, kube = connections.settings, connections.kube
+    settings = connections.settings
     connections.session.scope()  # A wrong login is reported before any other failure.
     cloud = connections.snapshot.cloud
-    ranges = settings.topology.service_ranges or service_ranges.read(kube)
-    facts = ClusterFacts(ranges, cluster.node_addresses(kube))
     list_providers = cloud.octavia.providers
     return build.ensure(
         cloud.owned,
         flags,
         settings.pods,
         settings.topology,
-        facts,
+        _facts(connections),
         settings.services,
         list_providers,
     )
+
+
+def check(connections: Connections, flags: BootstrapFlags) -> None:
+    """Raise what ensure would raise for wrong flags or overlapping ranges, and create nothing."""
+    owned, settings = connections.snapshot.cloud.owned, connections.settings
+    wanted = plan.make(owned, flags, settings.pods, settings.topology)
+    checks.require_distinct_ranges(owned, wanted, _facts(connections))
+
+
+def _facts(connections: Connections) -> ClusterFacts:
+    settings, kube = connections.settings, connections.kube
+    ranges = settings.topology.service_ranges or service_ranges.read(kube)
+    return ClusterFacts(ranges, cluster.node_addresses(kube))

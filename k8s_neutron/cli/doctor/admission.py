@@ -5,6 +5,7 @@ from k8s_neutron.cli.report import counted, some
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.external_ips import OFFER_ANNOTATION, OFFER_NAMESPACE, read_offer
 from k8s_neutron.kube.informer import Kind, read_all
+from k8s_neutron.runtime import shipped
 
 # Each policy has a binding of the same name. The text says what can happen without it.
 POLICIES = {
@@ -39,14 +40,14 @@ def check_policies(kube: Kube) -> Findings:
         yield Finding(
             WARN,
             f"This Kubernetes has no admission policies, so {', and '.join(POLICIES.values())}. "
-            f"Upgrade to {_OLDEST_VERSION}, and apply etc/kubernetes/rbac.yaml again. Until then, "
+            f"Upgrade to {_OLDEST_VERSION}. {shipped.apply_advice()} again. Until then, "
             "enable the API server's admission plugin DenyServiceExternalIPs.",
         )
         return
     bindings = _list_specs(kube, "validatingadmissionpolicybindings")
     for name, danger in POLICIES.items():
         if cause := _why_not_in_force(name, policies.get(name), bindings.get(name)):
-            fix = f"Apply etc/kubernetes/rbac.yaml, which needs Kubernetes {_OLDEST_VERSION}."
+            fix = f"{shipped.apply_advice()}, which needs Kubernetes {_OLDEST_VERSION}."
             yield Finding(FAIL, f"The admission policy {name} {cause}, so {danger}. {fix}")
         elif _is_narrowed(bindings[name]):
             yield Finding(

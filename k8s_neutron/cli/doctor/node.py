@@ -27,7 +27,7 @@ def examine(
 ) -> None:
     settings, options = NodeSettings.read(connections.config), connections.config.options
     has_rights = checklist.check(
-        "node-rbac", lambda: rights.check(connections.kube, rights.DAEMON, "daemon")
+        "node-rbac", lambda: rights.check(connections.daemon_kube, rights.DAEMON, "daemon")
     )
     credentials = KubeletCredentials(settings.kubelet_kubeconfig)
     as_kubelet = KubeClient(credentials)
@@ -35,7 +35,7 @@ def examine(
     failed_check = None if is_logged_in else "kubelet-login"
     checklist.check(
         "other-pods",
-        lambda: rights.check_other_pods(connections.kube, as_kubelet),
+        lambda: rights.check_other_pods(connections.daemon_kube, as_kubelet),
         failed_check if has_rights else "node-rbac",
     )
     if not checklist.check(

@@ -9,6 +9,7 @@ from k8s_neutron.kube import lease
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import NAMESPACE, SIGNING_KEY
 from k8s_neutron.kube.external_ips import OFFER_NAMESPACE
+from k8s_neutron.runtime import shipped
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _NETWORKING, _COORDINATION = "networking.k8s.io", "coordination.k8s.io"
@@ -67,7 +68,7 @@ _FORMER_ROLES = "k8s-neutron-daemon k8s-neutron-daemon-extras"
 def check(kube: Kube, needed: tuple[Right, ...], process: str) -> Findings:
     missing = [f"{right.verb} {right.resource}" for right in needed if not is_granted(kube, right)]
     if missing:
-        fix = f"Apply etc/kubernetes/rbac.yaml, and use the token of k8s-neutron-{process}."
+        fix = f"{shipped.apply_advice()}, and use the token of k8s-neutron-{process}."
         yield Finding(FAIL, f"This account may not {some(missing)}. {fix}")
     yield Finding(OK, f"This account has the {len(needed)} rights of the {process}.")
 

@@ -1,14 +1,19 @@
-"""k8s-neutron uninstall: removes what a cluster owns in OpenStack, or what is on this node."""
+"""k8s-neutron uninstall: removes what a cluster owns in OpenStack, or what is on this host."""
 
 import argparse
 import time
 
 from k8s_neutron.cli import leader, plan
 from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.install.administrator import AdministratorCredentials
+from k8s_neutron.cli.install.host import CONTROLLER, DAEMON, Host
 from k8s_neutron.cli.report import Report
-from k8s_neutron.cli.uninstall import cloud, cluster, node
+from k8s_neutron.cli.uninstall import cloud, cluster, installed, node
 from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.config.sections import Config
+from k8s_neutron.kube.client import KubeClient
+
+_REST_OF_HOST = "The package, and any file that you have written, are yours to remove."
 
 
 def run(config: Config, args: argparse.Namespace) -> Report:
@@ -17,13 +22,19 @@ def run(config: Config, args: argparse.Namespace) -> Report:
         if args.yes:
             node.require_no_daemon()
         steps = list(node.plan(NodeSettings.read(config), args.bin_dir, args.conf_dir))
-        advice = "The program, its unit and its configuration are yours to remove."
+        steps += installed.files(Host(), DAEMON)
+        advice = _REST_OF_HOST
+    elif args.controller:
+        steps = installed.files(Host(), CONTROLLER)
+        advice = _REST_OF_HOST
     elif args.cluster_id:
         view = connections.cloud(args.cluster_id)
         cloud.require_dead(view)
         steps = cloud.plan(view, connections.settings, time.sleep)
         advice = ""
     else:
+        if args.kubeconfig:
+            connections.kube = KubeClient(AdministratorCredentials(args.kubeconfig))
         if args.yes:
             leader.require_none(connections.kube, time.sleep)
         steps = [
@@ -31,6 +42,10 @@ def run(config: Config, args: argparse.Namespace) -> Report:
             *cloud.plan(connections.snapshot.cloud, connections.settings, time.sleep),
         ]
         advice = (
-            "Now run uninstall --node on each node, and: kubectl delete -f etc/kubernetes/rbac.yaml"
+            "Now run uninstall --node on each node, and --controller on each controller's host."
         )
+        if args.kubeconfig:
+            steps += installed.objects(connections.kube)
+        else:
+            advice += " Last: k8s-neutron print-file rbac.yaml | kubectl delete -f -"
     return plan.show_or_carry_out(steps, args, advice, is_best_effort=True)

@@ -13,6 +13,7 @@ from k8s_neutron.handlers.ingress.spec.certificates import (
 from k8s_neutron.handlers.ingress.spec.load_balancer import Encryption
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.ingress import Ingress
+from k8s_neutron.runtime import shipped
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
@@ -102,7 +103,7 @@ class TlsUploader:
                 raise Problem(
                     Reason.TLS_UNAVAILABLE,
                     "The controller may not read Secrets. "
-                    "The operator can apply etc/kubernetes/ingress.yaml.",
+                    f"For the operator: {shipped.apply_advice('ingress.yaml')}.",
                 ) from None
             raise
         return secret.get("data") or {}

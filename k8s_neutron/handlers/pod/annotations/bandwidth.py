@@ -33,7 +33,10 @@ _QUANTITY = re.compile(
 )
 _MIN_BITS, _MAX_BITS = 10**3, 10**15  # kubelet accepts rates in this range.
 _SECONDS_UNTIL_NEXT_TRY = 600
-_FIX = "The cloud needs Neutron's QoS plugin, with etc/neutron/k8s-neutron-qos.yaml."
+_FIX = (
+    "The cloud needs Neutron's QoS plugin, with the policy that this prints: "
+    "k8s-neutron print-file k8s-neutron-qos.yaml"
+)
 _DELETE_UNUSED = "unused-qos-policies"  # The only key for reconcile.
 
 
