@@ -144,6 +144,30 @@ class OfflineStartTest(unittest.TestCase):
         harness.kube.add("namespaces", "own")
         self.assertIsNone(start_offline(harness, "c", namespace="own"))
 
+    def test_a_port_on_a_subnet_that_is_not_on_the_router_does_not_serve(self):
+        harness = self.harness
+        uid = harness.kube.add("namespaces", "own")
+        run_pods(harness, "first", namespace="own", seconds=20)
+        (network,) = networks_of(harness, uid)
+        network_id, mark = network["id"], network["description"]
+        added = harness.cloud.add(
+            "subnet", network_id=network_id, cidr="10.77.0.0/24", description=mark
+        )
+        harness.cloud.before_request = lambda method, path: (
+            path.startswith("routers/") and method == "PUT" and neutron_outage()
+        )
+        for port in warm_ports(harness).values():
+            if port["network_id"] == network_id:
+                harness.cloud.delete("port", port)
+        subnets = harness.cloud.store["subnet"]  # The fake takes addresses from the first.
+        harness.cloud.store["subnet"] = {added["id"]: added, **subnets}
+        harness.resync()
+        harness.run(20)
+        on_added = [port for port in warm_ports(harness).values() if added["id"] in str(port)]
+        self.assertLess({port["id"] for port in on_added}, offered_ports(harness))
+        self.assertTrue(on_added)
+        self.assertIsNone(start_offline(harness, namespace="own"))
+
     def test_ports_from_other_settings_do_not_serve(self):
         harness = self.harness
         pods, topology = harness.pod_settings, harness.topology_settings

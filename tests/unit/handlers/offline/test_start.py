@@ -17,7 +17,7 @@ from k8s_neutron.runtime.outcome import BadSetting, Outage
 from k8s_neutron.runtime.process import Process
 from tests.fakes.neutron import PROJECT
 from tests.unit.cli.views import snapshot_of
-from tests.unit.harness.pods import interface_of, port_of, run_pods
+from tests.unit.harness.pods import interface_of, port_of, report_address, run_pods
 from tests.unit.harness.port_pools import warm_harness, warm_ports
 
 LEASE = f"{lease.LEASES}/{lease.NAME}"
@@ -154,6 +154,25 @@ class StartTest(unittest.TestCase):
         self.start(Neutron=HANGS)
         self.assert_serves()
         self.assert_converges()
+
+    def test_a_pod_that_is_served_after_the_first_list_of_pods_keeps_its_port(self):
+        neutron, hangs = self.apis.neutron, [HANGS]
+
+        def hang_once_near_the_end(method, path, *args, **query):
+            if path.startswith("quotas") and hangs:
+                self.apis.state["Neutron"] = hangs.pop()
+            return neutron(method, path, *args, **query)
+
+        self.apis.neutron = hang_once_near_the_end
+        self.start()
+        self.until_it_says("only hands out warm ports")
+        self.assert_serves()
+        self.apis.watch = lambda *_: []
+        with self.apis.lock:
+            report_address(self.harness, "new")
+            given = interface_of(self.harness, "new")["port"]
+        self.apis.state["Neutron"] = UP
+        self.assertEqual(given, self.until(lambda: port_of(self.harness, "new"))["id"])
 
     def test_it_serves_while_keystone_hangs(self):
         self.start(Keystone=HANGS)

@@ -141,7 +141,7 @@ class HistoryTest(unittest.TestCase):
         self.assertGreater(offline_starts, 0)
 
     def live(self, history):
-        harness = history.harness
+        harness, first_ports = history.harness, {}
         for number in range(50):
             history.change(f"p{number}")
             history.suffer()
@@ -149,6 +149,7 @@ class HistoryTest(unittest.TestCase):
                 if interface := interface_of(harness, name, namespace):
                     self.assertIn(interface["port"], harness.cloud.store["port"])
                     port = harness.cloud.store["port"][interface["port"]]
+                    self.assertEqual(first_ports.setdefault(name, port["id"]), port["id"])
                     is_shared = port["network_id"] == harness.cloud.network["id"]
                     self.assertEqual(namespace == "default", is_shared)
                     node = harness.kube.pod(name, namespace)["spec"]["nodeName"]
