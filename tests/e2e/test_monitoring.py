@@ -15,7 +15,7 @@ from tests import manual
 from tests.e2e import lab
 from tests.e2e.case import LabTest, thorough
 from tools.labctl import layout
-from tools.labctl.rest import DIRECT
+from tools.labctl.rest import DIRECT, neutron, octavia
 from tools.labctl.service import answers
 
 BIN = layout.DEBS / "usr/bin"
@@ -111,6 +111,25 @@ class ScrapeTest(LabTest):
         lab.eventually("no alert", lambda: not self.alerts())
         self.stop("daemon-n2")
         lab.eventually("the alert", lambda: self.alerts() == {"K8sNeutronDaemonDown"})
+
+    @thorough
+    def test_the_quota_metrics_agree_with_the_cloud(self):
+        def reported(resource):
+            names = "k8s_neutron_quota_used", "k8s_neutron_quota_limit"
+            return tuple(lab.metric("ctl", name, f'resource="{resource}"') for name in names)
+
+        path, mine = f"quotas/{self.project}", {"project_id": self.project}
+        self.addCleanup(octavia.call, "DELETE", path)
+        octavia.call("PUT", path, {"quota": {"load_balancer": 90, "member": 900}})
+        self.restart("controller")
+        lab.eventually("Octavia's quotas", lambda: any(reported("member")), 40)
+        members = sum(len(pool["members"]) for pool in octavia.find("pool", **mine))
+        self.assertGreater(members, 0)
+        self.assertEqual((members, 900), reported("member"))
+        self.assertEqual((len(octavia.find("loadbalancer", **mine)), 90), reported("loadbalancer"))
+        self.assertEqual((0, 0), reported("listener"))  # It has no limit, and so no series.
+        limit = neutron.call("GET", path)["quota"]["network"]
+        self.assertEqual((len(neutron.find("network", **mine)), limit), reported("network"))
 
     def start_prometheus(self):
         folder = Path(self.enterContext(tempfile.TemporaryDirectory()))

@@ -71,6 +71,5 @@ class HostFinder:
         raise Problem(Reason.AMBIGUOUS_HOST, f"{cause} {fix}")
 
     def _could_have(self, node: Node, host: str) -> bool:
-        if self._hosts.is_taken_from_name(node):
-            return differ_by_domain(node.name, host)
-        return self._hosts.host_of(node.name) == host
+        """A Node counts even if it claims to be a VM, since a node can set that label itself."""
+        return differ_by_domain(node.name, host) or self._hosts.host_of(node.name) == host

@@ -88,6 +88,13 @@ class HostFinderTest(unittest.TestCase):
         self.assertIsNone(self.host_of("cmp"))
         self.assertIn("the Node n2", self.ambiguity("cmp"))
 
+    def test_a_node_gets_no_other_nodes_ports_by_claiming_to_be_a_vm(self):
+        self.prepare("cmp", ["cmp"])
+        self.kube.make_nested("cmp", "192.0.2.1")
+        self.kube.add("nodes", "cmp.a.test")
+        self.harness.wait(1)
+        self.assertIsNone(self.host_of("cmp.a.test"))
+
     def test_a_node_whose_own_host_is_down_gets_no_other(self):
         self.prepare("cmp", ["cmp.a.test"], with_vms=["cmp", "cmp.a.test"])
         self.assertIsNone(self.host_of("cmp"))
