@@ -98,7 +98,8 @@ class PrepareCloudTest(LabTest):
         bootstrap = lab.OPERATOR, "bootstrap", "--config-file", config, "--pool", "10.244.0.0/16"
         printed = self.succeed(*bootstrap).stdout
         self.assertIn("endpoints_driver_octavia_provider = ovn", printed)
-        (network,) = re.findall(r"# 10\.96\.0\.0/11\nservice_subnet = (\S+)", printed)
+        (subnet,) = re.findall(r"# 10\.96\.0\.0/11\nservice_subnet = (\S+)", printed)
+        network = neutron.find("subnet", id=subnet)[0]["network_id"]
         fields = {"network_id": network, "binding:host_id": "n1"}
         port = self.session().neutron("POST", "ports", {"port": fields})["port"]
         self.assertEqual("ovs", port["binding:vif_type"])
