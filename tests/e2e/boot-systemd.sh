@@ -13,11 +13,9 @@ for folder in bin lib; do
   [ ! -d "$debs/$folder" ] || mount -t overlay -o "lowerdir=$debs/$folder:/usr/$folder" usr "/usr/$folder"
 done
 
-mkdir -p "$store"/{dev,opt/cni,config,home} /run/systemd
+mkdir -p "$store"/{dev,config,home} /run/systemd
 mount --bind "$store" "$store"
 mount --bind "$store/config" /etc/k8s-neutron
-mount --rbind /opt/cni "$store/opt/cni"
-mount --rbind "$store/opt" /opt
 mount -t tmpfs -o mode=755 dev "$store/dev"
 for device in null zero full random urandom tty; do cp -a "/dev/$device" "$store/dev"; done
 mkdir "$store"/dev/{pts,shm}

@@ -1,7 +1,7 @@
 """A lab host with real systemd as PID 1, on which nothing of k8s-neutron is installed.
 
-It has its own /opt, /etc/systemd, /etc/k8s-neutron and PID namespace. It shares the host's network,
-/run, and the folders of CNI, kubelet and the daemon.
+It has its own /etc/systemd, /etc/k8s-neutron and PID namespace. It shares the host's network, /run
+and other private paths, since containerd runs the CNI plugin with the Python in /opt/k8s-neutron.
 """
 
 import subprocess
@@ -13,7 +13,8 @@ from tools.labctl import cgroups, hosts, layout, process, shell
 
 _BOOT = Path(__file__).with_name("boot-systemd.sh")
 _UNIFIED = Path("/sys/fs/cgroup/unified")  # A machine with cgroup v1 has the tree of v2 here.
-_PATH = f"/usr/local/bin:{layout.CONDA}/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # For its python3.
+# python3 is that of conda, and the last folder has the tools of OVS.
+_PATH = f"/usr/local/bin:{layout.CONDA}/bin:/usr/sbin:/usr/bin:{layout.BIN}"
 
 
 class SystemdHost:
@@ -37,7 +38,10 @@ class SystemdHost:
 
     def __exit__(self, *_):
         process.kill(self.name)
-        hosts.on(self._host, "rm", "-rf", "/run/systemd")
+        hosts.on(self._host, "rm", "-rf", "/run/systemd", "/run/log")
+        shell.run(
+            "find", layout.on_disk(self._host, "/opt/k8s-neutron"), "-mindepth", "1", "-delete"
+        )
 
     def attempt(self, script, **env):
         """Runs shell commands as root, in the home folder."""

@@ -102,7 +102,7 @@ class InstallTest(upheaval.UpheavalTest):
             self.assert_reaches(pod.ready(), address)
         vm.delete("e2e-installed")
         for host in self.hosts.values():
-            self.assertIn("0 failures", self.follow(host, documented("k8s-neutron doctor")))
+            self.assertIn("\n0 failures", self.follow(host, documented("k8s-neutron doctor")))
             self.assertEqual("", host.run("find /etc/k8s-neutron -type f -perm /077"))
         self.assertEqual("", node.run("grep -rl controller /etc/k8s-neutron || true"))
         self.assertRegex(both.run("k8s-neutron doctor node"), r"other-pods +ok")
@@ -170,6 +170,8 @@ class InstallTest(upheaval.UpheavalTest):
             name: self.stack.enter_context(SystemdHost(name, folder / name))
             for name in ("ctl", *layout.NODES)
         }
+        for host in self.hosts.values():  # A failure shows what the test has printed.
+            self.stack.callback(lambda at=host: print(at.attempt("journalctl --lines=60").stdout))
         shell.together(
             *(partial(install_package, host, wheels, dependencies) for host in self.hosts.values())
         )

@@ -29,7 +29,7 @@ from .layout import (
 )
 from .shell import LabError, Word, run, wait_for, write
 
-_PRIVATE_EVERYWHERE = ("/etc/k8s-neutron",)
+_PRIVATE_EVERYWHERE = ("/etc/k8s-neutron", "/opt/k8s-neutron")
 _PRIVATE_ON_NODES = (
     "/etc/cni/net.d",
     "/etc/kubernetes",

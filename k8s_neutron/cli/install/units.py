@@ -66,8 +66,8 @@ class Unit:
         try:
             _systemctl("restart", self.name)
         except Problem:
-            fix = f"systemd keeps trying. See: journalctl -u {self.name}"
-            message = f"{self.name} has not started. {self._cause(started_at)} {fix}"
+            fix = f"systemd keeps trying. See journalctl -u {self._program}."
+            message = f"{self.name} has not started. {fix} {self._cause(started_at)}"
             raise Problem("UnitFailed", message) from None
         status = _run("systemctl", "show", "--value", "--property=StatusText", self.name).stdout
         LOG.info("%s reports: %s", self.name, status.strip())
