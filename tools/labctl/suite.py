@@ -18,6 +18,7 @@ THOROUGH = "K8S_NEUTRON_THOROUGH"  # Tells the tests.
 # The modules of tests/e2e that a thorough run repeats on each of the other profiles.
 ON_EVERY_PROFILE = (
     "test_beside_a_vm",
+    "test_cluster_services",
     "test_contract",
     "test_load_balancers",
     "test_namespaces",
@@ -25,6 +26,7 @@ ON_EVERY_PROFILE = (
     "test_pod_annotations",
     "test_pod_life",
     "test_policy_traffic",
+    "test_service_exposure",
     "test_services",
     "test_services_for_vms",
 )
