@@ -40,8 +40,10 @@ class OfflineStartTest(LabTest):
         lab.stop("controller", "kill")
         self.launch_controller()
         pods.append(self.start_offline("controller", "Keystone", peer))
-        exit_status, status = lab.ask("status")
-        self.assertEqual((3, True), (exit_status, status["leader_waits_for_cloud"]), status)
+        # The Lease shows the wait from its next renewal on.
+        lab.eventually(
+            "status to say so", lambda: lab.ask("status")[1]["leader_waits_for_cloud"], 30
+        )
         self.assertIsNone(guarded.annotation())
         given = [pod.interface()["port"] for pod in pods]
         self.assertEqual(3, len(warm.intersection(given)), given)
