@@ -29,7 +29,7 @@ class HostSearchTest(LabTest):
             return any(agent["alive"] for agent in neutron.find("agent", host=host))
 
         sbctl("chassis-add", host, "geneve", f"172.31.0.{number}")
-        self.at_the_end(delete)
+        self.addCleanup(delete)  # The nodes' tunnels to it must go before the check for leaks.
         sbctl("set", "Chassis", host, f"hostname={host}")
         row = f"name={host}", f"chassis={sbctl('get', 'Chassis', host, '_uuid')}"
         heartbeat = f"nb_cfg={2**31}", f"nb_cfg_timestamp={int(time.time() * 1000)}"
