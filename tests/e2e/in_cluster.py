@@ -81,8 +81,13 @@ class InClusterTest(upheaval.UpheavalTest):
         self.assert_tcp(client.ready().netns, server.ready().netns, server.ip)
         self.assertIn("0 failures", self.run_in(self.pods("controller")[0], "doctor"))
         lab.eventually("its member", service.members)
-        lab.eventually("a calm status", self.status, 180, 1)
-        output = self.follow(manual.example("in-cluster.md", "sh", "k8s-neutron status"))
+
+        def check():
+            # status fails whenever Octavia is at work, as when members are sent again.
+            with contextlib.suppress(AssertionError):
+                return self.follow(manual.example("in-cluster.md", "sh", "k8s-neutron status"))
+
+        output = lab.eventually("a calm status", lambda: self.status() and check(), 180, 1)
         self.assertIn("0 failures, 0 warnings", output)
         return home, server, client
 

@@ -25,7 +25,7 @@ class KustomizeTest(in_cluster.InClusterTest):
         home, server, client = self.start_a_shop()
 
         with ovn.without_flow_cache(), traffic.Stream(client.netns, server) as stream:
-            first = self.status()["leader"]
+            first = lab.eventually("a calm status", self.status, 180, 1)["leader"]
             (leading,) = (
                 pod for pod in self.pods("controller") if first.startswith(self.node_of(pod))
             )
