@@ -45,7 +45,7 @@ class ClientsTest(LabTest):
         lab.eventually("the second list", is_current)
 
     def test_ports_are_listed_by_pages(self):
-        self.enterContext(mock.patch.object(pages, "_PAGE", 2))
+        self.enterContext(mock.patch.object(pages, "PAGE", 2))
         network = self.create("network", name=self.unique("net"))["id"]
         made = [self.create("port", network_id=network)["id"] for _ in range(5)]
         cloud = session.Session(login.prepare(CloudSettings.read(self.config)))
