@@ -42,6 +42,14 @@ def refusal(status):
     return refuse
 
 
+def unseen(simulation, process, api, call):
+    """As from a Neutron that has yet to load its policy: a list is empty, and all else is gone."""
+    answer = call()
+    if not any(isinstance(value, list) for value in answer.values()):
+        raise CloudError(404, "NotFound", "not found")
+    return {key: [] for key in answer}
+
+
 def late(simulation, process, api, call):
     """It arrives after its sender has given up on it."""
     simulation.under_way.append((simulation.clock() + simulation.chance.randint(1, 20), call))

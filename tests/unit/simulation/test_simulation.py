@@ -61,12 +61,12 @@ def nested_life(simulation):
 
 
 class EveryCallTest(unittest.TestCase):
-    def fail_each_in_turn(self, fault, is_chosen, share, seed=1):
+    def fail_each_in_turn(self, fault, is_chosen, share, seed=1, only=None):
         for turn in itertools.count(share, 2):
             calls, hit = itertools.count(), []
 
             def fault_for(api, method, calls=calls, turn=turn, hit=hit):
-                if is_chosen(method) and next(calls) == turn:
+                if only in (None, api) and is_chosen(method) and next(calls) == turn:
                     hit.append(method)
                     return fault
 
@@ -83,6 +83,10 @@ class EveryCallTest(unittest.TestCase):
 
     def test_the_reply_to_each_odd_call_is_lost(self):
         self.fail_each_in_turn(faults.lost_reply, lambda method: True, 1)
+
+    def test_each_read_of_neutron_sees_nothing(self):
+        for share in (0, 1):
+            self.fail_each_in_turn(faults.unseen, "GET".__eq__, share, only="neutron")
 
     def test_a_crash_follows_each_write(self):
         """One at a read leaves what one after the write before it does."""
