@@ -7,11 +7,15 @@ exactly those, whatever has become of their parents and pid files.
 import contextlib
 import os
 import signal
+import zlib
 from pathlib import Path
 
+from .layout import HOME
 from .shell import LabError, Word, wait_for
 
-ROOT = "k8s-neutron-lab"
+_PREFIX = "k8s-neutron-lab-"
+# Named after the lab's directory, so that "down" never ends the processes of another lab.
+ROOT = f"{_PREFIX}{zlib.crc32(bytes(HOME)):08x}"
 
 _MOUNT = Path("/sys/fs/cgroup")
 _V2 = (_MOUNT / "cgroup.controllers").exists()
@@ -25,6 +29,10 @@ def _trees() -> list[Path]:
 
 def _tracking(name: str) -> Path:
     return (_MOUNT if _V2 else _MOUNT / "pids") / ROOT / name
+
+
+def is_any_lab_up() -> bool:
+    return any(_tracking("").parent.glob(f"{_PREFIX}*"))
 
 
 def ensure(name: str) -> Path:

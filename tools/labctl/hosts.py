@@ -12,7 +12,7 @@ import ctypes
 import os
 from pathlib import Path
 
-from . import layout, process
+from . import cgroups, layout, process
 from .layout import (
     ADDRESS,
     ADDRESS_V6,
@@ -42,7 +42,7 @@ _PRIVATE_ON_NODES = (
 )
 PRIVATE_PATHS = _PRIVATE_EVERYWHERE + _PRIVATE_ON_NODES
 _CABLES = {"tunnels": "eth-tun", "outside": "eth-ext", "vlans": "eth-vlan"}  # By bridge.
-_MOUNT_POINTS_MADE = STATE / "mount-points"
+_MOUNT_POINTS_MADE = Path("/var/lib/k8s-neutron-lab.mount-points")  # By all labs together.
 _CLONE_NEWNET = 0x40000000
 
 
@@ -162,13 +162,16 @@ def _make_mount_points() -> None:
     """A private mount needs a folder on the machine too. Those that we add are removed again."""
     paths = [Path(path) for path in PRIVATE_PATHS]
     missing = {folder for path in paths for folder in (path, *path.parents) if not folder.exists()}
-    write(_MOUNT_POINTS_MADE, "\n".join(sorted(map(str, missing), reverse=True)))
+    with _MOUNT_POINTS_MADE.open("a") as record:
+        record.writelines(f"{folder}\n" for folder in missing)
     for path in paths:
         path.mkdir(parents=True, exist_ok=True)
 
 
 def remove_mount_points() -> None:
-    if _MOUNT_POINTS_MADE.exists():
-        for path in _MOUNT_POINTS_MADE.read_text().splitlines():
+    """The last lab does this, since removing a folder undoes every lab's mount on it."""
+    if _MOUNT_POINTS_MADE.exists() and not cgroups.is_any_lab_up():
+        for path in sorted(_MOUNT_POINTS_MADE.read_text().splitlines(), reverse=True):
             with contextlib.suppress(OSError):  # Someone has put it to use since.
                 Path(path).rmdir()
+        _MOUNT_POINTS_MADE.unlink()

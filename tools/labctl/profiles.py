@@ -2,6 +2,22 @@
 
 from dataclasses import dataclass
 
+# The modules of tests/e2e that show pods, namespaces, Services and policies with packets.
+_NETWORKING_TESTS = (
+    "test_beside_a_vm",
+    "test_cluster_services",
+    "test_contract",
+    "test_load_balancers",
+    "test_namespaces",
+    "test_packets",
+    "test_pod_annotations",
+    "test_pod_life",
+    "test_policy_traffic",
+    "test_service_exposure",
+    "test_services",
+    "test_services_for_vms",
+)
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -9,13 +25,16 @@ class Profile:
 
     name: str
     summary: str
-    openstack: str  # Names its virtual environment, and its pins in files/*-requirements.txt.
-    has_tls: bool  # On every OpenStack API.
-    has_neutron_server: bool  # Later releases have a WSGI application and separate workers.
-    has_qos_policy: bool  # Our file for Neutron's policy.d, even while no test asks for it.
-    has_need_to_frag: bool  # Neutron's routers tell senders the MTU, with no option set.
+    # Names its virtual environment, and its pins in files/*-requirements.txt.
+    openstack: str = "openstack-newest"
+    has_tls: bool = True  # On every OpenStack API.
+    has_neutron_server: bool = False  # Later releases have a WSGI application and separate workers.
+    has_qos_policy: bool = False  # Our file for Neutron's policy.d, even while no test asks for it.
+    has_need_to_frag: bool = True  # Neutron's routers tell senders the MTU, with no option set.
+    tests: tuple[str, ...] = _NETWORKING_TESTS  # What a thorough run repeats on this profile.
 
 
+DEFAULT = Profile("default", "OpenStack 2026.2 with TLS")
 OLDEST = Profile(
     "oldest",
     "OpenStack 2024.2",
@@ -25,15 +44,5 @@ OLDEST = Profile(
     has_qos_policy=True,
     has_need_to_frag=False,
 )
-NEWEST = Profile(
-    "newest",
-    "OpenStack 2026.2 with TLS",
-    openstack="openstack-newest",
-    has_tls=True,
-    has_neutron_server=False,
-    has_qos_policy=False,
-    has_need_to_frag=True,
-)
 
-BY_NAME = {profile.name: profile for profile in (OLDEST, NEWEST)}
-DEFAULT = OLDEST
+BY_NAME = {profile.name: profile for profile in (DEFAULT, OLDEST)}

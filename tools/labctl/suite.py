@@ -15,21 +15,6 @@ from .shell import LabError, run, step
 
 PARTS = ("lint", "unit", "e2e")
 THOROUGH = "K8S_NEUTRON_THOROUGH"  # Tells the tests.
-# The modules of tests/e2e that a thorough run repeats on each of the other profiles.
-ON_EVERY_PROFILE = (
-    "test_beside_a_vm",
-    "test_cluster_services",
-    "test_contract",
-    "test_load_balancers",
-    "test_namespaces",
-    "test_packets",
-    "test_pod_annotations",
-    "test_pod_life",
-    "test_policy_traffic",
-    "test_service_exposure",
-    "test_services",
-    "test_services_for_vms",
-)
 
 _Run = tuple[Profile, Sequence[str]]  # With the filters that choose its tests.
 
@@ -55,12 +40,17 @@ def main(parts: Sequence[str], filters: Sequence[str], only: Profile | None) -> 
 
 def e2e_runs(filters: Sequence[str], only: Profile | None, is_thorough: bool) -> list[_Run]:
     """The whole suite comes last, so that the lab and its logs end as those of its profile."""
-    whole = (only or profiles.DEFAULT, filters)
+    if only and only != profiles.DEFAULT:
+        return [(only, filters or _own_tests(only))]
+    whole = (profiles.DEFAULT, filters)
     if only or filters or not is_thorough:
         return [whole]
-    chosen = [rf"\.{module}\." for module in ON_EVERY_PROFILE]
     others = (profile for profile in profiles.BY_NAME.values() if profile != profiles.DEFAULT)
-    return [*((profile, chosen) for profile in others), whole]
+    return [*((profile, _own_tests(profile)) for profile in others), whole]
+
+
+def _own_tests(profile: Profile) -> list[str]:
+    return [rf"\.{module}\." for module in profile.tests]
 
 
 def _up(profile: Profile) -> subprocess.Popen[bytes]:
