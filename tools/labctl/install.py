@@ -89,7 +89,7 @@ def part(title: str, target: Path, pins: object, install: Callable[[], object]) 
 
 def _debian_parts() -> None:
     part("OVS, OVN and HAProxy", OVS, (_OVS_RELEASE, _OVS_PACKAGES), _ovs)
-    part("containerd, etcd and Prometheus", DEBS, _UNPACKED, lambda: _unpack(DEBS, *_UNPACKED))
+    part("containerd, etcd and Prometheus", DEBS, _UNPACKED, lambda: unpack(DEBS, *_UNPACKED))
     part("the guests' kernel", GUEST, "linux-image-amd64", _guest_kernel)
 
 
@@ -121,7 +121,7 @@ def apt_packages(*names: str) -> None:
         run("apt-get", "install", *options, *missing, env=env)
 
 
-def _unpack(target: Path, *packages: str) -> None:
+def unpack(target: Path, *packages: str) -> None:
     _refresh_apt()
     with tempfile.TemporaryDirectory() as scratch:
         download = ["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root"]
@@ -133,7 +133,7 @@ def _unpack(target: Path, *packages: str) -> None:
 def _guest_kernel() -> None:
     _refresh_apt()
     words = run("apt-cache", "depends", "linux-image-amd64").split()
-    _unpack(GUEST, next(word for word in words[1:] if word.startswith("linux-image-")))
+    unpack(GUEST, next(word for word in words[1:] if word.startswith("linux-image-")))
     if not (GUEST / "lib").exists():
         (GUEST / "lib").symlink_to("usr/lib")
     run("depmod", "--basedir", GUEST, next((GUEST / "lib/modules").iterdir()).name)

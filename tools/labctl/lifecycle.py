@@ -18,13 +18,15 @@ from . import (
     process,
     product,
     product_image,
+    rabbitmq,
 )
 from .layout import CHECKOUT, FILES, HOME, HOSTS, LOGS, NODES, PROFILE, PROFILE_FILE, STATE
 from .profiles import Profile
 from .service import Service
 from .shell import LabError, step, together, write
 
-_INFRASTRUCTURE = (*ovn.SERVICES, *openstack.SERVICES, *kubernetes.SERVICES)
+_BROKER = (rabbitmq.SERVICE,) if PROFILE.has_broker else ()
+_INFRASTRUCTURE = (*_BROKER, *ovn.SERVICES, *openstack.SERVICES, *kubernetes.SERVICES)
 _SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *product.SERVICES)}
 _GROUPS = {
     "kube-proxy": tuple(f"kube-proxy-{node}" for node in NODES),
@@ -68,9 +70,15 @@ def is_built() -> bool:
     return _BUILT_BY.exists() and all(hosts.holder(host) for host in HOSTS)
 
 
+def _install(profile: Profile) -> None:
+    install.everything(profile)
+    if profile.has_broker:
+        rabbitmq.install()
+
+
 def install_needs(profile: Profile, with_kuryr: bool = False, with_image: bool = False) -> None:
     with _alone():
-        install.everything(profile)
+        _install(profile)
         if with_kuryr:
             peers.kuryr.download()
         if with_image:
@@ -91,7 +99,7 @@ def up() -> None:
         reusable = is_built() and _BUILT_BY.read_text() == recipe
         if not reusable:
             _tear_down()
-        install.everything(PROFILE)
+        _install(PROFILE)
         product.install_checkout()
         if reusable:
             hosts.join_control_network()
@@ -126,6 +134,8 @@ def _build() -> None:
     step("Making the hosts, OVS and OVN")
     hosts.up()
     hosts.join_control_network()
+    if PROFILE.has_broker:
+        rabbitmq.up()
     ovn.up()
     step("Starting Keystone, Neutron, Octavia and Kubernetes (about a minute)")
     together(openstack.up, kubernetes.up)
