@@ -16,6 +16,8 @@ from .images import BUSYBOX
 from .layout import FILES, GUEST, LOGS, STATE
 from .shell import LabError, Word, run, wait_for, write
 
+KERNEL_OPTIONS = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+
 _MODULES = ("virtio_pci", "virtio_net", "virtio_console")
 _MACHINE_MODULES = ("9p", "9pnet_virtio", "overlay")
 # With checksum offload, TCP fails over the userspace datapath.
@@ -46,10 +48,10 @@ def boot(name: str, host: str, nics: Sequence[Nic], is_machine: bool = False) ->
 
     A machine has all the programs of its host, and room for those of a node.
     """
-    _write_initramfs(folder(name), nics, _MODULES + (_MACHINE_MODULES if is_machine else ()))
+    write_initramfs(folder(name), _network_script(nics), _MACHINE_MODULES if is_machine else ())
     shell = folder(name) / "shell.sock"
     shell.unlink(missing_ok=True)
-    kernel_options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    kernel_options = KERNEL_OPTIONS
     if is_machine:
         # Other clocks are slow to read, and code at new addresses is translated anew.
         kernel_options += " machine=1 tsc=reliable clocksource=tsc norandmaps"
@@ -72,14 +74,17 @@ def boot(name: str, host: str, nics: Sequence[Nic], is_machine: bool = False) ->
     execute(name, ["true"])
 
 
-def execute(name: str, argv: Sequence[str]) -> tuple[int, bytes]:
-    """Returns a command's status and output."""
+def execute(
+    name: str, argv: Sequence[str], console: tuple[str, int] | None = None
+) -> tuple[int, bytes]:
+    """Returns a command's status and output. The guest's shell may be on a TCP console."""
+    family = socket.AF_INET if console else socket.AF_UNIX
     request = uuid.uuid4().hex.encode()
-    with (folder(name) / "lock").open("w") as lock, socket.socket(socket.AF_UNIX) as link:
+    with (folder(name) / "lock").open("w") as lock, socket.socket(family) as link:
         fcntl.flock(lock, fcntl.LOCK_EX)
         link.settimeout(180)
         try:
-            link.connect(str(folder(name) / "shell.sock"))
+            link.connect(console or str(folder(name) / "shell.sock"))
             link.sendall(b"%s %s\n" % (request, base64.b64encode(shlex.join(argv).encode())))
             for line in link.makefile("rb"):
                 if line.startswith(request):  # Others answer requests that were given up.
@@ -115,14 +120,15 @@ def _network_script(nics: Sequence[Nic]) -> str:
     return "\n".join(lines)
 
 
-def _write_initramfs(target: Path, nics: Sequence[Nic], wanted: Sequence[str]) -> None:
-    root = target / "root"
+def write_initramfs(target: Path, network_script: str, more_modules: Sequence[str]) -> None:
+    """As the file initrd in the target."""
+    root, wanted = target / "root", (*_MODULES, *more_modules)
     for name in ("bin", "dev", "proc", "sys", "tmp"):
         (root / name).mkdir(parents=True, exist_ok=True)
     shutil.copy(BUSYBOX, root / "bin")
     write(root / "init", (FILES / "guest-init.sh").read_text(), 0o755)
     shutil.copy(FILES / "guest-shell.sh", root)
-    write(root / "network.sh", _network_script(nics))
+    write(root / "network.sh", network_script)
     write(root / "modules", " ".join(wanted))
 
     modules = next((GUEST / "lib/modules").iterdir())

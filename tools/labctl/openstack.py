@@ -4,6 +4,7 @@ import base64
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from string import Template
 
 from . import hosts, ovn, process
@@ -44,7 +45,9 @@ def _config(name: str) -> list[Word]:
     return ["--config-file", ETC / f"{name}.conf"]
 
 
-def _gunicorn(port: int, module: str, *more: str, threads: int = 4) -> list[Word]:
+def gunicorn(
+    port: int, module: str, *more: str, threads: int = 4, folder: Path = _BIN
+) -> list[Word]:
     # One process by default: Keystone's cache and Octavia's message transport live in its memory.
     options = [
         "--threads",
@@ -56,7 +59,7 @@ def _gunicorn(port: int, module: str, *more: str, threads: int = 4) -> list[Word
         *_TLS,
         *more,
     ]
-    return [_BIN / "gunicorn", "--bind", f"{CTL}:{port}", *options, "--pythonpath", ETC, module]
+    return [folder / "gunicorn", "--bind", f"{CTL}:{port}", *options, "--pythonpath", ETC, module]
 
 
 _MARIADB = Service(
@@ -80,7 +83,7 @@ _MARIADB = Service(
 _KEYSTONE = Service(
     "keystone",
     "ctl",
-    _gunicorn(5000, "keystone_app"),
+    gunicorn(5000, "keystone_app"),
     answers(KEYSTONE),
     {"OS_KEYSTONE_CONFIG_DIR": str(ETC)},
 )
@@ -90,7 +93,7 @@ _NEUTRON_SERVER = Service(
 _NEUTRON_API = Service(
     "neutron",
     "ctl",
-    _gunicorn(
+    gunicorn(
         9696,
         "neutron_app",
         f"--workers={_NEUTRON_WORKERS}",
@@ -126,7 +129,7 @@ _OCTAVIA_AGENT = Service(
 _OCTAVIA_API = Service(
     "octavia-api",
     "ctl",
-    _gunicorn(9876, "octavia_app"),
+    gunicorn(9876, "octavia_app"),
     answers(OCTAVIA),
     {
         "OCTAVIA_CONF": str(ETC / "octavia.conf"),
@@ -140,7 +143,7 @@ _BARBICAN = Service(
     "barbican",
     "ctl",
     # Barbican registers its policy rules at the first request, and a second thread may miss them.
-    _gunicorn(9311, "barbican_app", threads=1),
+    gunicorn(9311, "barbican_app", threads=1),
     answers(f"{BARBICAN}/healthcheck"),
     {"BARBICAN_PASTE": str(OPENSTACK_VENV / "etc/barbican/barbican-api-paste.ini"), **_TRUST},
 )
@@ -218,19 +221,29 @@ def _keystone_and_octavia_up() -> None:
     _OCTAVIA_API.start()
 
 
-def _write_configuration() -> None:
-    admin = (
-        f"auth_type = password\nauth_url = {KEYSTONE}\nusername = admin\npassword = {PASSWORD}\n"
+def credentials(user: str) -> str:
+    """Options for a user of the project admin."""
+    return (
+        f"auth_type = password\nauth_url = {KEYSTONE}\nusername = {user}\npassword = {PASSWORD}\n"
         "project_name = admin\nuser_domain_id = default\nproject_domain_id = default"
     )
+
+
+def database_url(name: str) -> str:
+    return f"mysql+pymysql://root@localhost/{name}?unix_socket={_SOCKET}"
+
+
+def _write_configuration() -> None:
     for name in ("keystone", "neutron", "octavia", "barbican"):
         text = Template((FILES / f"{name}.conf").read_text()).substitute(
-            admin=admin,
+            admin=credentials("admin"),
             barbican=BARBICAN,
             ctl=CTL,
-            database=f"mysql+pymysql://root@localhost/{name}?unix_socket={_SOCKET}",
+            database=database_url(name),
             etc=ETC,
+            has_nova=PROFILE.has_nova,
             keystone=KEYSTONE,
+            nova=credentials("nova"),
             ovn=ovn.CONNECTIONS,
             state=STATE,
             venv=OPENSTACK_VENV,

@@ -32,6 +32,7 @@ class Profile:
     has_qos_policy: bool = False  # Our file for Neutron's policy.d, even while no test asks for it.
     has_need_to_frag: bool = True  # Neutron's routers tell senders the MTU, with no option set.
     has_broker: bool = False  # RabbitMQ.
+    has_nova: bool = False  # With Placement, Glance and libvirt. It needs the broker.
     tests: tuple[str, ...] = _NETWORKING_TESTS  # What a thorough run repeats on this profile.
 
 

@@ -45,10 +45,11 @@ def _send(method: str, url: str, body: Json | None, headers: dict[str, str]) -> 
 
 
 @cache
-def _token() -> str:
+def token(project: str = "admin") -> str:
+    """The admin's, in a project that has given it a role."""
     admin = {"name": "admin", "domain": {"id": "default"}}
     identity = {"methods": ["password"], "password": {"user": {**admin, "password": PASSWORD}}}
-    body = {"auth": {"identity": identity, "scope": {"project": admin}}}
+    body = {"auth": {"identity": identity, "scope": {"project": {**admin, "name": project}}}}
     with _send("POST", f"{KEYSTONE}/auth/tokens", body, {}) as reply:
         return str(reply.headers["X-Subject-Token"])
 
@@ -56,11 +57,12 @@ def _token() -> str:
 class Api:
     """A client for one OpenStack API, with the admin's token."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, project: str = "admin") -> None:
+        self._root, self._project = root, project
 
     def call(self, method: str, path: str, body: Json | None = None) -> Json:
-        with _send(method, f"{self._root}/{path}", body, {"X-Auth-Token": _token()}) as reply:
+        headers = {"X-Auth-Token": token(self._project)}
+        with _send(method, f"{self._root}/{path}", body, headers) as reply:
             answer: Json = json.loads(reply.read() or "{}")
         return answer
 

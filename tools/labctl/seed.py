@@ -35,12 +35,12 @@ def seed_identity() -> None:
     ours, demo = (
         keystone.create("project", name=name, domain_id="default") for name in (PROJECT, "demo")
     )
-    _user(ours["id"], CONTROLLER_USER, "member", "service", "load-balancer_member")
-    _user(ours["id"], MEMBER_USER, "member", "load-balancer_member")
-    _user(demo["id"], "demo", "member", "load-balancer_member")
+    add_user(ours["id"], CONTROLLER_USER, "member", "service", "load-balancer_member")
+    add_user(ours["id"], MEMBER_USER, "member", "load-balancer_member")
+    add_user(demo["id"], "demo", "member", "load-balancer_member")
 
 
-def _user(project: str, user_name: str, *roles: str) -> None:
+def add_user(project: str, user_name: str, *roles: str) -> None:
     user = keystone.create("user", name=user_name, password=PASSWORD, domain_id="default")["id"]
     for name in roles:
         role = keystone.find("role", name=name)[0]["id"]
