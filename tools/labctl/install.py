@@ -106,7 +106,7 @@ def _openstack(profile: Profile) -> None:
 
 
 @cache
-def _refresh_apt() -> None:
+def refresh_apt() -> None:
     run("apt-get", "update", "-qq")
 
 
@@ -115,14 +115,14 @@ def apt_packages(*names: str) -> None:
     missing = [name for name in names if f"installed {name}" not in listing.splitlines()]
     if missing:
         step(f"Installing {len(missing)} Debian packages")
-        _refresh_apt()
+        refresh_apt()
         options = ["-y", "-qq", "-o", "DPkg::Lock::Timeout=600", "--no-install-recommends"]
         env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
         run("apt-get", "install", *options, *missing, env=env)
 
 
 def unpack(target: Path, *packages: str) -> None:
-    _refresh_apt()
+    refresh_apt()
     with tempfile.TemporaryDirectory() as scratch:
         download = ["apt-get", "download", "-qq", "-o", "APT::Sandbox::User=root"]
         run(*download, *packages, cwd=Path(scratch))
@@ -131,7 +131,7 @@ def unpack(target: Path, *packages: str) -> None:
 
 
 def _guest_kernel() -> None:
-    _refresh_apt()
+    refresh_apt()
     words = run("apt-cache", "depends", "linux-image-amd64").split()
     unpack(GUEST, next(word for word in words[1:] if word.startswith("linux-image-")))
     if not (GUEST / "lib").exists():
