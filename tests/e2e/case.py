@@ -195,5 +195,5 @@ class LabTest(unittest.TestCase):
         LabTest._last_footprint = now
 
     def _require_all_running(self):
-        dead = [service.name for service in lifecycle.services() if not process.pid(service.name)]
+        dead = [service.name for service in lifecycle.services() if not service.pid()]
         self.assertEqual([], dead, "these do not run; see tools/lab logs")

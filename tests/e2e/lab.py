@@ -7,7 +7,7 @@ import urllib.error
 from ipaddress import ip_address
 from pathlib import Path
 
-from tools.labctl import hosts, kube_api, layout, lifecycle, process, seed, shell
+from tools.labctl import hosts, kube_api, layout, lifecycle, seed, shell
 from tools.labctl.rest import DIRECT, neutron
 
 NAMESPACE = "e2e"
@@ -41,7 +41,7 @@ def attempt(host, *argv, stdin="", env=None):
 
 def operate(*argv, host="ctl"):
     """Runs k8s-neutron with the host's configuration."""
-    return attempt(host, OPERATOR, *argv)
+    return attempt(*lifecycle.DEPLOYMENT.operator(host), *argv)
 
 
 def ask(*argv, host="ctl"):
@@ -80,7 +80,7 @@ def start(name):
 
 def stop(name, how="stop"):
     for service in reversed(lifecycle.named(name)):
-        getattr(process, how)(service.name)
+        getattr(service, how)()
 
 
 def restart(name):
@@ -198,8 +198,9 @@ def records(node):
 
 
 def http(host, port, path):
+    address = lifecycle.DEPLOYMENT.address(host)
     try:
-        with DIRECT.open(f"http://{layout.ADDRESS[host]}:{port}{path}", timeout=10) as reply:
+        with DIRECT.open(f"http://{address}:{port}{path}", timeout=10) as reply:
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()

@@ -125,6 +125,8 @@ def _logs(name: str) -> None:
 
 def _dispatch(args: argparse.Namespace) -> int:
     match args.command:
+        case "bench" | "chaos" | "cni" | "node" if layout.PROFILE.has_kubeadm:
+            raise LabError(f"{args.command} needs a lab without kubeadm. Run: tools/lab up")
         case "demo":
             lifecycle.up()
             demo.show()
@@ -161,7 +163,7 @@ def _dispatch(args: argparse.Namespace) -> int:
                 service.start()
         case "stop" | "kill":
             for service in reversed(lifecycle.named(args.name)):
-                (process.stop if args.command == "stop" else process.kill)(service.name)
+                (service.stop if args.command == "stop" else service.kill)()
         case "test":
             if args.thorough:
                 os.environ[suite.THOROUGH] = "1"

@@ -116,7 +116,7 @@ def _write_files(name: str, address: str, settings: str) -> None:
 
 
 def _furnish(name: str) -> None:
-    folders = on_disk(name, "/"), LOGS, GUEST / "lib/modules", *hosts.PRIVATE_PATHS
+    folders = on_disk(name, "/"), LOGS, GUEST / "lib/modules", *map(Path, hosts.PRIVATE_PATHS)
     on(name, "bash", FILES / "guest-node.sh", name, *folders)
 
 

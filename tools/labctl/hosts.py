@@ -40,7 +40,17 @@ _PRIVATE_ON_NODES = (
     "/var/log/containers",
     "/var/log/pods",
 )
-PRIVATE_PATHS = _PRIVATE_EVERYWHERE + _PRIVATE_ON_NODES
+# Debian's containerd, and the pods that kubeadm describes, write or create these.
+_PRIVATE_WITH_KUBEADM = (
+    "/etc/containerd",
+    "/usr/lib/cni",
+    "/usr/lib/modules",
+    "/usr/libexec/kubernetes",
+    "/var/lib/containerd",
+    "/var/lib/etcd",
+)
+PRIVATE_PATHS: tuple[str, ...] = _PRIVATE_EVERYWHERE + _PRIVATE_ON_NODES
+PRIVATE_PATHS += _PRIVATE_WITH_KUBEADM if layout.PROFILE.has_kubeadm else ()
 _CABLES = {"tunnels": "eth-tun", "outside": "eth-ext", "vlans": "eth-vlan"}  # By bridge.
 _MOUNT_POINTS_MADE = Path("/var/lib/k8s-neutron-lab.mount-points")  # By all labs together.
 _CLONE_NEWNET = 0x40000000

@@ -4,14 +4,17 @@ import hashlib
 import io
 import json
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from .layout import CONDA
+from .layout import CONDA, STATE
 from .shell import run
 
 BUSYBOX = Path("/bin/busybox")
 PAUSE = "pause:lab"
 COREDNS = "coredns:lab"
+SLEEP = ("sleep", "2147483647")
+REGISTRY_FOLDER = STATE / "registry"
 
 
 def _add(archive: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644) -> None:
@@ -20,7 +23,7 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644)
     archive.addfile(entry, io.BytesIO(content))
 
 
-def _layer(*programs: Path) -> bytes:
+def busybox_layer(*programs: Path) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("tmp", 0o1777)):
@@ -42,49 +45,65 @@ def _digest(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def _config(layer: bytes, *command: str) -> bytes:
+def config(layers: Sequence[bytes], *command: str, entrypoint: Sequence[str] = ()) -> bytes:
     image = {
         "architecture": "amd64",
         "os": "linux",
-        "config": {"Env": ["PATH=/bin"], "Cmd": command},
-        "rootfs": {"type": "layers", "diff_ids": [_digest(layer)]},
+        "config": {"Env": ["PATH=/bin"], "Entrypoint": entrypoint, "Cmd": command},
+        "rootfs": {"type": "layers", "diff_ids": [_digest(layer) for layer in layers]},
     }
     return json.dumps(image).encode()
 
 
 def write_archive(path: Path, with_dns: bool = True) -> None:
-    layers = {"busybox.tar": _layer()}
+    layers = {"busybox.tar": busybox_layer()}
     if with_dns:
-        layers["coredns.tar"] = _layer(CONDA / "bin/coredns")
+        layers["coredns.tar"] = busybox_layer(CONDA / "bin/coredns")
     manifest = []
     with tarfile.open(path, "w") as archive:
         for name, content in layers.items():
             _add(archive, name, content)
         for name, layer, tags, command in (
             ("busybox.json", "busybox.tar", ["busybox:latest", "busybox:lab"], ["sh"]),
-            ("pause.json", "busybox.tar", [PAUSE], ["sleep", "2147483647"]),
+            ("pause.json", "busybox.tar", [PAUSE], SLEEP),
             ("coredns.json", "coredns.tar", [COREDNS], ["coredns"]),
         ):
             if layer in layers:
-                _add(archive, name, _config(layers[layer], *command))
+                _add(archive, name, config([layers[layer]], *command))
                 manifest.append({"Config": name, "RepoTags": tags, "Layers": [layer]})
         _add(archive, "manifest.json", json.dumps(manifest).encode())
 
 
-def write_registry(folder: Path) -> None:
+def write_registry() -> None:
     """By default kubelet pulls an image tagged latest, even one that is loaded."""
-    folder.mkdir()
+    REGISTRY_FOLDER.mkdir()
+    layers = [busybox_layer()]
+    publish("busybox:latest", config(layers, "sh"), layers)
+
+
+def publish(reference: str, configuration: bytes, layers: Sequence[bytes]) -> None:
+    """In the lab's registry, which goes by the last part of an image's name."""
 
     def store(kind: str, content: bytes) -> dict[str, object]:
-        (folder / _digest(content)).write_bytes(content)
+        (REGISTRY_FOLDER / (digest := _digest(content))).write_bytes(content)
         media_type = f"application/vnd.oci.image.{kind}"
-        return {"mediaType": media_type, "digest": _digest(content), "size": len(content)}
+        return {"mediaType": media_type, "digest": digest, "size": len(content)}
 
-    layer = _layer()
     parts = {
-        "config": store("config.v1+json", _config(layer, "sh")),
-        "layers": [store("layer.v1.tar", layer)],
+        "config": store("config.v1+json", configuration),
+        "layers": [store("layer.v1.tar", layer) for layer in layers],
     }
     manifest = json.dumps({"schemaVersion": 2, **parts}).encode()
     store("manifest.v1+json", manifest)
-    (folder / "latest").write_bytes(manifest)
+    (REGISTRY_FOLDER / reference.rpartition("/")[2]).write_bytes(manifest)
+
+
+def publish_archive(reference: str, path: Path) -> None:
+    """The only image of an archive in Docker's format."""
+    with tarfile.open(path) as archive:
+
+        def read(name: str) -> bytes:
+            return (archive.extractfile(name) or io.BytesIO()).read()
+
+        (image,) = json.loads(read("manifest.json"))
+        publish(reference, read(image["Config"]), [read(name) for name in image["Layers"]])

@@ -85,13 +85,16 @@ _API_SERVER = Service(
 )
 _REGISTRY_PORT = "5001"
 _REGISTRY_URL = f"http://{CTL}:{_REGISTRY_PORT}"
+REGISTRY = Service(
+    "registry",
+    "ctl",
+    ["/usr/bin/python3", "-I", FILES / "registry.py", images.REGISTRY_FOLDER, CTL, _REGISTRY_PORT],
+    answers(f"{_REGISTRY_URL}/v2/"),
+)
+# A hosts.toml for containerd.
+ONLY_OUR_REGISTRY = f'server = "{_REGISTRY_URL}"\n[host."{_REGISTRY_URL}"]\n'
 _CONTROL_PLANE = (
-    Service(
-        "registry",
-        "ctl",
-        ["/usr/bin/python3", "-I", FILES / "registry.py", STATE / "registry", CTL, _REGISTRY_PORT],
-        answers(f"{_REGISTRY_URL}/v2/"),
-    ),
+    REGISTRY,
     _ETCD,
     _API_SERVER,
     _component(
@@ -141,7 +144,7 @@ def kubectl(*argv: Word, stdin: str = "") -> str:
 
 def up() -> None:
     images.write_archive(STATE / "images.tar")
-    images.write_registry(STATE / "registry")
+    images.write_registry()
     for service in _CONTROL_PLANE:
         service.start()
     for node in NODES:
@@ -166,8 +169,7 @@ def write_node_files(node: str, address: str, cgroup: str) -> None:
     }
     for name in ("containerd.toml", "kubelet.yaml"):
         write(on_disk(node, name), Template((FILES / name).read_text()).substitute(values))
-    only_ours = f'server = "{_REGISTRY_URL}"\n[host."{_REGISTRY_URL}"]\n'
-    write(on_disk(node, "registries/_default/hosts.toml"), only_ours)
+    write(on_disk(node, "registries/_default/hosts.toml"), ONLY_OUR_REGISTRY)
     on_disk(node, "/etc/kubernetes/manifests").mkdir(parents=True, exist_ok=True)
     pki.give_to_kubelet(node)
 

@@ -51,13 +51,14 @@ EXTERNAL_RANGE = "203.0.113.0/24"
 OFFERED_EXTERNAL_IP = "203.0.113.250"  # For Services' externalIPs.
 UPLINK_ADDRESS = {"ctl": "172.29.0.1", "outside": "172.29.0.2"}
 POOLS = ("10.244.0.0/16", "fd00:244::/48")
-SERVICE_RANGES = ("10.96.0.0/16", "fd00:96::/112")
+SERVICE_RANGES = (PROFILE.service_range, "fd00:96::/112")
 CLUSTER_DNS = "10.96.0.10"
 WORKERS, WORKERS_RANGE = "workers", "10.20.0.0/24"  # The subnet of nested nodes.
 POD_NETWORK_RANGES = ("10.10.0.0/22", "fd00:10::/64")
 
 CTL = ADDRESS["ctl"]
-API_SERVER = f"https://{CTL}:6443"
+CONTROL_PLANE = NODES[0] if PROFILE.has_kubeadm else "ctl"
+API_SERVER = f"https://{ADDRESS[CONTROL_PLANE]}:6443"
 _CLOUD = f"{'https' if PROFILE.has_tls else 'http'}://{CTL}"
 KEYSTONE = f"{_CLOUD}:5000/v3"
 NEUTRON = f"{_CLOUD}:9696"

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from . import (
     cgroups,
+    chart,
     hosts,
     install,
+    kubeadm,
+    kubeadm_images,
     kubernetes,
     openstack,
     ovn,
     peers,
     pki,
-    process,
     product,
     product_image,
     rabbitmq,
@@ -25,9 +27,11 @@ from .profiles import Profile
 from .service import Service
 from .shell import LabError, step, together, write
 
+_CLUSTER = kubeadm if PROFILE.has_kubeadm else kubernetes
+DEPLOYMENT = chart if PROFILE.has_kubeadm else product  # How k8s-neutron runs.
 _BROKER = (rabbitmq.SERVICE,) if PROFILE.has_broker else ()
-_INFRASTRUCTURE = (*_BROKER, *ovn.SERVICES, *openstack.SERVICES, *kubernetes.SERVICES)
-_SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *product.SERVICES)}
+_INFRASTRUCTURE = (*_BROKER, *ovn.SERVICES, *openstack.SERVICES, *_CLUSTER.SERVICES)
+_SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *DEPLOYMENT.SERVICES)}
 _GROUPS = {
     "kube-proxy": tuple(f"kube-proxy-{node}" for node in NODES),
     "neutron": tuple(service.name for service in openstack.NEUTRON_SERVICES),
@@ -74,6 +78,9 @@ def _install(profile: Profile) -> None:
     install.everything(profile)
     if profile.has_broker:
         rabbitmq.install()
+    if profile.has_kubeadm:
+        kubeadm_images.download()
+        product_image.build()
 
 
 def install_needs(profile: Profile, with_kuryr: bool = False, with_image: bool = False) -> None:
@@ -108,7 +115,10 @@ def up() -> None:
         else:
             _build()
             write(_BUILT_BY, recipe)
-        peers.switch(peers.OURS)
+        if PROFILE.has_kubeadm:
+            chart.up()
+        else:
+            peers.switch(peers.OURS)
         step(f"The lab is up, with {PROFILE.summary}")
 
 
@@ -138,7 +148,7 @@ def _build() -> None:
         rabbitmq.up()
     ovn.up()
     step("Starting Keystone, Neutron, Octavia and Kubernetes (about a minute)")
-    together(openstack.up, kubernetes.up)
+    together(openstack.up, _CLUSTER.up)
 
 
 def down() -> None:
@@ -165,13 +175,13 @@ def status() -> bool:
     print(f"Profile {PROFILE.name}: {PROFILE.summary}")
     states = []
     network = peers.current()
-    of_network = {peers.OURS: product.SERVICES, "kuryr": peers.kuryr.SERVICES}.get(network, ())
+    of_network = {peers.OURS: DEPLOYMENT.SERVICES, "kuryr": peers.kuryr.SERVICES}.get(network, ())
     for service in (*_INFRASTRUCTURE, *of_network):
-        pid = process.pid(service.name)
+        pid = service.pid()
         if pid:
             state = "running" if service.ready() else "not ready"
         else:
-            state = "stopped" if process.was_ended(service.name) else "DIED"
+            state = "stopped" if service.was_ended() else "DIED"
         print(f"{service.name:24} {service.host:4} {state:10} {pid or ''}".rstrip())
         states.append(state)
     return set(states) == {"running"}

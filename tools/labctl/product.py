@@ -24,10 +24,10 @@ from .layout import (
     WORKERS,
     on_disk,
 )
-from .rest import Json, neutron
+from .rest import neutron
 from .seed import CONTROLLER_USER, POD_NETWORK, PROJECT, project_id
 from .service import Service, answers, command_succeeds
-from .shell import step, wait_for, write
+from .shell import Word, step, wait_for, write
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
@@ -112,6 +112,20 @@ def up() -> None:
         service.launch()
     for service in SERVICES:
         service.await_ready()
+    await_cluster()
+
+
+def address(host: str) -> str:
+    """Where the process that belongs to a host serves its health and metrics."""
+    return ADDRESS[host]
+
+
+def operator(host: str) -> list[Word]:
+    """The host to run on, and the words that run k8s-neutron with this host's configuration."""
+    return [host, _BIN / "k8s-neutron"]
+
+
+def await_cluster() -> None:
     kubectl("wait", "--for=condition=Ready", "--timeout=120s", *(f"node/{n}" for n in NODES))
     for node in NODES:
         has_port = command_succeeds(node, "ip", "link", "show", "k8s-neutron0")
@@ -166,14 +180,16 @@ def _configure() -> None:
     ports += "[prometheus_exporter]\ncontroller_exporter_port = 0\n"
     write(on_disk("ctl", _STANDBY_CONFIG), ports)
     on_disk("ctl", f"{_CONFIG}.d").mkdir(exist_ok=True)
-    kubectl(
-        "annotate", "--overwrite", "namespace", *_ON_POD_NET, f"{SUBNET_ANNOTATION}={POD_NETWORK}"
-    )
-    (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
-    _route_ipv6_back(router)
-    kubectl("annotate", "--overwrite", "namespace", "kube-system", _EXTERNAL_IP_OFFER)
+    annotate_namespaces()
+    route_ipv6_back()
     for node in NODES:
         configure_node(node, _OVS_OFFER, "--ovs")
+
+
+def annotate_namespaces() -> None:
+    annotate = "annotate", "--overwrite", "namespace"
+    kubectl(*annotate, *_ON_POD_NET, f"{SUBNET_ANNOTATION}={POD_NETWORK}")
+    kubectl(*annotate, "kube-system", _EXTERNAL_IP_OFFER)
 
 
 def _cloud_authority() -> str:
@@ -191,8 +207,9 @@ def configure_node(node: str, settings: str, *flags: str) -> None:
     hosts.on("ctl", _BIN / "k8s-neutron", "install-cni", *flags)
 
 
-def _route_ipv6_back(router: Json) -> None:
+def route_ipv6_back() -> None:
     """The part of the external network's operator. Neutron has no SNAT for IPv6."""
+    (router,) = neutron.find("router", name="k8s-neutron", project_id=project_id(PROJECT))
     addresses = (
         fixed_ip["ip_address"] for fixed_ip in router["external_gateway_info"]["external_fixed_ips"]
     )

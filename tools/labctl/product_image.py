@@ -15,23 +15,26 @@ from .shell import Word, run
 
 NAME, TAG = "localhost/k8s-neutron", "lab"
 _FOLDER = INSTALLED / "image"
-_ARCHIVE = _FOLDER / "image.tar"
+ARCHIVE = _FOLDER / "image.tar"
 _BASE, _BASE_RELEASE = "debian:12-slim", "bookworm"
 _AUTHORITIES = "/run/authorities.crt"  # The machine's, since pip may go through a cache.
+
+
+def version() -> str:
+    return fingerprint(
+        *(CHECKOUT / name for name in ("Containerfile", "etc", "k8s_neutron", *PACKAGING))
+    )
 
 
 def build() -> None:
     """On the machine itself, since it downloads."""
     install.apt_packages("buildah")
-    code = fingerprint(
-        *(CHECKOUT / name for name in ("Containerfile", "etc", "k8s_neutron", *PACKAGING))
-    )
-    install.part("the image of the Containerfile", _FOLDER, code, _build)
+    install.part("the image of the Containerfile", _FOLDER, version(), _build)
 
 
 def load() -> None:
     for node in NODES:
-        hosts.on(node, "ctr", "--namespace", "k8s.io", "images", "import", _ARCHIVE)
+        hosts.on(node, "ctr", "--namespace", "k8s.io", "images", "import", ARCHIVE)
 
 
 def _build() -> None:
@@ -50,4 +53,4 @@ def _build() -> None:
         trusted = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
         flags = "--isolation=chroot", "--pull-never", f"--volume={trusted}:{_AUTHORITIES}:ro"
         buildah("build", *flags, f"--tag={NAME}:{TAG}", CHECKOUT)
-        buildah("push", f"{NAME}:{TAG}", f"docker-archive:{_ARCHIVE}:{NAME}:{TAG}")
+        buildah("push", f"{NAME}:{TAG}", f"docker-archive:{ARCHIVE}:{NAME}:{TAG}")

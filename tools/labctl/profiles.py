@@ -33,6 +33,8 @@ class Profile:
     has_need_to_frag: bool = True  # Neutron's routers tell senders the MTU, with no option set.
     has_broker: bool = False  # RabbitMQ.
     has_nova: bool = False  # With Placement, Glance and libvirt. It needs the broker.
+    has_kubeadm: bool = False  # It makes the cluster, and Helm installs k8s-neutron.
+    service_range: str = "10.96.0.0/16"  # For IPv4.
     tests: tuple[str, ...] = _NETWORKING_TESTS  # What a thorough run repeats on this profile.
 
 
@@ -46,5 +48,19 @@ OLDEST = Profile(
     has_qos_policy=True,
     has_need_to_frag=False,
 )
+KUBEADM = Profile(
+    "kubeadm",
+    "OpenStack 2026.2, a cluster from kubeadm, and k8s-neutron from Helm",
+    has_kubeadm=True,
+    service_range="10.96.0.0/12",
+    tests=(
+        "test_cluster_services",
+        "test_namespaces",
+        "test_node_access",
+        "test_pod_life",
+        "test_policy_traffic",
+        "test_services",
+    ),
+)
 
-BY_NAME = {profile.name: profile for profile in (DEFAULT, OLDEST)}
+BY_NAME = {profile.name: profile for profile in (DEFAULT, OLDEST, KUBEADM)}

@@ -34,6 +34,18 @@ class Service:
         self.launch()
         self.await_ready()
 
+    def pid(self) -> int | None:
+        return process.pid(self.name)
+
+    def was_ended(self) -> bool:
+        return process.was_ended(self.name)
+
+    def stop(self) -> None:
+        process.stop(self.name)
+
+    def kill(self) -> None:
+        process.kill(self.name)
+
 
 def answers(url: str) -> Callable[[], bool]:
     def check() -> bool:
