@@ -19,6 +19,7 @@ from . import (
     hosts,
     layout,
     lifecycle,
+    nova_vm,
     peers,
     process,
     profiles,
@@ -101,9 +102,10 @@ def _exec(host: str, argv: list[str]) -> int:
     if not argv:
         raise LabError("Name a command, as in: tools/lab exec n1 ovs-vsctl show")
     if host not in layout.HOSTS:
-        if not guest.is_running(host):
+        if not guest.is_running(host) and not nova_vm.exists(host):
             raise LabError(f"The lab has no {host}. Use {', '.join(layout.HOSTS)} or a VM's name.")
-        status, output = guest.execute(host, ["env", f"PATH={_GUEST_PATH}", *argv])
+        execute = nova_vm.execute if nova_vm.exists(host) else guest.execute
+        status, output = execute(host, ["env", f"PATH={_GUEST_PATH}", *argv])
         sys.stdout.buffer.write(output)
         return status
     enter = hosts.enter(host, Path.cwd())

@@ -30,7 +30,7 @@ from .layout import (
 from .shell import LabError, Word, run, wait_for, write
 
 _PRIVATE_EVERYWHERE = ("/etc/k8s-neutron", "/opt/k8s-neutron")
-_PRIVATE_ON_NODES = (
+_PRIVATE_ON_NODES: tuple[str, ...] = (
     "/etc/cni/net.d",
     "/etc/kubernetes",
     "/opt/cni/bin",
@@ -40,6 +40,10 @@ _PRIVATE_ON_NODES = (
     "/var/log/containers",
     "/var/log/pods",
 )
+if layout.PROFILE.has_nova:
+    _PRIVATE_ON_NODES += tuple(
+        f"/{top}/libvirt" for top in ("etc", "var/cache", "var/lib", "var/log")
+    )
 # Debian's containerd, and the pods that kubeadm describes, write or create these.
 _PRIVATE_WITH_KUBEADM = (
     "/etc/containerd",

@@ -14,6 +14,7 @@ from . import (
     kubeadm,
     kubeadm_images,
     kubernetes,
+    nova,
     openstack,
     ovn,
     peers,
@@ -30,7 +31,8 @@ from .shell import LabError, step, together, write
 _CLUSTER = kubeadm if PROFILE.has_kubeadm else kubernetes
 DEPLOYMENT = chart if PROFILE.has_kubeadm else product  # How k8s-neutron runs.
 _BROKER = (rabbitmq.SERVICE,) if PROFILE.has_broker else ()
-_INFRASTRUCTURE = (*_BROKER, *ovn.SERVICES, *openstack.SERVICES, *_CLUSTER.SERVICES)
+_NOVA = nova.SERVICES if PROFILE.has_nova else ()
+_INFRASTRUCTURE = (*_BROKER, *ovn.SERVICES, *openstack.SERVICES, *_NOVA, *_CLUSTER.SERVICES)
 _SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *DEPLOYMENT.SERVICES)}
 _GROUPS = {
     "kube-proxy": tuple(f"kube-proxy-{node}" for node in NODES),
@@ -78,6 +80,8 @@ def _install(profile: Profile) -> None:
     install.everything(profile)
     if profile.has_broker:
         rabbitmq.install()
+    if profile.has_nova:
+        nova.install()
     if profile.has_kubeadm:
         kubeadm_images.download()
         product_image.build()
@@ -149,6 +153,8 @@ def _build() -> None:
     ovn.up()
     step("Starting Keystone, Neutron, Octavia and Kubernetes (about a minute)")
     together(openstack.up, _CLUSTER.up)
+    if PROFILE.has_nova:
+        nova.up()
 
 
 def down() -> None:

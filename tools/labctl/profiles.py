@@ -62,5 +62,18 @@ KUBEADM = Profile(
         "test_services",
     ),
 )
+NOVA = Profile(
+    "nova",
+    "OpenStack 2026.2 with Nova",
+    has_broker=True,
+    has_nova=True,
+    tests=(
+        "test_beside_a_vm",
+        "test_cluster_services",
+        "test_namespaces",
+        "test_pod_life",
+        "test_policy_traffic",
+    ),
+)
 
-BY_NAME = {profile.name: profile for profile in (DEFAULT, OLDEST, KUBEADM)}
+BY_NAME = {profile.name: profile for profile in (DEFAULT, OLDEST, KUBEADM, NOVA)}

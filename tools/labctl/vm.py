@@ -1,4 +1,4 @@
-"""Nova's part: a Neutron port for a guest, plugged into a node's br-int."""
+"""Nova's part, where the lab has no Nova: a guest's Neutron port, plugged into a node's br-int."""
 
 import contextlib
 import json
@@ -7,7 +7,8 @@ import shutil
 import uuid
 from pathlib import Path
 
-from . import guest, hosts, process
+from . import guest, hosts, nova_vm, process
+from .layout import PROFILE
 from .rest import Json, neutron
 from .seed import VM_GROUP
 from .shell import LabError, run, step, wait_for, write
@@ -18,6 +19,8 @@ def ensure(name: str, network_name: str, node: str) -> Json:
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", name, re.ASCII):
         raise LabError("A VM's name is up to 40 letters, digits, dots, dashes and underscores.")
     network = _network(network_name)
+    if PROFILE.has_nova:
+        return nova_vm.ensure(name, network, node)
     port = _recorded_port(name)
     if port and guest.is_running(name):
         if (port["network_id"], port["binding:host_id"]) != (network["id"], node):
@@ -72,6 +75,8 @@ def _plug(name: str, port: Json, nic: guest.Nic) -> None:
 
 
 def delete(name: str) -> None:
+    if nova_vm.exists(name):
+        nova_vm.delete(name)
     port = _recorded_port(name)
     if port:
         process.kill(f"vm-{name}")
