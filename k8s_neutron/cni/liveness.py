@@ -40,3 +40,5 @@ def require_live(drivers: VifDrivers, interface: Interface, attachment: str) -> 
         # The report is made once, so for a second sandbox it is about the first.
         fix = "Check that agent on this node."
         raise Outage("NotLive", f"Neutron's agent has not wired port {interface.port}. {fix}")
+    if interface.needs_firewall:
+        drivers.of(interface).require_firewall(interface)

@@ -24,7 +24,7 @@ class NodeDevice(Protocol):
 
     def ensure(self, vif: NodeVif, openings: NodeOpenings) -> None: ...
 
-    def is_served_by_ovn(self) -> bool: ...
+    def is_wired(self) -> bool: ...
 
     def remove(self) -> None: ...
 
@@ -86,7 +86,7 @@ class NodePort(PeriodicTask):
             self.plugged = (node_map.owners[0], vif.interface) if node_map.owners else None
         elif self._is_known_absent:
             return
-        elif self._link.is_served_by_ovn():
+        elif self._link.is_wired():
             # So only the ConfigMap is gone, or the port is about to go. Probes need the port.
             LOG.debug("Keeping this node's port, although the ConfigMap %s has none", name)
         else:

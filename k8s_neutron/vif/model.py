@@ -77,6 +77,7 @@ class Interface:
     liveness: str
     active: bool = False  # The controller updates this only where liveness depends on it.
     await_gateway: bool = False  # The controller made the gateway, perhaps after the port.
+    needs_firewall: bool = False  # A policy isolates the pod, and an OVS agent has to enforce it.
     # Only the kind vlan has these: its id, and the MAC of the node's interface that carries it.
     vlan: int | None = None
     parent_mac: str | None = None
@@ -143,6 +144,8 @@ class Interface:
         fields = dataclasses.asdict(self)
         if self.vlan is None:
             del fields["vlan"], fields["parent_mac"]
+        if not self.needs_firewall:
+            del fields["needs_firewall"]
         return fields
 
     @classmethod
@@ -170,6 +173,7 @@ class Interface:
             liveness=_typed(raw["liveness"], str),
             active=_typed(raw.get("active", False), bool),
             await_gateway=_typed(raw.get("await_gateway", False), bool),
+            needs_firewall=_typed(raw.get("needs_firewall", False), bool),
             vlan=_typed(raw["vlan"], int) if raw["kind"] == VLAN else None,
             parent_mac=_typed(raw["parent_mac"], str) if raw["kind"] == VLAN else None,
         )

@@ -69,8 +69,8 @@ class NodeLink:
         if overlaps:
             raise _overlap_problem(overlaps[0])
 
-    def is_served_by_ovn(self) -> bool:
-        return self._node_driver.is_served_by_ovn()
+    def is_wired(self) -> bool:
+        return self._node_driver.is_wired()
 
     def remove(self) -> None:
         self._node_driver.remove()

@@ -11,6 +11,7 @@ from tests.fakes.trunks import FakeTrunks
 
 PROJECT = "our-project"
 INTERFACE = "network:router_interface"
+DISTRIBUTED, SNAT = f"{INTERFACE}_distributed", "network:router_centralized_snat"
 _FILTERS = ("id", "name", "network_id", "device_id", "router:external")
 _RULE = """
     direction ethertype protocol port_range_min port_range_max
@@ -281,10 +282,15 @@ class FakeNeutron(FakeTrunks, FakeQos):
             port = self.add("port", network_id=subnet["network_id"], fixed_ips=[gateway])
         families = [ip_address(fixed["ip_address"]).version for fixed in port["fixed_ips"]]
         has_second_v6 = 6 in families and self._v6_ports(router_id, port["network_id"])
-        if port["device_id"] or families.count(4) > 1 or has_second_v6:
+        is_distributed = self.store["router"].get(router_id, {}).get("distributed")
+        if port["device_id"] or families.count(4) > 1 or (has_second_v6 and not is_distributed):
             raise CloudError(400, "BadRequest", "cannot attach")
-        port.update(device_id=router_id, device_owner=INTERFACE)
+        port.update(device_id=router_id, device_owner=DISTRIBUTED if is_distributed else INTERFACE)
         self.attached.add(port["id"])
+        if is_distributed:
+            last = [{"subnet_id": port["fixed_ips"][-1]["subnet_id"]}]
+            snat = self.add("port", network_id=port["network_id"], fixed_ips=last)
+            snat.update(device_owner=SNAT, project_id="")
 
     def _v6_ports(self, router_id, network_id):
         ports = self.all("port", device_id=router_id, network_id=network_id)
@@ -292,11 +298,24 @@ class FakeNeutron(FakeTrunks, FakeQos):
             port for port in ports if any(":" in fixed["ip_address"] for fixed in port["fixed_ips"])
         ]
 
-    def remove_router_interface(self, router_id, port_id):
+    def remove_router_interface(self, router_id, port_id=None, subnet_id=None):
+        def is_on_subnet(port):
+            return any(fixed["subnet_id"] == subnet_id for fixed in port["fixed_ips"])
+
+        for port in filter(is_on_subnet, self.all("port", device_id=router_id)):
+            port_id = port["id"]
         if port_id not in self.attached:
             raise CloudError(404, "RouterInterfaceNotFound", "not on the router")
-        self.attached.remove(port_id)
-        del self.store["port"][port_id]
+        fixed_ips = self.store["port"][port_id]["fixed_ips"]
+        rest = [fixed for fixed in fixed_ips if subnet_id not in (None, fixed["subnet_id"])]
+        subnet_id = subnet_id or fixed_ips[0]["subnet_id"]
+        for snat in filter(is_on_subnet, self.all("port", device_owner=SNAT)):
+            del self.store["port"][snat["id"]]
+        if rest:
+            self.store["port"][port_id]["fixed_ips"] = rest
+        else:
+            self.attached.remove(port_id)
+            del self.store["port"][port_id]
 
     def delete(self, kind, resource):
         if self.trunk_of(resource["id"]):

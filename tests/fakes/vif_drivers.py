@@ -21,6 +21,7 @@ class FakeVifDrivers:
         self.ovs_is_up = True
         self.installs = True
         self.isolates = False
+        self.filters = True
         self.stuck_ports = set()
         self.steps_left = None
         self.source_routed = set()
@@ -110,6 +111,10 @@ class FakeVifDrivers:
 
     def is_isolated(self, plug):
         return self.isolates
+
+    def require_firewall(self, interface):
+        if not self.filters:
+            raise Outage("NoFirewall", "The agent does not filter.")
 
     def unplug(self, plug):
         if self.steps_left is None or self.steps_left > 0:

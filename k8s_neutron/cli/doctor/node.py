@@ -61,6 +61,9 @@ def _examine_switch(checklist: Checklist, settings: NodeSettings, default_bridge
     failed_check = None if has_ovsdb else "ovsdb"
     checklist.check("ovsdb-tcp", lambda: switch.tcp_listeners(ovs, settings.ovsdb), failed_check)
     checklist.check("bridge", lambda: switch.bridge(ovs, default_bridge), failed_check)
+    checklist.check(
+        "firewall", lambda: switch.agent_firewall(ovs, settings.ovsdb, default_bridge), failed_check
+    )
     checklist.check("host-name", lambda: switch.host_name(ovs, settings.name), failed_check)
     checklist.check("tunnel-mtu", lambda: switch.tunnel_mtu(ovs), failed_check)
     checklist.check(

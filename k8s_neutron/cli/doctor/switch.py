@@ -12,6 +12,7 @@ from pyroute2 import IPRoute
 from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Findings
 from k8s_neutron.cloud.neutron.host_search import differ_by_domain
 from k8s_neutron.cni.ovs.switch import Switch
+from k8s_neutron.vif import firewall
 from k8s_neutron.vif.model import NODE_DEVICE, SHORT_ID
 
 _OVERHEAD = {("geneve", 4): 58, ("geneve", 6): 78, ("vxlan", 4): 50, ("vxlan", 6): 70}
@@ -26,6 +27,33 @@ def bridge(switch: Switch, default_name: str) -> Findings:
         yield Finding(FAIL, f"There is no bridge {name}. Start ovn-controller or Neutron's agent.")
     else:
         yield Finding(OK, f"{name} is on the {datapaths[name]} datapath.")
+
+
+def agent_firewall(switch: Switch, ovsdb: str, bridge_name: str) -> Findings:
+    if "ovn-remote" in switch.settings():
+        yield Finding(OK, "OVN enforces security groups.")
+        return
+    try:
+        has_flows = firewall.has_flows(ovsdb, bridge_name)
+    except OSError:
+        has_flows = None
+    devices = [name for _, name in socket.if_nameindex()]
+    unfiltered = "Nothing enforces security groups or NetworkPolicies here."
+    if has_flows:
+        yield Finding(OK, "Neutron's agent filters with the driver openvswitch.")
+    elif any(re.fullmatch(f"qbr{SHORT_ID}", name) for name in devices):
+        if missing := firewall.missing_sysctls([4]):
+            yield Finding(FAIL, f"{unfiltered} {firewall.sysctl_fix(missing)}")
+        if missing := firewall.missing_sysctls([6]):
+            yield Finding(WARN, f"Nothing filters IPv6 here. {firewall.sysctl_fix(missing)}")
+        yield Finding(OK, "Neutron's agent filters with the driver iptables_hybrid.")
+    elif has_flows is None:
+        yield Finding(SKIP, f"The flows of {bridge_name} cannot be read beside OVSDB's socket.")
+    elif NODE_DEVICE in devices:
+        message = f"{unfiltered} Neutron's agent has no firewall."
+        yield Finding(FAIL, f"{message} {firewall.NO_DRIVER_FIX}")
+    else:
+        yield Finding(SKIP, "This node has no Neutron port yet, which would show a hybrid plug.")
 
 
 def host_name(switch: Switch, node: str) -> Findings:

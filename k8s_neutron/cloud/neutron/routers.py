@@ -2,6 +2,9 @@
 
 Each port is created first and then added to the router. So it has its mark from the start, and one
 port serves both families: adding a router interface is Neutron's most expensive request.
+
+A distributed router of ML2/OVS wires, and gives SNAT to, only one subnet of each port. There, each
+subnet gets a port of its own. A member can tell such a router only by the owner of its ports.
 """
 
 import logging
@@ -21,11 +24,8 @@ LOG = logging.getLogger(__name__)
 _PURPOSE = "router-port"
 _NAME = "k8s-neutron-router"
 _PENDING = "k8s-neutron-router-pending"
-INTERFACES = (
-    "network:router_interface",
-    "network:router_interface_distributed",
-    "network:ha_router_replicated_interface",
-)
+_DISTRIBUTED = "network:router_interface_distributed"
+INTERFACES = ("network:router_interface", _DISTRIBUTED, "network:ha_router_replicated_interface")
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,16 @@ class RouterPort:
     is_pending: bool  # Nobody has seen its attachment finish.
     mac: str = ""
     is_enabled: bool = True
+    is_distributed: bool = False
+
+    @property
+    def needs_splitting(self) -> bool:
+        """True for a port of ours that has both families on a distributed router."""
+        families = {":" in address for _, address in self.addresses}
+        return self.is_ours and self.is_distributed and len(families) > 1
 
     def serves(self, router_id: str | None) -> bool:
-        return self.router_id == router_id and not self.is_pending
+        return self.router_id == router_id and not self.is_pending and not self.needs_splitting
 
 
 class InterfaceAddress(NamedTuple):
@@ -90,6 +97,7 @@ def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort
                 is_pending=is_ours and raw["name"] == _PENDING,
                 mac=raw["mac_address"],
                 is_enabled=is_enabled(raw),
+                is_distributed=raw["device_owner"] == _DISTRIBUTED,
             )
             found.append(port)
     return found
@@ -107,14 +115,16 @@ def connect(
     subnets: Sequence[Subnet],
     not_as_gateway: Collection[str] = (),
     previous: Mapping[str, InterfaceAddress] | None = None,
+    is_distributed: bool = False,
 ) -> None:
     """Connect the subnets to the router, which becomes the gateway of each.
 
     On the subnets whose ids are in not_as_gateway, the router takes another address. previous has
-    the interfaces that the new ones replace, by subnet.
+    the interfaces that the new ones replace, by subnet. is_distributed is True if that is known.
     """
     neutron, previous = owned.neutron, dict(previous or {})
     ports = router_ports(owned, neutron.search("port", network_id=network_id))
+    is_distributed |= any(port.is_distributed and port.router_id == router_id for port in ports)
     for port in ports:
         # Neutron may have died halfway through attaching a pending port, and nothing shows that.
         if port.is_ours and not port.serves(router_id):
@@ -122,13 +132,15 @@ def connect(
     ports = [port for port in ports if port.serves(router_id)]
     missing = [subnet for subnet in subnets if subnet.id not in addresses_of(ports, router_id)]
     has_v6_port = any(":" in address for port in ports for _, address in port.addresses)
+    if not is_distributed and not ports and len(missing) > 1:
+        is_distributed = _has_distributed_port(owned, router_id)
 
     by_port, by_subnet = [], []
     for subnet in missing:
-        # Only Neutron may put another project's gateway address on a port. And a router has just
-        # one IPv6 port on a network, which Neutron extends.
+        # Only Neutron may put another project's gateway address on a port. And a router that is not
+        # distributed has just one IPv6 port on a network, which Neutron extends.
         is_foreign = subnet.project_id != neutron.project_id
-        needs_second_v6_port = has_v6_port and subnet.version == 6
+        needs_second_v6_port = has_v6_port and subnet.version == 6 and not is_distributed
         if subnet.id not in not_as_gateway and (is_foreign or needs_second_v6_port):
             by_subnet.append(subnet)
         elif needs_second_v6_port:
@@ -141,16 +153,26 @@ def connect(
             by_port.append(subnet)
 
     macs_in_use = {port.mac for port in ports}
-    for group in _group_by_port(by_port):
+    for group in [[subnet] for subnet in by_port] if is_distributed else _group_by_port(by_port):
         fixed_ips = [_fixed_ip(subnet, not_as_gateway, previous) for subnet in group]
         old_macs = [previous[subnet.id].mac for subnet in group if subnet.id in previous]
         mac = next((old for old in old_macs if old not in macs_in_use), "")
         macs_in_use.add(mac)
-        _attach(owned, router_id, network_id, fixed_ips, mac)
+        attached = _attach(owned, router_id, network_id, fixed_ips, mac)
+        if attached.needs_splitting and not is_distributed:  # It is the router's first interface.
+            disconnect(owned, attached)
+            connect(owned, router_id, network_id, subnets, not_as_gateway, previous, True)
+            return
     for subnet in by_subnet:
         neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
     if missing:
         LOG.info("Connected %s to the router", " and ".join(subnet.cidr for subnet in missing))
+
+
+def _has_distributed_port(owned: OwnedResources, router_id: str) -> bool:
+    filters = {"device_id": router_id, "device_owner": _DISTRIBUTED}
+    found = owned.neutron.first_page("port", fields=["id", "device_owner"], **filters)
+    return any(raw["device_owner"] == _DISTRIBUTED for raw in found)
 
 
 def _group_by_port(subnets: Sequence[Subnet]) -> list[list[Subnet]]:
@@ -178,6 +200,8 @@ def disconnect(owned: OwnedResources, port: RouterPort) -> None:
     neutron = owned.neutron
     if port.router_id:
         try:
+            if port.is_distributed and len(port.addresses) > 1:
+                _remove_all_but_one_subnet(owned, port)
             neutron.act("router", port.router_id, "remove_router_interface", port_id=port.id)
             return
         except CloudError as error:
@@ -190,9 +214,17 @@ def disconnect(owned: OwnedResources, port: RouterPort) -> None:
     neutron.delete_if_exists("port", port.id)
 
 
+def _remove_all_but_one_subnet(owned: OwnedResources, port: RouterPort) -> None:
+    """A distributed router deletes the SNAT port of only one subnet with each removal."""
+    if port.is_ours:  # If this stops halfway, the rest may lack its SNAT port.
+        owned.neutron.update("port", port.id, name=_PENDING)
+    for subnet_id, _ in port.addresses[1:]:
+        owned.neutron.act("router", port.router_id, "remove_router_interface", subnet_id=subnet_id)
+
+
 def _attach(
     owned: OwnedResources, router_id: str, network_id: str, addresses: list[Json], mac: str
-) -> None:
+) -> RouterPort:
     fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
     if mac:
         fields["mac_address"] = mac
@@ -200,4 +232,5 @@ def _attach(
     owned.neutron.act("router", router_id, "add_router_interface", port_id=port["id"])
     # With OVN, the port's change to ACTIVE races the attachment and can undo it for seconds.
     # After this newer revision that write is refused, so a gateway that answers stays alive.
-    owned.neutron.update("port", port["id"], name=_NAME)
+    (attached,) = router_ports(owned, [owned.neutron.update("port", port["id"], name=_NAME)])
+    return attached

@@ -113,6 +113,12 @@ class PodIsolation:
         self._waiting_since.pop(pod.identity, None)
         return None
 
+    def is_selected(self, pod: Pod) -> bool:
+        """Return True if a policy isolates the pod in any direction."""
+        with self._state.lock:
+            desired_port = self._desired.ports.get(pod.identity)
+            return bool(desired_port and desired_port.isolated)
+
     def dropped_groups(self, pod: Pod) -> tuple[frozenset[str], frozenset[str]]:
         """Return the pod's isolated directions, and the chosen groups that isolation takes away."""
         with self._state.lock:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -23,7 +24,7 @@ from k8s_neutron.kube.pod import Pod, is_newcomer, is_starting, is_up_to_date, p
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
-from k8s_neutron.vif.model import Vif
+from k8s_neutron.vif.model import REPORTED_ACTIVE, Vif
 
 _SECONDS_UNTIL_EVENT = 20
 _DEFINITIONS_MAY_CHANGE = Requeue("a definition may yet be made or corrected", 3, polls=False)
@@ -227,6 +228,8 @@ class PodReconciler(ObjectReconciler[Pod]):
                 return requeue
             if is_starting(pod):
                 self._annotations.ensure_before_start(pod, port)
+        if is_starting(pod) and primary.liveness == REPORTED_ACTIVE and primary.vlan is None:
+            primary = replace(primary, needs_firewall=self._isolation.is_selected(pod))
         vif = self._extra_interfaces.desired_vif(pod, primary, before)
         if vif == before:
             return vif

@@ -41,6 +41,8 @@ class OvsVifDriver(VifDriver):
         return mac
 
     def plug(self, interface: Interface, attachment: str, prepared: str) -> None:
+        if interface.kind == model.HYBRID and self.plug_of(interface) is None:
+            links.delete_ovs_end_if_exists(interface.port)  # os-vif adds a row only with that veth.
         self.bridge.plug(interface, attachment, prepared)
         self.finish_plugging(interface)
 
@@ -81,6 +83,9 @@ class OvsVifDriver(VifDriver):
     def is_isolated(self, plug: Plug) -> bool:
         return self.bridge.is_isolated(plug.device)
 
+    def require_firewall(self, interface: Interface) -> None:
+        self.bridge.require_firewall(interface)
+
     def delete_devices(self, port: str) -> None:
         links.delete_devices_if_exist(port)
 
@@ -116,8 +121,9 @@ class OvsNodeVifDriver:
         else:
             self._driver.finish_plugging(interface)
 
-    def is_served_by_ovn(self) -> bool:
-        return any(plug.installed for plug in self._plugs())
+    def is_wired(self) -> bool:
+        bridge = self._driver.bridge
+        return any(plug.installed or bridge.has_live_vlan(plug.device) for plug in self._plugs())
 
     def remove(self) -> None:
         node.delete_device_if_exists()

@@ -5,8 +5,10 @@ docs/formats.md defines the mark. A row without the mark is never touched, excep
 a port that the controller has signed for a pod.
 """
 
+import logging
 import re
 from collections.abc import Collection
+from ipaddress import ip_interface
 from typing import Any
 
 import os_vif
@@ -14,10 +16,13 @@ from os_vif import exception, objects
 from oslo_config import cfg
 
 from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.vif import firewall
 from k8s_neutron.vif.drivers.protocol import PARKED, Plug
 from k8s_neutron.vif.model import HYBRID, OVN_INSTALLED, Interface, device_name
 from k8s_neutron.vif.ovsdb import InterfaceRow, Ovsdb
 from k8s_neutron.vif.vswitchd import Vswitchd
+
+LOG = logging.getLogger(__name__)
 
 _MARK = re.compile(r"6b38736e-0001-8([0-9a-f]{3})-8([0-9a-f]{3})-([0-9a-f]{12})")
 _KURYR_INSTANCE = "kuryr"  # Kuryr's rows have this in place of the mark.
@@ -30,6 +35,7 @@ class Bridge:
 
     def __init__(self, ovsdb: Ovsdb, address: str) -> None:
         self._ovsdb = ovsdb
+        self._address = address
         self._vswitchd = Vswitchd(address)
         os_vif.initialize()
         # os-vif reads only the global configuration, which holds nothing but this.
@@ -55,6 +61,28 @@ class Bridge:
 
     def is_isolated(self, device: str) -> bool:
         return self._ovsdb.vlan_of(device) == _DEAD_VLAN
+
+    def has_live_vlan(self, device: str) -> bool:
+        return self._ovsdb.vlan_of(device) not in (None, _DEAD_VLAN)
+
+    def require_firewall(self, interface: Interface) -> None:
+        """Raise an Outage unless a firewall driver of Neutron's agent filters the plugged port."""
+        fix = firewall.NO_DRIVER_FIX
+        if interface.kind == HYBRID:
+            versions = (ip_interface(address).version for address in interface.addresses)
+            if not (missing := firewall.missing_sysctls(versions)):
+                return
+            fix = firewall.sysctl_fix(missing)
+        try:
+            has_flows = firewall.has_flows(self._address, interface.bridge, interface.mac)
+        except OSError as error:
+            message = f"Cannot read the flows of {interface.bridge}: {error}."
+            raise Outage("OvsUnavailable", f"{message} Check Open vSwitch.") from None
+        if has_flows is None and interface.kind != HYBRID:
+            LOG.warning("%s has no socket, so nothing shows if it filters", interface.bridge)
+        elif not has_flows:
+            cause = "A NetworkPolicy isolates the pod, but Neutron's agent on this node"
+            raise Outage("NoFirewall", f"{cause} does not filter port {interface.port}. {fix}")
 
     def require_pluggable(self, interface: Interface) -> str:
         """Raise unless the interface's bridge can take it. Return the bridge's datapath type.

@@ -62,8 +62,8 @@ class NodeVifDriver(Protocol):
     def connect(self, vif: NodeVif, prepared: str) -> None:
         """Give the device its addresses and routes, and plug it. This call may be repeated."""
 
-    def is_served_by_ovn(self) -> bool:
-        """Return True if OVN is known to have the port installed."""
+    def is_wired(self) -> bool:
+        """Return True if OVN or Neutron's agent is known to have the port set up."""
 
     def remove(self) -> None:
         """Delete the node's device, and whatever connects it."""
@@ -110,6 +110,9 @@ class VifDriver(abc.ABC):
 
     def finish_plugging(self, interface: Interface) -> None:
         """Take the last steps of plug(), which a crash may have cut off. They may be repeated."""
+
+    def require_firewall(self, interface: Interface) -> None:
+        """Raise an Outage if the node can tell that nothing enforces the port's security groups."""
 
     def rename(self, former_port: str, interface: Interface) -> None:
         """Name a former port's host end after this interface's. This call may be repeated."""

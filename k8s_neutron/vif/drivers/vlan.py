@@ -97,7 +97,7 @@ class VlanNodeVifDriver:
         node.configure(vif.to_json(), computes_checksums=False, is_veth=False)
         vlan.route_replies(vif.interface.to_json(), prepared)
 
-    def is_served_by_ovn(self) -> bool:
+    def is_wired(self) -> bool:
         return False  # A VM cannot tell.
 
     def remove(self) -> None:

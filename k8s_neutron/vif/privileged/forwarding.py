@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ipaddress import ip_interface
 from typing import Any
 
-from k8s_neutron.vif.model import NODE_DEVICE, NodeVif
+from k8s_neutron.vif.model import HYBRID, NODE_DEVICE, NodeVif
 from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing
 from k8s_neutron.vif.privileged.openings import opening_rules
 
@@ -71,6 +71,17 @@ _MARKING_RULES = f"""
   }}
 }}
 """
+# With hybrid plug, the node's NAT sees what crosses a port's Linux bridge. Neutron exempts
+# that only within iptables. A translation that changes nothing keeps kube-proxy's from applying.
+_HYBRID_RULES = f"""
+{_TABLE} {{
+  chain bridged {{
+    type nat hook prerouting priority -110
+    iifname "qbr*" meta nfproto ipv4 dnat ip to ip daddr
+    iifname "qbr*" meta nfproto ipv6 dnat ip6 to ip6 daddr
+  }}
+}}
+"""
 
 
 @CONTEXT.entrypoint
@@ -97,6 +108,8 @@ def replace_table(
     )
     if vif.interface.vlan is not None:
         rules += _MARKING_RULES
+    if vif.interface.kind == HYBRID:
+        rules += _HYBRID_RULES
     _require_success(_nft(_DELETE + rules))
 
 

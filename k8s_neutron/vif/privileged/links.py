@@ -47,6 +47,14 @@ def delete_devices_if_exist(port: str) -> None:
 
 
 @CONTEXT.entrypoint
+def delete_ovs_end_if_exists(port: str) -> None:
+    """Delete the veth between a hybrid port's Linux bridge and OVS. The pod's own veth stays."""
+    _require_port_id(port)
+    with doing("delete the veth"), IPRoute() as host:
+        delete_if_exists(host, device_name("qvo", port))
+
+
+@CONTEXT.entrypoint
 def rename_veth(former_port: str, raw_interface: dict[str, Any]) -> None:
     """Name a former port's host end after another port.
 

@@ -18,7 +18,7 @@ class FakeLink:
     def ensure(self, vif, openings):
         self.vif, self.openings = vif, openings
 
-    def is_served_by_ovn(self):
+    def is_wired(self):
         return self.is_served
 
     def remove(self):
