@@ -38,6 +38,14 @@ def thorough(test):
     return test if os.environ.get(suite.THOROUGH) else None
 
 
+def only_if(applies):
+    """For a test or a class that needs something of the lab's profile."""
+    return lambda test: test if applies else None
+
+
+with_octavia = only_if(layout.PROFILE.has_octavia)
+
+
 class _Fixture:
     """What classes share for as long as they follow each other."""
 

@@ -58,7 +58,8 @@ def _others():
         None, (floating_ip["description"] for floating_ip in _listed("floatingip", "description"))
     )
     yield from (policy["name"] for policy in neutron.call("GET", "qos/policies")["policies"])
-    yield from (f"{found['provider']} {found['name']}" for found in octavia.find("loadbalancer"))
+    if layout.PROFILE.has_octavia:
+        yield from (f"{each['provider']} {each['name']}" for each in octavia.find("loadbalancer"))
 
 
 def _parts():

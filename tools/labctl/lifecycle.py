@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import (
+    agents,
     cgroups,
     chart,
     hosts,
@@ -32,12 +33,14 @@ _CLUSTER = kubeadm if PROFILE.has_kubeadm else kubernetes
 DEPLOYMENT = chart if PROFILE.has_kubeadm else product  # How k8s-neutron runs.
 _BROKER = (rabbitmq.SERVICE,) if PROFILE.has_broker else ()
 _NOVA = nova.SERVICES if PROFILE.has_nova else ()
-_INFRASTRUCTURE = (*_BROKER, *ovn.SERVICES, *openstack.SERVICES, *_NOVA, *_CLUSTER.SERVICES)
+_SWITCHES = agents.SWITCHES if PROFILE.agent_firewall else ovn.SERVICES
+_AGENTS = agents.SERVICES if PROFILE.agent_firewall else ()
+_INFRASTRUCTURE = (*_BROKER, *_SWITCHES, *openstack.SERVICES, *_AGENTS, *_NOVA, *_CLUSTER.SERVICES)
 _SERVICES = {service.name: service for service in (*_INFRASTRUCTURE, *DEPLOYMENT.SERVICES)}
 _GROUPS = {
     "kube-proxy": tuple(f"kube-proxy-{node}" for node in NODES),
     "neutron": tuple(service.name for service in openstack.NEUTRON_SERVICES),
-    "octavia": ("octavia-agent", "octavia-api"),
+    "octavia": tuple(service.name for service in openstack.OCTAVIA_SERVICES),
     **{f"ovs-{node}": (f"ovsdb-{node}", f"vswitchd-{node}") for node in NODES},
 }
 _CODE = CHECKOUT / "tools/labctl"
@@ -80,6 +83,8 @@ def _install(profile: Profile) -> None:
     install.everything(profile)
     if profile.has_broker:
         rabbitmq.install()
+    if profile.agent_firewall:
+        agents.install()
     if profile.has_nova:
         nova.install()
     if profile.has_kubeadm:
@@ -145,14 +150,16 @@ def _build() -> None:
     shutil.rmtree(LOGS, ignore_errors=True)
     _make_state(PROFILE)
     pki.make_all()
-    step("Making the hosts, OVS and OVN")
+    step("Making the hosts and their switches")
     hosts.up()
     hosts.join_control_network()
     if PROFILE.has_broker:
         rabbitmq.up()
-    ovn.up()
-    step("Starting Keystone, Neutron, Octavia and Kubernetes (about a minute)")
+    (agents.switches_up if PROFILE.agent_firewall else ovn.up)()
+    step("Starting OpenStack and Kubernetes (about a minute)")
     together(openstack.up, _CLUSTER.up)
+    if PROFILE.agent_firewall:
+        agents.up()
     if PROFILE.has_nova:
         nova.up()
 

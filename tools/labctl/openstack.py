@@ -1,4 +1,4 @@
-"""Keystone, Neutron (ML2/OVN) and Octavia on ctl, over MariaDB, with no message broker."""
+"""Keystone, Neutron and Octavia on ctl, over MariaDB."""
 
 import base64
 import contextlib
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from string import Template
 
-from . import hosts, ovn, process
+from . import agents, hosts, ovn, process
 from .layout import (
     BARBICAN,
     CHECKOUT,
@@ -113,7 +113,9 @@ _NEUTRON_HELPERS = tuple(
     Service(name, "ctl", [_BIN / program, *_config("neutron")], env=_TRUST)
     for name, program in (
         ("neutron-periodic", "neutron-periodic-workers"),
-        ("neutron-maintenance", "neutron-ovn-maintenance-worker"),
+        ("neutron-rpc", "neutron-rpc-server")
+        if PROFILE.agent_firewall
+        else ("neutron-maintenance", "neutron-ovn-maintenance-worker"),
     )
 )
 NEUTRON_SERVICES = (
@@ -147,7 +149,8 @@ _BARBICAN = Service(
     answers(f"{BARBICAN}/healthcheck"),
     {"BARBICAN_PASTE": str(OPENSTACK_VENV / "etc/barbican/barbican-api-paste.ini"), **_TRUST},
 )
-SERVICES = (_MARIADB, _KEYSTONE, *NEUTRON_SERVICES, _OCTAVIA_AGENT, _OCTAVIA_API)
+OCTAVIA_SERVICES = (_OCTAVIA_AGENT, _OCTAVIA_API) if PROFILE.has_octavia else ()
+SERVICES = (_MARIADB, _KEYSTONE, *NEUTRON_SERVICES, *OCTAVIA_SERVICES)
 
 
 def sql(statement: str) -> str:
@@ -212,7 +215,11 @@ def _keystone_and_octavia_up() -> None:
     hosts.on("ctl", *manage, "bootstrap", *admin, *urls)
     _KEYSTONE.start()
     seed_identity()
+    if PROFILE.has_octavia:
+        _octavia_up()
 
+
+def _octavia_up() -> None:
     hosts.on("ctl", _BIN / "octavia-db-manage", *_config("octavia"), "upgrade", "head")
     # Even a no-op amphora is issued a certificate.
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=lab"]
@@ -234,9 +241,11 @@ def database_url(name: str) -> str:
 
 
 def _write_configuration() -> None:
+    with_ovn = (FILES / "neutron-ovn.conf").read_text() + ovn.CONNECTIONS
     for name in ("keystone", "neutron", "octavia", "barbican"):
         text = Template((FILES / f"{name}.conf").read_text()).substitute(
             admin=credentials("admin"),
+            backend=agents.neutron_settings() if PROFILE.agent_firewall else with_ovn,
             barbican=BARBICAN,
             ctl=CTL,
             database=database_url(name),

@@ -20,6 +20,7 @@ from .layout import (
     POD_NETWORK_RANGES,
     POOLS,
     PRODUCT_VENV,
+    PROFILE,
     STATE,
     WORKERS,
     on_disk,
@@ -147,7 +148,7 @@ def await_networks(timeout: float = 240) -> None:
         for namespace in json.loads(kubectl("get", "ns", "-o", "json"))["items"]
     )
     wanted = sum(SUBNET_ANNOTATION not in metadata.get("annotations", {}) for metadata in listed)
-    wanted += 3  # The nodes' network, the Services', and pod-net.
+    wanted += 2 + PROFILE.has_octavia  # The nodes' network, pod-net, and the Services'.
     connected = {
         "name": "k8s-neutron-router",
         "project_id": project_id(PROJECT),
@@ -157,7 +158,7 @@ def await_networks(timeout: float = 240) -> None:
     def are_all_connected() -> bool:
         spare = {network["id"] for network in neutron.find("network", name="k8s-neutron-spare")}
         ports = neutron.find("port", **connected)
-        return sum(port["network_id"] not in spare for port in ports) >= wanted
+        return len({port["network_id"] for port in ports} - spare) >= wanted
 
     wait_for("the namespaces' networks", are_all_connected, timeout, timeout / 600)
 

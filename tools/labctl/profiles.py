@@ -1,6 +1,6 @@
 """The clouds that the lab can be. Other modules ask for a profile's fields, never for its name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # The modules of tests/e2e that show pods, namespaces, Services and policies with packets.
 _NETWORKING_TESTS = (
@@ -34,6 +34,10 @@ class Profile:
     has_broker: bool = False  # RabbitMQ.
     has_nova: bool = False  # With Placement, Glance and libvirt. It needs the broker.
     has_kubeadm: bool = False  # It makes the cluster, and Helm installs k8s-neutron.
+    has_octavia: bool = True
+    # With this, Neutron has ML2/OVS and its agents in place of OVN. They need the broker.
+    agent_firewall: str | None = None
+    has_distributed_routers: bool = False  # Of ML2/OVS.
     service_range: str = "10.96.0.0/16"  # For IPv4.
     tests: tuple[str, ...] = _NETWORKING_TESTS  # What a thorough run repeats on this profile.
 
@@ -75,5 +79,27 @@ NOVA = Profile(
         "test_policy_traffic",
     ),
 )
+OVS = Profile(
+    "ovs",
+    "OpenStack 2026.2 with ML2/OVS and no Octavia",
+    has_broker=True,
+    has_octavia=False,
+    agent_firewall="openvswitch",
+    tests=("test_cluster_services", "test_pod_life"),
+)
+OVS_HYBRID = replace(
+    OVS,
+    name="ovs-hybrid",
+    summary="OpenStack 2026.2 with ML2/OVS, hybrid plug and no Octavia",
+    agent_firewall="iptables_hybrid",
+)
+OVS_DVR = replace(
+    OVS,
+    name="ovs-dvr",
+    summary="OpenStack 2026.2 with ML2/OVS, distributed routers and no Octavia",
+    has_distributed_routers=True,
+)
 
-BY_NAME = {profile.name: profile for profile in (DEFAULT, OLDEST, KUBEADM, NOVA)}
+BY_NAME = {
+    profile.name: profile for profile in (DEFAULT, OLDEST, KUBEADM, NOVA, OVS, OVS_HYBRID, OVS_DVR)
+}

@@ -2,7 +2,7 @@
 
 from ipaddress import ip_interface, ip_network
 
-from .layout import NEUTRON, OCTAVIA, OUTSIDE_ADDRESSES, PASSWORD, POD_NETWORK_RANGES
+from .layout import NEUTRON, OCTAVIA, OUTSIDE_ADDRESSES, PASSWORD, POD_NETWORK_RANGES, PROFILE
 from .rest import keystone, neutron
 
 PROJECT = "k8s"
@@ -29,15 +29,17 @@ def register(name: str, kind: str, url: str) -> str:
 
 def seed_identity() -> None:
     register("neutron", "network", NEUTRON)
-    register("octavia", "load-balancer", OCTAVIA)
-    keystone.create("role", name="load-balancer_member")
+    roles = ["member"]
+    if PROFILE.has_octavia:
+        register("octavia", "load-balancer", OCTAVIA)
+        roles.append(keystone.create("role", name="load-balancer_member")["name"])
     # "service" is what lets a non-admin bind a port to a host.
     ours, demo = (
         keystone.create("project", name=name, domain_id="default") for name in (PROJECT, "demo")
     )
-    add_user(ours["id"], CONTROLLER_USER, "member", "service", "load-balancer_member")
-    add_user(ours["id"], MEMBER_USER, "member", "load-balancer_member")
-    add_user(demo["id"], "demo", "member", "load-balancer_member")
+    add_user(ours["id"], CONTROLLER_USER, "service", *roles)
+    add_user(ours["id"], MEMBER_USER, *roles)
+    add_user(demo["id"], "demo", *roles)
 
 
 def add_user(project: str, user_name: str, *roles: str) -> None:
