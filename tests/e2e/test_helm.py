@@ -9,7 +9,7 @@ import yaml
 from tests import manual
 from tests.e2e import in_cluster, lab, traffic
 from tests.e2e.case import thorough
-from tools.labctl import hosts, layout, ovn, product_image
+from tools.labctl import hosts, layout, product_image
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
@@ -55,7 +55,7 @@ class HelmTest(in_cluster.InClusterTest):
         self.assertIn(ip_address(server.ip), ip_network("10.244.0.0/16"))
         self.assertIn(home, neutron.find("network", id=server.port()["network_id"])[0]["name"])
 
-        with ovn.without_flow_cache(), traffic.Stream(client.netns, server) as stream:
+        with traffic.Stream(client.netns, server) as stream:
             self.upgrade_in_order()
             self.uninstall_and_install_again()
         self.assertEqual([], stream.lost)

@@ -6,7 +6,7 @@ from tests import manual
 from tests.e2e import in_cluster, lab, traffic
 from tests.e2e.case import thorough
 from tests.e2e.in_cluster import WORKLOADS
-from tools.labctl import layout, ovn, product_image
+from tools.labctl import layout, product_image
 from tools.labctl.kubernetes import kubectl
 
 PAGE = "kustomize.md"
@@ -24,7 +24,7 @@ class KustomizeTest(in_cluster.InClusterTest):
 
         home, server, client = self.start_a_shop()
 
-        with ovn.without_flow_cache(), traffic.Stream(client.netns, server) as stream:
+        with traffic.Stream(client.netns, server) as stream:
             first = lab.eventually("a calm status", self.status, 180, 1)["leader"]
             (leading,) = (
                 pod for pod in self.pods("controller") if first.startswith(self.node_of(pod))

@@ -10,7 +10,7 @@ from tests.e2e import kuryr_cluster, lab, policy, traffic, upheaval, watcher
 from tests.e2e.case import OURS, thorough
 from tests.e2e.prober import ANSWERED, SILENT, Probe, Prober
 from tests.e2e.service import port
-from tools.labctl import hosts, layout, ovn, process, shell
+from tools.labctl import hosts, layout, process, shell
 from tools.labctl.peers import kuryr
 from tools.labctl.rest import neutron
 
@@ -56,7 +56,6 @@ class KuryrTest(upheaval.UpheavalTest):
         sandboxes = [pod.sandbox() for pod in pods]
 
         with (
-            ovn.without_flow_cache(),
             watcher.watching(self, prober, expected) as rounds,
             traffic.Stream(client.netns, server) as stream,
         ):

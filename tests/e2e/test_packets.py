@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from tests.e2e import lab, traffic
 from tests.e2e.case import LabTest, thorough
-from tools.labctl import hosts, layout, ovn
+from tools.labctl import hosts, layout
 from tools.labctl.rest import neutron
 
 IP_MTU_DISCOVER, NEVER_FRAGMENT = 10, 2
@@ -35,7 +35,6 @@ class PacketsTest(LabTest):
                 self.assertEqual(errno.EMSGSIZE, refusal.exception.errno)
 
     def test_each_pod_of_a_burst_gets_an_answer_to_its_first_packet(self):
-        self.enterContext(ovn.without_flow_cache())
         target = self.pod("target", "n1").ready().ip
         script = f"ping -c 1 -W 20 {target}"
         pods = [

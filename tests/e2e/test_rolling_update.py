@@ -9,15 +9,11 @@ from tests.e2e.backends import A, B, ServiceTest
 from tests.e2e.case import thorough
 from tests.e2e.pod import LABEL, manifest
 from tests.e2e.service import port
-from tools.labctl import kube_api, ovn, source_ports
+from tools.labctl import kube_api, source_ports
 from tools.labctl.kubernetes import kubectl
 
 
 class RollingUpdateTest(ServiceTest):
-    def setUp(self):
-        super().setUp()
-        self.enterContext(ovn.without_flow_cache())
-
     def test_a_change_of_selector_fails_no_connection(self):
         service = self.service("web", selector={"name": "a"})
         self.assert_served_by([A], service.ip)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.e2e import lab, policy, release, traffic, upheaval
 from tests.e2e.case import OURS, thorough
 from tests.e2e.service import port
-from tools.labctl import layout, ovn, process, product
+from tools.labctl import layout, process, product
 from tools.labctl.chaos import netns
 from tools.labctl.chaos.repeating import repeating
 from tools.labctl.chaos.stage import more_quota
@@ -98,7 +98,7 @@ class UpgradeTest(upheaval.UpheavalTest):
         held = self.hold_connections(self.plain) + self.hold_connections(self.isolated)
         logs = {name: process.log_file(name).stat().st_size for name in OURS}
 
-        with ovn.without_flow_cache(), requests.running():
+        with requests.running():
             requests.step = "permissions"
             kubectl("apply", "-f", layout.CHECKOUT / "etc/kubernetes/rbac.yaml")
             self.assertEqual("fail", self.verdict_on_other_pods())

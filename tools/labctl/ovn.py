@@ -9,6 +9,9 @@ from .service import Service, command_succeeds
 
 _SCHEMAS = OVS / "usr/share"
 SWITCH_SCHEMA = _SCHEMAS / "openvswitch/vswitch.ovsschema"
+# Whenever any link of a node changes, the userspace datapath reads its routes again, and a cached
+# flow that is checked just then drops tunnelled packets.
+_NO_FLOW_CACHE = "other_config:flow-limit=0"
 
 
 def _database(name: str, port: int) -> Service:
@@ -64,16 +67,15 @@ def up() -> None:
 
 
 @contextlib.contextmanager
-def without_flow_cache() -> Iterator[None]:
-    """For counting packets. Whenever any link of a node changes, the userspace datapath reads its
-    routes again, and a cached flow that is checked just then drops tunnelled packets."""
+def with_flow_cache() -> Iterator[None]:
+    """For measuring throughput, at the price of a lost packet now and then."""
     for node in NODES:
-        hosts.on(node, "ovs-vsctl", "set", "Open_vSwitch", ".", "other_config:flow-limit=0")
+        hosts.on(node, "ovs-vsctl", "remove", "Open_vSwitch", ".", "other_config", "flow-limit")
     try:
         yield
     finally:
         for node in NODES:
-            hosts.on(node, "ovs-vsctl", "remove", "Open_vSwitch", ".", "other_config", "flow-limit")
+            hosts.on(node, "ovs-vsctl", "set", "Open_vSwitch", ".", _NO_FLOW_CACHE)
 
 
 def wipe_chassis(node: str) -> None:
@@ -105,7 +107,7 @@ def _chassis_up(node: str) -> None:
         "ovn-cms-options": "enable-chassis-as-gw",
     }
     settings = [f"external_ids:{key}={value}" for key, value in identity.items()]
-    hosts.on(node, "ovs-vsctl", "--no-wait", "set", "Open_vSwitch", ".", *settings)
+    hosts.on(node, "ovs-vsctl", "--no-wait", "set", "Open_vSwitch", ".", _NO_FLOW_CACHE, *settings)
     vswitchd.start()
     bridges = """
         -- add-br br-int -- set Bridge br-int datapath_type=netdev fail_mode=secure

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from .. import kube_api, lifecycle, ovn, process, product
+from .. import kube_api, lifecycle, process, product
 from ..chaos import audit, damage, stage
 from ..chaos.probes import Probes
 from ..rest import Json, neutron, octavia
@@ -39,7 +39,7 @@ def measure_takeover() -> None:
 def measure_drift() -> None:
     """Each damage comes just after a resync, which is the worst moment."""
     try:
-        with ovn.without_flow_cache(), Probes(stage.build()) as probes:
+        with Probes(stage.build()) as probes:
             timed = partial(_time_repair, probes)
             timed("a pod's port deleted", lambda: _delete_port(_SERVER))
             timed("a warm port deleted", lambda: _delete_port("k8s-neutron-warm-n1"))

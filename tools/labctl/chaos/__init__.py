@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from .. import ovn, process, product
+from .. import process, product
 from ..rest import neutron
 from ..shell import LabError, step
 from . import audit, stage
@@ -38,7 +38,7 @@ def run(seed: int, count: int, targets: Sequence[str]) -> Report:
     report, administrator = Report({"seed": seed}), Administrator()
     logs = {name: _log(name) for name in OURS}
     kept_before = stage.kept_floating_ips()
-    with stage.more_quota(), ovn.without_flow_cache(), _with_standby():
+    with stage.more_quota(), _with_standby():
         built = stage.build()
         moves, churn = Moves(built), Churn(random.Random(seed))
         faults = Faults(random.Random(seed), targets, [moves.client, built.stranger])
