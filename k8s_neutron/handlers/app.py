@@ -29,6 +29,7 @@ from k8s_neutron.handlers import (
     service_table,
 )
 from k8s_neutron.handlers.pod import annotations as pod_annotations
+from k8s_neutron.handlers.service import unserved
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.runtime import metrics
@@ -87,6 +88,8 @@ class ControllerApp:
         if settings.services.subnets:
             services = service.setup(manager, context, policies)
             ingress.setup(manager, context, services)
+        else:
+            unserved.setup(manager, context)
 
         self._list_cluster()
         self._resync_project()

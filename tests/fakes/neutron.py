@@ -12,7 +12,7 @@ from tests.fakes.trunks import FakeTrunks
 PROJECT = "our-project"
 INTERFACE = "network:router_interface"
 DISTRIBUTED, SNAT = f"{INTERFACE}_distributed", "network:router_centralized_snat"
-_FILTERS = ("id", "name", "network_id", "device_id", "router:external")
+_FILTERS = ("id", "name", "network_id", "device_id", "device_owner", "router:external")
 _RULE = """
     direction ethertype protocol port_range_min port_range_max
     remote_ip_prefix remote_group_id remote_address_group_id

@@ -1,0 +1,44 @@
+"""Stands in for the Service handler in a cluster that has no load balancers."""
+
+from collections.abc import Iterable
+
+from k8s_neutron.config.services import SUBNET_OPTION
+from k8s_neutron.controller import queues
+from k8s_neutron.controller.context import Context
+from k8s_neutron.handlers.service.other_controllers import seems_served_by_another
+from k8s_neutron.handlers.service.spec.demand import asks_for_load_balancer
+from k8s_neutron.kube.service import SERVICES_BY_UID
+from k8s_neutron.runtime.controller import Reconciler
+from k8s_neutron.runtime.manager import Manager
+from k8s_neutron.runtime.reasons import Reason
+
+_SECONDS_FOR_OTHERS = 1  # Another load balancer controller marks a new Service well within this.
+_MESSAGE = (
+    f"This cluster has no load balancers, since {SUBNET_OPTION} is not set. Only pods and nodes "
+    "reach the Service. On a cloud with Octavia, the operator can run k8s-neutron bootstrap."
+)
+
+
+def setup(manager: Manager, context: Context) -> None:
+    reconciler = UnservedReconciler(context)
+    controller = manager.add_controller(queues.SERVICE, reconciler, workers=1)
+    controller.watch(reconciler.services, delay=_SECONDS_FOR_OTHERS)
+
+
+class UnservedReconciler(Reconciler):
+    """Tells each Service that waits for a load balancer why it gets none."""
+
+    def __init__(self, context: Context) -> None:
+        self.services = context.informer(SERVICES_BY_UID)
+        self._events = context.events
+
+    def reconcile(self, uid: str) -> None:
+        service = self.services.get(uid)
+        if service is None or service.ingress or seems_served_by_another(service):
+            return
+        if service.is_proxied and asks_for_load_balancer(service):
+            self._events.warn(service.subject, Reason.NOT_EXPOSED, _MESSAGE)
+
+    def resync_keys(self) -> Iterable[str]:
+        services = self.services.snapshot()
+        return [uid for uid, service in services.items() if asks_for_load_balancer(service)]
