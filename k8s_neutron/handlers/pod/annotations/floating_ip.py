@@ -40,6 +40,7 @@ from k8s_neutron.runtime.reasons import Reason
 FLOATING_ADDRESS_ANNOTATION = "k8s-neutron.io/floating-ip-address"
 
 _SECONDS_WITHOUT_A_PORT = 120  # The floating IP's port may be about to be restored.
+_EMPTY_LISTS_AS_PROOF = 2  # A Neutron that has just restarted may list nothing.
 _RELEASE_UNUSED = "unused-floating-ips"  # The only key for reconcile.
 
 
@@ -82,6 +83,7 @@ class FloatingIpAnnotation(Annotation):
         self._floating_ips = FloatingIps(
             project.owned, services.offered, POD, FLOATING_ANNOTATION, permits=permits
         )
+        self._empty_lists = 0  # In a row.
         # Both are by the floating IP's owner.
         self._locks = KeyedLocks()
         self._portless_since: dict[str, float] = {}
@@ -122,14 +124,16 @@ class FloatingIpAnnotation(Annotation):
         self._release(port)
 
     def resync(self) -> None:
-        """List the floating IPs. A cluster that has no use for them lists them only once."""
-        is_in_use = self._settings.floating_namespaces or self._floating_ips.owners()
-        if self._floating_ips.is_listed and not is_in_use:
+        """List the floating IPs. A cluster that has no use for them stops once it finds none."""
+        has_any = bool(self._floating_ips.owners())
+        is_in_use = self._settings.floating_namespaces or has_any
+        if self._empty_lists >= _EMPTY_LISTS_AS_PROOF and not is_in_use:
             return
         ports = pod_and_kept_ports(self.context.project)
         owners_by_port = {port.id: _owner_of(port).uid for port in ports}
         try:
-            self._floating_ips.resync(owners_by_port, may_be_missing=True)
+            self._floating_ips.resync(owners_by_port, may_be_missing=not has_any)
+            self._empty_lists = 0 if self._floating_ips.owners() else self._empty_lists + 1
         except CloudError as error:
             if is_in_use or error.status != 403:
                 raise

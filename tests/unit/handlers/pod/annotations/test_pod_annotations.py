@@ -1,4 +1,5 @@
 import unittest
+from dataclasses import replace
 
 from k8s_neutron.cloud.session import CloudError
 from tests.unit.harness import Harness
@@ -115,6 +116,21 @@ class PodAnnotationsTest(unittest.TestCase):
         self.assertEqual(
             ([lent], None, ""), (pod_resources(harness), lent["port_id"], lent["description"])
         )
+
+    def test_one_empty_list_does_not_end_the_search_for_left_floating_ips(self):
+        harness = self.harness
+        run_annotated_pod(harness, "a", {FLOATING: "auto"})
+        report_address(harness, "a")
+        (floating,) = harness.cloud.all("floatingip")
+        floating.update(port_id=None, description=floating["description"] + "0")
+        offer = replace(harness.pod_settings.annotations, floating_namespaces=())
+        harness.pod_settings = replace(harness.pod_settings, annotations=offer)
+        harness.restart()
+        project, floating["project_id"] = floating["project_id"], "hidden"
+        harness.wait(minutes=1)
+        floating["project_id"] = project
+        harness.wait(minutes=5)
+        self.assertEqual([], harness.cloud.all("floatingip"))
 
     def test_another_namespace_gets_no_floating_ip(self):
         run_annotated_pod(self.harness, "a", {FLOATING: "auto"}, namespace="kube-system")
