@@ -19,8 +19,11 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 Waits = Iterator[tuple[Object, str]]  # Each object comes with what it waits for.
+
+_UPDATING = "PENDING_UPDATE"
 
 
 def new_pods(cluster: ClusterView) -> Waits:
@@ -63,7 +66,7 @@ def _lack_in_octavia(snapshot: Snapshot, obj: LoadBalanced) -> str | None:
     # Without a load balancer, only a warning shows that the object is not another controller's.
     if load_balancer is None and (obj.addresses or not snapshot.cluster.warnings_of(obj)):
         return None
-    if lack := _lack_of_load_balancer(load_balancer):
+    if lack := _lack_of_load_balancer(snapshot, obj, load_balancer):
         return lack
     return None if obj.addresses else "an address"
 
@@ -73,7 +76,7 @@ def _lack_of_service(snapshot: Snapshot, service: Service) -> str | None:
     if load_balancer is None and service.is_api and service.addresses:
         load_balancer = snapshot.load_balancer_at(service.addresses[0])
     needs_one = gets_load_balancer(service, snapshot.settings.services)
-    if needs_one and (lack := _lack_of_load_balancer(load_balancer)):
+    if needs_one and (lack := _lack_of_load_balancer(snapshot, service, load_balancer)):
         return lack
     if service.load_balancer_class:
         is_served = service.load_balancer_class == OUR_CLASS
@@ -84,12 +87,19 @@ def _lack_of_service(snapshot: Snapshot, service: Service) -> str | None:
     return None
 
 
-def _lack_of_load_balancer(load_balancer: Resource | None) -> str | None:
+def _lack_of_load_balancer(
+    snapshot: Snapshot, obj: LoadBalanced, load_balancer: Resource | None
+) -> str | None:
+    """A load balancer serves while Octavia updates it, so that counts only once it is stuck."""
     if load_balancer is None:
         return "a load balancer"
-    if load_balancer.status != ACTIVE:
-        return f"its load balancer, which is {load_balancer.status}"
-    return None
+    is_stuck = any(
+        event.reason == Reason.LOAD_BALANCER_STUCK and load_balancer.id in event.message
+        for event in snapshot.cluster.warnings_of(obj)
+    )
+    if load_balancer.status == ACTIVE or (load_balancer.status == _UPDATING and not is_stuck):
+        return None
+    return f"its load balancer, which is {load_balancer.status}"
 
 
 def _running_pods(snapshot: Snapshot) -> Waits:

@@ -39,6 +39,19 @@ class ReadOnlyCommandsTest(unittest.TestCase):
         self.assertEqual(("pod/default/late", "a port"), (only["object"], only["for"]))
         self.assertIn("PortQuotaExceeded", only["why"])
 
+    def test_an_update_in_octavia_counts_only_once_it_is_stuck(self):
+        (load_balancer,) = self.harness.octavia.load_balancers
+        for state, is_good in (
+            ("ERROR", False),
+            ("PENDING_CREATE", False),
+            ("PENDING_UPDATE", True),
+        ):
+            self.harness.octavia.touch(load_balancer, state)
+            self.assertEqual(is_good, self.status().is_good, state)
+        self.harness.wait(15)
+        (only,) = self.status().sections["waiting"]
+        self.assertIn("LoadBalancerStuck", only["why"])
+
     def test_a_halt_counts_only_for_owners_that_still_have_something(self):
         uid = self.harness.kube.pod("web")["metadata"]["uid"]
         gc_map.write(self.harness.kube, gc_map.HELD, {uid, "cleared-by-hand"})
