@@ -1,7 +1,7 @@
 """Checks that Neutron knows each node as a host to which it can bind ports."""
 
 from k8s_neutron.cli.cloud_view import PORT
-from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, Finding, Findings
+from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, WARN, Finding, Findings
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.host_search import differ_by_domain
@@ -26,6 +26,8 @@ def check(snapshot: Snapshot) -> Findings:
         except Problem as problem:
             yield Finding(FAIL, str(problem))
             continue
+        if host == hosts.found(node.uid) and _is_idle(snapshot, host):
+            yield _maybe_namesake(node, host)
         types_on_host = vif_types.get(host, set())
         is_known = agents.get(host, False) if agents else "ovs" in types_on_host
         if agents and host not in agents and hosts.is_taken_from_name(node):
@@ -62,6 +64,18 @@ def _vif_types_by_host(snapshot: Snapshot) -> dict[str, set[str | None]]:
         if port.raw["device_owner"] != SUBPORT_OWNER:
             by_host.setdefault(port.host, set()).add(port.raw.get("binding:vif_type"))
     return by_host
+
+
+def _is_idle(snapshot: Snapshot, host: str) -> bool:
+    statuses = {port.status for port in snapshot.cloud.marked(PORT) if port.host == host}
+    return bool(statuses) and "ACTIVE" not in statuses
+
+
+def _maybe_namesake(node: Node, host: str) -> Finding:
+    """The controller's search cannot see the right host while that has no agent and no port."""
+    message = f"The controller has chosen the host {host} for {node.name}, and none of the "
+    message += "cluster's ports is active there. Start the node's daemon. If that host is another "
+    return Finding(WARN, f"{message}machine, set [neutron_defaults] host_map = {node.name}:HOST")
 
 
 def _no_agent(node: Node, host: str, live_hosts: list[str]) -> Finding:

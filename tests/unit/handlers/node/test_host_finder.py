@@ -1,8 +1,10 @@
 import unittest
 from dataclasses import replace
 
+from k8s_neutron.cli.doctor import hosts
 from k8s_neutron.config.pods import HostMap
 from k8s_neutron.kube.cluster import CONFIG_MAPS
+from tests.unit.cli.views import plug_all, snapshot_of
 from tests.unit.harness import Harness
 from tests.unit.harness.events import event_message
 from tests.unit.harness.pods import interface_of, port_of, run_pods
@@ -60,6 +62,17 @@ class HostFinderTest(unittest.TestCase):
         self.harness.restart()
         self.harness.wait(1)
         self.assertEqual(("cmp.a.test", []), (self.host_of("cmp"), neutron_writes(self.harness)))
+
+    def test_doctor_doubts_a_found_host_until_a_port_is_active_there(self):
+        def warnings():
+            findings = hosts.check(snapshot_of(self.harness))
+            return [finding.message for finding in findings if finding.result == "warn"]
+
+        self.prepare("cmp", ["cmp.a.test"])
+        (warning,) = warnings()
+        self.assertRegex(warning, "chosen the host cmp.a.test .* host_map = cmp:HOST")
+        plug_all(self.harness)
+        self.assertEqual([], warnings())
 
     def test_host_map_wins_before_and_after_a_search(self):
         self.prepare("cmp", ["cmp.a.test"], host_map={"*": "{node}"})
