@@ -2,13 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import requests
 from keystoneauth1 import exceptions, loading, session
 
 from k8s_neutron import __version__
-from k8s_neutron.config import values
+from k8s_neutron.config import clouds_yaml, values
 from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.runtime import deadlines
 from k8s_neutron.runtime.outcome import BadSetting
@@ -153,11 +154,7 @@ def _cloud(name: str | None, file: str | None) -> tuple[str, Any]:
     try:
         if not file:
             return source, openstack.config.OpenStackConfig().get_one(name)
-        clouds = openstack.config.OpenStackConfig([file], secure_files=[], load_envvars=False)
-        names = sorted(clouds.get_cloud_names())
-        if not name and len(names) > 1:
-            raise BadSetting(source, f"set [neutron] cloud to one of: {', '.join(names[:10])}.")
-        return source, clouds.get_one(name)
+        return source, _cloud_in(file, name, source)
     except BadSetting:
         raise
     except (openstack.exceptions.ConfigException, exceptions.ClientException) as error:
@@ -169,3 +166,20 @@ def _cloud(name: str | None, file: str | None) -> tuple[str, Any]:
         raise BadSetting(
             source, "clouds.yaml is not valid YAML of the usual shape. Correct it."
         ) from None
+
+
+def _cloud_in(file: str, name: str | None, source: str) -> Any:
+    import openstack.config
+
+    document = clouds_yaml.read(Path(file), "[neutron] clouds_file")
+    names = sorted(document["clouds"])
+    if not name and len(names) > 1:
+        raise BadSetting(source, f"set [neutron] cloud to one of: {', '.join(names[:10])}.")
+
+    class OneFile(openstack.config.OpenStackConfig):
+        """The library would decode the file by the locale, and skip it if it is malformed."""
+
+        def _load_config_file(self) -> tuple[str, dict[str, Any]]:
+            return file, document
+
+    return OneFile([file], secure_files=[], load_envvars=False).get_one(name)

@@ -20,6 +20,8 @@ Json = dict[str, Any]
 POOL_EXHAUSTED, BROKEN_POLICY = "SubnetAllocationError", "PolicyCheckError"
 NO_SEGMENT = "NoNetworkAvailable"  # This is a refusal, although its status is 503.
 _REFUSALS = (POOL_EXHAUSTED, BROKEN_POLICY, NO_SEGMENT)
+# A Neutron process refuses its other threads' requests while the first one loads the policy.
+UNLESS_STARTING = "Unless Neutron has just restarted"
 _NOT_IMPLEMENTED = 501
 _ID = re.compile(r"/[^/]*\d[^/]*")
 
@@ -256,6 +258,11 @@ def _answer(api: str, reply: requests.Response) -> Json:
         answer = None
     if status < 300 and isinstance(answer, dict):
         return answer
+    if status == 404 and isinstance(answer, dict) and answer.get("type") == "HTTPNotFound":
+        # Neutron sends this bare error for a resource that exists, so it must not count as gone.
+        where = reply.url.partition("?")[0]
+        fix = f"{UNLESS_STARTING}, check the roles of the controller's user."
+        raise CloudError(403, "PolicyNotAuthorized", f"{api}'s policy hides {where}. {fix}", api)
     details = _error_details(api, answer)
     cause = str(details.get("message") or reply.reason)[:500].rstrip(".")
     kind = str(details.get("type", ""))

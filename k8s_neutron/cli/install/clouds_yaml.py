@@ -11,6 +11,7 @@ from k8s_neutron.cli.install.host import Host
 from k8s_neutron.cli.report import some
 from k8s_neutron.cloud import login
 from k8s_neutron.cloud.session import Session
+from k8s_neutron.config import clouds_yaml
 from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 
@@ -32,14 +33,14 @@ class CloudEntry:
     def read(cls, file: Path, name: str | None) -> "CloudEntry":
         """Read the entry. As for the openstack client, a secure.yaml may hold its secrets."""
         file = file.expanduser()
-        clouds = _clouds_in(file)
+        clouds = clouds_yaml.read(file, _FLAG)["clouds"]
         if name is None and len(clouds) == 1:
             (name,) = clouds
         if name not in clouds:
             raise BadSetting("--cloud", f"name one of the clouds in {file}: {some(list(clouds))}.")
         fields = clouds[name]
         if (secure := file.with_name("secure.yaml")).is_file():
-            secrets = _clouds_in(secure).get(name, {})
+            secrets = clouds_yaml.read(secure, _FLAG)["clouds"].get(name, {})
             fields = {**fields, **secrets, "auth": fields["auth"] | secrets.get("auth", {})}
         paths = {key: str(fields[key]) for key in _CERTIFICATES if fields.get(key)}
         return cls(fields, {key: _certificate(file, key, path) for key, path in paths.items()})
@@ -69,25 +70,6 @@ class CloudEntry:
         text = yaml.safe_dump({"clouds": {_NAME: fields}})
         files = {path: self.certificates[key] for key, path in paths.items()}
         return files | {directory / _FILE: text.encode()}
-
-
-def _clouds_in(file: Path) -> dict[str, dict[str, Any]]:
-    """Return the entries by name. No error quotes the file, since it holds secrets."""
-    try:
-        document = yaml.safe_load(file.read_bytes())
-        entries = document["clouds"].items()
-        clouds = {str(name): {**at, "auth": {**at.get("auth", {})}} for name, at in entries}
-    except OSError as error:
-        raise BadSetting(_FLAG, f"cannot read {file}: {error.strerror}.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{file} line {mark.line + 1}" if mark else file
-        raise BadSetting(_FLAG, f"{place} is not valid YAML in UTF-8. Correct it.") from None
-    except (LookupError, TypeError, AttributeError):
-        clouds = {}
-    if not clouds:
-        raise BadSetting(_FLAG, f'{file} has no entries under "clouds:". Name a clouds.yaml.')
-    return clouds
 
 
 def _certificate(file: Path, key: str, name: str) -> bytes:

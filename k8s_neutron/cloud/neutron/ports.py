@@ -11,12 +11,15 @@ from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron.client import Neutron, is_enabled
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, Binding, PortBinder
-from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.session import UNLESS_STARTING, CloudError, Json
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
-ROLE_FIX = "Give the controller's user the role service in its project: see docs/openstack.md."
+ROLE_FIX = (
+    f"{UNLESS_STARTING}, give the controller's user the role service in its project: "
+    "see docs/openstack.md."
+)
 QUOTA_EXCEEDED = Reason.PORT_QUOTA_EXCEEDED  # This is the reason of a Problem.
 # These are the purposes in the marks of ports.
 POD, NODE, WARM, EXTRA, KEPT = "pod", "node", "warm", "extra", "kept"

@@ -168,6 +168,12 @@ class SessionTest(unittest.TestCase):
         self.assertEqual("OverQuota", refusal.exception.kind)
         self.assertEqual("Neutron answers 409: Too many.", str(refusal.exception))
 
+    def test_what_neutrons_policy_hides_is_neither_gone_nor_a_wrong_url(self):
+        self.neutron_reply = (404, {"type": "HTTPNotFound", "message": "Not found.", "detail": ""})
+        with self.assertRaisesRegex(CloudError, "policy hides .*/ports/1.*restarted") as refusal:
+            self.session().neutron("GET", "ports/1")
+        self.assertEqual(403, refusal.exception.status)
+
     def test_overload_silence_and_nonsense_are_outages(self):
         for self.neutron_reply in ((429, {}), (503, b"<html>"), (200, b"<html>"), None):
             self.assertRaises(Outage, self.session().neutron, "GET", "ports")
@@ -228,6 +234,29 @@ class SessionTest(unittest.TestCase):
         file.write_text(json.dumps({"clouds": {"a": {}, "b": entry}}))
         self.assertRaisesRegex(BadSetting, "one of: a, b", login.prepare, CloudSettings(**named))
         self.assertEqual(("1", "p"), Session(login.prepare(CloudSettings("b", **named))).scope())
+
+    def test_a_named_clouds_file_is_read_as_it_is_written(self):
+        file = samples.folder(self) / "clouds.yaml"
+        auth = f"auth_url: '{self.url}/v3', user_id: u, project_id: 1"
+        for password, encoding in (("0123", "utf-8"), ("1.10", "utf-8-sig"), ("é", "utf-16")):
+            entry = (
+                f"{{auth_type: v3password, interface: , auth: {{{auth}, password: {password}}}}}"
+            )
+            file.write_text(f"clouds: {{a: {entry}}}", encoding)
+            Session(login.prepare(CloudSettings(clouds_file=str(file)))).scope()
+            self.assertIn(f'"password": {json.dumps(password)}', json.dumps(json.loads(self.body)))
+
+    def test_a_malformed_clouds_file_is_not_taken_for_an_empty_one(self):
+        file = samples.folder(self) / "clouds.yaml"
+        for text, words in (
+            ("clouds:\n\ta: {}", "line 2"),
+            ("a: !hunter2", "line 1"),
+            ("", "no ent"),
+        ):
+            file.write_text(text)
+            with self.assertNoLogs(), self.assertRaisesRegex(BadSetting, words) as refusal:
+                login.prepare(CloudSettings(clouds_file=str(file)))
+            self.assertNotIn("hunter2", str(refusal.exception))
 
     def test_a_wrong_clouds_yaml_is_named_and_not_quoted(self):
         file = samples.folder(self) / "clouds.yaml"
