@@ -97,8 +97,9 @@ class ClusterView:
 
     @cached_property
     def node_at(self) -> dict[str, Node]:
-        """The Nodes by each of their InternalIP addresses."""
-        return {address: node for node in self.nodes.values() for address in node.addresses}
+        """The Nodes by each of their InternalIP addresses, unless a pod has that address."""
+        listed = ((address, node) for node in self.nodes.values() for address in node.addresses)
+        return {address: node for address, node in listed if address not in self.pod_at}
 
     @cached_property
     def node_access(self) -> dict[str, NodeAccess]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from k8s_neutron.kube.client import Json, Kube, KubeError
-from k8s_neutron.kube.informer import Kind, read_all
+from k8s_neutron.kube.informer import Kind
 from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.runtime.reasons import Reason
 
@@ -19,19 +19,6 @@ PUBLIC_KEY_DATA: Kind[Mapping[str, str]] = Kind(
     lambda data: PUBLIC_KEYS,
     {"fieldSelector": f"metadata.name={PUBLIC_KEYS}"},
 )
-
-
-def node_addresses(kube: Kube) -> dict[str, list[str]]:
-    """Return the internal and external addresses of each Node, by its name."""
-    listed, _ = read_all(kube, Kind("/api/v1/nodes", _name_and_addresses, lambda pair: pair[0]))
-    return dict(listed.values())
-
-
-def _name_and_addresses(node: Json) -> tuple[str, list[str]]:
-    entries = (node.get("status") or {}).get("addresses") or ()
-    types = "InternalIP", "ExternalIP"
-    addresses = [entry["address"] for entry in entries if entry["type"] in types]
-    return node["metadata"]["name"], addresses
 
 
 def put_config_map(kube: Kube, metadata: Json, data: Mapping[str, str | None]) -> None:

@@ -5,13 +5,17 @@ a second run finishes what an interrupted run began.
 """
 
 import argparse
+import contextlib
 
 from k8s_neutron.cli.bootstrap import build, checks, plan
 from k8s_neutron.cli.bootstrap.checks import ClusterFacts
 from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cli.connections import Connections
+from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.config.sections import Config
-from k8s_neutron.kube import cluster, service_ranges
+from k8s_neutron.controller.node_addresses import with_own_addresses
+from k8s_neutron.kube import service_ranges
+from k8s_neutron.runtime.outcome import BadSetting
 
 
 def run(config: Config, args: argparse.Namespace) -> None:
@@ -61,4 +65,13 @@ def check(connections: Connections, flags: BootstrapFlags) -> None:
 def _facts(connections: Connections) -> ClusterFacts:
     settings, kube = connections.settings, connections.kube
     ranges = settings.topology.service_ranges or service_ranges.read(kube)
-    return ClusterFacts(ranges, cluster.node_addresses(kube))
+    return ClusterFacts(ranges, node_addresses(connections.snapshot))
+
+
+def node_addresses(snapshot: Snapshot) -> dict[str, tuple[str, ...]]:
+    """Return the addresses of each Node, without any of pods on an earlier run's networks."""
+    nodes = list(snapshot.cluster.nodes.values())
+    if any(len(node.addresses) > 1 for node in nodes):
+        with contextlib.suppress(BadSetting):  # This run may be about to create what is missing.
+            nodes = [with_own_addresses(node, snapshot.topology) for node in nodes]
+    return {node.name: (*node.addresses, *node.external_addresses) for node in nodes}

@@ -16,6 +16,7 @@ from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.networks import Subnet, mtu_of
 from k8s_neutron.config.nested import WORKERS_OPTION
 from k8s_neutron.config.topology import SERVICE_OPTION
+from k8s_neutron.controller.node_addresses import own_addresses
 
 _SMALLEST_FOR_IPV6 = 1280
 _SERVICES = "services"  # The Service range and the subnet that holds it are in this group.
@@ -61,7 +62,20 @@ def _ranges(snapshot: Snapshot) -> Findings:
     result = FAIL if snapshot.topology.router_id else WARN
     for first, second in overlaps(ranges):
         yield Finding(result, f"{first} overlaps {second}. Renumber one of them.")
+    yield from check_node_addresses(snapshot)
     yield Finding(OK, f"No two of {counted(len(ranges), 'range')} overlap.")
+
+
+def check_node_addresses(snapshot: Snapshot) -> Findings:
+    names = sorted(
+        node.name
+        for node in snapshot.cluster.nodes.values()
+        if own_addresses(node.addresses, snapshot.topology) != node.addresses
+    )
+    if names:
+        message = f"The InternalIPs of {some(names)} include addresses in the pods' ranges."
+        fix = "Set kubelet's --node-ip, or cloud-provider-openstack's internal-network-name."
+        yield Finding(WARN, f"{message} The controller ignores those, but others may not. {fix}")
 
 
 def _configured_ranges(snapshot: Snapshot) -> Iterator[NamedRange]:

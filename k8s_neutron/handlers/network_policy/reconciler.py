@@ -8,6 +8,7 @@ from k8s_neutron.cloud.neutron.policy_groups import NeutronGroups
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.node_addresses import with_own_addresses
 from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
@@ -140,8 +141,9 @@ class NetworkPolicyReconciler(Reconciler):
         with self.state.lock:
             ports = context.project.node_ports.cached(uid)
             port = max(ports, key=lambda port: port.active, default=None)
-            has_ports = context.topology.latest.nodes is not None
-            self._inputs.set_node(uid, context.nodes.get(uid), port, has_ports)
+            node, topology = context.nodes.get(uid), context.topology.latest
+            node = node and with_own_addresses(node, topology)
+            self._inputs.set_node(uid, node, port, has_ports=topology.nodes is not None)
 
     def is_group_current(self, group_id: str) -> bool:
         """Return True if new pods may still get this security group."""

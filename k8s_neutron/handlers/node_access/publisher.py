@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.config.node_access import MOST_OPEN_PORTS
 from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.node_addresses import with_own_addresses
 from k8s_neutron.handlers.node import spec as node_spec
 from k8s_neutron.handlers.node_access import rules, spec
 from k8s_neutron.handlers.node_access.spec import LeftOut
@@ -43,6 +44,7 @@ class NodeAccessPublisher(Reconciler):
         if node is None or wanted is None:
             self._translated.set_host_ports(uid, ())  # Kubernetes deletes the ConfigMap.
             return None
+        node = with_own_addresses(node, self._topology.latest)
         published = self._maps.get(access_map_name(node.name))
         port = self._usable_port(node, published)
         if port and not self._groups.is_listed:
