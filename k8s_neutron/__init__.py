@@ -1,3 +1,3 @@
 """The Kubernetes network for OpenStack clouds. All modules are internal."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 
 import yaml
 
+from k8s_neutron import __version__
 from tests import manual
 from tests.e2e import in_cluster, lab, traffic
 from tests.e2e.case import thorough
@@ -23,7 +24,7 @@ def example(words):
     """With the lab's image, and without the lines for the namespace, which the lab keeps."""
     lines = manual.example(PAGE, "sh", words).splitlines()
     script = "\n".join(line for line in lines if not line.endswith(" namespace k8s-neutron"))
-    for tag, image in (("0.1.0", IMAGE), ("0.2.0", NEXT_IMAGE)):
+    for tag, image in ((__version__, IMAGE), ("NEW_TAG", NEXT_IMAGE)):
         script = script.replace(f"registry.example.org/k8s-neutron:{tag}", image)
     if layout.CLOUD_CA:
         script = script.replace("--from-file clouds.yaml", "--from-file clouds.yaml,ca.crt")

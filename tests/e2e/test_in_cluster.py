@@ -2,6 +2,7 @@
 
 import shutil
 
+from k8s_neutron import __version__
 from tests import manual
 from tests.e2e import in_cluster, lab, traffic
 from tests.e2e.case import thorough
@@ -73,7 +74,7 @@ class KustomizeTest(in_cluster.InClusterTest):
         ours = ours.replace("registry.example.org/k8s-neutron", product_image.NAME)
         if layout.CLOUD_CA:
             ours = ours.replace("=controller.conf", "=controller.conf, ca.crt")
-        self.append("kustomization.yaml", ours.replace("0.1.0", product_image.TAG))
+        self.append("kustomization.yaml", ours.replace(__version__, product_image.TAG))
         shared = manual.example(PAGE, "ini", "api_root")
         shared = shared.replace("https://192.0.2.10:6443", layout.API_SERVER)
         self.append("daemon.conf", shared)

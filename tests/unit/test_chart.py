@@ -30,6 +30,13 @@ class ChartTest(unittest.TestCase):
         chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
         self.assertEqual([__version__] * 2, [chart["version"], chart["appVersion"]])
 
+    def test_the_manual_and_the_changelog_have_the_version_of_the_package(self):
+        manual = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+        tags = re.findall(r"example.org/k8s-neutron(?::|, newTag: )(\d[\w.]*)", manual)
+        self.assertEqual({__version__}, set(tags))
+        releases = re.findall(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())
+        self.assertEqual(__version__, releases[0])
+
     def test_the_chart_has_links_to_the_manifests_and_no_copy(self):
         links = sorted((CHART / "files").iterdir())
         self.assertEqual(3, len(links))

@@ -1,6 +1,6 @@
 # The values of the chart. docs/in-cluster.md shows how to use them.
 
-# Required: the image that you have built, as in registry.example.org/k8s-neutron:0.1.0
+# Required: the image that you have built, as in registry.example.org/k8s-neutron:TAG
 image: ""
 imagePullPolicy: IfNotPresent
 # Secrets in the namespace k8s-neutron, as in [{name: registry}]

@@ -3,7 +3,7 @@
   {{- if ne .Release.Namespace "k8s-neutron" -}}
     {{- fail "k8s-neutron runs only in the namespace of that name. Add: --namespace k8s-neutron" -}}
   {{- end -}}
-  {{- $_ := required "image: build the image, and name it, as in: --set image=registry.example.org/k8s-neutron:0.1.0" .Values.image -}}
+  {{- $_ := required "image: build the image, and name it, as in: --set image=registry.example.org/k8s-neutron:TAG" .Values.image -}}
   {{- with .Values.bootstrap -}}
     {{- if gt (len (compact (list .pools .cidrs .network .subnets))) 1 -}}
       {{- fail "bootstrap: pools, cidrs, network and subnets each say where pods go. Set only one." -}}
