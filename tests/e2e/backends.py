@@ -45,7 +45,7 @@ def _delete_vm():
 
 def _delete():
     names = ("e2e/a", "e2e/b", "default/client")
-    taps = {f"tap{port['id'][:11]}" for name in names for port in lab.ports_named(name)}
+    taps = {lab.row_of(port) for name in names for port in lab.ports_named(name)}
     for name in names:
         kube_api.call("DELETE", "namespaces/{}/pods/{}".format(*name.split("/")))
     lab.eventually("their devices to go", lambda: not taps & (lab.rows("n1") | lab.rows("n2")))

@@ -1,5 +1,6 @@
 """All that we have made, on the nodes and in the cloud."""
 
+import re
 import urllib.parse
 from collections import Counter
 from functools import cache
@@ -28,7 +29,8 @@ def _on_nodes():
         for look in (lab.devices, lab.rows, lab.bridged, lab.leases, lab.records):
             names = (name for name in look(node) if name[-11:] not in parked)
             yield from (
-                f"{look.__name__} {node} {'own' if name == own else name}" for name in names
+                f"{look.__name__} {node} {name.replace(own[3:], 'own') if own else name}"
+                for name in names
             )
 
 
@@ -75,7 +77,7 @@ def take():
     def look():
         earlier, now = Counter(_on_nodes()), _whole()
         # A row goes a moment after its device.
-        taps = (line for line in now if line.startswith("rows ") and " tap" in line)
+        taps = (line for line in now if re.match(r"rows \w+ (tap|qvo)", line))
         is_whole = all(tap.replace("rows", "devices", 1) in now for tap in taps)
         is_settled = is_whole and not any(line.startswith("stray ") for line in now)
         return now if is_settled and earlier == Counter(_on_nodes()) and earlier <= now else None

@@ -42,8 +42,9 @@ class Grid(Cluster):
             self.prober.add(str(pod), running.netns)
         for host in (*layout.NODES, "outside"):
             self.prober.add(host, lab.netns(host), serves=False)
-        for service in self._services:  # Their load balancers belong to every test's footprint.
-            service.load_balancer()
+        if layout.PROFILE.has_octavia:  # Load balancers belong to every test's footprint.
+            for service in self._services:
+                service.load_balancer()
         for name in NAMESPACES:
             undo.callback(self.label_namespace, name, {})
 

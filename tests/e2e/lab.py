@@ -182,6 +182,12 @@ def rows(node):
     return set(hosts.on(node, "ovs-vsctl", "--timeout=30", "list-ports", "br-int").split())
 
 
+def row_of(port):
+    return ("qvo" if layout.PROFILE.agent_firewall == "iptables_hybrid" else "tap") + port["id"][
+        :11
+    ]
+
+
 def bridged(node):
     return set(hosts.on(node, "ovs-vsctl", "--timeout=30", "list-ports", "br1").split()) - {
         "eth-vlan"

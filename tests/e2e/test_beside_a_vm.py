@@ -1,7 +1,7 @@
 import json
 
 from tests.e2e import lab, policy
-from tests.e2e.case import LabTest, thorough
+from tests.e2e.case import LabTest, thorough, with_octavia
 from tests.e2e.pod import ANNOTATION, LABEL, SERVE
 from tests.e2e.policy import block, namespaces, pods, rule, spec
 from tests.e2e.service import port
@@ -48,6 +48,7 @@ class BesideAVmTest(LabTest):
         policy.put("default", "p", spec(pods(), ingress=[rule(block(f"{self.vm_ip}/32"))]))
         lab.eventually("the VM to get in", lambda: " 0% packet loss" in lab.command(*ping))
 
+    @with_octavia
     def test_the_vm_reaches_a_cluster_ip_and_can_be_an_endpoint(self):
         lab.command(
             "exec", VM, "sh", "-c", "mkdir /s; echo the-vm >/s/index.html; httpd -p 81 -h /s"

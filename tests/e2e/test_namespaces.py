@@ -19,7 +19,8 @@ def census():
         kind: {resource["id"] for resource in neutron.find(kind, project_id=project)}
         for kind in kinds
     }
-    for table in ("Logical_Switch", "Logical_Switch_Port", "Logical_Router_Port", "NAT"):
+    of_ovn = "Logical_Switch", "Logical_Switch_Port", "Logical_Router_Port", "NAT"
+    for table in () if layout.PROFILE.agent_firewall else of_ovn:
         column = "_uuid" if table == "NAT" else "name"
         rows = hosts.on("ctl", "ovn-nbctl", "--bare", f"--columns={column}", "list", table)
         found[table] = set(rows.split())

@@ -60,7 +60,8 @@ class NodesTest(LabTest):
                 self.assertEqual(pod.name, page.strip())
             for node in layout.NODES:
                 self.assert_node_reaches(node, pod)
-        services = {*layout.SERVICE_RANGES, "10.96.0.0/15", "fd00:96::/111"}
+        subnets = ("10.96.0.0/15", "fd00:96::/111") if layout.PROFILE.has_octavia else ()
+        services = {*layout.SERVICE_RANGES, *subnets}
         self.assertEqual({*layout.POOLS, *layout.POD_NETWORK_RANGES, *services}, routes("n1"))
 
         # A program that is bound to the Node's address is still the node itself.

@@ -12,10 +12,10 @@ from tools.labctl.rest import neutron
 
 class PodLifeTest(LabTest):
     def assert_released(self, port, node="n1"):
-        tap = f"tap{port['id'][:11]}"
+        names = {f"tap{port['id'][:11]}", lab.row_of(port)}
         lab.eventually("the port to go", lambda: not neutron.find("port", id=port["id"]))
         lab.eventually(
-            "the veth and row to go", lambda: tap not in lab.devices(node) | lab.rows(node)
+            "the veth and row to go", lambda: not names & (lab.devices(node) | lab.rows(node))
         )
 
     def start_static_pod(self):
@@ -41,7 +41,7 @@ class PodLifeTest(LabTest):
         self.assertEqual(expected, {key: port[key] for key in expected})
         self.assertCountEqual(["k8s-neutron", f"k8s-neutron-cluster={cluster}"], port["tags"])
         self.assertCountEqual(pod.ips, [fixed_ip["ip_address"] for fixed_ip in port["fixed_ips"]])
-        self.assertIn(f"tap{port['id'][:11]}", lab.devices("n2") & lab.rows("n2"))
+        self.assertIn(lab.row_of(port), lab.devices("n2") & lab.rows("n2"))
         self.assertNotIn("finalizers", pod.read()["metadata"])
         pod.delete()
         self.assert_released(port, "n2")

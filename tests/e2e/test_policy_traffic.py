@@ -3,7 +3,7 @@
 import socket
 
 from tests.e2e import lab, policy, traffic
-from tests.e2e.case import thorough
+from tests.e2e.case import thorough, with_octavia
 from tests.e2e.grid import WATCHED_PORT, GridTest, X, Y
 from tests.e2e.pod import LABEL, PROBED, SERVE
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
@@ -78,6 +78,7 @@ class PolicyTrafficTest(GridTest):
         except BlockingIOError:
             return False
 
+    @with_octavia
     def test_only_its_own_node_gets_in_for_free_and_an_exposed_service_opens_nothing(self):
         a, other = self.a, next(node for node in layout.NODES if node != self.a.node)
         service = self.service("open", [port(80, 80)], selector={"pod": "a"}, type="LoadBalancer")
@@ -102,6 +103,7 @@ class PolicyTrafficTest(GridTest):
         policy.delete(X, "a")
         self.assert_probes(dict.fromkeys(probes, True))
 
+    @with_octavia
     @thorough
     def test_each_backend_has_its_own_verdict_and_a_pod_without_its_table_reaches_none(self):
         a, b, c, run = self.a, self.b, self.c, self.grid.prober.run
@@ -162,6 +164,7 @@ class PolicyTrafficTest(GridTest):
         policy.put(X, "a", spec(A, egress=[rule(block("0.0.0.0/0", n1), on(KUBELET))]))
         await_only("n2")
 
+    @with_octavia
     @thorough
     def test_source_ranges_hold_and_a_wider_policy_or_service_closes_the_floating_ip(self):
         exposed = {"ports": [port(80, 80), port(80, 80, "UDP")], "selector": {"pod": "a"}}

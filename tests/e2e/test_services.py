@@ -4,7 +4,7 @@ import socket
 
 from tests.e2e import lab, traffic
 from tests.e2e.backends import BOTH, A, B, ServiceTest
-from tests.e2e.case import thorough
+from tests.e2e.case import thorough, with_octavia
 from tests.e2e.service import DRAINING, DUAL, READY, UNREADY, port
 from tools.labctl import hosts, kube_api, layout, shell
 
@@ -124,6 +124,7 @@ class ServiceTableTest(ServiceTest):
                 for size in (1500, 4000):
                     self.assertEqual(b"x" * size, traffic.echo(client, server, b"x" * size))
 
+    @with_octavia
     def test_node_ports_a_load_balancers_address_and_offered_external_ips(self):
         self.stop("kube-proxy")
         offered = layout.OFFERED_EXTERNAL_IP

@@ -35,7 +35,7 @@ class WarmTest(LabTest):
 
     def test_pods_start_with_neutron_down_while_ports_last_and_the_controller_dies(self):
         peer, (_, warm) = self.pod("peer", "n2").ready(), self.pool()
-        taps = [f"tap{port['id'][:11]}" for port in warm]
+        taps = [lab.row_of(port) for port in warm]
         numbers = ("ovs-vsctl", "--bare", "--columns=_uuid,ofport", "list", "Interface", *taps)
         before = hosts.on("n1", *numbers)
         self.stop("neutron", "kill")
@@ -75,12 +75,12 @@ class WarmTest(LabTest):
     def test_a_parked_port_that_is_damaged_is_parked_anew_or_plugged_for_its_pod(self):
         peer, warm = self.pool()
         self.stop("daemon-n1", "kill")
-        first, second = (port["id"][:11] for port in warm[:2])
+        first = warm[0]["id"][:11]
         hosts.on("n1", "ip", "link", "del", f"k8sw{first}")
-        hosts.on("n1", "ovs-vsctl", "del-port", f"tap{second}")
+        hosts.on("n1", "ovs-vsctl", "del-port", lab.row_of(warm[1]))
         lab.start("daemon-n1")
         lab.eventually("the veth", lambda: first in lab.parked("n1"))
-        lab.eventually("the row", lambda: f"tap{second}" in lab.rows("n1"))
+        lab.eventually("the row", lambda: lab.row_of(warm[1]) in lab.rows("n1"))
 
         pod = self.held_pod("pod")
         hosts.on("n1", "ip", "link", "set", f"k8sw{pod.interface()['port'][:11]}", "mtu", "1300")

@@ -8,7 +8,20 @@ import shlex
 import shutil
 from pathlib import Path
 
-from . import guest, hosts, images, kube_api, kubernetes, ovn, pki, process, product, seed, vm
+from . import (
+    guest,
+    hosts,
+    images,
+    kube_api,
+    kubernetes,
+    ovn,
+    pki,
+    process,
+    product,
+    seed,
+    switch,
+    vm,
+)
 from .layout import (
     CONDA,
     FILES,
@@ -122,7 +135,7 @@ def _furnish(name: str) -> None:
 
 def _start_chassis(name: str) -> None:
     on(name, "modprobe", "-a", "openvswitch", "vport-geneve")
-    on(name, "ovsdb-tool", "create", "/run/conf.db", ovn.SWITCH_SCHEMA)
+    on(name, "ovsdb-tool", "create", "/run/conf.db", switch.SCHEMA)
     socket = "--remote=punix:/run/openvswitch/db.sock"
     _spawn(name, "ovsdb", ["ovsdb-server", "/run/conf.db", "--pidfile", socket])
     ids = ovn.chassis_ids(name, _KERNEL_TUNNEL_ADDRESS)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .. import ovn, product
+from .. import product, switch
 from ..chaos import netns
 from ..layout import PRODUCT_VENV
 from ..scale import bench as scale
@@ -31,7 +31,7 @@ def measure(parts: Sequence[str], networks: Sequence[str]) -> None:
         if part == "pods":
             start_times.measure(networks)
         elif part == "services":
-            with ovn.with_flow_cache():
+            with switch.with_flow_cache():
                 services.measure(networks)
         elif part == "scale":
             scale.measure()
