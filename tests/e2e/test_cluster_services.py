@@ -1,12 +1,9 @@
 """The Services that a cluster itself depends on: the API, DNS, and admission webhooks."""
 
-import base64
-
-from tests.e2e import lab
-from tests.e2e.case import OURS, LabTest, thorough
-from tests.e2e.pod import LABEL, python
-from tests.e2e.service import port
-from tools.labctl import kube_api, layout, pki, shell
+from tests.e2e import lab, webhook
+from tests.e2e.case import OURS, LabTest, only_if, thorough
+from tests.e2e.pod import python
+from tools.labctl import layout, shell
 from tools.labctl.kubernetes import kubectl
 
 CLIENT = """
@@ -28,25 +25,6 @@ for kind, prefix in ((socket.SOCK_DGRAM, b""), (socket.SOCK_STREAM, struct.pack(
         link.send(prefix + query)
         print(socket.inet_ntoa(link.recv(512)[-4:]))
 """
-WEBHOOK = """
-import http.server, json, ssl
-class Hook(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        asked = review.pop("request")
-        is_allowed = "refused" not in asked["name"]
-        review["response"] = {"uid": asked["uid"], "allowed": is_allowed}
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(review).encode())
-server = http.server.ThreadingHTTPServer(("", 8443), Hook)
-tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-tls.load_cert_chain("%(pki)s/webhook.crt", "%(pki)s/webhook.key")
-server.socket = tls.wrap_socket(server.socket, server_side=True)
-server.serve_forever()
-"""
-HOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 
 
 class ClusterServicesTest(LabTest):
@@ -60,40 +38,13 @@ class ClusterServicesTest(LabTest):
             ["200", "200", layout.CLUSTER_DNS, layout.CLUSTER_DNS], output.split(), output
         )
 
+    @only_if(not layout.PROFILE.has_kubeadm)  # There the webhook would refuse our own new pods.
     @thorough
     def test_it_starts_from_cold_under_a_webhook_whose_own_pod_has_no_port_yet(self):
         for name in OURS:
             self.stop(name, "kill")
-        labels = {LABEL: "", "app": "webhook"}
-        service = self.service("hook", [port(443, 8443)], selector=labels)
-        pki.identity("webhook", "/CN=webhook", f"DNS:{service.name}.{lab.NAMESPACE}.svc")
-        program = python(WEBHOOK % {"pki": layout.PKI}, layout.PKI)
-        self.pod("hook", "n2", labels=labels, **program)
-        everything = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"]}
-        hook = {
-            "name": "e2e.example.org",
-            "clientConfig": {
-                "service": {"namespace": lab.NAMESPACE, "name": service.name},
-                "caBundle": base64.b64encode(pki.CA.read_bytes()).decode(),
-            },
-            "rules": [{**everything, "resources": ["pods", "services", "configmaps", "secrets"]}],
-            "failurePolicy": "Fail",
-            "sideEffects": "None",
-            "timeoutSeconds": 2,
-            "admissionReviewVersions": ["v1"],
-        }
-        lab.create(HOOKS, {"metadata": {"name": service.name}, "webhooks": [hook]})
-        self.addCleanup(kube_api.call, "DELETE", f"{HOOKS}/{service.name}")
-
-        def verdict():
-            try:
-                wanted = {"metadata": {"name": "refused"}}
-                kube_api.call("POST", "namespaces/default/configmaps", wanted, dryRun="All")
-            except shell.LabError as error:
-                return str(error)
-            return ""
-
-        lab.eventually("the webhook to block all", lambda: "failed calling webhook" in verdict())
+        webhook.install(self, "n2")
+        webhook.await_silence()
         shell.together(*(lambda name=name: lab.start(name) for name in OURS))
-        lab.eventually("the webhook to answer", lambda: "denied the request" in verdict())
+        webhook.await_answer()
         self.pod("admitted").ready()

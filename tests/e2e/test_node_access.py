@@ -32,8 +32,12 @@ def addresses_of(node):
 
 def kubelet_status(netns, node):
     """Ask without credentials. The certificate proves which kubelet answers."""
-    address, tls = layout.ADDRESS[node], ssl.create_default_context(cafile=pki.CA)
-    with tls.wrap_socket(traffic.socket_in(netns), server_hostname=address) as secured:
+    address = name = layout.ADDRESS[node]
+    authority = pki.CA
+    if layout.PROFILE.has_kubeadm:  # Its kubelets sign their own certificates.
+        name, authority = node, layout.on_disk(node, "/var/lib/kubelet/pki/kubelet.crt")
+    tls = ssl.create_default_context(cafile=authority)
+    with tls.wrap_socket(traffic.socket_in(netns), server_hostname=name) as secured:
         secured.connect((address, 10250))
         connection = http.client.HTTPConnection(address)
         connection.sock = secured

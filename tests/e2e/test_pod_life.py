@@ -142,7 +142,7 @@ class PodLifeTest(LabTest):
 
     def test_a_pod_on_another_cni_gets_no_port(self):
         other = layout.on_disk("n2", "/etc/cni/net.d/00-other.conflist")
-        ipam = {"type": "host-local", "subnet": "10.99.0.0/24"}
+        ipam = {"type": "host-local", "subnet": "10.199.0.0/24"}
         plugin = {"type": "bridge", "bridge": "other0", "ipam": ipam}
         self.addCleanup(lab.attempt, "n2", "ip", "link", "del", "other0")
         self.addCleanup(other.unlink, missing_ok=True)

@@ -158,6 +158,8 @@ def _deployed() -> Json:
 
 def _values(image: str) -> Json:
     options = _options(["ctl"])
+    # As on the other profiles.
+    defaults = {"use_address_groups": "true", **options.get("neutron_defaults", {})}
     return {
         "image": image,
         "cloud": {"caFile": "ca.crt"},
@@ -167,8 +169,17 @@ def _values(image: str) -> Json:
             "offers": [POD_NETWORK],
             "freeGateway": "take",
         },
-        "controller": {"nodeSelector": _CONTROLLER.node_selector, "options": options},
-        "daemon": {"nodeSelector": _DAEMONS[NODES[0]].node_selector, "options": _options(NODES)},
+        # With the chart's small requests, a start takes minutes on a busy machine.
+        "controller": {
+            "nodeSelector": _CONTROLLER.node_selector,
+            "options": options | {"neutron_defaults": defaults},
+            "resources": {"requests": {"cpu": "500m"}},
+        },
+        "daemon": {
+            "nodeSelector": _DAEMONS[NODES[0]].node_selector,
+            "options": _options(NODES),
+            "resources": {"requests": {"cpu": "300m"}},
+        },
     }
 
 
