@@ -4,9 +4,19 @@ from functools import partial
 from string import Template
 
 from . import install as installing
-from . import rabbitmq, switch
-from .layout import FILES, INSTALLED, NODES, OPENSTACK_VENV, PROFILE, TUNNEL_ADDRESS, on_disk
-from .rest import neutron
+from . import process, rabbitmq, switch
+from .layout import (
+    BIN,
+    FILES,
+    INSTALLED,
+    NODES,
+    OPENSTACK_VENV,
+    OVS,
+    PROFILE,
+    STATE,
+    TUNNEL_ADDRESS,
+    on_disk,
+)
 from .service import Service
 from .shell import together, write
 
@@ -16,28 +26,38 @@ _IS_DISTRIBUTED = PROFILE.has_distributed_routers
 _L3_MODES = (
     dict(zip(NODES, ("dvr_snat", "dvr"), strict=True)) if _IS_DISTRIBUTED else {NODES[0]: "legacy"}
 )
-_SEARCH_PATH = f"{INSTALLED}/bin:/usr/sbin:/usr/bin:{_RADVD}/usr/sbin:{OPENSTACK_VENV}/bin"
+_FIRST_WORDS = "The lab starts the agent."
+_OWN_BIN = STATE / "agents-bin"
+_SEARCH_PATH = f"{_OWN_BIN}:{BIN}:/usr/sbin:/usr/bin:{_RADVD}/usr/sbin:{OPENSTACK_VENV}/bin"
+# The agent knows its monitor by the command line, which may have just one word before the program.
+_OVSDB_CLIENT = f"""#!/bin/sh
+export LD_LIBRARY_PATH={OVS}/usr/lib/x86_64-linux-gnu
+exec "$LD_LIBRARY_PATH/ld-linux-x86-64.so.2" {OVS}/usr/bin/ovsdb-client "$@"
+"""
 
 
-def _agent(kind: str, node: str) -> Service:
-    program = f"neutron-{kind}-agent"
+def _agent(kind: str, node: str, words_when_ready: str) -> Service:
+    name = f"{kind}-agent-{node}"
+    program, config = f"neutron-{kind}-agent", ("--config-file", on_disk(node, "neutron.conf"))
 
-    def has_reported() -> bool:
-        return any(agent["alive"] for agent in neutron.find("agent", binary=program, host=node))
+    def is_ready() -> bool:
+        """Neutron's API calls an agent alive before it works, and long after its end."""
+        log = process.log_file(name).read_text(errors="replace")
+        return words_when_ready in log.rpartition(_FIRST_WORDS)[2]
 
     return Service(
-        f"{kind}-agent-{node}",
+        name,
         node,
-        [OPENSTACK_VENV / "bin" / program, "--config-file", on_disk(node, "neutron.conf")],
-        has_reported,
+        ["sh", "-c", f'echo {_FIRST_WORDS} && exec "$@"', name, program, *config],
+        is_ready,
         {"PATH": _SEARCH_PATH, "TMPDIR": "/run"},
     )
 
 
 SWITCHES = tuple(service for node in NODES for service in switch.services(node))
 SERVICES = (
-    *(_agent("openvswitch", node) for node in NODES),
-    *(_agent("l3", node) for node in _L3_MODES),
+    *(_agent("openvswitch", node, "iteration:0 completed") for node in NODES),
+    *(_agent("l3", node, "L3 agent started") for node in _L3_MODES),
 )
 
 
@@ -61,6 +81,7 @@ def switches_up() -> None:
 
 def up() -> None:
     """Neutron must be up."""
+    write(_OWN_BIN / "ovsdb-client", _OVSDB_CLIENT, 0o755)
     for node in NODES:
         configure(node, PROFILE.agent_firewall)
     for service in SERVICES:
