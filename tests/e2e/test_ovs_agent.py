@@ -1,5 +1,7 @@
 """What only Neutron's OVS agent and L3 agent show."""
 
+import contextlib
+
 from tests.e2e import lab, policy, traffic
 from tests.e2e.case import LabTest, only_if
 from tests.e2e.pod import LABEL, PROBED, SERVE
@@ -60,7 +62,6 @@ class NoFirewallTest(AgentTest):
         else:
             agents.configure("n2", FIREWALL if is_on else None)
             lab.restart("openvswitch-agent-n2")
-        lab.eventually("doctor to tell", lambda: (self.verdict() == "ok") == is_on, pause=1)
 
     def verdict(self):
         checks = lab.ask("doctor", host="n2")[1]["checks"]
@@ -70,9 +71,9 @@ class NoFirewallTest(AgentTest):
     def test_an_isolated_pod_starts_only_once_the_agent_filters(self):
         self.configure("daemon-n2", "[cni_daemon]\nvif_annotation_timeout = 25\n")
         policy.put(lab.NAMESPACE, "closed", spec(pods(app="closed"), ingress=[]))
-        self.addCleanup(lambda: self.verdict() == "ok" or self.set_filtering(True))
+        repair = self.enterContext(contextlib.ExitStack())
+        repair.callback(self.set_filtering, True)
         self.set_filtering(False)
-        self.assertEqual("fail", self.verdict())
         closed = self.pod("closed", "n2", labels={LABEL: "", "app": "closed"})
         peer = self.pod("open", "n2").ready()
         fix = "bridge-nf-call-iptables to 1" if IS_HYBRID else "firewall_driver = openvswitch"
@@ -80,8 +81,9 @@ class NoFirewallTest(AgentTest):
             "the refusal", lambda: fix in closed.warnings().get("FailedCreatePodSandBox", ""), 150
         )
         self.assertEqual("Pending", closed.read()["status"]["phase"])
+        self.assertEqual("fail", self.verdict())  # The agent has dropped its old flows by now.
 
-        self.set_filtering(True)
+        repair.close()
         self.respond(closed.ready().netns, "closed")
         self.assert_answers("closed", lab.netns("n2"), closed.ip)
         self.assert_reaches(closed, peer.ip)

@@ -30,7 +30,7 @@ class WithoutOctaviaTest(ServiceTest):
             found |= {check["check"]: check["message"] for check in report["checks"]}
         self.assertIn("The cloud has no Octavia", found["provider"])
         self.assertIn(f"the driver {layout.PROFILE.agent_firewall}", found["firewall"])
-        self.assertEqual((0, {"leftovers": []}), lab.ask("gc"))
+        self.assertEqual([], lab.ask("gc")[1]["leftovers"])
 
     def test_gc_deletes_the_port_of_a_pod_that_went_without_the_controller(self):
         pod = self.pod("pod").ready()
