@@ -1,5 +1,7 @@
 """All that we have made, on the nodes and in the cloud."""
 
+import contextlib
+import json
 import re
 import urllib.parse
 from collections import Counter
@@ -22,11 +24,20 @@ def _listed(kind, *fields):
     ]
 
 
+def recorded(node):
+    """A record has its pod's name here, since the sandbox of a pod that stays may be replaced."""
+    for file in layout.on_disk(node, "/var/lib/k8s-neutron").rglob("*.json"):
+        name = file.name
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # It has no pod.
+            name = str(json.loads(file.read_text())["pod"])
+        yield name
+
+
 def _on_nodes():
     """A node's own port may be replaced, so it has no name here."""
     for node in layout.NODES:
         own, parked = lab.own_tap(node), lab.parked(node)
-        for look in (lab.devices, lab.rows, lab.bridged, lab.leases, lab.records):
+        for look in (lab.devices, lab.rows, lab.bridged, lab.leases, recorded):
             names = (name for name in look(node) if name[-11:] not in parked)
             yield from (
                 f"{look.__name__} {node} {name.replace(own[3:], 'own') if own else name}"

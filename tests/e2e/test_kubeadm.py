@@ -92,7 +92,10 @@ class KubeadmTest(LabTest):
     def test_doctor_passes_in_each_pod_and_the_daemons_log_in_as_their_kubelets(self):
         for host in ("ctl", *layout.NODES):
             checks = lab.ask("doctor", host=host)[1]["checks"]
-            self.assertEqual([], [check for check in checks if check["result"] != "ok"])
+            others = {each["check"]: each["result"] for each in checks if each["result"] != "ok"}
+            # The lab's namespaces allow privileged pods, and only a node sees OVN's option.
+            of_controller = {"privileged-pods": "warn", "external-mtu": "skip"}
+            self.assertEqual(of_controller if host == "ctl" else {}, others, checks)
             said = {check["check"]: check["message"] for check in checks}
             if host in layout.NODES:
                 self.assertIn(pki.KUBELET_KUBECONFIG, said["kubelet-login"])

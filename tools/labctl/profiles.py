@@ -59,6 +59,7 @@ KUBEADM = Profile(
     service_range="10.96.0.0/12",
     tests=(
         "test_cluster_services",
+        "test_kubeadm",
         "test_namespaces",
         "test_node_access",
         "test_pod_life",
