@@ -23,6 +23,7 @@ from k8s_neutron.handlers.service.external_access import ExternalAccess
 from k8s_neutron.handlers.service.other_controllers import OtherControllers
 from k8s_neutron.handlers.service.spec import demand
 from k8s_neutron.handlers.service.spec.exposure import ExposureMode
+from k8s_neutron.handlers.service.spec.limitations import limitation_without_load_balancer
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults
 from k8s_neutron.handlers.service.spec.service import (
     ServiceSpec,
@@ -99,6 +100,8 @@ class ServiceReconciler(ObjectReconciler[Service]):
                 # No pod's port can be deleted until the members are known.
                 steps.take(self._syncers.syncer(service.uid).fetch_targets)
         else:
+            if limitation := limitation_without_load_balancer(service):
+                self._warn(service, limitation)
             desired = spec_without_load_balancer(service)
             steps.take(partial(self._external_access.withdraw, desired, ExposureMode.NONE))
             outcome = self._delete_load_balancer(service.uid, steps)

@@ -44,6 +44,25 @@ def find_limitations(
     return problems
 
 
+def limitation_without_load_balancer(service: Service) -> Problem | None:
+    """Return the warning for a Service that only pods and nodes serve."""
+    sentences = list(_too_many_ports(service))
+    if service.is_local_outside:
+        sentences.append(_hidden_client("the node"))
+    if not (sentences and service.is_proxied):
+        return None
+    return Problem(Reason.FIELD_NOT_HONOURED, " ".join(sentences))
+
+
+def _hidden_client(proxy: str) -> str:
+    return f"externalTrafficPolicy: backends see the address of {proxy}, and not the client's."
+
+
+def _too_many_ports(service: Service) -> Iterator[str]:
+    if len(service.ports) > MOST_PORTS:
+        yield f"ports: only the first {MOST_PORTS} are served."
+
+
 def _unsupported_fields(service: Service, provider: Provider) -> Iterator[str]:
     if service.affinity_seconds is not None:
         protocols = {port.protocol for port in service.ports}
@@ -53,14 +72,13 @@ def _unsupported_fields(service: Service, provider: Provider) -> Iterator[str]:
             yield "sessionAffinityConfig: TCP clients stay with their pod without a time limit."
     if service.is_local_outside and (provider.is_proxy or service.type == "NodePort"):
         proxy = "the node" if service.type == "NodePort" else f"the provider {provider.name}"
-        yield f"externalTrafficPolicy: backends see the address of {proxy}, and not the client's."
+        yield _hidden_client(proxy)
     if service.external_ips:
         yield "externalIPs: the cloud does not serve these addresses. Use the type LoadBalancer."
 
 
 def _exceeded_limits(service: Service, spec: LoadBalancerSpec) -> Iterator[str]:
-    if len(service.ports) > MOST_PORTS:
-        yield f"ports: only the first {MOST_PORTS} are served."
+    yield from _too_many_ports(service)
     if _has_full_pool(spec):
         yield f"endpoints: each port uses no more than {MOST_MEMBERS} of an IP family."
     if spec.omits_members:

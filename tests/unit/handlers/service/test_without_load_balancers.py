@@ -18,6 +18,13 @@ class WithoutLoadBalancersTest(unittest.TestCase):
         self.harness.run(5)
         self.assertIn("service_subnet is not set", service_event(self.harness, "NotExposed"))
 
+    def test_a_node_port_without_a_load_balancer_is_told_that_it_hides_the_client(self):
+        asked = {"type": "NodePort", "externalTrafficPolicy": "Local"}
+        for harness in (self.harness, Harness(services=True)):
+            add_service(harness, annotations={"k8s-neutron.io/load-balancer": "false"}, **asked)
+            harness.run(5)
+            self.assertIn("address of the node", service_event(harness, "FieldNotHonoured"))
+
     def test_other_services_and_those_of_other_controllers_get_no_event(self):
         add_service(self.harness, "plain")
         add_service(self.harness, "classy", type="LoadBalancer", loadBalancerClass="other")
