@@ -54,7 +54,7 @@ class PlugTest(AgentTest):
         self.assertEqual(before, hosts.on("n2", *index))
 
 
-@only_if(FIREWALL and not IS_DISTRIBUTED)
+@only_if(FIREWALL)
 class NoFirewallTest(AgentTest):
     def set_filtering(self, is_on):
         if IS_HYBRID:  # This sysctl belongs to the node's namespace.

@@ -80,25 +80,28 @@ NOVA = Profile(
         "test_policy_traffic",
     ),
 )
+_AGENT_TESTS = ("test_cluster_services", "test_ovs_agent", "test_policy_tables")
 OVS = Profile(
     "ovs",
     "OpenStack 2026.2 with ML2/OVS and no Octavia",
     has_broker=True,
     has_octavia=False,
     agent_firewall="openvswitch",
-    tests=("test_cluster_services", "test_pod_life"),
+    tests=(*_AGENT_TESTS, "test_pod_life", "test_services", "test_without_octavia"),
 )
 OVS_HYBRID = replace(
     OVS,
     name="ovs-hybrid",
     summary="OpenStack 2026.2 with ML2/OVS, hybrid plug and no Octavia",
     agent_firewall="iptables_hybrid",
+    tests=(*_AGENT_TESTS, "test_nodes", "test_warm"),
 )
 OVS_DVR = replace(
     OVS,
     name="ovs-dvr",
     summary="OpenStack 2026.2 with ML2/OVS, distributed routers and no Octavia",
     has_distributed_routers=True,
+    tests=(*_AGENT_TESTS, "test_namespaces"),
 )
 
 BY_NAME = {
