@@ -36,7 +36,7 @@ placement = Api(PLACEMENT)
 _VENV = INSTALLED / "nova"
 _BIN = _VENV / "bin"
 _PINS = FILES / "nova-requirements.txt"
-_CONFIG: tuple[Word, ...] = ("--config-file", ETC / "nova.conf")
+_CONFIG = (f"--config-file={ETC}/nova.conf", f"--config-file={ETC}/nova-databases.conf")
 _TRUST = {"REQUESTS_CA_BUNDLE": CLOUD_CA}
 # nova-compute logs this, with its pid, once it has plugged its VMs again and takes requests.
 _READY = re.compile(rb" (\d+) DEBUG nova.service .* Join ServiceGroup")
@@ -48,7 +48,7 @@ def _api(name: str, port: int, module: str, url: str, **env: str) -> Service:
 
 
 def _compute_config(node: str) -> list[Word]:
-    return [*_CONFIG, "--config-file", ETC / f"nova-compute-{node}.conf"]
+    return [_CONFIG[0], f"--config-file={ETC}/nova-compute-{node}.conf"]
 
 
 def _has_reported(name: str) -> Callable[[], bool]:
@@ -72,7 +72,7 @@ _NOVA_API = _api(
     8774,
     "nova_app",
     NOVA.removesuffix("v2.1"),
-    OS_NOVA_CONFIG_FILES=f"{_VENV}/etc/nova/api-paste.ini;{ETC}/nova.conf",
+    OS_NOVA_CONFIG_FILES=f"{_VENV}/etc/nova/api-paste.ini;{ETC}/nova.conf;{ETC}/nova-databases.conf",
 )
 _WORKERS = tuple(
     Service(name, "ctl", [_BIN / name, *_CONFIG], env=_TRUST)
@@ -148,12 +148,12 @@ def _write_configuration() -> None:
     def fill(template: str, **values: object) -> str:
         return Template((FILES / template).read_text()).substitute(values)
 
-    for name in ("nova", "placement", "glance-api"):
+    for name in ("nova", "nova-databases", "placement", "glance-api"):
         text = fill(
             f"{name}.conf",
             api_database=openstack.database_url("nova_api"),
             broker=rabbitmq.TRANSPORT_URL,
-            database=openstack.database_url(name.removesuffix("-api")),
+            database=openstack.database_url(name.partition("-")[0]),
             keystone=KEYSTONE,
             state=STATE,
             user=openstack.credentials("nova"),
@@ -162,7 +162,7 @@ def _write_configuration() -> None:
         write(ETC / f"{name}.conf", text)
     for node in NODES:
         state = on_disk(node, "nova")
-        (state / "instances").mkdir(parents=True)
+        (state / "instances").mkdir(parents=True, exist_ok=True)
         privsep = " ".join(map(str, (_BIN / "privsep-helper", *_compute_config(node))))
         text = fill("nova-compute.conf", address=ADDRESS[node], privsep=privsep, state=state)
         write(ETC / f"nova-compute-{node}.conf", text)
