@@ -139,6 +139,7 @@ class NovaTest(LabTest):
         self.assertEqual((0, "passes"), (status, answer["verdict"]))
 
     def test_restarts_of_nova_compute_leave_pods_warm_ports_and_the_nodes_port_alone(self):
+        used = usages()
         near, far = self.neighbours()
         before = self.ours(near)
         with self.no_loss_to(near, far), self.no_loss_to_the_vm(near):
@@ -146,6 +147,7 @@ class NovaTest(LabTest):
                 self.restart(COMPUTE, how)
                 self.await_heal()
         self.assertEqual(2, self.log(COMPUTE).count("Successfully plugged vif"))
+        self.assertEqual(used, usages(), "Each start counts the host's resources anew.")
         self.assertEqual(before, self.ours(near))
         later = self.pod("later", NODE, namespace="default").ready()
         self.assertIn(later.port()["id"], before, "It has taken a warm port.")

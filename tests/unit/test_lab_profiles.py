@@ -32,7 +32,7 @@ class ProfilesTest(unittest.TestCase):
             self.assertCountEqual(profile.tests, chosen)
 
     def test_each_profile_pins_all_of_its_packages(self):
-        for profile in profiles.BY_NAME.values():
-            pins = (layout.FILES / f"{profile.openstack}-requirements.txt").read_text()
+        for name in {"nova", *(profile.openstack for profile in profiles.BY_NAME.values())}:
+            pins = (layout.FILES / f"{name}-requirements.txt").read_text()
             loose = re.findall(r"^(?!#|[\w.-]+==\S+$).+", pins, re.M)
-            self.assertEqual([], loose, profile.name)
+            self.assertEqual([], loose, name)

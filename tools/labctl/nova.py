@@ -108,8 +108,7 @@ def instance_folder(node: str, server_id: str) -> Path:
     return on_disk(node, "nova") / "instances" / server_id
 
 
-def manage(*argv: str) -> str:
-    """Runs nova-manage."""
+def _manage(*argv: str) -> str:
     trust = [f"{name}={value}" for name, value in _TRUST.items()]
     return hosts.on("ctl", "env", *trust, _BIN / "nova-manage", *_CONFIG, *argv)
 
@@ -127,7 +126,7 @@ def up() -> None:
     together(_glance_up, _databases_up, _PLACEMENT.start, libvirt.up)
     _WORKERS[0].start()
     together(*(service.start for service in (_NOVA_API, *_WORKERS, *_COMPUTES)))
-    manage("cell_v2", "discover_hosts")
+    _manage("cell_v2", "discover_hosts")
     api.create("flavor", id=FLAVOR, name=FLAVOR, vcpus=1, ram=256, disk=1)
 
 
@@ -138,10 +137,10 @@ def _glance_up() -> None:
 
 
 def _databases_up() -> None:
-    manage("api_db", "sync")
-    manage("cell_v2", "map_cell0", "--database_connection", openstack.database_url("nova_cell0"))
-    manage("cell_v2", "create_cell", "--name", "cell1")
-    manage("db", "sync")
+    _manage("api_db", "sync")
+    _manage("cell_v2", "map_cell0", "--database_connection", openstack.database_url("nova_cell0"))
+    _manage("cell_v2", "create_cell", "--name", "cell1")
+    _manage("db", "sync")
 
 
 def _write_configuration() -> None:

@@ -102,7 +102,7 @@ def _await_shell(name: str) -> None:
         if found["status"] not in ("ACTIVE", "BUILD", "HARD_REBOOT", "REBOOT"):
             fault = found.get("fault", {}).get("message", "")
             raise LabError(
-                f"{name} is {found['status']}. {fault} See: tools/lab logs nova-conductor"
+                f"{name} is {found['status']}. {fault} First: tools/lab vm {name} --delete"
             )
         return bool(found["status"] == "ACTIVE")
 

@@ -69,13 +69,14 @@ KUBEADM = Profile(
 )
 NOVA = Profile(
     "nova",
-    "OpenStack 2026.2 with Nova",
+    "OpenStack 2026.2, Nova and libvirt",
     has_broker=True,
     has_nova=True,
     tests=(
         "test_beside_a_vm",
         "test_cluster_services",
         "test_namespaces",
+        "test_nova",
         "test_pod_life",
         "test_policy_traffic",
     ),
