@@ -14,6 +14,7 @@ FIREWALL = layout.PROFILE.agent_firewall
 IS_HYBRID = FIREWALL == "iptables_hybrid"
 IS_DISTRIBUTED = layout.PROFILE.has_distributed_routers
 OUTSIDE = [address.partition("/")[0] for address in layout.OUTSIDE_ADDRESSES]
+ROUTER_SECONDS = 400  # A distributed router's interfaces are Neutron's slowest work.
 
 
 class AgentTest(LabTest):
@@ -21,7 +22,7 @@ class AgentTest(LabTest):
         def is_so():
             return (answer := traffic.ask(source, address, number)) and answer.name == name
 
-        lab.eventually(f"{name} to answer at {address}", is_so)
+        lab.eventually(f"{name} to answer at {address}", is_so, 180)
 
     def respond(self, netns, name):
         self.addCleanup(traffic.Responder(netns, name, [7000]).close)
@@ -127,21 +128,26 @@ class DistributedRouterTest(AgentTest):
             if found["device_owner"].startswith("network:")
         )
 
-    def assert_routed(self, pod):
+    def assert_routed(self, pod, network_id):
         owners = ("network:router_centralized_snat", "network:router_interface_distributed")
         wanted = [(owner, [is_v6]) for owner in owners for is_v6 in (False, True)]
-        network_id = pod.port()["network_id"]
-        lab.eventually("four ports", lambda: self.owners_and_families(network_id) == wanted)
+        self.await_router("four ports", lambda: self.owners_and_families(network_id) == wanted)
         for address in OUTSIDE:
-            self.assert_answers("outside", pod.netns, address)
+            self.assert_answers("outside", pod.ready().netns, address)
+        for address in self.peer.ips:
+            self.assert_answers("peer", pod.netns, address)
+
+    def await_router(self, what, look):
+        lab.eventually(what, look, ROUTER_SECONDS, 3)
 
     def test_both_families_get_out_an_old_interface_is_split_and_a_deletion_leaves_nothing(self):
         self.respond(lab.netns("outside"), "outside")
-        namespace = self.namespace("dual")
-        pod = self.pod("pod", "n2", namespace=namespace.name).ready()  # SNAT is on n1.
-        self.assert_routed(pod)
+        namespace, self.peer = self.namespace("dual"), self.pod("peer", "n1")
+        pod = self.pod("pod", "n2", namespace=namespace.name)  # SNAT is on n1.
+        network_id, router = namespace.network()["id"], f"routers/{lab.router()['id']}"
+        self.respond(self.peer.ready().netns, "peer")
+        self.assert_routed(pod, network_id)
 
-        network_id, router = pod.port()["network_id"], f"routers/{lab.router()['id']}"
         self.stop("controller")
         first, second = neutron.find("port", network_id=network_id, name="k8s-neutron-router")
         for interface in (first, second):
@@ -151,7 +157,7 @@ class DistributedRouterTest(AgentTest):
         neutron.call("PUT", f"{router}/add_router_interface", {"port_id": both["id"]})
         self.assertEqual(2, len(self.owners_and_families(network_id)))
         lab.start("controller")
-        self.assert_routed(pod)
+        self.assert_routed(pod, network_id)
 
         namespace.delete()
-        lab.eventually("the network to go", lambda: not neutron.find("network", id=network_id))
+        self.await_router("the network to go", lambda: not neutron.find("network", id=network_id))
