@@ -120,8 +120,11 @@ class LabTest(unittest.TestCase):
         """Changes a Neutron resource for this test."""
         path = f"{kind}s/{resource_id}"
         usual = neutron.call("GET", path)[kind]
-        self.addCleanup(neutron.call, "PUT", path, {kind: {key: usual[key] for key in fields}})
-        neutron.call("PUT", path, {kind: fields})
+        # Since 2025.1, Neutron refuses a quota below what is in use, unless it is forced.
+        force = {"force": True} if kind == "quota" else {}
+        restored = {key: usual[key] for key in fields}
+        self.addCleanup(neutron.call, "PUT", path, {kind: restored | force})
+        neutron.call("PUT", path, {kind: fields | force})
 
     def held_pod(self, name, node="n1", **more):
         """A pod for which kubelet makes no sandbox, since a volume is missing."""

@@ -1,7 +1,7 @@
 """Lets Octavia's real HAProxy driver configure the load balancers of Ingresses.
 
-All that is replaced is its client for the agent in an amphora: files go to the lab's state, and
-tools/lab amphora runs HAProxy with them.
+Its client for the agent in an amphora is replaced: files go to the lab's state, and tools/lab
+amphora runs HAProxy with them. No network is plugged into that amphora.
 """
 
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from octavia.amphorae.drivers.haproxy.rest_api_driver import HaproxyAmphoraLoadBalancerDriver
 from octavia.amphorae.drivers.noop_driver.driver import NoopAmphoraLoadBalancerDriver
+from octavia.controller.worker.v2.tasks.network_tasks import CalculateDelta
 from octavia.network.drivers.noop_driver.driver import NoopNetworkDriver
 from oslo_config import cfg
 
@@ -80,7 +81,13 @@ def deallocate_vip(self, vip):
         shutil.rmtree(FOLDER / vip.port_id)
 
 
+def no_delta(self, loadbalancer, availability_zone):
+    """The no-op driver never plugs the VIP's network, which fails a pool's last removal."""
+    return {}
+
+
 def install():
+    CalculateDelta.execute = no_delta
     also_for_real("update", lambda load_balancer: load_balancer)
     also_for_real("update_amphora_listeners", lambda load_balancer: load_balancer)
     also_for_real("delete", lambda listener: listener.load_balancer)
