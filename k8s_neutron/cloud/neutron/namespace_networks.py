@@ -23,7 +23,7 @@ NAMESPACE_PURPOSE = "namespace"
 NAME_PREFIX = "k8s-neutron-ns-"
 _SPARE_NAME = "k8s-neutron-spare"
 # Neutron makes these for itself, and deletes them with the network or the router interface.
-NEUTRONS_OWN = ("network:dhcp", "network:distributed", "network:router_centralized_snat")
+NEUTRONS_OWN = ("network:dhcp", "network:distributed", routers.SNAT)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ LOG = logging.getLogger(__name__)
 _PURPOSE = "router-port"
 _NAME = "k8s-neutron-router"
 _PENDING = "k8s-neutron-router-pending"
+SNAT = "network:router_centralized_snat"
 _DISTRIBUTED = "network:router_interface_distributed"
 INTERFACES = ("network:router_interface", _DISTRIBUTED, "network:ha_router_replicated_interface")
 
@@ -215,10 +216,17 @@ def disconnect(owned: OwnedResources, port: RouterPort) -> None:
 
 
 def _remove_all_but_one_subnet(owned: OwnedResources, port: RouterPort) -> None:
-    """A distributed router deletes the SNAT port of only one subnet with each removal."""
+    """A distributed router deletes the SNAT port of only one subnet with each removal.
+
+    The L3 agent unplugs a SNAT port only when an interface on its subnet goes. Otherwise the dead
+    device stays, and takes that subnet's replies. So a subnet with a SNAT port is kept for last.
+    """
+    snat_ports = owned.neutron.search("port", network_id=port.network_id, device_owner=SNAT)
+    with_snat = {fixed["subnet_id"] for raw in snat_ports for fixed in raw["fixed_ips"]}
+    subnet_ids = sorted((subnet for subnet, _ in port.addresses), key=with_snat.__contains__)
     if port.is_ours:  # If this stops halfway, the rest may lack its SNAT port.
         owned.neutron.update("port", port.id, name=_PENDING)
-    for subnet_id, _ in port.addresses[1:]:
+    for subnet_id in subnet_ids[:-1]:
         owned.neutron.act("router", port.router_id, "remove_router_interface", subnet_id=subnet_id)
 
 

@@ -64,6 +64,24 @@ class DistributedRouterTest(unittest.TestCase):
                 self.harness.wait(3)
                 self.assert_each_subnet_has_its_own_ports(network_id)
 
+    def test_a_snat_port_goes_only_with_a_whole_interface_so_that_the_agent_unplugs_it(self):
+        network_id = self.start("a")
+        self.join_interfaces(network_id)
+        counts = set()
+
+        def count(*_):
+            kinds = (DISTRIBUTED, SNAT)
+            counts.add(
+                tuple(
+                    len(self.cloud.all("port", network_id=network_id, device_owner=k))
+                    for k in kinds
+                )
+            )
+
+        self.cloud.after_request = count
+        self.harness.wait(2)
+        self.assertEqual({(1, 1), (0, 0), (2, 2)}, counts)
+
     def join_interfaces(self, network_id):
         """Leave the network as an earlier release has made it."""
         router = self.harness.router
