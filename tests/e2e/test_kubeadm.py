@@ -93,9 +93,10 @@ class KubeadmTest(LabTest):
         for host in ("ctl", *layout.NODES):
             checks = lab.ask("doctor", host=host)[1]["checks"]
             others = {each["check"]: each["result"] for each in checks if each["result"] != "ok"}
-            # The lab's namespaces allow privileged pods, and only a node sees OVN's option.
+            # The lab's namespaces allow privileged pods, and the image has no ovs-ofctl.
             of_controller = {"privileged-pods": "warn", "external-mtu": "skip"}
-            self.assertEqual(of_controller if host == "ctl" else {}, others, checks)
+            expected = of_controller if host == "ctl" else {"need-to-frag": "skip"}
+            self.assertEqual(expected, others, checks)
             said = {check["check"]: check["message"] for check in checks}
             if host in layout.NODES:
                 self.assertIn(pki.KUBELET_KUBECONFIG, said["kubelet-login"])
