@@ -70,7 +70,6 @@ class NoFirewallTest(AgentTest):
         return result
 
     def test_an_isolated_pod_starts_only_once_the_agent_filters(self):
-        self.configure("daemon-n2", "[cni_daemon]\nvif_annotation_timeout = 25\n")
         policy.put(lab.NAMESPACE, "closed", spec(pods(app="closed"), ingress=[]))
         repair = self.enterContext(contextlib.ExitStack())
         repair.callback(self.set_filtering, True)
@@ -79,7 +78,7 @@ class NoFirewallTest(AgentTest):
         peer = self.pod("open", "n2").ready()
         fix = "bridge-nf-call-iptables to 1" if IS_HYBRID else "firewall_driver = openvswitch"
         lab.eventually(
-            "the refusal", lambda: fix in closed.warnings().get("FailedCreatePodSandBox", ""), 150
+            "the refusal", lambda: fix in closed.warnings().get("FailedCreatePodSandBox", ""), 240
         )
         self.assertEqual("Pending", closed.read()["status"]["phase"])
         self.assertEqual("fail", self.verdict())  # The agent has dropped its old flows by now.

@@ -302,12 +302,15 @@ class FakeNeutron(FakeTrunks, FakeQos):
         def is_on_subnet(port):
             return any(fixed["subnet_id"] == subnet_id for fixed in port["fixed_ips"])
 
+        is_whole = port_id is not None
         for port in filter(is_on_subnet, self.all("port", device_id=router_id)):
-            port_id = port["id"]
+            port_id = port_id or port["id"]
         if port_id not in self.attached:
             raise CloudError(404, "RouterInterfaceNotFound", "not on the router")
         fixed_ips = self.store["port"][port_id]["fixed_ips"]
-        rest = [fixed for fixed in fixed_ips if subnet_id not in (None, fixed["subnet_id"])]
+        rest = [fixed for fixed in fixed_ips if not is_whole and fixed["subnet_id"] != subnet_id]
+        if rest and self.store["subnet"][subnet_id]["ip_version"] == 4:
+            raise CloudError(400, "BadRequest", "IP updates are not allowed")
         subnet_id = subnet_id or fixed_ips[0]["subnet_id"]
         for snat in filter(is_on_subnet, self.all("port", device_owner=SNAT)):
             del self.store["port"][snat["id"]]

@@ -202,8 +202,9 @@ def disconnect(owned: OwnedResources, port: RouterPort) -> None:
     if port.router_id:
         try:
             if port.is_distributed and len(port.addresses) > 1:
-                _remove_all_but_one_subnet(owned, port)
-            neutron.act("router", port.router_id, "remove_router_interface", port_id=port.id)
+                _remove_with_snat_ports(owned, port)
+            else:
+                neutron.act("router", port.router_id, "remove_router_interface", port_id=port.id)
             return
         except CloudError as error:
             if error.status != 404:
@@ -215,19 +216,23 @@ def disconnect(owned: OwnedResources, port: RouterPort) -> None:
     neutron.delete_if_exists("port", port.id)
 
 
-def _remove_all_but_one_subnet(owned: OwnedResources, port: RouterPort) -> None:
-    """A distributed router deletes the SNAT port of only one subnet with each removal.
+def _remove_with_snat_ports(owned: OwnedResources, port: RouterPort) -> None:
+    """Remove an interface that has several subnets from a distributed router.
 
-    The L3 agent unplugs a SNAT port only when an interface on its subnet goes. Otherwise the dead
-    device stays, and takes that subnet's replies. So a subnet with a SNAT port is kept for last.
+    Neutron deletes only the SNAT port of the subnet that a request names. The L3 agent unplugs that
+    port only if the whole interface goes, and a dead device would take the subnet's replies.
     """
-    snat_ports = owned.neutron.search("port", network_id=port.network_id, device_owner=SNAT)
+    neutron, which = owned.neutron, {"port_id": port.id}
+    snat_ports = neutron.search("port", network_id=port.network_id, device_owner=SNAT)
     with_snat = {fixed["subnet_id"] for raw in snat_ports for fixed in raw["fixed_ips"]}
-    subnet_ids = sorted((subnet for subnet, _ in port.addresses), key=with_snat.__contains__)
-    if port.is_ours:  # If this stops halfway, the rest may lack its SNAT port.
-        owned.neutron.update("port", port.id, name=_PENDING)
-    for subnet_id in subnet_ids[:-1]:
-        owned.neutron.act("router", port.router_id, "remove_router_interface", subnet_id=subnet_id)
+    # IPv4 comes first, since Neutron takes only IPv6 subnets off an interface.
+    in_order = sorted(port.addresses, key=lambda pair: ":" in pair[1])
+    subnet_ids = [subnet_id for subnet_id, _ in in_order if subnet_id in with_snat]
+    for subnet_id in subnet_ids[1:]:
+        neutron.act("router", port.router_id, "remove_router_interface", subnet_id=subnet_id)
+    if subnet_ids:
+        which["subnet_id"] = subnet_ids[0]
+    neutron.act("router", port.router_id, "remove_router_interface", **which)
 
 
 def _attach(
