@@ -1,4 +1,4 @@
-"""The lab has only OVN. Here Neutron's answers are edited to be those of other backends."""
+"""The default profile has OVN. Here Neutron's answers are edited to be those of other backends."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
