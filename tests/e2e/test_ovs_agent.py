@@ -93,28 +93,27 @@ class NoFirewallTest(AgentTest):
 
 @only_if(IS_HYBRID)
 class BesideKubeProxyTest(AgentTest):
-    def test_kube_proxy_takes_nothing_that_crosses_a_ports_linux_bridge(self):
-        """The host "outside" stands for a load balancer."""
+    def test_cluster_ips_work_and_kube_proxy_translates_nothing_on_a_ports_linux_bridge(self):
+        """The host "outside" really has the Service's external IP."""
         backend, client = self.pod("backend", "n1"), self.pod("client", "n2", labels={LABEL: "c"})
+        external = layout.OFFERED_EXTERNAL_IP
+        hosts.on("outside", "ip", "address", "add", external, "dev", "lo")
+        self.addCleanup(hosts.on, "outside", "ip", "address", "del", f"{external}/32", "dev", "lo")
         self.respond(backend.ready().netns, "backend")
         self.respond(lab.netns("outside"), "outside")
-        service = self.service("web", [port(7000)], selector={LABEL: ""}, **DUAL)
-        for address in service.ips:
+        wanted = {"selector": {LABEL: ""}, "externalIPs": [external], **DUAL}
+        for address in (*self.service("web", [port(7000)], **wanted).ips, external):
             self.assert_answers("backend", client.ready().netns, address)
             self.assert_answers("backend", lab.netns("n2"), address)  # So kube-proxy has its rule.
-            hosts.on("outside", "ip", "address", "add", address, "dev", "lo")
-            self.addCleanup(hosts.on, "outside", "ip", "address", "del", address, "dev", "lo")
 
         self.stop("daemon-n2")
         shell.run("nsenter", f"--net={client.netns}", "nft", "flush", "ruleset")
-        for address in service.ips:
-            self.assert_answers("outside", client.netns, address)
+        self.assert_answers("outside", client.netns, external)
 
-        # Without the chain, the same connections fail, which shows that the test can.
+        # Without the chain, the same connection fails, which shows that the test can.
         hosts.on("n2", "nft", "flush", "chain", "inet", "k8s-neutron", "bridged")
-        for address in service.ips:
-            answer = traffic.ask(client.netns, address, 7000, seconds=2)
-            self.assertNotEqual("outside", answer and answer.name)
+        answer = traffic.ask(client.netns, external, 7000, seconds=5)
+        self.assertNotEqual("outside", answer and answer.name)
 
 
 @only_if(IS_DISTRIBUTED)
