@@ -3,7 +3,7 @@ import os
 import signal
 
 from tests.e2e import lab
-from tests.e2e.case import LabTest, thorough
+from tests.e2e.case import LabTest, only_if, thorough
 from tests.e2e.pod import ANNOTATION, Pod, manifest
 from tools.labctl import hosts, layout, seed, shell
 from tools.labctl.kubernetes import kubectl
@@ -106,6 +106,7 @@ class PodLifeTest(LabTest):
         lab.eventually("the new address", lambda: pod.read()["status"].get("podIP") == address)
         self.assert_reaches(peer, address)
 
+    @only_if(not layout.PROFILE.has_kubeadm)  # There no controller restarts without its kubelet.
     @thorough
     def test_a_static_pod_keeps_its_port_when_its_mirror_is_deleted(self):
         file = self.start_static_pod()
