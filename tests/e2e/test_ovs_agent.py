@@ -102,9 +102,11 @@ class BesideKubeProxyTest(AgentTest):
         self.respond(backend.ready().netns, "backend")
         self.respond(lab.netns("outside"), "outside")
         wanted = {"selector": {LABEL: ""}, "externalIPs": [external], **DUAL}
-        for address in (*self.service("web", [port(7000)], **wanted).ips, external):
+        for address in self.service("web", [port(7000)], **wanted).ips:
             self.assert_answers("backend", client.ready().netns, address)
-            self.assert_answers("backend", lab.netns("n2"), address)  # So kube-proxy has its rule.
+            self.assert_answers("backend", lab.netns("n2"), address)
+        self.assert_answers("backend", client.netns, external)
+        self.assertIn(external, hosts.on("n2", "nft", "list", "table", "ip", "kube-proxy"))
 
         self.stop("daemon-n2")
         shell.run("nsenter", f"--net={client.netns}", "nft", "flush", "ruleset")
