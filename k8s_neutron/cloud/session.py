@@ -23,6 +23,9 @@ _REFUSALS = (POOL_EXHAUSTED, BROKEN_POLICY, NO_SEGMENT)
 # A Neutron process refuses its other threads' requests while the first one loads the policy.
 UNLESS_STARTING = "Unless Neutron has just restarted"
 _NOT_IMPLEMENTED = 501
+# A busy Neutron can take minutes for a router's interface. An unanswered addition is undone and
+# repeated, so with the usual timeout the network would never be connected.
+_TIMEOUTS_FOR_ROUTER_INTERFACE = 5
 _ID = re.compile(r"/[^/]*\d[^/]*")
 
 
@@ -174,6 +177,9 @@ class Session:
         # The pauses between polls of Octavia are about as long as servers keep an idle connection.
         # A request that meets the closing of its connection would look like an outage.
         headers = {"Connection": "close"} if api == "Octavia" else {}
+        timeout = self._login.session.timeout
+        if timeout and url.endswith(("/add_router_interface", "/remove_router_interface")):
+            timeout *= _TIMEOUTS_FOR_ROUTER_INTERFACE
         try:
             with self.open_requests.waiting_for(api):
                 # Without log=False, debug logs would hold whole bodies.
@@ -183,6 +189,7 @@ class Session:
                     json=body,
                     params=query,
                     headers=headers,
+                    timeout=timeout,
                     raise_exc=False,
                     log=False,
                     allow_reauth=False,

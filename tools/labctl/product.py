@@ -42,8 +42,6 @@ _ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
 _MANIFESTS = ("rbac", "network-attachment-definitions", "ingress")
 _OVS_OFFER = "[ovs_networks]\nbridges = br1, br2\nvlans = all\nipam_types = host-local, static\n"
 _EXTERNAL_IP_OFFER = f"k8s-neutron.io/offered-external-ips={OFFERED_EXTERNAL_IP}"
-# On a busy machine, a distributed router takes over a minute to add an interface.
-_PATIENCE = "timeout = 300\n" if PROFILE.has_distributed_routers else ""
 _DEPLOYED = STATE / "deployed"
 
 SERVICES = (
@@ -171,7 +169,7 @@ def _configure() -> None:
         f"[neutron]\nauth_type = password\nauth_url = {KEYSTONE}\n"
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
         f"user_domain_name = Default\nproject_domain_name = Default\n"
-        f"{_PATIENCE}{_cloud_authority()}\n"
+        f"{_cloud_authority()}\n"
         "[neutron_defaults]\nuse_address_groups = true\n\n"
         f"[pod_vif_nested]\nworker_nodes_subnets = {WORKERS}\n\n"
         f"[extra_interfaces]\nsubnets = {POD_NETWORK}\n\n"

@@ -5,6 +5,7 @@ import threading
 import unittest
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 from k8s_neutron.cloud import login, pages
 from k8s_neutron.cloud.limiter import Limiter
@@ -101,6 +102,15 @@ class SessionTest(unittest.TestCase):
                 settings = CloudSettings(auth=auth, endpoint=url, timeout=0.2)
                 session = Session(login.prepare(settings))
                 self.assertRaisesRegex(Outage, f"{api} at", session.neutron, "GET", "ports")
+
+    def test_only_a_routers_interface_gets_more_than_the_timeout(self):
+        settings = CloudSettings(auth={"auth_type": "none"}, endpoint=self.url, timeout=7)
+        prepared = login.prepare(settings)
+        session, transport = Session(prepared), prepared.session.session
+        with mock.patch.object(transport, "request", wraps=transport.request) as request:
+            for action in ("add_router_interface", "remove_router_interface", "tags"):
+                session.neutron("PUT", f"routers/1/{action}", {})
+        self.assertEqual([35, 35, 7], [call.kwargs["timeout"] for call in request.call_args_list])
 
     def test_no_write_is_sent_without_leave(self):
         def refuse():
