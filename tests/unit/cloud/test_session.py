@@ -109,7 +109,7 @@ class SessionTest(unittest.TestCase):
         session, transport = Session(prepared), prepared.session.session
         with mock.patch.object(transport, "request", wraps=transport.request) as request:
             for action in ("add_router_interface", "remove_router_interface", "tags"):
-                session.neutron("PUT", f"routers/1/{action}", {})
+                session.neutron("POST", f"routers/1/{action}", {})
         self.assertEqual([35, 35, 7], [call.kwargs["timeout"] for call in request.call_args_list])
 
     def test_no_write_is_sent_without_leave(self):
