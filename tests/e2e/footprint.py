@@ -11,6 +11,9 @@ from tests.e2e import lab
 from tools.labctl import layout, seed, shell
 from tools.labctl.rest import neutron, octavia
 
+# Neutron's L3 agent plugs and unplugs these in its own time.
+_OF_L3_AGENT = ("qr-", "qg-", "sg-", "fg-")
+
 
 @cache
 def _project():
@@ -42,6 +45,7 @@ def _on_nodes():
             yield from (
                 f"{look.__name__} {node} {name.replace(own[3:], 'own') if own else name}"
                 for name in names
+                if not name.startswith(_OF_L3_AGENT)
             )
 
 

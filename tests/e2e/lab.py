@@ -183,9 +183,8 @@ def rows(node):
 
 
 def row_of(port):
-    return ("qvo" if layout.PROFILE.agent_firewall == "iptables_hybrid" else "tap") + port["id"][
-        :11
-    ]
+    prefix = "qvo" if layout.PROFILE.agent_firewall == "iptables_hybrid" else "tap"
+    return prefix + port["id"][:11]
 
 
 def bridged(node):
