@@ -93,11 +93,12 @@ def _lack_of_load_balancer(
     """A load balancer serves while Octavia updates it, so that counts only once it is stuck."""
     if load_balancer is None:
         return "a load balancer"
-    is_stuck = any(
+    if load_balancer.status == ACTIVE:
+        return None
+    if load_balancer.status == _UPDATING and not any(
         event.reason == Reason.LOAD_BALANCER_STUCK and load_balancer.id in event.message
         for event in snapshot.cluster.warnings_of(obj)
-    )
-    if load_balancer.status == ACTIVE or (load_balancer.status == _UPDATING and not is_stuck):
+    ):
         return None
     return f"its load balancer, which is {load_balancer.status}"
 
