@@ -48,6 +48,7 @@ class Neutron:
         self.project_name = project_name
         self.group_moves = GroupMoves(self._touch_port)
         self.floating_ip_locks = KeyedLocks()  # Two handlers may ask for the same floating IP.
+        self.port_locks = KeyedLocks()  # Every request that changes a port's groups or trunk.
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))

@@ -12,7 +12,6 @@ from k8s_neutron.cloud.neutron.client import Neutron, is_enabled
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, Binding, PortBinder
 from k8s_neutron.cloud.session import UNLESS_STARTING, CloudError, Json
-from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
@@ -110,7 +109,7 @@ class OwnedPorts(ResourceCache[Port]):
         self._owned = owned
         self._neutron = owned.neutron
         self._purpose = purpose
-        self._locks = KeyedLocks()  # By port.
+        self._locks = self._neutron.port_locks
 
     def resync(self, listing: PortListing) -> None:
         """Take the ports of this purpose from a listing that all caches of ports share."""
@@ -152,7 +151,7 @@ class OwnedPorts(ResourceCache[Port]):
     def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
         """Move a port from the source's purpose to this one, by giving it a new mark."""
         self._store(owner, self._known.get(owner, ()))  # The answer may be lost.
-        with source._locks.of(port.id), self._guard_groups(port, fields):
+        with self._locks.of(port.id), self._guard_groups(port, fields):
             raw = self._owned.reassign("port", port.id, self._purpose, owner, **fields)
         taken = self._parse(raw, owner)
         others = (other for other in self._known.get(owner, ()) if other.id != port.id)

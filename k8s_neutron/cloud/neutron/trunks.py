@@ -1,8 +1,9 @@
 """The trunks of nested nodes. They belong to the operator, so only their subports are changed."""
 
+import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -92,7 +93,7 @@ class Trunks(ResourceCache[Trunk]):
 
     def add(self, trunk_id: str, port_id: str, vlan: int | None = None) -> None:
         """Add the port as a subport. It gets the given VLAN, which a running pod uses, if free."""
-        with self._locks.of(trunk_id):
+        with self._changing(trunk_id, port_id):
             trunk = self._update(self._neutron.get("trunk", trunk_id))
             if port_id not in trunk.vlans:
                 if vlan is None or vlan in trunk.vlans.values():
@@ -103,7 +104,7 @@ class Trunks(ResourceCache[Trunk]):
 
     def remove_if_added(self, port_id: str) -> None:
         if trunk := self.with_subport(port_id):
-            with self._locks.of(trunk.id):
+            with self._changing(trunk.id, port_id):
                 try:
                     self._act(trunk.id, "remove_subports", {"port_id": port_id})
                 except CloudError as error:
@@ -111,6 +112,16 @@ class Trunks(ResourceCache[Trunk]):
                         raise
                     self._revise(trunk.id, lambda cached: _without(cached, port_id))
                     self._rest_freed_vlans(trunk)
+
+    @contextlib.contextmanager
+    def _changing(self, trunk_id: str, port_id: str) -> Iterator[None]:
+        """Keep other requests for the trunk and for the port away.
+
+        A trunk's request writes the port's revision number to OVN, but not its groups. Neutron then
+        takes an update that overlaps it for outdated, answers 200, and never sends it to OVN.
+        """
+        with self._neutron.port_locks.of(port_id), self._locks.of(trunk_id):
+            yield
 
     def _list(self, ports: Iterable[Json]) -> list[tuple[str, Trunk]]:
         raws = self._search()

@@ -1,3 +1,4 @@
+import threading
 import unittest
 from dataclasses import replace
 
@@ -52,6 +53,24 @@ class NestedTest(unittest.TestCase):
         expected = {"kind": "vlan", "vlan": vlans_of(self.trunk)[nested["port"]], "parent_mac": mac}
         self.assertEqual(expected, {key: nested[key] for key in expected})
         self.assertEqual(("ovs", False), (bare["kind"], "vlan" in bare))
+
+    def test_no_change_of_a_subports_groups_overlaps_its_addition_or_removal(self):
+        project, were_blocked, threads = self.harness.app.context.project, {}, []
+
+        def change_groups(method, path):
+            if path.endswith("_subports"):
+                (port,) = self.cloud.all("port", name="default/a")
+                change = project.pod_ports.update_security_groups
+                threads.append(threading.Thread(target=change, args=(port["id"], lambda _: None)))
+                threads[-1].start()
+                threads[-1].join(0.2)
+                were_blocked[path.rpartition("/")[2]] = threads[-1].is_alive()
+
+        self.cloud.before_request = change_groups
+        self.start("a")
+        self.kube.delete_pod("a")
+        self.harness.wait(3)
+        self.assertEqual({"add_subports": True, "remove_subports": True}, were_blocked)
 
     def test_all_that_is_ours_leaves_the_trunk_and_the_rest_stays(self):
         self.trunk["sub_ports"] += subports([5])
