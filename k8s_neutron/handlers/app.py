@@ -28,8 +28,9 @@ from k8s_neutron.handlers import (
     service,
     service_table,
 )
+from k8s_neutron.handlers.ingress import unserved as unserved_ingresses
 from k8s_neutron.handlers.pod import annotations as pod_annotations
-from k8s_neutron.handlers.service import unserved
+from k8s_neutron.handlers.service import unserved as unserved_services
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.runtime import metrics
@@ -89,7 +90,8 @@ class ControllerApp:
             services = service.setup(manager, context, policies)
             ingress.setup(manager, context, services)
         else:
-            unserved.setup(manager, context)
+            unserved_services.setup(manager, context)
+            unserved_ingresses.setup(manager, context)
 
         self._list_cluster()
         self._resync_project()

@@ -21,12 +21,12 @@ _MESSAGE = (
 
 
 def setup(manager: Manager, context: Context) -> None:
-    reconciler = UnservedReconciler(context)
+    reconciler = UnservedServiceReconciler(context)
     controller = manager.add_controller(queues.SERVICE, reconciler, workers=1)
     controller.watch(reconciler.services, delay=_SECONDS_FOR_OTHERS)
 
 
-class UnservedReconciler(Reconciler):
+class UnservedServiceReconciler(Reconciler):
     """Tells each Service what it asks for in vain, and writes nothing else."""
 
     def __init__(self, context: Context) -> None:

@@ -4,7 +4,8 @@ import unittest
 
 from tests.unit.handlers.service.test_other_controllers import FINALIZER, mark
 from tests.unit.harness import Harness
-from tests.unit.harness.events import event_reasons, service_event
+from tests.unit.harness.events import event_reasons, ingress_event, service_event
+from tests.unit.harness.ingresses import INGRESS_CONTROLLER, put_ingress, put_ingress_class
 from tests.unit.harness.services import add_service
 
 
@@ -17,6 +18,15 @@ class WithoutLoadBalancersTest(unittest.TestCase):
         add_service(self.harness, type="LoadBalancer")
         self.harness.run(5)
         self.assertIn("service_subnet is not set", service_event(self.harness, "NotExposed"))
+
+    def test_an_ingress_is_told_so_once_its_class_is_ours(self):
+        put_ingress_class(self.harness, "web", "example.org/other")
+        put_ingress(self.harness, {"ingressClassName": "web"})
+        self.harness.run(5)
+        self.assertEqual([], event_reasons(self.harness))
+        put_ingress_class(self.harness, "web", INGRESS_CONTROLLER)
+        self.harness.run(5)
+        self.assertIn("service_subnet is not set", ingress_event(self.harness, "NotExposed"))
 
     def test_a_node_port_without_a_load_balancer_is_told_that_it_hides_the_client(self):
         asked = {"type": "NodePort", "externalTrafficPolicy": "Local"}
