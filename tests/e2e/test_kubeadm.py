@@ -93,9 +93,9 @@ class KubeadmTest(LabTest):
         for host in ("ctl", *layout.NODES):
             checks = lab.ask("doctor", host=host)[1]["checks"]
             others = {each["check"]: each["result"] for each in checks if each["result"] != "ok"}
-            # The lab's namespaces allow privileged pods, and the image has no ovs-ofctl.
+            # The lab's namespaces allow privileged pods.
             of_controller = {"privileged-pods": "warn", "external-mtu": "skip"}
-            expected = of_controller if host == "ctl" else {"need-to-frag": "skip"}
+            expected = of_controller if host == "ctl" else {}
             self.assertEqual(expected, others, checks)
             said = {check["check"]: check["message"] for check in checks}
             if host in layout.NODES:

@@ -4,20 +4,16 @@ With OVN, Neutron 2024.2 needs an option for that, and 2026.2 has dropped the op
 it. No API shows which. Only a compute node sees the effect.
 """
 
-import shutil
-import subprocess
-from pathlib import Path
-
 from pyroute2 import IPRoute
 
 from k8s_neutron.cli.doctor.findings import OK, SKIP, WARN, Finding, Findings
 from k8s_neutron.cni.ovs.switch import Switch
+from k8s_neutron.vif import openflow
 from k8s_neutron.vif.model import NODE_DEVICE
 
 _OPTION = "[ovn] ovn_emit_need_to_frag = true"
 _USUAL_MTU = 1500
 _FIRST_LOGICAL_TABLE = 8  # OVN checks a packet's size as the packet enters the router.
-_SECONDS_FOR_FLOWS = 20
 
 
 def check_networks(external_mtu: int, pod_mtu: int) -> Findings:
@@ -38,10 +34,14 @@ def check_flows(switch: Switch, ovsdb: str, default_bridge: str) -> Findings:
         yield Finding(SKIP, "This node has no Neutron port, and so shows no router's flows.")
         return
     bridge = settings.get("ovn-bridge", default_bridge)
-    flows = _read_flows(Path(ovsdb.removeprefix("unix:")).with_name(f"{bridge}.mgmt"))
-    if flows is None:
-        yield Finding(SKIP, f"ovs-ofctl is missing here, or cannot read the flows of {bridge}.")
-    elif "check_pkt_larger" not in flows:
+    try:
+        is_told = openflow.checks_packet_size(
+            openflow.socket_of(ovsdb, bridge), _FIRST_LOGICAL_TABLE
+        )
+    except OSError:
+        yield Finding(SKIP, f"The flows of {bridge} cannot be read beside OVSDB's socket.")
+        return
+    if not is_told:
         message = f"An outside packet of over {mtu} bytes is lost, and its sender is not told."
         fix = f"The cloud's administrator can set {_OPTION} for Neutron: see docs/load-balancers.md"
         yield Finding(WARN, f"{message} {fix}")
@@ -54,12 +54,3 @@ def _node_port_mtu() -> int | None:
             if link.get_attr("IFLA_IFNAME") == NODE_DEVICE:
                 return int(link.get_attr("IFLA_MTU"))
     return None
-
-
-def _read_flows(socket_path: Path) -> str | None:
-    if (program := shutil.which("ovs-ofctl")) is None:
-        return None
-    options = f"--timeout={_SECONDS_FOR_FLOWS}", "--protocols=OpenFlow13", "--no-names"
-    argv = program, *options, "dump-flows", f"unix:{socket_path}", f"table={_FIRST_LOGICAL_TABLE}"
-    done = subprocess.run(argv, capture_output=True, text=True, check=False)
-    return None if done.returncode else done.stdout

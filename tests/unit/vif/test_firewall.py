@@ -1,11 +1,5 @@
 """What a node can tell of the firewall of Neutron's OVS agent."""
 
-import socket
-import struct
-import tempfile
-import threading
-import unittest
-from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,34 +7,14 @@ from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.vif import firewall
 from k8s_neutron.vif.drivers.ovs_bridge import Bridge
 from tests.unit import samples
-
-HELLO = bytes.fromhex("0600000800000001")
-
-
-def count_of(flows):
-    return HELLO + struct.pack("!BBHIHH4xQQI4x", 4, 19, 40, 0, 2, 0, 7, 700, flows)
+from tests.unit.vif.test_openflow import HELLO, BridgeCase, count_of
 
 
-class FirewallTest(unittest.TestCase):
+class FirewallTest(BridgeCase):
     def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        super().setUp()
         self.enterContext(mock.patch.object(firewall, "_BRIDGE_SYSCTLS", self.folder))
         self.bridge = Bridge(SimpleNamespace(), f"unix:{self.folder}/db.sock")
-        self.requests = []
-
-    def answer_with(self, *replies):
-        """Play ovs-vswitchd for one connection after another."""
-        listener = self.enterContext(socket.socket(socket.AF_UNIX))
-        listener.bind(str(self.folder / "br-int.mgmt"))
-        listener.listen()
-
-        def serve():
-            for reply in replies:
-                with listener.accept()[0] as connection:
-                    self.requests.append(connection.recv(1000))
-                    connection.sendall(reply)
-
-        threading.Thread(target=serve, daemon=True).start()
 
     def assert_refused(self, words, interface):
         self.assertRaisesRegex(Outage, words, self.bridge.require_firewall, interface)
