@@ -19,7 +19,6 @@ QUICK_RESYNCS = "[controller]\nsweep_interval = 4\n"
 _SMALL_POOLS = "[vif_pool]\nports_pool_max = 1\n[namespace_subnet]\nspare_networks = 0\n"
 WARM_NAME = "k8s-neutron-warm-"
 GUEST = "guest"  # The name of a node that is one.
-_DROP_INS = "/etc/k8s-neutron/k8s-neutron.conf.d"
 MTU = 1442  # 1500 less Geneve.
 
 
@@ -90,7 +89,7 @@ def restart(name):
 
 def configure(name, text, file_name="e2e.conf"):
     """Restarts one of our services with more configuration, or with None, as it is deployed."""
-    file = layout.on_disk(lifecycle.named(name)[0].host, f"{_DROP_INS}/{file_name}")
+    file = layout.on_disk(lifecycle.named(name)[0].host, f"{layout.DROP_INS}/{file_name}")
     if text == (file.read_text() if file.exists() else None):
         return
     if text is None:

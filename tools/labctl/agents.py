@@ -1,13 +1,11 @@
 """Neutron's ML2/OVS: the openvswitch agent and the L3 agent on the nodes, over VXLAN."""
 
 from functools import partial
-from string import Template
 
 from . import install as installing
 from . import process, rabbitmq, switch
 from .layout import (
     BIN,
-    FILES,
     INSTALLED,
     NODES,
     OPENSTACK_VENV,
@@ -15,6 +13,7 @@ from .layout import (
     PROFILE,
     STATE,
     TUNNEL_ADDRESS,
+    filled,
     on_disk,
 )
 from .service import Service
@@ -68,7 +67,8 @@ def install() -> None:
 
 def neutron_settings() -> str:
     """The server's."""
-    return Template((FILES / "neutron-ovs.conf").read_text()).substitute(
+    return filled(
+        "neutron-ovs.conf",
         is_distributed=_IS_DISTRIBUTED,
         drivers="openvswitch,l2population" if _IS_DISTRIBUTED else "openvswitch",
         transport=rabbitmq.TRANSPORT_URL,
@@ -92,7 +92,8 @@ def up() -> None:
 
 def configure(node: str, firewall: str | None) -> None:
     """For the agents' next start. With None, the firewall is upstream's default."""
-    text = Template((FILES / "neutron-agents.conf").read_text()).substitute(
+    text = filled(
+        "neutron-agents.conf",
         firewall=f"firewall_driver = {firewall}" if firewall else "",
         is_distributed=_IS_DISTRIBUTED,
         l3_mode=_L3_MODES.get(node, "legacy"),

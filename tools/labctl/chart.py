@@ -15,6 +15,7 @@ from .layout import (
     CHECKOUT,
     CLOUD_CA,
     CONTROL_PLANE,
+    DROP_INS,
     KEYSTONE,
     KUBECONFIG,
     NODES,
@@ -33,7 +34,6 @@ _NAME = "k8s-neutron"  # Of the release and of its namespace.
 _FOLDER = STATE / "chart"
 _VALUES = _FOLDER / "values.json"  # Those that Helm has accepted last.
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{_NAME}/leases/k8s-neutron-controller"
-_DROP_INS = "/etc/k8s-neutron/k8s-neutron.conf.d"
 
 
 def _leader() -> str:
@@ -187,6 +187,6 @@ def _options(of_hosts: Iterable[str]) -> Json:
     """Those that a process would read from these hosts' further configuration files."""
     parser = configparser.ConfigParser(strict=False, interpolation=None, default_section="")
     parser.read(
-        file for host in of_hosts for file in sorted(on_disk(host, _DROP_INS).glob("*.conf"))
+        file for host in of_hosts for file in sorted(on_disk(host, DROP_INS).glob("*.conf"))
     )
     return {section: dict(parser[section]) for section in parser.sections()}

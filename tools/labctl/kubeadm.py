@@ -9,7 +9,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from string import Template
 
 from . import cgroups, hosts, images, kubeadm_images, kubernetes, pki, process
 from .kubernetes import kubectl
@@ -24,6 +23,7 @@ from .layout import (
     PKI,
     SERVICE_RANGES,
     STATE,
+    filled,
     on_disk,
 )
 from .service import Service, answers, command_succeeds
@@ -127,7 +127,8 @@ def up() -> None:
 
 
 def _write_configuration() -> None:
-    text = Template((FILES / "kubeadm.yaml").read_text()).substitute(
+    text = filled(
+        "kubeadm.yaml",
         address=ADDRESS[CONTROL_PLANE],
         version=run(_KUBEADM, "version", "--output=short").strip(),
         service_ranges=",".join(SERVICE_RANGES),

@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from string import Template
 
 from . import cgroups, hosts, images, pki
 from .layout import (
@@ -18,6 +17,7 @@ from .layout import (
     PKI,
     SERVICE_RANGES,
     STATE,
+    filled,
     on_disk,
 )
 from .service import Service, answers, command_succeeds
@@ -153,8 +153,8 @@ def up() -> None:
     wait_for("the nodes to register", command_succeeds("ctl", *_KUBECTL, "get", *expected))
     for node in NODES:
         _node(node)[2].start()  # It reads its Node only as it starts.
-    dns = Template((FILES / "coredns.yaml").read_text())
-    kubectl("apply", "-f", "-", stdin=dns.substitute(image=images.COREDNS, address=CLUSTER_DNS))
+    dns = filled("coredns.yaml", image=images.COREDNS, address=CLUSTER_DNS)
+    kubectl("apply", "-f", "-", stdin=dns)
 
 
 def write_node_files(node: str, address: str, cgroup: str) -> None:
@@ -168,7 +168,7 @@ def write_node_files(node: str, address: str, cgroup: str) -> None:
         "store": on_disk(node, "/"),
     }
     for name in ("containerd.toml", "kubelet.yaml"):
-        write(on_disk(node, name), Template((FILES / name).read_text()).substitute(values))
+        write(on_disk(node, name), filled(name, **values))
     write(on_disk(node, "registries/_default/hosts.toml"), ONLY_OUR_REGISTRY)
     on_disk(node, "/etc/kubernetes/manifests").mkdir(parents=True, exist_ok=True)
     pki.give_to_kubelet(node)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from string import Template
 
 from . import profiles
 
@@ -68,12 +69,18 @@ CLOUD_CA = str(PKI / "ca.crt") if PROFILE.has_tls else ""  # For cafile, cacert 
 OVN_NB = f"tcp:{CTL}:6641"
 OVN_SB = f"tcp:{CTL}:6642"
 
+DROP_INS = "/etc/k8s-neutron/k8s-neutron.conf.d"
 PASSWORD = "lab-password"  # The APIs answer only inside the lab's namespaces.
 
 
 def on_disk(host: str, path: str) -> Path:
     """Where the machine stores one of a host's private paths."""
     return STATE / "hosts" / host / path.lstrip("/")
+
+
+def filled(template: str, **values: object) -> str:
+    """The text of one of the lab's files, with a value in place of each $name."""
+    return Template((FILES / template).read_text()).substitute(values)
 
 
 def environment() -> dict[str, str]:

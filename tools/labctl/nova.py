@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from string import Template
 
 from . import cgroups, hosts, libvirt, nova_image, openstack, process, rabbitmq, seed
 from . import install as installing
@@ -19,6 +18,7 @@ from .layout import (
     NODES,
     STATE,
     TOOLS_VENV,
+    filled,
     on_disk,
 )
 from .nova_image import GLANCE
@@ -144,11 +144,8 @@ def _databases_up() -> None:
 
 
 def _write_configuration() -> None:
-    def fill(template: str, **values: object) -> str:
-        return Template((FILES / template).read_text()).substitute(values)
-
     for name in ("nova", "nova-databases", "placement", "glance-api"):
-        text = fill(
+        text = filled(
             f"{name}.conf",
             api_database=openstack.database_url("nova_api"),
             broker=rabbitmq.TRANSPORT_URL,
@@ -163,5 +160,5 @@ def _write_configuration() -> None:
         state = on_disk(node, "nova")
         (state / "instances").mkdir(parents=True, exist_ok=True)
         privsep = " ".join(map(str, (_BIN / "privsep-helper", *_compute_config(node))))
-        text = fill("nova-compute.conf", address=ADDRESS[node], privsep=privsep, state=state)
+        text = filled("nova-compute.conf", address=ADDRESS[node], privsep=privsep, state=state)
         write(ETC / f"nova-compute-{node}.conf", text)

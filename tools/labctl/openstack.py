@@ -5,7 +5,6 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from string import Template
 
 from . import agents, hosts, ovn, process
 from .layout import (
@@ -24,6 +23,7 @@ from .layout import (
     PKI,
     PROFILE,
     STATE,
+    filled,
 )
 from .rest import keystone
 from .seed import register, seed_identity, seed_networks
@@ -243,7 +243,8 @@ def database_url(name: str) -> str:
 def _write_configuration() -> None:
     with_ovn = (FILES / "neutron-ovn.conf").read_text() + ovn.CONNECTIONS
     for name in ("keystone", "neutron", "octavia", "barbican"):
-        text = Template((FILES / f"{name}.conf").read_text()).substitute(
+        text = filled(
+            f"{name}.conf",
             admin=credentials("admin"),
             backend=agents.neutron_settings() if PROFILE.agent_firewall else with_ovn,
             barbican=BARBICAN,

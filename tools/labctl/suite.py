@@ -26,7 +26,8 @@ def main(parts: Sequence[str], filters: Sequence[str], only: Profile | None) -> 
     is_thorough, profile = THOROUGH in os.environ, only or profiles.DEFAULT
     runs = e2e_runs(filters, only, is_thorough)
     try:
-        lifecycle.install_needs(profile, with_kuryr=is_thorough, with_image=is_thorough)
+        may_need_all = is_thorough and (profile == profiles.DEFAULT or bool(filters))
+        lifecycle.install_needs(profile, with_kuryr=may_need_all, with_image=may_need_all)
         with _lab_coming_up(runs[0][0]) if "e2e" in parts else contextlib.nullcontext() as coming:
             results = [_tox(part, filters) for part in parts if part != "e2e"]
             results += _e2e(coming, runs) if coming else []
