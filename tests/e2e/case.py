@@ -153,6 +153,14 @@ class LabTest(unittest.TestCase):
         self.at_the_end(undo.close)
         undo.enter_context(openstack.with_qos_policy())
 
+    def put_in_zone(self, node, zone):
+        def label(value):
+            labels = {"topology.kubernetes.io/zone": value}
+            kube_api.call("PATCH", f"nodes/{node}", {"metadata": {"labels": labels}})
+
+        self.addCleanup(label, None)
+        label(zone)
+
     def stop(self, name, how="stop"):
         self.addCleanup(lab.start, name)
         lab.stop(name, how)

@@ -41,6 +41,10 @@ class KernelDatapathTest(GuestServiceTest):
         other = self.pod("other", "n2")
         self.assert_udp_flows_follow(pod.ready())
         # The kernel's datapath reassembles a datagram before it applies a rule for one port.
-        host_ip = self.assert_node_is_reached(pod, other.ready(), query_size=4000)
+        host_ip = self.assert_node_is_reached(pod, other.ready(), query_size=4000, families=2)
         self.assertIsNone(self.page(other, host_ip, 8081, seconds=3))
         self.assert_backends_are_chosen(pod)
+
+    @thorough
+    def test_a_pod_loses_no_request_while_its_backends_are_replaced(self):
+        self.assert_loses_no_request(self.guest_pod("pod").ready())

@@ -110,10 +110,14 @@ class NestedTest(GuestServiceTest):
         pod = self.guest_pod("pod", labels={LABEL: "", "role": "client"})
         other = self.pod("other", "n2")
         self.assert_udp_flows_follow(pod.ready())
-        host_ip = self.assert_node_is_reached(pod, other.ready(), query_size=1400)
+        host_ip = self.assert_node_is_reached(pod, other.ready(), query_size=1400, families=1)
         # This port is not open. The router leads to it, and the VM's own group admits pods.
         self.assertEqual("host", self.page(other, host_ip, 8081))
         self.assert_backends_are_chosen(pod)
+
+    @thorough
+    def test_a_pod_loses_no_request_while_its_backends_are_replaced(self):
+        self.assert_loses_no_request(self.guest_pod("pod").ready())
 
 
 class MissingTrunkTest(LabTest):

@@ -11,7 +11,6 @@ from tools.labctl import hosts, kube_api, layout, shell
 TCP_AND_UDP = [port(80), port(80, protocol="UDP")]
 PROTOCOLS = ("TCP", "UDP")
 ONLY_A, ONLY_B = {"name": "a"}, {"name": "b"}
-_ZONE = "topology.kubernetes.io/zone"
 
 
 def nft(netns, *argv):
@@ -77,9 +76,7 @@ class ServiceTableTest(ServiceTest):
     @thorough
     def test_a_pod_prefers_the_backends_of_its_zone(self):
         for node in layout.NODES:
-            path = f"nodes/{node}"
-            self.addCleanup(kube_api.call, "PATCH", path, {"metadata": {"labels": {_ZONE: None}}})
-            kube_api.call("PATCH", path, {"metadata": {"labels": {_ZONE: f"zone-{node}"}}})
+            self.put_in_zone(node, f"zone-{node}")
         near = {"trafficDistribution": "PreferClose"}
         service = self.service("web", TCP_AND_UDP, selector=BOTH, **near, **DUAL)
         self.assert_all_served_by([B], service)

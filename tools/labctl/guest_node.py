@@ -40,6 +40,7 @@ NESTED, KERNEL = KINDS = ("nested", "kernel")
 TAINT = "k8s-neutron.io/lab-guest"  # Only pods that ask for such a slow node get it.
 
 _KERNEL_ADDRESS, _KERNEL_TUNNEL_ADDRESS = "172.30.0.21", "172.31.0.21"
+_KERNEL_ADDRESS_V6 = "fd00:30::21"
 _SECONDS_TO_START = 600
 
 
@@ -104,8 +105,9 @@ def _start_on_kernel_datapath(name: str) -> None:
         raise LabError("The lab has room for one node of this kind. Delete the other.")
     step(f"Booting {name}")
     _write_files(name, _KERNEL_ADDRESS, "")
+    addresses = [f"{_KERNEL_ADDRESS}/24", f"{_KERNEL_ADDRESS_V6}/64"]
     nics = [
-        guest.Nic("kernel-eth0", "02:00:00:30:00:21", 1500, [f"{_KERNEL_ADDRESS}/24"], []),
+        guest.Nic("kernel-eth0", "02:00:00:30:00:21", 1500, addresses, []),
         guest.Nic("kernel-tun", "02:00:00:31:00:21", 1500, [f"{_KERNEL_TUNNEL_ADDRESS}/24"], []),
     ]
     guest.boot(name, "ctl", nics, is_machine=True)
@@ -114,7 +116,7 @@ def _start_on_kernel_datapath(name: str) -> None:
     hosts.on("outside", "ip", "link", "set", "kernel-tun", "master", "tunnels", "up")
     _furnish(name)
     _start_chassis(name)
-    _start_services(name, _KERNEL_ADDRESS)
+    _start_services(name, f"{_KERNEL_ADDRESS},{_KERNEL_ADDRESS_V6}")
 
 
 def _write_files(name: str, address: str, settings: str) -> None:
@@ -150,7 +152,7 @@ def _start_chassis(name: str) -> None:
     _spawn(name, "ovn-controller", ["ovn-controller", "--pidfile"])
 
 
-def _start_services(name: str, address: str, *kubelet_flags: str) -> None:
+def _start_services(name: str, node_ips: str, *kubelet_flags: str) -> None:
     start_daemon(name)
     _spawn(name, "containerd", ["containerd", "--config", on_disk(name, "containerd.toml")])
     ctr = ("ctr", "--connect-timeout=120s", "--namespace", "k8s.io")
@@ -158,7 +160,7 @@ def _start_services(name: str, address: str, *kubelet_flags: str) -> None:
     flags = [
         f"--config={on_disk(name, 'kubelet.yaml')}",
         f"--kubeconfig={pki.KUBELET_KUBECONFIG}",
-        f"--node-ip={address}",
+        f"--node-ip={node_ips}",
         f"--register-with-taints={TAINT}=:NoSchedule",
         "--protect-kernel-defaults=false",
     ]
