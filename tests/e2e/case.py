@@ -24,6 +24,7 @@ from tools.labctl import (
 )
 from tools.labctl.rest import neutron
 
+ADDRESS_GROUPS = "[neutron_defaults]\nuse_address_groups = true\n"
 OURS = ("controller", "daemon-n1", "daemon-n2")
 _LOGS = (*OURS, "neutron")
 

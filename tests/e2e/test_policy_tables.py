@@ -8,7 +8,7 @@ import os
 import statistics
 from ipaddress import ip_network
 
-from tests.e2e.case import thorough
+from tests.e2e.case import ADDRESS_GROUPS, thorough
 from tests.e2e.grid import NAMESPACES, GridTest, X, Y, Z
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
 from tests.policies.chance import Chance
@@ -44,6 +44,11 @@ class TableTest(GridTest):
         ):
             with self.subTest(case.__name__):
                 case()
+
+    @thorough
+    def test_written_cases_with_address_groups(self):
+        self.configure("controller", ADDRESS_GROUPS)
+        self.test_written_cases()
 
     def denial(self):
         self.check(

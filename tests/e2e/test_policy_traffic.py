@@ -3,7 +3,7 @@
 import socket
 
 from tests.e2e import lab, policy, traffic
-from tests.e2e.case import thorough, with_octavia
+from tests.e2e.case import ADDRESS_GROUPS, thorough, with_octavia
 from tests.e2e.grid import WATCHED_PORT, GridTest, X, Y
 from tests.e2e.pod import LABEL, PROBED, SERVE
 from tests.e2e.policy import block, namespaces, on, pods, rule, spec
@@ -30,10 +30,9 @@ def ours(kind):
     ]
 
 
-def addresses_in_sets():
-    return {
-        cidr.partition("/")[0] for group in ours("address_group") for cidr in group["addresses"]
-    }
+def addresses_in_rules():
+    rules = (each for group in ours("security_group") for each in group["security_group_rules"])
+    return {(each["remote_ip_prefix"] or "").partition("/")[0] for each in rules}
 
 
 class PolicyTrafficTest(GridTest):
@@ -45,7 +44,7 @@ class PolicyTrafficTest(GridTest):
     def to(self, receiver, sender, protocol="TCP", number=80, family=0):
         return Probe(str(sender), receiver.addresses[family], protocol, number)
 
-    def test_a_new_pod_is_isolated_from_its_first_packet_and_leaves_the_sets_before_its_port(self):
+    def test_a_new_pod_is_isolated_from_its_first_packet_and_leaves_the_rules_before_its_port(self):
         new = pods(role="new")
         with traffic.socket_in(self.grid.running[self.b].netns, kind=socket.SOCK_DGRAM) as listener:
             listener.bind(("", 69))
@@ -65,11 +64,11 @@ class PolicyTrafficTest(GridTest):
             lab.eventually("the same packet to arrive", lambda: self._hears(pod, send, listener))
 
         addresses = set(pod.ips)
-        self.assertLessEqual(addresses, addresses_in_sets())
+        self.assertLessEqual(addresses, addresses_in_rules())
         pod.port()
         pod.delete("--wait=false")
         lab.eventually("its port to go", lambda: not pod.ports(), pause=0.02)
-        self.assertEqual(set(), addresses & addresses_in_sets())
+        self.assertEqual(set(), addresses & addresses_in_rules())
 
     def _hears(self, pod, command, listener):
         pod.run("sh", "-c", f"{command}; true")
@@ -199,6 +198,7 @@ class PolicyTrafficTest(GridTest):
     @thorough
     def test_changes_and_a_switch_to_cidr_rules_cut_no_packet_and_let_none_in(self):
         grid, a, b, c = self.grid, self.a, self.b, self.c
+        self.configure("controller", ADDRESS_GROUPS)
         grid.set_policies({(X, "one"): spec(A, ingress=[rule(B), rule(pods(pod="d"))])})
         self.assert_probes({self.to(a, b): True, self.to(a, self.stranger): False})
         with self.watching(
@@ -218,7 +218,7 @@ class PolicyTrafficTest(GridTest):
                     }
                 )
             lab.eventually("one set for each peer", lambda: len(ours("address_group")) == 2)
-            self.configure("controller", "[neutron_defaults]\nuse_address_groups = false\n")
+            lab.configure("controller", None)
             lab.eventually("the sets to go", lambda: not ours("address_group"))
         grid.label_pod(c, {})
         self.assert_probes(grid.table())

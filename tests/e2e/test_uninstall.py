@@ -1,7 +1,7 @@
 from functools import cached_property
 
 from tests.e2e import lab, policy
-from tests.e2e.case import OURS, thorough
+from tests.e2e.case import ADDRESS_GROUPS, OURS, thorough
 from tests.e2e.upheaval import UpheavalTest, changes, everything
 from tools.labctl import hosts, layout, seed, vm
 from tools.labctl.rest import neutron
@@ -11,6 +11,9 @@ class UninstallTest(UpheavalTest):
     def furnish(self):
         """Some of each kind. Returns their namespace, and an exposed Service."""
         self.allow_qos()
+        # The file goes without a restart, since no controller can start after the uninstall.
+        self.addCleanup(layout.on_disk("ctl", f"{layout.DROP_INS}/e2e.conf").unlink)
+        lab.configure("controller", ADDRESS_GROUPS)
         home = self.namespace("shop")
         asks = {"kubernetes.io/egress-bandwidth": "1M"}
         self.pod("web", namespace=home.name, labels={"app": "web"}, annotations=asks).ready()

@@ -158,8 +158,6 @@ def _deployed() -> Json:
 
 def _values(image: str) -> Json:
     options = _options(["ctl"])
-    # As on the other profiles.
-    defaults = {"use_address_groups": "true", **options.get("neutron_defaults", {})}
     return {
         "image": image,
         "cloud": {"caFile": "ca.crt"},
@@ -172,7 +170,7 @@ def _values(image: str) -> Json:
         # With the chart's small requests, a start takes minutes on a busy machine.
         "controller": {
             "nodeSelector": _CONTROLLER.node_selector,
-            "options": options | {"neutron_defaults": defaults},
+            "options": options,
             "resources": {"requests": {"cpu": "500m"}},
         },
         "daemon": {

@@ -170,7 +170,6 @@ def _configure() -> None:
         f"username = {CONTROLLER_USER}\npassword = {PASSWORD}\nproject_name = {PROJECT}\n"
         f"user_domain_name = Default\nproject_domain_name = Default\n"
         f"{_cloud_authority()}\n"
-        "[neutron_defaults]\nuse_address_groups = true\n\n"
         f"[pod_vif_nested]\nworker_nodes_subnets = {WORKERS}\n\n"
         f"[extra_interfaces]\nsubnets = {POD_NETWORK}\n\n"
     )

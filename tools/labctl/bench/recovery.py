@@ -45,7 +45,6 @@ def measure_drift() -> None:
             timed("a warm port deleted", lambda: _delete_port("k8s-neutron-warm-n1"))
             timed("a group's rules deleted", lambda: damage.delete_rules(_POLICY))
             timed("a group taken off a port", _strip_port)
-            timed("a set's addresses deleted", _empty_sets)
             for network in (f"ns-{stage.NAMESPACE}", "services"):
                 timed(f"the router taken off {network}", partial(_disconnect, network))
             timed("a member deleted", lambda: damage.delete_member(_load_balancer()))
@@ -91,7 +90,6 @@ def _shape(with_warm_ports: bool) -> list[str]:
         (group["name"], len(group["security_group_rules"]))
         for group in neutron.find("security_group")
     ]
-    found += [sorted(group["addresses"]) for group in neutron.find("address_group")]
     found += [bool(floating_ip["port_id"]) for floating_ip in neutron.find("floatingip")]
     for load_balancer in octavia.find("loadbalancer", name=f"{stage.NAMESPACE}/server"):
         parts = [load_balancer]
@@ -134,12 +132,6 @@ def _strip_port() -> None:
     )
     others = [group_id for group_id in port["security_groups"] if group_id != group["id"]]
     neutron.call("PUT", f"ports/{port['id']}", {"port": {"security_groups": others}})
-
-
-def _empty_sets() -> None:
-    for address_group in neutron.find("address_group"):
-        path = f"address-groups/{address_group['id']}/remove_addresses"
-        neutron.call("PUT", path, {"addresses": address_group["addresses"]})
 
 
 def _disconnect(name: str) -> None:
