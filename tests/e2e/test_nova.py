@@ -20,6 +20,7 @@ NODE = "n1"
 COMPUTE = f"nova-compute-{NODE}"
 NOVA_LOGS = ("nova-api", "nova-conductor", "placement", COMPUTE)
 HEALED = "Updated the network info_cache for instance"
+PARKED_MARK = "8fff-8fff-ffffffffffff"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 FAR = {LABEL: "far"}  # No Service selects it.
 
@@ -75,6 +76,8 @@ class NovaTest(LabTest):
 
         ports = lab.eventually("our ports to settle, with a warm one among them", settled)
         self.assertIn(lab.node_port(NODE)["id"], [port["id"] for port in ports])
+        # The daemon marks the row of a warm port only some time after its pod has started.
+        lab.eventually("the pod's mark", lambda: PARKED_MARK not in row(pod.port()))
         return {port["id"]: (port, row(port)) for port in ports}
 
     def novas(self):
