@@ -35,6 +35,15 @@ class Mark:
         match = _FORMAT.fullmatch(description or "")
         return Mark(*match.groups()) if match else None
 
+    @staticmethod
+    def of(resource: Json) -> "Mark | None":
+        """Return the resource's mark. A floating IP may have a newer one among its tags."""
+        if "floating_ip_address" in resource:
+            for tag in resource.get("tags") or ():
+                if mark := Mark.parse(tag):
+                    return mark
+        return Mark.parse(resource.get("description"))
+
 
 class OwnedResources:
     """Finds and creates the Neutron resources that have this cluster's mark."""
@@ -46,7 +55,7 @@ class OwnedResources:
 
     def mark_of(self, resource: Json) -> Mark | None:
         """Return the resource's mark, or None if the resource does not belong to this cluster."""
-        mark = Mark.parse(resource.get("description"))
+        mark = Mark.of(resource)
         is_in_project = resource.get("project_id") == self.neutron.project_id
         return mark if mark and is_in_project and mark.cluster == self.cluster else None
 

@@ -11,6 +11,8 @@ from k8s_neutron.cloud.octavia.client import Octavia
 
 LOAD_BALANCER, SECRET = "loadbalancer", "secret"
 
+_MARK_FIELDS = ["id", "description", "tags", "floating_ip_address"]
+
 
 class CloudResource(NamedTuple):
     """One line of the output of k8s-neutron gc. The field names are keys of its JSON."""
@@ -34,8 +36,8 @@ def still_there(
             ids = (leftover.id for leftover in leftovers if leftover.kind == SECRET)
             raws = [{"id": secret_id} for secret_id in ids if exists(barbican, secret_id)]
         else:
-            raws = neutron.search(kind, fields=["id", "description"], project_id=neutron.project_id)
-        marks |= {raw["id"]: Mark.parse(raw.get("description")) for raw in raws}
+            raws = neutron.search(kind, fields=_MARK_FIELDS, project_id=neutron.project_id)
+        marks |= {raw["id"]: Mark.of(raw) for raw in raws}
 
     def has_become_kept(leftover: CloudResource) -> bool:
         mark = marks[leftover.id]

@@ -134,7 +134,7 @@ class KuryrTest(upheaval.UpheavalTest):
             self.assertEqual(
                 *([state[key].get(field) for field in fields] for state in (before, now))
             )
-            self.assertIn("k8s-neutron/1 ", now[key]["description"])
+            self.assertIn("k8s-neutron/1 ", str([now[key]["description"], now[key]["tags"]]))
         pooled = {
             step["id"] for step in planned if (step["action"], step["kind"]) == ("delete", "port")
         }

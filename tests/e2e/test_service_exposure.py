@@ -3,6 +3,7 @@
 from tests.e2e import lab, traffic
 from tests.e2e.backends import BOTH, A, B, LoadBalancerTest
 from tests.e2e.case import thorough
+from tests.e2e.rolling import steadily
 from tests.e2e.service import Service, port
 from tools.labctl import kube_api
 from tools.labctl.rest import neutron
@@ -155,9 +156,13 @@ class ExposureTest(LoadBalancerTest):
         self.assertEqual(f"service/{lost.namespace}/{lost.name}", row["for"])
 
         keep = f"{PREFIX}keep-floatingip"
-        again = Service(lost.name, [80], annotations={keep: "true"}, **EXPOSED)
+        again = Service(lost.name, [80], **EXPOSED)
         self.assertEqual(address, again.external_ip())
         self.assert_served_by([A, B], address, **self.outside)
+        with steadily(lambda: traffic.ask(lab.netns("outside"), address, 80, seconds=5)) as heard:
+            again.change(annotations={keep: "true"})
+            lab.eventually("the new mark", lambda: "purpose=kept" in str(floating(address)))
+        self.assertNotIn(None, heard)
         again.delete()
 
         quotas = f"namespaces/{lost.namespace}/resourcequotas"

@@ -344,6 +344,8 @@ class FakeNeutron(FakeTrunks, FakeQos):
         for key in set(_FILTERS).intersection(query):
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
             found = [resource for resource in found if resource.get(key) in allowed]
+        if tags := query.get("tags-any"):
+            found = [resource for resource in found if {*resource["tags"]} & {*tags.split(",")}]
         found = [resource for resource in found if resource["created_at"] > query.get("marker", "")]
         last = found[self.page - 1 : self.page]
         link = [

@@ -7,12 +7,13 @@ from ipaddress import IPv4Address
 from k8s_neutron.cli import load_balancer_steps
 from k8s_neutron.cli.adopt_kuryr import marking
 from k8s_neutron.cli.adopt_kuryr.records import full_name, text_at
-from k8s_neutron.cli.cloud_view import Resource
+from k8s_neutron.cli.cloud_view import CloudView, Resource
 from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import ADOPT, DELETE, LEAVE, REFUSE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.mark import SERVICE, Mark
+from k8s_neutron.cloud.neutron.floating_ip_client import FloatingIpClient
 from k8s_neutron.cloud.octavia.model import ERROR, LoadBalancer
 from k8s_neutron.config.services import (
     EXTERNAL_OPTION,
@@ -129,11 +130,8 @@ def _plan_floating_ips(
         elif cause:
             yield PlanStep.on(REFUSE, floating_ip, f"{title} would lose this address: {cause}")
         elif is_kuryrs:
-            # Without the port, some releases of Neutron take an update for a detachment.
-            port_id = floating_ip.raw["port_id"]
-            yield marking.adopt(
-                snapshot.cloud, floating_ip, SERVICE, service.uid, title, port_id=port_id
-            )
+            remark = partial(_remark, snapshot.cloud, floating_ip.id, service.uid)
+            yield PlanStep.on(ADOPT, floating_ip, f"For {title}", remark)
         elif _is_offered(settings, address, service.namespace):
             yield PlanStep.on(
                 LEAVE, floating_ip, f"The address is yours, and stays lent to {title}"
@@ -141,6 +139,11 @@ def _plan_floating_ips(
         else:
             fix = f"Add {service.namespace}:{address} to {FLOATING_OPTION}"
             yield PlanStep.on(REFUSE, floating_ip, f"The address is yours. {fix}")
+
+
+def _remark(cloud: CloudView, floating_ip_id: str, service_uid: str) -> None:
+    client = FloatingIpClient(cloud.owned)
+    client.remark(client.get(floating_ip_id), SERVICE, service_uid)
 
 
 def _is_offered(settings: ServiceSettings, address: str, namespace: str) -> bool:

@@ -1,9 +1,10 @@
 """The requests to Neutron for floating IPs. This module caches nothing."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 
-from k8s_neutron.cloud.mark import OwnedResources, age
+from k8s_neutron.cloud.mark import Mark, OwnedResources, age
 from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIp, FloatingIpSpec
 from k8s_neutron.cloud.neutron.floating_ip_tags import OwnerName
@@ -47,14 +48,30 @@ class FloatingIpClient:
         self._neutron.update(_KIND, floating.id, port_id=None)
         LOG.info("Detached the floating IP %s", floating.address)
 
-    def reassign(
-        self, floating: FloatingIp, purpose: str, uid: str, *, port_id: str | None
-    ) -> FloatingIp:
-        """Give the floating IP another mark and this port, where None detaches it.
+    def fetch(self, purposes: Iterable[str], uid: str) -> list[FloatingIp]:
+        """Return the floating IPs with this owner's mark, for one of the purposes."""
+        marks = [str(Mark(self._owned.cluster, purpose, uid)) for purpose in purposes]
+        found = self.search(description=marks) + self.search(**{"tags-any": ",".join(marks)})
+        return [floating for floating in found if floating.owner == uid]
 
-        The port is always sent, since some releases of Neutron detach on an update without one.
+    def remark(self, floating: FloatingIp, purpose: str, uid: str) -> FloatingIp:
+        """Give the floating IP another mark, and leave it where it is.
+
+        An attached one gets the mark as a tag. On any other update, Neutron takes the address out
+        of OVN for a moment, and the connections that begin in that moment are lost.
         """
-        return self._parse(self._owned.reassign(_KIND, floating.id, purpose, uid, port_id=port_id))
+        if floating.port_id is None:
+            return self.detach_and_remark(floating, purpose, uid)
+        tags = _without_mark(floating.tags) | {str(Mark(self._owned.cluster, purpose, uid))}
+        self._neutron.set_tags(_KIND, floating.id, tags)
+        return replace(floating, owner=uid, purpose=purpose, tags=tags)
+
+    def detach_and_remark(self, floating: FloatingIp, purpose: str, uid: str) -> FloatingIp:
+        """Detach the floating IP, and put this mark in its description and none in its tags."""
+        changed = self._parse(self._owned.reassign(_KIND, floating.id, purpose, uid, port_id=None))
+        if (tags := _without_mark(changed.tags)) != changed.tags:
+            self._neutron.set_tags(_KIND, floating.id, tags)
+        return replace(changed, owner=uid, purpose=purpose, tags=tags)
 
     def ensure_tags(
         self, floating: FloatingIp, name: OwnerName | None, expiry: int | None
@@ -79,3 +96,7 @@ class FloatingIpClient:
             purpose=mark.purpose if mark else None,
             tags=frozenset(raw.get("tags") or ()),
         )
+
+
+def _without_mark(tags: frozenset[str]) -> frozenset[str]:
+    return frozenset(tag for tag in tags if not Mark.parse(tag))

@@ -6,7 +6,7 @@ from functools import partial
 from ipaddress import IPv4Address, IPv4Network
 
 from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import SERVICE, Mark, OwnedResources
+from k8s_neutron.cloud.mark import SERVICE, OwnedResources
 from k8s_neutron.cloud.neutron.floating_ip_client import FloatingIpClient
 from k8s_neutron.cloud.neutron.floating_ip_model import (
     KEPT,
@@ -170,8 +170,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
 
     def _fetch(self, owner: FloatingIpOwner) -> tuple[FloatingIp, ...]:
         """Ask Neutron for the floating IPs that have the owner's mark or are on its ports."""
-        marks = [str(Mark(self._owned.cluster, purpose, owner.uid)) for purpose in self._purposes]
-        found = self._client.search(description=marks)
+        found = self._client.fetch(self._purposes, owner.uid)
         if owner.port_ids:
             found += self._client.search(port_id=owner.port_ids)
         return tuple(
@@ -226,7 +225,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
         """Record on the owner's own floating IP whether it is to be kept, and for what name."""
         if _is_mismarked(floating, owner):
             purpose = KEPT if owner.keeps_address else SERVICE
-            floating = self._client.reassign(floating, purpose, owner.uid, port_id=floating.port_id)
+            floating = self._client.remark(floating, purpose, owner.uid)
         if floating.owner != owner.uid:
             return floating
         if name := self._kept.name_of(owner.uid):

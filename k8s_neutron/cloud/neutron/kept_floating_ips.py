@@ -53,7 +53,7 @@ class KeptFloatingIps:
         """Detach the address, and keep it until this time, in seconds since 1970."""
         # The tag comes first, since a kept address without it would stay for ever.
         self._client.ensure_tags(floating, floating.owner_name, expiry)
-        self._client.reassign(floating, KEPT, str(floating.owner), port_id=None)
+        self._client.detach_and_remark(floating, KEPT, str(floating.owner))
         name = floating.owner_name or floating.owner
         LOG.warning("Detached the floating IP %s, and keeping it for %s", floating.address, name)
 
@@ -108,7 +108,7 @@ class KeptFloatingIps:
                 raise Outage(Reason.KUBERNETES_UNAVAILABLE, "The watch lags behind the API server.")
             for current in self._client.search(id=left.id):
                 if (current.id, current.owner) == (left.id, left.owner):
-                    return self._client.reassign(left, purpose, owner.uid, port_id=None)
+                    return self._client.detach_and_remark(left, purpose, owner.uid)
         return None
 
     def _delete_if_unchanged(self, expired: FloatingIp) -> None:

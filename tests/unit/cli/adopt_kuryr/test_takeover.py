@@ -86,6 +86,8 @@ class TakeoverTest(unittest.TestCase):
             [load_balancer["id"] for load_balancer in harness.octavia.load_balancers],
         )
         self.assertEqual([self.kuryr.floating], harness.cloud.all("floatingip"))
+        update = "PUT", f"floatingips/{self.kuryr.floating['id']}"
+        self.assertNotIn(update, harness.cloud.requests, "It would cut new connections.")
         self.assertEqual(
             [{"ip": self.kuryr.floating["floating_ip_address"]}], status_ingress(harness)
         )

@@ -1,5 +1,6 @@
 """Who may have an offered floating IP, and what becomes of one whose Service is gone."""
 
+import itertools
 import unittest
 from dataclasses import replace
 from ipaddress import ip_network
@@ -196,6 +197,24 @@ class KeepTest(unittest.TestCase):
         self.assertEqual(kept, expose(harness, annotations={KEEP: "false"}))
         delete(harness)
         self.assertEqual([], addresses(harness))
+
+    def test_an_attached_address_changes_its_mark_with_no_update_and_the_new_mark_holds(self):
+        for before, after in itertools.product(("true", "false"), repeat=2):
+            harness = Harness(services=True)
+            address = expose(harness, annotations={KEEP: before})
+            (floating,) = harness.cloud.all("floatingip")
+            harness.cloud.requests.clear()
+            change_service(harness, annotations={KEEP: after})
+            harness.run(8)
+            self.assertNotIn(("PUT", f"floatingips/{floating['id']}"), harness.cloud.requests)
+            floating["port_id"] = None  # Only its mark leads to it now.
+            harness.restart()
+            delete(harness)
+            self.assertEqual([address] if after == "true" else [], addresses(harness))
+            if after == "true":
+                self.assertEqual(address, expose(harness, annotations={KEEP: "false"}))
+                delete(harness)
+                self.assertEqual([], addresses(harness))
 
     def test_kept_addresses_count_against_the_resource_quota(self):
         harness = Harness(services=True)
