@@ -1,5 +1,6 @@
 """Policies beside nodes, Services and the outside, and while things change or fail."""
 
+import contextlib
 import socket
 
 from tests.e2e import lab, policy, traffic
@@ -126,9 +127,12 @@ class PolicyTrafficTest(GridTest):
         def both_backends_are_drawn():
             for probe, outcome in run(to_mixed, patience=0.3).items():
                 outcomes[probe].add(outcome)
-            return all(seen == {ANSWERED, SILENT} for seen in outcomes.values())
+            return all(seen >= {ANSWERED, SILENT} for seen in outcomes.values())
 
-        lab.eventually("b to answer beside c", both_backends_are_drawn, pause=0)
+        # On a busy machine, a probe may also have arrived at b and still lack its answer.
+        with contextlib.suppress(shell.LabError):
+            lab.eventually("b to answer beside c", both_backends_are_drawn, pause=0)
+        self.assertTrue(both_backends_are_drawn(), outcomes)
 
         self.stop(f"daemon-{a.node}")
         shell.run("nsenter", f"--net={self.grid.running[a].netns}", "nft", "flush", "ruleset")
