@@ -9,6 +9,19 @@ from tools.labctl.rest import neutron
 
 # Each router interface is dearer than the last: 20 take four minutes on two cores.
 MANY = int(os.environ.get("K8S_NEUTRON_MANY_NAMESPACES", 4))
+IS_DISTRIBUTED = layout.PROFILE.has_distributed_routers
+# A distributed router has an interface and a SNAT port for each subnet, and not for both together.
+ROUTER_PORTS = (
+    [("network:router_centralized_snat", "")] * 2
+    + [("network:router_interface_distributed", "k8s-neutron-router")] * 2
+    if IS_DISTRIBUTED
+    else [("network:router_interface", "k8s-neutron-router")]
+)
+
+
+def ports_on(network_id):
+    found = neutron.find("port", network_id=network_id)
+    return sorted((port["device_owner"], port["name"]) for port in found)
 
 
 def census():
@@ -69,17 +82,16 @@ class NamespacesTest(LabTest):
 
     @thorough
     def test_a_namespace_that_outgrows_its_subnets_gets_more(self):
+        # One pod fits into a /30, and two into a /126. A SNAT port takes one of those places.
+        lengths, count, versions = {4: 30, 6: 126}, 3, [4, 4, 4, 6, 6]
+        if IS_DISTRIBUTED:
+            lengths, count, versions = {4: 29, 6: 126}, 2, [4, 6, 6]
         for pool in neutron.find("subnetpool"):
-            self.change(
-                "subnetpool", pool["id"], default_prefixlen={4: 30, 6: 126}[pool["ip_version"]]
-            )
+            self.change("subnetpool", pool["id"], default_prefixlen=lengths[pool["ip_version"]])
         namespace = self.namespace("small")
-        pods = [self.pod(f"p{n}", f"n{n % 2 + 1}", namespace=namespace.name) for n in range(3)]
+        pods = [self.pod(f"p{n}", f"n{n % 2 + 1}", namespace=namespace.name) for n in range(count)]
         ends = [(pod.ready().netns, pod.ips) for pod in pods]
-        # One pod fits into a /30, and two into a /126.
-        self.assertEqual(
-            [4, 4, 4, 6, 6], sorted(subnet["ip_version"] for subnet in namespace.subnets())
-        )
+        self.assertEqual(versions, sorted(subnet["ip_version"] for subnet in namespace.subnets()))
         for (source, senders), (target, addresses) in zip(ends, ends[1:] + ends[:1], strict=True):
             for sender, address in zip(senders, addresses, strict=True):
                 self.assert_tcp(source, target, address, sender)
@@ -96,11 +108,8 @@ class NamespacesTest(LabTest):
         self.assertNotEqual(old, pod.port()["network_id"])
 
         self.assertIn(stranger["id"], first.warning("NetworkInUse"))
-        lab.eventually(
-            "the pod's port to go", lambda: len(neutron.find("port", network_id=old)) < 3
-        )
-        owners = [port["device_owner"] for port in neutron.find("port", network_id=old)]
-        self.assertEqual(["", "network:router_interface"], sorted(owners))
+        lab.eventually("the pod's port to go", lambda: len(ports_on(old)) <= len(ROUTER_PORTS) + 1)
+        self.assertEqual([("", stranger["name"]), *ROUTER_PORTS], ports_on(old))
         neutron.call("DELETE", f"ports/{stranger['id']}")
         lab.eventually("the old network to go", lambda: not first.networks())
         for address in peer.ready().ips:
@@ -138,6 +147,5 @@ class NamespacesTest(LabTest):
             lab.start(name)
         for address in layout.OUTSIDE_ADDRESSES:
             self.assert_reaches(pod.ready(), address.partition("/")[0])
-        ports = neutron.find("port", network_id=pod.port()["network_id"])
-        others = [port["name"] for port in ports if port["device_owner"] != "compute:k8s-neutron"]
-        self.assertEqual(["k8s-neutron-router"], others)
+        ports = ports_on(pod.port()["network_id"])
+        self.assertEqual(ROUTER_PORTS, [port for port in ports if port[0] != "compute:k8s-neutron"])
