@@ -81,7 +81,7 @@ class GuestServiceTest(GuestTest):
         service = self.service("roll", [port(80, 8080)], selector=deployment.labels)
         deployment.await_rollout()
         self.await_page("old", pod, service.ip, 80)
-        self.await_page(last.name, pod, last.ready().ip)
+        self.await_page(last.name, pod, last.ready().ip, 8080)
         with steadily(lambda: self.pages(pod, service.ip)) as heard:
             deployment.update()
             service.change(selector={"app": "last"})
@@ -135,6 +135,7 @@ class GuestServiceTest(GuestTest):
         mapping = {"ports": [{"containerPort": 8080, "hostPort": _HOST_PORT}]}
         mapped = self.pod("mapped", lab.GUEST, script=SERVE, container=mapping)
         self.pod("udp", lab.GUEST, hostNetwork=True, **answering("host", host_ip, 8125))
+        mapped.ready()  # On a busy machine, the emulated portmap takes over a minute.
         for client in (pod, other):
             for address, cluster_ip in zip(host_ips, service.ips, strict=False):
                 self.await_page("host", client, cluster_ip, 80)
