@@ -49,7 +49,9 @@ class CurrentTopology:
         self._on_change = on_change
         self._lock = threading.Lock()
         self._ranges: Sequence[str] = ()
+        self._is_in_use = False
         self.latest = self._read(known_warnings=())
+        self._is_in_use = True
         if settings.node_subnets and not self.latest.service_ranges:
             LOG.warning("Nodes get no route to the cluster IPs until %s is set", SERVICE_OPTION)
 
@@ -101,11 +103,24 @@ class CurrentTopology:
     def _fit_to_trunks(self, found: Topology) -> bool:
         """Lower the MTU of the pods' and the nodes' network. Return True if one has changed."""
         networks = (selection.network for selection in (found.shared, found.nodes) if selection)
-        changed = [trunk_mtu.lower_if_ours(self._owned, each, found.trunk_mtu) for each in networks]
+        mtu = found.trunk_mtu
+        large = [each for each in networks if trunk_mtu.is_ours_to_lower(self._owned, each, mtu)]
+        if large and mtu and self._is_in_use:
+            # This comes first, so that no port that a trunk then accepts gets the old MTU.
+            ids, latest = {network.id for network in large}, self.latest
+            shared, nodes = (_with_mtu(each, ids, mtu) for each in (latest.shared, latest.nodes))
+            self.latest = replace(latest, shared=shared, nodes=nodes)
+        changed = [trunk_mtu.lower(self._owned.neutron, network, mtu) for network in large]
         return any(changed)
 
     def _resolve(self, ranges: Sequence[str]) -> Topology:
         return topology.resolve(self._owned, self._pods, self._settings, self._services, ranges)
+
+
+def _with_mtu(selection: Selection | None, network_ids: set[str], mtu: int) -> Selection | None:
+    if selection is None or selection.network.id not in network_ids:
+        return selection
+    return replace(selection, network=replace(selection.network, mtu=mtu))
 
 
 def _reconnect(repair: RouterRepair, router_id: str, selections: Iterable[Selection]) -> list[str]:

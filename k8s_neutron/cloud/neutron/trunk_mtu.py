@@ -31,13 +31,12 @@ def exceeds(network_mtu: int, trunk_mtu: int | None) -> bool:
     return trunk_mtu is not None and network_mtu > trunk_mtu
 
 
-def lower_if_ours(owned: OwnedResources, network: Network, trunk_mtu: int | None) -> bool:
-    """Lower the MTU of a network of bootstrap's, and return True if it has changed."""
+def is_ours_to_lower(owned: OwnedResources, network: Network, trunk_mtu: int | None) -> bool:
+    """Return True for a network of bootstrap's whose MTU is too large."""
     has_our_subnet = any(owned.mark_of(subnet.ownership) for subnet in network.subnets)
     if not exceeds(network.mtu, trunk_mtu) or not has_our_subnet:
         return False
-    is_ours = owned.mark_of(owned.neutron.get("network", network.id)) is not None
-    return is_ours and lower(owned.neutron, network, trunk_mtu)
+    return owned.mark_of(owned.neutron.get("network", network.id)) is not None
 
 
 def lower(neutron: Neutron, network: Network, trunk_mtu: int | None) -> bool:

@@ -180,6 +180,21 @@ class NestedTest(unittest.TestCase):
             self.assertEqual(mtu, self.harness.context.topology.latest.nodes.network.mtu)
             self.assertEqual(mtu, nodes["mtu"])
 
+    def test_handlers_know_a_lower_mtu_before_neutron_lets_a_trunk_take_the_networks_ports(self):
+        self.cloud.store["network"][self.workers]["mtu"] = 1400
+        (nodes,) = self.cloud.all("network", name="nodes")
+        for resource in (nodes, *self.cloud.all("subnet", network_id=nodes["id"])):
+            resource["description"] = f"k8s-neutron/1 cluster={CLUSTER} purpose=nodes"
+        known = []
+
+        def note_mtu(*request):
+            if request == ("PUT", f"networks/{nodes['id']}"):
+                known.append(self.harness.context.topology.latest.nodes.network.mtu)
+
+        self.cloud.before_request = note_mtu
+        self.harness.resync()
+        self.assertEqual([1400], known)
+
     def test_no_network_with_ipv6_is_lowered_below_1280(self):
         self.cloud.store["network"][self.workers]["mtu"] = 1200
         before = self.mtus()
