@@ -105,7 +105,10 @@ def keep_pools_small(is_on):
 
 def warnings(uid):
     found = get("events", fieldSelector=f"involvedObject.uid={uid},type=Warning")
-    return {event["reason"]: event["message"] for event in found["items"]}
+    messages = {event["reason"]: event["message"] for event in found["items"]}
+    # The API server says this of a new Service whenever its own cache of addresses lags.
+    messages.pop("ClusterIPNotAllocated", None)
+    return messages
 
 
 def warning(uid, reason):
