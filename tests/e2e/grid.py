@@ -117,7 +117,7 @@ class GridTest(LabTest):
             with watcher.watching(self, prober, expected):
                 yield
 
-    def assert_probes(self, expected):
+    def assert_probes(self, expected, seconds=90):
         """Waits for one round in which just the expected are answered, and no other arrives."""
         wrong = dict.fromkeys(expected)
 
@@ -137,7 +137,7 @@ class GridTest(LabTest):
             return (len(few) == len(expected) or is_so(few)) and is_so(expected)
 
         try:
-            lab.eventually("the probes", look, 90, 0.1)
+            lab.eventually("the probes", look, seconds, 0.1)
         except shell.LabError:
             sample = list(wrong.items())[:10]
             self.fail(f"{sample} are wrong among {self.grid.pods} under {self.grid.policies}")

@@ -121,7 +121,8 @@ class PolicyTrafficTest(GridTest):
         # These rules cover the cluster IPs, and forbid only c.
         but_c = block("0.0.0.0/0", f"{c.addresses[0]}/32"), block("::/0", f"{c.addresses[1]}/128")
         policy.put(X, "a", spec(A, egress=[rule(*but_c, on(80), on(80, "UDP"))]))
-        self.assert_probes(dict.fromkeys(to_c, False) | {self.to(b, a): True})
+        for_rules = 400  # The blocks take hundreds of rules, and each is dearer than the last.
+        self.assert_probes(dict.fromkeys(to_c, False) | {self.to(b, a): True}, for_rules)
         outcomes = {probe: set() for probe in to_mixed}
 
         def both_backends_are_drawn():
@@ -139,7 +140,8 @@ class PolicyTrafficTest(GridTest):
         policy.delete(X, "a")
         self.assert_probes(dict.fromkeys(to_c, True))  # So the load balancer does deliver.
         policy.put(X, "a", spec(A, egress=[rule(*but_c, on(80), on(80, "UDP"))]))
-        self.assert_probes(dict.fromkeys((*to_mixed, *to_c), False) | {self.to(b, a): True})
+        silent = dict.fromkeys((*to_mixed, *to_c), False)
+        self.assert_probes(silent | {self.to(b, a): True}, for_rules)
         lab.start(f"daemon-{a.node}")
         self.assert_probes({Probe(str(a), self.grid.cluster_ips[b], "TCP", 8080): True})
 
