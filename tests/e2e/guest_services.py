@@ -83,7 +83,9 @@ class GuestServiceTest(GuestTest):
         self.await_page("old", pod, service.ip, 80)
         self.await_page(last.name, pod, last.ready().ip, 8080)
         with steadily(lambda: self.pages(pod, service.ip)) as heard:
+            lab.eventually("the first requests", lambda: heard, 150)
             deployment.update()
+            lab.eventually("the new pods", lambda: {"new"} in heard, 150)
             service.change(selector={"app": "last"})
             lab.eventually("the last backend", lambda: {last.name} in heard, 150)
         self.assertEqual({"old", "new", last.name}, set().union(*heard))
