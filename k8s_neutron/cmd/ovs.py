@@ -18,7 +18,11 @@ from k8s_neutron.vif import privileged
 def main() -> None:
     logging.basicConfig(level=logging.ERROR)
     privileged.CONTEXT.set_client_mode(False)  # The runtime runs this program as root.
-    executable.main(_answer)
+    executable.main(_run_plugin)
+
+
+def _run_plugin(variables: dict[str, str], content: bytes) -> tuple[int, bytes]:
+    return executable.printable(*executable.call(variables, content, _answer))
 
 
 def _answer(variables: dict[str, str], config: dict[str, Any]) -> tuple[int, object]:

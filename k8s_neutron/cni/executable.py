@@ -1,13 +1,12 @@
 """The CNI plugin: it checks a call, hands it to the daemon, and prints the answer.
 
 install-cni copies this one file, and it runs without site-packages. So it may import only the
-standard library, and little of that, since every pod start pays for it.
+standard library. Importing json, re and socket takes longer than Python's own start, so an ADD is
+relayed without them, and only the other paths import them.
 """
 
-import json
+import _socket
 import os
-import re
-import socket
 import sys
 import time
 
@@ -16,9 +15,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     Answer = Callable[[dict[str, str], dict[str, object]], tuple[int, object]]
+    Run = Callable[[dict[str, str], bytes], tuple[int, bytes]]
 
 SOCKET = "/run/k8s-neutron/cni.sock"
 PROTOCOL = 1
+RELAYED = b"\0"  # A relayed call and its answer begin with this, and all others are JSON.
 VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
 LARGEST_CONFIG = 1 << 20
 
@@ -99,6 +100,8 @@ def _was_just_ready(socket_path: str) -> bool:
 
 
 def decode(content: bytes) -> dict[str, object]:
+    import json
+
     if len(content) > LARGEST_CONFIG:
         raise CniError(BAD_CONFIG, "The network configuration is over 1 MiB.")
     try:
@@ -112,6 +115,8 @@ def decode(content: bytes) -> dict[str, object]:
 
 def validate(variables: dict[str, str], config: dict[str, object]) -> None:
     """Raise a CniError unless the variables and the configuration suit the command."""
+    import re
+
     command = _command(variables)
     since, needed = _COMMANDS[command]
     if missing := [name for name in needed if not variables.get(name)]:
@@ -167,7 +172,7 @@ def call(variables: dict[str, str], content: bytes, answer: "Answer") -> tuple[i
 
 
 def answer_runtime(
-    variables: dict[str, str], config: dict[str, object], path: str = SOCKET
+    variables: dict[str, str], config: dict[str, object], path: str = SOCKET, again: bool = False
 ) -> tuple[int, object]:
     """Forward the call, but let STATUS outlast a restart of the daemon or of OVS.
 
@@ -175,15 +180,18 @@ def answer_runtime(
     """
     if variables["CNI_COMMAND"] == "STATUS" and _was_just_ready(path):
         return 0, None
-    return forward(variables, config, path)
+    return forward(variables, config, path, again)
 
 
 def forward(
-    variables: dict[str, str], config: dict[str, object], path: str = SOCKET
+    variables: dict[str, str], config: dict[str, object], path: str = SOCKET, again: bool = False
 ) -> tuple[int, object]:
     """Send the call to the daemon, and return the exit status and output of its answer."""
+    import json
+    import socket
+
     command = variables["CNI_COMMAND"]
-    request = {"protocol": PROTOCOL, "variables": variables, "config": config, "again": False}
+    request = {"protocol": PROTOCOL, "variables": variables, "config": config, "again": again}
     give_up = None
     while True:
         try:
@@ -224,13 +232,53 @@ def _without_daemon(variables: dict[str, str], path: str) -> tuple[int, object]:
     return 0, None
 
 
-def main(answer: "Answer" = answer_runtime) -> None:
+def relay(variables: dict[str, str], content: bytes, path: str) -> "bytes | None":
+    """Send an ADD as it has come, for the daemon to check. Return None if no daemon listens.
+
+    The variables go first, each as NAME=value and a zero byte. Another zero byte ends them.
+    """
+    pairs = b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items())
+    connection, reply = _socket.socket(_socket.AF_UNIX), None
+    try:
+        connection.settimeout(_SECONDS_FOR_ANSWER["ADD"])
+        connection.connect(path)
+        reply = b""
+        connection.sendall(RELAYED + pairs + b"\0" + content)
+        connection.shutdown(_socket.SHUT_WR)
+        while not reply.endswith(b"\n") and (chunk := connection.recv(1 << 16)):
+            reply += chunk
+    except OSError:
+        pass  # The caller forwards the call, which tells the failures apart.
+    finally:
+        connection.close()
+    return reply
+
+
+def run_plugin(variables: dict[str, str], content: bytes, path: str = SOCKET) -> tuple[int, bytes]:
+    """Answer a call to k8s-neutron-cni. Return the exit status, and what to print."""
+    reply = relay(variables, content, path) if variables.get("CNI_COMMAND") == "ADD" else None
+    if reply and reply.startswith(RELAYED) and reply.endswith(b"\n"):
+        return reply[1], reply[2:]
+    again = reply is not None  # A daemon has ended, and may have acted on the call.
+
+    def answer(checked: dict[str, str], config: dict[str, object]) -> tuple[int, object]:
+        return answer_runtime(checked, config, path, again)
+
+    return printable(*call(variables, content, answer))
+
+
+def printable(status: int, output: object) -> tuple[int, bytes]:
+    import json
+
+    return status, b"" if output is None else json.dumps(output).encode() + b"\n"
+
+
+def main(run: "Run" = run_plugin) -> None:
     variables = {name: value for name, value in os.environ.items() if name.startswith("CNI_")}
     has_input = "CNI_COMMAND" in variables and not sys.stdin.isatty()
     content = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if has_input else b""
-    status, output = call(variables, content, answer)
-    if output is not None:
-        print(json.dumps(output))
+    status, text = run(variables, content)
+    sys.stdout.buffer.write(text)
     sys.exit(status)
 
 

@@ -1,4 +1,7 @@
-"""The daemon's unix socket: one line of JSON in, one out, for root alone."""
+"""The daemon's unix socket: one call in and one answer out, for root alone.
+
+Each is a line of JSON, unless the plugin has relayed an ADD. See executable.relay.
+"""
 
 import contextlib
 import fcntl
@@ -85,9 +88,17 @@ class _Connection(socketserver.BaseRequestHandler):
 
     def handle(self) -> None:
         command, version, code, started = "invalid", None, 0, time.monotonic()
+        is_relayed = False
         try:
             self._require_root()
-            call = CniRequest.parse(self._receive())
+            received = self._receive()
+            if is_relayed := received.startswith(executable.RELAYED):
+                variables, config = _parse_relayed(received)
+                version = config.get("cniVersion")
+                executable.validate(variables, config)
+                call = CniRequest(variables, config)
+            else:
+                call = CniRequest.parse(_parse_line(received))
             command, version = call.command, call.version
             output = self.server.run(call, self._caller_is_gone)
         except Exception as error:
@@ -103,8 +114,7 @@ class _Connection(socketserver.BaseRequestHandler):
             return  # Unanswered, the executable asks the next daemon.
         with contextlib.suppress(OSError):
             self.request.settimeout(_SECONDS_TO_ASK)
-            answer = {"status": 1 if code else 0, "output": output}
-            self.request.sendall(json.dumps(answer).encode() + b"\n")
+            self.request.sendall(_encode_answer(1 if code else 0, output, is_relayed))
 
     def _require_root(self) -> None:
         peer = self.request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("3i"))
@@ -112,25 +122,44 @@ class _Connection(socketserver.BaseRequestHandler):
         if struct.unpack("3i", peer)[1] != os.geteuid():
             raise CniError(executable.IO_FAILURE, "Only root may call the daemon.")
 
-    def _receive(self) -> object:
-        line = bytearray()
+    def _receive(self) -> bytes:
+        """Read a line, or a relayed call to its end."""
+        received = bytearray()
         deadline = time.monotonic() + _SECONDS_TO_ASK
         try:
-            while not line.endswith(b"\n"):
+            while received.startswith(executable.RELAYED) or not received.endswith(b"\n"):
                 self.request.settimeout(max(deadline - time.monotonic(), 0.001))
                 if not (chunk := self.request.recv(1 << 16)):
                     break
-                line += chunk
-                if len(line) > _LARGEST_REQUEST:
+                received += chunk
+                if len(received) > _LARGEST_REQUEST:
                     raise CniError(executable.BAD_CONFIG, "The request is over 4 MiB.")
-            return json.loads(line)
         except OSError:
             message = f"No whole request came within {_SECONDS_TO_ASK} s."
             raise CniError(executable.IO_FAILURE, message) from None
-        except (ValueError, RecursionError):
-            raise CniError(executable.UNDECODABLE, "The request is not JSON.") from None
+        return bytes(received)
 
     def _caller_is_gone(self) -> bool:
         hangups = select.poll()
         hangups.register(self.request, select.POLLHUP)
         return self.server.stopping.is_set() or bool(hangups.poll(0))
+
+
+def _parse_line(line: bytes) -> object:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        raise CniError(executable.UNDECODABLE, "The request is not JSON.") from None
+
+
+def _parse_relayed(received: bytes) -> tuple[dict[str, str], dict[str, object]]:
+    """Return the variables and the network configuration."""
+    text, _, content = received.removeprefix(executable.RELAYED).partition(b"\0\0")
+    pairs = (pair.partition("=") for pair in os.fsdecode(text).split("\0"))
+    return {name: value for name, _, value in pairs}, executable.decode(content)
+
+
+def _encode_answer(status: int, output: object, is_relayed: bool) -> bytes:
+    if is_relayed:
+        return executable.RELAYED + bytes([status]) + json.dumps(output).encode() + b"\n"
+    return json.dumps({"status": status, "output": output}).encode() + b"\n"

@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import threading
 import unittest
 from functools import partial
@@ -10,12 +12,13 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k8s_neutron.cni import executable
+from k8s_neutron.cni import executable, install
 from k8s_neutron.cni.server import CniServer
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
 
 FIELDS = ["cniVersion", "name", "ipam", "dns", "prevResult", "cni.dev/valid-attachments"]
+VARIABLE = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=6)
 
 
 class ProtocolTest(unittest.TestCase):
@@ -29,11 +32,39 @@ class ProtocolTest(unittest.TestCase):
 
     def call(self, command, changed=None, content=None, **config):
         content = content or json.dumps({"cniVersion": "1.1.0", "name": "net", **config}).encode()
-        return executable.call(
-            {**variables(command), **(changed or {})},
-            content,
-            partial(executable.forward, path=self.path),
+        asked = {**variables(command), **(changed or {})}
+        status, text = executable.run_plugin(asked, content, self.path)
+        return status, json.loads(text or "null")
+
+    def test_a_relayed_add_gets_the_answer_of_a_forwarded_one(self):
+        forward = partial(executable.forward, path=self.path)
+        for config in ({}, {"cniVersion": "0.4.0"}, {"cniVersion": "0.4.0", "name": "a b"}):
+            content = json.dumps({"cniVersion": "1.1.0", "name": "net", **config}, indent=1)
+            expected = executable.call(variables("ADD"), content.encode(), forward)
+            self.call("DEL")
+            with mock.patch.object(executable, "forward", side_effect=AssertionError):
+                self.assertEqual(expected, self.call("ADD", content=f"{content}\n".encode()))
+            self.call("DEL")
+
+    def test_an_add_whose_answer_is_lost_is_repeated_and_succeeds(self):
+        relay = executable.relay
+        with mock.patch.object(executable, "relay", lambda *call: relay(*call)[:-1]):
+            self.assertEqual(0, self.call("ADD")[0])
+        self.assertEqual(1, self.call("ADD")[0])
+
+    def test_an_add_starts_without_the_slow_imports(self):
+        script = install.source().replace(executable.SOCKET, self.path)
+        done = subprocess.run(
+            [sys.executable, "-IS", "-X", "importtime", "-c", script],
+            input=json.dumps({"cniVersion": "1.1.0", "name": "net"}),
+            env=variables("ADD"),
+            capture_output=True,
+            text=True,
+            check=True,
         )
+        self.assertIn("ips", json.loads(done.stdout))
+        imported = {line.split()[-1] for line in done.stderr.splitlines()}
+        self.assertEqual({"_socket"}, imported & {"_socket", "json", "re", "socket"})
 
     def test_each_fault_has_the_specifications_code(self):
         for code, words, (status, error) in (
@@ -71,7 +102,7 @@ class ProtocolTest(unittest.TestCase):
 
     @given(
         st.sampled_from(["ADD", "DEL", "CHECK", "GC", "STATUS"]),
-        st.dictionaries(st.sampled_from(list(variables("ADD"))), st.text(max_size=6), max_size=1),
+        st.dictionaries(st.sampled_from(list(variables("ADD"))), VARIABLE, max_size=1),
         st.dictionaries(st.sampled_from(FIELDS), samples.ANY_JSON, max_size=2),
     )
     def test_any_input_gets_a_considered_answer(self, command, changed, config):
