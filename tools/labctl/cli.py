@@ -74,7 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     proxy.add_argument("port", help="the id of the VIP's port")
     proxy.add_argument("config", nargs="?", type=Path, help="HAProxy's; without one, remove it")
     measure = add("bench", help="what tools/bench runs")
-    measure.add_argument("--only", choices=bench.PARTS, help="run just this part")
+    measure.add_argument(
+        "--only", choices=bench.PARTS, action="append", help="run just this part; may be repeated"
+    )
     measure.add_argument(
         "--cni",
         choices=peers.NAMES,
@@ -133,7 +135,7 @@ def _dispatch(args: argparse.Namespace) -> int:
             lifecycle.up()
             demo.show()
         case "bench":
-            parts, networks = [args.only] if args.only else bench.PARTS, args.cni or peers.NAMES
+            parts, networks = args.only or bench.PARTS, args.cni or peers.NAMES
             lifecycle.install_needs(
                 layout.PROFILE, with_kuryr="pods" in parts and "kuryr" in networks
             )

@@ -9,7 +9,9 @@ from ..layout import PRODUCT_VENV
 from ..scale import bench as scale
 from ..shell import run, step
 from . import (
+    churn,
     crowd,
+    data_path,
     load_balancers,
     node,
     pods,
@@ -66,6 +68,9 @@ def _start_backends(count: int) -> list[str]:
 _OTHERS: dict[str, Callable[[], None]] = {
     "add": node.measure_add,
     "daemon": node.measure_memory,
+    "requests": node.measure_requests,
+    "churn": churn.measure,
+    "data-path": data_path.measure,
     "table": table.measure,
     "load-balancers": _load_balancers,
     "selector": _selector,

@@ -2,11 +2,11 @@
 
 import time
 
-from .. import kube_api, product
+from .. import kube_api
 from ..layout import NODES
 from ..rest import Json, octavia
 from ..shell import step, wait_for
-from . import pods
+from . import pods, usage
 from .start_times import first_pod
 
 _NAMESPACES = 30
@@ -15,12 +15,7 @@ _ROUNDS = 3
 
 
 def measure() -> None:
-    step(f"Making {_NAMESPACES} namespaces")
-    began = time.monotonic()
-    for number in range(_NAMESPACES):
-        pods.add_namespace(f"bench-{number}")
-    product.await_networks(timeout=1200)
-    print(f"networks for {_NAMESPACES} namespaces: {time.monotonic() - began:.0f} s")
+    pods.add_namespace("bench-0")
     target = pods.start_target("bench-0")
     pods.await_rest()
     step(f"Making {_SERVICES} Services")
@@ -28,8 +23,24 @@ def measure() -> None:
     addresses = [_add_service(number) for number in range(_SERVICES)]
     wait_for("the load balancers", lambda: _with_members() >= _SERVICES, 1800, 5)
     print(f"load balancers for {_SERVICES} Services: {time.monotonic() - began:.0f} s")
+    _namespaces_at_once(target)
     _new_namespaces(target, addresses[-1])
     print(f"controller: {pods.megabytes('controller'):.0f} MiB")
+
+
+def _namespaces_at_once(target: str) -> None:
+    pods.await_rest()
+    step(f"Making {_NAMESPACES} namespaces, each with a pod")
+    names, began = [f"bench-many-{number}" for number in range(_NAMESPACES)], time.time()
+    with usage.cpu_reported():
+        for name, node in zip(names, pods.spread(_NAMESPACES), strict=True):
+            pods.create(
+                "bench-first", node, pods.probing(pods.ping(target)), pods.add_namespace(name)
+            )
+        for name in names:
+            pods.await_running(["bench-first"], name)
+    seconds = [pods.answered("bench-first", name) - began for name in names]
+    pods.report({f"{_NAMESPACES} namespaces at once, first ping": seconds})
 
 
 def _new_namespaces(target: str, service: str) -> None:

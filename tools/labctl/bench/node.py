@@ -1,18 +1,18 @@
-"""What a node pays: the time of an ADD with a warm port, and the daemon's memory."""
+"""What a node pays: the time of an ADD with a warm port, and the daemon's memory and requests."""
 
 import json
-import re
+import time
 
-from .. import rest
-from ..layout import ADDRESS, NODES
+from ..layout import NODES
 from ..shell import step
-from . import pods
+from . import pods, usage
 from .held_pod import HeldPod
 
 _NODE = NODES[0]
 _ADDS = 11
 _PODS = 100
 _AT_ONCE = 20
+_MINUTES_IDLE = 4
 
 
 def measure_add() -> None:
@@ -22,14 +22,14 @@ def measure_add() -> None:
     seconds, requests = [], []
     for name in (f"bench-held-{number}" for number in range(_ADDS)):
         pods.await_rest()
-        before = _neutron_requests()
+        before = usage.requests("neutron").total()
         pod = HeldPod(name, _NODE, namespace)
         pod.await_port()
         try:
             seconds.append(pod.call("ADD"))
         finally:
             pod.call("DEL")
-        requests.append(_neutron_requests() - before)
+        requests.append(usage.requests("neutron").total() - before)
         pods.delete_pods("held")
     pods.report({"ADD with a warm port": seconds})
     print(f"requests to Neutron from each pod's creation to its ADD's end: {json.dumps(requests)}")
@@ -47,8 +47,9 @@ def measure_memory() -> None:
     print(f"daemon with {_PODS} pods and {pods.parked(_NODE)} warm ports: {size:.0f} MiB")
 
 
-def _neutron_requests() -> int:
-    with rest.DIRECT.open(f"http://{ADDRESS['ctl']}:9654/metrics") as reply:
-        text = reply.read().decode()
-    counts = re.findall(r'^k8s_neutron_api_requests_total\{api="neutron".* (\S+)$', text, re.M)
-    return round(sum(map(float, counts)))
+def measure_requests() -> None:
+    step(f"Counting the requests of an idle daemon for {_MINUTES_IDLE} minutes")
+    before = usage.requests("kubernetes", _NODE)
+    time.sleep(60 * _MINUTES_IDLE)
+    for method, count in (usage.requests("kubernetes", _NODE) - before).items():
+        print(f"{method} requests of an idle daemon: {count / _MINUTES_IDLE:.1f} a minute")

@@ -5,6 +5,7 @@ import re
 import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def cleared_afterwards() -> Iterator[None]:
     finally:
         delete_pods()
         kubectl("delete", "services,namespaces", "--all-namespaces", "--selector", LABEL)
-        wait_for("the ports and networks to go", lambda: not _leftovers(), 900, 2)
+        wait_for("the ports and networks to go", lambda: not leftovers(), 900, 2)
 
 
 @contextlib.contextmanager
@@ -64,26 +65,42 @@ def spread(count: int) -> list[str]:
     return [NODES[number % len(NODES)] for number in range(count)]
 
 
-def start(prefix: str, nodes: Sequence[str], probe: str, namespace: str) -> list[float]:
+def start(
+    prefix: str,
+    nodes: Sequence[str],
+    probe: str,
+    namespace: str,
+    meanwhile: AbstractContextManager[object] | None = None,
+) -> list[float]:
     """For each pod, the seconds from its request until the probe has succeeded in it."""
-    script = f"for n in $(seq 120); do {probe} >/dev/null 2>&1 && echo answered $n && break; done"
     names = [f"bench-{prefix}-{number}" for number in range(len(nodes))]
-    created = [
-        create(name, node, f"{script}; {SERVE}; {IDLE}", namespace)
-        for name, node in zip(names, nodes, strict=True)
-    ]
-    await_running(names, namespace)
-    return [_answered(name, namespace) - at for name, at in zip(names, created, strict=True)]
+    with meanwhile or contextlib.nullcontext():
+        created = [
+            create(name, node, probing(probe), namespace)
+            for name, node in zip(names, nodes, strict=True)
+        ]
+        await_running(names, namespace)
+    return [answered(name, namespace) - at for name, at in zip(names, created, strict=True)]
+
+
+def probing(probe: str) -> str:
+    """The script of a pod that logs the probe's first success, and then serves."""
+    tries = f"for n in $(seq 120); do {probe} >/dev/null 2>&1 && echo answered $n && break; done"
+    return f"{tries}; {SERVE}; {IDLE}"
+
+
+def spec(script: str) -> Json:
+    container = {"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}
+    return {"containers": [container], "terminationGracePeriodSeconds": 1}
 
 
 def create(name: str, node: str, script: str, namespace: str, is_held: bool = False) -> float:
     """kubelet makes no sandbox for a held pod, since a volume is missing."""
-    container: Json = {"name": "main", "image": "busybox:lab", "command": ["sh", "-c", script]}
-    spec: Json = {"nodeName": node, "containers": [container], "terminationGracePeriodSeconds": 1}
+    wanted: Json = spec(script) | {"nodeName": node}
     if is_held:
-        spec["volumes"] = [{"name": "v", "secret": {"secretName": "missing"}}]
-        container["volumeMounts"] = [{"name": "v", "mountPath": "/v"}]
-    pod, now = {"metadata": {"name": name, "labels": {LABEL: ""}}, "spec": spec}, time.time()
+        wanted["volumes"] = [{"name": "v", "secret": {"secretName": "missing"}}]
+        wanted["containers"][0]["volumeMounts"] = [{"name": "v", "mountPath": "/v"}]
+    pod, now = {"metadata": {"name": name, "labels": {LABEL: ""}}, "spec": wanted}, time.time()
     kube_api.call("POST", f"namespaces/{namespace}/pods", pod)
     return now
 
@@ -122,9 +139,9 @@ def await_rest() -> None:
     """Until the machine has been quiet for 3 s: whatever a network does afterwards is then done."""
     quiet, deadline = 0, time.monotonic() + 180
     while quiet < 3 and time.monotonic() < deadline:
-        busy, total = _ticks()
+        busy, total = ticks()
         time.sleep(1)
-        busy_later, total_later = _ticks()
+        busy_later, total_later = ticks()
         quiet = quiet + 1 if busy_later - busy < _BUSY_AT_REST * (total_later - total) else 0
     if quiet < 3:
         step("The machine does not come to rest, so the next figure may be too high")
@@ -148,22 +165,24 @@ def report(times: Mapping[str, Sequence[float]]) -> None:
         print(f"{title}: median {median:.3f} s, most {max(seconds):.3f} s", flush=True)
 
 
-def _ticks() -> tuple[int, int]:
+def ticks() -> tuple[int, int]:
     ticks = list(map(int, Path("/proc/stat").read_text().split()[1:8]))
     _user, nice, _system, idle, iowait, *_interrupts = ticks
     return sum(ticks) - nice - idle - iowait, sum(ticks)
 
 
-def _leftovers() -> list[str]:
+def leftovers() -> list[str]:
     found = (
         resource for kind in ("port", "network") for resource in neutron.find(kind, fields="name")
     )
     return [resource["name"] for resource in found if re.search("(/|-ns-)bench", resource["name"])]
 
 
-def _answered(name: str, namespace: str) -> float:
-    wait_for(f"the answer to {name}", lambda: kubectl("logs", "-n", namespace, name))
-    when, _, attempt = kubectl("logs", "-n", namespace, "--timestamps", name).split()
+def answered(name: str, namespace: str) -> float:
+    """When the pod's probe has first succeeded, by the time in its log."""
+    logs = "logs", "-n", namespace, "--timestamps", name
+    wait_for(f"the answer to {name}", lambda: kubectl(*logs))
+    when, _, attempt = kubectl(*logs).split()
     if attempt != "1":
         step(f"{name} got its answer only at try {attempt}")
     return datetime.fromisoformat(when).timestamp()

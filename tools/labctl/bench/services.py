@@ -32,7 +32,7 @@ def measure(networks: Sequence[str]) -> None:
                     _with_ours(changes)
                 else:
                     changes.measure_all("kube-proxy")
-                    traffic.measure_with_kube_proxy(_CLIENT, _FIRST, _add_traffic_service(_FIRST))
+                    traffic.measure_with_kube_proxy(_CLIENT, _FIRST, add_traffic_service(_FIRST))
     finally:
         peers.switch(peers.OURS)
 
@@ -40,7 +40,7 @@ def measure(networks: Sequence[str]) -> None:
 def _with_ours(changes: "_Changes") -> None:
     """Octavia would take the lab's two cores, so most rounds run without the controller."""
     pairs = [(_CLIENT, _FIRST), (f"{_CLIENT}-bare", _OTHERS[0])]
-    with_table, bare = ((*pair, _add_traffic_service(pair[1])) for pair in pairs)
+    with_table, bare = ((*pair, add_traffic_service(pair[1])) for pair in pairs)
     changes.measure_some("k8s-neutron, beside Octavia", _await_octavia)
     with pods.stopped("controller"):
         changes.measure_all("k8s-neutron")
@@ -60,7 +60,7 @@ class _Changes:
         running = pods.await_running(list(nodes), "default")[-len(_BACKENDS) :]
         self._client, self._listeners = netns.of_pod(_CLIENT), Listeners(undo)
         for name, pod in zip(_BACKENDS, running, strict=True):
-            _label([name], name=name, group="first" if name == _FIRST else "others")
+            label([name], name=name, group="first" if name == _FIRST else "others")
             self._listeners.add(name, _PORTS if name in _BACKENDS[:2] else _PORTS[:1])
             self._await(pod["status"]["podIP"], [name])  # So that no round waits for ARP.
         self._times: pods.Times = {}
@@ -85,7 +85,7 @@ class _Changes:
             self._follow(_BACKENDS[(number + 1) % 2])
             _rest()
             began = time.monotonic()
-            _label(_OTHERS, round=str(number))
+            label(_OTHERS, round=str(number))
             self._note("30 requests that label pods", began)
             self._await(_address(f"bench-labels-{number}"), _OTHERS)
             self._note("30 new endpoints, by those labels", began)
@@ -139,7 +139,7 @@ def _create(name: str, selector: Json, ports: Iterable[int] = _PORTS[:1]) -> str
     return _cluster_ip(kube_api.call("POST", _SERVICES, wanted))
 
 
-def _add_traffic_service(backend: str) -> str:
+def add_traffic_service(backend: str) -> str:
     return _create(backend, {"name": backend}, [traffic.PORT])
 
 
@@ -156,6 +156,6 @@ def _cluster_ip(service: Json | None) -> str:
     return str((service or {})["spec"]["clusterIP"])
 
 
-def _label(names: Iterable[str], **labels: str) -> None:
+def label(names: Iterable[str], **labels: str) -> None:
     for pod in names:
         kube_api.call("PATCH", f"namespaces/default/pods/{pod}", {"metadata": {"labels": labels}})

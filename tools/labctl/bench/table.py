@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from .. import cgroups, kube_api, product
+from .. import kube_api, product
 from ..kubernetes import kubectl
 from ..layout import NODES
 from ..rest import Json
 from ..shell import step, wait_for
-from . import pods
+from . import pods, usage
 from .held_pod import HeldPod
 from .listeners import Listeners
 
@@ -122,19 +122,19 @@ class _MovingEndpoint:
     def measure(self, title: str) -> None:
         pods.await_rest()
         pods.report({f"CPU for one endpoint, {title}": [self._move() for _ in range(_CHANGES)]})
-        before = _cpu_seconds()
+        before = usage.cpu_seconds(_DAEMON)
         time.sleep(_SECONDS_IDLE)
-        share = (_cpu_seconds() - before) / _SECONDS_IDLE
+        share = (usage.cpu_seconds(_DAEMON) - before) / _SECONDS_IDLE
         print(f"idle daemon, {title}: {share:.1%} of a core, {pods.megabytes(_DAEMON):.0f} MiB")
 
     def _move(self) -> float:
-        port, before = next(self._ports), _cpu_seconds()
+        port, before = next(self._ports), usage.cpu_seconds(_DAEMON)
         kube_api.call("PATCH", f"{_SLICES}/bench-moving", {"ports": [{"port": port}]})
         time.sleep(_SECONDS_FOR_CHANGE)
         for pod in self._held:  # The time counts until every pod has followed.
             wanted = [("bench-target", port)]
             self._listeners.await_connections(pod.netns, self._address, [80], wanted)
-        return _cpu_seconds() - before
+        return usage.cpu_seconds(_DAEMON) - before
 
 
 def _service(name: str, labels: Json, addresses: Iterable[str]) -> list[Json]:
@@ -175,11 +175,6 @@ def _delete_batch(batch: int) -> None:
 def _in_parallel(job: Callable[[T], object], items: Iterable[T]) -> None:
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(job, items))
-
-
-def _cpu_seconds() -> float:
-    """Of the daemon and its helpers, from the clocks that clock_getcpuclockid(3) names."""
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in cgroups.members(_DAEMON))
 
 
 def _kernel_megabytes() -> float:

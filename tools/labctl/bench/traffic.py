@@ -1,4 +1,4 @@
-"""Throughput and connections per second between two pods, with a Service table and without."""
+"""Throughput, latency and connections per second between two network namespaces."""
 
 import contextlib
 import socket
@@ -22,7 +22,7 @@ _PATIENCE = 10
 _CHUNK = bytes(1 << 18)
 
 
-class _Way(NamedTuple):
+class Way(NamedTuple):
     """The network namespaces at both ends, and the address that the client calls."""
 
     client: Path
@@ -34,31 +34,34 @@ def measure_with_ours(with_table: tuple[str, str, str], bare: tuple[str, str, st
     """Each is a client, a server and its cluster IP. No daemon may run, or it restores tables."""
     for pod in bare[:2]:
         netns.delete_tables(netns.of_pod(pod))
-    _compare(_ways("with a table", *with_table) | _ways("without a table", *bare))
+    compare(_ways("with a table", *with_table) | _ways("without a table", *bare))
 
 
 def measure_with_kube_proxy(client: str, server: str, cluster_ip: str) -> None:
-    _compare(_ways("kube-proxy", client, server, cluster_ip))
+    compare(_ways("kube-proxy", client, server, cluster_ip))
 
 
-def _ways(title: str, client: str, server: str, cluster_ip: str) -> dict[str, _Way]:
+def _ways(title: str, client: str, server: str, cluster_ip: str) -> dict[str, Way]:
     ends = netns.of_pod(client), netns.of_pod(server)
     return {
-        f"{title}, to the cluster IP": _Way(*ends, cluster_ip),
-        f"{title}, to the pod": _Way(*ends, pods.read(server, "default")["status"]["podIP"]),
+        f"{title}, to the cluster IP": Way(*ends, cluster_ip),
+        f"{title}, to the pod": Way(*ends, pods.read(server, "default")["status"]["podIP"]),
     }
 
 
-def _compare(ways: Mapping[str, _Way]) -> None:
+def compare(ways: Mapping[str, Way]) -> None:
     """The ways take turns, since the machine's speed drifts."""
-    step("Measuring throughput and connections per second")
-    figures: dict[str, list[tuple[float, float]]] = {title: [] for title in ways}
+    step("Measuring throughput, latency and connections per second")
+    figures: dict[str, list[tuple[float, float, float]]] = {title: [] for title in ways}
     for _ in range(_ROUNDS):
         for title, way in ways.items():
             figures[title].append(_measure(way))
     for title, rounds in figures.items():
-        bits, connections = (sorted(column) for column in zip(*rounds, strict=True))
-        print(f"{title}: {_spread(bits, 1e6)} Mbit/s, {_spread(connections, 1)} connections/s")
+        bits, trips, connections = (sorted(column) for column in zip(*rounds, strict=True))
+        print(
+            f"{title}: {_spread(bits, 1e6)} Mbit/s, {_spread(trips, 1e-6)} µs a round trip, "
+            f"{_spread(connections, 1)} connections/s"
+        )
 
 
 def _spread(ordered: list[float], unit: float) -> str:
@@ -66,13 +69,14 @@ def _spread(ordered: list[float], unit: float) -> str:
     return f"{median / unit:.0f} ({ordered[0] / unit:.0f} to {ordered[-1] / unit:.0f})"
 
 
-def _measure(way: _Way) -> tuple[float, float]:
+def _measure(way: Way) -> tuple[float, float, float]:
     with netns.inside(way.server):
         listener = socket.create_server(("", PORT))
     with listener, netns.inside(way.client):
         listener.settimeout(_PATIENCE)
         wait_for(f"{way.address} to answer", lambda: _is_answered(listener, way.address), 60)
-        return _bits_a_second(listener, way.address), _connections_a_second(listener, way.address)
+        ends = listener, way.address
+        return _bits_a_second(*ends), _round_trip_seconds(*ends), _connections_a_second(*ends)
 
 
 def _is_answered(listener: socket.socket, address: str) -> bool:
@@ -99,6 +103,20 @@ def _connections_a_second(listener: socket.socket, address: str) -> float:
         _connect_once(listener, address, _PATIENCE)
         count += 1
     return count / seconds
+
+
+def _round_trip_seconds(listener: socket.socket, address: str) -> float:
+    """The median for one byte there and back, on an open connection."""
+    client = socket.create_connection((address, PORT), _PATIENCE)
+    with client, listener.accept()[0] as accepted:
+        accepted.settimeout(_PATIENCE)
+        trips, end = [], time.monotonic() + _SECONDS
+        while (began := time.monotonic()) < end:
+            client.sendall(b"?")
+            accepted.sendall(accepted.recv(1))
+            client.recv(1)
+            trips.append(time.monotonic() - began)
+        return statistics.median(trips)
 
 
 def _bits_a_second(listener: socket.socket, address: str) -> float:
