@@ -39,6 +39,11 @@ class ResourceCache(Generic[T]):
         with self._lock:
             return list(self._known)
 
+    @property
+    def size(self) -> int:
+        """The number of owners."""
+        return len(self._known)
+
     def all(self) -> list[T]:
         with self._lock:
             return [resource for resources in self._known.values() for resource in resources]
@@ -78,7 +83,7 @@ class ResourceCache(Generic[T]):
             self.is_listed = True
             if not self._listeners:
                 return
-            owners = before.keys() | listed.keys()
+            owners = {**before, **listed}
             changed = [owner for owner in owners if before.get(owner) != listed.get(owner)]
         for owner in changed:
             self._notify(owner)

@@ -8,7 +8,8 @@ from k8s_neutron.config.sections import Config, Sections
 
 # So many warm ports fit into a node's ConfigMap, and a node runs fewer pods than that.
 MOST_ON_A_NODE = 200
-WARM_PORTS = 100  # This is the default for the whole cluster.
+WARM_PORTS_OF_A_SMALL_CLUSTER = 100
+_WARM_PORTS_PER_NODE = 10
 
 OPTIONS: Sections = {
     "vif_pool": [
@@ -25,9 +26,10 @@ OPTIONS: Sections = {
         ),
         cfg.IntOpt(
             "ports_total_max",
-            default=WARM_PORTS,
             min=0,
-            help="The most warm ports in the cluster. 0 turns them off.",
+            help="The most warm ports in the cluster. 0 turns them off. The default is "
+            f"{_WARM_PORTS_PER_NODE} for each node as far as the port quota has room, and at "
+            f"least {WARM_PORTS_OF_A_SMALL_CLUSTER}.",
         ),
         cfg.IntOpt(
             "idle_timeout",
@@ -40,15 +42,22 @@ OPTIONS: Sections = {
 }
 
 
+def default_total(nodes: int) -> int:
+    return max(WARM_PORTS_OF_A_SMALL_CLUSTER, _WARM_PORTS_PER_NODE * nodes)
+
+
 @dataclass(frozen=True)
 class PortPoolSettings:
     """Says how many warm ports and spare networks the controller keeps ready."""
 
     min_size: int = 0  # This and max_size count the ports of one pool.
     max_size: int = MOST_ON_A_NODE
-    total: int = 0  # The most warm ports in the cluster.
+    total: int | None = 0  # The most warm ports in the cluster. With None, that follows its size.
     idle_seconds: float = 600
     spare_networks: int = 0
+
+    def total_for(self, nodes: int) -> int:
+        return default_total(nodes) if self.total is None else self.total
 
     @classmethod
     def read(cls, config: Config) -> "PortPoolSettings":

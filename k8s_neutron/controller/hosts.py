@@ -41,6 +41,9 @@ class Hosts:
             self._found.pop(uid, None)
         self._nodes = nodes
 
+    def node_named(self, name: str) -> Node | None:
+        return self._nodes.get(name)
+
     def set_map(self, node_map: NodeMap | None) -> None:
         """Record the host that a Node's ConfigMap names. Only the controller can write there."""
         if node_map and node_map.host:

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from k8s_neutron.config.controller import POLICY_QUOTA_PERCENT
-from k8s_neutron.config.port_pool import WARM_PORTS
+from k8s_neutron.config.port_pool import default_total
 from k8s_neutron.config.topology import SPARE_NETWORKS
 
 _SHARE_USED = 0.75  # The alert and doctor warn at 80%.
@@ -59,7 +59,7 @@ def neutron_needs(size: ClusterSize, provider: str | None) -> dict[str, int]:
     networks = size.namespaces + _SYSTEM_NAMESPACES + SPARE_NETWORKS + 2
     further_subnets = size.pods // _PODS_IN_A_SUBNET
     # Beside the router's interface, a network may get a port for metadata or for distributed SNAT.
-    ports = 2 * networks + further_subnets + size.pods + WARM_PORTS
+    ports = 2 * networks + further_subnets + size.pods + default_total(size.nodes)
     ports += 2 * size.nodes  # A node that is a VM also has its trunk's parent port.
     if provider:
         with_amphorae = 3  # The VIP, and a port for each of two amphorae.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from k8s_neutron.cloud.cache import ResourceCache
+from k8s_neutron.cloud.cache_index import CacheIndex
 from k8s_neutron.cloud.mark import OwnedResources, age
 from k8s_neutron.cloud.neutron import ports, routers, trunk_mtu
 from k8s_neutron.cloud.neutron.networks import Network, Subnet, mtu_of
@@ -73,6 +74,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         self._maybe_stale: set[str] = set()
         self._owned = owned
         self._neutron = owned.neutron
+        self._by_id = CacheIndex(self, lambda network: [network.id])
 
     def resync(self, listing: ports.PortListing) -> None:
         """List the networks and subnets, and take their router ports from the listing."""
@@ -106,7 +108,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return self._owner(subnet.ownership)
 
     def with_id(self, network_id: str) -> NamespaceNetwork | None:
-        return next((network for network in self.all() if network.id == network_id), None)
+        return next(iter(self._by_id.of(network_id)), None)
 
     def create(self, owner: str, namespace: str | None) -> NamespaceNetwork:
         """Create a network without subnets. Without a namespace, it is a spare network."""

@@ -39,6 +39,9 @@ class PodPorts(OwnedPorts):
     def is_promised(self, port_id: str) -> bool:
         return port_id in self._promised_to
 
+    def promised_ids(self) -> list[str]:
+        return list(self._promised_to.copy())
+
     def owners(self) -> list[str]:
         return list({*self._promised.copy(), *super().owners()})
 

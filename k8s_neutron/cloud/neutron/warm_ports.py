@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import replace
 
+from k8s_neutron.cloud.cache_index import CacheIndex
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.networks import Placement
@@ -46,6 +47,9 @@ class WarmPorts(OwnedPorts):
 
     def __init__(self, owned: OwnedResources, binder: PortBinder) -> None:
         super().__init__(owned, binder, WARM)
+        self.by_scope = CacheIndex(
+            self, lambda port: [port.network_id, node_of(port.owner), port.owner]
+        )
 
     def fetch(self, owner: str) -> tuple[Port, ...]:
         """Ask Neutron for a pool's ports, and add them to the cache."""

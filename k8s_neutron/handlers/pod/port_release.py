@@ -6,7 +6,7 @@ from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
-from k8s_neutron.kube.pod import is_static
+from k8s_neutron.kube.pod import Pod, is_static
 from k8s_neutron.runtime.outcome import Outcome, Requeue
 
 LOG = logging.getLogger(__name__)
@@ -30,16 +30,29 @@ class PortRelease:
         self._extra_ports = context.project.extra_ports
         self._hosts = context.hosts
         self._hold_on = context.hold_on
+        self._starting_pods = context.starting_pods
         self._clock = context.clock
         self._annotations = annotations
         self._isolation = isolation
         # Both are by identity.
         self._releasing_since: dict[str, float] = {}
         self._unplugged_since: dict[str, float] = {}
+        self._unhurried: set[str] = set()
+
+    def note_finished(self, pod: Pod) -> None:
+        """Let a plain pod's port wait for starting pods, once kubelet has stopped its containers.
+
+        Until that report, only the port's deletion is sure to cut the pod off. An annotation may
+        name something that the pod's successor waits for.
+        """
+        ports = self._ports.cached(pod.identity)
+        is_plain = not any(self._annotations.concerns(pod, port) for port in ports)
+        if pod.finished and ports and is_plain and not (pod.networks or pod.static_uid):
+            self._unhurried.add(pod.identity)
 
     def release(self, identity: str, is_missing: bool) -> Outcome:
         """Delete or keep the ports of a pod that is missing, or that exists but has finished."""
-        if requeue := self.await_senders(identity):
+        if requeue := self.obstacle(identity):
             return requeue
         extra_ports = _fetch(self._extra_ports, identity)
         primary_ports = _fetch(self._ports, identity)
@@ -61,7 +74,13 @@ class PortRelease:
         self.reset_timers(identity)
         return None
 
-    def await_senders(self, identity: str) -> Requeue | None:
+    def obstacle(self, identity: str) -> Requeue | None:
+        """Return what a release would wait for, as far as the caches can tell."""
+        if requeue := self._await_senders(identity):
+            return requeue
+        return self._starting_pods.defer() if identity in self._unhurried else None
+
+    def _await_senders(self, identity: str) -> Requeue | None:
         """Wait while an address that is about to be freed may still get a Service's traffic."""
         now = self._clock()
         seconds_waited = now - self._releasing_since.setdefault(identity, now)
@@ -76,6 +95,7 @@ class PortRelease:
     def reset_timers(self, identity: str) -> None:
         self._unplugged_since.pop(identity, None)
         self._releasing_since.pop(identity, None)
+        self._unhurried.discard(identity)
 
     def _static_pod_may_run(self, identity: str, ports: tuple[Port, ...]) -> bool:
         """Return True until the node has unplugged the ports. A missing mirror proves nothing."""

@@ -131,7 +131,7 @@ class PodReconciler(ObjectReconciler[Pod]):
                 yield pod_path(*name)
 
     def obstacle(self, identity: str) -> Requeue | None:
-        return self._release.await_senders(identity)
+        return self._release.obstacle(identity)
 
     def hold(self, identity: str) -> None:
         self._forget(identity)
@@ -170,6 +170,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         context.unknown_keys.warn(pod)
         if not pod.needs_port:
             self._forget(identity)
+            self._release.note_finished(pod)
             return self._release.release(identity, is_missing=False)
         self._resting.forget(identity)
         self._release.reset_timers(identity)

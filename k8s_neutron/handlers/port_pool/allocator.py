@@ -12,7 +12,6 @@ from k8s_neutron.handlers.port_pool.pools import SECONDS_OF_SHORTAGE, PortPools
 from k8s_neutron.handlers.port_pool.schedule import PortPoolSchedule
 from k8s_neutron.handlers.port_pool.spec import CLUSTER
 from k8s_neutron.handlers.port_pool.strays import STRAY_PREFIX, StrayPorts
-from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
 
@@ -33,6 +32,7 @@ class PortPoolAllocator:
         schedule: PortPoolSchedule,
     ) -> None:
         self._nodes = context.nodes
+        self._hosts = context.hosts
         self._warm_ports = context.project.warm_ports
         self._pod_ports = context.project.pod_ports
         self._pools = pools
@@ -46,7 +46,7 @@ class PortPoolAllocator:
 
         A static pod gets none: after a crash, its annotation may have gone with its mirror pod.
         """
-        node = self._node_named(pod.node)
+        node = self._hosts.node_named(str(pod.node))
         if node is None or pod.static_uid:
             return None
         pool = pool_key(node.uid, placement)
@@ -67,6 +67,7 @@ class PortPoolAllocator:
                 return None
             if port_id is None:
                 return None
+            self._schedule.request_refill(node.uid)
             # The reply to the write of its entry may have been lost.
             self._free_ports.awaiting_entry.discard(port_id)
             return self._pod_ports.promise(pod.identity, pod.full_name, usable[port_id])
@@ -96,9 +97,3 @@ class PortPoolAllocator:
                     self._schedule.request_resize()
         is_handed_over = self._pod_ports.promised(STRAY_PREFIX + port_id) is not None
         return is_handed_over or not self._pod_ports.is_promised(port_id)
-
-    def _node_named(self, name: str | None) -> Node | None:
-        for node in self._nodes.snapshot().values():
-            if node.name == name:
-                return node
-        return None

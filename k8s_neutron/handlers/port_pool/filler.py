@@ -46,7 +46,7 @@ class PortPoolFiller:
         self._hosts = context.hosts
         self._pod_networks = context.pod_networks
         self._warm_ports = context.project.warm_ports
-        self._total = context.settings.port_pool.total
+        self._settings = context.settings.port_pool
         self._clock = context.clock
         self._pools = pools
         self._free_ports = free_ports
@@ -97,7 +97,7 @@ class PortPoolFiller:
 
     def _next_step(self, node: Node) -> Callable[[], Outcome] | None:
         """Choose the most pressing change: a deletion, an entry, a new port, tags, a revision."""
-        targets = self._pools.targets
+        targets = self._pools.targets.get(node.uid, {})
         free = self._free_ports.in_scope(node.uid)
         sizes = Counter[str]()
         for port in free:
@@ -109,8 +109,7 @@ class PortPoolFiller:
         for port in free:
             if port.id in self._free_ports.awaiting_entry:
                 return partial(self._add_entry, node, port)
-        pools_of_node = [pool for pool in targets if node_of(pool) == node.uid]
-        for pool in sorted(pools_of_node, key=lambda pool: sizes[pool]):
+        for pool in sorted(targets, key=lambda pool: sizes[pool]):
             target = targets[pool]
             if target.placement and sizes[pool] < target.size:
                 return partial(self._create, node, pool, target.placement)
@@ -132,7 +131,8 @@ class PortPoolFiller:
 
     def _create(self, node: Node, pool: str, placement: Placement) -> Outcome:
         with self._lock:
-            if len(self._free_ports.in_scope()) + len(self._unanswered) >= self._total:
+            total = self._settings.total_for(self._nodes.size)
+            if self._free_ports.count() + len(self._unanswered) >= total:
                 return Requeue("another node has yet to delete its surplus ports")
             self._unanswered.add(pool)
         try:

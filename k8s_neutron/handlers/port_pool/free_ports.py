@@ -28,12 +28,13 @@ class FreePorts:
 
     def in_scope(self, scope: str = CLUSTER) -> list[Port]:
         """Return the free ports of the cluster, a network, a node or a pool, oldest first."""
-        return [
-            port
-            for port in self._warm_ports.all()
-            if (scope in (CLUSTER, port.network_id) or port.owner.startswith(scope))
-            and not self._pod_ports.is_promised(port.id)
-        ]
+        ports = self._warm_ports.all() if scope == CLUSTER else self._warm_ports.by_scope.of(scope)
+        return [port for port in ports if not self._pod_ports.is_promised(port.id)]
+
+    def count(self) -> int:
+        """Count the cluster's free ports, without a look at each."""
+        promised = map(self._warm_ports.may_exist, self._pod_ports.promised_ids())
+        return self._warm_ports.size - sum(promised)
 
     def is_usable(self, port: Port, node: Node, placement: Placement | None) -> bool:
         """Return True if the port is still as a pod needs it. Someone may have changed it."""

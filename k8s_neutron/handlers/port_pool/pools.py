@@ -1,7 +1,7 @@
 """Remembers the pools that have a use, and the size that each is to have. No I/O."""
 
 import threading
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ class PoolUsage:
 
     sizes: Mapping[str, int]  # The free ports of each pool.
     annotated_sizes: Mapping[str, int]  # What namespaces ask of each pool, in sum.
-    in_use: Container[str]  # The pools whose ports are like that of a running pod.
+    running: Mapping[str, int]  # By pool, the running pods whose ports are like its ports.
     limits: Mapping[str, int]  # By scope.
 
 
@@ -57,7 +57,7 @@ class PortPools:
         self._lock = threading.Lock()
         self._pools: dict[str, PortPool] = {}
         self._caps: dict[str, _Cap] = {}  # By scope.
-        self.targets: Mapping[str, PoolTarget] = {}
+        self.targets: Mapping[str, Mapping[str, PoolTarget]] = {}  # By Node's UID and pool.
         self.choices: ChoicesByPlacement | None = None  # They are unknown until the first resize.
 
     def recover(self, key: str, network_id: str, size: int) -> None:
@@ -65,7 +65,8 @@ class PortPools:
         with self._lock:
             self._pools[key] = PortPool(network_id, None, size_at_start=size)
             self._pools[key].demand.note_burst(size, self._clock())
-            self.targets = {**self.targets, key: PoolTarget(size, None)}
+            of_node = {**self.targets.get(node_of(key), {}), key: PoolTarget(size, None)}
+            self.targets = {**self.targets, node_of(key): of_node}
 
     def note_use(self, key: str, placement: Placement, pod_identity: str | None = None) -> None:
         """Record that a pod or a namespace's annotation asks for this pool, which may be new."""
@@ -106,9 +107,10 @@ class PortPools:
             wanted = [request.pool for request in requests if request.size]
             self._pools = {key: self._pools[key] for key in wanted}
             shares = share_out(requests, self._limits(usage))
-            self.targets = {
-                key: PoolTarget(shares[key], pool.placement) for key, pool in self._pools.items()
-            }
+            targets: dict[str, dict[str, PoolTarget]] = {}
+            for key, pool in self._pools.items():
+                targets.setdefault(node_of(key), {})[key] = PoolTarget(shares[key], pool.placement)
+            self.targets = targets
 
     def _size_request(self, key: str, pool: PortPool, usage: PoolUsage) -> PoolSizeRequest:
         settings = self._settings
@@ -116,8 +118,9 @@ class PortPools:
         burst = pool.demand.largest_burst(since=self._clock() - settings.idle_seconds)
         needed = max(burst, usage.annotated_sizes.get(key, 0))
         size = 0
-        if needed or key in usage.in_use:
-            size = min(max(needed, settings.min_size), settings.max_size)
+        # A rolling restart replaces every running pod, faster than Neutron creates ports.
+        if wanted := max(needed, usage.running.get(key, 0)):
+            size = min(max(wanted, settings.min_size), settings.max_size)
         if pool.size_at_start is not None:
             # A pool without a placement cannot create ports.
             size = min(size, pool.size_at_start if pool.placement else held)
@@ -136,7 +139,6 @@ class PortPools:
         now = self._clock()
         self._caps = {scope: cap for scope, cap in self._caps.items() if cap.until > now}
         limits = {node_of(key): MOST_ON_A_NODE for key in self._pools}
-        limits[CLUSTER] = self._settings.total
         caps = [(scope, cap.size) for scope, cap in self._caps.items()]
         for scope, size in (*usage.limits.items(), *caps):
             limits[scope] = min(size, limits.get(scope, size))

@@ -100,7 +100,7 @@ class PortPoolReconciler(Reconciler):
         return True
 
     def count_free_ports(self) -> int:
-        return len(self._free_ports.in_scope())
+        return self._free_ports.count()
 
     def unneeded_resources(self) -> Iterator[CloudResource]:
         for port in self._free_ports.in_scope():

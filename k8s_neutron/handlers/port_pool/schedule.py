@@ -25,6 +25,10 @@ class PortPoolSchedule:
         """Queue a resize after a pause, so that a burst of changes causes only one."""
         self._queue.add(RESIZE_KEY, max(_COALESCING_SECONDS, self._pods.size / _PODS_PER_SECOND))
 
+    def request_refill(self, node_uid: str) -> None:
+        """Queue a node that has given out a port. In a large cluster, resizes are rare."""
+        self._queue.add(node_uid, _COALESCING_SECONDS)
+
     def request_urgent_resize(self) -> None:
         """Queue a resize that a pod waits for, and postpone nothing for a while."""
         self._urgent_until = self._clock() + _SECONDS_OF_URGENCY

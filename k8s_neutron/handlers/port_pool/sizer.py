@@ -2,8 +2,9 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
+from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.warm_ports import node_of, placement_digest_of, pool_key
@@ -18,7 +19,6 @@ from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
 
 _SECONDS_BETWEEN_QUOTA_READS = 10
-_SHARE_OF_QUOTA_LEFT_FREE = 0.1
 _NOT_ALL_GRANTED = (
     f"The annotation {WARM_ANNOTATION} asks for more ports than [vif_pool] ports_total_max, the "
     "port quota, the subnet or a node leaves room for. Lower the number."
@@ -30,17 +30,23 @@ class _PortsOfPods:
 
     def __init__(self) -> None:
         self.count_by_network: Counter[str] = Counter()
-        # By host and network, the security groups of each port there, with its pod's namespace.
-        self._users: dict[tuple[str, str], set[tuple[frozenset[str], str]]] = defaultdict(set)
+        # By host and network, how many ports have these security groups and a pod's namespace.
+        self._users: dict[tuple[str, str], Counter[tuple[frozenset[str], str]]]
+        self._users = defaultdict(Counter)
 
     def add(self, port: Port, namespace: str) -> None:
-        self._users[port.binding.host, port.network_id].add((port.group_ids, namespace))
+        self._users[port.binding.host, port.network_id][port.group_ids, namespace] += 1
         self.count_by_network[port.network_id] += 1
 
-    def namespaces_with_ports_like(self, warm_port: Port) -> set[str]:
-        users = self._users.get((warm_port.binding.host, warm_port.network_id), ())
-        # Services add security groups to the ports of running pods, so a superset counts too.
-        return {namespace for group_ids, namespace in users if warm_port.group_ids <= group_ids}
+    def count_ports_like(self, warm_port: Port) -> Counter[str]:
+        """Count by namespace the pods that could have started on this port."""
+        users = self._users.get((warm_port.binding.host, warm_port.network_id), Counter())
+        counts: Counter[str] = Counter()
+        for (group_ids, namespace), count in users.items():
+            # Services add security groups to the ports of running pods, so a superset counts too.
+            if warm_port.group_ids <= group_ids:
+                counts[namespace] += count
+        return counts
 
 
 class PortPoolSizer:
@@ -68,7 +74,7 @@ class PortPoolSizer:
         self._is_group_current = is_group_current
         self._security_without_policy = security_without_policy
         self._all_settings = context.settings
-        self._quota_limit: int | None = None  # The most warm ports that the quota allows.
+        self._quota: Quota | None = None  # Its use leaves out the free warm ports.
         self._quota_read_at = float("-inf")
 
     def resize(self) -> set[str]:
@@ -78,24 +84,25 @@ class PortPoolSizer:
         samples = {port.owner: port for port in free}  # One port of each pool.
         namespaces = self._namespaces.snapshot()
         placements = self._default_placements(namespaces)
-        network_ids = {placement.network_id for placement in placements.values()}
-        self._pools.recognise(lambda key: spec.placement_of(samples.get(key), placements.values()))
-        self._pools.keep_only(lambda key, pool: self._has_use(key, pool, network_ids))
+        by_network: dict[str, set[Placement]] = {}
+        for placement in placements.values():
+            by_network.setdefault(placement.network_id, set()).add(placement)
+        self._pools.recognise(lambda key: spec.placement_of(samples.get(key), by_network))
+        self._pools.keep_only(lambda key, pool: self._has_use(key, pool, by_network))
         with_other_audience = self._update_choices(namespaces, placements, sizes)
 
         ports_of_pods = self._ports_of_pods()
-        users = {
-            key: ports_of_pods.namespaces_with_ports_like(port) for key, port in samples.items()
-        }
+        users = {key: ports_of_pods.count_ports_like(port) for key, port in samples.items()}
         annotated = self._annotated_sizes(placements, users)
         annotated_sums: Counter[str] = Counter()
         for sizes_of_namespace in annotated.values():
             annotated_sums.update(sizes_of_namespace)
-        in_use = {key for key, namespaces in users.items() if namespaces}
+        running = {key: counts.total() for key, counts in users.items()}
         limits = self._limits(ports_of_pods.count_by_network)
-        self._pools.resize(PoolUsage(sizes, annotated_sums, in_use, limits))
+        self._pools.resize(PoolUsage(sizes, annotated_sums, running, limits))
 
-        targets = Counter({key: target.size for key, target in self._pools.targets.items()})
+        of_nodes = self._pools.targets.values()
+        targets = Counter({key: pools[key].size for pools in of_nodes for key in pools})
         for uid, sizes_of_namespace in annotated.items():
             if any(targets[key] < size for key, size in sizes_of_namespace.items()):
                 self._warn(uid, _NOT_ALL_GRANTED)
@@ -136,7 +143,7 @@ class PortPoolSizer:
                     placements[uid] = placement
         return placements
 
-    def _has_use(self, key: str, pool: PortPool, network_ids: set[str]) -> bool:
+    def _has_use(self, key: str, pool: PortPool, network_ids: Container[str]) -> bool:
         group_ids = pool.placement.group_ids if pool.placement else ()
         is_current = all(self._is_group_current(group_id) for group_id in group_ids)
         has_node = self._nodes.get(node_of(key)) is not None
@@ -152,7 +159,7 @@ class PortPoolSizer:
         return ports
 
     def _annotated_sizes(
-        self, placements: Mapping[str, Placement], users: Mapping[str, set[str]]
+        self, placements: Mapping[str, Placement], users: Mapping[str, Container[str]]
     ) -> dict[str, dict[str, int]]:
         """Return the sizes that annotations ask for, by namespace's UID and pool.
 
@@ -179,13 +186,12 @@ class PortPoolSizer:
         for network_id in self._pools.network_ids():
             if network := self._pod_networks.network(network_id):
                 limits[network.id] = (network.size - pods_by_network[network.id]) // 2
-        if limits and self._settings.total:
-            self._refresh_quota_limit()
-        if self._quota_limit is not None:
-            limits[spec.CLUSTER] = self._quota_limit
+        if limits and self._settings.total != 0:
+            self._refresh_quota()
+        limits[spec.CLUSTER] = spec.cluster_limit(self._settings, self._nodes.size, self._quota)
         return limits
 
-    def _refresh_quota_limit(self) -> None:
+    def _refresh_quota(self) -> None:
         if self._clock() - self._quota_read_at < _SECONDS_BETWEEN_QUOTA_READS:
             return
         self._quota_read_at = self._clock()
@@ -193,11 +199,7 @@ class PortPoolSizer:
             quota = self._neutron.quota("port")
         except Outage:
             return
-        if quota:
-            allowed = int(quota.limit * (1 - _SHARE_OF_QUOTA_LEFT_FREE))
-            self._quota_limit = allowed - quota.used + len(self._free_ports.in_scope())
-        else:
-            self._quota_limit = None
+        self._quota = quota and Quota(quota.used - self._free_ports.count(), quota.limit)
 
     def _warn(self, namespace_uid: str, message: str) -> None:
         if namespace := self._namespaces.get(namespace_uid):

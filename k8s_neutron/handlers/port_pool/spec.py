@@ -9,15 +9,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
+from k8s_neutron.config.port_pool import WARM_PORTS_OF_A_SMALL_CLUSTER, PortPoolSettings
 from k8s_neutron.kube.namespace import WARM_ANNOTATION
 
 CLUSTER = "cluster"
 BURST_SECONDS = 30  # Pods within this time count as one burst: no refill is sure to come sooner.
 
 _MOST_DIGITS = 9
+_SHARE_OF_QUOTA = 0.9
+_SHARE_OF_QUOTA_UNASKED = 0.75  # The alert and doctor warn at 80%.
 
 
 class _Burst(NamedTuple):
@@ -95,6 +99,17 @@ def share_out(requests: Iterable[PoolSizeRequest], limits: Mapping[str, int]) ->
     return shares
 
 
+def cluster_limit(settings: PortPoolSettings, nodes: int, quota: Quota | None) -> int:
+    """Return the most warm ports in the cluster. The quota's use must not count them."""
+    total = settings.total_for(nodes)
+    if quota is None:
+        return total
+    if settings.total is None:
+        unasked = int(quota.limit * _SHARE_OF_QUOTA_UNASKED) - quota.used
+        total = min(total, max(unasked, WARM_PORTS_OF_A_SMALL_CLUSTER))
+    return min(total, int(quota.limit * _SHARE_OF_QUOTA) - quota.used)
+
+
 def annotated_size(text: str | None, max_size: int) -> tuple[int, str | None]:
     """Return the pool size that a namespace's annotation asks for, and a warning if one is due."""
     if not text:
@@ -111,16 +126,16 @@ def annotated_size(text: str | None, max_size: int) -> tuple[int, str | None]:
     return int(text), None
 
 
-def placement_of(warm_port: Port | None, defaults: Iterable[Placement]) -> Placement | None:
-    """Return the placement that a warm port was created with, given the namespaces' defaults.
+def placement_of(
+    warm_port: Port | None, defaults: Mapping[str, Iterable[Placement]]
+) -> Placement | None:
+    """Return the placement that a warm port was created with, given each network's defaults.
 
     A pool's key is a digest, so each placement that the port may have come from is tried.
     """
     if warm_port is None:
         return None
-    for default in defaults:
-        if default.network_id != warm_port.network_id:
-            continue
+    for default in defaults.get(warm_port.network_id, ()):
         with_groups = replace(default, group_ids=tuple(sorted(warm_port.group_ids)))
         for placement in (default, with_groups, replace(with_groups, is_isolated=True)):
             if pool_key(node_of(warm_port.owner), placement) == warm_port.owner:

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 
-from k8s_neutron.cloud.neutron.port_lookup import PortLookup
+from k8s_neutron.cloud.cache_index import CacheIndex
 from k8s_neutron.cloud.neutron.ports import OwnedPorts, Port
 from k8s_neutron.cloud.neutron.service_security_groups import ANYONE, ServiceGroupSpec
 from k8s_neutron.handlers.network_policy.source_ranges import ExposedService
@@ -20,7 +20,7 @@ class BackendPorts:
 
     def __init__(self, pods: Informer[Pod], ports: OwnedPorts) -> None:
         self._pods = pods
-        self._ports = PortLookup(ports)
+        self._ports = CacheIndex(ports, _id_and_addresses)
 
     def exposed_service(
         self, service: Service, slices: Sequence[EndpointSlice], source_ranges: Sequence[str]
@@ -58,7 +58,7 @@ class BackendPorts:
         """Yield the ports of this namespace's pods only, since a slice may name any address."""
         for endpoint in endpoint_slice.endpoints:
             if family_of(endpoint.address) == 4:
-                for port in self._ports.with_address(endpoint.address):
+                for port in self._ports.of(endpoint.address):
                     pod = self._pods.get(port.owner)
                     if pod and pod.namespace == namespace:
                         yield port
@@ -67,9 +67,13 @@ class BackendPorts:
         """Yield each possible member that is no pod of this namespace, not even a departed one."""
         for endpoint in endpoint_slice.endpoints:
             if family_of(endpoint.address) == 4 and (endpoint.ready or endpoint.draining):
-                pods = (self._pods.get(p.owner) for p in self._ports.with_address(endpoint.address))
+                pods = (self._pods.get(p.owner) for p in self._ports.of(endpoint.address))
                 if not any(pod is None or pod.namespace == namespace for pod in pods):
                     yield endpoint.address
+
+
+def _id_and_addresses(port: Port) -> tuple[str, ...]:
+    return port.id, *(address for _, address in port.addresses)
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,8 @@ class _PortsOfDepartingPods:
     """Contains the id of each port whose pod has gone or is terminating."""
 
     pods: Informer[Pod]
-    ports: PortLookup
+    ports: CacheIndex[Port]
 
     def __contains__(self, port_id: object) -> bool:
-        pods = (self.pods.get(port.owner) for port in self.ports.with_id(str(port_id)))
+        pods = (self.pods.get(port.owner) for port in self.ports.of(str(port_id)))
         return any(pod is None or pod.terminating for pod in pods)

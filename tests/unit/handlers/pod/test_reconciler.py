@@ -11,7 +11,7 @@ from k8s_neutron.kube.pod import VIF_ANNOTATION
 from k8s_neutron.runtime.outcome import Outage
 from tests.unit.harness import Harness
 from tests.unit.harness.events import event_reasons
-from tests.unit.harness.pods import interface_of
+from tests.unit.harness.pods import interface_of, report_address
 from tests.unit.harness.requests import neutron_writes
 
 MIRROR = {"kubernetes.io/config.mirror": "0123456789abcdef0123456789abcdef"}
@@ -63,7 +63,7 @@ class PodReconcilerTest(unittest.TestCase):
                     self.assertIn(interface["port"], self.cloud.store["port"])
 
         chance = 0
-        harness.run(20)
+        harness.run(30)  # A finished pod's port waits for a pod that starts after a long backoff.
         wanted = {
             interface_of(harness, name)["port"]: f"pod:{uid}"
             for name, uid in pods.items()
@@ -71,6 +71,20 @@ class PodReconcilerTest(unittest.TestCase):
         }
         present = {port["id"]: port["device_id"] for port in self.cloud.ports}
         self.assertEqual({vm["id"]: "", **wanted}, present)
+
+    def test_only_the_port_of_a_pod_that_kubelet_has_stopped_waits_for_starting_pods(self):
+        stopped, forced = self.start_pod("stopped"), self.start_pod("forced")
+        self.kube.add_pod("starting")
+        self.harness.run(1)
+        self.kube.change_pod("stopped", {"status": {"phase": "Failed"}})
+        self.harness.run(1)
+        for name in ("stopped", "forced"):
+            self.kube.delete_pod(name)
+        self.harness.run(1)
+        self.assertEqual((True, False), (stopped in self.cloud.ports, forced in self.cloud.ports))
+        report_address(self.harness, "starting")
+        self.harness.run(2)
+        self.assertNotIn(stopped, self.cloud.ports)
 
     def test_a_steady_state_writes_nothing(self):
         self.start_pod()

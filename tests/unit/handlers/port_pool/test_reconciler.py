@@ -199,19 +199,27 @@ class TakingTest(unittest.TestCase):
 
 
 class SizeTest(unittest.TestCase):
-    def test_a_pool_follows_bursts_and_goes_with_its_last_pod(self):
+    def test_a_pool_follows_bursts_and_running_pods_and_goes_with_its_last_pod(self):
         harness = warm_harness(max_size=8)
         self.assertEqual({}, pool_sizes(harness))
         for count, size in ((5, 5), (12, 8), (1, 8)):
             run_pods(harness, *names(count, f"of{count}-"), seconds=40)
             self.assertEqual({"n1": size}, pool_sizes(harness))
-        stay_idle(harness, 600)
-        self.assertEqual({"n1": 3}, pool_sizes(harness))
-        for path in [known for known in harness.kube.objects if "/pods/" in known]:
-            harness.kube.delete(path)
-        harness.run()
-        stay_idle(harness, 60)
-        self.assertEqual(({}, set()), (pool_sizes(harness), offered_ports(harness)))
+        running = [known for known in harness.kube.objects if "/pods/" in known]
+        for left, sizes in ((18, {"n1": 8}), (5, {"n1": 5}), (1, {"n1": 3}), (0, {})):
+            while len(running) > left:
+                harness.kube.delete(running.pop())
+            harness.run()
+            stay_idle(harness, 600)
+            self.assertEqual(sizes, pool_sizes(harness))
+        self.assertEqual(set(), offered_ports(harness))
+
+    def test_by_default_a_cluster_of_many_nodes_gets_more_than_a_small_one(self):
+        harness = warm_harness(total=None)
+        for name in names(10, "node"):
+            harness.kube.add("nodes", name)
+        ask_for_warm_ports(harness, "32")
+        self.assertEqual([10] * 12, list(pool_sizes(harness).values()))
 
     def test_many_namespaces_share_the_clusters_cap_and_the_busy_ones_get_it(self):
         harness = warm_harness(total=7)

@@ -1,10 +1,13 @@
 import random
 import unittest
 
+from k8s_neutron.cloud.neutron.client import Quota
+from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.handlers.port_pool.spec import (
     BURST_SECONDS,
     PoolDemand,
     PoolSizeRequest,
+    cluster_limit,
     share_out,
 )
 
@@ -68,3 +71,18 @@ class ShareOutTest(unittest.TestCase):
             PoolSizeRequest("old", 3, ("all",), held=1),
         ]
         self.assertEqual({"old": 1, "new": 0}, share_out(requests, {"all": 1}))
+
+
+class ClusterLimitTest(unittest.TestCase):
+    def test_it_follows_the_nodes_and_leaves_quota_free(self):
+        for expected, total, nodes, quota in (
+            (100, None, 2, None),
+            (2000, None, 200, None),
+            (2000, None, 200, Quota(5000, 10000)),
+            (500, None, 200, Quota(7000, 10000)),  # More would set off the quota's alert.
+            (100, None, 200, Quota(8000, 10000)),
+            (50, None, 200, Quota(8950, 10000)),
+            (1000, 3000, 200, Quota(8000, 10000)),
+            (0, 0, 200, None),
+        ):
+            self.assertEqual(expected, cluster_limit(PortPoolSettings(total=total), nodes, quota))
