@@ -69,10 +69,15 @@ def _problems_of_services(
         wanted = {address for pod in pods[app.full_name] for address in addresses_of(pod)}
         if not load_balancer or len(wanted) < 2 * REPLICAS:
             yield f"the Service {app.full_name} has no load balancer, or too few backends"
-        elif [members[pool["id"]] for pool in load_balancer["pools"]] != [wanted]:
+        elif _sets_of_members(load_balancer, members) != [wanted]:
             yield f"the load balancer of {app.full_name} has the wrong members"
         elif app.is_exposed:
             service = cluster.call("GET", f"/api/v1/namespaces/{app.namespace}/services/{app.name}")
             shown = [entry["ip"] for entry in service["status"]["loadBalancer"].get("ingress", ())]
             if shown != [floating.get(load_balancer["vip_port_id"])]:
                 yield f"the Service {app.full_name} shows no floating IP of its load balancer"
+
+
+def _sets_of_members(load_balancer: Json, members: dict[str, set[str]]) -> list[set[str]]:
+    """An exposed Service also has a pool for draining members, which is empty."""
+    return [members[pool["id"]] for pool in load_balancer["pools"] if members[pool["id"]]]
