@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+from ipaddress import ip_network
 
 from tests.e2e import lab, policy, traffic
 from tests.e2e.case import ADDRESS_GROUPS, thorough, with_octavia
@@ -119,7 +120,13 @@ class PolicyTrafficTest(GridTest):
         self.assert_probes(dict.fromkeys((*to_mixed, *to_c), True))
 
         # These rules cover the cluster IPs, and forbid only c.
-        but_c = block("0.0.0.0/0", f"{c.addresses[0]}/32"), block("::/0", f"{c.addresses[1]}/128")
+        # All of IPv6 without c and the Service range would take more rules than a namespace has.
+        subnet = ip_network(f"{c.addresses[1]}/64", strict=False)
+        but_c = (
+            block("0.0.0.0/0", f"{c.addresses[0]}/32"),
+            block(str(subnet), f"{c.addresses[1]}/128"),
+            block(layout.SERVICE_RANGES[1]),
+        )
         policy.put(X, "a", spec(A, egress=[rule(*but_c, on(80), on(80, "UDP"))]))
         for_rules = 400  # The blocks take hundreds of rules, and each is dearer than the last.
         self.assert_probes(dict.fromkeys(to_c, False) | {self.to(b, a): True}, for_rules)
