@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from k8s_neutron.cloud.neutron import networks, routers
 from k8s_neutron.cloud.neutron.client import Neutron
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
+from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks, is_spare
 from k8s_neutron.cloud.neutron.networks import Network, Placement, Selection
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.config.pods import PodSettings
@@ -40,7 +40,16 @@ class PodNetworks:
         topology = self._topology.latest
         if existing := choose_subnets(namespace.subnet, topology):
             return existing.placement(topology.group_ids)
-        for network in self._namespace_networks.cached(namespace.uid)[:1]:
+        return self._placement_on_own_network(namespace.uid)
+
+    def spare_placements(self) -> list[Placement]:
+        """Return the default placements that the spare networks will give their namespaces."""
+        owners = filter(is_spare, self._namespace_networks.owners())
+        return list(filter(None, map(self._placement_on_own_network, owners)))
+
+    def _placement_on_own_network(self, owner: str) -> Placement | None:
+        topology = self._topology.latest
+        for network in self._namespace_networks.cached(owner)[:1]:
             families = {subnet.version for subnet in network.routed(topology.router_id)}
             if families >= {pool.version for pool in topology.pools}:
                 # Neutron chooses among the subnets, so the controller counts no addresses.

@@ -80,7 +80,7 @@ class ControllerApp:
         self.policies = policies = network_policy.setup(manager, context)
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
-        namespace.setup(manager, context, on_network=port_pools.request_resize)
+        namespace.setup(manager, context, port_pools)
         node.setup(manager, context, policies)
         node_access.setup(manager, context)
         port_report.setup(manager, context)

@@ -1,21 +1,20 @@
 """Gives each namespace that needs one a routed network, and keeps spare networks ready."""
 
-from collections.abc import Callable
-
 from k8s_neutron.cloud.neutron.namespace_networks import SPARE_PREFIX
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.reconciler import NamespaceReconciler
-from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
+from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, WarmPortPools
 from k8s_neutron.runtime.manager import Manager
 
 
-def setup(manager: Manager, context: Context, on_network: Callable[[], object]) -> None:
-    """Add the controller. It calls on_network after building or extending a namespace's network."""
+def setup(manager: Manager, context: Context, port_pools: WarmPortPools) -> None:
     builder = NetworkBuilder(context)
-    spares = SpareNetworks(context, builder, enqueue=manager.queue(queues.NAMESPACE).add)
-    reconciler = NamespaceReconciler(context, builder, spares, on_network)
+    spares = SpareNetworks(
+        context, builder, port_pools, enqueue=manager.queue(queues.NAMESPACE).add
+    )
+    reconciler = NamespaceReconciler(context, builder, spares, port_pools)
     guarded = context.gc.guard(context.namespaces, reconciler)
     controller = manager.add_controller(queues.NAMESPACE, guarded, workers=2)
     controller.route(SPARE_PREFIX, spares)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -11,7 +11,7 @@ from k8s_neutron.controller.garbage_collector import NAMESPACE
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
 from k8s_neutron.handlers.namespace import spec
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
-from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks
+from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, WarmPortPools
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
@@ -37,7 +37,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         context: Context,
         builder: NetworkBuilder,
         spares: SpareNetworks,
-        on_network: Callable[[], object],
+        port_pools: WarmPortPools,
     ) -> None:
         self._events = context.events
         self._unknown_keys = context.unknown_keys
@@ -46,7 +46,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         self._network_waiters = context.network_waiters
         self._builder = builder
         self._spares = spares
-        self._on_network = on_network
+        self._port_pools = port_pools
 
     def reconcile(self, namespace: Namespace) -> Outcome:
         self._unknown_keys.warn(namespace)
@@ -107,13 +107,15 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         may_be_full = self._network_waiters.recheck_full(uid)
         if self._builder.ready_network(uid) and not may_be_full:
             return
+        if not self._networks.may_exist(uid):
+            self._port_pools.note_new_namespace(namespace.name)
         if networks := self._networks.fetch(uid):
             self._builder.complete(networks[0], may_be_full)
         elif self._spares.assign_to(namespace):
             self._network_waiters.enqueue_pods(uid)
         else:
             self._builder.complete(self._networks.create(uid, namespace.name), may_be_full)
-        self._on_network()
+        self._port_pools.request_resize()
 
     def _reference_to_deleted(self, uid: str) -> ObjectReference | None:
         """Return the subject for Events about a deleted namespace, named after its network."""

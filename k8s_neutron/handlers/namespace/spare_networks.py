@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from k8s_neutron.cloud.neutron.namespace_networks import (
     SPARE_PREFIX,
@@ -24,6 +24,16 @@ _SECONDS_RESERVED = 60
 _CONFLICT = 409
 
 
+class WarmPortPools(Protocol):
+    """What the handler of port pools needs to hear of networks."""
+
+    def request_resize(self) -> None: ...
+
+    def note_new_namespace(self, name: str) -> None: ...
+
+    def drain_spare_network(self, network_id: str) -> None: ...
+
+
 class _Reservation(NamedTuple):
     """A request that gives a spare network to a namespace, and has not been seen to succeed."""
 
@@ -38,7 +48,11 @@ class SpareNetworks(Reconciler):
     """
 
     def __init__(
-        self, context: Context, builder: NetworkBuilder, enqueue: Callable[[str], object]
+        self,
+        context: Context,
+        builder: NetworkBuilder,
+        port_pools: WarmPortPools,
+        enqueue: Callable[[str], object],
     ) -> None:
         self._count = context.settings.port_pool.spare_networks
         self._topology = context.topology
@@ -46,6 +60,7 @@ class SpareNetworks(Reconciler):
         self._starting_pods = context.starting_pods
         self._clock = context.clock
         self._builder = builder
+        self._port_pools = port_pools
         self._enqueue = enqueue
         self._locks = KeyedLocks()
         self._paused_until: dict[str, float] = {}
@@ -123,11 +138,14 @@ class SpareNetworks(Reconciler):
             LOG.warning("A spare network is missing for now: %s", problem)
             self._pause(owner)
             return None
+        self._port_pools.request_resize()
         return Requeue("the network has yet to get its tags", 0, polls=False)
 
     def _delete(self, owner: str) -> Outcome:
         networks = self._networks.fetch(owner) if self._networks.may_exist(owner) else ()
         if not self._builder.delete_if_empty(networks):
+            for network in networks:
+                self._port_pools.drain_spare_network(network.id)
             return Requeue("ports are still on the network")
         if owner in self._wanted_owners():
             return Requeue("another network is to take its place", 0, polls=False)

@@ -50,7 +50,7 @@ class PortPoolAllocator:
         if node is None or pod.static_uid:
             return None
         pool = pool_key(node.uid, placement)
-        self._pools.note_use(pool, placement, pod.identity)
+        self._pools.note_use(pool, placement, pod)
         self._schedule.request_resize()
         if self._entries.has_failed_lately(node):
             return None  # A webhook for ConfigMaps may be down, and waiting for this very pod.

@@ -1,15 +1,22 @@
 """Remembers the pools that have a use, and the size that each is to have. No I/O."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.networks import Placement
-from k8s_neutron.cloud.neutron.warm_ports import node_of
+from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
 from k8s_neutron.config.port_pool import MOST_ON_A_NODE, PortPoolSettings
 from k8s_neutron.handlers.port_pool.audience import ChoicesByPlacement
-from k8s_neutron.handlers.port_pool.spec import CLUSTER, PoolDemand, PoolSizeRequest, share_out
+from k8s_neutron.handlers.port_pool.spec import (
+    CLUSTER,
+    FirstBursts,
+    PoolDemand,
+    PoolSizeRequest,
+    share_out,
+)
+from k8s_neutron.kube.pod import Pod
 
 SECONDS_OF_SHORTAGE = 120  # How long a scope stays capped after a lack of quota or addresses.
 
@@ -56,6 +63,7 @@ class PortPools:
         self._clock = clock
         self._lock = threading.Lock()
         self._pools: dict[str, PortPool] = {}
+        self._first_bursts = FirstBursts()
         self._caps: dict[str, _Cap] = {}  # By scope.
         self.targets: Mapping[str, Mapping[str, PoolTarget]] = {}  # By Node's UID and pool.
         self.choices: ChoicesByPlacement | None = None  # They are unknown until the first resize.
@@ -68,14 +76,37 @@ class PortPools:
             of_node = {**self.targets.get(node_of(key), {}), key: PoolTarget(size, None)}
             self.targets = {**self.targets, node_of(key): of_node}
 
-    def note_use(self, key: str, placement: Placement, pod_identity: str | None = None) -> None:
+    def note_use(self, key: str, placement: Placement, pod: Pod | None = None) -> None:
         """Record that a pod or a namespace's annotation asks for this pool, which may be new."""
         with self._lock:
             pool = self._pools.setdefault(key, PortPool(placement.network_id, None))
             pool.placement = placement
             pool.size_at_start = None
-            if pod_identity:
-                pool.demand.note_pod(pod_identity, self._clock())
+            if pod:
+                pool.demand.note_pod(pod.identity, self._clock())
+            if pod and not placement.is_isolated:
+                self._first_bursts.note_pod(pod.namespace, pod.identity, self._clock())
+
+    def note_new_namespace(self, name: str) -> None:
+        with self._lock:
+            self._first_bursts.note_namespace(name, self._clock())
+
+    def expect_first_bursts(self, spares: Iterable[Placement], node_uids: Collection[str]) -> None:
+        """Give the spare networks pools for as many pods as new namespaces have lately begun with.
+
+        A pool's key does not name a namespace, so the ports go with the network to its namespace.
+        """
+        with self._lock:
+            now = self._clock()
+            since = now - self._settings.idle_seconds
+            size = self._first_bursts.on_each_node(len(node_uids), since)
+            for placement in spares if size else ():
+                for node_uid in node_uids:
+                    key = pool_key(node_uid, placement)
+                    pool = self._pools.setdefault(key, PortPool(placement.network_id, placement))
+                    if pool.demand.largest_burst(since) < size:
+                        pool.placement, pool.size_at_start = placement, None
+                        pool.demand.note_burst(size, now)
 
     def recognise(self, placement_of: Callable[[str], Placement | None]) -> None:
         """Fill in the placements of pools from before the start, so they can replace lost ports."""

@@ -85,6 +85,15 @@ class PortPoolReconciler(Reconciler):
     def request_resize(self) -> None:
         self._schedule.request_resize()
 
+    def note_new_namespace(self, name: str) -> None:
+        self._pools.note_new_namespace(name)
+
+    def drain_spare_network(self, network_id: str) -> None:
+        """Get rid of the warm ports on a spare network. A namespace may wait for its quota."""
+        if network_id not in self._sizer.draining_spares:
+            self._sizer.draining_spares.add(network_id)
+            self._schedule.request_urgent_resize()
+
     def drain_group(self, group_id: str) -> bool:
         """Get rid of the warm ports in an outdated security group. Return True while any remain."""
         free = self._free_ports.in_scope()

@@ -76,6 +76,7 @@ class PortPoolSizer:
         self._all_settings = context.settings
         self._quota: Quota | None = None  # Its use leaves out the free warm ports.
         self._quota_read_at = float("-inf")
+        self.draining_spares: set[str] = set()  # The ids of spare networks that are to be deleted.
 
     def resize(self) -> set[str]:
         """Set new targets, and return the UIDs of the Nodes whose pools are to change."""
@@ -85,10 +86,15 @@ class PortPoolSizer:
         namespaces = self._namespaces.snapshot()
         placements = self._default_placements(namespaces)
         by_network: dict[str, set[Placement]] = {}
-        for placement in placements.values():
+        spares = self._spare_placements()
+        for placement in (*placements.values(), *spares):
             by_network.setdefault(placement.network_id, set()).add(placement)
         self._pools.recognise(lambda key: spec.placement_of(samples.get(key), by_network))
         self._pools.keep_only(lambda key, pool: self._has_use(key, pool, by_network))
+        security = self._security_without_policy()
+        self._pools.expect_first_bursts(
+            (with_security(spare, security) for spare in spares), self._nodes.snapshot()
+        )
         with_other_audience = self._update_choices(namespaces, placements, sizes)
 
         ports_of_pods = self._ports_of_pods()
@@ -142,6 +148,12 @@ class PortPoolSizer:
                 if placement := self._pod_networks.default_placement(namespace):
                     placements[uid] = placement
         return placements
+
+    def _spare_placements(self) -> list[Placement]:
+        spares = self._pod_networks.spare_placements()
+        for gone in self.draining_spares.copy() - {spare.network_id for spare in spares}:
+            self.draining_spares.discard(gone)
+        return [spare for spare in spares if spare.network_id not in self.draining_spares]
 
     def _has_use(self, key: str, pool: PortPool, network_ids: Container[str]) -> bool:
         group_ids = pool.placement.group_ids if pool.placement else ()

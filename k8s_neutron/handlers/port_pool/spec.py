@@ -59,6 +59,32 @@ class PoolDemand:
         return self._bursts[0].size if self._bursts else 0
 
 
+class FirstBursts:
+    """Counts the pods with which new namespaces begin, so that a spare network can expect them."""
+
+    def __init__(self) -> None:
+        self._new: dict[str, tuple[float, set[str]]] = {}  # By name: since when, and its pods.
+        self._bursts = PoolDemand()
+
+    def note_namespace(self, name: str, now: float) -> None:
+        recent = now - BURST_SECONDS
+        self._new = {other: seen for other, seen in self._new.items() if seen[0] > recent}
+        self._new[name] = now, set()
+
+    def note_pod(self, namespace: str, identity: str, now: float) -> None:
+        since, pods = self._new.get(namespace, (float("-inf"), set()))
+        if now - since < BURST_SECONDS:
+            pods.add(identity)
+            self._bursts.note_burst(len(pods), now)
+
+    def on_each_node(self, nodes: int, since: float) -> int:
+        """Return each node's share of the largest burst after this time.
+
+        It is rounded down, since nothing tells which nodes will get the pods of a smaller burst.
+        """
+        return self._bursts.largest_burst(since) // max(nodes, 1)
+
+
 @dataclass(frozen=True)
 class PoolSizeRequest:
     """The size that a pool asks for, with the facts that rank it among other pools."""

@@ -12,6 +12,7 @@ from . import chart, pods, rolling, usage
 from .pods import Times
 
 ONE, WARM, COLD = "one pod", "burst of 30, warmed", "burst of 30, cold"
+AGAIN = "burst of 30, in the next new namespace"
 BURST, ROLLING = "burst of 30", "rolling restart of 30"
 FIRST, DENIED = "first pod of a namespace", "first pod of a namespace with a default-deny policy"
 
@@ -55,7 +56,7 @@ def _with_peer() -> Times:
 def _with_ours() -> Times:
     namespace = pods.add_namespace("bench")
     probe = pods.ping(pods.start_target(namespace))
-    times = {ONE: _singles(probe, namespace)}
+    times: Times = {}
     step(f"Starting the first pods of {_NAMESPACES} new namespaces, one at a time")
     nodes = pods.spread(_NAMESPACES)
     times[FIRST] = [first_pod(f"bench-new-{n}", node, probe) for n, node in enumerate(nodes)]
@@ -65,8 +66,12 @@ def _with_ours() -> Times:
         for number in range(_NAMESPACES):
             kube_api.call("DELETE", f"namespaces/bench-{prefix}-{number}")
     wait_for("their networks to go", lambda: len(pods.leftovers()) <= 2, 240, 1)
-    times[COLD] = _burst(probe, pods.add_namespace("bench-cold"))
-    kube_api.call("DELETE", "namespaces/bench-cold")
+    # In a new namespace, these pods would earn the spare network warm ports.
+    times[ONE] = _singles(probe, namespace)
+    for title, name in ((COLD, "bench-cold"), (AGAIN, "bench-again")):
+        pods.await_rest()  # The spare network gets its warm ports meanwhile.
+        times[title] = _burst(probe, pods.add_namespace(name))
+        kube_api.call("DELETE", f"namespaces/{name}")
     times[ROLLING] = _rolling_restart(probe, namespace)
     share = _BURST // len(NODES)
     asked = {"metadata": {"annotations": {product.WARM_ANNOTATION: str(share)}}}
@@ -131,7 +136,7 @@ def _burst(probe: str, namespace: str) -> list[float]:
 
 def _compare_with_bridge(ours: Sequence[Times], bridge: Sequence[Times]) -> None:
     """Each of our turns is compared with the bridge's turn beside it."""
-    for title, theirs in (*_COMPARED, (ROLLING, ROLLING)):
+    for title, theirs in (*_COMPARED, (AGAIN, BURST), (ROLLING, ROLLING)):
         for name, pick in (("median", statistics.median), ("slowest", max)):
             pairs = zip(ours, bridge, strict=True)
             ratios = ", ".join(

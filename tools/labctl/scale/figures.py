@@ -24,6 +24,8 @@ class Restart:
     drained_seconds: float
     cpu_seconds: float  # Until drained.
     idle_share: float  # Of a core.
+    idle_requests: float  # This and the next are of Neutron, in a minute.
+    idle_bytes: float
     peak_rss_mib: float
     writes: dict[str, int]  # Until the end of the idle time.
 
@@ -52,6 +54,8 @@ _ROWS: dict[str, Callable[[Figures], float]] = {
     "restart: peak RSS, MiB": lambda trial: trial.restart.peak_rss_mib,
     "restart and idle: writes": lambda trial: sum(trial.restart.writes.values()),
     "idle with resyncs: % of a core": lambda trial: 100 * trial.restart.idle_share,
+    "idle: Neutron requests a minute": lambda trial: trial.restart.idle_requests,
+    "idle: Neutron's MB a minute": lambda trial: trial.restart.idle_bytes / 1e6,
 }
 _LIMITS = {
     "first run: peak RSS, MiB": 400,

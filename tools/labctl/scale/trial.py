@@ -16,6 +16,7 @@ from pathlib import Path
 from ..shell import LabError, run, step
 from . import control_plane, controller, convergence, kubelets, workload
 from .cloud import client
+from .cloud.server import NEUTRON_BYTES
 from .control_plane import Cluster
 from .figures import FirstRun, Restart
 from .programs import Program, module_command, running
@@ -88,12 +89,17 @@ def restart(stage: Stage) -> Restart:
         drained = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
         cpu = process.cpu_seconds()
         step(f"Leaving it idle for {_IDLE_PERIODS} whole resync periods")
-        first, *_, last = (controller.await_resync(process) for _ in range(_IDLE_PERIODS + 1))
+        first, before = controller.await_resync(process), client.tally()
+        *_, last = (controller.await_resync(process) for _ in range(_IDLE_PERIODS))
+        idle = client.tally() - before
         controller.await_rest(process, _SECONDS_TO_CONVERGE)
         memory = process.peak_rss_mib()
     stage.require_convergence()
     share = (last[1] - first[1]) / (last[0] - first[0])
-    return Restart(ready, drained, cpu, share, memory, dict(stage.writes() - writes))
+    minutes = (last[0] - first[0]) / 60
+    requests = sum(count for name, count in idle.items() if name.split()[1] == "Neutron")
+    load = requests / minutes, idle[NEUTRON_BYTES] / minutes
+    return Restart(ready, drained, cpu, share, *load, memory, dict(stage.writes() - writes))
 
 
 def main(pods: str, binary: str, folder: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from tests.unit.harness.events import event_reasons
 from tests.unit.harness.namespaces import networks_of
 from tests.unit.harness.pods import interface_of, run_pods
-from tests.unit.harness.port_pools import spare_networks, stay_idle, warm_harness
+from tests.unit.harness.port_pools import spare_networks, stay_idle, warm_harness, warm_ports
 from tests.unit.harness.requests import neutron_outage, neutron_writes
 
 
@@ -103,3 +103,57 @@ class SpareNetworksTest(unittest.TestCase):
                 if subnet["network_id"] in ids
             ]
             self.assertEqual([more["id"]] * count, pools)
+
+
+class WarmPortsOnSpareNetworkTest(unittest.TestCase):
+    def setUp(self):
+        self.harness = warm_harness()
+        (pool,) = self.harness.cloud.all("subnetpool", name="v4")
+        pool.update(prefixes=["10.1.0.0/16"], default_prefixlen=24)
+        self.harness.resync()
+
+    def begin_namespace(self, name, pods):
+        """Return the ports that its pods get within a second."""
+        self.harness.kube.add("namespaces", name)
+        names = [f"p{number}" for number in range(pods)]
+        for pod, node in zip(names, ["n1", "n2"] * pods, strict=False):
+            self.harness.kube.add_pod(pod, node=node, namespace=name)
+        self.harness.run(2)
+        ports = {interface_of(self.harness, pod, name)["port"] for pod in names}
+        self.harness.run(20)
+        return ports
+
+    def on_spare(self):
+        (spare,) = spare_networks(self.harness)
+        ports = warm_ports(self.harness).values()
+        return {port["id"] for port in ports if port["network_id"] == spare["id"]}
+
+    def test_a_namespace_that_begins_like_the_last_one_finds_warm_ports(self):
+        self.begin_namespace("tiny", 1)
+        self.assertEqual(set(), self.on_spare())
+        self.begin_namespace("first", 8)
+        waiting = self.on_spare()
+        self.assertEqual(8, len(waiting))
+        self.assertEqual(waiting, self.begin_namespace("second", 8))
+
+    def test_they_outlast_a_restart_but_not_an_idle_time(self):
+        self.begin_namespace("first", 8)
+        waiting = self.on_spare()
+        self.harness.restart()
+        self.harness.run(20)
+        self.assertEqual(waiting, self.on_spare())
+        stay_idle(self.harness, 700)
+        self.assertEqual(set(), self.on_spare())
+
+    def test_later_pods_of_a_namespace_do_not_count(self):
+        self.begin_namespace("slow", 1)
+        self.harness.run(10)
+        run_pods(self.harness, *"abcdef", namespace="slow", seconds=20)
+        self.assertEqual(set(), self.on_spare())
+
+    def test_they_do_not_keep_a_spare_network_that_is_no_longer_wanted(self):
+        self.begin_namespace("first", 8)
+        self.harness.pool_settings = replace(self.harness.pool_settings, spare_networks=0)
+        self.harness.restart()
+        self.harness.run(20)
+        self.assertEqual([], spare_networks(self.harness))

@@ -14,6 +14,7 @@ from .table import PROJECT, Query, Refusal
 
 _ADDRESS = ("127.0.0.1", 9696)
 URL = "http://{}:{}".format(*_ADDRESS)
+NEUTRON_BYTES = "GET bytes from Neutron"  # In the tally, the size of all its answers.
 
 
 class CloudServer(ThreadingHTTPServer):
@@ -27,19 +28,19 @@ class CloudServer(ThreadingHTTPServer):
         self.lock = threading.Lock()
         self._neutron = Neutron()
         self._octavia = Octavia(self._neutron)
-        self._tally: Counter[str] = Counter()
+        self.tally: Counter[str] = Counter()
 
     def answer(self, method: str, path: list[str], query: Query, body: Json) -> Json:
         match path:
             case ["tally"]:
-                return self._tally
+                return self.tally
             case ["v3", "auth", "tokens"]:
                 return _token(self.url)
             case ["v2.0", "lbaas", *rest]:
-                self._tally[f"{method} Octavia {rest[0]}"] += 1
+                self.tally[f"{method} Octavia {rest[0]}"] += 1
                 return self._octavia.answer(method, rest, query, body)
             case ["v2.0", *rest]:
-                self._tally[f"{method} Neutron {rest[0]}"] += 1
+                self.tally[f"{method} Neutron {rest[0]}"] += 1
                 return self._neutron.answer(method, rest, query, body)
         raise NotImplementedError
 
@@ -57,6 +58,8 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             status, answer = self._outcome(body)
             content = json.dumps(answer).encode()
+            if self.path.startswith("/v2.0/") and not self.path.startswith("/v2.0/lbaas/"):
+                self.server.tally[NEUTRON_BYTES] += len(content)
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
