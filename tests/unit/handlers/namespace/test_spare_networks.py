@@ -111,6 +111,7 @@ class WarmPortsOnSpareNetworkTest(unittest.TestCase):
         (pool,) = self.harness.cloud.all("subnetpool", name="v4")
         pool.update(prefixes=["10.1.0.0/16"], default_prefixlen=24)
         self.harness.resync()
+        self.begin_namespace("tiny", 1)  # It gets the spare network with the small subnet.
 
     def begin_namespace(self, name, pods):
         """Return the ports that its pods get within a second."""
@@ -129,7 +130,6 @@ class WarmPortsOnSpareNetworkTest(unittest.TestCase):
         return {port["id"] for port in ports if port["network_id"] == spare["id"]}
 
     def test_a_namespace_that_begins_like_the_last_one_finds_warm_ports(self):
-        self.begin_namespace("tiny", 1)
         self.assertEqual(set(), self.on_spare())
         self.begin_namespace("first", 8)
         waiting = self.on_spare()
