@@ -109,7 +109,7 @@ class WarmPortsOnSpareNetworkTest(unittest.TestCase):
     def setUp(self):
         self.harness = warm_harness()
         (pool,) = self.harness.cloud.all("subnetpool", name="v4")
-        pool.update(prefixes=["10.1.0.0/16"], default_prefixlen=24)
+        pool.update(prefixes=["10.1.128.0/17"], default_prefixlen=24)
         self.harness.resync()
         self.begin_namespace("tiny", 1)  # It gets the spare network with the small subnet.
 
