@@ -305,10 +305,10 @@ class OfflinePoliciesTest(unittest.TestCase):
         self.assertEqual([True, False], verdicts)
 
     def test_a_policy_that_comes_while_the_entry_is_removed_holds_the_pod(self):
-        harness = self.harness
+        harness, before = self.harness, offered_ports(self.harness)
         harness.kube.after_write = lambda *_: put_policy(harness, "p", podSelector={})
         self.assertIsNone(start_offline(harness))
-        self.assertEqual(2, len(offered_ports(harness)))
+        self.assertEqual(1, len(before ^ offered_ports(harness)))
 
     def test_a_list_of_policies_that_fails_holds_the_pod(self):
         def refuse(method, path, query):
