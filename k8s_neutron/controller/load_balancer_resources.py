@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from k8s_neutron.cloud.neutron.floating_ip_model import FloatingIpOwner
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
+from k8s_neutron.cloud.octavia.change_slots import ChangeSlots
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.syncers import LoadBalancerSyncers
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
@@ -29,6 +30,7 @@ class LoadBalancerResources:
         load_balancers: LoadBalancerCache,
         floating_ips: FloatingIps,
         vip_ports: VipPorts,
+        slots: ChangeSlots,
         topology: CurrentTopology,
         slices_of: Callable[[str], Iterable[EndpointSlice]],
         pending_timeout: float,
@@ -37,7 +39,7 @@ class LoadBalancerResources:
         self.load_balancers = load_balancers
         self.floating_ips = floating_ips
         self.vip_ports = vip_ports
-        self.syncers = LoadBalancerSyncers(load_balancers, vip_ports, pending_timeout, clock)
+        self.syncers = LoadBalancerSyncers(load_balancers, vip_ports, slots, pending_timeout, clock)
         self.leaked_ports: list[Json] = []  # Of any load balancer on the Services' network.
         self._topology = topology
         self._slices_of = slices_of

@@ -34,6 +34,10 @@ class FakeOctavia(FakeL7):
         self._advance()
         return list(self.store["loadbalancers"].values())
 
+    def count_at_work(self):
+        self._advance()
+        return len(self._work)
+
     def named(self, name):
         (only,) = (
             load_balancer for load_balancer in self.load_balancers if load_balancer["name"] == name

@@ -27,6 +27,7 @@ class Provider:
     loses_members: bool
     # A connection through a floating IP stalls once its backend is a member of no pool.
     needs_drain_listener: bool
+    changes_at_once: int | None  # The most load balancers that may be at work. None is no limit.
     pending_timeout: int  # A PENDING status is normal for this many seconds.
 
 
@@ -41,6 +42,7 @@ OVN = Provider(
     can_be_enabled=False,
     loses_members=True,
     needs_drain_listener=True,
+    changes_at_once=4,
     pending_timeout=60,
 )
 AMPHORA = Provider(
@@ -54,6 +56,7 @@ AMPHORA = Provider(
     can_be_enabled=True,
     loses_members=False,
     needs_drain_listener=False,
+    changes_at_once=None,
     pending_timeout=600,
 )
 

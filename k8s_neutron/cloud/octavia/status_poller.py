@@ -18,6 +18,10 @@ class StatusPoller:
         self._poll_began = self._next_poll = 0.0
 
     @property
+    def is_busy(self) -> bool:
+        return self._busy_since is not None
+
+    @property
     def seconds_busy(self) -> float:
         return 0 if self._busy_since is None else self._clock() - self._busy_since
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from k8s_neutron.cloud.octavia import requests
+from k8s_neutron.cloud.octavia.change_slots import ChangeSlots
 from k8s_neutron.cloud.octavia.load_balancers import ChangedChild, LoadBalancerCache
 from k8s_neutron.cloud.octavia.member_resends import MemberResends
 from k8s_neutron.cloud.octavia.model import (
@@ -43,6 +44,7 @@ class LoadBalancerSyncer:
         owner: str,
         load_balancers: LoadBalancerCache,
         vip_ports: VipPorts,
+        slots: ChangeSlots,
         pending_timeout: float,
         clock: Callable[[], float],
     ) -> None:
@@ -57,6 +59,7 @@ class LoadBalancerSyncer:
         self._owner = owner
         self._load_balancers = load_balancers
         self._vip_ports = vip_ports
+        self._slots = slots
         self._progress = RequestProgress(self.poller, pending_timeout)
         self._rotation = RequestRotation()
         self._at_rest: tuple[LoadBalancer, Children] | None = None  # As last read at rest.
@@ -70,18 +73,12 @@ class LoadBalancerSyncer:
 
     def ensure(self, spec: LoadBalancerSpec, warn: Warn) -> Outcome:
         """Take the next step towards the spec. warn gets each failure that is being repaired."""
-        try:
-            return self.poller.begin_poll() or self._ensure(spec, warn)
-        except CloudError as error:
-            return self._progress.after_refusal(error)
+        return self._step(lambda: self._ensure(spec, warn))
 
     def release(self) -> Outcome:
         """Take the next step in deleting the owner's load balancers. None means all are gone."""
         self._at_rest = None
-        try:
-            return self.poller.begin_poll() or self._delete(self._fetch_all())
-        except CloudError as error:
-            return self._progress.after_refusal(error)
+        return self._step(lambda: self._delete(self._fetch_all()))
 
     def fetch_targets(self) -> frozenset[str]:
         """Return the members' addresses, and read them if necessary. This needs no spec."""
@@ -110,6 +107,19 @@ class LoadBalancerSyncer:
             if not cidrs or not cidrs <= wanted:
                 return True
         return False
+
+    def _step(self, step: Callable[[], Outcome]) -> Outcome:
+        """Take the step unless it is too early, and give the slot back if Octavia has finished."""
+        # Without a load balancer at rest, a step begins with reads, which are of no use in line.
+        if self._at_rest is None and (wait := self._slots.await_turn(self._owner)):
+            return wait
+        try:
+            return self.poller.begin_poll() or step()
+        except CloudError as error:
+            return self._progress.after_refusal(error)
+        finally:
+            if not self.poller.is_busy:
+                self._slots.release(self._owner)
 
     def _ensure(self, spec: LoadBalancerSpec, warn: Warn) -> Outcome:
         """Read as little as shows the load balancer's state: nothing, one child, or everything."""
@@ -192,7 +202,7 @@ class LoadBalancerSyncer:
         for vip in spec.vips:
             if vip.address and (wait := self._vip_ports.free_address(spec.network_id, vip.address)):
                 return wait
-        if wait := self._creates.too_soon():
+        if wait := self._creates.too_soon() or self._slots.take(self._owner):
             return wait
         self._creates.count()
         self.targets = spec.addresses
@@ -236,6 +246,8 @@ class LoadBalancerSyncer:
         warn(_failure(load_balancer, "has a member in ERROR", replaced="member"))
         if wait := self._member_repairs.too_soon():
             return self._change(load_balancer, children, spec) or wait
+        if wait := self._slots.take(self._owner, is_urgent=True):
+            return wait
         self._member_repairs.count()
         return self._send(repair, spec)
 
@@ -250,6 +262,8 @@ class LoadBalancerSyncer:
         request = self._rotation.take_next(due_requests(load_balancer, children, spec))
         if request is None:
             return self._resend_members(children, spec)
+        if wait := self._slots.take(self._owner, is_urgent=True):
+            return wait
         try:
             return self._send(request, spec)
         except Problem as problem:
@@ -267,7 +281,8 @@ class LoadBalancerSyncer:
         if (pool := self.resends.next_pool(children)) is None:
             return None
         title = f"{pool.name} again its"
-        return self._send(requests.set_members(pool, title, pool.member_set, spec), spec)
+        request = requests.set_members(pool, title, pool.member_set, spec)
+        return self._slots.take(self._owner) or self._send(request, spec)
 
     def _send(self, request: OctaviaRequest, spec: LoadBalancerSpec) -> Requeue:
         self._is_current, self._changed = False, None
@@ -313,6 +328,8 @@ class LoadBalancerSyncer:
                 return self.poller.still_busy()
         is_after_failure = is_repair or load_balancer.id in self._deleted
         if is_after_failure and (wait := self._deletes.too_soon()):
+            return wait
+        if wait := self._slots.take(self._owner):
             return wait
         self._load_balancers.delete(load_balancer)
         self._deleted.add(load_balancer.id)

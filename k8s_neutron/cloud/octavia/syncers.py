@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable
 
+from k8s_neutron.cloud.octavia.change_slots import ChangeSlots
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.member_resends import MemberResends
 from k8s_neutron.cloud.octavia.syncer import LoadBalancerSyncer
@@ -33,11 +34,13 @@ class LoadBalancerSyncers:
         self,
         load_balancers: LoadBalancerCache,
         vip_ports: VipPorts,
+        slots: ChangeSlots,
         pending_timeout: float,
         clock: Callable[[], float],
     ) -> None:
         self._load_balancers = load_balancers
         self._vip_ports = vip_ports
+        self._slots = slots
         self._pending_timeout = pending_timeout
         self._clock = clock
         self._syncers: dict[str, LoadBalancerSyncer] = {}
@@ -46,7 +49,12 @@ class LoadBalancerSyncers:
         """Return the owner's syncer, which is created at the first call."""
         if owner not in self._syncers:
             self._syncers[owner] = LoadBalancerSyncer(
-                owner, self._load_balancers, self._vip_ports, self._pending_timeout, self._clock
+                owner,
+                self._load_balancers,
+                self._vip_ports,
+                self._slots,
+                self._pending_timeout,
+                self._clock,
             )
         return self._syncers[owner]
 

@@ -14,6 +14,8 @@ from k8s_neutron.handlers.service.resources import add_load_balancer_resources
 from k8s_neutron.kube.ingress import INGRESS_CLASSES_BY_NAME, INGRESSES_BY_UID
 from k8s_neutron.runtime.manager import Manager
 
+_QUEUE = "ingress"
+
 
 def setup(manager: Manager, context: Context, services: ServiceBackends) -> None:
     classes = context.informer(INGRESS_CLASSES_BY_NAME)
@@ -22,6 +24,7 @@ def setup(manager: Manager, context: Context, services: ServiceBackends) -> None
     resources = add_load_balancer_resources(
         context,
         purpose=mark.INGRESS,
+        enqueue=manager.queue(_QUEUE).add,
         provider=providers.AMPHORA,  # An Ingress needs a proxy, so it gets that timeout.
         provider_option=INGRESS_PROVIDER_OPTION,
         floating_ips=FloatingIps(
@@ -34,7 +37,7 @@ def setup(manager: Manager, context: Context, services: ServiceBackends) -> None
     )
     reconciler = IngressReconciler(context, ingresses, classes, backends, resources)
     guarded = context.gc.guard(ingresses, reconciler)
-    controller = manager.add_controller("ingress", guarded, workers=2, is_quiet=True)
+    controller = manager.add_controller(_QUEUE, guarded, workers=2, is_quiet=True)
     controller.watch(ingresses, delay=COALESCING_SECONDS)
     for index in (services.services, services.slices):
         controller.watch(index, keys=backends.ingresses_of_service, delay=COALESCING_SECONDS)

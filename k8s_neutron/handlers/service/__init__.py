@@ -35,7 +35,7 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
         IndexedInformer(slices, lambda endpoint_slice: endpoint_slice.service),
         _provider(context.settings.services),
     )
-    resources = _resources(context, backends)
+    resources = _resources(manager, context, backends)
     reconciler = ServiceReconciler(context, backends, resources, policies.service_groups)
     policies.on_recovery(reconciler.recover)
     controller = manager.add_controller(
@@ -53,11 +53,14 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
     return backends
 
 
-def _resources(context: Context, backends: ServiceBackends) -> LoadBalancerResources:
+def _resources(
+    manager: Manager, context: Context, backends: ServiceBackends
+) -> LoadBalancerResources:
     project, settings = context.project, context.settings.services
     return add_load_balancer_resources(
         context,
         purpose=mark.SERVICE,
+        enqueue=manager.queue(queues.SERVICE).add,
         provider=backends.provider,
         provider_option=PROVIDER_OPTION,
         floating_ips=FloatingIps(

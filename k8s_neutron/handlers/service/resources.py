@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
+from k8s_neutron.cloud.octavia.change_slots import ChangeSlots
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.cloud.octavia.vip_ports import VipPorts
@@ -15,6 +16,7 @@ def add_load_balancer_resources(
     context: Context,
     *,
     purpose: str,
+    enqueue: Callable[[str], object],
     provider: Provider,
     provider_option: str,
     floating_ips: FloatingIps,
@@ -22,7 +24,8 @@ def add_load_balancer_resources(
 ) -> LoadBalancerResources:
     """Build the resources whose marks have this purpose, and add them to the pool membership.
 
-    Messages name provider_option as the setting to correct. slices_of takes an owner's UID.
+    Messages name provider_option as the setting to correct. enqueue and slices_of take an
+    owner's UID.
     """
     project = context.project
     pending_timeout = context.settings.services.activation_timeout or provider.pending_timeout
@@ -30,6 +33,7 @@ def add_load_balancer_resources(
         load_balancers=LoadBalancerCache(project.owned, project.octavia, purpose, provider_option),
         floating_ips=floating_ips,
         vip_ports=VipPorts(project.owned, project.octavia, pending_timeout, context.clock),
+        slots=ChangeSlots(provider.changes_at_once, enqueue, context.clock),
         topology=context.topology,
         slices_of=slices_of,
         pending_timeout=pending_timeout,
