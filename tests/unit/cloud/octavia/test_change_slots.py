@@ -57,4 +57,5 @@ class ChangeSlotsTest(unittest.TestCase):
         harness.run(2)
         harness.octavia.frozen = {found["name"] for found in harness.octavia.load_balancers}
         harness.run(40)
-        self.assertEqual((4, 10), (len(harness.octavia.frozen), sum(map(bool, self.members()))))
+        self.assertEqual((4, 4), (len(harness.octavia.frozen), harness.octavia.count_at_work()))
+        self.assertEqual(14, len(harness.octavia.load_balancers))
