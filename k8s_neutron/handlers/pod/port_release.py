@@ -34,7 +34,7 @@ class PortRelease:
         self._clock = context.clock
         self._annotations = annotations
         self._isolation = isolation
-        # Both are by identity.
+        # All three are by identity.
         self._releasing_since: dict[str, float] = {}
         self._unplugged_since: dict[str, float] = {}
         self._unhurried: set[str] = set()
