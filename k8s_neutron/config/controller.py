@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from oslo_config import cfg
 
+from k8s_neutron.config.namespaces import NamespaceSettings
 from k8s_neutron.config.node_access import NodeAccessSettings
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
@@ -62,6 +63,7 @@ class ControllerSettings:
     services: ServiceSettings = field(default_factory=ServiceSettings)
     port_pool: PortPoolSettings = field(default_factory=PortPoolSettings)
     node_access: NodeAccessSettings = field(default_factory=NodeAccessSettings)
+    namespaces: NamespaceSettings = field(default_factory=NamespaceSettings)
     workers: int = 8
     neutron_requests: int = 8
     sweep_interval: int | None = None
@@ -77,6 +79,7 @@ class ControllerSettings:
             services=ServiceSettings.read(config),
             port_pool=PortPoolSettings.read(config),
             node_access=NodeAccessSettings.read(config),
+            namespaces=NamespaceSettings.read(config),
             workers=options.workers,
             neutron_requests=options.neutron_requests or max(options.workers, 4),
             sweep_interval=options.sweep_interval,

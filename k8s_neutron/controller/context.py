@@ -10,6 +10,7 @@ from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.garbage_collector import GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.network_waiters import NetworkWaiters
+from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.controller.pool_membership import PoolMembership
 from k8s_neutron.controller.project import Project
@@ -69,6 +70,7 @@ class Context:
             kube, project.owned.cluster, self.events, settings.gc_max_percent, clock
         )
 
+        self.offers = Offers(settings)
         self.hosts = Hosts(project.owned, project.trunks, settings.pods)
         self.nodes.add_handler(lambda uid: self.hosts.set_node(uid, self.nodes.get(uid)))
         self.node_maps.add_handler(lambda name: self.hosts.set_map(self.node_maps.get(name)))
