@@ -13,6 +13,7 @@ class NamespaceOffers:
     """All that one namespace may ask for."""
 
     projects: tuple[str, ...] = ()  # Names or ids, as the operator has written them.
+    egress_ips: tuple[str, ...] = ()  # Each is auto or an IPv4 address.
 
 
 class Offers:
@@ -28,5 +29,8 @@ class Offers:
 
     def of(self, namespace: Namespace) -> NamespaceOffers:
         names = (ANY_NAMESPACE, namespace.name)
-        projects = self._settings.namespaces.projects
-        return NamespaceOffers(tuple(project for name, project in projects if name in names))
+        offered = self._settings.namespaces
+        return NamespaceOffers(
+            projects=tuple(value for name, value in offered.projects if name in names),
+            egress_ips=tuple(value for name, value in offered.egress_ips if name in names),
+        )
