@@ -9,6 +9,8 @@ from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_with_purpose
 from k8s_neutron.cli.service_tables import ServiceTables
 from k8s_neutron.cloud.mark import SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
+from k8s_neutron.cloud.neutron.networks import Selection
+from k8s_neutron.cloud.neutron.offered_resources import GrantedNames
 from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -18,8 +20,11 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.controller.namespace_offers import NamespaceOffers, from_file
+from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube import policy_report, service_ranges
 from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, SECURITY_GROUP_KEY
@@ -52,8 +57,20 @@ class Snapshot:
         settings = self.settings
         ranges = settings.topology.service_ranges or service_ranges.read(self.cluster.kube)
         return topology.resolve(
-            self.cloud.owned, settings.pods, settings.topology, settings.services, ranges
+            self.cloud.owned,
+            settings.pods,
+            settings.topology,
+            settings.services,
+            ranges,
+            GrantedNames(),
         )
+
+    def offers_to(self, namespace: Namespace) -> NamespaceOffers:
+        return from_file(namespace.name, self.settings, self.topology.by_name)
+
+    def subnets_chosen_by(self, namespace: Namespace) -> Selection | None:
+        """Return the existing subnets that the namespace's new pods go on, or raise a Problem."""
+        return choose_subnets(namespace.subnet, self.topology, self.offers_to(namespace).subnets)
 
     @cached_property
     def policies_not_in_force(self) -> dict[str, str]:

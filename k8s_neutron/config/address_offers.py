@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from k8s_neutron.config.sections import ANY_NAMESPACE, NAMESPACE_PATTERN, Config
+from k8s_neutron.config.sections import NAMESPACE_PATTERN, Config
 from k8s_neutron.runtime.outcome import BadSetting
 
 ADDRESSES_OPTION = "[pod_annotations] addresses"
@@ -13,7 +13,7 @@ MACS_OPTION = "[pod_annotations] mac_addresses"
 
 Range = IPv4Network | IPv6Network
 
-_ANY_MAC = "*"
+ANY_MAC = "*"
 _MAC_PREFIX = re.compile(r"\*|[0-9a-f]{2}(:[0-9a-f]{2}){0,5}")
 
 
@@ -30,18 +30,6 @@ class AddressOffers:
         return cls(
             ranges=tuple(map(_range_offer, options.addresses)),
             mac_prefixes=tuple(map(_mac_offer, options.mac_addresses)),
-        )
-
-    def ranges_of(self, namespace: str) -> list[Range]:
-        return [
-            cidr for offered_to, cidr in self.ranges if offered_to in (ANY_NAMESPACE, namespace)
-        ]
-
-    def offers_mac(self, namespace: str, mac: str) -> bool:
-        return any(
-            prefix == _ANY_MAC or mac.startswith(prefix)
-            for offered_to, prefix in self.mac_prefixes
-            if offered_to in (ANY_NAMESPACE, namespace)
         )
 
 

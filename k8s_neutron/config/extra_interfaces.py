@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from oslo_config import cfg
 
-from k8s_neutron.config.address_offers import AddressOffers
 from k8s_neutron.config.sections import Config, Sections, invalid_value, list_option
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -76,7 +75,6 @@ class ExtraInterfaceSettings:
     subnets: Sequence[str] = ()
     security_groups: Sequence[str] = ()
     shared: Sequence[str] = ()
-    address_offers: AddressOffers = field(default_factory=AddressOffers)
 
     @classmethod
     def read(cls, config: Config) -> "ExtraInterfaceSettings":
@@ -86,8 +84,7 @@ class ExtraInterfaceSettings:
             if not _SHARED.fullmatch(entry):
                 fix = "Write namespaces or definitions, as in: infra, default/storage"
                 raise invalid_value(SHARED_OPTION, entry, fix)
-        offers = AddressOffers.read(config)
-        return cls(tuple(options.subnets), tuple(options.security_groups), shared, offers)
+        return cls(tuple(options.subnets), tuple(options.security_groups), shared)
 
     def shares(self, namespace: str, name: str) -> bool:
         """Return True if pods of any namespace may use this NetworkAttachmentDefinition."""

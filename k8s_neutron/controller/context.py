@@ -70,7 +70,6 @@ class Context:
             kube, project.owned.cluster, self.events, settings.gc_max_percent, clock
         )
 
-        self.offers = Offers(settings)
         self.hosts = Hosts(project.owned, project.trunks, settings.pods)
         self.nodes.add_handler(lambda uid: self.hosts.set_node(uid, self.nodes.get(uid)))
         self.node_maps.add_handler(lambda name: self.hosts.set_map(self.node_maps.get(name)))
@@ -83,8 +82,9 @@ class Context:
             repair=None if is_observer else project.router_repair,
             on_change=manager.request_resync,
         )
+        self.offers = Offers(settings, self.topology)
         self.pod_networks = PodNetworks(
-            project.neutron, self.topology, project.networks, settings.pods
+            project.neutron, self.topology, self.offers, project.networks, settings.pods
         )
         self.network_waiters = NetworkWaiters(
             manager.queue(queues.POD).add, manager.queue(queues.NAMESPACE).add, clock

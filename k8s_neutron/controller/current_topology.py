@@ -8,6 +8,7 @@ from dataclasses import replace
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import topology, trunk_mtu
 from k8s_neutron.cloud.neutron.networks import Selection
+from k8s_neutron.cloud.neutron.offered_resources import GrantedNames
 from k8s_neutron.cloud.neutron.router_repair import RouterRepair
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.session import CloudError
@@ -50,6 +51,7 @@ class CurrentTopology:
         self._lock = threading.Lock()
         self._ranges: Sequence[str] = ()
         self._is_in_use = False
+        self.granted = GrantedNames()  # The next read looks these up too.
         self.latest = self._read(known_warnings=())
         self._is_in_use = True
         if settings.node_subnets and not self.latest.service_ranges:
@@ -114,7 +116,9 @@ class CurrentTopology:
         return any(changed)
 
     def _resolve(self, ranges: Sequence[str]) -> Topology:
-        return topology.resolve(self._owned, self._pods, self._settings, self._services, ranges)
+        return topology.resolve(
+            self._owned, self._pods, self._settings, self._services, ranges, self.granted
+        )
 
 
 def _with_mtu(selection: Selection | None, network_ids: set[str], mtu: int) -> Selection | None:

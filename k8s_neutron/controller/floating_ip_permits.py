@@ -7,16 +7,16 @@ Services counts against its ResourceQuota of Services.
 
 from collections.abc import Mapping, Sequence
 
-from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.floating_ip_model import (
     FloatingIp,
     FloatingIpOwner,
     UnavailableError,
 )
-from k8s_neutron.config.services import FLOATING_OPTION, ServiceSettings
+from k8s_neutron.config.services import FLOATING_OPTION
+from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import SERVICE
 from k8s_neutron.kube import floating_ip_claims
-from k8s_neutron.kube.client import Kube, find
+from k8s_neutron.kube.client import find
 from k8s_neutron.kube.floating_ip_claims import FloatingIpClaim
 from k8s_neutron.kube.resource_quota import read_load_balancer_quota
 
@@ -26,18 +26,19 @@ _MOST_NAMED = 5
 class FloatingIpPermits:
     """Grants floating IPs to the holders of one kind, which is Service or Pod."""
 
-    def __init__(self, kube: Kube, neutron: Neutron, settings: ServiceSettings, kind: str) -> None:
-        self._kube = kube
-        self._neutron = neutron
-        self._settings = settings
+    def __init__(self, context: Context, kind: str) -> None:
+        self._kube = context.kube
+        self._neutron = context.project.neutron
+        self._settings = context.settings.services
+        self._offers = context.offers
         self._kind = kind
         self._recorded_holders: dict[str, str] = {}  # By address, to save reads of the claims.
 
     def claim(self, holder: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
         """Reserve an offered address for the holder's namespace, unless it is another's."""
-        if named := self._settings.namespaces_offered(address):
-            if holder.namespace not in named:
-                raise _taken(address, holder)
+        if not self._offers.allows_floating_ip(holder.namespace, address):
+            raise _taken(address, holder)
+        if self._settings.namespaces_offered(address):
             return
         is_attached = existing is not None and existing.port_id in holder.port_ids
         is_held = is_attached or (existing is not None and existing.owner == holder.uid)

@@ -11,6 +11,7 @@ from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.interface_spec import build_interface
+from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.vif.model import Interface
@@ -23,22 +24,24 @@ class PodNetworks:
         self,
         neutron: Neutron,
         topology: CurrentTopology,
+        offers: Offers,
         namespace_networks: NamespaceNetworks,
         settings: PodSettings,
     ) -> None:
         self._neutron = neutron
         self._topology = topology
+        self._offers = offers
         self._namespace_networks = namespace_networks
         self._settings = settings
 
     def has_own_network(self, namespace: Namespace) -> bool:
         """Return True if the namespace has, or is to get, a network of its own."""
-        return choose_subnets(namespace.subnet, self._topology.latest) is None
+        return self._chosen_subnets(namespace) is None
 
     def default_placement(self, namespace: Namespace) -> Placement | None:
         """Return where a pod goes that no policy selects, or None until its network is ready."""
         topology = self._topology.latest
-        if existing := choose_subnets(namespace.subnet, topology):
+        if existing := self._chosen_subnets(namespace):
             return existing.placement(topology.group_ids)
         return self._placement_on_own_network(namespace.uid)
 
@@ -46,6 +49,10 @@ class PodNetworks:
         """Return the default placements that the spare networks will give their namespaces."""
         owners = filter(is_spare, self._namespace_networks.owners())
         return list(filter(None, map(self._placement_on_own_network, owners)))
+
+    def _chosen_subnets(self, namespace: Namespace) -> Selection | None:
+        offered = self._offers.of(namespace).subnets if namespace.subnet else ()
+        return choose_subnets(namespace.subnet, self._topology.latest, offered)
 
     def _placement_on_own_network(self, owner: str) -> Placement | None:
         topology = self._topology.latest
@@ -66,7 +73,8 @@ class PodNetworks:
         topology = self._topology.latest
         own_networks = self._namespace_networks.cached(namespace.uid)
         own = [Selection(network.for_pods, True) for network in own_networks]
-        usable = networks.merged(filter(None, (*own, topology.shared, *topology.offers)))
+        offered = *topology.offers, *self._offers.of(namespace).subnets
+        usable = networks.merged(filter(None, (*own, topology.shared, *offered)))
         matches = [
             selection
             for selection in usable
@@ -85,8 +93,10 @@ class PodNetworks:
         matches = [selection for selection in configured if selection.network.id == network_id]
         if matches:
             return networks.merged(matches)[0].network
-        own = self._namespace_networks.with_id(network_id)
-        return own.for_pods if own else None
+        if own := self._namespace_networks.with_id(network_id):
+            return own.for_pods
+        matches = [each for each in self._offers.further_subnets() if each.network.id == network_id]
+        return networks.merged(matches)[0].network if matches else None
 
     def network_of(self, port: Port) -> Network:
         """Return the port's network. Neutron is asked only if a subnet of the port is unknown."""

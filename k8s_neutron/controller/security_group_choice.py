@@ -8,9 +8,10 @@ import contextlib
 import re
 from collections.abc import Iterable
 
-from k8s_neutron.cloud.neutron.group_offers import GroupOffers, Offer
+from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
 from k8s_neutron.config.pod_annotations import GROUPS_OPTION
 from k8s_neutron.controller.annotation_values import Refusal, invalid, is_switched_on, value_of
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.reasons import Reason
 
@@ -37,19 +38,18 @@ def wants_floating_ip(pod: Pod) -> bool:
     return is_switched_on(pod, FLOATING_ANNOTATION)
 
 
-def named_groups(pod: Pod, offers: GroupOffers) -> list[Offer]:
+def named_groups(pod: Pod, offers: NamespaceOffers) -> list[OfferedGroup]:
     """Return the groups that the pod names, or raise a Refusal if one is not on offer to it."""
-    return [_find_offer(name, pod, offers) for name in group_names(pod)]
+    return [_find_offer(name, offers) for name in group_names(pod)]
 
 
-def floating_ip_groups(pod: Pod, offers: GroupOffers) -> list[Offer]:
+def floating_ip_groups(pod: Pod, offers: NamespaceOffers) -> list[OfferedGroup]:
     """Return the groups that the pod joins because it asks for a floating IP."""
-    if not wants_floating_ip(pod):
-        return []
-    return [offer for offer in offers.floating if offer.is_for(pod.namespace)]
+    has_floating_ip = wants_floating_ip(pod) and offers.allows_pod_floating_ips
+    return list(offers.floating_groups) if has_floating_ip else []
 
 
-def chosen_group_ids(pod: Pod, offers: GroupOffers) -> frozenset[str]:
+def chosen_group_ids(pod: Pod, offers: NamespaceOffers) -> frozenset[str]:
     """Return all groups that the pod may join. One wrong name does not cost it the others."""
     groups = floating_ip_groups(pod, offers)
     try:
@@ -58,17 +58,17 @@ def chosen_group_ids(pod: Pod, offers: GroupOffers) -> frozenset[str]:
         names = ()
     for name in names:
         with contextlib.suppress(Refusal):
-            groups.append(_find_offer(name, pod, offers))
+            groups.append(_find_offer(name, offers))
     return frozenset(group.id for group in groups)
 
 
-def group_listing(offers: Iterable[Offer]) -> str:
+def group_listing(offers: Iterable[OfferedGroup]) -> str:
     """Return the first few names of the groups, for a message."""
     return ", ".join(sorted({offer.name or offer.id for offer in offers})[:_MOST_LISTED])
 
 
-def _find_offer(name: str, pod: Pod, offers: GroupOffers) -> Offer:
-    offered = [offer for offer in offers.named if offer.is_for(pod.namespace)]
+def _find_offer(name: str, offers: NamespaceOffers) -> OfferedGroup:
+    offered = offers.groups
     matches = {
         offer.id: offer for offer in offered if name.lower() == offer.id or name == offer.name
     }

@@ -3,6 +3,8 @@
 The names are a tenant's text, so they are only ever compared with what the operator offers.
 """
 
+from collections.abc import Iterable
+
 from k8s_neutron.cloud.neutron import networks
 from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -19,7 +21,9 @@ class NotOfferedError(Exception):
     """A wrong choice of subnets. The message continues the name of what holds the choice."""
 
 
-def choose_subnets(annotation: str, topology: Topology) -> Selection | None:
+def choose_subnets(
+    annotation: str, topology: Topology, offered: Iterable[Selection]
+) -> Selection | None:
     """Return the subnets for a namespace, or None if it is to have a network of its own."""
     shared = None if topology.per_namespace else topology.shared
     if not annotation:
@@ -28,7 +32,7 @@ def choose_subnets(annotation: str, topology: Topology) -> Selection | None:
         raise _refusal(
             f"is over {_LONGEST_ANNOTATION} characters. Name a subnet, or one of each family."
         )
-    offers = networks.merged(filter(None, (*topology.offers, shared)))
+    offers = networks.merged(filter(None, (*offered, shared)))
     try:
         return choose_among(annotation, offers, OFFER_OPTION)
     except NotOfferedError as error:

@@ -10,7 +10,6 @@ from k8s_neutron.cli.kinds import LoadBalanced, Object, name_of
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.controller.cloud_resource import SECRET
-from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
@@ -69,7 +68,7 @@ def _of_namespace(snapshot: Snapshot, namespace: Namespace) -> _Lookups:
     cloud = snapshot.cloud
     ids = [network.id for network in cloud.marked(NETWORK) if network.owner == namespace.uid]
     with contextlib.suppress(Problem):  # The namespace may name a subnet that is not offered.
-        if chosen := choose_subnets(namespace.subnet, snapshot.topology):
+        if chosen := snapshot.subnets_chosen_by(namespace):
             ids.append(chosen.network.id)
     for network_id in ids:
         yield cloud.get(NETWORK, network_id)

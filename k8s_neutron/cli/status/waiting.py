@@ -11,7 +11,6 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.octavia.model import ACTIVE
-from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG
 from k8s_neutron.handlers.service.spec.demand import gets_load_balancer
 from k8s_neutron.handlers.service.spec.exposure import OUR_CLASS
@@ -132,7 +131,7 @@ def _namespaces(snapshot: Snapshot) -> Waits:
 
     def lack_of(namespace: Namespace) -> str | None:
         try:
-            if choose_subnets(namespace.subnet, snapshot.topology) or namespace.uid in with_router:
+            if snapshot.subnets_chosen_by(namespace) or namespace.uid in with_router:
                 return None
         except Problem:
             return "a subnet that is on offer"

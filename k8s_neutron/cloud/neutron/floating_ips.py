@@ -1,9 +1,8 @@
 """Gives a Service, an Ingress or a pod its floating IP: a new one, or one that is on offer."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from ipaddress import IPv4Address, IPv4Network
 
 from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import SERVICE, OwnedResources
@@ -30,7 +29,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
     def __init__(
         self,
         owned: OwnedResources,
-        offered: Sequence[IPv4Network],
+        is_offered: Callable[[str], bool],
         purpose: str = SERVICE,
         field: str = "loadBalancerIP",
         *,
@@ -47,7 +46,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
         self._purposes = (SERVICE, KEPT) if purpose == SERVICE else (purpose,)
         self._field = field
         self._owned = owned
-        self._offered = offered
+        self._is_offered = is_offered
         self._permits = permits
         self._client = FloatingIpClient(owned)
         self._locks = owned.neutron.floating_ip_locks
@@ -239,9 +238,6 @@ class FloatingIps(ResourceCache[FloatingIp]):
     def _delete(self, floating: FloatingIp) -> None:
         self._client.delete_if_exists(floating)
         LOG.info("Deleted the floating IP %s", floating.address)
-
-    def _is_offered(self, address: str) -> bool:
-        return any(IPv4Address(address) in offer for offer in self._offered)
 
     def _is_ours(self, floating: FloatingIp, owner: FloatingIpOwner) -> bool:
         """Return False for a floating IP that someone else has attached to the owner's port."""

@@ -7,16 +7,16 @@ from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import (
-    group_offers,
     networks,
+    offered_resources,
     router_reach,
     routers,
     service_network,
     trunk_mtu,
 )
 from k8s_neutron.cloud.neutron.client import Neutron
-from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.networks import Placement, Selection, Subnet
+from k8s_neutron.cloud.neutron.offered_resources import GrantedNames, OfferedResources
 from k8s_neutron.cloud.neutron.router_reach import RouterReach
 from k8s_neutron.cloud.neutron.service_network import ServiceNetwork
 from k8s_neutron.cloud.session import Json
@@ -26,7 +26,6 @@ from k8s_neutron.config.services import ServiceSettings
 from k8s_neutron.config.topology import (
     NODE_GROUPS_OPTION,
     NODE_SUBNET_OPTION,
-    OFFER_OPTION,
     POOL_OPTION,
     ROUTER_OPTION,
     TopologySettings,
@@ -63,10 +62,11 @@ class Topology:
     per_namespace: bool = False
     group_ids: tuple[str, ...] = ()
     shared: Selection | None = None
+    # These subnets are on offer to some namespace. controller/offers.py says to which.
     offers: tuple[Selection, ...] = ()
     attachable: tuple[Selection, ...] = ()  # This field and the next are for extra interfaces.
     extra_group_ids: tuple[str, ...] = ()
-    group_offers: GroupOffers = field(default_factory=GroupOffers)
+    by_name: OfferedResources = field(default_factory=OfferedResources)
     pools: tuple[SubnetPool, ...] = ()
     router_id: str | None = None
     # The router's address on each shared, offered, node or Service subnet that it serves.
@@ -105,7 +105,7 @@ class Topology:
         selections = [selection for selection in (self.shared, *self.offers) if selection]
         network_ids = {selection.network.id for selection in selections}
         subnet_ids = {subnet.id for selection in selections for subnet in selection.subnets}
-        return {*network_ids, *subnet_ids, *self.group_ids, *self.group_offers.ids}
+        return {*network_ids, *subnet_ids, *self.group_ids, *self.by_name.group_ids}
 
     @property
     def ranges(self) -> list[str]:
@@ -126,6 +126,7 @@ def resolve(
     layout: TopologySettings,
     service_settings: ServiceSettings,
     service_ranges: Sequence[str],
+    granted: GrantedNames,
 ) -> Topology:
     """Look up the options. A wrong one raises a BadSetting if no pod could start with it."""
     neutron = owned.neutron
@@ -133,25 +134,11 @@ def resolve(
     group_ids = networks.group_ids(neutron, pods.security_groups, networks.GROUPS_OPTION)
     if shared and not layout.per_namespace:
         shared.placement(group_ids)  # This raises if the network cannot have security groups.
-    offers, warnings = [], []
-    for name in layout.offered:
-        try:  # The subnet's project may have withdrawn it, which must not stop other namespaces.
-            offer = networks.select(neutron, [name], OFFER_OPTION)
-            offer.placement(group_ids, OFFER_OPTION)
-            offers.append(offer)
-        except BadSetting as error:
-            warnings.append(f"Not offering one of {error}")
-    attachable = []
-    for name in pods.extra_interfaces.subnets:
-        try:
-            attachable.append(networks.select(neutron, [name], extra_interfaces.SUBNETS_OPTION))
-        except BadSetting as error:
-            warnings.append(f"Not offering one of {error}")
+    offered = offered_resources.resolve(neutron, pods, layout, group_ids, granted)
+    offers, warnings = networks.merged(offered.subnets.values()), list(offered.warnings)
     extra_groups = networks.group_ids(
         neutron, pods.extra_interfaces.security_groups, extra_interfaces.GROUPS_OPTION
     )
-    offered_groups = group_offers.resolve(neutron, pods.annotations)
-    warnings += offered_groups.warnings
     if layout.per_namespace and not (layout.router and layout.pools):
         raise BadSetting(
             POOL_OPTION if layout.router else ROUTER_OPTION, f"is not set. {_BOOTSTRAP}"
@@ -167,10 +154,10 @@ def resolve(
         per_namespace=layout.per_namespace,
         group_ids=group_ids,
         shared=shared,
-        offers=networks.merged(offers),
-        attachable=networks.merged(attachable),
+        offers=offers,
+        attachable=networks.merged(offered.extra_subnets.values()),
         extra_group_ids=extra_groups or group_ids,
-        group_offers=offered_groups,
+        by_name=offered,
         pools=select_pools(owned, layout.pools),
         router_id=router_id or None,
         router_addresses=router_addresses,

@@ -29,7 +29,7 @@ def setup(manager: Manager, context: Context, services: ServiceBackends) -> None
         provider_option=INGRESS_PROVIDER_OPTION,
         floating_ips=FloatingIps(
             context.project.owned,
-            offered=(),
+            is_offered=lambda address: False,
             purpose=mark.INGRESS,
             owners=FloatingIpOwners(context, INGRESS, ingresses.get),
         ),

@@ -42,6 +42,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         self._events = context.events
         self._unknown_keys = context.unknown_keys
         self._topology = context.topology
+        self._offers = context.offers
         self._networks = context.project.networks
         self._network_waiters = context.network_waiters
         self._builder = builder
@@ -51,7 +52,9 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
     def reconcile(self, namespace: Namespace) -> Outcome:
         self._unknown_keys.warn(namespace)
         with self._reporting_problems(namespace.uid, namespace.subject):
-            desired = spec.namespace_spec(namespace, self._topology.latest)
+            desired = spec.namespace_spec(
+                namespace, self._topology.latest, self._offers.of(namespace)
+            )
             if warning := desired.warning:
                 self._events.warn(namespace.subject, warning.reason, str(warning))
             if desired.needs_own_network:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from k8s_neutron.cloud.neutron import trunk_mtu
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
 from k8s_neutron.cloud.neutron.topology import SubnetPool, Topology
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Problem
@@ -22,11 +23,13 @@ class NamespaceSpec:
     warning: Problem | None = None
 
 
-def namespace_spec(namespace: Namespace, topology: Topology) -> NamespaceSpec:
+def namespace_spec(
+    namespace: Namespace, topology: Topology, offers: NamespaceOffers
+) -> NamespaceSpec:
     """Return the desired state. Raise a Problem if the namespace names a subnet not on offer."""
     if namespace.terminating:
         return NamespaceSpec()  # Its pods may run for a long time yet.
-    existing = choose_subnets(namespace.subnet, topology)
+    existing = choose_subnets(namespace.subnet, topology, offers.subnets)
     if existing is None:
         return NamespaceSpec(needs_own_network=True)
     if not namespace.subnet:

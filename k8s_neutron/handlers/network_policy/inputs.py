@@ -1,11 +1,13 @@
 """Passes what the informers and the resyncs have found on to the desired and the observed state."""
 
+from collections.abc import Callable, Container
+from dataclasses import replace
 from ipaddress import ip_address
 
-from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, GroupListing
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.controller.security_group_choice import chosen_group_ids
 from k8s_neutron.handlers.network_policy.observed_state import ObservedPort, OtherGroups
 from k8s_neutron.handlers.network_policy.state import WARNINGS_KEY, PolicyState
@@ -28,9 +30,13 @@ class PolicyInputs:
     """Has a setter for each kind of input. A setter takes None for an object that has gone."""
 
     def __init__(
-        self, state: PolicyState, has_address_groups: bool, dns_addresses: tuple[str, ...] = ()
+        self,
+        state: PolicyState,
+        offers_to: Callable[[str], NamespaceOffers],
+        has_address_groups: bool,
+        dns_addresses: tuple[str, ...] = (),
     ) -> None:
-        self.group_offers = GroupOffers()
+        self._offers_to = offers_to
         self._state = state
         self._observed = state.observed
         self._has_address_groups = has_address_groups
@@ -109,22 +115,38 @@ class PolicyInputs:
             self.set_pod(identity, pod)
             self._state.review_pod_later(identity)
 
-    def set_cloud(self, listing: GroupListing, topology: Topology, is_first: bool) -> None:
-        """Take a listing of the project's groups, and the topology as it was at that time."""
+    def set_cloud(
+        self, listing: GroupListing, topology: Topology, offered_ids: frozenset[str], is_first: bool
+    ) -> None:
+        """Take a listing of the project's groups, with the topology and offers of that time."""
         with self._state.changing() as compiler:
             self._compare_groups(listing, is_first)
-            self.group_offers = topology.group_offers
             self._observed.other_groups = OtherGroups(
-                listing.others, _pod_group_ids(listing, topology), self.group_offers.ids
+                listing.others, _pod_group_ids(listing, topology), offered_ids
             )
-            for identity, pod in list(self._annotated_pods.items()):
-                self._update_chosen_groups(identity, pod)
+            self.review_chosen_groups()
             compiler.set_network(self._network_facts(topology))
             self._state.leak_finder.cluster_ranges = Ranges.of(topology.ranges)
             self._state.source_range_guard.touch_all()
             self._review_pods()
             for uid in compiler.policies:
                 self._state.enqueue(WARNINGS_KEY + uid)
+
+    def group_offers(self, pod: Pod) -> NamespaceOffers:
+        """Return the offers to the pod, without groups that no listing has asked for yet."""
+        offers, listed = self._offers_to(pod.namespace), self._observed.other_groups.offered_ids
+        return replace(
+            offers,
+            groups=tuple(group for group in offers.groups if group.id in listed),
+            floating_groups=tuple(group for group in offers.floating_groups if group.id in listed),
+        )
+
+    def review_chosen_groups(self, namespaces: Container[str] | None = None) -> None:
+        """Compare the pods' annotations with the offers again, by default in all namespaces."""
+        with self._state.lock:
+            for identity, pod in list(self._annotated_pods.items()):
+                if namespaces is None or pod.namespace in namespaces:
+                    self._update_chosen_groups(identity, pod)
 
     def _network_facts(self, topology: Topology) -> NetworkFacts:
         listed, pod_group_ids, _ = self._observed.other_groups
@@ -156,7 +178,7 @@ class PolicyInputs:
         self._annotated_pods.pop(identity, None)
         if pod and pod.annotations:
             self._annotated_pods[identity] = pod
-            if group_ids := chosen_group_ids(pod, self.group_offers):
+            if group_ids := chosen_group_ids(pod, self.group_offers(pod)):
                 chosen[identity] = group_ids
         if before != chosen.get(identity):
             self._state.review_pod_later(identity)

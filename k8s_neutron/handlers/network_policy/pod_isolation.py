@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from k8s_neutron.cloud.neutron.group_offers import GroupOffers
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.network_policy.observed_state import cidr_of
@@ -46,9 +46,8 @@ class PodIsolation:
         self._waiting_since: dict[str, float] = {}
         self._arrived_at: dict[str, int] = {}  # When the watch showed each pod that has to start.
 
-    @property
-    def group_offers(self) -> GroupOffers:
-        return self._inputs.group_offers
+    def group_offers(self, pod: Pod) -> NamespaceOffers:
+        return self._inputs.group_offers(pod)
 
     def observe_pod(self, identity: str, pod: Pod | None) -> None:
         """Take a pod's change from the watch."""

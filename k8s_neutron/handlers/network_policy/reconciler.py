@@ -59,7 +59,10 @@ class NetworkPolicyReconciler(Reconciler):
         self._service_handlers: list[Callable[[Service], None]] = []
         self.state = state = PolicyState(groups_queue, ports_queue, enqueue_service)
         self._inputs = PolicyInputs(
-            state, context.settings.pods.address_groups, context.settings.node_access.dns_addresses
+            state,
+            context.offers.named,
+            context.settings.pods.address_groups,
+            context.settings.node_access.dns_addresses,
         )
         self._quota_share = QuotaShare(
             project.neutron, state, context.settings.policy_quota_percent, clock
@@ -104,6 +107,7 @@ class NetworkPolicyReconciler(Reconciler):
             for identity in pod_ports.owners():
                 self.pod_isolation.observe_cached_ports(identity, pod_ports.cached(identity))
             self.service_groups.recover(services)
+            context.offers.subscribe_to_names(self._inputs.review_chosen_groups)
         for recover in self._service_handlers:
             for service in services:
                 recover(service)
@@ -163,9 +167,9 @@ class NetworkPolicyReconciler(Reconciler):
         self._group_reconciler.add_user(vacate)
 
     def _list_groups(self, is_first: bool) -> None:
-        topology = self._context.topology.latest
-        listing = self._groups.fetch_all((*topology.group_ids, *topology.group_offers.ids))
-        self._inputs.set_cloud(listing, topology, is_first)
+        topology, offered_ids = self._context.topology.latest, self._context.offers.group_ids
+        listing = self._groups.fetch_all((*topology.group_ids, *offered_ids))
+        self._inputs.set_cloud(listing, topology, offered_ids, is_first)
         self._quota_share.refresh()
 
     def _follow(self, informer: Informer[T], take: Callable[[str, T | None], None]) -> None:

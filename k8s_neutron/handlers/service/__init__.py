@@ -56,7 +56,6 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
 def _resources(
     manager: Manager, context: Context, backends: ServiceBackends
 ) -> LoadBalancerResources:
-    project, settings = context.project, context.settings.services
     return add_load_balancer_resources(
         context,
         purpose=mark.SERVICE,
@@ -64,10 +63,10 @@ def _resources(
         provider=backends.provider,
         provider_option=PROVIDER_OPTION,
         floating_ips=FloatingIps(
-            project.owned,
-            settings.offered,
+            context.project.owned,
+            context.offers.includes_floating_ip,
             owners=FloatingIpOwners(context, SERVICE, backends.services.informer.get),
-            permits=FloatingIpPermits(context.kube, project.neutron, settings, SERVICE),
+            permits=FloatingIpPermits(context, SERVICE),
         ),
         slices_of=backends.slices_of,
     )

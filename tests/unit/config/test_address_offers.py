@@ -1,7 +1,9 @@
 import unittest
 
+from k8s_neutron.cloud.neutron.offered_resources import OfferedResources
 from k8s_neutron.config import loader
-from k8s_neutron.config.pods import PodSettings
+from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.controller.namespace_offers import from_file
 from k8s_neutron.runtime.outcome import BadSetting
 from tests.unit import samples
 
@@ -10,25 +12,22 @@ class AddressOffersTest(unittest.TestCase):
     def read(self, text):
         samples.environment(self)
         (file := samples.folder(self) / "a.conf").write_text(f"[pod_annotations]\n{text}\n")
-        settings = PodSettings.read(loader.load([file]))
-        self.assertEqual(
-            settings.annotations.address_offers, settings.extra_interfaces.address_offers
-        )
-        return settings.annotations.address_offers
+        settings = ControllerSettings.read(loader.load([file]))
+        return lambda namespace: from_file(namespace, settings, OfferedResources())
 
     def test_nothing_is_offered_by_default(self):
         offers = self.read("")
-        self.assertEqual([], offers.ranges_of("shop"))
-        self.assertFalse(offers.offers_mac("shop", "02:00:00:00:00:01"))
+        self.assertEqual((), offers("shop").ranges)
+        self.assertFalse(offers("shop").has_mac("02:00:00:00:00:01"))
 
     def test_a_namespace_gets_its_own_offers_and_those_for_all(self):
         offers = self.read(
             "addresses = db:fd00::10/124, shop : 10.0.0.16/28, *:10.0.0.53\n"
             "mac_addresses = shop:02:00:00:AA, voip:*"
         )
-        self.assertEqual(["fd00::10/124", "10.0.0.53/32"], list(map(str, offers.ranges_of("db"))))
+        self.assertEqual(["fd00::10/124", "10.0.0.53/32"], list(map(str, offers("db").ranges)))
         allowed = {
-            mac: [whose for whose in ("shop", "voip", "db") if offers.offers_mac(whose, mac)]
+            mac: [whose for whose in ("shop", "voip", "db") if offers(whose).has_mac(mac)]
             for mac in ("02:00:00:aa:00:01", "02:00:00:ab:00:01")
         }
         self.assertEqual([["shop", "voip"], ["voip"]], list(allowed.values()))

@@ -27,7 +27,7 @@ WORDS = st.sampled_from("apps a4 a6 more4 db d4 twin flat4 A4-ID web".split()) |
 
 
 def place(text, topology=TOPOLOGY):
-    placement = choose_subnets(text, topology).placement(())
+    placement = choose_subnets(text, topology, topology.offers).placement(())
     return placement.network_id, set(placement.subnet_ids)
 
 
@@ -43,8 +43,8 @@ class SubnetChoiceTest(unittest.TestCase):
             self.assertEqual(expected, place(text), text)
 
     def test_the_shared_subnet_counts_only_in_its_own_mode(self):
-        self.assertIsNone(choose_subnets("", TOPOLOGY))
-        self.assertRaises(Problem, choose_subnets, "flat4", TOPOLOGY)
+        self.assertIsNone(choose_subnets("", TOPOLOGY, OFFERS))
+        self.assertRaises(Problem, choose_subnets, "flat4", TOPOLOGY, OFFERS)
         for text in ("", "flat4"):
             self.assertEqual(("flat-id", {"flat4-id"}), place(text, Topology(shared=SHARED)))
 
@@ -58,7 +58,7 @@ class SubnetChoiceTest(unittest.TestCase):
             ("twin", "Write the id"),
             ("a4," * 400, "over 1024"),
         ):
-            self.assertRaisesRegex(Problem, words, choose_subnets, text, TOPOLOGY)
+            self.assertRaisesRegex(Problem, words, choose_subnets, text, TOPOLOGY, OFFERS)
 
     @given(st.lists(WORDS, min_size=1, max_size=3).map(",".join).filter(bool))
     def test_no_text_gets_more_than_is_on_offer(self, text):

@@ -18,6 +18,7 @@ from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
@@ -66,7 +67,7 @@ class _Cluster:
         self._queues = WorkQueue(), WorkQueue()
         self._cloud = _Cloud()
         self._state = state = PolicyState(*self._queues, lambda uid: None)
-        self._inputs = PolicyInputs(state, has_address_groups=True)
+        self._inputs = PolicyInputs(state, lambda name: NamespaceOffers(), has_address_groups=True)
         self._inputs.set_provider(is_proxy=False)
         cloud = cast(Any, self._cloud)
         failures, claims = FailureTracker(state, cloud), QuotaClaims(state, time.monotonic)
@@ -79,7 +80,7 @@ class _Cluster:
         rules = {Rule(direction, n): "" for direction in ("ingress", "egress") for n in (4, 6)}
         listing = GroupListing([], {"pods": SecurityGroup("pods", rules)}, "pods")
         with self._state.changing():
-            self._inputs.set_cloud(listing, Topology(), is_first=True)
+            self._inputs.set_cloud(listing, Topology(), frozenset(), is_first=True)
             for n in range(_NODES):
                 self._inputs.set_node(
                     f"n{n}", Node(f"n{n}", f"n{n}", (f"10.2.0.{n}",)), None, False

@@ -57,7 +57,7 @@ def parse(pod: Pod) -> str | None:
 
 def floating_ip_spec(pod: Pod, context: Context) -> FloatingIpSpec:
     """Return the floating IP that the pod asks for, or raise a Refusal if it may have none."""
-    if not context.settings.pods.annotations.offers_floating_to(pod.namespace):
+    if not context.offers.named(pod.namespace).allows_pod_floating_ips:
         cause = "Floating IPs are not on offer to this namespace."
         fix = f"The operator can add it to {FLOATING_NAMESPACES_OPTION}."
         raise Refusal(Reason.NOT_OFFERED, f"{cause} {fix}")
@@ -77,11 +77,13 @@ class FloatingIpAnnotation(Annotation):
 
     def __init__(self, context: Context, collaborators: PodCollaborators) -> None:
         super().__init__(context, collaborators)
-        self._settings = context.settings.pods.annotations
-        project, services = context.project, context.settings.services
-        permits = FloatingIpPermits(context.kube, project.neutron, services, garbage_collector.POD)
+        permits = FloatingIpPermits(context, garbage_collector.POD)
         self._floating_ips = FloatingIps(
-            project.owned, services.offered, POD, FLOATING_ANNOTATION, permits=permits
+            context.project.owned,
+            context.offers.includes_floating_ip,
+            POD,
+            FLOATING_ANNOTATION,
+            permits=permits,
         )
         self._empty_lists = 0  # In a row.
         # Both are by the floating IP's owner.
@@ -96,7 +98,7 @@ class FloatingIpAnnotation(Annotation):
 
     def apply(self, pod: Pod, port: Port) -> None:
         """Attach the floating IP. After a refused edit, the pod keeps the one that it has."""
-        if not self._settings.offers_floating_to(pod.namespace):
+        if not self.context.offers.named(pod.namespace).allows_pod_floating_ips:
             self.remove(pod, port)  # The operator has withdrawn the offer.
         desired = floating_ip_spec(pod, self.context)
         if all(family_of(address) != 4 for _, address in port.addresses):
@@ -126,7 +128,7 @@ class FloatingIpAnnotation(Annotation):
     def resync(self) -> None:
         """List the floating IPs. A cluster that has no use for them stops once it finds none."""
         has_any = bool(self._floating_ips.owners())
-        is_in_use = self._settings.floating_namespaces or has_any
+        is_in_use = self.context.offers.allows_any_pod_floating_ips or has_any
         if self._empty_lists >= _EMPTY_LISTS_AS_PROOF and not is_in_use:
             return
         ports = pod_and_kept_ports(self.context.project)

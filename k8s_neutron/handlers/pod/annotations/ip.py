@@ -66,7 +66,7 @@ class IpAnnotation(Annotation):
         addresses = parse(pod)
         offered = None
         if not self._is_own_network(placement.network_id):
-            offered = self._settings.address_offers.ranges_of(pod.namespace)
+            offered = self.context.offers.named(pod.namespace).ranges
         for address in addresses:
             try:
                 check_address(address, self._subnets(placement), offered)

@@ -4,7 +4,7 @@ Only the network_policy handler writes a running pod's security groups. It learn
 from controller/security_group_choice.py, which therefore holds the key and its parser.
 """
 
-from k8s_neutron.cloud.neutron.group_offers import Offer
+from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.config.pod_annotations import FLOATING_GROUPS_OPTION
 from k8s_neutron.controller.annotation_values import Refusal
@@ -31,12 +31,12 @@ class SecurityGroupsAnnotation(Annotation):
         return GROUPS_ANNOTATION in pod.annotations or wants_floating_ip(pod)
 
     def validate(self, pod: Pod) -> None:
-        named_groups(pod, self.collaborators.isolation.group_offers)
+        named_groups(pod, self.collaborators.isolation.group_offers(pod))
 
     def apply(self, pod: Pod, port: Port) -> None:
         if not port.has_security and GROUPS_ANNOTATION not in pod.annotations:
             return  # A floating IP needs no group on a port that filters nothing.
-        offers = self.collaborators.isolation.group_offers
+        offers = self.collaborators.isolation.group_offers(pod)
         named = named_groups(pod, offers)
         if not port.has_security:
             cause = "Security groups need port security, which the pod's port lacks."
@@ -50,7 +50,9 @@ class SecurityGroupsAnnotation(Annotation):
             raise Refusal(Reason.NOT_OFFERED, f"{cause} {fix}")
         self._warn_of_dropped_groups(pod, named, floating)
 
-    def _warn_of_dropped_groups(self, pod: Pod, named: list[Offer], floating: list[Offer]) -> None:
+    def _warn_of_dropped_groups(
+        self, pod: Pod, named: list[OfferedGroup], floating: list[OfferedGroup]
+    ) -> None:
         isolated, dropped_ids = self.collaborators.isolation.dropped_groups(pod)
         # Under isolation for ingress, the policies are meant to replace the floating IP's groups.
         expected = named if INGRESS in isolated else named + floating

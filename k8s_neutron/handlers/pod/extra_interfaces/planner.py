@@ -22,6 +22,7 @@ class ExtraInterfacePlanner:
         self._kube = context.kube
         self._events = context.events
         self._topology = context.topology
+        self._offers = context.offers
         self._settings = context.settings.pods.extra_interfaces
 
     def plan(self, pod: Pod) -> list[ExtraInterfaceSpec]:
@@ -70,5 +71,5 @@ class ExtraInterfacePlanner:
             cause = "does not exist. Create it, and the pod starts."
             extra = spec.refused(selection, cause, is_awaited=True)
             return ExtraInterfaceSpec(extra, fails_under_multus=True)
-        topology = self._topology.latest
-        return spec.plan(selection, definition, pod.namespace, self._settings, topology)
+        topology, offers = self._topology.latest, self._offers.named(pod.namespace)
+        return spec.plan(selection, definition, pod.namespace, self._settings, topology, offers)

@@ -1,17 +1,20 @@
 """Decides what a pod gets for one NetworkAttachmentDefinition that it names. No I/O."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_interface, ip_network
 
+from k8s_neutron.cloud.neutron import networks
 from k8s_neutron.cloud.neutron.networks import Placement, Selection
 from k8s_neutron.cloud.neutron.topology import Topology
-from k8s_neutron.config.address_offers import MACS_OPTION, AddressOffers, Range
+from k8s_neutron.config.address_offers import MACS_OPTION, Range
 from k8s_neutron.config.extra_interfaces import (
     SHARED_OPTION,
     SUBNETS_OPTION,
     ExtraInterfaceSettings,
 )
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.controller.subnet_choice import NotOfferedError, choose_among
 from k8s_neutron.handlers.pod.address_choice import AddressRefusedError, check_address
 from k8s_neutron.kube.client import Json
@@ -46,6 +49,7 @@ def plan(
     namespace: str,
     settings: ExtraInterfaceSettings,
     topology: Topology,
+    offers: NamespaceOffers,
 ) -> ExtraInterfaceSpec:
     """Return the spec of the interface for a pod of this namespace."""
     plugin_type = _type_of(definition)
@@ -61,8 +65,7 @@ def plan(
     try:
         plugins = _plugins(definition)
         if is_neutron:
-            offers = settings.address_offers
-            placement = _placement(selection, plugins[0], topology, namespace, offers)
+            placement = _placement(selection, plugins[0], topology, offers)
         _require_no_other_plugin(selection, plugins, is_neutron)
         config = "" if is_neutron else _ovs_config(selection, plugins[0])
     except _RefusedError as error:
@@ -162,8 +165,7 @@ def _placement(
     selection: NetworkSelection,
     plugin: Json,
     topology: Topology,
-    namespace: str,
-    offers: AddressOffers,
+    offers: NamespaceOffers,
 ) -> Placement:
     named = [plugin[key] for key in ("subnet", "network") if plugin.get(key)]
     names = named[0] if named and isinstance(named[0], list) else named
@@ -171,14 +173,14 @@ def _placement(
         raise _RefusedError('needs either a "subnet" or a "network", by name or id. Write one.')
     if isinstance(ipam := plugin.get("ipam"), dict) and ipam.get("type"):
         raise _RefusedError('has "ipam", but Neutron gives the addresses. Remove it.')
+    offered = networks.merged(offers.extra_subnets)
     try:
-        chosen = choose_among(",".join(names)[:_LONGEST_NAMES], topology.attachable, SUBNETS_OPTION)
+        chosen = choose_among(",".join(names)[:_LONGEST_NAMES], offered, SUBNETS_OPTION)
     except NotOfferedError as error:
         raise _RefusedError(error) from None
-    ranges = offers.ranges_of(namespace)
-    addresses = tuple(_checked_address(text, chosen, ranges) for text in selection.addresses)
+    addresses = tuple(_checked_address(text, chosen, offers.ranges) for text in selection.addresses)
     # Others may still trust the MAC of a deleted port, and with SLAAC it decides the IPv6 address.
-    if selection.mac and not offers.offers_mac(namespace, selection.mac):
+    if selection.mac and not offers.has_mac(selection.mac):
         fix = f'Remove "mac", or have the operator add it to {MACS_OPTION}.'
         raise _RefusedError(
             f"cannot give {selection.mac}: it is not on offer to this namespace. {fix}"
@@ -192,8 +194,8 @@ def placement_on(offer: Selection, topology: Topology) -> Placement:
     return offer.placement(topology.extra_group_ids if has_groups else ())
 
 
-def _checked_address(text: str, offer: Selection, offered: list[Range]) -> str:
-    """Return the bare address. It needs an offer, since every namespace may use these subnets."""
+def _checked_address(text: str, offer: Selection, offered: Sequence[Range]) -> str:
+    """Return the bare address. It needs an offer, since other namespaces may use these subnets."""
     asked = ip_interface(text)
     try:
         check_address(str(asked.ip), offer.subnets, offered)

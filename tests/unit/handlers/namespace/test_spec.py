@@ -4,6 +4,7 @@ from dataclasses import replace
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
 from k8s_neutron.cloud.neutron.networks import Network, Selection, Subnet
 from k8s_neutron.cloud.neutron.topology import SubnetPool, Topology
+from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.handlers.namespace import spec
 from k8s_neutron.handlers.namespace.spec import NamespaceSpec
 from k8s_neutron.kube.namespace import Namespace
@@ -28,7 +29,9 @@ TOPOLOGY = Topology(
 
 
 def desired(topology=TOPOLOGY, **fields):
-    return spec.namespace_spec(Namespace("shop", "uid", **fields), topology)
+    return spec.namespace_spec(
+        Namespace("shop", "uid", **fields), topology, NamespaceOffers(subnets=topology.offers)
+    )
 
 
 def network_with(*cidrs):

@@ -1,8 +1,10 @@
 import json
 import unittest
+from dataclasses import replace
 from ipaddress import ip_network
 
 from k8s_neutron.config.address_offers import AddressOffers
+from k8s_neutron.config.pod_annotations import PodAnnotationSettings
 from k8s_neutron.kube.network_attachment_definition import KURYR_ANNOTATION, definition_path
 from tests.unit.harness import Harness
 from tests.unit.harness.events import event_message, event_reasons
@@ -17,7 +19,9 @@ class ExtraInterfacesTest(unittest.TestCase):
         self.kube, self.cloud = harness.kube, harness.cloud
         ranges = [("default", ip_network("10.30.0.0/28")), ("other", ip_network("10.30.0.16/28"))]
         offers = AddressOffers(ranges, [("default", "02:00:00:00"), ("other", "*")])
-        self.subnet = offer_storage(harness, shared=["infra/open", "common"], address_offers=offers)
+        self.subnet = offer_storage(harness, shared=["infra/open", "common"])
+        annotations = PodAnnotationSettings(address_offers=offers)
+        harness.pod_settings = replace(harness.pod_settings, annotations=annotations)
         self.kube.define("storage", ON_STORAGE)
         self.kube.define("bridge", ON_BRIDGE)
         harness.restart()
