@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.neutron.project_listing import CLUSTER_TAG
 from k8s_neutron.cloud.session import Json
 
 SERVICE, INGRESS = "service", "ingress"  # These are purposes in a mark.
+MARK_FIELDS = ("id", "description", "project_id")  # These tell whose a resource is.
 
 _FORMAT = re.compile(r"k8s-neutron/1 cluster=(\S+) purpose=(\S+)(?: owner=(\S+))?")
 
@@ -51,7 +53,7 @@ class OwnedResources:
     def __init__(self, neutron: Neutron, cluster: str, more_tags: Sequence[str] = ()) -> None:
         self.neutron = neutron
         self.cluster = cluster
-        self.tags = frozenset({"k8s-neutron", f"k8s-neutron-cluster={cluster}", *more_tags})
+        self.tags = frozenset({CLUSTER_TAG, f"k8s-neutron-cluster={cluster}", *more_tags})
 
     def mark_of(self, resource: Json) -> Mark | None:
         """Return the resource's mark, or None if the resource does not belong to this cluster."""

@@ -1,7 +1,7 @@
 """Reads the lists of Neutron and Octavia, which both split them into pages in the same way."""
 
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
@@ -15,7 +15,11 @@ def plural(kind: str) -> str:
 
 def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> list[Json]:
     """Return the resources of all pages. A list that cannot be read to its end raises."""
-    found: list[Json] = []
+    return list(read_each(api, kind, get_page, filters))
+
+
+def read_each(api: str, kind: str, get_page: Callable[..., Json], filters: Json) -> Iterator[Json]:
+    """Yield the resources, with one page in memory at a time."""
     kinds = plural(kind)
     markers: set[str] = set()
     filters = {**filters, "limit": PAGE}
@@ -30,12 +34,12 @@ def read_all(api: str, kind: str, get_page: Callable[..., Json], filters: Json) 
             raise Outage(f"{api}Unavailable", message) from None
         if kinds not in page:
             raise Outage(f"{api}Unavailable", f"{api}'s answer has no list of {kinds}.")
-        found += page[kinds]
+        yield from page[kinds]
         links = {link["rel"]: link["href"] for link in page.get(f"{kinds}_links", ())}
         # Only the link's marker is used, since its host may be wrong behind a proxy.
         query = urllib.parse.parse_qs(urllib.parse.urlsplit(links.get("next", "")).query)
         if "marker" not in query:
-            return found
+            return
         if (marker := query["marker"][0]) in markers:
             raise Outage(f"{api}Unavailable", f"{api}'s list of {kinds} repeats a page.")
         markers.add(marker)

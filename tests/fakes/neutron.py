@@ -7,19 +7,21 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import CloudError
 from tests.fakes.copies import clone
 from tests.fakes.qos import FakeQos
+from tests.fakes.revisions import FakeRevisions
 from tests.fakes.trunks import FakeTrunks
 
 PROJECT = "our-project"
 INTERFACE = "network:router_interface"
 DISTRIBUTED, SNAT = f"{INTERFACE}_distributed", "network:router_centralized_snat"
 _FILTERS = ("id", "name", "network_id", "device_id", "device_owner", "router:external")
+_FILTERS += ("revision_number",)
 _RULE = """
     direction ethertype protocol port_range_min port_range_max
     remote_ip_prefix remote_group_id remote_address_group_id
 """.split()
 
 
-class FakeNeutron(FakeTrunks, FakeQos):
+class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
     """Pages of three. Like the real one for some fields, it ignores a filter on description."""
 
     def __init__(self):
@@ -203,6 +205,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
         self.requests.append((method, path))
         if self.is_member and "binding:host_id" in (body or {}).get("port", ()):
             raise CloudError(403, "PolicyNotAuthorized", "forbidden")
+        self.raise_revisions()
         answer = clone(self._answer(method, path, body, query))
         for port in (*answer.get("ports", ()), answer.get("port", {})) if self.is_member else ():
             for key in [field for field in port if field.startswith("binding:")]:
@@ -219,7 +222,7 @@ class FakeNeutron(FakeTrunks, FakeQos):
             return {"quota": dict(self.quotas)}
         if kind == "quota":
             counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
-            return {"quota": counts}
+            return {"quota": self.unlimited_counts() | counts}
         if kind == "extension":
             return {"extensions": [{"alias": alias} for alias in self.extensions]}
         if not rest and f"{kind}s" in (body or {}):
@@ -344,6 +347,8 @@ class FakeNeutron(FakeTrunks, FakeQos):
         for key in set(_FILTERS).intersection(query):
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
             found = [resource for resource in found if resource.get(key) in allowed]
+        if tag := query.get("not-tags"):
+            found = [resource for resource in found if tag not in resource["tags"]]
         if tags := query.get("tags-any"):
             found = [resource for resource in found if {*resource["tags"]} & {*tags.split(",")}]
         found = [resource for resource in found if resource["created_at"] > query.get("marker", "")]

@@ -25,8 +25,11 @@ class FloatingIpClient:
     def search(self, **filters: object) -> list[FloatingIp]:
         """Return the project's floating IPs that match, the oldest first."""
         project = self._neutron.project_id
-        raws = sorted(self._neutron.search(_KIND, project_id=project, **filters), key=age)
-        return [self._parse(raw) for raw in raws if raw["project_id"] == project]
+        if filters:
+            raws = self._neutron.search(_KIND, project_id=project, **filters)
+        else:
+            raws = self._neutron.list_project(_KIND)
+        return [self._parse(raw) for raw in sorted(raws, key=age) if raw["project_id"] == project]
 
     def get(self, floating_id: str) -> FloatingIp:
         return self._parse(self._neutron.get(_KIND, floating_id))

@@ -226,10 +226,8 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
     def _list(self, raw_ports: Iterable[Json]) -> list[tuple[str, NamespaceNetwork]]:
-        project_id = self._neutron.project_id
-        raws = self._neutron.search("network", project_id=project_id)
-        marked = [raw for raw in raws if self._owner(raw)]
-        subnets = self._neutron.search("subnet", project_id=project_id) if marked else []
+        marked = [raw for raw in self._neutron.list_project("network") if self._owner(raw)]
+        subnets = self._neutron.list_project("subnet") if marked else []
         return [(network.owner, network) for network in self._assemble(marked, subnets, raw_ports)]
 
     def _owner(self, raw: Json) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import OwnedResources, age
+from k8s_neutron.cloud.mark import MARK_FIELDS, OwnedResources, age
 from k8s_neutron.cloud.neutron import stateful_groups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.session import Json
@@ -101,8 +101,7 @@ class OpenPortGroups(ResourceCache[OpenPortGroup]):
 
     def _list(self) -> Iterator[OpenPortGroup]:
         """Find the groups by their marks first, since the rules of all others may be many."""
-        fields = ["id", "description", "project_id"]
-        raws = self._neutron.search(_GROUP, project_id=self._neutron.project_id, fields=fields)
+        raws = self._neutron.list_project(_GROUP, MARK_FIELDS)
         ids = [raw["id"] for raw in raws if self._owned.owner_of(raw, OPEN_PORTS_PURPOSE)]
         for first in range(0, len(ids), _IDS_IN_A_URL):
             yield from self._read(ids[first : first + _IDS_IN_A_URL])

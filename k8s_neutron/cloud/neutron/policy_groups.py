@@ -59,7 +59,7 @@ class NeutronGroups:
     def fetch_all(self, more_ids: Iterable[str]) -> GroupListing:
         """List the project's groups, and those with these ids, which others may have shared."""
         project_id = self._neutron.project_id
-        groups = self._neutron.search(GROUP, project_id=project_id)
+        groups = self._neutron.list_project(GROUP)
         if shared := set(more_ids) - {group["id"] for group in groups}:
             groups += self._neutron.search(GROUP, id=sorted(shared))
         ours, others, default_id = [], {}, None
@@ -163,7 +163,7 @@ class NeutronGroups:
 
     def _list_address_groups(self, groups: list[Json]) -> list[Json]:
         try:
-            return self._neutron.search(ADDRESS_GROUP, project_id=self._neutron.project_id)
+            return self._neutron.list_project(ADDRESS_GROUP)
         except CloudError as error:
             # The cloud may lack address groups or forbid them, but not while our rules name some.
             ours = (raw for raw in groups if self._owned.owner_of(raw, POLICY_PURPOSE))

@@ -316,8 +316,16 @@ def read(neutron: Neutron, port_id: str) -> Json | None:
 
 def list_ports(neutron: Neutron) -> PortListing:
     began_at = next_sequence_number()
-    raws = neutron.search("port", project_id=neutron.project_id, fields=_FIELDS)
+    raws = neutron.list_project("port", _FIELDS)
+    for raw in raws:
+        if raw.get("qos_policy_id"):  # A QoS policy of its network raises no port's revision.
+            neutron.read_again("port", raw["id"])
     return PortListing(raws, began_at)
+
+
+def last_listed(neutron: Neutron) -> list[Json]:
+    """Return the ports as of the last resync, or nothing if the project is small."""
+    return neutron.last_listed("port", _FIELDS)
 
 
 def owner_of(owned: OwnedResources, raw: Json, purpose: str) -> str | None:

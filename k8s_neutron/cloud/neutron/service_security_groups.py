@@ -5,12 +5,12 @@ This module keeps the group and its rules, and changes no port.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import SERVICE, OwnedResources
+from k8s_neutron.cloud.mark import MARK_FIELDS, SERVICE, OwnedResources
 from k8s_neutron.cloud.neutron import stateful_groups
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.cloud.session import Json
@@ -76,7 +76,7 @@ class ServiceSecurityGroups(ResourceCache[str]):
 
     def resync(self) -> None:
         def list_ids() -> Iterator[tuple[str, str]]:
-            groups = self._search(fields=["id", "description", "project_id"])
+            groups = self._search(MARK_FIELDS)
             return ((group.owner, group.id) for group in groups)
 
         self._resync(list_ids)
@@ -145,9 +145,9 @@ class ServiceSecurityGroups(ResourceCache[str]):
         self._store(group.owner, other_ids or None)
         LOG.info("Deleted the security group %s", group.raw["name"])
 
-    def _search(self, **query: list[str]) -> list[ServiceGroup]:
+    def _search(self, fields: Sequence[str] = ()) -> list[ServiceGroup]:
         groups = []
-        for raw in self._neutron.search(_GROUP, project_id=self._neutron.project_id, **query):
+        for raw in self._neutron.list_project(_GROUP, fields):
             if owner := self._owned.owner_of(raw, SERVICE):
                 groups.append(ServiceGroup(raw["id"], owner, raw))
         return groups

@@ -11,6 +11,7 @@ from functools import partial
 
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.networks import Network
+from k8s_neutron.cloud.neutron.ports import last_listed
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.model import LoadBalancer
 from k8s_neutron.cloud.session import Json
@@ -93,7 +94,9 @@ class VipPorts:
 
         known has the ids of load balancers that exist, for which Octavia need not be asked.
         """
-        ports = self._list(network_id=network.id)
+        listed = last_listed(self._neutron)
+        ports = [port for port in listed if port["network_id"] == network.id]
+        ports = ports or self._list(network_id=network.id)
         subnet_ids = {subnet.id for subnet in network.subnets}
         for times in (self._orphan_since, self._in_the_way_since):
             for gone in times.copy().keys() - {port["id"] for port in ports}:

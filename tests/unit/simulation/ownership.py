@@ -26,9 +26,8 @@ def foreign_resources(simulation):
     found = (
         resource for kind in kinds for resource in _all(simulation, kind) if not _is_owned(resource)
     )
-    return clone(
-        [resource | {"sub_ports": None} for resource in found if "-lb-" not in resource["name"]]
-    )
+    ignored = {"sub_ports": None, "revision_number": None}
+    return clone([resource | ignored for resource in found if "-lb-" not in resource["name"]])
 
 
 def addresses_of(port):

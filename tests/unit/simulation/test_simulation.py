@@ -7,6 +7,8 @@ import unittest
 import uuid
 from unittest import mock
 
+from k8s_neutron.cloud.neutron import project_listing
+from tests.fakes.neutron import FakeNeutron
 from tests.unit.harness.policies import delete_policy
 from tests.unit.simulation import faults, users
 from tests.unit.simulation.advanced_users import AdvancedUsers
@@ -188,3 +190,10 @@ class RandomMixTest(unittest.TestCase):
 
     def test_faults_late_writes_and_vandals(self):
         self.live(seed for seed in SEEDS if seed % 4 == 3)
+
+    def test_a_project_whose_listings_are_kept_as_if_it_were_large(self):
+        self.enterContext(mock.patch.object(FakeNeutron, "has_revisions", True))
+        self.enterContext(
+            mock.patch.multiple(project_listing, _FEWEST_TO_KEEP=2, _FEWEST_TO_PROBE=2)
+        )
+        self.live(seed for seed in SEEDS if seed % 20 in (2, 3))
