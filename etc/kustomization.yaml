@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - kubernetes/rbac.yaml
+  - kubernetes/network-grants.yaml
   - in-cluster/controller.yaml
   - in-cluster/daemon.yaml
 patches:

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from k8s_neutron.cli import kinds
 from k8s_neutron.cli.kinds import LoadBalanced, Object, ObjectKind, name_of
+from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.client import Json, Kube
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID, EndpointSlice
+from k8s_neutron.kube.grant_record import GrantRecord
 from k8s_neutron.kube.informer import Kind, read_all
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
@@ -109,6 +111,11 @@ class ClusterView:
     @cached_property
     def node_maps(self) -> dict[str, NodeMap]:
         return self._list(NODE_MAPS)
+
+    @cached_property
+    def grants(self) -> GrantRecord:
+        """The grants that the controller has put in force."""
+        return grant_record.read(self.kube) or GrantRecord()
 
     @cached_property
     def namespace_called(self) -> dict[str, Namespace]:

@@ -10,7 +10,6 @@ from k8s_neutron.cli.service_tables import ServiceTables
 from k8s_neutron.cloud.mark import SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
 from k8s_neutron.cloud.neutron.networks import Selection
-from k8s_neutron.cloud.neutron.offered_resources import GrantedNames
 from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -20,7 +19,7 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.services import PROVIDER_OPTION
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.controller.hosts import Hosts
-from k8s_neutron.controller.namespace_offers import NamespaceOffers, from_file
+from k8s_neutron.controller.namespace_offers import NamespaceOffers, names_to_look_up, offers_to
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube import policy_report, service_ranges
 from k8s_neutron.kube.client import Kube
@@ -62,11 +61,12 @@ class Snapshot:
             settings.topology,
             settings.services,
             ranges,
-            GrantedNames(),
+            names_to_look_up(self.cluster.grants),
         )
 
     def offers_to(self, namespace: Namespace) -> NamespaceOffers:
-        return from_file(namespace.name, self.settings, self.topology.by_name)
+        grants = self.cluster.grants.selecting(namespace.name, namespace.labels)
+        return offers_to(namespace.name, grants, self.settings, self.topology.by_name)
 
     def subnets_chosen_by(self, namespace: Namespace) -> Selection | None:
         """Return the existing subnets that the namespace's new pods go on, or raise a Problem."""

@@ -90,7 +90,7 @@ class Extras:
             with _naming(extra):
                 extra_request = _request_for(request, extra)
                 if extra.config:
-                    self._ovs.validate(extra_request)
+                    self._ovs.validate(extra_request, extra.granted_vlans)
                 link = self._drivers.inspect(extra_request.sandbox)
                 if link or extra.interface == request.sandbox.ifname:
                     raise Problem("NameTaken", "The pod has an interface of that name already.")
@@ -117,7 +117,10 @@ class Extras:
                 check_cancelled()
                 with _naming(extra):
                     extra_request = _request_for(request, extra)
-                    result = self._ovs.add(extra_request) if extra.config else plug(extra_request)
+                    if extra.config:
+                        result = self._ovs.add(extra_request, extra.granted_vlans)
+                    else:
+                        result = plug(extra_request)
                     record.results[extra.interface] = result
                     if gateways := _gateways(extra, vif, result):
                         self._drivers.route_by_source(vif.primary, request.sandbox)

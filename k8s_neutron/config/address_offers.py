@@ -14,7 +14,7 @@ MACS_OPTION = "[pod_annotations] mac_addresses"
 Range = IPv4Network | IPv6Network
 
 ANY_MAC = "*"
-_MAC_PREFIX = re.compile(r"\*|[0-9a-f]{2}(:[0-9a-f]{2}){0,5}")
+MAC_PREFIX = re.compile(r"\*|[0-9a-f]{2}(:[0-9a-f]{2}){0,5}")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _range_offer(entry: str) -> tuple[str, Range]:
 
 def _mac_offer(entry: str) -> tuple[str, str]:
     namespace, prefix = _split(entry)
-    if not (NAMESPACE_PATTERN.fullmatch(namespace) and _MAC_PREFIX.fullmatch(prefix.lower())):
+    if not (NAMESPACE_PATTERN.fullmatch(namespace) and MAC_PREFIX.fullmatch(prefix.lower())):
         fix = "Write NAMESPACE:PREFIX, as in: shop:02:00:00:aa, voip:*"
         raise BadSetting(MACS_OPTION, f"{entry[:60]!r} lacks a namespace or a MAC's prefix. {fix}")
     return namespace, prefix.lower()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oslo_config import cfg
 
@@ -115,6 +115,18 @@ class OvsOffer:
             min_mtu=options.min_mtu,
         )
 
+    def with_granted(self, entries: Sequence[str]) -> "OvsOffer":
+        """Add the VLANs that grants offer to one pod. Each entry is BRIDGE:VLANS."""
+        granted = [parse_granted_vlans(entry) for entry in entries]
+        # What the node offers on all of its bridges does not extend to a granted bridge.
+        own = [
+            (bridge, span)
+            for where, span in self.vlans
+            for bridge in ([where] if where else self.bridges)
+        ]
+        bridges = dict.fromkeys([*self.bridges, *(bridge for bridge, _ in granted)])
+        return replace(self, bridges=tuple(bridges), vlans=(*own, *granted)) if granted else self
+
     def vlans_on(self, bridge: str) -> set[int]:
         return {
             vlan
@@ -122,6 +134,17 @@ class OvsOffer:
             if offered_on in (None, bridge)
             for vlan in vlans
         }
+
+
+def parse_granted_vlans(entry: str) -> tuple[str, range]:
+    """Return the bridge and the VLANs of a text such as br1:200-299, or raise ValueError."""
+    bridge = entry.partition(":")[0]
+    if not _NAME.fullmatch(bridge):
+        raise ValueError("Write the name of a bridge, as in: br1")
+    try:
+        return bridge, _vlans(entry, [bridge])[1]
+    except BadSetting:
+        raise ValueError("Write all, or ids from 0 to 4095, as in: 100 or 200-299") from None
 
 
 def _names(option: str, entries: Sequence[str], example: str) -> tuple[str, ...]:

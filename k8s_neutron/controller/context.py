@@ -9,6 +9,7 @@ from k8s_neutron.controller import queues
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.garbage_collector import GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
+from k8s_neutron.controller.namespace_offers import names_to_look_up
 from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.pod_networks import PodNetworks
@@ -17,10 +18,12 @@ from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.controller.translated_addresses import TranslatedAddresses
 from k8s_neutron.controller.unknown_keys import UnknownKeyWarner
+from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.annotation_keys import RealKey
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
 from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.grant_record import GrantRecord
 from k8s_neutron.kube.informer import Informer, Kind
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID
 from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID
@@ -73,16 +76,20 @@ class Context:
         self.hosts = Hosts(project.owned, project.trunks, settings.pods)
         self.nodes.add_handler(lambda uid: self.hosts.set_node(uid, self.nodes.get(uid)))
         self.node_maps.add_handler(lambda name: self.hosts.set_map(self.node_maps.get(name)))
+        stored_grants = grant_record.read(kube)
+        self.has_had_grants = stored_grants is not None
+        grants = stored_grants or GrantRecord()
         self.topology = CurrentTopology(
             kube,
             project.owned,
             settings.pods,
             _topology_in_use(settings),
             settings.services,
+            names_to_look_up(grants),
             repair=None if is_observer else project.router_repair,
             on_change=manager.request_resync,
         )
-        self.offers = Offers(settings, self.topology)
+        self.offers = Offers(settings, self.topology, self.namespaces, grants)
         self.pod_networks = PodNetworks(
             project.neutron, self.topology, self.offers, project.networks, settings.pods
         )

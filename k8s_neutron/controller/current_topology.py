@@ -38,6 +38,7 @@ class CurrentTopology:
         pods: PodSettings,
         settings: TopologySettings,
         services: ServiceSettings,
+        granted: GrantedNames,
         repair: RouterRepair | None,
         on_change: Callable[[], object],
     ) -> None:
@@ -51,7 +52,7 @@ class CurrentTopology:
         self._lock = threading.Lock()
         self._ranges: Sequence[str] = ()
         self._is_in_use = False
-        self.granted = GrantedNames()  # The next read looks these up too.
+        self.granted = granted  # Each read looks these up too.
         self.latest = self._read(known_warnings=())
         self._is_in_use = True
         if settings.node_subnets and not self.latest.service_ranges:

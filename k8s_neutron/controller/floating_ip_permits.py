@@ -36,18 +36,22 @@ class FloatingIpPermits:
 
     def claim(self, holder: FloatingIpOwner, address: str, existing: FloatingIp | None) -> None:
         """Reserve an offered address for the holder's namespace, unless it is another's."""
-        if not self._offers.allows_floating_ip(holder.namespace, address):
-            raise _taken(address, holder)
-        if self._settings.namespaces_offered(address):
-            return
         is_attached = existing is not None and existing.port_id in holder.port_ids
         is_held = is_attached or (existing is not None and existing.owner == holder.uid)
+        if not self._offers.allows_floating_ip(holder.namespace, address):
+            if not self._offers.was_granted(address):
+                raise _taken(address, holder)
+            if not is_held:  # The end of a grant leaves an address with its holder.
+                raise _not_granted(address)
+            return
+        if self._settings.namespaces_offered(address):
+            return
         if is_held and self._recorded_holders.get(address) == holder.uid:
             return
         with self._neutron.floating_ip_locks.of(address):
             claims = floating_ip_claims.read(self._kube)
             if not is_held and self._belongs_to_another_namespace(
-                holder, claims.get(address), existing
+                holder, address, claims.get(address), existing
             ):
                 raise _taken(address, holder)
             wanted = FloatingIpClaim(holder.namespace, self._kind)
@@ -70,12 +74,18 @@ class FloatingIpPermits:
             )
 
     def _belongs_to_another_namespace(
-        self, holder: FloatingIpOwner, claim: FloatingIpClaim | None, existing: FloatingIp | None
+        self,
+        holder: FloatingIpOwner,
+        address: str,
+        claim: FloatingIpClaim | None,
+        existing: FloatingIp | None,
     ) -> bool:
         """Return True if another namespace has claimed or kept the address, and still exists."""
         user = claim or (existing.owner_name if existing else None)
         if user is None or user.namespace == holder.namespace:
             return False
+        if not self._offers.allows_floating_ip(user.namespace, address):
+            return False  # The operator has moved the offer.
         return find(self._kube, f"/api/v1/namespaces/{user.namespace}") is not None
 
     def _claims_over_quota(
@@ -99,6 +109,13 @@ class FloatingIpPermits:
         }
         unused = [address for address in earlier if address not in in_use]
         return unused[: len(earlier) + 1 - quota.limit]
+
+
+def _not_granted(address: str) -> UnavailableError:
+    return UnavailableError(
+        f"The floating IP {address} is not on offer to this namespace. Choose another, or have "
+        "the operator add it to the floatingIPs of a NetworkGrant."
+    )
 
 
 def _taken(address: str, holder: FloatingIpOwner) -> UnavailableError:

@@ -6,10 +6,13 @@ from ipaddress import IPv4Address, IPv4Network
 from typing import Any, TypeVar
 
 from k8s_neutron.cloud.neutron.networks import Selection
-from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup, OfferedResources
+from k8s_neutron.cloud.neutron.offered_resources import GrantedNames, OfferedGroup, OfferedResources
 from k8s_neutron.config.address_offers import ANY_MAC, Range
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.sections import ANY_NAMESPACE
+from k8s_neutron.config.shares import Share
+from k8s_neutron.kube.grant import Grant
+from k8s_neutron.kube.grant_record import GrantRecord
 
 T = TypeVar("T")
 
@@ -28,6 +31,8 @@ class NamespaceOffers:
     floating_ips: tuple[IPv4Network, ...] = ()  # Not those that are open to every namespace.
     ranges: tuple[Range, ...] = ()
     mac_prefixes: tuple[str, ...] = ()
+    vlans: tuple[str, ...] = ()  # Each is BRIDGE:VLANS. A node's file may offer more.
+    shares: tuple[tuple[str, Share], ...] = ()  # Those that grants set, each with its resource.
 
     def __or__(self, other: "NamespaceOffers") -> "NamespaceOffers":
         sums: dict[str, Any] = {}
@@ -42,6 +47,21 @@ class NamespaceOffers:
 
     def has_floating_ip(self, address: str) -> bool:
         return is_in_any(address, self.floating_ips)
+
+
+def offers_to(
+    name: str, grants: Iterable[Grant], settings: ControllerSettings, found: OfferedResources
+) -> NamespaceOffers:
+    """Return the sum of what the configuration and these grants offer to a namespace."""
+    offers = from_file(name, settings, found)
+    for grant in grants:
+        offers |= _from_grant(grant, found)
+    return offers
+
+
+def names_to_look_up(record: GrantRecord) -> GrantedNames:
+    names = record.names
+    return GrantedNames(names.subnets, names.extra_subnets, names.groups)
 
 
 def from_file(name: str, settings: ControllerSettings, found: OfferedResources) -> NamespaceOffers:
@@ -68,6 +88,23 @@ def from_file(name: str, settings: ControllerSettings, found: OfferedResources) 
 def is_in_any(address: str, ranges: Iterable[IPv4Network]) -> bool:
     parsed = IPv4Address(address)
     return any(parsed in addresses for addresses in ranges)
+
+
+def _from_grant(grant: Grant, found: OfferedResources) -> NamespaceOffers:
+    return NamespaceOffers(
+        projects=grant.projects,
+        egress_ips=grant.egress_ips,
+        subnets=_known(grant.subnets, found.subnets),
+        extra_subnets=_known(grant.extra_subnets, found.extra_subnets),
+        groups=_known(grant.groups, found.groups),
+        allows_pod_floating_ips=grant.allows_pod_floating_ips,
+        floating_groups=_known(grant.floating_groups, found.groups),
+        floating_ips=grant.floating_ips,
+        ranges=grant.ranges,
+        mac_prefixes=grant.mac_prefixes,
+        vlans=grant.vlans,
+        shares=grant.shares,
+    )
 
 
 def _known(names: Iterable[str], found: Mapping[str, T]) -> tuple[T, ...]:

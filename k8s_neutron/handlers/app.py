@@ -17,6 +17,7 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.quota_metrics import QuotaMetrics
 from k8s_neutron.handlers import (
+    grant,
     ingress,
     namespace,
     network_policy,
@@ -81,6 +82,7 @@ class ControllerApp:
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
         namespace.setup(manager, context, port_pools)
+        grant.setup(manager, context, port_pools.request_resize)
         node.setup(manager, context, policies)
         node_access.setup(manager, context)
         port_report.setup(manager, context)

@@ -110,7 +110,7 @@ class Informer(Generic[T]):
                 self.last_error = str(error)
                 failures += 1
                 pause = backoff.after_failure(failures, error, _LONGEST_PAUSE)
-            stopping.wait(pause)
+            self._pause(stopping, pause)
 
     def catch_up(self) -> None:
         """Apply one watch to its end, after a list if the history is lost."""
@@ -124,6 +124,9 @@ class Informer(Generic[T]):
             if error.status != _GONE:
                 raise
             self._version = None
+
+    def _pause(self, stopping: threading.Event, seconds: float) -> None:
+        stopping.wait(seconds)
 
     def _probe(self) -> None:
         """Check that the server is back and etcd was not restored. A quiet watch shows neither."""

@@ -35,6 +35,10 @@ class Reason(enum.StrEnum):
     NOT_OFFERED = "NotOffered"
     ADDRESS_UNAVAILABLE = "AddressUnavailable"
 
+    # Grants and shares
+    GRANT_REFUSED = "GrantRefused"
+    OFFER_WITHDRAWN = "OfferWithdrawn"
+
     # Pods
     PORT_RESTORED = "PortRestored"
     PORT_LOST = "PortLost"

@@ -190,9 +190,10 @@ class Extra:
     refusal: str = ""  # Why the daemon cannot attach it. Multus may be able to.
     is_awaited: bool = False  # What the refusal misses is often made just after the pod.
     is_forbidden: bool = False  # Not even Multus is to attach it.
+    granted_vlans: tuple[str, ...] = ()  # What grants offer on the bridge, as BRIDGE:VLANS.
 
     def to_json(self) -> dict[str, Any]:
-        fields = dataclasses.asdict(self)
+        fields = dataclasses.asdict(self) | {"granted_vlans": self.granted_vlans or None}
         return {key: value for key, value in fields.items() if value not in (None, "", False)}
 
     @classmethod
@@ -208,6 +209,7 @@ class Extra:
             refusal=_typed(raw.get("refusal", ""), str),
             is_awaited=_typed(raw.get("is_awaited", False), bool),
             is_forbidden=_typed(raw.get("is_forbidden", False), bool),
+            granted_vlans=tuple(_typed(entry, str) for entry in raw.get("granted_vlans", ())),
         )
 
 

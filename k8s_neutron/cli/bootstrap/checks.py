@@ -8,7 +8,7 @@ from ipaddress import ip_network
 from k8s_neutron.cli.bootstrap.plan import PODS, BootstrapPlan
 from k8s_neutron.cli.bootstrap.ranges import NamedRange, Range, overlaps
 from k8s_neutron.cloud.mark import OwnedResources
-from k8s_neutron.cloud.neutron import routers
+from k8s_neutron.cloud.neutron import gateways
 from k8s_neutron.cloud.neutron.networks import Selection, Subnet
 from k8s_neutron.cloud.neutron.topology import POOL_PURPOSE
 from k8s_neutron.config.topology import SERVICE_OPTION
@@ -55,34 +55,11 @@ def holder_of(
 def with_other_gateway(
     owned: OwnedResources, plan: BootstrapPlan, selection: Selection, free_gateway: str | None
 ) -> set[str]:
-    """Return the ids of the subnets that the router is to join without becoming their gateway.
-
-    A gateway that has no port may be free, or a physical router. Only the operator can tell, with
-    --free-gateway.
-    """
-    raws = owned.neutron.search("port", network_id=selection.network.id)
-    ports = routers.router_ports(owned, raws)
-    connected = routers.addresses_of(ports, (plan.router or {}).get("id"))
-    own_addresses = {address for port in ports if port.is_ours for _, address in port.addresses}
-    used_addresses = {fixed_ip["ip_address"] for raw in raws for fixed_ip in raw["fixed_ips"]}
-    subnet_ids = set()
-    for subnet in selection.subnets:
-        if subnet.id in connected or subnet.gateway in own_addresses:
-            continue
-        if subnet.gateway is None or subnet.gateway in used_addresses:
-            subnet_ids.add(subnet.id)
-        elif free_gateway == "take" or owned.mark_of(subnet.ownership):
-            continue
-        elif free_gateway == "leave":
-            subnet_ids.add(subnet.id)
-        else:
-            raise BadSetting(
-                "--free-gateway",
-                f"no Neutron port has {subnet.gateway}, the gateway of {subnet.cidr}. "
-                "Write take to make the cluster's router that gateway, "
-                "or leave if a physical router has the address.",
-            )
-    return subnet_ids
+    """Return the ids of the subnets that the router is to join without becoming their gateway."""
+    try:
+        return gateways.with_other(owned, (plan.router or {}).get("id"), selection, free_gateway)
+    except gateways.FreeGatewayError as error:
+        raise BadSetting("--free-gateway", error.advice("take", "leave")) from None
 
 
 def _planned_ranges(plan: BootstrapPlan) -> Iterator[NamedRange]:

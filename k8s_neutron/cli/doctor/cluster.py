@@ -3,7 +3,7 @@
 from k8s_neutron.cli import leader
 from k8s_neutron.cli.cluster_view import ClusterView
 from k8s_neutron.cli.connections import Connections
-from k8s_neutron.cli.doctor import admission, rights, service_tables
+from k8s_neutron.cli.doctor import admission, grants, rights, service_tables
 from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Checklist, Finding, Findings
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
@@ -23,6 +23,7 @@ def examine(checklist: Checklist, connections: Connections) -> None:
     _examine_services(checklist, connections, failed, has_leader)
     checklist.check("admission", lambda: admission.check_policies(connections.kube), failed)
     checklist.check("external-ips", lambda: admission.check_external_ips(connections.kube), failed)
+    checklist.check("grants", lambda: grants.check(connections.snapshot.cluster), failed)
     checklist.check("privileged-pods", lambda: _privileged_pods(connections.snapshot), failed)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from k8s_neutron.cli.doctor.findings import FAIL, OK, WARN, Finding, Findings
 from k8s_neutron.cli.report import some
-from k8s_neutron.kube import lease
+from k8s_neutron.kube import lease, network_grant
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.cluster import NAMESPACE, SIGNING_KEY
 from k8s_neutron.kube.external_ips import OFFER_NAMESPACE
@@ -53,6 +53,11 @@ CONTROLLER = (
     *_rights("watch", "events", "", NAMESPACE),
     *_rights("create", "leases", _COORDINATION, NAMESPACE),
     *_rights("get patch", "leases", _COORDINATION, NAMESPACE, lease.NAME),
+)
+# These are in a manifest of their own, and the controller can do without them.
+GRANTS = (
+    *_rights("list watch", network_grant.PLURAL, network_grant.GROUP),
+    *_rights("patch", f"{network_grant.PLURAL}/status", network_grant.GROUP),
 )
 DAEMON = (
     *_rights("list watch", "services"),

@@ -12,7 +12,7 @@ from k8s_neutron.runtime import shipped
 
 LOG = logging.getLogger(__name__)
 
-_MANIFESTS = ("rbac.yaml", "node-install.yaml")
+_MANIFESTS = ("rbac.yaml", "node-install.yaml", "network-grants.yaml")
 _MANAGER = "k8s-neutron"
 # What these managers have written came from a manifest or from Kubernetes, and is no edit.
 _NOT_EDITORS = (

@@ -11,9 +11,10 @@ from k8s_neutron.cli.cloud_view import FLOATING_IP, Resource
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.kinds import Object, kind_called, title_of
 from k8s_neutron.cli.report import Report, Row
-from k8s_neutron.cli.show import related, reverse_lookup, rows, table_rows
+from k8s_neutron.cli.show import offer_rows, related, reverse_lookup, rows, table_rows
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.config.sections import Config
+from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import NotFound, UsageError
 from k8s_neutron.runtime.reasons import Reason
@@ -77,7 +78,8 @@ def _of_object(snapshot: Snapshot, obj: Object) -> Report:
         if cause := _cause_of_wait(snapshot, obj):
             sentences.append(cause)
     table = table_rows.of_object(snapshot, obj)
-    return _report(snapshot, [obj], resources, [*sentences, *table.sentences], table.rows)
+    offers = offer_rows.of_namespace(snapshot, obj) if isinstance(obj, Namespace) else []
+    return _report(snapshot, [obj], resources, [*sentences, *table.sentences], table.rows, offers)
 
 
 def _describe_kept(snapshot: Snapshot, resources: Iterable[Resource]) -> Iterator[str]:
@@ -111,6 +113,7 @@ def _report(
     resources: list[Resource],
     sentences: list[str],
     translations: Sequence[Row] = (),
+    offers: Sequence[Row] = (),
 ) -> Report:
     sections = {
         "objects": [rows.of_object(obj) for obj in objects],
@@ -119,6 +122,8 @@ def _report(
             row for resource in resources for row in rows.of_resource(snapshot, resource)
         ],
     }
+    if offers:
+        sections["offers"] = offers
     if failure := snapshot.cloud.octavia_failure:
         sentences = [*sentences, f"Load balancers are not shown. {failure}"]
     return Report(sections, " ".join(sentences))

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from dataclasses import replace
 
 from k8s_neutron.cli import leader, plan
 from k8s_neutron.cli.connections import Connections
@@ -9,6 +10,7 @@ from k8s_neutron.cli.install.administrator import AdministratorCredentials
 from k8s_neutron.cli.install.host import CONTROLLER, DAEMON, Host
 from k8s_neutron.cli.report import Report
 from k8s_neutron.cli.uninstall import cloud, cluster, installed, node
+from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.config.sections import Config
 from k8s_neutron.kube.client import KubeClient
@@ -39,7 +41,7 @@ def run(config: Config, args: argparse.Namespace) -> Report:
             leader.require_none(connections.kube, time.sleep)
         steps = [
             *cluster.plan(connections.snapshot),
-            *cloud.plan(connections.snapshot.cloud, connections.settings, time.sleep),
+            *cloud.plan(connections.snapshot.cloud, _with_granted_subnets(connections), time.sleep),
         ]
         advice = (
             "Now run uninstall --node on each node, and --controller on each controller's host."
@@ -48,4 +50,12 @@ def run(config: Config, args: argparse.Namespace) -> Report:
             steps += installed.objects(connections.kube)
         else:
             advice += " Last: k8s-neutron print-file rbac.yaml | kubectl delete -f -"
+            advice += ", and the same for network-grants.yaml."
     return plan.show_or_carry_out(steps, args, advice, is_best_effort=True)
+
+
+def _with_granted_subnets(connections: Connections) -> ControllerSettings:
+    """Count the subnets that the controller has connected for grants as offered ones."""
+    settings, connected = connections.settings, connections.snapshot.cluster.grants.connected
+    offered = (*settings.topology.offered, *connected)
+    return replace(settings, topology=replace(settings.topology, offered=offered))

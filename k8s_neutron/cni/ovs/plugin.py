@@ -6,6 +6,7 @@ A record is written before the first device is made, so a crash leaves nothing u
 import contextlib
 import dataclasses
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -61,15 +62,16 @@ class OvsPlugin:
         self._switch = switch
         self._records = Folder(directory, OvsRecord.parse)
 
-    def validate(self, request: CniRequest) -> OvsNetConf:
+    def validate(self, request: CniRequest, granted_vlans: Sequence[str] = ()) -> OvsNetConf:
         """Parse the configuration, and refuse all that can be refused without a look at OVS."""
-        conf = definition.parse(request, self._offer)
+        conf = definition.parse(request, self._offer.with_granted(granted_vlans))
         if conf.ipam_config:
             ipam.program(request.variables, conf.ipam_config)
         return conf
 
-    def add(self, request: CniRequest) -> dict[str, Any]:
-        conf, sandbox, attachment = self.validate(request), request.sandbox, request.attachment
+    def add(self, request: CniRequest, granted_vlans: Sequence[str] = ()) -> dict[str, Any]:
+        conf = self.validate(request, granted_vlans)
+        sandbox, attachment = request.sandbox, request.attachment
         request.previous_result()
         spec, device = conf.port_spec, _device(attachment)
         if (datapath := self._switch.datapaths().get(spec.bridge)) is None:

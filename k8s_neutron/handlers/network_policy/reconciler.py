@@ -55,6 +55,7 @@ class NetworkPolicyReconciler(Reconciler):
         self._context = context
         self._policies = context.informer(POLICIES_BY_UID)
         self._groups = NeutronGroups(project.owned)
+        self._enqueue_pod = enqueue_pod
         self._has_resynced = False
         self._service_handlers: list[Callable[[Service], None]] = []
         self.state = state = PolicyState(groups_queue, ports_queue, enqueue_service)
@@ -169,7 +170,11 @@ class NetworkPolicyReconciler(Reconciler):
     def _list_groups(self, is_first: bool) -> None:
         topology, offered_ids = self._context.topology.latest, self._context.offers.group_ids
         listing = self._groups.fetch_all((*topology.group_ids, *offered_ids))
-        self._inputs.set_cloud(listing, topology, offered_ids, is_first)
+        with self.state.lock:
+            before = self.state.observed.chosen_group_ids.copy()
+            self._inputs.set_cloud(listing, topology, offered_ids, is_first)
+            for identity, _ in self.state.observed.chosen_group_ids.items() - before.items():
+                self._enqueue_pod(identity)  # It may wait for a group that has just been granted.
         self._quota_share.refresh()
 
     def _follow(self, informer: Informer[T], take: Callable[[str, T | None], None]) -> None:

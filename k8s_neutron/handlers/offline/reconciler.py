@@ -10,6 +10,7 @@ from collections.abc import Callable
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
+from k8s_neutron.handlers.offline.grants import unchanged_grants
 from k8s_neutron.handlers.port_pool.audience import NetworkChoice, audience_digest
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
 from k8s_neutron.kube.client import Kube
@@ -79,7 +80,8 @@ class OfflinePodReconciler:
             return self._hold(pod, _SELECTED)
         if (namespace := read_namespace(self._kube, pod.namespace)) is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to show")
-        choice = NetworkChoice.of(namespace, self._settings)
+        grants = unchanged_grants(self._kube, namespace)
+        choice = NetworkChoice.of(namespace, self._settings, grants)
         with self._entries.lock(node.uid):
             usable = self._usable_ports(node, audience_digest(node, choice, self._settings))
             port_id = self._entries.take_first(node, list(usable))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import placement_digest
 from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.kube.grant import Grant
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 
@@ -24,11 +25,16 @@ class NetworkChoice(NamedTuple):
 
     owner: str  # The Namespace's UID if it has a network of its own, or else empty.
     subnet: str  # Its annotation.
+    granted: tuple[str, ...] = ()  # The subnets that grants offer to it, if it has the annotation.
 
     @classmethod
-    def of(cls, namespace: Namespace, settings: ControllerSettings) -> "NetworkChoice":
+    def of(
+        cls, namespace: Namespace, settings: ControllerSettings, grants: Iterable[Grant]
+    ) -> "NetworkChoice":
         has_own_network = settings.topology.per_namespace and not namespace.subnet
-        return cls(namespace.uid if has_own_network else "", namespace.subnet)
+        granted = {name for grant in grants for name in grant.subnets if namespace.subnet}
+        owner = namespace.uid if has_own_network else ""
+        return cls(owner, namespace.subnet, tuple(sorted(granted)))
 
 
 ChoicesByPlacement = Mapping[str, tuple[NetworkChoice, ...]]  # By the placement's digest.
@@ -50,7 +56,7 @@ def audience_digest(node: Node, choice: NetworkChoice, settings: ControllerSetti
     pods, topology = settings.pods, settings.topology
     facts = [
         [node.uid, pods.host_map.host_of(node.name), pods.nested.applies_to(node.driver)],
-        choice,
+        [choice.owner, choice.subnet, *choice.granted],
         [sorted(pods.subnets), sorted(pods.security_groups), pods.bridge, pods.largest_mtu],
         [topology.per_namespace, topology.router, sorted(topology.pools), sorted(topology.offered)],
     ]

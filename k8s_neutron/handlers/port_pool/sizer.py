@@ -73,6 +73,7 @@ class PortPoolSizer:
         self._free_ports = free_ports
         self._is_group_current = is_group_current
         self._security_without_policy = security_without_policy
+        self._offers = context.offers
         self._all_settings = context.settings
         self._quota: Quota | None = None  # Its use leaves out the free warm ports.
         self._quota_read_at = float("-inf")
@@ -126,7 +127,9 @@ class PortPoolSizer:
         before = self._pools.choices
         self._pools.choices = choices = group_choices(
             (
-                NetworkChoice.of(namespaces[uid], self._all_settings),
+                NetworkChoice.of(
+                    namespaces[uid], self._all_settings, self._offers.grants_of(namespaces[uid])
+                ),
                 with_security(default, security),
             )
             for uid, default in placements.items()

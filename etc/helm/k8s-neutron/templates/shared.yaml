@@ -10,6 +10,14 @@
   {{- end -}}
 {{- end -}}
 
+{{- range include "k8s-neutron.objects" (list . "kubernetes/network-grants.yaml") | fromJsonArray -}}
+  {{- /* The grants must outlive the release, as the pods that use them do. */ -}}
+  {{- if eq .kind "CustomResourceDefinition" -}}
+    {{- $_ := set .metadata "annotations" (dict "helm.sh/resource-policy" "keep") -}}
+  {{- end -}}
+  {{- $objects = append $objects . -}}
+{{- end -}}
+
 {{- if .Values.ingress.enabled -}}
   {{- $objects = concat $objects (include "k8s-neutron.objects" (list . "kubernetes/ingress.yaml") | fromJsonArray) -}}
 {{- end -}}

@@ -72,6 +72,8 @@ def plan(
         extra = refused(selection, str(error))
         return ExtraInterfaceSpec(extra, placement, fails_under_multus=is_neutron and not placement)
     extra = Extra(selection.full_name, selection.interface, config, selection.default_route)
+    if config:
+        extra = replace(extra, granted_vlans=_granted_vlans(plugins[0], offers))
     return ExtraInterfaceSpec(extra, placement)
 
 
@@ -153,6 +155,12 @@ def _ovs_config(selection: NetworkSelection, plugin: Json) -> str:
         return json.dumps(config, separators=(",", ":"))
     except RecursionError:
         raise _RefusedError("is nested too deeply. Correct it.") from None
+
+
+def _granted_vlans(plugin: Json, offers: NamespaceOffers) -> tuple[str, ...]:
+    """Return what grants offer on the plugin's bridge. The node checks the plugin against that."""
+    bridge = {key.lower(): value for key, value in plugin.items()}.get("bridge")
+    return tuple(entry for entry in offers.vlans if entry.partition(":")[0] == bridge)
 
 
 def _cni_args(config: Json) -> Json:
