@@ -11,7 +11,7 @@ from k8s_neutron.config.address_offers import ANY_MAC, Range
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.sections import ANY_NAMESPACE
 from k8s_neutron.config.shares import Share
-from k8s_neutron.kube.grant import Grant
+from k8s_neutron.kube.grant import GrantSpec
 from k8s_neutron.kube.grant_record import GrantRecord
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class NamespaceOffers:
 
 
 def offers_to(
-    name: str, grants: Iterable[Grant], settings: ControllerSettings, found: OfferedResources
+    name: str, grants: Iterable[GrantSpec], settings: ControllerSettings, found: OfferedResources
 ) -> NamespaceOffers:
     """Return the sum of what the configuration and these grants offer to a namespace."""
     offers = from_file(name, settings, found)
@@ -90,7 +90,7 @@ def is_in_any(address: str, ranges: Iterable[IPv4Network]) -> bool:
     return any(parsed in addresses for addresses in ranges)
 
 
-def _from_grant(grant: Grant, found: OfferedResources) -> NamespaceOffers:
+def _from_grant(grant: GrantSpec, found: OfferedResources) -> NamespaceOffers:
     return NamespaceOffers(
         projects=grant.projects,
         egress_ips=grant.egress_ips,

@@ -14,7 +14,7 @@ from k8s_neutron.controller.namespace_offers import (
     names_to_look_up,
     offers_to,
 )
-from k8s_neutron.kube.grant import Grant
+from k8s_neutron.kube.grant import GrantSpec
 from k8s_neutron.kube.grant_record import CloudNames, GrantRecord
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import Namespace
@@ -24,7 +24,7 @@ class _Selected(NamedTuple):
     """A namespace, with the grants that are for it."""
 
     namespace: Namespace
-    grants: tuple[Grant, ...]
+    grants: tuple[GrantSpec, ...]
 
 
 class Offers:
@@ -45,7 +45,7 @@ class Offers:
         self._further: dict[str, NamespaceOffers] = {}  # By namespace. It is replaced, not edited.
         self._names: dict[str, str] = {}  # By UID.
         self._selected: dict[str, _Selected] = {}  # By name.
-        self._sums: dict[str, tuple[tuple[Grant, ...], OfferedResources, NamespaceOffers]] = {}
+        self._sums: dict[str, tuple[tuple[GrantSpec, ...], OfferedResources, NamespaceOffers]] = {}
         self.record = GrantRecord()
         self._granted = self.record.names  # This leaves out what is withdrawn.
         self.set_record(record)
@@ -67,7 +67,7 @@ class Offers:
         selected = self._selected.get(name)
         return self._sum(name, selected.grants if selected else self.record.selecting(name, None))
 
-    def grants_of(self, namespace: Namespace) -> tuple[Grant, ...]:
+    def grants_of(self, namespace: Namespace) -> tuple[GrantSpec, ...]:
         selected = self._selected.get(namespace.name)
         if selected and selected.namespace.labels == namespace.labels:
             return selected.grants
@@ -134,7 +134,7 @@ class Offers:
         is_reserved = is_granted or services.namespaces_offered(address)
         return is_in_any(address, services.offered) and not is_reserved
 
-    def _sum(self, name: str, grants: tuple[Grant, ...]) -> NamespaceOffers:
+    def _sum(self, name: str, grants: tuple[GrantSpec, ...]) -> NamespaceOffers:
         found, last = self._topology.latest.by_name, self._sums.get(name)
         # Identity is compared, since equality would cost as much as all offers in the cluster.
         if last and last[0] is grants and last[1] is found:

@@ -37,7 +37,7 @@ class InvalidGrant(Problem):
 
 
 @dataclass(frozen=True)
-class Grant:
+class GrantSpec:
     """One valid version of a NetworkGrant. Names and ids are as the operator has written them."""
 
     name: str
@@ -59,7 +59,7 @@ class Grant:
     shares: tuple[tuple[str, Share], ...] = ()
 
     @classmethod
-    def parse(cls, name: str, spec: Json) -> "Grant":
+    def parse(cls, name: str, spec: Json) -> "GrantSpec":
         """Raise InvalidGrant for the first field that is wrong."""
         _require_known(spec, FIELDS, "")
         grant = cls(

@@ -11,7 +11,7 @@ from ipaddress import IPv4Network
 
 from k8s_neutron.kube.client import Json, Kube, find
 from k8s_neutron.kube.cluster import CONFIG_MAPS, put_config_map
-from k8s_neutron.kube.grant import Grant, InvalidGrant
+from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
 
 LOG = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class CloudNames:
     floating_ips: frozenset[IPv4Network] = frozenset()
 
     @classmethod
-    def of(cls, grants: Iterable[Grant]) -> "CloudNames":
+    def of(cls, grants: Iterable[GrantSpec]) -> "CloudNames":
         grants = list(grants)
         return cls(
             frozenset(name for grant in grants for name in grant.subnets),
@@ -54,7 +54,7 @@ class CloudNames:
 class GrantRecord:
     """The grants in force, and what earlier ones have left behind."""
 
-    grants: Mapping[str, Grant] = field(default_factory=dict)
+    grants: Mapping[str, GrantSpec] = field(default_factory=dict)
     # No grant offers these any more, but something may still use them.
     withdrawn: CloudNames = field(default_factory=CloudNames)
     # The network of each subnet that the controller has connected to the router, by subnet id.
@@ -64,7 +64,7 @@ class GrantRecord:
     def names(self) -> CloudNames:
         return CloudNames.of(self.grants.values()) | self.withdrawn
 
-    def selecting(self, namespace: str, labels: Mapping[str, str] | None) -> tuple[Grant, ...]:
+    def selecting(self, namespace: str, labels: Mapping[str, str] | None) -> tuple[GrantSpec, ...]:
         """Return the grants for the namespace, in the order of their names."""
         found = (grant for grant in self.grants.values() if grant.selects(namespace, labels))
         return tuple(sorted(found, key=lambda grant: grant.name))
@@ -92,7 +92,7 @@ def write(kube: Kube, record: GrantRecord) -> None:
     put_config_map(kube, {"name": NAME}, {_ENTRY: _encode(document)})
 
 
-def size_of(grants: Iterable[Grant]) -> int:
+def size_of(grants: Iterable[GrantSpec]) -> int:
     return len(_encode({grant.name: grant.spec for grant in grants}))
 
 
@@ -103,5 +103,5 @@ def _encode(document: Json) -> str:
 def _parse(raw: Json) -> GrantRecord:
     names = {each.name: frozenset(raw["withdrawn"][each.name]) for each in fields(CloudNames)}
     names["floating_ips"] = frozenset(map(IPv4Network, names["floating_ips"]))
-    grants = {name: Grant.parse(name, spec) for name, spec in raw["grants"].items()}
+    grants = {name: GrantSpec.parse(name, spec) for name, spec in raw["grants"].items()}
     return GrantRecord(grants, CloudNames(**names), dict(raw["connected"]))

@@ -13,6 +13,7 @@ from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import neutron
 
 RBAC = layout.CHECKOUT / "etc/kubernetes/rbac.yaml"
+GRANTS = RBAC.with_name("network-grants.yaml")
 WORKLOADS = "deployment/k8s-neutron-controller", "daemonset/k8s-neutron-daemon"
 
 

@@ -127,6 +127,7 @@ class HelmTest(in_cluster.InClusterTest):
             if each["kind"] != "Namespace":
                 self.append("accounts.yaml", f"---\n{json.dumps(each)}\n")
         kubectl("delete", "--ignore-not-found", "-f", self.folder / "accounts.yaml")
+        kubectl("delete", "--ignore-not-found", "-f", in_cluster.GRANTS)
 
     def leave(self):
         self.follow(f"{UNINSTALL} --ignore-not-found")

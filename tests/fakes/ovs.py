@@ -11,11 +11,12 @@ class FakeOvsPlugin:
         self._drivers = drivers
         self.attached = {}
 
-    def validate(self, request):
-        return definition.parse(request, OvsOffer(["br1", "br2"], [(None, range(100, 200))]))
+    def validate(self, request, granted_vlans=()):
+        offer = OvsOffer(["br1", "br2"], [(None, range(100, 200))])
+        return definition.parse(request, offer.with_granted(granted_vlans))
 
-    def add(self, request):
-        wanted = self.validate(request)
+    def add(self, request, granted_vlans=()):
+        wanted = self.validate(request, granted_vlans)
         if wanted.port_spec.bridge != "br1":
             raise no_bridge(wanted.port_spec.bridge)
         self._drivers.step()

@@ -14,7 +14,7 @@ from tests.unit.harness.policies import admitting, put_policy
 from tests.unit.harness.services import add_service
 
 HANDLERS = """
-    pod arrival label wish warm namespace node service ingress policy policy-port port-report
+    pod arrival label wish warm namespace node service grant ingress policy policy-port port-report
     node-access open-port service-table
 """
 

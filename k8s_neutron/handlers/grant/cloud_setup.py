@@ -11,7 +11,7 @@ from k8s_neutron.cloud.neutron.networks import Selection
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.grant import spec
 from k8s_neutron.handlers.grant.in_force import GrantsInForce
-from k8s_neutron.kube.grant import Grant, InvalidGrant
+from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
 from k8s_neutron.kube.grant_record import CloudNames
 
 
@@ -25,7 +25,7 @@ class GrantSetup:
         # Whether the pods' group is known to admit it, for each subnet that has been set up.
         self._is_admitted: dict[str, bool] = {}
 
-    def prepare(self, grant: Grant) -> None:
+    def prepare(self, grant: GrantSpec) -> None:
         """Set up what a new version adds, or raise a Problem. Every check precedes the first write.
 
         What the version in force names is not checked again, so its loss refuses no other edit.
@@ -45,7 +45,7 @@ class GrantSetup:
         ]
         self._connect(grant, networks.merged(selections), added)
 
-    def needs_repair(self, grant: Grant) -> bool:
+    def needs_repair(self, grant: GrantSpec) -> bool:
         """Return True if a grant in force has a subnet that is new, or is off the router."""
         topology = self._context.topology.latest
         return not all(
@@ -54,19 +54,21 @@ class GrantSetup:
             for subnet in selection.subnets
         )
 
-    def repair(self, grant: Grant) -> None:
+    def repair(self, grant: GrantSpec) -> None:
         self._connect(grant, self._selections(grant), CloudNames())
 
-    def left_to_operator(self, grant: Grant) -> list[str]:
+    def left_to_operator(self, grant: GrantSpec) -> list[str]:
         """Return the grant's ranges that the operator's own pod_security_groups have to admit."""
         subnets = (subnet for selection in self._selections(grant) for subnet in selection.subnets)
         return [subnet.cidr for subnet in subnets if self._is_admitted.get(subnet.id) is False]
 
-    def _selections(self, grant: Grant) -> tuple[Selection, ...]:
+    def _selections(self, grant: GrantSpec) -> tuple[Selection, ...]:
         found = self._context.topology.latest.by_name.subnets
         return networks.merged(found[name] for name in grant.subnets if name in found)
 
-    def _connect(self, grant: Grant, selections: tuple[Selection, ...], added: CloudNames) -> None:
+    def _connect(
+        self, grant: GrantSpec, selections: tuple[Selection, ...], added: CloudNames
+    ) -> None:
         topology, nodes = self._context.topology.latest, self._context.nodes.snapshot().values()
         subnets = [subnet for selection in selections for subnet in selection.subnets]
         for selection in selections:
@@ -87,7 +89,7 @@ class GrantSetup:
             self._is_admitted |= {subnet.id: is_admitted for subnet in subnets}
 
     def _plan(
-        self, grant: Grant, selection: Selection, router_id: str
+        self, grant: GrantSpec, selection: Selection, router_id: str
     ) -> tuple[Selection, set[str]]:
         """Return the subnets that are not on the router, and the ids of those with a gateway."""
         owned = self._owned

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from k8s_neutron.controller.context import Context
 from k8s_neutron.kube import grant_record
-from k8s_neutron.kube.grant import Grant, InvalidGrant
+from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
 from k8s_neutron.kube.grant_record import CloudNames, GrantRecord
 from k8s_neutron.kube.network_grant import NetworkGrant
 from k8s_neutron.kube.optional_informer import OptionalInformer
@@ -38,19 +38,19 @@ class GrantsInForce:
         listed = self._informer.get(name)
         return listed is not None and self.has(listed)
 
-    def parse(self, listed: NetworkGrant) -> Grant:
-        """Return the version as a Grant, or raise InvalidGrant. This asks no API."""
-        grant = Grant.parse(listed.name, listed.spec)
+    def parse(self, listed: NetworkGrant) -> GrantSpec:
+        """Return the version as a GrantSpec, or raise InvalidGrant. This asks no API."""
+        grant = GrantSpec.parse(listed.name, listed.spec)
         if any(entry.startswith(f"{self._pod_bridge}:") for entry in grant.vlans):
             raise InvalidGrant("bridges", f"{self._pod_bridge} has the pods' ports. Name another.")
         return grant
 
-    def fits(self, grant: Grant) -> bool:
+    def fits(self, grant: GrantSpec) -> bool:
         """Return True if the record has room for the version."""
         grants = {**self.record.grants, grant.name: grant}
         return grant_record.size_of(grants.values()) <= grant_record.MOST_BYTES
 
-    def accept(self, grants: Iterable[Grant]) -> None:
+    def accept(self, grants: Iterable[GrantSpec]) -> None:
         """Put the versions in force, except those that have been edited or deleted meanwhile."""
         with self._lock:
             self._put(grants, gone=())
@@ -98,7 +98,7 @@ class GrantsInForce:
             if changed or gone:
                 self._put(changed, gone)
 
-    def _put(self, versions: Iterable[Grant], gone: Iterable[str]) -> None:
+    def _put(self, versions: Iterable[GrantSpec], gone: Iterable[str]) -> None:
         record = self.record
         grants = dict(record.grants)
         for name in gone:
@@ -114,7 +114,7 @@ class GrantsInForce:
         self._offers.set_record(replace(record, grants=grants, withdrawn=withdrawn))
 
 
-def _names_more(grant: Grant, before: Grant | None) -> bool:
+def _names_more(grant: GrantSpec, before: GrantSpec | None) -> bool:
     """Return True if the version names a subnet or a group that its predecessor does not."""
     more = CloudNames.of([grant]) - CloudNames.of([before] if before else [])
     return bool(more.subnets or more.extra_subnets or more.groups)

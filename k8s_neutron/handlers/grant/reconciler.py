@@ -13,7 +13,7 @@ from k8s_neutron.handlers.grant.leftovers import GrantLeftovers
 from k8s_neutron.handlers.grant.spec import GrantVerdict
 from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.client import Json, KubeError
-from k8s_neutron.kube.grant import Grant, InvalidGrant
+from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_grant import NetworkGrant
 from k8s_neutron.runtime.controller import Reconciler
@@ -88,7 +88,9 @@ class GrantReconciler(Reconciler):
             return Requeue("Neutron may yet get what a grant names", seconds, polls=False)
         return outcome
 
-    def _new_versions(self, listed: list[NetworkGrant], invalid: dict[str, Problem]) -> list[Grant]:
+    def _new_versions(
+        self, listed: list[NetworkGrant], invalid: dict[str, Problem]
+    ) -> list[GrantSpec]:
         """Return the well-formed versions that are not in force, and note the others as invalid."""
         versions = []
         for each in listed:
@@ -105,7 +107,7 @@ class GrantReconciler(Reconciler):
                 invalid[each.name] = Problem(Reason.GRANT_REFUSED, _TOO_LARGE)
         return versions
 
-    def _set_up(self, versions: list[Grant]) -> None:
+    def _set_up(self, versions: list[GrantSpec]) -> None:
         """Prepare each version, read the topology once, and only then put them in force."""
         setup, new_names = self._setup, {grant.name for grant in versions}
         prepared = [grant for grant in versions if self._attempt(grant, setup.prepare)]
@@ -127,7 +129,7 @@ class GrantReconciler(Reconciler):
         else:
             self._in_force.accept(prepared)
 
-    def _attempt(self, grant: Grant, step: Callable[[Grant], None]) -> bool:
+    def _attempt(self, grant: GrantSpec, step: Callable[[GrantSpec], None]) -> bool:
         failure = self._failures.get(grant.name)
         if failure and self._context.clock() < failure.next_try:
             return False
@@ -139,7 +141,7 @@ class GrantReconciler(Reconciler):
         self._failures.pop(grant.name, None)
         return True
 
-    def _note_failure(self, grant: Grant, problem: Problem) -> None:
+    def _note_failure(self, grant: GrantSpec, problem: Problem) -> None:
         next_try = self._context.clock() + _SECONDS_BETWEEN_TRIES
         self._failures[grant.name] = _FailedSetup(grant.spec, problem, next_try)
 

@@ -10,7 +10,7 @@ from k8s_neutron.cloud.neutron.offered_resources import OfferedResources
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.node_addresses import own_addresses
 from k8s_neutron.kube.client import Json
-from k8s_neutron.kube.grant import Grant, InvalidGrant
+from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
 from k8s_neutron.kube.network_grant import READY, NetworkGrant
 from k8s_neutron.kube.node import Node
 
@@ -37,7 +37,7 @@ def require_distinct(
             raise InvalidGrant("subnets", message)
 
 
-def missing_names(grant: Grant, found: OfferedResources) -> list[str]:
+def missing_names(grant: GrantSpec, found: OfferedResources) -> list[str]:
     """Return the grant's subnets and groups that the last read of the topology has not found."""
     return [
         *(name for name in grant.subnets if name not in found.subnets),

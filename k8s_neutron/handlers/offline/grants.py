@@ -2,13 +2,13 @@
 
 from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.grant import Grant
+from k8s_neutron.kube.grant import GrantSpec
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_grant import GRANTS_BY_NAME
 from k8s_neutron.kube.optional_informer import OptionalInformer
 
 
-def unchanged_grants(kube: Kube, namespace: Namespace) -> list[Grant]:
+def unchanged_grants(kube: Kube, namespace: Namespace) -> list[GrantSpec]:
     """Return the namespace's grants that were in force, unless edited or deleted since."""
     record = grant_record.read(kube)
     grants = record.selecting(namespace.name, namespace.labels) if record else ()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import placement_digest
 from k8s_neutron.config.controller import ControllerSettings
-from k8s_neutron.kube.grant import Grant
+from k8s_neutron.kube.grant import GrantSpec
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 
@@ -29,7 +29,7 @@ class NetworkChoice(NamedTuple):
 
     @classmethod
     def of(
-        cls, namespace: Namespace, settings: ControllerSettings, grants: Iterable[Grant]
+        cls, namespace: Namespace, settings: ControllerSettings, grants: Iterable[GrantSpec]
     ) -> "NetworkChoice":
         has_own_network = settings.topology.per_namespace and not namespace.subnet
         granted = {name for grant in grants for name in grant.subnets if namespace.subnet}

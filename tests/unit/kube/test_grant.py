@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from k8s_neutron.config.extra_interfaces import OvsOffer
 from k8s_neutron.config.shares import GRANT_FIELDS
-from k8s_neutron.kube.grant import FIELDS, Grant, InvalidGrant
+from k8s_neutron.kube.grant import FIELDS, GrantSpec, InvalidGrant
 from k8s_neutron.runtime import shipped
 
 SPANS = st.tuples(st.integers(0, 12), st.integers(0, 3)).map(lambda p: range(p[0], sum(p) + 1))
@@ -38,11 +38,11 @@ class GrantTest(unittest.TestCase):
             ({"shares": {"port": 1}}, "Did you mean ports"),
         ):
             with self.assertRaisesRegex(InvalidGrant, words):
-                Grant.parse("team", {"namespaces": ["shop"]} | spec)
+                GrantSpec.parse("team", {"namespaces": ["shop"]} | spec)
 
     def test_unknown_labels_match_not_even_a_negative_selector(self):
         absent = {"matchExpressions": [{"key": "guest", "operator": "DoesNotExist"}]}
-        grant = Grant.parse("team", {"namespaces": ["shop"], "namespaceSelector": absent})
+        grant = GrantSpec.parse("team", {"namespaces": ["shop"], "namespaceSelector": absent})
         asked = [("shop", None), ("new", None), ("new", {}), ("new", {"guest": ""})]
         self.assertEqual([True, False, True, False], [grant.selects(*each) for each in asked])
 
