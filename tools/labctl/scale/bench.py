@@ -15,7 +15,7 @@ from .workload import SMALLEST, Size
 SIZES = (500, 5000)
 CONTROLLER = PRODUCT_VENV / "bin/k8s-neutron-controller"
 
-_LARGEST = 6000  # The IPv4 pool has no subnet for more namespaces.
+_LARGEST = 100_000  # The nodes' subnet has no addresses for more nodes.
 # With process ids of its own, nothing outlives a trial.
 _APART = ("unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child")
 

@@ -57,6 +57,15 @@ class Cluster:
             raise LabError(f"{method} {path}: {reply.status} {answer.get('message')}")
         return answer
 
+    def each(self, path: str) -> Iterator[Json]:
+        """A list in pages, since all pods at once would take gigabytes."""
+        token = ""
+        while True:
+            page = self.call("GET", f"{path}?limit=500&continue={token}")
+            yield from page["items"]
+            if not (token := page["metadata"].get("continue")):
+                return
+
     def watch(self, path: str) -> Iterator[Json]:
         """Each object as it is now, and again after each change."""
         with contextlib.closing(self._connect()) as connection:
@@ -132,6 +141,7 @@ def _write_files(folder: Path, token: str) -> None:
 _ETCD_FLAGS = f"""
     --data-dir=etcd --listen-client-urls={_ETCD} --advertise-client-urls={_ETCD}
     --listen-peer-urls=http://127.0.0.1:2380 --experimental-watch-progress-notify-interval=1s
+    --unsafe-no-fsync --quota-backend-bytes=8000000000
 """.split()
 # Without a controller manager, nothing makes service accounts or takes a new Node's taint away.
 _SERVER_FLAGS = f"""

@@ -4,7 +4,6 @@ import re
 import time
 from pathlib import Path
 
-from ..layout import POOLS
 from ..rest import DIRECT
 from ..shell import run, write
 from .cloud import client, server
@@ -12,7 +11,9 @@ from .control_plane import Cluster
 from .programs import Program
 
 _HEALTH = "http://127.0.0.1:8082"
+_POOLS = ("10.128.0.0/10", "fd00:244::/48")
 _SECONDS_OF_CALM = 1
+_SECONDS_TO_START = 1200
 _RESYNC_SIGN = "GET Neutron routers"  # Among a resync's first requests, and made just once in it.
 _SETTINGS = f"""
 [DEFAULT]
@@ -23,8 +24,6 @@ auth_url = {server.URL}/v3
 username = controller
 password = unchecked
 project_name = scale
-[controller]
-sweep_interval = 60
 [neutron_defaults]
 use_address_groups = true
 """
@@ -34,13 +33,13 @@ def configure(cluster: Cluster, binary: Path, folder: Path) -> Path:
     """Through the bootstrap command that lies beside the binary."""
     config, text = folder / "k8s-neutron.conf", cluster.admit_controller() + _SETTINGS
     write(config, text)
-    flags = [f"--config-file={config}", *(f"--pool={pool}" for pool in POOLS)]
+    flags = [f"--config-file={config}", *(f"--pool={pool}" for pool in _POOLS)]
     write(config, text + run(binary.with_name("k8s-neutron"), "bootstrap", *flags, env={}))
     return config
 
 
 def await_ready(controller: Program) -> None:
-    controller.wait_until("/ready", lambda: _get("ready"))
+    controller.wait_until("/ready", lambda: _get("ready"), _SECONDS_TO_START)
 
 
 def await_rest(controller: Program, timeout: float) -> float:
@@ -71,7 +70,7 @@ def await_resync(controller: Program) -> tuple[float, float]:
         moment = now
         return False
 
-    controller.wait_until("a resync", has_begun)
+    controller.wait_until("a resync", has_begun, _SECONDS_TO_START)
     return moment
 
 

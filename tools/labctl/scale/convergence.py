@@ -12,8 +12,9 @@ from .workload import REPLICAS, Size
 
 def problems(cluster: Cluster, size: Size) -> Iterator[str]:
     pods: dict[str, list[Json]] = defaultdict(list)
-    for pod in cluster.call("GET", "/api/v1/pods")["items"]:
-        pods[f"{pod['metadata']['namespace']}/{pod['metadata']['labels']['app']}"].append(pod)
+    for metadata in (pod["metadata"] for pod in cluster.each("/api/v1/pods")):
+        del metadata["managedFields"]
+        pods[f"{metadata['namespace']}/{metadata['labels']['app']}"].append({"metadata": metadata})
     yield from _problems_of_ports(size, pods)
     yield from _problems_of_services(cluster, size, pods)
     cidrs = {address for app in pods.values() for pod in app for address in addresses_of(pod)}

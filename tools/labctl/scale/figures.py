@@ -21,11 +21,12 @@ class Restart:
     """The cost of a controller that starts with everything in place, and then stays idle."""
 
     ready_seconds: float
+    ready_cpu_seconds: float
     drained_seconds: float
     cpu_seconds: float  # Until drained.
     idle_share: float  # Of a core.
     idle_requests: float  # This and the next are of Neutron, in a minute.
-    idle_bytes: float
+    idle_bytes: dict[str, float]  # By the path of a collection.
     peak_rss_mib: float
     writes: dict[str, int]  # Until the end of the idle time.
 
@@ -49,13 +50,17 @@ _ROWS: dict[str, Callable[[Figures], float]] = {
     "first run: peak RSS, MiB": lambda trial: trial.first.peak_rss_mib,
     "first run: writes": lambda trial: trial.first.writes,
     "restart: /ready after, s": lambda trial: trial.restart.ready_seconds,
+    "restart: CPU until /ready, s": lambda trial: trial.restart.ready_cpu_seconds,
     "restart: queues drained after, s": lambda trial: trial.restart.drained_seconds,
-    "restart: CPU until then, s": lambda trial: trial.restart.cpu_seconds,
+    "restart: CPU until drained, s": lambda trial: trial.restart.cpu_seconds,
     "restart: peak RSS, MiB": lambda trial: trial.restart.peak_rss_mib,
     "restart and idle: writes": lambda trial: sum(trial.restart.writes.values()),
     "idle with resyncs: % of a core": lambda trial: 100 * trial.restart.idle_share,
     "idle: Neutron requests a minute": lambda trial: trial.restart.idle_requests,
-    "idle: Neutron's MB a minute": lambda trial: trial.restart.idle_bytes / 1e6,
+    "idle: Neutron's MB a minute": lambda trial: sum(trial.restart.idle_bytes.values()) / 1e6,
+    "idle: of those, address groups": lambda trial: (
+        trial.restart.idle_bytes.get("address-groups", 0) / 1e6
+    ),
 }
 _LIMITS = {
     "first run: peak RSS, MiB": 400,
@@ -68,7 +73,7 @@ _LIMITS = {
 _AT_MOST_LINEAR = (
     "first run: CPU, s",
     "first run: peak RSS, MiB",
-    "restart: CPU until then, s",
+    "restart: CPU until drained, s",
     "restart: peak RSS, MiB",
     "idle with resyncs: % of a core",
 )

@@ -2,6 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from ..rest import Json
@@ -13,20 +15,30 @@ _CONDITIONS = "PodReadyToStartContainers Initialized Ready ContainersReady PodSc
 
 def run_pods(cluster: Cluster, size: Size) -> None:
     """A pod starts once it has its annotation. An app gets its slices once all of its pods run."""
-    started: set[str] = set()
     by_app: dict[tuple[str, str], list[Json]] = defaultdict(list)
+
+    def run(pod: Json) -> None:
+        _start(cluster, pod)
+        app = pod["metadata"]["namespace"], pod["metadata"]["labels"]["app"]
+        by_app[app].append(pod)
+        if len(by_app[app]) == REPLICAS:
+            _publish(cluster, by_app.pop(app))
+
+    # A thread of its own sends the requests, so that the watch keeps up.
+    with ThreadPoolExecutor(1) as pool:
+        list(pool.map(run, _annotated_pods(cluster, size)))
+
+
+def _annotated_pods(cluster: Cluster, size: Size) -> Iterator[Json]:
+    seen: set[str] = set()
     while True:  # The API server ends a watch that falls behind.
         for pod in cluster.watch("/api/v1/pods"):
-            metadata = pod["metadata"]
-            if metadata["uid"] in started or not interface_of(pod):
-                continue
-            started.add(metadata["uid"])
-            siblings = by_app[metadata["namespace"], metadata["labels"]["app"]]
-            siblings.append(_start(cluster, pod))
-            if len(siblings) == REPLICAS:
-                _publish(cluster, siblings)
-            if len(started) == size.pods:
-                return
+            if pod["metadata"]["uid"] not in seen and interface_of(pod):
+                seen.add(pod["metadata"]["uid"])
+                del pod["metadata"]["managedFields"]
+                yield pod
+                if len(seen) == size.pods:
+                    return
 
 
 def interface_of(pod: Json) -> Json | None:
@@ -39,7 +51,7 @@ def addresses_of(pod: Json) -> list[str]:
     return [address.partition("/")[0] for address in (interface_of(pod) or {}).get("addresses", ())]
 
 
-def _start(cluster: Cluster, pod: Json) -> Json:
+def _start(cluster: Cluster, pod: Json) -> None:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     metadata, (container,) = pod["metadata"], pod["spec"]["containers"]
     state = {
@@ -64,7 +76,7 @@ def _start(cluster: Cluster, pod: Json) -> Json:
         "containerStatuses": [state],
     }
     path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/status"
-    return cluster.call("PATCH", path, {"status": status}, agent="kubelet")
+    cluster.call("PATCH", path, {"status": status}, agent="kubelet")
 
 
 def _publish(cluster: Cluster, pods: list[Json]) -> None:

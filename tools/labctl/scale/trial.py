@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ..shell import LabError, run, step
+from ..shell import LabError, run, step, write
 from . import control_plane, controller, convergence, kubelets, workload
 from .cloud import client
 from .cloud.server import NEUTRON_BYTES
@@ -23,7 +23,9 @@ from .programs import Program, module_command, running
 from .workload import Size
 
 _IDLE_PERIODS = 2
-_SECONDS_TO_CONVERGE = 3600
+_SWEEP = 60
+_SWEEP_OF_FIRST_RUN = 900  # With many resyncs, its CPU time would depend on the machine's load.
+_SECONDS_TO_CONVERGE = 4 * 3600
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,10 @@ class Stage:
     binary: Path
     config: Path
 
-    def controller(self) -> contextlib.AbstractContextManager[Program]:
-        return running("controller", self.folder, self.binary, f"--config-file={self.config}")
+    def controller(self, sweep_interval: int) -> contextlib.AbstractContextManager[Program]:
+        config = self.folder / "controller.conf"
+        write(config, f"[controller]\nsweep_interval = {sweep_interval}\n{self.config.read_text()}")
+        return running("controller", self.folder, self.binary, f"--config-file={config}")
 
     def writes(self) -> Counter[str]:
         """As the servers have counted them."""
@@ -62,7 +66,7 @@ def staged(size: Size, binary: Path, folder: Path) -> Iterator[Stage]:
         step(f"Creating {size.pods} pods with all that goes with them")
         with ThreadPoolExecutor(8) as pool:
             for objects in (workload.surroundings(size), workload.contents(size)):
-                list(pool.map(lambda request: cluster.call("POST", *request), objects))
+                all(pool.map(lambda request: bool(cluster.call("POST", *request)), objects))
         yield Stage(size, folder, cluster, binary, config)
 
 
@@ -70,9 +74,9 @@ def first_run(stage: Stage) -> FirstRun:
     step("Starting the controller on an empty cloud")
     pods = threading.Thread(target=kubelets.run_pods, args=(stage.cluster, stage.size), daemon=True)
     writes, began = stage.writes(), time.monotonic()
-    with stage.controller() as process:
+    pods.start()
+    with stage.controller(_SWEEP_OF_FIRST_RUN) as process:
         controller.await_ready(process)
-        pods.start()
         process.wait_until("every pod to run", lambda: not pods.is_alive(), _SECONDS_TO_CONVERGE)
         seconds = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
         costs = process.cpu_seconds(), process.peak_rss_mib()
@@ -83,9 +87,9 @@ def first_run(stage: Stage) -> FirstRun:
 def restart(stage: Stage) -> Restart:
     step("Restarting the controller")
     writes, began = stage.writes(), time.monotonic()
-    with stage.controller() as process:
+    with stage.controller(_SWEEP) as process:
         controller.await_ready(process)
-        ready = time.monotonic() - began
+        ready = time.monotonic() - began, process.cpu_seconds()
         drained = controller.await_rest(process, _SECONDS_TO_CONVERGE) - began
         cpu = process.cpu_seconds()
         step(f"Leaving it idle for {_IDLE_PERIODS} whole resync periods")
@@ -98,8 +102,13 @@ def restart(stage: Stage) -> Restart:
     share = (last[1] - first[1]) / (last[0] - first[0])
     minutes = (last[0] - first[0]) / 60
     requests = sum(count for name, count in idle.items() if name.split()[1] == "Neutron")
-    load = requests / minutes, idle[NEUTRON_BYTES] / minutes
-    return Restart(ready, drained, cpu, share, *load, memory, dict(stage.writes() - writes))
+    sizes = {
+        name.split()[-1]: size / minutes
+        for name, size in idle.items()
+        if name.startswith(NEUTRON_BYTES)
+    }
+    load = requests / minutes, sizes
+    return Restart(*ready, drained, cpu, share, *load, memory, dict(stage.writes() - writes))
 
 
 def main(pods: str, binary: str, folder: str) -> None:

@@ -14,7 +14,8 @@ from .table import PROJECT, Query, Refusal
 
 _ADDRESS = ("127.0.0.1", 9696)
 URL = "http://{}:{}".format(*_ADDRESS)
-NEUTRON_BYTES = "GET bytes from Neutron"  # In the tally, the size of all its answers.
+# In the tally, this and a path such as " ports" give the size of Neutron's answers.
+NEUTRON_BYTES = "GET bytes from Neutron"
 
 
 class CloudServer(ThreadingHTTPServer):
@@ -57,9 +58,10 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         with self.server.lock:
             status, answer = self._outcome(body)
-            content = json.dumps(answer).encode()
+            content = json.dumps(answer, default=list).encode()
             if self.path.startswith("/v2.0/") and not self.path.startswith("/v2.0/lbaas/"):
-                self.server.tally[NEUTRON_BYTES] += len(content)
+                collection = self.path.partition("?")[0].split("/")[2]
+                self.server.tally[f"{NEUTRON_BYTES} {collection}"] += len(content)
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))

@@ -1,5 +1,7 @@
 """The resources of one kind, with the filters, fields and pages of OpenStack's lists."""
 
+import bisect
+import itertools
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +31,8 @@ class Table:
     def __init__(self, kind: str, *indexed: str) -> None:
         self.kind = kind
         self.rows: dict[str, Json] = {}
-        self._indexed = ("id", "name", "description", *indexed)
+        self._indexed = ("id", "name", "description", "revision_number", *indexed)
+        self._ids: list[str] = []  # In order, so that a page costs the same in any table.
         self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def get(self, row_id: str) -> Json:
@@ -41,6 +44,7 @@ class Table:
     def add(self, fields: Json) -> Json:
         row: Json = {"id": str(uuid.uuid4()), "name": "", "description": "", "tags": []}
         row |= {"project_id": PROJECT, "tenant_id": PROJECT, "created_at": _now()}
+        bisect.insort(self._ids, row["id"])
         self.rows[row["id"]] = row | {"revision_number": 0}
         return self.update(row["id"], fields)
 
@@ -54,34 +58,43 @@ class Table:
 
     def remove(self, row_id: str) -> Json:
         self._unfile(self.get(row_id))
+        del self._ids[bisect.bisect_left(self._ids, row_id)]
         return self.rows.pop(row_id)
 
     def having(self, field: str, value: str) -> list[Json]:
-        return self._find({field: [value]})
+        return list(self._find({field: [value]}))
 
     def page(self, query: Query) -> Json:
-        found = self._find({name: query[name] for name in query if name not in _NO_FILTERS})
-        if "marker" in query:
-            marker = self.get(query["marker"][0])["id"]
-            found = [row for row in found if row["id"] > marker]
+        filters = {name: query[name] for name in query if name not in _NO_FILTERS}
+        marker = self.get(query["marker"][0])["id"] if "marker" in query else ""
+        limit = int(query["limit"][0]) if "limit" in query else None
+        found = list(itertools.islice(self._find(filters, marker), limit))
         links = []
-        if "limit" in query and len(found) >= (limit := int(query["limit"][0])):
-            found = found[:limit]
+        if len(found) == limit:
             links = [{"rel": "next", "href": f"http://cloud/?marker={found[-1]['id']}"}]
         return {f"{self.kind}s": [shown(row, query) for row in found], f"{self.kind}s_links": links}
 
-    def _find(self, filters: Query) -> list[Json]:
+    def _find(self, filters: Query, after: str = "") -> Iterator[Json]:
+        """Yield the rows that match, in the order of their ids."""
         hits = [
-            set().union(*(self._index.get((name, value), ()) for value in values))
+            [self._index[name, value] for value in values if (name, value) in self._index]
             for name, values in filters.items()
             if name in self._indexed
         ]
-        row_ids = sorted(set.intersection(*hits) if hits else self.rows)
-        found = [self.rows[row_id] for row_id in row_ids]
-        for name in filters.keys() - self._indexed:
-            wanted = {value.lower() for value in filters[name]}
-            found = [row for row in found if str(row.get(name)).lower() in wanted]
-        return found
+        hits.sort(key=lambda sets: sum(map(len, sets)))
+        row_ids = sorted(set().union(*hits[0])) if hits else self._ids
+        wanted = {
+            name: {value.lower() for value in filters[name]}
+            for name in filters.keys() - {*self._indexed, "not-tags"}
+        }
+        for place in range(bisect.bisect_right(row_ids, after), len(row_ids)):
+            row = self.rows[row_ids[place]]
+            if (
+                not any(tag in row["tags"] for tag in filters.get("not-tags", ()))
+                and all(any(row["id"] in ids for ids in sets) for sets in hits[1:])
+                and all(str(row.get(name)).lower() in wanted[name] for name in wanted)
+            ):
+                yield row
 
     def _unfile(self, row: Json) -> None:
         for key in self._keys(row):
@@ -94,7 +107,7 @@ class Table:
                 if isinstance(item, dict):  # The filter is fixed_ips=ip_address=10.0.0.1.
                     yield from ((name, f"{part}={text}") for part, text in item.items())
                 elif item is not None:
-                    yield name, item
+                    yield name, str(item)
 
 
 def shown(row: Json, query: Query) -> Json:
