@@ -72,7 +72,9 @@ class ResourceCache(Generic[T]):
             began_at = next_sequence_number()
         listed: dict[str, tuple[T, ...]] = {}
         for owner, resource in list_all():
-            listed[owner] = (*listed.get(owner, ()), resource)
+            resources, known = (*listed.get(owner, ()), resource), self._known.get(owner)
+            # Others hold the known objects, so equal new ones would double the memory.
+            listed[owner] = known if known and known == resources else resources
         with self._lock:
             self._stored_at = {owner: at for owner, at in self._stored_at.items() if at > began_at}
             for owner in self._stored_at:

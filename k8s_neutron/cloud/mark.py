@@ -7,7 +7,6 @@ is in the cluster's project.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.project_listing import CLUSTER_TAG
@@ -32,7 +31,6 @@ class Mark:
         return f"k8s-neutron/1 cluster={self.cluster} purpose={self.purpose}{owner}"
 
     @staticmethod
-    @lru_cache(maxsize=2**15)  # Each resync reads every mark several times.
     def parse(description: str | None) -> "Mark | None":
         match = _FORMAT.fullmatch(description or "")
         return Mark(*match.groups()) if match else None

@@ -6,6 +6,7 @@ from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.informer import Kind, version_number
 from k8s_neutron.kube.service import ServicePort
 from k8s_neutron.runtime.addresses import unicast_addresses
+from k8s_neutron.runtime.sharing import shared
 
 _SERVICE_LABEL = "kubernetes.io/service-name"
 
@@ -68,7 +69,7 @@ def _parse_endpoint(raw: Json) -> Endpoint | None:
         ready=conditions.get("ready") is not False,
         draining=conditions.get("serving") is not False and bool(conditions.get("terminating")),
         names_pod=(raw.get("targetRef") or {}).get("kind") == "Pod",
-        node=raw.get("nodeName"),
+        node=shared(raw.get("nodeName")),
         for_zones=tuple(zone["name"] for zone in hints.get("forZones") or ()),
         for_nodes=tuple(node["name"] for node in hints.get("forNodes") or ()),
         terminating=bool(conditions.get("terminating")),

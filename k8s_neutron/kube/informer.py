@@ -88,7 +88,7 @@ class Informer(Generic[T]):
 
     def load(self) -> None:
         """List all objects, and tell the handlers of those that differ from the copy."""
-        listed, self._version = read_all(self._kube, self.kind)
+        listed, self._version = read_all(self._kube, self.kind, self._objects)
         before, self._objects = self._objects, listed
         self.last_error = None
         self.change_version = self._version
@@ -192,15 +192,21 @@ class Informer(Generic[T]):
                     LOG.exception("Cannot note the change of %s in %s", key, self.kind.path)
 
 
-def read_all(kube: Kube, kind: Kind[T]) -> tuple[dict[str, T], str]:
-    """List every page. Return the parsed objects by key, with the list's resourceVersion."""
+def read_all(
+    kube: Kube, kind: Kind[T], known: Mapping[str, T] | None = None
+) -> tuple[dict[str, T], str]:
+    """List every page. Return the parsed objects by key, with the list's resourceVersion.
+
+    An object that equals the known one is replaced by it, so that memory does not hold both.
+    """
     listed: dict[str, T] = {}
     query = {**kind.query, "limit": str(_PAGE)}
     while True:
         page = kube.get(kind.path, query)
         for raw in page["items"] or ():
             if (parsed := _parse(kind, raw)) is not None:
-                listed[kind.key(parsed)] = parsed
+                key = kind.key(parsed)
+                listed[key] = known[key] if known and known.get(key) == parsed else parsed
         if not page["metadata"].get("continue"):
             return listed, page["metadata"]["resourceVersion"]
         query["continue"] = page["metadata"]["continue"]

@@ -10,6 +10,7 @@ from k8s_neutron.kube.annotation_keys import PREFIX, PrefixedKeys, find_prefixed
 from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
+from k8s_neutron.runtime.sharing import shared, shared_mapping
 
 VIF_ANNOTATION = "k8s-neutron.io/vif"
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
@@ -70,10 +71,10 @@ class Pod:
         )
         addresses = () if has_lost_sandbox else status.get("podIPs") or ()
         return cls(
-            namespace=metadata["namespace"],
+            namespace=shared(metadata["namespace"]),
             name=metadata["name"],
             uid=metadata["uid"],
-            node=spec.get("nodeName") or None,
+            node=shared(spec.get("nodeName") or None),
             host_network=bool(spec.get("hostNetwork")),
             terminating=bool(metadata.get("deletionTimestamp")),
             finished=status.get("phase") in ("Succeeded", "Failed"),
@@ -81,10 +82,10 @@ class Pod:
             addresses=tuple(address["ip"] for address in addresses if address.get("ip")),
             vif_annotation=annotations.get(VIF_ANNOTATION),
             ports=_ports(spec),
-            labels=metadata.get("labels") or {},
-            named_ports=_named_ports(spec),
+            labels=shared_mapping(metadata.get("labels") or {}),
+            named_ports=shared_mapping(_named_ports(spec)),
             networks=annotations.get(NETWORKS_ANNOTATION, "").strip(),
-            annotations=_relevant_annotations(annotations),
+            annotations=shared_mapping(_relevant_annotations(annotations)),
             stateful_set=_stateful_set(metadata),
             prefixed_keys=find_prefixed_keys(metadata, except_annotation=VIF_ANNOTATION),
             runtime_class=spec.get("runtimeClassName") or "",
@@ -181,7 +182,9 @@ def _ports(spec: Json) -> tuple[ContainerPort, ...]:
         for container in containers:
             for port in container.get("ports") or ():
                 numbers = port["containerPort"], port.get("hostPort") or 0
-                yield ContainerPort(port.get("protocol") or "TCP", *numbers, port.get("hostIP", ""))
+                yield ContainerPort(
+                    shared(port.get("protocol") or "TCP"), *numbers, port.get("hostIP", "")
+                )
 
     # kubelet maps no hostPort of a sidecar.
     of_sidecars = (port._replace(host_port=0) for port in declared_by(_sidecars(spec)))

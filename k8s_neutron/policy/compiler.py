@@ -23,6 +23,7 @@ from k8s_neutron.policy.relation import Relation
 from k8s_neutron.policy.selected_pods import SelectedPods
 from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS, GroupsByKey
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.sharing import shared
 
 
 class Compiler:
@@ -168,16 +169,16 @@ class Compiler:
             self.desired.attach(identity, None)
             return self._shared_groups.put(identity, ())
         isolated = self._selected.isolated_directions(identity)
-        shared = self._shared_groups_for(pod, isolated)
-        for key, group in shared.items():
+        groups = self._shared_groups_for(pod, isolated)
+        for key, group in groups.items():
             self.desired.put_group(key, group)
-        keys = set(shared)
+        keys = set(groups)
         for uid in self._admitted_policies_of(identity):
             keys.add(self._selected.group_of_pod(uid, identity))
         if isolated and (self._isolated_peers or not keys):
             keys.add(ISOLATED_KEY)
-        self.desired.attach(identity, DesiredPort(isolated, frozenset(keys)))
-        return self._shared_groups.put(identity, shared)
+        self.desired.attach(identity, DesiredPort(shared(isolated), frozenset(map(shared, keys))))
+        return self._shared_groups.put(identity, map(shared, groups))
 
     def _shared_groups_for(self, pod: PodFacts, isolated: frozenset[str]) -> GroupsByKey:
         groups: GroupsByKey = {}

@@ -1,5 +1,6 @@
 """Finds the pods that each peer matches. A change looks only at the pods and peers concerned."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from k8s_neutron.policy.relation import Relation
 ANY_PORT = 0  # This stands for the port number in a query without a named port.
 _NAME_LENGTH = 14  # An address group's name has only the start of its query's hash.
 
-# A matching pod's number for the query's named port, and its addresses within the query's ranges.
+# A matching pod's number for the query's named port, and its CIDRs within the query's ranges.
 _Member = tuple[int, tuple[str, ...]]
 
 
@@ -54,6 +55,7 @@ class Peers:
         self._matches: dict[PeerQuery, PeerMatch] = {}
         self._selectors: SelectorIndex[PeerMatch] = SelectorIndex(self.index)
         self._matches_of_pod: dict[str, set[PeerMatch]] = {}
+        self._plain_members: dict[str, _Member] = {}  # By pod. Most of its matches share this.
         self._changed_cidrs: ChangedCidrs = {}
         self._renumbered: set[PeerMatch] = set()
 
@@ -70,9 +72,12 @@ class Peers:
     ) -> None:
         self.addresses.put(identity, pod.addresses if pod else departed_addresses)
         self.index.set_pod(identity, pod)
+        plain = ANY_PORT, tuple(map(host_cidr, pod.addresses if pod else ()))
+        if self._plain_members.get(identity) != plain:
+            self._plain_members[identity] = plain
         self._review_pod(identity)
         if pod is None:
-            del self._matches_of_pod[identity]
+            del self._matches_of_pod[identity], self._plain_members[identity]
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if self._namespace_labels.get(name) != labels:
@@ -113,7 +118,7 @@ class Peers:
 
     def _review(self, match: PeerMatch, identity: str) -> None:
         old_member = match.pods.get(identity)
-        member = self._as_member(match.query, self.pods.get(identity))
+        member = self._as_member(match.query, identity)
         if member == old_member:
             return
         if member:
@@ -127,34 +132,35 @@ class Peers:
             self._count(match, old_member, step=-1)
 
     def _count(self, match: PeerMatch, member: _Member, step: int) -> None:
-        number, addresses = member
+        number, cidrs = member
         if number not in match.cidrs:
             match.add_number(number)
             self._renumbered.add(match)
         counts = match.cidrs[number]
-        for cidr in map(host_cidr, addresses):
+        for cidr in cidrs:
             counts[cidr] += step
             if not counts[cidr]:
                 del counts[cidr]
         if not counts and number != ANY_PORT:
             del match.cidrs[number], match.address_groups[number]
             self._renumbered.add(match)
-        self._changed_cidrs.setdefault((match, number), set()).update(map(host_cidr, addresses))
+        self._changed_cidrs.setdefault((match, number), set()).update(cidrs)
 
-    def _as_member(self, query: PeerQuery, pod: PodFacts | None) -> _Member | None:
+    def _as_member(self, query: PeerQuery, identity: str) -> _Member | None:
         """Return what a pod adds to the query's answer, or None if the pod does not match."""
         peer, within, named_port = query
+        pod = self.pods.get(identity)
         if pod is None or not pod.addresses or not peer.pods.matches(pod.labels):
             return None
         if not self._is_namespace_matched(peer, pod.namespace):
             return None
         number = pod.named_ports.get(named_port) if named_port else ANY_PORT
-        addresses = pod.addresses
+        _, cidrs = plain = self._plain_members[identity]
         if within != EVERYWHERE:
-            addresses = tuple(filter(within.has, addresses))
-        if number is None or not addresses:
+            cidrs = tuple(itertools.compress(cidrs, map(within.has, pod.addresses)))
+        if number is None or not cidrs:
             return None
-        return number, addresses
+        return plain if plain == (number, cidrs) else (number, cidrs)
 
     def _is_namespace_matched(self, peer: PodPeer, namespace: str) -> bool:
         if peer.namespace is not None:

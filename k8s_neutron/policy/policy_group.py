@@ -24,6 +24,7 @@ from k8s_neutron.policy.normalized_policy import Grant, NormalizedPolicy
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.sharing import shared
 
 # A named egress port has an allowance for each number that any pod gives it. This bounds them.
 _MOST_ALLOWANCES = 2 * limits.MOST_RULES
@@ -32,7 +33,7 @@ _MOST_ALLOWANCES = 2 * limits.MOST_RULES
 def group_key(normalized: NormalizedPolicy, numbers: NamedPortNumbers) -> str:
     """Return the key of the policy's group for pods that give its named ports these numbers."""
     variant = f"-{digest(sorted(numbers.items()))}" if normalized.named_ingress_ports else ""
-    return f"{SECURITY_GROUP_KEY}policy-{normalized.policy.uid}{variant}"
+    return shared(f"{SECURITY_GROUP_KEY}policy-{normalized.policy.uid}{variant}")
 
 
 def group_name(normalized: NormalizedPolicy) -> str:

@@ -7,6 +7,9 @@ from typing import Generic, TypeVar
 L = TypeVar("L", bound=Hashable)
 R = TypeVar("R", bound=Hashable)
 
+# Most relations have an entry for each pod, and a set takes four times the memory of a short tuple.
+_LONGEST_TUPLE = 8
+
 
 class Relation(Generic[L, R]):
     """Pairs of a left and a right value. A declaration says what they are: "From pods to groups".
@@ -15,15 +18,16 @@ class Relation(Generic[L, R]):
     """
 
     def __init__(self) -> None:
-        self._forward: dict[L, frozenset[R]] = {}
-        self._backward: dict[R, set[L]] = {}
+        self._forward: dict[L, tuple[R, ...] | frozenset[R]] = {}
+        self._backward: dict[R, tuple[L] | set[L]] = {}
 
     def of(self, left: L) -> frozenset[R]:
-        return self._forward.get(left, frozenset())
+        return frozenset(self._forward.get(left, ()))
 
     def to(self, right: R) -> AbstractSet[L]:
         """Return the left values that lead to this one. Copy the result before calling put."""
-        return self._backward.get(right, frozenset())
+        lefts = self._backward.get(right, ())
+        return lefts if isinstance(lefts, set) else frozenset(lefts)
 
     def lefts(self) -> AbstractSet[L]:
         return self._forward.keys()
@@ -33,13 +37,19 @@ class Relation(Generic[L, R]):
 
     def put(self, left: L, rights: Iterable[R]) -> frozenset[R]:
         """Replace all right values of a left one, and return those that have come or gone."""
-        before, now = self._forward.pop(left, frozenset()), frozenset(rights)
+        before, now = frozenset(self._forward.pop(left, ())), frozenset(rights)
         if now:
-            self._forward[left] = now
+            self._forward[left] = tuple(now) if len(now) <= _LONGEST_TUPLE else now
         for right in now - before:
-            self._backward.setdefault(right, set()).add(left)
+            lefts = self._backward.get(right)
+            if isinstance(lefts, set):
+                lefts.add(left)
+            else:
+                self._backward[right] = {*lefts, left} if lefts else (left,)
         for right in before - now:
-            self._backward[right].remove(left)
-            if not self._backward[right]:
+            lefts = self._backward[right]
+            if isinstance(lefts, set) and len(lefts) > 1:
+                lefts.remove(left)
+            else:
                 del self._backward[right]
         return before ^ now

@@ -12,10 +12,16 @@ _UNIQUE = frozenset("id name description device_id mac_address ip_address addres
 
 def compact(raw: Json) -> Json:
     """Return an equal resource that shares its repeated values, which nobody may change."""
-    return {
-        shared(field): value if field in _UNIQUE else _compact(value)
-        for field, value in raw.items()
-    }
+    copy: Json = vars(_class_for(*raw)())
+    for field, value in raw.items():
+        copy[field] = value if field in _UNIQUE else _compact(value)
+    return copy
+
+
+@lru_cache(maxsize=64)
+def _class_for(*fields: str) -> type:
+    """The dicts of one class's instances share their keys, and take a third of the memory."""
+    return type("Fields", (), {})
 
 
 def _compact(value: Any) -> Any:

@@ -63,9 +63,12 @@ class NeutronGroups:
         if shared := set(more_ids) - {group["id"] for group in groups}:
             groups += self._neutron.search(GROUP, id=sorted(shared))
         ours, others, default_id = [], {}, None
+        cidrs: dict[str, str] = {}  # A pod is in many groups, which are to share its strings.
         for raw in sorted(self._list_address_groups(groups), key=age):
             if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
-                ours.append((ADDRESS_GROUP, owner, _parse(ADDRESS_GROUP, raw)))
+                addresses = [cidrs.setdefault(cidr, cidr) for cidr in raw["addresses"]]
+                found = _parse(ADDRESS_GROUP, raw | {"addresses": addresses})
+                ours.append((ADDRESS_GROUP, owner, found))
         for raw in sorted(groups, key=age):
             if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
                 ours.append((GROUP, owner if is_stateful(raw) else _STATELESS, _parse(GROUP, raw)))

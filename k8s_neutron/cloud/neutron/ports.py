@@ -14,6 +14,7 @@ from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, SUBPORT_OWNER, B
 from k8s_neutron.cloud.session import UNLESS_STARTING, CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
+from k8s_neutron.runtime.sharing import shared
 
 ROLE_FIX = (
     f"{UNLESS_STARTING}, give the controller's user the role service in its project: "
@@ -57,15 +58,15 @@ class Port:
             id=raw["id"],
             owner=owner,
             name=raw["name"],
-            network_id=raw["network_id"],
+            network_id=shared(raw["network_id"]),
             mac=raw["mac_address"].lower(),
             addresses=tuple(
-                (fixed["subnet_id"], fixed["ip_address"]) for fixed in raw["fixed_ips"]
+                (shared(fixed["subnet_id"]), fixed["ip_address"]) for fixed in raw["fixed_ips"]
             ),
             active=raw["status"] == "ACTIVE",
-            binding=binder.binding_of(raw),
-            tags=frozenset(raw.get("tags") or ()),
-            group_ids=frozenset(raw.get("security_groups") or ()),
+            binding=shared(binder.binding_of(raw)),
+            tags=shared(frozenset(raw.get("tags") or ())),
+            group_ids=frozenset(map(shared, raw.get("security_groups") or ())),
             has_security=raw.get("port_security_enabled", True),
             is_enabled=is_enabled(raw),
             has_address_pairs=bool(raw.get("allowed_address_pairs")),
@@ -231,8 +232,8 @@ class OwnedPorts(ResourceCache[Port]):
 
     def _of_purpose(self, raws: Iterable[Json]) -> Iterator[tuple[str, Port]]:
         """Yield each port that has this purpose with its key, the oldest first."""
-        marked = []
-        for raw in raws:
+        marked, hint = [], f" purpose={self._purpose} "
+        for raw in (raw for raw in raws if hint in (raw.get("description") or "")):
             if owner := owner_of(self._owned, raw, self._purpose):
                 marked.append((raw, owner))
         for raw, owner in sorted(marked, key=lambda pair: age(pair[0])):
@@ -269,7 +270,7 @@ class OwnedPorts(ResourceCache[Port]):
             )
             tags = change(latest.tags)
             self._neutron.set_tags("port", port.id, tags)
-            self._update_cached(replace(latest, tags=tags))
+            self._update_cached(replace(latest, tags=shared(tags)))
 
     def _forget(self, port: Port) -> None:
         key = self._key(port)

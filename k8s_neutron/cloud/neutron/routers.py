@@ -85,9 +85,9 @@ def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort
     found = []
     for raw in raws:
         is_attached = raw["device_owner"] in INTERFACES
-        mark = owned.mark_of(raw)
+        mark = owned.mark_of(raw) if is_attached or not raw["device_owner"] else None
         is_ours = mark is not None and mark.purpose == _PURPOSE
-        if is_attached or (is_ours and not raw["device_owner"]):
+        if is_attached or is_ours:
             fixed_ips = raw["fixed_ips"]
             port = RouterPort(
                 id=raw["id"],

@@ -5,6 +5,7 @@ from ipaddress import ip_network
 from typing import NamedTuple
 
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.runtime.sharing import shared
 
 _PROTOCOLS = {"6": "tcp", "17": "udp", "132": "sctp", "1": "icmp", "0": None, "any": None}
 _ICMP_OF_V6 = ("icmp", "icmpv6", "1", "58")
@@ -31,9 +32,9 @@ class Rule(NamedTuple):
         first, last = (None, None) if ports == (1, 65535) else ports
         prefix = raw.get("remote_ip_prefix")
         return cls(
-            direction=raw["direction"],
+            direction=shared(raw["direction"]),
             version=6 if raw["ethertype"] == "IPv6" else 4,
-            protocol=_PROTOCOLS.get(protocol, protocol),
+            protocol=shared(_PROTOCOLS.get(protocol, protocol)),
             first=first,
             last=last,
             cidr=_cidr(prefix) if prefix else None,

@@ -11,6 +11,7 @@ from k8s_neutron.cloud.octavia.l7_model import MORE_CERTIFICATES, L7ListenerSpec
 from k8s_neutron.cloud.octavia.providers import Provider
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.addresses import family_of
+from k8s_neutron.runtime.sharing import shared
 
 ACTIVE, ERROR = "ACTIVE", "ERROR"
 ALLOWED = "allowed_cidrs"
@@ -200,16 +201,16 @@ class Pool:
 
     @cached_property
     def addresses(self) -> frozenset[str]:
-        return frozenset(member.address for member in self.members)
+        return frozenset({member.address for member in self.members})
 
 
 def parse_members(raws: list[Json]) -> dict[Member, MemberState]:
     return {
         Member(str(ip_address(raw["address"])), raw["protocol_port"]): MemberState(
             raw["id"],
-            raw["provisioning_status"],
+            shared(raw["provisioning_status"]),
             any(raw.get(field, value) != value for field, value in PLAIN_MEMBER.items()),
-            raw.get("subnet_id"),
+            shared(raw.get("subnet_id")),
         )
         for raw in raws
     }

@@ -35,7 +35,7 @@ class ObservedGroup:
     created_at: str = ""
 
 
-@dataclass
+@dataclass(slots=True)
 class ObservedPort:
     """A pod's port in Neutron."""
 

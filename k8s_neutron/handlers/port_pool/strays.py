@@ -94,7 +94,7 @@ class StrayPorts:
                 for address in pod.addresses
                 if pod.needs_port and (host, address) in port_at
             ]
-            is_named = any(port_id in (pod.vif_annotation or "") for port_id in port_ids)
+            is_named = not port_ids.isdisjoint((pod.vif_annotation or "").split('"'))
             if not addresses and not is_named:
                 continue  # This spares checking the signature of every pod.
             if vif := self._key.vif_of(pod):

@@ -75,7 +75,7 @@ def load_balancer_spec(
             _listener_protocol(port, annotations),
             port.number,
             _balancing(service, port, annotations, defaults),
-            frozenset(Member(*member) for member in members),
+            frozenset({Member(*member) for member in members}),
             _listener_options(port, annotations, defaults, allowed_cidrs),
         )
         for port, members in zip(ports, chosen.pools, strict=True)
