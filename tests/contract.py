@@ -103,6 +103,31 @@ class CloudContract:
         self.assertEqual([group["id"]], neutron.update("port", port["id"])["security_groups"])
         self.assert_refused(409, "InUse", neutron.delete_if_exists, "security_group", group["id"])
 
+    def test_that_edits_raise_revisions_which_lists_filter_on(self):
+        neutron, on = self.neutron, {"network_id": self.subnet("192.168.83.0/24")["network_id"]}
+        group = self.make("security_group", name="contract")["id"]
+        port = self.make("port", **on)["id"]
+
+        def assert_shows(kind, resource_id, edit, /, *args, **fields):
+            known = neutron.get(kind, resource_id)["revision_number"]
+            later = {"id": [resource_id, NOBODY], "revision_number": [*range(known + 1, known + 9)]}
+            self.assertEqual([], neutron.search(kind, **later))
+            answer = edit(*args, **fields)
+            self.assertEqual([resource_id], [raw["id"] for raw in neutron.search(kind, **later)])
+            return answer
+
+        assert_shows("port", port, neutron.update, "port", port, security_groups=[group])
+        assert_shows("port", port, neutron.update, "port", port, description="another mark")
+        kind, fields = "security_group_rule", Rule("ingress", 4, "tcp", 80, 80).fields
+        of_group = "security_group", group
+        rule = assert_shows(*of_group, neutron.create, kind, security_group_id=group, **fields)
+        assert_shows(*of_group, neutron.delete_if_exists, kind, rule["id"])
+
+        untagged = {"id": port, "not-tags": "contract"}
+        self.assertEqual(1, len(neutron.search("port", **untagged)))
+        neutron.set_tags("port", port, ["contract"])
+        self.assertEqual([], neutron.search("port", **untagged))
+
     def test_router_interfaces(self):
         neutron, subnet = self.neutron, self.subnet("192.168.79.0/24")
         router = self.make("router", name="contract")["id"]

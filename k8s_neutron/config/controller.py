@@ -88,5 +88,5 @@ class ControllerSettings:
         )
 
     def seconds_between_resyncs(self, pods: int) -> int:
-        """Return the period of resyncs. Each lists every port, so a large cluster has fewer."""
+        """Return the period of resyncs. Each checks every port, so a large cluster has fewer."""
         return self.sweep_interval or (30 if pods <= _PODS_OF_A_SMALL_CLUSTER else 60)

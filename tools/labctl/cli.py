@@ -77,6 +77,8 @@ def _parser() -> argparse.ArgumentParser:
     measure.add_argument(
         "--only", choices=bench.PARTS, action="append", help="run just this part; may be repeated"
     )
+    text = "in the part scale, a cluster with this many pods; may be repeated (default: 500, 5000)"
+    measure.add_argument("--pods", type=int, action="append", metavar="N", help=text)
     measure.add_argument(
         "--cni",
         choices=peers.NAMES,
@@ -140,7 +142,7 @@ def _dispatch(args: argparse.Namespace) -> int:
                 layout.PROFILE, with_kuryr="pods" in parts and "kuryr" in networks
             )
             lifecycle.up()
-            bench.measure(parts, networks)
+            bench.measure(parts, networks, args.pods)
         case "chaos":
             lifecycle.up()
             print(report := chaos.run(args.seed, args.faults, args.only or TARGETS))

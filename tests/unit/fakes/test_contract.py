@@ -17,6 +17,7 @@ class HarnessCloudTest(CloudContract, unittest.TestCase):
     def setUp(self):
         self.harness = Harness(services=True, policies=True)
         self.harness.cloud.page = 3
+        self.harness.cloud.has_revisions = True
         self.neutron, self.octavia = self.harness.cloud.client, self.harness.octavia.client
 
     def eventually(self, look):

@@ -27,7 +27,7 @@ _BACKENDS = 31
 _GUARDED = 10
 
 
-def measure(parts: Sequence[str], networks: Sequence[str]) -> None:
+def measure(parts: Sequence[str], networks: Sequence[str], sizes: Sequence[int] | None) -> None:
     for part in parts:
         product.await_networks()
         if part == "pods":
@@ -36,7 +36,7 @@ def measure(parts: Sequence[str], networks: Sequence[str]) -> None:
             with switch.with_flow_cache():
                 services.measure(networks)
         elif part == "scale":
-            scale.measure()
+            scale.measure(sizes or scale.SIZES)
         else:
             with pods.cleared_afterwards():
                 _OTHERS[part]()

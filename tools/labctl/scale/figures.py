@@ -69,6 +69,13 @@ _LIMITS = {
     "restart and idle: writes": 0,
     "idle with resyncs: % of a core": 2,
 }
+_LARGEST_FOR_LIMITS = 5000
+_LIMITS_OF_LARGER = {
+    "first run: peak RSS, MiB": 1024,
+    "restart: /ready after, s": 60,
+    "restart: peak RSS, MiB": 1024,
+    "restart and idle: writes": 0,
+}
 # Time is CPU time, since the clock also counts the servers and whatever else the machine does.
 _AT_MOST_LINEAR = (
     "first run: CPU, s",
@@ -80,8 +87,9 @@ _AT_MOST_LINEAR = (
 
 
 def misses(trials: Sequence[Figures]) -> Iterator[str]:
-    for title, limit in _LIMITS.items():
-        for trial in trials:
+    for trial in trials:
+        limits = _LIMITS if trial.size.pods <= _LARGEST_FOR_LIMITS else _LIMITS_OF_LARGER
+        for title, limit in limits.items():
             if _ROWS[title](trial) > limit:
                 yield f"{title}: over {limit} with {trial.size.pods} pods"
     small, large = (pick(trials, key=lambda trial: trial.size.pods) for pick in (min, max))
