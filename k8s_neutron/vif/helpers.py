@@ -1,4 +1,4 @@
-"""Starts the privileged helpers, then takes the daemon's own privileges away."""
+"""Starts the privileged helper, then takes the daemon's own privileges away."""
 
 import gc
 import os
@@ -11,13 +11,13 @@ from vif_plug_ovs import privsep as os_vif_privsep
 
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.vif import privileged
+from k8s_neutron.vif.privileged import os_vif_calls
 
-_CONTEXTS = (privileged.CONTEXT, os_vif_privsep.vif_plug)
 _THREADS = 512  # They are started only as needed.
 
 
 class _HelperChannel:
-    """Stands before privsep's channel, and turns a helper's death into a Problem."""
+    """Stands before privsep's channel, and turns the helper's death into a Problem."""
 
     running = True  # Otherwise privsep would try to start another helper, through sudo.
 
@@ -39,12 +39,21 @@ class _HelperChannel:
             raise
 
 
+class _OsVifChannel:
+    """Takes the place of the channel to os-vif's helper, and leads to the one helper."""
+
+    running = True
+
+    def remote_call(self, name: str, args: Any, kwargs: Any, _timeout: object) -> Any:
+        return os_vif_calls.call(name, args, kwargs)
+
+
 def _helper_died() -> Problem:
-    return Problem("HelperDied", "A privileged helper has died. Start the daemon again.")
+    return Problem("HelperDied", "The privileged helper has died. Start the daemon again.")
 
 
 def start() -> None:
-    """Fork the helpers. Call this before any thread is started or any socket is opened."""
+    """Fork the helper. Call this before any thread is started or any socket is opened."""
     needed = set(privileged.CONTEXT.conf.capabilities)
     if os.geteuid() != 0 or not needed <= set(capabilities.get_caps()[1]):
         raise Problem(
@@ -55,10 +64,9 @@ def start() -> None:
     # With the default of one thread for each core, ADDs that await a gateway would hold up a DEL.
     cfg.CONF.set_override("thread_pool_size", _THREADS, privileged.CONTEXT.cfg_section)
     gc.freeze()  # Otherwise each process's collector would copy the pages that they share.
-    for context in _CONTEXTS:
-        context.start(priv_context.Method.FORK)
-    for context in _CONTEXTS:
-        context.channel = cast(Any, _HelperChannel(context.channel))
+    privileged.CONTEXT.start(priv_context.Method.FORK)
+    privileged.CONTEXT.channel = cast(Any, _HelperChannel(privileged.CONTEXT.channel))
+    os_vif_privsep.vif_plug.channel = cast(Any, _OsVifChannel())
     # OVSDB's socket may belong to the user openvswitch.
     permitted = capabilities.get_caps()[1]
     kept = [capabilities.CAP_DAC_OVERRIDE] if capabilities.CAP_DAC_OVERRIDE in permitted else []
@@ -67,12 +75,11 @@ def start() -> None:
 
 def do_without() -> None:
     """Run the privileged functions in this process, which root has started and which soon ends."""
-    for context in _CONTEXTS:
+    for context in (privileged.CONTEXT, os_vif_privsep.vif_plug):
         context.set_client_mode(False)
 
 
 def guard(stopping: threading.Event) -> None:
-    """Raise if a helper dies. Only a restarted daemon has the privileges to start another."""
+    """Raise if the helper dies. Only a restarted daemon has the privileges to start another."""
     while not stopping.wait(0.5):
-        for context in _CONTEXTS:
-            cast(_HelperChannel, context.channel).require_alive()
+        cast(_HelperChannel, privileged.CONTEXT.channel).require_alive()

@@ -2,7 +2,7 @@
 
 On the node, this code touches only devices that are named after a port's or an attachment's id, the
 node's own end of its port, and k8s-neutron's nftables table and routes. In a pod, it also keeps the
-Service table.
+Service table. os-vif's privileged functions run here too.
 
 privsep calls an entrypoint by its module and name, and passes only plain values. So an Interface
 travels as JSON, and `sandbox` is the path of a pod's network namespace.

@@ -154,7 +154,7 @@ def parked(node: str) -> int:
 
 
 def megabytes(service: str) -> float:
-    """Proportional set size, so that pages shared with forked helpers count once."""
+    """Proportional set size, so that pages shared with the forked helper count once."""
     reports = (Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in cgroups.members(service))
     return sum(int(re.findall(r"^Pss: +(\d+)", report, re.M)[0]) for report in reports) / 1024
 
