@@ -22,7 +22,7 @@ def main() -> None:
 
 
 def _run_plugin(variables: dict[str, str], content: bytes) -> tuple[int, bytes]:
-    return executable.printable(*executable.call(variables, content, _answer))
+    return executable.encode_output(*executable.call(variables, content, _answer))
 
 
 def _answer(variables: dict[str, str], config: dict[str, Any]) -> tuple[int, object]:

@@ -62,6 +62,7 @@ class _Progress:
     record: AttachmentRecord | None = None
     host_mac: str = ""
     attached_at: float = 0
+    has_service_table: bool = False
 
 
 @dataclass
@@ -145,7 +146,12 @@ class AddCommand:
         if earlier and (request.again or not earlier.ready):
             self.detach(request.attachment)
         results.require_absent(request.sandbox, self.drivers.inspect(request.sandbox))
-        self.detach(request.attachment)
+        if earlier:
+            self.detach(request.attachment)
+        else:  # That saves a call to the helper. A Service table that is left gets replaced.
+            try_all(
+                partial(part.detach, request.attachment) for part in (self.attachments, self.extras)
+            )
 
     def _overtake_others(self, call: _Call) -> None:
         """Cancel the earlier ADDs for other sandboxes of the same pod."""
@@ -159,7 +165,8 @@ class AddCommand:
         call.attachments.add(request.attachment)
         progress = _Progress(request)
         record = self._await(call, lambda: self._advance(call, progress))
-        self._await(call, lambda: self.service_proxy.attach(record, request.sandbox))
+        if not progress.has_service_table:
+            self._await(call, lambda: self.service_proxy.attach(record, request.sandbox))
         self.attachments.confirm(record, request.sandbox, call.check_cancelled)
         interface = record.interface
         LOG.info("%s is on port %s with %s", call.pod, record.port, *interface.addresses[:1])
@@ -207,11 +214,19 @@ class AddCommand:
         record = AttachmentRecord(
             request.container, sandbox.ifname, request.network, str(call.pod), built, netns=netns
         )
-        progress.host_mac = self.attachments.attach(record, sandbox, call.check_cancelled)
+        progress.has_service_table = False
+        load = partial(self._load_table_early, progress, record)
+        progress.host_mac = self.attachments.attach(record, sandbox, call.check_cancelled, load)
         progress.attached_at = time.monotonic()
         if len(vif.interfaces) > 1:
             self.drivers.route_by_source(interface, sandbox)
         return record
+
+    def _load_table_early(self, progress: _Progress, record: AttachmentRecord) -> None:
+        """Call this only once the record exists, or ServiceTableRepair may unload the table."""
+        with contextlib.suppress(Problem):  # _plug then tries again, and waits or reports.
+            self.service_proxy.attach(record, progress.request.sandbox)
+            progress.has_service_table = True
 
 
 def _require_no_ipam(request: CniRequest) -> None:

@@ -8,6 +8,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -34,9 +35,17 @@ class Attachments:
         self._locks = KeyedLocks()
 
     def attach(
-        self, record: AttachmentRecord, sandbox: Sandbox, check_cancelled: Callable[[], object]
+        self,
+        record: AttachmentRecord,
+        sandbox: Sandbox,
+        check_cancelled: Callable[[], object],
+        while_moving: Callable[[], object],
     ) -> str:
-        """Connect the sandbox to the record's port, and return the MAC of the host's end, or ""."""
+        """Connect the sandbox to the record's port, and return the MAC of the host's end, or "".
+
+        The kernel waits about 20 ms as it moves a parked interface. while_moving is called in that
+        time, when the record exists.
+        """
         interface = record.interface
         with self.lock_port(record.port):
             check_cancelled()
@@ -45,7 +54,10 @@ class Attachments:
             self._take_from_older_sandbox(record)
             if _is_sound_and_parked(self._drivers.plug_of(interface)):
                 self._records.put(record)
-                if mac := driver.take_parked(interface, sandbox, prepared):
+                with ThreadPoolExecutor(1) as thread:
+                    moving = thread.submit(driver.take_parked, interface, sandbox, prepared)
+                    while_moving()
+                if mac := moving.result():
                     return mac
             self._clear(record.port)
             self._records.put(record)

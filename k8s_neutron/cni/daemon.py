@@ -5,7 +5,7 @@ import logging
 from functools import partial
 from pathlib import Path
 
-from k8s_neutron.cni import executable
+from k8s_neutron.cni import executable, relay
 from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
 from k8s_neutron.cni.executable import CniError
@@ -48,7 +48,7 @@ _SECONDS_FOR_OVSDB = 2
 class Daemon:
     """All parts of a node's daemon.
 
-    Building it forks the privileged helpers, so no thread may have been started before.
+    Building it forks the privileged helper, so no thread may have been started before.
     """
 
     def __init__(self, kube: Kube, as_kubelet: Kube, settings: NodeSettings) -> None:
@@ -60,7 +60,7 @@ class Daemon:
                 settings.ignored_ovsdb,
             )
         helpers.start()
-        lock_directory(Path(executable.SOCKET).parent)
+        lock_directory(Path(relay.SOCKET).parent)
         self._changes = ChangeNotifier()
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)
         self._pods = pods = NodePods(kube, as_kubelet, settings.name, self._note_change)
@@ -85,7 +85,7 @@ class Daemon:
             extras_directory=settings.state / "extras",
             changes=self._changes,
             add_timeout=settings.add_timeout,
-            missed_dels=Path(executable.missed_dels(executable.SOCKET)),
+            missed_dels=Path(executable.missed_dels(relay.SOCKET)),
         )
         attachments = self._commands.attachments
         self._node_port = NodePort(
@@ -122,7 +122,7 @@ class Daemon:
 
     def _start_without_kubernetes(self, process: Process) -> None:
         # The socket comes first: DEL needs neither OVS nor Kubernetes.
-        server = CniServer(Path(executable.SOCKET), self._commands.run, process.stopping)
+        server = CniServer(Path(relay.SOCKET), self._commands.run, process.stopping)
         process.spawn("cni", server.serve, awaited=True)
         process.spawn("helpers", lambda: helpers.guard(process.stopping))
         if self._bridge or self._offered_bridges:
@@ -171,7 +171,7 @@ class Daemon:
         """Touch the file from which the CNI plugin answers STATUS, if the node can take pods."""
         with contextlib.suppress(CniError):
             self._commands.require_ready()
-            executable.note_ready(executable.SOCKET)
+            executable.note_ready(relay.SOCKET)
 
     def _note_change(self) -> None:
         """Have every ADD and task look again, since OVSDB, a pod or the keys have changed."""

@@ -1,14 +1,15 @@
 """The CNI plugin: it checks a call, hands it to the daemon, and prints the answer.
 
-install-cni copies this one file, and it runs without site-packages. So it may import only the
-standard library. Importing json, re and socket takes longer than Python's own start, so an ADD is
-relayed without them, and only the other paths import them.
+relay.py comes first, and leaves to this file each call that it has not had answered. The installed
+script has only these two files, so they may import nothing else but the standard library. Importing
+json, re and socket takes longer than Python's own start, so each path imports only what it needs.
 """
 
-import _socket
 import os
 import sys
 import time
+
+from k8s_neutron.cni.relay import LARGEST_CONFIG, SECONDS_FOR_ANSWER, SOCKET, read_call, run_relayed
 
 TYPE_CHECKING = False  # Importing typing would take longer than all the rest.
 if TYPE_CHECKING:
@@ -17,11 +18,8 @@ if TYPE_CHECKING:
     Answer = Callable[[dict[str, str], dict[str, object]], tuple[int, object]]
     Run = Callable[[dict[str, str], bytes], tuple[int, bytes]]
 
-SOCKET = "/run/k8s-neutron/cni.sock"
 PROTOCOL = 1
-RELAYED = b"\0"  # A relayed call and its answer begin with this, and all others are JSON.
 VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
-LARGEST_CONFIG = 1 << 20
 
 # The specification's error codes. The last one is this plugin's own.
 INCOMPATIBLE_VERSION = 1
@@ -53,8 +51,6 @@ _FORMS = {
 }
 _SECONDS_FOR_RESTART = 20
 _SECONDS_STILL_READY = 60
-# The daemon's own limits come first. kubelet waits for STATUS to learn if the runtime is alive.
-_SECONDS_FOR_ANSWER = {"ADD": 3700, "GC": 120, "STATUS": 5}
 _DEEPEST_CONFIG = 64
 
 
@@ -196,7 +192,7 @@ def forward(
     while True:
         try:
             with socket.socket(socket.AF_UNIX) as connection:
-                connection.settimeout(_SECONDS_FOR_ANSWER.get(command, 30))
+                connection.settimeout(SECONDS_FOR_ANSWER[command])
                 connection.connect(path)
                 line = json.dumps(request).encode() + b"\n"
                 request["again"] = True
@@ -232,55 +228,34 @@ def _without_daemon(variables: dict[str, str], path: str) -> tuple[int, object]:
     return 0, None
 
 
-def relay(variables: dict[str, str], content: bytes, path: str) -> "bytes | None":
-    """Send an ADD as it has come, for the daemon to check. Return None if no daemon listens.
-
-    The variables go first, each as NAME=value and a zero byte. Another zero byte ends them.
-    """
-    pairs = b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items())
-    connection, reply = _socket.socket(_socket.AF_UNIX), None
-    try:
-        connection.settimeout(_SECONDS_FOR_ANSWER["ADD"])
-        connection.connect(path)
-        reply = b""
-        connection.sendall(RELAYED + pairs + b"\0" + content)
-        connection.shutdown(_socket.SHUT_WR)
-        while not reply.endswith(b"\n") and (chunk := connection.recv(1 << 16)):
-            reply += chunk
-    except OSError:
-        pass  # The caller forwards the call, which tells the failures apart.
-    finally:
-        connection.close()
-    return reply
-
-
 def run_plugin(variables: dict[str, str], content: bytes, path: str = SOCKET) -> tuple[int, bytes]:
     """Answer a call to k8s-neutron-cni. Return the exit status, and what to print."""
-    reply = relay(variables, content, path) if variables.get("CNI_COMMAND") == "ADD" else None
-    if reply and reply.startswith(RELAYED) and reply.endswith(b"\n"):
-        return reply[1], reply[2:]
-    again = reply is not None  # A daemon has ended, and may have acted on the call.
+    return run_relayed(variables, content, path, run_unrelayed)
+
+
+def run_unrelayed(
+    variables: dict[str, str], content: bytes, path: str, waited: "float | None"
+) -> tuple[int, bytes]:
+    """Answer a call that has not been relayed, or has got no answer that way.
+
+    If a daemon has had the call, and may have acted on it, `waited` is the seconds since then.
+    """
 
     def answer(checked: dict[str, str], config: dict[str, object]) -> tuple[int, object]:
-        return answer_runtime(checked, config, path, again)
+        if checked["CNI_COMMAND"] == "DEL" and (waited or 0) >= SECONDS_FOR_ANSWER["DEL"]:
+            return _without_daemon(checked, path)
+        return answer_runtime(checked, config, path, again=waited is not None)
 
-    return printable(*call(variables, content, answer))
+    return encode_output(*call(variables, content, answer))
 
 
-def printable(status: int, output: object) -> tuple[int, bytes]:
+def encode_output(status: int, output: object) -> tuple[int, bytes]:
     import json
 
     return status, b"" if output is None else json.dumps(output).encode() + b"\n"
 
 
 def main(run: "Run" = run_plugin) -> None:
-    variables = {name: value for name, value in os.environ.items() if name.startswith("CNI_")}
-    has_input = "CNI_COMMAND" in variables and not sys.stdin.isatty()
-    content = sys.stdin.buffer.read(LARGEST_CONFIG + 1) if has_input else b""
-    status, text = run(variables, content)
+    status, text = run(*read_call())
     sys.stdout.buffer.write(text)
     sys.exit(status)
-
-
-if __name__ == "__main__":
-    main()

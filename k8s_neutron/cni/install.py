@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
-from k8s_neutron.cni import executable
+from k8s_neutron.cni import executable, relay
 from k8s_neutron.cni.host_files import on_host
 from k8s_neutron.cni.runtime_config import CniDirectories
 from k8s_neutron.runtime.outcome import BadSetting, Problem
@@ -52,8 +52,10 @@ def install_ovs(directories: CniDirectories) -> None:
 
 
 def source() -> str:
-    """Return the text of executable.py."""
-    return resources.files("k8s_neutron.cni").joinpath("executable.py").read_text()
+    """Return the plugin's script: relay.py, and a call that gives it the text of executable.py."""
+    folder = resources.files("k8s_neutron.cni")
+    start, rest = (folder.joinpath(name).read_text() for name in ("relay.py", "executable.py"))
+    return f"{start}\n\nmain(r'''{rest}''')\n"
 
 
 def installed_files(directories: CniDirectories) -> list[Path]:
@@ -159,7 +161,7 @@ def _install_config(directory: Path, portmap: Path | None) -> None:
         if present:
             # The runtime may now begin to ask for STATUS, just as the daemon is being replaced.
             with contextlib.suppress(OSError):
-                executable.note_ready(str(on_host(executable.SOCKET)))
+                executable.note_ready(str(on_host(relay.SOCKET)))
         _write(file, wanted, 0o644)
     if (first := first_config(directory)) != file:
         LOG.warning("The runtime will use %s, which sorts first. Move it away.", first)

@@ -1,6 +1,6 @@
 """The daemon's unix socket: one call in and one answer out, for root alone.
 
-Each is a line of JSON, unless the plugin has relayed an ADD. See executable.relay.
+Each is a line of JSON, unless the plugin has relayed it. See relay.send.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from k8s_neutron.cni import executable
+from k8s_neutron.cni import executable, relay
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.request import CniRequest
 from k8s_neutron.runtime import metrics
@@ -28,7 +28,7 @@ LOG = logging.getLogger(__name__)
 
 Run = Callable[[CniRequest, Callable[[], bool]], Any]
 
-_LARGEST_REQUEST = 4 * executable.LARGEST_CONFIG
+_LARGEST_REQUEST = 4 * relay.LARGEST_CONFIG
 _SECONDS_TO_ASK = 5
 
 
@@ -92,7 +92,7 @@ class _Connection(socketserver.BaseRequestHandler):
         try:
             self._require_root()
             received = self._receive()
-            if is_relayed := received.startswith(executable.RELAYED):
+            if is_relayed := received.startswith(relay.RELAYED):
                 variables, config = _parse_relayed(received)
                 version = config.get("cniVersion")
                 executable.validate(variables, config)
@@ -127,7 +127,7 @@ class _Connection(socketserver.BaseRequestHandler):
         received = bytearray()
         deadline = time.monotonic() + _SECONDS_TO_ASK
         try:
-            while received.startswith(executable.RELAYED) or not received.endswith(b"\n"):
+            while received.startswith(relay.RELAYED) or not received.endswith(b"\n"):
                 self.request.settimeout(max(deadline - time.monotonic(), 0.001))
                 if not (chunk := self.request.recv(1 << 16)):
                     break
@@ -154,12 +154,12 @@ def _parse_line(line: bytes) -> object:
 
 def _parse_relayed(received: bytes) -> tuple[dict[str, str], dict[str, object]]:
     """Return the variables and the network configuration."""
-    text, _, content = received.removeprefix(executable.RELAYED).partition(b"\0\0")
+    text, _, content = received.removeprefix(relay.RELAYED).partition(b"\0\0")
     pairs = (pair.partition("=") for pair in os.fsdecode(text).split("\0"))
     return {name: value for name, _, value in pairs}, executable.decode(content)
 
 
 def _encode_answer(status: int, output: object, is_relayed: bool) -> bytes:
     if is_relayed:
-        return executable.RELAYED + bytes([status]) + json.dumps(output).encode() + b"\n"
+        return relay.RELAYED + bytes([status]) + json.dumps(output).encode() + b"\n"
     return json.dumps({"status": status, "output": output}).encode() + b"\n"

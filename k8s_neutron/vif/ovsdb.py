@@ -39,6 +39,8 @@ class Ovsdb:
         self._on_change = on_change
         self._lock = threading.Lock()
         self._idl: Any = None
+        self._parsed: dict[str, InterfaceRow] = {}
+        self._parsed_at: int | None = None
         self.has_answered = threading.Event()
 
     def run(self, stopping: threading.Event) -> None:
@@ -70,12 +72,11 @@ class Ovsdb:
 
     def rows(self) -> list[InterfaceRow]:
         with self._lock:
-            return [_parse(row) for row in self._table("Interface")]
+            return list(self._interfaces().values())
 
     def row(self, name: str) -> InterfaceRow | None:
         with self._lock:
-            row = self._find("Interface", name)
-            return None if row is None else _parse(row)
+            return self._interfaces().get(name)
 
     def datapath_of(self, bridge: str) -> str | None:
         """Return the bridge's datapath type, or None if there is no such bridge."""
@@ -105,6 +106,14 @@ class Ovsdb:
                     row.external_ids = {**row.external_ids, _INSTANCE: new}
                     change.commit()
                     return
+
+    def _interfaces(self) -> dict[str, InterfaceRow]:
+        """Return the rows by name. The library is slow, so they are read once for each change."""
+        table = self._table("Interface")
+        if self._parsed_at != self._idl.change_seqno:
+            self._parsed = {row.name: row for row in map(_parse, table)}
+            self._parsed_at = self._idl.change_seqno
+        return self._parsed
 
     def _find(self, table: str, name: str) -> Any:
         """Return the row of that name, or None. Each of these tables has unique names."""

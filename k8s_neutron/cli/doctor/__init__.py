@@ -11,7 +11,7 @@ from k8s_neutron.cli.doctor import cloud, cluster, connectivity, node
 from k8s_neutron.cli.doctor.connectivity.request import refuse_flags
 from k8s_neutron.cli.doctor.findings import Checklist
 from k8s_neutron.cli.report import Report
-from k8s_neutron.cni import executable
+from k8s_neutron.cni import relay
 from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.config.sections import Config
 
@@ -33,7 +33,7 @@ def run(config: Config, args: argparse.Namespace) -> Report:
 
 def _default_scopes(config: Config) -> list[str]:
     """Return what this host can check. Only a controller's host has the cloud's credentials."""
-    has_daemon = os.access(executable.SOCKET, os.F_OK)
+    has_daemon = os.access(relay.SOCKET, os.F_OK)
     login_is_configured = CloudSettings.read(config).has_login
     login_is_exported = "OS_CLOUD" in os.environ or "OS_AUTH_URL" in os.environ
     if login_is_configured and has_daemon:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from k8s_neutron.cli.plan import DELETE, PlanStep
-from k8s_neutron.cni import executable, install
+from k8s_neutron.cni import install, relay
 from k8s_neutron.cni.ovs.plugin import OvsPlugin
 from k8s_neutron.cni.ovs.switch import Switch
 from k8s_neutron.cni.records import Records
@@ -24,7 +24,7 @@ from k8s_neutron.vif.node_link import NodeLink
 from k8s_neutron.vif.ovsdb import Ovsdb
 from k8s_neutron.vif.privileged import forwarding
 
-_RUN = Path(executable.SOCKET).parent
+_RUN = Path(relay.SOCKET).parent
 _SECONDS_FOR_OVSDB = 10
 
 

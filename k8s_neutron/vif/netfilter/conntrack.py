@@ -6,8 +6,10 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from k8s_neutron.vif.netfilter import netlink
-from k8s_neutron.vif.netfilter.netlink import NetfilterSocket, nested, parse
+from k8s_neutron.vif import netlink
+from k8s_neutron.vif.netfilter import nfnetlink
+from k8s_neutron.vif.netfilter.nfnetlink import NetfilterSocket
+from k8s_neutron.vif.netlink import nested, parse
 from k8s_neutron.vif.service_table import Backend, Frontend
 
 _GET, _DELETE, _GET_STATISTICS = 0x101, 0x102, 0x105
@@ -35,14 +37,16 @@ def delete_udp_flows(
 ) -> None:
     family = netlink.FAMILIES[version]
     # A dump walks the table of all namespaces, so an idle pod is spared it.
-    (statistics,) = connection.ask(netlink.message(_GET_STATISTICS, family, flags=netlink.ACK))
+    (statistics,) = connection.ask(nfnetlink.message(_GET_STATISTICS, family, flags=netlink.ACK))
     if not any(parse(statistics)[1]):
         return
-    dump = netlink.message(_GET, family, *_ONLY_UDP, flags=netlink.DUMP)
+    dump = nfnetlink.message(_GET, family, *_ONLY_UDP, flags=netlink.DUMP)
     for entry in map(parse, connection.ask(dump)):
         if (flow := _udp_flow(entry, version)) and is_stale(flow):
             same = (netlink.attribute(kind, entry[kind]) for kind in (_ID, _ZONE) if kind in entry)
-            deletion = netlink.message(_DELETE, family, nested(_ORIGINAL, entry[_ORIGINAL]), *same)
+            deletion = nfnetlink.message(
+                _DELETE, family, nested(_ORIGINAL, entry[_ORIGINAL]), *same
+            )
             with contextlib.suppress(FileNotFoundError):  # It has just expired.
                 connection.send(deletion)
 

@@ -6,7 +6,7 @@ begin at the first register, unless `at` says how many registers come before the
 
 import sys
 
-from k8s_neutron.vif.netfilter.netlink import FAMILIES, attribute, nested, number, text
+from k8s_neutron.vif.netlink import FAMILIES, attribute, nested, number, text
 
 ACCEPT, JUMP, GOTO = 1, -3, -4
 

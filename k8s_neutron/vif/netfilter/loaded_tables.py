@@ -15,7 +15,7 @@ from pathlib import Path
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.vif import netns
 from k8s_neutron.vif.netfilter import conntrack, nftables
-from k8s_neutron.vif.netfilter.netlink import NetfilterSocket
+from k8s_neutron.vif.netfilter.nfnetlink import NetfilterSocket
 from k8s_neutron.vif.netfilter.ruleset import Ruleset
 from k8s_neutron.vif.netfilter.service_chains import AFFINITY
 from k8s_neutron.vif.netfilter.udp_frontends import UdpFrontends

@@ -4,9 +4,11 @@ import enum
 import socket
 from collections.abc import Iterable, Sequence
 
-from k8s_neutron.vif.netfilter import netlink
+from k8s_neutron.vif import netlink
+from k8s_neutron.vif.netfilter import nfnetlink
 from k8s_neutron.vif.netfilter.expressions import value_data
-from k8s_neutron.vif.netfilter.netlink import NetfilterSocket, nested, number, parse, text
+from k8s_neutron.vif.netfilter.nfnetlink import NetfilterSocket
+from k8s_neutron.vif.netlink import nested, number, parse, text
 
 PREROUTING, OUTPUT = 0, 3  # Hooks.
 
@@ -42,7 +44,7 @@ def expiring_element(key: bytes, milliseconds: int) -> bytes:
 def transaction(messages: bytes) -> bytes:
     """Wrap messages so that the kernel applies all of them at one moment, or none."""
     begin, end = (
-        netlink.message(kind, socket.AF_UNSPEC, resource=_SUBSYSTEM)
+        nfnetlink.message(kind, socket.AF_UNSPEC, resource=_SUBSYSTEM)
         for kind in (_BATCH_BEGIN, _BATCH_END)
     )
     return begin + messages + end
@@ -51,7 +53,7 @@ def transaction(messages: bytes) -> bytes:
 def read_generation(connection: NetfilterSocket) -> int:
     """Return the namespace's count of transactions, whichever table they have changed."""
     kind = _SUBSYSTEM << 8 | _GET_GENERATION
-    (reply,) = connection.ask(netlink.message(kind, socket.AF_UNSPEC, flags=netlink.ACK))
+    (reply,) = connection.ask(nfnetlink.message(kind, socket.AF_UNSPEC, flags=netlink.ACK))
     return int.from_bytes(parse(reply)[1], "big")
 
 
@@ -136,7 +138,7 @@ class NftTable:
 
     def _message(self, kind: int, *attributes: bytes, flags: int = 0) -> bytes:
         kind |= _SUBSYSTEM << 8
-        return netlink.message(kind, self._family, self._name, *attributes, flags=flags)
+        return nfnetlink.message(kind, self._family, self._name, *attributes, flags=flags)
 
 
 def _type_and_length(kind: int, fields: Sequence[Field]) -> bytes:

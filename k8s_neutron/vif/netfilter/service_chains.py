@@ -15,8 +15,8 @@ from ipaddress import ip_network
 from typing import NamedTuple
 
 from k8s_neutron.vif.netfilter import expressions as nft
-from k8s_neutron.vif.netfilter.netlink import FAMILIES, padded
 from k8s_neutron.vif.netfilter.nftables import OUTPUT, PREROUTING, Field, NftTable
+from k8s_neutron.vif.netlink import FAMILIES, padded
 from k8s_neutron.vif.service_table import ANY_NODE, Affinity, Backend, Frontend, Translation
 
 TABLE = "k8s-neutron"

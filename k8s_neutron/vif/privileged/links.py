@@ -8,7 +8,7 @@ import re
 import socket
 import struct
 from collections.abc import Iterable
-from ipaddress import ip_address, ip_interface, ip_network
+from ipaddress import ip_interface, ip_network
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,10 @@ from pyroute2 import IPRoute, NetlinkError
 
 from k8s_neutron.vif.model import SHORT_ID, Interface, Route, device_name
 from k8s_neutron.vif.privileged import CONTEXT, doing
+from k8s_neutron.vif.rtnetlink import IFA_F_NODAD, IFF_NOARP, gateway_flags
 
-IFF_UP, IFF_NOARP = 0x1, 0x80
-MAIN_TABLE = 254
 FAMILIES = ((socket.AF_INET, "0.0.0.0"), (socket.AF_INET6, "::"))
 
-_IFA_F_NODAD = 0x2
-_RTNH_F_ONLINK = 0x4
 _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
 
 
@@ -114,7 +111,7 @@ def prepare_end(interface: Interface, name: str, computes_checksums: bool) -> No
 def address_fields(text: str) -> dict[str, Any]:
     """Return pyroute2's arguments for an address with its prefix length."""
     address = ip_interface(text)
-    flags = {"flags": _IFA_F_NODAD} if address.version == 6 else {}
+    flags = {"flags": IFA_F_NODAD} if address.version == 6 else {}
     return {"address": str(address.ip), "prefixlen": address.network.prefixlen, **flags}
 
 
@@ -134,9 +131,7 @@ def route_fields(route: Route) -> dict[str, Any]:
     fields: dict[str, Any] = {"family": family, "dst": route.destination}
     if route.gateway is None:
         return {**fields, "scope": "link"}
-    # Neutron allows a gateway outside the subnet. It is on the link all the same.
-    is_link_local = destination.version == 6 and ip_address(route.gateway).is_link_local
-    return {**fields, "gateway": route.gateway, "flags": 0 if is_link_local else _RTNH_F_ONLINK}
+    return {**fields, "gateway": route.gateway, "flags": gateway_flags(route.gateway)}
 
 
 def turn_off_checksum_offload(name: str) -> None:

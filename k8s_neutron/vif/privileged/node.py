@@ -6,6 +6,7 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
+from k8s_neutron.vif import rtnetlink
 from k8s_neutron.vif.model import NODE_DEVICE, Interface, NodeVif, Route
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
@@ -96,7 +97,7 @@ def _ensure_routes(host: IPRoute, index: int, interface: Interface) -> None:
             raw.get_attr("RTA_PREFSRC"),
         )
         for family, anywhere in links.FAMILIES
-        for raw in host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
+        for raw in host.get_routes(family=family, table=rtnetlink.MAIN_TABLE, oif=index)
         if raw.get_attr("RTA_PRIORITY") == _METRIC
     }
     # The new routes come first, since two ranges may have become one.

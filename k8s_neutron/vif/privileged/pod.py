@@ -7,11 +7,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pyroute2 import IPRoute, NetlinkError
+from pyroute2 import IPRoute
 
-from k8s_neutron.vif import neighbours, netns
+from k8s_neutron.vif import neighbours, netns, rtnetlink
 from k8s_neutron.vif.model import Interface
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
+from k8s_neutron.vif.rtnetlink import RouteSocket
 
 _ALL_FRAMES = 3
 _SECONDS_FOR_ANSWERS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.16)
@@ -35,22 +36,19 @@ def take_parked(
 ) -> str | None:
     """Do as create_veth does, with a warm port's veth. Return None if there is none that fits."""
     interface = Interface.from_json(raw_interface)
-    with doing("move the parked veth"), netns.opened(sandbox) as descriptor, IPRoute() as host:
-        try:
-            host_end = host.link("get", ifname=interface.host_device)[0]
-            parked_end = host.link("get", ifname=interface.parked_device)[0]
-        except NetlinkError:
+    with (
+        doing("move the parked veth"),
+        netns.opened(sandbox) as descriptor,
+        contextlib.closing(RouteSocket()) as host,
+    ):
+        host_end, parked_end = host.link(interface.host_device), host.link(interface.parked_device)
+        if not (host_end and host_end.is_up and parked_end and parked_end.mac == interface.mac):
             return None
-        if parked_end.get_attr("IFLA_ADDRESS") != interface.mac:
+        if any(end.mtu != interface.mtu for end in (parked_end, host_end)):
             return None
-        if any(end.get_attr("IFLA_MTU") != interface.mtu for end in (parked_end, host_end)):
-            return None
-        if not host_end["flags"] & links.IFF_UP:
-            return None
-        flags = {"flags": 0, "change": links.IFF_NOARP}
-        host.link("set", index=parked_end["index"], net_ns_fd=descriptor, ifname=name, **flags)
+        host.move(parked_end.index, descriptor, name)
         netns.run_inside(descriptor, lambda: configure(interface, name, checksum_in_pod))
-        return str(host_end.get_attr("IFLA_ADDRESS"))
+        return host_end.mac
 
 
 @CONTEXT.entrypoint
@@ -102,12 +100,12 @@ def inspect(sandbox: str, name: str) -> dict[str, Any] | None:
             link = pod.link("get", index=index)[0]
             return {
                 "mac": link.get_attr("IFLA_ADDRESS"),
-                "up": bool(link["flags"] & links.IFF_UP),
+                "up": bool(link["flags"] & rtnetlink.IFF_UP),
                 "addresses": list(map(links.address_text, pod.get_addr(index=index))),
                 "routes": [
                     f"{route.get_attr('RTA_DST') or anywhere}/{route['dst_len']}"
                     for family, anywhere in links.FAMILIES
-                    for route in pod.get_routes(family=family, table=links.MAIN_TABLE)
+                    for route in pod.get_routes(family=family, table=rtnetlink.MAIN_TABLE)
                 ],
             }
 
@@ -140,10 +138,10 @@ def configure(interface: Interface, name: str, checksum_in_pod: bool) -> None:
     """Switch the interface on, with its addresses and routes. Call this in the pod's namespace."""
     links.prepare_end(interface, name, checksum_in_pod)
     index = socket.if_nametoindex(name)
-    with IPRoute() as pod:
-        pod.link("set", index=index, state="up")
+    with contextlib.closing(RouteSocket()) as pod:
+        pod.switch_on(index)
         for address in interface.addresses:
-            pod.addr("add", index=index, **links.address_fields(address))
+            pod.add_address(index, address)
         for route in links.in_order(interface.routes):
-            # Not "add": an earlier plugin of the chain may have a route to the same place.
-            pod.route("replace", oif=index, **links.route_fields(route))
+            # An earlier plugin of the chain may have a route to the same place.
+            pod.replace_route(index, route)

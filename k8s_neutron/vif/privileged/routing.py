@@ -8,7 +8,7 @@ from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
 
-from k8s_neutron.vif import netns
+from k8s_neutron.vif import netns, rtnetlink
 from k8s_neutron.vif.model import Interface, Route
 from k8s_neutron.vif.privileged import CONTEXT, doing, links
 
@@ -45,7 +45,7 @@ def take_default_route(gateways: Sequence[str], sandbox: str, name: str) -> None
             for version, (family, anywhere) in zip((4, 6), links.FAMILIES, strict=True):
                 own = [gateway for gateway in gateways if ip_address(gateway).version == version]
                 default = {"family": family, "dst": f"{anywhere}/0"}
-                for present in list(pod.get_routes(family=family, table=links.MAIN_TABLE)):
+                for present in list(pod.get_routes(family=family, table=rtnetlink.MAIN_TABLE)):
                     if own and present["dst_len"] == 0:
                         pod.route("del", **default)
                 for place, gateway in enumerate(own):

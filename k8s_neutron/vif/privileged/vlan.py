@@ -8,7 +8,7 @@ from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
 
-from k8s_neutron.vif import netns
+from k8s_neutron.vif import netns, rtnetlink
 from k8s_neutron.vif.model import NODE_DEVICE, Interface
 from k8s_neutron.vif.privileged import CONTEXT, LinkError, doing, links, pod, routing
 from k8s_neutron.vif.privileged.forwarding import REPLY_MARK
@@ -20,7 +20,7 @@ _MARKED_REPLIES = {
     "fwmark": REPLY_MARK,
     "fwmask": REPLY_MARK,
     "priority": routing.RULE_PRIORITY - 1,
-    "table": links.MAIN_TABLE,
+    "table": rtnetlink.MAIN_TABLE,
 }
 
 
@@ -119,7 +119,7 @@ def route_replies(raw_interface: dict[str, Any], parent: str) -> None:
         # A strict check would expect a packet for an open port on the parent.
         links.sysctl("ipv4", NODE_DEVICE, "rp_filter", _LOOSE)
         for family, _ in links.FAMILIES:
-            routes = host.get_routes(family=family, table=links.MAIN_TABLE, oif=index)
+            routes = host.get_routes(family=family, table=rtnetlink.MAIN_TABLE, oif=index)
             default_routes = [route for route in routes if route["dst_len"] == 0]
             for route in default_routes:
                 if gateway := route.get_attr("RTA_GATEWAY"):

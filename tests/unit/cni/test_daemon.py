@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from k8s_neutron.cli.doctor import rights
-from k8s_neutron.cni import daemon, executable
+from k8s_neutron.cni import daemon, relay
 from k8s_neutron.config.extra_interfaces import OvsOffer
 from k8s_neutron.config.node import NodeSettings
 from k8s_neutron.kube.client import KubeError
@@ -44,7 +44,7 @@ class DaemonTest(unittest.TestCase):
         self.enterContext(
             mock.patch.multiple(privileged.CONTEXT, channel=channel, client_mode=True)
         )
-        self.enterContext(mock.patch.object(executable, "SOCKET", str(self.folder / "run/s")))
+        self.enterContext(mock.patch.object(relay, "SOCKET", str(self.folder / "run/s")))
         self.enterContext(mock.patch.object(daemon, "helpers", autospec=True))
         self.enterContext(mock.patch.object(Informer, "run"))
         self.os_vif = self.enterContext(mock.patch.object(ovs_bridge, "os_vif"))

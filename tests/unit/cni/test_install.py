@@ -9,7 +9,7 @@ from unittest import mock
 
 from k8s_neutron.cli.doctor import node as doctor
 from k8s_neutron.cli.doctor.findings import FAIL
-from k8s_neutron.cni import executable, install
+from k8s_neutron.cni import executable, install, relay
 from k8s_neutron.cni.host_files import ROOT_VARIABLE, on_host
 from k8s_neutron.cni.runtime_config import CniDirectories
 from k8s_neutron.runtime.outcome import BadSetting
@@ -90,7 +90,7 @@ class InstallTest(unittest.TestCase):
         self.assertEqual(json.loads(SHIPPED.read_text()), self.config())
 
     def test_only_an_upgrade_counts_the_node_as_ready_while_its_daemon_is_replaced(self):
-        note = on_host(executable.last_ready(executable.SOCKET))
+        note = on_host(executable.last_ready(relay.SOCKET))
         note.parent.mkdir(parents=True)
         self.install()
         self.assertFalse(note.exists())

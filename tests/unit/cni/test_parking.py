@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import unittest
 
+from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.parking import Parking
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.node import own_node_map
@@ -45,6 +46,19 @@ class ParkingTest(unittest.TestCase):
         self.assertEqual(
             ports, {k for k, row in self.drivers.rows.items() if row.attachment == PARKED}
         )
+
+    def test_a_pod_on_a_parked_port_starts_only_with_its_service_table(self):
+        self.node.look()
+        tables = self.node.pod_tables
+        for name in "cd":
+            self.node.schedule(name)
+        self.node.look()
+        self.node.call("ADD", pod="c")
+        tables.refusing.add("/run/netns/c2")
+        with self.assertRaisesRegex(CniError, "Service table"):
+            self.node.call("ADD", "c2", "d")
+        self.assertEqual(["/run/netns/c1"], list(tables.loaded.values()))
+        self.assertNotIn("/run/netns/c2", [at.netns for at in self.drivers.devices.values() if at])
 
     def test_add_plugs_nothing_however_late_it_comes_and_a_resync_marks_the_row(self):
         self.node.look()

@@ -12,7 +12,7 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k8s_neutron.cni import executable, install
+from k8s_neutron.cni import executable, install, relay
 from k8s_neutron.cni.server import CniServer
 from tests.unit import samples
 from tests.unit.cni.node import Node, variables
@@ -47,24 +47,45 @@ class ProtocolTest(unittest.TestCase):
             self.call("DEL")
 
     def test_an_add_whose_answer_is_lost_is_repeated_and_succeeds(self):
-        relay = executable.relay
-        with mock.patch.object(executable, "relay", lambda *call: relay(*call)[:-1]):
+        send = relay.send
+        with mock.patch.object(relay, "send", lambda *call: send(*call)[:-1]):
             self.assertEqual(0, self.call("ADD")[0])
         self.assertEqual(1, self.call("ADD")[0])
 
-    def test_an_add_starts_without_the_slow_imports(self):
-        script = install.source().replace(executable.SOCKET, self.path)
+    def run_script(self, command, path):
+        """Return the installed script's output, and the slow modules that it has imported."""
+        script = install.source().replace(relay.SOCKET, path)
         done = subprocess.run(
             [sys.executable, "-IS", "-X", "importtime", "-c", script],
             input=json.dumps({"cniVersion": "1.1.0", "name": "net"}),
-            env=variables("ADD"),
+            env=variables(command),
             capture_output=True,
             text=True,
             check=True,
         )
-        self.assertIn("ips", json.loads(done.stdout))
         imported = {line.split()[-1] for line in done.stderr.splitlines()}
-        self.assertEqual({"_socket"}, imported & {"_socket", "json", "re", "socket"})
+        return done.stdout, imported & {"json", "os", "re", "socket"}
+
+    def test_add_and_del_start_without_the_slow_imports(self):
+        output, imported = self.run_script("ADD", self.path)
+        self.assertEqual((True, set()), ("ips" in json.loads(output), imported))
+        self.assertEqual(("", set()), self.run_script("DEL", self.path))
+        self.assertEqual(set(), self.node.holders())
+
+    def test_the_script_notes_a_del_that_finds_no_daemon(self):
+        output, imported = self.run_script("DEL", f"{self.path}-absent")
+        self.assertEqual(("", True), (output, "json" in imported))
+        self.assertEqual(1, len(list((self.node.folder / "missed-dels").iterdir())))
+
+    def test_a_del_waits_only_once_for_a_daemon_that_hangs(self):
+        self.path += "-hung"
+        self.enterContext(mock.patch.dict(relay.SECONDS_FOR_ANSWER, DEL=0.01))
+        self.enterContext(mock.patch.object(executable, "forward", side_effect=AssertionError))
+        with socket.socket(socket.AF_UNIX) as hung:
+            hung.bind(self.path)
+            hung.listen()
+            self.assertEqual((0, None), self.call("DEL"))
+        self.assertEqual(1, len(list((self.node.folder / "missed-dels").iterdir())))
 
     def test_each_fault_has_the_specifications_code(self):
         for code, words, (status, error) in (

@@ -1,4 +1,4 @@
-"""The framing of netfilter's netlink messages, and a socket that exchanges them."""
+"""The framing of netlink messages, and a socket that exchanges them."""
 
 import contextlib
 import os
@@ -6,16 +6,15 @@ import socket
 import struct
 from collections.abc import Iterator
 
-ACK, DUMP, CREATE, APPEND = 0x4, 0x300, 0x400, 0x800  # A request's flags.
+# A request's flags.
+ACK, DUMP, REPLACE, EXCLUSIVE, CREATE, APPEND = 0x4, 0x300, 0x100, 0x200, 0x400, 0x800
 FAMILIES = {4: socket.AF_INET, 6: socket.AF_INET6}  # By IP version.
 
-_NETLINK_NETFILTER = 12
 _SO_SNDBUFFORCE = 32
 _REQUEST = 0x1
 _ERROR, _DONE = 2, 3
 _NESTED, _TYPE_MASK = 0x8000, 0x3FFF
 _HEADER, _ATTRIBUTE = struct.Struct("=IHHII"), struct.Struct("=HH")
-_NETFILTER_HEADER = struct.Struct("!BxH")
 _LARGEST_REPLY = 65536
 
 
@@ -39,8 +38,8 @@ def padded(value: bytes) -> bytes:
     return value + bytes(-len(value) % 4)
 
 
-def message(kind: int, family: int, *attributes: bytes, flags: int = 0, resource: int = 0) -> bytes:
-    body = _NETFILTER_HEADER.pack(family, resource) + b"".join(attributes)
+def request(kind: int, flags: int, *parts: bytes) -> bytes:
+    body = b"".join(parts)
     return _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body
 
 
@@ -57,16 +56,16 @@ def parse(attributes: bytes) -> dict[int, bytes]:
     return dict(split(attributes))
 
 
-class NetfilterSocket:
+class NetlinkSocket:
     """Talks to the namespace that its thread was in when it was opened, and keeps that alive.
 
-    The kernel answers within the call that sends, so nothing here waits. A refusal is an OSError,
-    after which the socket must not be used again.
+    The kernel answers within the call that sends, so nothing here waits. A refusal is an OSError.
+    After a refusal of several messages at once, the socket must not be used again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, protocol: int) -> None:
         kind = socket.SOCK_RAW | socket.SOCK_NONBLOCK
-        self._socket = socket.socket(socket.AF_NETLINK, kind, _NETLINK_NETFILTER)
+        self._socket = socket.socket(socket.AF_NETLINK, kind, protocol)
 
     def close(self) -> None:
         """After a deletion in nftables, this waits some milliseconds for the kernel."""
@@ -80,9 +79,9 @@ class NetfilterSocket:
         with contextlib.suppress(BlockingIOError):
             self._receive()
 
-    def ask(self, request: bytes) -> list[bytes]:
-        """Return the attributes of each reply to a request that has the flag ACK or DUMP."""
-        self._socket.send(request)
+    def exchange(self, message: bytes) -> list[bytes]:
+        """Return the body of each reply to a request that has the flag ACK or DUMP."""
+        self._socket.send(message)
         replies: list[bytes] = []
         has_more = True
         while has_more:
@@ -99,6 +98,6 @@ class NetfilterSocket:
                 if code := -struct.unpack_from("=i", body)[0]:
                     raise OSError(code, os.strerror(code))
                 return replies, False
-            replies.append(body[_NETFILTER_HEADER.size :])
+            replies.append(body)
             start += length + -length % 4
         return replies, True
