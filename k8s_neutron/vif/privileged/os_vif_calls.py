@@ -1,10 +1,10 @@
 """Runs os-vif's privileged functions, since a helper of os-vif's own would take 20 MiB."""
 
+import pkgutil
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from oslo_privsep import capabilities
-from oslo_utils import importutils
 from vif_plug_ovs.privsep import vif_plug
 
 from k8s_neutron.vif.privileged import CONTEXT
@@ -16,7 +16,7 @@ _NEEDED = [capabilities.CAP_NET_ADMIN]
 @CONTEXT.entrypoint
 def call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run one of os-vif's entrypoints, with only the capability that os-vif needs."""
-    function = importutils.import_class(name)
+    function = pkgutil.resolve_name(name)
     if not vif_plug.is_entrypoint(function):
         raise NameError(f"{name} is none of os-vif's privileged functions.")
     vif_plug.set_client_mode(False)
