@@ -30,7 +30,7 @@ rules:
     resources: [pods]
     verbs: [get, list, watch]
   - apiGroups: [""]
-    resources: [pods/status, services/status]
+    resources: [pods/status, services/status, namespaces/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [nodes, namespaces, services]

@@ -95,8 +95,9 @@ class Resource:
 
     @property
     def addresses(self) -> list[str]:
-        """The addresses of a port, a floating IP or a load balancer, sorted with IPv4 first."""
+        """The addresses of a port, floating IP, load balancer or router, with IPv4 first."""
         entries = (*self.raw.get("fixed_ips", ()), *(self.raw.get("additional_vips") or ()))
+        entries += tuple(self.external_gateway.get("external_fixed_ips") or ())
         texts = [self.raw.get("floating_ip_address"), self.raw.get("vip_address")]
         texts += [entry.get("ip_address") for entry in entries]
         addresses = [ip_address(text) for text in texts if text]

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from k8s_neutron.cloud import mark
 from k8s_neutron.cloud.neutron import ports
+from k8s_neutron.cloud.neutron.egress_routers import EGRESS_PURPOSE
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
@@ -43,7 +44,7 @@ NAMESPACE = ObjectKind(
     ("namespaces", "ns"),
     Namespace,
     NAMESPACES_BY_UID,
-    purposes=(NAMESPACE_PURPOSE,),
+    purposes=(NAMESPACE_PURPOSE, EGRESS_PURPOSE),
     is_namespaced=False,
 )
 POLICY = ObjectKind(

@@ -107,6 +107,10 @@ class Snapshot:
         return self._router_interfaces(list(dict.fromkeys([*self.ports, *self.cloud.all(PORT)])))
 
     @cached_property
+    def egress_ports(self) -> list[RouterPort]:
+        return [port for port in self.router_ports if port.is_egress]
+
+    @cached_property
     def hosts(self) -> Hosts:
         hosts = Hosts(self.cloud.owned, self.cloud.trunks, self.settings.pods)
         for node in self.cluster.nodes.values():

@@ -29,6 +29,7 @@ def _add_size(size: argparse._ArgumentGroup) -> None:
     for flag, default, text in (
         ("--load-balancer-services", None, "of the type LoadBalancer (default: a fifth of all)"),
         ("--ingresses", 0, "Ingresses that k8s-neutron serves (default: 0)"),
+        ("--egress-ips", 0, "namespaces with an outgoing address of their own (default: 0)"),
         ("--policies", None, "NetworkPolicies (default: one for each namespace)"),
     ):
         size.add_argument(flag, default=default, type=partial(_count, 0), metavar="N", help=text)

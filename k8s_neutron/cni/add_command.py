@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from k8s_neutron.cni import executable, results
 from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.egress_follower import EgressFollower
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras, require_no_refusal
 from k8s_neutron.cni.liveness import require_gateways, require_live
@@ -75,6 +76,7 @@ class AddCommand:
     extras: Extras
     drivers: VifDrivers
     service_proxy: ServiceProxy
+    egress: EgressFollower
     changes: ChangeNotifier
     timeout: float
     _calls: list[_Call] = field(default_factory=list, init=False)
@@ -165,6 +167,7 @@ class AddCommand:
         call.attachments.add(request.attachment)
         progress = _Progress(request)
         record = self._await(call, lambda: self._advance(call, progress))
+        self._await(call, lambda: self.egress.attach(record, request.sandbox, call.watch.vif))
         if not progress.has_service_table:
             self._await(call, lambda: self.service_proxy.attach(record, request.sandbox))
         self.attachments.confirm(record, request.sandbox, call.check_cancelled)

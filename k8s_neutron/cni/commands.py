@@ -11,6 +11,7 @@ from typing import Any
 from k8s_neutron.cni import executable, results
 from k8s_neutron.cni.add_command import AddCommand
 from k8s_neutron.cni.attachments import Attachments
+from k8s_neutron.cni.egress_follower import EgressFollower
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.extras import Extras
 from k8s_neutron.cni.failures import as_cni_errors
@@ -42,6 +43,7 @@ class Commands:
         records: Records,
         drivers: VifDrivers,
         service_proxy: ServiceProxy,
+        egress: EgressFollower,
         ovs: OvsPlugin,
         extras_directory: Path,
         changes: ChangeNotifier,
@@ -58,7 +60,15 @@ class Commands:
             pods.as_kubelet, self.attachments, ovs, drivers, extras_directory
         )
         self._add_command = AddCommand(
-            pods, records, self.attachments, extras, drivers, service_proxy, changes, add_timeout
+            pods,
+            records,
+            self.attachments,
+            extras,
+            drivers,
+            service_proxy,
+            egress,
+            changes,
+            add_timeout,
         )
 
     def run(self, request: CniRequest, caller_is_gone: Callable[[], bool]) -> dict[str, Any] | None:

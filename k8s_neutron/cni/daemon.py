@@ -8,6 +8,7 @@ from pathlib import Path
 from k8s_neutron.cni import executable, relay
 from k8s_neutron.cni.bridge_resources import BridgeResources
 from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.egress_follower import EgressFollower
 from k8s_neutron.cni.executable import CniError
 from k8s_neutron.cni.kuryr_port_adopter import KuryrPortAdopter
 from k8s_neutron.cni.node_port import NodePort
@@ -76,11 +77,13 @@ class Daemon:
         self._proxy_reporter = ProxyReporter(
             as_kubelet, settings.name, proxy, lambda: services.node_access.size
         )
+        self._egress = EgressFollower(pods, records, drivers, pod_tables)
         self._commands = Commands(
             pods=pods,
             records=records,
             drivers=drivers,
             service_proxy=proxy,
+            egress=self._egress,
             ovs=OvsPlugin(settings.ovs_offer, Switch(settings.ovsdb), settings.state / "ovs"),
             extras_directory=settings.state / "extras",
             changes=self._changes,
@@ -111,6 +114,8 @@ class Daemon:
         process.retry_until_ready(self._pods.load)
         process.spawn("pods", lambda: self._pods.pods.run(process.stopping))
         process.spawn("keys", lambda: self._pods.keys.run(process.stopping))
+        self._egress.run_once()
+        self._egress.start(process)
         self._start_service_proxy(process)
         self._start_ovs_tasks(process)
         with contextlib.suppress(Problem, OSError):  # The resync's timer reports it, and retries.
@@ -177,6 +182,7 @@ class Daemon:
         """Have every ADD and task look again, since OVSDB, a pod or the keys have changed."""
         self._changes.notify()
         self._replugger.enqueue()
+        self._egress.enqueue()
         self._reporter.enqueue()
         self._bridge_resources.enqueue()
         if self._kuryr_adopter:

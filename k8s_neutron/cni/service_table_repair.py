@@ -41,7 +41,7 @@ class ServiceTableRepair(PeriodicTask):
                 self._pod_tables.unload(attachment)
         lacking = [record for record in running if not is_intact.get(record.attachment)]
         with_table, failing = len(running) - len(lacking), set()
-        for record, netns in self._with_sandboxes(lacking):
+        for record, netns in with_sandboxes(lacking, self._pod_tables):
             if self._is_stopping():
                 return
             try:
@@ -57,17 +57,18 @@ class ServiceTableRepair(PeriodicTask):
         self._failing = failing
         metrics.SERVICE_TABLE_PODS.set(with_table)
 
-    def _with_sandboxes(
-        self, records: list[AttachmentRecord]
-    ) -> Iterator[tuple[AttachmentRecord, str]]:
-        """Yield each record whose namespace still exists, with a path to that namespace."""
-        devices = {
-            device_name("tap", port): record
-            for record in records
-            if not record.netns
-            for port in record.ports
-        }
-        yield from ((record, record.netns) for record in records if record.netns)
-        if devices:
-            for device, netns in self._pod_tables.find_sandboxes(list(devices)).items():
-                yield devices[device], netns
+
+def with_sandboxes(
+    records: list[AttachmentRecord], pod_tables: PodTables
+) -> Iterator[tuple[AttachmentRecord, str]]:
+    """Yield each record whose namespace still exists, with a path to that namespace."""
+    devices = {
+        device_name("tap", port): record
+        for record in records
+        if not record.netns
+        for port in record.ports
+    }
+    yield from ((record, record.netns) for record in records if record.netns)
+    if devices:
+        for device, netns in pod_tables.find_sandboxes(list(devices)).items():
+            yield devices[device], netns

@@ -6,7 +6,7 @@ from k8s_neutron.runtime.reasons import Reason
 
 
 class Refusal(Problem):
-    """A pod cannot have what an annotation asks for.
+    """A pod or a namespace cannot have what an annotation asks for.
 
     No retry helps until the annotation, the operator's offer or the cloud has changed.
     """

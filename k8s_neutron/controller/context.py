@@ -7,6 +7,7 @@ from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.current_topology import CurrentTopology
+from k8s_neutron.controller.egress_gateways import EgressGateways
 from k8s_neutron.controller.garbage_collector import GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.namespace_offers import names_to_look_up
@@ -95,6 +96,9 @@ class Context:
         )
         self.network_waiters = NetworkWaiters(
             manager.queue(queues.POD).add, manager.queue(queues.NAMESPACE).add, clock
+        )
+        self.egress_gateways = EgressGateways(
+            project, self.topology, self.namespaces, self.pods, manager.queue(queues.POD).add
         )
         self.starting_pods = StartingPods(clock)
         self.pool_membership = PoolMembership()

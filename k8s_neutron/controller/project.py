@@ -5,6 +5,7 @@ from collections.abc import Callable
 from k8s_neutron.cloud.barbican import Barbican
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import ports, routers
+from k8s_neutron.cloud.neutron.egress_routers import EgressRouters
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.open_port_groups import OpenPortGroups
@@ -44,6 +45,7 @@ class Project:
         self.open_port_groups = OpenPortGroups(owned)
         router_interfaces = routers.KnownInterfaces()
         self.networks = NamespaceNetworks(owned, router_interfaces)
+        self.egress_routers = EgressRouters(owned)
         self.router_repair = RouterRepair(owned, router_interfaces)
 
     def resync(self, refresh_trunks: Callable[[list[Json]], object]) -> list[Json]:

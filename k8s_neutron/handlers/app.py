@@ -81,7 +81,7 @@ class ControllerApp:
         self.policies = policies = network_policy.setup(manager, context)
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
-        namespace.setup(manager, context, port_pools)
+        namespace.setup(manager, context, port_pools, port_pools.allocator.shrink_by_half)
         grant.setup(manager, context, port_pools.request_resize)
         node.setup(manager, context, policies)
         node_access.setup(manager, context)
@@ -161,6 +161,9 @@ class ControllerApp:
         context = self.context
         try:
             ports = context.project.resync(context.hosts.refresh)
+            if context.topology.latest.router_id:
+                context.project.egress_routers.resync()
+                context.egress_gateways.resync()
         except Problem:
             # Edited security groups are repaired even while the ports cannot be listed.
             self.manager.request_resync(only=queues.POLICY)

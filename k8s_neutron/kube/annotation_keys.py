@@ -39,6 +39,9 @@ class RealKey:
 _KEYS_OF_OTHER_KINDS = (
     RealKey(PREFIX + "subnet", "Namespace"),
     RealKey(PREFIX + "warm-ports", "Namespace"),
+    RealKey(PREFIX + "egress-ip", "Namespace"),
+    RealKey(PREFIX + "egress-ip-address", "Namespace", is_for_users=False),
+    RealKey(PREFIX + "own-subnets", "Namespace", is_for_users=False),
     RealKey(PREFIX + "offered-external-ips", "Namespace", only_on="kube-system"),
     RealKey(PREFIX + "vif-driver", "Node", LABEL),
     RealKey(LOAD_BALANCER_KEY, "Service"),

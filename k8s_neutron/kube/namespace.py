@@ -2,16 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
-from k8s_neutron.kube.client import Json, Kube, find
+from k8s_neutron.kube.client import Json, Kube, KubeError, find
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
+EGRESS_IP_ANNOTATION = "k8s-neutron.io/egress-ip"
 
 _PATH = "/api/v1/namespaces"
+_SHOWN_KEYS = "k8s-neutron.io/egress-ip-address", "k8s-neutron.io/own-subnets"
+
+
+class ShownAddresses(NamedTuple):
+    """The annotations that the controller writes for people. A tenant may write them too."""
+
+    egress_ip: str = ""
+    subnets: str = ""
+
+
+NOTHING_SHOWN = ShownAddresses()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +38,8 @@ class Namespace:
     labels: Mapping[str, str] = field(default_factory=dict)
     warm_ports: str = ""  # The value of WARM_ANNOTATION.
     prefixed_keys: PrefixedKeys = ()
+    egress_ip: str = ""  # The value of EGRESS_IP_ANNOTATION.
+    shown: ShownAddresses = NOTHING_SHOWN
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
@@ -38,6 +53,8 @@ class Namespace:
             labels=metadata.get("labels") or {},
             warm_ports=annotations.get(WARM_ANNOTATION, "").strip(),
             prefixed_keys=find_prefixed_keys(metadata),
+            egress_ip=annotations.get(EGRESS_IP_ANNOTATION, "").strip(),
+            shown=ShownAddresses(*(annotations.get(key, "") for key in _SHOWN_KEYS)),
         )
 
     @property
@@ -51,6 +68,20 @@ class Namespace:
 def read_namespace(kube: Kube, name: str) -> Namespace | None:
     raw = find(kube, f"{_PATH}/{name}")
     return Namespace.parse(raw) if raw else None
+
+
+def show_addresses(kube: Kube, namespace: Namespace, shown: ShownAddresses) -> None:
+    """Write the annotations, unless the Namespace has gone. An empty value removes one.
+
+    The patch goes through the status, past the webhooks for Namespaces.
+    """
+    annotations = {key: text or None for key, text in zip(_SHOWN_KEYS, shown, strict=True)}
+    change = {"metadata": {"uid": namespace.uid, "annotations": annotations}}
+    try:
+        kube.patch(f"{_PATH}/{namespace.name}/status", change)
+    except KubeError as error:
+        if error.status != 404 and "metadata.uid" not in str(error):
+            raise
 
 
 NAMESPACES_BY_UID = Kind(_PATH, Namespace.parse, lambda namespace: namespace.uid)

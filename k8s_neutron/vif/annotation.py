@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from k8s_neutron.vif.model import Extra, Interface, NodeVif, Vif
+from k8s_neutron.vif.model import Egress, Extra, Interface, NodeVif, Vif
 from k8s_neutron.vif.signing import PublicKeys, Untrusted, seal, unseal
 
 _POD = "k8s-neutron.io/vif"
@@ -28,6 +28,8 @@ def sign(vif: Vif, key: Ed25519PrivateKey) -> str:
     fields: dict[str, object] = {"pod": vif.pod_uid, "node": vif.node, "interfaces": interfaces}
     if vif.extras:
         fields["extras"] = [extra.to_json() for extra in vif.extras]
+    if vif.egress:
+        fields["egress"] = vif.egress.to_json()
     return seal(_POD, fields, key)
 
 
@@ -39,11 +41,12 @@ def verify(text: str | None, keys: PublicKeys, pod_uid: str, node: str | None) -
     try:
         interfaces = tuple(map(Interface.from_json, document.get("interfaces") or ()))
         extras = tuple(map(Extra.from_json, document.get("extras") or ()))
+        egress = Egress.from_json(document["egress"]) if "egress" in document else None
     except (ValueError, TypeError) as error:
         raise Untrusted(f"cannot be read: {error}") from None
     if not interfaces:
         raise Untrusted("has no interface")
-    return Vif(pod_uid, document["node"], interfaces, extras)
+    return Vif(pod_uid, document["node"], interfaces, extras, egress)
 
 
 def sign_node(vif: NodeVif, key: Ed25519PrivateKey) -> str:

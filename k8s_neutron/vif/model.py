@@ -214,6 +214,25 @@ class Extra:
 
 
 @dataclass(frozen=True)
+class Egress:
+    """Where a pod's own IPv4 connections go, if its namespace asks for an outgoing address."""
+
+    gateway: str | None  # With None, they reach nothing outside.
+    inside: tuple[str, ...]  # These ranges stay behind the subnet's usual gateway.
+
+    @classmethod
+    def from_json(cls, raw: Mapping[str, Any]) -> "Egress":
+        gateway = _typed(raw, dict).get("gateway")
+        inside = map(ipaddress.IPv4Network, raw.get("inside") or ())
+        return cls(
+            str(ipaddress.IPv4Address(gateway)) if gateway else None, tuple(map(str, inside))
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"gateway": self.gateway, "inside": list(self.inside)}
+
+
+@dataclass(frozen=True)
 class Vif:
     """The content of a pod's VIF annotation. The first interface is the pod's primary one."""
 
@@ -221,6 +240,7 @@ class Vif:
     node: str
     interfaces: tuple[Interface, ...]
     extras: tuple[Extra, ...] = ()
+    egress: Egress | None = None
 
     def extra_interface(self, name: str) -> Interface | None:
         for interface in self.interfaces[1:]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from k8s_neutron.vif.model import Interface
-from k8s_neutron.vif.privileged import pod, routing
+from k8s_neutron.vif.model import Egress, Interface
+from k8s_neutron.vif.privileged import egress, pod, routing
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,11 @@ class InsidePods:
     def route_by_source(self, interface: Interface, sandbox: Sandbox) -> None:
         """Send what has this interface's address through it. Port security drops it elsewhere."""
         routing.route_by_source(interface.to_json(), sandbox.netns, sandbox.ifname)
+
+    def route_egress(self, interface: Interface, way: Egress | None, sandbox: Sandbox) -> None:
+        """Send the pod's own connections to the outside this way, or with None the usual way."""
+        raw_way = way.to_json() if way else None
+        egress.route(interface.to_json(), raw_way, sandbox.netns, sandbox.ifname)
 
     def take_default_route(self, gateways: Sequence[str], sandbox: Sandbox) -> None:
         """Move the pod's default routes of these gateways' families to this interface."""

@@ -66,7 +66,7 @@ def _ports():
 
 
 def _others():
-    for kind in ("network", "security_group", "address_group"):
+    for kind in ("network", "router", "security_group", "address_group"):
         names = (resource["name"] for resource in _listed(kind, "name"))
         ours = Counter(name for name in names if name.startswith("k8s-neutron-"))
         ours["k8s-neutron-spare"] -= 1  # It may be there or not.

@@ -38,6 +38,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
         self.before_request = self.after_request = lambda method, path: None
         self.details = {"bound_drivers": {"0": "ovn"}}
         self._serial = itertools.count(2)
+        self._gateway_addresses = ip_network("198.18.0.0/16").hosts()
         self.network = self.add("network", name="net", mtu=1442)
         self.subnet = self.add("subnet", name="pods", network_id=self.network["id"])
 
@@ -73,6 +74,8 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             made["fixed_ips"] = self._addresses(made["network_id"], made.get("fixed_ips"))
         if kind == "subnet":
             self._lay_out(made)
+        if kind == "router":
+            self._give_gateway_address(made)
         if kind == "subnetpool":
             made["ip_version"] = ip_network(made["prefixes"][0]).version
         if kind == "security_group_rule":
@@ -81,6 +84,13 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
         for rule in self.first_rules if kind == "security_group" else ():
             self.add("security_group_rule", security_group_id=made["id"], **rule)
         return made
+
+    def _give_gateway_address(self, fields):
+        """No address is given twice, so a test notices a gateway that was made anew."""
+        gateway = fields.get("external_gateway_info")
+        if gateway and "external_fixed_ips" not in gateway:
+            fixed = {"subnet_id": "external", "ip_address": str(next(self._gateway_addresses))}
+            fields["external_gateway_info"] = gateway | {"external_fixed_ips": [fixed]}
 
     def _require_quota(self, kind, count):
         if len(self.store[kind]) + count > self.quotas.get(kind, 10**6):
@@ -246,6 +256,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
                     raise CloudError(409, "FloatingIPPortAlreadyAssociated", "it has one")
             fields = dict(body.get(kind, body) if body else {})
             self._check_references(fields)
+            self._give_gateway_address(fields)
             is_flipped = "stateful" in fields and fields["stateful"] != resource["stateful"]
             if is_flipped and any(resource["id"] in port["security_groups"] for port in self.ports):
                 raise CloudError(409, "SecurityGroupInUse", "in use")
@@ -329,6 +340,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
         is_busy = kind == "network" and self.all("port", network_id=resource["id"])
         is_busy = is_busy or any(resource["id"] in port["security_groups"] for port in self.ports)
         is_busy = is_busy or self.all("security_group_rule", remote_address_group_id=resource["id"])
+        is_busy = is_busy or (kind == "router" and self.all("port", device_id=resource["id"]))
         if is_busy or resource.get("device_owner") == INTERFACE:
             raise CloudError(409, "InUse", "in use")
         for subnet in self.all("subnet", network_id=resource["id"]):

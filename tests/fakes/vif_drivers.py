@@ -26,6 +26,8 @@ class FakeVifDrivers:
         self.steps_left = None
         self.source_routed = set()
         self.default_route = None
+        self.egress = {}  # By the path of a network namespace.
+        self.silent = set()
 
     def of(self, interface):
         return self
@@ -75,7 +77,7 @@ class FakeVifDrivers:
         return "02:00:00:00:00:01"
 
     def silent_gateways(self, interface, sandbox):
-        return []
+        return [gateway for gateway in interface.gateways.values() if gateway in self.silent]
 
     def announce_addresses(self, interface, sandbox):
         self.step()
@@ -83,6 +85,10 @@ class FakeVifDrivers:
     def route_by_source(self, interface, sandbox):
         self.step()
         self.source_routed.add(sandbox)
+
+    def route_egress(self, interface, egress, sandbox):
+        self.step()
+        self.egress[sandbox.netns] = egress
 
     def take_default_route(self, gateways, sandbox):
         self.step()

@@ -172,6 +172,7 @@ def _configure() -> None:
         f"{_cloud_authority()}\n"
         f"[pod_vif_nested]\nworker_nodes_subnets = {WORKERS}\n\n"
         f"[extra_interfaces]\nsubnets = {POD_NETWORK}\n\n"
+        "[namespaces]\negress_ips = *:auto\n\n"
     )
     write(on_disk("ctl", _CONFIG), controller, 0o600)
     flags = [*(f"--pool={pool}" for pool in POOLS), f"--offer={POD_NETWORK}", "--free-gateway=take"]

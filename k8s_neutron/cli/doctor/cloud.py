@@ -120,7 +120,7 @@ def _quotas(cloud: CloudView) -> Findings:
     usages = quotas.read(cloud)
     for resource, used, limit, command in usages:
         if used >= limit * _SHARE_THAT_WARNS:
-            is_fatal = used >= limit and resource != "router"  # Only bootstrap makes a router.
+            is_fatal = used >= limit and resource != "router"  # Most namespaces need none.
             message = f"The project has used {used} of its {limit} for {resource}."
             yield Finding(FAIL if is_fatal else WARN, f"{message} Raise it: {command}")
     if usages:

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 from k8s_neutron.cli.bootstrap.ranges import NamedRange, overlaps
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.connections import Connections
-from k8s_neutron.cli.doctor import gateway_mtu, hosts
+from k8s_neutron.cli.doctor import egress, gateway_mtu, hosts
 from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, WARN, Checklist, Finding, Findings
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cli.snapshot import Snapshot
@@ -31,6 +31,7 @@ def examine(checklist: Checklist, connections: Connections, failed_check: str | 
     checklist.check("ranges", lambda: _ranges(connections.snapshot), unresolved)
     checklist.check("network-mtu", lambda: _mtu(connections.snapshot), unresolved)
     checklist.check("external-mtu", lambda: _external_mtu(connections.snapshot), unresolved)
+    checklist.check("egress-ips", lambda: egress.check(connections.snapshot), unresolved)
     checklist.check("hosts", lambda: hosts.check(connections.snapshot), failed_check)
 
 

@@ -35,7 +35,7 @@ def _rights(verbs: str, resources: str, *scope: str) -> Iterator[Right]:
 
 CONTROLLER = (
     *_rights("get list watch", "pods"),
-    *_rights("patch", "pods/status services/status"),
+    *_rights("patch", "pods/status services/status namespaces/status"),
     *_rights("get list watch", "nodes namespaces services"),
     *_rights("create patch list", "events"),
     *_rights("list watch", "endpointslices", "discovery.k8s.io"),

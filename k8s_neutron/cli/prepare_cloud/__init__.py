@@ -81,6 +81,7 @@ def _request_of(args: argparse.Namespace) -> CloudRequest:
         policies=args.namespaces if args.policies is None else args.policies,
         is_dual_stack=args.dual_stack,
         has_address_groups=args.address_groups,
+        egress_ips=args.egress_ips,
     )
     return CloudRequest(
         size,

@@ -39,6 +39,7 @@ class ClusterSize:
     policies: int
     is_dual_stack: bool = False
     has_address_groups: bool = False
+    egress_ips: int = 0  # The namespaces that have an outgoing address of their own.
 
     @property
     def families(self) -> tuple[int, ...]:
@@ -61,6 +62,8 @@ def neutron_needs(size: ClusterSize, provider: str | None) -> dict[str, int]:
     # Beside the router's interface, a network may get a port for metadata or for distributed SNAT.
     ports = 2 * networks + further_subnets + size.pods + default_total(size.nodes)
     ports += 2 * size.nodes  # A node that is a VM also has its trunk's parent port.
+    if size.egress_ips:  # A router has a gateway port, and a port on each IPv4 subnet.
+        ports += 2 * size.egress_ips + further_subnets
     if provider:
         with_amphorae = 3  # The VIP, and a port for each of two amphorae.
         ports += (size.services + _SYSTEM_SERVICES) * (1 if provider == "ovn" else with_amphorae)
@@ -70,7 +73,7 @@ def neutron_needs(size: ClusterSize, provider: str | None) -> dict[str, int]:
         "network": networks,
         "subnet": families * networks + further_subnets,
         "subnetpool": families,
-        "router": 1,
+        "router": 1 + size.egress_ips,
         "port": ports,
         "floatingip": size.exposed_services + size.ingresses if provider else 0,
         "security_group": groups,

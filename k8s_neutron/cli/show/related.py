@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from k8s_neutron.cli import kept_ports
+from k8s_neutron.cli import egress_ips, kept_ports
 from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, QOS, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.cluster_view import selects
 from k8s_neutron.cli.kinds import LoadBalanced, Object, name_of
@@ -50,6 +50,8 @@ def _of_port(snapshot: Snapshot, port: Resource) -> _Lookups:
     yield from snapshot.floating_ips_on(port.id)
     yield cloud.get(NETWORK, port.network_id)
     yield from cloud.get_many(SUBNET, (fixed_ip["subnet_id"] for fixed_ip in port.raw["fixed_ips"]))
+    for fixed_ip in port.raw["fixed_ips"]:
+        yield egress_ips.router_on(snapshot, fixed_ip["subnet_id"])
     yield from cloud.get_many(GROUP, port.group_ids)
     if policy_id := port.raw.get("qos_policy_id"):
         yield cloud.get(QOS, policy_id)
@@ -77,6 +79,7 @@ def _of_namespace(snapshot: Snapshot, namespace: Namespace) -> _Lookups:
             if interface.network_id == network_id:
                 yield cloud.get(PORT, interface.id)
                 yield cloud.get(ROUTER, interface.router_id)
+    yield from (router for router in cloud.marked(ROUTER) if router.owner == namespace.uid)
     for pod in _sorted_pods(snapshot):
         if pod.namespace == namespace.name:
             yield snapshot.port_of(pod)

@@ -4,7 +4,8 @@ import contextlib
 import re
 from ipaddress import ip_address, ip_network
 
-from k8s_neutron.cli.cloud_view import FLOATING_IP, PORT, RESOURCE_KINDS, Resource
+from k8s_neutron.cli import egress_ips
+from k8s_neutron.cli.cloud_view import FLOATING_IP, PORT, RESOURCE_KINDS, ROUTER, Resource
 from k8s_neutron.cli.kinds import Object
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
@@ -39,6 +40,10 @@ def _at_address(snapshot: Snapshot, address: str) -> tuple[list[Resource], list[
     )
     resources = [resource for resource in candidates if address in resource.addresses]
     objects: list[Object] = []
+    for router in cloud.all(ROUTER):
+        if address in router.addresses:
+            resources.append(router)
+            objects += egress_ips.namespaces_on(snapshot, router)
     for service in cluster.services.values():
         if address in (*service.addresses, *service.ingress, *service.external_ips):
             objects.append(service)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from k8s_neutron.cli import egress_ips
 from k8s_neutron.cli.cloud_view import NETWORK, Resource
 from k8s_neutron.cli.cluster_view import SANDBOX_FAILED, ClusterView, selects
 from k8s_neutron.cli.kinds import LoadBalanced, Object
@@ -140,6 +141,8 @@ def _namespaces(snapshot: Snapshot) -> Waits:
     for namespace in snapshot.cluster.namespaces.values():
         if not namespace.terminating and (lack := lack_of(namespace)):
             yield namespace, lack
+        elif egress_ips.is_lacking(snapshot, namespace):
+            yield namespace, "its outgoing address"
 
 
 def _policies(snapshot: Snapshot) -> Waits:

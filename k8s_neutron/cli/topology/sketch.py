@@ -6,6 +6,7 @@ The field names of these classes are the JSON keys of `topology -f json`.
 from collections import Counter
 from dataclasses import dataclass, field
 
+from k8s_neutron.cli import egress_ips
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import ports
@@ -38,6 +39,7 @@ class DrawnNetwork:
     router: str | None  # This is the router's id.
     warm_ports: int
     tenants: list[DrawnResource]
+    egress_ip: str | None = None  # The pods leave from this address, and not from the router's.
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ def of(snapshot: Snapshot) -> Sketch:
                 router=router_ids.get(network.id),
                 warm_ports=warm_counts[network.id],
                 tenants=resources,
+                egress_ip=egress_ips.address_on(snapshot, network.id),
             )
         )
     networks.sort(key=lambda network: (not network.tenants, network.name, network.id))
@@ -102,7 +105,11 @@ def _router_of_each_network(snapshot: Snapshot) -> dict[str, str]:
     """Return a router's id by each network's id. Among several routers, the cluster's own wins."""
     own_id = snapshot.topology.router_id
     own_last = sorted(snapshot.router_ports, key=lambda port: port.router_id == own_id)
-    return {port.network_id: port.router_id for port in own_last if port.router_id}
+    return {
+        port.network_id: port.router_id
+        for port in own_last
+        if port.router_id and not port.is_egress
+    }
 
 
 def _on_port(snapshot: Snapshot, port: Resource) -> DrawnResource | None:

@@ -69,6 +69,8 @@ class _Canvas:
         width, top = _WIDTH - _MARGIN - _LEFT, self._y
         group = self._box(_LEFT, top, width, height, "#fafbfc", _LINE, network.name, network.id)
         notes = [counted(network.warm_ports, "warm port")] if network.warm_ports else []
+        if network.egress_ip:
+            notes.insert(0, f"leaves from {network.egress_ip}")
         if hidden := len(network.tenants) - len(shown):
             notes.insert(0, f"{hidden} more not drawn")
         self._text(group, _LEFT + _GAP, top + 21, network.name, 40, font_weight="bold")

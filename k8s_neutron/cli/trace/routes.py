@@ -2,6 +2,7 @@
 
 from ipaddress import ip_address, ip_network
 
+from k8s_neutron.cli import egress_ips
 from k8s_neutron.cli.cloud_view import DISABLED, NETWORK, ROUTER, SUBNET, Resource
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import BLOCKED, PASSES, UNKNOWN, End, Hop
@@ -32,6 +33,9 @@ def is_outside(snapshot: Snapshot, end: End) -> bool:
 
 def address_outside(snapshot: Snapshot, sender: End) -> str:
     """Return the source address that the sender's connections have beyond the router."""
+    if _has_own_way_out(snapshot, sender) and (subnet := subnet_of(snapshot, sender)):
+        router = egress_ips.router_on(snapshot, subnet.id)
+        return (egress_ips.parsed(snapshot, router).address if router else None) or sender.address
     return _floating_address(snapshot, sender) or _snat_address(snapshot, sender) or sender.address
 
 
@@ -82,7 +86,7 @@ def _routers_of(snapshot: Snapshot, subnet: Resource) -> list[Resource]:
         (address != subnet.raw["gateway_ip"], port.router_id)
         for port in snapshot.router_ports
         for subnet_id, address in port.addresses
-        if subnet_id == subnet.id and port.router_id and port.is_enabled
+        if subnet_id == subnet.id and port.router_id and port.is_enabled and not port.is_egress
     )
     return [
         snapshot.cloud.get(ROUTER, router_id) or Resource(ROUTER, router_id, None, {})
@@ -118,7 +122,24 @@ def _missing_interface(snapshot: Snapshot, subnet: Resource) -> Hop | None:
     return Hop(_STEP, "no router", BLOCKED, why, difference)
 
 
+def _has_own_way_out(snapshot: Snapshot, sender: End) -> bool:
+    is_ipv4 = family_of(sender.address) == 4
+    return bool(sender.pod and is_ipv4 and egress_ips.is_asked_for(snapshot, sender.pod))
+
+
+def _from_egress_ip(snapshot: Snapshot, subnet: Resource) -> Hop:
+    router = egress_ips.router_on(snapshot, subnet.id)
+    where = f"router {router.title}" if router else "no router"
+    if router is None or not (parsed := egress_ips.parsed(snapshot, router)).works:
+        why = "The namespace asks for an outgoing address, which does not work. See its Events"
+        return Hop(_STEP, where, BLOCKED, why)
+    why = f"The connection leaves from the namespace's address {parsed.address}"
+    return Hop(_STEP, where, PASSES, f"{why}. trace cannot see beyond the router")
+
+
 def _outwards(snapshot: Snapshot, subnet: Resource, sender: End) -> Hop:
+    if _has_own_way_out(snapshot, sender):
+        return _from_egress_ip(snapshot, subnet)
     if address := _floating_address(snapshot, sender):
         source = f"the floating IP {address}"
     elif address := _snat_address(snapshot, sender):

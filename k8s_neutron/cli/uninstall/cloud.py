@@ -157,7 +157,10 @@ class _RemovalPlanner:
                 self._deleted_ids |= {part.id for part in parts}
 
         for interface in interfaces:
-            if interface.network_id in self._deleted_ids or interface.network_id not in own_ids:
+            stays = (
+                interface.network_id in own_ids and interface.network_id not in self._deleted_ids
+            )
+            if interface.is_egress or not stays:
                 yield self._interface(interface)
         for step in network_steps:
             count = len(_having(subnets, "network_id", step.id))
@@ -202,7 +205,7 @@ class _RemovalPlanner:
         foreign_subnet_ids = self._offered_subnets_of_other_projects()
 
         def is_removable(interface: RouterPort) -> bool:
-            if interface.is_ours:
+            if interface.is_ours or interface.is_egress:
                 return True
             if interface.network_id in own_network_ids and interface.router_id in router_ids:
                 return True

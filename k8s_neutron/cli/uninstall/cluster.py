@@ -9,6 +9,7 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.handlers.pod.annotations.floating_ip import FLOATING_ADDRESS_ANNOTATION
 from k8s_neutron.kube import init_map
 from k8s_neutron.kube.client import Kube
+from k8s_neutron.kube.namespace import NOTHING_SHOWN, show_addresses
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.kube.service import Service, set_status_addresses
 
@@ -23,6 +24,10 @@ def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
         if _has_status_from_controller(snapshot, obj):
             clear = partial(set_status_addresses, kube, obj.path, obj.uid, [])
             yield _step(obj, "The address is removed from its status", clear)
+    for namespace in cluster.namespaces.values():
+        if namespace.shown != NOTHING_SHOWN:
+            clear = partial(show_addresses, kube, namespace, NOTHING_SHOWN)
+            yield _step(namespace, "Its addresses are removed from its annotations", clear)
     for pod in cluster.pods.values():
         if pod.vif_annotation:
             note = f"The pod loses its {'network' if pod.needs_port else 'VIF annotation'}"

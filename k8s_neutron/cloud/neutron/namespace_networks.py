@@ -48,6 +48,14 @@ class NamespaceNetwork:
         """The name of the namespace, which is wrong if someone has renamed the network."""
         return self.name.removeprefix(NAME_PREFIX)
 
+    @property
+    def ipv4_subnets(self) -> list[Subnet]:
+        return [subnet for subnet in self.subnets if subnet.version == 4]
+
+    @property
+    def egress_ports(self) -> list[RouterPort]:
+        return [port for port in self.router_ports if port.is_egress]
+
     def routed(self, router_id: str | None) -> list[Subnet]:
         """Return the subnets that are connected to this router."""
         served = routers.addresses_of(self.router_ports, router_id)
@@ -265,7 +273,11 @@ def _removable(router_ports: Iterable[RouterPort], router_id: str | None) -> lis
 
     The operator may have added one of the latter by hand.
     """
-    return [port for port in router_ports if port.is_ours or port.router_id == router_id]
+    return [
+        port
+        for port in router_ports
+        if port.is_ours or port.is_egress or port.router_id == router_id
+    ]
 
 
 def _explained(error: CloudError, pool: SubnetPool) -> Problem:

@@ -40,6 +40,17 @@ def resolve(neutron: Neutron, network_id: str, known_ranges: Sequence[str]) -> R
     visible = neutron.search("router", id=router_ids) if router_ids else []
     if len(visible) == len(router_ids) and not any(map(_has_snat, visible)):
         return RouterReach()
+    return _behind(neutron, router_ids, visible, known_ranges)
+
+
+def behind(neutron: Neutron, router_id: str, known_ranges: Sequence[str]) -> RouterReach:
+    """Return the ranges on this side of the router's gateway, whether or not that has SNAT."""
+    return _behind(neutron, [router_id], neutron.search("router", id=router_id), known_ranges)
+
+
+def _behind(
+    neutron: Neutron, router_ids: list[str], visible: list[Json], known_ranges: Sequence[str]
+) -> RouterReach:
     known = RouterReach([cidr for cidr in known_ranges if family_of(cidr) == 4])
     # Known ranges hold the namespaces' subnets, so a new namespace does not change the result.
     subnet_ids = {

@@ -22,7 +22,8 @@ from k8s_neutron.runtime.reasons import Reason
 LOG = logging.getLogger(__name__)
 
 _PURPOSE = "router-port"
-_NAME = "k8s-neutron-router"
+EGRESS_PORT = "egress-port"  # The purpose of a port on the router of an outgoing address.
+_NAMES = {_PURPOSE: "k8s-neutron-router", EGRESS_PORT: "k8s-neutron-egress"}
 _PENDING = "k8s-neutron-router-pending"
 SNAT = "network:router_centralized_snat"
 _DISTRIBUTED = "network:router_interface_distributed"
@@ -42,6 +43,11 @@ class RouterPort:
     mac: str = ""
     is_enabled: bool = True
     is_distributed: bool = False
+    is_egress: bool = False  # We have made it for an outgoing address. Then is_ours is False.
+
+    @property
+    def is_attached(self) -> bool:
+        return bool(self.router_id) and not self.is_pending
 
     @property
     def needs_splitting(self) -> bool:
@@ -87,7 +93,8 @@ def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort
         is_attached = raw["device_owner"] in INTERFACES
         mark = owned.mark_of(raw) if is_attached or not raw["device_owner"] else None
         is_ours = mark is not None and mark.purpose == _PURPOSE
-        if is_attached or is_ours:
+        is_egress = mark is not None and mark.purpose == EGRESS_PORT
+        if is_attached or is_ours or is_egress:
             fixed_ips = raw["fixed_ips"]
             port = RouterPort(
                 id=raw["id"],
@@ -95,10 +102,11 @@ def router_ports(owned: OwnedResources, raws: Iterable[Json]) -> list[RouterPort
                 router_id=raw["device_id"] if is_attached else "",
                 addresses=tuple((fixed["subnet_id"], fixed["ip_address"]) for fixed in fixed_ips),
                 is_ours=is_ours,
-                is_pending=is_ours and raw["name"] == _PENDING,
+                is_pending=(is_ours or is_egress) and raw["name"] == _PENDING,
                 mac=raw["mac_address"],
                 is_enabled=is_enabled(raw),
                 is_distributed=raw["device_owner"] == _DISTRIBUTED,
+                is_egress=is_egress,
             )
             found.append(port)
     return found
@@ -159,7 +167,7 @@ def connect(
         old_macs = [previous[subnet.id].mac for subnet in group if subnet.id in previous]
         mac = next((old for old in old_macs if old not in macs_in_use), "")
         macs_in_use.add(mac)
-        attached = _attach(owned, router_id, network_id, fixed_ips, mac)
+        attached = attach(owned, router_id, network_id, fixed_ips, mac)
         if attached.needs_splitting and not is_distributed:  # It is the router's first interface.
             disconnect(owned, attached)
             connect(owned, router_id, network_id, subnets, not_as_gateway, previous, True)
@@ -235,15 +243,22 @@ def _remove_with_snat_ports(owned: OwnedResources, port: RouterPort) -> None:
     neutron.act("router", port.router_id, "remove_router_interface", **which)
 
 
-def _attach(
-    owned: OwnedResources, router_id: str, network_id: str, addresses: list[Json], mac: str
+def attach(
+    owned: OwnedResources,
+    router_id: str,
+    network_id: str,
+    addresses: list[Json],
+    mac: str = "",
+    purpose: str = _PURPOSE,
 ) -> RouterPort:
+    """Create a port with these fixed IPs, and make it an interface of the router."""
     fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
     if mac:
         fields["mac_address"] = mac
-    port = owned.create("port", _PURPOSE, name=_PENDING, **fields)
+    port = owned.create("port", purpose, name=_PENDING, **fields)
     owned.neutron.act("router", router_id, "add_router_interface", port_id=port["id"])
     # With OVN, the port's change to ACTIVE races the attachment and can undo it for seconds.
     # After this newer revision that write is refused, so a gateway that answers stays alive.
-    (attached,) = router_ports(owned, [owned.neutron.update("port", port["id"], name=_NAME)])
+    renamed = owned.neutron.update("port", port["id"], name=_NAMES[purpose])
+    (attached,) = router_ports(owned, [renamed])
     return attached

@@ -28,6 +28,7 @@ LOG = logging.getLogger(__name__)
 _SECONDS_UNTIL_RECHECK = 15
 _NO_PORT = "its node has no warm port for it"
 _SELECTED = "a NetworkPolicy selects it"
+_HAS_EGRESS_IP = "its namespace asks for an outgoing address"
 _NOT_ORDINARY = "static pods and pods with network annotations get no warm ports"
 
 
@@ -80,6 +81,8 @@ class OfflinePodReconciler:
             return self._hold(pod, _SELECTED)
         if (namespace := read_namespace(self._kube, pod.namespace)) is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to show")
+        if namespace.egress_ip:
+            return self._hold(pod, _HAS_EGRESS_IP)
         grants = unchanged_grants(self._kube, namespace)
         choice = NetworkChoice.of(namespace, self._settings, grants)
         with self._entries.lock(node.uid):

@@ -56,6 +56,7 @@ class PortAllocator:
         self._networks = context.project.networks
         self._ports = context.project.pod_ports
         self._network_waiters = context.network_waiters
+        self._egress_gateways = context.egress_gateways
         self._hosts = context.hosts
         self._warm_ports = warm_ports
 
@@ -81,6 +82,8 @@ class PortAllocator:
         placement = self._pod_networks.default_placement(namespace)
         if placement is None:
             return self._await_network(namespace.uid)
+        if not self._egress_gateways.is_ready_for_new_pods(namespace):
+            return self._await_egress(namespace.uid)
         placement = with_security(placement, security)
         if source is None and (warm_port := self._warm_ports.take(pod, placement)):
             _count(warm_port, pod, "warm")
@@ -167,6 +170,13 @@ class PortAllocator:
                 )
                 raise Problem(Reason.SUBNET_NOT_ROUTED, message)
         return self._await_network(namespace_uid) if unrouted_ids else None
+
+    def _await_egress(self, namespace_uid: str) -> Requeue:
+        if obstacle := self._egress_gateways.obstacle(namespace_uid):
+            raise WaitsForNamespace(obstacle)
+        self._network_waiters.prioritize(namespace_uid)
+        cause = "the namespace's outgoing address is not ready"
+        return Requeue(cause, _SECONDS_UNTIL_RECHECK, polls=False)
 
     def _await_network(self, namespace_uid: str) -> Requeue:
         if last_error := self._network_waiters.last_error(namespace_uid):

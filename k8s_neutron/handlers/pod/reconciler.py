@@ -232,6 +232,10 @@ class PodReconciler(ObjectReconciler[Pod]):
         if is_starting(pod) and primary.liveness == REPORTED_ACTIVE and primary.vlan is None:
             primary = replace(primary, needs_firewall=self._isolation.is_selected(pod))
         vif = self._extra_interfaces.desired_vif(pod, primary, before)
+        egress = self._context.egress_gateways.egress_of(
+            pod, port, before.egress if before else None
+        )
+        vif = replace(vif, egress=egress)
         if vif == before:
             return vif
         has_duplicates = self._extra_interfaces.has_duplicates(pod)

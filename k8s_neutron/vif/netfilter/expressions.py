@@ -14,7 +14,9 @@ _VERDICT_REGISTER, _FIRST_REGISTER = 0, 8
 _NETWORK_HEADER, _TRANSPORT_HEADER = 1, 2
 _ADDRESS_BYTES = {4: 4, 6: 16}
 _SOURCE_OFFSET, _DESTINATION_OFFSET = {4: 12, 6: 8}, {4: 16, 6: 24}
-_META_L4PROTO = 16
+_META_MARK, _META_L4PROTO = 3, 16
+_CT_DIRECTION, _CT_IPV4_DESTINATION = 1, 20
+_ORIGINAL, _REPLY = b"\0", b"\1"
 _EQUAL, _UNEQUAL = 0, 1
 _RANDOM, _UPDATE, _DNAT = 1, 1, 1
 
@@ -55,6 +57,26 @@ def load_tcp_flags() -> bytes:
 
 def load_protocol(at: int = 0) -> bytes:
     return _expression("meta", _register(1, at), number(2, _META_L4PROTO))
+
+
+def load_original_ipv4_destination() -> bytes:
+    """Load the address to which the connection's first packet was sent."""
+    fields = number(2, _CT_IPV4_DESTINATION), attribute(3, _ORIGINAL)
+    return _expression("ct", _register(1), *fields)
+
+
+def if_reply() -> bytes:
+    return _expression("ct", _register(1), number(2, _CT_DIRECTION)) + if_equal(_REPLY)
+
+
+def add_to_mark(bits: int) -> bytes:
+    """Set these bits in the packet's mark, and leave the others."""
+    operands = value_data(4, as_loaded(~bits & 0xFFFFFFFF)), value_data(5, as_loaded(bits))
+    return (
+        _expression("meta", _register(1), number(2, _META_MARK))
+        + _expression("bitwise", _register(1), _register(2), number(3, 4), *operands)
+        + _expression("meta", number(2, _META_MARK), _register(3))
+    )
 
 
 def load_random(modulus: int, at: int = 0, offset: int = 0) -> bytes:

@@ -75,7 +75,12 @@ class NftTable:
         return chain + self._add_rules(name, rules)
 
     def add_nat_chain(self, name: str, hook: int, priority: int, rules: Iterable[bytes]) -> bytes:
-        place = nested(4, number(1, hook), number(2, priority)), text(7, "nat")
+        return self.add_base_chain(name, "nat", hook, priority, rules)
+
+    def add_base_chain(
+        self, name: str, kind: str, hook: int, priority: int, rules: Iterable[bytes]
+    ) -> bytes:
+        place = nested(4, number(1, hook), number(2, priority)), text(7, kind)
         chain = self._message(_NEW_CHAIN, text(3, name), *place, flags=netlink.CREATE)
         return chain + self._add_rules(name, rules)
 

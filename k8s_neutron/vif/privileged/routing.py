@@ -24,7 +24,7 @@ def route_by_source(raw_interface: dict[str, Any], sandbox: str, name: str) -> N
 
     def route() -> None:
         index = socket.if_nametoindex(name)
-        table = _FIRST_TABLE + index
+        table = source_table(index)
         with IPRoute() as pod:
             for entry in links.in_order((*on_link, *interface.routes)):
                 pod.route("replace", oif=index, table=table, **links.route_fields(entry))
@@ -54,6 +54,11 @@ def take_default_route(gateways: Sequence[str], sandbox: str, name: str) -> None
     what = f"give {name} the default route through {', '.join(gateways)}"
     with doing(what), netns.opened(sandbox) as descriptor:
         netns.run_inside(descriptor, route)
+
+
+def source_table(index: int) -> int:
+    """Return the number of the routing table for the addresses of the device with this index."""
+    return _FIRST_TABLE + index
 
 
 def ensure_rule(routes: IPRoute, source: str, table: int) -> None:

@@ -1,6 +1,7 @@
 """The daemon's real logic over fake VIF drivers, fed by the real controller."""
 
 from k8s_neutron.cni.commands import Commands
+from k8s_neutron.cni.egress_follower import EgressFollower
 from k8s_neutron.cni.pod_watch import NodePods
 from k8s_neutron.cni.records import Records
 from k8s_neutron.cni.request import CniRequest
@@ -47,11 +48,13 @@ class Node:
         self.proxy = ServiceProxy(self.services, ServiceTable("n1"), self.pod_tables)
         if lists_services:
             self.follow_services()
+        self.egress = EgressFollower(self.pods, self.records, self.drivers, self.pod_tables)
         self.commands = Commands(
             pods=self.pods,
             records=self.records,
             drivers=self.drivers,
             service_proxy=self.proxy,
+            egress=self.egress,
             ovs=self.ovs,
             extras_directory=self.folder / "extras",
             changes=self.changes,

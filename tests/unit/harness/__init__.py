@@ -7,6 +7,7 @@ from dataclasses import replace
 from ipaddress import ip_network
 
 from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.config.namespaces import NamespaceSettings
 from k8s_neutron.config.node_access import NodeAccessSettings
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
@@ -66,6 +67,7 @@ class Harness:
         self.service_settings = ServiceSettings()
         self.pool_settings = PortPoolSettings()
         self.node_access_settings = NodeAccessSettings()
+        self.namespace_settings = NamespaceSettings()
         self.gc_max_percent = 50
 
         if policies is not False:
@@ -94,6 +96,7 @@ class Harness:
             self.service_settings,
             self.pool_settings,
             self.node_access_settings,
+            namespaces=self.namespace_settings,
             gc_max_percent=self.gc_max_percent,
         )
 

@@ -7,7 +7,7 @@ from collections import Counter
 from tests.unit.harness.pod_annotations import KEEP
 from tests.unit.harness.security_groups import passing_packets
 from tests.unit.harness.services import members_of
-from tests.unit.simulation import settled, settled_features
+from tests.unit.simulation import egress_ips, settled, settled_features
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, foreign_resources, owned_resources
 
@@ -47,6 +47,9 @@ class Referee:
             raise Breach("two controllers may write")
 
     def check_start(self, pod, sandbox):
+        simulation = self._simulation
+        if simulation.has_egress_ips and egress_ips.starts_from_shared_address(simulation, pod):
+            raise Breach(f"{pod['name']} starts with the shared address")
         if KEEP in pod["annotations"] and not self._simulation.is_overlapping:
             replica = pod["name"], pod["ownerReferences"][0]["uid"]
             last = self._kept.get(replica, sandbox)
@@ -66,6 +69,7 @@ class Referee:
         checks = (
             *settled.CHECKS,
             *(settled_features.CHECKS if self._simulation.has_advanced_users else ()),
+            *([egress_ips.violations] if self._simulation.has_egress_ips else ()),
         )
         for check in (*checks, lambda simulation: self._traffic_violations(is_at_rest=True)):
             if found := list(check(self._simulation)):

@@ -13,6 +13,7 @@ from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import PROJECT
 from tests.unit import samples
 from tests.unit.harness import Harness
+from tests.unit.harness.egress_ips import add_external_router, offer_egress_ips
 from tests.unit.harness.ingresses import CLASSES, INGRESS_CONTROLLER
 from tests.unit.harness.namespaces import choose_subnet, delete_namespace
 from tests.unit.harness.nodes import add_worker_network
@@ -20,7 +21,7 @@ from tests.unit.harness.pod_annotations import add_groups_to_offer
 from tests.unit.harness.pods import offer_storage
 from tests.unit.harness.policies import put_policy
 from tests.unit.harness.services import service_manifest
-from tests.unit.simulation import faults
+from tests.unit.simulation import egress_ips, faults
 from tests.unit.simulation.kubelets import Kubelets
 from tests.unit.simulation.process import Process
 from tests.unit.simulation.referee import Referee
@@ -46,6 +47,7 @@ class Simulation:
         self.processes = ()
         self.has_nested_node = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
         self.has_advanced_users = seed % 11 > 7  # And Ingresses.
+        self.has_egress_ips = seed % 11 in (6, 7)
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
         self.harness = harness = Harness(
@@ -64,6 +66,9 @@ class Simulation:
             self.kube.define("storage", samples.ON_STORAGE)
         if self.has_advanced_users:
             self._offer()
+        if self.has_egress_ips:
+            offer_egress_ips(harness, ("*", "auto"), ("*", egress_ips.OFFERED))
+            add_external_router(harness, egress_ips.OFFERED)
         self.referee, self.kubelets = Referee(self), Kubelets(self)
         self.processes = [Process(self, name) for name in "ab"]
         choose_subnet(self.harness, "default", "pods")
@@ -187,6 +192,7 @@ class Simulation:
             for purpose in ("pod", "node", "warm", "extra"):
                 add("port", device_owner="compute:k8s-neutron", **mark(purpose))
             add("network", **mark("namespace"))
+            add("router", **mark("egress"))
             add("floatingip", floating_network_id=self.harness.public_network, **mark("service"))
             add("security_group", **mark("service"))
             add("security_group", **mark("policy", "group/isolated"))

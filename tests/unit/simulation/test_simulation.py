@@ -9,9 +9,11 @@ from unittest import mock
 
 from k8s_neutron.cloud.neutron import project_listing
 from tests.fakes.neutron import FakeNeutron
+from tests.unit.harness.egress_ips import annotate_namespace
 from tests.unit.harness.policies import delete_policy
 from tests.unit.simulation import faults, users
 from tests.unit.simulation.advanced_users import AdvancedUsers
+from tests.unit.simulation.egress_ips import OFFERED, EgressUsers, EgressVandals
 from tests.unit.simulation.referee import Breach
 from tests.unit.simulation.simulation import Simulation
 
@@ -62,6 +64,17 @@ def nested_life(simulation):
     simulation.run(4)
 
 
+def egress_life(simulation):
+    simulation.kube.add("namespaces", "own")
+    annotate_namespace(simulation.harness, "own", "auto")
+    simulation.create_pod("own", "cold", "n2", "other")
+    simulation.run(6)
+    annotate_namespace(simulation.harness, "own", OFFERED)
+    simulation.run(3)
+    users.clear(simulation)
+    simulation.run(6)
+
+
 class EveryCallTest(unittest.TestCase):
     def fail_each_in_turn(self, fault, is_chosen, share, seed=1, only=None):
         for turn in itertools.count(share, 2):
@@ -74,10 +87,11 @@ class EveryCallTest(unittest.TestCase):
 
             with simulated(self, seed, call=turn) as simulation:
                 simulation.fault_for = fault_for
-                (nested_life if simulation.has_nested_node else life)(simulation)
+                story = egress_life if simulation.has_egress_ips else life
+                (nested_life if simulation.has_nested_node else story)(simulation)
                 simulation.settle()
             if not hit:
-                self.assertGreater(turn, 10 if simulation.has_nested_node else 50)
+                self.assertGreater(turn, 50 if seed == 1 else 10)
                 return
 
     def test_the_reply_to_each_even_call_is_lost(self):
@@ -101,6 +115,12 @@ class EveryCallTest(unittest.TestCase):
         for fault, share in itertools.product((faults.lost_reply, faults.crash_after), (0, 1)):
             self.fail_each_in_turn(
                 fault, lambda method: method not in ("GET", "WATCH"), share, seed=4
+            )
+
+    def test_a_crash_follows_each_write_for_an_outgoing_address(self):
+        for share in (0, 1):
+            self.fail_each_in_turn(
+                faults.crash_after, lambda method: method not in ("GET", "WATCH"), share, seed=7
             )
 
 
@@ -152,6 +172,8 @@ class RandomMixTest(unittest.TestCase):
     def suffer(self, simulation, seed):
         chance, vandals = simulation.chance, users.Vandals(simulation)
         people = (AdvancedUsers if simulation.has_advanced_users else users.Users)(simulation)
+        if simulation.has_egress_ips:
+            people, vandals = EgressUsers(simulation), EgressVandals(simulation)
         kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
         rate, simulation.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
         simulation.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)

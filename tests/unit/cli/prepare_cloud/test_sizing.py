@@ -32,7 +32,7 @@ POLICY = {
     "ingress": [{"from": [{"podSelector": {}}], "ports": [{"port": 80}, {"port": 81}]}],
     "egress": [{"ports": [{"port": 443}]}],
 }
-COUNTS = "nodes namespaces pods services exposed_services ingresses policies".split()
+COUNTS = "nodes namespaces pods services exposed_services ingresses policies egress_ips".split()
 
 
 def cluster_of(size):
