@@ -29,11 +29,16 @@ class ResourceCache(Generic[T]):
         self._known: dict[str, tuple[T, ...]] = {}
         self._stored_at: dict[str, int] = {}  # The sequence number of each owner's last write.
         self._listeners: list[Callable[[str], object]] = []
+        self._first_listing_listeners: list[Callable[[], object]] = []
         self.is_listed = False
 
     def subscribe(self, listener: Callable[[str], object]) -> None:
         """Call the listener with each owner whose resources may have changed, outside the lock."""
         self._listeners.append(listener)
+
+    def subscribe_to_first_listing(self, listener: Callable[[], object]) -> None:
+        """Call the listener once, after the other listeners have heard of the first listing."""
+        self._first_listing_listeners.append(listener)
 
     def owners(self) -> list[str]:
         with self._lock:
@@ -89,6 +94,8 @@ class ResourceCache(Generic[T]):
             changed = [owner for owner in owners if before.get(owner) != listed.get(owner)]
         for owner in changed:
             self._notify(owner)
+        while self._first_listing_listeners:
+            self._first_listing_listeners.pop()()
 
     def _revise(self, owner: str, change: Callable[[T], T]) -> None:
         """Apply the change to each cached resource of the owner.

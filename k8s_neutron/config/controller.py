@@ -10,6 +10,7 @@ from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.config.sections import Config, Sections
 from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.config.shares import ShareSettings
 from k8s_neutron.config.topology import TopologySettings
 
 POLICY_QUOTA_PERCENT = 50  # This is the default.
@@ -64,6 +65,7 @@ class ControllerSettings:
     port_pool: PortPoolSettings = field(default_factory=PortPoolSettings)
     node_access: NodeAccessSettings = field(default_factory=NodeAccessSettings)
     namespaces: NamespaceSettings = field(default_factory=NamespaceSettings)
+    shares: ShareSettings = field(default_factory=ShareSettings)
     workers: int = 8
     neutron_requests: int = 8
     sweep_interval: int | None = None
@@ -80,6 +82,7 @@ class ControllerSettings:
             port_pool=PortPoolSettings.read(config),
             node_access=NodeAccessSettings.read(config),
             namespaces=NamespaceSettings.read(config),
+            shares=ShareSettings.read(config),
             workers=options.workers,
             neutron_requests=options.neutron_requests or max(options.workers, 4),
             sweep_interval=options.sweep_interval,

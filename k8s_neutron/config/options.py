@@ -19,6 +19,7 @@ from k8s_neutron.config import (
     pods,
     port_pool,
     services,
+    shares,
     topology,
 )
 from k8s_neutron.config.sections import Sections
@@ -36,6 +37,7 @@ OPTIONS: Sections = {
     **pods.OPTIONS,
     **port_pool.OPTIONS,
     **services.OPTIONS,
+    **shares.OPTIONS,
     **topology.OPTIONS,
 }
 

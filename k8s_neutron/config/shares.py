@@ -1,7 +1,7 @@
 """The section [shares], which bounds what one namespace takes of the project's quotas."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from k8s_neutron.config.sections import Config, Sections, invalid_value
 # Each resource has the name of its option.
 PORTS, LOAD_BALANCERS, FLOATING_IPS = "ports", "load_balancers", "floating_ips"
 GROUPS, RULES = "security_groups", "security_group_rules"
+COUNTED = (PORTS, LOAD_BALANCERS, FLOATING_IPS)  # The policy compiler counts the other two.
 GRANT_FIELDS = {
     PORTS: "ports",
     LOAD_BALANCERS: "loadBalancers",
@@ -74,23 +75,32 @@ class Share(NamedTuple):
 class ShareSettings:
     """The shares of a namespace for which no grant sets them, by resource."""
 
-    written: Mapping[str, Share] = field(default_factory=dict)
+    # Security groups and rules may be missing, since policy_quota_percent is their default.
+    by_resource: Mapping[str, Share] = field(
+        default_factory=lambda: dict.fromkeys(COUNTED, Share(_DEFAULT_PERCENT, is_percent=True))
+    )
 
     @classmethod
     def read(cls, config: Config) -> "ShareSettings":
-        written = {}
+        written = dict(cls().by_resource)
         for resource in GRANT_FIELDS:
             if text := config.options.shares[resource]:
                 try:
                     written[resource] = Share.parse(text)
                 except ValueError:
-                    raise invalid_value(option_of(resource), text, FORM) from None
+                    raise invalid_value(f"[shares] {resource}", text, FORM) from None
         return cls(written)
 
-    def of(self, resource: str, policy_quota_percent: int) -> Share:
-        percent = policy_quota_percent if resource in (GROUPS, RULES) else _DEFAULT_PERCENT
-        return self.written.get(resource, Share(percent, is_percent=True))
+    def of(self, resource: str, granted: Iterable[tuple[str, Share]]) -> list[Share]:
+        """Return the shares of which the largest holds: those that grants set, or else ours."""
+        shares = [share for name, share in granted if name == resource]
+        default = self.by_resource.get(resource)
+        return shares or ([default] if default else [])
 
 
-def option_of(resource: str) -> str:
-    return f"[shares] {resource}"
+def how_to_raise(resource: str) -> str:
+    """Return the end of a sentence that tells a tenant how to get a larger share."""
+    return (
+        f"have the operator raise shares.{GRANT_FIELDS[resource]} in a NetworkGrant, "
+        f"or [shares] {resource}"
+    )

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.topology import TopologySettings
-from k8s_neutron.controller import queues
+from k8s_neutron.controller import queues, share_holdings
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.egress_gateways import EgressGateways
 from k8s_neutron.controller.garbage_collector import GarbageCollector
@@ -16,6 +16,7 @@ from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.controller.pool_membership import PoolMembership
 from k8s_neutron.controller.project import Project
+from k8s_neutron.controller.shares import FairShares
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.controller.translated_addresses import TranslatedAddresses
 from k8s_neutron.controller.unknown_keys import UnknownKeyWarner
@@ -91,6 +92,10 @@ class Context:
             on_change=manager.request_resync,
         )
         self.offers = Offers(settings, self.topology, self.namespaces, grants)
+        self.shares = FairShares(manager, project, settings, self.offers, self.namespaces, clock)
+        self.pod_port_share = share_holdings.of_ports(self.shares, project.pod_ports)
+        self.extra_port_share = share_holdings.of_ports(self.shares, project.extra_ports)
+        share_holdings.of_ports(self.shares, project.kept_ports)
         self.pod_networks = PodNetworks(
             project.neutron, self.topology, self.offers, project.networks, settings.pods
         )

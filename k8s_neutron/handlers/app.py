@@ -87,6 +87,7 @@ class ControllerApp:
         node_access.setup(manager, context)
         port_report.setup(manager, context)
         service_table.setup(manager, context)
+        manager.add_controller(queues.SHARE, context.shares, workers=2)
         services = None
         if settings.services.subnets:
             services = service.setup(manager, context, policies)
@@ -103,6 +104,8 @@ class ControllerApp:
             policies.recover(services.provider.is_proxy, services.with_load_balancer())
         else:
             policies.recover(is_behind_proxy=False, services=())
+        if not is_observer:
+            context.shares.start()
 
     def start(self, process: Process) -> None:
         """Start the threads: the Events' sender, the watches, the workers and the resync timer."""

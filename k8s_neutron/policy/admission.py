@@ -1,7 +1,7 @@
 """Keeps the groups of every namespace within its limits, and writes them to the desired state."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ class Admission:
         self._desired = desired
         self._network = NetworkFacts()
         self._resolver = BlockResolver(self._network, ())
-        self._limits = Limits()
+        self.limits_of: Callable[[str], Limits] = lambda namespace: Limits()
         self._namespaces: dict[str, NamespaceGroups] = {}
         self._namespace_of: dict[str, str] = {}  # By policy and by Service.
         self._demands: dict[str, tuple[NormalizedPolicy, Demand]] = {}
@@ -52,13 +52,30 @@ class Admission:
         self._policies_to_warn: set[str] = set()
         self._flipped_services: set[str] = set()
 
-    def reset(self, network: NetworkFacts, limits: Limits) -> None:
+    def reset(self, network: NetworkFacts) -> None:
         """Count everything afresh. The caller then passes every policy to admit()."""
-        self._network, self._limits = network, limits
+        self._network = network
         self._demands.clear()
         for name, namespace in self._namespaces.items():
-            namespace.reset(limits, network.has_address_groups)
+            namespace.reset(namespace.limits, network.has_address_groups)
             self._stale_namespaces.add(name)
+
+    def review_limits(self, names: Iterable[str] | None, keeps_use: bool) -> list[str]:
+        """Ask limits_of again. Return the namespaces whose policies the caller is to admit()."""
+        changed = []
+        for name in self._namespaces if names is None else self._namespaces.keys() & names:
+            namespace, limits = self._namespaces[name], self.limits_of(name)
+            if keeps_use:
+                limits = limits.keeping(*namespace.in_use)
+            if limits != namespace.limits:
+                namespace.reset(limits, self._network.has_address_groups)
+                changed.append(name)
+        self._stale_namespaces.update(changed)
+        return changed
+
+    def assume_in_use(self, existing_rules: Mapping[str, int]) -> None:
+        for namespace in self._namespaces.values():
+            namespace.assume_in_use(existing_rules)
 
     def set_resolver(self, resolver: BlockResolver) -> set[str]:
         """Resolve ipBlocks anew. Return the policies that have to be compiled again for that."""
@@ -153,7 +170,9 @@ class Admission:
 
     def _namespace(self, name: str) -> NamespaceGroups:
         if name not in self._namespaces:
-            self._namespaces[name] = NamespaceGroups(self._limits, self._network.has_address_groups)
+            self._namespaces[name] = NamespaceGroups(
+                self.limits_of(name), self._network.has_address_groups
+            )
         return self._namespaces[name]
 
     def _claim(

@@ -64,7 +64,7 @@ class Budget:
         self.admitted: dict[str, PolicyClaim] = {}
         self.refusals: dict[str, str] = {}
         self.groups = self.rules = 0  # The sums of the admitted claims.
-        self._claims: dict[str, PolicyClaim] = {}
+        self.claims: dict[str, PolicyClaim] = {}
         self._limits = namespace_limits
         self._has_address_groups = has_address_groups
         self._block_cidrs = 0
@@ -75,10 +75,10 @@ class Budget:
 
     def update(self, claims: Mapping[str, PolicyClaim | None]) -> set[str]:
         """Replace these claims, and return the policies whose verdict may have changed."""
-        old_claims = [self._claims.pop(uid) for uid in claims if uid in self._claims]
+        old_claims = [self.claims.pop(uid) for uid in claims if uid in self.claims]
         new_claims = {uid: claim for uid, claim in claims.items() if claim}
         self._withdraw(claims)
-        self._claims.update(new_claims)
+        self.claims.update(new_claims)
         # While all policies fit, their ages do not matter.
         if not self.refusals and all(self._judge(uid) for uid in new_claims):
             return set(claims)
@@ -89,7 +89,7 @@ class Budget:
 
     def _judge_again_from(self, age: tuple[str, str, str]) -> set[str]:
         """Judge the policy of this age and all newer ones. Return those with another verdict."""
-        newer = sorted((claim.age, uid) for uid, claim in self._claims.items() if claim.age >= age)
+        newer = sorted((claim.age, uid) for uid, claim in self.claims.items() if claim.age >= age)
         old_refusals = {uid: self.refusals.get(uid) for _, uid in newer}
         self._withdraw(old_refusals)
         for _, uid in newer:
@@ -104,7 +104,7 @@ class Budget:
 
     def _judge(self, uid: str) -> bool:
         """Admit a policy and return True, or record why it is refused."""
-        claim = self._claims[uid]
+        claim = self.claims[uid]
         refusal = self._refusal_by_size(claim)
         if refusal is None:
             self._count(claim, 1)
@@ -121,9 +121,9 @@ class Budget:
             return self._limits.too_many_numberings
         if claim.rules > limits.MOST_RULES:
             return limits.too_many_rules_in_a_policy()
-        if self.groups + len(claim.groups) > self._limits.groups:
+        if self.groups + len(claim.groups) > self._limits.most_groups:
             return self._limits.too_many_groups
-        if self.rules + claim.rules > self._limits.rules:
+        if self.rules + claim.rules > self._limits.most_rules:
             return self._limits.too_many_rules
         return None
 

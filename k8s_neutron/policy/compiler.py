@@ -37,7 +37,6 @@ class Compiler:
         self.policies: dict[str, NormalizedPolicy] = {}  # By UID.
         self.peers = Peers()
         self.network = NetworkFacts()
-        self.limits = Limits()
         self._selected = SelectedPods(self.peers.index)
         self.admission = Admission(self._selected, self.peers, self.desired)
         self.namespace_of: Relation[str, str] = Relation()  # From policies to their namespaces.
@@ -65,9 +64,14 @@ class Compiler:
             self._stale_pods.update(self.peers.pods)
 
     def set_limits(self, limits: Limits) -> None:
-        if limits != self.limits:
-            self.limits = limits
-            self._count_afresh()
+        """Give every namespace these limits, whatever it uses."""
+        self.admission.limits_of = lambda namespace: limits
+        self.review_limits(keeps_use=False)
+
+    def review_limits(self, names: Iterable[str] | None = None, keeps_use: bool = True) -> None:
+        """Apply what admission.limits_of says now, by default to all namespaces."""
+        for name in self.admission.review_limits(names, keeps_use):
+            self._stale_policies.update(self.namespace_of.to(name))
 
     def set_node(self, name: str, node: NodeFacts | None) -> None:
         if self._nodes.pop(name, None) != node:
@@ -130,7 +134,7 @@ class Compiler:
         return self.desired.take_changes()
 
     def _count_afresh(self) -> None:
-        self.admission.reset(self.network, self.limits)
+        self.admission.reset(self.network)
         self._stale_policies.update(self.policies)
 
     def _admit_policies(self) -> None:

@@ -4,7 +4,10 @@ All namespaces share the project's quotas, the controller's time and its request
 Each text completes a sentence such as "The policy allows nothing, since".
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from k8s_neutron.config.shares import GROUPS, RULES, Share, how_to_raise
 
 MOST_RULES = 5000  # In all the groups of one policy.
 MOST_BLOCK_CIDRS = 10_000
@@ -23,6 +26,11 @@ class Limits:
 
     groups: int = _MOST_GROUPS
     rules: int = _MOST_NAMESPACE_RULES
+    # A namespace that was past a limit when that came keeps what it had, and gets no more.
+    kept_groups: int = 0
+    kept_rules: int = 0
+    usual_groups: int = 0  # The limit without a share of the namespace's own.
+    with_own_share: frozenset[str] = frozenset()
 
     @classmethod
     def share_of(cls, group_quota: int, rule_quota: int, percent: int) -> "Limits":
@@ -34,21 +42,55 @@ class Limits:
             rules=min(max(rules, _LEAST_RULES), _MOST_NAMESPACE_RULES),
         )
 
+    def with_shares(
+        self, groups: Sequence[Share], rules: Sequence[Share], group_quota: int, rule_quota: int
+    ) -> "Limits":
+        """Replace each limit for which the operator has set shares with the largest of them."""
+        if not (groups or rules):
+            return self
+        return Limits(
+            groups=_largest(groups, group_quota, _MOST_GROUPS) if groups else self.groups,
+            rules=_largest(rules, rule_quota, _MOST_NAMESPACE_RULES) if rules else self.rules,
+            usual_groups=self.groups,
+            with_own_share=frozenset(
+                name for name, own in ((GROUPS, groups), (RULES, rules)) if own
+            ),
+        )
+
+    def keeping(self, groups: int, rules: int) -> "Limits":
+        """Return the limits for a namespace that has so much already."""
+        if groups <= self.groups and rules <= self.rules:
+            return self
+        kept_groups, kept_rules = groups * (groups > self.groups), rules * (rules > self.rules)
+        return replace(self, kept_groups=kept_groups, kept_rules=kept_rules)
+
+    @property
+    def most_groups(self) -> int:
+        return max(self.groups, self.kept_groups)
+
+    @property
+    def most_rules(self) -> int:
+        return max(self.rules, self.kept_rules)
+
     @property
     def groups_of_a_policy(self) -> int:
-        return self.groups // 2
+        return max(self.most_groups, self.usual_groups) // 2
 
     @property
     def too_many_groups(self) -> str:
         fix = "Merge some policies or Services"
-        if self.groups < _MOST_GROUPS:
+        if GROUPS in self.with_own_share:
+            fix += f", or {how_to_raise(GROUPS)}"
+        elif self.groups < _MOST_GROUPS:
             fix += _or_raise_quota("secgroups")
         return _past_the_share(f"{self.groups} security groups", fix)
 
     @property
     def too_many_rules(self) -> str:
         fix = "Name fewer ports or peers"
-        if self.rules < _MOST_NAMESPACE_RULES:
+        if RULES in self.with_own_share:
+            fix += f", or {how_to_raise(RULES)}"
+        elif self.rules < _MOST_NAMESPACE_RULES:
             fix += _or_raise_quota("secgroup-rules")
         return _past_the_share(f"{self.rules} security group rules", fix)
 
@@ -86,6 +128,15 @@ def too_many_writes(most: int, has_address_groups: bool) -> str:
         f"one pod could be a peer in over {most} {what} of its namespace's policies, "
         f"the limit for one namespace. {fix}"
     )
+
+
+def _largest(shares: Sequence[Share], quota: int, most: int) -> int:
+    def amount(share: Share) -> int:
+        if not share.is_percent:
+            return share.amount
+        return most if quota < 0 else max(quota * share.amount // 100, 1)
+
+    return min(max(map(amount, shares)), most)
 
 
 def _past_the_share(limit: str, fix: str) -> str:

@@ -43,7 +43,8 @@ class NamespaceGroups:
         self.policy_of: dict[str, str] = {}  # By group.
         self.cut_short: dict[str, str] = {}  # Why a policy lacks some of its rules.
         self.refused_services: dict[str, str] = {}  # Why a Service gets no group.
-        self._limits = limits
+        self.in_use = 0, 0  # The groups and the rules, without the groups of idle policies.
+        self.limits = limits
         self._compiled: dict[str, _Compiled] = {}
         self._spare_groups = self._spare_rules = 0
 
@@ -56,7 +57,7 @@ class NamespaceGroups:
         """Forget the policies and their verdicts, which are to be judged by these limits."""
         self.budget = Budget(limits, has_address_groups)
         self.idle, self.cut_short = {}, {}
-        self._limits = limits
+        self.limits = limits
         self._compiled = {}
 
     def share_out(
@@ -66,13 +67,24 @@ class NamespaceGroups:
         old_compiled, self._compiled = self._compiled, {}
         old_groups, self.groups = self.groups, {}
         self.policy_of, self.cut_short = {}, {}
-        self._spare_groups = self._limits.groups - self.budget.groups
-        self._spare_rules = self._limits.rules - self.budget.rules
+        self._spare_groups = self.limits.most_groups - self.budget.groups
+        self._spare_rules = self.limits.most_rules - self.budget.rules
         self._reserve_for_services()
         for uid, claim in sorted(self.budget.admitted.items(), key=lambda item: item[1].age):
             reusable = {} if uid in stale_policies else old_compiled
             self._add_policy(claim, reusable, rules_of(claim.normalized))
+        limits = self.limits
+        self.in_use = limits.most_groups - self._spare_groups, limits.most_rules - self._spare_rules
         self._add_idle_policies(old_groups)
+
+    def assume_in_use(self, existing_rules: Mapping[str, int]) -> None:
+        """Take the groups that exist, given with their numbers of rules, for what is in use."""
+        needs = [claim.rules for claim in self.service_claims.values()]
+        for claim in self.budget.claims.values():
+            if not existing_rules.keys().isdisjoint(claim.groups):
+                claimed = claim.rules_by_group.items()
+                needs += [max(rules, existing_rules.get(key, 0)) for key, rules in claimed]
+        self.in_use = len(needs), sum(needs)
 
     def _reserve_for_services(self) -> None:
         """Set each Service's claim aside. The compiler does not make the groups themselves."""
@@ -84,9 +96,9 @@ class NamespaceGroups:
     def _reserve_group(self, rule_count: int) -> str | None:
         """Take one group and its rules from what is spare, or return why they do not fit."""
         if self._spare_groups <= 0:
-            return self._limits.too_many_groups
+            return self.limits.too_many_groups
         if rule_count > self._spare_rules:
-            return self._limits.too_many_rules
+            return self.limits.too_many_rules
         self._spare_groups -= 1
         self._spare_rules -= rule_count
         return None
@@ -108,7 +120,7 @@ class NamespaceGroups:
             self.policy_of[key] = uid
             extra += max(0, len(compiled.group.rules) - claimed)
             if compiled.group.is_cut_short and most_extra == self._spare_rules:
-                self.cut_short[uid] = self._limits.too_many_rules
+                self.cut_short[uid] = self.limits.too_many_rules
             elif compiled.group.is_cut_short:
                 self.cut_short[uid] = too_many_rules_in_a_policy()
         self._spare_rules -= extra

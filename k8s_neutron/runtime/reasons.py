@@ -38,6 +38,7 @@ class Reason(enum.StrEnum):
 
     # Grants and shares
     GRANT_REFUSED = "GrantRefused"
+    SHARE_EXCEEDED = "ShareExceeded"
     OFFER_WITHDRAWN = "OfferWithdrawn"
 
     # Pods

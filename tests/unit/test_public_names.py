@@ -14,8 +14,8 @@ from tests.unit.harness.policies import admitting, put_policy
 from tests.unit.harness.services import add_service
 
 HANDLERS = """
-    pod arrival label wish warm namespace node service grant ingress policy policy-port port-report
-    node-access open-port service-table
+    pod arrival label wish warm namespace node service ingress policy policy-port port-report
+    node-access open-port service-table grant share
 """
 
 

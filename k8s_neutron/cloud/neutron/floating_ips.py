@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from k8s_neutron.cloud.cache import ResourceCache
@@ -48,6 +49,9 @@ class FloatingIps(ResourceCache[FloatingIp]):
         self._owned = owned
         self._is_offered = is_offered
         self._permits = permits
+        # Takes an owner, and the number of addresses that its namespace keeps for no object.
+        self.reserve: Callable[[FloatingIpOwner, int], AbstractContextManager[None]]
+        self.reserve = lambda owner, kept: nullcontext()
         self._client = FloatingIpClient(owned)
         self._locks = owned.neutron.floating_ip_locks
         self._kept = KeptFloatingIps(self._client, self._locks, owners)
@@ -96,8 +100,11 @@ class FloatingIps(ResourceCache[FloatingIp]):
             if self._permits:
                 counted = [other for other in in_namespace if _counts_against_quota(other, owner)]
                 self._permits.require_quota(owner.namespace, counted)
-            self._store(owner.uid, known)  # The create may succeed, and its answer be lost.
-            chosen = self._create(owner, spec, purpose)
+            kept = [other for other in in_namespace if not self.cached(str(other.owner))]
+            with self.reserve(owner, sum(other.is_kept_for_good for other in kept)):
+                self._store(owner.uid, known)  # The create may succeed, and its answer be lost.
+                chosen = self._create(owner, spec, purpose)
+                self._store(owner.uid, (chosen, *known))
         chosen = self._ensure_mark_and_tags(chosen, owner)
         self._store(owner.uid, (chosen, *(other for other in known if other.id != chosen.id)))
         return chosen

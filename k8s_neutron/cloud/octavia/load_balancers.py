@@ -1,6 +1,7 @@
 """Caches the load balancers, and sends each request that reads or changes one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -45,6 +46,8 @@ class LoadBalancerCache(ResourceCache[LoadBalancer]):
         self._owned = owned
         self._octavia = octavia
         self._in_project = {"project_id": owned.neutron.project_id}
+        # This holds room in the share of an owner's namespace, or raises.
+        self.reserve: Callable[[str], AbstractContextManager[None]] = lambda owner: nullcontext()
         self.ids_in_project: frozenset[str] = frozenset()  # As last listed, with or without a mark.
 
     def _owner_of(self, raw: Json) -> str | None:

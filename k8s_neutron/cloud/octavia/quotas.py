@@ -1,5 +1,6 @@
 """Reads the use of Octavia's quotas. Octavia tells only the limits, so lists are counted."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from k8s_neutron.cloud.neutron.client import Quota
@@ -17,7 +18,9 @@ _COUNTED = {
 }
 
 
-def read(octavia: Octavia, project_id: str) -> dict[str, Quota]:
+def read(
+    octavia: Octavia, project_id: str, resources: Iterable[str] = _COUNTED
+) -> dict[str, Quota]:
     """Return each quota that has a limit. Without limits, as by default, this is one request."""
 
     @cache
@@ -26,7 +29,8 @@ def read(octavia: Octavia, project_id: str) -> dict[str, Quota]:
 
     limits = octavia.send("GET", f"quotas/{project_id}")["quota"]
     quotas = {}
-    for resource, (path, field) in _COUNTED.items():
+    for resource in resources:
+        path, field = _COUNTED[resource]
         if (limit := limits.get(resource)) is not None and limit >= 0:
             used = sum(len(raw[field]) if field else 1 for raw in listed(path))
             quotas[resource.replace("_", "")] = Quota(used, limit)

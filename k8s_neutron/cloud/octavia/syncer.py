@@ -172,7 +172,10 @@ class LoadBalancerSyncer:
             return None
         if any(existing.provider != spec.provider.name for existing in found):
             self._load_balancers.require_provider(spec.provider.name)
-        return self._delete(found) or self._create(spec)
+        if requeue := self._delete(found):
+            return requeue
+        with self._load_balancers.reserve(self._owner):
+            return self._create(spec)
 
     def _fetch_all(self) -> tuple[LoadBalancer, ...]:
         """Fetch the owner's load balancers, and delete the ports that deleted ones have leaked."""

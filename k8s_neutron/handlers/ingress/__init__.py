@@ -11,6 +11,7 @@ from k8s_neutron.handlers.ingress.backends import IngressBackends
 from k8s_neutron.handlers.ingress.reconciler import IngressReconciler
 from k8s_neutron.handlers.service.backends import COALESCING_SECONDS, ServiceBackends
 from k8s_neutron.handlers.service.resources import add_load_balancer_resources
+from k8s_neutron.handlers.service.shares import LoadBalancerShares
 from k8s_neutron.kube.ingress import INGRESS_CLASSES_BY_NAME, INGRESSES_BY_UID
 from k8s_neutron.runtime.manager import Manager
 
@@ -36,6 +37,7 @@ def setup(manager: Manager, context: Context, services: ServiceBackends) -> None
         slices_of=backends.slices_of,
     )
     reconciler = IngressReconciler(context, ingresses, classes, backends, resources)
+    LoadBalancerShares(context, resources, ingresses, reconciler.is_served)
     guarded = context.gc.guard(ingresses, reconciler)
     controller = manager.add_controller(_QUEUE, guarded, workers=2, is_quiet=True)
     controller.watch(ingresses, delay=COALESCING_SECONDS)

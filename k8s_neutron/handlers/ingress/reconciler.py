@@ -51,7 +51,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
 
     def reconcile(self, ingress: Ingress) -> Outcome:
         steps = ErrorCollector()
-        if self._is_served(ingress):
+        if self.is_served(ingress):
             outcome = steps.take(partial(self._ensure, ingress, steps))
         else:
             outcome = steps.take(partial(self._delete_resources, ingress.uid, ingress))
@@ -73,7 +73,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         """List the cloud again. A cluster that serves no Ingress does that only once."""
         self._tls.note_resync()
         ingresses = self._ingresses.snapshot().values()
-        is_in_use = self.owners() or any(self._is_served(ingress) for ingress in ingresses)
+        is_in_use = self.owners() or any(self.is_served(ingress) for ingress in ingresses)
         caches = self._resources.load_balancers, self._resources.floating_ips, self._certificates
         if is_in_use or not all(cache.is_listed for cache in caches):
             try_all([self._resources.resync, self._certificates.resync])
@@ -97,7 +97,7 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         self._forget(uid)
         self._resources.read_members(uid)
 
-    def _is_served(self, ingress: Ingress) -> bool:
+    def is_served(self, ingress: Ingress) -> bool:
         has_resources = self._resources.may_have(ingress.uid)
         return ingress_class.is_served(ingress, self._classes.snapshot(), has_resources)
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Collection
 
-from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.config.shares import GROUPS, RULES
+from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.runtime.outcome import Outage
@@ -16,31 +17,53 @@ _SECONDS_BETWEEN_READS = 2
 
 
 class QuotaShare:
-    """Reads the quotas of security groups and rules, and sets the compiler's limits by them."""
+    """Reads the quotas of security groups and rules, and sets the compiler's limits by them.
 
-    def __init__(
-        self, neutron: Neutron, state: PolicyState, percent: int, clock: Callable[[], float]
-    ) -> None:
-        self._percent = percent
-        self._neutron = neutron
+    A lower share or quota takes nothing from a namespace, which only cannot grow.
+    """
+
+    def __init__(self, context: Context, state: PolicyState) -> None:
+        self._percent = context.settings.policy_quota_percent
+        self._shares = context.shares
         self._state = state
-        self._clock = clock
+        self._clock = context.clock
         self._read_at = float("-inf")
+        self._quotas: dict[str, tuple[int, int]] = {}  # Of groups and of rules, by project.
+        state.compiler.admission.limits_of = self._limits_of
 
     def refresh(self) -> None:
         """Read the quotas. If Neutron refuses to tell them, the limits stay as they are."""
         self._read_at = self._clock()
-        try:
-            quotas = self._neutron.get("quota", self._neutron.project_id)
-        except CloudError as error:
-            LOG.warning("Cannot read the quotas that limit each namespace: %s", error)
-            return
-        groups, rules = (quotas.get(kind, -1) for kind in ("security_group", "security_group_rule"))
+        for neutron in self._shares.quotas.projects():
+            try:
+                quotas = neutron.get("quota", neutron.project_id)
+            except CloudError as error:
+                LOG.warning("Cannot read the quotas that limit each namespace: %s", error)
+                continue
+            groups, rules = quotas.get("security_group", -1), quotas.get("security_group_rule", -1)
+            self._quotas[neutron.project_id] = groups, rules
+        self.review()
+
+    def review(self, namespaces: Collection[str] | None = None) -> None:
+        """Apply the shares of these namespaces, by default of all."""
         with self._state.changing() as compiler:
-            compiler.set_limits(Limits.share_of(groups, rules, self._percent))
+            compiler.review_limits(namespaces)
+
+    def keep_existing(self) -> None:
+        """Let each namespace keep the groups and rules that it has at the start."""
+        with self._state.changing() as compiler:
+            groups = self._state.observed.groups
+            compiler.admission.assume_in_use({key: len(groups[key].entries) for key in groups})
+            compiler.review_limits()
 
     def refresh_if_old(self) -> None:
         """Read the quotas unless that has just been done, so that many policies cost one read."""
         if self._clock() - self._read_at >= _SECONDS_BETWEEN_READS:
             with contextlib.suppress(Outage):  # The next resync reads them.
                 self.refresh()
+
+    def _limits_of(self, namespace: str) -> Limits:
+        project_id = self._shares.quotas.project_of(namespace).project_id
+        quotas = self._quotas.get(project_id, (-1, -1))
+        groups, rules = (self._shares.shares_of(each, namespace) for each in (GROUPS, RULES))
+        return Limits.share_of(*quotas, self._percent).with_shares(groups, rules, *quotas)

@@ -65,9 +65,7 @@ class NetworkPolicyReconciler(Reconciler):
             context.settings.pods.address_groups,
             context.settings.node_access.dns_addresses,
         )
-        self._quota_share = QuotaShare(
-            project.neutron, state, context.settings.policy_quota_percent, clock
-        )
+        self._quota_share = QuotaShare(context, state)
         failures = FailureTracker(state, events)
         quota_claims = QuotaClaims(state, clock)
 
@@ -109,6 +107,8 @@ class NetworkPolicyReconciler(Reconciler):
                 self.pod_isolation.observe_cached_ports(identity, pod_ports.cached(identity))
             self.service_groups.recover(services)
             context.offers.subscribe_to_names(self._inputs.review_chosen_groups)
+        self._quota_share.keep_existing()
+        context.offers.subscribe_to_names(self._quota_share.review)
         for recover in self._service_handlers:
             for service in services:
                 recover(service)

@@ -5,9 +5,11 @@ no port, since only Neutron can show that the policy's groups admit nobody whom 
 """
 
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 
 from k8s_neutron.config.controller import ControllerSettings
+from k8s_neutron.config.shares import PORTS
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.offline.grants import unchanged_grants
@@ -15,6 +17,7 @@ from k8s_neutron.handlers.port_pool.audience import NetworkChoice, audience_dige
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
+from k8s_neutron.kube.grant import GrantSpec
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import read_namespace
 from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID, Node
@@ -27,6 +30,7 @@ LOG = logging.getLogger(__name__)
 
 _SECONDS_UNTIL_RECHECK = 15
 _NO_PORT = "its node has no warm port for it"
+_NO_ROOM = "its namespace has used its share of ports"
 _SELECTED = "a NetworkPolicy selects it"
 _HAS_EGRESS_IP = "its namespace asks for an outgoing address"
 _NOT_ORDINARY = "static pods and pods with network annotations get no warm ports"
@@ -56,6 +60,8 @@ class OfflinePodReconciler:
         self._policies = LivePolicies(kube)
         # By pod. A pod keeps its port if the annotation has to be sent again.
         self._taken: dict[str, Interface] = {}
+        self._share_lock = threading.Lock()
+        self._admitted: set[str] = set()  # The pods that a share has had room for.
 
     def reconcile(self, identity: str) -> Outcome:
         pod = self.pods.get(identity)
@@ -84,6 +90,8 @@ class OfflinePodReconciler:
         if namespace.egress_ip:
             return self._hold(pod, _HAS_EGRESS_IP)
         grants = unchanged_grants(self._kube, namespace)
+        if not self._has_room(pod, grants):
+            return self._hold(pod, _NO_ROOM)
         choice = NetworkChoice.of(namespace, self._settings, grants)
         with self._entries.lock(node.uid):
             usable = self._usable_ports(node, audience_digest(node, choice, self._settings))
@@ -94,6 +102,24 @@ class OfflinePodReconciler:
         LOG.info("%s gets the warm port %s", pod.full_name, port_id)
         metrics.POD_PORTS.labels("warm").inc()
         return usable[port_id]
+
+    def _has_room(self, pod: Pod, grants: Iterable[GrantSpec]) -> bool:
+        """Count the pod against a share that is a number. Only Neutron knows the quota."""
+        granted = [share for grant in grants for share in grant.shares]
+        shares = self._settings.shares.of(PORTS, granted)
+        if any(share.is_percent for share in shares):
+            return True
+        with self._share_lock:
+            others = sum(
+                bool(other.vif_annotation) or identity in self._admitted
+                for identity, other in self.pods.snapshot().items()
+                if other.namespace == pod.namespace
+                and other.needs_port
+                and identity != pod.identity
+            )
+            if others < max(share.amount for share in shares):
+                self._admitted.add(pod.identity)
+            return pod.identity in self._admitted
 
     def _usable_ports(self, node: Node, audience: str) -> dict[str, Interface]:
         """Return the audience's ports, without those in use whose entries someone has restored."""

@@ -11,7 +11,7 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.pod_networks import with_security
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
 from k8s_neutron.kube.namespace import read_namespace
-from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.runtime import metrics
 from k8s_neutron.runtime.outcome import Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
@@ -59,6 +59,7 @@ class PortAllocator:
         self._egress_gateways = context.egress_gateways
         self._hosts = context.hosts
         self._warm_ports = warm_ports
+        self._share = context.pod_port_share
 
     def allocate(
         self,
@@ -85,9 +86,12 @@ class PortAllocator:
         if not self._egress_gateways.is_ready_for_new_pods(namespace):
             return self._await_egress(namespace.uid)
         placement = with_security(placement, security)
-        if source is None and (warm_port := self._warm_ports.take(pod, placement)):
-            _count(warm_port, pod, "warm")
-            return warm_port
+        if source is None:
+            with self._share.reserve(pod.identity, pod.namespace):
+                warm_port = self._warm_ports.take(pod, placement)
+            if warm_port:
+                _count(warm_port, pod, "warm")
+                return warm_port
         if not may_create:
             return Requeue("there is no warm port for it")
         if has_own_network and self._network_waiters.is_full(namespace.uid):
@@ -119,8 +123,10 @@ class PortAllocator:
     def create(self, pod: Pod, placement: Placement) -> Port:
         """Create the pod's port, bound to its node."""
         host = self._hosts.require(str(pod.node))
+        needed = 1 if is_starting(pod) else 0  # A running pod's lost port is restored in any case.
         try:
-            return self._ports.create(pod.identity, pod.full_name, host, placement)
+            with self._share.reserve(pod.identity, pod.namespace, needed):
+                return self._ports.create(pod.identity, pod.full_name, host, placement)
         except CloudError as refusal:
             self._topology.refresh_if_outdated(refusal)
             raise

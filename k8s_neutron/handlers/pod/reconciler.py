@@ -9,6 +9,7 @@ from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import POD
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
+from k8s_neutron.controller.shares import ShareExceeded
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.pod import spec
 from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
@@ -28,6 +29,7 @@ from k8s_neutron.vif.model import REPORTED_ACTIVE, Vif
 
 _SECONDS_UNTIL_EVENT = 20
 _DEFINITIONS_MAY_CHANGE = Requeue("a definition may yet be made or corrected", 3, polls=False)
+_SHARE_IS_USED = Requeue("its namespace has used its share", 60, polls=False)
 
 
 class PodReconciler(ObjectReconciler[Pod]):
@@ -180,10 +182,17 @@ class PodReconciler(ObjectReconciler[Pod]):
             outcome = self._connect(pod)
         except Problem as problem:
             context.events.warn(pod.subject, problem.reason, str(problem))
+            if isinstance(problem, ShareExceeded):
+                context.network_waiters.remove(identity)
+                context.starting_pods.end(identity)
+                context.shares.wait(identity, problem.account)
+                return _SHARE_IS_USED
+            context.shares.end_wait(identity)
             if isinstance(problem, WaitsForNamespace):
                 return problem.requeue
             context.network_waiters.remove(identity)
             raise
+        context.shares.end_wait(identity)
         self._track_wait_for_network(pod, outcome)
         return outcome
 
@@ -282,6 +291,7 @@ class PodReconciler(ObjectReconciler[Pod]):
         self._vif_annotations.forget(identity)
         self._context.starting_pods.end(identity)
         self._context.network_waiters.remove(identity)
+        self._context.shares.end_wait(identity)
 
     def _port_owners(self) -> set[str]:
         return {*self._ports.owners(), *self._extra_ports.owners()}

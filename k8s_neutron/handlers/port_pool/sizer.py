@@ -1,6 +1,7 @@
 """Collects the demand for warm ports and the cloud's limits, and has the pools sized by them."""
 
 import contextlib
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 
@@ -8,6 +9,7 @@ from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.warm_ports import node_of, placement_digest_of, pool_key
+from k8s_neutron.config.shares import PORTS
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.pod_networks import with_security
 from k8s_neutron.handlers.port_pool import spec
@@ -21,7 +23,7 @@ from k8s_neutron.runtime.reasons import Reason
 _SECONDS_BETWEEN_QUOTA_READS = 10
 _NOT_ALL_GRANTED = (
     f"The annotation {WARM_ANNOTATION} asks for more ports than [vif_pool] ports_total_max, the "
-    "port quota, the subnet or a node leaves room for. Lower the number."
+    "port quota, the namespace's share, the subnet or a node leaves room for. Lower the number."
 )
 
 
@@ -73,6 +75,7 @@ class PortPoolSizer:
         self._free_ports = free_ports
         self._is_group_current = is_group_current
         self._security_without_policy = security_without_policy
+        self._shares = context.shares
         self._offers = context.offers
         self._all_settings = context.settings
         self._quota: Quota | None = None  # Its use leaves out the free warm ports.
@@ -186,6 +189,10 @@ class PortPoolSizer:
             size, warning = spec.annotated_size(namespace.warm_ports, self._settings.max_size)
             if warning:
                 self._warn(uid, warning)
+            free = self._shares.free(PORTS, namespace.name) if size else None
+            if free is not None and size > (most := math.ceil(free / max(self._nodes.size, 1))):
+                size = most  # The namespace's pods could not take more.
+                self._warn(uid, _NOT_ALL_GRANTED)
             if not size or uid not in placements:
                 continue
             keys = [pool_key(node_uid, placements[uid]) for node_uid in self._nodes.snapshot()]

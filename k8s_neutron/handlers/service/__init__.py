@@ -1,6 +1,7 @@
 """Gives Services their load balancers, and an exposed one a floating IP."""
 
 import logging
+from functools import partial
 
 from k8s_neutron.cloud import mark
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
@@ -17,6 +18,8 @@ from k8s_neutron.handlers.service.backends import COALESCING_SECONDS, ServiceBac
 from k8s_neutron.handlers.service.leftovers import LEFTOVERS_KEY, LeftoverReconciler
 from k8s_neutron.handlers.service.reconciler import ServiceReconciler
 from k8s_neutron.handlers.service.resources import add_load_balancer_resources
+from k8s_neutron.handlers.service.shares import LoadBalancerShares
+from k8s_neutron.handlers.service.spec import demand
 from k8s_neutron.handlers.service.spec.load_balancer import Defaults
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
 from k8s_neutron.kube.indexed_informer import IndexedInformer
@@ -36,6 +39,8 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
         _provider(context.settings.services),
     )
     resources = _resources(manager, context, backends)
+    gets_one = partial(demand.gets_load_balancer, settings=context.settings.services)
+    LoadBalancerShares(context, resources, services, gets_one)
     reconciler = ServiceReconciler(context, backends, resources, policies.service_groups)
     policies.on_recovery(reconciler.recover)
     controller = manager.add_controller(

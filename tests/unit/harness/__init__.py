@@ -12,6 +12,7 @@ from k8s_neutron.config.node_access import NodeAccessSettings
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.config.port_pool import PortPoolSettings
 from k8s_neutron.config.services import ServiceSettings
+from k8s_neutron.config.shares import ShareSettings
 from k8s_neutron.config.topology import TopologySettings
 from k8s_neutron.handlers.app import ControllerApp
 from tests.fakes.barbican import FakeBarbican
@@ -68,6 +69,7 @@ class Harness:
         self.pool_settings = PortPoolSettings()
         self.node_access_settings = NodeAccessSettings()
         self.namespace_settings = NamespaceSettings()
+        self.share_settings = ShareSettings()
         self.gc_max_percent = 50
 
         if policies is not False:
@@ -97,6 +99,7 @@ class Harness:
             self.pool_settings,
             self.node_access_settings,
             namespaces=self.namespace_settings,
+            shares=self.share_settings,
             gc_max_percent=self.gc_max_percent,
         )
 

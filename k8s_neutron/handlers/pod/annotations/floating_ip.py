@@ -20,12 +20,14 @@ from k8s_neutron.cloud.neutron.ports import POD, Port
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.pod_annotations import FLOATING_NAMESPACES_OPTION
 from k8s_neutron.config.services import EXTERNAL_OPTION
+from k8s_neutron.config.shares import FLOATING_IPS
 from k8s_neutron.controller import garbage_collector
 from k8s_neutron.controller.annotation_values import Refusal, invalid, value_of
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.floating_ip_permits import FloatingIpPermits
 from k8s_neutron.controller.security_group_choice import FLOATING_ANNOTATION, wants_floating_ip
+from k8s_neutron.controller.share_holdings import CachedHoldings
 from k8s_neutron.handlers.pod.annotations.annotation import (
     Annotation,
     PodCollaborators,
@@ -85,6 +87,12 @@ class FloatingIpAnnotation(Annotation):
             FLOATING_ANNOTATION,
             permits=permits,
         )
+        self._namespaces: dict[str, str] = {}  # By the owner of each floating IP being listed.
+        self._share = CachedHoldings(context.shares, [FLOATING_IPS], self._floating_ips, self._look)
+        self._floating_ips.reserve = lambda owner, kept: self._share.reserve(
+            owner.uid, owner.namespace
+        )
+        context.shares.on_start(self._assume_shown_addresses)
         self._empty_lists = 0  # In a row.
         # Both are by the floating IP's owner.
         self._locks = KeyedLocks()
@@ -133,12 +141,15 @@ class FloatingIpAnnotation(Annotation):
             return
         ports = pod_and_kept_ports(self.context.project)
         owners_by_port = {port.id: _owner_of(port).uid for port in ports}
+        self._namespaces = {_owner_of(port).uid: port.name.partition("/")[0] for port in ports}
         try:
             self._floating_ips.resync(owners_by_port, may_be_missing=not has_any)
             self._empty_lists = 0 if self._floating_ips.owners() else self._empty_lists + 1
         except CloudError as error:
             if is_in_use or error.status != 403:
                 raise
+        finally:
+            self._namespaces = {}
 
     def resync_keys(self) -> list[str]:
         return [_RELEASE_UNUSED]
@@ -160,6 +171,19 @@ class FloatingIpAnnotation(Annotation):
             yield CloudResource(
                 "floatingip", floating_ip.id, floating_ip.address, "its pod is gone"
             )
+
+    def _look(self, owner: str, cached: tuple[FloatingIp, ...]) -> tuple[str | None, int]:
+        return self._namespaces.get(owner), sum(each.owner == owner for each in cached)
+
+    def _assume_shown_addresses(self) -> None:
+        """Count the addresses that pods show, since the first listing has yet to tell."""
+        ports = self.context.project.pod_ports
+        self._share.assume(
+            (_owner_of(port).uid, pod.namespace)
+            for pod in self.context.pods.snapshot().values()
+            if FLOATING_ADDRESS_ANNOTATION in pod.annotations
+            for port in ports.cached(pod.identity)
+        )
 
     def _without_port(self, ports: Sequence[Port]) -> list[FloatingIp]:
         owners = set(self._floating_ips.owners())

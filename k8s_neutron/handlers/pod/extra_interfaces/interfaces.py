@@ -36,6 +36,7 @@ class ExtraInterfaces:
         self._topology = context.topology
         self._hosts = context.hosts
         self._events = context.events
+        self._share = context.extra_port_share
         self._planner = ExtraInterfacePlanner(context)
 
     def desired_vif(self, pod: Pod, primary: Interface, before: Vif | None) -> Vif:
@@ -169,8 +170,10 @@ class ExtraInterfaces:
             if self._ports.port_id_at(placement.network_id, address):
                 raise _taken(name, placement)
         port_name = extra_port_name(pod.full_name, name)
+        needed = len(self._ports.cached(pod.identity)) + 1 if is_starting(pod) else 0
         try:
-            port = self._ports.create(pod.identity, port_name, host, placement)
+            with self._share.reserve(pod.identity, pod.namespace, needed):
+                port = self._ports.create(pod.identity, port_name, host, placement)
         except CloudError as error:
             if error.kind not in _TAKEN_ERRORS:
                 raise
