@@ -78,6 +78,6 @@ def _find_offer(name: str, offers: NamespaceOffers) -> OfferedGroup:
         raise Refusal(Reason.NOT_OFFERED, message)
     if not matches:
         choice = f"Choose from: {group_listing(offered)}; or have" if offered else "Have"
-        fix = f"{choice} the operator add it to {GROUPS_OPTION}."
+        fix = f"{choice} the operator add it to {GROUPS_OPTION}, or to a NetworkGrant."
         raise Refusal(Reason.NOT_OFFERED, f"{start} which is not on offer to this namespace. {fix}")
     return matches.popitem()[1]

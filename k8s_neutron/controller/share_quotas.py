@@ -46,7 +46,7 @@ class ShareQuotas:
         self._ledger = ledger
         self._clock = clock
         self._readings: dict[tuple[str, str], _QuotaReading] = {}  # By resource and project.
-        self.read_at: dict[str, float] = {}  # By API.
+        self._read_at: dict[str, float] = {}  # By API.
 
     def project_of(self, namespace: str) -> Neutron:
         """Return the client of the project whose quotas the namespace's resources count against."""
@@ -65,6 +65,10 @@ class ShareQuotas:
         others = max(reading.quota.used - reading.existing.get(account, 0), 0)
         return QuotaRoom(reading.quota, reading.quota.limit - others)
 
+    def age_of(self, api: str) -> float:
+        """Return the seconds since the API was last read."""
+        return self._clock() - self._read_at.get(api, float("-inf"))
+
     def read(self, api: str) -> None:
         with self._ledger.lock:
             existing = dict(self._ledger.existing)
@@ -76,7 +80,7 @@ class ShareQuotas:
                         self._readings[resource, client.project_id] = _QuotaReading(quota, existing)
                     else:
                         self._readings.pop((resource, client.project_id), None)
-        self.read_at[api] = self._clock()
+        self._read_at[api] = self._clock()
 
     def _of_neutron(self, client: Neutron) -> dict[str, Quota | None]:
         quotas = client.quotas()

@@ -14,7 +14,7 @@ from k8s_neutron.controller import queues
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.share_ledger import Account, ShareLedger, ShareTally
-from k8s_neutron.controller.share_quotas import API_OF, NEUTRON, OCTAVIA, QuotaRoom, ShareQuotas
+from k8s_neutron.controller.share_quotas import API_OF, NEUTRON, QuotaRoom, ShareQuotas
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.controller import Reconciler
@@ -60,7 +60,6 @@ class FairShares(Reconciler):
     ) -> None:
         self._settings = settings
         self._offers = offers
-        self._clock = clock
         self._queue = manager.queue(queues.SHARE)
         self._enqueue_pod = manager.queue(queues.POD).add
         self._ledger = ShareLedger(self._check, self._wake)
@@ -82,7 +81,7 @@ class FairShares(Reconciler):
         """Make the shares hold. Call this before any object is reconciled."""
         for handler in self._start_handlers:
             handler()
-        self.quotas.read(NEUTRON)  # Octavia must not delay the start, and is read when needed.
+        self.quotas.read(NEUTRON)
 
     def shares_of(self, resource: str, namespace: str) -> list[Share]:
         """Return the namespace's shares of the resource, of which the largest holds."""
@@ -114,7 +113,8 @@ class FairShares(Reconciler):
             self._wake(account)  # The pod may have had a turn that it does not use.
 
     def resync_keys(self) -> list[str]:
-        return [NEUTRON, OCTAVIA] if self._settings.services.subnets else [NEUTRON]
+        """Octavia is read only when a load balancer is created, since no pod waits for that."""
+        return [NEUTRON] if self.quotas.age_of(NEUTRON) >= _SECONDS_BETWEEN_READS else []
 
     def reconcile(self, api: str) -> None:
         self.quotas.read(api)
@@ -157,8 +157,7 @@ class FairShares(Reconciler):
         raise ShareExceeded(account, f"{cause}. {fix}")
 
     def _read_soon(self, api: str) -> None:
-        due = self.quotas.read_at.get(api, 0) + _SECONDS_BETWEEN_READS
-        self._queue.add(api, max(due - self._clock(), 0))
+        self._queue.add(api, max(_SECONDS_BETWEEN_READS - self.quotas.age_of(api), 0))
 
     def _wake(self, account: Account, delay: float = 0) -> None:
         """Queue as many of the waiting pods as there is room for."""

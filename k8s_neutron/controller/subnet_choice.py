@@ -72,7 +72,7 @@ def _find_offer(name: str, offers: tuple[Selection, ...], option: str) -> Select
     if not found:
         known = [subnet.name or subnet.id for offer in offers for subnet in offer.subnets]
         choice = f"Choose from: {', '.join(known[:_MOST_LISTED])}; or have" if known else "Have"
-        fix = f"{choice} the operator add it to {option}."
+        fix = f"{choice} the operator add it to {option}, or to a NetworkGrant."
         raise NotOfferedError(f"names {name[:80]!r}, which is not on offer. {fix}")
     return found[0]
 

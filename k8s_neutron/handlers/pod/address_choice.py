@@ -51,7 +51,7 @@ def _not_offered(address: str, subnet: Subnet, offered: Sequence[Range]) -> str:
     usable = _listing([str(offer) for offer in offered if offer.overlaps(cidr)])
     choice = f"Ask for one in {usable}, or have" if usable else "Have"
     cause = f"{address} is on a shared subnet, and is not on offer to this namespace."
-    return f"{cause} {choice} the operator add it to {ADDRESSES_OPTION}."
+    return f"{cause} {choice} the operator add it to {ADDRESSES_OPTION}, or to a NetworkGrant."
 
 
 def _overlaps_pools(offer: Range, subnet: Subnet) -> bool:

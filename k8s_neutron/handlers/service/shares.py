@@ -17,6 +17,8 @@ from k8s_neutron.kube.service import Service
 
 T = TypeVar("T", Service, Ingress)
 
+_SECONDS_FOR_A_READING = 60
+
 
 class LoadBalancerShares(Generic[T]):
     """Has each create reserve its room. A load balancer also takes a port, for its address."""
@@ -49,7 +51,7 @@ class LoadBalancerShares(Generic[T]):
         self._floating_ips.assume((each.uid, each.namespace) for each in served if _is_shown(each))
 
     def _reserve_load_balancer(self, uid: str) -> AbstractContextManager[None]:
-        if OCTAVIA not in self._quotas.read_at:
+        if self._quotas.age_of(OCTAVIA) > _SECONDS_FOR_A_READING:
             self._quotas.read(OCTAVIA)
         return self._load_balancers.reserve(uid, self._namespace_of(uid) or "")
 

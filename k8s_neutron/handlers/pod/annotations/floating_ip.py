@@ -61,7 +61,7 @@ def floating_ip_spec(pod: Pod, context: Context) -> FloatingIpSpec:
     """Return the floating IP that the pod asks for, or raise a Refusal if it may have none."""
     if not context.offers.named(pod.namespace).allows_pod_floating_ips:
         cause = "Floating IPs are not on offer to this namespace."
-        fix = f"The operator can add it to {FLOATING_NAMESPACES_OPTION}."
+        fix = f"The operator can add it to {FLOATING_NAMESPACES_OPTION}, or write a NetworkGrant."
         raise Refusal(Reason.NOT_OFFERED, f"{cause} {fix}")
     address = parse(pod)
     network = context.topology.latest.services

@@ -72,7 +72,9 @@ class PortsTest(unittest.TestCase):
             harness.restart()
             harness.wait(minutes=1)
             self.assertEqual(9, len(started(harness, names)))
-        self.assertIn("90% of the 10 that", max(pod_event(harness, n, "ShareExceeded") for n in names))
+        self.assertIn(
+            "90% of the 10 that", max(pod_event(harness, n, "ShareExceeded") for n in names)
+        )
         run_pods(harness, "z", namespace="kube-system")
         self.assertEqual("z", started(harness, "z", "kube-system"))
         harness.cloud.quotas["port"] = 100
@@ -153,6 +155,11 @@ class LoadBalancersTest(unittest.TestCase):
         delete_service(harness, "s1")
         harness.run(30)
         self.assertEqual([2, 3], served(harness))
+
+    def test_by_default_a_namespace_leaves_some_of_octavias_quota(self):
+        self.harness.octavia.quotas["load_balancer"] = 3
+        add_services(self.harness, [1, 2, 3])
+        self.assertEqual([1, 2], served(self.harness))
 
     def test_a_lost_load_balancer_is_replaced_past_the_share(self):
         harness = self.harness
