@@ -87,7 +87,8 @@ class PortGroupsReconciler:
                 del self._observed.ports[identity]
             self._state.review_pod_later(identity)
             self._state.wait_graph.record_progress(key)
-            if identity in self._observed.chosen_group_ids:
+            # A deleted port may still be cached, and the pod would report it here again at once.
+            if port and identity in self._observed.chosen_group_ids:
                 self._enqueue_pod(identity)  # The pod gets an Event for groups that it has lost.
 
     def _choose_after_read(
