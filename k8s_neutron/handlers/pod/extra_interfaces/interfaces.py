@@ -8,6 +8,7 @@ are only repaired.
 import logging
 from dataclasses import replace
 
+from k8s_neutron.cloud.neutron import networks
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port, extra_port_name
 from k8s_neutron.cloud.session import CloudError
@@ -34,6 +35,7 @@ class ExtraInterfaces:
         self._ports = context.project.extra_ports
         self._pod_networks = context.pod_networks
         self._topology = context.topology
+        self._offers = context.offers
         self._hosts = context.hosts
         self._events = context.events
         self._share = context.extra_port_share
@@ -105,7 +107,7 @@ class ExtraInterfaces:
                 if (earlier.interface, earlier.network) != (name, desired.extra.network):
                     continue
                 has_port = any(port.id == annotated.port for port in ports)
-                if has_port or self._placement_of(annotated):
+                if has_port or self._placement_of(pod, annotated):
                     extra = desired.extra if desired.placement else earlier
                     return extra, self._repair(pod, annotated, ports)
         if desired.placement is None:
@@ -137,7 +139,7 @@ class ExtraInterfaces:
     def _restore(self, pod: Pod, annotated: Interface) -> Port | None:
         cause = f"Someone has deleted the Neutron port of {annotated.name}."
         try:
-            placement = self._placement_of(annotated)
+            placement = self._placement_of(pod, annotated)
             if placement is None:
                 raise Problem(Reason.ADDRESS_UNAVAILABLE, "The subnet is no longer on offer.")
             port = self._create(pod, annotated.name, placement)
@@ -150,13 +152,13 @@ class ExtraInterfaces:
         self._events.warn(pod.subject, Reason.PORT_RESTORED, f"{cause} {result}")
         return port
 
-    def _placement_of(self, annotated: Interface) -> Placement | None:
+    def _placement_of(self, pod: Pod, annotated: Interface) -> Placement | None:
         """Return where the interface's port would be restored, if one offer has its addresses."""
         topology = self._topology.latest
         addresses = annotated.bare_addresses
         offers = [
             offer
-            for offer in topology.attachable
+            for offer in networks.merged(self._offers.named(pod.namespace).extra_subnets)
             if all(offer.network.has_address(address) for address in addresses)
         ]
         if len(offers) != 1:

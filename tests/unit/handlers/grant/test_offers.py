@@ -1,6 +1,5 @@
 import json
 import unittest
-from dataclasses import replace
 from ipaddress import ip_network
 
 from k8s_neutron.config.namespaces import NamespaceSettings
@@ -50,8 +49,10 @@ class VersionsTest(unittest.TestCase):
 
     def test_the_file_grants_and_further_offers_add_up(self):
         harness = self.harness
-        in_file = NamespaceSettings([("*", "a"), ("other", "x")], [("default", "auto")])
-        harness.context.offers._settings = replace(harness.settings, namespaces=in_file)
+        harness.namespace_settings = NamespaceSettings(
+            [("*", "a"), ("other", "x")], [("default", "auto")]
+        )
+        harness.restart()
         put_grant(harness, "one", projects=["b"], egressIPs=["203.0.113.7"])
         put_grant(harness, "two", namespaces=["*"], projects=["c", "a"])
         put_grant(harness, "three", namespaces=["other"], projects=["y"])
@@ -200,11 +201,24 @@ class WithdrawalTest(unittest.TestCase):
         asked = [("shop", 7), ("default", 7), ("default", 8)]
         self.assertEqual([True, False, True], [allows(n, f"203.0.113.{i}") for n, i in asked])
 
+    def test_a_lost_extra_port_is_restored_on_its_own_subnet_beside_anothers_with_that_range(self):
+        harness = Harness(routed=True)
+        ours = add_subnet(harness, "storage", "10.30.0.0/24")
+        add_subnet(harness, "theirs", "10.30.0.0/24")
+        put_grant(harness, extraSubnets=["storage"])
+        put_grant(harness, "other", namespaces=["other"], extraSubnets=["theirs"])
+        harness.kube.define("storage", ON_STORAGE)
+        harness.kube.add_pod("a", annotations=asking("storage"))
+        harness.run(10)
+        report_address(harness, "a")
+        del harness.cloud.store["port"][port_of(harness, "a/net1")["id"]]
+        harness.wait(minutes=1)
+        self.assertEqual(ours["network_id"], port_of(harness, "a/net1")["network_id"])
+
     def test_extra_interfaces_stay(self):
         harness = Harness(routed=True)
         network = harness.cloud.add("network", name="storage-net")["id"]
         harness.cloud.add("subnet", name="storage", network_id=network, cidr="10.30.0.0/24")
-        add_subnet(harness, "unrelated")
         harness.kube.define("storage", ON_STORAGE)
         harness.kube.define("bridge", ON_BRIDGE)
         bridges = [{"name": "br1", "vlans": [100, "200-299"]}, {"name": "br2", "vlans": ["all"]}]
