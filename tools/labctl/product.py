@@ -39,7 +39,7 @@ _CONFIG = "/etc/k8s-neutron/k8s-neutron.conf"
 PACKAGING = ("pyproject.toml", "setup.py", "constraints.txt", "README.md")
 # All but the first never have a pod, and each router interface makes the next one dearer.
 _ON_POD_NET = ("default", "k8s-neutron", "kube-node-lease", "kube-public")
-_MANIFESTS = ("rbac", "network-attachment-definitions", "ingress")
+_MANIFESTS = ("rbac", "network-grants", "network-attachment-definitions", "ingress")
 _OVS_OFFER = "[ovs_networks]\nbridges = br1, br2\nvlans = all\nipam_types = host-local, static\n"
 _EXTERNAL_IP_OFFER = f"k8s-neutron.io/offered-external-ips={OFFERED_EXTERNAL_IP}"
 _DEPLOYED = STATE / "deployed"
