@@ -131,7 +131,8 @@ class EgressIpTest(LabTest):
             self.await_source(pod, own, never=shared_address())
         assert_all_work()
         self.await_answer(client.netns, of_pod, 7000, own)
-        client.run("nc", "-z", "-w", "20", "10.96.0.1", "443")
+        with traffic.socket_in(client.netns) as to_api_server:
+            to_api_server.connect(("10.96.0.1", 443))
         hops = lab.ask("trace", f"pod/{shop.name}/{web.name}", f"{OUTSIDE}:{PORT}")[1]["hops"]
         self.assertIn(own, str(hops))
         self.assertEqual([shop.name], [row["name"] for row in lab.ask("show", own)[1]["objects"]])
