@@ -132,6 +132,7 @@ class PolicyState:
                 self._unreviewed.add(key.removeprefix(POD_KEY))
         while self._unreviewed:
             self.review_pod(self._unreviewed.pop())
+        self._unreviewed.clear()  # A set that once had every pod stays that slow to pop from.
         for key in group_keys:
             self.source_range_guard.touch(key)
             self.wait_graph.record_progress(key)
