@@ -1,7 +1,9 @@
 import unittest
+from dataclasses import replace
 
 from k8s_neutron.cli import show, status
 from k8s_neutron.cli.doctor import egress
+from k8s_neutron.cli.prepare_cloud.sizing import ClusterSize, neutron_needs
 from k8s_neutron.cli.topology import sketch, svg
 from k8s_neutron.cli.trace import question
 from k8s_neutron.cli.uninstall import cloud, cluster
@@ -64,6 +66,13 @@ class EgressIpCommandsTest(unittest.TestCase):
     def test_doctor_names_an_offer_that_no_router_has(self):
         offer_egress_ips(self.harness, ("shop", "192.0.2.9"))
         self.assertRegex(self.findings(), "egress_ips: no router .*ip-address=192.0.2.9")
+
+    def test_prepare_cloud_counts_each_namespaces_router_and_ports(self):
+        size = ClusterSize(2, 2, 2, 0, 0, 0, 0)
+        without, needs = (neutron_needs(replace(size, egress_ips=n), None) for n in (0, 2))
+        self.assertGreaterEqual(needs["router"], len(self.harness.cloud.all("router")))
+        ports = egress_resources(self.harness, "port")
+        self.assertGreaterEqual(needs["port"] - without["port"], len(ports))
 
     def test_uninstall_leaves_only_the_operators_router(self):
         harness, snapshot = self.harness, snapshot_of(self.harness)
