@@ -90,9 +90,9 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
     verbs: [create]
+  # The signing key, and the credential of each tenant project, whose name has the project's id.
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [k8s-neutron-signing-key]
     verbs: [get]
   # Before Kubernetes 1.33, only the refusal of a dry run tells the Service range.
   - apiGroups: [""]

@@ -1,4 +1,4 @@
-"""Reads the project's resources for one command. Each kind is listed once, on first use."""
+"""Reads the projects' resources for one command. Each kind is listed once, on first use."""
 
 import time
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.trunks import Trunks
 from k8s_neutron.cloud.octavia.client import Octavia
-from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.session import CloudError, Json, ProjectUnavailable
 from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import Outage, Problem
 
@@ -36,6 +36,7 @@ DISABLED = "DISABLED"  # The commands show this status for a resource whose admi
 
 # A cloud may lack these kinds, or hide them from the project.
 _OPTIONAL = (FLOATING_IP, QOS, ADDRESS_GROUP, ROUTER, SUBNET_POOL)
+_ONLY_IN_CLUSTERS_PROJECT = (QOS, SUBNET_POOL)
 _IDS_IN_A_URL = 100
 
 
@@ -47,6 +48,7 @@ class Resource:
     id: str
     mark: Mark | None = field(compare=False)  # None unless the resource is this cluster's.
     raw: Json = field(compare=False, repr=False)
+    project: str = field(compare=False, default="")
 
     @property
     def name(self) -> str:
@@ -129,7 +131,7 @@ class Resource:
 
 
 class CloudView:
-    """The project's resources as one command sees them, with the clients that can change them."""
+    """The resources of all projects as one command sees them, with the clients that can change them."""
 
     def __init__(
         self,
@@ -142,7 +144,7 @@ class CloudView:
         self.owned = owned
         self.neutron = owned.neutron
         self.octavia = octavia
-        self.certificates = Certificates(barbican, owned.cluster)
+        self.certificates = Certificates(barbican, owned)
         self.trunks = Trunks(owned.neutron, time.monotonic)  # Empty until its first resync.
         self.binder = PortBinder(owned.neutron, self.trunks)
         self.octavia_failure: Problem | None = None  # It is set only after go_on_without_octavia().
@@ -159,7 +161,7 @@ class CloudView:
         self._goes_on_without_octavia = True
 
     def all(self, kind: str) -> list[Resource]:
-        """Return the project's resources of this kind, with the oldest first."""
+        """Return the projects' resources of this kind, with each project's oldest first."""
         if kind not in self._listed:
             self._listed[kind] = self._list(kind)
             self._by_id |= {(kind, resource.id): resource for resource in self._listed[kind]}
@@ -192,10 +194,18 @@ class CloudView:
             resources += self.search(kind, network_id=ids[first : first + _IDS_IN_A_URL])
         return resources
 
-    def search(self, kind: str, /, **filters: object) -> list[Resource]:
+    def octavia_in(self, project: str) -> Octavia:
+        return self.owned.tenants[project].octavia if project else self.octavia
+
+    def tenant_name_of(self, resource: Resource) -> str | None:
+        """Return the name of the resource's project, if that is a tenant project."""
+        tenants = self.owned.tenants
+        return tenants[resource.project].name if resource.project in tenants else None
+
+    def search(self, kind: str, project: str = "", /, **filters: object) -> list[Resource]:
         """Ask Neutron, without the cache."""
         try:
-            return self._parse(kind, self.neutron.search(kind, **filters))
+            return self._parse(kind, self.owned.neutron_in(project).search(kind, **filters))
         except CloudError as error:
             if kind not in _OPTIONAL or error.status not in (403, 404):
                 raise
@@ -204,16 +214,25 @@ class CloudView:
     def _list(self, kind: str) -> list[Resource]:
         if kind == SECRET:
             return self._list_secrets()
-        project_id = self.neutron.project_id
-        if kind == LOAD_BALANCER:
-            resources = self._list_load_balancers()
-        else:
-            resources = self.search(kind, project_id=project_id)
-        return [resource for resource in resources if resource.raw["project_id"] == project_id]
+        resources = self._list_project(kind, "")
+        for tenant in self.owned.tenants if kind not in _ONLY_IN_CLUSTERS_PROJECT else ():
+            with tenant.listing(f"{kind}s"):
+                resources += self._list_project(kind, tenant.id)
+        return resources
 
-    def _list_load_balancers(self) -> list[Resource]:
+    def _list_project(self, kind: str, project: str) -> list[Resource]:
+        project_id = self.owned.neutron_in(project).project_id
+        if kind == LOAD_BALANCER:
+            resources = self._list_load_balancers(project, project_id)
+        else:
+            resources = self.search(kind, project, project_id=project_id)
+        return [resource for resource in resources if resource.project == project]
+
+    def _list_load_balancers(self, project: str, project_id: str) -> list[Resource]:
         try:
-            raws = self.octavia.search("loadbalancers", project_id=self.neutron.project_id)
+            raws = self.octavia_in(project).search("loadbalancers", project_id=project_id)
+        except ProjectUnavailable:
+            raise
         except Problem as problem:
             if self._needs_octavia or isinstance(problem, Outage):
                 if not self._goes_on_without_octavia:
@@ -225,11 +244,20 @@ class CloudView:
     def _list_secrets(self) -> list[Resource]:
         self.certificates.resync()
         return [
-            Resource(SECRET, secret.id, Mark(self.owned.cluster, INGRESS, owner), {})
+            Resource(
+                SECRET,
+                secret.id,
+                Mark(self.owned.cluster, INGRESS, owner),
+                {},
+                self.owned.project_of(owner),
+            )
             for owner in self.certificates.owners()
             for secret in self.certificates.cached(owner)
         ]
 
     def _parse(self, kind: str, raws: Iterable[Json]) -> list[Resource]:
         oldest_first = sorted(raws, key=age)
-        return [Resource(kind, raw["id"], self.owned.mark_of(raw), raw) for raw in oldest_first]
+        return [
+            Resource(kind, raw["id"], self.owned.mark_of(raw), raw, self.owned.project_with(raw))
+            for raw in oldest_first
+        ]

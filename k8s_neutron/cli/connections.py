@@ -13,10 +13,12 @@ from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.project import open_neutron
 from k8s_neutron.cloud.session import Session
+from k8s_neutron.cloud.tenant_projects import TenantProjects
 from k8s_neutron.config.cloud import CloudSettings
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.config.sections import Config
+from k8s_neutron.controller.project_credentials import project_logins
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.kube.cluster import cluster_id
 from k8s_neutron.kube.credentials import Credentials
@@ -65,6 +67,7 @@ class Connections:
 
     def cloud(self, cluster: str) -> CloudView:
         """Return a new view of the cloud, in which marks count if they name this cluster id."""
-        owned = OwnedResources(self.neutron, cluster, self.settings.pods.tags)
+        tenants = TenantProjects(self.neutron, project_logins(self.session, lambda: self.kube))
+        owned = OwnedResources(self.neutron, cluster, self.settings.pods.tags, tenants)
         octavia = Octavia(self.session, self.neutron.project_name)
         return CloudView(owned, octavia, self.session, bool(self.settings.services.subnets))

@@ -15,6 +15,7 @@ from k8s_neutron.cli.leader_candidate import LeaderCandidate
 from k8s_neutron.cli.report import Report, printable
 from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_resource import CloudResource, still_there
+from k8s_neutron.controller.project import Project
 from k8s_neutron.kube import gc_map
 from k8s_neutron.kube.client import KubeClient
 from k8s_neutron.runtime.outcome import Problem
@@ -32,7 +33,8 @@ def run(config: Config, args: argparse.Namespace) -> None:
     for name in QUIET_LOGGERS:
         logging.getLogger(name).setLevel(logging.WARNING)
     candidate = LeaderCandidate(config)
-    orphans, failure = candidate.build(is_observer=True).unneeded_resources()
+    observer = candidate.build(is_observer=True)
+    orphans, failure = observer.unneeded_resources()
     if args.format == "json":
         rows = [orphan._asdict() for orphan in orphans]
         print(Report({"leftovers": rows}).as_json(), flush=True)
@@ -43,19 +45,22 @@ def run(config: Config, args: argparse.Namespace) -> None:
     elif not args.delete:
         LOG.info("Nothing was deleted. To delete these %d, add --delete.", len(orphans))
     else:
-        _delete(candidate, orphans, sys.stdout if args.format == "table" else sys.stderr)
+        stream = sys.stdout if args.format == "table" else sys.stderr
+        _delete(candidate, observer.context.project, orphans, stream)
     if failure:
         raise Problem(failure.reason, f"The list above may lack some resources. {failure}")
 
 
-def _delete(candidate: LeaderCandidate, orphans: list[CloudResource], stream: TextIO) -> None:
+def _delete(
+    candidate: LeaderCandidate, project: Project, orphans: list[CloudResource], stream: TextIO
+) -> None:
     """Consent to the deletion, and wait for it. If there is no leader, this process becomes one."""
     kube = KubeClient(candidate.credentials)
     owners = {orphan.owner for orphan in orphans if orphan.owner}
     gc_map.write(kube, gc_map.CONSENTED, owners)
     LOG.info("Waiting for these %d to be deleted.", len(orphans))
     process, remaining = Process(), list(orphans)
-    process.spawn("progress", partial(_await_deletion, process, candidate, remaining))
+    process.spawn("progress", partial(_await_deletion, process, project, remaining))
     try:
         process.run(candidate.start)
     finally:
@@ -69,16 +74,13 @@ def _delete(candidate: LeaderCandidate, orphans: list[CloudResource], stream: Te
     LOG.info("Deleted all %d.", len(orphans))
 
 
-def _await_deletion(
-    process: Process, candidate: LeaderCandidate, remaining: list[CloudResource]
-) -> None:
+def _await_deletion(process: Process, project: Project, remaining: list[CloudResource]) -> None:
     """Remove deleted resources from the list. End the process once it is empty or stays as is."""
-    clients = process.retry_until_ready(candidate.open_cloud)
     last_progress = time.monotonic()
     while remaining and time.monotonic() - last_progress < _SECONDS_WITHOUT_PROGRESS:
         if process.stopping.wait(_POLL_SECONDS):
             return
-        existing = process.retry_until_ready(partial(still_there, remaining, *clients))
+        existing = process.retry_until_ready(partial(still_there, remaining, project))
         if existing != remaining:
             remaining[:] = existing
             last_progress = time.monotonic()

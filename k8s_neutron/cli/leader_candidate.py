@@ -16,6 +16,7 @@ from k8s_neutron.config.kubernetes import KubeSettings
 from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_wait import CloudWait
 from k8s_neutron.controller.leader_election import LeaderElector
+from k8s_neutron.controller.project_credentials import project_logins
 from k8s_neutron.handlers.app import ControllerApp
 from k8s_neutron.handlers.offline.supervisor import OfflineSupervisor
 from k8s_neutron.kube import lease
@@ -51,7 +52,10 @@ class LeaderCandidate:
     def build(self, is_observer: bool = False) -> ControllerApp:
         neutron, octavia, barbican = self.open_cloud()
         apis = self._kube, neutron, octavia
-        return ControllerApp(*apis, self._settings, barbican=barbican, is_observer=is_observer)
+        logins = project_logins(self._session, lambda: self._kube)
+        return ControllerApp(
+            *apis, self._settings, barbican=barbican, logins=logins, is_observer=is_observer
+        )
 
     def start(self, process: Process) -> None:
         """Wait for the Lease and the cloud, and start the controller."""

@@ -18,16 +18,19 @@ class Usage(NamedTuple):
     command: str  # This command raises the limit.
 
 
-def read(cloud: CloudView) -> list[Usage]:
+def read(cloud: CloudView, tenant: str = "") -> list[Usage]:
     """Return the use of each quota that has a limit."""
-    project, quotas = cloud.neutron.project_name, cloud.neutron.quotas()
+    neutron = cloud.owned.neutron_in(tenant)
+    project, quotas = neutron.project_name, neutron.quotas()
     usages = [
         Usage(resource, *quotas[resource], quota_command(resource, project))
         for resource in USED_QUOTAS
         if resource in quotas
     ]
     with contextlib.suppress(Problem):  # The cloud may have no Octavia, or hide its quotas.
-        for resource, quota in octavia_quotas.read(cloud.octavia, cloud.neutron.project_id).items():
+        for resource, quota in octavia_quotas.read(
+            cloud.octavia_in(tenant), neutron.project_id
+        ).items():
             flag = octavia_quotas.flag(resource)
             command = f"openstack loadbalancer quota set {flag} N {project}"
             usages.append(Usage(resource, *quota, command))

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import cached_property
 
+from k8s_neutron.cli import tenant_projects
 from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, SUBNET, CloudView, Resource
 from k8s_neutron.cli.cluster_view import ClusterView
 from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_with_purpose
 from k8s_neutron.cli.service_tables import ServiceTables
 from k8s_neutron.cloud.mark import SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
-from k8s_neutron.cloud.neutron.networks import Selection
+from k8s_neutron.cloud.neutron.networks import Selection, with_subnets
 from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
@@ -21,11 +22,13 @@ from k8s_neutron.controller.cloud_resource import LOAD_BALANCER
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.namespace_offers import NamespaceOffers, names_to_look_up, offers_to
 from k8s_neutron.controller.subnet_choice import choose_subnets
-from k8s_neutron.kube import policy_report, service_ranges
+from k8s_neutron.handlers.tenant_project.spec import own_offers
+from k8s_neutron.kube import policy_report, project_records, service_ranges
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.project_records import ProjectRecords
 from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, SECURITY_GROUP_KEY
 
 _UID_LENGTH = 36
@@ -49,7 +52,18 @@ class Snapshot:
 
     @cached_property
     def cloud(self) -> CloudView:
-        return self._open_cloud()
+        cloud = self._open_cloud()
+        tenant_projects.add_recorded(cloud.owned.tenants, self.project_records, self.cluster)
+        return cloud
+
+    @cached_property
+    def project_records(self) -> ProjectRecords:
+        return project_records.read(self.cluster.kube)
+
+    def project_name_of(self, namespace: Namespace) -> str:
+        """Return the name of the project in which the namespace has its resources."""
+        project = self.project_records.namespaces.get(namespace.uid, "")
+        return self.cloud.owned.neutron_in(project).project_name
 
     @cached_property
     def topology(self) -> Topology:
@@ -66,7 +80,17 @@ class Snapshot:
 
     def offers_to(self, namespace: Namespace) -> NamespaceOffers:
         grants = self.cluster.grants.selecting(namespace.name, namespace.labels)
-        return offers_to(namespace.name, grants, self.settings, self.topology.by_name)
+        granted = offers_to(namespace.name, grants, self.settings, self.topology.by_name)
+        return granted | self._own_subnets(namespace)
+
+    def _own_subnets(self, namespace: Namespace) -> NamespaceOffers:
+        """Return the offers of the subnets that the namespace's tenant project has."""
+        if (project := self.project_records.namespaces.get(namespace.uid)) is None:
+            return NamespaceOffers()
+        subnets = [subnet.raw for subnet in self.cloud.all(SUBNET)]
+        in_project = (each for each in self.cloud.all(NETWORK) if each.project == project)
+        own = (with_subnets(each.raw, subnets) for each in in_project if not each.mark)
+        return own_offers(own, (), self.topology.ranges)
 
     def subnets_chosen_by(self, namespace: Namespace) -> Selection | None:
         """Return the existing subnets that the namespace's new pods go on, or raise a Problem."""
@@ -117,7 +141,7 @@ class Snapshot:
             hosts.set_node(node.uid, node)
         for node_map in self.cluster.node_maps.values():
             hosts.set_map(node_map)
-        hosts.refresh([port.raw for port in self.cloud.all(PORT)])
+        hosts.refresh([port.raw for port in self.cloud.all(PORT) if not port.project])
         return hosts
 
     def subnets_of(self, network_id: str) -> list[Resource]:
@@ -158,8 +182,10 @@ class Snapshot:
         if load_balancer.id not in self._children:
             cloud = self.cloud
             reader = LoadBalancerCache(cloud.owned, cloud.octavia, SERVICE, PROVIDER_OPTION)
-            parsed = LoadBalancer.parse(load_balancer.raw)
-            self._children[load_balancer.id] = reader.read_children(parsed, Children())
+            parsed = LoadBalancer.parse(load_balancer.raw, load_balancer.project)
+            self._children[load_balancer.id] = reader.client_for(parsed).read_children(
+                parsed, Children()
+            )
         return self._children[load_balancer.id]
 
     def floating_ips_on(self, port_id: str | None) -> list[Resource]:
@@ -178,7 +204,8 @@ class Snapshot:
             return self.cluster.pods.get(port.owner)
         if port.purpose == ports.WARM:  # A warm port gets its pod's mark some time after the start.
             for address in port.addresses:
-                if pod := self.cluster.pod_at.get(address):
+                pod = self.cluster.pod_at.get(address)
+                if pod and self.cloud.owned.project_of(pod.identity) == port.project:
                     return pod
         return None
 

@@ -8,8 +8,9 @@ import logging
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
-from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import INGRESS, Mark
+from k8s_neutron.cloud.mark import INGRESS, OwnedResources
+from k8s_neutron.cloud.owner_keys import owner_in
+from k8s_neutron.cloud.projects_cache import ProjectsCache
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Outage
 from k8s_neutron.runtime.reasons import Reason
@@ -49,20 +50,19 @@ class StoredCertificate(NamedTuple):
         return self.ref.rpartition("/")[2]
 
 
-class Certificates(ResourceCache[StoredCertificate]):
+class Certificates(ProjectsCache[StoredCertificate]):
     """The Barbican secrets of each Ingress. Calls for one owner must not overlap."""
 
-    def __init__(self, barbican: Barbican | None, cluster: str) -> None:
-        super().__init__()
+    def __init__(self, barbican: Barbican | None, owned: OwnedResources) -> None:
+        super().__init__(owned)
         self._barbican = barbican
-        self._cluster = cluster
 
     @property
     def is_available(self) -> bool:
         return self._barbican is not None and self._barbican.has_barbican()
 
     def resync(self) -> None:
-        self._resync(self._list)
+        self._resync_projects("secrets", self._list)
 
     def ensure(self, owner: str, bundle: Pkcs12Bundle) -> str:
         """Store the bundle unless Barbican has it, and return the reference for a listener."""
@@ -73,13 +73,15 @@ class Certificates(ResourceCache[StoredCertificate]):
             return ref
         self._store(owner, known)  # The create may succeed, and its answer be lost.
         body = {
-            "name": str(Mark(self._cluster, INGRESS, f"{owner}/{bundle.digest}")),
+            "name": self._owned.description(INGRESS, f"{owner}/{bundle.digest}"),
             "secret_type": "opaque",
             "payload": base64.b64encode(bundle.pkcs12).decode(),
             "payload_content_type": "application/octet-stream",
             "payload_content_encoding": "base64",
         }
-        secret_ref = self._send("POST", "secrets", body)["secret_ref"]
+        secret_ref = self._send(self._owned.project_of(owner), "POST", "secrets", body)[
+            "secret_ref"
+        ]
         created = StoredCertificate(secret_ref, bundle.digest)
         LOG.info("Stored a certificate as the secret %s", created.id)
         self._store(owner, (*known, created))
@@ -92,22 +94,22 @@ class Certificates(ResourceCache[StoredCertificate]):
             return
         for stored in self._fetch(owner):
             if stored.ref not in refs:
-                self.delete(stored.id)
+                self.delete(owner, stored.id)
         self._store(
             owner, tuple(stored for stored in self.cached(owner) if stored.ref in refs) or None
         )
 
-    def delete(self, secret_id: str) -> None:
+    def delete(self, owner: str, secret_id: str) -> None:
         try:
-            self._send("DELETE", f"secrets/{secret_id}")
+            self._send(self._owned.project_of(owner), "DELETE", f"secrets/{secret_id}")
         except CloudError as error:
             if error.status != 404:
                 raise
         LOG.info("Deleted the secret %s", secret_id)
 
-    def _list(self) -> list[tuple[str, StoredCertificate]]:
+    def _list(self, project: str) -> list[tuple[str, StoredCertificate]]:
         try:
-            return self._search("") if self.is_available else []
+            return self._search(project, "") if self.is_available else []
         except CloudError as error:
             # A cluster without the role has stored none. One that has must not forget them.
             if error.status != 403 or self.owners():
@@ -115,32 +117,37 @@ class Certificates(ResourceCache[StoredCertificate]):
             return []
 
     def _fetch(self, owner: str) -> tuple[StoredCertificate, ...]:
-        found = tuple(stored for its_owner, stored in self._search(owner) if its_owner == owner)
+        listed = self._search(self._owned.project_of(owner), owner_in(owner))
+        found = tuple(stored for its_owner, stored in listed if its_owner == owner)
         self._store(owner, found or None)
         return found
 
-    def _search(self, owner: str) -> list[tuple[str, StoredCertificate]]:
+    def _search(self, project: str, owner: str) -> list[tuple[str, StoredCertificate]]:
         """Return the secrets whose owner starts with this text, each with its owner.
 
         Barbican lists only the secrets of the login's project, the oldest first.
         """
-        pattern, found = str(Mark(self._cluster, INGRESS, f"{owner}%")), []
+        pattern, found = self._owned.description(INGRESS, f"{owner}%"), []
+        project_id = self._owned.neutron_in(project).project_id
         for offset in range(0, _PAGE * _MAX_PAGES, _PAGE):
-            page = self._send("GET", "secrets", name=pattern, limit=_PAGE, offset=offset)
+            page = self._send(project, "GET", "secrets", name=pattern, limit=_PAGE, offset=offset)
             if "secrets" not in page:
                 break
             for raw in page["secrets"]:
-                mark = Mark.parse(raw.get("name"))
-                if mark and mark.owner and (mark.cluster, mark.purpose) == (self._cluster, INGRESS):
-                    its_owner, _, digest = mark.owner.partition("/")
+                mark, _, digest = (raw.get("name") or "").rpartition("/")
+                ownership = {"description": mark, "project_id": project_id}
+                if its_owner := self._owned.owner_of(ownership, INGRESS):
                     found.append((its_owner, StoredCertificate(raw["secret_ref"], digest)))
             if not page.get("next"):
                 return found
         raise Outage(Reason.BARBICAN_UNAVAILABLE, "Barbican gives no complete list of secrets.")
 
-    def _send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+    def _send(
+        self, project: str, method: str, path: str, body: Json | None = None, **query: Any
+    ) -> Json:
         assert self._barbican  # Callers have checked is_available, or have a secret from it.
-        return self._barbican.barbican(method, path, body, **query)
+        barbican = self._owned.tenants[project].apis if project else self._barbican
+        return barbican.barbican(method, path, body, **query)
 
 
 def exists(barbican: Barbican, secret_id: str) -> bool:

@@ -1,20 +1,27 @@
 """The mark in the description of each resource that k8s-neutron creates. See docs/formats.md.
 
 Any project can copy a description, so a resource is "ours" only if it has this cluster's mark and
-is in the cluster's project.
+is in the cluster's project, or in a tenant project. Owners are given by their keys, which
+owner_keys.py defines.
 """
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.project_listing import CLUSTER_TAG
+from k8s_neutron.cloud.owner_keys import key_of_misplaced, names_project, owner_in, project_in
 from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.tenant_projects import TenantProjects
 
 SERVICE, INGRESS = "service", "ingress"  # These are purposes in a mark.
 MARK_FIELDS = ("id", "description", "project_id")  # These tell whose a resource is.
 
+# All else is in the cluster's project, such as routers and the ports of nodes.
+_PURPOSES_IN_TENANT_PROJECTS = frozenset(
+    ("namespace", "pod", "extra", "warm", "kept", "policy", SERVICE, INGRESS)
+)
 _FORMAT = re.compile(r"k8s-neutron/1 cluster=(\S+) purpose=(\S+)(?: owner=(\S+))?")
 
 
@@ -48,16 +55,51 @@ class Mark:
 class OwnedResources:
     """Finds and creates the Neutron resources that have this cluster's mark."""
 
-    def __init__(self, neutron: Neutron, cluster: str, more_tags: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        neutron: Neutron,
+        cluster: str,
+        more_tags: Sequence[str] = (),
+        tenants: TenantProjects | None = None,
+    ) -> None:
         self.neutron = neutron
+        self.tenants = TenantProjects(neutron) if tenants is None else tenants
         self.cluster = cluster
         self.tags = frozenset({CLUSTER_TAG, f"k8s-neutron-cluster={cluster}", *more_tags})
+
+    def neutron_in(self, project: str) -> Neutron:
+        return self.tenants[project].neutron if project else self.neutron
+
+    def project_of(self, owner: str) -> str:
+        """Return the project in which the owner with this key has its resources."""
+        if names_project(owner):
+            return project_in(owner)
+        return self.tenants.locate(owner) if self.tenants else ""
+
+    def project_with(self, resource: Json) -> str:
+        """Return the project of a resource."""
+        project_id = resource["project_id"]
+        return "" if project_id == self.neutron.project_id else project_id
 
     def mark_of(self, resource: Json) -> Mark | None:
         """Return the resource's mark, or None if the resource does not belong to this cluster."""
         mark = Mark.of(resource)
-        is_in_project = resource.get("project_id") == self.neutron.project_id
-        return mark if mark and is_in_project and mark.cluster == self.cluster else None
+        if mark is None or mark.cluster != self.cluster or names_project(mark.owner or ""):
+            return None
+        project_id = resource.get("project_id")
+        is_in_own_project = project_id == self.neutron.project_id
+        if not (self.tenants and mark.owner and mark.purpose in _PURPOSES_IN_TENANT_PROJECTS):
+            return mark if is_in_own_project else None
+        if not is_in_own_project and project_id not in self.tenants:
+            return None
+        project = self.project_with(resource)
+        if project == self.tenants.locate(mark.owner):
+            return mark
+        return replace(mark, owner=key_of_misplaced(project, mark.owner))
+
+    def description(self, purpose: str, owner: str | None) -> str:
+        """Return the text of the mark for the owner with this key."""
+        return str(Mark(self.cluster, purpose, owner and owner_in(owner)))
 
     def owner_of(self, resource: Json, purpose: str) -> str | None:
         """Return the owner in the mark, if the resource is ours and has this purpose."""
@@ -66,35 +108,43 @@ class OwnedResources:
 
     def fetch(self, kind: str, purpose: str, owner: str | None = None) -> list[Json]:
         """Ask Neutron for the resources with exactly this mark. The oldest comes first."""
-        mark = Mark(self.cluster, purpose, owner)
-        found = self.neutron.search(kind, project_id=self.neutron.project_id, description=str(mark))
+        mark, neutron = Mark(self.cluster, purpose, owner), self._neutron_for(purpose, owner)
+        description = self.description(purpose, owner)
+        found = neutron.search(kind, project_id=neutron.project_id, description=description)
         # Neutron ignores a filter that it does not know, and MySQL ignores case.
         return sorted((raw for raw in found if self.mark_of(raw) == mark), key=age)
 
     def create(
         self, kind: str, purpose: str, owner: str | None = None, /, **fields: object
     ) -> Json:
-        mark = Mark(self.cluster, purpose, owner)
-        return self.neutron.create(kind, description=str(mark), **fields)
+        description = self.description(purpose, owner)
+        return self._neutron_for(purpose, owner).create(kind, description=description, **fields)
 
     def reassign(
         self, kind: str, resource_id: str, purpose: str, owner: str, /, **fields: object
     ) -> Json:
         """Give a resource of ours another mark, and change the fields in the same request."""
-        mark = Mark(self.cluster, purpose, owner)
-        return self.neutron.update(kind, resource_id, description=str(mark), **fields)
+        neutron, description = self._neutron_for(purpose, owner), self.description(purpose, owner)
+        return neutron.update(kind, resource_id, description=description, **fields)
 
     def has_tags(self, present: frozenset[str]) -> bool:
         return self.tags <= present
 
-    def ensure_tags(self, kind: str, resource_id: str, present: frozenset[str]) -> frozenset[str]:
+    def ensure_tags(
+        self, kind: str, resource_id: str, present: frozenset[str], project: str = ""
+    ) -> frozenset[str]:
         """Add the cluster's tags if any is missing, and return all tags of the resource.
 
         These tags only help people to find resources. Tags that others have added stay.
         """
         if not self.has_tags(present):
-            self.neutron.set_tags(kind, resource_id, present | self.tags)
+            self.neutron_in(project).set_tags(kind, resource_id, present | self.tags)
         return present | self.tags
+
+    def _neutron_for(self, purpose: str, owner: str | None) -> Neutron:
+        if owner and purpose in _PURPOSES_IN_TENANT_PROJECTS:
+            return self.neutron_in(self.project_of(owner))
+        return self.neutron
 
 
 def age(resource: Json) -> tuple[str, str]:

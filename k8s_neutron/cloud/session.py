@@ -42,6 +42,13 @@ class NotInCatalog(BadSetting):
     """Keystone's catalog has no endpoint of a service, which the cloud may not run at all."""
 
 
+class ProjectUnavailable(Problem):
+    """The controller cannot log in to a tenant project."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.PROJECT_UNAVAILABLE, message)
+
+
 class Session:
     """Sends requests to Neutron, Octavia, Barbican and Keystone with one login."""
 
@@ -56,6 +63,16 @@ class Session:
         self._before_write = before_write
         self._limiter = limiter
         self.open_requests = OpenRequests()
+
+    @property
+    def login(self) -> Login:
+        return self._login
+
+    def with_login(self, login: Login) -> "Session":
+        """Return a session that shares this one's limit on requests, and its check of writes."""
+        other = Session(login, self._limiter, self._before_write)
+        other.open_requests = self.open_requests
+        return other
 
     @property
     def source(self) -> str:
@@ -81,6 +98,8 @@ class Session:
                 return plugin.get_access(self._login.session)
         except exceptions.ClientException as error:
             raise self._login_failure(error) from None
+        except Problem:
+            raise
         except Exception as error:
             # keystoneauth has no type for a missing password, or for an answer that is no token.
             detail = error if type(error) is Exception else "the answer is not Keystone's"

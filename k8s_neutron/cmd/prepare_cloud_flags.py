@@ -46,14 +46,14 @@ def _add_account(account: argparse._ArgumentGroup) -> None:
     ):
         text = f"{text} (default: %(default)s)"
         account.add_argument(flag, default=default, type=_name, metavar="NAME", help=text)
+    text = "prepare this further project for namespaces of the given size, and write a Secret"
+    account.add_argument("--tenant-project", type=_name, metavar="NAME", help=text)
     text = "all nodes are VMs, so the user needs no role service"
     account.add_argument("--nested-only", action="store_true", help=text)
     text = "the endpoints that the controller is to use (default: those that you use)"
     account.add_argument("--interface", choices=("public", "internal"), help=text)
-    text = "the file for a new credential; it must not exist (default: %(default)s)"
-    account.add_argument(
-        "-o", "--output", type=Path, default="clouds.yaml", metavar="PATH", help=text
-    )
+    text = "the file for a new credential; it must not exist (default: clouds.yaml, or secret.yaml)"
+    account.add_argument("-o", "--output", type=Path, metavar="PATH", help=text)
     which = account.add_mutually_exclusive_group()
     text = "create another application credential; earlier ones stay valid"
     which.add_argument("--new-credential", action="store_true", help=text)

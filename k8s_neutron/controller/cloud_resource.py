@@ -8,6 +8,8 @@ from k8s_neutron.cloud.mark import Mark
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.ports import KEPT
 from k8s_neutron.cloud.octavia.client import Octavia
+from k8s_neutron.cloud.session import Json
+from k8s_neutron.controller.project import Project
 
 LOAD_BALANCER, SECRET = "loadbalancer", "secret"
 
@@ -24,19 +26,15 @@ class CloudResource(NamedTuple):
     owner: str = ""  # Set only if a halt of garbage collection can hold the resource.
 
 
-def still_there(
-    leftovers: Sequence[CloudResource], neutron: Neutron, octavia: Octavia, barbican: Barbican
-) -> list[CloudResource]:
+def still_there(leftovers: Sequence[CloudResource], project: Project) -> list[CloudResource]:
     """Return the resources that the leader has neither deleted nor turned into kept ports."""
     marks: dict[str, Mark | None] = {}
     for kind in {leftover.kind for leftover in leftovers}:
-        if kind == LOAD_BALANCER:
-            raws = octavia.search("loadbalancers", project_id=neutron.project_id)
-        elif kind == SECRET:
-            ids = (leftover.id for leftover in leftovers if leftover.kind == SECRET)
-            raws = [{"id": secret_id} for secret_id in ids if exists(barbican, secret_id)]
-        else:
-            raws = neutron.search(kind, fields=_MARK_FIELDS, project_id=neutron.project_id)
+        ids = [leftover.id for leftover in leftovers if leftover.kind == kind]
+        raws = _list(kind, ids, project.neutron, project.octavia, project.barbican)
+        for tenant in project.owned.tenants:
+            with tenant.listing(f"{kind}s"):
+                raws += _list(kind, ids, tenant.neutron, tenant.octavia, tenant.apis)
         marks |= {raw["id"]: Mark.of(raw) for raw in raws}
 
     def has_become_kept(leftover: CloudResource) -> bool:
@@ -45,3 +43,13 @@ def still_there(
 
     existing = [leftover for leftover in leftovers if leftover.id in marks]
     return [leftover for leftover in existing if not has_become_kept(leftover)]
+
+
+def _list(
+    kind: str, ids: Sequence[str], neutron: Neutron, octavia: Octavia, barbican: Barbican | None
+) -> list[Json]:
+    if kind == LOAD_BALANCER:
+        return octavia.search("loadbalancers", project_id=neutron.project_id)
+    if kind == SECRET:
+        return [{"id": secret_id} for secret_id in ids if barbican and exists(barbican, secret_id)]
+    return neutron.search(kind, fields=_MARK_FIELDS, project_id=neutron.project_id)

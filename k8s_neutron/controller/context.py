@@ -11,6 +11,7 @@ from k8s_neutron.controller.egress_gateways import EgressGateways
 from k8s_neutron.controller.garbage_collector import GarbageCollector
 from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.namespace_offers import names_to_look_up
+from k8s_neutron.controller.namespace_projects import NamespaceProjects
 from k8s_neutron.controller.network_waiters import NetworkWaiters
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.pod_networks import PodNetworks
@@ -71,8 +72,17 @@ class Context:
         self.nodes = self.informer(NODES_BY_UID)
         self.namespaces = self.informer(NAMESPACES_BY_UID)
         self.node_maps = self.informer(NODE_MAPS)
+        self.namespace_projects = NamespaceProjects(
+            kube, project.owned.tenants, self.namespaces, clock
+        )
+        self.namespace_projects.subscribe(lambda uid: manager.request_resync(only=queues.SERVICE))
         self.gc = GarbageCollector(
-            kube, project.owned.cluster, self.events, settings.gc_max_percent, clock
+            kube,
+            project.owned.cluster,
+            self.events,
+            settings.gc_max_percent,
+            clock,
+            project.owned.project_of,
         )
 
         self.hosts = Hosts(project.owned, project.trunks, settings.pods)
@@ -91,13 +101,19 @@ class Context:
             repair=None if is_observer else project.router_repair,
             on_change=manager.request_resync,
         )
+        project.networks.pool_ids = lambda: [pool.id for pool in self.topology.latest.pools]
         self.offers = Offers(settings, self.topology, self.namespaces, grants)
         self.shares = FairShares(manager, project, settings, self.offers, self.namespaces, clock)
         self.pod_port_share = share_holdings.of_ports(self.shares, project.pod_ports)
         self.extra_port_share = share_holdings.of_ports(self.shares, project.extra_ports)
         share_holdings.of_ports(self.shares, project.kept_ports)
         self.pod_networks = PodNetworks(
-            project.neutron, self.topology, self.offers, project.networks, settings.pods
+            project.neutron,
+            self.topology,
+            self.offers,
+            project.networks,
+            self.namespace_projects,
+            settings.pods,
         )
         self.network_waiters = NetworkWaiters(
             manager.queue(queues.POD).add, manager.queue(queues.NAMESPACE).add, clock
@@ -120,9 +136,9 @@ class Context:
         self.informers.append(Informer(self.kube, kind))
         return self.informers[-1]
 
-    def hold_on(self, address: str, seconds_gone: float) -> Requeue | None:
+    def hold_on(self, address: str, seconds_gone: float, project: str) -> Requeue | None:
         """Return the wait, if the next holder of a departed pod's address could get its traffic."""
-        if self.pool_membership.may_wrongly_send_to(address, seconds_gone):
+        if self.pool_membership.may_wrongly_send_to(address, seconds_gone, project):
             return Requeue("a load balancer may still send to the address", 2)
         if node := self.translated_addresses.node_behind(address, seconds_gone):
             return Requeue(f"pods on {node} may still translate to the address", 2)

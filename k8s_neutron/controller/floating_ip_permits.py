@@ -29,6 +29,7 @@ class FloatingIpPermits:
     def __init__(self, context: Context, kind: str) -> None:
         self._kube = context.kube
         self._neutron = context.project.neutron
+        self._owned = context.project.owned
         self._settings = context.settings.services
         self._offers = context.offers
         self._kind = kind
@@ -101,7 +102,8 @@ class FloatingIpPermits:
         quota = read_load_balancer_quota(self._kube, holder.namespace)
         if quota is None or len(earlier) < quota.limit:
             return []
-        listed = self._neutron.search("floatingip", project_id=self._neutron.project_id)
+        neutron = self._owned.neutron_in(self._owned.project_of(holder.uid))
+        listed = neutron.search("floatingip", project_id=neutron.project_id)
         in_use = {
             raw["floating_ip_address"]
             for raw in listed

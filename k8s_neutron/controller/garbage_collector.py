@@ -5,11 +5,13 @@ be newer than the informer's copy, or lost with many others, which halts garbage
 """
 
 import threading
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from k8s_neutron.cloud.owner_keys import owner_in
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.collection_halt import (
     SECONDS_BETWEEN_SYNCS,
@@ -49,6 +51,10 @@ class _GuardedKind:
     def is_missing(self, owner: str) -> bool:
         return self.informer.get(owner) is None
 
+    def is_lost(self, owner: str) -> bool:
+        """Return False for an orphan that its object has merely left behind in another project."""
+        return self.is_missing(owner_in(owner)) and self.reconciler.is_suspicious(owner)
+
 
 class GarbageCollector:
     """Keeps track of the orphans of all kinds, and permits or delays each call of finalize."""
@@ -60,7 +66,9 @@ class GarbageCollector:
         events: EventRecorder,
         max_percent: int,
         clock: Callable[[], float],
+        project_of: Callable[[str], str],
     ) -> None:
+        self._project_of = project_of
         self._kube = kube
         self._cluster_id = cluster_id
         self._events = events
@@ -72,7 +80,8 @@ class GarbageCollector:
         self._deleted_at: dict[_Key, float] = {}  # When the watch showed the deletion.
         self._orphans: dict[_Key, Orphan] = {}
         self._watch_failed_at = float("-inf")
-        self._halt = CollectionHalt(self._warn_of_halt)
+        # By project, since a member of a tenant project could forge enough orphans for a halt.
+        self._halts = defaultdict[str, CollectionHalt](partial(CollectionHalt, self._warn_of_halt))
         self._halt_store = HaltStore(kube, self._held_owners, self._exists, clock)
 
     def guard(self, informer: Informer[T], reconciler: ObjectReconciler[T]) -> Reconciler:
@@ -100,6 +109,10 @@ class GarbageCollector:
     @property
     def held_count(self) -> int:
         return sum(orphan.is_held for orphan in self._orphans.copy().values())
+
+    def is_halted_for(self, project: str) -> bool:
+        """Return True if an orphan of this project, or of the cluster's own, is held."""
+        return any(self._project_of(owner) in ("", project) for owner in self._held_owners())
 
     def has_seen_deleted(self, kind: str, owner: str) -> bool:
         """Return True if this controller's watch has shown the deletion of the object."""
@@ -165,7 +178,7 @@ class GarbageCollector:
         if owner in stored.consented or seconds_idle >= _SECONDS_HELD_IF_IDLE:
             orphan.is_held = False
         elif orphan.is_held or owner in stored.held:
-            self._halt.hold(orphan)
+            self._halts[self._project_of(owner)].hold(orphan)
             return _HALTED
         return None
 
@@ -183,29 +196,40 @@ class GarbageCollector:
             for (kind, owner), when in self._deleted_at.items()
             if owner in owners[kind] or now - when < _SECONDS_TO_REMEMBER_DELETION
         }
-        orphans: dict[_Key, Orphan] = {}
-        mass_losses = []
-        for kind, owners_of_kind in owners.items():
-            missing = [owner for owner in owners_of_kind if self._is_orphan(kind, owner)]
-            for owner in missing:
-                orphans[kind, owner] = self._orphans.get((kind, owner)) or Orphan(since=now)
-            if mass_loss := self._describe_mass_loss(kind, missing, len(owners_of_kind)):
-                mass_losses.append(mass_loss)
-        new = [orphan for key, orphan in orphans.items() if key not in self._orphans]
-        self._orphans = orphans
-        self._halt.review(orphans.values(), new, mass_losses)
+        before, self._orphans = (
+            self._orphans,
+            {
+                (kind, owner): self._orphans.get((kind, owner)) or Orphan(since=now)
+                for kind, owners_of_kind in owners.items()
+                for owner in owners_of_kind
+                if self._is_orphan(kind, owner)
+            },
+        )
+        by_project: dict[str, dict[_Key, Orphan]] = {project: {} for project in self._halts.copy()}
+        for key, orphan in self._orphans.items():
+            by_project.setdefault(self._project_of(key[1]), {})[key] = orphan
+        of_cluster = self._mass_losses("", by_project.get("", {}), owners)
+        for project, orphans in by_project.items():
+            new = [orphan for key, orphan in orphans.items() if key not in before]
+            of_project = self._mass_losses(project, orphans, owners) if project else []
+            self._halts[project].review(orphans.values(), new, of_cluster or of_project)
+
+    def _mass_losses(
+        self, project: str, orphans: Collection[_Key], owners: Mapping[str, Collection[str]]
+    ) -> list[str]:
+        """Return a text such as "12 of 20 Pods" for each kind of which too many are missing."""
+        texts = []
+        for kind, guarded in self._kinds.items():
+            count = sum(guarded.is_lost(owner) for its_kind, owner in orphans if its_kind == kind)
+            if count < _FEWEST_FOR_A_HALT:
+                continue
+            total = sum(self._project_of(owner) == project for owner in owners[kind])
+            if count > total * self._max_percent / 100:
+                texts.append(f"{count} of {total} {'Ingresses' if kind == INGRESS else f'{kind}s'}")
+        return texts
 
     def _is_orphan(self, kind: str, owner: str) -> bool:
         return self._kinds[kind].is_missing(owner) and (kind, owner) not in self._deleted_at
-
-    def _describe_mass_loss(self, kind: str, missing: list[str], total: int) -> str | None:
-        """Return a text such as "12 of 20 Pods" if so many are missing that collection halts."""
-        reconciler = self._kinds[kind].reconciler
-        count = sum(reconciler.is_suspicious(owner) for owner in missing)
-        if count < _FEWEST_FOR_A_HALT or count <= total * self._max_percent / 100:
-            return None
-        plural = "Ingresses" if kind == INGRESS else f"{kind}s"
-        return f"{count} of {total} {plural}"
 
     def _held_owners(self) -> set[str]:
         return {owner for (_, owner), orphan in self._orphans.copy().items() if orphan.is_held}

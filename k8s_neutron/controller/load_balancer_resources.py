@@ -79,11 +79,16 @@ class LoadBalancerResources:
         if self.load_balancers.cached(owner):
             self.syncers.syncer(owner).fetch_targets()
 
-    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
-        """Return True if a load balancer may still send to the address of a deleted pod."""
+    def may_wrongly_send_to(self, address: str, seconds_gone: float, project: str) -> bool:
+        """Return True if a load balancer may still send to the address of a deleted pod.
+
+        That of a tenant project holds up no pod of another project.
+        """
         if not (self.load_balancers.is_listed or self._has_no_vip_ports):
             return True
+        project_of = self.load_balancers.project_of
         senders = self.syncers.senders_to(address)
+        senders = [owner for owner in senders if project_of(owner) in ("", project)]
         return not all(self._is_intended_member(owner, address, seconds_gone) for owner in senders)
 
     def _is_intended_member(self, owner: str, address: str, seconds_gone: float) -> bool:
@@ -105,7 +110,7 @@ class LoadBalancerResources:
                 self._has_no_vip_ports = not self.vip_ports.any_exists(network)
             raise
         if selection:
-            known, owned = self.load_balancers.ids_in_project, self.load_balancers.all()
+            known, owned = self.load_balancers.listed_ids, self.load_balancers.all()
             self.leaked_ports = self.vip_ports.find_leaked(selection.network, known, owned)
 
     def _list_floating_ips(self) -> None:

@@ -1,7 +1,7 @@
 """The one place where handlers ask what the operator offers to a namespace."""
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.networks import Selection
@@ -42,7 +42,7 @@ class Offers:
         self._namespaces = namespaces
         self._listeners: list[Callable[[Collection[str]], object]] = []
         self._lock = threading.Lock()
-        self._further: dict[str, NamespaceOffers] = {}  # By namespace. It is replaced, not edited.
+        self._of_projects: Mapping[str, NamespaceOffers] = {}  # By namespace.
         self._names: dict[str, str] = {}  # By UID.
         self._selected: dict[str, _Selected] = {}  # By name.
         self._sums: dict[str, tuple[tuple[GrantSpec, ...], OfferedResources, NamespaceOffers]] = {}
@@ -88,38 +88,34 @@ class Offers:
             ]
         self._notify(changed)
 
-    def set_further(self, name: str, offers: NamespaceOffers | None) -> None:
-        """Offer a namespace these things too, in place of those of the last call."""
+    def set_of_projects(self, offers: Mapping[str, NamespaceOffers]) -> None:
+        """Offer the namespaces of these names what their tenant projects have."""
         with self._lock:
-            if self._further.get(name) == offers:
-                return
-            others = {other: theirs for other, theirs in self._further.items() if other != name}
-            self._further = others | {name: offers} if offers else others
-        self._notify([name])
+            before, self._of_projects = self._of_projects, offers
+        self._notify([name for name in {*before, *offers} if before.get(name) != offers.get(name)])
 
     @property
     def group_ids(self) -> frozenset[str]:
         """The security groups that are on offer to any namespace."""
-        further = (group.id for offers in self._further.values() for group in offers.groups)
+        further = (group.id for offers in self._of_projects.values() for group in offers.groups)
         return self._topology.latest.by_name.group_ids.union(further)
 
     @property
     def allows_any_pod_floating_ips(self) -> bool:
-        further = (offers.allows_pod_floating_ips for offers in self._further.values())
+        further = (offers.allows_pod_floating_ips for offers in self._of_projects.values())
         granted = (grant.allows_pod_floating_ips for grant in self.record.grants.values())
         in_file = self._settings.pods.annotations.floating_namespaces
         return bool(in_file) or any(granted) or any(further)
 
     def further_subnets(self) -> Iterator[Selection]:
         """Yield the offered subnets that the topology lacks."""
-        for offers in self._further.values():
+        for offers in self._of_projects.values():
             yield from (*offers.subnets, *offers.extra_subnets)
 
     def includes_floating_ip(self, address: str) -> bool:
         """Return True if the floating IP is on offer to any namespace, or has just been."""
-        is_further = any(offers.has_floating_ip(address) for offers in self._further.values())
         is_in_file = is_in_any(address, self._settings.services.offered)
-        return is_further or is_in_file or self.was_granted(address)
+        return is_in_file or self.was_granted(address)
 
     def was_granted(self, address: str) -> bool:
         """Return True if a grant offers the floating IP, or did and it may still be in use."""
@@ -143,7 +139,7 @@ class Offers:
             offers = offers_to(name, grants, self._settings, found)
             if name in self._selected:
                 self._sums[name] = grants, found, offers
-        further = self._further.get(name)
+        further = self._of_projects.get(name)
         return offers | further if further else offers
 
     def _follow_namespaces(self, uids: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.config.pods import PodSettings
 from k8s_neutron.controller.current_topology import CurrentTopology
 from k8s_neutron.controller.interface_spec import build_interface
+from k8s_neutron.controller.namespace_projects import NamespaceProjects
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.subnet_choice import choose_subnets
 from k8s_neutron.kube.namespace import Namespace
@@ -26,8 +27,10 @@ class PodNetworks:
         topology: CurrentTopology,
         offers: Offers,
         namespace_networks: NamespaceNetworks,
+        projects: NamespaceProjects,
         settings: PodSettings,
     ) -> None:
+        self._projects = projects
         self._neutron = neutron
         self._topology = topology
         self._offers = offers
@@ -40,9 +43,10 @@ class PodNetworks:
 
     def default_placement(self, namespace: Namespace) -> Placement | None:
         """Return where a pod goes that no policy selects, or None until its network is ready."""
-        topology = self._topology.latest
+        if self._projects.is_closed(namespace):
+            return None
         if existing := self._chosen_subnets(namespace):
-            return existing.placement(topology.group_ids)
+            return self._placement_on(existing, namespace)
         return self._placement_on_own_network(namespace.uid)
 
     def spare_placements(self) -> list[Placement]:
@@ -54,13 +58,23 @@ class PodNetworks:
         offered = self._offers.of(namespace).subnets if namespace.subnet else ()
         return choose_subnets(namespace.subnet, self._topology.latest, offered)
 
+    def _placement_on(self, selection: Selection, namespace: Namespace) -> Placement:
+        project = self._projects.of(namespace.uid)
+        return replace(selection.placement(self._group_ids(project)), project=project)
+
+    def _group_ids(self, project: str) -> tuple[str, ...]:
+        """A tenant project's ports cannot have the operator's groups, and get copies later."""
+        return () if project else self._topology.latest.group_ids
+
     def _placement_on_own_network(self, owner: str) -> Placement | None:
         topology = self._topology.latest
         for network in self._namespace_networks.cached(owner)[:1]:
             families = {subnet.version for subnet in network.routed(topology.router_id)}
             if families >= {pool.version for pool in topology.pools}:
                 # Neutron chooses among the subnets, so the controller counts no addresses.
-                return Placement(network.id, (), topology.group_ids)
+                return Placement(
+                    network.id, (), self._group_ids(network.project), project=network.project
+                )
         return None
 
     def placement_with_addresses(
@@ -84,7 +98,7 @@ class PodNetworks:
             default = self.default_placement(namespace)
             default_id = default.network_id if default else None
             matches = [selection for selection in matches if selection.network.id == default_id]
-        return matches[0].placement(topology.group_ids) if matches else None
+        return self._placement_on(matches[0], namespace) if matches else None
 
     def network(self, network_id: str) -> Network | None:
         """Return the network with the subnets that pods may use, without a request."""

@@ -21,6 +21,6 @@ class PoolMembership:
         for resources in self._kinds:
             resources.syncers.schedule_rereads()
 
-    def may_wrongly_send_to(self, address: str, seconds_gone: float) -> bool:
+    def may_wrongly_send_to(self, address: str, seconds_gone: float, project: str) -> bool:
         """Return True if the next holder of a departed pod's address could get its traffic."""
-        return any(kind.may_wrongly_send_to(address, seconds_gone) for kind in self._kinds)
+        return any(kind.may_wrongly_send_to(address, seconds_gone, project) for kind in self._kinds)

@@ -1,6 +1,7 @@
-"""The OpenStack project that holds the cluster's resources."""
+"""The cluster's OpenStack project, with the tenant projects of its namespaces."""
 
 from collections.abc import Callable
+from itertools import chain
 
 from k8s_neutron.cloud.barbican import Barbican
 from k8s_neutron.cloud.mark import OwnedResources
@@ -49,7 +50,7 @@ class Project:
         self.router_repair = RouterRepair(owned, router_interfaces)
 
     def resync(self, refresh_trunks: Callable[[list[Json]], object]) -> list[Json]:
-        """List the project's ports once for all caches, and return them.
+        """List all projects' ports once for all caches. Return those of the cluster's project.
 
         A subport is parsed with its trunk, so refresh_trunks gets the ports before the caches do.
         """
@@ -57,6 +58,8 @@ class Project:
         caches = *of_pods, self.warm_ports, self.node_ports, self.networks
         listing = ports.list_ports(self.neutron)
         refresh_trunks(listing.raws)
+        of_tenants = (ports.list_ports(tenant.neutron).raws for tenant in self.owned.tenants)
+        everywhere = listing._replace(raws=list(chain(listing.raws, *of_tenants)))
         for cache in caches:
-            cache.resync(listing)
+            cache.resync(everywhere)
         return listing.raws

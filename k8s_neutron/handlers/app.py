@@ -10,6 +10,7 @@ from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.session import CloudError, Json
+from k8s_neutron.cloud.tenant_projects import ProjectLogins, TenantProjects
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -28,6 +29,7 @@ from k8s_neutron.handlers import (
     port_report,
     service,
     service_table,
+    tenant_project,
 )
 from k8s_neutron.handlers.ingress import unserved as unserved_ingresses
 from k8s_neutron.handlers.pod import annotations as pod_annotations
@@ -59,12 +61,14 @@ class ControllerApp:
         clock: Callable[[], float] = time.monotonic,
         *,
         barbican: Barbican | None = None,
+        logins: ProjectLogins | None = None,
         is_observer: bool = False,
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
         """With is_observer, the app only reads, as k8s-neutron gc needs, and is never started."""
         self._is_observer = is_observer
-        owned = OwnedResources(neutron, cluster_id(kube), settings.pods.tags)
+        tenants = TenantProjects(neutron, logins)
+        owned = OwnedResources(neutron, cluster_id(kube), settings.pods.tags, tenants)
         self.manager = manager = Manager(clock)
         self.context = context = Context(
             manager,
@@ -81,13 +85,14 @@ class ControllerApp:
         self.policies = policies = network_policy.setup(manager, context)
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
-        namespace.setup(manager, context, port_pools, port_pools.allocator.shrink_by_half)
+        namespace.setup(manager, context, policies, port_pools, port_pools.allocator.shrink_by_half)
         grant.setup(manager, context, port_pools.request_resize)
         node.setup(manager, context, policies)
         node_access.setup(manager, context)
         port_report.setup(manager, context)
         service_table.setup(manager, context)
         manager.add_controller(queues.SHARE, context.shares, workers=2)
+        tenant_project.setup(manager, context, policies)
         services = None
         if settings.services.subnets:
             services = service.setup(manager, context, policies)

@@ -38,6 +38,7 @@ class RealKey:
 
 _KEYS_OF_OTHER_KINDS = (
     RealKey(PREFIX + "subnet", "Namespace"),
+    RealKey(PREFIX + "project", "Namespace"),
     RealKey(PREFIX + "warm-ports", "Namespace"),
     RealKey(PREFIX + "egress-ip", "Namespace"),
     RealKey(PREFIX + "egress-ip-address", "Namespace", is_for_users=False),

@@ -12,7 +12,9 @@ from k8s_neutron.kube.informer import Kind
 SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
 EGRESS_IP_ANNOTATION = "k8s-neutron.io/egress-ip"
+PROJECT_ANNOTATION = "k8s-neutron.io/project"
 
+_KURYR_PROJECT_ANNOTATION = "openstack.org/kuryr-project"
 _PATH = "/api/v1/namespaces"
 _SHOWN_KEYS = "k8s-neutron.io/egress-ip-address", "k8s-neutron.io/own-subnets"
 
@@ -40,11 +42,16 @@ class Namespace:
     prefixed_keys: PrefixedKeys = ()
     egress_ip: str = ""  # The value of EGRESS_IP_ANNOTATION.
     shown: ShownAddresses = NOTHING_SHOWN
+    project: str = ""  # The value of PROJECT_ANNOTATION, or else of Kuryr's.
+    is_project_kuryrs: bool = False
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
         metadata = raw["metadata"]
         annotations = metadata.get("annotations") or {}
+        project = annotations.get(
+            PROJECT_ANNOTATION, annotations.get(_KURYR_PROJECT_ANNOTATION, "")
+        )
         return cls(
             name=metadata["name"],
             uid=metadata["uid"],
@@ -55,6 +62,8 @@ class Namespace:
             prefixed_keys=find_prefixed_keys(metadata),
             egress_ip=annotations.get(EGRESS_IP_ANNOTATION, "").strip(),
             shown=ShownAddresses(*(annotations.get(key, "") for key in _SHOWN_KEYS)),
+            project=project.strip(),
+            is_project_kuryrs=bool(project) and PROJECT_ANNOTATION not in annotations,
         )
 
     @property

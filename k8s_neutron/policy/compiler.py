@@ -43,8 +43,10 @@ class Compiler:
         self.selected_by = self._selected.selected_by  # From pods to policies.
         self.policy_of = self.admission.policy_of  # From security groups to policies.
         self._nodes: dict[str, NodeFacts] = {}
+        self._project_of: Relation[str, str] = Relation()  # From namespaces to tenant projects.
+        self._stale_projects: set[str] = set()
         self._are_blocks_stale = False
-        # From pods to their groups that belong to no namespace.
+        # From pods and tenant projects to their groups that belong to no namespace.
         self._shared_groups: Relation[str, str] = Relation()
         # These groups admit isolated pods wherever pod_security_groups admit their own members.
         self._isolated_peers: dict[str, DesiredSecurityGroup] = {}
@@ -61,6 +63,7 @@ class Compiler:
             self._isolated_peers = supporting_groups.for_open_directions(set(), network)
             self._are_blocks_stale = True
             self._count_afresh()
+            self._stale_projects.update(self._project_of.rights())
             self._stale_pods.update(self.peers.pods)
 
     def set_limits(self, limits: Limits) -> None:
@@ -83,6 +86,19 @@ class Compiler:
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         self.peers.set_namespace(name, labels)
 
+    def set_project(self, namespace: str, project: str) -> None:
+        """Record in which project a namespace has its groups. Empty is the cluster's own."""
+        if changed := self._project_of.put(namespace, [project] if project else ()):
+            self._stale_projects |= changed
+            self._stale_pods.update(self.peers.index.namespace_of.to(namespace))
+            for uid in list(self.namespace_of.to(namespace)):
+                policy = self.policies[uid].policy
+                self.set_policy(uid, None)
+                self.set_policy(uid, policy)
+
+    def project_of(self, namespace: str) -> str:
+        return next(iter(self._project_of.of(namespace)), "")
+
     def set_pod(
         self, identity: str, pod: PodFacts | None, departed_addresses: Sequence[str] = ()
     ) -> None:
@@ -98,7 +114,7 @@ class Compiler:
     def set_policy(self, uid: str, policy: NetworkPolicy | None) -> None:
         self.policies.pop(uid, None)
         if policy:
-            self.policies[uid] = NormalizedPolicy(policy)
+            self.policies[uid] = NormalizedPolicy(policy, self.project_of(policy.namespace))
         self.namespace_of.put(uid, [policy.namespace] if policy else [])
         self._selected.set_policy(uid, self.policies.get(uid))
         self._stale_policies.add(uid)
@@ -162,9 +178,20 @@ class Compiler:
         changed_keys: set[str] = set()
         for identity in pods:
             changed_keys |= self._attach(identity)
+        while self._stale_projects:
+            changed_keys |= self._keep_copies(self._stale_projects.pop())
         for key in changed_keys:
             if not self._shared_groups.to(key):
                 self.desired.put_group(key, None)
+
+    def _keep_copies(self, project: str) -> frozenset[str]:
+        """Keep a project's copies of pod_security_groups even without a pod, for its warm ports."""
+        copies: GroupsByKey = {}
+        if self._project_of.to(project):
+            copies = supporting_groups.for_tenant_project(project, frozenset(), self.network)
+        for key, group in copies.items():
+            self.desired.put_group(key, group)
+        return self._shared_groups.put(project, copies)
 
     def _attach(self, identity: str) -> frozenset[str]:
         """Set a pod's groups. Return the shared groups that it has gained or lost."""
@@ -173,24 +200,29 @@ class Compiler:
             self.desired.attach(identity, None)
             return self._shared_groups.put(identity, ())
         isolated = self._selected.isolated_directions(identity)
-        groups = self._shared_groups_for(pod, isolated)
+        project = self.project_of(pod.namespace)
+        groups = self._shared_groups_for(pod, isolated, project)
         for key, group in groups.items():
             self.desired.put_group(key, group)
         keys = set(groups)
         for uid in self._admitted_policies_of(identity):
             keys.add(self._selected.group_of_pod(uid, identity))
-        if isolated and (self._isolated_peers or not keys):
+        if isolated and not project and (self._isolated_peers or not keys):
             keys.add(ISOLATED_KEY)
-        self.desired.attach(identity, DesiredPort(shared(isolated), frozenset(map(shared, keys))))
+        self.desired.attach(identity, DesiredPort(shared(isolated), frozenset(map(shared, keys)), project))
         return self._shared_groups.put(identity, map(shared, groups))
 
-    def _shared_groups_for(self, pod: PodFacts, isolated: frozenset[str]) -> GroupsByKey:
+    def _shared_groups_for(
+        self, pod: PodFacts, isolated: frozenset[str], project: str
+    ) -> GroupsByKey:
         groups: GroupsByKey = {}
-        if isolated or self._needs_isolated_peers:
+        if project:
+            groups |= supporting_groups.for_tenant_project(project, isolated, self.network)
+        elif isolated or self._needs_isolated_peers:
             groups |= supporting_groups.for_open_directions(isolated, self.network)
         if INGRESS in isolated:
             addresses = self._nodes.get(pod.node, NodeFacts()).own_addresses
-            groups |= supporting_groups.for_node(pod.node, addresses)
+            groups |= supporting_groups.for_node(pod.node, addresses, project)
         return groups
 
     def _update_membership_groups(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Set as AbstractSet
 
 from k8s_neutron.cloud.neutron.policy_groups import Entry
+from k8s_neutron.cloud.owner_keys import names_project, owner_in
 from k8s_neutron.policy.model import POD_KEY, DesiredAddressGroup, DesiredPort, DesiredSecurityGroup
 from k8s_neutron.policy.relation import Relation
 
@@ -20,6 +21,8 @@ class DesiredState:
         self.remotes: Relation[str, str] = Relation()
         self.attached: Relation[str, str] = Relation()  # From pods to security groups.
         self._changes: Changes = {}
+        # From the address groups in tenant projects to the key that they would have without one.
+        self._copy_of: Relation[str, str] = Relation()
 
     def entries(self, key: str) -> AbstractSet[Entry] | None:
         """Return a group's rules or CIDRs, or None if the group is not desired."""
@@ -37,11 +40,10 @@ class DesiredState:
 
     def record_changed_cidrs(self, key: str, cidrs: set[str]) -> None:
         """Record a change to an address group of peers, which is a live view of their addresses."""
-        if key not in self.address_groups:
-            return
-        known = self._changes.setdefault(key, set())
-        if known is not None:
-            known |= cidrs
+        for each in self.address_groups.keys() & {key, *self._copy_of.to(key)}:
+            known = self._changes.setdefault(each, set())
+            if known is not None:
+                known |= cidrs
 
     def put_group(self, key: str, group: DesiredSecurityGroup | None) -> None:
         """Set or remove a security group, and with it the address groups that it names."""
@@ -57,9 +59,12 @@ class DesiredState:
             if known is None or (known is not members and known.cidrs != members.cidrs):
                 self._changes[remote] = None
             self.address_groups[remote] = members
+            if names_project(remote):
+                self._copy_of.put(remote, [owner_in(remote)])
         for remote in self.remotes.put(key, address_groups):
             if not self.remotes.to(remote):
                 del self.address_groups[remote]
+                self._copy_of.put(remote, ())
                 self._changes[remote] = None
 
     def attach(self, identity: str, desired_port: DesiredPort | None) -> None:

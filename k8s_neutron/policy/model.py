@@ -82,6 +82,7 @@ class DesiredPort(NamedTuple):
 
     isolated: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
+    project: str = ""
 
 
 def digest(facts: object) -> str:

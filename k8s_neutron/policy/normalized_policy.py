@@ -39,8 +39,9 @@ class Grant(NamedTuple):
 class NormalizedPolicy:
     """A policy with its distinct grants, sorted into the two kinds that compile differently."""
 
-    def __init__(self, policy: NetworkPolicy) -> None:
+    def __init__(self, policy: NetworkPolicy, project: str = "") -> None:
         self.policy = policy
+        self.project = project  # That of the policy's groups.
         grants = (grant for clause in policy.clauses for grant in _grants(clause))
         self.grants = list(dict.fromkeys(grants))
         # These are the ingress grants at named ports, for which each pod has its own numbers.

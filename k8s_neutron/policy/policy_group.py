@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.owner_keys import key_in
 from k8s_neutron.kube.network_policy import Ports
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.blocks import BlockResolver
@@ -33,7 +34,8 @@ _MOST_ALLOWANCES = 2 * limits.MOST_RULES
 def group_key(normalized: NormalizedPolicy, numbers: NamedPortNumbers) -> str:
     """Return the key of the policy's group for pods that give its named ports these numbers."""
     variant = f"-{digest(sorted(numbers.items()))}" if normalized.named_ingress_ports else ""
-    return shared(f"{SECURITY_GROUP_KEY}policy-{normalized.policy.uid}{variant}")
+    key = f"{SECURITY_GROUP_KEY}policy-{normalized.policy.uid}{variant}"
+    return shared(key_in(normalized.project, key))
 
 
 def group_name(normalized: NormalizedPolicy) -> str:
@@ -79,7 +81,7 @@ class PolicyRules:
         """
         own = sorted(self._named_port_allowances(numbers), key=self._size_of)
         shared, is_complete = self._shared_allowances
-        draft = _Draft(most_rules, self._network.has_address_groups)
+        draft = _Draft(most_rules, self._network.has_address_groups, self._normalized.project)
         for allowance in heapq.merge(shared, own, key=self._size_of):
             draft.add(allowance)
             if draft.is_cut_short:
@@ -162,7 +164,8 @@ class _Draft:
     Neutron reads a rule without a remote as "anyone", so no addresses must yield no rule.
     """
 
-    def __init__(self, most_rules: int, has_address_groups: bool) -> None:
+    def __init__(self, most_rules: int, has_address_groups: bool, project: str) -> None:
+        self._project = project
         self.rules: set[Rule] = set()
         self.address_groups: dict[str, DesiredAddressGroup] = {}
         self.is_cut_short = False
@@ -172,7 +175,7 @@ class _Draft:
 
     def add(self, allowance: _Allowance) -> None:
         if allowance.remote.key and self._has_address_groups:
-            self._add_address_group(allowance, allowance.remote.key)
+            self._add_address_group(allowance, key_in(self._project, allowance.remote.key))
         else:
             self._add_cidrs(allowance)
 

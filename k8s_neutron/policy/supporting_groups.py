@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from collections.abc import Set as AbstractSet
 
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.owner_keys import key_in
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS
 from k8s_neutron.policy.model import SECURITY_GROUP_KEY, DesiredSecurityGroup, NetworkFacts, digest
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.runtime.addresses import family_of
 
 NODE_KEY = f"{SECURITY_GROUP_KEY}node-"  # Followed by a hash of the node's name.
+DEFAULT_KEY = f"{SECURITY_GROUP_KEY}default-"  # Followed by a direction.
 # This group has no rules. On a port, it shows that pod_security_groups have been taken away.
 ISOLATED_KEY = f"{SECURITY_GROUP_KEY}isolated"
 # These groups admit isolated pods in each direction in which pod_security_groups admit members.
@@ -22,13 +24,15 @@ ISOLATED_PEERS_KEYS = frozenset(_ISOLATED_PEERS_KEY.values())
 GroupsByKey = dict[str, DesiredSecurityGroup]
 
 
-def for_node(name: str, addresses: Iterable[str]) -> GroupsByKey:
+def for_node(name: str, addresses: Iterable[str], project: str) -> GroupsByKey:
     """Return the group that admits a pod's own node, which no policy can forbid."""
     cidrs = list(map(host_cidr, addresses))
     if not cidrs:
         return {}
     rules = frozenset(Rule(INGRESS, family_of(cidr), cidr=cidr) for cidr in cidrs)
-    return {NODE_KEY + digest(name): DesiredSecurityGroup(f"from-node-{name}", rules)}
+    return {
+        key_in(project, NODE_KEY + digest(name)): DesiredSecurityGroup(f"from-node-{name}", rules)
+    }
 
 
 def for_open_directions(isolated: AbstractSet[str], network: NetworkFacts) -> GroupsByKey:
@@ -39,10 +43,26 @@ def for_open_directions(isolated: AbstractSet[str], network: NetworkFacts) -> Gr
         copies = (rule for group in lost for rule in group.rules if rule.direction == direction)
         if rules := frozenset(copies):
             name = f"default-{direction}"
-            groups[SECURITY_GROUP_KEY + name] = DesiredSecurityGroup(name, rules)
+            groups[DEFAULT_KEY + direction] = DesiredSecurityGroup(name, rules)
         if rules := _rules_for_isolated_peers(direction, network):
             name = f"isolated-peers-{direction}"
             groups[_ISOLATED_PEERS_KEY[direction]] = DesiredSecurityGroup(name, rules)
+    return groups
+
+
+def for_tenant_project(
+    project: str, isolated: AbstractSet[str], network: NetworkFacts
+) -> GroupsByKey:
+    """Return the copies of pod_security_groups for the directions that no policy isolates.
+
+    A port cannot have another project's group, so a pod of a tenant project has only copies.
+    """
+    groups = {}
+    rules = [rule for group in network.pod_groups for rule in group.rules]
+    for direction in sorted({INGRESS, EGRESS} - isolated):
+        if copies := frozenset(rule for rule in rules if rule.direction == direction):
+            name = f"default-{direction}"
+            groups[key_in(project, DEFAULT_KEY + direction)] = DesiredSecurityGroup(name, copies)
     return groups
 
 

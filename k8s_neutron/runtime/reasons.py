@@ -18,6 +18,11 @@ class Reason(enum.StrEnum):
     BARBICAN_UNAVAILABLE = "BarbicanUnavailable"
     BARBICAN_REFUSED = "BarbicanRefused"
 
+    # A namespace's project
+    PROJECT_NOT_OFFERED = "ProjectNotOffered"
+    PROJECT_UNAVAILABLE = "ProjectUnavailable"
+    PROJECT_CHANGE_PENDING = "ProjectChangePending"
+
     # The project's quotas
     PORT_QUOTA_EXCEEDED = "PortQuotaExceeded"
     NETWORK_QUOTA_EXCEEDED = "NetworkQuotaExceeded"

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 from datetime import UTC, datetime
+from pathlib import Path
 
 from k8s_neutron.cli.prepare_cloud import apply, script
 from k8s_neutron.cli.prepare_cloud import plan as planning
@@ -83,13 +84,16 @@ def _request_of(args: argparse.Namespace) -> CloudRequest:
         has_address_groups=args.address_groups,
         egress_ips=args.egress_ips,
     )
+    if args.tenant_project and args.tenant_project.lower() == args.project.lower():
+        raise UsageError("--tenant-project names the cluster's own project. Leave it out.")
     return CloudRequest(
         size,
-        args.project,
+        args.tenant_project or args.project,
         args.user,
         args.domain,
-        args.output,
+        args.output or Path("secret.yaml" if args.tenant_project else "clouds.yaml"),
         is_nested_only=args.nested_only,
         is_quotas_only=args.quotas_only,
         wants_new_credential=args.new_credential,
+        cluster_project=args.project if args.tenant_project else None,
     )

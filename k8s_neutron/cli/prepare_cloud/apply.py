@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from k8s_neutron.cli.prepare_cloud import clouds_yaml
+from k8s_neutron.cli.prepare_cloud import credential_file
 from k8s_neutron.cli.prepare_cloud.clouds_yaml import CloudAddress
 from k8s_neutron.cli.prepare_cloud.plan import CloudPlan
 from k8s_neutron.cloud import login
@@ -36,7 +36,10 @@ def run(session: Session, plan: CloudPlan, address: CloudAddress, credential_nam
         auth = {"user_id": user_id, "password": password, "project_id": project_id}
         path = f"users/{user_id}/application_credentials"
         made = _create(_log_in(address, auth), path, name=credential_name)
-        lines = clouds_yaml.head(address) + clouds_yaml.credential_lines(made["id"], made["secret"])
+        lines = credential_file.fixed_lines(plan.request, address)
+        lines += credential_file.lines_with_ids(
+            plan.request, project_id, made["id"], made["secret"]
+        )
         file.write("\n".join(lines) + "\n")
     LOG.info("Wrote the application credential %s to %s", credential_name, plan.request.output)
 

@@ -30,10 +30,15 @@ class CloudRequest:
     is_nested_only: bool = False
     is_quotas_only: bool = False
     wants_new_credential: bool = False
+    cluster_project: str | None = None  # This is set only if project is a tenant project.
+
+    @property
+    def is_for_tenant(self) -> bool:
+        return self.cluster_project is not None
 
     @property
     def user_mark(self) -> str:
-        return _MARK + self.project
+        return _MARK + (self.cluster_project or self.project)
 
 
 @dataclass(frozen=True)
@@ -91,8 +96,12 @@ def _with_user(session: Session, plan: CloudPlan, has_octavia: bool) -> CloudPla
         raise BadSetting(
             "--user",
             f"the user {request.user} exists, and prepare-cloud has not made it for the project "
-            f"{request.project}. Choose another name, or keep that user with --quotas-only.",
+            f"{request.cluster_project or request.project}. Choose another name, or keep that user "
+            "with --quotas-only.",
         )
+    if request.is_for_tenant and user is None:
+        fix = "Name the controller's user, or first run this without --tenant-project."
+        raise BadSetting("--user", f"there is no user {request.user}. {fix}")
     roles = _needed_roles(session, request, has_octavia)
     plan = replace(plan, user_id=user["id"] if user else None, roles=roles, needs_credential=True)
     if user and plan.project_id:
@@ -110,7 +119,7 @@ def _with_user(session: Session, plan: CloudPlan, has_octavia: bool) -> CloudPla
 
 def _needed_roles(session: Session, request: CloudRequest, has_octavia: bool) -> dict[str, str]:
     names = [_MEMBER]
-    names += [] if request.is_nested_only else [_SERVICE]
+    names += [] if request.is_nested_only and not request.is_for_tenant else [_SERVICE]
     names += [_LOAD_BALANCER_MEMBER] if has_octavia else []
     ids = {}
     for name in names:

@@ -7,7 +7,7 @@ import json
 import shlex
 from collections.abc import Iterator
 
-from k8s_neutron.cli.prepare_cloud import clouds_yaml
+from k8s_neutron.cli.prepare_cloud import credential_file
 from k8s_neutron.cli.prepare_cloud.clouds_yaml import CloudAddress
 from k8s_neutron.cli.prepare_cloud.plan import CloudPlan
 from k8s_neutron.cloud.neutron.client import quota_flag
@@ -80,8 +80,8 @@ def _credential(plan: CloudPlan, address: CloudAddress, name: str) -> Iterator[s
     yield "umask 077"
     yield "set -C"
     yield "printf '%s\\n' \\"
-    for line in clouds_yaml.head(address):
+    for line in credential_file.fixed_lines(plan.request, address):
         yield f"    {shlex.quote(line)} \\"
-    for line in clouds_yaml.credential_lines("$1", "$2"):
-        yield f"    {json.dumps(line)} \\"  # In double quotes, the shell fills in the two values.
+    for line in credential_file.lines_with_ids(plan.request, "$project", "$1", "$2"):
+        yield f"    {json.dumps(line)} \\"  # In double quotes, the shell fills in the values.
     yield f"    >{shlex.quote(str(plan.request.output))}"

@@ -73,6 +73,8 @@ def _of_object(snapshot: Snapshot, obj: Object) -> Report:
     resources = related.of_object(snapshot, obj)
     is_nothing = not (resources or snapshot.cloud.octavia_failure)
     sentences = [f"OpenStack has nothing for {title_of(obj)}."] if is_nothing else []
+    if isinstance(obj, Namespace) and (obj.project or snapshot.project_records.names):
+        sentences.append(f"The namespace is in the project {snapshot.project_name_of(obj)}.")
     if isinstance(obj, Pod):
         sentences += _describe_kept(snapshot, resources)
         if cause := _cause_of_wait(snapshot, obj):

@@ -16,17 +16,19 @@ def of_object(obj: Object) -> Row:
 
 def of_resource(snapshot: Snapshot, resource: Resource) -> Iterator[Row]:
     """Yield the resource's row, and for a load balancer also the rows of its children."""
+    project = snapshot.cloud.tenant_name_of(resource)
+    in_project = [f"project {project}"] if project else []
     if resource.kind == PORT:
-        yield _of_port(snapshot, resource)
+        yield _of_port(snapshot, resource, in_project)
         return
-    details = [*resource.addresses, *resource.ranges]
+    details = [*resource.addresses, *resource.ranges, *in_project]
     yield _row(resource.kind, resource.id, resource.name, resource, resource.status, details)
     if resource.kind == LOAD_BALANCER:
         yield from _of_children(snapshot, resource)
 
 
-def _of_port(snapshot: Snapshot, port: Resource) -> Row:
-    details = [*port.addresses, *filter(None, (port.raw["mac_address"], port.host))]
+def _of_port(snapshot: Snapshot, port: Resource, more: list[str]) -> Row:
+    details = [*port.addresses, *filter(None, (port.raw["mac_address"], port.host)), *more]
     if port.purpose == KEPT:
         details.append("kept")
     if load_balancer := _load_balancer_with_vip_on(snapshot, port):

@@ -14,7 +14,7 @@ from k8s_neutron.cli.kinds import KINDS, Object, title_of
 from k8s_neutron.cli.leader import is_waiting_for_cloud, live_leader
 from k8s_neutron.cli.report import Report, Row, counted
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cli.status import capacity, waiting
+from k8s_neutron.cli.status import capacity, projects, waiting
 from k8s_neutron.cli.status.kept_floating_ips import kept_floating_ips
 from k8s_neutron.config.sections import Config
 from k8s_neutron.controller.cloud_resource import SECRET
@@ -49,6 +49,7 @@ def report(snapshot: Snapshot, leader: str | None) -> Report:
         "warm_pools": from_cloud(capacity.warm_pools),
         "subnet_pools": from_cloud(capacity.subnet_pools),
         "quotas": from_cloud(capacity.project_quotas),
+        "projects": from_cloud(projects.tenant_projects),
         "kept_floating_ips": from_cloud(kept_floating_ips),
         "kept_ports": from_cloud(kept_ports.rows),
     }
@@ -74,7 +75,9 @@ def report(snapshot: Snapshot, leader: str | None) -> Report:
         summary += (
             f" Garbage collection is halted for {counted(held, 'object')}: see k8s-neutron gc."
         )
-    is_good = bool(leader) and not (waits or errors or held or is_offline)
+    if unreadable := sum(bool(row["problem"]) for row in sections["projects"]):
+        summary += f" Unavailable: {counted(unreadable, 'project')}."
+    is_good = bool(leader) and not (unreadable or waits or errors or held or is_offline)
     facts = {"leader": leader, "leader_waits_for_cloud": is_offline, "held_orphans": held}
     return Report(sections, summary, is_good, facts)
 

@@ -12,12 +12,14 @@ from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.octavia.model import ACTIVE
+from k8s_neutron.handlers.namespace.project_choice import KeystoneProject
 from k8s_neutron.handlers.network_policy.observed_state import STRIPPED_TAG
 from k8s_neutron.handlers.service.spec.demand import gets_load_balancer
 from k8s_neutron.handlers.service.spec.exposure import OUR_CLASS
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.kube.service import Service
+from k8s_neutron.policy.supporting_groups import DEFAULT_KEY
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
@@ -131,6 +133,8 @@ def _namespaces(snapshot: Snapshot) -> Waits:
     with_router = {network.owner for network in networks if network.id in routed_ids}
 
     def lack_of(namespace: Namespace) -> str | None:
+        if not _is_in_its_project(snapshot, namespace):
+            return "its project"
         try:
             if snapshot.subnets_chosen_by(namespace) or namespace.uid in with_router:
                 return None
@@ -143,6 +147,14 @@ def _namespaces(snapshot: Snapshot) -> Waits:
             yield namespace, lack
         elif egress_ips.is_lacking(snapshot, namespace):
             yield namespace, "its outgoing address"
+
+
+def _is_in_its_project(snapshot: Snapshot, namespace: Namespace) -> bool:
+    project = snapshot.project_records.namespaces.get(namespace.uid, "")
+    if not project and (namespace.is_project_kuryrs or not namespace.project):
+        return True
+    neutron = snapshot.cloud.owned.neutron_in(project)
+    return KeystoneProject(neutron.project_id, neutron.project_name).is_among([namespace.project])
 
 
 def _policies(snapshot: Snapshot) -> Waits:
@@ -159,10 +171,15 @@ def _policies(snapshot: Snapshot) -> Waits:
 
 def _pods_not_isolated(snapshot: Snapshot) -> list[Pod]:
     """Return the pods whose ports show no effect of any policy."""
-    policy_group_ids = {group.id for group in snapshot.cloud.marked(GROUP, POLICY_PURPOSE)}
+    groups = snapshot.cloud.marked(GROUP, POLICY_PURPOSE)
+    policy_group_ids = {group.id for group in groups}
+    copy_ids = {group.id for group in groups if group.owner.startswith(DEFAULT_KEY)}
     pods = []
     for pod in snapshot.cluster.pods.values():
         port = snapshot.port_of(pod)
-        if port and policy_group_ids.isdisjoint(port.group_ids) and STRIPPED_TAG not in port.tags:
+        if port and port.project:  # Isolation takes the copy for at least one direction away.
+            if len(copy_ids.intersection(port.group_ids)) > 1:
+                pods.append(pod)
+        elif port and policy_group_ids.isdisjoint(port.group_ids) and STRIPPED_TAG not in port.tags:
             pods.append(pod)
     return pods

@@ -40,6 +40,7 @@ class DrawnNetwork:
     warm_ports: int
     tenants: list[DrawnResource]
     egress_ip: str | None = None  # The pods leave from this address, and not from the router's.
+    project: str | None = None  # The name of the tenant project that has the network.
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ def of(snapshot: Snapshot) -> Sketch:
                 warm_ports=warm_counts[network.id],
                 tenants=resources,
                 egress_ip=egress_ips.address_on(snapshot, network.id),
+                project=snapshot.cloud.tenant_name_of(network),
             )
         )
     networks.sort(key=lambda network: (not network.tenants, network.name, network.id))

@@ -97,7 +97,7 @@ def _routers_of(snapshot: Snapshot, subnet: Resource) -> list[Resource]:
 def _through_router(snapshot: Snapshot, source: Resource, destination: Resource) -> Hop:
     source_routers = _routers_of(snapshot, source)
     destination_routers = _routers_of(snapshot, destination)
-    both = f"{source.ranges[0]} and {destination.ranges[0]}"
+    both = f"{_describe(snapshot, source)} and {_describe(snapshot, destination)}"
     for router in source_routers:
         if router in destination_routers:
             where = f"router {router.title}"
@@ -108,6 +108,11 @@ def _through_router(snapshot: Snapshot, source: Resource, destination: Resource)
         if hop := _missing_interface(snapshot, subnet):
             return hop
     return Hop(_STEP, "no router", UNKNOWN, f"No single Neutron router joins {both}")
+
+
+def _describe(snapshot: Snapshot, subnet: Resource) -> str:
+    project = snapshot.cloud.tenant_name_of(subnet)
+    return f"{subnet.ranges[0]} of the project {project}" if project else subnet.ranges[0]
 
 
 def _missing_interface(snapshot: Snapshot, subnet: Resource) -> Hop | None:

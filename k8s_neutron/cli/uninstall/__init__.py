@@ -4,7 +4,7 @@ import argparse
 import time
 from dataclasses import replace
 
-from k8s_neutron.cli import leader, plan
+from k8s_neutron.cli import leader, plan, tenant_projects
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.install.administrator import AdministratorCredentials
 from k8s_neutron.cli.install.host import CONTROLLER, DAEMON, Host
@@ -31,6 +31,7 @@ def run(config: Config, args: argparse.Namespace) -> Report:
         advice = _REST_OF_HOST
     elif args.cluster_id:
         view = connections.cloud(args.cluster_id)
+        tenant_projects.add_all_with_a_role(view.owned.tenants, view.neutron.project_id)
         cloud.require_dead(view)
         steps = cloud.plan(view, connections.settings, time.sleep)
         advice = ""

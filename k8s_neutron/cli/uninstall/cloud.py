@@ -67,7 +67,8 @@ class _RemovalPlanner:
         yield from map(self._floating_ip, cloud.marked(FLOATING_IP))
         yield from map(self._load_balancer, cloud.marked(LOAD_BALANCER))
         for secret in cloud.marked(SECRET):
-            yield PlanStep.on(DELETE, secret, run=partial(cloud.certificates.delete, secret.id))
+            delete = partial(cloud.certificates.delete, secret.owner, secret.id)
+            yield PlanStep.on(DELETE, secret, run=delete)
         yield from self._ports()
         qos_users = [*cloud.all(PORT), *cloud.all(NETWORK), *cloud.all(FLOATING_IP)]
         yield from self._networks()
@@ -81,12 +82,17 @@ class _RemovalPlanner:
         for pool in cloud.marked(SUBNET_POOL):
             subnets = _having(cloud.all(SUBNET), "subnetpool_id", pool.id)
             yield self._delete_unless_used(pool, subnets)
+        for tenant in cloud.owned.tenants:
+            if tenant.failure:
+                note = f"Some of its resources may stay, and cannot be listed. {tenant.failure}"
+                yield PlanStep(LEAVE, "project", tenant.id, tenant.name, note)
 
     def _delete_unless_used(self, resource: Resource, users: Iterable[Resource]) -> PlanStep:
         if staying := self._describe_staying(users):
             return PlanStep.on(LEAVE, resource, f"In use by {staying}")
         self._deleted_ids.add(resource.id)
-        delete = partial(self._cloud.neutron.delete_if_exists, resource.kind, resource.id)
+        neutron = self._cloud.owned.neutron_in(resource.project)
+        delete = partial(neutron.delete_if_exists, resource.kind, resource.id)
         return PlanStep.on(DELETE, resource, run=delete)
 
     def _describe_staying(self, users: Iterable[Resource]) -> str:
@@ -106,7 +112,13 @@ class _RemovalPlanner:
             if port.name.endswith(load_balancer.id):
                 self._deleted_ids.add(port.id)
         self._deleted_ids.add(load_balancer.raw["vip_port_id"])
-        delete = partial(load_balancer_steps.delete, self._cloud, load_balancer.id, self._sleep)
+        delete = partial(
+            load_balancer_steps.delete,
+            self._cloud,
+            load_balancer.id,
+            self._sleep,
+            load_balancer.project,
+        )
         return PlanStep.on(DELETE, load_balancer, run=delete)
 
     def _ports(self) -> Iterator[PlanStep]:

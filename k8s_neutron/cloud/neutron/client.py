@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from k8s_neutron.cloud import pages
 from k8s_neutron.cloud.neutron.group_moves import GroupMoves
 from k8s_neutron.cloud.neutron.project_listing import ProjectListing
-from k8s_neutron.cloud.session import NO_SEGMENT, CloudError, Json
+from k8s_neutron.cloud.session import NO_SEGMENT, CloudError, Json, ProjectUnavailable
 from k8s_neutron.runtime.locks import KeyedLocks
 from k8s_neutron.runtime.outcome import BadSetting, Problem
 from k8s_neutron.runtime.reasons import Reason
@@ -38,19 +38,27 @@ class Quota(NamedTuple):
 
 
 class Neutron:
-    """Sends requests to Neutron on behalf of the cluster's project.
+    """Sends requests to Neutron on behalf of one project.
 
     A kind is Neutron's singular name for a resource, such as security_group.
     """
 
     def __init__(self, transport: NeutronTransport, project_id: str, project_name: str) -> None:
-        self._transport = transport
+        self.transport = transport
         self._listings: dict[tuple[str, ...], ProjectListing] = {}  # By kind and fields.
         self.project_id = project_id
         self.project_name = project_name
         self.group_moves = GroupMoves(self._touch_port)
         self.floating_ip_locks = KeyedLocks()  # Two handlers may ask for the same floating IP.
         self.port_locks = KeyedLocks()  # Every request that changes a port's groups or trunk.
+
+    def for_project(self, transport: NeutronTransport, project_id: str, name: str) -> "Neutron":
+        """Return a client for another project, with the same locks as this one."""
+        other = Neutron(transport, project_id, name)
+        other.group_moves = self.group_moves
+        other.floating_ip_locks = self.floating_ip_locks
+        other.port_locks = self.port_locks
+        return other
 
     def search(self, kind: str, /, **filters: Any) -> list[Json]:
         get_page = partial(self._send, "GET", _path(kind))
@@ -85,7 +93,7 @@ class Neutron:
         collection, *rest = path.split("/")
         ids = rest[:1]
         try:
-            answer = self._transport.neutron(method, path, body, **query)
+            answer = self.transport.neutron(method, path, body, **query)
             if method == "POST" and not rest:
                 ids = [new["id"] for new in answer.values() if isinstance(new, dict)]
             return answer
@@ -222,7 +230,7 @@ class Neutron:
         try:
             details = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
             return {kind: Quota(usage["used"], usage["limit"]) for kind, usage in details.items()}
-        except (CloudError, BadSetting, KeyError):
+        except (CloudError, BadSetting, ProjectUnavailable, KeyError):
             return {}
 
     def _over_quota(self, kind: str) -> Problem:

@@ -23,7 +23,7 @@ class FloatingIpSpec:
 
 @dataclass(frozen=True)
 class FloatingIp:
-    """A floating IP of the project. Only one with our mark has an owner and a purpose."""
+    """A floating IP. Only one with our mark has an owner and a purpose."""
 
     id: str
     address: str
@@ -32,6 +32,7 @@ class FloatingIp:
     owner: str | None
     purpose: str | None
     tags: frozenset[str]
+    project: str = ""
 
     @property
     def is_kept(self) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
-from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.mark import SERVICE, OwnedResources
 from k8s_neutron.cloud.neutron.floating_ip_client import FloatingIpClient
 from k8s_neutron.cloud.neutron.floating_ip_model import (
@@ -18,13 +17,14 @@ from k8s_neutron.cloud.neutron.floating_ip_model import (
     UnavailableError,
 )
 from k8s_neutron.cloud.neutron.kept_floating_ips import KeptFloatingIps
+from k8s_neutron.cloud.projects_cache import ProjectsCache
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.services import FLOATING_OPTION
 
 LOG = logging.getLogger(__name__)
 
 
-class FloatingIps(ResourceCache[FloatingIp]):
+class FloatingIps(ProjectsCache[FloatingIp]):
     """The floating IPs of one kind of owner: those with an owner's mark, and any on its ports."""
 
     def __init__(
@@ -42,11 +42,10 @@ class FloatingIps(ResourceCache[FloatingIp]):
         Pods need no OwnerLookup, since their addresses belong to ports. Ingresses need no permits,
         since they can neither name nor keep an address.
         """
-        super().__init__()
+        super().__init__(owned)
         self._purpose = purpose
         self._purposes = (SERVICE, KEPT) if purpose == SERVICE else (purpose,)
         self._field = field
-        self._owned = owned
         self._is_offered = is_offered
         self._permits = permits
         # Takes an owner, and the number of addresses that its namespace keeps for no object.
@@ -58,7 +57,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
 
     def resync(self, owners_by_port: Mapping[str, str], *, may_be_missing: bool = False) -> None:
         """List the floating IPs. With may_be_missing, a cloud without their API has none."""
-        self._resync(partial(self._list, owners_by_port, may_be_missing))
+        self._resync_projects("floating IPs", partial(self._list, owners_by_port, may_be_missing))
 
     def delete_expired(self, now: float) -> None:
         """Delete the addresses whose lost Service or Ingress has not come back in time."""
@@ -70,7 +69,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
         return [
             floating.address
             for floating in known
-            if floating.port_id and (floating.owner or self._is_offered(floating.address))
+            if floating.port_id and (floating.owner or self._may_borrow(floating))
         ]
 
     def has_ours(self, owner: FloatingIpOwner) -> bool:
@@ -93,7 +92,9 @@ class FloatingIps(ResourceCache[FloatingIp]):
             chosen = self._choose(known, owner, spec)
         if chosen is None:
             in_namespace = self._kept.fetch_in_namespace(owner)
-            chosen = self._kept.inherit(in_namespace, owner, spec, purpose) or self._borrow(spec)
+            chosen = self._kept.inherit(in_namespace, owner, spec, purpose) or self._borrow(
+                owner, spec
+            )
         if self._permits and spec.address and self._is_offered(spec.address):
             self._permits.claim(owner, spec.address, chosen)
         if chosen is None:
@@ -118,7 +119,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
         for other in others:
             self._detach(other, owner)
         with self._locks.of(chosen.id):
-            chosen = self._client.get(chosen.id)
+            chosen = self._client.get(chosen.id, chosen.project)
             if chosen.port_id != port_id:
                 if chosen.port_id and chosen.owner != owner.uid:
                     raise self._in_use(chosen.address)
@@ -155,15 +156,15 @@ class FloatingIps(ResourceCache[FloatingIp]):
         self._store(owner.uid, None)
 
     def _list(
-        self, owners_by_port: Mapping[str, str], may_be_missing: bool
+        self, owners_by_port: Mapping[str, str], may_be_missing: bool, project: str
     ) -> Iterator[tuple[str, FloatingIp]]:
         try:
-            listed = self._client.search()
+            listed = self._client.search(project)
         except CloudError as error:
             if error.status == 404 and may_be_missing:  # The cloud has no routers.
                 return
             raise
-        self._kept.note_listing(listed)
+        self._kept.note_listing(project, listed)
         for floating in listed:
             uids = set()
             if port_owner := owners_by_port.get(floating.port_id or ""):
@@ -178,7 +179,7 @@ class FloatingIps(ResourceCache[FloatingIp]):
         """Ask Neutron for the floating IPs that have the owner's mark or are on its ports."""
         found = self._client.fetch(self._purposes, owner.uid)
         if owner.port_ids:
-            found += self._client.search(port_id=owner.port_ids)
+            found += self._client.search_beside(owner.uid, port_id=owner.port_ids)
         return tuple(
             floating
             for floating in dict.fromkeys(found)
@@ -195,24 +196,30 @@ class FloatingIps(ResourceCache[FloatingIp]):
                 return False
             if floating.owner == owner.uid:
                 return spec.address in (None, floating.address)
-            return floating.address == spec.address and self._is_offered(floating.address)
+            return floating.address == spec.address and self._may_borrow(floating)
 
         fitting = filter(fits, known)
         return max(fitting, key=lambda floating: floating.port_id in owner.port_ids, default=None)
 
-    def _borrow(self, spec: FloatingIpSpec) -> FloatingIp | None:
+    def _borrow(self, owner: FloatingIpOwner, spec: FloatingIpSpec) -> FloatingIp | None:
         """Return the project's floating IP with the spec's address. It must be offered and free."""
         if spec.address is None:
             return None
-        if not self._is_offered(spec.address):
+        is_offered, project = self._is_offered(spec.address), self._owned.project_of(owner.uid)
+        if is_offered or project:
+            for found in self._client.search(project, floating_ip_address=spec.address):
+                if (found.address, found.network_id) == (spec.address, spec.network_id):
+                    if found.port_id or self._is_reserved(found):
+                        raise self._in_use(spec.address)
+                    return found
+        if not is_offered:
             fix = f"Remove that, or have the operator add the address to {FLOATING_OPTION}."
             raise UnavailableError(f"{self._field} {spec.address} is not on offer. {fix}")
-        for found in self._client.search(floating_ip_address=spec.address):
-            if (found.address, found.network_id) == (spec.address, spec.network_id):
-                if found.port_id or self._is_reserved(found):
-                    raise self._in_use(spec.address)
-                return found
         return None
+
+    def _may_borrow(self, floating: FloatingIp) -> bool:
+        """Return True for an offered address, and for any of the owner's own tenant project."""
+        return bool(floating.project) or self._is_offered(floating.address)
 
     def _create(self, owner: FloatingIpOwner, spec: FloatingIpSpec, purpose: str) -> FloatingIp:
         try:
@@ -220,10 +227,11 @@ class FloatingIps(ResourceCache[FloatingIp]):
         except CloudError as error:
             if spec.address is None:
                 raise
+            project = self._owned.neutron_in(self._owned.project_of(owner.uid)).project_name
             raise UnavailableError(
                 f"{self._field} {spec.address} is no floating IP of the project. {error} "
                 "The cloud's administrator can create it there: openstack floating ip create "
-                f"--project {self._owned.neutron.project_name} "
+                f"--project {project} "
                 f"--floating-ip-address {spec.address} {spec.network_id}"
             ) from None
 

@@ -7,6 +7,7 @@ that owner's deletion, the address is kept for a while, and returns to an object
 import logging
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import chain
 
 from k8s_neutron.cloud.neutron import floating_ip_tags
 from k8s_neutron.cloud.neutron.floating_ip_client import FloatingIpClient
@@ -38,7 +39,8 @@ class KeptFloatingIps:
         self._client = client
         self._locks = locks  # The key is the UID of the address's last owner.
         self._owners = owners
-        self._expiring: list[FloatingIp] = []  # Those of Services and Ingresses, as last listed.
+        # Those of Services and Ingresses, by project, as last listed.
+        self._expiring: dict[str, list[FloatingIp]] = {}
 
     def name_of(self, uid: str) -> OwnerName | None:
         return self._owners.name_of(uid) if self._owners else None
@@ -57,11 +59,12 @@ class KeptFloatingIps:
         name = floating.owner_name or floating.owner
         LOG.warning("Detached the floating IP %s, and keeping it for %s", floating.address, name)
 
-    def note_listing(self, listed: Iterable[FloatingIp]) -> None:
-        self._expiring = [floating for floating in listed if floating.expiry is not None]
+    def note_listing(self, project: str, listed: Iterable[FloatingIp]) -> None:
+        self._expiring[project] = [floating for floating in listed if floating.expiry is not None]
 
     def delete_expired(self, now: float) -> None:
-        due = [floating for floating in self._expiring if (floating.expiry or 0) <= now]
+        expiring = chain.from_iterable(self._expiring.copy().values())
+        due = [floating for floating in expiring if (floating.expiry or 0) <= now]
         try_all(partial(self._delete_if_unchanged, floating) for floating in due)
 
     def fetch_in_namespace(self, owner: FloatingIpOwner) -> list[FloatingIp]:
@@ -69,7 +72,8 @@ class KeptFloatingIps:
         if (name := self.name_of(owner.uid)) is None:
             return []
         found = []
-        for floating in self._client.search(tags=floating_ip_tags.namespace_tag(name.namespace)):
+        tag = floating_ip_tags.namespace_tag(name.namespace)
+        for floating in self._client.search_beside(owner.uid, tags=tag):
             last = floating.owner_name
             if last and (last.kind, last.namespace) == (name.kind, name.namespace):
                 found.append(floating)
@@ -106,7 +110,7 @@ class KeptFloatingIps:
             # If the informer lags, this owner is the predecessor, and the missing one is alive.
             if not (self._owners and self._owners.is_confirmed(owner.uid)):
                 raise Outage(Reason.KUBERNETES_UNAVAILABLE, "The watch lags behind the API server.")
-            for current in self._client.search(id=left.id):
+            for current in self._client.search(left.project, id=left.id):
                 if (current.id, current.owner) == (left.id, left.owner):
                     return self._client.detach_and_remark(left, purpose, owner.uid)
         return None
@@ -115,6 +119,6 @@ class KeptFloatingIps:
         """Delete the address, unless someone has attached it by hand or its owner is back."""
         with self._locks.of(str(expired.owner)):
             is_unused = not expired.port_id and not self.is_alive(str(expired.owner))
-            if is_unused and expired in self._client.search(id=expired.id):
+            if is_unused and expired in self._client.search(expired.project, id=expired.id):
                 self._client.delete_if_exists(expired)
                 LOG.info("Deleted the floating IP %s, which had expired", expired.address)

@@ -9,6 +9,7 @@ from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER, PortBinder, is_trunk
 from k8s_neutron.cloud.neutron.ports import KEPT, POD, OwnedPorts, Port, device_id
+from k8s_neutron.cloud.owner_keys import key_in, owner_in
 from k8s_neutron.cloud.session import Json
 
 _TAG = "k8s-neutron-keep="
@@ -17,19 +18,19 @@ _TAG_TIME = "%Y%m%dT%H%M%SZ"
 _LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
-def key_for(namespace_uid: str, pod_name: str) -> str:
+def key_for(namespace_uid: str, pod_name: str, project: str = "") -> str:
     """Return the owner in a kept port's mark, which all pods of this name share."""
-    return hashlib.sha256(f"{namespace_uid}/{pod_name}".encode()).hexdigest()[:32]
+    return key_in(project, hashlib.sha256(f"{namespace_uid}/{pod_name}".encode()).hexdigest()[:32])
 
 
 def tag_for(key: str) -> str:
-    return _TAG + key
+    return _TAG + owner_in(key)
 
 
 def key_of(port: Port) -> str | None:
     """Return the key in the port's tag. Once the pod is gone, only the tag says to keep it."""
     keys = (tag.removeprefix(_TAG) for tag in port.tags if tag.startswith(_TAG))
-    return min((key for key in keys if key.isalnum()), default=None)
+    return min((key_in(port.project, key) for key in keys if key.isalnum()), default=None)
 
 
 def unneeded_since(tags: Iterable[str]) -> float | None:
@@ -98,6 +99,7 @@ class KeptPorts(OwnedPorts):
         """Return the groups that a new port would get, since only a create adds the default."""
         if placement.group_ids or placement.is_isolated or placement.lacks_security:
             return list(placement.group_ids)
-        wanted = {"name": "default", "project_id": self._neutron.project_id}
-        found = self._neutron.search("security_group", **wanted)
+        neutron = self._owned.neutron_in(placement.project)
+        wanted = {"name": "default", "project_id": neutron.project_id}
+        found = neutron.search("security_group", **wanted)
         return [group["id"] for group in found if wanted.items() <= group.items()]

@@ -2,17 +2,20 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from ipaddress import ip_network
 
 from k8s_neutron.cloud.cache import ResourceCache
 from k8s_neutron.cloud.cache_index import CacheIndex
-from k8s_neutron.cloud.mark import OwnedResources, age
+from k8s_neutron.cloud.mark import Mark, OwnedResources, age
+from k8s_neutron.cloud.mark_repair import MarkRepair
 from k8s_neutron.cloud.neutron import ports, routers, trunk_mtu
-from k8s_neutron.cloud.neutron.networks import Network, Subnet, mtu_of
+from k8s_neutron.cloud.neutron.networks import Network, Subnet, mtu_of, with_subnets
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import SubnetPool
+from k8s_neutron.cloud.owner_keys import names_project
 from k8s_neutron.cloud.session import POOL_EXHAUSTED, CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
@@ -22,6 +25,7 @@ LOG = logging.getLogger(__name__)
 SPARE_PREFIX = "spare-"  # A spare network's owner has this, in place of a namespace's UID.
 NAMESPACE_PURPOSE = "namespace"
 NAME_PREFIX = "k8s-neutron-ns-"
+_UNMARKED = "unmarked"  # This stands for the owner of a subnet whose mark is to be put back.
 _SPARE_NAME = "k8s-neutron-spare"
 # Neutron makes these for itself, and deletes them with the network or the router interface.
 NEUTRONS_OWN = ("network:dhcp", "network:distributed", routers.SNAT)
@@ -38,6 +42,7 @@ class NamespaceNetwork:
     subnets: tuple[Subnet, ...] = ()  # Those with our mark, the oldest first.
     router_ports: tuple[RouterPort, ...] = ()
     mtu: int = 1500
+    project: str = ""
 
     @property
     def for_pods(self) -> Network:
@@ -82,6 +87,12 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         self._maybe_stale: set[str] = set()
         self._owned = owned
         self._neutron = owned.neutron
+        self._marks = MarkRepair(owned, NAMESPACE_PURPOSE)
+        # Members of a tenant project cannot allocate from these, so no subnet of theirs has one.
+        self.pool_ids: Callable[[], Collection[str]] = tuple
+        self.tenants_own: dict[
+            str, list[Network]
+        ] = {}  # The networks without our mark, by project.
         self._by_id = CacheIndex(self, lambda network: [network.id])
 
     def resync(self, listing: ports.PortListing) -> None:
@@ -113,7 +124,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         return [subnet for network in self.all() for subnet in network.subnets]
 
     def owner_of(self, subnet: Subnet) -> str | None:
-        return self._owner(subnet.ownership)
+        return self._subnet_owner(subnet.ownership | {"subnetpool_id": subnet.pool_id})
 
     def with_id(self, network_id: str) -> NamespaceNetwork | None:
         return next(iter(self._by_id.of(network_id)), None)
@@ -124,7 +135,9 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         name = NAME_PREFIX + namespace if namespace else _SPARE_NAME
         raw = self._owned.create("network", NAMESPACE_PURPOSE, owner, name=name)
         LOG.info("Created the network %s (%s)", name, raw["id"])
-        return NamespaceNetwork(raw["id"], owner, raw["name"], mtu=mtu_of(raw))
+        self._marks.note(raw)
+        project = self._owned.project_with(raw)
+        return NamespaceNetwork(raw["id"], owner, raw["name"], mtu=mtu_of(raw), project=project)
 
     def lower_mtu(self, network: NamespaceNetwork, mtu: int) -> None:
         """The cache changes first, so that no pod that a trunk then accepts gets the old MTU."""
@@ -133,7 +146,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             network.owner,
             lambda known: replace(known, mtu=mtu) if known.id == network.id else known,
         )
-        trunk_mtu.lower(self._neutron, network.for_pods, mtu)
+        trunk_mtu.lower(self._owned.neutron_in(network.project), network.for_pods, mtu)
 
     def assign_spare(self, spare: NamespaceNetwork, owner: str, namespace: str) -> bool:
         """Give the spare network to a namespace. Return False if the spare is gone.
@@ -181,14 +194,14 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
 
     def ensure_marks_and_tags(self, network: NamespaceNetwork) -> None:
         """Tag the network and its subnets. A former spare's subnets get their name and mark."""
-        self._owned.ensure_tags("network", network.id, network.tags)
+        self._owned.ensure_tags("network", network.id, network.tags, network.project)
         for subnet in network.subnets:
             if self.owner_of(subnet) != network.owner:
                 name = _subnet_name(network, subnet.version)
                 self._owned.reassign(
                     "subnet", subnet.id, NAMESPACE_PURPOSE, network.owner, name=name
                 )
-            self._owned.ensure_tags("subnet", subnet.id, subnet.tags)
+            self._owned.ensure_tags("subnet", subnet.id, subnet.tags, network.project)
 
     def full_families(self, network: NamespaceNetwork) -> set[int]:
         """Ask Neutron for the IP versions in which the network has no free address."""
@@ -200,6 +213,8 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             fixed["subnet_id"] for fixed in addresses if fixed["ip_address"] not in gateways
         )
         with_free = {subnet.version for subnet in subnets if used[subnet.id] < subnet.size}
+        if network.project:
+            _require_whole_allocation_pools(network.subnets)
         return {subnet.version for subnet in subnets} - with_free
 
     def occupants(self, network: NamespaceNetwork, router_id: str | None) -> Occupants:
@@ -216,7 +231,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         foreign = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
         # Deleting the network would also delete the subnets that others have added.
         subnets = self._neutron.search("subnet", network_id=network.id)
-        foreign += [f"subnet {raw['id']}" for raw in subnets if not self._owner(raw)]
+        foreign += [f"subnet {raw['id']}" for raw in subnets if not self._subnet_owner(raw)]
         return Occupants(len(pods), tuple(sorted(foreign)))
 
     def delete(self, network: NamespaceNetwork, router_id: str | None) -> None:
@@ -228,28 +243,68 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         )
         for port in _removable(network.router_ports, router_id):
             routers.disconnect(self._owned, port)
-        self._neutron.delete_if_exists("network", network.id)
+        self._owned.neutron_in(network.project).delete_if_exists("network", network.id)
         others = tuple(other for other in known if other.id != network.id)
         self._store(network.owner, others or None)
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
     def _list(self, raw_ports: Iterable[Json]) -> list[tuple[str, NamespaceNetwork]]:
         marked = [raw for raw in self._neutron.list_project("network") if self._owner(raw)]
-        subnets = self._neutron.list_project("subnet") if marked else []
+        subnets = list(self._neutron.list_project("subnet")) if marked else []
+        tenants_own = {}
+        for tenant in self._owned.tenants:
+            raws, its_subnets = (
+                self._list_tenant_networks(tenant.id),
+                tenant.neutron.list_project("subnet"),
+            )
+            marked += filter(self._owner, raws)
+            subnets += its_subnets
+            others = (raw for raw in raws if not Mark.of(raw))
+            tenants_own[tenant.id] = [with_subnets(raw, its_subnets) for raw in others]
+        self.tenants_own = tenants_own
         return [(network.owner, network) for network in self._assemble(marked, subnets, raw_ports)]
 
+    def _list_tenant_networks(self, project: str) -> list[Json]:
+        neutron = self._owned.neutron_in(project)
+        return self._marks.repaired(
+            project,
+            partial(neutron.list_project, "network"),
+            lambda network_id, mark: neutron.update("network", network_id, description=mark),
+        )
+
     def _owner(self, raw: Json) -> str | None:
-        return self._owned.owner_of(raw, NAMESPACE_PURPOSE)
+        owner = self._owned.owner_of(raw, NAMESPACE_PURPOSE)
+        is_forged_spare = owner and is_spare(owner) and names_project(owner)
+        return None if is_forged_spare else owner
+
+    def _subnet_owner(self, raw: Json) -> str | None:
+        """Return the owner. In a tenant project the subnet pool counts, since marks prove nothing.
+
+        A forged subnet would get onto the router, and so draw the whole cluster's traffic.
+        """
+        if not self._owned.project_with(raw):
+            return self._owner(raw)
+        if (
+            raw["project_id"] not in self._owned.tenants
+            or raw.get("subnetpool_id") not in self.pool_ids()
+        ):
+            return None
+        return self._owner(raw) or _UNMARKED
 
     def _assemble(
         self, networks: Iterable[Json], subnets: Iterable[Json], raw_ports: Iterable[Json]
     ) -> tuple[NamespaceNetwork, ...]:
         subnets_on: dict[str, list[Subnet]] = defaultdict(list)
-        for raw in sorted(filter(self._owner, subnets), key=age):
+        for raw in sorted(filter(self._subnet_owner, subnets), key=age):
             subnets_on[raw["network_id"]].append(Subnet.parse(raw))
         ports_on: dict[str, list[RouterPort]] = defaultdict(list)
         for port in routers.router_ports(self._owned, raw_ports):
             ports_on[port.network_id].append(port)
+
+        def rank(raw: Json) -> tuple[bool, tuple[str, str]]:
+            """A member could give old networks our mark, and have each get subnets in turn."""
+            return bool(self._owned.project_with(raw)) and not subnets_on[raw["id"]], age(raw)
+
         return tuple(
             NamespaceNetwork(
                 id=raw["id"],
@@ -259,9 +314,19 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
                 subnets=tuple(subnets_on[raw["id"]]),
                 router_ports=tuple(ports_on[raw["id"]]),
                 mtu=mtu_of(raw),
+                project=self._owned.project_with(raw),
             )
-            for raw in sorted(networks, key=age)
+            for raw in sorted(networks, key=rank)
         )
+
+
+def _require_whole_allocation_pools(subnets: Iterable[Subnet]) -> None:
+    """Refuse another subnet after a member has narrowed one, which could drain the subnet pool."""
+    for subnet in subnets:
+        if subnet.size < ip_network(subnet.cidr).num_addresses // 2:
+            fix = f"Widen it again: openstack subnet set --allocation-pool ... {subnet.id}"
+            cause = f"Someone has narrowed the allocation pool of {subnet.cidr}, which is full."
+            raise Problem(Reason.SUBNET_FULL, f"{cause} {fix}")
 
 
 def _subnet_name(network: NamespaceNetwork, version: int) -> str:

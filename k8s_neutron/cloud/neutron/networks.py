@@ -101,6 +101,7 @@ class Placement:
     group_ids: tuple[str, ...] = ()  # If empty, Neutron gives the project's default group.
     is_isolated: bool = False  # The port gets just those groups, and always port security.
     lacks_security: bool = False  # The network has port security off.
+    project: str = ""
     # The remaining fields are what a pod has asked for, or what a lost port had.
     addresses: tuple[str, ...] = ()
     other_subnet_ids: tuple[str, ...] = ()  # Subnets for the families that those addresses lack.
@@ -158,7 +159,7 @@ class Selection:
 
 
 def read_network(neutron: Neutron, network_id: str) -> Network:
-    return _with_subnets(neutron, neutron.get("network", network_id))
+    return _read_subnets(neutron, neutron.get("network", network_id))
 
 
 def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) -> Selection:
@@ -186,7 +187,7 @@ def select(neutron: Neutron, names: Sequence[str], option: str = SUBNET_OPTION) 
 
 def select_network(neutron: Neutron, raw: Json, option: str) -> Selection:
     """Return a selection of the network with all of its subnets."""
-    network = _with_subnets(neutron, raw)
+    network = _read_subnets(neutron, raw)
     if not network.subnets:
         raise BadSetting(option, f"the network {network.name!r} has no subnet. Create one.")
     return Selection(network, is_whole=True)
@@ -215,8 +216,13 @@ def mtu_of(raw: Json) -> int:
     return raw.get("mtu") or 1500
 
 
-def _with_subnets(neutron: Neutron, raw: Json) -> Network:
-    found = map(Subnet.parse, neutron.search("subnet", network_id=raw["id"]))
+def _read_subnets(neutron: Neutron, raw: Json) -> Network:
+    return with_subnets(raw, neutron.search("subnet", network_id=raw["id"]))
+
+
+def with_subnets(raw: Json, among: Iterable[Json]) -> Network:
+    """Return the network with those of the subnets that are on it."""
+    found = (Subnet.parse(subnet) for subnet in among if subnet["network_id"] == raw["id"])
     subnets = tuple(sorted(found, key=lambda subnet: (subnet.version, subnet.cidr)))
     has_port_security = raw.get("port_security_enabled", True)
     return Network(raw["id"], mtu_of(raw), subnets, raw["name"], has_port_security)

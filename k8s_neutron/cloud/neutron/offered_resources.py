@@ -23,6 +23,7 @@ class OfferedGroup(NamedTuple):
 
     id: str
     name: str
+    project: str = ""  # The tenant project whose own group this is.
 
 
 class GrantedNames(NamedTuple):

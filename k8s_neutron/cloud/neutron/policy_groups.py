@@ -1,14 +1,16 @@
 """The security groups and address groups that enforce NetworkPolicies."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import SERVICE, OwnedResources, age
+from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import stateful_groups
+from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
 from k8s_neutron.cloud.neutron.stateful_groups import is_stateful
+from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.cloud.session import CloudError, Json
 from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
@@ -27,7 +29,6 @@ QUOTA_REASONS: dict[str, str] = {
 POLICY_PURPOSE = "policy"
 _LONGEST_NAME = 255
 _MAX_REJECTIONS = 5  # In one batch of rules. The rest of the batch waits for the next try.
-_STATELESS = "stateless"  # In place of an owner, it makes the controller replace the group.
 
 Entry = Rule | str  # A security group's rule, or an address group's CIDR.
 
@@ -40,46 +41,20 @@ class NeutronGroup(NamedTuple):
     created_at: str = ""
 
 
-class GroupListing(NamedTuple):
-    """The project's groups: those that enforce policies, and all other security groups."""
-
-    # Each has its kind and owner. Address groups come first, and of each kind the oldest.
-    ours: list[tuple[str, str, NeutronGroup]]
-    others: dict[str, SecurityGroup]
-    default_id: str | None  # The project's default security group.
-
-
 class NeutronGroups:
-    """Sends the requests for the policies' groups. The caller keeps track of their state."""
+    """Sends the requests for the policies' groups in one project. The caller keeps their state."""
 
-    def __init__(self, owned: OwnedResources) -> None:
+    def __init__(self, owned: OwnedResources, project: str = "") -> None:
         self._owned = owned
-        self._neutron = owned.neutron
+        self._project = project
 
-    def fetch_all(self, more_ids: Iterable[str]) -> GroupListing:
-        """List the project's groups, and those with these ids, which others may have shared."""
-        project_id = self._neutron.project_id
-        groups = self._neutron.list_project(GROUP)
-        if shared := set(more_ids) - {group["id"] for group in groups}:
-            groups += self._neutron.search(GROUP, id=sorted(shared))
-        ours, others, default_id = [], {}, None
-        cidrs: dict[str, str] = {}  # A pod is in many groups, which are to share its strings.
-        for raw in sorted(self._list_address_groups(groups), key=age):
-            if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
-                addresses = [cidrs.setdefault(cidr, cidr) for cidr in raw["addresses"]]
-                found = _parse(ADDRESS_GROUP, raw | {"addresses": addresses})
-                ours.append((ADDRESS_GROUP, owner, found))
-        for raw in sorted(groups, key=age):
-            if owner := self._owned.owner_of(raw, POLICY_PURPOSE):
-                ours.append((GROUP, owner if is_stateful(raw) else _STATELESS, _parse(GROUP, raw)))
-            elif self._owned.owner_of(raw, SERVICE):
-                # A Service's group may be half built, and is about to let the outside in.
-                others[raw["id"]] = SecurityGroup(raw["id"], {Rule("ingress", 4): ""})
-            else:
-                others[raw["id"]] = SecurityGroup.parse(raw)
-            if (raw["name"], raw["project_id"]) == ("default", project_id):
-                default_id = default_id or raw["id"]
-        return GroupListing(ours, others, default_id)
+    @property
+    def _neutron(self) -> Neutron:
+        return self._owned.neutron_in(self._project)
+
+    def of(self, key: str) -> "NeutronGroups":
+        """Return the requests for the project of the group that has this key."""
+        return NeutronGroups(self._owned, project_in(key))
 
     def read(self, kind: str, group_id: str) -> NeutronGroup | None:
         """Return the group, or None if it is gone or has lost its mark."""
@@ -89,7 +64,7 @@ class NeutronGroups:
             if error.status != 404:
                 raise
             return None
-        return _parse(kind, raw) if self._owned.owner_of(raw, POLICY_PURPOSE) else None
+        return parse_group(kind, raw) if self._owned.owner_of(raw, POLICY_PURPOSE) else None
 
     def ensure(self, kind: str, owner: str, name: str, cidrs: Collection[str]) -> NeutronGroup:
         """Return the owner's group, which is created if it is missing.
@@ -99,7 +74,7 @@ class NeutronGroups:
         """
         for raw in self._owned.fetch(kind, POLICY_PURPOSE, owner):
             if is_stateful(raw):
-                return _parse(kind, raw)
+                return parse_group(kind, raw)
         name = f"k8s-neutron-{name}"[:_LONGEST_NAME]
         if kind == GROUP:
             raw = stateful_groups.create(self._owned, POLICY_PURPOSE, owner, name)
@@ -107,11 +82,11 @@ class NeutronGroups:
             addresses = sorted(cidrs)
             raw = self._owned.create(kind, POLICY_PURPOSE, owner, name=name, addresses=addresses)
         LOG.info("Created the %s %s (%s)", kind.replace("_", " "), name, raw["id"])
-        return _parse(kind, raw)
+        return parse_group(kind, raw)
 
     def tag(self, group_id: str) -> None:
         """Give a new security group the cluster's tags."""
-        self._owned.ensure_tags(GROUP, group_id, frozenset())
+        self._owned.ensure_tags(GROUP, group_id, frozenset(), self._project)
 
     def add_rules(self, group_id: str, rules: Sequence[Rule]) -> dict[Entry, str]:
         """Return the new rules with their ids. At the quota, these are only those that fit."""
@@ -164,19 +139,8 @@ class NeutronGroups:
             raise errors[-1]
         return created
 
-    def _list_address_groups(self, groups: list[Json]) -> list[Json]:
-        try:
-            return self._neutron.list_project(ADDRESS_GROUP)
-        except CloudError as error:
-            # The cloud may lack address groups or forbid them, but not while our rules name some.
-            ours = (raw for raw in groups if self._owned.owner_of(raw, POLICY_PURPOSE))
-            rules = (rule for raw in ours for rule in SecurityGroup.parse(raw).rules)
-            if error.status not in (403, 404) or any(rule.address_group for rule in rules):
-                raise
-            return []
 
-
-def _parse(kind: str, raw: Json) -> NeutronGroup:
+def parse_group(kind: str, raw: Json) -> NeutronGroup:
     if kind == GROUP:
         rules = SecurityGroup.parse(raw).rules
         return NeutronGroup(raw["id"], dict(rules.items()), raw.get("created_at") or "")

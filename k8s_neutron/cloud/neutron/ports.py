@@ -51,9 +51,10 @@ class Port:
     has_address_pairs: bool = False
     qos_id: str | None = None
     has_network_qos: bool = False
+    project: str = ""
 
     @classmethod
-    def parse(cls, raw: Json, owner: str, binder: PortBinder) -> "Port":
+    def parse(cls, raw: Json, owner: str, binder: PortBinder, project: str = "") -> "Port":
         return cls(
             id=raw["id"],
             owner=owner,
@@ -72,6 +73,7 @@ class Port:
             has_address_pairs=bool(raw.get("allowed_address_pairs")),
             qos_id=raw.get("qos_policy_id"),
             has_network_qos=bool(raw.get("qos_network_policy_id")),
+            project=project,
         )
 
 
@@ -83,7 +85,7 @@ class PortSecurity(NamedTuple):
 
 
 class PortListing(NamedTuple):
-    """All ports of the project, which are listed once for all caches that need them."""
+    """All ports of the projects, which are listed once for all caches that need them."""
 
     raws: list[Json]
     began_at: int  # The sequence number from before the request.
@@ -146,7 +148,9 @@ class OwnedPorts(ResourceCache[Port]):
 
     def change(self, port: Port, /, **fields: object) -> Port:
         with self._locks.of(port.id), self._guard_groups(port, fields):
-            raw = self._neutron.update("port", port.id, **fields)
+            # QoS policies are in the cluster's project, so only its login may name one.
+            neutron = self._neutron if "qos_policy_id" in fields else self._neutron_of(port)
+            raw = neutron.update("port", port.id, **fields)
             return self._update_cached(self._parse(raw, port.owner))
 
     def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
@@ -160,10 +164,10 @@ class OwnedPorts(ResourceCache[Port]):
         source._forget(port)
         return taken
 
-    def fetch_tagged(self, tag: str) -> list[Port]:
-        """Ask Neutron for the ports of this purpose that have the tag."""
-        found = []
-        for raw in self._neutron.search("port", project_id=self._neutron.project_id, tags=tag):
+    def fetch_tagged(self, tag: str, project: str) -> list[Port]:
+        """Ask Neutron for the project's ports of this purpose that have the tag."""
+        found, neutron = [], self._owned.neutron_in(project)
+        for raw in neutron.search("port", project_id=neutron.project_id, tags=tag):
             if tag in (raw.get("tags") or ()) and (owner := self._owner_of(raw)):
                 found.append(self._parse(raw, owner))
         return found
@@ -195,7 +199,8 @@ class OwnedPorts(ResourceCache[Port]):
                     if chosen.needs_security and not port.has_security:
                         fields["port_security_enabled"] = True
                     with self._guard_groups(port, fields):
-                        port = self._parse(self._neutron.update("port", port_id, **fields), owner)
+                        raw = self._neutron_of(port).update("port", port_id, **fields)
+                        port = self._parse(raw, owner)
             except CloudError as error:
                 if error.kind != "PortNotFound":
                     raise
@@ -217,6 +222,7 @@ class OwnedPorts(ResourceCache[Port]):
 
     def delete(self, port: Port) -> None:
         self._binder.delete_if_exists(port.id)
+        self._neutron_of(port).read_again("port", port.id)  # The cluster's login has deleted it.
         self._forget(port)
 
     def forget_if_deleted(self, port: Port) -> bool:
@@ -269,7 +275,7 @@ class OwnedPorts(ResourceCache[Port]):
                 (cached for cached in self.cached(self._key(port)) if cached.id == port.id), port
             )
             tags = change(latest.tags)
-            self._neutron.set_tags("port", port.id, tags)
+            self._neutron_of(port).set_tags("port", port.id, tags)
             self._update_cached(replace(latest, tags=shared(tags)))
 
     def _forget(self, port: Port) -> None:
@@ -278,7 +284,10 @@ class OwnedPorts(ResourceCache[Port]):
         self._store(key, others or None)
 
     def _parse(self, raw: Json, owner: str) -> Port:
-        return Port.parse(raw, owner, self._binder)
+        return Port.parse(raw, owner, self._binder, self._owned.project_with(raw))
+
+    def _neutron_of(self, port: Port) -> Neutron:
+        return self._owned.neutron_in(port.project)
 
     def _owner_of(self, raw: Json) -> str | None:
         return owner_of(self._owned, raw, self._purpose)

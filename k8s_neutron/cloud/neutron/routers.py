@@ -148,7 +148,7 @@ def connect(
     for subnet in missing:
         # Only Neutron may put another project's gateway address on a port. And a router that is not
         # distributed has just one IPv6 port on a network, which Neutron extends.
-        is_foreign = subnet.project_id != neutron.project_id
+        is_foreign = subnet.project_id != neutron.project_id and not _is_tenants(owned, subnet)
         needs_second_v6_port = has_v6_port and subnet.version == 6 and not is_distributed
         if subnet.id not in not_as_gateway and (is_foreign or needs_second_v6_port):
             by_subnet.append(subnet)
@@ -167,7 +167,8 @@ def connect(
         old_macs = [previous[subnet.id].mac for subnet in group if subnet.id in previous]
         mac = next((old for old in old_macs if old not in macs_in_use), "")
         macs_in_use.add(mac)
-        attached = attach(owned, router_id, network_id, fixed_ips, mac)
+        is_tenants = any(_is_tenants(owned, subnet) for subnet in group)
+        attached = attach(owned, router_id, network_id, fixed_ips, mac, is_tenants=is_tenants)
         if attached.needs_splitting and not is_distributed:  # It is the router's first interface.
             disconnect(owned, attached)
             connect(owned, router_id, network_id, subnets, not_as_gateway, previous, True)
@@ -176,6 +177,11 @@ def connect(
         neutron.act("router", router_id, "add_router_interface", subnet_id=subnet.id)
     if missing:
         LOG.info("Connected %s to the router", " and ".join(subnet.cidr for subnet in missing))
+
+
+def _is_tenants(owned: OwnedResources, subnet: Subnet) -> bool:
+    """Return True for a subnet of a project in which the controller is a member too."""
+    return subnet.project_id in owned.tenants
 
 
 def _has_distributed_port(owned: OwnedResources, router_id: str) -> bool:
@@ -250,15 +256,22 @@ def attach(
     addresses: list[Json],
     mac: str = "",
     purpose: str = _PURPOSE,
+    is_tenants: bool = False,
 ) -> RouterPort:
-    """Create a port with these fixed IPs, and make it an interface of the router."""
-    fields = {"network_id": network_id, "fixed_ips": addresses, "security_groups": []}
+    """Create a port with these fixed IPs, and make it an interface of the router.
+
+    On a tenant project's subnet, Neutron attaches a port only with addresses from the allocation
+    pools. So the port gets its addresses there once it is attached.
+    """
+    first = [{"subnet_id": fixed["subnet_id"]} for fixed in addresses] if is_tenants else addresses
+    fields = {"network_id": network_id, "fixed_ips": first, "security_groups": []}
+    late_fields: Json = {"fixed_ips": addresses} if is_tenants else {}
     if mac:
         fields["mac_address"] = mac
     port = owned.create("port", purpose, name=_PENDING, **fields)
     owned.neutron.act("router", router_id, "add_router_interface", port_id=port["id"])
     # With OVN, the port's change to ACTIVE races the attachment and can undo it for seconds.
     # After this newer revision that write is refused, so a gateway that answers stays alive.
-    renamed = owned.neutron.update("port", port["id"], name=_NAMES[purpose])
+    renamed = owned.neutron.update("port", port["id"], name=_NAMES[purpose], **late_fields)
     (attached,) = router_ports(owned, [renamed])
     return attached

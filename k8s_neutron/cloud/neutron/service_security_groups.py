@@ -9,10 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from k8s_neutron.cloud.cache import ResourceCache
-from k8s_neutron.cloud.mark import MARK_FIELDS, SERVICE, OwnedResources
+from k8s_neutron.cloud.mark import MARK_FIELDS, SERVICE
 from k8s_neutron.cloud.neutron import stateful_groups
+from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
+from k8s_neutron.cloud.projects_cache import ProjectsCache
 from k8s_neutron.cloud.session import Json
 
 LOG = logging.getLogger(__name__)
@@ -66,20 +67,14 @@ class ServiceGroup(NamedTuple):
         return frozenset(self.raw.get("tags") or ())
 
 
-class ServiceSecurityGroups(ResourceCache[str]):
+class ServiceSecurityGroups(ProjectsCache[str]):
     """Creates and deletes the Services' security groups and their rules, and caches their ids."""
 
-    def __init__(self, owned: OwnedResources) -> None:
-        super().__init__()
-        self._owned = owned
-        self._neutron = owned.neutron
-
     def resync(self) -> None:
-        def list_ids() -> Iterator[tuple[str, str]]:
-            groups = self._search(MARK_FIELDS)
-            return ((group.owner, group.id) for group in groups)
+        def list_ids(project: str) -> Iterator[tuple[str, str]]:
+            return ((group.owner, group.id) for group in self._search(project, MARK_FIELDS))
 
-        self._resync(list_ids)
+        self._resync_projects("security groups", list_ids)
 
     def fetch(self, owner: str) -> list[ServiceGroup]:
         """Return a Service's groups, oldest first. A lost reply can have left more than one."""
@@ -87,24 +82,32 @@ class ServiceSecurityGroups(ResourceCache[str]):
         self._store(owner, tuple(raw["id"] for raw in raws) or None)
         return [ServiceGroup(raw["id"], owner, raw) for raw in raws]
 
-    def fetch_all(self) -> list[ServiceGroup]:
+    def fetch_all(self, project: str) -> list[ServiceGroup]:
         if self.is_listed and not self.owners():
             return []
-        return self._search()
+        return self._search(project)
 
-    def fetch_intact(self, spec_by_id: Mapping[str, ServiceGroupSpec]) -> Iterator[str]:
-        """Yield the ids of the groups that have their tags, and exactly their specs' rules."""
-        ids = list(spec_by_id)
-        for first in range(0, len(ids), _IDS_IN_A_URL):
-            batch = ids[first : first + _IDS_IN_A_URL]
-            for raw in self._neutron.search(_GROUP, id=batch):
-                if raw["id"] in batch and self._is_intact(raw, spec_by_id[raw["id"]]):
-                    yield raw["id"]
+    def fetch_everywhere(self) -> list[ServiceGroup]:
+        """Return the groups of all projects that can be listed."""
+        groups = self.fetch_all("")
+        for tenant in self._owned.tenants:
+            with tenant.listing("security groups"):
+                groups += self.fetch_all(tenant.id)
+        return groups
+
+    def fetch_intact(self, specs: Mapping[str, Mapping[str, ServiceGroupSpec]]) -> list[str]:
+        """Return the groups that have their tags and just their specs' rules, by project and id."""
+        intact = list(self._intact_in("", specs.get("", {})))
+        for tenant in self._owned.tenants:
+            if tenant.id in specs:
+                with tenant.listing("security groups"):
+                    intact += self._intact_in(tenant.id, specs[tenant.id])
+        return intact
 
     def fetch_port_ids(self, group_id: str) -> set[str]:
         """Return the ports that have this group."""
         fields = ["id", "security_groups"]
-        raws = self._neutron.search("port", security_groups=group_id, fields=fields)
+        raws = self._owned.neutron.search("port", security_groups=group_id, fields=fields)
         return {raw["id"] for raw in raws if group_id in raw["security_groups"]}
 
     def create(self, owner: str, service_name: str) -> ServiceGroup:
@@ -129,26 +132,38 @@ class ServiceSecurityGroups(ResourceCache[str]):
         """
         other_rule_ids, missing = _compare_rules(group.raw, spec)
         for rule_id in other_rule_ids:
-            self._neutron.delete_if_exists(_RULE, rule_id)
+            self._neutron_of(group).delete_if_exists(_RULE, rule_id)
         return missing
 
     def add_rule(self, group: ServiceGroup, rule: Rule) -> None:
         fields = {"remote_ip_prefix": ANYONE} | rule.fields
-        self._neutron.create(_RULE, security_group_id=group.id, **fields)
+        self._neutron_of(group).create(_RULE, security_group_id=group.id, **fields)
 
     def ensure_tags(self, group: ServiceGroup) -> None:
-        self._owned.ensure_tags(_GROUP, group.id, group.tags)
+        self._owned.ensure_tags(_GROUP, group.id, group.tags, self._owned.project_with(group.raw))
 
     def delete(self, group: ServiceGroup) -> None:
-        self._neutron.delete_if_exists(_GROUP, group.id)
+        self._neutron_of(group).delete_if_exists(_GROUP, group.id)
         other_ids = tuple(other for other in self.cached(group.owner) if other != group.id)
         self._store(group.owner, other_ids or None)
         LOG.info("Deleted the security group %s", group.raw["name"])
 
-    def _search(self, fields: Sequence[str] = ()) -> list[ServiceGroup]:
+    def _intact_in(self, project: str, spec_by_id: Mapping[str, ServiceGroupSpec]) -> Iterator[str]:
+        ids = list(spec_by_id)
+        for first in range(0, len(ids), _IDS_IN_A_URL):
+            batch = ids[first : first + _IDS_IN_A_URL]
+            for raw in self._owned.neutron_in(project).search(_GROUP, id=batch):
+                if raw["id"] in batch and self._is_intact(raw, spec_by_id[raw["id"]]):
+                    yield raw["id"]
+
+    def _neutron_of(self, group: ServiceGroup) -> Neutron:
+        return self._owned.neutron_in(self._owned.project_with(group.raw))
+
+    def _search(self, project: str, fields: Sequence[str] = ()) -> list[ServiceGroup]:
         groups = []
-        for raw in self._neutron.list_project(_GROUP, fields):
-            if owner := self._owned.owner_of(raw, SERVICE):
+        for raw in self._owned.neutron_in(project).list_project(_GROUP, fields):
+            owner = self._owned.owner_of(raw, SERVICE)
+            if owner and self._owned.project_with(raw) == project:
                 groups.append(ServiceGroup(raw["id"], owner, raw))
         return groups
 

@@ -35,7 +35,7 @@ def convert_if_unused(owned: OwnedResources, group: Json) -> bool:
     if is_stateful(group):
         return True
     try:
-        owned.neutron.update(_KIND, group["id"], stateful=True)
+        owned.neutron_in(owned.project_with(group)).update(_KIND, group["id"], stateful=True)
     except CloudError as error:
         if error.kind != "SecurityGroupInUse":
             raise

@@ -10,6 +10,7 @@ from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.ports import WARM, OwnedPorts, Port
+from k8s_neutron.cloud.owner_keys import key_in
 
 _NAME_PREFIX = "k8s-neutron-warm-"
 
@@ -22,7 +23,7 @@ def pool_key(node_uid: str, placement: Placement) -> str:
 def placement_digest(placement: Placement) -> str:
     subnets, groups = sorted(placement.subnet_ids), sorted(placement.group_ids)
     facts = json.dumps([placement.network_id, subnets, groups, placement.is_isolated])
-    return hashlib.sha256(facts.encode()).hexdigest()[:16]
+    return key_in(placement.project, hashlib.sha256(facts.encode()).hexdigest()[:16])
 
 
 def placement_digest_of(pool: str) -> str:
@@ -69,7 +70,7 @@ class WarmPorts(OwnedPorts):
         return None
 
     def ensure_tags(self, port: Port) -> None:
-        tags = self._owned.ensure_tags("port", port.id, port.tags)
+        tags = self._owned.ensure_tags("port", port.id, port.tags, port.project)
         self._revise(port.id, lambda cached: replace(cached, tags=tags))
 
     def forget(self, port_id: str) -> None:

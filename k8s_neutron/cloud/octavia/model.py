@@ -293,9 +293,10 @@ class LoadBalancer:
     port_id: str | None  # The Neutron port of the first VIP.
     updated_at: str | None
     is_enabled: bool = True
+    project: str = ""
 
     @classmethod
-    def parse(cls, raw: Json) -> "LoadBalancer":
+    def parse(cls, raw: Json, project: str = "") -> "LoadBalancer":
         vips = [(raw["vip_subnet_id"], raw["vip_address"])]
         vips += [
             (vip["subnet_id"], vip.get("ip_address")) for vip in raw.get("additional_vips") or ()
@@ -309,6 +310,7 @@ class LoadBalancer:
             port_id=raw["vip_port_id"],
             updated_at=raw.get("updated_at"),
             is_enabled=is_enabled(raw),
+            project=project,
         )
 
     @property

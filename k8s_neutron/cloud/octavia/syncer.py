@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from k8s_neutron.cloud.octavia import requests
 from k8s_neutron.cloud.octavia.change_slots import ChangeSlots
-from k8s_neutron.cloud.octavia.load_balancers import ChangedChild, LoadBalancerCache
+from k8s_neutron.cloud.octavia.load_balancer_client import ChangedChild
+from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
 from k8s_neutron.cloud.octavia.member_resends import MemberResends
 from k8s_neutron.cloud.octavia.model import (
     ACTIVE,
@@ -148,9 +149,10 @@ class LoadBalancerSyncer:
     ) -> Outcome:
         """Read only the child that the last request has changed, and go on if that is done."""
         is_young = self.poller.seconds_busy < _SECONDS_OF_CHEAP_POLLS
-        if is_young and self._load_balancers.has_leaving_members(changed):
+        client = self._load_balancers.client_for(before[0])
+        if is_young and client.has_leaving_members(changed):
             return self.poller.still_busy()
-        load_balancer, children = self._load_balancers.read_changed(*before, changed)
+        load_balancer, children = client.read_changed(*before, changed)
         if load_balancer.is_pending:
             return self._progress.while_pending(load_balancer)
         if load_balancer.status != ACTIVE:
@@ -196,7 +198,8 @@ class LoadBalancerSyncer:
                 self._read_children(load_balancer)
 
     def _read_children(self, load_balancer: LoadBalancer) -> Children:
-        children = self._load_balancers.read_children(load_balancer, self.last_read_children)
+        client = self._load_balancers.client_for(load_balancer)
+        children = client.read_children(load_balancer, self.last_read_children)
         self.last_read_children, self.read_at, self.needs_read = children, self._clock(), False
         self.targets = children.addresses | (self.targets or frozenset())
         return children
@@ -252,7 +255,7 @@ class LoadBalancerSyncer:
         if wait := self._slots.take(self._owner, is_urgent=True):
             return wait
         self._member_repairs.count()
-        return self._send(repair, spec)
+        return self._send(load_balancer, repair, spec)
 
     def _change(
         self, load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
@@ -264,20 +267,22 @@ class LoadBalancerSyncer:
             spec = replace(spec, draining=frozenset())
         request = self._rotation.take_next(due_requests(load_balancer, children, spec))
         if request is None:
-            return self._resend_members(children, spec)
+            return self._resend_members(load_balancer, children, spec)
         if wait := self._slots.take(self._owner, is_urgent=True):
             return wait
         try:
-            return self._send(request, spec)
+            return self._send(load_balancer, request, spec)
         except Problem as problem:
             # A refusal of new members, as for the quota, must not keep those that are to leave.
             if request.batch and _is_lasting_refusal(problem):
                 self._can_drain = False
                 if removals := requests.removals_of(request):
-                    self._send(removals, spec)
+                    self._send(load_balancer, removals, spec)
             raise
 
-    def _resend_members(self, children: Children, spec: LoadBalancerSpec) -> Outcome:
+    def _resend_members(
+        self, load_balancer: LoadBalancer, children: Children, spec: LoadBalancerSpec
+    ) -> Outcome:
         if not spec.provider.loses_members:
             return None
         self.resends.update_due(children)
@@ -285,15 +290,17 @@ class LoadBalancerSyncer:
             return None
         title = f"{pool.name} again its"
         request = requests.set_members(pool, title, pool.member_set, spec)
-        return self._slots.take(self._owner) or self._send(request, spec)
+        return self._slots.take(self._owner) or self._send(load_balancer, request, spec)
 
-    def _send(self, request: OctaviaRequest, spec: LoadBalancerSpec) -> Requeue:
+    def _send(
+        self, load_balancer: LoadBalancer, request: OctaviaRequest, spec: LoadBalancerSpec
+    ) -> Requeue:
         self._is_current, self._changed = False, None
         if batch := request.batch:
             # The new members count at once, since the request may succeed without an answer.
             addresses = frozenset(member.address for member in batch.members)
             self.targets = addresses.union(self.targets or ())
-        self._changed = self._load_balancers.change(request)
+        self._changed = self._load_balancers.client_for(load_balancer).change(request)
         if batch:
             self.resends.note_batch(batch)
         LOG.info("Asked the load balancer of %s to %s", spec.name, request.summary)
@@ -334,7 +341,7 @@ class LoadBalancerSyncer:
             return wait
         if wait := self._slots.take(self._owner):
             return wait
-        self._load_balancers.delete(load_balancer)
+        self._load_balancers.client_for(load_balancer).delete(load_balancer)
         self._deleted.add(load_balancer.id)
         if is_after_failure:
             self._deletes.count()

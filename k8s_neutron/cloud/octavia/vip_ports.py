@@ -1,12 +1,12 @@
 """The ports that providers create for VIPs, and leak when a create or a delete fails.
 
-These ports have no mark. One counts as leaked if it is in the project, is on a Services' subnet,
-and is named after a load balancer that does not exist.
+These ports have no mark. One counts as leaked if it is in a project of the cluster, is on a
+Services' subnet, and is named after a load balancer that does not exist.
 """
 
 import logging
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 from k8s_neutron.cloud.mark import OwnedResources
@@ -14,7 +14,7 @@ from k8s_neutron.cloud.neutron.networks import Network
 from k8s_neutron.cloud.neutron.ports import last_listed
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.model import LoadBalancer
-from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.session import Json, ProjectUnavailable
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
@@ -23,6 +23,7 @@ LOG = logging.getLogger(__name__)
 
 _PREFIXES = ("ovn-lb-vip-", "ovn-lb-vip-additional-1-", "octavia-lb-")
 _NAME = re.compile(f"(?:{'|'.join(_PREFIXES)})([0-9a-f-]{{36}})")
+_IDS_IN_A_URL = 80
 _IN_USE = ("compute:", "network:", "trunk:")
 _FIELDS = ["id", "name", "project_id", "device_owner", "fixed_ips"]
 # While Octavia handles a create, the port exists and the load balancer does not yet.
@@ -60,7 +61,7 @@ class VipPorts:
         if (port := self._port_at(network_id, address)) is None:
             return None
         load_balancer_id = self._load_balancer_id(port)
-        occupant = self._octavia.load_balancer(load_balancer_id) if load_balancer_id else {}
+        occupant = self._occupant(port, load_balancer_id) if load_balancer_id else {}
         if occupant is None:
             is_gone = self._delete_after(port, _SECONDS_IF_NEEDED)
             return None if is_gone else Requeue("a leaked port has the address", 1)
@@ -96,7 +97,7 @@ class VipPorts:
         """
         listed = last_listed(self._neutron)
         ports = [port for port in listed if port["network_id"] == network.id]
-        ports = ports or self._list(network_id=network.id)
+        ports = [*ports, *self._of_tenants(network)] if ports else self._list(network_id=network.id)
         subnet_ids = {subnet.id for subnet in network.subnets}
         for times in (self._orphan_since, self._in_the_way_since):
             for gone in times.copy().keys() - {port["id"] for port in ports}:
@@ -114,7 +115,7 @@ class VipPorts:
             if not load_balancer_id or load_balancer_id in known:
                 continue
             is_here = any(fixed["subnet_id"] in subnet_ids for fixed in port["fixed_ips"])
-            if is_here and self._octavia.load_balancer(load_balancer_id) is None:
+            if is_here and self._occupant(port, load_balancer_id) is None:
                 leaked.append(port)
         return leaked
 
@@ -152,6 +153,22 @@ class VipPorts:
                 return False
         return True
 
+    def _occupant(self, port: Json, load_balancer_id: str) -> Json | None:
+        """Return the port's load balancer, None if it does not exist, or {} if that is unknown."""
+        project = self._owned.project_with(port)
+        try:
+            octavia = self._owned.tenants[project].octavia if project else self._octavia
+            return octavia.load_balancer(load_balancer_id)
+        except ProjectUnavailable:
+            return {}
+
+    def _of_tenants(self, network: Network) -> Iterator[Json]:
+        ids = [tenant.id for tenant in self._owned.tenants]
+        for first in range(0, len(ids), _IDS_IN_A_URL):
+            batch = ids[first : first + _IDS_IN_A_URL]
+            found = self._list(network_id=network.id, project_id=batch)
+            yield from (port for port in found if port["project_id"] in batch)
+
     def _port_at(self, network_id: str, address: str) -> Json | None:
         return self._neutron.port_at(network_id, address, _FIELDS)
 
@@ -159,8 +176,9 @@ class VipPorts:
         return self._neutron.search("port", fields=_FIELDS, **filters)
 
     def _load_balancer_id(self, port: Json) -> str | None:
-        """Return the id in the name of a VIP port of the project, or None for any other port."""
-        is_in_project = port["project_id"] == self._neutron.project_id
+        """Return the id in the name of a VIP port of our projects, or None for any other port."""
+        project = self._owned.project_with(port)
+        is_in_project = not project or project in self._owned.tenants
         name = _NAME.fullmatch(port["name"])
         is_free = not port["device_owner"].startswith(_IN_USE)
         return name[1] if name and is_in_project and is_free else None

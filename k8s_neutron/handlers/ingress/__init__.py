@@ -38,6 +38,7 @@ def setup(manager: Manager, context: Context, services: ServiceBackends) -> None
     )
     reconciler = IngressReconciler(context, ingresses, classes, backends, resources)
     LoadBalancerShares(context, resources, ingresses, reconciler.is_served)
+    context.namespace_projects.follow(ingresses, reconciler.holds_namespace)
     guarded = context.gc.guard(ingresses, reconciler)
     controller = manager.add_controller(_QUEUE, guarded, workers=2, is_quiet=True)
     controller.watch(ingresses, delay=COALESCING_SECONDS)

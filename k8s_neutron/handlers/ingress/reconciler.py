@@ -42,8 +42,9 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         self._unknown_keys = context.unknown_keys
         self._ingresses = ingresses
         self._classes = classes
+        self._projects = context.namespace_projects
         self._resources = resources
-        self._certificates = Certificates(project.barbican, project.owned.cluster)
+        self._certificates = Certificates(project.barbican, project.owned)
         self._tls = TlsUploader(context.kube, self._certificates)
         self._addresses = IngressAddresses(context, resources)
         self._load_balancers = IngressLoadBalancers(context, resources, backends, self._addresses)
@@ -97,11 +98,21 @@ class IngressReconciler(ObjectReconciler[Ingress]):
         self._forget(uid)
         self._resources.read_members(uid)
 
+    def holds_namespace(self, ingress: Ingress, is_admitted: bool) -> str | None:
+        """Name an Ingress that would lose its address in a move to another project."""
+        has_address = ingress.addresses and not self._resources.load_balancers.is_absent(
+            ingress.uid
+        )
+        return f"the Ingress {ingress.name}" if has_address or self.may_own(ingress.uid) else None
+
     def is_served(self, ingress: Ingress) -> bool:
         has_resources = self._resources.may_have(ingress.uid)
         return ingress_class.is_served(ingress, self._classes.snapshot(), has_resources)
 
     def _ensure(self, ingress: Ingress, steps: ErrorCollector) -> Outcome:
+        is_new = not self._resources.may_have(ingress.uid)
+        if is_new and (requeue := self._projects.admit_by_name(ingress.namespace, ingress.uid)):
+            return requeue
         warn = partial(self._warn, ingress)
         self._unknown_keys.warn(ingress)
         is_public, warnings = self._annotations.call(ingress.uid, ingress.annotations)

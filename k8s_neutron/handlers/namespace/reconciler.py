@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 from k8s_neutron.cloud.neutron.namespace_networks import is_spare
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -11,20 +12,18 @@ from k8s_neutron.controller.garbage_collector import NAMESPACE
 from k8s_neutron.controller.object_reconciler import ObjectReconciler
 from k8s_neutron.handlers.namespace import spec
 from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
+from k8s_neutron.handlers.namespace.project_mover import ProjectMover
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, WarmPortPools
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.runtime.errors import ErrorCollector
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
 
 _NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 # Spare networks may hold what a namespace lacks in these cases.
-_SHORTAGES = (
-    Reason.SUBNET_POOL_EXHAUSTED,
-    Reason.NETWORK_QUOTA_EXCEEDED,
-    Reason.SUBNET_QUOTA_EXCEEDED,
-    Reason.NETWORK_SEGMENTS_EXHAUSTED,
-)
+_QUOTAS = Reason.NETWORK_QUOTA_EXCEEDED, Reason.SUBNET_QUOTA_EXCEEDED
+_SHORTAGES = *_QUOTAS, Reason.SUBNET_POOL_EXHAUSTED, Reason.NETWORK_SEGMENTS_EXHAUSTED
 
 
 class NamespaceReconciler(ObjectReconciler[Namespace]):
@@ -38,7 +37,10 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         builder: NetworkBuilder,
         spares: SpareNetworks,
         port_pools: WarmPortPools,
+        mover: ProjectMover,
     ) -> None:
+        self._projects = context.namespace_projects
+        self._mover = mover
         self._events = context.events
         self._unknown_keys = context.unknown_keys
         self._topology = context.topology
@@ -52,32 +54,45 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
     def reconcile(self, namespace: Namespace) -> Outcome:
         self._unknown_keys.warn(namespace)
         with self._reporting_problems(namespace.uid, namespace.subject):
-            desired = spec.namespace_spec(
-                namespace, self._topology.latest, self._offers.of(namespace)
-            )
-            if warning := desired.warning:
-                self._events.warn(namespace.subject, warning.reason, str(warning))
-            if desired.needs_own_network:
-                self._ensure_network(namespace)
-                from_lost_replies = self._networks.cached(namespace.uid)[1:]
-                self._builder.delete_if_empty(from_lost_replies)
-                return self._builder.ensure_marks_and_tags(namespace.uid)
-            if desired.gives_up_own_network and self._networks.may_exist(namespace.uid):
-                self._builder.delete_if_empty(self._networks.fetch(namespace.uid))
-            return None
+            if namespace.terminating:
+                return self._reconcile_network(namespace)
+            steps = ErrorCollector()
+            pending = steps.take(partial(self._mover.reconcile, namespace))
+            # Running pods need their network repaired, whatever the annotation has become.
+            is_in_use = steps.problems and self._networks.may_exist(namespace.uid)
+            if is_in_use or not self._projects.is_closed(namespace):
+                pending = self._reconcile_network(namespace) or pending
+            return steps.finish(None) or pending
+
+    def _reconcile_network(self, namespace: Namespace) -> Outcome:
+        desired = spec.namespace_spec(namespace, self._topology.latest, self._offers.of(namespace))
+        if warning := desired.warning:
+            self._events.warn(namespace.subject, warning.reason, str(warning))
+        if desired.needs_own_network:
+            self._ensure_network(namespace)
+            from_lost_replies = self._networks.cached(namespace.uid)[1:]
+            self._builder.delete_if_empty(from_lost_replies)
+            return self._builder.ensure_marks_and_tags(namespace.uid)
+        if desired.gives_up_own_network and self._networks.may_exist(namespace.uid):
+            self._builder.delete_if_empty(self._networks.fetch(namespace.uid))
+        return None
 
     def finalize(self, uid: str) -> Outcome:
         self._network_waiters.clear_full(uid)
         with self._reporting_problems(uid, self._reference_to_deleted(uid)):
             networks = self._networks.fetch(uid) if self._networks.may_exist(uid) else ()
             are_gone = self._builder.delete_if_empty(networks)
-            return None if are_gone else Requeue("pods' ports are still on the network")
+        if not are_gone:
+            return Requeue("pods' ports are still on the network")
+        self._projects.forget_namespace(uid)
+        return None
 
     def owners(self) -> Iterable[str]:
-        return [owner for owner in self._networks.owners() if not is_spare(owner)]
+        with_network = (owner for owner in self._networks.owners() if not is_spare(owner))
+        return {*with_network, *self._projects.recorded_namespaces()}
 
     def may_own(self, uid: str) -> bool:
-        return self._networks.may_exist(uid)
+        return self._networks.may_exist(uid) or bool(self._projects.of(uid))
 
     def resources(self, uid: str) -> Iterator[CloudResource]:
         for network in self._networks.cached(uid):
@@ -97,7 +112,8 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         try:
             yield
         except Problem as problem:
-            if problem.reason in _SHORTAGES:
+            is_tenants_quota = self._projects.of(uid) and problem.reason in _QUOTAS
+            if problem.reason in _SHORTAGES and not is_tenants_quota:
                 self._spares.pause_all()
             self._network_waiters.set_last_error(uid, problem)
             if subject:
@@ -110,11 +126,11 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         may_be_full = self._network_waiters.recheck_full(uid)
         if self._builder.ready_network(uid) and not may_be_full:
             return
-        if not self._networks.may_exist(uid):
+        if not self._networks.may_exist(uid) and not self._projects.of(uid):
             self._port_pools.note_new_namespace(namespace.name)
         if networks := self._networks.fetch(uid):
             self._builder.complete(networks[0], may_be_full)
-        elif self._spares.assign_to(namespace):
+        elif not self._projects.of(uid) and self._spares.assign_to(namespace):
             self._network_waiters.enqueue_pods(uid)
         else:
             self._builder.complete(self._networks.create(uid, namespace.name), may_be_full)

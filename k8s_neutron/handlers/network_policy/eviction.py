@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceGroup
+from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState
 from k8s_neutron.handlers.network_policy.priority import Priority, is_membership_group, priority_of
 from k8s_neutron.policy.model import SECURITY_GROUP_KEY
@@ -23,9 +24,9 @@ class EvictionCandidate(NamedTuple):
 
 
 def candidates(
-    observed: ObservedState, claimant: Priority, of_services: Iterable[ServiceGroup]
+    observed: ObservedState, project: str, claimant: Priority, of_services: Iterable[ServiceGroup]
 ) -> list[EvictionCandidate]:
-    """Return the groups that may give way to a group with the claimant's priority.
+    """Return the project's groups that may give way to a group with the claimant's priority.
 
     One tenant never takes from another, so a tenant's group displaces only groups on no port.
     """
@@ -37,6 +38,8 @@ def candidates(
     ]
     for key, group in observed.groups.items():
         if not key.startswith(SECURITY_GROUP_KEY) or not observed.is_usable(key):
+            continue
+        if project_in(key) != project:
             continue
         if observed.remotes.to(key) - {key} or is_membership_group(key, observed.desired):
             continue  # The rules of other groups depend on this group.

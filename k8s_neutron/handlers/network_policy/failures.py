@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from k8s_neutron.cloud.session import CloudError
+from k8s_neutron.cloud.session import CloudError, ProjectUnavailable
 from k8s_neutron.handlers.network_policy.priority import Priority, priority_of
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.events import EventRecorder
@@ -41,6 +41,10 @@ class FailureTracker:
         for policy in policies:
             self._events.warn(policy.subject, problem.reason, f"{effect} {problem}")
         return True
+
+    def is_locked_out(self, key: str) -> bool:
+        """Return True if the group cannot be changed, since its project refuses the login."""
+        return isinstance(self.problems.get(key), ProjectUnavailable)
 
     def _effect_of(self, key: str, problem: Problem) -> str:
         if isinstance(problem, Outage) or key.startswith(POD_KEY):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from k8s_neutron.cloud.neutron.policy_groups import QUOTA_REASONS, NeutronGroups
+from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_requests import GroupRequests
@@ -84,7 +85,7 @@ class GroupReconciler:
             self._send_within_quota(key, step, request)
         else:
             request()
-            self._quota_claims.enqueue_first()
+            self._quota_claims.enqueue_first(project_in(key))
 
     def _send_within_quota(self, key: str, step: PolicyStep, request: Callable[[], None]) -> None:
         try:

@@ -51,14 +51,14 @@ class GroupRequests:
         self._record_answer(key, self._observed.groups[key], added={})
 
     def _create(self, key: str, name: str, cidrs: frozenset[Entry]) -> None:
-        found = self._groups.ensure(kind_of(key), key, name, list(map(str, cidrs)))
+        found = self._groups.of(key).ensure(kind_of(key), key, name, list(map(str, cidrs)))
         with self._state.lock:
             self._observed.record(key, found)
         if kind_of(key) == GROUP:
-            self._groups.tag(found.id)
+            self._groups.of(key).tag(found.id)
 
     def _read(self, key: str, group: ObservedGroup) -> None:
-        found = self._groups.read(kind_of(key), group.id)
+        found = self._groups.of(key).read(kind_of(key), group.id)
         with self._state.lock:
             self._observed.record(key, found)
             if found is None:
@@ -66,14 +66,14 @@ class GroupRequests:
                     self._state.review_pod(identity)
 
     def _delete(self, key: str, group: ObservedGroup) -> None:
-        self._groups.delete(kind_of(key), group.id)
+        self._groups.of(key).delete(kind_of(key), group.id)
         with self._state.lock:
             self._observed.record(key, None)
 
     def _add_rules(self, key: str, group: ObservedGroup, rules: Mapping[Rule, Rule]) -> None:
         """Add rules. Each is given with ids, as Neutron takes it, and maps to itself with keys."""
         try:
-            rule_ids = self._groups.add_rules(group.id, list(rules))
+            rule_ids = self._groups.of(key).add_rules(group.id, list(rules))
         except Problem as problem:
             if is_quota_refusal(problem):
                 self._record_answer(key, group, added={})
@@ -91,17 +91,17 @@ class GroupRequests:
                 is_desired = rule in (self._state.desired.entries(key) or ())
                 is_evicted = rule in self._observed.evicted_rules.get(key, ())
             if is_evicted or not is_desired:
-                self._groups.delete_rule(group.entries[rule])
+                self._groups.of(key).delete_rule(group.entries[rule])
                 removed.append(rule)
         self._record_answer(key, group, added={}, removed=removed)
 
     def _change_addresses(self, key: str, group: ObservedGroup, step: PolicyStep) -> None:
         cidrs = list(map(str, step.entries))
         if step.operation is Operation.ADD:
-            self._groups.add_addresses(group.id, cidrs)
+            self._groups.of(key).add_addresses(group.id, cidrs)
             self._record_answer(key, group, added=dict.fromkeys(step.entries, ""))
         else:
-            self._groups.remove_addresses(group.id, cidrs)
+            self._groups.of(key).remove_addresses(group.id, cidrs)
             self._record_answer(key, group, added={}, removed=step.entries)
 
     def _record_answer(

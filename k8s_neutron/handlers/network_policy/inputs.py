@@ -4,9 +4,12 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 from ipaddress import ip_address
 
-from k8s_neutron.cloud.neutron.policy_groups import GROUP, GroupListing
+from k8s_neutron.cloud.neutron.group_listing import GroupListing
+from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
+from k8s_neutron.cloud.neutron.policy_groups import GROUP
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.topology import Topology
+from k8s_neutron.cloud.owner_keys import key_in, project_in
 from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.controller.security_group_choice import chosen_group_ids
 from k8s_neutron.handlers.network_policy.observed_state import ObservedPort, OtherGroups
@@ -57,14 +60,16 @@ class PolicyInputs:
             compiler.set_policy(uid, policy)
             self._state.enqueue(WARNINGS_KEY + uid)
 
-    def set_namespace(self, uid: str, namespace: Namespace | None) -> None:
+    def set_namespace(self, uid: str, namespace: Namespace | None, project: str = "") -> None:
         with self._state.changing() as compiler:
             old_name = self._namespace_names.pop(uid, None)
             if namespace:
                 self._namespace_names[uid] = namespace.name
                 compiler.set_namespace(namespace.name, namespace.labels)
+                compiler.set_project(namespace.name, project)
             elif old_name and old_name not in self._namespace_names.values():
                 compiler.set_namespace(old_name, None)
+                compiler.set_project(old_name, "")
 
     def set_node(self, uid: str, node: Node | None, port: Port | None, has_ports: bool) -> None:
         """Record a node's addresses.
@@ -108,7 +113,7 @@ class PolicyInputs:
             elif not known.matches(port):
                 known.needs_read = True
             if port:
-                self._addresses[identity] = tuple(address for _, address in port.addresses)
+                self._addresses[identity] = _addresses_as_peer(port, pod)
             if pod and pod.needs_port:  # A static pod's mirror may have come back.
                 cidrs = map(host_cidr, self._addresses.get(identity, ()))
                 self._observed.revoked_cidrs.difference_update(cidrs)
@@ -133,12 +138,18 @@ class PolicyInputs:
                 self._state.enqueue(WARNINGS_KEY + uid)
 
     def group_offers(self, pod: Pod) -> NamespaceOffers:
-        """Return the offers to the pod, without groups that no listing has asked for yet."""
+        """Return the offers to the pod, without groups that no listing has asked for yet.
+
+        A port in a tenant project can have only the groups of that project.
+        """
         offers, listed = self._offers_to(pod.namespace), self._observed.other_groups.offered_ids
+        project = self._state.compiler.project_of(pod.namespace)
+
+        def usable(groups: tuple[OfferedGroup, ...]) -> tuple[OfferedGroup, ...]:
+            return tuple(each for each in groups if each.id in listed and each.project == project)
+
         return replace(
-            offers,
-            groups=tuple(group for group in offers.groups if group.id in listed),
-            floating_groups=tuple(group for group in offers.floating_groups if group.id in listed),
+            offers, groups=usable(offers.groups), floating_groups=usable(offers.floating_groups)
         )
 
     def review_chosen_groups(self, namespaces: Container[str] | None = None) -> None:
@@ -205,15 +216,30 @@ class PolicyInputs:
                 prefix = SECURITY_GROUP_KEY if kind == GROUP else ADDRESS_GROUP_KEY
                 # The compiler desires no such key, so a duplicate or a stray group gets deleted.
                 is_spare = owner in observed.groups or not owner.startswith(prefix)
-                key = f"{prefix}spare-{found.id}" if is_spare else owner
+                spare_key = key_in(project_in(owner), f"{prefix}spare-{found.id}")
+                key = spare_key if is_spare else owner
                 observed.record(key, found)
                 observed.groups[key].needs_read = not is_first
                 self._state.enqueue(key)
             listed[key] = found
         for key, group in observed.groups.items():
+            if project_in(key) in listing.unlisted:
+                continue
             if key not in listed or observed.entries_with_keys(listed[key]) != group.entries:
                 group.needs_read = True
                 self._state.enqueue(key)
+
+
+def _addresses_as_peer(port: Port, pod: Pod | None) -> tuple[str, ...]:
+    """Return the port's addresses. In a tenant project, only one of each family counts.
+
+    A member could add any number, and so use up the rules of other namespaces' policies.
+    """
+    addresses = [address for _, address in port.addresses]
+    if not port.project:
+        return tuple(addresses)
+    addresses.sort(key=lambda address: bool(pod and address in pod.addresses))
+    return tuple(sorted({family_of(address): address for address in addresses}.values()))
 
 
 def _pod_group_ids(listing: GroupListing, topology: Topology) -> frozenset[str]:

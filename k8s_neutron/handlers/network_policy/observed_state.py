@@ -186,7 +186,7 @@ class ObservedState:
             return False
         if STRIPPED_TAG in observed_port.port.tags:
             return identity not in self.unsettled
-        if observed_port.unanswered or not desired_port.isolated:
+        if observed_port.unanswered or not desired_port.isolated or desired_port.project:
             return False
         attached = self.attached.of(identity)
         shows_isolation = not attached <= ISOLATED_PEERS_KEYS
@@ -208,6 +208,8 @@ class ObservedState:
         """Return the ids for these keys, and of the other groups that the pod keeps or regains."""
         isolated, observed_port = self.desired.ports[identity].isolated, self.ports.get(identity)
         listed, pod_group_ids, offered_ids = self.other_groups
+        if self.desired.ports[identity].project:
+            pod_group_ids = frozenset()  # The pod has copies among its keys.
         present = port.group_ids if port else frozenset()
         others = {group_id for group_id in present if group_id not in self.key_of}
         others -= offered_ids - pod_group_ids

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
+from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.controller.namespace_offers import NamespaceOffers
+from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
 from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.network_policy.observed_state import cidr_of
@@ -14,6 +16,7 @@ from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.policy import supporting_groups
 from k8s_neutron.policy.ranges import host_cidr
 from k8s_neutron.policy.supporting_groups import ISOLATED_PEERS_KEYS
 from k8s_neutron.runtime.outcome import Requeue
@@ -32,6 +35,7 @@ class PodIsolation:
         pods: Informer[Pod],
         state: PolicyState,
         inputs: PolicyInputs,
+        failures: FailureTracker,
         events: EventRecorder,
         clock: Callable[[], float],
     ) -> None:
@@ -41,6 +45,7 @@ class PodIsolation:
         self._desired = state.desired
         self._observed = state.observed
         self._inputs = inputs
+        self._failures = failures
         self._events = events
         self._clock = clock
         self._waiting_since: dict[str, float] = {}
@@ -91,10 +96,18 @@ class PodIsolation:
             return self._plan_new_port(pod)
         return self._await_watch(pod) or self._plan_new_port(pod)
 
-    def security_without_policy(self) -> PortSecurity | None:
-        """Return what security_for_new_port gives any pod that no policy selects."""
+    def security_without_policy(self, project: str) -> PortSecurity | None:
+        """Return what security_for_new_port gives any pod that no policy selects.
+
+        In a tenant project, None means that the groups are not ready.
+        """
         observed = self._observed
         with self._state.lock:
+            if project:
+                network = self._state.compiler.network
+                copies = supporting_groups.for_tenant_project(project, frozenset(), network)
+                is_ready = all(map(self._is_complete, copies))
+                return PortSecurity(frozenset(observed.ids_of(copies))) if is_ready else None
             if not (keys := ISOLATED_PEERS_KEYS & self._desired.security_groups.keys()):
                 return None
             safe = [
@@ -136,7 +149,9 @@ class PodIsolation:
         cidrs = {host_cidr(address) for _, address in port.addresses}
         with self._state.lock:
             revoked = self._observed.revoked_cidrs
-            groups_with_address = self._groups_yet_to_lose(cidrs)
+            groups_with_address = [
+                key for key in self._groups_yet_to_lose(cidrs) if self._may_hold_up(key, port)
+            ]
             if not groups_with_address:
                 revoked.difference_update(cidrs)
                 return False
@@ -156,13 +171,24 @@ class PodIsolation:
             desired_port = self._desired.ports.get(pod.identity)
             if desired_port is None:
                 return None
-            if not desired_port.groups and pod.identity not in self._observed.chosen_group_ids:
+            has_chosen = pod.identity in self._observed.chosen_group_ids
+            if not (desired_port.groups or has_chosen or desired_port.project):
                 return None
             choice = self._state.port_planner.choice_for(pod.identity, is_running=False)
             if isinstance(choice, Blocked):
                 return self._hold(pod, _GROUPS_NOT_READY)
+            if desired_port.project and not desired_port.isolated and choice.lacking:
+                return self._hold(pod, "its project lacks the copies of the pods' security groups")
             group_ids = self._observed.group_ids(pod.identity, None, choice.keys)
             return PortSecurity(group_ids, needs_security=bool(desired_port.isolated))
+
+    def _is_complete(self, key: str) -> bool:
+        return self._observed.is_usable(key) and key not in self._observed.diffs
+
+    def _may_hold_up(self, key: str, port: Port) -> bool:
+        """Return False for a group of another tenant project that refuses the login."""
+        is_foreign = project_in(key) not in ("", port.project)
+        return not (is_foreign and self._failures.is_locked_out(key))
 
     def _await_groups(self, pod: Pod) -> Requeue | None:
         with self._state.lock:

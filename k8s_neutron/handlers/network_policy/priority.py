@@ -2,12 +2,16 @@
 
 from enum import IntEnum
 
+from k8s_neutron.cloud.owner_keys import names_project
 from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.model import SECURITY_GROUP_KEY
-from k8s_neutron.policy.supporting_groups import ISOLATED_KEY, ISOLATED_PEERS_KEYS
+from k8s_neutron.policy.supporting_groups import (
+    DEFAULT_KEY,
+    ISOLATED_KEY,
+    ISOLATED_PEERS_KEYS,
+    NODE_KEY,
+)
 
-_NODE_KEY = f"{SECURITY_GROUP_KEY}node-"
-_DEFAULT_KEY = f"{SECURITY_GROUP_KEY}default-"
 _POLICY_KEY = f"{SECURITY_GROUP_KEY}policy-"
 
 
@@ -22,13 +26,14 @@ class Priority(IntEnum):
 
 
 def priority_of(key: str, desired: DesiredState) -> Priority:
-    if is_membership_group(key, desired):
+    is_projects_copy = key.startswith(DEFAULT_KEY) and names_project(key)
+    if is_membership_group(key, desired) or (is_projects_copy and key in desired.security_groups):
         return Priority.SHARED
     if not desired.attached.to(key):
         return Priority.UNUSED
-    if key.startswith(_NODE_KEY):
+    if key.startswith(NODE_KEY):
         return Priority.NODE
-    if key.startswith(_DEFAULT_KEY):
+    if key.startswith(DEFAULT_KEY):
         return Priority.SHARED
     return Priority.TENANT if key.startswith(_POLICY_KEY) else Priority.EXTRA
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from k8s_neutron.cloud.neutron.group_listing import GroupLister
 from k8s_neutron.cloud.neutron.policy_groups import NeutronGroups
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
@@ -23,7 +24,8 @@ from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_group_reconciler import ServiceGroupReconciler
 from k8s_neutron.handlers.network_policy.state import REPORT_KEY, WARNINGS_KEY, PolicyState
 from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.network_policy import POLICIES_BY_UID
+from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
 from k8s_neutron.kube.service import Service
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.outcome import Outcome
@@ -54,7 +56,8 @@ class NetworkPolicyReconciler(Reconciler):
         kube, events, clock, project = context.kube, context.events, context.clock, context.project
         self._context = context
         self._policies = context.informer(POLICIES_BY_UID)
-        self._groups = NeutronGroups(project.owned)
+        self.group_lister = GroupLister(project.owned, context.settings.pods.address_groups)
+        self._listing_handlers: list[Callable[[], None]] = []
         self._enqueue_pod = enqueue_pod
         self._has_resynced = False
         self._service_handlers: list[Callable[[Service], None]] = []
@@ -69,7 +72,9 @@ class NetworkPolicyReconciler(Reconciler):
         failures = FailureTracker(state, events)
         quota_claims = QuotaClaims(state, clock)
 
-        self.pod_isolation = PodIsolation(kube, context.pods, state, self._inputs, events, clock)
+        self.pod_isolation = PodIsolation(
+            kube, context.pods, state, self._inputs, failures, events, clock
+        )
         self.port_groups = PortGroupsReconciler(state, project.pod_ports, failures, enqueue_pod)
         self.service_groups = ServiceGroupReconciler(
             state,
@@ -80,9 +85,9 @@ class NetworkPolicyReconciler(Reconciler):
             self._quota_share,
         )
 
-        evictor = Evictor(state, quota_claims, project.neutron, self.service_groups, clock)
+        evictor = Evictor(state, quota_claims, project.owned, self.service_groups, clock)
         self._group_reconciler = GroupReconciler(
-            state, self._groups, failures, quota_claims, evictor
+            state, NeutronGroups(project.owned), failures, quota_claims, evictor
         )
         self._warnings = PolicyWarnings(state, events, self._quota_share.refresh_if_old)
         self._report = PolicyReport(state, failures, kube, context.pods, events)
@@ -99,8 +104,11 @@ class NetworkPolicyReconciler(Reconciler):
         services = list(services)
         with self.state.changing():
             self._list_groups(is_first=True)
+            self._follow(context.namespaces, self._observe_namespace)
+            context.namespace_projects.subscribe(
+                lambda uid: self._observe_namespace(uid, context.namespaces.get(uid))
+            )
             self._follow(self._policies, self._inputs.set_policy)
-            self._follow(context.namespaces, self._inputs.set_namespace)
             self._follow(context.nodes, lambda uid, node: self.observe_node(uid))
             self._follow(context.pods, self.pod_isolation.observe_pod)
             for identity in pod_ports.owners():
@@ -159,17 +167,33 @@ class NetworkPolicyReconciler(Reconciler):
         configured = self._context.topology.latest.group_ids
         return not configured or group_id in configured  # With none, Neutron picks the default.
 
+    def pods_admit_only_members(self) -> bool:
+        """Return True if each ingress rule of pod_security_groups has a remote group."""
+        groups = self.state.compiler.network.pod_groups
+        ingress = [rule for group in groups for rule in group.rules if rule.direction == INGRESS]
+        return bool(ingress) and all(rule.group for rule in ingress)
+
     def on_recovery(self, recover: Callable[[Service], None]) -> None:
         """Call this with each Service at the start, before any policy is applied."""
         self._service_handlers.append(recover)
+
+    def on_groups_listed(self, handler: Callable[[], None]) -> None:
+        """Call this after each listing, before the offers of groups are compared with it."""
+        self._listing_handlers.append(handler)
 
     def add_group_user(self, vacate: Callable[[str], bool]) -> None:
         """Call vacate before a group is deleted. The deletion waits while it returns True."""
         self._group_reconciler.add_user(vacate)
 
+    def _observe_namespace(self, uid: str, namespace: Namespace | None) -> None:
+        self._inputs.set_namespace(uid, namespace, self._context.namespace_projects.of(uid))
+
     def _list_groups(self, is_first: bool) -> None:
         topology, offered_ids = self._context.topology.latest, self._context.offers.group_ids
-        listing = self._groups.fetch_all((*topology.group_ids, *offered_ids))
+        listing = self.group_lister.fetch_all((*topology.group_ids, *offered_ids))
+        for handler in self._listing_handlers:
+            handler()
+        offered_ids |= self.group_lister.tenants_own_ids()
         with self.state.lock:
             before = self.state.observed.chosen_group_ids.copy()
             self._inputs.set_cloud(listing, topology, offered_ids, is_first)

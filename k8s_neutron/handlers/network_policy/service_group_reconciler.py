@@ -1,5 +1,6 @@
 """Keeps the security group of each exposed Service, and has it put on the ports of its pods."""
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -70,7 +71,7 @@ class ServiceGroupReconciler:
         exposed = {service.uid: service for service in services if service.type == "LoadBalancer"}
         if not exposed:
             return
-        for group in self._groups.fetch_all():
+        for group in self._groups.fetch_everywhere():
             self._record_rules(group, group.rules)
             if service := exposed.get(group.owner):
                 self._claim(service, len(group.rules))
@@ -97,7 +98,9 @@ class ServiceGroupReconciler:
             missing = self._groups.delete_other_rules(group, spec)
             self._record_rules(group, spec.rules)
             for rule in missing:
-                self._quota_claims.require_turn_of_service(is_new=False)
+                self._quota_claims.require_turn_of_service(
+                    self._groups.project_of(owner), is_new=False
+                )
                 self._groups.add_rule(group, rule)
             del self._unbuilt[owner]
             self._set_ports(group, spec.port_ids, departing_ports)
@@ -148,12 +151,13 @@ class ServiceGroupReconciler:
     def cached_group_ids(self, owner: str) -> tuple[str, ...]:
         return self._groups.cached(owner)
 
-    def fetch_groups(self) -> list[ServiceGroup]:
-        return self._groups.fetch_all()
+    def fetch_groups(self, project: str) -> list[ServiceGroup]:
+        return self._groups.fetch_all(project)
 
-    def unbuilt(self) -> dict[str, int]:
+    def unbuilt(self, project: str) -> dict[str, int]:
         """Return the number of rules of each Service whose group is needed and not complete."""
-        return self._unbuilt.copy()
+        unbuilt = self._unbuilt.copy().items()
+        return {uid: rules for uid, rules in unbuilt if self._groups.project_of(uid) == project}
 
     def _claim(self, service: Service, rule_count: int) -> None:
         claim = ServiceClaim(service.namespace, (service.created, service.name), rule_count)
@@ -188,7 +192,9 @@ class ServiceGroupReconciler:
         return groups
 
     def _create(self, service: Service) -> ServiceGroup:
-        self._quota_claims.require_turn_of_service(is_new=True)
+        self._quota_claims.require_turn_of_service(
+            self._groups.project_of(service.uid), is_new=True
+        )
         return self._groups.create(service.uid, service.full_name)
 
     def _delete_all(self, owner: str) -> None:
@@ -238,7 +244,9 @@ class ServiceGroupReconciler:
             # A port that seemed to depart may stay, as that of a static pod does.
             and self._group_ports.ports_of(group_id) == spec.port_ids
         }
-        specs = {group_id: applied[owner].spec for group_id, owner in owner_by_id.items()}
+        specs: dict[str, dict[str, ServiceGroupSpec]] = defaultdict(dict)  # By project.
+        for group_id, owner in owner_by_id.items():
+            specs[self._groups.project_of(owner)][group_id] = applied[owner].spec
         return {owner_by_id[group_id] for group_id in self._groups.fetch_intact(specs)}
 
     def _misplaced_group_ids(self) -> set[str]:

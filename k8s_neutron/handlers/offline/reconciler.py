@@ -15,6 +15,7 @@ from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
 from k8s_neutron.handlers.offline.grants import unchanged_grants
 from k8s_neutron.handlers.port_pool.audience import NetworkChoice, audience_digest
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
+from k8s_neutron.kube import project_records
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.grant import GrantSpec
@@ -33,6 +34,7 @@ _NO_PORT = "its node has no warm port for it"
 _NO_ROOM = "its namespace has used its share of ports"
 _SELECTED = "a NetworkPolicy selects it"
 _HAS_EGRESS_IP = "its namespace asks for an outgoing address"
+_IN_TENANT_PROJECT = "its namespace has a project of its own"
 _NOT_ORDINARY = "static pods and pods with network annotations get no warm ports"
 
 
@@ -89,6 +91,8 @@ class OfflinePodReconciler:
             return Requeue("the namespace is gone, which the pods' watch has yet to show")
         if namespace.egress_ip:
             return self._hold(pod, _HAS_EGRESS_IP)
+        if namespace.project or namespace.uid in project_records.read(self._kube).namespaces:
+            return self._hold(pod, _IN_TENANT_PROJECT)
         grants = unchanged_grants(self._kube, namespace)
         if not self._has_room(pod, grants):
             return self._hold(pod, _NO_ROOM)

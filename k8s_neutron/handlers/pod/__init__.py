@@ -12,7 +12,7 @@ from k8s_neutron.handlers.pod.reconciler import PodReconciler
 from k8s_neutron.handlers.pod.stray_ports import StrayPortReconciler
 from k8s_neutron.handlers.port_pool.reconciler import PortPoolReconciler
 from k8s_neutron.handlers.port_pool.strays import STRAY_PREFIX
-from k8s_neutron.kube.pod import is_newcomer
+from k8s_neutron.kube.pod import Pod, is_newcomer
 from k8s_neutron.runtime.manager import Manager
 
 _LABELS_QUEUE = "label"
@@ -49,4 +49,9 @@ def setup(
         controller = new_pods if pod and is_newcomer(pod) else pods
         controller.queue.add(identity)
 
+    def holds_namespace(pod: Pod, is_admitted: bool) -> str | None:
+        has_port = (is_admitted and pod.needs_port) or reconciler.may_own(pod.identity)
+        return f"the pod {pod.name}" if has_port else None
+
     context.pods.add_handler(enqueue)
+    context.namespace_projects.follow(context.pods, holds_namespace)

@@ -10,6 +10,7 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.pod_networks import with_security
 from k8s_neutron.handlers.port_pool.allocator import PortPoolAllocator
+from k8s_neutron.handlers.port_pool.spec import project_scope
 from k8s_neutron.kube.namespace import read_namespace
 from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.runtime import metrics
@@ -58,6 +59,7 @@ class PortAllocator:
         self._network_waiters = context.network_waiters
         self._egress_gateways = context.egress_gateways
         self._hosts = context.hosts
+        self._projects = context.namespace_projects
         self._warm_ports = warm_ports
         self._share = context.pod_port_share
 
@@ -77,6 +79,8 @@ class PortAllocator:
         namespace = read_namespace(self._kube, pod.namespace)
         if namespace is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to show")
+        if requeue := self._projects.admit(namespace, pod.identity):
+            return requeue
         has_own_network = self._pod_networks.has_own_network(namespace)
         if has_own_network:
             self._network_waiters.add(pod.identity, namespace.uid)
@@ -85,6 +89,8 @@ class PortAllocator:
             return self._await_network(namespace.uid)
         if not self._egress_gateways.is_ready_for_new_pods(namespace):
             return self._await_egress(namespace.uid)
+        if placement.project and security is None:
+            return Requeue("the namespace has just moved, and the pod needs other groups", 1)
         placement = with_security(placement, security)
         if source is None:
             with self._share.reserve(pod.identity, pod.namespace):
@@ -132,7 +138,7 @@ class PortAllocator:
             raise
         except Problem as problem:
             if problem.reason == QUOTA_EXCEEDED:
-                self._warm_ports.shrink_by_half()
+                self._warm_ports.shrink_by_half(project_scope(placement.project))
             raise
 
     def create_with_addresses(

@@ -88,7 +88,7 @@ class PortRelease:
             if self._annotations.is_kept(port):
                 continue
             for _, address in port.addresses:
-                if requeue := self._hold_on(address, seconds_waited):
+                if requeue := self._hold_on(address, seconds_waited, port.project):
                     return requeue
         return None
 

@@ -10,7 +10,6 @@ from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
 from k8s_neutron.handlers.port_pool.free_ports import FreePorts
 from k8s_neutron.handlers.port_pool.pools import SECONDS_OF_SHORTAGE, PortPools
 from k8s_neutron.handlers.port_pool.schedule import PortPoolSchedule
-from k8s_neutron.handlers.port_pool.spec import CLUSTER
 from k8s_neutron.handlers.port_pool.strays import STRAY_PREFIX, StrayPorts
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.outcome import Problem
@@ -72,7 +71,7 @@ class PortPoolAllocator:
             self._free_ports.awaiting_entry.discard(port_id)
             return self._pod_ports.promise(pod.identity, pod.full_name, usable[port_id])
 
-    def shrink_by_half(self, scope: str = CLUSTER) -> bool:
+    def shrink_by_half(self, scope: str) -> bool:
         """Halve the warm ports in this scope, because a pod lacks quota or an address.
 
         Return False if the scope has no warm port.

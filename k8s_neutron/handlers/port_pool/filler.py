@@ -15,7 +15,7 @@ from k8s_neutron.handlers.port_pool.entry_contents import EntryContents
 from k8s_neutron.handlers.port_pool.free_ports import FreePorts
 from k8s_neutron.handlers.port_pool.pools import SECONDS_OF_SHORTAGE, PoolTarget, PortPools
 from k8s_neutron.handlers.port_pool.schedule import PortPoolSchedule
-from k8s_neutron.handlers.port_pool.spec import CLUSTER
+from k8s_neutron.handlers.port_pool.spec import project_scope
 from k8s_neutron.handlers.port_pool.strays import StrayPorts
 from k8s_neutron.kube.node import Node
 from k8s_neutron.runtime.outcome import Outage, Outcome, Problem, Requeue
@@ -159,7 +159,7 @@ class PortPoolFiller:
         """Cap the scope that the refusal concerns at its present size."""
         LOG.warning("A pool of warm ports stays short: %s", refusal)
         if refusal.reason == QUOTA_EXCEEDED:
-            scope = CLUSTER
+            scope = project_scope(placement.project)
         elif isinstance(refusal, SubnetFull):
             scope = placement.network_id
         else:

@@ -6,7 +6,7 @@ from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers.port_pool.entries import PortPoolEntries
-from k8s_neutron.handlers.port_pool.spec import CLUSTER
+from k8s_neutron.handlers.port_pool.spec import CLUSTER, PROJECT_SCOPE
 from k8s_neutron.kube.node import Node
 
 
@@ -27,8 +27,14 @@ class FreePorts:
         self.awaiting_entry: set[str] = set()
 
     def in_scope(self, scope: str = CLUSTER) -> list[Port]:
-        """Return the free ports of the cluster, a network, a node or a pool, oldest first."""
-        ports = self._warm_ports.all() if scope == CLUSTER else self._warm_ports.by_scope.of(scope)
+        """Return the free ports of a scope, oldest first."""
+        if scope == CLUSTER:
+            ports = self._warm_ports.all()
+        elif scope.startswith(PROJECT_SCOPE):
+            project = scope.removeprefix(PROJECT_SCOPE)
+            ports = [port for port in self._warm_ports.all() if port.project == project]
+        else:
+            ports = self._warm_ports.by_scope.of(scope)
         return [port for port in ports if not self._pod_ports.is_promised(port.id)]
 
     def count(self) -> int:

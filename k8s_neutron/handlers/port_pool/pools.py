@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
+from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.config.port_pool import MOST_ON_A_NODE, PortPoolSettings
 from k8s_neutron.handlers.port_pool.audience import ChoicesByPlacement
 from k8s_neutron.handlers.port_pool.spec import (
@@ -14,6 +15,7 @@ from k8s_neutron.handlers.port_pool.spec import (
     FirstBursts,
     PoolDemand,
     PoolSizeRequest,
+    project_scope,
     share_out,
 )
 from k8s_neutron.kube.pod import Pod
@@ -84,7 +86,7 @@ class PortPools:
             pool.size_at_start = None
             if pod:
                 pool.demand.note_pod(pod.identity, self._clock())
-            if pod and not placement.is_isolated:
+            if pod and not (placement.is_isolated or placement.project):
                 self._first_bursts.note_pod(pod.namespace, pod.identity, self._clock())
 
     def note_new_namespace(self, name: str) -> None:
@@ -131,6 +133,10 @@ class PortPools:
         with self._lock:
             return {pool.network_id for pool in self._pools.values()}
 
+    def projects(self) -> set[str]:
+        with self._lock:
+            return set(map(project_in, self._pools))
+
     def resize(self, usage: PoolUsage) -> None:
         """Compute new targets, and forget the pools that want no port."""
         with self._lock:
@@ -158,7 +164,7 @@ class PortPools:
         return PoolSizeRequest(
             pool=key,
             size=size,
-            scopes=(CLUSTER, pool.network_id, node_of(key), key),
+            scopes=(CLUSTER, project_scope(project_in(key)), pool.network_id, node_of(key), key),
             burst=burst,
             held=held,
             last_used=pool.demand.last_used,

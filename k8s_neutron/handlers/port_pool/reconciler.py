@@ -30,7 +30,7 @@ class PortPoolReconciler(Reconciler):
         *,
         enqueue_pod: Callable[[str], object],
         is_group_current: Callable[[str], bool],
-        security_without_policy: Callable[[], PortSecurity | None],
+        security_without_policy: Callable[[str], PortSecurity | None],
     ) -> None:
         self._nodes = context.nodes
         self._queue = queue

@@ -9,6 +9,7 @@ from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.warm_ports import node_of, placement_digest_of, pool_key
+from k8s_neutron.cloud.session import ProjectUnavailable
 from k8s_neutron.config.shares import PORTS
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.pod_networks import with_security
@@ -20,7 +21,7 @@ from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
 from k8s_neutron.runtime.outcome import Outage, Problem
 from k8s_neutron.runtime.reasons import Reason
 
-_SECONDS_BETWEEN_QUOTA_READS = 10
+_SECONDS_BETWEEN_QUOTA_READS, _SECONDS_BETWEEN_TENANTS_READS = 10, 120
 _NOT_ALL_GRANTED = (
     f"The annotation {WARM_ANNOTATION} asks for more ports than [vif_pool] ports_total_max, the "
     "port quota, the namespace's share, the subnet or a node leaves room for. Lower the number."
@@ -52,7 +53,7 @@ class _PortsOfPods:
 
 
 class PortPoolSizer:
-    """Sets the target size of every pool. Its only request is a read of the port quota."""
+    """Sets the target size of every pool. Its only requests are reads of the port quotas."""
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class PortPoolSizer:
         pools: PortPools,
         free_ports: FreePorts,
         is_group_current: Callable[[str], bool],
-        security_without_policy: Callable[[], PortSecurity | None],
+        security_without_policy: Callable[[str], PortSecurity | None],
     ) -> None:
         self._pods = context.pods
         self._nodes = context.nodes
@@ -68,7 +69,7 @@ class PortPoolSizer:
         self._events = context.events
         self._pod_networks = context.pod_networks
         self._pod_ports = context.project.pod_ports
-        self._neutron = context.project.neutron
+        self._owned = context.project.owned
         self._settings = context.settings.port_pool
         self._clock = context.clock
         self._pools = pools
@@ -78,8 +79,9 @@ class PortPoolSizer:
         self._shares = context.shares
         self._offers = context.offers
         self._all_settings = context.settings
-        self._quota: Quota | None = None  # Its use leaves out the free warm ports.
-        self._quota_read_at = float("-inf")
+        # Both are by project. A quota's use leaves out the free warm ports.
+        self._quotas: dict[str, Quota | None] = {}
+        self._quota_read_at: dict[str, float] = {}
         self.draining_spares: set[str] = set()  # The ids of spare networks that are to be deleted.
 
     def resize(self) -> set[str]:
@@ -95,11 +97,11 @@ class PortPoolSizer:
             by_network.setdefault(placement.network_id, set()).add(placement)
         self._pools.recognise(lambda key: spec.placement_of(samples.get(key), by_network))
         self._pools.keep_only(lambda key, pool: self._has_use(key, pool, by_network))
-        security = self._security_without_policy()
+        security = self._security_without_policy("")
         self._pools.expect_first_bursts(
             (with_security(spare, security) for spare in spares), self._nodes.snapshot()
         )
-        with_other_audience = self._update_choices(namespaces, placements, sizes)
+        with_other_audience = self._update_choices(namespaces, placements, security, sizes)
 
         ports_of_pods = self._ports_of_pods()
         users = {key: ports_of_pods.count_ports_like(port) for key, port in samples.items()}
@@ -108,7 +110,7 @@ class PortPoolSizer:
         for sizes_of_namespace in annotated.values():
             annotated_sums.update(sizes_of_namespace)
         running = {key: counts.total() for key, counts in users.items()}
-        limits = self._limits(ports_of_pods.count_by_network)
+        limits = self._limits(ports_of_pods.count_by_network, free)
         self._pools.resize(PoolUsage(sizes, annotated_sums, running, limits))
 
         of_nodes = self._pools.targets.values()
@@ -123,10 +125,10 @@ class PortPoolSizer:
         self,
         namespaces: Mapping[str, Namespace],
         placements: Mapping[str, Placement],
+        security: PortSecurity | None,
         pools: Iterable[str],
     ) -> list[str]:
         """Note where each namespace's unselected pods go. Return the pools that this changes."""
-        security = self._security_without_policy()
         before = self._pools.choices
         self._pools.choices = choices = group_choices(
             (
@@ -136,6 +138,7 @@ class PortPoolSizer:
                 with_security(default, security),
             )
             for uid, default in placements.items()
+            if not default.project  # Only Neutron can show that no member has changed such a port.
         )
         digests = {key: placement_digest_of(key) for key in pools}
         return [
@@ -195,33 +198,40 @@ class PortPoolSizer:
                 self._warn(uid, _NOT_ALL_GRANTED)
             if not size or uid not in placements:
                 continue
-            keys = [pool_key(node_uid, placements[uid]) for node_uid in self._nodes.snapshot()]
+            placement = placements[uid]
+            if placement.project:
+                if (security := self._security_without_policy(placement.project)) is None:
+                    continue  # Its groups are not ready.
+                placement = with_security(placement, security)
+            keys = [pool_key(node_uid, placement) for node_uid in self._nodes.snapshot()]
             for key in keys:
-                self._pools.note_use(key, placements[uid])
+                self._pools.note_use(key, placement)
             keys += [key for key, names in users.items() if namespace.name in names]
             annotated[uid] = dict.fromkeys(keys, size)
         return annotated
 
-    def _limits(self, pods_by_network: Counter[str]) -> dict[str, int]:
+    def _limits(self, pods_by_network: Counter[str], free: Iterable[Port]) -> dict[str, int]:
         """Return limits that leave addresses and quota to others, who cannot ask for them back."""
         limits = {}
         for network_id in self._pools.network_ids():
             if network := self._pod_networks.network(network_id):
                 limits[network.id] = (network.size - pods_by_network[network.id]) // 2
-        if limits and self._settings.total != 0:
-            self._refresh_quota()
-        limits[spec.CLUSTER] = spec.cluster_limit(self._settings, self._nodes.size, self._quota)
+        limits[spec.CLUSTER] = self._settings.total_for(self._nodes.size)
+        free_by_project = Counter(port.project for port in free)
+        for project in self._pools.projects() if self._settings.total != 0 else ():
+            quota = self._quota_of(project, free_by_project[project])
+            limit = spec.project_limit(self._settings, self._nodes.size, quota)
+            limits[spec.project_scope(project)] = limit
         return limits
 
-    def _refresh_quota(self) -> None:
-        if self._clock() - self._quota_read_at < _SECONDS_BETWEEN_QUOTA_READS:
-            return
-        self._quota_read_at = self._clock()
-        try:
-            quota = self._neutron.quota("port")
-        except Outage:
-            return
-        self._quota = quota and Quota(quota.used - self._free_ports.count(), quota.limit)
+    def _quota_of(self, project: str, free_ports: int) -> Quota | None:
+        seconds = _SECONDS_BETWEEN_TENANTS_READS if project else _SECONDS_BETWEEN_QUOTA_READS
+        if self._clock() - self._quota_read_at.get(project, float("-inf")) >= seconds:
+            self._quota_read_at[project] = self._clock()
+            with contextlib.suppress(Outage, ProjectUnavailable):
+                quota = self._owned.neutron_in(project).quota("port")
+                self._quotas[project] = quota and Quota(quota.used - free_ports, quota.limit)
+        return self._quotas.get(project)
 
     def _warn(self, namespace_uid: str, message: str) -> None:
         if namespace := self._namespaces.get(namespace_uid):

@@ -1,7 +1,7 @@
 """Decides how many ports a pool asks for, and how many it gets. No I/O.
 
-A scope is a part of the cluster whose warm ports can have a limit: CLUSTER, a network's id, a
-Node's UID or a pool's key.
+A scope is a part of the cluster whose warm ports can have a limit: CLUSTER, a project, a
+network's id, a Node's UID or a pool's key.
 """
 
 from collections import OrderedDict, deque
@@ -16,12 +16,16 @@ from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
 from k8s_neutron.config.port_pool import WARM_PORTS_OF_A_SMALL_CLUSTER, PortPoolSettings
 from k8s_neutron.kube.namespace import WARM_ANNOTATION
 
-CLUSTER = "cluster"
+CLUSTER, PROJECT_SCOPE = "cluster", "project/"
 BURST_SECONDS = 30  # Pods within this time count as one burst: no refill is sure to come sooner.
 
 _MOST_DIGITS = 9
 _SHARE_OF_QUOTA = 0.9
 _SHARE_OF_QUOTA_UNASKED = 0.75  # The alert and doctor warn at 80%.
+
+
+def project_scope(project: str) -> str:
+    return PROJECT_SCOPE + project
 
 
 class _Burst(NamedTuple):
@@ -125,8 +129,8 @@ def share_out(requests: Iterable[PoolSizeRequest], limits: Mapping[str, int]) ->
     return shares
 
 
-def cluster_limit(settings: PortPoolSettings, nodes: int, quota: Quota | None) -> int:
-    """Return the most warm ports in the cluster. The quota's use must not count them."""
+def project_limit(settings: PortPoolSettings, nodes: int, quota: Quota | None) -> int:
+    """Return the most warm ports in a project. The quota's use must not count them."""
     total = settings.total_for(nodes)
     if quota is None:
         return total

@@ -31,6 +31,7 @@ class StrayPorts:
     ) -> None:
         self._pods = context.pods
         self._hosts = context.hosts
+        self._projects = context.namespace_projects
         self._key = context.key
         self._pod_ports = context.project.pod_ports
         self._clock = context.clock
@@ -83,16 +84,19 @@ class StrayPorts:
         if not ports:
             return {}
         port_ids = {port.id for port in ports}
+        # The project counts, since a member of a tenant project can forge a port with any address.
         port_at = {
-            (port.binding.host, address): port.id for port in ports for _, address in port.addresses
+            (port.project, port.binding.host, address): port.id
+            for port in ports
+            for _, address in port.addresses
         }
         users: dict[str, Pod] = {}
         for pod in self._pods.snapshot().values():
-            host = self._hosts.host_of(str(pod.node))
+            place = self._projects.named(pod.namespace), self._hosts.host_of(str(pod.node))
             addresses = [
                 address
                 for address in pod.addresses
-                if pod.needs_port and (host, address) in port_at
+                if pod.needs_port and (*place, address) in port_at
             ]
             is_named = not port_ids.isdisjoint((pod.vif_annotation or "").split('"'))
             if not addresses and not is_named:
@@ -103,5 +107,5 @@ class StrayPorts:
                 annotated = vif.primary.bare_addresses
                 addresses = [address for address in addresses if address not in annotated]
             for address in addresses:
-                users[port_at[host, address]] = pod
+                users[port_at[*place, address]] = pod
         return users

@@ -42,6 +42,7 @@ def setup(manager: Manager, context: Context, policies: NetworkPolicyReconciler)
     gets_one = partial(demand.gets_load_balancer, settings=context.settings.services)
     LoadBalancerShares(context, resources, services, gets_one)
     reconciler = ServiceReconciler(context, backends, resources, policies.service_groups)
+    context.namespace_projects.follow(services, reconciler.holds_namespace)
     policies.on_recovery(reconciler.recover)
     controller = manager.add_controller(
         queues.SERVICE,

@@ -60,6 +60,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         self._topology = context.topology
         self._settings = context.settings.services
         self._clock = context.clock
+        self._projects = context.namespace_projects
         self._slices = backends.slices
         self._provider = backends.provider
         self._resources = resources
@@ -142,6 +143,12 @@ class ServiceReconciler(ObjectReconciler[Service]):
     def hold(self, uid: str) -> None:
         self._resources.read_members(uid)
 
+    def holds_namespace(self, service: Service, is_admitted: bool) -> str | None:
+        """Name a Service that would lose its external address in a move to another project."""
+        is_exposed = service.ingress and not self._load_balancers.is_absent(service.uid)
+        has_address = is_exposed or self._resources.floating_ips.may_exist(service.uid)
+        return f"the Service {service.name}" if has_address else None
+
     def _delete_load_balancer(self, uid: str, steps: ErrorCollector) -> Outcome:
         self._first_seen.pop(uid, None)
         self._load_balancer_specs.forget(uid)
@@ -150,6 +157,9 @@ class ServiceReconciler(ObjectReconciler[Service]):
 
     def _ensure(self, service: Service, steps: ErrorCollector) -> Outcome:
         """Converge a Service that needs a load balancer. A failed step does not stop the rest."""
+        is_new = not self._resources.may_have(service.uid)
+        if is_new and (requeue := self._projects.admit_by_name(service.namespace, service.uid)):
+            return requeue
         topology = self._topology.latest
         slices = self._slices.of(service.full_name)
         self._first_seen.setdefault(service.uid, self._clock())

@@ -13,7 +13,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, cast
 
-from k8s_neutron.cloud.neutron.policy_groups import Entry, GroupListing, NeutronGroup
+from k8s_neutron.cloud.neutron.group_listing import GroupListing
+from k8s_neutron.cloud.neutron.policy_groups import Entry, NeutronGroup
 from k8s_neutron.cloud.neutron.port_binder import Binding
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup

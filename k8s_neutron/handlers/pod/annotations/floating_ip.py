@@ -17,6 +17,7 @@ from k8s_neutron.cloud.neutron.floating_ip_model import (
 )
 from k8s_neutron.cloud.neutron.floating_ips import FloatingIps
 from k8s_neutron.cloud.neutron.ports import POD, Port
+from k8s_neutron.cloud.owner_keys import key_in
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.pod_annotations import FLOATING_NAMESPACES_OPTION
 from k8s_neutron.config.services import EXTERNAL_OPTION
@@ -112,7 +113,7 @@ class FloatingIpAnnotation(Annotation):
         if all(family_of(address) != 4 for _, address in port.addresses):
             fix = "Remove the annotation, or use a namespace with an IPv4 subnet."
             raise Refusal(Reason.ADDRESS_UNAVAILABLE, f"Floating IPs are for IPv4 alone. {fix}")
-        owner = replace(_owner_of(port), namespace=pod.namespace)
+        owner = replace(_owner_of(port, pod), namespace=pod.namespace)
         with self._locks.of(owner.uid):
             try:
                 floating_ip = self._floating_ips.obtain(owner, desired)
@@ -127,11 +128,11 @@ class FloatingIpAnnotation(Annotation):
         return self._floating_ips.has_ours(_owner_of(port))
 
     def remove(self, pod: Pod, port: Port) -> None:
-        self._release(port)
+        self._release(_owner_of(port, pod))
         self._show_address(pod, None)
 
     def before_delete(self, port: Port) -> None:
-        self._release(port)
+        self._release(_owner_of(port))
 
     def resync(self) -> None:
         """List the floating IPs. A cluster that has no use for them stops once it finds none."""
@@ -196,8 +197,7 @@ class FloatingIpAnnotation(Annotation):
             if floating_ip.owner == owner
         ]
 
-    def _release(self, port: Port) -> None:
-        owner = _owner_of(port)
+    def _release(self, owner: FloatingIpOwner) -> None:
         with self._locks.of(owner.uid):
             if self._floating_ips.has_ours(owner):
                 self._floating_ips.release(owner)
@@ -211,5 +211,8 @@ class FloatingIpAnnotation(Annotation):
             annotate(self.context.kube, pod, FLOATING_ADDRESS_ANNOTATION, address)
 
 
-def _owner_of(port: Port) -> FloatingIpOwner:
-    return FloatingIpOwner(f"{port.network_id}/{port.mac}", [port.id])
+def _owner_of(port: Port, pod: Pod | None = None) -> FloatingIpOwner:
+    """In a tenant project, the address that the pod shows tells a borrowed one from others."""
+    shown = pod.annotations.get(FLOATING_ADDRESS_ANNOTATION) if pod and port.project else None
+    key = key_in(port.project, f"{port.network_id}/{port.mac}")
+    return FloatingIpOwner(key, [port.id], named=[shown] if shown else [])

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from k8s_neutron.cloud.neutron.kept_ports import key_for, key_of, tag_for, unneeded_since
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
+from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.controller.annotation_values import Refusal, invalid, is_switched_on, value_of
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
@@ -17,7 +18,7 @@ from k8s_neutron.handlers.pod.annotations.annotation import Annotation, PodColla
 from k8s_neutron.handlers.pod.annotations.ip import IP_ANNOTATION, has_all
 from k8s_neutron.handlers.pod.annotations.kept_quota import KeptPortQuota
 from k8s_neutron.kube.client import find
-from k8s_neutron.kube.namespace import read_namespace
+from k8s_neutron.kube.namespace import Namespace, read_namespace
 from k8s_neutron.kube.pod import Pod, pod_path, split_name
 from k8s_neutron.kube.stateful_set import Replica, read_replica
 from k8s_neutron.runtime.locks import KeyedLocks
@@ -59,6 +60,7 @@ class KeepAddressAnnotation(Annotation):
         self._awaited_since: dict[str, float] = {}
         self._deleting_since: dict[str, float] = {}
         context.namespaces.add_handler(self._on_namespace_change)
+        context.namespace_projects.add_holder(self._holds_namespace)
 
     def is_requested(self, pod: Pod) -> bool:
         return is_switched_on(pod, KEEP_ANNOTATION)
@@ -75,7 +77,7 @@ class KeepAddressAnnotation(Annotation):
         if key is None:
             return Requeue("the namespace is gone, which the pods' watch has yet to show")
         with self._locks.of(key):
-            if still_in_use := self._pod_ports.fetch_tagged(tag_for(key)):
+            if still_in_use := self._pod_ports.fetch_tagged(tag_for(key), placement.project):
                 return self._await_predecessor(pod, key, still_in_use[0])
             self._awaited_since.pop(key, None)
             for port in self._kept_ports.fetch(key):
@@ -140,7 +142,17 @@ class KeepAddressAnnotation(Annotation):
 
     def _key_for(self, namespace_name: str, pod_name: str) -> str | None:
         namespace = read_namespace(self._kube, namespace_name)
-        return key_for(namespace.uid, pod_name) if namespace else None
+        return self._key_in(namespace, pod_name) if namespace else None
+
+    def _key_in(self, namespace: Namespace, pod_name: str) -> str:
+        return key_for(namespace.uid, pod_name, self.context.namespace_projects.of(namespace.uid))
+
+    def _holds_namespace(self, namespace: Namespace) -> str | None:
+        for port in self._kept_ports.all():
+            name = split_name(port.name)
+            if name and self._key_in(namespace, name[1]) == port.owner:
+                return f"the port that is kept for the pod {name[1]}"
+        return None
 
     def _await_predecessor(self, pod: Pod, key: str, port: Port) -> Requeue:
         now = self.context.clock()
@@ -178,7 +190,7 @@ class KeepAddressAnnotation(Annotation):
         is_needed = False
         if name := split_name(port.name):
             namespace = read_namespace(self._kube, name[0])
-            if not namespace or namespace.terminating or key_for(namespace.uid, name[1]) != key:
+            if not namespace or namespace.terminating or self._key_in(namespace, name[1]) != key:
                 return 0
             if successor := self._read_successor(*name):
                 has_another = successor.addresses and self._pod_ports.cached(successor.identity)
@@ -210,7 +222,7 @@ class KeepAddressAnnotation(Annotation):
             return self._delete_all(key)
 
     def _delete_all(self, key: str) -> Outcome:
-        if self.context.gc.held_count:
+        if self.context.gc.is_halted_for(project_in(key)):
             return None  # Garbage collection has halted.
         self.context.gc.require_same_cluster()
         for port in self._kept_ports.fetch(key):
@@ -223,7 +235,7 @@ class KeepAddressAnnotation(Annotation):
         now = self.context.clock()
         seconds_waited = now - self._deleting_since.setdefault(key, now)
         for _, address in port.addresses:
-            if requeue := self.context.hold_on(address, seconds_waited):
+            if requeue := self.context.hold_on(address, seconds_waited, port.project):
                 return requeue
         self.collaborators.delete_port(port, self._kept_ports)
         LOG.info("Deleted port %s, which was kept for %s", port.id, port.name)

@@ -23,6 +23,7 @@ class KeptPortQuota:
         self._kube = context.kube
         self._events = context.events
         self._pods = context.pods
+        self._projects = context.namespace_projects
         self._kept_ports = context.project.kept_ports
         self._delete_kept_port = delete_kept_port
 
@@ -37,7 +38,9 @@ class KeptPortQuota:
         without_pod = [
             port
             for port in self._kept_ports.all()
-            if port.name.startswith(f"{namespace}/") and port.name not in pod_names
+            if port.name.startswith(f"{namespace}/")
+            and port.name not in pod_names
+            and port.project == self._projects.named(namespace)
         ]
         outcome = None
         for port in ports_over_quota(without_pod, len(pod_names), limit):

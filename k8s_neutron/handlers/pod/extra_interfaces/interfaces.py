@@ -37,6 +37,7 @@ class ExtraInterfaces:
         self._topology = context.topology
         self._offers = context.offers
         self._hosts = context.hosts
+        self._owned = context.project.owned
         self._events = context.events
         self._share = context.extra_port_share
         self._planner = ExtraInterfacePlanner(context)
@@ -172,6 +173,9 @@ class ExtraInterfaces:
             if self._ports.port_id_at(placement.network_id, address):
                 raise _taken(name, placement)
         port_name = extra_port_name(pod.full_name, name)
+        if self._owned.project_of(pod.identity):
+            # The operator's groups are another project's, so Neutron gives the default group.
+            placement = replace(placement, group_ids=())
         needed = len(self._ports.cached(pod.identity)) + 1 if is_starting(pod) else 0
         try:
             with self._share.reserve(pod.identity, pod.namespace, needed):
