@@ -131,7 +131,7 @@ class Resource:
 
 
 class CloudView:
-    """The resources of all projects as one command sees them, with the clients that can change them."""
+    """All projects' resources as one command sees them, with the clients that can change them."""
 
     def __init__(
         self,

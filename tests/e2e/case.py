@@ -113,9 +113,9 @@ class LabTest(unittest.TestCase):
         self._services.append(service.Service(self.unique(name), ports, **more))
         return self._services[-1]
 
-    def namespace(self, name, subnet=None):
+    def namespace(self, name, subnet=None, annotations=None):
         self._namespaces.add(self.unique(name))
-        return Namespace(self.unique(name), subnet)
+        return Namespace(self.unique(name), subnet, annotations)
 
     def change(self, kind, resource_id, **fields):
         """Changes a Neutron resource for this test."""

@@ -7,9 +7,10 @@ from tools.labctl.rest import neutron
 
 
 class Namespace:
-    def __init__(self, name, subnet=None):
+    def __init__(self, name, subnet=None, annotations=None):
         self.name = name
-        metadata = {"name": name, "annotations": {SUBNET_ANNOTATION: subnet} if subnet else {}}
+        chosen = {SUBNET_ANNOTATION: subnet} if subnet else {}
+        metadata = {"name": name, "annotations": chosen | (annotations or {})}
         self.uid = lab.create("namespaces", {"metadata": metadata})["metadata"]["uid"]
         lab.eventually("its account", lambda: lab.get(f"namespaces/{name}/serviceaccounts/default"))
 

@@ -71,6 +71,8 @@ class _Canvas:
         notes = [counted(network.warm_ports, "warm port")] if network.warm_ports else []
         if network.egress_ip:
             notes.insert(0, f"leaves from {network.egress_ip}")
+        if network.project:
+            notes.append(f"project {network.project}")
         if hidden := len(network.tenants) - len(shown):
             notes.insert(0, f"{hidden} more not drawn")
         self._text(group, _LEFT + _GAP, top + 21, network.name, 40, font_weight="bold")

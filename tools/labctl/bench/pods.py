@@ -44,8 +44,9 @@ def stopped(*names: str) -> Iterator[None]:
         yield
 
 
-def add_namespace(name: str) -> str:
-    kube_api.call("POST", "namespaces", {"metadata": {"name": name, "labels": {LABEL: ""}}})
+def add_namespace(name: str, annotations: Mapping[str, str] | None = None) -> str:
+    metadata = {"name": name, "labels": {LABEL: ""}, "annotations": annotations or {}}
+    kube_api.call("POST", "namespaces", {"metadata": metadata})
     account = f"namespaces/{name}/serviceaccounts/default"
     wait_for("its account", lambda: kube_api.call("GET", account))
     return name
