@@ -6,11 +6,11 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import CloudError
 from tests.fakes.copies import clone
+from tests.fakes.projects import PROJECT, FakeProjects
 from tests.fakes.qos import FakeQos
 from tests.fakes.revisions import FakeRevisions
 from tests.fakes.trunks import FakeTrunks
 
-PROJECT = "our-project"
 INTERFACE = "network:router_interface"
 DISTRIBUTED, SNAT = f"{INTERFACE}_distributed", "network:router_centralized_snat"
 _FILTERS = ("id", "name", "network_id", "device_id", "device_owner", "router:external")
@@ -21,10 +21,11 @@ _RULE = """
 """.split()
 
 
-class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
+class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
     """Pages of three. Like the real one for some fields, it ignores a filter on description."""
 
     def __init__(self):
+        super().__init__()
         self.store = defaultdict(dict)
         self.requests = []
         self.quotas = {}
@@ -56,10 +57,11 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
         ]
 
     def add(self, kind, /, **fields):
-        if len(self.store[kind]) >= self.quotas.get(kind, 10**6):
+        project = fields.get("project_id", PROJECT)
+        if self.used(kind, project) >= self.quotas_of(project).get(kind, 10**6):
             raise CloudError(409, "OverQuota", "over quota")
         if kind == "security_group" and self.first_rules:
-            self._require_quota("security_group_rule", len(self.first_rules))
+            self._require_quota("security_group_rule", len(self.first_rules), project)
         serial = next(self._serial)
         made = {"id": str(uuid.uuid4()), "project_id": PROJECT, "name": "", "tags": []}
         made |= {"description": "", "created_at": f"{serial:09}", **self._defaults(kind, serial)}
@@ -68,6 +70,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             self._require("network", made["network_id"])
         if kind in ("port", "security_group_rule"):
             self._check_references(made)
+            self.require_own_groups(project, made)
         if kind == "port":
             if self.all("port", network_id=made["network_id"], mac_address=made["mac_address"]):
                 raise CloudError(409, "MacAddressInUse", "taken")
@@ -82,7 +85,9 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             self.store["security_group"][made["security_group_id"]][f"{kind}s"].append(made)
         self.store[kind][made["id"]] = made
         for rule in self.first_rules if kind == "security_group" else ():
-            self.add("security_group_rule", security_group_id=made["id"], **rule)
+            self.add(
+                "security_group_rule", security_group_id=made["id"], project_id=project, **rule
+            )
         return made
 
     def _give_gateway_address(self, fields):
@@ -92,13 +97,13 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             fixed = {"subnet_id": "external", "ip_address": str(next(self._gateway_addresses))}
             fields["external_gateway_info"] = gateway | {"external_fixed_ips": [fixed]}
 
-    def _require_quota(self, kind, count):
-        if len(self.store[kind]) + count > self.quotas.get(kind, 10**6):
+    def _require_quota(self, kind, count, project):
+        if self.used(kind, project) + count > self.quotas_of(project).get(kind, 10**6):
             raise CloudError(409, "OverQuota", f"Quota exceeded for resources: ['{kind}'].")
 
     def _add_all(self, kind, items):
         """A bulk request creates all of them or none."""
-        self._require_quota(kind, len(items))
+        self._require_quota(kind, len(items), items[0].get("project_id") if items else None)
         made = []
         try:
             for fields in items:
@@ -210,38 +215,41 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             )
         return self.store[kind][resource_id]
 
-    def neutron(self, method, path, body=None, **query):
+    def neutron(self, method, path, body=None, login=PROJECT, **query):
         self.before_request(method, path)
         self.requests.append((method, path))
         if self.is_member and "binding:host_id" in (body or {}).get("port", ()):
             raise CloudError(403, "PolicyNotAuthorized", "forbidden")
         self.raise_revisions()
-        answer = clone(self._answer(method, path, body, query))
+        answer = clone(self._answer(method, path, body, query, login))
         for port in (*answer.get("ports", ()), answer.get("port", {})) if self.is_member else ():
             for key in [field for field in port if field.startswith("binding:")]:
                 del port[key]
         self.after_request(method, path)
         return answer
 
-    def _answer(self, method, path, body, query):
+    def _answer(self, method, path, body, query, login):
         collection, *rest = path.split("/")
         if collection in ("qos", "policies"):
             return self.answer_qos(method, rest[collection == "qos" :], body, query)
         kind = collection.replace("-", "_").removesuffix("s")
         if kind == "quota" and rest[-1] != "details":
-            return {"quota": dict(self.quotas)}
+            return {"quota": dict(self.quotas_of(login))}
         if kind == "quota":
-            counts = {k: {"used": len(self.store[k]), "limit": n} for k, n in self.quotas.items()}
-            return {"quota": self.unlimited_counts() | counts}
+            limits = self.quotas_of(login).items()
+            counts = {k: {"used": self.used(k, login), "limit": n} for k, n in limits}
+            return {"quota": self.unlimited_counts(login) | counts}
         if kind == "extension":
             return {"extensions": [{"alias": alias} for alias in self.extensions]}
         if not rest and f"{kind}s" in (body or {}):
             return {f"{kind}s": self._add_all(kind, body[f"{kind}s"])}
         if not rest:
             if not body:
-                return self._page(kind, query)
+                return self._page(kind, query, login)
+            self.require_rights(method, kind, rest, {"project_id": PROJECT} | body[kind], login)
             return {kind: self.add(kind, **self._with_binding(body[kind]))}
         resource = self._require(kind, rest[0])
+        self.require_rights(method, kind, rest, resource, login)
         if method == "DELETE":
             self.delete(kind, resource)
         elif rest[-1].endswith("_subports"):
@@ -257,6 +265,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             fields = dict(body.get(kind, body) if body else {})
             self._check_references(fields)
             self._give_gateway_address(fields)
+            self.require_own_groups(resource["project_id"], fields)
             is_flipped = "stateful" in fields and fields["stateful"] != resource["stateful"]
             if is_flipped and any(resource["id"] in port["security_groups"] for port in self.ports):
                 raise CloudError(409, "SecurityGroupInUse", "in use")
@@ -286,6 +295,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
     def add_router_interface(self, router_id, port_id=None, subnet_id=None):
         if port_id:
             port = self._require("port", port_id)
+            self.require_pool_addresses(port)
         else:
             subnet = self._require("subnet", subnet_id)
             gateway = {"subnet_id": subnet_id, "ip_address": subnet["gateway_ip"]}
@@ -354,8 +364,9 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions):
             floating["port_id"] = None
         del self.store[kind][resource["id"]]
 
-    def _page(self, kind, query):
-        found = sorted(self.all(kind), key=lambda resource: resource["created_at"])
+    def _page(self, kind, query, login=PROJECT):
+        found = (each for each in self.all(kind) if self.is_visible(kind, each, login, query))
+        found = sorted(found, key=lambda resource: resource["created_at"])
         for key in set(_FILTERS).intersection(query):
             allowed = query[key] if isinstance(query[key], list) else [query[key]]
             found = [resource for resource in found if resource.get(key) in allowed]

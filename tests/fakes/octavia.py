@@ -6,6 +6,7 @@ from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.copies import clone
 from tests.fakes.l7 import FakeL7
+from tests.fakes.projects import PROJECT
 
 
 class FakeOctavia(FakeL7):
@@ -71,13 +72,23 @@ class FakeOctavia(FakeL7):
                 if member["address"] == address:
                     member["is_lost"] = True
 
-    def octavia(self, method, path, body=None, **query):
+    def octavia(self, method, path, body=None, login=PROJECT, **query):
         self.before_request(method, path)
         self._advance()
         self.requests.append((method, path))
+        self._require_own(path, body, login)
         answer = clone(self._answer(method, path, clone(body)))
         self.after_request(method, path)
         return answer
+
+    def _require_own(self, path, body, login):
+        kind, _, rest = path.partition("/")
+        found = self.store.get(kind, {}).get(rest.partition("/")[0])
+        if found and kind in ("pools", "listeners"):
+            found = self.store["loadbalancers"].get(found["loadbalancers"][0]["id"])
+        project = (found or (body or {}).get("loadbalancer", {})).get("project_id", login)
+        if project != login and {project, login} & self._neutron.tenants.keys():
+            raise CloudError(403, "", "another project's", "Octavia")
 
     def _advance(self):
         for key, (began, finish) in list(self._work.items()):
@@ -188,9 +199,8 @@ class FakeOctavia(FakeL7):
             network = self._neutron.store["subnet"][vip["subnet_id"]]["network_id"]
             try:
                 name = f"ovn-lb-vip-{prefix}{key}"
-                ports.append(
-                    self._neutron.add("port", name=name, network_id=network, fixed_ips=[vip])
-                )
+                where = {"network_id": network, "project_id": fields.get("project_id", PROJECT)}
+                ports.append(self._neutron.add("port", name=name, fixed_ips=[vip], **where))
             except CloudError:
                 raise Outage("OctaviaUnavailable", "500: the address is taken") from None
         self.after_vip_port()

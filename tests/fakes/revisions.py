@@ -23,6 +23,6 @@ class FakeRevisions:
                     seen[resource["id"]] = content
                     resource["revision_number"] = resource.get("revision_number", 0) + 1
 
-    def unlimited_counts(self):
+    def unlimited_counts(self, project):
         kinds = COUNTED if self.has_revisions else ()
-        return {kind: {"used": len(self.store[kind]), "limit": -1} for kind in kinds}
+        return {kind: {"used": self.used(kind, project), "limit": -1} for kind in kinds}

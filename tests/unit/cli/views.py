@@ -4,12 +4,15 @@ from k8s_neutron.cli import plan
 from k8s_neutron.cli.cloud_view import CloudView
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.cloud.tenant_projects import TenantProjects
 from tests.fakes.kube import CLUSTER
 from tests.unit.harness.pods import report_address, vif_of
 
 
 def snapshot_of(harness):
-    owned = OwnedResources(harness.cloud.client, CLUSTER, harness.pod_settings.tags)
+    neutron = harness.cloud.client
+    tenants = TenantProjects(neutron, harness.logins)
+    owned = OwnedResources(neutron, CLUSTER, harness.pod_settings.tags, tenants)
     cloud = CloudView(owned, harness.octavia.client, harness.barbican, needs_octavia=True)
     return Snapshot(harness.kube, lambda: cloud, harness.settings)
 

@@ -20,9 +20,11 @@ from tests.fakes.clock import Clock
 from tests.fakes.kube import FakeKube
 from tests.fakes.neutron import FakeNeutron
 from tests.fakes.octavia import FakeOctavia
+from tests.fakes.projects import FakeLogins
 from tests.unit.harness import features
 from tests.unit.harness.namespaces import choose_subnet
 from tests.unit.harness.pod_annotations import OFFERED_FLOATING_IP
+from tests.unit.harness.projects import TENANTS
 from tests.unit.harness.workers import work_in_turn
 from tests.unit.policy.random_cluster import OPERATORS
 
@@ -39,6 +41,7 @@ class Harness:
     port_pools: Ports and networks are created ahead of time. A dict changes PortPoolSettings.
     ingresses: The cluster has the controller's IngressClass, and the headless Services a, b and c.
     annotations: The operator offers groups, addresses and floating IPs to the namespace default.
+    tenants: The operator offers the projects red and blue to every namespace.
     work: The function that stands in for the worker threads.
     start: With False, there is no controller until restart() is called.
 
@@ -54,12 +57,14 @@ class Harness:
         port_pools=False,
         ingresses=False,
         annotations=False,
+        tenants=False,
         work=work_in_turn,
         start=True,
     ):
         self.kube, self.cloud, self.clock = FakeKube(), FakeNeutron(), Clock()
         self.octavia = FakeOctavia(self.cloud, self.clock)
         self.barbican = FakeBarbican()
+        self.logins = FakeLogins(self.cloud, self.cloud, self.octavia, self.barbican)
         self.app = None
         self._work = work
 
@@ -84,6 +89,9 @@ class Harness:
             self.pool_settings = replace(features.POOL_SETTINGS, **_changes(port_pools))
         if annotations:
             self._prepare_annotations()
+        if tenants:
+            self.cloud.tenants = dict(TENANTS)
+            self.namespace_settings = NamespaceSettings([("*", "red"), ("*", "blue")])
 
         if start:
             self.restart()
@@ -116,7 +124,12 @@ class Harness:
         """Replace the controller with a new one, which knows only what the APIs tell it."""
         apis = self.kube, self.cloud.client, self.octavia.client
         self.app = ControllerApp(
-            *apis, self.settings, self.clock, barbican=self.barbican, wall_clock=self.clock
+            *apis,
+            self.settings,
+            self.clock,
+            barbican=self.barbican,
+            logins=self.logins,
+            wall_clock=self.clock,
         )
 
     def work(self):

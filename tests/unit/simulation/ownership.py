@@ -3,6 +3,7 @@
 from tests.fakes.copies import clone
 from tests.fakes.kube import CLUSTER
 from tests.fakes.neutron import PROJECT
+from tests.unit.harness.projects import TENANTS
 
 
 def owned_resources(simulation, kind):
@@ -53,4 +54,4 @@ def _all(simulation, kind):
 
 def _is_owned(resource):
     is_marked = resource["description"].startswith(f"k8s-neutron/1 cluster={CLUSTER} ")
-    return is_marked and resource["project_id"] == PROJECT
+    return is_marked and resource["project_id"] in (PROJECT, *TENANTS)

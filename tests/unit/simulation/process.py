@@ -10,6 +10,7 @@ from k8s_neutron.kube.lease import Lease
 from k8s_neutron.runtime.outcome import Fatal, Outage, Problem
 from tests.fakes.copies import clone
 from tests.fakes.neutron import PROJECT
+from tests.fakes.projects import FakeLogins
 from tests.unit.harness.offline import build_offline_app, work_offline
 from tests.unit.harness.workers import work_in_turn
 
@@ -94,9 +95,10 @@ class Process:
         wire, simulation = _Wire(self, self.lease.require), self.simulation
         apis = wire, Neutron(wire, PROJECT, "ours"), Octavia(wire, "ours")
         settings, clock = simulation.harness.settings, simulation.clock
+        logins = FakeLogins(simulation.cloud, wire, wire)
         try:
             try:
-                controller = ControllerApp(*apis, settings, clock, wall_clock=clock)
+                controller = ControllerApp(*apis, settings, clock, logins=logins, wall_clock=clock)
             except Outage:
                 self._offline = self._offline or build_offline_app(wire, settings, clock)
                 self._work_offline()

@@ -7,7 +7,7 @@ from collections import Counter
 from tests.unit.harness.pod_annotations import KEEP
 from tests.unit.harness.security_groups import passing_packets
 from tests.unit.harness.services import members_of
-from tests.unit.simulation import egress_ips, settled, settled_features
+from tests.unit.simulation import egress_ips, settled, settled_features, settled_projects
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, foreign_resources, owned_resources
 
@@ -23,6 +23,7 @@ class Referee:
         self.is_guarding = True  # Whether the server still has its policy.
         self.writes = 0
         self.spoiled = set()  # Addresses whose port a vandal has deleted.
+        self.once_disabled = set()
         self._kept = {}  # By a replica's name and StatefulSet, its last sandbox.
 
     def begin(self):
@@ -70,6 +71,7 @@ class Referee:
             *settled.CHECKS,
             *(settled_features.CHECKS if self._simulation.has_advanced_users else ()),
             *([egress_ips.violations] if self._simulation.has_egress_ips else ()),
+            *(settled_projects.CHECKS if self._simulation.has_tenants else ()),
         )
         for check in (*checks, lambda simulation: self._traffic_violations(is_at_rest=True)):
             if found := list(check(self._simulation)):
@@ -94,16 +96,18 @@ class Referee:
             return
         if any(sandbox.port == port["id"] for sandbox in simulation.kubelets.sandboxes.values()):
             raise Breach(f"{port['name']} has lost the port that it runs on")
-        if "purpose=pod" in port["description"]:
+        if "purpose=pod" in port["description"] and port["name"] != "forged":
             rules = (
                 rule
                 for g in owned_resources(simulation, "security_group")
+                if self._counts_for(port, g)
                 for rule in g["security_group_rules"]
             )
             named = {rule.get("remote_ip_prefix") for rule in rules}
             named.update(
                 cidr
                 for group in owned_resources(simulation, "address_group")
+                if self._counts_for(port, group)
                 for cidr in group["addresses"]
             )
             named.update(
@@ -114,6 +118,11 @@ class Referee:
             for address in set(addresses_of(port)) - self.spoiled:
                 if f"{address}/32" in named:
                     raise Breach(f"{address} is given away while a pool or a rule has it")
+
+    def _counts_for(self, port, group):
+        """A project that has refused the login holds up no port of another."""
+        project = group["project_id"]
+        return project == port["project_id"] or project not in self.once_disabled
 
     def _check_history(self):
         if self._others and foreign_resources(self._simulation) != self._others:

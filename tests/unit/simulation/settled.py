@@ -4,6 +4,7 @@ from k8s_neutron.kube.cluster import CONFIG_MAPS
 from tests.fakes.trunks import vlans_of
 from tests.unit.harness.namespaces import routed_addresses
 from tests.unit.harness.services import vip_ports
+from tests.unit.simulation import settled_projects
 from tests.unit.simulation.kubelets import has_ended
 from tests.unit.simulation.ownership import addresses_of, by_owner, is_whole, owned_resources
 from tests.unit.simulation.settled_features import exposure
@@ -84,14 +85,16 @@ def leaks(simulation):
     kinds = ("services", "ingresses", "nodes", "namespaces")
     objects += [body for kind in kinds for body in simulation.objects(kind)]
     needed = {"spare-0", *(body["metadata"]["uid"] for body in objects)}
-    if simulation.objects("networkpolicies"):
+    if simulation.objects("networkpolicies") or settled_projects.recorded(simulation):
         needed |= {"group", "set"}
     for kind in _KINDS:
         for owner, resources in by_owner(simulation, kind).items():
             mark = resources[0]["description"]
             if "purpose=kept" in mark or (kind == "floatingip" and "purpose=pod" in mark):
                 continue  # Their owners are no objects.
-            is_duplicate = len(resources) > 1 and "purpose=warm" not in mark
+            projects = {resource["project_id"] for resource in resources}
+            most = len(projects) if "purpose=policy" in mark else 1
+            is_duplicate = len(resources) > most and "purpose=warm" not in mark
             if owner and (is_duplicate or owner.partition("/")[0] not in needed):
                 yield f"leaked: {len(resources)} {kind} {mark}"
     for port in vip_ports(simulation.harness):

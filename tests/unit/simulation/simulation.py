@@ -48,12 +48,14 @@ class Simulation:
         self.has_nested_node = seed % 5 == 4  # Then n2 is a VM, and its pods have extra interfaces.
         self.has_advanced_users = seed % 11 > 7  # And Ingresses.
         self.has_egress_ips = seed % 11 in (6, 7)
+        self.has_tenants = seed % 11 in (2, 5, 6)
         self._numbers = itertools.count(20)
         self._counts, self._counted = Counter(), 0
         self.harness = harness = Harness(
             services={"provider": "amphora" if seed % 7 == 6 else "ovn"},
             policies={"address_groups": seed % 3 != 0},
             port_pools={"min_size": 1, "max_size": 2, "total": 4},
+            tenants=self.has_tenants,
             start=False,  # Each process builds a controller of its own.
         )
         self.kube, self.cloud, self.octavia = harness.kube, harness.cloud, harness.octavia

@@ -11,11 +11,13 @@ from k8s_neutron.cloud.neutron import project_listing
 from tests.fakes.neutron import FakeNeutron
 from tests.unit.harness.egress_ips import annotate_namespace
 from tests.unit.harness.policies import delete_policy
+from tests.unit.harness.projects import name_project
 from tests.unit.simulation import faults, users
 from tests.unit.simulation.advanced_users import AdvancedUsers
 from tests.unit.simulation.egress_ips import OFFERED, EgressUsers, EgressVandals
 from tests.unit.simulation.referee import Breach
 from tests.unit.simulation.simulation import Simulation
+from tests.unit.simulation.tenant_users import TenantUsers
 
 # A count, or FIRST:END.
 _ASKED = os.environ.get("K8S_NEUTRON_SEEDS", "200").rpartition(":")
@@ -57,6 +59,18 @@ def life(simulation):
     simulation.run(8)
 
 
+def tenant_life(simulation):
+    """A namespace begins in the cluster's project, moves, serves and goes."""
+    simulation.kube.add("namespaces", "own")
+    simulation.run(1)
+    name_project(simulation.harness, "own", "red")
+    simulation.create_pod("own", "cold", "n2", "friend")
+    simulation.create_service("own", "web", "friend", "LoadBalancer", 5)
+    simulation.run(12)
+    users.clear(simulation)
+    simulation.run(8)
+
+
 def nested_life(simulation):
     simulation.create_pod("default", "nested", "n2", "other")
     simulation.run(6)
@@ -88,6 +102,7 @@ class EveryCallTest(unittest.TestCase):
             with simulated(self, seed, call=turn) as simulation:
                 simulation.fault_for = fault_for
                 story = egress_life if simulation.has_egress_ips else life
+                story = tenant_life if simulation.has_tenants else story
                 (nested_life if simulation.has_nested_node else story)(simulation)
                 simulation.settle()
             if not hit:
@@ -109,6 +124,12 @@ class EveryCallTest(unittest.TestCase):
         for share in (0, 1):
             self.fail_each_in_turn(
                 faults.crash_after, lambda method: method not in ("GET", "WATCH"), share
+            )
+
+    def test_a_crash_follows_each_write_for_a_namespace_in_a_tenant_project(self):
+        for share in (0, 1):
+            self.fail_each_in_turn(
+                faults.crash_after, lambda method: method not in ("GET", "WATCH"), share, seed=2
             )
 
     def test_each_write_for_a_nested_pod_with_an_extra_interface_fails(self):
@@ -172,6 +193,7 @@ class RandomMixTest(unittest.TestCase):
     def suffer(self, simulation, seed):
         chance, vandals = simulation.chance, users.Vandals(simulation)
         people = (AdvancedUsers if simulation.has_advanced_users else users.Users)(simulation)
+        people = TenantUsers(simulation) if simulation.has_tenants else people
         if simulation.has_egress_ips:
             people, vandals = EgressUsers(simulation), EgressVandals(simulation)
         kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
@@ -182,6 +204,7 @@ class RandomMixTest(unittest.TestCase):
             (vandals if seed % 4 > 1 and chance.random() < 0.25 else people).change()
             simulation.run(chance.choice((0, 1, 1, 2, 4)))
         simulation.fault_for = lambda api, method: None
+        simulation.cloud.disabled.clear()
         simulation.on_second = people.replace_lost_pods
         simulation.settle()
 
