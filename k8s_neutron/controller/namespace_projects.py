@@ -93,15 +93,15 @@ class NamespaceProjects:
 
     def is_closed(self, namespace: Namespace) -> bool:
         """Return True if the namespace is about to move, or its annotation has been refused."""
-        if verdict := self._verdicts.get(namespace.uid):
-            return verdict != ProjectVerdict(namespace.project)
-        return bool(namespace.project) != bool(self.of(namespace.uid))
+        verdict = self._verdicts.get(namespace.uid)
+        return verdict is not None and verdict != ProjectVerdict(namespace.project)
 
     def admit(self, namespace: Namespace, owner: str) -> Requeue | None:
         """Let an object get resources in its namespace's project, or say why it cannot."""
         with self._lock:
             verdict = self._verdicts.get(namespace.uid)
-            if self.is_closed(namespace) or (namespace.project and verdict is None):
+            needs_verdict = namespace.project or self.of(namespace.uid)
+            if self.is_closed(namespace) or (needs_verdict and verdict is None):
                 if verdict and verdict.refusal and verdict.annotation == namespace.project:
                     raise Problem(verdict.refusal.reason, str(verdict.refusal))
                 return _UNDECIDED

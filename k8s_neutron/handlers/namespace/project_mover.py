@@ -20,7 +20,6 @@ LOG = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LISTS = 5
 _NEEDED_ROLES = ("member", "service")
-_HELD = Requeue("something holds the namespace in its project", 10, polls=False)
 
 
 class ProjectMover:
@@ -44,7 +43,7 @@ class ProjectMover:
         self._listed_at = float("-inf")
 
     def reconcile(self, namespace: Namespace) -> Outcome:
-        """Return a Requeue while a move is due, or raise if the annotation is refused."""
+        """Return a Requeue while the namespace moves, or raise if the annotation is refused."""
         try:
             wanted = self._wanted_project(namespace)
         except Problem as refusal:
@@ -57,7 +56,7 @@ class ProjectMover:
         if (wanted.id if wanted else "") != self._projects.of(namespace.uid):
             if holder := self._projects.begin_move(namespace):
                 self._warn_of_holder(namespace, holder)
-                return _HELD
+                return None  # Each resync looks again.
             if requeue := self._move(namespace, wanted):
                 return requeue
         self._set_verdict(namespace, ProjectVerdict(namespace.project))

@@ -7,7 +7,7 @@ from k8s_neutron.handlers.port_pool.spec import (
     BURST_SECONDS,
     PoolDemand,
     PoolSizeRequest,
-    cluster_limit,
+    project_limit,
     share_out,
 )
 
@@ -85,4 +85,4 @@ class ClusterLimitTest(unittest.TestCase):
             (1000, 3000, 200, Quota(8000, 10000)),
             (0, 0, 200, None),
         ):
-            self.assertEqual(expected, cluster_limit(PortPoolSettings(total=total), nodes, quota))
+            self.assertEqual(expected, project_limit(PortPoolSettings(total=total), nodes, quota))
