@@ -209,7 +209,9 @@ class Compiler:
             keys.add(self._selected.group_of_pod(uid, identity))
         if isolated and not project and (self._isolated_peers or not keys):
             keys.add(ISOLATED_KEY)
-        self.desired.attach(identity, DesiredPort(shared(isolated), frozenset(map(shared, keys)), project))
+        self.desired.attach(
+            identity, DesiredPort(shared(isolated), frozenset(map(shared, keys)), project)
+        )
         return self._shared_groups.put(identity, map(shared, groups))
 
     def _shared_groups_for(

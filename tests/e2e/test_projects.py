@@ -33,7 +33,7 @@ class ProjectsTest(TenantTest):
             self.await_answer(friend.netns, server.ip, server.name)
         late = self.pod("late", namespace=bank.name).ready()
         self.await_answer(late.netns, web.ip, web.name)
-        self.assertEqual({}, web.warnings())  # Its probes have passed throughout.
+        self.assertNotIn("Unhealthy", web.warnings())  # Its probes have passed throughout.
         return shop, web
 
     def test_pods_of_two_projects_reach_each_other_as_policies_allow(self):

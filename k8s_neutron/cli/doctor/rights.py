@@ -48,7 +48,7 @@ CONTROLLER = (
     *_rights("get", "network-attachment-definitions", "k8s.cni.cncf.io"),
     *_rights("list", "validatingadmissionpolicies validatingadmissionpolicybindings", _ADMISSION),
     *_rights("create", "secrets services", "", NAMESPACE),
-    *_rights("get", "secrets", "", NAMESPACE, SIGNING_KEY),
+    *_rights("get", "secrets", "", NAMESPACE),
     *_rights("create get list watch patch", "configmaps", "", NAMESPACE),
     *_rights("watch", "events", "", NAMESPACE),
     *_rights("create", "leases", _COORDINATION, NAMESPACE),

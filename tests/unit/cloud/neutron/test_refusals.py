@@ -27,11 +27,11 @@ def page_as_for_the_service_role(cloud):
     """Neutron fills a page from all projects, hides others' rows, and links only a full page."""
     usual = cloud._page
 
-    def page(kind, query):
+    def page(kind, query, login):
         if kind not in ("security_group", "subnet"):
-            return usual(kind, query)
+            return usual(kind, query, login)
         size, cloud.page = cloud.page, 10**6
-        rows = usual(kind, query)[f"{kind}s"]
+        rows = usual(kind, query, login)[f"{kind}s"]
         cloud.page = size
         rows = [row for row in rows if query.get("project_id") in (None, row["project_id"])]
         seen = [row for row in rows[:size] if row["project_id"] == PROJECT or row.get("shared")]
