@@ -353,3 +353,42 @@ metadata:
 spec:
   policyName: k8s-neutron-reports
   validationActions: [Deny]
+---
+# The right to patch a Namespace's status covers its labels too, such as the Pod Security level.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: k8s-neutron-namespaces
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [namespaces/status]
+  matchConditions:
+    - name: controller
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:k8s-neutron:k8s-neutron-controller"
+  variables:
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+  validations:
+    - message: The controller may not change a Namespace's labels.
+      expression: object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
+    - message: The controller may change only the annotations that show a Namespace's addresses.
+      expression: >-
+        [variables.after, variables.before].all(annotations, annotations.all(key,
+          key in ["k8s-neutron.io/egress-ip-address", "k8s-neutron.io/own-subnets"] ||
+            variables.after[?key] == variables.before[?key]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: k8s-neutron-namespaces
+spec:
+  policyName: k8s-neutron-namespaces
+  validationActions: [Deny]

@@ -103,7 +103,9 @@ class Context:
         )
         project.networks.pool_ids = lambda: [pool.id for pool in self.topology.latest.pools]
         self.offers = Offers(settings, self.topology, self.namespaces, grants)
-        self.shares = FairShares(manager, project, settings, self.offers, self.namespaces, clock)
+        self.shares = FairShares(
+            manager, project, settings, self.offers, self.namespace_projects, clock
+        )
         self.pod_port_share = share_holdings.of_ports(self.shares, project.pod_ports)
         self.extra_port_share = share_holdings.of_ports(self.shares, project.extra_ports)
         share_holdings.of_ports(self.shares, project.kept_ports)

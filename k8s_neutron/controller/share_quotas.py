@@ -4,17 +4,31 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from k8s_neutron.cloud.neutron.client import Neutron, Quota
+from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.octavia import quotas as octavia_quotas
 from k8s_neutron.config.shares import FLOATING_IPS, LOAD_BALANCERS, PORTS
+from k8s_neutron.controller.namespace_projects import NamespaceProjects
 from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.share_ledger import Account, ShareLedger
-from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.runtime.outcome import Problem
 
-NEUTRON, OCTAVIA = "neutron", "octavia"
-API_OF = {PORTS: NEUTRON, FLOATING_IPS: NEUTRON, LOAD_BALANCERS: OCTAVIA}
+_NEUTRON, _OCTAVIA = "neutron", "octavia"
+_API_OF = {PORTS: _NEUTRON, FLOATING_IPS: _NEUTRON, LOAD_BALANCERS: _OCTAVIA}
+
+
+class QuotaSource(NamedTuple):
+    """An API, and the tenant project whose quotas it is asked for. The cluster's own is ""."""
+
+    api: str
+    project: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.api}/{self.project}"
+
+    @classmethod
+    def of_key(cls, key: str) -> "QuotaSource":
+        return cls(*key.split("/"))
 
 
 class QuotaRoom(NamedTuple):
@@ -37,59 +51,62 @@ class ShareQuotas:
     def __init__(
         self,
         project: Project,
-        namespaces: Informer[Namespace],
+        namespace_projects: NamespaceProjects,
         ledger: ShareLedger,
         clock: Callable[[], float],
     ) -> None:
         self._project = project
-        self._namespaces = namespaces
+        self._namespace_projects = namespace_projects
         self._ledger = ledger
         self._clock = clock
         self._readings: dict[tuple[str, str], _QuotaReading] = {}  # By resource and project.
-        self._read_at: dict[str, float] = {}  # By API.
+        self._read_at: dict[QuotaSource, float] = {}
 
-    def project_of(self, namespace: str) -> Neutron:
-        """Return the client of the project whose quotas the namespace's resources count against."""
-        return self._project.neutron
+    def source_of(self, account: Account) -> QuotaSource:
+        resource, namespace = account
+        return QuotaSource(_API_OF[resource], self._namespace_projects.named(namespace))
 
-    def projects(self) -> list[Neutron]:
-        clients = (self.project_of(each.name) for each in self._namespaces.snapshot().values())
-        return list({each.project_id: each for each in (self._project.neutron, *clients)}.values())
+    def neutron_sources(self) -> list[QuotaSource]:
+        tenants = (tenant.id for tenant in self._project.owned.tenants)
+        return [QuotaSource(_NEUTRON, project) for project in ("", *tenants)]
 
     def room_of(self, account: Account) -> QuotaRoom | None:
         """Return None if the quota has no limit, or is not known. This sends no request."""
-        resource, namespace = account
-        reading = self._readings.get((resource, self.project_of(namespace).project_id))
+        reading = self._readings.get((account[0], self.source_of(account).project))
         if reading is None:
             return None
         others = max(reading.quota.used - reading.existing.get(account, 0), 0)
         return QuotaRoom(reading.quota, reading.quota.limit - others)
 
-    def age_of(self, api: str) -> float:
-        """Return the seconds since the API was last read."""
-        return self._clock() - self._read_at.get(api, float("-inf"))
+    def age_of(self, source: QuotaSource) -> float:
+        """Return the seconds since the source was last read."""
+        return self._clock() - self._read_at.get(source, float("-inf"))
 
-    def read(self, api: str) -> None:
+    def read(self, source: QuotaSource) -> None:
         with self._ledger.lock:
             existing = dict(self._ledger.existing)
-        for client in self.projects():
-            with contextlib.suppress(Problem):  # The handlers that need the API report that.
-                found = self._of_neutron(client) if api == NEUTRON else self._of_octavia(client)
-                for resource, quota in found.items():
-                    if quota:
-                        self._readings[resource, client.project_id] = _QuotaReading(quota, existing)
-                    else:
-                        self._readings.pop((resource, client.project_id), None)
-        self._read_at[api] = self._clock()
+        read_quotas = self._of_neutron if source.api == _NEUTRON else self._of_octavia
+        with contextlib.suppress(Problem):  # The handlers that need the API report that.
+            for resource, quota in read_quotas(source.project).items():
+                if quota:
+                    self._readings[resource, source.project] = _QuotaReading(quota, existing)
+                else:
+                    self._readings.pop((resource, source.project), None)
+        self._read_at[source] = self._clock()
 
-    def _of_neutron(self, client: Neutron) -> dict[str, Quota | None]:
-        quotas = client.quotas()
-        if (ports := quotas.get("port")) and client.project_id == self._project.neutron.project_id:
+    def _of_neutron(self, project: str) -> dict[str, Quota | None]:
+        quotas = self._project.owned.neutron_in(project).quotas()
+        if ports := quotas.get("port"):
             # Free warm ports give way to pods, so they leave their room to every namespace.
-            free = self._project.warm_ports.size - len(self._project.pod_ports.promised_ids())
-            ports = Quota(ports.used - max(free, 0), ports.limit)
+            promised = set(self._project.pod_ports.promised_ids())
+            warm = self._project.warm_ports.all()
+            free = sum(port.project == project and port.id not in promised for port in warm)
+            ports = Quota(ports.used - free, ports.limit)
         return {PORTS: ports, FLOATING_IPS: quotas.get("floatingip")}
 
-    def _of_octavia(self, client: Neutron) -> dict[str, Quota | None]:
-        quotas = octavia_quotas.read(self._project.octavia, client.project_id, ["load_balancer"])
+    def _of_octavia(self, project: str) -> dict[str, Quota | None]:
+        owned = self._project.owned
+        octavia = owned.tenants[project].octavia if project else self._project.octavia
+        project_id = owned.neutron_in(project).project_id
+        quotas = octavia_quotas.read(octavia, project_id, ["load_balancer"])
         return {LOAD_BALANCERS: quotas.get("loadbalancer")}

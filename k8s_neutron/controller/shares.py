@@ -11,12 +11,11 @@ from typing import NamedTuple
 from k8s_neutron.config.controller import ControllerSettings
 from k8s_neutron.config.shares import FLOATING_IPS, LOAD_BALANCERS, PORTS, Share, how_to_raise
 from k8s_neutron.controller import queues
+from k8s_neutron.controller.namespace_projects import NamespaceProjects
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.share_ledger import Account, ShareLedger, ShareTally
-from k8s_neutron.controller.share_quotas import API_OF, NEUTRON, QuotaRoom, ShareQuotas
-from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.controller.share_quotas import QuotaRoom, QuotaSource, ShareQuotas
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.manager import Manager
 from k8s_neutron.runtime.outcome import Problem
@@ -47,7 +46,7 @@ class _ShareBound(NamedTuple):
 
 
 class FairShares(Reconciler):
-    """Judges from memory whether a namespace may have more. Its keys are the APIs to read."""
+    """Judges from memory whether a namespace may have more. Its keys are quota sources."""
 
     def __init__(
         self,
@@ -55,7 +54,7 @@ class FairShares(Reconciler):
         project: Project,
         settings: ControllerSettings,
         offers: Offers,
-        namespaces: Informer[Namespace],
+        namespace_projects: NamespaceProjects,
         clock: Callable[[], float],
     ) -> None:
         self._settings = settings
@@ -63,7 +62,7 @@ class FairShares(Reconciler):
         self._queue = manager.queue(queues.SHARE)
         self._enqueue_pod = manager.queue(queues.POD).add
         self._ledger = ShareLedger(self._check, self._wake)
-        self.quotas = ShareQuotas(project, namespaces, self._ledger, clock)
+        self.quotas = ShareQuotas(project, namespace_projects, self._ledger, clock)
         # The waiting pods of each account, in the order of their coming.
         self._waiting: dict[Account, dict[str, None]] = {}
         self._account_of: dict[str, Account] = {}  # By pod.
@@ -81,7 +80,8 @@ class FairShares(Reconciler):
         """Make the shares hold. Call this before any object is reconciled."""
         for handler in self._start_handlers:
             handler()
-        self.quotas.read(NEUTRON)
+        for source in self.quotas.neutron_sources():
+            self.quotas.read(source)
 
     def shares_of(self, resource: str, namespace: str) -> list[Share]:
         """Return the namespace's shares of the resource, of which the largest holds."""
@@ -114,12 +114,15 @@ class FairShares(Reconciler):
 
     def resync_keys(self) -> list[str]:
         """Octavia is read only when a load balancer is created, since no pod waits for that."""
-        return [NEUTRON] if self.quotas.age_of(NEUTRON) >= _SECONDS_BETWEEN_READS else []
+        sources = self.quotas.neutron_sources()
+        return [each.key for each in sources if self.quotas.age_of(each) >= _SECONDS_BETWEEN_READS]
 
-    def reconcile(self, api: str) -> None:
-        self.quotas.read(api)
+    def reconcile(self, key: str) -> None:
+        source = QuotaSource.of_key(key)
+        self.quotas.read(source)
         for account in list(self._waiting.copy()):
-            self._wake(account)
+            if self.quotas.source_of(account) == source:
+                self._wake(account)
 
     def _bound(self, account: Account) -> _ShareBound | None:
         """Return the bound of the largest share, or None if one of the shares bounds nothing."""
@@ -142,7 +145,7 @@ class FairShares(Reconciler):
         bound, room = self._bound(account), self.quotas.room_of(account)
         is_refused = bound is not None and amount > bound.most
         if room and (is_refused or room.quota.used >= room.quota.limit):
-            self._read_soon(API_OF[resource])  # The quota may have been raised, or freed.
+            self._read_soon(account)  # The quota may have been raised, or freed.
         if bound is None or not is_refused:
             return
         things, owners = _WORDS[resource]
@@ -156,8 +159,9 @@ class FairShares(Reconciler):
         fix = f"Delete {owners}, or {how_to_raise(resource)}{or_quota}."
         raise ShareExceeded(account, f"{cause}. {fix}")
 
-    def _read_soon(self, api: str) -> None:
-        self._queue.add(api, max(_SECONDS_BETWEEN_READS - self.quotas.age_of(api), 0))
+    def _read_soon(self, account: Account) -> None:
+        source = self.quotas.source_of(account)
+        self._queue.add(source.key, max(_SECONDS_BETWEEN_READS - self.quotas.age_of(source), 0))
 
     def _wake(self, account: Account, delay: float = 0) -> None:
         """Queue as many of the waiting pods as there is room for."""

@@ -65,6 +65,23 @@ class IdentityTest(LabTest):
                 self.assertIn("Forbidden", said, argv)
                 self.assertNotIn(SECRET, said)
 
+    def test_the_controller_can_change_no_more_of_a_namespace_than_its_shown_addresses(self):
+        def patch(**metadata):
+            path = f"/api/v1/namespaces/{lab.NAMESPACE}/status"
+            user = "system:serviceaccount:k8s-neutron:k8s-neutron-controller"
+            return kube_api.call("PATCH", path, {"metadata": metadata}, user=user, dryRun="All")
+
+        shown = {"k8s-neutron.io/egress-ip-address": "192.0.2.1"}
+        self.assertLessEqual(
+            shown.items(), patch(annotations=shown)["metadata"]["annotations"].items()
+        )
+        for change in (
+            {"labels": {"pod-security.kubernetes.io/audit": "privileged"}},
+            {"annotations": {"k8s-neutron.io/project": "demo"}},
+        ):
+            with self.assertRaisesRegex(LabError, "k8s-neutron-namespaces"):
+                patch(**change)
+
     def test_n1_can_write_its_own_reports_and_not_those_of_n2(self):
         def create(login, event):
             return on_n1(login, "create", "--raw", f"{EVENTS}?dryRun=All", "-f", "-", stdin=event)

@@ -50,7 +50,7 @@ class PolicyWarnings:
         self,
         state: PolicyState,
         events: EventRecorder,
-        refresh_limits: Callable[[], None],
+        refresh_limits: Callable[[str], None],
     ) -> None:
         self._state = state
         self._compiler = state.compiler
@@ -61,8 +61,9 @@ class PolicyWarnings:
         admission = self._compiler.admission
         with self._state.lock:
             is_limited = admission.refusal_of(uid) or admission.shortfall_of(uid)
-        if is_limited:  # The operator may have raised the quota since the last resync.
-            self._refresh_limits()
+            known = self._compiler.policies.get(uid)
+        if known and is_limited:  # The operator may have raised the quota since the last resync.
+            self._refresh_limits(known.policy.namespace)
         with self._state.lock:
             normalized = self._compiler.policies.get(uid)
             refusal, shortfall = admission.refusal_of(uid), admission.shortfall_of(uid)

@@ -86,7 +86,7 @@ class ServiceGroupReconciler:
         owner = service.uid
         with self._locks.of(owner):
             self._claim(service, spec.rule_count)
-            self._delete_if_past_limit(owner)
+            self._delete_if_past_limit(owner, service.namespace)
             applied = self._applied.get(owner)
             if applied and applied.spec == spec:
                 return
@@ -171,11 +171,11 @@ class ServiceGroupReconciler:
             self._group_ports.set_rules(group.owner, group.id, rules)
             self.source_range_guard.touch_neighbours(group.owner)
 
-    def _delete_if_past_limit(self, owner: str) -> None:
+    def _delete_if_past_limit(self, owner: str, namespace: str) -> None:
         """Delete the group and raise, if its claim does not fit in the namespace's limits."""
         if self._refusal_of(owner) is None:
             return
-        self._quota_share.refresh_if_old()  # The operator may have raised the quota.
+        self._quota_share.refresh_if_old(namespace)  # The operator may have raised the quota.
         if cause := self._refusal_of(owner):
             self._unbuilt.pop(owner, None)
             self._delete_all(owner)

@@ -10,7 +10,6 @@ from k8s_neutron.config.shares import FLOATING_IPS, LOAD_BALANCERS, PORTS
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.load_balancer_resources import LoadBalancerResources
 from k8s_neutron.controller.share_holdings import CachedHoldings
-from k8s_neutron.controller.share_quotas import OCTAVIA
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.ingress import Ingress
 from k8s_neutron.kube.service import Service
@@ -51,9 +50,11 @@ class LoadBalancerShares(Generic[T]):
         self._floating_ips.assume((each.uid, each.namespace) for each in served if _is_shown(each))
 
     def _reserve_load_balancer(self, uid: str) -> AbstractContextManager[None]:
-        if self._quotas.age_of(OCTAVIA) > _SECONDS_FOR_A_READING:
-            self._quotas.read(OCTAVIA)
-        return self._load_balancers.reserve(uid, self._namespace_of(uid) or "")
+        namespace = self._namespace_of(uid) or ""
+        source = self._quotas.source_of((LOAD_BALANCERS, namespace))
+        if self._quotas.age_of(source) > _SECONDS_FOR_A_READING:
+            self._quotas.read(source)
+        return self._load_balancers.reserve(uid, namespace)
 
     def _reserve_floating_ip(
         self, owner: FloatingIpOwner, kept: int

@@ -221,15 +221,13 @@ class GarbageCollectorTest(unittest.TestCase):
         owners = {resource.owner for resource in shown if resource.id != spared["id"]}
         gc_map.write(harness.kube, gc_map.CONSENTED, owners)
         harness.wait(4)
-        left = still_there(shown, harness.cloud.client, harness.octavia.client, harness.barbican)
+        left = still_there(shown, harness.context.project)
         self.assertEqual(
             [spared["id"]], [resource.id for resource in left if resource.kind == "port"]
         )
         gc_map.write(harness.kube, gc_map.CONSENTED, {resource.owner for resource in shown})
         harness.wait(1)
-        self.assertEqual(
-            [], still_there(shown, harness.cloud.client, harness.octavia.client, harness.barbican)
-        )
+        self.assertEqual([], still_there(shown, harness.context.project))
 
     def test_two_clusters_with_equal_names_in_one_project_leave_each_other_alone(self):
         def everything():

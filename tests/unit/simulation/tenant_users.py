@@ -4,6 +4,7 @@ import contextlib
 
 from k8s_neutron.cloud.session import CloudError
 from tests.unit.harness.projects import TENANTS, add_namespace, mark, name_project
+from tests.unit.simulation.egress_ips import EgressUsers
 from tests.unit.simulation.users import Users, changeable
 
 _KINDS = ("pods", "networkpolicies")
@@ -48,3 +49,7 @@ class TenantUsers(Users):
             group = cloud.add("security_group", description=description, **forged)
             rule = {"direction": "ingress", "ethertype": "IPv4", "project_id": project}
             cloud.add("security_group_rule", security_group_id=group["id"], **rule)
+
+
+class TenantEgressUsers(EgressUsers, TenantUsers):
+    """People whose namespaces ask for both a project and an outgoing address."""

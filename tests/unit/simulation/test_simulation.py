@@ -17,7 +17,7 @@ from tests.unit.simulation.advanced_users import AdvancedUsers
 from tests.unit.simulation.egress_ips import OFFERED, EgressUsers, EgressVandals
 from tests.unit.simulation.referee import Breach
 from tests.unit.simulation.simulation import Simulation
-from tests.unit.simulation.tenant_users import TenantUsers
+from tests.unit.simulation.tenant_users import TenantEgressUsers, TenantUsers
 
 # A count, or FIRST:END.
 _ASKED = os.environ.get("K8S_NEUTRON_SEEDS", "200").rpartition(":")
@@ -195,7 +195,8 @@ class RandomMixTest(unittest.TestCase):
         people = (AdvancedUsers if simulation.has_advanced_users else users.Users)(simulation)
         people = TenantUsers(simulation) if simulation.has_tenants else people
         if simulation.has_egress_ips:
-            people, vandals = EgressUsers(simulation), EgressVandals(simulation)
+            kind = TenantEgressUsers if simulation.has_tenants else EgressUsers
+            people, vandals = kind(simulation), EgressVandals(simulation)
         kinds = faults.ORDERLY + (faults.REORDERING if seed % 2 else ())
         rate, simulation.lag_rate = chance.choice((0.005, 0.02, 0.06)), chance.choice((0, 0.3, 0.7))
         simulation.fault_for = lambda api, method: chance.random() < rate and chance.choice(kinds)

@@ -118,7 +118,7 @@ class ProjectListingTest(unittest.TestCase):
             self.assertEqual(self.assert_current(), 400)
 
     def test_everything_is_listed_if_the_counts_are_hidden(self):
-        self.cloud.unlimited_counts = dict
+        self.cloud.unlimited_counts = lambda project: {}
         self.fill()
         self.cloud.requests.clear()
         self.assertEqual(self.assert_current(), 400)
