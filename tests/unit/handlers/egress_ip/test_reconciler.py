@@ -189,7 +189,7 @@ class EgressIpTest(unittest.TestCase):
         self.assertEqual([own, OFFERED], [self.source("b"), self.source("a", "blog")])
         self.assertIn("keeps its address", self.event("NotOffered"))
         self.assertEqual([SHARED, NOWHERE], [self.ask(None), self.ask("auto")])
-        self.harness.context.offers.set_further("shop", NamespaceOffers(egress_ips=("auto",)))
+        self.harness.context.offers.set_of_projects({"shop": NamespaceOffers(egress_ips=("auto",))})
         self.harness.run()
         self.assertEqual(shown(self.harness, "shop"), self.source())
 

@@ -56,7 +56,7 @@ class VersionsTest(unittest.TestCase):
         put_grant(harness, "one", projects=["b"], egressIPs=["203.0.113.7"])
         put_grant(harness, "two", namespaces=["*"], projects=["c", "a"])
         put_grant(harness, "three", namespaces=["other"], projects=["y"])
-        harness.context.offers.set_further("default", NamespaceOffers(projects=("d",)))
+        harness.context.offers.set_of_projects({"default": NamespaceOffers(projects=("d",))})
         self.assertEqual(("a", "b", "c", "d"), projects(harness))
         self.assertEqual(
             ("auto", "203.0.113.7"), harness.context.offers.named("default").egress_ips
