@@ -5,12 +5,14 @@ from pathlib import Path
 
 from tests.e2e import extras, lab, policy, traffic
 from tests.e2e.case import ADDRESS_GROUPS, thorough, with_octavia
+from tests.e2e.grant import NetworkGrant
 from tests.e2e.pod import LABEL, PROBED, SERVE
-from tests.e2e.tenants import PORT, TenantTest
+from tests.e2e.tenants import PORT, Tenant, TenantTest
 from tools.labctl import layout, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import keystone, neutron
 
+EGRESS_IP = "k8s-neutron.io/egress-ip"
 WEB = {LABEL: "", "app": "web"}
 
 
@@ -47,6 +49,51 @@ class ProjectsTest(TenantTest):
         self.assertIn(f"k8s-neutron-policy-{shop.name}/guard", seen["security_group"])
         self.assertEqual(self.red.id, web.port()["project_id"])
         self.assertEqual([], self.blue.neutron.search("port", name=web.port()["name"]))
+
+    @thorough
+    def test_a_grant_gives_a_team_its_project_and_the_outside_sees_each_tenants_address(self):
+        green = Tenant("green")
+        self.at_the_end(green.delete)
+        self.at_the_end(self.await_empty_projects)
+        shop, bank = self.namespace_in(green), self.namespace_in(self.red, "bank")
+        for namespace in (shop, bank):
+            kubectl("annotate", "namespace", namespace.name, f"{EGRESS_IP}=auto")
+        web, teller = (
+            self.pod("web", namespace=shop.name),
+            self.pod("teller", "n2", namespace=bank.name),
+        )
+        self.assertIn("not on offer", web.warning("ProjectNotOffered"))
+        NetworkGrant(self, "green", namespaces=[shop.name], projects=[green.name])
+        self.assertEqual(green.id, web.ready().port()["project_id"])
+
+        self.addCleanup(traffic.Responder(lab.netns("outside"), "outside", [PORT]).close)
+        outside, seen = layout.OUTSIDE_ADDRESSES[0].partition("/")[0], set()
+        for pod in (web, teller.ready()):
+            address = self.await_answer(pod.netns, outside, "outside")
+            shown = lab.get(f"namespaces/{pod.namespace}")["metadata"]["annotations"]
+            self.assertEqual(shown[f"{EGRESS_IP}-address"], address)
+            seen.add(address)
+        self.assertEqual(2, len(seen))
+        self.assertEqual(teller.ip, self.await_answer(teller.netns, self.serving(web).ip, web.name))
+
+    @thorough
+    def test_a_grant_connects_a_projects_own_subnet_to_the_cluster(self):
+        network = self.create("network", self.red.name, name="theirs")
+        fields = {"ip_version": 4, "cidr": "192.168.8.0/24", "enable_dhcp": False}
+        subnet = self.red.neutron.create("subnet", network_id=network["id"], **fields)
+        self.at_the_end(
+            lambda: lab.eventually(
+                "an empty subnet", lambda: not neutron.find("port", network_id=network["id"]), 180
+            )
+        )
+        shop = self.namespace_in(self.red, subnet=subnet["id"])
+        offer = {"subnets": [subnet["id"]], "freeGateway": "Take"}
+        NetworkGrant(self, "theirs", namespaces=[shop.name], **offer).verdict()
+        web = self.pod("web", namespace=shop.name, script=SERVE, container=PROBED)
+        peer = self.pod("peer", "n2").ready()
+        self.assertEqual(self.red.id, self.serving(web).port()["project_id"])
+        self.await_answer(web.netns, self.serving(peer).ip, peer.name)
+        self.await_answer(peer.netns, web.ip, web.name)
 
     @thorough
     def test_the_same_holds_with_address_groups(self):

@@ -68,6 +68,15 @@ class PlanTest(unittest.TestCase):
             "application_credentials": [credential],
         }
 
+    def test_a_tenant_project_needs_the_clusters_user_and_gives_even_nested_nodes_service(self):
+        tenant = {"project": "retail", "cluster_project": "k8s", "is_nested_only": True}
+        with self.assertRaisesRegex(BadSetting, "first run this without --tenant-project"):
+            self.plan(**tenant)
+        self.add_earlier_run(*self.cloud.roles)
+        self.cloud.lists["projects"] = []
+        self.cloud.lists["role_assignments"] = []
+        self.assertIn("service", str(self.plan(**tenant).roles))
+
     def test_only_the_quotas_that_are_too_low_change(self):
         planned = self.plan()
         self.assertEqual(["port"], list(planned.neutron_quotas))
