@@ -84,8 +84,8 @@ class GrantsTest(LabTest):
         self.await_withdrawal(team.name, f"{subnet['name']} (pod {first.name}, pod {second.name})")
         self.pod("third", namespace=team.name).warning("SubnetNotOffered")
         self.restart("controller")
-        lab.await_rest()
-        self.assert_tcp(second.netns, peer.netns, peer.ip, second.ip)
+        newcomer = self.pod("newcomer").ready()
+        self.assert_tcp(second.netns, newcomer.netns, newcomer.ip, second.ip)
         self.assert_tcp(lab.netns("n2"), first.netns, first.ip)
 
     @thorough

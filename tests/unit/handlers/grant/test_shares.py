@@ -5,9 +5,11 @@ from contextlib import ExitStack
 
 from k8s_neutron.config.shares import GROUPS, PORTS, Share, ShareSettings
 from k8s_neutron.controller.share_ledger import ShareLedger, ShareTally
+from tests.ingresses import backend, spec
 from tests.unit.harness import Harness
-from tests.unit.harness.events import pod_event, policy_event, service_event
+from tests.unit.harness.events import ingress_event, pod_event, policy_event, service_event
 from tests.unit.harness.grants import delete_grant, put_grant
+from tests.unit.harness.ingresses import ingress_addresses, put_ingress
 from tests.unit.harness.offline import OfflineController
 from tests.unit.harness.pod_annotations import FLOATING, add_replica, run_annotated_pod
 from tests.unit.harness.pods import (
@@ -203,6 +205,22 @@ class LoadBalancersTest(unittest.TestCase):
         harness.run(20)
         add_services(harness, [2], type="LoadBalancer")
         self.assertEqual(1, len(harness.cloud.all("floatingip")))
+
+
+class IngressTest(unittest.TestCase):
+    def test_an_ingress_counts_with_the_services(self):
+        harness = Harness(services=True, ingresses=True)
+        put_grant(harness, shares={"loadBalancers": 1, "floatingIPs": 0})
+        add_services(harness, [1])
+        put_ingress(harness, spec(default=backend("a")))
+        harness.run(40)
+        self.assertIn("share of load balancers", ingress_event(harness, "ShareExceeded"))
+        delete_service(harness, "s1")
+        harness.run(40)
+        self.assertIn("share of floating IPs", ingress_event(harness, "ShareExceeded"))
+        self.assertEqual([], ingress_addresses(harness))
+        delete_grant(harness, seconds=20)
+        self.assertTrue(ingress_addresses(harness))
 
 
 class GroupsTest(unittest.TestCase):
