@@ -6,6 +6,7 @@ from oslo_config import cfg
 
 from k8s_neutron.config.sections import Config, Sections
 
+QUIET_SHARE_OF_QUOTA = 0.75  # The alert and doctor warn at 80%.
 # So many warm ports fit into a node's ConfigMap, and a node runs fewer pods than that.
 MOST_ON_A_NODE = 200
 WARM_PORTS_OF_A_SMALL_CLUSTER = 100

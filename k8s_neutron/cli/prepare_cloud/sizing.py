@@ -8,10 +8,9 @@ import math
 from dataclasses import dataclass
 
 from k8s_neutron.config.controller import POLICY_QUOTA_PERCENT
-from k8s_neutron.config.port_pool import default_total
+from k8s_neutron.config.port_pool import QUIET_SHARE_OF_QUOTA, default_total
 from k8s_neutron.config.topology import SPARE_NETWORKS
 
-_SHARE_USED = 0.75  # The alert and doctor warn at 80%.
 _LARGEST_QUOTA = 2_000_000_000  # Octavia takes no more, and Neutron little more.
 
 _SYSTEM_NAMESPACES = 5  # Kubernetes has four, and k8s-neutron has one.
@@ -49,7 +48,8 @@ class ClusterSize:
 def with_room(needs: dict[str, int]) -> dict[str, int]:
     """Return quotas of which these needs take so little that no warning comes."""
     return {
-        name: min(math.ceil(need / _SHARE_USED), _LARGEST_QUOTA) for name, need in needs.items()
+        name: min(math.ceil(need / QUIET_SHARE_OF_QUOTA), _LARGEST_QUOTA)
+        for name, need in needs.items()
     }
 
 

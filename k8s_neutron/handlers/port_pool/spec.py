@@ -13,7 +13,11 @@ from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.warm_ports import node_of, pool_key
-from k8s_neutron.config.port_pool import WARM_PORTS_OF_A_SMALL_CLUSTER, PortPoolSettings
+from k8s_neutron.config.port_pool import (
+    QUIET_SHARE_OF_QUOTA,
+    WARM_PORTS_OF_A_SMALL_CLUSTER,
+    PortPoolSettings,
+)
 from k8s_neutron.kube.namespace import WARM_ANNOTATION
 
 CLUSTER, PROJECT_SCOPE = "cluster", "project/"
@@ -21,7 +25,6 @@ BURST_SECONDS = 30  # Pods within this time count as one burst: no refill is sur
 
 _MOST_DIGITS = 9
 _SHARE_OF_QUOTA = 0.9
-_SHARE_OF_QUOTA_UNASKED = 0.75  # The alert and doctor warn at 80%.
 
 
 def project_scope(project: str) -> str:
@@ -135,7 +138,7 @@ def project_limit(settings: PortPoolSettings, nodes: int, quota: Quota | None) -
     if quota is None:
         return total
     if settings.total is None:
-        unasked = int(quota.limit * _SHARE_OF_QUOTA_UNASKED) - quota.used
+        unasked = int(quota.limit * QUIET_SHARE_OF_QUOTA) - quota.used
         total = min(total, max(unasked, WARM_PORTS_OF_A_SMALL_CLUSTER))
     return min(total, int(quota.limit * _SHARE_OF_QUOTA) - quota.used)
 
