@@ -47,10 +47,7 @@ _SECONDS_FOR_OVSDB = 2
 
 
 class Daemon:
-    """All parts of a node's daemon.
-
-    Building it forks the privileged helper, so no thread may have been started before.
-    """
+    """All parts of a node's daemon. The privileged helper must have been started."""
 
     def __init__(self, kube: Kube, as_kubelet: Kube, settings: NodeSettings) -> None:
         """Take kube for what all nodes may read, and as_kubelet for pods and for every write."""
@@ -60,7 +57,6 @@ class Daemon:
                 settings.ovsdb,
                 settings.ignored_ovsdb,
             )
-        helpers.start()
         lock_directory(Path(relay.SOCKET).parent)
         self._changes = ChangeNotifier()
         self._ovsdb = Ovsdb(settings.ovsdb, self._note_change)

@@ -1,7 +1,9 @@
 """Starts the privileged helper, then takes the daemon's own privileges away."""
 
 import gc
+import importlib
 import os
+import pkgutil
 import threading
 from typing import Any, cast
 
@@ -63,6 +65,9 @@ def start() -> None:
         )
     # With the default of one thread for each core, ADDs that await a gateway would hold up a DEL.
     cfg.CONF.set_override("thread_pool_size", _THREADS, privileged.CONTEXT.cfg_section)
+    # The helper would import these at their first call, when an upgrade may have replaced them.
+    for module in pkgutil.iter_modules(privileged.__path__, f"{privileged.__name__}."):
+        importlib.import_module(module.name)
     gc.freeze()  # Otherwise each process's collector would copy the pages that they share.
     privileged.CONTEXT.start(priv_context.Method.FORK)
     privileged.CONTEXT.channel = cast(Any, _HelperChannel(privileged.CONTEXT.channel))
