@@ -35,7 +35,7 @@ class ProjectLogins(Protocol):
 
 
 class _TenantTransport:
-    """Reads ports and networks with the cluster's login, and sends the rest with the project's.
+    """Sends requests with the project's login. While that fails, the cluster's reads what it can.
 
     The addresses of a disabled project's pods stay known that way, which other namespaces need.
     """
@@ -45,8 +45,12 @@ class _TenantTransport:
         self._project = project
 
     def neutron(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
-        is_seen = method == "GET" and path.startswith(_SEEN_BY_ROLE_SERVICE)
-        return (self._cluster if is_seen else self._project).neutron(method, path, body, **query)
+        try:
+            return self._project.neutron(method, path, body, **query)
+        except ProjectUnavailable:
+            if method != "GET" or not path.startswith(_SEEN_BY_ROLE_SERVICE):
+                raise
+            return self._cluster.neutron(method, path, body, **query)
 
 
 class TenantProject:

@@ -83,6 +83,16 @@ class TenantTest(LabTest):
         finally:
             self.assertEqual(set(), leftovers())
 
+    def await_tags(self, tenant):
+        """They are the last that the controller writes."""
+
+        def has_tags():
+            raws = (raw for kind in _KINDS[:3] for raw in tenant.neutron.search(kind))
+            ours = (raw for raw in raws if raw["description"].startswith("k8s-neutron/"))
+            return all(raw["tags"] for raw in ours if raw["project_id"] == tenant.id)
+
+        lab.eventually(f"the tags in {tenant.name}", has_tags)
+
     def namespace_in(self, tenant, name="shop", subnet=None):
         return self.namespace(name, subnet, {tenants.PROJECT_ANNOTATION: tenant.name})
 

@@ -121,9 +121,12 @@ class ProjectsTest(TenantTest):
         self.assertEqual(address, floating_ip["floating_ip_address"])
         self.assertEqual(service.ip, load_balancer["vip_address"])
 
+        self.await_tags(self.red)
+        self.await_tags(self.blue)
         lab.await_calm()
-        writes = self.restart("controller") or lab.await_calm() or lab.controller_writes()
-        self.assertEqual(0, writes)
+        self.restart("controller")
+        lab.await_calm()
+        self.assertEqual(0, lab.controller_writes())
         rows = {row["name"]: row for row in lab.ask("status")[1]["projects"]}
         self.assertEqual([shop.name], rows[self.red.name]["namespaces"])
         self.assertEqual([], lab.ask("gc")[1]["leftovers"])

@@ -225,6 +225,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
         for port in (*answer.get("ports", ()), answer.get("port", {})) if self.is_member else ():
             for key in [field for field in port if field.startswith("binding:")]:
                 del port[key]
+        self.hide_tags(answer, login)
         self.after_request(method, path)
         return answer
 

@@ -35,6 +35,14 @@ class FakeProjects:
         is_hidden = project != login and {project, login} & self.tenants.keys()
         return is_asked and (kind in _SEEN_BY_ROLE_SERVICE or not is_hidden)
 
+    def hide_tags(self, answer, login):
+        """The role service shows another project's resources without their tags."""
+        for kind in _SEEN_BY_ROLE_SERVICE if self.tenants else ():
+            for resource in (*answer.get(f"{kind}s", ()), answer.get(kind, {})):
+                project = resource.get("project_id")
+                if project in self.tenants and project != login:
+                    resource.pop("tags", None)
+
     def require_rights(self, method, kind, rest, resource, login):
         project = resource["project_id"]
         if project == login or not {project, login} & self.tenants.keys():

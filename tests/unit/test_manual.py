@@ -63,6 +63,6 @@ class ManualTest(unittest.TestCase):
 
     def test_every_document_parses(self):
         for text in blocks("yaml"):
-            self.assertIsInstance(yaml.safe_load(text), dict)
+            self.assertEqual({dict}, set(map(type, yaml.safe_load_all(text))))
         (shown,) = json.loads(example("formats.md", "json", "interfaces"))["interfaces"]
         self.assertEqual(shown["port"], Interface.from_json(shown).port)

@@ -104,7 +104,8 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         networks = self._owned.fetch("network", NAMESPACE_PURPOSE, owner)
         found: tuple[NamespaceNetwork, ...] = ()
         if ids := [raw["id"] for raw in networks]:
-            subnets = self._neutron.search("subnet", network_id=ids)
+            neutron = self._owned.neutron_in(self._owned.project_of(owner))  # It sees the tags.
+            subnets = neutron.search("subnet", network_id=ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
         self._interfaces.record(port for network in found for port in network.router_ports)
         self._store(owner, found or None)

@@ -59,7 +59,7 @@ class PodPorts(OwnedPorts):
         super().fetch(owner)
         if promised := self._promised.get(owner):
             with self._locks.of(promised.id):
-                self._apply_read(promised, ports.read(self._neutron, promised.id))
+                self._apply_read(promised, ports.read(self._neutron_of(promised), promised.id))
         return self.cached(owner)
 
     def reclaim(self, owner: str, name: str, port_id: str) -> tuple[Port, ...]:
@@ -76,7 +76,7 @@ class PodPorts(OwnedPorts):
         """Give the promised port its pod's name and mark, unless the port is not warm any more."""
         if promised := self._promised.get(owner):
             with self._locks.of(promised.id):
-                raw = ports.read(self._neutron, promised.id)
+                raw = ports.read(self._neutron_of(promised), promised.id)
                 if raw and ports.owner_of(self._owned, raw, WARM):
                     fields = {"name": promised.name[: ports.LONGEST_NAME]}
                     if raw["device_owner"] == DEVICE_OWNER:

@@ -243,7 +243,7 @@ class OwnedPorts(ResourceCache[Port]):
             if owner := owner_of(self._owned, raw, self._purpose):
                 marked.append((raw, owner))
         for raw, owner in sorted(marked, key=lambda pair: age(pair[0])):
-            port = self._parse(raw, owner)
+            port = Port.parse(raw, owner, self._binder, self._owned.project_with(raw))
             yield self._key(port), port
 
     def _search(self, owner: str) -> tuple[Port, ...]:
@@ -284,7 +284,11 @@ class OwnedPorts(ResourceCache[Port]):
         self._store(key, others or None)
 
     def _parse(self, raw: Json, owner: str) -> Port:
-        return Port.parse(raw, owner, self._binder, self._owned.project_with(raw))
+        """Parse an answer. One to the cluster's login lacks the tags of a tenant project's port."""
+        project = self._owned.project_with(raw)
+        if project and "tags" not in raw:
+            raw = read(self._owned.neutron_in(project), raw["id"]) or raw
+        return Port.parse(raw, owner, self._binder, project)
 
     def _neutron_of(self, port: Port) -> Neutron:
         return self._owned.neutron_in(port.project)

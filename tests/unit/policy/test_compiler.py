@@ -102,7 +102,7 @@ class Trial:
 
     def groups_of(self, pod):
         """Return the compiled groups, and the operator's without a rule for an isolated side."""
-        isolated, keys = self.compiler.desired.ports[pod.name]
+        isolated, keys, _ = self.compiler.desired.ports[pod.name]
         kept = {
             name: rules
             for name, rules in self.cluster.operator.items()

@@ -43,10 +43,13 @@ class SecurityGroupsAnnotation(Annotation):
             fix = "Remove the annotation, or use a network that has port security."
             raise Refusal(Reason.NOT_OFFERED, f"{cause} {fix}")
         floating = floating_ip_groups(pod, offers)
-        if wants_floating_ip(pod) and not floating:
+        # A tenant project cannot have the operator's groups, so the pod names one of its own.
+        if wants_floating_ip(pod) and not (named if port.project else floating):
             floating_ip_spec(pod, self.context)  # A refusal of the floating IP itself says more.
             cause = "No security group would let the outside reach the pod's floating IP."
             fix = f"The operator can set {FLOATING_GROUPS_OPTION}."
+            if port.project:
+                fix = f"Name a group of the namespace's project in {GROUPS_ANNOTATION}."
             raise Refusal(Reason.NOT_OFFERED, f"{cause} {fix}")
         self._warn_of_dropped_groups(pod, named, floating)
 

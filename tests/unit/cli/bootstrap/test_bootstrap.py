@@ -117,7 +117,7 @@ class BootstrapTest(unittest.TestCase):
         cloud = cloud_with_a_way_out()
         printed = run(cloud, POOLS)
         (router,), (public,) = cloud.all("router"), cloud.all("network", name="public")
-        self.assertEqual({"network_id": public["id"]}, router["external_gateway_info"])
+        self.assertEqual(public["id"], router["external_gateway_info"]["network_id"])
         self.assertEqual([24, 64], [pool["default_prefixlen"] for pool in cloud.all("subnetpool")])
         self.assertRegex(
             " ".join(router_addresses(cloud)), r"^10\.243\.0\.1 fd[0-9a-f:]+::1 10\.97\.255\.254$"

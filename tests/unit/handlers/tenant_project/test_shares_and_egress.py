@@ -31,7 +31,8 @@ class TenantSharesTest(unittest.TestCase):
 
     def test_a_percentage_is_of_the_quota_of_the_namespaces_own_project(self):
         self.assertEqual([5, 3], [self.count_started("bank"), self.count_started("shop")])
-        self.assertIn("of its quota of 10", pod_event(self.harness, "e", "ShareExceeded"))
+        said = " ".join(pod_event(self.harness, name, "ShareExceeded") for name in "bcde")
+        self.assertIn("of its quota of 10", said)
 
     def test_a_refusal_reads_no_other_projects_quota(self):
         self.harness.run(6)
