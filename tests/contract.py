@@ -193,13 +193,14 @@ class CloudContract:
 
         def at_rest_with(is_done):
             (load_balancer,) = load_balancers.fetch(owner)
-            parts = load_balancers.read_children(load_balancer, Children())
+            parts = client.read_children(load_balancer, Children())
             is_at_rest = not load_balancer.is_pending and not parts.is_pending
             return (
                 is_at_rest and is_done(parts.pools[0].members) and (load_balancer, parts.pools[0])
             )
 
         made = load_balancers.create(owner, spec)
+        client = load_balancers.client_for(made)
         self.assertEqual(("PENDING_CREATE", vips), (made.status, made.vips))
         self.assertEqual(f"ovn-lb-vip-{made.id}", self.neutron.get("port", made.port_id)["name"])
         _, pool = self.eventually(lambda: at_rest_with(lambda found: found.keys() == members))
@@ -215,10 +216,10 @@ class CloudContract:
 
         other = {"address": "192.168.80.21", "protocol_port": 8080, "subnet_id": subnet["id"]}
         self.octavia.send("PUT", f"pools/{pool.id}/members", {"members": [other]})
-        self.assertIn(other["address"], load_balancers.read_children(made, Children()).addresses)
+        self.assertIn(other["address"], client.read_children(made, Children()).addresses)
         self.eventually(lambda: at_rest_with(lambda found: len(found) == 1))
 
-        load_balancers.delete(made)
+        client.delete(made)
         self.eventually(lambda: not load_balancers.fetch(owner))
         self.assertIsNone(self.octavia.load_balancer(made.id))
         self.assertEqual([], self.neutron.search("port", id=made.port_id))

@@ -115,16 +115,13 @@ class ProjectFaultsTest(TenantTest):
         network = self.create("network", self.red.name, description=mark("namespace", victims.uid))
         spare = self.create("network", self.red.name, description=mark("namespace", "spare-0"))
         fields = {"ip_version": 4, "cidr": "198.51.100.0/24", "enable_dhcp": False}
+        # Neutron refuses a subnet from outside the cluster's pool on the namespace's own network.
+        second = self.create("network", self.red.name, description=ours["description"])
         subnet = red.create(
-            "subnet", network_id=ours["id"], description=ours["description"], **fields
+            "subnet", network_id=second["id"], description=ours["description"], **fields
         )
-        fixed_ips = [{"subnet_id": subnet["id"]}]
         twin = red.create(
-            "port",
-            network_id=ours["id"],
-            fixed_ips=fixed_ips,
-            description=port["description"],
-            name=port["name"],
+            "port", network_id=ours["id"], description=port["description"], name=port["name"]
         )
         group = red.create("security_group", description=mark("policy", f"group/policy-{guard}"))
         red.create("security_group_rule", security_group_id=group["id"], direction="ingress")
@@ -140,7 +137,7 @@ class ProjectFaultsTest(TenantTest):
         self.assertNotIn(subnet["id"], routed)
         self.assertNotIn("198.51.100", hosts.on("n1", "ip", "route"))
         self.assertNotEqual(spare["id"], self.namespace("next").network()["id"])
-        red.delete_if_exists("subnet", subnet["id"])
+        red.delete_if_exists("network", second["id"])
 
     @with_octavia
     def test_a_members_edits_are_undone(self):

@@ -62,7 +62,9 @@ class UnknownKeysTest(unittest.TestCase):
         self.assertIn("of the Namespace kube-system.", warning("Namespace", [key]))
 
     def test_a_key_that_resembles_none_gets_those_of_its_kind(self):
-        self.assertIn("only subnet, warm-ports, egress-ip", warning("Namespace", [PREFIX + "zzz"]))
+        self.assertIn(
+            "only subnet, project, warm-ports, egress-ip", warning("Namespace", [PREFIX + "zzz"])
+        )
         self.assertIn("no Ingress takes", warning("Ingress", [PREFIX + "rewrite"]))
 
     def test_very_many_keys_fit_one_event(self):
