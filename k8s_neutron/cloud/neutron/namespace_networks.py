@@ -104,8 +104,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         networks = self._owned.fetch("network", NAMESPACE_PURPOSE, owner)
         found: tuple[NamespaceNetwork, ...] = ()
         if ids := [raw["id"] for raw in networks]:
-            neutron = self._owned.neutron_in(self._owned.project_of(owner))  # It sees the tags.
-            subnets = neutron.search("subnet", network_id=ids)
+            subnets = self._search_subnets(self._owned.project_of(owner), ids)
             found = self._assemble(networks, subnets, self._neutron.search("port", network_id=ids))
         self._interfaces.record(port for network in found for port in network.router_ports)
         self._store(owner, found or None)
@@ -207,7 +206,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
     def full_families(self, network: NamespaceNetwork) -> set[int]:
         """Ask Neutron for the IP versions in which the network has no free address."""
         raws = self._neutron.search("port", network_id=network.id, fields=["id", "fixed_ips"])
-        subnets = list(map(Subnet.parse, self._neutron.search("subnet", network_id=network.id)))
+        subnets = list(map(Subnet.parse, self._search_subnets(network.project, [network.id])))
         gateways = {subnet.gateway for subnet in subnets}  # They lie outside the allocation pools.
         addresses = (fixed for raw in raws for fixed in raw["fixed_ips"])
         used = Counter(
@@ -231,7 +230,7 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         others = (raw for raw in raws if raw["device_owner"] not in NEUTRONS_OWN)
         foreign = [f"port {raw['id']}" for raw in others if raw["id"] not in ours | pods]
         # Deleting the network would also delete the subnets that others have added.
-        subnets = self._neutron.search("subnet", network_id=network.id)
+        subnets = self._search_subnets(network.project, [network.id])
         foreign += [f"subnet {raw['id']}" for raw in subnets if not self._subnet_owner(raw)]
         return Occupants(len(pods), tuple(sorted(foreign)))
 
@@ -264,6 +263,10 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
             tenants_own[tenant.id] = [with_subnets(raw, its_subnets) for raw in others]
         self.tenants_own = tenants_own
         return [(network.owner, network) for network in self._assemble(marked, subnets, raw_ports)]
+
+    def _search_subnets(self, project: str, network_ids: list[str]) -> list[Json]:
+        """The cluster's login sees no tags of a tenant's subnet, and on 2024.2 no such subnet."""
+        return self._owned.neutron_in(project).search("subnet", network_id=network_ids)
 
     def _list_tenant_networks(self, project: str) -> list[Json]:
         neutron = self._owned.neutron_in(project)

@@ -43,8 +43,13 @@ def namespaces(simulation):
 
 
 def unused_projects(simulation):
+    """The floating IP of a Service that went while no controller ran is kept for a day."""
     for project in TENANTS.keys() - recorded(simulation).values():
-        if found := marked_in(simulation.harness, project):
+        found = marked_in(simulation.harness, project)
+        for floating in simulation.cloud.all("floatingip", project_id=project):
+            if any("-expires=" in tag for tag in floating["tags"]):
+                found.remove(("floatingip", floating["name"]))
+        if found:
             yield f"leaked: {found} in {project}"
 
 
