@@ -132,7 +132,7 @@ class ProjectsTest(TenantTest):
         self.assertEqual([], lab.ask("gc")[1]["leftovers"])
         shown = lab.operate("show", "service", f"{shop.name}/{service.name}").stdout
         self.assertIn(f"project {self.red.name}", shown)
-        traced = lab.operate("trace", f"{bank.name}/{teller.name}", f"{web.ip}:{PORT}")
+        traced = lab.operate("trace", f"pod/{bank.name}/{teller.name}", f"{web.ip}:{PORT}")
         self.assertEqual(0, traced.returncode, traced.stdout + traced.stderr)
         self.assertIn(f"of the project {self.blue.name}", traced.stdout)
         drawn = {network["project"] for network in lab.ask("topology")[1]["networks"]}
