@@ -9,7 +9,7 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from ...rest import Json
 from .addresses import AddressAllocator
 from .bodies import DEFAULTS, binding
-from .table import Query, Refusal, Table, shown
+from .table import PROJECT, Query, Refusal, Table, shown
 
 _RULE = "security_group_rule"
 _RULE_IDENTITY = """
@@ -207,4 +207,5 @@ def _identity(rule: Json) -> tuple[object, ...]:
 
 
 def _usage(table: Table) -> Json:
-    return {"used": len(table.rows), "limit": -1, "reserved": 0}
+    used = sum(row["project_id"] == PROJECT for row in table.rows.values())
+    return {"used": used, "limit": -1, "reserved": 0}
