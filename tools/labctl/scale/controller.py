@@ -14,7 +14,8 @@ _HEALTH = "http://127.0.0.1:8082"
 _POOLS = ("10.128.0.0/10", "fd00:244::/48")
 _SECONDS_OF_CALM = 1
 _SECONDS_TO_START = 1200
-_RESYNC_SIGN = "GET Neutron routers"  # Among a resync's first requests, and made just once in it.
+_RESYNC_SIGN = "GET Neutron routers"  # Among a resync's first requests.
+_SECONDS_OF_SIGNS = 20  # One resync repeats that request within this time.
 _SETTINGS = f"""
 [DEFAULT]
 http_address = 127.0.0.1
@@ -60,6 +61,7 @@ def await_rest(controller: Program, timeout: float) -> float:
 
 def await_resync(controller: Program) -> tuple[float, float]:
     """Returns the monotonic clock and the CPU time, from just before the next resync began."""
+    time.sleep(_SECONDS_OF_SIGNS)
     resyncs, moment = client.tally()[_RESYNC_SIGN], (time.monotonic(), controller.cpu_seconds())
 
     def has_begun() -> bool:
