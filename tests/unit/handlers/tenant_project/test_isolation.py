@@ -4,17 +4,21 @@ import unittest
 
 from k8s_neutron.cloud.neutron.port_binder import DEVICE_OWNER
 from k8s_neutron.kube.namespace import SUBNET_ANNOTATION
+from tests.fakes.neutron import PROJECT
 from tests.unit.harness import Harness
 from tests.unit.harness.events import event_message, event_reasons, pod_event
-from tests.unit.harness.namespaces import networks_of, routed_addresses
+from tests.unit.harness.namespaces import choose_subnet, networks_of, routed_addresses
+from tests.unit.harness.offline import OfflineController
 from tests.unit.harness.pods import (
     add_labelled_pod,
+    interface_of,
     pod_addresses,
     port_of,
     report_address,
     run_pods,
 )
 from tests.unit.harness.policies import put_policy
+from tests.unit.harness.port_pools import ask_for_warm_ports, warm_ports
 from tests.unit.harness.projects import BLUE, RED, add_namespace, mark
 from tests.unit.harness.security_groups import INGRESS, passing_packets
 
@@ -160,3 +164,23 @@ class TenantIsolationTest(unittest.TestCase):
         self.assertEqual(["192.168.0.2"], pod_addresses(harness, "apart", "apart")[:1])
         for name in ("overlapping", "other"):
             self.assertIn("not on offer", pod_event(harness, name, "SubnetNotOffered"))
+
+
+class TenantWarmPortsTest(unittest.TestCase):
+    def test_during_an_outage_no_pod_of_another_project_gets_one(self):
+        harness = Harness(routed=True, policies=True, port_pools=True, tenants=True)
+        choose_subnet(harness, "default", "pods")
+        add_namespace(harness, "shop", "red", **{SUBNET_ANNOTATION: "pods"})
+        harness.run(15)
+        for namespace in ("shop", "default"):
+            ask_for_warm_ports(harness, "2", namespace)
+        self.assertIn(RED, {port["project_id"] for port in warm_ports(harness).values()})
+        offline = OfflineController(harness)
+        for name in "abcdef":
+            harness.kube.add_pod(name)
+        harness.kube.add_pod("tenants", namespace="shop")
+        offline.run(5)
+        given = filter(None, (interface_of(harness, name) for name in "abcdef"))
+        ports = harness.cloud.store["port"]
+        self.assertEqual({PROJECT}, {ports[each["port"]]["project_id"] for each in given})
+        self.assertIsNone(interface_of(harness, "tenants", "shop"))
