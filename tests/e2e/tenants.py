@@ -9,7 +9,7 @@ from k8s_neutron.cloud.session import Session
 from k8s_neutron.config.cloud import CloudSettings
 from tests.e2e import lab, traffic
 from tests.e2e.case import LabTest
-from tools.labctl import layout, seed, tenants
+from tools.labctl import layout, openstack, seed, tenants
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import keystone, neutron, octavia
 
@@ -53,6 +53,7 @@ class Tenant:
 
 
 def _start(undo):
+    undo.enter_context(openstack.with_projects_policy())
     made = Tenant("red"), Tenant("blue")
     for tenant in made:
         undo.callback(tenant.delete)

@@ -8,7 +8,7 @@ from tests.e2e.case import ADDRESS_GROUPS, thorough, with_octavia
 from tests.e2e.grant import NetworkGrant
 from tests.e2e.pod import LABEL, PROBED, SERVE
 from tests.e2e.tenants import PORT, Tenant, TenantTest
-from tools.labctl import layout, profiles, shell
+from tools.labctl import layout, shell
 from tools.labctl.kubernetes import kubectl
 from tools.labctl.rest import keystone, neutron
 
@@ -88,11 +88,7 @@ class ProjectsTest(TenantTest):
         )
         shop = self.namespace_in(self.red, subnet=subnet["id"])
         offer = {"subnets": [subnet["id"]], "freeGateway": "Take"}
-        grant = NetworkGrant(self, "theirs", namespaces=[shop.name], **offer)
-        if layout.PROFILE is profiles.OLDEST:  # There the role service sees no tenant's subnet.
-            self.assertIn(subnet["id"], grant.verdict("Refused"))
-            return
-        grant.verdict()
+        NetworkGrant(self, "theirs", namespaces=[shop.name], **offer).verdict()
         web = self.pod("web", namespace=shop.name, script=SERVE, container=PROBED)
         peer = self.pod("peer", "n2").ready()
         self.assertEqual(self.red.id, self.serving(web).port()["project_id"])

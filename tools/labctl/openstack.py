@@ -4,6 +4,7 @@ import base64
 import contextlib
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from . import agents, hosts, ovn, process
@@ -25,6 +26,7 @@ from .layout import (
     STATE,
     filled,
 )
+from .profiles import OLDEST
 from .rest import keystone
 from .seed import register, seed_identity, seed_networks
 from .service import Service, answers, command_succeeds
@@ -39,6 +41,7 @@ _TRUST = {"REQUESTS_CA_BUNDLE": CLOUD_CA} if CLOUD_CA else {}
 _NEUTRON_WORKERS = 2
 _POLICIES = ETC / "neutron-policy.d"
 _QOS_POLICY = CHECKOUT / "etc/neutron/k8s-neutron-qos.yaml"
+_PROJECTS_POLICY = CHECKOUT / "etc/neutron/k8s-neutron-projects.yaml"
 
 
 def _config(name: str) -> list[Word]:
@@ -170,18 +173,27 @@ def with_barbican() -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def with_qos_policy() -> Iterator[None]:
+def with_qos_policy() -> contextlib.AbstractContextManager[None]:
     """Neutron has the policy file that bandwidth limits need, whether or not the profile has."""
+    return _with_policy(_QOS_POLICY, is_needed=not PROFILE.has_qos_policy)
+
+
+def with_projects_policy() -> contextlib.AbstractContextManager[None]:
+    """Neutron 2024.2 has the policy file that load balancers in tenant projects need."""
+    return _with_policy(_PROJECTS_POLICY, is_needed=PROFILE is OLDEST)
+
+
+@contextlib.contextmanager
+def _with_policy(file: Path, is_needed: bool) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
-        if not PROFILE.has_qos_policy:
-            undo.callback(_restart_neutron_api, (_POLICIES / _QOS_POLICY.name).unlink)
-            _restart_neutron_api(_add_qos_policy)
+        if is_needed:
+            undo.callback(_restart_neutron_api, (_POLICIES / file.name).unlink)
+            _restart_neutron_api(partial(_add_policy, file))
         yield
 
 
-def _add_qos_policy() -> None:
-    write(_POLICIES / _QOS_POLICY.name, _QOS_POLICY.read_text())
+def _add_policy(file: Path) -> None:
+    write(_POLICIES / file.name, file.read_text())
 
 
 def _restart_neutron_api(change: Callable[[], None]) -> None:
@@ -263,7 +275,7 @@ def _write_configuration() -> None:
         write(ETC / module.name, module.read_text())
     _POLICIES.mkdir()
     if PROFILE.has_qos_policy:
-        _add_qos_policy()
+        _add_policy(_QOS_POLICY)
     (ETC / "fernet").mkdir(mode=0o700)
     for key in ("0", "1"):
         write(ETC / "fernet" / key, base64.urlsafe_b64encode(os.urandom(32)).decode(), 0o600)

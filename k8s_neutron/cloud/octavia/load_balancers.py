@@ -1,5 +1,6 @@
 """Finds, creates and caches the load balancers."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -12,8 +13,14 @@ from k8s_neutron.cloud.octavia.fields import create_fields
 from k8s_neutron.cloud.octavia.load_balancer_client import LoadBalancerClient
 from k8s_neutron.cloud.octavia.model import LoadBalancer, LoadBalancerSpec
 from k8s_neutron.cloud.projects_cache import ProjectsCache
-from k8s_neutron.cloud.session import Json
+from k8s_neutron.cloud.session import CloudError, Json, ProjectUnavailable
 from k8s_neutron.runtime.outcome import BadSetting
+
+_HIDDEN_SUBNET = re.compile(r"Subnet \S+ not found")
+_SHOW_SUBNETS = (
+    "Neutron 2024.2 hides the cluster's subnets from a tenant project. Its administrator can add "
+    "this file to Neutron's policy.d: k8s-neutron print-file k8s-neutron-projects.yaml"
+)
 
 
 class LoadBalancerCache(ProjectsCache[LoadBalancer]):
@@ -58,7 +65,14 @@ class LoadBalancerCache(ProjectsCache[LoadBalancer]):
         fields["description"] = self._owned.description(self._purpose, owner)
         fields["tags"] = sorted(self._owned.tags)
         self._store(owner, ())  # The create may succeed, and its answer be lost.
-        answer = self._octavia_in(project).send("POST", "loadbalancers", {"loadbalancer": fields})
+        try:
+            answer = self._octavia_in(project).send(
+                "POST", "loadbalancers", {"loadbalancer": fields}
+            )
+        except CloudError as error:
+            if project and _HIDDEN_SUBNET.search(str(error)):
+                raise ProjectUnavailable(f"{error} {_SHOW_SUBNETS}") from None
+            raise
         self._marks.note(answer["loadbalancer"])
         return LoadBalancer.parse(answer["loadbalancer"], project)
 
