@@ -1,10 +1,11 @@
 import unittest
 
+from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.namespaces import NamespaceSettings
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from tests.fakes.neutron import PROJECT
 from tests.unit.harness import Harness
-from tests.unit.harness.events import event_message, pod_event
+from tests.unit.harness.events import event_message, pod_event, service_event
 from tests.unit.harness.namespaces import delete_namespace, networks_of, routed_addresses
 from tests.unit.harness.pods import port_of, report_address, run_pods, vif_of
 from tests.unit.harness.projects import BLUE, RED, add_namespace, marked_in, name_project
@@ -120,6 +121,18 @@ class ProjectMoverTest(unittest.TestCase):
             [RED] * 13, [each["project_id"] for each in harness.octavia.load_balancers]
         )
         self.assertEqual({"10.0.0.7"}, members_of(harness))
+
+    def test_a_service_names_the_policy_rule_if_octavia_cannot_see_its_subnet(self):
+        def refuse(method, path):
+            if method == "POST":
+                raise CloudError(400, "", "Octavia answers 400: Subnet 17bcfcff not found.")
+
+        self.harness.octavia.before_request = refuse
+        name_project(self.harness, "default", "red")
+        add_service(self.harness)
+        self.harness.run(30)
+        said = service_event(self.harness, "ProjectUnavailable")
+        self.assertIn("print-file k8s-neutron-projects.yaml", said)
 
     def test_a_restart_writes_nothing_even_if_the_records_are_lost(self):
         harness = self.harness
