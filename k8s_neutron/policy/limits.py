@@ -1,6 +1,6 @@
 """How much one namespace may take, and the words for a policy or a Service that is past that.
 
-All namespaces share the project's quotas, the controller's time and its requests to Neutron.
+Namespaces share their project's quotas, the controller's time and its requests to Neutron.
 Each text completes a sentence such as "The policy allows nothing, since".
 """
 
