@@ -88,7 +88,7 @@ class Informer(Generic[T]):
 
     def load(self) -> None:
         """List all objects, and tell the handlers of those that differ from the copy."""
-        listed, self._version = read_all(self._kube, self.kind, self._objects)
+        listed, self._version = self._list()
         before, self._objects = self._objects, listed
         self.last_error = None
         self.change_version = self._version
@@ -124,6 +124,9 @@ class Informer(Generic[T]):
             if error.status != _GONE:
                 raise
             self._version = None
+
+    def _list(self) -> tuple[dict[str, T], str]:
+        return read_all(self._kube, self.kind, self._objects)
 
     def _pause(self, stopping: threading.Event, seconds: float) -> None:
         stopping.wait(seconds)

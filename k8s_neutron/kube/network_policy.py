@@ -22,7 +22,7 @@ _VALUES = "values in selectors"
 _EXCEPTIONS = "exceptions in blocks"
 _LIMITS = {_PAIRS: 2000, _SELECTORS: 100, _VALUES: 1000, _EXCEPTIONS: 200}
 _LEADING_ZEROS = re.compile(r"(?<![\w:])0+(?=\d)")  # Kubernetes reads 010.0.0.0 as 10.0.0.0.
-_PEERS_FIELD = {INGRESS: "from", EGRESS: "to"}
+PEERS_FIELD = {INGRESS: "from", EGRESS: "to"}
 
 
 class PodPeer(NamedTuple):
@@ -40,6 +40,9 @@ class Block(NamedTuple):
     exceptions: tuple[str, ...] = ()
 
 
+ANYWHERE = Block("0.0.0.0/0"), Block("::/0")
+
+
 class Ports(NamedTuple):
     """One item of ports: a range of numbers, a name, or all ports."""
 
@@ -47,6 +50,11 @@ class Ports(NamedTuple):
     first: int | None = None  # None is every port, unless there is a name.
     last: int | None = None
     name: str | None = None
+
+    @classmethod
+    def between(cls, protocol: str, first: int | None, last: int | None) -> "Ports":
+        """Return the range in the form in which Neutron shows it."""
+        return cls(protocol) if (first, last) == (1, 65535) else cls(protocol, first, last)
 
     def include(self, protocol: str, number: int) -> bool:
         first, last = self.first or 0, self.last or 65535
@@ -117,14 +125,14 @@ class NetworkPolicy:
 def _directions(spec: Json) -> frozenset[str]:
     default = [INGRESS, EGRESS] if spec.get(EGRESS) else [INGRESS]
     types = spec.get("policyTypes") or default
-    return frozenset(policy_type.lower() for policy_type in types).intersection(_PEERS_FIELD)
+    return frozenset(policy_type.lower() for policy_type in types).intersection(PEERS_FIELD)
 
 
 def _require_small(items: Sequence[tuple[str, Json]], selector: Selector) -> None:
     """Raise ValueError for a huge policy, since all others wait while one is compiled."""
     sizes: Counter[str] = Counter({_VALUES: selector.size})
     for direction, raw in items:
-        peers, ports = raw.get(_PEERS_FIELD[direction]) or (), raw.get("ports") or ()
+        peers, ports = raw.get(PEERS_FIELD[direction]) or (), raw.get("ports") or ()
         sizes[_PAIRS] += (len(peers) or 1) * (len(ports) or 1)
         named_ports = sum(isinstance(port.get("port"), str) for port in ports)
         names = named_ports if direction == EGRESS else 0
@@ -141,12 +149,12 @@ def _require_small(items: Sequence[tuple[str, Json]], selector: Selector) -> Non
 
 
 def _clause(namespace: str, direction: str, raw: Json) -> Clause:
-    listed = raw.get(_PEERS_FIELD[direction]) or ()
-    blocks = tuple(_block(peer["ipBlock"]) for peer in listed if peer.get("ipBlock"))
+    listed = raw.get(PEERS_FIELD[direction]) or ()
+    blocks = tuple(parse_block(peer["ipBlock"]) for peer in listed if peer.get("ipBlock"))
     return Clause(
         direction,
         tuple(_pod_peer(namespace, peer) for peer in listed if not peer.get("ipBlock")),
-        blocks if listed else (Block("0.0.0.0/0"), Block("::/0")),
+        blocks if listed else ANYWHERE,
         tuple(map(_ports, raw.get("ports") or ())) or (Ports(),),
     )
 
@@ -160,7 +168,7 @@ def _pod_peer(namespace: str, raw: Json) -> PodPeer:
     return PodPeer(namespace, Selector(), pods)
 
 
-def _block(raw: Json) -> Block:
+def parse_block(raw: Json) -> Block:
     texts = (_LEADING_ZEROS.sub("", text) for text in (raw["cidr"], *(raw.get("except") or ())))
     cidr, *exceptions = (str(ip_network(text, strict=False)) for text in texts)
     return Block(cidr, tuple(exceptions))
@@ -170,8 +178,7 @@ def _ports(raw: Json) -> Ports:
     protocol, port = (raw.get("protocol") or "TCP").lower(), raw.get("port")
     if isinstance(port, str):
         return Ports(protocol, name=port)
-    last = raw.get("endPort") or port
-    return Ports(protocol) if (port, last) == (1, 65535) else Ports(protocol, port, last)
+    return Ports.between(protocol, port, raw.get("endPort") or port)
 
 
 POLICIES_BY_UID = Kind(
