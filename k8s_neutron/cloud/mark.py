@@ -65,7 +65,8 @@ class OwnedResources:
         self.neutron = neutron
         self.tenants = TenantProjects(neutron) if tenants is None else tenants
         self.cluster = cluster
-        self.tags = frozenset({CLUSTER_TAG, f"k8s-neutron-cluster={cluster}", *more_tags})
+        self.cluster_tag = f"k8s-neutron-cluster={cluster}"
+        self.tags = frozenset({CLUSTER_TAG, self.cluster_tag, *more_tags})
 
     def neutron_in(self, project: str) -> Neutron:
         return self.tenants[project].neutron if project else self.neutron

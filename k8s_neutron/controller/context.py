@@ -21,6 +21,7 @@ from k8s_neutron.controller.shares import FairShares
 from k8s_neutron.controller.signing_key import SigningKey
 from k8s_neutron.controller.translated_addresses import TranslatedAddresses
 from k8s_neutron.controller.unknown_keys import UnknownKeyWarner
+from k8s_neutron.controller.vm_ports import VmPorts
 from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.annotation_keys import RealKey
 from k8s_neutron.kube.client import Kube
@@ -123,6 +124,7 @@ class Context:
         self.egress_gateways = EgressGateways(
             project, self.topology, self.namespaces, self.pods, manager.queue(queues.POD).add
         )
+        self.vm_ports = VmPorts(manager, project.owned)
         self.starting_pods = StartingPods(clock)
         self.pool_membership = PoolMembership()
         slices, reports = self.informer(ENDPOINT_SLICES_BY_UID), self.informer(PROXY_REPORTS)

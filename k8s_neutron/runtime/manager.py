@@ -49,6 +49,14 @@ class Manager:
         )
         return self.controllers[name]
 
+    def add_poller(self, name: str, poll: ReconcileFunction, *, workers: int) -> Controller:
+        """Add a controller whose keys never finish. The metrics would take it for a stuck one."""
+        on_failure = QuietRetries(name, self._clock)
+        self.controllers[name] = Controller(
+            name, self.queue(name), poll, workers=workers, on_failure=on_failure, has_metrics=False
+        )
+        return self.controllers[name]
+
     def request_resync(self, only: str | None = None) -> None:
         """Queue a resync for every controller, or for the named one if it has been added."""
         for name, controller in self.controllers.items():

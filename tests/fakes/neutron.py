@@ -373,6 +373,16 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
             found = [resource for resource in found if resource.get(key) in allowed]
         if tag := query.get("not-tags"):
             found = [resource for resource in found if tag not in resource["tags"]]
+        if tag := query.get("tags"):
+            found = [resource for resource in found if tag in resource["tags"]]
+        if group_ids := query.get("security_groups"):
+            found = [port for port in found if {*port["security_groups"]} & {*group_ids}]
+        if isinstance(asked := query.get("fixed_ips"), list):
+            found = [
+                port
+                for port in found
+                if any(f"subnet_id={fixed['subnet_id']}" in asked for fixed in port["fixed_ips"])
+            ]
         if tags := query.get("tags-any"):
             found = [resource for resource in found if {*resource["tags"]} & {*tags.split(",")}]
         found = [resource for resource in found if resource["created_at"] > query.get("marker", "")]

@@ -1,0 +1,116 @@
+"""Follows the ports of VMs for the handlers that need them. Neutron has no watch, so this polls."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from k8s_neutron.cloud.mark import OwnedResources
+from k8s_neutron.cloud.neutron import vm_ports
+from k8s_neutron.cloud.neutron.vm_ports import PortQuery, VmPort
+from k8s_neutron.runtime.manager import Manager
+from k8s_neutron.runtime.outcome import Outcome, Requeue
+
+_QUEUE = "vm-port"
+_LEAST_SECONDS_BETWEEN_READS = 3
+_READS_A_SECOND = 5
+_PORTS_LIKE_A_READ = 20  # So many ports in an answer cost Neutron about as much as a request.
+
+
+@dataclass
+class _HeldQuery:
+    """A query, with its key in the queue and its last answer."""
+
+    query: PortQuery
+    key: str
+    holders: set[str] = field(default_factory=set)
+    ports: tuple[VmPort, ...] | None = None
+
+
+class VmPorts:
+    """Keeps the answer to each query that has a holder. A failed read keeps the last answer.
+
+    A holder is any text that no other user of this class has, such as a kind and a UID.
+    """
+
+    def __init__(self, manager: Manager, owned: OwnedResources) -> None:
+        self._owned = owned
+        self._lock = threading.Lock()  # No listener is called under it.
+        self._keys = map(str, itertools.count())
+        self._by_query: dict[PortQuery, _HeldQuery] = {}
+        self._by_key: dict[str, _HeldQuery] = {}
+        self._by_holder: dict[str, frozenset[PortQuery]] = {}
+        self._listeners: list[Callable[[PortQuery], object]] = []
+        self._queue = manager.add_poller(_QUEUE, self._poll, workers=2).queue
+
+    def subscribe(self, listener: Callable[[PortQuery], object]) -> None:
+        """Call the listener with each query that has got its first answer, or another one."""
+        self._listeners.append(listener)
+
+    def hold(self, holder: str, queries: Iterable[PortQuery]) -> None:
+        """Replace the holder's queries. This sends no request, and calls no listener."""
+        wanted = frozenset(queries)
+        with self._lock:
+            before = self._by_holder.pop(holder, frozenset())
+            if wanted:
+                self._by_holder[holder] = wanted
+            for query in wanted - before:
+                if query not in self._by_query:
+                    held = _HeldQuery(query, next(self._keys))
+                    self._by_query[query] = self._by_key[held.key] = held
+                    self._queue.add(held.key)
+                self._by_query[query].holders.add(holder)
+            for query in before - wanted:
+                held = self._by_query[query]
+                held.holders.remove(holder)
+                if not held.holders:
+                    del self._by_query[query], self._by_key[held.key]
+
+    def holders_of(self, query: PortQuery) -> list[str]:
+        with self._lock:
+            return list(held.holders) if (held := self._by_query.get(query)) else []
+
+    def ports(self, query: PortQuery) -> tuple[VmPort, ...] | None:
+        """Return the last answer, or None if the query has had none since it got a holder."""
+        held = self._by_query.get(query)
+        return held.ports if held else None
+
+    def addresses(self, query: PortQuery) -> frozenset[str] | None:
+        if (ports := self.ports(query)) is None:
+            return None
+        return frozenset(address for port in ports for _, address in port.addresses)
+
+    def read_unanswered(self) -> None:
+        """Read each query that has no answer yet, in this thread. A failure is raised.
+
+        This is for the start, before the workers run.
+        """
+        for held in list(self._by_key.values()):
+            if held.ports is None:
+                self._read(held)
+
+    def _poll(self, key: str) -> Outcome:
+        if (held := self._by_key.get(key)) is None:
+            return None
+        self._read(held)
+        return Requeue("the ports may change", self._seconds_between_reads(held), polls=False)
+
+    def _read(self, held: _HeldQuery) -> None:
+        before, held.ports = held.ports, vm_ports.find(self._owned, held.query)
+        if held.ports != before:
+            for listener in self._listeners:
+                listener(held.query)
+
+    def _seconds_between_reads(self, held: _HeldQuery) -> float:
+        """Return a pause that bounds the load on Neutron.
+
+        Tenants can make up tags, so queries with a tag slow down only each other.
+        """
+        with self._lock:
+            alike = [
+                other
+                for other in self._by_key.values()
+                if bool(other.query.tag) == bool(held.query.tag)
+            ]
+        reads = sum(1 + len(other.ports or ()) / _PORTS_LIKE_A_READ for other in alike)
+        return max(_LEAST_SECONDS_BETWEEN_READS, reads / _READS_A_SECOND)
