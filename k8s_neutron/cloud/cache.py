@@ -65,13 +65,16 @@ class ResourceCache(Generic[T]):
         return self._known.get(owner, ())
 
     def _resync(
-        self, list_all: Callable[[], Iterable[tuple[str, T]]], began_at: int | None = None
+        self,
+        list_all: Callable[[], Iterable[tuple[str, T]]],
+        began_at: int | None = None,
+        is_unlisted: Callable[[str], bool] = lambda owner: False,
     ) -> None:
         """Replace the contents with the owners and resources that list_all returns.
 
         What has been stored since the listing began is newer, and stays. If list_all only parses
         an earlier answer, began_at is the sequence number from before that request. If list_all
-        raises, nothing changes.
+        raises, nothing changes. An owner that list_all has had to leave out keeps what is cached.
         """
         if began_at is None:
             began_at = next_sequence_number()
@@ -80,9 +83,10 @@ class ResourceCache(Generic[T]):
             resources, known = (*listed.get(owner, ()), resource), self._known.get(owner)
             # Others hold the known objects, so equal new ones would double the memory.
             listed[owner] = known if known and known == resources else resources
+        unlisted = list(filter(is_unlisted, self._known.copy()))
         with self._lock:
             self._stored_at = {owner: at for owner, at in self._stored_at.items() if at > began_at}
-            for owner in self._stored_at:
+            for owner in (*self._stored_at, *unlisted):
                 listed.pop(owner, None)
                 if owner in self._known:
                     listed[owner] = self._known[owner]

@@ -29,8 +29,10 @@ class ProjectsCache(ResourceCache[T]):
         return self._owned.project_of(owner)
 
     def is_absent(self, owner: str) -> bool:
-        is_unknown = self._unlistable and self.project_of(owner) in self._unlistable
-        return not is_unknown and super().is_absent(owner)
+        return not self._is_unlisted(owner) and super().is_absent(owner)
+
+    def _is_unlisted(self, owner: str) -> bool:
+        return bool(self._unlistable) and self.project_of(owner) in self._unlistable
 
     def _resync_projects(
         self, kind: str, list_project: Callable[[str], Iterable[tuple[str, T]]]
@@ -49,11 +51,8 @@ class ProjectsCache(ResourceCache[T]):
                 (self._with_resources.add if found else self._with_resources.discard)(project_id)
                 yield from found
             self._unlistable = frozenset(due - listed.keys())
-            for owner in self.owners() if self._unlistable else ():
-                if self.project_of(owner) in self._unlistable:
-                    self._revise(owner, lambda resource: resource)  # That makes it newer.
 
-        self._resync(list_all)
+        self._resync(list_all, is_unlisted=self._is_unlisted)
 
     def _due_projects(self) -> set[str]:
         ids = {project.id for project in self._owned.tenants}

@@ -71,11 +71,16 @@ class TenantProject:
         return next(iter(self._failures.copy().values()), None)
 
     @contextmanager
-    def listing(self, kind: str) -> Iterator[None]:
-        """Swallow the failure of a listing, so that this project holds up no other."""
+    def listing(self, kind: str, is_required: bool = False) -> Iterator[None]:
+        """Swallow the failure of a listing, so that this project holds up no other.
+
+        A listing is required if nothing could stand in for it, as at the controller's start.
+        """
         try:
             yield
         except Problem as problem:
+            if is_required:
+                raise
             if str(problem) not in self._failures.values():
                 LOG.warning("Cannot list the %s of the project %s: %s", kind, self.name, problem)
             self._failures[kind] = str(problem)

@@ -1,7 +1,6 @@
 """The cluster's OpenStack project, with the tenant projects of its namespaces."""
 
 from collections.abc import Callable
-from itertools import chain
 
 from k8s_neutron.cloud.barbican import Barbican
 from k8s_neutron.cloud.mark import OwnedResources
@@ -58,8 +57,13 @@ class Project:
         caches = *of_pods, self.warm_ports, self.node_ports, self.networks
         listing = ports.list_ports(self.neutron)
         refresh_trunks(listing.raws)
-        of_tenants = (ports.list_ports(tenant.neutron).raws for tenant in self.owned.tenants)
-        everywhere = listing._replace(raws=list(chain(listing.raws, *of_tenants)))
+        raws, unlisted = list(listing.raws), set()
+        for tenant in self.owned.tenants:
+            unlisted.add(tenant.id)
+            with tenant.listing("ports", is_required=not self.pod_ports.is_listed):
+                raws += ports.list_ports(tenant.neutron).raws
+                unlisted.remove(tenant.id)
+        everywhere = ports.PortListing(raws, listing.began_at, frozenset(unlisted))
         for cache in caches:
             cache.resync(everywhere)
         return listing.raws

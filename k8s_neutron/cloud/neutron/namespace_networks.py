@@ -97,7 +97,12 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
 
     def resync(self, listing: ports.PortListing) -> None:
         """List the networks and subnets, and take their router ports from the listing."""
-        self._resync(partial(self._list, listing.raws), listing.began_at)
+        unlisted = set(listing.unlisted)
+        self._resync(
+            partial(self._list, listing.raws, unlisted),
+            listing.began_at,
+            lambda owner: self._owned.project_of(owner) in unlisted,
+        )
 
     def fetch(self, owner: str) -> tuple[NamespaceNetwork, ...]:
         """Ask Neutron for the owner's networks, and cache them. The oldest comes first."""
@@ -248,19 +253,26 @@ class NamespaceNetworks(ResourceCache[NamespaceNetwork]):
         self._store(network.owner, others or None)
         LOG.info("Deleted the network %s (%s)", network.name, network.id)
 
-    def _list(self, raw_ports: Iterable[Json]) -> list[tuple[str, NamespaceNetwork]]:
+    def _list(
+        self, raw_ports: Iterable[Json], unlisted: set[str]
+    ) -> list[tuple[str, NamespaceNetwork]]:
+        """List all projects but the unlisted ones, to which this adds each that fails."""
         marked = [raw for raw in self._neutron.list_project("network") if self._owner(raw)]
         subnets = list(self._neutron.list_project("subnet")) if marked else []
         tenants_own = {}
         for tenant in self._owned.tenants:
-            raws, its_subnets = (
-                self._list_tenant_networks(tenant.id),
-                tenant.neutron.list_project("subnet"),
-            )
-            marked += filter(self._owner, raws)
-            subnets += its_subnets
-            others = (raw for raw in raws if not Mark.of(raw))
-            tenants_own[tenant.id] = [with_subnets(raw, its_subnets) for raw in others]
+            tenants_own[tenant.id] = self.tenants_own.get(tenant.id, [])
+            if tenant.id in unlisted:
+                continue
+            unlisted.add(tenant.id)
+            with tenant.listing("networks", is_required=not self.is_listed):
+                raws = self._list_tenant_networks(tenant.id)
+                its_subnets = tenant.neutron.list_project("subnet")
+                marked += filter(self._owner, raws)
+                subnets += its_subnets
+                others = (raw for raw in raws if not Mark.of(raw))
+                tenants_own[tenant.id] = [with_subnets(raw, its_subnets) for raw in others]
+                unlisted.remove(tenant.id)
         self.tenants_own = tenants_own
         return [(network.owner, network) for network in self._assemble(marked, subnets, raw_ports)]
 

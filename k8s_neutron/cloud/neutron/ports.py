@@ -89,6 +89,7 @@ class PortListing(NamedTuple):
 
     raws: list[Json]
     began_at: int  # The sequence number from before the request.
+    unlisted: frozenset[str] = frozenset()  # The tenant projects whose ports are missing.
 
 
 class OwnedPorts(ResourceCache[Port]):
@@ -116,7 +117,8 @@ class OwnedPorts(ResourceCache[Port]):
 
     def resync(self, listing: PortListing) -> None:
         """Take the ports of this purpose from a listing that all caches of ports share."""
-        self._resync(partial(self._of_purpose, listing.raws), listing.began_at)
+        is_unlisted = partial(self._is_in_any, listing.unlisted)
+        self._resync(partial(self._of_purpose, listing.raws), listing.began_at, is_unlisted)
 
     def fetch(self, owner: str) -> tuple[Port, ...]:
         """Ask Neutron for the owner's ports, and cache them. The oldest comes first."""
@@ -245,6 +247,13 @@ class OwnedPorts(ResourceCache[Port]):
         for raw, owner in sorted(marked, key=lambda pair: age(pair[0])):
             port = Port.parse(raw, owner, self._binder, self._owned.project_with(raw))
             yield self._key(port), port
+
+    def _is_in_any(self, projects: frozenset[str], key: str) -> bool:
+        return bool(projects) and self._project_of(key) in projects
+
+    def _project_of(self, key: str) -> str:
+        """Return the project of the ports that the cache holds under this key."""
+        return self._owned.project_of(key)
 
     def _search(self, owner: str) -> tuple[Port, ...]:
         raws = self._owned.fetch("port", self._purpose, owner)

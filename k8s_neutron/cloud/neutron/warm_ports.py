@@ -79,6 +79,9 @@ class WarmPorts(OwnedPorts):
     def _key(self, port: Port) -> str:
         return port.id
 
+    def _project_of(self, key: str) -> str:
+        return next((port.project for port in self.cached(key)), "")
+
     def _note_create(self, owner: str) -> tuple[Port, ...]:
         """Record nothing, since the caller fetches a pool again after a create without answer."""
         return ()

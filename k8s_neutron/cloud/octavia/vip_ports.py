@@ -14,7 +14,7 @@ from k8s_neutron.cloud.neutron.networks import Network
 from k8s_neutron.cloud.neutron.ports import last_listed
 from k8s_neutron.cloud.octavia.client import Octavia
 from k8s_neutron.cloud.octavia.model import LoadBalancer
-from k8s_neutron.cloud.session import Json, ProjectUnavailable
+from k8s_neutron.cloud.session import Json
 from k8s_neutron.runtime.errors import try_all
 from k8s_neutron.runtime.outcome import Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
@@ -159,8 +159,10 @@ class VipPorts:
         try:
             octavia = self._owned.tenants[project].octavia if project else self._octavia
             return octavia.load_balancer(load_balancer_id)
-        except ProjectUnavailable:
-            return {}
+        except Problem:
+            if not project:
+                raise
+            return {}  # The listing of the project's load balancers reports the failure.
 
     def _of_tenants(self, network: Network) -> Iterator[Json]:
         ids = [tenant.id for tenant in self._owned.tenants]
