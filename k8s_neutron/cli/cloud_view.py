@@ -195,7 +195,7 @@ class CloudView:
         return resources
 
     def octavia_in(self, project: str) -> Octavia:
-        return self.owned.tenants[project].octavia if project else self.octavia
+        return self.owned.tenants.octavia_in(project, self.octavia)
 
     def tenant_name_of(self, resource: Resource) -> str | None:
         """Return the name of the resource's project, if that is a tenant project."""

@@ -112,6 +112,10 @@ class TenantProjects:
             return project
         raise ProjectUnavailable(f"No namespace is in the project {project_id} any more.")
 
+    def octavia_in(self, project_id: str, of_cluster: Octavia) -> Octavia:
+        """Return a project's client. The cluster's own project has the id "" here."""
+        return self[project_id].octavia if project_id else of_cluster
+
     def with_a_role(self) -> list[Json]:
         """Ask Keystone for the projects in which the controller's user has a role."""
         return self._logins.projects() if self._logins else []

@@ -106,7 +106,7 @@ class ShareQuotas:
 
     def _of_octavia(self, project: str) -> dict[str, Quota | None]:
         owned = self._project.owned
-        octavia = owned.tenants[project].octavia if project else self._project.octavia
+        octavia = owned.tenants.octavia_in(project, self._project.octavia)
         project_id = owned.neutron_in(project).project_id
         quotas = octavia_quotas.read(octavia, project_id, ["load_balancer"])
         return {LOAD_BALANCERS: quotas.get("loadbalancer")}

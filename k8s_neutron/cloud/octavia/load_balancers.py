@@ -105,7 +105,7 @@ class LoadBalancerCache(ProjectsCache[LoadBalancer]):
         self._octavia_in(project).send("PUT", f"loadbalancers/{load_balancer_id}", body)
 
     def _octavia_in(self, project: str) -> Octavia:
-        return self._owned.tenants[project].octavia if project else self._octavia
+        return self._owned.tenants.octavia_in(project, self._octavia)
 
     def _owner_of(self, raw: Json) -> str | None:
         return self._owned.owner_of(raw, self._purpose)

@@ -157,7 +157,7 @@ class VipPorts:
         """Return the port's load balancer, None if it does not exist, or {} if that is unknown."""
         project = self._owned.project_with(port)
         try:
-            octavia = self._owned.tenants[project].octavia if project else self._octavia
+            octavia = self._owned.tenants.octavia_in(project, self._octavia)
             return octavia.load_balancer(load_balancer_id)
         except Problem:
             if not project:
