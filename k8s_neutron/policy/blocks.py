@@ -6,6 +6,7 @@ or where it came from, and pods reach a node at its Neutron port, not at its Int
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Block, Ports
 from k8s_neutron.policy.model import NetworkFacts, NodeFacts
@@ -51,6 +52,15 @@ def _named_amphorae(grant: Grant, network: NetworkFacts) -> Ranges:
     return Ranges.union(map(ranges_of, within))
 
 
+class BlockPart(NamedTuple):
+    """Some of the ranges that a grant of ipBlocks admits, with their ports."""
+
+    ports: Ports
+    ranges: Ranges
+    # If set, this names the address group in place of the ranges, which can then change within it.
+    origin: tuple[str, tuple[Block, ...]] | None = None
+
+
 class BlockResolver:
     """Resolves ipBlocks for one state of the network and of the nodes."""
 
@@ -69,15 +79,19 @@ class BlockResolver:
         self._dns_caches = Ranges.union([network.node_subnets, forwarding])
         self._follow_nodes = lru_cache(maxsize=1024)(self._with_nodes)
 
-    def resolve(self, grant: Grant) -> Iterator[tuple[Ports, Ranges]]:
-        """Yield the ranges that a grant of ipBlocks admits, each with its ports."""
+    def resolve(self, grant: Grant) -> Iterator[BlockPart]:
+        """Yield what a grant of ipBlocks admits."""
         ranges, node_ports, dns_caches = self._follow_nodes(grant.blocks)
-        yield grant.ports, without_load_balancers(grant, ranges, self._network)
+        yield BlockPart(grant.ports, without_load_balancers(grant, ranges, self._network))
         # These stand apart, so that a new node does not replace the block's own address group.
-        yield grant.ports, node_ports
-        for ports in _DNS_PORTS if grant.direction == EGRESS else ():
+        if grant.direction == INGRESS:
+            # A new source needs a new rule, since rules are what waits for a Service to close.
+            yield BlockPart(grant.ports, node_ports)
+            return
+        yield BlockPart(grant.ports, node_ports, ("nodes", grant.blocks))
+        for ports in _DNS_PORTS:
             if grant.ports.include(str(ports.protocol), DNS_PORT):
-                yield ports, dns_caches
+                yield BlockPart(ports, dns_caches, ("dns", grant.blocks))
 
     def _with_nodes(self, blocks: Sequence[Block]) -> tuple[Ranges, Ranges, Ranges]:
         """Return the blocks without the nodes that they except, and what they gain of nodes."""

@@ -43,6 +43,7 @@ class Compiler:
         self.selected_by = self._selected.selected_by  # From pods to policies.
         self.policy_of = self.admission.policy_of  # From security groups to policies.
         self._nodes: dict[str, NodeFacts] = {}
+        self._node_of: Relation[str, str] = Relation()  # From pods to nodes.
         self._project_of: Relation[str, str] = Relation()  # From namespaces to tenant projects.
         self._stale_projects: set[str] = set()
         self._are_blocks_stale = False
@@ -76,12 +77,17 @@ class Compiler:
         for name in self.admission.review_limits(names, keeps_use):
             self._stale_policies.update(self.namespace_of.to(name))
 
-    def set_node(self, name: str, node: NodeFacts | None) -> None:
-        if self._nodes.pop(name, None) != node:
-            self._are_blocks_stale = True
-            self._stale_pods.update(key for key, pod in self.peers.pods.items() if pod.node == name)
+    def set_node(self, name: str, node: NodeFacts | None) -> bool:
+        """Record a node, and return True if it has changed. ipBlocks wait for review_blocks."""
+        if has_changed := self._nodes.pop(name, None) != node:
+            self._stale_pods.update(self._node_of.to(name))
         if node:
             self._nodes[name] = node
+        return has_changed
+
+    def review_blocks(self) -> None:
+        """Have the ipBlocks follow the nodes, which compiles every policy that has one."""
+        self._are_blocks_stale = True
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         self.peers.set_namespace(name, labels)
@@ -107,6 +113,7 @@ class Compiler:
             return
         self.peers.set_pod(identity, pod, departed_addresses)
         self._selected.set_pod(identity)
+        self._node_of.put(identity, [pod.node] if pod else ())
         families = frozenset(map(family_of, pod.addresses if pod else ()))
         if not families <= self.network.families:
             self.set_network(replace(self.network, families=families))

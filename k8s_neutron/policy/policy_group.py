@@ -1,7 +1,7 @@
 """Makes the security groups of one policy, with their rules and address groups."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from functools import cached_property, lru_cache
 from itertools import chain, islice
@@ -72,7 +72,7 @@ class PolicyRules:
         self._peers = peers
         self._resolver = resolver
         self._network = network
-        self._blocks: dict[Ranges, list[_Remote]] = {}
+        self._blocks: dict[tuple[Ranges, Hashable], list[_Remote]] = {}
 
     def compile_group(self, numbers: NamedPortNumbers, most_rules: int) -> DesiredSecurityGroup:
         """Return the group for pods with these numbers, with at most so many rules.
@@ -114,8 +114,8 @@ class PolicyRules:
     def _allowances(self, grant: Grant) -> Iterator[_Allowance]:
         direction, remote, ports, _ = grant
         if isinstance(remote, Ranges):
-            for block_ports, ranges in self._resolver.resolve(grant):
-                for block in self._remotes_of(ranges):
+            for block_ports, ranges, origin in self._resolver.resolve(grant):
+                for block in self._remotes_of(ranges, origin):
                     yield _Allowance(direction, block_ports, block)
             return
         match = self._peers.match(remote)
@@ -124,11 +124,11 @@ class PolicyRules:
             pods = _Remote(match.key(number), members, self._network.families)
             yield _Allowance(direction, numbered, pods)
 
-    def _remotes_of(self, ranges: Ranges) -> list[_Remote]:
-        if ranges not in self._blocks:
+    def _remotes_of(self, ranges: Ranges, origin: Hashable) -> list[_Remote]:
+        if (ranges, origin) not in self._blocks:
             versions = filter(ranges.count_cidrs, sorted(self._network.families))
-            self._blocks[ranges] = [_block(ranges, version) for version in versions]
-        return self._blocks[ranges]
+            self._blocks[ranges, origin] = [_block(ranges, origin, each) for each in versions]
+        return self._blocks[ranges, origin]
 
 
 def _without_repeats(allowances: Iterable[_Allowance]) -> Iterator[_Allowance]:
@@ -147,9 +147,9 @@ def _without_repeats(allowances: Iterable[_Allowance]) -> Iterator[_Allowance]:
 
 
 @lru_cache(maxsize=64)  # Many policies have the same block, and are compiled again and again.
-def _block(ranges: Ranges, version: int) -> _Remote:
+def _block(ranges: Ranges, origin: Hashable, version: int) -> _Remote:
     cidrs = list(ranges.cidrs(version))
-    name = digest(cidrs)
+    name = digest((origin, version) if origin else cidrs)
     key = BLOCKS_KEY + name if len(cidrs) > 1 else None
     return _Remote(key, DesiredAddressGroup(f"blocks-{name[:8]}", frozenset(cidrs)), {version})
 

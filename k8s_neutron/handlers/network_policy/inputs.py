@@ -77,13 +77,17 @@ class PolicyInputs:
         If nodes have no Neutron ports, they use their own addresses, over the operator's routes.
         """
         with self._state.changing() as compiler:
-            old_name = self._node_names.pop(uid, None)
+            old_name, has_changed = self._node_names.pop(uid, None), False
             if node:
                 own, forwarding = _port_addresses(port) if has_ports else (node.addresses, ())
                 self._node_names[uid] = node.name
-                compiler.set_node(node.name, NodeFacts(own, forwarding, node.addresses))
+                has_changed = compiler.set_node(
+                    node.name, NodeFacts(own, forwarding, node.addresses)
+                )
             elif old_name and old_name not in self._node_names.values():
-                compiler.set_node(old_name, None)
+                has_changed = compiler.set_node(old_name, None)
+            if has_changed:
+                self._state.request_review_of_blocks()
 
     def set_pod(self, identity: str, pod: Pod | None) -> None:
         with self._state.changing() as compiler:

@@ -22,7 +22,12 @@ from k8s_neutron.handlers.network_policy.quota_claims import QuotaClaims
 from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_group_reconciler import ServiceGroupReconciler
-from k8s_neutron.handlers.network_policy.state import REPORT_KEY, WARNINGS_KEY, PolicyState
+from k8s_neutron.handlers.network_policy.state import (
+    NODES_KEY,
+    REPORT_KEY,
+    WARNINGS_KEY,
+    PolicyState,
+)
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
@@ -125,6 +130,10 @@ class NetworkPolicyReconciler(Reconciler):
     def reconcile(self, key: str) -> Outcome:
         if key == REPORT_KEY:
             return self._report.reconcile()
+        if key == NODES_KEY:
+            with self.state.changing() as compiler:
+                compiler.review_blocks()
+            return None
         if key.startswith(WARNINGS_KEY):
             self.state.request_report()
             self._warnings.reconcile(key.removeprefix(WARNINGS_KEY))

@@ -18,9 +18,10 @@ from k8s_neutron.policy.model import POD_KEY, SECURITY_GROUP_KEY
 from k8s_neutron.policy.supporting_groups import ISOLATED_KEY
 from k8s_neutron.runtime.queue import WorkQueue
 
-WARNINGS_KEY, REPORT_KEY = "warnings/", "report"
+WARNINGS_KEY, REPORT_KEY, NODES_KEY = "warnings/", "report", "nodes"
 # A key that waits is enqueued by what it waits for, or else after this many seconds.
 SECONDS_UNTIL_RECHECK = 30
+_SECONDS_OF_PAUSE_FOR_A_POLICY = 0.002  # This is several times as long as compiling one takes.
 
 
 class PolicyState:
@@ -74,6 +75,11 @@ class PolicyState:
     def request_report(self) -> None:
         """Enqueue the report after a pause, so that one report covers many changes."""
         self._groups_queue.add(REPORT_KEY, 1)
+
+    def request_review_of_blocks(self) -> None:
+        """Enqueue that review after a pause, so that one review covers many nodes."""
+        pause = len(self.compiler.policies) * _SECONDS_OF_PAUSE_FOR_A_POLICY
+        self._groups_queue.add(NODES_KEY, pause)
 
     def review_pod(self, identity: str) -> None:
         """Compare a pod's port with the desired one, and enqueue the pod if there is work."""

@@ -37,6 +37,7 @@ def compiled(spec, has_address_groups=False, node_subnets=(NODE_SUBNET,), limits
     for name, node in NODES.items():  # The nodes come last, so the policy has to follow them.
         compiler.settle()
         compiler.set_node(name, node)
+        compiler.review_blocks()
     compiler.settle()
     return compiler
 
