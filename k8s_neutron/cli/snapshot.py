@@ -11,7 +11,8 @@ from k8s_neutron.cli.service_tables import ServiceTables
 from k8s_neutron.cloud.mark import SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
 from k8s_neutron.cloud.neutron.networks import Selection, with_subnets
-from k8s_neutron.cloud.neutron.policy_groups import POLICY_PURPOSE
+from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
+from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.cloud.octavia.load_balancers import LoadBalancerCache
@@ -81,16 +82,21 @@ class Snapshot:
     def offers_to(self, namespace: Namespace) -> NamespaceOffers:
         grants = self.cluster.grants.selecting(namespace.name, namespace.labels)
         granted = offers_to(namespace.name, grants, self.settings, self.topology.by_name)
-        return granted | self._own_subnets(namespace)
+        return granted | self._own_offers(namespace)
 
-    def _own_subnets(self, namespace: Namespace) -> NamespaceOffers:
-        """Return the offers of the subnets that the namespace's tenant project has."""
+    def _own_offers(self, namespace: Namespace) -> NamespaceOffers:
+        """Return the offers of the subnets and groups that the namespace's tenant project has."""
         if (project := self.project_records.namespaces.get(namespace.uid)) is None:
             return NamespaceOffers()
         subnets = [subnet.raw for subnet in self.cloud.all(SUBNET)]
         in_project = (each for each in self.cloud.all(NETWORK) if each.project == project)
         own = (with_subnets(each.raw, subnets) for each in in_project if not each.mark)
-        return own_offers(own, (), self.topology.ranges)
+        groups = (
+            OfferedGroup(each.id, each.name, project)
+            for each in self.cloud.all(GROUP)
+            if each.project == project and not each.mark
+        )
+        return own_offers(own, groups, self.topology.ranges)
 
     def subnets_chosen_by(self, namespace: Namespace) -> Selection | None:
         """Return the existing subnets that the namespace's new pods go on, or raise a Problem."""

@@ -6,7 +6,7 @@ compared with the offers, and is never sent to Neutron.
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
 from k8s_neutron.config.pod_annotations import GROUPS_OPTION
@@ -40,7 +40,7 @@ def wants_floating_ip(pod: Pod) -> bool:
 
 def named_groups(pod: Pod, offers: NamespaceOffers) -> list[OfferedGroup]:
     """Return the groups that the pod names, or raise a Refusal if one is not on offer to it."""
-    return [_find_offer(name, offers) for name in group_names(pod)]
+    return [find_offer(GROUPS_ANNOTATION, name, offers.groups) for name in group_names(pod)]
 
 
 def floating_ip_groups(pod: Pod, offers: NamespaceOffers) -> list[OfferedGroup]:
@@ -58,7 +58,7 @@ def chosen_group_ids(pod: Pod, offers: NamespaceOffers) -> frozenset[str]:
         names = ()
     for name in names:
         with contextlib.suppress(Refusal):
-            groups.append(_find_offer(name, offers))
+            groups.append(find_offer(GROUPS_ANNOTATION, name, offers.groups))
     return frozenset(group.id for group in groups)
 
 
@@ -67,12 +67,12 @@ def group_listing(offers: Iterable[OfferedGroup]) -> str:
     return ", ".join(sorted({offer.name or offer.id for offer in offers})[:_MOST_LISTED])
 
 
-def _find_offer(name: str, offers: NamespaceOffers) -> OfferedGroup:
-    offered = offers.groups
+def find_offer(annotation: str, name: str, offered: Sequence[OfferedGroup]) -> OfferedGroup:
+    """Return the group with this name or id, or raise a Refusal that blames the annotation."""
     matches = {
         offer.id: offer for offer in offered if name.lower() == offer.id or name == offer.name
     }
-    start = f"{GROUPS_ANNOTATION} names {name[:80]!r},"
+    start = f"{annotation} names {name[:80]!r},"
     if len(matches) > 1:
         message = f"{start} and several security groups on offer are called that. Write the id."
         raise Refusal(Reason.NOT_OFFERED, message)

@@ -9,7 +9,7 @@ from k8s_neutron.runtime.reasons import Reason
 
 
 class _ParsedObject(Protocol):
-    """A Pod, Namespace, Node, Service or Ingress."""
+    """A Pod, Namespace, Node, Service, Ingress or NetworkPolicy."""
 
     @property
     def prefixed_keys(self) -> PrefixedKeys: ...

@@ -15,6 +15,7 @@ from typing import Any
 PREFIX = "k8s-neutron.io/"
 ANNOTATION, LABEL = "annotation", "label"
 LOAD_BALANCER_KEY = PREFIX + "load-balancer"
+GROUP_PEER_KEYS = {"ingress": PREFIX + "ingress-from-groups", "egress": PREFIX + "egress-to-groups"}
 
 PrefixedKeys = tuple[tuple[str, str], ...]  # Each is ANNOTATION or LABEL, and the key.
 
@@ -46,6 +47,7 @@ _KEYS_OF_OTHER_KINDS = (
     RealKey(PREFIX + "offered-external-ips", "Namespace", only_on="kube-system"),
     RealKey(PREFIX + "vif-driver", "Node", LABEL),
     RealKey(LOAD_BALANCER_KEY, "Service"),
+    *(RealKey(key, "NetworkPolicy") for key in GROUP_PEER_KEYS.values()),
 )
 
 

@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_network
 from typing import NamedTuple
 
+from k8s_neutron.kube import group_peers
+from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
 from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.events import ObjectReference
+from k8s_neutron.kube.group_peers import GroupPeer
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.selector import Selector
+from k8s_neutron.runtime.reasons import Reason
 
 INGRESS, EGRESS = "ingress", "egress"
 
@@ -68,6 +72,14 @@ class Clause(NamedTuple):
     peers: tuple[PodPeer, ...]
     blocks: tuple[Block, ...]
     ports: tuple[Ports, ...]
+    groups: tuple[str, ...] = ()  # Ids of security groups. Only an annotation's clause has any.
+
+
+class Omission(NamedTuple):
+    """The Event for an entry of a policy's annotations that has no effect."""
+
+    reason: str
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +94,9 @@ class NetworkPolicy:
     clauses: tuple[Clause, ...] = ()
     error: str | None = None  # Why the policy cannot be read.
     created: str = ""
+    group_peers: tuple[GroupPeer, ...] = ()  # They become clauses only if they are on offer.
+    omission: Omission | None = None
+    prefixed_keys: PrefixedKeys = ()
 
     @classmethod
     def parse(cls, raw: Json) -> "NetworkPolicy":
@@ -93,6 +108,7 @@ class NetworkPolicy:
             uid=metadata["uid"],
             directions=directions,
             created=metadata.get("creationTimestamp") or "",
+            prefixed_keys=find_prefixed_keys(metadata),
         )
         items = [
             (direction, item or {})
@@ -104,9 +120,18 @@ class NetworkPolicy:
             policy = replace(policy, selector=Selector.parse(spec.get("podSelector")))
             _require_small(items, policy.selector)
             clauses = (_clause(policy.namespace, direction, item) for direction, item in items)
-            return replace(policy, clauses=tuple(clauses))
+            policy = replace(policy, clauses=tuple(clauses))
         except (ValueError, KeyError) as error:
             return replace(policy, error=str(error)[:200])
+        peers, fault = group_peers.parse(metadata.get("annotations") or {}, directions)
+        omission = Omission(Reason.ANNOTATION_INVALID, fault) if fault else None
+        return replace(policy, group_peers=peers, omission=omission)
+
+    @property
+    def without_offers(self) -> "NetworkPolicy":
+        """The policy without all that may depend on the offers, for a comparison of two."""
+        clauses = tuple(clause for clause in self.clauses if not clause.groups)
+        return replace(self, clauses=clauses, omission=None)
 
     @property
     def full_name(self) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from k8s_neutron.kube.network_policy import INGRESS, PodPeer
 from k8s_neutron.policy.blocks import without_load_balancers
 from k8s_neutron.policy.model import NamedPortNumbers, NetworkFacts, PortName
-from k8s_neutron.policy.normalized_policy import NormalizedPolicy, PeerQuery
+from k8s_neutron.policy.normalized_policy import NormalizedPolicy, PeerQuery, RemoteGroup
 from k8s_neutron.policy.ranges import Ranges
 
 
@@ -39,6 +39,9 @@ class Demand:
                 name = str(ports.protocol), ports.name
             if isinstance(remote, PeerQuery):
                 self.uses[remote] += 1
+                self._rules[name] += len(network.families)
+                continue
+            if isinstance(remote, RemoteGroup):
                 self._rules[name] += len(network.families)
                 continue
             if remote not in counts:

@@ -27,11 +27,17 @@ class PeerQuery(NamedTuple):
     named_port: PortName | None = None
 
 
+class RemoteGroup(NamedTuple):
+    """The members of a security group that is not the compiler's own."""
+
+    id: str
+
+
 class Grant(NamedTuple):
     """Allows one remote at one range of ports. A named ingress port is the selected pod's own."""
 
     direction: str
-    remote: PeerQuery | Ranges
+    remote: PeerQuery | Ranges | RemoteGroup
     ports: Ports
     blocks: tuple[Block, ...] = ()  # The ipBlocks, if the remote is their union.
 
@@ -72,6 +78,10 @@ def _grants(clause: Clause) -> list[Grant]:
         Grant(clause.direction, remote, ports, clause.blocks if remote is blocks else ())
         for ports in clause.ports
         for remote in _remotes(clause, ports, blocks)
+    ] + [
+        Grant(clause.direction, RemoteGroup(group_id), ports)
+        for ports in clause.ports
+        for group_id in clause.groups
     ]
 
 

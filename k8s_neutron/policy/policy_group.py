@@ -21,7 +21,7 @@ from k8s_neutron.policy.model import (
     NetworkFacts,
     digest,
 )
-from k8s_neutron.policy.normalized_policy import Grant, NormalizedPolicy
+from k8s_neutron.policy.normalized_policy import Grant, NormalizedPolicy, RemoteGroup
 from k8s_neutron.policy.peers import Peers
 from k8s_neutron.policy.ranges import Ranges
 from k8s_neutron.runtime.addresses import family_of
@@ -82,6 +82,9 @@ class PolicyRules:
         own = sorted(self._named_port_allowances(numbers), key=self._size_of)
         shared, is_complete = self._shared_allowances
         draft = _Draft(most_rules, self._network.has_address_groups, self._normalized.project)
+        for grant in self._normalized.other_grants:
+            if isinstance(grant.remote, RemoteGroup):
+                draft.add_remote_group(grant, grant.remote, self._network.families)
         for allowance in heapq.merge(shared, own, key=self._size_of):
             draft.add(allowance)
             if draft.is_cut_short:
@@ -113,6 +116,8 @@ class PolicyRules:
 
     def _allowances(self, grant: Grant) -> Iterator[_Allowance]:
         direction, remote, ports, _ = grant
+        if isinstance(remote, RemoteGroup):  # It has no addresses, and compile_group adds it.
+            return
         if isinstance(remote, Ranges):
             for block_ports, ranges, origin in self._resolver.resolve(grant):
                 for block in self._remotes_of(ranges, origin):
@@ -178,6 +183,12 @@ class _Draft:
             self._add_address_group(allowance, key_in(self._project, allowance.remote.key))
         else:
             self._add_cidrs(allowance)
+
+    def add_remote_group(self, grant: Grant, group: RemoteGroup, families: Iterable[int]) -> None:
+        """Add a rule for each IP family. These fit if they come first, as Demand counts them."""
+        protocol, first, last, _ = grant.ports
+        for family in families:
+            self.rules.add(Rule(grant.direction, family, protocol, first, last, group=group.id))
 
     def _add_address_group(self, allowance: _Allowance, key: str) -> None:
         """Add a rule for each IP family, or none if they do not all fit."""

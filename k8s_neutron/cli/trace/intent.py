@@ -12,7 +12,17 @@ from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cli.trace.model import AMPHORA, End, Traffic
-from k8s_neutron.kube.network_policy import EGRESS, INGRESS, Block, Clause, PodPeer, Ports
+from k8s_neutron.controller.group_clauses import with_group_clauses
+from k8s_neutron.kube.annotation_keys import GROUP_PEER_KEYS
+from k8s_neutron.kube.network_policy import (
+    EGRESS,
+    INGRESS,
+    Block,
+    Clause,
+    NetworkPolicy,
+    PodPeer,
+    Ports,
+)
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.runtime.addresses import family_of
 from k8s_neutron.runtime.protocols import DNS_PORT
@@ -46,6 +56,8 @@ def of_policies(
             has_cache = any(_lies_in(each, block) for each in cache for block in clause.blocks)
             if has_port and (has_cache or _has_peer(cluster, clause, peer)):
                 return Intent(True, f"{direction}[{number}] of {title_of(policy)} allows it")
+        if _allows_as_member(snapshot, policy, direction, peer, traffic):
+            return Intent(True, f"{GROUP_PEER_KEYS[direction]} of {title_of(policy)} allows it")
     names = some([title_of(policy) for policy in policies], last_joint=" or ")
     peer_words = f"{'from' if direction == INGRESS else 'to'} {peer.title}"
     return Intent(False, f"no {direction} rule of {names} allows {traffic} {peer_words}")
@@ -65,6 +77,21 @@ def against_load_balancers(snapshot: Snapshot, direction: str, peer: End) -> Int
         rule = "only if an ipBlock lies within the amphorae's subnet, or covers all addresses"
         return Intent(False, f"a pod with isolated ingress admits an amphora {rule}")
     return None
+
+
+def _allows_as_member(
+    snapshot: Snapshot, policy: NetworkPolicy, direction: str, peer: End, traffic: Traffic
+) -> bool:
+    """Return True if the peer is in a security group that the policy's annotation may name."""
+    namespace = snapshot.cluster.namespace_called.get(policy.namespace)
+    if not (policy.group_peers and peer.port and namespace):
+        return False
+    return any(
+        clause.direction == direction
+        and not set(clause.groups).isdisjoint(peer.port.group_ids)
+        and any(_has_port(item, traffic, None) for item in clause.ports)
+        for clause in with_group_clauses(policy, snapshot.offers_to(namespace).groups).clauses
+    )
 
 
 def _is_own_node(pod: Pod, peer: End) -> bool:

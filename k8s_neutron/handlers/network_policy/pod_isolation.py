@@ -244,4 +244,7 @@ class PodIsolation:
 
 
 def _selecting(policies: Iterable[NetworkPolicy], pod: Pod) -> dict[str, NetworkPolicy]:
-    return {policy.uid: policy for policy in policies if policy.selector.matches(pod.labels)}
+    selecting = (policy for policy in policies if policy.selector.matches(pod.labels))
+    return {
+        policy.uid: policy.without_offers if policy.group_peers else policy for policy in selecting
+    }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from k8s_neutron.controller.unknown_keys import UnknownKeyWarner
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.network_policy import EGRESS, NetworkPolicy
@@ -50,11 +51,13 @@ class PolicyWarnings:
         self,
         state: PolicyState,
         events: EventRecorder,
+        unknown_keys: UnknownKeyWarner,
         refresh_limits: Callable[[str], None],
     ) -> None:
         self._state = state
         self._compiler = state.compiler
         self._events = events
+        self._unknown_keys = unknown_keys
         self._refresh_limits = refresh_limits
 
     def reconcile(self, uid: str) -> None:
@@ -73,6 +76,9 @@ class PolicyWarnings:
         policy, network = normalized.policy, self._compiler.network
         if policy.error:
             self._warn(policy, invalid_policy(policy))
+        if policy.omission:
+            self._warn(policy, Problem(*policy.omission))
+        self._unknown_keys.warn(policy)
         if refusal:
             self._warn(policy, refused_policy(policy, refusal))
         elif shortfall:

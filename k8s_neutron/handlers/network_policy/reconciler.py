@@ -12,6 +12,7 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.node_addresses import with_own_addresses
 from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
+from k8s_neutron.handlers.network_policy.group_peers import GroupPeers
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.group_requests import kind_of
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
@@ -73,6 +74,7 @@ class NetworkPolicyReconciler(Reconciler):
             context.settings.pods.address_groups,
             context.settings.node_access.dns_addresses,
         )
+        self._group_peers = GroupPeers(state, self._inputs, context.offers.named)
         self._quota_share = QuotaShare(context, state)
         failures = FailureTracker(state, events)
         quota_claims = QuotaClaims(state, clock)
@@ -94,7 +96,9 @@ class NetworkPolicyReconciler(Reconciler):
         self._group_reconciler = GroupReconciler(
             state, NeutronGroups(project.owned), failures, quota_claims, evictor
         )
-        self._warnings = PolicyWarnings(state, events, self._quota_share.refresh_if_old)
+        self._warnings = PolicyWarnings(
+            state, events, context.unknown_keys, self._quota_share.refresh_if_old
+        )
         self._report = PolicyReport(state, failures, kube, context.pods, events)
 
     def recover(self, is_behind_proxy: bool, services: Iterable[Service]) -> None:
@@ -113,13 +117,14 @@ class NetworkPolicyReconciler(Reconciler):
             context.namespace_projects.subscribe(
                 lambda uid: self._observe_namespace(uid, context.namespaces.get(uid))
             )
-            self._follow(self._policies, self._inputs.set_policy)
+            self._follow(self._policies, self._group_peers.set_policy)
             self._follow(context.nodes, lambda uid, node: self.observe_node(uid))
             self._follow(context.pods, self.pod_isolation.observe_pod)
             for identity in pod_ports.owners():
                 self.pod_isolation.observe_cached_ports(identity, pod_ports.cached(identity))
             self.service_groups.recover(services)
             context.offers.subscribe_to_names(self._inputs.review_chosen_groups)
+            context.offers.subscribe_to_names(self._group_peers.review)
         self._quota_share.keep_existing()
         context.offers.subscribe_to_names(self._quota_share.review)
         for recover in self._service_handlers:
@@ -206,6 +211,7 @@ class NetworkPolicyReconciler(Reconciler):
         with self.state.lock:
             before = self.state.observed.chosen_group_ids.copy()
             self._inputs.set_cloud(listing, topology, offered_ids, is_first)
+            self._group_peers.review()
             for identity, _ in self.state.observed.chosen_group_ids.items() - before.items():
                 self._enqueue_pod(identity)  # It may wait for a group that has just been granted.
         self._quota_share.refresh()

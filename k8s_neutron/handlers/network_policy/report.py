@@ -77,6 +77,9 @@ class PolicyReport:
 
     def _invalid(self) -> Iterator[_Cause]:
         policies = self._compiler.policies
+        for uid, normalized in policies.items():
+            if omission := normalized.policy.omission:
+                yield _Cause([uid], Problem(*omission), frozenset(), "")
         for uid in sorted(uid for uid in policies if policies[uid].policy.error):
             problem = policy_warnings.invalid_policy(policies[uid].policy)
             yield _Cause([uid], problem, self._compiler.selected_by.to(uid), str(problem))

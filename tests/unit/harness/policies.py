@@ -16,11 +16,12 @@ def admitting(selected, *peers, **more):
     return {**to(app=selected), "ingress": [{"from": [to(app=peer) for peer in peers], **more}]}
 
 
-def put_policy(harness, name, namespace="default", **spec):
+def put_policy(harness, name, namespace="default", annotations=None, **spec):
     """Create or replace a policy. A replaced policy keeps its UID."""
     path = policy_path(namespace, name)
     metadata = {"namespace": namespace, "name": name, "uid": str(uuid.uuid4())}
     metadata = harness.kube.objects.get(path, {}).get("metadata", metadata)
+    metadata = metadata | {"annotations": annotations or {}}
     harness.kube.put(path, {"metadata": metadata, "spec": spec})
 
 
