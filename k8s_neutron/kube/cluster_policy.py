@@ -115,6 +115,8 @@ def _rule(direction: str, number: int, raw: Json, notes: list[str]) -> Iterator[
                 notes.append(f"The domainNames of {name} match nothing. Write networks instead.")
             else:
                 rule = _with_peer(rule, peer)
+        if (rule.nodes or rule.networks) and any(each.name for each in rule.ports):
+            raise ValueError("a named port of nodes or networks")
     except (ValueError, KeyError) as error:
         effect = "matches nothing" if rule.action == ACCEPT else "denies everything"
         notes.append(f"The {name} {effect}, since k8s-neutron cannot honour this: {error}.")

@@ -1,7 +1,7 @@
 """The parsed form of a Namespace."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
@@ -94,3 +94,7 @@ def show_addresses(kube: Kube, namespace: Namespace, shown: ShownAddresses) -> N
 
 
 NAMESPACES_BY_UID = Kind(_PATH, Namespace.parse, lambda namespace: namespace.uid)
+
+
+def namespace_named(name: str) -> Kind[Namespace]:
+    return replace(NAMESPACES_BY_UID, query={"fieldSelector": f"metadata.name={name}"})

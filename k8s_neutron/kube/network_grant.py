@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.conditions import ready_condition
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
 
 GROUP, PLURAL, KIND = "k8s-neutron.io", "networkgrants", "NetworkGrant"
 MANIFEST = "network-grants.yaml"
-READY = "Ready"  # The type of the status's only condition.
+
 
 _API = f"{GROUP}/v1"
 _PATH = f"/apis/{_API}/{PLURAL}"
@@ -41,8 +42,7 @@ class NetworkGrant:
     @property
     def condition(self) -> Json:
         """The condition Ready, which is empty until a controller has judged the grant."""
-        conditions = self.status.get("conditions") or ()
-        return next((each for each in conditions if each.get("type") == READY), {})
+        return ready_condition(self.status)
 
 
 GRANTS_BY_NAME = Kind(_PATH, NetworkGrant.parse, lambda grant: grant.name)

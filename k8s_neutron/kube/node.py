@@ -12,6 +12,7 @@ from k8s_neutron.kube.client import Json
 from k8s_neutron.kube.cluster import CONFIG_MAPS
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
+from k8s_neutron.runtime.sharing import shared
 
 NODE_MAP_ENTRY = "v1.json"
 HOST_ENTRY = "host.v1"
@@ -38,6 +39,7 @@ class Node:
     zone: str = ""
     kubelet_port: int = 0  # kubelet has yet to report it if it is 0.
     is_ready: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, raw: Json) -> "Node":
@@ -54,6 +56,7 @@ class Node:
             prefixed_keys=find_prefixed_keys(metadata),
             external_addresses=_addresses(status, "ExternalIP"),
             zone=labels.get(_ZONE_LABEL, ""),
+            labels={shared(key): shared(value) for key, value in labels.items()},
             kubelet_port=kubelet.get("Port") or 0,
             is_ready=any(
                 (condition.get("type"), condition.get("status")) == ("Ready", "True")

@@ -45,6 +45,23 @@ class Selector(NamedTuple):
         requirements = self.requirements
         return [(key, values) for key, values, negated in requirements if values and not negated]
 
+    def includes(self, other: "Selector") -> bool:
+        """Return True if this surely matches all that the other does. False proves nothing."""
+        required = dict(other.required_labels)
+        return all(
+            each in other.requirements
+            or (
+                each.key in required
+                and all(Selector((each,)).matches({each.key: v}) for v in required[each.key])
+            )
+            for each in self.requirements
+        )
+
+    def excludes(self, other: "Selector") -> bool:
+        """Return True if surely nothing matches both. False proves nothing."""
+        opposites = (each._replace(is_negated=not each.is_negated) for each in self.requirements)
+        return any(Selector((opposite,)).includes(other) for opposite in opposites)
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         for key, values, is_negated in self.requirements:
             has_label = key in labels and (not values or labels[key] in values)

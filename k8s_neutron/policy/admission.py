@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from k8s_neutron.policy.blocks import BlockResolver
 from k8s_neutron.policy.budget import PolicyClaim
+from k8s_neutron.policy.cluster.subtractions import Subtractions
 from k8s_neutron.policy.demand import Demand
 from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.limits import Limits
@@ -35,7 +36,14 @@ class Admission:
     other policies are not followed, so those cost nothing when a pod changes.
     """
 
-    def __init__(self, selected: SelectedPods, peers: Peers, desired: DesiredState) -> None:
+    def __init__(
+        self,
+        selected: SelectedPods,
+        peers: Peers,
+        desired: DesiredState,
+        subtractions: Subtractions,
+    ) -> None:
+        self._subtractions = subtractions
         self.admitted: dict[str, NormalizedPolicy] = {}
         # From the security groups of policies to those policies.
         self.policy_of: Relation[str, str] = Relation()
@@ -182,15 +190,15 @@ class Admission:
         namespace.idle.pop(uid, None)
         if normalized is None or not normalized.grants:
             return None
-        numberings = self._selected.groups_of_policy(uid)
-        if not numberings:
+        variants = self._selected.groups_of_policy(uid)
+        if not variants:
             if not normalized.named_ingress_ports:
                 namespace.idle[uid] = normalized
             return None
         if uid not in self._demands or self._demands[uid][0] is not normalized:
             self._demands[uid] = normalized, Demand(normalized, self._network)
         _, demand = self._demands[uid]
-        return PolicyClaim(normalized, demand, numberings)
+        return PolicyClaim(normalized, demand, variants)
 
     def _follow_peers(self, uid: str, normalized: NormalizedPolicy | None) -> None:
         """Start to follow an admitted policy's peers. None stops that."""
@@ -213,7 +221,9 @@ class Admission:
         self._policies_to_warn |= namespace.cut_short.keys() - were_cut_short.keys()
 
     def _rules_of(self, normalized: NormalizedPolicy) -> PolicyRules:
-        return PolicyRules(normalized, self._peers, self._resolver, self._network)
+        return PolicyRules(
+            normalized, self._peers, self._resolver, self._network, self._subtractions
+        )
 
     def _publish(
         self, old_groups: Mapping[str, DesiredSecurityGroup], namespace: NamespaceGroups
@@ -226,3 +236,4 @@ class Admission:
         for key in old_groups.keys() - namespace.groups.keys():
             self._desired.put_group(key, None)
             self.policy_of.put(key, ())
+            self._subtractions.forget(key)

@@ -81,17 +81,23 @@ class BlockResolver:
 
     def resolve(self, grant: Grant) -> Iterator[BlockPart]:
         """Yield what a grant of ipBlocks admits."""
-        ranges, node_ports, dns_caches = self._follow_nodes(grant.blocks)
-        yield BlockPart(grant.ports, without_load_balancers(grant, ranges, self._network))
+        own, *of_nodes = self.reach(grant.blocks, grant.direction, grant.ports)
+        yield own._replace(ranges=without_load_balancers(grant, own.ranges, self._network))
+        yield from of_nodes
+
+    def reach(self, blocks: tuple[Block, ...], direction: str, ports: Ports) -> Iterator[BlockPart]:
+        """Yield the addresses that stand for these blocks, the load balancers' included."""
+        ranges, node_ports, dns_caches = self._follow_nodes(blocks)
+        yield BlockPart(ports, ranges)
         # These stand apart, so that a new node does not replace the block's own address group.
-        if grant.direction == INGRESS:
+        if direction == INGRESS:
             # A new source needs a new rule, since rules are what waits for a Service to close.
-            yield BlockPart(grant.ports, node_ports)
+            yield BlockPart(ports, node_ports)
             return
-        yield BlockPart(grant.ports, node_ports, ("nodes", grant.blocks))
-        for ports in _DNS_PORTS:
-            if grant.ports.include(str(ports.protocol), DNS_PORT):
-                yield BlockPart(ports, dns_caches, ("dns", grant.blocks))
+        yield BlockPart(ports, node_ports, ("nodes", blocks))
+        for dns_ports in _DNS_PORTS:
+            if ports.include(str(dns_ports.protocol), DNS_PORT):
+                yield BlockPart(dns_ports, dns_caches, ("dns", blocks))
 
     def _with_nodes(self, blocks: Sequence[Block]) -> tuple[Ranges, Ranges, Ranges]:
         """Return the blocks without the nodes that they except, and what they gain of nodes."""

@@ -11,8 +11,8 @@ from typing import TypeVar
 from k8s_neutron.policy import limits
 from k8s_neutron.policy.demand import Audience, Demand
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.policy.model import NamedPortNumbers
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy
+from k8s_neutron.policy.policy_group import Variant
 
 K = TypeVar("K", bound=Hashable)
 
@@ -21,13 +21,13 @@ class PolicyClaim:
     """What a policy needs for the pods that it selects now."""
 
     def __init__(
-        self, normalized: NormalizedPolicy, demand: Demand, groups: Mapping[str, NamedPortNumbers]
+        self, normalized: NormalizedPolicy, demand: Demand, groups: Mapping[str, Variant]
     ) -> None:
         self.normalized = normalized
         self.demand = demand
         self.groups = groups
         self.age = normalized.policy.age
-        self.rules_by_group = {key: demand.rules(numbers) for key, numbers in groups.items()}
+        self.rules_by_group = {key: demand.rules(each.numbers) for key, each in groups.items()}
         self.rules = sum(self.rules_by_group.values())
 
 

@@ -3,10 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from k8s_neutron.kube.cluster_policy import DENY, ClusterPolicy
 from k8s_neutron.kube.network_policy import INGRESS, NetworkPolicy
 from k8s_neutron.policy import supporting_groups
 from k8s_neutron.policy.admission import Admission
 from k8s_neutron.policy.blocks import BlockResolver
+from k8s_neutron.policy.cluster.address_space import BESIDE_PODS, AddressSpace
+from k8s_neutron.policy.cluster.groups import ClusterGroups
+from k8s_neutron.policy.cluster.subjects import Subjects
+from k8s_neutron.policy.cluster.subtraction import REMAINDER_KEY
+from k8s_neutron.policy.cluster.subtractions import Subtractions
 from k8s_neutron.policy.desired_state import Changes, DesiredState
 from k8s_neutron.policy.limits import Limits
 from k8s_neutron.policy.model import (
@@ -37,12 +43,16 @@ class Compiler:
         self.policies: dict[str, NormalizedPolicy] = {}  # By UID.
         self.peers = Peers()
         self.network = NetworkFacts()
-        self._selected = SelectedPods(self.peers.index)
-        self.admission = Admission(self._selected, self.peers, self.desired)
+        self._nodes: dict[str, NodeFacts] = {}
+        self.subjects = Subjects(self.peers.index)
+        self.address_space = AddressSpace(self.peers, self._nodes)
+        self._subtractions = Subtractions(self.peers, self.address_space)
+        self.cluster_groups = ClusterGroups(self.desired, self._subtractions)
+        self._selected = SelectedPods(self.peers.index, self.subjects)
+        self.admission = Admission(self._selected, self.peers, self.desired, self._subtractions)
         self.namespace_of: Relation[str, str] = Relation()  # From policies to their namespaces.
         self.selected_by = self._selected.selected_by  # From pods to policies.
         self.policy_of = self.admission.policy_of  # From security groups to policies.
-        self._nodes: dict[str, NodeFacts] = {}
         self._node_of: Relation[str, str] = Relation()  # From pods to nodes.
         self._project_of: Relation[str, str] = Relation()  # From namespaces to tenant projects.
         self._stale_projects: set[str] = set()
@@ -52,7 +62,7 @@ class Compiler:
         # These groups admit isolated pods wherever pod_security_groups admit their own members.
         self._isolated_peers: dict[str, DesiredSecurityGroup] = {}
         self._needs_isolated_peers = False
-        self._has_isolated_ports = False
+        self._has_isolated_ports = self._has_denials = False
         self._stale_policies: set[str] = set()
         self._stale_pods: set[str] = set()
 
@@ -64,6 +74,7 @@ class Compiler:
             self._isolated_peers = supporting_groups.for_open_directions(set(), network)
             self._are_blocks_stale = True
             self._count_afresh()
+            self.cluster_groups.set_network(network)
             self._stale_projects.update(self._project_of.rights())
             self._stale_pods.update(self.peers.pods)
 
@@ -90,7 +101,10 @@ class Compiler:
         self._are_blocks_stale = True
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
-        self.peers.set_namespace(name, labels)
+        if labels != self.peers.index.namespace_labels.get(name):
+            self.peers.set_namespace(name, labels)
+            self.address_space.is_stale = True
+            self._select(self.subjects.review(self.peers.index.namespace_of.to(name)))
 
     def set_project(self, namespace: str, project: str) -> None:
         """Record in which project a namespace has its groups. Empty is the cluster's own."""
@@ -112,7 +126,8 @@ class Compiler:
         if pod is not None and pod == self.peers.pods.get(identity):
             return
         self.peers.set_pod(identity, pod, departed_addresses)
-        self._selected.set_pod(identity)
+        self._select({identity, *self.subjects.review([identity])})
+        self.address_space.review_pods([identity])
         self._node_of.put(identity, [pod.node] if pod else ())
         families = frozenset(map(family_of, pod.addresses if pod else ()))
         if not families <= self.network.families:
@@ -125,6 +140,20 @@ class Compiler:
         self.namespace_of.put(uid, [policy.namespace] if policy else [])
         self._selected.set_policy(uid, self.policies.get(uid))
         self._stale_policies.add(uid)
+
+    def set_cluster_policy(self, uid: str, policy: ClusterPolicy | None) -> None:
+        self._select(self.subjects.set_policy(uid, policy))
+        policies = self.subjects.policies.values()
+        self._has_denials = any(rule.action == DENY for each in policies for rule in each.rules)
+        self.address_space.set_in_use(bool(policies))
+
+    def review_further_groups(self, identities: Iterable[str]) -> None:
+        """Apply what cluster_groups.further_groups_of says now of these pods."""
+        self._stale_pods.update(filter(self.subjects.selected_by.of, identities))
+
+    def subtracts_pods(self, key: str) -> bool:
+        """Return True for a group that has ranges, and VMs, from which pods are left out."""
+        return key.startswith(REMAINDER_KEY) or BESIDE_PODS in self.address_space.needs_of(key)
 
     def set_has_isolated_ports(self, has_isolated_ports: bool) -> bool:
         """Record whether Neutron still has an isolated port, and return True if that has changed.
@@ -139,22 +168,34 @@ class Compiler:
 
     def settle(self) -> Changes:
         """Compile what is stale, and return what that has changed in the desired state."""
-        may_be_isolated = self.policies or self._has_isolated_ports
+        may_be_isolated = self.policies or self._has_denials or self._has_isolated_ports
         if self._needs_isolated_peers != bool(self._isolated_peers and may_be_isolated):
             self._needs_isolated_peers = not self._needs_isolated_peers
             self._stale_pods.update(self.peers.pods)
         self._admit_policies()
 
-        policies, pods = self._stale_policies | self._take_peer_changes(), self._stale_pods
-        self._stale_policies, self._stale_pods = set(), set()
+        # These are the UIDs of policies, and the keys of groups from which denials are subtracted.
+        stale = self._stale_policies | self._take_peer_changes()
+        stale |= self._subtractions.take_stale_keys()
+        pods, self._stale_policies, self._stale_pods = self._stale_pods, set(), set()
         if self._are_blocks_stale:
             self._are_blocks_stale = False
             resolver = BlockResolver(self.network, list(self._nodes.values()))
-            policies |= self.admission.set_resolver(resolver)
-        self.admission.compile(policies)
+            stale |= self.admission.set_resolver(resolver)
+            stale |= self._subtractions.set_resolver(resolver, self.network)
+        self.admission.compile(stale.union(*map(self.policy_of.of, stale)))
         self._attach_all(pods)
+        self.cluster_groups.compile(stale)
+        # Compiling may have asked for peers, and for VMs whose addresses were known already.
+        self.peers.take_changes()
         self._update_membership_groups()
-        return self.desired.take_changes()
+        changes = self.desired.take_changes()
+        return changes | self.settle() if self.address_space.is_stale else changes
+
+    def _select(self, identities: Iterable[str]) -> None:
+        """Match these pods with the NetworkPolicies, after the ClusterNetworkPolicies."""
+        for identity in identities:
+            self._selected.set_pod(identity)
 
     def _count_afresh(self) -> None:
         self.admission.reset(self.network)
@@ -162,8 +203,10 @@ class Compiler:
 
     def _admit_policies(self) -> None:
         changed_pods, changed_policies = self._selected.take_changes()
-        uids = self._stale_policies | changed_policies
-        flipped = self.admission.admit({uid: self.policies.get(uid) for uid in uids})
+        self._stale_policies |= changed_policies
+        flipped = self.admission.admit(
+            {uid: self.policies.get(uid) for uid in self._stale_policies}
+        )
         self._stale_pods.update(changed_pods, *map(self.selected_by.to, flipped))
 
     def _take_peer_changes(self) -> set[str]:
@@ -205,13 +248,18 @@ class Compiler:
         pod = self.peers.pods.get(identity)
         if pod is None:
             self.desired.attach(identity, None)
+            self.cluster_groups.attach(identity, None, frozenset(), "")
             return self._shared_groups.put(identity, ())
-        isolated = self._selected.isolated_directions(identity)
-        project = self.project_of(pod.namespace)
-        groups = self._shared_groups_for(pod, isolated, project)
+        selected = self._selected.isolated_directions(identity)
+        layout, project = self.subjects.layout_of(identity), self.project_of(pod.namespace)
+        isolated = selected | layout.denying_directions if layout else selected
+        groups = self._shared_groups_for(isolated, project)
+        if INGRESS in selected or (layout and layout.denies_nodes):
+            addresses = self._nodes.get(pod.node, NodeFacts()).own_addresses
+            groups |= supporting_groups.for_node(pod.node, addresses, project)
         for key, group in groups.items():
             self.desired.put_group(key, group)
-        keys = set(groups)
+        keys = {*groups, *self.cluster_groups.attach(identity, layout, selected, project)}
         for uid in self._admitted_policies_of(identity):
             keys.add(self._selected.group_of_pod(uid, identity))
         if isolated and not project and (self._isolated_peers or not keys):
@@ -221,18 +269,12 @@ class Compiler:
         )
         return self._shared_groups.put(identity, map(shared, groups))
 
-    def _shared_groups_for(
-        self, pod: PodFacts, isolated: frozenset[str], project: str
-    ) -> GroupsByKey:
-        groups: GroupsByKey = {}
+    def _shared_groups_for(self, isolated: frozenset[str], project: str) -> GroupsByKey:
         if project:
-            groups |= supporting_groups.for_tenant_project(project, isolated, self.network)
-        elif isolated or self._needs_isolated_peers:
-            groups |= supporting_groups.for_open_directions(isolated, self.network)
-        if INGRESS in isolated:
-            addresses = self._nodes.get(pod.node, NodeFacts()).own_addresses
-            groups |= supporting_groups.for_node(pod.node, addresses, project)
-        return groups
+            return supporting_groups.for_tenant_project(project, isolated, self.network)
+        if isolated or self._needs_isolated_peers:
+            return supporting_groups.for_open_directions(isolated, self.network)
+        return {}
 
     def _update_membership_groups(self) -> None:
         """Set the group that marks isolated pods, and the groups that admit its members."""

@@ -48,6 +48,17 @@ class PodIndex:
             self.namespace_labels[name] = labels
         self._labels_of_namespace.put(name, labels.items() if labels else ())
 
+    def matches(self, peer: PodPeer, pod: PodFacts, if_unknown: bool = False) -> bool:
+        """A namespace that the watch has yet to show may have any labels, and gives if_unknown."""
+        if not peer.pods.matches(pod.labels):
+            return False
+        if peer.namespace is not None:
+            return peer.namespace == pod.namespace
+        labels = self.namespace_labels.get(pod.namespace)
+        if labels is None:
+            return if_unknown or not peer.namespaces.requirements
+        return peer.namespaces.matches(labels)
+
     def index_keys_of(self, pod: PodFacts) -> Iterator[IndexKey]:
         """Yield every index key whose pods include this pod."""
         for namespace in (pod.namespace, None):

@@ -11,6 +11,8 @@ from k8s_neutron.config.shares import GROUPS, RULES, Share, how_to_raise
 
 MOST_RULES = 5000  # In all the groups of one policy.
 MOST_BLOCK_CIDRS = 10_000
+# Tenants choose the numbers of the ports that ClusterNetworkPolicies name, which cost everybody.
+MOST_NUMBERINGS_IN_A_NAMESPACE, MOST_NUMBERS_OF_A_PEER = 20, 32
 # The writes that one pod's start may cost because of one namespace's policies.
 MOST_ADDRESS_GROUPS_FOR_A_LOCAL_POD = 50
 MOST_ADDRESS_GROUPS_FOR_ANY_POD = 20
@@ -107,6 +109,23 @@ def too_many_rules_in_a_policy() -> str:
     return (
         f"it needs over {MOST_RULES} security group rules, the limit for one policy. "
         "Name fewer ports or peers."
+    )
+
+
+def too_large_for_a_group(name: str, has_address_groups: bool) -> str:
+    fix = "Name fewer ports or peers"
+    if not has_address_groups:
+        fix += ", or set [neutron_defaults] use_address_groups"
+    return (
+        f"the security group k8s-neutron-{name} needs over {MOST_RULES} rules, or a named port of "
+        f"its peers has over {MOST_NUMBERS_OF_A_PEER} numbers. {fix}."
+    )
+
+
+def too_many_numberings_in(namespace: str) -> str:
+    return (
+        f"the pods of the namespace {namespace} number its named ports in over "
+        f"{MOST_NUMBERINGS_IN_A_NAMESPACE} ways. Write the ports as numbers."
     )
 
 

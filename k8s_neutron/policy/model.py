@@ -36,6 +36,10 @@ class NodeFacts(NamedTuple):
     forwarding_addresses: tuple[str, ...] = ()
     internal_addresses: tuple[str, ...] = ()
 
+    @property
+    def all_addresses(self) -> tuple[str, ...]:
+        return *self.own_addresses, *self.forwarding_addresses, *self.internal_addresses
+
 
 class ServiceClaim(NamedTuple):
     """What an exposed Service needs of its namespace's limits: one group with so many rules."""

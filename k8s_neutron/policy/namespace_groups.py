@@ -14,7 +14,7 @@ from k8s_neutron.policy.budget import Budget, PolicyClaim
 from k8s_neutron.policy.limits import MOST_RULES, Limits, too_many_rules_in_a_policy
 from k8s_neutron.policy.model import DesiredSecurityGroup, ServiceClaim
 from k8s_neutron.policy.normalized_policy import NormalizedPolicy
-from k8s_neutron.policy.policy_group import PolicyRules, group_key, group_name
+from k8s_neutron.policy.policy_group import PolicyRules, Variant, group_key, group_name
 
 
 class _Compiled(NamedTuple):
@@ -114,7 +114,9 @@ class NamespaceGroups:
             most_rules = claimed + most_extra - extra
             compiled = reusable.get(key)
             if compiled is None or not compiled.holds_for(most_rules):
-                compiled = _Compiled(rules.compile_group(claim.groups[key], most_rules), most_rules)
+                compiled = _Compiled(
+                    rules.compile_group(key, claim.groups[key], most_rules), most_rules
+                )
             self._compiled[key] = compiled
             self.groups[key] = compiled.group
             self.policy_of[key] = uid
@@ -129,6 +131,9 @@ class NamespaceGroups:
         """Keep an empty group for each idle policy, since warm ports may have it between pods."""
         oldest_first = sorted(self.idle.values(), key=lambda normalized: normalized.policy.age)
         for normalized in oldest_first[: self._spare_groups]:
-            key, empty = group_key(normalized, {}), DesiredSecurityGroup(group_name(normalized))
+            key, empty = (
+                group_key(normalized, Variant({})),
+                DesiredSecurityGroup(group_name(normalized)),
+            )
             self.groups[key] = old_groups[key] if old_groups.get(key) == empty else empty
             self.policy_of[key] = normalized.policy.uid

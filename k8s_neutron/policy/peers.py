@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from k8s_neutron.kube.network_policy import PodPeer
 from k8s_neutron.policy.label_index import PodIndex, SelectorIndex
 from k8s_neutron.policy.model import ADDRESS_GROUP_KEY, DesiredAddressGroup, PodFacts, digest
-from k8s_neutron.policy.normalized_policy import PeerQuery
+from k8s_neutron.policy.queries import NarrowedQuery, Query
 from k8s_neutron.policy.ranges import EVERYWHERE, host_cidr
 from k8s_neutron.policy.relation import Relation
 
@@ -23,7 +22,7 @@ _Member = tuple[int, tuple[str, ...]]
 class PeerMatch:
     """The pods that match one query. All policies with an equal query share it."""
 
-    query: PeerQuery
+    query: Query
     name: str
     # By port number. CIDRs are counted, since pods on overlapping networks may have one address.
     cidrs: dict[int, Counter[str]] = field(default_factory=dict)
@@ -48,19 +47,21 @@ class Peers:
     def __init__(self) -> None:
         self.index = PodIndex()
         self.pods = self.index.pods
-        self.uses: Relation[str, PeerMatch] = Relation()  # From policies to their matches.
+        # From policies, and from the keys of groups with denials subtracted, to their matches.
+        self.uses: Relation[str, PeerMatch] = Relation()
         # From pods to their addresses. A pod that has gone keeps them until its port is deleted.
         self.addresses: Relation[str, str] = Relation()
         self._namespace_labels = self.index.namespace_labels
-        self._matches: dict[PeerQuery, PeerMatch] = {}
+        self._matches: dict[Query, PeerMatch] = {}
         self._selectors: SelectorIndex[PeerMatch] = SelectorIndex(self.index)
         self._matches_of_pod: dict[str, set[PeerMatch]] = {}
         self._plain_members: dict[str, _Member] = {}  # By pod. Most of its matches share this.
         self._changed_cidrs: ChangedCidrs = {}
         self._renumbered: set[PeerMatch] = set()
 
-    def match(self, query: PeerQuery) -> PeerMatch:
-        return self._matches[query]
+    def match(self, query: Query) -> PeerMatch:
+        """Return the query's match. The caller must pass a new query on to set_queries."""
+        return self._matches.get(query) or self._add_match(query)
 
     def is_departed(self, address: str) -> bool:
         """Return True if the address's pod has gone and its port has not, so nobody else has it."""
@@ -85,10 +86,9 @@ class Peers:
             for identity in self.index.namespace_of.to(name):
                 self._review_pod(identity)
 
-    def set_queries(self, uid: str, queries: Iterable[PeerQuery]) -> None:
-        """Record a policy's queries, and drop the matches that no policy uses any more."""
-        matches = [self._matches.get(query) or self._add_match(query) for query in queries]
-        for match in self.uses.put(uid, matches):
+    def set_queries(self, user: str, queries: Iterable[Query]) -> None:
+        """Record the queries of a policy or a group, and drop the matches that nothing uses."""
+        for match in self.uses.put(user, map(self.match, queries)):
             if not self.uses.to(match):
                 del self._matches[match.query]
                 self._selectors.remove(match)
@@ -101,7 +101,7 @@ class Peers:
         self._changed_cidrs, self._renumbered = {}, set()
         return changes
 
-    def _add_match(self, query: PeerQuery) -> PeerMatch:
+    def _add_match(self, query: Query) -> PeerMatch:
         match = self._matches[query] = PeerMatch(query, f"peers-{digest(query)}")
         if not query.named_port:
             match.add_number(ANY_PORT)
@@ -146,13 +146,13 @@ class Peers:
             self._renumbered.add(match)
         self._changed_cidrs.setdefault((match, number), set()).update(cidrs)
 
-    def _as_member(self, query: PeerQuery, identity: str) -> _Member | None:
+    def _as_member(self, query: Query, identity: str) -> _Member | None:
         """Return what a pod adds to the query's answer, or None if the pod does not match."""
-        peer, within, named_port = query
+        peer, within, named_port = query[:3]
         pod = self.pods.get(identity)
-        if pod is None or not pod.addresses or not peer.pods.matches(pod.labels):
+        if pod is None or not pod.addresses or not self.index.matches(peer, pod):
             return None
-        if not self._is_namespace_matched(peer, pod.namespace):
+        if isinstance(query, NarrowedQuery) and not self._meets_conditions(query, pod):
             return None
         number = pod.named_ports.get(named_port) if named_port else ANY_PORT
         _, cidrs = plain = self._plain_members[identity]
@@ -162,10 +162,10 @@ class Peers:
             return None
         return plain if plain == (number, cidrs) else (number, cidrs)
 
-    def _is_namespace_matched(self, peer: PodPeer, namespace: str) -> bool:
-        if peer.namespace is not None:
-            return peer.namespace == namespace
-        labels = self._namespace_labels.get(namespace)
-        if labels is None:  # A namespace that the watch has yet to show may have any labels.
-            return not peer.namespaces.requirements
-        return peer.namespaces.matches(labels)
+    def _meets_conditions(self, query: NarrowedQuery, pod: PodFacts) -> bool:
+        matches = self.index.matches
+        if not all(each.has_port(pod) and matches(each.peer, pod) for each in query.conditions):
+            return False
+        return not any(
+            matches(each.peer, pod, if_unknown=True) and each.has_port(pod) for each in query.unless
+        )

@@ -37,14 +37,18 @@ class Ranges(NamedTuple):
     def without(self, other: "Ranges") -> "Ranges":
         remaining = []
         for first, last in self.spans:
-            for start, end in other.spans:
-                if start <= last and first <= end:
-                    if first < start:
-                        remaining.append((first, start - 1))
-                    first = end + 1
+            place = bisect.bisect_left(other.spans, first, key=lambda span: span[1])
+            while place < len(other.spans) and other.spans[place][0] <= last:
+                start, end = other.spans[place]
+                if first < start:
+                    remaining.append((first, start - 1))
+                first, place = end + 1, place + 1
             if first <= last:
                 remaining.append((first, last))
         return Ranges(tuple(remaining))
+
+    def shared_with(self, other: "Ranges") -> "Ranges":
+        return self.without(self.without(other))
 
     def contains(self, other: "Ranges") -> bool:
         return not other.without(self).spans
@@ -90,4 +94,5 @@ def _span(cidr: str) -> tuple[int, int]:
     return first, first + network.num_addresses - 1
 
 
-EVERYWHERE = Ranges.of(["0.0.0.0/0", "::/0"])
+FAMILIES = {4: Ranges.of(["0.0.0.0/0"]), 6: Ranges.of(["::/0"])}
+EVERYWHERE = Ranges.union(FAMILIES.values())

@@ -66,6 +66,10 @@ def for_tenant_project(
     return groups
 
 
+def isolated_peers_rules(network: NetworkFacts) -> frozenset[Rule]:
+    return _rules_for_isolated_peers(INGRESS, network) | _rules_for_isolated_peers(EGRESS, network)
+
+
 def _rules_for_isolated_peers(direction: str, network: NetworkFacts) -> frozenset[Rule]:
     """Copy each rule that admits the members of a group which isolation can take away."""
     # The copies are in a stateful group, and Neutron lets no port have one beside a stateless one.

@@ -30,7 +30,7 @@ class OfflineStartTest(LabTest):
         lab.stop("controller")
         guarded = self.pod("guarded", labels={LABEL: "", "role": "guarded"})
         pods = [self.start_offline("standby", "Neutron", peer)]
-        self.assertIn("a NetworkPolicy selects it", guarded.warning("NeutronUnavailable"))
+        self.assertIn("a policy selects it", guarded.warning("NeutronUnavailable"))
 
         lab.stop("standby")
         self.launch_controller()

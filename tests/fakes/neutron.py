@@ -376,7 +376,8 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
         if tag := query.get("tags"):
             found = [resource for resource in found if tag in resource["tags"]]
         if group_ids := query.get("security_groups"):
-            found = [port for port in found if {*port["security_groups"]} & {*group_ids}]
+            asked = {group_ids} if isinstance(group_ids, str) else {*group_ids}
+            found = [port for port in found if asked.intersection(port["security_groups"])]
         if isinstance(asked := query.get("fixed_ips"), list):
             found = [
                 port

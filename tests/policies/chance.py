@@ -55,6 +55,38 @@ class Chance(random.Random):
                 mixed[field] = other[field]
         return mixed
 
+    def cluster_policy(self):
+        tier = self.choice(("Admin", "Admin", "Baseline"))
+        spec = {"tier": tier, "priority": self.randrange(4), "subject": self._cluster_pods()}
+        for direction in self.choice((["ingress"], ["egress"], ["ingress", "egress"])):
+            spec[direction] = self.some(lambda d=direction: self._cluster_rule(d), 3, 1)
+        return spec
+
+    def _cluster_rule(self, direction):
+        rule = {"action": self.choice(("Accept", "Deny", "Deny", "Pass"))}
+        kinds = [self._cluster_pods]
+        if direction == "egress" and self.random() < 0.5:
+            kinds += [lambda: {"nodes": self.selector()}]
+            kinds += 2 * [lambda: {"networks": self.some(lambda: self.block()["cidr"], 2, 1)}]
+        peers = self.some(lambda: self.choice(kinds)(), 2, 1)
+        rule["from" if direction == "ingress" else "to"] = peers
+        if self.random() < 0.5:
+            rule["protocols"] = self.some(lambda: self._protocol(len(kinds) == 1), 2, 1)
+        return rule
+
+    def _cluster_pods(self):
+        if self.random() < 0.5:
+            return {"namespaces": self.selector()}
+        return {"pods": {"namespaceSelector": self.selector(), "podSelector": self.selector()}}
+
+    def _protocol(self, may_be_named):
+        if may_be_named and self.random() < 0.3:
+            return {"destinationNamedPort": self.choice(("web", "dns"))}
+        number = self.choice(PORTS)
+        ranged = {"start": self.choice((1, number - 1)), "end": self.choice((number, 65535))}
+        port = self.choice(({"number": number}, {"range": ranged}))
+        return {self.choice(self.protocols).lower(): {"destinationPort": port}}
+
     def _expression(self):
         operator = self.choice(("In", "In", "NotIn", "NotIn", "Exists", "DoesNotExist"))
         values = {"values": self.sample(_VALUES, 2)} if operator.endswith("In") else {}

@@ -13,7 +13,7 @@ from k8s_neutron.runtime import shipped
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _NETWORKING, _COORDINATION = "networking.k8s.io", "coordination.k8s.io"
-_ADMISSION = "admissionregistration.k8s.io"
+_ADMISSION, _POLICY = "admissionregistration.k8s.io", "policy.networking.k8s.io"
 
 
 class Right(NamedTuple):
@@ -41,6 +41,8 @@ CONTROLLER = (
     *_rights("list watch", "endpointslices", "discovery.k8s.io"),
     *_rights("list", "servicecidrs", _NETWORKING),
     *_rights("list watch", "networkpolicies ingressclasses", _NETWORKING),
+    *_rights("list watch", "clusternetworkpolicies", _POLICY),
+    *_rights("patch", "clusternetworkpolicies/status", _POLICY),
     *_rights("get list watch", "ingresses", _NETWORKING),
     *_rights("patch", "ingresses/status", _NETWORKING),
     *_rights("list", "resourcequotas"),

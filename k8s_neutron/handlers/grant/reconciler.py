@@ -10,9 +10,9 @@ from k8s_neutron.handlers.grant import spec
 from k8s_neutron.handlers.grant.cloud_setup import GrantSetup
 from k8s_neutron.handlers.grant.in_force import GrantsInForce
 from k8s_neutron.handlers.grant.leftovers import GrantLeftovers
-from k8s_neutron.handlers.grant.spec import GrantVerdict
 from k8s_neutron.kube import grant_record
 from k8s_neutron.kube.client import Json, KubeError
+from k8s_neutron.kube.conditions import IN_FORCE, Readiness
 from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.network_grant import NetworkGrant
@@ -24,7 +24,6 @@ from k8s_neutron.runtime.reasons import Reason
 GRANTS_KEY = "grants"
 
 _SECONDS_BETWEEN_TRIES = 10
-_LONGEST_MESSAGE = 1000
 _TOO_LARGE = (
     f"All grants together may have {grant_record.MOST_BYTES // 1024} KiB. "
     "Merge some, or select namespaces by label."
@@ -149,7 +148,7 @@ class GrantReconciler(Reconciler):
         namespaces, offers = self._context.namespaces.snapshot().values(), self._context.offers
         return Counter(grant.name for each in namespaces for grant in offers.grants_of(each))
 
-    def _verdict(self, listed: NetworkGrant, problem: Problem | None) -> GrantVerdict | None:
+    def _verdict(self, listed: NetworkGrant, problem: Problem | None) -> Readiness | None:
         """Return None for a version that has been edited during this reconcile."""
         grant = self._in_force.record.grants.get(listed.name)
         if grant is None or grant.spec != listed.spec:
@@ -157,23 +156,22 @@ class GrantReconciler(Reconciler):
                 return None
             effect = "The last good version stays in force." if grant else "Nothing is in force."
             reason = spec.PENDING if isinstance(problem, Outage) else spec.REFUSED
-            return GrantVerdict(reason, f"{effect} {problem}")
+            return Readiness(reason, f"{effect} {problem}")
         if missing := spec.missing_names(grant, self._context.topology.latest.by_name):
             cause = f"Neutron no longer has just one usable resource called: {', '.join(missing)}."
-            return GrantVerdict(spec.INCOMPLETE, f"The rest is in force. {cause}")
+            return Readiness(spec.INCOMPLETE, f"The rest is in force. {cause}")
         if problem:
-            return GrantVerdict(spec.INCOMPLETE, f"A subnet may not be reachable. {problem}")
+            return Readiness(spec.INCOMPLETE, f"A subnet may not be reachable. {problem}")
         if ranges := self._setup.left_to_operator(grant):
             advice = f"Check that pod_security_groups admit: {', '.join(ranges)}"
-            return GrantVerdict(spec.IN_FORCE, f"The grant is in force. {advice}")
-        return GrantVerdict(spec.IN_FORCE, "The grant is in force.")
+            return Readiness(IN_FORCE, f"The grant is in force. {advice}")
+        return Readiness(IN_FORCE, "The grant is in force.")
 
     def _report(self, listed: NetworkGrant, invalid: Problem | None, namespaces: int) -> None:
         failure, context = self._failures.get(listed.name), self._context
         verdict = self._verdict(listed, invalid or (failure.problem if failure else None))
         if verdict is None:
             return
-        verdict = verdict._replace(message=verdict.message[:_LONGEST_MESSAGE])
         if verdict.reason in (spec.REFUSED, spec.INCOMPLETE):
             context.events.warn(listed.subject, Reason.GRANT_REFUSED, verdict.message)
         status = spec.status(listed, verdict, namespaces, context.wall_clock())

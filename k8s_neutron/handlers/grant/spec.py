@@ -1,28 +1,20 @@
 """Decides whether a subnet can be granted, and what a grant's status is to say. No I/O."""
 
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
 from ipaddress import ip_network
-from typing import NamedTuple
 
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.neutron.offered_resources import OfferedResources
 from k8s_neutron.cloud.neutron.topology import Topology
 from k8s_neutron.controller.node_addresses import own_addresses
 from k8s_neutron.kube.client import Json
+from k8s_neutron.kube.conditions import Readiness
 from k8s_neutron.kube.grant import GrantSpec, InvalidGrant
-from k8s_neutron.kube.network_grant import READY, NetworkGrant
+from k8s_neutron.kube.network_grant import NetworkGrant
 from k8s_neutron.kube.node import Node
 
-# These are the reasons of the condition Ready.
-IN_FORCE, REFUSED, PENDING, INCOMPLETE = "InForce", "Refused", "Pending", "Incomplete"
-
-
-class GrantVerdict(NamedTuple):
-    """Whether the latest version of a grant is in force, and why not."""
-
-    reason: str
-    message: str
+# These are the reasons why the condition Ready is false.
+REFUSED, PENDING, INCOMPLETE = "Refused", "Pending", "Incomplete"
 
 
 def require_distinct(
@@ -46,19 +38,9 @@ def missing_names(grant: GrantSpec, found: OfferedResources) -> list[str]:
     ]
 
 
-def status(listed: NetworkGrant, verdict: GrantVerdict, namespaces: int, now: float) -> Json:
+def status(listed: NetworkGrant, verdict: Readiness, namespaces: int, now: float) -> Json:
     """Return the status. It equals the present one unless something has changed."""
-    value = str(verdict.reason == IN_FORCE)
-    since = datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    if listed.condition.get("status") == value:
-        since = listed.condition.get("lastTransitionTime", since)
-    condition = {
-        "type": READY,
-        "status": value,
-        **verdict._asdict(),
-        "observedGeneration": listed.generation,
-        "lastTransitionTime": since,
-    }
+    condition = verdict.condition(listed.condition, listed.generation, now)
     return {
         "observedGeneration": listed.generation,
         "namespaces": namespaces,

@@ -6,6 +6,8 @@ The package k8s_neutron.policy is this handler's spec. A change passes through t
 3. group_reconciler and port_groups_reconciler send the request.
 4. failures, policy_warnings and report tell users what is not in force.
 
+cluster_inputs and cluster_status do steps 1 and 4 for ClusterNetworkPolicies.
+
 service_group_reconciler keeps the groups of exposed Services, which are on the same ports, and
 source_range_guard sees to it that no other group voids their source ranges.
 """

@@ -18,6 +18,7 @@ from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.node import Node
 from k8s_neutron.kube.pod import Pod
+from k8s_neutron.policy.cluster.address_space import NodeLabels
 from k8s_neutron.policy.model import (
     ADDRESS_GROUP_KEY,
     SECURITY_GROUP_KEY,
@@ -81,10 +82,13 @@ class PolicyInputs:
             if node:
                 own, forwarding = _port_addresses(port) if has_ports else (node.addresses, ())
                 self._node_names[uid] = node.name
-                has_changed = compiler.set_node(
+                listed = NodeLabels(node.labels, node.addresses + node.external_addresses)
+                has_changed = compiler.address_space.set_node(node.name, listed)
+                has_changed |= compiler.set_node(
                     node.name, NodeFacts(own, forwarding, node.addresses)
                 )
             elif old_name and old_name not in self._node_names.values():
+                compiler.address_space.set_node(old_name, None)
                 has_changed = compiler.set_node(old_name, None)
             if has_changed:
                 self._state.request_review_of_blocks()
@@ -122,6 +126,7 @@ class PolicyInputs:
                 cidrs = map(host_cidr, self._addresses.get(identity, ()))
                 self._observed.revoked_cidrs.difference_update(cidrs)
             self.set_pod(identity, pod)
+            self._state.compiler.review_further_groups([identity])
             self._state.review_pod_later(identity)
 
     def set_cloud(
@@ -134,6 +139,7 @@ class PolicyInputs:
                 listing.others, _pod_group_ids(listing, topology), offered_ids
             )
             self.review_chosen_groups()
+            compiler.review_further_groups(self._observed.chosen_group_ids)
             compiler.set_network(self._network_facts(topology))
             self._state.leak_finder.cluster_ranges = Ranges.of(topology.ranges)
             self._state.source_range_guard.touch_all()
@@ -158,7 +164,7 @@ class PolicyInputs:
 
     def review_chosen_groups(self, namespaces: Container[str] | None = None) -> None:
         """Compare the pods' annotations with the offers again, by default in all namespaces."""
-        with self._state.lock:
+        with self._state.changing():
             for identity, pod in list(self._annotated_pods.items()):
                 if namespaces is None or pod.namespace in namespaces:
                     self._update_chosen_groups(identity, pod)
@@ -196,6 +202,7 @@ class PolicyInputs:
             if group_ids := chosen_group_ids(pod, self.group_offers(pod)):
                 chosen[identity] = group_ids
         if before != chosen.get(identity):
+            self._state.compiler.review_further_groups([identity])
             self._state.review_pod_later(identity)
 
     def _review_pods(self) -> None:
@@ -260,7 +267,7 @@ def _service_ranges(topology: Topology) -> Ranges:
     parts = []
     for subnet in topology.services.subnets:
         whole = Ranges.of([subnet.cidr])
-        known = whole.without(whole.without(Ranges.of(topology.service_ranges)))
+        known = whole.shared_with(Ranges.of(topology.service_ranges))
         parts.append(known if known.spans else whole)
     return Ranges.union(parts)
 

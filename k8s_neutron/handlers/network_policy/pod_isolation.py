@@ -1,23 +1,22 @@
 """What policies ask of a pod's life: isolation before its start, and no trace after its end."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.owner_keys import project_in
 from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
-from k8s_neutron.handlers.network_policy.live_policies import LivePolicies
+from k8s_neutron.handlers.network_policy.live_policies import LivePolicies, selecting
 from k8s_neutron.handlers.network_policy.observed_state import cidr_of
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.handlers.network_policy.wait_graph import Blocked
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.network_policy import NetworkPolicy
 from k8s_neutron.kube.pod import Pod
 from k8s_neutron.policy import supporting_groups
-from k8s_neutron.policy.ranges import host_cidr
+from k8s_neutron.policy.ranges import Ranges, host_cidr
 from k8s_neutron.policy.supporting_groups import ISOLATED_PEERS_KEYS
 from k8s_neutron.runtime.outcome import Requeue
 from k8s_neutron.runtime.reasons import Reason
@@ -192,7 +191,25 @@ class PodIsolation:
 
     def _await_groups(self, pod: Pod) -> Requeue | None:
         with self._state.lock:
-            return None if self._is_isolated(pod.identity) else self._hold(pod, _GROUPS_NOT_READY)
+            if not self._is_isolated(pod.identity):
+                return self._hold(pod, _GROUPS_NOT_READY)
+            if self._is_in_stale_range(self._observed.ports[pod.identity].port):
+                return self._hold(pod, "other pods still admit its address for its former holder")
+            return None
+
+    def _is_in_stale_range(self, port: Port) -> bool:
+        """Return True if a group has yet to lose the VM or the subnet that had the port's address.
+
+        Only a group that subtracts pods from a range needs this. A pod's address is revoked.
+        """
+        stale = (
+            cidr
+            for key in filter(self._state.compiler.subtracts_pods, self._observed.diffs)
+            if self._may_hold_up(key, port)
+            for cidr in filter(None, map(cidr_of, self._observed.diffs[key].excess))
+        )
+        ranges = Ranges.of(stale)
+        return any(ranges.has(address) for _, address in port.addresses)
 
     def _await_watch(self, pod: Pod) -> Requeue | None:
         """Return a Requeue if the watch has yet to show a policy that selects the pod."""
@@ -202,12 +219,13 @@ class PodIsolation:
 
     def _is_watch_current(self, pod: Pod, moment: int) -> bool:
         """Return True if a list begun after that moment gives the pod the compiler's policies."""
-        listed = self._live.listed_after(moment, pod.namespace)
+        listed = self._live.selecting(pod, moment)
         with self._state.lock:
             compiler = self._state.compiler
-            uids = compiler.namespace_of.to(pod.namespace)
-            known = [compiler.policies[uid].policy for uid in uids]
-        return _selecting(listed, pod) == _selecting(known, pod)
+            own = (compiler.policies[uid].policy for uid in compiler.namespace_of.to(pod.namespace))
+            known = selecting(own, pod)
+            uids = compiler.subjects.selected_by.of(pod.identity)
+            return listed == known | {uid: compiler.subjects.policies[uid] for uid in uids}
 
     def _is_isolated(self, identity: str) -> bool:
         """Return True if the port is as isolated as its policies ask, even if it lacks rules."""
@@ -241,10 +259,3 @@ class PodIsolation:
         for key in undesired - desired.address_groups.keys():
             stale[key] = observed.groups[key].unanswered.union(observed.groups[key].entries)
         return [key for key in stale if not cidrs.isdisjoint(map(cidr_of, stale[key]))]
-
-
-def _selecting(policies: Iterable[NetworkPolicy], pod: Pod) -> dict[str, NetworkPolicy]:
-    selecting = (policy for policy in policies if policy.selector.matches(pod.labels))
-    return {
-        policy.uid: policy.without_offers if policy.group_peers else policy for policy in selecting
-    }

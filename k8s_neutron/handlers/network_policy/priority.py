@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 from k8s_neutron.cloud.owner_keys import names_project
+from k8s_neutron.policy.cluster.layout import CLUSTER_KEY, is_made_by_tenants
 from k8s_neutron.policy.desired_state import DesiredState
 from k8s_neutron.policy.model import SECURITY_GROUP_KEY
 from k8s_neutron.policy.supporting_groups import (
@@ -35,6 +36,8 @@ def priority_of(key: str, desired: DesiredState) -> Priority:
         return Priority.NODE
     if key.startswith(DEFAULT_KEY):
         return Priority.SHARED
+    if key.startswith(CLUSTER_KEY):
+        return Priority.TENANT if is_made_by_tenants(key) else Priority.SHARED
     return Priority.TENANT if key.startswith(_POLICY_KEY) else Priority.EXTRA
 
 

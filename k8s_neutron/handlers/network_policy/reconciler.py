@@ -10,6 +10,8 @@ from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGro
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.node_addresses import with_own_addresses
+from k8s_neutron.handlers.network_policy.cluster_inputs import ClusterInputs
+from k8s_neutron.handlers.network_policy.cluster_status import ClusterStatus
 from k8s_neutron.handlers.network_policy.evictor import Evictor
 from k8s_neutron.handlers.network_policy.failures import FailureTracker
 from k8s_neutron.handlers.network_policy.group_peers import GroupPeers
@@ -24,11 +26,14 @@ from k8s_neutron.handlers.network_policy.quota_share import QuotaShare
 from k8s_neutron.handlers.network_policy.report import PolicyReport
 from k8s_neutron.handlers.network_policy.service_group_reconciler import ServiceGroupReconciler
 from k8s_neutron.handlers.network_policy.state import (
+    CLUSTER_STATUS_KEY,
     NODES_KEY,
     REPORT_KEY,
     WARNINGS_KEY,
     PolicyState,
 )
+from k8s_neutron.kube.cluster_policy import CLUSTER_POLICIES_BY_UID
+from k8s_neutron.kube.custom_informer import CustomResourceInformer
 from k8s_neutron.kube.informer import Informer
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.network_policy import INGRESS, POLICIES_BY_UID
@@ -62,6 +67,8 @@ class NetworkPolicyReconciler(Reconciler):
         kube, events, clock, project = context.kube, context.events, context.clock, context.project
         self._context = context
         self._policies = context.informer(POLICIES_BY_UID)
+        self._cluster_policies = CustomResourceInformer(kube, CLUSTER_POLICIES_BY_UID)
+        context.informers.append(self._cluster_policies)
         self.group_lister = GroupLister(project.owned, context.settings.pods.address_groups)
         self._listing_handlers: list[Callable[[], None]] = []
         self._enqueue_pod = enqueue_pod
@@ -78,6 +85,8 @@ class NetworkPolicyReconciler(Reconciler):
         self._quota_share = QuotaShare(context, state)
         failures = FailureTracker(state, events)
         quota_claims = QuotaClaims(state, clock)
+        self._cluster_inputs = ClusterInputs(context, state)
+        self._cluster_status = ClusterStatus(context, state, failures)
 
         self.pod_isolation = PodIsolation(
             kube, context.pods, state, self._inputs, failures, events, clock
@@ -117,6 +126,8 @@ class NetworkPolicyReconciler(Reconciler):
             context.namespace_projects.subscribe(
                 lambda uid: self._observe_namespace(uid, context.namespaces.get(uid))
             )
+            self._cluster_inputs.follow()
+            self._follow(self._cluster_policies, self._cluster_inputs.set_policy)
             self._follow(self._policies, self._group_peers.set_policy)
             self._follow(context.nodes, lambda uid, node: self.observe_node(uid))
             self._follow(context.pods, self.pod_isolation.observe_pod)
@@ -125,6 +136,7 @@ class NetworkPolicyReconciler(Reconciler):
             self.service_groups.recover(services)
             context.offers.subscribe_to_names(self._inputs.review_chosen_groups)
             context.offers.subscribe_to_names(self._group_peers.review)
+        context.vm_ports.read_unanswered()  # Otherwise a restart would take VMs out of groups.
         self._quota_share.keep_existing()
         context.offers.subscribe_to_names(self._quota_share.review)
         for recover in self._service_handlers:
@@ -135,6 +147,8 @@ class NetworkPolicyReconciler(Reconciler):
     def reconcile(self, key: str) -> Outcome:
         if key == REPORT_KEY:
             return self._report.reconcile()
+        if key == CLUSTER_STATUS_KEY:
+            return self._cluster_status.reconcile()
         if key == NODES_KEY:
             with self.state.changing() as compiler:
                 compiler.review_blocks()
@@ -214,6 +228,7 @@ class NetworkPolicyReconciler(Reconciler):
             self._group_peers.review()
             for identity, _ in self.state.observed.chosen_group_ids.items() - before.items():
                 self._enqueue_pod(identity)  # It may wait for a group that has just been granted.
+        self._cluster_inputs.observe_topology()
         self._quota_share.refresh()
 
     def _follow(self, informer: Informer[T], take: Callable[[str, T | None], None]) -> None:

@@ -1,7 +1,7 @@
 """Keeps the security group of each exposed Service, and has it put on the ports of its pods."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -169,6 +169,7 @@ class ServiceGroupReconciler:
     def _record_rules(self, group: ServiceGroup, rules: Iterable[Rule]) -> None:
         with self._state.changing():
             self._group_ports.set_rules(group.owner, group.id, rules)
+            self._review_copies(group.id, self._group_ports.ports_of(group.id))
             self.source_range_guard.touch_neighbours(group.owner)
 
     def _delete_if_past_limit(self, owner: str, namespace: str) -> None:
@@ -215,16 +216,28 @@ class ServiceGroupReconciler:
 
     def _forget_deleted(self, owner: str) -> None:
         """Keep a deleted group from being given to a port, which Neutron would refuse."""
-        with self._state.lock:
+        with self._state.changing():
+            group_ids = self._group_ports.existing.of(owner)
             self._group_ports.forget_all_but(owner, self._groups.cached(owner))
+            for group_id in group_ids - self._group_ports.existing.of(owner):
+                self._review_copies(group_id, ())
+
+    def _review_copies(self, group_id: str, port_ids: Collection[str]) -> None:
+        """A pod to which a ClusterNetworkPolicy denies ingress gets a narrowed copy of a group."""
+        compiler = self._state.compiler
+        if compiler.subjects.policies:
+            ports = self._state.observed.ports.items() if port_ids else ()
+            compiler.review_further_groups(pod for pod, each in ports if each.port.id in port_ids)
+            compiler.review_further_groups(compiler.cluster_groups.pods_with_copy_of(group_id))
 
     def _set_ports(
         self, group: ServiceGroup, port_ids: frozenset[str], departing_ports: Container[str]
     ) -> None:
         present = self._groups.fetch_port_ids(group.id)
         left_alone = {port_id for port_id in present - port_ids if port_id in departing_ports}
-        with self._state.lock:
+        with self._state.changing():
             self._group_ports.set_ports(group.owner, group.id, port_ids | left_alone)
+            self._review_copies(group.id, port_ids)
         gaining, losing = port_ids - present, present - port_ids - left_alone
         try_all(
             partial(self._port_groups.update_service_groups, port_id)

@@ -19,6 +19,7 @@ from k8s_neutron.policy.supporting_groups import ISOLATED_KEY
 from k8s_neutron.runtime.queue import WorkQueue
 
 WARNINGS_KEY, REPORT_KEY, NODES_KEY = "warnings/", "report", "nodes"
+CLUSTER_STATUS_KEY = "cluster-status"
 # A key that waits is enqueued by what it waits for, or else after this many seconds.
 SECONDS_UNTIL_RECHECK = 30
 _SECONDS_OF_PAUSE_FOR_A_POLICY = 0.002  # This is several times as long as compiling one takes.
@@ -75,6 +76,7 @@ class PolicyState:
     def request_report(self) -> None:
         """Enqueue the report after a pause, so that one report covers many changes."""
         self._groups_queue.add(REPORT_KEY, 1)
+        self._request_cluster_status()
 
     def request_review_of_blocks(self) -> None:
         """Enqueue that review after a pause, so that one review covers many nodes."""
@@ -104,6 +106,20 @@ class PolicyState:
         """Have the pod reviewed at the end of the present change."""
         self._unreviewed.add(identity)
 
+    def has_work(self, key: str) -> bool:
+        """Return True if a pod's port, or a group that is desired, is not as it should be."""
+        observed = self.observed
+        if key.startswith(POD_KEY):
+            return key.removeprefix(POD_KEY) in observed.unsettled
+        is_desired = self.desired.entries(key) is not None
+        return key in observed.diffs or (is_desired and not observed.is_usable(key))
+
+    def keys_with_work(self) -> set[str]:
+        groups = filter(
+            self.has_work, (*self.desired.security_groups, *self.desired.address_groups)
+        )
+        return {*groups, *(POD_KEY + identity for identity in self.observed.unsettled)}
+
     def policies_affected_by(self, key: str) -> list[NetworkPolicy]:
         """Return the policies that are not fully in force while this key's work is undone."""
         compiler = self.compiler
@@ -121,6 +137,10 @@ class PolicyState:
             return {key.removeprefix(POD_KEY)} & self.observed.unsettled
         groups = self._desired_security_groups_of(key)
         return set[str]().union(*map(self.desired.attached.to, groups))
+
+    def _request_cluster_status(self) -> None:
+        if self.compiler.subjects.policies:
+            self._groups_queue.add(CLUSTER_STATUS_KEY, 1)
 
     def _desired_security_groups_of(self, key: str) -> list[str]:
         return [key] if key.startswith(SECURITY_GROUP_KEY) else list(self.desired.remotes.to(key))
@@ -144,6 +164,8 @@ class PolicyState:
             self.wait_graph.record_progress(key)
             self.enqueue(key)
         self.source_range_guard.settle()
+        if group_keys:  # A group may have reached a limit.
+            self._request_cluster_status()
         for uid in self.compiler.admission.take_policies_to_warn():
             self.enqueue(WARNINGS_KEY + uid)
         for uid in self.compiler.admission.take_flipped_services():

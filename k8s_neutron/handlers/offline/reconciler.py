@@ -1,7 +1,7 @@
 """Gives a new pod a warm port by what Kubernetes alone shows.
 
-Only entries with the controller's present signature count. A pod that a NetworkPolicy selects gets
-no port, since only Neutron can show that the policy's groups admit nobody whom they should not.
+Only entries with the controller's present signature count. A pod that a policy selects gets no
+port, since only Neutron can show that the policy's groups admit nobody whom they should not.
 """
 
 import logging
@@ -32,7 +32,7 @@ LOG = logging.getLogger(__name__)
 _SECONDS_UNTIL_RECHECK = 15
 _NO_PORT = "its node has no warm port for it"
 _NO_ROOM = "its namespace has used its share of ports"
-_SELECTED = "a NetworkPolicy selects it"
+_SELECTED = "a policy selects it"
 _HAS_EGRESS_IP = "its namespace asks for an outgoing address"
 _IN_TENANT_PROJECT = "its namespace has a project of its own"
 _NOT_ORDINARY = "static pods and pods with network annotations get no warm ports"
@@ -140,8 +140,7 @@ class OfflinePodReconciler:
         }
 
     def _is_selected(self, pod: Pod) -> bool:
-        listed = self._policies.listed_after(self._policies.next_moment(), pod.namespace)
-        return any(policy.selector.matches(pod.labels) for policy in listed)
+        return bool(self._policies.selecting(pod, self._policies.next_moment()))
 
     def _hold(self, pod: Pod, cause: str) -> Requeue:
         outage = self._outage()

@@ -25,6 +25,19 @@ def put_policy(harness, name, namespace="default", annotations=None, **spec):
     harness.kube.put(path, {"metadata": metadata, "spec": spec})
 
 
+def cluster_policy_path(name):
+    return f"/apis/policy.networking.k8s.io/v1alpha2/clusternetworkpolicies/{name}"
+
+
+def put_cluster_policy(harness, name, **spec):
+    """Create or replace a policy. Unless told, it is in the Admin tier and selects all pods."""
+    path = cluster_policy_path(name)
+    before = harness.kube.objects.get(path, {"metadata": {"name": name, "uid": str(uuid.uuid4())}})
+    metadata = before["metadata"] | {"generation": before["metadata"].get("generation", 0) + 1}
+    spec = {"tier": "Admin", "priority": 0, "subject": {"namespaces": {}}} | spec
+    harness.kube.put(path, before | {"metadata": metadata, "spec": spec})
+
+
 def delete_policy(harness, name, namespace="default"):
     harness.kube.delete(policy_path(namespace, name))
 

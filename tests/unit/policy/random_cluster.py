@@ -33,6 +33,7 @@ class RandomCluster(Cluster):
         self.chance, self.operator = chance, operator
         self.nodes = {}  # Their own addresses.
         self.services = {}  # Backends' addresses and ports, by cluster IP, protocol and port.
+        self.strangers = STRANGERS
         self._serial = itertools.count(1)
 
     def new_pod(self):
@@ -48,10 +49,16 @@ class RandomCluster(Cluster):
         self.policies[key] = self.chance.policy()
         return key
 
+    def new_cluster_policy(self):
+        name = f"cluster{next(self._serial)}"
+        self.chance.addresses = self.remotes()
+        self.cluster_policies[name] = self.chance.cluster_policy()
+        return name
+
     def remotes(self):
         own = (*(pod.addresses for pod in self.pods), *self.nodes.values())
         fronts = (address for address, _, _ in self.services)
-        return list(dict.fromkeys(itertools.chain(*own, STRANGERS, fronts)))
+        return list(dict.fromkeys(itertools.chain(*own, self.strangers, fronts)))
 
     def packets(self):
         return list(itertools.product(self.remotes(), PROTOCOLS, (79, *PORTS, 83)))
@@ -61,18 +68,19 @@ class RandomCluster(Cluster):
         if remote in pod.addresses:
             return None
         verdict = self.verdict(pod, direction, remote, protocol, port)
+        if direction == "egress" and any(lies_in(remote, cidr) for cidr in SERVICE_RANGES):
+            # A load balancer may deliver to any address and port of the family and the protocol.
+            behind = {
+                self.verdict(pod, direction, *packet)
+                for packet in self.packets()
+                if packet[1] == protocol and (":" in packet[0]) == (":" in remote)
+            }
+            if False in behind:
+                return False
+            if verdict or self.cluster_policies:
+                return None
         if verdict is None:
             rules = itertools.chain(*self.operator.values())
             everyone = [address for pod in self.pods for address in pod.addresses]
             return firewall.passes(rules, lambda _: everyone, direction, remote, protocol, port)
-        if direction == "ingress":
-            return verdict or remote in self.nodes[pod.node]
-        if not verdict or not any(lies_in(remote, cidr) for cidr in SERVICE_RANGES):
-            return verdict
-        # A load balancer may deliver to any address and port of the family and the protocol.
-        behind = (
-            packet
-            for packet in self.packets()
-            if packet[1] == protocol and (":" in packet[0]) == (":" in remote)
-        )
-        return None if all(self.verdict(pod, direction, *packet) for packet in behind) else False
+        return verdict or (direction == "ingress" and remote in self.nodes[pod.node])

@@ -63,7 +63,7 @@ class SecurityGroupsAnnotation(Annotation):
         if dropped:
             directions = " and ".join(sorted(isolated))
             message = (
-                f"A NetworkPolicy isolates the pod's {directions}, "
+                f"A policy isolates the pod's {directions}, "
                 f"so the pod is not in: {group_listing(dropped)}. The pod can stay only in "
                 f"stateful security groups that have no rules for {directions}."
             )

@@ -13,11 +13,16 @@ from tests.unit.harness.pods import (
     port_of,
     set_labels,
 )
-from tests.unit.harness.policies import delete_policy, put_policy
+from tests.unit.harness.policies import (
+    cluster_policy_path,
+    delete_policy,
+    put_cluster_policy,
+    put_policy,
+)
 from tests.unit.harness.security_groups import EGRESS, INGRESS, passing_packets
 from tests.unit.harness.services import add_service, set_endpoints
 from tests.unit.harness.workers import ShuffledWorkers
-from tests.unit.policy.random_cluster import OPERATORS, RandomCluster
+from tests.unit.policy.random_cluster import OPERATORS, STRANGERS, RandomCluster
 
 _FRONTS = [(f"s{n}", (f"10.96.0.{n}", "TCP", 80)) for n in (5, 6)]
 
@@ -90,6 +95,10 @@ class History:
             del self.cluster.policies[key]
             delete_policy(self.harness, key[1], key[0])
 
+    def remove_all_policies(self):
+        while self.cluster.policies:
+            self.remove_policy()
+
     def change_service(self, which=None):
         name, front = which or self.chance.choice(_FRONTS)
         running = [pod for pod in self.cluster.pods if pod.addresses]
@@ -145,3 +154,44 @@ class History:
                 if len(known) == len(states)
             )
         return opened, cut
+
+
+class ClusterHistory(History):
+    """ClusterNetworkPolicies change too, and a VM is on the shared subnet."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        cloud = self.harness.cloud
+        vm = cloud.add("port", device_owner="compute:nova")["fixed_ips"][0]["ip_address"]
+        self.cluster.strangers = [vm, *STRANGERS[2:]]
+        for name, addresses in self.cluster.nodes.items():
+            labels = self.chance.labels()
+            listed = [{"type": "ExternalIP", "address": address} for address in addresses]
+            change = {"metadata": {"labels": labels}, "status": {"addresses": listed}}
+            self.harness.kube.patch(f"/api/v1/nodes/{name}", change)
+            self.cluster.labelled_nodes.append((labels, addresses))
+        self.rest()
+
+    def change(self):
+        policies, chance = self.cluster.cluster_policies, self.chance
+        if chance.random() < 0.5:
+            return super().change()
+        if len(policies) < 2 or chance.random() < 0.2:
+            name = self.cluster.new_cluster_policy()
+        else:
+            name = chance.choice(sorted(policies))
+            policies[name] |= dict(chance.sample(sorted(chance.cluster_policy().items()), 2))
+            if chance.random() < 0.25:
+                self._remove_cluster_policy(name)
+                return f"removal of {name}"
+        put_cluster_policy(self.harness, name, **policies[name])
+        return f"change of {name}"
+
+    def remove_all_policies(self):
+        super().remove_all_policies()
+        for name in list(self.cluster.cluster_policies):
+            self._remove_cluster_policy(name)
+
+    def _remove_cluster_policy(self, name):
+        del self.cluster.cluster_policies[name]
+        self.harness.kube.delete(cluster_policy_path(name))

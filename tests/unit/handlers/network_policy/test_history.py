@@ -5,7 +5,7 @@ import uuid
 from unittest import mock
 
 from k8s_neutron.handlers.network_policy.observed_state import ObservedState
-from tests.unit.handlers.network_policy.history import History
+from tests.unit.handlers.network_policy.history import ClusterHistory, History
 from tests.unit.harness.pods import interface_of, port_of
 from tests.unit.harness.policies import policy_groups
 from tests.unit.harness.requests import neutron_writes
@@ -14,12 +14,14 @@ HISTORIES = int(os.environ.get("K8S_NEUTRON_POLICY_HISTORIES", 12))
 
 
 class HistoryTest(unittest.TestCase):
+    kind, count = History, HISTORIES
+
     def new_history(self, seed):
         """Ids and pauses decide the order of work, so they follow the seed too."""
         ids = random.Random(seed)
         self.enterContext(mock.patch("uuid.uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))))
         random.seed(seed)
-        return History(seed)
+        return self.kind(seed)
 
     def assert_exact(self, history, note):
         packets = tuple(history.cluster.packets())
@@ -35,8 +37,7 @@ class HistoryTest(unittest.TestCase):
         )
 
     def assert_leaves_nothing(self, history, note):
-        while history.cluster.policies:
-            history.remove_policy()
+        history.remove_all_policies()
         history.rest(20)
         history.harness.resync()  # For a group whose creation has had no answer.
         self.assertEqual(
@@ -68,7 +69,7 @@ class HistoryTest(unittest.TestCase):
         self.assert_exact(history, note)
 
     def test_no_change_opens_what_both_states_forbid_or_cuts_what_both_allow(self):
-        for seed in range(HISTORIES):
+        for seed in range(self.count):
             with self.subTest(seed), self.assertNoLogs(level="WARNING"):
                 history = self.new_history(seed)
                 for number in range(14):
@@ -80,7 +81,7 @@ class HistoryTest(unittest.TestCase):
                 self.assert_leaves_nothing(history, seed)
 
     def test_overlapping_changes_lost_requests_and_restarts_converge(self):
-        for seed in range(-HISTORIES, 0):
+        for seed in range(-self.count, 0):
             with self.subTest(seed):
                 history = self.new_history(seed)
                 for number in range(4):
@@ -115,3 +116,8 @@ class HistoryTest(unittest.TestCase):
                 history.workers.failure_rate = 0
                 history.rest(60)
         self.assertEqual([], mismatches[:1])
+
+
+class ClusterHistoryTest(HistoryTest):
+    kind, count = ClusterHistory, HISTORIES // 6
+    test_diffs_that_are_kept_a_change_at_a_time_are_what_a_full_comparison_gives = None

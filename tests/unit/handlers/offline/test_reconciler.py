@@ -298,7 +298,7 @@ class OfflinePoliciesTest(unittest.TestCase):
         add_labelled_pod(harness, "db")
         offline.run(40)
         self.assertEqual((None, warm), (interface_of(harness, "db"), offered_ports(harness)))
-        self.assertIn("a NetworkPolicy selects it", pod_event(harness, "db", "NeutronUnavailable"))
+        self.assertIn("a policy selects it", pod_event(harness, "db", "NeutronUnavailable"))
         offline.come_online()
         harness.run(20)
         verdicts = [admits(harness, "db", sender) for sender in (self.friend, self.stranger)]
