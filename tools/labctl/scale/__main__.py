@@ -15,7 +15,7 @@ def main() -> None:
         "--controller",
         type=Path,
         default=CONTROLLER,
-        help="with k8s-neutron beside it (default: %(default)s)",
+        help="with k8s-neutron and python beside it (default: %(default)s)",
     )
     args = parser.parse_args()
     try:

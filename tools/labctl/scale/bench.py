@@ -33,9 +33,11 @@ def measure(sizes: Sequence[int] = SIZES, controller_binary: Path = CONTROLLER) 
 
 def _trial(pods: int, binary: Path) -> Figures:
     with tempfile.TemporaryDirectory(prefix="k8s-neutron-scale-") as folder:
-        command = [*_APART, *module_command("trial"), str(pods), binary, folder]
+        # The controller's Python has what signs the annotations of copied pods.
+        trial = module_command("trial", binary.with_name("python"))
+        command = [*_APART, *trial, str(pods), binary, folder]
         done = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if done.returncode:
         raise LabError(f"The trial with {pods} pods has failed.")
     first, restart = json.loads(done.stdout)
-    return Figures(Size(pods), FirstRun(**first), Restart(**restart))
+    return Figures(Size(pods), FirstRun(**first) if first else None, Restart(**restart))

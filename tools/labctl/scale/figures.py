@@ -36,19 +36,19 @@ class Figures:
     """All that the trial of one size has measured."""
 
     size: Size
-    first: FirstRun
+    first: FirstRun | None  # A large cluster is filled with copies instead.
     restart: Restart
 
 
-_ROWS: dict[str, Callable[[Figures], float]] = {
+_ROWS: dict[str, Callable[[Figures], float | None]] = {
     "pods": lambda trial: trial.size.pods,
     "nodes": lambda trial: trial.size.nodes,
     "namespaces": lambda trial: trial.size.namespaces,
     "Services, and as many policies": lambda trial: len(trial.size.apps),
-    "first run: converged after, s": lambda trial: trial.first.seconds,
-    "first run: CPU, s": lambda trial: trial.first.cpu_seconds,
-    "first run: peak RSS, MiB": lambda trial: trial.first.peak_rss_mib,
-    "first run: writes": lambda trial: trial.first.writes,
+    "first run: converged after, s": lambda trial: trial.first.seconds if trial.first else None,
+    "first run: CPU, s": lambda trial: trial.first.cpu_seconds if trial.first else None,
+    "first run: peak RSS, MiB": lambda trial: trial.first.peak_rss_mib if trial.first else None,
+    "first run: writes": lambda trial: trial.first.writes if trial.first else None,
     "restart: /ready after, s": lambda trial: trial.restart.ready_seconds,
     "restart: CPU until /ready, s": lambda trial: trial.restart.ready_cpu_seconds,
     "restart: queues drained after, s": lambda trial: trial.restart.drained_seconds,
@@ -71,7 +71,6 @@ _LIMITS = {
 }
 _LARGEST_FOR_LIMITS = 5000
 _LIMITS_OF_LARGER = {
-    "first run: peak RSS, MiB": 1024,
     "restart: /ready after, s": 60,
     "restart: peak RSS, MiB": 1024,
     "restart and idle: writes": 0,
@@ -90,12 +89,19 @@ def misses(trials: Sequence[Figures]) -> Iterator[str]:
     for trial in trials:
         limits = _LIMITS if trial.size.pods <= _LARGEST_FOR_LIMITS else _LIMITS_OF_LARGER
         for title, limit in limits.items():
-            if _ROWS[title](trial) > limit:
+            if (_ROWS[title](trial) or 0) > limit:
                 yield f"{title}: over {limit} with {trial.size.pods} pods"
     small, large = (pick(trials, key=lambda trial: trial.size.pods) for pick in (min, max))
     for title in _AT_MOST_LINEAR:
-        if _ROWS[title](large) * small.size.pods > _ROWS[title](small) * large.size.pods:
+        less, more = _ROWS[title](small), _ROWS[title](large)
+        if less and more and more * small.size.pods > less * large.size.pods:
             yield f"{title}: grows faster than the number of pods"
+
+
+def _cell(value: float | None) -> str:
+    if value is None:
+        return f"{'-':>10}"
+    return f"{value:10}" if isinstance(value, int) else f"{value:10.2f}"
 
 
 def table(trials: Sequence[Figures]) -> str:
@@ -103,9 +109,9 @@ def table(trials: Sequence[Figures]) -> str:
     lines = []
     for title, read in _ROWS.items():
         values = list(map(read, trials))
-        cells = [f"{value:10}" if isinstance(value, int) else f"{value:10.2f}" for value in values]
-        growth = f"{values[-1] / values[0]:8.1f}x" if values[1:] and values[0] else ""
-        lines.append(f"{title:34}{''.join(cells)}{growth}")
+        first, last = values[0], values[-1]
+        growth = f"{last / first:8.1f}x" if values[1:] and first and last else ""
+        lines.append(f"{title:34}{''.join(map(_cell, values))}{growth}")
     for trial in trials:
         writes = trial.restart.writes.items()
         lines += [f"With {trial.size.pods} pods, it sent {n} times: {name}" for name, n in writes]

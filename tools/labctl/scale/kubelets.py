@@ -10,6 +10,8 @@ from ..rest import Json
 from .control_plane import Cluster
 from .workload import POD_PORT, REPLICAS, Size
 
+VIF = "k8s-neutron.io/vif"
+
 _CONDITIONS = "PodReadyToStartContainers Initialized Ready ContainersReady PodScheduled".split()
 
 
@@ -18,11 +20,11 @@ def run_pods(cluster: Cluster, size: Size) -> None:
     by_app: dict[tuple[str, str], list[Json]] = defaultdict(list)
 
     def run(pod: Json) -> None:
-        _start(cluster, pod)
+        start(cluster, pod)
         app = pod["metadata"]["namespace"], pod["metadata"]["labels"]["app"]
         by_app[app].append(pod)
         if len(by_app[app]) == REPLICAS:
-            _publish(cluster, by_app.pop(app))
+            publish(cluster, by_app.pop(app))
 
     # A thread of its own sends the requests, so that the watch keeps up.
     with ThreadPoolExecutor(1) as pool:
@@ -42,7 +44,7 @@ def _annotated_pods(cluster: Cluster, size: Size) -> Iterator[Json]:
 
 
 def interface_of(pod: Json) -> Json | None:
-    text = pod["metadata"].get("annotations", {}).get("k8s-neutron.io/vif")
+    text = pod["metadata"].get("annotations", {}).get(VIF)
     return json.loads(text)["interfaces"][0] if text else None
 
 
@@ -51,7 +53,7 @@ def addresses_of(pod: Json) -> list[str]:
     return [address.partition("/")[0] for address in (interface_of(pod) or {}).get("addresses", ())]
 
 
-def _start(cluster: Cluster, pod: Json) -> None:
+def start(cluster: Cluster, pod: Json) -> None:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     metadata, (container,) = pod["metadata"], pod["spec"]["containers"]
     state = {
@@ -76,10 +78,12 @@ def _start(cluster: Cluster, pod: Json) -> None:
         "containerStatuses": [state],
     }
     path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}/status"
-    cluster.call("PATCH", path, {"status": status}, agent="kubelet")
+    # A copied pod gets its annotation in the same request.
+    annotated = {"annotations": {VIF: metadata["annotations"][VIF]}}
+    cluster.call("PATCH", path, {"metadata": annotated, "status": status}, agent="kubelet")
 
 
-def _publish(cluster: Cluster, pods: list[Json]) -> None:
+def publish(cluster: Cluster, pods: list[Json]) -> None:
     namespace, app = pods[0]["metadata"]["namespace"], pods[0]["metadata"]["labels"]["app"]
     path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
     labels = {

@@ -71,6 +71,6 @@ def running(name: str, folder: Path, *argv: Word) -> Iterator[Program]:
         process.wait()
 
 
-def module_command(name: str) -> list[Word]:
+def module_command(name: str, python: Word = sys.executable) -> list[Word]:
     """For a module of this package."""
-    return [sys.executable, "-IBS", "-c", _RUN_MODULE, CHECKOUT / "tools", f"labctl.scale.{name}"]
+    return [python, "-IB", "-c", _RUN_MODULE, CHECKOUT / "tools", f"labctl.scale.{name}"]

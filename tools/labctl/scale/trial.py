@@ -8,16 +8,18 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from ..rest import Json
 from ..shell import LabError, run, step, write
 from . import control_plane, controller, convergence, kubelets, workload
 from .cloud import client
 from .cloud.server import NEUTRON_BYTES
 from .control_plane import Cluster
+from .copies import PodCopier
 from .figures import FirstRun, Restart
 from .programs import Program, module_command, running
 from .workload import Size
@@ -26,6 +28,7 @@ _IDLE_PERIODS = 2
 _SWEEP = 60
 _SWEEP_OF_FIRST_RUN = 900  # With many resyncs, its CPU time would depend on the machine's load.
 _SECONDS_TO_CONVERGE = 4 * 3600
+_LARGEST_FIRST_RUN = 5000  # With more pods, it would take hours.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,15 @@ class Stage:
         config = self.folder / "controller.conf"
         write(config, f"[controller]\nsweep_interval = {sweep_interval}\n{self.config.read_text()}")
         return running("controller", self.folder, self.binary, f"--config-file={config}")
+
+    def create(self, objects: Iterable[tuple[str, Json]]) -> None:
+        with ThreadPoolExecutor(8) as pool:
+            all(pool.map(lambda request: bool(self.cluster.call("POST", *request)), objects))
+
+    def run_until_rest(self) -> None:
+        with self.controller(_SECONDS_TO_CONVERGE) as process:
+            controller.await_ready(process)
+            controller.await_rest(process, _SECONDS_TO_CONVERGE)
 
     def writes(self) -> Counter[str]:
         """As the servers have counted them."""
@@ -62,15 +74,14 @@ def staged(size: Size, binary: Path, folder: Path) -> Iterator[Stage]:
         running("cloud", folder, *module_command("cloud.server")) as cloud,
     ):
         cloud.wait_until("the cloud", lambda: client.tally() is not None)
-        config = controller.configure(cluster, binary, folder)
-        step(f"Creating {size.pods} pods with all that goes with them")
-        with ThreadPoolExecutor(8) as pool:
-            for objects in (workload.surroundings(size), workload.contents(size)):
-                all(pool.map(lambda request: bool(cluster.call("POST", *request)), objects))
-        yield Stage(size, folder, cluster, binary, config)
+        stage = Stage(size, folder, cluster, binary, controller.configure(cluster, binary, folder))
+        stage.create(workload.surroundings(size))
+        yield stage
 
 
 def first_run(stage: Stage) -> FirstRun:
+    step(f"Creating {stage.size.pods} pods with all that goes with them")
+    stage.create(workload.contents(stage.size))
     step("Starting the controller on an empty cloud")
     pods = threading.Thread(target=kubelets.run_pods, args=(stage.cluster, stage.size), daemon=True)
     writes, began = stage.writes(), time.monotonic()
@@ -82,6 +93,18 @@ def first_run(stage: Stage) -> FirstRun:
         costs = process.cpu_seconds(), process.peak_rss_mib()
         stage.require_convergence()
     return FirstRun(seconds, *costs, (stage.writes() - writes).total())
+
+
+def fill_with_copies(stage: Stage) -> None:
+    """Reach the state that a first run leaves, with the controller doing all but most pods."""
+    step("Letting the controller serve the nodes, the namespaces and one pod in each")
+    stage.create(workload.first_pods(stage.size))
+    stage.run_until_rest()
+    step(f"Copying those to {stage.size.pods} running pods")
+    PodCopier(stage.cluster).fill(stage.size)
+    step("Letting the controller serve the policies and the Services")
+    stage.run_until_rest()
+    stage.require_convergence()
 
 
 def restart(stage: Stage) -> Restart:
@@ -114,7 +137,12 @@ def restart(stage: Stage) -> Restart:
 def main(pods: str, binary: str, folder: str) -> None:
     try:
         with staged(Size(int(pods)), Path(binary), Path(folder)) as stage:
-            print(json.dumps([asdict(first_run(stage)), asdict(restart(stage))]))
+            first = None
+            if stage.size.pods <= _LARGEST_FIRST_RUN:
+                first = asdict(first_run(stage))
+            else:
+                fill_with_copies(stage)
+            print(json.dumps([first, asdict(restart(stage))]))
     except LabError as error:
         sys.exit(str(error))
 

@@ -66,11 +66,24 @@ def surroundings(size: Size) -> Iterator[tuple[str, Json]]:
 
 def contents(size: Size) -> Iterator[tuple[str, Json]]:
     for app in size.apps:
-        home = f"namespaces/{app.namespace}"
-        yield f"/api/v1/{home}/services", _service(app)
-        yield f"/apis/networking.k8s.io/v1/{home}/networkpolicies", _policy(app)
-        for number, node in enumerate(app.nodes):
-            yield f"/api/v1/{home}/pods", _pod(app, number, node)
+        yield from service_and_policy(app)
+        yield from pods(app)
+
+
+def first_pods(size: Size) -> Iterator[tuple[str, Json]]:
+    """One pod of each namespace."""
+    return (next(pods(app)) for app in size.apps[: size.namespaces])
+
+
+def service_and_policy(app: App) -> Iterator[tuple[str, Json]]:
+    home = f"namespaces/{app.namespace}"
+    yield f"/api/v1/{home}/services", _service(app)
+    yield f"/apis/networking.k8s.io/v1/{home}/networkpolicies", _policy(app)
+
+
+def pods(app: App) -> Iterator[tuple[str, Json]]:
+    for number, node in enumerate(app.nodes):
+        yield f"/api/v1/namespaces/{app.namespace}/pods", _pod(app, number, node)
 
 
 def _team(namespace: int) -> str:
@@ -124,18 +137,18 @@ def _service(app: App) -> Json:
 def _policy(app: App) -> Json:
     """With peers at home, in its team, in the whole cluster and outside."""
 
-    def pods(**labels: str) -> Json:
+    def peers(**labels: str) -> Json:
         return {"podSelector": {"matchLabels": labels}}
 
     team = {"namespaceSelector": {"matchLabels": {"team": app.team}}}
     internet = {"ipBlock": {"cidr": "0.0.0.0/0", "except": ["10.0.0.0/8"]}}
-    spec = pods(app=app.name) | {
+    spec = peers(app=app.name) | {
         "ingress": [
-            {"from": [pods(app="app-1"), team | pods(tier="web")], "ports": [{"port": POD_PORT}]},
+            {"from": [peers(app="app-1"), team | peers(tier="web")], "ports": [{"port": POD_PORT}]},
             {"from": [{"namespaceSelector": {}}], "ports": [{"port": 9090}]},
         ],
         "egress": [
-            {"to": [pods(), team | pods(app="app-0")], "ports": [{"port": "http"}]},
+            {"to": [peers(), team | peers(app="app-0")], "ports": [{"port": "http"}]},
             {"to": [internet], "ports": [{"port": 443}]},
         ],
     }

@@ -1,6 +1,7 @@
-"""The benchmark's own view of the cloud. It only reads."""
+"""The benchmark's own view of the cloud."""
 
 import json
+import urllib.request
 from collections import Counter
 
 from ...rest import DIRECT, Json
@@ -10,6 +11,13 @@ from .server import URL
 def listed(path: str) -> list[Json]:
     found: list[Json] = _get(f"v2.0/{path}")[path.rpartition("/")[2].replace("-", "_")]
     return found
+
+
+def create(kind: str, fields: Json) -> Json:
+    request = urllib.request.Request(f"{URL}/v2.0/{kind}s", json.dumps({kind: fields}).encode())
+    with DIRECT.open(request, timeout=120) as reply:
+        created: Json = json.load(reply)[kind]
+    return created
 
 
 def tally() -> Counter[str]:

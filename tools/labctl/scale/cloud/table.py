@@ -31,7 +31,7 @@ class Table:
     def __init__(self, kind: str, *indexed: str) -> None:
         self.kind = kind
         self.rows: dict[str, Json] = {}
-        self._indexed = ("id", "name", "description", "revision_number", *indexed)
+        self._indexed = ("id", "name", "description", *indexed)
         self._ids: list[str] = []  # In order, so that a page costs the same in any table.
         self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
 
