@@ -103,17 +103,17 @@ class CloudContract:
         self.assertEqual([group["id"]], neutron.update("port", port["id"])["security_groups"])
         self.assert_refused(409, "InUse", neutron.delete_if_exists, "security_group", group["id"])
 
-    def test_that_edits_raise_revisions_which_lists_filter_on(self):
+    def test_that_edits_raise_revisions(self):
         neutron, on = self.neutron, {"network_id": self.subnet("192.168.83.0/24")["network_id"]}
         group = self.make("security_group", name="contract")["id"]
         port = self.make("port", **on)["id"]
 
         def assert_shows(kind, resource_id, edit, /, *args, **fields):
-            known = neutron.get(kind, resource_id)["revision_number"]
-            later = {"id": [resource_id, NOBODY], "revision_number": [*range(known + 1, known + 9)]}
-            self.assertEqual([], neutron.search(kind, **later))
+            brief = {"id": [resource_id, NOBODY], "fields": ["id", "revision_number"]}
+            (before,) = neutron.search(kind, **brief)
             answer = edit(*args, **fields)
-            self.assertEqual([resource_id], [raw["id"] for raw in neutron.search(kind, **later)])
+            (after,) = neutron.search(kind, **brief)
+            self.assertGreater(after["revision_number"], before["revision_number"])
             return answer
 
         assert_shows("port", port, neutron.update, "port", port, security_groups=[group])
@@ -122,7 +122,14 @@ class CloudContract:
         of_group = "security_group", group
         rule = assert_shows(*of_group, neutron.create, kind, security_group_id=group, **fields)
         assert_shows(*of_group, neutron.delete_if_exists, kind, rule["id"])
+        peers = self.make("address_group", name="contract", addresses=["192.0.2.1/32"])["id"]
+        of_peers = "address_group", peers
+        for action in ("remove_addresses", "add_addresses"):
+            assert_shows(*of_peers, neutron.act, *of_peers, action, addresses=["192.0.2.1/32"])
 
+    def test_that_lists_leave_out_a_tag(self):
+        neutron, on = self.neutron, {"network_id": self.subnet("192.168.84.0/24")["network_id"]}
+        port = self.make("port", **on)["id"]
         untagged = {"id": port, "not-tags": "contract"}
         self.assertEqual(1, len(neutron.search("port", **untagged)))
         neutron.set_tags("port", port, ["contract"])

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from k8s_neutron.cloud.neutron.client import Neutron
-from k8s_neutron.cloud.neutron.project_listing import CLUSTER_TAG
 from k8s_neutron.cloud.owner_keys import key_of_misplaced, names_project, owner_in, project_in
 from k8s_neutron.cloud.session import Json
 from k8s_neutron.cloud.tenant_projects import TenantProjects
 
+CLUSTER_TAG = "k8s-neutron"  # Each resource that k8s-neutron creates gets this tag.
 SERVICE, INGRESS = "service", "ingress"  # These are purposes in a mark.
 MARK_FIELDS = ("id", "description", "project_id")  # These tell whose a resource is.
 

@@ -14,7 +14,6 @@ from tests.fakes.trunks import FakeTrunks
 INTERFACE = "network:router_interface"
 DISTRIBUTED, SNAT = f"{INTERFACE}_distributed", "network:router_centralized_snat"
 _FILTERS = ("id", "name", "network_id", "device_id", "device_owner", "router:external")
-_FILTERS += ("revision_number",)
 _RULE = """
     direction ethertype protocol port_range_min port_range_max
     remote_ip_prefix remote_group_id remote_address_group_id
@@ -239,7 +238,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
         if kind == "quota":
             limits = self.quotas_of(login).items()
             counts = {k: {"used": self.used(k, login), "limit": n} for k, n in limits}
-            return {"quota": self.unlimited_counts(login) | counts}
+            return {"quota": counts}
         if kind == "extension":
             return {"extensions": [{"alias": alias} for alias in self.extensions]}
         if not rest and f"{kind}s" in (body or {}):

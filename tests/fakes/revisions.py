@@ -1,6 +1,6 @@
-"""Neutron's revision numbers, and the filters and counts by which a large project is listed."""
+"""Neutron's revision numbers, by which a large project is listed."""
 
-COUNTED = ("port", "network", "subnet", "floatingip", "security_group", "security_group_rule")
+_KINDS = "port network subnet floatingip security_group address_group policy".split()
 _WITHOUT_REVISION = ("revision_number", "qos_network_policy_id")
 
 
@@ -14,7 +14,7 @@ class FakeRevisions:
 
     def raise_revisions(self):
         seen = self.__dict__.setdefault("_contents", {})
-        for kind in ("port", "network", "subnet", "floatingip", "security_group", "address_group"):
+        for kind in _KINDS:
             for resource in self.store[kind].values() if self.has_revisions else ():
                 content = repr(
                     [pair for pair in resource.items() if pair[0] not in _WITHOUT_REVISION]
@@ -22,7 +22,3 @@ class FakeRevisions:
                 if seen.get(resource["id"]) != content:
                     seen[resource["id"]] = content
                     resource["revision_number"] = resource.get("revision_number", 0) + 1
-
-    def unlimited_counts(self, project):
-        kinds = COUNTED if self.has_revisions else ()
-        return {kind: {"used": self.used(kind, project), "limit": -1} for kind in kinds}

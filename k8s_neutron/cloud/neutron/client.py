@@ -67,10 +67,11 @@ class Neutron:
     def list_project(self, kind: str, fields: Sequence[str] = ()) -> list[Json]:
         """Return all of the project's resources of this kind, which the caller must not change.
 
-        This is for resyncs. In a large project, a repeated call asks only for what has changed.
+        This is for resyncs. In a large project, a repeated call fetches only what has changed.
         """
-        search = partial(self._each_in_project, kind)
-        listing = ProjectListing(kind, fields, search, self._counts)
+        if kind == "subnet":  # Edits of its allocation pools or host routes raise no revision.
+            return self.search(kind, project_id=self.project_id)
+        listing = ProjectListing(fields, partial(self._each_in_project, kind))
         return self._listings.setdefault((kind, *fields), listing).current()
 
     def last_listed(self, kind: str, fields: Sequence[str] = ()) -> list[Json]:
@@ -78,28 +79,12 @@ class Neutron:
         listing = self._listings.get((kind, *fields))
         return listing.kept() if listing else []
 
-    def read_again(self, kind: str, resource_id: str) -> None:
-        """Have the next list_project read this resource, whatever its revision."""
-        for listing in self._listings.copy().values():
-            if listing.kind == kind:
-                listing.read_again(resource_id)
-
     def _each_in_project(self, kind: str, /, **filters: Any) -> Iterator[Json]:
         get_page = partial(self._send, "GET", _path(kind), project_id=self.project_id)
         return pages.read_each("Neutron", _key(kind), get_page, filters)
 
     def _send(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
-        """Send a request, and have the listings read again the resources that it concerns."""
-        collection, *rest = path.split("/")
-        ids = rest[:1]
-        try:
-            answer = self.transport.neutron(method, path, body, **query)
-            if method == "POST" and not rest:
-                ids = [new["id"] for new in answer.values() if isinstance(new, dict)]
-            return answer
-        finally:
-            for resource_id in ids:
-                self.read_again(collection.replace("-", "_").removesuffix("s"), resource_id)
+        return self.transport.neutron(method, path, body, **query)
 
     def first_page(self, kind: str, /, **filters: Any) -> list[Json]:
         """Return a sample of a list that may be as long as the cloud is large."""
@@ -221,15 +206,10 @@ class Neutron:
 
     def quotas(self) -> dict[str, Quota]:
         """Return the quota of each kind that has a limit, or nothing if the cloud hides them."""
-        return {kind: quota for kind, quota in self._all_quotas().items() if quota.limit >= 0}
-
-    def _counts(self) -> dict[str, int]:
-        return {kind: quota.used for kind, quota in self._all_quotas().items()}
-
-    def _all_quotas(self) -> dict[str, Quota]:
         try:
             details = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
-            return {kind: Quota(usage["used"], usage["limit"]) for kind, usage in details.items()}
+            limited = {kind: usage for kind, usage in details.items() if usage["limit"] >= 0}
+            return {kind: Quota(usage["used"], usage["limit"]) for kind, usage in limited.items()}
         except (CloudError, BadSetting, ProjectUnavailable, KeyError):
             return {}
 

@@ -224,7 +224,6 @@ class OwnedPorts(ResourceCache[Port]):
 
     def delete(self, port: Port) -> None:
         self._binder.delete_if_exists(port.id)
-        self._neutron_of(port).read_again("port", port.id)  # The cluster's login has deleted it.
         self._forget(port)
 
     def forget_if_deleted(self, port: Port) -> bool:
@@ -339,11 +338,7 @@ def read(neutron: Neutron, port_id: str) -> Json | None:
 
 def list_ports(neutron: Neutron) -> PortListing:
     began_at = next_sequence_number()
-    raws = neutron.list_project("port", _FIELDS)
-    for raw in raws:
-        if raw.get("qos_policy_id"):  # A QoS policy of its network raises no port's revision.
-            neutron.read_again("port", raw["id"])
-    return PortListing(raws, began_at)
+    return PortListing(neutron.list_project("port", _FIELDS), began_at)
 
 
 def last_listed(neutron: Neutron) -> list[Json]:

@@ -107,7 +107,7 @@ class QosPolicies(ResourceCache[QosPolicy]):
 
     def _list(self) -> Iterator[tuple[str, QosPolicy]]:
         try:
-            raws = self._neutron.search(KIND, project_id=self._neutron.project_id)
+            raws = self._neutron.list_project(KIND)
         except CloudError as error:
             # The cloud may lack QoS or forbid it, but not while the cache has policies.
             if error.status not in (403, 404) or self.owners():

@@ -239,7 +239,5 @@ class RandomMixTest(unittest.TestCase):
 
     def test_a_project_whose_listings_are_kept_as_if_it_were_large(self):
         self.enterContext(mock.patch.object(FakeNeutron, "has_revisions", True))
-        self.enterContext(
-            mock.patch.multiple(project_listing, _FEWEST_TO_KEEP=2, _FEWEST_TO_PROBE=2)
-        )
+        self.enterContext(mock.patch.object(project_listing, "_FEWEST_TO_KEEP", 2))
         self.live(seed for seed in SEEDS if seed % 20 in (2, 3))

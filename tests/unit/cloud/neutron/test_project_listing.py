@@ -1,29 +1,33 @@
 import random
 import unittest
 import urllib.parse
-from unittest import mock
 
-from k8s_neutron.cloud.neutron import ports, project_listing
+from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.runtime.outcome import Outage
 from tests.fakes.neutron import FakeNeutron
 
 TAGS = ["k8s-neutron"]
+BRIEF = ["id", "revision_number"]
 
 
 class MeteredNeutron(FakeNeutron):
-    """Counts the resources in its answers, and refuses what a real server would."""
+    """Counts the whole resources in its answers, and refuses what a real server would."""
 
     def __init__(self):
         super().__init__()
         self.has_revisions, self.page = True, 500
-        self.listed, self.refused_filter = 0, None
+        self.listed = 0
 
     def neutron(self, method, path, body=None, **query):
-        if self.refused_filter in query or len(urllib.parse.urlencode(query, doseq=True)) > 3900:
-            raise CloudError(400, "HTTPBadRequest", "invalid attribute for filtering")
+        if len(urllib.parse.urlencode(query, doseq=True)) > 3900:
+            raise CloudError(414, "", "The URL is too long.")
         answer = super().neutron(method, path, body, **query)
-        self.listed += len(answer.get(path.replace("-", "_"), ()))
+        raws = answer.get(path.replace("-", "_"), [])
+        if query.get("fields") == BRIEF:
+            raws[:] = [{field: raw[field] for field in BRIEF} for raw in raws]
+        else:
+            self.listed += len(raws)
         return answer
 
     def _addresses(self, network_id, asked, own=None):
@@ -32,8 +36,6 @@ class MeteredNeutron(FakeNeutron):
 
 class ProjectListingTest(unittest.TestCase):
     def setUp(self):
-        # Without the rotation, only the probes and the counts can find a change.
-        self.enterContext(mock.patch.object(project_listing, "_MOST_IN_ROTATION", 0))
         self.cloud = MeteredNeutron()
         self.neutron = self.cloud.client
 
@@ -44,25 +46,17 @@ class ProjectListingTest(unittest.TestCase):
         return self.cloud.all(kind)
 
     def assert_current(self, kind="port"):
-        """Return how many resources Neutron has had to list."""
+        """Return how many resources Neutron has had to send whole."""
         self.cloud.listed = 0
         listed = self.neutron.list_project(kind)
         self.assertEqual(len(listed), len(self.cloud.store[kind]))
         self.assertTrue({raw["id"]: raw for raw in listed} == self.cloud.store[kind])
         return self.cloud.listed
 
-    def test_a_large_project_at_rest_is_not_listed(self):
-        self.fill()
-        self.assertEqual(self.assert_current(), 0)
-
-    def test_requests_do_not_grow_with_resources_of_one_revision(self):
-        requests = []
-        for _ in range(2):
-            self.fill(revisions=[4])
-            self.cloud.requests.clear()
-            self.assert_current()
-            requests.append(len(self.cloud.requests))
-        self.assertEqual(requests, [3, 3])
+    def test_a_large_project_at_rest_sends_only_ids_and_revisions(self):
+        for kind in ("port", "address_group"):
+            self.fill(kind)
+            self.assertEqual(self.assert_current(kind), 0)
 
     def test_a_small_project_costs_one_request(self):
         self.fill(count=50)
@@ -70,59 +64,53 @@ class ProjectListingTest(unittest.TestCase):
         self.assert_current()
         self.assertEqual(self.cloud.requests, [("GET", "ports")])
 
-    def test_edits_are_found_at_every_revision_without_a_full_listing(self):
-        for port in self.fill()[:3]:
-            for edit in range(3):
-                port["name"] = f"edit {edit}"
-                self.assertLess(self.assert_current(), 10)
+    def test_any_number_of_edits_is_found_at_once(self):
+        for port, edits in zip(self.fill(), (1, 33, 100_000), strict=False):
+            port["name"] = "edited"
+            port["revision_number"] += edits
+        self.assertEqual(self.assert_current(), 3)
 
-    def test_own_creates_and_deletions_need_no_full_listing(self):
-        self.neutron.delete_if_exists("port", self.fill()[0]["id"])
-        self.neutron.create("port", tags=TAGS, revision_number=3)
+    def test_an_edit_of_every_resource_fits_in_the_urls(self):
+        for port in self.fill():
+            port["name"] = "edited"
+        self.assertEqual(self.assert_current(), 400)
+
+    def test_a_look_alike_does_not_hide_a_deletion(self):
+        gone = self.fill()[0]
+        self.cloud.delete("port", gone)
+        self.cloud.add("port", tags=TAGS, revision_number=gone["revision_number"] - 1)
         self.assertEqual(self.assert_current(), 1)
 
-    def test_a_new_port_of_a_stranger_does_not_hide_a_deletion(self):
-        self.cloud.delete("port", self.fill()[0])
-        self.cloud.add("port", revision_number=3)
-        self.assert_current()
-
-    def test_a_rule_that_goes_without_a_revision_is_missed_in_the_count(self):
-        group = self.fill("security_group")[0]
-        for other in self.cloud.all("security_group"):
-            self.cloud.add("security_group_rule", security_group_id=other["id"])
+    def test_a_rule_goes_with_its_remote_group_and_raises_no_revision(self):
+        group, remote, *_ = self.fill("security_group")
+        fields = {"security_group_id": group["id"], "remote_group_id": remote["id"]}
+        self.cloud.add("security_group_rule", **fields)
         self.assert_current("security_group")
-        self.cloud.delete("security_group_rule", group["security_group_rules"][0])
+        self.cloud.delete("security_group", remote)
         group["revision_number"] -= 1  # The fake is about to raise it.
-        self.assert_current("security_group")
+        self.assertEqual(self.assert_current("security_group"), 1)
 
-    def test_the_rotation_finds_what_no_probe_can(self):
-        self.fill()[-1]["revision_number"] += 1000
-        with mock.patch.object(project_listing, "_MOST_IN_ROTATION", 240):
-            for _ in range(19):
-                self.neutron.list_project("port")
-            self.assertLess(self.assert_current(), 30)
+    def test_a_subnet_gets_other_host_routes_and_no_other_revision(self):
+        network = self.cloud.add("network")["id"]
+        for number in range(300):
+            subnet = self.cloud.add("subnet", network_id=network, cidr=f"fd00:{number}::/64")
+        self.assert_current("subnet")
+        subnet["host_routes"] = [{"destination": "fd01::/64", "nexthop": "fd00:299::9"}]
+        subnet["revision_number"] -= 1  # The fake is about to raise it.
+        self.assert_current("subnet")
 
     def test_a_limited_port_shows_a_new_qos_policy_of_its_network(self):
         port = self.fill(revisions=[4])[0]
-        port["qos_policy_id"] = "ours"
-        for other in self.cloud.ports[1:]:
-            other["name"] = "just as new"
+        port.update(qos_policy_id="ours", qos_network_policy_id=None)
         ports.list_ports(self.neutron)
         port["qos_network_policy_id"] = "the operator's"
         self.assertIn(port, ports.list_ports(self.neutron).raws)
 
-    def test_everything_is_listed_if_a_filter_is_refused(self):
-        self.fill()[0]["name"] = "edited"
-        self.cloud.refused_filter = "revision_number"
-        with self.assertLogs(project_listing.LOG):
-            self.assertEqual(self.assert_current(), 400)
-
-    def test_everything_is_listed_if_the_counts_are_hidden(self):
-        self.cloud.unlimited_counts = lambda project: {}
-        self.fill()
-        self.cloud.requests.clear()
-        self.assertEqual(self.assert_current(), 400)
-        self.assertEqual(len(self.cloud.requests), 2)
+    def test_everything_is_listed_if_neutron_has_no_revisions(self):
+        self.cloud.has_revisions = False
+        for _ in range(400):
+            self.cloud.add("port")
+        self.assertEqual([self.assert_current(), self.assert_current()], [400, 400])
 
     def test_random_changes_and_outages_leave_no_difference(self):
         self.fill(revisions=(1, 2, 3, 3, 3, 7))
