@@ -7,7 +7,7 @@ from ipaddress import ip_address
 
 from k8s_neutron.cloud.barbican import Barbican, Certificates
 from k8s_neutron.cloud.mark import INGRESS, Mark, OwnedResources, age
-from k8s_neutron.cloud.neutron import qos
+from k8s_neutron.cloud.neutron import drop_logs, qos
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.trunks import Trunks
@@ -17,7 +17,7 @@ from k8s_neutron.controller.cloud_resource import LOAD_BALANCER, SECRET
 from k8s_neutron.runtime.outcome import Outage, Problem
 
 PORT, NETWORK, SUBNET, ROUTER, SUBNET_POOL = "port", "network", "subnet", "router", "subnetpool"
-FLOATING_IP, QOS = "floatingip", qos.KIND
+FLOATING_IP, QOS, DROP_LOG = "floatingip", qos.KIND, drop_logs.KIND
 # A resource can use only resources of the kinds after its own.
 RESOURCE_KINDS = (
     FLOATING_IP,
@@ -35,7 +35,7 @@ RESOURCE_KINDS = (
 DISABLED = "DISABLED"  # The commands show this status for a resource whose admin state is down.
 
 # A cloud may lack these kinds, or hide them from the project.
-_OPTIONAL = (FLOATING_IP, QOS, ADDRESS_GROUP, ROUTER, SUBNET_POOL)
+_OPTIONAL = (FLOATING_IP, QOS, ADDRESS_GROUP, ROUTER, SUBNET_POOL, DROP_LOG)
 _ONLY_IN_CLUSTERS_PROJECT = (QOS, SUBNET_POOL)
 _IDS_IN_A_URL = 100
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from k8s_neutron import __version__
-from k8s_neutron.cmd import frame, install_flags, prepare_cloud_flags
+from k8s_neutron.cmd import drops_flags, frame, install_flags, prepare_cloud_flags
 
 SCOPES = "cloud", "cluster", "node"
 WITHOUT_CONFIG = "install-cni", "prepare-cloud", "print-file"  # These read no configuration.
@@ -83,6 +83,11 @@ _COMMANDS: dict[str, tuple[Any, ...]] = {
         ("trace vm/legacy pod/shop/web-0", "a ping from a VM"),
         ("trace pod/shop/web-0 10.96.0.10:53 --protocol udp", "to an address"),
     ),
+    "drops": (
+        "on a node: print the packets that security groups drop at its pods, and why",
+        ("drops pod shop/web-0", "until Ctrl-C"),
+        ("drops namespace shop --seconds 60 -f json", "at all its pods here, for a script"),
+    ),
     "topology": (
         "draw routers, networks, nodes, pods, VMs and load balancers as an SVG",
         ("topology -o cluster.svg", "for a browser"),
@@ -146,6 +151,7 @@ def parser() -> argparse.ArgumentParser:
     _add_node_flags(parsers)
     _add_read_only_flags(parsers)
     _add_connectivity_flags(parsers["doctor"])
+    drops_flags.add_to(parsers["drops"])
     _add_change_flags(parsers)
     return top
 

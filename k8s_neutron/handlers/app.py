@@ -18,6 +18,7 @@ from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.project import Project
 from k8s_neutron.controller.quota_metrics import QuotaMetrics
 from k8s_neutron.handlers import (
+    drop_log,
     grant,
     ingress,
     namespace,
@@ -89,6 +90,7 @@ class ControllerApp:
         grant.setup(manager, context, port_pools.request_resize)
         node.setup(manager, context, policies)
         node_access.setup(manager, context)
+        drop_log.setup(manager, context, policies)
         port_report.setup(manager, context)
         service_table.setup(manager, context)
         manager.add_controller(queues.SHARE, context.shares, workers=2)

@@ -1,4 +1,4 @@
-"""Reads the flows of an OVS bridge, with no need for the program ovs-ofctl.
+"""Reads the flows and features of an OVS bridge, with no need for the program ovs-ofctl.
 
 It speaks OpenFlow 1.3, which OVN and Neutron's agent both turn on for their bridge.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 _SECONDS_FOR_ANSWER = 5
 _VERSION = 4
 _HELLO, _ERROR, _MULTIPART_REQUEST, _MULTIPART_REPLY = 0, 1, 18, 19
-_FLOWS, _AGGREGATE = 1, 2
+_FLOWS, _AGGREGATE, _METER_FEATURES = 1, 2, 11
 _MORE_PARTS = 1
 _ANY = 0xFFFFFFFF
 _OXM_MATCH, _OXM_ETH_SRC = 1, 0x80000806
@@ -28,18 +28,24 @@ def socket_of(ovsdb_address: str, bridge: str) -> Path:
 
 def count_flows(path: Path, table: int, source_mac: str | None = None) -> int:
     """Count the table's flows, or those for a MAC address. Raise OSError without an answer."""
-    (totals,) = _ask(path, _AGGREGATE, table, source_mac)
+    (totals,) = _ask(path, _AGGREGATE, _selection(table, source_mac))
     return int.from_bytes(totals[16:20])
 
 
 def checks_packet_size(path: Path, table: int) -> bool:
     """Return True if a flow of the table has check_pkt_larger. Raise OSError without an answer."""
-    return any(_CHECK_PKT_LARGER in flows for flows in _ask(path, _FLOWS, table, None))
+    return any(_CHECK_PKT_LARGER in flows for flows in _ask(path, _FLOWS, _selection(table, None)))
 
 
-def _ask(path: Path, kind: int, table: int, source_mac: str | None) -> Iterator[bytes]:
+def has_meters(path: Path) -> bool:
+    """Return True if the bridge's datapath has meters. Raise OSError without an answer."""
+    (features,) = _ask(path, _METER_FEATURES, b"")
+    return int.from_bytes(features[:4]) > 0
+
+
+def _ask(path: Path, kind: int, question: bytes) -> Iterator[bytes]:
     """Send a multipart request, and yield the body of each part of the reply."""
-    request = _PART_HEADER.pack(kind, 0) + _selection(table, source_mac)
+    request = _PART_HEADER.pack(kind, 0) + question
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(_SECONDS_FOR_ANSWER)
         connection.connect(str(path))

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.session import CloudError
 from tests.fakes.copies import clone
+from tests.fakes.logs import FakeLogs
 from tests.fakes.projects import PROJECT, FakeProjects
 from tests.fakes.qos import FakeQos
 from tests.fakes.revisions import FakeRevisions
@@ -20,7 +21,7 @@ _RULE = """
 """.split()
 
 
-class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
+class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
     """Pages of three. Like the real one for some fields, it ignores a filter on description."""
 
     def __init__(self):
@@ -232,6 +233,8 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
         collection, *rest = path.split("/")
         if collection in ("qos", "policies"):
             return self.answer_qos(method, rest[collection == "qos" :], body, query)
+        if collection == "log":
+            return self.answer_logs(method, rest[1:], body, query, login)
         kind = collection.replace("-", "_").removesuffix("s")
         if kind == "quota" and rest[-1] != "details":
             return {"quota": dict(self.quotas_of(login))}
@@ -362,6 +365,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeRevisions, FakeProjects):
                 self.delete("security_group_rule", rule)
         for floating in self.all("floatingip", port_id=resource["id"]):
             floating["port_id"] = None
+        self.delete_logs_of(resource["id"])
         del self.store[kind][resource["id"]]
 
     def _page(self, kind, query, login=PROJECT):

@@ -38,6 +38,7 @@ _PRIVATE_ON_NODES: tuple[str, ...] = (
     "/var/lib/k8s-neutron",
     "/var/lib/kubelet",
     "/var/log/containers",
+    "/var/log/ovn",
     "/var/log/pods",
 )
 if layout.PROFILE.has_nova:

@@ -42,6 +42,7 @@ _NEUTRON_WORKERS = 2
 _POLICIES = ETC / "neutron-policy.d"
 _QOS_POLICY = CHECKOUT / "etc/neutron/k8s-neutron-qos.yaml"
 _PROJECTS_POLICY = CHECKOUT / "etc/neutron/k8s-neutron-projects.yaml"
+_DROPS_POLICY = CHECKOUT / "etc/neutron/k8s-neutron-drops.yaml"
 
 
 def _config(name: str) -> list[Word]:
@@ -181,6 +182,11 @@ def with_qos_policy() -> contextlib.AbstractContextManager[None]:
 def with_projects_policy() -> contextlib.AbstractContextManager[None]:
     """Neutron 2024.2 has the policy file that load balancers in tenant projects need."""
     return _with_policy(_PROJECTS_POLICY, is_needed=PROFILE is OLDEST)
+
+
+def with_drops_policy() -> contextlib.AbstractContextManager[None]:
+    """Neutron has the policy file that k8s-neutron drops needs."""
+    return _with_policy(_DROPS_POLICY, is_needed=True)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from .layout import CTL, NODES, OVN_NB, OVN_SB, OVS, STATE, TUNNEL_ADDRESS
 from .service import Service, command_succeeds
 
 _SCHEMAS = OVS / "usr/share"
+_LOG_FLAG = "--log-file=/var/log/ovn/ovn-controller.log"  # As the distributions' packages have it.
 
 
 def _database(name: str, port: int) -> Service:
@@ -23,7 +24,7 @@ def _database(name: str, port: int) -> Service:
 
 
 def _controller(node: str) -> Service:
-    return Service(f"ovn-controller-{node}", node, ["ovn-controller", "--pidfile"])
+    return Service(f"ovn-controller-{node}", node, ["ovn-controller", "--pidfile", _LOG_FLAG])
 
 
 _CENTRAL = (_database("nb", 6641), _database("sb", 6642), Service("northd", "ctl", ["ovn-northd"]))

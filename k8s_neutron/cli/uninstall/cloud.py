@@ -11,6 +11,7 @@ from functools import partial
 from k8s_neutron.cli import load_balancer_steps
 from k8s_neutron.cli.bootstrap.services import SERVICES
 from k8s_neutron.cli.cloud_view import (
+    DROP_LOG,
     FLOATING_IP,
     NETWORK,
     PORT,
@@ -75,6 +76,10 @@ class _RemovalPlanner:
         for policy in cloud.marked(QOS):
             yield self._delete_unless_used(policy, _having(qos_users, "qos_policy_id", policy.id))
         yield from self._groups()
+        for log in cloud.marked(
+            DROP_LOG
+        ):  # The safe way is that Neutron deletes it with its group.
+            yield self._delete_unless_used(log, cloud.get_many(GROUP, [log.raw["resource_id"]]))
         for router in cloud.marked(ROUTER):
             interfaces = self._router_interfaces(cloud.search(PORT, device_id=router.id))
             port_ids = sorted({interface.id for interface in interfaces})

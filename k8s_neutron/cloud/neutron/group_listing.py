@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import SERVICE, Mark, OwnedResources, age
+from k8s_neutron.cloud.mark import DROPS, SERVICE, Mark, OwnedResources, age
 from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
 from k8s_neutron.cloud.neutron.policy_groups import (
     ADDRESS_GROUP,
@@ -40,6 +40,7 @@ class GroupLister:
         self._others: dict[str, dict[str, SecurityGroup]] = {}  # By tenant project.
         # The groups without a mark that each tenant project's ports can have.
         self.tenants_own: dict[str, tuple[OfferedGroup, ...]] = {}
+        self.drop_log_owners: frozenset[str] = frozenset()  # Those of the last listing's groups.
 
     def fetch_all(self, more_ids: Iterable[str]) -> GroupListing:
         """List every project's groups, and those with these ids, which others may have shared."""
@@ -50,20 +51,25 @@ class GroupLister:
         ours, others = list(self._ours("", groups)), self._not_ours(groups)
         own = (raw for raw in groups if raw["project_id"] == neutron.project_id)
         default = min((raw for raw in own if raw["name"] == "default"), key=age, default=None)
-        unlisted = set()
+        unlisted, drop_log_owners = set(), self._drop_log_owners(groups)
         for tenant in self._owned.tenants:
             unlisted.add(tenant.id)
             with tenant.listing("security groups"):
-                ours += self._list_tenant(tenant.id)
+                groups = tenant.neutron.list_project(GROUP)
+                ours += self._take_tenant(tenant.id, groups)
+                drop_log_owners |= self._drop_log_owners(groups)
                 unlisted.remove(tenant.id)
             others |= self._others.get(tenant.id, {})
+        self.drop_log_owners = drop_log_owners
         return GroupListing(ours, others, default["id"] if default else None, unlisted)
 
     def tenants_own_ids(self) -> frozenset[str]:
         return frozenset(group.id for groups in self.tenants_own.values() for group in groups)
 
-    def _list_tenant(self, project: str) -> list[tuple[str, str, NeutronGroup]]:
-        groups = self._owned.neutron_in(project).list_project(GROUP)
+    def _drop_log_owners(self, groups: Iterable[Json]) -> frozenset[str]:
+        return frozenset(filter(None, (self._owned.owner_of(raw, DROPS) for raw in groups)))
+
+    def _take_tenant(self, project: str, groups: list[Json]) -> list[tuple[str, str, NeutronGroup]]:
         groups = [raw for raw in groups if raw["project_id"] == project]
         ours = list(self._ours(project, groups))
         self._others[project] = self._not_ours(groups)

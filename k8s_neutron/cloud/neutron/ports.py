@@ -336,6 +336,12 @@ def read(neutron: Neutron, port_id: str) -> Json | None:
         return None
 
 
+def ids_with_group(neutron: Neutron, group_id: str) -> set[str]:
+    """Return the ports that have this security group."""
+    raws = neutron.search("port", security_groups=[group_id], fields=["id", "security_groups"])
+    return {raw["id"] for raw in raws if group_id in raw["security_groups"]}
+
+
 def list_ports(neutron: Neutron) -> PortListing:
     began_at = next_sequence_number()
     return PortListing(neutron.list_project("port", _FIELDS), began_at)

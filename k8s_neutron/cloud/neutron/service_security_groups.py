@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from k8s_neutron.cloud.mark import MARK_FIELDS, SERVICE
-from k8s_neutron.cloud.neutron import stateful_groups
+from k8s_neutron.cloud.neutron import ports, stateful_groups
 from k8s_neutron.cloud.neutron.client import Neutron
 from k8s_neutron.cloud.neutron.security_group_rules import Rule
 from k8s_neutron.cloud.projects_cache import ProjectsCache
@@ -105,10 +105,7 @@ class ServiceSecurityGroups(ProjectsCache[str]):
         return intact
 
     def fetch_port_ids(self, group_id: str) -> set[str]:
-        """Return the ports that have this group."""
-        fields = ["id", "security_groups"]
-        raws = self._owned.neutron.search("port", security_groups=group_id, fields=fields)
-        return {raw["id"] for raw in raws if group_id in raw["security_groups"]}
+        return ports.ids_with_group(self._owned.neutron, group_id)
 
     def create(self, owner: str, service_name: str) -> ServiceGroup:
         self._store(owner, ())

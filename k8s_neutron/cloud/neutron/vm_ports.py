@@ -11,7 +11,7 @@ from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.client import is_enabled
 from k8s_neutron.cloud.session import Json
 
-_FIELDS = (*MARK_FIELDS, "fixed_ips", "status", "admin_state_up", "device_owner")
+_FIELDS = (*MARK_FIELDS, "name", "fixed_ips", "status", "admin_state_up", "device_owner")
 _OUR_PURPOSES = ports.POD, ports.WARM, ports.KEPT, ports.EXTRA, ports.NODE
 _IDS_IN_A_REQUEST = 50  # A longer URL may be refused.
 
@@ -32,6 +32,7 @@ class VmPort(NamedTuple):
     addresses: tuple[tuple[str, str], ...]  # Subnet id and address.
     is_up: bool
     device_owner: str = ""
+    name: str = ""
 
 
 def find(owned: OwnedResources, query: PortQuery) -> tuple[VmPort, ...]:
@@ -69,4 +70,4 @@ def _parse(raw: Json, query: PortQuery) -> VmPort:
         if not query.subnet_ids or fixed["subnet_id"] in query.subnet_ids
     )
     is_up = raw["status"] == "ACTIVE" and is_enabled(raw)
-    return VmPort(raw["id"], tuple(addresses), is_up, raw["device_owner"])
+    return VmPort(raw["id"], tuple(addresses), is_up, raw["device_owner"], raw["name"])

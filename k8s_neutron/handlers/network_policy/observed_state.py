@@ -72,6 +72,7 @@ class ObservedState:
         self.desired = desired
         self.other_groups = OtherGroups({})
         self.service_group_ports = ServiceGroupPorts()
+        self.logged_ports: dict[str, frozenset[str]] = {}  # By the group of a log of drops.
 
         self.groups: dict[str, ObservedGroup] = {}
         self.key_of: dict[str, str] = {}  # By the group's id.
@@ -219,6 +220,7 @@ class ObservedState:
         if isolated:  # A group that no listing has shown yet may have any rule, so it goes too.
             known = (listed[group_id] for group_id in others if group_id in listed)
             others = {group.id for group in known if isolated.isdisjoint(group.directions)}
+            others |= self.logged_ports.keys() & present
             if INGRESS not in isolated:
                 others |= self.service_group_ports.among(present)
         return frozenset(others | self.ids_of(keys))
@@ -227,9 +229,13 @@ class ObservedState:
         """Add the Services' groups that the port needs to these, and remove those that it does not.
 
         A pod that is isolated for ingress gets none, since its policies decide who may connect.
+        The group of a log of drops comes and goes in the same way. It has no rule, so any pod may
+        have it.
         """
         if not port.has_security:
             return group_ids
+        for group_id, port_ids in self.logged_ports.items():
+            group_ids = group_ids | {group_id} if port.id in port_ids else group_ids - {group_id}
         needed = self.service_group_ports.needed_by(port.id)
         if unneeded := self.service_group_ports.among(group_ids) - needed:
             group_ids -= unneeded
