@@ -67,7 +67,7 @@ class PodPorts(OwnedPorts):
 
         Another controller may have written that annotation just before it ended.
         """
-        raw = ports.read(self._neutron, port_id)
+        raw = self._read(port_id)
         if raw and ports.owner_of(self._owned, raw, WARM):
             self.promise(owner, name, self._parse(raw, owner))
         return self.cached(owner)

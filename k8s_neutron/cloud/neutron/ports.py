@@ -140,19 +140,20 @@ class OwnedPorts(ResourceCache[Port]):
                 raw = self._owned.create("port", self._purpose, owner, **fields)
         except CloudError as error:
             raise _explained(error, is_bound="binding:host_id" in fields) from None
-        port = self._parse(self._binder.finish_create(raw, host, placement.vlan), owner)
+        raw = self._binder.finish_create(raw, host, placement.vlan)
+        port = self._parse(self._fetch_hidden_tags(raw), owner)
         self._store(self._key(port), (*others, port))
         return port
 
     def bind(self, port: Port, host: str, vlan: int | None = None) -> Port:
         raw = self._binder.bind(port.id, host, device_id(self._purpose, port.owner), vlan)
-        return self._update_cached(self._parse(raw, port.owner))
+        return self._update_cached(self._parse(self._fetch_hidden_tags(raw), port.owner))
 
     def change(self, port: Port, /, **fields: object) -> Port:
         with self._locks.of(port.id), self._guard_groups(port, fields):
             # QoS policies are in the cluster's project, so only its login may name one.
             neutron = self._neutron if "qos_policy_id" in fields else self._neutron_of(port)
-            raw = neutron.update("port", port.id, **fields)
+            raw = self._fetch_hidden_tags(neutron.update("port", port.id, **fields))
             return self._update_cached(self._parse(raw, port.owner))
 
     def take_over(self, port: Port, source: "OwnedPorts", owner: str, /, **fields: object) -> Port:
@@ -192,8 +193,8 @@ class OwnedPorts(ResourceCache[Port]):
         """
         with self._locks.of(port_id):
             try:
-                raw = self._neutron.get("port", port_id)
-                if (owner := self._owner_of(raw)) is None:
+                raw = self._read(port_id)
+                if raw is None or (owner := self._owner_of(raw)) is None:
                     return None
                 port = self._parse(raw, owner)
                 if chosen := choose(port):
@@ -244,7 +245,7 @@ class OwnedPorts(ResourceCache[Port]):
             if owner := owner_of(self._owned, raw, self._purpose):
                 marked.append((raw, owner))
         for raw, owner in sorted(marked, key=lambda pair: age(pair[0])):
-            port = Port.parse(raw, owner, self._binder, self._owned.project_with(raw))
+            port = self._parse(raw, owner)
             yield self._key(port), port
 
     def _is_in_any(self, projects: frozenset[str], key: str) -> bool:
@@ -291,12 +292,19 @@ class OwnedPorts(ResourceCache[Port]):
         others = tuple(other for other in self._known.get(key, ()) if other.id != port.id)
         self._store(key, others or None)
 
+    def _read(self, port_id: str) -> Json | None:
+        """Read a port whose project is not known. Return None if it is gone."""
+        raw = read(self._neutron, port_id)
+        return raw and self._fetch_hidden_tags(raw)
+
+    def _fetch_hidden_tags(self, raw: Json) -> Json:
+        """Complete an answer to the cluster's login, which sees no tags in a tenant project."""
+        if "tags" in raw or raw["project_id"] not in self._owned.tenants:
+            return raw
+        return read(self._owned.neutron_in(raw["project_id"]), raw["id"]) or raw
+
     def _parse(self, raw: Json, owner: str) -> Port:
-        """Parse an answer. One to the cluster's login lacks the tags of a tenant project's port."""
-        project = self._owned.project_with(raw)
-        if project and "tags" not in raw:
-            raw = read(self._owned.neutron_in(project), raw["id"]) or raw
-        return Port.parse(raw, owner, self._binder, project)
+        return Port.parse(raw, owner, self._binder, self._owned.project_with(raw))
 
     def _neutron_of(self, port: Port) -> Neutron:
         return self._owned.neutron_in(port.project)

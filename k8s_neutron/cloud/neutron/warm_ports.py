@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from k8s_neutron.cloud.cache_index import CacheIndex
 from k8s_neutron.cloud.mark import OwnedResources
-from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.ports import WARM, OwnedPorts, Port
@@ -61,7 +60,7 @@ class WarmPorts(OwnedPorts):
 
     def read(self, port_id: str) -> Port | None:
         """Read one port. Return None if it is gone, or is no warm port of this cluster any more."""
-        raw = ports.read(self._neutron, port_id)
+        raw = self._read(port_id)
         if raw and (pool := self._owner_of(raw)):
             port = self._parse(raw, pool)
             self._store(port_id, (port,))
