@@ -13,6 +13,7 @@ from k8s_neutron.controller.hosts import Hosts
 from k8s_neutron.controller.namespace_offers import names_to_look_up
 from k8s_neutron.controller.namespace_projects import NamespaceProjects
 from k8s_neutron.controller.network_waiters import NetworkWaiters
+from k8s_neutron.controller.node_addresses import NodeView
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.pod_networks import PodNetworks
 from k8s_neutron.controller.pool_membership import PoolMembership
@@ -102,6 +103,7 @@ class Context:
             repair=None if is_observer else project.router_repair,
             on_change=manager.request_resync,
         )
+        self.node_view = NodeView(self.nodes.get, lambda: self.topology.latest)
         project.networks.pool_ids = lambda: [pool.id for pool in self.topology.latest.pools]
         self.offers = Offers(settings, self.topology, self.namespaces, grants)
         self.shares = FairShares(

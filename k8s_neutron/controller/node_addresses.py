@@ -4,7 +4,7 @@ cloud-provider-openstack lists the addresses of a trunk's subports as InternalIP
 own. Taken for the Node's, they would lead a pod's traffic to hostPorts and node ports.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
@@ -29,7 +29,17 @@ def own_addresses(addresses: Sequence[str], topology: Topology) -> tuple[str, ..
     return tuple(text for text in addresses if text not in dropped)
 
 
-def with_own_addresses(node: Node, topology: Topology) -> Node:
-    if len(node.addresses) < 2:
-        return node
-    return replace(node, addresses=own_addresses(node.addresses, topology))
+class NodeView:
+    """The Nodes, each with only its own addresses. Only one with several needs the topology."""
+
+    def __init__(
+        self, node_with_uid: Callable[[str], Node | None], topology: Callable[[], Topology]
+    ) -> None:
+        self._node_with_uid = node_with_uid
+        self._topology = topology
+
+    def get(self, uid: str) -> Node | None:
+        node = self._node_with_uid(uid)
+        if node is None or len(node.addresses) < 2:
+            return node
+        return replace(node, addresses=own_addresses(node.addresses, self._topology()))

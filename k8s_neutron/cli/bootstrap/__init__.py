@@ -13,7 +13,7 @@ from k8s_neutron.cli.bootstrap.plan import BootstrapFlags
 from k8s_neutron.cli.connections import Connections
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.config.sections import Config
-from k8s_neutron.controller.node_addresses import with_own_addresses
+from k8s_neutron.controller.node_addresses import NodeView
 from k8s_neutron.kube import service_ranges
 from k8s_neutron.runtime.outcome import BadSetting
 
@@ -71,7 +71,7 @@ def _facts(connections: Connections) -> ClusterFacts:
 def node_addresses(snapshot: Snapshot) -> dict[str, tuple[str, ...]]:
     """Return the addresses of each Node, without any of pods on an earlier run's networks."""
     nodes = list(snapshot.cluster.nodes.values())
-    if any(len(node.addresses) > 1 for node in nodes):
-        with contextlib.suppress(BadSetting):  # This run may be about to create what is missing.
-            nodes = [with_own_addresses(node, snapshot.topology) for node in nodes]
+    view = NodeView(snapshot.cluster.nodes.get, lambda: snapshot.topology)
+    with contextlib.suppress(BadSetting):  # This run may be about to create what is missing.
+        nodes = [view.get(node.uid) or node for node in nodes]
     return {node.name: (*node.addresses, *node.external_addresses) for node in nodes}

@@ -9,7 +9,6 @@ from k8s_neutron.cloud.neutron.policy_groups import NeutronGroups
 from k8s_neutron.cloud.neutron.service_security_groups import ServiceSecurityGroups
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
-from k8s_neutron.controller.node_addresses import with_own_addresses
 from k8s_neutron.handlers.network_policy.cluster_inputs import ClusterInputs
 from k8s_neutron.handlers.network_policy.cluster_status import ClusterStatus
 from k8s_neutron.handlers.network_policy.evictor import Evictor
@@ -182,8 +181,7 @@ class NetworkPolicyReconciler(Reconciler):
         with self.state.lock:
             ports = context.project.node_ports.cached(uid)
             port = max(ports, key=lambda port: port.active, default=None)
-            node, topology = context.nodes.get(uid), context.topology.latest
-            node = node and with_own_addresses(node, topology)
+            node, topology = context.node_view.get(uid), context.topology.latest
             self._inputs.set_node(uid, node, port, has_ports=topology.nodes is not None)
 
     def is_group_current(self, group_id: str) -> bool:

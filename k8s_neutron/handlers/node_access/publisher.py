@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.config.node_access import MOST_OPEN_PORTS
 from k8s_neutron.controller.context import Context
-from k8s_neutron.controller.node_addresses import with_own_addresses
 from k8s_neutron.handlers.node import spec as node_spec
 from k8s_neutron.handlers.node_access import rules, spec
 from k8s_neutron.handlers.node_access.spec import LeftOut
@@ -28,6 +27,7 @@ class NodeAccessPublisher(Reconciler):
     def __init__(self, context: Context, wanted: WantedAccesses) -> None:
         self._kube = context.kube
         self._nodes = context.nodes
+        self._node_view = context.node_view
         self._nodes_by_map = IndexedInformer(context.nodes, lambda node: access_map_name(node.name))
         self._maps = context.informer(ACCESS_MAPS)
         self._reports = context.informer(PROXY_REPORTS)
@@ -40,11 +40,10 @@ class NodeAccessPublisher(Reconciler):
         self._wanted = wanted
 
     def reconcile(self, uid: str) -> Outcome:
-        node, wanted = self._nodes.get(uid), self._wanted.of(uid)
+        node, wanted = self._node_view.get(uid), self._wanted.of(uid)
         if node is None or wanted is None:
             self._translated.set_host_ports(uid, ())  # Kubernetes deletes the ConfigMap.
             return None
-        node = with_own_addresses(node, self._topology.latest)
         published = self._maps.get(access_map_name(node.name))
         port = self._usable_port(node, published)
         if port and not self._groups.is_listed:

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable
 
 from k8s_neutron.controller.context import Context
-from k8s_neutron.controller.node_addresses import with_own_addresses
 from k8s_neutron.handlers.node_access import spec
 from k8s_neutron.handlers.node_access.spec import WantedAccess
 from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
@@ -21,7 +20,7 @@ class WantedAccesses:
 
     def __init__(self, context: Context) -> None:
         self._settings = context.settings.node_access
-        self._topology = context.topology
+        self._node_view = context.node_view
         self._nodes = IndexedInformer(context.nodes, lambda node: node.name)
         self._host_network_pods_in = IndexedInformer(
             context.pods, lambda pod: pod.namespace if pod.host_network else _UNRELATED
@@ -49,8 +48,8 @@ class WantedAccesses:
     def of(self, uid: str) -> WantedAccess | None:
         """Return None if the Node is gone."""
         with self._lock:
-            if uid not in self._plans and (node := self._nodes.informer.get(uid)):
-                self._plans[uid] = self._plan(with_own_addresses(node, self._topology.latest))
+            if uid not in self._plans and (node := self._node_view.get(uid)):
+                self._plans[uid] = self._plan(node)
             return self._plans.get(uid)
 
     def _plan(self, node: Node) -> WantedAccess:
