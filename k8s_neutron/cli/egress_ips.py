@@ -3,7 +3,7 @@
 from k8s_neutron.cli.cloud_view import NETWORK, ROUTER, Resource
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron.egress_routers import EgressRouter
-from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
+from k8s_neutron.cloud.neutron.namespace_network_model import NAMESPACE_PURPOSE
 from k8s_neutron.config.namespaces import AUTO
 from k8s_neutron.kube.namespace import Namespace
 from k8s_neutron.kube.pod import Pod

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from k8s_neutron.cloud import mark
 from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.egress_routers import EGRESS_PURPOSE
-from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
+from k8s_neutron.cloud.neutron.namespace_network_model import NAMESPACE_PURPOSE
 from k8s_neutron.kube.informer import Kind
 from k8s_neutron.kube.ingress import INGRESSES_BY_UID, Ingress
 from k8s_neutron.kube.namespace import NAMESPACES_BY_UID, Namespace

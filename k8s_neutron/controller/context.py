@@ -104,7 +104,7 @@ class Context:
             on_change=manager.request_resync,
         )
         self.node_view = NodeView(self.nodes.get, lambda: self.topology.latest)
-        project.networks.pool_ids = lambda: [pool.id for pool in self.topology.latest.pools]
+        project.networks.reader.pool_ids = lambda: [pool.id for pool in self.topology.latest.pools]
         self.offers = Offers(settings, self.topology, self.namespaces, grants)
         self.shares = FairShares(
             manager, project, settings, self.offers, self.namespace_projects, clock

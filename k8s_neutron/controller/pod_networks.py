@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from k8s_neutron.cloud.neutron import networks, routers
 from k8s_neutron.cloud.neutron.client import Neutron
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks, is_spare
+from k8s_neutron.cloud.neutron.namespace_network_model import is_spare
+from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.networks import Network, Placement, Selection
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.config.pods import PodSettings
@@ -124,7 +125,7 @@ class PodNetworks:
         if own := self._namespace_networks.with_id(network.id):
             return own.owner
         for subnet in network.subnets:
-            if owner := self._namespace_networks.owner_of(subnet):
+            if owner := self._namespace_networks.reader.owner_of(subnet):
                 return owner
         return None
 

@@ -9,7 +9,7 @@ from k8s_neutron.cli.cloud_view import NETWORK, SUBNET, Resource
 from k8s_neutron.cli.kinds import title_of
 from k8s_neutron.cli.plan import REFUSE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cloud.neutron.namespace_networks import NAME_PREFIX, NAMESPACE_PURPOSE
+from k8s_neutron.cloud.neutron.namespace_network_model import NAME_PREFIX, NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.neutron.security_group_rules import SecurityGroup
 from k8s_neutron.config.topology import DRIVER_OPTION, ROUTER_OPTION

@@ -12,7 +12,7 @@ from k8s_neutron.cli.doctor.findings import FAIL, OK, SKIP, WARN, Checklist, Fin
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.cloud.neutron import topology
-from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
+from k8s_neutron.cloud.neutron.namespace_network_model import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.networks import Subnet, mtu_of
 from k8s_neutron.config.nested import WORKERS_OPTION
 from k8s_neutron.config.topology import SERVICE_OPTION

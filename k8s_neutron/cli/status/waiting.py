@@ -9,7 +9,7 @@ from k8s_neutron.cli.kinds import LoadBalanced, Object
 from k8s_neutron.cli.report import some
 from k8s_neutron.cli.service_tables import ON_NO_NODE
 from k8s_neutron.cli.snapshot import Snapshot
-from k8s_neutron.cloud.neutron.namespace_networks import NAMESPACE_PURPOSE
+from k8s_neutron.cloud.neutron.namespace_network_model import NAMESPACE_PURPOSE
 from k8s_neutron.cloud.neutron.policy_groups import GROUP, POLICY_PURPOSE
 from k8s_neutron.cloud.octavia.model import ACTIVE
 from k8s_neutron.handlers.namespace.project_choice import KeystoneProject

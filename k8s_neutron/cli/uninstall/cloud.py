@@ -26,7 +26,7 @@ from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import DELETE, LEAVE, PlanStep
 from k8s_neutron.cli.report import counted, some
 from k8s_neutron.cloud.neutron import floating_ip_tags, networks, ports, routers
-from k8s_neutron.cloud.neutron.namespace_networks import NEUTRONS_OWN
+from k8s_neutron.cloud.neutron.namespace_network_model import NEUTRONS_OWN
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER
 from k8s_neutron.cloud.neutron.routers import RouterPort

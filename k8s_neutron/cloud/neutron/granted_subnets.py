@@ -6,7 +6,7 @@ from ipaddress import ip_network
 
 from k8s_neutron.cloud.mark import OwnedResources
 from k8s_neutron.cloud.neutron import routers
-from k8s_neutron.cloud.neutron.namespace_networks import NEUTRONS_OWN
+from k8s_neutron.cloud.neutron.namespace_network_model import NEUTRONS_OWN
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.session import CloudError, Json
 

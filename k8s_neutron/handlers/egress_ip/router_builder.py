@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from k8s_neutron.cloud.neutron.egress_routers import EgressRouter
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
+from k8s_neutron.cloud.neutron.namespace_network_model import NamespaceNetwork
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.namespaces import AUTO

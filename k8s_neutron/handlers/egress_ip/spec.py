@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 
 from k8s_neutron.cloud.neutron.egress_routers import EgressRouter
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
+from k8s_neutron.cloud.neutron.namespace_network_model import NamespaceNetwork
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.neutron.routers import RouterPort
 from k8s_neutron.config.namespaces import AUTO, EGRESS_IPS_OPTION, is_egress_ip

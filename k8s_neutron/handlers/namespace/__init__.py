@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from k8s_neutron.cloud.neutron.namespace_networks import SPARE_PREFIX
+from k8s_neutron.cloud.neutron.namespace_network_model import SPARE_PREFIX
 from k8s_neutron.controller import queues
 from k8s_neutron.controller.context import Context
 from k8s_neutron.handlers import egress_ip

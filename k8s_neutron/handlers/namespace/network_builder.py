@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from ipaddress import ip_network
 
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
+from k8s_neutron.cloud.neutron.namespace_network_model import NamespaceNetwork
 from k8s_neutron.cloud.neutron.networks import Subnet
 from k8s_neutron.cloud.neutron.topology import SubnetPool
 from k8s_neutron.controller.context import Context
@@ -43,7 +43,7 @@ class NetworkBuilder:
         topology = self._topology.latest
         if topology.trunk_mtu and network.mtu > topology.trunk_mtu:
             self._networks.lower_mtu(network, topology.trunk_mtu)
-        full_families = self._networks.full_families(network) if may_be_full else set()
+        full_families = self._networks.reader.full_families(network) if may_be_full else set()
         pools = spec.pools_for_new_subnets(network, topology, full_families)
         was_ready = spec.is_routed(network, topology) and not pools
         try:
@@ -88,7 +88,7 @@ class NetworkBuilder:
         router_id = self._topology.latest.router_id
         are_gone = True
         for network in networks:
-            occupants = self._networks.occupants(network, router_id)
+            occupants = self._networks.reader.occupants(network, router_id)
             if not occupants.pods and not occupants.foreign:
                 self._networks.delete(network, router_id)
                 continue

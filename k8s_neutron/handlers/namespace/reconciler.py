@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from k8s_neutron.cloud.neutron.namespace_networks import is_spare
+from k8s_neutron.cloud.neutron.namespace_network_model import is_spare
 from k8s_neutron.controller.cloud_resource import CloudResource
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.garbage_collector import NAMESPACE

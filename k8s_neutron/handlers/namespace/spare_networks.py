@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from k8s_neutron.cloud.neutron.namespace_networks import (
+from k8s_neutron.cloud.neutron.namespace_network_model import (
     SPARE_PREFIX,
     NamespaceNetwork,
     is_spare,

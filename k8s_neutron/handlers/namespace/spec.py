@@ -4,7 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from k8s_neutron.cloud.neutron import trunk_mtu
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
+from k8s_neutron.cloud.neutron.namespace_network_model import NamespaceNetwork
 from k8s_neutron.cloud.neutron.topology import SubnetPool, Topology
 from k8s_neutron.controller.namespace_offers import NamespaceOffers
 from k8s_neutron.controller.subnet_choice import choose_subnets

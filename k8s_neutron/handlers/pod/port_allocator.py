@@ -175,7 +175,7 @@ class PortAllocator:
         self._network_waiters.add(pod.identity, namespace_uid)
         unrouted_ids = self._pod_networks.unrouted_subnet_ids(port, network)
         for subnet in network.subnets:
-            if subnet.id in unrouted_ids and not self._networks.owner_of(subnet):
+            if subnet.id in unrouted_ids and not self._networks.reader.owner_of(subnet):
                 message = (
                     f"The pod's address is on {subnet.cidr}, which someone has added to the "
                     "namespace's network. Add that subnet to the router, or delete it and this pod."

@@ -46,7 +46,7 @@ class TenantProjectReconciler(Reconciler):
 
     def update_offers(self) -> None:
         context = self._context
-        networks, groups = context.project.networks.tenants_own, self._groups.tenants_own
+        networks, groups = context.project.networks.reader.tenants_own, self._groups.tenants_own
         ranges = context.topology.latest.ranges
         by_project = {
             tenant.id: spec.own_offers(

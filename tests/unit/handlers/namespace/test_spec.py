@@ -1,7 +1,7 @@
 import unittest
 from dataclasses import replace
 
-from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetwork
+from k8s_neutron.cloud.neutron.namespace_network_model import NamespaceNetwork
 from k8s_neutron.cloud.neutron.networks import Network, Selection, Subnet
 from k8s_neutron.cloud.neutron.topology import SubnetPool, Topology
 from k8s_neutron.controller.namespace_offers import NamespaceOffers
