@@ -20,7 +20,7 @@ class RequestProgress:
 
     def __init__(self, poller: StatusPoller, pending_timeout: float) -> None:
         self.refusals = 0  # These are counted since the last request that Octavia accepted.
-        self._poller = poller
+        self.poller = poller
         self._pending_timeout = pending_timeout
         self._sent: tuple[OctaviaRequest, LoadBalancerSpec] | None = None
 
@@ -30,30 +30,30 @@ class RequestProgress:
 
     def note_at_rest(self) -> None:
         self._sent = None
-        self._poller.at_rest()
+        self.poller.at_rest()
 
     def after_acceptance(self) -> Requeue:
         """Return the wait for the first poll after a request that Octavia has accepted."""
         self.refusals = 0
-        return self._poller.after_request()
+        return self.poller.after_request()
 
     def after_refusal(self, error: CloudError) -> Requeue:
         """Return a wait if someone may have changed or deleted the load balancer, or else raise."""
         self.refusals += 1
         if error.status not in (_GONE, _BUSY) or self.refusals > _REFUSALS_BY_CHANCE:
             raise error
-        return self._poller.still_busy()
+        return self.poller.still_busy()
 
     def while_pending(self, load_balancer: LoadBalancer) -> Requeue:
         """Return the wait for the next poll, or raise if the load balancer is stuck."""
-        if self._poller.seconds_busy >= self._pending_timeout:
+        if self.poller.seconds_busy >= self._pending_timeout:
             raise Problem(
                 Reason.LOAD_BALANCER_STUCK,
                 f"The load balancer {load_balancer.id} has been in {load_balancer.status} for over "
                 f"{self._pending_timeout:.0f} s, and takes no change. Once the cloud's "
                 "administrator has set it to ERROR in Octavia's database, it is replaced.",
             )
-        return self._poller.still_busy()
+        return self.poller.still_busy()
 
     def is_at_work(self, load_balancer: LoadBalancer, children: Children) -> bool:
         """Return True if Octavia seems to be busy, although the load balancer is ACTIVE.
@@ -61,7 +61,7 @@ class RequestProgress:
         OVN's provider says ACTIVE after a request's first step, and would run a second request
         beside the rest. It handles one child at a time, so a larger load balancer gets more time.
         """
-        seconds = self._poller.seconds_busy - children.size * _SECONDS_PER_CHILD
+        seconds = self.poller.seconds_busy - children.size * _SECONDS_PER_CHILD
         if children.is_pending:
             return seconds < self._pending_timeout
         if self._sent is None or seconds >= _SECONDS_TO_SHOW:

@@ -15,7 +15,7 @@ _READ_IN_A_RESYNC = 5
 
 def _read_order(syncer: LoadBalancerSyncer) -> float:
     """Return the sort key for rereads. A syncer whose reread is still due must not block others."""
-    return float("inf") if syncer.needs_read else syncer.read_at
+    return float("inf") if syncer.known.needs_read else syncer.known.read_at
 
 
 def _schedule_resends(all_resends: list[MemberResends]) -> None:
@@ -74,15 +74,15 @@ class LoadBalancerSyncers:
         """
         syncers = list(self._syncers.copy().values())
         for syncer in heapq.nsmallest(_READ_IN_A_RESYNC, syncers, _read_order):
-            syncer.needs_read = True
-        _schedule_resends([syncer.resends for syncer in syncers])
+            syncer.known.needs_read = True
+        _schedule_resends([syncer.changes.resends for syncer in syncers])
 
     def senders_to(self, address: str) -> list[str]:
         """Return the owners whose load balancer has this member, or has not been read yet."""
 
         def may_send(owner: str) -> bool:
             syncer = self._syncers.get(owner)
-            targets = syncer.targets if syncer else None
+            targets = syncer.known.targets if syncer else None
             return targets is None or address in targets
 
         return list(filter(may_send, self._load_balancers.owners()))

@@ -111,7 +111,7 @@ class IngressLoadBalancers:
         self, ingress: Ingress, provider: Provider, encryption: Encryption
     ) -> LoadBalancerSpec:
         """Return the load balancer's spec, and warn of the backends that fall short."""
-        children = self._syncers.syncer(ingress.uid).last_read_children
+        children = self._syncers.syncer(ingress.uid).known.last_read_children
         pools = l7_policies.backends_of_pools(ingress, children)
         services = self._backends.follow(ingress, [*ingress.backends, *pools.values()])
         network = self._topology.latest.services

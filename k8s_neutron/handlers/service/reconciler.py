@@ -238,7 +238,7 @@ class ServiceReconciler(ObjectReconciler[Service]):
         """Expose a load balancer that is ready, or close one that admits too many sources."""
         uid = desired.service.uid
         syncer = self._syncers.syncer(uid)
-        if syncer.admits_more(spec):
+        if syncer.known.admits_more(spec):
             is_overdue = syncer.poller.seconds_busy > _SECONDS_FOR_RANGES
             if load_balancer_outcome is None or is_overdue:
                 self._external_access.withdraw(desired, ExposureMode.REFUSED)
