@@ -14,8 +14,8 @@ from k8s_neutron.controller import queues
 from k8s_neutron.controller.namespace_projects import NamespaceProjects
 from k8s_neutron.controller.offers import Offers
 from k8s_neutron.controller.project import Project
+from k8s_neutron.controller.quota_reader import QuotaReader, QuotaRoom, QuotaSource
 from k8s_neutron.controller.share_ledger import Account, ShareLedger, ShareTally
-from k8s_neutron.controller.share_quotas import QuotaRoom, QuotaSource, ShareQuotas
 from k8s_neutron.runtime.controller import Reconciler
 from k8s_neutron.runtime.manager import Manager
 from k8s_neutron.runtime.outcome import Problem
@@ -62,7 +62,7 @@ class FairShares(Reconciler):
         self._queue = manager.queue(queues.SHARE)
         self._enqueue_pod = manager.queue(queues.POD).add
         self._ledger = ShareLedger(self._check, self._wake)
-        self.quotas = ShareQuotas(project, namespace_projects, self._ledger, clock)
+        self.quotas = QuotaReader(project, namespace_projects, self._ledger, clock)
         # The waiting pods of each account, in the order of their coming.
         self._waiting: dict[Account, dict[str, None]] = {}
         self._account_of: dict[str, Account] = {}  # By pod.
@@ -81,7 +81,9 @@ class FairShares(Reconciler):
         for handler in self._start_handlers:
             handler()
         for source in self.quotas.neutron_sources():
-            self.quotas.read(source)
+            self.quotas.read_if_old(
+                source, 0
+            )  # An earlier read has not seen the namespaces' ports.
 
     def shares_of(self, resource: str, namespace: str) -> list[Share]:
         """Return the namespace's shares of the resource, of which the largest holds."""
@@ -114,12 +116,11 @@ class FairShares(Reconciler):
 
     def resync_keys(self) -> list[str]:
         """Octavia is read only when a load balancer is created, since no pod waits for that."""
-        sources = self.quotas.neutron_sources()
-        return [each.key for each in sources if self.quotas.age_of(each) >= _SECONDS_BETWEEN_READS]
+        return [source.key for source in self.quotas.neutron_sources()]
 
     def reconcile(self, key: str) -> None:
         source = QuotaSource.of_key(key)
-        self.quotas.read(source)
+        self.quotas.read_if_old(source, _SECONDS_BETWEEN_READS)
         for account in list(self._waiting.copy()):
             if self.quotas.source_of(account) == source:
                 self._wake(account)

@@ -207,11 +207,19 @@ class Neutron:
     def quotas(self) -> dict[str, Quota]:
         """Return the quota of each kind that has a limit, or nothing if the cloud hides them."""
         try:
-            details = self._send("GET", f"quotas/{self.project_id}/details")["quota"]
-            limited = {kind: usage for kind, usage in details.items() if usage["limit"] >= 0}
-            return {kind: Quota(usage["used"], usage["limit"]) for kind, usage in limited.items()}
-        except (CloudError, BadSetting, ProjectUnavailable, KeyError):
+            return self.require_quotas()
+        except (CloudError, BadSetting, ProjectUnavailable):
             return {}
+
+    def require_quotas(self) -> dict[str, Quota]:
+        """Return the quota of each kind that has a limit. A refusal raises."""
+        answer = self._send("GET", f"quotas/{self.project_id}/details")
+        with contextlib.suppress(KeyError):
+            limited = {
+                kind: usage for kind, usage in answer["quota"].items() if usage["limit"] >= 0
+            }
+            return {kind: Quota(usage["used"], usage["limit"]) for kind, usage in limited.items()}
+        return {}
 
     def _over_quota(self, kind: str) -> Problem:
         used = "its quota of"

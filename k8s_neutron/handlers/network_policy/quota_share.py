@@ -1,23 +1,18 @@
 """Tells the compiler how much of the project's quotas one namespace may take."""
 
-import contextlib
-import logging
 from collections.abc import Collection
 
-from k8s_neutron.cloud.session import CloudError
 from k8s_neutron.config.shares import GROUPS, RULES
 from k8s_neutron.controller.context import Context
+from k8s_neutron.controller.quota_reader import NEUTRON, QuotaSource
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.limits import Limits
-from k8s_neutron.runtime.outcome import Problem
-
-LOG = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_READS = 2
 
 
 class QuotaShare:
-    """Reads the quotas of security groups and rules, and sets the compiler's limits by them.
+    """Sets the compiler's limits by the quotas of security groups and rules.
 
     A lower share or quota takes nothing from a namespace, which only cannot grow.
     """
@@ -26,19 +21,17 @@ class QuotaShare:
         self._percent = context.settings.policy_quota_percent
         self._shares = context.shares
         self._state = state
-        self._clock = context.clock
-        self._owned = context.project.owned
+        self._reader = context.shares.quotas
         self._namespace_projects = context.namespace_projects
-        self._read_at: dict[str, float] = {}  # By project.
-        self._quotas: dict[str, tuple[int, int]] = {}  # Of groups and of rules, by project.
+        self._quotas: dict[str, tuple[int, int]] = {}  # Those in force, by project.
         state.compiler.admission.limits_of = self._limits_of
 
     def refresh(self) -> None:
         """Read the quotas. If Neutron refuses to tell them, the limits stay as they are."""
-        self._read("")
-        for tenant in self._owned.tenants:
-            with contextlib.suppress(Problem):  # The listing of its groups reports that.
-                self._read(tenant.id)
+        if not self._quotas:  # At the start, an outage raises, since it would leave no limits.
+            self._reader.read(QuotaSource(NEUTRON, ""))
+        for source in self._reader.neutron_sources():
+            self._take_quotas(source.project)
         self.review()
 
     def review(self, namespaces: Collection[str] | None = None) -> None:
@@ -55,22 +48,18 @@ class QuotaShare:
 
     def refresh_if_old(self, namespace: str) -> None:
         """Read the quotas of the namespace's project. Many policies at once cost one read."""
-        project = self._namespace_projects.named(namespace)
-        if self._clock() - self._read_at.get(project, float("-inf")) >= _SECONDS_BETWEEN_READS:
-            with contextlib.suppress(Problem):  # The next resync reads them.
-                self._read(project)
-                self.review()
+        if self._take_quotas(self._namespace_projects.named(namespace)):
+            self.review()
 
-    def _read(self, project: str) -> None:
-        self._read_at[project] = self._clock()
-        neutron = self._owned.neutron_in(project)
-        try:
-            quotas = neutron.get("quota", neutron.project_id)
-        except CloudError as error:
-            LOG.warning("Cannot read the quotas that limit each namespace: %s", error)
-        else:
-            groups, rules = quotas.get("security_group", -1), quotas.get("security_group_rule", -1)
-            self._quotas[project] = groups, rules
+    def _take_quotas(self, project: str) -> bool:
+        """Return True if the project's quotas differ from those that the limits have."""
+        groups, rules = (
+            self._reader.of_neutron(resource, project, _SECONDS_BETWEEN_READS)
+            for resource in (GROUPS, RULES)
+        )
+        before = self._quotas.get(project)
+        self._quotas[project] = groups.limit if groups else -1, rules.limit if rules else -1
+        return self._quotas[project] != before
 
     def _limits_of(self, namespace: str) -> Limits:
         quotas = self._quotas.get(self._namespace_projects.named(namespace), (-1, -1))

@@ -5,11 +5,9 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping
 
-from k8s_neutron.cloud.neutron.client import Quota
 from k8s_neutron.cloud.neutron.networks import Placement
 from k8s_neutron.cloud.neutron.ports import Port, PortSecurity
 from k8s_neutron.cloud.neutron.warm_ports import node_of, placement_digest_of, pool_key
-from k8s_neutron.cloud.session import ProjectUnavailable
 from k8s_neutron.config.shares import PORTS
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.pod_networks import with_security
@@ -18,7 +16,7 @@ from k8s_neutron.handlers.port_pool.audience import NetworkChoice, group_choices
 from k8s_neutron.handlers.port_pool.free_ports import FreePorts
 from k8s_neutron.handlers.port_pool.pools import PoolUsage, PortPool, PortPools
 from k8s_neutron.kube.namespace import WARM_ANNOTATION, Namespace
-from k8s_neutron.runtime.outcome import Outage, Problem
+from k8s_neutron.runtime.outcome import Problem
 from k8s_neutron.runtime.reasons import Reason
 
 _SECONDS_BETWEEN_QUOTA_READS, _SECONDS_BETWEEN_TENANTS_READS = 10, 120
@@ -69,9 +67,7 @@ class PortPoolSizer:
         self._events = context.events
         self._pod_networks = context.pod_networks
         self._pod_ports = context.project.pod_ports
-        self._owned = context.project.owned
         self._settings = context.settings.port_pool
-        self._clock = context.clock
         self._pools = pools
         self._free_ports = free_ports
         self._is_group_current = is_group_current
@@ -79,9 +75,6 @@ class PortPoolSizer:
         self._shares = context.shares
         self._offers = context.offers
         self._all_settings = context.settings
-        # Both are by project. A quota's use leaves out the free warm ports.
-        self._quotas: dict[str, Quota | None] = {}
-        self._quota_read_at: dict[str, float] = {}
         self.draining_spares: set[str] = set()  # The ids of spare networks that are to be deleted.
 
     def resize(self) -> set[str]:
@@ -110,7 +103,7 @@ class PortPoolSizer:
         for sizes_of_namespace in annotated.values():
             annotated_sums.update(sizes_of_namespace)
         running = {key: counts.total() for key, counts in users.items()}
-        limits = self._limits(ports_of_pods.count_by_network, free)
+        limits = self._limits(ports_of_pods.count_by_network)
         self._pools.resize(PoolUsage(sizes, annotated_sums, running, limits))
 
         of_nodes = self._pools.targets.values()
@@ -210,28 +203,19 @@ class PortPoolSizer:
             annotated[uid] = dict.fromkeys(keys, size)
         return annotated
 
-    def _limits(self, pods_by_network: Counter[str], free: Iterable[Port]) -> dict[str, int]:
+    def _limits(self, pods_by_network: Counter[str]) -> dict[str, int]:
         """Return limits that leave addresses and quota to others, who cannot ask for them back."""
         limits = {}
         for network_id in self._pools.network_ids():
             if network := self._pod_networks.network(network_id):
                 limits[network.id] = (network.size - pods_by_network[network.id]) // 2
         limits[spec.CLUSTER] = self._settings.total_for(self._nodes.size)
-        free_by_project = Counter(port.project for port in free)
         for project in self._pools.projects() if self._settings.total != 0 else ():
-            quota = self._quota_of(project, free_by_project[project])
+            max_age = _SECONDS_BETWEEN_TENANTS_READS if project else _SECONDS_BETWEEN_QUOTA_READS
+            quota = self._shares.quotas.of_neutron(PORTS, project, max_age)
             limit = spec.project_limit(self._settings, self._nodes.size, quota)
             limits[spec.project_scope(project)] = limit
         return limits
-
-    def _quota_of(self, project: str, free_ports: int) -> Quota | None:
-        seconds = _SECONDS_BETWEEN_TENANTS_READS if project else _SECONDS_BETWEEN_QUOTA_READS
-        if self._clock() - self._quota_read_at.get(project, float("-inf")) >= seconds:
-            self._quota_read_at[project] = self._clock()
-            with contextlib.suppress(Outage, ProjectUnavailable):
-                quota = self._owned.neutron_in(project).quota("port")
-                self._quotas[project] = quota and Quota(quota.used - free_ports, quota.limit)
-        return self._quotas.get(project)
 
     def _warn(self, namespace_uid: str, message: str) -> None:
         if namespace := self._namespaces.get(namespace_uid):

@@ -52,8 +52,7 @@ class LoadBalancerShares(Generic[T]):
     def _reserve_load_balancer(self, uid: str) -> AbstractContextManager[None]:
         namespace = self._namespace_of(uid) or ""
         source = self._quotas.source_of((LOAD_BALANCERS, namespace))
-        if self._quotas.age_of(source) > _SECONDS_FOR_A_READING:
-            self._quotas.read(source)
+        self._quotas.read_if_old(source, _SECONDS_FOR_A_READING)
         return self._load_balancers.reserve(uid, namespace)
 
     def _reserve_floating_ip(
