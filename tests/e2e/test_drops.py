@@ -14,6 +14,7 @@ from tools.labctl import hosts, layout, openstack, seed
 from tools.labctl.rest import neutron
 
 VM = "e2e-drops-vm"
+OVN_LOG = layout.on_disk("n1", "/var/log/ovn/ovn-controller.log")
 
 
 def logs():
@@ -27,16 +28,17 @@ def logging_acls():
 
 
 class Drops:
-    """The command on n1, with its output so far."""
+    """The running command, with its output so far."""
 
-    def __init__(self, test, *argv):
+    def __init__(self, test, *argv, host="n1", stdin=None):
         folder = Path(test.enterContext(tempfile.TemporaryDirectory()))
         self._out, self._err = folder / "out", folder / "err"
         command = lab.OPERATOR, "drops", *argv, "-f", "json", "--kubeconfig", layout.KUBECONFIG
         with self._out.open("w") as out, self._err.open("w") as err:
             self._process = subprocess.Popen(
-                [*hosts.enter("n1"), *command],
+                [*hosts.enter(host), *command],
                 env=hosts.service_environment(),
+                stdin=stdin,
                 stdout=out,
                 stderr=err,
             )
@@ -121,12 +123,11 @@ class DropsTest(LabTest):
         for acl in added:
             self.assertRegex(acl, f"@pg_{ours['resource_id'].replace('-', '_')} .*,acl_log_meter")
 
-        ovn_log = layout.on_disk("n1", "/var/log/ovn/ovn-controller.log")
         lab.eventually(
             "a drop at the bystander",
             lambda: (
                 knock(client.run, bystander_ip, 8080)()
-                or f"nw_dst={bystander_ip}," in ovn_log.read_text()
+                or f"nw_dst={bystander_ip}," in OVN_LOG.read_text()
             ),
         )
         for address in db_ips:
@@ -167,11 +168,16 @@ class DropsTest(LabTest):
         lab.eventually("the request's expiry", lambda: not logs(), 150, 1)
         self.assertEqual(set(), logging_acls())
 
-    def test_an_existing_log_of_the_whole_cloud_is_read_and_left_as_it_is(self):
+    def test_an_existing_log_of_the_whole_cloud_is_read_through_a_pipe_and_left_as_it_is(self):
         policy.put("default", "closed", spec(pods(), ingress=[]))
         pod = self.pod("pod", namespace="default").ready()
         foreign = self.add_foreign_log()
-        drops = Drops(self, "pod", pod.name, "--existing-log")
+        follow = "tail", "-F", "-n", "0", OVN_LOG
+        tail = self.enterContext(subprocess.Popen(follow, stdout=subprocess.PIPE))
+        self.addCleanup(tail.terminate)
+        flags = "--existing-log", "--node", "n1", "--ovn-log", "-"
+        drops = Drops(self, "pod", pod.name, *flags, host="ctl", stdin=tail.stdout)
         drops.row_after(knock(self.in_vm, pod.ip, 80), source=f"vm/{VM}")
         self.assertEqual([foreign], logs())
-        self.assertEqual((0, [foreign]), (drops.end(), logs()))
+        tail.terminate()
+        self.assertEqual((0, [foreign]), (drops.end(0), logs()))
