@@ -39,9 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [resourcequotas]
     verbs: [list]
+  # It writes those of Services of VMs. An admission policy below keeps it from all others.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
-    verbs: [list, watch]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
@@ -385,10 +386,11 @@ spec:
   validations:
     - message: The controller may not change a Namespace's labels.
       expression: object.metadata.?labels.orValue({}) == oldObject.metadata.?labels.orValue({})
-    - message: The controller may change only the annotations that show a Namespace's addresses.
+    - message: The controller may change only the annotations that it shows on a Namespace.
       expression: >-
         [variables.after, variables.before].all(annotations, annotations.all(key,
-          key in ["k8s-neutron.io/egress-ip-address", "k8s-neutron.io/own-subnets"] ||
+          key in ["k8s-neutron.io/egress-ip-address", "k8s-neutron.io/own-subnets",
+            "k8s-neutron.io/peer-group-ids"] ||
             variables.after[?key] == variables.before[?key]))
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -397,4 +399,39 @@ metadata:
   name: k8s-neutron-namespaces
 spec:
   policyName: k8s-neutron-namespaces
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: k8s-neutron-endpoint-slices
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [discovery.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [endpointslices]
+  matchConditions:
+    - name: controller
+      expression: >-
+        request.userInfo.username == "system:serviceaccount:k8s-neutron:k8s-neutron-controller"
+  validations:
+    - message: The controller may write only EndpointSlices that are managed by k8s-neutron.io.
+      expression: >-
+        [object, oldObject].all(slice, slice == null ||
+          slice.metadata.?labels[?"endpointslice.kubernetes.io/managed-by"].orValue("") ==
+            "k8s-neutron.io")
+    - message: The controller may not add endpoints to the API server's Service.
+      expression: >-
+        object == null || request.namespace != "default" ||
+          object.metadata.?labels[?"kubernetes.io/service-name"].orValue("") != "kubernetes"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: k8s-neutron-endpoint-slices
+spec:
+  policyName: k8s-neutron-endpoint-slices
   validationActions: [Deny]

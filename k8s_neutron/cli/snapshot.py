@@ -8,7 +8,7 @@ from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, SUBNET, Cloud
 from k8s_neutron.cli.cluster_view import ClusterView
 from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_with_purpose
 from k8s_neutron.cli.service_tables import ServiceTables
-from k8s_neutron.cloud.mark import SERVICE
+from k8s_neutron.cloud.mark import PEER_GROUP, SERVICE
 from k8s_neutron.cloud.neutron import ports, routers, topology, warm_ports
 from k8s_neutron.cloud.neutron.networks import Selection, with_subnets
 from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
@@ -230,6 +230,8 @@ class Snapshot:
         if resource.purpose == POLICY_PURPOSE:
             key = resource.owner.removeprefix(SECURITY_GROUP_KEY).removeprefix(ADDRESS_GROUP_KEY)
             return self.cluster.policies.get(key.removeprefix("policy-")[:_UID_LENGTH])
+        if resource.purpose == PEER_GROUP:
+            return self.cluster.namespace_called.get(resource.owner.partition("/")[0])
         kind = kind_with_purpose(resource.purpose)
         return self.cluster.all(kind).get(resource.owner) if kind else None
 

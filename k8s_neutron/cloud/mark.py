@@ -15,12 +15,13 @@ from k8s_neutron.cloud.session import Json
 from k8s_neutron.cloud.tenant_projects import TenantProjects
 
 CLUSTER_TAG = "k8s-neutron"  # Each resource that k8s-neutron creates gets this tag.
-SERVICE, INGRESS, DROPS = "service", "ingress", "drops"  # These are purposes in a mark.
+# These are purposes in a mark.
+SERVICE, INGRESS, DROPS, PEER_GROUP = "service", "ingress", "drops", "peer-group"
 MARK_FIELDS = ("id", "description", "project_id")  # These tell whose a resource is.
 
 # All else is in the cluster's project, such as routers and the ports of nodes.
 _PURPOSES_IN_TENANT_PROJECTS = frozenset(
-    ("namespace", "pod", "extra", "warm", "kept", "policy", SERVICE, INGRESS, DROPS)
+    ("namespace", "pod", "extra", "warm", "kept", "policy", SERVICE, INGRESS, DROPS, PEER_GROUP)
 )
 _FORMAT = re.compile(r"k8s-neutron/1 cluster=(\S+) purpose=(\S+)(?: owner=(\S+))?")
 

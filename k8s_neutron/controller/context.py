@@ -35,7 +35,7 @@ from k8s_neutron.kube.node import NODE_MAPS, NODES_BY_UID
 from k8s_neutron.kube.pod import PODS_BY_IDENTITY
 from k8s_neutron.kube.proxy_report import PROXY_REPORTS
 from k8s_neutron.runtime.manager import Manager
-from k8s_neutron.runtime.outcome import Requeue
+from k8s_neutron.runtime.outcome import Problem, Requeue
 from k8s_neutron.runtime.starting_pods import StartingPods
 
 T = TypeVar("T")
@@ -127,6 +127,8 @@ class Context:
             project, self.topology, self.namespaces, self.pods, manager.queue(queues.POD).add
         )
         self.vm_ports = VmPorts(manager, project.owned)
+        # Why peer groups are not ready, by namespace and name.
+        self.peer_group_failures: dict[str, dict[str, Problem]] = {}
         self.starting_pods = StartingPods(clock)
         self.pool_membership = PoolMembership()
         slices, reports = self.informer(ENDPOINT_SLICES_BY_UID), self.informer(PROXY_REPORTS)

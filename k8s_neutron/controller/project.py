@@ -9,6 +9,7 @@ from k8s_neutron.cloud.neutron.egress_routers import EgressRouters
 from k8s_neutron.cloud.neutron.kept_ports import KeptPorts
 from k8s_neutron.cloud.neutron.namespace_networks import NamespaceNetworks
 from k8s_neutron.cloud.neutron.open_port_groups import OpenPortGroups
+from k8s_neutron.cloud.neutron.peer_groups import PeerGroups
 from k8s_neutron.cloud.neutron.pod_ports import PodPorts
 from k8s_neutron.cloud.neutron.port_binder import PortBinder
 from k8s_neutron.cloud.neutron.router_repair import RouterRepair
@@ -43,10 +44,13 @@ class Project:
         self.extra_ports = ports.OwnedPorts(owned, binder, ports.EXTRA, several_per_owner=True)
         self.node_ports = ports.OwnedPorts(owned, binder, ports.NODE)
         self.open_port_groups = OpenPortGroups(owned)
+        self.peer_groups = PeerGroups(owned)
         router_interfaces = routers.KnownInterfaces()
         self.networks = NamespaceNetworks(owned, router_interfaces)
         self.egress_routers = EgressRouters(owned)
         self.router_repair = RouterRepair(owned, router_interfaces)
+        # The subnets on any router of the cluster's project, as of the last resync.
+        self.routed_subnet_ids: frozenset[str] = frozenset()
 
     def resync(self, refresh_trunks: Callable[[list[Json]], object]) -> list[Json]:
         """List all projects' ports once for all caches. Return those of the cluster's project.
@@ -57,6 +61,10 @@ class Project:
         caches = *of_pods, self.warm_ports, self.node_ports, self.networks
         listing = ports.list_ports(self.neutron)
         refresh_trunks(listing.raws)
+        interfaces = (raw for raw in listing.raws if raw["device_owner"] in routers.INTERFACES)
+        self.routed_subnet_ids = frozenset(
+            fixed["subnet_id"] for raw in interfaces for fixed in raw["fixed_ips"]
+        )
         raws, unlisted = list(listing.raws), set()
         for tenant in self.owned.tenants:
             unlisted.add(tenant.id)

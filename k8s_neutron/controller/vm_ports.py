@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -23,7 +24,7 @@ class _HeldQuery:
 
     query: PortQuery
     key: str
-    holders: set[str] = field(default_factory=set)
+    holders: dict[str, str] = field(default_factory=dict)  # Each with its namespace.
     ports: tuple[VmPort, ...] | None = None
 
 
@@ -47,7 +48,7 @@ class VmPorts:
         """Call the listener with each query that has got its first answer, or another one."""
         self._listeners.append(listener)
 
-    def hold(self, holder: str, queries: Iterable[PortQuery]) -> None:
+    def hold(self, holder: str, queries: Iterable[PortQuery], namespace: str = "") -> None:
         """Replace the holder's queries. This sends no request, and calls no listener."""
         wanted = frozenset(queries)
         with self._lock:
@@ -59,10 +60,10 @@ class VmPorts:
                     held = _HeldQuery(query, next(self._keys))
                     self._by_query[query] = self._by_key[held.key] = held
                     self._queue.add(held.key)
-                self._by_query[query].holders.add(holder)
+                self._by_query[query].holders[holder] = namespace
             for query in before - wanted:
                 held = self._by_query[query]
-                held.holders.remove(holder)
+                del held.holders[holder]
                 if not held.holders:
                     del self._by_query[query], self._by_key[held.key]
 
@@ -102,15 +103,15 @@ class VmPorts:
                 listener(held.query)
 
     def _seconds_between_reads(self, held: _HeldQuery) -> float:
-        """Return a pause that bounds the load on Neutron.
+        """Return a pause that bounds the load on Neutron, and gives each namespace its turn.
 
-        Tenants can make up tags, so queries with a tag slow down only each other.
+        For a query's pause, no other namespace counts as needing more reads than its own.
         """
+        reads: defaultdict[str, float] = defaultdict(float)  # In one round, by namespace.
         with self._lock:
-            alike = [
-                other
-                for other in self._by_key.values()
-                if bool(other.query.tag) == bool(held.query.tag)
-            ]
-        reads = sum(1 + len(other.ports or ()) / _PORTS_LIKE_A_READ for other in alike)
-        return max(_LEAST_SECONDS_BETWEEN_READS, reads / _READS_A_SECOND)
+            for other in self._by_key.values():
+                for namespace in set(other.holders.values()):
+                    reads[namespace] += 1 + len(other.ports or ()) / _PORTS_LIKE_A_READ
+            own = min((reads[namespace] for namespace in held.holders.values()), default=0)
+        in_a_round = sum(min(own, count) for count in reads.values())
+        return max(_LEAST_SECONDS_BETWEEN_READS, in_a_round / _READS_A_SECOND)

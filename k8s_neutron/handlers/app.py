@@ -25,12 +25,14 @@ from k8s_neutron.handlers import (
     network_policy,
     node,
     node_access,
+    peer_group,
     pod,
     port_pool,
     port_report,
     service,
     service_table,
     tenant_project,
+    vm_service,
 )
 from k8s_neutron.handlers.ingress import unserved as unserved_ingresses
 from k8s_neutron.handlers.pod import annotations as pod_annotations
@@ -87,6 +89,7 @@ class ControllerApp:
         self._port_pools = port_pools = port_pool.setup(manager, context, policies)
         pod.setup(manager, context, policies, port_pools)
         namespace.setup(manager, context, policies, port_pools, port_pools.allocator.shrink_by_half)
+        peer_group.setup(manager, context, policies, port_pools.drain_group)
         grant.setup(manager, context, port_pools.request_resize)
         node.setup(manager, context, policies)
         node_access.setup(manager, context)
@@ -95,6 +98,7 @@ class ControllerApp:
         service_table.setup(manager, context)
         manager.add_controller(queues.SHARE, context.shares, workers=2)
         tenant_project.setup(manager, context, policies)
+        vm_service.setup(manager, context, policies)
         services = None
         if settings.services.subnets:
             services = service.setup(manager, context, policies)

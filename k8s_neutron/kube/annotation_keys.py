@@ -15,6 +15,7 @@ from typing import Any
 PREFIX = "k8s-neutron.io/"
 ANNOTATION, LABEL = "annotation", "label"
 LOAD_BALANCER_KEY = PREFIX + "load-balancer"
+BACKEND_GROUP_KEY, BACKEND_TAG_KEY = PREFIX + "backend-group", PREFIX + "backend-tag"
 GROUP_PEER_KEYS = {"ingress": PREFIX + "ingress-from-groups", "egress": PREFIX + "egress-to-groups"}
 
 PrefixedKeys = tuple[tuple[str, str], ...]  # Each is ANNOTATION or LABEL, and the key.
@@ -44,9 +45,12 @@ _KEYS_OF_OTHER_KINDS = (
     RealKey(PREFIX + "egress-ip", "Namespace"),
     RealKey(PREFIX + "egress-ip-address", "Namespace", is_for_users=False),
     RealKey(PREFIX + "own-subnets", "Namespace", is_for_users=False),
+    RealKey(PREFIX + "peer-group-ids", "Namespace", is_for_users=False),
     RealKey(PREFIX + "offered-external-ips", "Namespace", only_on="kube-system"),
     RealKey(PREFIX + "vif-driver", "Node", LABEL),
     RealKey(LOAD_BALANCER_KEY, "Service"),
+    RealKey(BACKEND_GROUP_KEY, "Service"),
+    RealKey(BACKEND_TAG_KEY, "Service"),
     *(RealKey(key, "NetworkPolicy") for key in GROUP_PEER_KEYS.values()),
 )
 

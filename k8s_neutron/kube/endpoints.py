@@ -8,7 +8,8 @@ from k8s_neutron.kube.service import ServicePort
 from k8s_neutron.runtime.addresses import unicast_addresses
 from k8s_neutron.runtime.sharing import shared
 
-_SERVICE_LABEL = "kubernetes.io/service-name"
+SERVICE_LABEL = "kubernetes.io/service-name"
+MANAGER_LABEL, MANAGER = "endpointslice.kubernetes.io/managed-by", "k8s-neutron.io"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +38,13 @@ class EndpointSlice:
     name: str = ""
     # Its resourceVersion. With it every write is a change, and so gets into the daemons' reports.
     version: int = 0
+    is_of_vms: bool = False  # The controller keeps it, for a Service of VMs.
 
     @classmethod
     def parse(cls, raw: Json) -> "EndpointSlice":
         metadata = raw["metadata"]
-        service = (metadata.get("labels") or {}).get(_SERVICE_LABEL, "")
+        labels = metadata.get("labels") or {}
+        service = labels.get(SERVICE_LABEL, "")
         listed = () if raw["addressType"] == "FQDN" else raw.get("endpoints") or ()
         parsed = (_parse_endpoint(entry) for entry in listed)
         return cls(
@@ -55,6 +58,7 @@ class EndpointSlice:
             endpoints=tuple(endpoint for endpoint in parsed if endpoint),
             name=metadata["name"],
             version=version_number(metadata.get("resourceVersion", "")),
+            is_of_vms=labels.get(MANAGER_LABEL) == MANAGER,
         )
 
 

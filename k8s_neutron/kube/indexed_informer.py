@@ -12,7 +12,8 @@ T = TypeVar("T")
 class IndexedInformer(Generic[T]):
     """Indexes the objects of an informer by one value each, such as a slice by its Service."""
 
-    def __init__(self, informer: Informer[T], index_value: Callable[[T], str]) -> None:
+    def __init__(self, informer: Informer[T], index_value: Callable[[T], str | None]) -> None:
+        """An object whose index value is None is left out."""
         self.informer = informer
         self._index_value = index_value
         self._handlers: list[Callable[[str], object]] = []
@@ -29,6 +30,10 @@ class IndexedInformer(Generic[T]):
         with self._lock:
             return list(self._objects_by_value.get(value, {}).values())
 
+    def values(self) -> list[str]:
+        with self._lock:
+            return list(self._objects_by_value)
+
     def _reindex(self, key: str) -> None:
         changed = self.informer.get(key)
         with self._lock:
@@ -36,8 +41,8 @@ class IndexedInformer(Generic[T]):
                 del self._objects_by_value[old_value][key]
                 if not self._objects_by_value[old_value]:
                     del self._objects_by_value[old_value]
-            if changed is not None:
-                value = self._value_by_key[key] = self._index_value(changed)
+            if changed is not None and (value := self._index_value(changed)) is not None:
+                self._value_by_key[key] = value
                 self._objects_by_value.setdefault(value, {})[key] = changed
         for affected in {old_value, self._value_by_key.get(key)}:
             if affected is not None:

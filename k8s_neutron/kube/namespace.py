@@ -1,5 +1,6 @@
 """The parsed form of a Namespace."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -13,6 +14,8 @@ SUBNET_ANNOTATION = "k8s-neutron.io/subnet"
 WARM_ANNOTATION = "k8s-neutron.io/warm-ports"
 EGRESS_IP_ANNOTATION = "k8s-neutron.io/egress-ip"
 PROJECT_ANNOTATION = "k8s-neutron.io/project"
+PEER_GROUPS_ANNOTATION = "k8s-neutron.io/peer-group-ids"
+NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 _KURYR_PROJECT_ANNOTATION = "openstack.org/kuryr-project"
 _PATH = "/api/v1/namespaces"
@@ -44,6 +47,7 @@ class Namespace:
     shown: ShownAddresses = NOTHING_SHOWN
     project: str = ""  # The value of PROJECT_ANNOTATION, or else of Kuryr's.
     is_project_kuryrs: bool = False
+    peer_groups: str = ""  # The value of PEER_GROUPS_ANNOTATION, which is only for people.
 
     @classmethod
     def parse(cls, raw: Json) -> "Namespace":
@@ -64,6 +68,7 @@ class Namespace:
             shown=ShownAddresses(*(annotations.get(key, "") for key in _SHOWN_KEYS)),
             project=project.strip(),
             is_project_kuryrs=bool(project) and PROJECT_ANNOTATION not in annotations,
+            peer_groups=annotations.get(PEER_GROUPS_ANNOTATION, ""),
         )
 
     @property
@@ -80,11 +85,19 @@ def read_namespace(kube: Kube, name: str) -> Namespace | None:
 
 
 def show_addresses(kube: Kube, namespace: Namespace, shown: ShownAddresses) -> None:
+    _annotate(kube, namespace, dict(zip(_SHOWN_KEYS, shown, strict=True)))
+
+
+def show_peer_groups(kube: Kube, namespace: Namespace, text: str) -> None:
+    _annotate(kube, namespace, {PEER_GROUPS_ANNOTATION: text})
+
+
+def _annotate(kube: Kube, namespace: Namespace, texts: Mapping[str, str]) -> None:
     """Write the annotations, unless the Namespace has gone. An empty value removes one.
 
     The patch goes through the status, past the webhooks for Namespaces.
     """
-    annotations = {key: text or None for key, text in zip(_SHOWN_KEYS, shown, strict=True)}
+    annotations = {key: text or None for key, text in texts.items()}
     change = {"metadata": {"uid": namespace.uid, "annotations": annotations}}
     try:
         kube.patch(f"{_PATH}/{namespace.name}/status", change)

@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from k8s_neutron.kube.annotation_keys import PrefixedKeys, find_prefixed_keys
+from k8s_neutron.kube.annotation_keys import (
+    BACKEND_GROUP_KEY,
+    BACKEND_TAG_KEY,
+    PrefixedKeys,
+    find_prefixed_keys,
+)
 from k8s_neutron.kube.client import Json, Kube, KubeError
 from k8s_neutron.kube.events import ObjectReference
 from k8s_neutron.kube.informer import Kind
@@ -13,6 +18,7 @@ from k8s_neutron.runtime.addresses import unicast_addresses
 DEFAULT_AFFINITY_SECONDS = 10800
 MOST_PORTS = 256  # A Service's further ports are not served.
 
+_LONGEST_NAME = 255
 _OTHER_PROXY = "service.kubernetes.io/service-proxy-name"
 # Keys with these words are kept, since one may be a misspelling of a known key.
 _ANNOTATION_WORDS = ("openstack", "balanc", "internal")
@@ -65,6 +71,9 @@ class Service:
     other_controller: str | None = None  # The finalizer or annotation that shows one, in words.
     prefixed_keys: PrefixedKeys = ()
     created: str = ""
+    # These annotations make VMs its backends. A value that is too long for Neutron is cut.
+    backend_group: str = ""
+    backend_tag: str = ""
 
     @classmethod
     def parse(cls, raw: Json) -> "Service":
@@ -73,6 +82,7 @@ class Service:
         affinity = (spec.get("sessionAffinityConfig") or {}).get("clientIP") or {}
         seconds = affinity.get("timeoutSeconds") or DEFAULT_AFFINITY_SECONDS
         ingress = ((raw.get("status") or {}).get("loadBalancer") or {}).get("ingress") or ()
+        annotations = metadata.get("annotations") or {}
         return cls(
             namespace=metadata["namespace"],
             name=metadata["name"],
@@ -92,7 +102,7 @@ class Service:
             source_ranges=tuple(spec.get("loadBalancerSourceRanges") or ()),
             annotations={
                 key: value.strip()
-                for key, value in (metadata.get("annotations") or {}).items()
+                for key, value in annotations.items()
                 if value.strip() and any(word in key.lower() for word in _ANNOTATION_WORDS)
             },
             ingress=tuple(entry.get("ip") or entry.get("hostname") or "" for entry in ingress),
@@ -103,6 +113,8 @@ class Service:
             status_manager=_status_manager(metadata) if ingress else None,
             other_controller=_other_controller(metadata),
             prefixed_keys=find_prefixed_keys(metadata),
+            backend_group=annotations.get(BACKEND_GROUP_KEY, "").strip()[: _LONGEST_NAME + 1],
+            backend_tag=annotations.get(BACKEND_TAG_KEY, "").strip()[: _LONGEST_NAME + 1],
         )
 
     @property
@@ -124,6 +136,10 @@ class Service:
         Kuryr's installers give that Service a load balancer of their own.
         """
         return self.full_name == "default/kubernetes"
+
+    @property
+    def has_vms(self) -> bool:
+        return bool(self.backend_group or self.backend_tag)
 
     @property
     def is_proxied(self) -> bool:

@@ -146,6 +146,10 @@ class Admission:
         uids, self._flipped_services = self._flipped_services, set()
         return uids
 
+    def groups_in_use(self, name: str) -> int:
+        """Count the security groups that a namespace's policies and Services need."""
+        return self._namespaces[name].in_use[0] if name in self._namespaces else 0
+
     def refusal_of_service(self, uid: str) -> str | None:
         """Return why an exposed Service gets no security group, if it is past a limit."""
         namespace = self._namespaces.get(self._namespace_of.get(uid, ""))

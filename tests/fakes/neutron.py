@@ -4,6 +4,7 @@ from collections import defaultdict
 from ipaddress import ip_address, ip_network
 
 from k8s_neutron.cloud.neutron.client import Neutron
+from k8s_neutron.cloud.pages import plural
 from k8s_neutron.cloud.session import CloudError
 from tests.fakes.copies import clone
 from tests.fakes.logs import FakeLogs
@@ -235,7 +236,7 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
             return self.answer_qos(method, rest[collection == "qos" :], body, query)
         if collection == "log":
             return self.answer_logs(method, rest[1:], body, query, login)
-        kind = collection.replace("-", "_").removesuffix("s")
+        kind = collection.replace("-", "_").replace("policies", "policy").removesuffix("s")
         if kind == "quota" and rest[-1] != "details":
             return {"quota": dict(self.quotas_of(login))}
         if kind == "quota":
@@ -394,4 +395,4 @@ class FakeNeutron(FakeTrunks, FakeQos, FakeLogs, FakeRevisions, FakeProjects):
         link = [
             {"rel": "next", "href": f"//x?marker={resource['created_at']}"} for resource in last
         ]
-        return {f"{kind}s": found[: self.page], f"{kind}s_links": link}
+        return {plural(kind): found[: self.page], f"{plural(kind)}_links": link}

@@ -16,8 +16,7 @@ class FakeQos:
         if not rest and body:
             return {"policy": self.add("policy", rules=[], **body["policy"])}
         if not rest:
-            page = self._page("policy", query)
-            return {"policies": page["policys"], "policies_links": page["policys_links"]}
+            return self._page("policy", query)
         policy = self._require("policy", rest[0])
         if rest[1:] == ["tags"]:
             policy.update(body)

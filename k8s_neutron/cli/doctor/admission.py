@@ -13,6 +13,7 @@ POLICIES = {
     "k8s-neutron-bandwidth": "a malformed bandwidth makes a pod that cannot be deleted",
     "k8s-neutron-reports": "a node can forge another node's reports",
     "k8s-neutron-namespaces": "the controller's token can change a namespace's Pod Security level",
+    "k8s-neutron-endpoint-slices": "the controller's token can edit any EndpointSlice",
 }
 
 _API = "/apis/admissionregistration.k8s.io/v1"

@@ -38,7 +38,7 @@ CONTROLLER = (
     *_rights("patch", "pods/status services/status namespaces/status"),
     *_rights("get list watch", "nodes namespaces services"),
     *_rights("create patch list", "events"),
-    *_rights("list watch", "endpointslices", "discovery.k8s.io"),
+    *_rights("list watch create patch delete", "endpointslices", "discovery.k8s.io"),
     *_rights("list", "servicecidrs", _NETWORKING),
     *_rights("list watch", "networkpolicies ingressclasses", _NETWORKING),
     *_rights("list watch", "clusternetworkpolicies", _POLICY),

@@ -8,6 +8,7 @@ from k8s_neutron.cli.cloud_view import FLOATING_IP, NETWORK, PORT, QOS, ROUTER, 
 from k8s_neutron.cli.cluster_view import selects
 from k8s_neutron.cli.kinds import LoadBalanced, Object, name_of
 from k8s_neutron.cli.snapshot import Snapshot
+from k8s_neutron.cloud.mark import PEER_GROUP
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.controller.cloud_resource import SECRET
 from k8s_neutron.kube.namespace import Namespace
@@ -80,6 +81,8 @@ def _of_namespace(snapshot: Snapshot, namespace: Namespace) -> _Lookups:
                 yield cloud.get(PORT, interface.id)
                 yield cloud.get(ROUTER, interface.router_id)
     yield from (router for router in cloud.marked(ROUTER) if router.owner == namespace.uid)
+    peer_groups = cloud.marked(GROUP, PEER_GROUP)
+    yield from (group for group in peer_groups if snapshot.object_of(group) is namespace)
     for pod in _sorted_pods(snapshot):
         if pod.namespace == namespace.name:
             yield snapshot.port_of(pod)

@@ -25,7 +25,8 @@ from k8s_neutron.cli.cloud_view import (
 from k8s_neutron.cli.load_balancer_steps import Sleep
 from k8s_neutron.cli.plan import DELETE, LEAVE, PlanStep
 from k8s_neutron.cli.report import counted, some
-from k8s_neutron.cloud.neutron import floating_ip_tags, networks, ports, routers
+from k8s_neutron.cloud.mark import PEER_GROUP
+from k8s_neutron.cloud.neutron import floating_ip_tags, networks, peer_groups, ports, routers
 from k8s_neutron.cloud.neutron.namespace_network_model import NEUTRONS_OWN
 from k8s_neutron.cloud.neutron.policy_groups import ADDRESS_GROUP, GROUP
 from k8s_neutron.cloud.neutron.port_binder import SUBPORT_OWNER
@@ -255,7 +256,11 @@ class _RemovalPlanner:
         referrers = _by_remote(unmarked, "remote_group_id")
         for group in cloud.marked(GROUP):
             users = *members.get(group.id, ()), *referrers.get(group.id, ())
-            yield self._delete_unless_used(group, users)
+            neutron = cloud.owned.neutron_in(group.project)
+            if group.purpose == PEER_GROUP and peer_groups.is_shared(neutron, group.id):
+                yield PlanStep.on(LEAVE, group, "It is shared, so another project may name it")
+            else:
+                yield self._delete_unless_used(group, users)
 
         referrers = _by_remote(cloud.all(GROUP), "remote_address_group_id")
         for address_group in cloud.marked(ADDRESS_GROUP):

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from k8s_neutron.cli.kinds import LoadBalanced, Object, kind_of, name_of
-from k8s_neutron.cli.plan import CHANGE, PlanStep
+from k8s_neutron.cli.plan import CHANGE, DELETE, PlanStep
 from k8s_neutron.cli.snapshot import Snapshot
 from k8s_neutron.handlers.pod.annotations.floating_ip import FLOATING_ADDRESS_ANNOTATION
-from k8s_neutron.kube import init_map
+from k8s_neutron.kube import init_map, vm_slices
 from k8s_neutron.kube.client import Kube
-from k8s_neutron.kube.namespace import NOTHING_SHOWN, show_addresses
+from k8s_neutron.kube.endpoints import ENDPOINT_SLICES_BY_UID
+from k8s_neutron.kube.informer import read_all
+from k8s_neutron.kube.namespace import NOTHING_SHOWN, show_addresses, show_peer_groups
 from k8s_neutron.kube.pod import VIF_ANNOTATION, Pod, annotate
 from k8s_neutron.kube.service import Service, set_status_addresses
 
@@ -24,10 +26,18 @@ def plan(snapshot: Snapshot) -> Iterator[PlanStep]:
         if _has_status_from_controller(snapshot, obj):
             clear = partial(set_status_addresses, kube, obj.path, obj.uid, [])
             yield _step(obj, "The address is removed from its status", clear)
+    for listed in read_all(kube, ENDPOINT_SLICES_BY_UID)[0].values():
+        if listed.is_of_vms:
+            note = f"The Service {listed.service} loses its VMs"
+            delete = partial(vm_slices.delete_if_exists, kube, listed)
+            yield PlanStep(DELETE, "endpointslice", listed.uid, listed.name, note, delete)
     for namespace in cluster.namespaces.values():
         if namespace.shown != NOTHING_SHOWN:
             clear = partial(show_addresses, kube, namespace, NOTHING_SHOWN)
             yield _step(namespace, "Its addresses are removed from its annotations", clear)
+        if namespace.peer_groups:
+            clear = partial(show_peer_groups, kube, namespace, "")
+            yield _step(namespace, "Its peer groups are removed from its annotations", clear)
     for pod in cluster.pods.values():
         if pod.vif_annotation:
             note = f"The pod loses its {'network' if pod.needs_port else 'VIF annotation'}"

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from k8s_neutron.cloud.mark import DROPS, SERVICE, Mark, OwnedResources, age
+from k8s_neutron.cloud.cache import next_sequence_number
+from k8s_neutron.cloud.mark import DROPS, PEER_GROUP, SERVICE, Mark, OwnedResources, age
 from k8s_neutron.cloud.neutron.offered_resources import OfferedGroup
+from k8s_neutron.cloud.neutron.peer_groups import PeerGroups
 from k8s_neutron.cloud.neutron.policy_groups import (
     ADDRESS_GROUP,
     GROUP,
@@ -33,7 +35,11 @@ class GroupListing(NamedTuple):
 class GroupLister:
     """Lists the groups again and again. A tenant project that fails keeps its last other groups."""
 
-    def __init__(self, owned: OwnedResources, has_address_groups: bool) -> None:
+    def __init__(
+        self, owned: OwnedResources, has_address_groups: bool, peer_groups: PeerGroups
+    ) -> None:
+        """Each listing also fills the cache of peer groups."""
+        self._peer_groups = peer_groups
         self._owned = owned
         self._has_address_groups = has_address_groups
         self._without_address_groups: set[str] = set()  # Tenant projects that were found so.
@@ -44,8 +50,9 @@ class GroupLister:
 
     def fetch_all(self, more_ids: Iterable[str]) -> GroupListing:
         """List every project's groups, and those with these ids, which others may have shared."""
-        neutron = self._owned.neutron
+        neutron, began_at = self._owned.neutron, next_sequence_number()
         groups = neutron.list_project(GROUP)
+        peer_groups = {"": self._peer_groups_among(groups, "")}
         if shared := set(more_ids) - self.tenants_own_ids() - {group["id"] for group in groups}:
             groups += neutron.search(GROUP, id=sorted(shared))
         ours, others = list(self._ours("", groups)), self._not_ours(groups)
@@ -56,15 +63,25 @@ class GroupLister:
             unlisted.add(tenant.id)
             with tenant.listing("security groups"):
                 groups = tenant.neutron.list_project(GROUP)
+                peer_groups[tenant.id] = self._peer_groups_among(groups, tenant.id)
                 ours += self._take_tenant(tenant.id, groups)
                 drop_log_owners |= self._drop_log_owners(groups)
                 unlisted.remove(tenant.id)
             others |= self._others.get(tenant.id, {})
         self.drop_log_owners = drop_log_owners
+        self._peer_groups.resync(peer_groups, began_at)
         return GroupListing(ours, others, default["id"] if default else None, unlisted)
+
+    def has_listed(self, project: str) -> bool:
+        """Return True once a listing of this tenant project has succeeded."""
+        return project in self.tenants_own
 
     def tenants_own_ids(self) -> frozenset[str]:
         return frozenset(group.id for groups in self.tenants_own.values() for group in groups)
+
+    def _peer_groups_among(self, groups: list[Json], project: str) -> list[Json]:
+        in_project = (raw for raw in groups if self._owned.project_with(raw) == project)
+        return [raw for raw in in_project if self._owned.owner_of(raw, PEER_GROUP)]
 
     def _drop_log_owners(self, groups: Iterable[Json]) -> frozenset[str]:
         return frozenset(filter(None, (self._owned.owner_of(raw, DROPS) for raw in groups)))

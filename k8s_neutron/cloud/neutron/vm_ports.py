@@ -11,7 +11,10 @@ from k8s_neutron.cloud.neutron import ports
 from k8s_neutron.cloud.neutron.client import is_enabled
 from k8s_neutron.cloud.session import Json
 
-_FIELDS = (*MARK_FIELDS, "name", "fixed_ips", "status", "admin_state_up", "device_owner")
+_FIELDS = [
+    *MARK_FIELDS,
+    *"name fixed_ips status admin_state_up device_owner security_groups tags".split(),
+]
 _OUR_PURPOSES = ports.POD, ports.WARM, ports.KEPT, ports.EXTRA, ports.NODE
 _IDS_IN_A_REQUEST = 50  # A longer URL may be refused.
 
@@ -33,6 +36,7 @@ class VmPort(NamedTuple):
     is_up: bool
     device_owner: str = ""
     name: str = ""
+    project_id: str = ""
 
 
 def find(owned: OwnedResources, query: PortQuery) -> tuple[VmPort, ...]:
@@ -51,7 +55,8 @@ def find(owned: OwnedResources, query: PortQuery) -> tuple[VmPort, ...]:
             filters: Json = {**common, "security_groups": group_ids, "fixed_ips": fixed_ips}
             filters = {name: value for name, value in filters.items() if value}
             for raw in owned.neutron.search("port", fields=_FIELDS, **filters):
-                if not any(ports.owner_of(owned, raw, purpose) for purpose in _OUR_PURPOSES):
+                is_ours = any(ports.owner_of(owned, raw, purpose) for purpose in _OUR_PURPOSES)
+                if _matches(raw, query) and not is_ours:
                     found[raw["id"]] = _parse(raw, query)
     return tuple(sorted(found.values()))
 
@@ -63,6 +68,17 @@ def _batches(ids: frozenset[str]) -> list[list[str]]:
     return [ordered[start : start + _IDS_IN_A_REQUEST] for start in starts]
 
 
+def _matches(raw: Json, query: PortQuery) -> bool:
+    """Check an answer, since Neutron may ignore a filter. It may also hide a port's tags."""
+    subnet_ids = (fixed["subnet_id"] for fixed in raw["fixed_ips"])
+    return (
+        (not query.group_ids or not query.group_ids.isdisjoint(raw.get("security_groups") or ()))
+        and (not query.subnet_ids or not query.subnet_ids.isdisjoint(subnet_ids))
+        and (not query.tag or query.tag in raw.get("tags", [query.tag]))
+        and query.project_id in ("", raw["project_id"])
+    )
+
+
 def _parse(raw: Json, query: PortQuery) -> VmPort:
     addresses = sorted(
         (fixed["subnet_id"], fixed["ip_address"])
@@ -70,4 +86,6 @@ def _parse(raw: Json, query: PortQuery) -> VmPort:
         if not query.subnet_ids or fixed["subnet_id"] in query.subnet_ids
     )
     is_up = raw["status"] == "ACTIVE" and is_enabled(raw)
-    return VmPort(raw["id"], tuple(addresses), is_up, raw["device_owner"], raw["name"])
+    return VmPort(
+        raw["id"], tuple(addresses), is_up, raw["device_owner"], raw["name"], raw["project_id"]
+    )

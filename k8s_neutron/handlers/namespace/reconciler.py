@@ -1,7 +1,6 @@
 """Keeps a routed network for each namespace that needs one, and removes the others."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -15,12 +14,11 @@ from k8s_neutron.handlers.namespace.network_builder import NetworkBuilder
 from k8s_neutron.handlers.namespace.project_mover import ProjectMover
 from k8s_neutron.handlers.namespace.spare_networks import SpareNetworks, WarmPortPools
 from k8s_neutron.kube.events import ObjectReference
-from k8s_neutron.kube.namespace import Namespace
+from k8s_neutron.kube.namespace import NAME, Namespace
 from k8s_neutron.runtime.errors import ErrorCollector
 from k8s_neutron.runtime.outcome import Outcome, Problem, Requeue
 from k8s_neutron.runtime.reasons import Reason
 
-_NAMESPACE_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 # Spare networks may hold what a namespace lacks in these cases.
 _QUOTAS = Reason.NETWORK_QUOTA_EXCEEDED, Reason.SUBNET_QUOTA_EXCEEDED
 _SHORTAGES = *_QUOTAS, Reason.SUBNET_POOL_EXHAUSTED, Reason.NETWORK_SEGMENTS_EXHAUSTED
@@ -100,7 +98,7 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
 
     def object_paths(self, uid: str) -> Iterator[str]:
         for network in self._networks.cached(uid):
-            if _NAMESPACE_NAME.fullmatch(network.namespace):
+            if NAME.fullmatch(network.namespace):
                 yield f"/api/v1/namespaces/{network.namespace}"
 
     def is_idle(self, uid: str) -> bool:
@@ -142,6 +140,6 @@ class NamespaceReconciler(ObjectReconciler[Namespace]):
         if not networks:
             return None
         name = networks[0].namespace
-        if not _NAMESPACE_NAME.fullmatch(name):  # Someone has renamed the network.
+        if not NAME.fullmatch(name):  # Someone has renamed the network.
             name = networks[0].id
         return ObjectReference("Namespace", name, uid)

@@ -105,6 +105,8 @@ class PolicyInputs:
                 compiler.set_pod(identity, None, addresses)
             self._update_runtime(identity, pod)
             self._update_chosen_groups(identity, pod)
+            if self._observed.peer_groups.set_pod(identity, pod):
+                self._state.review_pod_later(identity)
 
     def set_port(
         self, identity: str, pod: Pod | None, port: Port | None, is_stripped: bool

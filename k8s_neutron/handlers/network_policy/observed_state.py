@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 from k8s_neutron.cloud.neutron.policy_groups import Entry, NeutronGroup
 from k8s_neutron.cloud.neutron.ports import Port
 from k8s_neutron.cloud.neutron.security_group_rules import Rule, SecurityGroup
+from k8s_neutron.handlers.network_policy.peer_group_ports import PeerGroupPorts
 from k8s_neutron.handlers.network_policy.service_group_ports import ServiceGroupPorts
 from k8s_neutron.kube.network_policy import INGRESS
 from k8s_neutron.policy.desired_state import DesiredState
@@ -73,6 +74,7 @@ class ObservedState:
         self.other_groups = OtherGroups({})
         self.service_group_ports = ServiceGroupPorts()
         self.logged_ports: dict[str, frozenset[str]] = {}  # By the group of a log of drops.
+        self.peer_groups = PeerGroupPorts()
 
         self.groups: dict[str, ObservedGroup] = {}
         self.key_of: dict[str, str] = {}  # By the group's id.
@@ -213,6 +215,7 @@ class ObservedState:
             pod_group_ids = frozenset()  # The pod has copies among its keys.
         present = port.group_ids if port else frozenset()
         others = {group_id for group_id in present if group_id not in self.key_of}
+        others = {group_id for group_id in others if group_id not in self.peer_groups.by_id}
         others -= offered_ids - pod_group_ids
         others |= self.chosen_group_ids.get(identity, frozenset()).intersection(listed)
         if isolated or observed_port is None or observed_port.is_stripped:
@@ -223,6 +226,7 @@ class ObservedState:
             others |= self.logged_ports.keys() & present
             if INGRESS not in isolated:
                 others |= self.service_group_ports.among(present)
+        others |= self.peer_groups.ids_for(identity, self.desired.ports[identity].project, present)
         return frozenset(others | self.ids_of(keys))
 
     def with_service_groups(self, port: Port, group_ids: frozenset[str]) -> frozenset[str]:

@@ -14,7 +14,7 @@ from k8s_neutron.handlers.network_policy.wait_graph import Blocked
 from k8s_neutron.kube.client import Kube
 from k8s_neutron.kube.events import EventRecorder
 from k8s_neutron.kube.informer import Informer
-from k8s_neutron.kube.pod import Pod
+from k8s_neutron.kube.pod import Pod, is_starting
 from k8s_neutron.policy import supporting_groups
 from k8s_neutron.policy.ranges import Ranges, host_cidr
 from k8s_neutron.policy.supporting_groups import ISOLATED_PEERS_KEYS
@@ -170,7 +170,12 @@ class PodIsolation:
             desired_port = self._desired.ports.get(pod.identity)
             if desired_port is None:
                 return None
+            peer_groups = self._observed.peer_groups
+            are_ready = peer_groups.are_ready_for(pod.identity, desired_port.project)
+            if is_starting(pod) and not are_ready:  # A running pod's lost port must not wait.
+                return Requeue("its peer groups are not ready", 1)
             has_chosen = pod.identity in self._observed.chosen_group_ids
+            has_chosen |= peer_groups.has_asked(pod.identity)
             if not (desired_port.groups or has_chosen or desired_port.project):
                 return None
             choice = self._state.port_planner.choice_for(pod.identity, is_running=False)

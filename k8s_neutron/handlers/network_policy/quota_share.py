@@ -1,12 +1,16 @@
 """Tells the compiler how much of the project's quotas one namespace may take."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from k8s_neutron.config.shares import GROUPS, RULES
+from k8s_neutron.cloud.neutron.peer_groups import by_name
+from k8s_neutron.config.shares import GROUPS, RULES, how_to_raise
 from k8s_neutron.controller.context import Context
 from k8s_neutron.controller.quota_reader import NEUTRON, QuotaSource
 from k8s_neutron.handlers.network_policy.state import PolicyState
 from k8s_neutron.policy.limits import Limits
+from k8s_neutron.runtime.outcome import Problem
+from k8s_neutron.runtime.reasons import Reason
 
 _SECONDS_BETWEEN_READS = 2
 
@@ -22,6 +26,7 @@ class QuotaShare:
         self._shares = context.shares
         self._state = state
         self._reader = context.shares.quotas
+        self._peer_groups = context.project.peer_groups
         self._namespace_projects = context.namespace_projects
         self._quotas: dict[str, tuple[int, int]] = {}  # Those in force, by project.
         state.compiler.admission.limits_of = self._limits_of
@@ -51,6 +56,16 @@ class QuotaShare:
         if self._take_quotas(self._namespace_projects.named(namespace)):
             self.review()
 
+    def require_room_for_peer_group(self, namespace: str) -> None:
+        with self._state.lock:
+            in_use = self._state.compiler.admission.groups_in_use(namespace)
+        if in_use >= self._limits_of(namespace).groups:
+            raise Problem(
+                Reason.SHARE_EXCEEDED,
+                "The namespace's peer groups, policies and LoadBalancer Services have used its "
+                f"share of security groups. Use an existing peer group, or {how_to_raise(GROUPS)}.",
+            )
+
     def _take_quotas(self, project: str) -> bool:
         """Return True if the project's quotas differ from those that the limits have."""
         groups, rules = (
@@ -62,6 +77,10 @@ class QuotaShare:
         return self._quotas[project] != before
 
     def _limits_of(self, namespace: str) -> Limits:
-        quotas = self._quotas.get(self._namespace_projects.named(namespace), (-1, -1))
+        """Return what the namespace's peer groups leave of its share."""
+        project = self._namespace_projects.named(namespace)
+        quotas = self._quotas.get(project, (-1, -1))
         groups, rules = (self._shares.shares_of(each, namespace) for each in (GROUPS, RULES))
-        return Limits.share_of(*quotas, self._percent).with_shares(groups, rules, *quotas)
+        limits = Limits.share_of(*quotas, self._percent).with_shares(groups, rules, *quotas)
+        peer_groups = by_name(self._peer_groups.cached(namespace), project)
+        return replace(limits, groups=max(limits.groups - len(peer_groups), 0))

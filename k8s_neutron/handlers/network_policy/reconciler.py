@@ -17,6 +17,7 @@ from k8s_neutron.handlers.network_policy.group_peers import GroupPeers
 from k8s_neutron.handlers.network_policy.group_reconciler import GroupReconciler
 from k8s_neutron.handlers.network_policy.group_requests import kind_of
 from k8s_neutron.handlers.network_policy.inputs import PolicyInputs
+from k8s_neutron.handlers.network_policy.peer_group_members import PeerGroupMembers
 from k8s_neutron.handlers.network_policy.pod_isolation import PodIsolation
 from k8s_neutron.handlers.network_policy.policy_warnings import PolicyWarnings
 from k8s_neutron.handlers.network_policy.port_groups_reconciler import PortGroupsReconciler
@@ -68,7 +69,9 @@ class NetworkPolicyReconciler(Reconciler):
         self._policies = context.informer(POLICIES_BY_UID)
         self._cluster_policies = CustomResourceInformer(kube, CLUSTER_POLICIES_BY_UID)
         context.informers.append(self._cluster_policies)
-        self.group_lister = GroupLister(project.owned, context.settings.pods.address_groups)
+        self.group_lister = GroupLister(
+            project.owned, context.settings.pods.address_groups, project.peer_groups
+        )
         self._listing_handlers: list[Callable[[], None]] = []
         self._enqueue_pod = enqueue_pod
         self._has_resynced = False
@@ -82,6 +85,7 @@ class NetworkPolicyReconciler(Reconciler):
         )
         self._group_peers = GroupPeers(state, self._inputs, context.offers.named)
         self._quota_share = QuotaShare(context, state)
+        self.peer_groups = PeerGroupMembers(state, project.peer_groups, self._quota_share)
         failures = FailureTracker(state, events)
         quota_claims = QuotaClaims(state, clock)
         self._cluster_inputs = ClusterInputs(context, state)
@@ -190,6 +194,8 @@ class NetworkPolicyReconciler(Reconciler):
         if key := observed.key_of.get(group_id):
             with self.state.lock:
                 return key in self.state.desired.security_groups and key not in observed.evicted
+        if group_id in observed.peer_groups.by_id:
+            return group_id not in self.peer_groups.retired_ids
         configured = self._context.topology.latest.group_ids
         return not configured or group_id in configured  # With none, Neutron picks the default.
 

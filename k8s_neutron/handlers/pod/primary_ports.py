@@ -80,7 +80,7 @@ class PrimaryPorts:
         security = self._isolation.security_for_new_port(pod)
         if isinstance(security, Requeue):
             return security
-        source = self._annotations.obtain_port if self._annotations.requested_by(pod) else None
+        source = None if self._annotations.allow_warm_port(pod) else self._annotations.obtain_port
         port = self._allocator.allocate(pod, security, may_create=may_create, source=source)
         if isinstance(port, Port):
             self._starting_pods.note(pod.identity)

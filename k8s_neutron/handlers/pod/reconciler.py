@@ -157,8 +157,10 @@ class PodReconciler(ObjectReconciler[Pod]):
         pod = self._context.pods.get(identity)
         if pod is None or not is_newcomer(pod):
             return False
-        if pod.networks or self._annotations.requested_by(pod) or self._ports.may_exist(identity):
+        needs_own_port = not self._annotations.allow_warm_port(pod)
+        if pod.networks or needs_own_port or self._ports.may_exist(identity):
             return False  # Each of these needs Neutron.
+        self._annotations.validate(pod)
         self._context.starting_pods.note(identity)
         port = self._primary_ports.allocate(pod, may_create=False)
         return isinstance(port, Port) and self._reconcile_locked(identity) is None

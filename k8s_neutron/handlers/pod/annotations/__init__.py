@@ -9,6 +9,7 @@ from k8s_neutron.handlers.pod.annotations.bandwidth import BandwidthAnnotation
 from k8s_neutron.handlers.pod.annotations.floating_ip import FloatingIpAnnotation
 from k8s_neutron.handlers.pod.annotations.ip import IpAnnotation
 from k8s_neutron.handlers.pod.annotations.keep_address import KeepAddressAnnotation
+from k8s_neutron.handlers.pod.annotations.peer_group import PeerGroupAnnotation
 from k8s_neutron.handlers.pod.annotations.pod_annotations import PodAnnotations
 from k8s_neutron.handlers.pod.annotations.reconciler import AnnotationReconciler
 from k8s_neutron.handlers.pod.annotations.security_groups import SecurityGroupsAnnotation
@@ -20,6 +21,7 @@ from k8s_neutron.runtime.manager import Manager
 # and a floating IP exposes the pod only after all else is in place.
 ANNOTATIONS: tuple[type[Annotation], ...] = (
     SecurityGroupsAnnotation,
+    PeerGroupAnnotation,
     KeepAddressAnnotation,
     IpAnnotation,
     BandwidthAnnotation,

@@ -40,13 +40,14 @@ class Annotation(abc.ABC):
 
     keys: tuple[str, ...]  # The keys that users write.
     written_keys: tuple[str, ...] = ()  # The keys that the controller writes.
+    allows_warm_port = False  # With True, `validate` and `apply` must send no request.
 
     def __init__(self, context: Context, collaborators: PodCollaborators) -> None:
         self.context = context
         self.collaborators = collaborators
 
     def is_requested(self, pod: Pod) -> bool:
-        """Return True if the pod asks for this feature. Such a pod gets no warm port."""
+        """Return True if the pod asks for this feature."""
         return any(key in pod.annotations for key in self.keys)
 
     # These methods are called for a starting pod that asks for the feature.

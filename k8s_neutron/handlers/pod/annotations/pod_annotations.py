@@ -42,6 +42,9 @@ class PodAnnotations:
             return []
         return [annotation for annotation in self.all if annotation.is_requested(pod)]
 
+    def allow_warm_port(self, pod: Pod) -> bool:
+        return all(annotation.allows_warm_port for annotation in self.requested_by(pod))
+
     def concerns(self, pod: Pod, port: Port) -> bool:
         """Return True if there is anything to apply or to remove."""
         # Each resync asks this about every pod, and a plain loop is quicker than any().

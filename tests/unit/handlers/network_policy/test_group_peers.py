@@ -9,16 +9,10 @@ from tests.unit.harness.pods import add_labelled_pod, port_of, start_labelled_po
 from tests.unit.harness.policies import policy_groups, put_policy
 from tests.unit.harness.projects import BLUE, RED, add_namespace
 from tests.unit.harness.security_groups import EGRESS, INGRESS, add_group, passes, passing_packets
+from tests.unit.harness.vms import add_vm
 
 FROM, TO = "k8s-neutron.io/ingress-from-groups", "k8s-neutron.io/egress-to-groups"
 DENY_ALL = {"podSelector": {}, "policyTypes": ["Ingress", "Egress"]}
-
-
-def add_vm(harness, *group_ids, **fields):
-    port = harness.cloud.add(
-        "port", device_owner="compute:nova", security_groups=list(group_ids), **fields
-    )
-    return port["fixed_ips"][0]["ip_address"]
 
 
 class EntriesTest(unittest.TestCase):
